@@ -1,0 +1,25 @@
+"""Loads a kernmill bundle and calls its kernels, with no compiler present."""
+
+from .errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BundleError,
+    DeviceError,
+    KernmillError,
+    UnknownKernelError,
+)
+from .kernel import Explanation, Kernel
+from .library import Library, load
+
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "BundleError",
+    "DeviceError",
+    "Explanation",
+    "Kernel",
+    "KernmillError",
+    "Library",
+    "UnknownKernelError",
+    "load",
+]

@@ -1,0 +1,57 @@
+"""The binaries of a bundle: read at their first use, and checked against their digests."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from .errors import BundleError
+
+T = TypeVar("T")
+
+# Beside the bundle. A rebuild moves the binaries that it replaces here, named by their
+# digests, and deletes them only when no application holds the bundle's folder locked.
+RETIRED = ".retired"
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+
+    def hold(self) -> None:
+        """Keeps a rebuild from deleting the binaries for as long as this object lives."""
+        with contextlib.suppress(OSError):  # a file system without locks still serves bundles
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_CLOEXEC)
+            weakref.finalize(self, os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+class BinaryFile(NamedTuple):
+    folder: Folder
+    path: str
+    digest: str
+
+    def load(self, loader: Callable[[str, bytes], T]) -> T:
+        if os.path.isabs(self.path) or ".." in self.path.split("/") or not self.digest.isalnum():
+            raise BundleError(f"the manifest names {self.path}, which is outside the bundle")
+        current = os.path.join(self.folder.path, self.path)
+        retired = os.path.join(os.path.dirname(self.folder.path), RETIRED, self.digest)
+        for path in (current, retired, current):  # a rebuild can move it either way meanwhile
+            with contextlib.suppress(FileNotFoundError):
+                return loader(path, self._read(path))
+        raise BundleError(f"{current} is missing; build or copy the bundle again")
+
+    def _read(self, path: str) -> bytes:
+        try:
+            with open(path, "rb") as file:
+                content = file.read()
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise BundleError(f"cannot read {path}: {error.strerror}") from None
+        if hashlib.sha256(content).hexdigest() != self.digest:
+            raise BundleError(f"{path} is damaged: it does not match its SHA-256")
+        return content

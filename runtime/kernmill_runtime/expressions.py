@@ -1,0 +1,259 @@
+"""A small, checked subset of Python's expressions. Nothing here reaches `eval`."""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from .dtypes import DType, find_dtype
+from .errors import ExpressionError
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 100
+MAX_BITS = 256
+MAX_ALIGNMENT = 4096
+
+Scope = Mapping[str, Any]
+_Evaluate = Callable[[Scope], Any]
+
+
+class Layout(NamedTuple):
+    """All that an expression can know of a tensor, which is always contiguous."""
+
+    shape: tuple[int, ...]
+    alignment: int = MAX_ALIGNMENT
+
+
+def _layout(value: Any) -> Layout:
+    if not isinstance(value, Layout):
+        raise TypeError(f"{value!r} is not a tensor")
+    return value
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, int | float):
+        what = "a tensor" if isinstance(value, Layout) else repr(value)
+        raise TypeError(f"{what} is not a number")
+    return value
+
+
+def _aligned(tensor: Any, boundary: int) -> bool:
+    if not 0 < boundary <= MAX_ALIGNMENT or boundary & (boundary - 1):
+        raise ValueError(f"an alignment is a power of two up to {MAX_ALIGNMENT}, not {boundary}")
+    return _layout(tensor).alignment >= boundary
+
+
+def _stride(tensor: Any, axis: int) -> int:
+    shape = _layout(tensor).shape
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
+    return math.prod(shape[axis % len(shape) + 1 :])
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if abs(base) > 1 and exponent * math.log2(abs(base)) > MAX_BITS:
+        raise OverflowError
+    return _number(base**exponent)
+
+
+def _shift_left(value: int, places: int) -> int:
+    if places > MAX_BITS:
+        raise OverflowError
+    return value << places
+
+
+def _cast(dtype: DType, value: Any) -> Any:
+    number = _number(value) if dtype.is_float else int(_number(value))
+    try:
+        return dtype.convert(bool(value) if dtype.kind == "bool" else number)
+    except OverflowError as error:
+        raise ValueError(f"its value {error}") from None
+
+
+# name -> (function, fewest arguments, most arguments)
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
+    "min": (lambda *values: min(map(_number, values)), 2, MAX_LENGTH),
+    "max": (lambda *values: max(map(_number, values)), 2, MAX_LENGTH),
+    "abs": (abs, 1, 1),
+    "cdiv": (lambda top, bottom: -(-top // bottom), 2, 2),
+    "next_pow2": (lambda value: 1 << max(math.ceil(value) - 1, 0).bit_length(), 1, 1),
+    "aligned": (_aligned, 2, 2),
+    "stride": (_stride, 2, 2),
+    "numel": (lambda tensor: math.prod(_layout(tensor).shape), 1, 1),
+}
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.LShift: _shift_left,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, group: item in group,
+    ast.NotIn: lambda item, group: item not in group,
+}
+
+_LITERALS = {"true": True, "false": False}
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, int) and value.bit_length() > MAX_BITS:
+        raise OverflowError
+    return value
+
+
+def _chain(operands: list[_Evaluate], tests: list[Callable[..., Any]], scope: Scope) -> bool:
+    left = operands[0](scope)
+    for test, operand in zip(tests, operands[1:], strict=True):
+        right = operand(scope)
+        if not test(left, right):
+            return False
+        left = right
+    return True
+
+
+def _first_that_is(truth: bool, operands: list[_Evaluate], scope: Scope) -> Any:
+    for operand in operands[:-1]:
+        value = operand(scope)
+        if bool(value) is truth:
+            return value
+    return operands[-1](scope)
+
+
+class Expression:
+    """A parsed expression. `names` lists the names that it reads, in order of appearance."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text.strip().replace("\n", " ")
+        self.names: tuple[str, ...] = ()
+        if len(self.text) > MAX_LENGTH:
+            raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
+        try:
+            self.tree = ast.parse(self.text, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise ExpressionError(f"`{self.text}` is not an expression: {cause}") from None
+        self._evaluate = self._compile(self.tree, 0)
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def __call__(self, scope: Scope) -> Any:
+        try:
+            return self._evaluate(scope)
+        except KeyError as error:
+            cause = f"{error.args[0]} is not defined"
+        except OverflowError:
+            cause = f"a number grows past 2**{MAX_BITS}"
+        except (ArithmeticError, TypeError, ValueError) as error:
+            cause = str(error)
+        raise ExpressionError(f"`{self.text}` has no value: {cause}")
+
+    def integer(self, scope: Scope) -> int:
+        value = self(scope)
+        if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+            return int(value)
+        raise ExpressionError(f"`{self.text}` is {value!r}, not an integer")
+
+    @property
+    def bare_name(self) -> str | None:
+        """The name, if the expression is nothing else."""
+        return self.names[0] if self.names and isinstance(self.tree, ast.Name) else None
+
+    @property
+    def cast(self) -> DType | None:
+        """The dtype, if the expression is a cast such as `int32(n)`."""
+        match self.tree:
+            case ast.Call(func=ast.Name(id=name)):
+                return find_dtype(name)
+        return None
+
+    def _compile(self, node: ast.expr, depth: int) -> _Evaluate:
+        if depth > MAX_DEPTH:
+            raise ExpressionError(f"an expression may be nested at most {MAX_DEPTH} deep")
+
+        def parts(*nodes: ast.expr) -> list[_Evaluate]:
+            return [self._compile(part, depth + 1) for part in nodes]
+
+        match node:
+            case ast.Constant(value=int() | float() | str() as value):
+                return lambda scope: _bounded(value)
+            case ast.Name(id=name) if name in _LITERALS:
+                return lambda scope: _LITERALS[name]
+            case ast.Name(id=name):
+                return self._read(name)
+            case ast.Attribute(value=ast.Name(id=owner), attr=fact):
+                return self._read(f"{owner}.{fact}")  # a name with a dot, never getattr
+            case ast.Tuple(elts=elements) | ast.List(elts=elements) | ast.Set(elts=elements):
+                items = parts(*elements)
+                return lambda scope: tuple(item(scope) for item in items)
+            case ast.UnaryOp(op=op, operand=inner) if type(op) in _OPERATORS:
+                (operand,), apply = parts(inner), _OPERATORS[type(op)]
+                return lambda scope: apply(operand(scope))
+            case ast.BinOp(left=first, op=op, right=second) if type(op) in _OPERATORS:
+                (left, right), apply = parts(first, second), _OPERATORS[type(op)]
+                return lambda scope: _bounded(apply(_number(left(scope)), _number(right(scope))))
+            case ast.BoolOp(op=op, values=values):
+                return functools.partial(_first_that_is, isinstance(op, ast.Or), parts(*values))
+            case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
+                tests = [_OPERATORS[type(op)] for op in ops]
+                return functools.partial(_chain, parts(node.left, *node.comparators), tests)
+            case ast.IfExp():
+                then, test, otherwise = parts(node.body, node.test, node.orelse)
+                return lambda scope: then(scope) if test(scope) else otherwise(scope)
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+                function, given = self._function(name, len(arguments)), parts(*arguments)
+                return lambda scope: function(*(argument(scope) for argument in given))
+        raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
+
+    def _read(self, name: str) -> _Evaluate:
+        if name not in self.names:
+            self.names += (name,)
+        return operator.itemgetter(name)
+
+    def _function(self, name: str, count: int) -> Callable[..., Any]:
+        dtype = find_dtype(name)
+        function: Callable[..., Any]
+        if dtype is not None and dtype.code is not None:
+            function, fewest, most = functools.partial(_cast, dtype), 1, 1
+        elif name in FUNCTIONS:
+            function, fewest, most = FUNCTIONS[name]
+        else:
+            known = ", ".join(FUNCTIONS)
+            raise ExpressionError(f"`{self.text}` calls {name}; the functions are {known}")
+        if not fewest <= count <= most:
+            wanted = fewest if fewest == most else f"at least {fewest}"
+            raise ExpressionError(f"in `{self.text}`, {name} takes {wanted} arguments, not {count}")
+        return function
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str) -> Expression:
+    return Expression(text)
+
+
+def quote(expression: Expression, scope: Scope) -> str:
+    """The expression with the values that it read, for messages."""
+    values = ", ".join(
+        f"{name}={scope[name]}"
+        for name in expression.names
+        if name in scope and not isinstance(scope[name], Layout)
+    )
+    return f"`{expression.text}` ({values})" if values else f"`{expression.text}`"

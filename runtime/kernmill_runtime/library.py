@@ -1,0 +1,87 @@
+"""Opens a bundle."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .binaries import Folder
+from .errors import ArgumentValueError, BundleError, UnknownKernelError
+from .kernel import Kernel
+from .signature import Signature
+from .variant import EVIDENCE, Variant
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class Library:
+    """The kernels of one bundle, as attributes and as items."""
+
+    def __init__(self, folder: Folder, entries: Mapping[str, Any], require: str) -> None:
+        self.__folder = folder
+        self.__entries = entries
+        self.__require = require
+        self.__kernels: dict[str, Kernel] = {}
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self.__kernels:
+            self.__kernels[name] = self.__open(name)
+        return self.__kernels[name]
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name.startswith(("__", "_Library")):
+            raise AttributeError(name)
+        kernel = self.__dict__[name] = self[name]
+        return kernel
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.__entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__entries)
+
+    def __dir__(self) -> list[str]:
+        return list(self.__entries)
+
+    def __repr__(self) -> str:
+        return f"<bundle {self.__folder.path}: {', '.join(self) or 'no kernels'}>"
+
+    def __open(self, name: str) -> Kernel:
+        if name not in self.__entries:
+            raise UnknownKernelError(
+                f"the bundle has no kernel {name}; it has {', '.join(self) or 'none'}"
+            )
+        try:
+            entry = self.__entries[name]
+            variants = [Variant(variant, self.__folder) for variant in entry["variants"]]
+            accepted = EVIDENCE[EVIDENCE.index(self.__require) :]
+            usable = [variant for variant in variants if variant.evidence in accepted]
+            if not usable:
+                raise BundleError(f"{name} has no variant with the evidence `{self.__require}`")
+            return Kernel(name, Signature.from_json(entry), usable)
+        except (KeyError, TypeError, ValueError) as error:
+            raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
+
+
+def load(path: str | os.PathLike[str], require: str | None = None) -> Library:
+    """Opens the bundle in the folder `path`. No variant with less evidence than `require` runs."""
+    if require is not None and require not in EVIDENCE:
+        raise ArgumentValueError(f"require must be one of {', '.join(EVIDENCE)}, not {require!r}")
+    folder = Folder(os.fspath(path))
+    folder.hold()
+    manifest_path = os.path.join(folder.path, MANIFEST)
+    try:
+        with open(manifest_path, "rb") as file:
+            manifest = json.load(file)
+        version = manifest["format"]
+        if version > FORMAT:
+            raise BundleError(
+                f"{manifest_path} has format {version}, and this runtime reads up to {FORMAT}; "
+                "upgrade the runtime"
+            )
+        return Library(folder, dict(manifest["kernels"]), require or EVIDENCE[0])
+    except OSError as error:
+        raise BundleError(f"cannot read {manifest_path}: {error.strerror}") from None
+    except (KeyError, TypeError, ValueError) as error:
+        raise BundleError(f"{manifest_path} is damaged: {error}") from None
