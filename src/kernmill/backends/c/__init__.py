@@ -1,0 +1,113 @@
+"""The backend `c`: a C file or template to a shared library."""
+
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ...config.spec import BackendTraits
+from ...errors import BuildError
+from ...machine import cpu_identity
+from ...render import Language, Source
+from ...store.files import digest_json
+from ...store.local import Result
+from ...targets import HOST, Target
+from ...variants import Variant
+from ...workers.action import Action
+from ...workers.runner import Runner
+from ..interface import Backend, Calling, Facts
+from . import unit
+from .compiler import LIBRARY
+
+_FLAGS = (
+    "-O3",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffp-contract=fast",  # as GNU C has it; a -std=c11 in `flags` would turn FMA off
+    "-Werror=implicit-function-declaration",
+)
+
+# Variables that gcc, clang or their linkers read, and that can change a binary.
+_VARIABLES = (
+    "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH",
+    "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET",
+)  # fmt: skip
+
+
+def _target_flags(target: Target) -> list[str]:
+    architecture = "armv8-a" if target.base == "aarch64" else target.base
+    return [f"-march={architecture}", *(f"-m{feature}" for feature in target.features)]
+
+
+class CBackend(Backend):
+    traits = BackendTraits("c", ("cpu",), (HOST,), keys=("flags", "include", "openmp"))
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._toolchains: dict[tuple[str, ...], Result | BuildError] = {}
+
+    def language(self, variant: Variant) -> Language:
+        return Language(unit.c_type, unit.c_value, {"signature": unit.declarator(variant)})
+
+    def complete(self, variant: Variant, text: str) -> Source:
+        source = variant.implementation.source
+        if source.removesuffix(".j2").endswith((".cc", ".cpp", ".cxx")):
+            raise BuildError(f"{source}: this version of kernmill compiles C, and not C++")
+        return unit.complete(variant, text)
+
+    def artifact_names(self, variant: Variant) -> Sequence[str]:
+        return (LIBRARY,)
+
+    def _words(self, variable: str) -> list[str]:
+        try:
+            return shlex.split(self.runner.observer.variables(variable).get(variable, ""))
+        except ValueError as error:
+            raise BuildError(f"cannot split {variable}: {error}") from None
+
+    @functools.cached_property
+    def _environment(self) -> tuple[list[str], list[str], dict[str, str]]:
+        variables = self.runner.observer.variables(*_VARIABLES)
+        return self._words("CC"), self._words("CFLAGS"), variables
+
+    def _toolchain(self, flags: tuple[str, ...]) -> Result:
+        if flags not in self._toolchains:
+            command, _, variables = self._environment
+            parts = {"command": command, "flags": flags, "variables": variables}
+            # The answer is this machine's own. What compiles are keyed on comes out of it.
+            local = {"cpu": cpu_identity(), **self.runner.observer.variables("PATH")}
+            try:
+                action = Action(f"{__name__}.toolchain:examine", parts | local)
+                self._toolchains[flags] = self.runner.ask(action)
+            except BuildError as error:
+                self._toolchains[flags] = error
+        found = self._toolchains[flags]
+        if isinstance(found, BuildError):
+            raise BuildError(str(found), found.log)
+        return found
+
+    def compile_action(self, variant: Variant) -> Action:
+        implementation, target = variant.implementation, variant.target
+        _, cflags, variables = self._environment
+        own = [*_FLAGS, *_target_flags(target), *["-fopenmp"] * implementation.openmp]
+        flags = (*own, *cflags, *implementation.flags)
+        toolchain: Any = self._toolchain(flags).facts
+        programs = [self.runner.observer.digest(path) for path in toolchain["programs"]]
+        # Flags such as -march=native can ask for more of the CPU than the target names.
+        needs = [sys.platform, *dict.fromkeys([target.base, *target.features, *toolchain["needs"]])]
+        parts = {
+            "compiler": digest_json([programs, toolchain["behaviour"]]),
+            "CFLAGS": cflags,
+            "flags": [*own, *implementation.flags],
+            "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
+            "file name": implementation.source.removesuffix(".j2"),
+            "needs": needs,
+            **variables,
+        }
+        places = {"toolchain": toolchain, "flags": flags}
+        return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
+
+    def calling(self, variant: Variant, facts: Facts) -> Calling:
+        parameters = [parameter.to_json() for parameter in unit.parameters(variant)]
+        return Calling(facts["needs"], (), [{"symbol": unit.ENTRY, "parameters": parameters}])

@@ -1,0 +1,89 @@
+"""Compiles one translation unit to a shared library, in a worker."""
+
+import os
+import re
+import shlex
+import struct
+import sys
+
+from ...errors import BuildError
+from ...store.files import read_or_none
+from ...text import encode
+from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
+from ...workers.pool import describe_exit
+from .headers import parse_linker_rule, parse_rule, shadows
+from .toolchain import in_project, run_tool
+
+LIBRARY = "kernel.so"
+_SHOWN_LINES = 12
+
+
+def _is_whole(library: bytes) -> bool:
+    """An ELF file ends with its section table, so a cut one can be told from its header."""
+    if not library.startswith(b"\x7fELF") or len(library) < 64:
+        return sys.platform != "linux" and bool(library)
+    start, size, count = struct.unpack_from("<Q10xHH", library, 40)
+    return bool(start + size * count <= len(library))
+
+
+def _first_errors(output: str) -> list[str]:
+    lines = output.splitlines()
+    first = next((n for n, line in enumerate(lines) if re.search(r"\berror: ", line)), 0)
+    if lines and re.search("ld returned|linker command failed", lines[first]):
+        first = 0
+    shown = lines[first : first + _SHOWN_LINES]
+    return shown + ["..."] * (len(lines) > first + _SHOWN_LINES)
+
+
+def _listed(path: str) -> str:
+    content = read_or_none(path)
+    if not content:
+        raise BuildError("the compiler did not list the files that it read; it must support -MD")
+    return os.fsdecode(content)
+
+
+def compile_library(job: Job) -> Product:
+    toolchain, scratch = job.places["toolchain"], job.scratch
+    # The project's folders are mirrored, so that `#include "../x.h"` finds no stranger's file.
+    mirrored = re.sub(r"^(\.\./|/)+", "", job.parts["file name"])
+    source = f"{scratch}/{mirrored}"
+    os.makedirs(os.path.dirname(source), exist_ok=True)
+    with open(source, "wb") as file:
+        file.write(encode(job.places["source"]))
+    library, headers_file, libraries_file = (f"{scratch}/{n}" for n in (LIBRARY, "cc.d", "ld.d"))
+    as_c = [source] if source.endswith(".c") else ["-x", "c", source, "-x", "none"]
+    command = [
+        *toolchain["command"],
+        *(f"-I{folder}" for folder in job.parts["include"]),
+        *as_c,
+        *job.places["flags"],  # after the source, where libraries have to stand
+        *("-shared", "-o", library, "-lm"),
+        *["-Wl,-z,defs"] * (sys.platform == "linux"),
+        *(f"-ffile-prefix-map={os.getcwd()}=.", f"-ffile-prefix-map={scratch}/="),
+        *("-MD", "-MF", headers_file, "-MT", LIBRARY),
+        *[f"-Wl,--dependency-file={libraries_file}"] * toolchain["lists_libraries"],
+    ]
+    status, output = run_tool(command)
+    output = output.replace(source, SOURCE)
+    content = read_or_none(library) or b""
+    if status != 0 or not _is_whole(content):
+        fate = describe_exit(status) if status else "left no whole library"
+        lines = _first_errors(output)
+        if status != 1 or not lines:
+            lines.insert(0, f"the compiler {fate}")
+        rerun = shlex.join(command).replace(source, SOURCE)
+        raise BuildError("\n".join(lines), f"{rerun}\n{output}the compiler {fate}\n")
+
+    def lasting(paths: list[str]) -> list[str]:
+        temporary = (f"{os.path.dirname(scratch)}/", "<")
+        named = dict.fromkeys(map(in_project, paths))
+        return [path for path in named if not path.startswith(temporary)]
+
+    headers = lasting(parse_rule(_listed(headers_file)))
+    libraries = parse_linker_rule(_listed(libraries_file)) if toolchain["lists_libraries"] else []
+    folders = job.parts["include"], toolchain["header_folders"]
+    probed = sorted(shadows(job.places["source"], headers, *folders))
+    files = {LIBRARY: content}
+    if output.strip():
+        files[COMPILE_LOG] = encode(output.replace(SOURCE, os.path.basename(source)))
+    return Product({"needs": job.parts["needs"]}, files, headers + lasting(libraries), probed)

@@ -1,0 +1,66 @@
+"""Which files a compile read, and where a new file would have been read instead."""
+
+import functools
+import os
+import re
+
+from ...store.files import Signature, read_or_none, signature
+
+# In a make rule, a run of backslashes before a space is halved, and an odd one escapes it.
+_WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")
+_HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)[>"]')
+
+
+def _unescape(word: str) -> str:
+    word = re.sub(r"(\\+)([ \t])", lambda run: run[1][: len(run[1]) // 2] + run[2], word)
+    return word.replace("\\#", "#").replace("$$", "$")
+
+
+def parse_rule(text: str) -> list[str]:
+    """The prerequisites of the first rule in a compiler's dependency file."""
+    rule = text.replace("\\\n", " ").partition("\n")[0]
+    return [_unescape(word) for word in _WORD.findall(rule.partition(": ")[2])]
+
+
+def parse_linker_rule(text: str) -> list[str]:
+    """Linkers put one file on a line, and GNU ld escapes nothing."""
+    lines = text.partition("\n\n")[0].split("\n")[1:]
+    names = [line.removesuffix("\\").strip() for line in lines]
+    return [name if os.path.exists(name) else _unescape(name) for name in names if name]
+
+
+@functools.lru_cache(maxsize=4096)
+def _asked_for(path: str, version: Signature | None) -> list[str]:
+    return _HAS_INCLUDE.findall(os.fsdecode(read_or_none(path) or b""))
+
+
+@functools.lru_cache(maxsize=64)
+def _earlier_places(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[str]:
+    places: set[str] = set()
+    for header in headers:
+        for position, folder in enumerate(folders):
+            if header.startswith(f"{folder}/"):
+                name = header[len(folder) + 1 :]
+            elif folder == "." and not os.path.isabs(header):
+                name = header
+            else:
+                continue
+            places.update(f"{earlier}/{name}" for earlier in folders[:position])
+    return places
+
+
+def shadows(source: str, headers: list[str], folders: list[str], system: list[str]) -> set[str]:
+    """The paths whose appearance could change the compile.
+
+    Compilers list the headers that they found, and not the names that they looked for. So every
+    name that a header could have been found by is tried in every folder that comes earlier,
+    and a quoted include looks beside its own file before anywhere else.
+    """
+    system_prefixes = tuple(f"{folder}/" for folder in system if folder.startswith("/usr/"))
+    own = [header for header in headers if not header.startswith(system_prefixes)]
+    beside = dict.fromkeys(os.path.dirname(header) or "." for header in own)
+    order = (*beside, *folders, *system)
+    optional = set(_HAS_INCLUDE.findall(source))
+    optional.update(name for header in own for name in _asked_for(header, signature(header)))
+    places = {os.path.join(folder, name) for folder in order for name in optional}
+    return (places | _earlier_places(tuple(headers), order)) - set(headers)

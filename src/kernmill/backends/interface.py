@@ -1,0 +1,78 @@
+"""What a backend provides, and how one is found."""
+
+import abc
+import functools
+import importlib.metadata
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from ..config.spec import BackendTraits
+from ..errors import BuildError, suggestion
+from ..render import Language, Source
+from ..variants import Variant
+from ..workers.action import Action
+from ..workers.runner import Runner
+
+ENTRY_POINTS = "kernmill.backends"
+Facts = Mapping[str, Any]
+
+
+class Calling(NamedTuple):
+    """How the runtime calls a binary, in the manifest's terms."""
+
+    needs: Sequence[str]  # of the device
+    guards: Sequence[str]  # beyond the config's own
+    launches: Sequence[Mapping[str, Any]]
+
+
+class StandIn(NamedTuple):
+    """A way to run a variant where its device is missing."""
+
+    evidence: str
+    device: str  # "module:name" of a runtime Device, made from settings, source and needs
+    settings: Mapping[str, Any]
+    environment: Mapping[str, str]
+
+
+class StandInLimitError(Exception):
+    """The stand-in cannot run this variant, which says nothing against the variant."""
+
+
+class Backend(abc.ABC):
+    """An instance serves one kernel. It looks at files and variables through `runner` alone."""
+
+    traits: ClassVar[BackendTraits]
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+
+    @abc.abstractmethod
+    def language(self, variant: Variant) -> Language: ...
+
+    @abc.abstractmethod
+    def complete(self, variant: Variant, text: str) -> Source:
+        """Puts around the user's text what the compiler needs."""
+
+    @abc.abstractmethod
+    def artifact_names(self, variant: Variant) -> Sequence[str]:
+        """The files that compiling makes. The first is the binary that ships."""
+
+    @abc.abstractmethod
+    def compile_action(self, variant: Variant) -> Action:
+        """Its job gets the text as `places["source"]`. The fact `rejected` holds a reason."""
+
+    @abc.abstractmethod
+    def calling(self, variant: Variant, facts: Facts) -> Calling: ...
+
+    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        """What runs the variant without its device, or the reason why nothing can."""
+        return f"this machine cannot run {variant.target.name}"
+
+
+@functools.cache
+def find_backend(name: str) -> type[Backend]:
+    installed = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    if name not in installed.names:
+        raise BuildError(f"unknown backend {name}{suggestion(name, sorted(installed.names))}")
+    backend: type[Backend] = installed[name].load()
+    return backend

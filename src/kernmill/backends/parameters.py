@@ -1,0 +1,51 @@
+"""The values that a kernel's function is given, and their types."""
+
+import ast
+from typing import NamedTuple
+
+from kernmill_runtime.expressions import Expression, parse
+
+from ..variants import Variant
+
+
+class Parameter(NamedTuple):
+    expression: Expression
+    type: str  # "pointer", or a dtype's name
+    pointee: str | None = None
+
+    def to_json(self) -> list[str]:
+        return [self.expression.text, self.type]
+
+
+def _is_float(expression: Expression, variant: Variant) -> bool:
+    scalars = variant.kernel.signature.scalars
+    floats = {a.name for a in scalars if a.dtype(variant.types).is_float}
+    floats |= {name for name, value in variant.tunables.items() if isinstance(value, float)}
+    return not floats.isdisjoint(expression.names) or any(
+        isinstance(node, ast.Div) or (isinstance(node, ast.Constant) and type(node.value) is float)
+        for node in ast.walk(expression.tree)
+    )
+
+
+def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
+    if argument := variant.kernel.signature.arguments.get(expression.bare_name or ""):
+        dtype, bare = argument.dtype(variant.types).name, parse(argument.name)
+        return (
+            Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
+        )
+    if expression.cast:
+        return Parameter(expression, expression.cast.name)
+    return Parameter(expression, real if _is_float(expression, variant) else integer)
+
+
+def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
+    """Each argument, then each size, which has the type `integer`."""
+    signature = variant.kernel.signature
+    names = (*signature.arguments, *signature.sizes)
+    return [_typed(parse(name), variant, integer, integer) for name in names]
+
+
+def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter] | None:
+    """The config's `call`. An expression with no cast has the type `integer` or `real`."""
+    call = variant.implementation.call
+    return None if call is None else [_typed(c.expression, variant, integer, real) for c in call]

@@ -1,0 +1,116 @@
+"""The backend `triton`: a Triton function to NVIDIA or AMD binaries, with no GPU present."""
+
+import functools
+import glob
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from kernmill_runtime.dtypes import DType
+
+from ...config.spec import BackendTraits
+from ...errors import BuildError
+from ...render import Language, Source
+from ...store.files import digest_json
+from ...variants import Variant
+from ...workers.action import Action
+from ..interface import Backend, Calling, Facts, StandIn
+from .offers import offers
+
+# Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
+_VARIABLES = (
+    "TRITON_*", "PTXAS_*", "DISABLE_PTXAS_OPT", "DISABLE_LLVM_OPT", "DISABLE_MMA_*", "AMDGCN_*",
+    "LLVM_*", "NVPTX_*", "MLIR_*", "USE_IR_LOC", "ALLOW_LHS_TMEM_*", "STORE_TMEM_*",
+)  # fmt: skip
+_HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRINT_AUTOTUNING")
+
+# Line information would put the source's path into the binary.
+_COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
+_INTERPRETING = {"TRITON_INTERPRET": "1"}
+
+
+def _spell_dtype(dtype: DType) -> str:
+    special = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+    return f"tl.{special.get(dtype.name, dtype.name)}"
+
+
+class TritonBackend(Backend):
+    traits = BackendTraits(
+        "triton", ("nvidia", "amd"), (), keys=("grid",), required_keys=("grid",), has_hints=True
+    )
+
+    def language(self, variant: Variant) -> Language:
+        return Language(_spell_dtype, lambda value: value, {})
+
+    def complete(self, variant: Variant, text: str) -> Source:
+        origin = variant.implementation.source
+        return Source(f"# Written by kernmill from {origin!r}. Edit that file instead.\n{text}", 1)
+
+    def artifact_names(self, variant: Variant) -> Sequence[str]:
+        if variant.target.kind == "nvidia":
+            return ("kernel.cubin", "kernel.ptx")
+        return ("kernel.hsaco", "kernel.s")
+
+    @functools.cached_property
+    def _installation(self) -> tuple[str, list[str]]:
+        """Triton's identity, and the files that it was taken from."""
+        observer = self.runner.observer
+        folder = observer.package("triton")
+        if folder is None:
+            raise BuildError("the backend triton needs Triton, on Linux: pip install triton")
+        files = [f"{folder}/__init__.py"]
+        if records := sorted(glob.glob(f"{glob.escape(folder)}-*.dist-info/RECORD")):
+            # A wheel's record has the digest of each of its files, which saves hashing 700 MB.
+            lines = observer.read(records[-1]).decode().splitlines()
+            recorded = sorted(line for line in lines if line[:7] == "triton/" and ",sha" in line)
+            return digest_json([observer.digest(files[0]), recorded]), [*files, records[-1]]
+        for pattern in ("**/*.py", "**/*.so", "**/*.bc", "**/bin/ptxas*"):
+            files += sorted(glob.glob(f"{glob.escape(folder)}/{pattern}", recursive=True))
+        return digest_json([observer.digest(file) for file in files]), files[:1]
+
+    @functools.cached_property
+    def _switches(self) -> dict[str, str]:
+        """A variable that names a tool, such as TRITON_PTXAS_PATH, stands for that tool's bytes."""
+        observer = self.runner.observer
+        return {
+            name: observer.digest(value)
+            if name.endswith("PATH") and os.path.isfile(value)
+            else value
+            for name, value in observer.variables(*_VARIABLES).items()
+            if name not in _HARMLESS and name not in _COMPILING
+        }
+
+    def compile_action(self, variant: Variant) -> Action:
+        implementation = variant.implementation
+        identity, files = self._installation
+        parts: dict[str, Any] = {
+            "Triton": identity,
+            "file name": implementation.source.removesuffix(".j2"),
+            "entry": implementation.entry,
+            "name": variant.symbol,
+            "target": variant.target.name,
+            "types": dict(variant.types),
+            "tunables": dict(variant.tunables),
+            "arguments": offers(variant),
+            **self._switches,
+        }
+        places = {"config": implementation.place}
+        function = f"{__name__}.compiler:compile_function"
+        return Action(function, parts, places, files, _COMPILING, activity="Triton")
+
+    def calling(self, variant: Variant, facts: Facts) -> Calling:
+        grid = [axis.expression.text for axis in variant.implementation.grid]
+        return Calling(facts["needs"], facts["guards"], [{**facts["launch"], "grid": grid}])
+
+    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        if facts["interpreter_lacks"]:
+            return f"no {variant.target.name} here, and {facts['interpreter_lacks']}"
+        settings = {
+            "Triton": self._installation[0],
+            "file": variant.implementation.source.removesuffix(".j2"),
+            "function": facts["function"],
+            "bindings": facts["bindings"],
+        }
+        return StandIn(
+            "interpreted", f"{__name__}.interpreter:Interpreter", settings, _INTERPRETING
+        )

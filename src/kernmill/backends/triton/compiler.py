@@ -1,0 +1,151 @@
+"""Compiles one Triton function, in a worker."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompilationError
+
+from ...errors import BuildError
+from ...targets import Target, find_target
+from ...workers.action import Job, Product
+from ...workers.modules import ProjectCode
+from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
+
+_OPTIONS = (
+    "num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack",
+    "enable_fp_fusion",
+)  # fmt: skip
+_MAX_THREADS = 1024
+_MAX_TENSOR_MEMORY = 512
+
+# What Triton's interpreter gets wrong without a word, or lacks, as it shows in Triton's IR.
+_INTERPRETER_LACKS = {
+    r"\b(\d+x)*bf16\b": "Triton's interpreter computes bfloat16 wrongly",
+    r"\b(\d+x)*f8E": "Triton's interpreter converts float8 wrongly",
+    r"tt\.extern_elementwise": "Triton's interpreter lacks libdevice",
+    r"tt\.elementwise_inline_asm": "Triton's interpreter lacks inline assembly",
+}
+
+
+def _gpu_target(target: Target) -> GPUTarget:
+    if target.kind == "nvidia":
+        return GPUTarget("cuda", int(target.name[3:].removesuffix("a")), target.warp_size)
+    return GPUTarget("hip", target.name, target.warp_size)
+
+
+def _ast_source(function: Any, bindings: Sequence[Binding]) -> ASTSource:
+    signature, constants, attributes = {}, {}, {}
+    for position, binding in enumerate(bindings):
+        name = binding["name"]
+        signature[name] = triton_type(binding) if "text" in binding else "constexpr"
+        if "text" not in binding:
+            default = function.params[position].default
+            constants[name] = default if "default" in binding else constant(binding)
+        elif binding["divisor"] > 1:
+            attributes[position,] = [["tt.divisibility", binding["divisor"]]]
+    return ASTSource(function, signature, constants, attributes)
+
+
+def _blame(error: Exception, code: ProjectCode, config: str) -> BuildError:
+    """Triton counts lines from a function's `def`, and wraps the errors of the ones it calls."""
+    place, cause = config, str(error)
+    link: BaseException | None = error
+    while link is not None:
+        cause = f"{type(link).__name__}: {link}"
+        if isinstance(link, CompilationError):
+            cause = str(link.error_message or "")
+            line = getattr(link.node, "lineno", 1)
+            place = code.locate((link.src or "").partition("\n")[0], line - 1) or place
+        link = link.__cause__
+    return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
+
+
+def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str]:
+    guards = []
+    for binding in passed:
+        text, divisor = binding["text"], binding["divisor"]
+        if divisor > 1 and "pointee" in binding:
+            guards.append(f"aligned({text}, {divisor})")
+        elif divisor > 1:
+            guards.append(f"{text if text.isidentifier() else f'({text})'} % {divisor} == 0")
+    sizes = [
+        b["type"] for b in passed if "pointee" not in b and b["text"] not in arguments["scalars"]
+    ]
+    if "int64" not in sizes or "int32" in sizes:  # then offsets are computed in 32 bits
+        guards += [f"numel({tensor}) < 2 ** 31" for tensor in arguments["tensors"]]
+    return list(dict.fromkeys(guards))
+
+
+def _count_parameters(assembly: str, target: Target) -> int:
+    if target.kind == "nvidia":
+        return re.split(r"\.entry\b", assembly)[1].partition(")")[0].count(".param")
+    return len(re.findall(r"\.value_kind:\s+(?!hidden)\w", assembly))
+
+
+def _rejection(metadata: Any, target: Target) -> str | None:
+    demands = (
+        (metadata.shared, target.shared_bytes, "bytes of shared memory"),
+        (metadata.num_warps * target.warp_size, _MAX_THREADS, "threads in a block"),
+        (getattr(metadata, "tmem_size", 0) or 0, _MAX_TENSOR_MEMORY, "columns of tensor memory"),
+    )
+    for wanted, limit, what in demands:
+        if wanted > limit:
+            return f"needs {wanted:,} {what}, and {target.name} has {limit:,}"
+    return None
+
+
+def compile_function(job: Job) -> Product:
+    parts, config = job.parts, job.places["config"]
+    target = find_target(parts["target"])
+    if parts["tunables"].get("num_ctas", 1) != 1:
+        raise BuildError(f"{config}: this version of kernmill launches no clusters (num_ctas)")
+    os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
+    # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
+    triton.runtime.cache.triton_key = str
+    options = {name: value for name, value in parts["tunables"].items() if name in _OPTIONS}
+    code = ProjectCode(parts["file name"])
+    with code.running():
+        module = load_source(code, job.places["source"])
+        name = find_function(module, parts["entry"], parts["name"])
+        function = unwrap(getattr(module, name))
+        bindings = bind(function, parts, config)
+        try:
+            source = _ast_source(function, bindings)
+            compiled = triton.compile(
+                source, _gpu_target(target), {"enable_fp_fusion": True} | options
+            )
+        except Exception as error:
+            raise _blame(error, code, config) from None
+    metadata, stages = compiled.metadata, compiled.asm
+    if target.kind == "nvidia":
+        assembly = stages["ptx"]
+        files = {"kernel.cubin": stages["cubin"], "kernel.ptx": assembly.encode()}
+        needs = re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1]
+    else:
+        assembly, needs = stages["amdgcn"], [target.name]
+        files = {"kernel.hsaco": stages["hsaco"], "kernel.s": assembly.encode()}
+    passed = [binding for binding in bindings if "text" in binding]
+    hidden = _count_parameters(assembly, target) - len(passed)
+    scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
+    operations = re.sub(r'"[^"\n]*"', "", stages["ttir"])
+    lacks = (reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations))
+    facts = {
+        "needs": needs,
+        "guards": _guards(passed, parts["arguments"]),
+        "launch": {
+            "symbol": metadata.name,
+            "parameters": [[binding["text"], binding["type"]] for binding in passed],
+            "block": [str(metadata.num_warps * target.warp_size)],
+            "shared": str(metadata.shared),
+            "scratch": (scratch + [0] * hidden)[:hidden],
+        },
+        "rejected": _rejection(metadata, target),
+        "function": name,
+        "bindings": bindings,
+        "interpreter_lacks": next(lacks, None),
+    }
+    return Product(facts, files, code.read, code.probed)

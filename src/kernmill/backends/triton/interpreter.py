@@ -1,0 +1,54 @@
+"""Triton's interpreter as a device of the runtime, so that it gets the plan that a GPU would."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+from kernmill_runtime.device import Binary, Launch, Launcher
+
+from ...errors import BuildError
+from ...workers.modules import ProjectCode
+from ..interface import StandInLimitError
+from .function import Binding, constant, load_source, triton_type, unwrap
+
+
+def _as_tensor(binding: Binding, value: float) -> Any:
+    """Typed as the binary's parameter is. Given a Python number, the interpreter would guess."""
+    kind = tl.str_to_ty(triton_type(binding), None)
+    data = np.array([value], "uint64" if "pointee" in binding else binding["type"])
+    return tl.tensor(TensorHandle(data, kind), kind)
+
+
+class Interpreter:
+    name = "Triton's interpreter"
+
+    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
+        self.provides = frozenset(needs)
+        self._bindings: list[Binding] = settings["bindings"]
+        self._code = ProjectCode(settings["file"])
+        with self._code.running():
+            module = load_source(self._code, source)
+        self._function = unwrap(getattr(module, settings["function"]))
+
+    def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        passed = [binding for binding in self._bindings if "text" in binding]
+        fixed = {b["name"]: constant(b) for b in self._bindings if "value" in b or "dtype" in b}
+
+        def run(values: list[Any], stream: int) -> None:
+            tensors = {b["name"]: _as_tensor(b, v) for b, v in zip(passed, values, strict=True)}
+            try:
+                with np.errstate(all="ignore"):
+                    self._function[launch.grid](**tensors, **fixed)
+            except Exception as error:
+                cause: BaseException = error
+                while cause.__cause__ is not None:
+                    cause = cause.__cause__
+                if isinstance(cause, MemoryError | OSError):
+                    raise BuildError(f"Triton's interpreter failed: {cause!r}") from None
+                # The source has compiled, so what fails here is the interpreter's shortcoming.
+                raise StandInLimitError(f"Triton's interpreter cannot run it: {cause!r}") from None
+
+        return run

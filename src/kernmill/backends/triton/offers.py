@@ -1,0 +1,82 @@
+"""What a variant can pass to a Triton function, and what a hinted variant may assume of each.
+
+Only the worker sees the function's parameters, so it chooses among these offers.
+"""
+
+import ast
+from typing import Any
+
+from kernmill_runtime.dtypes import find_dtype
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.signature import type_names
+
+from ...variants import Variant
+from ..parameters import Parameter, call_parameters, named_parameters
+
+# The widest access that a thread makes. Hints exist to let the compiler use it.
+VECTOR_BYTES = 16
+
+
+def _row_divisors(variant: Variant) -> dict[str, int]:
+    """For each innermost size, the multiple that keeps every row of its tensors aligned."""
+    divisors: dict[str, int] = {}
+    for tensor in variant.kernel.signature.tensors:
+        if tensor.shape and tensor.shape[-1].names:
+            size, elements = tensor.shape[-1].text, VECTOR_BYTES // tensor.dtype(variant.types).size
+            divisors[size] = max(divisors.get(size, 1), elements)
+    return divisors
+
+
+def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
+    """The sizes whose product a `stride(x, i)` or a `numel(x)` is."""
+    match node:
+        case ast.Call(func=ast.Name(id="stride" | "numel"), args=[ast.Name(id=name), *rest]):
+            tensor = variant.kernel.signature.arguments.get(name)
+            axis = ast.unparse(rest[0]) if rest else None
+            if tensor and tensor.shape and (axis is None or axis.removeprefix("-").isdigit()):
+                first = 0 if axis is None else int(axis) % len(tensor.shape) + 1
+                return [size.tree for size in tensor.shape[first:]]
+    return None
+
+
+def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
+    if (text := ast.unparse(node)) in rows:
+        return rows[text]
+    match node:
+        case ast.BinOp(left=left, op=ast.Mult(), right=right):
+            factors = [left, right]
+        case ast.Call(func=ast.Name(id=name), args=[inner]) if find_dtype(name):
+            factors = [inner]
+        case _:
+            factors = _stride_axes(node, variant) or []
+    return max((_divisor(factor, variant, rows) for factor in factors), default=1)
+
+
+def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
+    expression = parameter.expression
+    offer: dict[str, Any] = {"text": expression.text, "type": parameter.type, "divisor": 1}
+    if parameter.pointee:
+        return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES * variant.hinted or 1}
+    if _stride_axes(expression.tree, variant) == []:
+        return offer | {"value": 1, "always_constant": True}  # tensors are contiguous
+    if expression.text in variant.types:
+        return offer | {"dtype": variant.types[expression.text], "always_constant": True}
+    try:
+        known = variant.constants(variant.implementation.call or ()) | type_names(variant.types)
+        return offer | {"value": expression(known)}
+    except ExpressionError:  # it depends on the call
+        if variant.hinted and "int" in parameter.type:
+            offer["divisor"] = _divisor(expression.tree, variant, _row_divisors(variant))
+        return offer
+
+
+def offers(variant: Variant) -> dict[str, Any]:
+    call = call_parameters(variant, "int32", "float32")
+    return {
+        "by name": {
+            p.expression.text: _offer(p, variant) for p in named_parameters(variant, "int32")
+        },
+        "in order": None if call is None else [_offer(p, variant) for p in call],
+        "tensors": [tensor.name for tensor in variant.kernel.signature.tensors],
+        "scalars": [scalar.name for scalar in variant.kernel.signature.scalars],
+    }

@@ -1,0 +1,252 @@
+"""One build of a project. A kernel whose stamp holds is never opened."""
+
+import collections
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from .. import project
+from ..errors import BuildError
+from ..machine import cpu_identity, gpu_hint
+from ..project import GENERATED, KERNEL_STATES, MANIFEST, REPORT, SCRATCH, STATE, Settings
+from ..ship.bundle import RETIRED, Bundle
+from ..ship.report import write_report
+from ..store.files import digest_json, entries
+from ..store.outputs import Outputs
+from ..store.stamps import Stamps
+from .state import NO_FRAGMENT, KernelState, Settled
+from .step import BUNDLE_STEP, STAGES, Step
+
+if TYPE_CHECKING:
+    from ..workers.runner import Services
+    from .kernel import KernelBuild
+
+
+class Tally(NamedTuple):
+    statuses: collections.Counter[str]
+    evidence: collections.Counter[str]
+    compiled: int
+    verified: int
+    failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
+
+
+class BundleStep(Step):
+    name = BUNDLE_STEP
+    needs = ("verify",)
+
+    def __init__(self, build: "Build") -> None:
+        self._build = build
+        self._bundle: Bundle | None = None
+
+    @property
+    def products(self) -> Sequence[str]:
+        return (MANIFEST, REPORT)
+
+    def _open(self) -> Bundle:
+        if self._bundle is None:
+            settled = self._build.settle()
+            if unfinished := [name for name, kernel in settled.items() if not kernel.is_complete]:
+                raise BuildError(f"{', '.join(unfinished)} must be verified first")
+            shares = {n: k.manifest for n, k in settled.items() if k.manifest.digest != NO_FRAGMENT}
+            self._bundle = Bundle(self._build.root, self._build.stamps, shares)
+        return self._bundle
+
+    def reasons(self) -> list[str]:
+        waiting = self._build.waiting(STAGES)
+        return waiting or self._open().differences()
+
+    def is_current(self) -> bool:
+        build = self._build
+        try:
+            if not build.is_writable:
+                return not self.reasons()
+            if build.stale() or not self._open().is_stamped():
+                return False
+            build.write_report()  # a user's task may read it
+        except (BuildError, OSError):
+            return False
+        return True
+
+    def run(self) -> None:
+        self.did_work = self._open().publish()
+        self._build.write_report()
+
+
+class Build:
+    """Only a writable build changes the project, and its owner holds the project's lock."""
+
+    def __init__(
+        self, root: str, settings: Settings, warn: Callable[[str], None], is_writable: bool
+    ) -> None:
+        self.root = root
+        self.settings = settings
+        self.is_writable = is_writable
+        self.stamps = Stamps(root)
+        self.loaded: dict[str, KernelBuild] = {}
+        self.bundle = BundleStep(self)
+        self._warn = warn
+        self._outputs = Outputs(root)
+        self._services: Services | None = None
+        self._settled: dict[str, Settled] = {}
+        self._cleanups = contextlib.ExitStack()
+        python = [sys.version, sys.prefix, os.environ.get("PYTHONPATH"), __file__]
+        context = digest_json(
+            [python, cpu_identity(), gpu_hint(), settings.targets, settings.require]
+        )
+        self.kernels = {
+            name: KernelState(root, name, configs, self.stamps, context)
+            for name, configs in project.find_configs(root).items()
+        }
+
+    def _start_services(self) -> "Services":
+        import tempfile
+
+        from kernmill_runtime.variant import EVIDENCE
+
+        from ..targets import find_target
+        from ..workers.runner import Services
+
+        for target in self.settings.targets:
+            find_target(target)
+        if self.settings.require not in EVIDENCE:
+            raise BuildError(
+                f"require is one of {', '.join(EVIDENCE)}, not {self.settings.require}"
+            )
+        if self.is_writable:
+            scratch = SCRATCH
+            self._outputs.remove(SCRATCH)  # what a killed build left
+            for folder in (STATE, SCRATCH, KERNEL_STATES):
+                self._outputs.make_folder(folder)
+        else:
+            scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
+        seconds = self.settings.compile_timeout
+        services = Services(self.root, project.cache_folder(), scratch, seconds, self._warn)
+        self._cleanups.callback(services.pool.close)
+        return services
+
+    def load(self, names: Iterable[str], force: bool = False) -> None:
+        """Reads these kernels' configs, and makes their steps."""
+        for name in names:
+            if name not in self.loaded:
+                from .kernel import KernelBuild
+
+                self._services = self._services or self._start_services()
+                if force:
+                    self.kernels[name].stamped = None
+                self.loaded[name] = KernelBuild(
+                    self.kernels[name], self._services, self.settings, force
+                )
+
+    def stale(self) -> list[str]:
+        return [name for name, state in self.kernels.items() if state.stamped is None]
+
+    def is_stamped(self, step: Step) -> bool:
+        kernel = step.name.partition(":")[2].partition("/")[0]
+        return bool(kernel) and self.kernels[kernel].stamped is not None
+
+    def waiting(self, stages: Iterable[str]) -> list[str]:
+        """For each kernel, the first step of these stages that has to run, and why."""
+        prefixes = tuple(
+            f"{stage}:" for stage in stages if stage != "config" or stages is not STAGES
+        )
+        found = []
+        for name in self.stale():
+            steps = [s for s in self.loaded[name].steps if s.name.startswith(prefixes)]
+            pending = [step for step in steps if not step.is_current()]
+            for reason in pending[0].reasons() if pending else ():
+                more = f" (and {len(pending) - 1} more of {name}'s tasks)" if pending[1:] else ""
+                found.append(f"{pending[0].name}{more}: {reason}")
+        return found
+
+    def check_targets(self) -> None:
+        """An item of `targets=` that selects nothing anywhere is a mistake."""
+        matched: set[str] = set()
+        for name, state in self.kernels.items():
+            if state.stamped:
+                matched.update(state.stamped.facts["targets"])
+            elif self.loaded[name].error:
+                return
+            else:
+                matched.update(self.loaded[name].matched_targets())
+        if unmatched := [item for item in self.settings.targets if item not in matched]:
+            raise BuildError(
+                f"targets={','.join(unmatched)} selects no variant; a CPU level must be listed in "
+                "an implementation's `targets`, and a GPU needs an implementation that can build it"
+            )
+
+    def settle(self) -> dict[str, Settled]:
+        """Every kernel that is stamped or loaded. Call it when its steps have run."""
+        for name, state in self.kernels.items():
+            if name not in self._settled and (state.stamped or name in self.loaded):
+                self._settled[name] = state.stamped or self.loaded[name].settle(self.is_writable)
+        return self._settled
+
+    def _owned(self) -> set[str]:
+        """The kernels that have output. Whatever else lies in generated/ is a user's."""
+        folders = entries(self._outputs.full(GENERATED))
+        unknown = (name for name in folders if name not in self.kernels)
+        listed = (
+            n for n in unknown if os.path.isfile(self._outputs.full(project.variants_file(n)))
+        )
+        return {*listed, *self._outputs.entries(KERNEL_STATES), *self.kernels}
+
+    def kernel_output(self, name: str) -> list[str]:
+        """In the order of removal, which leaves the marks of ownership for last."""
+        folder = project.kernel_folder(name)
+        inside = [f"{folder}/{entry}" for entry in self._outputs.entries(folder)]
+        variants = [path for path in inside if os.path.isdir(self._outputs.full(path))]
+        if os.path.islink(self._outputs.full(folder)):
+            return [folder, project.kernel_state(name)]
+        return [*variants, project.variants_file(name), project.kernel_state(name)]
+
+    def shared_output(self) -> list[str]:
+        orphans = [
+            p for name in self._owned() - set(self.kernels) for p in self.kernel_output(name)
+        ]
+        return [
+            *orphans,
+            project.BUNDLE,
+            REPORT,
+            RETIRED,
+            SCRATCH,
+            f"{STATE}/bundle",
+            f"{STATE}/report",
+        ]
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """Also removes the folders that this leaves empty."""
+        for path in paths:
+            self._outputs.remove(path)
+            with contextlib.suppress(OSError):
+                while (path := os.path.dirname(path)) and not os.path.islink(
+                    self._outputs.full(path)
+                ):
+                    os.rmdir(self._outputs.full(path))
+
+    def write_report(self) -> None:
+        for name in self._owned() - set(self.kernels):
+            self.remove(self.kernel_output(name))
+        rows = [kernel.report for kernel in self.settle().values()]
+        errors = [str(kernel.error) for kernel in self.loaded.values() if kernel.error]
+        write_report(self.root, self.stamps, rows, errors)
+
+    def tally(self, kernels: Iterable[str]) -> Tally:
+        statuses: collections.Counter[str] = collections.Counter()
+        evidence: collections.Counter[str] = collections.Counter()
+        for name in self._settled.keys() & kernels:
+            statuses.update(self._settled[name].facts.get("statuses", {}))
+            evidence.update(self._settled[name].facts.get("evidence", {}))
+        variants = [each for kernel in self.loaded.values() for each in kernel.variants]
+        sound = [each for each in variants if not each.failure]
+        return Tally(
+            statuses,
+            evidence,
+            sum(each.compile.did_work and not each.verify.verdict.rejected for each in sound),
+            sum(each.verify.did_work for each in sound),
+            {each.render.name[7:]: each.failure for each in variants if each.failure},
+        )
+
+    def close(self) -> None:
+        self._cleanups.close()

@@ -1,0 +1,73 @@
+"""What each step of a kernel was last built from. It explains builds, and never decides one."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ..project import kernel_state
+from ..store.files import canonical, digest, read_or_none, seal, unseal
+from ..store.observer import Observer
+from ..store.outputs import Outputs
+from ..store.snapshot import ABSENT, PRESENT, States
+
+_SHOWN_CHARACTERS = 60
+
+
+def summarize(parts: Mapping[str, Any]) -> dict[str, str]:
+    """Short values as they are, and long ones by digest."""
+    texts = {name: canonical(value) for name, value in parts.items()}
+    return {
+        name: text.decode() if len(text) <= _SHOWN_CHARACTERS else f"#{digest(text)[:12]}"
+        for name, text in texts.items()
+    }
+
+
+def _describe(name: str, old: str | None, new: str | None) -> str:
+    if "#" in ((old or " ")[0], (new or " ")[0]):
+        return f"{name} changed"
+    return f"{name} changed from {old or 'unset'} to {new or 'unset'}"
+
+
+class Ledger:
+    def __init__(self, kernel: str, observer: Observer, outputs: Outputs) -> None:
+        self._path = f"{kernel_state(kernel)}/ledger"
+        self._observer = observer
+        self._outputs = outputs
+        self._steps: dict[str, tuple[dict[str, str], str]] = {}
+
+    @functools.cached_property
+    def _earlier(self) -> dict[str, Any]:
+        found = unseal(read_or_none(self._outputs.full(self._path)))
+        return found or {"steps": {}, "states": {}}
+
+    def record(self, step: str, summary: dict[str, str], inputs: str = "") -> None:
+        self._steps[step] = summary, inputs
+
+    def changes(self, step: str, summary: Mapping[str, str]) -> dict[str, str] | None:
+        """A sentence for each part and file that differs; None if the step has never run here."""
+        if step not in self._earlier["steps"]:
+            return None
+        old, inputs = self._earlier["steps"][step]
+        found = {
+            name: _describe(name, old.get(name), summary.get(name))
+            for name in {**old, **summary}
+            if old.get(name) != summary.get(name)
+        }
+        states: States = self._earlier["states"].get(inputs) or {}
+        for path in self._observer.changes(states):
+            is_gone = states[path] == PRESENT or not self._observer.exists(path)
+            fate = "is new" if states[path] == ABSENT else "is gone" if is_gone else "changed"
+            found[path] = f"{path} {fate}"
+        return found
+
+    def save(self, existing: set[str]) -> None:
+        """Keeps the earlier entries of `existing` steps that this build did not get to."""
+        steps = dict(self._steps)
+        states = {
+            name: self._observer.snapshot.load_states(name) for _, name in steps.values() if name
+        }
+        for step in existing - steps.keys():
+            if entry := self._earlier["steps"].get(step):
+                steps[step] = entry
+                states.setdefault(entry[1], self._earlier["states"].get(entry[1]))
+        self._outputs.ensure(self._path, seal({"steps": steps, "states": states}))

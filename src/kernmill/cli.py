@@ -1,0 +1,97 @@
+"""The `kernmill` command: `init` and `add`, and for all else doit with kernmill's loader."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from . import __version__
+from .errors import BuildError, describe_os_error
+
+_USAGE = """\
+kernmill builds compute kernels ahead of time.
+
+  kernmill init DIR [--empty]   start a project, with one small kernel or with none
+  kernmill add NAME...          copy kernels of the standard library into this project
+  kernmill [TASK...] [VAR=...]  build, as doit does; with no task, everything up to the bundle
+  kernmill list [--all]         list the tasks
+  kernmill info TASK            say why a task will run
+  kernmill clean                remove the build's output
+  kernmill forget [TASK...]     make tasks really run again, whatever the store holds
+  kernmill gc [size=] [age=]    trim the store
+  kernmill help                 doit's own commands and options
+
+Variables: targets=host,sm_90  require=device  compile_timeout=300
+"""
+
+
+def _find_project() -> str | None:
+    folder = os.getcwd()
+    while not os.path.isfile(os.path.join(folder, "dodo.py")):
+        if folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _require_project() -> str:
+    root = _find_project()
+    if root is None:
+        raise BuildError("no dodo.py here or above; start a project with `kernmill init DIR`")
+    return root
+
+
+def _scaffold(arguments: Sequence[str]) -> None:
+    import argparse
+
+    from . import scaffold
+
+    parser = argparse.ArgumentParser(prog="kernmill")
+    commands = parser.add_subparsers(dest="command")
+    init = commands.add_parser("init", description="Start a project.")
+    init.add_argument("folder", metavar="DIR", nargs="?", default=".")
+    init.add_argument("--empty", action="store_true", help="write no kernel")
+    add = commands.add_parser("add", description="Copy kernels of the standard library.")
+    add.add_argument("names", metavar="NAME", nargs="+", help=", ".join(scaffold.library_kernels()))
+    options = parser.parse_args(arguments)
+    if options.command == "init":
+        print(scaffold.init(options.folder, options.empty))
+    else:
+        print(scaffold.add(_require_project(), options.names))
+
+
+def _collect_garbage(arguments: Sequence[str]) -> None:
+    """The store belongs to no project, so `gc` also works outside one."""
+    from .project import cache_folder
+    from .store.gc import collect
+
+    variables = dict(word.partition("=")[::2] for word in arguments)
+    if unknown := variables.keys() - {"size", "age"}:
+        raise BuildError(f"gc takes size= and age=, not {', '.join(sorted(unknown))}")
+    print(collect(cache_folder(), variables.get("size"), variables.get("age")))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        match words:
+            case ["-h" | "--help", *_]:
+                print(_USAGE, end="")
+            case ["--version", *_]:
+                print(f"kernmill {__version__}")
+            case ["init" | "add", *_]:
+                _scaffold(words)
+            case ["gc", *variables] if _find_project() is None:
+                _collect_garbage(variables)
+            case _:
+                from .tasks import run_doit
+
+                if not any(word.startswith(("-f", "--file")) for word in words):
+                    os.chdir(_require_project())
+                return run_doit(words)
+    except BuildError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"error: {describe_os_error(error)}", file=sys.stderr)
+        return 2
+    return 0

@@ -1,0 +1,153 @@
+"""Reads `types`, the arguments, `sizes`, `requires` and `shapes`."""
+
+import ast
+import graphlib
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from kernmill_runtime.dispatch import convert_scalar
+from kernmill_runtime.expressions import Expression
+from kernmill_runtime.signature import Argument, Signature, type_names
+
+from . import names
+from .document import Node
+from .names import Namespace, check_names, read_dtype
+from .spec import Clause, Types, Workload
+
+MAX_TYPE_COMBINATIONS = 4096
+_ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
+_DECLARATION = re.compile(r"(\w+)\s*(?:\[(.*)\])?\s*(?:=\s*(\S+))?", re.DOTALL)
+
+
+def read_types(node: Node) -> tuple[Types, ...]:
+    """Every combination, in the config's order."""
+    combinations: list[Types] = []
+    for group in node.items():
+        choices = {}
+        for variable, listed in group.mapping().items():
+            choices[variable] = [read_dtype(item.text(), item) for item in listed.items()]
+            if not choices[variable]:
+                raise listed.error(f"the type variable {variable} has no dtypes")
+        if len(combinations) + math.prod(map(len, choices.values())) > MAX_TYPE_COMBINATIONS:
+            raise group.error(f"types may have at most {MAX_TYPE_COMBINATIONS:,} combinations")
+        for dtypes in itertools.product(*choices.values()):
+            if (types := dict(zip(choices, dtypes, strict=True))) not in combinations:
+                combinations.append(types)
+    return tuple(combinations) or ({},)
+
+
+def _read_axes(text: str, node: Node) -> tuple[Expression, ...]:
+    whole = node.clause(f"[{text}]").expression
+    if not isinstance(whole.tree, ast.List):
+        raise node.error(f"`{whole.text}` is not a list of sizes")
+    return tuple(node.clause(ast.unparse(axis)).expression for axis in whole.tree.elts)
+
+
+def _read_default(argument: Argument, default: Node, types: Sequence[Types]) -> float:
+    number = default.number()
+    with default.blamed():
+        for combination in types:
+            convert_scalar(f"the default of {argument.name}", argument.dtype(combination), number)
+    return number
+
+
+def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
+    fields = node.mapping(("type", "default")) if node.is_mapping else {"type": node}
+    match = _DECLARATION.fullmatch(fields["type"].text()) if "type" in fields else None
+    if match is None:
+        raise node.error(f"declare {name} as `float32[m, n]`, `float32` or `float32 = 1.0`")
+    shape = None if match[2] is None else _read_axes(match[2], node)
+    if shape is None and role != "input":
+        shape = ()  # a scalar that is written lives in memory
+    argument = Argument(name, role, read_dtype(match[1], node, types[0]), shape)
+    if shape is None and any(argument.dtype(each).code is None for each in types):
+        raise node.error(f"the scalar {name} cannot be an 8-bit float; use a wider type")
+    default = fields.get("default") or (node.piece(match[3]) if match[3] else None)
+    if default is None:
+        return argument
+    if shape is not None:
+        raise node.error(f"only an input scalar can have a default, and {name} is not one")
+    return argument._replace(default=_read_default(argument, default, types))
+
+
+def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:
+    """The config's order, where that works."""
+    ordered: dict[str, Expression] = {}
+    needs = {name: derived.keys() & size.expression.names for name, size in derived.items()}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        raise node.error(f"sizes depend on each other: {' -> '.join(error.args[1])}") from None
+    while len(ordered) < len(derived):
+        name = next(n for n in derived if n not in ordered and needs[n] <= ordered.keys())
+        ordered[name] = derived[name].expression
+    return ordered
+
+
+def read_signature(
+    root: Node, fields: Mapping[str, Node], types: Sequence[Types], namespace: Namespace
+) -> Signature:
+    arguments, axes = [], []
+    for key, role in _ROLES.items():
+        for name, node in (fields[key].mapping() if key in fields else {}).items():
+            namespace.define(name, node, "an argument")
+            arguments.append(_read_argument(name, role, node, types))
+            axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
+    if all(argument.role == "input" for argument in arguments):
+        raise root.error("a kernel needs at least one of `outputs` and `updates`")
+    derived = {
+        namespace.define(name, node, "a size"): node.clause()
+        for name, node in (fields["sizes"].mapping() if "sizes" in fields else {}).items()
+    }
+    integers = [
+        argument.name
+        for argument in arguments
+        if argument.shape is None and not any(argument.dtype(each).is_float for each in types)
+    ]
+    for axis, node in axes:
+        name = axis.expression.bare_name or ""
+        if name and name not in integers and namespace.kinds.get(name) != "a size":
+            namespace.define(name, node, "a size")
+    sizes = [name for name, kind in namespace.kinds.items() if kind == "a size"]
+    for clause in (*(axis for axis, _ in axes), *derived.values()):
+        check_names(clause, [*sizes, *integers, *names.type_names(types[0])])
+    requires = fields["requires"].clauses() if "requires" in fields else ()
+    for clause in requires:
+        check_names(clause, [*namespace.kinds, *names.type_names(types[0])])
+    ordered = _in_dependency_order(derived, fields.get("sizes", root))
+    return Signature(arguments, ordered, (clause.expression for clause in requires))
+
+
+def _read_workload(node: Node, signature: Signature, types: Sequence[Types]) -> Workload:
+    scalars = {scalar.name: scalar for scalar in signature.scalars}
+    given = {}
+    for name, value in node.mapping([*signature.sizes, *scalars]).items():
+        number = value.number()
+        if name not in scalars:
+            if number < 0 or number % 1 != 0:
+                raise value.error(f"the size {name} must be a whole number, not {value.text()}")
+            number = int(number)
+        given[name] = number
+    if missing := [name for name in signature.free_sizes if name not in given]:
+        raise node.error(f"this shape lacks {', '.join(missing)}")
+    known = {a.name: a.default for a in scalars.values() if a.default is not None} | given
+    read = {name for expression in signature.expressions() for name in expression.names}
+    with node.blamed():
+        for combination, name in itertools.product(types, scalars.keys() & given.keys()):
+            convert_scalar(name, scalars[name].dtype(combination), given[name])
+    # With a scalar left open, or for one type only, a shape may hold where this cannot tell.
+    if not (read & scalars.keys()) - known.keys() and not read & type_names(types[0]).keys():
+        scope = dict(known)
+        with node.blamed():
+            signature.complete(scope)
+            signature.check_requires(scope)
+        for name in signature.derived:
+            if given.get(name, scope[name]) != scope[name]:
+                raise node.error(f"{name} is derived, and comes to {scope[name]} for this shape")
+    return {name: number for name, number in given.items() if name not in signature.derived}
+
+
+def read_shapes(node: Node, signature: Signature, types: Sequence[Types]) -> tuple[Workload, ...]:
+    return tuple(_read_workload(item, signature, types) for item in node.items())

@@ -1,0 +1,83 @@
+"""What a config says, once it has been checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import Expression, Scope
+from kernmill_runtime.signature import Signature
+
+from ..errors import BuildError
+
+Value = bool | int | float | str
+Types = Mapping[str, str]  # type variable -> dtype
+Workload = Mapping[str, float]  # sizes and scalars
+
+
+class Clause(NamedTuple):
+    """An expression, and the place in the config that errors about it point to."""
+
+    expression: Expression
+    place: str
+
+    def __call__(self, scope: Scope) -> Any:
+        try:
+            return self.expression(scope)
+        except ExpressionError as error:
+            raise BuildError(f"{self.place}: {error}") from None
+
+
+@dataclass(frozen=True)
+class BackendTraits:
+    """What reading and expanding a config need to know of a backend."""
+
+    name: str
+    target_kinds: tuple[str, ...]
+    default_targets: tuple[str, ...]  # empty if the config must list them
+    keys: tuple[str, ...]  # the keys that it takes beyond those of every backend
+    required_keys: tuple[str, ...] = ()
+    has_hints: bool = False  # each variant is built with alignment hints, and without
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    place: str
+    backend: BackendTraits
+    source: str  # like every path here, relative to the project
+    targets: tuple[str, ...]
+    types: tuple[Types, ...]
+    shapes: tuple[Workload, ...]
+    tunables: tuple[Mapping[str, tuple[Value, ...]], ...]
+    constraints: tuple[Clause, ...]
+    guards: tuple[Clause, ...]
+    entry: str | None
+    call: tuple[Clause, ...] | None
+    grid: tuple[Clause, ...]
+    flags: tuple[str, ...]
+    include: tuple[str, ...]
+    openmp: bool
+
+    @property
+    def is_template(self) -> bool:
+        return self.source.endswith(".j2")
+
+    @property
+    def call_clauses(self) -> tuple[Clause, ...]:
+        """The expressions that the runtime evaluates."""
+        return (*self.guards, *(self.call or ()), *self.grid)
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    name: str
+    path: str
+    signature: Signature
+    types: tuple[Types, ...]
+    reference: tuple[str, str]  # file and function
+    flops: Expression | None
+    tolerance: Mapping[str, float] | None
+    timeout: float
+    on_failure: str
+    implementations: tuple[Implementation, ...]

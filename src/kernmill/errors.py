@@ -1,0 +1,26 @@
+"""Errors that users read: a cause, and never a traceback."""
+
+from collections.abc import Iterable
+
+
+class BuildError(Exception):
+    """`log` holds a tool's full output, where there is more than the message."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or all of them."""
+    import difflib
+
+    known = list(choices)
+    if near := difflib.get_close_matches(word, known, n=1):
+        return f"; did you mean {near[0]}?"
+    return f"; known: {', '.join(known)}" if 0 < len(known) <= 30 else ""
+
+
+def describe_os_error(error: OSError) -> str:
+    path = error.filename2 or error.filename
+    return f"{path}: {error.strerror}" if path else str(error.strerror or error)

@@ -1,0 +1,33 @@
+"""What this machine can run, told cheaply enough for a build that has nothing to do."""
+
+import functools
+import os
+import re
+
+from .store.files import digest_json, entries, read_or_none
+
+_CPU_FIELDS = (b"vendor_id", b"model", b"cpu family", b"flags", b"Features", b"CPU part")
+
+
+@functools.cache
+def cpu_identity() -> str:
+    fields = [os.uname().sysname, os.uname().machine]
+    try:
+        with open("/proc/cpuinfo", "rb") as file:
+            first_core = file.read(8192).partition(b"\n\n")[0]
+    except OSError:
+        first_core = b""
+    fields += [repr(line) for line in first_core.split(b"\n") if line.startswith(_CPU_FIELDS)]
+    return digest_json(fields)
+
+
+def gpu_hint() -> str:
+    """Changes when a GPU or its driver comes or goes. Asking the driver would take a second."""
+    return digest_json(
+        [
+            repr(read_or_none("/proc/driver/nvidia/version")),
+            entries("/proc/driver/nvidia/gpus"),
+            [name for name in entries("/dev") if re.fullmatch(r"dxg|nvidia\d+", name)],
+            [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")],
+        ]
+    )

@@ -1,0 +1,104 @@
+"""A project's layout and settings. Every path here is relative to the project's root."""
+
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .errors import BuildError, suggestion
+
+CONFIGS = "configs"
+KERNELS = "kernels"
+GENERATED = "generated"
+BUNDLE = f"{GENERATED}/bundle"
+MANIFEST = f"{BUNDLE}/manifest.json"
+REPORT = f"{GENERATED}/report.json"
+STATE = f"{GENERATED}/.state"
+SCRATCH = f"{STATE}/tmp"
+KERNEL_STATES = f"{STATE}/kernels"
+
+_KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+_RESERVED_NAMES = ("bundle", "clib", "dist", "report.json", "report.html")
+
+
+def kernel_folder(kernel: str) -> str:
+    return f"{GENERATED}/{kernel}"
+
+
+def variants_file(kernel: str) -> str:
+    return f"{GENERATED}/{kernel}/variants.json"
+
+
+def kernel_state(kernel: str) -> str:
+    return f"{KERNEL_STATES}/{kernel}"
+
+
+def find_configs(root: str) -> dict[str, list[str]]:
+    """Each kernel's name, and the files that claim it: more than one is that kernel's error."""
+    found: dict[str, list[str]] = {}
+    folder = os.path.join(root, CONFIGS)
+    for file_name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        name, suffix = os.path.splitext(file_name)
+        if suffix.lower() not in (".yaml", ".yml") or name.startswith("."):
+            continue
+        path = f"{CONFIGS}/{file_name}"
+        if not _KERNEL_NAME.fullmatch(name):
+            raise BuildError(
+                f"{path}: a config's name is its kernel's, so rename it with up to 100 ASCII "
+                "letters, digits, `_`, `-` and `.`"
+            )
+        if name.lower() in _RESERVED_NAMES:
+            raise BuildError(f"{path}: rename it; {GENERATED}/{name} is taken by other output")
+        found.setdefault(name, []).append(path)
+    return found
+
+
+def cache_folder() -> str:
+    if chosen := os.environ.get("KERNMILL_CACHE"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "kernmill")
+
+
+class Settings(NamedTuple):
+    targets: tuple[str, ...] = ()
+    require: str = "compiled"
+    compile_timeout: float = 120.0
+
+
+def _project_table(root: str) -> dict[str, object]:
+    try:
+        with open(os.path.join(root, "pyproject.toml"), "rb") as file:
+            table: dict[str, object] = tomllib.load(file).get("tool", {}).get("kernmill", {})
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise BuildError(f"pyproject.toml: {error}") from None
+    for key in table:
+        if key not in Settings._fields:
+            hint = suggestion(key, Settings._fields)
+            raise BuildError(f"pyproject.toml: [tool.kernmill] has no setting {key}{hint}")
+    return table
+
+
+def read_settings(root: str, variable: Callable[[str], str | None]) -> Settings:
+    """A variable on the command line comes before `[tool.kernmill]`."""
+    chosen = Settings()._asdict() | _project_table(root)
+    for name in Settings._fields:
+        if (given := variable(name)) is not None:
+            chosen[name] = given
+    listed = chosen["targets"]
+    targets = listed if isinstance(listed, list | tuple) else str(listed).split(",")
+    try:
+        compile_timeout = float(str(chosen["compile_timeout"]))
+    except ValueError:
+        compile_timeout = 0
+    if not compile_timeout > 0:
+        raise BuildError(f"compile_timeout is in seconds, not {chosen['compile_timeout']!r}")
+    return Settings(
+        tuple(sorted({str(target).strip().lower() for target in targets} - {""})),
+        str(chosen["require"]),
+        compile_timeout,
+    )

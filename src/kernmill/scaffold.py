@@ -1,0 +1,106 @@
+"""`kernmill init` and `kernmill add`. Neither ever overwrites a file."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .errors import BuildError, suggestion
+from .project import CONFIGS, KERNELS, find_configs
+
+_PACKAGE = Path(__file__).parent
+_SKELETON = _PACKAGE / "skeleton"
+
+_DOIT_TABLES = """\
+[tool.doit]
+loader = "kernmill"
+plugins.loader.kernmill = "kernmill.tasks:Loader"
+
+[tool.kernmill]
+# targets = ["host", "sm_90"]
+# require = "device"
+"""
+
+
+def _library() -> Path:
+    """In a wheel it lies in the package; a checkout is itself that project."""
+    packaged = _PACKAGE / "library"
+    return packaged if packaged.is_dir() else _PACKAGE.parents[1]
+
+
+def library_kernels() -> list[str]:
+    return list(find_configs(str(_library())))
+
+
+def _files_under(top: Path, folder: str) -> dict[str, bytes]:
+    found = (path for path in sorted((top / folder).rglob("*")) if "__pycache__" not in path.parts)
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in found if path.is_file()}
+
+
+def _write_new(root: Path, files: Mapping[str, bytes]) -> list[str]:
+    """Writes all of the files, or none if one would replace something else."""
+    existing = {name for name in files if os.path.lexists(root / name)}
+    clashes = [
+        n
+        for n in sorted(existing)
+        if not (root / n).is_file() or (root / n).read_bytes() != files[n]
+    ]
+    if clashes:
+        raise BuildError(
+            f"{root} already has a different {', '.join(clashes)}; nothing was written"
+        )
+    for name in files.keys() - existing:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(files[name])
+    return [name for name in files if name not in existing]
+
+
+def _append(path: Path, text: str) -> None:
+    old = path.read_bytes() if path.exists() else b""
+    gap = b"" if not old else b"\n" if old.endswith(b"\n") else b"\n\n"
+    with path.open("ab") as file:
+        file.write(gap + text.encode())
+
+
+def init(folder: str, empty: bool) -> str:
+    root = Path(folder).resolve()
+    settings, ignored = root / "pyproject.toml", root / ".gitignore"
+    old_settings = settings.read_text(errors="replace") if settings.exists() else None
+    has_loader = old_settings is not None and "kernmill.tasks:Loader" in old_settings
+    if (
+        old_settings
+        and not has_loader
+        and re.search(r"^\[tool\.(doit|kernmill)", old_settings, re.M)
+    ):
+        raise BuildError(
+            f"{settings} already sets up doit; add these lines by hand:\n{_DOIT_TABLES}"
+        )
+    files = {"dodo.py": (_SKELETON / "dodo.py").read_bytes()}
+    if not empty:
+        files |= _files_under(_SKELETON, CONFIGS) | _files_under(_SKELETON, KERNELS)
+    _write_new(root, files)
+    for name in (CONFIGS, KERNELS):
+        (root / name).mkdir(exist_ok=True)
+    if old_settings is None:
+        name = re.sub(r"[^A-Za-z0-9._]+", "-", root.name).strip("-._") or "kernels"
+        _append(settings, f'[project]\nname = {json.dumps(name)}\nversion = "0.1.0"\n')
+    if not has_loader:
+        _append(settings, _DOIT_TABLES)
+    if not ignored.exists() or "generated" not in ignored.read_text(errors="replace"):
+        _append(ignored, "/generated/\n__pycache__/\n")
+    return f"started a project in {root}; run `kernmill` there to build it"
+
+
+def add(root: str, names: Sequence[str]) -> str:
+    library, known = _library(), find_configs(str(_library()))
+    files = {}
+    for name in names:
+        if name not in known:
+            raise BuildError(f"the standard library has no kernel {name}{suggestion(name, known)}")
+        if others := set(find_configs(root).get(name, ())) - set(known[name]):
+            raise BuildError(f"{min(others)} already defines {name}; nothing was written")
+        files[known[name][0]] = (library / known[name][0]).read_bytes()
+        files |= _files_under(library, f"{KERNELS}/{name}")
+    written = _write_new(Path(root), files)
+    return "\n".join(f"wrote {name}" for name in written) or "the project already has these files"

@@ -1,0 +1,1 @@
+"""What a build hands over: the bundle and the report."""

@@ -1,0 +1,133 @@
+"""Publishes the bundle. Renaming the manifest into place is the one step that changes it."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from .. import __version__
+from ..errors import BuildError
+from ..project import BUNDLE, GENERATED, MANIFEST, STATE, kernel_folder, kernel_state
+from ..store.files import digest, digest_json, read_or_none
+from ..store.outputs import Outputs
+from ..store.stamps import Stamps
+
+# Where the runtime looks for the binaries of a manifest that has been replaced under it.
+RETIRED = f"{GENERATED}/.retired"
+_FORMAT = 1
+_STAMP = f"{STATE}/bundle"
+
+
+class Fragment(NamedTuple):
+    digest: str
+    read: Callable[[], bytes]
+
+
+def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
+    """For each path in the bundle: the file that it is a copy of, and their digest."""
+    binaries = {}
+    for variant in json.loads(b"{%s}" % fragment.read())[kernel]["variants"]:
+        path = variant["binary"]["path"]
+        origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{os.path.splitext(path)[1]}"
+        binaries[f"{BUNDLE}/{path}"] = origin, variant["binary"]["sha256"]
+    return binaries
+
+
+class Bundle:
+    def __init__(self, root: str, stamps: Stamps, fragments: Mapping[str, Fragment]) -> None:
+        self._root = root
+        self._stamps = stamps
+        self._fragments = fragments
+        self._outputs = Outputs(root)
+        digests = {kernel: fragment.digest for kernel, fragment in fragments.items()}
+        self._context = digest_json([__version__, digests])
+        self._unvouched = [
+            kernel
+            for kernel, fragment in fragments.items()
+            if not stamps.check(f"{kernel_state(kernel)}/shipped", fragment.digest)
+        ]
+
+    def is_stamped(self) -> bool:
+        return not self._unvouched and bool(self._stamps.check(_STAMP, self._context))
+
+    def _manifest(self) -> bytes:
+        kernels = b",\n".join(fragment.read() for fragment in self._fragments.values())
+        return b'{"format": %d, "kernels": {\n%s\n}}\n' % (_FORMAT, kernels)
+
+    def _strays(self, binaries: Mapping[str, Mapping[str, object]]) -> list[str]:
+        kept = {os.path.basename(MANIFEST), *self._fragments}
+        strays = [f"{BUNDLE}/{name}" for name in self._outputs.entries(BUNDLE) if name not in kept]
+        for kernel, paths in binaries.items():
+            folder = f"{BUNDLE}/{kernel}"
+            found = (f"{folder}/{name}" for name in self._outputs.entries(folder))
+            strays += [path for path in found if path not in paths]
+        return strays
+
+    def differences(self) -> list[str]:
+        """What `publish` would change."""
+        binaries = {k: _binaries(k, self._fragments[k]) for k in self._unvouched}
+        wanted = {path: sha for paths in binaries.values() for path, (_, sha) in paths.items()}
+        wanted[MANIFEST] = digest(self._manifest())
+        wrong = [path for path, sha in wanted.items() if not self._outputs.holds(path, sha)]
+        return [f"{path} is missing or out of date" for path in wrong] + [
+            f"{path} does not belong in the bundle" for path in self._strays(binaries)
+        ]
+
+    def _is_in_use(self) -> bool:
+        """Whether an application may still hold an earlier manifest."""
+        descriptor = os.open(self._outputs.full(BUNDLE), os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        finally:
+            os.close(descriptor)
+        return False
+
+    def _retire(self, path: str) -> None:
+        full = self._outputs.full(path)
+        if os.path.isdir(full):
+            for name in self._outputs.entries(path):
+                self._retire(f"{path}/{name}")
+        elif os.path.isfile(full) and (content := read_or_none(full)) is not None:
+            self._outputs.make_folder(RETIRED)
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(full, self._outputs.full(f"{RETIRED}/{digest(content)}"))
+
+    def _copy(self, kernel: str, binaries: Mapping[str, tuple[str, str]], shelf: Outputs) -> bool:
+        shelf.make_folder(f"{BUNDLE}/{kernel}")
+        missing = [path for path, (_, sha) in binaries.items() if not shelf.holds(path, sha)]
+        for path in missing:
+            content = Outputs(self._root).read(*binaries[path])
+            if content is None:
+                raise BuildError(f"{binaries[path][0]} changed during the build; build again")
+            shelf.write(path, content)
+        return bool(missing)
+
+    def publish(self) -> bool:
+        """Says whether anything changed."""
+        outputs = self._outputs
+        outputs.make_folder(BUNDLE)
+        binaries = {
+            kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unvouched
+        }
+        shelves = {kernel: Outputs(self._root) for kernel in binaries}
+        copied = [self._copy(kernel, binaries[kernel], shelves[kernel]) for kernel in binaries]
+        replaced = outputs.ensure(MANIFEST, self._manifest())
+        strays, in_use = self._strays(binaries), self._is_in_use()
+        for path in strays:
+            if in_use:
+                self._retire(path)
+            outputs.remove(path)
+        if not in_use:
+            outputs.remove(RETIRED)
+        for kernel, shelf in shelves.items():
+            shelf.watch(f"{BUNDLE}/{kernel}")
+            stamp = self._stamps.make(self._fragments[kernel].digest, shelf.watched)
+            shelf.write(f"{kernel_state(kernel)}/shipped", stamp)
+        outputs.watch(BUNDLE)
+        outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
+        outputs.write(_STAMP, self._stamps.make(self._context, outputs.watched))
+        return replaced or any(copied) or bool(strays)

@@ -1,0 +1,68 @@
+"""One kernel's share of the manifest and of the report.
+
+They are kept as text, so that a build need not parse the kernels that it did not touch.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.variant import EVIDENCE
+
+from ..backends.artifact import Artifact
+from ..config.spec import KernelSpec
+from ..variants import Variant
+
+
+class Outcome(NamedTuple):
+    variant: Variant
+    status: str  # "ok", "failed" or "rejected"
+    evidence: str
+    files: Sequence[str]
+    reason: str | None = None
+    note: str | None = None
+    artifact: Artifact | None = None
+
+
+def _lines(entries: Sequence[Any]) -> str:
+    """Keys are sorted, since facts come back from the store in another order than they went in."""
+    return ",\n".join(json.dumps(entry, sort_keys=True) for entry in entries)
+
+
+def variants_document(kernel: KernelSpec, variants: Sequence[Variant]) -> bytes:
+    listed = _lines([variant.identity() for variant in variants])
+    return f'{{"format": 1, "kernel": "{kernel.name}", "variants": [\n{listed}\n]}}\n'.encode()
+
+
+def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
+    rows = []
+    for outcome in outcomes:
+        row = {"kernel": outcome.variant.kernel.name, **outcome.variant.identity()}
+        row |= {"status": outcome.status, "evidence": outcome.evidence, "files": outcome.files}
+        remarks = {"reason": outcome.reason, "note": outcome.note}
+        rows.append(row | {key: text for key, text in remarks.items() if text})
+    return _lines(rows).encode()
+
+
+def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, Any]:
+    variant, digest = artifact.variant, artifact.binary_digest
+    # Named by its content, so that a rebuild never changes a file that an application has open.
+    name = f"{variant.id}.{digest[:12]}{os.path.splitext(artifact.binary_path)[1]}"
+    binary = {"path": f"{variant.kernel.name}/{name}", "sha256": digest, "evidence": evidence}
+    return {**variant.identity(), "order": order, "binary": binary, **artifact.launch_entry()}
+
+
+def manifest_fragment(kernel: KernelSpec, outcomes: Sequence[Outcome]) -> bytes:
+    """Lists the variants in the order in which the runtime tries them. Empty if none ships."""
+    ranked = []
+    for order, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
+        if status == "ok" and isinstance(artifact, Artifact):
+            height = (variant.target.level, len(variant.target.features))
+            rank = (EVIDENCE.index(evidence), height, variant.hinted, -order)
+            ranked.append((rank, _manifest_entry(artifact, evidence, order)))
+    if not ranked:
+        return b""
+    entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+    head = json.dumps(kernel.signature.to_json() | {"flops": kernel.flops and kernel.flops.text})
+    return f'"{kernel.name}": {head[:-1]}, "variants": [\n{_lines(entries)}\n]}}'.encode()

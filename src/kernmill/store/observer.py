@@ -1,0 +1,104 @@
+"""Every look at the world on behalf of one kernel goes through here, and so into its stamp."""
+
+import importlib.util
+import threading
+
+from ..errors import BuildError
+from .snapshot import ABSENT, PRESENT, Sight, Snapshot, States
+from .stamps import Watched, variables
+
+
+class Observer:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.watched = Watched()
+        self.is_steady = True  # False once an input has changed under this build
+        self._sights: dict[str, Sight] = {}
+        self._matches: dict[str, bool] = {}
+        self._lock = threading.Lock()
+
+    def _note(self, path: str, sight: Sight, was_read: bool) -> None:
+        with self._lock:
+            if sight.state in (ABSENT, PRESENT):
+                exists = sight.state == PRESENT
+                if self.watched.presences.setdefault(path, exists) != exists:
+                    self.is_steady = False
+            elif sight.signature is None or (
+                self.watched.signatures.setdefault(path, sight.signature) != sight.signature
+            ):
+                self.is_steady = False
+            if was_read:
+                self._sights.setdefault(path, sight)
+
+    def read(self, path: str) -> bytes:
+        try:
+            content, sight = self.snapshot.read(path)
+        except OSError as error:
+            self.is_steady = False
+            raise BuildError(f"cannot read {path}: {error.strerror}") from None
+        self._note(path, sight, was_read=True)
+        return content
+
+    def digest(self, path: str) -> str:
+        """The file's digest, or ABSENT."""
+        sight = self.snapshot.content(path)
+        self._note(path, sight, was_read=True)
+        return sight.state
+
+    def exists(self, path: str) -> bool:
+        sight = self.snapshot.presence(path)
+        self._note(path, sight, was_read=False)
+        return sight.state == PRESENT
+
+    def variables(self, *patterns: str) -> dict[str, str]:
+        """The environment variables that are set, of those named. A name may end in `*`."""
+        if patterns not in self.watched.variables:
+            self.watched.variables[patterns] = variables(patterns)
+        return self.watched.variables[patterns]
+
+    def package(self, name: str, version_file: str = "__init__.py") -> str | None:
+        """Watches an installed package's version without importing it. Returns its folder."""
+        spec = importlib.util.find_spec(name)
+        if spec is None or not spec.submodule_search_locations or spec.origin is None:
+            return None
+        folder = spec.submodule_search_locations[0]
+        self.digest(f"{folder}/{version_file}")
+        return folder
+
+    def is_unchanged(self, path: str) -> bool:
+        """Whether a file is still as it was when first read."""
+        return self.snapshot.is_unchanged(path, self._sights[path])
+
+    def changes(self, states: States) -> list[str]:
+        """The paths that are no longer in these states."""
+
+        def now(path: str, was: str) -> Sight:
+            probed = was in (ABSENT, PRESENT)
+            return self.snapshot.presence(path) if probed else self.snapshot.content(path)
+
+        return [path for path, was in states.items() if now(path, was).state != was]
+
+    def matches(self, inputs: str) -> bool:
+        """Whether a stored set of states holds now. If so, its paths are watched."""
+        if inputs not in self._matches:
+            states = self.snapshot.load_states(inputs)
+            if states is None:
+                return False
+            if self.changes(states):
+                self._matches[inputs] = False
+            else:
+                self.adopt(inputs, states)
+        return self._matches[inputs]
+
+    def adopt(self, inputs: str, states: States) -> None:
+        """Watches the paths of a result that the build is about to use."""
+        if self._matches.get(inputs):
+            return
+        for path, was in states.items():
+            if was in (ABSENT, PRESENT):
+                holds = self.exists(path) == (was == PRESENT)
+            else:
+                holds = self.digest(path) == was
+            if not holds:
+                self.is_steady = False
+        self._matches[inputs] = True

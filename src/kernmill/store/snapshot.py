@@ -1,0 +1,140 @@
+"""One build's view of its input files: each is hashed once, and edits are noticed."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable
+from io import BufferedReader
+from typing import NamedTuple, TypeVar
+
+from .files import Signature, canonical, digest, digest_json, signature, signature_of
+from .local import Store
+
+T = TypeVar("T")
+
+# A path's state is a digest if it was read, and else one of these.
+PRESENT = "present"
+ABSENT = "absent"
+States = dict[str, str]
+
+_LARGE = 1 << 20
+_SECOND = 10**9
+
+
+class Sight(NamedTuple):
+    state: str
+    signature: Signature | None  # None where the file was not read, or would not hold still
+    taken: int
+
+
+def _tick(ctime: int) -> int:
+    """How long a file system may go on giving writes this same timestamp."""
+    return 2 * _SECOND if ctime % _SECOND == 0 else _SECOND // 50
+
+
+def _hash_file(file: BufferedReader) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Snapshot:
+    """Paths are relative to the project where they lie inside it, and else absolute."""
+
+    def __init__(self, root: str, store: Store) -> None:
+        self.root = root
+        self._store = store
+        self._contents: dict[str, Sight] = {}
+        self._presences: dict[str, Sight] = {}
+        self._state_sets: dict[str, States] = {}
+
+    def _full(self, path: str) -> str:
+        return path if path[0] == "/" else f"{self.root}/{path}"
+
+    def _steadily(
+        self, path: str, use: Callable[[BufferedReader, Signature], T]
+    ) -> tuple[T, Signature | None]:
+        """Returns what `use` read, and a signature that any later edit will change."""
+        for _ in range(3):
+            with open(self._full(path), "rb") as file:
+                before: Signature = signature_of(os.fstat(file.fileno()))
+                tick = _tick(before[0])
+                if time.time_ns() - before[0] < tick:
+                    time.sleep(tick / _SECOND)
+                value = use(file, before)
+            if signature(self._full(path)) == before:
+                return value, before
+        return value, None
+
+    def read(self, path: str) -> tuple[bytes, Sight]:
+        content, steady = self._steadily(path, lambda file, _: file.read())
+        return content, Sight(digest(content), steady, time.time_ns())
+
+    def content(self, path: str) -> Sight:
+        def hash_it(file: BufferedReader, current: Signature) -> str:
+            if current[2] < _LARGE:
+                return _hash_file(file)
+            key = digest_json([self._full(path), current])
+            return self._store.large_digest(key, lambda: _hash_file(file))
+
+        if (sight := self._contents.get(path)) is None:
+            try:
+                sight = Sight(*self._steadily(path, hash_it), time.time_ns())
+            except OSError:
+                sight = Sight(ABSENT, None, time.time_ns())
+            self._contents[path] = sight
+        return sight
+
+    def presence(self, path: str) -> Sight:
+        if (sight := self._presences.get(path)) is None:
+            state = PRESENT if os.access(self._full(path), os.F_OK) else ABSENT
+            sight = self._presences[path] = Sight(state, None, time.time_ns())
+        return sight
+
+    def is_unchanged(self, path: str, sight: Sight) -> bool:
+        return sight.signature is not None and signature(self._full(path)) == sight.signature
+
+    def _predates(self, path: str, moment: int) -> bool:
+        try:
+            ctime = max(
+                os.stat(self._full(path)).st_ctime_ns, os.lstat(self._full(path)).st_ctime_ns
+            )
+        except OSError:
+            return False
+        return ctime + _tick(ctime) < moment
+
+    def states_since(
+        self, started: int, read: Iterable[str], probed: Iterable[str]
+    ) -> States | None:
+        """The states that an action met, or None if one may have changed since it started."""
+        states, steady = {}, True
+        for path in probed:
+            now = PRESENT if os.access(self._full(path), os.F_OK) else ABSENT
+            sight = self.presence(path)
+            if sight.state != now:
+                sight = self._presences[path] = Sight(now, None, time.time_ns())
+            if now == PRESENT and sight.taken > started:
+                steady &= self._predates(path, started)
+            states[path] = now
+        for path in read:
+            sight = self.content(path)
+            if not self.is_unchanged(path, sight):
+                self._contents.pop(path, None)
+                sight = self.content(path)
+            if sight.taken > started:
+                steady &= self._predates(path, started)
+            steady &= sight.signature is not None
+            states[path] = sight.state
+        return states if steady else None
+
+    def save_states(self, states: States) -> str:
+        content = canonical(states)
+        name = digest(content)
+        if name not in self._state_sets:
+            self._store.put(content)
+            self._state_sets[name] = states
+        return name
+
+    def load_states(self, name: str) -> States | None:
+        if name not in self._state_sets and (content := self._store.get(name)) is not None:
+            self._state_sets[name] = json.loads(content)
+        return self._state_sets.get(name)

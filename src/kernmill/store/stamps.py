@@ -1,0 +1,93 @@
+"""Stamps: proof, from `stat` alone, that nothing some work looked at or wrote has changed.
+
+A stamp only ever lets a build skip work. When one is missing, damaged or out of date, the
+build falls back on contents.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .files import Signature, read_or_none, seal, signature_of, unseal
+
+
+def variables(patterns: Iterable[str]) -> dict[str, str]:
+    names = {pattern for pattern in patterns if not pattern.endswith("*")}
+    prefixes = tuple(pattern[:-1] for pattern in patterns if pattern.endswith("*"))
+    if prefixes:
+        names.update(name for name in os.environ if name.startswith(prefixes))
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+class Watched:
+    """What a stamp vouches for."""
+
+    def __init__(self) -> None:
+        self.signatures: dict[str, Signature] = {}
+        self.presences: dict[str, bool] = {}
+        self.variables: dict[tuple[str, ...], dict[str, str]] = {}
+
+
+def _split(joined: str) -> list[str]:
+    return joined.split("\0") if joined else []
+
+
+class Stamps:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        # Kernels watch the same toolchain, headers and variables: check those once.
+        self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self._variables: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def _first_missing(self, path: str) -> str:
+        """A hundred headers that are absent from one absent folder need one check."""
+        while (parent := os.path.dirname(path)) and parent != path:
+            if os.path.exists(os.path.join(self._root, parent)):
+                break
+            path = parent
+        return path
+
+    def make(self, context: str, watched: Watched, facts: Any = None) -> bytes:
+        absent = {self._first_missing(p) for p, there in watched.presences.items() if not there}
+        present = [path for path, there in watched.presences.items() if there]
+        groups = []
+        for outside in (False, True):
+            stated, missing, existing = (
+                sorted(path for path in paths if path.startswith("/") == outside)
+                for paths in (watched.signatures, absent, present)
+            )
+            expected = hash(tuple(watched.signatures[path] for path in stated))
+            groups.append(["\0".join(stated), expected, "\0".join(missing), "\0".join(existing)])
+        return seal([context, facts, list(watched.variables.items()), groups])
+
+    def check(self, path: str, context: str) -> Any:
+        """The stamp's facts (True if it has none) while it holds, and else None."""
+        stamp = unseal(read_or_none(f"{self._root}/{path}"))
+        if stamp is None or stamp[0] != context:
+            return None
+        _, facts, environment, (inside, outside) = stamp
+        for patterns, values in environment:
+            if (key := tuple(patterns)) not in self._variables:
+                self._variables[key] = variables(key)
+            if self._variables[key] != values:
+                return None
+        if (shared := tuple(outside)) not in self._verdicts:
+            self._verdicts[shared] = self._holds(outside)
+        if not self._verdicts[shared] or not self._holds(inside):
+            return None
+        return True if facts is None else facts
+
+    def _holds(self, group: Sequence[Any]) -> bool:
+        stated, expected, missing, existing = group
+        root = os.open(self._root, os.O_RDONLY)
+        try:
+            found = [os.stat(path, dir_fd=root) for path in _split(stated)]
+            return (
+                hash(tuple(map(signature_of, found))) == expected
+                and not any(os.access(path, os.F_OK, dir_fd=root) for path in _split(missing))
+                and all(os.access(path, os.F_OK, dir_fd=root) for path in _split(existing))
+            )
+        except OSError:
+            return False
+        finally:
+            os.close(root)

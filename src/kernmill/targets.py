@@ -1,0 +1,86 @@
+"""What kernels are compiled for."""
+
+import functools
+from dataclasses import dataclass
+
+from kernmill_runtime.cpu import X86_FEATURES, X86_LEVELS, cpu
+
+from .errors import BuildError, suggestion
+
+HOST = "host"
+_KIB = 1024
+
+# The shared memory that one block may have.
+_NVIDIA = {
+    "sm_80": 163 * _KIB,
+    "sm_86": 99 * _KIB,
+    "sm_87": 163 * _KIB,
+    "sm_89": 99 * _KIB,
+    "sm_90": 227 * _KIB,
+    "sm_90a": 227 * _KIB,
+    "sm_100": 227 * _KIB,
+    "sm_103": 227 * _KIB,
+    "sm_120": 99 * _KIB,
+}
+_AMD = {
+    "gfx908": 64 * _KIB,
+    "gfx90a": 64 * _KIB,
+    "gfx942": 64 * _KIB,
+    "gfx950": 160 * _KIB,
+    "gfx1100": 64 * _KIB,
+    "gfx1200": 64 * _KIB,
+    "gfx1201": 64 * _KIB,
+}
+_VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
+
+
+@dataclass(frozen=True)
+class Target:
+    base: str
+    kind: str  # "cpu", "nvidia" or "amd"
+    level: int  # orders the targets of one kind
+    features: tuple[str, ...] = ()
+    vector_bytes: int = 16
+    warp_size: int = 1
+    shared_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        return "+".join((self.base, *self.features))
+
+    @property
+    def facts(self) -> dict[str, str | int]:
+        """What templates and expressions read as `target.NAME`."""
+        return {"name": self.name, "vector_bytes": self.vector_bytes, "warp_size": self.warp_size}
+
+    @property
+    def runs_on_this_cpu(self) -> bool:
+        return self.kind == "cpu" and cpu().provides.issuperset((self.base, *self.features))
+
+
+def _host_level() -> str:
+    levels = [level for level in _VECTOR_BYTES if level in cpu().provides]
+    if not levels:
+        raise BuildError("this machine's CPU is neither x86-64 nor aarch64, so it has no `host`")
+    return levels[-1]
+
+
+@functools.cache
+def find_target(name: str) -> Target:
+    base, *features = name.lower().split("+")
+    base = _host_level() if base == HOST else base.replace("x86_64", "x86-64")
+    for feature in features:
+        if base not in X86_LEVELS:
+            raise BuildError(f"the target {base} takes no features")
+        if feature not in X86_FEATURES:
+            raise BuildError(f"unknown feature {feature}{suggestion(feature, X86_FEATURES)}")
+    if base in _VECTOR_BYTES:
+        level = list(_VECTOR_BYTES).index(base)
+        return Target(base, "cpu", level, tuple(sorted(set(features))), _VECTOR_BYTES[base])
+    if base in _NVIDIA:
+        return Target(base, "nvidia", list(_NVIDIA).index(base), (), 16, 32, _NVIDIA[base])
+    if base in _AMD:
+        warp_size = 64 if base.startswith("gfx9") else 32
+        return Target(base, "amd", list(_AMD).index(base), (), 16, warp_size, _AMD[base])
+    known = (HOST, *_VECTOR_BYTES, *_NVIDIA, *_AMD)
+    raise BuildError(f"unknown target {name}; known: {', '.join(known)}")

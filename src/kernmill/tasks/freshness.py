@@ -1,0 +1,96 @@
+"""Stands in for doit's dependency manager: the chain answers for its own tasks."""
+
+import collections
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from doit.dependency import Dependency, DependencyStatus, JsonDB
+from doit.task import Task
+
+from ..chain.build import Build
+from ..chain.step import BUNDLE_STEP, STAGES
+from ..project import STATE
+from ..store.files import read_or_none, seal, unseal
+from ..store.outputs import Outputs
+from .graph import GC, OwnTask
+
+_DATABASE = f"{STATE}/tasks"
+_REASONS = "kernmill"
+_SHOWN_REASONS = 20
+
+
+class _UserTasks(JsonDB):  # type: ignore[misc]
+    """doit's records of users' own tasks, in a file that a kill cannot leave half written."""
+
+    def __init__(self, name: str, codec: Any, module_name: str | None = None) -> None:
+        self.name = name
+        self._db = unseal(read_or_none(name)) or {}
+        self._saved = seal(self._db)
+
+    def dump(self) -> None:
+        if (content := seal(self._db)) != self._saved:
+            Outputs(os.getcwd()).write(self.name, content)
+
+
+class Freshness(Dependency):  # type: ignore[misc]
+    def __init__(self, build: Build, checker: type, is_forgetting: bool) -> None:
+        super().__init__(_UserTasks, _DATABASE, checker_cls=checker)
+        self._build = build
+        self._forgotten: dict[str, set[str]] = collections.defaultdict(set)
+        if is_forgetting:
+            self.remove, self.remove_all = self._forget, self._forget_all
+
+    def _forget(self, name: str) -> None:
+        stage, _, rest = name.partition(":")
+        if stage in STAGES:
+            for kernel in [rest.partition("/")[0]] if rest else self._build.kernels:
+                self._forgotten[kernel].add(name)
+        elif name == BUNDLE_STEP:
+            Outputs(self._build.root).remove(f"{STATE}/bundle")
+        self.backend.remove(name)
+
+    def _forget_all(self) -> None:
+        self.backend.remove_all()
+        for name in (*STAGES, BUNDLE_STEP):
+            self._forget(name)
+
+    def _reasons(self, task: OwnTask) -> list[str]:
+        return task.step.reasons() if task.step else self._build.waiting([task.name])
+
+    def get_status(self, task: Task, tasks_dict: Mapping[str, Task], get_log: bool = False) -> Any:
+        if not isinstance(task, OwnTask):
+            return super().get_status(task, tasks_dict, get_log)
+        build, status = self._build, DependencyStatus(get_log)
+        if task.step:
+            is_current = build.is_stamped(task.step) or task.step.is_current()
+        else:  # by the time that a run gets to a stage's task, there is nothing left of it to do
+            is_current = build.is_writable or not self._reasons(task)
+        if not is_current:
+            status.set_reason(_REASONS, self._reasons(task) if get_log else [])
+        return status
+
+    def save_success(self, task: Task, result_hash: str | None = None) -> None:
+        if not isinstance(task, OwnTask) and task.name != GC:
+            super().save_success(task, result_hash)
+
+    def remove_success(self, task: Task) -> None:
+        self.backend.remove(task.name)
+
+    def close(self) -> None:
+        if self._build.is_writable:
+            while self._forgotten:
+                kernel, names = self._forgotten.popitem()
+                state = self._build.kernels[kernel]
+                state.set_forgotten(state.forgotten() | names)
+            super().close()
+
+
+def format_reasons(reasons: Mapping[str, Any]) -> str | None:
+    """What `doit info` prints for one of kernmill's tasks; None for any other."""
+    if _REASONS not in reasons:
+        return None
+    lines = [f" * {reason}" for reason in reasons[_REASONS]]
+    if len(lines) > _SHOWN_REASONS:
+        lines[_SHOWN_REASONS:] = [f" * and {len(lines) - _SHOWN_REASONS} more"]
+    return "\n".join(lines)

@@ -1,0 +1,92 @@
+"""The chain's steps as doit tasks."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+from doit import get_var
+from doit.action import BaseAction
+from doit.exceptions import TaskFailed
+from doit.task import Task
+
+from ..chain.build import Build
+from ..chain.step import BUNDLE_STEP, STAGES, Step
+from ..errors import BuildError, describe_os_error
+from ..project import cache_folder
+
+GC = "gc"
+
+
+class _Action(BaseAction):  # type: ignore[misc]
+    """doit's own Python action swaps sys.stdout, which is not safe among threads."""
+
+    out = err = result = None
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = work
+        self.values: dict[str, Any] = {}
+
+    def execute(self, out: IO[str] | None = None, err: IO[str] | None = None) -> Any:
+        try:
+            self._work()
+        except BuildError as error:
+            return TaskFailed(str(error))
+        except OSError as error:
+            return TaskFailed(f"cannot write {describe_os_error(error)}")
+        return None
+
+
+class OwnTask(Task):  # type: ignore[misc]
+    """A task of kernmill's. One that stands for a whole stage has no step."""
+
+    def __init__(self, name: str, build: Build, step: Step | None = None, **details: Any) -> None:
+        if step:
+            details |= {"task_dep": step.needs, "targets": step.products}
+        super().__init__(name, [_Action(step.run)] if step else None, **details)
+        self.step = step
+        self._build = build
+
+    def _output(self) -> Sequence[str]:
+        stage, _, kernel = self.name.partition(":")
+        if stage == "expand":
+            kernels = [kernel] if kernel else self._build.kernels
+            return [path for name in kernels for path in self._build.kernel_output(name)]
+        return self._build.shared_output() if stage == BUNDLE_STEP else list(self.targets)
+
+    def clean(self, outstream: IO[str], dryrun: bool) -> None:
+        paths = self._output()
+        existing = [path for path in paths if os.path.lexists(path)]
+        if existing:
+            more = f" and {len(existing) - 1} more" if existing[1:] and not dryrun else ""
+            for path in existing if dryrun else existing[:1]:
+                outstream.write(f"{self.name} - removing {path}{more}\n")
+        if not dryrun:
+            self._build.remove(existing)
+
+
+def collect_garbage() -> None:
+    from ..store.gc import collect
+
+    print(collect(cache_folder(), get_var("size"), get_var("age")))
+
+
+def make_tasks(build: Build) -> list[Task]:
+    """A kernel that is not loaded gets no tasks of its own: the stage's task stands for them."""
+    members: dict[str, list[Task]] = {stage: [] for stage in STAGES}
+    for kernel in build.loaded.values():
+        for step in kernel.steps:
+            stage = step.name.partition(":")[0]
+            members[stage].append(OwnTask(step.name, build, step, subtask_of=stage))
+    tasks: list[Task] = []
+    earlier: list[str] = []
+    for stage, purpose in STAGES.items():
+        needs = [*earlier, *(task.name for task in members[stage])]
+        tasks += [OwnTask(stage, build, task_dep=needs, has_subtask=True, doc=purpose)]
+        tasks += members[stage]
+        earlier = [stage]
+    bundling = "gather the verified variants into generated/bundle (the default)"
+    return [
+        *tasks,
+        OwnTask(BUNDLE_STEP, build, build.bundle, doc=bundling),
+        Task(GC, [_Action(collect_garbage)], doc="trim the store, as in: gc size=5G age=30d"),
+    ]

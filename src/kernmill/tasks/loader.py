@@ -1,0 +1,185 @@
+"""The doit loader: makes tasks for the kernels that need them, and sees a command through."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from doit import Globals, get_var
+from doit.cmd_base import DodoTaskLoader
+from doit.cmd_clean import Clean
+from doit.cmd_forget import Forget
+from doit.cmd_info import Info
+from doit.cmd_list import List
+from doit.cmd_run import Run
+from doit.exceptions import InvalidCommand
+from doit.task import Task
+
+from ..chain.build import Build
+from ..chain.lock import lock_project
+from ..chain.step import BUNDLE_STEP, STAGES
+from ..errors import BuildError, describe_os_error
+from ..project import GENERATED, read_settings
+from .freshness import Freshness, format_reasons
+from .graph import GC, make_tasks
+from .selection import Selection, expand_patterns
+from .terminal import Terminal, complain, warn
+
+_MARKER = "task_kernmill"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _tear_down_once(task: Task) -> None:
+    """doit runs teardowns at the end of each of its threads, and then once more."""
+    teardown = task.execute_teardown
+    main = threading.main_thread()
+    task.execute_teardown = lambda s: teardown(s) if threading.current_thread() is main else None
+
+
+@contextlib.contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except BuildError as error:
+        raise InvalidCommand(str(error)) from None
+    except OSError as error:
+        raise InvalidCommand(f"cannot write {describe_os_error(error)}") from None
+
+
+def _quiet_interrupt(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    if issubclass(kind, KeyboardInterrupt):
+        warn("interrupted; finished work is kept")
+    else:
+        sys.__excepthook__(kind, error, trace)
+
+
+class Loader(DodoTaskLoader):  # type: ignore[misc]
+    def setup(self, opt_values: Mapping[str, Any]) -> None:
+        self._started = time.monotonic()
+        self._options = opt_values
+        sys.excepthook = _quiet_interrupt
+        super().setup(opt_values)
+        self._is_wanted = self.namespace.pop(_MARKER, None) is not None
+
+    def load_doit_config(self) -> dict[str, Any]:
+        own: dict[str, Any] = super().load_doit_config()
+        if not self._is_wanted:
+            return own
+        defaults = {"num_process": _cores(), "continue": True, "reporter": Terminal}
+        chosen = {*self.config.get("GLOBAL", ()), *self.config.get("run", ())}
+        defaults = {key: value for key, value in defaults.items() if key not in chosen}
+        # doit opens a database before it asks for tasks. This one has no file, and is replaced.
+        return defaults | own | {"backend": "json", "dep_file": ""}
+
+    def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
+        if not self._is_wanted:
+            return list(super().load_tasks(cmd, pos_args))
+        with contextlib.ExitStack() as cleanups, _without_traceback():
+            tasks = self._load(cmd, pos_args, cleanups)
+            if hasattr(cmd, "_execute"):
+                cmd._execute = self._supervised(cmd, cleanups.pop_all())
+            return tasks
+
+    def _load(self, cmd: Any, pos_args: list[str], cleanups: contextlib.ExitStack) -> list[Task]:
+        root = os.getcwd()
+        is_run = isinstance(cmd, Run)
+        words = list(pos_args if isinstance(cmd, List | Info) else cmd.sel_tasks or [BUNDLE_STEP])
+        is_writable = words != [GC] and (
+            is_run or cmd.name in ("clean", "forget", "ignore", "reset-dep")
+        )
+        if is_writable:
+            cleanups.callback(lock_project(root, warn))
+            if is_run:
+                os.makedirs(GENERATED, exist_ok=True)
+        build = self._build = Build(root, read_settings(root, get_var), warn, is_writable)
+        cleanups.callback(build.close)
+        is_forgetting = isinstance(cmd, Forget)
+        Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker), is_forgetting)
+        cmd.dep_manager = Globals.dep_manager
+        user_tasks: list[Task] = super().load_tasks(cmd, pos_args)
+        for task in user_tasks:
+            if task.name in (*STAGES, BUNDLE_STEP, GC):
+                raise BuildError(
+                    f"dodo.py: rename task_{task.name}; kernmill has a task of that name"
+                )
+            _tear_down_once(task)
+        selection = self._selection = Selection(words, user_tasks, build)
+        self._load_kernels(cmd, selection, words)
+        tasks = make_tasks(build) + user_tasks
+        resolved = selection.resolve(tasks)
+        if isinstance(cmd, Forget):
+            resolved = (
+                expand_patterns(resolved, tasks) if cmd.sel_tasks else [task.name for task in tasks]
+            )
+        if isinstance(cmd, Info):
+            resolved = expand_patterns(resolved, tasks)
+            stock = cmd.get_reasons
+            cmd.get_reasons = lambda reasons: format_reasons(reasons) or stock(reasons)
+        if pos_args:
+            pos_args[:] = expand_patterns(resolved, tasks) if isinstance(cmd, List) else resolved
+        cmd.sel_tasks = resolved
+        return tasks
+
+    def _load_kernels(self, cmd: Any, selection: Selection, words: Sequence[str]) -> None:
+        build, options = self._build, self._options
+        if isinstance(cmd, Run):
+            if options["always"]:
+                build.load(selection.kernels, force=True)
+            if selection.is_whole:
+                build.load(build.stale())
+                build.check_targets()
+        elif isinstance(cmd, Clean):
+            if {"render", "compile"} & set(words):
+                build.load(build.kernels)
+        elif isinstance(cmd, Info) and selection.is_whole:
+            build.load(build.stale())
+        elif isinstance(cmd, List) and (options["subtasks"] or options["status"]):
+            build.load(build.kernels)
+            for kernel in build.loaded.values():
+                if kernel.error:
+                    warn(str(kernel.error))
+        build.load(selection.must_exist())
+
+    def _supervised(self, cmd: Any, cleanups: contextlib.ExitStack) -> Callable[..., int]:
+        """Wraps the command's work, since doit has no hook that runs however a command ends."""
+        execute = cmd._execute
+
+        @functools.wraps(execute)
+        def supervised(**options: Any) -> int:
+            with _without_traceback(), cleanups:
+                if isinstance(cmd, Run) and "par_type" in options:
+                    return self._run(execute, options)
+                status = execute(**options)
+                cmd.dep_manager.close()
+                return status or 0
+
+        return supervised
+
+    def _run(self, execute: Callable[..., int], options: dict[str, Any]) -> int:
+        build, selection = self._build, self._selection
+        options["par_type"] = "thread"  # the steps share state; their real work is in processes
+        terminal = None
+        if options["reporter"] is Terminal and not isinstance(options["outfile"], str):
+            verbosity = {"failure_verbosity": options["failure_verbosity"]}
+            terminal = options["reporter"] = Terminal(options["outfile"], verbosity)
+        status = execute(**options)
+        has_kernels = selection.is_whole or bool(selection.kernels)
+        try:
+            if has_kernels:
+                build.write_report()
+        except OSError as error:
+            complain(f"cannot write {describe_os_error(error)}")
+            status = status or 1
+        if terminal:
+            tally = build.tally(selection.kernels)
+            terminal.show_failures(tally.failures)
+            if has_kernels:
+                terminal.summarize(tally, build.bundle.did_work, time.monotonic() - self._started)
+        return min(status, 1) if terminal and terminal.errors else status

@@ -1,0 +1,82 @@
+"""Chooses what runs an artifact on this machine, and describes that run as an action."""
+
+import functools
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from kernmill_runtime.cpu import cpu
+
+from ..backends.artifact import Artifact
+from ..backends.interface import Backend
+from ..machine import cpu_identity
+from ..workers.action import Action
+from ..workers.runner import Runner
+
+# Keeps the workers that hold a GPU context apart from the others.
+_ON_GPU = {"CUDA_MODULE_LOADING": "LAZY"}
+
+
+class Verdict(NamedTuple):
+    evidence: str
+    note: str | None = None  # why nothing ran
+    rejected: str | None = None
+
+
+class Planner:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    @functools.cached_property
+    def _libraries(self) -> list[str | None]:
+        """What computes the reference."""
+        observer = self._runner.observer
+        versions: list[str | None] = [sys.version]
+        for package, file in (("numpy", "version.py"), ("ml_dtypes", "__init__.py")):
+            folder = observer.package(package, file)
+            versions.append(folder and observer.digest(f"{folder}/{file}"))
+        return versions
+
+    def _gpu(self, needs: list[str]) -> Mapping[str, Any] | None:
+        action = Action(f"{__package__}.memory:list_gpus", {}, environment=_ON_GPU, activity="CUDA")
+        found = self._runner.services.ask_once(action)
+        if found["trouble"]:
+            self._runner.services.warn(f"no GPU is used, since {found['trouble']}")
+            self._runner.observer.is_steady = False  # the trouble may pass, so ask again
+        return next((gpu for gpu in found["gpus"] if set(needs) <= set(gpu["provides"])), None)
+
+    def plan(self, artifact: Artifact, backend: Backend) -> Action | Verdict:
+        """The action that verifies the artifact, or the verdict if nothing here can run it."""
+        if artifact.facts.get("rejected"):
+            return Verdict("compiled", rejected=artifact.facts["rejected"])
+        variant, needs = artifact.variant, list(artifact.calling.needs)
+        places: dict[str, Any] = {"binary": artifact.binary_path}
+        means: dict[str, Any] = {"evidence": "device", "cpu": cpu_identity()}
+        environment: Mapping[str, str] = {}
+        if variant.target.kind == "nvidia" and (gpu := self._gpu(needs)):
+            means |= {"gpu": gpu["model"], "driver": gpu["driver"]}
+            places["gpu"], environment = gpu["ordinal"], _ON_GPU
+        elif not cpu().provides.issuperset(needs):
+            stand_in = backend.stand_in(variant, artifact.facts)
+            if isinstance(stand_in, str):
+                return Verdict("compiled", note=stand_in)
+            means |= {
+                "evidence": stand_in.evidence,
+                "stand-in": [stand_in.device, stand_in.settings],
+            }
+            environment = stand_in.environment
+        kernel = variant.kernel
+        parts = {
+            "binary": artifact.binary_digest,
+            "launch": artifact.launch_entry(),
+            "signature": kernel.signature.to_json(),
+            "reference": kernel.reference,
+            "shapes": variant.implementation.shapes,
+            "flops": kernel.flops and kernel.flops.text,
+            "tolerance": kernel.tolerance,
+            "timeout": kernel.timeout,
+            "machine": means,
+            "Python or NumPy": self._libraries,
+        }
+        function = f"{__package__}.trial:verify"
+        return Action(function, parts, places, (), environment, "verification", runs_kernels=True)

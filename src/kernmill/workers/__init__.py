@@ -1,0 +1,1 @@
+"""Where actions run. Compilers, references and kernels never run in the scheduling process."""

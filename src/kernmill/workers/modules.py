@@ -1,0 +1,207 @@
+"""Loads a project's Python in a worker, and records every file that it depends on.
+
+Python's own caches would get in the way: a `.pyc` is trusted on size and mtime, and
+`sys.modules` would hand one kernel's `helpers` to the next.
+"""
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import site
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from types import CodeType, ModuleType
+from typing import Any
+
+import kernmill_runtime
+
+from ..errors import BuildError
+from ..project import GENERATED, KERNELS
+from ..store.files import Signature, signature
+from ..text import decode, readable
+from .action import SOURCE
+
+_PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
+_active: "list[ProjectCode]" = []
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = (
+        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        os.path.dirname(os.path.dirname(__file__)),
+        *kernmill_runtime.__path__,
+    )
+    return tuple(f"{folder}/" for folder in folders)
+
+
+def _is_installed(path: str) -> bool:
+    return f"{path}/".startswith(_installed_folders())
+
+
+def _compile(text: str, path: str) -> CodeType:
+    text = readable(text)
+    # Triton reads functions back through linecache; with no mtime, the entry is never dropped.
+    linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+    return compile(text, path, "exec", dont_inherit=True)
+
+
+class _SourceLoader(importlib.machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        for code in _active:
+            code.note_read(self.path)
+        return _compile(decode(self.get_data(self.path)), self.path)
+
+
+class _Finder(importlib.machinery.FileFinder):
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> Any:
+        self.invalidate_caches()
+        stem = os.path.join(self.path, fullname.rpartition(".")[2])
+        for code in _active:
+            for path in (f"{stem}.py", stem, f"{stem}/__init__.py"):
+                code.note_probe(path)
+        return super().find_spec(fullname, target)
+
+
+def _path_hook(folder: str) -> _Finder:
+    folder = os.path.abspath(folder)
+    if _is_installed(folder) or os.path.isfile(folder):
+        raise ImportError
+    extensions = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
+    return _Finder(folder, (_SourceLoader, [".py"]), extensions)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and _active and not isinstance(arguments[0], int):
+        writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        _active[-1].note_open(os.path.abspath(os.fsdecode(arguments[0])), bool(writes))
+
+
+@functools.cache
+def _install_hooks() -> None:
+    sys.path_hooks.insert(0, _path_hook)
+    sys.path_importer_cache.clear()
+    sys.addaudithook(_audit)
+
+
+def _is_project_module(module: object) -> bool:
+    spec = getattr(module, "__spec__", None)
+    if spec is None or isinstance(spec.loader, _SourceLoader):
+        return spec is not None
+    is_namespace = spec.origin is None and spec.submodule_search_locations is not None
+    return is_namespace and not all(map(_is_installed, spec.submodule_search_locations))
+
+
+class ProjectCode:
+    """One file of the project with the modules that it imports, kept apart from all others."""
+
+    def __init__(self, path: str) -> None:
+        self._root = os.getcwd()
+        self._path = os.path.normpath(os.path.join(self._root, path))
+        self._was_rendered = False
+        self._search = [os.path.dirname(self._path), f"{self._root}/{KERNELS}", self._root]
+        self._modules: dict[str, ModuleType] = {}
+        self._read: dict[str, Signature | None] = {}
+        self._probed: dict[str, bool] = {}
+        self._written: set[str] = set()
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(f"{self._root}/")
+
+    @property
+    def read(self) -> list[str]:
+        return [self._relative(path) for path in self._read if path not in self._written]
+
+    @property
+    def probed(self) -> list[str]:
+        return [self._relative(path) for path in self._probed if path not in self._written]
+
+    def note_read(self, path: str) -> None:
+        self._read.setdefault(path, signature(path))
+
+    def note_probe(self, path: str) -> None:
+        self._probed.setdefault(path, os.path.exists(path))
+
+    def note_open(self, path: str, writes: bool) -> None:
+        """Data files count as inputs where they lie in the project."""
+        inside = path.startswith(f"{self._root}/") and not _is_installed(path)
+        if not inside or path.startswith(f"{self._root}/{GENERATED}/."):
+            return
+        if writes:
+            self._written.add(path)
+        elif os.path.isfile(path):
+            self.note_read(path)
+        else:
+            self.note_probe(path)
+
+    def is_current(self) -> bool:
+        return all(signature(path) == was for path, was in self._read.items()) and all(
+            os.path.exists(path) == was for path, was in self._probed.items()
+        )
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The project's modules can be imported only in here."""
+        _install_hooks()
+        path, known = sys.path[:], set(sys.modules)
+        sys.path[:0] = self._search
+        sys.modules.update(self._modules)
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.pop()
+            self._search = [folder for folder in sys.path if folder not in path]
+            added = [name for name in list(sys.modules) if name not in known]
+            ours = [name for name in added if _is_project_module(sys.modules[name])]
+            self._modules = {name: sys.modules.pop(name) for name in ours}
+            sys.path[:] = path
+
+    def load(self, text: str | None = None) -> ModuleType:
+        """Runs the file, or `text` in its place. Call it while `running`."""
+        spec = importlib.machinery.ModuleSpec(_PACKAGE, None, is_package=True)
+        spec.submodule_search_locations = [self._root]
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+        name = ".".join([_PACKAGE, *os.path.splitext(self._relative(self._path))[0].split("/")])
+        loader = _SourceLoader(name, self._path)
+        located = importlib.util.spec_from_file_location(name, self._path, loader=loader)
+        assert located is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(located)
+        self._was_rendered = text is not None
+        try:
+            code = loader.get_code(name) if text is None else _compile(text, self._path)
+            exec(code, module.__dict__)
+        except (Exception, SystemExit) as error:
+            raise self.blame(error) from None
+        return module
+
+    def place(self, path: str | None, line: int | None) -> str:
+        path = path or self._path
+        name = SOURCE if path == self._path and self._was_rendered else self._relative(path)
+        return f"{name}:{line}" if line else name
+
+    def locate(self, first_line: str, offset: int) -> str | None:
+        """The place `offset` lines below the line of the project's code that has this text."""
+        for path in (self._path, *(path for path in self._read if path.endswith(".py"))):
+            for number, line in enumerate(linecache.getlines(path), 1):
+                if line.strip() == first_line.strip():
+                    return self.place(path, number + offset)
+        return None
+
+    def blame(self, error: BaseException) -> BuildError:
+        """Names the last line of the project's own code that the error passed through."""
+        cause = f"{type(error).__name__}: {error}"
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = [f for f in frames if f.filename == self._path or f.filename in self._read]
+        where = self.place(ours[-1].filename, ours[-1].lineno) if ours else self.place(None, None)
+        if isinstance(error, SyntaxError):
+            where, cause = self.place(error.filename, error.lineno), f"SyntaxError: {error.msg}"
+        return BuildError(f"{where}: {cause}", "".join(traceback.format_exception(error)))

@@ -1,0 +1,168 @@
+"""Supervises worker processes. A crash or a hang costs the one action that caused it."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+
+from ..errors import BuildError
+from ..store.files import remove
+from .action import Action, Product
+from .protocol import post_notice, read_notice, receive, send
+
+# Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
+_ACTIONS_PER_WORKER = 2000
+_POLL_MILLISECONDS = 100
+_LOG_BYTES = 64 * 1024
+
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "OPENBLAS_NUM_THREADS": "1",  # the build already keeps every core busy
+}
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = {each.value: each.name for each in signal.Signals}.get(-status, f"signal {-status}")
+    if -status == signal.SIGKILL:
+        return f"was killed ({name}), perhaps for lack of memory"
+    return f"crashed ({name})"
+
+
+class _Worker:
+    def __init__(self, root: str, scratch: str, environment: Mapping[str, str]) -> None:
+        self.actions = 0
+        self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
+        self._resources = stack = contextlib.ExitStack()
+        self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
+        self._log = stack.enter_context(tempfile.TemporaryFile("a+b", dir=self._folder)).fileno()
+        requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
+        theirs = (requests[0], replies[1], lifeline[0])
+        self._requests = stack.enter_context(open(requests[1], "wb"))
+        self._replies = stack.enter_context(open(replies[0], "rb"))
+        stack.callback(os.close, lifeline[1])
+        try:
+            self._process = subprocess.Popen(
+                [
+                    *(sys.executable, "-P", "-m", "kernmill.workers.serve"),
+                    *map(str, (*theirs, self._board)),
+                    os.path.join(scratch, os.path.basename(self._folder)),
+                ],
+                cwd=root,
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": self._folder, **environment},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(*theirs, self._board),
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def _output(self) -> str:
+        start = max(os.fstat(self._log).st_size - _LOG_BYTES, 0)
+        return os.pread(self._log, _LOG_BYTES, start).decode(errors="replace")
+
+    def _await_reply(self) -> None:
+        poller = select.poll()
+        poller.register(self._replies, select.POLLIN)
+        while not poller.poll(_POLL_MILLISECONDS):
+            if self._process.poll() is not None:  # a child of its own may hold the pipe open
+                raise EOFError
+            activity, seconds, deadline = read_notice(self._board)
+            if time.monotonic() > deadline:
+                raise BuildError(f"{activity} timed out after {seconds:g} s", self._output())
+
+    def perform(self, action: Action, seconds: float) -> Product:
+        self.actions += 1
+        os.ftruncate(self._log, 0)
+        post_notice(self._board, action.activity, seconds)
+        request = {
+            "function": action.function,
+            "parts": action.parts,
+            "places": dict(action.places),
+        }
+        try:
+            send(self._requests, request, {})
+            self._await_reply()
+            reply, files = receive(self._replies)
+        except (EOFError, BrokenPipeError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self.kill()
+            fate = f"{read_notice(self._board)[0]} {describe_exit(self._process.wait())}"
+            output = self._output()
+            raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
+        if "error" in reply:
+            raise _Refusal(reply["error"], self._output() + reply["log"])
+        return Product(reply["facts"], files, reply["read"], reply["probed"])
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        with contextlib.suppress(OSError):
+            self._resources.close()
+        with contextlib.suppress(OSError):
+            remove(self._folder)
+
+
+class _Refusal(BuildError):
+    """The action failed, and its worker lived to say why."""
+
+
+class Pool:
+    """Starts a worker for each thread that needs one, and keeps it between actions."""
+
+    def __init__(self, root: str, scratch: str) -> None:
+        self._root = root
+        self._scratch = scratch
+        self._idle: dict[tuple[tuple[str, str], ...], list[_Worker]] = {}
+        self._busy: set[_Worker] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def perform(self, action: Action, seconds: float) -> Product:
+        with self._lock:
+            if self._closed:
+                raise BuildError("the build was interrupted")
+            idle = self._idle.setdefault(tuple(action.environment.items()), [])
+            worker = idle.pop() if idle else _Worker(self._root, self._scratch, action.environment)
+            self._busy.add(worker)
+        healthy = False
+        try:
+            product = worker.perform(action, seconds)
+            healthy = True
+            return product
+        except _Refusal:
+            healthy = not action.runs_kernels  # a wrong kernel may have damaged the process
+            raise
+        finally:
+            with self._lock:
+                self._busy.discard(worker)
+                keep = healthy and not self._closed and worker.actions < _ACTIONS_PER_WORKER
+                if keep:
+                    idle.append(worker)
+            if not keep:
+                worker.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for worker in self._busy:
+                worker.kill()
+            for workers in self._idle.values():
+                while workers:
+                    workers.pop().close()

@@ -1,0 +1,129 @@
+"""Turns an action into its result: from the store if it is there, and else by a worker."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import kernmill_runtime
+
+from ..store.files import digest, digest_json
+from ..store.local import Result, Store
+from ..store.observer import Observer
+from ..store.snapshot import Snapshot
+from .action import Action
+from .pool import Pool
+
+# An action whose inputs change under it runs again, but a file may never stop changing.
+_ATTEMPTS = 3
+
+
+@functools.cache
+def _sources(package: ModuleType) -> list[str]:
+    if not hasattr(package, "__path__"):
+        return [str(package.__file__)]
+    top = package.__path__[0]
+    return [
+        f"{folder}/{name}"
+        for folder, _, names in sorted(os.walk(top))
+        if not folder.startswith((f"{top}/library", f"{top}/skeleton"))  # users' files, not code
+        for name in sorted(names)
+        if name.endswith(".py")
+    ]
+
+
+class Performed(NamedTuple):
+    result: Result
+    files: Mapping[str, bytes]
+
+
+class Services:
+    """What the kernels of one build share."""
+
+    def __init__(
+        self, root: str, cache: str, scratch: str, seconds: float, warn: Callable[[str], None]
+    ) -> None:
+        self.root = root
+        self.store = Store(cache, warn)
+        self.snapshot = Snapshot(root, self.store)
+        self.pool = Pool(root, scratch)
+        self.seconds = seconds
+        self.warn = warn
+        self._answers: dict[str, Mapping[str, Any]] = {}
+        self._in_flight: set[str] = set()
+        self._landed = threading.Condition()
+
+    @contextlib.contextmanager
+    def alone(self, key: str) -> Iterator[None]:
+        """Equal actions take turns, so that the second finds the first one's result."""
+        with self._landed:
+            self._landed.wait_for(lambda: key not in self._in_flight)
+            self._in_flight.add(key)
+        try:
+            yield
+        finally:
+            with self._landed:
+                self._in_flight.remove(key)
+                self._landed.notify_all()
+
+    def ask_once(self, action: Action) -> Mapping[str, Any]:
+        """For a question whose answer holds for this build only, such as which GPUs there are."""
+        with self.alone(action.function):
+            if action.function not in self._answers:
+                self._answers[action.function] = self.pool.perform(action, self.seconds).facts
+            return self._answers[action.function]
+
+
+class Runner:
+    """Runs one kernel's actions. Its observer learns of all that they depend on."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.observer = Observer(services.snapshot)
+        self._versions: dict[str, str] = {}
+        self.include_code(kernmill_runtime)
+        self.include_code(sys.modules["kernmill"])
+
+    def include_code(self, module: ModuleType) -> None:
+        """Makes the code of the module's whole package a part of every key."""
+        package = sys.modules[module.__name__.partition(".")[0]]
+        if package.__name__ not in self._versions:
+            digests = [self.observer.digest(path) for path in _sources(package)]
+            self._versions[package.__name__] = digest_json(digests)
+
+    def key(self, action: Action) -> str:
+        return digest_json([self._versions, action.function, action.parts])
+
+    def look_up(self, key: str) -> Result | None:
+        results = self.services.store.results(key)
+        return next((result for result in results if self.observer.matches(result.inputs)), None)
+
+    def perform(self, action: Action, key: str) -> Performed:
+        """Failures are never stored: nothing tells a passing fault from a lasting one for sure."""
+        services, observer = self.services, self.observer
+        for _ in range(_ATTEMPTS):
+            started = time.time_ns()
+            product = services.pool.perform(action, services.seconds)
+            if not all(map(observer.is_unchanged, action.tools)):
+                break
+            states = services.snapshot.states_since(started, product.read, product.probed)
+            if states is not None:
+                outputs = {name: services.store.put(data) for name, data in product.files.items()}
+                result = Result(services.snapshot.save_states(states), outputs, product.facts)
+                services.store.remember(key, result)
+                observer.adopt(result.inputs, states)
+                return Performed(result, product.files)
+        observer.is_steady = False
+        outputs = {name: digest(data) for name, data in product.files.items()}
+        return Performed(Result("", outputs, product.facts), product.files)
+
+    def ask(self, action: Action) -> Result:
+        """For actions that make no files, such as a question to a compiler."""
+        key = self.key(action)
+        with self.services.alone(key):
+            return self.look_up(key) or self.perform(action, key).result
