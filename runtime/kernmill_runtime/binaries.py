@@ -6,7 +6,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .errors import BundleError
 
@@ -29,12 +29,20 @@ class Folder:
             fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
-class BinaryFile(NamedTuple):
-    folder: Folder
-    path: str
-    digest: str
+class BinaryFile:
+    def __init__(self, folder: Folder, path: str, digest: str) -> None:
+        self.folder = folder
+        self.path = path
+        self.digest = digest
+        self._loaded: dict[object, Any] = {}
 
-    def load(self, loader: Callable[[str, bytes], T]) -> T:
+    def load(self, device: object, loader: Callable[[str, bytes], T]) -> T:
+        if device not in self._loaded:
+            self._loaded[device] = self._find(loader)
+        loaded: T = self._loaded[device]
+        return loaded
+
+    def _find(self, loader: Callable[[str, bytes], T]) -> T:
         if os.path.isabs(self.path) or ".." in self.path.split("/") or not self.digest.isalnum():
             raise BundleError(f"the manifest names {self.path}, which is outside the bundle")
         current = os.path.join(self.folder.path, self.path)

@@ -60,12 +60,9 @@ class Cpu:
         else:
             provides = {"aarch64" if machine == "arm64" else machine}
         self.provides = frozenset({sys.platform, *provides})
-        self._libraries: dict[str, ctypes.CDLL] = {}
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
-        if binary.digest not in self._libraries:
-            self._libraries[binary.digest] = binary.load(_open_library)
-        entry = getattr(self._libraries[binary.digest], launch.symbol)
+        entry = getattr(binary.load(self, _open_library), launch.symbol)
         frames = Frames(launch.types)
 
         def run(values: list[Any], stream: int) -> None:

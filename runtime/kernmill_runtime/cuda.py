@@ -85,7 +85,6 @@ class Gpu:
         # A cubin runs on later GPUs of its major version, unless it is built for an `a` target.
         earlier = {f"sm_{major}{step}" for step in range(minor + 1)}
         self.provides = frozenset({f"sm_{major}{minor}a", *earlier})
-        self._modules: dict[str, int] = {}
 
     @property
     def model(self) -> str:
@@ -108,10 +107,7 @@ class Gpu:
 
     def _function(self, binary: Binary, launch: Launch) -> int:
         with self.current() as cuda:
-            if binary.digest not in self._modules:
-                module = binary.load(lambda path, content: cuda.get("cuModuleLoadData", content))
-                self._modules[binary.digest] = module
-            module = self._modules[binary.digest]
+            module = binary.load(self, lambda path, content: cuda.get("cuModuleLoadData", content))
             function = cuda.get("cuModuleGetFunction", module, launch.symbol.encode())
             cuda.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
         return function

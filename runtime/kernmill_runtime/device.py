@@ -25,11 +25,8 @@ class Launch(NamedTuple):
 
 
 class Binary(Protocol):
-    @property
-    def digest(self) -> str: ...
-
-    def load(self, loader: Callable[[str, bytes], T]) -> T:
-        """Checks the file against its digest, and hands its path and bytes to `loader`."""
+    def load(self, device: object, loader: Callable[[str, bytes], T]) -> T:
+        """Once for each device, hands the checked file's path and bytes to `loader`."""
 
 
 class Device(Protocol):

@@ -28,6 +28,12 @@ class DType(NamedTuple):
         return 2.0**-self.fraction_bits
 
     @property
+    def smallest(self) -> float:
+        """The least positive value of a float type."""
+        exponent_bits = 8 * self.size - 1 - self.fraction_bits
+        return math.ldexp(1, 2 - (1 << (exponent_bits - 1)) - self.fraction_bits)
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value of a type that is no float."""
         if self.kind == "bool":

@@ -160,6 +160,8 @@ class Expression:
             return self._evaluate(scope)
         except KeyError as error:
             cause = f"{error.args[0]} is not defined"
+        except ZeroDivisionError:
+            cause = "it divides by zero"
         except OverflowError:
             cause = f"a number grows past 2**{MAX_BITS}"
         except (ArithmeticError, TypeError, ValueError) as error:

@@ -3,10 +3,15 @@
 import functools
 import os
 import re
+import sys
 
 from .store.files import digest_json, entries, read_or_none
 
 _CPU_FIELDS = (b"vendor_id", b"model", b"cpu family", b"flags", b"Features", b"CPU part")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @functools.cache

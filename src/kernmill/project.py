@@ -35,6 +35,16 @@ def kernel_state(kernel: str) -> str:
     return f"{KERNEL_STATES}/{kernel}"
 
 
+def kernel_stamp(kernel: str) -> str:
+    """Vouches for the kernel's inputs and its folder."""
+    return f"{KERNEL_STATES}/{kernel}/stamp"
+
+
+def shipped_stamp(kernel: str) -> str:
+    """Vouches for the kernel's binaries in the bundle."""
+    return f"{KERNEL_STATES}/{kernel}/shipped"
+
+
 def find_configs(root: str) -> dict[str, list[str]]:
     """Each kernel's name, and the files that claim it: more than one is that kernel's error."""
     found: dict[str, list[str]] = {}

@@ -68,7 +68,8 @@ def _spell(tunables: Mapping[str, Value]) -> str:
     words, is_exact = [], True
     for name, value in sorted(tunables.items()):
         plain = type(value) is int and value >= 0 and not name[-1].isdigit()
-        is_exact &= plain
+        is_word = isinstance(value, str) and re.fullmatch("(?!true$|false$)[a-z]+", value)
+        is_exact &= plain or isinstance(value, bool) or bool(is_word)
         text = str(value).lower() if isinstance(value, bool) else str(value)
         text = text if plain else "_" + re.sub(r"[^A-Za-z0-9.]+", "_", text)
         words.append(_SHORT_NAMES.get(name, name) + text)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .. import project
 from ..errors import BuildError
-from ..machine import cpu_identity, gpu_hint
+from ..machine import cores, cpu_identity, gpu_hint
 from ..project import GENERATED, KERNEL_STATES, MANIFEST, REPORT, SCRATCH, STATE, Settings
 from ..ship.bundle import RETIRED, Bundle
 from ..ship.report import write_report
@@ -135,9 +135,17 @@ class Build:
                 self._services = self._services or self._start_services()
                 if force:
                     self.kernels[name].stamped = None
+                if self.is_writable and self.kernels[name].stamped is None:
+                    # It may hold again under other variables, but not for what this build writes.
+                    self._outputs.remove(project.kernel_stamp(name))
                 self.loaded[name] = KernelBuild(
                     self.kernels[name], self._services, self.settings, force
                 )
+
+    def inspect_stamps(self) -> None:
+        """Does on all cores what `stale` and the bundle would do on one."""
+        kinds = (project.kernel_stamp, project.shipped_stamp)
+        self.stamps.inspect_ahead([kind(name) for kind in kinds for name in self.kernels], cores())
 
     def stale(self) -> list[str]:
         return [name for name, state in self.kernels.items() if state.stamped is None]

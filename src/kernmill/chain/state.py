@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BuildError
-from ..project import kernel_state
+from ..project import kernel_stamp, kernel_state
 from ..ship.bundle import Fragment
 from ..store.files import digest, read_or_none, seal, unseal
 from ..store.outputs import Outputs
@@ -56,7 +56,7 @@ class KernelState:
     @functools.cached_property
     def stamped(self) -> Settled | None:
         """The last build's result, if nothing that it read or wrote has changed since."""
-        found = self._stamps.check(f"{self._folder}/stamp", self._context)
+        found = self._stamps.check(kernel_stamp(self.name), self._context)
         if found is None:
             return None
         facts, manifest, report = found
@@ -66,7 +66,7 @@ class KernelState:
     def stamp(self, watched: Watched, settled: Settled) -> None:
         facts = [settled.facts, settled.manifest.digest, settled.report.digest]
         self._outputs.write(
-            f"{self._folder}/stamp", self._stamps.make(self._context, watched, facts)
+            kernel_stamp(self.name), self._stamps.make(self._context, watched, facts)
         )
 
     def forgotten(self) -> set[str]:
@@ -75,7 +75,7 @@ class KernelState:
 
     def set_forgotten(self, names: set[str]) -> None:
         if names:
-            self._outputs.remove(f"{self._folder}/stamp")
+            self._outputs.remove(kernel_stamp(self.name))
             self._outputs.write(f"{self._folder}/forgotten", seal(sorted(names)))
         else:
             self._outputs.remove(f"{self._folder}/forgotten")

@@ -3,6 +3,7 @@
 import abc
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from kernmill_runtime.variant import EVIDENCE
 from ..backends.artifact import Artifact
 from ..backends.interface import Backend
 from ..errors import BuildError, describe_os_error
-from ..project import kernel_folder
+from ..project import GENERATED, kernel_folder
 from ..render import Renderer, Source
 from ..ship.fragments import Outcome
 from ..store.files import digest
@@ -25,6 +26,7 @@ from ..workers.runner import Runner
 from .ledger import Ledger, summarize
 from .step import Step
 
+_FULL_DISK_BYTES = 1 << 20
 _KEPT_CHARACTERS = 8192  # longer sources are rendered again rather than held in memory
 
 
@@ -307,6 +309,10 @@ class VariantBuild:
         """Records a failure. Returns the error that ends the build, if it does."""
         if isinstance(error, OSError):  # the machine's fault, so never one to skip
             self.failure = f"cannot write {describe_os_error(error)}"
+            return BuildError(self.failure)
+        if shutil.disk_usage(self.shop.outputs.full(GENERATED)).free < _FULL_DISK_BYTES:
+            # Tools that cannot write often crash, or blame something else.
+            self.failure = f"{GENERATED}: No space left on device\n{readable(str(error))}"
             return BuildError(self.failure)
         self.failure = readable(self._point_at_origins(str(error)))
         log = f"{self.failure}\n\n{error.log.replace(SOURCE, self.render.products[0])}"

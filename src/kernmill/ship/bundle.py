@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import __version__
 from ..errors import BuildError
-from ..project import BUNDLE, GENERATED, MANIFEST, STATE, kernel_folder, kernel_state
+from ..project import BUNDLE, GENERATED, MANIFEST, STATE, kernel_folder, shipped_stamp
 from ..store.files import digest, digest_json, read_or_none
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
@@ -46,7 +46,7 @@ class Bundle:
         self._unvouched = [
             kernel
             for kernel, fragment in fragments.items()
-            if not stamps.check(f"{kernel_state(kernel)}/shipped", fragment.digest)
+            if not stamps.check(shipped_stamp(kernel), fragment.digest)
         ]
 
     def is_stamped(self) -> bool:
@@ -126,7 +126,7 @@ class Bundle:
         for kernel, shelf in shelves.items():
             shelf.watch(f"{BUNDLE}/{kernel}")
             stamp = self._stamps.make(self._fragments[kernel].digest, shelf.watched)
-            shelf.write(f"{kernel_state(kernel)}/shipped", stamp)
+            shelf.write(shipped_stamp(kernel), stamp)
         outputs.watch(BUNDLE)
         outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
         outputs.write(_STAMP, self._stamps.make(self._context, outputs.watched))

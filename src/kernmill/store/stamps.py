@@ -10,6 +10,10 @@ from typing import Any
 
 from .files import Signature, read_or_none, seal, signature_of, unseal
 
+_FORMAT = 1
+_STAMPS_PER_INSPECTOR = 16
+_MAX_INSPECTORS = 4
+
 
 def variables(patterns: Iterable[str]) -> dict[str, str]:
     names = {pattern for pattern in patterns if not pattern.endswith("*")}
@@ -38,6 +42,7 @@ class Stamps:
         # Kernels watch the same toolchain, headers and variables: check those once.
         self._verdicts: dict[tuple[Any, ...], bool] = {}
         self._variables: dict[tuple[str, ...], dict[str, str]] = {}
+        self._ahead: dict[str, Sequence[Any] | None] = {}
 
     def _first_missing(self, path: str) -> str:
         """A hundred headers that are absent from one absent folder need one check."""
@@ -58,14 +63,48 @@ class Stamps:
             )
             expected = hash(tuple(watched.signatures[path] for path in stated))
             groups.append(["\0".join(stated), expected, "\0".join(missing), "\0".join(existing)])
-        return seal([context, facts, list(watched.variables.items()), groups])
+        return seal([_FORMAT, context, facts, list(watched.variables.items()), groups])
 
     def check(self, path: str, context: str) -> Any:
         """The stamp's facts (True if it has none) while it holds, and else None."""
-        stamp = unseal(read_or_none(f"{self._root}/{path}"))
-        if stamp is None or stamp[0] != context:
+        found = self._ahead.pop(path) if path in self._ahead else self._inspect(path)
+        if found is None or found[0] != context:
             return None
-        _, facts, environment, (inside, outside) = stamp
+        return True if found[1] is None else found[1]
+
+    def inspect_ahead(self, paths: Sequence[str], cores: int) -> None:
+        """Shares the `stat` calls of a large project among the cores. Call it before any thread
+        starts: it forks, since threads would only queue for the GIL."""
+        count = min(cores, _MAX_INSPECTORS, len(paths) // _STAMPS_PER_INSPECTOR)
+        helpers = []
+        for share in (paths[index::count] for index in range(1, count)):
+            reading, writing = os.pipe()
+            try:
+                helper = os.fork()
+            except OSError:  # then `check` does this share
+                helper = None
+            if helper == 0:
+                try:
+                    os.close(reading)
+                    with open(writing, "wb") as pipe:
+                        pipe.write(seal({path: self._inspect(path) for path in share}))
+                finally:
+                    os._exit(0)
+            os.close(writing)
+            helpers.append((helper, reading))
+        self._ahead = {path: self._inspect(path) for path in paths[:: max(count, 1)]}
+        for helper, reading in helpers:
+            with open(reading, "rb") as pipe:
+                self._ahead |= unseal(pipe.read()) or {}
+            if helper:
+                os.waitpid(helper, 0)
+
+    def _inspect(self, path: str) -> Sequence[Any] | None:
+        """The context and facts of a stamp whose files and variables are unchanged."""
+        stamp = unseal(read_or_none(f"{self._root}/{path}"))
+        if stamp is None or stamp[0] != _FORMAT:
+            return None
+        _, context, facts, environment, (inside, outside) = stamp
         for patterns, values in environment:
             if (key := tuple(patterns)) not in self._variables:
                 self._variables[key] = variables(key)
@@ -73,9 +112,7 @@ class Stamps:
                 return None
         if (shared := tuple(outside)) not in self._verdicts:
             self._verdicts[shared] = self._holds(outside)
-        if not self._verdicts[shared] or not self._holds(inside):
-            return None
-        return True if facts is None else facts
+        return (context, facts) if self._verdicts[shared] and self._holds(inside) else None
 
     def _holds(self, group: Sequence[Any]) -> bool:
         stated, expected, missing, existing = group

@@ -23,6 +23,7 @@ from ..chain.build import Build
 from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
+from ..machine import cores
 from ..project import GENERATED, read_settings
 from .freshness import Freshness, format_reasons
 from .graph import GC, make_tasks
@@ -30,10 +31,6 @@ from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _tear_down_once(task: Task) -> None:
@@ -72,7 +69,8 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         own: dict[str, Any] = super().load_doit_config()
         if not self._is_wanted:
             return own
-        defaults = {"num_process": _cores(), "continue": True, "reporter": Terminal}
+        # One thread more than cores, since each spends some of its time between two processes.
+        defaults = {"num_process": cores() + 1, "continue": True, "reporter": Terminal}
         chosen = {*self.config.get("GLOBAL", ()), *self.config.get("run", ())}
         defaults = {key: value for key, value in defaults.items() if key not in chosen}
         # doit opens a database before it asks for tasks. This one has no file, and is replaced.
@@ -130,9 +128,10 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
     def _load_kernels(self, cmd: Any, selection: Selection, words: Sequence[str]) -> None:
         build, options = self._build, self._options
         if isinstance(cmd, Run):
-            if options["always"]:
+            if options.get("always"):
                 build.load(selection.kernels, force=True)
             if selection.is_whole:
+                build.inspect_stamps()
                 build.load(build.stale())
                 build.check_targets()
         elif isinstance(cmd, Clean):

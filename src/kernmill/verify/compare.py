@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from kernmill_runtime.dtypes import DTYPES, DType
@@ -39,9 +38,8 @@ def default_allowance(
     scale = size + typical + np.minimum(sensitivity, _MAX_CONDITION * (size + typical))
     given = expectation.given.values()
     longest_sum = max((max(a.size // wanted.size, *a.shape, 1) for a in given), default=1)
-    smallest = float(ml_dtypes.finfo(dtype.name).smallest_subnormal)  # type: ignore[no-untyped-call]
     rate = _rounding_rate(signature, types, dtype, longest_sum)
-    return np.asarray(rate * scale + dtype.epsilon * size + smallest)
+    return np.asarray(rate * scale + dtype.epsilon * size + dtype.smallest)
 
 
 def _at(name: str, index: Any, got: Array, wanted: Array) -> str:

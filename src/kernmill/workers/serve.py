@@ -5,7 +5,6 @@ import functools
 import importlib
 import os
 import resource
-import shutil
 import signal
 import sys
 import threading
@@ -33,13 +32,19 @@ def _die_with_the_build(lifeline: int) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
+def _empty(scratch: str) -> None:
+    """Folders stay: making and removing them costs a tenth of a small compile."""
+    for folder, _, names in os.walk(scratch):
+        for name in names:
+            os.unlink(f"{folder}/{name}")
+
+
 def _perform(
     request: Mapping[str, Any], scratch: str, board: int
 ) -> tuple[dict[str, Any], Mapping[str, bytes]]:
     module, _, name = request["function"].partition(":")
     job = Job(request["parts"], request["places"], scratch, functools.partial(post_notice, board))
     try:
-        os.mkdir(scratch)
         product = getattr(importlib.import_module(module), name)(job)
     except BuildError as error:
         return {"error": str(error), "log": error.log}, {}
@@ -50,8 +55,6 @@ def _perform(
             "error": f"{request['function']} failed: {error!r}",
             "log": traceback.format_exc(),
         }, {}
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     return {"facts": product.facts, "read": product.read, "probed": product.probed}, product.files
 
 
@@ -61,15 +64,17 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     _die_with_the_build(lifeline)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
-    root = os.getcwd()
+    root, scratch = os.getcwd(), f"{sys.argv[5]}/job"
+    os.mkdir(scratch)
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
         while True:
             try:
                 request, _ = receive(incoming)
             except EOFError:
                 return
-            reply = _perform(request, f"{sys.argv[5]}/job", board)
+            reply = _perform(request, scratch, board)
             os.chdir(root)  # a reference may have wandered off
+            _empty(scratch)
             send(outgoing, *reply)
 
 

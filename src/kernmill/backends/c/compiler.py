@@ -44,10 +44,11 @@ def _listed(path: str) -> str:
 
 def compile_library(job: Job) -> Product:
     toolchain, scratch = job.places["toolchain"], job.scratch
-    # The project's folders are mirrored, so that `#include "../x.h"` finds no stranger's file.
-    mirrored = re.sub(r"^(\.\./|/)+", "", job.parts["file name"])
-    source = f"{scratch}/{mirrored}"
-    os.makedirs(os.path.dirname(source), exist_ok=True)
+    # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
+    *parents, name = job.parts["file name"].split("/")
+    nest = scratch + "/_" * len(parents)
+    source = f"{nest}/{name}"
+    os.makedirs(nest, exist_ok=True)
     with open(source, "wb") as file:
         file.write(encode(job.places["source"]))
     library, headers_file, libraries_file = (f"{scratch}/{n}" for n in (LIBRARY, "cc.d", "ld.d"))
@@ -59,7 +60,7 @@ def compile_library(job: Job) -> Product:
         *job.places["flags"],  # after the source, where libraries have to stand
         *("-shared", "-o", library, "-lm"),
         *["-Wl,-z,defs"] * (sys.platform == "linux"),
-        *(f"-ffile-prefix-map={os.getcwd()}=.", f"-ffile-prefix-map={scratch}/="),
+        *(f"-ffile-prefix-map={os.getcwd()}=.", f"-ffile-prefix-map={nest}/="),
         *("-MD", "-MF", headers_file, "-MT", LIBRARY),
         *[f"-Wl,--dependency-file={libraries_file}"] * toolchain["lists_libraries"],
     ]
@@ -76,7 +77,7 @@ def compile_library(job: Job) -> Product:
 
     def lasting(paths: list[str]) -> list[str]:
         temporary = (f"{os.path.dirname(scratch)}/", "<")
-        named = dict.fromkeys(map(in_project, paths))
+        named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
         return [path for path in named if not path.startswith(temporary)]
 
     headers = lasting(parse_rule(_listed(headers_file)))
@@ -85,5 +86,5 @@ def compile_library(job: Job) -> Product:
     probed = sorted(shadows(job.places["source"], headers, *folders))
     files = {LIBRARY: content}
     if output.strip():
-        files[COMPILE_LOG] = encode(output.replace(SOURCE, os.path.basename(source)))
+        files[COMPILE_LOG] = encode(output.replace(SOURCE, name))
     return Product({"needs": job.parts["needs"]}, files, headers + lasting(libraries), probed)

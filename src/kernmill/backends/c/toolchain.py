@@ -15,6 +15,7 @@ from ...workers.action import Job, Product
 from ...workers.pool import describe_exit
 
 _DEFAULT_COMPILERS = ("cc", "gcc", "clang")
+_COMPILER_NAME = re.compile(r"[\w-]*(cc|clang|ccache|zig)(-[\d.]+)?")
 _SCRIPT_BYTES = 1 << 16
 
 
@@ -37,6 +38,10 @@ def in_project(path: str) -> str:
     return "." if path == root else path.removeprefix(f"{root}/")
 
 
+def _is_executable(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
 class _Programs:
     """The executables behind a command, and the places where another would be found first."""
 
@@ -47,7 +52,7 @@ class _Programs:
     def add(self, word: str) -> bool:
         folders = [""] if "/" in word else [folder or "." for folder in os.get_exec_path()]
         for path in (in_project(os.path.join(folder, word)) for folder in folders):
-            if os.path.isfile(path) and os.access(path, os.X_OK):
+            if _is_executable(path):
                 if path not in self.found:
                     self.found.append(path)
                     self._add_called_by(path)
@@ -63,9 +68,13 @@ class _Programs:
             return
         quoted = re.findall(r"""["'](/[^"'$\n]+)["']""", text)
         for word in dict.fromkeys(quoted + re.findall(r"[\w./+-]+", text.partition("\n")[2])):
-            if re.search("cc|clang", word) or ("/" in word and os.access(word, os.X_OK)):
+            if "/" not in word and _COMPILER_NAME.fullmatch(word):
                 self.add(word)
-                self.add(os.path.join(os.path.dirname(path), word.lstrip("/")))
+            # Only executables: a script's logs and flag files come and go. `$(dirname $0)/x`
+            # is the usual way to name a neighbour.
+            for named in (word, (os.path.dirname(path) or ".") + word) if "/" in word else ():
+                if _is_executable(named):
+                    self.add(named)
 
 
 def _header_folders(report: str) -> list[str]:

@@ -10,6 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
 from ...errors import BuildError
+from ...store.files import remove
 from ...targets import Target, find_target
 from ...workers.action import Job, Product
 from ...workers.modules import ProjectCode
@@ -103,7 +104,8 @@ def compile_function(job: Job) -> Product:
     target = find_target(parts["target"])
     if parts["tunables"].get("num_ctas", 1) != 1:
         raise BuildError(f"{config}: this version of kernmill launches no clusters (num_ctas)")
-    os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
+    cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
+    remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
     options = {name: value for name, value in parts["tunables"].items() if name in _OPTIONS}
