@@ -1,0 +1,217 @@
+import itertools
+import random
+import re
+
+import pytest
+
+from kernmill.backends.interface import find_backend
+from kernmill.config.implementation import Surroundings
+from kernmill.config.reader import read_config
+from kernmill.errors import BuildError
+from kernmill.variants import expand
+
+CONFIG = """\
+types:
+  T: [float32, float64]
+inputs:
+  x: T[h, w]
+  pad: int32 = 1
+outputs:
+  out: T[ho, w]
+sizes:
+  ho: h + 2 * pad
+requires: pad >= 0
+reference: k/reference.py:padded
+shapes:
+  - {h: 8, w: 4}
+flops: ho * w
+tolerance: {rtol: 1e-5}
+implementations:
+  cpu:
+    backend: c
+    source: k/loop.c.j2
+    targets: [x86-64-v2, x86-64-v3]
+    tunables:
+      tile: [2, 4, 8]
+    constraints: tile <= 4
+    guard: w % tile == 0
+  gpu:
+    backend: triton
+    source: k/block.py
+    targets: sm_90
+    types: {T: float32}
+    grid: [cdiv(h, 8), w]
+"""
+
+
+def read(content=CONFIG):
+    surroundings = Surroundings(lambda path: "lost" not in path, lambda n: find_backend(n).traits)
+    raw = content if isinstance(content, bytes) else content.encode()
+    return read_config("k", "configs/k.yaml", raw, surroundings)
+
+
+def changed(old, new):
+    assert old in CONFIG
+    return CONFIG.replace(old, new, 1)
+
+
+def meaning(spec):
+    clauses = [c.expression.text for each in spec.implementations for c in each.call_clauses]
+    return spec.signature.to_json(), spec.tolerance, clauses, [v.identity() for v in expand(spec)]
+
+
+def ids(content=CONFIG, selection=()):
+    return [variant.id for variant in expand(read(content), selection)]
+
+
+def test_a_config_is_read():
+    spec = read()
+    assert spec.signature.sizes == ["h", "w", "ho"]
+    assert spec.signature.arguments["pad"].default == 1
+    assert spec.tolerance == {"rtol": 1e-5, "atol": 0}
+    assert spec.reference == ("kernels/k/reference.py", "padded")
+    assert [axis.expression.text for axis in spec.implementations[1].grid] == ["cdiv(h, 8)", "w"]
+    assert ids()[:2] == ["cpu-f32-tile2-x86-64-v2", "cpu-f32-tile4-x86-64-v2"]
+    assert ids()[8:] == ["gpu-f32-sm_90", "gpu-f32-sm_90-unhinted"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CONFIG.encode("utf-8-sig"),
+        CONFIG.encode("utf-16"),
+        CONFIG.replace("\n", "\r\n"),
+        CONFIG.replace("\n", "  \n").rstrip(),
+        b"# caf\xe9\n" + CONFIG.encode(),
+        f"---\n{CONFIG}...\n",
+        changed("[float32, float64]", "[FP32, double]"),
+        changed("T[h, w]", "T [ h,w ]"),
+        changed("int32 = 1", "{type: i32, default: 1}"),
+        changed("  T: [float32, float64]", "  - T: f32\n  - T: [f64, f32]"),
+        changed("requires: pad >= 0", "requires: [pad >= 0]"),
+        changed("  - {h: 8, w: 4}", "  {h: 8, w: 4}"),
+        changed("[cdiv(h, 8), w]", '["cdiv(h, 8)", w]'),
+        changed("k/loop.c.j2", "[./k/loop.c.j2]"),
+        changed("    backend: c\n", "    <<: {backend: c, source: lost}\n"),
+        changed("tile: [2, 4, 8]", "- tile: [2, 4]\n      - tile: [4, 8]"),
+    ],
+    ids=itertools.count(),
+)
+def test_other_ways_to_write_it(content):
+    assert meaning(read(content)) == meaning(read())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "cause"),
+    [
+        ("outputs:", "output:", 6, "unknown key output in a config; did you mean outputs?"),
+        ("flops:", "requires:", 14, "duplicate key requires"),
+        ("float64]", "flaot64]", 2, "unknown dtype flaot64; did you mean float64?"),
+        ("x: T[h, w]", "x: T(h, w)", 4, "declare x as"),
+        ("  x: T", "\tx: T", 4, "tabs"),
+        ("x: T[h, w]", "x: T[h, w] = 1", 4, "only an input scalar"),
+        ("x: T[h, w]", "lambda: T[h, w]", 4, "reserved word"),
+        ("int32 = 1", "int8 = 300", 5, "does not fit int8"),
+        ("out: T[ho, w]", "x: T[ho, w]", 7, "x is already an argument"),
+        ("T[ho, w]", "T[ho, 2 * v]", 7, "undefined name v"),
+        ("h + 2 * pad", "ho + 1", 8, "sizes depend on each other"),
+        ("pad >= 0", "pda >= 0", 10, "undefined name pda in `pda >= 0`; did you mean pad?"),
+        ("pad >= 0", "x[0] > 1", 10, "outside the subset"),
+        (".py:padded", ".py", 11, "`file.py:function`"),
+        ("{h: 8, w: 4}", "{h: 8}", 13, "lacks w"),
+        ("{h: 8, w: 4}", "{h: 8, w: 4.5}", 13, "whole number"),
+        ("{h: 8, w: 4}", "{h: 8, w: 4, pad: -1}", 13, "requires `pad >= 0` (pad=-1)"),
+        ("{h: 8, w: 4}", "{h: 8, w: 4, ho: 3}", 13, "comes to 10"),
+        ("rtol: 1e-5", "rtol: tight", 15, "must be a number"),
+        ("backend: c", "backend: rust", 18, "unknown backend rust"),
+        ("backend: c", "backnd: c", 18, "did you mean backend?"),
+        ("k/loop.c.j2", "k/lost.c", 19, "kernels/k/lost.c does not exist"),
+        ("x86-64-v3]", "sm_90]", 20, "the backend c cannot build for sm_90"),
+        ("x86-64-v3]", "x86-64-v9]", 20, "unknown target x86-64-v9"),
+        ("tile: [2, 4, 8]", "tile: []", 22, "has no values"),
+        ("tile: [2, 4, 8]", "w: 2", 22, "w is already a size"),
+        ("tile: [2, 4, 8]", 'tile: "2\\nint x;"', 22, "must be one line"),
+        ("tile <= 4", "tile > 9", 23, "no variant that meets `tile > 9`"),
+        ("tile <= 4", "w <= 4", 23, "undefined name w"),
+        ("tile <= 4", "1 // (tile - 4) < 1", 23, "by zero"),
+        ("guard:", "grid:", 24, "unknown key grid"),
+        ("{T: float32}", "{T: int8}", 29, "do not include T: int8"),
+        ("    grid: [cdiv(h, 8), w]\n", "", 25, "lacks `grid`"),
+        ("[cdiv(h, 8), w]", "[cdiv(h, 8, w]", 30, "closing parenthesis"),
+        (CONFIG, "# nothing\n", 1, "empty"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_errors_give_file_line_and_cause(old, new, line, cause):
+    with pytest.raises(BuildError, match=rf"^configs/k.yaml:{line}: .*{re.escape(cause)}"):
+        ids(changed(old, new))
+
+
+def test_a_damaged_config_is_read_or_refused_but_never_crashes():
+    rng = random.Random(2)
+    scraps = [*"[]{}:,-*&!\"'#=()\n\t 09.", "null", "<<", "T", "[]", "{}", "\0", "é", ".inf"]
+    refused = 0
+    for _ in range(400):
+        text = CONFIG
+        for _ in range(rng.randint(1, 2)):
+            start = rng.randrange(len(text))
+            end = rng.choice([start, start + 1, text.find("\n", start)])
+            text = text[:start] + rng.choice(scraps) + text[end:]
+        try:
+            ids(text)
+        except BuildError as error:
+            assert re.match(r"configs/k.yaml:\d+: ", str(error)), text
+            refused += 1
+    assert 200 < refused < 400
+
+
+def test_a_huge_product_is_refused():
+    tunables = "".join(f"      t{i}: {list(range(10))}\n" for i in range(12))
+    with pytest.raises(BuildError, match="the limit is 1,000,000"):
+        ids(changed("      tile:", tunables + "      tile:"))
+
+
+def test_yaml_words_stay_words():
+    spec = read(changed("      tile:", "      on: [no, y, true, 1e-5, '3']\n      tile:"))
+    assert spec.implementations[0].tunables[0]["on"] == ("no", "y", True, 1e-5, "3")
+
+
+@pytest.mark.parametrize(
+    ("constraint", "count"),
+    [
+        ("T == float64 and tile == 2", 2),
+        ("T == 'fp32' or T.size == 8 and tile == 8", 8),
+        ("target == 'x86-64-v3'", 6),
+        ("tile * T.size <= target.vector_bytes", 8),
+    ],
+)
+def test_constraints_see_types_and_target(constraint, count):
+    assert sum(name[:3] == "cpu" for name in ids(changed("tile <= 4", constraint))) == count
+
+
+def test_ids_are_short_distinct_and_independent_of_other_variants():
+    rng = random.Random(3)
+    names = ["a", "a1", "a_1", "block_size_along_the_rows", "block_size_along_the_columns"]
+    values = ["1", "11", "-1", "1.5", "true", "'1'", "relu", "Relu", "'a b'", "a/b", "'a=b'"]
+
+    def by_tunables(space):
+        listed = "".join(f"      {name}: [{', '.join(space[name])}]\n" for name in space)
+        variants = expand(read(changed("      tile:", listed + "      tile:")), ["x86-64-v2"])
+        return {repr((v.types, sorted(v.tunables.items()))): v.id for v in variants}
+
+    for _ in range(30):
+        space = {name: rng.sample(values, 4) for name in rng.sample(names, 3)}
+        smaller = {name: rng.sample(space[name], 2) for name in reversed(space)}
+        whole = by_tunables(space)
+        assert len(whole) == len({name.lower() for name in whole.values()}) == 4**3 * 4
+        assert by_tunables(smaller).items() <= whole.items()
+        assert all(re.fullmatch(r"[\w.-]{1,80}", name) for name in whole.values())
+
+
+def test_targets_select_among_the_listed_and_add_gpus():
+    def targets(*selection):
+        return {variant.target.name for variant in expand(read(), selection)}
+
+    assert targets("x86-64-v2", "sm_90") == {"x86-64-v2", "sm_90"}
+    assert targets("sm_80", "gfx942") == {"sm_80", "gfx942"}
+    assert targets("x86-64-v4") == set()

@@ -1,0 +1,60 @@
+"""`init` and `add`, from the checkout and from the built wheel."""
+
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import numpy as np
+import pytest
+
+from kernmill import scaffold
+from kernmill.errors import BuildError
+from support import CHECKOUT, Project, tree
+
+
+def test_an_empty_project_builds_an_empty_bundle(project):
+    project.run()
+    assert (project.report(), list(project.load())) == ([], [])
+
+
+def test_init_adds_to_a_folder_and_overwrites_nothing(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "mine"')
+    scaffold.init(str(tmp_path), empty=False)
+    assert (tmp_path / "pyproject.toml").read_text().startswith('[project]\nname = "mine"\n\n[tool')
+    first = tree(tmp_path)
+    scaffold.init(str(tmp_path), empty=False)
+    assert tree(tmp_path) == first
+    (tmp_path / "dodo.py").write_text("mine")
+    with pytest.raises(BuildError, match=r"already has a different dodo\.py"):
+        scaffold.init(str(tmp_path), empty=True)
+    assert (tmp_path / "dodo.py").read_text() == "mine"
+
+
+def test_add_refuses_clearly(project, tmp_path):
+    assert "did you mean matmul?" in project.fail("add", "matmull", program="kernmill")
+    assert "kernmill init" in project.fail("add", "matmul", program="kernmill", cwd=tmp_path)
+    project.write("kernels/matmul/reference.py", "mine")
+    assert "nothing was written" in project.fail("add", "matmul", program="kernmill")
+    assert not (project / "configs/matmul.yaml").exists()
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    pytest.importorskip("hatchling")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (site,) = tmp_path.glob("venv/lib/python*/site-packages")
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(site)
+    # Lends the dependencies. The .pth file that points at the checkout is not read this way.
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    root, python = tmp_path / "new project", tmp_path / "venv/bin/python"
+    subprocess.run([python, "-m", "kernmill", "init", root], check=True, cwd=tmp_path)
+    project = Project(root, tmp_path / "store")
+    where = subprocess.check_output([python, "-c", "import kernmill as k; print(k.__file__)"])
+    assert where.startswith(bytes(site))
+    for arguments in (["kernmill", "add", "matmul"], ["doit", "targets=host"]):
+        subprocess.run([python, "-m", *arguments], check=True, cwd=root, env=project.env)
+    lib, ones = project.load(), np.ones((2, 2), np.float32)
+    assert lib.matmul(ones, ones)[0, 0] == lib.scale(ones[0])[0] == 2

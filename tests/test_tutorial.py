@@ -1,0 +1,36 @@
+"""Follows docs/tutorial.md: writes its files, runs its commands, and expects what it shows."""
+
+import os
+import re
+import subprocess
+import sys
+
+from support import CHECKOUT
+
+BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}
+
+
+def test_the_tutorial(tmp_path):
+    folder, commands = tmp_path, 0
+    environment = os.environ | {"KERNMILL_CACHE": str(tmp_path / "store")}
+    for path, language, body in BLOCK.findall((CHECKOUT / "docs/tutorial.md").read_text()):
+        if language != "console":
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(body)
+            continue
+        for session in body.split("$ ")[1:]:
+            command, *shown = session.splitlines()
+            program, *arguments = command.split()
+            if program == "cd":
+                folder /= arguments[0]
+                continue
+            options = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
+            done = subprocess.run([*PROGRAMS[program], *arguments], **options)
+            output = done.stdout + done.stderr
+            assert (done.returncode != 0) == ("error:" in session), output
+            for line in shown:
+                pattern = ".*".join(map(re.escape, line.split("...")))
+                assert re.search(f"^{pattern}$", output, re.MULTILINE), (line, output)
+            commands += 1
+    assert commands == 4
