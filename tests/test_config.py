@@ -81,6 +81,7 @@ def test_a_config_is_read():
         CONFIG.encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
         CONFIG.replace("\n", "\r\n"),
+        CONFIG.replace(" ", "\xa0"),
         CONFIG.replace("\n", "  \n").rstrip(),
         b"# caf\xe9\n" + CONFIG.encode(),
         f"---\n{CONFIG}...\n",

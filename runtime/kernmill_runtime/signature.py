@@ -1,5 +1,6 @@
 """A kernel's arguments, and how the shapes of a call bind its sizes."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,21 @@ class Argument(NamedTuple):
     type: str  # a type variable, or a dtype's name
     shape: tuple[Expression, ...] | None  # None for a scalar
     default: float | None = None
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "Argument":
+        shape = tuple(map(parse, entry["shape"])) if "shape" in entry else None
+        default = entry.get("default")
+        default = float(default) if isinstance(default, str) else default
+        return cls(entry["name"], entry["role"], entry["type"], shape, default)
+
+    def to_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.name, "role": self.role, "type": self.type}
+        if self.shape is not None:
+            entry["shape"] = [size.text for size in self.shape]
+        if self.default is not None:  # JSON has no infinity, so that one goes as text
+            entry["default"] = self.default if math.isfinite(self.default) else str(self.default)
+        return entry
 
     def dtype(self, types: Mapping[str, str]) -> DType:
         return DTYPES[types.get(self.type, self.type)]
@@ -62,32 +78,13 @@ class Signature:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Signature":
-        arguments = [
-            Argument(
-                entry["name"],
-                entry["role"],
-                entry["type"],
-                tuple(map(parse, entry["shape"])) if "shape" in entry else None,
-                float(entry["default"]) if isinstance(entry.get("default"), str)
-                else entry.get("default"),
-            )
-            for entry in data["arguments"]
-        ]  # fmt: skip
+        arguments = map(Argument.from_json, data["arguments"])
         derived = {name: parse(text) for name, text in data["sizes"]}
         return cls(arguments, derived, map(parse, data["requires"]))
 
     def to_json(self) -> dict[str, Any]:
-        arguments = []
-        for argument in self.arguments.values():
-            entry: dict[str, Any] = dict(zip(("name", "role", "type"), argument, strict=False))
-            if argument.shape is not None:
-                entry["shape"] = [size.text for size in argument.shape]
-            if argument.default is not None:
-                finite = argument.default - argument.default == 0  # JSON has no inf
-                entry["default"] = argument.default if finite else str(argument.default)
-            arguments.append(entry)
         return {
-            "arguments": arguments,
+            "arguments": [argument.to_json() for argument in self.arguments.values()],
             "sizes": [[name, size.text] for name, size in self.derived.items()],
             "requires": [condition.text for condition in self.requires],
         }

@@ -15,7 +15,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     import difflib
 
-    known = list(choices)
+    known = list(dict.fromkeys(choices))
     if near := difflib.get_close_matches(word, known, n=1):
         return f"; did you mean {near[0]}?"
     return f"; known: {', '.join(known)}" if 0 < len(known) <= 30 else ""

@@ -54,7 +54,8 @@ class BundleStep(Step):
         return self._bundle
 
     def reasons(self) -> list[str]:
-        waiting = self._build.waiting(STAGES)
+        # An edit to a config counts only where it reaches a later stage.
+        waiting = self._build.waiting(stage for stage in STAGES if stage != "config")
         return waiting or self._open().differences()
 
     def is_current(self) -> bool:
@@ -156,9 +157,7 @@ class Build:
 
     def waiting(self, stages: Iterable[str]) -> list[str]:
         """For each kernel, the first step of these stages that has to run, and why."""
-        prefixes = tuple(
-            f"{stage}:" for stage in stages if stage != "config" or stages is not STAGES
-        )
+        prefixes = tuple(f"{stage}:" for stage in stages)
         found = []
         for name in self.stale():
             steps = [s for s in self.loaded[name].steps if s.name.startswith(prefixes)]
@@ -253,7 +252,7 @@ class Build:
             evidence,
             sum(each.compile.did_work and not each.verify.verdict.rejected for each in sound),
             sum(each.verify.did_work for each in sound),
-            {each.render.name[7:]: each.failure for each in variants if each.failure},
+            {each.name: each.failure for each in variants if each.failure},
         )
 
     def close(self) -> None:

@@ -49,7 +49,7 @@ class _VariantStep(Step):
         self.shop = owner.shop
         self.before = before
         kernel = owner.variant.kernel.name
-        self.name = f"{self.stage}:{kernel}/{owner.variant.id}"
+        self.name = f"{self.stage}:{owner.name}"
         self.needs = (before.name if before else f"expand:{kernel}",)
         self.is_done = False
 
@@ -281,6 +281,7 @@ class VariantBuild:
         self.variant = variant
         self.backend = backend
         self.renderer = renderer
+        self.name = f"{variant.kernel.name}/{variant.id}"
         self.folder = f"{kernel_folder(variant.kernel.name)}/{variant.id}"
         self.failure: str | None = None
         self._log: str | None = None

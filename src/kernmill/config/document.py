@@ -21,6 +21,7 @@ _BOOLEANS = {"true": True, "false": False}
 _NULL = re.compile(r"|~|null", re.IGNORECASE)
 _INTEGER = re.compile(r"[-+]?(\d+(_\d+)*|0x[0-9a-f]+)", re.IGNORECASE | re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECASE | re.ASCII)
+_QUOTED_OR_NBSP = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")
 
 
 class Node:
@@ -161,7 +162,8 @@ def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> BuildErr
 def parse_document(path: str, content: bytes) -> Node:
     if len(content) > MAX_BYTES:
         raise BuildError(f"{path}:1: a config may have at most {MAX_BYTES:,} bytes")
-    text = readable(decode(content))
+    # Text that is pasted from a web page has no-break spaces. In quotes they may be meant.
+    text = _QUOTED_OR_NBSP.sub(lambda found: found[1] or " ", readable(decode(content)))
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -1,6 +1,7 @@
 """Reads one entry of `implementations`."""
 
 import difflib
+import math
 import os
 import re
 import shlex
@@ -90,7 +91,7 @@ def _read_values(node: Node) -> tuple[Value, ...]:
         value = item.value()
         if isinstance(value, str) and _BREAKS_A_LINE.search(value):
             raise item.error(f"a value of {node.label} must be one line, with no C comment in it")
-        if isinstance(value, float) and value - value != 0:
+        if isinstance(value, float) and not math.isfinite(value):
             raise item.error(f"a value of {node.label} must be finite")
         values[repr(value)] = value
     if not values:
