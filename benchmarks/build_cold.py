@@ -22,11 +22,14 @@ def bare_compiles(root: Path, variants: list[dict[str, Any]]) -> float:
     """The rendered sources, through xargs, with no dependency output."""
     folders = "\n".join(f"generated/{each['kernel']}/{each['id']}" for each in variants)
     flags = ["-O3", "-fPIC", "-fvisibility=hidden", f"-march={variants[0]['target']}", "-shared"]
-    compiler = [os.environ.get("CC", "cc"), *flags, "{}/loop.c", "-o", "{}/bare.so", "-lm"]
+    compiler = [os.environ.get("CC", "cc"), *flags, "{}/loop.c", "-o", "{}.bare.so", "-lm"]
     start = time.perf_counter()
     command = ["xargs", f"-P{CORES}", "-I{}", *compiler]
     subprocess.run(command, input=folders, text=True, cwd=root, check=True)
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    for library in root.glob("generated/*/*.bare.so"):
+        library.unlink()
+    return seconds
 
 
 def verify_kernel(name: str, kernel: dict[str, Any]) -> None:
@@ -39,6 +42,10 @@ def verify_kernel(name: str, kernel: dict[str, Any]) -> None:
             "reference": [f"kernels/{name}/reference.py", "shifted"],
             "shapes": [],
             "flops": None,
+            "data": {},
+            "tiles": {key: value for key, value in variant["tunables"].items() if value >= 2},
+            "memory": None,
+            "atomic": False,
             "tolerance": None,
             "timeout": 60,
             "machine": {"evidence": "device"},
@@ -60,12 +67,16 @@ def bare_verifications(root: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=int, nargs="+", default=[1000, 10000])
+    parser.add_argument("--keep", type=Path, help="leave the last project for build_noop.py")
     options = parser.parse_args()
     print(f"{CORES} cores")
     print("variants  kernmill  compiles  verifications  ratio  ms/variant  scheduler")
     for number in options.variants:
         with tempfile.TemporaryDirectory() as temporary:
-            root = Path(temporary, "project")
+            is_kept = options.keep and number == options.variants[-1]
+            root = (options.keep if is_kept else Path(temporary)).resolve() / "many"
+            if root.exists():
+                raise SystemExit(f"{root} exists, so its build would not be cold")
             write_project(root, number // VARIANTS_PER_KERNEL)
             ours = measure([tool("doit")], root, watch_memory=True)
             variants = json.loads((root / "generated/report.json").read_text())["variants"]

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../kernmill.schema.json
 # lib.matmul(a, b): the product of two row-major matrices of any sizes.
 types:
   T: [float32, float16, bfloat16]

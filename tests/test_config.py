@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kernmill.backends.interface import find_backend
-from kernmill.config.implementation import Surroundings
+from kernmill.config.paths import Surroundings
 from kernmill.config.reader import read_config
 from kernmill.errors import BuildError
 from kernmill.variants import expand
@@ -80,6 +80,11 @@ def test_a_config_is_read():
     [
         CONFIG.encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
+        CONFIG.encode("utf-16-be"),
+        f"{CONFIG}---\n",
+        changed("[float32, float64]", "[torch.float32, np.float64]"),
+        "common: &cpu {backend: c}\n" + changed("    backend: c\n", "    <<: [*cpu]\n"),
+        "x-tiles: &tiles [2, 4, 8]\n" + changed("[2, 4, 8]", "*tiles"),
         CONFIG.replace("\n", "\r\n"),
         CONFIG.replace(" ", "\xa0"),
         CONFIG.replace("\n", "  \n").rstrip(),
@@ -105,7 +110,7 @@ def test_other_ways_to_write_it(content):
 @pytest.mark.parametrize(
     ("old", "new", "line", "cause"),
     [
-        ("outputs:", "output:", 6, "unknown key output in a config; did you mean outputs?"),
+        ("outputs:", "output:", 6, "unknown key output in the config; did you mean outputs?"),
         ("flops:", "requires:", 14, "duplicate key requires"),
         ("float64]", "flaot64]", 2, "unknown dtype flaot64; did you mean float64?"),
         ("x: T[h, w]", "x: T(h, w)", 4, "declare x as"),
@@ -166,10 +171,78 @@ def test_a_damaged_config_is_read_or_refused_but_never_crashes():
     assert 200 < refused < 400
 
 
-def test_a_huge_product_is_refused():
-    tunables = "".join(f"      t{i}: {list(range(10))}\n" for i in range(12))
-    with pytest.raises(BuildError, match="the limit is 1,000,000"):
-        ids(changed("      tile:", tunables + "      tile:"))
+def test_all_errors_are_told_at_once_and_none_follows_from_another():
+    mistakes = {
+        2: ("float64]", "flaot64]"),
+        6: ("outputs:", "output:"),
+        10: ("pad >= 0", "pda >= 0"),
+        13: ("w: 4}", "w: four}"),
+        15: ("rtol", "rtoll"),
+        19: ("loop.c.j2", "lost.c.j2"),
+        23: ("tile <= 4", "tile > 9"),
+        24: ("w % tile", "w % tiles"),
+        26: ("backend: triton", "backend: tritn"),
+        30: ("8), w]", "8), w.a.b]"),
+    }
+    text = CONFIG
+    for old, new in mistakes.values():
+        text = text.replace(old, new, 1)
+    with pytest.raises(BuildError) as caught:
+        read(text)
+    assert [int(line.split(":")[1]) for line in str(caught.value).splitlines()] == [*mistakes]
+
+
+def tunables(count):
+    listed = "".join(f"      t{i}: {list(range(10))}\n" for i in range(count))
+    return changed("      tile:", listed + "      tile:")
+
+
+def laughs():
+    levels = [f"x-{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(30)]
+    return "x-0: &a0 ha\n" + "".join(levels) + CONFIG
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: CONFIG + "#" * 2**20, "at most 1,048,576 bytes"),
+        (lambda: CONFIG + "x-deep: " + "[" * 500_000, "nested at most 32 deep"),
+        (laughs, "with its aliases expanded"),
+        (lambda: CONFIG + "x-loop: &a [*a]", "inside its own anchor"),
+        (lambda: changed("tile <= 4", "tile < 9 ** 9 ** 9"), "grows past 2\\*\\*256"),
+        (lambda: changed("h + 2 * pad", "h + 9 ** 9 ** 9"), "grows past 2\\*\\*256"),
+        (lambda: changed("w % tile == 0", "w < 9 ** 9 ** 9"), "grows past 2\\*\\*256"),
+        (lambda: changed("ho * w", "w * 9 ** 9 ** 9"), "grows past 2\\*\\*256"),
+        (lambda: tunables(12), "the limit is 1,000,000"),
+        (lambda: tunables(4).replace("[2, 4, 8]", "[1, 2, 3, 4]"), "at most 100,000 variants"),
+    ],
+    ids=itertools.count(),
+)
+def test_limits(make, cause):
+    with pytest.raises(BuildError, match=rf"^configs/k.yaml:\d+: .*{cause}"):
+        ids(make())
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("y: positive", "unknown key y in data"),
+        ("pad: positive", "is a scalar"),
+        ("x: negative", "write `positive`"),
+        ("x: {range: 3}", "write a range as"),
+        ("x: {range: [0, rows]}", "undefined name rows"),
+        ("x: {special: none}", "special is true"),
+        ("x: {generator: lost.py:f}", "does not exist"),
+    ],
+)
+def test_errors_in_data(rule, cause):
+    with pytest.raises(BuildError, match=f"^configs/k.yaml:32: .*{cause}"):
+        read(f"{CONFIG}data:\n  {rule}\n")
+
+
+def test_data_is_read():
+    rule = read(CONFIG + "data: {x: {range: [-.inf, min(h, 2)], special: [.nan, -.inf]}}").data["x"]
+    assert rule == {"range": [None, "min(h, 2)"], "special": ["nan", "-inf"]}
 
 
 def test_yaml_words_stay_words():

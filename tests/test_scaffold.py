@@ -1,5 +1,6 @@
 """`init` and `add`, from the checkout and from the built wheel."""
 
+import json
 import subprocess
 import sys
 import sysconfig
@@ -7,10 +8,11 @@ import zipfile
 
 import numpy as np
 import pytest
+import yaml
 
 from kernmill import scaffold
 from kernmill.errors import BuildError
-from support import CHECKOUT, Project, tree
+from support import CHECKOUT, EXAMPLE, Project, tree
 
 
 def test_an_empty_project_builds_an_empty_bundle(project):
@@ -29,6 +31,27 @@ def test_init_adds_to_a_folder_and_overwrites_nothing(tmp_path):
     with pytest.raises(BuildError, match=r"already has a different dodo\.py"):
         scaffold.init(str(tmp_path), empty=True)
     assert (tmp_path / "dodo.py").read_text() == "mine"
+
+
+def test_the_schema_is_published_and_editors_are_pointed_at_it(project):
+    assert (CHECKOUT / scaffold.SCHEMA).read_text() == scaffold.schema()
+    (path,) = json.loads((project / ".vscode/settings.json").read_text())["yaml.schemas"]
+    assert (project / path).read_text() == scaffold.schema()
+
+
+def test_the_schema_takes_real_configs_and_refuses_wrong_ones():
+    jsonschema = pytest.importorskip("jsonschema")
+    validator = jsonschema.Draft7Validator(json.loads(scaffold.schema()))
+    validator.check_schema(validator.schema)
+    folders = [CHECKOUT / "configs", CHECKOUT / "tests", CHECKOUT / "src", EXAMPLE]
+    configs = [
+        yaml.safe_load(path.read_text()) for each in folders for path in each.rglob("*.yaml")
+    ]
+    assert len(configs) > 15
+    for config in configs:
+        validator.validate(config)
+    for mistake in ({"input": {}}, {"on_failure": "ignore"}, {"implementations": {"a": {}}}):
+        assert not validator.is_valid(configs[0] | mistake)
 
 
 def test_add_refuses_clearly(project, tmp_path):

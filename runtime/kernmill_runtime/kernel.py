@@ -10,7 +10,7 @@ from .arrays import ArrayKind, default_kind, kind_of
 from .cpu import cpu
 from .device import Device, Tensor
 from .dispatch import Binding, convert_scalar, list_refusals
-from .errors import ArgumentTypeError, ArgumentValueError, KernmillError
+from .errors import ArgumentTypeError, ArgumentValueError, ExpressionError, KernmillError
 from .expressions import MAX_ALIGNMENT, parse
 from .signature import Signature
 from .variant import Variant
@@ -88,8 +88,8 @@ class Kernel:
                 plans[call.alignments] = call.binding.choose(call.alignments)[0]
             if plan := plans[call.alignments]:
                 plan.run(call.device, call.values, call.stream)
-        except KernmillError as error:
-            raise type(error)(f"{self.name}: {error}") from None
+        except (KernmillError, MemoryError) as error:
+            raise self._named(error) from None
         for name, copy in call.copies.items():
             if self._signature.arguments[name].role != "input":
                 kind_of(copy).assign(call.arrays[name], copy)
@@ -101,11 +101,17 @@ class Kernel:
         try:
             call = self._prepare(args, kwargs)
             plan, refused = call.binding.choose(call.alignments)
-        except KernmillError as error:
-            raise type(error)(f"{self.name}: {error}") from None
+        except (KernmillError, MemoryError) as error:
+            raise self._named(error) from None
         if plan is None:
             return Explanation(None, None, refused, ())
         return Explanation(plan.variant.id, plan.variant.evidence, refused, tuple(call.copies))
+
+    def _named(self, error: Exception) -> KernmillError:
+        is_public = isinstance(error, KernmillError) and not isinstance(error, ExpressionError)
+        kind: Any = type(error) if is_public else ArgumentValueError
+        named: KernmillError = kind(f"{self.name}: {error}")
+        return named
 
     def _name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positional):

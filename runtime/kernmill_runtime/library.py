@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .binaries import Folder
-from .errors import ArgumentValueError, BundleError, UnknownKernelError
+from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .kernel import Kernel
 from .signature import Signature
 from .variant import EVIDENCE, Variant
@@ -68,6 +68,8 @@ def load(path: str | os.PathLike[str], require: str | None = None) -> Library:
     """Opens the bundle in the folder `path`. No variant with less evidence than `require` runs."""
     if require is not None and require not in EVIDENCE:
         raise ArgumentValueError(f"require must be one of {', '.join(EVIDENCE)}, not {require!r}")
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"a bundle's path is a string or a Path, not {type(path).__name__}")
     folder = Folder(os.fspath(path))
     folder.hold()
     manifest_path = os.path.join(folder.path, MANIFEST)

@@ -17,10 +17,12 @@ kernmill builds compute kernels ahead of time.
   kernmill info TASK            say why a task will run
   kernmill clean                remove the build's output
   kernmill forget [TASK...]     make tasks really run again, whatever the store holds
+  kernmill replay K/V case=N    run one case of a verification alone; under=gdb, asan, sanitizer
+  kernmill schema               print the JSON Schema of configs
   kernmill gc [size=] [age=]    trim the store
   kernmill help                 doit's own commands and options
 
-Variables: targets=host,sm_90  require=device  compile_timeout=300
+Variables: targets=host,sm_90  require=device  cases=full  compile_timeout=300
 """
 
 
@@ -80,6 +82,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(f"kernmill {__version__}")
             case ["init" | "add", *_]:
                 _scaffold(words)
+            case ["schema"]:
+                from .scaffold import schema
+
+                print(schema(), end="")
             case ["gc", *variables] if _find_project() is None:
                 _collect_garbage(variables)
             case _:
@@ -88,6 +94,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 if not any(word.startswith(("-f", "--file")) for word in words):
                     os.chdir(_require_project())
                 return run_doit(words)
+    except KeyboardInterrupt:
+        print("kernmill: interrupted; finished work is kept", file=sys.stderr)
+        return 130
     except BuildError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -26,6 +26,15 @@ def cpu_identity() -> str:
     return digest_json(fields)
 
 
+def total_memory() -> int:
+    """In whole GiB, so that the few pages that differ from boot to boot change no key."""
+    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        if (text := (read_or_none(limit) or b"").strip()).isdigit():
+            size = min(size, int(text))
+    return max(size >> 30, 1) << 30
+
+
 def gpu_hint() -> str:
     """Changes when a GPU or its driver comes or goes. Asking the driver would take a second."""
     return digest_json(

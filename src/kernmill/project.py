@@ -15,12 +15,15 @@ GENERATED = "generated"
 BUNDLE = f"{GENERATED}/bundle"
 MANIFEST = f"{BUNDLE}/manifest.json"
 REPORT = f"{GENERATED}/report.json"
+JUNIT = f"{GENERATED}/junit.xml"
 STATE = f"{GENERATED}/.state"
+BUNDLE_STAMP = f"{STATE}/bundle"
+REPORT_STAMP = f"{STATE}/report"
 SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
 
 _KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
-_RESERVED_NAMES = ("bundle", "clib", "dist", "report.json", "report.html")
+_RESERVED_NAMES = ("bundle", "clib", "dist", "report.json", "report.html", "junit.xml")
 
 
 def kernel_folder(kernel: str) -> str:
@@ -75,6 +78,7 @@ def cache_folder() -> str:
 class Settings(NamedTuple):
     targets: tuple[str, ...] = ()
     require: str = "compiled"
+    cases: str = "default"
     compile_timeout: float = 120.0
 
 
@@ -107,8 +111,11 @@ def read_settings(root: str, variable: Callable[[str], str | None]) -> Settings:
         compile_timeout = 0
     if not compile_timeout > 0:
         raise BuildError(f"compile_timeout is in seconds, not {chosen['compile_timeout']!r}")
+    if chosen["cases"] not in ("default", "full"):
+        raise BuildError(f"cases is default or full, not {chosen['cases']}")
     return Settings(
         tuple(sorted({str(target).strip().lower() for target in targets} - {""})),
         str(chosen["require"]),
+        str(chosen["cases"]),
         compile_timeout,
     )

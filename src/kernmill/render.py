@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import jinja2.lexer
 import jinja2.sandbox
 
 from kernmill_runtime.dtypes import DTYPES, DType, DTypeName
-from kernmill_runtime.expressions import FUNCTIONS
+from kernmill_runtime.expressions import FUNCTIONS, parse
 
 from .errors import BuildError
 from .project import KERNELS
@@ -21,9 +22,18 @@ from .store.observer import Observer
 from .text import decode
 from .variants import Variant
 
-MAX_CHARACTERS = 64 << 20
+MAX_CHARACTERS = 16 << 20
+MAX_ITERATIONS = 1_000_000
+_TOO_LONG = f"a rendered source may have at most {MAX_CHARACTERS:,} characters"
 
-_TAG = re.compile(r"\{%[-+]?\s*raw\b.*?\bendraw\s*[-+]?%\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
+_CODE = r"\{%[-+]?\s*raw\b.*?\bendraw\s*[-+]?%\}|\{%.*?%\}|\{\{.*?\}\}"
+_TAG = re.compile(_CODE + r"|\{#.*?#\}", re.DOTALL)
+# A comment that shares its line goes with the spaces that were typed for it, and leaves no trace.
+_ONE_LINE = r"\{#(?!-)(?:(?!#\})[^\n])*(?<!-)#\}"
+_INLINE_COMMENT = re.compile(
+    rf"(?<=\S)[ \t]+{_ONE_LINE}[ \t]*$|(?<!\S){_ONE_LINE}[ \t]*(?=\S)|(?P<kept>{_TAG.pattern})",
+    re.DOTALL | re.MULTILINE,
+)
 _MARK = re.compile("\0([^\0]*)\0")
 
 
@@ -66,15 +76,15 @@ class _WholeLines(jinja2.ext.Extension):
     """
 
     def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        source = _INLINE_COMMENT.sub(lambda found: found["kept"] or "", source)
         pieces, line, position = [], "", 0
         for tag in _TAG.finditer(source):
             between, text = source[position : tag.start()], tag[0]
-            line = (line + between).rpartition("\n")[2]
+            line = (line + between + "x" * text.startswith("{{")).rpartition("\n")[2]
             position = tag.end()
-            if source.startswith("\n", position) and line.strip() and text[-3] not in "+-":
-                text = f"{text[:-2]}+{text[-2:]}"
-            if text.startswith("{#") and line.strip() and source[position : position + 1] in "\n":
-                between = between.rstrip(" \t")  # so that a trailing comment leaves no trace
+            ends_a_line = line.strip() and source.startswith("\n", position)
+            if ends_a_line and not text.startswith("{{") and text[-3] not in "+-":
+                text = re.sub(r"^\{#[-+]?", "{#-", text[:-2]) + "+" + text[-2:]
             pieces += [between, text]
         return "".join(pieces) + source[position:]
 
@@ -95,6 +105,8 @@ class _LineMarks(jinja2.ext.Extension):
 class _Environment(jinja2.sandbox.SandboxedEnvironment):
     """The sandbox keeps templates pure: they can read nothing that the build does not watch."""
 
+    intercepted_binops = frozenset(("*", "**"))
+
     def __init__(self, renderer: "Renderer", language: Language, marks: bool) -> None:
         super().__init__(
             loader=jinja2.FunctionLoader(renderer.template),
@@ -109,8 +121,26 @@ class _Environment(jinja2.sandbox.SandboxedEnvironment):
         )
         self._exists = renderer.observer.exists
         self.globals.update({name: FUNCTIONS[name][0] for name in ("cdiv", "next_pow2")})
-        self.globals.update(min=min, max=max, abs=abs)
+        self.globals.update(min=min, max=max, abs=abs, range=self._range)
+        self.spent = threading.local()  # the loop iterations of the render that a thread is at
         del self.globals["lipsum"], self.filters["random"]
+
+    def _range(self, *bounds: Any) -> range:
+        # `+` makes an undefined bound say its name.
+        numbers = range(*(+bound for bound in bounds))
+        self.spent.iterations += len(numbers)
+        if self.spent.iterations > MAX_ITERATIONS:
+            raise OverflowError(f"a template may loop at most {MAX_ITERATIONS:,} times")
+        return numbers
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**":
+            return parse("base ** exponent")({"base": +left, "exponent": +right})
+        for repeated, times in ((left, right), (right, left)):
+            is_repeat = isinstance(repeated, str | list | tuple) and isinstance(times, int)
+            if is_repeat and len(repeated) * times > MAX_CHARACTERS:
+                raise OverflowError(_TOO_LONG)
+        return left * right
 
     def join_path(self, template: str, parent: str) -> str:
         """Looks beside the including template first, and then in kernels/."""
@@ -140,7 +170,7 @@ class Renderer:
 
     def _expand(self, variant: Variant, language: Language, marks: bool) -> str:
         if marks not in self._environments:
-            self._environments[marks] = _Environment(self, language, marks)
+            self._environments.setdefault(marks, _Environment(self, language, marks))
         names = {
             **variant.tunables,
             **language.names,
@@ -151,11 +181,12 @@ class Renderer:
             facts = {"name": DTypeName(dtype), "size": DTYPES[dtype].size}
             names[variable] = _Named(language.spell_dtype(DTYPES[dtype]), facts)
         pieces, length = [], 0
+        self._environments[marks].spent.iterations = 0
         template = self._environments[marks].get_template(variant.implementation.source)
         for piece in template.generate(names):
             pieces.append(piece)
             if (length := length + len(piece)) > MAX_CHARACTERS:
-                raise OverflowError(f"a rendered source may have {MAX_CHARACTERS:,} characters")
+                raise OverflowError(_TOO_LONG)
         return "".join(pieces)
 
     def _blame(self, error: Exception, source: str) -> BuildError:

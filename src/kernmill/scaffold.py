@@ -6,9 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .config.keys import json_schema
 from .errors import BuildError, suggestion
 from .project import CONFIGS, KERNELS, find_configs
 
+SCHEMA = "kernmill.schema.json"
 _PACKAGE = Path(__file__).parent
 _SKELETON = _PACKAGE / "skeleton"
 
@@ -21,6 +23,14 @@ plugins.loader.kernmill = "kernmill.tasks:Loader"
 # targets = ["host", "sm_90"]
 # require = "device"
 """
+
+
+def _pretty(value: object) -> str:
+    return json.dumps(value, indent=2) + "\n"
+
+
+def schema() -> str:
+    return _pretty(json_schema())
 
 
 def _library() -> Path:
@@ -77,6 +87,10 @@ def init(folder: str, empty: bool) -> str:
             f"{settings} already sets up doit; add these lines by hand:\n{_DOIT_TABLES}"
         )
     files = {"dodo.py": (_SKELETON / "dodo.py").read_bytes()}
+    editor = {"yaml.schemas": {f"./{SCHEMA}": [f"{CONFIGS}/*.yaml", f"{CONFIGS}/*.yml"]}}
+    for name, text in ((SCHEMA, schema()), (".vscode/settings.json", _pretty(editor))):
+        if not os.path.lexists(root / name):
+            files[name] = text.encode()
     if not empty:
         files |= _files_under(_SKELETON, CONFIGS) | _files_under(_SKELETON, KERNELS)
     _write_new(root, files)

@@ -14,6 +14,8 @@ _MARKS = (
 def decode(content: bytes) -> str:
     """Bytes that are not UTF-8, as in an old file's comments, survive `encode` unchanged."""
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and content[:2].count(0) == 1 and content[2:4].count(0) == 1:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     text = content.decode(encoding, "surrogateescape" if "8" in encoding else "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

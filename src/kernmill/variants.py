@@ -2,21 +2,19 @@
 
 import functools
 import itertools
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernmill_runtime.dtypes import DTYPES, find_dtype
-from kernmill_runtime.signature import type_names
+from kernmill_runtime.dtypes import DTYPES
 
+from .config.space import Combination, combinations, constants
 from .config.spec import Clause, Implementation, KernelSpec, Types, Value
 from .errors import BuildError
 from .store.files import digest_json
 from .targets import HOST, Target, find_target
 
-MAX_PRODUCT = 1_000_000
 MAX_VARIANTS = 100_000
 _MAX_TUNABLES_IN_ID = 48
 _SHORT_NAMES = {"num_warps": "warps", "num_stages": "stages"}
@@ -50,7 +48,9 @@ class Variant:
 
     def constants(self, clauses: Sequence[Clause]) -> dict[str, Any]:
         """The values of the names in `clauses` that do not come from a call or a type."""
-        return _constants(self.tunables, self.target, clauses, self.kernel)
+        signature = self.kernel.signature
+        taken = {*signature.arguments, *signature.sizes, *self.types}
+        return constants(self.tunables, self.target, clauses, taken)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -80,21 +80,6 @@ def _spell(tunables: Mapping[str, Value]) -> str:
     return spelling if is_exact else f"{spelling}-{digest_json(tunables)[:6]}"
 
 
-def _constants(
-    tunables: Mapping[str, Value], target: Target, clauses: Sequence[Clause], kernel: KernelSpec
-) -> dict[str, Any]:
-    known = {f"target.{fact}": value for fact, value in target.facts.items()}
-    known |= {"target": target.name}
-    taken = {*kernel.signature.arguments, *kernel.signature.sizes, *kernel.types[0]}
-    constants: dict[str, Any] = {}
-    for name in (name for clause in clauses for name in clause.expression.names):
-        if name in tunables or name in known:
-            constants[name] = tunables.get(name, known.get(name))
-        elif name not in taken and (dtype := find_dtype(name)):
-            constants[name] = dtype.name
-    return constants
-
-
 def selects(selector: str, target: Target) -> bool:
     """Whether one item of `targets=` asks for this target."""
     return target.runs_on_this_cpu if selector == HOST else find_target(selector) == target
@@ -112,69 +97,30 @@ def _targets(kernel: KernelSpec, chosen: Implementation, selection: Sequence[str
     return list(dict.fromkeys(targets))
 
 
-def _tunings(implementation: Implementation) -> list[dict[str, Value]]:
-    product = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
-    product *= len(implementation.types) * len(implementation.targets)
-    if product > MAX_PRODUCT:
-        raise BuildError(
-            f"{implementation.place}: {implementation.name} has {product:,} combinations of "
-            f"tunables, types and targets; the limit is {MAX_PRODUCT:,}"
-        )
-    tunings = (
-        dict(zip(group, values, strict=True))
-        for group in implementation.tunables
-        for values in itertools.product(*group.values())
-    )
-    return list({repr(sorted(tuning.items())): tuning for tuning in tunings}.values())
-
-
-def _admitted(
-    kernel: KernelSpec, implementation: Implementation, targets: Sequence[Target]
-) -> Iterator[tuple[Types, Target, dict[str, Value]] | Clause]:
-    """Each combination, or else the first constraint that it misses."""
-    constraints, tunings = implementation.constraints, _tunings(implementation)
-    for types, target in itertools.product(implementation.types, targets):
-        fixed = type_names(types) | _constants({}, target, constraints, kernel)
-        for tunables in tunings:
-            scope = fixed | tunables
-            missed = next((clause for clause in constraints if not clause(scope)), None)
-            yield missed or (types, target, tunables)
-
-
-def _check_not_empty(kernel: KernelSpec, implementation: Implementation) -> None:
-    """Judged on the listed targets, so that `targets=` cannot make a config wrong."""
-    missed = {}
-    targets = [find_target(name) for name in implementation.targets]
-    for outcome in _admitted(kernel, implementation, targets):
-        if not isinstance(outcome, Clause):
-            return
-        missed[outcome.expression.text] = outcome.place
-    quoted = " and ".join(f"`{text}`" for text in missed)
-    raise BuildError(
-        f"{next(iter(missed.values()))}: {implementation.name} has no variant that meets {quoted}"
-    )
-
-
 def expand(kernel: KernelSpec, selection: Sequence[str] = ()) -> list[Variant]:
     """The variants in the config's order, for the targets that `selection` asks for."""
-    variants: dict[str, Variant] = {}
+    variants: list[Variant] = []
     for implementation in kernel.implementations:
-        _check_not_empty(kernel, implementation)
-        targets = _targets(kernel, implementation, selection)
-        for outcome in _admitted(kernel, implementation, targets):
-            if isinstance(outcome, Clause):
-                continue
-            types, target, tunables = outcome
-            for hinted in (True, False) if implementation.backend.has_hints else (False,):
-                variant = Variant(kernel, implementation, types, tunables, target, hinted)
-                # Some file systems do not tell folders apart by case.
-                if variants.setdefault(variant.id.lower(), variant) is not variant:
-                    raise BuildError(
-                        f"{implementation.place}: two variants would be named {variant.id}; "
-                        "rename an implementation or a tunable"
-                    )
-            if len(variants) > MAX_VARIANTS:
-                raise BuildError(
-                    f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
-                )
-    return list(variants.values())
+        hints = (True, False) if implementation.backend.has_hints else (False,)
+        room = (MAX_VARIANTS - len(variants)) // len(hints)
+        outcomes = combinations(implementation, _targets(kernel, implementation, selection))
+        admitted = (outcome for outcome in outcomes if isinstance(outcome, Combination))
+        kept = list(itertools.islice(admitted, room + 1))
+        if len(kept) > room:
+            raise BuildError(
+                f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
+            )
+        variants += [
+            Variant(kernel, implementation, each.types, each.tunables, each.target, hinted)
+            for each in kept
+            for hinted in hints
+        ]
+    by_id: dict[str, Variant] = {}
+    for variant in variants:
+        # Some file systems do not tell folders apart by case.
+        if by_id.setdefault(variant.id.lower(), variant) is not variant:
+            raise BuildError(
+                f"{variant.implementation.place}: two variants would be named {variant.id}; "
+                "rename an implementation or a tunable"
+            )
+    return variants

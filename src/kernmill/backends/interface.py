@@ -64,6 +64,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
 
+    def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]] | None:
+        """How to compile for `replay` under a tool, and the variables that the run then needs."""
+        return None
+
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         """What runs the variant without its device, or the reason why nothing can."""
         return f"this machine cannot run {variant.target.name}"

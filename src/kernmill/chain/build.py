@@ -10,9 +10,19 @@ from typing import TYPE_CHECKING, NamedTuple
 from .. import project
 from ..errors import BuildError
 from ..machine import cores, cpu_identity, gpu_hint
-from ..project import GENERATED, KERNEL_STATES, MANIFEST, REPORT, SCRATCH, STATE, Settings
+from ..project import (
+    BUNDLE_STAMP,
+    GENERATED,
+    KERNEL_STATES,
+    MANIFEST,
+    REPORT,
+    REPORT_STAMP,
+    SCRATCH,
+    STATE,
+    Settings,
+)
 from ..ship.bundle import RETIRED, Bundle
-from ..ship.report import write_report
+from ..ship.report import write_reports
 from ..store.files import digest_json, entries
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
@@ -27,6 +37,7 @@ if TYPE_CHECKING:
 class Tally(NamedTuple):
     statuses: collections.Counter[str]
     evidence: collections.Counter[str]
+    notes: collections.Counter[str]  # why variants were not run, or not on every shape
     compiled: int
     verified: int
     failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
@@ -42,14 +53,15 @@ class BundleStep(Step):
 
     @property
     def products(self) -> Sequence[str]:
-        return (MANIFEST, REPORT)
+        return (MANIFEST, REPORT, project.JUNIT)
 
     def _open(self) -> Bundle:
         if self._bundle is None:
             settled = self._build.settle()
             if unfinished := [name for name, kernel in settled.items() if not kernel.is_complete]:
                 raise BuildError(f"{', '.join(unfinished)} must be verified first")
-            shares = {n: k.manifest for n, k in settled.items() if k.manifest.digest != NO_FRAGMENT}
+            shares = {name: kernel.fragments["manifest"] for name, kernel in settled.items()}
+            shares = {name: share for name, share in shares.items() if share.digest != NO_FRAGMENT}
             self._bundle = Bundle(self._build.root, self._build.stamps, shares)
         return self._bundle
 
@@ -69,6 +81,9 @@ class BundleStep(Step):
         except (BuildError, OSError):
             return False
         return True
+
+    def forget(self) -> None:
+        Outputs(self._build.root).remove(BUNDLE_STAMP)
 
     def run(self) -> None:
         self.did_work = self._open().publish()
@@ -94,7 +109,7 @@ class Build:
         self._cleanups = contextlib.ExitStack()
         python = [sys.version, sys.prefix, os.environ.get("PYTHONPATH"), __file__]
         context = digest_json(
-            [python, cpu_identity(), gpu_hint(), settings.targets, settings.require]
+            [python, cpu_identity(), gpu_hint(), settings._replace(compile_timeout=0)]
         )
         self.kernels = {
             name: KernelState(root, name, configs, self.stamps, context)
@@ -142,6 +157,14 @@ class Build:
                 self.loaded[name] = KernelBuild(
                     self.kernels[name], self._services, self.settings, force
                 )
+
+    def forget(self, steps: Sequence[Step]) -> None:
+        for name in self.loaded:
+            self._outputs.remove(project.kernel_stamp(name))
+        # Later stages first: a verification's key is found through its compile's result.
+        order = [*STAGES, BUNDLE_STEP]
+        for step in sorted(steps, key=lambda step: -order.index(step.name.partition(":")[0])):
+            step.forget()
 
     def inspect_stamps(self) -> None:
         """Does on all cores what `stale` and the bundle would do on one."""
@@ -215,11 +238,12 @@ class Build:
         return [
             *orphans,
             project.BUNDLE,
+            project.JUNIT,
             REPORT,
             RETIRED,
             SCRATCH,
-            f"{STATE}/bundle",
-            f"{STATE}/report",
+            BUNDLE_STAMP,
+            REPORT_STAMP,
         ]
 
     def remove(self, paths: Iterable[str]) -> None:
@@ -235,24 +259,27 @@ class Build:
     def write_report(self) -> None:
         for name in self._owned() - set(self.kernels):
             self.remove(self.kernel_output(name))
-        rows = [kernel.report for kernel in self.settle().values()]
+        settled = self.settle().values()
+        rows, suites = ([each.fragments[kind] for each in settled] for kind in ("report", "junit"))
         errors = [str(kernel.error) for kernel in self.loaded.values() if kernel.error]
-        write_report(self.root, self.stamps, rows, errors)
+        write_reports(self.root, self.stamps, rows, suites, errors)
 
     def tally(self, kernels: Iterable[str]) -> Tally:
-        statuses: collections.Counter[str] = collections.Counter()
-        evidence: collections.Counter[str] = collections.Counter()
-        for name in self._settled.keys() & kernels:
-            statuses.update(self._settled[name].facts.get("statuses", {}))
-            evidence.update(self._settled[name].facts.get("evidence", {}))
+        facts = [self._settled[name].facts for name in kernels if name in self._settled]
+
+        def total(topic: str) -> collections.Counter[str]:
+            counts = (collections.Counter(each.get(topic, {})) for each in facts)
+            return sum(counts, collections.Counter())
+
         variants = [each for kernel in self.loaded.values() for each in kernel.variants]
         sound = [each for each in variants if not each.failure]
         return Tally(
-            statuses,
-            evidence,
+            total("statuses"),
+            total("evidence"),
+            total("notes"),
             sum(each.compile.did_work and not each.verify.verdict.rejected for each in sound),
             sum(each.verify.did_work for each in sound),
-            {each.name: each.failure for each in variants if each.failure},
+            {name: why for each in facts for name, why in each.get("failures", {}).items()},
         )
 
     def close(self) -> None:

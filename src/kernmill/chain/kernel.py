@@ -7,22 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..backends.interface import Backend, find_backend
-from ..config.implementation import Surroundings
+from ..config.paths import Surroundings
 from ..config.reader import read_config
 from ..config.spec import BackendTraits, KernelSpec
 from ..errors import BuildError
-from ..project import Settings, kernel_folder, kernel_state, variants_file
+from ..project import Settings, kernel_folder, variants_file
 from ..render import Renderer
 from ..ship.fragments import Outcome, manifest_fragment, report_fragment, variants_document
+from ..ship.junit import junit_fragment
 from ..store.files import digest
 from ..store.outputs import Outputs
 from ..variants import expand, selects
 from ..verify.planning import Planner
 from ..workers.runner import Runner, Services
 from .ledger import Ledger, summarize
+from .stages import Workshop
 from .state import KernelState, Settled
 from .step import Step
-from .variant import VariantBuild, Workshop
+from .variant import VariantBuild
 
 
 class ConfigStep(Step):
@@ -36,8 +38,6 @@ class ConfigStep(Step):
         kernel = self._kernel
         if kernel.error:
             return [f"it will fail: {kernel.error}"]
-        if self.name in kernel.shop.forgotten:
-            return ["it was forgotten"]
         changes = kernel.shop.ledger.changes(self.name, summarize(kernel.config_digests))
         return ["it has not run yet"] if changes is None else list(changes.values())
 
@@ -47,7 +47,9 @@ class ConfigStep(Step):
     def run(self) -> None:
         if self._kernel.error:
             raise self._kernel.error
-        self._kernel.shop.forgotten.discard(self.name)
+
+    def forget(self) -> None:
+        self._kernel.shop.ledger.discard()
 
 
 class ExpandStep(Step):
@@ -80,8 +82,8 @@ class ExpandStep(Step):
         return [folder for folder in folders if os.path.islink(self._outputs.full(folder))]
 
     def reasons(self) -> list[str]:
-        if self._kernel.error or self.name in self._kernel.shop.forgotten:
-            return self._kernel.config.reasons() or ["it was forgotten"]
+        if self._kernel.error:
+            return self._kernel.config.reasons()
         if not self._outputs.holds(self.products[0], digest(self._document())):
             return [*self._kernel.config.reasons(), f"{self.products[0]} is missing or out of date"]
         return [f"{path} is no variant's folder" for path in (*self._strays(), *self._links())]
@@ -94,7 +96,9 @@ class ExpandStep(Step):
         self._outputs.ensure(self.products[0], self._document())
         for path in (*self._strays(), *self._links()):
             self._outputs.remove(path)
-        self._kernel.shop.forgotten.discard(self.name)
+
+    def forget(self) -> None:
+        self._outputs.remove(self.products[0])
 
 
 class KernelBuild:
@@ -108,8 +112,7 @@ class KernelBuild:
         self._observer = runner.observer
         outputs = Outputs(services.root, self._observer.watched)
         ledger = Ledger(self.name, self._observer, Outputs(services.root))
-        self._marked = state.forgotten()
-        self.shop = Workshop(runner, Planner(runner), outputs, ledger, set(), settings.require)
+        self.shop = Workshop(runner, Planner(runner, settings), outputs, ledger, settings, force)
         self.spec: KernelSpec | None = None
         self.error: BuildError | None = None
         self.config_digests: dict[str, str] = {}
@@ -122,10 +125,6 @@ class KernelBuild:
             self.error = error
         self.config, self.expand = ConfigStep(self), ExpandStep(self)
         self.steps = [self.config, self.expand, *(s for each in self.variants for s in each.steps)]
-        self.shop.forgotten.update(s.name for s in self.steps if force or self._is_marked(s.name))
-
-    def _is_marked(self, step: str) -> bool:
-        return step in self._marked or step.partition(":")[0] in self._marked
 
     def _traits(self, name: str) -> BackendTraits:
         if name not in self._backends:
@@ -143,7 +142,10 @@ class KernelBuild:
         content = self._observer.read(path)
         self.config_digests = {path: digest(content)}
         spec = read_config(
-            self.name, path, content, Surroundings(self._observer.exists, self._traits)
+            self.name,
+            path,
+            content,
+            Surroundings(self._observer.exists, self._traits, self.shop.outputs.entries),
         )
         self._renderers = {each.name: Renderer(self._observer) for each in spec.implementations}
         for variant in expand(spec, self._settings.targets):
@@ -171,15 +173,12 @@ class KernelBuild:
                 ledger.record(f"sources:{name}", summarize(renderer.digests))
         steps = (step.name for each in self.variants for step in (each.compile, each.verify))
         ledger.save({*steps, *(f"sources:{name}" for name in self._renderers)})
-        if self._marked:
-            self._state.set_forgotten(
-                {name for name in self.shop.forgotten if self._is_marked(name)}
-            )
 
     def settle(self, write: bool) -> Settled:
-        """Gathers the outcomes. With `write`, also tidies up, and stamps a flawless kernel."""
+        """Gathers the outcomes. With `write`, also tidies up, and stamps what is final."""
         if self.spec is None:
-            return Settled.of({}, b"", b"", is_complete=False)
+            suite = junit_fragment(self.name, (), {}, str(self.error))
+            return Settled.of({}, False, manifest=b"", report=b"", junit=suite)
         settled = [(each, outcome) for each in self.variants if (outcome := each.outcome())]
         outcomes = [outcome for _, outcome in settled]
         is_complete = all(each.failure or each.verify.is_current() for each in self.variants)
@@ -187,24 +186,30 @@ class KernelBuild:
             "statuses": collections.Counter(outcome.status for outcome in outcomes),
             "evidence": collections.Counter(o.evidence for o in outcomes if o.status == "ok"),
             "targets": self.matched_targets(),
+            "failures": {each.name: each.failure for each in self.variants if each.failure},
+            "notes": collections.Counter(o.note for o in outcomes if o.status == "ok" and o.note),
         }
-        manifest, report = manifest_fragment(self.spec, outcomes), report_fragment(outcomes)
-        result = Settled.of(facts, manifest, report, is_complete)
+        verified = (each for each in self.variants if each.verify.is_done)
+        shortfalls = {e.variant.id: text for e in verified if (text := e.verify.shortfall())}
+        result = Settled.of(
+            facts,
+            is_complete,
+            manifest=manifest_fragment(self.spec, outcomes),
+            report=report_fragment(outcomes),
+            junit=junit_fragment(self.name, outcomes, shortfalls),
+        )
         if not write:
             return result
         for each, outcome in settled:
             self._sweep(each.folder, outcome)
         self._record()
-        is_flawless = all(step.is_current() for each in self.variants for step in each.steps)
-        if is_flawless and self._observer.is_steady and not self.shop.forgotten:
-            self._stamp(result, manifest, report)
+        if self._observer.is_steady and all(each.is_final() for each in self.variants):
+            self._stamp(result)
         return result
 
-    def _stamp(self, settled: Settled, manifest: bytes, report: bytes) -> None:
+    def _stamp(self, settled: Settled) -> None:
         outputs = self.shop.outputs
         if os.path.isdir(outputs.full(kernel_folder(self.name))):
             outputs.watch(kernel_folder(self.name))
         if self.expand.is_current():
-            outputs.ensure(f"{kernel_state(self.name)}/manifest", manifest)
-            outputs.ensure(f"{kernel_state(self.name)}/report", report)
-            self._state.stamp(outputs.watched, settled)
+            self._state.stamp(outputs, settled)

@@ -60,6 +60,9 @@ class Ledger:
             found[path] = f"{path} {fate}"
         return found
 
+    def discard(self) -> None:
+        self._outputs.remove(self._path)
+
     def save(self, existing: set[str]) -> None:
         """Keeps the earlier entries of `existing` steps that this build did not get to."""
         steps = dict(self._steps)

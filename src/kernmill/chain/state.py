@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ..errors import BuildError
 from ..project import kernel_stamp, kernel_state
 from ..ship.bundle import Fragment
-from ..store.files import digest, read_or_none, seal, unseal
+from ..store.files import digest
 from ..store.outputs import Outputs
-from ..store.stamps import Stamps, Watched
+from ..store.stamps import Stamps
 
 NO_FRAGMENT = digest(b"")
 
@@ -18,19 +18,13 @@ class Settled(NamedTuple):
     """A kernel's share of the build's result."""
 
     facts: Mapping[str, Any]  # counts of statuses and evidence, and the targets matched
-    manifest: Fragment
-    report: Fragment
+    fragments: Mapping[str, Fragment]  # of "manifest", "report" and "junit"
     is_complete: bool  # every variant has been verified, or has failed
 
     @classmethod
-    def of(
-        cls, facts: Mapping[str, Any], manifest: bytes, report: bytes, is_complete: bool
-    ) -> "Settled":
-        shares = (
-            Fragment(digest(manifest), lambda: manifest),
-            Fragment(digest(report), lambda: report),
-        )
-        return cls(facts, *shares, is_complete)
+    def of(cls, facts: Mapping[str, Any], is_complete: bool, **texts: bytes) -> "Settled":
+        fragments = {n: Fragment(digest(t), functools.partial(bytes, t)) for n, t in texts.items()}
+        return cls(facts, fragments, is_complete)
 
 
 class KernelState:
@@ -59,23 +53,14 @@ class KernelState:
         found = self._stamps.check(kernel_stamp(self.name), self._context)
         if found is None:
             return None
-        facts, manifest, report = found
-        shares = self._fragment("manifest", manifest), self._fragment("report", report)
-        return Settled(facts, *shares, is_complete=True)
+        facts, digests = found
+        fragments = {name: self._fragment(name, expected) for name, expected in digests.items()}
+        return Settled(facts, fragments, is_complete=True)
 
-    def stamp(self, watched: Watched, settled: Settled) -> None:
-        facts = [settled.facts, settled.manifest.digest, settled.report.digest]
-        self._outputs.write(
-            kernel_stamp(self.name), self._stamps.make(self._context, watched, facts)
-        )
-
-    def forgotten(self) -> set[str]:
-        """The steps, and whole stages, that must really run at the next build."""
-        return set(unseal(read_or_none(self._outputs.full(f"{self._folder}/forgotten"))) or ())
-
-    def set_forgotten(self, names: set[str]) -> None:
-        if names:
-            self._outputs.remove(kernel_stamp(self.name))
-            self._outputs.write(f"{self._folder}/forgotten", seal(sorted(names)))
-        else:
-            self._outputs.remove(f"{self._folder}/forgotten")
+    def stamp(self, outputs: Outputs, settled: Settled) -> None:
+        """`outputs` has watched all that the kernel's build read and wrote."""
+        for name, fragment in settled.fragments.items():
+            outputs.ensure(f"{self._folder}/{name}", fragment.read())
+        facts = [settled.facts, {name: each.digest for name, each in settled.fragments.items()}]
+        stamp = self._stamps.make(self._context, outputs.watched, facts)
+        self._outputs.write(kernel_stamp(self.name), stamp)

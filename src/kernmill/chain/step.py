@@ -11,6 +11,7 @@ STAGES = {
     "verify": "compare each variant with the reference",
 }
 BUNDLE_STEP = "bundle"
+REPLAY_LINE = "\nreplay it with: "  # starts the last line of a failure on a case
 
 
 class Step(abc.ABC):
@@ -29,6 +30,10 @@ class Step(abc.ABC):
     @abc.abstractmethod
     def reasons(self) -> list[str]:
         """Why it is not current."""
+
+    @abc.abstractmethod
+    def forget(self) -> None:
+        """Makes the next build really do this work."""
 
     @abc.abstractmethod
     def run(self) -> None:

@@ -1,8 +1,11 @@
 """YAML as a tree of nodes that know their lines."""
 
+import ast
+import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import yaml
 
@@ -10,26 +13,60 @@ from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import parse
 
 from ..errors import BuildError, suggestion
-from ..text import decode, readable
+from .keys import ANCHOR_PREFIXES
+from .loading import load_tree
 from .spec import Clause, Value
 
-MAX_BYTES = 1 << 20
-_MAX_MERGE_DEPTH = 16
+T = TypeVar("T")
+
+MAX_ERRORS = 50
 
 # YAML 1.2's scalars. PyYAML follows 1.1, where `no` is false and `1e-5` is a string.
 _BOOLEANS = {"true": True, "false": False}
 _NULL = re.compile(r"|~|null", re.IGNORECASE)
 _INTEGER = re.compile(r"[-+]?(\d+(_\d+)*|0x[0-9a-f]+)", re.IGNORECASE | re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECASE | re.ASCII)
-_QUOTED_OR_NBSP = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")
+
+
+class Document:
+    """Gathers a file's errors, so that they are all told at once."""
+
+    def __init__(self, path: str, anchor_lines: set[int]) -> None:
+        self.path = path
+        self.anchor_lines = anchor_lines
+        self.errors: dict[str, None] = {}
+
+    def raise_errors(self) -> None:
+        def line(message: str) -> int:
+            return int(message.removeprefix(f"{self.path}:").partition(":")[0])
+
+        if self.errors:
+            raise BuildError("\n".join(sorted(self.errors, key=line)))
+
+    def note(self, error: BuildError) -> None:
+        if len(self.errors) < MAX_ERRORS:
+            self.errors[str(error)] = None
 
 
 class Node:
-    def __init__(self, path: str, node: yaml.Node, label: str, line: int | None = None) -> None:
-        self._path = path
+    def __init__(
+        self, document: Document, node: yaml.Node, label: str, line: int | None = None
+    ) -> None:
+        self.document = document
         self._node = node
         self.label = label
-        self.place = f"{path}:{line or node.start_mark.line + 1}"
+        self.place = f"{document.path}:{line or node.start_mark.line + 1}"
+
+    def note(self, message: str) -> None:
+        """Records an error that reading can go on from."""
+        self.document.note(self.error(message))
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BuildError as error:
+            self.document.note(error)
 
     def error(self, message: str) -> BuildError:
         return BuildError(f"{self.place}: {message}")
@@ -59,39 +96,55 @@ class Node:
             and bool(_NULL.fullmatch(node.value))
         )
 
-    def mapping(self, keys: Collection[str] | None = None, depth: int = 0) -> dict[str, "Node"]:
-        """The entries, in order. With `keys`, any other key is an error."""
+    def _entries(self) -> dict[str, "Node"]:
         if self.is_null:
             return {}
-        if not self.is_mapping or depth > _MAX_MERGE_DEPTH:
+        if not self.is_mapping:
             raise self.error(f"{self.label} must be a mapping, written as `key: value`")
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
         for key_node, value_node in self._node.value:
-            key = Node(self._path, key_node, "a key")
-            name = key.text()
-            value = Node(self._path, value_node, name, key_node.start_mark.line + 1)
+            name = Node(self.document, key_node, "a key").text()
+            value = Node(self.document, value_node, name, key_node.start_mark.line + 1)
             if name == "<<":
                 for parent in value.items():
-                    merged = parent.mapping(keys, depth + 1) | merged
+                    merged = parent._entries() | merged
             elif name in own:
-                raise key.error(f"duplicate key {name}; it is also at {own[name].place}")
-            elif keys is not None and name not in keys:
-                raise key.error(f"unknown key {name} in {self.label}{suggestion(name, keys)}")
+                value.note(f"duplicate key {name}; it is also at {own[name].place}")
             else:
                 own[name] = value
         return merged | own
+
+    def _only_holds_anchors(self, name: str, value: "Node") -> bool:
+        has_anchor = value._node.start_mark.line + 1 in self.document.anchor_lines
+        return self.label == "the config" and (has_anchor or name.startswith(ANCHOR_PREFIXES))
+
+    def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+        """The entries, in order. With `keys`, any other key is an error."""
+        entries, known = self._entries(), {}
+        for name, value in entries.items():
+            if keys is None or name in keys:
+                known[name] = value
+            elif (
+                not self._only_holds_anchors(name, value) and len(self.document.errors) < MAX_ERRORS
+            ):
+                value.note(f"unknown key {name} in {self.label}{suggestion(name, keys)}")
+                # Read as the key that was meant, it causes no further errors.
+                for meant in difflib.get_close_matches(name, keys, n=1):
+                    if meant not in entries:
+                        known[meant] = value
+        return known
 
     def items(self) -> list["Node"]:
         """The items of a list. One value will do for a list of one."""
         if not self.is_list:
             return [] if self.is_null else [self]
-        return [Node(self._path, item, self.label) for item in self._node.value]
+        return [Node(self.document, item, self.label) for item in self._node.value]
 
     def piece(self, text: str) -> "Node":
         """A part of this node's text, as a value of its own."""
         start = self._node.start_mark
-        return Node(self._path, yaml.ScalarNode("", text, start, start), self.label)
+        return Node(self.document, yaml.ScalarNode("", text, start, start), self.label)
 
     def text(self) -> str:
         if not isinstance(self._node, yaml.ScalarNode):
@@ -125,54 +178,65 @@ class Node:
     def clause(self, text: str | None = None) -> Clause:
         text = self.text() if text is None else text
         with self.blamed():
-            return Clause(parse(text), self.place)
+            expression = parse(text)
+            # What reads no name can fail now, and not only when a call gets to it.
+            for part in ast.walk(expression.tree):
+                is_fixed = not any(isinstance(inner, ast.Name) for inner in ast.walk(part))
+                if isinstance(part, ast.BinOp) and is_fixed:
+                    parse(ast.unparse(part))({})
+            return Clause(expression, self.place)
 
-    def clauses(self) -> tuple[Clause, ...]:
+    def joined_items(self) -> Iterator[tuple[str, "Node"]]:
         """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance."""
-        clauses = []
         pieces: list[str] = []
+        depth = 0
         for item in self.items():
             pieces.append(item._as_typed() if pieces else item.text())
-            text = ", ".join(pieces)
-            if text.count("(") <= text.count(")"):
-                clauses.append(item.clause(text))
-                pieces.clear()
+            depth += pieces[-1].count("(") - pieces[-1].count(")")
+            if depth <= 0:
+                yield ", ".join(pieces), item
+                pieces, depth = [], 0
         if pieces:
-            raise self.error(f"`{', '.join(pieces)}` lacks a closing parenthesis")
+            raise self.error(f"`{', '.join(pieces)[:200]}` lacks a closing parenthesis")
+
+    def clauses(self) -> tuple[Clause, ...]:
+        clauses = []
+        for text, item in self.joined_items():
+            with self.noting_errors():
+                clauses.append(item.clause(text))
         return tuple(clauses)
 
     def _as_typed(self) -> str:
         return repr(self.text()) if getattr(self._node, "style", None) else self.text()
 
 
-def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> BuildError:
-    mark = error.problem_mark or error.context_mark
-    lines = text.split("\n")
-    number = min(mark.line, len(lines) - 1) if mark else 0
-    cause = ", ".join(filter(None, (error.context, error.problem)))
-    if error.context_mark and error.context_mark.line != number:
-        cause += f" (it starts on line {error.context_mark.line + 1})"
-    if "\t" in lines[number]:
-        cause = "YAML does not allow tabs here; use spaces"
-    elif "flow" in cause and re.search(r"\w *\[", lines[number]):
-        cause += '; inside { } or [ ], quote a value that has brackets: "T[m, n]"'
-    return BuildError(f"{path}:{number + 1}: {cause}")
+class Fields:
+    """A mapping with fixed keys. An error in one field does not keep the others from being read."""
+
+    def __init__(self, node: Node, keys: Collection[str]) -> None:
+        self.node = node
+        self._nodes = {key: each for key, each in node.mapping(keys).items() if not each.is_null}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._nodes
+
+    def __getitem__(self, key: str) -> Node:
+        """An absent field reads as an empty one."""
+        return self._nodes.get(key) or self.node.piece("")
+
+    def read(self, key: str, reader: Callable[[Node], T], default: T) -> T:
+        """`default` stands for a field that is absent, or wrong."""
+        if key in self._nodes:
+            with self.node.noting_errors():
+                return reader(self._nodes[key])
+        return default
+
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if not self[key].items():
+                self.node.note(f"{self.node.label} lacks `{key}`")
 
 
 def parse_document(path: str, content: bytes) -> Node:
-    if len(content) > MAX_BYTES:
-        raise BuildError(f"{path}:1: a config may have at most {MAX_BYTES:,} bytes")
-    # Text that is pasted from a web page has no-break spaces. In quotes they may be meant.
-    text = _QUOTED_OR_NBSP.sub(lambda found: found[1] or " ", readable(decode(content)))
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, text, error) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise BuildError(f"{path}:{line}: YAML does not allow #x{error.character:02x}") from None
-    except RecursionError:
-        raise BuildError(f"{path}:1: the config is nested too deeply") from None
-    if root is None:
-        raise BuildError(f"{path}:1: the config is empty")
-    return Node(path, root, "a config")
+    root, anchors = load_tree(path, content)
+    return Node(Document(path, anchors), root, "the config")

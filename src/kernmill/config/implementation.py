@@ -1,38 +1,27 @@
 """Reads one entry of `implementations`."""
 
-import difflib
 import math
-import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernmill_runtime.signature import Signature
 
-from ..project import KERNELS
 from ..targets import find_target
-from . import names
-from .document import Node
-from .names import TARGET_NAMES, Namespace, check_names
+from . import keys, names
+from .document import MAX_ERRORS, Fields, Node
+from .names import TARGET_NAMES, Namespace
+from .paths import Surroundings, read_path
 from .signature import read_shapes, read_types
+from .space import check_space
 from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
 
-_COMMON_KEYS = (
-    "backend", "source", "targets", "types", "shapes", "tunables", "constraints", "guard",
-    "entry", "call",
-)  # fmt: skip
+# Stands for a backend that is misspelt, so that the other keys are still checked.
+_ANY_BACKEND = BackendTraits("", ("cpu", "nvidia", "amd"), ("host",), tuple(keys.OF_SOME_BACKENDS))
 _TEMPLATE_NAMES = ("name", "signature")
 # A tunable's value may become the body of a macro, and must end where its line does.
 _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f]|/\*|//|\\$")
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What reading a config needs from outside it."""
-
-    exists: Callable[[str], bool]
-    backend: Callable[[str], BackendTraits]
 
 
 @dataclass(frozen=True)
@@ -43,14 +32,12 @@ class KernelFacts:
     types: tuple[Types, ...]
     shapes: tuple[Workload, ...]
     namespace: Namespace
+    is_sound: bool  # types and signature had no errors
 
-
-def read_path(text: str, node: Node, surroundings: Surroundings) -> str:
-    path = os.path.normpath(os.path.join(KERNELS, text.replace("\\", "/")))
-    if "\0" in path or not surroundings.exists(path):
-        hint = f"; paths start in {KERNELS}/" if text.startswith(f"{KERNELS}/") else ""
-        raise node.error(f"{path} does not exist{hint}")
-    return path
+    def read_shapes(self, node: Node, types: Sequence[Types]) -> tuple[Workload, ...]:
+        if not self.namespace.is_whole:  # nothing says which names a shape must have
+            return ()
+        return read_shapes(node, self.signature, types, self.is_sound)
 
 
 def _read_source(node: Node, surroundings: Surroundings) -> str:
@@ -64,10 +51,9 @@ def _read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
     targets = []
     for item in node.items():
         for name in item.text().split(","):
-            with item.blamed():
-                target = find_target(name.strip())
-            if target.kind not in backend.target_kinds:
-                raise item.error(f"the backend {backend.name} cannot build for {name}")
+            with item.noting_errors(), item.blamed():
+                if find_target(name.strip()).kind not in backend.target_kinds:
+                    item.note(f"the backend {backend.name} cannot build for {name}")
             targets.append(name.strip())
     if not targets:
         raise node.error("targets is empty")
@@ -75,9 +61,12 @@ def _read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
 
 
 def _narrow_types(node: Node, offered: Sequence[Types]) -> tuple[Types, ...]:
+    noted = len(node.document.errors)
     for group in node.items():
         group.mapping(offered[0].keys())
     wanted = read_types(node)
+    if len(node.document.errors) > noted:
+        return tuple(offered)
     for part in wanted:
         if not any(part.items() <= types.items() for types in offered):
             listed = ", ".join(f"{variable}: {dtype}" for variable, dtype in part.items())
@@ -102,13 +91,13 @@ def _read_values(node: Node) -> tuple[Value, ...]:
 def _read_tunables(node: Node, namespace: Namespace) -> tuple[dict[str, tuple[Value, ...]], ...]:
     groups = []
     for group in node.items():
-        tunables = {}
+        tunables: dict[str, tuple[Value, ...]] = {}
         for name, values in group.mapping().items():
-            if name in _TEMPLATE_NAMES:
-                raise values.error(
-                    f"templates already get {name}, so no tunable can have that name"
-                )
-            tunables[namespace.check_free(name, values, "a tunable")] = _read_values(values)
+            tunables[name] = ()
+            with node.noting_errors():
+                if name in _TEMPLATE_NAMES:
+                    raise values.error(f"templates already get {name}, so rename this tunable")
+                tunables[namespace.check_free(name, values, "a tunable")] = _read_values(values)
         groups.append(tunables)
     return tuple(groups) or ({},)
 
@@ -122,63 +111,70 @@ def _read_flags(node: Node) -> tuple[str, ...]:
         raise node.error(f"cannot split flags: {error}") from None
 
 
-def _read_fields(
-    node: Node, surroundings: Surroundings
-) -> tuple[BackendTraits, Mapping[str, Node]]:
-    fields = node.mapping()
-    if "backend" not in fields:
-        for misspelt in difflib.get_close_matches("backend", fields, n=1):
-            raise fields[misspelt].error(f"unknown key {misspelt}; did you mean backend?")
-        raise node.error(f"the implementation {node.label} lacks `backend`")
-    name = fields["backend"].text().lower()
-    with fields["backend"].blamed():
-        backend = surroundings.backend(name)
-    node.mapping((*_COMMON_KEYS, *backend.keys))
-    needs_targets = () if backend.default_targets else ("targets",)
-    for key in ("source", *backend.required_keys, *needs_targets):
-        if key not in fields or not fields[key].items():
-            raise node.error(f"the implementation {node.label} lacks `{key}`")
-    return backend, {key: value for key, value in fields.items() if not value.is_null}
+def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
+    named = node.mapping().get("backend")
+    if named and not named.is_null:
+        name = named.text().lower()
+        with node.noting_errors(), named.blamed():
+            return surroundings.backend(name)
+    return _ANY_BACKEND
+
+
+def _read_grid(node: Node, grid: tuple[Clause, ...]) -> tuple[Clause, ...]:
+    if len(grid) > 3:
+        node.note(f"a grid has at most 3 axes, not {len(grid)}")
+    return grid
 
 
 def read_implementation(
     name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
 ) -> Implementation:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}", name):
-        raise node.error("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
-    backend, fields = _read_fields(node, surroundings)
-    empty = node.piece("")
-    tunables = _read_tunables(fields.get("tunables", empty), kernel.namespace)
-    everywhere = [key for key in tunables[0] if all(key in group for group in tunables)]
-    constants = [*everywhere, *names.type_names(kernel.types[0]), *TARGET_NAMES]
-    anywhere = [*constants, *(key for group in tunables for key in group)]
+        node.note("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
+    errors, namespace = node.document.errors, kernel.namespace
+    backend = _read_backend(node, surroundings)
+    fields = Fields(node, (*keys.IMPLEMENTATION, *backend.keys))
+    needs_targets = () if backend.default_targets else ("targets",)
+    fields.require("backend", "source", *backend.required_keys, *needs_targets)
 
     def clauses(key: str, known: Sequence[str]) -> tuple[Clause, ...]:
-        found = fields.get(key, empty).clauses()
-        return tuple(check_names(clause, known, dtypes_too=True) for clause in found)
+        found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
+        return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
 
-    of_a_call = [*kernel.namespace.kinds, *constants]
-    grid = clauses("grid", of_a_call)
-    if len(grid) > 3:
-        raise fields["grid"].error(f"a grid has at most 3 axes, not {len(grid)}")
-    types = _narrow_types(fields["types"], kernel.types) if "types" in fields else kernel.types
-    entry, shapes, targets = fields.get("entry"), fields.get("shapes"), fields.get("targets")
-    folders = fields.get("include", empty).items()
-    return Implementation(
+    def paths(listed: Node) -> tuple[str, ...]:
+        return tuple(read_path(item.text(), item, surroundings) for item in listed.items())
+
+    errors_before_the_space = len(errors)
+    tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
+        "tunables", lambda each: _read_tunables(each, namespace), ({},)
+    )
+    everywhere = [key for key in tunables[0] if all(key in group for group in tunables)]
+    constants = [*everywhere, *names.type_names(kernel.types[0]), *TARGET_NAMES]
+    constraints = clauses("constraints", [*constants, *(k for group in tunables for k in group)])
+    types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
+    targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
+    has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
+    of_a_call = [*namespace.kinds, *constants]
+    implementation = Implementation(
         name=name,
         place=node.place,
         backend=backend,
-        source=_read_source(fields["source"], surroundings),
-        targets=_read_targets(targets, backend) if targets else backend.default_targets,
+        source=fields.read("source", lambda each: _read_source(each, surroundings), ""),
+        targets=targets,
         types=types,
-        shapes=read_shapes(shapes, kernel.signature, types) if shapes else kernel.shapes,
+        shapes=fields.read("shapes", lambda each: kernel.read_shapes(each, types), kernel.shapes),
         tunables=tunables,
-        constraints=clauses("constraints", anywhere),
+        constraints=constraints,
         guards=clauses("guard", of_a_call),
-        entry=names.identifier(entry.text(), entry, "an entry") if entry else None,
+        entry=fields.read("entry", lambda n: names.identifier(n.text(), n, "an entry"), None),
         call=clauses("call", of_a_call) if "call" in fields else None,
-        grid=grid,
-        flags=_read_flags(fields.get("flags", empty)),
-        include=tuple(read_path(folder.text(), folder, surroundings) for folder in folders),
-        openmp="openmp" in fields and fields["openmp"].boolean(),
+        grid=_read_grid(fields["grid"], clauses("grid", of_a_call)),
+        flags=fields.read("flags", _read_flags, ()),
+        include=fields.read("include", paths, ()),
+        openmp=fields.read("openmp", Node.boolean, False),
+        atomic=fields.read("atomic", Node.boolean, False),
     )
+    if has_a_space and len(errors) < MAX_ERRORS:
+        with node.noting_errors():
+            check_space(implementation)
+    return implementation

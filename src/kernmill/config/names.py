@@ -2,12 +2,13 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 from kernmill_runtime.dtypes import DTYPES, find_dtype
 
 from ..errors import BuildError, suggestion
-from .document import Node
+from .document import Document, Node
 from .spec import Clause
 
 TARGET_NAMES = ("target", "target.name", "target.vector_bytes", "target.warp_size")
@@ -24,32 +25,40 @@ def type_names(variables: Iterable[str]) -> list[str]:
     return [f"{variable}{fact}" for variable in variables for fact in ("", ".name", ".size")]
 
 
-def check_names(clause: Clause, known: Collection[str], dtypes_too: bool = False) -> Clause:
-    for name in clause.expression.names:
-        if name not in known and not (dtypes_too and find_dtype(name)):
-            hint = suggestion(
-                name, [choice for choice in known if "." not in choice or "." in name]
-            )
-            raise BuildError(
-                f"{clause.place}: undefined name {name} in `{clause.expression.text}`{hint}"
-            )
-    return clause
-
-
 def read_dtype(text: str, node: Node, variables: Collection[str] = ()) -> str:
     """A type variable, or a dtype's full name."""
     if text in variables:
         return text
-    if dtype := find_dtype(text):
+    if dtype := find_dtype(re.sub(r"^(np|numpy|torch|tl|jnp)\.|_t$", "", text)):
         return dtype.name
-    raise node.error(f"unknown dtype {text}{suggestion(text, [*variables, *DTYPES])}")
+    node.note(f"unknown dtype {text}{suggestion(text, [*variables, *DTYPES])}")
+    return "int64"  # lets the rest of the config be checked
 
 
 class Namespace:
     """Arguments, sizes, type variables and tunables share one set of names."""
 
-    def __init__(self) -> None:
+    def __init__(self, document: Document) -> None:
+        self._document = document
         self.kinds: dict[str, str] = {}
+        self.is_whole = True  # False once a declaration could not be read
+
+    def check(self, clause: Clause, known: Collection[str], dtypes_too: bool = False) -> Clause:
+        """Notes each undefined name, unless a broken declaration might have defined it."""
+        for name in clause.expression.names if self.is_whole else ():
+            if name not in known and not (dtypes_too and find_dtype(name)):
+                hint = suggestion(name, [each for each in known if "." not in each or "." in name])
+                message = f"undefined name {name} in `{clause.expression.text}`{hint}"
+                self._document.note(BuildError(f"{clause.place}: {message}"))
+        return clause
+
+    @contextmanager
+    def declaring(self) -> Iterator[None]:
+        try:
+            yield
+        except BuildError as error:
+            self._document.note(error)
+            self.is_whole = False
 
     def check_free(self, name: str, node: Node, what: str) -> str:
         identifier(name, node, what)

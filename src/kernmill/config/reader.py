@@ -1,19 +1,18 @@
 """Reads a whole config."""
 
+import dataclasses
 from collections.abc import Mapping
 
-from . import names
-from .document import Node, parse_document
-from .implementation import KernelFacts, Surroundings, read_implementation, read_path
-from .names import Namespace, check_names
-from .signature import read_shapes, read_signature, read_types
-from .spec import KernelSpec, Types
+from . import keys, names
+from .data import read_data
+from .document import Fields, Node, parse_document
+from .implementation import KernelFacts, read_implementation
+from .names import Namespace
+from .paths import Surroundings, read_function
+from .signature import read_signature, read_types
+from .spec import DataRule, Implementation, KernelSpec, Types
 
 DEFAULT_TIMEOUT = 60.0
-KEYS = (
-    "types", "inputs", "outputs", "updates", "sizes", "requires", "reference", "shapes", "flops",
-    "tolerance", "timeout", "on_failure", "implementations",
-)  # fmt: skip
 
 
 def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
@@ -26,13 +25,6 @@ def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
     return types
 
 
-def _read_reference(node: Node, surroundings: Surroundings) -> tuple[str, str]:
-    file, colon, function = node.text().rpartition(":")
-    if not colon or not function.strip().isidentifier():
-        raise node.error(f"write the reference as `file.py:function`, not `{node.text()}`")
-    return read_path(file.strip(), node, surroundings), function.strip()
-
-
 def _read_positive(node: Node, or_zero: bool = False) -> float:
     number = node.number()
     if not 0 <= number < float("inf") or (number == 0 and not or_zero):
@@ -41,10 +33,8 @@ def _read_positive(node: Node, or_zero: bool = False) -> float:
 
 
 def _read_tolerance(node: Node) -> Mapping[str, float]:
-    given = node.mapping(("rtol", "atol"))
-    return {
-        key: _read_positive(given[key], True) if key in given else 0 for key in ("rtol", "atol")
-    }
+    given = Fields(node, keys.TOLERANCE)
+    return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
 
 
 def _read_on_failure(node: Node) -> str:
@@ -53,35 +43,51 @@ def _read_on_failure(node: Node) -> str:
     return node.text()
 
 
+def _read_implementations(
+    node: Node, kernel: KernelFacts, surroundings: Surroundings
+) -> tuple[Implementation, ...]:
+    implementations = []
+    if not node.mapping():
+        raise node.error("implementations is empty")
+    for name, each in node.mapping().items():
+        with node.noting_errors():
+            implementations.append(read_implementation(name, each, kernel, surroundings))
+    return tuple(implementations)
+
+
 def read_config(name: str, path: str, content: bytes, surroundings: Surroundings) -> KernelSpec:
+    """Raises one BuildError, with a line for each of the file's errors."""
     root = parse_document(path, content)
-    fields = {key: node for key, node in root.mapping(KEYS).items() if not node.is_null}
-    empty = root.piece("")
-    namespace = Namespace()
-    types = _read_kernel_types(fields.get("types", empty), namespace)
-    signature = read_signature(root, fields, types, namespace)
-    shapes = read_shapes(fields.get("shapes", empty), signature, types)
-    flops = None
-    if "flops" in fields:
-        known = [*namespace.kinds, *names.type_names(types[0])]
-        flops = check_names(fields["flops"].clause(), known).expression
-    if "reference" not in fields:
-        raise root.error("the config lacks `reference`, which variants are verified against")
-    listed = fields.get("implementations", empty).mapping()
-    if not listed:
-        raise root.error("the config lacks `implementations`")
-    kernel = KernelFacts(signature, types, shapes, namespace)
-    return KernelSpec(
+    fields, namespace = Fields(root, keys.KERNEL), Namespace(root.document)
+    fields.require("reference", "implementations")
+    errors_before_the_signature = len(root.document.errors)
+    types: tuple[Types, ...] = ({},)
+    with namespace.declaring():
+        types = _read_kernel_types(fields["types"], namespace)
+    signature = read_signature(fields, types, namespace)
+    is_sound = len(root.document.errors) == errors_before_the_signature
+    kernel = KernelFacts(signature, types, (), namespace, is_sound)
+    kernel = dataclasses.replace(kernel, shapes=kernel.read_shapes(fields["shapes"], types))
+    known = [*namespace.kinds, *names.type_names(types[0])]
+
+    def data(node: Node) -> dict[str, DataRule]:
+        arguments = signature, types, namespace, surroundings
+        return read_data(node, *arguments) if namespace.is_whole else {}
+
+    spec = KernelSpec(
         name=name,
         path=path,
         signature=signature,
         types=types,
-        reference=_read_reference(fields["reference"], surroundings),
-        flops=flops,
-        tolerance=_read_tolerance(fields["tolerance"]) if "tolerance" in fields else None,
-        timeout=_read_positive(fields["timeout"]) if "timeout" in fields else DEFAULT_TIMEOUT,
-        on_failure=_read_on_failure(fields["on_failure"]) if "on_failure" in fields else "stop",
-        implementations=tuple(
-            read_implementation(key, node, kernel, surroundings) for key, node in listed.items()
+        reference=fields.read("reference", lambda n: read_function(n, surroundings), ("", "")),
+        data=fields.read("data", data, {}),
+        flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
+        tolerance=fields.read("tolerance", _read_tolerance, None),
+        timeout=fields.read("timeout", _read_positive, DEFAULT_TIMEOUT),
+        on_failure=fields.read("on_failure", _read_on_failure, "stop"),
+        implementations=fields.read(
+            "implementations", lambda node: _read_implementations(node, kernel, surroundings), ()
         ),
     )
+    root.document.raise_errors()
+    return spec

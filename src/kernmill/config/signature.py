@@ -9,21 +9,21 @@ from collections.abc import Mapping, Sequence
 
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.expressions import Expression
-from kernmill_runtime.signature import Argument, Signature, type_names
+from kernmill_runtime.signature import Argument, Signature
 
-from . import names
-from .document import Node
-from .names import Namespace, check_names, read_dtype
+from . import keys, names
+from .document import Fields, Node
+from .names import Namespace, read_dtype
 from .spec import Clause, Types, Workload
 
 MAX_TYPE_COMBINATIONS = 4096
 _ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
-_DECLARATION = re.compile(r"(\w+)\s*(?:\[(.*)\])?\s*(?:=\s*(\S+))?", re.DOTALL)
+_DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(?:=\s*(\S+))?", re.DOTALL)
 
 
 def read_types(node: Node) -> tuple[Types, ...]:
     """Every combination, in the config's order."""
-    combinations: list[Types] = []
+    combinations: dict[frozenset[tuple[str, str]], Types] = {}
     for group in node.items():
         choices = {}
         for variable, listed in group.mapping().items():
@@ -33,9 +33,9 @@ def read_types(node: Node) -> tuple[Types, ...]:
         if len(combinations) + math.prod(map(len, choices.values())) > MAX_TYPE_COMBINATIONS:
             raise group.error(f"types may have at most {MAX_TYPE_COMBINATIONS:,} combinations")
         for dtypes in itertools.product(*choices.values()):
-            if (types := dict(zip(choices, dtypes, strict=True))) not in combinations:
-                combinations.append(types)
-    return tuple(combinations) or ({},)
+            types = dict(zip(choices, dtypes, strict=True))
+            combinations.setdefault(frozenset(types.items()), types)
+    return tuple(combinations.values()) or ({},)
 
 
 def _read_axes(text: str, node: Node) -> tuple[Expression, ...]:
@@ -54,7 +54,7 @@ def _read_default(argument: Argument, default: Node, types: Sequence[Types]) -> 
 
 
 def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
-    fields = node.mapping(("type", "default")) if node.is_mapping else {"type": node}
+    fields = node.mapping(keys.ARGUMENT) if node.is_mapping else {"type": node}
     match = _DECLARATION.fullmatch(fields["type"].text()) if "type" in fields else None
     if match is None:
         raise node.error(f"declare {name} as `float32[m, n]`, `float32` or `float32 = 1.0`")
@@ -69,7 +69,9 @@ def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> 
         return argument
     if shape is not None:
         raise node.error(f"only an input scalar can have a default, and {name} is not one")
-    return argument._replace(default=_read_default(argument, default, types))
+    with node.noting_errors():
+        return argument._replace(default=_read_default(argument, default, types))
+    return argument
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:
@@ -86,21 +88,24 @@ def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str,
     return ordered
 
 
-def read_signature(
-    root: Node, fields: Mapping[str, Node], types: Sequence[Types], namespace: Namespace
-) -> Signature:
-    arguments, axes = [], []
+def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace) -> Signature:
+    def entries(key: str) -> dict[str, Node]:
+        with namespace.declaring():
+            return fields[key].mapping()
+        return {}
+
+    arguments, axes, derived = [], [], {}
     for key, role in _ROLES.items():
-        for name, node in (fields[key].mapping() if key in fields else {}).items():
-            namespace.define(name, node, "an argument")
-            arguments.append(_read_argument(name, role, node, types))
-            axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
-    if all(argument.role == "input" for argument in arguments):
-        raise root.error("a kernel needs at least one of `outputs` and `updates`")
-    derived = {
-        namespace.define(name, node, "a size"): node.clause()
-        for name, node in (fields["sizes"].mapping() if "sizes" in fields else {}).items()
-    }
+        for name, node in entries(key).items():
+            with namespace.declaring():
+                namespace.define(name, node, "an argument")
+                arguments.append(_read_argument(name, role, node, types))
+                axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
+    if namespace.is_whole and all(argument.role == "input" for argument in arguments):
+        fields.node.note("a kernel needs at least one of `outputs` and `updates`")
+    for name, node in entries("sizes").items():
+        with namespace.declaring():
+            derived[namespace.define(name, node, "a size")] = node.clause()
     integers = [
         argument.name
         for argument in arguments
@@ -109,24 +114,29 @@ def read_signature(
     for axis, node in axes:
         name = axis.expression.bare_name or ""
         if name and name not in integers and namespace.kinds.get(name) != "a size":
-            namespace.define(name, node, "a size")
+            with namespace.declaring():
+                namespace.define(name, node, "a size")
     sizes = [name for name, kind in namespace.kinds.items() if kind == "a size"]
     for clause in (*(axis for axis, _ in axes), *derived.values()):
-        check_names(clause, [*sizes, *integers, *names.type_names(types[0])])
-    requires = fields["requires"].clauses() if "requires" in fields else ()
+        namespace.check(clause, [*sizes, *integers, *names.type_names(types[0])])
+    requires: tuple[Clause, ...] = fields.read("requires", Node.clauses, ())
     for clause in requires:
-        check_names(clause, [*namespace.kinds, *names.type_names(types[0])])
-    ordered = _in_dependency_order(derived, fields.get("sizes", root))
+        namespace.check(clause, [*namespace.kinds, *names.type_names(types[0])])
+    ordered: dict[str, Expression] = fields.read(
+        "sizes", lambda node: _in_dependency_order(derived, node), {}
+    )
     return Signature(arguments, ordered, (clause.expression for clause in requires))
 
 
-def _read_workload(node: Node, signature: Signature, types: Sequence[Types]) -> Workload:
+def _read_workload(
+    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
+) -> Workload:
     scalars = {scalar.name: scalar for scalar in signature.scalars}
     given = {}
     for name, value in node.mapping([*signature.sizes, *scalars]).items():
         number = value.number()
         if name not in scalars:
-            if number < 0 or number % 1 != 0:
+            if not 0 <= number < 2**63 or number % 1 != 0:
                 raise value.error(f"the size {name} must be a whole number, not {value.text()}")
             number = int(number)
         given[name] = number
@@ -138,7 +148,8 @@ def _read_workload(node: Node, signature: Signature, types: Sequence[Types]) -> 
         for combination, name in itertools.product(types, scalars.keys() & given.keys()):
             convert_scalar(name, scalars[name].dtype(combination), given[name])
     # With a scalar left open, or for one type only, a shape may hold where this cannot tell.
-    if not (read & scalars.keys()) - known.keys() and not read & type_names(types[0]).keys():
+    is_closed = read <= {*known, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
+    if is_closed and is_sound:
         scope = dict(known)
         with node.blamed():
             signature.complete(scope)
@@ -149,5 +160,12 @@ def _read_workload(node: Node, signature: Signature, types: Sequence[Types]) -> 
     return {name: number for name, number in given.items() if name not in signature.derived}
 
 
-def read_shapes(node: Node, signature: Signature, types: Sequence[Types]) -> tuple[Workload, ...]:
-    return tuple(_read_workload(item, signature, types) for item in node.items())
+def read_shapes(
+    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
+) -> tuple[Workload, ...]:
+    """Only a signature that `is_sound` is evaluated on them."""
+    shapes = []
+    for item in node.items():
+        with node.noting_errors():
+            shapes.append(_read_workload(item, signature, types, is_sound))
+    return tuple(shapes)

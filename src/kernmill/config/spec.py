@@ -13,6 +13,7 @@ from ..errors import BuildError
 Value = bool | int | float | str
 Types = Mapping[str, str]  # type variable -> dtype
 Workload = Mapping[str, float]  # sizes and scalars
+DataRule = Mapping[str, Any]  # some of "positive", "range", "generator" and "special"
 
 
 class Clause(NamedTuple):
@@ -58,6 +59,7 @@ class Implementation:
     flags: tuple[str, ...]
     include: tuple[str, ...]
     openmp: bool
+    atomic: bool
 
     @property
     def is_template(self) -> bool:
@@ -76,6 +78,7 @@ class KernelSpec:
     signature: Signature
     types: tuple[Types, ...]
     reference: tuple[str, str]  # file and function
+    data: Mapping[str, DataRule]
     flops: Expression | None
     tolerance: Mapping[str, float] | None
     timeout: float

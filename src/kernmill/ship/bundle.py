@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import __version__
 from ..errors import BuildError
-from ..project import BUNDLE, GENERATED, MANIFEST, STATE, kernel_folder, shipped_stamp
+from ..project import BUNDLE, BUNDLE_STAMP, GENERATED, MANIFEST, kernel_folder, shipped_stamp
 from ..store.files import digest, digest_json, read_or_none
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
@@ -17,7 +17,6 @@ from ..store.stamps import Stamps
 # Where the runtime looks for the binaries of a manifest that has been replaced under it.
 RETIRED = f"{GENERATED}/.retired"
 _FORMAT = 1
-_STAMP = f"{STATE}/bundle"
 
 
 class Fragment(NamedTuple):
@@ -50,7 +49,7 @@ class Bundle:
         ]
 
     def is_stamped(self) -> bool:
-        return not self._unvouched and bool(self._stamps.check(_STAMP, self._context))
+        return not self._unvouched and bool(self._stamps.check(BUNDLE_STAMP, self._context))
 
     def _manifest(self) -> bytes:
         kernels = b",\n".join(fragment.read() for fragment in self._fragments.values())
@@ -129,5 +128,5 @@ class Bundle:
             shelf.write(shipped_stamp(kernel), stamp)
         outputs.watch(BUNDLE)
         outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
-        outputs.write(_STAMP, self._stamps.make(self._context, outputs.watched))
+        outputs.write(BUNDLE_STAMP, self._stamps.make(self._context, outputs.watched))
         return replaced or any(copied) or bool(strays)

@@ -1,25 +1,36 @@
-"""Writes report.json."""
+"""Writes report.json and junit.xml."""
 
 import json
 from collections.abc import Sequence
 
 from .. import __version__
-from ..project import REPORT, STATE
+from ..project import JUNIT, REPORT, REPORT_STAMP
 from ..store.files import digest_json
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
 from .bundle import Fragment
 
-_STAMP = f"{STATE}/report"
+
+def _join(separator: bytes, fragments: Sequence[Fragment]) -> bytes:
+    return separator.join(filter(None, (fragment.read() for fragment in fragments)))
 
 
-def write_report(root: str, stamps: Stamps, rows: Sequence[Fragment], errors: list[str]) -> None:
+def write_reports(
+    root: str,
+    stamps: Stamps,
+    rows: Sequence[Fragment],
+    suites: Sequence[Fragment],
+    errors: list[str],
+) -> None:
     """`errors` are those that belong to no variant, such as a config's."""
-    context = digest_json([__version__, [fragment.digest for fragment in rows], errors])
-    if stamps.check(_STAMP, context):
+    context = digest_json([__version__, [each.digest for each in (*rows, *suites)], errors])
+    if stamps.check(REPORT_STAMP, context):
         return
-    listed = b",\n".join(filter(None, (fragment.read() for fragment in rows)))
-    content = b'{"format": 1, "errors": %s, "variants": [\n%s\n]}\n'
     outputs = Outputs(root)
-    outputs.ensure(REPORT, content % (json.dumps(errors).encode(), listed))
-    outputs.write(_STAMP, stamps.make(context, outputs.watched))
+    report = b'{"format": 1, "errors": %s, "variants": [\n%s\n]}\n'
+    outputs.ensure(REPORT, report % (json.dumps(errors).encode(), _join(b",\n", rows)))
+    junit = (
+        b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="kernmill">\n%s\n</testsuites>\n'
+    )
+    outputs.ensure(JUNIT, junit % _join(b"\n", suites))
+    outputs.write(REPORT_STAMP, stamps.make(context, outputs.watched))

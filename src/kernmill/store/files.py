@@ -72,7 +72,7 @@ def remove(path: str) -> None:
 def entries(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:
         return []
 
 

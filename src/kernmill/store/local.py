@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .files import digest, read_or_none, seal, unseal, write_atomically
+from .files import digest, read_or_none, remove, seal, unseal, write_atomically
 
 LAYOUT = "v1"
 SHELVES = ("actions", "blobs", "digests")
@@ -74,6 +74,9 @@ class Store:
     def remember(self, key: str, result: Result) -> None:
         others = [old for old in self.results(key) if old.inputs != result.inputs]
         self._write("actions", key, seal([key, [result, *others][:_RESULTS_PER_KEY]]))
+
+    def forget(self, key: str) -> None:
+        remove(self._path("actions", key))
 
     def large_digest(self, key: str, compute: Callable[[], str]) -> str:
         """Saves hashing a compiler again in every build. `key` covers the file's signature."""

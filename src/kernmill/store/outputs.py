@@ -59,5 +59,11 @@ class Outputs:
         return [] if os.path.islink(self.full(folder)) else entries(self.full(folder))
 
     def remove(self, path: str) -> None:
+        """Does nothing where a link below generated/ leads to the path."""
         self.watched.signatures.pop(path, None)
+        folder = os.path.dirname(path)
+        while "/" in folder:
+            if os.path.islink(self.full(folder)):
+                return
+            folder = os.path.dirname(folder)
         remove(self.full(path))

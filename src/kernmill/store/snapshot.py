@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 import time
 from collections.abc import Callable, Iterable
 from io import BufferedReader
@@ -94,13 +95,20 @@ class Snapshot:
         return sight.signature is not None and signature(self._full(path)) == sight.signature
 
     def _predates(self, path: str, moment: int) -> bool:
+        """Whether the path has led to these same contents since before `moment`."""
+        full = self._full(path)
         try:
-            ctime = max(
-                os.stat(self._full(path)).st_ctime_ns, os.lstat(self._full(path)).st_ctime_ns
-            )
+            times = [os.stat(full).st_ctime_ns]
+            for way in {full, os.path.realpath(full)}:
+                while way != os.path.dirname(way):
+                    status = os.lstat(way)
+                    # A folder's ctime also moves when it gains an entry, but then its mtime does.
+                    if not stat.S_ISDIR(status.st_mode) or status.st_ctime_ns > status.st_mtime_ns:
+                        times.append(status.st_ctime_ns)
+                    way = os.path.dirname(way)
         except OSError:
             return False
-        return ctime + _tick(ctime) < moment
+        return all(ctime + _tick(ctime) < moment for ctime in times)
 
     def states_since(
         self, started: int, read: Iterable[str], probed: Iterable[str]

@@ -1,19 +1,18 @@
 """Stands in for doit's dependency manager: the chain answers for its own tasks."""
 
-import collections
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from doit.dependency import Dependency, DependencyStatus, JsonDB
 from doit.task import Task
 
 from ..chain.build import Build
-from ..chain.step import BUNDLE_STEP, STAGES
+from ..chain.step import Step
 from ..project import STATE
 from ..store.files import read_or_none, seal, unseal
 from ..store.outputs import Outputs
-from .graph import GC, OwnTask
+from .graph import ERRANDS, OwnTask
 
 _DATABASE = f"{STATE}/tasks"
 _REASONS = "kernmill"
@@ -31,29 +30,27 @@ class _UserTasks(JsonDB):  # type: ignore[misc]
     def dump(self) -> None:
         if (content := seal(self._db)) != self._saved:
             Outputs(os.getcwd()).write(self.name, content)
+            self._saved = content
 
 
 class Freshness(Dependency):  # type: ignore[misc]
-    def __init__(self, build: Build, checker: type, is_forgetting: bool) -> None:
+    def __init__(self, build: Build, checker: type) -> None:
         super().__init__(_UserTasks, _DATABASE, checker_cls=checker)
         self._build = build
-        self._forgotten: dict[str, set[str]] = collections.defaultdict(set)
-        if is_forgetting:
-            self.remove, self.remove_all = self._forget, self._forget_all
+        self._forgotten: list[Step] = []
 
-    def _forget(self, name: str) -> None:
-        stage, _, rest = name.partition(":")
-        if stage in STAGES:
-            for kernel in [rest.partition("/")[0]] if rest else self._build.kernels:
-                self._forgotten[kernel].add(name)
-        elif name == BUNDLE_STEP:
-            Outputs(self._build.root).remove(f"{STATE}/bundle")
-        self.backend.remove(name)
+    def listen_to_forget(self, tasks: Sequence[Task]) -> None:
+        steps = {task.name: task.step for task in tasks if isinstance(task, OwnTask) and task.step}
 
-    def _forget_all(self) -> None:
-        self.backend.remove_all()
-        for name in (*STAGES, BUNDLE_STEP):
-            self._forget(name)
+        def remove(name: str) -> None:
+            self._forgotten += [steps[name]] if name in steps else []
+            self.backend.remove(name)
+
+        def remove_all() -> None:
+            self._forgotten += steps.values()
+            self.backend.remove_all()
+
+        self.remove, self.remove_all = remove, remove_all
 
     def _reasons(self, task: OwnTask) -> list[str]:
         return task.step.reasons() if task.step else self._build.waiting([task.name])
@@ -71,18 +68,18 @@ class Freshness(Dependency):  # type: ignore[misc]
         return status
 
     def save_success(self, task: Task, result_hash: str | None = None) -> None:
-        if not isinstance(task, OwnTask) and task.name != GC:
+        if not isinstance(task, OwnTask) and task.name not in ERRANDS:
             super().save_success(task, result_hash)
+            self.backend.dump()  # doit would wait until the end, which a kill never reaches
 
     def remove_success(self, task: Task) -> None:
         self.backend.remove(task.name)
 
     def close(self) -> None:
         if self._build.is_writable:
-            while self._forgotten:
-                kernel, names = self._forgotten.popitem()
-                state = self._build.kernels[kernel]
-                state.set_forgotten(state.forgotten() | names)
+            if self._forgotten:
+                self._build.forget(self._forgotten)
+                self._forgotten = []
             super().close()
 
 

@@ -15,6 +15,8 @@ from ..errors import BuildError, describe_os_error
 from ..project import cache_folder
 
 GC = "gc"
+REPLAY = "replay"
+ERRANDS = (GC, REPLAY)  # tasks that build nothing, and are never up to date
 
 
 class _Action(BaseAction):  # type: ignore[misc]
@@ -70,6 +72,17 @@ def collect_garbage() -> None:
     print(collect(cache_folder(), get_var("size"), get_var("age")))
 
 
+def _replay_task(build: Build) -> Task:
+    def run() -> None:
+        from ..chain.replay import replay
+
+        replay(build, task.pos_arg_val or [], get_var("case"), get_var("under"))
+
+    purpose = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
+    task = Task(REPLAY, [_Action(run)], pos_arg="variant", doc=purpose)
+    return task
+
+
 def make_tasks(build: Build) -> list[Task]:
     """A kernel that is not loaded gets no tasks of its own: the stage's task stands for them."""
     members: dict[str, list[Task]] = {stage: [] for stage in STAGES}
@@ -88,5 +101,6 @@ def make_tasks(build: Build) -> list[Task]:
     return [
         *tasks,
         OwnTask(BUNDLE_STEP, build, build.bundle, doc=bundling),
+        _replay_task(build),
         Task(GC, [_Action(collect_garbage)], doc="trim the store, as in: gc size=5G age=30d"),
     ]

@@ -26,17 +26,30 @@ from ..errors import BuildError, describe_os_error
 from ..machine import cores
 from ..project import GENERATED, read_settings
 from .freshness import Freshness, format_reasons
-from .graph import GC, make_tasks
+from .graph import ERRANDS, GC, REPLAY, make_tasks
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
+# Only warned of, since a variable may belong to a user's task.
+_MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases"}
 
 
-def _tear_down_once(task: Task) -> None:
-    """doit runs teardowns at the end of each of its threads, and then once more."""
-    teardown = task.execute_teardown
-    main = threading.main_thread()
+def _default_threads() -> int:
+    """One more than cores, since each spends some of its time between two processes."""
+    return cores() + 1
+
+
+def _make_safe_for_threads(task: Task, turn: contextlib.AbstractContextManager[Any]) -> None:
+    """A user's task did not ask for threads. Among them doit would mix up the tasks' captured
+    output, and run each teardown once in every thread."""
+    execute, teardown, main = task.execute, task.execute_teardown, threading.main_thread()
+
+    def execute_in_turn(stream: Any) -> Any:
+        with turn:
+            return execute(stream)
+
+    task.execute = execute_in_turn
     task.execute_teardown = lambda s: teardown(s) if threading.current_thread() is main else None
 
 
@@ -46,6 +59,8 @@ def _without_traceback() -> Iterator[None]:
         yield
     except BuildError as error:
         raise InvalidCommand(str(error)) from None
+    except BrokenPipeError:  # as under `| head`
+        os._exit(141)
     except OSError as error:
         raise InvalidCommand(f"cannot write {describe_os_error(error)}") from None
 
@@ -69,8 +84,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         own: dict[str, Any] = super().load_doit_config()
         if not self._is_wanted:
             return own
-        # One thread more than cores, since each spends some of its time between two processes.
-        defaults = {"num_process": cores() + 1, "continue": True, "reporter": Terminal}
+        defaults = {"num_process": _default_threads(), "continue": True, "reporter": Terminal}
         chosen = {*self.config.get("GLOBAL", ()), *self.config.get("run", ())}
         defaults = {key: value for key, value in defaults.items() if key not in chosen}
         # doit opens a database before it asks for tasks. This one has no file, and is replaced.
@@ -89,6 +103,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         root = os.getcwd()
         is_run = isinstance(cmd, Run)
         words = list(pos_args if isinstance(cmd, List | Info) else cmd.sel_tasks or [BUNDLE_STEP])
+        self._is_replay = words[:1] == [REPLAY]
         is_writable = words != [GC] and (
             is_run or cmd.name in ("clean", "forget", "ignore", "reset-dep")
         )
@@ -98,20 +113,27 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
                 os.makedirs(GENERATED, exist_ok=True)
         build = self._build = Build(root, read_settings(root, get_var), warn, is_writable)
         cleanups.callback(build.close)
-        is_forgetting = isinstance(cmd, Forget)
-        Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker), is_forgetting)
+        for misspelt, setting in _MISSPELLINGS.items():
+            if get_var(misspelt) is not None and not self._is_replay:
+                warn(f"{misspelt}= means nothing to kernmill; its setting is {setting}=")
+        Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
         cmd.dep_manager = Globals.dep_manager
         user_tasks: list[Task] = super().load_tasks(cmd, pos_args)
+        is_serial = self._options.get("num_process") == _default_threads()
+        one_at_a_time = threading.Lock() if is_serial else contextlib.nullcontext()
         for task in user_tasks:
-            if task.name in (*STAGES, BUNDLE_STEP, GC):
+            if task.name in (*STAGES, BUNDLE_STEP, *ERRANDS):
                 raise BuildError(
                     f"dodo.py: rename task_{task.name}; kernmill has a task of that name"
                 )
-            _tear_down_once(task)
+            _make_safe_for_threads(task, one_at_a_time)
         selection = self._selection = Selection(words, user_tasks, build)
         self._load_kernels(cmd, selection, words)
         tasks = make_tasks(build) + user_tasks
         resolved = selection.resolve(tasks)
+        selection.mend_dependencies(tasks)
+        if isinstance(cmd, Forget) or self._options.get("cleanforget"):
+            cmd.dep_manager.listen_to_forget(tasks)
         if isinstance(cmd, Forget):
             resolved = (
                 expand_patterns(resolved, tasks) if cmd.sel_tasks else [task.name for task in tasks]
@@ -134,6 +156,8 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
                 build.inspect_stamps()
                 build.load(build.stale())
                 build.check_targets()
+        elif isinstance(cmd, Forget) or options.get("cleanforget"):
+            build.load(build.kernels if options.get("forget_all") else selection.kernels)
         elif isinstance(cmd, Clean):
             if {"render", "compile"} & set(words):
                 build.load(build.kernels)
@@ -164,6 +188,8 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
     def _run(self, execute: Callable[..., int], options: dict[str, Any]) -> int:
         build, selection = self._build, self._selection
         options["par_type"] = "thread"  # the steps share state; their real work is in processes
+        if self._is_replay:  # in the main thread, where Ctrl-C can be left to a debugger
+            options["num_process"] = 0
         terminal = None
         if options["reporter"] is Terminal and not isinstance(options["outfile"], str):
             verbosity = {"failure_verbosity": options["failure_verbosity"]}

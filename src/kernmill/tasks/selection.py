@@ -8,19 +8,19 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
-from ..project import GENERATED, MANIFEST, REPORT
+from ..project import GENERATED, JUNIT, MANIFEST, REPORT
 
-_WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT)
+_WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT, JUNIT)
 
 
 def _dependencies(task: Task) -> list[str]:
     return [*task.task_dep, *task.wild_dep, *task.setup_tasks, *task.calc_dep, *task.file_dep]
 
 
-def _selectors(words: Sequence[str], user_tasks: Mapping[str, Task]) -> Sequence[str]:
+def _selectors(words: Sequence[str], tasks: Mapping[str, Task]) -> Sequence[str]:
     """The words that are sure to name tasks. After a task with options, only doit can tell."""
     for position, word in enumerate(words):
-        task = user_tasks.get(word)
+        task = tasks.get(word)
         if task and (task.params or task.creator_params or task.pos_arg):
             return words[: position + 1]
     return words
@@ -55,9 +55,10 @@ class Selection:
                 if "*" in word:
                     pending += fnmatch.filter([*self._users, *STAGES, BUNDLE_STEP], word)
                 elif word in producers:
-                    pending += _dependencies(producers[word])
+                    pending += [producers[word].name, *_dependencies(producers[word])]
         # A task that doit creates later can depend on anything.
         self._is_open = any(task.loader for task in user_tasks)
+        self._reached = reached
         self.is_whole = not reached.isdisjoint(_WHOLE_PROJECT)
         self.kernels = list(build.kernels) if self.is_whole else kernels_named(reached, build)
 
@@ -84,11 +85,31 @@ class Selection:
             known = [f"{stage}:{name}" for name in self._build.kernels]
         raise BuildError(f"{word} matches no task{suggestion(word, known)}")
 
+    def mend_dependencies(self, tasks: Sequence[Task]) -> None:
+        """Holds users' dependencies on kernmill's tasks to the same rules as selectors.
+
+        doit would let a pattern that matches nothing pass, also where a broken config is why.
+        """
+        names = {task.name: task for task in tasks}
+        for task in self._users.values():
+            ours = [w for w in (*task.task_dep, *task.wild_dep) if w.partition(":")[0] in STAGES]
+            task.task_dep = [word for word in task.task_dep if word not in ours]
+            task.wild_dep = [word for word in task.wild_dep if word not in ours]
+            for name in kernels_named([*ours, *task.file_dep], self._build):
+                if self._build.loaded[name].error:
+                    task.task_dep.append(f"config:{name}")
+            for word in ours:
+                try:
+                    task.update_deps({"task_dep": [self._resolve(word, names, set())]})
+                except BuildError as error:
+                    if task.name in self._reached:
+                        raise BuildError(f"{task.name} depends on {word}, but {error}") from None
+
     def resolve(self, tasks: Sequence[Task]) -> list[str]:
         """The words as doit should take them, where `compile:K` is short for `compile:K/*`."""
         names = {task.name: task for task in tasks}
         files = {target for task in tasks for target in task.targets}
-        sure = _selectors(self._words, self._users)
+        sure = _selectors(self._words, names)
         return [self._resolve(word, names, files) for word in sure] + self._words[len(sure) :]
 
 

@@ -13,10 +13,10 @@ from doit.reporter import ConsoleReporter
 from doit.task import Task
 
 from ..chain.build import Tally
-from ..chain.step import BUNDLE_STEP
+from ..chain.step import BUNDLE_STEP, REPLAY_LINE
 from ..project import BUNDLE, REPORT
 from ..text import count
-from .graph import GC, OwnTask
+from .graph import ERRANDS, OwnTask
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SLOW_STAGES = ("compile:", "verify:")
 _SHOWN_FAILURES = 8
 _SHOWN_NAMES = 12
+_SHOWN_NOTES = 3
 _warned: set[str] = set()
 
 
@@ -109,7 +110,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def execute_task(self, task: Task) -> None:
         if not isinstance(task, OwnTask):
-            if task.name != GC:
+            if task.name not in ERRANDS:
                 super().execute_task(task)
         elif task.name.startswith(_SLOW_STAGES):
             with self._lock:
@@ -129,7 +130,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             super().skip_uptodate(task)
 
     def add_failure(self, task: Task, fail: Any) -> None:
-        if not isinstance(task, OwnTask) and task.name != GC:
+        if not isinstance(task, OwnTask) and task.name not in ERRANDS:
             super().add_failure(task, fail)
         elif isinstance(fail, UnmetDependency):
             self._advance(task, None)
@@ -147,14 +148,19 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def show_failures(self, skipped: Mapping[str, str]) -> None:
         """A cause that many variants share is told once."""
-        groups: dict[tuple[str, str], list[str]] = {}
+        groups: dict[tuple[str, str], tuple[str, list[str]]] = {}
+
+        def add(label: str, name: str, message: str) -> None:
+            cause = message.partition(REPLAY_LINE)[0]
+            groups.setdefault((label, cause), (message, []))[1].append(name)
+
         failed = {name.partition(":")[2] for name in self.errors}
         for name, message in sorted(self.errors.items()):
-            groups.setdefault(("error", message), []).append(name)
+            add("error", name, message)
         for name, message in skipped.items():
             if name not in failed:
-                groups.setdefault(("skipped", message), []).append(name)
-        for number, ((label, message), names) in enumerate(groups.items()):
+                add("skipped", name, message)
+        for number, ((label, _), (message, names)) in enumerate(groups.items()):
             heading = f"{label}: {', '.join(names[:_SHOWN_NAMES])}"
             if len(names) > _SHOWN_NAMES:
                 heading += f" and {len(names) - _SHOWN_NAMES} more"
@@ -173,6 +179,8 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             ]
             ran = f" ({tally.verified:,} verified now)" if tally.verified else ""
             lines.append(f"evidence: {', '.join(f'{tally.evidence[k]:,} {k}' for k in kinds)}{ran}")
+        for note, number in tally.notes.most_common(_SHOWN_NOTES):
+            lines.append(f"note on {count(number, 'variant')}: {note}")
         if self.has_bundled:
             lines.append(f"{BUNDLE} {'was written' if bundle_changed else 'is up to date'}")
         elif self.errors:

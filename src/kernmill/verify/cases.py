@@ -1,241 +1,237 @@
-"""The calls that a variant is tried on: small odd ones, and the configured ones that fit."""
+"""The calls that a variant is tried on."""
 
-import ast
-import contextlib
+import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kernmill_runtime.errors import KernmillError
-from kernmill_runtime.expressions import Expression, parse, quote
-from kernmill_runtime.signature import Signature, type_names
-from kernmill_runtime.variant import Variant
+from kernmill_runtime.expressions import Expression
 
-Values = dict[str, Any]  # each free size and each scalar
+from .solver import Solver, Values, attempt
 
 
 class Budget(NamedTuple):
     """The most that one case may cost."""
 
-    elements: int
-    flops: int
-    blocks: int
+    elements: float
+    flops: float
+    blocks: float
 
 
-ON_A_DEVICE = Budget(elements=1 << 22, flops=1 << 32, blocks=1 << 31)
-ON_A_STAND_IN = Budget(elements=1 << 18, flops=1 << 27, blocks=128)
-_DERIVED_ELEMENTS = 1 << 18  # derived cases are many, so they stay well inside the budget
-_REPAIR_STEPS = 40
+class Budgets(NamedTuple):
+    edge: Budget  # for the many cases around tile sizes
+    derived: Budget
+    configured: Budget
+
+
+_ANY = math.inf
+ON_A_DEVICE = Budgets(
+    Budget(1 << 16, 1 << 26, _ANY), Budget(1 << 18, 1 << 30, _ANY), Budget(1 << 22, 1 << 32, _ANY)
+)
+ON_A_STAND_IN = Budgets(
+    Budget(1 << 16, 1 << 24, 16), Budget(1 << 17, 1 << 26, 24), Budget(1 << 18, 1 << 27, 128)
+)
+_FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
+_HUGE_FLOPS = 1 << 37
 _RESTARTS = 30
+_RANDOM_SHAPES = 16
 
 # Sizes to aim for. Neighbours differ, so that a swapped pair of sizes shows.
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
+_FOR_OTHER_DATA = (263, 37, 19, 5)
 _LONG = 4099
+
+# The kinds of data that `data.draw` makes.
+NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
 
 
 class Case(NamedTuple):
+    number: int  # also the seed
     values: Values
-    seed: int
-    misaligned: bool  # tensors get only the alignment of their elements
+    data: str = NORMAL
+    is_huge: bool = False
 
     def __str__(self) -> str:
-        sizes = ", ".join(f"{name}={value:.9g}" for name, value in self.values.items())
-        return sizes or "the one shape"
+        shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
+        shown += [f"{self.data} values"] * (self.data != NORMAL)
+        return f"case {self.number} ({', '.join([*shown, f'seed {self.number}'])})"
 
 
-def _conjuncts(condition: Expression) -> list[Expression]:
-    match condition.tree:
-        case ast.BoolOp(op=ast.And(), values=parts):
-            return [each for part in parts for each in _conjuncts(parse(ast.unparse(part)))]
-    return [condition]
+class Wishes(NamedTuple):
+    tiles: Sequence[int]
+    flops: Expression | None
+    on_device: bool
+    wants_special: bool = False
+    memory: int | None = None  # the bytes that one case may take; None unless `cases=full`
 
 
-def _attempt(expression: Expression, scope: Values) -> Any:
-    try:
-        return expression(scope)
-    except KernmillError:
-        return None
+class Cases(NamedTuple):
+    cases: list[Case]
+    omitted: list[str]  # what was wanted, and could not be afforded
 
 
 class CaseFinder:
-    def __init__(
-        self,
-        signature: Signature,
-        variant: Variant,
-        shapes: Sequence[Mapping[str, float]],
-        flops: Expression | None,
-        budget: Budget,
-    ) -> None:
-        self._signature = signature
-        self._variant = variant
-        self._shapes = shapes
-        self._flops = flops
-        self._budget = budget
+    def __init__(self, solver: Solver, wishes: Wishes) -> None:
+        self._solver = solver
+        self._signature = solver.signature
+        axes = {size.text for tensor in solver.signature.tensors for size in tensor.shape or ()}
+        lengths = [scalar.name for scalar in solver.signature.scalars if scalar.name in axes]
+        self._sizes = [*solver.signature.free_sizes, *lengths]
+        self._wishes = wishes
+        self._budgets = ON_A_DEVICE if wishes.on_device else ON_A_STAND_IN
         self._random = random.Random(0)
-        guards = map(parse, variant.entry["guards"])
-        self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
-        self._dtypes = {a.name: a.dtype(variant.types) for a in signature.scalars}
-        self.obstacle = ""  # what turned the last call away
+        self._turns = itertools.count()
         self.is_too_costly = False  # whether a valid call was found, but past the budget
 
-    def scope(self, values: Values) -> Values:
-        scope = type_names(self._variant.types) | self._variant.entry["constants"] | values
-        for name, dtype in self._dtypes.items():
-            scope[name] = dtype.convert(values[name])
-        self._signature.complete(scope)
-        return scope  # type: ignore[no-any-return]
+    def _elements(self, values: Values) -> dict[str, int]:
+        scope = self._solver.scope(values)
+        return {t.name: math.prod(scope[t.name].shape) for t in self._signature.tensors}
 
-    def _faults(self, values: Values, listed: bool = False) -> list[str]:
-        """What keeps the runtime from giving this call to the variant."""
-        try:
-            scope = self.scope(values)
-        except (KernmillError, OverflowError, TypeError) as error:
-            return [str(error)] * (len(self._conditions) + 3)
-        faults = [quote(c, scope) for c in self._conditions if not _attempt(c, scope)]
-        zeros = self._signature.zero_sizes(scope)
-        if zeros and not listed:
-            faults.append(f"{min(zeros)} is 0")
-        if not faults:
-            plan = self._variant.plan(scope, zeros, self._signature.arguments)
-            faults += [plan] if isinstance(plan, str) else []
-        return faults
-
-    def _cost(self, values: Values, elements: int) -> float:
+    def _cost(self, values: Values, budget: Budget) -> float:
         """The share of the budget that a valid call takes."""
-        scope = self.scope(values)
-        plan = self._variant.plan(scope, set(), self._signature.arguments)
+        scope = self._solver.scope(values)
+        plan = self._solver.plan(scope)
         launches = [] if isinstance(plan, str) else plan.launches
+        flops = attempt(self._wishes.flops, scope) if self._wishes.flops else 0
         return max(
-            sum(math.prod(scope[t.name].shape) for t in self._signature.tensors) / elements,
-            sum(math.prod(launch.grid) for launch, _, _ in launches) / self._budget.blocks,
-            ((self._flops and _attempt(self._flops, scope)) or 0) / self._budget.flops,
+            sum(self._elements(values).values()) / budget.elements,
+            sum(math.prod(launch.grid) for launch, _, _ in launches) / budget.blocks,
+            (flops or 0) / budget.flops,
         )
 
-    def _landmarks(self, values: Values) -> set[int]:
-        """The value of every part of every condition: limits and divisors are among them."""
-        try:
-            scope = self.scope(values)
-        except (KernmillError, OverflowError, TypeError):
-            scope = self._variant.entry["constants"] | values
-        expressions = (*self._conditions, *self._signature.expressions())
-        nodes = (node for each in expressions for node in ast.walk(each.tree))
-        texts = {ast.unparse(node) for node in nodes if isinstance(node, ast.expr)}
-        numbers = [_attempt(parse(text), scope) for text in texts]
-        return {n for n in numbers if type(n) is int and 0 < n < 1 << 24}
+    def _fits_in_memory(self, values: Values) -> bool:
+        """Each tensor exists as itself, as the reference's copy, and in its temporaries."""
+        needed = 0
+        for name, elements in self._elements(values).items():
+            dtype = self._solver.dtypes[name]
+            needed += elements * (2 * dtype.size + (16 if dtype.is_float else dtype.size))
+        return needed <= (self._wishes.memory or 0)
 
-    def _alternatives(self, name: str, aim: float, landmarks: set[int]) -> list[float]:
-        """Other values for one size or scalar, the nearest to `aim` first."""
-        options: set[float] = {*range(1, 18), *(1 << power for power in range(13))}
-        options.update(shape[name] for shape in self._shapes if name in shape)
-        for landmark in landmarks:
-            below = int(abs(aim)) // landmark * landmark if math.isfinite(aim) else 0
-            options.update(base + step for base in (landmark, below) for step in (-1, 0, 1))
-            options.add(below + landmark)
-        if name in self._dtypes:
-            options.update((0, -1, 0.5, -0.5, 0.01) if self._dtypes[name].is_float else (0, -1))
-        else:
-            options = {option for option in options if option > 0}
-        return sorted(options, key=lambda option: (abs(option - aim), option))
-
-    def _repair(self, aim: Values) -> Values | None:
-        """A valid call near `aim`, by changing one value at a time while that helps."""
-        values, faults = aim, self._faults(aim)
-        for _ in range(_REPAIR_STEPS):
-            if not faults:
-                return values
-            self.obstacle = faults[0]
-            landmarks, moves = self._landmarks(values), []
-            for name in values:
-                for option in self._alternatives(name, aim[name], landmarks):
-                    if len(left := self._faults(values | {name: option})) < len(faults):
-                        distance = abs(option - aim[name]) / (abs(aim[name]) + 1)
-                        moves.append((distance, name, option, left))
-                        break
-            if not moves:
-                return None
-            _, name, option, faults = min(moves)
-            values = values | {name: option}
-        return None
-
-    def _scalars(self, turn: int) -> Values:
-        """Configured values and defaults in turn with others, so that an ignored one shows."""
+    def _scalars(self, usual: bool | None = None) -> Values:
+        """Configured values and defaults in every other case. In the rest each scalar goes its
+        own way, so that one that is ignored or mistaken for another shows."""
+        turn, rng = next(self._turns), self._random
         scalars: Values = {}
         for scalar in self._signature.scalars:
-            name, dtype = scalar.name, self._dtypes[scalar.name]
-            known = [shape[name] for shape in self._shapes if name in shape]
-            known += [scalar.default] * (scalar.default is not None)  # type: ignore[list-item]
-            usual = known[turn // 2 % len(known)] if known else None
-            if usual is not None and turn % 2 == 0:
-                scalars[name] = usual
+            name, dtype = scalar.name, self._solver.dtypes[scalar.name]
+            known = [shape[name] for shape in self._solver.shapes if name in shape]
+            known += [] if scalar.default is None else [scalar.default]
+            if known and (turn % 2 == 0 if usual is None else usual):
+                scalars[name] = known[turn // 2 % len(known)]
             elif dtype.is_float:
-                scalars[name] = dtype.convert((usual or 1) * self._random.uniform(0.25, 0.9))
+                base = (known and known[0]) or (rng.choice((1, 1, 1, -1)) if not known else 1)
+                scalars[name] = dtype.convert(base * rng.uniform(0.25, 0.9))
             elif dtype.kind == "bool":
-                scalars[name] = turn % 2 if usual is None else 1 - usual
+                scalars[name] = rng.randrange(2)
             else:
-                scalars[name] = 1 + turn % 3 if usual is None else min(usual + 1, dtype.bounds[1])
+                base = int(known[0]) if known else 1
+                scalars[name] = min(base + rng.randrange(3), dtype.bounds[1])
         return scalars
 
-    def _aims(self) -> Iterator[Values]:
-        sizes = self._signature.free_sizes
-        for pattern in _PATTERNS:
-            yield {name: pattern[index % len(pattern)] for index, name in enumerate(sizes)}
-        for long in sizes:
-            yield {name: _LONG if name == long else 2 + i % 3 for i, name in enumerate(sizes)}
+    def _aim(self, pattern: Sequence[int], chosen: Mapping[str, int] | None = None) -> Values:
+        sizes = {name: pattern[index % len(pattern)] for index, name in enumerate(self._sizes)}
+        scalars = {k: v for k, v in self._scalars().items() if k not in sizes}
+        return sizes | dict(chosen or {}) | scalars
 
-    def _fit(self, aim: Values, elements: int) -> Values | None:
+    def _fit(self, aim: Values, budget: Budget) -> Values | None:
         """Halves the largest size until the nearest valid call is cheap enough."""
-        sizes = self._signature.free_sizes
-        while (values := self._repair(aim)) is not None:
-            if self._cost(values, elements) <= 1:
+        while (values := self._solver.repair(aim)) is not None:
+            if self._cost(values, budget) <= 1:
                 return values
             self.is_too_costly = True
-            if all(aim[name] == 1 for name in sizes):
+            if all(aim[name] == 1 for name in self._sizes):
                 break
-            largest = max(sizes, key=aim.__getitem__)
+            largest = max(self._sizes, key=aim.__getitem__)
             aim = aim | {largest: aim[largest] // 2 | 1 if aim[largest] > 3 else 1}
         return None
 
-    def _rare_calls(self) -> Iterator[Values | None]:
+    def _general(self) -> Iterator[Values | None]:
+        budget = self._budgets.derived
+        for pattern in _PATTERNS:
+            yield self._fit(self._aim(pattern), budget)
+        long = max([_LONG, *(2 * tile + 3 for tile in self._wishes.tiles)])
+        for name in self._sizes:
+            yield self._fit(self._aim((2, 3, 4), {name: long}), budget)
+        for _ in range(_RANDOM_SHAPES if self._wishes.memory else 0):
+            drawn = [int(2 ** self._random.uniform(0, 10)) for _ in self._sizes]
+            yield self._fit(self._aim(drawn), budget)
+
+    def _around_tiles(self) -> Iterator[Values | None]:
+        """All sizes at an edge together where that is cheap, and else one size at a time."""
+        is_full = bool(self._wishes.memory)
+        edges = [tile * times for tile in self._wishes.tiles for times in (1, 2)[: 1 + is_full]]
+        for edge, lean in itertools.product(edges, (-1, 0, 1)):
+            together = self._solver.repair(self._aim((edge + lean,)), lean)
+            if together is not None and self._cost(together, self._budgets.edge) <= 1:
+                yield together
+                if not is_full:
+                    continue
+            for name in self._sizes:
+                values = self._solver.repair(self._aim((3, 2), {name: edge + lean}), lean)
+                if values is not None and self._cost(values, self._budgets.derived) <= 1:
+                    yield values
+
+    def _rare(self) -> Iterator[Values | None]:
         """For conditions that no small call meets, or that no single change gets closer to."""
-        starts = [self._scalars(0) | dict(shape) for shape in self._shapes]
-        for turn in range(_RESTARTS):
-            sizes = self._signature.free_sizes
-            starts.append(self._scalars(turn) | {s: 1 << self._random.randrange(7) for s in sizes})
-        starts = [
-            {k: max(v, 1) if k not in self._dtypes else v for k, v in s.items()} for s in starts
-        ]
-        return (self._fit(start, self._budget.elements) for start in starts)
+        for shape in self._solver.shapes:
+            sizes = {name: max(shape.get(name, 1), 1) for name in self._sizes}
+            yield self._fit(self._scalars(True) | dict(shape) | sizes, self._budgets.configured)
+        for _ in range(_RESTARTS):
+            pattern = [1 << self._random.randrange(7) for _ in self._sizes]
+            yield self._fit(self._aim(pattern), self._budgets.configured)
 
-    def find(self, may_overspend: bool) -> list[Case]:
-        """With `may_overspend`, a variant that takes only large calls gets the cheapest known."""
-        elements = min(_DERIVED_ELEMENTS, self._budget.elements)
-        aims = [aim | self._scalars(turn) for turn, aim in enumerate(self._aims())]
-        found = [self._fit(aim, elements) for aim in aims]
-        if all(values is None for values in found):
-            found = [next((values for values in self._rare_calls() if values is not None), None)]
-        calls = [values for values in found if values is not None]
-        given = [self._scalars(0) | self._defaults() | dict(shape) for shape in self._shapes]
-        configured = [values for values in given if not self._faults(values, listed=True)]
-        calls += [values for values in configured if self._cost(values, self._budget.elements) <= 1]
-        if not calls and may_overspend:
-            costly = configured or [v for v in map(self._repair, aims) if v is not None]
-            calls = sorted(costly, key=lambda values: self._cost(values, elements))[:1]
+    def _huge(self) -> Values | None:
+        """A call with a tensor of over 2**31 elements or, failing that, as many bytes."""
+        for in_bytes, others, name in itertools.product((False, True), (61, 3), self._sizes):
+            aim = self._aim((others,), {name: 1 << 12})
+            if (small := self._solver.repair(aim)) is None:
+                continue
+            units = {n: self._solver.dtypes[n].size if in_bytes else 1 for n in self._solver.dtypes}
+
+            def span(values: Values, units: Mapping[str, int] = units) -> int:
+                return max(count * units[n] for n, count in self._elements(values).items())
+
+            length = math.ceil(small[name] * 1.01 * 2**31 / max(span(small), 1)) | 1
+            values = self._solver.repair(small | {name: length}, lean=1)
+            if values is None or span(values) <= 2**31 or not self._fits_in_memory(values):
+                continue
+            if self._cost(values, Budget(_ANY, _HUGE_FLOPS, _ANY)) <= 1:
+                return values
+        return None
+
+    def _can_afford(self, configured: Values) -> bool:
+        if not self._wishes.memory:
+            return self._cost(configured, self._budgets.configured) <= 1
+        if self._wishes.on_device:
+            return self._fits_in_memory(configured)
+        return self._cost(configured, _FULL_ON_A_STAND_IN) <= 1
+
+    def find(self) -> Cases:
+        solver, wishes = self._solver, self._wishes
+        derived = [each for each in (*self._general(), *self._around_tiles()) if each is not None]
+        if not derived:
+            derived = list(itertools.islice((v for v in self._rare() if v is not None), 1))
+        defaults = {a.name: a.default for a in self._signature.scalars if a.default is not None}
+        given = [self._scalars(True) | defaults | dict(shape) for shape in solver.shapes]
+        configured = [values for values in given if not solver.faults(values, may_be_empty=True)]
         self.is_too_costly |= bool(configured)
-        distinct = {tuple(sorted(values.items())): values for values in calls}
-        return [
-            Case(values, seed, seed % 2 == 1 and self._takes_misaligned(values))
-            for seed, values in enumerate(distinct.values())
-        ]
-
-    def _defaults(self) -> Values:
-        return {a.name: a.default for a in self._signature.scalars if a.default is not None}
-
-    def _takes_misaligned(self, values: Values) -> bool:
-        scope = self.scope(values)
-        for tensor in self._signature.tensors:
-            size = tensor.dtype(self._variant.types).size
-            scope[tensor.name] = scope[tensor.name]._replace(alignment=size)
-        with contextlib.suppress(KernmillError):
-            return all(condition(scope) for condition in self._conditions)
-        return False
+        calls = derived + [values for values in configured if self._can_afford(values)]
+        if not calls and wishes.on_device:  # it takes only large calls, so it gets the smallest
+            costly = configured or filter(None, [solver.repair(self._aim((1,)))])
+            calls = sorted(costly, key=lambda values: self._cost(values, ON_A_DEVICE.derived))[:1]
+        distinct = list({tuple(sorted(values.items())): values for values in calls}.values())
+        tried = [(values, NORMAL, False) for values in distinct]
+        for kind in (WIDE, LARGE, SMALL, *[SPECIAL] * wishes.wants_special) if tried else ():
+            values = self._fit(self._aim(_FOR_OTHER_DATA), self._budgets.edge)
+            tried.append((distinct[0] if values is None else values, kind, False))
+        omitted = []
+        if left_out := len([values for values in configured if values not in calls]):
+            remedy = "" if wishes.memory else "; cases=full runs them"
+            omitted.append(f"{left_out} of the config's shapes did not fit the budget{remedy}")
+        if tried and wishes.memory and wishes.on_device and self._sizes:
+            if (huge := self._huge()) is not None:
+                tried.append((huge, NORMAL, True))
+            else:
+                omitted.append("no call with offsets past 2**31 fits its guards and this memory")
+        return Cases([Case(number, *each) for number, each in enumerate(tried)], omitted)

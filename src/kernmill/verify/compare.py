@@ -1,75 +1,101 @@
-"""Decides whether a result is right, and says where it is not."""
+"""Decides whether a result is right."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernmill_runtime.dtypes import DTYPES, DType
-from kernmill_runtime.signature import Argument, Signature
+from .cases import NORMAL, SPECIAL
+from .data import Array
+from .reference import Expectation, Question, Reference
+from .tolerance import Allowance, summing_epsilon
 
-from .reference import Array, Expectation
-
-# Caps the sensitivity at a jump of the reference, where it would excuse any result.
-_MAX_CONDITION = 1024
-
-
-def _rounding_rate(
-    signature: Signature, types: Mapping[str, str], dtype: DType, longest_sum: int
-) -> float:
-    """The relative error that right arithmetic may make, in any order of summation."""
-    inputs = [a.dtype(types) for a in signature.arguments.values() if a.role != "output"]
-    coarsest = max(each.epsilon for each in (dtype, *inputs) if each.is_float)
-    # Narrow types are summed in float32, and nobody computes in less than bfloat16.
-    summing = min(coarsest, DTYPES["float32"].epsilon)
-    storing = min(coarsest, DTYPES["bfloat16"].epsilon)
-    return 2 * storing + summing * (32 + 8 * math.sqrt(longest_sum))
+_CHUNK = 1 << 22
+_NUDGES_AT_A_JUMP = 16
+_ROUNDINGS = 8
 
 
-def default_allowance(
-    signature: Signature, types: Mapping[str, str], tensor: Argument, expectation: Expectation
-) -> Array:
-    """Scales with each element's sensitivity as well as its size, so that cancelling is fair."""
-    dtype, wanted = tensor.dtype(types), expectation.wanted[tensor.name]
-    size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-    sensitivity = expectation.sensitivity[tensor.name]
-    typical = float(np.median(sensitivity.ravel()[:: sensitivity.size // 1024 + 1]))
-    scale = size + typical + np.minimum(sensitivity, _MAX_CONDITION * (size + typical))
-    given = expectation.given.values()
-    longest_sum = max((max(a.size // wanted.size, *a.shape, 1) for a in given), default=1)
-    rate = _rounding_rate(signature, types, dtype, longest_sum)
-    return np.asarray(rate * scale + dtype.epsilon * size + dtype.smallest)
+def chunks(size: int) -> Iterator[slice]:
+    """Keeps the temporaries of a huge tensor small."""
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
 
 
-def _at(name: str, index: Any, got: Array, wanted: Array) -> str:
-    position = tuple(int(axis) for axis in np.unravel_index(index, got.shape))
-    return f"{name}{list(position)} is {got[position]:.9g}, wanted {wanted[position]:.9g}"
+def same_bits(first: Array, second: Array) -> bool:
+    left, right = (array.reshape(-1).view(np.uint8) for array in (first, second))
+    return all(np.array_equal(left[part], right[part]) for part in chunks(left.size))
 
 
-def mismatch(
-    name: str, got: Array, wanted: Array, allowance: Array | float, poison: Array
-) -> str | None:
-    """Describes the wrong elements, if there are any. NaN equals only NaN."""
-    with np.errstate(all="ignore"):
-        exact = got == wanted.astype(got.dtype)
-        if exact.all():
-            return None
-        widened = got.astype(np.float64)
-        distance = np.abs(widened - wanted)
-        close = (distance <= allowance) & np.isfinite(distance) & np.any(allowance)
-        wrong = ~(exact | close | (np.isnan(widened) & np.isnan(wanted.astype(np.float64))))
-    if not wrong.any():
-        return None
-    first, worst = (
-        np.argmax(wrong),
-        np.argmax(np.where(wrong, np.nan_to_num(distance, nan=np.inf), -1)),
-    )
-    shown = widened if got.dtype.kind not in "iu" else got
-    lines = [f"{int(wrong.sum()):,} of {got.size:,} elements of {name} are wrong"]
-    lines.append(f"first: {_at(name, first, shown, wanted)}")
-    if worst != first:
-        lines.append(f"worst: {_at(name, worst, shown, wanted)}")
-    if got.ravel()[first].tobytes() == poison.tobytes():
-        lines.append("that element was never written, or was made from memory outside a tensor")
-    return "\n".join(lines)
+def _wrong_integers(got: Array, wanted: Array) -> Array:
+    if got.dtype.kind == "b":  # NumPy would take any poison for True
+        return np.asarray(got.view(np.uint8) != wanted)
+    # An integer reference may be wider, and then wraps as the kernel's arithmetic does.
+    return np.asarray(got != (wanted if wanted.dtype.kind == "f" else wanted.astype(got.dtype)))
+
+
+def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
+    """NaN equals only NaN, and an infinity only what rounds to it."""
+    widened = got.astype(np.float64)
+    wrong = ~(np.abs(widened - wanted) <= allowance)
+    if wrong.any():
+        wrong &= ~(np.isnan(widened) & np.isnan(wanted))
+        for reach in (0, np.copysign(allowance, wanted)):
+            wrong &= widened != (wanted + reach).astype(got.dtype).astype(np.float64)
+    return np.asarray(wrong)
+
+
+class Judge:
+    """Judges one written tensor of one case."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        question: Question,
+        expectation: Expectation,
+        name: str,
+        tolerance: Mapping[str, float] | None,
+    ) -> None:
+        self._reference = reference
+        self._question = question
+        self._expectation = expectation
+        self._name = name
+        self._dtype = question.signature.arguments[name].dtype(question.types)
+        self._has_own_tolerance = tolerance is not None
+        self.wanted = expectation.wanted[name]
+        self.allowance = Allowance(question, name, expectation, tolerance)
+
+    def _excuse_jumps(self, got: Array, wrong: Array) -> None:
+        """Where the reference itself jumps under rounding, as `round(x / s)` does, either side
+        of the jump is right. That is rare, so many such elements are a fault."""
+        question, given = self._question, self._expectation.given
+        dtypes = [question.signature.arguments[name].dtype(question.types) for name in given]
+        # Narrow inputs have exact ties, which a kernel must break as the reference does.
+        if question.case.is_huge or not any(each.is_float and each.size >= 4 for each in dtypes):
+            return
+        suspects = np.flatnonzero(wrong)
+        if suspects.size > max(2, wrong.size // 1000):
+            return
+        size = _ROUNDINGS * summing_epsilon(question, self._dtype)
+        allowance = self.allowance[:][suspects]
+        for results in self._reference.nudged(question, given, size, _NUDGES_AT_A_JUMP):
+            other = results[self._name].reshape(-1)[suspects]
+            if self._dtype.is_float:
+                is_number = np.isfinite(other)  # leaving a function's domain is no jump
+                wrong[suspects] &= _wrong_floats(got[suspects], other, allowance) | ~is_number
+            else:
+                wrong[suspects] &= _wrong_integers(got[suspects], other)
+
+    def wrong(self, result: Array) -> Array:
+        """Marks the wrong elements."""
+        got, wanted = result.reshape(-1), self.wanted.reshape(-1)
+        wrong = np.empty(got.size, bool)
+        with np.errstate(all="ignore"):
+            for part in chunks(got.size):
+                if not self._dtype.is_float:
+                    wrong[part] = _wrong_integers(got[part], wanted[part])
+                    continue
+                wrong[part] = _wrong_floats(got[part], wanted[part], self.allowance[part])
+                if self._question.case.data not in (NORMAL, SPECIAL):
+                    # A plain reference can overflow on such data where a careful kernel does not.
+                    wrong[part] &= np.isfinite(wanted[part])
+            if wrong.any() and not (self._has_own_tolerance and self._dtype.is_float):
+                self._excuse_jumps(got, wrong)
+        return wrong.reshape(result.shape)

@@ -9,12 +9,15 @@ from kernmill_runtime.cpu import cpu
 
 from ..backends.artifact import Artifact
 from ..backends.interface import Backend
-from ..machine import cpu_identity
+from ..machine import cpu_identity, total_memory
+from ..project import Settings
+from ..variants import Variant
 from ..workers.action import Action
 from ..workers.runner import Runner
 
 # Keeps the workers that hold a GPU context apart from the others.
 _ON_GPU = {"CUDA_MODULE_LOADING": "LAZY"}
+_MAX_TILE = 1 << 16
 
 
 class Verdict(NamedTuple):
@@ -23,8 +26,18 @@ class Verdict(NamedTuple):
     rejected: str | None = None
 
 
+def _tiles(variant: Variant) -> dict[str, int]:
+    """Nothing says which tunables are tile sizes, so every one that could be is taken for one."""
+    return {
+        name: value
+        for name, value in sorted(variant.tunables.items())
+        if type(value) is int and 2 <= value <= _MAX_TILE and not name.startswith("num_")
+    }
+
+
 class Planner:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, settings: Settings) -> None:
+        self._memory = total_memory() * 3 // 4 if settings.cases == "full" else None
         self._runner = runner
 
     @functools.cached_property
@@ -38,7 +51,7 @@ class Planner:
         return versions
 
     def _gpu(self, needs: list[str]) -> Mapping[str, Any] | None:
-        action = Action(f"{__package__}.memory:list_gpus", {}, environment=_ON_GPU, activity="CUDA")
+        action = Action(f"{__package__}.gpus:list_gpus", {}, environment=_ON_GPU, activity="CUDA")
         found = self._runner.services.ask_once(action)
         if found["trouble"]:
             self._runner.services.warn(f"no GPU is used, since {found['trouble']}")
@@ -73,10 +86,15 @@ class Planner:
             "reference": kernel.reference,
             "shapes": variant.implementation.shapes,
             "flops": kernel.flops and kernel.flops.text,
+            "data": kernel.data,
+            "tiles": _tiles(variant),
+            "memory": self._memory,
+            "atomic": variant.implementation.atomic,
             "tolerance": kernel.tolerance,
             "timeout": kernel.timeout,
             "machine": means,
             "Python or NumPy": self._libraries,
+            **self._runner.observer.variables("PYTHONPATH"),
         }
         function = f"{__package__}.trial:verify"
         return Action(function, parts, places, (), environment, "verification", runs_kernels=True)

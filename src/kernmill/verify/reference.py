@@ -1,26 +1,32 @@
-"""Draws a case's inputs, and has the project's reference say what the results should be."""
+"""Has the project's reference say what a case's results should be."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernmill_runtime.arrays import numpy_dtype
-from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Signature
 
+from ..config.spec import DataRule
 from ..errors import BuildError, suggestion
 from ..store.files import digest_json
 from ..workers.modules import ProjectCode
 from .cases import Case
-
-Array = NDArray[Any]
+from .data import Array, draw, sprinkle
 
 _CACHE_BYTES = 256 << 20
 _NUDGE = 2.0**-30
-_NUDGES = 2
-_INTEGER_RANGE = 100
+_FEW_ELEMENTS = 1 << 16
+
+
+class Question(NamedTuple):
+    signature: Signature
+    types: Mapping[str, str]
+    rules: Mapping[str, DataRule]
+    case: Case
+    scope: Mapping[str, Any]
 
 
 class Expectation(NamedTuple):
@@ -34,114 +40,155 @@ class Expectation(NamedTuple):
         return sum(array.nbytes for group in self for array in group.values())
 
 
-def _draw(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    if dtype.is_float:
-        return np.asarray(random.standard_normal(shape)).astype(numpy_dtype(dtype.name))
-    least, greatest = dtype.bounds
-    drawn = random.integers(max(least, -_INTEGER_RANGE), min(greatest, _INTEGER_RANGE) + 1, shape)
-    return np.asarray(drawn).astype(numpy_dtype(dtype.name))
+class _Function:
+    """A function of the project's, whose faults are told as its own."""
+
+    def __init__(self, role: str, path: str, name: str) -> None:
+        self.code = ProjectCode(path)
+        self.label = f"the {role} {path}:{name}"
+        with self.code.running():
+            try:
+                module = self.code.load()
+            except BuildError as error:
+                raise BuildError(f"{error}\n{self.label} does not load", error.log) from None
+        if not callable(getattr(module, name, None)):
+            functions = [key for key, value in vars(module).items() if callable(value)]
+            raise BuildError(f"{self.label} does not exist{suggestion(name, functions)}")
+        self._function: Callable[..., Any] = getattr(module, name)
+        try:
+            self._parameters = set(inspect.signature(self._function).parameters)
+        except ValueError:  # as for NumPy's ufuncs
+            self._parameters = set()
+
+    def __call__(self, question: Question, arguments: Mapping[str, Any]) -> Any:
+        """Also passes the sizes and scalars that the function names."""
+        offered = (*question.signature.sizes, *(a.name for a in question.signature.scalars))
+        named = {name: question.scope[name] for name in offered if name in self._parameters}
+        try:
+            with self.code.running(), np.errstate(all="ignore"):
+                return self._function(**{**named, **arguments})
+        except (Exception, SystemExit) as error:
+            blamed = self.code.blame(error, getattr(self._function, "__code__", None))
+            hint = "; give indices a range under `data`" if isinstance(error, IndexError) else ""
+            message = f"{blamed}\n{self.label} failed on {question.case}{hint}"
+            raise BuildError(message, blamed.log) from None
 
 
 class Reference:
     """Lives on between actions, since the variants of a kernel mostly share their cases."""
 
-    def __init__(self, path: str, name: str) -> None:
-        self.code = ProjectCode(path)
-        self._label = f"the reference {path}:{name}"
+    def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
+        self._function = _Function("reference", *location)
+        self._generators = {
+            name: _Function("generator", *rule["generator"])
+            for name, rule in rules.items()
+            if "generator" in rule
+        }
+        self.codes = [each.code for each in (self._function, *self._generators.values())]
         self._expectations: dict[str, Expectation] = {}
-        with self.code.running():
-            try:
-                module = self.code.load()
-            except BuildError as error:
-                raise BuildError(f"{error}\n{self._label} does not load", error.log) from None
-        if not callable(getattr(module, name, None)):
-            functions = [key for key, value in vars(module).items() if callable(value)]
-            raise BuildError(f"{self._label} does not exist{suggestion(name, functions)}")
-        self._function = getattr(module, name)
 
-    def _call(self, arguments: Mapping[str, Any], count: int) -> list[Array]:
-        with np.errstate(all="ignore"):
-            returned = self._function(**arguments)
+    def _generate(self, name: str, question: Question, rng: np.random.Generator) -> Array:
+        generator, shape = self._generators[name], question.scope[name].shape
+        dtype = question.signature.arguments[name].dtype(question.types)
+        made = np.asarray(generator(question, {"rng": rng, "shape": shape}))
+        if made.shape != shape or made.dtype.kind in "OSUc":
+            raise BuildError(
+                f"{generator.label} returned {made.dtype} of shape {made.shape} on "
+                f"{question.case}, but {name} has the shape {shape}"
+            )
+        return made.astype(numpy_dtype(dtype.name))
+
+    def _inputs(self, question: Question) -> dict[str, Array]:
+        rng, given = np.random.default_rng(question.case.number), {}
+        for tensor in question.signature.tensors:
+            name, dtype = tensor.name, tensor.dtype(question.types)
+            if tensor.role != "output":
+                rule = question.rules.get(name, {})
+                if name in self._generators:
+                    given[name] = self._generate(name, question, rng)
+                else:
+                    given[name] = draw(rng, name, dtype, rule, question.case, question.scope)
+                sprinkle(rng, given[name], dtype, rule, question.case)
+        return given
+
+    def _results(
+        self, question: Question, given: Mapping[str, Array], change: Callable[[Array], Array]
+    ) -> dict[str, Array]:
+        signature, label = question.signature, self._function.label
+        arguments = {a.name: question.scope[a.name] for a in signature.scalars}
+        for name, array in given.items():
+            is_float = signature.arguments[name].dtype(question.types).is_float
+            arguments[name] = change(array.astype(np.float64)) if is_float else array.copy()
+        returned, count = self._function(question, arguments), len(signature.written)
+        del arguments
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
             returned = (returned,)
         if not isinstance(returned, tuple | list) or len(returned) != count:
-            raise BuildError(f"{self._label} must return a tuple of {count}: outputs, then updates")
+            raise BuildError(f"{label} must return a tuple of {count}: outputs, then updates")
         if any(result is None for result in returned):
-            raise BuildError(f"{self._label} returned None; it must return outputs and updates")
-        return [np.array(result) for result in returned]
-
-    def _sensitivities(
-        self, arguments: Mapping[str, Any], wanted: list[Array], random: np.random.Generator
-    ) -> list[Array]:
-        def nudged(value: Any) -> Any:
-            if not isinstance(value, np.ndarray):
-                return value
-            if value.dtype != np.float64:
-                return value.copy()
-            return np.asarray(value * (1 + _NUDGE * random.uniform(-1.7, 1.7, value.shape)))
-
-        moves = [np.zeros(result.shape) for result in wanted]
-        for _ in range(_NUDGES):
-            try:
-                results = self._call({k: nudged(v) for k, v in arguments.items()}, len(wanted))
-                with np.errstate(all="ignore"):
-                    for move, result, exact in zip(moves, results, wanted, strict=True):
-                        distance = np.abs(result.astype(np.float64) - exact) / _NUDGE
-                        np.fmax(move, np.where(np.isfinite(distance), distance, 0), out=move)
-            except Exception:  # a reference may insist on exact inputs; then none is claimed
-                break
-        return moves
-
-    def _compute(
-        self, signature: Signature, types: Mapping[str, str], scope: Mapping[str, Any], case: Case
-    ) -> Expectation:
-        random = np.random.default_rng(case.seed)
-        given, arguments = {}, {a.name: scope[a.name] for a in signature.scalars}
-        for tensor in signature.tensors:
-            if tensor.role != "output":
-                dtype = tensor.dtype(types)
-                array = given[tensor.name] = _draw(random, scope[tensor.name].shape, dtype)
-                arguments[tensor.name] = array.astype(np.float64) if dtype.is_float else array
-        copies = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
-        try:
-            results = self._call(copies, len(signature.written))
-        except BuildError:
-            raise
-        except (Exception, SystemExit) as error:
-            blamed = self.code.blame(error)
-            raise BuildError(f"{blamed}\n{self._label} failed on {case}", blamed.log) from None
-        wanted = {}
-        for tensor, result in zip(signature.written, results, strict=True):
-            if result.shape != scope[tensor.name].shape or result.dtype.kind in "OSUc":
+            raise BuildError(f"{label} returned None; it must return outputs and updates")
+        results = {}
+        for tensor, result in zip(signature.written, map(np.asarray, returned), strict=True):
+            shape = question.scope[tensor.name].shape
+            if result.shape != shape or result.dtype.kind in "OSUc":
                 raise BuildError(
-                    f"{self._label} returned {result.dtype} of shape {result.shape} for "
-                    f"{tensor.name} on {case}, but the config says {scope[tensor.name].shape}"
+                    f"{label} returned {result.dtype} of shape {result.shape} for {tensor.name} "
+                    f"on {question.case}, but the config says {shape}"
                 )
-            wanted[tensor.name] = (
-                result.astype(np.float64) if tensor.dtype(types).is_float else result
-            )
-        has_floats = any(tensor.dtype(types).is_float for tensor in signature.written)
-        moves = self._sensitivities(arguments, list(wanted.values()), random) if has_floats else []
-        return Expectation(given, wanted, dict(zip(wanted, moves, strict=False)))
+            kind = np.float64 if tensor.dtype(question.types).is_float else result.dtype
+            # A copy, since a reference may hand out the same buffer every time.
+            results[tensor.name] = result.astype(kind, "C", copy=not question.case.is_huge)
+        return results
 
-    def expect(
-        self, signature: Signature, types: Mapping[str, str], scope: Mapping[str, Any], case: Case
-    ) -> Expectation:
-        key = digest_json([signature.to_json(), types, case.values, case.seed])
-        if key not in self._expectations:
-            if sum(known.nbytes for known in self._expectations.values()) > _CACHE_BYTES:
-                self._expectations.clear()
-            with self.code.running():
-                self._expectations[key] = self._compute(signature, types, scope, case)
-        return self._expectations[key]
+    def nudged(
+        self, question: Question, given: Mapping[str, Array], size: float, times: int
+    ) -> Iterator[dict[str, Array]]:
+        """The results for inputs that are each off by about `size`, relatively."""
+        rng = np.random.default_rng([question.case.number, 1])
+
+        def nudge(array: Array) -> Array:
+            steps = rng.uniform(-1, 1, array.shape)
+            return np.asarray(array * (1 + size * (steps + np.copysign(0.5, steps))))
+
+        try:
+            for _ in range(times):
+                yield self._results(question, given, nudge)
+        except BuildError:  # a reference may insist on exact inputs; then no slack is claimed
+            return
+
+    def _compute(self, question: Question) -> Expectation:
+        given = self._inputs(question)
+        wanted = self._results(question, given, lambda array: array)
+        floats = [t.name for t in question.signature.written if t.dtype(question.types).is_float]
+        if question.case.is_huge or not floats:
+            return Expectation(given, wanted, {})
+        moves = {name: np.zeros(wanted[name].shape) for name in floats}
+        is_small = sum(array.size for array in given.values()) <= _FEW_ELEMENTS
+        for results in self.nudged(question, given, _NUDGE, 4 if is_small else 2):
+            for name, move in moves.items():
+                with np.errstate(all="ignore"):
+                    distance = np.abs(results[name] - wanted[name]) / _NUDGE
+                np.fmax(move, np.where(np.isfinite(distance), distance, 0), out=move)
+        return Expectation(given, wanted, moves)
+
+    def expect(self, question: Question) -> Expectation:
+        key = digest_json([question.signature.to_json(), *question[1:4]])
+        if key in self._expectations:
+            return self._expectations[key]
+        expectation = self._compute(question)
+        if sum(known.nbytes for known in self._expectations.values()) > _CACHE_BYTES:
+            self._expectations.clear()
+        if expectation.nbytes <= _CACHE_BYTES:
+            self._expectations[key] = expectation
+        return expectation
 
 
-_latest: dict[tuple[str, str], Reference] = {}
+_latest: dict[str, Reference] = {}
 
 
-def open_reference(path: str, name: str) -> Reference:
-    reference = _latest.get((path, name))
-    if reference is None or not reference.code.is_current():
+def open_reference(location: tuple[str, str], rules: Mapping[str, DataRule]) -> Reference:
+    key = digest_json([location, rules])
+    if key not in _latest or not all(code.is_current() for code in _latest[key].codes):
         _latest.clear()
-        reference = _latest[path, name] = Reference(path, name)
-    return reference
+        _latest[key] = Reference(location, rules)
+    return _latest[key]

@@ -1,33 +1,36 @@
 """The verification of one variant, in a worker."""
 
+import contextlib
+import fcntl
 import functools
 import importlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from kernmill_runtime import Kernel, KernmillError
+from kernmill_runtime import Kernel
 from kernmill_runtime.binaries import Folder
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import gpu
 from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
-from kernmill_runtime.signature import Argument, Signature
+from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import Variant
 
 from ..backends.interface import StandInLimitError
 from ..errors import BuildError
 from ..workers.action import Job, Product
-from .cases import ON_A_DEVICE, ON_A_STAND_IN, Case, CaseFinder
-from .compare import default_allowance, mismatch
-from .memory import Buffer
-from .reference import Array, Expectation, open_reference
+from .cases import NORMAL, ON_A_DEVICE, Case, CaseFinder, Cases, Wishes
+from .reference import Expectation, Question, open_reference
+from .runs import OWN_SECONDS, Bench, CaseRuns, WrongResultError, setups_for
+from .solver import Solver
 
-_OWN_SECONDS = 120  # for kernmill's part of the work, which `timeout` is not about
 _REFERENCE_GRACE = 10
+_PATIENCE_WHEN_LARGE = 10
+_CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory")
 
 
 def _variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Variant:
@@ -37,99 +40,118 @@ def _variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Var
 
 
 @functools.lru_cache(maxsize=64)
-def _find_cases(question: str) -> tuple[CaseFinder, list[Case]]:
-    signature, launch, shapes, flops, on_device = json.loads(question)
-    finder = CaseFinder(
-        Signature.from_json(signature),
-        _variant(launch),
-        shapes,
-        parse(flops) if flops else None,
-        ON_A_DEVICE if on_device else ON_A_STAND_IN,
+def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
+    signature, launch, shapes, flops, tiles, rules, memory = json.loads(question)
+    solver = Solver(Signature.from_json(signature), _variant(launch), shapes)
+    wants_special = any("special" in rule for rule in rules.values())
+    wishes = Wishes(
+        sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
     )
-    return finder, finder.find(may_overspend=on_device)
+    finder = CaseFinder(solver, wishes)
+    return solver, finder.find(), finder.is_too_costly
 
 
-def _open_device(job: Job) -> Device:
+def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
+    question = json.dumps([parts[key] for key in _CASE_PARTS])
+    return _find_cases(question, "stand-in" not in parts["machine"])
+
+
+def _open_device(job: Job) -> tuple[str, Device]:
     if "gpu" in job.places:
-        return gpu(job.places["gpu"])
+        return "sanitizer" if job.places.get("sanitizer") else "gpu", gpu(job.places["gpu"])
     if "stand-in" not in job.parts["machine"]:
-        return cpu()
+        return "cpu", cpu()
     location, settings = job.parts["machine"]["stand-in"]
     module, _, name = location.partition(":")
     make = getattr(importlib.import_module(module), name)
-    device: Device = make(settings, job.places["source"], job.parts["launch"]["needs"])
-    return device
+    return "stand-in", make(settings, job.places["source"], job.parts["launch"]["needs"])
 
 
-class _Trial:
-    def __init__(self, job: Job) -> None:
+def _share_of_nan(expectation: Expectation) -> float:
+    """Of the output that has the most."""
+    floats = [each for each in expectation.wanted.values() if each.dtype.kind == "f" and each.size]
+    return max((np.count_nonzero(np.isnan(each)) / each.size for each in floats), default=0)
+
+
+class Trial:
+    def __init__(self, job: Job, solver: Solver) -> None:
+        parts = job.parts
         self._job = job
-        self._signature = Signature.from_json(job.parts["signature"])
-        self._types = job.parts["launch"]["types"]
-        variant = _variant(job.parts["launch"], job.places["binary"], job.parts["binary"])
-        self._kernel = Kernel("the launch", self._signature, [variant])
-        self._device = _open_device(job)
-        job.announce("loading the reference", job.parts["timeout"] + _REFERENCE_GRACE)
-        self.reference = open_reference(*job.parts["reference"])
+        self._solver = solver
+        variant = _variant(parts["launch"], job.places["binary"], parts["binary"])
+        kernel = Kernel("the launch", solver.signature, [variant])
+        self._kind, device = _open_device(job)
+        job.announce("loading the reference", parts["timeout"] + _REFERENCE_GRACE)
+        self.reference = open_reference(parts["reference"], parts["data"])
+        checks = parts["tolerance"], parts["tiles"], parts["atomic"]
+        self._bench = Bench(kernel, device, self.reference, *checks, job.announce)
+        self.numeric_cases = 0  # those in which every output was mostly numbers
 
-    def _allowance(self, tensor: Argument, expectation: Expectation) -> Array | float:
-        wanted, tolerance = expectation.wanted[tensor.name], self._job.parts["tolerance"]
-        if not tensor.dtype(self._types).is_float or wanted.size == 0:
-            return 0
-        if tolerance:
-            return np.asarray(tolerance["atol"] + tolerance["rtol"] * np.abs(wanted))
-        return default_allowance(self._signature, self._types, tensor, expectation)
+    @contextlib.contextmanager
+    def _alone_among_workers(self) -> Iterator[None]:
+        """A large case may take most of the machine's memory."""
+        self._job.announce("waiting for memory", float("inf"))
+        folder = os.open(os.path.dirname(os.path.dirname(self._job.scratch)), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
 
-    def _fault(self, tensor: Argument, buffer: Buffer, expectation: Expectation) -> str | None:
-        name = tensor.name
-        if stray := buffer.stray_write():
-            return f"the kernel wrote {stray} {name}"
-        if tensor.role == "input":
-            is_intact = buffer.array.tobytes() == expectation.given[name].tobytes()
-            return None if is_intact else f"the kernel changed its input {name}"
-        allowance = self._allowance(tensor, expectation)
-        return mismatch(name, buffer.array, expectation.wanted[name], allowance, buffer.poison)
+    def _ask(self, question: Question, seconds: float) -> float:
+        self._job.announce(f"on {question.case}, the reference", seconds + _REFERENCE_GRACE)
+        expectation = self.reference.expect(question)
+        self._job.announce("verification", OWN_SECONDS)
+        alignments = self._solver.weakest_alignments(question.case.values)
+        runs = CaseRuns(self._bench, question, expectation)
+        runs.run(setups_for(question, self._kind), alignments, seconds)
+        share = _share_of_nan(expectation)
+        self.numeric_cases += share < 0.5
+        return share
 
-    def run(self, case: Case, scope: Mapping[str, Any]) -> None:
-        announce, timeout = self._job.announce, self._job.parts["timeout"]
-        announce(f"on {case}, the reference", timeout + _REFERENCE_GRACE)
-        expectation = self.reference.expect(self._signature, self._types, scope, case)
-        announce("verification", _OWN_SECONDS)
-        buffers = {}
-        for tensor in self._signature.tensors:
-            dtype, content = tensor.dtype(self._types), expectation.given.get(tensor.name)
-            shape, skew = scope[tensor.name].shape, dtype.size * case.misaligned
-            buffers[tensor.name] = Buffer(self._device, dtype, shape, content, skew)
-        scalars = {scalar.name: scope[scalar.name] for scalar in self._signature.scalars}
-        announce(f"on {case}, the kernel", timeout)
-        self._kernel(**scalars, **{name: buffer.tensor for name, buffer in buffers.items()})
-        for buffer in buffers.values():
-            buffer.collect()
-        announce(f"after the kernel had run on {case}, verification", _OWN_SECONDS)
-        for tensor in self._signature.tensors:
-            if fault := self._fault(tensor, buffers[tensor.name], expectation):
-                raise BuildError(f"on {case} (seed {case.seed}), {fault}")
+    def run(self, case: Case) -> None:
+        parts, signature = self._job.parts, self._solver.signature
+        scope, types = self._solver.scope(case.values), parts["launch"]["types"]
+        question = Question(signature, types, parts["data"], case, scope)
+        elements = sum(
+            np.prod(scope[tensor.name].shape, dtype=float) for tensor in signature.tensors
+        )
+        is_large = elements > 4 * ON_A_DEVICE.configured.elements
+        seconds = parts["timeout"] * (_PATIENCE_WHEN_LARGE if is_large else 1)
+        with self._alone_among_workers() if is_large else contextlib.nullcontext():
+            if self._ask(question, seconds) > 0 and case.data == NORMAL:
+                # Most likely a root or a logarithm, and NaN would hide what the kernel does.
+                floats = [t.name for t in signature.tensors if t.dtype(types).is_float]
+                rules = {name: {"positive": True} for name in floats} | parts["data"]
+                self._ask(question._replace(rules=rules), seconds)
 
 
 def verify(job: Job) -> Product:
-    parts = job.parts
-    job.announce("verification", _OWN_SECONDS)
-    evidence = parts["machine"]["evidence"]
-    question = [parts[key] for key in ("signature", "launch", "shapes", "flops")]
-    finder, cases = _find_cases(json.dumps([*question, "stand-in" not in parts["machine"]]))
-    if not cases and finder.is_too_costly:
+    job.announce("verification", OWN_SECONDS)
+    solver, (cases, omitted), is_too_costly = find_cases(job.parts)
+    if not cases and is_too_costly:
         note = "the calls that it takes are too large to run without its device"
         return Product({"evidence": "compiled", "note": note})
     if not cases:
-        return Product({"evidence": "compiled", "unreached": finder.obstacle})
-    trial = _Trial(job)
-    facts = {"evidence": evidence}
-    for case in cases:
-        try:
-            trial.run(case, finder.scope(case.values))
-        except StandInLimitError as error:
-            facts = {"evidence": "compiled", "note": str(error)}
-            break
-        except KernmillError as error:
-            raise BuildError(f"on {case}, {error}") from None
-    return Product(facts, read=trial.reference.code.read, probed=trial.reference.code.probed)
+        return Product({"evidence": "compiled", "unreached": solver.obstacle})
+    trial = Trial(job, solver)
+
+    def observed() -> tuple[list[str], list[str]]:
+        codes = trial.reference.codes
+        return [p for code in codes for p in code.read], [p for code in codes for p in code.probed]
+
+    try:
+        for case in cases:
+            trial.run(case)
+    except StandInLimitError as error:
+        return Product({"evidence": "compiled", "note": str(error)}, {}, *observed())
+    except WrongResultError as error:
+        return Product.failure(error, *observed())
+    if not trial.numeric_cases:
+        path, name = job.parts["reference"]
+        raise BuildError(
+            f"the reference {path}:{name} gives mostly NaN on every case, so nothing was checked; "
+            "limit the inputs under `data`"
+        )
+    facts = {"evidence": job.parts["machine"]["evidence"], "note": "; ".join(omitted) or None}
+    return Product(facts, {}, *observed())

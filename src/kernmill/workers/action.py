@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ..errors import BuildError
+
 # Stands for the rendered source in messages, since variants with equal sources share results.
 SOURCE = "<source>"
+CALL = "<call>"  # likewise for generated code that follows from the config
 COMPILE_LOG = "compile.log"
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -35,3 +38,8 @@ class Product(NamedTuple):
     files: Mapping[str, bytes] = _NOTHING
     read: Sequence[str] = ()  # the result depends on their contents
     probed: Sequence[str] = ()  # the result depends on whether they exist
+
+    @classmethod
+    def failure(cls, error: BuildError, read: Sequence[str], probed: Sequence[str]) -> "Product":
+        """For a failure that is sure to recur with these inputs. Any other is raised."""
+        return cls({"failure": str(error), "log": error.log}, _NOTHING, read, probed)

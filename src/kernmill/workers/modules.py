@@ -28,6 +28,7 @@ from ..text import decode, readable
 from .action import SOURCE
 
 _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
+_STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
 _active: "list[ProjectCode]" = []
 
 
@@ -54,11 +55,17 @@ def _compile(text: str, path: str) -> CodeType:
     return compile(text, path, "exec", dont_inherit=True)
 
 
-class _SourceLoader(importlib.machinery.SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        for code in _active:
-            code.note_read(self.path)
-        return _compile(decode(self.get_data(self.path)), self.path)
+_read_bytecode = importlib.machinery.SourceFileLoader.get_code
+
+
+def _get_code(loader: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
+    """Replaces the stock loader's method, so that it holds however a module is loaded."""
+    path = os.path.abspath(loader.path)
+    if _is_installed(path):
+        return _read_bytecode(loader, name)
+    for code in _active:
+        code.note_read(path)
+    return _compile(decode(loader.get_data(path)), path)
 
 
 class _Finder(importlib.machinery.FileFinder):
@@ -68,7 +75,10 @@ class _Finder(importlib.machinery.FileFinder):
         for code in _active:
             for path in (f"{stem}.py", stem, f"{stem}/__init__.py"):
                 code.note_probe(path)
-        return super().find_spec(fullname, target)
+        spec = super().find_spec(fullname, target)
+        if spec and spec.origin and _active:
+            _active[-1].note_read(spec.origin)
+        return spec
 
 
 def _path_hook(folder: str) -> _Finder:
@@ -76,17 +86,20 @@ def _path_hook(folder: str) -> _Finder:
     if _is_installed(folder) or os.path.isfile(folder):
         raise ImportError
     extensions = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
-    return _Finder(folder, (_SourceLoader, [".py"]), extensions)
+    return _Finder(folder, extensions, (importlib.machinery.SourceFileLoader, [".py"]))
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and _active and not isinstance(arguments[0], int):
         writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
         _active[-1].note_open(os.path.abspath(os.fsdecode(arguments[0])), bool(writes))
+    elif event == "ctypes.dlopen" and _active and "/" in str(arguments[0]):
+        _active[-1].note_open(os.path.abspath(os.fsdecode(arguments[0])), False)
 
 
 @functools.cache
 def _install_hooks() -> None:
+    importlib.machinery.SourceFileLoader.get_code = _get_code  # type: ignore[assignment, method-assign]
     sys.path_hooks.insert(0, _path_hook)
     sys.path_importer_cache.clear()
     sys.addaudithook(_audit)
@@ -94,10 +107,10 @@ def _install_hooks() -> None:
 
 def _is_project_module(module: object) -> bool:
     spec = getattr(module, "__spec__", None)
-    if spec is None or isinstance(spec.loader, _SourceLoader):
-        return spec is not None
-    is_namespace = spec.origin is None and spec.submodule_search_locations is not None
-    return is_namespace and not all(map(_is_installed, spec.submodule_search_locations))
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations
+    return bool(places) and not all(map(_is_installed, places))
 
 
 class ProjectCode:
@@ -152,7 +165,13 @@ class ProjectCode:
         """The project's modules can be imported only in here."""
         _install_hooks()
         path, known = sys.path[:], set(sys.modules)
-        sys.path[:0] = self._search
+        # After the standard library, or what an earlier action imported would decide a clash.
+        standard = [
+            folder
+            for folder in path
+            if f"{folder}/".startswith(_STANDARD) and "-packages" not in folder
+        ]
+        sys.path[:] = [*standard, *self._search, *(f for f in path if f not in standard)]
         sys.modules.update(self._modules)
         _active.append(self)
         try:
@@ -171,13 +190,14 @@ class ProjectCode:
         spec.submodule_search_locations = [self._root]
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
         name = ".".join([_PACKAGE, *os.path.splitext(self._relative(self._path))[0].split("/")])
-        loader = _SourceLoader(name, self._path)
+        loader = importlib.machinery.SourceFileLoader(name, self._path)
         located = importlib.util.spec_from_file_location(name, self._path, loader=loader)
         assert located is not None
         module = sys.modules[name] = importlib.util.module_from_spec(located)
         self._was_rendered = text is not None
         try:
             code = loader.get_code(name) if text is None else _compile(text, self._path)
+            assert code is not None
             exec(code, module.__dict__)
         except (Exception, SystemExit) as error:
             raise self.blame(error) from None
@@ -196,12 +216,14 @@ class ProjectCode:
                     return self.place(path, number + offset)
         return None
 
-    def blame(self, error: BaseException) -> BuildError:
+    def blame(self, error: BaseException, called: CodeType | None = None) -> BuildError:
         """Names the last line of the project's own code that the error passed through."""
         cause = f"{type(error).__name__}: {error}"
         frames = traceback.extract_tb(error.__traceback__)
         ours = [f for f in frames if f.filename == self._path or f.filename in self._read]
         where = self.place(ours[-1].filename, ours[-1].lineno) if ours else self.place(None, None)
+        if called and not ours:  # the call itself failed, as on a wrong parameter
+            where = self.place(called.co_filename, called.co_firstlineno)
         if isinstance(error, SyntaxError):
             where, cause = self.place(error.filename, error.lineno), f"SyntaxError: {error.msg}"
         return BuildError(f"{where}: {cause}", "".join(traceback.format_exception(error)))

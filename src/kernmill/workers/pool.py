@@ -48,7 +48,7 @@ class _Worker:
         theirs = (requests[0], replies[1], lifeline[0])
         self._requests = stack.enter_context(open(requests[1], "wb"))
         self._replies = stack.enter_context(open(replies[0], "rb"))
-        stack.callback(os.close, lifeline[1])
+        self._lifeline = stack.enter_context(open(lifeline[1], "wb", buffering=0))
         try:
             self._process = subprocess.Popen(
                 [
@@ -107,8 +107,7 @@ class _Worker:
         return Product(reply["facts"], files, reply["read"], reply["probed"])
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._lifeline.close()
         self._process.wait()
 
     def close(self) -> None:
@@ -144,7 +143,7 @@ class Pool:
         healthy = False
         try:
             product = worker.perform(action, seconds)
-            healthy = True
+            healthy = not (action.runs_kernels and "failure" in product.facts)
             return product
         except _Refusal:
             healthy = not action.runs_kernels  # a wrong kernel may have damaged the process

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import IO, Any
 
-_NOTICE_BYTES = 1024
+_NOTICE_BYTES = 2560  # holds 400 characters however JSON escapes them
 
 
 def send(stream: IO[bytes], message: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
@@ -29,7 +29,7 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def post_notice(board: int, activity: str, seconds: float) -> None:
     """A notice lies in a file, so that it costs the scheduler nothing until something is wrong."""
-    notice = json.dumps([activity[:150], seconds, time.monotonic() + seconds])
+    notice = json.dumps([activity[:400], seconds, time.monotonic() + seconds])
     os.pwrite(board, notice.encode().ljust(_NOTICE_BYTES), 0)
 
 

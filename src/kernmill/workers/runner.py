@@ -85,6 +85,7 @@ class Runner:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.observer = Observer(services.snapshot)
+        self.questions: set[str] = set()  # the keys that `ask` has used
         self._versions: dict[str, str] = {}
         self.include_code(kernmill_runtime)
         self.include_code(sys.modules["kernmill"])
@@ -103,8 +104,8 @@ class Runner:
         results = self.services.store.results(key)
         return next((result for result in results if self.observer.matches(result.inputs)), None)
 
-    def perform(self, action: Action, key: str) -> Performed:
-        """Failures are never stored: nothing tells a passing fault from a lasting one for sure."""
+    def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
+        """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
         services, observer = self.services, self.observer
         for _ in range(_ATTEMPTS):
             started = time.time_ns()
@@ -115,7 +116,8 @@ class Runner:
             if states is not None:
                 outputs = {name: services.store.put(data) for name, data in product.files.items()}
                 result = Result(services.snapshot.save_states(states), outputs, product.facts)
-                services.store.remember(key, result)
+                if keeps_failures or "failure" not in result.facts:
+                    services.store.remember(key, result)
                 observer.adopt(result.inputs, states)
                 return Performed(result, product.files)
         observer.is_steady = False
@@ -125,5 +127,6 @@ class Runner:
     def ask(self, action: Action) -> Result:
         """For actions that make no files, such as a question to a compiler."""
         key = self.key(action)
+        self.questions.add(key)
         with self.services.alone(key):
             return self.look_up(key) or self.perform(action, key).result

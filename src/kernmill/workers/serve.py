@@ -1,35 +1,18 @@
 """A worker process: performs one action after another, and dies with the build."""
 
-import fcntl
 import functools
 import importlib
 import os
 import resource
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import BuildError, describe_os_error
 from .action import Job
+from .keeper import keep
 from .protocol import post_notice, receive, send
-
-
-def _die_with_the_build(lifeline: int) -> None:
-    """Kills this worker and its compilers when the build's end of the pipe closes."""
-    if sys.platform == "linux":
-        # The kernel sends this signal itself, so it works even while foreign code holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def wait() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=wait, daemon=True).start()
 
 
 def _empty(scratch: str) -> None:
@@ -62,8 +45,12 @@ def main() -> None:
     requests, replies, lifeline, board = descriptors = [int(word) for word in sys.argv[1:5]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    _die_with_the_build(lifeline)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    if worker := os.fork():
+        os.close(requests)
+        os.close(replies)
+        keep(worker, lifeline)
+    os.setpgid(0, 0)
     root, scratch = os.getcwd(), f"{sys.argv[5]}/job"
     os.mkdir(scratch)
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:

@@ -1,10 +1,11 @@
 """The backend `c`: a C file or template to a shared library."""
 
+import dataclasses
 import functools
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.spec import BackendTraits
@@ -13,6 +14,7 @@ from ...machine import cpu_identity
 from ...render import Language, Source
 from ...store.files import digest_json
 from ...store.local import Result
+from ...store.snapshot import ABSENT
 from ...targets import HOST, Target
 from ...variants import Variant
 from ...workers.action import Action
@@ -20,6 +22,8 @@ from ...workers.runner import Runner
 from ..interface import Backend, Calling, Facts
 from . import unit
 from .compiler import LIBRARY
+from .programs import candidates
+from .toolchain import DEFAULT_COMPILERS
 
 _FLAGS = (
     "-O3",
@@ -46,7 +50,8 @@ class CBackend(Backend):
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
-        self._toolchains: dict[tuple[str, ...], Result | BuildError] = {}
+        self._toolchains: dict[tuple[str, ...], Result] = {}
+        self._failures: dict[tuple[str, ...], list[BuildError]] = {}
 
     def language(self, variant: Variant) -> Language:
         return Language(unit.c_type, unit.c_value, {"signature": unit.declarator(variant)})
@@ -71,21 +76,30 @@ class CBackend(Backend):
         variables = self.runner.observer.variables(*_VARIABLES)
         return self._words("CC"), self._words("CFLAGS"), variables
 
+    def _commands_on_the_path(self, command: list[str]) -> list[str]:
+        """Which files can run decides which one does, and a digest does not show a chmod."""
+        observer, root = self.runner.observer, self.runner.services.root
+        paths = [path for word in command[:1] or DEFAULT_COMPILERS[:1] for path in candidates(word)]
+        present = [path for path in paths if observer.digest(path) != ABSENT]
+        return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
+
     def _toolchain(self, flags: tuple[str, ...]) -> Result:
-        if flags not in self._toolchains:
+        failures = self._failures.setdefault(flags, [])
+        while flags not in self._toolchains:
+            # One crash of the compiler must not cost every variant, nor each wait for a hang.
+            if len(failures) >= 2:
+                raise BuildError(str(failures[-1]), failures[-1].log)
             command, _, variables = self._environment
             parts = {"command": command, "flags": flags, "variables": variables}
             # The answer is this machine's own. What compiles are keyed on comes out of it.
-            local = {"cpu": cpu_identity(), **self.runner.observer.variables("PATH")}
+            local = {"cpu": cpu_identity(), "found": self._commands_on_the_path(command)}
+            local |= self.runner.observer.variables("PATH")
             try:
                 action = Action(f"{__name__}.toolchain:examine", parts | local)
                 self._toolchains[flags] = self.runner.ask(action)
             except BuildError as error:
-                self._toolchains[flags] = error
-        found = self._toolchains[flags]
-        if isinstance(found, BuildError):
-            raise BuildError(str(found), found.log)
-        return found
+                failures.append(error)
+        return self._toolchains[flags]
 
     def compile_action(self, variant: Variant) -> Action:
         implementation, target = variant.implementation, variant.target
@@ -97,7 +111,8 @@ class CBackend(Backend):
         # Flags such as -march=native can ask for more of the CPU than the target names.
         needs = [sys.platform, *dict.fromkeys([target.base, *target.features, *toolchain["needs"]])]
         parts = {
-            "compiler": digest_json([programs, toolchain["behaviour"]]),
+            "compiler": digest_json(programs),
+            "the compiler's options and macros": toolchain["behaviour"],
             "CFLAGS": cflags,
             "flags": [*own, *implementation.flags],
             "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
@@ -107,6 +122,20 @@ class CBackend(Backend):
         }
         places = {"toolchain": toolchain, "flags": flags}
         return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
+
+    def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]]:
+        flags, environment = ["-g"], {}
+        if tool == "asan":
+            command = self.compile_action(variant).places["toolchain"]["command"]
+            question = Action(f"{__name__}.toolchain:find_sanitizer", {"command": command})
+            found = self.runner.services.ask_once(question)
+            flags += ["-fsanitize=address", "-fno-omit-frame-pointer", *found["flags"]]
+            # Python itself is not built with the sanitizer, and frees little at its exit.
+            environment = {"LD_PRELOAD": found["library"], "ASAN_OPTIONS": "detect_leaks=0"}
+        implementation = variant.implementation
+        implementation = dataclasses.replace(implementation, flags=(*implementation.flags, *flags))
+        instrumented = dataclasses.replace(variant, implementation=implementation)
+        return self.compile_action(instrumented), environment
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         parameters = [parameter.to_json() for parameter in unit.parameters(variant)]

@@ -12,10 +12,12 @@ from ...text import encode
 from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
 from ...workers.pool import describe_exit
 from .headers import parse_linker_rule, parse_rule, shadows
-from .toolchain import in_project, run_tool
+from .programs import in_project
+from .toolchain import run_tool
 
 LIBRARY = "kernel.so"
 _SHOWN_LINES = 12
+_PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
 
 
 def _is_whole(library: bytes) -> bool:
@@ -42,6 +44,19 @@ def _listed(path: str) -> str:
     return os.fsdecode(content)
 
 
+def _lasting(job: Job, paths: list[str]) -> list[str]:
+    temporary = (f"{os.path.dirname(job.scratch)}/", "<")
+    named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
+    return [path for path in named if not path.startswith(temporary)]
+
+
+def _headers(job: Job, listing: str) -> tuple[list[str], list[str]]:
+    """Those that were read, and the places where others would have been."""
+    headers = _lasting(job, parse_rule(_listed(listing)))
+    folders = job.parts["include"], job.places["toolchain"]["header_folders"]
+    return headers, sorted(shadows(job.places["source"], headers, *folders))
+
+
 def compile_library(job: Job) -> Product:
     toolchain, scratch = job.places["toolchain"], job.scratch
     # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
@@ -60,7 +75,8 @@ def compile_library(job: Job) -> Product:
         *job.places["flags"],  # after the source, where libraries have to stand
         *("-shared", "-o", library, "-lm"),
         *["-Wl,-z,defs"] * (sys.platform == "linux"),
-        *(f"-ffile-prefix-map={os.getcwd()}=.", f"-ffile-prefix-map={nest}/="),
+        *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
+        f"-ffile-prefix-map={nest}/=",
         *("-MD", "-MF", headers_file, "-MT", LIBRARY),
         *[f"-Wl,--dependency-file={libraries_file}"] * toolchain["lists_libraries"],
     ]
@@ -72,19 +88,15 @@ def compile_library(job: Job) -> Product:
         lines = _first_errors(output)
         if status != 1 or not lines:
             lines.insert(0, f"the compiler {fate}")
-        rerun = shlex.join(command).replace(source, SOURCE)
-        raise BuildError("\n".join(lines), f"{rerun}\n{output}the compiler {fate}\n")
-
-    def lasting(paths: list[str]) -> list[str]:
-        temporary = (f"{os.path.dirname(scratch)}/", "<")
-        named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
-        return [path for path in named if not path.startswith(temporary)]
-
-    headers = lasting(parse_rule(_listed(headers_file)))
+        rerun = shlex.join(command).replace(source, SOURCE).replace(f"{scratch}/", "")
+        message, log = "\n".join(lines), f"{rerun}\n{output}the compiler {fate}\n"
+        is_the_sources_fault = re.search(r":\d+: error: ", output) and not _PASSING.search(output)
+        if status == 1 and is_the_sources_fault and read_or_none(headers_file):
+            return Product.failure(BuildError(message, log), *_headers(job, headers_file))
+        raise BuildError(message, log)
+    headers, probed = _headers(job, headers_file)
     libraries = parse_linker_rule(_listed(libraries_file)) if toolchain["lists_libraries"] else []
-    folders = job.parts["include"], toolchain["header_folders"]
-    probed = sorted(shadows(job.places["source"], headers, *folders))
     files = {LIBRARY: content}
     if output.strip():
         files[COMPILE_LOG] = encode(output.replace(SOURCE, name))
-    return Product({"needs": job.parts["needs"]}, files, headers + lasting(libraries), probed)
+    return Product({"needs": job.parts["needs"]}, files, headers + _lasting(job, libraries), probed)

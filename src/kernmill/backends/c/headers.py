@@ -34,18 +34,19 @@ def _asked_for(path: str, version: Signature | None) -> list[str]:
     return _HAS_INCLUDE.findall(os.fsdecode(read_or_none(path) or b""))
 
 
+def _spellings(path: str) -> tuple[str, str, str]:
+    """Compilers tidy a header's path, or resolve its links, but list folders as they were given."""
+    return os.path.join(os.getcwd(), path), os.path.abspath(path), os.path.realpath(path)
+
+
 @functools.lru_cache(maxsize=64)
 def _earlier_places(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[str]:
     places: set[str] = set()
-    for header in headers:
-        for position, folder in enumerate(folders):
-            if header.startswith(f"{folder}/"):
-                name = header[len(folder) + 1 :]
-            elif folder == "." and not os.path.isabs(header):
-                name = header
-            else:
-                continue
-            places.update(f"{earlier}/{name}" for earlier in folders[:position])
+    prefixes = [{f"{spelling}/" for spelling in _spellings(folder)} for folder in folders]
+    for header in {spelling for path in headers for spelling in _spellings(path)[:2]}:
+        for position, spellings in enumerate(prefixes):
+            for name in (header[len(each) :] for each in spellings if header.startswith(each)):
+                places.update(f"{earlier}/{name}" for earlier in folders[:position])
     return places
 
 

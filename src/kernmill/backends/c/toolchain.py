@@ -13,16 +13,17 @@ from ...errors import BuildError
 from ...store.files import digest_json
 from ...workers.action import Job, Product
 from ...workers.pool import describe_exit
+from .programs import Programs, in_project
 
-_DEFAULT_COMPILERS = ("cc", "gcc", "clang")
-_COMPILER_NAME = re.compile(r"[\w-]*(cc|clang|ccache|zig)(-[\d.]+)?")
-_SCRIPT_BYTES = 1 << 16
+DEFAULT_COMPILERS = ("cc", "gcc", "clang")
+# Compilers put $PWD into debug information, and this name for it is the same everywhere.
+_HERE = "/proc/self/cwd"
 
 
 def run_tool(command: Sequence[str]) -> tuple[int, str]:
     """Output goes to a file: a pipe would stay open under a compiler cache's daemon."""
     # A fixed date keeps __DATE__ from making equal sources give different binaries.
-    environment = {"SOURCE_DATE_EPOCH": "0", **os.environ, "LC_ALL": "C", "PWD": os.getcwd()}
+    environment = {"SOURCE_DATE_EPOCH": "0", **os.environ, "LC_ALL": "C", "PWD": _HERE}
     with tempfile.TemporaryFile() as output:
         try:
             status = subprocess.call(command, stdout=output, stderr=output, env=environment)
@@ -30,51 +31,6 @@ def run_tool(command: Sequence[str]) -> tuple[int, str]:
             raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
         output.seek(0)
         return status, os.fsdecode(output.read())
-
-
-def in_project(path: str) -> str:
-    """The path as keys hold it, which is relative if it lies in the project."""
-    root = os.getcwd()
-    return "." if path == root else path.removeprefix(f"{root}/")
-
-
-def _is_executable(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
-
-
-class _Programs:
-    """The executables behind a command, and the places where another would be found first."""
-
-    def __init__(self) -> None:
-        self.found: list[str] = []
-        self.probed: list[str] = []
-
-    def add(self, word: str) -> bool:
-        folders = [""] if "/" in word else [folder or "." for folder in os.get_exec_path()]
-        for path in (in_project(os.path.join(folder, word)) for folder in folders):
-            if _is_executable(path):
-                if path not in self.found:
-                    self.found.append(path)
-                    self._add_called_by(path)
-                return True
-            self.probed.append(path)
-        return False
-
-    def _add_called_by(self, path: str) -> None:
-        """A wrapper script may call another, so compilers that it names count too."""
-        with open(path, "rb") as file:
-            text = os.fsdecode(file.read(_SCRIPT_BYTES))
-        if not text.startswith("#!"):
-            return
-        quoted = re.findall(r"""["'](/[^"'$\n]+)["']""", text)
-        for word in dict.fromkeys(quoted + re.findall(r"[\w./+-]+", text.partition("\n")[2])):
-            if "/" not in word and _COMPILER_NAME.fullmatch(word):
-                self.add(word)
-            # Only executables: a script's logs and flag files come and go. `$(dirname $0)/x`
-            # is the usual way to name a neighbour.
-            for named in (word, (os.path.dirname(path) or ".") + word) if "/" in word else ():
-                if _is_executable(named):
-                    self.add(named)
 
 
 def _header_folders(report: str) -> list[str]:
@@ -114,12 +70,25 @@ def _without_forced_includes(flags: Sequence[str]) -> list[str]:
     return [flag for before, flag in pairs if flag not in forced and before not in forced]
 
 
+def _ask(command: Sequence[str]) -> str:
+    """A tool need not know the question, but one that was killed has given no answer."""
+    status, answer = run_tool(command)
+    if not 0 <= status < 128:
+        raise BuildError(f"`{shlex.join(command)}` {describe_exit(status)}", answer)
+    return answer
+
+
 def examine(job: Job) -> Product:
-    programs = _Programs()
-    command = job.parts["command"] or [next(filter(programs.add, _DEFAULT_COMPILERS), "cc")]
-    if not programs.add(command[0]):
+    programs = Programs()
+    command = job.parts["command"] or [next(filter(programs.add_command, DEFAULT_COMPILERS), "cc")]
+    if not programs.add_command(command[0]):
         raise BuildError(f"the C compiler {command[0]} was not found; install one, or set CC")
-    arguments = [word for word in command[1:] if word[0:1] == "-" or not programs.add(word)]
+    arguments = []
+    for word in command[1:]:
+        if word.startswith("-") or not (programs.add_command(word) or os.path.isfile(word)):
+            arguments.append(word)
+        elif os.path.isfile(word):  # as in CC="sh wrapper.sh"
+            programs.add_program(in_project(word), is_script=not os.access(word, os.X_OK))
     asking = [*command, *_without_forced_includes(job.parts["flags"])]
     macro_file = f"{job.scratch}/macros"
     status, report = run_tool([*asking, "-E", "-dM", "-v", "-x", "c", os.devnull, "-o", macro_file])
@@ -131,17 +100,14 @@ def examine(job: Job) -> Product:
         macros = sorted(file)
     proper = _proper_command(report)
     if proper:
-        programs.add(proper[0])
+        programs.add_command(proper[0])
     chosen_linkers = [flag[9:] for flag in asking if flag.startswith("-fuse-ld=")]
     for helper in ("as", f"ld.{chosen_linkers[-1]}" if chosen_linkers else "ld"):
-        helper_path = run_tool([*asking, f"-print-prog-name={helper}"])[1].strip().split("\n")[-1]
-        has_helper = bool(helper_path) and programs.add(helper_path)
-    lists_libraries = has_helper and "--dependency-file" in run_tool([helper_path, "--help"])[1]
+        helper_path = _ask([*asking, f"-print-prog-name={helper}"]).strip().split("\n")[-1]
+        has_helper = bool(helper_path) and programs.add_command(helper_path)
+    lists_libraries = has_helper and "--dependency-file" in _ask([helper_path, "--help"])
     for word in (*arguments, *job.parts["flags"]):
-        # A response file, a specs file or a plugin changes what the compiler does.
-        named = re.sub(r"^@|^-[\w,-]+=", "", word)
-        if named != word and os.path.isfile(named):
-            programs.found.append(in_project(named))
+        programs.add_named_by(word)
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
     options = [word for word in proper if "/" not in word and word != "."]
     facts = {
@@ -153,3 +119,14 @@ def examine(job: Job) -> Product:
         "lists_libraries": lists_libraries,
     }
     return Product(facts, read=programs.found, probed=programs.probed)
+
+
+def find_sanitizer(job: Job) -> Product:
+    """AddressSanitizer's shared library, which has to be loaded before all others."""
+    command = job.parts["command"]
+    is_clang = "clang" in _ask([*command, "--version"])
+    names = [f"libclang_rt.asan-{os.uname().machine}.so", "libclang_rt.asan.so"]
+    for name in names if is_clang else ["libasan.so"]:
+        if os.path.isfile(path := _ask([*command, f"-print-file-name={name}"]).strip()):
+            return Product({"library": path, "flags": ["-shared-libasan"] * is_clang})
+    raise BuildError(f"{command[0]} has no AddressSanitizer library; install its sanitizer runtime")

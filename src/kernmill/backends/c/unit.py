@@ -12,6 +12,7 @@ from ...errors import BuildError
 from ...render import Source
 from ...text import encode
 from ...variants import Variant
+from ...workers.action import CALL
 from ..parameters import Parameter, call_parameters, named_parameters
 
 ENTRY = "kernmill_entry"
@@ -66,6 +67,8 @@ def declarator(variant: Variant) -> str:
 def _entry(variant: Variant) -> list[str]:
     given = parameters(variant)
     lines = [
+        '#pragma GCC diagnostic error "-Wint-conversion"',
+        f'#line 1 "{CALL}"',
         f'__attribute__((visibility("default"))) int {ENTRY}(void **kernmill_args) {{',
         f"    {variant.symbol}(",
     ]
@@ -91,5 +94,5 @@ def complete(variant: Variant, text: str) -> Source:
         macros |= {name: c_value(value) for name, value in variant.tunables.items()}
         before += [f"#define {name} {macros[name]}" for name in sorted(macros)]
         before.append(f"#line 1 {origin}")
-        after[:0] = ['#line 1 "<kernmill entry>"', *(f"#undef {name}" for name in sorted(macros))]
+        after[:0] = [f"#undef {name}" for name in sorted(macros)]
     return Source("\n".join([*before, text, *after, ""]), len(before))

@@ -21,6 +21,7 @@ from .offers import offers
 _VARIABLES = (
     "TRITON_*", "PTXAS_*", "DISABLE_PTXAS_OPT", "DISABLE_LLVM_OPT", "DISABLE_MMA_*", "AMDGCN_*",
     "LLVM_*", "NVPTX_*", "MLIR_*", "USE_IR_LOC", "ALLOW_LHS_TMEM_*", "STORE_TMEM_*",
+    "PYTHONPATH",
 )  # fmt: skip
 _HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRINT_AUTOTUNING")
 
@@ -74,7 +75,7 @@ class TritonBackend(Backend):
         observer = self.runner.observer
         return {
             name: observer.digest(value)
-            if name.endswith("PATH") and os.path.isfile(value)
+            if name.endswith("_PATH") and os.path.isfile(value)
             else value
             for name, value in observer.variables(*_VARIABLES).items()
             if name not in _HARMLESS and name not in _COMPILING
@@ -94,9 +95,8 @@ class TritonBackend(Backend):
             "arguments": offers(variant),
             **self._switches,
         }
-        places = {"config": implementation.place}
         function = f"{__name__}.compiler:compile_function"
-        return Action(function, parts, places, files, _COMPILING, activity="Triton")
+        return Action(function, parts, {}, files, _COMPILING, activity="Triton")
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         grid = [axis.expression.text for axis in variant.implementation.grid]
@@ -108,8 +108,7 @@ class TritonBackend(Backend):
         settings = {
             "Triton": self._installation[0],
             "file": variant.implementation.source.removesuffix(".j2"),
-            "function": facts["function"],
-            "bindings": facts["bindings"],
+            **{key: facts[key] for key in ("function", "bindings", "program", "uses_tf32")},
         }
         return StandIn(
             "interpreted", f"{__name__}.interpreter:Interpreter", settings, _INTERPRETING

@@ -1,5 +1,6 @@
 """Compiles one Triton function, in a worker."""
 
+import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
 from ...errors import BuildError
-from ...store.files import remove
+from ...store.files import digest_json, read_or_none, remove
 from ...targets import Target, find_target
-from ...workers.action import Job, Product
+from ...text import decode, readable
+from ...workers.action import CALL, Job, Product
 from ...workers.modules import ProjectCode
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
 
@@ -99,8 +101,15 @@ def _rejection(metadata: Any, target: Target) -> str | None:
     return None
 
 
+def _program_digest(source: str, code: ProjectCode) -> str:
+    """Stands for what the interpreter runs. As with a binary, comments make no difference."""
+    modules = (read_or_none(path) or b"" for path in code.read if path.endswith(".py"))
+    texts = (source, *map(decode, modules))
+    return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
+
+
 def compile_function(job: Job) -> Product:
-    parts, config = job.parts, job.places["config"]
+    parts, config = job.parts, CALL
     target = find_target(parts["target"])
     if parts["tunables"].get("num_ctas", 1) != 1:
         raise BuildError(f"{config}: this version of kernmill launches no clusters (num_ctas)")
@@ -121,6 +130,8 @@ def compile_function(job: Job) -> Product:
                 source, _gpu_target(target), {"enable_fp_fusion": True} | options
             )
         except Exception as error:
+            if isinstance(error, CompilationError):
+                return Product.failure(_blame(error, code, config), code.read, code.probed)
             raise _blame(error, code, config) from None
     metadata, stages = compiled.metadata, compiled.asm
     if target.kind == "nvidia":
@@ -148,6 +159,8 @@ def compile_function(job: Job) -> Product:
         "rejected": _rejection(metadata, target),
         "function": name,
         "bindings": bindings,
+        "program": _program_digest(job.places["source"], code),
+        "uses_tf32": "inputPrecision = tf32" in operations,
         "interpreter_lacks": next(lacks, None),
     }
     return Product(facts, files, code.read, code.probed)

@@ -1,9 +1,10 @@
 """Finds a Triton function in a source, and binds its parameters. Runs in a worker."""
 
 import contextlib
-import importlib.util
+import importlib.abc
 import sys
 from collections.abc import Iterator, Mapping
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -19,26 +20,41 @@ from ...workers.modules import ProjectCode
 
 Binding = dict[str, Any]  # a parameter's name, and an offer or a constant for it
 
-_TORCH_MODULES = ("torch", "torch.autograd", "torch.cuda", "torch.nn", "torch.nn.functional")
+
+class _AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Existing files import torch for their launch code, which a build never needs."""
+
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        is_torch = fullname.partition(".")[0] == "torch"
+        return ModuleSpec(fullname, self, is_package=True) if is_torch else None
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        return mock.MagicMock(name=spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
 
 
 @contextlib.contextmanager
 def _as_if_torch_were_there() -> Iterator[None]:
-    """Existing files import torch for their launch code, which a build never calls."""
-    if importlib.util.find_spec("torch") is not None:
-        yield
-        return
-    sys.modules.update({name: mock.MagicMock(name=name) for name in _TORCH_MODULES})
+    finder = _AbsentTorch()
+    sys.meta_path.append(finder)  # last, so that a real torch comes first
     try:
         yield
     finally:
-        for name in _TORCH_MODULES:
-            sys.modules.pop(name, None)
+        sys.meta_path.remove(finder)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "torch"]:
+            if isinstance(sys.modules[name], mock.MagicMock):
+                del sys.modules[name]
 
 
 def load_source(code: ProjectCode, text: str) -> ModuleType:
-    # Many files also ask for the current GPU as they load, and a build has none.
-    with _as_if_torch_were_there(), mock.patch.object(triton.runtime, "driver", mock.MagicMock()):
+    """Many files also ask for the current GPU, or launch something, as they load."""
+    with (
+        _as_if_torch_were_there(),
+        mock.patch.object(triton.runtime, "driver", mock.MagicMock()),
+        mock.patch.object(triton.KernelInterface, "__getitem__", mock.MagicMock()),
+    ):
         return code.load(text)
 
 

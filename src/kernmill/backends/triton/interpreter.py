@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
+from triton.runtime import interpreter
 
 from kernmill_runtime.device import Binary, Launch, Launcher
 
@@ -19,7 +19,25 @@ def _as_tensor(binding: Binding, value: float) -> Any:
     """Typed as the binary's parameter is. Given a Python number, the interpreter would guess."""
     kind = tl.str_to_ty(triton_type(binding), None)
     data = np.array([value], "uint64" if "pointee" in binding else binding["type"])
-    return tl.tensor(TensorHandle(data, kind), kind)
+    return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+_stock_patch = interpreter._patch_lang_tensor
+_stock_dot = interpreter.InterpreterBuilder.create_dot
+
+
+def _patch_tensors(tensor: Any, scope: Any) -> None:
+    """Triton 3.6 calls int() on an array, which NumPy 2.4 refuses: no loop bound would work."""
+    _stock_patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
+def _dot_in_tf32(builder: Any, a: Any, b: Any, total: Any, precision: Any, *rest: Any) -> Any:
+    """The interpreter multiplies in full float32, where tensor cores drop 13 bits."""
+    if a.data.dtype == np.float32 and precision.name == "TF32":
+        cut = (np.ascontiguousarray(x.data).view(np.uint32) >> 13 << 13 for x in (a, b))
+        a, b = (interpreter.TensorHandle(bits.view(np.float32), a.dtype) for bits in cut)
+    return _stock_dot(builder, a, b, total, precision, *rest)
 
 
 class Interpreter:
@@ -27,6 +45,10 @@ class Interpreter:
 
     def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
         self.provides = frozenset(needs)
+        interpreter._patch_lang_tensor = _patch_tensors
+        interpreter.InterpreterBuilder.create_dot = (
+            _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
+        )
         self._bindings: list[Binding] = settings["bindings"]
         self._code = ProjectCode(settings["file"])
         with self._code.running():

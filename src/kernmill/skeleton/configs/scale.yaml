@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../kernmill.schema.json
 # lib.scale(x) doubles a vector, and lib.scale(x, 0.5) halves it.
 types:
   T: [float32, float64]

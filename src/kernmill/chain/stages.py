@@ -1,0 +1,300 @@
+"""The three steps of one variant: render, compile, verify."""
+
+import abc
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from kernmill_runtime.variant import EVIDENCE
+
+from ..backends.artifact import Artifact
+from ..errors import BuildError
+from ..project import Settings
+from ..render import Source
+from ..store.files import digest
+from ..store.local import Result
+from ..store.outputs import Outputs
+from ..text import encode
+from ..verify.planning import Planner, Verdict
+from ..workers.action import Action
+from ..workers.runner import Runner
+from .ledger import Ledger, summarize
+from .step import Step
+
+if TYPE_CHECKING:
+    from .variant import VariantBuild
+
+_KEPT_CHARACTERS = 8192  # longer sources are rendered again rather than held in memory
+
+
+class Workshop(NamedTuple):
+    """What the variants of one kernel share."""
+
+    runner: Runner
+    planner: Planner
+    outputs: Outputs
+    ledger: Ledger
+    settings: Settings
+    force: bool  # every step must really run, whatever the store holds
+
+
+class _VariantStep(Step):
+    stage: str
+
+    def __init__(self, owner: "VariantBuild", before: "_VariantStep | None") -> None:
+        self.owner = owner
+        self.shop = owner.shop
+        self.before = before
+        kernel = owner.variant.kernel.name
+        self.name = f"{self.stage}:{owner.name}"
+        self.needs = (before.name if before else f"expand:{kernel}",)
+        self.is_done = False
+
+    @abc.abstractmethod
+    def _check(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _run(self) -> None: ...
+
+    @abc.abstractmethod
+    def _reasons(self) -> list[str]: ...
+
+    def is_current(self) -> bool:
+        if not self.is_done and self.owner.failure is None and not self.shop.force:
+            try:
+                self.is_done = self._check()
+            except (BuildError, OSError):
+                return False
+        return self.is_done
+
+    def reasons(self) -> list[str]:
+        try:
+            return self._reasons()
+        except BuildError as error:
+            return [f"it will fail: {error}"]
+
+    def run(self) -> None:
+        if self.before and not self.before.is_current():
+            self.before.run()
+        if self.owner.failure or self.is_done:
+            return
+        try:
+            self._run()
+        except (BuildError, OSError) as error:
+            if failure := self.owner.fail(self.stage, error):
+                raise failure from None
+        else:
+            self.is_done = True
+
+    def _damage(self, expected: Mapping[str, str]) -> list[str]:
+        wrong = [path for path, sha in expected.items() if not self.shop.outputs.holds(path, sha)]
+        return [f"{path} is missing or altered" for path in wrong]
+
+
+class RenderStep(_VariantStep):
+    stage = "render"
+    _kept: Source | None = None
+    _digest: str | None = None
+
+    @property
+    def products(self) -> Sequence[str]:
+        name = os.path.basename(self.owner.variant.implementation.source).removesuffix(".j2")
+        return (f"{self.owner.folder}/{name}",)
+
+    def source(self) -> Source:
+        if self._kept:
+            return self._kept
+        variant, backend = self.owner.variant, self.owner.backend
+        source = backend.complete(
+            variant, self.owner.renderer.render(variant, backend.language(variant))
+        )
+        self._kept = source if len(source.text) <= _KEPT_CHARACTERS else None
+        return source
+
+    def digest(self) -> str:
+        if self._digest is None:
+            self._digest = digest(encode(self.source().text))
+        return self._digest
+
+    def _check(self) -> bool:
+        return self.shop.outputs.holds(self.products[0], self.digest())
+
+    def _run(self) -> None:
+        try:
+            content = encode(self.source().text)
+        except BuildError:
+            self.owner.failure_will_recur = True
+            raise
+        self.shop.outputs.make_folder(self.owner.folder)
+        self.shop.outputs.write(self.products[0], content)
+
+    def forget(self) -> None:
+        self.shop.outputs.remove(self.products[0])
+
+    def changed_files(self) -> list[str]:
+        """Those of the config and the templates that differ from the last build's."""
+        self.digest()
+        variant = self.owner.variant
+        step = f"sources:{variant.implementation.name}"
+        changes = self.shop.ledger.changes(step, summarize(self.owner.renderer.digests)) or {}
+        return [text for path, text in changes.items() if path in self.owner.renderer.digests]
+
+    def _reasons(self) -> list[str]:
+        return self.changed_files() or self._damage({self.products[0]: self.digest()})
+
+
+class _StoredStep(_VariantStep):
+    """A step whose result is looked up by the key of its action."""
+
+    result: Result | None = None
+
+    @abc.abstractmethod
+    def _action(self) -> Action | None:
+        """None if there is nothing to do."""
+
+    def _paths(self, result: Result) -> dict[str, str]:
+        return {f"{self.owner.folder}/{name}": sha for name, sha in result.outputs.items()}
+
+    def _accept(self, action: Action, result: Result) -> None:
+        self.shop.ledger.record(self.name, summarize(action.parts), result.inputs)
+        if "failure" in result.facts:
+            self.owner.failure_will_recur = True
+            raise BuildError(result.facts["failure"], result.facts["log"])
+        self.result = result
+
+    def _key(self) -> str | None:
+        try:
+            action = self._action()
+        except BuildError:  # then nothing was stored
+            return None
+        return action and self.shop.runner.key(action)
+
+    def forget(self) -> None:
+        if key := self._key():
+            self.shop.runner.services.store.forget(key)
+
+    def _check(self) -> bool:
+        if (action := self._action()) is None:
+            return True
+        result = self.shop.runner.look_up(self.shop.runner.key(action))
+        if result is None or self._damage(self._paths(result)):
+            return False
+        self._accept(action, result)
+        return True
+
+    def _restore(self, result: Result) -> bool:
+        for path, sha in self._paths(result).items():
+            if not self.shop.outputs.holds(path, sha):
+                if (content := self.shop.runner.services.store.get(sha)) is None:
+                    return False
+                self.shop.outputs.write(path, content)
+        return True
+
+    def _run(self) -> None:
+        if (action := self._action()) is None:
+            return
+        runner = self.shop.runner
+        key = runner.key(action)
+        with runner.services.alone(key):
+            result = None if self.shop.force else runner.look_up(key)
+            if result is None or not self._restore(result):
+                self.did_work = True
+                places = {**action.places, "source": self.owner.render.source().text}
+                result, files = runner.perform(
+                    action._replace(places=places), key, self.owner.may_fail
+                )
+                for name, content in files.items():
+                    self.shop.outputs.ensure(f"{self.owner.folder}/{name}", content)
+        self._accept(action, result)
+
+    def _reasons(self) -> list[str]:
+        if (action := self._action()) is None:
+            return []
+        changes = self.shop.ledger.changes(self.name, summarize(action.parts))
+        files = self.owner.render.changed_files() if "source" in (changes or ()) else []
+        causes = [*files, *(changes or {}).values()]
+        result = self.shop.runner.look_up(self.shop.runner.key(action))
+        if result is None:
+            return causes or ["the store has no result: it is new, failed, forgotten or trimmed"]
+        if "failure" in result.facts:
+            return [f"it will fail: {result.facts['failure']}"]
+        damage = self._damage(self._paths(result))
+        return [f"{reason}; the store has the result" for reason in damage and (causes or damage)]
+
+
+class CompileStep(_StoredStep):
+    stage = "compile"
+
+    @property
+    def products(self) -> Sequence[str]:
+        names = self.owner.backend.artifact_names(self.owner.variant)
+        return [f"{self.owner.folder}/{name}" for name in names]
+
+    def _action(self) -> Action:
+        source = self.owner.render.digest()
+        action = self.owner.backend.compile_action(self.owner.variant)
+        return action._replace(parts={"source": source, **action.parts})
+
+    def forget(self) -> None:
+        super().forget()
+        for key in self.shop.runner.questions:  # what the toolchain said of itself may be why
+            self.shop.runner.services.store.forget(key)
+
+    def artifact(self) -> Artifact:
+        assert self.result is not None
+        variant, facts, path = self.owner.variant, self.result.facts, self.products[0]
+        calling = self.owner.backend.calling(variant, facts)
+        return Artifact(variant, path, self.result.outputs[os.path.basename(path)], facts, calling)
+
+
+class VerifyStep(_StoredStep):
+    stage = "verify"
+    verdict = Verdict("compiled", note="it has not been verified")
+    attempted = "compiled"  # what ran it, even if it failed there
+
+    def _action(self) -> Action | None:
+        plan = self.shop.planner.plan(self.owner.compile.artifact(), self.owner.backend)
+        if isinstance(plan, Verdict):
+            self.verdict = plan
+            return None
+        self.attempted = plan.parts["machine"]["evidence"]
+        return plan
+
+    def _accept(self, action: Action, result: Result) -> None:
+        super()._accept(action, result)
+        self.verdict = Verdict(result.facts["evidence"], result.facts.get("note"))
+        if "unreached" in result.facts:
+            reason = f"no call was found that it accepts: {result.facts['unreached']}"
+            self.attempted = "compiled"
+            # Hints are kernmill's own idea, and the unhinted twin still has to be reached.
+            if not self.owner.variant.hinted:
+                place = self.owner.variant.implementation.place
+                raise BuildError(f"{place}: {reason}; list one in `shapes`")
+            self.verdict = Verdict("compiled", rejected=reason)
+
+    def _check(self) -> bool:
+        return self.owner.compile.is_current() and super()._check()
+
+    def _key(self) -> str | None:
+        return super()._key() if self.owner.compile.is_current() else None
+
+    def shortfall(self) -> str | None:
+        evidence, require = self.verdict.evidence, self.shop.settings.require
+        if self.verdict.rejected or EVIDENCE.index(evidence) >= EVIDENCE.index(require):
+            return None
+        cause = self.verdict.note or f"this machine has no {self.owner.variant.target.name}"
+        return f"require={require}, but the evidence is only `{evidence}`: {cause}"
+
+    def is_current(self) -> bool:
+        return super().is_current() and not self.shortfall()
+
+    def _reasons(self) -> list[str]:
+        first = self.owner.compile
+        if not first.is_current():
+            return [f"{first.name} runs first: {reason}" for reason in first.reasons()]
+        return super()._reasons() or [self.shortfall() or ""]
+
+    def run(self) -> None:
+        super().run()
+        if self.is_done and (shortfall := self.shortfall()):
+            raise BuildError(shortfall)

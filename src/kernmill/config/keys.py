@@ -1,0 +1,117 @@
+"""Every key of a config. The reader takes its keys from here, and so does the JSON Schema."""
+
+from typing import Any, NamedTuple
+
+Schema = dict[str, Any]
+
+# A top-level key that starts like this only holds anchors.
+ANCHOR_PREFIXES = ("x-", "_", ".")
+
+
+class Key(NamedTuple):
+    meaning: str
+    schema: Schema
+
+
+def _one_or_more(item: Schema) -> Schema:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+def _by_name(value: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": value}
+
+
+def table(keys: dict[str, Key], *required: str) -> Schema:
+    properties = {name: {"description": key.meaning, **key.schema} for name, key in keys.items()}
+    closed = {"type": "object", "properties": properties, "additionalProperties": False}
+    return closed | ({"required": list(required)} if required else {})
+
+
+_TEXT: Schema = {"type": "string"}
+_NUMBER: Schema = {"type": "number"}
+_FLAG: Schema = {"type": "boolean"}
+_VALUE: Schema = {"type": ["string", "number", "boolean"]}
+_TEXTS = _one_or_more(_TEXT)
+_EXPRESSIONS = _one_or_more(_VALUE)
+_TYPES = _one_or_more(_by_name(_TEXTS))
+_SHAPES = _one_or_more(_by_name({"type": ["number", "boolean"]}))
+
+ARGUMENT = {
+    "type": Key("A dtype or type variable, with sizes if it is a tensor: T[m, n].", _TEXT),
+    "default": Key("An input scalar's default.", {"type": ["number", "boolean"]}),
+}
+_ARGUMENTS = _by_name({"anyOf": [_TEXT, table(ARGUMENT, "type")]})
+
+DATA = {
+    "range": Key(
+        "[low, high]: values are at least low, and below high. Both may be expressions.",
+        {"type": "array", "items": _VALUE, "minItems": 2},
+    ),
+    "generator": Key("file.py:function, which gets rng, shape and any sizes that it names.", _TEXT),
+    "special": Key(
+        "Also try NaN and infinities: true, or some of nan, inf and -inf.", _EXPRESSIONS
+    ),
+}
+
+TOLERANCE = {
+    "rtol": Key("The error allowed in proportion to the wanted value.", _NUMBER),
+    "atol": Key("The error allowed in any case.", _NUMBER),
+}
+
+IMPLEMENTATION = {
+    "backend": Key("What builds it: c or triton.", _TEXT),
+    "source": Key("A file under kernels/. *.j2 is rendered with Jinja.", _TEXTS),
+    "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
+    "types": Key("Narrows the kernel's types.", _TYPES),
+    "shapes": Key("Replaces the kernel's shapes.", _SHAPES),
+    "tunables": Key(
+        "Names and their values. The variants are the product; a list is a union of products.",
+        _one_or_more(_by_name(_EXPRESSIONS)),
+    ),
+    "constraints": Key("Conditions on tunables, types and target.", _EXPRESSIONS),
+    "guard": Key("Conditions on a call, which the runtime enforces.", _EXPRESSIONS),
+    "entry": Key("The name of an existing function.", _TEXT),
+    "call": Key("That function's arguments, as expressions.", _EXPRESSIONS),
+    "atomic": Key("It sums atomically, so repeated runs may differ in their last bits.", _FLAG),
+}
+
+# An implementation has those of these that its backend's traits name.
+OF_SOME_BACKENDS = {
+    "grid": Key("The number of programs along up to three axes.", _EXPRESSIONS),
+    "flags": Key("Compiler and linker flags.", _TEXTS),
+    "include": Key("Header folders under kernels/.", _TEXTS),
+    "openmp": Key("Build with OpenMP.", _FLAG),
+}
+
+KERNEL = {
+    "types": Key("Type variables and their dtypes. Every combination is built.", _TYPES),
+    "inputs": Key("Arguments that are read.", _ARGUMENTS),
+    "outputs": Key("Arguments that are written.", _ARGUMENTS),
+    "updates": Key("Arguments that are changed in place.", _ARGUMENTS),
+    "sizes": Key("Derived sizes.", _by_name(_VALUE)),
+    "requires": Key("Conditions that every call must meet.", _EXPRESSIONS),
+    "reference": Key("file.py:function, the NumPy that variants are compared with.", _TEXT),
+    "shapes": Key("The workloads that matter: sizes, and any scalars.", _SHAPES),
+    "data": Key(
+        "What verification draws for an input or an update.",
+        _by_name({"anyOf": [{"enum": ["positive"]}, table(DATA)]}),
+    ),
+    "flops": Key("An expression for the work of a call.", _VALUE),
+    "tolerance": Key("Replaces the default that follows from the dtype.", table(TOLERANCE)),
+    "timeout": Key("Seconds that one verification run may take.", _NUMBER),
+    "on_failure": Key("Whether a failed variant fails the build.", {"enum": ["stop", "skip"]}),
+    "implementations": Key(
+        "The ways to compute the kernel, by name.",
+        _by_name(table(IMPLEMENTATION | OF_SOME_BACKENDS, "backend", "source")),
+    ),
+}
+
+
+def json_schema() -> Schema:
+    anchors = "|".join(prefix.replace(".", r"\.") for prefix in ANCHOR_PREFIXES)
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A kernmill config",
+        **table(KERNEL, "reference", "implementations"),
+        "patternProperties": {f"^({anchors})": {}},
+    }

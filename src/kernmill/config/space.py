@@ -1,0 +1,85 @@
+"""The combinations of types, targets and tunables that an implementation's constraints admit."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.dtypes import find_dtype
+from kernmill_runtime.signature import type_names
+
+from ..errors import BuildError
+from ..targets import Target, find_target
+from .spec import Clause, Implementation, Types, Value
+
+MAX_PRODUCT = 1_000_000
+
+
+class Combination(NamedTuple):
+    types: Types
+    target: Target
+    tunables: Mapping[str, Value]
+
+
+def constants(
+    tunables: Mapping[str, Value], target: Target, clauses: Sequence[Clause], taken: Collection[str]
+) -> dict[str, Any]:
+    """The values of the names in `clauses`, other than those that a call or a type has `taken`."""
+    known = {f"target.{fact}": value for fact, value in target.facts.items()}
+    known |= {"target": target.name}
+    found: dict[str, Any] = {}
+    for name in (name for clause in clauses for name in clause.expression.names):
+        if name in tunables or name in known:
+            found[name] = tunables.get(name, known.get(name))
+        elif name not in taken and (dtype := find_dtype(name)):
+            found[name] = dtype.name
+    return found
+
+
+def _tunings(implementation: Implementation) -> Iterator[dict[str, Value]]:
+    """Each once, also where the products of a union overlap."""
+    groups = implementation.tunables
+    spelt = [{name: set(map(repr, values)) for name, values in group.items()} for group in groups]
+    for position, group in enumerate(groups):
+        earlier = [other for other in spelt[:position] if other.keys() == group.keys()]
+        for values in itertools.product(*group.values()):
+            tuning = dict(zip(group, values, strict=True))
+            if not any(all(repr(tuning[k]) in other[k] for k in other) for other in earlier):
+                yield tuning
+
+
+def combinations(
+    implementation: Implementation, targets: Sequence[Target]
+) -> Iterator[Combination | Clause]:
+    """Each combination, or else the first constraint that it misses."""
+    constraints = implementation.constraints
+    for types, target in itertools.product(implementation.types, targets):
+        fixed = constants({}, target, constraints, types) | type_names(types)
+        for tunables in _tunings(implementation):
+            scope = fixed | tunables
+            missed = next((clause for clause in constraints if not clause(scope)), None)
+            yield missed or Combination(types, target, tunables)
+
+
+def product(implementation: Implementation) -> int:
+    """The number of combinations before the constraints."""
+    tunings = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
+    return tunings * len(implementation.types) * len(implementation.targets)
+
+
+def check_space(implementation: Implementation) -> None:
+    """Judged on the listed targets, so that `targets=` cannot make a config wrong."""
+    if product(implementation) > MAX_PRODUCT:
+        raise BuildError(
+            f"{implementation.place}: {implementation.name} has {product(implementation):,} "
+            f"combinations of tunables, types and targets; the limit is {MAX_PRODUCT:,}"
+        )
+    missed = {}
+    for outcome in combinations(implementation, [find_target(t) for t in implementation.targets]):
+        if isinstance(outcome, Combination):
+            return
+        missed[outcome.expression.text] = outcome.place
+    quoted = " and ".join(f"`{text}`" for text in missed)
+    raise BuildError(
+        f"{next(iter(missed.values()))}: {implementation.name} has no variant that meets {quoted}"
+    )

@@ -1,0 +1,126 @@
+"""Tensors between red zones and guard pages, in the host's memory or on a GPU."""
+
+import ctypes
+import enum
+import math
+import mmap
+from typing import NamedTuple
+
+import numpy as np
+
+from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.cuda import Gpu
+from kernmill_runtime.device import Device, Tensor
+from kernmill_runtime.dtypes import DType
+from kernmill_runtime.expressions import MAX_ALIGNMENT
+
+from .data import Array
+
+_GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row
+_KEPT_BYTES = 64 << 20
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+class Placement(enum.Enum):
+    BETWEEN_RED_ZONES = ""  # with exactly the alignment that was promised
+    BEFORE_A_GUARD = "with a guard page after each tensor, "
+    AFTER_A_GUARD = "with a guard page before each tensor, "
+
+
+class Setup(NamedTuple):
+    """How one run lays out its tensors."""
+
+    placement: Placement
+    red_zone: int
+    poison: int  # which of the two; an element can match one by chance, but not both
+
+
+class _Arena:
+    """Memory between two stretches that fault on any access."""
+
+    def __init__(self, size: int) -> None:
+        size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        whole = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, flags), np.uint8)
+        self.bytes = whole[_GUARD_BYTES : _GUARD_BYTES + size]
+        self.address: int = self.bytes.ctypes.data
+        for guard in (self.address - _GUARD_BYTES, self.address + size):
+            if _libc.mprotect(guard, _GUARD_BYTES, 0):
+                raise OSError(ctypes.get_errno(), "cannot protect a guard page")
+
+
+_arenas: dict[int, _Arena] = {}  # by the tensor's position; fresh pages would cost their faults
+
+
+def _arena(slot: int, size: int) -> _Arena:
+    if size > _KEPT_BYTES:
+        return _Arena(size)
+    if slot not in _arenas or _arenas[slot].bytes.size < size:
+        _arenas[slot] = _Arena(max(size, 1 << 20))
+    return _arenas[slot]
+
+
+class Buffer:
+    """Starts out poisoned, with NaN or a huge number if it holds floats."""
+
+    def __init__(
+        self,
+        device: Device,
+        slot: int,
+        dtype: DType,
+        shape: tuple[int, ...],
+        alignment: int,
+        setup: Setup,
+    ) -> None:
+        self._gpu = device if isinstance(device, Gpu) else None
+        self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
+        size, zone = math.prod(shape) * dtype.size, setup.red_zone
+        arena = _arena(slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
+        if setup.placement is Placement.BEFORE_A_GUARD:
+            start = (arena.bytes.size - size) // alignment * alignment
+        elif setup.placement is Placement.AFTER_A_GUARD or zone == 0:
+            start = 0
+        else:
+            start = zone + alignment
+        low = max(start - zone, 0) // MAX_ALIGNMENT * MAX_ALIGNMENT
+        self._bytes = arena.bytes[low : start + size + zone]
+        self._start, self._stop = start - low, start - low + size
+        self._bytes[...] = self._fill
+        element = numpy_dtype(dtype.name)
+        self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
+        self.array: Array = self._bytes[self._start : self._stop].view(element).reshape(shape)
+        self._host = self._base = arena.address + low
+        if self._gpu:
+            # With no red zone the allocation is exact, so that a sanitizer sees where it ends.
+            with self._gpu.current() as cuda:
+                room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
+                self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
+            self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
+        self.tensor = Tensor(self._base + self._start, dtype.name, shape, device)
+
+    def fill(self, content: Array | None) -> None:
+        if content is not None:
+            self.array[...] = content
+        if self._gpu:
+            with self._gpu.current() as cuda:
+                cuda.call("cuMemcpyHtoD_v2", self._base, self._host, self._bytes.size)
+
+    def collect(self) -> None:
+        """Waits for the kernel, and brings what it left into `array`."""
+        if self._gpu:
+            with self._gpu.current() as cuda:
+                cuda.call("cuCtxSynchronize")
+                cuda.call("cuMemcpyDtoH_v2", self._host, self._base, self._bytes.size)
+                cuda.call("cuMemFree_v2", self._allocation)
+
+    def stray_write(self) -> str | None:
+        before, after = self._bytes[: self._start], self._bytes[self._stop :]
+        for zone, step, where in (
+            (after, 1, "past the end of"),
+            (before, -1, "before the start of"),
+        ):
+            if zone.tobytes().count(self._fill) != zone.size:
+                nearest = int(np.argmax(zone[::step] != self._fill))
+                return f"{nearest // self.array.itemsize + 1} element(s) {where}"
+        return None

@@ -1,0 +1,117 @@
+"""Draws the values of a case's inputs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.dtypes import DType
+from kernmill_runtime.expressions import parse
+
+from ..config.spec import DataRule
+from ..errors import BuildError
+from .cases import LARGE, SMALL, SPECIAL, WIDE, Case
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+# A huge tensor repeats one block. Its length is prime, so an offset that wraps lands elsewhere.
+_BLOCK = 1_000_003
+_SMALL_INTEGERS = 100
+
+
+def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
+    if kind == WIDE:
+        return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))
+    if kind == LARGE:  # past where exp overflows in float32, and with squares that float16 holds
+        return np.clip(50 * rng.standard_normal(count), -200, 200)
+    return rng.standard_normal(count) * (1e-3 if kind == SMALL else 1)
+
+
+def _integer_bounds(dtype: DType, kind: str) -> tuple[int, int]:
+    least, greatest = dtype.bounds
+    if dtype.size == 1 or (kind == WIDE and (dtype.size == 2 or least == 0)):
+        return least, greatest
+    # Wide signed values leave room for sums, whose overflow C does not define.
+    reach = 1 << 5 * dtype.size if kind == WIDE else _SMALL_INTEGERS
+    return max(least, -reach), reach
+
+
+def _integers(
+    rng: np.random.Generator, count: int, dtype: DType, kind: str, low: Any, high: Any
+) -> Array:
+    least, greatest = _integer_bounds(dtype, kind)
+    first = least if low is None else math.ceil(low)
+    last = greatest if high is None else math.ceil(high) - 1
+    if low is None:
+        first = min(first, last - _SMALL_INTEGERS) if last < first else first
+    elif high is None and last < first:
+        last = first + _SMALL_INTEGERS
+    first, last = max(first, dtype.bounds[0]), min(last, dtype.bounds[1])
+    if first > last:
+        raise ValueError
+    drawn = rng.integers(first, last, count, np.uint64 if first >= 0 else np.int64, endpoint=True)
+    if count >= 4 and (low, high) != (None, None):
+        drawn[rng.choice(count, 2, replace=False)] = first, last
+    return drawn.astype(numpy_dtype(dtype.name))
+
+
+def _bounded_floats(
+    rng: np.random.Generator, count: int, dtype: DType, kind: str, low: Any, high: Any
+) -> Array:
+    values = _floats(rng, count, kind)
+    if low is not None and high is not None:
+        if kind == WIDE and 0 < low < high:
+            values = np.exp(rng.uniform(math.log(low), math.log(high), count))
+        else:
+            values = rng.uniform(low, high, count)
+    elif low is not None or high is not None:
+        values = high - np.abs(values) if low is None else low + np.abs(values)
+    rounded = values.astype(numpy_dtype(dtype.name))
+    if (low, high) == (None, None):
+        return rounded
+    # Rounding to the dtype can carry a value over a bound.
+    exact = rounded.astype(np.float64)
+    inside = (exact >= (-np.inf if low is None else low)) & (
+        exact < (np.inf if high is None else high)
+    )
+    if not inside.any():
+        raise ValueError
+    rounded[~inside] = rounded[inside][0]
+    return rounded
+
+
+def draw(
+    rng: np.random.Generator,
+    name: str,
+    dtype: DType,
+    rule: DataRule,
+    case: Case,
+    scope: Mapping[str, Any],
+) -> Array:
+    shape: Shape = scope[name].shape
+    size = math.prod(shape)
+    if size == 0:
+        return np.empty(shape, numpy_dtype(dtype.name))
+    low, high = (text and parse(text)(scope) for text in rule.get("range", (None, None)))
+    if rule.get("positive"):
+        low = dtype.smallest * 2**dtype.fraction_bits if dtype.is_float else 1
+    count = max(min(size, _BLOCK), 16)
+    try:
+        make = _bounded_floats if dtype.is_float else _integers
+        values = make(rng, count, dtype, case.data, low, high)
+    except ValueError:
+        raise BuildError(f"on {case}, the range of {name} holds no {dtype.name}") from None
+    return np.resize(values, shape)
+
+
+def sprinkle(
+    rng: np.random.Generator, array: Array, dtype: DType, rule: DataRule, case: Case
+) -> None:
+    """Few enough that most sums stay finite."""
+    if case.data == SPECIAL and dtype.is_float and array.size:
+        for word in rule.get("special", ()):
+            array.flat[rng.integers(0, array.size, 1 + array.size // 2000)] = float(word)

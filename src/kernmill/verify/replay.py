@@ -1,0 +1,35 @@
+"""Runs one case of one verification in this process, where a debugger can watch it."""
+
+import json
+import sys
+
+from ..backends.interface import StandInLimitError
+from ..errors import BuildError
+from ..workers.action import Job
+from .trial import Trial, find_cases
+
+
+def main(request_file: str) -> int:
+    with open(request_file, encoding="utf-8") as file:
+        parts, places, scratch, number = json.load(file)
+
+    def announce(activity: str, seconds: float) -> None:
+        if activity.endswith("the kernel"):
+            print(f"{activity} runs", flush=True)
+
+    try:
+        solver, (cases, _), _ = find_cases(parts)
+        if number is not None and not 0 <= number < len(cases):
+            raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
+        trial = Trial(Job(parts, places, scratch, announce), solver)
+        for case in cases if number is None else [cases[number]]:
+            trial.run(case)
+            print(f"{case} passed", flush=True)
+    except (BuildError, StandInLimitError) as error:
+        print(error, flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,141 @@
+"""Finds calls that a variant accepts, near to the ones that verification would like."""
+
+import ast
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.errors import KernmillError
+from kernmill_runtime.expressions import MAX_ALIGNMENT, Expression, parse, quote
+from kernmill_runtime.signature import Signature, type_names
+from kernmill_runtime.variant import Plan, Variant
+
+from ..errors import BuildError
+
+Values = dict[str, Any]  # each free size and each scalar
+
+_REPAIR_STEPS = 40
+_INVALID = (KernmillError, OverflowError, TypeError)
+
+
+def _conjuncts(condition: Expression) -> list[Expression]:
+    match condition.tree:
+        case ast.BoolOp(op=ast.And(), values=parts):
+            return [each for part in parts for each in _conjuncts(parse(ast.unparse(part)))]
+    return [condition]
+
+
+def attempt(expression: Expression, scope: Values) -> Any:
+    try:
+        return expression(scope)
+    except KernmillError:
+        return None
+
+
+class Solver:
+    def __init__(
+        self, signature: Signature, variant: Variant, shapes: Sequence[Mapping[str, float]]
+    ) -> None:
+        self.signature = signature
+        self.shapes = shapes
+        self.dtypes = {name: a.dtype(variant.types) for name, a in signature.arguments.items()}
+        self.obstacle = ""  # what turned the last call away
+        self._variant = variant
+        guards = map(parse, variant.entry["guards"])
+        self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
+
+    def scope(self, values: Values) -> Values:
+        scope: Values = type_names(self._variant.types) | self._variant.entry["constants"] | values
+        for scalar in self.signature.scalars:
+            scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
+        self.signature.complete(scope)
+        return scope
+
+    def plan(self, scope: Values) -> Plan | str:
+        return self._variant.plan(scope, set(), self.signature.arguments)
+
+    def faults(self, values: Values, may_be_empty: bool = False) -> list[str]:
+        """What keeps the runtime from giving this call to the variant."""
+        try:
+            scope = self.scope(values)
+        except _INVALID as error:
+            return [str(error)] * (len(self._conditions) + 3)
+        faults = [quote(c, scope) for c in self._conditions if not attempt(c, scope)]
+        if not may_be_empty and (zeros := self.signature.zero_sizes(scope)):
+            faults.append(f"{min(zeros)} is 0")
+        if not faults and isinstance(plan := self.plan(scope), str):
+            # A cast limits calls on purpose. Any other error would act as a guard by accident.
+            if "does not fit" not in plan:
+                call = ", ".join(f"{name}={value}" for name, value in values.items())
+                raise BuildError(f"the call {call} meets every guard, but {plan}")
+            faults.append(plan)
+        return faults
+
+    @functools.cached_property
+    def _terms(self) -> list[Expression]:
+        """Every part of every condition: limits and divisors are among their values."""
+        expressions = (*self._conditions, *self.signature.expressions())
+        nodes = (node for each in expressions for node in ast.walk(each.tree))
+        texts = {ast.unparse(node) for node in nodes if isinstance(node, ast.expr)}
+        return [parse(text) for text in texts]
+
+    def _landmarks(self, values: Values) -> set[int]:
+        try:
+            scope = self.scope(values)
+        except _INVALID:
+            scope = self._variant.entry["constants"] | values
+        numbers = [attempt(term, scope) for term in self._terms]
+        return {n for n in numbers if type(n) is int and 0 < n < 1 << 24}
+
+    def _alternatives(self, name: str, aim: float, landmarks: set[int], lean: int) -> list[float]:
+        """Other values for one size or scalar, the nearest to `aim` first."""
+        options: set[float] = {*range(1, 18), *(1 << power for power in range(13))}
+        options.update(shape[name] for shape in self.shapes if name in shape)
+        for landmark in landmarks:
+            below = int(abs(aim)) // landmark * landmark if math.isfinite(aim) else 0
+            options.update(base + step for base in (landmark, below) for step in (-1, 0, 1))
+            options.add(below + landmark)
+        if name not in self.dtypes:
+            options = {option for option in options if option > 0}
+        elif self.dtypes[name].is_float:
+            options.update((0, -1, 0.5, -0.5, 0.01, -aim))
+        else:
+            options.update((0, -1))
+        return sorted(options, key=lambda x: ((x - aim) * lean < 0, abs(x - aim), x))
+
+    def repair(self, aim: Values, lean: int = 0) -> Values | None:
+        """A valid call near `aim`, by changing one value at a time while that helps.
+
+        With a `lean` of 1, larger values are tried before smaller ones; with -1, the reverse.
+        """
+        values, faults = aim, self.faults(aim)
+        for _ in range(_REPAIR_STEPS):
+            if not faults:
+                return values
+            self.obstacle = faults[0]
+            landmarks, moves = self._landmarks(values), []
+            for name in values:
+                for option in self._alternatives(name, aim[name], landmarks, lean):
+                    if len(left := self.faults(values | {name: option})) < len(faults):
+                        distance = abs(option - aim[name]) / (abs(aim[name]) + 1)
+                        moves.append((distance, name, option, left))
+                        break
+            if not moves:
+                return None
+            _, name, option, faults = min(moves)
+            values = values | {name: option}
+        return None
+
+    def weakest_alignments(self, values: Values) -> dict[str, int]:
+        """For each tensor, the least alignment with which the variant still gets this call."""
+        scope, weakest = self.scope(values), {}
+        conditions = [each for each in self._conditions if "aligned" in each.text]
+        for name in (tensor.name for tensor in self.signature.tensors):
+            weakest[name] = self.dtypes[name].size
+            while True:
+                scope[name] = scope[name]._replace(alignment=weakest[name])
+                if weakest[name] == MAX_ALIGNMENT or all(attempt(c, scope) for c in conditions):
+                    break
+                weakest[name] *= 2
+        return weakest
