@@ -88,7 +88,11 @@ def test_errors_point_at_the_users_own_line(project, compiler):
     project.kernel(
         "unlinked", text="float lost(float);\n" + DOUBLE_C.replace("2 * x[i]", "lost(1)")
     )
+    project.kernel(
+        "swapped", source="swapped.c", text="void swapped(long n, float *x, float *y) {}"
+    )
     output = project.fail(env={"CC": compiler})
+    assert "configs/swapped.yaml:8: error: " in output
     assert "kernels/templated/loop.c.j2:6:" in output
     assert "kernels/plain/plain.c:3:" in output
     assert "kernels/headed/bad.h:2:" in output

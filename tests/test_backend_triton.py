@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 
@@ -68,8 +69,10 @@ def test_existing_files_build_unchanged_without_torch(project):
     assert (types, shift["guards"]) == (["pointer", "float16", "bool", "int64"], [])
 
 
-def test_a_template(project):
+@pytest.mark.skipif(bool(importlib.util.find_spec("torch")), reason="needs torch to be absent")
+def test_a_template_that_launches_its_kernel_as_it_loads(project):
     text = DOUBLE_TRITON.replace("double", "{{ name }}").replace("2 *", "{{ T }}_TWO *")
+    text += "import torch.library\ndouble_main[(1,)](torch.rand(1), torch.rand(1), 1, 256)\n"
     text = text.replace("{{ T }}_TWO", "tl.full((BLOCK,), {{ two }}, {{ T }})")
     project.triton_kernel(
         text=text, source="block.py.j2", top="types: {T: f32}", tunables="{BLOCK: 256, two: 2}"
@@ -150,6 +153,7 @@ def test_another_triton_rebuilds(project, tmp_path):
     import triton
 
     project.triton_kernel()
+    project.env["PYTHONPATH"] = f"{tmp_path}/site:{project.env.get('PYTHONPATH', '')}".rstrip(":")
     project.run("compile")
     installed = CHECKOUT / triton.__path__[0]
     twin = tmp_path / "site" / "triton"
@@ -160,7 +164,7 @@ def test_another_triton_rebuilds(project, tmp_path):
     (twin / "__init__.py").write_text((installed / "__init__.py").read_text())
     (record,) = installed.parent.glob("triton-*.dist-info/RECORD")
     (twin.parent / record.parent.name).symlink_to(record.parent)
-    project.env["PYTHONPATH"] = f"{twin.parent}:{project.env.get('PYTHONPATH', '')}".rstrip(":")
+    (project / "configs/double.yaml").touch()
     assert project.work("compile") == (0, 0)
     newer = (twin / "__init__.py").read_text().replace(triton.__version__, "3.99.0")
     (twin / "__init__.py").write_text(newer)

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from support import DOUBLE_C, Project, processes_in, tree, wait_for
+from support import DOUBLE_C, REAL_CC, Project, processes_in, tree, wait_for
 
 X = np.ones(3, np.float32)
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -75,7 +75,7 @@ def test_a_damaged_binary_in_the_store_is_never_shipped(project):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_killed_build_keeps_its_work_and_leaves_no_process(project, ending):
     stepped(project)
-    project.wrap_compiler(before=when_step_3("touch stuck; sleep 600"))
+    project.wrap_compiler(before=when_step_3("touch stuck; timeout 600 sleep 600"))
     project.write("trouble", "")
     default_interrupt = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with project.start("-n", "2", preexec_fn=default_interrupt) as build:
@@ -141,6 +141,15 @@ def test_a_compilers_fault_costs_one_variant_and_is_not_remembered(project, trou
     (project / "trouble").unlink()
     assert project.work() == (1, 1)
     assert not list(project.root.glob("generated/double/*/*.log"))
+
+
+@pytest.mark.parametrize("question", ["-dM", "-print-prog-name=ld"])
+def test_a_compiler_that_dies_once_while_it_is_examined(project, question):
+    stepped(project)
+    die = f'case "$*" in *{question}*) [ -e died ] || {{ touch died; kill -KILL $$; }};; esac'
+    project.write("cc", f'#!/bin/sh\n{die}\nexec {REAL_CC} "$@"\n').chmod(0o755)
+    assert project.work(env={"CC": "./cc"}) == (3, 3)
+    assert (project / "died").exists()
 
 
 def test_a_verification_that_was_killed_is_not_remembered(project):

@@ -1,6 +1,7 @@
 """These need an H100. To try a bundle of the same kernels from elsewhere, name it in GPU_BUNDLE."""
 
 import os
+import shutil
 import threading
 
 import numpy as np
@@ -63,6 +64,35 @@ def test_a_wrong_kernel_fails_alone(project, old, new, cause):
     assert cause in project.fail("-n", "1")
     assert {row["status"] for row in project.report("broken")} == {"failed"}
     assert {(r["status"], r["evidence"]) for r in project.report("sound")} == {("ok", "device")}
+
+
+def test_a_sum_whose_order_varies_must_be_declared(project):
+    text = DOUBLE_TRITON.rpartition("    tl.store")[0]
+    text += "    tl.atomic_add(out + lanes % 2, tl.load(x + lanes, lanes < n, 0), lanes < n)\n"
+    project.triton_kernel(text=text, top="requires: n >= 2\nshapes: {n: 1000000}")
+    project.edit(
+        "configs/double.yaml", "outputs:\n  out: float32[n]", "updates:\n  out: float32[2]"
+    )
+    reference = "def reference(x, out):\n    return out + [x[::2].sum(), x[1::2].sum()]\n"
+    project.write("kernels/double/reference.py", reference)
+    assert "atomic: true" in project.fail()
+    project.edit("configs/double.yaml", "    grid:", "    atomic: true\n    grid:")
+    project.run("require=device")
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_replay_under_the_sanitizer(project):
+    replay = ["replay", "double/main-BLOCK256-sm_90-unhinted", "case=1", "under=sanitizer"]
+    project.triton_kernel()
+    assert "0 errors" in project.run(*replay)
+    project.triton_kernel(text=DOUBLE_TRITON.replace("x + lanes, mask=lanes < n", "x + lanes"))
+    assert "Invalid __global__ read" in project.fail(*replay)
+
+
+def test_full_cases_reach_past_two_gibibytes(project):
+    project.triton_kernel()
+    project.run("cases=full")
+    assert [row.get("note") for row in project.report()] == [None, None]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -78,6 +78,87 @@ def test_a_header_folder_that_does_not_exist_yet(project, tmp_path):
     assert tag(project) == 2
 
 
+@pytest.mark.parametrize("flag", ["-I./two", "-Itwo/../two/", "-isystem link"])
+def test_shadowing_however_a_folder_is_spelt(project, flag):
+    tagged(project, '#include "tag.h"', keys=f"flags: {flag}")
+    project.write("two/tag.h", "#define TAG 1\n")
+    (project / "link").symlink_to("two")
+    assert tag(project) == 1
+    project.write("kernels/double/tag.h", "#define TAG 2\n")
+    assert tag(project) == 2
+
+
+@pytest.mark.parametrize("swap", ["ln -sfn v2 inc", "mv v1 v0; mv v2 v1"])
+def test_a_folder_that_is_swapped_while_the_compiler_runs(project, swap):
+    tagged(project, '#include "tag.h"', keys="flags: -Iinc")
+    for number in (1, 2):
+        project.write(f"v{number}/tag.h", f"#define TAG {number}\n")
+    (project / "inc").symlink_to("v1")
+    project.wrap_compiler(after=f"[ -e done ] || {{ touch done; {swap}; }}")
+    assert tag(project) == 2
+
+
+def test_modules_that_a_reference_finds_by_other_means(project, tmp_path):
+    project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    project.kernel()
+    project.write(
+        "kernels/double/reference.py",
+        """\
+        import importlib.util, outside
+        spec = importlib.util.spec_from_file_location("by_path", "kernels/by_path.py")
+        by_path = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(by_path)
+        def reference(x):
+            return x * (by_path.ONE + outside.ONE)
+        """,
+    )
+    project.write("kernels/by_path.py", "ONE = 1")
+    for number in (1, 2):
+        project.write(tmp_path / f"path{number}/outside.py", f"ONE = {number}")
+    inherited = project.env.get("PYTHONPATH", "")
+    project.env["PYTHONPATH"] = f"{tmp_path}/path1:{inherited}".rstrip(":")
+    project.run()
+    project.fail(env={"PYTHONPATH": project.env["PYTHONPATH"].replace("path1", "path2")})
+    project.run()
+    project.edit_unseen("kernels/by_path.py", "1", "2")
+    assert "wrong" in project.fail()
+
+
+def test_wrappers_of_other_kinds(project, tmp_path):
+    tagged(project, "#ifndef TAG\n#define TAG 0\n#endif")
+    project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
+    inner = project.write(tmp_path / "bin/inner", f'#!/bin/sh\nexec {REAL_CC} -DTAG=1 "$@"\n')
+    inner.chmod(0o755)
+    project.write("outer.sh", 'echo "$@" >> cc.log\nexec inner "$@"\n')
+    project.env["CC"] = "sh outer.sh"
+    assert tag(project) == 1
+    (project / "cc.log").unlink()
+    (project / "configs/double.yaml").touch()
+    project.run()
+    assert not (project / "cc.log").exists()
+    project.edit(inner, "TAG=1", "TAG=2")
+    assert tag(project) == 2
+    project.edit("outer.sh", "inner", f"{REAL_CC} -DTAG=3")
+    assert tag(project) == 3
+    del project.env["CC"]
+    early = project.write(tmp_path / "bin/cc", inner.read_text())
+    assert tag(project) == 0
+    early.chmod(0o755)
+    assert tag(project) == 2
+
+
+@needs_x86
+def test_forget_asks_the_compiler_again(project):
+    tagged(project, "#define TAG 1", keys="targets: x86-64")
+    project.write("options", "")
+    project.wrap_compiler(flags="$(cat options)")
+    project.run()
+    project.write("options", "-msse3")
+    project.run("forget")
+    project.run()
+    assert "sse3" in (project / "generated/bundle/manifest.json").read_text()
+
+
 def test_a_linked_library(project):
     def archive(number):
         project.write("tag.c", f"int tag(void) {{ return {number}; }}")
@@ -170,12 +251,13 @@ def test_a_compiler_that_comes_earlier_on_the_path(project, tmp_path):
 
 def test_variables_that_change_the_output(project):
     tagged(project, "#ifndef TAG\n#define TAG 0\n#endif")
-    project.write("flags.rsp", "-DTAG=3")
+    project.write("flags.rsp", "@inner.rsp")
+    project.write("inner.rsp", "-DTAG=3")
     assert tag(project) == 0
     assert tag(project, env={"CFLAGS": "-DTAG=1"}) == 1
     assert tag(project, env={"CC": "cc -DTAG=2"}) == 2
     assert tag(project, env={"CFLAGS": "@flags.rsp"}) == 3
-    project.edit_unseen("flags.rsp", "3", "4")
+    project.edit_unseen("inner.rsp", "3", "4")
     assert tag(project, env={"CFLAGS": "@flags.rsp"}) == 4
     assert project.work(env={"UNRELATED": "1", "PATH": f"/nowhere:{project.env['PATH']}"}) == (0, 0)
 
@@ -247,6 +329,9 @@ def test_harmless_changes_compile_and_verify_nothing(project, tmp_path):
         lambda: project.edit("configs/double.yaml", "outputs:", "# A comment.\noutputs:"),
         lambda: project.edit("kernels/double/loop.c.j2", "#include", "{# one #}\n#include"),
         lambda: project.edit("kernels/double/loop.c.j2", "i++)", "i++)  {# two #}"),
+        lambda: project.edit("kernels/double/loop.c.j2", "}} {\n", "}} { {# three #}\n"),
+        lambda: project.edit("kernels/double/loop.c.j2", "for (", "{# four #} for ("),
+        lambda: project.edit("kernels/double/loop.c.j2", "2 * x", "2 {# five #} * x"),
         lambda: project.edit("kernels/double/loop.c.j2", "\n", "\r\n"),
         lambda: [path.touch() for path in project.root.rglob("*")],
         lambda: shutil.rmtree(project / "generated"),
@@ -276,7 +361,7 @@ def test_only_what_is_new_is_built_and_what_is_gone_disappears(project):
 
 
 def test_equal_variants_are_built_once(project):
-    project.kernel(keys="tunables: {unused: [1, 2, 3, 4]}")
+    project.kernel(keys="tunables: {unused: [a, b, c, d]}")
     assert project.work() == (1, 1)
     assert len(project.report()) == 4
 
@@ -296,7 +381,7 @@ def test_info_says_which_input_changed(project):
     project.write("kernels/double/tag.h", "#define TAG 1\n")
     script = project.wrap_compiler()
     compile_task, verify_task = f"compile:{VARIANT}", f"verify:{VARIANT}"
-    assert "has not been built yet" in project.fail("info", compile_task)
+    assert "it is new" in project.fail("info", compile_task)
     project.run()
     changes = [
         ("kernels/double/tag.h", "1", "2", [compile_task, verify_task, "compile", "bundle"]),
@@ -314,8 +399,13 @@ def test_info_says_which_input_changed(project):
     assert 'CFLAGS changed from [] to ["-O1"]' in project.fail(
         "info", compile_task, env={"CFLAGS": "-O1"}
     )
+    project.edit("kernels/double/tag.h", "1", "2")
+    project.run()
+    project.edit("kernels/double/tag.h", "2", "1")
+    assert "tag.h changed; the store has the result" in project.fail("info", compile_task)
+    project.run()
     (project / LIBRARY).unlink()
     assert f"{LIBRARY} is missing" in project.fail("info", compile_task)
     project.edit(script, "exit 0", "exit  0")
     assert "compiler changed" in project.fail("info", compile_task)
-    assert project.compiles() == 1
+    assert project.compiles() == 2

@@ -51,6 +51,10 @@ def test_includes_are_found_beside_the_template_and_then_in_kernels(project):
     ("line", "cause"),
     [
         ("{{ unrol }}", "'unrol' is undefined"),
+        ("{% for i in range(unrol) %}{% endfor %}", "'unrol' is undefined"),
+        ("{{ 9 ** (9 ** 9) }}", "grows past"),
+        ("{{ 'x' * 10 ** 12 }}", "at most 16,777,216 characters"),
+        ("{% for i in range(999) %}{% for j in range(9999) %}{% endfor %}{% endfor %}", "may loop"),
         ("{% fro i in x %}", "unknown tag 'fro'"),
         ("{{ 1 // 0 }}", "by zero"),
         ('{% include "lost.j2" %}', "kernels/double/lost.j2 does not exist"),

@@ -94,23 +94,24 @@ def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
 
-    assert names() == ["bundle", "compile", "config", "expand", "gc", "render", "verify"]
+    assert names() == ["bundle", "compile", "config", "expand", "gc", "render", "replay", "verify"]
     listed = names("--all")
     assert {"config:double", "expand:other", f"render:{FIRST}", f"verify:{FIRST}"} <= set(listed)
     assert not (project / "generated").exists()
     assert set(names("--all", "--status")) == {"R"}
     project.run()
     assert names("--all") == listed
-    assert names("--all", "--status").count("R") == 1  # gc
+    assert names("--all", "--status").count("R") == 2  # gc and replay
 
 
 def test_forget_makes_tasks_really_run(project):
     project.run()
     project.run("forget", f"compile:{FIRST}", "verify:other/*")
-    assert "it was forgotten" in project.fail("info", f"compile:{FIRST}")
+    assert "forgotten" in project.fail("info", f"compile:{FIRST}")
     assert project.work() == (1, 1)
     assert project.work() == (0, 0)
     project.run("forget")
+    project.run("clean")
     assert project.work() == (3, 3)
     assert project.work("--always-execute", "compile:other/*") == (1, 0)
     assert project.work() == (0, 0)
@@ -134,6 +135,11 @@ def test_clean_removes_the_output_and_nothing_else(project, tmp_path):
     (project / "generated/other").rename(tmp_path / "moved")
     (project / "generated/other").symlink_to(precious.parents[1])
     (project / f"generated/{FIRST}/link").symlink_to(precious.parents[1])
+    second = project / f"generated/double/main-step2-{HOST}"
+    second.rename(tmp_path / "kept")
+    second.symlink_to(tmp_path / "kept")
+    project.run("clean", "render", "compile")
+    assert len(tree(tmp_path / "kept")) == 2
     sources = {name: data for name, data in tree(project.root).items() if name[:10] != "generated/"}
     for command in (["clean"], [], ["clean", "--clean-all"]):
         project.run(*command)
@@ -172,6 +178,19 @@ def task_broken():
     assert ".  keep" in project.run("keep")
     assert "broken" in project.fail("broken")
     assert "hello" not in project.run()
+
+
+def test_a_users_dependencies_follow_the_rules_of_selectors(project):
+    needs = {"short": "compile:double", "wild": "verify:double/*", "none": "compile:nothing/*"}
+    for name, need in needs.items():
+        task = {"actions": [f"touch {name}"], "task_dep": [need]}
+        add_tasks(project, f"def task_{name}():\n    return {task}\n")
+    assert project.work("short") == (2, 0)
+    assert "compile:nothing/* matches no task" in project.fail("none")
+    project.edit("configs/double.yaml", "backend: c", "backend: see")
+    assert "unknown backend see" in project.fail("wild")
+    assert [name for name in needs if (project / name).exists()] == ["short"]
+    project.run("clean")
 
 
 @needs_x86

@@ -1,51 +1,123 @@
-import random
+import shutil
+from xml.etree import ElementTree
 
-import pytest
-
-from kernmill.verify.cases import ON_A_DEVICE, CaseFinder
-from kernmill_runtime.binaries import Folder
-from kernmill_runtime.expressions import parse
-from kernmill_runtime.signature import Argument, Signature
-from kernmill_runtime.variant import Variant
-from support import DOUBLE_C
+from support import DOUBLE_C, needs_x86
 
 LOOP = "for (int64_t i = 0; i < n; i++) out[i] = 2 * x[i];"
 FAULTS = {
-    "value": (LOOP + "out[n / 2] += 0.001f;", "elements of out are wrong"),
-    "tail": (LOOP.replace("i < n", "i < (n < 8 ? n : n / 8 * 8)"), "never written"),
-    "adds": (LOOP.replace("] =", "] +="), "elements of out are wrong"),
-    "rounds": (
-        LOOP.replace("2 * x[i]", "(int)(x[i] * 2048) / 1024.0"),
-        "elements of out are wrong",
-    ),
-    "after": (LOOP + "out[n + 2] = 0;", "wrote 3 element(s) past the end of out"),
+    "slightly": (LOOP + "out[n / 2] += 0.001f;", "elements of out are wrong"),
     "before": (LOOP + "out[-1] = 0;", "before the start of out"),
-    "reads": (LOOP + "out[0] += 0 * x[n];", "out[0] is nan"),
-    "scribbles": (LOOP + "((float *)x)[0] = 0;", "changed its input x"),
-    "assumes": (LOOP + "if ((uintptr_t)x % 16) out[0] = 0;", "elements of out are wrong"),
-    "large": (LOOP + "if (n == 300000) out[0] = 0;", "on n=300000"),
-    "crashes": ("*(volatile int *)8 = 0;", "on n=1, the kernel crashed (SIGSEGV)"),
-    "exits": ("__builtin_exit(0);", "the kernel exited with status 0"),
+    "far": (LOOP + "out[n + 100000] = 0;", "guard page after each tensor"),
+    "configured": (LOOP + "if (n == 300000) out[0] = 0;", "(n=300000, seed"),
+    "crashes": ("*(volatile int *)8 = 0;", "(n=1, seed 0), the kernel crashed (SIGSEGV)"),
+    "aborts": ("__builtin_abort();", "the kernel crashed (SIGABRT)"),
     "hangs": ('for (;;) __asm__ volatile("");', "the kernel timed out after 2 s"),
 }
 
 
-@pytest.fixture(scope="module")
-def faulty(shared_project):
+def test_each_fault_costs_only_its_variant(project):
     for name, (body, _) in {**FAULTS, "sound": (LOOP, "")}.items():
         top = f"shapes: {{n: 300000}}\ntimeout: {2 if name == 'hangs' else 60}"
-        shared_project.kernel(name, text="{{ signature }} { " + body + " }", top=top)
-    return shared_project, shared_project.fail()
-
-
-def test_each_fault_is_caught_and_costs_only_its_variant(faulty):
-    project, output = faulty
+        project.kernel(name, text="{{ signature }} { " + body + " }", top=top)
+    output = project.fail("-n", "1")
     for name, (_, cause) in FAULTS.items():
         (row,) = project.report(name)
         assert (row["status"], cause in row["reason"]) == ("failed", True), row
         assert f"verify:{name}/{row['id']}" in output
     assert [(r["status"], r["evidence"]) for r in project.report("sound")] == [("ok", "device")]
     assert not (project / "generated/bundle").exists()
+
+
+@needs_x86
+def test_a_library_that_flushes_subnormals_fails(project):
+    flush = "__builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);"
+    at_load = f"__attribute__((constructor)) static void fast(void) {{ {flush} }}\n"
+    project.kernel("a_fast", text=at_load + DOUBLE_C)
+    project.kernel("b_sound")
+    assert "flushed to zero" in project.fail("-n", "1")
+    assert [row["status"] for row in project.report()] == ["failed", "ok"]
+
+
+def test_atomic_sums_may_differ_between_runs(project):
+    wobble = DOUBLE_C.replace("2 *", "(2 + 0x1p-22f * (calls % 2)) *").replace(
+        "];\n}", "];calls++;}"
+    )
+    project.kernel(text="static int calls;\n" + wobble)
+    assert "two runs on the same inputs differ" in project.fail()
+    project.kernel(text="static int calls;\n" + wobble, keys="atomic: true")
+    project.run()
+
+
+RIGHT_KERNELS = {
+    "tanh": ("2 / (1 + expf(-2 * x[i])) - 1", "np.tanh(x)"),
+    "silu": ("x[i] / (1 + expf(-x[i]))", "x / (1 + np.exp(-x))"),
+    "gelu": ("x[i] / 2 * (1 + tanhf(.8f * (x[i] + x[i] * x[i] * x[i] / 22)))",
+             "x / 2 * (1 + np.tanh(.8 * (x + x**3 / 22)))"),
+    "exp": ("expf(x[i])", "np.exp(x)"),
+    "log": ("logf(x[i])", "np.log(x)"),
+    "cancels": ("x[i] * 1.1f - x[n - 1 - i] * 1.1f", "1.1 * (x - x[::-1])"),
+    "quantizes": ("rintf(x[i] / 0.001f) * 0.5f", "np.rint(x / np.float64(np.float32(.001))) / 2"),
+    "scans": ("x[i] + (i ? out[i - 1] : 0)", "np.cumsum(x)"),
+}  # fmt: skip
+
+
+def test_right_kernels_raise_no_false_alarm(project):
+    for name, (value, wanted) in RIGHT_KERNELS.items():
+        text = "#include <math.h>\n" + DOUBLE_C.replace("2 * x[i]", value)
+        project.kernel(name, text=text, top="shapes: {n: 200000}", wanted=wanted)
+        project.edit(f"kernels/{name}/reference.py", "def", "import numpy as np\ndef")
+    project.run()
+    assert len(project.report()) == len(RIGHT_KERNELS)
+
+
+def test_data_rules(project):
+    checks = (
+        "!(x[i] >= 1 && x[i] < 1.5) || !(y[i] > 0) || k[i] < -2 || k[i] >= n || w[i] != 1.0f / n"
+    )
+    project.kernel(text=DOUBLE_C.replace("2 * x[i]", f"({checks}) + (k[i] == n - 1) * 2"))
+    inputs = "  x: float32[n]\n  y: float32[n]\n  k: int64[n]\n  w: float32[n]\n"
+    rules = "data:\n  x: {range: [1, 1.5]}\n  y: positive\n  k: {range: [-2, max(n, 1)]}\n"
+    rules += "  w: {generator: even.py:even}\n"
+    project.edit("configs/double.yaml", "  x: float32[n]\n", inputs + rules)
+    reference = "def reference(x, y, k, w, n):\n    return 2.0 * (k == n - 1)\n"
+    project.write("kernels/double/reference.py", reference)
+    project.write("kernels/even.py", "def even(rng, shape, n):\n    return [1 / n] * n\n")
+    project.run()
+    project.edit("kernels/even.py", "] * n", "] * (n + 1)")
+    assert "the generator kernels/even.py:even returned float64 of shape (2,)" in project.fail()
+
+
+def test_nan_hides_nothing(project):
+    head = "#include <math.h>\n"
+    project.kernel("sums", text=head + DOUBLE_C.replace("2 * x[i]", "NAN"), top="requires: n > 60")
+    reference = "import numpy as np\ndef reference(x):\n    return x * np.log(x).sum()\n"
+    project.write("kernels/sums/reference.py", reference)
+    project.kernel("void", text=head + DOUBLE_C.replace("2 * x[i]", "NAN"), wanted="x * 0 / 0")
+    project.fail()
+    assert "got nan, wanted" in project.report("sums")[0]["reason"]
+    assert "nothing was checked" in project.report("void")[0]["reason"]
+
+
+def test_full_cases_run_the_shapes_that_the_budget_leaves_out(project):
+    text = DOUBLE_C.replace("2 *", "(n == 3000000 ? 3 : 2) *")
+    project.kernel(text=text, top="shapes: {n: 3000000}", keys="guard: n <= 3000000")
+    assert "1 of the config's shapes did not fit the budget" in project.run()
+    assert "cases=full" in project.fail("cases=full").partition("replay it with")[2]
+
+
+def test_junit(project):
+    project.kernel("fine")
+    project.kernel("wrong", text='#error "<&\x01"\n')
+    project.kernel("broken", keys="oops: 1")
+    project.fail()
+    root = ElementTree.parse(project / "generated/junit.xml").getroot()
+    assert [(suite.get("name"), suite[0][0].tag) for suite in root] == [
+        ("broken", "error"),
+        ("fine", "system-out"),
+        ("wrong", "failure"),
+    ]
+    assert "<&" in root[2][0][0].get("message")
+    assert [root[2].get(total) for total in ("tests", "failures", "errors")] == ["1", "1", "0"]
 
 
 def test_sums_pass_in_any_order(project):
@@ -138,20 +210,14 @@ def test_on_failure_skip_ships_the_rest(project):
     assert "skipped: double/main-factor3" in project.run()
     assert [row["status"] for row in project.report()] == ["failed", "failed", "ok"]
     assert len(list(project.root.glob("generated/bundle/double/*.so"))) == 1
+    rows = project.report()
+    for _ in range(2):  # from the stamp, and then from the store
+        output = project.run()
+        assert ("[" not in output.partition("skipped")[0], project.report()) == (True, rows)
+        assert "skipped: double/main-factor3" in output
+        shutil.rmtree(project / "generated")
 
 
-def test_cases_meet_random_guards():
-    rng = random.Random(4)
-    shape = tuple(map(parse, "mnk"))
-    signature = Signature([Argument("x", "update", "float32", shape)], {}, ())
-    forms = ["{0} % {c} == 0", "{0} >= {c}", "{0} <= 4 * {c}", "{0} % {c} == 0 and {1} > 2"]
-    for _ in range(25):
-        guards = [
-            rng.choice(forms).format(size, rng.choice("mnk"), c=rng.choice([3, 8, 24, 64]))
-            for size in "mnk"
-        ]
-        entry = {"id": "v", "types": {}, "guards": guards, "constants": {}, "zeros": []}
-        entry |= {"launches": [], "binary": {"path": "", "sha256": "", "evidence": ""}}
-        cases = CaseFinder(signature, Variant(entry, Folder(".")), [], None, ON_A_DEVICE).find(True)
-        assert cases, guards
-        assert all(eval(guard, {}, case.values) for guard in guards for case in cases)
+def test_a_call_that_cannot_be_worked_out_is_no_hidden_guard(project):
+    project.kernel(keys="call: [x, out, n, 7 // (n - 3)]", text=DOUBLE_C)
+    assert "the call n=3 meets every guard, but" in project.fail()

@@ -1,0 +1,34 @@
+import numpy as np
+
+
+def axpy(alpha, x, y):
+    return alpha * x + y
+
+
+def matmul(a, b):
+    return a @ b
+
+
+def total(x):
+    return x.sum()
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def rmsnorm(x, eps):
+    return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + eps)
+
+
+def rowmax(x):
+    return x.max(axis=1)
+
+
+def average(x, y):
+    return (x.astype(np.int64) + y) // 2
+
+
+def gather(table, index):
+    return table[index]

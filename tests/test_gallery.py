@@ -1,0 +1,63 @@
+"""Every broken kernel of the gallery is caught for the right reason, and no twin is."""
+
+import re
+
+import pytest
+
+from support import CHECKOUT, has_gpu, needs_triton
+
+GALLERY = CHECKOUT / "tests/gallery"
+IN_C = {
+    "missed_tail": r"in (the last element|.* the last tile for tile=16)(.|\n)*never written",
+    "exact_tile": r"\(n=48, .* elements of out are wrong",
+    "writes_past_end": r"wrote 1 element\(s\) past the end of out",
+    "reads_past_end": r"guard page after each tensor, the kernel crashed \(SIGSEGV\)",
+    "reads_before_start": r"guard page before each tensor, the kernel crashed \(SIGSEGV\)",
+    "changes_input": "changed its input x",
+    "ignores_scalar": r"alpha=0\.\d+, .* are wrong",
+    "short_mantissa": r"are wrong(.|\n)*`tolerance`",
+    "assumes_alignment": r"crashed \(SIG(ILL|TRAP)\)",
+    "keeps_state": r"two runs on the same inputs differ(.|\n)*atomic: true",
+    "changes_rounding": "floating-point mode: rounding",
+    "exits": "the kernel exited with status 0",
+    "adds_to_output": r"got nan",
+    "swapped_sizes": "are wrong",
+    "last_row": "are wrong, in the last row\n",
+    "drops_a_term": r"n=4099, .* are wrong",
+    "no_maximum": r"(wide|large) values(.|\n)*got nan",
+    "no_epsilon": "are wrong",
+    "starts_at_zero": "got 0, wanted -",
+    "loses_nan": r"special values(.|\n)*wanted nan",
+    "narrow_sum": "are wrong",
+    "narrow_index": "are wrong",
+}
+IN_TRITON = {
+    "unmasked_store": "past the end of out",
+    "short_grid": "are wrong, in elements .* the last tile for BLOCK=256",
+    "through_half": "are wrong",
+    "stores_to_input": "changed its input y",
+    "tf32": "are wrong",
+    "ragged_depth": "are wrong",
+    "unmasked_load": "made from memory outside a tensor|are wrong",
+    "pads_with_zero": "are wrong",
+    "missing_guard": "cols=1638[78], .* are wrong",
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "causes"),
+    [("host", IN_C), pytest.param("sm_90", IN_TRITON, marks=needs_triton)],
+    ids=["c", "triton"],
+)
+def test_the_gallery(project, target, causes):
+    project.copy_in(GALLERY)
+    project.fail(f"targets={target}")
+    rows = project.report()
+    assert {row["implementation"] for row in rows} == causes.keys()
+    evidence = "device" if target == "host" or has_gpu() else "interpreted"
+    for row in rows:
+        if row["tunables"]["broken"]:
+            assert row["status"] == "failed", row
+            assert re.search(causes[row["implementation"]], row["reason"]), row
+        else:
+            assert (row["status"], row["evidence"]) == ("ok", evidence), row
