@@ -12,6 +12,9 @@ from .dtypes import DTYPES
 from .errors import ArgumentTypeError, ArgumentValueError
 from .expressions import MAX_ALIGNMENT
 
+# NumPy aligns to 16 bytes, where most stores of a wide vector would straddle two cache lines.
+_WORTH_ALIGNING = 1 << 16
+
 
 def _gpu(ordinal: int) -> Device:
     from .cuda import gpu
@@ -25,6 +28,7 @@ def _dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@functools.cache
 def numpy_dtype(name: str) -> Any:
     import numpy as np
 
@@ -67,7 +71,7 @@ class _NumPy(ArrayKind):
     def __init__(self) -> None:
         import numpy
 
-        self._empty = numpy.empty
+        self._empty, self._array = numpy.empty, numpy.ndarray
 
     def view(self, array: Any) -> Tensor:
         return Tensor(array.ctypes.data, _dtype_name(array.dtype), array.shape, cpu())
@@ -80,12 +84,11 @@ class _NumPy(ArrayKind):
         return bool(array.flags.writeable)
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any, aligned: bool) -> Any:
-        if not aligned:
-            return self._empty(shape, numpy_dtype(dtype))
         size = math.prod(shape) * DTYPES[dtype].size
+        if not aligned and size < _WORTH_ALIGNING:
+            return self._empty(shape, numpy_dtype(dtype))
         memory = self._empty(size + MAX_ALIGNMENT, "uint8")
-        start = -memory.ctypes.data % MAX_ALIGNMENT
-        return memory[start : start + size].view(numpy_dtype(dtype)).reshape(shape)
+        return self._array(shape, numpy_dtype(dtype), memory, -memory.ctypes.data % MAX_ALIGNMENT)
 
 
 class _Torch(ArrayKind):

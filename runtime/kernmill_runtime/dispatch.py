@@ -1,5 +1,6 @@
 """Resolves the dtypes, shapes and device of a call into the variant that serves it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,6 +48,10 @@ class Binding:
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         self._scope = signature.bind(shapes, type_names(types) | scalars)
         self.shapes = {a.name: self._scope[a.name].shape for a in signature.tensors}
+        self.nbytes = {n: math.prod(s) * self.dtypes[n].size for n, s in self.shapes.items()}
+        texts = [condition.text for condition in signature.requires]
+        texts += [text for each in self._variants for text in each.texts(signature.arguments)]
+        self.alignment_decides = any("aligned" in text for text in texts)
         self.plans: dict[tuple[int, ...], Plan | None] = {}  # by the tensors' alignments
 
     def _match_types(

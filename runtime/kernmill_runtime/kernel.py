@@ -1,6 +1,5 @@
 """The call path: check the arguments, provide the outputs, launch the plan."""
 
-import math
 import numbers
 import operator
 from collections.abc import Mapping, Sequence
@@ -71,7 +70,6 @@ class Kernel:
         expressions = [*signature.expressions(), *map(parse, texts)]
         read = {name for expression in expressions for name in expression.names}
         self._deciding_scalars = [a.name for a in signature.scalars if a.name in read]
-        self._alignment_decides = any("aligned" in expression.text for expression in expressions)
         self._bindings: dict[tuple[Any, ...], Binding] = {}
 
     def __repr__(self) -> str:
@@ -174,17 +172,14 @@ class Kernel:
         return binding
 
     def _check_overlap(self, tensors: dict[str, Tensor], binding: Binding) -> None:
-        def end(name: str) -> int:
-            return (
-                tensors[name].address + math.prod(tensors[name].shape) * binding.dtypes[name].size
-            )
-
         for written in self._signature.written:
             if written.name not in tensors:
                 continue
-            start, stop = tensors[written.name].address, end(written.name)
+            start = tensors[written.name].address
+            stop = start + binding.nbytes[written.name]
             for name, other in tensors.items():
-                if name != written.name and max(start, other.address) < min(stop, end(name)):
+                end = other.address + binding.nbytes[name]
+                if name != written.name and max(start, other.address) < min(stop, end):
                     raise ArgumentValueError(f"{written.name} is written, but overlaps {name}")
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
@@ -206,12 +201,12 @@ class Kernel:
         for name in self._outputs:
             if name not in tensors:
                 shape, dtype = binding.shapes[name], binding.dtypes[name].name
-                given[name] = kind.empty(shape, dtype, like, self._alignment_decides)
+                given[name] = kind.empty(shape, dtype, like, binding.alignment_decides)
                 tensors[name] = kind.view(given[name])
         for name, tensor in tensors.items():
             values[name] = tensor.address
         alignments: tuple[int, ...] = ()
-        if self._alignment_decides:
+        if binding.alignment_decides:
             addresses = (tensors[a.name].address | MAX_ALIGNMENT for a in self._signature.tensors)
             alignments = tuple(address & -address for address in addresses)
         return _Call(binding, device, kind.stream(like), alignments, values, given, copies)
