@@ -53,6 +53,7 @@ def test_a_guard_moves_an_edge_to_its_own_side_of_the_tile():
 def test_configured_shapes_run_within_the_budget_and_all_under_full():
     solver = solver_for("n", shapes=[{"n": 77777}, {"n": 10**7}])
     assert {77777, 10**7} & lengths(find(solver), "n") == {77777}
+    assert 10**6 < max(lengths(find(solver), "n")) < 10**7
     assert {77777, 10**7} <= lengths(find(solver, memory=1 << 30), "n")
 
 
@@ -71,3 +72,7 @@ def test_each_tensor_gets_only_the_alignment_that_it_was_promised():
     solver = solver_for("n", ["aligned(x, 64) or n < 4"])
     assert solver.weakest_alignments({"n": 8}) == {"x": 64, "out": 4}
     assert solver.weakest_alignments({"n": 3}) == {"x": 4, "out": 4}
+
+
+def test_a_bound_and_a_remainder_are_met_together():
+    assert 5007 in lengths(find(solver_for("n", ["n % 1000 == 7 and n > 5000"])), "n")

@@ -140,6 +140,11 @@ def test_other_ways_to_write_it(content):
         ("tile <= 4", "tile > 9", 23, "no variant that meets `tile > 9`"),
         ("tile <= 4", "w <= 4", 23, "undefined name w"),
         ("tile <= 4", "1 // (tile - 4) < 1", 23, "by zero"),
+        ("tile <= 4", "[tile > 2, tile > 9]", 23, "no variant that meets `tile > 9`"),
+        ("guard: w", "guard: ! w", 24, "for a negation write `not`"),
+        ("tile: [2, 4, 8]", "tile: 2, 4, 8", 22, "as a list: [2, 4, 8]"),
+        ("{rtol: 1e-5}", "{}", 15, "an rtol or an atol"),
+        ("flops: ho * w", "flop: &work ho * w\nx-again: *work", 14, "did you mean flops?"),
         ("guard:", "grid:", 24, "unknown key grid"),
         ("{T: float32}", "{T: int8}", 29, "do not include T: int8"),
         ("    grid: [cdiv(h, 8), w]\n", "", 25, "lacks `grid`"),
@@ -229,6 +234,7 @@ def test_limits(make, cause):
         ("y: positive", "unknown key y in data"),
         ("pad: positive", "is a scalar"),
         ("x: negative", "write `positive`"),
+        ("x: {range: [5, 1]}", "is empty"),
         ("x: {range: 3}", "write a range as"),
         ("x: {range: [0, rows]}", "undefined name rows"),
         ("x: {special: none}", "special is true"),
@@ -248,6 +254,8 @@ def test_data_is_read():
 def test_yaml_words_stay_words():
     spec = read(changed("      tile:", "      on: [no, y, true, 1e-5, '3']\n      tile:"))
     assert spec.implementations[0].tunables[0]["on"] == ("no", "y", True, 1e-5, "3")
+    spec = read(changed("      tile:", "      no: [on, off]\n      tile:"))
+    assert spec.implementations[0].tunables[0]["no"] == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -58,3 +58,8 @@ def test_under_address_sanitizer(project):
 def test_a_triton_variant(project):
     project.triton_kernel(wanted="3 * x")
     assert "are wrong" in replay(project, printed_command(project), succeeds=False)
+
+
+def test_a_kernel_that_exits_with_success_is_no_pass(project):
+    project.kernel(text="{{ signature }} { __builtin_exit(0); }")
+    assert "ended before" in replay(project, printed_command(project), succeeds=False)

@@ -9,6 +9,7 @@ FAULTS = {
     "before": (LOOP + "out[-1] = 0;", "before the start of out"),
     "far": (LOOP + "out[n + 100000] = 0;", "guard page after each tensor"),
     "configured": (LOOP + "if (n == 300000) out[0] = 0;", "(n=300000, seed"),
+    "at_zero": (LOOP + "for (int i = 0; i < n; i++) out[i] += x[i] == 0;", "tied values"),
     "crashes": ("*(volatile int *)8 = 0;", "(n=1, seed 0), the kernel crashed (SIGSEGV)"),
     "aborts": ("__builtin_abort();", "the kernel crashed (SIGABRT)"),
     "hangs": ('for (;;) __asm__ volatile("");', "the kernel timed out after 2 s"),
@@ -68,6 +69,21 @@ def test_right_kernels_raise_no_false_alarm(project):
         project.edit(f"kernels/{name}/reference.py", "def", "import numpy as np\ndef")
     project.run()
     assert len(project.report()) == len(RIGHT_KERNELS)
+
+
+def test_integers_that_cancel_in_floats_raise_no_false_alarm(project):
+    project.kernel(
+        text=DOUBLE_C.replace("2 * x[i]", "(x[i] / 255.f - .485f) / .229f"),
+        wanted="(x / 255 - .485) / .229",
+    )
+    project.edit("configs/double.yaml", "x: float32", "x: uint8")
+    project.run()
+
+
+def test_skip_does_not_cover_a_faulty_reference(project):
+    project.kernel(top="on_failure: skip", wanted="x.nothing")
+    assert "reference.py:2: AttributeError" in project.fail()
+    assert project.report()[0]["evidence"] == "compiled"
 
 
 def test_data_rules(project):
@@ -165,8 +181,10 @@ def test_a_tolerance_replaces_the_default(project):
     text = DOUBLE_C.replace("2 *", "2.002f *")
     project.kernel("loose", text=text, top="tolerance: {rtol: 2e-3}")
     project.kernel("tight", text=text, top="tolerance: {rtol: 5e-4, atol: 1e-9}")
+    project.kernel("absolute", text=text, top="tolerance: {atol: 2e-2}")
     project.fail()
     assert {row["kernel"]: row["status"] for row in project.report()} == {
+        "absolute": "ok",
         "loose": "ok",
         "tight": "failed",
     }

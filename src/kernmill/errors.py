@@ -11,6 +11,10 @@ class BuildError(Exception):
         self.log = log
 
 
+class ProjectError(BuildError):
+    """Met while a variant was built, but no fault of that variant's, so it is never skipped."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     import difflib

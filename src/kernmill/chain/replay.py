@@ -100,5 +100,7 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
                 child.wait()
             except KeyboardInterrupt:  # it was meant for the child, and gdb lives on after one
                 continue
+    if not child.returncode and os.path.exists(f"{build.root}/{_FOLDER}/request.json"):
+        raise BuildError("the replay ended before its checks had passed")
     if child.returncode:
         raise BuildError(f"the replay {describe_exit(child.returncode)}")

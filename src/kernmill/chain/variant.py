@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 from ..backends.interface import Backend
-from ..errors import BuildError, describe_os_error
+from ..errors import BuildError, ProjectError, describe_os_error
 from ..project import GENERATED, kernel_folder
 from ..render import Renderer
 from ..ship.fragments import Outcome
@@ -65,6 +65,7 @@ class VariantBuild:
             words = ["kernmill", "replay", self.name, f"case={case[1]}"]
             words += ["cases=full"] * (settings.cases == "full")
             words += [f"targets={self.variant.target.name}"] * bool(settings.targets)
+            words += ["under=asan"] * ("SIGABRT" in failure)  # most likely a damaged heap
             advice += REPLAY_LINE + shlex.join(words)
         return advice
 
@@ -89,6 +90,9 @@ class VariantBuild:
             self.failure_will_recur = will_recur
         except OSError:
             pass  # the failure itself is still reported
+        if isinstance(error, ProjectError):
+            self.verify.attempted = "compiled"
+            return BuildError(self.failure)
         return None if self.may_fail else BuildError(self.failure)
 
     def is_final(self) -> bool:

@@ -1,5 +1,6 @@
 """Reads `data`: what verification may draw for an input."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,9 @@ def _read_range(node: Node, signature: Signature, namespace: Namespace) -> list[
     texts = [text for text, _ in node.joined_items()]
     if len(texts) != 2:
         raise node.error("write a range as [low, high]")
+    with contextlib.suppress(ValueError):
+        if float(texts[0]) >= float(texts[1]):
+            raise node.error(f"the range [{texts[0]}, {texts[1]}] is empty")
     known = [*signature.sizes, *(scalar.name for scalar in signature.scalars)]
     return [
         None

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -10,10 +11,10 @@ from typing import TypeVar
 import yaml
 
 from kernmill_runtime.errors import KernmillError
-from kernmill_runtime.expressions import parse
+from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError, suggestion
-from .keys import ANCHOR_PREFIXES
+from .keys import ANCHOR_PREFIXES, KERNEL
 from .loading import load_tree
 from .spec import Clause, Value
 
@@ -23,9 +24,22 @@ MAX_ERRORS = 50
 
 # YAML 1.2's scalars. PyYAML follows 1.1, where `no` is false and `1e-5` is a string.
 _BOOLEANS = {"true": True, "false": False}
+_SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 _NULL = re.compile(r"|~|null", re.IGNORECASE)
 _INTEGER = re.compile(r"[-+]?(\d+(_\d+)*|0x[0-9a-f]+)", re.IGNORECASE | re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECASE | re.ASCII)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_and_try(text: str) -> Expression:
+    """A power or a shift that reads no name can fail now, and not only when a call gets to it."""
+    expression = parse(text)
+    for part in ast.walk(expression.tree):
+        if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Pow | ast.LShift):
+            piece = parse(ast.unparse(part))
+            if not piece.names:
+                piece({})
+    return expression
 
 
 class Document:
@@ -117,6 +131,7 @@ class Node:
 
     def _only_holds_anchors(self, name: str, value: "Node") -> bool:
         has_anchor = value._node.start_mark.line + 1 in self.document.anchor_lines
+        has_anchor = has_anchor and not difflib.get_close_matches(name, KERNEL, cutoff=0.8)
         return self.label == "the config" and (has_anchor or name.startswith(ANCHOR_PREFIXES))
 
     def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
@@ -164,27 +179,24 @@ class Node:
         return _BOOLEANS.get(text.lower(), text)
 
     def number(self) -> float:
-        value = self.value()
+        value = self.piece(self.text()).value()  # also in quotes
         if isinstance(value, str):
             raise self.error(f"{self.label} must be a number, not {value}")
         return value
 
     def boolean(self) -> bool:
-        word = self.text().lower()
-        if word not in ("true", "yes", "on", "false", "no", "off"):
+        if self.text().lower() not in _SWITCHES:
             raise self.error(f"{self.label} must be true or false, not {self.text()}")
-        return word in ("true", "yes", "on")
+        return _SWITCHES[self.text().lower()]
+
+    @property
+    def is_switch(self) -> bool:
+        return not getattr(self._node, "style", None) and self.text().lower() in _SWITCHES
 
     def clause(self, text: str | None = None) -> Clause:
         text = self.text() if text is None else text
         with self.blamed():
-            expression = parse(text)
-            # What reads no name can fail now, and not only when a call gets to it.
-            for part in ast.walk(expression.tree):
-                is_fixed = not any(isinstance(inner, ast.Name) for inner in ast.walk(part))
-                if isinstance(part, ast.BinOp) and is_fixed:
-                    parse(ast.unparse(part))({})
-            return Clause(expression, self.place)
+            return Clause(_parse_and_try(text), self.place)
 
     def joined_items(self) -> Iterator[tuple[str, "Node"]]:
         """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance."""

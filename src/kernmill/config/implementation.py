@@ -76,8 +76,16 @@ def _narrow_types(node: Node, offered: Sequence[Types]) -> tuple[Types, ...]:
 
 def _read_values(node: Node) -> tuple[Value, ...]:
     values = {}
+    # `[on, off]` is meant as booleans, and as words both would be true.
+    are_switches = all(item.is_switch for item in node.items())
     for item in node.items():
-        value = item.value()
+        value = item.boolean() if are_switches else item.value()
+        if (
+            isinstance(value, str)
+            and re.fullmatch(r"[\d.]+(, *[\d.]+)+", value)
+            and not node.is_list
+        ):
+            raise item.error(f"write several values as a list: [{value}]")
         if isinstance(value, str) and _BREAKS_A_LINE.search(value):
             raise item.error(f"a value of {node.label} must be one line, with no C comment in it")
         if isinstance(value, float) and not math.isfinite(value):
@@ -142,7 +150,11 @@ def read_implementation(
         return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
 
     def paths(listed: Node) -> tuple[str, ...]:
-        return tuple(read_path(item.text(), item, surroundings) for item in listed.items())
+        found = []
+        for item in listed.items():
+            with item.noting_errors():
+                found.append(read_path(item.text(), item, surroundings))
+        return tuple(found)
 
     errors_before_the_space = len(errors)
     tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(

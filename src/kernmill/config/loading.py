@@ -35,6 +35,10 @@ def _check_limits(path: str, text: str) -> set[int]:
             total += sizes[name]
             used.add(lines[name])
         elif isinstance(event, yaml.NodeEvent):
+            if tag := getattr(event, "tag", None):
+                typed = tag.replace("tag:yaml.org,2002:", "!!")
+                advice = "a config has none; for a negation write `not`"
+                raise BuildError(f"{path}:{line}: {typed} is a YAML tag, and {advice}")
             if isinstance(event, yaml.CollectionStartEvent):
                 open_nodes.append((event.anchor, total))
             total += 1

@@ -27,13 +27,15 @@ def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
 
 def _read_positive(node: Node, or_zero: bool = False) -> float:
     number = node.number()
-    if not 0 <= number < float("inf") or (number == 0 and not or_zero):
+    if isinstance(number, bool) or not 0 <= number < float("inf") or (number == 0 and not or_zero):
         raise node.error(f"{node.label} must be above zero and finite, not {node.text()}")
     return number
 
 
 def _read_tolerance(node: Node) -> Mapping[str, float]:
     given = Fields(node, keys.TOLERANCE)
+    if not node.mapping():
+        raise node.error("give tolerance an rtol or an atol, or leave it out")
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
 
 

@@ -1,5 +1,7 @@
 """The combinations of types, targets and tunables that an implementation's constraints admit."""
 
+import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -38,14 +40,15 @@ def constants(
 
 def _tunings(implementation: Implementation) -> Iterator[dict[str, Value]]:
     """Each once, also where the products of a union overlap."""
-    groups = implementation.tunables
-    spelt = [{name: set(map(repr, values)) for name, values in group.items()} for group in groups]
-    for position, group in enumerate(groups):
-        earlier = [other for other in spelt[:position] if other.keys() == group.keys()]
+    groups, seen = implementation.tunables, set()
+    for group in groups:
         for values in itertools.product(*group.values()):
             tuning = dict(zip(group, values, strict=True))
-            if not any(all(repr(tuning[k]) in other[k] for k in other) for other in earlier):
-                yield tuning
+            if len(groups) > 1:
+                if (spelling := repr(sorted(tuning.items()))) in seen:
+                    continue
+                seen.add(spelling)
+            yield tuning
 
 
 def combinations(
@@ -67,6 +70,26 @@ def product(implementation: Implementation) -> int:
     return tunings * len(implementation.types) * len(implementation.targets)
 
 
+def _missed(implementation: Implementation, constraints: tuple[Clause, ...]) -> list[Clause]:
+    """The constraints that leave no variant; none if one is left. Varies only what they read."""
+    read = {name for clause in constraints for name in clause.expression.names}
+    groups = tuple({k: v for k, v in each.items() if k in read} for each in implementation.tunables)
+    narrowed = dataclasses.replace(implementation, tunables=groups, constraints=constraints)
+    missed: dict[Clause, None] = {}
+    for outcome in combinations(narrowed, [find_target(name) for name in narrowed.targets]):
+        if isinstance(outcome, Combination):
+            return []
+        missed[outcome] = None
+    return list(missed)
+
+
+def _no_variant(implementation: Implementation, missed: Sequence[Clause]) -> BuildError:
+    quoted = " and ".join(f"`{clause.expression.text}`" for clause in missed)
+    return BuildError(
+        f"{missed[0].place}: {implementation.name} has no variant that meets {quoted}"
+    )
+
+
 def check_space(implementation: Implementation) -> None:
     """Judged on the listed targets, so that `targets=` cannot make a config wrong."""
     if product(implementation) > MAX_PRODUCT:
@@ -74,12 +97,9 @@ def check_space(implementation: Implementation) -> None:
             f"{implementation.place}: {implementation.name} has {product(implementation):,} "
             f"combinations of tunables, types and targets; the limit is {MAX_PRODUCT:,}"
         )
-    missed = {}
-    for outcome in combinations(implementation, [find_target(t) for t in implementation.targets]):
-        if isinstance(outcome, Combination):
-            return
-        missed[outcome.expression.text] = outcome.place
-    quoted = " and ".join(f"`{text}`" for text in missed)
-    raise BuildError(
-        f"{next(iter(missed.values()))}: {implementation.name} has no variant that meets {quoted}"
-    )
+    if missed := _missed(implementation, implementation.constraints):
+        for clause in reversed(missed):
+            # Alone, it may lack an earlier constraint that keeps it from dividing by zero.
+            with contextlib.suppress(BuildError):
+                missed = _missed(implementation, (clause,)) or missed
+        raise _no_variant(implementation, missed)

@@ -44,6 +44,8 @@ _LONG = 4099
 
 # The kinds of data that `data.draw` makes.
 NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
+NEGATIVE, POSITIVE, TIED = "negative", "positive", "tied"
+PROBING = "probing"  # normal data, with a float scalar at 0 or 1
 
 
 class Case(NamedTuple):
@@ -54,7 +56,7 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
-        shown += [f"{self.data} values"] * (self.data != NORMAL)
+        shown += [f"{self.data} values"] * (self.data not in (NORMAL, PROBING))
         return f"case {self.number} ({', '.join([*shown, f'seed {self.number}'])})"
 
 
@@ -146,13 +148,29 @@ class CaseFinder:
             aim = aim | {largest: aim[largest] // 2 | 1 if aim[largest] > 3 else 1}
         return None
 
+    def _long(self) -> Iterator[Values | None]:
+        long = max([_LONG, *(2 * tile + 3 for tile in self._wishes.tiles)])
+        for name in self._sizes:
+            yield self._fit(self._aim((2, 3, 4), {name: long}), self._budgets.derived)
+
+    def _with_other_data(self, fallback: Values) -> Iterator[tuple[Values, str]]:
+        for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *[SPECIAL] * self._wishes.wants_special):
+            yield self._fit(self._aim(_FOR_OTHER_DATA), self._budgets.edge) or fallback, kind
+        # Where nothing cancels, a narrow accumulator soon stops growing.
+        yield from ((values, POSITIVE) for values in self._long() if values)
+        dtypes = self._solver.dtypes
+        if all(dtypes[tensor.name].is_float for tensor in self._signature.written):
+            floats = [a.name for a in self._signature.scalars if dtypes[a.name].is_float]
+            for name, value in itertools.product(floats, (0.0, 1.0)):  # these get fast paths
+                values = self._fit(self._aim(_PATTERNS[2]), self._budgets.edge)
+                if values and not self._solver.faults(values | {name: value}):
+                    yield values | {name: value}, PROBING
+
     def _general(self) -> Iterator[Values | None]:
         budget = self._budgets.derived
         for pattern in _PATTERNS:
             yield self._fit(self._aim(pattern), budget)
-        long = max([_LONG, *(2 * tile + 3 for tile in self._wishes.tiles)])
-        for name in self._sizes:
-            yield self._fit(self._aim((2, 3, 4), {name: long}), budget)
+        yield from self._long()
         for _ in range(_RANDOM_SHAPES if self._wishes.memory else 0):
             drawn = [int(2 ** self._random.uniform(0, 10)) for _ in self._sizes]
             yield self._fit(self._aim(drawn), budget)
@@ -217,18 +235,22 @@ class CaseFinder:
         configured = [values for values in given if not solver.faults(values, may_be_empty=True)]
         self.is_too_costly |= bool(configured)
         calls = derived + [values for values in configured if self._can_afford(values)]
-        if not calls and wishes.on_device:  # it takes only large calls, so it gets the smallest
+        left_out = [values for values in configured if values not in calls]
+        if wishes.on_device:  # each in its place runs at the largest size that fits
+            calls += filter(None, (self._fit(each, self._budgets.configured) for each in left_out))
+        if not calls:  # it takes only large calls, so it gets the smallest
             costly = configured or filter(None, [solver.repair(self._aim((1,)))])
             calls = sorted(costly, key=lambda values: self._cost(values, ON_A_DEVICE.derived))[:1]
+            if not wishes.on_device:
+                calls = [each for each in calls if self._cost(each, _FULL_ON_A_STAND_IN) <= 1]
         distinct = list({tuple(sorted(values.items())): values for values in calls}.values())
         tried = [(values, NORMAL, False) for values in distinct]
-        for kind in (WIDE, LARGE, SMALL, *[SPECIAL] * wishes.wants_special) if tried else ():
-            values = self._fit(self._aim(_FOR_OTHER_DATA), self._budgets.edge)
-            tried.append((distinct[0] if values is None else values, kind, False))
+        if tried and self._cost(distinct[0], self._budgets.configured) <= 1:
+            tried += [(values, kind, False) for values, kind in self._with_other_data(distinct[0])]
         omitted = []
-        if left_out := len([values for values in configured if values not in calls]):
+        if missing := sum(values not in calls for values in left_out):
             remedy = "" if wishes.memory else "; cases=full runs them"
-            omitted.append(f"{left_out} of the config's shapes did not fit the budget{remedy}")
+            omitted.append(f"{missing} of the config's shapes did not fit the budget{remedy}")
         if tried and wishes.memory and wishes.on_device and self._sizes:
             if (huge := self._huge()) is not None:
                 tried.append((huge, NORMAL, True))

@@ -67,12 +67,14 @@ class Judge:
         of the jump is right. That is rare, so many such elements are a fault."""
         question, given = self._question, self._expectation.given
         dtypes = [question.signature.arguments[name].dtype(question.types) for name in given]
-        # Narrow inputs have exact ties, which a kernel must break as the reference does.
-        if question.case.is_huge or not any(each.is_float and each.size >= 4 for each in dtypes):
+        if question.case.is_huge or not any(each.is_float for each in dtypes):
             return
         suspects = np.flatnonzero(wrong)
         if suspects.size > max(2, wrong.size // 1000):
             return
+        if not self._dtype.is_float:  # a tie between indices must be broken as the reference does
+            distances = got[suspects].astype(np.float64) - self.wanted.reshape(-1)[suspects]
+            suspects = suspects[np.abs(distances) <= 1]
         size = _ROUNDINGS * summing_epsilon(question, self._dtype)
         allowance = self.allowance[:][suspects]
         for results in self._reference.nudged(question, given, size, _NUDGES_AT_A_JUMP):

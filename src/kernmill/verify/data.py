@@ -12,8 +12,8 @@ from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import parse
 
 from ..config.spec import DataRule
-from ..errors import BuildError
-from .cases import LARGE, SMALL, SPECIAL, WIDE, Case
+from ..errors import ProjectError
+from .cases import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, SPECIAL, TIED, WIDE, Case
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -28,6 +28,12 @@ def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
         return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))
     if kind == LARGE:  # past where exp overflows in float32, and with squares that float16 holds
         return np.clip(50 * rng.standard_normal(count), -200, 200)
+    if kind == NEGATIVE:  # all of them below where exp underflows
+        return np.asarray(-np.minimum(110 + 30 * np.abs(rng.standard_normal(count)), 200))
+    if kind == POSITIVE:
+        return np.asarray(np.abs(rng.standard_normal(count)))
+    if kind == TIED:
+        return np.asarray(rng.choice([0, 0, *rng.standard_normal(4)], count))
     return rng.standard_normal(count) * (1e-3 if kind == SMALL else 1)
 
 
@@ -36,7 +42,7 @@ def _integer_bounds(dtype: DType, kind: str) -> tuple[int, int]:
     if dtype.size == 1 or (kind == WIDE and (dtype.size == 2 or least == 0)):
         return least, greatest
     # Wide signed values leave room for sums, whose overflow C does not define.
-    reach = 1 << 5 * dtype.size if kind == WIDE else _SMALL_INTEGERS
+    reach = 1 << 8 * dtype.size - 7 if kind == WIDE else _SMALL_INTEGERS
     return max(least, -reach), reach
 
 
@@ -103,9 +109,15 @@ def draw(
     try:
         make = _bounded_floats if dtype.is_float else _integers
         values = make(rng, count, dtype, case.data, low, high)
-    except ValueError:
-        raise BuildError(f"on {case}, the range of {name} holds no {dtype.name}") from None
-    return np.resize(values, shape)
+    except (OverflowError, ValueError):
+        raise ProjectError(
+            f"on {case}, no {dtype.name} fits the range of {name} in `data`"
+        ) from None
+    values = np.resize(values, size)
+    if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
+        # A maximum or a minimum that drops its tail shows only if the extreme lies there.
+        values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)
+    return values.reshape(shape)
 
 
 def sprinkle(

@@ -10,7 +10,7 @@ from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.signature import Signature
 
 from ..config.spec import DataRule
-from ..errors import BuildError, suggestion
+from ..errors import BuildError, ProjectError, suggestion
 from ..store.files import digest_json
 from ..workers.modules import ProjectCode
 from .cases import Case
@@ -50,10 +50,10 @@ class _Function:
             try:
                 module = self.code.load()
             except BuildError as error:
-                raise BuildError(f"{error}\n{self.label} does not load", error.log) from None
+                raise ProjectError(f"{error}\n{self.label} does not load", error.log) from None
         if not callable(getattr(module, name, None)):
             functions = [key for key, value in vars(module).items() if callable(value)]
-            raise BuildError(f"{self.label} does not exist{suggestion(name, functions)}")
+            raise ProjectError(f"{self.label} does not exist{suggestion(name, functions)}")
         self._function: Callable[..., Any] = getattr(module, name)
         try:
             self._parameters = set(inspect.signature(self._function).parameters)
@@ -71,7 +71,7 @@ class _Function:
             blamed = self.code.blame(error, getattr(self._function, "__code__", None))
             hint = "; give indices a range under `data`" if isinstance(error, IndexError) else ""
             message = f"{blamed}\n{self.label} failed on {question.case}{hint}"
-            raise BuildError(message, blamed.log) from None
+            raise ProjectError(message, blamed.log) from None
 
 
 class Reference:
@@ -92,14 +92,14 @@ class Reference:
         dtype = question.signature.arguments[name].dtype(question.types)
         made = np.asarray(generator(question, {"rng": rng, "shape": shape}))
         if made.shape != shape or made.dtype.kind in "OSUc":
-            raise BuildError(
+            raise ProjectError(
                 f"{generator.label} returned {made.dtype} of shape {made.shape} on "
                 f"{question.case}, but {name} has the shape {shape}"
             )
         return made.astype(numpy_dtype(dtype.name))
 
-    def _inputs(self, question: Question) -> dict[str, Array]:
-        rng, given = np.random.default_rng(question.case.number), {}
+    def _inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
+        rng, given = np.random.default_rng(question.case.number + (redraw << 20)), {}
         for tensor in question.signature.tensors:
             name, dtype = tensor.name, tensor.dtype(question.types)
             if tensor.role != "output":
@@ -124,14 +124,14 @@ class Reference:
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
             returned = (returned,)
         if not isinstance(returned, tuple | list) or len(returned) != count:
-            raise BuildError(f"{label} must return a tuple of {count}: outputs, then updates")
+            raise ProjectError(f"{label} must return a tuple of {count}: outputs, then updates")
         if any(result is None for result in returned):
-            raise BuildError(f"{label} returned None; it must return outputs and updates")
+            raise ProjectError(f"{label} returned None; it must return outputs and updates")
         results = {}
         for tensor, result in zip(signature.written, map(np.asarray, returned), strict=True):
             shape = question.scope[tensor.name].shape
             if result.shape != shape or result.dtype.kind in "OSUc":
-                raise BuildError(
+                raise ProjectError(
                     f"{label} returned {result.dtype} of shape {result.shape} for {tensor.name} "
                     f"on {question.case}, but the config says {shape}"
                 )
@@ -158,17 +158,23 @@ class Reference:
 
     def _compute(self, question: Question) -> Expectation:
         given = self._inputs(question)
-        wanted = self._results(question, given, lambda array: array)
+        wanted = self._results(question, given, np.asarray)
         floats = [t.name for t in question.signature.written if t.dtype(question.types).is_float]
         if question.case.is_huge or not floats:
             return Expectation(given, wanted, {})
         moves = {name: np.zeros(wanted[name].shape) for name in floats}
         is_small = sum(array.size for array in given.values()) <= _FEW_ELEMENTS
-        for results in self.nudged(question, given, _NUDGE, 4 if is_small else 2):
-            for name, move in moves.items():
+        times = 4 if is_small else 2
+        probes = [(self.nudged(question, given, _NUDGE, times), _NUDGE)]
+        if any(array.dtype.kind in "iub" for array in given.values()):
+            # Integers cannot be nudged, so other draws show how large the terms are.
+            redrawn = (self._inputs(question, redraw) for redraw in range(1, times + 1))
+            probes.append(((self._results(question, each, np.asarray) for each in redrawn), 1))
+        for probe, step in probes:
+            for results, name in ((results, name) for results in probe for name in floats):
                 with np.errstate(all="ignore"):
-                    distance = np.abs(results[name] - wanted[name]) / _NUDGE
-                np.fmax(move, np.where(np.isfinite(distance), distance, 0), out=move)
+                    distance = np.abs(results[name] - wanted[name]) / step
+                np.fmax(moves[name], np.where(np.isfinite(distance), distance, 0), out=moves[name])
         return Expectation(given, wanted, moves)
 
     def expect(self, question: Question) -> Expectation:

@@ -1,6 +1,7 @@
 """Runs one case of one verification in this process, where a debugger can watch it."""
 
 import json
+import os
 import sys
 
 from ..backends.interface import StandInLimitError
@@ -28,6 +29,7 @@ def main(request_file: str) -> int:
     except (BuildError, StandInLimitError) as error:
         print(error, flush=True)
         return 1
+    os.unlink(request_file)  # says that this ran to its end, which exit(0) in a kernel does not
     return 0
 
 

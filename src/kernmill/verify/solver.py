@@ -16,6 +16,7 @@ from ..errors import BuildError
 Values = dict[str, Any]  # each free size and each scalar
 
 _REPAIR_STEPS = 40
+_FEW_LANDMARKS = 8
 _INVALID = (KernmillError, OverflowError, TypeError)
 
 
@@ -31,6 +32,14 @@ def attempt(expression: Expression, scope: Values) -> Any:
         return expression(scope)
     except KernmillError:
         return None
+
+
+def _objection(condition: Expression, scope: Values) -> str:
+    try:
+        condition(scope)
+    except KernmillError as error:
+        return str(error)
+    return quote(condition, scope)
 
 
 class Solver:
@@ -61,7 +70,7 @@ class Solver:
             scope = self.scope(values)
         except _INVALID as error:
             return [str(error)] * (len(self._conditions) + 3)
-        faults = [quote(c, scope) for c in self._conditions if not attempt(c, scope)]
+        faults = [_objection(c, scope) for c in self._conditions if not attempt(c, scope)]
         if not may_be_empty and (zeros := self.signature.zero_sizes(scope)):
             faults.append(f"{min(zeros)} is 0")
         if not faults and isinstance(plan := self.plan(scope), str):
@@ -109,20 +118,24 @@ class Solver:
 
         With a `lean` of 1, larger values are tried before smaller ones; with -1, the reverse.
         """
-        values, faults = aim, self.faults(aim)
+        values, faults, is_stuck = aim, self.faults(aim), False
         for _ in range(_REPAIR_STEPS):
             if not faults:
                 return values
             self.obstacle = faults[0]
             landmarks, moves = self._landmarks(values), []
+            if is_stuck:  # a bound and a remainder may have to be met together
+                landmarks |= {first + second for first in landmarks for second in landmarks}
             for name in values:
                 for option in self._alternatives(name, aim[name], landmarks, lean):
                     if len(left := self.faults(values | {name: option})) < len(faults):
                         distance = abs(option - aim[name]) / (abs(aim[name]) + 1)
                         moves.append((distance, name, option, left))
                         break
-            if not moves:
+            if not moves and (is_stuck or len(landmarks) > _FEW_LANDMARKS):
                 return None
+            if is_stuck := not moves:
+                continue
             _, name, option, faults = min(moves)
             values = values | {name: option}
         return None

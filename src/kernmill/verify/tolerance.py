@@ -65,16 +65,17 @@ class Allowance:
         self._sensitivity = expectation.sensitivity.get(name)
         self._given = given
         self._dtype = dtype = question.signature.arguments[name].dtype(question.types)
-        if given or not dtype.is_float:
+        self._is_normal = question.case.data == NORMAL
+        if not dtype.is_float:
             return
         inputs, outputs = expectation.given.values(), max(self._wanted.size, 1)
         terms = max((max(array.size // outputs, *array.shape, 1) for array in inputs), default=1)
         self._rate = _rate(question, dtype, terms)
         self._floor = _typical(self._wanted if self._sensitivity is None else self._sensitivity)
         # Formulas such as 2 * sigmoid(2 * x) - 1 err by a part of 1, however small their result.
-        if question.case.data != NORMAL or sum(array.size for array in inputs) < _ENOUGH_ELEMENTS:
+        if not self._is_normal or sum(array.size for array in inputs) < _ENOUGH_ELEMENTS:
             self._floor = max(self._floor, 1)
-        if question.case.data != NORMAL:
+        if not self._is_normal:
             self._rate *= _SLACK_FOR_OTHER_DATA
 
     def __getitem__(self, part: slice) -> Array:
@@ -83,9 +84,11 @@ class Allowance:
         if not self._dtype.is_float:
             return np.zeros(wanted.shape, np.int8)
         size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-        if self._given:
+        if self._given and self._is_normal:
             return np.asarray(self._given["atol"] + self._given["rtol"] * size)
         scale = size + self._floor
         if self._sensitivity is not None:
             scale += np.minimum(self._sensitivity.reshape(-1)[part], _MAX_CONDITION * scale)
-        return np.asarray(self._rate * scale + self._dtype.epsilon * size + self._dtype.smallest)
+        # A config's figures are meant for values near 1, so here they scale as the default does.
+        rate = self._rate + sum((self._given or {}).values())
+        return np.asarray(rate * scale + self._dtype.epsilon * size + self._dtype.smallest)

@@ -21,9 +21,9 @@ from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import Variant
 
 from ..backends.interface import StandInLimitError
-from ..errors import BuildError
+from ..errors import ProjectError
 from ..workers.action import Job, Product
-from .cases import NORMAL, ON_A_DEVICE, Case, CaseFinder, Cases, Wishes
+from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
 from .reference import Expectation, Question, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, WrongResultError, setups_for
 from .solver import Solver
@@ -100,7 +100,12 @@ class Trial:
 
     def _ask(self, question: Question, seconds: float) -> float:
         self._job.announce(f"on {question.case}, the reference", seconds + _REFERENCE_GRACE)
-        expectation = self.reference.expect(question)
+        try:
+            expectation = self.reference.expect(question)
+        except ProjectError:
+            if question.case.data != PROBING:
+                raise
+            return 0  # the reference does not take that scalar, so no caller will pass it
         self._job.announce("verification", OWN_SECONDS)
         alignments = self._solver.weakest_alignments(question.case.values)
         runs = CaseRuns(self._bench, question, expectation)
@@ -149,7 +154,7 @@ def verify(job: Job) -> Product:
         return Product.failure(error, *observed())
     if not trial.numeric_cases:
         path, name = job.parts["reference"]
-        raise BuildError(
+        raise ProjectError(
             f"the reference {path}:{name} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )

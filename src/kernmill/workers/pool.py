@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 
-from ..errors import BuildError
+from ..errors import BuildError, ProjectError
 from ..store.files import remove
 from .action import Action, Product
 from .protocol import post_notice, read_notice, receive, send
@@ -103,7 +103,8 @@ class _Worker:
             output = self._output()
             raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
         if "error" in reply:
-            raise _Refusal(reply["error"], self._output() + reply["log"])
+            kind = ProjectError if reply.get("project") else _Refusal
+            raise kind(reply["error"], self._output() + reply["log"])
         return Product(reply["facts"], files, reply["read"], reply["probed"])
 
     def kill(self) -> None:

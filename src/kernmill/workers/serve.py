@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import BuildError, describe_os_error
+from ..errors import BuildError, ProjectError, describe_os_error
 from .action import Job
 from .keeper import keep
 from .protocol import post_notice, receive, send
@@ -30,7 +30,11 @@ def _perform(
     try:
         product = getattr(importlib.import_module(module), name)(job)
     except BuildError as error:
-        return {"error": str(error), "log": error.log}, {}
+        return {
+            "error": str(error),
+            "log": error.log,
+            "project": isinstance(error, ProjectError),
+        }, {}
     except OSError as error:
         return {"error": describe_os_error(error), "log": traceback.format_exc()}, {}
     except Exception as error:
