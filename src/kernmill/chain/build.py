@@ -12,20 +12,19 @@ from ..errors import BuildError
 from ..machine import cores, cpu_identity, gpu_hint
 from ..project import (
     BUNDLE_STAMP,
-    GENERATED,
     KERNEL_STATES,
     MANIFEST,
     REPORT,
-    REPORT_STAMP,
     SCRATCH,
     STATE,
     Settings,
 )
-from ..ship.bundle import RETIRED, Bundle
+from ..ship.bundle import Bundle
 from ..ship.report import write_reports
-from ..store.files import digest_json, entries
+from ..store.files import digest_json
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
+from .ownership import Ownership
 from .state import NO_FRAGMENT, KernelState, Settled
 from .step import BUNDLE_STEP, STAGES, Step
 
@@ -115,6 +114,7 @@ class Build:
             name: KernelState(root, name, configs, self.stamps, context)
             for name, configs in project.find_configs(root).items()
         }
+        self.owned = Ownership(root, self.kernels)
 
     def _start_services(self) -> "Services":
         import tempfile
@@ -213,52 +213,8 @@ class Build:
                 self._settled[name] = state.stamped or self.loaded[name].settle(self.is_writable)
         return self._settled
 
-    def _owned(self) -> set[str]:
-        """The kernels that have output. Whatever else lies in generated/ is a user's."""
-        folders = entries(self._outputs.full(GENERATED))
-        unknown = (name for name in folders if name not in self.kernels)
-        listed = (
-            n for n in unknown if os.path.isfile(self._outputs.full(project.variants_file(n)))
-        )
-        return {*listed, *self._outputs.entries(KERNEL_STATES), *self.kernels}
-
-    def kernel_output(self, name: str) -> list[str]:
-        """In the order of removal, which leaves the marks of ownership for last."""
-        folder = project.kernel_folder(name)
-        inside = [f"{folder}/{entry}" for entry in self._outputs.entries(folder)]
-        variants = [path for path in inside if os.path.isdir(self._outputs.full(path))]
-        if os.path.islink(self._outputs.full(folder)):
-            return [folder, project.kernel_state(name)]
-        return [*variants, project.variants_file(name), project.kernel_state(name)]
-
-    def shared_output(self) -> list[str]:
-        orphans = [
-            p for name in self._owned() - set(self.kernels) for p in self.kernel_output(name)
-        ]
-        return [
-            *orphans,
-            project.BUNDLE,
-            project.JUNIT,
-            REPORT,
-            RETIRED,
-            SCRATCH,
-            BUNDLE_STAMP,
-            REPORT_STAMP,
-        ]
-
-    def remove(self, paths: Iterable[str]) -> None:
-        """Also removes the folders that this leaves empty."""
-        for path in paths:
-            self._outputs.remove(path)
-            with contextlib.suppress(OSError):
-                while (path := os.path.dirname(path)) and not os.path.islink(
-                    self._outputs.full(path)
-                ):
-                    os.rmdir(self._outputs.full(path))
-
     def write_report(self) -> None:
-        for name in self._owned() - set(self.kernels):
-            self.remove(self.kernel_output(name))
+        self.owned.remove(self.owned.of_removed_kernels())
         settled = self.settle().values()
         rows, suites = ([each.fragments[kind] for each in settled] for kind in ("report", "junit"))
         errors = [str(kernel.error) for kernel in self.loaded.values() if kernel.error]

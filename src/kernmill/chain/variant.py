@@ -62,10 +62,11 @@ class VariantBuild:
         if self.compile.result and COMPILE_LOG in self.compile.result.outputs:
             advice += f"\nthe compiler had warnings, which are in {self.folder}/{COMPILE_LOG}"
         if case := re.search(r"\bon case (\d+) \(", failure):
+            has_damaged_the_heap = "SIGABRT" in failure and self.variant.target.kind == "cpu"
             words = ["kernmill", "replay", self.name, f"case={case[1]}"]
             words += ["cases=full"] * (settings.cases == "full")
             words += [f"targets={self.variant.target.name}"] * bool(settings.targets)
-            words += ["under=asan"] * ("SIGABRT" in failure)  # most likely a damaged heap
+            words += ["under=asan"] * has_damaged_the_heap
             advice += REPLAY_LINE + shlex.join(words)
         return advice
 

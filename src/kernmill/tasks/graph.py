@@ -52,8 +52,8 @@ class OwnTask(Task):  # type: ignore[misc]
         stage, _, kernel = self.name.partition(":")
         if stage == "expand":
             kernels = [kernel] if kernel else self._build.kernels
-            return [path for name in kernels for path in self._build.kernel_output(name)]
-        return self._build.shared_output() if stage == BUNDLE_STEP else list(self.targets)
+            return [path for name in kernels for path in self._build.owned.of_kernel(name)]
+        return self._build.owned.of_the_project() if stage == BUNDLE_STEP else list(self.targets)
 
     def clean(self, outstream: IO[str], dryrun: bool) -> None:
         paths = self._output()
@@ -63,7 +63,7 @@ class OwnTask(Task):  # type: ignore[misc]
             for path in existing if dryrun else existing[:1]:
                 outstream.write(f"{self.name} - removing {path}{more}\n")
         if not dryrun:
-            self._build.remove(existing)
+            self._build.owned.remove(existing)
 
 
 def collect_garbage() -> None:

@@ -31,6 +31,7 @@ from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
+_COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
 # Only warned of, since a variable may belong to a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases"}
 
@@ -100,52 +101,56 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
             return tasks
 
     def _load(self, cmd: Any, pos_args: list[str], cleanups: contextlib.ExitStack) -> list[Task]:
-        root = os.getcwd()
-        is_run = isinstance(cmd, Run)
         words = list(pos_args if isinstance(cmd, List | Info) else cmd.sel_tasks or [BUNDLE_STEP])
         self._is_replay = words[:1] == [REPLAY]
-        is_writable = words != [GC] and (
-            is_run or cmd.name in ("clean", "forget", "ignore", "reset-dep")
-        )
+        build = self._build = self._open_build(cmd, words, cleanups)
+        cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
+        user_tasks = self._load_user_tasks(cmd, pos_args)
+        selection = self._selection = Selection(words, user_tasks, build)
+        self._load_kernels(cmd, selection, words)
+        tasks = make_tasks(build) + user_tasks
+        selection.mend_dependencies(tasks)
+        self._aim(cmd, pos_args, selection.resolve(tasks), tasks)
+        return tasks
+
+    def _open_build(self, cmd: Any, words: list[str], cleanups: contextlib.ExitStack) -> Build:
+        root, is_run = os.getcwd(), isinstance(cmd, Run)
+        is_writable = words != [GC] and (is_run or cmd.name in _COMMANDS_THAT_WRITE)
         if is_writable:
             cleanups.callback(lock_project(root, warn))
             if is_run:
                 os.makedirs(GENERATED, exist_ok=True)
-        build = self._build = Build(root, read_settings(root, get_var), warn, is_writable)
-        cleanups.callback(build.close)
         for misspelt, setting in _MISSPELLINGS.items():
             if get_var(misspelt) is not None and not self._is_replay:
                 warn(f"{misspelt}= means nothing to kernmill; its setting is {setting}=")
-        Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
-        cmd.dep_manager = Globals.dep_manager
-        user_tasks: list[Task] = super().load_tasks(cmd, pos_args)
+        build = Build(root, read_settings(root, get_var), warn, is_writable)
+        cleanups.callback(build.close)
+        return build
+
+    def _load_user_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
+        tasks: list[Task] = super().load_tasks(cmd, pos_args)
         is_serial = self._options.get("num_process") == _default_threads()
-        one_at_a_time = threading.Lock() if is_serial else contextlib.nullcontext()
-        for task in user_tasks:
+        turn = threading.Lock() if is_serial else contextlib.nullcontext()
+        for task in tasks:
             if task.name in (*STAGES, BUNDLE_STEP, *ERRANDS):
-                raise BuildError(
-                    f"dodo.py: rename task_{task.name}; kernmill has a task of that name"
-                )
-            _make_safe_for_threads(task, one_at_a_time)
-        selection = self._selection = Selection(words, user_tasks, build)
-        self._load_kernels(cmd, selection, words)
-        tasks = make_tasks(build) + user_tasks
-        resolved = selection.resolve(tasks)
-        selection.mend_dependencies(tasks)
+                raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
+            _make_safe_for_threads(task, turn)
+        return tasks
+
+    def _aim(self, cmd: Any, pos_args: list[str], words: list[str], tasks: list[Task]) -> None:
+        """Hands the selection back to the command, in the form that it understands."""
+        if isinstance(cmd, Forget | Info | List):
+            words = expand_patterns(words, tasks)
+        if isinstance(cmd, Forget) and not cmd.sel_tasks:
+            words = [task.name for task in tasks]
         if isinstance(cmd, Forget) or self._options.get("cleanforget"):
             cmd.dep_manager.listen_to_forget(tasks)
-        if isinstance(cmd, Forget):
-            resolved = (
-                expand_patterns(resolved, tasks) if cmd.sel_tasks else [task.name for task in tasks]
-            )
         if isinstance(cmd, Info):
-            resolved = expand_patterns(resolved, tasks)
             stock = cmd.get_reasons
             cmd.get_reasons = lambda reasons: format_reasons(reasons) or stock(reasons)
         if pos_args:
-            pos_args[:] = expand_patterns(resolved, tasks) if isinstance(cmd, List) else resolved
-        cmd.sel_tasks = resolved
-        return tasks
+            pos_args[:] = words
+        cmd.sel_tasks = words
 
     def _load_kernels(self, cmd: Any, selection: Selection, words: Sequence[str]) -> None:
         build, options = self._build, self._options
