@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from kernmill import scaffold
 from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Project, needs_triton, tree
 
 pytestmark = needs_triton
@@ -122,6 +123,16 @@ def test_a_variant_that_does_not_fit_is_rejected_and_not_shipped(project):
         "needs 2,048 threads in a block, and gfx942 has 1,024"
     ] * 2
     assert all("warps4" in name for name in shipped(project, "double"))
+
+
+def test_too_much_shared_memory_is_rejected(project):
+    scaffold.add(str(project.root), ["matmul"])
+    project.edit("configs/matmul.yaml", "num_stages: 4", "num_stages: 8")
+    project.edit("configs/matmul.yaml", "{T: [float16, bfloat16]}", "{T: bfloat16}")
+    project.run("targets=sm_90")
+    (hinted,) = [row for row in project.report() if row["hinted"]]
+    assert hinted["status"] == "rejected"
+    assert "bytes of shared memory, and sm_90 has 232,448" in hinted["reason"]
 
 
 def test_hints_that_no_call_can_meet_leave_the_fallback(project):
