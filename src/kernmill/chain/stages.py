@@ -95,6 +95,7 @@ class RenderStep(_VariantStep):
     stage = "render"
     _kept: Source | None = None
     _digest: str | None = None
+    _error: str | None = None  # a runaway template costs its time only once
 
     @property
     def products(self) -> Sequence[str]:
@@ -104,10 +105,15 @@ class RenderStep(_VariantStep):
     def source(self) -> Source:
         if self._kept:
             return self._kept
+        if self._error:
+            raise BuildError(self._error)
         variant, backend = self.owner.variant, self.owner.backend
-        source = backend.complete(
-            variant, self.owner.renderer.render(variant, backend.language(variant))
-        )
+        try:
+            text = self.owner.renderer.render(variant, backend.language(variant))
+        except BuildError as error:
+            self._error = str(error)
+            raise
+        source = backend.complete(variant, text)
         self._kept = source if len(source.text) <= _KEPT_CHARACTERS else None
         return source
 

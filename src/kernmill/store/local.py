@@ -50,7 +50,7 @@ class Store:
             self._unwritten[path] = content
             self._warn(
                 f"cannot write to the store {self._folder}: {error.strerror}. This build's work "
-                "is not kept there; free it with `kernmill gc`, or set KERNMILL_CACHE"
+                "is not kept there; set KERNMILL_CACHE, or run `kernmill gc` if the disk is full"
             )
 
     def get(self, name: str) -> bytes | None:
