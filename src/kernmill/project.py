@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .errors import BuildError, suggestion
 
 CONFIGS = "configs"
+TUNED = f"{CONFIGS}/tuned"
 KERNELS = "kernels"
 GENERATED = "generated"
 BUNDLE = f"{GENERATED}/bundle"

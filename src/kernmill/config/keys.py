@@ -97,6 +97,10 @@ KERNEL = {
         _by_name({"anyOf": [{"enum": ["positive"]}, table(DATA)]}),
     ),
     "flops": Key("An expression for the work of a call.", _VALUE),
+    "peers": Key(
+        "For numpy, torch or cupy, what `bench` compares with: numpy.matmul, or file.py:function.",
+        _by_name(_TEXTS),
+    ),
     "tolerance": Key("Replaces the default that follows from the dtype.", table(TOLERANCE)),
     "timeout": Key("Seconds that one verification run may take.", _NUMBER),
     "on_failure": Key("Whether a failed variant fails the build.", {"enum": ["stop", "skip"]}),

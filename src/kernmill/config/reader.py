@@ -9,6 +9,7 @@ from .document import Fields, Node, parse_document
 from .implementation import KernelFacts, read_implementation
 from .names import Namespace
 from .paths import Surroundings, read_function
+from .peers import read_peers
 from .signature import read_signature, read_types
 from .spec import DataRule, Implementation, KernelSpec, Types
 
@@ -90,6 +91,7 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         implementations=fields.read(
             "implementations", lambda node: _read_implementations(node, kernel, surroundings), ()
         ),
+        peers=fields.read("peers", lambda node: read_peers(node, surroundings), ()),
     )
     root.document.raise_errors()
     return spec

@@ -29,6 +29,12 @@ class Clause(NamedTuple):
             raise BuildError(f"{self.place}: {error}") from None
 
 
+class Peer(NamedTuple):
+    framework: str  # whose arrays it takes
+    file: str | None
+    function: str  # with no file, a dotted name such as numpy.matmul
+
+
 @dataclass(frozen=True)
 class BackendTraits:
     """What reading and expanding a config need to know of a backend."""
@@ -84,3 +90,4 @@ class KernelSpec:
     timeout: float
     on_failure: str
     implementations: tuple[Implementation, ...]
+    peers: tuple[Peer, ...] = ()

@@ -1,0 +1,26 @@
+"""Reads `peers`: the functions that `bench` times beside a kernel."""
+
+import re
+
+from .document import Node
+from .paths import Surroundings, read_function
+from .spec import Peer
+
+FRAMEWORKS = ("numpy", "torch", "cupy")
+
+
+def _read_peer(framework: str, node: Node, surroundings: Surroundings) -> Peer:
+    if ":" in node.text():
+        return Peer(framework, *read_function(node, surroundings))
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", node.text(), re.ASCII):
+        raise node.error(f"write a peer as `{framework}.function` or `file.py:function`")
+    return Peer(framework, None, node.text())
+
+
+def read_peers(node: Node, surroundings: Surroundings) -> tuple[Peer, ...]:
+    peers = []
+    for framework, listed in node.mapping(FRAMEWORKS).items():
+        for item in listed.items():
+            with node.noting_errors():
+                peers.append(_read_peer(framework, item, surroundings))
+    return tuple(peers)

@@ -1,0 +1,1 @@
+"""Timing, search, records, and the dispatch that follows from them."""

@@ -1,0 +1,229 @@
+"""Records: what `tune` measured for one kernel on one model of device.
+
+A record is JSON Lines. Each line stands alone, so a merge may keep the lines of both sides.
+"""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..errors import BuildError
+from ..project import TUNED
+from ..text import decode, readable
+
+FORMAT = 1
+SUFFIX = ".jsonl"
+MAX_BYTES = 64 << 20
+
+Shape = Mapping[str, float]  # sizes and scalars
+_CONFLICT_MARK = re.compile(r"<{7}|={7}|>{7}|\|{7}")
+
+
+def shape_text(shape: Shape) -> str:
+    """As `shape=` takes it."""
+    return ",".join(f"{name}:{_plain(shape[name])}" for name in sorted(shape))
+
+
+def _plain(number: float) -> float:
+    return int(number) if math.isfinite(number) and number == int(number) else number
+
+
+def parse_shape(text: str) -> dict[str, float]:
+    """Raises ValueError."""
+    pairs = (item.split(":") for item in text.split(",") if item)
+    return {
+        name: int(value) if re.fullmatch(r"-?\d+", value) else float(value) for name, value in pairs
+    }
+
+
+def flavor_text(types: Mapping[str, str], options: Mapping[str, Any]) -> str:
+    """Names the variants that compete for the same calls."""
+    words = {name: json.dumps(value).strip('"') for name, value in {**types, **options}.items()}
+    return ",".join(f"{name}:{words[name]}" for name in sorted(words))
+
+
+class DeviceModel(NamedTuple):
+    name: str
+    architecture: str  # the highest target that it runs
+    copy_rate: float = 0  # GB/s, read and written together
+
+    @property
+    def slug(self) -> str:
+        words = re.sub(r"\((r|tm)\)", "", f"{self.name} {self.architecture}".lower())
+        return re.sub(r"[^a-z0-9_]+", "-", words).strip("-")
+
+
+@dataclass(frozen=True)
+class Result:
+    """One binary ran on the device: it passed its verification, unless there is a `failure`."""
+
+    variant: str
+    sha256: str
+    launch: str  # a digest of its guards and geometry, on which its timings also depend
+    checks: str  # a digest of the reference and the rules that it was verified against
+    flavor: str
+    implementation: str
+    target: str
+    hinted: bool
+    tunables: Mapping[str, Any]
+    # For each shape, microseconds; None where its guards turn the shape away.
+    us: Mapping[str, float | None] = field(default_factory=dict)
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Winner:
+    flavor: str
+    shape: str
+    winner: str
+    noise: float  # of its timing, relatively
+    space: str  # a digest of the variants that it was chosen from, and of how
+    budget: float | None = None  # the seconds that cut the search short, if any did
+
+
+def _is_positive(number: Any) -> bool:
+    return type(number) in (int, float) and 0 < number < math.inf
+
+
+def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
+    """Raises KeyError, TypeError or ValueError."""
+    known = {each.name: each for each in dataclasses.fields(kind)}
+    made = kind(**{name: value for name, value in entry.items() if name in known})
+    for name, each in known.items():
+        if each.type is str and not isinstance(getattr(made, name), str):
+            raise TypeError(f"{name} must be a string")
+    return made
+
+
+@dataclass
+class Record:
+    kernel: str
+    device: DeviceModel
+    references: set[str] = field(default_factory=set)  # the project's files that checks read
+    results: dict[str, Result] = field(default_factory=dict)  # by variant
+    winners: dict[tuple[str, str], Winner] = field(default_factory=dict)  # by flavor and shape
+
+    @property
+    def path(self) -> str:
+        """Where `tune` puts a new record."""
+        return f"{record_folder(self.kernel)}/{self.device.slug}{SUFFIX}"
+
+    def time(self, variant: str, shape: str) -> float | None:
+        result = self.results.get(variant)
+        return None if result is None or result.failure else result.us.get(shape)
+
+    def _merge_result(self, new: Result) -> None:
+        old = self.results.get(new.variant, new)
+        if (old.sha256, old.launch, old.checks) == (new.sha256, new.launch, new.checks):
+            times = dict(old.us)
+            for shape, time in new.us.items():
+                times[shape] = min(filter(None, (time, times.get(shape))), default=None)
+            failure = max(old.failure or "", new.failure or "") or None
+            self.results[new.variant] = dataclasses.replace(old, us=times, failure=failure)
+        else:  # two sides built different binaries; the build will say if this one is stale
+            self.results[new.variant] = max(old, new, key=lambda each: (len(each.us), _line(each)))
+
+    def _add(self, entry: Mapping[str, Any], winners: list[Winner]) -> None:
+        if "format" in entry:
+            self.references.update(path for path in entry["references"] if isinstance(path, str))
+        elif "winner" in entry:
+            winner = _build(Winner, entry)
+            parse_shape(winner.shape)
+            if not _is_positive(winner.budget or 1):
+                raise TypeError("budget must be a number")
+            winners.append(winner)
+        else:
+            result = _build(Result, entry)
+            if not isinstance(result.tunables, dict):
+                raise TypeError("tunables must be a mapping")
+            for shape, time in result.us.items():
+                parse_shape(shape)
+                if time is not None and not _is_positive(time):
+                    raise ValueError(f"{time!r} is no time")
+            self._merge_result(result)
+
+    def to_bytes(self) -> bytes:
+        head = {
+            "format": FORMAT,
+            "kernel": self.kernel,
+            "device": self.device.name,
+            "architecture": self.device.architecture,
+            "copy_rate": self.device.copy_rate,
+            "references": sorted(self.references),
+        }
+        winners = sorted(self.winners.values(), key=lambda w: (w.flavor, shape_order(w.shape)))
+        results = [self.results[variant] for variant in sorted(self.results)]
+        lines = [json.dumps(head), *map(_line, winners), *map(_line, results)]
+        return "\n".join([*lines, ""]).encode()
+
+
+def shape_order(text: str) -> tuple[float, str]:
+    """Small shapes first."""
+    return math.prod(abs(value) or 1 for value in parse_shape(text).values()), text
+
+
+def _line(entry: Winner | Result) -> str:
+    fields = {name: value for name, value in vars(entry).items() if value is not None}
+    if isinstance(entry, Result):
+        fields["us"] = {shape: entry.us[shape] for shape in sorted(entry.us, key=shape_order)}
+        fields["tunables"] = dict(sorted(entry.tunables.items()))
+    return json.dumps(fields)
+
+
+def record_folder(kernel: str) -> str:
+    return f"{TUNED}/{kernel}"
+
+
+def is_record_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIX) and not name.startswith(".")
+
+
+def _entries(path: str, content: bytes) -> list[tuple[int, dict[str, Any]]]:
+    if len(content) > MAX_BYTES:
+        raise BuildError(f"{path}:1: a record may have at most {MAX_BYTES:,} bytes")
+    entries = []
+    for number, line in enumerate(readable(decode(content)).split("\n"), 1):
+        if (line := line.strip()) and not _CONFLICT_MARK.match(line):
+            try:
+                entry = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                entry = getattr(error, "msg", "it is nested too deeply")
+            if not isinstance(entry, dict):
+                raise BuildError(
+                    f"{path}:{number}: a record has one JSON object on each line ({entry}); "
+                    "mend or delete this line"
+                )
+            entries.append((number, entry))
+    return entries
+
+
+def parse_record(path: str, content: bytes) -> Record:
+    """Takes the lines in any order, and with what a merge has left among them."""
+    entries = _entries(path, content)
+    heads = [(number, entry) for number, entry in entries if "format" in entry]
+    if not heads:
+        raise BuildError(f"{path}:1: no line gives the record's format; restore or delete it")
+    for number, head in heads:
+        if head["format"] != FORMAT:
+            raise BuildError(
+                f"{path}:{number}: the record has format {head['format']!r}, and this kernmill "
+                f"reads format {FORMAT}; upgrade kernmill"
+            )
+    winners: list[Winner] = []
+    number, head = heads[0]
+    try:
+        device = DeviceModel(str(head["device"]), head["architecture"], float(head["copy_rate"]))
+        record = Record(str(head["kernel"]), device)
+        for number, entry in entries:  # noqa: B007
+            record._add(entry, winners)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise BuildError(f"{path}:{number}: this line is damaged: {cause}") from None
+    winners.sort(key=lambda w: (record.time(w.winner, w.shape) or math.inf, _line(w)))
+    for winner in winners:
+        record.winners.setdefault((winner.flavor, winner.shape), winner)
+    return record

@@ -1,0 +1,1 @@
+"""Ways to look at what a build made: `show`, `bench` and `report`."""
