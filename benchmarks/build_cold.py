@@ -33,7 +33,7 @@ def bare_compiles(root: Path, variants: list[dict[str, Any]]) -> float:
 
 
 def verify_kernel(name: str, kernel: dict[str, Any]) -> None:
-    launch_keys = ("types", "needs", "constants", "guards", "zeros", "launches")
+    launch_keys = ("types", "options", "needs", "constants", "guards", "zeros", "launches")
     for variant in kernel["variants"]:
         parts = {
             "binary": variant["binary"]["sha256"],

@@ -2,12 +2,32 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import Project  # noqa: E402
+from kernmill_runtime.native import extension  # noqa: E402
+from support import CHECKOUT, Project  # noqa: E402
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project", tmp_path / "store")
+
+
+@pytest.fixture(params=["extension", "ctypes"])
+def call_path(request, monkeypatch):
+    """Kernels that are first called after this go one way or the other."""
+    if request.param == "ctypes":
+        monkeypatch.setattr("kernmill_runtime.kernel.extension", None)
+    elif not extension:
+        pytest.skip("the C extension is not built")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def calls_bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calls")
+    project = Project(folder / "project", folder / "store")
+    project.copy_in(CHECKOUT / "tests/projects/calls")
+    project.run()
+    return project / "generated/bundle"
 
 
 @pytest.fixture(scope="module")

@@ -68,6 +68,22 @@ def double(x, out, n, BLOCK: tl.constexpr):
 """
 
 
+def count_slow_calls(kernel):
+    """Returns a list, which grows with each call that the extension does not replay."""
+    seen, slow = [], kernel._call
+    kernel._call = lambda *args, **kwargs: seen.append(None) or slow(*args, **kwargs)
+    return seen
+
+
+def run_python(script, *arguments, env=None, prefix=()):
+    command = [*prefix, sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+    done = subprocess.run(
+        command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -92,6 +108,19 @@ def processes_in(folder):
         except OSError:
             pass
     return found
+
+
+class Foreign:
+    """An array of no known framework, which speaks only DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
 
 
 class Project:

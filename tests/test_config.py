@@ -297,3 +297,31 @@ def test_targets_select_among_the_listed_and_add_gpus():
     assert targets("x86-64-v2", "sm_90") == {"x86-64-v2", "sm_90"}
     assert targets("sm_80", "gfx942") == {"sm_80", "gfx942"}
     assert targets("x86-64-v4") == set()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("pad: int32 = 1", "pad: int32?", "only an input tensor can be optional"),
+        ("out: T[ho, w]", "out: T[ho, w]?", "only an input tensor can be optional"),
+        ("pad: int32 = 1", "pad: int4", "pad needs an axis"),
+        ("out: T[ho, w]", "out: {type: 'T[ho, w]', in_place: xx}", "did you mean x"),
+        ("x: T[h, w]", "x: {type: 'T[h, w]', in_place: out}", "only an output can have in_place"),
+        ("flops:", "options: {pad: [1]}\nflops:", "pad is already an argument"),
+        ("flops:", "options: {tile: [1]}\nflops:", "tile is already an option"),
+        ("flops:", "options: {mode: [1, true]}\nflops:", "could not tell the values of mode"),
+        ("flops:", "options: {mode: []}\nflops:", "the option mode has no values"),
+        ("flops:", "build: fast\nflops:", "build is all or tuned"),
+        ("flops:", "trim: {loss: 5}\nflops:", "not a share such as 5%"),
+        ("    guard:", "    workspace: {tile: 'T[w]'}\n    guard:", "tile is already a tunable"),
+        ("    guard:", "    workspace: {rows: 'T[q]'}\n    guard:", "undefined name q"),
+        ("    guard:", "    workspace: {rows: 'T[w] = 1'}\n    guard:", "= 0` to zero it"),
+        ("    guard:", "    launches: []\n    guard:", "1 to 64 launches"),
+        ("    guard:", "    launches: [{grid: 1}]\n    guard:", "unknown key grid"),
+        ("    grid:", "    launches: [{grid: 1}]\n    grid:", "grid belongs in each launch"),
+        ("grid: [cdiv(h, 8), w]", "launches: [{entry: f}]", "lacks `grid`"),
+    ],
+)
+def test_errors_in_options_workspaces_and_launches(old, new, message):
+    with pytest.raises(BuildError, match=rf"configs/k.yaml:\d+: .*{re.escape(message)}"):
+        read(changed(old, new))

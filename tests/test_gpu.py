@@ -1,5 +1,7 @@
 """These need an H100. To try a bundle of the same kernels from elsewhere, name it in GPU_BUNDLE."""
 
+import ctypes
+import json
 import os
 import shutil
 import threading
@@ -9,7 +11,7 @@ import pytest
 
 import kernmill_runtime
 from kernmill import scaffold
-from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, has_gpu
+from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, has_gpu
 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 
@@ -28,10 +30,13 @@ def built(shared_project):
 
 
 @pytest.fixture(scope="module")
-def lib(request):
-    if path := os.environ.get("GPU_BUNDLE"):
-        return kernmill_runtime.load(path)
-    return request.getfixturevalue("built").load()
+def bundle(request):
+    return os.environ.get("GPU_BUNDLE") or request.getfixturevalue("built") / "generated/bundle"
+
+
+@pytest.fixture
+def lib(bundle, call_path):
+    return kernmill_runtime.load(bundle)
 
 
 def relative_error(got, wanted):
@@ -179,3 +184,183 @@ def test_the_arrays_device_picks_the_backend(lib, torch):
     assert relative_error(lib.matmul(a, a), a.double() @ a.double()) < 1e-6
     with pytest.raises(ValueError, match="b is on cpu, but a is on cuda:0"):
         lib.matmul(a.half().cuda(), a.half())
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"]
+)
+def test_an_eighth_arrives_in_each_float_type(lib, torch, dtype):
+    out = torch.zeros(200, device="cuda").to(getattr(torch, dtype))
+    for value in (0.125, -3, 0.125):
+        assert lib.fill(value, out=out).double().tolist() == [value] * 200
+
+
+def test_options_optional_tensors_and_working_in_place(lib, torch, call_path):
+    x, bias = torch.randn(5, 36, device="cuda"), torch.randn(36, device="cuda")
+    slow = count_slow_calls(lib.affine)
+    for _ in range(3):
+        assert torch.equal(lib.affine(x, 2), 2 * x)
+        assert torch.equal(lib.affine(x, bias=bias, activation="relu"), (x + bias).relu())
+        y = x.clone()
+        assert torch.equal(lib.affine(y, 4, out=y), 4 * x)
+    assert len(slow) == (3 if call_path == "extension" else 9)
+
+
+def test_a_tensor_that_must_be_aligned_is_copied(lib, torch):
+    x = torch.randn(8 * 64 + 1, device="cuda")[1:].view(8, 64)
+    assert lib.copy.explain(x).copied == ("x",)
+    assert torch.equal(lib.copy(x), x)
+
+
+def test_workspaces_are_safe_across_streams(lib, torch):
+    streams = [torch.cuda.Stream() for _ in range(4)]
+    inputs = [torch.full((1 << 24,), n + 1, device="cuda", dtype=torch.int32) for n in range(4)]
+    torch.cuda.synchronize()
+    totals = []
+    for _ in range(50):
+        for stream, x in zip(streams, inputs, strict=True):
+            with torch.cuda.stream(stream):
+                totals.append(lib.total(x))
+    torch.cuda.synchronize()
+    assert [total.item() >> 24 for total in totals] == [1, 2, 3, 4] * 50
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_graph_capture(lib, torch, is_warm):
+    counts = torch.ones(5000, device="cuda", dtype=torch.int32)
+    a = torch.eye(256, device="cuda", dtype=torch.float16)
+    x = torch.zeros(64, 64, device="cuda")
+
+    def work():
+        return lib.total(counts), lib.matmul(a, a.T), lib.copy(x)
+
+    if is_warm:
+        work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total, product, copy = work()
+    for step in (2, 3):
+        counts.fill_(step)
+        a.fill_diagonal_(step)
+        x.fill_(step)
+        graph.replay()
+        assert (total.item(), product[7, 7].item(), copy[63, 63].item()) == (
+            5000 * step,
+            step * step,
+            step,
+        )
+
+
+def test_more_than_48_kb_of_shared_memory(bundle, lib, torch):
+    a = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    with open(os.path.join(bundle, "manifest.json")) as file:
+        variants = {each["id"]: each for each in json.load(file)["kernels"]["matmul"]["variants"]}
+    assert int(variants[lib.matmul.explain(a, a).variant]["launches"][0]["shared"]) > 48 << 10
+    assert (lib.matmul(a, a) == 4096).all()
+
+
+def test_a_thread_that_has_no_context(lib, torch):
+    x = torch.zeros(99, device="cuda")
+    for _ in range(3):
+        thread = threading.Thread(target=lib.shift, args=(1.0, False, x))
+        thread.start()
+        thread.join()
+    assert (x == 3).all()
+
+
+def test_two_contexts_in_turn(lib, torch):
+    cupy = pytest.importorskip("cupy")
+    cuda, contexts = ctypes.CDLL("libcuda.so.1"), [ctypes.c_void_p(), ctypes.c_void_p()]
+    primary = torch.zeros(64, device="cuda")
+    arrays = []
+    for context in contexts:
+        assert cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(2 * 256 * 256 * 2), 0)
+        arrays.append(cupy.ndarray((2, 256, 256), "float16", memory))
+        arrays[-1].set(np.ones((2, 256, 256), "float16"))
+        cuda.cuCtxPopCurrent_v2(None)
+    for _ in range(3):
+        for context, both in zip(contexts, arrays, strict=True):
+            cuda.cuCtxPushCurrent_v2(context)
+            try:
+                lib.shift(1, x=both[0].reshape(-1))
+                lib.matmul(both[0], both[0], out=both[1])
+                value, product = both.get()[:, 0, 0]
+                assert product == 256 * value * value
+                lib.shift(1.0, x=primary)
+                current = ctypes.c_void_p()
+                cuda.cuCtxGetCurrent(ctypes.byref(current))
+                assert current.value == context.value
+            finally:
+                cuda.cuCtxPopCurrent_v2(None)
+        lib.shift(1.0, x=primary)
+    assert value == 4
+    assert (primary == 9).all()
+
+
+def test_cupy_is_replayed_and_mixes_with_torch(lib, torch, call_path):
+    cupy = pytest.importorskip("cupy")
+    x, slow = cupy.arange(5000, dtype="int32"), count_slow_calls(lib.total)
+    assert [int(lib.total(x)) for _ in range(3)] == [12497500] * 3
+    assert len(slow) == (1 if call_path == "extension" else 3)
+    assert int(lib.total(x[::-2])) == 6250000
+    with torch.cuda.stream(torch.cuda.Stream()):
+        bias = torch.zeros(4, device="cuda")
+        torch.cuda._sleep(100_000_000)
+        bias.fill_(1)
+        assert lib.affine(cupy.ones((2, 4), "f"), bias=bias).tolist() == [[2] * 4] * 2
+
+
+def test_jax(lib, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jnp = pytest.importorskip("jax.numpy")
+    a = jnp.ones((300, 264), jnp.bfloat16)
+    for scale in (1, 2):
+        product = lib.matmul(a * scale, a.T)
+        assert (product.dtype, product.devices()) == (a.dtype, a.devices())
+        assert (product == 264 * scale).all()
+    x = jnp.arange(64 * 64, dtype=jnp.float32).reshape(64, 64)
+    assert (lib.copy(x) == x).all()
+
+
+def test_any_dlpack_producer(lib, torch):
+    x, memory = torch.randn(8, 12, device="cuda"), torch.zeros(12, 16, device="cuda")
+    lib.affine(Foreign(x.T), 2, out=Foreign(memory[:, ::2]))
+    assert torch.equal(memory[:, ::2], 2 * x.T)
+    assert not memory[:, 1::2].any()
+    total = torch.zeros((), device="cuda", dtype=torch.int64)
+    lib.total(Foreign(torch.ones(3000, device="cuda", dtype=torch.int32)), out=Foreign(total))
+    assert total == 3000
+    with pytest.raises(TypeError, match="pass the outputs"):
+        lib.affine(Foreign(x))
+
+
+def test_torch_compile(bundle, torch):
+    matmul = kernmill_runtime.load(bundle).matmul.torch_op("gpu_tests::matmul")
+    model = torch.compile(lambda a, b: matmul(a, b).float() + 1, fullgraph=True, dynamic=True)
+    for size in (64, 200):
+        a = torch.ones(size, size, device="cuda", dtype=torch.float16)
+        assert (model(a, a) == size + 1).all()
+
+
+def test_counters_and_the_log(bundle, torch, monkeypatch, capsys):
+    lib = kernmill_runtime.load(bundle, counters=True)
+    a = torch.ones(2048, 2048, device="cuda", dtype=torch.float16)
+    for _ in range(3):
+        lib.matmul(a, a)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        lib.matmul(a, a)
+    calls, flops, moved, seconds = lib.matmul.counters()
+    assert (calls, flops, moved) == (4, 8 * 2048**3, 4 * 3 * 2 * 2048**2)
+    assert seconds > 3 * 2 * 2048**3 / 2e15  # faster than any H100
+    monkeypatch.setenv("KERNMILL_DEBUG", "2")
+    kernmill_runtime.load(bundle).matmul(a, a)
+    log = capsys.readouterr().err
+    assert "grid=(" in log
+    assert " took " in log
+
+
+def test_a_bundle_of_format_1(torch, call_path):
+    lib = kernmill_runtime.load(CHECKOUT / "tests/released/bundle-1")
+    x = torch.randn(301, 260, device="cuda")
+    assert all(torch.equal(lib.copy(x), x) for _ in range(2))

@@ -22,7 +22,7 @@ def bundle(shared_project):
 
 
 @pytest.fixture
-def lib(bundle):
+def lib(bundle, call_path):
     return kernmill_runtime.load(bundle)
 
 
@@ -163,9 +163,13 @@ def test_a_damaged_binary_is_never_loaded(copy):
     [
         (lambda text: text[:200], "is damaged"),
         (lambda text: "[]", "is damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade the runtime"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "upgrade the runtime"),
         (lambda text: text.replace('"path": "', '"path": "../copy/'), "outside the bundle"),
         (lambda text: text.replace('"guards"', '"gourds"'), "entry for axpy is damaged"),
+        (lambda text: text.replace('"symbol"', '"cymbal"'), "entry for axpy is damaged"),
+        (lambda text: text.replace("kernmill_entry", "other"), "does not fit its binary"),
+        (lambda text: text.replace('"path": "', '"path": "/'), "outside the bundle"),
+        (lambda text: "[" * 100_000, "is damaged"),
     ],
 )
 def test_a_damaged_manifest(copy, change, message):

@@ -10,11 +10,13 @@ from .errors import (
 )
 from .kernel import Explanation, Kernel
 from .library import Library, load
+from .observing import Counters
 
 __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
     "BundleError",
+    "Counters",
     "DeviceError",
     "Explanation",
     "Kernel",

@@ -38,12 +38,13 @@ class BinaryFile:
 
     def load(self, device: object, loader: Callable[[str, bytes], T]) -> T:
         if device not in self._loaded:
-            self._loaded[device] = self._find(loader)
+            self._loaded.setdefault(device, self._find(loader))
         loaded: T = self._loaded[device]
         return loaded
 
     def _find(self, loader: Callable[[str, bytes], T]) -> T:
-        if os.path.isabs(self.path) or ".." in self.path.split("/") or not self.digest.isalnum():
+        leaves = os.path.isabs(self.path) or ".." in self.path.split("/") or "\0" in self.path
+        if leaves or not self.digest.isalnum():
             raise BundleError(f"the manifest names {self.path}, which is outside the bundle")
         current = os.path.join(self.folder.path, self.path)
         retired = os.path.join(os.path.dirname(self.folder.path), RETIRED, self.digest)

@@ -1,4 +1,4 @@
-"""The CPU: which instructions it has, and how a shared library's entry is called."""
+"""The CPU as a device: how a shared library is loaded, and its entry called."""
 
 import ctypes
 import functools
@@ -6,84 +6,95 @@ import os
 import sys
 from typing import Any
 
-from .device import Binary, Frames, Launch, Launcher
-from .errors import BundleError, DeviceError
+from .device import Binary, Device, Frames, Launch, Launcher
+from .errors import BundleError, DeviceError, UnfitBinaryError
+from .features import X86_FEATURES, X86_LEVELS, first_core, provided
 
-# Features go by the compilers' names. Each level also has all of those before it.
-X86_LEVELS = {
-    "x86-64": (),
-    "x86-64-v2": ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"),
-    "x86-64-v3": ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"),
-    "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-}
-X86_EXTENSIONS = (
-    "adx", "aes", "amx-bf16", "amx-int8", "amx-tile", "avx512bf16", "avx512bitalg", "avx512fp16",
-    "avx512ifma", "avx512vbmi", "avx512vbmi2", "avx512vnni", "avx512vpopcntdq", "avxvnni", "fma4",
-    "gfni", "pclmul", "sha", "sse4a", "vaes", "vpclmulqdq",
-)  # fmt: skip
-X86_FEATURES = (*(name for level in X86_LEVELS.values() for name in level), *X86_EXTENSIONS)
+__all__ = ["X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
 
-# Where Linux's name differs by more than punctuation.
-_LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm", "sha": "shani", "pclmul": "pclmulqdq"}
+_OMP_PAUSE_SOFT = 1
+_ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
+_paused_at_fork: set[int | None] = set()
 
 
-def _linux_flags() -> set[str]:
-    try:
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
-            flags = next((line for line in lines if line.startswith("flags")), "")
-    except OSError:
-        return set()
-    return set(flags.replace("_", "").split())
+def status_error(status: int) -> DeviceError:
+    return DeviceError(f"the kernel ended with status {status}")
 
 
-def _x86_provides() -> set[str]:
-    flags = _linux_flags()
-    provides = {
-        name
-        for name in X86_FEATURES
-        if _LINUX_NAMES.get(name, name.replace(".", "").replace("-", "")) in flags
-    }
-    for level, features in X86_LEVELS.items():
-        if not provides.issuperset(features):
-            break
-        provides.add(level)
-    return provides
+class _Entry:
+    def __init__(self, entry: Any, launch: Launch) -> None:
+        self.handle = ctypes.cast(entry, ctypes.c_void_p).value
+        self._entry = entry
+        self._frames = Frames(launch.types)
+
+    def __call__(self, values: list[Any], stream: int) -> None:
+        frame = self._frames.take(values)
+        status = self._entry(frame[0])
+        self._frames.give_back(frame)
+        if status:
+            raise status_error(status)
 
 
-class Cpu:
+@functools.cache
+def _may_use_amx() -> bool:
+    """Linux makes its instructions illegal until a process has asked for them."""
+    return sys.platform != "linux" or not ctypes.CDLL(None).syscall(*_ASK_FOR_TILES)
+
+
+class Cpu(Device):
     name = "cpu"
 
     def __init__(self) -> None:
-        machine = os.uname().machine
-        if machine in ("x86_64", "amd64"):
-            provides = _x86_provides()
-        else:
-            provides = {"aarch64" if machine == "arm64" else machine}
-        self.provides = frozenset({sys.platform, *provides})
+        self._provided = provided()
+        self.provides = frozenset({sys.platform, *self._provided})
+
+    @functools.cached_property
+    def model(self) -> str:
+        fields = first_core()
+        name = fields.get("model name") or " ".join(
+            fields[key] for key in ("CPU implementer", "CPU part") if key in fields
+        )
+        if "cpu family" in fields and not any(map(str.isdigit, name)):  # as in many clouds
+            name += f" family {fields['cpu family']} model {fields.get('model')}"
+        return " ".join(name.split()) or os.uname().machine
+
+    @property
+    def architecture(self) -> str:
+        return self._provided[-1]
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
-        entry = getattr(binary.load(self, _open_library), launch.symbol)
-        frames = Frames(launch.types)
+        if any(need.startswith("amx") for need in launch.needs) and not _may_use_amx():
+            raise UnfitBinaryError("the system does not let this process use AMX")
+        try:
+            return _Entry(getattr(binary.load(self, _open_library), launch.symbol), launch)
+        except AttributeError as error:
+            raise BundleError(f"the manifest does not fit its binary: {error}") from None
 
-        def run(values: list[Any], stream: int) -> None:
-            frame = frames.take(values)
-            status = entry(frame[0])
-            frames.give_back(frame)
-            if status:
-                raise DeviceError(f"the kernel ended with status {status}")
 
-        return run
+def _keep_openmp_safe_across_forks(library: ctypes.CDLL) -> None:
+    """A child would wait for ever on libgomp's threads, which a fork leaves behind. So they are
+    dismissed before it, and return when next needed. LLVM's library looks after itself."""
+    if hasattr(library, "omp_pause_resource_all") and not hasattr(library, "__kmpc_fork_call"):
+        pause = library.omp_pause_resource_all
+        if (address := ctypes.cast(pause, ctypes.c_void_p).value) not in _paused_at_fork:
+            _paused_at_fork.add(address)
+            os.register_at_fork(before=functools.partial(pause, _OMP_PAUSE_SOFT))
 
 
 def _open_library(path: str, content: bytes) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(path, mode=os.RTLD_LOCAL | os.RTLD_NOW)
+        library = ctypes.CDLL(path, mode=os.RTLD_LOCAL | os.RTLD_NOW)
     except OSError as error:
         if not os.path.exists(path):
             raise FileNotFoundError(path) from None
         raise BundleError(f"cannot load a kernel: {error}") from None
+    _keep_openmp_safe_across_forks(library)
+    return library
 
 
-@functools.cache
+_CPU: dict[None, Cpu] = {}
+
+
 def cpu() -> Cpu:
-    return Cpu()
+    """Always the same object, also where threads race for the first."""
+    return _CPU.get(None) or _CPU.setdefault(None, Cpu())

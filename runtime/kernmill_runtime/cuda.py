@@ -1,139 +1,178 @@
-"""NVIDIA GPUs, through the driver library alone."""
+"""An NVIDIA GPU as a device. Its binaries belong to no context, and so serve every one."""
 
 import contextlib
 import ctypes
 import functools
-import math
+import re
+import threading
 from collections.abc import Iterator
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
-from .device import Binary, Frames, Launch, Launcher
-from .errors import ArgumentValueError, DeviceError
+from .device import Binary, Device, Frames, Launch, Launcher
+from .driver import Driver, DriverError, driver
+from .errors import UnfitBinaryError
+
+__all__ = ["Gpu", "driver", "gpu"]
 
 # From cuda.h.
+_L2_CACHE_SIZE = 38
 _COMPUTE_CAPABILITY_MAJOR = 75
 _COMPUTE_CAPABILITY_MINOR = 76
+_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_POINTER_CONTEXT = 1
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
-
-_PROTOTYPES: dict[str, list[Any]] = {
-    "cuInit": [c_uint],
-    "cuDriverGetVersion": [POINTER(c_int)],
-    "cuGetErrorName": [c_int, POINTER(c_char_p)],
-    "cuDeviceGetCount": [POINTER(c_int)],
-    "cuDeviceGet": [POINTER(c_int), c_int],
-    "cuDeviceGetName": [c_char_p, c_int, c_int],
-    "cuDeviceGetAttribute": [POINTER(c_int), c_int, c_int],
-    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
-    "cuCtxPushCurrent_v2": [c_void_p],
-    "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
-    "cuCtxSynchronize": [],
-    "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
-    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
-    "cuFuncSetAttribute": [c_void_p, c_int, c_int],
-    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
-    "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
-    "cuMemFree_v2": [c_uint64],
-    "cuMemAllocAsync": [POINTER(c_uint64), c_size_t, c_void_p],
-    "cuMemFreeAsync": [c_uint64, c_void_p],
-    "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
-    "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
-}
+_UNSUPPORTED_PTX_VERSION = 222
+# An invalid image, none for this GPU, bad PTX, no JIT, PTX too new, JIT disabled, invalid source.
+_UNFIT_IMAGE = (200, 209, 218, 221, _UNSUPPORTED_PTX_VERSION, 223, 300)
 
 
-class Driver:
-    def __init__(self) -> None:
+class _Image:
+    """A cubin or PTX, which the driver has taken or refused."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        self._content = content  # the driver loads lazily, and may come back for it
+        self._library = 0
+        self._kernels: dict[str, int] = {}
+        self._shared: dict[str, int] = {}  # the most that each has been allowed
+        self._refusal: str | None = None
+        self._lock = threading.Lock()
+
+    def _describe(self, error: DriverError) -> str:
+        version = re.search(rb"^\.version (\d+\.\d+)", self._content, re.MULTILINE)
+        if self._content.startswith(b"\x7fELF") or not version:
+            return f"the driver refuses its cubin ({error}); a newer driver may take it"
+        remedy = "; it needs a newer driver" * (error.status == _UNSUPPORTED_PTX_VERSION)
+        return f"the driver refuses its PTX {version[1].decode()} ({error}){remedy}"
+
+    def _find(self, cuda: Driver, symbol: str) -> int:
         try:
-            library = ctypes.CDLL("libcuda.so.1")
-            self._functions = {name: getattr(library, name) for name in _PROTOTYPES}
-        except (OSError, AttributeError) as error:
-            raise DeviceError(f"no usable NVIDIA driver: {error}") from None
-        for name, function in self._functions.items():
-            function.argtypes = _PROTOTYPES[name]
-        self.call("cuInit", 0)
+            no_options = (None, None, 0) * 2
+            self._library = self._library or cuda.get(
+                "cuLibraryLoadData", self._content, *no_options
+            )
+            kernel: int = cuda.get("cuLibraryGetKernel", self._library, symbol.encode())
+            cuda.get("cuKernelGetFunction", kernel)  # only now does it really load
+        except DriverError as error:
+            if error.status not in _UNFIT_IMAGE:
+                raise
+            self._refusal = self._describe(error)
+            raise UnfitBinaryError(self._refusal) from None
+        return kernel
 
-    def call(self, name: str, *arguments: Any) -> None:
-        status = self._functions[name](*arguments)
-        if status:
-            text = c_char_p()
-            self._functions["cuGetErrorName"](status, byref(text))
-            raise DeviceError(f"{name} failed: {(text.value or b'').decode()} ({status})")
-
-    def get(self, name: str, *arguments: Any) -> int:
-        """Calls a function that returns its result through its first parameter."""
-        result = _PROTOTYPES[name][0]._type_()
-        self.call(name, byref(result), *arguments)
-        return int(result.value or 0)
-
-
-@functools.cache
-def driver() -> Driver:
-    return Driver()
+    def kernel(self, cuda: Driver, device: int, launch: Launch) -> int:
+        with self._lock:
+            if self._refusal:
+                raise UnfitBinaryError(self._refusal)
+            if launch.symbol not in self._kernels:
+                self._kernels[launch.symbol] = self._find(cuda, launch.symbol)
+            kernel = self._kernels[launch.symbol]
+            if launch.shared > self._shared.get(launch.symbol, 0):
+                allowance = (_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
+                cuda.call("cuKernelSetAttribute", *allowance, kernel, device)
+                self._shared[launch.symbol] = launch.shared
+            return kernel
 
 
-class Gpu:
-    """One GPU's primary context, which is the one that torch and CuPy use."""
+class _Launcher:
+    def __init__(self, kernel: int, launch: Launch) -> None:
+        self.handle = kernel
+        self._frames = Frames(launch.types)
+        self._geometry = (*launch.grid, *launch.block, launch.shared)
+
+    def __call__(self, values: list[Any], stream: int) -> None:
+        frame = self._frames.take(values)
+        driver().call("cuLaunchKernel", self.handle, *self._geometry, stream, frame[0], None)
+        self._frames.give_back(frame)
+
+
+class Gpu(Device):
+    is_host = False
 
     def __init__(self, ordinal: int) -> None:
         self.name = f"cuda:{ordinal}"
         self.ordinal = ordinal
-        self._driver = driver()
-        self._handle = self._driver.get("cuDeviceGet", ordinal)
-        major = self._driver.get("cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MAJOR, self._handle)
-        minor = self._driver.get("cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MINOR, self._handle)
-        # A cubin runs on later GPUs of its major version, unless it is built for an `a` target.
-        earlier = {f"sm_{major}{step}" for step in range(minor + 1)}
-        self.provides = frozenset({f"sm_{major}{minor}a", *earlier})
+        self.driver = driver()
+        self.handle: int = self.driver.get("cuDeviceGet", ordinal)
+        major = self._attribute(_COMPUTE_CAPABILITY_MAJOR)
+        minor = self._attribute(_COMPUTE_CAPABILITY_MINOR)
+        self._capability = 10 * major + minor
+        # A cubin runs on later GPUs of its major version, and PTX on all later GPUs, unless
+        # they are built for an `a` target.
+        own = f"{self.architecture}a"
+        self.provides = frozenset({own, *(f"sm_{major}{step}" for step in range(minor + 1))})
+        self.compiles = frozenset({own, *(f"sm_{n}" for n in range(50, self._capability + 1))})
 
-    @property
-    def model(self) -> str:
-        text = ctypes.create_string_buffer(256)
-        self._driver.call("cuDeviceGetName", text, len(text), self._handle)
-        return text.value.decode()
+    def _attribute(self, which: int) -> int:
+        return int(self.driver.get("cuDeviceGetAttribute", which, self.handle))
 
     @functools.cached_property
-    def _context(self) -> int:
-        return self._driver.get("cuDevicePrimaryCtxRetain", self._handle)
+    def model(self) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.driver.call("cuDeviceGetName", text, len(text), self.handle)
+        return text.value.decode()
+
+    @property
+    def architecture(self) -> str:
+        return f"sm_{self._capability}"
+
+    @property
+    def description(self) -> str:
+        return f"{self.model} ({self.architecture}, with a driver for CUDA {self.driver.version})"
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._attribute(_L2_CACHE_SIZE)
+
+    @functools.cached_property
+    def primary_context(self) -> int:
+        """The one that torch, CuPy and JAX use."""
+        return int(self.driver.get("cuDevicePrimaryCtxRetain", self.handle))
+
+    def _context_for(self, current: int, address: int) -> int:
+        if current == self.primary_context:
+            return current
+        if not current or self.driver.get("cuCtxGetDevice") != self.handle:
+            return self.primary_context
+        with contextlib.suppress(DriverError):  # memory from a pool has no owner
+            return int(
+                self.driver.get("cuPointerGetAttribute", _POINTER_CONTEXT, address) or current
+            )
+        return current
 
     @contextlib.contextmanager
-    def current(self) -> Iterator[Driver]:
-        """Makes this GPU the thread's own for a while, whatever the application has chosen."""
-        self._driver.call("cuCtxPushCurrent_v2", self._context)
+    def current(self, address: int = 0) -> Iterator[Driver]:
+        """Makes this GPU the thread's own for a while. Where the application has put a context of
+        its own on it, the owner of `address` is used."""
+        current = self.driver.get("cuCtxGetCurrent")
+        if (wanted := self._context_for(current, address)) == current:
+            yield self.driver
+            return
+        self.driver.call("cuCtxPushCurrent_v2", wanted)
         try:
-            yield self._driver
+            yield self.driver
         finally:
-            self._driver.get("cuCtxPopCurrent_v2")
-
-    def _function(self, binary: Binary, launch: Launch) -> int:
-        with self.current() as cuda:
-            module = binary.load(self, lambda path, content: cuda.get("cuModuleLoadData", content))
-            function = cuda.get("cuModuleGetFunction", module, launch.symbol.encode())
-            cuda.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
-        return function
+            self.driver.get("cuCtxPopCurrent_v2")
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        """What it returns is to be called inside `current`, and so is `zero`."""
         if any(count > limit for count, limit in zip(launch.grid, _GRID_LIMITS, strict=True)):
-            raise ArgumentValueError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
-        function = self._function(binary, launch)
-        frames = Frames(launch.types + ("pointer",) * len(launch.scratch))
-        scratch_sizes = [size * math.prod(launch.grid) for size in launch.scratch]
-        geometry = (*launch.grid, *launch.block, launch.shared)
+            raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
+        if launch.shared > (limit := self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)):
+            raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
+        with self.current() as cuda:
+            return _Launcher(binary.load(self, _Image).kernel(cuda, self.handle, launch), launch)
 
-        def run(values: list[Any], stream: int) -> None:
-            with self.current() as cuda:
-                scratch = [s and cuda.get("cuMemAllocAsync", s, stream) for s in scratch_sizes]
-                frame = frames.take(values + scratch)
-                try:
-                    cuda.call("cuLaunchKernel", function, *geometry, stream, frame[0], None)
-                finally:
-                    frames.give_back(frame)
-                    for address in filter(None, scratch):
-                        cuda.call("cuMemFreeAsync", address, stream)
+    def zero(self, address: int, size: int, stream: int) -> None:
+        self.driver.call("cuMemsetD8Async", address, 0, size, stream)
 
-        return run
+    def wait(self, stream: int) -> None:
+        with self.current() as cuda:
+            cuda.call("cuStreamSynchronize", stream)
 
 
-@functools.cache
+_GPUS: dict[int, Gpu] = {}
+
+
 def gpu(ordinal: int) -> Gpu:
-    return Gpu(ordinal)
+    return _GPUS.get(ordinal) or _GPUS.setdefault(ordinal, Gpu(ordinal))

@@ -3,25 +3,28 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .dtypes import DTYPES, bfloat16_bits
+from .dtypes import DTYPES
 
 T = TypeVar("T")
 
-# Takes one value for each of a launch's parameters, and a stream.
+# Takes one value for each of a launch's parameters, and a stream. One that the C extension
+# can replay also has a `handle`: the address of an entry, or a CUkernel.
 Launcher = Callable[[list[Any], int], None]
 
 
 class Launch(NamedTuple):
     """One launch of a variant, worked out for one call's sizes."""
 
+    number: int  # its place among the variant's launches
     symbol: str
     types: tuple[str, ...]  # for each parameter: "pointer", or a dtype's name
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     shared: int
-    scratch: tuple[int, ...]  # for each hidden trailing pointer: its bytes for each block
+    needs: Sequence[str]
 
 
 class Binary(Protocol):
@@ -29,11 +32,40 @@ class Binary(Protocol):
         """Once for each device, hands the checked file's path and bytes to `loader`."""
 
 
-class Device(Protocol):
+class Device:
+    """This base is a device whose memory is the host's."""
+
     name: str
     provides: frozenset[str]  # a variant runs here if this holds all that it needs
+    compiles: frozenset[str] = frozenset()  # likewise for a variant's PTX
+    is_host = True
 
-    def launcher(self, binary: Binary, launch: Launch) -> Launcher: ...
+    @property
+    def model(self) -> str:
+        return self.name
+
+    @property
+    def architecture(self) -> str:
+        """The highest target that it runs."""
+        return self.name
+
+    @property
+    def description(self) -> str:
+        return f"{self.model} ({self.architecture})"
+
+    def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        """Raises UnfitBinaryError for the binary, or OverflowError for the geometry."""
+        raise NotImplementedError
+
+    def current(self, address: int = 0) -> AbstractContextManager[Any]:
+        """Launches happen inside this."""
+        return nullcontext()
+
+    def wait(self, stream: int) -> None:
+        """Returns when the stream's work is done."""
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        ctypes.memset(address, 0, size)
 
 
 class Tensor(NamedTuple):
@@ -54,7 +86,12 @@ class Frames:
             for name in types
         ]
         self._layout = struct.Struct("=" + "".join(slots))
-        self._bfloat16_slots = [slot for slot, name in enumerate(types) if name == "bfloat16"]
+        # The floats that the struct module does not know go as their bits.
+        self._encoded = [
+            (slot, DTYPES[name].encode)
+            for slot, name in enumerate(types)
+            if name != "pointer" and DTYPES[name].is_float and slots[slot][0] in "BH"
+        ]
         self._count = len(types)
         # A frame serves one call at a time, and calls come from any thread.
         self._spare: list[tuple[Any, Any]] = []
@@ -68,8 +105,8 @@ class Frames:
             start = ctypes.addressof(memory)
             pointers = (ctypes.c_void_p * self._count)(*range(start, start + 8 * self._count, 8))
             frame = pointers, memory
-        for slot in self._bfloat16_slots:
-            values[slot] = bfloat16_bits(values[slot])
+        for slot, encode in self._encoded:
+            values[slot] = encode(values[slot])
         self._layout.pack_into(frame[1], 0, *values)
         return frame
 

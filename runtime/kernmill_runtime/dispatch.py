@@ -1,17 +1,23 @@
 """Resolves the dtypes, shapes and device of a call into the variant that serves it."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from .device import Device, Tensor
+from .catalog import Catalog
+from .device import Device
 from .dtypes import DType
-from .errors import ArgumentTypeError, ArgumentValueError
-from .expressions import Layout
-from .signature import Signature, type_names
+from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitBinaryError
+from .expressions import MAX_ALIGNMENT, Layout, Scope
+from .signature import Options, Shape, type_names
+from .tables import walk
 from .variant import Plan, Variant
 
 _MAX_LISTED = 12
+_MAX_CHOICES = 64
+
+Asked = Mapping[str, set[int]]
 
 
 def convert_scalar(name: str, dtype: DType, number: float) -> float:
@@ -23,74 +29,123 @@ def convert_scalar(name: str, dtype: DType, number: float) -> float:
         raise ArgumentValueError(f"{name} {error}") from None
 
 
+class Choice(NamedTuple):
+    plan: Plan | None  # None if there is nothing to write
+    refusals: Mapping[str, str]  # why each earlier variant was passed
+    path: Sequence[str]  # through the tuned tree
+    asked: Asked  # for each tensor, the alignments that could have made a difference
+    realigned: tuple[str, ...] = ()  # tensors that no variant takes where they lie
+
+    def alignment(self, tensor: str) -> int:
+        """What memory that the runtime provides for the tensor must have."""
+        return max(self.asked[tensor], default=1)
+
+
 class Binding:
     """All that follows from a call before its addresses are known."""
 
     def __init__(
         self,
-        signature: Signature,
-        variants: Sequence[Variant],
+        catalog: Catalog,
         device: Device,
-        tensors: Mapping[str, Tensor],
+        options: Options,
+        arrays: Mapping[str, tuple[str, Shape]],
         numbers: Mapping[str, float],
     ) -> None:
-        self._signature = signature
-        runnable = [variant for variant in variants if variant.runs_on(device)]
-        if not runnable:
-            needs = sorted({"+".join(variant.entry["needs"]) for variant in variants})
-            raise ArgumentValueError(
-                f"no variant runs on this {device.name}; the bundle's need {', '.join(needs)}"
-            )
-        types = self._match_types(runnable, tensors, device)
-        self._variants = [variant for variant in runnable if variant.types == types]
-        self.dtypes = {name: a.dtype(types) for name, a in signature.arguments.items()}
+        self._catalog = catalog
+        self.device = device
+        self.shelf = catalog.shelf(device, options, {n: each[0] for n, each in arrays.items()})
+        self.signature, types = self.shelf[:2]
+        self.dtypes = {name: a.dtype(types) for name, a in self.signature.arguments.items()}
         scalars = {name: convert_scalar(name, self.dtypes[name], numbers[name]) for name in numbers}
-        shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        self._scope = signature.bind(shapes, type_names(types) | scalars)
-        self.shapes = {a.name: self._scope[a.name].shape for a in signature.tensors}
+        shapes = {name: each[1] for name, each in arrays.items()}
+        packed = [name for name in shapes if self.dtypes[name].is_packed]
+        self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed)
+        # Of the arrays that hold the tensors.
+        self.shapes = {
+            name: self.dtypes[name].held_shape(self.scope[name].shape)
+            for name, *_ in self.signature.tensors
+        }
         self.nbytes = {n: math.prod(s) * self.dtypes[n].size for n, s in self.shapes.items()}
-        texts = [condition.text for condition in signature.requires]
-        texts += [text for each in self._variants for text in each.texts(signature.arguments)]
-        self.alignment_decides = any("aligned" in text for text in texts)
-        self.plans: dict[tuple[int, ...], Plan | None] = {}  # by the tensors' alignments
+        self._choices: dict[tuple[int, ...], Choice] = {}
+        self._for_any_address: Choice | None = None
 
-    def _match_types(
-        self, variants: Sequence[Variant], tensors: Mapping[str, Tensor], device: Device
-    ) -> dict[str, str]:
-        choices = list({tuple(v.types.items()): v.types for v in variants}.values())
-        # Evidence must not decide the dtype of an output: the config's order does.
-        choices.sort(key=lambda types: min(v.entry["order"] for v in variants if v.types == types))
-        matched: list[str] = []
-        for name, tensor in tensors.items():
-            argument = self._signature.arguments[name]
-            allowed = dict.fromkeys(argument.dtype(types).name for types in choices)
-            if tensor.dtype not in allowed:
-                beside = f" beside {', '.join(matched)}" if matched else ""
-                raise ArgumentTypeError(
-                    f"{name} is {tensor.dtype}, but on {device.name}{beside} "
-                    f"it must be {' or '.join(allowed)}"
-                )
-            if len(allowed) > 1:
-                matched.append(f"{name} of {tensor.dtype}")
-            choices = [types for types in choices if argument.dtype(types).name == tensor.dtype]
-        return choices[0]
+    def _routes(self, leaf: Sequence[str]) -> Iterator[tuple[Variant, bool]]:
+        """Each variant in the order in which it is tried, and whether as PTX."""
+        binaries = self.shelf.binaries
+        untuned = (name for name in binaries if name not in leaf)
+        for name in itertools.chain(filter(binaries.__contains__, leaf), untuned):
+            yield binaries[name], False
+        rank = {name: place for place, name in enumerate(leaf)}
+        for variant in sorted(self.shelf.as_ptx, key=lambda each: rank.get(each.id, len(leaf))):
+            yield variant, True
 
-    def choose(self, alignments: tuple[int, ...]) -> tuple[Plan | None, dict[str, str]]:
-        """The plan (None if there is nothing to write), and why earlier variants were passed."""
-        signature, scope = self._signature, dict(self._scope)
-        for tensor, alignment in zip(signature.tensors, alignments, strict=False):
-            scope[tensor.name] = Layout(self.shapes[tensor.name], alignment)
+    def _scope_with(self, alignments: Mapping[str, int], asked: Asked) -> Scope:
+        layouts = {
+            name: Layout(self.scope[name].shape, alignments.get(name, MAX_ALIGNMENT), asked[name])
+            for name in self.shapes
+        }
+        return self.scope | layouts
+
+    def _try(self, alignments: Mapping[str, int], asked: Asked) -> Choice:
+        signature, scope = self.signature, self._scope_with(alignments, asked)
         signature.check_requires(scope)
-        refusals: dict[str, str] = {}
         if all(0 in self.shapes[tensor.name] for tensor in signature.written):
-            return None, refusals
-        zeros = signature.zero_sizes(scope)
-        for variant in self._variants:
+            return Choice(None, {}, (), asked)
+        zeros, table = signature.zero_sizes(scope), self.shelf.table
+        leaf, path = walk(table["tree"], scope) if table else ([], [])
+        refusals: dict[str, str] = {}
+        is_the_devices_fault = False
+        for variant, as_ptx in self._routes(leaf):
             plan = variant.plan(scope, zeros, signature.arguments)
-            if isinstance(plan, Plan):
-                return plan, refusals
-            refusals[variant.id] = plan
+            if isinstance(plan, str):
+                refusals[variant.id] = plan
+                continue
+            try:
+                plan.load(self.device, as_ptx)
+            except (OverflowError, UnfitBinaryError) as error:
+                is_the_devices_fault |= isinstance(error, UnfitBinaryError)
+                reasons = dict.fromkeys([refusals.get(variant.id, str(error)), str(error)])
+                refusals[variant.id] = "; and ".join(reasons)
+            else:
+                return Choice(plan, refusals, path, asked)
+        if is_the_devices_fault:
+            inventory = self._catalog.describe(self.device)
+            raise DeviceError(f"no variant loads: {inventory}\n{list_refusals(refusals)}")
         raise ArgumentValueError("no variant takes this call:\n" + list_refusals(refusals))
+
+    def _choose(self, alignments: Mapping[str, int]) -> Choice:
+        asked: Asked = {name: set() for name in self.shapes}
+        try:
+            return self._try(alignments, asked)
+        except (ArgumentValueError, DeviceError):
+            if not any(asked.values()):
+                raise
+        # Copies may help: first of every tensor, and then of only those that it takes.
+        choice, left = self._try({}, asked), dict[str, int]()
+        for name, alignment in alignments.items():
+            try:
+                choice = self._try(left | {name: alignment}, asked)
+            except (ArgumentValueError, DeviceError):
+                continue
+            left[name] = alignment
+        realigned = tuple(name for name in alignments if name not in left)
+        return choice._replace(realigned=realigned)
+
+    def choose(self, addresses: Mapping[str, int]) -> Choice:
+        """For the tensors that would be passed as they are. The rest will be aligned to suit."""
+        if self._for_any_address:
+            return self._for_any_address
+        capped = ((name, address | MAX_ALIGNMENT) for name, address in addresses.items())
+        alignments = {name: address & -address for name, address in capped}
+        key = tuple(alignments.get(name, MAX_ALIGNMENT) for name in self.shapes)
+        if (choice := self._choices.get(key)) is None:
+            if len(self._choices) >= _MAX_CHOICES:
+                self._choices.clear()
+            choice = self._choices[key] = self._choose(alignments)
+            if not any(choice.asked.values()):
+                self._for_any_address = choice
+        return choice
 
 
 def list_refusals(refusals: Mapping[str, Any]) -> str:

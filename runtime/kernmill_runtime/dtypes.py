@@ -1,7 +1,6 @@
 """The one table of dtype facts."""
 
 import math
-import struct
 from typing import NamedTuple
 
 
@@ -9,11 +8,17 @@ class DType(NamedTuple):
     name: str
     short: str
     kind: str  # "bool", "int", "uint" or "float"
-    size: int
+    bits: int
     fraction_bits: int
     code: str | None  # the struct module's code for a scalar; None if it cannot be one
-    c: str | None
+    c: str
     triton: str
+    dlpack: int  # its type code there
+
+    @property
+    def size(self) -> int:
+        """In bytes, of an element of the array that holds it."""
+        return max(self.bits // 8, 1)
 
     @property
     def is_float(self) -> bool:
@@ -24,77 +29,109 @@ class DType(NamedTuple):
         return self.kind in ("int", "uint")
 
     @property
+    def is_packed(self) -> bool:
+        return self.bits < 8
+
+    @property
+    def held_in(self) -> str:
+        """The dtype of an array of this type."""
+        return "uint8" if self.is_packed else self.name
+
+    def held_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-1], (shape[-1] + 1) // 2) if self.is_packed else shape
+
+    @property
     def epsilon(self) -> float:
         return 2.0**-self.fraction_bits
 
     @property
+    def least_exponent(self) -> int:
+        """That of the least normal value of a float type."""
+        return 2 - (1 << (self.bits - 2 - self.fraction_bits))
+
+    @property
     def smallest(self) -> float:
         """The least positive value of a float type."""
-        exponent_bits = 8 * self.size - 1 - self.fraction_bits
-        return math.ldexp(1, 2 - (1 << (exponent_bits - 1)) - self.fraction_bits)
+        return math.ldexp(1, self.least_exponent - self.fraction_bits)
+
+    @property
+    def has_infinity(self) -> bool:
+        return self.is_float and not self.name.endswith("fn")
+
+    @property
+    def largest_encoding(self) -> int:
+        """That of a float type's largest finite value."""
+        spent = 1 << self.fraction_bits if self.has_infinity else 1
+        return (1 << self.bits - 1) - 1 - spent
 
     @property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value of a type that is no float."""
         if self.kind == "bool":
             return 0, 1
-        half = 1 << (8 * self.size - 1)
+        half = 1 << self.bits - 1
         return (-half, half - 1) if self.kind == "int" else (0, 2 * half - 1)
 
     def convert(self, number: float) -> float:
         """Returns `number` as a value of this type. Raises TypeError or OverflowError."""
         if self.is_float:
-            return self._round(float(number))
+            return self._round(number)[0]
         if not isinstance(number, int):
             raise TypeError(f"must be an integer, not {number!r}")
         least, greatest = self.bounds
         if not least <= number <= greatest:
-            raise OverflowError(f"is {number}, which does not fit {self.name}")
+            raise self._misfit(number)
         return number
 
-    def _round(self, number: float) -> float:
+    def encode(self, number: float) -> int:
+        """The bits of a number that `convert` accepts."""
+        return self._round(number)[1] if self.is_float else int(number) % (1 << self.bits)
+
+    def _misfit(self, number: float) -> OverflowError:
+        is_long = isinstance(number, int) and number.bit_length() > 256
+        return OverflowError(f"is {'huge' if is_long else number}, which does not fit {self.name}")
+
+    def _round(self, given: float) -> tuple[float, int]:
+        """The nearest value, ties to even, and its encoding."""
         try:
-            if self.name == "bfloat16":
-                return _round_to_bfloat16(number)
-            code = f"={self.code}"
-            return float(struct.unpack(code, struct.pack(code, number))[0])
+            number = float(given)
         except OverflowError:
-            raise OverflowError(f"is {number}, which does not fit {self.name}") from None
-
-
-def _round_to_bfloat16(number: float) -> float:
-    if number == 0 or not math.isfinite(number):
-        return number
-    last_place = max(math.frexp(number)[1] - 8, -133)
-    rounded = math.ldexp(round(math.ldexp(number, -last_place)), last_place)
-    if abs(rounded) >= 2.0**128:
-        raise OverflowError
-    return math.copysign(rounded, number)
-
-
-def bfloat16_bits(number: float) -> int:
-    """The encoding of a number that is already rounded to bfloat16."""
-    return int(struct.unpack("=I", struct.pack("=f", number))[0]) >> 16
+            raise self._misfit(given) from None
+        sign = (math.copysign(1, number) < 0) << self.bits - 1
+        if math.isfinite(number):
+            exponent = max(math.frexp(number or self.smallest)[1] - 1, self.least_exponent)
+            units = round(math.ldexp(abs(number), self.fraction_bits - exponent))
+            # A normal value's leading bit carries into the exponent, which is why that starts at 0.
+            encoding = (exponent - self.least_exponent << self.fraction_bits) + units
+            if encoding <= self.largest_encoding:
+                value = math.ldexp(units, exponent - self.fraction_bits)
+                return math.copysign(value, number), sign | encoding
+        elif math.isnan(number):
+            return number, sign | self.largest_encoding + 1 | 1 << self.fraction_bits - 1
+        elif self.has_infinity:
+            return number, sign | self.largest_encoding + 1
+        raise self._misfit(given)
 
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("bool", "bool", "bool", 1, 0, "?", "_Bool", "u1"),
-        DType("int8", "i8", "int", 1, 0, "b", "int8_t", "i8"),
-        DType("int16", "i16", "int", 2, 0, "h", "int16_t", "i16"),
-        DType("int32", "i32", "int", 4, 0, "i", "int32_t", "i32"),
-        DType("int64", "i64", "int", 8, 0, "q", "int64_t", "i64"),
-        DType("uint8", "u8", "uint", 1, 0, "B", "uint8_t", "u8"),
-        DType("uint16", "u16", "uint", 2, 0, "H", "uint16_t", "u16"),
-        DType("uint32", "u32", "uint", 4, 0, "I", "uint32_t", "u32"),
-        DType("uint64", "u64", "uint", 8, 0, "Q", "uint64_t", "u64"),
-        DType("float16", "f16", "float", 2, 10, "e", "_Float16", "fp16"),
-        DType("bfloat16", "bf16", "float", 2, 7, "H", None, "bf16"),
-        DType("float32", "f32", "float", 4, 23, "f", "float", "fp32"),
-        DType("float64", "f64", "float", 8, 52, "d", "double", "fp64"),
-        DType("float8_e4m3fn", "e4m3", "float", 1, 3, None, None, "fp8e4nv"),
-        DType("float8_e5m2", "e5m2", "float", 1, 2, None, None, "fp8e5"),
+        DType("bool", "bool", "bool", 8, 0, "?", "_Bool", "u1", 6),
+        DType("int4", "i4", "int", 4, 0, None, "kernmill_int4", "u8", 0),
+        DType("int8", "i8", "int", 8, 0, "b", "int8_t", "i8", 0),
+        DType("int16", "i16", "int", 16, 0, "h", "int16_t", "i16", 0),
+        DType("int32", "i32", "int", 32, 0, "i", "int32_t", "i32", 0),
+        DType("int64", "i64", "int", 64, 0, "q", "int64_t", "i64", 0),
+        DType("uint8", "u8", "uint", 8, 0, "B", "uint8_t", "u8", 1),
+        DType("uint16", "u16", "uint", 16, 0, "H", "uint16_t", "u16", 1),
+        DType("uint32", "u32", "uint", 32, 0, "I", "uint32_t", "u32", 1),
+        DType("uint64", "u64", "uint", 64, 0, "Q", "uint64_t", "u64", 1),
+        DType("float16", "f16", "float", 16, 10, "e", "_Float16", "fp16", 2),
+        DType("bfloat16", "bf16", "float", 16, 7, "H", "kernmill_bfloat16", "bf16", 4),
+        DType("float32", "f32", "float", 32, 23, "f", "float", "fp32", 2),
+        DType("float64", "f64", "float", 64, 52, "d", "double", "fp64", 2),
+        DType("float8_e4m3fn", "e4m3", "float", 8, 3, "B", "kernmill_float8_e4m3fn", "fp8e4nv", 10),
+        DType("float8_e5m2", "e5m2", "float", 8, 2, "B", "kernmill_float8_e5m2", "fp8e5", 12),
     )
 }
 
@@ -103,6 +140,7 @@ _SPELLINGS = {
     for dtype in DTYPES.values()
     for spelling in (dtype.name, dtype.short, dtype.triton)
 } | {
+    "u8": DTYPES["uint8"],  # which is also how Triton holds int4
     "half": DTYPES["float16"],
     "float": DTYPES["float32"],
     "double": DTYPES["float64"],

@@ -21,6 +21,10 @@ class DeviceError(KernmillError):
     """A device or its driver refused a request."""
 
 
+class UnfitBinaryError(DeviceError):
+    """A device cannot take one binary, and may well take another."""
+
+
 class UnknownKernelError(KernmillError, AttributeError, KeyError):
     """The bundle has no kernel of that name."""
 

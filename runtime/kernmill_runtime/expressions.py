@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .dtypes import DType, find_dtype
 from .errors import ExpressionError
@@ -24,6 +24,7 @@ class Layout(NamedTuple):
 
     shape: tuple[int, ...]
     alignment: int = MAX_ALIGNMENT
+    asked: set[int] | None = None  # gathers the boundaries that `aligned` is asked about
 
 
 def _layout(value: Any) -> Layout:
@@ -33,7 +34,8 @@ def _layout(value: Any) -> Layout:
 
 
 def _number(value: Any) -> Any:
-    if not isinstance(value, int | float):
+    """Lets symbolic sizes through, as torch.compile passes them."""
+    if isinstance(value, str | tuple | complex):
         what = "a tensor" if isinstance(value, Layout) else repr(value)
         raise TypeError(f"{what} is not a number")
     return value
@@ -42,7 +44,10 @@ def _number(value: Any) -> Any:
 def _aligned(tensor: Any, boundary: int) -> bool:
     if not 0 < boundary <= MAX_ALIGNMENT or boundary & (boundary - 1):
         raise ValueError(f"an alignment is a power of two up to {MAX_ALIGNMENT}, not {boundary}")
-    return _layout(tensor).alignment >= boundary
+    layout = _layout(tensor)
+    if layout.asked is not None:
+        layout.asked.add(boundary)
+    return layout.alignment >= boundary
 
 
 def _stride(tensor: Any, axis: int) -> int:
@@ -172,6 +177,8 @@ class Expression:
         value = self(scope)
         if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
             return int(value)
+        if hasattr(value, "__index__"):
+            return cast(int, value)  # symbolic, and int() would fix its value
         raise ExpressionError(f"`{self.text}` is {value!r}, not an integer")
 
     @property

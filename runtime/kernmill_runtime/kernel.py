@@ -1,212 +1,219 @@
-"""The call path: check the arguments, provide the outputs, launch the plan."""
+"""A kernel, as applications see it."""
 
-import numbers
-import operator
+import functools
+import re
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from .arrays import ArrayKind, default_kind, kind_of
-from .cpu import cpu
-from .device import Device, Tensor
-from .dispatch import Binding, convert_scalar, list_refusals
-from .errors import ArgumentTypeError, ArgumentValueError, ExpressionError, KernmillError
-from .expressions import MAX_ALIGNMENT, parse
+from .call import Call, Resolver
+from .catalog import Catalog
+from .debug import debug_level
+from .dispatch import list_refusals
+from .errors import (
+    ArgumentValueError,
+    BundleError,
+    DeviceError,
+    ExpressionError,
+    KernmillError,
+)
+from .native import extension
+from .observing import Counters, Observer
+from .recipes import describe_arguments, make_recipe
 from .signature import Signature
-from .variant import Variant
+from .variant import EVIDENCE, Variant
 
-_MAX_BINDINGS = 1024
+if TYPE_CHECKING:
+    import inspect
 
 
 class Explanation(NamedTuple):
     variant: str | None  # None where the outputs are empty and nothing would run
     evidence: str | None
     refused: Mapping[str, str]  # the variants that come first, and why each was passed
-    copied: tuple[str, ...]  # arguments that would go through a contiguous copy
+    copied: tuple[str, ...]  # arguments that would go through a contiguous, aligned copy
+    tuned_on: str | None = None  # the device whose timings decide the order
+    path: tuple[str, ...] = ()  # the turns that the call takes in that device's tree
+    is_ptx: bool = False
 
     def __str__(self) -> str:
         if self.variant is None:
             return "nothing would run: the outputs are empty"
-        lines = [f"{self.variant} would run (evidence: {self.evidence})"]
+        form = " from its PTX" * self.is_ptx
+        lines = [f"{self.variant} would run{form} (evidence: {self.evidence})"]
+        if self.tuned_on:
+            turns = ", then ".join(self.path) or "one order serves every size"
+            lines.append(f"as tuned on {self.tuned_on}: {turns}")
         if self.refused:
             lines += ["passed over:", list_refusals(self.refused)]
         if self.copied:
-            lines.append(f"copied, since not contiguous: {', '.join(self.copied)}")
+            lines.append(f"copied, since not contiguous or not aligned: {', '.join(self.copied)}")
         return "\n".join(lines)
 
 
-class _Call(NamedTuple):
-    binding: Binding
-    device: Device
-    stream: int
-    alignments: tuple[int, ...]
-    values: dict[str, Any]  # addresses and scalars
-    arrays: dict[str, Any]  # as given or allocated
-    copies: dict[str, Any]
+class _Plain:
+    """Stands in for the extension's class, whose calls end in `_call` only if they are new."""
 
-
-def _as_number(name: str, value: Any) -> float:
-    if type(value) is float or type(value) is int:
-        return value
-    if isinstance(value, numbers.Integral):
-        return operator.index(value)
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise ArgumentTypeError(f"{name} must be a number, not {type(value).__name__}")
-    return value if isinstance(value, int) else float(value)
-
-
-class Kernel:
-    """Call it with inputs, then updates, by position or name; outputs go by name."""
-
-    def __init__(self, name: str, signature: Signature, variants: Sequence[Variant]) -> None:
-        self.name = name
-        self._signature = signature
-        self._variants = variants
-        arguments = signature.arguments.values()
-        self._positional = [a.name for a in arguments if a.role != "output"]
-        self._outputs = [a.name for a in arguments if a.role == "output"]
-        texts = {text for variant in variants for text in variant.texts(signature.arguments)}
-        expressions = [*signature.expressions(), *map(parse, texts)]
-        read = {name for expression in expressions for name in expression.names}
-        self._deciding_scalars = [a.name for a in signature.scalars if a.name in read]
-        self._bindings: dict[tuple[Any, ...], Binding] = {}
-
-    def __repr__(self) -> str:
-        arguments = self._signature.arguments
-        taken = ", ".join(f"{name}: {arguments[name].declaration}" for name in self._positional)
-        made = ", ".join(f"{name}: {arguments[name].declaration}" for name in self._outputs)
-        return f"<kernel {self.name}({taken}) -> ({made})>"
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            call = self._prepare(args, kwargs)
-            plans = call.binding.plans
-            if call.alignments not in plans:
-                plans[call.alignments] = call.binding.choose(call.alignments)[0]
-            if plan := plans[call.alignments]:
-                plan.run(call.device, call.values, call.stream)
-        except (KernmillError, MemoryError) as error:
-            raise self._named(error) from None
-        for name, copy in call.copies.items():
-            if self._signature.arguments[name].role != "input":
-                kind_of(copy).assign(call.arrays[name], copy)
-        outputs = [call.arrays[name] for name in self._outputs]
-        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+        return self._call(*args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """Says which variant this call would run, and why. Nothing is launched."""
+
+if TYPE_CHECKING:
+    _Base = _Plain
+else:
+    _Base = extension.Replayer if extension else _Plain
+
+
+class _Docstring:
+    """Worked out on demand, since few processes ask."""
+
+    def __init__(self, of_the_class: str) -> None:
+        self._of_the_class = of_the_class
+
+    def __get__(self, kernel: "Kernel | None", owner: type) -> str:
+        from .describing import docstring
+
+        if kernel is None:
+            return self._of_the_class
+        catalog = kernel._resolver.catalog
+        description = kernel._entry.get("description")
+        return docstring(kernel.name, description, catalog.signature, catalog.variants)
+
+
+class Kernel(_Base):
+    __doc__ = _Docstring(
+        "Call it with inputs, then updates, by position or name; outputs and options go by name."
+    )
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(_FAST_KERNEL if cls is Kernel else cls)
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        variants: Sequence[Variant],
+        entry: Mapping[str, Any] | None = None,
+        require: str = EVIDENCE[0],
+        counters: bool = False,
+    ) -> None:
+        self.name = self.__name__ = self.__qualname__ = name
+        self._entry = entry or {}
+        tables = self._entry.get("dispatch", ())
+        self._resolver = Resolver(Catalog(signature, variants, tables, require))
+        self._is_counted, level = counters, debug_level()
+        is_observed = counters or level
+        self._observer = Observer(name, self._entry.get("flops"), level) if is_observed else None
+        self._torch_ops: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        arguments, matcher = self._resolver.catalog.signature.arguments, self._resolver.matcher
+        taken = ", ".join(f"{name}: {arguments[name].declaration}" for name in matcher.positional)
+        made = ", ".join(f"{name}: {arguments[name].declaration}" for name in matcher.outputs)
+        return f"<kernel {self.name}({taken}) -> ({made})>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Makes `help()` take it for a function. It never binds."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Like a function, it is shared by the copies of a model that holds it."""
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    @functools.cached_property
+    def __signature__(self) -> "inspect.Signature":
+        from .describing import python_signature
+
+        return python_signature(self._resolver.catalog.signature)
+
+    @functools.cached_property
+    def _slots(self) -> list[str]:
+        """The arguments' names, as the extension has been told them; none if it cannot serve."""
+        described = describe_arguments(self._resolver) if extension else []
+        if not described or len(described) > extension.MAX_SLOTS:
+            return []
+        interned = tuple((sys.intern(name), *rest) for name, *rest in described)
+        extension.configure(self, interned, len(self._resolver.matcher.positional))
+        return [name for name, *_ in described]
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._check(args, kwargs)
         try:
-            call = self._prepare(args, kwargs)
-            plan, refused = call.binding.choose(call.alignments)
+            if self._observer:
+                return self._observer.run(call)
+            result = call.run()
         except (KernmillError, MemoryError) as error:
             raise self._named(error) from None
-        if plan is None:
-            return Explanation(None, None, refused, ())
-        return Explanation(plan.variant.id, plan.variant.evidence, refused, tuple(call.copies))
+        if self._slots and (recipe := make_recipe(self.name, call, self._slots)):
+            passed = tuple(call.passed.named.get(name, ...) for name in self._slots)
+            boundaries = sum(set[int]().union(*call.choice.asked.values()))
+            extension.remember(self, recipe, boundaries, passed)
+        return result
+
+    def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        try:
+            return Call(self._resolver, args, kwargs)
+        except KernmillError as error:
+            raise self._named(error) from None
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if not _arose_in_the_manifest(error):
+                raise
+            raise BundleError(
+                f"the manifest's entry for {self.name} is damaged: {error!r}"
+            ) from None
 
     def _named(self, error: Exception) -> KernmillError:
         is_public = isinstance(error, KernmillError) and not isinstance(error, ExpressionError)
         kind: Any = type(error) if is_public else ArgumentValueError
+        kind = DeviceError if issubclass(kind, DeviceError) else kind
         named: KernmillError = kind(f"{self.name}: {error}")
         return named
 
-    def _name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if len(args) > len(self._positional):
-            raise ArgumentTypeError(
-                f"takes {len(self._positional)} arguments by position "
-                f"({', '.join(self._positional)}), not {len(args)}; outputs go by name"
-            )
-        given = dict(zip(self._positional, args, strict=False))
-        for name, value in kwargs.items():
-            if name not in self._signature.arguments:
-                known = ", ".join(self._signature.arguments)
-                raise ArgumentTypeError(f"has no argument {name}; it has {known}")
-            if name in given:
-                raise ArgumentTypeError(f"{name} is given twice")
-            if value is not None or name not in self._outputs:
-                given[name] = value
-        for name in self._positional[len(args) :]:
-            if name not in given:
-                given[name] = self._signature.arguments[name].default
-                if given[name] is None:
-                    raise ArgumentTypeError(f"{name} is missing")
-        return given
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Says which variant this call would run, and why. Nothing is launched."""
+        call = self._check(args, kwargs)
+        plan, refused, path, *_ = call.choice
+        if plan is None:
+            return Explanation(None, None, {}, ())
+        table = call.binding.shelf.table
+        why = dict(refused), tuple(call.copied), table["device"] if table else None, tuple(path)
+        return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx)
 
-    def _view_arrays(self, given: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors, copies = {}, {}
-        for argument in self._signature.tensors:
-            name = argument.name
-            if name not in given:
-                continue
-            array = given[name]
+    def counters(self, reset: bool = False) -> Counters:
+        """The totals since loading, or since the last reset. Waits for launches on a GPU."""
+        if not (self._is_counted and self._observer):
+            raise ArgumentValueError(f"{self.name}: load the bundle with counters=True")
+        return self._observer.read(reset)
+
+    def torch_op(self, name: str | None = None) -> Any:
+        """This kernel as a custom op, which torch.compile traces through. It has no gradient."""
+        from .torch_op import register
+
+        name = name or "kernmill::" + re.sub(r"\W|^(?=\d)", "_", self.name)
+        if name not in self._torch_ops:
             try:
-                kind = kind_of(array)
-                tensors[name] = kind.view(array)
-                if argument.role != "input" and not kind.is_writable(array):
-                    raise ArgumentValueError("is read-only")
-            except (ArgumentTypeError, ArgumentValueError) as error:
-                raise type(error)(f"{name} {error}") from None
-            if not kind.is_plain(array):
-                copies[name] = kind.plain_copy(array)
-                tensors[name] = kind.view(copies[name])
-        return tensors, copies
+                resolver = self._resolver
+                self._torch_ops[name] = register(name, self, resolver.catalog, resolver.matcher)
+            except KernmillError as error:
+                raise self._named(error) from None
+        return self._torch_ops[name]
 
-    def _bind(self, device: Device, tensors: dict[str, Tensor], scalars: dict[str, Any]) -> Binding:
-        key = (
-            *[(name, tensor[1:]) for name, tensor in tensors.items()],
-            *[scalars[name] for name in self._deciding_scalars],
-        )
-        binding = self._bindings.get(key)
-        if binding is None:
-            for name, tensor in tensors.items():
-                if tensor.device is not device:
-                    raise ArgumentValueError(
-                        f"{name} is on {tensor.device.name}, "
-                        f"but {next(iter(tensors))} is on {device.name}"
-                    )
-            binding = Binding(self._signature, self._variants, device, tensors, scalars)
-            if len(self._bindings) >= _MAX_BINDINGS:
-                self._bindings.clear()
-            self._bindings[key] = binding
-        return binding
 
-    def _check_overlap(self, tensors: dict[str, Tensor], binding: Binding) -> None:
-        for written in self._signature.written:
-            if written.name not in tensors:
-                continue
-            start = tensors[written.name].address
-            stop = start + binding.nbytes[written.name]
-            for name, other in tensors.items():
-                end = other.address + binding.nbytes[name]
-                if name != written.name and max(start, other.address) < min(stop, end):
-                    raise ArgumentValueError(f"{written.name} is written, but overlaps {name}")
+def _arose_in_the_manifest(error: Exception) -> bool:
+    """Its entries are read only as calls need them, so damage can show this late."""
+    import traceback
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        given = self._name_arguments(args, kwargs)
-        values = {a.name: _as_number(a.name, given[a.name]) for a in self._signature.scalars}
-        tensors, copies = self._view_arrays(given)
-        kind: ArrayKind
-        device: Device
-        if tensors:
-            first = next(iter(tensors))
-            like, device = given[first], tensors[first].device
-            kind = kind_of(like)
-        else:
-            like, device, kind = None, cpu(), default_kind()
-        binding = self._bind(device, tensors, values)
-        for name, number in values.items():
-            values[name] = convert_scalar(name, binding.dtypes[name], number)
-        self._check_overlap(tensors, binding)
-        for name in self._outputs:
-            if name not in tensors:
-                shape, dtype = binding.shapes[name], binding.dtypes[name].name
-                given[name] = kind.empty(shape, dtype, like, binding.alignment_decides)
-                tensors[name] = kind.view(given[name])
-        for name, tensor in tensors.items():
-            values[name] = tensor.address
-        alignments: tuple[int, ...] = ()
-        if binding.alignment_decides:
-            addresses = (tensors[a.name].address | MAX_ALIGNMENT for a in self._signature.tensors)
-            alignments = tuple(address & -address for address in addresses)
-        return _Call(binding, device, kind.stream(like), alignments, values, given, copies)
+    modules = {frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return f"{__package__}.dispatch" in modules or f"{__package__}.catalog" in modules
+
+
+# Before 3.12, a class that is written in Python loses the fast calling convention of its base.
+_FAST_KERNEL: Any = Kernel
+if extension and sys.version_info < (3, 12):
+    _FAST_KERNEL = extension.with_vectorcall(Kernel)
+    _FAST_KERNEL.__doc__ = vars(Kernel)["__doc__"]

@@ -11,14 +11,17 @@ from .kernel import Kernel
 from .signature import Signature
 from .variant import EVIDENCE, Variant
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 
 class Library:
     """The kernels of one bundle, as attributes and as items."""
 
-    def __init__(self, folder: Folder, entries: Mapping[str, Any], require: str) -> None:
+    def __init__(
+        self, folder: Folder, entries: Mapping[str, Any], require: str, counters: bool = False
+    ) -> None:
+        self.__counters = counters
         self.__folder = folder
         self.__entries = entries
         self.__require = require
@@ -26,7 +29,7 @@ class Library:
 
     def __getitem__(self, name: str) -> Kernel:
         if name not in self.__kernels:
-            self.__kernels[name] = self.__open(name)
+            self.__kernels.setdefault(name, self.__open(name))
         return self.__kernels[name]
 
     def __getattr__(self, name: str) -> Kernel:
@@ -59,13 +62,19 @@ class Library:
             usable = [variant for variant in variants if variant.evidence in accepted]
             if not usable:
                 raise BundleError(f"{name} has no variant with the evidence `{self.__require}`")
-            return Kernel(name, Signature.from_json(entry), usable)
-        except (KeyError, TypeError, ValueError) as error:
+            signature = Signature.from_json(entry)
+            return Kernel(name, signature, usable, entry, self.__require, self.__counters)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 
 
-def load(path: str | os.PathLike[str], require: str | None = None) -> Library:
-    """Opens the bundle in the folder `path`. No variant with less evidence than `require` runs."""
+def load(
+    path: str | os.PathLike[str], require: str | None = None, counters: bool = False
+) -> Library:
+    """Opens the bundle in the folder `path`. No variant with less evidence than `require` runs.
+
+    With `counters`, each kernel keeps totals of its calls, flops, bytes and time.
+    """
     if require is not None and require not in EVIDENCE:
         raise ArgumentValueError(f"require must be one of {', '.join(EVIDENCE)}, not {require!r}")
     if not isinstance(path, str | os.PathLike):
@@ -82,8 +91,8 @@ def load(path: str | os.PathLike[str], require: str | None = None) -> Library:
                 f"{manifest_path} has format {version}, and this runtime reads up to {FORMAT}; "
                 "upgrade the runtime"
             )
-        return Library(folder, dict(manifest["kernels"]), require or EVIDENCE[0])
+        return Library(folder, dict(manifest["kernels"]), require or EVIDENCE[0], counters)
     except OSError as error:
         raise BundleError(f"cannot read {manifest_path}: {error.strerror}") from None
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise BundleError(f"{manifest_path} is damaged: {error}") from None

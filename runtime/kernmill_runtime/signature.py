@@ -1,7 +1,7 @@
 """A kernel's arguments, and how the shapes of a call bind its sizes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .dtypes import DTYPES, DType, DTypeName
@@ -9,6 +9,12 @@ from .errors import ArgumentTypeError, ArgumentValueError
 from .expressions import Expression, Layout, Scope, parse, quote
 
 Shape = tuple[int, ...]
+Options = Mapping[str, Any]
+
+
+def presence_option(tensor: str) -> str:
+    """The option that says whether an optional tensor is given."""
+    return f"has_{tensor}"
 
 
 class Argument(NamedTuple):
@@ -17,13 +23,16 @@ class Argument(NamedTuple):
     type: str  # a type variable, or a dtype's name
     shape: tuple[Expression, ...] | None  # None for a scalar
     default: float | None = None
+    is_optional: bool = False
+    in_place: tuple[str, ...] = ()  # the inputs whose very memory this output may be
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Argument":
         shape = tuple(map(parse, entry["shape"])) if "shape" in entry else None
         default = entry.get("default")
         default = float(default) if isinstance(default, str) else default
-        return cls(entry["name"], entry["role"], entry["type"], shape, default)
+        traits = entry.get("optional", False), tuple(entry.get("in_place", ()))
+        return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits)
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "role": self.role, "type": self.type}
@@ -31,6 +40,10 @@ class Argument(NamedTuple):
             entry["shape"] = [size.text for size in self.shape]
         if self.default is not None:  # JSON has no infinity, so that one goes as text
             entry["default"] = self.default if math.isfinite(self.default) else str(self.default)
+        if self.is_optional:
+            entry["optional"] = True
+        if self.in_place:
+            entry["in_place"] = list(self.in_place)
         return entry
 
     def dtype(self, types: Mapping[str, str]) -> DType:
@@ -52,26 +65,34 @@ def type_names(types: Mapping[str, str]) -> dict[str, Any]:
     for variable, name in types.items():
         names[variable] = names[f"{variable}.name"] = DTypeName(name)
         names[f"{variable}.size"] = DTYPES[name].size
+        names[f"{variable}.bits"] = DTYPES[name].bits
     return names
 
 
 class Signature:
-    """The arguments in the order inputs, outputs, updates; derived sizes; and `requires`."""
+    """The arguments in the order inputs, outputs, updates; derived sizes; `requires`; options."""
 
     def __init__(
         self,
         arguments: Iterable[Argument],
         derived: Mapping[str, Expression],
         requires: Iterable[Expression],
+        keywords: Mapping[str, Sequence[Any]] | None = None,
+        constants: Scope | None = None,
     ) -> None:
         self.arguments = {argument.name: argument for argument in arguments}
         self.derived = dict(derived)  # each after those that it reads
         self.requires = tuple(requires)
+        self.keywords = dict(keywords or {})  # the options that a caller names, and their values
+        self.constants = dict(constants or {})
         self.tensors = [a for a in self.arguments.values() if a.shape is not None]
         self.scalars = [a for a in self.arguments.values() if a.shape is None]
         self.written = [a for a in self.tensors if a.role != "input"]
+        optional = {presence_option(a.name): (False, True) for a in self.tensors if a.is_optional}
+        self.options: dict[str, Sequence[Any]] = self.keywords | optional
         axes = [size for tensor in self.tensors for size in tensor.shape or ()]
-        named = {size.bare_name for size in axes} - set(self.arguments) | set(self.derived)
+        taken = {*self.arguments, *self.options, *self.constants}
+        named = {size.bare_name for size in axes} - taken | set(self.derived)
         appearances = [name for size in axes for name in size.names] + list(self.derived)
         self.sizes = [name for name in dict.fromkeys(appearances) if name in named]
         self.free_sizes = [name for name in self.sizes if name not in self.derived]
@@ -80,59 +101,92 @@ class Signature:
     def from_json(cls, data: Mapping[str, Any]) -> "Signature":
         arguments = map(Argument.from_json, data["arguments"])
         derived = {name: parse(text) for name, text in data["sizes"]}
-        return cls(arguments, derived, map(parse, data["requires"]))
+        return cls(arguments, derived, map(parse, data["requires"]), dict(data.get("options", ())))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "arguments": [argument.to_json() for argument in self.arguments.values()],
             "sizes": [[name, size.text] for name, size in self.derived.items()],
             "requires": [condition.text for condition in self.requires],
+            "options": [[name, list(values)] for name, values in self.keywords.items()],
         }
+
+    def given(self, options: Options) -> "Signature":
+        """For calls with these options: they become constants, and absent tensors empty ones."""
+        if not self.options:
+            return self
+        absent = [a for a in self.tensors if not options.get(presence_option(a.name), True)]
+        absent = [a for a in absent if a.is_optional]
+        constants = {**options, **{a.name: Layout((0,) * len(a.shape or ())) for a in absent}}
+        kept = [a._replace(is_optional=False) for a in self.arguments.values() if a not in absent]
+        bound = {size.bare_name for argument in kept for size in argument.shape or ()}
+        constants |= {name: 0 for name in self.free_sizes if name not in bound}
+        return Signature(kept, self.derived, self.requires, constants=constants)
+
+    def implied(self, types: Mapping[str, str]) -> list[Expression]:
+        """A size that only the packed axes of int4 tensors give can never be odd."""
+        loose = {
+            size.text
+            for tensor in self.tensors
+            for size in (tensor.shape or ())[: -1 if tensor.dtype(types).is_packed else None]
+        }
+        return [parse(f"{name} % 2 == 0") for name in self.free_sizes if name not in loose]
 
     def expressions(self) -> list[Expression]:
         axes = [size for tensor in self.tensors for size in tensor.shape or ()]
         return [*axes, *self.derived.values(), *self.requires]
 
-    def bind(self, shapes: Mapping[str, Shape], known: Scope) -> dict[str, Any]:
-        """Adds to `known` (types and scalars) every size and each tensor's layout."""
+    def bind(
+        self, shapes: Mapping[str, Shape], known: Scope, packed: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Adds to `known` (types and scalars) every size and each tensor's layout.
+
+        `shapes` are those of arrays, so the last axis of a `packed` one counts pairs.
+        """
         scope = dict(known)
-        bound_by: dict[str, str] = {}
+        lengths, pairs = [], []
         for name, shape in shapes.items():
             tensor = self.arguments[name]
-            sizes = tensor.shape or ()
-            if len(shape) != len(sizes):
+            if len(shape) != len(tensor.shape or ()):
                 raise ArgumentValueError(
                     f"{name} must be {tensor.declaration}, but has shape {shape}"
                 )
-            for size, length in zip(sizes, shape, strict=True):
-                if size.text in self.free_sizes and size.text not in scope:
-                    scope[size.text] = length
-                    bound_by[size.text] = name
+            lengths += [(name, *axis) for axis in zip(tensor.shape or (), shape, strict=True)]
+            if name in packed:
+                pairs.append((*lengths.pop()[:2], 2 * shape[-1]))
+        bound_by: dict[str, str] = {}
+        for name, size, length in lengths + pairs:
+            if size.text in self.free_sizes and size.text not in scope:
+                scope[size.text] = length
+                bound_by[size.text] = name
         for size_name in self.free_sizes:
             if size_name not in scope:
                 owner = next(a for a in self.written if parse(size_name) in (a.shape or ()))
                 raise ArgumentTypeError(f"pass {owner.name}=, since no input gives {size_name}")
         self.complete(scope)
         for name, shape in shapes.items():
-            if shape != scope[name].shape:
+            wanted = DTYPES["int4" if name in packed else "int8"].held_shape(scope[name].shape)
+            if shape != wanted:
                 tensor = self.arguments[name]
                 read = {n for size in tensor.shape or () for n in size.names}
                 origins = [
                     f"{n} from {by}" for n, by in bound_by.items() if n in read and by != name
                 ]
                 raise ArgumentValueError(
-                    f"{name} has shape {shape}, but {tensor.declaration} is {scope[name].shape}"
+                    f"{name} has shape {shape}, but {tensor.declaration} is {wanted}"
+                    + (" in pairs" if name in packed else "")
                     + (f", with {', '.join(origins)}" if origins else "")
                 )
         return scope
 
     def complete(self, scope: dict[str, Any]) -> None:
         """Adds derived sizes and layouts to a scope that has the free sizes."""
+        scope.update(self.constants)
         for name, size in self.derived.items():
             scope[name] = size.integer(scope)
         for tensor in self.tensors:
             shape = tensor.shape_in(scope)
-            if min(shape, default=0) < 0:
+            if any(isinstance(length, int) and length < 0 for length in shape):
                 raise ArgumentValueError(f"{tensor.name} would have the shape {shape}")
             scope[tensor.name] = Layout(shape)
 

@@ -1,87 +1,151 @@
 """One variant of a manifest: whether it can serve a call, and the launches that do."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .binaries import BinaryFile, Folder
-from .device import Device, Launch
-from .dtypes import DTYPES
+from .device import Device, Launch, Launcher
+from .dtypes import DTYPES, DType
 from .errors import ExpressionError
-from .expressions import Scope, parse, quote
+from .expressions import Layout, Scope, parse, quote
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
+_FIELDS = {"id", "types", "order", "binary", "needs", "guards", "constants", "zeros", "launches"}
+
+
+def _integers(texts: list[str], scope: Scope) -> tuple[int, ...]:
+    numbers = tuple(parse(text).integer(scope) for text in texts)
+    if min(numbers, default=0) < 0:
+        raise ExpressionError(f"[{', '.join(texts)}] is negative: {numbers}")
+    return numbers
 
 
 def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
-    x, y, z = [parse(text).integer(scope) for text in texts] + [1] * (3 - len(texts))
-    if min(x, y, z) < 0:
-        raise ExpressionError(f"[{', '.join(texts)}] is negative: {(x, y, z)}")
+    x, y, z = _integers(texts, scope) + (1,) * (3 - len(texts))
     return x, y, z
+
+
+class Scratch(NamedTuple):
+    """A tensor of a workspace."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    is_zeroed: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.dtype.held_shape(self.shape)) * self.dtype.size
+
+
+class Step(NamedTuple):
+    launch: Launch
+    values: list[Any]  # of its parameters; None for those in `passed`
+    passed: list[tuple[int, str]]  # position and name of each argument and workspace
 
 
 class Plan:
     """A variant's launches with all worked out but the addresses and scalars."""
 
-    def __init__(self, variant: "Variant", scope: Scope, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, variant: "Variant", scope: Scope, arguments: Collection[str]) -> None:
         self.variant = variant
-        self.launches: list[tuple[Launch, list[Any], list[tuple[int, str]]]] = []
-        for entry in variant.entry["launches"]:
-            values: list[Any] = []
-            passed = []
-            for slot, (text, type_name) in enumerate(entry["parameters"]):
-                if text in arguments:
-                    passed.append((slot, text))
-                    values.append(None)
-                else:
-                    values.append(parse(f"{DTYPES[type_name].name}({text})")(scope))
-            launch = Launch(
-                entry["symbol"],
-                tuple(type_name for _, type_name in entry["parameters"]),
-                _three(entry.get("grid", []), scope),
-                _three(entry.get("block", []), scope),
-                parse(entry.get("shared", "0")).integer(scope),
-                tuple(entry.get("scratch", ())),
-            )
-            if all(launch.grid):
-                self.launches.append((launch, values, passed))
-        self._launchers: list[Any] | None = None
+        self.workspace: dict[str, Scratch] = {}
+        for entry in variant.entry.get("workspace", ()):
+            shape = _integers(entry["shape"], scope)
+            self.workspace[entry["name"]] = Scratch(DTYPES[entry["type"]], shape, entry["zeroed"])
+            scope = {**scope, entry["name"]: Layout(shape)}
+        steps = (self._step(n, scope, arguments) for n in range(len(variant.entry["launches"])))
+        self.launches = [step for step in steps if all(step.launch.grid)]
+        self.launchers: list[Launcher] = []
+        self.is_ptx = False
 
-    def run(self, device: Device, arguments: Mapping[str, Any], stream: int) -> None:
-        """`arguments` holds each tensor's address and each scalar's value."""
-        if self._launchers is None:
-            binary = self.variant.binary
-            self._launchers = [device.launcher(binary, launch) for launch, _, _ in self.launches]
-        for launcher, (_, fixed, passed) in zip(self._launchers, self.launches, strict=True):
-            values = fixed.copy()
-            for slot, name in passed:
-                values[slot] = arguments[name]
-            launcher(values, stream)
+    def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> Step:
+        entry = self.variant.entry["launches"][number]
+        grid, parameters = _three(entry.get("grid", []), scope), list(entry["parameters"])
+        for position, size in enumerate(entry.get("scratch", ())):
+            name = f"the scratch memory {number}.{position}"
+            parameters.append((name, "pointer"))
+            if size:
+                self.workspace[name] = Scratch(DTYPES["uint8"], (size * math.prod(grid),), False)
+        values: list[Any] = []
+        passed = []
+        for position, (text, type_name) in enumerate(parameters):
+            if text in arguments or text in self.workspace:
+                passed.append((position, text))
+                values.append(None)
+            elif type_name == "pointer":  # an optional tensor that is absent
+                values.append(0)
+            else:
+                values.append(parse(f"{DTYPES[type_name].name}({text})")(scope))
+        types = tuple(type_name for _, type_name in parameters)
+        geometry = grid, _three(entry.get("block", []), scope)
+        shared = parse(entry.get("shared", "0")).integer(scope)
+        launch = Launch(number, entry["symbol"], types, *geometry, shared, self.variant.needs)
+        return Step(launch, values, passed)
+
+    def load(self, device: Device, as_ptx: bool) -> None:
+        files = [self.variant.file(step.launch.number, as_ptx) for step in self.launches]
+        pairs = zip(files, self.launches, strict=True)
+        self.launchers = [device.launcher(file, step.launch) for file, step in pairs]
+        self.is_ptx = as_ptx
+
+    @property
+    def evidence(self) -> str:
+        return self.variant.ptx_evidence if self.is_ptx else self.variant.evidence
+
+    def run(self, device: Device, values: Mapping[str, Any], stream: int) -> None:
+        """`values` holds each scalar, and the address of each tensor and workspace."""
+        for name, scratch in self.workspace.items():
+            if scratch.is_zeroed and scratch.nbytes:
+                device.zero(values[name], scratch.nbytes, stream)
+        for launcher, (_, fixed, passed) in zip(self.launchers, self.launches, strict=True):
+            parameters = fixed.copy()
+            for position, name in passed:
+                parameters[position] = values[name]
+            launcher(parameters, stream)
 
 
 class Variant:
     def __init__(self, entry: Mapping[str, Any], folder: Folder) -> None:
+        if not entry.keys() >= _FIELDS:
+            raise KeyError(min(_FIELDS - entry.keys()))
         self.entry = entry
         self.id: str = entry["id"]
         self.types: dict[str, str] = entry["types"]
-        self.binary = BinaryFile(folder, entry["binary"]["path"], entry["binary"]["sha256"])
+        self.options: dict[str, Any] = entry.get("options", {})
+        self.needs: list[str] = entry["needs"]
         self.evidence: str = entry["binary"]["evidence"]
+        self._folder = folder
+        self._files: dict[str, BinaryFile] = {}
 
-    def runs_on(self, device: Device) -> bool:
-        return device.provides.issuperset(self.entry["needs"])
+    @property
+    def has_ptx(self) -> bool:
+        return all("ptx" in launch for launch in self.entry["launches"])
 
-    def texts(self, arguments: Mapping[str, Any]) -> Iterator[str]:
-        """Every expression whose value is part of a plan."""
+    @property
+    def ptx_evidence(self) -> str:
+        """A driver makes a binary of its own from PTX, so at best the source has run."""
+        return min(self.evidence, "interpreted", key=EVIDENCE.index)
+
+    def file(self, launch: int, as_ptx: bool) -> BinaryFile:
+        own = self.entry["launches"][launch]
+        named = own["ptx"] if as_ptx else own.get("binary", self.entry["binary"])
+        file = BinaryFile(self._folder, named["path"], named["sha256"])
+        return self._files.setdefault(file.path, file)
+
+    def texts(self) -> Iterator[str]:
+        """Every expression whose value is part of a plan, bar the bare names of parameters."""
         yield from self.entry["guards"]
+        for scratch in self.entry.get("workspace", ()):
+            yield from scratch["shape"]
         for launch in self.entry["launches"]:
-            yield from (text for text, _ in launch["parameters"] if text not in arguments)
-            yield from (
-                *launch.get("grid", ()),
-                *launch.get("block", ()),
-                launch.get("shared", "0"),
-            )
+            yield from (text for text, _ in launch["parameters"] if not text.isidentifier())
+            yield from launch.get("grid", ())
+            yield from launch.get("block", ())
+            yield launch.get("shared", "0")
 
-    def plan(self, scope: Scope, zeros: set[str], arguments: Mapping[str, Any]) -> Plan | str:
+    def plan(self, scope: Scope, zeros: set[str], arguments: Collection[str]) -> Plan | str:
         """The plan for a call, or the reason why this variant must not get it."""
         if unchecked := zeros.difference(self.entry["zeros"]):
             return f"{min(unchecked)} is 0, and the config's `shapes` list no such case"

@@ -15,6 +15,10 @@ class ProjectError(BuildError):
     """Met while a variant was built, but no fault of that variant's, so it is never skipped."""
 
 
+class StandInLimitError(Exception):
+    """What stands in for a device cannot run a variant, which says nothing against the variant."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     import difflib

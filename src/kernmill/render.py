@@ -43,6 +43,7 @@ class Language(NamedTuple):
     spell_dtype: Callable[[DType], str]
     spell_value: Callable[[Any], Any]
     names: Mapping[str, Any]
+    dtype_facts: Callable[[DType], Mapping[str, str]] = lambda dtype: {}
 
 
 class Source(NamedTuple):
@@ -172,13 +173,14 @@ class Renderer:
         if marks not in self._environments:
             self._environments.setdefault(marks, _Environment(self, language, marks))
         names = {
-            **variant.tunables,
+            **variant.choices,
             **language.names,
             "name": variant.symbol,
             "target": _Named(variant.target.name, variant.target.facts),
         }
         for variable, dtype in variant.types.items():
             facts = {"name": DTypeName(dtype), "size": DTYPES[dtype].size}
+            facts |= {"bits": DTYPES[dtype].bits, **language.dtype_facts(DTYPES[dtype])}
             names[variable] = _Named(language.spell_dtype(DTYPES[dtype]), facts)
         pieces, length = [], 0
         self._environments[marks].spent.iterations = 0

@@ -1,5 +1,6 @@
 """Expands a KernelSpec into its variants."""
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
+from kernmill_runtime.signature import Argument
 
 from .config.space import Combination, combinations, constants
 from .config.spec import Clause, Implementation, KernelSpec, Types, Value
@@ -28,13 +30,15 @@ class Variant:
     tunables: Mapping[str, Value]
     target: Target
     hinted: bool
+    options: Mapping[str, Value] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def id(self) -> str:
         """Follows from this variant alone, so it stays the same when others come and go."""
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
         is_fallback = self.implementation.backend.has_hints and not self.hinted
-        words = [self.implementation.name, *dtypes, _spell(self.tunables), self.target.name]
+        choices = _spell(self.options), _spell(self.tunables)
+        words = [self.implementation.name, *dtypes, *choices, self.target.name]
         return "-".join([*filter(None, words), *["unhinted"] * is_fallback])
 
     @property
@@ -46,11 +50,32 @@ class Variant:
         suffix = f"_{implementation.name}" if implementation.is_template else ""
         return re.sub(r"\W|^(?=\d)", "_", self.kernel.name + suffix)
 
+    @property
+    def choices(self) -> dict[str, Value]:
+        """Its options and tunables, which a source sees alike."""
+        return {**self.options, **self.tunables}
+
+    @property
+    def tensors(self) -> dict[str, Argument]:
+        """All that a launch can be given a pointer to."""
+        scratch = (each.tensor for each in self.implementation.workspace)
+        return {tensor.name: tensor for tensor in (*self.kernel.signature.tensors, *scratch)}
+
+    def by_launch(self) -> list["Variant"]:
+        """For each launch, this variant as if that were its only one."""
+        if not self.implementation.later_launches:
+            return [self]
+        narrowed = (
+            dataclasses.replace(self.implementation, **launch._asdict(), later_launches=())
+            for launch in self.implementation.launches
+        )
+        return [dataclasses.replace(self, implementation=each) for each in narrowed]
+
     def constants(self, clauses: Sequence[Clause]) -> dict[str, Any]:
         """The values of the names in `clauses` that do not come from a call or a type."""
         signature = self.kernel.signature
-        taken = {*signature.arguments, *signature.sizes, *self.types}
-        return constants(self.tunables, self.target, clauses, taken)
+        taken = {*signature.arguments, *signature.sizes, *self.types, *self.tensors}
+        return constants(self.choices, self.target, clauses, taken)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -58,6 +83,7 @@ class Variant:
             "implementation": self.implementation.name,
             "target": self.target.name,
             "types": dict(self.types),
+            "options": dict(self.options),
             "tunables": dict(self.tunables),
             "hinted": self.hinted,
         }
@@ -111,7 +137,9 @@ def expand(kernel: KernelSpec, selection: Sequence[str] = ()) -> list[Variant]:
                 f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
             )
         variants += [
-            Variant(kernel, implementation, each.types, each.tunables, each.target, hinted)
+            Variant(
+                kernel, implementation, each.types, each.tunables, each.target, hinted, each.options
+            )
             for each in kept
             for hinted in hints
         ]

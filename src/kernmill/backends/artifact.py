@@ -1,6 +1,7 @@
 """A compiled variant."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from kernmill_runtime.errors import KernmillError
@@ -16,6 +17,26 @@ class Artifact(NamedTuple):
     binary_digest: str
     facts: Facts
     calling: Calling
+    digests: Mapping[str, str] = MappingProxyType({})  # of all its files, by name
+
+    def launches(self, *kinds: str) -> list[dict[str, Any]]:
+        """With those files that are of these kinds, as paths in the variant's folder."""
+        launches = [dict(launch) for launch in self.calling.launches]
+        for launch, files in zip(launches, self.calling.files, strict=False):
+            for kind in files.keys() & kinds:
+                launch[kind] = {"path": files[kind], "sha256": self.digests[files[kind]]}
+        return launches
+
+    def _workspace(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": tensor.name,
+                "type": tensor.dtype(self.variant.types).name,
+                "shape": [size.text for size in tensor.shape or ()],
+                "zeroed": is_zeroed,
+            }
+            for tensor, is_zeroed, _ in self.variant.implementation.workspace
+        ]
 
     def launch_entry(self) -> dict[str, Any]:
         """The part of a manifest entry that decides which calls it gets, and how."""
@@ -23,15 +44,17 @@ class Artifact(NamedTuple):
         guards = [guard.expression.text for guard in implementation.guards]
         return {
             "types": dict(self.variant.types),
+            "options": dict(self.variant.options),
             "needs": list(self.calling.needs),
             "constants": self.variant.constants(implementation.call_clauses),
             "guards": [*guards, *self.calling.guards],
             "zeros": sorted({s for shape in implementation.shapes for s in self._zeros(shape)}),
-            "launches": list(self.calling.launches),
+            "launches": self.launches("binary"),
+            "workspace": self._workspace(),
         }
 
     def _zeros(self, shape: Mapping[str, float]) -> set[str]:
-        signature = self.variant.kernel.signature
+        signature = self.variant.kernel.signature.given(self.variant.options)
         defaults = {a.name: a.default for a in signature.scalars if a.default is not None}
         scope = type_names(self.variant.types) | defaults | dict(shape)
         try:

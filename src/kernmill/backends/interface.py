@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
+from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
 from ..render import Language, Source
 from ..variants import Variant
 from ..workers.action import Action
@@ -23,6 +24,8 @@ class Calling(NamedTuple):
     needs: Sequence[str]  # of the device
     guards: Sequence[str]  # beyond the config's own
     launches: Sequence[Mapping[str, Any]]
+    # For each launch, the names of its `ptx`, and of its `binary` if that is not the first one.
+    files: Sequence[Mapping[str, str]] = ()
 
 
 class StandIn(NamedTuple):
@@ -32,10 +35,6 @@ class StandIn(NamedTuple):
     device: str  # "module:name" of a runtime Device, made from settings, source and needs
     settings: Mapping[str, Any]
     environment: Mapping[str, str]
-
-
-class StandInLimitError(Exception):
-    """The stand-in cannot run this variant, which says nothing against the variant."""
 
 
 class Backend(abc.ABC):

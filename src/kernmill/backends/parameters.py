@@ -20,7 +20,7 @@ class Parameter(NamedTuple):
 def _is_float(expression: Expression, variant: Variant) -> bool:
     scalars = variant.kernel.signature.scalars
     floats = {a.name for a in scalars if a.dtype(variant.types).is_float}
-    floats |= {name for name, value in variant.tunables.items() if isinstance(value, float)}
+    floats |= {name for name, value in variant.choices.items() if isinstance(value, float)}
     return not floats.isdisjoint(expression.names) or any(
         isinstance(node, ast.Div) or (isinstance(node, ast.Constant) and type(node.value) is float)
         for node in ast.walk(expression.tree)
@@ -28,7 +28,8 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
 
 
 def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
-    if argument := variant.kernel.signature.arguments.get(expression.bare_name or ""):
+    named = variant.kernel.signature.arguments | variant.tensors
+    if argument := named.get(expression.bare_name or ""):
         dtype, bare = argument.dtype(variant.types).name, parse(argument.name)
         return (
             Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
@@ -39,9 +40,10 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
 
 
 def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
-    """Each argument, then each size, which has the type `integer`."""
+    """Each argument, each size, which has the type `integer`, and each workspace."""
     signature = variant.kernel.signature
-    names = (*signature.arguments, *signature.sizes)
+    scratch = (each.tensor.name for each in variant.implementation.workspace)
+    names = (*signature.arguments, *signature.sizes, *scratch)
     return [_typed(parse(name), variant, integer, integer) for name in names]
 
 

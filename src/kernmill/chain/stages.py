@@ -250,7 +250,8 @@ class CompileStep(_StoredStep):
         assert self.result is not None
         variant, facts, path = self.owner.variant, self.result.facts, self.products[0]
         calling = self.owner.backend.calling(variant, facts)
-        return Artifact(variant, path, self.result.outputs[os.path.basename(path)], facts, calling)
+        digests = self.result.outputs
+        return Artifact(variant, path, digests[os.path.basename(path)], facts, calling, digests)
 
 
 class VerifyStep(_StoredStep):

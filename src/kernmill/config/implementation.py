@@ -1,5 +1,6 @@
 """Reads one entry of `implementations`."""
 
+import itertools
 import math
 import re
 import shlex
@@ -11,17 +12,17 @@ from kernmill_runtime.signature import Signature
 from ..targets import find_target
 from . import keys, names
 from .document import MAX_ERRORS, Fields, Node
+from .launches import read_launches, read_workspace
 from .names import TARGET_NAMES, Namespace
 from .paths import Surroundings, read_path
 from .signature import read_shapes, read_types
 from .space import check_space
 from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
+from .values import check_macro_name, read_values
 
+MAX_OPTION_COMBINATIONS = 4096
 # Stands for a backend that is misspelt, so that the other keys are still checked.
 _ANY_BACKEND = BackendTraits("", ("cpu", "nvidia", "amd"), ("host",), tuple(keys.OF_SOME_BACKENDS))
-_TEMPLATE_NAMES = ("name", "signature")
-# A tunable's value may become the body of a macro, and must end where its line does.
-_BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f]|/\*|//|\\$")
 
 
 @dataclass(frozen=True)
@@ -74,28 +75,6 @@ def _narrow_types(node: Node, offered: Sequence[Types]) -> tuple[Types, ...]:
     return tuple(t for t in offered if any(part.items() <= t.items() for part in wanted))
 
 
-def _read_values(node: Node) -> tuple[Value, ...]:
-    values = {}
-    # `[on, off]` is meant as booleans, and as words both would be true.
-    are_switches = all(item.is_switch for item in node.items())
-    for item in node.items():
-        value = item.boolean() if are_switches else item.value()
-        if (
-            isinstance(value, str)
-            and re.fullmatch(r"[\d.]+(, *[\d.]+)+", value)
-            and not node.is_list
-        ):
-            raise item.error(f"write several values as a list: [{value}]")
-        if isinstance(value, str) and _BREAKS_A_LINE.search(value):
-            raise item.error(f"a value of {node.label} must be one line, with no C comment in it")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise item.error(f"a value of {node.label} must be finite")
-        values[repr(value)] = value
-    if not values:
-        raise node.error(f"the tunable {node.label} has no values")
-    return tuple(values.values())
-
-
 def _read_tunables(node: Node, namespace: Namespace) -> tuple[dict[str, tuple[Value, ...]], ...]:
     groups = []
     for group in node.items():
@@ -103,9 +82,9 @@ def _read_tunables(node: Node, namespace: Namespace) -> tuple[dict[str, tuple[Va
         for name, values in group.mapping().items():
             tunables[name] = ()
             with node.noting_errors():
-                if name in _TEMPLATE_NAMES:
-                    raise values.error(f"templates already get {name}, so rename this tunable")
-                tunables[namespace.check_free(name, values, "a tunable")] = _read_values(values)
+                check_macro_name(name, values, "tunable")
+                namespace.check_free(name, values, "a tunable")
+                tunables[name] = read_values(values, "tunable")
         groups.append(tunables)
     return tuple(groups) or ({},)
 
@@ -128,10 +107,11 @@ def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
     return _ANY_BACKEND
 
 
-def _read_grid(node: Node, grid: tuple[Clause, ...]) -> tuple[Clause, ...]:
-    if len(grid) > 3:
-        node.note(f"a grid has at most 3 axes, not {len(grid)}")
-    return grid
+def _combine_options(signature: Signature, node: Node) -> tuple[dict[str, Value], ...]:
+    if math.prod(map(len, signature.options.values())) > MAX_OPTION_COMBINATIONS:
+        raise node.error(f"options may have at most {MAX_OPTION_COMBINATIONS:,} combinations")
+    chosen = itertools.product(*signature.options.values())
+    return tuple(dict(zip(signature.options, values, strict=True)) for values in chosen)
 
 
 def read_implementation(
@@ -143,7 +123,9 @@ def read_implementation(
     backend = _read_backend(node, surroundings)
     fields = Fields(node, (*keys.IMPLEMENTATION, *backend.keys))
     needs_targets = () if backend.default_targets else ("targets",)
-    fields.require("backend", "source", *backend.required_keys, *needs_targets)
+    of_launches = keys.GEOMETRY if "launches" in fields else ()
+    required = (key for key in backend.required_keys if key not in of_launches)
+    fields.require("backend", "source", *required, *needs_targets)
 
     def clauses(key: str, known: Sequence[str]) -> tuple[Clause, ...]:
         found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
@@ -162,11 +144,16 @@ def read_implementation(
     )
     everywhere = [key for key in tunables[0] if all(key in group for group in tunables)]
     constants = [*everywhere, *names.type_names(kernel.types[0]), *TARGET_NAMES]
+    constants += kernel.signature.options
     constraints = clauses("constraints", [*constants, *(k for group in tunables for k in group)])
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
     has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
     of_a_call = [*namespace.kinds, *constants]
+    tuned = {key for group in tunables for key in group}
+    workspace = read_workspace(fields["workspace"], kernel.types, namespace, of_a_call, tuned)
+    of_a_launch = [*of_a_call, *(each.tensor.name for each in workspace)]
+    first, *later = read_launches(fields, backend, namespace, of_a_launch)
     implementation = Implementation(
         name=name,
         place=node.place,
@@ -178,9 +165,12 @@ def read_implementation(
         tunables=tunables,
         constraints=constraints,
         guards=clauses("guard", of_a_call),
-        entry=fields.read("entry", lambda n: names.identifier(n.text(), n, "an entry"), None),
-        call=clauses("call", of_a_call) if "call" in fields else None,
-        grid=_read_grid(fields["grid"], clauses("grid", of_a_call)),
+        entry=first.entry,
+        call=first.call,
+        grid=first.grid,
+        later_launches=tuple(later),
+        workspace=workspace,
+        options=_combine_options(kernel.signature, node),
         flags=fields.read("flags", _read_flags, ()),
         include=fields.read("include", paths, ()),
         openmp=fields.read("openmp", Node.boolean, False),

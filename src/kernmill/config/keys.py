@@ -39,8 +39,20 @@ _SHAPES = _one_or_more(_by_name({"type": ["number", "boolean"]}))
 ARGUMENT = {
     "type": Key("A dtype or type variable, with sizes if it is a tensor: T[m, n].", _TEXT),
     "default": Key("An input scalar's default.", {"type": ["number", "boolean"]}),
+    "optional": Key("An input tensor that a call may leave out, as `T[n]?` also says.", _FLAG),
+    "in_place": Key("The inputs whose very memory this output may be.", _TEXTS),
 }
 _ARGUMENTS = _by_name({"anyOf": [_TEXT, table(ARGUMENT, "type")]})
+
+WORKSPACE = {
+    "type": Key("A dtype or type variable, and sizes: float32[cdiv(n, BLOCK)].", _TEXT),
+    "zeroed": Key("It is filled with zeros before each call.", _FLAG),
+}
+
+TRIM = {
+    "loss": Key("The speed that may be lost on any tuned shape, such as 5%.", _VALUE),
+    "size": Key("The most that the kernel's binaries may take, such as 500K.", _VALUE),
+}
 
 DATA = {
     "range": Key(
@@ -58,6 +70,12 @@ TOLERANCE = {
     "atol": Key("The error allowed in any case.", _NUMBER),
 }
 
+LAUNCH = {
+    "entry": Key("The name of an existing function.", _TEXT),
+    "call": Key("That function's arguments, as expressions.", _EXPRESSIONS),
+}
+GEOMETRY = {"grid": Key("The number of programs along up to three axes.", _EXPRESSIONS)}
+
 IMPLEMENTATION = {
     "backend": Key("What builds it: c or triton.", _TEXT),
     "source": Key("A file under kernels/. *.j2 is rendered with Jinja.", _TEXTS),
@@ -70,25 +88,34 @@ IMPLEMENTATION = {
     ),
     "constraints": Key("Conditions on tunables, types and target.", _EXPRESSIONS),
     "guard": Key("Conditions on a call, which the runtime enforces.", _EXPRESSIONS),
-    "entry": Key("The name of an existing function.", _TEXT),
-    "call": Key("That function's arguments, as expressions.", _EXPRESSIONS),
+    **LAUNCH,
+    "launches": Key("Several launches, in order.", _one_or_more(table(LAUNCH | GEOMETRY))),
+    "workspace": Key(
+        "Scratch tensors that the runtime provides for each call.",
+        _by_name({"anyOf": [_TEXT, table(WORKSPACE, "type")]}),
+    ),
     "atomic": Key("It sums atomically, so repeated runs may differ in their last bits.", _FLAG),
 }
 
 # An implementation has those of these that its backend's traits name.
 OF_SOME_BACKENDS = {
-    "grid": Key("The number of programs along up to three axes.", _EXPRESSIONS),
+    **GEOMETRY,
     "flags": Key("Compiler and linker flags.", _TEXTS),
     "include": Key("Header folders under kernels/.", _TEXTS),
     "openmp": Key("Build with OpenMP.", _FLAG),
 }
 
 KERNEL = {
+    "description": Key("What the kernel computes, for `help()`.", _TEXT),
     "types": Key("Type variables and their dtypes. Every combination is built.", _TYPES),
     "inputs": Key("Arguments that are read.", _ARGUMENTS),
     "outputs": Key("Arguments that are written.", _ARGUMENTS),
     "updates": Key("Arguments that are changed in place.", _ARGUMENTS),
     "sizes": Key("Derived sizes.", _by_name(_VALUE)),
+    "options": Key(
+        "Compile-time choices that a caller makes by keyword. The first value is the default.",
+        _by_name(_EXPRESSIONS),
+    ),
     "requires": Key("Conditions that every call must meet.", _EXPRESSIONS),
     "reference": Key("file.py:function, the NumPy that variants are compared with.", _TEXT),
     "shapes": Key("The workloads that matter: sizes, and any scalars.", _SHAPES),
@@ -103,6 +130,8 @@ KERNEL = {
     ),
     "tolerance": Key("Replaces the default that follows from the dtype.", table(TOLERANCE)),
     "timeout": Key("Seconds that one verification run may take.", _NUMBER),
+    "build": Key("Every variant, or only those that records pick.", {"enum": ["all", "tuned"]}),
+    "trim": Key("Ships fewer of the tuned winners.", table(TRIM)),
     "on_failure": Key("Whether a failed variant fails the build.", {"enum": ["stop", "skip"]}),
     "implementations": Key(
         "The ways to compute the kernel, by name.",

@@ -22,7 +22,8 @@ def identifier(name: str, node: Node, what: str) -> str:
 
 
 def type_names(variables: Iterable[str]) -> list[str]:
-    return [f"{variable}{fact}" for variable in variables for fact in ("", ".name", ".size")]
+    facts = ("", ".name", ".size", ".bits")
+    return [f"{variable}{fact}" for variable in variables for fact in facts]
 
 
 def read_dtype(text: str, node: Node, variables: Collection[str] = ()) -> str:

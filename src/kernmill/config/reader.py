@@ -1,8 +1,10 @@
 """Reads a whole config."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
+from ..quantities import parse_share, parse_size
 from . import keys, names
 from .data import read_data
 from .document import Fields, Node, parse_document
@@ -11,7 +13,7 @@ from .names import Namespace
 from .paths import Surroundings, read_function
 from .peers import read_peers
 from .signature import read_signature, read_types
-from .spec import DataRule, Implementation, KernelSpec, Types
+from .spec import DataRule, Implementation, KernelSpec, Trim, Types
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -40,10 +42,22 @@ def _read_tolerance(node: Node) -> Mapping[str, float]:
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
 
 
-def _read_on_failure(node: Node) -> str:
-    if node.text() not in ("stop", "skip"):
-        raise node.error(f"on_failure is stop or skip, not {node.text()}")
+def _read_word(node: Node, *words: str) -> str:
+    if node.text() not in words:
+        raise node.error(f"{node.label} is {' or '.join(words)}, not {node.text()}")
     return node.text()
+
+
+def _read_trim(node: Node) -> Trim:
+    def read(parse: Callable[[str, str], float], value: Node) -> float:
+        with value.blamed():
+            return parse(value.text(), f"{value.label}: ")
+
+    given = Fields(node, keys.TRIM)
+    return Trim(
+        given.read("loss", functools.partial(read, parse_share), None),
+        given.read("size", functools.partial(read, parse_size), None),
+    )
 
 
 def _read_implementations(
@@ -87,7 +101,10 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
         tolerance=fields.read("tolerance", _read_tolerance, None),
         timeout=fields.read("timeout", _read_positive, DEFAULT_TIMEOUT),
-        on_failure=fields.read("on_failure", _read_on_failure, "stop"),
+        on_failure=fields.read("on_failure", lambda node: _read_word(node, "stop", "skip"), "stop"),
+        build=fields.read("build", lambda node: _read_word(node, "all", "tuned"), "all"),
+        trim=fields.read("trim", _read_trim, Trim()),
+        description=fields.read("description", Node.text, None),
         implementations=fields.read(
             "implementations", lambda node: _read_implementations(node, kernel, surroundings), ()
         ),

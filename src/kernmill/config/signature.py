@@ -9,16 +9,18 @@ from collections.abc import Mapping, Sequence
 
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.expressions import Expression
-from kernmill_runtime.signature import Argument, Signature
+from kernmill_runtime.signature import Argument, Signature, presence_option
 
+from ..errors import suggestion
 from . import keys, names
 from .document import Fields, Node
 from .names import Namespace, read_dtype
 from .spec import Clause, Types, Workload
+from .values import check_macro_name, read_values
 
 MAX_TYPE_COMBINATIONS = 4096
 _ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
-_DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(?:=\s*(\S+))?", re.DOTALL)
+_DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(\?)?\s*(?:=\s*(\S+))?", re.DOTALL)
 
 
 def read_types(node: Node) -> tuple[Types, ...]:
@@ -53,25 +55,49 @@ def _read_default(argument: Argument, default: Node, types: Sequence[Types]) -> 
     return number
 
 
-def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
-    fields = node.mapping(keys.ARGUMENT) if node.is_mapping else {"type": node}
-    match = _DECLARATION.fullmatch(fields["type"].text()) if "type" in fields else None
+def read_declaration(
+    name: str, role: str, node: Node, types: Sequence[Types]
+) -> tuple[Argument, Node | None]:
+    """From text such as `T[m, n]`, `T[n]?` or `T = 1`: the argument, and its default."""
+    match = None if node.is_null else _DECLARATION.fullmatch(node.text())
     if match is None:
         raise node.error(f"declare {name} as `float32[m, n]`, `float32` or `float32 = 1.0`")
     shape = None if match[2] is None else _read_axes(match[2], node)
     if shape is None and role != "input":
         shape = ()  # a scalar that is written lives in memory
-    argument = Argument(name, role, read_dtype(match[1], node, types[0]), shape)
-    if shape is None and any(argument.dtype(each).code is None for each in types):
-        raise node.error(f"the scalar {name} cannot be an 8-bit float; use a wider type")
-    default = fields.get("default") or (node.piece(match[3]) if match[3] else None)
-    if default is None:
+    is_none = (match[4] or "").lower() in ("none", "null")
+    dtype = read_dtype(match[1], node, types[0])
+    argument = Argument(name, role, dtype, shape, is_optional=bool(match[3]) or is_none)
+    if not shape and any(argument.dtype(each).is_packed for each in types):
+        raise node.error(f"{name} needs an axis, since int4 is held in pairs along the last")
+    return argument, node.piece(match[4]) if match[4] and not is_none else None
+
+
+def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
+    fields = node.mapping(keys.ARGUMENT) if node.is_mapping else {"type": node}
+    argument, default = read_declaration(name, role, fields.get("type", node.piece("")), types)
+    if "optional" in fields:
+        argument = argument._replace(is_optional=fields["optional"].boolean())
+    if argument.is_optional and (role != "input" or argument.shape is None):
+        raise node.error(f"only an input tensor can be optional, and {name} is not one")
+    if "in_place" in fields:
+        if role != "output":
+            raise node.error(f"only an output can have in_place, and {name} is not one")
+        argument = argument._replace(in_place=tuple(i.text() for i in fields["in_place"].items()))
+    if (default := fields.get("default") or default) is None:
         return argument
-    if shape is not None:
+    if argument.shape is not None:
         raise node.error(f"only an input scalar can have a default, and {name} is not one")
     with node.noting_errors():
         return argument._replace(default=_read_default(argument, default, types))
     return argument
+
+
+def _check_in_place(output: Argument, arguments: Sequence[Argument], node: Node) -> None:
+    inputs = [a.name for a in arguments if a.role == "input" and a.shape is not None]
+    for name in output.in_place:
+        if name not in inputs:
+            node.note(f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}")
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:
@@ -94,13 +120,23 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
             return fields[key].mapping()
         return {}
 
-    arguments, axes, derived = [], [], {}
+    arguments, axes, derived, options = [], [], {}, {}
     for key, role in _ROLES.items():
         for name, node in entries(key).items():
             with namespace.declaring():
                 namespace.define(name, node, "an argument")
                 arguments.append(_read_argument(name, role, node, types))
                 axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
+                if namespace.is_whole:
+                    _check_in_place(arguments[-1], arguments, node)
+                if arguments[-1].is_optional:
+                    namespace.define(presence_option(name), node, "an option")
+    for name, node in entries("options").items():
+        with namespace.declaring():
+            check_macro_name(name, node, "option")
+            options[namespace.define(name, node, "an option")] = read_values(node, "option")
+            if len(set(options[name])) < len(options[name]):
+                raise node.error(f"a caller could not tell the values of {name} apart")
     if namespace.is_whole and all(argument.role == "input" for argument in arguments):
         fields.node.note("a kernel needs at least one of `outputs` and `updates`")
     for name, node in entries("sizes").items():
@@ -111,6 +147,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
         for argument in arguments
         if argument.shape is None and not any(argument.dtype(each).is_float for each in types)
     ]
+    integers += [name for name, kind in namespace.kinds.items() if kind == "an option"]
     for axis, node in axes:
         name = axis.expression.bare_name or ""
         if name and name not in integers and namespace.kinds.get(name) != "a size":
@@ -125,7 +162,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     ordered: dict[str, Expression] = fields.read(
         "sizes", lambda node: _in_dependency_order(derived, node), {}
     )
-    return Signature(arguments, ordered, (clause.expression for clause in requires))
+    return Signature(arguments, ordered, (clause.expression for clause in requires), options)
 
 
 def _read_workload(

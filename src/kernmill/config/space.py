@@ -21,6 +21,7 @@ class Combination(NamedTuple):
     types: Types
     target: Target
     tunables: Mapping[str, Value]
+    options: Mapping[str, Value]
 
 
 def constants(
@@ -56,18 +57,20 @@ def combinations(
 ) -> Iterator[Combination | Clause]:
     """Each combination, or else the first constraint that it misses."""
     constraints = implementation.constraints
-    for types, target in itertools.product(implementation.types, targets):
-        fixed = constants({}, target, constraints, types) | type_names(types)
+    flavors = itertools.product(implementation.types, implementation.options, targets)
+    for types, options, target in flavors:
+        fixed = constants(options, target, constraints, types) | type_names(types)
         for tunables in _tunings(implementation):
             scope = fixed | tunables
             missed = next((clause for clause in constraints if not clause(scope)), None)
-            yield missed or Combination(types, target, tunables)
+            yield missed or Combination(types, target, tunables, options)
 
 
 def product(implementation: Implementation) -> int:
     """The number of combinations before the constraints."""
     tunings = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
-    return tunings * len(implementation.types) * len(implementation.targets)
+    flavors = len(implementation.types) * len(implementation.options)
+    return tunings * flavors * len(implementation.targets)
 
 
 def _missed(implementation: Implementation, constraints: tuple[Clause, ...]) -> list[Clause]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, Scope
-from kernmill_runtime.signature import Signature
+from kernmill_runtime.signature import Argument, Signature
 
 from ..errors import BuildError
 
@@ -47,6 +47,25 @@ class BackendTraits:
     has_hints: bool = False  # each variant is built with alignment hints, and without
 
 
+class LaunchSpec(NamedTuple):
+    entry: str | None
+    call: tuple[Clause, ...] | None
+    grid: tuple[Clause, ...]
+
+
+class Workspace(NamedTuple):
+    tensor: Argument
+    is_zeroed: bool
+    place: str
+
+
+class Trim(NamedTuple):
+    """How far a tuned kernel's winners may be thinned out."""
+
+    loss: float | None = None  # the share of speed that may go, on any tuned shape
+    size: float | None = None  # the bytes that its binaries may take
+
+
 @dataclass(frozen=True)
 class Implementation:
     name: str
@@ -59,13 +78,20 @@ class Implementation:
     tunables: tuple[Mapping[str, tuple[Value, ...]], ...]
     constraints: tuple[Clause, ...]
     guards: tuple[Clause, ...]
-    entry: str | None
+    entry: str | None  # these three are the first launch's
     call: tuple[Clause, ...] | None
     grid: tuple[Clause, ...]
     flags: tuple[str, ...]
     include: tuple[str, ...]
     openmp: bool
     atomic: bool
+    later_launches: tuple[LaunchSpec, ...] = ()
+    workspace: tuple[Workspace, ...] = ()
+    options: tuple[Mapping[str, Value], ...] = ({},)  # every combination of the kernel's
+
+    @property
+    def launches(self) -> tuple[LaunchSpec, ...]:
+        return (LaunchSpec(self.entry, self.call, self.grid), *self.later_launches)
 
     @property
     def is_template(self) -> bool:
@@ -74,7 +100,9 @@ class Implementation:
     @property
     def call_clauses(self) -> tuple[Clause, ...]:
         """The expressions that the runtime evaluates."""
-        return (*self.guards, *(self.call or ()), *self.grid)
+        launched = (c for each in self.launches for c in (*(each.call or ()), *each.grid))
+        sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
+        return (*self.guards, *launched, *sizes)
 
 
 @dataclass(frozen=True)
@@ -91,3 +119,6 @@ class KernelSpec:
     on_failure: str
     implementations: tuple[Implementation, ...]
     peers: tuple[Peer, ...] = ()
+    description: str | None = None
+    build: str = "all"
+    trim: Trim = Trim()  # noqa: RUF009

@@ -16,7 +16,9 @@ from ..store.stamps import Stamps
 
 # Where the runtime looks for the binaries of a manifest that has been replaced under it.
 RETIRED = f"{GENERATED}/.retired"
-_FORMAT = 1
+FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
+DIGEST_IN_NAME = 12
+_FORMAT = 2
 
 
 class Fragment(NamedTuple):
@@ -28,9 +30,11 @@ def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
     """For each path in the bundle: the file that it is a copy of, and their digest."""
     binaries = {}
     for variant in json.loads(b"{%s}" % fragment.read())[kernel]["variants"]:
-        path = variant["binary"]["path"]
-        origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{os.path.splitext(path)[1]}"
-        binaries[f"{BUNDLE}/{path}"] = origin, variant["binary"]["sha256"]
+        holders = (variant, *variant["launches"])
+        for file in (holder[kind] for holder in holders for kind in FILE_KINDS if kind in holder):
+            ending = file["path"].removeprefix(f"{kernel}/{variant['id']}.")[DIGEST_IN_NAME:]
+            origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{ending}"
+            binaries[f"{BUNDLE}/{file['path']}"] = origin, file["sha256"]
     return binaries
 
 

@@ -5,7 +5,7 @@ They are kept as text, so that a build need not parse the kernels that it did no
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
@@ -13,6 +13,7 @@ from kernmill_runtime.variant import EVIDENCE
 from ..backends.artifact import Artifact
 from ..config.spec import KernelSpec
 from ..variants import Variant
+from .bundle import DIGEST_IN_NAME, FILE_KINDS
 
 
 class Outcome(NamedTuple):
@@ -46,11 +47,20 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
 
 
 def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, Any]:
-    variant, digest = artifact.variant, artifact.binary_digest
-    # Named by its content, so that a rebuild never changes a file that an application has open.
-    name = f"{variant.id}.{digest[:12]}{os.path.splitext(artifact.binary_path)[1]}"
-    binary = {"path": f"{variant.kernel.name}/{name}", "sha256": digest, "evidence": evidence}
-    return {**variant.identity(), "order": order, "binary": binary, **artifact.launch_entry()}
+    variant = artifact.variant
+
+    def shipped(file: Mapping[str, str]) -> dict[str, str]:
+        """Named by its content, so that a rebuild never changes a file that is open elsewhere."""
+        ending = os.path.basename(file["path"]).partition(".")[2]
+        name = f"{variant.id}.{file['sha256'][:DIGEST_IN_NAME]}.{ending}"
+        return {**file, "path": f"{variant.kernel.name}/{name}"}
+
+    binary = {"path": artifact.binary_path, "sha256": artifact.binary_digest, "evidence": evidence}
+    launches = artifact.launches(*FILE_KINDS)
+    for launch in launches:
+        launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
+    own = {"order": order, "binary": shipped(binary), "launches": launches}
+    return variant.identity() | artifact.launch_entry() | own
 
 
 def manifest_fragment(kernel: KernelSpec, outcomes: Sequence[Outcome]) -> bytes:
@@ -64,5 +74,6 @@ def manifest_fragment(kernel: KernelSpec, outcomes: Sequence[Outcome]) -> bytes:
     if not ranked:
         return b""
     entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
-    head = json.dumps(kernel.signature.to_json() | {"flops": kernel.flops and kernel.flops.text})
+    about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
+    head = json.dumps(kernel.signature.to_json() | about)
     return f'"{kernel.name}": {head[:-1]}, "variants": [\n{_lines(entries)}\n]}}'.encode()

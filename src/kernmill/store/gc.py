@@ -3,39 +3,21 @@
 import contextlib
 import glob
 import os
-import re
 import time
 from typing import NamedTuple
 
-from ..errors import BuildError
+from ..quantities import parse_age, parse_size
 from ..text import count
 from .local import LAYOUT, SHELVES, STAGING
 
 DEFAULT_SIZE = "10G"
 _ABANDONED_AFTER = 3600
-_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_NUMBER = r"(\d+(?:\.\d+)?) *"
 
 
 class _Entry(NamedTuple):
     used: float
     size: int
     path: str
-
-
-def parse_size(text: str) -> float:
-    match = re.fullmatch(_NUMBER + r"([kmgt]?)(?:i?b)?", text.strip().lower())
-    if not match:
-        raise BuildError(f"size={text} is not a size such as 500M or 10G")
-    return float(match[1]) * _BYTES[match[2]]
-
-
-def parse_age(text: str) -> float:
-    match = re.fullmatch(_NUMBER + r"([smhdw])|0", text.strip().lower())
-    if not match:
-        raise BuildError(f"age={text} is not an age such as 90m, 12h or 30d")
-    return float(match[1]) * _SECONDS[match[2]] if match[1] else 0
 
 
 def _find(folder: str, pattern: str) -> list[_Entry]:

@@ -14,7 +14,7 @@ from kernmill_runtime.device import Device, Tensor
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 
-from .data import Array
+from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row
 _KEPT_BYTES = 64 << 20
@@ -34,6 +34,11 @@ class Setup(NamedTuple):
     placement: Placement
     red_zone: int
     poison: int  # which of the two; an element can match one by chance, but not both
+    in_place: tuple[tuple[str, str], ...] = ()  # outputs, and the inputs that they are
+
+    def __str__(self) -> str:
+        shared = (f"with {output} in place of {input}, " for output, input in self.in_place)
+        return self.placement.value + "".join(shared)
 
 
 class _Arena:
@@ -75,6 +80,8 @@ class Buffer:
     ) -> None:
         self._gpu = device if isinstance(device, Gpu) else None
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
+        self._packed_length = shape[-1] if dtype.is_packed else None
+        shape = dtype.held_shape(shape)
         size, zone = math.prod(shape) * dtype.size, setup.red_zone
         arena = _arena(slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
         if setup.placement is Placement.BEFORE_A_GUARD:
@@ -87,9 +94,9 @@ class Buffer:
         self._bytes = arena.bytes[low : start + size + zone]
         self._start, self._stop = start - low, start - low + size
         self._bytes[...] = self._fill
-        element = numpy_dtype(dtype.name)
+        element = numpy_dtype(dtype.held_in)
         self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
-        self.array: Array = self._bytes[self._start : self._stop].view(element).reshape(shape)
+        self.held: Array = self._bytes[self._start : self._stop].view(element).reshape(shape)
         self._host = self._base = arena.address + low
         if self._gpu:
             # With no red zone the allocation is exact, so that a sanitizer sees where it ends.
@@ -97,11 +104,17 @@ class Buffer:
                 room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
                 self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
             self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
-        self.tensor = Tensor(self._base + self._start, dtype.name, shape, device)
+        self.tensor = Tensor(self._base + self._start, dtype.held_in, shape, device)
+
+    @property
+    def array(self) -> Array:
+        return self.held if self._packed_length is None else unpack(self.held, self._packed_length)
 
     def fill(self, content: Array | None) -> None:
-        if content is not None:
-            self.array[...] = content
+        if content is not None and self._packed_length is not None:
+            pack(content, self.held)
+        elif content is not None:
+            self.held[...] = content
         if self._gpu:
             with self._gpu.current() as cuda:
                 cuda.call("cuMemcpyHtoD_v2", self._base, self._host, self._bytes.size)
@@ -122,5 +135,5 @@ class Buffer:
         ):
             if zone.tobytes().count(self._fill) != zone.size:
                 nearest = int(np.argmax(zone[::step] != self._fill))
-                return f"{nearest // self.array.itemsize + 1} element(s) {where}"
+                return f"{nearest // self.held.itemsize + 1} element(s) {where}"
         return None

@@ -23,6 +23,25 @@ _BLOCK = 1_000_003
 _SMALL_INTEGERS = 100
 
 
+def element_type(dtype: DType) -> Any:
+    """NumPy's dtype for the values. Only a kernel sees int4 in pairs."""
+    return numpy_dtype("int8" if dtype.is_packed else dtype.name)
+
+
+def unpack(pairs: Array, length: int) -> Array:
+    signed = pairs.view(np.int8)
+    both = np.stack([signed << 4 >> 4, signed >> 4], axis=-1)
+    return np.ascontiguousarray(both.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])[..., :length])
+
+
+def pack(values: Array, pairs: Array) -> None:
+    """The spare half of an odd row's last byte stays as it is."""
+    nibbles = values.astype(np.uint8) & 15
+    whole = nibbles.shape[-1] // 2
+    pairs[...] = pairs & 0xF0 | nibbles[..., ::2]
+    pairs[..., :whole] = pairs[..., :whole] & 15 | nibbles[..., 1::2] << 4
+
+
 def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
     if kind == WIDE:
         return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))
@@ -62,7 +81,7 @@ def _integers(
     drawn = rng.integers(first, last, count, np.uint64 if first >= 0 else np.int64, endpoint=True)
     if count >= 4 and (low, high) != (None, None):
         drawn[rng.choice(count, 2, replace=False)] = first, last
-    return drawn.astype(numpy_dtype(dtype.name))
+    return drawn.astype(element_type(dtype))
 
 
 def _bounded_floats(
@@ -76,7 +95,7 @@ def _bounded_floats(
             values = rng.uniform(low, high, count)
     elif low is not None or high is not None:
         values = high - np.abs(values) if low is None else low + np.abs(values)
-    rounded = values.astype(numpy_dtype(dtype.name))
+    rounded = values.astype(element_type(dtype))
     if (low, high) == (None, None):
         return rounded
     # Rounding to the dtype can carry a value over a bound.
@@ -101,7 +120,7 @@ def draw(
     shape: Shape = scope[name].shape
     size = math.prod(shape)
     if size == 0:
-        return np.empty(shape, numpy_dtype(dtype.name))
+        return np.empty(shape, element_type(dtype))
     low, high = (text and parse(text)(scope) for text in rule.get("range", (None, None)))
     if rule.get("positive"):
         low = dtype.smallest * 2**dtype.fraction_bits if dtype.is_float else 1

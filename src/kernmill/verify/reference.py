@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.expressions import Layout
 from kernmill_runtime.signature import Signature
 
 from ..config.spec import DataRule
@@ -14,7 +14,7 @@ from ..errors import BuildError, ProjectError, suggestion
 from ..store.files import digest_json
 from ..workers.modules import ProjectCode
 from .cases import Case
-from .data import Array, draw, sprinkle
+from .data import Array, draw, element_type, sprinkle
 
 _CACHE_BYTES = 256 << 20
 _NUDGE = 2.0**-30
@@ -56,14 +56,18 @@ class _Function:
             raise ProjectError(f"{self.label} does not exist{suggestion(name, functions)}")
         self._function: Callable[..., Any] = getattr(module, name)
         try:
-            self._parameters = set(inspect.signature(self._function).parameters)
+            self._parameters = dict(inspect.signature(self._function).parameters)
         except ValueError:  # as for NumPy's ufuncs
-            self._parameters = set()
+            self._parameters = {}
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
 
     def __call__(self, question: Question, arguments: Mapping[str, Any]) -> Any:
-        """Also passes the sizes and scalars that the function names."""
+        """Also passes the sizes, scalars and options that the function names."""
         offered = (*question.signature.sizes, *(a.name for a in question.signature.scalars))
         named = {name: question.scope[name] for name in offered if name in self._parameters}
+        for name, value in question.signature.constants.items():
+            if not isinstance(value, Layout) and (self._takes_any or name in self._parameters):
+                named[name] = value
         try:
             with self.code.running(), np.errstate(all="ignore"):
                 return self._function(**{**named, **arguments})
@@ -96,7 +100,7 @@ class Reference:
                 f"{generator.label} returned {made.dtype} of shape {made.shape} on "
                 f"{question.case}, but {name} has the shape {shape}"
             )
-        return made.astype(numpy_dtype(dtype.name))
+        return made.astype(element_type(dtype))
 
     def _inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
         rng, given = np.random.default_rng(question.case.number + (redraw << 20)), {}
@@ -116,6 +120,7 @@ class Reference:
     ) -> dict[str, Array]:
         signature, label = question.signature, self._function.label
         arguments = {a.name: question.scope[a.name] for a in signature.scalars}
+        arguments |= {n: None for n, v in signature.constants.items() if isinstance(v, Layout)}
         for name, array in given.items():
             is_float = signature.arguments[name].dtype(question.types).is_float
             arguments[name] = change(array.astype(np.float64)) if is_float else array.copy()
@@ -136,6 +141,8 @@ class Reference:
                     f"on {question.case}, but the config says {shape}"
                 )
             kind = np.float64 if tensor.dtype(question.types).is_float else result.dtype
+            if tensor.dtype(question.types).is_packed and result.dtype.kind in "iu":
+                result = result.astype(np.int8) << 4 >> 4  # it wraps, as wider integers do
             # A copy, since a reference may hand out the same buffer every time.
             results[tensor.name] = result.astype(kind, "C", copy=not question.case.is_huge)
         return results
@@ -178,7 +185,8 @@ class Reference:
         return Expectation(given, wanted, moves)
 
     def expect(self, question: Question) -> Expectation:
-        key = digest_json([question.signature.to_json(), *question[1:4]])
+        signature = question.signature
+        key = digest_json([signature.to_json(), signature.constants, *question[1:4]])
         if key in self._expectations:
             return self._expectations[key]
         expectation = self._compute(question)

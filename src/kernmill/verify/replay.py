@@ -4,8 +4,7 @@ import json
 import os
 import sys
 
-from ..backends.interface import StandInLimitError
-from ..errors import BuildError
+from ..errors import BuildError, StandInLimitError
 from ..workers.action import Job
 from .trial import Trial, find_cases
 

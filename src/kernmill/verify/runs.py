@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernmill_runtime import Kernel, KernmillError
+from kernmill_runtime import KernmillError
+from kernmill_runtime.call import workspace_alignment
 from kernmill_runtime.device import Device
+from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Argument
 
 from ..errors import BuildError
@@ -16,6 +18,7 @@ from .compare import Judge, same_bits
 from .data import Array
 from .diagnosis import describe, where
 from .reference import Expectation, Question, Reference
+from .subject import Subject
 
 OWN_SECONDS = 600  # for kernmill's part of the work, which `timeout` is not about
 
@@ -27,7 +30,7 @@ class WrongResultError(BuildError):
 class Bench(NamedTuple):
     """What stays the same from case to case."""
 
-    kernel: Kernel
+    subject: Subject
     device: Device
     reference: Reference
     tolerance: Mapping[str, float] | None
@@ -57,17 +60,33 @@ class CaseRuns:
         self, setup: Setup, alignments: Mapping[str, int], seconds: float
     ) -> dict[str, Buffer]:
         bench, (signature, types, _, case, scope) = self._bench, self._question
-        buffers = {}
-        for slot, tensor in enumerate(signature.tensors):
-            name, dtype = tensor.name, tensor.dtype(types)
-            buffers[name] = Buffer(
-                bench.device, slot, dtype, scope[name].shape, alignments[name], setup
-            )
+        buffers: dict[str, Buffer] = {}
+
+        def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
+            buffers[name] = Buffer(bench.device, len(buffers), dtype, shape, alignment, setup)
             buffers[name].fill(self._expectation.given.get(name))
+
+        shared = dict(setup.in_place)
+        for tensor in signature.tensors:
+            name = tensor.name
+            if name in shared:
+                buffers[name] = buffers[shared[name]]
+            else:
+                holders = [name, *(output for output in shared if shared[output] == name)]
+                add(
+                    name,
+                    tensor.dtype(types),
+                    scope[name].shape,
+                    max(map(alignments.__getitem__, holders)),
+                )
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
-        bench.announce(f"on {case}, {setup.placement.value}the kernel", seconds)
-        bench.kernel(**scalars, **{name: buffer.tensor for name, buffer in buffers.items()})
-        for buffer in buffers.values():
+        bench.announce(f"on {case}, {setup}the kernel", seconds)
+        call = bench.subject.check(scalars | {name: each.tensor for name, each in buffers.items()})
+        workspace = call.choice.plan.workspace if call.choice.plan else {}
+        for name, scratch in workspace.items():
+            add(name, scratch.dtype, scratch.shape, workspace_alignment(bench.device))
+        bench.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
+        for buffer in set(buffers.values()):
             buffer.collect()
         bench.announce(f"after the kernel had run on {case}, verification", OWN_SECONDS)
         return buffers
@@ -96,7 +115,7 @@ class CaseRuns:
                 )
         return None
 
-    def _fault(self, buffers: Mapping[str, Buffer], is_repeat: bool) -> str | None:
+    def _fault(self, buffers: Mapping[str, Buffer], setup: Setup, is_repeat: bool) -> str | None:
         if mode := _floating_point_mode():
             return f"the library changed the process's floating-point mode: {mode}"
         for name, buffer in buffers.items():
@@ -107,6 +126,8 @@ class CaseRuns:
             if tensor.role != "input":
                 if fault := self._check_result(tensor, buffer, is_repeat):
                     return fault
+            elif any(tensor.name == overwritten for _, overwritten in setup.in_place):
+                continue
             elif not same_bits(buffer.array, self._expectation.given[tensor.name]):
                 return f"the kernel changed its input {tensor.name}"
         return None
@@ -119,13 +140,39 @@ class CaseRuns:
                 buffers = self._launch(setup, alignments, seconds)
             except KernmillError as error:
                 raise BuildError(f"on {case}, {error}") from None
-            is_repeat = number > 0 and setup.placement is setups[0].placement
-            if fault := self._fault(buffers, is_repeat):
-                raise WrongResultError(f"on {case}, {fault}")
+            is_repeat = number > 0 and str(setup) == str(setups[0])
+            if fault := self._fault(buffers, setup, is_repeat):
+                raise WrongResultError(f"on {case}, {setup if setup.in_place else ''}{fault}")
+
+
+def _sharings(question: Question) -> list[tuple[tuple[str, str], ...]]:
+    """Each output in place of each input that it may be, and then as many as can be at once."""
+    arguments, scope = question.signature.arguments, question.scope
+
+    def layout(name: str) -> tuple[object, ...]:
+        dtype = arguments[name].dtype(question.types)
+        return dtype.held_in, dtype.held_shape(scope[name].shape)
+
+    pairs = [
+        (output.name, name)
+        for output in question.signature.written
+        for name in output.in_place
+        if name in arguments and layout(name) == layout(output.name)
+    ]
+    together: dict[str, str] = {}
+    for output, name in pairs:
+        if name not in together.values():
+            together.setdefault(output, name)
+    return [(pair,) for pair in pairs] + [tuple(together.items())] * (len(together) > 1)
 
 
 def setups_for(question: Question, kind: str) -> list[Setup]:
     """`kind` is "cpu", "gpu", "stand-in" or "sanitizer"."""
+    apart = _setups_apart(question, kind)
+    return apart + [apart[0]._replace(in_place=sharing) for sharing in _sharings(question)]
+
+
+def _setups_apart(question: Question, kind: str) -> list[Setup]:
     case = question.case
     if kind == "sanitizer":
         return [Setup(Placement.BETWEEN_RED_ZONES, 0, 0)]

@@ -51,7 +51,7 @@ class Solver:
         self.dtypes = {name: a.dtype(variant.types) for name, a in signature.arguments.items()}
         self.obstacle = ""  # what turned the last call away
         self._variant = variant
-        guards = map(parse, variant.entry["guards"])
+        guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
 
     def scope(self, values: Values) -> Values:

@@ -11,38 +11,31 @@ from typing import Any
 
 import numpy as np
 
-from kernmill_runtime import Kernel
-from kernmill_runtime.binaries import Folder
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import gpu
 from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
-from kernmill_runtime.variant import Variant
 
-from ..backends.interface import StandInLimitError
-from ..errors import ProjectError
+from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
 from .reference import Expectation, Question, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, WrongResultError, setups_for
 from .solver import Solver
+from .subject import Subject, as_variant
 
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
 _CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory")
 
 
-def _variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Variant:
-    binary = {"path": os.path.basename(path), "sha256": digest, "evidence": "compiled"}
-    entry = {**launch, "id": "the variant", "order": 0, "binary": binary}
-    return Variant(entry, Folder(os.path.dirname(path)))
-
-
 @functools.lru_cache(maxsize=64)
 def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
     signature, launch, shapes, flops, tiles, rules, memory = json.loads(question)
-    solver = Solver(Signature.from_json(signature), _variant(launch), shapes)
+    solver = Solver(
+        Signature.from_json(signature).given(launch["options"]), as_variant(launch), shapes
+    )
     wants_special = any("special" in rule for rule in rules.values())
     wishes = Wishes(
         sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
@@ -56,6 +49,14 @@ def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
     return _find_cases(question, "stand-in" not in parts["machine"])
 
 
+class _Adopted(Device):
+    """A backend's stand-in needs only a name, what it provides, and a launcher."""
+
+    def __init__(self, stand_in: Any) -> None:
+        self.name, self.provides = stand_in.name, stand_in.provides
+        self.launcher = stand_in.launcher  # type: ignore[method-assign]
+
+
 def _open_device(job: Job) -> tuple[str, Device]:
     if "gpu" in job.places:
         return "sanitizer" if job.places.get("sanitizer") else "gpu", gpu(job.places["gpu"])
@@ -64,7 +65,8 @@ def _open_device(job: Job) -> tuple[str, Device]:
     location, settings = job.parts["machine"]["stand-in"]
     module, _, name = location.partition(":")
     make = getattr(importlib.import_module(module), name)
-    return "stand-in", make(settings, job.places["source"], job.parts["launch"]["needs"])
+    made = make(settings, job.places["source"], job.parts["launch"]["needs"])
+    return "stand-in", made if isinstance(made, Device) else _Adopted(made)
 
 
 def _share_of_nan(expectation: Expectation) -> float:
@@ -78,13 +80,13 @@ class Trial:
         parts = job.parts
         self._job = job
         self._solver = solver
-        variant = _variant(parts["launch"], job.places["binary"], parts["binary"])
-        kernel = Kernel("the launch", solver.signature, [variant])
         self._kind, device = _open_device(job)
         job.announce("loading the reference", parts["timeout"] + _REFERENCE_GRACE)
         self.reference = open_reference(parts["reference"], parts["data"])
         checks = parts["tolerance"], parts["tiles"], parts["atomic"]
-        self._bench = Bench(kernel, device, self.reference, *checks, job.announce)
+        self._bench = Bench(
+            Subject(parts, job.places["binary"]), device, self.reference, *checks, job.announce
+        )
         self.numeric_cases = 0  # those in which every output was mostly numbers
 
     @contextlib.contextmanager

@@ -11,8 +11,11 @@ import threading
 import time
 from collections.abc import Mapping
 
+from kernmill_runtime.debug import PREFIX, debug_level, log
+
 from ..errors import BuildError, ProjectError
 from ..store.files import remove
+from ..text import readable
 from .action import Action, Product
 from .protocol import post_notice, read_notice, receive, send
 
@@ -43,7 +46,7 @@ class _Worker:
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
         self._resources = stack = contextlib.ExitStack()
         self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
-        self._log = stack.enter_context(tempfile.TemporaryFile("a+b", dir=self._folder)).fileno()
+        self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
         theirs = (requests[0], replies[1], lifeline[0])
         self._requests = stack.enter_context(open(requests[1], "wb"))
@@ -72,6 +75,11 @@ class _Worker:
         start = max(os.fstat(self._log).st_size - _LOG_BYTES, 0)
         return os.pread(self._log, _LOG_BYTES, start).decode(errors="replace")
 
+    def relay_debug_log(self) -> None:
+        written = os.pread(self._log, os.fstat(self._log).st_size, 0).decode(errors="replace")
+        lines = written.splitlines(keepends=True)
+        sys.stderr.write("".join(line for line in lines if line.startswith(PREFIX)))
+
     def _await_reply(self) -> None:
         poller = select.poll()
         poller.register(self._replies, select.POLLIN)
@@ -85,6 +93,7 @@ class _Worker:
     def perform(self, action: Action, seconds: float) -> Product:
         self.actions += 1
         os.ftruncate(self._log, 0)
+        os.lseek(self._log, 0, os.SEEK_SET)  # the worker shares this position
         post_notice(self._board, action.activity, seconds)
         request = {
             "function": action.function,
@@ -141,7 +150,9 @@ class Pool:
             idle = self._idle.setdefault(tuple(action.environment.items()), [])
             worker = idle.pop() if idle else _Worker(self._root, self._scratch, action.environment)
             self._busy.add(worker)
-        healthy = False
+        healthy, level, started = False, debug_level(), time.monotonic()
+        if level >= 2 and "source" in action.places and not action.runs_kernels:
+            log(readable(action.places["source"]))
         try:
             product = worker.perform(action, seconds)
             healthy = not (action.runs_kernels and "failure" in product.facts)
@@ -150,6 +161,10 @@ class Pool:
             healthy = not action.runs_kernels  # a wrong kernel may have damaged the process
             raise
         finally:
+            if level:
+                worker.relay_debug_log()
+            if level >= 2:
+                log(f"{action.activity} took {time.monotonic() - started:.3f} s")
             with self._lock:
                 self._busy.discard(worker)
                 keep = healthy and not self._closed and worker.actions < _ACTIONS_PER_WORKER

@@ -20,7 +20,7 @@ from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
 from ..interface import Backend, Calling, Facts
-from . import unit
+from . import storage, unit
 from .compiler import LIBRARY
 from .programs import candidates
 from .toolchain import DEFAULT_COMPILERS
@@ -54,7 +54,11 @@ class CBackend(Backend):
         self._failures: dict[tuple[str, ...], list[BuildError]] = {}
 
     def language(self, variant: Variant) -> Language:
-        return Language(unit.c_type, unit.c_value, {"signature": unit.declarator(variant)})
+        launches = variant.by_launch()
+        names: dict[str, Any] = {"signature": unit.declarator(variant)}
+        if launches[1:]:
+            names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
+        return Language(unit.c_type, unit.c_value, names, storage.conversions)
 
     def complete(self, variant: Variant, text: str) -> Source:
         source = variant.implementation.source
@@ -138,5 +142,11 @@ class CBackend(Backend):
         return self.compile_action(instrumented), environment
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
-        parameters = [parameter.to_json() for parameter in unit.parameters(variant)]
-        return Calling(facts["needs"], (), [{"symbol": unit.ENTRY, "parameters": parameters}])
+        launches = [
+            {
+                "symbol": unit.entry_symbol(number),
+                "parameters": [parameter.to_json() for parameter in unit.parameters(launch)],
+            }
+            for number, launch in enumerate(variant.by_launch())
+        ]
+        return Calling(facts["needs"], (), launches)

@@ -7,7 +7,8 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from kernmill_runtime.cpu import X86_FEATURES, X86_LEVELS
+from kernmill_runtime.debug import debug_level, log
+from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
 
 from ...errors import BuildError
 from ...store.files import digest_json
@@ -24,6 +25,8 @@ def run_tool(command: Sequence[str]) -> tuple[int, str]:
     """Output goes to a file: a pipe would stay open under a compiler cache's daemon."""
     # A fixed date keeps __DATE__ from making equal sources give different binaries.
     environment = {"SOURCE_DATE_EPOCH": "0", **os.environ, "LC_ALL": "C", "PWD": _HERE}
+    if debug_level():
+        log(shlex.join(command))
     with tempfile.TemporaryFile() as output:
         try:
             status = subprocess.call(command, stdout=output, stderr=output, env=environment)

@@ -15,6 +15,7 @@ from ...store.files import digest_json
 from ...variants import Variant
 from ...workers.action import Action
 from ..interface import Backend, Calling, Facts, StandIn
+from .files import file_names
 from .offers import offers
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
@@ -32,7 +33,7 @@ _INTERPRETING = {"TRITON_INTERPRET": "1"}
 
 def _spell_dtype(dtype: DType) -> str:
     special = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
-    return f"tl.{special.get(dtype.name, dtype.name)}"
+    return f"tl.{special.get(dtype.name, dtype.held_in)}"
 
 
 class TritonBackend(Backend):
@@ -48,9 +49,8 @@ class TritonBackend(Backend):
         return Source(f"# Written by kernmill from {origin!r}. Edit that file instead.\n{text}", 1)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
-        if variant.target.kind == "nvidia":
-            return ("kernel.cubin", "kernel.ptx")
-        return ("kernel.hsaco", "kernel.s")
+        launches = range(len(variant.implementation.launches))
+        return [name for number in launches for name in file_names(variant.target, number)]
 
     @functools.cached_property
     def _installation(self) -> tuple[str, list[str]]:
@@ -87,20 +87,29 @@ class TritonBackend(Backend):
         parts: dict[str, Any] = {
             "Triton": identity,
             "file name": implementation.source.removesuffix(".j2"),
-            "entry": implementation.entry,
-            "name": variant.symbol,
             "target": variant.target.name,
             "types": dict(variant.types),
             "tunables": dict(variant.tunables),
-            "arguments": offers(variant),
+            "options": dict(variant.options),
+            "arguments": [
+                {"entry": each.implementation.entry, "name": each.symbol, **offers(each)}
+                for each in variant.by_launch()
+            ],
             **self._switches,
         }
         function = f"{__name__}.compiler:compile_function"
         return Action(function, parts, {}, files, _COMPILING, activity="Triton")
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
-        grid = [axis.expression.text for axis in variant.implementation.grid]
-        return Calling(facts["needs"], facts["guards"], [{**facts["launch"], "grid": grid}])
+        launches, files = [], []
+        for number, launch in enumerate(variant.implementation.launches):
+            grid = [axis.expression.text for axis in launch.grid]
+            launches.append({**facts["launches"][number], "grid": grid})
+            binary, assembly = file_names(variant.target, number)
+            files.append({"binary": binary} if number else {})
+            if variant.target.kind == "nvidia":
+                files[-1]["ptx"] = assembly
+        return Calling(facts["needs"], facts["guards"], launches, files)
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         if facts["interpreter_lacks"]:
@@ -108,7 +117,7 @@ class TritonBackend(Backend):
         settings = {
             "Triton": self._installation[0],
             "file": variant.implementation.source.removesuffix(".j2"),
-            **{key: facts[key] for key in ("function", "bindings", "program", "uses_tf32")},
+            **{key: facts[key] for key in ("functions", "program", "uses_tf32")},
         }
         return StandIn(
             "interpreted", f"{__name__}.interpreter:Interpreter", settings, _INTERPRETING

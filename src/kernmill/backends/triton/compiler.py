@@ -4,11 +4,13 @@ import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
+
+from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
 from ...store.files import digest_json, read_or_none, remove
@@ -16,6 +18,7 @@ from ...targets import Target, find_target
 from ...text import decode, readable
 from ...workers.action import CALL, Job, Product
 from ...workers.modules import ProjectCode
+from .files import file_names
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
 
 _OPTIONS = (
@@ -32,6 +35,13 @@ _INTERPRETER_LACKS = {
     r"tt\.extern_elementwise": "Triton's interpreter lacks libdevice",
     r"tt\.elementwise_inline_asm": "Triton's interpreter lacks inline assembly",
 }
+
+
+class _Built(NamedTuple):
+    name: str
+    bindings: list[Binding]
+    offers: Mapping[str, Any]
+    compiled: Any
 
 
 def _gpu_target(target: Target) -> GPUTarget:
@@ -71,6 +81,8 @@ def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str
     guards = []
     for binding in passed:
         text, divisor = binding["text"], binding["divisor"]
+        if binding.get("is_sure"):
+            continue
         if divisor > 1 and "pointee" in binding:
             guards.append(f"aligned({text}, {divisor})")
         elif divisor > 1:
@@ -79,8 +91,8 @@ def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str
         b["type"] for b in passed if "pointee" not in b and b["text"] not in arguments["scalars"]
     ]
     if "int64" not in sizes or "int32" in sizes:  # then offsets are computed in 32 bits
-        guards += [f"numel({tensor}) < 2 ** 31" for tensor in arguments["tensors"]]
-    return list(dict.fromkeys(guards))
+        guards += [f"{elements} < 2 ** 31" for elements in arguments["elements"]]
+    return guards
 
 
 def _count_parameters(assembly: str, target: Target) -> int:
@@ -108,6 +120,44 @@ def _program_digest(source: str, code: ProjectCode) -> str:
     return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
 
 
+def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], target: Target) -> Any:
+    metadata = compiled.metadata
+    hidden = _count_parameters(assembly, target) - len(passed)
+    scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
+    return {
+        "symbol": metadata.name,
+        "parameters": [[binding["text"], binding["type"]] for binding in passed],
+        "block": [str(metadata.num_warps * target.warp_size)],
+        "shared": str(metadata.shared),
+        "scratch": (scratch + [0] * hidden)[:hidden],
+    }
+
+
+def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], dict[str, bytes]]:
+    files: dict[str, bytes] = {}
+    launches, guards = [], []
+    stages = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "amdgcn")
+    for number, (_, bindings, offers, compiled) in enumerate(built):
+        binary, assembly = (compiled.asm[stage] for stage in stages)
+        files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
+        passed = [binding for binding in bindings if "text" in binding]
+        launches.append(_launch_facts(compiled, assembly, passed, target))
+        guards += _guards(passed, offers)
+    operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
+    lacks = (reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations))
+    rejections = (_rejection(each.compiled.metadata, target) for each in built)
+    facts = {
+        "needs": re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
+        "guards": list(dict.fromkeys(guards)),
+        "launches": launches,
+        "rejected": next(filter(None, rejections), None),
+        "functions": [[each.name, each.bindings] for each in built],
+        "uses_tf32": "inputPrecision = tf32" in operations,
+        "interpreter_lacks": next(lacks, None),
+    }
+    return facts, files
+
+
 def compile_function(job: Job) -> Product:
     parts, config = job.parts, CALL
     target = find_target(parts["target"])
@@ -118,49 +168,24 @@ def compile_function(job: Job) -> Product:
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
     options = {name: value for name, value in parts["tunables"].items() if name in _OPTIONS}
-    code = ProjectCode(parts["file name"])
+    options = {"enable_fp_fusion": True} | options
+    code, built = ProjectCode(parts["file name"]), []
     with code.running():
         module = load_source(code, job.places["source"])
-        name = find_function(module, parts["entry"], parts["name"])
-        function = unwrap(getattr(module, name))
-        bindings = bind(function, parts, config)
-        try:
-            source = _ast_source(function, bindings)
-            compiled = triton.compile(
-                source, _gpu_target(target), {"enable_fp_fusion": True} | options
-            )
-        except Exception as error:
-            if isinstance(error, CompilationError):
-                return Product.failure(_blame(error, code, config), code.read, code.probed)
-            raise _blame(error, code, config) from None
-    metadata, stages = compiled.metadata, compiled.asm
-    if target.kind == "nvidia":
-        assembly = stages["ptx"]
-        files = {"kernel.cubin": stages["cubin"], "kernel.ptx": assembly.encode()}
-        needs = re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1]
-    else:
-        assembly, needs = stages["amdgcn"], [target.name]
-        files = {"kernel.hsaco": stages["hsaco"], "kernel.s": assembly.encode()}
-    passed = [binding for binding in bindings if "text" in binding]
-    hidden = _count_parameters(assembly, target) - len(passed)
-    scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
-    operations = re.sub(r'"[^"\n]*"', "", stages["ttir"])
-    lacks = (reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations))
-    facts = {
-        "needs": needs,
-        "guards": _guards(passed, parts["arguments"]),
-        "launch": {
-            "symbol": metadata.name,
-            "parameters": [[binding["text"], binding["type"]] for binding in passed],
-            "block": [str(metadata.num_warps * target.warp_size)],
-            "shared": str(metadata.shared),
-            "scratch": (scratch + [0] * hidden)[:hidden],
-        },
-        "rejected": _rejection(metadata, target),
-        "function": name,
-        "bindings": bindings,
-        "program": _program_digest(job.places["source"], code),
-        "uses_tf32": "inputPrecision = tf32" in operations,
-        "interpreter_lacks": next(lacks, None),
-    }
+        for offers in parts["arguments"]:
+            name = find_function(module, offers["entry"], offers["name"])
+            function = unwrap(getattr(module, name))
+            bindings = bind(function, offers, parts, config)
+            try:
+                source = _ast_source(function, bindings)
+                if debug_level():
+                    log(f"triton.compile {name} {source.signature} for {target.name}, {options}")
+                compiled = triton.compile(source, _gpu_target(target), options)
+            except Exception as error:
+                if isinstance(error, CompilationError):
+                    return Product.failure(_blame(error, code, config), code.read, code.probed)
+                raise _blame(error, code, config) from None
+            built.append(_Built(name, bindings, offers, compiled))
+    facts, files = _gather(built, target)
+    facts["program"] = _program_digest(job.places["source"], code)
     return Product(facts, files, code.read, code.probed)

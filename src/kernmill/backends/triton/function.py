@@ -108,11 +108,14 @@ def _bind(parameter: Any, offer: Mapping[str, Any], place: str) -> Binding:
     return binding
 
 
-def bind(function: Any, parts: Mapping[str, Any], place: str) -> list[Binding]:
+def bind(
+    function: Any, offers: Mapping[str, Any], parts: Mapping[str, Any], place: str
+) -> list[Binding]:
     """By position as far as `call` goes, and from there by name."""
-    in_order = parts["arguments"]["in order"] or []
-    by_name = dict(parts["arguments"]["by name"])
-    by_name |= {k: {"value": v, "always_constant": True} for k, v in parts["tunables"].items()}
+    in_order = offers["in order"] or []
+    by_name = dict(offers["by name"])
+    choices = parts["options"] | parts["tunables"]
+    by_name |= {k: {"value": v, "always_constant": True} for k, v in choices.items()}
     by_name |= {k: {"dtype": v, "always_constant": True} for k, v in parts["types"].items()}
     if len(in_order) > len(function.params):
         raise BuildError(

@@ -7,11 +7,10 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from kernmill_runtime.device import Binary, Launch, Launcher
+from kernmill_runtime.device import Binary, Device, Launch, Launcher
 
-from ...errors import BuildError
+from ...errors import BuildError, StandInLimitError
 from ...workers.modules import ProjectCode
-from ..interface import StandInLimitError
 from .function import Binding, constant, load_source, triton_type, unwrap
 
 
@@ -40,7 +39,7 @@ def _dot_in_tf32(builder: Any, a: Any, b: Any, total: Any, precision: Any, *rest
     return _stock_dot(builder, a, b, total, precision, *rest)
 
 
-class Interpreter:
+class Interpreter(Device):
     name = "Triton's interpreter"
 
     def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
@@ -49,21 +48,24 @@ class Interpreter:
         interpreter.InterpreterBuilder.create_dot = (
             _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
         )
-        self._bindings: list[Binding] = settings["bindings"]
         self._code = ProjectCode(settings["file"])
         with self._code.running():
             module = load_source(self._code, source)
-        self._function = unwrap(getattr(module, settings["function"]))
+        self._functions = [
+            (unwrap(getattr(module, name)), bindings) for name, bindings in settings["functions"]
+        ]
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
-        passed = [binding for binding in self._bindings if "text" in binding]
-        fixed = {b["name"]: constant(b) for b in self._bindings if "value" in b or "dtype" in b}
+        function, bindings = self._functions[launch.number]
+        passed = [binding for binding in bindings if "text" in binding]
+        fixed = {b["name"]: constant(b) for b in bindings if "value" in b or "dtype" in b}
 
         def run(values: list[Any], stream: int) -> None:
-            tensors = {b["name"]: _as_tensor(b, v) for b, v in zip(passed, values, strict=True)}
+            # The hidden pointers, which come last, are the binary's alone.
+            tensors = {b["name"]: _as_tensor(b, v) for b, v in zip(passed, values, strict=False)}
             try:
                 with np.errstate(all="ignore"):
-                    self._function[launch.grid](**tensors, **fixed)
+                    function[launch.grid](**tensors, **fixed)
             except Exception as error:
                 cause: BaseException = error
                 while cause.__cause__ is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.signature import type_names
+from kernmill_runtime.signature import Argument, presence_option, type_names
 
 from ...variants import Variant
 from ..parameters import Parameter, call_parameters, named_parameters
@@ -20,9 +20,12 @@ VECTOR_BYTES = 16
 def _row_divisors(variant: Variant) -> dict[str, int]:
     """For each innermost size, the multiple that keeps every row of its tensors aligned."""
     divisors: dict[str, int] = {}
-    for tensor in variant.kernel.signature.tensors:
+    for tensor in variant.kernel.signature.given(variant.options).tensors:
         if tensor.shape and tensor.shape[-1].names:
-            size, elements = tensor.shape[-1].text, VECTOR_BYTES // tensor.dtype(variant.types).size
+            size, elements = (
+                tensor.shape[-1].text,
+                8 * VECTOR_BYTES // tensor.dtype(variant.types).bits,
+            )
             divisors[size] = max(divisors.get(size, 1), elements)
     return divisors
 
@@ -31,7 +34,7 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
     """The sizes whose product a `stride(x, i)` or a `numel(x)` is."""
     match node:
         case ast.Call(func=ast.Name(id="stride" | "numel"), args=[ast.Name(id=name), *rest]):
-            tensor = variant.kernel.signature.arguments.get(name)
+            tensor = variant.tensors.get(name)
             axis = ast.unparse(rest[0]) if rest else None
             if tensor and tensor.shape and (axis is None or axis.removeprefix("-").isdigit()):
                 first = 0 if axis is None else int(axis) % len(tensor.shape) + 1
@@ -56,6 +59,11 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
     expression = parameter.expression
     offer: dict[str, Any] = {"text": expression.text, "type": parameter.type, "divisor": 1}
     if parameter.pointee:
+        tensor = variant.tensors[expression.text]
+        if tensor.is_optional and not variant.options[presence_option(tensor.name)]:
+            return offer | {"value": None, "always_constant": True}
+        if tensor.role == "workspace":  # the runtime aligns it
+            return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES, "is_sure": True}
         return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES * variant.hinted or 1}
     if _stride_axes(expression.tree, variant) == []:
         return offer | {"value": 1, "always_constant": True}  # tensors are contiguous
@@ -70,6 +78,13 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
         return offer
 
 
+def _elements(tensor: Argument) -> str:
+    """Guards come before workspaces, so they cannot name one."""
+    if tensor.role != "workspace":
+        return f"numel({tensor.name})"
+    return " * ".join(f"({size.text})" for size in tensor.shape or ()) or "1"
+
+
 def offers(variant: Variant) -> dict[str, Any]:
     call = call_parameters(variant, "int32", "float32")
     return {
@@ -77,6 +92,6 @@ def offers(variant: Variant) -> dict[str, Any]:
             p.expression.text: _offer(p, variant) for p in named_parameters(variant, "int32")
         },
         "in order": None if call is None else [_offer(p, variant) for p in call],
-        "tensors": [tensor.name for tensor in variant.kernel.signature.tensors],
+        "elements": [_elements(tensor) for tensor in variant.tensors.values()],
         "scalars": [scalar.name for scalar in variant.kernel.signature.scalars],
     }

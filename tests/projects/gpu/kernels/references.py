@@ -12,3 +12,16 @@ def shift(amount, twice, x):
 
 def copy(x):
     return x
+
+
+def affine(x, scale, bias, activation):
+    value = scale * x + (0 if bias is None else bias)
+    return np.maximum(value, 0) if activation == "relu" else value
+
+
+def total(x):
+    return x.sum(dtype=np.int64)
+
+
+def fill(value, n):
+    return np.full(n, value)

@@ -1,0 +1,82 @@
+"""Bare `Tensor`s, and the copies and scratch memory of any kind that cannot make its own."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentTypeError
+from . import of_numpy
+from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides
+
+_HOST = of_numpy.Kind()
+
+
+class _GpuMemory:
+    """Ordered on the default stream, which is where these kinds launch."""
+
+    _start = 0
+
+    def __init__(self, gpu: Any, size: int, alignment: int) -> None:
+        self._gpu = gpu
+        with gpu.current() as cuda:
+            self._start = cuda.get("cuMemAllocAsync", size + alignment, None)
+        self.address = self._start + -self._start % alignment
+
+    def __del__(self) -> None:
+        if self._start:
+            with self._gpu.current() as cuda:
+                cuda.functions["cuMemFreeAsync"](self._start, None)
+
+
+def _download(view: View) -> tuple[Any, Any, int]:
+    """The bytes that a GPU array spans, its elements among them, and where they came from."""
+    strides = view.strides or contiguous_strides(view.shape, view.itemsize)
+    reaches = [step * (length - 1) for step, length in zip(strides, view.shape, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + view.itemsize, np.uint8)
+    with view.device.current(view.address) as cuda:
+        cuda.call("cuMemcpyDtoH_v2", span.ctypes.data, view.address - before, span.size)
+    elements = np.ndarray(view.shape, f"u{view.itemsize}", span, before, strides)
+    return span, elements, view.address - before
+
+
+def _upload(view: View, address: int, content: Any) -> None:
+    with view.device.current(view.address) as cuda:
+        cuda.call("cuMemcpyHtoD_v2", address, content.ctypes.data, content.nbytes)
+
+
+class Kind(ArrayKind):
+    def view(self, array: Any) -> View:
+        return View(*array)
+
+    def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
+        raise ArgumentTypeError("outputs must be passed when the inputs are bare Tensors")
+
+    def _memory(self, size: int, view: View, alignment: int) -> Allocator:
+        if view.device.is_host:
+            return _HOST.allocator((size,), "uint8", None, alignment)
+        return functools.partial(_GpuMemory, view.device, size, alignment)
+
+    def scratch_allocator(self, size: int, like: Any, alignment: int) -> Allocator:
+        return self._memory(size, self.view(like), alignment)
+
+    def address(self, scratch: Any) -> int:
+        return scratch.address if isinstance(scratch, _GpuMemory) else _HOST.address(scratch)
+
+    def stage(self, array: Any, view: View, alignment: int, keeps_values: bool) -> Any:
+        """With no framework to ask, a GPU's array is gathered by way of the host."""
+        staged = self._memory(view.nbytes, view, alignment)()
+        if keeps_values and view.nbytes and view.device.is_host:
+            staged.view(f"u{view.itemsize}").reshape(view.shape)[...] = view.as_numpy()
+        elif keeps_values and view.nbytes:
+            _upload(view, staged.address, _download(view)[1].copy())
+        return staged
+
+    def unstage(self, array: Any, view: View, staged: Any) -> None:
+        if view.nbytes and view.device.is_host:
+            view.as_numpy()[...] = staged.view(f"u{view.itemsize}").reshape(view.shape)
+        elif view.nbytes:
+            span, elements, origin = _download(view)
+            elements[...] = _download(view._replace(address=staged.address, strides=None))[1]
+            _upload(view, origin, span)

@@ -1,0 +1,125 @@
+"""What the call path needs of a kind of array."""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..device import Device
+from ..dtypes import DTYPES
+from ..errors import ArgumentTypeError
+
+Shape = tuple[int, ...]
+Allocator = Callable[[], Any]
+
+
+class View(NamedTuple):
+    """Where an array's elements lie."""
+
+    address: int
+    dtype: str
+    shape: Shape
+    device: Device
+    strides: Shape | None = None  # in bytes; None if it is laid out as kernels expect
+    is_writable: bool = True
+    lease: Any = None  # keeps the memory where it is
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[self.dtype].size
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def as_numpy(self) -> Any:
+        """Its elements as unsigned integers. On a GPU only the addresses mean anything."""
+        import numpy as np
+
+        interface = {"version": 3, "typestr": f"=u{self.itemsize}", "data": (self.address, False)}
+        interface |= {"shape": self.shape, "strides": self.strides}
+        return np.asarray(_Exposed(interface))
+
+
+class _Exposed:
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__array_interface__ = interface
+
+
+def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@functools.lru_cache(maxsize=256)
+def dtype_name(dtype: Any) -> str:
+    """Spells a byte-swapped dtype as `>f4`, so that no variant matches it."""
+    name = str(dtype).removeprefix("torch.")
+    return name if getattr(dtype, "isnative", True) or name[0] in "<>" else f"swapped {name}"
+
+
+@functools.cache
+def numpy_dtype(name: str) -> Any:
+    import numpy as np
+
+    if hasattr(np, name) or name == "bool":
+        return np.dtype(name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except ImportError:
+        raise ArgumentTypeError(f"{name} arrays need: pip install ml_dtypes") from None
+
+
+def find_gpu(ordinal: int) -> Device:
+    from ..cuda import gpu
+
+    return gpu(ordinal)
+
+
+class ArrayKind:
+    # Whether its framework knows nothing of the stream that the launch goes to.
+    needs_waiting = False
+
+    def view(self, array: Any) -> View:
+        raise NotImplementedError
+
+    def why_unwritable(self, array: Any, view: View) -> str | None:
+        """For an array that a caller passes as an output or an update."""
+        if not view.is_writable:
+            return "is read-only"
+        if any(n > 1 and step == 0 for n, step in zip(view.shape, view.strides or ())):  # noqa: B905
+            return "is read-only, since it is broadcast"
+        return None
+
+    def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
+        """Makes arrays on the device of `like`, and keeps no reference to it."""
+        raise NotImplementedError
+
+    def scratch_allocator(self, size: int, like: Any, alignment: int) -> Allocator:
+        """Makes memory for one call, which is safe to drop once the launch is on its stream."""
+        return self.allocator((size,), "uint8", like, alignment)
+
+    def address(self, scratch: Any) -> int:
+        """Of what `scratch_allocator` or `stage` made."""
+        return self.view(scratch).address
+
+    def stage(self, array: Any, view: View, alignment: int, keeps_values: bool) -> Any:
+        """A contiguous stand-in for the array."""
+        copy = self.allocator(view.shape, view.dtype, array, alignment)()
+        if keeps_values:
+            self.assign(copy, array)
+        return copy
+
+    def unstage(self, array: Any, view: View, staged: Any) -> None:
+        self.assign(array, staged)
+
+    def assign(self, array: Any, source: Any) -> None:
+        array[...] = source
+
+    def stream_getter(self, device: Any) -> Callable[[], int]:
+        """What gives the framework's current stream on a GPU."""
+        return int
+
+    def teach(self, extension: Any, array_type: type) -> bool:
+        """Tells the C extension how to read arrays of this class, if it can."""
+        return False

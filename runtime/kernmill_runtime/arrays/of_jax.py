@@ -1,0 +1,35 @@
+"""JAX's arrays. They are immutable, so a kernel writes only those that it has just made."""
+
+import functools
+import sys
+from typing import Any
+
+from ..errors import ArgumentTypeError
+from . import of_dlpack
+from .kind import Allocator, Shape, View, numpy_dtype
+
+jax: Any = sys.modules["jax"]
+
+
+def _fresh(shape: Shape, dtype: Any, device: Any) -> Any:
+    with jax.ensure_compile_time_eval():
+        array = jax.numpy.zeros(shape, dtype, device=device)
+        # Without axes, it may be a constant that JAX has cached.
+        return jax.block_until_ready(array if shape else array.copy())
+
+
+class Kind(of_dlpack.Kind):
+    def view(self, array: Any) -> View:
+        if isinstance(array, jax.core.Tracer):
+            raise ArgumentTypeError("is traced; under jax.jit, call through jax.pure_callback")
+        return super().view(array)
+
+    def why_unwritable(self, array: Any, view: View) -> str | None:
+        return "is read-only, as every JAX array is"
+
+    def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
+        element = numpy_dtype(dtype)
+        if jax.dtypes.canonicalize_dtype(element) != element:
+            raise ArgumentTypeError(f"JAX makes {dtype} arrays only with jax_enable_x64")
+        (device,) = like.devices()
+        return functools.partial(_fresh, shape, element, device)

@@ -1,0 +1,55 @@
+"""NumPy's arrays."""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..cpu import cpu
+from ..errors import ArgumentValueError
+from .kind import Allocator, ArrayKind, Shape, View, dtype_name, numpy_dtype
+
+_OF_MALLOC = 16
+_CACHE_LINE = 64
+# From this size it pays to keep the stores of a wide vector from straddling two cache lines.
+_WORTH_ALIGNING = 1 << 16
+
+
+def _address(array: Any) -> int:
+    try:  # three times as fast, but only for a writable, contiguous array of a standard dtype
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (BufferError, TypeError, ValueError):
+        return int(array.ctypes.data)
+
+
+def _aligned_empty(shape: Shape, dtype: Any, size: int, alignment: int) -> Any:
+    memory = np.empty(size + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -_address(memory) % alignment)
+
+
+class Kind(ArrayKind):
+    def view(self, array: Any) -> View:
+        flags = array.flags
+        strides = None if flags.c_contiguous and flags.aligned else array.strides
+        dtype = dtype_name(array.dtype)
+        return View(_address(array), dtype, array.shape, cpu(), strides, flags.writeable)
+
+    def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
+        element = numpy_dtype(dtype)
+        size = math.prod(shape) * element.itemsize
+        if size >= 1 << 63:
+            raise ArgumentValueError(f"no array can have the shape {shape}")
+        if alignment <= _OF_MALLOC and size < _WORTH_ALIGNING:
+            return functools.partial(np.empty, shape, element)
+        return functools.partial(_aligned_empty, shape, element, size, max(alignment, _CACHE_LINE))
+
+    def assign(self, array: Any, source: Any) -> None:
+        np.copyto(np.asarray(array), np.asarray(source))
+
+    def teach(self, extension: Any, array_type: type) -> bool:
+        # The extension reads NumPy's structures, whose layout is fixed within these versions.
+        is_known = np.__version__.partition(".")[0] in ("1", "2")
+        extension.add_scalar_types(np.integer, np.floating)
+        return is_known and all(map(extension.add_numpy_type, (np.ndarray, array_type)))

@@ -1,0 +1,88 @@
+"""torch's tensors."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..cpu import cpu
+from ..device import Device
+from ..errors import ArgumentTypeError, ArgumentValueError
+from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides, dtype_name, find_gpu
+
+torch: Any = sys.modules["torch"]
+
+_ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
+
+
+def _aligned_empty(shape: Shape, dtype: Any, device: Any, alignment: int) -> Any:
+    size = math.prod(shape) * dtype.itemsize
+    memory = torch.empty(size + alignment, dtype=torch.uint8, device=device)
+    start = -memory.data_ptr() % alignment
+    return memory[start : start + size].view(dtype).view(shape)
+
+
+@functools.cache
+def _inductors_allocator(kind: str) -> Any:
+    """Skips torch's dispatcher, which is most of the cost, but takes no device."""
+    if kind == "cuda" and torch.cuda.device_count() != 1:
+        return None
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    return getattr(guards, f"_empty_strided_{kind}", None)
+
+
+def _read(tensor: Any) -> tuple[int, int, Any] | None:
+    """For the C extension, under a torch that lacks DLPack's exchange interface."""
+    if not tensor.is_contiguous() or tensor.is_neg() or not (tensor.is_cuda or tensor.is_cpu):
+        return None
+    return tensor.data_ptr(), id(tensor.dtype) << 8 ^ tensor.get_device() + 1, tensor.shape
+
+
+class Kind(ArrayKind):
+    def view(self, array: Any) -> View:
+        if array.layout != torch.strided or array.is_nested:
+            raise ArgumentTypeError(f"has the layout {array.layout}; kernels take dense tensors")
+        device: Device
+        if array.is_cuda and torch.version.hip is None:
+            device = find_gpu(array.get_device())
+        elif array.is_cpu:
+            device = cpu()
+        else:
+            raise ArgumentValueError(f"is on {array.device}, which is no CPU and no NVIDIA GPU")
+        try:
+            address = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and array.numel():
+            raise ArgumentTypeError("has no memory; under a tracer, call the kernel's torch_op()")
+        size = array.element_size()
+        is_plain = array.is_contiguous() and not array.is_neg() and address % size == 0
+        strides = None if is_plain else tuple(size * step for step in array.stride())
+        return View(address, dtype_name(array.dtype), tuple(array.shape), device, strides)
+
+    def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
+        element, device = getattr(torch, dtype), like.device
+        if alignment > _ALIGNMENTS[device.type]:
+            return functools.partial(_aligned_empty, shape, element, device, alignment)
+        if all(shape) and (fast := _inductors_allocator(device.type)):
+            return functools.partial(fast, shape, contiguous_strides(shape), element)
+        return functools.partial(torch.empty, shape, dtype=element, device=device)
+
+    def assign(self, array: Any, source: Any) -> None:
+        array.data.copy_(source.data)  # past autograd, as the kernel itself goes
+
+    def stream_getter(self, device: Any) -> Callable[[], int]:
+        if raw := getattr(torch._C, "_cuda_getCurrentRawStream", None):
+            return functools.partial(raw, device.ordinal)
+        return lambda: int(torch.cuda.current_stream(device.ordinal).cuda_stream)
+
+    def teach(self, extension: Any, array_type: type) -> bool:
+        if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
+            return False
+        exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        return all(
+            extension.add_exchange_type(each, exchange, torch.Tensor.is_neg)
+            or extension.add_described_type(each, _read)
+            for each in (torch.Tensor, array_type)
+        )

@@ -1,0 +1,153 @@
+"""One call in Python: check the arguments, provide the memory, launch the plan.
+
+This path decides everything. The C extension only replays what has passed through here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .arguments import Matcher
+from .arrays import ArrayKind, View, default_kind, kind_of
+from .arrays.kind import Allocator
+from .catalog import Catalog
+from .cpu import cpu
+from .device import Device
+from .dispatch import Binding, convert_scalar
+from .errors import ArgumentTypeError, ArgumentValueError
+from .overlap import check_overlap
+from .variant import Plan
+
+_MAX_BINDINGS = 256
+
+Runner = Callable[[Plan, Device, Mapping[str, Any], int], None]
+
+
+def workspace_alignment(device: Device) -> int:
+    return 64 if device.is_host else 256
+
+
+class Resolver:
+    """What one kernel's calls share."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.matcher = Matcher(catalog.signature)
+        self._bindings: dict[tuple[Any, ...], Binding] = {}
+
+    def bind(
+        self, views: Mapping[str, View], numbers: Mapping[str, float], options: Mapping[str, Any]
+    ) -> Binding:
+        key = (
+            *[(name, view[1:4]) for name, view in views.items()],
+            *[repr(numbers[name]) for name in self.catalog.deciding_scalars],  # 0.0 is not -0.0
+            *options.values(),
+        )
+        if (binding := self._bindings.get(key)) is None:
+            first = next(iter(views), "")
+            device = views[first].device if views else cpu()
+            for name, view in views.items():
+                if view.device is not device:
+                    raise ArgumentValueError(
+                        f"{name} is on {view.device.name}, but {first} is on {device.name}"
+                    )
+            arrays = {name: (view.dtype, view.shape) for name, view in views.items()}
+            binding = Binding(self.catalog, device, options, arrays, numbers)
+            if len(self._bindings) >= _MAX_BINDINGS:
+                self._bindings.clear()
+            self._bindings[key] = binding
+        return binding
+
+
+class Call:
+    """Making one checks everything, and writes nothing."""
+
+    def __init__(self, resolver: Resolver, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.resolver = resolver
+        self.passed = passed = resolver.matcher.match(args, kwargs)
+        self.kinds: dict[str, ArrayKind] = {}
+        self.views: dict[str, View] = {}
+        for name, array in passed.arrays.items():
+            self._view(name, array)
+        self.binding = binding = resolver.bind(self.views, passed.numbers, passed.options)
+        self.scalars = {
+            name: convert_scalar(name, binding.dtypes[name], number)
+            for name, number in passed.numbers.items()
+        }
+        check_overlap(binding.signature, self.views, binding.nbytes)
+        plain = {name: view.address for name, view in self.views.items() if view.strides is None}
+        self.choice = binding.choose(plain)
+        self.copied = [n for n in self.views if n not in plain or n in self.choice.realigned]
+        # The first array decides the kind of the outputs, and the stream.
+        self.like = next(iter(passed.arrays.values()), None)
+        self.kind = next(iter(self.kinds.values()), None) or default_kind()
+        self.allocators: dict[str, Allocator] = {}
+
+    def _view(self, name: str, array: Any) -> None:
+        is_written = self.resolver.catalog.signature.arguments[name].role != "input"
+        try:
+            kind = self.kinds[name] = kind_of(array)
+            view = self.views[name] = kind.view(array)
+            if is_written and (reason := kind.why_unwritable(array, view)):
+                raise ArgumentValueError(reason)
+        except (ArgumentTypeError, ArgumentValueError) as error:
+            raise type(error)(f"{name} {error}") from None
+
+    def _allocate_outputs(self) -> tuple[dict[str, Any], dict[str, View]]:
+        binding, arrays, views = self.binding, dict(self.passed.arrays), dict(self.views)
+        for name in self.resolver.matcher.outputs:
+            if name not in arrays:
+                layout = binding.shapes[name], binding.dtypes[name].held_in
+                alignment = self.choice.alignment(name)
+                self.allocators[name] = self.kind.allocator(*layout, self.like, alignment)
+                arrays[name] = self.allocators[name]()
+                views[name] = view = kind_of(arrays[name]).view(arrays[name])
+                if view.strides is not None or view.address % alignment:
+                    self.copied.append(name)  # its framework could do no better
+        return arrays, views
+
+    def _provide_workspace(self, plan: Plan, values: dict[str, Any]) -> list[Any]:
+        alignment, held = workspace_alignment(self.binding.device), []
+        for name, scratch in plan.workspace.items():
+            if name not in values:
+                size = max(scratch.nbytes, 1)
+                self.allocators[name] = self.kind.scratch_allocator(size, self.like, alignment)
+                held.append(self.allocators[name]())
+                values[name] = self.kind.address(held[-1])
+        return held
+
+    def _launch(self, plan: Plan, values: Mapping[str, Any], runner: Runner) -> None:
+        device = self.binding.device
+        if device.is_host:
+            runner(plan, device, values, 0)
+            return
+        stream, kinds = self.kind.stream_getter(device)(), {self.kind, *self.kinds.values()}
+        # Two frameworks order nothing between their streams.
+        others = {kind.stream_getter(device)() for kind in kinds - {self.kind}} - {stream}
+        with device.current(next(view.address for view in self.views.values())):
+            for other in others:
+                device.wait(other)
+            runner(plan, device, values, stream)
+            if others or any(kind.needs_waiting for kind in kinds):
+                device.wait(stream)
+
+    def run(self, runner: Runner = Plan.run, workspace: Mapping[str, int] | None = None) -> Any:
+        """`workspace` may give addresses for the plan's scratch tensors."""
+        arrays, views = self._allocate_outputs()
+        if plan := self.choice.plan:
+            roles = {name: a.role for name, a in self.binding.signature.arguments.items()}
+            values: dict[str, Any] = {name: view.address for name, view in views.items()}
+            values |= {**self.scalars, **(workspace or {})}
+            staged = {}
+            for name in self.copied:
+                kind, keeps_values = kind_of(arrays[name]), roles[name] != "output"
+                alignment = self.choice.alignment(name)
+                staged[name] = kind.stage(arrays[name], views[name], alignment, keeps_values)
+                values[name] = kind.address(staged[name])
+            held = self._provide_workspace(plan, values)
+            self._launch(plan, values, runner)
+            del held
+            for name, copy in staged.items():
+                if roles[name] != "input":
+                    kind_of(arrays[name]).unstage(arrays[name], views[name], copy)
+        outputs = [arrays[name] for name in self.resolver.matcher.outputs]
+        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None

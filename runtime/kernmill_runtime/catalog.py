@@ -1,0 +1,121 @@
+"""A kernel's variants, sorted by the calls that they could take."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .device import Device
+from .errors import ArgumentTypeError, ArgumentValueError
+from .expressions import parse
+from .signature import Options, Signature
+from .tables import Table, nearest_table, sizes_read
+from .variant import EVIDENCE, Variant
+
+
+class Shelf(NamedTuple):
+    """The variants for one device, with one choice of types and options."""
+
+    signature: Signature
+    types: Mapping[str, str]
+    binaries: Mapping[str, Variant]  # by id, in the untuned order
+    as_ptx: Sequence[Variant]
+    table: Table | None
+
+
+def _inventory(variants: Sequence[Variant]) -> str:
+    held = {"+".join(each.needs) + " with PTX" * each.has_ptx for each in variants}
+    return ", ".join(sorted(held))
+
+
+class Catalog:
+    def __init__(
+        self,
+        signature: Signature,
+        variants: Sequence[Variant],
+        tables: Sequence[Table] = (),
+        require: str = EVIDENCE[0],
+    ) -> None:
+        self.signature = signature
+        self.variants = variants
+        self._tables = tables
+        self._accepted = EVIDENCE[EVIDENCE.index(require) :]
+        self._shelves: dict[tuple[object, ...], list[Shelf]] = {}
+
+    @functools.cached_property
+    def deciding_scalars(self) -> list[str]:
+        """Those that a plan can depend on. The others only pass through it."""
+        if not self.signature.scalars:
+            return []
+        names = [scalar.name for scalar in self.signature.scalars]
+        texts = {text for variant in self.variants for text in variant.texts()}
+        texts.update(text for table in self._tables for text in sizes_read(table["tree"]))
+        suspects = [text for text in texts if any(name in text for name in names)]
+        expressions = [*self.signature.expressions(), *map(parse, suspects)]
+        read = {name for expression in expressions for name in expression.names}
+        return [name for name in names if name in read]
+
+    def describe(self, device: Device) -> str:
+        """For errors that a new driver or another build would cure."""
+        return (
+            f"the bundle has {_inventory(self.variants)}; {device.name} is {device.description}, "
+            f"for which kernmill builds with targets={device.architecture}"
+        )
+
+    def _shelf(self, variants: Sequence[Variant], device: Device) -> Shelf:
+        first = variants[0]
+        binaries = {v.id: v for v in variants if device.provides.issuperset(v.needs)}
+        as_ptx = [v for v in variants if self._runs_as_ptx(v, device)]
+        flavor = (first.types, first.options)
+        tables = [table for table in self._tables if (table["types"], table["options"]) == flavor]
+        best = next(iter(binaries.values()), first)
+        table = nearest_table(tables, device, best.entry["target"]) if tables else None
+        return Shelf(self.signature.given(first.options), first.types, binaries, as_ptx, table)
+
+    def _runs_as_ptx(self, variant: Variant, device: Device) -> bool:
+        can_compile = device.compiles.issuperset(variant.needs) and variant.has_ptx
+        return can_compile and variant.ptx_evidence in self._accepted
+
+    def _stock(self, device: Device, options: Options) -> list[Shelf]:
+        runnable = [
+            variant
+            for variant in self.variants
+            if device.provides.issuperset(variant.needs) or self._runs_as_ptx(variant, device)
+        ]
+        if not runnable:
+            raise ArgumentValueError(
+                f"no variant runs on this {device.name}: {self.describe(device)}"
+            )
+        by_types: dict[object, list[Variant]] = {}
+        for variant in runnable:
+            if variant.options == options:
+                by_types.setdefault(tuple(variant.types.items()), []).append(variant)
+        if not by_types:
+            chosen = ", ".join(f"{name}={value!r}" for name, value in options.items())
+            raise ArgumentValueError(f"no variant for {device.name} was built with {chosen}")
+        # Evidence must not decide the dtype of an output: the config's order does.
+        groups = sorted(by_types.values(), key=lambda group: min(v.entry["order"] for v in group))
+        return [self._shelf(group, device) for group in groups]
+
+    def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> Shelf:
+        """`dtypes` are those of the arrays that a call passes."""
+        key = (device, *options.values())
+        if key not in self._shelves:
+            self._shelves[key] = self._stock(device, options)
+        shelves, matched = self._shelves[key], list[str]()
+        for name, dtype in dtypes.items():
+            held = [self.signature.arguments[name].dtype(each.types) for each in shelves]
+            fitting = [s for s, each in zip(shelves, held, strict=True) if each.held_in == dtype]
+            if not fitting:
+                allowed = dict.fromkeys(
+                    f"uint8 that holds {each.name}" if each.is_packed else each.name
+                    for each in held
+                )
+                beside = f" beside {', '.join(matched)}" if matched else ""
+                raise ArgumentTypeError(
+                    f"{name} is {dtype}, but on {device.name}{beside} "
+                    f"it must be {' or '.join(allowed)}"
+                )
+            if len(fitting) < len(shelves):
+                matched.append(f"{name} of {dtype}")
+            shelves = fitting
+        return shelves[0]

@@ -1,0 +1,98 @@
+"""NVIDIA's driver library, as far as kernmill uses it."""
+
+import ctypes
+import functools
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from .errors import DeviceError
+
+_PROTOTYPES: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuDriverGetVersion": [POINTER(c_int)],
+    "cuGetErrorName": [c_int, POINTER(c_char_p)],
+    "cuDeviceGetCount": [POINTER(c_int)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetName": [c_char_p, c_int, c_int],
+    "cuDeviceGetAttribute": [POINTER(c_int), c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuCtxGetCurrent": [POINTER(c_void_p)],
+    "cuCtxGetDevice": [POINTER(c_int)],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
+    "cuCtxSynchronize": [],
+    "cuPointerGetAttribute": [POINTER(c_void_p), c_int, c_uint64],
+    "cuLibraryLoadData": [POINTER(c_void_p), c_char_p, *[c_void_p, c_void_p, c_uint] * 2],
+    "cuLibraryGetKernel": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuKernelGetFunction": [POINTER(c_void_p), c_void_p],
+    "cuKernelSetAttribute": [c_int, c_int, c_void_p, c_int],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuStreamSynchronize": [c_void_p],
+    "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
+    "cuEventCreate": [POINTER(c_void_p), c_uint],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventSynchronize": [c_void_p],
+    "cuEventElapsedTime": [POINTER(c_float), c_void_p, c_void_p],
+    "cuEventDestroy_v2": [c_void_p],
+    "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemAllocAsync": [POINTER(c_uint64), c_size_t, c_void_p],
+    "cuMemFreeAsync": [c_uint64, c_void_p],
+    "cuMemsetD8Async": [c_uint64, ctypes.c_ubyte, c_size_t, c_void_p],
+    "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
+    "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
+    "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
+}
+
+
+class DriverError(DeviceError):
+    status = 0
+
+
+class Driver:
+    def __init__(self) -> None:
+        try:
+            library = ctypes.CDLL("libcuda.so.1")
+            self.functions = {name: getattr(library, name) for name in _PROTOTYPES}
+        except OSError as error:
+            raise DeviceError(f"no usable NVIDIA driver: {error}") from None
+        except AttributeError as error:
+            raise DeviceError(f"the NVIDIA driver is older than CUDA 12.0: {error}") from None
+        for name, function in self.functions.items():
+            function.argtypes = _PROTOTYPES[name]
+        self.call("cuInit", 0)
+
+    def address(self, name: str) -> int | None:
+        return ctypes.cast(self.functions[name], c_void_p).value
+
+    def error(self, name: str, status: int) -> DriverError:
+        text = c_char_p()
+        self.functions["cuGetErrorName"](status, byref(text))
+        error = DriverError(f"{name} failed: {(text.value or b'').decode()} ({status})")
+        error.status = status
+        return error
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if status := self.functions[name](*arguments):
+            raise self.error(name, status)
+
+    def get(self, name: str, *arguments: Any) -> Any:
+        """Calls a function that returns its result through its first parameter."""
+        result = _PROTOTYPES[name][0]._type_()
+        self.call(name, byref(result), *arguments)
+        return result.value or 0
+
+    @property
+    def version(self) -> str:
+        """The newest CUDA that it supports."""
+        number = self.get("cuDriverGetVersion")
+        return f"{number // 1000}.{number % 1000 // 10}"
+
+    def is_capturing(self, stream: int) -> bool:
+        status = c_int()
+        return bool(self.functions["cuStreamIsCapturing"](stream, byref(status)) or status.value)
+
+
+@functools.cache
+def driver() -> Driver:
+    return Driver()

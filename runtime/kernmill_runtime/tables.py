@@ -1,0 +1,44 @@
+"""Tuned dispatch: the table that suits a device, and the way through its tree."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .device import Device
+from .expressions import Scope, parse
+
+Table = Mapping[str, Any]
+Tree = Mapping[str, Any] | list[str]  # a split, or the variants to try in order
+
+
+def _words(model: str) -> set[str]:
+    return set(re.findall(r"\w+", model.lower()))
+
+
+def nearest_table(tables: Sequence[Table], device: Device, best_target: str) -> Table | None:
+    """The device's own, or else the nearest that has timed the best target which it runs."""
+
+    def nearness(table: Table) -> tuple[bool, bool, float]:
+        theirs, ours = _words(table["device"]), _words(device.model)
+        shared = len(theirs & ours) / len(theirs | ours)
+        return table["architecture"] == device.architecture, table["device"] == device.model, shared
+
+    fitting = [table for table in tables if best_target in table["targets"]]
+    return max(fitting, key=nearness, default=None)
+
+
+def walk(tree: Tree, scope: Scope) -> tuple[list[str], list[str]]:
+    """The leaf for a call, and a sentence for each turn on the way."""
+    path = []
+    while not isinstance(tree, list):
+        value, bound = parse(tree["size"])(scope), tree["below"]
+        path.append(f"{tree['size']} = {value} {'<' if value < bound else '>='} {bound}")
+        tree = tree["then" if value < bound else "else"]
+    return tree, path
+
+
+def sizes_read(tree: Tree) -> Iterator[str]:
+    if not isinstance(tree, list):
+        yield tree["size"]
+        yield from sizes_read(tree["then"])
+        yield from sizes_read(tree["else"])

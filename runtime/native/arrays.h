@@ -1,0 +1,167 @@
+/* Reads where an array lies. An array that is not plainly contiguous is left to Python. */
+
+#define MAX_ARRAY_TYPES 32
+#define MAX_RANK 16
+
+typedef struct {
+    uint64_t address;
+    uint64_t traits; /* stands for the dtype and the device, among arrays of one class */
+    uint64_t class_number;
+    int rank;
+    int is_writable;
+    const int64_t *shape;
+    int64_t own_shape[MAX_RANK];
+} Array;
+
+/* The heads of NumPy's structures, which are the same in versions 1 and 2. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *scalar_type;
+    char kind, letter, byte_order, flags;
+    int number;
+} NumpyDtype;
+
+typedef struct {
+    PyObject_HEAD
+    char *data;
+    int rank;
+    int64_t *shape, *strides;
+    PyObject *base;
+    NumpyDtype *dtype;
+    int flags;
+} NumpyArray;
+
+enum { NUMPY_C_CONTIGUOUS = 0x1, NUMPY_WRITEABLE = 0x400 };
+
+/* DLPack 1: a tensor, and the table of functions in `__dlpack_c_exchange_api__`. */
+typedef struct {
+    char *data;
+    int32_t device_type, device_id, rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} DlpackTensor;
+
+typedef struct {
+    uint32_t major, minor;
+    void *earlier_version, *allocate, *export_owned, *import_owned;
+    int (*view)(PyObject *, DlpackTensor *);
+} DlpackExchange;
+
+typedef struct {
+    PyTypeObject *type;
+    enum { BY_NUMPY, BY_EXCHANGE, BY_FUNCTION } reading;
+    const DlpackExchange *exchange;
+    /* BY_EXCHANGE: says whether an array's values differ from its memory.
+       BY_FUNCTION: gives address, traits and shape, or None. */
+    PyObject *function;
+} ArrayType;
+
+/* Entries are only ever added, and keep their references for as long as the process lives. */
+static ArrayType array_types[MAX_ARRAY_TYPES];
+static int array_type_count;
+
+static PyObject *add_array_type(ArrayType added) {
+    for (int i = 0; i < array_type_count; i++)
+        if (array_types[i].type == added.type)
+            Py_RETURN_TRUE;
+    if (array_type_count == MAX_ARRAY_TYPES)
+        Py_RETURN_FALSE;
+    Py_INCREF((PyObject *)added.type);
+    Py_XINCREF(added.function);
+    array_types[array_type_count++] = added;
+    Py_RETURN_TRUE;
+}
+
+static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
+    ArrayType added = {.reading = BY_NUMPY};
+    if (!PyArg_ParseTuple(arguments, "O!", &PyType_Type, &added.type))
+        return NULL;
+    return add_array_type(added);
+}
+
+static PyObject *add_exchange_type(PyObject *module, PyObject *arguments) {
+    static const char name[] = "dlpack_exchange_api";
+    ArrayType added = {.reading = BY_EXCHANGE};
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(arguments, "O!OO", &PyType_Type, &added.type, &capsule, &added.function))
+        return NULL;
+    if (PyCapsule_IsValid(capsule, name))
+        added.exchange = PyCapsule_GetPointer(capsule, name);
+    if (!added.exchange || added.exchange->major != 1 || !added.exchange->view)
+        Py_RETURN_FALSE;
+    return add_array_type(added);
+}
+
+static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
+    ArrayType added = {.reading = BY_FUNCTION};
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyType_Type, &added.type, &added.function))
+        return NULL;
+    return add_array_type(added);
+}
+
+static int read_by_exchange(const ArrayType *type, PyObject *object, int is_new, Array *array) {
+    if (!is_new) {
+        PyObject *differs = PyObject_Vectorcall(type->function, &object, 1, NULL);
+        int is_plain = differs == Py_False;
+        Py_XDECREF(differs);
+        if (!is_plain)
+            return 0;
+    }
+    DlpackTensor tensor;
+    if (type->exchange->view(object, &tensor) != 0)
+        return 0;
+    int64_t elements = 1;
+    for (int axis = tensor.rank - 1; axis >= 0; axis--) {
+        if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != elements)
+            return 0;
+        elements *= tensor.shape[axis];
+    }
+    array->address = (uintptr_t)tensor.data + tensor.byte_offset;
+    array->traits = (uint64_t)tensor.device_type << 48 | (uint64_t)(uint16_t)tensor.device_id << 32 |
+                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits;
+    array->rank = tensor.rank;
+    array->shape = tensor.shape;
+    return tensor.data != NULL;
+}
+
+static int read_by_function(const ArrayType *type, PyObject *object, Array *array) {
+    PyObject *facts = PyObject_Vectorcall(type->function, &object, 1, NULL), *shape = NULL;
+    if (facts && facts != Py_None)
+        shape = PyTuple_GetItem(facts, 2);
+    array->rank = shape ? (int)PyTuple_Size(shape) : -1;
+    int is_read = array->rank >= 0 && array->rank <= MAX_RANK;
+    if (is_read) {
+        array->address = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 0));
+        array->traits = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 1));
+        for (int axis = 0; axis < array->rank; axis++)
+            array->own_shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+        array->shape = array->own_shape;
+    }
+    Py_XDECREF(facts);
+    return is_read && array->address && !PyErr_Occurred();
+}
+
+/* Says whether it could. If not, an exception may be set. */
+static inline int read_array(PyObject *object, int is_new, Array *array) {
+    int number = 0;
+    while (number < array_type_count && array_types[number].type != Py_TYPE(object))
+        number++;
+    if (number == array_type_count)
+        return 0;
+    const ArrayType *type = &array_types[number];
+    array->class_number = number;
+    array->is_writable = 1;
+    if (type->reading == BY_EXCHANGE)
+        return read_by_exchange(type, object, is_new, array);
+    if (type->reading == BY_FUNCTION)
+        return read_by_function(type, object, array);
+    const NumpyArray *numpy = (const NumpyArray *)object;
+    array->address = (uintptr_t)numpy->data;
+    array->traits = (uint64_t)(uint32_t)numpy->dtype->number << 8 | (numpy->dtype->byte_order == '>');
+    array->rank = numpy->rank;
+    array->shape = numpy->shape;
+    array->is_writable = numpy->flags & NUMPY_WRITEABLE;
+    return numpy->flags & NUMPY_C_CONTIGUOUS;
+}

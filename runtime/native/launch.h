@@ -1,0 +1,91 @@
+/* Runs a recipe's launches. `cells` holds the address or the scalar of each slot. */
+
+/* Giving up the GIL costs more than such a call, and up to 5 ms if another thread takes it. */
+#define BRIEF_NANOSECONDS 2000
+#define ERRATIC_NANOSECONDS 20000000
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
+
+static inline int64_t nanoseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static inline void point_at_parameters(const Launch *launch, uint64_t *cells, void **pointers) {
+    for (Py_ssize_t i = 0; i < launch->parameter_count; i++) {
+        Parameter *parameter = &launch->parameters[i];
+        pointers[i] = parameter->slot < 0 ? (void *)&parameter->constant : &cells[parameter->slot];
+    }
+}
+
+static int call_entries(const Recipe *recipe, uint64_t *cells) {
+    void *pointers[MAX_PARAMETERS];
+    int status = 0;
+    for (Py_ssize_t i = 0; i < recipe->slot_count; i++)
+        if (recipe->slots[i].is_zeroed)
+            memset((void *)(uintptr_t)cells[i], 0, recipe->slots[i].bytes);
+    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++) {
+        point_at_parameters(&recipe->launches[i], cells, pointers);
+        status = ((int (*)(void **))(uintptr_t)recipe->launches[i].handle)(pointers);
+    }
+    return status;
+}
+
+/* Keeps the GIL only for a call that was brief when last timed, with these same scalars. If its
+   data makes such a call long after all, the recipe never keeps the GIL again. */
+static inline int run_on_cpu(Recipe *recipe, uint64_t *cells, uint64_t scalars) {
+    if (recipe->pace == BRIEF && recipe->timed_scalars == scalars) {
+        int64_t started = nanoseconds(CLOCK_MONOTONIC_COARSE);
+        int status = call_entries(recipe, cells);
+        if (nanoseconds(CLOCK_MONOTONIC_COARSE) - started > ERRATIC_NANOSECONDS)
+            recipe->pace = ERRATIC;
+        return status;
+    }
+    /* Scalars that change at every call are not worth the clock. */
+    int is_timed = recipe->pace != ERRATIC && recipe->timed_scalars == scalars;
+    PyThreadState *thread = PyEval_SaveThread();
+    int64_t started = is_timed ? nanoseconds(CLOCK_MONOTONIC) : 0;
+    int status = call_entries(recipe, cells);
+    int is_brief = is_timed && nanoseconds(CLOCK_MONOTONIC) - started < BRIEF_NANOSECONDS;
+    PyEval_RestoreThread(thread);
+    if (recipe->pace != ERRATIC)
+        recipe->pace = is_brief ? BRIEF : UNTIMED;
+    recipe->timed_scalars = scalars;
+    return status;
+}
+
+enum context { PRIMARY, NONE_ON_THIS_GPU, THE_APPLICATIONS };
+
+static inline enum context current_context(const Gpu *gpu) {
+    void *context = NULL;
+    int device;
+    if (gpu->get_context(&context) == 0 && context == gpu->primary_context)
+        return PRIMARY;
+    int is_on_it = context && gpu->get_device(&device) == 0 && device == gpu->device;
+    return is_on_it ? THE_APPLICATIONS : NONE_ON_THIS_GPU;
+}
+
+/* Always without the GIL: a launch blocks while the driver's queue is full. */
+static int run_on_gpu(const Recipe *recipe, uint64_t *cells, void *stream, int needs_context) {
+    const Gpu *gpu = &recipe->gpu;
+    void *pointers[MAX_PARAMETERS], *popped;
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = needs_context ? gpu->push_context(gpu->primary_context) : 0;
+    int has_pushed = needs_context && !status;
+    for (Py_ssize_t i = 0; !status && i < recipe->slot_count; i++)
+        if (recipe->slots[i].is_zeroed && recipe->slots[i].bytes)
+            status = gpu->set_bytes(cells[i], 0, recipe->slots[i].bytes, stream);
+    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++) {
+        const Launch *launch = &recipe->launches[i];
+        const unsigned *g = launch->geometry;
+        point_at_parameters(launch, cells, pointers);
+        status = gpu->launch((void *)(uintptr_t)launch->handle, g[0], g[1], g[2], g[3], g[4], g[5],
+                             g[6], stream, pointers, NULL);
+    }
+    if (has_pushed)
+        gpu->pop_context(&popped);
+    PyEval_RestoreThread(thread);
+    return status;
+}

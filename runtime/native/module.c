@@ -1,0 +1,104 @@
+/* kernmill_runtime._replay: replays the calls that Python has planned.
+   One binary serves CPython 3.11 and later, and building it needs no header but Python's. */
+
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <structmember.h>
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || __SIZEOF_POINTER__ != 8
+#error "the extension is for little-endian 64-bit machines"
+#endif
+
+#define INTERFACE 1 /* as in native.py */
+
+/* These joined the stable ABI in 3.12, just as 3.11 already had them. */
+#define HAS_VECTORCALL_FLAG (1UL << 11)
+#define VECTORCALL_OFFSET_FLAG ((size_t)1 << 63)
+typedef PyObject *(*vectorcall_function)(PyObject *, PyObject *const *, size_t, PyObject *);
+PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
+PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
+
+#include "arrays.h"
+#include "scalars.h"
+
+#include "recipe.h"
+
+#include "cache.h"
+#include "launch.h"
+
+#include "replayer.h"
+
+static PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Replayer, vectorcall), READONLY, NULL},
+    {NULL},
+};
+
+static PyObject *with_vectorcall(PyObject *module, PyObject *base) {
+    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call}, {Py_tp_members, members}, {0, NULL}};
+    PyType_Spec spec = {"kernmill_runtime.kernel.Kernel", 0, 0, HAS_VECTORCALL_FLAG, slots};
+    return PyType_FromSpecWithBases(&spec, base);
+}
+
+#ifdef __x86_64__
+static PyObject *cpuid(PyObject *module, PyObject *arguments) {
+    unsigned leaf, subleaf, a = 0, b = 0, c = 0, d = 0;
+    if (!PyArg_ParseTuple(arguments, "II", &leaf, &subleaf))
+        return NULL;
+    __get_cpuid_count(leaf, subleaf, &a, &b, &c, &d); /* leaves zeros for a leaf that it lacks */
+    return Py_BuildValue("IIII", a, b, c, d);
+}
+
+static PyObject *saved_state(PyObject *module, PyObject *unused) {
+    unsigned a, b, c = 0, d, low = 0, high;
+    if (__get_cpuid(1, &a, &b, &c, &d) && c & bit_OSXSAVE)
+        __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return PyLong_FromUnsignedLong(low);
+}
+#endif
+
+static PyMethodDef functions[] = {
+    {"add_numpy_type", add_numpy_type, METH_VARARGS, NULL},
+    {"add_exchange_type", add_exchange_type, METH_VARARGS, NULL},
+    {"add_described_type", add_described_type, METH_VARARGS, NULL},
+    {"add_scalar_types", add_scalar_types, METH_VARARGS, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {"remember", remember, METH_VARARGS, NULL},
+    {"with_vectorcall", with_vectorcall, METH_O, NULL},
+#ifdef __x86_64__
+    {"cpuid", cpuid, METH_VARARGS, NULL},
+    {"saved_state", saved_state, METH_NOARGS, NULL},
+#endif
+    {NULL},
+};
+
+PyMODINIT_FUNC PyInit__replay(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kernmill_runtime._replay",
+                                     .m_size = -1, .m_methods = functions};
+    PyType_Slot slots[] = {
+        {Py_tp_new, new_replayer},
+        {Py_tp_dealloc, free_replayer},
+        {Py_tp_call, PyVectorcall_Call},
+        {Py_tp_members, members},
+        {0, NULL},
+    };
+    PyType_Spec spec = {"kernmill_runtime._replay.Replayer", sizeof(Replayer), 0,
+                        Py_TPFLAGS_BASETYPE | HAS_VECTORCALL_FLAG, slots};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (replayer_type = (PyTypeObject *)PyType_FromSpec(&spec)) &&
+        PyModule_AddType(module, replayer_type) == 0 &&
+        PyModule_AddIntMacro(module, INTERFACE) == 0 &&
+        PyModule_AddIntMacro(module, MAX_SLOTS) == 0 &&
+        PyModule_AddIntMacro(module, MAX_PARAMETERS) == 0)
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

@@ -1,0 +1,289 @@
+/* The base of a kernel. A call that matches a recipe and passes its checks is replayed here.
+   Any other goes to the method `_call`, which also words every error about arguments. */
+
+typedef struct {
+    PyObject_HEAD
+    vectorcall_function vectorcall;
+    PyObject *arguments; /* keeps the names and defaults alive; NULL until configured */
+    int count, positional_count, output_count;
+    char roles[MAX_SLOTS];
+    PyObject *names[MAX_SLOTS];
+    PyObject *defaults[MAX_SLOTS]; /* for an option, a dict from each value to its number */
+    uint64_t boundaries;           /* a bit for each alignment that a guard has asked about */
+    Cache *cache;
+} Replayer;
+
+typedef struct {
+    PyObject *values[MAX_SLOTS]; /* borrowed; NULL for those left out */
+    uint64_t cells[MAX_SLOTS];
+    Number numbers[MAX_SLOTS];
+    Key key;
+} Call;
+
+static inline int match_arguments(const Replayer *self, PyObject *const *given, Py_ssize_t by_position,
+                                  PyObject *keywords, Call *call) {
+    if (by_position > self->positional_count)
+        return 0;
+    for (int i = 0; i < self->count; i++)
+        call->values[i] = i < by_position ? given[i] : NULL;
+    for (Py_ssize_t k = 0, count = keywords ? Py_SIZE(keywords) : 0; k < count; k++) {
+        PyObject *name = PyTuple_GetItem(keywords, k);
+        int i = self->count - 1;
+        while (i >= 0 && self->names[i] != name)
+            i--;
+        if (i < 0) /* it may be equal to one, and not interned */
+            for (i = self->count - 1; i >= 0 && PyUnicode_Compare(self->names[i], name);)
+                i--;
+        if (i < 0 || call->values[i])
+            return 0;
+        call->values[i] = given[by_position + k];
+    }
+    return 1;
+}
+
+static inline int add_tensor(const Replayer *self, int i, Call *call) {
+    char role = self->roles[i];
+    if (!call->values[i] || call->values[i] == Py_None) {
+        call->values[i] = NULL;
+        add_word(&call->key, UINT64_MAX);
+        return role == OUTPUT || role == OPTIONAL_INPUT;
+    }
+    Array array;
+    if (!read_array(call->values[i], 0, &array) || array.rank > MAX_RANK)
+        return 0;
+    uint64_t met = self->boundaries & (array.address ^ (array.address - 1));
+    add_word(&call->key, met << 16 | array.class_number << 8 | (uint64_t)array.rank);
+    add_word(&call->key, array.traits);
+    for (int axis = 0; axis < array.rank; axis++)
+        add_word(&call->key, (uint64_t)array.shape[axis]);
+    call->cells[i] = array.address;
+    return array.is_writable || role == INPUT || role == OPTIONAL_INPUT;
+}
+
+static inline int add_choice(const Replayer *self, int i, Call *call) {
+    PyObject *value = call->values[i], *number = NULL;
+    if (value && (PyBool_Check(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
+                  PyUnicode_CheckExact(value)))
+        number = PyDict_GetItem(self->defaults[i], value);
+    add_word(&call->key, number ? (uint64_t)PyLong_AsLong(number) : 0);
+    return !value || number;
+}
+
+/* Says whether it could. If not, an exception may be set. */
+static inline int make_key(const Replayer *self, Call *call) {
+    call->key.length = 0;
+    call->key.hash = 0;
+    for (int i = 0; i < self->count; i++) {
+        char role = self->roles[i];
+        if (call->key.length + 2 + MAX_RANK > MAX_KEY_WORDS)
+            return 0;
+        if (role == SCALAR || role == DECIDING_SCALAR) {
+            if (!read_number(call->values[i] ? call->values[i] : self->defaults[i], &call->numbers[i]))
+                return 0;
+            if (role == DECIDING_SCALAR) {
+                add_word(&call->key, call->numbers[i].kind);
+                add_word(&call->key, call->numbers[i].bits);
+            }
+        } else if (!(role == CHOICE ? add_choice(self, i, call) : add_tensor(self, i, call))) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+static inline int overlaps(const Recipe *recipe, const uint64_t *cells, int written) {
+    const Slot *slot = &recipe->slots[written];
+    for (uint64_t others = slot->bytes ? slot->apart_from : 0; others; others &= others - 1) {
+        int other = __builtin_ctzll(others);
+        uint64_t bytes = recipe->slots[other].bytes;
+        if (bytes && cells[written] < cells[other] + bytes &&
+            cells[other] < cells[written] + slot->bytes &&
+            !(cells[written] == cells[other] && slot->may_coincide_with >> other & 1))
+            return 1;
+    }
+    return 0;
+}
+
+/* What the key does not cover: addresses, and the values of scalars, whose hash it also gives. */
+static inline int passes_checks(const Replayer *self, const Recipe *recipe, Call *call,
+                                uint64_t *scalars) {
+    for (int i = 0; i < self->count; i++) {
+        const Slot *slot = &recipe->slots[i];
+        if (slot->format.bits) {
+            if (!encode_number(call->numbers[i], &slot->format, &call->cells[i]))
+                return 0;
+            *scalars = mix(*scalars, call->cells[i]);
+        } else if (call->values[i] && self->roles[i] != CHOICE) {
+            if (call->cells[i] & (slot->alignment - 1) || overlaps(recipe, call->cells, i))
+                return 0;
+        }
+    }
+    return 1;
+}
+
+/* `made` gets the new references, of which there are `*count`. */
+static inline int allocate(const Recipe *recipe, Call *call, PyObject **made, int *count) {
+    for (Py_ssize_t i = 0; i < recipe->slot_count; i++) {
+        const Slot *slot = &recipe->slots[i];
+        Array array;
+        if (!slot->allocator)
+            continue;
+        if (!(call->values[i] = PyObject_CallNoArgs(slot->allocator)))
+            return 0;
+        made[(*count)++] = call->values[i];
+        if (!read_array(call->values[i], 1, &array) || array.address & (slot->alignment - 1))
+            return 0;
+        call->cells[i] = array.address;
+    }
+    return 1;
+}
+
+static inline PyObject *gather_outputs(const Replayer *self, const Call *call) {
+    PyObject *const *outputs = &call->values[self->positional_count];
+    if (self->output_count < 2)
+        return Py_NewRef(self->output_count ? outputs[0] : Py_None);
+    PyObject *tuple = PyTuple_New(self->output_count);
+    for (int i = 0; tuple && i < self->output_count; i++)
+        PyTuple_SetItem(tuple, i, Py_NewRef(outputs[i]));
+    return tuple;
+}
+
+static int find_stream(const Gpu *gpu, void **stream) {
+    PyObject *number = PyObject_CallNoArgs(gpu->current_stream);
+    *stream = number ? PyLong_AsVoidPtr(number) : NULL;
+    Py_XDECREF(number);
+    return !PyErr_Occurred();
+}
+
+static PyObject *raise_status(const Recipe *recipe, int status) {
+    PyObject *error = PyObject_CallFunction(recipe->explain_status, "i", status);
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return NULL;
+}
+
+/* Says whether it launched, and only then gives a result. */
+static inline int replay(Replayer *self, Recipe *recipe, Call *call, PyObject **result) {
+    const Gpu *gpu = recipe->gpu.current_stream ? &recipe->gpu : NULL;
+    enum context context = gpu ? current_context(gpu) : PRIMARY;
+    uint64_t scalars = 0;
+    if (context == THE_APPLICATIONS || !passes_checks(self, recipe, call, &scalars))
+        return 0;
+    PyObject *made[MAX_SLOTS];
+    int made_count = 0;
+    void *stream = NULL;
+    recipe->holders++; /* another thread may evict it from here on */
+    int is_ready = allocate(recipe, call, made, &made_count) && (!gpu || find_stream(gpu, &stream));
+    if (is_ready) {
+        int status = gpu ? run_on_gpu(recipe, call->cells, stream, context != PRIMARY)
+                         : run_on_cpu(recipe, call->cells, scalars);
+        *result = status ? raise_status(recipe, status) : gather_outputs(self, call);
+    }
+    while (made_count)
+        Py_DECREF(made[--made_count]);
+    release_recipe(recipe);
+    return is_ready;
+}
+
+/* Python will meet an ordinary error again and word it, but an interrupt has to get through. */
+static int is_interrupted(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return 1;
+    PyErr_Clear();
+    return 0;
+}
+
+static PyObject *call_kernel(PyObject *object, PyObject *const *given, size_t flags,
+                             PyObject *keywords) {
+    Replayer *self = (Replayer *)object;
+    Py_ssize_t by_position = (Py_ssize_t)(flags & ~VECTORCALL_OFFSET_FLAG);
+    PyObject *result = NULL;
+    Call call;
+    if (self->cache && match_arguments(self, given, by_position, keywords, &call) &&
+        make_key(self, &call)) {
+        Recipe *recipe = look_up(self->cache, &call.key);
+        if (recipe && replay(self, recipe, &call, &result))
+            return result;
+    }
+    PyObject *method = is_interrupted() ? NULL : PyObject_GetAttrString(object, "_call");
+    if (method)
+        result = PyObject_Vectorcall(method, given, (size_t)by_position, keywords);
+    Py_XDECREF(method);
+    return result;
+}
+
+static PyObject *new_replayer(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    Replayer *self = (Replayer *)((allocfunc)PyType_GetSlot(type, Py_tp_alloc))(type, 0);
+    if (self)
+        self->vectorcall = call_kernel;
+    return (PyObject *)self;
+}
+
+static void free_replayer(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    free_cache(((Replayer *)object)->cache);
+    Py_XDECREF(((Replayer *)object)->arguments);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF((PyObject *)type);
+}
+
+static PyTypeObject *replayer_type;
+
+/* configure(kernel, a tuple of (name, role, default), how many go by position) */
+static PyObject *configure(PyObject *module, PyObject *fields) {
+    Replayer *self;
+    PyObject *arguments;
+    int positional_count, role;
+    if (!PyArg_ParseTuple(fields, "O!O!i", replayer_type, &self, &PyTuple_Type, &arguments,
+                          &positional_count))
+        return NULL;
+    if (self->arguments || PyTuple_Size(arguments) > MAX_SLOTS)
+        Py_RETURN_NONE;
+    self->count = (int)PyTuple_Size(arguments);
+    self->positional_count = positional_count;
+    self->output_count = 0;
+    for (int i = 0; i < self->count; i++) {
+        PyObject *argument = PyTuple_GetItem(arguments, i);
+        if (!PyArg_ParseTuple(argument, "UCO", &self->names[i], &role, &self->defaults[i]))
+            return NULL;
+        self->roles[i] = (char)role;
+        self->output_count += role == OUTPUT;
+    }
+    self->arguments = Py_NewRef(arguments);
+    Py_RETURN_NONE;
+}
+
+/* remember(kernel, recipe, boundaries, a tuple of each argument as it was passed, or ...) */
+static PyObject *remember(PyObject *module, PyObject *fields) {
+    Replayer *self;
+    PyObject *written, *passed;
+    unsigned long long boundaries;
+    if (!PyArg_ParseTuple(fields, "O!OKO!", replayer_type, &self, &written, &boundaries,
+                          &PyTuple_Type, &passed))
+        return NULL;
+    if (!self->arguments || PyTuple_Size(passed) != self->count)
+        return PyErr_Format(PyExc_ValueError, "the kernel is not configured for these arguments");
+    if (!self->cache || boundaries & ~self->boundaries) { /* the old keys tell too little apart */
+        Cache *fresh = PyMem_Calloc(1, sizeof *fresh), *old = self->cache;
+        if (!fresh)
+            return PyErr_NoMemory();
+        self->cache = fresh;
+        self->boundaries |= boundaries;
+        free_cache(old);
+    }
+    Recipe *recipe = parse_recipe(written);
+    if (!recipe)
+        return NULL;
+    Call call;
+    for (int i = 0; i < self->count; i++) {
+        PyObject *value = PyTuple_GetItem(passed, i);
+        call.values[i] = value == Py_Ellipsis ? NULL : value;
+    }
+    if (recipe->slot_count >= self->count && make_key(self, &call) && !look_up(self->cache, &call.key))
+        insert(self->cache, &call.key, recipe);
+    release_recipe(recipe);
+    if (is_interrupted())
+        return NULL;
+    Py_RETURN_NONE;
+}

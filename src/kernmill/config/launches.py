@@ -1,0 +1,70 @@
+"""Reads how an implementation is launched, and the workspace that its launches share."""
+
+from collections.abc import Collection, Sequence
+
+from . import keys, names
+from .document import Fields, Node
+from .names import Namespace
+from .signature import read_declaration
+from .spec import BackendTraits, Clause, LaunchSpec, Types, Workspace
+
+MAX_LAUNCHES = 64
+
+
+def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
+    def clauses(key: str) -> tuple[Clause, ...]:
+        found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
+        return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
+
+    entry = fields.read("entry", lambda n: names.identifier(n.text(), n, "an entry"), None)
+    launch = LaunchSpec(entry, clauses("call") if "call" in fields else None, clauses("grid"))
+    if len(launch.grid) > 3:
+        fields["grid"].note(f"a grid has at most 3 axes, not {len(launch.grid)}")
+    return launch
+
+
+def read_launches(
+    fields: Fields, backend: BackendTraits, namespace: Namespace, known: Sequence[str]
+) -> list[LaunchSpec]:
+    """At least one."""
+    geometry = [key for key in keys.GEOMETRY if key in backend.keys]
+    listed, launches = fields["launches"], []
+    if "launches" in fields:
+        for key in filter(fields.__contains__, (*keys.LAUNCH, *geometry)):
+            fields[key].note(f"with `launches`, {key} belongs in each launch")
+        if not 0 < len(listed.items()) <= MAX_LAUNCHES:
+            listed.note(f"launches lists 1 to {MAX_LAUNCHES} launches, not {len(listed.items())}")
+    for item in listed.items()[:MAX_LAUNCHES]:
+        with item.noting_errors():
+            own = Fields(item, (*keys.LAUNCH, *geometry))
+            own.require(*(key for key in geometry if key in backend.required_keys))
+            launches.append(_read_launch(own, namespace, known))
+    return launches or [_read_launch(fields, namespace, known)]
+
+
+def _read_scratch(name: str, node: Node, types: Sequence[Types]) -> Workspace:
+    fields = node.mapping(keys.WORKSPACE) if node.is_mapping else {"type": node}
+    tensor, default = read_declaration(name, "workspace", fields.get("type", node.piece("")), types)
+    is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
+    if tensor.is_optional or (default and default.number() != 0):
+        raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
+    return Workspace(tensor, is_zeroed or default is not None, node.place)
+
+
+def read_workspace(
+    node: Node,
+    types: Sequence[Types],
+    namespace: Namespace,
+    known: Sequence[str],
+    tunables: Collection[str],
+) -> tuple[Workspace, ...]:
+    workspace = []
+    with namespace.declaring():
+        for name, each in node.mapping().items():
+            namespace.check_free(name, each, "a workspace")
+            if name in tunables:
+                raise each.error(f"{name} is already a tunable, so it cannot be a workspace")
+            workspace.append(_read_scratch(name, each, types))
+            for size in workspace[-1].tensor.shape or ():
+                namespace.check(Clause(size, each.place), known, dtypes_too=True)
+    return tuple(workspace)

@@ -1,0 +1,39 @@
+"""One variant behind the runtime's own call path, so that what is checked is what ships."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from kernmill_runtime.binaries import Folder
+from kernmill_runtime.call import Call, Resolver
+from kernmill_runtime.catalog import Catalog
+from kernmill_runtime.debug import debug_level
+from kernmill_runtime.observing import Observer
+from kernmill_runtime.signature import Signature
+from kernmill_runtime.variant import Variant
+
+
+def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Variant:
+    folder, name = os.path.split(path)
+    binary = {"path": name, "sha256": digest, "evidence": "compiled"}
+    entry = {**launch, "id": os.path.basename(folder), "order": 0, "binary": binary}
+    return Variant(entry, Folder(folder))
+
+
+class Subject:
+    def __init__(self, parts: Mapping[str, Any], binary_path: str) -> None:
+        """`parts` are those of its verification."""
+        self.signature = Signature.from_json(parts["signature"])
+        self.variant = as_variant(parts["launch"], binary_path, parts["binary"])
+        self.keywords = {name: self.variant.options[name] for name in self.signature.keywords}
+        self._resolver = Resolver(Catalog(self.signature, [self.variant]))
+        self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
+
+    def check(self, arguments: Mapping[str, Any]) -> Call:
+        return Call(self._resolver, (), {**arguments, **self.keywords})
+
+    def run(self, call: Call, workspace: Mapping[str, int]) -> None:
+        if level := debug_level():
+            Observer(self._kernel, None, level).run(call, workspace)
+        else:
+            call.run(workspace=workspace)

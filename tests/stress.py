@@ -1,0 +1,86 @@
+"""Drives every path of the C extension from several threads, and checks that nothing is kept.
+
+Usage: stress.py BUNDLE ROUNDS, with the bundle of projects/calls.
+"""
+
+import concurrent.futures
+import contextlib
+import gc
+import random
+import sys
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+
+import kernmill_runtime
+from kernmill_runtime.native import extension
+
+X, OUT, BIAS = np.ones((2, 3), "f4"), np.ones((2, 3), "f4"), np.ones(3, "f4")
+NARROW, COUNTS = np.ones(3, ml_dtypes.bfloat16), np.ones(4000, "i4")
+SCALE, WORD = float("1.5"), "".join(["re", "lu"])
+ODDITIES = [None, "x", 2**70, -1, 1e300, np.float32(2), np.uint64(9), X, X.T, BIAS, OUT, [], ...]
+WATCHED = (
+    X,
+    OUT,
+    BIAS,
+    NARROW,
+    COUNTS,
+    SCALE,
+    WORD,
+    X.dtype,
+    np.empty,
+    np.ndarray,
+    *ODDITIES[2:5:2],
+)
+CALLS_IN_A_TURN = 20_000
+
+
+def turn(lib, seed):
+    rng = random.Random(seed)
+    out = OUT.copy()
+    for _ in range(CALLS_IN_A_TURN // 5):
+        assert lib.affine(X, SCALE, BIAS, out=out, activation=WORD)[0, 0] == 2.5
+        assert lib.affine(x=X)[0, 0] == 1
+        assert len(lib.shift(rng.random(), NARROW)) == 2
+        length = rng.randrange(1, 4000 if rng.random() < 0.15 else 20)
+        assert lib.total(COUNTS[:length]) == length
+        if rng.random() < 0.9:
+            lib.await_flag(rng.randrange(2), np.zeros(2, "i4"))
+            continue
+        names = rng.sample(["x", "scale", "bias", "activation", "other"], rng.randrange(3))
+        with contextlib.suppress(kernmill_runtime.KernmillError):
+            positional = [X, *rng.choices(ODDITIES, k=rng.randrange(4))]
+            lib.affine(*positional, **{name: rng.choice(ODDITIES) for name in names})
+
+
+def one_round(bundle, number):
+    """Its kernels end with it, and so must all that they held."""
+    lib = kernmill_runtime.load(bundle)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(turn, [lib] * 2, (2 * number, 2 * number + 1)))
+    lib.doubled(BIAS, BIAS)
+
+
+def measure():
+    gc.collect()
+    return [sys.getrefcount(each) for each in WATCHED], sys.getrefcount(None)
+
+
+def main(bundle, rounds):
+    one_round(bundle, 0)
+    counts, nones = measure()
+    for number in range(1, rounds - 1):
+        one_round(bundle, number)
+    tracemalloc.start()
+    one_round(bundle, 0)
+    later, later_nones = measure()
+    kept = tracemalloc.get_traced_memory()[0]
+    assert later == counts, (counts, later)
+    assert abs(later_nones - nones) < 500, (nones, later_nones)
+    assert kept < 50_000, kept
+    print(f"{extension.__file__}: {2 * rounds * CALLS_IN_A_TURN:,} calls; {kept:,} bytes kept")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
