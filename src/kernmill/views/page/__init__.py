@@ -1,0 +1,33 @@
+"""`report`: one HTML page of what the last build made and what the records measured."""
+
+import os
+
+from ...project import GENERATED, SCRATCH
+from ...store.files import read_or_none, write_atomically
+from .contests import list_contests
+from .document import document
+from .excerpts import Excerpts
+from .inputs import read_inputs
+from .rows import by_column, list_rows
+
+PAGE = f"{GENERATED}/report.html"
+
+
+def write_page(root: str) -> str:
+    """Returns the page's path in the project. Any input may be missing or damaged."""
+    inputs, excerpts = read_inputs(root), Excerpts(root)
+    rows = list_rows(inputs, excerpts)
+    content = document(
+        {
+            "hasReport": inputs.has_report,
+            "errors": [excerpts.message(text) for text in inputs.errors],
+            "stale": [excerpts.message(text) for text in inputs.stale],
+            "unreadable": [excerpts.message(text) for text in inputs.unreadable],
+            "variants": by_column(list(rows.values())),
+            "contests": list_contests(inputs, {key: index for index, key in enumerate(rows)}),
+        }
+    )
+    path = os.path.join(root, PAGE)
+    if read_or_none(path) != content:
+        write_atomically(path, content, os.path.join(root, SCRATCH))
+    return PAGE

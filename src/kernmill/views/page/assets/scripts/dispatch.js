@@ -1,0 +1,82 @@
+// How the bundle chooses a variant for a call: its tree, as text and as a map.
+
+function leafView(contest, leaf) {
+  const link = (id, label) => {
+    const variant = findVariant(contest.kernel, id);
+    return variant ? variantLink(variant, label) : html("span.mono", { title: id }, label);
+  };
+  if (!leaf.length) return muted("no variant");
+  const [first, ...fallbacks] = leaf;
+  const fallback = (id) => [" ", link(id, contest.marks.get(id)?.letter ?? "other")];
+  return html(
+    "span.leaf",
+    {},
+    markBadge(contest, first),
+    link(first, first),
+    fallbacks.length > 0 &&
+      muted("then", fallbacks.slice(0, 6).map(fallback), fallbacks.length > 6 && " …"),
+  );
+}
+
+function nodeView(contest, node, focusedLeaf) {
+  if (Array.isArray(node)) return leafView(contest, node);
+  const branch = (sign, child) => {
+    const condition = html("code", {}, `${node.size} ${sign} ${exact(node.below)}`);
+    const classes = when(Array.isArray(child), "end") + when(child === focusedLeaf, "focused");
+    return html(`li${classes}`, {}, condition, nodeView(contest, child, focusedLeaf));
+  };
+  return html("ul", {}, branch("<", node.then), branch("≥", node.else));
+}
+
+// The leaf that a tuned shape reaches; null if one of the tree's sizes has no value there.
+function leafOfShape(tree, shape) {
+  const point = tree.points[shape.index];
+  return point.includes(null) ? null : leafAt(tree, point);
+}
+
+// What following the tree costs against always running the fastest variant.
+function treeVerdict(contest, tree) {
+  const speedAt = (shape) => {
+    const accepts = (id) => contest.byId.get(id)?.us[shape.index] !== REFUSED;
+    return relativeSpeed(contest.byId.get(leafOfShape(tree, shape)?.find(accepts)), shape);
+  };
+  const speeds = contest.shapes.map(speedAt).filter(Boolean);
+  if (!speeds.length) return "";
+  const [mean, worst] = [geometricMean(speeds), least(speeds)].map(percent);
+  return ` On ${count(speeds.length, "timed shape")} its choice runs at ${mean} of the fastest, and ${worst} at worst.`;
+}
+
+function treeCard({ contest, shape }, tree) {
+  const caption = `For ${tree.targets.join(", ")}. A leaf's first variant whose guards hold runs.`;
+  const nodes = nodeView(contest, tree.root, shape && leafOfShape(tree, shape));
+  return card(
+    "dispatch",
+    "Dispatch tree",
+    caption + treeVerdict(contest, tree),
+    html("div.tree", {}, nodes),
+  );
+}
+
+// Null if the tree never splits.
+function mapCard(view, tree) {
+  if (!tree.sizes.length) return null;
+  tree.axes ??= tree.sizes.slice(0, 2).map((_, size) => size);
+  const body = html("div");
+  const choose = (axis) => (size) => {
+    if (tree.axes.includes(size)) tree.axes[1 - axis] = tree.axes[axis];
+    tree.axes[axis] = size;
+    draw();
+  };
+  const axisMenu = (name, axis) =>
+    html("label.chooser", {}, muted(name), menu(name, tree.sizes, tree.axes[axis], choose(axis)));
+  const draw = () =>
+    refill(
+      body,
+      regionMap(view, tree, tree.axes),
+      tree.sizes.length > 2 && html("div.controls", {}, ["Across", "Up"].map(axisMenu)),
+    );
+  draw();
+  const caption =
+    "Regions show the variant that the bundle tries first for a call of any size. Points are the tuned shapes, marked as their winners.";
+  return card("map", "Dispatch map", caption, body);
+}

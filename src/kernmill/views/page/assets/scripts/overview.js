@@ -1,0 +1,152 @@
+// The verdict, what needs attention, and a line for each kernel.
+
+const GRADES = ["device", "emulated", "interpreted", "compiled", "rejected", "failed", "not built"];
+const GRADE_TEXTS = new Map([
+  ["device", "ran on the device"],
+  ["emulated", "ran in an emulator"],
+  ["interpreted", "interpreted"],
+  ["compiled", "only compiled"],
+  ["not built", "not in this build"],
+]);
+const gradeOf = (variant) => (variant.status === "ok" ? variant.evidence : variant.status);
+const failedCount = variants.filter((variant) => variant.status === "failed").length;
+
+function gradesOf(group) {
+  const groups = groupBy(group, gradeOf);
+  const grades = distinct([...GRADES, ...groups.keys()]).filter((grade) => groups.has(grade));
+  return grades.map((grade) => ({
+    grade,
+    number: groups.get(grade).length,
+    text: GRADE_TEXTS.get(grade) ?? grade,
+  }));
+}
+
+function gradeBar(group) {
+  const part = ({ grade, number, text }) =>
+    html(`i.${toneOf(grade)}`, {
+      style: { "flex-grow": number },
+      title: `${whole(number)} ${text}`,
+    });
+  return html("div.grades", {}, gradesOf(group).map(part));
+}
+
+function goToVariants(chosen) {
+  filterVariants(chosen);
+  document.getElementById("variants").scrollIntoView();
+}
+
+function gradeKey({ grade, number, text }) {
+  const isEvidence = GRADES.slice(0, 4).includes(grade);
+  const onclick = () =>
+    goToVariants(isEvidence ? { status: "ok", evidence: grade } : { status: grade });
+  return html(`button.key.${toneOf(grade)}`, { onclick }, html("strong", {}, whole(number)), text);
+}
+
+// Its tone and its text.
+function verdict() {
+  const faultyCount = variants.filter(
+    (variant) => variant.faults.length && variant.status !== "failed",
+  ).length;
+  const problems = [
+    failedCount > 0 && `${count(failedCount, "variant")} failed`,
+    faultyCount > 0 && `${count(faultyCount, "variant")} failed on a device`,
+    data.errors.length > 0 && count(data.errors.length, failedCount ? "other error" : "error"),
+  ].filter(Boolean);
+  const built = variants.filter((variant) => variant.status === "ok").length;
+  if (problems.length) return ["bad", problems.join(", ")];
+  if (!data.hasReport) return ["warn", "No build to report"];
+  return [built ? "good" : "warn", `${count(built, "variant")} built, none failed`];
+}
+
+function notice(tone, title, messages) {
+  const draw = (some) => some.map((message) => html("pre", {}, message));
+  return (
+    messages.length > 0 &&
+    html(`div.notice.${tone}`, {}, html("h3", {}, title), paged(messages, 5, draw))
+  );
+}
+
+function kernelRow([name, group]) {
+  const own = contests.filter((contest) => contest.kernel === name);
+  const best = fastestContest(own);
+  const showBest = () => {
+    chooseContest(FACETS.map(([, facetOf]) => facetOf(best)));
+    document.getElementById("performance").scrollIntoView();
+  };
+  const devices = distinct(own.map((contest) => contest.device));
+  return html(
+    "tr",
+    {},
+    html(
+      "td",
+      {},
+      html("button.link.name", { onclick: () => goToVariants({ kernel: name }) }, name),
+    ),
+    html("td.number", {}, whole(group.length)),
+    html("td.wide", {}, gradeBar(group)),
+    html("td.number", {}, whole(group.filter((variant) => variant.ships).length)),
+    html(
+      "td",
+      {},
+      best
+        ? html(
+            "button.link",
+            { title: devices.join("\n"), onclick: showBest },
+            count(devices.length, "device"),
+          )
+        : muted("no"),
+    ),
+    html(
+      "td.number",
+      {},
+      best?.bestRate > 0 && [
+        prefixed(best.bestRate, "FLOP/s"),
+        muted(` ${clip(best.dtypes.join(", "), 30)}`),
+      ],
+    ),
+  );
+}
+
+function overview() {
+  const [tone, text] = verdict();
+  const shipping = variants.filter((variant) => variant.ships).length;
+  const timings = sum(contests.flatMap((contest) => contest.shapes.map((shape) => shape.timed)));
+  const facts = [
+    count(kernels.size, "kernel"),
+    shipping ? `${count(shipping, "variant")} in the bundle` : "no bundle",
+    timings > 0 &&
+      `${count(timings, "timing")} on ${count(distinct(contests.map(deviceText)).length, "device")}`,
+  ];
+  const headings = [
+    "Kernel",
+    numberHeading("Variants"),
+    "Outcome",
+    numberHeading("Ship"),
+    "Tuned",
+    numberHeading("Best rate"),
+  ];
+  const hasFailure = (group) => group.some((variant) => variant.status === "failed");
+  const ordered = [...kernels].sort(([, a], [, b]) => hasFailure(b) - hasFailure(a));
+  const title = html(
+    "div",
+    {},
+    html(`h1.${tone}`, {}, text),
+    html("p.muted", {}, facts.filter(Boolean).join(" · ")),
+  );
+  return html(
+    "section.stack",
+    { id: "overview" },
+    html("div.hero", {}, title, html("div.keys", {}, gradesOf(variants).map(gradeKey))),
+    !data.hasReport &&
+      gap("There is no readable `generated/report.json`. Run `kernmill` to build."),
+    notice("bad", "Errors", data.errors),
+    notice("bad", "Files that could not be read", data.unreadable),
+    notice("warn", "Stale records", data.stale),
+    kernels.size > 0 &&
+      html(
+        "div.card.kernels",
+        {},
+        paged(ordered, 8, (some) => table(headings, some.map(kernelRow))),
+      ),
+  );
+}

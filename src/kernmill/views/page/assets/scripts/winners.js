@@ -1,0 +1,153 @@
+// Which variant wins each shape, and how the winners fare on each other's shapes.
+
+const MAX_RIVALS = 16;
+
+// Tunables on which all the marked variants agree say nothing about any of them.
+function distinguishingWords(marked) {
+  const wordsOf = (variant) => [
+    variant.implementation,
+    ...tunableWords(variant),
+    variant.target,
+    variant.hinted ? "hinted" : "unhinted",
+  ];
+  const lists = marked.map(wordsOf);
+  const common = (lists[0] ?? []).filter((word) => lists.every((list) => list.includes(word)));
+  return (variant) => {
+    const own = wordsOf(variant).filter((word) => !common.includes(word) && word !== "hinted");
+    return own.join(" ") || variant.id;
+  };
+}
+
+function legend(contest) {
+  const entries = contest.marked;
+  const labelOf = distinguishingWords(entries.map((entry) => entry.variant));
+  const item = ({ variant, wins, stale }) =>
+    html(
+      "li",
+      {},
+      markBadge(contest, variant.id),
+      variantLink(variant, labelOf(variant)),
+      stale && badge("stale"),
+      muted(count(wins, "win")),
+    );
+  return paged(entries, 24, (some) => html("ul.legend", {}, some.map(item)));
+}
+
+function heatCell(entry, shape) {
+  const us = entry.us[shape.index];
+  if (us === undefined) return html("td.heat.muted", { title: "not timed" }, "·");
+  if (us === REFUSED) return html("td.heat.muted", { title: "its guards refuse this shape" }, "×");
+  const speed = relativeSpeed(entry, shape);
+  const attributes = {
+    // Cubed, since the differences that matter are near the top.
+    style: { "--heat": percent(0.04 + 0.5 * speed ** 3) },
+    ...hint(() => [shapeText(shape), entry.variant.id, duration(us)]),
+  };
+  return html(`td.heat${when(shape.winner === entry, "won")}`, attributes, Math.round(speed * 100));
+}
+
+function winnerCells(contest, shape) {
+  if (!shape.winner) return html("td.muted", { colspan: 4 }, "every timed variant refuses it");
+  const share = shareOfRoof(contest, shape);
+  const isRecorded = shape.winner.variant.id === shape.winnerId;
+  return [
+    html(
+      "td",
+      {},
+      markBadge(contest, shape.winner.variant.id),
+      muted(` of ${whole(shape.timed)} `),
+      shape.winner.stale && badge("stale"),
+      !isRecorded &&
+        html(
+          "span",
+          { title: "The record names no winner; this is the fastest." },
+          badge("undecided"),
+        ),
+      shape.budget > 0 &&
+        html("span", { title: `The search ended after ${shape.budget} s.` }, badge("cut short")),
+    ),
+    html(
+      "td.number",
+      {},
+      duration(shape.time),
+      shape.noise > 0 && muted(` ±${(shape.noise * 100).toFixed(1)}%`),
+    ),
+    html("td.number", {}, rateText(contest, shape, shape.time)),
+    html("td", {}, share !== null && meter(share)),
+  ];
+}
+
+function winnersCard(view) {
+  const { contest } = view;
+  const mostWins = [...contest.marked].sort((a, b) => b.wins - a.wins).slice(0, MAX_RIVALS);
+  const rivals = contest.marked.filter((entry) => mostWins.includes(entry));
+  const headings = [
+    "Shape",
+    "Winner",
+    numberHeading("Time"),
+    numberHeading("Rate"),
+    "Of the roof",
+    ...rivals.map((entry) => html("th.heat", {}, markBadge(contest, entry.variant.id))),
+  ];
+  const row = (shape) => {
+    const attributes = {
+      "aria-pressed": shape === view.shape,
+      onclick: () => view.toggleShape(shape),
+    };
+    return html(
+      `tr${when(shape === view.shape, "focused")}`,
+      {},
+      html("td", {}, html("button.link.mono", attributes, shapeText(shape))),
+      winnerCells(contest, shape),
+      rivals.map((entry) => heatCell(entry, shape)),
+    );
+  };
+  const caption =
+    "Each cell is a winner's speed as a percentage of the fastest at that shape. × is refused by its guards, and · not timed.";
+  const rows = paged(contest.shapes, 20, (some) => table(headings, some.map(row)), view.shape);
+  return card("winners", "Which variant wins where", caption, rows);
+}
+
+function rankingCard({ contest, shape }) {
+  const speedOf = (entry) => (shape ? relativeSpeed(entry, shape) : entry.speed);
+  const coverage = (entry) => (shape ? 1 : entry.us.filter(Boolean).length);
+  const ranked = contest.entries
+    .filter(speedOf)
+    .map((entry) => ({ entry, speed: speedOf(entry), covered: coverage(entry) }))
+    .sort((a, b) => b.covered - a.covered || b.speed - a.speed);
+  const row = ({ entry, speed, covered }) =>
+    html(
+      "tr",
+      {},
+      html(
+        "td.fills",
+        {},
+        html(
+          "span.leaf",
+          {},
+          markBadge(contest, entry.variant.id),
+          variantLink(entry.variant),
+          entry.stale && badge("stale"),
+        ),
+      ),
+      html(
+        "td.number",
+        {},
+        shape ? duration(entry.us[shape.index]) : `${covered} of ${contest.shapes.length}`,
+      ),
+      html("td", {}, meter(speed)),
+    );
+  const headings = ["Variant", numberHeading(shape ? "Time" : "Shapes"), "Of the fastest"];
+  const [title, caption] = shape
+    ? [`Fastest at ${shapeText(shape)}`, null]
+    : [
+        "Best all-rounders",
+        "Those timed on the most shapes, by their geometric mean. Choose a shape to rank it alone.",
+      ];
+  return card(
+    "ranking",
+    title,
+    caption,
+    paged(ranked, 10, (some) => table(headings, some.map(row))),
+  );
+}
