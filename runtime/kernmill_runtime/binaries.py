@@ -2,8 +2,9 @@
 
 import contextlib
 import fcntl
-import hashlib
+import importlib
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,6 +16,18 @@ T = TypeVar("T")
 # Beside the bundle. A rebuild moves the binaries that it replaces here, named by their
 # digests, and deletes them only when no application holds the bundle's folder locked.
 RETIRED = ".retired"
+_WORTH_OPENSSL = 1 << 19
+
+
+def _sha256(content: bytes) -> str:
+    """hashlib is faster, but loading OpenSSL for it takes longer than hashing a small file."""
+    if "hashlib" not in sys.modules and len(content) < _WORTH_OPENSSL:
+        with contextlib.suppress(ImportError):
+            plain = importlib.import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+            return str(plain.sha256(content).hexdigest())
+    import hashlib
+
+    return hashlib.sha256(content).hexdigest()
 
 
 class Folder:
@@ -61,6 +74,6 @@ class BinaryFile:
             raise
         except OSError as error:
             raise BundleError(f"cannot read {path}: {error.strerror}") from None
-        if hashlib.sha256(content).hexdigest() != self.digest:
+        if _sha256(content) != self.digest:
             raise BundleError(f"{path} is damaged: it does not match its SHA-256")
         return content

@@ -1,7 +1,7 @@
 """A kernel's variants, sorted by the calls that they could take."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .device import Device
@@ -18,13 +18,18 @@ class Shelf(NamedTuple):
     signature: Signature
     types: Mapping[str, str]
     binaries: Mapping[str, Variant]  # by id, in the untuned order
-    as_ptx: Sequence[Variant]
+    as_ptx: Callable[[], list[Variant]]  # seldom needed
     table: Table | None
 
 
 def _inventory(variants: Sequence[Variant]) -> str:
     held = {"+".join(each.needs) + " with PTX" * each.has_ptx for each in variants}
     return ", ".join(sorted(held))
+
+
+def _as_ptx(variants: Sequence[Variant], device: Device, accepted: Sequence[str]) -> list[Variant]:
+    fitting = (each for each in variants if device.compiles.issuperset(each.needs))
+    return [each for each in fitting if each.has_ptx and each.ptx_evidence in accepted]
 
 
 class Catalog:
@@ -64,23 +69,18 @@ class Catalog:
     def _shelf(self, variants: Sequence[Variant], device: Device) -> Shelf:
         first = variants[0]
         binaries = {v.id: v for v in variants if device.provides.issuperset(v.needs)}
-        as_ptx = [v for v in variants if self._runs_as_ptx(v, device)]
         flavor = (first.types, first.options)
         tables = [table for table in self._tables if (table["types"], table["options"]) == flavor]
         best = next(iter(binaries.values()), first)
         table = nearest_table(tables, device, best.entry["target"]) if tables else None
+        as_ptx = functools.partial(_as_ptx, variants, device, self._accepted)
         return Shelf(self.signature.given(first.options), first.types, binaries, as_ptx, table)
 
-    def _runs_as_ptx(self, variant: Variant, device: Device) -> bool:
-        can_compile = device.compiles.issuperset(variant.needs) and variant.has_ptx
-        return can_compile and variant.ptx_evidence in self._accepted
-
     def _stock(self, device: Device, options: Options) -> list[Shelf]:
-        runnable = [
-            variant
-            for variant in self.variants
-            if device.provides.issuperset(variant.needs) or self._runs_as_ptx(variant, device)
-        ]
+        runs = device.provides.issuperset
+        others = [variant for variant in self.variants if not runs(variant.needs)]
+        by_ptx = set(_as_ptx(others, device, self._accepted))
+        runnable = [each for each in self.variants if runs(each.needs) or each in by_ptx]
         if not runnable:
             raise ArgumentValueError(
                 f"no variant runs on this {device.name}: {self.describe(device)}"

@@ -29,9 +29,13 @@ def convert_scalar(name: str, dtype: DType, number: float) -> float:
         raise ArgumentValueError(f"{name} {error}") from None
 
 
+def _alignments(addresses: Mapping[str, int]) -> dict[str, int]:
+    capped = ((name, address | MAX_ALIGNMENT) for name, address in addresses.items())
+    return {name: address & -address for name, address in capped}
+
+
 class Choice(NamedTuple):
     plan: Plan | None  # None if there is nothing to write
-    refusals: Mapping[str, str]  # why each earlier variant was passed
     path: Sequence[str]  # through the tuned tree
     asked: Asked  # for each tensor, the alignments that could have made a difference
     realigned: tuple[str, ...] = ()  # tensors that no variant takes where they lie
@@ -77,7 +81,7 @@ class Binding:
         for name in itertools.chain(filter(binaries.__contains__, leaf), untuned):
             yield binaries[name], False
         rank = {name: place for place, name in enumerate(leaf)}
-        for variant in sorted(self.shelf.as_ptx, key=lambda each: rank.get(each.id, len(leaf))):
+        for variant in sorted(self.shelf.as_ptx(), key=lambda each: rank.get(each.id, len(leaf))):
             yield variant, True
 
     def _scope_with(self, alignments: Mapping[str, int], asked: Asked) -> Scope:
@@ -87,17 +91,20 @@ class Binding:
         }
         return self.scope | layouts
 
-    def _try(self, alignments: Mapping[str, int], asked: Asked) -> Choice:
+    def _try(
+        self, alignments: Mapping[str, int], asked: Asked, refusals: dict[str, str] | None = None
+    ) -> Choice:
+        """`refusals` gathers why each variant is passed, which takes longer than passing it."""
         signature, scope = self.signature, self._scope_with(alignments, asked)
         signature.check_requires(scope)
         if all(0 in self.shapes[tensor.name] for tensor in signature.written):
-            return Choice(None, {}, (), asked)
+            return Choice(None, (), asked)
         zeros, table = signature.zero_sizes(scope), self.shelf.table
         leaf, path = walk(table["tree"], scope) if table else ([], [])
-        refusals: dict[str, str] = {}
+        is_curt, refusals = refusals is None, {} if refusals is None else refusals
         is_the_devices_fault = False
         for variant, as_ptx in self._routes(leaf):
-            plan = variant.plan(scope, zeros, signature.arguments)
+            plan = variant.plan(scope, zeros, signature.arguments, is_curt)
             if isinstance(plan, str):
                 refusals[variant.id] = plan
                 continue
@@ -108,7 +115,9 @@ class Binding:
                 reasons = dict.fromkeys([refusals.get(variant.id, str(error)), str(error)])
                 refusals[variant.id] = "; and ".join(reasons)
             else:
-                return Choice(plan, refusals, path, asked)
+                return Choice(plan, path, asked)
+        if is_curt:
+            return self._try(alignments, asked, {})
         if is_the_devices_fault:
             inventory = self._catalog.describe(self.device)
             raise DeviceError(f"no variant loads: {inventory}\n{list_refusals(refusals)}")
@@ -136,8 +145,7 @@ class Binding:
         """For the tensors that would be passed as they are. The rest will be aligned to suit."""
         if self._for_any_address:
             return self._for_any_address
-        capped = ((name, address | MAX_ALIGNMENT) for name, address in addresses.items())
-        alignments = {name: address & -address for name, address in capped}
+        alignments = _alignments(addresses)
         key = tuple(alignments.get(name, MAX_ALIGNMENT) for name in self.shapes)
         if (choice := self._choices.get(key)) is None:
             if len(self._choices) >= _MAX_CHOICES:
@@ -146,6 +154,12 @@ class Binding:
             if not any(choice.asked.values()):
                 self._for_any_address = choice
         return choice
+
+    def refusals(self, addresses: Mapping[str, int]) -> dict[str, str]:
+        """Why each variant that comes before the chosen one is passed."""
+        found: dict[str, str] = {}
+        self._try(_alignments(addresses), {name: set() for name in self.shapes}, found)
+        return found
 
 
 def list_refusals(refusals: Mapping[str, Any]) -> str:

@@ -177,11 +177,17 @@ class Kernel(_Base):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Says which variant this call would run, and why. Nothing is launched."""
         call = self._check(args, kwargs)
-        plan, refused, path, *_ = call.choice
+        plan, path, *_ = call.choice
         if plan is None:
             return Explanation(None, None, {}, ())
         table = call.binding.shelf.table
-        why = dict(refused), tuple(call.copied), table["device"] if table else None, tuple(path)
+        kept = {name: view.address for name, view in call.views.items() if name not in call.copied}
+        why = (
+            call.binding.refusals(kept),
+            tuple(call.copied),
+            table["device"] if table else None,
+            tuple(path),
+        )
         return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx)
 
     def counters(self, reset: bool = False) -> Counters:

@@ -1,5 +1,6 @@
 """Opens a bundle."""
 
+import gc
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -68,6 +69,17 @@ class Library:
             raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 
 
+def _parse(content: bytes) -> Any:
+    """Parsing makes no garbage, but would set off collections that walk the whole application."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return json.loads(content)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def load(
     path: str | os.PathLike[str], require: str | None = None, counters: bool = False
 ) -> Library:
@@ -84,7 +96,7 @@ def load(
     manifest_path = os.path.join(folder.path, MANIFEST)
     try:
         with open(manifest_path, "rb") as file:
-            manifest = json.load(file)
+            manifest = _parse(file.read())
         version = manifest["format"]
         if version > FORMAT:
             raise BundleError(

@@ -12,7 +12,6 @@ from .expressions import Layout, Scope, parse, quote
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
-_FIELDS = {"id", "types", "order", "binary", "needs", "guards", "constants", "zeros", "launches"}
 
 
 def _integers(texts: list[str], scope: Scope) -> tuple[int, ...]:
@@ -108,8 +107,6 @@ class Plan:
 
 class Variant:
     def __init__(self, entry: Mapping[str, Any], folder: Folder) -> None:
-        if not entry.keys() >= _FIELDS:
-            raise KeyError(min(_FIELDS - entry.keys()))
         self.entry = entry
         self.id: str = entry["id"]
         self.types: dict[str, str] = entry["types"]
@@ -145,15 +142,17 @@ class Variant:
             yield from launch.get("block", ())
             yield launch.get("shared", "0")
 
-    def plan(self, scope: Scope, zeros: set[str], arguments: Collection[str]) -> Plan | str:
+    def plan(
+        self, scope: Scope, zeros: set[str], arguments: Collection[str], is_curt: bool = False
+    ) -> Plan | str:
         """The plan for a call, or the reason why this variant must not get it."""
-        if unchecked := zeros.difference(self.entry["zeros"]):
+        if zeros and (unchecked := zeros.difference(self.entry["zeros"])):
             return f"{min(unchecked)} is 0, and the config's `shapes` list no such case"
         scope = {**scope, **self.entry["constants"]}
         try:
             for guard in map(parse, self.entry["guards"]):
                 if not guard(scope):
-                    return f"needs {quote(guard, scope)}"
+                    return "a guard fails" if is_curt else f"needs {quote(guard, scope)}"
             return Plan(self, scope, arguments)
         except ExpressionError as error:
             return str(error)
