@@ -78,6 +78,8 @@ def test_selectors(project):
         ["compile:double/none"],
         ["nothing*"],
         ["bundel"],
+        ["tune:nothing"],
+        ["bench:nothing*"],
         ["info", "compile:nothing/x"],
         ["clean", "compile:nothing/*"],
         ["forget", "nothing"],
@@ -94,14 +96,17 @@ def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
 
-    assert names() == ["bundle", "compile", "config", "expand", "gc", "render", "replay", "verify"]
+    errands = ["bench", "gc", "replay", "report", "show", "tune"]
+    assert names() == sorted(
+        ["bundle", "compile", "config", "expand", "render", "verify", *errands]
+    )
     listed = names("--all")
     assert {"config:double", "expand:other", f"render:{FIRST}", f"verify:{FIRST}"} <= set(listed)
     assert not (project / "generated").exists()
     assert set(names("--all", "--status")) == {"R"}
     project.run()
     assert names("--all") == listed
-    assert names("--all", "--status").count("R") == 2  # gc and replay
+    assert names("--all", "--status").count("R") == len(errands) + 4  # bench:K and tune:K
 
 
 def test_forget_makes_tasks_really_run(project):
@@ -249,3 +254,99 @@ def test_a_terminal_gets_a_progress_bar_and_no_lines(project):
     assert b"6/6" in output
     assert b"[1/6]" not in output
     assert b"3 built" in output
+
+
+# Stands in for the tuner and the page, so that only how they are called is under test.
+STAND_INS = """
+import os, sys, time, types
+from doit import get_var
+from kernmill.errors import BuildError
+def log(*words):
+    with open("log", "a") as file:
+        print(*words, file=file)
+def busy(*words):
+    log("start", *words)
+    time.sleep(0.1)
+    log("end", *words)
+def tune_kernel(build, name, variable, is_forced, is_named, say):
+    busy(name)
+    say(f"{name}: forced={is_forced} named={is_named} loaded={len(build.loaded)}")
+    if variable("broken") == name:
+        raise BuildError("it is out of tune")
+def conclude(build, say):
+    busy("conclude", os.path.exists("generated/bundle"))
+    if get_var("regret"):
+        raise BuildError(get_var("regret"))
+def write_page(root):
+    log("page", os.path.exists(f"{root}/generated/report.json"))
+    return "generated/report.html"
+sys.modules["kernmill.chain.tuning"] = types.SimpleNamespace(**globals())
+sys.modules["kernmill.views.page"] = types.SimpleNamespace(**globals())
+def task_mine():
+    for name in "ab":
+        yield {"name": name, "actions": [(busy, ["mine"])]}
+def task_deploy():
+    return {"actions": None, "task_dep": ["bundle"],
+            "params": [{"name": "mode", "long": "mode", "default": ""}]}
+"""
+
+
+def take_log(project):
+    lines = (project / "log").read_text().splitlines()
+    (project / "log").unlink()
+    return lines
+
+
+def test_tune_runs_alone_and_concludes_before_the_bundle(project):
+    add_tasks(project, STAND_INS)
+    output = project.run("-n", "4", "mine:a", "bundle", "tune", "mine:b")
+    assert "double: forced=False named=False" in output
+    log = take_log(project)
+    for name in ("double", "other", "conclude False"):
+        start = log.index(f"start {name}")
+        assert log[start + 1] == f"end {name}"
+        assert log[:start].count("start mine") == log[:start].count("end mine")
+    assert [line for line in log if "mine" not in line][4:] == [
+        "start conclude False",
+        "end conclude False",
+    ]
+    assert project.run("-a", "tune:other") == "other: forced=True named=True loaded=0\n"
+    assert take_log(project)[::2] == ["start other", "start conclude True"]
+    project.run("deploy", "--mode", "tune")
+    assert not (project / "log").exists()
+
+
+def test_a_failed_tune_stops_neither_the_others_nor_the_conclusion(project):
+    add_tasks(project, STAND_INS)
+    assert "error: tune:double\n    it is out of tune" in project.fail("tune", "broken=double")
+    assert sorted(take_log(project)[::2]) == ["start conclude False", "start double", "start other"]
+    for selector in ("tune", "tune:other"):
+        assert "error: tune\n    too late" in project.fail(selector, "regret=too late")
+    assert "did you mean tune:double?" in project.fail("tune:duoble")
+
+
+def test_report_writes_its_page_however_the_build_went(project):
+    add_tasks(project, STAND_INS)
+    project.edit("kernels/other/loop.c.j2", "2 *", "3 *")
+    assert "generated/report.html\n" in project.fail("report")
+    project.edit("kernels/other/loop.c.j2", "3 *", "2 *")
+    assert "generated/report.html\n" in project.run("report")
+    assert take_log(project) == ["page True"] * 2
+    for name in ("report.html", "bench.json"):
+        project.write(f"generated/{name}", "")
+    project.run("clean")
+    assert not (project / "generated").exists()
+    project.write("configs/bench.json.yaml", "")
+    assert "generated/bench.json is taken" in project.fail()
+
+
+def test_a_users_task_replaces_a_newer_one_of_kernmills(project):
+    for name in ("show", "report", "tune"):
+        add_tasks(project, f"def task_{name}():\n    return {{'actions': ['touch {name}']}}\n")
+    mine = {"name": "all", "actions": ["touch generated/bench.json"]}
+    add_tasks(project, f"def task_bench():\n    yield {mine}\n")
+    project.run("show", "report", "tune", "bench:all")
+    project.run("clean")
+    assert all((project / name).exists() for name in ("show", "report", "tune"))
+    assert tree(project / "generated") == {"bench.json": b""}
+    assert "matches no task" in project.fail("tune:double")

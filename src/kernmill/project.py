@@ -16,6 +16,8 @@ GENERATED = "generated"
 BUNDLE = f"{GENERATED}/bundle"
 MANIFEST = f"{BUNDLE}/manifest.json"
 REPORT = f"{GENERATED}/report.json"
+REPORT_PAGE = f"{GENERATED}/report.html"
+BENCH_RESULTS = f"{GENERATED}/bench.json"
 JUNIT = f"{GENERATED}/junit.xml"
 STATE = f"{GENERATED}/.state"
 BUNDLE_STAMP = f"{STATE}/bundle"
@@ -24,7 +26,15 @@ SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
 
 _KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
-_RESERVED_NAMES = ("bundle", "clib", "dist", "report.json", "report.html", "junit.xml")
+_RESERVED_NAMES = (
+    "bundle",
+    "clib",
+    "dist",
+    "report.json",
+    "report.html",
+    "bench.json",
+    "junit.xml",
+)
 
 
 def kernel_folder(kernel: str) -> str:

@@ -11,7 +11,7 @@ from ..store.outputs import Outputs
 
 _SHARED = (
     project.BUNDLE, RETIRED, project.REPORT, project.JUNIT, project.SCRATCH, project.BUNDLE_STAMP,
-    project.REPORT_STAMP,
+    project.REPORT_STAMP, project.REPORT_PAGE, project.BENCH_RESULTS,
 )  # fmt: skip
 
 
@@ -19,6 +19,11 @@ class Ownership:
     def __init__(self, root: str, kernels: Collection[str]) -> None:
         self._outputs = Outputs(root)
         self._kernels = kernels
+        self._shared = list(_SHARED)
+
+    def disown(self, path: str) -> None:
+        """For the file of a task that a user's own has replaced."""
+        self._shared.remove(path)
 
     def of_kernel(self, name: str) -> list[str]:
         """In the order of removal, which leaves the marks of ownership for last."""
@@ -38,7 +43,7 @@ class Ownership:
 
     def of_the_project(self) -> list[str]:
         """All that belongs to no current kernel."""
-        return [*self.of_removed_kernels(), *_SHARED]
+        return [*self.of_removed_kernels(), *self._shared]
 
     def remove(self, paths: Iterable[str]) -> None:
         """Also removes the folders that this leaves empty."""

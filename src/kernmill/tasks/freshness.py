@@ -12,7 +12,8 @@ from ..chain.step import Step
 from ..project import STATE
 from ..store.files import read_or_none, seal, unseal
 from ..store.outputs import Outputs
-from .graph import ERRANDS, OwnTask
+from .errands import Errand
+from .graph import OwnTask
 
 _DATABASE = f"{STATE}/tasks"
 _REASONS = "kernmill"
@@ -68,7 +69,7 @@ class Freshness(Dependency):  # type: ignore[misc]
         return status
 
     def save_success(self, task: Task, result_hash: str | None = None) -> None:
-        if not isinstance(task, OwnTask) and task.name not in ERRANDS:
+        if not isinstance(task, OwnTask | Errand):
             super().save_success(task, result_hash)
             self.backend.dump()  # doit would wait until the end, which a kill never reaches
 

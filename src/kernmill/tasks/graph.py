@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
-from doit import get_var
 from doit.action import BaseAction
 from doit.exceptions import TaskFailed
 from doit.task import Task
@@ -12,14 +11,9 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP, STAGES, Step
 from ..errors import BuildError, describe_os_error
-from ..project import cache_folder
-
-GC = "gc"
-REPLAY = "replay"
-ERRANDS = (GC, REPLAY)  # tasks that build nothing, and are never up to date
 
 
-class _Action(BaseAction):  # type: ignore[misc]
+class Work(BaseAction):  # type: ignore[misc]
     """doit's own Python action swaps sys.stdout, which is not safe among threads."""
 
     out = err = result = None
@@ -33,6 +27,8 @@ class _Action(BaseAction):  # type: ignore[misc]
             self._work()
         except BuildError as error:
             return TaskFailed(str(error))
+        except BrokenPipeError:  # as under `| head`, which ends the whole command
+            raise
         except OSError as error:
             return TaskFailed(f"cannot write {describe_os_error(error)}")
         return None
@@ -44,7 +40,7 @@ class OwnTask(Task):  # type: ignore[misc]
     def __init__(self, name: str, build: Build, step: Step | None = None, **details: Any) -> None:
         if step:
             details |= {"task_dep": step.needs, "targets": step.products}
-        super().__init__(name, [_Action(step.run)] if step else None, **details)
+        super().__init__(name, [Work(step.run)] if step else None, **details)
         self.step = step
         self._build = build
 
@@ -66,24 +62,7 @@ class OwnTask(Task):  # type: ignore[misc]
             self._build.owned.remove(existing)
 
 
-def collect_garbage() -> None:
-    from ..store.gc import collect
-
-    print(collect(cache_folder(), get_var("size"), get_var("age")))
-
-
-def _replay_task(build: Build) -> Task:
-    def run() -> None:
-        from ..chain.replay import replay
-
-        replay(build, task.pos_arg_val or [], get_var("case"), get_var("under"))
-
-    purpose = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
-    task = Task(REPLAY, [_Action(run)], pos_arg="variant", doc=purpose)
-    return task
-
-
-def make_tasks(build: Build) -> list[Task]:
+def make_tasks(build: Build, before_bundle: Sequence[str]) -> list[Task]:
     """A kernel that is not loaded gets no tasks of its own: the stage's task stands for them."""
     members: dict[str, list[Task]] = {stage: [] for stage in STAGES}
     for kernel in build.loaded.values():
@@ -98,9 +77,6 @@ def make_tasks(build: Build) -> list[Task]:
         tasks += members[stage]
         earlier = [stage]
     bundling = "gather the verified variants into generated/bundle (the default)"
-    return [
-        *tasks,
-        OwnTask(BUNDLE_STEP, build, build.bundle, doc=bundling),
-        _replay_task(build),
-        Task(GC, [_Action(collect_garbage)], doc="trim the store, as in: gc size=5G age=30d"),
-    ]
+    bundle = OwnTask(BUNDLE_STEP, build, build.bundle, doc=bundling)
+    bundle.task_dep[:0] = before_bundle
+    return [*tasks, bundle]

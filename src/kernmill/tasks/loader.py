@@ -24,9 +24,12 @@ from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import cores
-from ..project import GENERATED, read_settings
+from ..project import BENCH_RESULTS, GENERATED, REPORT_PAGE, read_settings
+from .errands import Errands
 from .freshness import Freshness, format_reasons
-from .graph import ERRANDS, GC, REPLAY, make_tasks
+from .gate import install_gate
+from .graph import make_tasks
+from .names import BENCH, GC, REPLAY, REPORT
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
@@ -106,9 +109,15 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         build = self._build = self._open_build(cmd, words, cleanups)
         cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
         user_tasks = self._load_user_tasks(cmd, pos_args)
-        selection = self._selection = Selection(words, user_tasks, build)
+        selection = self._selection = Selection(words, user_tasks, build, isinstance(cmd, Run))
+        for errand, path in ((BENCH, BENCH_RESULTS), (REPORT, REPORT_PAGE)):
+            if errand not in selection.errands:
+                build.owned.disown(path)
         self._load_kernels(cmd, selection, words)
-        tasks = make_tasks(build) + user_tasks
+        errands = self._errands = Errands(build, selection, bool(self._options.get("always")))
+        tasks = make_tasks(build, errands.before_bundle) + errands.tasks() + user_tasks
+        if isinstance(cmd, Run) and selection.may_measure:
+            install_gate(cmd.dep_manager)
         selection.mend_dependencies(tasks)
         self._aim(cmd, pos_args, selection.resolve(tasks), tasks)
         return tasks
@@ -132,7 +141,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         is_serial = self._options.get("num_process") == _default_threads()
         turn = threading.Lock() if is_serial else contextlib.nullcontext()
         for task in tasks:
-            if task.name in (*STAGES, BUNDLE_STEP, *ERRANDS):
+            if task.name in (*STAGES, BUNDLE_STEP, GC, REPLAY):
                 raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
             _make_safe_for_threads(task, turn)
         return tasks
@@ -207,6 +216,12 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         except OSError as error:
             complain(f"cannot write {describe_os_error(error)}")
             status = status or 1
+        for name, message in self._errands.finish(has_failed=bool(status)).items():
+            status = status or 1
+            if terminal:
+                terminal.errors[name] = message
+            else:
+                complain(f"{name}: {message}")
         if terminal:
             tally = build.tally(selection.kernels)
             terminal.show_failures(tally.failures)

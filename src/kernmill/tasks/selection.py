@@ -3,14 +3,17 @@
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 
+from doit.cmdparse import CmdOption, CmdParseError, TaskParse
 from doit.task import Task
 
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
-from ..project import GENERATED, JUNIT, MANIFEST, REPORT
+from ..project import GENERATED, JUNIT, MANIFEST
+from ..project import REPORT as REPORT_FILE
+from .names import BENCH, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW
 
-_WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT, JUNIT)
+_WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT_FILE, JUNIT)
 
 
 def _dependencies(task: Task) -> list[str]:
@@ -24,6 +27,31 @@ def _selectors(words: Sequence[str], tasks: Mapping[str, Task]) -> Sequence[str]
         if task and (task.params or task.creator_params or task.pos_arg):
             return words[: position + 1]
     return words
+
+
+def _split(words: Sequence[str], users: Mapping[str, Task]) -> tuple[list[str], list[str]]:
+    """The words that select tasks, without those tasks' options; and the last one's arguments."""
+    selectors, rest = [], list(words)
+    while rest:
+        selectors.append(word := rest.pop(0))
+        task = users.get(word)
+        if task and (options := [*task.creator_params, *task.params]):
+            try:
+                rest = TaskParse([CmdOption(option) for option in options]).parse(rest)[1]
+            except CmdParseError:  # doit will say so
+                break
+        if task.pos_arg if task else word in (REPLAY, SHOW):
+            break
+    return selectors, rest
+
+
+def _gather_shown(words: Sequence[str], users: Mapping[str, Task]) -> list[str]:
+    """Turns `show:K/V` into `show K/V`, which must come last since it takes all that follows."""
+    shown = [word for word in _split(words, users)[0] if word.startswith(f"{SHOW}:")]
+    if SHOW in users or not shown:
+        return list(words)
+    others = [word for word in words if word not in shown]
+    return [*others, *[SHOW] * (SHOW not in others), *(w.partition(":")[2] for w in shown)]
 
 
 def kernels_named(words: Iterable[str], build: Build) -> list[str]:
@@ -43,31 +71,76 @@ def kernels_named(words: Iterable[str], build: Build) -> list[str]:
 
 
 class Selection:
-    def __init__(self, words: Sequence[str], user_tasks: Sequence[Task], build: Build) -> None:
-        self._words = list(words)
+    def __init__(
+        self, words: Sequence[str], user_tasks: Sequence[Task], build: Build, is_run: bool
+    ) -> None:
         self._users = {task.name: task for task in user_tasks}
+        self._words = _gather_shown(words, self._users) if is_run else list(words)
+        self._selectors, self.arguments = (
+            _split(self._words, self._users) if is_run else (self._words, [])
+        )
         self._build = build
+        self._is_run = is_run
+        self.errands = [name for name in REPLACEABLE if name not in self._users]
+        self._groups = [name for name in PER_KERNEL if name in self.errands]
+        # A task that doit creates later can depend on anything.
+        self._is_open = any(task.loader for task in user_tasks)
+        self._mentioned = [word for task in user_tasks for word in _dependencies(task)]
+        self._reached = reached = self._reach(user_tasks)
+        self._members = {group: self._find_members(group) for group in self._groups}
+        needs_bundle = self.has(REPORT) or self.has(BENCH) or bool(self.members(BENCH))
+        self.is_whole = needs_bundle or not reached.isdisjoint(_WHOLE_PROJECT)
+        self.kernels = list(build.kernels) if self.is_whole else kernels_named(reached, build)
+        self.may_measure = self._is_open or any(self._members.values())
+
+    def _reach(self, user_tasks: Sequence[Task]) -> set[str]:
         producers = {target: task for task in user_tasks for target in task.targets} | self._users
-        reached, pending = set(), list(words)
+        reached, pending = set(), list(self._selectors)
         while pending:
             if (word := pending.pop()) not in reached:
                 reached.add(word)
                 if "*" in word:
-                    pending += fnmatch.filter([*self._users, *STAGES, BUNDLE_STEP], word)
+                    names = [*self._users, *STAGES, BUNDLE_STEP, *self.errands]
+                    pending += fnmatch.filter(names, word)
                 elif word in producers:
                     pending += [producers[word].name, *_dependencies(producers[word])]
-        # A task that doit creates later can depend on anything.
-        self._is_open = any(task.loader for task in user_tasks)
-        self._reached = reached
-        self.is_whole = not reached.isdisjoint(_WHOLE_PROJECT)
-        self.kernels = list(build.kernels) if self.is_whole else kernels_named(reached, build)
+        return reached
+
+    def _find_members(self, group: str) -> list[str]:
+        if group in self._reached:
+            return list(self._build.kernels)
+        found: set[str] = set()
+        for word in self._reached:
+            if "*" in word:
+                found.update(fnmatch.filter([f"{group}:{k}" for k in self._build.kernels], word))
+            elif word.startswith(f"{group}:"):
+                found.add(word)
+        return [k for k in self._build.kernels if f"{group}:{k}" in found] if found else []
+
+    def has(self, errand: str) -> bool:
+        return errand in self.errands and errand in self._reached
+
+    def names(self, task: str) -> bool:
+        """Whether the task is asked for by its own name, and not by a group or a pattern."""
+        return task in self._reached
+
+    def members(self, group: str) -> list[str]:
+        """The kernels whose task `group:KERNEL` is selected."""
+        return self._members.get(group, [])
+
+    def may_need_members(self, group: str) -> bool:
+        """Making a task for each kernel would slow a build that has nothing to do."""
+        is_mentioned = any(word.startswith(f"{group}:") for word in self._mentioned)
+        return not self._is_run or self._is_open or is_mentioned or bool(self.members(group))
 
     def must_exist(self) -> list[str]:
         """doit checks the dependencies of all tasks, also of those that it will not run."""
         if self._is_open:
             return list(self._build.kernels)
-        mentioned = [word for task in self._users.values() for word in _dependencies(task)]
-        return kernels_named([*self._words, *mentioned], self._build)
+        return kernels_named([*self._selectors, *self._mentioned], self._build)
+
+    def _is_ours(self, word: str) -> bool:
+        return word.partition(":")[0] in (*STAGES, *self._groups)
 
     def _resolve(self, word: str, names: Mapping[str, Task], files: set[str]) -> str:
         stage, _, rest = word.partition(":")
@@ -78,10 +151,11 @@ class Selection:
             word += "/*"
         if word in names or word in files or ("*" in word and fnmatch.filter(names, word)):
             return word
-        if self._is_open and stage not in STAGES:
+        if self._is_open and not self._is_ours(word):
             return word
         known = [n for n in names if ":" not in n or (kernel and n.startswith(f"{stage}:"))]
-        if stage in STAGES and kernel is None:
+        known = [name for name in known if not name.startswith("_")]
+        if self._is_ours(word) and kernel is None:
             known = [f"{stage}:{name}" for name in self._build.kernels]
         raise BuildError(f"{word} matches no task{suggestion(word, known)}")
 
@@ -92,7 +166,7 @@ class Selection:
         """
         names = {task.name: task for task in tasks}
         for task in self._users.values():
-            ours = [w for w in (*task.task_dep, *task.wild_dep) if w.partition(":")[0] in STAGES]
+            ours = [w for w in (*task.task_dep, *task.wild_dep) if self._is_ours(w)]
             task.task_dep = [word for word in task.task_dep if word not in ours]
             task.wild_dep = [word for word in task.wild_dep if word not in ours]
             for name in kernels_named([*ours, *task.file_dep], self._build):

@@ -16,7 +16,8 @@ from ..chain.build import Tally
 from ..chain.step import BUNDLE_STEP, REPLAY_LINE
 from ..project import BUNDLE, REPORT
 from ..text import count
-from .graph import ERRANDS, OwnTask
+from .errands import Errand
+from .graph import OwnTask
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -109,9 +110,10 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
                 )
 
     def execute_task(self, task: Task) -> None:
-        if not isinstance(task, OwnTask):
-            if task.name not in ERRANDS:
-                super().execute_task(task)
+        if isinstance(task, Errand):
+            self._hide_bar()  # it prints lines of its own, and redrawing would disturb its timings
+        elif not isinstance(task, OwnTask):
+            super().execute_task(task)
         elif task.name.startswith(_SLOW_STAGES):
             with self._lock:
                 self._started[task.name] = time.monotonic()
@@ -130,20 +132,24 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             super().skip_uptodate(task)
 
     def add_failure(self, task: Task, fail: Any) -> None:
-        if not isinstance(task, OwnTask) and task.name not in ERRANDS:
+        if not isinstance(task, OwnTask | Errand):
             super().add_failure(task, fail)
         elif isinstance(fail, UnmetDependency):
             self._advance(task, None)
         else:
-            self.errors[task.name] = fail.message
+            self.errors[task.label if isinstance(task, Errand) else task.name] = fail.message
             self._advance(task, "failed after ")
+
+    def _hide_bar(self) -> None:
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+                self._bar = None
 
     def complete_run(self) -> None:
         with self._lock:
             self._wants_bar = False
-            if self._bar:
-                self._bar.stop()
-                self._bar = None
+        self._hide_bar()
         super().complete_run()
 
     def show_failures(self, skipped: Mapping[str, str]) -> None:

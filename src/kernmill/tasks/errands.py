@@ -1,0 +1,176 @@
+"""The tasks that are no step of a build, and are never up to date.
+
+Each imports its code when it runs, so that a build with nothing to do pays for none of it.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+from doit import get_var
+from doit.task import Task
+
+from ..chain.build import Build
+from ..chain.step import BUNDLE_STEP
+from ..errors import BuildError
+from ..project import BENCH_RESULTS, REPORT_PAGE, cache_folder
+from .graph import Work
+from .names import BENCH, GC, REPLAY, REPORT, SHOW, TUNE
+from .selection import Selection
+
+_AFTER_TUNING = "_after_tuning"
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+class Errand(Task):  # type: ignore[misc]
+    def __init__(
+        self, name: str, work: Callable[[], None] | None, runs_alone: bool = False, **details: Any
+    ) -> None:
+        super().__init__(name, [Work(work)] if work else None, **details)
+        self.runs_alone = runs_alone
+        self.label = TUNE if name == _AFTER_TUNING else name
+
+
+class _Writer(Errand):
+    """Its file is no doit target, or a user's task that reads it would start the errand."""
+
+    def __init__(
+        self, name: str, work: Callable[[], None] | None, build: Build, path: str, **details: Any
+    ) -> None:
+        super().__init__(name, work, **details)
+        self._owned, self._path = build.owned, path
+
+    def clean(self, outstream: IO[str], dryrun: bool) -> None:
+        if os.path.lexists(self._path):
+            outstream.write(f"{self.name} - removing {self._path}\n")
+            if not dryrun:
+                self._owned.remove([self._path])
+
+
+class Errands:
+    def __init__(self, build: Build, selection: Selection, is_forced: bool) -> None:
+        self._build = build
+        self._selection = selection
+        self._is_forced = is_forced
+        self._owes_conclusion = False
+        self._owes_page = selection.has(REPORT)
+        self._bench_failures: dict[str, str | None] = {}
+
+    @property
+    def before_bundle(self) -> list[str]:
+        return [_AFTER_TUNING] if self._selection.members(TUNE) else []
+
+    def _collect_garbage(self) -> None:
+        from ..store.gc import collect
+
+        print(collect(cache_folder(), get_var("size"), get_var("age")))
+
+    def _replay(self) -> None:
+        from ..chain.replay import replay
+
+        replay(self._build, self._selection.arguments, get_var("case"), get_var("under"))
+
+    def _show(self) -> None:
+        from ..views.show import show
+
+        show(self._build, self._selection.arguments, get_var("as"))
+
+    def _write_page(self) -> None:
+        self._owes_page = False
+        from ..views.page import write_page
+
+        _say(write_page(self._build.root))
+
+    def _tune(self, kernel: str) -> None:
+        from ..chain.tuning import tune_kernel
+
+        self._owes_conclusion = True
+        is_named = self._selection.names(f"{TUNE}:{kernel}")
+        tune_kernel(self._build, kernel, get_var, self._is_forced, is_named, _say)
+
+    def _conclude_tuning(self) -> None:
+        if self._owes_conclusion:
+            from ..chain.tuning import conclude
+
+            self._owes_conclusion = False
+            conclude(self._build, _say)
+
+    def _bench(self, kernel: str) -> None:
+        """The first of these tasks times all selected kernels, since they make one run, with one
+        verdict and one file. Each task then answers for its own kernel."""
+        from ..views.bench.run import run_bench
+
+        if kernel not in self._bench_failures:
+            selected = self._selection.members(BENCH)
+            kernels = selected if kernel in selected else list(self._build.kernels)
+            try:
+                failures = run_bench(self._build, kernels, get_var, _say)
+            except BuildError as error:
+                failures = dict.fromkeys(kernels, str(error))
+            self._bench_failures |= {name: failures.get(name) for name in kernels}
+        if failure := self._bench_failures[kernel]:
+            raise BuildError(failure)
+
+    def _members(self, group: str, work: Callable[[str], None], needs: Sequence[str]) -> list[Task]:
+        kernels = self._build.kernels if self._selection.may_need_members(group) else ()
+        details: dict[str, Any] = {"runs_alone": True, "subtask_of": group, "task_dep": needs}
+        return [Errand(f"{group}:{k}", functools.partial(work, k), **details) for k in kernels]
+
+    def _tune_tasks(self) -> list[Task]:
+        members = self._members(TUNE, self._tune, [])
+        names = [task.name for task in members]
+        selected = [f"{TUNE}:{kernel}" for kernel in self._selection.members(TUNE)]
+        purpose = "time the variants on this machine, and record the fastest for each shape"
+        return [
+            Errand(TUNE, None, task_dep=[*names, _AFTER_TUNING], has_subtask=True, doc=purpose),
+            *members,
+            Errand(_AFTER_TUNING, self._conclude_tuning, True, task_dep=selected or names),
+        ]
+
+    def _bench_tasks(self) -> list[Task]:
+        members = self._members(BENCH, self._bench, [BUNDLE_STEP])
+        details = {
+            "task_dep": [task.name for task in members] or [BUNDLE_STEP],
+            "has_subtask": True,
+            "doc": "time the shipped kernels beside their peers, as in: bench baseline=FILE",
+        }
+        return [_Writer(BENCH, None, self._build, BENCH_RESULTS, **details), *members]
+
+    def _report_tasks(self) -> list[Task]:
+        timings = [f"{BENCH}:{kernel}" for kernel in self._selection.members(BENCH)]
+        details = {"task_dep": [BUNDLE_STEP, *timings], "doc": f"build, and write {REPORT_PAGE}"}
+        return [_Writer(REPORT, self._write_page, self._build, REPORT_PAGE, **details)]
+
+    def _show_tasks(self) -> list[Task]:
+        purpose = "print a variant's code, as in: show KERNEL/VARIANT as=source|ptx|asm"
+        return [Errand(SHOW, self._show, pos_arg="variant", doc=purpose)]
+
+    def tasks(self) -> list[Task]:
+        replaying = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
+        trimming = "trim the store, as in: gc size=5G age=30d"
+        makers = {
+            TUNE: self._tune_tasks,
+            BENCH: self._bench_tasks,
+            REPORT: self._report_tasks,
+            SHOW: self._show_tasks,
+        }
+        return [
+            Errand(REPLAY, self._replay, pos_arg="variant", doc=replaying),
+            Errand(GC, self._collect_garbage, doc=trimming),
+            *(task for name in self._selection.errands for task in makers[name]()),
+        ]
+
+    def finish(self, has_failed: bool) -> dict[str, str]:
+        """Does what is due however the run went, and returns the errors by task.
+
+        doit runs no task whose dependency has failed, and none that was not asked for.
+        """
+        due = {TUNE: self._conclude_tuning}
+        if self._owes_page and has_failed:
+            due[REPORT] = self._write_page
+        failures = {name: Work(work).execute() for name, work in due.items()}
+        return {name: failure.message for name, failure in failures.items() if failure}

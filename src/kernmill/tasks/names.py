@@ -1,0 +1,12 @@
+"""The names of the tasks that are no step of a build."""
+
+GC = "gc"
+REPLAY = "replay"
+TUNE = "tune"
+BENCH = "bench"
+REPORT = "report"
+SHOW = "show"
+
+# A dodo.py may have tasks of these names, and they then replace kernmill's.
+REPLACEABLE = (TUNE, BENCH, REPORT, SHOW)
+PER_KERNEL = (TUNE, BENCH)
