@@ -1,0 +1,141 @@
+"""Which calls are timed: each shape, for each flavor of a kernel that a device here can run."""
+
+import functools
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...config.spec import KernelSpec, Types, Workload
+from ...store.files import read_or_none
+from ...targets import find_target
+from ...tune.records import flavor_text
+from ...tune.workloads import workloads_for
+from ...verify import gpus
+from ...workers.action import Action
+from ...workers.runner import Services
+
+_FRAMEWORKS = {"cpu": ("numpy", "torch"), "gpu": ("torch", "cupy")}
+
+
+class Device(NamedTuple):
+    model: str
+    gpu: int | None  # its ordinal
+
+
+def identify(
+    kernel: str, device: str, types: Types, options: Mapping[str, Any], shape: Workload
+) -> str:
+    """Equal for the timings of two runs that can be compared."""
+    numbers = {name: float(value) for name, value in shape.items()}
+    return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
+
+
+class Call(NamedTuple):
+    kernel: KernelSpec
+    device: Device
+    types: Types
+    options: Mapping[str, Any]
+    shape: Workload
+    variants: Sequence[str]  # those of these types and options
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "kernel": self.kernel.name,
+            "device": self.device.model,
+            "types": dict(self.types),
+            "options": dict(self.options),
+            "shape": dict(self.shape),
+        }
+
+    @property
+    def key(self) -> str:
+        return identify(**self.identity)
+
+    @property
+    def title(self) -> str:
+        shape = ",".join(f"{name}:{value}" for name, value in self.shape.items())
+        words = (self.kernel.name, flavor_text(self.types, self.options), shape)
+        return " ".join(filter(None, words))
+
+    def action(self) -> Action:
+        kernel = self.kernel
+        frameworks = _FRAMEWORKS["cpu" if self.device.gpu is None else "gpu"]
+        parts = self.identity | {
+            "gpu": self.device.gpu,
+            "variants": self.variants,
+            "signature": kernel.signature.to_json(),
+            "reference": kernel.reference,
+            "data": kernel.data,
+            "flops": kernel.flops and kernel.flops.text,
+            "tolerance": kernel.tolerance,
+            "timeout": kernel.timeout,
+            "peers": [peer for peer in kernel.peers if peer.framework in frameworks],
+        }
+        # Undoes the limit that workers get. OpenBLAS takes an empty value for none.
+        threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}
+        function = f"{__package__}.measure:measure"
+        return Action(function, parts, {}, (), threads, "bench", runs_kernels=True)
+
+
+def _cpu_model() -> str:
+    described = (read_or_none("/proc/cpuinfo") or b"").decode(errors="replace")
+    found = re.search(r"^(?:model name|CPU part)\s*:(.+)", described, re.MULTILINE)
+    return " ".join(found[1].split()) if found else os.uname().machine
+
+
+class Machine:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._cpu = Device(_cpu_model(), None)
+
+    @functools.cached_property
+    def _gpus(self) -> Sequence[Mapping[str, Any]]:
+        found = self._services.ask_once(Action(f"{gpus.__name__}:list_gpus", {}, activity="CUDA"))
+        if found["trouble"]:
+            self._services.warn(f"no GPU is used, since {found['trouble']}")
+        return list(found["gpus"])
+
+    def device_for(self, variant: Mapping[str, Any]) -> Device | None:
+        """Takes an entry of the manifest."""
+        target = find_target(variant["target"])
+        if target.kind == "nvidia":
+            able = (gpu for gpu in self._gpus if set(variant["needs"]) <= set(gpu["provides"]))
+            return next((Device(gpu["model"], gpu["ordinal"]) for gpu in able), None)
+        return self._cpu if target.runs_on_this_cpu else None
+
+
+def plan_calls(
+    kernel: KernelSpec,
+    shipped: Sequence[Mapping[str, Any]],
+    machine: Machine,
+    requested: Mapping[str, Workload],
+) -> tuple[list[Call], list[str]]:
+    """The calls in the config's order, and notes on what ships but is left out."""
+    implementations = {each.name: each for each in kernel.implementations}
+    flavors: dict[tuple[Device, str], list[str]] = {}
+    calls: dict[str, Call] = {}
+    absent, shapeless = set(), set()
+    for variant in sorted(shipped, key=lambda entry: entry["order"]):
+        if (device := machine.device_for(variant)) is None:
+            absent.add(variant["target"])
+            continue
+        types, options = variant["types"], variant.get("options", {})
+        variants = flavors.setdefault((device, flavor_text(types, options)), [])
+        variants.append(variant["id"])
+        implementation = implementations[variant["implementation"]]
+        shapes = workloads_for(kernel, implementation, types, requested)
+        if not shapes:
+            shapeless.add(implementation.name)
+        for shape in shapes:
+            call = Call(kernel, device, types, options, shape, variants)
+            calls.setdefault(call.key, call)
+    notes = [] if shipped else ["no variant ships"]
+    if absent:
+        notes.append(f"this machine does not run {', '.join(sorted(absent))}")
+    if shapeless:
+        names = ", ".join(sorted(shapeless))
+        notes.append(f"{names} has no shape to time; list `shapes` in the config, or give shape=")
+    return list(calls.values()), notes

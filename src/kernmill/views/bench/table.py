@@ -1,0 +1,51 @@
+"""A timing as lines of text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .baseline import Row
+
+_VERDICTS = {"skipped": "is skipped", "differs": "is NOT COMPARED", "failed": "FAILED"}
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    """With three digits. Each unit is a thousand of the one before."""
+    while value >= 999.5 and units[1:]:
+        value, units = value / 1000, units[1:]
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {units[0]}"
+
+
+def _duration(microseconds: float) -> str:
+    return _scaled(microseconds, ("us", "ms", "s"))
+
+
+def _line(figures: Mapping[str, Any], name: str) -> str:
+    cells = [f"{_duration(figures['us']):>9}", f"{'+-' + format(figures['noise'], '.1%'):>8}"]
+    if "gflops" in figures:
+        cells.append(f"{_scaled(figures['gflops'] * 1e3, ('MFLOP/s', 'GFLOP/s', 'TFLOP/s')):>13}")
+    cells.append(f"{figures['gbps']:>9,.{0 if figures['gbps'] >= 100 else 2}f} GB/s")
+    ratio = figures.get("ratio")
+    cells.append(" " * 7 if ratio is None else f"{ratio:>6.{2 if ratio >= 0.1 else 3}f}x")
+    return f"  {' '.join(cells)}  {name}"
+
+
+def describe_change(row: Row) -> str:
+    saved = row["baseline"]
+    return (
+        f"{_duration(row['us'])} against the baseline's {_duration(saved['us'])}: "
+        f"{saved['change']:+.1%}, where {saved['allowed']:+.1%} is allowed"
+    )
+
+
+def describe(row: Row) -> list[str]:
+    lines = [_line(row, row["variant"])]
+    for peer in row["peers"]:
+        if peer["status"] == "ok":
+            lines.append(_line(peer, peer["name"]))
+        else:
+            lines.append(f"    {peer['name']} {_VERDICTS[peer['status']]}: {peer['note']}")
+    if row.get("baseline"):
+        lines.append(f"    {'REGRESSED: ' * row['baseline']['regressed']}{describe_change(row)}")
+    elif "baseline" in row:
+        lines.append("    the baseline has no such timing")
+    return lines
