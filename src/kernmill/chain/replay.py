@@ -6,13 +6,15 @@ import shutil
 import subprocess
 import sys
 
-from ..errors import BuildError, suggestion
+from ..errors import BuildError
 from ..project import SCRATCH
 from ..store.files import digest
+from ..text import count
 from ..verify.planning import Verdict
 from ..workers.action import Action
 from ..workers.pool import describe_exit
 from .build import Build
+from .lookup import look_up
 from .variant import VariantBuild
 
 _TOOLS = ("gdb", "asan", "sanitizer")
@@ -20,17 +22,10 @@ _FOLDER = f"{SCRATCH}/replay"
 
 
 def _find(build: Build, name: str) -> VariantBuild:
-    kernel = name.partition("/")[0]
-    if kernel not in build.kernels:
-        raise BuildError(f"there is no kernel {kernel}{suggestion(kernel, build.kernels)}")
-    build.load([kernel])
-    if error := build.loaded[kernel].error:
-        raise error
-    variants = {each.name: each for each in build.loaded[kernel].variants}
-    if name not in variants:
-        raise BuildError(f"there is no variant {name}{suggestion(name, variants)}")
-    build.loaded[kernel].expand.run()
-    return variants[name]
+    chosen, *others = look_up(build, name)
+    if others:
+        raise BuildError(f"{name} could be {chosen.name} or {count(len(others), 'other')}")
+    return chosen
 
 
 def _program(name: str) -> str:

@@ -1,0 +1,153 @@
+"""`show`: a variant's source, PTX or assembly, and then what it uses of its device."""
+
+import contextlib
+import functools
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import parse
+
+from ..chain.build import Build
+from ..chain.lookup import look_up
+from ..chain.variant import VariantBuild
+from ..errors import BuildError, describe_os_error
+from ..text import decode
+from . import disassembly, resources
+from .highlight import ASSEMBLY, print_code
+
+_FORMS = ("source", "ptx", "asm")
+_BINARIES = {"nvidia": ".cubin", "amd": ".hsaco"}
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return decode(file.read())
+    except OSError as error:
+        raise BuildError(f"cannot read {describe_os_error(error)}") from None
+
+
+class _Binary:
+    """One file of machine code, and the launch that it serves."""
+
+    def __init__(self, chosen: VariantBuild, name: str, launch: Mapping[str, Any]) -> None:
+        self.name = name
+        self._chosen = chosen
+        self._launch = launch
+        self._target = chosen.variant.target
+        self._path = f"{chosen.folder}/{name}"
+
+    def _beside(self, suffix: str) -> str:
+        return _read(os.path.splitext(self._path)[0] + suffix)
+
+    @functools.cached_property
+    def _functions(self) -> list[str]:
+        return disassembly.cpu_functions(self._path)
+
+    @functools.cached_property
+    def _assembly(self) -> str:
+        if self._target.kind == "cpu":
+            return "".join(self._functions)
+        return disassembly.sass(self._path) if self._target.kind == "nvidia" else self._beside(".s")
+
+    def code(self, form: str) -> str:
+        return self._beside(".ptx") if form == "ptx" else self._assembly
+
+    def _dynamic_shared(self) -> int | str:
+        text: str = self._launch.get("shared", "0")
+        try:
+            return parse(text).integer(self._chosen.compile.artifact().launch_entry()["constants"])
+        except ExpressionError:
+            return text
+
+    def figures(self) -> resources.Figures:
+        if self._target.kind == "cpu":
+            return resources.cpu_figures(self._functions, self._target.base)
+        if self._target.kind == "amd":
+            return resources.amd_figures(self._assembly, self._dynamic_shared())
+        usage, symbol = disassembly.cubin_usage(self._path), self._launch["symbol"]
+        dynamic = self._dynamic_shared()
+        return resources.nvidia_figures(usage, self._assembly, symbol, self._target.base, dynamic)
+
+
+def _binaries(chosen: VariantBuild) -> list[_Binary]:
+    """Empty if the variant did not compile."""
+    if chosen.compile.result is None:
+        return []
+    artifact, kind = chosen.compile.artifact(), chosen.variant.target.kind
+    if kind == "cpu":
+        return [_Binary(chosen, os.path.basename(artifact.binary_path), {})]
+    names = [name for name in chosen.compile.result.outputs if name.endswith(_BINARIES[kind])]
+    names.sort(key=lambda name: (len(name), name))  # kernel.cubin, kernel.1.cubin, ...
+    pairs = zip(names, artifact.calling.launches, strict=False)
+    return [_Binary(chosen, name, launch) for name, launch in pairs]
+
+
+def _bring_up_to_date(chosen: VariantBuild) -> None:
+    """A failed verification is repeated, since what it failed on may have been mended."""
+    with contextlib.suppress(BuildError):  # the variant keeps it as its failure
+        if not chosen.render.is_current():
+            chosen.render.run()
+        if not chosen.compile.is_current():
+            chosen.compile.run()
+        if os.path.exists(f"{chosen.folder}/{chosen.verify.stage}.log"):
+            chosen.verify.run()
+
+
+def _summary(chosen: VariantBuild, binaries: Sequence[_Binary]) -> str:
+    lines = [chosen.name]
+    for number, binary in enumerate(binaries, 1):
+        lines += [f"launch {number}, {binary.name}"] * (len(binaries) > 1)
+        try:
+            lines += [f"  {name + ':':<15}{text}" for name, text in binary.figures().items()]
+        except BuildError as error:
+            lines.append(f"  registers and spills are unknown: {error}")
+    if binaries and (rejection := chosen.compile.artifact().facts.get("rejected")):
+        lines.append(f"rejected: it {rejection}")
+    if chosen.failure:
+        lines.append(f"failed: {chosen.failure}")
+    return "\n".join(lines)
+
+
+def _source(chosen: VariantBuild) -> str:
+    """The template itself, if it does not render."""
+    try:
+        return chosen.render.source().text
+    except BuildError:
+        return _read(chosen.variant.implementation.source)
+
+
+def _show_variant(chosen: VariantBuild, form: str) -> None:
+    target = chosen.variant.target
+    if form == "ptx" and target.kind != "nvidia":
+        raise BuildError(f"{chosen.name} is for {target.name}, which has no PTX; try as=asm")
+    _bring_up_to_date(chosen)
+    binaries = _binaries(chosen)
+    if form == "source" or not binaries:
+        is_python = chosen.render.products[0].endswith(".py")
+        language, comment = ("python", "# ") if is_python else ("c", "// ")
+        code = _source(chosen)
+    else:
+        language, comment = ASSEMBLY, "; " if target.kind == "amd" else "// "
+        headings = [f"{comment}{binary.name}\n" * (len(binaries) > 1) for binary in binaries]
+        code = "\n".join(h + b.code(form) for h, b in zip(headings, binaries, strict=True))
+    # Comments, so that the output still compiles; and last, where a terminal stops.
+    summary = textwrap.indent(_summary(chosen, binaries), comment)
+    print_code(f"{code.rstrip()}\n\n{summary}", language)
+    if form != "source" and not binaries:
+        raise BuildError(f"{chosen.name} has no {form}, since it did not compile")
+
+
+def show(build: Build, selectors: Sequence[str], form: str | None) -> None:
+    if not selectors or form not in (None, *_FORMS):
+        mistake = f"there is no as={form}; " if selectors else ""
+        raise BuildError(f"{mistake}usage: show KERNEL[/VARIANT] [as={'|'.join(_FORMS)}]")
+    for selector in selectors:
+        found = look_up(build, selector)
+        if len(found) == 1 and selector.partition("/")[2]:
+            _show_variant(found[0], form or "source")
+        else:
+            print("\n".join(each.name for each in found), flush=True)
