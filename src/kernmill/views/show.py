@@ -17,6 +17,7 @@ from ..errors import BuildError, describe_os_error
 from ..text import decode
 from . import disassembly, resources
 from .highlight import ASSEMBLY, print_code
+from .printable import printable
 
 _FORMS = ("source", "ptx", "asm")
 _BINARIES = {"nvidia": ".cubin", "amd": ".hsaco"}
@@ -134,9 +135,10 @@ def _show_variant(chosen: VariantBuild, form: str) -> None:
         language, comment = ASSEMBLY, "; " if target.kind == "amd" else "// "
         headings = [f"{comment}{binary.name}\n" * (len(binaries) > 1) for binary in binaries]
         code = "\n".join(h + b.code(form) for h, b in zip(headings, binaries, strict=True))
+    print_code(code, language)
     # Comments, so that the output still compiles; and last, where a terminal stops.
     summary = textwrap.indent(_summary(chosen, binaries), comment)
-    print_code(f"{code.rstrip()}\n\n{summary}", language)
+    print(f"\n{printable(summary)}", flush=True)
     if form != "source" and not binaries:
         raise BuildError(f"{chosen.name} has no {form}, since it did not compile")
 
