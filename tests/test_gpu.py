@@ -11,6 +11,7 @@ import pytest
 
 import kernmill_runtime
 from kernmill import scaffold
+from kernmill_runtime.cuda import driver
 from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, has_gpu
 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
@@ -269,32 +270,32 @@ def test_a_thread_that_has_no_context(lib, torch):
 
 
 def test_two_contexts_in_turn(lib, torch):
+    """Only the driver touches the memory, since CuPy's own calls would switch contexts."""
     cupy = pytest.importorskip("cupy")
-    cuda, contexts = ctypes.CDLL("libcuda.so.1"), [ctypes.c_void_p(), ctypes.c_void_p()]
-    primary = torch.zeros(64, device="cuda")
-    arrays = []
-    for context in contexts:
-        assert cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
-        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(2 * 256 * 256 * 2), 0)
-        arrays.append(cupy.ndarray((2, 256, 256), "float16", memory))
-        arrays[-1].set(np.ones((2, 256, 256), "float16"))
-        cuda.cuCtxPopCurrent_v2(None)
-    for _ in range(3):
-        for context, both in zip(contexts, arrays, strict=True):
-            cuda.cuCtxPushCurrent_v2(context)
+    cuda, create = driver(), ctypes.CDLL("libcuda.so.1").cuCtxCreate_v2
+    primary, host = torch.zeros(64, device="cuda"), np.ones((2, 256, 256), "float16")
+    arrays = {}
+    for _ in range(2):
+        assert create(ctypes.byref(ctypes.c_void_p()), 0, 0) == 0
+        address = cuda.get("cuMemAlloc_v2", host.nbytes)
+        cuda.call("cuMemcpyHtoD_v2", address, host.ctypes.data, host.nbytes)
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, host.nbytes, None, 0), 0)
+        context = cuda.get("cuCtxPopCurrent_v2")
+        arrays[context] = cupy.ndarray(host.shape, host.dtype, memory)
+    views = {context: (both[0].reshape(-1), both[0], both[1]) for context, both in arrays.items()}
+    for value in (2, 3, 4):
+        for context, (flat, a, out) in views.items():
+            cuda.call("cuCtxPushCurrent_v2", context)
             try:
-                lib.shift(1, x=both[0].reshape(-1))
-                lib.matmul(both[0], both[0], out=both[1])
-                value, product = both.get()[:, 0, 0]
-                assert product == 256 * value * value
+                lib.shift(1, x=flat)
+                lib.matmul(a, a, out=out)
                 lib.shift(1.0, x=primary)
-                current = ctypes.c_void_p()
-                cuda.cuCtxGetCurrent(ctypes.byref(current))
-                assert current.value == context.value
+                assert cuda.get("cuCtxGetCurrent") == context
+                cuda.call("cuMemcpyDtoH_v2", host.ctypes.data, flat.data.ptr, host.nbytes)
             finally:
-                cuda.cuCtxPopCurrent_v2(None)
+                cuda.get("cuCtxPopCurrent_v2")
+            assert host[:, 9, 9].tolist() == [value, 256 * value * value]
         lib.shift(1.0, x=primary)
-    assert value == 4
     assert (primary == 9).all()
 
 

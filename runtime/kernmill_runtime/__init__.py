@@ -10,13 +10,11 @@ from .errors import (
 )
 from .kernel import Explanation, Kernel
 from .library import Library, load
-from .observing import Counters
 
 __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
     "BundleError",
-    "Counters",
     "DeviceError",
     "Explanation",
     "Kernel",

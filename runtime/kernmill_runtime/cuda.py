@@ -75,14 +75,25 @@ class _Image:
 
 
 class _Launcher:
-    def __init__(self, kernel: int, launch: Launch) -> None:
-        self.handle = kernel
+    def __init__(self, gpu: "Gpu", kernel: int, launch: Launch) -> None:
+        self._gpu = gpu
+        self._kernel = kernel
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
 
+    @functools.cached_property
+    def handle(self) -> int:
+        """Its function in the primary context, which saves each replay a look-up."""
+        cuda = self._gpu.driver
+        cuda.call("cuCtxPushCurrent_v2", self._gpu.primary_context)
+        try:
+            return int(cuda.get("cuKernelGetFunction", self._kernel))
+        finally:
+            cuda.get("cuCtxPopCurrent_v2")
+
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
-        driver().call("cuLaunchKernel", self.handle, *self._geometry, stream, frame[0], None)
+        driver().call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
         self._frames.give_back(frame)
 
 
@@ -161,7 +172,8 @@ class Gpu(Device):
         if launch.shared > (limit := self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         with self.current() as cuda:
-            return _Launcher(binary.load(self, _Image).kernel(cuda, self.handle, launch), launch)
+            kernel = binary.load(self, _Image).kernel(cuda, self.handle, launch)
+        return _Launcher(self, kernel, launch)
 
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)

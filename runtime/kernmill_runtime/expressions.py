@@ -14,6 +14,7 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 100
 MAX_BITS = 256
 MAX_ALIGNMENT = 4096
+_SMALL = 1 << 64
 
 Scope = Mapping[str, Any]
 _Evaluate = Callable[[Scope], Any]
@@ -124,6 +125,17 @@ def _bounded(value: Any) -> Any:
     return value
 
 
+def _arithmetic(left: _Evaluate, apply: Callable[..., Any], right: _Evaluate) -> _Evaluate:
+    def evaluate(scope: Scope) -> Any:
+        first, second = left(scope), right(scope)
+        if type(first) is not int or type(second) is not int:
+            first, second = _number(first), _number(second)
+        value = apply(first, second)
+        return value if type(value) is int and -_SMALL < value < _SMALL else _bounded(value)
+
+    return evaluate
+
+
 def _chain(operands: list[_Evaluate], tests: list[Callable[..., Any]], scope: Scope) -> bool:
     left = operands[0](scope)
     for test, operand in zip(tests, operands[1:], strict=True):
@@ -203,7 +215,8 @@ class Expression:
 
         match node:
             case ast.Constant(value=int() | float() | str() as value):
-                return lambda scope: _bounded(value)
+                is_huge = isinstance(value, int) and value.bit_length() > MAX_BITS
+                return (lambda scope: _bounded(value)) if is_huge else (lambda scope: value)
             case ast.Name(id=name) if name in _LITERALS:
                 return lambda scope: _LITERALS[name]
             case ast.Name(id=name):
@@ -218,9 +231,12 @@ class Expression:
                 return lambda scope: apply(operand(scope))
             case ast.BinOp(left=first, op=op, right=second) if type(op) in _OPERATORS:
                 (left, right), apply = parts(first, second), _OPERATORS[type(op)]
-                return lambda scope: _bounded(apply(_number(left(scope)), _number(right(scope))))
+                return _arithmetic(left, apply, right)
             case ast.BoolOp(op=op, values=values):
                 return functools.partial(_first_that_is, isinstance(op, ast.Or), parts(*values))
+            case ast.Compare(ops=[only], comparators=[second]) if type(only) in _OPERATORS:
+                (left, right), apply = parts(node.left, second), _OPERATORS[type(only)]
+                return lambda scope: apply(left(scope), right(scope))
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
                 tests = [_OPERATORS[type(op)] for op in ops]
                 return functools.partial(_chain, parts(node.left, *node.comparators), tests)

@@ -18,13 +18,14 @@ from .errors import (
     KernmillError,
 )
 from .native import extension
-from .observing import Counters, Observer
 from .recipes import describe_arguments, make_recipe
 from .signature import Signature
 from .variant import EVIDENCE, Variant
 
 if TYPE_CHECKING:
     import inspect
+
+    from .observing import Counters, Observer
 
 
 class Explanation(NamedTuple):
@@ -104,8 +105,11 @@ class Kernel(_Base):
         tables = self._entry.get("dispatch", ())
         self._resolver = Resolver(Catalog(signature, variants, tables, require))
         self._is_counted, level = counters, debug_level()
-        is_observed = counters or level
-        self._observer = Observer(name, self._entry.get("flops"), level) if is_observed else None
+        self._observer: Observer | None = None
+        if counters or level:
+            from . import observing
+
+            self._observer = observing.Observer(name, self._entry.get("flops"), level)
         self._torch_ops: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -190,7 +194,7 @@ class Kernel(_Base):
         )
         return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx)
 
-    def counters(self, reset: bool = False) -> Counters:
+    def counters(self, reset: bool = False) -> "Counters":
         """The totals since loading, or since the last reset. Waits for launches on a GPU."""
         if not (self._is_counted and self._observer):
             raise ArgumentValueError(f"{self.name}: load the bundle with counters=True")

@@ -1,7 +1,5 @@
 """Opens a bundle."""
 
-import gc
-import json
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,10 +7,12 @@ from typing import Any
 from .binaries import Folder
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .kernel import Kernel
+from .manifest import FORMAT, parse_entry, read_manifest
 from .signature import Signature
 from .variant import EVIDENCE, Variant
 
-FORMAT = 2
+__all__ = ["FORMAT", "MANIFEST", "Library", "load"]
+
 MANIFEST = "manifest.json"
 
 
@@ -57,7 +57,7 @@ class Library:
                 f"the bundle has no kernel {name}; it has {', '.join(self) or 'none'}"
             )
         try:
-            entry = self.__entries[name]
+            entry = parse_entry(self.__entries[name])
             variants = [Variant(variant, self.__folder) for variant in entry["variants"]]
             accepted = EVIDENCE[EVIDENCE.index(self.__require) :]
             usable = [variant for variant in variants if variant.evidence in accepted]
@@ -65,19 +65,8 @@ class Library:
                 raise BundleError(f"{name} has no variant with the evidence `{self.__require}`")
             signature = Signature.from_json(entry)
             return Kernel(name, signature, usable, entry, self.__require, self.__counters)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
-
-
-def _parse(content: bytes) -> Any:
-    """Parsing makes no garbage, but would set off collections that walk the whole application."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return json.loads(content)
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def load(
@@ -93,18 +82,5 @@ def load(
         raise ArgumentTypeError(f"a bundle's path is a string or a Path, not {type(path).__name__}")
     folder = Folder(os.fspath(path))
     folder.hold()
-    manifest_path = os.path.join(folder.path, MANIFEST)
-    try:
-        with open(manifest_path, "rb") as file:
-            manifest = _parse(file.read())
-        version = manifest["format"]
-        if version > FORMAT:
-            raise BundleError(
-                f"{manifest_path} has format {version}, and this runtime reads up to {FORMAT}; "
-                "upgrade the runtime"
-            )
-        return Library(folder, dict(manifest["kernels"]), require or EVIDENCE[0], counters)
-    except OSError as error:
-        raise BundleError(f"cannot read {manifest_path}: {error.strerror}") from None
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
-        raise BundleError(f"{manifest_path} is damaged: {error}") from None
+    entries = read_manifest(os.path.join(folder.path, MANIFEST))
+    return Library(folder, entries, require or EVIDENCE[0], counters)

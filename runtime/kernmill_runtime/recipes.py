@@ -85,7 +85,7 @@ def _failure(kernel: str, gpu: Any, status: int) -> KernmillError:
 
 @functools.lru_cache(maxsize=256)
 def _teach(kind: Any, array_type: type) -> bool:
-    return bool(kind.teach(extension, array_type))
+    return bool(kind.teach(array_type))
 
 
 def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | None:
@@ -106,7 +106,7 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
         return None
     gpu: Any = None if device.is_host else device
     on_gpu = gpu and (
-        call.kind.stream_getter(gpu),
+        call.kind.native_stream_getter(gpu),
         gpu.primary_context,
         gpu.handle,
         *map(gpu.driver.address, _DRIVER_CALLS),

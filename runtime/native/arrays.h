@@ -47,7 +47,22 @@ typedef struct {
     uint32_t major, minor;
     void *earlier_version, *allocate, *export_owned, *import_owned;
     int (*view)(PyObject *, DlpackTensor *);
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
 } DlpackExchange;
+
+enum { DLPACK_CUDA = 2 };
+
+/* NULL unless the object is such a table, and of use here. */
+static const DlpackExchange *as_exchange(PyObject *capsule) {
+    static const char name[] = "dlpack_exchange_api";
+    const DlpackExchange *exchange =
+        PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+    return exchange && exchange->major == 1 && exchange->view ? exchange : NULL;
+}
+
+static PyObject *is_exchange(PyObject *module, PyObject *capsule) {
+    return PyBool_FromLong(as_exchange(capsule) != NULL);
+}
 
 typedef struct {
     PyTypeObject *type;
@@ -82,14 +97,11 @@ static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *add_exchange_type(PyObject *module, PyObject *arguments) {
-    static const char name[] = "dlpack_exchange_api";
     ArrayType added = {.reading = BY_EXCHANGE};
     PyObject *capsule;
     if (!PyArg_ParseTuple(arguments, "O!OO", &PyType_Type, &added.type, &capsule, &added.function))
         return NULL;
-    if (PyCapsule_IsValid(capsule, name))
-        added.exchange = PyCapsule_GetPointer(capsule, name);
-    if (!added.exchange || added.exchange->major != 1 || !added.exchange->view)
+    if (!(added.exchange = as_exchange(capsule)))
         Py_RETURN_FALSE;
     return add_array_type(added);
 }

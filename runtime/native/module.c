@@ -70,6 +70,7 @@ static PyMethodDef functions[] = {
     {"add_exchange_type", add_exchange_type, METH_VARARGS, NULL},
     {"add_described_type", add_described_type, METH_VARARGS, NULL},
     {"add_scalar_types", add_scalar_types, METH_VARARGS, NULL},
+    {"is_exchange", is_exchange, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"remember", remember, METH_VARARGS, NULL},
     {"with_vectorcall", with_vectorcall, METH_O, NULL},

@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     PyObject *current_stream; /* NULL on the CPU */
+    const DlpackExchange *exchange; /* if that is no function, but such a table */
     void *primary_context;
     int device;
     int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
@@ -121,6 +122,7 @@ static int parse_gpu(PyObject *fields, Gpu *gpu) {
                           &gpu->pop_context))
         return 0;
     gpu->current_stream = Py_NewRef(current_stream);
+    gpu->exchange = as_exchange(current_stream);
     return 1;
 }
 

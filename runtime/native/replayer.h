@@ -149,6 +149,8 @@ static inline PyObject *gather_outputs(const Replayer *self, const Call *call) {
 }
 
 static int find_stream(const Gpu *gpu, void **stream) {
+    if (gpu->exchange)
+        return gpu->exchange->current_stream(DLPACK_CUDA, gpu->device, stream) == 0;
     PyObject *number = PyObject_CallNoArgs(gpu->current_stream);
     *stream = number ? PyLong_AsVoidPtr(number) : NULL;
     Py_XDECREF(number);

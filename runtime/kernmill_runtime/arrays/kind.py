@@ -120,6 +120,10 @@ class ArrayKind:
         """What gives the framework's current stream on a GPU."""
         return int
 
-    def teach(self, extension: Any, array_type: type) -> bool:
+    def native_stream_getter(self, device: Any) -> Any:
+        """For the C extension, which can also ask a capsule of DLPack's exchange interface."""
+        return self.stream_getter(device)
+
+    def teach(self, array_type: type) -> bool:
         """Tells the C extension how to read arrays of this class, if it can."""
         return False

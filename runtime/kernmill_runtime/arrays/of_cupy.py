@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..native import extension
 from .kind import Allocator, ArrayKind, Shape, View, dtype_name, find_gpu, numpy_dtype
 
 cupy: Any = sys.modules["cupy"]
@@ -50,5 +51,5 @@ class Kind(ArrayKind):
         current, ordinal = cupy.cuda.get_current_stream, device.ordinal
         return lambda: current(ordinal).ptr
 
-    def teach(self, extension: Any, array_type: type) -> bool:
+    def teach(self, array_type: type) -> bool:
         return all(extension.add_described_type(t, _read) for t in (cupy.ndarray, array_type))

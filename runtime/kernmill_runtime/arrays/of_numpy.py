@@ -9,6 +9,7 @@ import numpy as np
 
 from ..cpu import cpu
 from ..errors import ArgumentValueError
+from ..native import extension
 from .kind import Allocator, ArrayKind, Shape, View, dtype_name, numpy_dtype
 
 _OF_MALLOC = 16
@@ -48,7 +49,7 @@ class Kind(ArrayKind):
     def assign(self, array: Any, source: Any) -> None:
         np.copyto(np.asarray(array), np.asarray(source))
 
-    def teach(self, extension: Any, array_type: type) -> bool:
+    def teach(self, array_type: type) -> bool:
         # The extension reads NumPy's structures, whose layout is fixed within these versions.
         is_known = np.__version__.partition(".")[0] in ("1", "2")
         extension.add_scalar_types(np.integer, np.floating)

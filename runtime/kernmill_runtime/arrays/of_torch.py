@@ -9,10 +9,12 @@ from typing import Any
 from ..cpu import cpu
 from ..device import Device
 from ..errors import ArgumentTypeError, ArgumentValueError
+from ..native import extension
 from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides, dtype_name, find_gpu
 
 torch: Any = sys.modules["torch"]
 
+_EXCHANGE: Any = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 _ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
 
 
@@ -77,12 +79,14 @@ class Kind(ArrayKind):
             return functools.partial(raw, device.ordinal)
         return lambda: int(torch.cuda.current_stream(device.ordinal).cuda_stream)
 
-    def teach(self, extension: Any, array_type: type) -> bool:
+    def native_stream_getter(self, device: Any) -> Any:
+        return _EXCHANGE if extension.is_exchange(_EXCHANGE) else self.stream_getter(device)
+
+    def teach(self, array_type: type) -> bool:
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
             return False
-        exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         return all(
-            extension.add_exchange_type(each, exchange, torch.Tensor.is_neg)
+            extension.add_exchange_type(each, _EXCHANGE, torch.Tensor.is_neg)
             or extension.add_described_type(each, _read)
             for each in (torch.Tensor, array_type)
         )
