@@ -20,13 +20,15 @@ kernmill builds compute kernels ahead of time.
   kernmill replay K/V case=N    run one case of a verification alone; under=gdb, asan, sanitizer
   kernmill show K/V [as=asm]    print a variant's source, ptx or asm, and its registers and spills
   kernmill tune[:K]             time the variants here, and record the fastest for each shape
+  kernmill pack [K...]          write a kit, which verifies and tunes on another machine
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
   kernmill report               build, and write generated/report.html
   kernmill schema               print the JSON Schema of configs
   kernmill gc [size=] [age=]    trim the store
   kernmill help                 doit's own commands and options
 
-Variables: targets=host,sm_90  require=device  cases=full  compile_timeout=300  shape=m:64,n:96
+Variables: targets=host,sm_90  require=device  cases=full  compile_timeout=300  stale=error
+For tune:  shape=m:64,n:96  budget=10m  search=all|beam  force=true
 """
 
 

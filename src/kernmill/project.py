@@ -18,6 +18,7 @@ MANIFEST = f"{BUNDLE}/manifest.json"
 REPORT = f"{GENERATED}/report.json"
 REPORT_PAGE = f"{GENERATED}/report.html"
 BENCH_RESULTS = f"{GENERATED}/bench.json"
+KIT = f"{GENERATED}/kit.pyz"
 JUNIT = f"{GENERATED}/junit.xml"
 STATE = f"{GENERATED}/.state"
 BUNDLE_STAMP = f"{STATE}/bundle"
@@ -33,6 +34,7 @@ _RESERVED_NAMES = (
     "report.json",
     "report.html",
     "bench.json",
+    "kit.pyz",
     "junit.xml",
 )
 
@@ -91,6 +93,7 @@ class Settings(NamedTuple):
     require: str = "compiled"
     cases: str = "default"
     compile_timeout: float = 120.0
+    stale: str = "warn"
 
 
 def _project_table(root: str) -> dict[str, object]:
@@ -124,9 +127,12 @@ def read_settings(root: str, variable: Callable[[str], str | None]) -> Settings:
         raise BuildError(f"compile_timeout is in seconds, not {chosen['compile_timeout']!r}")
     if chosen["cases"] not in ("default", "full"):
         raise BuildError(f"cases is default or full, not {chosen['cases']}")
+    if chosen["stale"] not in ("warn", "error"):
+        raise BuildError(f"stale is warn or error, not {chosen['stale']}")
     return Settings(
         tuple(sorted({str(target).strip().lower() for target in targets} - {""})),
         str(chosen["require"]),
         str(chosen["cases"]),
         compile_timeout,
+        str(chosen["stale"]),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .config.keys import json_schema
 from .errors import BuildError, suggestion
-from .project import CONFIGS, KERNELS, find_configs
+from .project import CONFIGS, KERNELS, TUNED, find_configs
 
 SCHEMA = "kernmill.schema.json"
 _PACKAGE = Path(__file__).parent
@@ -116,5 +116,8 @@ def add(root: str, names: Sequence[str]) -> str:
             raise BuildError(f"{min(others)} already defines {name}; nothing was written")
         files[known[name][0]] = (library / known[name][0]).read_bytes()
         files |= _files_under(library, f"{KERNELS}/{name}")
+        # The project's own records of a device are newer than the library's.
+        records = _files_under(library, f"{TUNED}/{name}")
+        files |= {path: text for path, text in records.items() if not Path(root, path).exists()}
     written = _write_new(Path(root), files)
     return "\n".join(f"wrote {name}" for name in written) or "the project already has these files"

@@ -123,6 +123,18 @@ def _targets(kernel: KernelSpec, chosen: Implementation, selection: Sequence[str
     return list(dict.fromkeys(targets))
 
 
+def with_host_as(kernel: KernelSpec, selection: Sequence[str]) -> KernelSpec:
+    """For another machine, whose `host` is any of the CPU levels that `selection` names."""
+    levels = [name for name in selection if find_target(name).kind == "cpu"]
+    implementations = [
+        dataclasses.replace(each, targets=(*each.targets, *levels))
+        if HOST in each.targets
+        else each
+        for each in kernel.implementations
+    ]
+    return dataclasses.replace(kernel, implementations=tuple(implementations))
+
+
 def expand(kernel: KernelSpec, selection: Sequence[str] = ()) -> list[Variant]:
     """The variants in the config's order, for the targets that `selection` asks for."""
     variants: list[Variant] = []

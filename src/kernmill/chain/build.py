@@ -40,6 +40,7 @@ class Tally(NamedTuple):
     compiled: int
     verified: int
     failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
+    stale: Sequence[str] = ()  # a sentence for each stale record
 
 
 class BundleStep(Step):
@@ -59,6 +60,11 @@ class BundleStep(Step):
             settled = self._build.settle()
             if unfinished := [name for name, kernel in settled.items() if not kernel.is_complete]:
                 raise BuildError(f"{', '.join(unfinished)} must be verified first")
+            objections = [each.facts.get("excess") for each in settled.values()]
+            if self._build.settings.stale == "error":
+                objections += [f"stale=error, and {text}" for text in self._build.stale_records()]
+            if any(objections):
+                raise BuildError("\n".join(filter(None, objections)))
             shares = {name: kernel.fragments["manifest"] for name, kernel in settled.items()}
             shares = {name: share for name, share in shares.items() if share.digest != NO_FRAGMENT}
             self._bundle = Bundle(self._build.root, self._build.stamps, shares)
@@ -67,7 +73,10 @@ class BundleStep(Step):
     def reasons(self) -> list[str]:
         # An edit to a config counts only where it reaches a later stage.
         waiting = self._build.waiting(stage for stage in STAGES if stage != "config")
-        return waiting or self._open().differences()
+        try:
+            return waiting or self._open().differences()
+        except BuildError as error:
+            return [str(error)]
 
     def is_current(self) -> bool:
         build = self._build
@@ -85,6 +94,7 @@ class BundleStep(Step):
         Outputs(self._build.root).remove(BUNDLE_STAMP)
 
     def run(self) -> None:
+        self._build.finish()
         self.did_work = self._open().publish()
         self._build.write_report()
 
@@ -101,6 +111,8 @@ class Build:
         self.stamps = Stamps(root)
         self.loaded: dict[str, KernelBuild] = {}
         self.bundle = BundleStep(self)
+        self.will_bundle = False  # whether the command asks for it
+        self.visits: dict[str, object] = {}  # what `tune` came to, for each kernel
         self._warn = warn
         self._outputs = Outputs(root)
         self._services: Services | None = None
@@ -157,6 +169,35 @@ class Build:
                 self.loaded[name] = KernelBuild(
                     self.kernels[name], self._services, self.settings, force
                 )
+
+    def open_whole(self, name: str, for_elsewhere: bool = False) -> "KernelBuild":
+        """Apart from the build's own view of the kernel, and with all of its variants."""
+        from .kernel import KernelBuild
+
+        self._services = self._services or self._start_services()
+        self._outputs.remove(project.kernel_stamp(name))
+        settings = self.settings._replace(require=Settings().require)
+        state = self.kernels[name]
+        return KernelBuild(
+            state, self._services, settings, False, "pack" if for_elsewhere else "tune"
+        )
+
+    def reopen(self, name: str) -> None:
+        """After its records or its folder have changed under this build."""
+        self.kernels[name].stamped = None
+        self._settled.pop(name, None)
+        self.loaded.pop(name, None)
+        if self.will_bundle:
+            self.load([name])
+
+    def finish(self) -> None:
+        for name in self.stale():
+            if name in self.loaded and name not in self._settled:
+                self.loaded[name].finish()
+
+    def stale_records(self, kernels: Iterable[str] | None = None) -> list[str]:
+        names = self._settled if kernels is None else (k for k in kernels if k in self._settled)
+        return [text for name in names for text in self._settled[name].facts.get("stale", ())]
 
     def forget(self, steps: Sequence[Step]) -> None:
         for name in self.loaded:
@@ -218,9 +259,9 @@ class Build:
         settled = self.settle().values()
         rows, suites = ([each.fragments[kind] for each in settled] for kind in ("report", "junit"))
         errors = [str(kernel.error) for kernel in self.loaded.values() if kernel.error]
-        write_reports(self.root, self.stamps, rows, suites, errors)
+        write_reports(self.root, self.stamps, rows, suites, errors, self.stale_records())
 
-    def tally(self, kernels: Iterable[str]) -> Tally:
+    def tally(self, kernels: Sequence[str]) -> Tally:
         facts = [self._settled[name].facts for name in kernels if name in self._settled]
 
         def total(topic: str) -> collections.Counter[str]:
@@ -236,6 +277,7 @@ class Build:
             sum(each.compile.did_work and not each.verify.verdict.rejected for each in sound),
             sum(each.verify.did_work for each in sound),
             {name: why for each in facts for name, why in each.get("failures", {}).items()},
+            self.stale_records(kernels),
         )
 
     def close(self) -> None:

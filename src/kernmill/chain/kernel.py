@@ -1,30 +1,50 @@
 """One kernel in a build: its config, its variants' steps, and what they leave behind."""
 
 import collections
+import concurrent.futures
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ..backends.interface import Backend, find_backend
 from ..config.paths import Surroundings
 from ..config.reader import read_config
 from ..config.spec import BackendTraits, KernelSpec
 from ..errors import BuildError
+from ..machine import cores
 from ..project import Settings, kernel_folder, variants_file
 from ..render import Renderer
 from ..ship.fragments import Outcome, manifest_fragment, report_fragment, variants_document
 from ..ship.junit import junit_fragment
 from ..store.files import digest
 from ..store.outputs import Outputs
-from ..variants import expand, selects
+from ..variants import Variant, expand, selects, with_host_as
 from ..verify.planning import Planner
 from ..workers.runner import Runner, Services
 from .ledger import Ledger, summarize
+from .records import Records
+from .shipping import Shipment, Shipping
 from .stages import Workshop
 from .state import KernelState, Settled
 from .step import Step
 from .variant import VariantBuild
+
+
+def run_steps(steps: Sequence[Step]) -> None:
+    """On all cores, for work that doit's graph could not know of. Failures stay with the steps."""
+
+    def run(step: Step) -> None:
+        with contextlib.suppress(BuildError):
+            if not step.is_current():
+                step.run()
+
+    threads = concurrent.futures.ThreadPoolExecutor(cores() + 1)
+    try:
+        list(threads.map(run, steps))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 class ConfigStep(Step):
@@ -67,9 +87,7 @@ class ExpandStep(Step):
     def _document(self) -> bytes:
         if self._kernel.spec is None:
             raise BuildError(str(self._kernel.error))
-        return variants_document(
-            self._kernel.spec, [each.variant for each in self._kernel.variants]
-        )
+        return variants_document(self._kernel.spec, self._kernel.expanded)
 
     def _strays(self) -> list[str]:
         """Every folder here is a variant's. A loose file may be a user's, and stays."""
@@ -103,8 +121,15 @@ class ExpandStep(Step):
 
 class KernelBuild:
     def __init__(
-        self, state: KernelState, services: Services, settings: Settings, force: bool
+        self,
+        state: KernelState,
+        services: Services,
+        settings: Settings,
+        force: bool,
+        purpose: Literal["bundle", "tune", "pack"] = "bundle",
     ) -> None:
+        """For any purpose but the bundle, it has every variant and takes no record's word."""
+        self._purpose = purpose
         self.name = state.name
         self._state = state
         self._settings = settings
@@ -116,7 +141,10 @@ class KernelBuild:
         self.spec: KernelSpec | None = None
         self.error: BuildError | None = None
         self.config_digests: dict[str, str] = {}
-        self.variants: list[VariantBuild] = []
+        self.records: Records | None = None
+        self.expanded: list[Variant] = []
+        self.variants: list[VariantBuild] = []  # those that are to be built
+        self._shipping: Shipping | None = None
         self._backends: dict[str, Backend] = {}
         self._renderers: dict[str, Renderer] = {}
         try:
@@ -148,15 +176,72 @@ class KernelBuild:
             Surroundings(self._observer.exists, self._traits, self.shop.outputs.entries),
         )
         self._renderers = {each.name: Renderer(self._observer) for each in spec.implementations}
-        for variant in expand(spec, self._settings.targets):
-            backend = self._backends[variant.implementation.backend.name]
-            renderer = self._renderers[variant.implementation.name]
-            self.variants.append(VariantBuild(self.shop, variant, backend, renderer))
+        self.records = Records(self._observer, self.name)
+        self.config_digests |= {path: digest(text) for path, text in self.records.contents.items()}
+        if self._purpose == "pack":
+            spec = with_host_as(spec, self._settings.targets)
+        self.expanded = expand(spec, self._settings.targets)
+        if self._purpose == "bundle":
+            self.shop = self.shop._replace(records=self.records)
+            records = list(self.records.by_path.values())
+            self._shipping = Shipping(self.shop.runner.services.root, spec, self.expanded, records)
+        wanted = self._shipping.to_build() if self._shipping else self.expanded
+        self.variants = [self.open_variant(variant) for variant in wanted]
         self.spec = spec
+
+    def open_variant(self, variant: Variant) -> VariantBuild:
+        backend = self._backends[variant.implementation.backend.name]
+        renderer = self._renderers[variant.implementation.name]
+        return VariantBuild(self.shop, variant, backend, renderer)
+
+    def known_variants(self) -> set[str]:
+        """Also those that `targets=` leaves out."""
+        unselected = expand(self.spec) if self.spec and self._settings.targets else ()
+        return {variant.id for variant in (*self.expanded, *unselected)}
+
+    def _missing(self) -> list[Variant]:
+        """Under `build: tuned`, those that have to step in for failed or rejected ones."""
+        if not self._shipping or not self.spec or self.spec.build == "all":
+            return []
+        outcomes = filter(None, (each.outcome() for each in self.variants))
+        wanted = self._shipping.to_build([o.variant.id for o in outcomes if o.status != "ok"])
+        present = {each.variant for each in self.variants}
+        return [variant for variant in wanted if variant not in present]
+
+    def finish(self) -> None:
+        """Does what is left when doit's tasks are done, or what has none. Raises BuildError."""
+        self.config.run()
+        if not self.expand.is_current():
+            self.expand.run()
+        while True:
+            waiting = [each for each in self.variants if not each.failure]
+            for stage in (0, -1):  # a verification renders only if it has to compile
+                run_steps([each.steps[stage] for each in waiting if not each.steps[stage].is_done])
+            for each in self.variants:
+                is_fatal = each.failure and (each.is_the_projects_fault or not each.may_fail)
+                if (
+                    fault := each.failure
+                    if is_fatal
+                    else each.verify.is_done and each.verify.shortfall()
+                ):
+                    raise BuildError(f"{each.name}: {fault}")
+            if not (missing := self._missing()):
+                return
+            place = {variant: number for number, variant in enumerate(self.expanded)}
+            self.variants += map(self.open_variant, missing)
+            self.variants.sort(key=lambda each: place[each.variant])
+
+    def _staleness(self, outcomes: Sequence[Outcome]) -> list[str]:
+        if not self.records or not self.records.by_path:
+            return []
+        question = self.shop.planner.question
+        built = {each.variant.id: question(each.artifact) for each in outcomes if each.artifact}
+        targets = {variant.target.name for variant in self.expanded}
+        return self.records.staleness(built, self.known_variants(), targets)
 
     def matched_targets(self) -> list[str]:
         """The items of `targets=` that select a variant of this kernel."""
-        built = {each.variant.target for each in self.variants}
+        built = {variant.target for variant in self.expanded}
         return [item for item in self._settings.targets if any(selects(item, t) for t in built)]
 
     def _sweep(self, folder: str, outcome: Outcome) -> None:
@@ -182,7 +267,13 @@ class KernelBuild:
         settled = [(each, outcome) for each in self.variants if (outcome := each.outcome())]
         outcomes = [outcome for _, outcome in settled]
         is_complete = all(each.failure or each.verify.is_current() for each in self.variants)
+        is_complete = is_complete and not self._missing()
+        shipment = Shipment(None)
+        if is_complete and self._shipping:
+            shipment = self._shipping.shipment(outcomes)
         facts: dict[str, Any] = {
+            "stale": self._staleness(outcomes),
+            "excess": shipment.excess and f"{self.spec.path}: {shipment.excess}",
             "statuses": collections.Counter(outcome.status for outcome in outcomes),
             "evidence": collections.Counter(o.evidence for o in outcomes if o.status == "ok"),
             "targets": self.matched_targets(),
@@ -194,7 +285,7 @@ class KernelBuild:
         result = Settled.of(
             facts,
             is_complete,
-            manifest=manifest_fragment(self.spec, outcomes),
+            manifest=manifest_fragment(self.spec, outcomes, self.expanded, *shipment[:2]),
             report=report_fragment(outcomes),
             junit=junit_fragment(self.name, outcomes, shortfalls),
         )
@@ -203,7 +294,11 @@ class KernelBuild:
         for each, outcome in settled:
             self._sweep(each.folder, outcome)
         self._record()
-        if self._observer.is_steady and all(each.is_final() for each in self.variants):
+        if (
+            is_complete
+            and self._observer.is_steady
+            and all(each.is_final() for each in self.variants)
+        ):
             self._stamp(result)
         return result
 

@@ -16,10 +16,11 @@ def look_up(build: Build, selector: str) -> list[VariantBuild]:
     kernel = build.loaded[name]
     if kernel.error:
         raise kernel.error
-    variants = {each.name: each for each in kernel.variants}
+    variants = {f"{name}/{variant.id}": variant for variant in kernel.expanded}
     found = [selector] if selector in variants else fnmatch.filter(variants, selector)
     found = found or fnmatch.filter(variants, f"{selector}*")
     if not found:
         raise BuildError(f"there is no variant {selector}{suggestion(selector, variants)}")
     kernel.expand.run()
-    return [variants[each] for each in found]
+    planned = {each.name: each for each in kernel.variants}
+    return [planned.get(each) or kernel.open_variant(variants[each]) for each in found]

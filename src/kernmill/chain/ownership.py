@@ -11,7 +11,7 @@ from ..store.outputs import Outputs
 
 _SHARED = (
     project.BUNDLE, RETIRED, project.REPORT, project.JUNIT, project.SCRATCH, project.BUNDLE_STAMP,
-    project.REPORT_STAMP, project.REPORT_PAGE, project.BENCH_RESULTS,
+    project.REPORT_STAMP, project.REPORT_PAGE, project.BENCH_RESULTS, project.KIT,
 )  # fmt: skip
 
 

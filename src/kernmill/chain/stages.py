@@ -19,6 +19,7 @@ from ..verify.planning import Planner, Verdict
 from ..workers.action import Action
 from ..workers.runner import Runner
 from .ledger import Ledger, summarize
+from .records import Records
 from .step import Step
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Workshop(NamedTuple):
     ledger: Ledger
     settings: Settings
     force: bool  # every step must really run, whatever the store holds
+    records: Records | None = None  # whose word is taken for what ran elsewhere
 
 
 class _VariantStep(Step):
@@ -259,8 +261,24 @@ class VerifyStep(_StoredStep):
     verdict = Verdict("compiled", note="it has not been verified")
     attempted = "compiled"  # what ran it, even if it failed there
 
+    def _has_passed_on_record(self, artifact: Artifact) -> bool:
+        """Raises a recorded failure: it may be on a shape that no verification here gets to."""
+        records = self.shop.records
+        if not records or not records.by_path:
+            return False
+        said = records.about(artifact.variant.id, self.shop.planner.question(artifact))
+        if said and said[1].failure:
+            self.attempted, self.owner.failure_will_recur = "device", True
+            advice = "if that was a passing fault, tune again with force=true"
+            raise BuildError(f"as {said[0]} records: {said[1].failure}\n{advice}")
+        return bool(said)
+
     def _action(self) -> Action | None:
-        plan = self.shop.planner.plan(self.owner.compile.artifact(), self.owner.backend)
+        artifact = self.owner.compile.artifact()
+        plan = self.shop.planner.plan(artifact, self.owner.backend)
+        runs_here = isinstance(plan, Action) and "stand-in" not in plan.parts["machine"]
+        if self._has_passed_on_record(artifact) and not runs_here:
+            plan = Verdict("device")
         if isinstance(plan, Verdict):
             self.verdict = plan
             return None

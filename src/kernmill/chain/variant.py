@@ -30,6 +30,7 @@ class VariantBuild:
         self.folder = f"{kernel_folder(variant.kernel.name)}/{variant.id}"
         self.failure: str | None = None
         self.failure_will_recur = False
+        self.is_the_projects_fault = False  # or the machine's, and so none of this variant's
         self.may_fail = variant.kernel.on_failure == "skip"
         self._log: str | None = None
         self.render = RenderStep(self, None)
@@ -61,7 +62,7 @@ class VariantBuild:
         advice, settings = "", self.shop.settings
         if self.compile.result and COMPILE_LOG in self.compile.result.outputs:
             advice += f"\nthe compiler had warnings, which are in {self.folder}/{COMPILE_LOG}"
-        if case := re.search(r"\bon case (\d+) \(", failure):
+        if not failure.startswith("as ") and (case := re.search(r"\bon case (\d+) \(", failure)):
             has_damaged_the_heap = "SIGABRT" in failure and self.variant.target.kind == "cpu"
             words = ["kernmill", "replay", self.name, f"case={case[1]}"]
             words += ["cases=full"] * (settings.cases == "full")
@@ -73,10 +74,12 @@ class VariantBuild:
     def fail(self, stage: str, error: BuildError | OSError) -> BuildError | None:
         """Records a failure. Returns the error that ends the build, if it does."""
         will_recur, self.failure_will_recur = self.failure_will_recur, False
+        self.is_the_projects_fault = isinstance(error, OSError | ProjectError)
         if isinstance(error, OSError):  # the machine's fault, so never one to skip
             self.failure = f"cannot write {describe_os_error(error)}"
             return BuildError(self.failure)
         if shutil.disk_usage(self.shop.outputs.full(GENERATED)).free < _FULL_DISK_BYTES:
+            self.is_the_projects_fault = True
             # Tools that cannot write often crash, or blame something else.
             self.failure = f"{GENERATED}: No space left on device\n{readable(str(error))}"
             return BuildError(self.failure)

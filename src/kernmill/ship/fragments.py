@@ -5,7 +5,7 @@ They are kept as text, so that a build need not parse the kernels that it did no
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
@@ -63,11 +63,20 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     return variant.identity() | artifact.launch_entry() | own
 
 
-def manifest_fragment(kernel: KernelSpec, outcomes: Sequence[Outcome]) -> bytes:
-    """Lists the variants in the order in which the runtime tries them. Empty if none ships."""
+def manifest_fragment(
+    kernel: KernelSpec,
+    outcomes: Sequence[Outcome],
+    expanded: Sequence[Variant] = (),
+    shipped: Collection[str] | None = None,
+    tables: Sequence[Mapping[str, Any]] = (),
+) -> bytes:
+    """Lists the variants in the order that holds without a table. Empty if none ships."""
     ranked = []
-    for order, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
-        if status == "ok" and isinstance(artifact, Artifact):
+    orders = {variant: order for order, variant in enumerate(expanded)}
+    for position, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
+        is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
+        if is_shipped and isinstance(artifact, Artifact):
+            order = orders.get(variant, position)
             height = (variant.target.level, len(variant.target.features))
             rank = (EVIDENCE.index(evidence), height, variant.hinted, -order)
             ranked.append((rank, _manifest_entry(artifact, evidence, order)))
@@ -75,5 +84,5 @@ def manifest_fragment(kernel: KernelSpec, outcomes: Sequence[Outcome]) -> bytes:
         return b""
     entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
-    head = json.dumps(kernel.signature.to_json() | about)
+    head = json.dumps(kernel.signature.to_json() | about | {"dispatch": list(tables)})
     return f'"{kernel.name}": {head[:-1]}, "variants": [\n{_lines(entries)}\n]}}'.encode()

@@ -21,14 +21,17 @@ def write_reports(
     rows: Sequence[Fragment],
     suites: Sequence[Fragment],
     errors: list[str],
+    stale: Sequence[str] = (),
 ) -> None:
     """`errors` are those that belong to no variant, such as a config's."""
-    context = digest_json([__version__, [each.digest for each in (*rows, *suites)], errors])
+    digests = [each.digest for each in (*rows, *suites)]
+    context = digest_json([__version__, digests, errors, stale])
     if stamps.check(REPORT_STAMP, context):
         return
     outputs = Outputs(root)
-    report = b'{"format": 1, "errors": %s, "variants": [\n%s\n]}\n'
-    outputs.ensure(REPORT, report % (json.dumps(errors).encode(), _join(b",\n", rows)))
+    report = b'{"format": 1, "errors": %s, "stale": %s, "variants": [\n%s\n]}\n'
+    remarks = (json.dumps(sentences).encode() for sentences in (errors, stale))
+    outputs.ensure(REPORT, report % (*remarks, _join(b",\n", rows)))
     junit = (
         b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="kernmill">\n%s\n</testsuites>\n'
     )

@@ -76,9 +76,9 @@ def entries(folder: str) -> list[str]:
         return []
 
 
-def write_atomically(path: str, content: bytes, staging: str) -> None:
+def write_atomically(path: str, content: bytes, staging: str, hidden: bool = False) -> None:
     """`staging` is a folder on the same file system, where a killed writer's file is harmless."""
-    temporary = f"{staging}/{_PROCESS}-{next(_serials)}"
+    temporary = f"{staging}/{'.' * hidden}{_PROCESS}-{next(_serials)}"
     try:
         try:
             file = open(temporary, "wb")

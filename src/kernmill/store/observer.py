@@ -50,6 +50,11 @@ class Observer:
         self._note(path, sight, was_read=False)
         return sight.state == PRESENT
 
+    def entries(self, folder: str) -> list[str]:
+        names, sight = self.snapshot.listing(folder)
+        self._note(folder, sight, was_read=False)
+        return names
+
     def variables(self, *patterns: str) -> dict[str, str]:
         """The environment variables that are set, of those named. A name may end in `*`."""
         if patterns not in self.watched.variables:

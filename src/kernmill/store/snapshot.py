@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from io import BufferedReader
 from typing import NamedTuple, TypeVar
 
-from .files import Signature, canonical, digest, digest_json, signature, signature_of
+from .files import Signature, canonical, digest, digest_json, entries, signature, signature_of
 from .local import Store
 
 T = TypeVar("T")
@@ -90,6 +90,17 @@ class Snapshot:
             state = PRESENT if os.access(self._full(path), os.F_OK) else ABSENT
             sight = self._presences[path] = Sight(state, None, time.time_ns())
         return sight
+
+    def listing(self, folder: str) -> tuple[list[str], Sight]:
+        """A folder's entries. Its signature changes when any comes or goes."""
+        full = self._full(folder)
+        if (before := signature(full)) is None:
+            return [], Sight(ABSENT, None, time.time_ns())
+        if time.time_ns() - before[0] < (tick := _tick(before[0])):
+            time.sleep(tick / _SECOND)
+        names = entries(full)
+        steady = before if signature(full) == before else None
+        return names, Sight(digest_json(names), steady, time.time_ns())
 
     def is_unchanged(self, path: str, sight: Sight) -> bool:
         return sight.signature is not None and signature(self._full(path)) == sight.signature

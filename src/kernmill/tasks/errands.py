@@ -14,9 +14,9 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP
 from ..errors import BuildError
-from ..project import BENCH_RESULTS, REPORT_PAGE, cache_folder
+from ..project import BENCH_RESULTS, KIT, REPORT_PAGE, cache_folder
 from .graph import Work
-from .names import BENCH, GC, REPLAY, REPORT, SHOW, TUNE
+from .names import BENCH, GC, PACK, REPLAY, REPORT, SHOW, TUNE
 from .selection import Selection
 
 _AFTER_TUNING = "_after_tuning"
@@ -85,6 +85,11 @@ class Errands:
 
         _say(write_page(self._build.root))
 
+    def _pack(self) -> None:
+        from ..chain.packing import pack
+
+        pack(self._build, self._selection.arguments, get_var("shape"), _say)
+
     def _tune(self, kernel: str) -> None:
         from ..chain.tuning import tune_kernel
 
@@ -149,6 +154,11 @@ class Errands:
         purpose = "print a variant's code, as in: show KERNEL/VARIANT as=source|ptx|asm"
         return [Errand(SHOW, self._show, pos_arg="variant", doc=purpose)]
 
+    def _pack_tasks(self) -> list[Task]:
+        purpose = f"write {KIT}, which verifies and tunes these binaries on another machine"
+        details = {"runs_alone": True, "pos_arg": "kernels", "doc": purpose}
+        return [_Writer(PACK, self._pack, self._build, KIT, **details)]
+
     def tasks(self) -> list[Task]:
         replaying = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
         trimming = "trim the store, as in: gc size=5G age=30d"
@@ -157,6 +167,7 @@ class Errands:
             BENCH: self._bench_tasks,
             REPORT: self._report_tasks,
             SHOW: self._show_tasks,
+            PACK: self._pack_tasks,
         }
         return [
             Errand(REPLAY, self._replay, pos_arg="variant", doc=replaying),

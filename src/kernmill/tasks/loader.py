@@ -24,12 +24,12 @@ from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import cores
-from ..project import BENCH_RESULTS, GENERATED, REPORT_PAGE, read_settings
+from ..project import BENCH_RESULTS, GENERATED, KIT, REPORT_PAGE, read_settings
 from .errands import Errands
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
 from .graph import make_tasks
-from .names import BENCH, GC, REPLAY, REPORT
+from .names import BENCH, GC, PACK, REPLAY, REPORT
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
@@ -110,9 +110,10 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
         user_tasks = self._load_user_tasks(cmd, pos_args)
         selection = self._selection = Selection(words, user_tasks, build, isinstance(cmd, Run))
-        for errand, path in ((BENCH, BENCH_RESULTS), (REPORT, REPORT_PAGE)):
+        for errand, path in ((BENCH, BENCH_RESULTS), (REPORT, REPORT_PAGE), (PACK, KIT)):
             if errand not in selection.errands:
                 build.owned.disown(path)
+        build.will_bundle = selection.will_bundle
         self._load_kernels(cmd, selection, words)
         errands = self._errands = Errands(build, selection, bool(self._options.get("always")))
         tasks = make_tasks(build, errands.before_bundle) + errands.tasks() + user_tasks

@@ -6,7 +6,8 @@ TUNE = "tune"
 BENCH = "bench"
 REPORT = "report"
 SHOW = "show"
+PACK = "pack"
 
 # A dodo.py may have tasks of these names, and they then replace kernmill's.
-REPLACEABLE = (TUNE, BENCH, REPORT, SHOW)
+REPLACEABLE = (TUNE, BENCH, REPORT, SHOW, PACK)
 PER_KERNEL = (TUNE, BENCH)

@@ -11,7 +11,7 @@ from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
 from ..project import GENERATED, JUNIT, MANIFEST
 from ..project import REPORT as REPORT_FILE
-from .names import BENCH, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW
+from .names import BENCH, PACK, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW
 
 _WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT_FILE, JUNIT)
 
@@ -40,7 +40,7 @@ def _split(words: Sequence[str], users: Mapping[str, Task]) -> tuple[list[str], 
                 rest = TaskParse([CmdOption(option) for option in options]).parse(rest)[1]
             except CmdParseError:  # doit will say so
                 break
-        if task.pos_arg if task else word in (REPLAY, SHOW):
+        if task.pos_arg if task else word in (REPLAY, SHOW, PACK):
             break
     return selectors, rest
 
@@ -91,7 +91,8 @@ class Selection:
         needs_bundle = self.has(REPORT) or self.has(BENCH) or bool(self.members(BENCH))
         self.is_whole = needs_bundle or not reached.isdisjoint(_WHOLE_PROJECT)
         self.kernels = list(build.kernels) if self.is_whole else kernels_named(reached, build)
-        self.may_measure = self._is_open or any(self._members.values())
+        self.may_measure = self._is_open or any(self._members.values()) or self.has(PACK)
+        self.will_bundle = needs_bundle or not reached.isdisjoint((BUNDLE_STEP, MANIFEST))
 
     def _reach(self, user_tasks: Sequence[Task]) -> set[str]:
         producers = {target: task for task in user_tasks for target in task.targets} | self._users

@@ -187,6 +187,9 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             lines.append(f"evidence: {', '.join(f'{tally.evidence[k]:,} {k}' for k in kinds)}{ran}")
         for note, number in tally.notes.most_common(_SHOWN_NOTES):
             lines.append(f"note on {count(number, 'variant')}: {note}")
+        lines += tally.stale[:_SHOWN_NAMES]
+        if len(tally.stale) > _SHOWN_NAMES:
+            lines.append(f"{len(tally.stale) - _SHOWN_NAMES:,} more are stale; see {REPORT}")
         if self.has_bundled:
             lines.append(f"{BUNDLE} {'was written' if bundle_changed else 'is up to date'}")
         elif self.errors:

@@ -1,5 +1,6 @@
 """The shapes that kernels are timed on: those of their configs, or the one of `shape=`."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -77,9 +78,9 @@ def misfit(kernel: KernelSpec, workload: Workload) -> str | None:
     if missing := [name for name in signature.free_sizes if name not in workload]:
         return f"the shape lacks {', '.join(missing)}"
     reasons = []
-    for types in kernel.types:
+    for types, options in itertools.product(kernel.types, kernel.implementations[0].options):
         try:
-            workload_scope(signature, types, workload)
+            workload_scope(signature.given(options), types, workload)
         except BuildError as error:
             reasons.append(str(error))
         else:
@@ -122,4 +123,5 @@ def workloads_for(
     if kernel.name in requested:
         return [requested[kernel.name]]
     shapes = implementation.shapes or (() if kernel.signature.free_sizes else ({},))
-    return [shape for shape in shapes if not _has_zero_size(kernel.signature, types, shape)]
+    signature = kernel.signature.given(implementation.options[0])
+    return [shape for shape in shapes if not _has_zero_size(signature, types, shape)]

@@ -53,10 +53,13 @@ class Case(NamedTuple):
     values: Values
     data: str = NORMAL
     is_huge: bool = False
+    is_tuned: bool = False  # a shape that is being tuned, and so has no number among the cases
 
     def __str__(self) -> str:
         shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
         shown += [f"{self.data} values"] * (self.data not in (NORMAL, PROBING))
+        if self.is_tuned:
+            return f"the shape {', '.join(shown)}"
         return f"case {self.number} ({', '.join([*shown, f'seed {self.number}'])})"
 
 
@@ -71,6 +74,16 @@ class Wishes(NamedTuple):
 class Cases(NamedTuple):
     cases: list[Case]
     omitted: list[str]  # what was wanted, and could not be afforded
+
+
+def memory_needed(solver: Solver, values: Values) -> int:
+    """Each tensor exists as itself, as the reference's copy, and in its temporaries."""
+    scope, needed = solver.scope(values), 0
+    for name, *_ in solver.signature.tensors:
+        dtype = solver.dtypes[name]
+        each = 2 * dtype.size + (16 if dtype.is_float else dtype.size)
+        needed += math.prod(scope[name].shape) * each
+    return needed
 
 
 class CaseFinder:
@@ -103,12 +116,7 @@ class CaseFinder:
         )
 
     def _fits_in_memory(self, values: Values) -> bool:
-        """Each tensor exists as itself, as the reference's copy, and in its temporaries."""
-        needed = 0
-        for name, elements in self._elements(values).items():
-            dtype = self._solver.dtypes[name]
-            needed += elements * (2 * dtype.size + (16 if dtype.is_float else dtype.size))
-        return needed <= (self._wishes.memory or 0)
+        return memory_needed(self._solver, values) <= (self._wishes.memory or 0)
 
     def _scalars(self, usual: bool | None = None) -> Values:
         """Configured values and defaults in every other case. In the rest each scalar goes its

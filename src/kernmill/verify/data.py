@@ -42,6 +42,15 @@ def pack(values: Array, pairs: Array) -> None:
     pairs[..., :whole] = pairs[..., :whole] & 15 | nibbles[..., 1::2] << 4
 
 
+def as_held(values: Array, dtype: DType) -> Array:
+    """As the array that a kernel is given."""
+    if not dtype.is_packed:
+        return values
+    pairs = np.zeros(dtype.held_shape(values.shape), np.uint8)
+    pack(values, pairs)
+    return pairs
+
+
 def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
     if kind == WIDE:
         return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))

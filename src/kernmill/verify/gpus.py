@@ -5,8 +5,11 @@ from typing import Any
 from kernmill_runtime.cuda import driver, gpu
 from kernmill_runtime.errors import DeviceError
 
-from ..workers.action import Job, Product
+from ..workers.action import Action, Job, Product
 
+# Keeps the workers that hold a GPU context apart from the others.
+ON_GPU = {"CUDA_MODULE_LOADING": "LAZY"}
+LISTING = Action(f"{__name__}:list_gpus", {}, environment=ON_GPU, activity="CUDA")
 _NONE_THERE = ("no usable", "NO_DEVICE", "STUB_LIBRARY")
 
 
@@ -18,6 +21,7 @@ def list_gpus(job: Job) -> Product:
             facts = {
                 "ordinal": device.ordinal,
                 "model": device.model,
+                "architecture": device.architecture,
                 "provides": [*device.provides],
             }
             gpus.append(facts | {"driver": cuda.get("cuDriverGetVersion")})

@@ -14,9 +14,8 @@ from ..project import Settings
 from ..variants import Variant
 from ..workers.action import Action
 from ..workers.runner import Runner
+from .gpus import LISTING, ON_GPU
 
-# Keeps the workers that hold a GPU context apart from the others.
-_ON_GPU = {"CUDA_MODULE_LOADING": "LAZY"}
 _MAX_TILE = 1 << 16
 
 
@@ -51,35 +50,16 @@ class Planner:
         return versions
 
     def _gpu(self, needs: list[str]) -> Mapping[str, Any] | None:
-        action = Action(f"{__package__}.gpus:list_gpus", {}, environment=_ON_GPU, activity="CUDA")
-        found = self._runner.services.ask_once(action)
+        found = self._runner.services.ask_once(LISTING)
         if found["trouble"]:
             self._runner.services.warn(f"no GPU is used, since {found['trouble']}")
             self._runner.observer.is_steady = False  # the trouble may pass, so ask again
         return next((gpu for gpu in found["gpus"] if set(needs) <= set(gpu["provides"])), None)
 
-    def plan(self, artifact: Artifact, backend: Backend) -> Action | Verdict:
-        """The action that verifies the artifact, or the verdict if nothing here can run it."""
-        if artifact.facts.get("rejected"):
-            return Verdict("compiled", rejected=artifact.facts["rejected"])
-        variant, needs = artifact.variant, list(artifact.calling.needs)
-        places: dict[str, Any] = {"binary": artifact.binary_path}
-        means: dict[str, Any] = {"evidence": "device", "cpu": cpu_identity()}
-        environment: Mapping[str, str] = {}
-        if variant.target.kind == "nvidia" and (gpu := self._gpu(needs)):
-            means |= {"gpu": gpu["model"], "driver": gpu["driver"]}
-            places["gpu"], environment = gpu["ordinal"], _ON_GPU
-        elif not cpu().provides.issuperset(needs):
-            stand_in = backend.stand_in(variant, artifact.facts)
-            if isinstance(stand_in, str):
-                return Verdict("compiled", note=stand_in)
-            means |= {
-                "evidence": stand_in.evidence,
-                "stand-in": [stand_in.device, stand_in.settings],
-            }
-            environment = stand_in.environment
-        kernel = variant.kernel
-        parts = {
+    def question(self, artifact: Artifact) -> dict[str, Any]:
+        """The parts of its verification that are the same on any machine."""
+        variant, kernel = artifact.variant, artifact.variant.kernel
+        return {
             "binary": artifact.binary_digest,
             "launch": artifact.launch_entry(),
             "signature": kernel.signature.to_json(),
@@ -92,6 +72,29 @@ class Planner:
             "atomic": variant.implementation.atomic,
             "tolerance": kernel.tolerance,
             "timeout": kernel.timeout,
+        }
+
+    def plan(self, artifact: Artifact, backend: Backend) -> Action | Verdict:
+        """The action that verifies the artifact, or the verdict if nothing here can run it."""
+        if artifact.facts.get("rejected"):
+            return Verdict("compiled", rejected=artifact.facts["rejected"])
+        variant, needs = artifact.variant, list(artifact.calling.needs)
+        places: dict[str, Any] = {"binary": artifact.binary_path}
+        means: dict[str, Any] = {"evidence": "device", "cpu": cpu_identity()}
+        environment: Mapping[str, str] = {}
+        if variant.target.kind == "nvidia" and (gpu := self._gpu(needs)):
+            means |= {"gpu": gpu["model"], "driver": gpu["driver"]}
+            places["gpu"], environment = gpu["ordinal"], ON_GPU
+        elif not cpu().provides.issuperset(needs):
+            stand_in = backend.stand_in(variant, artifact.facts)
+            if isinstance(stand_in, str):
+                return Verdict("compiled", note=stand_in)
+            means |= {
+                "evidence": stand_in.evidence,
+                "stand-in": [stand_in.device, stand_in.settings],
+            }
+            environment = stand_in.environment
+        parts = self.question(artifact) | {
             "machine": means,
             "Python or NumPy": self._libraries,
             **self._runner.observer.variables("PYTHONPATH"),

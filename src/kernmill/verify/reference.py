@@ -28,6 +28,9 @@ class Question(NamedTuple):
     case: Case
     scope: Mapping[str, Any]
 
+    def digest(self) -> str:
+        return digest_json([self.signature.to_json(), self.signature.constants, *self[1:4]])
+
 
 class Expectation(NamedTuple):
     given: Mapping[str, Array]  # the inputs and updates that are tensors
@@ -102,7 +105,7 @@ class Reference:
             )
         return made.astype(element_type(dtype))
 
-    def _inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
+    def inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
         rng, given = np.random.default_rng(question.case.number + (redraw << 20)), {}
         for tensor in question.signature.tensors:
             name, dtype = tensor.name, tensor.dtype(question.types)
@@ -164,7 +167,7 @@ class Reference:
             return
 
     def _compute(self, question: Question) -> Expectation:
-        given = self._inputs(question)
+        given = self.inputs(question)
         wanted = self._results(question, given, np.asarray)
         floats = [t.name for t in question.signature.written if t.dtype(question.types).is_float]
         if question.case.is_huge or not floats:
@@ -175,7 +178,7 @@ class Reference:
         probes = [(self.nudged(question, given, _NUDGE, times), _NUDGE)]
         if any(array.dtype.kind in "iub" for array in given.values()):
             # Integers cannot be nudged, so other draws show how large the terms are.
-            redrawn = (self._inputs(question, redraw) for redraw in range(1, times + 1))
+            redrawn = (self.inputs(question, redraw) for redraw in range(1, times + 1))
             probes.append(((self._results(question, each, np.asarray) for each in redrawn), 1))
         for probe, step in probes:
             for results, name in ((results, name) for results in probe for name in floats):
@@ -185,14 +188,13 @@ class Reference:
         return Expectation(given, wanted, moves)
 
     def expect(self, question: Question) -> Expectation:
-        signature = question.signature
-        key = digest_json([signature.to_json(), signature.constants, *question[1:4]])
+        key = question.digest()
         if key in self._expectations:
             return self._expectations[key]
-        expectation = self._compute(question)
         if sum(known.nbytes for known in self._expectations.values()) > _CACHE_BYTES:
             self._expectations.clear()
-        if expectation.nbytes <= _CACHE_BYTES:
+        expectation = self._compute(question)
+        if expectation.nbytes <= _CACHE_BYTES or question.case.is_tuned:
             self._expectations[key] = expectation
         return expectation
 

@@ -21,10 +21,24 @@ from .reference import Expectation, Question, Reference
 from .subject import Subject
 
 OWN_SECONDS = 600  # for kernmill's part of the work, which `timeout` is not about
+_RESULTS_REMEMBERED = 6
 
 
 class WrongResultError(BuildError):
     """The kernel ran to its end, and what it left is wrong."""
+
+
+class Memo:
+    """What the variants that are verified on one large shape need not find out again."""
+
+    def __init__(self) -> None:
+        self._about: object = None
+        self.question: Question | None = None  # as it had to be put for the answer to be numbers
+        self.right: dict[str, list[Array]] = {}  # results that were accepted, by tensor
+
+    def turn_to(self, about: object) -> None:
+        if about != self._about:
+            self._about, self.question, self.right = about, None, {}
 
 
 class Bench(NamedTuple):
@@ -37,6 +51,7 @@ class Bench(NamedTuple):
     tiles: Mapping[str, int]
     is_atomic: bool
     announce: Callable[[str, float], None]
+    memo: Memo | None = None
 
 
 def _floating_point_mode() -> str | None:
@@ -96,6 +111,10 @@ class CaseRuns:
         earlier = self._accepted.get(name)
         if earlier is not None and same_bits(got, earlier):
             return None
+        right = bench.memo.right.setdefault(name, []) if bench.memo else []
+        if earlier is None and (same := [each for each in right if same_bits(got, each)]):
+            self._accepted[name] = same[0]
+            return None
         judge = Judge(bench.reference, self._question, self._expectation, name, bench.tolerance)
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := judge.wrong(got)).any():
@@ -105,6 +124,7 @@ class CaseRuns:
         if earlier is None:
             if not self._question.case.is_huge:
                 self._accepted[name] = got.copy()
+                right[:] = [self._accepted[name], *right][:_RESULTS_REMEMBERED]
         elif is_repeat and not bench.is_atomic:
             differs = np.asarray((got != earlier) & ((got == got) | (earlier == earlier)))
             if differs.any():
@@ -176,6 +196,7 @@ def _setups_apart(question: Question, kind: str) -> list[Setup]:
     case = question.case
     if kind == "sanitizer":
         return [Setup(Placement.BETWEEN_RED_ZONES, 0, 0)]
+    is_once = case.is_huge or case.is_tuned
     zone = 4096 if kind == "cpu" else 65536
     twice = [Setup(Placement.BETWEEN_RED_ZONES, zone, poison) for poison in (0, 1)]
     if kind == "cpu":
@@ -183,6 +204,6 @@ def _setups_apart(question: Question, kind: str) -> list[Setup]:
             Setup(Placement.BEFORE_A_GUARD, zone, 0),
             Setup(Placement.AFTER_A_GUARD, zone, 0),
         ]
-        return guarded[:1] if case.is_huge else twice + guarded
+        return guarded[:1] if is_once else twice + guarded
     # An interpreter is slow, and runs its blocks in order, so it always agrees with itself.
-    return twice if kind == "gpu" and not case.is_huge else [twice[case.number % 2]]
+    return twice if kind == "gpu" and not is_once else [twice[case.number % 2]]

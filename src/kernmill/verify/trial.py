@@ -21,7 +21,7 @@ from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
 from .reference import Expectation, Question, open_reference
-from .runs import OWN_SECONDS, Bench, CaseRuns, WrongResultError, setups_for
+from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
 from .solver import Solver
 from .subject import Subject, as_variant
 
@@ -30,12 +30,15 @@ _PATIENCE_WHEN_LARGE = 10
 _CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory")
 
 
+def open_solver(parts: Mapping[str, Any]) -> Solver:
+    signature = Signature.from_json(parts["signature"]).given(parts["launch"]["options"])
+    return Solver(signature, as_variant(parts["launch"]), parts["shapes"])
+
+
 @functools.lru_cache(maxsize=64)
 def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
-    signature, launch, shapes, flops, tiles, rules, memory = json.loads(question)
-    solver = Solver(
-        Signature.from_json(signature).given(launch["options"]), as_variant(launch), shapes
-    )
+    parts = dict(zip(_CASE_PARTS, json.loads(question), strict=True))
+    solver, (flops, tiles, rules, memory) = open_solver(parts), list(parts.values())[3:]
     wants_special = any("special" in rule for rule in rules.values())
     wishes = Wishes(
         sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
@@ -76,17 +79,17 @@ def _share_of_nan(expectation: Expectation) -> float:
 
 
 class Trial:
-    def __init__(self, job: Job, solver: Solver) -> None:
+    def __init__(self, job: Job, solver: Solver, memo: Memo | None = None) -> None:
         parts = job.parts
         self._job = job
         self._solver = solver
-        self._kind, device = _open_device(job)
+        self._memo = memo
+        self.subject = Subject(parts, job.places["binary"])
+        self._kind, self.device = _open_device(job)
         job.announce("loading the reference", parts["timeout"] + _REFERENCE_GRACE)
         self.reference = open_reference(parts["reference"], parts["data"])
         checks = parts["tolerance"], parts["tiles"], parts["atomic"]
-        self._bench = Bench(
-            Subject(parts, job.places["binary"]), device, self.reference, *checks, job.announce
-        )
+        self._bench = Bench(self.subject, self.device, self.reference, *checks, job.announce, memo)
         self.numeric_cases = 0  # those in which every output was mostly numbers
 
     @contextlib.contextmanager
@@ -112,25 +115,46 @@ class Trial:
         alignments = self._solver.weakest_alignments(question.case.values)
         runs = CaseRuns(self._bench, question, expectation)
         runs.run(setups_for(question, self._kind), alignments, seconds)
-        share = _share_of_nan(expectation)
+        share = 0 if question.case.is_tuned else _share_of_nan(expectation)
         self.numeric_cases += share < 0.5
         return share
 
+    def _question(self, case: Case) -> Question:
+        parts, scope = self._job.parts, self._solver.scope(case.values)
+        return Question(
+            self._solver.signature, parts["launch"]["types"], parts["data"], case, scope
+        )
+
+    def _with_positive_data(self, question: Question) -> Question:
+        """NaN most likely comes of a root or a logarithm, and would hide what the kernel does."""
+        floats = [t.name for t in question.signature.tensors if t.dtype(question.types).is_float]
+        rules = {name: {"positive": True} for name in floats}
+        return question._replace(rules=rules | dict(question.rules))
+
+    def pose(self, case: Case) -> tuple[Question, Expectation]:
+        """For a tuned shape: the one question that all variants are verified and timed on."""
+        assert self._memo is not None
+        question, parts = self._question(case), self._job.parts
+        self._memo.turn_to((self.reference, question.digest(), parts["tolerance"]))
+        seconds = _PATIENCE_WHEN_LARGE * parts["timeout"] + _REFERENCE_GRACE
+        self._job.announce(f"on {case}, the reference", seconds)
+        if self._memo.question is None:
+            has_nan = _share_of_nan(self.reference.expect(question)) > 0
+            self._memo.question = self._with_positive_data(question) if has_nan else question
+        return self._memo.question, self.reference.expect(self._memo.question)
+
     def run(self, case: Case) -> None:
         parts, signature = self._job.parts, self._solver.signature
-        scope, types = self._solver.scope(case.values), parts["launch"]["types"]
-        question = Question(signature, types, parts["data"], case, scope)
+        question = self.pose(case)[0] if case.is_tuned else self._question(case)
+        scope = question.scope
         elements = sum(
             np.prod(scope[tensor.name].shape, dtype=float) for tensor in signature.tensors
         )
         is_large = elements > 4 * ON_A_DEVICE.configured.elements
         seconds = parts["timeout"] * (_PATIENCE_WHEN_LARGE if is_large else 1)
         with self._alone_among_workers() if is_large else contextlib.nullcontext():
-            if self._ask(question, seconds) > 0 and case.data == NORMAL:
-                # Most likely a root or a logarithm, and NaN would hide what the kernel does.
-                floats = [t.name for t in signature.tensors if t.dtype(types).is_float]
-                rules = {name: {"positive": True} for name in floats} | parts["data"]
-                self._ask(question._replace(rules=rules), seconds)
+            if self._ask(question, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
+                self._ask(self._with_positive_data(question), seconds)
 
 
 def verify(job: Job) -> Product:

@@ -46,7 +46,10 @@ class Problem(NamedTuple):
         ]
 
     def dtype(self, name: str) -> str:
-        return self.signature.arguments[name].dtype(self.types).name
+        return self.signature.arguments[name].dtype(self.types).held_in
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.signature.arguments[name].dtype(self.types).held_shape(self.scope[name].shape)
 
     @property
     def dtypes(self) -> list[str]:
@@ -114,9 +117,7 @@ class Shipped(Contender):
                 return
         # The inputs leave an output's size, dtype or device open, so the caller allocates it.
         outputs = {
-            name: framework.copy_in(
-                np.empty(problem.scope[name].shape, numpy_dtype(problem.dtype(name)))
-            )
+            name: framework.copy_in(np.empty(problem.shape(name), numpy_dtype(problem.dtype(name))))
             for name in problem.tensors("output")
         }
         try:

@@ -18,7 +18,7 @@ from ...machine import total_memory
 from ...project import BUNDLE
 from ...tune.workloads import workload_scope
 from ...verify.cases import Case
-from ...verify.data import Array
+from ...verify.data import Array, as_held
 from ...verify.reference import Question, open_reference
 from ...workers.action import Job, Product
 from .agreement import disagreement
@@ -38,7 +38,7 @@ def _announce(job: Job, activity: str) -> None:
 
 def _bytes(problem: Problem, *roles: str) -> int:
     sizes = (
-        math.prod(problem.scope[name].shape) * DTYPES[problem.dtype(name)].size
+        math.prod(problem.shape(name)) * DTYPES[problem.dtype(name)].size
         for name in problem.tensors(*roles)
     )
     return int(sum(sizes))
@@ -48,7 +48,7 @@ def _pose(parts: Mapping[str, Any]) -> Problem:
     """Without its data."""
     signature = Signature.from_json(parts["signature"])
     try:
-        scope = workload_scope(signature, parts["types"], parts["options"] | parts["shape"])
+        scope = workload_scope(signature.given(parts["options"]), parts["types"], parts["shape"])
     except BuildError as error:
         raise Unavailable(str(error)) from None
     problem = Problem(signature, parts["types"], parts["options"], scope, {})
@@ -59,9 +59,12 @@ def _pose(parts: Mapping[str, Any]) -> Problem:
 
 def _draw(parts: Mapping[str, Any], problem: Problem) -> Problem:
     case = Case(0, dict(parts["shape"]))
-    question = Question(problem.signature, problem.types, parts["data"], case, problem.scope)
+    signature = problem.signature.given(problem.options)
+    question = Question(signature, problem.types, parts["data"], case, problem.scope)
     reference = open_reference(tuple(parts["reference"]), parts["data"])
-    return problem._replace(given=reference._inputs(question))
+    dtypes = {name: each.dtype(problem.types) for name, each in signature.arguments.items()}
+    drawn = reference.inputs(question)
+    return problem._replace(given={name: as_held(drawn[name], dtypes[name]) for name in drawn})
 
 
 def _enter(

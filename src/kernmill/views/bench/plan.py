@@ -3,12 +3,12 @@
 import functools
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kernmill_runtime.cpu import cpu
+
 from ...config.spec import KernelSpec, Types, Workload
-from ...store.files import read_or_none
 from ...targets import find_target
 from ...tune.records import flavor_text
 from ...tune.workloads import workloads_for
@@ -80,20 +80,14 @@ class Call(NamedTuple):
         return Action(function, parts, {}, (), threads, "bench", runs_kernels=True)
 
 
-def _cpu_model() -> str:
-    described = (read_or_none("/proc/cpuinfo") or b"").decode(errors="replace")
-    found = re.search(r"^(?:model name|CPU part)\s*:(.+)", described, re.MULTILINE)
-    return " ".join(found[1].split()) if found else os.uname().machine
-
-
 class Machine:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._cpu = Device(_cpu_model(), None)
+        self._cpu = Device(cpu().model, None)
 
     @functools.cached_property
     def _gpus(self) -> Sequence[Mapping[str, Any]]:
-        found = self._services.ask_once(Action(f"{gpus.__name__}:list_gpus", {}, activity="CUDA"))
+        found = self._services.ask_once(gpus.LISTING)
         if found["trouble"]:
             self._services.warn(f"no GPU is used, since {found['trouble']}")
         return list(found["gpus"])

@@ -56,7 +56,7 @@ class Workload:
     def scope(self, shape: str) -> Scope | None:
         if self._kernel is None:
             return None
-        signature = self._kernel.signature
+        signature = self._kernel.signature.given(self._options)
         defaults = {a.name: a.default for a in signature.scalars if a.default is not None}
         scope = defaults | type_names(self._types) | self._options | parse_shape(shape)
         try:
@@ -81,8 +81,8 @@ class Workload:
             return None
         try:
             sizes = [
-                math.prod(tensor.shape_in(scope))
-                * tensor.dtype(self._types).size
+                math.prod(scope[tensor.name].shape)
+                * (tensor.dtype(self._types).bits / 8)
                 * (2 if tensor.role == "update" else 1)
                 for tensor in self._kernel.signature.tensors
             ]

@@ -1,0 +1,67 @@
+"""A beam search beside an exhaustive one, on a large space of the library's CPU matmul."""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dispatch import CONFIG, LIBRARY, read_records
+from kernmill import scaffold
+from kernmill.tune.records import Record
+from kernmill_runtime.cpu import cpu
+from synthetic import measure, tool
+
+SHAPE = {"m": 384, "n": 384, "k": 768}
+SPACE = {
+    "mr": [1, 2, 3, 4, 5, 6, 8, 12],
+    "nv": [1, 2, 3, 4],
+    "mc": [48, 2064],
+    "kc": [32, 64, 128, 256, 768],
+    "nc": [48, 192, 384],
+}
+DUELS = 5
+
+
+def tune(root: Path, tunables: Any, *words: str) -> tuple[Record, float]:
+    """From an empty store, unless the project has been tuned before."""
+    scaffold.init(str(root), empty=True)
+    shutil.copytree(LIBRARY / "kernels", root / "kernels", dirs_exist_ok=True)
+    config = yaml.safe_load((LIBRARY / CONFIG).read_text())
+    packed = config["implementations"]["packed"] | {"tunables": tunables, "shapes": [SHAPE]}
+    (root / CONFIG).write_text(
+        yaml.safe_dump(config | {"implementations": {"packed": packed}}, sort_keys=False)
+    )
+    seconds = measure([tool("kernmill"), "tune", *words], root).seconds
+    return read_records(root)[0], seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, best, seconds = options.keep or Path(temporary), {}, {}
+        print(f"{cpu().model}, {SHAPE}")
+        for search in ("beam", "all"):
+            record, seconds[search] = tune(folder / search, SPACE, f"search={search}")
+            (winner,) = record.winners.values()
+            best[search] = record.results[winner.winner]
+            print(
+                f"{search:>4}: {len(record.results)} variants in {seconds[search]:.0f} s: {winner.winner}"
+            )
+        # Each winner was lucky in its own run, so the two meet afresh.
+        pair, ratios = [dict(result.tunables) for result in best.values()], []
+        for _ in range(DUELS):
+            duel = tune(folder / "duel", pair, "force=true")[0]
+            beam, whole = (duel.time(each.variant, winner.shape) or 0 for each in best.values())
+            ratios.append(beam / whole)
+    print(f"its winner's time is {statistics.median(ratios):.3f}x the exhaustive one's")
+    print(f"it cost {seconds['beam'] / seconds['all']:.2f}x as much")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""`pack`: one file with binaries, their references and the code to verify and tune them."""
+
+import dataclasses
+import io
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import kernmill_runtime
+
+from ..errors import BuildError, suggestion
+from ..project import KERNELS, KIT
+from ..store.outputs import Outputs
+from ..text import count
+from ..tune import kit, kit_start
+from ..tune.supply import Built, Unfit
+from ..tune.workloads import requested_workloads
+from .build import Build
+from .kernel import KernelBuild
+from .tuning import ProjectSupply
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_NEVER = (1980, 1, 1, 0, 0, 0)
+
+
+def _files_under(top: str, *endings: str) -> Iterator[str]:
+    for folder, inner, names in os.walk(top, followlinks=True):
+        inner[:] = sorted(name for name in inner if name != "__pycache__" and name[0] != ".")
+        paths = (os.path.join(folder, name) for name in sorted(names) if name.endswith(endings))
+        yield from filter(os.path.isfile, paths)
+
+
+def _code() -> dict[str, str]:
+    """The kit brings its own, so the two machines cannot disagree about anything."""
+    files = {"__main__.py": kit_start.__file__}
+    for top in (_PACKAGE, kernmill_runtime.__path__[0]):
+        for path in _files_under(top, ".py", ".so"):
+            files[f".code/{os.path.relpath(path, os.path.dirname(top))}"] = path
+    return files
+
+
+def _pack_kernel(
+    kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
+) -> tuple[dict[str, Any], list[str]]:
+    supply = ProjectSupply(kernel, requested)
+    say(f"{kernel.name}: compiling {count(len(supply.candidates), 'variant')}")
+    outcomes = supply.build([candidate.id for candidate in supply.candidates])
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, Unfit) and outcome.is_failure and not supply.may_fail:
+            raise BuildError(f"{kernel.name}/{name}: {outcome.reason}")
+    built = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Built)}
+    paths = list(kernel.records.contents) if kernel.records else []
+    for parts, binary in built.values():
+        later = (each["binary"]["path"] for each in parts["launch"]["launches"] if "binary" in each)
+        paths += [binary, *(f"{os.path.dirname(binary)}/{name}" for name in later)]
+    contents = {
+        "signature": supply.signature.to_json(),
+        "candidates": [dataclasses.asdict(each) for each in supply.candidates if each.id in built],
+        "others": sorted(supply.others | (outcomes.keys() - built.keys())),
+        "may_fail": supply.may_fail,
+        "has_shape": kernel.name in requested,
+        "built": built,
+    }
+    return contents, paths
+
+
+def _archive(files: Mapping[str, str], contents: bytes) -> bytes:
+    """Equal contents give equal bytes."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.writestr(zipfile.ZipInfo(kit.CONTENTS, _NEVER), contents, zipfile.ZIP_DEFLATED)
+        for name in sorted(files):
+            with open(files[name], "rb") as file:
+                writer.writestr(zipfile.ZipInfo(name, _NEVER), file.read(), zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[str], None]) -> None:
+    for name in set(names).difference(build.kernels):
+        raise BuildError(f"there is no kernel {name}{suggestion(name, build.kernels)}")
+    kernels = [build.open_whole(name, for_elsewhere=True) for name in names or build.kernels]
+    if errors := [str(kernel.error) for kernel in kernels if kernel.error]:
+        raise BuildError("\n".join(errors))
+    requested = requested_workloads(shape, [kernel.spec for kernel in kernels if kernel.spec])
+    kernels = [each for each in kernels if each.variants and (not shape or each.name in requested)]
+    if not kernels:
+        raise BuildError("there is no variant to pack for these targets")
+    packed, outputs = {}, Outputs(build.root)
+    # A reference may import or open anything beside it, and the project's own modules.
+    paths = [os.path.relpath(p, build.root) for p in _files_under(outputs.full(KERNELS), "")]
+    paths += [name for name in outputs.entries(".") if name.endswith(".py")]
+    for kernel in kernels:
+        packed[kernel.name], own = _pack_kernel(kernel, requested, say)
+        paths += own
+        build.reopen(kernel.name)
+    files = {path: outputs.full(path) for path in paths} | _code()
+    archive = _archive(files, json.dumps({"format": kit.FORMAT, "kernels": packed}).encode())
+    outputs.ensure(KIT, archive)
+    total = sum(len(each["built"]) for each in packed.values())
+    say(f"{KIT} holds {count(total, 'variant')} in {len(archive) / 2**20:.1f} MB")
+    say(f"on the device, run `python3 {os.path.basename(KIT)}`; then bring configs/tuned back")

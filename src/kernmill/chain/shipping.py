@@ -1,0 +1,64 @@
+"""Which of a kernel's variants have to be built, and which of them ship."""
+
+import functools
+import os
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from ..config.spec import KernelSpec
+from ..ship.bundle import FILE_KINDS
+from ..ship.fragments import Outcome
+from ..tune.candidates import Candidate, describe
+from ..tune.lineup import Lineup
+from ..tune.records import Record
+from ..variants import Variant
+
+
+class Shipment(NamedTuple):
+    variants: Collection[str] | None  # None stands for every one that is ok
+    tables: Sequence[dict[str, Any]] = ()
+    excess: str | None = None  # says why it is past its size budget
+
+
+class Shipping:
+    def __init__(
+        self, root: str, spec: KernelSpec, variants: Sequence[Variant], records: Sequence[Record]
+    ) -> None:
+        self._root, self._spec, self._variants, self._records = root, spec, variants, records
+        self._lineups: dict[frozenset[str], Lineup] = {}
+
+    @functools.cached_property
+    def _candidates(self) -> list[Candidate]:
+        return describe(self._variants, {})
+
+    def _lineup(self, unusable: Collection[str]) -> Lineup:
+        if (key := frozenset(unusable)) not in self._lineups:
+            usable = [each for each in self._candidates if each.id not in key]
+            self._lineups[key] = Lineup(self._spec, usable, self._records)
+        return self._lineups[key]
+
+    def to_build(self, unusable: Collection[str] = ()) -> list[Variant]:
+        """`unusable` are those that have turned out failed or rejected, so others step in."""
+        if self._spec.build == "all":
+            return list(self._variants)
+        wanted = {*self._lineup(unusable).shipped, *unusable}
+        return [variant for variant in self._variants if variant.id in wanted]
+
+    def _size(self, outcome: Outcome) -> int:
+        assert outcome.artifact is not None
+        folder, first = os.path.split(outcome.artifact.binary_path)
+        launches = outcome.artifact.launches(*FILE_KINDS)
+        names = {first, *(each[k]["path"] for each in launches for k in FILE_KINDS if k in each)}
+        return sum(os.path.getsize(f"{self._root}/{folder}/{name}") for name in names)
+
+    def shipment(self, outcomes: Sequence[Outcome]) -> Shipment:
+        """`outcomes` are those of all that had to be built."""
+        if not self._records and self._spec.build == "all" and self._spec.trim.size is None:
+            return Shipment(None)
+        lineup = self._lineup([each.variant.id for each in outcomes if each.status != "ok"])
+        self._lineups.clear()  # the budget changes it
+        shipped = [each for each in outcomes if each.variant.id in lineup.shipped]
+        excess = None
+        if self._spec.trim.size is not None:
+            excess = lineup.fit_into_budget({each.variant.id: self._size(each) for each in shipped})
+        return Shipment(lineup.shipped, lineup.tables(), excess)

@@ -1,0 +1,121 @@
+"""`tune`: the project supplies the tuner with binaries, and compiles only those asked for."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from ..config.spec import Workload
+from ..errors import BuildError, ProjectError
+from ..project import BUNDLE
+from ..store.files import read_or_none
+from ..tune.candidates import describe
+from ..tune.session import Visit, tune_everywhere
+from ..tune.supply import Built, Place, Supply, Unfit
+from ..tune.tuner import Manner
+from ..tune.workloads import requested_workloads
+from .build import Build
+from .kernel import KernelBuild, run_steps
+from .step import REPLAY_LINE
+from .variant import VariantBuild
+
+Variables = Callable[[str], str | None]
+Say = Callable[[str], None]
+
+
+class ProjectSupply(Supply):
+    def __init__(self, kernel: KernelBuild, requested: Mapping[str, Workload]) -> None:
+        if kernel.spec is None:
+            raise BuildError(str(kernel.error))
+        self._shop, self.spec = kernel.shop, kernel.spec
+        self._variants = {each.variant.id: each for each in kernel.variants}
+        self.kernel, self.signature = kernel.name, kernel.spec.signature
+        self.candidates = describe([each.variant for each in kernel.variants], requested)
+        self.others = frozenset(kernel.known_variants() - self._variants.keys())
+        self.may_fail = kernel.spec.on_failure == "skip"
+        self.pool = kernel.shop.runner.services.pool
+        kernel.shop.outputs.make_folder(os.path.dirname(kernel.expand.products[0]))
+        kernel.expand.run()
+
+    def _unfit(self, variant: VariantBuild) -> Unfit | None:
+        if variant.failure and variant.is_the_projects_fault:
+            raise ProjectError(variant.failure)
+        if variant.failure:
+            return Unfit(variant.failure.partition(REPLAY_LINE)[0], True)
+        return None
+
+    def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
+        run_steps([self._variants[name].compile for name in names])
+        outcomes: dict[str, Built | Unfit] = {}
+        for name in names:
+            if unfit := self._unfit(self._variants[name]):
+                outcomes[name] = unfit
+            elif (artifact := self._variants[name].compile.artifact()).facts.get("rejected"):
+                outcomes[name] = Unfit(artifact.facts["rejected"], False)
+            else:
+                outcomes[name] = Built(self._shop.planner.question(artifact), artifact.binary_path)
+        return outcomes
+
+    def _verdict(self, variant: VariantBuild) -> Sequence[str] | Unfit:
+        verdict, result = variant.verify.verdict, variant.verify.result
+        if unfit := self._unfit(variant):
+            return unfit
+        if verdict.evidence != "device" or result is None:
+            return Unfit(verdict.rejected or verdict.note or "it did not run", False)
+        states = self._shop.runner.services.snapshot.load_states(result.inputs) or {}
+        return [path for path, state in states.items() if state not in ("present", "absent")]
+
+    def verify(self, names: Sequence[str], place: Place) -> dict[str, Sequence[str] | Unfit]:
+        run_steps([self._variants[name].verify for name in names])
+        return {name: self._verdict(self._variants[name]) for name in names}
+
+    def read(self, path: str) -> bytes | None:
+        return read_or_none(self._shop.outputs.full(path))
+
+
+def tune_kernel(
+    build: Build, name: str, variable: Variables, is_forced: bool, is_named: bool, say: Say
+) -> None:
+    manner = Manner.read(variable, is_forced)
+    kernel = build.open_whole(name)
+    if kernel.spec is None or kernel.records is None:
+        raise BuildError(str(kernel.error))
+    try:
+        requested = requested_workloads(variable("shape"), [kernel.spec])
+    except BuildError as error:
+        if is_named:
+            raise
+        build.visits[name] = str(error)
+        return
+    build.visits[name] = Visit(has_searched=True)  # as far as a failure leaves it
+    supply, services = ProjectSupply(kernel, requested), kernel.shop.runner.services
+    records = list(kernel.records.by_path.items())
+    try:
+        visit = tune_everywhere(
+            supply, records, build.root, manner, bool(requested), services.ask_once, say
+        )
+    finally:
+        build.reopen(name)
+    build.visits[name] = visit._replace(
+        has_searched=visit.has_searched and kernel.spec.build == "all"
+    )
+    if not visit.has_device:
+        targets = ", ".join(sorted({each.target for each in supply.candidates})) or "nothing"
+        message = f"{name} is built for {targets}, which this machine does not run; see `pack`"
+        if is_named:
+            raise BuildError(message)
+        say(message)
+
+
+def conclude(build: Build, say: Say) -> None:
+    """Brings the bundle up to date, unless that would build what was not asked for."""
+    visits = [visit for visit in build.visits.values() if isinstance(visit, Visit)]
+    if build.visits and not visits:
+        raise BuildError("\n".join(dict.fromkeys(map(str, build.visits.values()))))
+    if not visits or build.will_bundle:
+        return
+    done = [name for name, v in build.visits.items() if isinstance(v, Visit) and not v.has_searched]
+    if set(build.stale()) <= set(done):
+        build.load(build.stale())
+        build.bundle.run()
+        say(f"{BUNDLE} {'was written' if build.bundle.did_work else 'is up to date'}")
+    else:
+        say("run kernmill to build the bundle from these records")

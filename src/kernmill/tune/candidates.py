@@ -1,0 +1,122 @@
+"""What tuning and shipping know of a variant before it is compiled."""
+
+import ast
+import copy
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.signature import type_names
+
+from ..config.spec import Workload
+from ..variants import Variant
+from .records import flavor_text, shape_text
+from .workloads import workloads_for
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Plain data, so that it can travel in a kit."""
+
+    id: str
+    implementation: str
+    target: str
+    hinted: bool
+    types: Mapping[str, str]
+    options: Mapping[str, Any]
+    tunables: Mapping[str, Any]
+    limits: Sequence[str]  # its config's guards, with every constant worked in
+    quirks: Sequence[str]  # stand for limits that only its binary will spell out
+    zeros: Sequence[str]  # the sizes that may be zero
+    shapes: Sequence[str]  # to time it on
+
+    @functools.cached_property
+    def flavor(self) -> str:
+        return flavor_text(self.types, self.options)
+
+    @property
+    def family(self) -> tuple[str, str, bool]:
+        """The variants of one family and flavor differ only in their tunables."""
+        return self.implementation, self.target, self.hinted
+
+    def refuses(self, scope: Mapping[str, Any]) -> bool:
+        """A call that this lets pass may still be refused by the binary."""
+        try:
+            return not all(parse(limit)(scope) for limit in self.limits)
+        except ExpressionError:
+            return True
+
+
+class _Folder(ast.NodeTransformer):
+    def __init__(self, constants: Mapping[str, Any]) -> None:
+        self._constants = constants
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ast.expr) and not isinstance(node, ast.Constant):
+            try:
+                value = parse(ast.unparse(node))(self._constants)
+            except ExpressionError:
+                return node if isinstance(node, ast.Attribute) else self._visit_parts(node)
+            # A dtype's name equals its other spellings, which plain text would not.
+            return ast.Constant(value) if type(value) in (bool, int, float, str) else node
+        return node
+
+    def _visit_parts(self, node: Any) -> Any:
+        if isinstance(node, ast.Call):
+            node.args = [self.visit(argument) for argument in node.args]
+            return node
+        return self.generic_visit(node)
+
+
+def _conjuncts(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        return [each for part in node.values for each in _conjuncts(part)]
+    return [node]
+
+
+@functools.lru_cache(maxsize=4096)
+def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
+    """`constants` only keeps the cache from taking 1 for True."""
+    folded = _Folder(dict(values)).visit(copy.deepcopy(expression.tree))
+    return [text for text in map(ast.unparse, _conjuncts(folded)) if text != "True"]
+
+
+def _limits(variant: Variant) -> list[str]:
+    guards = variant.implementation.guards
+    known = variant.constants(guards) | type_names(variant.types) if guards else {}
+    limits = []
+    for guard in guards:
+        read = [(name, known[name]) for name in guard.expression.names if name in known]
+        limits += _fold(guard.expression, repr(read), *read)
+    return limits
+
+
+def _quirks(variant: Variant) -> list[str]:
+    implementation = variant.implementation
+    if implementation.backend.has_hints:  # its widths and its grid limit calls too
+        return [f"the launches of {implementation.name}", *["hints"] * variant.hinted]
+    calls = (clause.expression for each in implementation.launches for clause in each.call or ())
+    return [expression.text for expression in calls if expression.cast]
+
+
+def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> list[Candidate]:
+    """`requested` is what `requested_workloads` gives."""
+    shared: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
+    candidates = []
+    for variant in variants:
+        kernel, implementation = variant.kernel, variant.implementation
+        key = implementation.name, flavor_text(variant.types, {})
+        if key not in shared:
+            sizes = kernel.signature.free_sizes
+            zeros = {name for each in implementation.shapes for name in sizes if each[name] == 0}
+            shapes = workloads_for(kernel, implementation, variant.types, requested)
+            shared[key] = sorted(zeros), list(dict.fromkeys(map(shape_text, shapes)))
+        names = variant.id, implementation.name, variant.target.name, variant.hinted
+        choices = variant.types, variant.options, variant.tunables
+        candidates.append(
+            Candidate(*names, *choices, _limits(variant), _quirks(variant), *shared[key])
+        )
+    return candidates

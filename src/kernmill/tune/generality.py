@@ -1,0 +1,78 @@
+"""Which variants take every call that others do. Tuning must never cost a kernel a call."""
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kernmill_runtime.expressions import parse
+
+from .candidates import Candidate
+
+_MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+
+
+@functools.lru_cache(maxsize=65536)
+def _dissect(limit: str) -> tuple[str, str, Any] | None:
+    """The form of a common limit, what it is about, and its constant."""
+    match parse(limit).tree:
+        case ast.Call(func=ast.Name(id="aligned"), args=[tensor, ast.Constant(value=int() as n)]):
+            return "multiple", f"the address of {ast.unparse(tensor)}", n
+        case ast.Compare(
+            left=ast.BinOp(left=subject, op=ast.Mod(), right=ast.Constant(value=int() as n)),
+            ops=[ast.Eq()],
+            comparators=[ast.Constant(value=0)],
+        ):
+            return "multiple", ast.unparse(subject), n
+        case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORED:
+            kind: Any = type(op)
+            if isinstance(left, ast.Constant):
+                left, kind, right = right, _MIRRORED[kind], left
+            if isinstance(right, ast.Constant) and isinstance(right.value, int | float):
+                sign = 1 if kind in (ast.Lt, ast.LtE) else -1
+                bound = sign * right.value, kind in (ast.LtE, ast.GtE)
+                return "bound", f"{sign} * ({ast.unparse(left)})", bound
+    return None
+
+
+def _implies(strong: str, weak: str) -> bool:
+    first, second = _dissect(strong), _dissect(weak)
+    if not first or not second or first[:2] != second[:2]:
+        return strong == weak
+    if first[0] == "multiple":
+        return bool(second[2] and first[2] % second[2] == 0)
+    return bool(first[2] <= second[2])
+
+
+def _is_empty(limit: str) -> bool:
+    found = _dissect(limit)
+    return bool(found and found[0] == "multiple" and found[2] == 1)
+
+
+def covers(general: Candidate, special: Candidate) -> bool:
+    """Whether the first is sure to take every call that the second takes, on the same devices."""
+    return (
+        general.target == special.target
+        and set(general.quirks) <= set(special.quirks)
+        and set(general.zeros) >= set(special.zeros)
+        and all(
+            _is_empty(weak) or any(_implies(strong, weak) for strong in special.limits)
+            for weak in general.limits
+        )
+    )
+
+
+def fallbacks(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any]) -> list[Candidate]:
+    """Few of one flavor's candidates, that together take every call which any of them takes.
+
+    Among those that take the same calls, it is the one of the lowest `rank`, or else the first.
+    """
+    alike: dict[tuple[Any, ...], Candidate] = {}
+    for candidate in sorted(candidates, key=rank):
+        traits = map(tuple, (candidate.limits, candidate.quirks, candidate.zeros))
+        alike.setdefault((candidate.target, *traits), candidate)
+    chosen: list[Candidate] = []
+    for candidate in alike.values():
+        if not any(covers(other, candidate) for other in chosen):
+            chosen = [other for other in chosen if not covers(candidate, other)] + [candidate]
+    return chosen

@@ -1,0 +1,144 @@
+"""Runs a kit: verifies and tunes the binaries that it carries, and writes their records.
+
+It needs NumPy, and for narrow floats ml_dtypes. It needs no compiler, no Triton and no doit.
+"""
+
+import concurrent.futures
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.signature import Signature
+
+from ..errors import BuildError, ProjectError, describe_os_error, suggestion
+from ..machine import cores
+from ..store.files import digest, entries, read_or_none
+from ..verify.gpus import ON_GPU
+from ..workers.action import Action
+from ..workers.pool import Pool
+from .candidates import Candidate
+from .records import Record, is_record_name, parse_record, record_folder
+from .session import tune_everywhere
+from .supply import Built, Place, Supply, Unfit
+from .tuner import Manner
+
+FORMAT = 1
+CONTENTS = "kit.json"
+_SCRATCH = "scratch"
+_SECONDS = 600
+_VARIABLES = ("budget", "search", "force", "into")
+_USAGE = """\
+usage: python3 {} [KERNEL...] [budget=10m] [search=all|beam] [force=true] [into=FOLDER]
+
+Verifies and tunes the binaries in this kit on this machine. Its records go to configs/tuned under
+FOLDER, or else under the working folder. Copy them into the project, and build."""
+
+
+class _Packed(Supply):
+    def __init__(self, kernel: str, contents: Mapping[str, Any], folder: str, pool: Pool) -> None:
+        self.kernel, self.pool, self._folder = kernel, pool, folder
+        self.signature = Signature.from_json(contents["signature"])
+        self.candidates = [Candidate(**each) for each in contents["candidates"]]
+        self.others = frozenset(contents["others"])
+        self.may_fail = contents["may_fail"]
+        self._built = {name: Built(*each) for name, each in contents["built"].items()}
+
+    def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
+        for built in map(self._built.__getitem__, names):
+            if digest(self.read(built.binary) or b"") != built.parts["binary"]:
+                raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
+        return {name: self._built[name] for name in names}
+
+    def _verify(self, name: str, place: Place) -> Sequence[str] | Unfit:
+        parts = {**self._built[name].parts, "machine": {"evidence": "device"}}
+        gpu = {} if place.gpu is None else {"gpu": place.gpu}
+        places, environment = {"binary": self._built[name].binary, **gpu}, ON_GPU if gpu else {}
+        function = "kernmill.verify.trial:verify"
+        try:
+            action = Action(function, parts, places, (), environment, "verification", True)
+            product = self.pool.perform(action, _SECONDS)
+        except ProjectError:
+            raise
+        except BuildError as error:
+            return Unfit(str(error), True)
+        if "failure" in product.facts:
+            return Unfit(product.facts["failure"], True)
+        if product.facts["evidence"] != "device":
+            return Unfit(product.facts.get("unreached") or product.facts["note"], False)
+        return product.read
+
+    def verify(self, names: Sequence[str], place: Place) -> dict[str, Sequence[str] | Unfit]:
+        with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
+            outcomes = threads.map(self._verify, names, [place] * len(names))
+            return dict(zip(names, outcomes, strict=True))
+
+    def read(self, path: str) -> bytes | None:
+        return read_or_none(os.path.join(self._folder, path))
+
+
+def _records(kernel: str, folders: Sequence[str]) -> list[tuple[str, Record]]:
+    """Those that were packed, unless an earlier run has left a later state of them here."""
+    contents: dict[str, bytes] = {}
+    for top in folders:
+        for name in filter(is_record_name, entries(os.path.join(top, record_folder(kernel)))):
+            path = f"{record_folder(kernel)}/{name}"
+            contents[path] = read_or_none(os.path.join(top, path)) or b""
+    return [(path, parse_record(path, content)) for path, content in contents.items()]
+
+
+def _run(folder: str, words: Sequence[str]) -> int:
+    variables = dict(word.split("=", 1) for word in words if "=" in word)
+    contents = json.loads(read_or_none(os.path.join(folder, CONTENTS)) or b"")
+    kernels = [word for word in words if "=" not in word] or list(contents["kernels"])
+    for given, known, what in (
+        (variables, _VARIABLES, "setting"),
+        (kernels, contents["kernels"], "kernel"),
+    ):
+        for name in set(given).difference(known):
+            raise BuildError(f"the kit has no {what} {name}{suggestion(name, known)}")
+    manner, root = Manner.read(variables.get), os.path.abspath(variables.get("into", "."))
+    os.mkdir(os.path.join(folder, _SCRATCH))
+    pool, status, has_device = Pool(folder, _SCRATCH), 0, False
+
+    def ask(action: Action) -> Mapping[str, Any]:
+        return pool.perform(action, _SECONDS).facts
+
+    def say(text: str) -> None:
+        print(text, flush=True)
+
+    try:
+        for kernel in kernels:
+            own = contents["kernels"][kernel]
+            supply, records = _Packed(kernel, own, folder, pool), _records(kernel, [folder, root])
+            try:
+                visit = tune_everywhere(supply, records, root, manner, own["has_shape"], ask, say)
+                has_device |= visit.has_device
+            except BuildError as error:
+                print(f"error: {error}", file=sys.stderr)
+                status, has_device = 1, True
+    finally:
+        pool.close()
+    if not has_device:
+        packed = (contents["kernels"][kernel]["candidates"] for kernel in kernels)
+        targets = sorted({candidate["target"] for each in packed for candidate in each})
+        raise BuildError(f"this machine runs none of the kit's targets: {', '.join(targets)}")
+    return status
+
+
+def main(folder: str, words: Sequence[str]) -> int:
+    """`folder` holds the kit, unpacked."""
+    if {"-h", "--help"} & set(words):
+        print(_USAGE.format(os.path.basename(sys.argv[0])))
+        return 0
+    try:
+        return _run(folder, words)
+    except KeyboardInterrupt:
+        print("interrupted; what was measured is kept", file=sys.stderr)
+        return 130
+    except BuildError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except OSError as error:
+        print(f"error: {describe_os_error(error)}", file=sys.stderr)
+    return 2

@@ -1,0 +1,207 @@
+"""A record while it is being made. It is saved after every step, so a kill loses only that one."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from ..errors import BuildError
+from ..project import TUNED
+from ..store.files import read_or_none, write_atomically
+from ..verify.gpus import ON_GPU
+from ..workers.action import Action
+from .candidates import Candidate
+from .heats import Standing
+from .race import culprit_mark
+from .records import Record, Result
+from .supply import Built, Place, Supply, Unfit
+from .testimony import checks_digest, digest_references, is_of, launch_digest, vouches
+
+_MERGING = (
+    "# A record has one fact on each line, so a merge keeps both sides.\n*.jsonl merge=union\n"
+)
+_REASON_CHARACTERS = 400
+_START_SECONDS = 600
+
+
+def _rounded(microseconds: float) -> float:
+    return float(f"{microseconds:.4g}")
+
+
+class Logbook:
+    """Gets candidates ready, races them, and notes all that happens."""
+
+    def __init__(
+        self,
+        supply: Supply,
+        place: Place,
+        record: Record,
+        path: str,
+        candidates: Sequence[Candidate],
+    ) -> None:
+        self.record = record
+        self.candidates = {candidate.id: candidate for candidate in candidates}
+        self.built: dict[str, Built] = {}
+        self.unfit: dict[str, Unfit] = {}
+        self.timed = 0
+        self._supply, self._place, self._path = supply, place, path
+        self._checked: set[tuple[str, str]] = set()  # variants and shapes
+
+    def save(self) -> None:
+        content, folder = self.record.to_bytes(), os.path.dirname(self._path)
+        if self.record.results or os.path.exists(self._path):
+            if read_or_none(self._path) != content:
+                write_atomically(self._path, content, folder, hidden=True)
+            attributes = os.path.join(os.path.dirname(folder), ".gitattributes")
+            if attributes.endswith(f"{TUNED}/.gitattributes") and not os.path.lexists(attributes):
+                write_atomically(attributes, _MERGING.encode(), folder, hidden=True)
+
+    def _references(self) -> str:
+        return digest_references(self.record.references, self._supply.read)
+
+    def build(self, names: Iterable[str]) -> None:
+        wanted = [name for name in names if name not in self.built and name not in self.unfit]
+        for name, outcome in self._supply.build(wanted).items() if wanted else ():
+            if isinstance(outcome, Unfit):
+                self.unfit[name] = outcome
+            elif missing := set(outcome.parts["launch"]["needs"]) - self._place.provides:
+                self.unfit[name] = Unfit(f"this machine lacks {', '.join(sorted(missing))}", False)
+            else:
+                self.built[name] = outcome
+
+    def is_current(self, name: str) -> bool:
+        """Whether the record's timings are of the variant as it is built now."""
+        result = self.record.results.get(name)
+        return bool(result and name in self.built and is_of(result, self.built[name].parts))
+
+    def unvouched(self, names: Iterable[str]) -> list[str]:
+        """Those of the built ones for whose verification the record does not speak."""
+        references, results = self._references(), self.record.results
+        return [
+            name
+            for name in names
+            if name in self.built
+            and not (name in results and vouches(results[name], self.built[name].parts, references))
+        ]
+
+    def _note(self, name: str, references: str, **facts: Any) -> None:
+        candidate, parts = self.candidates[name], self.built[name].parts
+        facts.setdefault("us", self.record.results[name].us if self.is_current(name) else {})
+        self.record.results[name] = Result(
+            variant=name,
+            sha256=parts["binary"],
+            launch=launch_digest(parts),
+            checks=checks_digest(parts, references),
+            flavor=candidate.flavor,
+            implementation=candidate.implementation,
+            target=candidate.target,
+            hinted=candidate.hinted,
+            tunables=candidate.tunables,
+            **facts,
+        )
+
+    def fail(self, name: str, reason: str) -> None:
+        self.record.references.add(self.built[name].parts["reference"][0])
+        self._note(name, self._references(), us={}, failure=reason[:_REASON_CHARACTERS])
+        self.unfit[name] = Unfit(reason, True)
+
+    def _verify(self, names: Sequence[str]) -> None:
+        """One that has timings must also pass on their shapes again, before it is vouched for."""
+        passed, before = [], self._references()
+        for name, outcome in self._supply.verify(names, self._place).items():
+            if not isinstance(outcome, Unfit):
+                own = (p for p in outcome if not os.path.isabs(p) and "site-packages/" not in p)
+                self.record.references.update(own)
+                passed.append(name)
+            elif outcome.is_failure:
+                self.fail(name, outcome.reason)
+            else:
+                self.unfit[name] = outcome
+        timed = {name: self.record.results[name].us for name in passed if self.is_current(name)}
+        for shape in sorted({shape for times in timed.values() for shape in times}):
+            self._race(shape, [name for name in timed if timed[name].get(shape)], None, False)
+        after = self._references()
+        for name, result in self.record.results.items() if after != before else ():
+            # The list of files has grown, and those that it had are as they were.
+            if name in self.built and vouches(result, self.built[name].parts, before):
+                self._note(name, after, failure=result.failure)
+        for name in passed:
+            if name not in self.unfit:
+                self._note(name, after)
+
+    def prepare(self, names: Collection[str]) -> list[str]:
+        """Returns those that have been built and have passed, now or as the record says."""
+        self.build(names)
+        if pending := self.unvouched(name for name in names if name not in self.unfit):
+            self._verify(pending)
+            self.save()
+        for name in names:
+            if name not in self.unfit and (failure := self.record.results[name].failure):
+                self.unfit[name] = Unfit(failure, True)
+        return [name for name in names if name not in self.unfit]
+
+    def _action(
+        self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
+    ) -> Action:
+        gpu = {} if self._place.gpu is None else {"gpu": self._place.gpu}
+        entrants = {
+            name: {
+                "parts": {**self.built[name].parts, "machine": {"evidence": "device"}},
+                "places": {"binary": self.built[name].binary, **gpu},
+                "is_checked": (name, shape) in self._checked,
+            }
+            for name in names
+        }
+        parts = {"shape": shape, "entrants": entrants, "known": known, "is_timed": is_timed}
+        parts["wants_copy_rate"] = not self.record.device.copy_rate
+        # A large reference may have every core, but its threads must then sleep at once.
+        threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
+        environment = threads | (ON_GPU if gpu else {})
+        return Action(f"{__package__}.race:race", parts, {}, (), environment, "tuning", True)
+
+    def _race(
+        self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
+    ) -> Mapping[str, Any]:
+        """A variant that is wrong, crashes or hangs is out, and the others race again."""
+        while names := [name for name in names if name not in self.unfit]:
+            action = self._action(shape, names, known, is_timed)
+            try:
+                facts = self._supply.pool.perform(action, _START_SECONDS).facts
+            except BuildError as error:
+                culprit = next((n for n in names if str(error).startswith(culprit_mark(n))), None)
+                if culprit is None:
+                    raise
+                self.fail(culprit, str(error).removeprefix(culprit_mark(culprit)))
+            else:
+                self._checked.update((name, shape) for name in names)
+                return facts
+        return {"refusing": []}
+
+    def set_time(self, name: str, shape: str, microseconds: float | None) -> None:
+        result = self.record.results[name]
+        times = {**result.us, shape: microseconds and _rounded(microseconds)}
+        self.record.results[name] = dataclasses.replace(result, us=times)
+
+    def forget_times(self, shape: str, names: Iterable[str]) -> None:
+        for name in self.record.results.keys() & names:
+            times = {
+                key: time for key, time in self.record.results[name].us.items() if key != shape
+            }
+            self.record.results[name] = dataclasses.replace(self.record.results[name], us=times)
+
+    def race(self, shape: str, names: Sequence[str], known: str | None) -> dict[str, Standing]:
+        """`known` races with them. The new times are scaled so that its own stays as recorded,
+        which keeps all times on a shape comparable, however the machine's speed has moved."""
+        facts = self._race(shape, list(dict.fromkeys(filter(None, (known, *names)))), known, True)
+        standings = {name: Standing(*each) for name, each in facts.get("standings", {}).items()}
+        scale = 1e6
+        if known and known in standings and (recorded := self.record.time(known, shape)):
+            scale = recorded / standings[known].seconds
+        for name in facts["refusing"]:
+            self.set_time(name, shape, None)
+        for name, standing in standings.items():
+            self.timed += shape not in self.record.results[name].us
+            self.set_time(name, shape, standing.seconds * scale)
+        if facts.get("copy_rate"):
+            self.record.device = self.record.device._replace(copy_rate=_rounded(facts["copy_rate"]))
+        return standings

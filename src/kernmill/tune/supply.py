@@ -1,0 +1,49 @@
+"""Where a tuner gets its binaries: a project compiles them on demand, and a kit has them ready."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.signature import Signature
+
+from ..workers.pool import Pool
+from .candidates import Candidate
+from .records import DeviceModel
+
+
+class Place(NamedTuple):
+    """A device of this machine."""
+
+    model: DeviceModel
+    provides: frozenset[str]
+    gpu: int | None
+
+
+class Built(NamedTuple):
+    parts: Mapping[str, Any]  # of its verification, bar those that belong to a machine
+    binary: str  # relative to the working folder of the pool
+
+
+class Unfit(NamedTuple):
+    reason: str
+    is_failure: bool  # and not merely rejected
+
+
+class Supply(abc.ABC):
+    kernel: str
+    signature: Signature
+    candidates: Sequence[Candidate]
+    others: frozenset[str]  # the variants of the config that `targets=` has left out
+    may_fail: bool
+    pool: Pool
+
+    @abc.abstractmethod
+    def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]: ...
+
+    @abc.abstractmethod
+    def verify(self, names: Sequence[str], place: Place) -> dict[str, Sequence[str] | Unfit]:
+        """For each one that passes, the files that its verification read."""
+
+    @abc.abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """One of the project's files."""

@@ -1,0 +1,103 @@
+"""One record's timings of one flavor, as they bear on today's variants."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from .candidates import Candidate
+from .records import Record, Result, parse_shape, shape_order
+
+_UNKNOWN_REGRET = 100.0
+_NARROWLY = 1.001
+
+
+def heir(result: Result, candidates: Sequence[Candidate]) -> Candidate | None:
+    """For a variant that is gone: the first that agrees with it on every tunable that both have.
+    So adding a tunable, or removing one, does not lose what was chosen for the others."""
+    family = result.implementation, result.target, result.hinted
+    for candidate in candidates:
+        if (candidate.flavor, candidate.family) == (result.flavor, family):
+            common = candidate.tunables.keys() & result.tunables.keys()
+            if all(candidate.tunables[name] == result.tunables[name] for name in common):
+                return candidate
+    return None
+
+
+def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
+    """Between shapes, on a log scale."""
+    return sum(
+        (math.log1p(abs(first.get(name, 1))) - math.log1p(abs(second.get(name, 1)))) ** 2
+        for name in sorted({*first, *second})
+    )
+
+
+class Timings:
+    def __init__(
+        self, record: Record, flavor: str, candidates: Sequence[Candidate], shapes: Collection[str]
+    ) -> None:
+        """`candidates` are the flavor's usable ones, and `shapes` those that are still calls."""
+        self.record = record
+        results = {c.id: record.results[c.id] for c in candidates if c.id in record.results}
+        winners = {s: w.winner for (of, s), w in record.winners.items() if of == flavor}
+        names = {name: name for name in results}
+        for name in sorted(set(winners.values()) - results.keys()):
+            if name in record.results and (found := heir(record.results[name], candidates)):
+                names[name] = found.id
+                results.setdefault(found.id, record.results[name])
+        results = {name: result for name, result in results.items() if not result.failure}
+        self.ran = set(results)
+        self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant
+        self.refusing: dict[str, frozenset[str]] = {}
+        self.winners: dict[str, str] = {}
+        for shape in sorted(winners.keys() & shapes, key=shape_order):
+            met = {name: result.us[shape] for name, result in results.items() if shape in result.us}
+            if times := {name: time for name, time in met.items() if time}:
+                winner = names.get(winners[shape], "")
+                winner = winner if winner in times else min(times, key=times.__getitem__)
+                # A winner keeps its place against a lead that is within the noise.
+                least = times[winner] * _NARROWLY
+                self.times[shape] = {
+                    n: t if n == winner else max(t, least) for n, t in times.items()
+                }
+                self.refusing[shape] = frozenset(met.keys() - times.keys())
+                self.winners[shape] = winner
+        self.sizes = {shape: parse_shape(shape) for shape in self.times}
+
+    def regrets(self, variant: str) -> list[float]:
+        """Its time over the winner's, on each shape on which it was timed."""
+        timed = (shape for shape, times in self.times.items() if variant in times)
+        return [self.times[s][variant] / self.times[s][self.winners[s]] for s in timed]
+
+    def estimate(self, variant: str, shape: str) -> float:
+        """Its time over the winner's. Where it did not run, that is taken from the nearest shape
+        where it did, and so tells what it would do on a call nearby that meets its guards."""
+        times, winner = self.times[shape], self.winners[shape]
+        if variant in times:
+            return times[variant] / times[winner]
+        others = [other for other in self.times if variant in self.times[other]]
+        if not others:
+            return _UNKNOWN_REGRET
+        nearest = min(others, key=lambda other: distance(self.sizes[shape], self.sizes[other]))
+        there = self.times[nearest]
+        ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
+        return ratio if variant in self.refusing[shape] else max(ratio, _NARROWLY)
+
+    def loss(self, shipped: Collection[str]) -> float:
+        """The share of time that is added on the tuned shape that suffers most."""
+        return max(
+            (
+                min((t for name, t in times.items() if name in shipped), default=math.inf)
+                / times[self.winners[shape]]
+                - 1
+                for shape, times in self.times.items()
+            ),
+            default=0,
+        )
+
+
+def rank_as_fallback(candidate: Candidate, all_timings: Sequence[Timings]) -> tuple[float, ...]:
+    """Winners ship anyway. After them comes the one with the best mean over the most shapes."""
+    regrets = [regret for timings in all_timings for regret in timings.regrets(candidate.id)]
+    wins = any(candidate.id in timings.winners.values() for timings in all_timings)
+    has_run = any(candidate.id in timings.ran for timings in all_timings)
+    mean = math.fsum(map(math.log, regrets)) / max(len(regrets), 1)
+    return not wins, not has_run, -len(regrets), round(mean, 9)
