@@ -50,9 +50,8 @@ def main() -> None:
             record, seconds[search] = tune(folder / search, SPACE, f"search={search}")
             (winner,) = record.winners.values()
             best[search] = record.results[winner.winner]
-            print(
-                f"{search:>4}: {len(record.results)} variants in {seconds[search]:.0f} s: {winner.winner}"
-            )
+            cost = f"{len(record.results)} variants in {seconds[search]:.0f} s"
+            print(f"{search:>4}: {cost}: {winner.winner}")
         # Each winner was lucky in its own run, so the two meet afresh.
         pair, ratios = [dict(result.tunables) for result in best.values()], []
         for _ in range(DUELS):

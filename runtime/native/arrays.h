@@ -6,6 +6,7 @@
 typedef struct {
     uint64_t address;
     uint64_t traits; /* stands for the dtype and the device, among arrays of one class */
+    uint64_t flags;
     uint64_t class_number;
     int rank;
     int is_writable;
@@ -71,6 +72,9 @@ typedef struct {
     /* BY_EXCHANGE: says whether an array's values differ from its memory.
        BY_FUNCTION: gives address, traits and shape, or None. */
     PyObject *function;
+    /* BY_EXCHANGE, and much cheaper than the function: where an object points to a structure, and
+       where that has a word of flags, which differs for such arrays. 0 if unknown. */
+    Py_ssize_t pointer_offset, flags_offset;
 } ArrayType;
 
 /* Entries are only ever added, and keep their references for as long as the process lives. */
@@ -99,7 +103,8 @@ static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
 static PyObject *add_exchange_type(PyObject *module, PyObject *arguments) {
     ArrayType added = {.reading = BY_EXCHANGE};
     PyObject *capsule;
-    if (!PyArg_ParseTuple(arguments, "O!OO", &PyType_Type, &added.type, &capsule, &added.function))
+    if (!PyArg_ParseTuple(arguments, "O!OOnn", &PyType_Type, &added.type, &capsule, &added.function,
+                          &added.pointer_offset, &added.flags_offset))
         return NULL;
     if (!(added.exchange = as_exchange(capsule)))
         Py_RETURN_FALSE;
@@ -114,7 +119,12 @@ static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
 }
 
 static int read_by_exchange(const ArrayType *type, PyObject *object, int is_new, Array *array) {
-    if (!is_new) {
+    if (type->pointer_offset) {
+        const char *inner = *(const char **)((const char *)object + type->pointer_offset);
+        if (!inner)
+            return 0;
+        memcpy(&array->flags, inner + type->flags_offset, sizeof array->flags);
+    } else if (!is_new) {
         PyObject *differs = PyObject_Vectorcall(type->function, &object, 1, NULL);
         int is_plain = differs == Py_False;
         Py_XDECREF(differs);
@@ -164,6 +174,7 @@ static inline int read_array(PyObject *object, int is_new, Array *array) {
         return 0;
     const ArrayType *type = &array_types[number];
     array->class_number = number;
+    array->flags = 0;
     array->is_writable = 1;
     if (type->reading == BY_EXCHANGE)
         return read_by_exchange(type, object, is_new, array);

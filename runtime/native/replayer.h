@@ -52,7 +52,10 @@ static inline int add_tensor(const Replayer *self, int i, Call *call) {
     if (!read_array(call->values[i], 0, &array) || array.rank > MAX_RANK)
         return 0;
     uint64_t met = self->boundaries & (array.address ^ (array.address - 1));
-    add_word(&call->key, met << 16 | array.class_number << 8 | (uint64_t)array.rank);
+    uint64_t has_flags = array.flags != 0;
+    add_word(&call->key, met << 17 | has_flags << 16 | array.class_number << 8 | array.rank);
+    if (has_flags)
+        add_word(&call->key, array.flags);
     add_word(&call->key, array.traits);
     for (int axis = 0; axis < array.rank; axis++)
         add_word(&call->key, (uint64_t)array.shape[axis]);
@@ -75,7 +78,7 @@ static inline int make_key(const Replayer *self, Call *call) {
     call->key.hash = 0;
     for (int i = 0; i < self->count; i++) {
         char role = self->roles[i];
-        if (call->key.length + 2 + MAX_RANK > MAX_KEY_WORDS)
+        if (call->key.length + 3 + MAX_RANK > MAX_KEY_WORDS)
             return 0;
         if (role == SCALAR || role == DECIDING_SCALAR) {
             if (!read_number(call->values[i] ? call->values[i] : self->defaults[i], &call->numbers[i]))

@@ -1,5 +1,6 @@
 """torch's tensors."""
 
+import ctypes
 import functools
 import math
 import sys
@@ -15,6 +16,7 @@ from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides, dtype_n
 torch: Any = sys.modules["torch"]
 
 _EXCHANGE: Any = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+_TENSOR_IMPL_BYTES = 192  # a c10::TensorImpl has about so many, and ends with its keys
 _ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
 
 
@@ -32,6 +34,33 @@ def _inductors_allocator(kind: str) -> Any:
         return None
     guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
     return getattr(guards, f"_empty_strided_{kind}", None)
+
+
+def _offset_of(words: list[int], structures: list[int], size: int) -> int:
+    """Where each structure has its own word. Raises StopIteration."""
+    pairs = list(zip(words, structures, strict=True))
+    return next(
+        offset
+        for offset in range(8, size, 8)
+        if all(ctypes.c_uint64.from_address(start + offset).value == word for word, start in pairs)
+    )
+
+
+@functools.cache
+def _key_set_offsets() -> tuple[int, int]:
+    """The way from a tensor to its dispatch keys, which show a lazy negation. Asking `is_neg`
+    costs more than all else in a call. The layout is torch's secret, so samples have to show it."""
+    try:
+        plain = torch.empty(1, dtype=torch.float32, device="cpu")
+        samples = [plain, torch._neg_view(plain), torch.empty(1, device="meta")]
+        inner = [sample._cdata for sample in samples]
+        keys = [torch._C._dispatch_keys(sample).raw_repr() for sample in samples]
+        if len(set(keys)) < len(keys):
+            return 0, 0
+        pointer_offset = _offset_of(inner, list(map(id, samples)), torch.Tensor.__basicsize__)
+        return pointer_offset, _offset_of(keys, inner, _TENSOR_IMPL_BYTES)
+    except (AttributeError, RuntimeError, StopIteration, TypeError):
+        return 0, 0
 
 
 def _read(tensor: Any) -> tuple[int, int, Any] | None:
@@ -86,7 +115,7 @@ class Kind(ArrayKind):
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
             return False
         return all(
-            extension.add_exchange_type(each, _EXCHANGE, torch.Tensor.is_neg)
+            extension.add_exchange_type(each, _EXCHANGE, torch.Tensor.is_neg, *_key_set_offsets())
             or extension.add_described_type(each, _read)
             for each in (torch.Tensor, array_type)
         )

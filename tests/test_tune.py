@@ -1,0 +1,357 @@
+"""`tune`, on a kernel whose variants waste time on purpose, so that the winners are certain."""
+
+import json
+import signal
+import subprocess
+import sys
+import venv
+
+import numpy as np
+import pytest
+
+from kernmill.tune.records import parse_record
+from support import NO_GPU, Project, needs_triton, tree, wait_for
+
+# `setup` is wasted once, and `each` for every element. So one suits small calls and one large.
+WASTEFUL = """\
+{{ signature }} {
+    for (volatile int64_t wasted = 0; wasted < {{ setup }} + {{ each }} * n; wasted++)
+        continue;
+    for (int64_t i = 0; i < n; i++)
+        out[i] = 2 * x[i];
+}
+"""
+SLOW, LIGHT, HEAVY = (
+    "{setup: 400000, each: 400}",
+    "{setup: 0, each: 50}",
+    "{setup: 100000, each: 0}",
+)
+SHAPES = "shapes: [{n: 16}, {n: 65536}]"
+
+
+def wasteful(project, top=SHAPES, tunables=(SLOW, LIGHT, HEAVY), keys="", text=WASTEFUL):
+    project.kernel(text=text, top=top, keys=f"tunables: [{', '.join(tunables)}]\n{keys}")
+    return project
+
+
+def record_file(project):
+    (path,) = project.root.glob("configs/tuned/double/*.jsonl")
+    return path
+
+
+def record(project):
+    return parse_record("record", record_file(project).read_bytes())
+
+
+def short(variant):
+    return "-".join(variant.split("-")[1:3])
+
+
+def winners(project):
+    return {shape: short(each.winner) for (_, shape), each in record(project).winners.items()}
+
+
+def shipped(project):
+    manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
+    return sorted(short(each["id"]) for each in manifest["kernels"]["double"]["variants"])
+
+
+def chosen(project, length):
+    return short(project.load().double.explain(np.ones(length, "f")).variant)
+
+
+@pytest.fixture(scope="module")
+def original(shared_project):
+    wasteful(shared_project).run("tune")
+    return shared_project
+
+
+@pytest.fixture
+def tuned(original, tmp_path):
+    """Another checkout of the tuned project, with the same store."""
+    copy = Project(tmp_path / "copy", original.cache)
+    for folder in ("configs", "kernels"):
+        for name, content in tree(original / folder).items():
+            copy.write(f"{folder}/{name}", content.decode())
+    return copy
+
+
+def test_only_the_winners_ship_and_the_tree_splits_between_their_shapes(original):
+    assert winners(original) == {"n:16": "each50-setup0", "n:65536": "each0-setup100000"}
+    assert shipped(original) == ["each0-setup100000", "each50-setup0"]
+    lengths = (1, 1023, 1024, 10**6)
+    assert [chosen(original, n) for n in lengths] == ["each50-setup0"] * 2 + [
+        "each0-setup100000"
+    ] * 2
+    explanation = original.load().double.explain(np.ones(5, "f"))
+    assert f"as tuned on {record(original).device.name}: n = 5 < 1024" in str(explanation)
+    assert original.load().double(np.ones(5000, "f")).sum() == 10000
+    assert len(original.report()) == 3
+
+
+def test_a_record_ties_timings_to_digests(original):
+    manifest = json.loads((original / "generated/bundle/manifest.json").read_text())
+    for variant in manifest["kernels"]["double"]["variants"]:
+        result = record(original).results[variant["id"]]
+        assert result.sha256 == variant["binary"]["sha256"]
+        assert set(result.us) == {"n:16", "n:65536"}
+    assert "merge=union" in (original / "configs/tuned/.gitattributes").read_text()
+
+
+def test_another_checkout_builds_the_same_bundle_also_from_the_winners_alone(
+    original, tuned, tmp_path
+):
+    tuned.env["KERNMILL_CACHE"] = str(tmp_path / "empty")
+    tuned.edit("configs/double.yaml", "shapes:", "build: tuned\nshapes:")
+    assert tuned.work("stale=error") == (2, 2)
+    assert tree(tuned / "generated/bundle") == tree(original / "generated/bundle")
+    assert "each400" in tuned.run("show", "double/main-each400")
+
+
+def test_a_second_tune_changes_nothing_and_later_ones_only_what_is_new(tuned):
+    before = tree(tuned / "configs")
+    assert "0 new timings" in tuned.run("tune")
+    assert tree(tuned / "configs") == before
+    old = record(tuned).results
+    assert "3 new timings" in tuned.run("tune:double", "shape=n:300000")
+    tuned.edit("configs/double.yaml", HEAVY, f"{HEAVY}, {{setup: 0, each: 0}}")
+    assert "3 new timings" in tuned.run("tune")
+    assert set(winners(tuned).values()) == {"each0-setup0"}
+    (loser,) = (name for name in old if "each400" in name)
+    assert old[loser].us.items() < record(tuned).results[loser].us.items()
+    assert shipped(tuned) == ["each0-setup0"]
+
+
+@pytest.mark.parametrize("forcing", [["-a", "tune"], ["tune", "force=true"]])
+def test_a_forced_tune_replaces_a_winner_that_is_clearly_beaten(tuned, forcing):
+    path = record_file(tuned)
+    path.write_text(
+        path.read_text().replace(
+            '"winner": "main-each50-setup0', '"winner": "main-each400-setup400000'
+        )
+    )
+    tuned.run("tune")
+    assert winners(tuned)["n:16"] == "each400-setup400000"
+    tuned.run(*forcing)
+    assert winners(tuned)["n:16"] == "each50-setup0"
+
+
+def test_a_stale_record_is_named_and_kept_as_a_hint(tuned):
+    tuned.edit("kernels/double/loop.c.j2", "2 * x[i]", "x[n - 1 - (n - 1 - i)] * 4 / 2")
+    for _ in range(2):  # also when there is nothing to do
+        assert f"{record_file(tuned).relative_to(tuned.root)} is stale" in tuned.run()
+    assert json.loads((tuned / "generated/report.json").read_text())["stale"]
+    assert (chosen(tuned, 16), chosen(tuned, 65536)) == ("each50-setup0", "each0-setup100000")
+    assert "stale=error, and" in tuned.fail("stale=error")
+    assert "6 new timings" in tuned.run("tune", "bundle", "stale=error")
+
+
+def test_an_edit_to_the_reference_is_verified_again_and_not_timed_again(tuned):
+    times = {name: result.us for name, result in record(tuned).results.items()}
+    tuned.write("kernels/double/helper.py", "TWO = 2\n")
+    tuned.write(
+        "kernels/double/reference.py", "from helper import TWO\ndef reference(x): return TWO * x\n"
+    )
+    assert "the reference or the rules" in tuned.run()
+    assert "0 new timings" in tuned.run("tune")
+    assert {name: result.us for name, result in record(tuned).results.items()} == times
+    tuned.run("stale=error")
+    tuned.write("kernels/double/helper.py", "TWO = 2.0\n")
+    tuned.fail("stale=error")
+
+
+def test_a_new_tunable_inherits_the_hints(tuned):
+    tuned.edit("configs/double.yaml", "{setup", "{unused: [1, 2], setup")
+    assert "no longer has the winner" in tuned.run()
+    assert (chosen(tuned, 16), chosen(tuned, 65536)) == ("each50-setup0", "each0-setup100000")
+    tuned.run("tune", "bundle", "stale=error")
+    assert len(record(tuned).results) == 6
+
+
+def test_an_untuned_device_takes_the_nearest_record(tuned):
+    path, own = record_file(tuned), record(tuned).device
+    swapped = path.read_text().replace(
+        '"winner": "main-each50-setup0', '"winner": "main-each400-setup400000'
+    )
+    path.with_name("far.jsonl").write_text(swapped.replace(own.name, "Another make"))
+    path.write_text(path.read_text().replace(own.name, f"{own.name} Plus"))
+    tuned.run()
+    explanation = tuned.load().double.explain(np.ones(16, "f"))
+    assert (explanation.tuned_on, short(explanation.variant)) == (
+        f"{own.name} Plus",
+        "each50-setup0",
+    )
+    path.unlink()
+    tuned.run()
+    assert chosen(tuned, 16) == "each400-setup400000"
+    path.with_name("far.jsonl").unlink()
+    tuned.run()
+    assert len(shipped(tuned)) == 3
+
+
+def test_trimming(tuned):
+    tuned.edit("configs/double.yaml", "shapes:", "trim: {loss: 10%}\nshapes:")
+    tuned.run()
+    assert len(shipped(tuned)) == 2
+    size = max(path.stat().st_size for path in tuned.root.glob("generated/bundle/double/*"))
+    for trim in ("loss: 900000%", f"size: {size}"):
+        wasteful(tuned, top=f"{SHAPES}\ntrim: {{{trim}}}").run()
+        assert len(shipped(tuned)) == 1
+    assert "trim allows 1,024 bytes" in wasteful(tuned, top=f"{SHAPES}\ntrim: {{size: 1K}}").fail()
+
+
+def test_guards_still_hold_and_a_fallback_ships(project):
+    tunables = "{setup: 0, each: 0, tile: 8}", "{setup: 50000, each: 0, tile: 4}"
+    tunables += ("{setup: 900000, each: 0, tile: 1}", "{setup: 200000, each: 0, tile: 1}")
+    wasteful(project, "shapes: {n: 64}", tunables, "guard: n % tile == 0").run("tune")
+    assert shipped(project) == ["each0-setup0", "each0-setup200000"]
+    assert (chosen(project, 80), chosen(project, 84)) == ("each0-setup0", "each0-setup200000")
+    assert "needs `n % tile == 0` (n=84, tile=8)" in str(
+        project.load().double.explain(np.ones(84, "f"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("out[n - 1] = 0;", "1 of 3,000,000 elements of out are wrong"),
+        ("*(volatile int *)0 = 0;", "SIGSEGV"),
+    ],
+)
+def test_a_variant_that_fails_only_on_a_large_shape_never_ships(project, fault, cause):
+    text = WASTEFUL[:-2] + f"    if (n > 2500000 && !{{{{ setup }}}}) {fault}\n}}\n"
+    wasteful(project, "shapes: {n: 3000000}", ("{setup: 0, each: 0}", HEAVY), text=text).run()
+    assert cause in project.fail("tune")
+    assert winners(project) == {"n:3000000": "each0-setup100000"}
+    assert ".jsonl records: on the shape n=3000000" in project.fail()
+    project.edit("configs/double.yaml", "shapes:", "on_failure: skip\nshapes:")
+    project.run()
+    assert shipped(project) == ["each0-setup100000"]
+
+
+def test_updates_are_restored_between_runs(project):
+    project.write(
+        "configs/grow.yaml",
+        """\
+        updates: {x: "float32[n]"}
+        reference: grow.py:grow
+        shapes: {n: 8}
+        implementations:
+          loop: {backend: c, source: grow.c.j2, tunables: {unused: [1, 2]}}
+        """,
+    )
+    project.write("kernels/grow.py", "def grow(x):\n    return x + 1000\n")
+    body = "for (int64_t i = 0; i < n; i++) { if (x[i] > 900) __builtin_trap(); x[i] += 1000; }"
+    project.write("kernels/grow.c.j2", f"{{{{ signature }}}} {{ {body} }}")
+    assert "2 new timings" in project.run("tune")
+
+
+def test_a_killed_run_keeps_what_it_measured(project):
+    gate = project.root / "open"
+    waiting = f'while (n == 3000000 && access("{gate}", 0)) usleep(1000);'
+    text = f"#include <unistd.h>\n{WASTEFUL[:-2]}{waiting}}}\n"
+    wasteful(project, "shapes: [{n: 16}, {n: 3000000}]", (HEAVY, "{setup: 0, each: 0}"), text=text)
+    with project.start("tune") as process:
+        wait_for(lambda: any(project.root.glob("configs/tuned/*/*.jsonl")) and winners(project))
+        process.send_signal(signal.SIGKILL)
+    gate.touch()
+    assert "2 new timings" in project.run("tune")
+
+
+def bowl(project):
+    """Of 180 variants, the fastest has a=7, b=2 and c=1."""
+    steps = "{% set setup = 20000 * ((a - 7) | abs + (b - 2) | abs + (c - 1) | abs) %}\n"
+    steps += "{% set each = 0 %}\n"
+    space = f"{{a: {list(range(10))}, b: {list(range(6))}, c: [0, 1, 2]}}"
+    return wasteful(project, "shapes: {n: 16}\nbuild: tuned", [space], text=steps + WASTEFUL)
+
+
+def test_a_large_space_is_searched_and_only_what_is_visited_is_compiled(project):
+    bowl(project).run("tune")
+    assert len(record(project).results) <= 30
+    times = sorted(result.us["n:16"] for result in record(project).results.values())
+    (winner,) = (record(project).results[each.winner] for each in record(project).winners.values())
+    assert (
+        sum(abs(winner.tunables[k] - best) for k, best in zip("abc", (7, 2, 1), strict=True)) <= 1
+    ), times
+    before = tree(project / "configs")
+    project.run("tune")
+    assert tree(project / "configs") == before
+    assert len(project.report()) == 1
+
+
+def test_a_budget_cuts_a_search_short_and_a_larger_one_goes_on(project):
+    assert "the budget ran out" in bowl(project).run("tune", "budget=0.01s")
+    before, visited = tree(project / "configs"), len(record(project).results)
+    project.run("tune", "budget=0.01s")
+    assert tree(project / "configs") == before
+    assert "ran out" not in project.run("tune", "budget=10m")
+    assert len(record(project).results) > visited
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["tune", "budget=soon"], "budget=soon is not a time"),
+        (["tune", "search=wide"], "search is auto, all or beam"),
+        (["tune", "shape=m:4"], "does not fit double"),
+        (["tune:dubble"], "did you mean tune:double"),
+        (["pack", "dubble"], "did you mean double"),
+        (["stale=maybe"], "stale is warn or error"),
+    ],
+)
+def test_bad_settings(tuned, words, message):
+    assert message in tuned.fail(*words)
+
+
+def test_a_damaged_record_is_an_error_and_is_left_alone(tuned):
+    path = record_file(tuned)
+    path.write_bytes(damaged := path.read_bytes()[:-30])
+    for task in ("bundle", "tune"):
+        assert f"{path.name}:6: a record has one JSON object on each line" in tuned.fail(task)
+    assert path.read_bytes() == damaged
+
+
+def run_kit(project, folder, *words):
+    """With NumPy and nothing else: no kernmill, no compiler."""
+    venv.create(folder / "bare")
+    (folder / "packages").mkdir(exist_ok=True)
+    for path in map(type(folder), np.__path__):
+        for each in path.parent.glob("numpy*"):
+            if not (folder / "packages" / each.name).exists():
+                (folder / "packages" / each.name).symlink_to(each)
+    command = [folder / "bare/bin/python", project / "generated/kit.pyz", *words]
+    environment = {"PATH": "", "PYTHONPATH": "packages", **NO_GPU}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_kit_tunes_the_same_bytes_with_numpy_alone(project, tmp_path):
+    wasteful(project, f"{SHAPES}\nbuild: tuned").run("pack")
+    done = run_kit(project, tmp_path)
+    assert done.returncode == 0, done.stderr
+    records = tree(tmp_path / "configs")
+    assert "0 new timings" in run_kit(project, tmp_path).stdout
+    assert tree(tmp_path / "configs") == records
+    for name, content in records.items():
+        project.write(f"configs/{name}", content.decode())
+    project.run("stale=error")
+    assert (chosen(project, 16), chosen(project, 65536)) == ("each50-setup0", "each0-setup100000")
+    assert "did you mean budget" in run_kit(project, tmp_path, "budgit=1").stderr
+
+
+@needs_triton
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
+def test_without_the_gpu_a_kit_and_tune_say_so(project, tmp_path):
+    project.triton_kernel(top="shapes: {n: 4096}")
+    assert "this machine does not run; see `pack`" in project.fail("tune:double", env=NO_GPU)
+    project.run("pack")
+    assert "runs none of the kit's targets: sm_90" in run_kit(project, tmp_path).stderr
+
+
+@needs_triton
+def test_a_rejected_fallback_gives_way_to_the_next(project):
+    project.triton_kernel(top="build: tuned", tunables="{BLOCK: 256, num_warps: [64, 4, 8]}")
+    for _ in range(2):
+        project.run(env=NO_GPU)
+        outcomes = [(row["tunables"]["num_warps"], row["status"]) for row in project.report()]
+        assert outcomes == [(64, "rejected")] * 2 + [(4, "ok")] * 2

@@ -1,0 +1,172 @@
+"""The tuner's parts, on made-up timings."""
+
+import dataclasses
+import itertools
+import math
+import random
+
+import pytest
+
+from kernmill.errors import BuildError
+from kernmill.tune.candidates import Candidate
+from kernmill.tune.generality import covers, fallbacks
+from kernmill.tune.heats import run_heats
+from kernmill.tune.records import DeviceModel, Record, Result, Winner, parse_record, parse_shape
+from kernmill.tune.search import Search
+from kernmill.tune.timings import Timings
+from kernmill.tune.tree import fit_tree
+from kernmill_runtime.tables import walk
+
+
+def candidate(name, *limits, **tunables):
+    return Candidate(name, "main", "x86-64", False, {}, {}, tunables, limits, (), (), ())
+
+
+def make_record(times):
+    """`times` is by variant, then by shape."""
+    record = Record("k", DeviceModel("Model 1", "x86-64", 10.0), {"kernels/reference.py"})
+    for name, us in times.items():
+        record.results[name] = Result(name, "a" * 64, "l", "c", "", "main", "x86-64", False, {}, us)
+    for shape in {shape for us in times.values() for shape in us}:
+        best = min(
+            (name for name in times if times[name].get(shape)), key=lambda n: times[n][shape]
+        )
+        record.winners["", shape] = Winner("", shape, best, 0.01, "space")
+    return record
+
+
+def tree_for(times, shipped):
+    record = make_record(times)
+    shapes = [shape for _, shape in record.winners]
+    sizes = parse_shape(shapes[0])
+    features = {size: {shape: parse_shape(shape)[size] for shape in shapes} for size in sizes}
+    return fit_tree(Timings(record, "", shipped, shapes), shipped, features), record
+
+
+def test_every_tuned_shape_gets_its_winner():
+    rng = random.Random(0)
+    for _ in range(60):
+        shipped = [candidate(f"v{n}", f"n % {rng.choice((1, 1, 2, 4))} == 0") for n in range(5)]
+        shipped.append(candidate("any"))
+        shapes = {f"m:{rng.randrange(1, 99)},n:{rng.randrange(1, 99)}" for _ in range(12)}
+        times = {
+            each.id: {
+                s: None if each.refuses(parse_shape(s)) else rng.uniform(1, 3) for s in shapes
+            }
+            for each in shipped
+        }
+        tree, record = tree_for(times, shipped)
+        for shape in shapes:
+            leaf = walk(tree, parse_shape(shape))[0]
+            first = next(name for name in leaf if times[name][shape])
+            assert first == record.winners["", shape].winner
+
+
+def test_an_aligned_call_near_an_odd_shape_still_gets_the_aligned_variant():
+    shipped = [candidate("general"), candidate("aligned", "n % 8 == 0")]
+    times = {"general": {"n:64": 10, "n:1001": 150}, "aligned": {"n:64": 1, "n:1001": None}}
+    assert tree_for(times, shipped)[0] == ["aligned", "general"]
+
+
+def test_fallbacks_take_every_call_that_any_variant_takes():
+    rng = random.Random(0)
+    forms = ["n % {} == 0", "n <= {}", "n < {}", "{} <= n", "n > {}", "n + 1 != {}"]
+    for _ in range(300):
+        limits = [
+            [
+                rng.choice(forms).format(rng.choice((1, 2, 4, 6, 12)))
+                for _ in range(rng.randrange(3))
+            ]
+            for _ in range(5)
+        ]
+        every = [candidate(str(number), *own) for number, own in enumerate(limits)]
+        chosen = fallbacks(every, lambda each: 0)
+        for n in range(30):
+            assert all(c.refuses({"n": n}) for c in chosen) == all(
+                c.refuses({"n": n}) for c in every
+            )
+        assert not any(covers(a, b) for a, b in itertools.permutations(chosen, 2))
+    widths = [candidate(str(width), f"n <= {width}") for width in (64, 4096, 512)]
+    assert [each.id for each in fallbacks(widths, lambda each: 0)] == ["4096"]
+
+
+def test_heats_drop_clear_losers_early_and_see_through_drift():
+    rng, calls = random.Random(0), dict.fromkeys(("best", "close", "slow", "hopeless"), 0)
+
+    def sampler(name, seconds):
+        def sample():
+            calls[name] += 1
+            drift = 1.5 ** math.sin(sum(calls.values()) / 60)
+            return seconds * drift * rng.uniform(1, 1.03)
+
+        return sample
+
+    standings = run_heats(
+        {n: sampler(n, s) for n, s in zip(calls, (1, 1.02, 1.6, 9), strict=True)}, None
+    )
+    assert sorted(standings, key=standings.get) == list(calls)
+    assert standings["slow"].seconds / standings["best"].seconds == pytest.approx(1.6, rel=0.05)
+    assert (calls["hopeless"], calls["slow"]) == (1, 2)
+    assert calls["close"] >= 6
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_search_gets_near_the_best_of_a_rugged_space(seed):
+    rng = random.Random(seed)
+    space = list(itertools.product(range(8), range(5), range(4), range(4)))
+    centre = rng.choice(space)
+
+    def cost(point):
+        gaps = [own - middle for own, middle in zip(point, centre, strict=True)]
+        return (1 + 0.05 * sum(map(abs, gaps)) + 0.03 * (gaps[0] - gaps[1]) ** 2) * rng.uniform(
+            1, 1.02
+        )
+
+    truth = {str(point): cost(point) for point in space}
+    search = Search([candidate(str(p), **dict(zip("abcd", p, strict=True))) for p in space])
+    times = {name: truth[name] for name in search.spread([], truth, 26)}
+    while len(times) < 88 and (steps := search.next_steps(times, truth.keys() - times.keys(), 4)):
+        times |= {name: truth[name] for name in steps}
+    assert min(times.values()) < 1.03 * min(truth.values())
+
+
+RECORD = make_record({"a": {"n:1": 1.5, "n:8": None}, "b": {"n:1": 2.0, "n:8": 3.0}})
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: "\n\n".join(reversed(text.splitlines())).encode(),
+        lambda text: f"<<<<<<< ours\n{text}=======\n{text}>>>>>>> theirs".encode(),
+    ],
+)
+def test_a_record_reads_the_same_however_it_was_saved_or_merged(save):
+    assert parse_record("r", save(RECORD.to_bytes().decode())).to_bytes() == RECORD.to_bytes()
+
+
+def test_a_union_merge_keeps_both_sides_timings():
+    ours, theirs = (make_record({"a": {"n:1": 1.5, shape: 2.5}}) for shape in ("n:2", "n:3"))
+    theirs.results["b"] = dataclasses.replace(theirs.results["a"], variant="b", us={"n:1": 1.0})
+    theirs.winners["", "n:1"] = dataclasses.replace(theirs.winners["", "n:1"], winner="b")
+    merged = parse_record("r", ours.to_bytes() + theirs.to_bytes())
+    assert merged.results["a"].us == {"n:1": 1.5, "n:2": 2.5, "n:3": 2.5}
+    assert [merged.winners["", f"n:{n}"].winner for n in (1, 2, 3)] == ["b", "a", "a"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "r:1: the record has format 2.*upgrade"),
+        ('"format": 1, ', "", "r:1: no line gives the record's format"),
+        ('"device"', '"devise"', "r:1: this line is damaged: it lacks 'device'"),
+        ("1.5", "-1.5", "r:4: this line is damaged: -1.5 is no time"),
+        ("1.5", "NaN", "r:4: this line is damaged"),
+        ('"shape": "n:1"', '"shape": "n"', "r:2: this line is damaged"),
+        ('"winner": "a"', '"winner": []', "r:2: this line is damaged"),
+    ],
+)
+def test_a_damaged_record(old, new, message):
+    with pytest.raises(BuildError, match=message):
+        parse_record("r", RECORD.to_bytes().replace(old.encode(), new.encode()))
