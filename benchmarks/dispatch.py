@@ -41,6 +41,7 @@ def prepare(root: Path, seed: int, count: int) -> None:
     config, rng = yaml.safe_load((LIBRARY / CONFIG).read_text()), random.Random(seed)
     for name, implementation in config["implementations"].items():
         implementation["shapes"] = [random_shape(rng, *RANGES[name]) for _ in range(count)]
+        del implementation["spread"]
     config["implementations"]["tiled"]["types"] = {"T": "bfloat16"}
     (root / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False))
 

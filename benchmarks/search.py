@@ -32,6 +32,7 @@ def tune(root: Path, tunables: Any, *words: str) -> tuple[Record, float]:
     shutil.copytree(LIBRARY / "kernels", root / "kernels", dirs_exist_ok=True)
     config = yaml.safe_load((LIBRARY / CONFIG).read_text())
     packed = config["implementations"]["packed"] | {"tunables": tunables, "shapes": [SHAPE]}
+    del packed["spread"]
     (root / CONFIG).write_text(
         yaml.safe_dump(config | {"implementations": {"packed": packed}}, sort_keys=False)
     )

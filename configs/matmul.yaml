@@ -41,6 +41,7 @@ implementations:
       - {m: 1024, n: 100, k: 256}
       - {m: 1024, n: 1024, k: 32}
       - {m: 96, n: 128, k: 4096}
+    spread: {count: 64, ranges: {m: [16, 1024], n: [16, 1024], k: [16, 1024]}, step: 4}
   tiled:
     backend: triton
     source: matmul/tiled.py
@@ -72,3 +73,7 @@ implementations:
       - {m: 4096, n: 2048, k: 128}
       - {m: 301, n: 523, k: 777}
       - {m: 2001, n: 1999, k: 1001}
+    spread:
+      - {count: 80, ranges: {m: [64, 4096], n: [128, 4096], k: [128, 4096]}, step: 8}
+      # Rows of odd lengths turn the hinted variants away.
+      - {count: 16, ranges: {m: [100, 4000], n: [100, 4000], k: [100, 4000]}}

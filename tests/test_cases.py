@@ -13,7 +13,7 @@ from kernmill_runtime.variant import Variant
 def solver_for(sizes, guards=(), dtype="float32", shapes=()):
     shape = tuple(map(parse, sizes))
     tensors = [Argument("x", "input", dtype, shape), Argument("out", "output", dtype, shape)]
-    entry = {"id": "v", "types": {}, "guards": guards, "constants": {}, "zeros": []}
+    entry = {"id": "v", "types": {}, "guards": guards, "constants": {}, "zeros": [], "needs": []}
     entry |= {"launches": [], "binary": {"path": "", "sha256": "", "evidence": ""}}
     return Solver(Signature(tensors, {}, ()), Variant(entry, Folder(".")), shapes)
 

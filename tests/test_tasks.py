@@ -37,6 +37,7 @@ def test_a_build_and_then_nothing(project):
         "implementation": "main",
         "target": HOST,
         "types": {},
+        "options": {},
         "tunables": {"step": 1},
         "hinted": False,
         "status": "ok",
@@ -96,7 +97,7 @@ def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
 
-    errands = ["bench", "gc", "replay", "report", "show", "tune"]
+    errands = ["bench", "gc", "pack", "replay", "report", "show", "tune"]
     assert names() == sorted(
         ["bundle", "compile", "config", "expand", "render", "verify", *errands]
     )

@@ -18,6 +18,7 @@ from .paths import Surroundings, read_path
 from .signature import read_shapes, read_types
 from .space import check_space
 from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
+from .spread import read_spread
 from .values import check_macro_name, read_values
 
 MAX_OPTION_COMBINATIONS = 4096
@@ -34,6 +35,10 @@ class KernelFacts:
     shapes: tuple[Workload, ...]
     namespace: Namespace
     is_sound: bool  # types and signature had no errors
+    spread: tuple[Workload, ...] = ()
+
+    def read_spread(self, node: Node) -> tuple[Workload, ...]:
+        return read_spread(node, self.signature, self.is_sound) if self.namespace.is_whole else ()
 
     def read_shapes(self, node: Node, types: Sequence[Types]) -> tuple[Workload, ...]:
         if not self.namespace.is_whole:  # nothing says which names a shape must have
@@ -162,6 +167,7 @@ def read_implementation(
         targets=targets,
         types=types,
         shapes=fields.read("shapes", lambda each: kernel.read_shapes(each, types), kernel.shapes),
+        spread=fields.read("spread", kernel.read_spread, kernel.spread),
         tunables=tunables,
         constraints=constraints,
         guards=clauses("guard", of_a_call),

@@ -54,6 +54,16 @@ TRIM = {
     "size": Key("The most that the kernel's binaries may take, such as 500K.", _VALUE),
 }
 
+SPREAD = {
+    "count": Key("How many shapes to draw.", _NUMBER),
+    "ranges": Key(
+        "[least, most] for each size, or a number to hold it at. Scalars may be given too.",
+        _by_name(_one_or_more({"type": ["number", "boolean"]})),
+    ),
+    "step": Key("What is drawn from a range is a multiple of this.", _NUMBER),
+}
+_SPREAD = _one_or_more(table(SPREAD, "count", "ranges"))
+
 DATA = {
     "range": Key(
         "[low, high]: values are at least low, and below high. Both may be expressions.",
@@ -82,6 +92,7 @@ IMPLEMENTATION = {
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
     "types": Key("Narrows the kernel's types.", _TYPES),
     "shapes": Key("Replaces the kernel's shapes.", _SHAPES),
+    "spread": Key("Replaces the kernel's spread.", _SPREAD),
     "tunables": Key(
         "Names and their values. The variants are the product; a list is a union of products.",
         _one_or_more(_by_name(_EXPRESSIONS)),
@@ -119,6 +130,7 @@ KERNEL = {
     "requires": Key("Conditions that every call must meet.", _EXPRESSIONS),
     "reference": Key("file.py:function, the NumPy that variants are compared with.", _TEXT),
     "shapes": Key("The workloads that matter: sizes, and any scalars.", _SHAPES),
+    "spread": Key("More shapes for `tune` alone, drawn evenly from ranges.", _SPREAD),
     "data": Key(
         "What verification draws for an input or an update.",
         _by_name({"anyOf": [{"enum": ["positive"]}, table(DATA)]}),

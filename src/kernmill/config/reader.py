@@ -84,7 +84,9 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
     signature = read_signature(fields, types, namespace)
     is_sound = len(root.document.errors) == errors_before_the_signature
     kernel = KernelFacts(signature, types, (), namespace, is_sound)
-    kernel = dataclasses.replace(kernel, shapes=kernel.read_shapes(fields["shapes"], types))
+    shapes = kernel.read_shapes(fields["shapes"], types)
+    spread = fields.read("spread", kernel.read_spread, kernel.spread)
+    kernel = dataclasses.replace(kernel, shapes=shapes, spread=spread)
     known = [*namespace.kinds, *names.type_names(types[0])]
 
     def data(node: Node) -> dict[str, DataRule]:

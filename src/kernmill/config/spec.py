@@ -85,6 +85,7 @@ class Implementation:
     include: tuple[str, ...]
     openmp: bool
     atomic: bool
+    spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone
     later_launches: tuple[LaunchSpec, ...] = ()
     workspace: tuple[Workspace, ...] = ()
     options: tuple[Mapping[str, Value], ...] = ({},)  # every combination of the kernel's

@@ -113,6 +113,7 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
             sizes = kernel.signature.free_sizes
             zeros = {name for each in implementation.shapes for name in sizes if each[name] == 0}
             shapes = workloads_for(kernel, implementation, variant.types, requested)
+            shapes += implementation.spread * (kernel.name not in requested)
             shared[key] = sorted(zeros), list(dict.fromkeys(map(shape_text, shapes)))
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables

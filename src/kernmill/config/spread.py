@@ -1,0 +1,109 @@
+"""Reads `spread`: shapes to tune on that cover ranges of sizes, evenly on a log scale."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from kernmill_runtime.errors import KernmillError
+from kernmill_runtime.signature import Signature
+
+from . import keys
+from .document import Fields, Node
+from .spec import Workload
+
+MAX_SHAPES = 1000
+_DRAWS_FOR_EACH = 20
+_MAX_SIZE = 2**53
+
+
+class _Range(NamedTuple):
+    first: int  # these two count steps
+    last: int
+    step: int
+
+    def at(self, share: float) -> int:
+        steps = int(self.first * ((self.last + 1) / self.first) ** share)
+        return min(steps, self.last) * self.step
+
+
+def _read_whole(node: Node, most: int) -> int:
+    number = node.number()
+    if not 1 <= number <= most or number % 1 != 0:
+        raise node.error(f"{node.label} takes whole numbers from 1 to {most:,}, not {node.text()}")
+    return int(number)
+
+
+def _read_range(node: Node, step: int) -> _Range:
+    ends = [_read_whole(item, _MAX_SIZE) for item in node.items()]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise node.error(f"write the range of {node.label} as [least, most]")
+    first, last = -(-ends[0] // step), ends[1] // step
+    if first > last:
+        raise node.error(f"the range of {node.label} holds no multiple of the step {step}")
+    return _Range(first, last, step)
+
+
+def _halton(dimensions: int) -> Iterator[list[float]]:
+    """Any first part of this sequence is even too, so a higher count keeps the earlier shapes."""
+    is_prime = (n for n in itertools.count(2) if all(n % d for d in range(2, n)))
+    bases = list(itertools.islice(is_prime, dimensions))
+
+    def mirrored(index: int, base: int) -> float:
+        return index and (index % base + mirrored(index // base, base)) / base
+
+    return ([mirrored(index, base) for base in bases] for index in itertools.count(1))
+
+
+def _is_a_call(signature: Signature, shape: Mapping[str, float]) -> bool:
+    """What this cannot tell, with a type or a scalar left open, the tuner finds out."""
+    scope = {a.name: a.default for a in signature.scalars if a.default is not None} | dict(shape)
+    known = {*scope, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
+    if not all(known.issuperset(expression.names) for expression in signature.expressions()):
+        return True
+    try:
+        signature.complete(scope)
+        signature.check_requires(scope)
+    except KernmillError:
+        return False
+    return not signature.zero_sizes(scope)
+
+
+def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workload]:
+    fields = Fields(node, keys.SPREAD)
+    fields.require("count", "ranges")
+    if "count" not in fields or "ranges" not in fields:
+        return []
+    count = _read_whole(fields["count"], MAX_SHAPES)
+    step = fields.read("step", lambda each: _read_whole(each, _MAX_SIZE), 1)
+    scalars = [scalar.name for scalar in signature.scalars]
+    given = fields["ranges"].mapping([*signature.free_sizes, *scalars])
+    if missing := [name for name in signature.free_sizes if name not in given]:
+        raise fields["ranges"].error(f"ranges lacks {', '.join(missing)}")
+    ranges = {name: _read_range(given[name], step) for name in sorted(given) if given[name].is_list}
+    fixed = {
+        name: value.number() if name in scalars else _read_whole(value, _MAX_SIZE)
+        for name, value in given.items()
+        if name not in ranges
+    }
+    shapes: dict[tuple[int, ...], Workload] = {}
+    for point in itertools.islice(_halton(len(ranges)), _DRAWS_FOR_EACH * count):
+        sizes = tuple(map(_Range.at, ranges.values(), point))
+        shape = fixed | dict(zip(ranges, sizes, strict=True))
+        if sizes not in shapes and (not is_sound or _is_a_call(signature, shape)):
+            shapes[sizes] = shape
+            if len(shapes) == count:
+                break
+    if not shapes:
+        raise node.error("no shape that was drawn from these ranges meets `requires`; set a step")
+    return list(shapes.values())
+
+
+def read_spread(node: Node, signature: Signature, is_sound: bool) -> tuple[Workload, ...]:
+    """Only a signature that `is_sound` is evaluated on them."""
+    shapes: list[Workload] = []
+    for item in node.items():
+        with node.noting_errors():
+            shapes += _read_part(item, signature, is_sound)
+        if len(shapes) > MAX_SHAPES:
+            raise node.error(f"spread may have at most {MAX_SHAPES:,} shapes in all")
+    return tuple(shapes)
