@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 import kernmill_runtime
 from kernmill import scaffold
@@ -230,3 +231,14 @@ class Project:
 
     def load(self, **options):
         return kernmill_runtime.load(self / "generated/bundle", **options)
+
+
+def untuned_matmul(project, types=None, **changed):
+    """The library's matmul with no records, and only the first of its Triton tiles."""
+    scaffold.add(str(project.root), ["matmul"])
+    shutil.rmtree(project / "configs/tuned")
+    config = yaml.safe_load((project / "configs/matmul.yaml").read_text())
+    tiled = config["implementations"]["tiled"]
+    tiled |= {"tunables": tiled["tunables"][0] | changed, "types": types or tiled["types"]}
+    project.write("configs/matmul.yaml", yaml.safe_dump(config, sort_keys=False))
+    return project

@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from kernmill import scaffold
-from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Project, needs_triton, tree
+from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Project, needs_triton, tree, untuned_matmul
 
 pytestmark = needs_triton
 
@@ -58,10 +57,10 @@ def test_existing_files_build_unchanged_without_torch(project):
     project.edit("configs/shift.yaml", "float32, float64, int8, int64", "int8")
     project.run()
     for row in project.report():
-        is_bfloat16 = row["types"].get("T") == "bfloat16"
+        is_beyond_it = row["types"].get("T", "").startswith(("bfloat16", "float8"))
         assert (row["status"], row["evidence"]) == (
             "ok",
-            "compiled" if is_bfloat16 else "interpreted",
+            "compiled" if is_beyond_it else "interpreted",
         )
     softmax = shipped(project, "softmax")["strided-f16-WIDTH2048-sm_90"]
     assert {"(stride(x, 0)) % 8 == 0", "cols % 8 == 0"} <= set(softmax["guards"])
@@ -126,9 +125,7 @@ def test_a_variant_that_does_not_fit_is_rejected_and_not_shipped(project):
 
 
 def test_too_much_shared_memory_is_rejected(project):
-    scaffold.add(str(project.root), ["matmul"])
-    project.edit("configs/matmul.yaml", "num_stages: 4", "num_stages: 8")
-    project.edit("configs/matmul.yaml", "{T: [float16, bfloat16]}", "{T: bfloat16}")
+    untuned_matmul(project, types={"T": "bfloat16"}, num_stages=8)
     project.run("targets=sm_90")
     (hinted,) = [row for row in project.report() if row["hinted"]]
     assert hinted["status"] == "rejected"

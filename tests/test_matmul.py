@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernmill import scaffold
-from support import NO_GPU, needs_clang, needs_triton, needs_x86
+from support import NO_GPU, needs_clang, needs_triton, needs_x86, untuned_matmul
 
 
 def with_matmul(project, targets="host"):
@@ -30,7 +30,7 @@ def test_every_level_builds_without_a_warning(project, compiler):
 
 @needs_triton
 def test_the_triton_kernel_without_a_gpu(project):
-    with_matmul(project).run("targets=sm_90", env=NO_GPU)
+    untuned_matmul(project).run("targets=sm_90", env=NO_GPU)
     evidence = {(row["types"]["T"], row["evidence"]) for row in project.report()}
     assert evidence == {("float16", "interpreted"), ("bfloat16", "compiled")}
     for row in project.report():

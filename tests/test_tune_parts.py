@@ -35,31 +35,49 @@ def make_record(times):
     return record
 
 
-def tree_for(times, shipped):
+def tree_for(times, shipped, drawn=()):
     record = make_record(times)
+    for shape in drawn:
+        record.winners["", shape] = dataclasses.replace(record.winners["", shape], drawn=True)
     shapes = [shape for _, shape in record.winners]
     sizes = parse_shape(shapes[0])
     features = {size: {shape: parse_shape(shape)[size] for shape in shapes} for size in sizes}
     return fit_tree(Timings(record, "", shipped, shapes), shipped, features), record
 
 
-def test_every_tuned_shape_gets_its_winner():
+@pytest.mark.parametrize("drawn", [0, 30])
+def test_every_named_shape_gets_its_winner(drawn):
     rng = random.Random(0)
     for _ in range(60):
         shipped = [candidate(f"v{n}", f"n % {rng.choice((1, 1, 2, 4))} == 0") for n in range(5)]
         shipped.append(candidate("any"))
-        shapes = {f"m:{rng.randrange(1, 99)},n:{rng.randrange(1, 99)}" for _ in range(12)}
+        pairs = rng.sample(list(itertools.product(range(1, 99), repeat=2)), 12 + drawn)
+        shapes = [f"m:{m},n:{n}" for m, n in pairs]
         times = {
             each.id: {
                 s: None if each.refuses(parse_shape(s)) else rng.uniform(1, 3) for s in shapes
             }
             for each in shipped
         }
-        tree, record = tree_for(times, shipped)
-        for shape in shapes:
+        tree, record = tree_for(times, shipped, shapes[12:])
+        for shape in shapes[:12]:
             leaf = walk(tree, parse_shape(shape))[0]
             first = next(name for name in leaf if times[name][shape])
             assert first == record.winners["", shape].winner
+
+
+def test_drawn_shapes_show_a_trend_and_not_their_noise():
+    rng, lengths = random.Random(0), [round(1.2**power) for power in range(10, 60)]
+    slopes = {"small": 0.2, "large": -0.2, "twin": -0.2}
+    times = {
+        name: {f"n:{n}": (n / 1000) ** slope * rng.uniform(1, 1.02) for n in lengths}
+        for name, slope in slopes.items()
+    }
+    tree, record = tree_for(times, [*map(candidate, times)], drawn=times["small"])
+    assert {each.winner for each in record.winners.values()} == set(times)
+    assert 850 < tree["below"] < 1200
+    assert tree["then"] == ["small"]
+    assert tree["else"] in (["large"], ["twin"])
 
 
 def test_an_aligned_call_near_an_odd_shape_still_gets_the_aligned_variant():

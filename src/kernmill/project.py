@@ -94,6 +94,12 @@ class Settings(NamedTuple):
     cases: str = "default"
     compile_timeout: float = 120.0
     stale: str = "warn"
+    tools: tuple[tuple[str, str], ...] = ()  # those of TOOLS that are set, with their values
+
+
+# Each names a tool or a toolkit, and comes before the environment and the search for one.
+TOOLS = ("cc", "cxx", "nvcc", "cuda_home", "cuda_compiler")
+_NAMES = (*Settings._fields[:-1], *TOOLS)
 
 
 def _project_table(root: str) -> dict[str, object]:
@@ -105,8 +111,8 @@ def _project_table(root: str) -> dict[str, object]:
     except ValueError as error:
         raise BuildError(f"pyproject.toml: {error}") from None
     for key in table:
-        if key not in Settings._fields:
-            hint = suggestion(key, Settings._fields)
+        if key not in _NAMES:
+            hint = suggestion(key, _NAMES)
             raise BuildError(f"pyproject.toml: [tool.kernmill] has no setting {key}{hint}")
     return table
 
@@ -114,7 +120,7 @@ def _project_table(root: str) -> dict[str, object]:
 def read_settings(root: str, variable: Callable[[str], str | None]) -> Settings:
     """A variable on the command line comes before `[tool.kernmill]`."""
     chosen = Settings()._asdict() | _project_table(root)
-    for name in Settings._fields:
+    for name in _NAMES:
         if (given := variable(name)) is not None:
             chosen[name] = given
     listed = chosen["targets"]
@@ -135,4 +141,5 @@ def read_settings(root: str, variable: Callable[[str], str | None]) -> Settings:
         str(chosen["cases"]),
         compile_timeout,
         str(chosen["stale"]),
+        tuple((name, str(chosen[name])) for name in TOOLS if chosen.get(name)),
     )

@@ -10,6 +10,7 @@ from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
 from ..render import Language, Source
+from ..targets import Target
 from ..variants import Variant
 from ..workers.action import Action
 from ..workers.runner import Runner
@@ -37,6 +38,14 @@ class StandIn(NamedTuple):
     environment: Mapping[str, str]
 
 
+class Finding(NamedTuple):
+    """What `doctor` says of building for one target."""
+
+    tool: str | None  # its name, version and path; None if nothing here can build
+    trouble: str | None = None  # what is missing or broken, even if the rest works
+    remedy: str | None = None  # a command that installs it
+
+
 class Backend(abc.ABC):
     """An instance serves one kernel. It looks at files and variables through `runner` alone."""
 
@@ -62,6 +71,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
+
+    def survey(self, target: Target) -> Finding:
+        """Whether a variant could be built for a target of the backend's kinds, and with what."""
+        return Finding(f"the backend {self.traits.name}")
 
     def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]] | None:
         """How to compile for `replay` under a tool, and the variables that the run then needs."""

@@ -1,8 +1,11 @@
 """The values that a kernel's function is given, and their types."""
 
 import ast
+import re
+from collections.abc import Callable
 from typing import NamedTuple
 
+from kernmill_runtime.dtypes import DTYPES, DType
 from kernmill_runtime.expressions import Expression, parse
 
 from ..variants import Variant
@@ -51,3 +54,12 @@ def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter
     """The config's `call`. An expression with no cast has the type `integer` or `real`."""
     call = variant.implementation.call
     return None if call is None else [_typed(c.expression, variant, integer, real) for c in call]
+
+
+def spelled_entry(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
+    """The function's C++ name, with the variant's types and tunables in its angle brackets."""
+    values = {name: spell_dtype(DTYPES[dtype]) for name, dtype in variant.types.items()}
+    for name, value in variant.choices.items():
+        values[name] = str(value).lower() if isinstance(value, bool) else str(value)
+    name, bracket, rest = variant.symbol.partition("<")
+    return name + bracket + re.sub(r"(?<![\w:])\w+", lambda n: values.get(n[0], n[0]), rest)

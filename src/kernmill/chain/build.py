@@ -149,8 +149,7 @@ class Build:
                 self._outputs.make_folder(folder)
         else:
             scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
-        seconds = self.settings.compile_timeout
-        services = Services(self.root, project.cache_folder(), scratch, seconds, self._warn)
+        services = Services(self.root, project.cache_folder(), scratch, self.settings, self._warn)
         self._cleanups.callback(services.pool.close)
         return services
 

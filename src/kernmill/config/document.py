@@ -168,6 +168,11 @@ class Node:
             raise self.error(f"{self.label} has no value")
         return str(self._node.value).strip()
 
+    def word(self, *words: str) -> str:
+        if self.text() not in words:
+            raise self.error(f"{self.label} is {' or '.join(words)}, not {self.text()}")
+        return self.text()
+
     def value(self) -> Value:
         text = self.text()
         if getattr(self._node, "style", None) or len(text) > 100:

@@ -11,6 +11,7 @@ from kernmill_runtime.signature import Signature
 
 from ..targets import find_target
 from . import keys, names
+from .descriptors import read_descriptors
 from .document import MAX_ERRORS, Fields, Node
 from .launches import read_launches, read_workspace
 from .names import TARGET_NAMES, Namespace
@@ -158,6 +159,12 @@ def read_implementation(
     tuned = {key for group in tunables for key in group}
     workspace = read_workspace(fields["workspace"], kernel.types, namespace, of_a_call, tuned)
     of_a_launch = [*of_a_call, *(each.tensor.name for each in workspace)]
+    scratch = (each.tensor for each in workspace)
+    tensors = {tensor.name: tensor for tensor in (*kernel.signature.tensors, *scratch)}
+    descriptors = read_descriptors(
+        fields["descriptors"], tensors, namespace, of_a_call, constants, tuned
+    )
+    of_a_launch += (each.name for each in descriptors)
     first, *later = read_launches(fields, backend, namespace, of_a_launch)
     implementation = Implementation(
         name=name,
@@ -171,9 +178,9 @@ def read_implementation(
         tunables=tunables,
         constraints=constraints,
         guards=clauses("guard", of_a_call),
-        entry=first.entry,
-        call=first.call,
-        grid=first.grid,
+        **first._asdict(),
+        descriptors=descriptors,
+        compiler=fields.read("compiler", lambda n: n.word("auto", "nvrtc", "nvcc"), "auto"),
         later_launches=tuple(later),
         workspace=workspace,
         options=_combine_options(kernel.signature, node),

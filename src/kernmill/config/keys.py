@@ -50,7 +50,7 @@ WORKSPACE = {
 }
 
 TRIM = {
-    "loss": Key("The speed that may be lost on any tuned shape, such as 5%.", _VALUE),
+    "loss": Key("The speed that may be lost on a tuned shape, such as 5%.", _VALUE),
     "size": Key("The most that the kernel's binaries may take, such as 500K.", _VALUE),
 }
 
@@ -81,13 +81,25 @@ TOLERANCE = {
 }
 
 LAUNCH = {
-    "entry": Key("The name of an existing function.", _TEXT),
+    "entry": Key("An existing function; in C++ also one such as ns::f<T, TILE>.", _TEXT),
     "call": Key("That function's arguments, as expressions.", _EXPRESSIONS),
 }
-GEOMETRY = {"grid": Key("The number of programs along up to three axes.", _EXPRESSIONS)}
+GEOMETRY = {
+    "grid": Key("The number of blocks, or programs, along up to three axes.", _EXPRESSIONS),
+    "block": Key("The threads of a block, along up to three axes.", _EXPRESSIONS),
+    "shared": Key("The bytes of dynamic shared memory for each block.", _VALUE),
+    "cluster": Key("The blocks of a cluster, along up to three axes.", _EXPRESSIONS),
+}
+
+DESCRIPTOR = {
+    "tensor": Key("The argument or workspace that it describes.", _TEXT),
+    "block": Key("The sizes of what one copy moves, the outermost first.", _EXPRESSIONS),
+    "swizzle": Key("0, 32, 64 or 128 bytes. Triton chooses its own.", _VALUE),
+    "shape": Key("Sizes to view the tensor with, in place of its own.", _EXPRESSIONS),
+}
 
 IMPLEMENTATION = {
-    "backend": Key("What builds it: c or triton.", _TEXT),
+    "backend": Key("What builds it: c (also for C++), cuda or triton.", _TEXT),
     "source": Key("A file under kernels/. *.j2 is rendered with Jinja.", _TEXTS),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
     "types": Key("Narrows the kernel's types.", _TYPES),
@@ -111,6 +123,11 @@ IMPLEMENTATION = {
 # An implementation has those of these that its backend's traits name.
 OF_SOME_BACKENDS = {
     **GEOMETRY,
+    "descriptors": Key(
+        "TMA descriptors, by the name of the parameter that takes each.",
+        _by_name(table(DESCRIPTOR, "tensor", "block")),
+    ),
+    "compiler": Key("What compiles CUDA.", {"enum": ["auto", "nvrtc", "nvcc"]}),
     "flags": Key("Compiler and linker flags.", _TEXTS),
     "include": Key("Header folders under kernels/.", _TEXTS),
     "openmp": Key("Build with OpenMP.", _FLAG),

@@ -1,14 +1,25 @@
 """Reads how an implementation is launched, and the workspace that its launches share."""
 
+import re
 from collections.abc import Collection, Sequence
 
-from . import keys, names
+from . import keys
 from .document import Fields, Node
 from .names import Namespace
 from .signature import read_declaration
 from .spec import BackendTraits, Clause, LaunchSpec, Types, Workspace
 
 MAX_LAUNCHES = 64
+_QUALIFIED = r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)*"
+_CXX_NAME = re.compile(rf"{_QUALIFIED} *(<[\w:<>,.()*/%+\- ]*>(::[A-Za-z_]\w*)*)?", re.ASCII)
+
+
+def _read_entry(node: Node) -> str:
+    """It becomes part of generated code, so it must be a name and nothing more."""
+    entry = re.sub(r"\{\{ *(\w+) *\}\}", r"\1", node.text().strip())
+    if not _CXX_NAME.fullmatch(entry) or re.search(r"/[/*]", entry):
+        raise node.error(f"an entry is a name such as f, ns::f or f<T, TILE>, unlike `{entry}`")
+    return entry
 
 
 def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
@@ -16,11 +27,17 @@ def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> 
         found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
         return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
 
-    entry = fields.read("entry", lambda n: names.identifier(n.text(), n, "an entry"), None)
-    launch = LaunchSpec(entry, clauses("call") if "call" in fields else None, clauses("grid"))
-    if len(launch.grid) > 3:
-        fields["grid"].note(f"a grid has at most 3 axes, not {len(launch.grid)}")
-    return launch
+    def axes(key: str) -> tuple[Clause, ...]:
+        if len(found := clauses(key)) > 3:
+            fields[key].note(f"a {key} has at most 3 axes, not {len(found)}")
+        return found
+
+    entry = fields.read("entry", _read_entry, None)
+    call = clauses("call") if "call" in fields else None
+    shared, *more = clauses("shared") or (None,)
+    if more:
+        fields["shared"].note("shared is one number of bytes")
+    return LaunchSpec(entry, call, axes("grid"), axes("block"), shared, axes("cluster"))
 
 
 def read_launches(

@@ -42,12 +42,6 @@ def _read_tolerance(node: Node) -> Mapping[str, float]:
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
 
 
-def _read_word(node: Node, *words: str) -> str:
-    if node.text() not in words:
-        raise node.error(f"{node.label} is {' or '.join(words)}, not {node.text()}")
-    return node.text()
-
-
 def _read_trim(node: Node) -> Trim:
     def read(parse: Callable[[str, str], float], value: Node) -> float:
         with value.blamed():
@@ -103,8 +97,8 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
         tolerance=fields.read("tolerance", _read_tolerance, None),
         timeout=fields.read("timeout", _read_positive, DEFAULT_TIMEOUT),
-        on_failure=fields.read("on_failure", lambda node: _read_word(node, "stop", "skip"), "stop"),
-        build=fields.read("build", lambda node: _read_word(node, "all", "tuned"), "all"),
+        on_failure=fields.read("on_failure", lambda node: node.word("stop", "skip"), "stop"),
+        build=fields.read("build", lambda node: node.word("all", "tuned"), "all"),
         trim=fields.read("trim", _read_trim, Trim()),
         description=fields.read("description", Node.text, None),
         implementations=fields.read(

@@ -51,6 +51,23 @@ class LaunchSpec(NamedTuple):
     entry: str | None
     call: tuple[Clause, ...] | None
     grid: tuple[Clause, ...]
+    block: tuple[Clause, ...] = ()
+    shared: Clause | None = None
+    cluster: tuple[Clause, ...] = ()
+
+    @property
+    def clauses(self) -> tuple[Clause, ...]:
+        shared = (self.shared,) if self.shared else ()
+        return (*(self.call or ()), *self.grid, *self.block, *shared, *self.cluster)
+
+
+class Descriptor(NamedTuple):
+    name: str
+    tensor: str
+    shape: tuple[Clause, ...]
+    block: tuple[Clause, ...]  # these two follow from the variant alone
+    swizzle: Clause | None
+    place: str
 
 
 class Workspace(NamedTuple):
@@ -78,13 +95,18 @@ class Implementation:
     tunables: tuple[Mapping[str, tuple[Value, ...]], ...]
     constraints: tuple[Clause, ...]
     guards: tuple[Clause, ...]
-    entry: str | None  # these three are the first launch's
+    entry: str | None  # these three, and block, shared and cluster, are the first launch's
     call: tuple[Clause, ...] | None
     grid: tuple[Clause, ...]
     flags: tuple[str, ...]
     include: tuple[str, ...]
     openmp: bool
     atomic: bool
+    block: tuple[Clause, ...] = ()
+    shared: Clause | None = None
+    cluster: tuple[Clause, ...] = ()
+    descriptors: tuple[Descriptor, ...] = ()
+    compiler: str = "auto"
     spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone
     later_launches: tuple[LaunchSpec, ...] = ()
     workspace: tuple[Workspace, ...] = ()
@@ -92,7 +114,8 @@ class Implementation:
 
     @property
     def launches(self) -> tuple[LaunchSpec, ...]:
-        return (LaunchSpec(self.entry, self.call, self.grid), *self.later_launches)
+        first = LaunchSpec(self.entry, self.call, self.grid, self.block, self.shared, self.cluster)
+        return (first, *self.later_launches)
 
     @property
     def is_template(self) -> bool:
@@ -101,9 +124,10 @@ class Implementation:
     @property
     def call_clauses(self) -> tuple[Clause, ...]:
         """The expressions that the runtime evaluates."""
-        launched = (c for each in self.launches for c in (*(each.call or ()), *each.grid))
+        launched = (c for each in self.launches for c in each.clauses)
+        viewed = (size for each in self.descriptors for size in each.shape)
         sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
-        return (*self.guards, *launched, *sizes)
+        return (*self.guards, *launched, *sizes, *viewed)
 
 
 @dataclass(frozen=True)

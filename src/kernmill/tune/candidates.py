@@ -32,6 +32,7 @@ class Candidate:
     quirks: Sequence[str]  # stand for limits that only its binary will spell out
     zeros: Sequence[str]  # the sizes that may be zero
     shapes: Sequence[str]  # to time it on
+    drawn: Sequence[str] = ()  # those of them that come from `spread` alone
 
     @functools.cached_property
     def flavor(self) -> str:
@@ -104,7 +105,7 @@ def _quirks(variant: Variant) -> list[str]:
 
 def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> list[Candidate]:
     """`requested` is what `requested_workloads` gives."""
-    shared: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
+    shared: dict[tuple[str, str], tuple[list[str], list[str], list[str]]] = {}
     candidates = []
     for variant in variants:
         kernel, implementation = variant.kernel, variant.implementation
@@ -112,9 +113,12 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         if key not in shared:
             sizes = kernel.signature.free_sizes
             zeros = {name for each in implementation.shapes for name in sizes if each[name] == 0}
-            shapes = workloads_for(kernel, implementation, variant.types, requested)
-            shapes += implementation.spread * (kernel.name not in requested)
-            shared[key] = sorted(zeros), list(dict.fromkeys(map(shape_text, shapes)))
+            named = [
+                *map(shape_text, workloads_for(kernel, implementation, variant.types, requested))
+            ]
+            spread = () if kernel.name in requested else implementation.spread
+            drawn = [shape for shape in map(shape_text, spread) if shape not in named]
+            shared[key] = sorted(zeros), list(dict.fromkeys(named + drawn)), drawn
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables
         candidates.append(

@@ -13,8 +13,9 @@ from .records import Winner
 from .search import Search
 
 _RACE_SIZE = 16  # rounds stay short, so that all in one meet the machine in the same state
-_FINALISTS = 5
-_WITHIN_REACH = 1.05
+_FEWEST_FINALISTS = 5
+_SHARE_OF_FINALISTS = 0.15
+_WITHIN_REACH = 1.15
 # What it takes to replace a recorded winner: both this lead, and so many standard errors.
 _LEAST_LEAD = 0.02
 _ERRORS = 3
@@ -45,6 +46,8 @@ class Contest:
         self._holder = self._record.winners.get(self.key)
         self._noise = self._holder.noise if self._holder else 0.0
         self._races = 0
+        marks = [shape in each.drawn for each in field if shape in each.shapes]
+        self._is_drawn = all(marks) if marks else bool(self._holder and self._holder.drawn)
 
     def times(self) -> dict[str, float]:
         names = (name for name in self._field if name not in self._logbook.unfit)
@@ -114,20 +117,28 @@ class Contest:
 
     def _crown(self, name: str, space: str, budget: float | None) -> None:
         noise = float(f"{self._noise:.2g}")
-        self._record.winners[self.key] = Winner(*self.key, name, noise, space, budget)
+        self._record.winners[self.key] = Winner(
+            *self.key, name, noise, space, budget, self._is_drawn
+        )
 
-    def _final(self, holder: str | None) -> None:
-        """Leaders of separate races have met only through others, and some were lucky."""
+    def _rematch(self, holder: str | None, count: int) -> None:
         times, leader = self.times(), self._leader()
-        close = [n for n in sorted(times, key=times.__getitem__)[:_FINALISTS] if n != leader]
-        close = [name for name in close if times[name] < _WITHIN_REACH * min(times.values())]
-        rivals = [
-            name for name in dict.fromkeys([holder, *close]) if name in times.keys() - {leader}
-        ]
-        if rivals and (self._races > 1 or (self._races and holder != leader and holder)):
-            standings = self._logbook.race(self.shape, [name for name in rivals if name], leader)
+        ranked = sorted(times, key=times.__getitem__)[:count]
+        close = [name for name in ranked if times[name] < _WITHIN_REACH * min(times.values())]
+        rivals = [name for name in times if name != leader and name in (holder, *close)]
+        if rivals:
+            standings = self._logbook.race(self.shape, rivals, leader)
             noises = [standings[n].noise for n in (self._leader(), holder) if n in standings]
             self._noise = max(noises, default=self._noise)
+
+    def _final(self, holder: str | None) -> None:
+        """Leaders of separate races have met only through others, and some were lucky. The more
+        have raced, the more luck is among the first, so a large field has a semifinal."""
+        if self._races > 1 or (self._races and holder and holder != self._leader()):
+            count = min(int(_SHARE_OF_FINALISTS * len(self.times())), _RACE_SIZE)
+            if count > _FEWEST_FINALISTS:
+                self._rematch(holder, count)
+            self._rematch(holder, _FEWEST_FINALISTS)
 
     def decide(self, elsewhere: Collection[str], space: str, budget: float | None) -> None:
         """`elsewhere` are the winners of other shapes."""

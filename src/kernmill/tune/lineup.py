@@ -13,7 +13,7 @@ from ..errors import BuildError
 from .candidates import Candidate
 from .generality import fallbacks
 from .records import Record, parse_shape
-from .timings import Timings, rank_as_fallback
+from .timings import PRICE, Timings, rank_as_fallback
 from .tree import fit_tree
 from .workloads import workload_scope
 
@@ -66,6 +66,21 @@ class _Flavor:
             untuned = [*fallbacks(hinted, rank), *fallbacks(untuned, rank)]
         self.needed = {each.id for each in (*fallbacks(tuned, rank), *untuned)}
         self.winners = {name for timings in self.timings for name in timings.winners.values()}
+        self._drop_the_lucky()
+
+    def _drop_the_lucky(self) -> None:
+        """A variant that has won only drawn shapes ships if it gains enough there."""
+        named = {w for t in self.timings for s, w in t.winners.items() if s not in t.drawn}
+
+        def lag(shipped: set[str]) -> float:
+            return sum(timings.lag_on_drawn(shipped) for timings in self.timings)
+
+        while doubtful := self.winners - named - self.needed:
+            shipped = self.winners | self.needed
+            without, name = min((lag(shipped - {name}), name) for name in doubtful)
+            if without - lag(shipped) > PRICE:
+                return
+            self.winners.remove(name)
 
     def tables(self, shipped: Collection[str]) -> list[dict[str, Any]]:
         example, tables = self._candidates[0], []

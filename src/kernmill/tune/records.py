@@ -83,6 +83,7 @@ class Winner:
     noise: float  # of its timing, relatively
     space: str  # a digest of the variants that it was chosen from, and of how
     budget: float | None = None  # the seconds that cut the search short, if any did
+    drawn: bool = False  # from the config's `spread`, where others were named by the user
 
 
 def _is_positive(number: Any) -> bool:
@@ -168,6 +169,8 @@ def shape_order(text: str) -> tuple[float, str]:
 
 def _line(entry: Winner | Result) -> str:
     fields = {name: value for name, value in vars(entry).items() if value is not None}
+    if isinstance(entry, Winner) and not entry.drawn:
+        del fields["drawn"]
     if isinstance(entry, Result):
         fields["us"] = {shape: entry.us[shape] for shape in sorted(entry.us, key=shape_order)}
         fields["tunables"] = dict(sorted(entry.tunables.items()))

@@ -1,11 +1,13 @@
 """One record's timings of one flavor, as they bear on today's variants."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from .candidates import Candidate
 from .records import Record, Result, parse_shape, shape_order
 
+# What one more region, or one more binary, must gain: a log of times, summed over the drawn shapes.
+PRICE = 0.2
 _UNKNOWN_REGRET = 100.0
 _NARROWLY = 1.001
 
@@ -61,6 +63,7 @@ class Timings:
                 self.refusing[shape] = frozenset(met.keys() - times.keys())
                 self.winners[shape] = winner
         self.sizes = {shape: parse_shape(shape) for shape in self.times}
+        self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
 
     def regrets(self, variant: str) -> list[float]:
         """Its time over the winner's, on each shape on which it was timed."""
@@ -81,17 +84,22 @@ class Timings:
         ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
         return ratio if variant in self.refusing[shape] else max(ratio, _NARROWLY)
 
+    def _lags(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
+        """The log of the best shipped variant's time over the winner's."""
+        return [
+            math.log(min((t for n, t in self.times[s].items() if n in shipped), default=math.inf))
+            - math.log(self.times[s][self.winners[s]])
+            for s in shapes
+        ]
+
+    def lag_on_drawn(self, shipped: Collection[str]) -> float:
+        return round(math.fsum(self._lags(shipped, self.drawn)), 9)
+
     def loss(self, shipped: Collection[str]) -> float:
-        """The share of time that is added on the tuned shape that suffers most."""
-        return max(
-            (
-                min((t for name, t in times.items() if name in shipped), default=math.inf)
-                / times[self.winners[shape]]
-                - 1
-                for shape, times in self.times.items()
-            ),
-            default=0,
-        )
+        """The share of time that is added: on the named shape that suffers most, or on the drawn
+        ones in their mean."""
+        mean = self.lag_on_drawn(shipped) / max(len(self.drawn), 1)
+        return math.expm1(max([mean, *self._lags(shipped, self.times.keys() - self.drawn)]))
 
 
 def rank_as_fallback(candidate: Candidate, all_timings: Sequence[Timings]) -> tuple[float, ...]:

@@ -1,29 +1,45 @@
 """Fits a decision tree over the sizes. Each leaf is an order in which to try the variants.
 
+A shape that was drawn from a spread only stands for its surroundings, and its winner may owe its
+lead to noise. So sizes are first divided into regions, each of which has to pay its way. Then each
+shape that the user named is given its winner, with as little as possible changed around it.
+
 A call near a tuned shape may meet other guards than that shape did. So a leaf is judged on each
 tuned shape under every pattern of refusals that was seen, and not only under the shape's own.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .candidates import Candidate
 from .generality import covers
-from .timings import Timings
+from .timings import PRICE, Timings
 
 _TOLERATED = 0.03  # the mean loss under other patterns, past which a leaf is split
 _WEIGHT_OF_OTHER_PATTERNS = 0.3
-_DIGITS = 9  # so that the last bit of a logarithm never decides a tie
+_UNIT = 10**6  # losses are whole numbers, so that every machine adds them up to the same tree
+_MAX_DEPTH = 64
+
+Sums = Sequence[int]  # each variant's cost; then, pattern by pattern, each variant's weighted loss
+Rows = Mapping[str, Sums]  # by shape
 
 
 class _Split(NamedTuple):
-    loss: float
-    narrowness: float  # of the gap between the shapes on its two sides
+    loss: int
+    narrowness: int  # of the gap between the shapes on its two sides
     position: int  # of its size among the features
     size: str
     below: float
+
+
+class _Region(NamedTuple):
+    shapes: Sequence[str]
+    cost: float  # its loss, and the price of its parts
+    division: "tuple[_Split, _Region, _Region] | None" = None
 
 
 def _between(low: float, high: float) -> tuple[float, float]:
@@ -33,6 +49,20 @@ def _between(low: float, high: float) -> tuple[float, float]:
     return max(math.isqrt(int(low * high)), low + 1), math.log(high / low)
 
 
+def _add(first: Sums, second: Sums) -> Sums:
+    return list(map(operator.add, first, second))
+
+
+def _total(rows: Rows) -> Sums:
+    return functools.reduce(_add, rows.values())
+
+
+def _node(split: _Split, small: Any, large: Any) -> Any:
+    if small == large:
+        return small
+    return {"size": split.size, "below": split.below, "then": small, "else": large}
+
+
 class _Fit:
     def __init__(
         self,
@@ -40,69 +70,109 @@ class _Fit:
         shipped: Sequence[Candidate],
         features: Mapping[str, Mapping[str, int]],
     ) -> None:
-        self._shipped = {candidate.id: candidate for candidate in shipped}
-        self._features = features
-        self._own = {s: names & self._shipped.keys() for s, names in timings.refusing.items()}
-        self._patterns = sorted({frozenset(names) for names in self._own.values()}, key=sorted)
+        self._shipped, self._features, self._drawn = shipped, features, timings.drawn
+        # A pattern is the places, among the shipped variants, of those that take a call.
+        self._own = {
+            shape: tuple(n for n, each in enumerate(shipped) if each.id not in refusing)
+            for shape, refusing in timings.refusing.items()
+        }
+        self._patterns = sorted(set(self._own.values()) - {()})
         self._costs = {
-            shape: {name: math.log(timings.estimate(name, shape)) for name in self._shipped}
+            shape: [round(_UNIT * math.log(timings.estimate(each.id, shape))) for each in shipped]
             for shape in timings.times
         }
+        self.rows = {shape: self._row(shape) for shape in timings.times}
 
-    def _order(self, shapes: Sequence[str]) -> list[str]:
-        def total(name: str) -> float:
-            return round(math.fsum(self._costs[shape][name] for shape in shapes), _DIGITS)
+    def _regret(self, shape: str, pattern: Sequence[int], place: int) -> int:
+        costs = self._costs[shape]
+        return costs[place] - min(map(costs.__getitem__, pattern))
 
-        return sorted(self._shipped, key=total)
-
-    def _losses(self, shapes: Sequence[str]) -> tuple[float, float]:
-        """Summed over the shapes: under their own patterns, and on average under all."""
-        order, own, others = self._order(shapes), 0.0, 0.0
+    def _row(self, shape: str) -> Sums:
+        costs = self._costs[shape]
+        row = costs.copy()
         for pattern in self._patterns:
-            if left := [name for name in order if name not in pattern]:
-                for shape in shapes:
-                    costs = self._costs[shape]
-                    loss = costs[left[0]] - min(map(costs.__getitem__, left))
-                    own += loss * (pattern == self._own[shape])
-                    others += loss / len(self._patterns)
-        return own, others
+            least = min(map(costs.__getitem__, pattern))
+            weight = (pattern == self._own[shape]) + _WEIGHT_OF_OTHER_PATTERNS / len(self._patterns)
+            row += [round(weight * (cost - least)) for cost in costs]
+        return row
 
-    def _loss(self, shapes: Sequence[str]) -> float:
-        own, others = self._losses(shapes)
-        return own + _WEIGHT_OF_OTHER_PATTERNS * others
+    def _firsts(self, sums: Sums) -> Iterator[int]:
+        """The variant that a leaf runs under each pattern."""
+        return (min(pattern, key=sums.__getitem__) for pattern in self._patterns)
 
-    def _sides(self, shapes: Sequence[str], size: str, below: float) -> tuple[list[str], list[str]]:
-        small = [shape for shape in shapes if self._features[size][shape] < below]
-        return small, [shape for shape in shapes if shape not in small]
+    def _loss(self, sums: Sums) -> int:
+        count = len(self._shipped)
+        return sum(sums[n * count + first] for n, first in enumerate(self._firsts(sums), 1))
 
-    def _splits(self, shapes: Sequence[str]) -> Iterator[_Split]:
+    def _suits_the_named(self, shapes: Iterable[str], sums: Sums) -> bool:
+        named = [shape for shape in shapes if shape not in self._drawn]
+        own = others = 0
+        for pattern, first in zip(self._patterns, self._firsts(sums), strict=True):
+            for shape in named:
+                regret = self._regret(shape, pattern, first)
+                own += regret * (pattern == self._own[shape])
+                others += regret
+        return not own and others <= _UNIT * _TOLERATED * len(named) * len(self._patterns)
+
+    def _splits(self, rows: Rows) -> Iterator[_Split]:
+        whole = _total(rows)
         for position, (size, values) in enumerate(self._features.items()):
-            for low, high in itertools.pairwise(sorted({values[shape] for shape in shapes})):
-                below, width = _between(low, high)
-                loss = sum(map(self._loss, self._sides(shapes, size, below)))
-                yield _Split(round(loss, _DIGITS), round(-width, _DIGITS), position, size, below)
+            ordered = sorted(rows, key=values.__getitem__)
+            smaller = itertools.accumulate(map(rows.__getitem__, ordered), _add)
+            gaps = itertools.pairwise(map(values.__getitem__, ordered))
+            for (low, high), sums in zip(gaps, smaller, strict=False):
+                if low < high:
+                    below, width = _between(low, high)
+                    loss = self._loss(sums) + self._loss(list(map(operator.sub, whole, sums)))
+                    yield _Split(loss, -round(_UNIT * width), position, size, below)
 
-    def _leaf(self, shapes: Sequence[str]) -> list[str]:
+    def _leaf(self, sums: Sums) -> list[str]:
         """Without the variants that no call could get to."""
         kept: list[Candidate] = []
-        for candidate in map(self._shipped.__getitem__, self._order(shapes)):
-            if not any(covers(earlier, candidate) for earlier in kept):
-                kept.append(candidate)
+        for place in sorted(range(len(self._shipped)), key=sums.__getitem__):
+            if not any(covers(earlier, self._shipped[place]) for earlier in kept):
+                kept.append(self._shipped[place])
         return [candidate.id for candidate in kept]
 
-    def grow(self, shapes: Sequence[str]) -> Any:
-        own, others = self._losses(shapes)
-        is_good = own < 10**-_DIGITS and others <= _TOLERATED * len(shapes)
-        if is_good or (split := min(self._splits(shapes), default=None)) is None:
-            return self._leaf(shapes)
-        small, large = map(self.grow, self._sides(shapes, split.size, split.below))
-        if small == large:
-            return small
-        return {"size": split.size, "below": split.below, "then": small, "else": large}
+    def _sides(self, rows: Rows, split: _Split) -> tuple[Rows, Rows]:
+        values = self._features[split.size]
+        small = {shape: row for shape, row in rows.items() if values[shape] < split.below}
+        return small, {shape: row for shape, row in rows.items() if shape not in small}
+
+    def divide(self, rows: Rows, depth: int = 0) -> _Region:
+        """Splits as far as it can, and takes back the splits that gain less than their price."""
+        loss = self._loss(_total(rows)) / _UNIT
+        whole = _Region(list(rows), loss + PRICE)
+        if loss <= PRICE or depth == _MAX_DEPTH or self._drawn.isdisjoint(rows):
+            return whole
+        if (split := min(self._splits(rows), default=None)) is None:
+            return whole
+        small, large = (self.divide(side, depth + 1) for side in self._sides(rows, split))
+        divided = _Region(whole.shapes, small.cost + large.cost, (split, small, large))
+        return divided if divided.cost < whole.cost else whole
+
+    def _serve_the_named(self, rows: Rows, depth: int = 0) -> Any:
+        sums = _total(rows)
+        if self._suits_the_named(rows, sums) or depth == _MAX_DEPTH:
+            return self._leaf(sums)
+        if (split := min(self._splits(rows), default=None)) is None:
+            return self._leaf(sums)
+        sides = self._sides(rows, split)
+        return _node(split, *(self._serve_the_named(side, depth + 1) for side in sides))
+
+    def tree(self, region: _Region) -> Any:
+        if region.division:
+            split, small, large = region.division
+            return _node(split, self.tree(small), self.tree(large))
+        rows = {shape: self.rows[shape] for shape in region.shapes}
+        # From here on, a drawn shape wants what its region wants.
+        mean = [round(total / len(rows)) for total in _total(rows)]
+        return self._serve_the_named(rows | dict.fromkeys(self._drawn & rows.keys(), mean))
 
 
 def fit_tree(
     timings: Timings, shipped: Sequence[Candidate], features: Mapping[str, Mapping[str, int]]
 ) -> Any:
     """`features` gives, for each expression that it may split on, the value on each shape."""
-    return _Fit(timings, shipped, features).grow(list(timings.times))
+    fit = _Fit(timings, shipped, features)
+    return fit.tree(fit.divide(fit.rows))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import kernmill_runtime
 
+from ..project import Settings
 from ..store.files import digest, digest_json
 from ..store.local import Result, Store
 from ..store.observer import Observer
@@ -46,13 +47,14 @@ class Services:
     """What the kernels of one build share."""
 
     def __init__(
-        self, root: str, cache: str, scratch: str, seconds: float, warn: Callable[[str], None]
+        self, root: str, cache: str, scratch: str, settings: Settings, warn: Callable[[str], None]
     ) -> None:
         self.root = root
         self.store = Store(cache, warn)
         self.snapshot = Snapshot(root, self.store)
         self.pool = Pool(root, scratch)
-        self.seconds = seconds
+        self.seconds = settings.compile_timeout
+        self.tools = dict(settings.tools)
         self.warn = warn
         self._answers: dict[str, Mapping[str, Any]] = {}
         self._in_flight: set[str] = set()

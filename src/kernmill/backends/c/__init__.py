@@ -1,29 +1,22 @@
 """The backend `c`: a C file or template to a shared library."""
 
 import dataclasses
-import functools
 import os
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.spec import BackendTraits
 from ...errors import BuildError
-from ...machine import cpu_identity
 from ...render import Language, Source
-from ...store.files import digest_json
-from ...store.local import Result
-from ...store.snapshot import ABSENT
-from ...targets import HOST, Target
+from ...targets import HOST
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
 from ..interface import Backend, Calling, Facts
 from . import storage, unit
 from .compiler import LIBRARY
-from .programs import candidates
-from .toolchain import DEFAULT_COMPILERS
+from .compilers import Compilers
 
 _FLAGS = (
     "-O3",
@@ -33,25 +26,13 @@ _FLAGS = (
     "-Werror=implicit-function-declaration",
 )
 
-# Variables that gcc, clang or their linkers read, and that can change a binary.
-_VARIABLES = (
-    "CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH",
-    "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET",
-)  # fmt: skip
-
-
-def _target_flags(target: Target) -> list[str]:
-    architecture = "armv8-a" if target.base == "aarch64" else target.base
-    return [f"-march={architecture}", *(f"-m{feature}" for feature in target.features)]
-
 
 class CBackend(Backend):
     traits = BackendTraits("c", ("cpu",), (HOST,), keys=("flags", "include", "openmp"))
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
-        self._toolchains: dict[tuple[str, ...], Result] = {}
-        self._failures: dict[tuple[str, ...], list[BuildError]] = {}
+        self._compilers = Compilers(runner)
 
     def language(self, variant: Variant) -> Language:
         launches = variant.by_launch()
@@ -69,62 +50,20 @@ class CBackend(Backend):
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return (LIBRARY,)
 
-    def _words(self, variable: str) -> list[str]:
-        try:
-            return shlex.split(self.runner.observer.variables(variable).get(variable, ""))
-        except ValueError as error:
-            raise BuildError(f"cannot split {variable}: {error}") from None
-
-    @functools.cached_property
-    def _environment(self) -> tuple[list[str], list[str], dict[str, str]]:
-        variables = self.runner.observer.variables(*_VARIABLES)
-        return self._words("CC"), self._words("CFLAGS"), variables
-
-    def _commands_on_the_path(self, command: list[str]) -> list[str]:
-        """Which files can run decides which one does, and a digest does not show a chmod."""
-        observer, root = self.runner.observer, self.runner.services.root
-        paths = [path for word in command[:1] or DEFAULT_COMPILERS[:1] for path in candidates(word)]
-        present = [path for path in paths if observer.digest(path) != ABSENT]
-        return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
-
-    def _toolchain(self, flags: tuple[str, ...]) -> Result:
-        failures = self._failures.setdefault(flags, [])
-        while flags not in self._toolchains:
-            # One crash of the compiler must not cost every variant, nor each wait for a hang.
-            if len(failures) >= 2:
-                raise BuildError(str(failures[-1]), failures[-1].log)
-            command, _, variables = self._environment
-            parts = {"command": command, "flags": flags, "variables": variables}
-            # The answer is this machine's own. What compiles are keyed on comes out of it.
-            local = {"cpu": cpu_identity(), "found": self._commands_on_the_path(command)}
-            local |= self.runner.observer.variables("PATH")
-            try:
-                action = Action(f"{__name__}.toolchain:examine", parts | local)
-                self._toolchains[flags] = self.runner.ask(action)
-            except BuildError as error:
-                failures.append(error)
-        return self._toolchains[flags]
-
     def compile_action(self, variant: Variant) -> Action:
         implementation, target = variant.implementation, variant.target
-        _, cflags, variables = self._environment
-        own = [*_FLAGS, *_target_flags(target), *["-fopenmp"] * implementation.openmp]
-        flags = (*own, *cflags, *implementation.flags)
-        toolchain: Any = self._toolchain(flags).facts
-        programs = [self.runner.observer.digest(path) for path in toolchain["programs"]]
+        own = [*_FLAGS, *["-fopenmp"] * implementation.openmp]
+        compiler = self._compilers.find("c", target, own, implementation.flags)
+        toolchain = compiler.facts
         # Flags such as -march=native can ask for more of the CPU than the target names.
         needs = [sys.platform, *dict.fromkeys([target.base, *target.features, *toolchain["needs"]])]
         parts = {
-            "compiler": digest_json(programs),
-            "the compiler's options and macros": toolchain["behaviour"],
-            "CFLAGS": cflags,
-            "flags": [*own, *implementation.flags],
+            **compiler.parts,
             "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
             "file name": implementation.source.removesuffix(".j2"),
             "needs": needs,
-            **variables,
         }
-        places = {"toolchain": toolchain, "flags": flags}
+        places = {"toolchain": toolchain, "flags": compiler.flags}
         return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
 
     def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]]:

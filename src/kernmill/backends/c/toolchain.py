@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
@@ -16,7 +17,18 @@ from ...workers.action import Job, Product
 from ...workers.pool import describe_exit
 from .programs import Programs, in_project
 
-DEFAULT_COMPILERS = ("cc", "gcc", "clang")
+
+class Language(NamedTuple):
+    name: str
+    variable: str
+    flags_variable: str
+    defaults: tuple[str, ...]
+
+
+LANGUAGES = {
+    "c": Language("C", "CC", "CFLAGS", ("cc", "gcc", "clang")),
+    "c++": Language("C++", "CXX", "CXXFLAGS", ("c++", "g++", "clang++")),
+}
 # Compilers put $PWD into debug information, and this name for it is the same everywhere.
 _HERE = "/proc/self/cwd"
 
@@ -59,7 +71,7 @@ def _needs(macros: set[str]) -> list[str]:
 def _proper_command(report: str) -> list[str]:
     """The compiler proper's command line, where `native` has become a CPU and its features."""
     for line in report.splitlines():
-        if line.startswith(" ") and re.search(r'/cc1"? | -cc1 ', line):
+        if line.startswith(" ") and re.search(r'/cc1(plus)?"? | -cc1 ', line):
             try:
                 return shlex.split(line)
             except ValueError:
@@ -82,10 +94,13 @@ def _ask(command: Sequence[str]) -> str:
 
 
 def examine(job: Job) -> Product:
-    programs = Programs()
-    command = job.parts["command"] or [next(filter(programs.add_command, DEFAULT_COMPILERS), "cc")]
+    programs, language = Programs(), job.parts["language"]
+    name, variable, _, defaults = LANGUAGES[language]
+    command = job.parts["command"] or [next(filter(programs.add_command, defaults), defaults[0])]
     if not programs.add_command(command[0]):
-        raise BuildError(f"the C compiler {command[0]} was not found; install one, or set CC")
+        raise BuildError(
+            f"the {name} compiler {command[0]} was not found; install one, or set {variable}"
+        )
     arguments = []
     for word in command[1:]:
         if word.startswith("-") or not (programs.add_command(word) or os.path.isfile(word)):
@@ -94,7 +109,9 @@ def examine(job: Job) -> Product:
             programs.add_program(in_project(word), is_script=not os.access(word, os.X_OK))
     asking = [*command, *_without_forced_includes(job.parts["flags"])]
     macro_file = f"{job.scratch}/macros"
-    status, report = run_tool([*asking, "-E", "-dM", "-v", "-x", "c", os.devnull, "-o", macro_file])
+    status, report = run_tool(
+        [*asking, "-E", "-dM", "-v", "-x", language, os.devnull, "-o", macro_file]
+    )
     if status != 0:
         causes = [line for line in report.splitlines() if "error" in line and line[:1] != " "]
         summary = f"`{shlex.join(asking)}` {describe_exit(status)} on an empty file"

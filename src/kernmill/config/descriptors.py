@@ -1,0 +1,64 @@
+"""Reads `descriptors`: the TMA descriptors that a GPU function takes."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kernmill_runtime.signature import Argument
+
+from ..errors import suggestion
+from . import keys
+from .document import Fields, Node
+from .names import Namespace
+from .spec import Clause, Descriptor
+
+_MAX_RANK = 5
+
+
+def _read_descriptor(
+    name: str,
+    node: Node,
+    tensors: Mapping[str, Argument],
+    namespace: Namespace,
+    known: Sequence[str],
+    constants: Sequence[str],
+) -> Descriptor | None:
+    fields = Fields(node, keys.DESCRIPTOR)
+    fields.require("tensor", "block")
+    if "tensor" not in fields or "block" not in fields:
+        return None
+    tensor = tensors.get(wanted := fields["tensor"].text())
+    if tensor is None:
+        raise fields["tensor"].error(f"there is no tensor {wanted}{suggestion(wanted, tensors)}")
+    if tensor.is_optional:
+        raise fields["tensor"].error(f"{wanted} is optional, so it cannot have a descriptor")
+    own = tuple(Clause(size, node.place) for size in tensor.shape or ())
+    shape = tuple(namespace.check(size, known) for size in fields["shape"].clauses()) or own
+    if not 1 <= len(shape) <= _MAX_RANK:
+        raise node.error(f"a descriptor has 1 to {_MAX_RANK} axes, not {len(shape)}; give `shape`")
+    block = tuple(namespace.check(size, constants) for size in fields["block"].clauses())
+    if len(block) != len(shape):
+        raise fields["block"].error(f"block needs one size for each of {len(shape)} axes")
+    swizzle = None
+    if "swizzle" in fields:
+        spelling = fields["swizzle"].text().lower()
+        text = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}.get(spelling)
+        swizzle = namespace.check(fields["swizzle"].clause(text), constants)
+    return Descriptor(name, wanted, shape, block, swizzle, node.place)
+
+
+def read_descriptors(
+    node: Node,
+    tensors: Mapping[str, Argument],
+    namespace: Namespace,
+    known: Sequence[str],
+    constants: Sequence[str],
+    tunables: Collection[str],
+) -> tuple[Descriptor, ...]:
+    """`known` are the names that a call gives, and `constants` those that a variant does."""
+    descriptors = []
+    with namespace.declaring():
+        for name, each in node.mapping().items():
+            namespace.check_free(name, each, "a descriptor")
+            if name in tunables or name in tensors:
+                raise each.error(f"{name} is taken, so it cannot be a descriptor")
+            descriptors.append(_read_descriptor(name, each, tensors, namespace, known, constants))
+    return tuple(filter(None, descriptors))
