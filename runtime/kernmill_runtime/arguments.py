@@ -16,20 +16,36 @@ class Passed(NamedTuple):
     options: dict[str, Any]
 
 
+def _unwrap(name: str, value: Any) -> Any:
+    """What a NumPy scalar or an array with no axes holds. Anything else stays as it is."""
+    if getattr(value, "ndim", None) != 0 or not hasattr(value, "item"):
+        return value
+    # For a time or a masked value, `item` gives a number that is not the value.
+    is_time = getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
+    if is_time or getattr(value, "mask", False):
+        raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
+    try:
+        return value.item()
+    except (RuntimeError, TypeError) as error:  # it is traced, or on no real device
+        raise ArgumentTypeError(f"{name} has no value to read: {error}") from None
+
+
 def _as_number(name: str, value: Any) -> float:
     if type(value) is float or type(value) is int:
         return value
+    value = _unwrap(name, value)
     if isinstance(value, numbers.Integral):
         return operator.index(value)
-    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
-        value = value.item()
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a number, not {type(value).__name__}")
-    return value if isinstance(value, int) else float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ArgumentValueError(f"{name} is huge, which does not fit any float") from None
 
 
 def _as_option(name: str, value: Any, choices: Sequence[Any]) -> Any:
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    plain = _unwrap(name, value)
     if isinstance(plain, str | int | float) and plain in choices:
         return choices[choices.index(plain)]
     raise ArgumentValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

@@ -3,12 +3,13 @@
 This path decides everything. The C extension only replays what has passed through here.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .arguments import Matcher
 from .arrays import ArrayKind, View, default_kind, kind_of
-from .arrays.kind import Allocator
+from .arrays.kind import Allocator, Shape
 from .catalog import Catalog
 from .cpu import cpu
 from .device import Device
@@ -18,12 +19,18 @@ from .overlap import check_overlap
 from .variant import Plan
 
 _MAX_BINDINGS = 256
+_MAX_BYTES = 1 << 62  # from here on, frameworks overflow in ways of their own
 
 Runner = Callable[[Plan, Device, Mapping[str, Any], int], None]
 
 
 def workspace_alignment(device: Device) -> int:
     return 64 if device.is_host else 256
+
+
+def _check_size(name: str, shape: Shape, itemsize: int) -> None:
+    if math.prod(filter(None, shape)) * itemsize >= _MAX_BYTES:
+        raise ArgumentValueError(f"{name} would have the shape {shape}, which no array can have")
 
 
 class Resolver:
@@ -92,14 +99,22 @@ class Call:
         except (ArgumentTypeError, ArgumentValueError) as error:
             raise type(error)(f"{name} {error}") from None
 
+    def _allocate(self, name: str, allocator: Allocator) -> Any:
+        self.allocators[name] = allocator
+        try:
+            return allocator()
+        except MemoryError as error:
+            raise ArgumentValueError(f"there is no memory for {name}: {error}") from None
+
     def _allocate_outputs(self) -> tuple[dict[str, Any], dict[str, View]]:
         binding, arrays, views = self.binding, dict(self.passed.arrays), dict(self.views)
         for name in self.resolver.matcher.outputs:
             if name not in arrays:
+                _check_size(name, binding.shapes[name], binding.dtypes[name].size)
                 layout = binding.shapes[name], binding.dtypes[name].held_in
                 alignment = self.choice.alignment(name)
-                self.allocators[name] = self.kind.allocator(*layout, self.like, alignment)
-                arrays[name] = self.allocators[name]()
+                allocator = self.kind.allocator(*layout, self.like, alignment)
+                arrays[name] = self._allocate(name, allocator)
                 views[name] = view = kind_of(arrays[name]).view(arrays[name])
                 if view.strides is not None or view.address % alignment:
                     self.copied.append(name)  # its framework could do no better
@@ -109,9 +124,10 @@ class Call:
         alignment, held = workspace_alignment(self.binding.device), []
         for name, scratch in plan.workspace.items():
             if name not in values:
+                _check_size(name, scratch.shape, scratch.dtype.size)
                 size = max(scratch.nbytes, 1)
-                self.allocators[name] = self.kind.scratch_allocator(size, self.like, alignment)
-                held.append(self.allocators[name]())
+                allocator = self.kind.scratch_allocator(size, self.like, alignment)
+                held.append(self._allocate(name, allocator))
                 values[name] = self.kind.address(held[-1])
         return held
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import numbers
 import sys
 from typing import Any
 
@@ -29,6 +30,8 @@ def _kind_in(module: str) -> ArrayKind:
 def _kind_of_type(array_type: type) -> ArrayKind:
     if array_type is Tensor:
         return _kind_in("bare")
+    if issubclass(array_type, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise ArgumentTypeError("has a mask, which a kernel would ignore; pass .filled() or .data")
     for framework, name, module in _KNOWN:
         if issubclass(array_type, getattr(sys.modules.get(framework), name, ())):
             return _kind_in(module)
@@ -38,7 +41,7 @@ def _kind_of_type(array_type: type) -> ArrayKind:
         return _kind_in("of_dlpack")
     raise ArgumentTypeError(
         "must be a NumPy, torch or CuPy array, or another with __dlpack__, "
-        f"not {array_type.__name__}"
+        f"not {'the scalar ' * issubclass(array_type, numbers.Number)}{array_type.__name__}"
     )
 
 

@@ -87,8 +87,16 @@ class ArrayKind:
         """For an array that a caller passes as an output or an update."""
         if not view.is_writable:
             return "is read-only"
-        if any(n > 1 and step == 0 for n, step in zip(view.shape, view.strides or ())):  # noqa: B905
-            return "is read-only, since it is broadcast"
+        if view.strides is None or 0 in view.shape or view.dtype not in DTYPES:
+            return None
+        # Slicing and transposing leave each axis stepping over all that the finer ones span.
+        span = view.itemsize
+        for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+            if length > 1 and step == 0:
+                return "is read-only, since it is broadcast"
+            if length > 1 and step < span:
+                return "is written, but its strides let its own elements overlap"
+            span += step * (length - 1)
         return None
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..cpu import cpu
-from ..errors import ArgumentValueError
 from ..native import extension
 from .kind import Allocator, ArrayKind, Shape, View, dtype_name, numpy_dtype
 
+_WRITEABLE = 0x400  # `flags.writeable` would warn about what broadcast_arrays returns
 _OF_MALLOC = 16
 _CACHE_LINE = 64
 # From this size it pays to keep the stores of a wide vector from straddling two cache lines.
@@ -35,13 +35,12 @@ class Kind(ArrayKind):
         flags = array.flags
         strides = None if flags.c_contiguous and flags.aligned else array.strides
         dtype = dtype_name(array.dtype)
-        return View(_address(array), dtype, array.shape, cpu(), strides, flags.writeable)
+        is_writable = flags.num & _WRITEABLE != 0
+        return View(_address(array), dtype, array.shape, cpu(), strides, is_writable)
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         element = numpy_dtype(dtype)
         size = math.prod(shape) * element.itemsize
-        if size >= 1 << 63:
-            raise ArgumentValueError(f"no array can have the shape {shape}")
         if alignment <= _OF_MALLOC and size < _WORTH_ALIGNING:
             return functools.partial(np.empty, shape, element)
         return functools.partial(_aligned_empty, shape, element, size, max(alignment, _CACHE_LINE))
@@ -52,5 +51,6 @@ class Kind(ArrayKind):
     def teach(self, array_type: type) -> bool:
         # The extension reads NumPy's structures, whose layout is fixed within these versions.
         is_known = np.__version__.partition(".")[0] in ("1", "2")
+        is_known &= issubclass(array_type, np.ndarray)  # a proxy only says that it is one
         extension.add_scalar_types(np.integer, np.floating)
         return is_known and all(map(extension.add_numpy_type, (np.ndarray, array_type)))
