@@ -1,7 +1,6 @@
 """A kernel, as applications see it."""
 
 import functools
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -110,7 +109,7 @@ class Kernel(_Base):
             from . import observing
 
             self._observer = observing.Observer(name, self._entry.get("flops"), level)
-        self._torch_ops: dict[str, Any] = {}
+        self._torch_ops: dict[str | None, Any] = {}
 
     def __repr__(self) -> str:
         arguments, matcher = self._resolver.catalog.signature.arguments, self._resolver.matcher
@@ -202,13 +201,13 @@ class Kernel(_Base):
 
     def torch_op(self, name: str | None = None) -> Any:
         """This kernel as a custom op, which torch.compile traces through. It has no gradient."""
-        from .torch_op import register
+        from .torch_op import register, unused_name
 
-        name = name or "kernmill::" + re.sub(r"\W|^(?=\d)", "_", self.name)
         if name not in self._torch_ops:
             try:
-                resolver = self._resolver
-                self._torch_ops[name] = register(name, self, resolver.catalog, resolver.matcher)
+                catalog, matcher = self._resolver.catalog, self._resolver.matcher
+                chosen = name or unused_name(self.name)
+                self._torch_ops[name] = register(chosen, self, catalog, matcher)
             except KernmillError as error:
                 raise self._named(error) from None
         return self._torch_ops[name]

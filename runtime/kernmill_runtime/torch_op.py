@@ -1,5 +1,7 @@
 """Registers a kernel as a torch custom op, with shapes inferred from its signature."""
 
+import itertools
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,14 +23,23 @@ def _scalar_type(values: Sequence[Any]) -> str:
     return kinds.pop().__name__
 
 
+def _can_be_spelt(default: float | None) -> bool:
+    """A schema has no infinity, no NaN, and no integer past int64."""
+    return default is None or abs(default) < 2**63
+
+
 def _declare(argument: Argument, catalog: Catalog, may_have_default: bool) -> str:
     if argument.shape is None:
         dtypes = {argument.dtype(variant.types) for variant in catalog.variants}
         samples = [False if d.kind == "bool" else 0.0 if d.is_float else 0 for d in dtypes]
         kind = _scalar_type(samples) if len(set(map(type, samples))) == 1 else "Scalar"
         default = bool(argument.default) if kind == "bool" else argument.default
-        declared = f"{'SymInt' if kind == 'int' else kind} {argument.name}"
-        return declared + f"={default}" * (may_have_default and argument.default is not None)
+        kind = "SymInt" if kind == "int" else kind
+        if not may_have_default or argument.default is None:
+            return f"{kind} {argument.name}"
+        if not _can_be_spelt(argument.default):
+            return f"{kind}? {argument.name}=None"
+        return f"{kind} {argument.name}={default}"
     if argument.role == "update":
         return f"Tensor({argument.name}!) {argument.name}"
     optional = argument.is_optional
@@ -80,23 +91,40 @@ def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]
     return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
-def register(name: str, kernel: Callable[..., Any], catalog: Catalog, matcher: Matcher) -> Any:
-    torch = sys.modules.get("torch")
-    if torch is None:
+def _torch() -> Any:
+    if "torch" not in sys.modules:
         raise ArgumentTypeError("import torch first; the runtime never imports it")
-    namespace, _, operator = name.partition("::")
+    return sys.modules["torch"]
+
+
+def unused_name(kernel: str) -> str:
+    """Under a name that is taken, torch would send the earlier op's calls to the new kernel."""
+    stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), _torch().ops.kernmill
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return "kernmill::" + next(name for name in names if not hasattr(taken, name))
+
+
+def register(name: str, kernel: Callable[..., Any], catalog: Catalog, matcher: Matcher) -> Any:
+    torch = _torch()
+    namespace, _, operator = str(name).partition("::")
     if not (namespace.isidentifier() and operator.isidentifier()):
         raise ArgumentValueError(f"an op is named as `namespace::name`, unlike {name!r}")
     if all(tensor.role == "output" for tensor in catalog.signature.tensors):
         raise ArgumentTypeError("it takes no tensor, so nothing tells torch where it runs")
     kind_of(torch.empty(0))  # so that nothing is imported under a tracer
 
+    def by_name(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """In a schema, None stands for a default that cannot be spelt."""
+        named = dict(zip(matcher.positional, args, strict=False)) | kwargs
+        return {key: value for key, value in named.items() if value is not None}
+
+    is_all_spelt = all(_can_be_spelt(scalar.default) for scalar in catalog.signature.scalars)
+
     def run(*args: Any, **kwargs: Any) -> Any:
-        return kernel(*args, **kwargs)
+        return kernel(*args, **kwargs) if is_all_spelt else kernel(**by_name(args, kwargs))
 
     def infer(*args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(matcher.positional, args, strict=False)) | kwargs
-        return _infer(torch, catalog, matcher, named)
+        return _infer(torch, catalog, matcher, by_name(args, kwargs))
 
     updates = [a.name for a in catalog.signature.written if a.role == "update"]
     schema = _schema(catalog, matcher)
