@@ -9,6 +9,8 @@ import pytest
 
 import kernmill_runtime
 from kernmill_runtime import BundleError, KernmillError
+from kernmill_runtime.expressions import parse
+from kernmill_runtime.signature import Argument, Signature
 from support import CHECKOUT
 
 X = np.arange(8, dtype=np.float32)
@@ -167,6 +169,10 @@ def test_a_damaged_binary_is_never_loaded(copy):
         (lambda text: text.replace('"path": "', '"path": "../copy/'), "outside the bundle"),
         (lambda text: text.replace('"guards"', '"gourds"'), "entry for axpy is damaged"),
         (lambda text: text.replace('"symbol"', '"cymbal"'), "entry for axpy is damaged"),
+        (lambda text: text.replace('["x", "pointer"]', '["z", "pointer"]'), "axpy is damaged"),
+        (lambda text: text.replace('["x", "pointer"]', '["x", "int32"]'), "axpy is damaged"),
+        (lambda text: text.replace('"input"', '"inlet"'), "axpy is damaged"),
+        (lambda text: text.replace('"options": []', '"options": [["o", []]]'), "axpy is damaged"),
         (lambda text: text.replace("kernmill_entry", "other"), "does not fit its binary"),
         (lambda text: text.replace('"path": "', '"path": "/'), "outside the bundle"),
         (lambda text: "[" * 100_000, "is damaged"),
@@ -177,6 +183,19 @@ def test_a_damaged_manifest(copy, change, message):
     manifest.write_text(change(manifest.read_text()))
     with pytest.raises(BundleError, match=message):
         kernmill_runtime.load(copy).axpy(X, X)
+
+
+def test_a_path_beside_the_bundle_gets_advice(bundle):
+    for path in (bundle.parent, bundle / "manifest.json"):
+        with pytest.raises(BundleError, match="load takes the folder that a build writes"):
+            kernmill_runtime.load(path)
+
+
+def test_a_size_that_only_an_output_gives_is_asked_for():
+    signature = Signature([Argument("out", "output", "float32", (parse("n"),))], {}, ())
+    parse.cache_clear()  # as a bundle with many expressions does to the oldest
+    with pytest.raises(TypeError, match="pass out=, since no input gives n"):
+        signature.bind({}, {})
 
 
 def test_require_passes_over_weaker_evidence(copy):

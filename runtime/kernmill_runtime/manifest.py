@@ -48,6 +48,8 @@ def read_manifest(path: str) -> dict[str, Any]:
             )
         return dict(manifest["kernels"])
     except OSError as error:
-        raise BundleError(f"cannot read {path}: {error.strerror}") from None
+        is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+        advice = "; load takes the folder that a build writes, generated/bundle" * is_absent
+        raise BundleError(f"cannot read {path}: {error.strerror}{advice}") from None
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise BundleError(f"{path} is damaged: {error}") from None

@@ -31,6 +31,8 @@ class Argument(NamedTuple):
         shape = tuple(map(parse, entry["shape"])) if "shape" in entry else None
         default = entry.get("default")
         default = float(default) if isinstance(default, str) else default
+        if entry["role"] not in ("input", "output", "update"):
+            raise ValueError(f"{entry['role']!r} is no role")
         traits = entry.get("optional", False), tuple(entry.get("in_place", ()))
         return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits)
 
@@ -101,7 +103,10 @@ class Signature:
     def from_json(cls, data: Mapping[str, Any]) -> "Signature":
         arguments = map(Argument.from_json, data["arguments"])
         derived = {name: parse(text) for name, text in data["sizes"]}
-        return cls(arguments, derived, map(parse, data["requires"]), dict(data.get("options", ())))
+        options = dict(data.get("options", ()))
+        if not all(map(set, options.values())):
+            raise ValueError("an option has no values")
+        return cls(arguments, derived, map(parse, data["requires"]), options)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -161,8 +166,10 @@ class Signature:
                 bound_by[size.text] = name
         for size_name in self.free_sizes:
             if size_name not in scope:
-                owner = next(a for a in self.written if parse(size_name) in (a.shape or ()))
-                raise ArgumentTypeError(f"pass {owner.name}=, since no input gives {size_name}")
+                owner = next(
+                    a.name for a in self.written for s in a.shape or () if s.text == size_name
+                )
+                raise ArgumentTypeError(f"pass {owner}=, since no input gives {size_name}")
         self.complete(scope)
         for name, shape in shapes.items():
             wanted = DTYPES["int4" if name in packed else "int8"].held_shape(scope[name].shape)

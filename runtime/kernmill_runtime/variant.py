@@ -62,6 +62,10 @@ class Plan:
     def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> Step:
         entry = self.variant.entry["launches"][number]
         grid, parameters = _three(entry.get("grid", []), scope), list(entry["parameters"])
+        for text, type_name in parameters:
+            is_tensor = isinstance(scope.get(text), Layout)
+            if is_tensor != (type_name == "pointer"):  # only damage does this, and it would crash
+                raise LookupError(f"the parameter {text} cannot be of type {type_name}")
         for position, size in enumerate(entry.get("scratch", ())):
             name = f"the scratch memory {number}.{position}"
             parameters.append((name, "pointer"))
