@@ -28,7 +28,7 @@ def _read_range(node: Node, signature: Signature, namespace: Namespace) -> list[
     with contextlib.suppress(ValueError):
         if float(texts[0]) >= float(texts[1]):
             raise node.error(f"the range [{texts[0]}, {texts[1]}] is empty")
-    known = [*signature.sizes, *(scalar.name for scalar in signature.scalars)]
+    known = [*signature.sizes, *signature.options, *(scalar.name for scalar in signature.scalars)]
     return [
         None
         if _plain(text) in _UNBOUNDED

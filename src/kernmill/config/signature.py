@@ -61,7 +61,9 @@ def read_declaration(
     """From text such as `T[m, n]`, `T[n]?` or `T = 1`: the argument, and its default."""
     match = None if node.is_null else _DECLARATION.fullmatch(node.text())
     if match is None:
-        raise node.error(f"declare {name} as `float32[m, n]`, `float32` or `float32 = 1.0`")
+        optional = "; an optional input ends in `?`" * (role == "input")
+        forms = "`float32[m, n]`, `float32` or `float32 = 1.0`"
+        raise node.error(f"declare {name} as {forms}{optional}")
     shape = None if match[2] is None else _read_axes(match[2], node)
     if shape is None and role != "input":
         shape = ()  # a scalar that is written lives in memory
@@ -94,10 +96,13 @@ def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> 
 
 
 def _check_in_place(output: Argument, arguments: Sequence[Argument], node: Node) -> None:
-    inputs = [a.name for a in arguments if a.role == "input" and a.shape is not None]
+    inputs = {a.name: a for a in arguments if a.role == "input" and a.shape is not None}
     for name in output.in_place:
         if name not in inputs:
             node.note(f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}")
+        elif len(inputs[name].shape or ()) != len(output.shape or ()):
+            own, other = output.declaration, inputs[name].declaration
+            node.note(f"{output.name} is {own}, so it can never be {name}, which is {other}")
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:

@@ -16,18 +16,23 @@ def check_macro_name(name: str, node: Node, what: str) -> None:
         raise node.error(f"templates already get {name}, so rename this {what}")
 
 
+def _check_is_one_value(text: str, node: Node, what: str) -> None:
+    """As one word, `false, true` would quietly be true. A tunable's `A | B` may be meant for C."""
+    listed = text
+    if what == "option":
+        listed = "false, true" if text == "bool" else re.sub(r" *\| *", ", ", text)
+    if re.fullmatch(r"[\w.+-]+( *, *[\w.+-]+)+", listed):
+        raise node.error(f"write several values as a list: [{listed}]")
+
+
 def read_values(node: Node, what: str) -> tuple[Value, ...]:
     values = {}
     # `[on, off]` is meant as booleans, and as words both would be true.
     are_switches = all(item.is_switch for item in node.items())
     for item in node.items():
         value = item.boolean() if are_switches else item.value()
-        if (
-            isinstance(value, str)
-            and re.fullmatch(r"[\d.]+(, *[\d.]+)+", value)
-            and not node.is_list
-        ):
-            raise item.error(f"write several values as a list: [{value}]")
+        if isinstance(value, str) and not node.is_list:
+            _check_is_one_value(value, item, what)
         if isinstance(value, str) and _BREAKS_A_LINE.search(value):
             raise item.error(f"a value of {node.label} must be one line, with no C comment in it")
         if isinstance(value, float) and not math.isfinite(value):
