@@ -1,6 +1,7 @@
 """Options, optional tensors, workspaces, launches and scalars, from config to call."""
 
 import copy
+import fractions
 import inspect
 import math
 import pydoc
@@ -44,6 +45,13 @@ def test_options_and_optional_tensors(lib):
         ({"scale": None}, TypeError, "scale must be a number"),
         ({"scale": 10**400}, ValueError, "scale is huge"),
         ({"scale": 1j}, TypeError, "scale must be a number"),
+        ({"scale": fractions.Fraction(10**400)}, ValueError, "scale is huge"),
+        ({"scale": np.timedelta64(2, "ns")}, TypeError, "scale must be a number"),
+        ({"scale": np.datetime64(2, "ns")}, TypeError, "scale must be a number"),
+        ({"scale": np.ma.masked}, TypeError, "scale must be a number, not masked"),
+        ({"activation": memoryview(np.array(1))}, ValueError, "activation must be"),
+        ({"bias": np.ma.array(BIAS, mask=[0, 1, 0])}, TypeError, "bias has a mask"),
+        ({"bias": np.float32(1)}, TypeError, "not the scalar float32"),
     ],
 )
 def test_bad_keywords_write_nothing(lib, keywords, kind, message):
@@ -78,6 +86,18 @@ def test_overlap_is_judged_on_the_arrays_and_not_on_their_copies(lib):
         lib.doubled(memory[::-1], memory.copy(), out=memory)
     lib.doubled(memory[::2], memory[::2], out=memory[1::2])  # interleaved, and so apart
     assert memory.tolist() == [1, 3] * 8
+
+
+def test_an_output_must_not_overlap_itself(lib):
+    memory = np.zeros(4, np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(memory, 3, writeable=True)
+    for out in (windows, windows[::-1], windows[:, ::-1]):
+        with pytest.raises(ValueError, match="out is written, but its strides let its own"):
+            lib.affine(X, out=out)
+    assert not memory.any()
+    for out in (np.zeros((2, 5), "f4")[::-1, ::2], np.zeros((3, 4, 4), "f4")[:, 1, ::-3].T):
+        np.testing.assert_array_equal(lib.affine(X, out=out), X)
+    np.testing.assert_array_equal(lib.affine(X[:1], out=windows[:1]), X[:1])
 
 
 def test_launches_share_a_workspace_that_is_zeroed_each_time(lib):
@@ -206,6 +226,47 @@ def test_verification_covers_them(project, kernel, file, old, new, cause):
     assert cause in project.fail(f"verify:{kernel}")
 
 
+def test_a_default_of_infinity_and_outputs_past_any_memory(project):
+    project.write(
+        "configs/capped.yaml",
+        """\
+        inputs:
+          x: float32[n]
+          rows: int64 = 1
+          cap: float32 = .inf
+        outputs:
+          out: float32[rows, n]
+        requires: rows >= 0
+        reference: capped.py:capped
+        implementations:
+          loop: {backend: c, source: capped.c.j2}
+        """,
+    )
+    project.write(
+        "kernels/capped.py",
+        """\
+        import numpy as np
+
+        def capped(x, rows, cap):
+            return np.tile(np.minimum(x, cap), (rows, 1))
+        """,
+    )
+    body = "for (int64_t i = 0; i < rows * n; i++) out[i] = x[i % n] > cap ? cap * cap : x[i % n];"
+    project.write("kernels/capped.c.j2", "{{ signature }} { " + body + " }")
+    assert "elements of out are wrong" in project.fail()  # it is right at 0, 1 and infinity
+    project.edit("kernels/capped.c.j2", "cap * cap", "cap")
+    project.run()
+    capped = project.load().capped
+    for x in (BIAS, BIAS[:0]):
+        with pytest.raises(KernmillError, match="out would have the shape"):
+            capped(x, 2**62)
+    with pytest.raises(KernmillError, match="no memory for out"):
+        capped(BIAS, 2**57)
+    torch = pytest.importorskip("torch")
+    op, x = capped.torch_op(), torch.tensor(BIAS)
+    assert (op(x).tolist(), op(x, cap=2).tolist()) == ([[10, 0, -10]], [[2, 0, -10]])
+
+
 def test_options_reach_sizes_guards_constraints_and_plain_files(project):
     project.write(
         "configs/take.yaml",
@@ -216,6 +277,7 @@ def test_options_reach_sizes_guards_constraints_and_plain_files(project):
         outputs:
           out: int32[copies * n + e]
         options: {copies: [1, 2], negate: [false, true]}
+        data: {x: {range: [1, 9 * copies]}}
         reference: take.py:take
         implementations:
           loop:
@@ -242,6 +304,7 @@ def test_options_reach_sizes_guards_constraints_and_plain_files(project):
         import numpy as np
 
         def take(x, extra, copies, **options):
+            assert 1 <= x.min() and x.max() < 9 * copies
             x = -x if options["negate"] else x
             return np.concatenate([x] * copies + [extra] * options["has_extra"])
         """,

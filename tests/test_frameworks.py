@@ -1,5 +1,8 @@
 """Other frameworks' arrays on the CPU."""
 
+import warnings
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -85,6 +88,20 @@ def test_numpy_subclasses_and_byte_orders(lib):
             lib.shift(1, np.zeros(2, np.dtype(ml_dtypes.bfloat16).newbyteorder()))
 
 
+def test_a_proxy_is_not_read_as_the_array_that_it_stands_for(lib):
+    for x in (X, X[:1] + 1, X + 2, X.T) * 2:
+        out = np.zeros_like(x)
+        np.testing.assert_array_equal(lib.affine(weakref.proxy(x), 2), 2 * x)
+        lib.affine(x, out=weakref.proxy(out))
+        np.testing.assert_array_equal(out, x)
+
+
+def test_broadcast_inputs_raise_no_warning(lib):
+    with warnings.catch_warnings(action="error"):
+        result = lib.affine(np.broadcast_arrays(X[0], X)[0])
+    np.testing.assert_array_equal(result, [X[0]] * 3)
+
+
 def test_torch(lib, torch, call_path):
     x, slow = torch.tensor(X), count_slow_calls(lib.affine)
     for _ in range(3):
@@ -110,6 +127,8 @@ def test_torchs_oddities_are_refused_after_a_plan_is_cached(lib, torch):
             lib.affine(bad)
     with pytest.raises(ValueError, match="out is read-only"):
         lib.affine(x, out=torch.zeros(4).expand(3, 4))
+    with pytest.raises(KernmillError, match="scale has no value to read"):
+        lib.affine(x, torch.ones((), device="meta"))
     with pytest.raises(KernmillError, match="x has no memory"):
         torch.vmap(lib.affine)(x[None])
 
@@ -140,6 +159,14 @@ def test_torch_compile_traces_through_an_op(calls_bundle, torch):
     torch.library.opcheck(lib.shift.torch_op("tests::shift"), (3, torch.ones(5, dtype=torch.int8)))
 
 
+def test_the_ops_of_two_bundles_keep_their_own_kernels(calls_bundle, torch):
+    kernels = [kernmill_runtime.load(calls_bundle, counters=True).total for _ in range(2)]
+    first, second = (kernel.torch_op() for kernel in kernels)
+    assert [op(torch.ones(3, dtype=torch.int32)) for op in (first, first, second)] == [3, 3, 3]
+    assert [kernel.counters().calls for kernel in kernels] == [2, 1]
+    assert kernels[0].torch_op() is first
+
+
 def test_jax(lib, jax):
     jnp = jax.numpy
     x = jnp.asarray(X)
@@ -154,6 +181,8 @@ def test_jax(lib, jax):
         lib.affine(x, out=x + 1)
     with pytest.raises(TypeError, match="x is traced"):
         jax.jit(lambda each: lib.affine(each))(x)
+    with pytest.raises(KernmillError, match="scale has no value to read"):
+        jax.jit(lambda scale: lib.affine(X, scale))(2.0)
     with pytest.raises(TypeError, match="jax_enable_x64"):
         lib.total(jnp.arange(4))
     called_back = jax.jit(lambda each: jax.pure_callback(lib.affine, each, each))

@@ -131,6 +131,7 @@ class CaseFinder:
                 scalars[name] = known[turn // 2 % len(known)]
             elif dtype.is_float:
                 base = (known and known[0]) or (rng.choice((1, 1, 1, -1)) if not known else 1)
+                base = base if math.isfinite(base) else 1  # any share of infinity is infinite
                 scalars[name] = dtype.convert(base * rng.uniform(0.25, 0.9))
             elif dtype.kind == "bool":
                 scalars[name] = rng.randrange(2)
