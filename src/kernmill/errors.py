@@ -15,6 +15,19 @@ class ProjectError(BuildError):
     """Met while a variant was built, but no fault of that variant's, so it is never skipped."""
 
 
+class MissingToolError(ProjectError):
+    """This machine cannot build for a target. Any backend's `compile_action` may raise it.
+
+    `trouble` names no variant, so that all which share it are reported as one. `remedy` is a
+    command that installs what is missing.
+    """
+
+    def __init__(self, trouble: str, remedy: str | None = None, log: str = "") -> None:
+        super().__init__(f"{trouble}\ninstall it with: {remedy}" if remedy else trouble, log)
+        self.trouble = trouble
+        self.remedy = remedy
+
+
 class StandInLimitError(Exception):
     """What stands in for a device cannot run a variant, which says nothing against the variant."""
 

@@ -1,6 +1,7 @@
 """What kernels are compiled for."""
 
 import functools
+import sys
 from dataclasses import dataclass
 
 from kernmill_runtime.cpu import X86_FEATURES, X86_LEVELS, cpu
@@ -8,6 +9,10 @@ from kernmill_runtime.cpu import X86_FEATURES, X86_LEVELS, cpu
 from .errors import BuildError, suggestion
 
 HOST = "host"
+# Systems go by the names that Python, and so the runtime, has for them.
+MACOS = "darwin"
+_PLAIN_SYSTEM = "linux" if sys.platform == MACOS else sys.platform
+_MACOS_SUFFIX = "-macos"
 _KIB = 1024
 
 # The shared memory that one block may have.
@@ -32,6 +37,9 @@ _AMD = {
     "gfx1201": 64 * _KIB,
 }
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
+# Any CPU level can have the suffix; these are the two that Macs are sold with.
+_FOR_MACS = (f"aarch64{_MACOS_SUFFIX}", f"x86-64-v3{_MACOS_SUFFIX}")
+NAMES = (HOST, *_VECTOR_BYTES, *_FOR_MACS, *_NVIDIA, *_AMD)
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,16 @@ class Target:
     vector_bytes: int = 16
     warp_size: int = 1
     shared_bytes: int = 0
+    system: str = _PLAIN_SYSTEM  # of a CPU target
 
     @property
     def name(self) -> str:
-        return "+".join((self.base, *self.features))
+        return "+".join((self.base + _MACOS_SUFFIX * (self.system == MACOS), *self.features))
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What a device of the runtime provides if it runs this target."""
+        return (*[self.system] * (self.kind == "cpu"), self.base, *self.features)
 
     @property
     def facts(self) -> dict[str, str | int]:
@@ -55,20 +69,23 @@ class Target:
 
     @property
     def runs_on_this_cpu(self) -> bool:
-        return self.kind == "cpu" and cpu().provides.issuperset((self.base, *self.features))
+        return self.kind == "cpu" and cpu().provides.issuperset(self.needs)
 
 
 def _host_level() -> str:
     levels = [level for level in _VECTOR_BYTES if level in cpu().provides]
     if not levels:
         raise BuildError("this machine's CPU is neither x86-64 nor aarch64, so it has no `host`")
-    return levels[-1]
+    return levels[-1] + _MACOS_SUFFIX * (sys.platform == MACOS)
 
 
 @functools.cache
 def find_target(name: str) -> Target:
     base, *features = name.lower().split("+")
     base = _host_level() if base == HOST else base.replace("x86_64", "x86-64")
+    system = _PLAIN_SYSTEM
+    if (plain := base.removesuffix(_MACOS_SUFFIX)) != base and plain in _VECTOR_BYTES:
+        base, system = plain, MACOS
     for feature in features:
         if base not in X86_LEVELS:
             raise BuildError(f"the target {base} takes no features")
@@ -76,11 +93,11 @@ def find_target(name: str) -> Target:
             raise BuildError(f"unknown feature {feature}{suggestion(feature, X86_FEATURES)}")
     if base in _VECTOR_BYTES:
         level = list(_VECTOR_BYTES).index(base)
-        return Target(base, "cpu", level, tuple(sorted(set(features))), _VECTOR_BYTES[base])
+        named = tuple(sorted(set(features)))
+        return Target(base, "cpu", level, named, _VECTOR_BYTES[base], system=system)
     if base in _NVIDIA:
         return Target(base, "nvidia", list(_NVIDIA).index(base), (), 16, 32, _NVIDIA[base])
     if base in _AMD:
         warp_size = 64 if base.startswith("gfx9") else 32
         return Target(base, "amd", list(_AMD).index(base), (), 16, warp_size, _AMD[base])
-    known = (HOST, *_VECTOR_BYTES, *_NVIDIA, *_AMD)
-    raise BuildError(f"unknown target {name}; known: {', '.join(known)}")
+    raise BuildError(f"unknown target {name}; known: {', '.join(NAMES)}")

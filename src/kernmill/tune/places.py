@@ -24,7 +24,7 @@ def divide(
             model = DeviceModel(gpu["model"], gpu["architecture"])
             places.append(Place(model, frozenset(gpu["provides"]), gpu["ordinal"]))
     homes = {
-        name: next((p for p in places if p.provides >= {target.base, *target.features}), None)
+        name: next((p for p in places if p.provides >= {*target.needs}), None)
         for name, target in targets.items()
     }
     divided = [(place, [c for c in candidates if homes[c.target] == place]) for place in places]

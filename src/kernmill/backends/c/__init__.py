@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,7 @@ from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
 from ..interface import Backend, Calling, Facts
-from . import storage, unit
-from .compiler import LIBRARY
+from . import platforms, storage, unit
 from .compilers import Compilers
 
 _FLAGS = (
@@ -48,20 +46,19 @@ class CBackend(Backend):
         return unit.complete(variant, text)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
-        return (LIBRARY,)
+        return (platforms.platform_of(variant.target.system).library,)
 
     def compile_action(self, variant: Variant) -> Action:
         implementation, target = variant.implementation, variant.target
         own = [*_FLAGS, *["-fopenmp"] * implementation.openmp]
         compiler = self._compilers.find("c", target, own, implementation.flags)
         toolchain = compiler.facts
-        # Flags such as -march=native can ask for more of the CPU than the target names.
-        needs = [sys.platform, *dict.fromkeys([target.base, *target.features, *toolchain["needs"]])]
         parts = {
             **compiler.parts,
             "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
             "file name": implementation.source.removesuffix(".j2"),
-            "needs": needs,
+            "system": target.system,
+            "needs": platforms.needs(target, toolchain["needs"]),
         }
         places = {"toolchain": toolchain, "flags": compiler.flags}
         return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])

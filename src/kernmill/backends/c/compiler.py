@@ -3,8 +3,6 @@
 import os
 import re
 import shlex
-import struct
-import sys
 
 from ...errors import BuildError
 from ...store.files import read_or_none
@@ -12,20 +10,12 @@ from ...text import encode
 from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
 from ...workers.pool import describe_exit
 from .headers import parse_linker_rule, parse_rule, shadows
+from .platforms import platform_of
 from .programs import in_project
 from .toolchain import run_tool
 
-LIBRARY = "kernel.so"
 _SHOWN_LINES = 12
 _PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
-
-
-def _is_whole(library: bytes) -> bool:
-    """An ELF file ends with its section table, so a cut one can be told from its header."""
-    if not library.startswith(b"\x7fELF") or len(library) < 64:
-        return sys.platform != "linux" and bool(library)
-    start, size, count = struct.unpack_from("<Q10xHH", library, 40)
-    return bool(start + size * count <= len(library))
 
 
 def _first_errors(output: str) -> list[str]:
@@ -59,6 +49,7 @@ def _headers(job: Job, listing: str) -> tuple[list[str], list[str]]:
 
 def compile_library(job: Job) -> Product:
     toolchain, scratch = job.places["toolchain"], job.scratch
+    platform = platform_of(job.parts["system"])
     # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
     *parents, name = job.parts["file name"].split("/")
     nest = scratch + "/_" * len(parents)
@@ -66,24 +57,24 @@ def compile_library(job: Job) -> Product:
     os.makedirs(nest, exist_ok=True)
     with open(source, "wb") as file:
         file.write(encode(job.places["source"]))
-    library, headers_file, libraries_file = (f"{scratch}/{n}" for n in (LIBRARY, "cc.d", "ld.d"))
+    library = f"{scratch}/{platform.library}"
+    headers_file, libraries_file = f"{scratch}/cc.d", f"{scratch}/ld.d"
     as_c = [source] if source.endswith(".c") else ["-x", "c", source, "-x", "none"]
     command = [
         *toolchain["command"],
         *(f"-I{folder}" for folder in job.parts["include"]),
         *as_c,
         *job.places["flags"],  # after the source, where libraries have to stand
-        *("-shared", "-o", library, "-lm"),
-        *["-Wl,-z,defs"] * (sys.platform == "linux"),
+        *("-o", library, *platform.link_flags),
         *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
         f"-ffile-prefix-map={nest}/=",
-        *("-MD", "-MF", headers_file, "-MT", LIBRARY),
+        *("-MD", "-MF", headers_file, "-MT", platform.library),
         *[f"-Wl,--dependency-file={libraries_file}"] * toolchain["lists_libraries"],
     ]
     status, output = run_tool(command)
     output = output.replace(source, SOURCE)
     content = read_or_none(library) or b""
-    if status != 0 or not _is_whole(content):
+    if status != 0 or not platform.is_whole(content):
         fate = describe_exit(status) if status else "left no whole library"
         lines = _first_errors(output)
         if status != 1 or not lines:
@@ -96,7 +87,7 @@ def compile_library(job: Job) -> Product:
         raise BuildError(message, log)
     headers, probed = _headers(job, headers_file)
     libraries = parse_linker_rule(_listed(libraries_file)) if toolchain["lists_libraries"] else []
-    files = {LIBRARY: content}
+    files = {platform.library: content}
     if output.strip():
         files[COMPILE_LOG] = encode(output.replace(SOURCE, name))
     return Product({"needs": job.parts["needs"]}, files, headers + _lasting(job, libraries), probed)
