@@ -26,7 +26,7 @@ implementations:
       - {mr: 12, nv: [2, 1], mc: 2064, kc: [256, 512], nc: 256}
     constraints:
       # The tile, a row of b and one element of a must all stay in vector registers.
-      - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or target == "aarch64" else 16)
+      - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)
       - nc % (nv * target.vector_bytes // T.size) == 0
     shapes:
       - {m: 5, n: 8, k: 0}

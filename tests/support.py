@@ -33,6 +33,7 @@ def has_gpu():
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
 needs_x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 CPU")
 needs_example = pytest.mark.skipif(not EXAMPLE.is_dir(), reason="needs the outside example")
 

@@ -28,6 +28,10 @@ class MissingToolError(ProjectError):
         self.remedy = remedy
 
 
+class KernelEndedError(Exception):
+    """A kernel took an emulator's process with it. The message completes "the kernel ..."."""
+
+
 class StandInLimitError(Exception):
     """What stands in for a device cannot run a variant, which says nothing against the variant."""
 

@@ -97,8 +97,9 @@ class Settings(NamedTuple):
     tools: tuple[tuple[str, str], ...] = ()  # those of TOOLS that are set, with their values
 
 
+_COMPILERS = [c + cross for cross in ("", "_aarch64", "_x86_64", "_macos") for c in ("cc", "cxx")]
 # Each names a tool or a toolkit, and comes before the environment and the search for one.
-TOOLS = ("cc", "cxx", "nvcc", "cuda_home", "cuda_compiler")
+TOOLS = (*_COMPILERS, "nvcc", "cuda_home", "cuda_compiler")
 _NAMES = (*Settings._fields[:-1], *TOOLS)
 
 

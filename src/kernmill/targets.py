@@ -1,6 +1,7 @@
 """What kernels are compiled for."""
 
 import functools
+import os
 import sys
 from dataclasses import dataclass
 
@@ -66,6 +67,17 @@ class Target:
     def facts(self) -> dict[str, str | int]:
         """What templates and expressions read as `target.NAME`."""
         return {"name": self.name, "vector_bytes": self.vector_bytes, "warp_size": self.warp_size}
+
+    @property
+    def architecture(self) -> str:
+        """Of a CPU target, as compilers spell it."""
+        return "x86_64" if self.base in X86_LEVELS else self.base
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is for this machine's system and architecture, at whatever level."""
+        machine = os.uname().machine.replace("arm64", "aarch64").replace("amd64", "x86_64")
+        return (self.system, self.architecture) == (sys.platform, machine)
 
     @property
     def runs_on_this_cpu(self) -> bool:

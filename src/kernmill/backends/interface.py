@@ -3,8 +3,12 @@
 import abc
 import functools
 import importlib.metadata
+import mmap
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
+
+from kernmill_runtime.device import Device
 
 from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
@@ -36,6 +40,27 @@ class StandIn(NamedTuple):
     device: str  # "module:name" of a runtime Device, made from settings, source and needs
     settings: Mapping[str, Any]
     environment: Mapping[str, str]
+    places: Mapping[str, Any] = MappingProxyType({})  # further settings, which are in no key
+
+
+class Emulator(Device, abc.ABC):
+    """A stand-in that runs a CPU's binary in another process, and so gets a CPU's checks.
+
+    If that process ends, any of its methods raises KernelEndedError.
+    """
+
+    @abc.abstractmethod
+    def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
+        """Whole pages, and their address for a kernel, where `guard` bytes on each side fault."""
+
+    @abc.abstractmethod
+    def flushes_to_zero(self) -> bool: ...
+
+    @abc.abstractmethod
+    def rounds_to_nearest(self) -> bool: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
 
 
 class Finding(NamedTuple):
@@ -44,6 +69,8 @@ class Finding(NamedTuple):
     tool: str | None  # its name, version and path; None if nothing here can build
     trouble: str | None = None  # what is missing or broken, even if the rest works
     remedy: str | None = None  # a command that installs it
+    stand_in: str | None = None  # the evidence that can be had without the target's device
+    others: Sequence["Finding"] = ()  # of further tools, and of optional features
 
 
 class Backend(abc.ABC):

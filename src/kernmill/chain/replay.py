@@ -77,6 +77,8 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
         raise BuildError(f"{chosen.name} cannot run here: {action.rejected or action.note}")
     if tool == "sanitizer" and "gpu" not in action.places:
         raise BuildError(f"compute-sanitizer needs a GPU, and {chosen.name} runs on none here")
+    if tool and action.parts["machine"]["evidence"] == "emulated":
+        raise BuildError(f"{chosen.name} runs in an emulator here, where {tool} cannot follow it")
     action = _instrumented(chosen, action, tool) if tool else action
     places = {
         **action.places,

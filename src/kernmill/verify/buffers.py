@@ -1,9 +1,10 @@
-"""Tensors between red zones and guard pages, in the host's memory or on a GPU."""
+"""Tensors between red zones and guard pages, in the host's memory, an emulator's or a GPU's."""
 
 import ctypes
 import enum
 import math
 import mmap
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernmill_runtime.device import Device, Tensor
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 
+from ..backends.interface import Emulator
 from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row
@@ -42,28 +44,35 @@ class Setup(NamedTuple):
 
 
 class _Arena:
-    """Memory between two stretches that fault on any access."""
+    """Memory between two stretches that fault on any access by a kernel."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, emulator: Emulator | None) -> None:
         size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        if emulator:
+            shared, self.address = emulator.allocate(size, _GUARD_BYTES)
+            self.bytes = np.frombuffer(shared, np.uint8)
+            return
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         whole = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, flags), np.uint8)
         self.bytes = whole[_GUARD_BYTES : _GUARD_BYTES + size]
-        self.address: int = self.bytes.ctypes.data
+        self.address = self.bytes.ctypes.data
         for guard in (self.address - _GUARD_BYTES, self.address + size):
             if _libc.mprotect(guard, _GUARD_BYTES, 0):
                 raise OSError(ctypes.get_errno(), "cannot protect a guard page")
 
 
 _arenas: dict[int, _Arena] = {}  # by the tensor's position; fresh pages would cost their faults
+_emulated: weakref.WeakKeyDictionary[Emulator, dict[int, _Arena]] = weakref.WeakKeyDictionary()
 
 
-def _arena(slot: int, size: int) -> _Arena:
-    if size > _KEPT_BYTES:
-        return _Arena(size)
-    if slot not in _arenas or _arenas[slot].bytes.size < size:
-        _arenas[slot] = _Arena(max(size, 1 << 20))
-    return _arenas[slot]
+def _arena(device: Device, slot: int, size: int) -> _Arena:
+    emulator = device if isinstance(device, Emulator) else None
+    if size > _KEPT_BYTES and not emulator:  # which gives no memory back until it is closed
+        return _Arena(size, None)
+    kept = _emulated.setdefault(emulator, {}) if emulator else _arenas
+    if slot not in kept or kept[slot].bytes.size < size:
+        kept[slot] = _Arena(max(size, 1 << 20), emulator)
+    return kept[slot]
 
 
 class Buffer:
@@ -83,7 +92,7 @@ class Buffer:
         self._packed_length = shape[-1] if dtype.is_packed else None
         shape = dtype.held_shape(shape)
         size, zone = math.prod(shape) * dtype.size, setup.red_zone
-        arena = _arena(slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
+        arena = _arena(device, slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
         if setup.placement is Placement.BEFORE_A_GUARD:
             start = (arena.bytes.size - size) // alignment * alignment
         elif setup.placement is Placement.AFTER_A_GUARD or zone == 0:

@@ -93,7 +93,7 @@ class Planner:
                 "evidence": stand_in.evidence,
                 "stand-in": [stand_in.device, stand_in.settings],
             }
-            environment = stand_in.environment
+            environment, places["stand-in"] = stand_in.environment, dict(stand_in.places)
         parts = self.question(artifact) | {
             "machine": means,
             "Python or NumPy": self._libraries,

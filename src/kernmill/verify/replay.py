@@ -1,5 +1,6 @@
 """Runs one case of one verification in this process, where a debugger can watch it."""
 
+import contextlib
 import json
 import os
 import sys
@@ -22,9 +23,10 @@ def main(request_file: str) -> int:
         if number is not None and not 0 <= number < len(cases):
             raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
         trial = Trial(Job(parts, places, scratch, announce), solver)
-        for case in cases if number is None else [cases[number]]:
-            trial.run(case)
-            print(f"{case} passed", flush=True)
+        with contextlib.closing(trial):
+            for case in cases if number is None else [cases[number]]:
+                trial.run(case)
+                print(f"{case} passed", flush=True)
     except (BuildError, StandInLimitError) as error:
         print(error, flush=True)
         return 1

@@ -12,7 +12,8 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Argument
 
-from ..errors import BuildError
+from ..backends.interface import Emulator
+from ..errors import BuildError, KernelEndedError
 from .buffers import Buffer, Placement, Setup
 from .compare import Judge, same_bits
 from .data import Array
@@ -54,12 +55,15 @@ class Bench(NamedTuple):
     memo: Memo | None = None
 
 
-def _floating_point_mode() -> str | None:
-    """Python's own arithmetic runs in the thread's mode, so it shows a change."""
-    tiny, step = sys.float_info.min, sys.float_info.epsilon
-    if tiny / 2 * 2 != tiny:
+def _floating_point_mode(device: Device) -> str | None:
+    if isinstance(device, Emulator):
+        flushes, is_nearest = device.flushes_to_zero(), device.rounds_to_nearest()
+    else:  # Python's own arithmetic runs in the thread's mode, so it shows a change
+        tiny, step = sys.float_info.min, sys.float_info.epsilon
+        flushes, is_nearest = tiny / 2 * 2 != tiny, 1 + step / 4 == 1 != 1 + step * 3 / 4
+    if flushes:
         return "subnormal numbers are now flushed to zero, as after linking with -ffast-math"
-    if 1 + step / 4 != 1 or 1 + step * 3 / 4 == 1:
+    if not is_nearest:
         return "rounding is no longer to the nearest"
     return None
 
@@ -136,7 +140,7 @@ class CaseRuns:
         return None
 
     def _fault(self, buffers: Mapping[str, Buffer], setup: Setup, is_repeat: bool) -> str | None:
-        if mode := _floating_point_mode():
+        if mode := _floating_point_mode(self._bench.device):
             return f"the library changed the process's floating-point mode: {mode}"
         for name, buffer in buffers.items():
             if stray := buffer.stray_write():
@@ -160,6 +164,8 @@ class CaseRuns:
                 buffers = self._launch(setup, alignments, seconds)
             except KernmillError as error:
                 raise BuildError(f"on {case}, {error}") from None
+            except KernelEndedError as error:
+                raise BuildError(f"on {case}, {setup}the kernel {error}") from None
             is_repeat = number > 0 and str(setup) == str(setups[0])
             if fault := self._fault(buffers, setup, is_repeat):
                 raise WrongResultError(f"on {case}, {setup if setup.in_place else ''}{fault}")

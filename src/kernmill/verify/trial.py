@@ -17,6 +17,7 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
+from ..backends.interface import Emulator
 from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
@@ -27,6 +28,7 @@ from .subject import Subject, as_variant
 
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
+_PATIENCE_WHEN_EMULATED = 10
 _CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory")
 
 
@@ -68,7 +70,10 @@ def _open_device(job: Job) -> tuple[str, Device]:
     location, settings = job.parts["machine"]["stand-in"]
     module, _, name = location.partition(":")
     make = getattr(importlib.import_module(module), name)
+    settings = settings | job.places["stand-in"]
     made = make(settings, job.places["source"], job.parts["launch"]["needs"])
+    if isinstance(made, Emulator):
+        return "cpu", made
     return "stand-in", made if isinstance(made, Device) else _Adopted(made)
 
 
@@ -91,6 +96,10 @@ class Trial:
         checks = parts["tolerance"], parts["tiles"], parts["atomic"]
         self._bench = Bench(self.subject, self.device, self.reference, *checks, job.announce, memo)
         self.numeric_cases = 0  # those in which every output was mostly numbers
+
+    def close(self) -> None:
+        if isinstance(self.device, Emulator):
+            self.device.close()
 
     @contextlib.contextmanager
     def _alone_among_workers(self) -> Iterator[None]:
@@ -152,6 +161,7 @@ class Trial:
         )
         is_large = elements > 4 * ON_A_DEVICE.configured.elements
         seconds = parts["timeout"] * (_PATIENCE_WHEN_LARGE if is_large else 1)
+        seconds *= _PATIENCE_WHEN_EMULATED if isinstance(self.device, Emulator) else 1
         with self._alone_among_workers() if is_large else contextlib.nullcontext():
             if self._ask(question, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
                 self._ask(self._with_positive_data(question), seconds)
@@ -178,6 +188,8 @@ def verify(job: Job) -> Product:
         return Product({"evidence": "compiled", "note": str(error)}, {}, *observed())
     except WrongResultError as error:
         return Product.failure(error, *observed())
+    finally:
+        trial.close()
     if not trial.numeric_cases:
         path, name = job.parts["reference"]
         raise ProjectError(

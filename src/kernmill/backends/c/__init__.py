@@ -8,13 +8,15 @@ from typing import Any
 from ...config.spec import BackendTraits
 from ...errors import BuildError
 from ...render import Language, Source
-from ...targets import HOST
+from ...targets import HOST, Target
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
-from ..interface import Backend, Calling, Facts
+from ..interface import Backend, Calling, Facts, Finding, StandIn
 from . import platforms, storage, unit
 from .compilers import Compilers
+from .emulation import Emulations
+from .survey import survey
 
 _FLAGS = (
     "-O3",
@@ -31,6 +33,7 @@ class CBackend(Backend):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._compilers = Compilers(runner)
+        self._emulations = Emulations(runner, self._compilers)
 
     def language(self, variant: Variant) -> Language:
         launches = variant.by_launch()
@@ -86,3 +89,9 @@ class CBackend(Backend):
             for number, launch in enumerate(variant.by_launch())
         ]
         return Calling(facts["needs"], (), launches)
+
+    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        return self._emulations.stand_in(variant.target) or super().stand_in(variant, facts)
+
+    def survey(self, target: Target) -> Finding:
+        return survey(self.runner, self._compilers, target)

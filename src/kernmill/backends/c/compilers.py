@@ -1,38 +1,64 @@
-"""Finds the compiler for a language and a target, and what it says of itself."""
+"""The compiler for a language and a target, with the flags that it takes and its identity."""
 
 import functools
-import os
-import shlex
+import re
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...errors import BuildError
+from ...errors import BuildError, MissingToolError
 from ...machine import cpu_identity
 from ...store.files import digest_json
-from ...store.snapshot import ABSENT
 from ...targets import Target
 from ...workers.action import Action
-from ...workers.runner import Runner
-from .programs import candidates
-from .toolchain import LANGUAGES
+from ...workers.runner import Runner, Services
+from .platforms import instruction_flags
+from .probes import FLOAT16, OPENMP
+from .search import Choice, apt, choose, on_the_path, split
 
-# Variables that gcc, clang or their linkers read, and that can change a binary.
+# Variables that gcc, clang, zig or their linkers read, and that can change a binary.
 _VARIABLES = (
     "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH",
     "GCC_EXEC_PREFIX", "LD_RUN_PATH", "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "SDKROOT",
-    "MACOSX_DEPLOYMENT_TARGET",
+    "MACOSX_DEPLOYMENT_TARGET", "ZIG_LIB_DIR", "ZIG_LIBC",
 )  # fmt: skip
-
-
-def _target_flags(target: Target) -> list[str]:
-    architecture = "armv8-a" if target.base == "aarch64" else target.base
-    return [f"-march={architecture}", *(f"-m{feature}" for feature in target.features)]
+# Unlike other compilers, zig would turn assertions off, and put paths into the binary.
+_ZIG_FLAGS = ("-UNDEBUG", "-g0")
 
 
 class Compiler(NamedTuple):
     facts: Mapping[str, Any]  # as `toolchain.examine` gives them
     flags: tuple[str, ...]  # all of them, in order
     parts: Mapping[str, Any]  # stand for it and its flags in a key
+    has_float16: bool = True  # False if it announces the type and lacks it
+
+
+class _Request(NamedTuple):
+    language: str
+    target: Target
+    own: tuple[str, ...]
+    users: tuple[str, ...]
+
+
+# What is missing is never stored, so each build remembers it for all of its kernels.
+_missing: weakref.WeakKeyDictionary[Services, dict[_Request, MissingToolError]]
+_missing = weakref.WeakKeyDictionary()
+
+
+def _blames(error: BuildError, words: Sequence[str]) -> str | None:
+    """The compiler's complaint about one of these, if it made one."""
+    pattern = rf"error.*(?<![\w-])({'|'.join(map(re.escape, words))})(?![\w-])"
+    causes = str(error).splitlines()[1:]
+    return next((line for line in causes if words and re.search(pattern, line)), None)
+
+
+def _no_openmp(choice: Choice, name: str, cause: str) -> MissingToolError:
+    if choice.is_zig:
+        advice = f"set {choice.variable} to another compiler, or build without `openmp`"
+        return MissingToolError(f"zig has no OpenMP; {advice}")
+    is_native_clang = "clang" in name and "_" not in choice.variable
+    remedy = apt("libomp-dev") if is_native_clang else choice.remedy
+    return MissingToolError(f"{name} cannot build with -fopenmp: {cause}", remedy)
 
 
 class Compilers:
@@ -40,59 +66,119 @@ class Compilers:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._known: dict[tuple[str, ...], Mapping[str, Any]] = {}
-        self._failures: dict[tuple[str, ...], list[BuildError]] = {}
-
-    def _words(self, variable: str) -> list[str]:
-        try:
-            return shlex.split(self._runner.observer.variables(variable).get(variable, ""))
-        except ValueError as error:
-            raise BuildError(f"cannot split {variable}: {error}") from None
+        self._found: dict[_Request, Compiler] = {}
+        self._faults: dict[_Request, list[BuildError]] = {}
+        self._missing = _missing.setdefault(runner.services, {})
 
     @functools.cached_property
     def _variables(self) -> dict[str, str]:
         return self._runner.observer.variables(*_VARIABLES)
 
-    def _commands_on_the_path(self, word: str) -> list[str]:
-        """Which files can run decides which one does, and a digest does not show a chmod."""
-        observer, root = self._runner.observer, self._runner.services.root
-        present = [path for path in candidates(word) if observer.digest(path) != ABSENT]
-        return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
+    def _examine(self, language: str, choice: Choice, flags: Sequence[str]) -> Mapping[str, Any]:
+        parts = {"language": language, "command": choice.command, "flags": flags}
+        # The answer is this machine's own. What compiles are keyed on comes out of it.
+        found = on_the_path(self._runner, choice.command[0])
+        local = {"cpu": cpu_identity(), "found": found, "variables": self._variables}
+        local |= self._runner.observer.variables("PATH")
+        return self._runner.ask(Action(f"{__package__}.toolchain:examine", parts | local)).facts
 
-    def _examine(self, language: str, flags: tuple[str, ...]) -> Mapping[str, Any]:
-        key, known = (language, *flags), LANGUAGES[language]
-        failures = self._failures.setdefault(key, [])
-        while key not in self._known:
-            # One crash of the compiler must not cost every variant, nor each wait for a hang.
-            if len(failures) >= 2:
-                raise BuildError(str(failures[-1]), failures[-1].log)
-            command = self._words(known.variable)
-            parts = {"language": language, "command": command, "flags": flags}
-            # The answer is this machine's own. What compiles are keyed on comes out of it.
-            found = self._commands_on_the_path((command or known.defaults)[0])
-            local = {"cpu": cpu_identity(), "found": found, "variables": self._variables}
-            local |= self._runner.observer.variables("PATH")
+    def _spell_target(
+        self, request: _Request, choice: Choice, chosen: Sequence[str]
+    ) -> tuple[list[str], Mapping[str, Any]]:
+        """The first way to ask for the target's instructions that the compiler understands."""
+        language, target, own, users = request
+        for spelling in instruction_flags(target, choice.is_zig):
             try:
-                action = Action(f"{__package__}.toolchain:examine", parts | local)
-                self._known[key] = self._runner.ask(action).facts
+                flags = (*own, *spelling, *chosen, *users)
+                return spelling, self._examine(language, choice, flags)
             except BuildError as error:
-                failures.append(error)
-        return self._known[key]
+                if cause := _blames(error, ["-fopenmp"] * ("-fopenmp" in own)):
+                    raise _no_openmp(choice, choice.command[0], cause) from None
+                if not (cause := _blames(error, [flag.rpartition("=")[2] for flag in spelling])):
+                    raise
+        advice = f"{choice.variable} can name a compiler that does"
+        raise MissingToolError(
+            f"{choice.command[0]} does not build for {target.name}; {advice}\n{cause}"
+        )
+
+    def _probe(
+        self, request: _Request, choice: Choice, compiler: Compiler, flags: Sequence[str]
+    ) -> Mapping[str, Any]:
+        """Without the config's flags, so that one answer serves all kernels. But those flags may
+        say where a library is, so they get a try before it counts as missing."""
+        facts = compiler.facts
+        parts = {
+            "compiler": compiler.parts["compiler"],
+            "command": choice.command,
+            "variables": self._variables,
+            "language": request.language,
+            "system": request.target.system,
+            "openmp": "-fopenmp" in request.own,
+        }
+        places = {
+            "command": choice.command,
+            "is_zig": choice.is_zig,
+            "folders": [folder for folder in facts["header_folders"] if folder.startswith("/")],
+        }
+        answers = []
+        for tried in dict.fromkeys([tuple(flags), (*flags, *request.users)]):
+            action = Action(f"{__package__}.probes:probe", parts | {"flags": tried}, places)
+            answers.append(self._runner.ask(action).facts)
+            if "failure" not in answers[-1]:
+                return answers[-1]
+        if answers[0]["lacking"] == OPENMP:
+            raise _no_openmp(choice, facts["name"], answers[0]["failure"])
+        cause = answers[0]["failure"]
+        if compiler.parts[choice.flags_variable]:
+            trouble = f"{facts['name']} cannot build a library with these {choice.flags_variable}"
+            raise MissingToolError(f"{trouble}: {cause}")
+        raise MissingToolError(f"{facts['name']} cannot build a library: {cause}", choice.remedy)
+
+    def _find(self, request: _Request) -> Compiler:
+        language, target, own, users = request
+        observer, choice = self._runner.observer, choose(self._runner, language, target)
+        if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
+            raise _no_openmp(choice, "zig", "")
+        variable = choice.flags_variable
+        chosen = split(variable, observer.variables(variable).get(variable, ""))
+        own = (*own, *_ZIG_FLAGS * choice.is_zig)
+        spelling, facts = self._spell_target(request._replace(own=own), choice, chosen)
+        if facts["platform"] != [target.system, target.architecture]:
+            raise MissingToolError(
+                f"{facts['name']} builds for {' '.join(facts['platform'][::-1])}, and not for "
+                f"{target.architecture} {target.system}; {choice.variable} can name another"
+            )
+        parts = {
+            "compiler": digest_json([*map(observer.digest, facts["programs"])]),
+            "the compiler's options and macros": facts["behaviour"],
+            variable: chosen,
+            "flags": [*own, *spelling, *users],
+            **self._variables,
+        }
+        compiler = Compiler(facts, (*own, *spelling, *chosen, *users), parts)
+        if self._probe(request, choice, compiler, [*spelling, *chosen])[FLOAT16]:
+            return compiler
+        hiding = "-U__FLT16_MANT_DIG__"  # which makes float16 a storage type
+        parts = parts | {"flags": [hiding, *own, *spelling, *users]}
+        return Compiler(facts, (hiding, *compiler.flags), parts, has_float16=False)
 
     def find(
         self, language: str, target: Target, own: Sequence[str], users: Sequence[str]
     ) -> Compiler:
         """`language` is "c" or "c++". CFLAGS or CXXFLAGS go between kernmill's `own` flags and
-        the `users`, which are the config's."""
-        variable = LANGUAGES[language].flags_variable
-        own, chosen = [*own, *_target_flags(target)], self._words(variable)
-        flags = (*own, *chosen, *users)
-        facts = self._examine(language, flags)
-        parts = {
-            "compiler": digest_json([*map(self._runner.observer.digest, facts["programs"])]),
-            "the compiler's options and macros": facts["behaviour"],
-            variable: chosen,
-            "flags": [*own, *users],
-            **self._variables,
-        }
-        return Compiler(facts, flags, parts)
+        the `users`, which are the config's. Raises MissingToolError."""
+        request = _Request(language, target, tuple(own), tuple(users))
+        faults = self._faults.setdefault(request, [])
+        while request not in self._found:
+            if missing := self._missing.get(request):
+                raise MissingToolError(missing.trouble, missing.remedy)
+            # One crash of the compiler must not cost every variant, nor each wait for a hang.
+            if len(faults) >= 2:
+                raise BuildError(str(faults[-1]), faults[-1].log)
+            try:
+                self._found[request] = self._find(request)
+            except MissingToolError as error:
+                self._missing[request] = MissingToolError(error.trouble, error.remedy)
+            except BuildError as error:
+                faults.append(error)
+        return self._found[request]

@@ -1,12 +1,16 @@
 """What differs between the systems that a shared library is built for."""
 
 import struct
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
+
+from kernmill_runtime.features import X86_LEVELS
 
 from ...targets import MACOS, Target
 
 _MACH_O_SEGMENT = 0x19
+_OLDEST_MACOS = "11.0"  # the first for Apple's own CPUs
 
 
 def _is_whole_elf(library: bytes) -> bool:
@@ -49,6 +53,32 @@ _MACH_O = Platform(
 def platform_of(system: str) -> Platform:
     """`system` is a target's."""
     return _MACH_O if system == MACOS else _ELF
+
+
+def triple(target: Target, for_zig: bool = False) -> str:
+    if target.system != MACOS:
+        return f"{target.architecture}-linux-gnu"
+    return f"{target.architecture}-{'macos.' if for_zig else 'apple-macos'}{_OLDEST_MACOS}"
+
+
+def instruction_flags(target: Target, for_zig: bool) -> list[list[str]]:
+    """The ways to ask for the target's instructions. Later ones are for older compilers."""
+    features = [f"-m{feature}" for feature in target.features]
+    if target.base not in X86_LEVELS:
+        return [["-mcpu=baseline" if for_zig else "-march=armv8-a"]]
+    if for_zig:
+        return [[f"-march={target.base.replace('-', '_')}", *features]]
+    levels = list(X86_LEVELS)[: list(X86_LEVELS).index(target.base) + 1]
+    one_by_one = [f"-m{feature}" for level in levels for feature in X86_LEVELS[level]]
+    return [[f"-march={target.base}", *features], ["-march=x86-64", *one_by_one, *features]]
+
+
+def platform_in(macros: Collection[str]) -> list[str]:
+    """The system and the architecture that a compiler with these macros builds for."""
+    systems = {"__APPLE__": MACOS, "__linux__": "linux", "_WIN32": "win32"}
+    system = next((name for macro, name in systems.items() if macro in macros), sys.platform)
+    known = (name for name in ("x86_64", "aarch64", "i386", "arm") if f"__{name}__" in macros)
+    return [system, next(known, "another architecture on")]
 
 
 def needs(target: Target, used: Sequence[str]) -> list[str]:

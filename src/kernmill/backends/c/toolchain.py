@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
@@ -15,20 +16,9 @@ from ...errors import BuildError
 from ...store.files import digest_json
 from ...workers.action import Job, Product
 from ...workers.pool import describe_exit
+from .platforms import platform_in
 from .programs import Programs, in_project
 
-
-class Language(NamedTuple):
-    name: str
-    variable: str
-    flags_variable: str
-    defaults: tuple[str, ...]
-
-
-LANGUAGES = {
-    "c": Language("C", "CC", "CFLAGS", ("cc", "gcc", "clang")),
-    "c++": Language("C++", "CXX", "CXXFLAGS", ("c++", "g++", "clang++")),
-}
 # Compilers put $PWD into debug information, and this name for it is the same everywhere.
 _HERE = "/proc/self/cwd"
 
@@ -37,6 +27,8 @@ def run_tool(command: Sequence[str]) -> tuple[int, str]:
     """Output goes to a file: a pipe would stay open under a compiler cache's daemon."""
     # A fixed date keeps __DATE__ from making equal sources give different binaries.
     environment = {"SOURCE_DATE_EPOCH": "0", **os.environ, "LC_ALL": "C", "PWD": _HERE}
+    # zig's cache of objects misses files that only the assembler reads, so each run gets its own.
+    cache = environment["ZIG_LOCAL_CACHE_DIR"] = f"{tempfile.gettempdir()}/{uuid.uuid4().hex}"
     if debug_level():
         log(shlex.join(command))
     with tempfile.TemporaryFile() as output:
@@ -44,6 +36,7 @@ def run_tool(command: Sequence[str]) -> tuple[int, str]:
             status = subprocess.call(command, stdout=output, stderr=output, env=environment)
         except OSError as error:
             raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
+        shutil.rmtree(cache, ignore_errors=True)
         output.seek(0)
         return status, os.fsdecode(output.read())
 
@@ -79,7 +72,7 @@ def _proper_command(report: str) -> list[str]:
     return []
 
 
-def _without_forced_includes(flags: Sequence[str]) -> list[str]:
+def without_forced_includes(flags: Sequence[str]) -> list[str]:
     forced = ("-include", "-imacros")
     pairs = zip(("", *flags), flags, strict=False)
     return [flag for before, flag in pairs if flag not in forced and before not in forced]
@@ -93,21 +86,35 @@ def _ask(command: Sequence[str]) -> str:
     return answer
 
 
+def _add_helpers(programs: Programs, asking: Sequence[str]) -> bool:
+    """The assembler and the linker. Returns whether that one can list the files that it reads."""
+    chosen_linkers = [flag[9:] for flag in asking if flag.startswith("-fuse-ld=")]
+    for helper in ("as", f"ld.{chosen_linkers[-1]}" if chosen_linkers else "ld"):
+        helper_path = _ask([*asking, f"-print-prog-name={helper}"]).strip().split("\n")[-1]
+        has_helper = bool(helper_path) and programs.add_command(helper_path)
+    return has_helper and "--dependency-file" in _ask([helper_path, "--help"])
+
+
+def _name(command: Sequence[str], zig: str | None, versions: Sequence[str]) -> str:
+    """With its version, for people to read."""
+    if zig:
+        return f"zig {_ask([os.path.abspath(zig), 'version']).strip()}"
+    found = re.search(r"(gcc|clang) version (\S+)", "\n".join(versions))
+    return f"{found[1]} {found[2]}" if found else command[0]
+
+
 def examine(job: Job) -> Product:
     programs, language = Programs(), job.parts["language"]
-    name, variable, _, defaults = LANGUAGES[language]
-    command = job.parts["command"] or [next(filter(programs.add_command, defaults), defaults[0])]
+    command = job.parts["command"]
     if not programs.add_command(command[0]):
-        raise BuildError(
-            f"the {name} compiler {command[0]} was not found; install one, or set {variable}"
-        )
+        raise BuildError(f"cannot run {command[0]}")
     arguments = []
     for word in command[1:]:
         if word.startswith("-") or not (programs.add_command(word) or os.path.isfile(word)):
             arguments.append(word)
         elif os.path.isfile(word):  # as in CC="sh wrapper.sh"
             programs.add_program(in_project(word), is_script=not os.access(word, os.X_OK))
-    asking = [*command, *_without_forced_includes(job.parts["flags"])]
+    asking = [*command, *without_forced_includes(job.parts["flags"])]
     macro_file = f"{job.scratch}/macros"
     status, report = run_tool(
         [*asking, "-E", "-dM", "-v", "-x", language, os.devnull, "-o", macro_file]
@@ -121,21 +128,26 @@ def examine(job: Job) -> Product:
     proper = _proper_command(report)
     if proper:
         programs.add_command(proper[0])
-    chosen_linkers = [flag[9:] for flag in asking if flag.startswith("-fuse-ld=")]
-    for helper in ("as", f"ld.{chosen_linkers[-1]}" if chosen_linkers else "ld"):
-        helper_path = _ask([*asking, f"-print-prog-name={helper}"]).strip().split("\n")[-1]
-        has_helper = bool(helper_path) and programs.add_command(helper_path)
-    lists_libraries = has_helper and "--dependency-file" in _ask([helper_path, "--help"])
+    zig = next((path for path in programs.found if os.path.basename(path) == "zig"), None)
+    if zig:  # it assembles and links by itself, though it would name the system's programs
+        listing = f"-Wl,--dependency-file={job.scratch}/listing"
+        lists_libraries = not run_tool([*asking, listing, "-E", "-x", language, os.devnull])[0]
+    else:
+        lists_libraries = _add_helpers(programs, asking)
     for word in (*arguments, *job.parts["flags"]):
         programs.add_named_by(word)
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
     options = [word for word in proper if "/" not in word and word != "."]
+    defined = {line.split()[1] for line in macros if line.startswith("#define")}
     facts = {
         "command": command,
+        "name": _name(command, zig, versions),
+        "platform": platform_in(defined),
+        "announces_float16": "__FLT16_MANT_DIG__" in defined,
         "programs": programs.found,
         "behaviour": digest_json([arguments, versions, options, macros]),
         "header_folders": _header_folders(report),
-        "needs": _needs({line.split()[1] for line in macros if line.startswith("#define")}),
+        "needs": _needs(defined),
         "lists_libraries": lists_libraries,
     }
     return Product(facts, read=programs.found, probed=programs.probed)

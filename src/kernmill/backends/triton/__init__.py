@@ -9,12 +9,13 @@ from typing import Any
 from kernmill_runtime.dtypes import DType
 
 from ...config.spec import BackendTraits
-from ...errors import BuildError
+from ...errors import BuildError, MissingToolError
 from ...render import Language, Source
 from ...store.files import digest_json
+from ...targets import Target
 from ...variants import Variant
 from ...workers.action import Action
-from ..interface import Backend, Calling, Facts, StandIn
+from ..interface import Backend, Calling, Facts, Finding, StandIn
 from .files import file_names
 from .offers import offers
 
@@ -29,6 +30,7 @@ _HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRIN
 # Line information would put the source's path into the binary.
 _COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRETING = {"TRITON_INTERPRET": "1"}
+_REMEDY = "pip install triton"
 
 
 def _spell_dtype(dtype: DType) -> str:
@@ -58,7 +60,7 @@ class TritonBackend(Backend):
         observer = self.runner.observer
         folder = observer.package("triton")
         if folder is None:
-            raise BuildError("the backend triton needs Triton, on Linux: pip install triton")
+            raise MissingToolError("the backend triton needs Triton, on Linux", _REMEDY)
         files = [f"{folder}/__init__.py"]
         if records := sorted(glob.glob(f"{glob.escape(folder)}-*.dist-info/RECORD")):
             # A wheel's record has the digest of each of its files, which saves hashing 700 MB.
@@ -110,6 +112,17 @@ class TritonBackend(Backend):
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
         return Calling(facts["needs"], facts["guards"], launches, files)
+
+    def survey(self, target: Target) -> Finding:
+        folder = os.path.dirname(self._installation[1][0])
+        question = Action(f"{__name__}.survey:examine", {}, {}, (), _COMPILING, "Triton")
+        try:
+            found = self.runner.services.ask_once(question)
+        except BuildError as error:
+            return Finding(None, str(error), f"{_REMEDY} --force-reinstall")
+        if trouble := found["troubles"].get(target.kind):
+            return Finding(None, trouble, f"{_REMEDY} --force-reinstall")
+        return Finding(f"Triton {found['version']} ({folder})", stand_in="interpreted")
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         if facts["interpreter_lacks"]:

@@ -1,0 +1,122 @@
+"""Finds what it takes to run an aarch64 library here: qemu-user, a C library, and a guest."""
+
+import base64
+import os
+import re
+import sys
+import zlib
+from typing import NamedTuple
+
+from ...errors import BuildError, MissingToolError
+from ...store.files import digest, digest_json, read_or_none
+from ...targets import Target
+from ...workers.action import Action, Job, Product
+from ...workers.runner import Runner
+from ..interface import StandIn
+from .compilers import Compilers
+from .programs import in_project
+from .search import apt, on_the_path
+from .toolchain import run_tool
+
+_PROGRAMS = ("qemu-aarch64", "qemu-aarch64-static")
+_LOADER = "ld-linux-aarch64.so.1"
+_USUAL_ROOTS = ("/usr/aarch64-linux-gnu", "/")
+_LIBRARY_FOLDERS = ("lib", "lib64", "usr/lib", "lib/aarch64-linux-gnu")
+_RUN_TIME = re.compile(r"(ld-linux|lib(c|m|gcc_s|stdc\+\+|gomp|omp)\.so\.).*")
+# ARMv8.0, so that a binary which passes runs on every CPU that the target promises.
+_CPU = "cortex-a72"
+_GUEST = f"{os.path.dirname(__file__)}/guest.c"
+
+
+class Emulation(NamedTuple):
+    stand_in: StandIn
+    tool: str
+
+
+def can_emulate(target: Target) -> bool:
+    return sys.platform == target.system == "linux" and target.base == "aarch64"
+
+
+def build_guest(job: Job) -> Product:
+    command, source, guest = job.places["command"], f"{job.scratch}/source", f"{job.scratch}/guest"
+    with open(source, "w", encoding="utf-8") as file:
+        file.write(job.parts["source"])
+    status, output = run_tool([*command, "-w", "-s", "-x", "c", source, "-ldl", "-o", guest])
+    if status:
+        raise BuildError(f"{command[0]} cannot link a program: {output.strip()}")
+    loader = run_tool([*command, f"-print-file-name={_LOADER}"])[1].strip()
+    version = re.search(r"version (\S+)", run_tool([job.places["qemu"], "--version"])[1])
+    facts = {
+        "guest": base64.b64encode(zlib.compress(read_or_none(guest) or b"")).decode(),
+        "root": os.path.isfile(loader) and os.path.abspath(f"{loader}/../.."),
+        "version": version[1] if version else "of an unknown version",
+    }
+    return Product(facts, probed=[in_project(loader)] if facts["root"] else [])
+
+
+def _libraries(runner: Runner, root: str) -> str:
+    """Stands for those that a kernel can load."""
+    observer, found = runner.observer, {}
+    for folder in (os.path.join(root, name) for name in _LIBRARY_FOLDERS):
+        for name in observer.entries(folder):
+            path = f"{folder}/{name}"
+            found[name] = observer.digest(path) if _RUN_TIME.fullmatch(name) else ""
+    return digest_json(found)
+
+
+def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emulation:
+    """Raises BuildError with the reason why there is none."""
+    observer = runner.observer
+    program = next((path for name in _PROGRAMS for path in on_the_path(runner, name)), None)
+    if program is None:
+        raise MissingToolError(f"{_PROGRAMS[0]} was not found", apt("qemu-user"))
+    try:
+        compiler = compilers.find("c", target, ["-O3"], [])
+    except MissingToolError:
+        observer.is_steady = False  # an install may mend it in ways that no stamp sees
+        raise
+    identity = {"compiler": compiler.parts, "qemu": observer.digest(program)}
+    parts = {"source": observer.read(_GUEST).decode(), **identity}
+    places = {"command": [*compiler.facts["command"], *compiler.flags], "qemu": program}
+    built = runner.ask(Action(f"{__name__}:build_guest", parts, places)).facts
+    variables = observer.variables("QEMU_*")
+    chosen = variables.get("QEMU_LD_PREFIX")
+    roots = [chosen] if chosen else filter(None, (built["root"], *_USUAL_ROOTS))
+    root = next((r for r in roots if observer.exists(os.path.join(r, "lib", _LOADER))), None)
+    if root is None and chosen:
+        raise MissingToolError(f"QEMU_LD_PREFIX is {chosen}, which has no lib/{_LOADER}")
+    if root is None:
+        trouble = "qemu has no aarch64 C library to load it with; QEMU_LD_PREFIX can name one"
+        raise MissingToolError(trouble, apt("libc6-arm64-cross"))
+    settings = {
+        "cpu": variables.get("QEMU_CPU") or _CPU,
+        "qemu": identity["qemu"],
+        "libraries": _libraries(runner, root),
+        "the guest": digest(built["guest"].encode()),
+        "variables": variables,
+    }
+    where = {"program": program, "root": root, "guest": built["guest"]}
+    stand_in = StandIn("emulated", f"{__package__}.qemu:Qemu", settings, {}, where)
+    return Emulation(stand_in, f"qemu {built['version']} ({program})")
+
+
+class Emulations:
+    """An instance serves one kernel."""
+
+    def __init__(self, runner: Runner, compilers: Compilers) -> None:
+        self._runner = runner
+        self._compilers = compilers
+        self._known: dict[Target, StandIn | str] = {}
+
+    def _find(self, target: Target) -> StandIn | str:
+        try:
+            return find_emulation(self._runner, self._compilers, target).stand_in
+        except MissingToolError as error:
+            remedy = f" ({error.remedy})" if error.remedy else ""
+            return f"no {target.name} here, and {error.trouble}{remedy}"
+
+    def stand_in(self, target: Target) -> StandIn | str | None:
+        """A string says what is missing. None where no emulator would do."""
+        if target not in self._known and can_emulate(target):
+            self._known[target] = self._find(target)
+        return self._known.get(target)

@@ -1,0 +1,74 @@
+"""Tries what a toolchain may lack, in a worker. One that has it all is run just once."""
+
+import os
+import re
+
+from ...errors import BuildError
+from ...workers.action import Job, Product
+from ...workers.pool import describe_exit
+from .platforms import platform_of
+from .toolchain import run_tool, without_forced_includes
+
+LIBRARIES, OPENMP, FLOAT16 = "libraries", "OpenMP", "_Float16"
+_FIRST_LINK_SECONDS = 900  # zig first builds its own libraries for the platform
+_SOURCES = {
+    LIBRARIES: """
+#include <math.h>
+#include <stdint.h>
+#ifdef __cplusplus
+#include <new>
+int *made(void) { return new int; }
+#endif
+double power(double x) { return exp(x); }
+""",
+    OPENMP: """
+#include <omp.h>
+void count(int *threads) {
+#pragma omp parallel
+    *threads = omp_get_num_threads();
+}
+""",
+    # A compiler may announce the type and lack it, as g++ 12 does for aarch64.
+    FLOAT16: """
+#ifdef __FLT16_MANT_DIG__
+float halved(float x) { volatile _Float16 half = (_Float16)x; return (float)half / 2; }
+#endif
+""",
+}
+
+
+def _objection(job: Job, features: list[str]) -> str | None:
+    source, platform = f"{job.scratch}/probe", platform_of(job.parts["system"])
+    with open(source, "w", encoding="ascii") as file:
+        file.writelines(_SOURCES[feature] for feature in features)
+    status, output = run_tool(
+        [
+            *job.places["command"],
+            *("-O3", "-fPIC", *["-fopenmp"] * (OPENMP in features)),
+            *("-x", job.parts["language"], source, "-x", "none"),
+            *without_forced_includes(job.parts["flags"]),
+            *("-w", "-o", f"{job.scratch}/{platform.library}", *platform.link_flags),
+        ]
+    )
+    if status not in (0, 1):
+        raise BuildError(f"the compiler {describe_exit(status)} on a trial file", output)
+    lines = re.sub(rf"{re.escape(source)}[:\d]*:? ?", "", output).splitlines() or ["no message"]
+    causes = (line for line in lines if re.search("error|cannot find|undefined", line))
+    return next(causes, lines[-1]) if status else None
+
+
+def probe(job: Job) -> Product:
+    """A failure names the feature that is `lacking`. It is not stored, so an install mends it."""
+    if job.places["is_zig"]:
+        job.announce("zig's first link", _FIRST_LINK_SECONDS)
+    needed = [LIBRARIES, *[OPENMP] * job.parts["openmp"]]
+    names = ("math.h", "new", "omp.h")
+    headers = [os.path.join(folder, name) for folder in job.places["folders"] for name in names]
+    if not (objection := _objection(job, [*needed, FLOAT16])):
+        return Product({FLOAT16: True}, probed=headers)
+    for count, feature in enumerate(needed, 1):
+        if cause := _objection(job, needed[:count]):
+            return Product({"failure": cause, "lacking": feature})
+    if not _objection(job, [*needed, FLOAT16]):  # a passing fault must not change the binaries
+        raise BuildError(f"the compiler failed once on a trial file: {objection}")
+    return Product({FLOAT16: False}, probed=headers)

@@ -1,0 +1,125 @@
+"""qemu-user as a device of the runtime. It runs `guest.c`, which calls the real binary."""
+
+import base64
+import contextlib
+import ctypes
+import enum
+import mmap
+import os
+import signal
+import struct
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from kernmill_runtime.cpu import status_error
+from kernmill_runtime.device import Binary, Frames, Launch, Launcher
+
+from ...errors import BuildError, KernelEndedError, ProjectError, StandInLimitError
+from ...workers.pool import describe_exit
+from ..interface import Emulator
+
+_REQUEST, _REPLY = struct.Struct("<4Q"), struct.Struct("<QQQ")
+_FLUSHES_TO_ZERO, _ROUNDING = 1 << 24 | 1 << 19, 3 << 22  # bits of FPCR
+
+
+class _Command(enum.IntEnum):
+    MAP, OPEN, FIND, CALL = range(4)
+
+
+class Qemu(Emulator):
+    name = "qemu"
+
+    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
+        self.provides = frozenset(needs)
+        self._cpu = settings["cpu"]
+        self._mode = 0
+        self._shared: dict[int, mmap.mmap] = {}  # by the guest's address
+        self._resources = stack = contextlib.ExitStack()
+        guest = f"{stack.enter_context(tempfile.TemporaryDirectory())}/guest"
+        with open(os.open(guest, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+            file.write(zlib.decompress(base64.b64decode(settings["guest"])))
+        self._memory = os.memfd_create("tensors")
+        stack.callback(os.close, self._memory)
+        requests, replies = os.pipe(), os.pipe()
+        self._requests = stack.enter_context(open(requests[1], "wb", buffering=0))
+        self._replies = stack.enter_context(open(replies[0], "rb"))
+        theirs = (requests[0], replies[1], self._memory)
+        root = settings["root"]
+        # The libraries that these variables name are for this machine's CPU.
+        options = ["-cpu", self._cpu, "-L", root, "-U", "LD_PRELOAD"]
+        options += ["-E", f"LD_LIBRARY_PATH={root}/lib:{root}/lib64:{root}/usr/lib"]
+        try:
+            command = [settings["program"], *options, guest, *map(str, theirs)]
+            self._process = subprocess.Popen(command, pass_fds=theirs)
+        finally:
+            os.close(requests[0])
+            os.close(replies[1])
+        stack.callback(self._process.wait)
+        stack.callback(self._process.kill)
+        try:
+            self._ask(_Command.FIND, data=b"malloc")
+        except KernelEndedError as error:
+            self.close()
+            raise ProjectError(
+                f"{settings['program']} -cpu {self._cpu} -L {root} {error} before any kernel ran"
+            ) from None
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _ask(
+        self, command: _Command, first: int = 0, second: int = 0, data: bytes = b""
+    ) -> tuple[int, str]:
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.write(_REQUEST.pack(command, first, second, len(data)) + data)
+        reply = self._replies.read(_REPLY.size)
+        if len(reply) < _REPLY.size:
+            status = self._process.wait()
+            fate = describe_exit(status)
+            if status == -signal.SIGILL and self._cpu != "max":
+                fate += f" on an emulated {self._cpu}; QEMU_CPU=max has every later instruction"
+            raise KernelEndedError(fate)
+        value, self._mode, length = _REPLY.unpack(reply)
+        return value, os.fsdecode(self._replies.read(length))
+
+    def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
+        offset = os.fstat(self._memory).st_size
+        os.ftruncate(self._memory, offset + size)
+        address, _ = self._ask(_Command.MAP, offset, size, struct.pack("<Q", guard))
+        if not address:
+            raise BuildError(f"qemu could not map {size:,} bytes")
+        self._shared[address] = mmap.mmap(self._memory, size, offset=offset)
+        return self._shared[address], address
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        start = max(start for start in self._shared if start <= address)
+        self._shared[start][address - start : address - start + size] = bytes(size)
+
+    def flushes_to_zero(self) -> bool:
+        return bool(self._mode & _FLUSHES_TO_ZERO)
+
+    def rounds_to_nearest(self) -> bool:
+        return not self._mode & _ROUNDING
+
+    def _open(self, path: str, content: bytes) -> int:
+        library, error = self._ask(_Command.OPEN, data=os.fsencode(path))
+        if not library:  # it linked with nothing undefined, so this machine lacks a library
+            raise StandInLimitError(f"qemu cannot load it: {error.replace(f'{path}: ', '')}")
+        return library
+
+    def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        library = binary.load(self, self._open)
+        entry, _ = self._ask(_Command.FIND, library, data=launch.symbol.encode())
+        if not entry:
+            raise BuildError(f"the library does not export {launch.symbol}")
+        frames = Frames(launch.types)
+
+        def run(values: list[Any], stream: int) -> None:
+            status, _ = self._ask(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
+            if status:
+                raise status_error(ctypes.c_int(status).value)
+
+        return run

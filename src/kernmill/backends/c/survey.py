@@ -1,0 +1,48 @@
+"""What `doctor` says of the backend `c`."""
+
+from collections.abc import Callable
+
+from ...errors import BuildError, MissingToolError
+from ...targets import Target
+from ...workers.runner import Runner
+from ..interface import Finding
+from .compilers import Compilers
+from .emulation import can_emulate, find_emulation
+from .search import LANGUAGES, choose
+
+
+def _attempt(topic: str, describe: Callable[[], str]) -> Finding:
+    try:
+        return Finding(topic + describe())
+    except MissingToolError as error:
+        return Finding(None, topic + error.trouble, error.remedy)
+    except BuildError as error:
+        return Finding(None, f"{topic}{error}")
+
+
+def survey(runner: Runner, compilers: Compilers, target: Target) -> Finding:
+    def compiler(language: str) -> str:
+        # zig would take a minute to build its C++ library, which it cannot lack.
+        if language == "c++" and (choice := choose(runner, language, target)).is_zig:
+            return f"zig ({choice.command[0]})"
+        found = compilers.find(language, target, [], [])
+        return f"{found.facts['name']} ({found.facts['programs'][0]})"
+
+    def openmp() -> str:
+        compilers.find("c", target, ["-fopenmp"], [])
+        return "yes"
+
+    def float16() -> str:
+        found = compilers.find("c", target, [], [])
+        is_native = found.has_float16 and found.facts["announces_float16"]
+        return "_Float16" if is_native else "a storage type, since the compiler lacks _Float16"
+
+    main = _attempt("", lambda: compiler("c"))
+    others = [_attempt(f"{LANGUAGES['c++'].name}: ", lambda: compiler("c++"))]
+    if main.tool is None:
+        return main._replace(others=others)
+    others += [_attempt("OpenMP: ", openmp), _attempt("float16: ", float16)]
+    if target.runs_on_this_cpu or not can_emulate(target):
+        return main._replace(others=others)
+    emulator = _attempt("emulator: ", lambda: find_emulation(runner, compilers, target).tool)
+    return main._replace(stand_in=emulator.tool and "emulated", others=[*others, emulator])
