@@ -23,6 +23,7 @@ kernmill builds compute kernels ahead of time.
   kernmill pack [K...]          write a kit, which verifies and tunes on another machine
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
   kernmill report               build, and write generated/report.html
+  kernmill doctor               say what this machine can build and run, and how to get the rest
   kernmill schema               print the JSON Schema of configs
   kernmill gc [size=] [age=]    trim the store
   kernmill help                 doit's own commands and options
@@ -78,6 +79,15 @@ def _collect_garbage(arguments: Sequence[str]) -> None:
     print(collect(cache_folder(), variables.get("size"), variables.get("age")))
 
 
+def _consult_doctor(arguments: Sequence[str]) -> None:
+    """Not through doit, so that it needs no project, and no dodo.py that works."""
+    from .views.doctor import doctor
+
+    os.chdir(_find_project() or ".")
+    variables = dict(word.partition("=")[::2] for word in arguments)
+    doctor(os.getcwd(), variables.get, lambda text: print(text, flush=True))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     try:
@@ -92,6 +102,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 from .scaffold import schema
 
                 print(schema(), end="")
+            case ["doctor", *variables] if all("=" in word for word in variables):
+                _consult_doctor(variables)
             case ["gc", *variables] if _find_project() is None:
                 _collect_garbage(variables)
             case _:
@@ -106,6 +118,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BuildError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as under `| head`
+        os._exit(141)
     except OSError as error:
         print(f"error: {describe_os_error(error)}", file=sys.stderr)
         return 2

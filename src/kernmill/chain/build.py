@@ -41,6 +41,7 @@ class Tally(NamedTuple):
     verified: int
     failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
     stale: Sequence[str] = ()  # a sentence for each stale record
+    buildable: Sequence[str] = ()  # if tools are missing, the targets that need none of them
 
 
 class BundleStep(Step):
@@ -277,7 +278,20 @@ class Build:
             sum(each.verify.did_work for each in sound),
             {name: why for each in facts for name, why in each.get("failures", {}).items()},
             self.stale_records(kernels),
+            self._buildable(name for each in facts for name in each.get("all targets", ())),
         )
+
+    def _buildable(self, names: Iterable[str]) -> list[str]:
+        variants = (each for kernel in self.loaded.values() for each in kernel.variants)
+        lacking = {each.variant.target for each in variants if each.compile.lacks_a_tool}
+        if not lacking:
+            return []
+        from ..targets import find_target
+
+        # `targets=` has a GPU built by each implementation that could, listed or not.
+        kinds = {target.kind for target in lacking} - {"cpu"}
+        rest = set(map(find_target, names)) - lacking
+        return sorted(target.name for target in rest if target.kind not in kinds)
 
     def close(self) -> None:
         self._cleanups.close()

@@ -277,6 +277,7 @@ class KernelBuild:
             "statuses": collections.Counter(outcome.status for outcome in outcomes),
             "evidence": collections.Counter(o.evidence for o in outcomes if o.status == "ok"),
             "targets": self.matched_targets(),
+            "all targets": sorted({variant.target.name for variant in self.expanded}),
             "failures": {each.name: each.failure for each in self.variants if each.failure},
             "notes": collections.Counter(o.note for o in outcomes if o.status == "ok" and o.note),
         }

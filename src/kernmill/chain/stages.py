@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
-from ..errors import BuildError
+from ..errors import BuildError, MissingToolError
 from ..project import Settings
 from ..render import Source
 from ..store.files import digest
@@ -83,6 +83,7 @@ class _VariantStep(Step):
         try:
             self._run()
         except (BuildError, OSError) as error:
+            self.lacks_a_tool = isinstance(error, MissingToolError)
             if failure := self.owner.fail(self.stage, error):
                 raise failure from None
         else:

@@ -18,6 +18,7 @@ class Step(abc.ABC):
     name: str  # "stage:KERNEL", or "stage:KERNEL/VARIANT"
     needs: Sequence[str] = ()
     did_work = False  # whether `run` did more than fetch from the store
+    lacks_a_tool = False  # whether that is why `run` failed
 
     @property
     def products(self) -> Sequence[str]:

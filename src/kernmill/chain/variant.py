@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 from ..backends.interface import Backend
-from ..errors import BuildError, ProjectError, describe_os_error
+from ..errors import BuildError, MissingToolError, ProjectError, describe_os_error
 from ..project import GENERATED, kernel_folder
 from ..render import Renderer
 from ..ship.fragments import Outcome
@@ -63,7 +63,7 @@ class VariantBuild:
         if self.compile.result and COMPILE_LOG in self.compile.result.outputs:
             advice += f"\nthe compiler had warnings, which are in {self.folder}/{COMPILE_LOG}"
         if not failure.startswith("as ") and (case := re.search(r"\bon case (\d+) \(", failure)):
-            has_damaged_the_heap = "SIGABRT" in failure and self.variant.target.kind == "cpu"
+            has_damaged_the_heap = "SIGABRT" in failure and self.variant.target.runs_on_this_cpu
             words = ["kernmill", "replay", self.name, f"case={case[1]}"]
             words += ["cases=full"] * (settings.cases == "full")
             words += [f"targets={self.variant.target.name}"] * bool(settings.targets)
@@ -84,7 +84,9 @@ class VariantBuild:
             self.failure = f"{GENERATED}: No space left on device\n{readable(str(error))}"
             return BuildError(self.failure)
         self.failure = readable(self._point_at_origins(str(error)))
-        if stage == "verify":
+        if isinstance(error, MissingToolError):
+            self.failure += "\n`targets=` builds the rest without these variants"
+        elif stage == "verify":
             self.failure += self._advice(self.failure)
         log = f"{self.failure}\n\n{error.log.replace(SOURCE, self.render.products[0])}"
         try:

@@ -16,7 +16,7 @@ from ..chain.step import BUNDLE_STEP
 from ..errors import BuildError
 from ..project import BENCH_RESULTS, KIT, REPORT_PAGE, cache_folder
 from .graph import Work
-from .names import BENCH, GC, PACK, REPLAY, REPORT, SHOW, TUNE
+from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE
 from .selection import Selection
 
 _AFTER_TUNING = "_after_tuning"
@@ -24,6 +24,12 @@ _AFTER_TUNING = "_after_tuning"
 
 def _say(text: str) -> None:
     print(text, flush=True)
+
+
+def consult_doctor() -> None:
+    from ..views.doctor import doctor
+
+    doctor(os.getcwd(), get_var, _say)
 
 
 class Errand(Task):  # type: ignore[misc]
@@ -172,6 +178,7 @@ class Errands:
         return [
             Errand(REPLAY, self._replay, pos_arg="variant", doc=replaying),
             Errand(GC, self._collect_garbage, doc=trimming),
+            Errand(DOCTOR, consult_doctor, doc="say what this machine can build and run"),
             *(task for name in self._selection.errands for task in makers[name]()),
         ]
 

@@ -25,11 +25,11 @@ from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import cores
 from ..project import BENCH_RESULTS, GENERATED, KIT, REPORT_PAGE, read_settings
-from .errands import Errands
+from .errands import Errands, consult_doctor
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
 from .graph import make_tasks
-from .names import BENCH, GC, PACK, REPLAY, REPORT
+from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
@@ -97,6 +97,10 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
         if not self._is_wanted:
             return list(super().load_tasks(cmd, pos_args))
+        if isinstance(cmd, Run) and pos_args == [DOCTOR]:
+            # It must work in a project that cannot be opened, or that a build has locked.
+            cmd._execute = _without_traceback()(consult_doctor)
+            return []
         with contextlib.ExitStack() as cleanups, _without_traceback():
             tasks = self._load(cmd, pos_args, cleanups)
             if hasattr(cmd, "_execute"):
@@ -142,7 +146,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         is_serial = self._options.get("num_process") == _default_threads()
         turn = threading.Lock() if is_serial else contextlib.nullcontext()
         for task in tasks:
-            if task.name in (*STAGES, BUNDLE_STEP, GC, REPLAY):
+            if task.name in (*STAGES, BUNDLE_STEP, DOCTOR, GC, REPLAY):
                 raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
             _make_safe_for_threads(task, turn)
         return tasks

@@ -1,5 +1,6 @@
 """The names of the tasks that are no step of a build."""
 
+DOCTOR = "doctor"
 GC = "gc"
 REPLAY = "replay"
 TUNE = "tune"

@@ -138,7 +138,8 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             self._advance(task, None)
         else:
             self.errors[task.label if isinstance(task, Errand) else task.name] = fail.message
-            self._advance(task, "failed after ")
+            is_shared = isinstance(task, OwnTask) and task.step and task.step.lacks_a_tool
+            self._advance(task, None if is_shared else "failed after ")
 
     def _hide_bar(self) -> None:
         with self._lock:
@@ -194,4 +195,6 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             lines.append(f"{BUNDLE} {'was written' if bundle_changed else 'is up to date'}")
         elif self.errors:
             lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
+        if tally.buildable:
+            lines.append(f"to build the rest: kernmill targets={','.join(tally.buildable)}")
         self.write("\n".join(lines) + "\n")
