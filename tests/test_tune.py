@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from kernmill.tune.records import parse_record
-from support import NO_GPU, Project, needs_triton, tree, wait_for
+from support import NO_GPU, Project, needs_triton, needs_x86, tree, wait_for
 
 # `setup` is wasted once, and `each` for every element. So one suits small calls and one large.
 WASTEFUL = """\
@@ -114,12 +114,20 @@ def test_a_second_tune_changes_nothing_and_later_ones_only_what_is_new(tuned):
     assert tree(tuned / "configs") == before
     old = record(tuned).results
     assert "3 new timings" in tuned.run("tune:double", "shape=n:300000")
-    tuned.edit("configs/double.yaml", HEAVY, f"{HEAVY}, {{setup: 0, each: 0}}")
+    tuned.edit("configs/double.yaml", HEAVY, f"{HEAVY}, {{setup: 400000, each: 60}}")
+    settled = record(tuned).winners
     assert "3 new timings" in tuned.run("tune")
-    assert set(winners(tuned).values()) == {"each0-setup0"}
+    assert [each.winner for each in record(tuned).winners.values()] == [
+        each.winner for each in settled.values()
+    ]
     (loser,) = (name for name in old if "each400" in name)
     assert old[loser].us.items() < record(tuned).results[loser].us.items()
-    assert shipped(tuned) == ["each0-setup0"]
+
+
+def test_a_new_variant_that_clearly_wins_takes_over(project):
+    wasteful(project, "shapes: {n: 16}", [SLOW]).run("tune")
+    assert "1 new timing" in wasteful(project, "shapes: {n: 16}", [SLOW, LIGHT]).run("tune")
+    assert shipped(project) == ["each50-setup0"]
 
 
 @pytest.mark.parametrize("forcing", [["-a", "tune"], ["tune", "force=true"]])
@@ -355,3 +363,141 @@ def test_a_rejected_fallback_gives_way_to_the_next(project):
         project.run(env=NO_GPU)
         outcomes = [(row["tunables"]["num_warps"], row["status"]) for row in project.report()]
         assert outcomes == [(64, "rejected")] * 2 + [(4, "ok")] * 2
+
+
+def test_a_variant_that_did_not_compile_is_timed_once_it_does(project):
+    broken = "{% if each == 50 %}\n#error not yet\n{% endif %}\n"
+    wasteful(project, "shapes: {n: 16}", (SLOW, LIGHT), text=WASTEFUL + broken).fail("tune")
+    before = tree(project / "configs")
+    project.fail("tune")
+    assert tree(project / "configs") == before
+    assert "1 new timing" in wasteful(project, "shapes: {n: 16}", (SLOW, LIGHT)).run("tune")
+    assert winners(project) == {"n:16": "each50-setup0"}
+
+
+def import_the_factor(project, factor, helper="kernels/double/helper.py", module="helper"):
+    project.write(helper, f"FACTOR = {factor}\n")
+    text = f"from {module} import FACTOR\ndef reference(x): return FACTOR * x\n"
+    project.write("kernels/double/reference.py", text)
+
+
+def test_a_failure_ends_with_the_fault_in_the_references_helper(project):
+    import_the_factor(wasteful(project, "shapes: {n: 16}", [LIGHT]), 3)
+    project.fail("tune")
+    import_the_factor(project, 2)
+    project.run()
+    assert "1 new timing" in project.run("tune")
+
+
+def test_a_recorded_failure_is_current_and_is_retried_under_new_checks(project):
+    text = WASTEFUL.replace("2 * x[i]", "({{ each }} == 50 ? 2.02 : 2) * x[i]")
+    top = "shapes: {n: 16}\non_failure: skip"
+    import_the_factor(wasteful(project, top, (LIGHT, SLOW), text=text), 2)
+    project.run("tune", "bundle", "stale=error")
+    assert winners(project) == {"n:16": "each400-setup400000"}
+    project.edit("configs/double.yaml", "shapes:", "tolerance: {rtol: 0.1, atol: 0.1}\nshapes:")
+    project.run("tune")
+    assert winners(project) == {"n:16": "each50-setup0"}
+
+
+def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
+    reference = project / "kernels/double/reference.py"
+    editing = f'FILE *f = fopen("{reference}", "a"); fputs("#\\n", f); fclose(f);'
+    once = f'n == 3000000 && !mkdir("{project / "edited"}", 0700)'
+    text = (
+        f"#include <stdio.h>\n#include <sys/stat.h>\n{WASTEFUL[:-2]}if ({once}) {{ {editing} }}}}"
+    )
+    wasteful(project, "shapes: {n: 3000000}", [HEAVY], text=text)
+    assert "is stale: the reference" in project.run("tune", "bundle")
+    project.run("tune", "bundle", "stale=error")
+
+
+def test_a_forced_run_that_is_killed_is_finished_by_the_next(project):
+    """The first race has 16 of the variants, and the last variant waits in the second."""
+    gate, came = project / "closed", project / "came"
+    waiting = f'while (n == 16 && !access("{gate}", 0)) mkdir("{came}", 0700), usleep(1000);'
+    text = "#include <sys/stat.h>\n#include <unistd.h>\n" + WASTEFUL[:-2]
+    text += f"if ({{{{ each }}}} == 16) {waiting}}}\n"
+    space = "{setup: 0, each: 0}", f"{{setup: 100000, each: {list(range(1, 17))}}}"
+    wasteful(project, "shapes: {n: 16}", space, text=text).run("tune")
+    gate.touch()
+    with project.start("tune", "force=true") as process:
+        wait_for(came.exists)
+        process.send_signal(signal.SIGKILL)
+    gate.unlink()
+    assert "1 new timing" in project.run("tune")
+
+
+def test_a_shape_that_no_variant_takes_is_named(project):
+    output = wasteful(project, "shapes: {n: 16}", [LIGHT], "guard: n % 8 == 0").run(
+        "tune", "shape=n:3"
+    )
+    assert "double n:3: nothing was timed" in output
+
+
+def test_a_record_under_this_devices_file_name_is_not_overwritten(tuned):
+    path = record_file(tuned)
+    path.write_text(other := path.read_text().replace(record(tuned).device.name, "Another make"))
+    tuned.run("tune", "shape=n:16")
+    assert path.read_text() == other
+    assert path.with_stem(f"{path.stem}-2").exists()
+
+
+def test_a_cast_of_a_tunable_keeps_the_variant_for_which_it_fits(project):
+    body = "void run(const float *x, float *out, int64_t n, int tiles) {"
+    text = WASTEFUL.replace("{{ signature }} {", body)
+    tunables = "{setup: 0, each: 0, tile: 1}", "{setup: 100000, each: 0, tile: 64}"
+    keys = "entry: run\ncall: [x, out, n, int8(n // tile)]"
+    wasteful(project, "shapes: {n: 16}", tunables, keys, text).run("tune")
+    assert (chosen(project, 16), chosen(project, 1000)) == ("each0-setup0", "each0-setup100000")
+
+
+def add_implementation(project, name, keys):
+    with (project / "configs/double.yaml").open("a") as config:
+        config.write(f"  {name}: {{backend: c, source: double/loop.c.j2, {keys}}}\n")
+
+
+@needs_x86
+def test_a_winner_whose_flags_need_more_of_the_cpu_keeps_a_fallback(project):
+    wasteful(project, "shapes: {n: 16}", [LIGHT], "targets: x86-64\nflags: -msse4.2")
+    add_implementation(project, "plain", f"targets: x86-64, tunables: {HEAVY}")
+    project.run("tune")
+    assert shipped(project) == ["each0-setup100000", "each50-setup0"]
+
+
+def test_tuning_does_not_change_the_dtype_that_a_call_leaves_open(project):
+    slow_for_float32 = "{% set setup = 200000 * ((T.size == 4) == (way == 1)) %}{% set each = 0 %}"
+    top = "types: {T: [float32, float64]}\nshapes: {n: 16}"
+    wasteful(project, top, ["{way: 1}"], text=slow_for_float32 + WASTEFUL)
+    project.edit("configs/double.yaml", "out: float32", "out: T")
+    add_implementation(project, "other", "tunables: {way: 2}")
+    project.run("tune")
+    assert project.load().double(np.ones(16, "f")).dtype == np.float32
+
+
+def test_a_kit_carries_a_package_that_the_reference_imports(project, tmp_path):
+    wasteful(project, "shapes: {n: 16}", [LIGHT]).write("shop/__init__.py", "")
+    import_the_factor(project, 2, "shop/numbers.py", "shop.numbers")
+    project.run("pack")
+    done = run_kit(project, tmp_path, f"into={project.root}")
+    assert "1 new timing" in done.stdout, done.stderr
+    project.run("stale=error")
+
+
+def test_a_kit_that_lacks_a_package_blames_no_variant(project, tmp_path):
+    text = "{{ signature }} { for (int64_t i = 0; i < n; i++) out[i] = x[i]; }"
+    project.kernel(text=text, top="shapes: {n: 16}", wanted="x")
+    project.edit("configs/double.yaml", "float32", "bfloat16")
+    project.run("pack")
+    done = run_kit(project, tmp_path)
+    assert (done.returncode, "pip install ml_dtypes" in done.stderr) == (1, True)
+    assert not (tmp_path / "configs").exists()
+
+
+@needs_x86
+def test_a_kit_for_another_level_keeps_the_timings_of_this_one(tuned, tmp_path):
+    before = record(tuned).results
+    tuned.edit("configs/double.yaml", "tunables:", "targets: x86-64\n    tunables:")
+    tuned.run("pack", "shape=n:16")
+    assert run_kit(tuned, tmp_path, f"into={tuned.root}").returncode == 0
+    assert {name: record(tuned).results.get(name) for name in before} == before

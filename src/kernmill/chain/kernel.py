@@ -20,6 +20,7 @@ from ..ship.fragments import Outcome, manifest_fragment, report_fragment, varian
 from ..ship.junit import junit_fragment
 from ..store.files import digest
 from ..store.outputs import Outputs
+from ..tune.records import flavor_text
 from ..variants import Variant, expand, selects, with_host_as
 from ..verify.planning import Planner
 from ..workers.runner import Runner, Services
@@ -45,6 +46,16 @@ def run_steps(steps: Sequence[Step]) -> None:
         list(threads.map(run, steps))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _by_flavor(variants: Sequence[Variant]) -> list[Variant]:
+    """Where a call leaves a dtype open, the first variant decides it. In this order, that does
+    not depend on which implementation wins."""
+    groups: dict[tuple[str, str], list[Variant]] = {}
+    for variant in variants:
+        key = flavor_text(variant.types, variant.options), variant.target.name
+        groups.setdefault(key, []).append(variant)
+    return [variant for group in groups.values() for variant in group]
 
 
 class ConfigStep(Step):
@@ -285,7 +296,9 @@ class KernelBuild:
         result = Settled.of(
             facts,
             is_complete,
-            manifest=manifest_fragment(self.spec, outcomes, self.expanded, *shipment[:2]),
+            manifest=manifest_fragment(
+                self.spec, outcomes, _by_flavor(self.expanded), *shipment[:2]
+            ),
             report=report_fragment(outcomes),
             junit=junit_fragment(self.name, outcomes, shortfalls),
         )

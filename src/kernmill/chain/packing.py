@@ -41,10 +41,34 @@ def _code() -> dict[str, str]:
     return files
 
 
+def _reference_files(root: str, kernels: Sequence[KernelBuild]) -> list[str]:
+    """A reference may import or open anything beside it, and the project's own modules."""
+    tops = [KERNELS]
+    tops += [name for name in os.listdir(root) if os.path.isfile(f"{root}/{name}/__init__.py")]
+    paths = [name for name in os.listdir(root) if name.endswith(".py")]
+    for kernel in kernels:
+        assert kernel.spec and kernel.records
+        generators = (
+            rule["generator"] for rule in kernel.spec.data.values() if "generator" in rule
+        )
+        paths += (named := [path for path, _ in (kernel.spec.reference, *generators)])
+        tops += filter(None, map(os.path.dirname, named))
+        paths += [path for record in kernel.records.by_path.values() for path in record.references]
+    for top in filter(_is_inside, set(tops)):
+        paths += [os.path.relpath(path, root) for path in _files_under(f"{root}/{top}", "")]
+    return [path for path in paths if _is_inside(path) and os.path.isfile(f"{root}/{path}")]
+
+
+def _is_inside(path: str) -> bool:
+    return not os.path.isabs(path) and os.pardir not in path.split("/")
+
+
 def _pack_kernel(
     kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
 ) -> tuple[dict[str, Any], list[str]]:
     supply = ProjectSupply(kernel, requested)
+    if not _is_inside(reference := supply.spec.reference[0]):
+        raise BuildError(f"{kernel.name}: a kit cannot carry {reference}; move it into the project")
     say(f"{kernel.name}: compiling {count(len(supply.candidates), 'variant')}")
     outcomes = supply.build([candidate.id for candidate in supply.candidates])
     for name, outcome in outcomes.items():
@@ -88,9 +112,7 @@ def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[s
     if not kernels:
         raise BuildError("there is no variant to pack for these targets")
     packed, outputs = {}, Outputs(build.root)
-    # A reference may import or open anything beside it, and the project's own modules.
-    paths = [os.path.relpath(p, build.root) for p in _files_under(outputs.full(KERNELS), "")]
-    paths += [name for name in outputs.entries(".") if name.endswith(".py")]
+    paths = _reference_files(build.root, kernels)
     for kernel in kernels:
         packed[kernel.name], own = _pack_kernel(kernel, requested, say)
         paths += own

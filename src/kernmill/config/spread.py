@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from kernmill_runtime.dispatch import convert_scalar
+from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.signature import Signature
 
@@ -54,18 +56,26 @@ def _halton(dimensions: int) -> Iterator[list[float]]:
     return ([mirrored(index, base) for base in bases] for index in itertools.count(1))
 
 
-def _is_a_call(signature: Signature, shape: Mapping[str, float]) -> bool:
-    """What this cannot tell, with a type or a scalar left open, the tuner finds out."""
+def _misfit(signature: Signature, shape: Mapping[str, float]) -> str | None:
+    """Why it is no call. What this cannot tell, with a type or a scalar left open, the tuner finds out."""
     scope = {a.name: a.default for a in signature.scalars if a.default is not None} | dict(shape)
     known = {*scope, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
     if not all(known.issuperset(expression.names) for expression in signature.expressions()):
-        return True
+        return None
     try:
         signature.complete(scope)
         signature.check_requires(scope)
-    except KernmillError:
-        return False
-    return not signature.zero_sizes(scope)
+    except KernmillError as error:
+        return str(error)
+    return next((f"{size} is 0" for size in sorted(signature.zero_sizes(scope))), None)
+
+
+def _read_scalar(name: str, node: Node, signature: Signature) -> float:
+    number = node.number()
+    if dtype := DTYPES.get(signature.arguments[name].type):
+        with node.blamed():
+            convert_scalar(name, dtype, number)
+    return number
 
 
 def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workload]:
@@ -81,20 +91,25 @@ def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workloa
         raise fields["ranges"].error(f"ranges lacks {', '.join(missing)}")
     ranges = {name: _read_range(given[name], step) for name in sorted(given) if given[name].is_list}
     fixed = {
-        name: value.number() if name in scalars else _read_whole(value, _MAX_SIZE)
+        name: _read_scalar(name, value, signature)
+        if name in scalars
+        else _read_whole(value, _MAX_SIZE)
         for name, value in given.items()
         if name not in ranges
     }
     shapes: dict[tuple[int, ...], Workload] = {}
+    misfit = None
     for point in itertools.islice(_halton(len(ranges)), _DRAWS_FOR_EACH * count):
         sizes = tuple(map(_Range.at, ranges.values(), point))
         shape = fixed | dict(zip(ranges, sizes, strict=True))
-        if sizes not in shapes and (not is_sound or _is_a_call(signature, shape)):
+        if sizes not in shapes and not (is_sound and (misfit := _misfit(signature, shape))):
             shapes[sizes] = shape
             if len(shapes) == count:
                 break
     if not shapes:
-        raise node.error("no shape that was drawn from these ranges meets `requires`; set a step")
+        raise node.error(
+            f"no shape from these ranges is a call ({misfit}); change them, or set a step"
+        )
     return list(shapes.values())
 
 

@@ -14,7 +14,7 @@ from kernmill_runtime.signature import type_names
 from ..config.spec import Workload
 from ..variants import Variant
 from .records import flavor_text, shape_text
-from .workloads import workloads_for
+from .workloads import workloads_for, zero_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +98,21 @@ def _quirks(variant: Variant) -> list[str]:
     implementation = variant.implementation
     if implementation.backend.has_hints:  # its widths and its grid limit calls too
         return [f"the launches of {implementation.name}", *["hints"] * variant.hinted]
-    calls = (clause.expression for each in implementation.launches for clause in each.call or ())
-    return [expression.text for expression in calls if expression.cast]
+    # Such a flag may ask more of the CPU than the target does.
+    quirks = [flag for flag in implementation.flags if flag.startswith("-m")]
+    for clause in (clause for each in implementation.launches for clause in each.call or ()):
+        if clause.expression.cast:  # what fits `int16(n // tile)` depends on the tile
+            constants = variant.constants([clause])
+            if constants.keys() < set(clause.expression.names):
+                quirks.append(f"{clause.expression.text} with {sorted(constants.items())}")
+    return quirks
+
+
+def _zeros(variant: Variant) -> list[str]:
+    signature, zeros = variant.kernel.signature.given(variant.options), set[str]()
+    for shape in variant.implementation.shapes:
+        zeros |= zero_sizes(signature, variant.types, shape)
+    return sorted(zeros)
 
 
 def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> list[Candidate]:
@@ -108,13 +121,11 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
     candidates = []
     for variant in variants:
         kernel, implementation = variant.kernel, variant.implementation
-        key = implementation.name, flavor_text(variant.types, {})
+        key = implementation.name, flavor_text(variant.types, variant.options)
         if key not in shared:
-            sizes = kernel.signature.free_sizes
-            zeros = {name for each in implementation.shapes for name in sizes if each[name] == 0}
             shapes = workloads_for(kernel, implementation, variant.types, requested)
             shapes += implementation.spread * (kernel.name not in requested)
-            shared[key] = sorted(zeros), list(dict.fromkeys(map(shape_text, shapes)))
+            shared[key] = _zeros(variant), list(dict.fromkeys(map(shape_text, shapes)))
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables
         candidates.append(

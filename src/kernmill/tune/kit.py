@@ -7,9 +7,11 @@ import concurrent.futures
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from kernmill_runtime import KernmillError
+from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.signature import Signature
 
 from ..errors import BuildError, ProjectError, describe_os_error, suggestion
@@ -45,8 +47,24 @@ class _Packed(Supply):
         self.may_fail = contents["may_fail"]
         self._built = {name: Built(*each) for name, each in contents["built"].items()}
 
+    def spare_other_targets(self, records: Iterable[Record]) -> None:
+        """`host` may have meant another level here than where the kit was packed."""
+        targets = {candidate.target for candidate in self.candidates}
+        results = (result for record in records for result in record.results.values())
+        self.others |= {result.variant for result in results if result.target not in targets}
+
+    def _check_dtypes(self, built: Built) -> None:
+        """A missing package must not go on record as the failure of a variant."""
+        launch = built.parts["launch"]
+        try:
+            for tensor in self.signature.given(launch["options"]).tensors:
+                numpy_dtype(tensor.dtype(launch["types"]).held_in)
+        except KernmillError as error:
+            raise BuildError(f"{self.kernel}: {error}") from None
+
     def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
         for built in map(self._built.__getitem__, names):
+            self._check_dtypes(built)
             if digest(self.read(built.binary) or b"") != built.parts["binary"]:
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}
@@ -92,6 +110,8 @@ def _run(folder: str, words: Sequence[str]) -> int:
     variables = dict(word.split("=", 1) for word in words if "=" in word)
     contents = json.loads(read_or_none(os.path.join(folder, CONTENTS)) or b"")
     kernels = [word for word in words if "=" not in word] or list(contents["kernels"])
+    if "shape" in variables:
+        raise BuildError("a kit's shapes are chosen when it is packed; give shape= to `pack`")
     for given, known, what in (
         (variables, _VARIABLES, "setting"),
         (kernels, contents["kernels"], "kernel"),
@@ -112,6 +132,7 @@ def _run(folder: str, words: Sequence[str]) -> int:
         for kernel in kernels:
             own = contents["kernels"][kernel]
             supply, records = _Packed(kernel, own, folder, pool), _records(kernel, [folder, root])
+            supply.spare_other_targets(record for _, record in records)
             try:
                 visit = tune_everywhere(supply, records, root, manner, own["has_shape"], ask, say)
                 has_device |= visit.has_device

@@ -1,6 +1,7 @@
 """A record while it is being made. It is saved after every step, so a kill loses only that one."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -46,6 +47,8 @@ class Logbook:
         self.timed = 0
         self._supply, self._place, self._path = supply, place, path
         self._checked: set[tuple[str, str]] = set()  # variants and shapes
+        # Each file is read once, or an edit during the run would be vouched for unverified.
+        self._read = functools.cache(supply.read)
 
     def save(self) -> None:
         content, folder = self.record.to_bytes(), os.path.dirname(self._path)
@@ -57,7 +60,7 @@ class Logbook:
                 write_atomically(attributes, _MERGING.encode(), folder, hidden=True)
 
     def _references(self) -> str:
-        return digest_references(self.record.references, self._supply.read)
+        return digest_references(self.record.references, self._read)
 
     def build(self, names: Iterable[str]) -> None:
         wanted = [name for name in names if name not in self.built and name not in self.unfit]
@@ -68,6 +71,7 @@ class Logbook:
                 self.unfit[name] = Unfit(f"this machine lacks {', '.join(sorted(missing))}", False)
             else:
                 self.built[name] = outcome
+                self._read(outcome.parts["reference"][0])
 
     def is_current(self, name: str) -> bool:
         """Whether the record's timings are of the variant as it is built now."""
@@ -101,22 +105,30 @@ class Logbook:
         )
 
     def fail(self, name: str, reason: str) -> None:
-        self.record.references.add(self.built[name].parts["reference"][0])
         self._note(name, self._references(), us={}, failure=reason[:_REASON_CHARACTERS])
         self.unfit[name] = Unfit(reason, True)
 
+    def _add_references(self, paths: Iterable[str]) -> None:
+        own = (p for p in paths if not os.path.isabs(p) and "site-packages/" not in p)
+        self.record.references.update(own)
+
     def _verify(self, names: Sequence[str]) -> None:
         """One that has timings must also pass on their shapes again, before it is vouched for."""
-        passed, before = [], self._references()
+        passed, failures, before = [], {}, self._references()
         for name, outcome in self._supply.verify(names, self._place).items():
             if not isinstance(outcome, Unfit):
-                own = (p for p in outcome if not os.path.isabs(p) and "site-packages/" not in p)
-                self.record.references.update(own)
+                self._add_references(outcome)
                 passed.append(name)
             elif outcome.is_failure:
-                self.fail(name, outcome.reason)
+                failures[name] = outcome.reason
             else:
                 self.unfit[name] = outcome
+        if failures:  # the fault may lie in any of the reference's files
+            parts = self.built[next(iter(failures))].parts
+            action = Action(f"{__package__}.race:load_reference", parts, activity="the reference")
+            self._add_references(self._supply.pool.perform(action, _START_SECONDS).read)
+        for name, reason in failures.items():
+            self.fail(name, reason)
         timed = {name: self.record.results[name].us for name in passed if self.is_current(name)}
         for shape in sorted({shape for times in timed.values() for shape in times}):
             self._race(shape, [name for name in timed if timed[name].get(shape)], None, False)

@@ -10,6 +10,7 @@ from kernmill_runtime import KernmillError
 from ..errors import BuildError, ProjectError
 from ..machine import total_memory
 from ..verify.cases import Case, memory_needed
+from ..verify.reference import open_reference
 from ..verify.runs import OWN_SECONDS, Memo
 from ..verify.solver import Solver
 from ..verify.trial import Trial, open_solver
@@ -90,6 +91,12 @@ def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
         job.announce("timing a copy", OWN_SECONDS)
         rate = copy_rate(rig) if job.parts["wants_copy_rate"] else None
     return {"standings": standings, "copy_rate": rate}
+
+
+def load_reference(job: Job) -> Product:
+    """Only to learn its files, which a variant that crashes cannot tell."""
+    codes = open_reference(job.parts["reference"], job.parts["data"]).codes
+    return Product({}, {}, [path for code in codes for path in code.read])
 
 
 def race(job: Job) -> Product:

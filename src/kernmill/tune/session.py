@@ -1,14 +1,15 @@
 """Tunes one kernel on each device of this machine that runs any of its variants."""
 
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BuildError
 from ..workers.action import Action
 from .logbook import Logbook
 from .places import divide
-from .records import Record
+from .records import SUFFIX, Record
 from .supply import Supply
 from .tuner import Manner, Tuner
 
@@ -35,6 +36,13 @@ def _describe_failures(kernel: str, failures: Mapping[str, str]) -> str:
     return "\n".join(lines[:_SHOWN_FAILURES] + more)
 
 
+def _free_path(record: Record, taken: Collection[str]) -> str:
+    """A file says inside which device it is of, so its name may be that of another."""
+    stem = record.path.removesuffix(SUFFIX)
+    paths = (f"{stem}{f'-{number}' * (number > 1)}{SUFFIX}" for number in itertools.count(1))
+    return next(path for path in paths if path not in taken)
+
+
 def tune_everywhere(
     supply: Supply,
     records: Sequence[tuple[str, Record]],
@@ -49,7 +57,7 @@ def tune_everywhere(
     for place, candidates in divide(supply.candidates, ask):
         fresh = Record(supply.kernel, place.model)
         own = ((path, each) for path, each in records if each.device[:2] == place.model[:2])
-        path, record = next(own, (fresh.path, fresh))
+        path, record = next(own, (_free_path(fresh, dict(records)), fresh))
         record.kernel = supply.kernel
         logbook = Logbook(supply, place, record, os.path.join(root, path), candidates)
         tuners.append(Tuner(supply, logbook, manner, say))

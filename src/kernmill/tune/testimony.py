@@ -14,7 +14,9 @@ _RULES = ("signature", "reference", "data", "tolerance", "atomic")
 def digest_references(paths: Collection[str], read: Callable[[str], bytes | None]) -> str:
     """Blind to line endings and byte order marks, which a checkout may change."""
     contents = {path: read(path) for path in sorted(paths)}
-    return digest_json({p: c and digest(encode(decode(c))) for p, c in contents.items()})
+    return digest_json(
+        {p: None if c is None else digest(encode(decode(c))) for p, c in contents.items()}
+    )
 
 
 def launch_digest(parts: Mapping[str, Any]) -> str:

@@ -25,6 +25,7 @@ _SEARCHED_SHARE = 0.14
 _SEARCHED_RANGE = (24, 400)
 _SHARE_FOR_THE_FIRST_SHAPE = 0.6
 _CHUNK = 64  # compiled and verified before any of them is timed
+_OPEN = "open"  # in place of a winner's space: it holds until the shape is tuned again
 
 
 class Manner(NamedTuple):
@@ -72,15 +73,17 @@ class Tuner:
                 self._hints[key] = found.id
         recorded = [name for name in logbook.candidates if name in record.results]
         logbook.build(recorded)
+        unvouched = set(logbook.unvouched(recorded))
         for name, result in list(record.results.items()):
             if name in self._supply.others or (name in logbook.unfit and name in recorded):
                 continue  # it may be built again tomorrow
-            if not logbook.is_current(name) or (result.failure and self._manner.is_forced):
+            is_retried = result.failure and (self._manner.is_forced or name in unvouched)
+            if is_retried or not logbook.is_current(name):
                 del record.results[name]
                 for key, winner in record.winners.items():
                     if key[0] == result.flavor and (key[1] in result.us or result.failure):
                         holds = winner.winner in record.results or winner.winner in recorded
-                        record.winners[key] = dataclasses.replace(winner, space="open" * holds)
+                        record.winners[key] = dataclasses.replace(winner, space=_OPEN * holds)
 
     def _is_searched(self, field: Sequence[Candidate]) -> bool:
         search = self._manner.search
@@ -88,7 +91,7 @@ class Tuner:
 
     def _is_settled(self, contest: Contest, space: str) -> bool:
         winner = self._record.winners.get(contest.key)
-        if not winner or winner.winner not in contest.times() or winner.space in ("", "open"):
+        if not winner or winner.winner not in contest.times() or winner.space in ("", _OPEN):
             return False
         has_more_time = winner.budget and winner.budget < (self._manner.budget or math.inf)
         return not contest.untried() or (winner.space == space and not has_more_time)
@@ -130,14 +133,23 @@ class Tuner:
     def _hold(self, contest: Contest, field: Sequence[Candidate], progress: float) -> None:
         is_searched = self._is_searched(field)
         space = digest_json([is_searched, sorted(candidate.id for candidate in field)])[:8]
+        logbook, winners = self._logbook, self._record.winners
+        former, timed = winners.get(contest.key), logbook.timed
         if self._manner.is_forced:
-            self._logbook.forget_times(contest.shape, (candidate.id for candidate in field))
+            logbook.forget_times(contest.shape, (candidate.id for candidate in field))
+            if former:  # or a kill would leave the shape settled, with most of its times gone
+                winners[contest.key] = dataclasses.replace(former, space=_OPEN)
         elif self._is_settled(contest, space):
             return
         is_finished = self._explore(contest, field, progress)
+        absent = (logbook.unfit.keys() - self._record.results.keys()) & {c.id for c in field}
+        if absent and is_finished and not is_searched:  # they get their turn once they compile
+            space = digest_json([space, sorted(absent)])[:8]
         self._decide(contest, space, None if is_finished else self._manner.budget)
-        if winner := self._record.winners.get(contest.key):
-            label = " ".join(filter(None, (self._supply.kernel, *contest.key)))
+        label = " ".join(filter(None, (self._supply.kernel, *contest.key)))
+        if not (winner := winners.get(contest.key)):
+            self._say(f"{label}: nothing was timed, since no working variant takes this shape")
+        elif winner != former or logbook.timed > timed:
             taken = self._record.time(winner.winner, contest.shape)
             tried = f"{len(contest.times()):,} of {len(field):,} timed"
             cut = "" if is_finished else "; the budget ran out"

@@ -106,11 +106,11 @@ def requested_workloads(text: str | None, kernels: Sequence[KernelSpec]) -> dict
     }
 
 
-def _has_zero_size(signature: Signature, types: Types, workload: Workload) -> bool:
+def zero_sizes(signature: Signature, types: Types, workload: Workload) -> set[str]:
     try:
-        return bool(signature.zero_sizes(workload_scope(signature, types, workload)))
+        return signature.zero_sizes(workload_scope(signature, types, workload))
     except BuildError:  # the caller meets this again, and can say so
-        return any(workload[name] == 0 for name in signature.free_sizes)
+        return {name for name in signature.free_sizes if workload[name] == 0}
 
 
 def workloads_for(
@@ -124,4 +124,4 @@ def workloads_for(
         return [requested[kernel.name]]
     shapes = implementation.shapes or (() if kernel.signature.free_sizes else ({},))
     signature = kernel.signature.given(implementation.options[0])
-    return [shape for shape in shapes if not _has_zero_size(signature, types, shape)]
+    return [shape for shape in shapes if not zero_sizes(signature, types, shape)]
