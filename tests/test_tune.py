@@ -1,5 +1,6 @@
 """`tune`, on a kernel whose variants waste time on purpose, so that the winners are certain."""
 
+import functools
 import json
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import venv
 import numpy as np
 import pytest
 
+from kernmill.errors import BuildError
 from kernmill.tune.records import parse_record
 from support import NO_GPU, Project, needs_triton, needs_x86, tree, wait_for
 
@@ -305,11 +307,49 @@ def test_a_budget_cuts_a_search_short_and_a_larger_one_goes_on(project):
         (["tune", "shape=m:4"], "does not fit double"),
         (["tune:dubble"], "did you mean tune:double"),
         (["pack", "dubble"], "did you mean double"),
+        (["tune", "double"], "name a kernel as in tune:double"),
+        (["pack:double"], "did you mean `pack double`"),
+        (["tune", "targets=sm_80"], "targets=sm_80 selects no variant"),
+        (["tune", "targets=host,sm_80"], "targets=sm_80 selects no variant"),
         (["stale=maybe"], "stale is warn or error"),
     ],
 )
 def test_bad_settings(tuned, words, message):
     assert message in tuned.fail(*words)
+    assert not (tuned / "generated/bundle/manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("format", "1"),
+        ("device", None),
+        ("architecture", ["x86-64"]),
+        ("copy_rate", float("nan")),
+        ("references", "kernels/double/reference.py"),
+        ("references", ["a\0b"]),
+        ("noise", "low"),
+        ("shape", "n:nan"),
+        ("failure", 3),
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_named(original, field, value):
+    entries = [json.loads(line) for line in record_file(original).read_text().splitlines()]
+    number = {"noise": 2, "shape": 2, "failure": 4}.get(field, 1)
+    entries[number - 1][field] = value
+    with pytest.raises(BuildError, match=f"r:{number}: this line is damaged: .*{field}"):
+        parse_record("r", "\n".join(map(json.dumps, entries)).encode())
+
+
+def test_an_odd_count_of_int4_is_neither_tuned_nor_benched(project):
+    text = "{{ signature }} { out[0] = 0; }"
+    project.kernel(text=text, top="shapes: [{n: 7}, {n: 8}]", wanted="x[:1] * 0")
+    project.edit("configs/double.yaml", "x: float32[n]", "x: int4[n]")
+    project.edit("configs/double.yaml", "out: float32[n]", "out: int32[1]")
+    assert "left out n:7" in project.run("tune", "bench")
+    results = json.loads((project / "generated/bench.json").read_text())["results"]
+    assert [each["shape"] for each in results] == [{"n": 8}]
+    assert "a call needs `n % 2 == 0`" in project.fail("tune", "shape=n:9")
 
 
 def test_a_damaged_record_is_an_error_and_is_left_alone(tuned):
@@ -501,3 +541,22 @@ def test_a_kit_for_another_level_keeps_the_timings_of_this_one(tuned, tmp_path):
     tuned.run("pack", "shape=n:16")
     assert run_kit(tuned, tmp_path, f"into={tuned.root}").returncode == 0
     assert {name: record(tuned).results.get(name) for name in before} == before
+
+
+def test_a_shape_that_requires_rules_out_later_is_dropped_and_fails_no_variant(tuned):
+    tuned.edit("configs/double.yaml", SHAPES, "shapes: {n: 65536}\nrequires: n > 16")
+    assert "0 new timings" in tuned.run("tune", "bundle", "stale=error")
+    assert winners(tuned) == {"n:65536": "each0-setup100000"}
+
+
+def test_ctrl_c_is_not_recorded_as_the_failure_of_a_variant(project):
+    gate, came = project / "open", project / "came"
+    waiting = f'while (n == 777777 && access("{gate}", 0)) mkdir("{came}", 0700), usleep(1000);'
+    text = f"#include <sys/stat.h>\n#include <unistd.h>\n{WASTEFUL[:-2]}{waiting}}}\n"
+    wasteful(project, "", [HEAVY], text=text)
+    interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with project.start("tune", "shape=n:777777", preexec_fn=interruptible) as process:
+        wait_for(came.exists)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert [result.failure for result in record(project).results.values()] == [None]

@@ -98,9 +98,13 @@ def tune_kernel(
         has_searched=visit.has_searched and kernel.spec.build == "all"
     )
     if not visit.has_device:
-        targets = ", ".join(sorted({each.target for each in supply.candidates})) or "nothing"
+        targets = ", ".join(sorted({each.target for each in supply.candidates}))
         message = f"{name} is built for {targets}, which this machine does not run; see `pack`"
+        if not targets:
+            message = f"targets={','.join(build.settings.targets)} selects no variant of {name}"
+        build.visits[name] = message
         if is_named:
+            del build.visits[name]
             raise BuildError(message)
         say(message)
 
@@ -115,6 +119,7 @@ def conclude(build: Build, say: Say) -> None:
     done = [name for name, v in build.visits.items() if isinstance(v, Visit) and not v.has_searched]
     if set(build.stale()) <= set(done):
         build.load(build.stale())
+        build.check_targets()
         build.bundle.run()
         say(f"{BUNDLE} {'was written' if build.bundle.did_work else 'is up to date'}")
     else:

@@ -57,7 +57,7 @@ def _halton(dimensions: int) -> Iterator[list[float]]:
 
 
 def _misfit(signature: Signature, shape: Mapping[str, float]) -> str | None:
-    """Why it is no call. What this cannot tell, with a type or a scalar left open, the tuner finds out."""
+    """Why it is no call. With a type or a scalar left open, only the tuner can tell."""
     scope = {a.name: a.default for a in signature.scalars if a.default is not None} | dict(shape)
     known = {*scope, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
     if not all(known.issuperset(expression.names) for expression in signature.expressions()):

@@ -36,7 +36,7 @@ from .terminal import Terminal, complain, warn
 _MARKER = "task_kernmill"
 _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
 # Only warned of, since a variable may belong to a user's task.
-_MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases"}
+_MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
 
 
 def _default_threads() -> int:

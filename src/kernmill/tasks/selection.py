@@ -158,6 +158,11 @@ class Selection:
         known = [name for name in known if not name.startswith("_")]
         if self._is_ours(word) and kernel is None:
             known = [f"{stage}:{name}" for name in self._build.kernels]
+        if stage == PACK and rest:
+            raise BuildError(f"{word} matches no task; did you mean `{PACK} {rest}`?")
+        if word in self._build.kernels:
+            known = [f"{group}:{word}" for group in (*self._groups, "verify")]
+            raise BuildError(f"{word} matches no task; name a kernel as in {', '.join(known)}")
         raise BuildError(f"{word} matches no task{suggestion(word, known)}")
 
     def mend_dependencies(self, tasks: Sequence[Task]) -> None:

@@ -13,6 +13,7 @@ from ..verify.gpus import ON_GPU
 from ..workers.action import Action
 from .candidates import Candidate
 from .heats import Standing
+from .lineup import scopes_of
 from .race import culprit_mark
 from .records import Record, Result
 from .supply import Built, Place, Supply, Unfit
@@ -112,6 +113,17 @@ class Logbook:
         own = (p for p in paths if not os.path.isabs(p) and "site-packages/" not in p)
         self.record.references.update(own)
 
+    def _load_reference(self, name: str) -> Sequence[str]:
+        """Returns the files that it reads."""
+        parts = self.built[name].parts
+        action = Action(f"{__package__}.race:load_reference", parts, activity="the reference")
+        return self._supply.pool.perform(action, _START_SECONDS).read
+
+    def _timed_calls(self, name: str) -> Collection[str]:
+        """Without the shapes that `requires` has ruled out since, which are no fault of its own."""
+        shapes = [shape for shape, time in self.record.results[name].us.items() if time]
+        return scopes_of(self._supply.signature, self.candidates[name], shapes)
+
     def _verify(self, names: Sequence[str]) -> None:
         """One that has timings must also pass on their shapes again, before it is vouched for."""
         passed, failures, before = [], {}, self._references()
@@ -124,14 +136,12 @@ class Logbook:
             else:
                 self.unfit[name] = outcome
         if failures:  # the fault may lie in any of the reference's files
-            parts = self.built[next(iter(failures))].parts
-            action = Action(f"{__package__}.race:load_reference", parts, activity="the reference")
-            self._add_references(self._supply.pool.perform(action, _START_SECONDS).read)
+            self._add_references(self._load_reference(next(iter(failures))))
         for name, reason in failures.items():
             self.fail(name, reason)
-        timed = {name: self.record.results[name].us for name in passed if self.is_current(name)}
-        for shape in sorted({shape for times in timed.values() for shape in times}):
-            self._race(shape, [name for name in timed if timed[name].get(shape)], None, False)
+        timed = {name: self._timed_calls(name) for name in passed if self.is_current(name)}
+        for shape in sorted({shape for shapes in timed.values() for shape in shapes}):
+            self._race(shape, [name for name in timed if shape in timed[name]], None, False)
         after = self._references()
         for name, result in self.record.results.items() if after != before else ():
             # The list of files has grown, and those that it had are as they were.
@@ -183,6 +193,8 @@ class Logbook:
                 culprit = next((n for n in names if str(error).startswith(culprit_mark(n))), None)
                 if culprit is None:
                     raise
+                # Ctrl-C kills workers too. Then none starts again, and this raises.
+                self._load_reference(culprit)
                 self.fail(culprit, str(error).removeprefix(culprit_mark(culprit)))
             else:
                 self._checked.update((name, shape) for name in names)

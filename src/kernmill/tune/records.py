@@ -89,6 +89,10 @@ def _is_positive(number: Any) -> bool:
     return type(number) in (int, float) and 0 < number < math.inf
 
 
+def _is_path(path: Any) -> bool:
+    return isinstance(path, str) and path[:1] not in ("", "/") and "\0" not in path
+
+
 def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
     """Raises KeyError, TypeError or ValueError."""
     known = {each.name: each for each in dataclasses.fields(kind)}
@@ -97,6 +101,20 @@ def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
         if each.type is str and not isinstance(getattr(made, name), str):
             raise TypeError(f"{name} must be a string")
     return made
+
+
+def _check_shape(text: str) -> None:
+    if any(map(math.isnan, parse_shape(text).values())):
+        raise ValueError(f"{text} is no shape")
+
+
+def _read_device(head: Mapping[str, Any]) -> DeviceModel:
+    for name in ("device", "architecture"):
+        if not (isinstance(head[name], str) and head[name].strip()):
+            raise TypeError(f"{name} must be a name")
+    if head["copy_rate"] != 0 and not _is_positive(head["copy_rate"]):
+        raise TypeError("copy_rate must be a number")
+    return DeviceModel(head["device"], head["architecture"], float(head["copy_rate"]))
 
 
 @dataclass
@@ -129,10 +147,15 @@ class Record:
 
     def _add(self, entry: Mapping[str, Any], winners: list[Winner]) -> None:
         if "format" in entry:
-            self.references.update(path for path in entry["references"] if isinstance(path, str))
+            paths = entry["references"]
+            if not isinstance(paths, list) or not all(_is_path(path) for path in paths):
+                raise TypeError("references must be a list of the project's files")
+            self.references.update(paths)
         elif "winner" in entry:
             winner = _build(Winner, entry)
-            parse_shape(winner.shape)
+            _check_shape(winner.shape)
+            if winner.noise != 0 and not _is_positive(winner.noise):
+                raise TypeError("noise must be a number")
             if not _is_positive(winner.budget or 1):
                 raise TypeError("budget must be a number")
             winners.append(winner)
@@ -140,8 +163,10 @@ class Record:
             result = _build(Result, entry)
             if not isinstance(result.tunables, dict):
                 raise TypeError("tunables must be a mapping")
+            if not isinstance(result.failure, str | None):
+                raise TypeError("failure must be a string")
             for shape, time in result.us.items():
-                parse_shape(shape)
+                _check_shape(shape)
                 if time is not None and not _is_positive(time):
                     raise ValueError(f"{time!r} is no time")
             self._merge_result(result)
@@ -208,6 +233,8 @@ def parse_record(path: str, content: bytes) -> Record:
     if not heads:
         raise BuildError(f"{path}:1: no line gives the record's format; restore or delete it")
     for number, head in heads:
+        if not _is_positive(head["format"]):
+            raise BuildError(f"{path}:{number}: this line is damaged: format must be a number")
         if head["format"] != FORMAT:
             raise BuildError(
                 f"{path}:{number}: the record has format {head['format']!r}, and this kernmill "
@@ -216,8 +243,7 @@ def parse_record(path: str, content: bytes) -> Record:
     winners: list[Winner] = []
     number, head = heads[0]
     try:
-        device = DeviceModel(str(head["device"]), head["architecture"], float(head["copy_rate"]))
-        record = Record(str(head["kernel"]), device)
+        record = Record(str(head["kernel"]), _read_device(head))
         for number, entry in entries:  # noqa: B007
             record._add(entry, winners)
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -189,6 +189,10 @@ class Tuner:
         scopes = scopes_of(self._supply.signature, candidates[0], listed | extra)
         for shape in extra - scopes.keys():
             del winners[flavor, shape]
+        if misfits := sorted(listed - scopes.keys(), key=shape_order):
+            label = " ".join(filter(None, (self._supply.kernel, flavor)))
+            more = f" and {len(misfits) - 1} more" * (len(misfits) > 1)
+            self._say(f"{label}: left out {misfits[0]}{more}, since no call has such a shape")
         contests = []
         for number, shape in enumerate(sorted(scopes, key=shape_order)):
             field = [each for each in candidates if shape in extra or shape in each.shapes]

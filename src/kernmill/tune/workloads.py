@@ -60,6 +60,9 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
         signature.check_requires(scope)
     except KernmillError as error:
         raise BuildError(str(error)) from None
+    for condition in signature.implied(types):
+        if not condition(scope):
+            raise BuildError(f"int4 is held in pairs, so a call needs `{condition.text}`")
     for name in signature.derived:
         if workload.get(name, scope[name]) != scope[name]:
             raise BuildError(f"{name} is derived, and comes to {scope[name]}")
