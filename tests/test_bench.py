@@ -243,7 +243,7 @@ def test_a_torch_peer_gets_tensors_or_is_skipped(project):
 def test_torch_takes_and_gives_every_dtype():
     pytest.importorskip("torch")
     torch = Torch(None)
-    for name in DTYPES:
+    for name in {dtype.held_in for dtype in DTYPES.values()}:  # peers get int4 packed in uint8
         for values in (1, [[1, 0, 1], [0, 0, 1]]):
             tensor = torch.copy_in(np.array(values).astype(numpy_dtype(name)))
             assert str(tensor.dtype) == f"torch.{name}"
