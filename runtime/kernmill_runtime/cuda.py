@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import re
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from .device import Binary, Device, Frames, Launch, Launcher
 from .driver import Driver, DriverError, driver
 from .errors import UnfitBinaryError
+from .tensor_maps import tensor_map
 
 __all__ = ["Gpu", "driver", "gpu"]
 
@@ -20,6 +22,9 @@ _COMPUTE_CAPABILITY_MAJOR = 75
 _COMPUTE_CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
+_LARGEST_PORTABLE_CLUSTER = 8
+_CLUSTER_DIMENSION = 4
 _POINTER_CONTEXT = 1
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _UNSUPPORTED_PTX_VERSION = 222
@@ -71,7 +76,19 @@ class _Image:
                 allowance = (_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
                 cuda.call("cuKernelSetAttribute", *allowance, kernel, device)
                 self._shared[launch.symbol] = launch.shared
+            if math.prod(launch.cluster) > _LARGEST_PORTABLE_CLUSTER:
+                allowance = (_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+                cuda.call("cuKernelSetAttribute", *allowance, kernel, device)
             return kernel
+
+
+class _LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("geometry", ctypes.c_uint * 7),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
 
 
 class _Launcher:
@@ -80,6 +97,10 @@ class _Launcher:
         self._kernel = kernel
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
+        self.tensor_maps = [tensor_map(gpu.driver, each) for each in launch.descriptors]
+        self._cluster = None
+        if launch.cluster != (1, 1, 1):  # a CUlaunchAttribute: an id, padding, and 64 bytes
+            self._cluster = (ctypes.c_uint * 18)(_CLUSTER_DIMENSION, 0, *launch.cluster)
 
     @functools.cached_property
     def handle(self) -> int:
@@ -92,8 +113,17 @@ class _Launcher:
             cuda.get("cuCtxPopCurrent_v2")
 
     def __call__(self, values: list[Any], stream: int) -> None:
-        frame = self._frames.take(values)
-        driver().call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
+        cuda, frame = driver(), self._frames.take(values)
+        encoded = {
+            each.position: each.encode(cuda, values[each.position]) for each in self.tensor_maps
+        }
+        for position, words in encoded.items():
+            frame[0][position] = ctypes.addressof(words)
+        if self._cluster is None:
+            cuda.call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
+        else:
+            config = _LaunchConfig(self._geometry, stream, ctypes.addressof(self._cluster), 1)
+            cuda.call("cuLaunchKernelEx", ctypes.byref(config), self._kernel, frame[0], None)
         self._frames.give_back(frame)
 
 

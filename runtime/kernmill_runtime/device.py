@@ -15,6 +15,16 @@ T = TypeVar("T")
 Launcher = Callable[[list[Any], int], None]
 
 
+class Descriptor(NamedTuple):
+    """A parameter whose value is a tensor's address, and which gets a TMA descriptor of it."""
+
+    position: int
+    dtype: str
+    shape: tuple[int, ...]
+    block: tuple[int, ...]
+    swizzle: int
+
+
 class Launch(NamedTuple):
     """One launch of a variant, worked out for one call's sizes."""
 
@@ -25,6 +35,8 @@ class Launch(NamedTuple):
     block: tuple[int, int, int]
     shared: int
     needs: Sequence[str]
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    descriptors: Sequence[Descriptor] = ()
 
 
 class Binary(Protocol):

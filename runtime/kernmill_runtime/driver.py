@@ -27,6 +27,8 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuKernelGetFunction": [POINTER(c_void_p), c_void_p],
     "cuKernelSetAttribute": [c_int, c_int, c_void_p, c_int],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuLaunchKernelEx": [c_void_p] * 4,
+    "cuTensorMapEncodeTiled": [c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4, *[c_int] * 4],
     "cuStreamSynchronize": [c_void_p],
     "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
     "cuEventCreate": [POINTER(c_void_p), c_uint],

@@ -94,6 +94,7 @@ class Observer:
             if not binding.device.is_host:
                 words += [f"{launch.symbol}{' from PTX' * plan.is_ptx}", f"grid={launch.grid}"]
                 words += [f"block={launch.block}", f"shared={launch.shared}", f"stream={stream:#x}"]
+                words += [f"cluster={launch.cluster}"] * (launch.cluster != (1, 1, 1))
             log(", ".join(words + copies))
 
     def run(self, call: Call, workspace: Mapping[str, int] | None = None) -> Any:

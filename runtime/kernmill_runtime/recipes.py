@@ -11,7 +11,7 @@ from .native import extension
 
 _DRIVER_CALLS = (
     "cuLaunchKernel", "cuMemsetD8Async", "cuCtxGetCurrent", "cuCtxGetDevice",
-    "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
+    "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
 )  # fmt: skip
 _NO_FORMAT = (0, 0, 0, 0, 0)
 
@@ -73,8 +73,9 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
             else (-1, DTYPES.get(type_name, DTYPES["uint64"]).encode(step.values[position]))
             for position, type_name in enumerate(launch.types)
         ]
-        geometry = (*launch.grid, *launch.block, launch.shared)
-        launches.append((launcher.handle, geometry, parameters))  # type: ignore[attr-defined]
+        geometry = (*launch.grid, *launch.block, launch.shared, *launch.cluster)
+        maps = getattr(launcher, "tensor_maps", [])
+        launches.append((launcher.handle, geometry, parameters, maps))  # type: ignore[attr-defined]
     return launches
 
 
@@ -102,8 +103,9 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
     if len(places) > extension.MAX_SLOTS:
         return None
     launches = _launches(call, places)
-    if any(len(parameters) > extension.MAX_PARAMETERS for *_, parameters in launches):
-        return None
+    for *_, parameters, maps in launches:
+        if len(parameters) > extension.MAX_PARAMETERS or len(maps) > extension.MAX_TENSOR_MAPS:
+            return None
     gpu: Any = None if device.is_host else device
     on_gpu = gpu and (
         call.kind.native_stream_getter(gpu),

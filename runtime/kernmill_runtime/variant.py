@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .binaries import BinaryFile, Folder
-from .device import Device, Launch, Launcher
+from .device import Descriptor, Device, Launch, Launcher
 from .dtypes import DTYPES, DType
 from .errors import ExpressionError
 from .expressions import Layout, Scope, parse, quote
@@ -62,7 +62,13 @@ class Plan:
     def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> Step:
         entry = self.variant.entry["launches"][number]
         grid, parameters = _three(entry.get("grid", []), scope), list(entry["parameters"])
-        for text, type_name in parameters:
+        descriptors = []
+        for position, (text, type_name) in enumerate(parameters):
+            if type_name == "descriptor":
+                own = entry["descriptors"][text]
+                layout = _integers(own["shape"], scope), tuple(own["block"]), own["swizzle"]
+                descriptors.append(Descriptor(position, own["type"], *layout))
+                text, type_name = parameters[position] = own["tensor"], "pointer"
             is_tensor = isinstance(scope.get(text), Layout)
             if is_tensor != (type_name == "pointer"):  # only damage does this, and it would crash
                 raise LookupError(f"the parameter {text} cannot be of type {type_name}")
@@ -85,7 +91,8 @@ class Plan:
         geometry = grid, _three(entry.get("block", []), scope)
         shared = parse(entry.get("shared", "0")).integer(scope)
         launch = Launch(number, entry["symbol"], types, *geometry, shared, self.variant.needs)
-        return Step(launch, values, passed)
+        cluster = _three(entry.get("cluster", []), scope)
+        return Step(launch._replace(cluster=cluster, descriptors=descriptors), values, passed)
 
     def load(self, device: Device, as_ptx: bool) -> None:
         files = [self.variant.file(step.launch.number, as_ptx) for step in self.launches]
@@ -141,9 +148,13 @@ class Variant:
         for scratch in self.entry.get("workspace", ()):
             yield from scratch["shape"]
         for launch in self.entry["launches"]:
-            yield from (text for text, _ in launch["parameters"] if not text.isidentifier())
-            yield from launch.get("grid", ())
-            yield from launch.get("block", ())
+            for text, type_name in launch["parameters"]:
+                if type_name == "descriptor":
+                    yield from launch["descriptors"][text]["shape"]
+                elif not text.isidentifier():
+                    yield text
+            for axes in ("grid", "block", "cluster"):
+                yield from launch.get(axes, ())
             yield launch.get("shared", "0")
 
     def plan(

@@ -67,23 +67,59 @@ static inline enum context current_context(const Gpu *gpu) {
     return is_on_it ? THE_APPLICATIONS : NONE_ON_THIS_GPU;
 }
 
+/* These follow cuda.h. */
+enum { CLUSTER_DIMENSION = 4, PROMOTING_128_BYTES = 2 };
+typedef struct {
+    _Alignas(128) uint64_t words[16];
+} EncodedMap;
+typedef struct {
+    _Alignas(8) unsigned id;
+    unsigned padding, value[16];
+} LaunchAttribute;
+typedef struct {
+    unsigned geometry[7];
+    void *stream;
+    LaunchAttribute *attributes;
+    unsigned attribute_count;
+} LaunchConfig;
+
+static int launch_on_gpu(const Gpu *gpu, const Launch *launch, uint64_t *cells, void *stream) {
+    static const unsigned steps[5] = {1, 1, 1, 1, 1};
+    void *pointers[MAX_PARAMETERS], *function = (void *)(uintptr_t)launch->handle;
+    EncodedMap encoded[MAX_TENSOR_MAPS];
+    point_at_parameters(launch, cells, pointers);
+    for (Py_ssize_t i = 0; i < launch->map_count; i++) {
+        const TensorMap *map = &launch->maps[i];
+        uint64_t address = *(uint64_t *)pointers[map->position];
+        int status = gpu->encode_map(&encoded[i], map->type, map->rank, address, map->sizes,
+                                     map->strides, map->box, steps, 0, map->swizzle,
+                                     PROMOTING_128_BYTES, 0);
+        if (status)
+            return status;
+        encoded[i].words[1] &= ~(uint64_t)map->cleared_bits;
+        pointers[map->position] = &encoded[i];
+    }
+    const unsigned *g = launch->geometry, *c = launch->cluster;
+    if (c[0] * c[1] * c[2] == 1)
+        return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
+                           NULL);
+    LaunchAttribute cluster = {CLUSTER_DIMENSION, 0, {c[0], c[1], c[2]}};
+    LaunchConfig config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, &cluster, 1};
+    return gpu->launch_with(&config, function, pointers, NULL);
+}
+
 /* Always without the GIL: a launch blocks while the driver's queue is full. */
 static int run_on_gpu(const Recipe *recipe, uint64_t *cells, void *stream, int needs_context) {
     const Gpu *gpu = &recipe->gpu;
-    void *pointers[MAX_PARAMETERS], *popped;
+    void *popped;
     PyThreadState *thread = PyEval_SaveThread();
     int status = needs_context ? gpu->push_context(gpu->primary_context) : 0;
     int has_pushed = needs_context && !status;
     for (Py_ssize_t i = 0; !status && i < recipe->slot_count; i++)
         if (recipe->slots[i].is_zeroed && recipe->slots[i].bytes)
             status = gpu->set_bytes(cells[i], 0, recipe->slots[i].bytes, stream);
-    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++) {
-        const Launch *launch = &recipe->launches[i];
-        const unsigned *g = launch->geometry;
-        point_at_parameters(launch, cells, pointers);
-        status = gpu->launch((void *)(uintptr_t)launch->handle, g[0], g[1], g[2], g[3], g[4], g[5],
-                             g[6], stream, pointers, NULL);
-    }
+    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++)
+        status = launch_on_gpu(gpu, &recipe->launches[i], cells, stream);
     if (has_pushed)
         gpu->pop_context(&popped);
     PyEval_RestoreThread(thread);

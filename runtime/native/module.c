@@ -98,7 +98,8 @@ PyMODINIT_FUNC PyInit__replay(void) {
         PyModule_AddType(module, replayer_type) == 0 &&
         PyModule_AddIntMacro(module, INTERFACE) == 0 &&
         PyModule_AddIntMacro(module, MAX_SLOTS) == 0 &&
-        PyModule_AddIntMacro(module, MAX_PARAMETERS) == 0)
+        PyModule_AddIntMacro(module, MAX_PARAMETERS) == 0 &&
+        PyModule_AddIntMacro(module, MAX_TENSOR_MAPS) == 0)
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -3,6 +3,7 @@
 
 #define MAX_SLOTS 64       /* arguments, options and workspaces; a set of them fits a word */
 #define MAX_PARAMETERS 128 /* of one launch */
+#define MAX_TENSOR_MAPS 16 /* likewise */
 
 enum role {
     INPUT = 'i', OPTIONAL_INPUT = '?', UPDATE = 'u', OUTPUT = 'o',
@@ -22,10 +23,18 @@ typedef struct {
 } Parameter;
 
 typedef struct {
+    unsigned position, type, rank, swizzle, cleared_bits;
+    unsigned long long sizes[5], strides[5];
+    unsigned box[5];
+} TensorMap;
+
+typedef struct {
     unsigned long long handle;
     unsigned geometry[7]; /* grid, block, shared memory */
-    Py_ssize_t parameter_count;
+    unsigned cluster[3];
+    Py_ssize_t parameter_count, map_count;
     Parameter *parameters;
+    TensorMap *maps;
 } Launch;
 
 typedef struct {
@@ -40,6 +49,10 @@ typedef struct {
     int (*get_device)(int *);
     int (*push_context)(void *);
     int (*pop_context)(void **);
+    int (*launch_with)(const void *, void *, void **, void **);
+    int (*encode_map)(void *, unsigned, unsigned, uint64_t, const unsigned long long *,
+                      const unsigned long long *, const unsigned *, const unsigned *, int, unsigned,
+                      int, int);
 } Gpu;
 
 typedef struct {
@@ -58,8 +71,10 @@ static void release_recipe(Recipe *recipe) {
         return;
     for (Py_ssize_t i = 0; i < recipe->slot_count; i++)
         Py_XDECREF(recipe->slots[i].allocator);
-    for (Py_ssize_t i = 0; i < recipe->launch_count; i++)
+    for (Py_ssize_t i = 0; i < recipe->launch_count; i++) {
         PyMem_Free(recipe->launches[i].parameters);
+        PyMem_Free(recipe->launches[i].maps);
+    }
     Py_XDECREF(recipe->gpu.current_stream);
     Py_XDECREF(recipe->explain_status);
     PyMem_Free(recipe->slots);
@@ -90,12 +105,26 @@ static int parse_slot(PyObject *fields, Slot *slot) {
     return 1;
 }
 
+static int parse_map(PyObject *fields, TensorMap *map) {
+    unsigned long long *n = map->sizes, *s = map->strides;
+    unsigned *b = map->box;
+    return PyArg_ParseTuple(fields, "IIIII(KKKKK)(KKKKK)(IIIII)", &map->position, &map->type,
+                            &map->rank, &map->swizzle, &map->cleared_bits, n, n + 1, n + 2, n + 3,
+                            n + 4, s, s + 1, s + 2, s + 3, s + 4, b, b + 1, b + 2, b + 3, b + 4);
+}
+
 static int parse_launch(PyObject *fields, Launch *launch) {
-    PyObject *listed;
-    unsigned *g = launch->geometry;
-    if (!PyArg_ParseTuple(fields, "K(IIIIIII)O!", &launch->handle, g, g + 1, g + 2, g + 3, g + 4,
-                          g + 5, g + 6, &PyList_Type, &listed))
+    PyObject *listed, *maps;
+    unsigned *g = launch->geometry, *c = launch->cluster;
+    if (!PyArg_ParseTuple(fields, "K(IIIIIIIIII)O!O!", &launch->handle, g, g + 1, g + 2, g + 3,
+                          g + 4, g + 5, g + 6, c, c + 1, c + 2, &PyList_Type, &listed, &PyList_Type,
+                          &maps))
         return 0;
+    if (!(launch->maps = room_for(maps, sizeof(TensorMap), MAX_TENSOR_MAPS, &launch->map_count)))
+        return 0;
+    for (Py_ssize_t i = 0; i < launch->map_count; i++)
+        if (!parse_map(PyList_GetItem(maps, i), &launch->maps[i]))
+            return 0;
     launch->parameters =
         room_for(listed, sizeof(Parameter), MAX_PARAMETERS, &launch->parameter_count);
     for (Py_ssize_t i = 0; i < launch->parameter_count; i++) {
@@ -115,11 +144,12 @@ static int to_pointer(PyObject *number, void *destination) {
 
 static int parse_gpu(PyObject *fields, Gpu *gpu) {
     PyObject *current_stream;
-    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&", &current_stream, to_pointer,
+    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&O&O&", &current_stream, to_pointer,
                           &gpu->primary_context, &gpu->device, to_pointer, &gpu->launch,
                           to_pointer, &gpu->set_bytes, to_pointer, &gpu->get_context, to_pointer,
                           &gpu->get_device, to_pointer, &gpu->push_context, to_pointer,
-                          &gpu->pop_context))
+                          &gpu->pop_context, to_pointer, &gpu->launch_with, to_pointer,
+                          &gpu->encode_map))
         return 0;
     gpu->current_stream = Py_NewRef(current_stream);
     gpu->exchange = as_exchange(current_stream);

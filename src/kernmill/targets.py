@@ -68,6 +68,11 @@ class Target:
         return {"name": self.name, "vector_bytes": self.vector_bytes, "warp_size": self.warp_size}
 
     @property
+    def has_clusters(self) -> bool:
+        """And TMA, which came with them."""
+        return self.kind == "nvidia" and self.level >= list(_NVIDIA).index("sm_90")
+
+    @property
     def runs_on_this_cpu(self) -> bool:
         return self.kind == "cpu" and cpu().provides.issuperset(self.needs)
 

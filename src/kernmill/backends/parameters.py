@@ -2,22 +2,38 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
 from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.signature import Argument
 
 from ..variants import Variant
 
 
 class Parameter(NamedTuple):
     expression: Expression
-    type: str  # "pointer", or a dtype's name
+    type: str  # "pointer", "descriptor", or a dtype's name
     pointee: str | None = None
 
     def to_json(self) -> list[str]:
         return [self.expression.text, self.type]
+
+
+def bracketed(text: str) -> str:
+    return text if re.fullmatch(r"\w+", text) else f"({text})"
+
+
+def product_of(factors: Iterable[str]) -> str:
+    return " * ".join(map(bracketed, factors)) or "1"
+
+
+def elements_of(tensor: Argument) -> str:
+    """For a guard. Guards come before workspaces, so they cannot name one."""
+    if tensor.role != "workspace":
+        return f"numel({tensor.name})"
+    return product_of(size.text for size in tensor.shape or ())
 
 
 def _is_float(expression: Expression, variant: Variant) -> bool:
@@ -37,16 +53,19 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
         return (
             Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
         )
+    if any(expression.bare_name == each.name for each in variant.implementation.descriptors):
+        return Parameter(expression, "descriptor")
     if expression.cast:
         return Parameter(expression, expression.cast.name)
     return Parameter(expression, real if _is_float(expression, variant) else integer)
 
 
 def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
-    """Each argument, each size, which has the type `integer`, and each workspace."""
+    """Each argument, each size, which has the type `integer`, each workspace and descriptor."""
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
-    names = (*signature.arguments, *signature.sizes, *scratch)
+    descriptors = (each.name for each in variant.implementation.descriptors)
+    names = (*signature.arguments, *signature.sizes, *scratch, *descriptors)
     return [_typed(parse(name), variant, integer, integer) for name in names]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
+from ..backends.interface import Calling
 from ..errors import BuildError
 from ..project import Settings
 from ..render import Source
@@ -251,8 +252,10 @@ class CompileStep(_StoredStep):
     def artifact(self) -> Artifact:
         assert self.result is not None
         variant, facts, path = self.owner.variant, self.result.facts, self.products[0]
-        calling = self.owner.backend.calling(variant, facts)
         digests = self.result.outputs
+        if not digests:  # it was rejected before there was a binary
+            return Artifact(variant, path, "", facts, Calling((), (), ()))
+        calling = self.owner.backend.calling(variant, facts)
         return Artifact(variant, path, digests[os.path.basename(path)], facts, calling, digests)
 
 

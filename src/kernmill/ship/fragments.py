@@ -41,7 +41,8 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
     for outcome in outcomes:
         row = {"kernel": outcome.variant.kernel.name, **outcome.variant.identity()}
         row |= {"status": outcome.status, "evidence": outcome.evidence, "files": outcome.files}
-        remarks = {"reason": outcome.reason, "note": outcome.note}
+        remarks: dict[str, Any] = {"reason": outcome.reason, "note": outcome.note}
+        remarks["resources"] = outcome.artifact and outcome.artifact.facts.get("resources")
         rows.append(row | {key: text for key, text in remarks.items() if text})
     return _lines(rows).encode()
 

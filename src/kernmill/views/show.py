@@ -106,7 +106,7 @@ def _summary(chosen: VariantBuild, binaries: Sequence[_Binary]) -> str:
             lines += [f"  {name + ':':<15}{text}" for name, text in binary.figures().items()]
         except BuildError as error:
             lines.append(f"  registers and spills are unknown: {error}")
-    if binaries and (rejection := chosen.compile.artifact().facts.get("rejected")):
+    if chosen.compile.result and (rejection := chosen.compile.artifact().facts.get("rejected")):
         lines.append(f"rejected: it {rejection}")
     if chosen.failure:
         lines.append(f"failed: {chosen.failure}")

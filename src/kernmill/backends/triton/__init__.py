@@ -14,7 +14,9 @@ from ...render import Language, Source
 from ...store.files import digest_json
 from ...variants import Variant
 from ...workers.action import Action
+from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Facts, StandIn
+from ..parameters import bracketed
 from .files import file_names
 from .offers import offers
 
@@ -38,7 +40,7 @@ def _spell_dtype(dtype: DType) -> str:
 
 class TritonBackend(Backend):
     traits = BackendTraits(
-        "triton", ("nvidia", "amd"), (), keys=("grid",), required_keys=("grid",), has_hints=True
+        "triton", ("nvidia", "amd"), (), ("grid", "descriptors"), ("grid",), has_hints=True
     )
 
     def language(self, variant: Variant) -> Language:
@@ -104,12 +106,16 @@ class TritonBackend(Backend):
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
             grid = [axis.expression.text for axis in launch.grid]
+            for blocks in facts["launches"][number].get("cluster", ()):  # a program is a cluster
+                grid[0] = f"{bracketed(grid[0])} * {blocks}"
             launches.append({**facts["launches"][number], "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
-        return Calling(facts["needs"], facts["guards"], launches, files)
+        return Calling(
+            facts["needs"], [*facts["guards"], *descriptor_guards(variant)], launches, files
+        )
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         if facts["interpreter_lacks"]:

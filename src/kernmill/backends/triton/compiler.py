@@ -18,12 +18,14 @@ from ...targets import Target, find_target
 from ...text import decode, readable
 from ...workers.action import CALL, Job, Product
 from ...workers.modules import ProjectCode
+from ..parameters import bracketed
+from .descriptors import spell_out
 from .files import file_names
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
 
 _OPTIONS = (
     "num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack",
-    "enable_fp_fusion",
+    "enable_fp_fusion", "num_ctas",
 )  # fmt: skip
 _MAX_THREADS = 1024
 _MAX_TENSOR_MEMORY = 512
@@ -86,10 +88,8 @@ def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str
         if divisor > 1 and "pointee" in binding:
             guards.append(f"aligned({text}, {divisor})")
         elif divisor > 1:
-            guards.append(f"{text if text.isidentifier() else f'({text})'} % {divisor} == 0")
-    sizes = [
-        b["type"] for b in passed if "pointee" not in b and b["text"] not in arguments["scalars"]
-    ]
+            guards.append(f"{bracketed(text)} % {divisor} == 0")
+    sizes = [binding["type"] for binding in passed if binding["text"] not in arguments["scalars"]]
     if "int64" not in sizes or "int32" in sizes:  # then offsets are computed in 32 bits
         guards += [f"{elements} < 2 ** 31" for elements in arguments["elements"]]
     return guards
@@ -122,11 +122,13 @@ def _program_digest(source: str, code: ProjectCode) -> str:
 
 def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], target: Target) -> Any:
     metadata = compiled.metadata
-    hidden = _count_parameters(assembly, target) - len(passed)
+    spelled = spell_out(passed, metadata)
+    hidden = _count_parameters(assembly, target) - len(spelled["parameters"])
     scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
     return {
         "symbol": metadata.name,
-        "parameters": [[binding["text"], binding["type"]] for binding in passed],
+        **spelled,
+        **({"cluster": [str(metadata.num_ctas)]} if metadata.num_ctas > 1 else {}),
         "block": [str(metadata.num_warps * target.warp_size)],
         "shared": str(metadata.shared),
         "scratch": (scratch + [0] * hidden)[:hidden],
@@ -161,8 +163,8 @@ def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], di
 def compile_function(job: Job) -> Product:
     parts, config = job.parts, CALL
     target = find_target(parts["target"])
-    if parts["tunables"].get("num_ctas", 1) != 1:
-        raise BuildError(f"{config}: this version of kernmill launches no clusters (num_ctas)")
+    if parts["tunables"].get("num_ctas", 1) != 1 and not target.has_clusters:
+        return Product({"rejected": f"needs clusters (num_ctas), and {target.name} has none"})
     cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.

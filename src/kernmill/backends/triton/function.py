@@ -82,6 +82,8 @@ def triton_dtype(name: str) -> Any:
 
 
 def triton_type(binding: Binding) -> str:
+    if descriptor := binding.get("descriptor"):
+        return f"tensordesc<{DTYPES[descriptor['type']].triton}{descriptor['block']}>"
     if "pointee" in binding:
         return f"*{DTYPES[binding['pointee']].triton}"
     return DTYPES[binding["type"]].triton
@@ -103,7 +105,7 @@ def _bind(parameter: Any, offer: Mapping[str, Any], place: str) -> Binding:
         return {"name": name} | {key: offer[key] for key in ("value", "dtype") if key in offer}
     binding = {"name": name} | {key: offer[key] for key in offer if key != "value"}
     annotated = find_dtype(parameter.annotation_type or "")
-    if annotated and annotated.name != offer["type"] and "pointee" not in offer:
+    if annotated and annotated.name != offer["type"] and offer["type"] in DTYPES:
         binding |= {"text": f"{annotated.name}({offer['text']})", "type": annotated.name}
     return binding
 

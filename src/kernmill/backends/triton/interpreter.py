@@ -1,10 +1,12 @@
 """Triton's interpreter as a device of the runtime, so that it gets the plan that a GPU would."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 from kernmill_runtime.device import Binary, Device, Launch, Launcher
@@ -19,6 +21,22 @@ def _as_tensor(binding: Binding, value: float) -> Any:
     kind = tl.str_to_ty(triton_type(binding), None)
     data = np.array([value], "uint64" if "pointee" in binding else binding["type"])
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+def _as_descriptor(descriptor: Mapping[str, Any], values: Sequence[int]) -> Any:
+    rank = len(descriptor["block"])
+    base = _as_tensor({"pointee": descriptor["type"]}, values[0])
+    shape = [_as_tensor({"type": "int32"}, size) for size in values[1 : 1 + rank]]
+    strides = [_as_tensor({"type": "int64"}, stride) for stride in values[1 + rank : 2 * rank]]
+    block = [*map(tl.constexpr, descriptor["block"])]
+    semantic = TritonSemantic(interpreter.interpreter_builder)
+    return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block)
+
+
+def _as_argument(binding: Binding, values: Iterator[Any]) -> Any:
+    if "descriptor" in binding:
+        return _as_descriptor(binding["descriptor"], [*itertools.islice(values, binding["count"])])
+    return _as_tensor(binding, next(values))
 
 
 _stock_patch = interpreter._patch_lang_tensor
@@ -59,13 +77,14 @@ class Interpreter(Device):
         function, bindings = self._functions[launch.number]
         passed = [binding for binding in bindings if "text" in binding]
         fixed = {b["name"]: constant(b) for b in bindings if "value" in b or "dtype" in b}
+        programs = (launch.grid[0] // launch.cluster[0], *launch.grid[1:])
 
         def run(values: list[Any], stream: int) -> None:
-            # The hidden pointers, which come last, are the binary's alone.
-            tensors = {b["name"]: _as_tensor(b, v) for b, v in zip(passed, values, strict=False)}
+            left = iter(values)  # the hidden pointers, which come last, are the binary's alone
             try:
+                given = {binding["name"]: _as_argument(binding, left) for binding in passed}
                 with np.errstate(all="ignore"):
-                    function[launch.grid](**tensors, **fixed)
+                    function[programs](**given, **fixed)
             except Exception as error:
                 cause: BaseException = error
                 while cause.__cause__ is not None:

@@ -8,10 +8,11 @@ from typing import Any
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.signature import Argument, presence_option, type_names
+from kernmill_runtime.signature import presence_option, type_names
 
 from ...variants import Variant
-from ..parameters import Parameter, call_parameters, named_parameters
+from ..descriptors import describe_descriptor
+from ..parameters import Parameter, call_parameters, elements_of, named_parameters
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
@@ -58,6 +59,9 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
 def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
     expression = parameter.expression
     offer: dict[str, Any] = {"text": expression.text, "type": parameter.type, "divisor": 1}
+    for descriptor in variant.implementation.descriptors:
+        if descriptor.name == expression.text:
+            return offer | {"descriptor": describe_descriptor(descriptor, variant)}
     if parameter.pointee:
         tensor = variant.tensors[expression.text]
         if tensor.is_optional and not variant.options[presence_option(tensor.name)]:
@@ -78,13 +82,6 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
         return offer
 
 
-def _elements(tensor: Argument) -> str:
-    """Guards come before workspaces, so they cannot name one."""
-    if tensor.role != "workspace":
-        return f"numel({tensor.name})"
-    return " * ".join(f"({size.text})" for size in tensor.shape or ()) or "1"
-
-
 def offers(variant: Variant) -> dict[str, Any]:
     call = call_parameters(variant, "int32", "float32")
     return {
@@ -92,6 +89,6 @@ def offers(variant: Variant) -> dict[str, Any]:
             p.expression.text: _offer(p, variant) for p in named_parameters(variant, "int32")
         },
         "in order": None if call is None else [_offer(p, variant) for p in call],
-        "elements": [_elements(tensor) for tensor in variant.tensors.values()],
+        "elements": [elements_of(tensor) for tensor in variant.tensors.values()],
         "scalars": [scalar.name for scalar in variant.kernel.signature.scalars],
     }

@@ -1,0 +1,63 @@
+"""TMA descriptors. Each holds its tensor's address, so it is encoded anew at each launch."""
+
+import ctypes
+import math
+from typing import Any, NamedTuple
+
+from .device import Descriptor
+from .driver import Driver
+from .dtypes import DTYPES
+
+MAX_RANK = 5
+_BYTES = 128
+# From cuda.h. A copy only moves bytes; the type matters to a copy that also adds.
+_TYPES = {
+    "uint32": 2, "int32": 3, "uint64": 4, "int64": 5,
+    "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9,
+}  # fmt: skip
+_UINT8, _UINT16 = 0, 1
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_PROMOTING_128_BYTES = 2
+# Drivers up to CUDA 13.1 set a bit that small tensors must not have. Triton clears it too.
+_LAST_FAULTY_DRIVER = 13010
+_SMALL_BYTES = 128 << 10
+_FAULTY_BIT = 1 << 21
+
+
+class TensorMap(NamedTuple):
+    """The arguments of cuTensorMapEncodeTiled, innermost axis first. native/recipe.h has a twin."""
+
+    position: int
+    type: int
+    rank: int
+    swizzle: int
+    cleared_bits: int  # of its second word
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+    def encode(self, driver: Driver, address: int) -> Any:
+        memory = ctypes.create_string_buffer(2 * _BYTES)
+        skipped = -ctypes.addressof(memory) % _BYTES
+        words = (ctypes.c_uint64 * (_BYTES // 8)).from_buffer(memory, skipped)
+        wide, narrow = ctypes.c_uint64 * MAX_RANK, ctypes.c_uint32 * MAX_RANK
+        axes = wide(*self.sizes), wide(*self.strides), narrow(*self.box), narrow(*[1] * MAX_RANK)
+        manner = 0, self.swizzle, _PROMOTING_128_BYTES, 0
+        driver.call("cuTensorMapEncodeTiled", words, self.type, self.rank, address, *axes, *manner)
+        words[1] &= ~self.cleared_bits
+        return words
+
+
+def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
+    size, sizes = DTYPES[descriptor.dtype].size, descriptor.shape[::-1]
+    strides = [size * math.prod(sizes[:axis]) for axis in range(1, len(sizes))]
+    is_small = size * math.prod(sizes) <= _SMALL_BYTES
+    is_faulty = is_small and driver.get("cuDriverGetVersion") <= _LAST_FAULTY_DRIVER
+    return TensorMap(
+        descriptor.position,
+        _TYPES.get(descriptor.dtype, _UINT16 if size == 2 else _UINT8),
+        len(sizes),
+        _SWIZZLES[descriptor.swizzle],
+        _FAULTY_BIT * is_faulty,
+        *((*axes, *[0] * MAX_RANK)[:MAX_RANK] for axes in (sizes, strides, descriptor.block[::-1])),
+    )

@@ -1,0 +1,126 @@
+"""The backend `cuda`: CUDA C++ to PTX and a cubin, with no GPU present."""
+
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...config.spec import BackendTraits
+from ...errors import BuildError, MissingToolError
+from ...render import Language, Source
+from ...store.files import digest_json
+from ...targets import Target
+from ...variants import Variant
+from ...workers.action import Action
+from ..descriptors import descriptor_guards
+from ..interface import Backend, Calling, Facts, Finding
+from . import limits, unit
+from .compiler import CUBIN, PTX
+from .launches import describe_launch
+from .toolkits import SEARCH_VARIABLES
+
+_COMPILERS = ("nvrtc", "nvcc")
+_REMEDIES = {
+    "nvrtc": "pip install 'kernmill[cuda]'",
+    "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
+}
+# nvcc and its host compiler read these.
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
+
+
+class CudaBackend(Backend):
+    traits = BackendTraits(
+        "cuda",
+        ("nvidia",),
+        (),
+        keys=("grid", "block", "shared", "cluster", "descriptors", "flags", "include", "compiler"),
+        required_keys=("grid", "block"),
+    )
+
+    def language(self, variant: Variant) -> Language:
+        launches = variant.by_launch()
+        names: dict[str, Any] = {"signature": unit.declarator(variant)}
+        if launches[1:]:
+            names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
+        return Language(unit.cuda_type, unit.cuda_value, names, unit.conversions)
+
+    def complete(self, variant: Variant, text: str) -> Source:
+        return unit.complete(variant, text)
+
+    def artifact_names(self, variant: Variant) -> Sequence[str]:
+        return CUBIN, PTX
+
+    @functools.cached_property
+    def _found(self) -> Mapping[str, Any]:
+        """For each of the compilers: what `toolkits.examine` says of it."""
+        tools = self.runner.services.tools
+        parts = {
+            "settings": {name: tools.get(name) for name in ("nvcc", "cuda_home")},
+            "variables": self.runner.observer.variables(*SEARCH_VARIABLES),
+            "python": sys.executable,
+        }
+        return self.runner.ask(Action(f"{__name__}.toolkits:examine", parts)).facts
+
+    def _compilers(self, wanted: str, target: Target) -> dict[str, Any]:
+        """Those that may be tried, in order."""
+        if wanted == "auto":
+            wanted = self.runner.services.tools.get("cuda_compiler", "auto")
+        if wanted not in ("auto", *_COMPILERS):
+            raise MissingToolError(f"cuda_compiler is auto, nvrtc or nvcc, not {wanted}")
+        names = _COMPILERS if wanted == "auto" else (wanted,)
+        usable, troubles = {}, []
+        for name, found in ((name, self._found[name]) for name in names):
+            if "trouble" in found:
+                troubles.append(found["trouble"])
+            elif target.name.removesuffix("a") not in found["targets"]:
+                troubles.append(f"{found['label']} does not know {target.name}")
+            else:
+                usable[name] = found
+        if not usable:
+            raise MissingToolError(f"cannot build CUDA: {'; '.join(troubles)}", _REMEDIES[names[0]])
+        return usable
+
+    def survey(self, target: Target) -> Finding:
+        try:
+            usable = self._compilers("auto", target)
+        except MissingToolError as error:
+            return Finding(None, error.trouble, error.remedy)
+        tool = "; ".join(found["label"] for found in usable.values())
+        if "trouble" in self._found["nvcc"]:
+            lack = f"files with host code need nvcc, and {self._found['nvcc']['trouble']}"
+            return Finding(tool, lack, _REMEDIES["nvcc"])
+        return Finding(tool)
+
+    @functools.cached_property
+    def _environment(self) -> dict[str, Any]:
+        observer = self.runner.observer
+        try:
+            flags = shlex.split(observer.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
+        except ValueError as error:
+            raise BuildError(f"cannot split NVCCFLAGS: {error}") from None
+        return {"NVCCFLAGS": flags, **observer.variables(*_VARIABLES)}
+
+    def compile_action(self, variant: Variant) -> Action:
+        implementation = variant.implementation
+        compilers = self._compilers(implementation.compiler, variant.target)
+        programs = [path for found in compilers.values() for path in found["programs"]]
+        parts = {
+            "compiler": digest_json([*map(self.runner.observer.digest, programs)]),
+            "compilers to try": list(compilers),
+            "target": variant.target.name,
+            "flags": implementation.flags,
+            "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
+            "launches": [limits.demands(launch) for launch in variant.by_launch()],
+            **self._environment,
+        }
+        function = f"{__name__}.compiler:compile_module"
+        return Action(function, parts, {"compilers": compilers}, programs)
+
+    def calling(self, variant: Variant, facts: Facts) -> Calling:
+        pairs = list(zip(variant.by_launch(), facts["functions"], strict=True))
+        launches = [describe_launch(launch, function) for launch, function in pairs]
+        guards = [guard for pair in pairs for guard in limits.guards(*pair)]
+        guards = list(dict.fromkeys([*descriptor_guards(variant), *guards]))
+        return Calling([variant.target.name], guards, launches, [{"ptx": PTX}] * len(launches))

@@ -1,0 +1,93 @@
+"""Compiles one CUDA source, in a worker: with NVRTC, and where that cannot, with nvcc."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...errors import BuildError
+from ...targets import find_target
+from ...text import encode
+from ...workers.action import CALL, COMPILE_LOG, SOURCE, Job, Product
+from . import limits
+from .attempt import Attempt, Request
+from .functions import check_function, describe_function
+from .nvcc import compile_with_nvcc
+from .nvrtc import compile_with_nvrtc
+
+CUBIN, PTX = "kernel.cubin", "kernel.ptx"
+_COMPILERS = {"nvrtc": compile_with_nvrtc, "nvcc": compile_with_nvcc}
+_SHOWN_LINES = 12
+_TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
+_HOST_CODE = re.compile(r"could not open source|cannot open source|host function|undefined|launch")
+_REPORT = re.compile(r"(?m)^(ptxas info|ptxas +\. | +\d+ bytes stack frame).*\n?")
+
+
+def _readable(log: str) -> str:
+    """With places as other compilers write them, and without ptxas's figures."""
+    log = re.sub(r"(?m)^(\S.*?)\((\d+)\): ", r"\1:\2: ", _REPORT.sub("", log))
+    return log.replace("__nv_name_map", CALL).strip()
+
+
+def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
+    lines = _readable([*attempts.values()][-1].log).splitlines()
+    first = next((n for n, line in enumerate(lines) if re.search(r"error|fatal", line)), 0)
+    shown = lines[first : first + _SHOWN_LINES] or ["the compiler failed without a word"]
+    if shown[0].startswith(CALL):  # what follows would quote generated code
+        shown = [re.sub(r'error: static assertion failed with "(.*)"', r"\1", shown[0])]
+        shown += ["`entry` names the __global__ function"] * ("parameter" not in shown[0])
+    elif len(lines) > first + _SHOWN_LINES:
+        shown.append("...")
+    if "nvcc" not in attempts and _HOST_CODE.search(shown[0]):
+        shown.append(
+            "this was NVRTC, which takes no host code; for that, install nvcc or choose it"
+        )
+    logs = (f"{each.command}\n{_readable(each.log)}\n" for each in attempts.values())
+    return BuildError("\n".join(shown), "\n".join(logs))
+
+
+def _judge(job: Job, attempt: Attempt, compiler: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Raises BuildError."""
+    launches: Sequence[Mapping[str, Any]] = job.parts["launches"]
+    target, functions, rejections = find_target(job.parts["target"]), [], list[str]()
+    for demanded, symbol in zip(launches, attempt.symbols, strict=True):
+        functions.append(describe_function(demanded["entry"], symbol, attempt.ptx, attempt.log))
+        check_function(functions[-1], demanded)
+        rejections += limits.rejections(demanded, functions[-1], target)
+    figures = ("registers", "spilled", "stack", "shared")
+    resources = [{name: function[name] for name in figures} for function in functions]
+    facts = {"functions": functions, "resources": resources, "compiler": compiler}
+    files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
+    if warnings := _readable(attempt.log):
+        files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "the rendered source") + "\n")
+    return facts | {"rejected": next(iter(rejections), None)}, files
+
+
+def compile_module(job: Job) -> Product:
+    parts, target = job.parts, find_target(job.parts["target"])
+    for demanded in parts["launches"]:
+        if lack := limits.lack(demanded, target):
+            return Product({"rejected": lack})
+    text = f'#line 1 "{SOURCE}"\n{job.places["source"]}'
+    entries = [demanded["entry"] for demanded in parts["launches"]]
+    asked = text, entries, target.name, parts["include"], [*parts["NVCCFLAGS"], *parts["flags"]]
+    attempts: dict[str, Attempt] = {}
+    for name in parts["compilers to try"]:
+        request = Request(job.places["compilers"][name], *asked, job.scratch)
+        attempts[name] = last = _COMPILERS[name](request)
+        # Passing on after a passing fault would make the binary depend on luck.
+        if last.cubin or not last.is_lasting or _TOO_MUCH_SHARED.search(last.log):
+            break
+    read = sorted({path for attempt in attempts.values() for path in attempt.read})
+    probed = sorted({path for each in attempts.values() for path in each.probed} - set(read))
+    if excess := _TOO_MUCH_SHARED.search(last.log):
+        wanted, most = (f"{int(number, 16):,}" for number in excess.groups())
+        reason = f"needs {wanted} bytes of static shared memory, and {target.name} has {most}"
+        return Product({"rejected": reason}, {}, read, probed)
+    if not last.cubin and not last.is_lasting:
+        raise _failure(attempts)
+    if not last.cubin:
+        return Product.failure(_failure(attempts), read, probed)
+    try:
+        return Product(*_judge(job, last, name), read, probed)
+    except BuildError as error:
+        return Product.failure(error, read, probed)

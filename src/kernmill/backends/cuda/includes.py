@@ -1,0 +1,109 @@
+"""Headers under NVRTC, which has none of the host's, and does not say which files it read."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...store.files import Signature, read_or_none, signature
+from ..c.programs import in_project
+
+_INTEGERS = "".join(
+    f"typedef signed {kind} int{bits}_t; typedef unsigned {kind} uint{bits}_t;\n"
+    for kind, bits in (("char", 8), ("short", 16), ("int", 32), ("long long", 64))
+)
+# The types are those that libcu++ declares under NVRTC, so that both may be included.
+_STDINT = f"""#pragma once
+{_INTEGERS}typedef long long intptr_t; typedef unsigned long long uintptr_t;
+"""
+# What device code wants of these is built into NVRTC. A source that wants more goes to nvcc.
+HOST_HEADERS = {
+    "stdint.h": _STDINT,
+    "cstdint": f"#pragma once\n#include <stdint.h>\nnamespace std {{\n{_INTEGERS}}}\n",
+    **dict.fromkeys(("float.h", "cfloat"), "#include <cuda/std/cfloat>\n"),
+    **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
+    **dict.fromkeys(
+        ("math.h", "cmath"),
+        "#pragma once\n#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n",
+    ),
+    **dict.fromkeys(("assert.h", "cassert", "stddef.h", "stdio.h", "cstdio", "stdlib.h"), ""),
+}
+
+_GAP = r"(?:[ \t]|/\*.*?\*/)*"
+_NAMED = re.compile(
+    rf"(?:#{_GAP}include(?:_next)?|__has_include(?:_next)?\s*\(){_GAP}[<\"]([^>\"\n]+)[>\"]"
+)
+_COMPUTED = re.compile(rf"(?m)^{_GAP}#{_GAP}include\b{_GAP}[A-Za-z_]")
+
+
+def _directives(text: str) -> tuple[list[str], bool]:
+    """The headers that it names, and whether a macro names any."""
+    text = re.sub(r"\\\r?\n", "", text)
+    return _NAMED.findall(text), bool(_COMPUTED.search(text))
+
+
+@functools.lru_cache(maxsize=8192)
+def _directives_in(path: str, version: Signature | None) -> tuple[list[str], bool]:
+    return _directives(os.fsdecode(read_or_none(path) or b""))
+
+
+def _files_under(folders: Sequence[str]) -> Iterator[str]:
+    for folder, _, names in (each for top in folders for each in os.walk(top)):
+        yield from (os.path.join(folder, name) for name in names if not name.endswith(".pyc"))
+
+
+class _Scan:
+    def __init__(self, folders: Sequence[str], toolkit: Sequence[str]) -> None:
+        self._order, self._toolkit = (*folders, *toolkit), tuple(toolkit)
+        self.read: set[str] = set()
+        self.probed: set[str] = set()
+        self.is_computed = False
+        self._pending: list[tuple[str, str]] = []  # a name, and the folder of the file that has it
+        self._seen: set[tuple[str, str]] = set()
+
+    def want(self, names: Iterable[str], beside: str) -> None:
+        wanted = {(name, beside) for name in names} - self._seen
+        self._seen |= wanted
+        self._pending += wanted
+
+    def open(self, path: str) -> None:
+        # Headers that include each other through `..` would else have paths without end.
+        tidy = os.path.normpath(path)
+        path = tidy if os.path.exists(tidy) and os.path.samefile(path, tidy) else path
+        if path not in self.read:
+            self.read.add(path)
+            names, is_computed = _directives_in(path, signature(path))
+            self.is_computed |= is_computed and not path.startswith(self._toolkit)
+            self.want(names, os.path.dirname(path))
+
+    def finish(self) -> None:
+        while self._pending:
+            name, beside = self._pending.pop()
+            self.want(_directives(HOST_HEADERS.get(name, ""))[0], self._order[0])
+            # What lies beside a file counts only for quotes, so the search goes on past it.
+            for number, folder in enumerate((beside, *self._order)):
+                if os.path.isfile(path := os.path.join(folder, name)):
+                    self.open(path)
+                    if number:
+                        break
+                elif not path.startswith(self._toolkit):
+                    self.probed.add(path)
+
+
+def scan(
+    text: str, forced: Sequence[str], folders: Sequence[str], toolkit: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The files that a compile may read, and the places where others would be found first.
+
+    It follows every include, whatever conditions stand around it. Where a macro names a header,
+    any file in the project's folders may be meant.
+    """
+    found = _Scan(folders, toolkit)
+    names, found.is_computed = _directives(text)
+    found.want(forced, ".")
+    found.want(names, folders[0])
+    found.finish()
+    for path in _files_under(folders) if found.is_computed else ():
+        found.open(path)
+    found.finish()
+    return sorted(map(in_project, found.read)), sorted(map(in_project, found.probed))

@@ -1,0 +1,48 @@
+"""One launch of a CUDA variant, as the manifest has it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import BuildError
+from ...variants import Variant
+from ..descriptors import describe_descriptor
+from .unit import parameters
+
+_MAX_BOX = 256
+
+
+def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
+    """The driver would refuse these with no word of why."""
+    block, swizzle = descriptor["block"], descriptor["swizzle"]
+    if not all(0 < size <= _MAX_BOX for size in block):
+        raise BuildError(f"{place}: a descriptor's block has sizes of 1 to {_MAX_BOX}, not {block}")
+    if (row := block[-1] * element_bytes) % 16:
+        raise BuildError(f"{place}: a row of the block has {row} bytes, not a multiple of 16")
+    if 0 < swizzle < row:
+        raise BuildError(f"{place}: a row of the block has {row} bytes, more than its swizzle")
+
+
+def descriptors_of(launch: Variant) -> dict[str, Any]:
+    passed = {each.expression.text for each in parameters(launch)}
+    descriptors = {}
+    for each in launch.implementation.descriptors:
+        if each.name in passed:
+            descriptors[each.name] = describe_descriptor(each, launch)
+            size = launch.tensors[each.tensor].dtype(launch.types).size
+            _check_box(descriptors[each.name], size, each.place)
+    return descriptors
+
+
+def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, Any]:
+    """`function` is what the compile found out."""
+    own = launch.implementation
+    cluster = [axis.expression.text for axis in own.cluster] or [*map(str, function["cluster"])]
+    optional = {"cluster": cluster, "descriptors": descriptors_of(launch)}
+    return {
+        "symbol": function["symbol"],
+        "parameters": [parameter.to_json() for parameter in parameters(launch)],
+        "grid": [axis.expression.text for axis in own.grid],
+        "block": [axis.expression.text for axis in own.block],
+        "shared": own.shared.expression.text if own.shared else "0",
+        **{key: value for key, value in optional.items() if value},
+    }

@@ -1,0 +1,113 @@
+"""What a launch asks of a GPU. Past a limit that is known now, a variant is rejected; where it
+depends on the call, the limit becomes a guard."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.signature import type_names
+
+from ...config.spec import Clause
+from ...errors import BuildError
+from ...targets import Target
+from ...variants import Variant
+from ..parameters import bracketed, product_of, spelled_entry
+from .launches import descriptors_of
+from .unit import cuda_type, parameters
+
+_MAX_THREADS = 1024
+_MAX_DEPTH = 64  # of a block
+_MAX_CLUSTER = 16
+# Each of a multiprocessor's four parts has this many registers, and gives them out by the warp.
+_REGISTERS_OF_A_PART = 16384
+_REGISTER_STEP = 8
+
+Function = Mapping[str, Any]  # what the compiled code says of itself
+
+
+def _fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
+    """None if they depend on the call."""
+    known = launch.constants(clauses) | type_names(launch.types)
+    if not all(known.keys() >= set(clause.expression.names) for clause in clauses):
+        return None
+    numbers = []
+    for expression, place in clauses:
+        try:
+            numbers.append(expression.integer(known))
+        except ExpressionError as error:
+            raise BuildError(f"{place}: {error}") from None
+        if numbers[-1] < least:
+            raise BuildError(f"{place}: `{expression.text}` is {numbers[-1]}, less than {least}")
+    return numbers
+
+
+def demands(launch: Variant) -> dict[str, Any]:
+    """All of a launch that its compiled function is checked against."""
+    own = launch.implementation
+    shared = _fixed([own.shared] if own.shared else [], launch, 0)
+    return {
+        "entry": spelled_entry(launch, cuda_type),
+        "parameters": [parameter.to_json() for parameter in parameters(launch)],
+        "block": _fixed(own.block, launch, 1),
+        "shared": sum(shared or ()),
+        "cluster": _fixed(own.cluster, launch, 1),
+        "has_descriptors": bool(descriptors_of(launch)),
+    }
+
+
+def lack(demanded: Mapping[str, Any], target: Target) -> str | None:
+    """Why no compiler need be asked."""
+    if not target.has_clusters and demanded["has_descriptors"]:
+        return f"needs TMA for its descriptors, and {target.name} has none"
+    if not target.has_clusters and math.prod(demanded["cluster"] or ()) > 1:
+        return f"needs clusters, and {target.name} has none"
+    return None
+
+
+def _threads_by_registers(function: Function) -> int:
+    each = _REGISTER_STEP * math.ceil(max(function["registers"], 1) / _REGISTER_STEP)
+    return int(4 * 32 * (_REGISTERS_OF_A_PART // (32 * each)))
+
+
+def _most_threads(function: Function) -> int:
+    return min(_MAX_THREADS, function["bound"] or _MAX_THREADS, _threads_by_registers(function))
+
+
+def rejections(demanded: Mapping[str, Any], function: Function, target: Target) -> Iterator[str]:
+    block = demanded["block"] or [1]
+    threads, shared = math.prod(block), demanded["shared"] + function["shared"]
+    if shared > (room := target.shared_bytes):
+        yield f"needs {shared:,} bytes of shared memory, and {target.name} has {room:,}"
+    if threads > _MAX_THREADS:
+        yield f"needs {threads:,} threads in a block, and {target.name} has {_MAX_THREADS:,}"
+    if block[2:] and block[2] > _MAX_DEPTH:
+        yield f"needs a block {block[2]} threads deep, and {target.name} has {_MAX_DEPTH}"
+    if threads > (function["bound"] or _MAX_THREADS):
+        yield f"needs {threads} threads in a block, and its launch bounds are {function['bound']}"
+    if threads > (most := _threads_by_registers(function)):
+        yield (
+            f"needs {threads} threads of {function['registers']} registers each, "
+            f"and {target.name} has room for {most}"
+        )
+    if (blocks := math.prod(demanded["cluster"] or function["cluster"])) > _MAX_CLUSTER:
+        yield f"needs {blocks} blocks in a cluster, and {target.name} has {_MAX_CLUSTER}"
+
+
+def _limits(launch: Variant, function: Function) -> Iterator[tuple[Sequence[Clause], str]]:
+    own = launch.implementation
+    threads = product_of(axis.expression.text for axis in own.block)
+    yield own.block, f"0 < {threads} <= {_most_threads(function)}"
+    if own.shared:
+        room = launch.target.shared_bytes - function["shared"]
+        yield [own.shared], f"{bracketed(own.shared.expression.text)} <= {room}"
+    blocks = product_of(axis.expression.text for axis in own.cluster)
+    yield own.cluster, f"0 < {blocks} <= {_MAX_CLUSTER if launch.target.has_clusters else 1}"
+
+
+def guards(launch: Variant, function: Function) -> Iterator[str]:
+    workspace = {each.tensor.name for each in launch.implementation.workspace}
+    for clauses, guard in _limits(launch, function):
+        names = {name for clause in clauses for name in clause.expression.names}
+        if workspace.isdisjoint(names) and _fixed(clauses, launch, 0) is None:
+            yield guard

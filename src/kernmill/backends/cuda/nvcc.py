@@ -1,0 +1,71 @@
+"""nvcc, for sources that have host code or host headers. Only their device code is kept."""
+
+import os
+import re
+import shlex
+
+from ...store.files import read_or_none
+from ...text import decode, encode
+from ...workers.action import CALL
+from ...workers.pool import describe_exit
+from ..c.headers import parse_rule, shadows
+from ..c.programs import in_project
+from ..c.toolchain import run_tool
+from .attempt import Attempt, Request
+from .flags import for_nvcc, values_of
+
+# Taking an entry's address instantiates it, and shows its symbol in the PTX.
+_POINTER = "__device__ auto kernmill_entry_{} = &{};\n"
+_POINTER_IN_PTX = re.compile(r"(?m)^.*\.u64 kernmill_entry_(\d+) = ([\w$]+);\n")
+# Names that are private to a file hold a hash of its path.
+_PATH_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_kernel_cu_)")
+_PASSING = re.compile("internal (compiler )?error|out of memory|No space|Killed|died|Input/output")
+
+
+def _assembling_flags(request: Request, command: list[str]) -> list[str]:
+    """What nvcc would give ptxas for these flags."""
+    plan = run_tool([word if word != "-ptx" else "-cubin" for word in [*command, "--dryrun"]])[1]
+    words = shlex.split("".join(re.findall(r"(?m)^#\$ ptxas (.*)", plan)[:1]))
+    return [word for word in words[:-2] if not word.endswith(".ptx")] or [f"-arch={request.target}"]
+
+
+def compile_with_nvcc(request: Request) -> Attempt:
+    # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
+    nest = request.scratch + "/_" * len(request.folders[0].split("/"))
+    source, ptx_file, cubin_file, listing = (
+        f"{nest}/kernel.{suffix}" for suffix in ("cu", "ptx", "cubin", "d")
+    )
+    os.makedirs(nest, exist_ok=True)
+    pointers = "".join(_POINTER.format(*each) for each in enumerate(request.entries))
+    with open(source, "wb") as file:
+        file.write(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
+    command = [
+        request.tool["path"],
+        *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
+        *["-std=c++17"] * (not values_of(request.flags, "-std")),
+        *(f"-I{folder}" for folder in request.folders),
+        *for_nvcc(request.flags),
+        *("-MD", "-MF", listing, "-o", ptx_file, source),
+    ]
+    status, output = run_tool(command)
+    listed = [in_project(path) for path in parse_rule(decode(read_or_none(listing) or b""))]
+    read = [path for path in listed if not path.startswith((request.scratch, "<"))]
+    folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
+    probed = sorted(shadows(request.text, read, folders, request.tool["headers"]))
+    ptx = _PATH_HASH.sub(r"\g<1>00000000\2", decode(read_or_none(ptx_file) or b""))
+    symbols = dict(_POINTER_IN_PTX.findall(ptx))
+    if status == 0:
+        with open(ptx_file, "wb") as file:
+            file.write(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
+        flags = _assembling_flags(request, command) if request.flags else []
+        flags = flags or [f"-arch={request.target}", "-m64"]
+        status, report = run_tool([request.tool["ptxas"], "-v", *flags, ptx_file, "-o", cubin_file])
+        output += report
+    output += f"the compiler {describe_exit(status)}\n" * (status != 0)
+    is_lasting = bool(read) and status in (1, 2, 255) and not _PASSING.search(output)
+    shown = (text.replace(f"{nest}/", "") for text in (shlex.join(command), output))
+    attempt = Attempt(next(shown), next(shown), read, probed, is_lasting)
+    if status != 0:
+        return attempt
+    ordered = [symbols.get(str(number), "") for number in range(len(request.entries))]
+    return attempt._replace(ptx=ptx, cubin=read_or_none(cubin_file) or b"", symbols=ordered)

@@ -1,0 +1,130 @@
+"""Finds NVRTC and nvcc, and asks them what they are, in a worker."""
+
+import itertools
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...errors import BuildError, ProjectError
+from ...workers.action import Job, Product
+from ..c.programs import Programs, candidates, in_project
+from ..c.toolchain import run_tool
+from .flags import values_of
+from .nvrtc import open_nvrtc
+
+SEARCH_VARIABLES = (
+    "CUDA_HOME", "CUDA_PATH", "CUDACXX", "PATH", "PYTHONPATH", "NVCC_CCBIN", "NVCCFLAGS",
+)  # fmt: skip
+_USUAL_HOME = "/usr/local/cuda"
+_MAJOR_VERSIONS = (14, 13, 12)
+_OWN = f"targets/{os.uname().machine}-linux"
+_HEADER_FOLDERS = ("include", "include/cccl", f"{_OWN}/include", f"{_OWN}/include/cccl")
+# Up to CUDA 12, each wheel has a folder of its own.
+_WHEEL_PARTS = ("cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc")
+
+Toolkit = Sequence[str]  # folders that together hold its bin, lib and include
+
+
+def _wheels() -> Iterator[Toolkit]:
+    for folder in dict.fromkeys(path for path in sys.path if os.path.isabs(path)):
+        if os.path.isdir(folder):
+            yield from ([f"{folder}/nvidia/cu{major}"] for major in _MAJOR_VERSIONS[:-1])
+            yield [f"{folder}/nvidia/{part}" for part in _WHEEL_PARTS]
+
+
+class _Search:
+    def __init__(self, settings: Mapping[str, str | None], scratch: str) -> None:
+        self.programs = Programs()
+        self._settings, self._scratch = settings, scratch
+        home = settings["cuda_home"] and os.path.expanduser(settings["cuda_home"])
+        if home and not self._exists(home):
+            raise ProjectError(f"cuda_home is {home}, which does not exist")
+        named = [home] if home else filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+        self._named: list[Toolkit] = [[folder] for folder in named]
+        self._others: list[Toolkit] = [] if home else [*_wheels(), [_USUAL_HOME]]
+        self._home_of_nvcc: list[Toolkit] = []
+
+    def _exists(self, path: str) -> bool:
+        self.programs.probed.append(in_project(path))
+        return os.path.exists(path)
+
+    def _places_of_nvcc(self) -> list[str]:
+        def within(toolkits: Sequence[Toolkit]) -> list[str]:
+            return [f"{folder}/bin/nvcc" for toolkit in toolkits for folder in toolkit]
+
+        if chosen := self._settings["nvcc"]:
+            return candidates(os.path.expanduser(chosen))
+        if self._settings["cuda_home"]:
+            return within(self._named)
+        if chosen := os.environ.get("CUDACXX"):
+            return candidates(chosen)
+        return [*within(self._named), *candidates("nvcc"), *within(self._others)]
+
+    def nvcc(self) -> dict[str, Any]:
+        start = len(self.programs.found)
+        path = next(filter(self.programs.add_command, self._places_of_nvcc()), None)
+        if path is None:
+            name = self._settings["nvcc"] or os.environ.get("CUDACXX") or "nvcc"
+            return {"trouble": f"{name} was not found"}
+        hosts = values_of(shlex.split(os.environ.get("NVCCFLAGS", "")), "-ccbin")
+        with open(empty := f"{self._scratch}/empty.cu", "wb"):
+            asking = [path, *(f"-ccbin={host}" for host in hosts), "--dryrun", "-cubin", empty]
+        status, plan = run_tool(asking)
+        steps = [line[3:] for line in plan.splitlines() if line.startswith("#$ ")]
+        values = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
+        if status or "_HERE_" not in values:
+            last_line = plan.strip().rpartition("\n")[2]
+            return {"trouble": f"{path} does not work: {last_line}"}
+        here = values["_HERE_"]
+        self._home_of_nvcc = [[os.path.dirname(here)]] * bool(self._others)
+        host = shlex.split(next(step for step in steps if " -E " in step))[0]
+        front_end = f"{values.get('CICC_PATH', f'{here}/../nvvm/bin')}/cicc"
+        ptxas = f"{here}/ptxas" if os.path.exists(f"{here}/ptxas") else "ptxas"
+        for program in (f"{here}/nvcc", front_end, ptxas, host):
+            self.programs.add_command(program)
+        self.programs.add_command(run_tool([host, "-print-prog-name=cc1plus"])[1].strip())
+        libdevice = f"{values.get('NVVMIR_LIBRARY_DIR')}/libdevice.10.bc"
+        self.programs.found += filter(self._exists, (libdevice, f"{here}/nvcc.profile"))
+        version = re.findall(r"\bV(\d[\d.]*)", run_tool([path, "--version"])[1])
+        folders = shlex.split(f"{values.get('INCLUDES', '')} {values.get('SYSTEM_INCLUDES', '')}")
+        return {
+            "label": " ".join(["nvcc", *version[:1], f"({path})"]),
+            "path": path,
+            "ptxas": ptxas,
+            "targets": run_tool([path, "--list-gpu-code"])[1].split(),
+            "headers": [each.removeprefix("-I") for each in folders if each != "-isystem"],
+            "programs": self.programs.found[start:],
+        }
+
+    def _examine_nvrtc(self, path: str, toolkit: Toolkit) -> dict[str, Any]:
+        try:
+            nvrtc = open_nvrtc(path)
+        except BuildError as error:
+            return {"trouble": str(error)}
+        self.programs.found += nvrtc.files
+        folders = (f"{folder}/{sub}" for folder in toolkit for sub in _HEADER_FOLDERS)
+        headers = {os.path.realpath(folder): None for folder in folders if self._exists(folder)}
+        return {
+            "label": f"NVRTC {'.'.join(map(str, nvrtc.version))} ({path})",
+            "path": path,
+            "targets": nvrtc.targets(),
+            "headers": list(headers),
+            "programs": nvrtc.files,
+        }
+
+    def nvrtc(self) -> dict[str, Any]:
+        """After `nvcc`, whose toolkit may have it."""
+        for toolkit in (*self._named, *self._home_of_nvcc, *self._others):
+            for sub, major in itertools.product(("lib64", "lib", f"{_OWN}/lib"), _MAJOR_VERSIONS):
+                if self._exists(path := f"{toolkit[0]}/{sub}/libnvrtc.so.{major}"):
+                    return self._examine_nvrtc(path, toolkit)
+        return {"trouble": "NVRTC was not found"}
+
+
+def examine(job: Job) -> Product:
+    search = _Search(job.parts["settings"], job.scratch)
+    facts = {"nvcc": search.nvcc(), "nvrtc": search.nvrtc()}
+    return Product(facts, read=search.programs.found, probed=search.programs.probed)
