@@ -80,6 +80,11 @@ class Target:
         return (self.system, self.architecture) == (sys.platform, machine)
 
     @property
+    def has_clusters(self) -> bool:
+        """And TMA, which came with them."""
+        return self.kind == "nvidia" and self.level >= list(_NVIDIA).index("sm_90")
+
+    @property
     def runs_on_this_cpu(self) -> bool:
         return self.kind == "cpu" and cpu().provides.issuperset(self.needs)
 
