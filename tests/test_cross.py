@@ -140,6 +140,8 @@ def test_a_dylib_is_the_same_everywhere_and_only_for_a_mac(project, tmp_path):
     assert entry["binary"]["path"].endswith(".dylib")
     assert entry["binary"]["evidence"] == "compiled"
     assert binary(project, entry)[:8] == struct.pack("<II", 0xFEEDFACF, 0x0100000C)  # arm64
+    if shutil.which("llvm-objdump"):
+        assert "kernmill_entry>:" in project.run("show", "double/main-aarch64-macos", "as=asm")
     is_whole = platform_of("darwin").is_whole
     assert is_whole(binary(project, entry))
     assert not any(is_whole(binary(project, entry)[:end]) for end in (0, 20, 100, -1))

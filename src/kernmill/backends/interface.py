@@ -3,12 +3,9 @@
 import abc
 import functools
 import importlib.metadata
-import mmap
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
-
-from kernmill_runtime.device import Device
 
 from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
@@ -41,26 +38,6 @@ class StandIn(NamedTuple):
     settings: Mapping[str, Any]
     environment: Mapping[str, str]
     places: Mapping[str, Any] = MappingProxyType({})  # further settings, which are in no key
-
-
-class Emulator(Device, abc.ABC):
-    """A stand-in that runs a CPU's binary in another process, and so gets a CPU's checks.
-
-    If that process ends, any of its methods raises KernelEndedError.
-    """
-
-    @abc.abstractmethod
-    def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
-        """Whole pages, and their address for a kernel, where `guard` bytes on each side fault."""
-
-    @abc.abstractmethod
-    def flushes_to_zero(self) -> bool: ...
-
-    @abc.abstractmethod
-    def rounds_to_nearest(self) -> bool: ...
-
-    @abc.abstractmethod
-    def close(self) -> None: ...
 
 
 class Finding(NamedTuple):

@@ -15,7 +15,7 @@ from kernmill_runtime.device import Device, Tensor
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 
-from ..backends.interface import Emulator
+from ..backends.emulation import Emulator
 from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row

@@ -12,7 +12,7 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Argument
 
-from ..backends.interface import Emulator
+from ..backends.emulation import Emulator
 from ..errors import BuildError, KernelEndedError
 from .buffers import Buffer, Placement, Setup
 from .compare import Judge, same_bits

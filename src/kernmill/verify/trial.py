@@ -17,7 +17,7 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
-from ..backends.interface import Emulator
+from ..backends.emulation import Emulator
 from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes

@@ -53,9 +53,10 @@ def cubin_usage(cubin: str) -> str:
 def cpu_functions(library: str) -> list[str]:
     """Each function's disassembly. GNU's objdump may know only its own machine's code."""
     error = BuildError("objdump is not on the PATH; install binutils")
+    section = "__text" if library.endswith(".dylib") else ".text"
     for program in filter(None, map(shutil.which, ("objdump", "llvm-objdump"))):
         try:
-            text = _output(program, "-d", "--no-show-raw-insn", "-j", ".text", library)
+            text = _output(program, "-d", "--no-show-raw-insn", "-j", section, library)
         except BuildError as failure:
             error = failure
         else:

@@ -16,7 +16,7 @@ from ..interface import Backend, Calling, Facts, Finding, StandIn
 from . import platforms, storage, unit
 from .compilers import Compilers
 from .emulation import Emulations
-from .survey import survey
+from .findings import survey
 
 _FLAGS = (
     "-O3",

@@ -1,0 +1,26 @@
+"""What verification asks of an emulator. A kit imports this, and has nothing but NumPy."""
+
+import abc
+import mmap
+
+from kernmill_runtime.device import Device
+
+
+class Emulator(Device, abc.ABC):
+    """A stand-in that runs a CPU's binary in another process, and so gets a CPU's checks.
+
+    If that process ends, any of its methods raises KernelEndedError.
+    """
+
+    @abc.abstractmethod
+    def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
+        """Whole pages, and their address for a kernel, where `guard` bytes on each side fault."""
+
+    @abc.abstractmethod
+    def flushes_to_zero(self) -> bool: ...
+
+    @abc.abstractmethod
+    def rounds_to_nearest(self) -> bool: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
