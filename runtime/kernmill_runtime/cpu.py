@@ -4,35 +4,46 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from .device import Binary, Device, Frames, Launch, Launcher
 from .errors import BundleError, DeviceError, UnfitBinaryError
 from .features import X86_FEATURES, X86_LEVELS, first_core, provided
 
-__all__ = ["X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
+__all__ = ["THROWN", "X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
 
+THROWN = 1000  # plus the launch's number: the status of an entry that caught a C++ exception
 _OMP_PAUSE_SOFT = 1
 _ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 _paused_at_fork: set[int | None] = set()
 
 
-def status_error(status: int) -> DeviceError:
+def status_error(status: int, launchers: Sequence[Any]) -> DeviceError:
+    """Call it on the thread that got the status, which alone knows what was thrown."""
+    for launcher in launchers:
+        if status == THROWN + launcher.number:
+            return DeviceError(f"the kernel threw an exception: {launcher.thrown()}")
     return DeviceError(f"the kernel ended with status {status}")
 
 
 class _Entry:
     def __init__(self, entry: Any, launch: Launch) -> None:
         self.handle = ctypes.cast(entry, ctypes.c_void_p).value
+        self.number = launch.number
         self._entry = entry
         self._frames = Frames(launch.types)
+
+    def thrown(self) -> str:
+        """Given no arguments, an entry that has caught something returns its text byte by byte."""
+        return bytes(iter(lambda: self._entry(None), 0)).decode(errors="replace")
 
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
         status = self._entry(frame[0])
         self._frames.give_back(frame)
         if status:
-            raise status_error(status)
+            raise status_error(status, [self])
 
 
 @functools.cache

@@ -78,8 +78,8 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
     return launches
 
 
-def _failure(kernel: str, gpu: Any, status: int) -> KernmillError:
-    error = gpu.driver.error("the launch", status) if gpu else status_error(status)
+def _failure(kernel: str, gpu: Any, launchers: list[Any], status: int) -> KernmillError:
+    error = gpu.driver.error("the launch", status) if gpu else status_error(status, launchers)
     return type(error)(f"{kernel}: {error}")
 
 
@@ -112,4 +112,5 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
         *map(gpu.driver.address, _DRIVER_CALLS),
     )
     slots = [_slot(call, name, places) for name in places]
-    return slots, launches, on_gpu, functools.partial(_failure, kernel, gpu)
+    failure = functools.partial(_failure, kernel, gpu, plan.launchers if plan else [])
+    return slots, launches, on_gpu, failure

@@ -20,6 +20,7 @@ REPORT_PAGE = f"{GENERATED}/report.html"
 BENCH_RESULTS = f"{GENERATED}/bench.json"
 KIT = f"{GENERATED}/kit.pyz"
 JUNIT = f"{GENERATED}/junit.xml"
+COMPILE_COMMANDS = f"{GENERATED}/compile_commands.json"
 STATE = f"{GENERATED}/.state"
 BUNDLE_STAMP = f"{STATE}/bundle"
 REPORT_STAMP = f"{STATE}/report"
@@ -36,6 +37,7 @@ _RESERVED_NAMES = (
     "bench.json",
     "kit.pyz",
     "junit.xml",
+    "compile_commands.json",
 )
 
 

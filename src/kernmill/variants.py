@@ -22,6 +22,10 @@ _MAX_TUNABLES_IN_ID = 48
 _SHORT_NAMES = {"num_warps": "warps", "num_stages": "stages"}
 
 
+def as_symbol(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
 @dataclass(frozen=True, eq=False)
 class Variant:
     kernel: KernelSpec
@@ -47,8 +51,8 @@ class Variant:
         implementation = self.implementation
         if implementation.entry:
             return implementation.entry
-        suffix = f"_{implementation.name}" if implementation.is_template else ""
-        return re.sub(r"\W|^(?=\d)", "_", self.kernel.name + suffix)
+        has_template = any(source.endswith(".j2") for source in implementation.sources)
+        return as_symbol(self.kernel.name + f"_{implementation.name}" * has_template)
 
     @property
     def choices(self) -> dict[str, Value]:
@@ -69,6 +73,14 @@ class Variant:
             dataclasses.replace(self.implementation, **launch._asdict(), later_launches=())
             for launch in self.implementation.launches
         )
+        return [dataclasses.replace(self, implementation=each) for each in narrowed]
+
+    def by_source(self) -> list["Variant"]:
+        """For each source, this variant with that one as its implementation's `source`."""
+        sources = self.implementation.sources
+        if not sources[1:]:
+            return [self]
+        narrowed = (dataclasses.replace(self.implementation, source=each) for each in sources)
         return [dataclasses.replace(self, implementation=each) for each in narrowed]
 
     def constants(self, clauses: Sequence[Clause]) -> dict[str, Any]:

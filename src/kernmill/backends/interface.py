@@ -46,6 +46,13 @@ class Finding(NamedTuple):
     remedy: str | None = None  # a command that installs it
 
 
+class CompileCommand(NamedTuple):
+    """How an editor should read one file. Paths start in the project's root."""
+
+    file: str
+    arguments: Sequence[str]
+
+
 class Backend(abc.ABC):
     """An instance serves one kernel. It looks at files and variables through `runner` alone."""
 
@@ -59,7 +66,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def complete(self, variant: Variant, text: str) -> Source:
-        """Puts around the user's text what the compiler needs."""
+        """Puts around the user's text what the compiler needs. Called for each of `by_source`."""
 
     @abc.abstractmethod
     def artifact_names(self, variant: Variant) -> Sequence[str]:
@@ -67,7 +74,8 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def compile_action(self, variant: Variant) -> Action:
-        """Its job gets the text as `places["source"]`. The fact `rejected` holds a reason."""
+        """Its job gets the first source's text as `places["source"]`, and those of all as the
+        list `places["sources"]` if there are several. The fact `rejected` holds a reason."""
 
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
@@ -75,6 +83,10 @@ class Backend(abc.ABC):
     def survey(self, target: Target) -> Finding:
         """Whether a variant could be built for a target of the backend's kinds, and with what."""
         return Finding(f"the backend {self.traits.name}")
+
+    def compile_command(self, variant: Variant, rendered: str) -> CompileCommand | None:
+        """For compile_commands.json, and for each of `by_source`. `rendered` is its file."""
+        return None
 
     def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]] | None:
         """How to compile for `replay` under a tool, and the variables that the run then needs."""

@@ -258,7 +258,13 @@ class Build:
         settled = self.settle().values()
         rows, suites = ([each.fragments[kind] for each in settled] for kind in ("report", "junit"))
         errors = [str(kernel.error) for kernel in self.loaded.values() if kernel.error]
-        write_reports(self.root, self.stamps, rows, suites, errors, self.stale_records())
+        commands = [
+            self._settled[name].fragments["commands"]
+            if name in self._settled
+            else state.kept_commands()
+            for name, state in self.kernels.items()
+        ]
+        write_reports(self.root, self.stamps, rows, suites, commands, errors, self.stale_records())
 
     def tally(self, kernels: Sequence[str]) -> Tally:
         facts = [self._settled[name].facts for name in kernels if name in self._settled]

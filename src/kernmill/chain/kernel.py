@@ -16,6 +16,7 @@ from ..errors import BuildError
 from ..machine import cores
 from ..project import Settings, kernel_folder, variants_file
 from ..render import Renderer
+from ..ship.commands import commands_fragment
 from ..ship.fragments import Outcome, manifest_fragment, report_fragment, variants_document
 from ..ship.junit import junit_fragment
 from ..store.files import digest
@@ -24,6 +25,7 @@ from ..tune.records import flavor_text
 from ..variants import Variant, expand, selects, with_host_as
 from ..verify.planning import Planner
 from ..workers.runner import Runner, Services
+from .composite import Composites
 from .ledger import Ledger, summarize
 from .records import Records
 from .shipping import Shipment, Shipping
@@ -148,7 +150,8 @@ class KernelBuild:
         self._observer = runner.observer
         outputs = Outputs(services.root, self._observer.watched)
         ledger = Ledger(self.name, self._observer, Outputs(services.root))
-        self.shop = Workshop(runner, Planner(runner, settings), outputs, ledger, settings, force)
+        composites, planner = Composites(runner, force), Planner(runner, settings)
+        self.shop = Workshop(runner, composites, planner, outputs, ledger, settings, force)
         self.spec: KernelSpec | None = None
         self.error: BuildError | None = None
         self.config_digests: dict[str, str] = {}
@@ -274,7 +277,7 @@ class KernelBuild:
         """Gathers the outcomes. With `write`, also tidies up, and stamps what is final."""
         if self.spec is None:
             suite = junit_fragment(self.name, (), {}, str(self.error))
-            return Settled.of({}, False, manifest=b"", report=b"", junit=suite)
+            return Settled.of({}, False, manifest=b"", report=b"", junit=suite, commands=b"")
         settled = [(each, outcome) for each in self.variants if (outcome := each.outcome())]
         outcomes = [outcome for _, outcome in settled]
         is_complete = all(each.failure or each.verify.is_current() for each in self.variants)
@@ -301,12 +304,14 @@ class KernelBuild:
             ),
             report=report_fragment(outcomes),
             junit=junit_fragment(self.name, outcomes, shortfalls),
+            commands=commands_fragment(c for v in self.variants for c in v.compile_commands()),
         )
         if not write:
             return result
         for each, outcome in settled:
             self._sweep(each.folder, outcome)
         self._record()
+        self._state.keep_commands(result)
         if (
             is_complete
             and self._observer.is_steady

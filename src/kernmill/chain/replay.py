@@ -50,11 +50,14 @@ def _instrumented(chosen: VariantBuild, action: Action, tool: str) -> Action:
             raise BuildError(f"{chosen.name} cannot be built with AddressSanitizer")
         return action
     compiling, environment = instrumented
-    places = {**compiling.places, "source": chosen.render.source().text}
+    compiling = compiling._replace(places={**compiling.places, **chosen.render.places()})
     services = chosen.shop.runner.services
-    product = services.pool.perform(compiling._replace(places=places), services.seconds)
+    if compiling.conduct:
+        product = chosen.shop.composites.conduct(compiling)
+    else:
+        product = services.pool.perform(compiling, services.seconds)
     if "failure" in product.facts:
-        raise BuildError(product.facts["failure"])
+        raise BuildError(chosen.point_at_origins(product.facts["failure"]))
     name = os.path.basename(chosen.compile.products[0])
     chosen.shop.outputs.write(f"{_FOLDER}/{name}", product.files[name])
     return action._replace(
@@ -78,11 +81,7 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
     if tool == "sanitizer" and "gpu" not in action.places:
         raise BuildError(f"compute-sanitizer needs a GPU, and {chosen.name} runs on none here")
     action = _instrumented(chosen, action, tool) if tool else action
-    places = {
-        **action.places,
-        "source": chosen.render.source().text,
-        "sanitizer": tool == "sanitizer",
-    }
+    places = {**action.places, **chosen.render.places(), "sanitizer": tool == "sanitizer"}
     request = [action.parts, places, f"{_FOLDER}/job", None if case is None else int(case)]
     chosen.shop.outputs.write(f"{_FOLDER}/request.json", json.dumps(request).encode())
     python = [sys.executable, "-P", "-m", "kernmill.verify.replay", f"{_FOLDER}/request.json"]

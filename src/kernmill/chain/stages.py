@@ -1,9 +1,10 @@
 """The three steps of one variant: render, compile, verify."""
 
 import abc
+import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
 
@@ -15,9 +16,11 @@ from ..store.files import digest
 from ..store.local import Result
 from ..store.outputs import Outputs
 from ..text import encode
+from ..variants import Variant
 from ..verify.planning import Planner, Verdict
 from ..workers.action import Action
 from ..workers.runner import Runner
+from .composite import Composites
 from .ledger import Ledger, summarize
 from .records import Records
 from .step import Step
@@ -32,6 +35,7 @@ class Workshop(NamedTuple):
     """What the variants of one kernel share."""
 
     runner: Runner
+    composites: Composites
     planner: Planner
     outputs: Outputs
     ledger: Ledger
@@ -93,62 +97,84 @@ class _VariantStep(Step):
         return [f"{path} is missing or altered" for path in wrong]
 
 
+@functools.cache
+def _rendered_names(sources: tuple[str, ...]) -> list[str]:
+    """Sources of one name are told apart by their places in the list."""
+    names = [os.path.basename(source).removesuffix(".j2") for source in sources]
+    if len({name.lower() for name in names}) == len(names):
+        return names
+    return [f"{number}.{name}" for number, name in enumerate(names, 1)]
+
+
 class RenderStep(_VariantStep):
     stage = "render"
-    _kept: Source | None = None
-    _digest: str | None = None
+    _kept: list[Source] | None = None
+    _digests: dict[str, str] | None = None
     _error: str | None = None  # a runaway template costs its time only once
 
     @property
     def products(self) -> Sequence[str]:
-        name = os.path.basename(self.owner.variant.implementation.source).removesuffix(".j2")
-        return (f"{self.owner.folder}/{name}",)
+        names = _rendered_names(self.owner.variant.implementation.sources)
+        return [f"{self.owner.folder}/{name}" for name in names]
 
-    def source(self) -> Source:
+    def _complete(self, variant: Variant) -> Source:
+        backend = self.owner.backend
+        text = self.owner.renderer.render(variant, backend.language(variant))
+        return backend.complete(variant, text)
+
+    def sources(self) -> list[Source]:
         if self._kept:
             return self._kept
         if self._error:
             raise BuildError(self._error)
-        variant, backend = self.owner.variant, self.owner.backend
         try:
-            text = self.owner.renderer.render(variant, backend.language(variant))
+            sources = [self._complete(each) for each in self.owner.variant.by_source()]
         except BuildError as error:
             self._error = str(error)
             raise
-        source = backend.complete(variant, text)
-        self._kept = source if len(source.text) <= _KEPT_CHARACTERS else None
-        return source
+        is_short = sum(len(source.text) for source in sources) <= _KEPT_CHARACTERS
+        self._kept = sources if is_short else None
+        return sources
 
-    def digest(self) -> str:
-        if self._digest is None:
-            self._digest = digest(encode(self.source().text))
-        return self._digest
+    def places(self) -> dict[str, Any]:
+        """The texts, as an action's job gets them."""
+        texts = [source.text for source in self.sources()]
+        return {"source": texts[0], **({"sources": texts} if texts[1:] else {})}
+
+    def digests(self) -> dict[str, str]:
+        """By rendered file."""
+        if self._digests is None:
+            pairs = zip(self.products, self.sources(), strict=True)
+            self._digests = {path: digest(encode(source.text)) for path, source in pairs}
+        return self._digests
 
     def _check(self) -> bool:
-        return self.shop.outputs.holds(self.products[0], self.digest())
+        return not self._damage(self.digests())
 
     def _run(self) -> None:
         try:
-            content = encode(self.source().text)
+            sources = self.sources()
         except BuildError:
             self.owner.failure_will_recur = True
             raise
         self.shop.outputs.make_folder(self.owner.folder)
-        self.shop.outputs.write(self.products[0], content)
+        for path, source in zip(self.products, sources, strict=True):
+            self.shop.outputs.write(path, encode(source.text))
 
     def forget(self) -> None:
-        self.shop.outputs.remove(self.products[0])
+        for path in self.products:
+            self.shop.outputs.remove(path)
 
     def changed_files(self) -> list[str]:
         """Those of the config and the templates that differ from the last build's."""
-        self.digest()
+        self.digests()
         variant = self.owner.variant
         step = f"sources:{variant.implementation.name}"
         changes = self.shop.ledger.changes(step, summarize(self.owner.renderer.digests)) or {}
         return [text for path, text in changes.items() if path in self.owner.renderer.digests]
 
     def _reasons(self) -> list[str]:
-        return self.changed_files() or self._damage({self.products[0]: self.digest()})
+        return self.changed_files() or self._damage(self.digests())
 
 
 class _StoredStep(_VariantStep):
@@ -207,10 +233,12 @@ class _StoredStep(_VariantStep):
             result = None if self.shop.force else runner.look_up(key)
             if result is None or not self._restore(result):
                 self.did_work = True
-                places = {**action.places, "source": self.owner.render.source().text}
-                result, files = runner.perform(
-                    action._replace(places=places), key, self.owner.may_fail
-                )
+                whole = action._replace(places={**action.places, **self.owner.render.places()})
+                if whole.conduct:
+                    performed = self.shop.composites.perform(self.name, whole, self.owner.may_fail)
+                else:
+                    performed = runner.perform(whole, key, self.owner.may_fail)
+                result, files = performed
                 for name, content in files.items():
                     self.shop.outputs.ensure(f"{self.owner.folder}/{name}", content)
         self._accept(action, result)
@@ -239,12 +267,13 @@ class CompileStep(_StoredStep):
         return [f"{self.owner.folder}/{name}" for name in names]
 
     def _action(self) -> Action:
-        source = self.owner.render.digest()
+        source = " ".join(self.owner.render.digests().values())
         action = self.owner.backend.compile_action(self.owner.variant)
         return action._replace(parts={"source": source, **action.parts})
 
     def forget(self) -> None:
         super().forget()
+        self.shop.composites.forget(self.name)
         for key in self.shop.runner.questions:  # what the toolchain said of itself may be why
             self.shop.runner.services.store.forget(key)
 

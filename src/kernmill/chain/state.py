@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..errors import BuildError
 from ..project import kernel_stamp, kernel_state
 from ..ship.bundle import Fragment
-from ..store.files import digest
+from ..store.files import digest, read_or_none
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
 
@@ -18,7 +18,7 @@ class Settled(NamedTuple):
     """A kernel's share of the build's result."""
 
     facts: Mapping[str, Any]  # counts of statuses and evidence, and the targets matched
-    fragments: Mapping[str, Fragment]  # of "manifest", "report" and "junit"
+    fragments: Mapping[str, Fragment]  # of "manifest", "report", "junit" and "commands"
     is_complete: bool  # every variant has been verified, or has failed
 
     @classmethod
@@ -56,6 +56,14 @@ class KernelState:
         facts, digests = found
         fragments = {name: self._fragment(name, expected) for name, expected in digests.items()}
         return Settled(facts, fragments, is_complete=True)
+
+    def keep_commands(self, settled: Settled) -> None:
+        self._outputs.ensure(f"{self._folder}/commands", settled.fragments["commands"].read())
+
+    def kept_commands(self) -> Fragment:
+        """Editors go on with these while the kernel is out of date, and builds pass it by."""
+        content = read_or_none(self._outputs.full(f"{self._folder}/commands")) or b""
+        return Fragment(digest(content), lambda: content)
 
     def stamp(self, outputs: Outputs, settled: Settled) -> None:
         """`outputs` has watched all that the kernel's build read and wrote."""

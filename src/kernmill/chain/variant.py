@@ -4,14 +4,14 @@ import re
 import shlex
 import shutil
 
-from ..backends.interface import Backend
+from ..backends.interface import Backend, CompileCommand
 from ..errors import BuildError, ProjectError, describe_os_error
 from ..project import GENERATED, kernel_folder
 from ..render import Renderer
 from ..ship.fragments import Outcome
 from ..text import encode, readable
 from ..variants import Variant
-from ..workers.action import CALL, COMPILE_LOG, SOURCE
+from ..workers.action import CALL, COMPILE_LOG, source_mark
 from .stages import CompileStep, RenderStep, VerifyStep, Workshop
 from .step import REPLAY_LINE
 
@@ -38,25 +38,29 @@ class VariantBuild:
         self.verify = VerifyStep(self, self.compile)
         self.steps = (self.render, self.compile, self.verify)
 
-    def _point_at_origins(self, message: str) -> str:
-        """Turns places in the rendered source into places in the user's own file."""
+    def point_at_origins(self, message: str) -> str:
+        """Turns places in the rendered sources into places in the user's own files."""
         call = self.variant.implementation.place
         message = re.sub(rf"{CALL}(:\d+)*", lambda _: call, message)
-        if SOURCE not in message:
-            return message
+        for number, variant in enumerate(self.variant.by_source()):
+            if source_mark(number) in message:
+                message = self._point_into(number, variant, message)
+        return message
+
+    def _point_into(self, number: int, variant: Variant, message: str) -> str:
         # The numbers beside a compiler's excerpt are those of the rendered file.
         message = re.sub(r"(?m)^ *\d+ \|", lambda found: "|".rjust(len(found[0])), message)
-        origins = self.renderer.origins(self.variant, self.backend.language(self.variant))
-        skipped = self.render.source().lines_before + 1
+        origins = self.renderer.origins(variant, self.backend.language(variant))
+        skipped = self.render.sources()[number].lines_before + 1
 
         def origin(match: re.Match[str]) -> str:
             if match[1] is None:
-                return self.variant.implementation.source
+                return variant.implementation.source
             line = int(match[1]) - skipped
             known = origins[line] if 0 <= line < len(origins) else None
-            return known or f"{self.render.products[0]}:{match[1]}"
+            return known or f"{self.render.products[number]}:{match[1]}"
 
-        return re.sub(rf"{SOURCE}(?::(\d+))?", origin, message)
+        return re.sub(rf"{source_mark(number)}(?::(\d+))?", origin, message)
 
     def _advice(self, failure: str) -> str:
         advice, settings = "", self.shop.settings
@@ -83,10 +87,12 @@ class VariantBuild:
             # Tools that cannot write often crash, or blame something else.
             self.failure = f"{GENERATED}: No space left on device\n{readable(str(error))}"
             return BuildError(self.failure)
-        self.failure = readable(self._point_at_origins(str(error)))
+        self.failure = readable(self.point_at_origins(str(error)))
         if stage == "verify":
             self.failure += self._advice(self.failure)
-        log = f"{self.failure}\n\n{error.log.replace(SOURCE, self.render.products[0])}"
+        log = f"{self.failure}\n\n{error.log}"
+        for number, rendered in enumerate(self.render.products):
+            log = log.replace(source_mark(number), rendered)
         try:
             self.shop.outputs.make_folder(self.folder)
             self.shop.outputs.ensure(f"{self.folder}/{stage}.log", encode(log.rstrip() + "\n"))
@@ -104,6 +110,16 @@ class VariantBuild:
         if self.failure:
             return self.may_fail and self.failure_will_recur
         return all(step.is_current() for step in self.steps)
+
+    def compile_commands(self) -> list[CompileCommand]:
+        if not self.render.is_done:
+            return []
+        sources = zip(self.variant.by_source(), self.render.products, strict=True)
+        try:
+            commands = [self.backend.compile_command(each, path) for each, path in sources]
+        except BuildError:  # there is no compiler, which the variant's failure says
+            return []
+        return [command for command in commands if command]
 
     def outcome(self) -> Outcome | None:
         """None if the variant is out of date, and this build was not asked to change that."""

@@ -15,7 +15,7 @@ from .descriptors import read_descriptors
 from .document import MAX_ERRORS, Fields, Node
 from .launches import read_launches, read_workspace
 from .names import TARGET_NAMES, Namespace
-from .paths import Surroundings, read_path
+from .paths import Surroundings, read_libraries, read_paths, read_sources
 from .signature import read_shapes, read_types
 from .space import check_space
 from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
@@ -45,13 +45,6 @@ class KernelFacts:
         if not self.namespace.is_whole:  # nothing says which names a shape must have
             return ()
         return read_shapes(node, self.signature, types, self.is_sound)
-
-
-def _read_source(node: Node, surroundings: Surroundings) -> str:
-    files = node.items()
-    if len(files) != 1:
-        raise node.error("this version of kernmill builds an implementation from one source file")
-    return read_path(files[0].text(), files[0], surroundings)
 
 
 def _read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
@@ -137,13 +130,6 @@ def read_implementation(
         found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
         return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
 
-    def paths(listed: Node) -> tuple[str, ...]:
-        found = []
-        for item in listed.items():
-            with item.noting_errors():
-                found.append(read_path(item.text(), item, surroundings))
-        return tuple(found)
-
     errors_before_the_space = len(errors)
     tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
         "tunables", lambda each: _read_tunables(each, namespace), ({},)
@@ -166,11 +152,15 @@ def read_implementation(
     )
     of_a_launch += (each.name for each in descriptors)
     first, *later = read_launches(fields, backend, namespace, of_a_launch)
+    sources: tuple[str, ...] = fields.read(
+        "source", lambda each: read_sources(each, backend, surroundings), ()
+    )
     implementation = Implementation(
         name=name,
         place=node.place,
         backend=backend,
-        source=fields.read("source", lambda each: _read_source(each, surroundings), ""),
+        sources=sources,
+        source=sources[0] if sources else "",
         targets=targets,
         types=types,
         shapes=fields.read("shapes", lambda each: kernel.read_shapes(each, types), kernel.shapes),
@@ -185,7 +175,9 @@ def read_implementation(
         workspace=workspace,
         options=_combine_options(kernel.signature, node),
         flags=fields.read("flags", _read_flags, ()),
-        include=fields.read("include", paths, ()),
+        include=fields.read("include", lambda each: read_paths(each, surroundings), ()),
+        libraries=fields.read("libraries", lambda each: read_libraries(each, surroundings), ()),
+        plugins=fields.read("plugins", lambda each: read_paths(each, surroundings), ()),
         openmp=fields.read("openmp", Node.boolean, False),
         atomic=fields.read("atomic", Node.boolean, False),
     )

@@ -100,7 +100,7 @@ DESCRIPTOR = {
 
 IMPLEMENTATION = {
     "backend": Key("What builds it: c (also for C++), cuda or triton.", _TEXT),
-    "source": Key("A file under kernels/. *.j2 is rendered with Jinja.", _TEXTS),
+    "source": Key("A file under kernels/, or several. *.j2 is rendered with Jinja.", _TEXTS),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
     "types": Key("Narrows the kernel's types.", _TYPES),
     "shapes": Key("Replaces the kernel's shapes.", _SHAPES),
@@ -130,6 +130,8 @@ OF_SOME_BACKENDS = {
     "compiler": Key("What compiles CUDA.", {"enum": ["auto", "nvrtc", "nvcc"]}),
     "flags": Key("Compiler and linker flags.", _TEXTS),
     "include": Key("Header folders under kernels/.", _TEXTS),
+    "libraries": Key("What to link: names such as m, or .a and .o files under kernels/.", _TEXTS),
+    "plugins": Key("C++ sources of LLVM passes, which clang loads for this compile.", _TEXTS),
     "openmp": Key("Build with OpenMP.", _FLAG),
 }
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,6 +29,47 @@ def read_path(text: str, node: Node, surroundings: Surroundings) -> str:
         hint = f"; paths start in {KERNELS}/" if text.startswith(f"{KERNELS}/") else hint
         raise node.error(f"{path} does not exist{hint}")
     return path
+
+
+def read_paths(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
+    found = []
+    for item in node.items():
+        with item.noting_errors():
+            found.append(read_path(item.text(), item, surroundings))
+    return tuple(found)
+
+
+def read_sources(node: Node, backend: BackendTraits, surroundings: Surroundings) -> tuple[str, ...]:
+    if not node.items():
+        raise node.error("source is empty")
+    if backend.has_one_source and node.items()[1:]:
+        raise node.error(f"the backend {backend.name} takes one source, which may import others")
+    sources = read_paths(node, surroundings)
+    if twice := [path for path in sources if sources.count(path) > 1]:
+        raise node.error(f"{twice[0]} is listed twice")
+    return sources
+
+
+def _read_library(node: Node, surroundings: Surroundings) -> str:
+    text = node.text()
+    if re.search(r"\.(so(\.\d+)*|dylib)$", text):
+        raise node.error(
+            f"a bundle cannot carry the shared library {text}; list a static one (.a), "
+            "or install it wherever the kernel runs and list its name alone"
+        )
+    if "/" in text or text.endswith((".a", ".o")):
+        return read_path(text, node, surroundings)
+    if not re.fullmatch(r"\w[\w.+-]*", text, re.ASCII):
+        raise node.error(f"a library is a name such as m, or a file such as libm.a, not `{text}`")
+    return text
+
+
+def read_libraries(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
+    found = []
+    for item in node.items():
+        with item.noting_errors():
+            found.append(_read_library(item, surroundings))
+    return tuple(found)
 
 
 def read_function(node: Node, surroundings: Surroundings) -> tuple[str, str]:

@@ -45,6 +45,7 @@ class BackendTraits:
     keys: tuple[str, ...]  # the keys that it takes beyond those of every backend
     required_keys: tuple[str, ...] = ()
     has_hints: bool = False  # each variant is built with alignment hints, and without
+    has_one_source: bool = False
 
 
 class LaunchSpec(NamedTuple):
@@ -88,7 +89,8 @@ class Implementation:
     name: str
     place: str
     backend: BackendTraits
-    source: str  # like every path here, relative to the project
+    sources: tuple[str, ...]  # like every path here, relative to the project
+    source: str  # the one at hand, which is the first except under `Variant.by_source`
     targets: tuple[str, ...]
     types: tuple[Types, ...]
     shapes: tuple[Workload, ...]
@@ -107,6 +109,8 @@ class Implementation:
     cluster: tuple[Clause, ...] = ()
     descriptors: tuple[Descriptor, ...] = ()
     compiler: str = "auto"
+    libraries: tuple[str, ...] = ()  # a path has a slash, and a name has none
+    plugins: tuple[str, ...] = ()
     spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone
     later_launches: tuple[LaunchSpec, ...] = ()
     workspace: tuple[Workspace, ...] = ()

@@ -1,14 +1,15 @@
-"""Writes report.json and junit.xml."""
+"""Writes report.json, junit.xml and compile_commands.json."""
 
 import json
 from collections.abc import Sequence
 
 from .. import __version__
-from ..project import JUNIT, REPORT, REPORT_STAMP
+from ..project import COMPILE_COMMANDS, JUNIT, REPORT, REPORT_STAMP
 from ..store.files import digest_json
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
 from .bundle import Fragment
+from .commands import commands_document
 
 
 def _join(separator: bytes, fragments: Sequence[Fragment]) -> bytes:
@@ -20,12 +21,13 @@ def write_reports(
     stamps: Stamps,
     rows: Sequence[Fragment],
     suites: Sequence[Fragment],
+    commands: Sequence[Fragment],
     errors: list[str],
     stale: Sequence[str] = (),
 ) -> None:
     """`errors` are those that belong to no variant, such as a config's."""
-    digests = [each.digest for each in (*rows, *suites)]
-    context = digest_json([__version__, digests, errors, stale])
+    digests = [each.digest for each in (*rows, *suites, *commands)]
+    context = digest_json([__version__, root, digests, errors, stale])
     if stamps.check(REPORT_STAMP, context):
         return
     outputs = Outputs(root)
@@ -36,4 +38,5 @@ def write_reports(
         b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="kernmill">\n%s\n</testsuites>\n'
     )
     outputs.ensure(JUNIT, junit % _join(b"\n", suites))
+    outputs.ensure(COMPILE_COMMANDS, commands_document(root, _join(b",\n", commands)))
     outputs.write(REPORT_STAMP, stamps.make(context, outputs.watched))

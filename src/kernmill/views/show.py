@@ -114,11 +114,12 @@ def _summary(chosen: VariantBuild, binaries: Sequence[_Binary]) -> str:
 
 
 def _source(chosen: VariantBuild) -> str:
-    """The template itself, if it does not render."""
+    """The templates themselves, if one does not render."""
     try:
-        return chosen.render.source().text
+        texts = [source.text for source in chosen.render.sources()]
     except BuildError:
-        return _read(chosen.variant.implementation.source)
+        texts = [_read(source) for source in chosen.variant.implementation.sources]
+    return "\n".join(texts)
 
 
 def _show_variant(chosen: VariantBuild, form: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..errors import BuildError
 
@@ -11,7 +11,14 @@ SOURCE = "<source>"
 CALL = "<call>"  # likewise for generated code that follows from the config
 COMPILE_LOG = "compile.log"
 
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def source_mark(number: int) -> str:
+    """What stands in messages for the source at this place in the config's list."""
+    return f"<source {number}>" if number else SOURCE
 
 
 class Action(NamedTuple):
@@ -22,6 +29,8 @@ class Action(NamedTuple):
     environment: Mapping[str, str] = _NOTHING  # what the worker must be started with
     activity: str = "the compiler"  # completes "... crashed" and "... timed out"
     runs_kernels: bool = False
+    # For an action that is made of others: runs in the build's process, in place of `function`.
+    conduct: "Callable[[Action, Subactions], Product] | None" = None
 
 
 class Job(NamedTuple):
@@ -43,3 +52,13 @@ class Product(NamedTuple):
     def failure(cls, error: BuildError, read: Sequence[str], probed: Sequence[str]) -> "Product":
         """For a failure that is sure to recur with these inputs. Any other is raised."""
         return cls({"failure": str(error), "log": error.log}, _NOTHING, read, probed)
+
+
+class Subactions(Protocol):
+    """Runs the pieces of one action. Each is stored, and all that it read counts for the whole."""
+
+    def run(self, action: Action) -> Product:
+        """A lasting failure is a product with the fact `failure`. Any other is raised."""
+
+    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        """On all cores."""

@@ -1,7 +1,7 @@
-"""The backend `c`: a C file or template to a shared library."""
+"""The backend `c`: files and templates of C, C++ and assembly to a shared library."""
 
 import dataclasses
-import os
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,21 +12,24 @@ from ...targets import HOST
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
-from ..interface import Backend, Calling, Facts
-from . import platforms, storage, unit
-from .compilers import Compilers
+from ..interface import Backend, Calling, CompileCommand, Facts
+from . import calls, editors, languages, library, platforms, plugins, storage, unit
+from .compilers import Compiler, Compilers
+from .languages import ASSEMBLY, CXX, C, language_of
 
 _FLAGS = (
     "-O3",
     "-fPIC",
     "-fvisibility=hidden",
     "-ffp-contract=fast",  # as GNU C has it; a -std=c11 in `flags` would turn FMA off
-    "-Werror=implicit-function-declaration",
 )
+_OF_A_LANGUAGE = {C: "-Werror=implicit-function-declaration", CXX: "-std=gnu++17"}
 
 
 class CBackend(Backend):
-    traits = BackendTraits("c", ("cpu",), (HOST,), keys=("flags", "include", "openmp"))
+    traits = BackendTraits(
+        "c", ("cpu",), (HOST,), keys=("flags", "include", "libraries", "plugins", "openmp")
+    )
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
@@ -34,34 +37,85 @@ class CBackend(Backend):
 
     def language(self, variant: Variant) -> Language:
         launches = variant.by_launch()
-        names: dict[str, Any] = {"signature": unit.declarator(variant)}
+        names: dict[str, Any] = {"signature": calls.declarator(variant)}
         if launches[1:]:
-            names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
-        return Language(unit.c_type, unit.c_value, names, storage.conversions)
+            names["signatures"] = {each.symbol: calls.declarator(each) for each in launches}
+        spell = functools.partial(calls.c_type, language=language_of(variant.implementation.source))
+        return Language(spell, unit.c_value, names, storage.conversions)
 
     def complete(self, variant: Variant, text: str) -> Source:
-        source = variant.implementation.source
-        if source.removesuffix(".j2").endswith((".cc", ".cpp", ".cxx")):
-            raise BuildError(f"{source}: this version of kernmill compiles C, and not C++")
-        return unit.complete(variant, text)
+        implementation = variant.implementation
+        if implementation.sources[1:] and implementation.source.endswith((".h", ".h.j2")):
+            raise BuildError(
+                f"{implementation.source} is a header, which `source` does not list; "
+                "it is found beside a source, or in a folder of `include`"
+            )
+        if languages.is_one_unit(implementation):
+            return unit.complete(variant, text)
+        return unit.complete_one_of_many(variant, text)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return (platforms.platform_of(variant.target.system).library,)
 
+    def _compiler(self, variant: Variant, language: str) -> Compiler:
+        implementation = variant.implementation
+        own = [*_FLAGS, _OF_A_LANGUAGE[language], *["-fopenmp"] * implementation.openmp]
+        flags = languages.flags_for(language, implementation.flags)
+        wants_clang = bool(implementation.plugins)
+        return self._compilers.find(language, variant.target, own, flags, wants_clang)
+
+    def _in_pieces(self, variant: Variant) -> Action:
+        implementation, target = variant.implementation, variant.target
+        wanted = {CXX if language_of(source) == CXX else C for source in implementation.sources}
+        wanted |= {CXX} if languages.uses_cxx(implementation) else set()
+        compilers = {language: self._compiler(variant, language) for language in sorted(wanted)}
+        used = [need for compiler in compilers.values() for need in compiler.facts["needs"]]
+        parts = {
+            "sources": implementation.sources,
+            "include": implementation.include,
+            "libraries": implementation.libraries,
+            "plugins": implementation.plugins,
+            "macros": [unit.macros(each) for each in variant.by_source()],
+            "types": variant.types,
+            "calls": calls.calls(variant),
+            "entries": [variant.kernel.name, *(each.entry for each in implementation.launches)],
+            "system": target.system,
+            "needs": platforms.needs(target, used),
+        }
+        for language, compiler in compilers.items():
+            parts |= {f"{name} of {language.upper()}": v for name, v in compiler.parts.items()}
+        # The last is the one that links.
+        places = {"toolchain": [*compilers.values()][-1].facts}
+        if implementation.plugins:
+            # Each compiler has to be a clang, and one plugin has to suit them all.
+            places["llvm"] = plugins.find_llvm(self.runner, [*compilers.values()])
+            parts["llvm"] = [places["llvm"]["digests"], places["llvm"]["flags"]]
+        tools = [path for compiler in compilers.values() for path in compiler.facts["programs"]]
+        conduct = functools.partial(library.conduct, variant, compilers)
+        return Action(f"{__name__}.library:conduct", parts, places, tools, conduct=conduct)
+
     def compile_action(self, variant: Variant) -> Action:
         implementation, target = variant.implementation, variant.target
-        own = [*_FLAGS, *["-fopenmp"] * implementation.openmp]
-        compiler = self._compilers.find("c", target, own, implementation.flags)
+        if not languages.is_one_unit(implementation):
+            return self._in_pieces(variant)
+        compiler = self._compiler(variant, C)
         toolchain = compiler.facts
         parts = {
             **compiler.parts,
-            "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
+            "include": languages.include_folders(implementation),
+            "calls": calls.calls(variant),
             "file name": implementation.source.removesuffix(".j2"),
             "system": target.system,
             "needs": platforms.needs(target, toolchain["needs"]),
         }
         places = {"toolchain": toolchain, "flags": compiler.flags}
         return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
+
+    def compile_command(self, variant: Variant, rendered: str) -> CompileCommand | None:
+        if (language := language_of(variant.implementation.source)) == ASSEMBLY:
+            return None
+        compiler = self._compiler(variant, language)
+        return editors.compile_command(variant, rendered, compiler, self.runner.observer)
 
     def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]]:
         flags, environment = ["-g"], {}
@@ -81,8 +135,8 @@ class CBackend(Backend):
         launches = [
             {
                 "symbol": unit.entry_symbol(number),
-                "parameters": [parameter.to_json() for parameter in unit.parameters(launch)],
+                "parameters": [parameter.to_json() for parameter in calls.parameters(launch)],
             }
             for number, launch in enumerate(variant.by_launch())
         ]
-        return Calling(facts["needs"], (), launches)
+        return Calling(facts["needs"], facts["guards"], launches)

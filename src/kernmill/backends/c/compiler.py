@@ -1,93 +1,139 @@
-"""Compiles one translation unit to a shared library, in a worker."""
+"""Compiles and links, in a worker."""
 
 import os
-import re
-import shlex
+from collections.abc import Sequence
 
 from ...errors import BuildError
 from ...store.files import read_or_none
-from ...text import encode
-from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
-from ...workers.pool import describe_exit
-from .headers import parse_linker_rule, parse_rule, shadows
+from ...text import decode, encode
+from ...workers.action import CALL, COMPILE_LOG, SOURCE, Job, Product
+from . import prototype
+from .calls import Call, declares
+from .declarations import base_name, declarations, without_system_headers
+from .invocation import Compilation, Invocation, first_errors
+from .languages import without_linker_flags
 from .platforms import platform_of
-from .programs import in_project
-from .toolchain import run_tool
 
-_SHOWN_LINES = 12
-_PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
+OBJECT = "object"
+_SHOWN_DECLARATIONS = 6
 
 
-def _first_errors(output: str) -> list[str]:
-    lines = output.splitlines()
-    first = next((n for n, line in enumerate(lines) if re.search(r"\berror: ", line)), 0)
-    if lines and re.search("ld returned|linker command failed", lines[first]):
-        first = 0
-    shown = lines[first : first + _SHOWN_LINES]
-    return shown + ["..."] * (len(lines) > first + _SHOWN_LINES)
+class _CheckedCompilation(Compilation):
+    """Also compares the job's `calls` with the prototypes that the unit sees."""
 
+    def __init__(self, job: Job, text: str, flags: Sequence[str]) -> None:
+        super().__init__(job)
+        made = map(Call.from_json, job.parts["calls"])
+        self._calls = [call for call in made if not declares(text, call.signature)]
+        self._text, self._flags = text, list(flags)
+        self._heard = prototype.Heard("", set(), set(), is_whole=True)
 
-def _listed(path: str) -> str:
-    content = read_or_none(path)
-    if not content:
-        raise BuildError("the compiler did not list the files that it read; it must support -MD")
-    return os.fsdecode(content)
+    def build(self, *flags: str) -> None:
+        if not self._calls:
+            self.compile(self._text, *self._flags, *flags)
+            return
+        text = self._text + prototype.trials(self._calls, self.language)
+        self.compile(text, *prototype.with_warnings(self._flags), *flags)
+        self._heard = prototype.listen(self.output)
+        if not self.status or self._heard.rest.strip():
+            self.output = self._heard.rest
 
+    def _declared(self, call: Call) -> list[str]:
+        again, path = Compilation(self.job), f"{self.job.scratch}/preprocessed"
+        again.compile(self._text, *without_linker_flags(self._flags), "-E", "-o", path)
+        text, name = decode(read_or_none(path) or b""), base_name(call.function)
+        found = [*declarations(without_system_headers(text), name)] or declarations(text, name)
+        return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
-def _lasting(job: Job, paths: list[str]) -> list[str]:
-    temporary = (f"{os.path.dirname(job.scratch)}/", "<")
-    named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
-    return [path for path in named if not path.startswith(temporary)]
+    def _disagreement(self, call: Call, causes: Sequence[str]) -> Product:
+        declared = self._declared(call)
+        trouble = "does not agree with its function" if declared else "cannot be made"
+        lines = [
+            f"{CALL}: error: the call {trouble}",
+            f"  passed:   {call.describe(self.language)}",
+            *(f"  declared: {text}" for text in declared),
+            *causes,
+        ]
+        failure = self.failure("call", lines)
+        return failure._replace(facts={**failure.facts, "refused launch": call.launch})
 
-
-def _headers(job: Job, listing: str) -> tuple[list[str], list[str]]:
-    """Those that were read, and the places where others would have been."""
-    headers = _lasting(job, parse_rule(_listed(listing)))
-    folders = job.parts["include"], job.places["toolchain"]["header_folders"]
-    return headers, sorted(shadows(job.places["source"], headers, *folders))
+    def product(self, name: str, content: bytes | None, made: str) -> Product:
+        """`content` is None if it is missing or cut."""
+        errors = first_errors(self.output) if self.status == 1 else []
+        if self._calls and errors and errors[0].startswith(CALL):
+            refused = (call for call in self._calls if call.launch in self._heard.refused)
+            return self._disagreement(next(refused, self._calls[0]), errors)
+        if self.status or content is None:
+            return self.failure(made)
+        if not self._heard.is_whole:
+            raise BuildError(
+                "the compiler's warnings are switched off or unreadable, and without them "
+                "the call cannot be compared with the function's prototype",
+                self.output,
+            )
+        guards = []
+        for call in self._calls:
+            verdict = prototype.judge(call, self.language, self._heard.warned)
+            if verdict.objections:
+                return self._disagreement(call, verdict.objections)
+            guards += verdict.guards
+        files = {name: content}
+        if self.output.strip() and "-w" not in self._flags:
+            files[COMPILE_LOG] = encode(self.output.replace(SOURCE, self.name))
+        return Product({"guards": list(dict.fromkeys(guards))}, files, *self.headers())
 
 
 def compile_library(job: Job) -> Product:
-    toolchain, scratch = job.places["toolchain"], job.scratch
+    """From one C source, in one call."""
     platform = platform_of(job.parts["system"])
-    # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
-    *parents, name = job.parts["file name"].split("/")
-    nest = scratch + "/_" * len(parents)
-    source = f"{nest}/{name}"
-    os.makedirs(nest, exist_ok=True)
-    with open(source, "wb") as file:
-        file.write(encode(job.places["source"]))
-    library = f"{scratch}/{platform.library}"
-    headers_file, libraries_file = f"{scratch}/cc.d", f"{scratch}/ld.d"
-    as_c = [source] if source.endswith(".c") else ["-x", "c", source, "-x", "none"]
-    command = [
-        *toolchain["command"],
-        *(f"-I{folder}" for folder in job.parts["include"]),
-        *as_c,
-        *job.places["flags"],  # after the source, where libraries have to stand
-        *("-o", library, *platform.link_flags),
-        *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
-        f"-ffile-prefix-map={nest}/=",
-        *("-MD", "-MF", headers_file, "-MT", platform.library),
-        *[f"-Wl,--dependency-file={libraries_file}"] * toolchain["lists_libraries"],
-    ]
-    status, output = run_tool(command)
-    output = output.replace(source, SOURCE)
+    compilation = _CheckedCompilation(job, job.places["source"], job.places["flags"])
+    library = f"{job.scratch}/{platform.library}"
+    compilation.build("-o", library, *platform.link_flags, *compilation.listing_libraries())
     content = read_or_none(library) or b""
-    if status != 0 or not platform.is_whole(content):
-        fate = describe_exit(status) if status else "left no whole library"
-        lines = _first_errors(output)
-        if status != 1 or not lines:
-            lines.insert(0, f"the compiler {fate}")
-        rerun = shlex.join(command).replace(source, SOURCE).replace(f"{scratch}/", "")
-        message, log = "\n".join(lines), f"{rerun}\n{output}the compiler {fate}\n"
-        is_the_sources_fault = re.search(r":\d+: error: ", output) and not _PASSING.search(output)
-        if status == 1 and is_the_sources_fault and read_or_none(headers_file):
-            return Product.failure(BuildError(message, log), *_headers(job, headers_file))
-        raise BuildError(message, log)
-    headers, probed = _headers(job, headers_file)
-    libraries = parse_linker_rule(_listed(libraries_file)) if toolchain["lists_libraries"] else []
+    whole = content if platform.is_whole(content) else None
+    product = compilation.product(platform.library, whole, "library")
+    if "failure" in product.facts:
+        return product
+    facts = {**product.facts, "needs": job.parts["needs"]}
+    return product._replace(facts=facts, read=[*product.read, *compilation.libraries()])
+
+
+def compile_object(job: Job) -> Product:
+    flags = without_linker_flags(job.places["flags"])
+    if prelude := job.parts["prelude"]:  # in a file of its own, so that no line's number moves
+        flags += ["-include", Compilation(job).write("kernmill_prelude.h", prelude)]
+    compilation = _CheckedCompilation(job, job.places["source"] + job.parts["entries"], flags)
+    plugins = [
+        f"-fpass-plugin={compilation.unpack(f'plugin{number}.so', packed)}"
+        for number, packed in enumerate(job.places["plugins"])
+    ]
+    path = f"{job.scratch}/{OBJECT}"
+    compilation.build(*plugins, "-c", "-o", path)
+    return compilation.product(OBJECT, read_or_none(path) or None, "object")
+
+
+def link_library(job: Job) -> Product:
+    platform, linking = platform_of(job.parts["system"]), Invocation(job)
+    objects = [linking.unpack(name, packed) for name, packed in job.places["objects"].items()]
+    library, exports = f"{job.scratch}/{platform.library}", f"{job.scratch}/exports"
+    with open(exports, "w") as file:
+        file.write(platform.exports)
+    named = job.parts["libraries"]
+    before, after = platform.around_libraries
+    linking.run(
+        *objects,
+        *(*before, *(each if "/" in each else f"-l{each}" for each in named), *after),
+        *job.places["flags"],
+        *("-o", library, *platform.link_flags),
+        *(flag.replace("{}", exports) for flag in platform.export_flags),
+        *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
+        *linking.listing_libraries(),
+    )
+    content = read_or_none(library) or b""
+    if linking.status or not platform.is_whole(content):
+        raise linking.error("library")
     files = {platform.library: content}
-    if output.strip():
-        files[COMPILE_LOG] = encode(output.replace(SOURCE, name))
-    return Product({"needs": job.parts["needs"]}, files, headers + _lasting(job, libraries), probed)
+    if linking.output.strip():
+        files[COMPILE_LOG] = encode(linking.output)
+    own = [each for each in named if "/" in each]
+    return Product({}, files, list(dict.fromkeys(own + linking.libraries())))

@@ -1,6 +1,7 @@
 """What differs between the systems that a shared library is built for."""
 
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -37,18 +38,39 @@ class Platform(NamedTuple):
     library: str  # the binary's file name
     link_flags: tuple[str, ...]  # make a shared library in which no symbol is left undefined
     is_whole: Callable[[bytes], bool]
+    exports: str  # the text of a file that has the entries alone exported
+    export_flags: tuple[str, ...]  # {} stands for that file
+    around_libraries: tuple[tuple[str, ...], tuple[str, ...]]  # let them come in any order
 
 
-_ELF = Platform("kernel.so", ("-shared", "-lm", "-Wl,-z,defs"), _is_whole_elf)
+_ELF = Platform(
+    "kernel.so",
+    ("-shared", "-lm", "-Wl,-z,defs"),
+    _is_whole_elf,
+    "{ global: kernmill_entry*; local: *; };\n",
+    # Assembly that says nothing of its stack would get an executable one, which glibc refuses.
+    ("-Xlinker", "--version-script={}", "-Wl,-z,noexecstack"),
+    (("-Wl,--start-group",), ("-Wl,--end-group",)),
+)
 # Without a name of its own, a library would hold the path that it was written to.
 _MACH_O = Platform(
-    "kernel.dylib", ("-shared", "-Wl,-install_name,@rpath/kernel.dylib"), _is_whole_mach_o
+    "kernel.dylib",
+    ("-shared", "-Wl,-install_name,@rpath/kernel.dylib"),
+    _is_whole_mach_o,
+    "_kernmill_entry*\n",
+    ("-Xlinker", "-exported_symbols_list", "-Xlinker", "{}"),
+    ((), ()),
 )
 
 
 def platform_of(system: str) -> Platform:
     """`system` is a target's."""
     return _MACH_O if system == MACOS else _ELF
+
+
+def plugin_link_flags() -> list[str]:
+    """For this machine. LLVM's symbols stay undefined, and come from the clang that loads it."""
+    return ["-shared", *["-Wl,-undefined,dynamic_lookup"] * (sys.platform == MACOS)]
 
 
 def needs(target: Target, used: Sequence[str]) -> list[str]:

@@ -98,12 +98,29 @@ def _definition(dtype: DType) -> str:
     return {"int4": _INT4, "bfloat16": _BFLOAT16}.get(dtype.name) or _narrow_float(dtype)
 
 
+def mentioned(text: str) -> list[str]:
+    return [d.name for d in DTYPES.values() if is_supplied(d) and f"kernmill_{d.name}" in text]
+
+
+def _parts(used: Collection[str]) -> dict[str, str]:
+    wanted = [dtype for dtype in DTYPES.values() if is_supplied(dtype) and dtype.name in used]
+    helpers = {"bits": _BITS} if any(dtype.is_float for dtype in wanted) else {}
+    return helpers | {dtype.name: _definition(dtype) for dtype in wanted}
+
+
 def definitions(used: Collection[str], text: str) -> list[str]:
     """The lines for the dtypes that a variant has, or that its source mentions."""
-    supplied = [dtype for dtype in DTYPES.values() if is_supplied(dtype)]
-    wanted = [d for d in supplied if d.name in used or f"kernmill_{d.name}" in text]
-    helpers = [_BITS] * any(dtype.is_float for dtype in wanted)
-    return [line for part in (*helpers, *map(_definition, wanted)) for line in part.split("\n")]
+    parts = _parts({*used, *mentioned(text)})
+    return [line for part in parts.values() for line in part.split("\n")]
+
+
+def guarded_definitions(used: Collection[str]) -> list[str]:
+    """Lines that a unit may get twice."""
+    lines = []
+    for name, part in _parts(used).items():
+        guard = f"KERNMILL_HAS_{name.upper()}"
+        lines += [f"#ifndef {guard}", f"#define {guard}", *part.split("\n"), "#endif"]
+    return lines
 
 
 def conversions(dtype: DType) -> dict[str, str]:

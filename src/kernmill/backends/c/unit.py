@@ -1,30 +1,33 @@
-"""The translation unit: the user's text between a prelude and the entry that the runtime calls.
+"""A translation unit: the user's text between a prelude and the entry that the runtime calls.
 
 Being in one unit with the function, the entry's call is converted by its real prototype.
 """
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kernmill_runtime.dtypes import DTYPES, DType
+from kernmill_runtime.dtypes import DTYPES
 
 from ...render import Source
 from ...text import encode
 from ...variants import Variant
 from ...workers.action import CALL
-from ..parameters import Parameter, call_parameters, named_parameters
-from . import storage
+from . import cxx, prototype, storage
+from .calls import Call, c_type, calls, declares
+from .languages import ASSEMBLY, CXX, C, language_of
 
-_HEADERS = ["#include <stddef.h>", "#include <stdint.h>"]
+HEADERS = ["#include <stddef.h>", "#include <stdint.h>"]
 _FEATURE_TEST = re.compile(r"^\s*#\s*define\s+_[A-Z_]+_SOURCE\b", re.MULTILINE)
-
-
-def c_type(dtype: DType) -> str:
-    return dtype.c
 
 
 def entry_symbol(launch: int) -> str:
     return f"kernmill_entry_{launch}" if launch else "kernmill_entry"
+
+
+def inner_symbol(launch: int) -> str:
+    """What the entry is called where another, which catches exceptions, is put around it."""
+    return f"kernmill_call_{launch}"
 
 
 def c_value(value: Any) -> Any:
@@ -37,70 +40,81 @@ def _c_string(text: str) -> str:
     return '"' + "".join(p.decode() if plain.match(p) else f"\\{p[0]:03o}" for p in pieces) + '"'
 
 
-def parameters(variant: Variant) -> list[Parameter]:
-    given = call_parameters(variant, "int64", "float64")
-    return named_parameters(variant, "int64") if given is None else given
+def macros(variant: Variant) -> dict[str, str]:
+    """Those that the source at hand gets."""
+    if variant.implementation.is_template:
+        return {}
+    language = language_of(variant.implementation.source)
+    found = {name: c_type(DTYPES[dtype], language) for name, dtype in variant.types.items()}
+    found |= {name: str(c_value(value)) for name, value in variant.choices.items()}
+    return dict(sorted((found | storage.macros(variant)).items()))
 
 
-def _spelling(parameter: Parameter) -> str:
-    if parameter.pointee:
-        return f"{c_type(DTYPES[parameter.pointee])} *"
-    return c_type(DTYPES[parameter.type]) + " "
+def defines(values: Mapping[str, str]) -> list[str]:
+    return [f"#define {name} {value}" for name, value in values.items()]
 
 
-def declarator(variant: Variant) -> str:
-    """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
-    tensors = variant.tensors
-    may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
-    declared: dict[str, str] = {}
-    for position, parameter in enumerate(parameters(variant)):
-        name, spelling = parameter.expression.bare_name, _spelling(parameter)
-        if parameter.pointee:
-            is_input = tensors[name or ""].role == "input"
-            spelling = f"{'const ' * is_input}{spelling}{'restrict ' * (name not in may_coincide)}"
-        if name is None or not name.isidentifier() or name in declared:
-            name = f"arg{position}"
-        declared[name] = spelling + name
-    return f"void {variant.symbol}({', '.join(declared.values()) or 'void'})"
+def dtypes_of(variant: Variant, made: Iterable[Call]) -> set[str]:
+    return {*variant.types.values(), *(each.dtype for call in made for each in call.passed)}
 
 
-def _entry(variant: Variant, symbol: str) -> list[str]:
-    given = parameters(variant)
-    lines = [
-        '#pragma GCC diagnostic error "-Wint-conversion"',
-        f'#line 1 "{CALL}"',
-        f'__attribute__((visibility("default"))) int {symbol}(void **kernmill_args) {{',
-        f"    {variant.symbol}(",
-    ]
-    for position, parameter in enumerate(given):
-        comma = "," if position + 1 < len(given) else ""
-        # Existing code has types of its own for what C lacks.
-        is_opaque = parameter.pointee and storage.is_supplied(DTYPES[parameter.pointee])
-        spelling = "void *" if is_opaque else _spelling(parameter)
-        value = f"*({spelling}*)kernmill_args[{position}]"
-        remark = re.sub(r"[^\w ()+*,.<>=%-]", "?", parameter.expression.text, flags=re.ASCII)
+def _entry(call: Call, language: str, is_inner: bool) -> list[str]:
+    lines = ['#pragma GCC diagnostic error "-Wint-conversion"'] if language == C else []
+    lines.append(f'#line 1 "{CALL}"')
+    if language == CXX:
+        tried = ", ".join(call.arguments(CXX, "KernmillWay"))
+        lines.append(cxx.way_to_pass(call.launch, f"{call.function}({tried})"))
+    exported = f'__attribute__((visibility("default"))) int {entry_symbol(call.launch)}'
+    head = f"int {inner_symbol(call.launch)}" if is_inner else exported
+    linkage = 'extern "C" ' * (language == CXX)
+    lines += [f"{linkage}{head}(void **kernmill_args) {{", f"    {call.function}("]
+    for position, value in enumerate(call.arguments(language)):
+        comma = "," if position + 1 < len(call.passed) else ""
+        remark = re.sub(r"[^\w ()+*,.<>=%-]", "?", call.passed[position].text, flags=re.ASCII)
         lines.append(f"        {value}{comma} /* {remark} */")
     return [*lines, "    );", "    return 0;", "}"]
 
 
-def complete(variant: Variant, text: str) -> Source:
-    implementation = variant.implementation
-    origin = _c_string(implementation.source)
+def entries(made: Sequence[Call], language: str, is_inner: bool) -> list[str]:
+    """What follows the text of one of several sources, if it holds these calls' functions."""
+    lines = [*HEADERS, *prototype.quiet()]
+    if language == CXX:
+        lines += [cxx.POINTERS, "extern void **kernmill_args; /* only for decltype */"]
+    return lines + [line for call in made for line in _entry(call, language, is_inner)]
+
+
+def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
+    """The first lines, and the headers that have to wait until after the text."""
+    source = variant.implementation.source
+    comment = f"/* Written by kernmill from {_c_string(source)}. Edit that file instead. */"
+    if language_of(source) == ASSEMBLY:
+        return [comment], []
     # A macro such as _GNU_SOURCE has to come before every system header.
-    early, late = ([], _HEADERS) if _FEATURE_TEST.search(text) else (_HEADERS, [])
-    launches = variant.by_launch()
-    used = {each.pointee or each.type for launch in launches for each in parameters(launch)}
-    before = [f"/* Written by kernmill from {origin}. Edit that file instead. */", *early]
-    before += storage.definitions(used | set(variant.types.values()), text)
-    entries = (_entry(launch, entry_symbol(number)) for number, launch in enumerate(launches))
-    after = [*late, *(line for entry in entries for line in entry)]
-    if implementation.is_template:
-        before.append("")
-    else:
-        macros = {variable: c_type(DTYPES[dtype]) for variable, dtype in variant.types.items()}
-        macros |= {name: c_value(value) for name, value in variant.choices.items()}
-        macros |= storage.macros(variant)
-        before += [f"#define {name} {macros[name]}" for name in sorted(macros)]
-        before.append(f"#line 1 {origin}")
-        after[:0] = [f"#undef {name}" for name in sorted(macros)]
+    return ([comment], HEADERS) if _FEATURE_TEST.search(text) else ([comment, *HEADERS], [])
+
+
+def _last_before_the_text(variant: Variant) -> str:
+    implementation = variant.implementation
+    return "" if implementation.is_template else f"#line 1 {_c_string(implementation.source)}"
+
+
+def complete(variant: Variant, text: str) -> Source:
+    """The one unit of a library."""
+    made, given = calls(variant), macros(variant)
+    before, late = _opening(variant, text)
+    before += storage.definitions(dtypes_of(variant, made), text)
+    before += [*defines(given), _last_before_the_text(variant)]
+    after = [*(f"#undef {name}" for name in given), *late]
+    if not all(declares(text, call.signature) for call in made):
+        after += prototype.quiet()
+    after += (line for call in made for line in _entry(call, C, is_inner=False))
     return Source("\n".join([*before, text, *after, ""]), len(before))
+
+
+def complete_one_of_many(variant: Variant, text: str) -> Source:
+    """Adds nothing that differs between variants, so that they can share its object."""
+    before, _ = _opening(variant, text)
+    if language_of(variant.implementation.source) != ASSEMBLY:
+        before += storage.guarded_definitions(storage.mentioned(text))
+    before.append(_last_before_the_text(variant))
+    return Source("\n".join([*before, text]), len(before))

@@ -38,7 +38,13 @@ def _spell_dtype(dtype: DType) -> str:
 
 class TritonBackend(Backend):
     traits = BackendTraits(
-        "triton", ("nvidia", "amd"), (), keys=("grid",), required_keys=("grid",), has_hints=True
+        "triton",
+        ("nvidia", "amd"),
+        (),
+        keys=("grid",),
+        required_keys=("grid",),
+        has_hints=True,
+        has_one_source=True,
     )
 
     def language(self, variant: Variant) -> Language:

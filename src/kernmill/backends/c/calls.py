@@ -1,0 +1,117 @@
+"""A launch's call of the user's function, and its spelling in C and C++."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.dtypes import DTYPES, DType
+
+from ...variants import Variant
+from ..parameters import Parameter, call_parameters, named_parameters, spelled_entry
+from . import storage
+from .declarations import base_name
+from .languages import CXX, C, language_of
+
+
+def c_type(dtype: DType, language: str = C) -> str:
+    return "bool" if dtype.name == "bool" and language == CXX else dtype.c
+
+
+def parameters(variant: Variant) -> list[Parameter]:
+    given = call_parameters(variant, "int64", "float64")
+    return named_parameters(variant, "int64") if given is None else given
+
+
+def declarator(variant: Variant) -> str:
+    """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
+    tensors, language = variant.tensors, language_of(variant.implementation.source)
+    restrict = "__restrict " if language == CXX else "restrict "
+    may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
+    declared: dict[str, str] = {}
+    for position, parameter in enumerate(parameters(variant)):
+        name = parameter.expression.bare_name
+        spelling = c_type(DTYPES[parameter.pointee or parameter.type], language) + " "
+        if parameter.pointee:
+            is_input = tensors[name or ""].role == "input"
+            spelling = f"{'const ' * is_input}{spelling}*{restrict * (name not in may_coincide)}"
+        if name is None or not name.isidentifier() or name in declared:
+            name = f"arg{position}"
+        declared[name] = spelling + name
+    return f"void {base_name(variant.symbol)}({', '.join(declared.values()) or 'void'})"
+
+
+def declares(text: str, signature: str, endings: str = "{;") -> bool:
+    """Whether a rendered template has `signature` as code, so that the call has to agree."""
+    in_code = rf"(?m)^[^/*#\n]*{re.escape(signature)}\s*[{endings}]"
+    return signature in text and bool(re.search(in_code, re.sub(r"(?s)/\*.*?\*/", "", text)))
+
+
+class Passed(NamedTuple):
+    text: str  # its expression
+    dtype: str
+    rank: int | None  # None for a scalar
+    is_size: bool  # and so is never negative
+    literal: str | None  # its value, if it is a plain number
+
+    @property
+    def is_opaque(self) -> bool:
+        """Existing code has types of its own for what C lacks."""
+        return self.rank is not None and storage.is_supplied(DTYPES[self.dtype])
+
+    def spelling(self, language: str) -> str:
+        return c_type(DTYPES[self.dtype], language) + (" " if self.rank is None else " *")
+
+
+class Call(NamedTuple):
+    launch: int
+    function: str
+    passed: Sequence[Passed]
+    signature: str  # as a template gets it
+
+    @classmethod
+    def from_json(cls, fields: Sequence[Any]) -> "Call":
+        launch, function, passed, signature = fields
+        return cls(launch, function, [Passed(*each) for each in passed], signature)
+
+    def describe(self, language: str) -> str:
+        listed = ", ".join(each.spelling(language) + each.text for each in self.passed)
+        return f"{self.function}({listed})"
+
+    def arguments(self, language: str, way: str = "") -> list[str]:
+        """Read from the entry's `kernmill_args`."""
+        way, values = way or f"kernmill_way_{self.launch}", []
+        for position, passed in enumerate(self.passed):
+            is_void = passed.is_opaque and language == C
+            spelling = "void *" if is_void else passed.spelling(language)
+            value = f"*({spelling}*)kernmill_args[{position}]"
+            if language == CXX and passed.rank is None:  # a copy, which no reference can change
+                value = f"({spelling.strip()}){value}"
+            elif language == CXX:
+                is_opaque = str(passed.is_opaque).lower()
+                value = f"{way}::template kernmill_pass<{is_opaque}>({value})"
+            values.append(value)
+        return values
+
+
+def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) -> Passed:
+    text = parameter.expression.text
+    if parameter.pointee:
+        return Passed(text, parameter.pointee, ranks[text], False, None)
+    bare = re.sub(r"^u?int\d+\((.*)\)$", r"\1", text)
+    is_size = bare in variant.kernel.signature.free_sizes
+    is_size |= bool(re.fullmatch(r"(stride|numel)\([^()]*\)", bare))
+    is_literal = re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d*)?(e[-+]?\d+)?", text)
+    return Passed(text, parameter.type, None, is_size, text if is_literal else None)
+
+
+def calls(variant: Variant) -> list[Call]:
+    ranks = {name: len(tensor.shape or ()) for name, tensor in variant.tensors.items()}
+    return [
+        Call(
+            number,
+            spelled_entry(launch, lambda dtype: c_type(dtype, CXX)),
+            [_passed(parameter, launch, ranks) for parameter in parameters(launch)],
+            declarator(launch),
+        )
+        for number, launch in enumerate(variant.by_launch())
+    ]

@@ -1,0 +1,71 @@
+"""Finds names in preprocessed C and C++. The compiler has the last word on whatever is found."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
+_NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
+_BEFORE_A_NAME = re.compile(r"(\w[\s*&]+|(?<!-)>[\s*&]*|\)\)\s*)(\w+\s*::\s*)*$")
+_BEFORE_A_CALL = re.compile(r"=|\b(return|else|do|new|throw|if|for|while)\b")
+_AFTER_PARAMETERS = re.compile(r"\s*(?:\w[^;{}=]*|->[^;{}=]*)?([;{])")
+_LOOK_BEHIND = 400
+
+
+class Declaration(NamedTuple):
+    text: str
+    is_definition: bool
+
+    @property
+    def is_static(self) -> bool:
+        return bool(re.search(r"\bstatic\b", self.text.partition("(")[0]))
+
+
+def base_name(entry: str) -> str:
+    """`f`, of `ns::f<int>` and of `Class<int>::f`."""
+    return re.sub(r"<.*>", "", entry).rpartition("::")[2].strip()
+
+
+def _code(text: str) -> str:
+    return re.sub(r"(?m)^\s*#.*", "", _NO_CODE.sub(" ", text))
+
+
+def without_system_headers(text: str) -> str:
+    pieces, system = _LINE_MARKER.split(text), set()
+    kept = pieces[:1]
+    for file, flags, code in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        if {"1", "3"} <= set(flags.split()):  # it is entered, and is a system's
+            system.add(file)
+        if file not in system:
+            kept.append(code)
+    return "".join(kept)
+
+
+def _closing(code: str, start: int, brackets: str) -> int:
+    """The position after the bracket that closes the one at `start`."""
+    depth = 0
+    for found in re.compile(f"[{brackets}]").finditer(code, start):
+        if not (depth := depth + (1 if found[0] == brackets[0] else -1)):
+            return found.end()
+    return len(code)
+
+
+def declarations(text: str, name: str) -> Iterator[Declaration]:
+    """Those of functions with this unqualified name."""
+    code = _code(text)
+    for found in re.finditer(rf"\b{re.escape(name)}\s*(<[^;{{}}()]*>\s*)?\(", code):
+        head = re.split("[;{}]", code[max(found.start() - _LOOK_BEHIND, 0) : found.start()])[-1]
+        end = _closing(code, found.end() - 1, "()")
+        tail = _AFTER_PARAMETERS.match(code, end)
+        is_a_call = _BEFORE_A_CALL.search(re.sub(r"(?s)<.*>", "", head))
+        if tail and _BEFORE_A_NAME.search(head) and not is_a_call:
+            spelled = " ".join((head + code[found.start() : end]).split())
+            yield Declaration(re.sub(r"^extern ", "", spelled), tail[1] == "{")
+
+
+def template_parameters(text: str) -> set[str]:
+    code, names = _code(text), set()
+    for found in re.finditer(r"\btemplate\s*<", code):
+        listed = code[found.end() : _closing(code, found.end() - 1, "<>")]
+        names.update(re.findall(r"(?:\w\s|\.\.\.|[*&])\s*(\w+)\s*(?:=[^,]*|,|>$)", listed))
+    return names

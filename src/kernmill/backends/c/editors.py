@@ -1,0 +1,50 @@
+"""How an editor should read a C or C++ source."""
+
+import re
+
+from ...store.observer import Observer
+from ...text import decode
+from ...variants import Variant
+from ..interface import CompileCommand
+from . import unit
+from .compilers import Compiler
+from .declarations import template_parameters
+from .languages import CXX, include_folders, language_of, without_linker_flags
+
+# A plain file is read without kernmill's prelude, so these stand in for its storage types.
+_STORAGE = {
+    "kernmill_bfloat16": "uint16_t",
+    "kernmill_float8": "uint8_t",
+    "kernmill_int4": "uint8_t",
+}
+
+
+def _macros(variant: Variant, observer: Observer) -> list[str]:
+    macros, source = unit.macros(variant), variant.implementation.source
+    if macros and language_of(source) == CXX:
+        taken = template_parameters(decode(observer.read(source)))
+        for launch in variant.by_launch():  # a template may lie in a header
+            taken.update(re.findall(r"\w+", launch.symbol.partition("<")[2]))
+        macros = {name: value for name, value in macros.items() if name not in taken}
+    flags = []
+    for name, value in macros.items():
+        held = next((c for prefix, c in _STORAGE.items() if value.startswith(prefix)), value)
+        is_conversion = value.startswith("kernmill_") and value.endswith("_float")
+        flags.append(f"-D{name}={'(float)' if is_conversion else held}")
+    return flags
+
+
+def compile_command(
+    variant: Variant, rendered: str, compiler: Compiler, observer: Observer
+) -> CompileCommand:
+    """For a plain source itself, since that is what people edit; for a template, its output."""
+    implementation = variant.implementation
+    file = rendered if implementation.is_template else implementation.source
+    arguments = [
+        *compiler.facts["command"],
+        *(f"-I{folder}" for folder in include_folders(implementation)),
+        *without_linker_flags(compiler.flags),
+    ]
+    if not implementation.is_template:
+        arguments += ["-include", "stddef.h", "-include", "stdint.h", *_macros(variant, observer)]
+    return CompileCommand(file, [*arguments, "-x", language_of(file), "-c", file])

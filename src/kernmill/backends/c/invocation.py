@@ -1,0 +1,148 @@
+"""One call of a compiler in a worker: its command, what it read, and how it failed."""
+
+import base64
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from ...errors import BuildError
+from ...store.files import read_or_none
+from ...text import encode
+from ...workers.action import SOURCE, Job, Product
+from ...workers.pool import describe_exit
+from .headers import assembler_inputs, parse_linker_rule, parse_rule, shadows
+from .languages import ASSEMBLY, language_of
+from .programs import in_project
+from .toolchain import run_tool
+
+_SHOWN_LINES = 12
+_PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
+_ERROR = re.compile(r"\b[Ee]rror: ")
+
+
+def first_errors(output: str) -> list[str]:
+    lines = output.splitlines()
+    first = next((n for n, line in enumerate(lines) if _ERROR.search(line)), 0)
+    if lines and re.search("ld returned|linker command failed", lines[first]):
+        first = 0
+    shown = lines[first : first + _SHOWN_LINES]
+    return shown + ["..."] * (len(lines) > first + _SHOWN_LINES)
+
+
+def pack(content: bytes) -> str:
+    """For a job's `places`, which travel as JSON."""
+    return base64.b64encode(content).decode()
+
+
+def _listed(path: str) -> str:
+    content = read_or_none(path)
+    if not content:
+        raise BuildError("the compiler did not list the files that it read; it must support -MD")
+    return os.fsdecode(content)
+
+
+class Invocation:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.toolchain = job.places["toolchain"]
+        self.command: list[str] = []
+        self.status = 0
+        self.output = ""
+        self._libraries_file = f"{job.scratch}/ld.d"
+
+    def unpack(self, name: str, packed: str) -> str:
+        with open(path := f"{self.job.scratch}/{name}", "wb") as file:
+            file.write(base64.b64decode(packed))
+        return path
+
+    def run(self, *arguments: str) -> None:
+        self.command = [*self.toolchain["command"], *arguments]
+        self.status, output = run_tool(self.command)
+        self.output = self.tidy(re.sub(r"\x1b\[[\d;]*[mK]", "", output))
+
+    def tidy(self, text: str) -> str:
+        return text.replace(f"{self.job.scratch}/", "")
+
+    def lasting(self, paths: Sequence[str]) -> list[str]:
+        temporary = (f"{os.path.dirname(self.job.scratch)}/", "<")
+        named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
+        return [path for path in named if not path.startswith(temporary)]
+
+    def listing_libraries(self) -> list[str]:
+        flag = f"-Wl,--dependency-file={self._libraries_file}"
+        return [flag] if self.toolchain["lists_libraries"] else []
+
+    def libraries(self) -> list[str]:
+        if not self.toolchain["lists_libraries"]:
+            return []
+        return self.lasting(parse_linker_rule(_listed(self._libraries_file)))
+
+    def error(self, made: str, lines: Sequence[str] = ()) -> BuildError:
+        """`lines` replace the compiler's own first errors."""
+        fate = describe_exit(self.status) if self.status else f"left no whole {made}"
+        shown = list(lines) or first_errors(self.output)
+        if not lines and (self.status != 1 or not shown):
+            shown.insert(0, f"the compiler {fate}")
+        log = f"{self.tidy(shlex.join(self.command))}\n{self.output}"
+        if self.status or not lines:
+            log += f"the compiler {fate}\n"
+        return BuildError("\n".join(shown), log)
+
+
+class Compilation(Invocation):
+    """Of the job's `source`, which is written out under its `file name`."""
+
+    def __init__(self, job: Job, name: str | None = None) -> None:
+        super().__init__(job)
+        self.language = language_of(job.parts["file name"])
+        # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
+        *parents, self.name = job.parts["file name"].split("/")
+        self._nest = job.scratch + "/_" * len(parents)
+        self._source = f"{self._nest}/{name or self.name}"
+        self._headers_file = f"{job.scratch}/cc.d"
+        os.makedirs(self._nest, exist_ok=True)
+
+    def write(self, name: str, text: str) -> str:
+        with open(path := f"{self._nest}/{name}", "wb") as file:
+            file.write(encode(text))
+        return path
+
+    def compile(self, text: str, *flags: str) -> None:
+        source = self.write(os.path.basename(self._source), text)
+        self.run(
+            *(f"-I{folder}" for folder in self.job.parts["include"]),
+            *([source] if source.endswith(".c") else ["-x", self.language, source]),
+            *["-x", "none"] * (not source.endswith(".c") and {"-c", "-E"}.isdisjoint(flags)),
+            *flags,  # after the source, where libraries have to stand
+            *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
+            f"-ffile-prefix-map={self._nest}/=",
+            *("-MD", "-MF", self._headers_file, "-MT", "kernel"),
+        )
+
+    def tidy(self, text: str) -> str:
+        return super().tidy(text.replace(self._source, SOURCE).replace(f"{self._nest}/", ""))
+
+    @property
+    def has_listed_headers(self) -> bool:
+        return bool(read_or_none(self._headers_file))
+
+    def headers(self) -> tuple[list[str], list[str]]:
+        """Those that were read, and the places where others would have been."""
+        headers = self.lasting(parse_rule(_listed(self._headers_file)))
+        source, include = self.job.places["source"], self.job.parts["include"]
+        probed = shadows(source, headers, include, self.toolchain["header_folders"])
+        if self.language == ASSEMBLY:
+            read, missed = assembler_inputs(source, headers, include)
+            headers, probed = headers + read, probed | missed
+        return headers, sorted(probed)
+
+    def failure(self, made: str, lines: Sequence[str] = ()) -> Product:
+        """Raises it, unless it is sure to recur."""
+        has_errors = re.search(r":\d+: [Ee]rror: ", self.output) and self.status == 1
+        is_lasting = (has_errors and not _PASSING.search(self.output)) or (
+            lines and not self.status
+        )
+        if is_lasting and self.has_listed_headers:
+            return Product.failure(self.error(made, lines), *self.headers())
+        raise self.error(made, lines)

@@ -1,0 +1,251 @@
+"""Builds a library in pieces: an object for each source, and then the link.
+
+An object's key holds only the macros that its source uses, so variants share what they can.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...errors import BuildError
+from ...store.files import digest
+from ...text import encode
+from ...variants import Variant, as_symbol
+from ...workers.action import CALL, COMPILE_LOG, SOURCE, Action, Product, Subactions, source_mark
+from . import cxx, plugins, storage, unit
+from .calls import Call, calls, declarator, declares
+from .compiler import OBJECT
+from .compilers import Compiler
+from .declarations import base_name, template_parameters
+from .invocation import pack
+from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx
+from .preprocess import ASSEMBLES, DEFINES, MENTIONS
+
+
+class _Failed(Exception):
+    """A piece has failed in a way that is sure to recur."""
+
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        self.facts = facts
+
+
+class _Unit(NamedTuple):
+    path: str
+    text: str
+    include: Sequence[str] = ()
+    mark: str = CALL  # stands for it in messages
+    macros: Mapping[str, str] = {}  # those that it uses
+    dtypes: Sequence[str] = ()  # those whose storage types it uses
+    knowledge: Mapping[str, int | None] = {}  # of each function, by its unqualified name
+
+    @property
+    def language(self) -> str:
+        return language_of(self.path)
+
+
+class _Home(NamedTuple):
+    """Where a call may be compiled. With no units, the call is its function's declaration."""
+
+    call: Call
+    units: list[_Unit]
+
+
+class _Library:
+    def __init__(
+        self, variant: Variant, compilers: Mapping[str, Compiler], whole: Action, pieces: Subactions
+    ) -> None:
+        self._variant, self._implementation = variant, variant.implementation
+        self._compilers, self._whole, self._pieces = compilers, whole, pieces
+        self._calls = calls(variant)
+        self._catches = uses_cxx(self._implementation)
+        self._plugins: list[bytes] = []
+        # A template's function has the implementation's name too, and a plain file's has not.
+        self._plain_name = as_symbol(variant.kernel.name)
+
+    def _action(
+        self, function: str, each: _Unit, parts: Mapping[str, Any], **places: Any
+    ) -> Action:
+        compiler = self._compilers[CXX if each.language == CXX else C]
+        own = {"file name": each.path.removesuffix(".j2"), "include": each.include}
+        own |= {"source": digest(encode(each.text)), **compiler.parts, **parts}
+        places |= {"source": each.text, "toolchain": compiler.facts, "flags": compiler.flags}
+        return Action(f"{__package__}.{function}", own, places, compiler.facts["programs"])
+
+    def _names(self, call: Call) -> list[str]:
+        has_entry = self._implementation.launches[call.launch].entry
+        return list(dict.fromkeys([call.function, *[self._plain_name] * (not has_entry)]))
+
+    def _preprocess(self, each: _Unit, offered: Mapping[str, str]) -> _Unit:
+        """Gives values to the macros that turn out to be used, until no more do."""
+        functions = sorted({base_name(name) for call in self._calls for name in self._names(call)})
+        given: dict[str, str] = {}
+        while True:
+            macros = {name: given.get(name, name) for name in offered}
+            action = self._action(
+                "preprocess:preprocess", each, {"macros": macros, "functions": functions}
+            )
+            try:
+                facts = self._pieces.run(action).facts
+            except BuildError:
+                if given == offered:
+                    raise
+                given = dict(offered)  # one may name a header
+                continue
+            offered = {n: v for n, v in offered.items() if n not in facts["template parameters"]}
+            used = {n: v for n, v in offered.items() if n in facts["used"] or n in given}
+            if used == given:
+                dtypes = facts["dtypes"]
+                return each._replace(macros=used, dtypes=dtypes, knowledge=facts["functions"])
+            given = used
+
+    def _study(self, source: tuple[int, Variant, str]) -> _Unit:
+        number, variant, text = source
+        path, offered = variant.implementation.source, unit.macros(variant)
+        each = _Unit(path, text, include_folders(variant.implementation), source_mark(number))
+        if each.language == CXX:
+            taken = template_parameters(text)
+            offered = {name: value for name, value in offered.items() if name not in taken}
+        is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
+        is_alone = not self._implementation.sources[1:] and not self._implementation.libraries
+        if not offered and each.language != ASSEMBLY and (is_evident or is_alone):
+            known = {base_name(call.function): DEFINES for call in self._calls}
+            return each._replace(knowledge=known, dtypes=storage.mentioned(text))
+        try:
+            return self._preprocess(each, offered)
+        except BuildError as error:
+            raise self._marked(error, each) from None
+
+    def _marked(self, error: BuildError, each: _Unit) -> BuildError:
+        return type(error)(*(text.replace(SOURCE, each.mark) for text in (str(error), error.log)))
+
+    def _home(self, call: Call, units: Sequence[_Unit]) -> _Home:
+        found = [
+            ((rank == MENTIONS, order, rank), each.path, name, each)
+            for order, name in enumerate(self._names(call))
+            for each in units
+            if (rank := each.knowledge.get(base_name(name))) is not None
+        ]
+        may_be_hidden = self._implementation.libraries or ASSEMBLY in (u.language for u in units)
+        if not found and may_be_hidden and call.function.isidentifier():
+            return _Home(call, [])
+        if not found and units[1:]:
+            raise BuildError(f"{CALL}: no source declares {call.function}; name it with `entry`")
+        if not found:  # the compiler may know what was meant
+            return _Home(call, list(units))
+        best, _, name, first = min(found, key=lambda one: one[:2])
+        if best[2] == ASSEMBLES:
+            return _Home(call._replace(function=name), [])
+        # Only C++ has overloads, which may lie in different sources.
+        others = [u for key, *_, u in found if key == best and u is not first and u.language == CXX]
+        return _Home(call._replace(function=name), [first, *others])
+
+    def _compile(self, work: tuple[_Unit, Sequence[Call]]) -> Product:
+        each, made = work
+        dtypes = {*each.dtypes, *(unit.dtypes_of(self._variant, made) if made else ())}
+        prelude = unit.defines(each.macros)
+        if each.language != ASSEMBLY:
+            prelude[:0] = storage.guarded_definitions(dtypes)
+        entries = [f"#undef {name}" for name in each.macros]
+        entries += unit.entries(made, each.language, self._catches)
+        is_users_code = each.mark != CALL and each.language != ASSEMBLY
+        loaded = self._plugins if is_users_code else []
+        parts = {
+            "prelude": "".join(f"{line}\n" for line in prelude),
+            "entries": "\n".join(["", *entries, ""]) if made else "",
+            "calls": made if each.mark != CALL else [],
+            "plugins": list(map(digest, loaded)),
+        }
+        action = self._action("compiler:compile_object", each, parts, plugins=[*map(pack, loaded)])
+        try:
+            product = self._pieces.run(action)
+        except BuildError as error:
+            raise self._marked(error, each) from None
+        if "failure" in product.facts:
+            texts = {k: product.facts[k].replace(SOURCE, each.mark) for k in ("failure", "log")}
+            return product._replace(facts={**product.facts, **texts})
+        return product
+
+    def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[Call]]]:
+        work: list[tuple[_Unit, Sequence[Call]]] = []
+        if homeless := [home.call for home in homes if not home.units]:
+            language = C if C in self._compilers else CXX
+            linkage = 'extern "C" ' * (language == CXX)
+            types = (
+                ", ".join(each.spelling(language) for each in call.passed) for call in homeless
+            )
+            declared = [
+                f"{linkage}void {call.function}({listed or 'void'});"
+                for call, listed in zip(homeless, types, strict=True)
+            ]
+            text = "\n".join([*unit.HEADERS, *declared, ""])
+            work.append(
+                (_Unit(f"kernmill_calls.{'c' if language == C else 'cpp'}", text), homeless)
+            )
+        if self._catches:
+            names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(homes))]
+            work.append((_Unit("kernmill_entries.cpp", cxx.catcher(names)), ()))
+        return work
+
+    def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product]]:
+        homes = [self._home(call, units) for call in self._calls]
+        first_failure = None
+        while True:
+            work: list[tuple[_Unit, Sequence[Call]]] = [
+                (each, [home.call for home in homes if home.units and home.units[0] is each])
+                for each in units
+            ]
+            work += self._own_units(homes)
+            products = self._pieces.map(self._compile, work)
+            failure = next((each.facts for each in products if "failure" in each.facts), None)
+            if failure is None:
+                return [(each.path, made) for (each, _), made in zip(work, products, strict=True)]
+            if "refused launch" not in failure:
+                raise _Failed(failure)
+            first_failure = first_failure or failure
+            candidates = homes[failure["refused launch"]].units
+            del candidates[0]
+            if not candidates:
+                raise _Failed(first_failure)
+
+    def _link(self, objects: Sequence[tuple[str, Product]]) -> Product:
+        compiler = self._compilers[CXX if self._catches else C]
+        contents = {
+            f"{number}.{path.rpartition('/')[2].removesuffix('.j2')}.o": product.files[OBJECT]
+            for number, (path, product) in enumerate(objects, 1)
+        }
+        parts = {
+            **compiler.parts,
+            "objects": [[name, digest(content)] for name, content in contents.items()],
+            "libraries": self._implementation.libraries,
+            "system": self._variant.target.system,
+        }
+        packed = {name: pack(content) for name, content in contents.items()}
+        places = {"objects": packed, "toolchain": compiler.facts, "flags": compiler.flags}
+        function = f"{__package__}.compiler:link_library"
+        tools = compiler.facts["programs"]
+        return self._pieces.run(Action(function, parts, places, tools, activity="the linker"))
+
+    def build(self) -> Product:
+        build_plugin = functools.partial(plugins.build, self._whole, self._pieces)
+        for product in self._pieces.map(build_plugin, self._implementation.plugins):
+            if "failure" in product.facts:
+                raise _Failed(product.facts)
+            self._plugins.append(product.files[plugins.PLUGIN])
+        texts = self._whole.places.get("sources", [self._whole.places["source"]])
+        sources = [(n, each, texts[n]) for n, each in enumerate(self._variant.by_source())]
+        objects = self._objects(self._pieces.map(self._study, sources))
+        linked, compiled = self._link(objects), [product for _, product in objects]
+        files = dict(linked.files)
+        if log := b"".join(each.files.get(COMPILE_LOG, b"") for each in (*compiled, linked)):
+            files[COMPILE_LOG] = log
+        guards = dict.fromkeys(guard for each in compiled for guard in each.facts["guards"])
+        return Product({"needs": self._whole.parts["needs"], "guards": list(guards)}, files)
+
+
+def conduct(
+    variant: Variant, compilers: Mapping[str, Compiler], whole: Action, pieces: Subactions
+) -> Product:
+    try:
+        return _Library(variant, compilers, whole, pieces).build()
+    except _Failed as failed:
+        return Product(failed.facts)

@@ -1,0 +1,62 @@
+"""Preprocesses a source in a worker, to learn which macros it uses and what it declares.
+
+A macro whose value is not given is defined as its own name. If the preprocessor never touches it,
+no value of it can change the text. Silence counts as use, so a compiler that does not report
+unused macros only loses the sharing.
+"""
+
+import re
+
+from ...store.files import read_or_none
+from ...text import decode
+from ...workers.action import SOURCE, Job, Product
+from . import prototype, storage
+from .declarations import declarations, template_parameters, without_system_headers
+from .invocation import Compilation
+from .languages import ASSEMBLY, CXX, without_linker_flags
+
+# How a source may know a function, the surest first.
+DEFINES, DEFINES_STATIC, DECLARES, ASSEMBLES, MENTIONS = range(5)
+
+
+def _knowledge(text: str, own: str, name: str, language: str) -> int | None:
+    if language == ASSEMBLY:
+        return ASSEMBLES if re.search(rf"(?<![\w.])_?{name}\b", own) else None
+    found = [
+        (DEFINES_STATIC if each.is_static else DEFINES) if each.is_definition else DECLARES
+        for each in declarations(own, name)
+    ]
+    return min(found, default=MENTIONS if re.search(rf"\b{name}\b", text) else None)
+
+
+def preprocess(job: Job) -> Product:
+    compilation, path = Compilation(job, "studied"), f"{job.scratch}/preprocessed"
+    macros, functions = job.parts["macros"], job.parts["functions"]
+    lines = [f'#line 1 "<macro {n}>"\n#define {n} {value}\n' for n, value in macros.items()]
+    flags = prototype.with_warnings(without_linker_flags(job.places["flags"]))
+    compilation.compile(
+        "".join([*lines, f'#line 1 "{SOURCE}"\n', job.places["source"]]),
+        *(*flags, "-Wno-error", "-Wunused-macros", "-E", "-o", path),
+    )
+    if compilation.status not in (0, 1) or not compilation.has_listed_headers:
+        raise compilation.error("text")
+    read, probed = compilation.headers()
+    unused = set(re.findall(r"(?m)^<macro (\w+)>:.*unused-macros\]", compilation.output))
+    if compilation.status:  # as from an #error about a macro that has no value yet
+        text = job.places["source"] + "".join(decode(read_or_none(each) or b"") for each in read)
+    else:
+        text = decode(read_or_none(path) or b"")
+    # Some pragmas expand their macros only when they are compiled.
+    unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*#\s*pragma.*", text))))
+    used = set(macros) - unused
+    taken = used & template_parameters(text) if used and compilation.language == CXX else set()
+    own = without_system_headers(text)
+    facts = {
+        "used": sorted(used),
+        "template parameters": sorted(taken),
+        "dtypes": storage.mentioned(own) + ["float16"] * ("_Float16" in own),
+        "functions": {
+            name: _knowledge(text, own, name, compilation.language) for name in functions
+        },
+    }
+    return Product(facts, {}, read, probed)
