@@ -33,6 +33,8 @@ def has_gpu():
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")
+needs_cxx = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 needs_x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 CPU")
 needs_example = pytest.mark.skipif(not EXAMPLE.is_dir(), reason="needs the outside example")
 
@@ -96,7 +98,11 @@ def tree(folder):
     """Every file that is not the build's private state, with its bytes."""
     files = (path for path in sorted(Path(folder).rglob("*")) if path.is_file())
     named = {path.relative_to(folder).as_posix(): path for path in files}
-    return {name: path.read_bytes() for name, path in named.items() if name[:7] != ".state/"}
+    found = {name: path.read_bytes() for name, path in named.items() if name[:7] != ".state/"}
+    if commands := found.get("compile_commands.json"):  # editors need the project's own place
+        root = json.dumps(str(Path(folder).resolve().parent)).encode()
+        found["compile_commands.json"] = commands.replace(root, b'"."')
+    return found
 
 
 def processes_in(folder):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
-from ..errors import BuildError
+from ..backends.interface import Calling
+from ..errors import BuildError, MissingToolError
 from ..project import Settings
 from ..render import Source
 from ..store.files import digest
@@ -87,6 +88,7 @@ class _VariantStep(Step):
         try:
             self._run()
         except (BuildError, OSError) as error:
+            self.lacks_a_tool = isinstance(error, MissingToolError)
             if failure := self.owner.fail(self.stage, error):
                 raise failure from None
         else:
@@ -280,8 +282,10 @@ class CompileStep(_StoredStep):
     def artifact(self) -> Artifact:
         assert self.result is not None
         variant, facts, path = self.owner.variant, self.result.facts, self.products[0]
-        calling = self.owner.backend.calling(variant, facts)
         digests = self.result.outputs
+        if not digests:  # it was rejected before there was a binary
+            return Artifact(variant, path, "", facts, Calling((), (), ()))
+        calling = self.owner.backend.calling(variant, facts)
         return Artifact(variant, path, digests[os.path.basename(path)], facts, calling, digests)
 
 

@@ -8,14 +8,16 @@ from typing import Any
 from ...config.spec import BackendTraits
 from ...errors import BuildError
 from ...render import Language, Source
-from ...targets import HOST
+from ...targets import HOST, Target
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
-from ..interface import Backend, Calling, CompileCommand, Facts
+from ..interface import Backend, Calling, CompileCommand, Facts, Finding, StandIn
 from . import calls, editors, languages, library, platforms, plugins, storage, unit
 from .compilers import Compiler, Compilers
+from .emulation import Emulations
 from .languages import ASSEMBLY, CXX, C, language_of
+from .survey import survey
 
 _FLAGS = (
     "-O3",
@@ -34,6 +36,7 @@ class CBackend(Backend):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._compilers = Compilers(runner)
+        self._emulations = Emulations(runner, self._compilers)
 
     def language(self, variant: Variant) -> Language:
         launches = variant.by_launch()
@@ -140,3 +143,9 @@ class CBackend(Backend):
             for number, launch in enumerate(variant.by_launch())
         ]
         return Calling(facts["needs"], facts["guards"], launches)
+
+    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        return self._emulations.stand_in(variant.target) or super().stand_in(variant, facts)
+
+    def survey(self, target: Target) -> Finding:
+        return survey(self.runner, self._compilers, target)

@@ -15,10 +15,10 @@ from .headers import parse_rule, shadows
 from .invocation import Invocation
 from .platforms import plugin_link_flags
 from .programs import Programs
+from .search import CLANG_PACKAGES, apt
 from .toolchain import run_tool
 
 PLUGIN = "plugin.so"
-INSTALL = "apt-get install clang llvm-dev"
 _HEADER = "llvm/Passes/PassPlugin.h"
 
 
@@ -34,7 +34,8 @@ def examine_llvm(job: Job) -> Product:
     command, programs = job.parts["command"], Programs()
     about = _answer(*command, "--version")
     if not (version := re.search(r"clang version (\d+)", about)):
-        return Product({"trouble": f"`plugins` need clang, and {shlex.join(command)} is not it"})
+        trouble = f"`plugins` need clang, not {shlex.join(command)}; choose it, or no compiler"
+        return Product({"trouble": trouble, "packages": CLANG_PACKAGES})
     major, beside = version[1], re.findall(r"(?m)^InstalledDir: (.*)", about)
     homes = [os.path.dirname(os.path.realpath(f"{folder}/clang")) for folder in beside]
     for name in (*(f"{home}/llvm-config" for home in homes), f"llvm-config-{major}", "llvm-config"):
@@ -55,7 +56,7 @@ def examine_llvm(job: Job) -> Product:
             return Product(facts, read=programs.found, probed=programs.probed)
     facts = {
         "trouble": f"`plugins` need llvm-config and the headers of LLVM {major}",
-        "remedy": f"apt-get install llvm-{major}-dev",
+        "packages": [f"llvm-{major}-dev"],
     }
     return Product(facts, read=programs.found, probed=programs.probed)
 
@@ -65,8 +66,7 @@ def _llvm_of(runner: Runner, clang: Compiler) -> Mapping[str, Any]:
     question = Action(f"{__name__}:examine_llvm", parts | runner.observer.variables("PATH"))
     facts = runner.ask(question).facts
     if "trouble" in facts:
-        advice = "" if "remedy" in facts else "; choose clang, or leave CC and CXX unset"
-        raise MissingToolError(facts["trouble"] + advice, facts.get("remedy", INSTALL))
+        raise MissingToolError(facts["trouble"], apt(*facts["packages"]))
     return facts
 
 

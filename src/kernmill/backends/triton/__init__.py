@@ -9,12 +9,15 @@ from typing import Any
 from kernmill_runtime.dtypes import DType
 
 from ...config.spec import BackendTraits
-from ...errors import BuildError
+from ...errors import BuildError, MissingToolError
 from ...render import Language, Source
 from ...store.files import digest_json
+from ...targets import Target
 from ...variants import Variant
 from ...workers.action import Action
-from ..interface import Backend, Calling, Facts, StandIn
+from ..descriptors import descriptor_guards
+from ..interface import Backend, Calling, Facts, Finding, StandIn
+from ..parameters import bracketed
 from .files import file_names
 from .offers import offers
 
@@ -29,6 +32,7 @@ _HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRIN
 # Line information would put the source's path into the binary.
 _COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRETING = {"TRITON_INTERPRET": "1"}
+_REMEDY = "pip install triton"
 
 
 def _spell_dtype(dtype: DType) -> str:
@@ -41,7 +45,7 @@ class TritonBackend(Backend):
         "triton",
         ("nvidia", "amd"),
         (),
-        keys=("grid",),
+        keys=("grid", "descriptors"),
         required_keys=("grid",),
         has_hints=True,
         has_one_source=True,
@@ -64,7 +68,7 @@ class TritonBackend(Backend):
         observer = self.runner.observer
         folder = observer.package("triton")
         if folder is None:
-            raise BuildError("the backend triton needs Triton, on Linux: pip install triton")
+            raise MissingToolError("the backend triton needs Triton, on Linux", _REMEDY)
         files = [f"{folder}/__init__.py"]
         if records := sorted(glob.glob(f"{glob.escape(folder)}-*.dist-info/RECORD")):
             # A wheel's record has the digest of each of its files, which saves hashing 700 MB.
@@ -110,12 +114,27 @@ class TritonBackend(Backend):
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
             grid = [axis.expression.text for axis in launch.grid]
+            for blocks in facts["launches"][number].get("cluster", ()):  # a program is a cluster
+                grid[0] = f"{bracketed(grid[0])} * {blocks}"
             launches.append({**facts["launches"][number], "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
-        return Calling(facts["needs"], facts["guards"], launches, files)
+        return Calling(
+            facts["needs"], [*facts["guards"], *descriptor_guards(variant)], launches, files
+        )
+
+    def survey(self, target: Target) -> Finding:
+        folder = os.path.dirname(self._installation[1][0])
+        question = Action(f"{__name__}.survey:examine", {}, {}, (), _COMPILING, "Triton")
+        try:
+            found = self.runner.services.ask_once(question)
+        except BuildError as error:
+            return Finding(None, str(error), f"{_REMEDY} --force-reinstall")
+        if trouble := found["troubles"].get(target.kind):
+            return Finding(None, trouble, f"{_REMEDY} --force-reinstall")
+        return Finding(f"Triton {found['version']} ({folder})", stand_in="interpreted")
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         if facts["interpreter_lacks"]:
