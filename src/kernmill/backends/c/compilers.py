@@ -38,6 +38,7 @@ class _Request(NamedTuple):
     target: Target
     own: tuple[str, ...]
     users: tuple[str, ...]
+    wants_clang: bool
 
 
 # What is missing is never stored, so each build remembers it for all of its kernels.
@@ -86,7 +87,7 @@ class Compilers:
         self, request: _Request, choice: Choice, chosen: Sequence[str]
     ) -> tuple[list[str], Mapping[str, Any]]:
         """The first way to ask for the target's instructions that the compiler understands."""
-        language, target, own, users = request
+        language, target, own, users, _ = request
         for spelling in instruction_flags(target, choice.is_zig):
             try:
                 flags = (*own, *spelling, *chosen, *users)
@@ -135,8 +136,9 @@ class Compilers:
         raise MissingToolError(f"{facts['name']} cannot build a library: {cause}", choice.remedy)
 
     def _find(self, request: _Request) -> Compiler:
-        language, target, own, users = request
-        observer, choice = self._runner.observer, choose(self._runner, language, target)
+        language, target, own, users, wants_clang = request
+        observer = self._runner.observer
+        choice = choose(self._runner, language, target, wants_clang)
         if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
             raise _no_openmp(choice, "zig", "")
         variable = choice.flags_variable
@@ -163,11 +165,16 @@ class Compilers:
         return Compiler(facts, (hiding, *compiler.flags), parts, has_float16=False)
 
     def find(
-        self, language: str, target: Target, own: Sequence[str], users: Sequence[str]
+        self,
+        language: str,
+        target: Target,
+        own: Sequence[str],
+        users: Sequence[str],
+        wants_clang: bool = False,
     ) -> Compiler:
         """`language` is "c" or "c++". CFLAGS or CXXFLAGS go between kernmill's `own` flags and
         the `users`, which are the config's. Raises MissingToolError."""
-        request = _Request(language, target, tuple(own), tuple(users))
+        request = _Request(language, target, tuple(own), tuple(users), wants_clang)
         faults = self._faults.setdefault(request, [])
         while request not in self._found:
             if missing := self._missing.get(request):

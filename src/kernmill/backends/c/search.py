@@ -15,6 +15,7 @@ from .platforms import triple
 from .programs import candidates, in_project
 
 ZIG_REMEDY = "pip install ziglang"
+CLANG_PACKAGES = ("clang", "llvm-dev")
 
 
 class Language(NamedTuple):
@@ -115,7 +116,8 @@ def _remedy(language: Language, target: Target) -> str:
     return apt(compiler, f"libc6-dev-{debian}-cross") or ZIG_REMEDY
 
 
-def choose(runner: Runner, language: str, target: Target) -> Choice:
+def choose(runner: Runner, language: str, target: Target, wants_clang: bool = False) -> Choice:
+    """`wants_clang` counts only where no setting or variable names a compiler."""
     known, suffix = LANGUAGES[language], _suffix(target)
     variable, remedy = known.variable + suffix, _remedy(known, target)
     origin, text = f"the setting {variable.lower()}", runner.services.tools.get(variable.lower())
@@ -125,6 +127,11 @@ def choose(runner: Runner, language: str, target: Target) -> Choice:
         if not on_the_path(runner, command[0]):
             trouble = f"the {known.name} compiler {command[0]} was not found; {origin} names it"
             raise MissingToolError(trouble)
+    elif wants_clang:
+        if not on_the_path(runner, known.clang):
+            trouble = f"`plugins` need {known.clang}, which was not found; {variable} can name it"
+            raise MissingToolError(trouble, apt(*CLANG_PACKAGES))
+        command = [known.clang]
     else:
         found = (each for each in _defaults(runner, known, target) if on_the_path(runner, each[0]))
         if not (command := next(found, [])):

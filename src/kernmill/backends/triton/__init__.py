@@ -42,7 +42,13 @@ def _spell_dtype(dtype: DType) -> str:
 
 class TritonBackend(Backend):
     traits = BackendTraits(
-        "triton", ("nvidia", "amd"), (), ("grid", "descriptors"), ("grid",), has_hints=True
+        "triton",
+        ("nvidia", "amd"),
+        (),
+        keys=("grid", "descriptors"),
+        required_keys=("grid",),
+        has_hints=True,
+        has_one_source=True,
     )
 
     def language(self, variant: Variant) -> Language:
