@@ -33,6 +33,11 @@ def has_gpu():
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+needs_nvrtc = pytest.mark.skipif(
+    not [path for top in sys.path for path in Path(top).glob("nvidia/*/lib/libnvrtc.so.*")],
+    reason="needs NVRTC: pip install '.[cuda]'",
+)
 needs_x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 CPU")
 needs_example = pytest.mark.skipif(not EXAMPLE.is_dir(), reason="needs the outside example")
 
@@ -127,7 +132,7 @@ class Foreign:
 class Project:
     def __init__(self, root, cache):
         self.root = Path(root)
-        unwanted = ("CC", "CFLAGS", "CI")
+        unwanted = ("CC", "CFLAGS", "NVCCFLAGS", "CI")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
         self.env["KERNMILL_CACHE"] = str(cache)
         self.cache = Path(cache)
@@ -160,7 +165,7 @@ class Project:
         self, name="double", text=DOUBLE_C, source="loop.c.j2", top="", keys="", wanted="2 * x"
     ):
         """A kernel from one float32 vector to another."""
-        backend = "triton" if ".py" in source else "c"
+        backend = "triton" if ".py" in source else "cuda" if ".cu" in source else "c"
         keys = textwrap.indent(textwrap.dedent(keys), "    ")
         fields = {"name": name, "top": top, "backend": backend, "source": source, "keys": keys}
         self.write(f"configs/{name}.yaml", VECTOR_CONFIG.format(**fields))

@@ -365,3 +365,17 @@ def test_a_bundle_of_format_1(torch, call_path):
     lib = kernmill_runtime.load(CHECKOUT / "tests/released/bundle-1")
     x = torch.randn(301, 260, device="cuda")
     assert all(torch.equal(lib.copy(x), x) for _ in range(2))
+
+
+def test_a_workspace_in_cupys_graph(lib):
+    cupy = pytest.importorskip("cupy")
+    x, pool = cupy.zeros(5000, "int32"), cupy.cuda.MemoryPool()
+    with cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(pool.malloc):
+        out = lib.total(x)
+        stream.begin_capture()
+        lib.total(x, out=out)
+        graph = stream.end_capture()
+    for value in (1, 2):
+        x.fill(value)
+        graph.launch()
+        assert int(out) == 5000 * value

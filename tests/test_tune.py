@@ -560,3 +560,11 @@ def test_ctrl_c_is_not_recorded_as_the_failure_of_a_variant(project):
         process.send_signal(signal.SIGINT)
         process.communicate()
     assert [result.failure for result in record(project).results.values()] == [None]
+
+
+def test_a_new_variant_makes_the_record_stale_until_it_has_raced(tuned):
+    tuned.run("stale=error")
+    tuned.edit("configs/double.yaml", HEAVY, f"{HEAVY}, {{setup: 500000, each: 500}}")
+    assert "no timing of 1 variant, such as main-each500" in tuned.fail("stale=error")
+    tuned.run("tune")
+    tuned.run("stale=error")

@@ -89,6 +89,7 @@ def test_an_aligned_call_near_an_odd_shape_still_gets_the_aligned_variant():
 def test_fallbacks_take_every_call_that_any_variant_takes():
     rng = random.Random(0)
     forms = ["n % {} == 0", "n <= {}", "n < {}", "{} <= n", "n > {}", "n + 1 != {}"]
+    forms.append("cdiv(n, {}) <= 2")
     for _ in range(300):
         limits = [
             [
@@ -106,6 +107,8 @@ def test_fallbacks_take_every_call_that_any_variant_takes():
         assert not any(covers(a, b) for a, b in itertools.permutations(chosen, 2))
     widths = [candidate(str(width), f"n <= {width}") for width in (64, 4096, 512)]
     assert [each.id for each in fallbacks(widths, lambda each: 0)] == ["4096"]
+    grids = [candidate(str(tile), f"cdiv(n, {tile}) <= 65535") for tile in (16, 128, 32)]
+    assert [each.id for each in fallbacks(grids, lambda each: 0)] == ["128"]
 
 
 def test_heats_drop_clear_losers_early_and_see_through_drift():

@@ -243,12 +243,13 @@ class KernelBuild:
             self.variants.sort(key=lambda each: place[each.variant])
 
     def _staleness(self, outcomes: Sequence[Outcome]) -> list[str]:
-        if not self.records or not self.records.by_path:
+        if not self.records or not self.records.by_path or not self._shipping:
             return []
         question = self.shop.planner.question
         built = {each.variant.id: question(each.artifact) for each in outcomes if each.artifact}
         targets = {variant.target.name for variant in self.expanded}
-        return self.records.staleness(built, self.known_variants(), targets)
+        newcomers = self._shipping.newcomers(self.records.by_path)
+        return self.records.staleness(built, self.known_variants(), targets, newcomers)
 
     def matched_targets(self) -> list[str]:
         """The items of `targets=` that select a variant of this kernel."""

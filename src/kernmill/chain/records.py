@@ -1,6 +1,6 @@
 """A kernel's records in a build: the evidence that they lend, and whether they are stale."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..store.observer import Observer
@@ -57,7 +57,11 @@ class Records:
         return complaints
 
     def staleness(
-        self, built: Mapping[str, Any], known: Collection[str], targets: Collection[str]
+        self,
+        built: Mapping[str, Any],
+        known: Collection[str],
+        targets: Collection[str],
+        newcomers: Mapping[str, Sequence[str]],
     ) -> list[str]:
         """`built` has the parts of each compiled variant's verification, `known` is all that the
         config has, and only the `targets` that are being built count."""
@@ -70,5 +74,11 @@ class Records:
                     f"{path} is stale: {'; '.join(complaints)}. Its choice of tunables is kept as "
                     f"a hint, and its evidence is not; tune {self._kernel} again on "
                     f"{record.device.name}"
+                )
+            elif new := newcomers[path]:
+                sentences.append(
+                    f"{path} is stale: the config's variants have changed, and it has no timing of "
+                    f"{count(len(new), 'variant')}, such as {new[0]}. Its winners and evidence "
+                    f"hold; tune {self._kernel} again on {record.device.name}"
                 )
         return sentences

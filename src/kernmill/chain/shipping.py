@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..config.spec import KernelSpec
@@ -11,6 +11,7 @@ from ..ship.fragments import Outcome
 from ..tune.candidates import Candidate, describe
 from ..tune.lineup import Lineup
 from ..tune.records import Record
+from ..tune.testimony import newcomers
 from ..variants import Variant
 
 
@@ -43,6 +44,9 @@ class Shipping:
             return list(self._variants)
         wanted = {*self._lineup(unusable).shipped, *unusable}
         return [variant for variant in self._variants if variant.id in wanted]
+
+    def newcomers(self, records: Mapping[str, Record]) -> dict[str, list[str]]:
+        return {path: newcomers(record, self._candidates) for path, record in records.items()}
 
     def _size(self, outcome: Outcome) -> int:
         assert outcome.artifact is not None

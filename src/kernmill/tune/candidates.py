@@ -3,7 +3,7 @@
 import ast
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,15 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import type_names
 
-from ..config.spec import Workload
+from ..backends.parameters import product_of
+from ..config.spec import Clause, Implementation, Workload
+from ..targets import Target
 from ..variants import Variant
 from .records import flavor_text, shape_text
 from .workloads import workloads_for, zero_sizes
+
+_MAX_GRID = 65535  # along y and z
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Candidate:
     types: Mapping[str, str]
     options: Mapping[str, Any]
     tunables: Mapping[str, Any]
-    limits: Sequence[str]  # its config's guards, with every constant worked in
+    limits: Sequence[str]  # its config's guards and its geometry's, with every constant worked in
     quirks: Sequence[str]  # stand for limits that only its binary will spell out
     zeros: Sequence[str]  # the sizes that may be zero
     shapes: Sequence[str]  # to time it on
@@ -85,8 +90,22 @@ def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
     return [text for text in map(ast.unparse, _conjuncts(folded)) if text != "True"]
 
 
+def _geometry_limits(implementation: Implementation, target: Target) -> Iterator[Clause]:
+    """The limits of a GPU that calls of ordinary sizes get to."""
+    scratch = {each.tensor.name for each in implementation.workspace}
+    for launch in implementation.launches if target.kind == "nvidia" else ():
+        limits = [([axis], _MAX_GRID) for axis in launch.grid[1:]]
+        limits += [(launch.block, _MAX_THREADS)] * bool(launch.block)
+        limits += [([launch.shared], target.shared_bytes)] if launch.shared else []
+        for clauses, most in limits:
+            limit = parse(f"{product_of(each.expression.text for each in clauses)} <= {most}")
+            if scratch.isdisjoint(limit.names):
+                yield Clause(limit, clauses[0].place)
+
+
 def _limits(variant: Variant) -> list[str]:
-    guards = variant.implementation.guards
+    implementation = variant.implementation
+    guards = [*implementation.guards, *_geometry_limits(implementation, variant.target)]
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
     limits = []
     for guard in guards:
@@ -97,10 +116,11 @@ def _limits(variant: Variant) -> list[str]:
 
 def _quirks(variant: Variant) -> list[str]:
     implementation = variant.implementation
-    if implementation.backend.has_hints:  # its widths and its grid limit calls too
-        return [f"the launches of {implementation.name}", *["hints"] * variant.hinted]
-    # Such a flag may ask more of the CPU than the target does.
-    quirks = [flag for flag in implementation.flags if flag.startswith("-m")]
+    quirks = [f"the descriptors of {implementation.name}"] * bool(implementation.descriptors)
+    if implementation.backend.has_hints:  # its widths limit calls too
+        return [*quirks, f"the launches of {implementation.name}", *["hints"] * variant.hinted]
+    if variant.target.kind == "cpu":  # such a flag may ask more of it than the target does
+        quirks += [flag for flag in implementation.flags if flag.startswith("-m")]
     for clause in (clause for each in implementation.launches for clause in each.call or ()):
         if clause.expression.cast:  # what fits `int16(n // tile)` depends on the tile
             constants = variant.constants([clause])

@@ -24,6 +24,12 @@ def _dissect(limit: str) -> tuple[str, str, Any] | None:
             comparators=[ast.Constant(value=0)],
         ):
             return "multiple", ast.unparse(subject), n
+        case ast.Compare(
+            left=ast.Call(func=ast.Name(id="cdiv"), args=[size, ast.Constant(value=int() as tile)]),
+            ops=[ast.LtE()],
+            comparators=[ast.Constant(value=int() as n)],
+        ) if tile > 0:
+            return _dissect(f"({ast.unparse(size)}) <= {tile * n}")
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORED:
             kind: Any = type(op)
             if isinstance(left, ast.Constant):

@@ -1,11 +1,12 @@
 """What records say of a binary. It holds only for the bytes and the checks it was said of."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ..store.files import digest, digest_json
 from ..text import decode, encode
-from .records import Result
+from .candidates import Candidate
+from .records import Record, Result
 
 _DIGITS = 12
 _RULES = ("signature", "reference", "data", "tolerance", "atomic")
@@ -35,3 +36,28 @@ def is_of(result: Result, parts: Mapping[str, Any]) -> bool:
 
 def vouches(result: Result, parts: Mapping[str, Any], references: str) -> bool:
     return is_of(result, parts) and result.checks == checks_digest(parts, references)
+
+
+def space_digest(
+    is_searched: bool, field: Sequence[Candidate], absent: Collection[str] = ()
+) -> str:
+    """Of the variants that a winner was chosen from. The `absent` did not compile or fit."""
+    space = digest_json([is_searched, sorted(candidate.id for candidate in field)])[:8]
+    return digest_json([space, sorted(absent)])[:8] if absent else space
+
+
+def newcomers(record: Record, candidates: Sequence[Candidate]) -> list[str]:
+    """The variants that the record's winners were not chosen from, and that could have raced."""
+    tuned = {(result.flavor, result.target) for result in record.results.values()}
+    found: list[str] = []
+    for flavor in sorted({flavor for flavor, _ in record.winners}):
+        own = [c for c in candidates if c.flavor == flavor and (flavor, c.target) in tuned]
+        if {(flavor, c.target) for c in own} != {each for each in tuned if each[0] == flavor}:
+            continue  # `targets=` leaves out some of those that raced
+        shape, winner = next((s, w) for (of, s), w in record.winners.items() if of == flavor)
+        field = [candidate for candidate in own if shape in candidate.shapes] or own
+        absent = [candidate.id for candidate in field if candidate.id not in record.results]
+        ways = (False, field), (True, field), (False, field, absent)
+        if winner.space not in (space_digest(*way) for way in ways):
+            found += absent
+    return found

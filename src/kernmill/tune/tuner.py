@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from ..errors import BuildError
 from ..quantities import parse_seconds
-from ..store.files import digest_json
 from ..text import count
 from .candidates import Candidate
 from .contest import Allowance, Contest
@@ -18,6 +17,7 @@ from .lineup import scopes_of
 from .logbook import Logbook
 from .records import parse_shape, shape_order
 from .supply import Supply
+from .testimony import space_digest
 from .timings import Timings, distance, heir, rank_as_fallback
 
 _LARGE_SPACE = 128  # the variants of one flavor
@@ -132,7 +132,7 @@ class Tuner:
 
     def _hold(self, contest: Contest, field: Sequence[Candidate], progress: float) -> None:
         is_searched = self._is_searched(field)
-        space = digest_json([is_searched, sorted(candidate.id for candidate in field)])[:8]
+        space = space_digest(is_searched, field)
         logbook, winners = self._logbook, self._record.winners
         former, timed = winners.get(contest.key), logbook.timed
         if self._manner.is_forced:
@@ -144,7 +144,7 @@ class Tuner:
         is_finished = self._explore(contest, field, progress)
         absent = (logbook.unfit.keys() - self._record.results.keys()) & {c.id for c in field}
         if absent and is_finished and not is_searched:  # they get their turn once they compile
-            space = digest_json([space, sorted(absent)])[:8]
+            space = space_digest(is_searched, field, absent)
         self._decide(contest, space, None if is_finished else self._manner.budget)
         label = " ".join(filter(None, (self._supply.kernel, *contest.key)))
         if not (winner := winners.get(contest.key)):

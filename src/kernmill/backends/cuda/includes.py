@@ -24,7 +24,8 @@ HOST_HEADERS = {
     **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
     **dict.fromkeys(
         ("math.h", "cmath"),
-        "#pragma once\n#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n",
+        "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n"
+        "#define NAN __int_as_float(0x7fc00000)\n#endif\n",
     ),
     **dict.fromkeys(("assert.h", "cassert", "stddef.h", "stdio.h", "cstdio", "stdlib.h"), ""),
 }

@@ -17,9 +17,15 @@ from .flags import for_nvcc, values_of
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
 _POINTER = "__device__ auto kernmill_entry_{} = &{};\n"
 _POINTER_IN_PTX = re.compile(r"(?m)^.*\.u64 kernmill_entry_(\d+) = ([\w$]+);\n")
-# Names that are private to a file hold a hash of its path.
-_PATH_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_kernel_cu_)")
+_PRIVATE = re.compile(r"(\d\d)(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernel_cu_\w+)")
 _PASSING = re.compile("internal (compiler )?error|out of memory|No space|Killed|died|Input/output")
+
+
+def _without_private_names(ptx: str) -> str:
+    """nvcc names a file's own namespaces after its path and the process."""
+    for length, rest, kind in set(_PRIVATE.findall(ptx)):
+        ptx = ptx.replace(length + rest[: int(length)], f"{len(kind) + 2}_{kind}1")
+    return ptx
 
 
 def _assembling_flags(request: Request, command: list[str]) -> list[str]:
@@ -52,7 +58,7 @@ def compile_with_nvcc(request: Request) -> Attempt:
     read = [path for path in listed if not path.startswith((request.scratch, "<"))]
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
     probed = sorted(shadows(request.text, read, folders, request.tool["headers"]))
-    ptx = _PATH_HASH.sub(r"\g<1>00000000\2", decode(read_or_none(ptx_file) or b""))
+    ptx = _without_private_names(decode(read_or_none(ptx_file) or b""))
     symbols = dict(_POINTER_IN_PTX.findall(ptx))
     if status == 0:
         with open(ptx_file, "wb") as file:

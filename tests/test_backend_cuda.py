@@ -1,0 +1,250 @@
+"""The backend `cuda` where there is no GPU."""
+
+import json
+import re
+
+import pytest
+
+from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc
+from support import CHECKOUT, NO_GPU, Project, needs_nvcc, needs_nvrtc, needs_triton, tree
+
+DOUBLE = """\
+{{ signature }} {
+    if (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n)
+        out[i] = 2 * x[i];
+}
+"""
+EXISTING = "__global__ void twice(const float *in, float *out, int n) { out[n] = 2 * in[n]; }\n"
+BOTH = [pytest.param("nvrtc", marks=needs_nvrtc), pytest.param("nvcc", marks=needs_nvcc)]
+
+
+@pytest.fixture(autouse=True)
+def without_a_gpu(project):
+    project.env |= NO_GPU
+
+
+def kernel(project, text=DOUBLE, source="main.cu.j2", top="", **keys):
+    keys = {"targets": "sm_90", "grid": "cdiv(n, 256)", "block": 256} | keys
+    lines = "".join(f"{key}: {value}\n" for key, value in keys.items())
+    project.kernel(text=text, source=source, top=top, keys=lines)
+    return project
+
+
+def only(project, *kernels):
+    project.copy_in(CHECKOUT / "tests/projects/cuda")
+    for config in project.root.glob("configs/*.yaml"):
+        if config.stem not in kernels:
+            config.unlink()
+    return project
+
+
+def shipped(project, name="double"):
+    manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
+    return manifest["kernels"][name]["variants"]
+
+
+def ptx(project):
+    (path,) = project.root.glob("generated/double/*/kernel.ptx")
+    return path.read_text()
+
+
+@needs_nvrtc
+def test_every_target_builds_and_says_that_nothing_ran(project):
+    output = kernel(project, targets="[sm_80, sm_90, sm_90a, sm_100]").run()
+    assert "evidence: 4 compiled" in output
+    for row in project.report():
+        _, cubin, assembly = (project / name for name in row["files"])
+        assert cubin.read_bytes()[:4] == b"\x7fELF"
+        assert f".target {row['target']}\n" in assembly.read_text()
+        assert 0 < row["resources"][0]["registers"] < 32
+    assert "require=device, but the evidence is only `compiled`" in project.fail("require=device")
+
+
+@pytest.mark.parametrize("compiler", BOTH)
+def test_a_private_template_builds_to_the_same_bytes_anywhere(project, tmp_path, compiler):
+    text = """\
+        #include <assert.h>
+        #include <cuda_bf16.h>
+        namespace { namespace inner {
+        template <typename T, int STEP> __global__ void scale(const T *x, T *out, int64_t n) {
+            assert(n > 0);
+            out[0] = x[0] * STEP;
+        }
+        } }
+    """
+    keys = {"entry": "inner::scale<T, STEP * 2>", "tunables": "{STEP: 7}", "compiler": compiler}
+    elsewhere = Project(tmp_path / "far" / "a way", tmp_path / "other store")
+    for each in (project, elsewhere):
+        kernel(each, text, "main.cu", "types: {T: f32}", **keys)
+        each.run(env=NO_GPU)
+    assert "5scaleIfLi14E" in shipped(project)[0]["launches"][0]["symbol"]
+    assert "kernmill_entry" not in ptx(project)
+    assert tree(project / "generated/bundle") == tree(elsewhere / "generated/bundle")
+
+
+@needs_nvrtc
+def test_narrow_types_libcudacxx_and_descriptors(project):
+    only(project, "copy", "reverse")
+    project.edit("configs/copy.yaml", "float32, float16, int8", "float16")
+    project.run()
+    (copy,) = shipped(project, "copy")
+    assert copy["launches"][0]["descriptors"]["sink"] == {
+        "tensor": "out",
+        "type": "float16",
+        "shape": ["m", "n"],
+        "block": [16, 64],
+        "swizzle": 128,
+    }
+    assert {"aligned(x, 16)", "n % 8 == 0"} <= set(copy["guards"])
+    project.edit("configs/copy.yaml", "ROW_BYTES: 128", "ROW_BYTES: 256")
+    assert "a row of the block has 256 bytes, more than its swizzle" in project.fail()
+
+
+@needs_triton
+def test_triton_takes_descriptors_and_clusters(project):
+    only(project, "matmul").edit("configs/matmul.yaml", "TILE: 128", "TILE: 64")
+    project.run()
+    outcomes = {
+        (row["target"], row["tunables"]["num_ctas"], row["status"], row["evidence"])
+        for row in project.report()
+    }
+    assert outcomes == {
+        ("sm_80", 1, "ok", "interpreted"),
+        ("sm_80", 2, "rejected", "compiled"),
+        ("sm_90", 1, "ok", "interpreted"),
+        ("sm_90", 2, "ok", "interpreted"),
+    }
+    project.edit("kernels/described.py", "[done, left]", "[left, done]")
+    assert "elements of out are wrong" in project.fail("verify:matmul/*ctas2-sm_90")
+
+
+@needs_nvcc
+def test_host_code_goes_to_nvcc(project):
+    only(project, "saxpy").run("targets=sm_90", env={"NVCCFLAGS": "-Wall -fPIC -lm -arch=sm_75"})
+    assert shipped(project, "saxpy")[0]["guards"] == ["0 < (min(n, 256)) <= 1024"]
+
+
+@needs_nvrtc
+def test_without_nvcc_host_code_is_explained(project):
+    output = only(project, "saxpy").fail("targets=sm_90", "cuda_compiler=nvrtc")
+    assert "kernels/program.cu:1: " in output
+    assert "takes no host code" in output
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("call", "parts"),
+    [
+        ("[x, out, n]", ["3  4 bytes           8 bytes: int64 n  <--", "[x, out, int32(n)]"]),
+        (
+            "[x, out]",
+            ["2  8 bytes           8 bytes: pointer out\n", "3  4 bytes           -  <--"],
+        ),
+        ("[x, n, int32(n)]", ["parameter 2 of twice gets n, which is of type int64"]),
+        ("[x, out, float32(n)]", ["parameter 3 of twice gets float32(n)"]),
+    ],
+)
+def test_other_parameters_than_the_binarys_fail_the_variant(project, call, parts):
+    output = kernel(project, EXISTING, "main.cu", entry="twice", call=call).fail()
+    assert re.search(r"configs/double.yaml:\d+: ", output)
+    assert all(part in output for part in parts), output
+    assert [row["status"] for row in project.report()] == ["failed"]
+
+
+@needs_nvrtc
+def test_a_pointer_to_another_number_fails_but_not_one_to_a_vector(project):
+    keys = {"entry": "twice", "call": "[x, out, int32(n)]"}
+    text = "__global__ void twice(const void *in, OUT *out, unsigned n) {}\n"
+    kernel(project, text, "main.cu", tunables="{OUT: [float4, double]}", **keys).fail("--continue")
+    reasons = {row["tunables"]["OUT"]: row.get("reason") for row in project.report()}
+    assert reasons["float4"] is None
+    assert "which is a pointer to float32" in reasons["double"]
+
+
+@pytest.mark.parametrize("compiler", BOTH)
+def test_errors_point_at_the_users_own_line(project, compiler):
+    text = "{% for i in range(5) %}\n// {{ i }}\n{% endfor %}\n" + DOUBLE.replace("2 *", "two *")
+    output = kernel(project, text, compiler=compiler).fail()
+    assert 'kernels/double/main.cu.j2:6: error: identifier "two" is undefined' in output
+    output = kernel(project, EXISTING, "main.cu", compiler=compiler, entry="thrice").fail()
+    assert re.search(r'configs/double.yaml:\d+: .*"thrice" is undefined', output)
+
+
+@needs_nvrtc
+def test_a_variant_past_a_limit_is_rejected(project):
+    text = """\
+        {{ "__launch_bounds__(256)" * bounded }} {{ signature }} {
+            __shared__ volatile char room[{{ fixed }}];
+            float held[{{ live }}];
+            for (int i = 0; i < {{ live }}; i++) held[i] = ((volatile const float *)x)[i];
+            for (int i = 0; i < {{ live }}; i++) ((volatile float *)out)[i] = held[i] + room[n];
+        }
+    """
+    usual = {"bounded": 0, "fixed": 16, "live": 1, "threads": 512, "extra": 0, "blocks": 1}
+    wanted = {
+        ("bounded", 1): "512 threads in a block, and its launch bounds are 256",
+        ("fixed", 50000): "50,000 bytes of static shared memory, and sm_80 has 49,152",
+        ("live", 200): "512 threads of 2",
+        ("threads", 2048): "2,048 threads in a block",
+        ("extra", 166912): "166,928 bytes of shared memory, and sm_80 has 166,912",
+        ("blocks", 2): "needs clusters, and sm_80 has none",
+    }
+    tunables = json.dumps([usual, *(usual | dict([change]) for change in wanted)])
+    geometry = {"block": "threads", "shared": "extra", "cluster": "blocks"}
+    kernel(project, text, targets="sm_80", tunables=tunables, **geometry).run()
+    first, *others = project.report()
+    assert (first["status"], first["resources"][0]["shared"]) == ("ok", 16)
+    for row, reason in zip(others, wanted.values(), strict=True):
+        assert row["status"] == "rejected"
+        assert reason in row["reason"]
+    assert "rejected: it needs clusters" in project.run("show", f"double/{others[-1]['id']}")
+
+
+@pytest.mark.parametrize("compiler", BOTH)
+def test_headers_are_followed_wherever_they_appear(project, compiler):
+    text = '#include "outer.cuh"\n' + DOUBLE.replace("2 *", "FACTOR *")
+    kernel(project, text, include="common", compiler=compiler)
+    project.write("kernels/common/outer.cuh", "#define INNER <inner.cuh>\n#include INNER\n")
+    project.write("kernels/common/inner.cuh", "#define FACTOR 3.0f\n")
+    project.run()
+    assert project.work() == (0, 0)
+    project.edit_unseen("kernels/common/inner.cuh", "3.0f", "5.0f")
+    project.run()
+    assert "0f40A00000" in ptx(project)
+    project.write("kernels/double/outer.cuh", "#define FACTOR 7.0f\n")
+    project.run()
+    assert "0f40E00000" in ptx(project)
+
+
+@needs_nvrtc
+def test_flags_reach_the_compiler_and_spills_are_reported(project):
+    text = DOUBLE.replace(
+        "out[i] = 2 * x[i];", "{ float a[64]; ALL a[j] = V(x); ALL V(out) = a[j]; }"
+    )
+    macros = "#define ALL for (int j = 0; j < COUNT; j++)\n#define V(p) ((volatile float *)p)[j]\n"
+    kernel(project, macros + text, compiler="nvrtc", flags="-O3 -Xcompiler -DCOUNT=64,-Wall")
+    project.run()
+    assert project.report()[0]["resources"][0]["spilled"] == 0
+    project.run(env={"NVCCFLAGS": "--maxrregcount 32"})
+    assert project.report()[0]["resources"][0]["spilled"] > 0
+
+
+def test_flags_as_each_compiler_needs_them():
+    words = "-O3 -fPIC -gencode arch=compute_80,code=sm_80 -I inc -DA=1 --use_fast_math -lineinfo"
+    words += " -lcublas -Wl,-z,defs -Xptxas -O2 -Werror -march=native --expt-relaxed-constexpr"
+    assert " ".join(for_nvcc(words.split())) == (
+        "-O3 -Xcompiler=-fPIC -I=inc -D=A=1 --use_fast_math -lineinfo -Xptxas=-O2 "
+        "-Werror=all-warnings -Xcompiler=-march=native --expt-relaxed-constexpr"
+    )
+    assert " ".join(for_nvrtc(words.split())) == (
+        "-Iinc -DA=1 --use_fast_math -lineinfo --ptxas-options=-O2"
+    )
+
+
+def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):
+    kernel(project, tunables="{unused: [1, 2, 3]}").kernel("plain")
+    output = project.fail(f"cuda_home={tmp_path}")
+    assert output.count("NVRTC was not found; nvcc was not found") == 1
+    assert "pip install 'kernmill[cuda]'" in output
+    project.run(f"cuda_home={tmp_path}", "targets=host")
+    assert shipped(project, "plain")
