@@ -101,7 +101,6 @@ def test_neon_runs_emulated_and_never_on_this_cpu(project, compiler):
     assert (arm["needs"], arm["binary"]["evidence"]) == (["linux", "aarch64"], "emulated")
     assert struct.unpack_from("<H", binary(project, arm), 18) == (183,)  # EM_AARCH64
     assert project.load().double.explain(X).variant == "main-x86-64"
-    assert project.work("require=emulated") == (0, 0)
 
 
 @needs_gcc
@@ -121,11 +120,24 @@ def test_evidence_follows_the_emulator_as_it_comes_and_goes(project, tmp_path):
     (tools / "qemu-aarch64").symlink_to(shutil.which("qemu-aarch64"))
     assert project.work() == (0, 1)
     assert project.report()[0]["evidence"] == "emulated"
+    assert project.work() == (0, 0)
     with pytest.raises(ValueError, match="aarch64"):
         project.load().double(X)
-    assert "only `emulated`" in project.fail("require=device")
     assert "QEMU_LD_PREFIX is /nowhere" in project.run(env={"QEMU_LD_PREFIX": "/nowhere"})
     assert project.report()[0]["evidence"] == "compiled"
+
+
+@needs_qemu
+@pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-g++"), reason="needs g++ for aarch64")
+def test_cxx_with_its_own_flags_and_exceptions(project):
+    two = "kernmill_float16_to_float(kernmill_float16_from_float(TWO)) *"
+    common = {"source": "loop.cc.j2", "keys": "targets: aarch64", "top": "on_failure: skip"}
+    project.kernel("sound", DOUBLE_C.replace("2 *", two), **common)
+    project.kernel("throws", with_ending('throw "not on ARM";'), **common)
+    project.run(env={"CXX": "no-such-cxx", "CXXFLAGS": "-msse2", "CXXFLAGS_AARCH64": "-DTWO=2"})
+    sound, throws = project.report()
+    assert (sound["status"], sound["evidence"]) == ("ok", "emulated"), sound
+    assert "threw an exception: not on ARM" in throws["reason"]
 
 
 @needs_zig

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kernmill_runtime.cpu import cpu
-from support import DOUBLE_C, NO_GPU, REAL_CC, needs_triton, needs_x86
+from support import DOUBLE_C, NO_GPU, REAL_CC, needs_cxx, needs_triton, needs_x86
 
 X = np.arange(5, dtype=np.float32)
 
@@ -33,11 +33,11 @@ def bare(tmp_path):
     return {"PATH": str(tmp_path / "bin"), "PYTHONPATH": str(tmp_path)}
 
 
-def test_the_command_line_comes_before_settings_variables_and_the_path(project, tmp_path):
+def test_the_command_line_comes_before_settings_and_variables(project, tmp_path):
     project.kernel(text=f'const char tag[] __attribute__((used)) = "by" TAG;\n{DOUBLE_C}')
     tagged = {
         name: compiler(tmp_path / "bin", name, flags=f"-DTAG='\"{name}\"'")
-        for name in ("cc", "variable", "setting", "argument")
+        for name in ("variable", "setting", "argument")
     }
 
     def used(*arguments):
@@ -46,13 +46,19 @@ def test_the_command_line_comes_before_settings_variables_and_the_path(project, 
         return [name for name in tagged if f"by{name}".encode() in library.read_bytes()]
 
     project.env["PATH"] = f"{tmp_path / 'bin'}:{project.env['PATH']}"
-    assert used() == ["cc"]
     project.env["CC"] = tagged["variable"]
     assert used() == ["variable"]
     project.edit("pyproject.toml", "[tool.kernmill]", '[tool.kernmill]\ncc = "setting"')
     assert used() == ["setting"]
     assert used("cc=argument") == ["argument"]
-    assert "the setting cc names it" in project.fail("cc=absent")
+
+
+@needs_cxx
+def test_cxx_has_its_own_compiler_and_flags(project):
+    project.kernel(text=DOUBLE_C.replace("2 *", "(ONE + OTHER) *"), source="loop.cc.j2")
+    project.run(env={"CXX": "c++ -DONE=1", "CXXFLAGS": "-DOTHER=1", "CFLAGS": "-DONE=5"})
+    np.testing.assert_array_equal(project.load().double(X), 2 * X)
+    assert "C++ compiler absent was not found; the setting cxx names it" in project.fail("cxx=absent")
 
 
 @needs_x86

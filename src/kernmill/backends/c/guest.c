@@ -54,7 +54,8 @@ int main(int count, char **words) {
             void *mapped = map_between_guards(memory, request.first, request.second, data[0]);
             reply.value = (uintptr_t)mapped;
         } else if (request.command == CALL) {
-            reply.value = call((int (*)(void **))request.first, data, request.bytes / 8);
+            int (*entry)(void **) = (int (*)(void **))request.first;
+            reply.value = request.second ? call(entry, data, request.bytes / 8) : entry(NULL);
         } else {
             void *found = request.command == OPEN ? dlopen((char *)data, RTLD_NOW | RTLD_LOCAL)
                                                   : dlsym((void *)request.first, (char *)data);

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import ctypes
 import enum
+import functools
 import mmap
 import os
 import signal
@@ -115,11 +116,23 @@ class Qemu(Emulator):
         entry, _ = self._ask(_Command.FIND, library, data=launch.symbol.encode())
         if not entry:
             raise BuildError(f"the library does not export {launch.symbol}")
-        frames = Frames(launch.types)
+        return _Entry(self, entry, launch)
 
-        def run(values: list[Any], stream: int) -> None:
-            status, _ = self._ask(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
-            if status:
-                raise status_error(ctypes.c_int(status).value)
+    def call(self, entry: int, arguments: bytes | None) -> int:
+        """With None the entry gets a null pointer."""
+        status, _ = self._ask(_Command.CALL, entry, arguments is not None, arguments or b"")
+        return ctypes.c_int(status).value
 
-        return run
+
+class _Entry:
+    def __init__(self, qemu: Qemu, address: int, launch: Launch) -> None:
+        self.number = launch.number
+        self._call = functools.partial(qemu.call, address)
+        self._frames = Frames(launch.types)
+
+    def thrown(self) -> str:
+        return bytes(iter(lambda: self._call(None), 0)).decode(errors="replace")
+
+    def __call__(self, values: list[Any], stream: int) -> None:
+        if status := self._call(bytes(self._frames.take(values)[1])):
+            raise status_error(status, [self])
