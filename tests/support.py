@@ -133,7 +133,7 @@ class Foreign:
 class Project:
     def __init__(self, root, cache):
         self.root = Path(root)
-        unwanted = ("CC", "CFLAGS", "CI")
+        unwanted = ("CC", "CFLAGS", "CXX", "CXXFLAGS", "CI")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
         self.env["KERNMILL_CACHE"] = str(cache)
         self.cache = Path(cache)

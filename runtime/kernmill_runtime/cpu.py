@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .device import Binary, Device, Frames, Launch, Launcher
@@ -19,31 +19,28 @@ _ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_X
 _paused_at_fork: set[int | None] = set()
 
 
-def status_error(status: int, launchers: Sequence[Any]) -> DeviceError:
-    """Call it on the thread that got the status, which alone knows what was thrown."""
-    for launcher in launchers:
-        if status == THROWN + launcher.number:
-            return DeviceError(f"the kernel threw an exception: {launcher.thrown()}")
+def status_error(status: int, entries: Mapping[int, Callable[[None], int]]) -> DeviceError:
+    """`entries` are by launch. Given NULL, one that has caught an exception returns its text byte
+    by byte, but only to the thread that got the status."""
+    if entry := entries.get(status - THROWN):
+        text = bytes(iter(lambda: entry(None), 0)).decode(errors="replace")
+        return DeviceError(f"the kernel threw an exception: {text}")
     return DeviceError(f"the kernel ended with status {status}")
 
 
 class _Entry:
     def __init__(self, entry: Any, launch: Launch) -> None:
         self.handle = ctypes.cast(entry, ctypes.c_void_p).value
-        self.number = launch.number
+        self.by_launch = {launch.number: entry}
         self._entry = entry
         self._frames = Frames(launch.types)
-
-    def thrown(self) -> str:
-        """Given no arguments, an entry that has caught something returns its text byte by byte."""
-        return bytes(iter(lambda: self._entry(None), 0)).decode(errors="replace")
 
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
         status = self._entry(frame[0])
         self._frames.give_back(frame)
         if status:
-            raise status_error(status, [self])
+            raise status_error(status, self.by_launch)
 
 
 @functools.cache

@@ -80,7 +80,12 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
 
 
 def _failure(kernel: str, gpu: Any, launchers: list[Any], status: int) -> KernmillError:
-    error = gpu.driver.error("the launch", status) if gpu else status_error(status, launchers)
+    if gpu:
+        error = gpu.driver.error("the launch", status)
+    else:
+        error = status_error(
+            status, {n: e for each in launchers for n, e in each.by_launch.items()}
+        )
     return type(error)(f"{kernel}: {error}")
 
 

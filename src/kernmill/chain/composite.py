@@ -92,7 +92,7 @@ class Composites:
         try:
             product = action.conduct(action, pieces)
         finally:
-            listed = Result("", {}, {"keys": sorted(pieces.inputs)})
+            listed = Result("", {}, {"pieces": sorted(pieces.inputs)})
             self._store.remember(self._key_of_pieces(step), listed)
         outputs = {name: self._store.put(data) for name, data in product.files.items()}
         snapshot = runner.services.snapshot
@@ -101,13 +101,14 @@ class Composites:
         if states is None or not all(map(runner.observer.is_unchanged, action.tools)):
             runner.observer.is_steady = False
             return Performed(Result("", outputs, product.facts), product.files)
-        result = Result(snapshot.save_states(states), outputs, product.facts)
+        result = Result(snapshot.save_states(states), outputs, {**product.facts, **listed.facts})
         if keeps_failures or "failure" not in result.facts:
             self._store.remember(runner.key(action), result)
         return Performed(result, product.files)
 
-    def forget(self, step: str) -> None:
-        """The pieces that the step last used."""
-        for listed in self._store.results(self._key_of_pieces(step)):
-            for key in listed.facts["keys"]:
-                self._store.forget(key)
+    def forget(self, step: str, key: str | None) -> None:
+        """The pieces of the results under its key, and those that the step last worked with."""
+        for listing in filter(None, (key, self._key_of_pieces(step))):
+            for result in self._store.results(listing):
+                for piece in result.facts.get("pieces", ()):
+                    self._store.forget(piece)

@@ -274,8 +274,8 @@ class CompileStep(_StoredStep):
         return action._replace(parts={"source": source, **action.parts})
 
     def forget(self) -> None:
+        self.shop.composites.forget(self.name, self._key())
         super().forget()
-        self.shop.composites.forget(self.name)
         for key in self.shop.runner.questions:  # what the toolchain said of itself may be why
             self.shop.runner.services.store.forget(key)
 

@@ -30,6 +30,10 @@ def _code(text: str) -> str:
     return re.sub(r"(?m)^\s*#.*", "", _NO_CODE.sub(" ", text))
 
 
+def mentions(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"\b{re.escape(name)}\b", _code(text)))
+
+
 def without_system_headers(text: str) -> str:
     pieces, system = _LINE_MARKER.split(text), set()
     kept = pieces[:1]
@@ -52,7 +56,7 @@ def _closing(code: str, start: int, brackets: str) -> int:
 
 def declarations(text: str, name: str) -> Iterator[Declaration]:
     """Those of functions with this unqualified name."""
-    code = _code(text)
+    code = _code(text) if name in text else ""
     for found in re.finditer(rf"\b{re.escape(name)}\s*(<[^;{{}}()]*>\s*)?\(", code):
         head = re.split("[;{}]", code[max(found.start() - _LOOK_BEHIND, 0) : found.start()])[-1]
         end = _closing(code, found.end() - 1, "()")

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MAP, OPEN, FIND, CALL };
+enum { MAP, OPEN, FIND, CALL, CALL_WITH_NULL };
 
 struct request { uint64_t command, first, second, bytes; }; /* so many bytes follow */
 struct reply { uint64_t value, mode, bytes; };              /* likewise, of an error's text */
@@ -55,6 +55,8 @@ int main(int count, char **words) {
             reply.value = (uintptr_t)mapped;
         } else if (request.command == CALL) {
             reply.value = call((int (*)(void **))request.first, data, request.bytes / 8);
+        } else if (request.command == CALL_WITH_NULL) {
+            reply.value = ((int (*)(void **))request.first)(NULL);
         } else {
             void *found = request.command == OPEN ? dlopen((char *)data, RTLD_NOW | RTLD_LOCAL)
                                                   : dlsym((void *)request.first, (char *)data);

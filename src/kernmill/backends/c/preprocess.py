@@ -11,7 +11,7 @@ from ...store.files import read_or_none
 from ...text import decode
 from ...workers.action import SOURCE, Job, Product
 from . import prototype, storage
-from .declarations import declarations, template_parameters, without_system_headers
+from .declarations import declarations, mentions, template_parameters, without_system_headers
 from .invocation import Compilation
 from .languages import ASSEMBLY, CXX, without_linker_flags
 
@@ -26,7 +26,7 @@ def _knowledge(text: str, own: str, name: str, language: str) -> int | None:
         (DEFINES_STATIC if each.is_static else DEFINES) if each.is_definition else DECLARES
         for each in declarations(own, name)
     ]
-    return min(found, default=MENTIONS if re.search(rf"\b{name}\b", text) else None)
+    return min(found) if found else MENTIONS if mentions(text, name) else None
 
 
 def preprocess(job: Job) -> Product:

@@ -26,7 +26,7 @@ _FLUSHES_TO_ZERO, _ROUNDING = 1 << 24 | 1 << 19, 3 << 22  # bits of FPCR
 
 
 class _Command(enum.IntEnum):
-    MAP, OPEN, FIND, CALL = range(4)
+    MAP, OPEN, FIND, CALL, CALL_WITH_NULL = range(5)
 
 
 class Qemu(Emulator):
@@ -117,9 +117,12 @@ class Qemu(Emulator):
             raise BuildError(f"the library does not export {launch.symbol}")
         frames = Frames(launch.types)
 
+        def next_byte(null: None) -> int:
+            return self._ask(_Command.CALL_WITH_NULL, entry)[0]
+
         def run(values: list[Any], stream: int) -> None:
             status, _ = self._ask(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
             if status:
-                raise status_error(ctypes.c_int(status).value)
+                raise status_error(ctypes.c_int(status).value, {launch.number: next_byte})
 
         return run
