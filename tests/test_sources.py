@@ -249,7 +249,9 @@ def test_cxx_entries_and_types(project, compiler):
         "single.cpp": "void over" + loop.format("float", "2 * x[n]"),
         "double.cpp": "void over" + loop.format("double", "2 * x[n]"),
         "plain.cpp": "void twice" + loop.format("T", "T_from_float(2 * T_to_float(x[n]))"),
-        "made.cpp.j2": DOUBLE_C.replace("2 * x[i]", "{{ T.from_float }}(2 * {{ T.to_float }}(x[i]))"),
+        "made.cpp.j2": DOUBLE_C.replace(
+            "2 * x[i]", "{{ T.from_float }}(2 * {{ T.to_float }}(x[i]))"
+        ),
     }  # fmt: skip
     for name, text in files.items():
         project.write(f"kernels/{name}", text)

@@ -1,20 +1,21 @@
-"""Follows docs/tutorial.md: writes its files, runs its commands, and expects what it shows."""
+"""Follows the guides in docs/: writes their files, runs their commands, expects what they show."""
 
 import os
 import re
 import subprocess
 import sys
 
-from support import CHECKOUT
+from support import CHECKOUT, needs_cxx
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}
 
 
-def test_the_tutorial(tmp_path):
+def follow(guide, tmp_path):
+    """Returns the number of commands that ran."""
     folder, commands = tmp_path, 0
     environment = os.environ | {"KERNMILL_CACHE": str(tmp_path / "store")}
-    for path, language, body in BLOCK.findall((CHECKOUT / "docs/tutorial.md").read_text()):
+    for path, language, body in BLOCK.findall(guide):
         if language != "console":
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(body)
@@ -33,4 +34,14 @@ def test_the_tutorial(tmp_path):
                 pattern = ".*".join(map(re.escape, line.split("...")))
                 assert re.search(f"^{pattern}$", output, re.MULTILINE), (line, output)
             commands += 1
-    assert commands == 4
+    return commands
+
+
+def test_the_tutorial(tmp_path):
+    assert follow((CHECKOUT / "docs/tutorial.md").read_text(), tmp_path) == 4
+
+
+@needs_cxx
+def test_the_guide_to_existing_cxx(tmp_path):
+    guide = (CHECKOUT / "docs/cpp.md").read_text().partition("\n## Calls\n")[0]
+    assert follow(guide, tmp_path) == 3

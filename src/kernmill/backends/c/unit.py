@@ -10,9 +10,9 @@ from typing import Any
 from kernmill_runtime.dtypes import DTYPES
 
 from ...render import Source
-from ...text import encode
 from ...variants import Variant
 from ...workers.action import CALL
+from ..literals import c_string
 from . import cxx, prototype, storage
 from .calls import Call, c_type, calls, declares
 from .languages import ASSEMBLY, CXX, C, language_of
@@ -32,12 +32,6 @@ def inner_symbol(launch: int) -> str:
 
 def c_value(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
-
-
-def _c_string(text: str) -> str:
-    plain = re.compile(rb"[\w ./+-]")
-    pieces = (bytes([byte]) for byte in encode(text))
-    return '"' + "".join(p.decode() if plain.match(p) else f"\\{p[0]:03o}" for p in pieces) + '"'
 
 
 def macros(variant: Variant) -> dict[str, str]:
@@ -86,7 +80,8 @@ def entries(made: Sequence[Call], language: str, is_inner: bool) -> list[str]:
 def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
     """The first lines, and the headers that have to wait until after the text."""
     source = variant.implementation.source
-    comment = f"/* Written by kernmill from {_c_string(source)}. Edit that file instead. */"
+    origin = c_string(source).replace("*", "?")  # which could end the comment
+    comment = f"/* Written by kernmill from {origin}. Edit that file instead. */"
     if language_of(source) == ASSEMBLY:
         return [comment], []
     # A macro such as _GNU_SOURCE has to come before every system header.
@@ -95,7 +90,7 @@ def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
 
 def _last_before_the_text(variant: Variant) -> str:
     implementation = variant.implementation
-    return "" if implementation.is_template else f"#line 1 {_c_string(implementation.source)}"
+    return "" if implementation.is_template else f"#line 1 {c_string(implementation.source)}"
 
 
 def complete(variant: Variant, text: str) -> Source:
