@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MAP, OPEN, FIND, CALL };
+enum { MAP, OPEN, FIND, CALL, CALL_WITH_NULL };
 
 struct request { uint64_t command, first, second, bytes; }; /* so many bytes follow */
 struct reply { uint64_t value, mode, bytes; };              /* likewise, of an error's text */
@@ -54,8 +54,9 @@ int main(int count, char **words) {
             void *mapped = map_between_guards(memory, request.first, request.second, data[0]);
             reply.value = (uintptr_t)mapped;
         } else if (request.command == CALL) {
-            int (*entry)(void **) = (int (*)(void **))request.first;
-            reply.value = request.second ? call(entry, data, request.bytes / 8) : entry(NULL);
+            reply.value = call((int (*)(void **))request.first, data, request.bytes / 8);
+        } else if (request.command == CALL_WITH_NULL) {
+            reply.value = ((int (*)(void **))request.first)(NULL);
         } else {
             void *found = request.command == OPEN ? dlopen((char *)data, RTLD_NOW | RTLD_LOCAL)
                                                   : dlsym((void *)request.first, (char *)data);

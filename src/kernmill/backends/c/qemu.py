@@ -4,7 +4,6 @@ import base64
 import contextlib
 import ctypes
 import enum
-import functools
 import mmap
 import os
 import signal
@@ -20,14 +19,14 @@ from kernmill_runtime.device import Binary, Frames, Launch, Launcher
 
 from ...errors import BuildError, KernelEndedError, ProjectError, StandInLimitError
 from ...workers.pool import describe_exit
-from ..emulation import Emulator
+from ..interface import Emulator
 
 _REQUEST, _REPLY = struct.Struct("<4Q"), struct.Struct("<QQQ")
 _FLUSHES_TO_ZERO, _ROUNDING = 1 << 24 | 1 << 19, 3 << 22  # bits of FPCR
 
 
 class _Command(enum.IntEnum):
-    MAP, OPEN, FIND, CALL = range(4)
+    MAP, OPEN, FIND, CALL, CALL_WITH_NULL = range(5)
 
 
 class Qemu(Emulator):
@@ -116,23 +115,14 @@ class Qemu(Emulator):
         entry, _ = self._ask(_Command.FIND, library, data=launch.symbol.encode())
         if not entry:
             raise BuildError(f"the library does not export {launch.symbol}")
-        return _Entry(self, entry, launch)
+        frames = Frames(launch.types)
 
-    def call(self, entry: int, arguments: bytes | None) -> int:
-        """With None the entry gets a null pointer."""
-        status, _ = self._ask(_Command.CALL, entry, arguments is not None, arguments or b"")
-        return ctypes.c_int(status).value
+        def next_byte(null: None) -> int:
+            return self._ask(_Command.CALL_WITH_NULL, entry)[0]
 
+        def run(values: list[Any], stream: int) -> None:
+            status, _ = self._ask(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
+            if status:
+                raise status_error(ctypes.c_int(status).value, {launch.number: next_byte})
 
-class _Entry:
-    def __init__(self, qemu: Qemu, address: int, launch: Launch) -> None:
-        self.number = launch.number
-        self._call = functools.partial(qemu.call, address)
-        self._frames = Frames(launch.types)
-
-    def thrown(self) -> str:
-        return bytes(iter(lambda: self._call(None), 0)).decode(errors="replace")
-
-    def __call__(self, values: list[Any], stream: int) -> None:
-        if status := self._call(bytes(self._frames.take(values)[1])):
-            raise status_error(status, [self])
+        return run
