@@ -95,7 +95,7 @@ def _geometry_limits(implementation: Implementation, target: Target) -> Iterator
     scratch = {each.tensor.name for each in implementation.workspace}
     for launch in implementation.launches if target.kind == "nvidia" else ():
         limits = [([axis], _MAX_GRID) for axis in launch.grid[1:]]
-        limits += [(launch.block, _MAX_THREADS)] * bool(launch.block)
+        limits += [([*launch.block], _MAX_THREADS)] * bool(launch.block)
         limits += [([launch.shared], target.shared_bytes)] if launch.shared else []
         for clauses, most in limits:
             limit = parse(f"{product_of(each.expression.text for each in clauses)} <= {most}")
