@@ -25,6 +25,7 @@ BUNDLE_STAMP = f"{STATE}/bundle"
 REPORT_STAMP = f"{STATE}/report"
 SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
+ORIGIN = f"{GENERATED}/.origin"  # in the mirror that `kernmill.build` makes: a link to the original
 
 _KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RESERVED_NAMES = (
@@ -61,6 +62,16 @@ def shipped_stamp(kernel: str) -> str:
     return f"{KERNEL_STATES}/{kernel}/shipped"
 
 
+def check_kernel_name(name: str, place: str) -> None:
+    if not _KERNEL_NAME.fullmatch(name):
+        raise BuildError(
+            f"{place}: a config's name is its kernel's, so rename it with up to 100 ASCII "
+            "letters, digits, `_`, `-` and `.`"
+        )
+    if name.lower() in _RESERVED_NAMES:
+        raise BuildError(f"{place}: rename it; {GENERATED}/{name} is taken by other output")
+
+
 def find_configs(root: str) -> dict[str, list[str]]:
     """Each kernel's name, and the files that claim it: more than one is that kernel's error."""
     found: dict[str, list[str]] = {}
@@ -70,13 +81,7 @@ def find_configs(root: str) -> dict[str, list[str]]:
         if suffix.lower() not in (".yaml", ".yml") or name.startswith("."):
             continue
         path = f"{CONFIGS}/{file_name}"
-        if not _KERNEL_NAME.fullmatch(name):
-            raise BuildError(
-                f"{path}: a config's name is its kernel's, so rename it with up to 100 ASCII "
-                "letters, digits, `_`, `-` and `.`"
-            )
-        if name.lower() in _RESERVED_NAMES:
-            raise BuildError(f"{path}: rename it; {GENERATED}/{name} is taken by other output")
+        check_kernel_name(name, path)
         found.setdefault(name, []).append(path)
     return found
 

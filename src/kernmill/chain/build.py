@@ -4,7 +4,7 @@ import collections
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import project
@@ -103,8 +103,15 @@ class Build:
     """Only a writable build changes the project, and its owner holds the project's lock."""
 
     def __init__(
-        self, root: str, settings: Settings, warn: Callable[[str], None], is_writable: bool
+        self,
+        root: str,
+        settings: Settings,
+        warn: Callable[[str], None],
+        is_writable: bool,
+        configs: Mapping[str, Sequence[str]] | None = None,
+        starts: Sequence[str] = (project.KERNELS,),
     ) -> None:
+        """`configs` stand in for those in configs/, and their paths start in one of `starts`."""
         self.root = root
         self.settings = settings
         self.is_writable = is_writable
@@ -123,8 +130,8 @@ class Build:
             [python, cpu_identity(), gpu_hint(), settings._replace(compile_timeout=0)]
         )
         self.kernels = {
-            name: KernelState(root, name, configs, self.stamps, context)
-            for name, configs in project.find_configs(root).items()
+            name: KernelState(root, name, paths, starts, self.stamps, context)
+            for name, paths in (configs or project.find_configs(root)).items()
         }
         self.owned = Ownership(root, self.kernels)
 

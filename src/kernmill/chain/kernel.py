@@ -18,7 +18,7 @@ from ..project import Settings, kernel_folder, variants_file
 from ..render import Renderer
 from ..ship.fragments import Outcome, manifest_fragment, report_fragment, variants_document
 from ..ship.junit import junit_fragment
-from ..store.files import digest
+from ..store.files import digest, entries
 from ..store.outputs import Outputs
 from ..variants import Variant, expand, selects, with_host_as
 from ..verify.planning import Planner
@@ -161,6 +161,9 @@ class KernelBuild:
             self.shop.runner.include_code(sys.modules[backend.__module__])
         return self._backends[name].traits
 
+    def _entries(self, folder: str) -> list[str]:
+        return entries(os.path.join(self.shop.runner.services.root, folder))
+
     def _read(self) -> None:
         path, *others = self._state.configs
         if others:
@@ -169,12 +172,10 @@ class KernelBuild:
             self._observer.package(package)
         content = self._observer.read(path)
         self.config_digests = {path: digest(content)}
-        spec = read_config(
-            self.name,
-            path,
-            content,
-            Surroundings(self._observer.exists, self._traits, self.shop.outputs.entries),
+        surroundings = Surroundings(
+            self._observer.exists, self._traits, self._entries, self._state.starts
         )
+        spec = read_config(self.name, path, content, surroundings)
         self._renderers = {each.name: Renderer(self._observer) for each in spec.implementations}
         self.records = Records(self._observer, self.name)
         self.config_digests |= {path: digest(text) for path, text in self.records.contents.items()}

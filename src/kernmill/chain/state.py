@@ -29,10 +29,17 @@ class Settled(NamedTuple):
 
 class KernelState:
     def __init__(
-        self, root: str, name: str, configs: Sequence[str], stamps: Stamps, context: str
+        self,
+        root: str,
+        name: str,
+        configs: Sequence[str],
+        starts: Sequence[str],
+        stamps: Stamps,
+        context: str,
     ) -> None:
         self.name = name
         self.configs = configs
+        self.starts = starts  # the folders where the config's paths may start
         self._folder = kernel_state(name)
         self._outputs = Outputs(root)
         self._stamps = stamps

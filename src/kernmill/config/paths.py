@@ -1,8 +1,8 @@
-"""Reads the names of files. They start in kernels/."""
+"""Reads the names of files. In a project they start in kernels/."""
 
 import difflib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..project import KERNELS
@@ -17,17 +17,20 @@ class Surroundings:
     exists: Callable[[str], bool]
     backend: Callable[[str], BackendTraits]
     entries: Callable[[str], list[str]] = lambda folder: []  # only to suggest a name
+    starts: Sequence[str] = (KERNELS,)  # the folders where paths may start, in order
 
 
 def read_path(text: str, node: Node, surroundings: Surroundings) -> str:
-    path = os.path.normpath(os.path.join(KERNELS, text.replace("\\", "/")))
-    if "\0" in path or not surroundings.exists(path):
-        folder, name = os.path.split(path)
-        near = difflib.get_close_matches(name, surroundings.entries(folder.replace("\0", "")), n=1)
-        hint = f"; did you mean {near[0]}?" if near else ""
-        hint = f"; paths start in {KERNELS}/" if text.startswith(f"{KERNELS}/") else hint
-        raise node.error(f"{path} does not exist{hint}")
-    return path
+    relative = text.replace("\\", "/")
+    paths = [os.path.normpath(os.path.join(start, relative)) for start in surroundings.starts]
+    if "\0" not in text and (path := next(filter(surroundings.exists, paths), None)):
+        return path
+    folder, name = os.path.split(paths[0])
+    near = difflib.get_close_matches(name, surroundings.entries(folder.replace("\0", "")), n=1)
+    hint = f"; did you mean {near[0]}?" if near else ""
+    if text.startswith(f"{KERNELS}/") and surroundings.starts[0] == KERNELS:
+        hint = f"; paths start in {KERNELS}/"
+    raise node.error(f"{paths[0]} does not exist{hint}")
 
 
 def read_function(node: Node, surroundings: Surroundings) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..quantities import parse_age, parse_size
 from ..text import count
 from .local import LAYOUT, SHELVES, STAGING
+from .private import PRIVATE, discard, room_taken
 
 DEFAULT_SIZE = "10G"
 _ABANDONED_AFTER = 3600
@@ -38,6 +39,9 @@ def collect(folder: str, size: str | None, age: str | None) -> str:
     hexadecimal = "[0-9a-f]"
     stored = f"{hexadecimal * 2}/{hexadecimal * 62}"
     entries = [entry for shelf in SHELVES for entry in _find(folder, f"{shelf}/{stored}")]
+    private = _find(folder, f"{PRIVATE}/{hexadecimal * 32}")
+    entries += [entry._replace(size=room_taken(entry.path)) for entry in private]
+    folders = {entry.path for entry in private}
     staged = _find(folder, f"{STAGING}/{hexadecimal * 12}-*")
     doomed = [entry for entry in staged if entry.used < time.time() - _ABANDONED_AFTER]
     kept = 0
@@ -47,11 +51,17 @@ def collect(folder: str, size: str | None, age: str | None) -> str:
             doomed.append(entry)
         else:
             kept += entry.size
+    files, discarded = [entry for entry in doomed if entry.path not in folders], []
     for entry in doomed:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(entry.path)
-    freed = sum(entry.size for entry in doomed)
-    return (
-        f"{folder}: removed {count(len(doomed), 'file')} ({freed / 2**20:.1f} MiB), "
-        f"kept {kept / 2**20:.1f} MiB"
-    )
+        if entry.path not in folders:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(entry.path)
+        elif discard(entry.path):
+            discarded.append(entry)
+        else:
+            kept += entry.size
+    removed = count(len(files), "file")
+    if discarded:
+        removed += f" and {count(len(discarded), 'folder')} of kernmill.build"
+    freed = sum(entry.size for entry in (*files, *discarded))
+    return f"{folder}: removed {removed} ({freed / 2**20:.1f} MiB), kept {kept / 2**20:.1f} MiB"

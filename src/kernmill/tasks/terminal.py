@@ -2,7 +2,6 @@
 
 import os
 import sys
-import textwrap
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,8 @@ from doit.reporter import ConsoleReporter
 from doit.task import Task
 
 from ..chain.build import Tally
-from ..chain.step import BUNDLE_STEP, REPLAY_LINE
+from ..chain.failures import describe_failures
+from ..chain.step import BUNDLE_STEP
 from ..project import BUNDLE, REPORT
 from ..text import count
 from .errands import Errand
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SLOW_STAGES = ("compile:", "verify:")
-_SHOWN_FAILURES = 8
 _SHOWN_NAMES = 12
 _SHOWN_NOTES = 3
 _warned: set[str] = set()
@@ -153,25 +152,8 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
         super().complete_run()
 
     def show_failures(self, skipped: Mapping[str, str]) -> None:
-        """A cause that many variants share is told once."""
-        groups: dict[tuple[str, str], tuple[str, list[str]]] = {}
-
-        def add(label: str, name: str, message: str) -> None:
-            cause = message.partition(REPLAY_LINE)[0]
-            groups.setdefault((label, cause), (message, []))[1].append(name)
-
-        failed = {name.partition(":")[2] for name in self.errors}
-        for name, message in sorted(self.errors.items()):
-            add("error", name, message)
-        for name, message in skipped.items():
-            if name not in failed:
-                add("skipped", name, message)
-        for number, ((label, _), (message, names)) in enumerate(groups.items()):
-            heading = f"{label}: {', '.join(names[:_SHOWN_NAMES])}"
-            if len(names) > _SHOWN_NAMES:
-                heading += f" and {len(names) - _SHOWN_NAMES} more"
-            shown = message if number < _SHOWN_FAILURES else message.partition("\n")[0]
-            print(f"{heading}\n{textwrap.indent(shown, '    ')}", file=sys.stderr, flush=True)
+        for paragraph in describe_failures(self.errors, skipped):
+            print(paragraph, file=sys.stderr, flush=True)
 
     def summarize(self, tally: Tally, bundle_changed: bool, seconds: float) -> None:
         statuses = tally.statuses

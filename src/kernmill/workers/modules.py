@@ -11,7 +11,6 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
-import site
 import sys
 import sysconfig
 import traceback
@@ -19,33 +18,16 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
-import kernmill_runtime
-
 from ..errors import BuildError
-from ..project import GENERATED, KERNELS
+from ..project import GENERATED, KERNELS, ORIGIN
 from ..store.files import Signature, signature
 from ..text import decode, readable
 from .action import SOURCE
+from .installed import is_installed
 
 _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
 _STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
 _active: "list[ProjectCode]" = []
-
-
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    folders = (
-        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        os.path.dirname(os.path.dirname(__file__)),
-        *kernmill_runtime.__path__,
-    )
-    return tuple(f"{folder}/" for folder in folders)
-
-
-def _is_installed(path: str) -> bool:
-    return f"{path}/".startswith(_installed_folders())
 
 
 def _compile(text: str, path: str) -> CodeType:
@@ -61,7 +43,7 @@ _read_bytecode = importlib.machinery.SourceFileLoader.get_code
 def _get_code(loader: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
     """Replaces the stock loader's method, so that it holds however a module is loaded."""
     path = os.path.abspath(loader.path)
-    if _is_installed(path):
+    if is_installed(path):
         return _read_bytecode(loader, name)
     for code in _active:
         code.note_read(path)
@@ -83,7 +65,7 @@ class _Finder(importlib.machinery.FileFinder):
 
 def _path_hook(folder: str) -> _Finder:
     folder = os.path.abspath(folder)
-    if _is_installed(folder) or os.path.isfile(folder):
+    if is_installed(folder) or os.path.isfile(folder):
         raise ImportError
     extensions = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
     return _Finder(folder, extensions, (importlib.machinery.SourceFileLoader, [".py"]))
@@ -110,7 +92,7 @@ def _is_project_module(module: object) -> bool:
     if spec is None:
         return False
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations
-    return bool(places) and not all(map(_is_installed, places))
+    return bool(places) and not all(map(is_installed, places))
 
 
 class ProjectCode:
@@ -118,7 +100,9 @@ class ProjectCode:
 
     def __init__(self, path: str) -> None:
         self._root = os.getcwd()
+        self._origin = os.path.realpath(ORIGIN) if os.path.islink(ORIGIN) else self._root
         self._path = os.path.normpath(os.path.join(self._root, path))
+        self._is_above = path.startswith("../")
         self._was_rendered = False
         self._search = [os.path.dirname(self._path), f"{self._root}/{KERNELS}", self._root]
         self._modules: dict[str, ModuleType] = {}
@@ -127,7 +111,11 @@ class ProjectCode:
         self._written: set[str] = set()
 
     def _relative(self, path: str) -> str:
-        return path.removeprefix(f"{self._root}/")
+        """Code that resolves the links of a mirror gets to the same files by another way."""
+        path = path.removeprefix(f"{self._root}/").removeprefix(f"{self._origin}/")
+        if self._is_above and path.startswith(f"{os.path.dirname(self._path)}/"):
+            return os.path.relpath(path, self._root)  # as the key has it, which others may share
+        return path
 
     @property
     def read(self) -> list[str]:
@@ -145,8 +133,7 @@ class ProjectCode:
 
     def note_open(self, path: str, writes: bool) -> None:
         """Data files count as inputs where they lie in the project."""
-        inside = path.startswith(f"{self._root}/") and not _is_installed(path)
-        if not inside or path.startswith(f"{self._root}/{GENERATED}/."):
+        if self._relative(path).startswith(("/", f"{GENERATED}/.")) or is_installed(path):
             return
         if writes:
             self._written.add(path)

@@ -1,0 +1,108 @@
+"""`kernmill.build`: the chain, run from Python in a private folder under the store."""
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from kernmill_runtime import KernmillError, Library, load
+
+from ..chain.build import Build
+from ..chain.failures import describe_failures
+from ..errors import BuildError, describe_os_error
+from ..project import BUNDLE, cache_folder
+from ..store.private import occupied, private_folder
+from .mirror import make_mirror
+from .request import Request, read_request
+from .running import run_build
+from .wording import reword
+
+
+class BuildFailedError(KernmillError):
+    """`kernmill.build` has no kernels to return."""
+
+    __module__ = "kernmill"
+
+
+class BuildWarning(UserWarning):
+    """A record is stale, a variant was skipped, or the machine is not as it should be."""
+
+    __module__ = "kernmill"
+
+
+@functools.cache
+def _temporary_store(process: int) -> str:
+    folder = tempfile.mkdtemp(prefix="kernmill-")
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and no fork of it
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
+
+
+def _occupy(request: Request, stack: contextlib.ExitStack) -> str:
+    folder = private_folder(cache_folder(), request.key)
+    try:
+        stack.enter_context(occupied(folder))
+    except OSError:  # as on the command line, the build goes on, and warns of the store
+        folder = private_folder(_temporary_store(os.getpid()), request.key)
+        stack.enter_context(occupied(folder))
+    return folder
+
+
+def _fulfil(request: Request, remarks: list[str], counters: bool) -> Library:
+    with contextlib.ExitStack() as stack:
+        folder = _occupy(request, stack)
+        root = make_mirror(folder, request)
+        chain = Build(root, request.settings, remarks.append, True, request.configs, request.starts)
+        errors = run_build(chain)
+        tally = chain.tally(list(chain.kernels))
+        remarks += tally.stale
+        paragraphs = describe_failures(errors, tally.failures)
+        told = [reword(paragraph, request, folder, root) for paragraph in paragraphs]
+        if errors:
+            raise BuildError("\n".join(told).removeprefix("error: "))
+        remarks += told
+        return load(f"{root}/{BUNDLE}", request.settings.require, counters)
+
+
+def build(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    name: str | None = None,
+    sources: Mapping[str, str | bytes] | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    counters: bool = False,
+    **settings: Any,
+) -> Library:
+    """Builds and verifies what has changed, and returns the loaded kernels.
+
+    config:   the path of a config or of a project, a mapping, or YAML text.
+    name:     the kernel's name. It defaults to the file's stem, the key `name`, or "kernel".
+    sources:  files by name, as text: sources, headers, templates and Python modules.
+    folder:   where relative paths start, in place of the working folder.
+    counters: as for `kernmill_runtime.load`.
+    settings: as on the command line, such as targets="host,sm_90" or require="device".
+
+    Raises BuildFailedError.
+    """
+    remarks: list[str] = []
+    failure = None
+    try:
+        library = _fulfil(read_request(config, name, sources, folder, settings), remarks, counters)
+    except BuildError as error:
+        failure = str(error)
+    except OSError as error:
+        failure = describe_os_error(error)
+    for remark in dict.fromkeys(remarks):
+        warnings.warn(remark, BuildWarning, stacklevel=2)
+    if failure is not None:
+        raise BuildFailedError(failure)  # from here, so that a notebook shows one frame of ours
+    return library

@@ -1,0 +1,236 @@
+"""Writes a live function as a Python module, with all that it refers to as it is now.
+
+A worker runs that text, and its digest is in the verification's key. So a changed value is seen,
+and nothing is pickled.
+"""
+
+import ast
+import dis
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernmill_runtime.dtypes import DTYPES
+
+from ..errors import BuildError
+from ..text import encode
+from ..workers.installed import is_installed
+from .definitions import find_definition
+from .made import Made
+
+FUNCTION = "function"
+
+_MAX_ARRAY_BYTES = 1 << 20
+_ADVICE = 'give it as text or as "file.py:function" instead'
+_PRELUDE = (
+    "import builtins as _builtins, functools as _functools, sys as _sys",
+    "from importlib import import_module as _import",
+    "import ml_dtypes as _ml_dtypes, numpy as _numpy",
+)
+
+
+class _UnwritableError(Exception):
+    """Completes the sentence "It uses NAME, which ..."."""
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _referred_to(function: FunctionType) -> dict[str, object]:
+    """A name with no value is left out: it fails when it is reached, as it would here."""
+    instructions = (each for code in _codes(function.__code__) for each in dis.Bytecode(code))
+    names = [each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    found = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            found.pop(name, None)
+    return found
+
+
+def _place(code: CodeType, line: int) -> str:
+    """IPython and Jupyter give a cell's text a file name that nobody has seen."""
+    if re.search(r"^<ipython-input-|[/\\]ipykernel_\d+[/\\]", code.co_filename):
+        return f"{code.co_name} in its cell, line {line}"
+    return f"{code.co_filename}:{line}"
+
+
+def _folder(module: ModuleType) -> str | None:
+    """The one on the path that its package was found in, or None if it is built in."""
+    top = sys.modules.get(module.__name__.partition(".")[0], module)
+    paths = [*getattr(top, "__path__", ()), getattr(top, "__file__", None)]
+    return os.path.dirname(os.path.abspath(paths[0])) if paths[0] else None
+
+
+def _home(value: object) -> tuple[ModuleType, str] | None:
+    """The module that an import would get this very object from, and its name there."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    homes = [getattr(value, "__module__", None)]
+    homes += ["numpy", "scipy.special"] * isinstance(value, np.ufunc)
+    for home in homes:
+        if isinstance(name, str) and home != "__main__" and (module := sys.modules.get(str(home))):
+            found: object = module
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            if found is value:
+                return module, name
+    return None
+
+
+class _Module:
+    def __init__(self, label: str, origin: str) -> None:
+        self.lines = list(_PRELUDE)
+        self.origins: dict[int, str] = {}
+        self._label = label
+        self._origin = origin
+        self._names: dict[FunctionType, str] = {}
+        self._unfinished: set[FunctionType] = set()
+
+    def _once(self, line: str) -> None:
+        if line not in self.lines:
+            self.lines.append(line)
+
+    def _import(self, module: ModuleType, attributes: tuple[str, ...] = ()) -> str:
+        if module.__name__ == "__main__" or getattr(module, "__spec__", None) is None:
+            raise _UnwritableError("is a module that cannot be imported")
+        folder = _folder(module)
+        if folder and not is_installed(folder) and os.path.realpath(folder) != self._origin:
+            self._once(f"_sys.path.insert(0, {folder!r})")
+        for name in attributes:  # as after `import scipy.special`
+            inner = vars(module).get(name)
+            if isinstance(inner, ModuleType) and inner.__name__ == f"{module.__name__}.{name}":
+                self._once(self._import(inner, attributes))
+        return f"_import({module.__name__!r})"
+
+    def _dtype(self, dtype: np.dtype[Any]) -> str:
+        if dtype.kind in "biufc" and dtype.type.__module__ == "numpy":
+            return f"_numpy.dtype({dtype.str!r})"
+        if dtype.name in DTYPES:
+            return f"_numpy.dtype(_ml_dtypes.{dtype.name})"
+        raise _UnwritableError(f"has the dtype {dtype}")
+
+    def _array(self, array: np.ndarray[Any, Any]) -> str:
+        if array.nbytes > _MAX_ARRAY_BYTES:
+            raise _UnwritableError("is an array of over 1 MiB; make it one of the inputs")
+        dtype, content = (
+            self._dtype(array.dtype),
+            f"_builtins.bytearray.fromhex('{array.tobytes().hex()}')",
+        )
+        return f"_numpy.frombuffer({content}, {dtype}).reshape({array.shape})"
+
+    def expression(self, value: Any, attributes: tuple[str, ...] = ()) -> str:
+        """`attributes` are the names that its user may look up in it."""
+        kind, spell = type(value), functools.partial(self.expression, attributes=attributes)
+        if value is None or value is ... or kind in (bool, int, str, bytes):
+            return "..." if value is ... else hex(value) if kind is int else ascii(value)
+        if kind in (float, complex):
+            return f"_builtins.{kind.__name__}('{value!r}')"
+        if kind in (range, slice):
+            bounds = map(spell, (value.start, value.stop, value.step))
+            return f"_builtins.{kind.__name__}({', '.join(bounds)})"
+        if kind in (tuple, list, set, frozenset):
+            items = map(spell, value) if kind in (tuple, list) else sorted(map(spell, value))
+            return f"_builtins.{kind.__name__}([{', '.join(items)}])"
+        if kind is dict:
+            return f"{{{', '.join(f'{spell(key)}: {spell(each)}' for key, each in value.items())}}}"
+        if kind is np.ndarray or isinstance(value, np.generic):
+            return self._array(np.asarray(value)) + "[()]" * (kind is not np.ndarray)
+        if isinstance(value, np.dtype):
+            return self._dtype(value)
+        if isinstance(value, ModuleType):
+            return self._import(value, attributes)
+        if kind is functools.partial:
+            parts = f"{spell(value.func)}, *{spell(value.args)}, **{spell(value.keywords)}"
+            return f"_functools.partial({parts})"
+        home = _home(value)
+        is_the_users = not home or not is_installed(
+            _folder(home[0]) or os.path.dirname(os.__file__)
+        )
+        if kind is FunctionType and is_the_users:
+            return self._function(value)
+        if home:
+            return f"{self._import(home[0])}.{home[1]}"
+        what = "a class that no import can get" if isinstance(value, type) else f"a {kind.__name__}"
+        raise _UnwritableError(f"is {what}")
+
+    def _bindings(self, function: FunctionType, told: str) -> list[str]:
+        attributes = tuple(name for code in _codes(function.__code__) for name in code.co_names)
+        values = _referred_to(function) | {
+            "_function.__defaults__": function.__defaults__,
+            "_function.__kwdefaults__": function.__kwdefaults__,
+            "_function.__qualname__": function.__name__,
+        }
+        if hasattr(function, "__wrapped__"):  # it says which parameters there are
+            values["_function.__wrapped__"] = function.__wrapped__
+        bindings = []
+        for name, value in values.items():
+            try:
+                bindings.append(f"{name} = {self.expression(value, attributes)}")
+            except _UnwritableError as error:
+                used = "a default" if name.endswith("defaults__") else name
+                raise BuildError(
+                    f"{told} uses {used}, which {error}. A function may use modules, functions, "
+                    f"numbers, strings, small arrays, and containers of those; or {_ADVICE}"
+                ) from None
+        return bindings
+
+    def _function(self, function: FunctionType) -> str:
+        """Each has a scope of its own, since two may mean different things by one name."""
+        if function in self._unfinished:
+            return f"(lambda *args, **kwargs: {self._names[function]}(*args, **kwargs))"
+        if function in self._names:
+            return self._names[function]
+        code = function.__code__
+        told = f"{self._label}: {code.co_name} ({_place(code, code.co_firstlineno)})"
+        if (node := find_definition(function)) is None:
+            raise BuildError(
+                f"{told} has no text to be found, or its text has changed since it was defined; "
+                f"define it again in a file or a notebook, or {_ADVICE}"
+            )
+        if any(isinstance(each, ast.Global) for each in ast.walk(node)):
+            raise BuildError(f"{told} has a `global` statement; leave that out, or {_ADVICE}")
+        name = self._names[function] = f"_function_{len(self._names)}"
+        self._unfinished.add(function)
+        bindings = self._bindings(function, told)
+        self._unfinished.remove(function)
+        body = node.body if isinstance(node, ast.FunctionDef) else [ast.Return(node.body)]
+        scope = ast.parse(f"def {name}():\n    def _function(): pass")
+        written: Any = scope.body[0].body[0]  # type: ignore[attr-defined]
+        written.args, written.body = node.args, body
+        written.lineno = node.lineno
+        text = ast.unparse(scope)
+        for old, new in zip(_statements(scope), _statements(ast.parse(text)), strict=True):
+            line = getattr(old, "lineno", node.body.lineno if isinstance(node, ast.Lambda) else 0)
+            self.origins[len(self.lines) + new.lineno] = _place(code, line)
+        self.lines += text.split("\n")
+        self.lines += [f"    {line}" for line in (*bindings, "return _function")]
+        self.lines.append(f"{name} = {name}()")
+        return name
+
+
+def _statements(tree: ast.AST) -> list[ast.stmt]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+
+
+def module_of_function(function: Callable[..., Any], label: str, origin: str) -> Made:
+    """The module has it under the name FUNCTION. Those in `origin` are on a worker's path."""
+    module = _Module(label, origin)
+    try:
+        expression = module.expression(function)
+    except _UnwritableError as error:
+        raise BuildError(f"{label} {error}, and no plain function; {_ADVICE}") from None
+    except RecursionError:
+        raise BuildError(f"{label} uses a value that holds itself; {_ADVICE}") from None
+    text = "\n".join([*module.lines, f"{FUNCTION} = {expression}", ""])
+    return Made(encode(text), label, module.origins)

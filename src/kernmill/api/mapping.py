@@ -1,0 +1,163 @@
+"""Writes a mapping as the config that it stands for, and the texts and functions in it as files."""
+
+import ast
+import functools
+import json
+import math
+import numbers
+import os
+import re
+import textwrap
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import BuildError
+from ..text import encode
+from .functions import FUNCTION, module_of_function
+from .made import Made
+
+_PREFIX = "kernmill_given"  # of the files that are made here, and of nobody's own
+CONFIG = f"{_PREFIX}.yaml"
+
+_MAX_DEPTH = 16
+_MAX_LINES = 200_000
+_SUFFIXES = {"triton": "py", "cuda": "cu", "amdgcn": "s"}  # any other is the backend's name
+# A statement, or one name in braces. C's `{{a, b}, {c, d}}` and `{{0}}` are neither.
+_JINJA = re.compile(r"\{%[-+]?\s*[a-z]+\b|\{\{-?\s*[A-Za-z_][^,;{}]*\}\}")
+_PYTHON = re.compile(r"\n|^\s*(def\s|lambda\b.*:)")
+
+Keys = tuple[object, ...]
+
+
+def unindented(text: str) -> str:
+    """A string in triple quotes is often indented as the code around it."""
+    return textwrap.dedent(text) if text.lstrip("\r\n").startswith((" ", "\t")) else text
+
+
+def _label(keys: Keys) -> str:
+    return "config" + "".join(f"[{key!r}]" for key in keys)
+
+
+def _dtype_name(value: object) -> str | None:
+    if isinstance(value, np.dtype):
+        return str(value.name)
+    if isinstance(value, type) and issubclass(value, np.generic | float | int):
+        return str(np.dtype(value).name)
+    is_torchs = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+    return str(value).removeprefix("torch.") if is_torchs else None
+
+
+def _function_in_text(text: str, kernel: str, label: str) -> str:
+    try:
+        statements = ast.parse(text).body
+    except SyntaxError as error:
+        raise BuildError(f"{label}:{error.lineno}: SyntaxError: {error.msg}") from None
+    names = [each.name for each in statements if isinstance(each, ast.FunctionDef)]
+    if not names:
+        raise BuildError(f"{label}: the text defines no function")
+    return next((name for name in ("reference", kernel) if name in names), names[-1])
+
+
+class _Writer:
+    """One value goes on each line, so that a line's number tells which an error is about."""
+
+    def __init__(self, kernel: str, origin: str) -> None:
+        self.files: dict[str, Made] = {}
+        self.lines: list[str] = []
+        self.origins: dict[int, str] = {}
+        self._kernel = kernel
+        self._origin = origin
+
+    def _file(self, keys: Keys, suffix: str, made: Made) -> str:
+        """Named for its place, so that a change elsewhere in the mapping leaves its keys alone."""
+        stem = re.sub(r"\W", "_", "_".join(map(str, (_PREFIX, *keys))), flags=re.ASCII)[:200]
+        while f"{stem}.{suffix}" in self.files:
+            stem += "_"
+        self.files[f"{stem}.{suffix}"] = made
+        return f"{stem}.{suffix}"
+
+    def _source(self, text: str, keys: Keys, backend: str) -> str:
+        suffix = _SUFFIXES.get(backend, re.sub(r"\W", "", backend) or "c")
+        suffix += ".j2" * bool(_JINJA.search(text))
+        return self._file(keys, suffix, Made(encode(unindented(text)), _label(keys)))
+
+    def _python(self, text: str, keys: Keys) -> str:
+        text, function = unindented(text), FUNCTION
+        if re.match(r"\s*lambda\b", text):
+            text = f"import numpy as np; {function} = ({text}\n)"
+        else:
+            function = _function_in_text(text, self._kernel, _label(keys))
+        return f"{self._file(keys, 'py', Made(encode(text), _label(keys)))}:{function}"
+
+    def _text(self, value: object, keys: Keys, backend: str) -> str:
+        key = next((key for key in reversed(keys) if isinstance(key, str)), None)
+        if isinstance(value, str):
+            if keys[2:3] == ("source",) and re.search(r"[\n{;]", value):
+                return self._source(value, keys, backend)
+            if key in ("reference", "generator") and _PYTHON.search(value):
+                return self._python(value, keys)
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fsdecode(os.path.expanduser(value)).removeprefix(f"{self._origin}/")
+        if name := _dtype_name(value):
+            return name
+        if callable(value) and keys[2:3] == ("source",):
+            raise BuildError(f"{_label(keys)}: a source is a path or text, and not a function")
+        if callable(value):
+            made = module_of_function(value, _label(keys), self._origin)
+            return f"{self._file(keys, 'py', made)}:{FUNCTION}"
+        raise BuildError(f"{_label(keys)}: a config cannot hold a {type(value).__name__}")
+
+    def _scalar(self, value: object, keys: Keys, backend: str) -> str:
+        if value is None:
+            return "null"
+        if isinstance(value, bool | np.bool_):
+            return "true" if value else "false"
+        if isinstance(value, numbers.Integral):
+            return str(int(value))
+        if isinstance(value, numbers.Real):
+            number = float(value)
+            return (
+                repr(number) if math.isfinite(number) else re.sub(r"\b", ".", str(number), count=1)
+            )
+        return json.dumps(self._text(value, keys, backend), ensure_ascii=False)
+
+    def _line(self, text: str, keys: Keys) -> None:
+        if len(self.lines) >= _MAX_LINES or len(keys) > _MAX_DEPTH:
+            raise BuildError(f"{_label(keys[:4])} is too large for a config, or holds itself")
+        self.lines.append("  " * (len(keys) - 1) + text)
+        self.origins[len(self.lines)] = _label(keys)
+
+    def write(self, lead: str, value: object, keys: Keys, backend: str = "") -> None:
+        """`lead` is the value's key with its colon, or the dash of a list's item."""
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        if isinstance(value, set | frozenset):
+            value = sorted(value, key=lambda each: (len(str(each)), str(each)))
+        line = functools.partial(self._line, keys=keys)
+        if isinstance(value, Mapping):
+            line(lead if value else f"{lead} {{}}")
+            for key, each in value.items():
+                named = f"{json.dumps(str(key), ensure_ascii=False)}:"
+                self.write(named, each, (*keys, key), str(value.get("backend", backend)).lower())
+        elif isinstance(value, Iterator):
+            raise BuildError(f"{_label(keys)}: an iterator can be read only once; give a list")
+        elif isinstance(value, Collection) and not isinstance(value, str | bytes):
+            line(lead if len(value) else f"{lead} []")
+            for position, each in enumerate(value):
+                self.write("-", each, (*keys, position), backend)
+        else:
+            line(f"{lead} {self._scalar(value, keys, backend)}")
+
+
+def files_of_mapping(config: Mapping[str, Any], kernel: str, origin: str) -> dict[str, Made]:
+    writer = _Writer(kernel, origin)
+    # What the whole config lacks is told at its first line, so that one is no key of the caller's.
+    writer.lines.append("_:")
+    for key, value in config.items():
+        if key != "name":
+            writer.write(f"{json.dumps(str(key), ensure_ascii=False)}:", value, (key,))
+    text = "\n".join([*writer.lines, ""])
+    return writer.files | {CONFIG: Made(encode(text), "config", writer.origins)}

@@ -1,0 +1,133 @@
+"""Reads the arguments of `kernmill.build`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import BuildError, suggestion
+from ..project import (
+    CONFIGS,
+    GENERATED,
+    KERNELS,
+    Settings,
+    check_kernel_name,
+    find_configs,
+    read_settings,
+)
+from ..store.files import digest, digest_json, entries
+from ..text import encode
+from .made import Made
+from .mapping import CONFIG, files_of_mapping, unindented
+
+_DEFAULT_NAME = "kernel"
+_IN_A_PROJECT = (KERNELS,)
+_ELSEWHERE = (".", KERNELS)  # the second serves a project's config that was loaded and changed
+
+
+class Request(NamedTuple):
+    origin: str  # the caller's folder that stands for a project's root, with no link in its path
+    configs: Mapping[str, Sequence[str]]
+    starts: Sequence[str]
+    made: Mapping[str, Made]  # by their paths, in front of any files that the origin has there
+    settings: Settings
+
+    @property
+    def is_a_projects(self) -> bool:
+        """Whether the command line would build the same."""
+        return self.starts == _IN_A_PROJECT and not self.made
+
+    @property
+    def key(self) -> str:
+        """Equal requests share a private folder. Whether it is current is for its stamps to say."""
+        made = {path: digest(each.content) for path, each in self.made.items()}
+        return digest_json([self.origin, self.configs, self.starts, made, self.settings])
+
+
+def _read_settings(origin: str, given: Mapping[str, Any]) -> Settings:
+    known = []
+
+    def variable(name: str) -> str | None:
+        known.append(name)
+        value = given.get(name)
+        if isinstance(value, list | tuple | set | frozenset):
+            return ",".join(map(str, value))
+        return None if value is None else str(value)
+
+    settings = read_settings(origin, variable)
+    for name in sorted(given.keys() - set(known)):
+        hint = suggestion(name, ["name", "sources", "folder", "counters", *known])
+        raise BuildError(f"build has no setting {name}{hint}")
+    return settings
+
+
+def _read_sources(sources: object, start: str) -> dict[str, Made]:
+    if not isinstance(sources, Mapping):
+        raise BuildError(f"sources maps file names to texts, and is no {type(sources).__name__}")
+    made = {}
+    for name, text in sources.items():
+        path = os.path.normpath(name) if isinstance(name, str | os.PathLike) else "."
+        if path.partition("/")[0] in ("", ".", "..", GENERATED) or "\0" in path:
+            raise BuildError(
+                f"sources: {name!r} must be a relative file name, outside of .. and {GENERATED}/"
+            )
+        if not isinstance(text, str | bytes):
+            raise BuildError(f"sources[{name!r}] must be text, not {type(text).__name__}")
+        content = text if isinstance(text, bytes) else encode(unindented(text))
+        made[os.path.normpath(f"{start}/{path}")] = Made(content)
+    return made
+
+
+def _name(given: object, default: str, place: str) -> str:
+    if given is not None and not isinstance(given, str):
+        raise BuildError(f"name must be text, not {type(given).__name__}")
+    name = default if given is None else given
+    check_kernel_name(name, place if given is None else f"name={given!r}")
+    return name
+
+
+def _find(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Sequence[str]]:
+    """The origin, the configs and where their paths start."""
+    if os.path.isdir(path):
+        if name is not None:
+            raise BuildError(f"name= is for one config, and {path} is a folder")
+        if not (configs := find_configs(path)):
+            raise BuildError(f"{path} is a folder, and no project: it has no {CONFIGS}/*.yaml")
+        return path, configs, _IN_A_PROJECT
+    folder, file = os.path.split(path)
+    if not os.path.isfile(path):
+        hint = suggestion(file, [n for n in entries(folder) if n.endswith((".yaml", ".yml"))])
+        raise BuildError(f"{path} does not exist{hint}")
+    name, root = _name(name, os.path.splitext(file)[0], path), os.path.dirname(folder)
+    marks = (f"{root}/{mark}" for mark in ("dodo.py", KERNELS))
+    if os.path.basename(folder) == CONFIGS and any(map(os.path.exists, marks)):
+        return root, {name: [f"{CONFIGS}/{file}"]}, _IN_A_PROJECT
+    return folder, {name: [file]}, _ELSEWHERE
+
+
+def read_request(
+    config: object,
+    name: str | None,
+    sources: object,
+    folder: object,
+    settings: Mapping[str, Any],
+) -> Request:
+    folder = "." if folder is None else folder
+    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(folder)):
+        raise BuildError(f"folder={folder!r} is no folder")
+    origin = os.path.expanduser(folder)
+    starts: Sequence[str] = _ELSEWHERE
+    made: dict[str, Made] = {}
+    if isinstance(config, Mapping):
+        name = _name(config.get("name") if name is None else name, _DEFAULT_NAME, "")
+        configs, made = {name: [CONFIG]}, files_of_mapping(config, name, os.path.realpath(origin))
+    elif isinstance(config, str) and "\n" in config:
+        configs = {_name(name, _DEFAULT_NAME, ""): [CONFIG]}
+        made = {CONFIG: Made(encode(unindented(config)), "config")}
+    elif isinstance(config, str | os.PathLike):
+        path = os.path.abspath(os.path.join(origin, os.path.expanduser(config)))
+        origin, configs, starts = _find(path, name)
+    else:
+        raise BuildError(f"a config is a path, a mapping or YAML text, not {type(config).__name__}")
+    made |= _read_sources({} if sources is None else sources, starts[0])
+    origin = os.path.realpath(origin)
+    return Request(origin, configs, starts, made, _read_settings(origin, settings))
