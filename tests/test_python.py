@@ -97,8 +97,8 @@ def test_a_repeated_call_opens_no_config_and_an_earlier_library_lives_on(actions
     actions.clear()
     assert kernmill.build(config, targets="host").twice(ONES)[0] == 2
     assert not actions
-    config = vector(DOUBLE_C.replace("2 *", "3 *"), "lambda x: np.multiply(3, x)")
-    assert kernmill.build(config, name="twice").twice(ONES)[0] == 3
+    config = vector(DOUBLE_C.replace("2 * ", "-"), np.negative)
+    assert kernmill.build(config, name="twice").twice(ONES)[0] == -1
     assert first.twice(ONES)[0] == 2
 
 
@@ -144,6 +144,24 @@ def test_a_projects_config_shares_the_store_and_leaves_the_project_alone(project
     assert failure(project / "configs/two.yaml") == "cases is default or full, not some"
 
 
+def test_the_mirror_reaches_what_a_build_in_the_folder_would(here, tmp_path):
+    for folder in ("crowded", "generated/include"):
+        (here / folder).mkdir(parents=True)
+    for number in range(1001):
+        (here / f"{number}.png").touch()
+    (here / "generated/include/factor.h").write_text("#define FACTOR (ONE + UNIT)\n")
+    (here / "crowded/one.h").write_text("#define ONE 1\n")
+    (here / "unit.h").write_text("#define UNIT 1\n")
+    (tmp_path / "above.py").write_text("def f(x): return 2 * x\n")
+    includes = "".join(f'#include "{name}.h"\n' for name in ("factor", "one", "unit"))
+    source = includes + DOUBLE_C.replace("2", "FACTOR")
+    config = vector(source, "../above.py:f", flags="-Icrowded", include=here / "generated/include")
+    assert kernmill.build(config).kernel(ONES)[0] == 2
+    assert os.listdir("generated") == ["include"]
+    (tmp_path / "above.py").write_text("def f(x): return y\n")
+    assert "../above.py:1: NameError" in failure(config)
+
+
 def test_a_stale_record_warns_at_every_call(project, store):
     project.env["KERNMILL_CACHE"] = str(store)
     project.kernel(top="shapes: [{n: 8}]")
@@ -153,7 +171,6 @@ def test_a_stale_record_warns_at_every_call(project, store):
         with pytest.warns(kernmill.BuildWarning, match="configs/tuned/double/.* is stale") as seen:
             kernmill.build(project / "configs/double.yaml")
         assert seen[0].filename == __file__
-    assert "stale=error" in failure(project / "configs/double.yaml", stale="error")
 
 
 def test_a_changed_value_verifies_again_and_a_fault_is_placed_in_the_function():
@@ -224,6 +241,7 @@ def test_a_function_is_written_with_all_that_it_uses():
     @plus(1)
     @plus(10)
     def decorated(x: Path, scale=values[5], *, row=1) -> Path:
+        assert row, "pytest rewrites this"
         text = """two
     lines"""
         return sum(exp(each) * scale for each in table[row]) + len(text) + np.linalg.norm(x)

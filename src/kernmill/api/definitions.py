@@ -48,14 +48,14 @@ def _bare(node: Definition) -> Definition:
     return node
 
 
-def _compiles_to(node: Definition, code: CodeType, filename: str) -> bool:
+def _compiles_to(node: Definition, code: CodeType) -> bool:
     outer = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     assert isinstance(outer.body[0], ast.FunctionDef)
     outer.body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     if isinstance(node, ast.FunctionDef) and node.name not in code.co_freevars:
         outer.body[0].body.insert(0, ast.Global([node.name]))
     try:
-        compiled = compile(ast.fix_missing_locations(outer), filename, "exec", dont_inherit=True)
+        compiled = compile(ast.fix_missing_locations(outer), "", "exec", dont_inherit=True)
     except SyntaxError:
         return False
     for _ in ("outer", "the definition"):
@@ -89,13 +89,22 @@ def _texts(function: FunctionType) -> Iterator[str]:
     yield "".join(linecache.getlines(filename, function.__globals__))
     if filename == "<string>" and "-c" in sys.orig_argv:
         yield from sys.orig_argv[sys.orig_argv.index("-c") + 1 :][:1]
+    if filename.startswith(("<timed ", "<magic-timeit")):
+        # IPython keeps what follows %time only as a string in the cell's translation.
+        cells = (cell for cell in reversed(function.__globals__.get("_ih", ())) if "_magic(" in cell)
+        for node in (node for cell in cells for node in ast.walk(_parse(cell))):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
 
 
 def find_definition(function: FunctionType) -> Definition | None:
     """None if there is no text, or if it no longer says what the function does."""
     code = function.__code__
+    is_rewritten = "@pytest_ar" in code.co_names  # then no text would compile to it
     for text in _texts(function):
         for node in map(_bare, _starting_at(_parse(text), code.co_firstlineno)):
-            if _compiles_to(node, code, code.co_filename):
+            if is_rewritten and getattr(node, "name", None) == code.co_name:
+                return node
+            if _compiles_to(node, code):
                 return node
     return None

@@ -10,7 +10,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,7 +31,7 @@ _ADVICE = 'give it as text or as "file.py:function" instead'
 _PRELUDE = (
     "import builtins as _builtins, functools as _functools, sys as _sys",
     "from importlib import import_module as _import",
-    "import ml_dtypes as _ml_dtypes, numpy as _numpy",
+    "import numpy as _numpy",
 )
 
 
@@ -50,7 +50,8 @@ def _referred_to(function: FunctionType) -> dict[str, object]:
     """A name with no value is left out: it fails when it is reached, as it would here."""
     instructions = (each for code in _codes(function.__code__) for each in dis.Bytecode(code))
     names = [each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    found = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    scope = function.__globals__
+    found = {name: scope[name] for name in names if name in scope and name.isidentifier()}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents
@@ -61,7 +62,7 @@ def _referred_to(function: FunctionType) -> dict[str, object]:
 
 def _place(code: CodeType, line: int) -> str:
     """IPython and Jupyter give a cell's text a file name that nobody has seen."""
-    if re.search(r"^<ipython-input-|[/\\]ipykernel_\d+[/\\]", code.co_filename):
+    if re.search(r"^<ipython-input-|^<timed |[/\\]ipykernel_\d+[/\\]", code.co_filename):
         return f"{code.co_name} in its cell, line {line}"
     return f"{code.co_filename}:{line}"
 
@@ -117,7 +118,7 @@ class _Module:
         if dtype.kind in "biufc" and dtype.type.__module__ == "numpy":
             return f"_numpy.dtype({dtype.str!r})"
         if dtype.name in DTYPES:
-            return f"_numpy.dtype(_ml_dtypes.{dtype.name})"
+            return f"_numpy.dtype(_import('ml_dtypes').{dtype.name})"
         raise _UnwritableError(f"has the dtype {dtype}")
 
     def _array(self, array: np.ndarray[Any, Any]) -> str:
@@ -223,7 +224,9 @@ def _statements(tree: ast.AST) -> list[ast.stmt]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
 
 
-def module_of_function(function: Callable[..., Any], label: str, origin: str) -> Made:
+def module_of_function(
+    function: Callable[..., Any], label: str, origin: str, inputs: Sequence[str] = ()
+) -> Made:
     """The module has it under the name FUNCTION. Those in `origin` are on a worker's path."""
     module = _Module(label, origin)
     try:
@@ -232,5 +235,7 @@ def module_of_function(function: Callable[..., Any], label: str, origin: str) ->
         raise BuildError(f"{label} {error}, and no plain function; {_ADVICE}") from None
     except RecursionError:
         raise BuildError(f"{label} uses a value that holds itself; {_ADVICE}") from None
+    if isinstance(function, np.ufunc) and inputs:  # it takes nothing by name
+        expression = f"lambda **given: {expression}(*[given[name] for name in {list(inputs)!r}])"
     text = "\n".join([*module.lines, f"{FUNCTION} = {expression}", ""])
     return Made(encode(text), label, module.origins)

@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 import textwrap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,12 +63,13 @@ def _function_in_text(text: str, kernel: str, label: str) -> str:
 class _Writer:
     """One value goes on each line, so that a line's number tells which an error is about."""
 
-    def __init__(self, kernel: str, origin: str) -> None:
+    def __init__(self, kernel: str, origin: str, inputs: Sequence[str]) -> None:
         self.files: dict[str, Made] = {}
         self.lines: list[str] = []
         self.origins: dict[int, str] = {}
         self._kernel = kernel
         self._origin = origin
+        self._inputs = inputs
 
     def _file(self, keys: Keys, suffix: str, made: Made) -> str:
         """Named for its place, so that a change elsewhere in the mapping leaves its keys alone."""
@@ -106,7 +107,8 @@ class _Writer:
         if callable(value) and keys[2:3] == ("source",):
             raise BuildError(f"{_label(keys)}: a source is a path or text, and not a function")
         if callable(value):
-            made = module_of_function(value, _label(keys), self._origin)
+            inputs = self._inputs if keys == ("reference",) else ()
+            made = module_of_function(value, _label(keys), self._origin, inputs)
             return f"{self._file(keys, 'py', made)}:{FUNCTION}"
         raise BuildError(f"{_label(keys)}: a config cannot hold a {type(value).__name__}")
 
@@ -153,7 +155,9 @@ class _Writer:
 
 
 def files_of_mapping(config: Mapping[str, Any], kernel: str, origin: str) -> dict[str, Made]:
-    writer = _Writer(kernel, origin)
+    groups = (config.get(role) for role in ("inputs", "updates"))
+    inputs = [str(name) for group in groups if isinstance(group, Mapping) for name in group]
+    writer = _Writer(kernel, origin, inputs)
     # What the whole config lacks is told at its first line, so that one is no key of the caller's.
     writer.lines.append("_:")
     for key, value in config.items():
