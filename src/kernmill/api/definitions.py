@@ -91,7 +91,9 @@ def _texts(function: FunctionType) -> Iterator[str]:
         yield from sys.orig_argv[sys.orig_argv.index("-c") + 1 :][:1]
     if filename.startswith(("<timed ", "<magic-timeit")):
         # IPython keeps what follows %time only as a string in the cell's translation.
-        cells = (cell for cell in reversed(function.__globals__.get("_ih", ())) if "_magic(" in cell)
+        cells = (
+            cell for cell in reversed(function.__globals__.get("_ih", ())) if "_magic(" in cell
+        )
         for node in (node for cell in cells for node in ast.walk(_parse(cell))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield node.value
