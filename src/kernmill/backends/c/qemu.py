@@ -19,7 +19,7 @@ from kernmill_runtime.device import Binary, Frames, Launch, Launcher
 
 from ...errors import BuildError, KernelEndedError, ProjectError, StandInLimitError
 from ...workers.pool import describe_exit
-from ..interface import Emulator
+from ..emulation import Emulator
 
 _REQUEST, _REPLY = struct.Struct("<4Q"), struct.Struct("<QQQ")
 _FLUSHES_TO_ZERO, _ROUNDING = 1 << 24 | 1 << 19, 3 << 22  # bits of FPCR
