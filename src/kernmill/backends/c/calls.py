@@ -77,13 +77,13 @@ class Call(NamedTuple):
         listed = ", ".join(each.spelling(language) + each.text for each in self.passed)
         return f"{self.function}({listed})"
 
-    def arguments(self, language: str, way: str = "") -> list[str]:
-        """Read from the entry's `kernmill_args`."""
+    def arguments(self, language: str, way: str = "", args: str = "kernmill_args") -> list[str]:
+        """Read from the entry's parameter `args`. `way` is as `cxx.way_to_pass` defines it."""
         way, values = way or f"kernmill_way_{self.launch}", []
         for position, passed in enumerate(self.passed):
             is_void = passed.is_opaque and language == C
             spelling = "void *" if is_void else passed.spelling(language)
-            value = f"*({spelling}*)kernmill_args[{position}]"
+            value = f"*({spelling}*){args}[{position}]"
             if language == CXX and passed.rank is None:  # a copy, which no reference can change
                 value = f"({spelling.strip()}){value}"
             elif language == CXX:

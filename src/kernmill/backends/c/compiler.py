@@ -35,7 +35,7 @@ class _CheckedCompilation(Compilation):
         text = self._text + prototype.trials(self._calls, self.language)
         self.compile(text, *prototype.with_warnings(self._flags), *flags)
         self._heard = prototype.listen(self.output)
-        if not self.status or self._heard.rest.strip():
+        if not self.status or "error: " in self._heard.rest:
             self.output = self._heard.rest
 
     def _declared(self, call: Call) -> list[str]:
@@ -47,7 +47,9 @@ class _CheckedCompilation(Compilation):
 
     def _disagreement(self, call: Call, causes: Sequence[str]) -> Product:
         declared = self._declared(call)
-        trouble = "does not agree with its function" if declared else "cannot be made"
+        trouble = (
+            "does not agree with its function" if declared else "finds no function; see `entry`"
+        )
         lines = [
             f"{CALL}: error: the call {trouble}",
             f"  passed:   {call.describe(self.language)}",

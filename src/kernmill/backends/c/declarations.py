@@ -1,5 +1,6 @@
 """Finds names in preprocessed C and C++. The compiler has the last word on whatever is found."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -67,9 +68,10 @@ def declarations(text: str, name: str) -> Iterator[Declaration]:
             yield Declaration(re.sub(r"^extern ", "", spelled), tail[1] == "{")
 
 
-def template_parameters(text: str) -> set[str]:
+@functools.lru_cache(maxsize=4)
+def template_parameters(text: str) -> frozenset[str]:
     code, names = _code(text), set()
     for found in re.finditer(r"\btemplate\s*<", code):
         listed = code[found.end() : _closing(code, found.end() - 1, "<>")]
         names.update(re.findall(r"(?:\w\s|\.\.\.|[*&])\s*(\w+)\s*(?:=[^,]*|,|>$)", listed))
-    return names
+    return frozenset(names)

@@ -22,7 +22,7 @@ _STORAGE = {
 def _macros(variant: Variant, observer: Observer) -> list[str]:
     macros, source = unit.macros(variant), variant.implementation.source
     if macros and language_of(source) == CXX:
-        taken = template_parameters(decode(observer.read(source)))
+        taken = set(template_parameters(decode(observer.read(source))))
         for launch in variant.by_launch():  # a template may lie in a header
             taken.update(re.findall(r"\w+", launch.symbol.partition("<")[2]))
         macros = {name: value for name, value in macros.items() if name not in taken}

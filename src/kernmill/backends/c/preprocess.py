@@ -42,12 +42,13 @@ def preprocess(job: Job) -> Product:
         raise compilation.error("text")
     read, probed = compilation.headers()
     unused = set(re.findall(r"(?m)^<macro (\w+)>:.*unused-macros\]", compilation.output))
-    if compilation.status:  # as from an #error about a macro that has no value yet
-        text = job.places["source"] + "".join(decode(read_or_none(each) or b"") for each in read)
-    else:
-        text = decode(read_or_none(path) or b"")
-    # Some pragmas expand their macros only when they are compiled.
-    unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\s*#\s*pragma.*", text))))
+    headers = (decode(read_or_none(each) or b"") for each in read)
+    raw = "\n".join([job.places["source"], *headers]) if unused or compilation.status else ""
+    # It may fail on an #error about a macro that has no value yet.
+    text = raw if compilation.status else decode(read_or_none(path) or b"")
+    # Some pragmas expand their macros only when they are compiled, and one puts them aside.
+    unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^[ \t]*#[ \t]*pragma.*", text))))
+    unused -= set(re.findall(r'push_macro\s*\(\s*\\?"(\w+)', raw))
     used = set(macros) - unused
     taken = used & template_parameters(text) if used and compilation.language == CXX else set()
     own = without_system_headers(text)

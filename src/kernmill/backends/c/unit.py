@@ -56,7 +56,7 @@ def _entry(call: Call, language: str, is_inner: bool) -> list[str]:
     lines = ['#pragma GCC diagnostic error "-Wint-conversion"'] if language == C else []
     lines.append(f'#line 1 "{CALL}"')
     if language == CXX:
-        tried = ", ".join(call.arguments(CXX, "KernmillWay"))
+        tried = ", ".join(call.arguments(CXX, "KernmillWay", "((void **)nullptr)"))
         lines.append(cxx.way_to_pass(call.launch, f"{call.function}({tried})"))
     exported = f'__attribute__((visibility("default"))) int {entry_symbol(call.launch)}'
     head = f"int {inner_symbol(call.launch)}" if is_inner else exported
@@ -71,9 +71,7 @@ def _entry(call: Call, language: str, is_inner: bool) -> list[str]:
 
 def entries(made: Sequence[Call], language: str, is_inner: bool) -> list[str]:
     """What follows the text of one of several sources, if it holds these calls' functions."""
-    lines = [*HEADERS, *prototype.quiet()]
-    if language == CXX:
-        lines += [cxx.POINTERS, "extern void **kernmill_args; /* only for decltype */"]
+    lines = [*HEADERS, *prototype.quiet(), f'#line 1 "{CALL}"', *[cxx.POINTERS] * (language == CXX)]
     return lines + [line for call in made for line in _entry(call, language, is_inner)]
 
 
