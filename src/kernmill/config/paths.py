@@ -61,7 +61,8 @@ def _read_library(node: Node, surroundings: Surroundings) -> str:
             "or install it wherever the kernel runs and list its name alone"
         )
     if "/" in text or text.endswith((".a", ".o")):
-        return read_path(text, node, surroundings)
+        path = read_path(text, node, surroundings)
+        return path if "/" in path else f"./{path}"
     if not re.fullmatch(r"\w[\w.+-]*", text, re.ASCII):
         raise node.error(f"a library is a name such as m, or a file such as libm.a, not `{text}`")
     return text
