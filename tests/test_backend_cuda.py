@@ -248,3 +248,18 @@ def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):
     assert "pip install 'kernmill[cuda]'" in output
     project.run(f"cuda_home={tmp_path}", "targets=host")
     assert shipped(project, "plain")
+
+
+@pytest.mark.parametrize("compiler", BOTH)
+def test_several_sources_are_one_unit(project, compiler):
+    kernel(project, DOUBLE.replace("2 * x[i]", "twice(x[i])"), compiler=compiler)
+    project.edit("configs/double.yaml", "double/main.cu.j2", "[lib/twice.cu, double/main.cu.j2]")
+    project.edit("configs/double.yaml", "    grid:", "    tunables: {FACTOR: 5}\n    grid:")
+    project.write("kernels/lib/twice.cu", "__device__ float twice(float x) { return FACTOR * x; }")
+    project.run()
+    assert "0f40A00000" in ptx(project)
+    plain, rendered = json.loads((project / "generated/compile_commands.json").read_text())
+    assert "-DFACTOR=5" in plain["arguments"]
+    assert rendered["file"].endswith("sm_90/main.cu")
+    project.edit("kernels/double/main.cu.j2", "twice(", "thrice(")
+    assert "kernels/double/main.cu.j2:3: error" in project.fail()

@@ -1,11 +1,12 @@
 """Follows the guides in docs/: writes their files, runs their commands, expects what they show."""
 
+import importlib.util
 import os
 import re
 import subprocess
 import sys
 
-from support import CHECKOUT, needs_cxx
+from support import CHECKOUT, has_gpu, needs_cxx, needs_nvrtc
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}
@@ -45,3 +46,12 @@ def test_the_tutorial(tmp_path):
 def test_the_guide_to_existing_cxx(tmp_path):
     guide = (CHECKOUT / "docs/cpp.md").read_text().partition("\n## Calls\n")[0]
     assert follow(guide, tmp_path) == 3
+
+
+@needs_nvrtc
+def test_the_guide_to_existing_cuda(tmp_path):
+    """Its last step is a call from torch on an H100."""
+    can_call = has_gpu() and bool(importlib.util.find_spec("torch"))
+    guide = (CHECKOUT / "docs/cuda.md").read_text()
+    guide = guide.partition("\n## Keys\n" if can_call else "`use.py`")[0]
+    assert follow(guide, tmp_path) == 2 + can_call

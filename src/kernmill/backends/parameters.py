@@ -82,3 +82,30 @@ def spelled_entry(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
         values[name] = str(value).lower() if isinstance(value, bool) else str(value)
     name, bracket, rest = variant.symbol.partition("<")
     return name + bracket + re.sub(r"(?<![\w:])\w+", lambda n: values.get(n[0], n[0]), rest)
+
+
+def c_parameters(variant: Variant) -> list[Parameter]:
+    """Of a function in C, C++ or CUDA."""
+    given = call_parameters(variant, "int64", "float64")
+    return named_parameters(variant, "int64") if given is None else given
+
+
+def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict: str) -> str:
+    """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
+    tensors = variant.tensors
+    may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
+    declared: dict[str, str] = {}
+    for position, (expression, type_name, pointee) in enumerate(c_parameters(variant)):
+        name = expression.bare_name
+        if pointee:
+            const = "const " * (tensors[expression.text].role == "input")
+            alone = f"{restrict} " * (name not in may_coincide)
+            spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{alone}"
+        elif type_name == "descriptor":
+            spelling = "const __grid_constant__ CUtensorMap "
+        else:
+            spelling = f"{spell_dtype(DTYPES[type_name])} "
+        if name is None or not name.isidentifier() or name in declared:
+            name = f"arg{position}"
+        declared[name] = spelling + name
+    return ", ".join(declared.values()) or "void"

@@ -13,6 +13,7 @@ from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
 from ..interface import Backend, Calling, CompileCommand, Facts, Finding, StandIn
+from ..parameters import c_parameters
 from . import calls, editors, languages, library, platforms, plugins, storage, unit
 from .compilers import Compiler, Compilers
 from .emulation import Emulations
@@ -138,7 +139,7 @@ class CBackend(Backend):
         launches = [
             {
                 "symbol": unit.entry_symbol(number),
-                "parameters": [parameter.to_json() for parameter in calls.parameters(launch)],
+                "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
             }
             for number, launch in enumerate(variant.by_launch())
         ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kernmill_runtime.dtypes import DTYPES, DType
 
 from ...variants import Variant
-from ..parameters import Parameter, call_parameters, named_parameters, spelled_entry
+from ..parameters import Parameter, c_parameters, declarations, spelled_entry
 from . import storage
 from .declarations import base_name
 from .languages import CXX, C, language_of
@@ -17,27 +17,11 @@ def c_type(dtype: DType, language: str = C) -> str:
     return "bool" if dtype.name == "bool" and language == CXX else dtype.c
 
 
-def parameters(variant: Variant) -> list[Parameter]:
-    given = call_parameters(variant, "int64", "float64")
-    return named_parameters(variant, "int64") if given is None else given
-
-
 def declarator(variant: Variant) -> str:
-    """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
-    tensors, language = variant.tensors, language_of(variant.implementation.source)
-    restrict = "__restrict " if language == CXX else "restrict "
-    may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
-    declared: dict[str, str] = {}
-    for position, parameter in enumerate(parameters(variant)):
-        name = parameter.expression.bare_name
-        spelling = c_type(DTYPES[parameter.pointee or parameter.type], language) + " "
-        if parameter.pointee:
-            is_input = tensors[name or ""].role == "input"
-            spelling = f"{'const ' * is_input}{spelling}*{restrict * (name not in may_coincide)}"
-        if name is None or not name.isidentifier() or name in declared:
-            name = f"arg{position}"
-        declared[name] = spelling + name
-    return f"void {base_name(variant.symbol)}({', '.join(declared.values()) or 'void'})"
+    language = language_of(variant.implementation.source)
+    restrict = "__restrict" if language == CXX else "restrict"
+    listed = declarations(variant, lambda dtype: c_type(dtype, language), restrict)
+    return f"void {base_name(variant.symbol)}({listed})"
 
 
 def declares(text: str, signature: str, endings: str = "{;") -> bool:
@@ -110,7 +94,7 @@ def calls(variant: Variant) -> list[Call]:
         Call(
             number,
             spelled_entry(launch, lambda dtype: c_type(dtype, CXX)),
-            [_passed(parameter, launch, ranks) for parameter in parameters(launch)],
+            [_passed(parameter, launch, ranks) for parameter in c_parameters(launch)],
             declarator(launch),
         )
         for number, launch in enumerate(variant.by_launch())

@@ -2,22 +2,26 @@
 
 import functools
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...config.spec import BackendTraits
+from ...config.spec import BackendTraits, Implementation
 from ...errors import BuildError, MissingToolError
 from ...render import Language, Source
 from ...store.files import digest_json
 from ...targets import Target
+from ...text import decode
 from ...variants import Variant
 from ...workers.action import Action
+from ..c.unit import c_value
 from ..descriptors import descriptor_guards
-from ..interface import Backend, Calling, Facts, Finding
+from ..interface import Backend, Calling, CompileCommand, Facts, Finding
 from . import limits, unit
 from .compiler import CUBIN, PTX
+from .flags import for_nvcc
 from .launches import describe_launch
 from .toolkits import SEARCH_VARIABLES
 
@@ -28,6 +32,11 @@ _REMEDIES = {
 }
 # nvcc and its host compiler read these.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
+
+
+def _folders(implementation: Implementation) -> list[str]:
+    own = (os.path.dirname(source) or "." for source in implementation.sources)
+    return list(dict.fromkeys([*own, *implementation.include]))
 
 
 class CudaBackend(Backend):
@@ -44,7 +53,7 @@ class CudaBackend(Backend):
         names: dict[str, Any] = {"signature": unit.declarator(variant)}
         if launches[1:]:
             names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
-        return Language(unit.cuda_type, unit.cuda_value, names, unit.conversions)
+        return Language(unit.cuda_type, c_value, names, unit.conversions)
 
     def complete(self, variant: Variant, text: str) -> Source:
         return unit.complete(variant, text)
@@ -111,12 +120,28 @@ class CudaBackend(Backend):
             "compilers to try": list(compilers),
             "target": variant.target.name,
             "flags": implementation.flags,
-            "include": [os.path.dirname(implementation.source) or ".", *implementation.include],
+            "include": _folders(implementation),
             "launches": [limits.demands(launch) for launch in variant.by_launch()],
             **self._environment,
         }
         function = f"{__name__}.compiler:compile_module"
         return Action(function, parts, {"compilers": compilers}, programs)
+
+    def compile_command(self, variant: Variant, rendered: str) -> CompileCommand:
+        """In nvcc's words, which editors know, whichever compiler is used."""
+        implementation = variant.implementation
+        arguments = [self._found["nvcc"].get("path", "nvcc"), f"-arch={variant.target.name}"]
+        folders = (*_folders(implementation), *self._found["nvrtc"].get("headers", ()))
+        arguments += ["-std=c++17", *(f"-I{folder}" for folder in folders)]
+        flags = for_nvcc([*self._environment["NVCCFLAGS"], *implementation.flags])
+        arguments += [re.sub(r"^(-[IDU])=", r"\1", flag) for flag in flags]
+        if implementation.is_template:
+            return CompileCommand(rendered, [*arguments, "-x", "cu", "-c", rendered])
+        file = implementation.source
+        macros = unit.macros(variant, decode(self.runner.observer.read(file)))
+        arguments += [word for header in unit.headers(variant) for word in ("-include", header)]
+        arguments += [f"-D{name}={value}" for name, value in macros.items()]
+        return CompileCommand(file, [*arguments, "-x", "cu", "-c", file])
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         pairs = list(zip(variant.by_launch(), facts["functions"], strict=True))

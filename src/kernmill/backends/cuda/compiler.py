@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import BuildError
 from ...targets import find_target
 from ...text import encode
-from ...workers.action import CALL, COMPILE_LOG, SOURCE, Job, Product
+from ...workers.action import CALL, COMPILE_LOG, Job, Product, source_mark
 from . import limits
 from .attempt import Attempt, Request
 from .functions import check_function, describe_function
@@ -58,7 +58,7 @@ def _judge(job: Job, attempt: Attempt, compiler: str) -> tuple[dict[str, Any], d
     facts = {"functions": functions, "resources": resources, "compiler": compiler}
     files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
     if warnings := _readable(attempt.log):
-        files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "the rendered source") + "\n")
+        files[COMPILE_LOG] = encode(re.sub(r"<(source( \d+)?)>", r"rendered \1", warnings) + "\n")
     return facts | {"rejected": next(iter(rejections), None)}, files
 
 
@@ -67,7 +67,8 @@ def compile_module(job: Job) -> Product:
     for demanded in parts["launches"]:
         if lack := limits.lack(demanded, target):
             return Product({"rejected": lack})
-    text = f'#line 1 "{SOURCE}"\n{job.places["source"]}'
+    sources = enumerate(job.places.get("sources", [job.places["source"]]))
+    text = "".join(f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
     entries = [demanded["entry"] for demanded in parts["launches"]]
     asked = text, entries, target.name, parts["include"], [*parts["NVCCFLAGS"], *parts["flags"]]
     attempts: dict[str, Attempt] = {}

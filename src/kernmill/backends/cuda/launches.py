@@ -6,7 +6,7 @@ from typing import Any
 from ...errors import BuildError
 from ...variants import Variant
 from ..descriptors import describe_descriptor
-from .unit import parameters
+from ..parameters import c_parameters
 
 _MAX_BOX = 256
 
@@ -23,7 +23,7 @@ def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) ->
 
 
 def descriptors_of(launch: Variant) -> dict[str, Any]:
-    passed = {each.expression.text for each in parameters(launch)}
+    passed = {each.expression.text for each in c_parameters(launch)}
     descriptors = {}
     for each in launch.implementation.descriptors:
         if each.name in passed:
@@ -40,7 +40,7 @@ def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, A
     optional = {"cluster": cluster, "descriptors": descriptors_of(launch)}
     return {
         "symbol": function["symbol"],
-        "parameters": [parameter.to_json() for parameter in parameters(launch)],
+        "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
         "grid": [axis.expression.text for axis in own.grid],
         "block": [axis.expression.text for axis in own.block],
         "shared": own.shared.expression.text if own.shared else "0",

@@ -12,9 +12,9 @@ from ...config.spec import Clause
 from ...errors import BuildError
 from ...targets import Target
 from ...variants import Variant
-from ..parameters import bracketed, product_of, spelled_entry
+from ..parameters import bracketed, c_parameters, product_of, spelled_entry
 from .launches import descriptors_of
-from .unit import cuda_type, parameters
+from .unit import cuda_type
 
 _MAX_THREADS = 1024
 _MAX_DEPTH = 64  # of a block
@@ -48,7 +48,7 @@ def demands(launch: Variant) -> dict[str, Any]:
     shared = _fixed([own.shared] if own.shared else [], launch, 0)
     return {
         "entry": spelled_entry(launch, cuda_type),
-        "parameters": [parameter.to_json() for parameter in parameters(launch)],
+        "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
         "block": _fixed(own.block, launch, 1),
         "shared": sum(shared or ()),
         "cluster": _fixed(own.cluster, launch, 1),

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
 from ...render import Source
 from ...variants import Variant
 from ...workers.action import CALL
+from ..c.declarations import base_name, template_parameters
+from ..c.unit import c_value
 from ..literals import c_string
-from ..parameters import Parameter, call_parameters, named_parameters, spelled_entry
+from ..parameters import c_parameters, declarations, spelled_entry
 
 _NARROW = {
     "float16": ("__half", "cuda_fp16.h"),
@@ -18,7 +19,6 @@ _NARROW = {
     "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
     "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
 }
-_TEMPLATE_HEAD = re.compile(r"\btemplate\s*<([^{};]*?)>\s*[\w\[]")
 
 # Widths are compared in the compiled code. This compares what that cannot show.
 _KINDS = """\
@@ -53,39 +53,13 @@ def cuda_type(dtype: DType) -> str:
     return "bool" if dtype.kind == "bool" else DTYPES[dtype.held_in].c
 
 
-def cuda_value(value: Any) -> Any:
-    return int(value) if isinstance(value, bool) else value
-
-
 def conversions(dtype: DType) -> dict[str, str]:
     return {"to_float": "(float)" * (dtype.name in _NARROW), "from_float": f"({cuda_type(dtype)})"}
 
 
-def parameters(launch: Variant) -> list[Parameter]:
-    given = call_parameters(launch, "int64", "float64")
-    return named_parameters(launch, "int64") if given is None else given
-
-
-def _spelling(parameter: Parameter, launch: Variant) -> str:
-    """`__restrict__` is sound: the runtime refuses any overlap that `in_place` does not allow."""
-    if parameter.type == "descriptor":
-        return "const __grid_constant__ CUtensorMap "
-    if not parameter.pointee:
-        return f"{cuda_type(DTYPES[parameter.type])} "
-    tensors, name = launch.tensors, parameter.expression.text
-    is_shared = tensors[name].in_place or any(name in each.in_place for each in tensors.values())
-    const, restrict = "const " * (tensors[name].role == "input"), "__restrict__ " * (not is_shared)
-    return f"{const}{cuda_type(DTYPES[parameter.pointee])} *{restrict}"
-
-
 def declarator(launch: Variant) -> str:
-    declared: dict[str, str] = {}
-    for position, parameter in enumerate(parameters(launch)):
-        name = parameter.expression.bare_name
-        if name is None or not name.isidentifier() or name in declared:
-            name = f"arg{position}"
-        declared[name] = _spelling(parameter, launch) + name
-    return f"__global__ void {launch.symbol}({', '.join(declared.values())})"
+    listed = declarations(launch, cuda_type, "__restrict__")
+    return f"__global__ void {base_name(launch.symbol)}({listed})"
 
 
 def _code(dtype: DType) -> int:
@@ -94,7 +68,7 @@ def _code(dtype: DType) -> int:
 
 
 def _checks(launch: Variant) -> Iterator[str]:
-    given, entry = parameters(launch), spelled_entry(launch, cuda_type)
+    given, entry = c_parameters(launch), spelled_entry(launch, cuda_type)
     for position, (expression, type_name, pointee) in enumerate(given):
         if pointee:
             facts, what = (8, 1000 + _code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
@@ -108,35 +82,39 @@ def _checks(launch: Variant) -> Iterator[str]:
         yield f"              {c_string(complaint + ', but is declared as something else')});"
 
 
-def _macros(variant: Variant, text: str) -> Iterator[tuple[str, str]]:
-    """A macro would wreck a template's parameter of the same name, so a type is an alias, and a
-    tunable is left out where it goes to a template instead."""
-    heads = ",".join(_TEMPLATE_HEAD.findall(text))
-    taken = set(re.findall(r"\w\s+(\w+)\s*(?:=|,|$)", heads))
-    in_entries = {
-        word for each in variant.by_launch() for word in re.findall(r"\w+", each.symbol)[1:]
-    }
-    taken |= in_entries - set(re.findall(r"\w+", text))
-    for name, dtype in sorted(variant.types.items()):
-        if name not in taken:
-            yield name, f"using {name} = {cuda_type(DTYPES[dtype])};\n#define {name} {name}"
-    for name, value in sorted(variant.choices.items()):
-        if name not in taken:
-            yield name, f"#define {name} {cuda_value(value)}"
+def macros(variant: Variant, text: str) -> dict[str, str]:
+    """Those of a plain file. A name is left out where it goes to a template instead."""
+    if variant.implementation.is_template:
+        return {}
+    arguments = " ".join(launch.symbol.partition("<")[2] for launch in variant.by_launch())
+    for_a_header = set(re.findall(r"\w+", arguments)) - set(re.findall(r"\w+", text))
+    taken = {*template_parameters(text), *for_a_header}
+    values = {name: cuda_type(DTYPES[dtype]) for name, dtype in variant.types.items()}
+    values |= {name: str(c_value(value)) for name, value in variant.choices.items()}
+    return {name: values[name] for name in sorted(values.keys() - taken)}
+
+
+def headers(variant: Variant) -> list[str]:
+    passed = (each for launch in variant.by_launch() for each in c_parameters(launch))
+    used = {*variant.types.values(), *(each.pointee or each.type for each in passed)}
+    narrow = sorted({_NARROW[name][1] for name in used & _NARROW.keys()})
+    return ["stdint.h", *narrow, *["cuda.h"] * ("descriptor" in used)]
 
 
 def complete(variant: Variant, text: str) -> Source:
-    implementation, launches = variant.implementation, variant.by_launch()
+    """Several sources are compiled as one, so the checks follow the last."""
+    implementation, given = variant.implementation, macros(variant, text)
     origin = c_string(implementation.source)
-    used = {each.pointee or each.type for launch in launches for each in parameters(launch)}
-    used.update(variant.types.values())
-    headers = ["stdint.h", *sorted({_NARROW[name][1] for name in used & _NARROW.keys()})]
-    headers += ["cuda.h"] * ("descriptor" in used)
-    before = [f"/* Written by kernmill from {origin}. Edit that file instead. */"]
-    before += [f"#include <{header}>" for header in headers]
-    macros = {} if implementation.is_template else dict(_macros(variant, text))
-    before += [line for lines in macros.values() for line in lines.split("\n")]
+    before = [f"// Written by kernmill from {origin}. Edit that file instead."]
+    before += [f"#include <{header}>" for header in headers(variant)]
+    for name, value in given.items():
+        # A macro named T would wreck the templates of every header that follows.
+        is_type = name in variant.types
+        before += [f"using {name} = {value};"] * is_type
+        before.append(f"#define {name} {name if is_type else value}")
     before.append("" if implementation.is_template else f"#line 1 {origin}")
-    after = [*(f"#undef {name}" for name in macros), f'#line 1 "{CALL}"', _KINDS]
-    after += [line for launch in launches for line in _checks(launch)]
+    after = [f"#undef {name}" for name in given]
+    if implementation.source == implementation.sources[-1]:
+        after += [f'#line 1 "{CALL}"', _KINDS]
+        after += [line for launch in variant.by_launch() for line in _checks(launch)]
     return Source("\n".join([*before, text, *after, ""]), len(before))
