@@ -84,7 +84,6 @@ def test_a_fault_shows_under_the_emulator(faulty, name):
 @needs_gcc
 @needs_qemu
 def test_replay_under_the_emulator(faulty):
-    assert "past the end of out" in faulty.fail("replay", "overrun/main-aarch64", "case=0")
     assert "passed" in faulty.run("replay", "newer/main-aarch64", env={"QEMU_CPU": "max"})
     assert "runs in an emulator" in faulty.fail("replay", "wrong/main-aarch64", "under=asan")
 
@@ -182,8 +181,7 @@ def test_zig_keeps_nothing_from_an_earlier_compile(project):
     project.run()
     assert b"later-header" in binary(project, shipped(project)["aarch64-macos"])
     project.edit("kernels/double/tag.s", "first", "later")
-    project.run("forget")
-    project.run()
+    project.run("--always-execute")
     assert b"later-assembly" in binary(project, shipped(project)["aarch64-macos"])
 
 

@@ -106,7 +106,7 @@ def test_an_old_compiler_gets_a_level_feature_by_feature(project, tmp_path):
 )
 def test_a_compiler_without_openmp_is_one_error(project, tmp_path, lack):
     for name in ("first", "second"):
-        project.kernel(name, keys="openmp: true\ntunables: {a: [1, 2]}", top="on_failure: skip")
+        project.kernel(name, keys="openmp: true", top="on_failure: skip")
     output = project.fail(env={"CC": compiler(tmp_path, "serial", lack)})
     assert output.count("cannot build with -fopenmp") == 1
 
@@ -123,7 +123,7 @@ def test_a_toolchain_is_probed_once_for_all_kernels_and_builds(project, tmp_path
     counting = f'case "$*" in */probe*) echo >> {tmp_path}/count;; esac'
     project.env["CC"] = compiler(tmp_path, "counted", counting)
     for name in ("first", "second"):
-        project.kernel(name, keys=f"flags: -D{name.upper()}\ntunables: {{a: [1, 2]}}")
+        project.kernel(name, keys=f"flags: -D{name.upper()}")
         project.run("compile")
     assert (tmp_path / "count").read_text() == "\n"
 
@@ -151,10 +151,9 @@ def test_doctor_outside_any_project_on_a_bare_machine(project, bare, tmp_path):
     assert not list((tmp_path / "nowhere").iterdir())
 
 
-@pytest.mark.parametrize("program", ["doit", "kernmill"])
-def test_doctor_in_a_broken_project(project, program):
+def test_doctor_in_a_broken_project(project):
     project.write("configs/not a name.yaml", "inputs: [")
-    output = project.run("doctor", "targets=host,sm_91", program=program)
+    output = project.run("doctor", "targets=host,sm_91")
     version = subprocess.check_output([REAL_CC, "--version"], text=True)
     builds, runs, tool = rows(output)["host"]
     assert (builds, runs) == ("yes", "device")

@@ -81,7 +81,7 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
 
 def _failure(kernel: str, gpu: Any, launchers: list[Any], status: int) -> KernmillError:
     if gpu:
-        error = gpu.driver.error("the launch", status)
+        error: KernmillError = gpu.driver.error("the launch", status)
     else:
         error = status_error(
             status, {n: e for each in launchers for n, e in each.by_launch.items()}
