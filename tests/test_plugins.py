@@ -10,11 +10,15 @@ import pytest
 from support import DOUBLE_C
 
 PASS = """\
-#include <llvm/IR/Constants.h>
-#include <llvm/Passes/PassBuilder.h>
 #include <llvm/Passes/PassPlugin.h>
 #include "factor.h"
 using namespace llvm;
+
+#ifndef FACTOR
+static void add_passes(PassBuilder &) {}
+#else
+#include <llvm/IR/Constants.h>
+#include <llvm/Passes/PassBuilder.h>
 
 struct SetFactor : PassInfoMixin<SetFactor> {
     PreservedAnalyses run(Module &module, ModuleAnalysisManager &) {
@@ -24,11 +28,14 @@ struct SetFactor : PassInfoMixin<SetFactor> {
     }
 };
 
+static void add_passes(PassBuilder &builder) {
+    builder.registerPipelineStartEPCallback(
+        [](ModulePassManager &passes, auto) { passes.addPass(SetFactor()); });
+}
+#endif
+
 extern "C" PassPluginLibraryInfo llvmGetPassPluginInfo() {
-    return {LLVM_PLUGIN_API_VERSION, "set-factor", "1", [](PassBuilder &builder) {
-        builder.registerPipelineStartEPCallback(
-            [](ModulePassManager &passes, auto) { passes.addPass(SetFactor()); });
-    }};
+    return {LLVM_PLUGIN_API_VERSION, "set-factor", "1", add_passes};
 }
 """
 KERNEL = "float factor = 0;\n" + DOUBLE_C.replace("2 *", "factor *")
@@ -44,25 +51,25 @@ def has_llvm():
 @pytest.fixture
 def plugged(project):
     project.write("kernels/passes/factor.cpp", PASS)
-    project.write("kernels/passes/factor.h", "#define FACTOR 2.0\n")
+    project.write("kernels/passes/factor.h", "")
     keys = "plugins: passes/factor.cpp\n"
     project.kernel("one", KERNEL, keys=keys + "tunables: {a: [1, 2]}")
-    project.kernel("two", KERNEL, keys=keys + "flags: -O1")
+    project.kernel("two", KERNEL, keys=keys)
     return project
 
 
 @pytest.mark.skipif(not has_llvm(), reason="needs clang and llvm-dev")
 def test_a_plugin_is_built_once_and_an_edit_rebuilds_its_users(plugged):
-    plugged.kernel("apart")
+    plugged.run("compile")
+    plugged.write("kernels/passes/factor.h", "#define FACTOR 2.0\n")
     output = plugged.run(env={"KERNMILL_DEBUG": "1"})
     assert output.count(" kernels/passes/factor.cpp ") == 1
     x = np.ones(3, np.float32)
     np.testing.assert_array_equal(plugged.load().one(x), 2 * x)
     assert plugged.work() == (0, 0)
-    plugged.edit("kernels/passes/factor.h", "2.0", "3.0")
-    plugged.fail()
-    assert [row["status"] for row in plugged.report()] == ["ok", "failed", "failed", "failed"]
-    assert "wanted" in plugged.report("two")[0]["reason"]
+    plugged.write("kernels/passes/factor.h", "")
+    assert "wanted" in plugged.fail()
+    assert [row["status"] for row in plugged.report()] == ["failed"] * 3
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

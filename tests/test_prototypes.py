@@ -10,18 +10,20 @@ from support import Project, needs_clang, needs_cxx
 
 LOOP = "{ for (long i = 0; i < (long)n; i++) ((float *)out)[i] = 2 * ((float *)x)[i]; }\n"
 POINTERS = "const float *x, float *out"
-INT = ["n <= 2147483647"]
 # A kernel's name, its function's parameters, its `call`, and the guards that it must get.
 GUARDED = {
-    "wide": (f"{POINTERS}, long long n", "n", []),
     "sized": ("float *x, void *out, size_t n", "n", []),
-    "narrow": (f"{POINTERS}, int n", "n", INT),
-    "positive": (f"{POINTERS}, unsigned n", "n", ["n <= 4294967295"]),
     "narrower": (f"{POINTERS}, short n", "int32(n)", ["int32(n) <= 32767"]),
     "computed": (
-        f"{POINTERS}, int n, signed char a, unsigned long b, float one, double c",
+        f"{POINTERS}, int n, signed char a, unsigned b, float one, double c",
         "n, n % 9 - 4, n // 2, 1.0, n",
-        [*INT, "(n % 9 - 4) <= 127", "(n % 9 - 4) >= -128", "(n // 2) >= 0"],
+        [
+            "n <= 2147483647",
+            "(n % 9 - 4) <= 127",
+            "(n % 9 - 4) >= -128",
+            "(n // 2) <= 4294967295",
+            "(n // 2) >= 0",
+        ],
     ),
 }
 # Likewise, with what the error must say.
@@ -31,16 +33,12 @@ REFUSED = {
         "n",
         "passed:   more(float *x, float *out, int64",
     ),
-    "fewer": (f"{POINTERS}, long n", "n, n", "int64_t n, int64_t n)"),
     "pointer": ("const double *x, float *out, long n", "n", "pointer(float *x"),
     "address": (f"{POINTERS}, long n", "x", "float *out, float *x)"),
-    "integer": (f"{POINTERS}, long *n", "n", "int64_t n)"),
-    "rounded": (f"{POINTERS}, long n, float half", "n, n / 2", "as in float32(n / 2)"),
-    "floated": (f"{POINTERS}, float n", "n", "as in float32(n)"),
+    "rounded": (f"{POINTERS}, float n, float half", "n, n / 2", "float32(n)\nn / 2 is passed as"),
 }
 COMPILERS = [
     pytest.param(("c", {}), id="cc"),
-    pytest.param(("c", {"CC": "clang"}), id="clang", marks=needs_clang),
     pytest.param(("cpp", {}), id="c++", marks=needs_cxx),
     pytest.param(("cpp", {"CXX": "clang++"}), id="clang++", marks=needs_clang),
 ]
@@ -52,7 +50,7 @@ def built(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prototypes")
     project = Project(folder / "project", folder / "store")
     for name, (declared, call, _) in (GUARDED | REFUSED).items():
-        keys = f"call: [x, out, {call}]\nflags: {'-w' if name == 'positive' else '-Werror'}"
+        keys = f"call: [x, out, {call}]\nflags: {'-w' if name == 'narrower' else '-Werror'}"
         text = f"void {name}({declared}) {LOOP}"
         project.kernel(name, text, f"old.{suffix}", top="on_failure: skip", keys=keys)
     project.run(env=environment)

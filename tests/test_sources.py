@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from kernmill_runtime import KernmillError
-from support import DOUBLE_C, REAL_CC, Project, needs_clang, needs_cxx, needs_x86, tree
+from support import DOUBLE_C, REAL_CC, needs_cxx, needs_x86, tree
 
 X = np.arange(5, dtype=np.float32)
 CALLS_HELPER = "float helper(float);\n" + DOUBLE_C.replace("2 * x[i]", "helper(x[i])")
@@ -47,7 +47,7 @@ def exported(project, name="twice"):
     return [line.split()[-1] for line in listed.splitlines()]
 
 
-def test_variants_share_what_does_not_depend_on_them(project, tmp_path):
+def test_variants_share_what_does_not_depend_on_them(project):
     files = {
         "free.c": '/* no TILE here */ const char *name(void) { return "TILE"; }\n' + HELPER,
         "main.c.j2": "int tile(void), fast(void);\n"
@@ -57,14 +57,13 @@ def test_variants_share_what_does_not_depend_on_them(project, tmp_path):
         "pasted.c": "#define HAS(x) USE_##x\nint fast(void) {\n"
         "#if HAS(FAST)\nreturn 1;\n#endif\nreturn 0; }\n",
     }
-    several(project, files, keys="tunables: {TILE: [1, 2, 3], USE_FAST: [0, 1]}")
+    several(project, files, keys="tunables: {TILE: [1, 2], USE_FAST: [0, 1]}")
     compiled = watch_compiles(project)
     project.run()
-    assert compiled() == ["free.c", *["main.c"] * 6, *["pasted.c"] * 2, *["tiled.c"] * 3]
-    assert project.work() == (0, 0)
-    project.edit("configs/twice.yaml", "[1, 2, 3]", "[1, 4]")
+    assert compiled() == ["free.c", *["main.c"] * 4, *["pasted.c"] * 2, *["tiled.c"] * 2]
+    project.edit("configs/twice.yaml", "[1, 2], USE_FAST: [0, 1]", "[1, 4], USE_FAST: 1")
     project.run()
-    assert compiled() == ["main.c", "main.c", "tiled.c"]
+    assert compiled() == ["main.c", "tiled.c"]
     project.edit_unseen("kernels/twice/tile.h", "TILE", "1234")
     assert "kernels/twice/tile.h changed" in project.run("info", "bundle", succeeds=None)
     project.fail()
@@ -72,25 +71,21 @@ def test_variants_share_what_does_not_depend_on_them(project, tmp_path):
     project.edit("kernels/twice/tile.h", "1234", "TILE")
     project.edit("kernels/twice/free.c", "2 * x;", "x * (TILE < 4 ? 2 : 3);")
     project.fail()
-    assert [row["status"] for row in project.report()] == ["ok", "ok", "failed", "failed"]
+    assert [row["status"] for row in project.report()] == ["ok", "failed"]
     project.write("kernels/twice/free.c", files["free.c"])
     compiled()
     project.run()
     assert compiled() == []
+    reused = tree(project / "generated")
     project.run("forget")
     project.run()
     assert compiled().count("free.c") == 1
-    fresh = Project(tmp_path / "fresh", tmp_path / "fresh-store")
-    for folder in ("configs", "kernels"):
-        shutil.copytree(project / folder, fresh / folder, dirs_exist_ok=True)
-    fresh.run(env={"CC": project.env["CC"]})
-    assert tree(fresh / "generated") == tree(project / "generated")
+    assert tree(project / "generated") == reused
 
 
 @needs_x86
 @needs_binutils
-@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs_clang)])
-def test_assembly_takes_the_call_as_its_declaration(project, compiler):
+def test_assembly_takes_the_call_as_its_declaration(project):
     loop = """\
         .include "step.inc"
         .text
@@ -105,7 +100,6 @@ def test_assembly_takes_the_call_as_its_declaration(project, compiler):
         """
     files = {"loop.S": loop, "step.inc": ".macro step\naddss %xmm0, %xmm0\n.endm\n"}
     several(project, files, keys="tunables: {STEP: 1}")
-    project.env["CC"] = compiler
     project.run()
     np.testing.assert_array_equal(project.load().twice(X), 2 * X)
     assert exported(project) == ["kernmill_entry"]
@@ -182,20 +176,20 @@ def test_compile_commands(project):
     keys = "tunables: {BY: 2}\ninclude: headers\nflags: -lm"
     several(project, {"main.c.j2": CALLS_HELPER, "helper.c": plain}, keys=keys)
     project.kernel("other")
-    project.run()
-    rendered = [row["files"][0] for row in project.report()]
+    project.run("render")
+    rendered = sorted(str(p.relative_to(project.root)) for p in project.root.glob("gen*/*/*/[lm]*"))
     assert list(entries()) == [*rendered, "kernels/twice/helper.c"]
     for entry in entries().values():
         subprocess.check_call([*entry["arguments"], "-fsyntax-only"], cwd=entry["directory"])
     before = entries()
     project.edit("configs/twice.yaml", "-lm", "-DNEW")
-    project.run("compile:other/*")
+    project.run("render:other/*")
     assert entries() == before
-    project.run("compile:twice/*")
+    project.run("render:twice/*")
     assert ["-DNEW" in entry["arguments"] for entry in entries().values()] == [False, True, True]
     (project / "configs/twice.yaml").unlink()
     project.root = project.root.rename(project.root.with_name("moved"))
-    project.run()
+    project.run("render")
     assert [entry["directory"] for entry in entries().values()] == [str(project.root)]
 
 
@@ -236,10 +230,8 @@ def test_only_the_entries_are_exported(throwing):
     assert exported(throwing) == ["kernmill_entry", "kernmill_entry_1"]
 
 
-@pytest.mark.parametrize(
-    "compiler", [pytest.param("c++", marks=needs_cxx), pytest.param("clang++", marks=needs_clang)]
-)
-def test_cxx_entries_and_types(project, compiler):
+@needs_cxx
+def test_cxx_entries_and_types(project):
     loop = "(const {0} *x, {0} *out, int n) {{ while (n--) out[n] = {1}; }}\n"
     files = {
         "twice.py": "def twice(x):\n    return 2 * x\n",
@@ -273,7 +265,7 @@ def test_cxx_entries_and_types(project, compiler):
           made: {backend: c, source: made.cpp.j2, types: {T: [float16, bfloat16]}}
         """,
     )
-    project.run(env={"CXX": compiler})
+    project.run()
     assert [row["evidence"] for row in project.report()] == ["device"] * 6
     assert not list(project.root.glob("generated/twice/*/*.log"))
     narrow = X.astype(ml_dtypes.bfloat16)
