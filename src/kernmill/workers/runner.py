@@ -75,10 +75,10 @@ class Services:
 
     def ask_once(self, action: Action) -> Mapping[str, Any]:
         """For a question whose answer holds for this build only, such as which GPUs there are."""
-        with self.alone(action.function):
-            if action.function not in self._answers:
-                self._answers[action.function] = self.pool.perform(action, self.seconds).facts
-            return self._answers[action.function]
+        with self.alone(key := digest_json([action.function, action.parts])):
+            if key not in self._answers:
+                self._answers[key] = self.pool.perform(action, self.seconds).facts
+            return self._answers[key]
 
 
 class Runner:
