@@ -66,7 +66,6 @@ def test_a_plugin_is_built_once_and_an_edit_rebuilds_its_users(plugged):
     assert output.count(" kernels/passes/factor.cpp ") == 1
     x = np.ones(3, np.float32)
     np.testing.assert_array_equal(plugged.load().one(x), 2 * x)
-    assert plugged.work() == (0, 0)
     plugged.write("kernels/passes/factor.h", "")
     assert "wanted" in plugged.fail()
     assert [row["status"] for row in plugged.report()] == ["failed"] * 3

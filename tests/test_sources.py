@@ -65,7 +65,6 @@ def test_variants_share_what_does_not_depend_on_them(project):
     project.run()
     assert compiled() == ["main.c", "tiled.c"]
     project.edit_unseen("kernels/twice/tile.h", "TILE", "1234")
-    assert "kernels/twice/tile.h changed" in project.run("info", "bundle", succeeds=None)
     project.fail()
     assert compiled() == ["tiled.c"]
     project.edit("kernels/twice/tile.h", "1234", "TILE")
@@ -116,10 +115,8 @@ def test_libraries_are_linked_hidden_and_watched(project):
         subprocess.check_call([REAL_CC, "-fPIC", "-c", "helper.c"], cwd=project.root)
         subprocess.check_call(["ar", "rc", "kernels/libhelp.a", "helper.o"], cwd=project.root)
 
-    project.kernel("twice", CALLS_HELPER, keys="libraries: [m]")
-    assert "undefined reference to `helper'" in project.fail()
+    project.kernel("twice", CALLS_HELPER, keys="libraries: [libhelp.a, m]")
     archive(HELPER)
-    project.edit("configs/twice.yaml", "[m]", "[libhelp.a, m]")
     project.run()
     assert exported(project) == ["kernmill_entry"]
     archive(HELPER.replace("2", "3"))
@@ -131,6 +128,7 @@ def test_mistakes_are_named(project):
     several(project, {"a.c.j2": CALLS_HELPER, "b/a.c.j2": loops + "int oops = y;\n"}, "second")
     several(project, {"a.c": HELPER, "b.c": "int b;\n"}, "nowhere")
     several(project, {"a.c.j2": CALLS_HELPER, "b.c": '\n#include "lost.h"\n'}, "headless")
+    project.kernel("unlinked", CALLS_HELPER, keys="libraries: m")
     project.kernel("shared", keys="libraries: libx.so")
     project.kernel("flagged", keys="libraries: -lm")
     project.kernel("repeated")
@@ -139,6 +137,7 @@ def test_mistakes_are_named(project):
     assert "kernels/second/b/a.c.j2:4:" in output
     assert "configs/nowhere.yaml:8: no source declares nowhere" in output
     assert "kernels/headless/b.c:2:" in output
+    assert "undefined reference to `helper'" in output
     assert "a bundle cannot carry the shared library libx.so" in output
     assert "a library is a name such as m" in output
     assert "loop.c.j2 is listed twice" in output

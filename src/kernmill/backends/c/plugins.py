@@ -93,7 +93,8 @@ def compile_plugin(job: Job) -> Product:
         raise compiling.error("plugin")
     read = compiling.lasting(parse_rule(os.fsdecode(listed)))
     system = [flag[2:] for flag in job.parts["flags"] if flag.startswith("-I")]
-    probed = sorted(shadows("", read, [], [*system, "/usr/include", "/usr/lib"]))
+    system += ["/usr/include", "/usr/lib"]  # nobody puts a header beside one of these
+    probed = sorted(shadows("", read, [], system))
     if compiling.status and re.search(r":\d+: error: ", compiling.output):
         return Product.failure(compiling.error("plugin"), read, probed)
     if compiling.status or not content:
