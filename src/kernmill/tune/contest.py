@@ -16,6 +16,7 @@ _RACE_SIZE = 16  # rounds stay short, so that all in one meet the machine in the
 _FEWEST_FINALISTS = 5
 _SHARE_OF_FINALISTS = 0.15
 _WITHIN_REACH = 1.15
+_GOOD_ENOUGH = 1.25
 # What it takes to replace a recorded winner: both this lead, and so many standard errors.
 _LEAST_LEAD = 0.02
 _ERRORS = 3
@@ -62,12 +63,19 @@ class Contest:
         times = self.times()
         return min(times, key=times.__getitem__, default=None)
 
+    def _yardstick(self) -> list[str]:
+        """The good variant that has raced most. A new leader was lucky, so if races were tied
+        together by leaders alone, each change of leader would flatter all that come later."""
+        times, races = self.times(), self._logbook.races
+        good = [name for name in times if times[name] < _GOOD_ENOUGH * min(times.values())]
+        return sorted(good, key=lambda name: (-races.get((name, self.shape), 1), times[name]))[:1]
+
     def enter(self, names: Collection[str]) -> None:
         """Races those that have no time yet, beside the leader."""
         untried = set(self.untried())
         ready = self._logbook.prepare([name for name in names if name in untried])
         for start in range(0, len(ready), _RACE_SIZE):
-            entrants = ready[start : start + _RACE_SIZE]
+            entrants = [*self._yardstick(), *ready[start : start + _RACE_SIZE]]
             standings = self._logbook.race(self.shape, entrants, self._leader())
             self._races += bool(standings)
             if (leader := self._leader()) in standings:
@@ -91,7 +99,7 @@ class Contest:
     def search(self, hints: Sequence[str], allowance: Allowance) -> bool:
         """Says whether it came to its end before the deadline."""
         search, logbook = Search(list(self._field.values())), self._logbook
-        batch = min(max(allowance.visits // 12, 2), max(cores(), 4))
+        batch = min(max(allowance.visits // 10, 2), max(cores(), 8))
         families = {each.family: each.id for each in reversed(self._field.values())}
         general = [each.id for each in fallbacks(list(self._field.values()), lambda each: 0)]
         starts = [*hints[:_HINTS], *(() if hints else (*reversed(families.values()), *general[:2]))]

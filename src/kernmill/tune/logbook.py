@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import math
 import os
+import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -46,6 +48,7 @@ class Logbook:
         self.built: dict[str, Built] = {}
         self.unfit: dict[str, Unfit] = {}
         self.timed = 0
+        self.races: dict[tuple[str, str], int] = {}  # of this run, by variant and shape
         self._supply, self._place, self._path = supply, place, path
         self._checked: set[tuple[str, str]] = set()  # variants and shapes
         # Each file is read once, or an edit during the run would be vouched for unverified.
@@ -213,19 +216,23 @@ class Logbook:
             }
             self.record.results[name] = dataclasses.replace(self.record.results[name], us=times)
 
-    def race(self, shape: str, names: Sequence[str], known: str | None) -> dict[str, Standing]:
-        """`known` races with them. The new times are scaled so that its own stays as recorded,
-        which keeps all times on a shape comparable, however the machine's speed has moved."""
-        facts = self._race(shape, list(dict.fromkeys(filter(None, (known, *names)))), known, True)
+    def race(self, shape: str, names: Sequence[str], leader: str | None) -> dict[str, Standing]:
+        """The `leader` races with them. The machine's speed moves, so the new times are scaled to
+        agree with those on record. A variant's time is then its mean over the races it has run."""
+        facts = self._race(shape, list(dict.fromkeys(filter(None, (leader, *names)))), leader, True)
         standings = {name: Standing(*each) for name, each in facts.get("standings", {}).items()}
-        scale = 1e6
-        if known and known in standings and (recorded := self.record.time(known, shape)):
-            scale = recorded / standings[known].seconds
+        fresh = {name: math.log(1e6 * standing.seconds) for name, standing in standings.items()}
+        known = {name: math.log(us) for name in fresh if (us := self.record.time(name, shape))}
+        weights = {name: self.races.get((name, shape), 1) for name in known}
+        gaps = [known[name] - fresh[name] for name in known]
+        shift = statistics.fmean(gaps, list(weights.values())) if known else 0
         for name in facts["refusing"]:
             self.set_time(name, shape, None)
-        for name, standing in standings.items():
+        for name in standings:
             self.timed += shape not in self.record.results[name].us
-            self.set_time(name, shape, standing.seconds * scale)
+            self.races[name, shape] = weights.get(name, 0) + 1
+            total = weights.get(name, 0) * known.get(name, 0) + fresh[name] + shift
+            self.set_time(name, shape, math.exp(total / self.races[name, shape]))
         if facts.get("copy_rate"):
             self.record.device = self.record.device._replace(copy_rate=_rounded(facts["copy_rate"]))
         return standings

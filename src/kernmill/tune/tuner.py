@@ -21,7 +21,7 @@ from .testimony import space_digest
 from .timings import Timings, distance, heir, rank_as_fallback
 
 _LARGE_SPACE = 128  # the variants of one flavor
-_SEARCHED_SHARE = 0.14
+_SEARCHED_SHARE = 0.11
 _SEARCHED_RANGE = (24, 400)
 _SHARE_FOR_THE_FIRST_SHAPE = 0.6
 _CHUNK = 64  # compiled and verified before any of them is timed
