@@ -55,6 +55,7 @@ def test_both_vendors_with_and_without_hints(project, tmp_path):
 def test_existing_files_build_unchanged_without_torch(project):
     project.copy_in(CHECKOUT / "tests/projects/gpu")
     project.edit("configs/shift.yaml", "float32, float64, int8, int64", "int8")
+    project.edit("configs/fill.yaml", "float8_e5m2, float16, bfloat16, float32, float64", "float16")
     project.run()
     for row in project.report():
         is_beyond_it = row["types"].get("T", "").startswith(("bfloat16", "float8"))

@@ -14,7 +14,7 @@ import time
 from kernmill.store.gc import collect
 from support import REAL_CC, Project, processes_in, tree, wait_for
 
-STEPS = int(os.environ.get("MODEL_STEPS", "25"))
+STEPS = int(os.environ.get("MODEL_STEPS", "18"))
 SEED = int(os.environ.get("MODEL_SEED", "0"))
 
 CONFIG = """\

@@ -4,19 +4,20 @@ import posixpath
 import re
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import jinja2
 import jinja2.ext
 import jinja2.lexer
 import jinja2.sandbox
 
-from kernmill_runtime.dtypes import DTYPES, DType, DTypeName
+from kernmill_runtime.dtypes import DTYPES, DTypeName
 from kernmill_runtime.expressions import FUNCTIONS, parse
 
 from .errors import BuildError
 from .project import KERNELS
+from .source import Language
 from .store.files import digest
 from .store.observer import Observer
 from .text import decode
@@ -35,22 +36,6 @@ _INLINE_COMMENT = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _MARK = re.compile("\0([^\0]*)\0")
-
-
-class Language(NamedTuple):
-    """How a backend spells things in templates."""
-
-    spell_dtype: Callable[[DType], str]
-    spell_value: Callable[[Any], Any]
-    names: Mapping[str, Any]
-    dtype_facts: Callable[[DType], Mapping[str, str]] = lambda dtype: {}
-
-
-class Source(NamedTuple):
-    """What is compiled: the user's text, with what the backend puts around it."""
-
-    text: str
-    lines_before: int = 0
 
 
 class _Named:

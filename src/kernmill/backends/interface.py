@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import importlib.metadata
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
-from ..render import Language, Source
+from ..source import Language, Source
 from ..targets import Target
 from ..variants import Variant
 from ..workers.action import Action
@@ -103,6 +102,8 @@ class Backend(abc.ABC):
 
 @functools.cache
 def find_backend(name: str) -> type[Backend]:
+    import importlib.metadata  # slow to import, and no worker needs it
+
     installed = importlib.metadata.entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         raise BuildError(f"unknown backend {name}{suggestion(name, sorted(installed.names))}")

@@ -12,7 +12,7 @@ from ..backends.artifact import Artifact
 from ..backends.interface import Calling
 from ..errors import BuildError, MissingToolError
 from ..project import Settings
-from ..render import Source
+from ..source import Source
 from ..store.files import digest
 from ..store.local import Result
 from ..store.outputs import Outputs

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...config.spec import BackendTraits
 from ...errors import BuildError
-from ...render import Language, Source
+from ...source import Language, Source
 from ...targets import HOST, Target
 from ...variants import Variant
 from ...workers.action import Action

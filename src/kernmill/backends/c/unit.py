@@ -9,7 +9,7 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...render import Source
+from ...source import Source
 from ...variants import Variant
 from ...workers.action import CALL
 from ..literals import c_string

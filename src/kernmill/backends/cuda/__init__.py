@@ -10,7 +10,7 @@ from typing import Any
 
 from ...config.spec import BackendTraits, Implementation
 from ...errors import BuildError, MissingToolError
-from ...render import Language, Source
+from ...source import Language, Source
 from ...store.files import digest_json
 from ...targets import Target
 from ...text import decode

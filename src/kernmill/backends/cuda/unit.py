@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
-from ...render import Source
+from ...source import Source
 from ...variants import Variant
 from ...workers.action import CALL
 from ..c.declarations import base_name, template_parameters

@@ -10,7 +10,7 @@ from kernmill_runtime.dtypes import DType
 
 from ...config.spec import BackendTraits
 from ...errors import BuildError, MissingToolError
-from ...render import Language, Source
+from ...source import Language, Source
 from ...store.files import digest_json
 from ...targets import Target
 from ...variants import Variant
