@@ -30,6 +30,7 @@ Rows = Mapping[str, Sums]  # by shape
 
 class _Split(NamedTuple):
     loss: int
+    mingling: int  # the pairs of a named and a drawn shape that stay on one side
     narrowness: int  # of the gap between the shapes on its two sides
     position: int  # of its size among the features
     size: str
@@ -120,11 +121,14 @@ class _Fit:
             ordered = sorted(rows, key=values.__getitem__)
             smaller = itertools.accumulate(map(rows.__getitem__, ordered), _add)
             gaps = itertools.pairwise(map(values.__getitem__, ordered))
-            for (low, high), sums in zip(gaps, smaller, strict=False):
+            named = [*itertools.accumulate(shape not in self._drawn for shape in ordered)]
+            for count, ((low, high), sums) in enumerate(zip(gaps, smaller, strict=False), 1):
                 if low < high:
                     below, width = _between(low, high)
                     loss = self._loss(sums) + self._loss(list(map(operator.sub, whole, sums)))
-                    yield _Split(loss, -round(_UNIT * width), position, size, below)
+                    few, rest = named[count - 1], named[-1] - named[count - 1]
+                    mingling = few * (count - few) + rest * (len(rows) - count - rest)
+                    yield _Split(loss, mingling, -round(_UNIT * width), position, size, below)
 
     def _leaf(self, sums: Sums) -> list[str]:
         """Without the variants that no call could get to."""
