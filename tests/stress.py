@@ -64,6 +64,7 @@ def one_round(bundle, number):
 
 def measure():
     gc.collect()
+    sys._clear_type_cache()  # each of its 4,096 slots holds None until it is first used
     return [sys.getrefcount(each) for each in WATCHED], sys.getrefcount(None)
 
 
@@ -80,6 +81,7 @@ def main(bundle, rounds):
     assert abs(later_nones - nones) < 500, (nones, later_nones)
     assert kept < 50_000, kept
     print(f"{extension.__file__}: {2 * rounds * CALLS_IN_A_TURN:,} calls; {kept:,} bytes kept")
+    print(f"None has {later_nones - nones} more references")
 
 
 if __name__ == "__main__":
