@@ -25,8 +25,11 @@ _NVIDIA = {
     "sm_90": 227 * _KIB,
     "sm_90a": 227 * _KIB,
     "sm_100": 227 * _KIB,
+    "sm_100a": 227 * _KIB,
     "sm_103": 227 * _KIB,
+    "sm_103a": 227 * _KIB,
     "sm_120": 99 * _KIB,
+    "sm_120a": 99 * _KIB,
 }
 _AMD = {
     "gfx908": 64 * _KIB,
