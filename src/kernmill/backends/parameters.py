@@ -47,14 +47,14 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
 
 
 def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
+    if any(expression.bare_name == each.name for each in variant.implementation.descriptors):
+        return Parameter(parse(expression.bare_name or ""), "descriptor")
     named = variant.kernel.signature.arguments | variant.tensors
     if argument := named.get(expression.bare_name or ""):
         dtype, bare = argument.dtype(variant.types).name, parse(argument.name)
         return (
             Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
         )
-    if any(expression.bare_name == each.name for each in variant.implementation.descriptors):
-        return Parameter(expression, "descriptor")
     if expression.cast:
         return Parameter(expression, expression.cast.name)
     return Parameter(expression, real if _is_float(expression, variant) else integer)
@@ -65,7 +65,8 @@ def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
     descriptors = (each.name for each in variant.implementation.descriptors)
-    names = (*signature.arguments, *signature.sizes, *scratch, *descriptors)
+    # A descriptor that is named after its tensor takes that tensor's place.
+    names = dict.fromkeys((*signature.arguments, *signature.sizes, *scratch, *descriptors))
     return [_typed(parse(name), variant, integer, integer) for name in names]
 
 

@@ -28,6 +28,8 @@ def _read_descriptor(
     tensor = tensors.get(wanted := fields["tensor"].text())
     if tensor is None:
         raise fields["tensor"].error(f"there is no tensor {wanted}{suggestion(wanted, tensors)}")
+    if name in tensors and name != wanted:
+        raise node.error(f"{name} is another tensor, so it cannot be a descriptor of {wanted}")
     if tensor.is_optional:
         raise fields["tensor"].error(f"{wanted} is optional, so it cannot have a descriptor")
     own = tuple(Clause(size, node.place) for size in tensor.shape or ())
@@ -57,8 +59,9 @@ def read_descriptors(
     descriptors = []
     with namespace.declaring():
         for name, each in node.mapping().items():
-            namespace.check_free(name, each, "a descriptor")
-            if name in tunables or name in tensors:
-                raise each.error(f"{name} is taken, so it cannot be a descriptor")
+            if name not in tensors:
+                namespace.check_free(name, each, "a descriptor")
+            if name in tunables:
+                raise each.error(f"{name} is already a tunable, so it cannot be a descriptor")
             descriptors.append(_read_descriptor(name, each, tensors, namespace, known, constants))
     return tuple(filter(None, descriptors))
