@@ -1,6 +1,7 @@
 """Headers under NVRTC, which has none of the host's, and does not say which files it read."""
 
 import functools
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +16,20 @@ _INTEGERS = "".join(
 # The types are those that libcu++ declares under NVRTC, so that both may be included.
 _STDINT = f"""#pragma once
 {_INTEGERS}typedef long long intptr_t; typedef unsigned long long uintptr_t;
+typedef unsigned int uint;
 """
+_MATH = {
+    "INFINITY": "__int_as_float(0x7f800000)",
+    "NAN": "__int_as_float(0x7fc00000)",
+    "M_E": math.e,
+    "M_LOG2E": math.log2(math.e),
+    "M_LN2": math.log(2),
+    "M_PI": math.pi,
+    "M_PI_2": math.pi / 2,
+    "M_2_SQRTPI": 2 / math.sqrt(math.pi),
+    "M_SQRT2": math.sqrt(2),
+    "M_SQRT1_2": math.sqrt(0.5),
+}
 # What device code wants of these is built into NVRTC. A source that wants more goes to nvcc.
 HOST_HEADERS = {
     "stdint.h": _STDINT,
@@ -24,9 +38,9 @@ HOST_HEADERS = {
     **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
     **dict.fromkeys(
         ("math.h", "cmath"),
-        "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n"
-        "#define NAN __int_as_float(0x7fc00000)\n#endif\n",
+        "".join(f"#ifndef {name}\n#define {name} {own}\n#endif\n" for name, own in _MATH.items()),
     ),
+    **dict.fromkeys(("cstddef", "cstdlib"), "namespace std { using ::size_t; }\n"),
     **dict.fromkeys(("assert.h", "cassert", "stddef.h", "stdio.h", "cstdio", "stdlib.h"), ""),
 }
 
@@ -89,6 +103,9 @@ class _Scan:
                         break
                 elif not path.startswith(self._toolkit):
                     self.probed.add(path)
+            else:  # a library that is installed later may bring it
+                missed = (os.path.join(folder, name) for folder in self._toolkit)
+                self.probed.update(missed if name not in HOST_HEADERS else ())
 
 
 def scan(

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...errors import BuildError, ProjectError
@@ -22,6 +22,7 @@ _USUAL_HOME = "/usr/local/cuda"
 _MAJOR_VERSIONS = (14, 13, 12)
 _OWN = f"targets/{os.uname().machine}-linux"
 _HEADER_FOLDERS = ("include", "include/cccl", f"{_OWN}/include", f"{_OWN}/include/cccl")
+_VERSIONED_HEADERS = ("cuda_runtime_api.h", "crt/host_config.h", "cuda/std/__cccl/version.h")
 # Up to CUDA 12, each wheel has a folder of its own.
 _WHEEL_PARTS = ("cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc")
 
@@ -50,6 +51,13 @@ class _Search:
     def _exists(self, path: str) -> bool:
         self.programs.probed.append(in_project(path))
         return os.path.exists(path)
+
+    def _versions(self, folders: Iterable[str]) -> list[str]:
+        """A compiler's headers come in packages of their own, which these files tell apart."""
+        paths = (f"{folder}/{name}" for folder in folders for name in _VERSIONED_HEADERS)
+        found = [in_project(path) for path in paths if self._exists(path)]
+        self.programs.found += found
+        return found
 
     def _places_of_nvcc(self) -> list[str]:
         def within(toolkits: Sequence[Toolkit]) -> list[str]:
@@ -90,12 +98,14 @@ class _Search:
         self.programs.found += filter(self._exists, (libdevice, f"{here}/nvcc.profile"))
         version = re.findall(r"\bV(\d[\d.]*)", run_tool([path, "--version"])[1])
         folders = shlex.split(f"{values.get('INCLUDES', '')} {values.get('SYSTEM_INCLUDES', '')}")
+        headers = [each.removeprefix("-I") for each in folders if each != "-isystem"]
+        self._versions(headers)
         return {
             "label": " ".join(["nvcc", *version[:1], f"({path})"]),
             "path": path,
             "ptxas": ptxas,
             "targets": run_tool([path, "--list-gpu-code"])[1].split(),
-            "headers": [each.removeprefix("-I") for each in folders if each != "-isystem"],
+            "headers": headers,
             "programs": self.programs.found[start:],
         }
 
@@ -112,7 +122,7 @@ class _Search:
             "path": path,
             "targets": nvrtc.targets(),
             "headers": list(headers),
-            "programs": nvrtc.files,
+            "programs": [*nvrtc.files, *self._versions(headers)],
         }
 
     def nvrtc(self) -> dict[str, Any]:
