@@ -2,10 +2,13 @@
 
 import json
 import re
+import shutil
 
 import pytest
+import yaml
 
-from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc
+from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc, with_files_read
+from kernmill.backends.cuda.includes import scan
 from support import CHECKOUT, NO_GPU, Project, needs_nvcc, needs_nvrtc, needs_triton, tree
 
 DOUBLE = """\
@@ -65,20 +68,23 @@ def test_a_private_template_builds_to_the_same_bytes_anywhere(project, tmp_path,
     text = """\
         #include <assert.h>
         #include <cuda_bf16.h>
+        #define A 1
+        static __device__ float same(float x) { return x; }
         namespace { namespace inner {
         template <typename T, int STEP> __global__ void scale(const T *x, T *out, int64_t n) {
             assert(n > 0);
-            out[0] = x[0] * STEP;
+            out[0] = same(x[0]) * STEP;
         }
         } }
     """
     keys = {"entry": "inner::scale<T, STEP * 2>", "tunables": "{STEP: 7}", "compiler": compiler}
+    keys["flags"] = "-lineinfo" if compiler == "nvcc" else "-O3"
     elsewhere = Project(tmp_path / "far" / "a way", tmp_path / "other store")
     for each in (project, elsewhere):
         kernel(each, text, "main.cu", "types: {T: f32}", **keys)
         each.run(env=NO_GPU)
     assert "5scaleIfLi14E" in shipped(project)[0]["launches"][0]["symbol"]
-    assert "kernmill_entry" not in ptx(project)
+    assert "kernmill" not in ptx(project)
     assert tree(project / "generated/bundle") == tree(elsewhere / "generated/bundle")
 
 
@@ -239,6 +245,98 @@ def test_flags_as_each_compiler_needs_them():
     assert " ".join(for_nvrtc(words.split())) == (
         "-Iinc -DA=1 --use_fast_math -lineinfo --ptxas-options=-O2"
     )
+
+
+def test_flags_as_cmake_writes_them():
+    words = "-MD -MT a.o -MF a.d -c -o a.o -rdc=true -std=gnu++11 -Werror=return-type --ftz true"
+    files = {"all.rsp": "-I 'a b,c' -Xptxas -v,-O2"}
+    flags = with_files_read([*words.split(), "--options-file", "all.rsp"], files.__getitem__)
+    assert for_nvcc(flags)[:3] == ["-std=c++14", "-Xcompiler=-Werror=return-type", "-ftz=true"]
+    assert for_nvrtc(flags) == [
+        *("-std=c++14", "-ftz=true", "-Ia b", "-Ic"),
+        *("--ptxas-options=-v", "--ptxas-options=-O2"),
+    ]
+
+
+def test_a_header_that_the_toolkit_lacks_is_watched_for(tmp_path):
+    own, toolkit = str(tmp_path / "own"), str(tmp_path / "toolkit")
+    assert scan("#include <later.h>", [], [own], [toolkit]) == (
+        [],
+        [f"{own}/later.h", f"{toolkit}/later.h"],
+    )
+
+
+def implementations(project, **each):
+    """Builds one for each text and its keys, and returns why any is not ok."""
+    usual = {"backend": "cuda", "targets": "sm_90", "compiler": "nvrtc", "entry": "twice"}
+    usual |= {"call": ["x", "out", "int32(n)"], "grid": "n", "block": 32}
+    config = yaml.safe_load((kernel(project) / "configs/double.yaml").read_text())
+    config["on_failure"] = "skip"
+    config["implementations"] = {
+        name: usual | {"source": f"{name}.cu"} | keys for name, (_, keys) in each.items()
+    }
+    project.write("configs/double.yaml", json.dumps(config))
+    for name, (text, _) in each.items():
+        project.write(f"kernels/{name}.cu", text)
+    project.run()
+    return {row["implementation"]: row["reason"] for row in project.report() if "reason" in row}
+
+
+@needs_nvrtc
+def test_what_would_launch_wrongly_does_not_build(project):
+    def reading(value):
+        return EXISTING.replace("in[n]", value)
+
+    tuned = {"tunables": {"BLOCK": 32}}
+    copied = (
+        "__global__ void twice(CUtensorMap x, void *out, int n) { *(long *)out = ((long *)&x)[n]; }"
+    )
+    described = {"descriptors": {"x": {"tensor": "x", "block": 32}}}
+    reasons = implementations(
+        project,
+        fine=("#ifndef BLOCK\n#define BLOCK 64\n#endif\n" + reading("BLOCK"), tuned),
+        redefined=("#define BLOCK 64\n" + reading("BLOCK"), tuned),
+        dynamic=("extern __shared__ float s[];\n" + reading("s[n]"), {}),
+        zero=("__constant__ float w[4] = {0};\n" + reading("w[n]"), {}),
+        constant=("__constant__ float w[4];\n" + reading("w[n]"), {}),
+        halves=("__global__ void twice(const __half *x, float *out, int n) {}", {}),
+        ragged=(EXISTING, {"grid": 3, "cluster": 2}),
+        copied=(copied, described),
+    )
+    wanted = {
+        "redefined": "the config sets BLOCK to 32, but kernels/redefined.cu",
+        "dynamic": "uses extern __shared__ memory",
+        "constant": "reads the __constant__ w,",
+        "halves": "gets x, which is a pointer to float32",
+        "ragged": "axis 0 of the grid is 3, not a multiple of the cluster's 2",
+        "copied": "copies the descriptor x",
+    }
+    assert reasons.keys() == wanted.keys()
+    assert all(part in reasons[name] for name, part in wanted.items()), reasons
+
+
+@needs_nvrtc
+def test_overloads_clusters_and_names_that_libraries_use(project):
+    project.write("kernels/cub/mine.cuh", "template <int BLOCK> struct Tile {};\n")
+    project.write("kernels/it's, odd/kernel.cu", EXISTING)
+    described = (
+        "__global__ void twice(const __grid_constant__ CUtensorMap x, float *out, long n) {}"
+    )
+    sized = '#include "cub/mine.cuh"\nstatic_assert(BLOCK == 32 && __LINE__ == 2);\n'
+    odd = {"compiler": "nvcc" if shutil.which("nvcc") else "nvrtc", "include": "it's, odd"}
+    assert not implementations(
+        project,
+        overloaded=(EXISTING.replace("float", "double") + EXISTING, {"targets": "sm_100a"}),
+        clustered=(EXISTING.replace("void", "void __cluster_dims__(2)"), {}),
+        described=(described, {"descriptors": {"x": {"tensor": "x", "block": 32}}, "call": None}),
+        hidden=(sized + EXISTING, {"tunables": {"BLOCK": 32}}),
+        odd=('#include "kernel.cu"', odd),
+    )
+    variants = {each["id"].partition("-")[0]: each for each in shipped(project)}
+    assert variants["overloaded"]["launches"][0]["symbol"] == "_Z5twicePKfPfi"
+    assert variants["clustered"]["guards"] == ["n % 2 == 0"]
+    passed = variants["described"]["launches"][0]["parameters"]
+    assert passed == [["x", "descriptor"], ["out", "pointer"], ["n", "int64"]]
 
 
 def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):

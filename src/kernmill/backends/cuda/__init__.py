@@ -20,16 +20,12 @@ from ..c.unit import c_value
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, CompileCommand, Facts, Finding
 from . import limits, unit
-from .compiler import CUBIN, PTX
-from .flags import for_nvcc
+from .compiler import CUBIN, PTX, REMEDIES
+from .flags import for_nvcc, with_files_read
 from .launches import describe_launch
 from .toolkits import SEARCH_VARIABLES
 
 _COMPILERS = ("nvrtc", "nvcc")
-_REMEDIES = {
-    "nvrtc": "pip install 'kernmill[cuda]'",
-    "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
-}
 # nvcc and its host compiler read these.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
 
@@ -88,7 +84,7 @@ class CudaBackend(Backend):
             else:
                 usable[name] = found
         if not usable:
-            raise MissingToolError(f"cannot build CUDA: {'; '.join(troubles)}", _REMEDIES[names[0]])
+            raise MissingToolError(f"cannot build CUDA: {'; '.join(troubles)}", REMEDIES[names[0]])
         return usable
 
     def survey(self, target: Target) -> Finding:
@@ -99,7 +95,7 @@ class CudaBackend(Backend):
         tool = "; ".join(found["label"] for found in usable.values())
         if "trouble" in self._found["nvcc"]:
             lack = f"files with host code need nvcc, and {self._found['nvcc']['trouble']}"
-            return Finding(tool, lack, _REMEDIES["nvcc"])
+            return Finding(tool, lack, REMEDIES["nvcc"])
         return Finding(tool)
 
     @functools.cached_property
@@ -109,7 +105,13 @@ class CudaBackend(Backend):
             flags = shlex.split(observer.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
         except ValueError as error:
             raise BuildError(f"cannot split NVCCFLAGS: {error}") from None
-        return {"NVCCFLAGS": flags, **observer.variables(*_VARIABLES)}
+        return {"NVCCFLAGS": self._flags(flags, "NVCCFLAGS"), **observer.variables(*_VARIABLES)}
+
+    def _flags(self, words: Sequence[str], place: str) -> list[str]:
+        try:
+            return with_files_read(words, lambda path: decode(self.runner.observer.read(path)))
+        except (BuildError, ValueError) as error:
+            raise BuildError(f"{place}: --options-file: {error}") from None
 
     def compile_action(self, variant: Variant) -> Action:
         implementation = variant.implementation
@@ -119,7 +121,7 @@ class CudaBackend(Backend):
             "compiler": digest_json([*map(self.runner.observer.digest, programs)]),
             "compilers to try": list(compilers),
             "target": variant.target.name,
-            "flags": implementation.flags,
+            "flags": self._flags(implementation.flags, implementation.place),
             "include": _folders(implementation),
             "launches": [limits.demands(launch) for launch in variant.by_launch()],
             **self._environment,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 class Request(NamedTuple):
     tool: Mapping[str, Any]  # as `toolkits.examine` found it
     text: str
-    entries: Sequence[str]
+    entries: Sequence[str]  # expressions for their addresses
     target: str
     folders: Sequence[str]  # the source's own first
     flags: Sequence[str]

@@ -10,16 +10,30 @@ from ...text import encode
 from ...workers.action import CALL, COMPILE_LOG, Job, Product, source_mark
 from . import limits
 from .attempt import Attempt, Request
-from .functions import check_function, describe_function
+from .functions import check_function, check_needs, describe_function
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
+from .unit import PRELUDE, address
 
 CUBIN, PTX = "kernel.cubin", "kernel.ptx"
 _COMPILERS = {"nvrtc": compile_with_nvrtc, "nvcc": compile_with_nvcc}
+REMEDIES = {
+    "nvrtc": "pip install 'kernmill[cuda]'",
+    "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
+}
 _SHOWN_LINES = 12
+_OF_THE_TOOLKIT = re.compile(
+    r'open source file "((cuda/std|crt|nv)/|cuda(_fp16|_bf16|_runtime)?\.h)'
+)
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
-_HOST_CODE = re.compile(r"could not open source|cannot open source|host function|undefined|launch")
-_REPORT = re.compile(r"(?m)^(ptxas info|ptxas +\. | +\d+ bytes stack frame).*\n?")
+_HOST_CODE = re.compile(
+    r"not open source|host function|undefined|launch|has no member|namespace name"
+)
+_ONLY_ON_ONE_GPU = re.compile(r"not supported on \.target|requires \.target")
+_NO_CLUSTERS = "__cluster_dims__ is not supported for this GPU architecture"
+_REPORT = re.compile(
+    r"(?m)^(ptxas info|ptxas +\. | +\d+ bytes stack frame|\d+ .* detected in).*\n?"
+)
 
 
 def _readable(log: str) -> str:
@@ -28,30 +42,50 @@ def _readable(log: str) -> str:
     return log.replace("__nv_name_map", CALL).strip()
 
 
+def _about_the_call(line: str) -> str:
+    if asserted := re.search(r'static assertion failed with "(.*)"', line):
+        return f"{CALL}: {asserted[1]}"
+    if "kernmill_choose" in line:
+        return (
+            f"{CALL}: `entry` names a template or several functions, and none takes just the "
+            "config's types; give the template's arguments, or cast in `call`"
+        )
+    if re.search("kernmill|_name_map|in device code", line):
+        return f"{CALL}: `entry` names something other than a __global__ function"
+    return f"{line}\n`entry` names the __global__ function"
+
+
 def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
     lines = _readable([*attempts.values()][-1].log).splitlines()
     first = next((n for n, line in enumerate(lines) if re.search(r"error|fatal", line)), 0)
     shown = lines[first : first + _SHOWN_LINES] or ["the compiler failed without a word"]
     if shown[0].startswith(CALL):  # what follows would quote generated code
-        shown = [re.sub(r'error: static assertion failed with "(.*)"', r"\1", shown[0])]
-        shown += ["`entry` names the __global__ function"] * ("parameter" not in shown[0])
+        shown = [_about_the_call(shown[0])]
     elif len(lines) > first + _SHOWN_LINES:
         shown.append("...")
-    if "nvcc" not in attempts and _HOST_CODE.search(shown[0]):
-        shown.append(
-            "this was NVRTC, which takes no host code; for that, install nvcc or choose it"
-        )
+    if "nvcc" not in attempts and "\ufeff" in "".join(shown[:2]):
+        shown[1:] = ["NVRTC takes no byte order mark in a header; drop it, or compile with nvcc"]
+    if _ONLY_ON_ONE_GPU.search(shown[0]):
+        shown.append("it may need a later target, or one that ends in `a`, such as sm_90a")
+    if _OF_THE_TOOLKIT.search(shown[0]):
+        shown.append(f"that header is the toolkit's: {REMEDIES['nvrtc']}")
+    elif "nvcc" not in attempts and not shown[0].startswith(CALL) and _HOST_CODE.search(shown[0]):
+        shown.append("this was NVRTC, which takes no host code; choose nvcc for that, or bring it:")
+        shown.append(REMEDIES["nvcc"])
     logs = (f"{each.command}\n{_readable(each.log)}\n" for each in attempts.values())
     return BuildError("\n".join(shown), "\n".join(logs))
 
 
-def _judge(job: Job, attempt: Attempt, compiler: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _judge(
+    job: Job, text: str, attempt: Attempt, compiler: str
+) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Raises BuildError."""
     launches: Sequence[Mapping[str, Any]] = job.parts["launches"]
     target, functions, rejections = find_target(job.parts["target"]), [], list[str]()
     for demanded, symbol in zip(launches, attempt.symbols, strict=True):
         functions.append(describe_function(demanded["entry"], symbol, attempt.ptx, attempt.log))
         check_function(functions[-1], demanded)
+        check_needs(symbol, text, attempt.ptx, demanded)
         rejections += limits.rejections(demanded, functions[-1], target)
     figures = ("registers", "spilled", "stack", "shared")
     resources = [{name: function[name] for name in figures} for function in functions]
@@ -68,8 +102,9 @@ def compile_module(job: Job) -> Product:
         if lack := limits.lack(demanded, target):
             return Product({"rejected": lack})
     sources = enumerate(job.places.get("sources", [job.places["source"]]))
-    text = "".join(f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
-    entries = [demanded["entry"] for demanded in parts["launches"]]
+    marked = (f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
+    text = "".join([f"{PRELUDE}\n", *marked])
+    entries = [address(number, each["entry"]) for number, each in enumerate(parts["launches"])]
     asked = text, entries, target.name, parts["include"], [*parts["NVCCFLAGS"], *parts["flags"]]
     attempts: dict[str, Attempt] = {}
     for name in parts["compilers to try"]:
@@ -84,11 +119,13 @@ def compile_module(job: Job) -> Product:
         wanted, most = (f"{int(number, 16):,}" for number in excess.groups())
         reason = f"needs {wanted} bytes of static shared memory, and {target.name} has {most}"
         return Product({"rejected": reason}, {}, read, probed)
+    if not last.cubin and _NO_CLUSTERS in last.log:
+        return Product({"rejected": limits.without_clusters(target)}, {}, read, probed)
     if not last.cubin and not last.is_lasting:
         raise _failure(attempts)
     if not last.cubin:
         return Product.failure(_failure(attempts), read, probed)
     try:
-        return Product(*_judge(job, last, name), read, probed)
+        return Product(*_judge(job, text, last, name), read, probed)
     except BuildError as error:
         return Product.failure(error, read, probed)

@@ -1,7 +1,8 @@
 """Flags as people give them to nvcc or to a host compiler, for each of the two compilers."""
 
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 
 # Those whose value may be the next word, with their long names.
 _WITH_VALUES = {
@@ -12,22 +13,35 @@ _WITH_VALUES = {
     "-U": "--undefine-macro", "-L": "--library-path", "-l": "--library", "-std": "--std",
     "-maxrregcount": "--maxrregcount", "-Werror": "--Werror", "-cudart": "--cudart",
     "-diag-suppress": "--diag-suppress", "-t": "--threads", "-x": "--x",
+    "-o": "--output-file", "-odir": "--output-directory", "-MF": "--dependency-output",
+    "-MT": "--dependency-target-name", "-optf": "--options-file", "-keep-dir": "--keep-dir",
+    "-rdc": "--relocatable-device-code", "-default-stream": "--default-stream",
+    "-Xcudafe": "--cudafe-options", "-Xfatbin": "--fatbin-options", "-Xnvlink": "--nvlink-options",
+    "-ftz": "--ftz", "-fmad": "--fmad", "-prec-div": "--prec-div", "-prec-sqrt": "--prec-sqrt",
 }  # fmt: skip
 _SHORT = {long: short for short, long in _WITH_VALUES.items()}
-_KINDS_OF_WERROR = re.compile(r"[a-z]+(-[a-z]+)*(,[a-z-]+)*")
-# The target is the config's to choose, and nothing is linked.
+_KINDS_OF_WERROR = re.compile(
+    r"(all-warnings|cross-execution-space-call|reorder|default-stream-launch|ext-lambda-captures-this"
+    r"|missing-launch-bounds|deprecated-declarations|,)+"
+)
+# The target is the config's to choose, the outputs are fixed, and nothing is linked.
 _POINTLESS = re.compile(
-    r"-(arch|code|gencode|Xlinker|L|l|cudart|t|x)(=.*)?|-Wl,.*|--?(shared|c|rdynamic|static)"
+    r"-(arch|code|gencode|Xlinker|Xfatbin|Xnvlink|L|l|cudart|t|x|rdc|o|odir|MF|MT|keep-dir)(=.*)?"
+    r"|-Wl,.*|-t\d+|-M(M?D|P)|--?(shared|c|compile|rdynamic|static|dc|device-c|dlto|cubin|ptx|fatbin)"
+    r"|--?(keep|save-temps|res-usage|resource-usage|v|verbose)"
 )
 _FOR_THE_HOST = re.compile(
-    r"-W(?!error=|no-deprecated-gpu-targets).*|-f(?!tz|mad|orward|random-seed).*"
+    rf"-W(?!error={_KINDS_OF_WERROR.pattern}$|no-deprecated-gpu-targets).*"
+    r"|-O(s|z|g|fast)|-f(?!tz|mad|orward|random-seed).*"
     r"|-m(?!axrregcount|64).*|-pthread|-pedantic|-pipe|-g\d"
 )
 # What means nothing where there is no host code, or is NVRTC's way in any case.
 _NOT_FOR_NVRTC = re.compile(
-    r"-(Xcompiler|ccbin|Werror)=.*|-O\w?|-g|-m64|--?forward-unknown-to-host-.*"
+    r"-(Xcompiler|Xcudafe|ccbin|Werror|default-stream)=.*|--?allow-unsupported-compiler"
+    r"|-O\w?|-g|-m64|--?forward-unknown-to-host-.*"
     r"|--?(expt-relaxed-constexpr|(expt-)?extended-lambda|Wno-deprecated-gpu-targets)"
 )
+_MAX_NESTING = 8
 _NVRTC_SPELLINGS = {"-Xptxas": "--ptxas-options", "-isystem": "-I"}
 
 
@@ -37,13 +51,30 @@ def _joined(words: Sequence[str]) -> Iterator[str]:
     while left:
         name, equals, value = left.pop(0).partition("=")
         name = _SHORT.get(name, name)
-        if name == "-Werror" and not _KINDS_OF_WERROR.fullmatch(value or "".join(left[:1])):
+        if name == "-Werror" and not value and not _KINDS_OF_WERROR.fullmatch("".join(left[:1])):
             name, equals, value = "-Werror", "=", "all-warnings"
         elif name in _WITH_VALUES and not equals and left:
             equals, value = "=", left.pop(0)
-        elif re.fullmatch(r"-[IDULl].+", name) and not re.match("-line|-lto", name):
-            name, equals, value = name[:2], "=", name[2:] + equals + value
-        yield name + equals + value
+        elif glued := re.fullmatch(r"(?!-line|-lto)(-isystem|-[IDULl])(.+)", name):
+            name, equals, value = glued[1], "=", glued[2] + equals + value
+        if name == "-std":  # the checks of a function's types are C++14
+            value = re.sub(r"(98|03|0x|11)$", "14", value.replace("gnu++", "c++"))
+        is_a_list = name in ("-I", "-isystem", "-include", "-optf", "-Xptxas")
+        yield from (name + equals + each for each in (value.split(",") if is_a_list else [value]))
+
+
+def with_files_read(words: Sequence[str], read: Callable[[str], str], depth: int = 0) -> list[str]:
+    """With the flags in each `--options-file` in its place. Raises ValueError."""
+    if not values_of(words, "-optf"):
+        return list(words)
+    if depth > _MAX_NESTING:
+        raise ValueError("an options file names itself")
+    found = []
+    for flag in _joined(words):
+        name, _, path = flag.partition("=")
+        is_a_file = name == "-optf"
+        found += with_files_read(shlex.split(read(path)), read, depth + 1) if is_a_file else [flag]
+    return found
 
 
 def values_of(words: Sequence[str], *names: str) -> list[str]:

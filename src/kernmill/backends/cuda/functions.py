@@ -13,7 +13,12 @@ from ...text import count
 from ...workers.action import CALL
 
 _WIDTHS = {"pointer": 8, "descriptor": 128}
+_AS_A_DESCRIPTOR = "a descriptor goes to a `const __grid_constant__ CUtensorMap`"
 _CASTS = {("int64", 4): "int32", ("float64", 4): "float32"}
+_DYNAMIC_SHARED = re.compile(r"(?m)^\.extern \.shared .* ([\w$]+)\[\];")
+# Objects of one byte are mostly empty ones, which libraries use as tags.
+_UNSET_CONSTANT = re.compile(r"(?m)^(?:\.\w+ )?\.const [^=\n]* ([\w$]+)(?:\[(?!1\])\d+\])?;")
+_SET_CONSTANT = re.compile(r"__constant__[^;=]*?(\w+)\s*(?:\[[^;=]*\])?\s*=")
 
 
 def _width(declaration: str) -> int:
@@ -53,10 +58,14 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, 
 
 
 def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequence[int]) -> str:
+    if any(width not in (1, 2, 4, 8, 128) for width in widths):
+        return "a struct cannot be passed by value; a function that takes its members can be called"
     if len(passed) != len(widths):
         return "give its arguments in order with `call`"
     call = []
     for (text, type_name), width, own in zip(passed, widths, wanted, strict=True):
+        if width != own and type_name == "descriptor":
+            return _AS_A_DESCRIPTOR
         if width != own and (type_name, width) not in _CASTS:
             return "give its arguments in order with `call`, and cast them as in int32(n)"
         call.append(text if width == own else f"{_CASTS[type_name, width]}({text})")
@@ -80,3 +89,36 @@ def check_function(function: Mapping[str, Any], demanded: Mapping[str, Any]) -> 
     ours, own = demanded["cluster"], function["cluster"]
     if ours and own and [*ours, 1, 1][:3] != [*own, 1, 1][:3]:
         raise BuildError(f"{CALL}: cluster is {ours}, but {entry} has __cluster_dims__ {own}")
+    for axis, (size, blocks) in enumerate(zip(demanded["grid"], ours or own, strict=False)):
+        if size is not None and size % blocks:
+            trouble = f"axis {axis} of the grid is {size}, not a multiple of the cluster's {blocks}"
+            raise BuildError(f"{CALL}: {trouble}")
+
+
+def _is_copied(parameter: str, body: str) -> bool:
+    """To the stack, where the copy engine cannot read it."""
+    return f"[{parameter}+" in body and bool(re.search(r"\.local \.align (64|128)\b", body))
+
+
+def check_needs(symbol: str, source: str, ptx: str, demanded: Mapping[str, Any]) -> None:
+    """What the file's host code would have provided, and a launch from the config does not."""
+    rest = re.split(rf"\.entry {re.escape(symbol)}\s*\(", ptx)[-1]
+    body = re.split(r"\.(?:entry|func)\b", rest)[0]
+    used, who = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {demanded['entry']}"
+    if not demanded["has_shared"] and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
+        raise BuildError(f"{who} uses extern __shared__ memory; give its bytes with `shared`")
+    for name in sorted(used.intersection(_UNSET_CONSTANT.findall(ptx))):
+        if any(own == name or f"{len(own)}{own}E" in name for own in _SET_CONSTANT.findall(source)):
+            continue  # it is zero on purpose
+        raise BuildError(
+            f"{who} reads the __constant__ {name}, which no host code will fill; "
+            "give it values in the source, or pass them as an argument"
+        )
+    for position, (text, type_name) in enumerate(demanded["parameters"]):
+        if type_name == "descriptor" and _is_copied(f"{symbol}_param_{position}", body):
+            raise BuildError(f"{who} copies the descriptor {text}; {_AS_A_DESCRIPTOR}")
+    if "%envreg1" in used and "trap" in used:
+        raise BuildError(
+            f"{who} synchronizes the whole grid, which takes a cooperative launch; "
+            "split it into several `launches`"
+        )

@@ -23,7 +23,7 @@ def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) ->
 
 
 def descriptors_of(launch: Variant) -> dict[str, Any]:
-    passed = {each.expression.text for each in c_parameters(launch)}
+    passed = {each.expression.text for each in c_parameters(launch) if each.type == "descriptor"}
     descriptors = {}
     for each in launch.implementation.descriptors:
         if each.name in passed:
@@ -33,11 +33,15 @@ def descriptors_of(launch: Variant) -> dict[str, Any]:
     return descriptors
 
 
+def cluster_of(launch: Variant, function: Mapping[str, Any]) -> list[str]:
+    given = [axis.expression.text for axis in launch.implementation.cluster]
+    return given or [*map(str, function["cluster"])]
+
+
 def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, Any]:
     """`function` is what the compile found out."""
     own = launch.implementation
-    cluster = [axis.expression.text for axis in own.cluster] or [*map(str, function["cluster"])]
-    optional = {"cluster": cluster, "descriptors": descriptors_of(launch)}
+    optional = {"cluster": cluster_of(launch, function), "descriptors": descriptors_of(launch)}
     return {
         "symbol": function["symbol"],
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],

@@ -13,7 +13,7 @@ from ...errors import BuildError
 from ...targets import Target
 from ...variants import Variant
 from ..parameters import bracketed, c_parameters, product_of, spelled_entry
-from .launches import descriptors_of
+from .launches import cluster_of, descriptors_of
 from .unit import cuda_type
 
 _MAX_THREADS = 1024
@@ -42,18 +42,39 @@ def _fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] 
     return numbers
 
 
+def _check_numbers(launch: Variant) -> None:
+    """Without a GPU nothing evaluates these, so the mistake would wait for the first call."""
+    own = launch.implementation
+    descriptors = {each.name for each in own.descriptors}.difference(launch.tensors)
+    geometry = (*own.grid, *own.block, *own.cluster, *([own.shared] if own.shared else []))
+    for expression, place in geometry:
+        if (name := expression.bare_name) in {*launch.tensors, *descriptors}:
+            raise BuildError(f"{place}: {name} is no number")
+    for expression, place in (*geometry, *(own.call or ())):
+        for name in () if expression.bare_name else descriptors.intersection(expression.names):
+            raise BuildError(f"{place}: the descriptor {name} can only be passed as it is")
+
+
 def demands(launch: Variant) -> dict[str, Any]:
     """All of a launch that its compiled function is checked against."""
     own = launch.implementation
+    _check_numbers(launch)
     shared = _fixed([own.shared] if own.shared else [], launch, 0)
+    grid = [_fixed([axis], launch, 0) for axis in own.grid]
     return {
         "entry": spelled_entry(launch, cuda_type),
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
         "block": _fixed(own.block, launch, 1),
+        "grid": [*(fixed[0] if fixed else None for fixed in grid), 1, 1][:3],
         "shared": sum(shared or ()),
+        "has_shared": own.shared is not None,
         "cluster": _fixed(own.cluster, launch, 1),
         "has_descriptors": bool(descriptors_of(launch)),
     }
+
+
+def without_clusters(target: Target) -> str:
+    return f"needs clusters, and {target.name} has none"
 
 
 def lack(demanded: Mapping[str, Any], target: Target) -> str | None:
@@ -61,7 +82,7 @@ def lack(demanded: Mapping[str, Any], target: Target) -> str | None:
     if not target.has_clusters and demanded["has_descriptors"]:
         return f"needs TMA for its descriptors, and {target.name} has none"
     if not target.has_clusters and math.prod(demanded["cluster"] or ()) > 1:
-        return f"needs clusters, and {target.name} has none"
+        return without_clusters(target)
     return None
 
 
@@ -98,11 +119,17 @@ def _limits(launch: Variant, function: Function) -> Iterator[tuple[Sequence[Clau
     own = launch.implementation
     threads = product_of(axis.expression.text for axis in own.block)
     yield own.block, f"0 < {threads} <= {_most_threads(function)}"
+    yield own.block[2:], f"{product_of(a.expression.text for a in own.block[2:])} <= {_MAX_DEPTH}"
     if own.shared:
         room = launch.target.shared_bytes - function["shared"]
-        yield [own.shared], f"{bracketed(own.shared.expression.text)} <= {room}"
+        yield [own.shared], f"0 <= {bracketed(own.shared.expression.text)} <= {room}"
     blocks = product_of(axis.expression.text for axis in own.cluster)
     yield own.cluster, f"0 < {blocks} <= {_MAX_CLUSTER if launch.target.has_clusters else 1}"
+    for axis, size in enumerate(cluster_of(launch, function)):
+        if size != "1":
+            grid = own.grid[axis : axis + 1]
+            count = product_of(each.expression.text for each in grid)
+            yield [*grid, *own.cluster[axis : axis + 1]], f"{count} % {bracketed(size)} == 0"
 
 
 def guards(launch: Variant, function: Function) -> Iterator[str]:

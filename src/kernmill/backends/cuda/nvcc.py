@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 
 from ...store.files import read_or_none
 from ...text import decode, encode
@@ -15,9 +16,10 @@ from .attempt import Attempt, Request
 from .flags import for_nvcc, values_of
 
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
-_POINTER = "__device__ auto kernmill_entry_{} = &{};\n"
+_POINTER = "__device__ auto kernmill_entry_{} = {};\n"
 _POINTER_IN_PTX = re.compile(r"(?m)^.*\.u64 kernmill_entry_(\d+) = ([\w$]+);\n")
-_PRIVATE = re.compile(r"(\d\d)(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernel_cu_\w+)")
+_PRIVATE = re.compile(r"(\d\d)(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernmill_unit_cu_\w+)")
+_LISTED_NAME = re.compile(r"(\$L__info_string\d+:\n)((?:\.b8 [\d,]+\n)+)")
 _PASSING = re.compile("internal (compiler )?error|out of memory|No space|Killed|died|Input/output")
 
 
@@ -28,6 +30,13 @@ def _without_private_names(ptx: str) -> str:
     return ptx
 
 
+def _steady_name(string: re.Match[str]) -> str:
+    """Under -lineinfo, names are also spelt as lists of bytes."""
+    spelt = bytes(map(int, re.findall(r"(?<!\.b)\d+", string[2])))
+    steady = encode(_without_private_names(decode(spelt)))
+    return f"{string[1]}.b8 {','.join(map(str, steady))}\n"
+
+
 def _assembling_flags(request: Request, command: list[str]) -> list[str]:
     """What nvcc would give ptxas for these flags."""
     plan = run_tool([word if word != "-ptx" else "-cubin" for word in [*command, "--dryrun"]])[1]
@@ -35,11 +44,20 @@ def _assembling_flags(request: Request, command: list[str]) -> list[str]:
     return [word for word in words[:-2] if not word.endswith(".ptx")] or [f"-arch={request.target}"]
 
 
+def _folder_flags(folders: Sequence[str], file: str) -> list[str]:
+    """nvcc splits a folder at commas, and gives it to a shell. Its host's compiler does neither."""
+    if not re.search(r"""[,'"`$\\]""", "".join(folders)):
+        return [f"-I{folder}" for folder in folders]
+    with open(file, "wb") as listing:
+        listing.write(encode(" ".join(re.sub(r"(\W)", r"\\\1", f"-I{each}") for each in folders)))
+    return [f'-Xcompiler="\\"@{file}\\""']
+
+
 def compile_with_nvcc(request: Request) -> Attempt:
     # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
     nest = request.scratch + "/_" * len(request.folders[0].split("/"))
     source, ptx_file, cubin_file, listing = (
-        f"{nest}/kernel.{suffix}" for suffix in ("cu", "ptx", "cubin", "d")
+        f"{nest}/kernmill_unit.{suffix}" for suffix in ("cu", "ptx", "cubin", "d")
     )
     os.makedirs(nest, exist_ok=True)
     pointers = "".join(_POINTER.format(*each) for each in enumerate(request.entries))
@@ -49,7 +67,7 @@ def compile_with_nvcc(request: Request) -> Attempt:
         request.tool["path"],
         *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
         *["-std=c++17"] * (not values_of(request.flags, "-std")),
-        *(f"-I{folder}" for folder in request.folders),
+        *_folder_flags(request.folders, f"{nest}/kernmill_folders"),
         *for_nvcc(request.flags),
         *("-MD", "-MF", listing, "-o", ptx_file, source),
     ]
@@ -59,6 +77,9 @@ def compile_with_nvcc(request: Request) -> Attempt:
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
     probed = sorted(shadows(request.text, read, folders, request.tool["headers"]))
     ptx = _without_private_names(decode(read_or_none(ptx_file) or b""))
+    ptx = _LISTED_NAME.sub(_steady_name, ptx)
+    # Unless it is given a file's time and size, ptxas records the real ones.
+    ptx = re.sub(r'(?m)^\s*\.file\s.*"$', r"\g<0>, 1, 1", ptx)
     symbols = dict(_POINTER_IN_PTX.findall(ptx))
     if status == 0:
         with open(ptx_file, "wb") as file:

@@ -54,7 +54,7 @@ class Nvrtc:
 
     def _symbol(self, program: ctypes.c_void_p, entry: str) -> str:
         lowered = ctypes.c_char_p()
-        self._library.nvrtcGetLoweredName(program, encode(f"&{entry}"), ctypes.byref(lowered))
+        self._library.nvrtcGetLoweredName(program, encode(entry), ctypes.byref(lowered))
         return decode(lowered.value or b"")
 
     def _options(self, request: Request, folders: Sequence[str]) -> list[str]:
@@ -79,7 +79,7 @@ class Nvrtc:
             raise BuildError("NVRTC is out of memory")
         try:
             for entry in request.entries:
-                library.nvrtcAddNameExpression(program, encode(f"&{entry}"))
+                library.nvrtcAddNameExpression(program, encode(entry))
             status = library.nvrtcCompileProgram(program, len(options), _strings(options))
             output = decode(self._get(program, "ProgramLog").rstrip(b"\0"))
             attempt = Attempt(command, output, read, probed, status in _LASTING)

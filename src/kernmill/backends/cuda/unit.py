@@ -1,7 +1,7 @@
 """The translation unit: the user's text between a prelude and checks of each function's types."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
@@ -20,14 +20,21 @@ _NARROW = {
     "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
 }
 
-# Widths are compared in the compiled code. This compares what that cannot show.
-_KINDS = """\
+# Widths are compared in the compiled code. This compares what that cannot show. It goes before
+# all sources, out of reach of their macros.
+PRELUDE = """\
+struct __half;
+struct __nv_bfloat16;
 namespace kernmill {
 // `code` is 0 for any type that is no plain number, and which may therefore stand for one.
-template <int Code> struct coded { static constexpr int code = Code; };
+template <int Code> struct coded { enum { code = Code }; };  // a constant would be in the binary
 template <class A> struct kind : coded<0> {};
 template <class A> struct kind<const A> : kind<A> {};
-template <class A> struct kind<A *> : coded<1000 + kind<A>::code> {};
+template <class A> struct kind<volatile A> : kind<A> {};
+template <class A> struct kind<const volatile A> : kind<A> {};
+template <class A> struct kind<A *> : coded<1000 + int(kind<A>::code)> {};
+template <> struct kind<__half> : coded<102> {};
+template <> struct kind<__nv_bfloat16> : coded<103> {};
 template <> struct kind<float> : coded<104> {};
 template <> struct kind<double> : coded<108> {};
 template <> struct kind<int> : coded<204> {};
@@ -41,10 +48,20 @@ agrees(void (*)(A...), int position, int size, int wanted, int or_else) {
     constexpr int codes[] = {kind<A>::code..., 0}, sizes[] = {int(sizeof(A))..., 0};
     if (sizeof...(A) != Count || sizes[position] != size || codes[position] == 0)
         return true;
+    // Narrow types are often read several at a time, as a wider integer.
     return codes[position] == wanted || codes[position] == or_else
-        || (wanted == 1000 && codes[position] > 1000);
+        || (wanted == 1000 && codes[position] > 1000)
+        || ((wanted == 1102 || wanted == 1103) && codes[position] / 100 == 12);
 }
-}"""
+constexpr __host__ __device__ bool same_text(const char *a, const char *b) {
+    return *a == *b && (!*a || same_text(a + 1, b + 1));
+}
+}
+#define KERNMILL_QUOTE(...) #__VA_ARGS__
+#define KERNMILL_TEXT(...) KERNMILL_QUOTE(__VA_ARGS__)"""
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_LIBRARY = r'include\s*[<"](?:(?:cub|thrust|cuda|cute|cutlass)/|cooperative_groups|mma\.h)'
+_WHOLE_DIRECTIVE = r"\s*#\s*(?:{})(?!.*(/\*(?!.*\*/)|\\\s*$))"
 
 
 def cuda_type(dtype: DType) -> str:
@@ -63,12 +80,44 @@ def declarator(launch: Variant) -> str:
 
 
 def _code(dtype: DType) -> int:
-    """As `kind` has it. Narrow types are often read several at a time, as a wider one."""
-    return (100 if dtype.is_float else 200) + dtype.size if dtype.size >= 4 else 0
+    """As `kind` has it."""
+    if dtype.size < 4:
+        return {"float16": 102, "bfloat16": 103}.get(dtype.name, 0)
+    return (100 if dtype.is_float else 200) + dtype.size
 
 
-def _checks(launch: Variant) -> Iterator[str]:
+def address(number: int, entry: str) -> str:
+    """Of the function of the launch with this number."""
+    return f"static_cast<kernmill_function_{number}>(&{entry})"
+
+
+def _choice(number: int, launch: Variant) -> Iterator[str]:
+    """Of several functions, the one with the config's pointers, or else with all its types."""
+    loose, exact = [], []
+    for position, (expression, type_name, pointee) in enumerate(c_parameters(launch)):
+        if pointee:
+            const = "const " * (launch.tensors[expression.text].role == "input")
+            exact.append(f"{const}{cuda_type(DTYPES[pointee])} *")
+        else:
+            exact.append(cuda_type(DTYPES[type_name]) if type_name in DTYPES else "CUtensorMap")
+        loose.append(exact[-1] if pointee else f"Kernmill{position}")
+    unknowns = "".join(f"class {name}, " for name in loose if not name.endswith("*"))
+    choose, entry = f"kernmill_choose_{number}", spelled_entry(launch, cuda_type)
+    yield f"template <class Kernmill> Kernmill *{choose}(Kernmill *, int);"
+    for types, head, rank in (
+        (loose, f"template <{unknowns}int = 0> ", "long"),
+        (exact, "", "..."),
+    ):
+        listed = ", ".join(types)
+        for each in dict.fromkeys((listed, listed.replace("const ", ""))):
+            function = f"void (*kernmill_f)({each})"
+            yield f"{head}auto {choose}({function}, {rank}) -> decltype(kernmill_f);"
+    yield f"using kernmill_function_{number} = decltype({choose}(&{entry}, 0));"
+
+
+def _checks(number: int, launch: Variant) -> Iterator[str]:
     given, entry = c_parameters(launch), spelled_entry(launch, cuda_type)
+    yield from _choice(number, launch)
     for position, (expression, type_name, pointee) in enumerate(given):
         if pointee:
             facts, what = (8, 1000 + _code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
@@ -77,17 +126,23 @@ def _checks(launch: Variant) -> Iterator[str]:
         else:
             continue
         complaint = f"parameter {position + 1} of {entry} gets {expression.text}, which is {what}"
-        arguments = ", ".join(map(str, (f"decltype(&{entry})()", position, *facts)))
+        arguments = ", ".join(map(str, (f"kernmill_function_{number}()", position, *facts)))
         yield f"static_assert(kernmill::agrees<{len(given)}>({arguments}),"
         yield f"              {c_string(complaint + ', but is declared as something else')});"
+
+
+def _template_arguments(variant: Variant) -> set[str]:
+    arguments = " ".join(launch.symbol.partition("<")[2] for launch in variant.by_launch())
+    return set(re.findall(r"\w+", arguments))
 
 
 def macros(variant: Variant, text: str) -> dict[str, str]:
     """Those of a plain file. A name is left out where it goes to a template instead."""
     if variant.implementation.is_template:
         return {}
-    arguments = " ".join(launch.symbol.partition("<")[2] for launch in variant.by_launch())
-    for_a_header = set(re.findall(r"\w+", arguments)) - set(re.findall(r"\w+", text))
+    code = _COMMENT.sub(" ", text)
+    declared = re.findall(r"\w[ \t]+(\w+)\s*=(?!=)", code)
+    for_a_header = _template_arguments(variant) - set(re.findall(r"\w+", code)).difference(declared)
     taken = {*template_parameters(text), *for_a_header}
     values = {name: cuda_type(DTYPES[dtype]) for name, dtype in variant.types.items()}
     values |= {name: str(c_value(value)) for name, value in variant.choices.items()}
@@ -99,6 +154,36 @@ def headers(variant: Variant) -> list[str]:
     used = {*variant.types.values(), *(each.pointee or each.type for each in passed)}
     narrow = sorted({_NARROW[name][1] for name in used & _NARROW.keys()})
     return ["stdint.h", *narrow, *["cuda.h"] * ("descriptor" in used)]
+
+
+def _hidden_from_libraries(text: str, values: Mapping[str, str], origin: str) -> str:
+    """A file's own macros, such as BLOCK_THREADS, are also names of these libraries' parameters."""
+    own = [name for name in values if re.search(rf"\b{name}\b", text)]
+    lines, has_grown = text.split("\n"), False
+    for index, line in enumerate(lines if own else ()):
+        if redefined := re.match(r"\s*#\s*(?:define|undef)\s+(\w+)", line):
+            own = [name for name in own if name != redefined[1]]
+        if own and re.match(_WHOLE_DIRECTIVE.format(_LIBRARY), line):
+            hide = "".join(f"#undef {name}\n" for name in own)
+            restore = "".join(f"\n#define {name} {values[name]}" for name in own)
+            lines[index], has_grown = f"{hide}#line {index + 1} {origin}\n{line}{restore}", True
+        # A #line is skipped with its branch, so the count is also put right after each branch.
+        if has_grown and re.match(_WHOLE_DIRECTIVE.format(f"{_LIBRARY}|el|endif"), line):
+            lines[index] += f"\n#line {index + 2} {origin}"
+    return "\n".join(lines)
+
+
+def _macro_checks(variant: Variant, given: Mapping[str, str]) -> Iterator[str]:
+    """The launch would follow the config's value, and the code the file's own."""
+    for name in sorted((given.keys() & variant.choices.keys()) - _template_arguments(variant)):
+        complaint = (
+            f"the config sets {name} to {given[name]}, but {variant.implementation.source} or a "
+            f"header defines it anew; put #ifndef {name} around that, or give the same value"
+        )
+        texts = f"KERNMILL_TEXT({name}), KERNMILL_TEXT({given[name]})"
+        yield f"#ifdef {name}"
+        yield f"static_assert(kernmill::same_text({texts}), {c_string(complaint)});"
+        yield "#endif"
 
 
 def complete(variant: Variant, text: str) -> Source:
@@ -113,8 +198,11 @@ def complete(variant: Variant, text: str) -> Source:
         before += [f"using {name} = {value};"] * is_type
         before.append(f"#define {name} {name if is_type else value}")
     before.append("" if implementation.is_template else f"#line 1 {origin}")
-    after = [f"#undef {name}" for name in given]
+    after = ["", f'#line 1 "{CALL}"']  # a last line may end in a backslash
+    after += _macro_checks(variant, given)
+    after += [f"#undef {name}" for name in given]
     if implementation.source == implementation.sources[-1]:
-        after += [f'#line 1 "{CALL}"', _KINDS]
-        after += [line for launch in variant.by_launch() for line in _checks(launch)]
+        after += [line for each in enumerate(variant.by_launch()) for line in _checks(*each)]
+    chosen = {name: value for name, value in given.items() if name in variant.choices}
+    text = _hidden_from_libraries(text, chosen, origin)
     return Source("\n".join([*before, text, *after, ""]), len(before))
