@@ -15,8 +15,8 @@ GUARDED = {
     "sized": ("float *x, void *out, size_t n", "n", []),
     "narrower": (f"{POINTERS}, short n", "int32(n)", ["int32(n) <= 32767"]),
     "computed": (
-        f"{POINTERS}, int n, signed char a, unsigned b, float one, double c",
-        "n, n % 9 - 4, n // 2, 1.0, n",
+        f"{POINTERS}, int n, signed char a, unsigned b, float one, double c, float eps",
+        "n, n % 9 - 4, n // 2, 1.0, n, 1e-5",
         [
             "n <= 2147483647",
             "(n % 9 - 4) <= 127",
@@ -35,7 +35,12 @@ REFUSED = {
     ),
     "pointer": ("const double *x, float *out, long n", "n", "pointer(float *x"),
     "address": (f"{POINTERS}, long n", "x", "float *out, float *x)"),
-    "rounded": (f"{POINTERS}, float n, float half", "n, n / 2", "float32(n)\nn / 2 is passed as"),
+    "rounded": (
+        f"{POINTERS}, float n, int cut, float half",
+        "n, 0.1, n / 2",
+        "float32(n)\n0.1 is passed as float64, and its parameter cannot hold that; in `call`, cast it "
+        "to the parameter's type, as in float32(0.1)\nn / 2 is passed as",
+    ),
 }
 COMPILERS = [
     pytest.param(("c", {}), id="cc"),

@@ -84,7 +84,7 @@ def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) ->
     bare = re.sub(r"^u?int\d+\((.*)\)$", r"\1", text)
     is_size = bare in variant.kernel.signature.free_sizes
     is_size |= bool(re.fullmatch(r"(stride|numel)\([^()]*\)", bare))
-    is_literal = re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d*)?(e[-+]?\d+)?", text)
+    is_literal = re.fullmatch(r"-?((0|[1-9]\d{0,8})(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text)
     return Passed(text, parameter.type, None, is_size, text if is_literal else None)
 
 

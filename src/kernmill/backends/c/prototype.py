@@ -5,6 +5,7 @@ when an argument changes on its way in. So the unit ends with trial calls that a
 one on a line, and the lines that draw a warning tell what the function takes.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -51,6 +52,15 @@ def _constant(passed: Passed, value: int | str) -> str:
     return f"({c_type(DTYPES[passed.dtype])}){value}{suffix}"
 
 
+def _as_written(literal: str) -> str:
+    """Whoever writes 1e-5 for a `float` means the nearest one, as in C. Only its range counts."""
+    if literal.lstrip("-").isdigit() or not 2**-126 <= abs(value := float(literal)) < 2**127:
+        return literal
+    fraction, exponent = math.frexp(value)
+    nearest = math.ldexp(round(fraction * 2**24), exponent - 24)
+    return repr(nearest) if nearest.is_integer() == value.is_integer() else literal
+
+
 def _pointer_trials(passed: Passed, real: str) -> dict[int | str, str]:
     held = c_type(DTYPES[passed.dtype])
     types = [f"{each} *" for each in (held, *_ALIKE.get(passed.dtype, ()))]
@@ -66,8 +76,10 @@ def _trials(passed: Passed, real: str, language: str) -> dict[int | str, str]:
         return _pointer_trials(passed, real) if language == C and not passed.is_opaque else {}
     if is_supplied(dtype) or dtype.name == "bool":
         return {}
-    if passed.literal or dtype.is_float:
-        return {_AS_PASSED: _constant(passed, passed.literal) if passed.literal else real}
+    if passed.literal:
+        return {_AS_PASSED: _constant(passed, _as_written(passed.literal))}
+    if dtype.is_float:
+        return {_AS_PASSED: real}
     least, most = dtype.bounds
     values = [*(value for value in _GREATEST if value <= most), most // 2 + 1, *[-1] * (least < 0)]
     return {value: _constant(passed, value) for value in values}
