@@ -123,6 +123,14 @@ def test_libraries_are_linked_hidden_and_watched(project):
     assert "wanted" in project.fail()
 
 
+@needs_binutils
+def test_one_source_hides_what_it_marks_as_public(project):
+    public = '__attribute__((visibility("default"), noinline)) '
+    project.kernel("twice", (public + HELPER + CALLS_HELPER).replace("helper", "random"))
+    project.run()
+    assert exported(project) == ["kernmill_entry"]
+
+
 def test_mistakes_are_named(project):
     loops = "{% for i in range(9) %}\nint unused{{ i }};\n{% endfor %}\n"
     several(project, {"a.c.j2": CALLS_HELPER, "b/a.c.j2": loops + "int oops = y;\n"}, "second")

@@ -12,7 +12,7 @@ from .calls import Call, declares
 from .declarations import base_name, declarations, without_system_headers
 from .invocation import Compilation, Invocation, first_errors
 from .languages import without_linker_flags
-from .platforms import platform_of
+from .platforms import Platform, platform_of
 
 OBJECT = "object"
 _SHOWN_DECLARATIONS = 6
@@ -85,12 +85,20 @@ class _CheckedCompilation(Compilation):
         return Product({"guards": list(dict.fromkeys(guards))}, files, *self.headers())
 
 
+def _linking(invocation: Invocation, platform: Platform, library: str) -> list[str]:
+    """A function that stayed exported could lose its calls to a namesake in the process."""
+    with open(exports := f"{invocation.job.scratch}/exports", "w") as file:
+        file.write(platform.exports)
+    hiding = (flag.replace("{}", exports) for flag in platform.export_flags)
+    return ["-o", library, *platform.link_flags, *hiding, *invocation.listing_libraries()]
+
+
 def compile_library(job: Job) -> Product:
     """From one C source, in one call."""
     platform = platform_of(job.parts["system"])
     compilation = _CheckedCompilation(job, job.places["source"], job.places["flags"])
     library = f"{job.scratch}/{platform.library}"
-    compilation.build("-o", library, *platform.link_flags, *compilation.listing_libraries())
+    compilation.build(*_linking(compilation, platform, library))
     content = read_or_none(library) or b""
     whole = content if platform.is_whole(content) else None
     product = compilation.product(platform.library, whole, "library")
@@ -117,19 +125,14 @@ def compile_object(job: Job) -> Product:
 def link_library(job: Job) -> Product:
     platform, linking = platform_of(job.parts["system"]), Invocation(job)
     objects = [linking.unpack(name, packed) for name, packed in job.places["objects"].items()]
-    library, exports = f"{job.scratch}/{platform.library}", f"{job.scratch}/exports"
-    with open(exports, "w") as file:
-        file.write(platform.exports)
-    named = job.parts["libraries"]
+    library, named = f"{job.scratch}/{platform.library}", job.parts["libraries"]
     before, after = platform.around_libraries
     linking.run(
         *objects,
         *(*before, *(each if "/" in each else f"-l{each}" for each in named), *after),
         *job.places["flags"],
-        *("-o", library, *platform.link_flags),
-        *(flag.replace("{}", exports) for flag in platform.export_flags),
+        *_linking(linking, platform, library),
         *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
-        *linking.listing_libraries(),
     )
     content = read_or_none(library) or b""
     if linking.status or not platform.is_whole(content):
