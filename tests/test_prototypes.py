@@ -35,12 +35,8 @@ REFUSED = {
     ),
     "pointer": ("const double *x, float *out, long n", "n", "pointer(float *x"),
     "address": (f"{POINTERS}, long n", "x", "float *out, float *x)"),
-    "rounded": (
-        f"{POINTERS}, float n, int cut, float half",
-        "n, 0.1, n / 2",
-        "float32(n)\n0.1 is passed as float64, and its parameter cannot hold that; in `call`, cast it "
-        "to the parameter's type, as in float32(0.1)\nn / 2 is passed as",
-    ),
+    "rounded": (f"{POINTERS}, float n, float half", "n, n / 2", "float32(n)\nn / 2 is passed as"),
+    "cut": (f"{POINTERS}, long n, int whole", "n, 0.1", "0.1 is passed as float64"),
 }
 COMPILERS = [
     pytest.param(("c", {}), id="cc"),
@@ -56,7 +52,9 @@ def built(request, tmp_path_factory):
     project = Project(folder / "project", folder / "store")
     for name, (declared, call, _) in (GUARDED | REFUSED).items():
         keys = f"call: [x, out, {call}]\nflags: {'-w' if name == 'narrower' else '-Werror'}"
-        text = f"void {name}({declared}) {LOOP}"
+        text = (
+            "__attribute__((deprecated)) " * (name == "sized") + f"void {name}({declared}) {LOOP}"
+        )
         project.kernel(name, text, f"old.{suffix}", top="on_failure: skip", keys=keys)
     project.run(env=environment)
     return project

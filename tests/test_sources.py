@@ -88,6 +88,7 @@ def test_assembly_takes_the_call_as_its_declaration(project):
     loop = """\
         .include "step.inc"
         .text
+        # if n is 0, it's done
         .globl twice
         twice: jmp 2f
         1: movss (%rdi,%rdx,4), %xmm0
@@ -97,15 +98,15 @@ def test_assembly_takes_the_call_as_its_declaration(project):
         jns 1b
         ret
         """
-    files = {"loop.S": loop, "step.inc": ".macro step\naddss %xmm0, %xmm0\n.endm\n"}
+    files = {"loop.s": loop, "step.inc": ".macro step\naddss %xmm0, %xmm0\n.endm\n"}
     several(project, files, keys="tunables: {STEP: 1}")
     project.run()
     np.testing.assert_array_equal(project.load().twice(X), 2 * X)
     assert exported(project) == ["kernmill_entry"]
     project.edit("kernels/twice/step.inc", "addss", "mulss")
     assert "wanted" in project.fail()
-    project.edit("kernels/twice/loop.S", "jns", "jnothing")
-    assert "kernels/twice/loop.S:9:" in project.fail()
+    project.edit("kernels/twice/loop.s", "jns", "jnothing")
+    assert "kernels/twice/loop.s:10:" in project.fail()
 
 
 @needs_binutils
@@ -139,6 +140,7 @@ def test_mistakes_are_named(project):
     project.kernel("unlinked", CALLS_HELPER, keys="libraries: m")
     project.kernel("shared", keys="libraries: libx.so")
     project.kernel("flagged", keys="libraries: -lm")
+    project.kernel("smuggled", keys="flags: -include x.c kernels/more.c")
     project.kernel("repeated")
     project.edit("configs/repeated.yaml", "repeated/loop.c.j2", "[&a repeated/loop.c.j2, *a]")
     output = project.fail()
@@ -148,9 +150,31 @@ def test_mistakes_are_named(project):
     assert "undefined reference to `helper'" in output
     assert "a bundle cannot carry the shared library libx.so" in output
     assert "a library is a name such as m" in output
+    assert "`flags` names the source kernels/more.c" in output
     assert "loop.c.j2 is listed twice" in output
     project.write("configs/compile_commands.json.yaml", "")
     assert "is taken by other output" in project.fail()
+
+
+@pytest.mark.parametrize("others", [{}, {"other.c": "int other;\n"}], ids=["alone", "with others"])
+def test_names_that_a_file_has_too(project, others):
+    def add(name, start, factor, parameter="", call=""):
+        text = f"{start}\nvoid {name}(float *x, float *out, long n{parameter})"
+        text += f" {{ while (n--) out[n] = {factor} * x[n]; }}\n"
+        keys = f"tunables: {{EOF: 2, by: 1}}\ncall: [x, out, n{call}]"
+        several(project, {"it.c": text, **others}, name, keys, top="on_failure: skip")
+
+    project.write("kernels/taken/config.h", "#define _GNU_SOURCE\n")
+    start = '#include "config.h"\n#include <math.h>\n#define EOF 32'
+    add("taken", start, "EOF * by * (int32_t)exp10(0)", ", int by", ", by")
+    add("overruled", "#include <stdio.h>", "2")
+    add("declared", "static const int by = 2;", "by")
+    project.run()
+    np.testing.assert_array_equal(project.load().taken(X), 2 * X)
+    assert (
+        "definition of EOF would replace the config's" in project.report("overruled")[0]["reason"]
+    )
+    assert "it.c declares by, which the config makes" in project.report("declared")[0]["reason"]
 
 
 def test_openmp_in_any_source(project):
@@ -215,7 +239,9 @@ extern "C" float helper(float x) {
 def throwing(shared_project):
     first = "void first(long n) {}\n"
     second = CALLS_HELPER.replace("signature", "signatures.second")
-    keys = "launches: [{entry: first, call: [n]}, {entry: second}]\nflags: -std=c++14 -std=c11"
+    keys = (
+        "launches: [{entry: first, call: [n]}, {entry: second}]\nflags: -std=c++14 -std=c11 -Ofast"
+    )
     files = {"thrower.cc": THROWER, "second.c.j2": second, "first.cxx": first}
     several(shared_project, files, keys=keys)
     shared_project.run()
@@ -247,7 +273,8 @@ def test_cxx_entries_and_types(project):
         "generic.cpp": '#include "generic.hpp"\n',
         "single.cpp": "void over" + loop.format("float", "2 * x[n]"),
         "double.cpp": "void over" + loop.format("double", "2 * x[n]"),
-        "plain.cpp": "void twice" + loop.format("T", "T_from_float(2 * T_to_float(x[n]))"),
+        "plain.cpp": '#include "generic.hpp"\nvoid twice'
+        + loop.format("T", "T_from_float(BY * T_to_float(x[n]))"),
         "made.cpp.j2": DOUBLE_C.replace(
             "2 * x[i]", "{{ T.from_float }}(2 * {{ T.to_float }}(x[i]))"
         ),
@@ -268,12 +295,16 @@ def test_cxx_entries_and_types(project):
           overloaded:
             {backend: c, source: [single.cpp, double.cpp], entry: over,
              types: {T: [float32, float64]}}
-          plain: {backend: c, source: plain.cpp, types: {T: bfloat16}}
+          plain:
+            {backend: c, source: plain.cpp, types: {T: bfloat16}, tunables: {BY: 2},
+             flags: -fno-exceptions -g}
           made: {backend: c, source: made.cpp.j2, types: {T: [float16, bfloat16]}}
         """,
     )
     project.run()
     assert [row["evidence"] for row in project.report()] == ["device"] * 6
     assert not list(project.root.glob("generated/twice/*/*.log"))
+    (with_debug_information,) = project.root.glob("generated/twice/plain-*/kernel.so")
+    assert b".state" not in with_debug_information.read_bytes()
     narrow = X.astype(ml_dtypes.bfloat16)
     np.testing.assert_array_equal(project.load().twice(narrow), narrow + narrow)

@@ -54,6 +54,11 @@ class CBackend(Backend):
                 f"{implementation.source} is a header, which `source` does not list; "
                 "it is found beside a source, or in a folder of `include`"
             )
+        if stray := languages.sources_among(implementation.flags):
+            raise BuildError(
+                f"`flags` names the source {stray[0]}, where edits to it would go unseen; "
+                "list it in `source`"
+            )
         if languages.is_one_unit(implementation):
             return unit.complete(variant, text)
         return unit.complete_one_of_many(variant, text)
@@ -80,6 +85,7 @@ class CBackend(Backend):
             "libraries": implementation.libraries,
             "plugins": implementation.plugins,
             "macros": [unit.macros(each) for each in variant.by_source()],
+            "passed": unit.passed_choices(variant),
             "types": variant.types,
             "calls": calls.calls(variant),
             "entries": [variant.kernel.name, *(each.entry for each in implementation.launches)],
@@ -108,6 +114,7 @@ class CBackend(Backend):
             **compiler.parts,
             "include": languages.include_folders(implementation),
             "calls": calls.calls(variant),
+            "macros": [*unit.macros(variant)],
             "file name": implementation.source.removesuffix(".j2"),
             "system": target.system,
             "needs": platforms.needs(target, toolchain["needs"]),

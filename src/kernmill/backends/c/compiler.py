@@ -1,6 +1,7 @@
 """Compiles and links, in a worker."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from ...errors import BuildError
@@ -9,12 +10,13 @@ from ...text import decode, encode
 from ...workers.action import CALL, COMPILE_LOG, SOURCE, Job, Product
 from . import prototype
 from .calls import Call, declares
-from .declarations import base_name, declarations, without_system_headers
+from .declarations import base_name, declarations, declared, without_system_headers
 from .invocation import Compilation, Invocation, first_errors
 from .languages import without_linker_flags
 from .platforms import Platform, platform_of
 
 OBJECT = "object"
+_PRELUDE = "kernmill_prelude.h"
 _SHOWN_DECLARATIONS = 6
 
 
@@ -46,27 +48,51 @@ class _CheckedCompilation(Compilation):
         return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
     def _disagreement(self, call: Call, causes: Sequence[str]) -> Product:
-        declared = self._declared(call)
-        trouble = (
-            "does not agree with its function" if declared else "finds no function; see `entry`"
-        )
+        found = self._declared(call)
+        trouble = "does not agree with its function"
+        if not found or re.search("undeclared|not (been )?declared", causes[0]):
+            trouble = "finds no function; see `entry`"
         lines = [
             f"{CALL}: error: the call {trouble}",
             f"  passed:   {call.describe(self.language)}",
-            *(f"  declared: {text}" for text in declared),
+            *(f"  declared: {text}" for text in found),
             *causes,
         ]
         failure = self.failure("call", lines)
         return failure._replace(facts={**failure.facts, "refused launch": call.launch})
 
+    def _overruled(self) -> list[str]:
+        """The error for a macro of the config's that has been given another value."""
+        for name in self.job.parts["macros"]:
+            warning = rf"(?m)^.*['\"]{name}['\"] (?:macro )?redefined[\s\S]*?previous"
+            if pairs := re.findall(warning, self.output):
+                places = re.findall(r"(?m)^([^<\s][^:\n]*:\d+):", "\n".join(pairs))
+                return [
+                    f"{[CALL, *(each for each in places if _PRELUDE not in each)][-1]}: error: "
+                    f"this definition of {name} would replace the config's value; put "
+                    f"#ifndef {name} around it, or choose another name in the config"
+                ]
+        return []
+
+    def _with_advice(self, errors: Sequence[str]) -> list[str]:
+        macros = [name for name in self.job.parts["macros"] if name in "".join(errors)]
+        advice = [
+            f"{CALL}: error: {self.name} declares {name}, which the config makes a macro; "
+            "pass the value in `call`, or choose another name in the config"
+            for name in sorted(declared(self._text, macros))
+        ]
+        return [*advice, *errors] if advice else []
+
     def product(self, name: str, content: bytes | None, made: str) -> Product:
         """`content` is None if it is missing or cut."""
+        if self.status in (0, 1) and (overruled := self._overruled()):
+            return self.failure(made, overruled)
         errors = first_errors(self.output) if self.status == 1 else []
         if self._calls and errors and errors[0].startswith(CALL):
             refused = (call for call in self._calls if call.launch in self._heard.refused)
             return self._disagreement(next(refused, self._calls[0]), errors)
         if self.status or content is None:
-            return self.failure(made)
+            return self.failure(made, self._with_advice(errors))
         if not self._heard.is_whole:
             raise BuildError(
                 "the compiler's warnings are switched off or unreadable, and without them "
@@ -111,7 +137,7 @@ def compile_library(job: Job) -> Product:
 def compile_object(job: Job) -> Product:
     flags = without_linker_flags(job.places["flags"])
     if prelude := job.parts["prelude"]:  # in a file of its own, so that no line's number moves
-        flags += ["-include", Compilation(job).write("kernmill_prelude.h", prelude)]
+        flags += ["-include", Compilation(job).write(_PRELUDE, prelude)]
     compilation = _CheckedCompilation(job, job.places["source"] + job.parts["entries"], flags)
     plugins = [
         f"-fpass-plugin={compilation.unpack(f'plugin{number}.so', packed)}"

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 _LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
@@ -10,6 +10,13 @@ _NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s
 _BEFORE_A_NAME = re.compile(r"(\w[\s*&]+|(?<!-)>[\s*&]*|\)\)\s*)(\w+\s*::\s*)*$")
 _BEFORE_A_CALL = re.compile(r"=|\b(return|else|do|new|throw|if|for|while)\b")
 _AFTER_PARAMETERS = re.compile(r"\s*(?:\w[^;{}=]*|->[^;{}=]*)?([;{])")
+_A_DECLARED_NAME = re.compile(
+    r"\b(?!(?:return|case|else|do|sizeof|throw|and|or|not|new|const)\b)\w+\s+(?=(\w+)\s*[,;=()[])"
+)
+_CXX_ALONE = re.compile(
+    r"\btemplate\s*<|\bnamespace\b[\s\w]*[{;]|(?<!\[\[)\b\w+::\w|\w_cast\s*<|\bconstexpr\b"
+    r"|\bclass\s+\w+\s*[{:]|\bauto[\s&*]+\w+\s*[=:]|\bthrow\s+\w|=\s*new\s+\w|\bnullptr\b"
+)
 _LOOK_BEHIND = 400
 
 
@@ -33,6 +40,12 @@ def _code(text: str) -> str:
 
 def mentions(text: str, name: str) -> bool:
     return name in text and bool(re.search(rf"\b{re.escape(name)}\b", _code(text)))
+
+
+def is_cxx(text: str) -> bool:
+    """For a source that has no file name to say so. One that asks which it is can be C."""
+    shows_it = re.search(r'(?m)^\s*(extern\s*"C"|#\s*include\s*<\w+>)', text)
+    return "__cplusplus" not in text and bool(shows_it or _CXX_ALONE.search(_code(text)))
 
 
 def without_system_headers(text: str) -> str:
@@ -66,6 +79,16 @@ def declarations(text: str, name: str) -> Iterator[Declaration]:
         if tail and _BEFORE_A_NAME.search(head) and not is_a_call:
             spelled = " ".join((head + code[found.start() : end]).split())
             yield Declaration(re.sub(r"^extern ", "", spelled), tail[1] == "{")
+
+
+def declared(text: str, names: Collection[str]) -> set[str]:
+    """Those that follow a type, as in `int block`, where a macro's value would make no sense."""
+    return set(names).intersection(_A_DECLARED_NAME.findall(_code(text))) if names else set()
+
+
+def taken_names(text: str, passed: Collection[str], has_templates: bool) -> set[str]:
+    """What cannot be a macro in this text. `passed` reach the function through its call."""
+    return declared(text, passed).union(template_parameters(text) if has_templates else ())
 
 
 @functools.lru_cache(maxsize=4)

@@ -8,8 +8,7 @@ from ...variants import Variant
 from ..interface import CompileCommand
 from . import unit
 from .compilers import Compiler
-from .declarations import template_parameters
-from .languages import CXX, include_folders, language_of, without_linker_flags
+from .languages import include_folders, language_of, without_linker_flags
 
 # A plain file is read without kernmill's prelude, so these stand in for its storage types.
 _STORAGE = {
@@ -20,12 +19,10 @@ _STORAGE = {
 
 
 def _macros(variant: Variant, observer: Observer) -> list[str]:
-    macros, source = unit.macros(variant), variant.implementation.source
-    if macros and language_of(source) == CXX:
-        taken = set(template_parameters(decode(observer.read(source))))
-        for launch in variant.by_launch():  # a template may lie in a header
-            taken.update(re.findall(r"\w+", launch.symbol.partition("<")[2]))
-        macros = {name: value for name, value in macros.items() if name not in taken}
+    macros = unit.macros(variant, decode(observer.read(variant.implementation.source)))
+    for launch in variant.by_launch():  # a template may lie in a header
+        for name in re.findall(r"\w+", launch.symbol.partition("<")[2]):
+            macros.pop(name, None)
     flags = []
     for name, value in macros.items():
         held = next((c for prefix, c in _STORAGE.items() if value.startswith(prefix)), value)

@@ -62,7 +62,8 @@ class Invocation:
         self.output = self.tidy(re.sub(r"\x1b\[[\d;]*[mK]", "", output))
 
     def tidy(self, text: str) -> str:
-        return text.replace(f"{self.job.scratch}/", "")
+        temporary = re.escape(os.path.abspath(f"{self.job.scratch}/..")) + r"/[\w.-]+\.o\b"
+        return re.sub(temporary, "kernel.o", text.replace(f"{self.job.scratch}/", ""))
 
     def lasting(self, paths: Sequence[str]) -> list[str]:
         temporary = (f"{os.path.dirname(self.job.scratch)}/", "<")
@@ -116,7 +117,8 @@ class Compilation(Invocation):
             *["-x", "none"] * (not source.endswith(".c") and {"-c", "-E"}.isdisjoint(flags)),
             *flags,  # after the source, where libraries have to stand
             *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
-            f"-ffile-prefix-map={self._nest}/=",
+            # The second is how compilers spell a file of `-include`.
+            *(f"-ffile-prefix-map={nest}/=" for nest in (self._nest, f"./{self._nest}")),
             *("-MD", "-MF", self._headers_file, "-MT", "kernel"),
         )
 

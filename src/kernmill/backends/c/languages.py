@@ -1,5 +1,6 @@
 """Which language a source is in, and which flags are meant for it."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ _CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C", ".hh", ".hpp", ".hxx")
 _FOR_THE_LINKER = re.compile(
     r"-[lL]|-Wl,|-fuse-ld=|-static|-rdynamic$|[^-@].*\.(a|o|c|S|dylib|so[.\d]*)$"
 )
+_FAST_MATH = {"-Ofast": ["-O3"], "-ffast-math": [], "-funsafe-math-optimizations": []}
+_FLAGS_WITH_A_WORD = ("-include", "-imacros", "-Xclang", "-mllvm", "-D")
 _LINKER_FLAGS_WITH_A_WORD = ("-l", "-L", "-Xlinker", "-framework", "-z", "-u")
 
 
@@ -24,7 +27,8 @@ def language_of(source: str) -> str:
 def is_one_unit(implementation: Implementation) -> bool:
     """Whether one call of the C compiler makes the whole library."""
     has_more = implementation.sources[1:] or implementation.libraries or implementation.plugins
-    return not has_more and language_of(implementation.source) == C
+    is_fast = not _FAST_MATH.keys().isdisjoint(implementation.flags)
+    return not has_more and not is_fast and language_of(implementation.source) == C
 
 
 def uses_cxx(implementation: Implementation) -> bool:
@@ -43,12 +47,26 @@ def flags_for(language: str, flags: Sequence[str]) -> list[str]:
     return [f for f in flags if not f.startswith("-std=") or ("++" in f) == (language == CXX)]
 
 
+def without_fast_math(flags: Sequence[str]) -> list[str]:
+    """For the link, which would add code that has the whole process flush subnormals to zero."""
+    return [word for flag in flags for word in _FAST_MATH.get(flag, [flag])]
+
+
+def sources_among(flags: Sequence[str]) -> list[str]:
+    suffixes = (".c", ".S", ".s", ".cc", ".cpp", ".cxx", ".c++", ".C")
+    return [
+        word
+        for before, word in itertools.pairwise(("", *flags))
+        if word.endswith(suffixes) and word[0] not in "-@" and before not in _FLAGS_WITH_A_WORD
+    ]
+
+
 def without_linker_flags(flags: Sequence[str]) -> list[str]:
     kept, words = [], iter(flags)
     for word in words:
         if word in _LINKER_FLAGS_WITH_A_WORD:
             next(words, None)
-        elif word in ("-include", "-imacros", "-Xclang", "-mllvm", "-D"):
+        elif word in _FLAGS_WITH_A_WORD:
             kept += [word, next(words, "")]
         elif not _FOR_THE_LINKER.match(word):
             kept.append(word)

@@ -16,9 +16,9 @@ from . import cxx, plugins, storage, unit
 from .calls import Call, calls, declarator, declares
 from .compiler import OBJECT
 from .compilers import Compiler
-from .declarations import base_name, template_parameters
+from .declarations import base_name
 from .invocation import pack
-from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx
+from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx, without_fast_math
 from .preprocess import ASSEMBLES, DEFINES, MENTIONS
 
 
@@ -37,6 +37,8 @@ class _Unit(NamedTuple):
     macros: Mapping[str, str] = {}  # those that it uses
     dtypes: Sequence[str] = ()  # those whose storage types it uses
     knowledge: Mapping[str, int | None] = {}  # of each function, by its unqualified name
+    aliases: Sequence[str] = ()  # stand in for macros whose names its headers have taken
+    flags: Sequence[str] = ()  # after the compiler's
 
     @property
     def language(self) -> str:
@@ -67,8 +69,10 @@ class _Library:
     ) -> Action:
         compiler = self._compilers[CXX if each.language == CXX else C]
         own = {"file name": each.path.removesuffix(".j2"), "include": each.include}
-        own |= {"source": digest(encode(each.text)), **compiler.parts, **parts}
-        places |= {"source": each.text, "toolchain": compiler.facts, "flags": compiler.flags}
+        own |= {"source": digest(encode(each.text)), "own flags": each.flags}
+        own |= {**compiler.parts, **parts}
+        flags = [*compiler.flags, *each.flags]
+        places |= {"source": each.text, "toolchain": compiler.facts, "flags": flags}
         return Action(f"{__package__}.{function}", own, places, compiler.facts["programs"])
 
     def _names(self, call: Call) -> list[str]:
@@ -78,12 +82,11 @@ class _Library:
     def _preprocess(self, each: _Unit, offered: Mapping[str, str]) -> _Unit:
         """Gives values to the macros that turn out to be used, until no more do."""
         functions = sorted({base_name(name) for call in self._calls for name in self._names(call)})
+        asked = {"functions": functions, "passed": unit.passed_choices(self._variant)}
         given: dict[str, str] = {}
         while True:
             macros = {name: given.get(name, name) for name in offered}
-            action = self._action(
-                "preprocess:preprocess", each, {"macros": macros, "functions": functions}
-            )
+            action = self._action("preprocess:preprocess", each, {"macros": macros, **asked})
             try:
                 facts = self._pieces.run(action).facts
             except BuildError:
@@ -91,7 +94,11 @@ class _Library:
                     raise
                 given = dict(offered)  # one may name a header
                 continue
-            offered = {n: v for n, v in offered.items() if n not in facts["template parameters"]}
+            taken = {n: v for n, v in offered.items() if n in facts["taken"]}
+            each = each._replace(
+                aliases=[*each.aliases, *unit.aliases(self._variant, taken, each.text)]
+            )
+            offered = {n: v for n, v in offered.items() if n not in taken}
             used = {n: v for n, v in offered.items() if n in facts["used"] or n in given}
             if used == given:
                 dtypes = facts["dtypes"]
@@ -100,11 +107,10 @@ class _Library:
 
     def _study(self, source: tuple[int, Variant, str]) -> _Unit:
         number, variant, text = source
-        path, offered = variant.implementation.source, unit.macros(variant)
+        path, offered = variant.implementation.source, unit.macros(variant, text)
         each = _Unit(path, text, include_folders(variant.implementation), source_mark(number))
-        if each.language == CXX:
-            taken = template_parameters(text)
-            offered = {name: value for name, value in offered.items() if name not in taken}
+        if each.language == ASSEMBLY and not self._compilers[C].facts["name"].startswith("gcc"):
+            each = each._replace(flags=["-g0"])  # clang's assembler would record our scratch folder
         is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
         is_alone = not self._implementation.sources[1:] and not self._implementation.libraries
         if not offered and each.language != ASSEMBLY and (is_evident or is_alone):
@@ -141,17 +147,21 @@ class _Library:
 
     def _compile(self, work: tuple[_Unit, Sequence[Call]]) -> Product:
         each, made = work
-        dtypes = {*each.dtypes, *(unit.dtypes_of(self._variant, made) if made else ())}
-        prelude = unit.defines(each.macros)
+        dtypes = {
+            *each.dtypes,
+            *(unit.dtypes_of(self._variant, made) if made or each.aliases else ()),
+        }
+        prelude = [*each.aliases, *unit.defines(each.macros)]
         if each.language != ASSEMBLY:
             prelude[:0] = storage.guarded_definitions(dtypes)
-        entries = [f"#undef {name}" for name in each.macros]
-        entries += unit.entries(made, each.language, self._catches)
+        entries = unit.undefines(each.macros, each.text)
+        entries += unit.entries(made, each.language, self._catches) if made else []
         is_users_code = each.mark != CALL and each.language != ASSEMBLY
         loaded = self._plugins if is_users_code else []
         parts = {
             "prelude": "".join(f"{line}\n" for line in prelude),
-            "entries": "\n".join(["", *entries, ""]) if made else "",
+            "entries": "\n".join(["", *entries, ""]),
+            "macros": [*each.macros],
             "calls": made if each.mark != CALL else [],
             "plugins": list(map(digest, loaded)),
         }
@@ -183,7 +193,8 @@ class _Library:
             )
         if self._catches:
             names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(homes))]
-            work.append((_Unit("kernmill_entries.cpp", cxx.catcher(names)), ()))
+            flags = ("-fexceptions", "-w")  # whatever the user's own code is held to
+            work.append((_Unit("kernmill_entries.cpp", cxx.catcher(names), flags=flags), ()))
         return work
 
     def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product]]:
@@ -220,7 +231,8 @@ class _Library:
             "system": self._variant.target.system,
         }
         packed = {name: pack(content) for name, content in contents.items()}
-        places = {"objects": packed, "toolchain": compiler.facts, "flags": compiler.flags}
+        flags = without_fast_math(compiler.flags)
+        places = {"objects": packed, "toolchain": compiler.facts, "flags": flags}
         function = f"{__package__}.compiler:link_library"
         tools = compiler.facts["programs"]
         return self._pieces.run(Action(function, parts, places, tools, activity="the linker"))

@@ -11,7 +11,7 @@ from ...store.files import read_or_none
 from ...text import decode
 from ...workers.action import SOURCE, Job, Product
 from . import prototype, storage
-from .declarations import declarations, mentions, template_parameters, without_system_headers
+from .declarations import declarations, mentions, taken_names, without_system_headers
 from .invocation import Compilation
 from .languages import ASSEMBLY, CXX, without_linker_flags
 
@@ -49,12 +49,14 @@ def preprocess(job: Job) -> Product:
     # Some pragmas expand their macros only when they are compiled, and one puts them aside.
     unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^[ \t]*#[ \t]*pragma.*", text))))
     unused -= set(re.findall(r'push_macro\s*\(\s*\\?"(\w+)', raw))
-    used = set(macros) - unused
-    taken = used & template_parameters(text) if used and compilation.language == CXX else set()
+    # One that a header defines anew is given too, so that the compile can object.
+    used = set(macros) - unused.difference(re.findall(r"#[ \t]*define[ \t]+(\w+)", raw))
+    is_cxx = compilation.language == CXX
+    taken = used & taken_names(text, job.parts["passed"], is_cxx) if used else set()
     own = without_system_headers(text)
     facts = {
         "used": sorted(used),
-        "template parameters": sorted(taken),
+        "taken": sorted(taken),
         "dtypes": storage.mentioned(own) + ["float16"] * ("_Float16" in own),
         "functions": {
             name: _knowledge(text, own, name, compilation.language) for name in functions

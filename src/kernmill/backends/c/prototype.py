@@ -23,6 +23,7 @@ _NOISE = (
     "pragmas", "unknown-warning-option", "useless-cast", "old-style-cast", "c++-compat", "vla",
     "cast-align", "cast-qual", "unused-result", "unused-function", "unused-parameter",
     "double-promotion", "missing-prototypes", "missing-declarations", "restrict", "long-long",
+    "deprecated-declarations",
 )  # fmt: skip
 _COUNTS = re.compile(r"\[-W[\w-]*(conversion|overflow|pointer|shorten)[\w-]*=?\]")
 _PLACE = re.compile(rf"{_MARK} (\d+)>:(\d+):")
@@ -103,7 +104,7 @@ def _lines(call: Call, language: str) -> Iterator[tuple[tuple[int, int | str], s
 
 def _canary(name: str) -> list[str]:
     """Always warns, which shows that warnings get through, and where the trials' own end."""
-    body = f" static inline char kernmill_{name}(long kernmill_it) {{ return kernmill_it; }}"
+    body = f" static __inline__ char kernmill_{name}(long kernmill_it) {{ return kernmill_it; }}"
     return [f'#line 1 "{_MARK}s {name}>"', body]
 
 
@@ -113,7 +114,7 @@ def trials(calls: Sequence[Call], language: str) -> str:
     for call in calls:
         lines += [
             f'#line 1 "{_MARK} {call.launch}>"',
-            f" static inline void kernmill_try_{call.launch}"
+            f" static __inline__ void kernmill_try_{call.launch}"
             "(void **kernmill_args, int kernmill_row) {",
             *(f" (void){text};" for _, text in _lines(call, language)),
             " }",

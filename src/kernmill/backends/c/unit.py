@@ -15,10 +15,20 @@ from ...workers.action import CALL
 from ..literals import c_string
 from . import cxx, prototype, storage
 from .calls import Call, c_type, calls, declares
+from .declarations import declared, mentions, taken_names
 from .languages import ASSEMBLY, CXX, C, language_of
 
 HEADERS = ["#include <stddef.h>", "#include <stdint.h>"]
-_FEATURE_TEST = re.compile(r"^\s*#\s*define\s+_[A-Z_]+_SOURCE\b", re.MULTILINE)
+_FEATURE_TEST = re.compile(r"(?m)^\s*#\s*define\s+(_\w+_SOURCE\b|__STDC_WANT_|_FILE_OFFSET_BITS)")
+# All that needs no header of the C library.
+_BARE_TYPES = [
+    HEADERS[0],
+    *(
+        f"typedef __{sign.upper()}{size.upper()}_TYPE__ {sign}{size}_t;"
+        for sign in ("int", "uint")
+        for size in ("8", "16", "32", "64", "ptr")
+    ),
+]
 
 
 def entry_symbol(launch: int) -> str:
@@ -34,18 +44,62 @@ def c_value(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def macros(variant: Variant) -> dict[str, str]:
-    """Those that the source at hand gets."""
+def passed_choices(variant: Variant) -> list[str]:
+    """The options and tunables that `call` or `entry` hands to the function."""
+    texts = [text for call in calls(variant) for text in (each.text for each in call.passed)]
+    texts += (launch.symbol.partition("<")[2] for launch in variant.by_launch())
+    return sorted(set(re.findall(r"\w+", " ".join(texts))).intersection(variant.choices))
+
+
+def macros(variant: Variant, text: str = "") -> dict[str, str]:
+    """Those that the source at hand gets, but for names that its `text` has another use for."""
     if variant.implementation.is_template:
         return {}
     language = language_of(variant.implementation.source)
     found = {name: c_type(DTYPES[dtype], language) for name, dtype in variant.types.items()}
     found |= {name: str(c_value(value)) for name, value in variant.choices.items()}
-    return dict(sorted((found | storage.macros(variant)).items()))
+    found |= storage.macros(variant)
+    taken = taken_names(text, passed_choices(variant), language == CXX) if found and text else ()
+    return {name: found[name] for name in sorted(found) if name not in taken}
 
 
 def defines(values: Mapping[str, str]) -> list[str]:
     return [f"#define {name} {value}" for name, value in values.items()]
+
+
+def aliases(variant: Variant, values: Mapping[str, str], text: str) -> list[str]:
+    """C++ for those of the `values` that `text` needs. Unlike macros, they hide no parameter."""
+    own = declared(text, values).union(passed_choices(variant))
+    lines = []
+    for name, value in values.items():
+        if name in own or not mentions(text, name):
+            continue
+        if name in variant.types:
+            lines += [HEADERS[1], f"typedef {value} {name};"]
+        elif isinstance(variant.choices.get(name), int | float):
+            lines.append(f"constexpr auto {name} = {value};")
+    return lines
+
+
+def undefines(values: Mapping[str, str], text: str) -> list[str]:
+    """Each is first defined once more, which draws a warning if even a system's header has
+    changed it. A text that undefines one means to."""
+    lines = [f'#line 1 "{CALL}"'] * bool(values)
+    for name, value in values.items():
+        lines += defines({} if _undefines(text, name) else {name: value})
+        lines.append(f"#undef {name}")
+    return lines
+
+
+def _undefines(text: str, name: str) -> bool:
+    return bool(re.search(rf"#[ \t]*undef[ \t]+{name}\b", text))
+
+
+def _giving_way(text: str, names: Iterable[str]) -> str:
+    """With its own `#define BLOCK 32` put aside, which would replace the config's value."""
+    for name in (name for name in names if not _undefines(text, name)):
+        text = re.sub(rf"(?m)^([ \t]*#[ \t]*define[ \t]+)(?={name}\s)", r"\1kernmill_not_", text)
+    return text
 
 
 def dtypes_of(variant: Variant, made: Iterable[Call]) -> set[str]:
@@ -82,8 +136,12 @@ def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
     comment = f"/* Written by kernmill from {origin}. Edit that file instead. */"
     if language_of(source) == ASSEMBLY:
         return [comment], []
-    # A macro such as _GNU_SOURCE has to come before every system header.
-    return ([comment], HEADERS) if _FEATURE_TEST.search(text) else ([comment, *HEADERS], [])
+    # A macro such as _GNU_SOURCE has to come before every system header, and may be in a config.h.
+    starts_with_its_own = re.findall(r'(?m)^\s*#\s*include\s*([<"])', text)[:1] == ['"']
+    is_plain_c = language_of(source) == C and not variant.implementation.is_template
+    if _FEATURE_TEST.search(text) or (is_plain_c and starts_with_its_own):
+        return [comment, *_BARE_TYPES], HEADERS
+    return [comment, *HEADERS], []
 
 
 def _last_before_the_text(variant: Variant) -> str:
@@ -93,15 +151,15 @@ def _last_before_the_text(variant: Variant) -> str:
 
 def complete(variant: Variant, text: str) -> Source:
     """The one unit of a library."""
-    made, given = calls(variant), macros(variant)
+    made, given = calls(variant), macros(variant, text)
     before, late = _opening(variant, text)
     before += storage.definitions(dtypes_of(variant, made), text)
     before += [*defines(given), _last_before_the_text(variant)]
-    after = [*(f"#undef {name}" for name in given), *late]
+    after = [*undefines(given, text), *late]
     if not all(declares(text, call.signature) for call in made):
         after += prototype.quiet()
     after += (line for call in made for line in _entry(call, C, is_inner=False))
-    return Source("\n".join([*before, text, *after, ""]), len(before))
+    return Source("\n".join([*before, _giving_way(text, given), *after, ""]), len(before))
 
 
 def complete_one_of_many(variant: Variant, text: str) -> Source:
@@ -110,4 +168,6 @@ def complete_one_of_many(variant: Variant, text: str) -> Source:
     if language_of(variant.implementation.source) != ASSEMBLY:
         before += storage.guarded_definitions(storage.mentioned(text))
     before.append(_last_before_the_text(variant))
-    return Source("\n".join([*before, text]), len(before))
+    if variant.implementation.source.removesuffix(".j2").endswith(".s"):
+        text = re.sub(r"(?m)^[ \t]*#[ \t].*", "", text)  # `# if n is 0` is a comment there
+    return Source("\n".join([*before, _giving_way(text, macros(variant, text))]), len(before))
