@@ -22,7 +22,7 @@ from kernmill.api.functions import FUNCTION, module_of_function
 from kernmill.errors import BuildError
 from kernmill.store.gc import collect
 from kernmill.workers.pool import Pool
-from support import CHECKOUT, DOUBLE_C, REAL_CC, run_python, tree
+from support import CHECKOUT, DOUBLE_C, REAL_CC, needs_cxx, run_python, tree
 
 ONES = np.ones(3, np.float32)
 
@@ -100,6 +100,19 @@ def test_a_repeated_call_opens_no_config_and_an_earlier_library_lives_on(actions
     config = vector(DOUBLE_C.replace("2 * ", "-"), np.negative)
     assert kernmill.build(config, name="twice").twice(ONES)[0] == -1
     assert first.twice(ONES)[0] == 2
+
+
+@needs_cxx
+def test_text_is_cxx_if_it_shows():
+    doubled = "template <int BY> float by(float v) { return BY * v; }\n"
+    assert (
+        kernmill.build(
+            vector(doubled + DOUBLE_C.replace("2 * ", "by<2>(").replace("];", "]);"))
+        ).kernel(ONES)[0]
+        == 2
+    )
+    only_c = '// a template <T>\nint class, new; void f(void) { asm("" ::: "memory"); }\n'
+    assert kernmill.build(vector(only_c + DOUBLE_C)).kernel(ONES)[0] == 2
 
 
 def test_a_lone_file_sees_every_edit(here, monkeypatch):

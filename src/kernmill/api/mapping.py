@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.c.declarations import is_cxx
 from ..errors import BuildError
 from ..text import encode
 from .functions import FUNCTION, module_of_function
@@ -81,6 +82,7 @@ class _Writer:
 
     def _source(self, text: str, keys: Keys, backend: str) -> str:
         suffix = _SUFFIXES.get(backend, re.sub(r"\W", "", backend) or "c")
+        suffix += "pp" * (suffix == "c" and is_cxx(text))
         suffix += ".j2" * bool(_JINJA.search(text))
         return self._file(keys, suffix, Made(encode(unindented(text)), _label(keys)))
 
