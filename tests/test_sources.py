@@ -15,6 +15,7 @@ from support import DOUBLE_C, REAL_CC, needs_cxx, needs_x86, tree
 X = np.arange(5, dtype=np.float32)
 CALLS_HELPER = "float helper(float);\n" + DOUBLE_C.replace("2 * x[i]", "helper(x[i])")
 HELPER = "float helper(float x) { return 2 * x; }\n"
+UNCONCERNED = "#include <stdio.h>\n#include <stdlib.h>\nint other;\n"
 needs_binutils = pytest.mark.skipif(not shutil.which("nm"), reason="needs nm and ar")
 
 
@@ -156,12 +157,12 @@ def test_mistakes_are_named(project):
     assert "is taken by other output" in project.fail()
 
 
-@pytest.mark.parametrize("others", [{}, {"other.c": "int other;\n"}], ids=["alone", "with others"])
+@pytest.mark.parametrize("others", [{}, {"other.c": UNCONCERNED}], ids=["alone", "with others"])
 def test_names_that_a_file_has_too(project, others):
     def add(name, start, factor, parameter="", call=""):
         text = f"{start}\nvoid {name}(float *x, float *out, long n{parameter})"
         text += f" {{ while (n--) out[n] = {factor} * x[n]; }}\n"
-        keys = f"tunables: {{EOF: 2, by: 1}}\ncall: [x, out, n{call}]"
+        keys = f"tunables: {{EOF: 2, by: 1{', quot: 1' * bool(others)}}}\ncall: [x, out, n{call}]"
         several(project, {"it.c": text, **others}, name, keys, top="on_failure: skip")
 
     project.write("kernels/taken/config.h", "#define _GNU_SOURCE\n")

@@ -1,6 +1,7 @@
 """Reads text however an editor saved it."""
 
 import codecs
+import re
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -9,6 +10,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 
 
 def decode(content: bytes) -> str:
@@ -27,6 +29,11 @@ def encode(text: str) -> bytes:
 def readable(text: str) -> str:
     """`text` with its undecodable bytes replaced, for a terminal or a parser."""
     return encode(text).decode("utf-8", "replace")
+
+
+def c_code(text: str) -> str:
+    """C or C++ without its comments, strings and directives."""
+    return re.sub(r"(?m)^\s*#.*", "", _NO_CODE.sub(" ", text))
 
 
 def count(number: int, noun: str) -> str:

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.c.declarations import is_cxx
 from ..errors import BuildError
-from ..text import encode
+from ..text import c_code, encode
 from .functions import FUNCTION, module_of_function
 from .made import Made
 
@@ -27,6 +26,10 @@ _MAX_LINES = 200_000
 _SUFFIXES = {"triton": "py", "cuda": "cu", "amdgcn": "s"}  # any other is the backend's name
 # A statement, or one name in braces. C's `{{a, b}, {c, d}}` and `{{0}}` are neither.
 _JINJA = re.compile(r"\{%[-+]?\s*[a-z]+\b|\{\{-?\s*[A-Za-z_][^,;{}]*\}\}")
+_CXX_ALONE = re.compile(
+    r"\btemplate\s*<|\bnamespace\b[\s\w]*[{;]|(?<!\[\[)\b\w+::\w|\w_cast\s*<|\bconstexpr\b"
+    r"|\bclass\s+\w+\s*[{:]|\bauto[\s&*]+\w+\s*[=:]|\bthrow\s+\w|=\s*new\s+\w|\bnullptr\b"
+)
 _PYTHON = re.compile(r"\n|^\s*(def\s|lambda\b.*:)")
 
 Keys = tuple[object, ...]
@@ -35,6 +38,12 @@ Keys = tuple[object, ...]
 def unindented(text: str) -> str:
     """A string in triple quotes is often indented as the code around it."""
     return textwrap.dedent(text) if text.lstrip("\r\n").startswith((" ", "\t")) else text
+
+
+def _is_cxx(text: str) -> bool:
+    """For a source that has no file name to say so. One that asks which it is can be C."""
+    shows_it = re.search(r'(?m)^\s*(extern\s*"C"|#\s*include\s*<\w+>)', text)
+    return "__cplusplus" not in text and bool(shows_it or _CXX_ALONE.search(c_code(text)))
 
 
 def _label(keys: Keys) -> str:
@@ -82,7 +91,7 @@ class _Writer:
 
     def _source(self, text: str, keys: Keys, backend: str) -> str:
         suffix = _SUFFIXES.get(backend, re.sub(r"\W", "", backend) or "c")
-        suffix += "pp" * (suffix == "c" and is_cxx(text))
+        suffix += "pp" * (suffix == "c" and _is_cxx(text))
         suffix += ".j2" * bool(_JINJA.search(text))
         return self._file(keys, suffix, Made(encode(unindented(text)), _label(keys)))
 

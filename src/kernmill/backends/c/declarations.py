@@ -5,17 +5,14 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from ...text import c_code
+
 _LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
-_NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 _BEFORE_A_NAME = re.compile(r"(\w[\s*&]+|(?<!-)>[\s*&]*|\)\)\s*)(\w+\s*::\s*)*$")
 _BEFORE_A_CALL = re.compile(r"=|\b(return|else|do|new|throw|if|for|while)\b")
 _AFTER_PARAMETERS = re.compile(r"\s*(?:\w[^;{}=]*|->[^;{}=]*)?([;{])")
 _A_DECLARED_NAME = re.compile(
     r"\b(?!(?:return|case|else|do|sizeof|throw|and|or|not|new|const)\b)\w+\s+(?=(\w+)\s*[,;=()[])"
-)
-_CXX_ALONE = re.compile(
-    r"\btemplate\s*<|\bnamespace\b[\s\w]*[{;]|(?<!\[\[)\b\w+::\w|\w_cast\s*<|\bconstexpr\b"
-    r"|\bclass\s+\w+\s*[{:]|\bauto[\s&*]+\w+\s*[=:]|\bthrow\s+\w|=\s*new\s+\w|\bnullptr\b"
 )
 _LOOK_BEHIND = 400
 
@@ -34,18 +31,8 @@ def base_name(entry: str) -> str:
     return re.sub(r"<.*>", "", entry).rpartition("::")[2].strip()
 
 
-def _code(text: str) -> str:
-    return re.sub(r"(?m)^\s*#.*", "", _NO_CODE.sub(" ", text))
-
-
 def mentions(text: str, name: str) -> bool:
-    return name in text and bool(re.search(rf"\b{re.escape(name)}\b", _code(text)))
-
-
-def is_cxx(text: str) -> bool:
-    """For a source that has no file name to say so. One that asks which it is can be C."""
-    shows_it = re.search(r'(?m)^\s*(extern\s*"C"|#\s*include\s*<\w+>)', text)
-    return "__cplusplus" not in text and bool(shows_it or _CXX_ALONE.search(_code(text)))
+    return name in text and bool(re.search(rf"\b{re.escape(name)}\b", c_code(text)))
 
 
 def without_system_headers(text: str) -> str:
@@ -70,7 +57,7 @@ def _closing(code: str, start: int, brackets: str) -> int:
 
 def declarations(text: str, name: str) -> Iterator[Declaration]:
     """Those of functions with this unqualified name."""
-    code = _code(text) if name in text else ""
+    code = c_code(text) if name in text else ""
     for found in re.finditer(rf"\b{re.escape(name)}\s*(<[^;{{}}()]*>\s*)?\(", code):
         head = re.split("[;{}]", code[max(found.start() - _LOOK_BEHIND, 0) : found.start()])[-1]
         end = _closing(code, found.end() - 1, "()")
@@ -83,7 +70,7 @@ def declarations(text: str, name: str) -> Iterator[Declaration]:
 
 def declared(text: str, names: Collection[str]) -> set[str]:
     """Those that follow a type, as in `int block`, where a macro's value would make no sense."""
-    return set(names).intersection(_A_DECLARED_NAME.findall(_code(text))) if names else set()
+    return set(names).intersection(_A_DECLARED_NAME.findall(c_code(text))) if names else set()
 
 
 def taken_names(text: str, passed: Collection[str], has_templates: bool) -> set[str]:
@@ -93,7 +80,7 @@ def taken_names(text: str, passed: Collection[str], has_templates: bool) -> set[
 
 @functools.lru_cache(maxsize=4)
 def template_parameters(text: str) -> frozenset[str]:
-    code, names = _code(text), set()
+    code, names = c_code(text), set()
     for found in re.finditer(r"\btemplate\s*<", code):
         listed = code[found.end() : _closing(code, found.end() - 1, "<>")]
         names.update(re.findall(r"(?:\w\s|\.\.\.|[*&])\s*(\w+)\s*(?:=[^,]*|,|>$)", listed))

@@ -72,6 +72,11 @@ def assembler_inputs(
     return read, missed
 
 
+def not_the_systems(headers: list[str], system: list[str]) -> list[str]:
+    prefixes = tuple(f"{folder}/" for folder in system if folder.startswith("/usr/"))
+    return [header for header in headers if not header.startswith(prefixes)]
+
+
 def shadows(source: str, headers: list[str], folders: list[str], system: list[str]) -> set[str]:
     """The paths whose appearance could change the compile.
 
@@ -79,8 +84,7 @@ def shadows(source: str, headers: list[str], folders: list[str], system: list[st
     name that a header could have been found by is tried in every folder that comes earlier,
     and a quoted include looks beside its own file before anywhere else.
     """
-    system_prefixes = tuple(f"{folder}/" for folder in system if folder.startswith("/usr/"))
-    own = [header for header in headers if not header.startswith(system_prefixes)]
+    own = not_the_systems(headers, system)
     beside = dict.fromkeys(os.path.dirname(header) or "." for header in own)
     order = (*beside, *folders, *system)
     optional = set(_HAS_INCLUDE.findall(source))

@@ -6,12 +6,14 @@ unused macros only loses the sharing.
 """
 
 import re
+from collections.abc import Iterable
 
 from ...store.files import read_or_none
 from ...text import decode
 from ...workers.action import SOURCE, Job, Product
 from . import prototype, storage
 from .declarations import declarations, mentions, taken_names, without_system_headers
+from .headers import not_the_systems
 from .invocation import Compilation
 from .languages import ASSEMBLY, CXX, without_linker_flags
 
@@ -29,6 +31,10 @@ def _knowledge(text: str, own: str, name: str, language: str) -> int | None:
     return min(found) if found else MENTIONS if mentions(text, name) else None
 
 
+def _as_written(job: Job, headers: Iterable[str]) -> str:
+    return "\n".join([job.places["source"], *(decode(read_or_none(h) or b"") for h in headers)])
+
+
 def preprocess(job: Job) -> Product:
     compilation, path = Compilation(job, "studied"), f"{job.scratch}/preprocessed"
     macros, functions = job.parts["macros"], job.parts["functions"]
@@ -42,17 +48,19 @@ def preprocess(job: Job) -> Product:
         raise compilation.error("text")
     read, probed = compilation.headers()
     unused = set(re.findall(r"(?m)^<macro (\w+)>:.*unused-macros\]", compilation.output))
-    headers = (decode(read_or_none(each) or b"") for each in read)
-    raw = "\n".join([job.places["source"], *headers]) if unused or compilation.status else ""
+    raw = _as_written(job, read) if unused or compilation.status else ""
     # It may fail on an #error about a macro that has no value yet.
     text = raw if compilation.status else decode(read_or_none(path) or b"")
     # Some pragmas expand their macros only when they are compiled, and one puts them aside.
     unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^[ \t]*#[ \t]*pragma.*", text))))
     unused -= set(re.findall(r'push_macro\s*\(\s*\\?"(\w+)', raw))
+    own_headers = not_the_systems(read, compilation.toolchain["header_folders"])
+    spoken = set(re.findall(r"\w+", _as_written(job, own_headers)))
     # One that a header defines anew is given too, so that the compile can object.
-    used = set(macros) - unused.difference(re.findall(r"#[ \t]*define[ \t]+(\w+)", raw))
-    is_cxx = compilation.language == CXX
-    taken = used & taken_names(text, job.parts["passed"], is_cxx) if used else set()
+    used = set(macros) - (unused - spoken.intersection(re.findall(r"define[ \t]+(\w+)", raw)))
+    # What only the system's headers speak of, such as `width`, is meant for another source.
+    optional = [*job.parts["passed"], *used - spoken]
+    taken = used & taken_names(text, optional, compilation.language == CXX) if used else set()
     own = without_system_headers(text)
     facts = {
         "used": sorted(used),
