@@ -168,7 +168,7 @@ def test_names_that_a_file_has_too(project, others):
     project.write("kernels/taken/config.h", "#define _GNU_SOURCE\n")
     start = '#include "config.h"\n#include <math.h>\n#define EOF 32'
     add("taken", start, "EOF * by * (int32_t)exp10(0)", ", int by", ", by")
-    add("overruled", "#include <stdio.h>", "2")
+    add("overruled", "#include <stdio.h>", "EOF")
     add("declared", "static const int by = 2;", "by")
     project.run()
     np.testing.assert_array_equal(project.load().taken(X), 2 * X)
