@@ -15,8 +15,8 @@ GUARDED = {
     "sized": ("float *x, void *out, size_t n", "n", []),
     "narrower": (f"{POINTERS}, short n", "int32(n)", ["int32(n) <= 32767"]),
     "computed": (
-        f"{POINTERS}, int n, signed char a, unsigned b, float one, double c",
-        "n, n % 9 - 4, n // 2, 1.0, n",
+        f"{POINTERS}, int n, signed char a, unsigned b, float one, double c, float eps",
+        "n, n % 9 - 4, n // 2, 1.0, n, 1e-5",
         [
             "n <= 2147483647",
             "(n % 9 - 4) <= 127",
@@ -36,6 +36,7 @@ REFUSED = {
     "pointer": ("const double *x, float *out, long n", "n", "pointer(float *x"),
     "address": (f"{POINTERS}, long n", "x", "float *out, float *x)"),
     "rounded": (f"{POINTERS}, float n, float half", "n, n / 2", "float32(n)\nn / 2 is passed as"),
+    "cut": (f"{POINTERS}, long n, int whole", "n, 0.1", "0.1 is passed as float64"),
 }
 COMPILERS = [
     pytest.param(("c", {}), id="cc"),
@@ -51,7 +52,9 @@ def built(request, tmp_path_factory):
     project = Project(folder / "project", folder / "store")
     for name, (declared, call, _) in (GUARDED | REFUSED).items():
         keys = f"call: [x, out, {call}]\nflags: {'-w' if name == 'narrower' else '-Werror'}"
-        text = f"void {name}({declared}) {LOOP}"
+        text = (
+            "__attribute__((deprecated)) " * (name == "sized") + f"void {name}({declared}) {LOOP}"
+        )
         project.kernel(name, text, f"old.{suffix}", top="on_failure: skip", keys=keys)
     project.run(env=environment)
     return project
