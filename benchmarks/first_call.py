@@ -29,17 +29,19 @@ assert out[-1] == 2
 """
 
 
-def widened(bundle: Path, count: int) -> Path:
-    """A copy with so many variants, of which guards turn all but the last away."""
-    copy = Path(shutil.copytree(bundle, bundle.with_name("wide")))
-    manifest = json.loads((copy / "manifest.json").read_text())
-    variants = manifest["kernels"]["add"]["variants"]
-    first = variants[0]
+def widened(bundle: Path, count: int, least_tile: int) -> Path:
+    """A copy with so many variants. Tiles longer than the call turn all but the last away."""
+    copy = Path(shutil.copytree(bundle, bundle.with_name(f"wide-{least_tile}")))
+    text = (copy / "manifest.json").read_text()
+    variants = json.loads(text)["kernels"]["add"]["variants"]
+    first, lines = variants[0], []
     for number in range(count - len(variants)):
         guards = ["n % tile == 0", *first["guards"]]
-        constants = first["constants"] | {"tile": 2000 + number}
-        variants.insert(0, first | {"id": f"v{number}", "guards": guards, "constants": constants})
-    (copy / "manifest.json").write_text(json.dumps(manifest))
+        constants = first["constants"] | {"tile": least_tile + number}
+        variant = first | {"id": f"v{number}", "guards": guards, "constants": constants}
+        lines.append(json.dumps(variant, sort_keys=True) + ",\n")
+    head, start, rest = text.partition('"variants": [\n')  # laid out as a build would
+    (copy / "manifest.json").write_text("".join([head, start, *lines, rest]))
     return copy
 
 
@@ -52,10 +54,15 @@ def main() -> None:
     script = SCRIPT.format(setup=ON_A_GPU if options.gpu else ON_THE_CPU)
     with tempfile.TemporaryDirectory() as folder:
         bundle = build_bundle(Path(folder, "project"), options.gpu or "host")
-        for label, path in (("as built", bundle), ("1,000 variants", widened(bundle, 1000))):
+        bundles = {
+            "one variant": bundle,
+            "1,000 variants, the first fits": widened(bundle, 1000, 1),
+            "1,000 variants, the last fits": widened(bundle, 1000, 2000),
+        }
+        for label, path in bundles.items():
             command = [sys.executable, "-c", script, str(path)]
             seconds = [float(subprocess.check_output(command)) for _ in range(options.runs)]
-            print(f"{label:<16} {statistics.median(seconds) * 1e3:.1f} ms")
+            print(f"{label:<32} {statistics.median(seconds) * 1e3:.1f} ms")
 
 
 if __name__ == "__main__":

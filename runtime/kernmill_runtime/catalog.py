@@ -80,7 +80,8 @@ class Catalog:
         runs = device.provides.issuperset
         others = [variant for variant in self.variants if not runs(variant.needs)]
         by_ptx = set(_as_ptx(others, device, self._accepted))
-        runnable = [each for each in self.variants if runs(each.needs) or each in by_ptx]
+        unfit = set(others) - by_ptx
+        runnable = [each for each in self.variants if each not in unfit] if unfit else self.variants
         if not runnable:
             raise ArgumentValueError(
                 f"no variant runs on this {device.name}: {self.describe(device)}"
@@ -93,7 +94,9 @@ class Catalog:
             chosen = ", ".join(f"{name}={value!r}" for name, value in options.items())
             raise ArgumentValueError(f"no variant for {device.name} was built with {chosen}")
         # Evidence must not decide the dtype of an output: the config's order does.
-        groups = sorted(by_types.values(), key=lambda group: min(v.entry["order"] for v in group))
+        groups = list(by_types.values())
+        if groups[1:]:
+            groups.sort(key=lambda group: min(variant.entry["order"] for variant in group))
         return [self._shelf(group, device) for group in groups]
 
     def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> Shelf:
