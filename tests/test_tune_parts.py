@@ -131,6 +131,14 @@ def test_heats_drop_clear_losers_early_and_see_through_drift():
     assert calls["close"] >= 6
 
 
+def test_one_interruption_does_not_put_the_best_out():
+    def sampler(*seconds):
+        return itertools.chain(seconds, itertools.repeat(seconds[-1])).__next__
+
+    standings = run_heats({"best": sampler(9e-3, 1e-4), "other": sampler(2e-4)}, None)
+    assert (standings["best"].seconds, standings["other"].seconds) == pytest.approx((1e-4, 2e-4))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_search_gets_near_the_best_of_a_rugged_space(seed):
     rng = random.Random(seed)

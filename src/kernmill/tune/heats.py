@@ -16,6 +16,7 @@ _PATIENCE_SECONDS = 3.0  # after which a close race is called, once it has had i
 _EVEN = 0.005  # leads below this are no leads
 # After so many rounds, an entrant that was this much slower in each of them is out.
 _HOPELESS = {1: math.log(3), 2: math.log(1.3), 3: math.log(1.15)}
+_LONGEST_INTERRUPTION = 0.02  # seconds
 _MAD_TO_ERROR = 1.4826 * 1.2533  # of a median, from the median deviation
 
 
@@ -39,7 +40,9 @@ def _leader(samples: Mapping[str, Sequence[float]], running: Sequence[str]) -> s
     return min(running, key=lambda name: statistics.median(_lags(samples[name], usual)))
 
 
-def _has_lost(lags: Sequence[float]) -> bool:
+def _has_lost(lags: Sequence[float], spent: float) -> bool:
+    if len(lags) < len(_HOPELESS) and spent < _LONGEST_INTERRUPTION:
+        return False
     if len(lags) < _FEWEST_FOR_A_VERDICT:
         return min(lags) > _HOPELESS.get(len(lags), _HOPELESS[3])
     return statistics.median(lags) > 4 * _error(lags) + _EVEN
@@ -63,8 +66,9 @@ def run_heats(
         leader = _leader(samples, running)
         lags = {name: _lags(samples[name], samples[leader]) for name in running if name != leader}
         for name, own in lags.items():
-            standings[name] = leader, statistics.median(own), _error(own)
-        running = [name for name in running if name == leader or not _has_lost(lags[name])]
+            standings[name] = leader, statistics.median_low(own), _error(own)
+        losers = [name for name in lags if _has_lost(lags[name], sum(samples[name]))]
+        running = [name for name in running if name not in losers]
         is_settled = all(_is_even(lags[name]) for name in running if name != leader)
         if running == [known] or (
             rounds >= _FEWEST_FOR_A_VERDICT and (is_settled or time.monotonic() > deadline)
