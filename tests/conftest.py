@@ -35,3 +35,8 @@ def shared_project(tmp_path_factory):
     """For tests that only read what one build made."""
     folder = tmp_path_factory.mktemp("shared")
     return Project(folder / "project", folder / "store")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

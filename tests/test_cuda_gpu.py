@@ -11,11 +11,6 @@ from support import CHECKOUT, count_slow_calls, has_gpu
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 @pytest.fixture(scope="module")
 def built(shared_project):
     shared_project.copy_in(CHECKOUT / "tests/projects/cuda")

@@ -20,11 +20,6 @@ def lib(calls_bundle, call_path):
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def jax():
     jax = pytest.importorskip("jax")
     with jax.default_device(jax.devices("cpu")[0]):

@@ -17,11 +17,6 @@ from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 @pytest.fixture(scope="module")
 def built(shared_project):
     shared_project.copy_in(CHECKOUT / "tests/projects/gpu")

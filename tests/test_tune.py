@@ -3,9 +3,6 @@
 import functools
 import json
 import signal
-import subprocess
-import sys
-import venv
 
 import numpy as np
 import pytest
@@ -13,53 +10,22 @@ import pytest
 from kernmill.errors import BuildError
 from kernmill.tune.records import parse_record
 from support import NO_GPU, Project, needs_triton, needs_x86, tree, wait_for
-
-# `setup` is wasted once, and `each` for every element. So one suits small calls and one large.
-WASTEFUL = """\
-{{ signature }} {
-    for (volatile int64_t wasted = 0; wasted < {{ setup }} + {{ each }} * n; wasted++)
-        continue;
-    for (int64_t i = 0; i < n; i++)
-        out[i] = 2 * x[i];
-}
-"""
-SLOW, LIGHT, HEAVY = (
-    "{setup: 400000, each: 400}",
-    "{setup: 0, each: 50}",
-    "{setup: 100000, each: 0}",
+from wasteful import (
+    HEAVY,
+    LIGHT,
+    SHAPES,
+    SLOW,
+    WASTEFUL,
+    add_implementation,
+    chosen,
+    import_the_factor,
+    record,
+    record_file,
+    shipped,
+    short,
+    wasteful,
+    winners,
 )
-SHAPES = "shapes: [{n: 16}, {n: 65536}]"
-
-
-def wasteful(project, top=SHAPES, tunables=(SLOW, LIGHT, HEAVY), keys="", text=WASTEFUL):
-    project.kernel(text=text, top=top, keys=f"tunables: [{', '.join(tunables)}]\n{keys}")
-    return project
-
-
-def record_file(project):
-    (path,) = project.root.glob("configs/tuned/double/*.jsonl")
-    return path
-
-
-def record(project):
-    return parse_record("record", record_file(project).read_bytes())
-
-
-def short(variant):
-    return "-".join(variant.split("-")[1:3])
-
-
-def winners(project):
-    return {shape: short(each.winner) for (_, shape), each in record(project).winners.items()}
-
-
-def shipped(project):
-    manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
-    return sorted(short(each["id"]) for each in manifest["kernels"]["double"]["variants"])
-
-
-def chosen(project, length):
-    return short(project.load().double.explain(np.ones(length, "f")).variant)
 
 
 @pytest.fixture(scope="module")
@@ -360,42 +326,6 @@ def test_a_damaged_record_is_an_error_and_is_left_alone(tuned):
     assert path.read_bytes() == damaged
 
 
-def run_kit(project, folder, *words):
-    """With NumPy and nothing else: no kernmill, no compiler."""
-    venv.create(folder / "bare")
-    (folder / "packages").mkdir(exist_ok=True)
-    for path in map(type(folder), np.__path__):
-        for each in path.parent.glob("numpy*"):
-            if not (folder / "packages" / each.name).exists():
-                (folder / "packages" / each.name).symlink_to(each)
-    command = [folder / "bare/bin/python", project / "generated/kit.pyz", *words]
-    environment = {"PATH": "", "PYTHONPATH": "packages", **NO_GPU}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-
-
-def test_a_kit_tunes_the_same_bytes_with_numpy_alone(project, tmp_path):
-    wasteful(project, f"{SHAPES}\nbuild: tuned").run("pack")
-    done = run_kit(project, tmp_path)
-    assert done.returncode == 0, done.stderr
-    records = tree(tmp_path / "configs")
-    assert "0 new timings" in run_kit(project, tmp_path).stdout
-    assert tree(tmp_path / "configs") == records
-    for name, content in records.items():
-        project.write(f"configs/{name}", content.decode())
-    project.run("stale=error")
-    assert (chosen(project, 16), chosen(project, 65536)) == ("each50-setup0", "each0-setup100000")
-    assert "did you mean budget" in run_kit(project, tmp_path, "budgit=1").stderr
-
-
-@needs_triton
-@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
-def test_without_the_gpu_a_kit_and_tune_say_so(project, tmp_path):
-    project.triton_kernel(top="shapes: {n: 4096}")
-    assert "this machine does not run; see `pack`" in project.fail("tune:double", env=NO_GPU)
-    project.run("pack")
-    assert "runs none of the kit's targets: sm_90" in run_kit(project, tmp_path).stderr
-
-
 @needs_triton
 def test_a_rejected_fallback_gives_way_to_the_next(project):
     project.triton_kernel(top="build: tuned", tunables="{BLOCK: 256, num_warps: [64, 4, 8]}")
@@ -413,12 +343,6 @@ def test_a_variant_that_did_not_compile_is_timed_once_it_does(project):
     assert tree(project / "configs") == before
     assert "1 new timing" in wasteful(project, "shapes: {n: 16}", (SLOW, LIGHT)).run("tune")
     assert winners(project) == {"n:16": "each50-setup0"}
-
-
-def import_the_factor(project, factor, helper="kernels/double/helper.py", module="helper"):
-    project.write(helper, f"FACTOR = {factor}\n")
-    text = f"from {module} import FACTOR\ndef reference(x): return FACTOR * x\n"
-    project.write("kernels/double/reference.py", text)
 
 
 def test_a_failure_ends_with_the_fault_in_the_references_helper(project):
@@ -492,11 +416,6 @@ def test_a_cast_of_a_tunable_keeps_the_variant_for_which_it_fits(project):
     assert (chosen(project, 16), chosen(project, 1000)) == ("each0-setup0", "each0-setup100000")
 
 
-def add_implementation(project, name, keys):
-    with (project / "configs/double.yaml").open("a") as config:
-        config.write(f"  {name}: {{backend: c, source: double/loop.c.j2, {keys}}}\n")
-
-
 @needs_x86
 def test_a_winner_whose_flags_need_more_of_the_cpu_keeps_a_fallback(project):
     wasteful(project, "shapes: {n: 16}", [LIGHT], "targets: x86-64\nflags: -msse4.2")
@@ -513,34 +432,6 @@ def test_tuning_does_not_change_the_dtype_that_a_call_leaves_open(project):
     add_implementation(project, "other", "tunables: {way: 2}")
     project.run("tune")
     assert project.load().double(np.ones(16, "f")).dtype == np.float32
-
-
-def test_a_kit_carries_a_package_that_the_reference_imports(project, tmp_path):
-    wasteful(project, "shapes: {n: 16}", [LIGHT]).write("shop/__init__.py", "")
-    import_the_factor(project, 2, "shop/numbers.py", "shop.numbers")
-    project.run("pack")
-    done = run_kit(project, tmp_path, f"into={project.root}")
-    assert "1 new timing" in done.stdout, done.stderr
-    project.run("stale=error")
-
-
-def test_a_kit_that_lacks_a_package_blames_no_variant(project, tmp_path):
-    text = "{{ signature }} { for (int64_t i = 0; i < n; i++) out[i] = x[i]; }"
-    project.kernel(text=text, top="shapes: {n: 16}", wanted="x")
-    project.edit("configs/double.yaml", "float32", "bfloat16")
-    project.run("pack")
-    done = run_kit(project, tmp_path)
-    assert (done.returncode, "pip install ml_dtypes" in done.stderr) == (1, True)
-    assert not (tmp_path / "configs").exists()
-
-
-@needs_x86
-def test_a_kit_for_another_level_keeps_the_timings_of_this_one(tuned, tmp_path):
-    before = record(tuned).results
-    tuned.edit("configs/double.yaml", "tunables:", "targets: x86-64\n    tunables:")
-    tuned.run("pack", "shape=n:16")
-    assert run_kit(tuned, tmp_path, f"into={tuned.root}").returncode == 0
-    assert {name: record(tuned).results.get(name) for name in before} == before
 
 
 def test_a_shape_that_requires_rules_out_later_is_dropped_and_fails_no_variant(tuned):
