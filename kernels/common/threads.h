@@ -12,7 +12,10 @@ static inline int threads_for(double work, double share) {
 #ifdef _OPENMP
     if (work >= 2 * share && !omp_in_parallel()) {
         int available = omp_get_max_threads();
-        return work < available * share ? (int)(work / share) : available;
+        if (work >= available * share)
+            return available;
+        if (work >= available * share / 4) /* a larger team takes longer to start */
+            return (int)(work / share);
     }
 #endif
     return 1;
@@ -23,8 +26,13 @@ static inline void run_on_threads(int wanted, void (*task)(const void *, int, in
                                   const void *job) {
 #ifdef _OPENMP
     if (wanted > 1) {
-#pragma omp parallel num_threads(wanted)
-        task(job, omp_get_thread_num(), omp_get_num_threads());
+        /* Always the whole team: libgomp ends the threads that a smaller one leaves out. */
+#pragma omp parallel
+        {
+            int threads = omp_get_num_threads() < wanted ? omp_get_num_threads() : wanted;
+            if (omp_get_thread_num() < threads)
+                task(job, omp_get_thread_num(), threads);
+        }
         return;
     }
 #endif
