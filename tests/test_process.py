@@ -130,6 +130,18 @@ def test_a_bundle_of_format_1_still_works(call_path):
     assert "out: float32[m, n]" in lib.copy.__doc__
 
 
+@needs_x86
+@pytest.mark.skipif(sys.platform != "linux", reason="its binaries are for Linux")
+def test_a_bundle_of_format_2_still_works(call_path):
+    folder = CHECKOUT / "tests/released/bundle-2"
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 2
+    affine, x = kernmill_runtime.load(folder).affine, np.float32([[1, -2]])
+    for _ in range(2):
+        assert affine(x, 3).tolist() == [[3, -6]]
+        assert affine(x, bias=x[0], activation="relu").tolist() == [[2, 0]]
+    assert affine.explain(x).tuned_on.startswith("AMD EPYC")
+
+
 def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
     """STRESS_ROUNDS makes it longer."""
     hook = pytest.importorskip("hatch_build")
