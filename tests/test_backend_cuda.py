@@ -361,3 +361,13 @@ def test_several_sources_are_one_unit(project, compiler):
     assert rendered["file"].endswith("sm_90/main.cu")
     project.edit("kernels/double/main.cu.j2", "twice(", "thrice(")
     assert "kernels/double/main.cu.j2:3: error" in project.fail()
+
+
+@needs_nvrtc
+def test_dynamic_options_are_parameters(project):
+    only(project, "product").run()
+    (variant,) = shipped(project, "product")
+    assert variant["launches"][0]["parameters"][-4:-2] == [
+        ["has_bias", "int32"],
+        ["index(activation, ['none', 'relu'])", "int32"],
+    ]

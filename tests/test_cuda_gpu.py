@@ -103,3 +103,17 @@ def test_triton_descriptors_without_tma(project, torch):
     project.run("targets=sm_80")
     a = torch.randint(-3, 4, (200, 200), device="cuda").half()
     assert torch.equal(project.load().matmul(a, a), (a.float() @ a.float()).half())
+
+
+def test_dynamic_options_and_transposed_inputs(lib, torch, call_path):
+    slow = count_slow_calls(lib.product)
+    for batch in ((), (3,)) * 2:
+        a, b = (torch.randint(-4, 5, (*batch, 48, 48), device="cuda").float() for _ in range(2))
+        bias = torch.arange(48.0, device="cuda")
+        for first in (a, a.mT):
+            assert torch.equal(lib.product(first, b.mT), first @ b.mT)
+            got = lib.product(first, b.mT, bias, activation="relu")
+            assert torch.equal(got, (first @ b.mT + bias).relu())
+    assert len(slow) == (8 if call_path == "extension" else 16)
+    assert lib.product.explain(a.mT, b.mT).copied == ()
+    assert torch.equal(lib.product(a, b), a @ b)

@@ -374,3 +374,39 @@ def test_a_workspace_in_cupys_graph(lib):
         x.fill(value)
         graph.launch()
         assert int(out) == 5000 * value
+
+
+def test_dynamic_options_and_transposed_inputs(lib, torch, call_path):
+    slow = count_slow_calls(lib.product)
+    for batch in ((), (3,)) * 2:
+        a, b = (torch.randint(-4, 5, (*batch, 48, 48), device="cuda").float() for _ in range(2))
+        bias = torch.arange(48.0, device="cuda")
+        for first in (a, a.mT):
+            assert torch.equal(lib.product(first, b.mT), first @ b.mT)
+            got = lib.product(first, b.mT, bias, activation="relu")
+            assert torch.equal(got, (first @ b.mT + bias).relu())
+    assert len(slow) == (8 if call_path == "extension" else 16)
+    assert lib.product.explain(a.mT, b.mT).copied == ()
+    assert torch.equal(lib.product(a, b), a @ b)
+    assert lib.product.explain(a, b).copied == ("b",)
+    assert torch.equal(torch.from_dlpack(lib.product(a, Foreign(b))), a @ b)
+
+
+def test_transposed_cupy_arrays(lib, call_path):
+    cupy = pytest.importorskip("cupy")
+    slow = count_slow_calls(lib.product)
+    for batch in ((), (3,)) * 2:
+        host = np.random.default_rng(0).integers(-4, 5, (*batch, 48, 48)).astype(np.float32)
+        a, swapped = cupy.asarray(host), host.swapaxes(-1, -2)
+        for first, twin in ((a, host), (a.swapaxes(-1, -2), swapped)):
+            assert np.array_equal(lib.product(first, a.swapaxes(-1, -2)).get(), twin @ swapped)
+    assert len(slow) == (4 if call_path == "extension" else 8)
+    assert np.array_equal(lib.product(a, a).get(), host @ host)
+
+
+def test_tune_and_bench_with_transposed_inputs(project):
+    project.copy_in(CHECKOUT / "tests/projects/gpu")
+    assert "a_transposed:1,activation:relu" in project.run("tune:product")
+    pytest.importorskip("torch")
+    project.run("bench:product")
+    assert len(json.loads((project / "generated/bench.json").read_text())["results"]) == 2

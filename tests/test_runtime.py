@@ -165,7 +165,7 @@ def test_a_damaged_binary_is_never_loaded(copy):
     [
         (lambda text: text[:200], "is damaged"),
         (lambda text: "[]", "is damaged"),
-        (lambda text: text.replace('"format": 2', '"format": 3'), "upgrade the runtime"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "upgrade the runtime"),
         (lambda text: text.replace('"path": "', '"path": "../copy/'), "outside the bundle"),
         (lambda text: text.replace('"guards"', '"gourds"'), "entry for axpy is damaged"),
         (lambda text: text.replace('"symbol"', '"cymbal"'), "entry for axpy is damaged"),

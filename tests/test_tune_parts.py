@@ -4,7 +4,9 @@ import dataclasses
 import itertools
 import math
 import random
+import shutil
 
+import numpy as np
 import pytest
 
 from kernmill.errors import BuildError
@@ -16,6 +18,7 @@ from kernmill.tune.search import Search
 from kernmill.tune.timings import Timings
 from kernmill.tune.tree import fit_tree
 from kernmill_runtime.tables import walk
+from support import CHECKOUT, needs_x86
 
 
 def candidate(name, *limits, **tunables):
@@ -175,6 +178,21 @@ def test_a_record_reads_the_same_however_it_was_saved_or_merged(save):
     assert parse_record("r", save(RECORD.to_bytes().decode())).to_bytes() == RECORD.to_bytes()
 
 
+@needs_x86
+def test_a_record_of_format_1_still_gives_tables(project):
+    released = CHECKOUT / "tests/released/record-1"
+    content = (released / "affine.jsonl").read_text()
+    assert content.startswith('{"format": 1,')
+    shutil.copytree(
+        CHECKOUT / "tests/projects/calls/kernels", project / "kernels", dirs_exist_ok=True
+    )
+    project.write("configs/affine.yaml", (released / "affine.yaml").read_text())
+    project.write("configs/tuned/affine/old.jsonl", content)
+    project.run()
+    explained = project.load().affine.explain(np.ones((2, 8), np.float32))
+    assert explained.tuned_on == "AMD EPYC family 25 model 17"
+
+
 def test_a_union_merge_keeps_both_sides_timings():
     ours, theirs = (make_record({"a": {"n:1": 1.5, shape: 2.5}}) for shape in ("n:2", "n:3"))
     theirs.results["b"] = dataclasses.replace(theirs.results["a"], variant="b", us={"n:1": 1.0})
@@ -187,8 +205,8 @@ def test_a_union_merge_keeps_both_sides_timings():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "r:1: the record has format 2.*upgrade"),
-        ('"format": 1, ', "", "r:1: no line gives the record's format"),
+        ('"format": 2', '"format": 3', "r:1: the record has format 3.*upgrade"),
+        ('"format": 2, ', "", "r:1: no line gives the record's format"),
         ('"device"', '"devise"', "r:1: this line is damaged: it lacks 'device'"),
         ("1.5", "-1.5", "r:4: this line is damaged: -1.5 is no time"),
         ("1.5", "NaN", "r:4: this line is damaged"),

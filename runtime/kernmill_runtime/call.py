@@ -3,8 +3,9 @@
 This path decides everything. The C extension only replays what has passed through here.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .arguments import Matcher
@@ -13,9 +14,10 @@ from .arrays.kind import Allocator, Shape
 from .catalog import Catalog
 from .cpu import cpu
 from .device import Device
-from .dispatch import Binding, convert_scalar
-from .errors import ArgumentTypeError, ArgumentValueError
+from .dispatch import Binding, Choice, convert_scalar
+from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, NotBuiltError
 from .overlap import check_overlap
+from .signature import layout_option
 from .variant import Plan
 
 _MAX_BINDINGS = 256
@@ -65,29 +67,80 @@ class Resolver:
         return binding
 
 
+def _aptness(error: Exception) -> int:
+    """Of the errors for several layouts, the one that came after the most checks is the cause."""
+    return 0 if isinstance(error, NotBuiltError) else 1 if isinstance(error, TypeError) else 2
+
+
 class Call:
     """Making one checks everything, and writes nothing."""
 
-    def __init__(self, resolver: Resolver, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        resolver: Resolver,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        transposed: Sequence[str] | None = None,
+    ) -> None:
+        """`transposed` decides which tensors go in that form, where their arrays leave a choice."""
         self.resolver = resolver
         self.passed = passed = resolver.matcher.match(args, kwargs)
         self.kinds: dict[str, ArrayKind] = {}
         self.views: dict[str, View] = {}
         for name, array in passed.arrays.items():
             self._view(name, array)
-        self.binding = binding = resolver.bind(self.views, passed.numbers, passed.options)
-        self.scalars = {
-            name: convert_scalar(name, binding.dtypes[name], number)
-            for name, number in passed.numbers.items()
-        }
-        check_overlap(binding.signature, self.views, binding.nbytes)
-        plain = {name: view.address for name, view in self.views.items() if view.strides is None}
-        self.choice = binding.choose(plain)
-        self.copied = [n for n in self.views if n not in plain or n in self.choice.realigned]
+        if resolver.catalog.signature.transposable:
+            self._resolve_in_any_layout(transposed)
+        else:
+            self._resolve((), ())
         # The first array decides the kind of the outputs, and the stream.
         self.like = next(iter(passed.arrays.values()), None)
         self.kind = next(iter(self.kinds.values()), None) or default_kind()
         self.allocators: dict[str, Allocator] = {}
+
+    def _resolve(self, transposed: Sequence[str], lying_so: Collection[str]) -> None:
+        """For these tensors in transposed form. Those `lying_so` need no copy for that."""
+        passed, views, options = self.passed, self.views, self.passed.options
+        for name in self.resolver.catalog.signature.transposable:
+            options[layout_option(name)] = name in transposed
+        self.transposed = tuple(transposed)
+        self.binding = binding = self.resolver.bind(views, passed.numbers, options)
+        self.scalars = {
+            name: convert_scalar(name, binding.dtypes[name], number)
+            for name, number in passed.numbers.items()
+        }
+        check_overlap(binding.signature, views, binding.nbytes)
+        ready = {
+            name: view.address
+            for name, view in views.items()
+            if (name in lying_so if name in transposed else view.strides is None)
+        }
+        self.choice: Choice = binding.choose(ready)
+        self.copied = [name for name in views if name not in ready or name in self.choice.realigned]
+
+    def _resolve_in_any_layout(self, decided: Sequence[str] | None) -> None:
+        """Takes the layouts that some variant accepts, and that need the least copying."""
+        views, arrays = self.views, self.passed.arrays
+        names = [name for name in self.resolver.catalog.signature.transposable if name in views]
+        lying_so = [n for n in names if self.kinds[n].is_transposed(arrays[n], views[n])]
+
+        def copying(transposed: Sequence[str]) -> int:
+            fits = (n in lying_so if n in transposed else views[n].strides is None for n in names)
+            return sum(
+                math.prod(views[n].shape) for n, fit in zip(names, fits, strict=True) if not fit
+            )
+
+        subsets = (each for n in range(len(names) + 1) for each in itertools.combinations(names, n))
+        errors: list[Exception] = []
+        for transposed in sorted(subsets, key=copying) if decided is None else [decided]:
+            try:
+                return self._resolve(transposed, lying_so)
+            except (ArgumentTypeError, ArgumentValueError, DeviceError) as error:
+                errors.append(error)
+        try:
+            raise max(errors, key=_aptness)
+        finally:
+            errors.clear()  # or their tracebacks would keep the arrays alive in a cycle
 
     def _view(self, name: str, array: Any) -> None:
         is_written = self.resolver.catalog.signature.arguments[name].role != "input"
@@ -156,8 +209,10 @@ class Call:
             staged = {}
             for name in self.copied:
                 kind, keeps_values = kind_of(arrays[name]), roles[name] != "output"
-                alignment = self.choice.alignment(name)
-                staged[name] = kind.stage(arrays[name], views[name], alignment, keeps_values)
+                array, view = arrays[name], views[name]
+                if name in self.transposed:
+                    array, view = kind.swapped(array), view.swapped()
+                staged[name] = kind.stage(array, view, self.choice.alignment(name), keeps_values)
                 values[name] = kind.address(staged[name])
             held = self._provide_workspace(plan, values)
             self._launch(plan, values, runner)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .device import Device
-from .errors import ArgumentTypeError, ArgumentValueError
+from .errors import ArgumentTypeError, ArgumentValueError, NotBuiltError
 from .expressions import parse
 from .signature import Options, Signature
 from .tables import Table, nearest_table, sizes_read
@@ -66,7 +66,7 @@ class Catalog:
             f"for which kernmill builds with targets={device.architecture}"
         )
 
-    def _shelf(self, variants: Sequence[Variant], device: Device) -> Shelf:
+    def _shelf(self, variants: Sequence[Variant], device: Device, options: Options) -> Shelf:
         first = variants[0]
         binaries = {v.id: v for v in variants if device.provides.issuperset(v.needs)}
         flavor = (first.types, first.options)
@@ -74,7 +74,7 @@ class Catalog:
         best = next(iter(binaries.values()), first)
         table = nearest_table(tables, device, best.entry["target"]) if tables else None
         as_ptx = functools.partial(_as_ptx, variants, device, self._accepted)
-        return Shelf(self.signature.given(first.options), first.types, binaries, as_ptx, table)
+        return Shelf(self.signature.given(options), first.types, binaries, as_ptx, table)
 
     def _stock(self, device: Device, options: Options) -> list[Shelf]:
         runs = device.provides.issuperset
@@ -88,16 +88,16 @@ class Catalog:
             )
         by_types: dict[object, list[Variant]] = {}
         for variant in runnable:
-            if variant.options == options:
+            if variant.options.items() <= options.items():  # the others are dynamic
                 by_types.setdefault(tuple(variant.types.items()), []).append(variant)
         if not by_types:
             chosen = ", ".join(f"{name}={value!r}" for name, value in options.items())
-            raise ArgumentValueError(f"no variant for {device.name} was built with {chosen}")
+            raise NotBuiltError(f"no variant for {device.name} was built with {chosen}")
         # Evidence must not decide the dtype of an output: the config's order does.
         groups = list(by_types.values())
         if groups[1:]:
             groups.sort(key=lambda group: min(variant.entry["order"] for variant in group))
-        return [self._shelf(group, device) for group in groups]
+        return [self._shelf(group, device, options) for group in groups]
 
     def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> Shelf:
         """`dtypes` are those of the arrays that a call passes."""

@@ -33,6 +33,7 @@ def python_signature(signature: Signature) -> inspect.Signature:
 def _remarks(argument: Argument) -> str:
     remarks = {"output": ["allocated if left out"], "update": ["changed in place"]}
     words = remarks.get(argument.role, []) + ["optional"] * argument.is_optional
+    words += ["may be transposed without a copy"] * argument.is_transposable
     words += [f"may be {' or '.join(argument.in_place)} itself"] * bool(argument.in_place)
     return "".join(f", {word}" for word in words)
 
@@ -45,6 +46,8 @@ def docstring(
     lines += [f"{n}: {' or '.join(map(repr, values))}" for n, values in signature.keywords.items()]
     outputs = [a.name for a in signature.written if a.role == "output"]
     lines += ["", f"Returns {', '.join(outputs) or None}."]
+    if axis := signature.optional_axis:
+        lines.append(f"The axis {axis} may be left out, in all tensors at once.")
     lines += [f"Here {size} = {formula.text}." for size, formula in signature.derived.items()]
     lines += [f"It requires {condition.text}." for condition in signature.requires]
     built: dict[str, dict[str, None]] = {}

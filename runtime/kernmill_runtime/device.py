@@ -81,12 +81,13 @@ class Device:
 
 
 class Tensor(NamedTuple):
-    """Contiguous memory on a device. Kernels take one wherever they take an array."""
+    """Memory on a device. Kernels take one wherever they take an array."""
 
     address: int
     dtype: str
     shape: tuple[int, ...]
     device: Device
+    strides: tuple[int, ...] | None = None  # in bytes; None if it is contiguous
 
 
 class Frames:

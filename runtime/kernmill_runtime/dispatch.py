@@ -9,7 +9,7 @@ from .catalog import Catalog
 from .device import Device
 from .dtypes import DType
 from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitBinaryError
-from .expressions import MAX_ALIGNMENT, Layout, Scope
+from .expressions import MAX_ALIGNMENT, Scope
 from .signature import Options, Shape, type_names
 from .tables import walk
 from .variant import Plan, Variant
@@ -66,8 +66,11 @@ class Binding:
         packed = [name for name in shapes if self.dtypes[name].is_packed]
         self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed)
         # Of the arrays that hold the tensors.
+        lacks_axis = self.signature.lacks_optional_axis(shapes)
         self.shapes = {
-            name: self.dtypes[name].held_shape(self.scope[name].shape)
+            name: self.signature.array_shape(
+                name, self.scope, self.dtypes[name].is_packed, lacks_axis
+            )
             for name, *_ in self.signature.tensors
         }
         self.nbytes = {n: math.prod(s) * self.dtypes[n].size for n, s in self.shapes.items()}
@@ -86,7 +89,9 @@ class Binding:
 
     def _scope_with(self, alignments: Mapping[str, int], asked: Asked) -> Scope:
         layouts = {
-            name: Layout(self.scope[name].shape, alignments.get(name, MAX_ALIGNMENT), asked[name])
+            name: self.scope[name]._replace(
+                alignment=alignments.get(name, MAX_ALIGNMENT), asked=asked[name]
+            )
             for name in self.shapes
         }
         return self.scope | layouts

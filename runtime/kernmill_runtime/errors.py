@@ -13,6 +13,10 @@ class ArgumentValueError(KernmillError, ValueError):
     """An argument has a shape, value or device that the kernel cannot take."""
 
 
+class NotBuiltError(ArgumentValueError):
+    """No variant has a call's options. It may have one for another layout of its tensors."""
+
+
 class BundleError(KernmillError):
     """A bundle is missing, damaged or of a newer format."""
 

@@ -21,11 +21,12 @@ _Evaluate = Callable[[Scope], Any]
 
 
 class Layout(NamedTuple):
-    """All that an expression can know of a tensor, which is always contiguous."""
+    """All that an expression can know of a tensor, whose elements lie without gaps."""
 
     shape: tuple[int, ...]
     alignment: int = MAX_ALIGNMENT
     asked: set[int] | None = None  # gathers the boundaries that `aligned` is asked about
+    is_transposed: bool = False  # its last two axes are swapped in memory
 
 
 def _layout(value: Any) -> Layout:
@@ -55,7 +56,16 @@ def _stride(tensor: Any, axis: int) -> int:
     shape = _layout(tensor).shape
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
+    from_the_end = len(shape) - axis % len(shape)
+    if tensor.is_transposed and from_the_end <= 2:
+        return shape[-2] if from_the_end == 1 else 1
     return math.prod(shape[axis % len(shape) + 1 :])
+
+
+def _index(value: Any, values: Any) -> int:
+    if type(values) is not tuple or value not in values:
+        raise ValueError(f"{value!r} is not in a list {values!r}")
+    return values.index(value)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -85,6 +95,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "abs": (abs, 1, 1),
     "cdiv": (lambda top, bottom: -(-top // bottom), 2, 2),
     "next_pow2": (lambda value: 1 << max(math.ceil(value) - 1, 0).bit_length(), 1, 1),
+    "index": (_index, 2, 2),
     "aligned": (_aligned, 2, 2),
     "stride": (_stride, 2, 2),
     "numel": (lambda tensor: math.prod(_layout(tensor).shape), 1, 1),

@@ -15,6 +15,7 @@ from .errors import (
     DeviceError,
     ExpressionError,
     KernmillError,
+    NotBuiltError,
 )
 from .native import extension
 from .recipes import describe_arguments, make_recipe
@@ -35,6 +36,7 @@ class Explanation(NamedTuple):
     tuned_on: str | None = None  # the device whose timings decide the order
     path: tuple[str, ...] = ()  # the turns that the call takes in that device's tree
     is_ptx: bool = False
+    transposed: tuple[str, ...] = ()  # inputs that it would get with their last two axes swapped
 
     def __str__(self) -> str:
         if self.variant is None:
@@ -46,6 +48,8 @@ class Explanation(NamedTuple):
             lines.append(f"as tuned on {self.tuned_on}: {turns}")
         if self.refused:
             lines += ["passed over:", list_refusals(self.refused)]
+        if self.transposed:
+            lines.append(f"passed in transposed form: {', '.join(self.transposed)}")
         if self.copied:
             lines.append(f"copied, since not contiguous or not aligned: {', '.join(self.copied)}")
         return "\n".join(lines)
@@ -171,7 +175,8 @@ class Kernel(_Base):
             ) from None
 
     def _named(self, error: Exception) -> KernmillError:
-        is_public = isinstance(error, KernmillError) and not isinstance(error, ExpressionError)
+        is_public = isinstance(error, KernmillError)
+        is_public &= not isinstance(error, ExpressionError | NotBuiltError)
         kind: Any = type(error) if is_public else ArgumentValueError
         kind = DeviceError if issubclass(kind, DeviceError) else kind
         named: KernmillError = kind(f"{self.name}: {error}")
@@ -191,7 +196,7 @@ class Kernel(_Base):
             table["device"] if table else None,
             tuple(path),
         )
-        return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx)
+        return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx, call.transposed)
 
     def counters(self, reset: bool = False) -> "Counters":
         """The totals since loading, or since the last reset. Waits for launches on a GPU."""

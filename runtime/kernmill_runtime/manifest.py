@@ -8,7 +8,7 @@ from typing import Any
 
 from .errors import BundleError
 
-FORMAT = 2
+FORMAT = 3
 
 # How the builder lays a manifest out: only the lines that start a kernel start with a quote.
 _HEAD = b'{"format": %d, "kernels": {\n"' % FORMAT

@@ -17,6 +17,11 @@ def presence_option(tensor: str) -> str:
     return f"has_{tensor}"
 
 
+def layout_option(tensor: str) -> str:
+    """The option that says whether a transposable tensor has its last axes swapped in memory."""
+    return f"{tensor}_transposed"
+
+
 class Argument(NamedTuple):
     name: str
     role: str  # "input", "output" or "update"
@@ -25,6 +30,9 @@ class Argument(NamedTuple):
     default: float | None = None
     is_optional: bool = False
     in_place: tuple[str, ...] = ()  # the inputs whose very memory this output may be
+    is_transposable: bool = False
+    has_optional_axis: bool = False  # a call may leave out its first axis
+    is_transposed: bool = False  # only in what `Signature.given` returns
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Argument":
@@ -34,7 +42,8 @@ class Argument(NamedTuple):
         if entry["role"] not in ("input", "output", "update"):
             raise ValueError(f"{entry['role']!r} is no role")
         traits = entry.get("optional", False), tuple(entry.get("in_place", ()))
-        return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits)
+        forms = entry.get("transposable", False), entry.get("optional_axis", False)
+        return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits, *forms)
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "role": self.role, "type": self.type}
@@ -46,6 +55,10 @@ class Argument(NamedTuple):
             entry["optional"] = True
         if self.in_place:
             entry["in_place"] = list(self.in_place)
+        if self.is_transposable:
+            entry["transposable"] = True
+        if self.has_optional_axis:
+            entry["optional_axis"] = True
         return entry
 
     def dtype(self, types: Mapping[str, str]) -> DType:
@@ -58,7 +71,10 @@ class Argument(NamedTuple):
     def declaration(self) -> str:
         if self.shape is None:
             return self.type
-        return f"{self.type}[{', '.join(size.text for size in self.shape)}]"
+        sizes = [size.text for size in self.shape]
+        if self.has_optional_axis:
+            sizes[0] += "?"
+        return f"{self.type}[{', '.join(sizes)}]"
 
 
 def type_names(types: Mapping[str, str]) -> dict[str, Any]:
@@ -90,8 +106,14 @@ class Signature:
         self.tensors = [a for a in self.arguments.values() if a.shape is not None]
         self.scalars = [a for a in self.arguments.values() if a.shape is None]
         self.written = [a for a in self.tensors if a.role != "input"]
-        optional = {presence_option(a.name): (False, True) for a in self.tensors if a.is_optional}
-        self.options: dict[str, Sequence[Any]] = self.keywords | optional
+        self.transposable = [a.name for a in self.tensors if a.is_transposable]
+        implied = [presence_option(a.name) for a in self.tensors if a.is_optional]
+        implied += map(layout_option, self.transposable)
+        self.options = self.keywords | dict.fromkeys(implied, (False, True))
+        self.optional_axis = next(
+            (a.shape[0].text for a in self.tensors if a.shape and a.has_optional_axis), None
+        )
+        self._narrowed: dict[tuple[Any, ...], Signature] = {}
         axes = [size for tensor in self.tensors for size in tensor.shape or ()]
         taken = {*self.arguments, *self.options, *self.constants}
         named = {size.bare_name for size in axes} - taken | set(self.derived)
@@ -117,16 +139,54 @@ class Signature:
         }
 
     def given(self, options: Options) -> "Signature":
-        """For calls with these options: they become constants, and absent tensors empty ones."""
-        if not self.options:
+        """For calls with these options: they become constants, and absent tensors empty ones.
+
+        Those that are not among them stay open.
+        """
+        chosen = {name: options[name] for name in self.options if name in options}
+        if not chosen:
             return self
-        absent = [a for a in self.tensors if not options.get(presence_option(a.name), True)]
-        absent = [a for a in absent if a.is_optional]
-        constants = {**options, **{a.name: Layout((0,) * len(a.shape or ())) for a in absent}}
-        kept = [a._replace(is_optional=False) for a in self.arguments.values() if a not in absent]
+        if (key := tuple(chosen.items())) not in self._narrowed:
+            self._narrowed[key] = self._narrow(chosen)
+        return self._narrowed[key]
+
+    def _narrow(self, options: Options) -> "Signature":
+        constants, kept = {**self.constants, **options}, []
+        for argument in self.arguments.values():
+            presence, layout = presence_option(argument.name), layout_option(argument.name)
+            if argument.is_transposable and layout in options:
+                argument = argument._replace(is_transposable=False, is_transposed=options[layout])
+            if not argument.is_optional or presence not in options:
+                kept.append(argument)
+            elif options[presence]:
+                kept.append(argument._replace(is_optional=False))
+            else:
+                constants[argument.name] = Layout((0,) * len(argument.shape or ()))
         bound = {size.bare_name for argument in kept for size in argument.shape or ()}
         constants |= {name: 0 for name in self.free_sizes if name not in bound}
-        return Signature(kept, self.derived, self.requires, constants=constants)
+        keywords = {name: values for name, values in self.keywords.items() if name not in options}
+        return Signature(kept, self.derived, self.requires, keywords, constants)
+
+    def lacks_optional_axis(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether a call's arrays leave that axis out. They have to agree."""
+        missing = {
+            name: len(tensor.shape or ()) - len(shapes[name])
+            for name, tensor in self.arguments.items()
+            if tensor.has_optional_axis and name in shapes
+        }
+        having, lacking = ([n for n in missing if missing[n] == count] for count in (0, 1))
+        if having and lacking:
+            raise ArgumentValueError(
+                f"{having[0]} of shape {shapes[having[0]]} has the axis {self.optional_axis}, "
+                f"but {lacking[0]} of shape {shapes[lacking[0]]} lacks it; "
+                "give it to all or to none"
+            )
+        return bool(lacking)
+
+    def array_shape(self, name: str, scope: Scope, is_packed: bool, lacks_axis: bool) -> Shape:
+        """Of the array that holds a tensor in a call."""
+        shape = DTYPES["int4" if is_packed else "int8"].held_shape(scope[name].shape)
+        return shape[1:] if lacks_axis and self.arguments[name].has_optional_axis else shape
 
     def implied(self, types: Mapping[str, str]) -> list[Expression]:
         """A size that only the packed axes of int4 tensors give can never be odd."""
@@ -150,13 +210,15 @@ class Signature:
         """
         scope = dict(known)
         lengths, pairs = [], []
+        lacks_axis = bool(self.optional_axis) and self.lacks_optional_axis(shapes)
         for name, shape in shapes.items():
             tensor = self.arguments[name]
-            if len(shape) != len(tensor.shape or ()):
+            whole = (1, *shape) if lacks_axis and tensor.has_optional_axis else shape
+            if len(whole) != len(tensor.shape or ()):
                 raise ArgumentValueError(
                     f"{name} must be {tensor.declaration}, but has shape {shape}"
                 )
-            lengths += [(name, *axis) for axis in zip(tensor.shape or (), shape, strict=True)]
+            lengths += [(name, *axis) for axis in zip(tensor.shape or (), whole, strict=True)]
             if name in packed:
                 pairs.append((*lengths.pop()[:2], 2 * shape[-1]))
         bound_by: dict[str, str] = {}
@@ -172,10 +234,11 @@ class Signature:
                 raise ArgumentTypeError(f"pass {owner}=, since no input gives {size_name}")
         self.complete(scope)
         for name, shape in shapes.items():
-            wanted = DTYPES["int4" if name in packed else "int8"].held_shape(scope[name].shape)
+            wanted = self.array_shape(name, scope, name in packed, lacks_axis)
             if shape != wanted:
                 tensor = self.arguments[name]
-                read = {n for size in tensor.shape or () for n in size.names}
+                axes = (tensor.shape or ())[lacks_axis and tensor.has_optional_axis :]
+                read = {n for size in axes for n in size.names}
                 origins = [
                     f"{n} from {by}" for n, by in bound_by.items() if n in read and by != name
                 ]
@@ -195,7 +258,7 @@ class Signature:
             shape = tensor.shape_in(scope)
             if any(isinstance(length, int) and length < 0 for length in shape):
                 raise ArgumentValueError(f"{tensor.name} would have the shape {shape}")
-            scope[tensor.name] = Layout(shape)
+            scope[tensor.name] = Layout(shape, is_transposed=tensor.is_transposed)
 
     def check_requires(self, scope: Scope) -> None:
         for condition in self.requires:

@@ -32,7 +32,8 @@ def walk(tree: Tree, scope: Scope) -> tuple[list[str], list[str]]:
     path = []
     while not isinstance(tree, list):
         value, bound = parse(tree["size"])(scope), tree["below"]
-        path.append(f"{tree['size']} = {value} {'<' if value < bound else '>='} {bound}")
+        turn = f"= {value} {'<' if value < bound else '>='} {bound}"
+        path.append(f"{tree['size']} {f'is {value}' if isinstance(value, bool) else turn}")
         tree = tree["then" if value < bound else "else"]
     return tree, path
 

@@ -1,17 +1,19 @@
 """Registers a kernel as a torch custom op, with shapes inferred from its signature."""
 
+import contextlib
 import itertools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .arguments import Matcher
 from .arrays import kind_of
-from .catalog import Catalog
+from .catalog import Catalog, Shelf
 from .cpu import cpu
+from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError
-from .signature import Argument, presence_option, type_names
+from .signature import Argument, Options, layout_option, presence_option, type_names
 
 
 def _scalar_type(values: Sequence[Any]) -> str:
@@ -62,6 +64,19 @@ def _schema(catalog: Catalog, matcher: Matcher) -> str:
     return f"({parameters}) -> {returned if len(matcher.outputs) == 1 else f'({returned})'}"
 
 
+def _any_shelf(
+    catalog: Catalog, device: Device, options: Options, dtypes: Mapping[str, str]
+) -> Shelf:
+    """Which tensors are transposed makes no difference to the outputs."""
+    names = [layout_option(name) for name in catalog.signature.transposable]
+    layouts = itertools.product((False, True), repeat=len(names))
+    choices = [{**options, **dict(zip(names, each, strict=True))} for each in layouts]
+    for chosen in choices:
+        with contextlib.suppress(ArgumentTypeError, ArgumentValueError):
+            return catalog.shelf(device, chosen, dtypes)
+    return catalog.shelf(device, choices[0], dtypes)  # which says why not
+
+
 def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
     """Sizes and integer scalars may be symbolic here."""
     signature = catalog.signature
@@ -75,14 +90,15 @@ def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]
     if place.type == "cuda":
         from .cuda import gpu
     device = gpu(place.index or 0) if place.type == "cuda" else cpu()
-    shelf = catalog.shelf(device, options, dtypes)
+    shelf = _any_shelf(catalog, device, options, dtypes)
     held = {a.name: a.dtype(shelf.types) for a in signature.tensors}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     packed = [name for name in shapes if held[name].is_packed]
     scope = shelf.signature.bind(shapes, type_names(shelf.types) | scalars, packed)
+    lacks_axis = signature.lacks_optional_axis(shapes)
     outputs = [
         torch.empty(
-            held[name].held_shape(scope[name].shape),
+            signature.array_shape(name, scope, held[name].is_packed, lacks_axis),
             dtype=getattr(torch, held[name].held_in),
             device=place,
         )

@@ -1,11 +1,12 @@
-/* Reads where an array lies. An array that is not plainly contiguous is left to Python. */
+/* Reads where an array lies. One that is neither contiguous nor transposed is left to Python. */
 
 #define MAX_ARRAY_TYPES 32
 #define MAX_RANK 16
+#define MAX_ITEM_BYTES 8
 
 typedef struct {
     uint64_t address;
-    uint64_t traits; /* stands for the dtype and the device, among arrays of one class */
+    uint64_t traits; /* stands for the dtype, the device and the layout, among arrays of one class */
     uint64_t flags;
     uint64_t class_number;
     int rank;
@@ -118,6 +119,21 @@ static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
+/* If the array would be contiguous with its last two axes swapped: bits for its traits, which hold
+   its finest stride. With the shape, that gives all the others. Otherwise 0. */
+static uint64_t transposed_traits(int rank, const int64_t *shape, const int64_t *strides) {
+    if (rank < 2 || strides[rank - 2] < 1 || strides[rank - 2] > MAX_ITEM_BYTES)
+        return 0;
+    uint64_t step = (uint64_t)strides[rank - 2];
+    for (int place = rank - 1; place >= 0; place--) {
+        int axis = place < rank - 2 ? place : 2 * rank - 3 - place;
+        if (shape[axis] != 1 && (uint64_t)strides[axis] != step)
+            return 0;
+        step *= (uint64_t)shape[axis];
+    }
+    return (uint64_t)strides[rank - 2] << 56;
+}
+
 static int read_by_exchange(const ArrayType *type, PyObject *object, int is_new, Array *array) {
     if (type->pointer_offset) {
         const char *inner = *(const char **)((const char *)object + type->pointer_offset);
@@ -135,14 +151,18 @@ static int read_by_exchange(const ArrayType *type, PyObject *object, int is_new,
     if (type->exchange->view(object, &tensor) != 0)
         return 0;
     int64_t elements = 1;
+    uint64_t layout = 0;
     for (int axis = tensor.rank - 1; axis >= 0; axis--) {
-        if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != elements)
-            return 0;
+        if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != elements) {
+            if (!(layout = transposed_traits(tensor.rank, tensor.shape, tensor.strides)))
+                return 0;
+            break;
+        }
         elements *= tensor.shape[axis];
     }
     array->address = (uintptr_t)tensor.data + tensor.byte_offset;
     array->traits = (uint64_t)tensor.device_type << 48 | (uint64_t)(uint16_t)tensor.device_id << 32 |
-                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits;
+                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits | layout;
     array->rank = tensor.rank;
     array->shape = tensor.shape;
     return tensor.data != NULL;
@@ -186,5 +206,9 @@ static inline int read_array(PyObject *object, int is_new, Array *array) {
     array->rank = numpy->rank;
     array->shape = numpy->shape;
     array->is_writable = numpy->flags & NUMPY_WRITEABLE;
-    return numpy->flags & NUMPY_C_CONTIGUOUS;
+    if (numpy->flags & NUMPY_C_CONTIGUOUS)
+        return 1;
+    uint64_t layout = transposed_traits(numpy->rank, numpy->shape, numpy->strides);
+    array->traits |= layout;
+    return layout != 0;
 }

@@ -4,6 +4,7 @@ import posixpath
 import re
 import threading
 import traceback
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -53,6 +54,11 @@ class _Named:
 
     def __hash__(self) -> int:
         return hash(self.__dict__["name"])
+
+
+def _only_at_the_call(option: str) -> jinja2.Undefined:
+    hint = f"{option} is dynamic, so only the function gets it; options.{option} lists its values"
+    return jinja2.StrictUndefined(hint)
 
 
 class _WholeLines(jinja2.ext.Extension):
@@ -158,6 +164,8 @@ class Renderer:
         if marks not in self._environments:
             self._environments.setdefault(marks, _Environment(self, language, marks))
         names = {
+            "options": types.SimpleNamespace(**variant.kernel.signature.options),
+            **{name: _only_at_the_call(name) for name in variant.implementation.dynamic},
             **variant.choices,
             **language.names,
             "name": variant.symbol,

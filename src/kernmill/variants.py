@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
-from kernmill_runtime.signature import Argument
+from kernmill_runtime.signature import Argument, Signature
 
+from .config.flavors import shapes_of_flavor
 from .config.space import Combination, combinations, constants
-from .config.spec import Clause, Implementation, KernelSpec, Types, Value
+from .config.spec import Clause, Implementation, KernelSpec, Types, Value, Workload
 from .errors import BuildError
 from .store.files import digest_json
 from .targets import HOST, Target, find_target
@@ -34,7 +35,7 @@ class Variant:
     tunables: Mapping[str, Value]
     target: Target
     hinted: bool
-    options: Mapping[str, Value] = dataclasses.field(default_factory=dict)
+    options: Mapping[str, Value] = dataclasses.field(default_factory=dict)  # those compiled in
 
     @functools.cached_property
     def id(self) -> str:
@@ -58,6 +59,16 @@ class Variant:
     def choices(self) -> dict[str, Value]:
         """Its options and tunables, which a source sees alike."""
         return {**self.options, **self.tunables}
+
+    @property
+    def signature(self) -> Signature:
+        """The kernel's, with only the dynamic options left open."""
+        return self.kernel.signature.given(self.options)
+
+    def own(self, shapes: Sequence[Workload]) -> Sequence[Workload]:
+        """Those of the shapes that apply to its flavor."""
+        signature = self.kernel.signature
+        return shapes_of_flavor(signature, self.options, shapes) if signature.options else shapes
 
     @property
     def tensors(self) -> dict[str, Argument]:
@@ -87,6 +98,7 @@ class Variant:
         """The values of the names in `clauses` that do not come from a call or a type."""
         signature = self.kernel.signature
         taken = {*signature.arguments, *signature.sizes, *self.types, *self.tensors}
+        taken.update(self.implementation.dynamic)
         return constants(self.choices, self.target, clauses, taken)
 
     def identity(self) -> dict[str, Any]:

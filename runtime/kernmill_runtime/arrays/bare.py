@@ -50,6 +50,9 @@ class Kind(ArrayKind):
     def view(self, array: Any) -> View:
         return View(*array)
 
+    def swapped(self, array: Any) -> Any:
+        return array
+
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         raise ArgumentTypeError("outputs must be passed when the inputs are bare Tensors")
 

@@ -33,6 +33,11 @@ class View(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.itemsize
 
+    def swapped(self) -> "View":
+        """The same elements, with the last two axes exchanged."""
+        strides = self.strides or contiguous_strides(self.shape, self.itemsize)
+        return self._replace(shape=swap_last(self.shape), strides=swap_last(strides))
+
     def as_numpy(self) -> Any:
         """Its elements as unsigned integers. On a GPU only the addresses mean anything."""
         import numpy as np
@@ -49,6 +54,22 @@ class _Exposed:
 
 def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def swap_last(axes: Shape) -> Shape:
+    return (*axes[:-2], axes[-1], axes[-2])
+
+
+def transposed_strides(shape: Shape, itemsize: int = 1) -> Shape:
+    return swap_last(contiguous_strides(swap_last(shape), itemsize))
+
+
+def lies_transposed(shape: Shape, strides: Shape, itemsize: int = 1) -> bool:
+    """Whether it would be contiguous with its last two axes swapped."""
+    if len(shape) < 2:
+        return False
+    axes = zip(shape, strides, transposed_strides(shape, itemsize), strict=True)
+    return all(length == 1 or step == wanted for length, step, wanted in axes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,6 +103,18 @@ class ArrayKind:
 
     def view(self, array: Any) -> View:
         raise NotImplementedError
+
+    def is_transposed(self, array: Any, view: View) -> bool:
+        """Whether a variant that takes the transposed form can be given it where it lies."""
+        if view.strides is None:
+            return 0 in view.shape or 1 in view.shape[-2:]
+        if view.dtype not in DTYPES or view.address % view.itemsize:
+            return False
+        return lies_transposed(view.shape, view.strides, view.itemsize)
+
+    def swapped(self, array: Any) -> Any:
+        """What `stage` takes beside the array's swapped view."""
+        return array.swapaxes(-1, -2)
 
     def why_unwritable(self, array: Any, view: View) -> str | None:
         """For an array that a caller passes as an output or an update."""

@@ -7,7 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ..native import extension
-from .kind import Allocator, ArrayKind, Shape, View, dtype_name, find_gpu, numpy_dtype
+from .kind import (
+    Allocator,
+    ArrayKind,
+    Shape,
+    View,
+    dtype_name,
+    find_gpu,
+    lies_transposed,
+    numpy_dtype,
+)
 
 cupy: Any = sys.modules["cupy"]
 
@@ -26,9 +35,17 @@ def _empty(shape: Shape, dtype: Any, ordinal: int, alignment: int) -> Any:
 
 def _read(array: Any) -> tuple[int, int, Shape] | None:
     memory, dtype = array.data, array.dtype
-    if not (array.flags.c_contiguous and dtype.isnative):
+    if not dtype.isnative:
         return None
-    return memory.ptr, dtype.num << 16 | memory.device_id, array.shape
+    traits = dtype.num << 16 | memory.device_id
+    if array.flags.c_contiguous:
+        return memory.ptr, traits, array.shape
+    # For a matrix, the flag is much cheaper than the strides.
+    if array.ndim == 2:
+        is_transposed = array.flags.f_contiguous
+    else:
+        is_transposed = lies_transposed(array.shape, array.strides, dtype.itemsize)
+    return (memory.ptr, ~traits, array.shape) if is_transposed else None
 
 
 class Kind(ArrayKind):

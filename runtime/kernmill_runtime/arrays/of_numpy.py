@@ -38,6 +38,9 @@ class Kind(ArrayKind):
         is_writable = flags.num & _WRITEABLE != 0
         return View(_address(array), dtype, array.shape, cpu(), strides, is_writable)
 
+    def swapped(self, array: Any) -> Any:
+        return np.asarray(array).swapaxes(-1, -2)
+
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         element = numpy_dtype(dtype)
         size = math.prod(shape) * element.itemsize

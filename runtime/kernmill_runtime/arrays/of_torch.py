@@ -11,7 +11,16 @@ from ..cpu import cpu
 from ..device import Device
 from ..errors import ArgumentTypeError, ArgumentValueError
 from ..native import extension
-from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides, dtype_name, find_gpu
+from .kind import (
+    Allocator,
+    ArrayKind,
+    Shape,
+    View,
+    contiguous_strides,
+    dtype_name,
+    find_gpu,
+    lies_transposed,
+)
 
 torch: Any = sys.modules["torch"]
 
@@ -65,9 +74,14 @@ def _key_set_offsets() -> tuple[int, int]:
 
 def _read(tensor: Any) -> tuple[int, int, Any] | None:
     """For the C extension, under a torch that lacks DLPack's exchange interface."""
-    if not tensor.is_contiguous() or tensor.is_neg() or not (tensor.is_cuda or tensor.is_cpu):
+    if tensor.is_neg() or not (tensor.is_cuda or tensor.is_cpu):
         return None
-    return tensor.data_ptr(), id(tensor.dtype) << 8 ^ tensor.get_device() + 1, tensor.shape
+    traits = id(tensor.dtype) << 8 ^ tensor.get_device() + 1
+    if tensor.is_contiguous():
+        return tensor.data_ptr(), traits, tensor.shape
+    if lies_transposed(tensor.shape, tensor.stride()):
+        return tensor.data_ptr(), ~traits, tensor.shape
+    return None
 
 
 class Kind(ArrayKind):
@@ -91,6 +105,9 @@ class Kind(ArrayKind):
         is_plain = array.is_contiguous() and not array.is_neg() and address % size == 0
         strides = None if is_plain else tuple(size * step for step in array.stride())
         return View(address, dtype_name(array.dtype), tuple(array.shape), device, strides)
+
+    def is_transposed(self, array: Any, view: View) -> bool:
+        return not array.is_neg() and super().is_transposed(array, view)
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         element, device = getattr(torch, dtype), like.device

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.signature import type_names
 
+from ..config.flavors import for_shape
+from ..config.spec import Workload
 from ..variants import Variant
 from .interface import Calling, Facts
 
@@ -42,19 +44,20 @@ class Artifact(NamedTuple):
         """The part of a manifest entry that decides which calls it gets, and how."""
         implementation = self.variant.implementation
         guards = [guard.expression.text for guard in implementation.guards]
+        shapes = self.variant.own(implementation.shapes)
         return {
             "types": dict(self.variant.types),
             "options": dict(self.variant.options),
             "needs": list(self.calling.needs),
             "constants": self.variant.constants(implementation.call_clauses),
             "guards": [*guards, *self.calling.guards],
-            "zeros": sorted({s for shape in implementation.shapes for s in self._zeros(shape)}),
+            "zeros": sorted({size for shape in shapes for size in self._zeros(shape)}),
             "launches": self.launches("binary"),
             "workspace": self._workspace(),
         }
 
-    def _zeros(self, shape: Mapping[str, float]) -> set[str]:
-        signature = self.variant.kernel.signature.given(self.variant.options)
+    def _zeros(self, shape: Workload) -> set[str]:
+        signature = for_shape(self.variant.signature, shape)
         defaults = {a.name: a.default for a in signature.scalars if a.default is not None}
         scope = type_names(self.variant.types) | defaults | dict(shape)
         try:

@@ -9,6 +9,7 @@ from kernmill_runtime.dtypes import DTYPES, DType
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument
 
+from ..config.spec import Value
 from ..variants import Variant
 
 
@@ -16,9 +17,16 @@ class Parameter(NamedTuple):
     expression: Expression
     type: str  # "pointer", "descriptor", or a dtype's name
     pointee: str | None = None
+    choices: tuple[Value, ...] = ()  # of a dynamic option, which goes as its place among them
+
+    @property
+    def text(self) -> str:
+        """What the runtime evaluates."""
+        name = self.expression.text
+        return f"index({name}, {list(self.choices)})" if self.choices else name
 
     def to_json(self) -> list[str]:
-        return [self.expression.text, self.type]
+        return [self.text, self.type]
 
 
 def bracketed(text: str) -> str:
@@ -40,6 +48,7 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
     scalars = variant.kernel.signature.scalars
     floats = {a.name for a in scalars if a.dtype(variant.types).is_float}
     floats |= {name for name, value in variant.choices.items() if isinstance(value, float)}
+    floats |= {name for name, each in variant.signature.options.items() if float in map(type, each)}
     return not floats.isdisjoint(expression.names) or any(
         isinstance(node, ast.Div) or (isinstance(node, ast.Constant) and type(node.value) is float)
         for node in ast.walk(expression.tree)
@@ -55,18 +64,23 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
         return (
             Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
         )
+    if (option := expression.bare_name or "") in variant.implementation.dynamic:
+        choices = tuple(variant.kernel.signature.options[option])
+        is_boolean = all(isinstance(choice, bool) for choice in choices)
+        return Parameter(parse(option), "int32", choices=() if is_boolean else choices)
     if expression.cast:
         return Parameter(expression, expression.cast.name)
     return Parameter(expression, real if _is_float(expression, variant) else integer)
 
 
 def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
-    """Each argument, each size, which has the type `integer`, each workspace and descriptor."""
+    """Each argument, size (of the type `integer`), dynamic option, workspace and descriptor."""
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
     descriptors = (each.name for each in variant.implementation.descriptors)
     # A descriptor that is named after its tensor takes that tensor's place.
-    names = dict.fromkeys((*signature.arguments, *signature.sizes, *scratch, *descriptors))
+    numbers = (*signature.sizes, *variant.implementation.dynamic)
+    names = dict.fromkeys((*signature.arguments, *numbers, *scratch, *descriptors))
     return [_typed(parse(name), variant, integer, integer) for name in names]
 
 
@@ -96,7 +110,7 @@ def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict
     tensors = variant.tensors
     may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
     declared: dict[str, str] = {}
-    for position, (expression, type_name, pointee) in enumerate(c_parameters(variant)):
+    for position, (expression, type_name, pointee, _) in enumerate(c_parameters(variant)):
         name = expression.bare_name
         if pointee:
             const = "const " * (tensors[expression.text].role == "input")

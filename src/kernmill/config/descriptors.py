@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from kernmill_runtime.signature import Argument
+from kernmill_runtime.expressions import parse
+from kernmill_runtime.signature import Argument, layout_option
 
 from ..errors import suggestion
 from . import keys
@@ -11,6 +12,17 @@ from .names import Namespace
 from .spec import Clause, Descriptor
 
 _MAX_RANK = 5
+
+
+def _sizes_in_memory(tensor: Argument) -> list[str]:
+    sizes = [size.text for size in tensor.shape or ()]
+    if tensor.is_transposable:
+        (rows, columns), option = sizes[-2:], layout_option(tensor.name)
+        sizes[-2:] = (
+            f"({columns}) if {option} else ({rows})",
+            f"({rows}) if {option} else ({columns})",
+        )
+    return sizes
 
 
 def _read_descriptor(
@@ -32,18 +44,18 @@ def _read_descriptor(
         raise node.error(f"{name} is another tensor, so it cannot be a descriptor of {wanted}")
     if tensor.is_optional:
         raise fields["tensor"].error(f"{wanted} is optional, so it cannot have a descriptor")
-    own = tuple(Clause(size, node.place) for size in tensor.shape or ())
+    own = tuple(Clause(parse(size), node.place) for size in _sizes_in_memory(tensor))
     shape = tuple(namespace.check(size, known) for size in fields["shape"].clauses()) or own
     if not 1 <= len(shape) <= _MAX_RANK:
         raise node.error(f"a descriptor has 1 to {_MAX_RANK} axes, not {len(shape)}; give `shape`")
-    block = tuple(namespace.check(size, constants) for size in fields["block"].clauses())
+    block = tuple(namespace.check_fixed(size, constants) for size in fields["block"].clauses())
     if len(block) != len(shape):
         raise fields["block"].error(f"block needs one size for each of {len(shape)} axes")
     swizzle = None
     if "swizzle" in fields:
         spelling = fields["swizzle"].text().lower()
         text = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}.get(spelling)
-        swizzle = namespace.check(fields["swizzle"].clause(text), constants)
+        swizzle = namespace.check_fixed(fields["swizzle"].clause(text), constants)
     return Descriptor(name, wanted, shape, block, swizzle, node.place)
 
 

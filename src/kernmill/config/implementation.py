@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kernmill_runtime.signature import Signature
 
+from ..errors import suggestion
 from ..targets import find_target
 from . import keys, names
 from .descriptors import read_descriptors
@@ -16,7 +17,8 @@ from .document import MAX_ERRORS, Fields, Node
 from .launches import read_launches, read_workspace
 from .names import TARGET_NAMES, Namespace
 from .paths import Surroundings, read_libraries, read_paths, read_sources
-from .signature import read_shapes, read_types
+from .shapes import read_shapes
+from .signature import read_types
 from .space import check_space
 from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
 from .spread import read_spread
@@ -106,11 +108,22 @@ def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
     return _ANY_BACKEND
 
 
-def _combine_options(signature: Signature, node: Node) -> tuple[dict[str, Value], ...]:
+def _read_dynamic(node: Node, kernel: KernelFacts) -> tuple[str, ...]:
+    options, listed = kernel.signature.options, {item.text(): item for item in node.items()}
+    for name, item in listed.items():
+        if name not in options and kernel.namespace.is_whole:
+            item.note(f"dynamic names {name}, which is no option{suggestion(name, options)}")
+    return tuple(name for name in listed if name in options)
+
+
+def _combine_options(
+    signature: Signature, dynamic: Sequence[str], node: Node
+) -> tuple[dict[str, Value], ...]:
     if math.prod(map(len, signature.options.values())) > MAX_OPTION_COMBINATIONS:
         raise node.error(f"options may have at most {MAX_OPTION_COMBINATIONS:,} combinations")
-    chosen = itertools.product(*signature.options.values())
-    return tuple(dict(zip(signature.options, values, strict=True)) for values in chosen)
+    compiled = {name: values for name, values in signature.options.items() if name not in dynamic}
+    chosen = itertools.product(*compiled.values())
+    return tuple(dict(zip(compiled, values, strict=True)) for values in chosen)
 
 
 def read_implementation(
@@ -126,9 +139,8 @@ def read_implementation(
     required = (key for key in backend.required_keys if key not in of_launches)
     fields.require("backend", "source", *required, *needs_targets)
 
-    def clauses(key: str, known: Sequence[str]) -> tuple[Clause, ...]:
-        found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
-        return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
+    def clauses(key: str) -> tuple[Clause, ...]:
+        return fields.read(key, Node.clauses, ())
 
     errors_before_the_space = len(errors)
     tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
@@ -136,8 +148,12 @@ def read_implementation(
     )
     everywhere = [key for key in tunables[0] if all(key in group for group in tunables)]
     constants = [*everywhere, *names.type_names(kernel.types[0]), *TARGET_NAMES]
-    constants += kernel.signature.options
-    constraints = clauses("constraints", [*constants, *(k for group in tunables for k in group)])
+    dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
+    constants += (option for option in kernel.signature.options if option not in dynamic)
+    of_a_variant = [*constants, *(key for group in tunables for key in group)]
+    constraints = tuple(
+        namespace.check_fixed(c, of_a_variant, True) for c in clauses("constraints")
+    )
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
     has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
@@ -167,13 +183,14 @@ def read_implementation(
         spread=fields.read("spread", kernel.read_spread, kernel.spread),
         tunables=tunables,
         constraints=constraints,
-        guards=clauses("guard", of_a_call),
+        guards=tuple(namespace.check(each, of_a_call, True) for each in clauses("guard")),
         **first._asdict(),
         descriptors=descriptors,
         compiler=fields.read("compiler", lambda n: n.word("auto", "nvrtc", "nvcc"), "auto"),
         later_launches=tuple(later),
         workspace=workspace,
-        options=_combine_options(kernel.signature, node),
+        options=_combine_options(kernel.signature, dynamic, node),
+        dynamic=dynamic,
         flags=fields.read("flags", _read_flags, ()),
         include=fields.read("include", lambda each: read_paths(each, surroundings), ()),
         libraries=fields.read("libraries", lambda each: read_libraries(each, surroundings), ()),

@@ -34,13 +34,14 @@ _VALUE: Schema = {"type": ["string", "number", "boolean"]}
 _TEXTS = _one_or_more(_TEXT)
 _EXPRESSIONS = _one_or_more(_VALUE)
 _TYPES = _one_or_more(_by_name(_TEXTS))
-_SHAPES = _one_or_more(_by_name({"type": ["number", "boolean"]}))
+_SHAPES = _one_or_more(_by_name(_VALUE))
 
 ARGUMENT = {
     "type": Key("A dtype or type variable, with sizes if it is a tensor: T[m, n].", _TEXT),
     "default": Key("An input scalar's default.", {"type": ["number", "boolean"]}),
     "optional": Key("An input tensor that a call may leave out, as `T[n]?` also says.", _FLAG),
     "in_place": Key("The inputs whose very memory this output may be.", _TEXTS),
+    "transposable": Key("An input that needs no copy if its last two axes are swapped.", _FLAG),
 }
 _ARGUMENTS = _by_name({"anyOf": [_TEXT, table(ARGUMENT, "type")]})
 
@@ -57,8 +58,9 @@ TRIM = {
 SPREAD = {
     "count": Key("How many shapes to draw.", _NUMBER),
     "ranges": Key(
-        "[least, most] for each size, or a number to hold it at. Scalars may be given too.",
-        _by_name(_one_or_more({"type": ["number", "boolean"]})),
+        "[least, most] for each size, or a number to hold it at. Scalars may be given too, and "
+        "for an option, the values to draw among.",
+        _by_name(_EXPRESSIONS),
     ),
     "step": Key("What is drawn from a range is a multiple of this.", _NUMBER),
 }
@@ -109,6 +111,9 @@ IMPLEMENTATION = {
         "Names and their values. The variants are the product; a list is a union of products.",
         _one_or_more(_by_name(_EXPRESSIONS)),
     ),
+    "dynamic": Key(
+        "Options that the function gets as parameters, and that are not compiled in.", _TEXTS
+    ),
     "constraints": Key("Conditions on tunables, types and target.", _EXPRESSIONS),
     "guard": Key("Conditions on a call, which the runtime enforces.", _EXPRESSIONS),
     **LAUNCH,
@@ -143,12 +148,12 @@ KERNEL = {
     "updates": Key("Arguments that are changed in place.", _ARGUMENTS),
     "sizes": Key("Derived sizes.", _by_name(_VALUE)),
     "options": Key(
-        "Compile-time choices that a caller makes by keyword. The first value is the default.",
+        "Choices that a caller makes by keyword. The first value is the default.",
         _by_name(_EXPRESSIONS),
     ),
     "requires": Key("Conditions that every call must meet.", _EXPRESSIONS),
     "reference": Key("file.py:function, the NumPy that variants are compared with.", _TEXT),
-    "shapes": Key("The workloads that matter: sizes, and any scalars.", _SHAPES),
+    "shapes": Key("The workloads that matter: sizes, and any scalars and options.", _SHAPES),
     "spread": Key("More shapes for `tune` alone, drawn evenly from ranges.", _SPREAD),
     "data": Key(
         "What verification draws for an input or an update.",

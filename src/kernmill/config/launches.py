@@ -63,7 +63,7 @@ def _read_scratch(name: str, node: Node, types: Sequence[Types]) -> Workspace:
     fields = node.mapping(keys.WORKSPACE) if node.is_mapping else {"type": node}
     tensor, default = read_declaration(name, "workspace", fields.get("type", node.piece("")), types)
     is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
-    if tensor.is_optional or (default and default.number() != 0):
+    if tensor.is_optional or tensor.has_optional_axis or (default and default.number() != 0):
         raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
     return Workspace(tensor, is_zeroed or default is not None, node.place)
 

@@ -53,6 +53,20 @@ class Namespace:
                 self._document.note(BuildError(f"{clause.place}: {message}"))
         return clause
 
+    def check_fixed(
+        self, clause: Clause, known: Collection[str], dtypes_too: bool = False
+    ) -> Clause:
+        """For an expression that follows from a variant alone. An option that is not among the
+        `known` names is dynamic."""
+        dynamic = [n for n in clause.expression.names if self.kinds.get(n) == "an option"]
+        for name in (name for name in dynamic if name not in known):
+            message = (
+                f"`{clause.expression.text}` is worked out before any call, so it cannot read the "
+                f"dynamic option {name}; limit calls with `guard` or `requires`"
+            )
+            self._document.note(BuildError(f"{clause.place}: {message}"))
+        return self.check(clause, [*known, *dynamic], dtypes_too)
+
     @contextmanager
     def declaring(self) -> Iterator[None]:
         try:

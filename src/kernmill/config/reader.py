@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 from ..quantities import parse_share, parse_size
+from ..targets import find_target
 from . import keys, names
 from .data import read_data
 from .document import Fields, Node, parse_document
@@ -54,6 +56,21 @@ def _read_trim(node: Node) -> Trim:
     )
 
 
+def _compete(first: Implementation, second: Implementation) -> bool:
+    kinds = [{find_target(name).kind for name in each.targets} for each in (first, second)]
+    return bool(kinds[0] & kinds[1]) and any(types in second.types for types in first.types)
+
+
+def _check_dynamic_agrees(implementations: Sequence[Implementation], node: Node) -> None:
+    """Variants are timed against each other only within a flavor."""
+    for first, second in itertools.combinations(implementations, 2):
+        if (uneven := set(first.dynamic) ^ set(second.dynamic)) and _compete(first, second):
+            raise node.mapping()[second.name].error(
+                f"{first.name} and {second.name} compete for the same calls, so "
+                f"{', '.join(sorted(uneven))} must be dynamic in both or in neither"
+            )
+
+
 def _read_implementations(
     node: Node, kernel: KernelFacts, surroundings: Surroundings
 ) -> tuple[Implementation, ...]:
@@ -63,6 +80,8 @@ def _read_implementations(
     for name, each in node.mapping().items():
         with node.noting_errors():
             implementations.append(read_implementation(name, each, kernel, surroundings))
+    if not node.document.errors:
+        _check_dynamic_agrees(implementations, node)
     return tuple(implementations)
 
 

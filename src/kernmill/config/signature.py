@@ -1,4 +1,4 @@
-"""Reads `types`, the arguments, `sizes`, `requires` and `shapes`."""
+"""Reads `types`, the arguments, `options`, `sizes` and `requires`."""
 
 import ast
 import graphlib
@@ -9,18 +9,19 @@ from collections.abc import Mapping, Sequence
 
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.expressions import Expression
-from kernmill_runtime.signature import Argument, Signature, presence_option
+from kernmill_runtime.signature import Argument, Signature, layout_option, presence_option
 
 from ..errors import suggestion
 from . import keys, names
 from .document import Fields, Node
 from .names import Namespace, read_dtype
-from .spec import Clause, Types, Workload
+from .spec import Clause, Types
 from .values import check_macro_name, read_values
 
 MAX_TYPE_COMBINATIONS = 4096
 _ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
 _DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(\?)?\s*(?:=\s*(\S+))?", re.DOTALL)
+_OPTIONAL_AXIS = re.compile(r"^\s*([A-Za-z_]\w*)\s*\?(?=\s*(,|$))")
 
 
 def read_types(node: Node) -> tuple[Types, ...]:
@@ -41,6 +42,8 @@ def read_types(node: Node) -> tuple[Types, ...]:
 
 
 def _read_axes(text: str, node: Node) -> tuple[Expression, ...]:
+    if "?" in text:
+        raise node.error("only a first axis that is a bare name can be optional: T[batch?, m]")
     whole = node.clause(f"[{text}]").expression
     if not isinstance(whole.tree, ast.List):
         raise node.error(f"`{whole.text}` is not a list of sizes")
@@ -64,15 +67,27 @@ def read_declaration(
         optional = "; an optional input ends in `?`" * (role == "input")
         forms = "`float32[m, n]`, `float32` or `float32 = 1.0`"
         raise node.error(f"declare {name} as {forms}{optional}")
-    shape = None if match[2] is None else _read_axes(match[2], node)
+    axes, marks = _OPTIONAL_AXIS.subn(r"\1", match[2] or "")
+    shape = None if match[2] is None else _read_axes(axes, node)
     if shape is None and role != "input":
         shape = ()  # a scalar that is written lives in memory
     is_none = (match[4] or "").lower() in ("none", "null")
     dtype = read_dtype(match[1], node, types[0])
     argument = Argument(name, role, dtype, shape, is_optional=bool(match[3]) or is_none)
-    if not shape and any(argument.dtype(each).is_packed for each in types):
+    argument = argument._replace(has_optional_axis=bool(marks))
+    if not (shape or ())[marks:] and any(argument.dtype(each).is_packed for each in types):
         raise node.error(f"{name} needs an axis, since int4 is held in pairs along the last")
     return argument, node.piece(match[4]) if match[4] and not is_none else None
+
+
+def _check_transposable(argument: Argument, types: Sequence[Types], node: Node) -> None:
+    name = argument.name
+    if argument.role != "input":
+        raise node.error(f"only an input can be transposable, and {name} is written")
+    if len(argument.shape or ()) - argument.has_optional_axis < 2:
+        raise node.error(f"to be transposable, {name} needs two axes that every call has")
+    if any(argument.dtype(each).is_packed for each in types):
+        raise node.error(f"{name} cannot be transposable, since int4 is held in pairs")
 
 
 def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
@@ -82,6 +97,9 @@ def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> 
         argument = argument._replace(is_optional=fields["optional"].boolean())
     if argument.is_optional and (role != "input" or argument.shape is None):
         raise node.error(f"only an input tensor can be optional, and {name} is not one")
+    if "transposable" in fields and fields["transposable"].boolean():
+        _check_transposable(argument, types, fields["transposable"])
+        argument = argument._replace(is_transposable=True)
     if "in_place" in fields:
         if role != "output":
             raise node.error(f"only an output can have in_place, and {name} is not one")
@@ -100,9 +118,27 @@ def _check_in_place(output: Argument, arguments: Sequence[Argument], node: Node)
     for name in output.in_place:
         if name not in inputs:
             node.note(f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}")
+        elif inputs[name].is_transposable:
+            node.note(f"{name} is transposable, so {output.name} cannot be in place of it")
         elif len(inputs[name].shape or ()) != len(output.shape or ()):
             own, other = output.declaration, inputs[name].declaration
             node.note(f"{output.name} is {own}, so it can never be {name}, which is {other}")
+
+
+def _check_optional_axis(signature: Signature, nodes: Mapping[str, Node]) -> None:
+    if (axis := signature.optional_axis) is None:
+        return
+    marked = [tensor for tensor in signature.tensors if tensor.has_optional_axis]
+    if axis not in signature.free_sizes:
+        nodes[marked[0].name].note(f"{axis} is no size that a call gives, so it cannot be optional")
+    elif all(tensor.role == "output" or tensor.is_optional for tensor in marked):
+        nodes[marked[0].name].note(f"{axis}? must also be in a tensor that every call passes")
+    for tensor in signature.tensors:
+        first = tensor.shape[0].text if tensor.shape else None
+        if tensor.has_optional_axis and first != axis:
+            nodes[tensor.name].note(f"only one axis can be optional, and that is {axis}")
+        elif first == axis and not tensor.has_optional_axis:
+            nodes[tensor.name].note(f"{axis} is optional, so write {axis}? in {tensor.name} too")
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:
@@ -125,17 +161,20 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
             return fields[key].mapping()
         return {}
 
-    arguments, axes, derived, options = [], [], {}, {}
+    arguments, axes, derived, options, nodes = [], [], {}, {}, {}
     for key, role in _ROLES.items():
         for name, node in entries(key).items():
             with namespace.declaring():
                 namespace.define(name, node, "an argument")
+                nodes[name] = node
                 arguments.append(_read_argument(name, role, node, types))
                 axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
                 if namespace.is_whole:
                     _check_in_place(arguments[-1], arguments, node)
                 if arguments[-1].is_optional:
                     namespace.define(presence_option(name), node, "an option")
+                if arguments[-1].is_transposable:
+                    namespace.define(layout_option(name), node, "an option")
     for name, node in entries("options").items():
         with namespace.declaring():
             check_macro_name(name, node, "option")
@@ -167,47 +206,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     ordered: dict[str, Expression] = fields.read(
         "sizes", lambda node: _in_dependency_order(derived, node), {}
     )
-    return Signature(arguments, ordered, (clause.expression for clause in requires), options)
-
-
-def _read_workload(
-    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
-) -> Workload:
-    scalars = {scalar.name: scalar for scalar in signature.scalars}
-    given = {}
-    for name, value in node.mapping([*signature.sizes, *scalars]).items():
-        number = value.number()
-        if name not in scalars:
-            if not 0 <= number < 2**63 or number % 1 != 0:
-                raise value.error(f"the size {name} must be a whole number, not {value.text()}")
-            number = int(number)
-        given[name] = number
-    if missing := [name for name in signature.free_sizes if name not in given]:
-        raise node.error(f"this shape lacks {', '.join(missing)}")
-    known = {a.name: a.default for a in scalars.values() if a.default is not None} | given
-    read = {name for expression in signature.expressions() for name in expression.names}
-    with node.blamed():
-        for combination, name in itertools.product(types, scalars.keys() & given.keys()):
-            convert_scalar(name, scalars[name].dtype(combination), given[name])
-    # With a scalar left open, or for one type only, a shape may hold where this cannot tell.
-    is_closed = read <= {*known, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
-    if is_closed and is_sound:
-        scope = dict(known)
-        with node.blamed():
-            signature.complete(scope)
-            signature.check_requires(scope)
-        for name in signature.derived:
-            if given.get(name, scope[name]) != scope[name]:
-                raise node.error(f"{name} is derived, and comes to {scope[name]} for this shape")
-    return {name: number for name, number in given.items() if name not in signature.derived}
-
-
-def read_shapes(
-    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
-) -> tuple[Workload, ...]:
-    """Only a signature that `is_sound` is evaluated on them."""
-    shapes = []
-    for item in node.items():
-        with node.noting_errors():
-            shapes.append(_read_workload(item, signature, types, is_sound))
-    return tuple(shapes)
+    signature = Signature(arguments, ordered, (clause.expression for clause in requires), options)
+    if namespace.is_whole:
+        _check_optional_axis(signature, nodes)
+    return signature

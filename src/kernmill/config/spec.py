@@ -12,7 +12,7 @@ from ..errors import BuildError
 
 Value = bool | int | float | str
 Types = Mapping[str, str]  # type variable -> dtype
-Workload = Mapping[str, float]  # sizes and scalars
+Workload = Mapping[str, Any]  # sizes and scalars, which are numbers, and options
 DataRule = Mapping[str, Any]  # some of "positive", "range", "generator" and "special"
 
 
@@ -114,7 +114,8 @@ class Implementation:
     spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone
     later_launches: tuple[LaunchSpec, ...] = ()
     workspace: tuple[Workspace, ...] = ()
-    options: tuple[Mapping[str, Value], ...] = ({},)  # every combination of the kernel's
+    options: tuple[Mapping[str, Value], ...] = ({},)  # each combination of those compiled in
+    dynamic: tuple[str, ...] = ()  # the other options, which its function gets as parameters
 
     @property
     def launches(self) -> tuple[LaunchSpec, ...]:

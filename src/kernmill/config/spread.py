@@ -1,8 +1,8 @@
 """Reads `spread`: shapes to tune on that cover ranges of sizes, evenly on a log scale."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.dtypes import DTYPES
@@ -11,7 +11,8 @@ from kernmill_runtime.signature import Signature
 
 from . import keys
 from .document import Fields, Node
-from .spec import Workload
+from .shapes import read_option
+from .spec import Value, Workload
 
 MAX_SHAPES = 1000
 _DRAWS_FOR_EACH = 20
@@ -26,6 +27,14 @@ class _Range(NamedTuple):
     def at(self, share: float) -> int:
         steps = int(self.first * ((self.last + 1) / self.first) ** share)
         return min(steps, self.last) * self.step
+
+
+class _Among(NamedTuple):
+    values: Sequence[Value]
+
+    def at(self, share: float) -> Value:
+        # Shares such as 1/3 lie on a boundary, and must not be rounded to below it.
+        return self.values[int(share * len(self.values) + 1e-9)]
 
 
 def _read_whole(node: Node, most: int) -> int:
@@ -56,7 +65,7 @@ def _halton(dimensions: int) -> Iterator[list[float]]:
     return ([mirrored(index, base) for base in bases] for index in itertools.count(1))
 
 
-def _misfit(signature: Signature, shape: Mapping[str, float]) -> str | None:
+def _misfit(signature: Signature, shape: Workload) -> str | None:
     """Why it is no call. With a type or a scalar left open, only the tuner can tell."""
     scope = {a.name: a.default for a in signature.scalars if a.default is not None} | dict(shape)
     known = {*scope, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
@@ -86,21 +95,26 @@ def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workloa
     count = _read_whole(fields["count"], MAX_SHAPES)
     step = fields.read("step", lambda each: _read_whole(each, _MAX_SIZE), 1)
     scalars = [scalar.name for scalar in signature.scalars]
-    given = fields["ranges"].mapping([*signature.free_sizes, *scalars])
-    if missing := [name for name in signature.free_sizes if name not in given]:
+    given = fields["ranges"].mapping([*signature.free_sizes, *scalars, *signature.options])
+    fixed: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
+    if missing := [name for name in signature.free_sizes if name not in {*given, *fixed}]:
         raise fields["ranges"].error(f"ranges lacks {', '.join(missing)}")
-    ranges = {name: _read_range(given[name], step) for name in sorted(given) if given[name].is_list}
-    fixed = {
-        name: _read_scalar(name, value, signature)
-        if name in scalars
-        else _read_whole(value, _MAX_SIZE)
-        for name, value in given.items()
-        if name not in ranges
-    }
-    shapes: dict[tuple[int, ...], Workload] = {}
+    ranges: dict[str, _Range | _Among] = {}
+    for name in sorted(given, key=lambda name: (name in signature.options, name)):
+        if name in signature.options:
+            if not (values := [read_option(name, each, signature) for each in given[name].items()]):
+                raise given[name].error(f"give {name} a value, or several to draw among")
+            ranges[name] = _Among(values)
+        elif given[name].is_list:
+            ranges[name] = _read_range(given[name], step)
+        elif name in scalars:
+            fixed[name] = _read_scalar(name, given[name], signature)
+        else:
+            fixed[name] = _read_whole(given[name], _MAX_SIZE)
+    shapes: dict[tuple[Value, ...], Workload] = {}
     misfit = None
     for point in itertools.islice(_halton(len(ranges)), _DRAWS_FOR_EACH * count):
-        sizes = tuple(map(_Range.at, ranges.values(), point))
+        sizes = tuple(each.at(share) for each, share in zip(ranges.values(), point, strict=True))
         shape = fixed | dict(zip(ranges, sizes, strict=True))
         if sizes not in shapes and not (is_sound and (misfit := _misfit(signature, shape))):
             shapes[sizes] = shape

@@ -18,7 +18,7 @@ from ..store.stamps import Stamps
 RETIRED = f"{GENERATED}/.retired"
 FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
 DIGEST_IN_NAME = 12
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Fragment(NamedTuple):

@@ -130,9 +130,9 @@ def _quirks(variant: Variant) -> list[str]:
 
 
 def _zeros(variant: Variant) -> list[str]:
-    signature, zeros = variant.kernel.signature.given(variant.options), set[str]()
-    for shape in variant.implementation.shapes:
-        zeros |= zero_sizes(signature, variant.types, shape)
+    zeros = set[str]()
+    for shape in variant.own(variant.implementation.shapes):
+        zeros |= zero_sizes(variant.signature, variant.types, shape)
     return sorted(zeros)
 
 
@@ -144,9 +144,11 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         kernel, implementation = variant.kernel, variant.implementation
         key = implementation.name, flavor_text(variant.types, variant.options)
         if key not in shared:
-            shapes = workloads_for(kernel, implementation, variant.types, requested)
+            shapes = workloads_for(
+                kernel, implementation, variant.types, variant.options, requested
+            )
             named = list(map(shape_text, shapes))
-            spread = () if kernel.name in requested else implementation.spread
+            spread = () if kernel.name in requested else variant.own(implementation.spread)
             drawn = [shape for shape in map(shape_text, spread) if shape not in named]
             shared[key] = _zeros(variant), list(dict.fromkeys(named + drawn)), drawn
         names = variant.id, implementation.name, variant.target.name, variant.hinted

@@ -22,6 +22,7 @@ def scopes_of(signature: Signature, example: Candidate, shapes: Collection[str])
     """For those of the shapes that are calls of this flavor."""
     known = {*signature.sizes, *(scalar.name for scalar in signature.scalars)}
     narrowed, scopes = signature.given(example.options), {}
+    known.update(narrowed.options)
     for shape in shapes:
         workload = parse_shape(shape)
         if set(narrowed.free_sizes) <= workload.keys() <= known:
@@ -32,7 +33,7 @@ def scopes_of(signature: Signature, example: Candidate, shapes: Collection[str])
 
 def _features(signature: Signature, example: Candidate) -> list[str]:
     """Besides each size, each tensor's count of elements and the product of all sizes, since
-    those decide what fits in a cache and how many cores have work."""
+    those decide what fits in a cache and how many cores have work. Then the dynamic options."""
     narrowed = signature.given(example.options)
     integers = [a.name for a in narrowed.scalars if a.dtype(example.types).is_integer]
     tensors = [*narrowed.written, *narrowed.tensors]
@@ -42,7 +43,12 @@ def _features(signature: Signature, example: Candidate) -> list[str]:
         for texts in (*factors, narrowed.free_sizes)
         if len(texts) > 1
     ]
-    return list(dict.fromkeys([*narrowed.sizes, *integers, *products]))
+    questions = [
+        name if set(map(type, values)) == {bool} else f"{name} == {value!r}"
+        for name, values in narrowed.options.items()
+        for value in values
+    ]
+    return list(dict.fromkeys([*narrowed.sizes, *integers, *products, *questions]))
 
 
 class _Flavor:

@@ -48,7 +48,8 @@ def _enter(job: Job, shape: str, is_checked: bool) -> _Entrant | None:
     solver = open_solver(job.parts)
     signature = solver.signature
     scope = workload_scope(signature, job.parts["launch"]["types"], parse_shape(shape))
-    values = {n: scope[n] for n in (*signature.free_sizes, *(a.name for a in signature.scalars))}
+    names = (*signature.free_sizes, *(a.name for a in signature.scalars), *signature.options)
+    values = {name: scope[name] for name in names}
     if solver.faults(values):
         return None
     if (needed := memory_needed(solver, values)) > total_memory():

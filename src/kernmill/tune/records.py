@@ -15,11 +15,11 @@ from ..errors import BuildError
 from ..project import TUNED
 from ..text import decode, readable
 
-FORMAT = 1
+FORMAT = 2  # in format 1, a shape has only numbers
 SUFFIX = ".jsonl"
 MAX_BYTES = 64 << 20
 
-Shape = Mapping[str, float]  # sizes and scalars
+Shape = Mapping[str, Any]  # sizes, scalars and dynamic options
 _CONFLICT_MARK = re.compile(r"<{7}|={7}|>{7}|\|{7}")
 
 
@@ -28,16 +28,26 @@ def shape_text(shape: Shape) -> str:
     return ",".join(f"{name}:{_plain(shape[name])}" for name in sorted(shape))
 
 
-def _plain(number: float) -> float:
-    return int(number) if math.isfinite(number) and number == int(number) else number
+def _plain(value: float | str) -> float | str:
+    is_whole = not isinstance(value, str) and math.isfinite(value) and value == int(value)
+    return int(value) if is_whole else value
 
 
-def parse_shape(text: str) -> dict[str, float]:
+def _number_or_word(text: str) -> float | str:
+    try:
+        return int(text) if re.fullmatch(r"-?\d+", text) else float(text)
+    except ValueError:
+        return text
+
+
+def parse_shape(text: str) -> dict[str, Any]:
     """Raises ValueError."""
     pairs = (item.split(":") for item in text.split(",") if item)
-    return {
-        name: int(value) if re.fullmatch(r"-?\d+", value) else float(value) for name, value in pairs
-    }
+    return {name: _number_or_word(value) for name, value in pairs}
+
+
+def numbers_of(text: str) -> dict[str, float]:
+    return {name: value for name, value in parse_shape(text).items() if not isinstance(value, str)}
 
 
 def flavor_text(types: Mapping[str, str], options: Mapping[str, Any]) -> str:
@@ -105,7 +115,7 @@ def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
 
 
 def _check_shape(text: str) -> None:
-    if any(map(math.isnan, parse_shape(text).values())):
+    if any(map(math.isnan, numbers_of(text).values())):
         raise ValueError(f"{text} is no shape")
 
 
@@ -189,7 +199,7 @@ class Record:
 
 def shape_order(text: str) -> tuple[float, str]:
     """Small shapes first."""
-    return math.prod(abs(value) or 1 for value in parse_shape(text).values()), text
+    return math.prod(abs(value) or 1 for value in numbers_of(text).values()), text
 
 
 def _line(entry: Winner | Result) -> str:
@@ -238,10 +248,10 @@ def parse_record(path: str, content: bytes) -> Record:
     for number, head in heads:
         if not _is_positive(head["format"]):
             raise BuildError(f"{path}:{number}: this line is damaged: format must be a number")
-        if head["format"] != FORMAT:
+        if head["format"] not in range(1, FORMAT + 1):
             raise BuildError(
                 f"{path}:{number}: the record has format {head['format']!r}, and this kernmill "
-                f"reads format {FORMAT}; upgrade kernmill"
+                f"reads up to {FORMAT}; upgrade kernmill"
             )
     winners: list[Winner] = []
     number, head = heads[0]

@@ -36,20 +36,23 @@ _COPIED_BYTES = 128 << 20
 
 
 def _contents(question: Question, given: Mapping[str, Array]) -> dict[str, Array]:
-    """Each tensor as its array holds it."""
+    """Each tensor as it lies in memory."""
     contents = {}
     for tensor in question.signature.tensors:
         name, dtype = tensor.name, tensor.dtype(question.types)
         shape = dtype.held_shape(question.scope[name].shape)
         blank = np.zeros(shape, numpy_dtype(dtype.held_in))
         contents[name] = as_held(given[name], dtype) if name in given else blank
+        if tensor.is_transposed:
+            contents[name] = contents[name].swapaxes(-1, -2).copy()
     return contents
 
 
 class Rig(abc.ABC):
     def __init__(self, question: Question, given: Mapping[str, Array]) -> None:
-        signature = question.signature
+        self.signature = signature = question.signature
         self.contents = _contents(question, given)
+        self.transposed = [tensor.name for tensor in signature.tensors if tensor.is_transposed]
         self.scalars = {scalar.name: question.scope[scalar.name] for scalar in signature.scalars}
         self.updates = [tensor.name for tensor in signature.written if tensor.role == "update"]
 
@@ -85,6 +88,8 @@ class CpuRig(Rig):
             {name: _placed(content, alignment, rng) for name, content in self.contents.items()}
             for _ in range(count)
         ]
+        for arrays, name in itertools.product(self._sets, self.transposed):
+            arrays[name] = arrays[name].swapaxes(-1, -2)
         self._turns = itertools.cycle(self._sets)
 
     def _time(self, kernel: Kernel, fixed: Mapping[str, Any], calls: int) -> float:
@@ -99,7 +104,9 @@ class CpuRig(Rig):
 
     def sampler(self, subject: Subject) -> Sampler:
         kernel = Kernel("the launch", subject.signature, [subject.variant])
-        timed = functools.partial(self._time, kernel, self.scalars | subject.keywords)
+        timed = functools.partial(
+            self._time, kernel, self.scalars | subject.keywords(self.signature)
+        )
         if (first := timed(1)) > 20 * _SAMPLE_SECONDS:
             return functools.partial(timed, 1)
         for _ in range(min(len(self._sets), math.ceil(4 * _SAMPLE_SECONDS / first))):
@@ -124,6 +131,11 @@ class GpuRig(Rig):
         for event in self._events:
             held.callback(self._cuda.functions["cuEventDestroy_v2"], event)
         self._tensors = {name: self._upload(array) for name, array in self.contents.items()}
+        for name in self.transposed:
+            view = self.contents[name].swapaxes(-1, -2)
+            self._tensors[name] = self._tensors[name]._replace(
+                shape=view.shape, strides=view.strides
+            )
         self._originals = {name: self._upload(self.contents[name]) for name in self.updates}
 
     def _allocate(self, size: int) -> int:
@@ -149,7 +161,7 @@ class GpuRig(Rig):
         return float(cuda.get("cuEventElapsedTime", start, stop)) / 1e3
 
     def sampler(self, subject: Subject) -> Sampler:
-        call = subject.check(self.scalars | self._tensors)
+        call = subject.check(self.signature, self.scalars | self._tensors)
         plan = call.choice.plan
         assert plan is not None
         values = call.scalars | {name: tensor.address for name, tensor in self._tensors.items()}

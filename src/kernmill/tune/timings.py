@@ -1,15 +1,16 @@
 """One record's timings of one flavor, as they bear on today's variants."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from .candidates import Candidate
-from .records import Record, Result, parse_shape, shape_order
+from .records import Record, Result, Shape, parse_shape, shape_order
 
 # What one more region, or one more binary, must gain: a log of times, summed over the drawn shapes.
 PRICE = 0.2
 _UNKNOWN_REGRET = 100.0
 _NARROWLY = 1.001
+_ANOTHER_WORD = 0.5
 
 
 def heir(result: Result, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -24,12 +25,16 @@ def heir(result: Result, candidates: Sequence[Candidate]) -> Candidate | None:
     return None
 
 
-def distance(first: Mapping[str, float], second: Mapping[str, float]) -> float:
-    """Between shapes, on a log scale."""
-    return sum(
-        (math.log1p(abs(first.get(name, 1))) - math.log1p(abs(second.get(name, 1)))) ** 2
-        for name in sorted({*first, *second})
-    )
+def distance(first: Shape, second: Shape) -> float:
+    """Between shapes, on a log scale. Another value of an option counts as a small step."""
+
+    def apart(name: str) -> float:
+        one, other = first.get(name, 1), second.get(name, 1)
+        if isinstance(one, str) or isinstance(other, str):
+            return 0 if one == other else _ANOTHER_WORD
+        return math.log1p(abs(one)) - math.log1p(abs(other))
+
+    return sum(apart(name) ** 2 for name in sorted({*first, *second}))
 
 
 class Timings:

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.errors import KernmillError
-from kernmill_runtime.signature import Signature, type_names
+from kernmill_runtime.signature import Options, Signature, type_names
 
+from ..config.flavors import find_value, for_shape, shapes_of_flavor
 from ..config.spec import Implementation, KernelSpec, Types, Workload
 from ..errors import BuildError, suggestion
 
@@ -29,7 +30,7 @@ def _parse_number(text: str) -> float:
 
 def parse_workload(text: str) -> Workload:
     """Reads the value of `shape=`."""
-    workload: dict[str, float] = {}
+    workload: dict[str, Any] = {}
     for item in text.split(","):
         name, colon, value = (part.strip() for part in item.partition(":"))
         if not colon or not name.isidentifier():
@@ -39,12 +40,16 @@ def parse_workload(text: str) -> Workload:
         try:
             workload[name] = _parse_number(value)
         except ValueError:
-            raise BuildError(f"shape={text}: {name} must be a number, not {value!r}") from None
+            workload[name] = value  # which only an option takes
     return workload
 
 
 def workload_scope(signature: Signature, types: Types, workload: Workload) -> dict[str, Any]:
     """Every size, scalar and layout of the call. Raises BuildError if there is no such call."""
+    signature = for_shape(signature, workload)
+    for name, value in workload.items():
+        if isinstance(value, str) and name not in signature.constants:
+            raise BuildError(f"{name} must be a number, not {value!r}")
     scope = type_names(types) | dict(workload)
     for scalar in signature.scalars:
         dtype = scalar.dtype(types)
@@ -69,21 +74,39 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
     return scope
 
 
+def _spelled_out(signature: Signature, workload: Workload) -> Workload:
+    """As if it stood in the config's `shapes`. Raises BuildError."""
+    shape: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
+    return shape | {
+        name: find_value(name, value, signature.options[name])
+        if name in signature.options
+        else value
+        for name, value in workload.items()
+        if name not in signature.derived
+    }
+
+
 def misfit(kernel: KernelSpec, workload: Workload) -> str | None:
     """Why the workload is no call of this kernel, with any of its types."""
     signature = kernel.signature
-    known = [*signature.sizes, *(scalar.name for scalar in signature.scalars)]
+    known = [*signature.sizes, *(scalar.name for scalar in signature.scalars), *signature.options]
     for name, value in workload.items():
         if name not in known:
-            return f"it has no size or scalar {name}{suggestion(name, known)}"
+            kinds = "size, scalar or option" if signature.options else "size or scalar"
+            return f"it has no {kinds} {name}{suggestion(name, known)}"
+        if isinstance(value, str) and name not in signature.options:
+            return f"{name} must be a number, not {value!r}"
         if name in signature.sizes and not (isinstance(value, int) and 0 < value < 2**63):
             return f"the size {name} must be a whole number above 0, not {value}"
-    if missing := [name for name in signature.free_sizes if name not in workload]:
+    given = {*workload, signature.optional_axis}
+    if missing := [name for name in signature.free_sizes if name not in given]:
         return f"the shape lacks {', '.join(missing)}"
     reasons = []
-    for types, options in itertools.product(kernel.types, kernel.implementations[0].options):
+    flavors = (options for each in kernel.implementations for options in each.options)
+    for types, options in itertools.product(kernel.types, flavors):
         try:
-            workload_scope(signature.given(options), types, workload)
+            shape = _spelled_out(signature, workload)
+            workload_scope(signature, types, {**options, **workload, **shape})
         except BuildError as error:
             reasons.append(str(error))
         else:
@@ -103,7 +126,7 @@ def requested_workloads(text: str | None, kernels: Sequence[KernelSpec]) -> dict
             lines[_SHOWN_MISFITS:] = [f"nor the {len(lines) - _SHOWN_MISFITS} other kernels"]
         raise BuildError("\n".join(lines) or f"shape={text} fits no kernel, since there is none")
     return {
-        kernel.name: {k: v for k, v in workload.items() if k not in kernel.signature.derived}
+        kernel.name: _spelled_out(kernel.signature, workload)
         for kernel in kernels
         if not reasons[kernel.name]
     }
@@ -111,7 +134,8 @@ def requested_workloads(text: str | None, kernels: Sequence[KernelSpec]) -> dict
 
 def zero_sizes(signature: Signature, types: Types, workload: Workload) -> set[str]:
     try:
-        return signature.zero_sizes(workload_scope(signature, types, workload))
+        scope = workload_scope(signature, types, workload)
+        return for_shape(signature, workload).zero_sizes(scope)
     except BuildError:  # the caller meets this again, and can say so
         return {name for name in signature.free_sizes if workload[name] == 0}
 
@@ -120,11 +144,16 @@ def workloads_for(
     kernel: KernelSpec,
     implementation: Implementation,
     types: Types,
+    options: Options,
     requested: Mapping[str, Workload],
 ) -> list[Workload]:
-    """Leaves out the shapes that have a size of zero. A kernel with no sizes needs no shapes."""
+    """For the flavor with these options compiled in. Leaves out the shapes that have a size of
+    zero. A kernel with no sizes needs no shapes."""
     if kernel.name in requested:
-        return [requested[kernel.name]]
-    shapes = implementation.shapes or (() if kernel.signature.free_sizes else ({},))
-    signature = kernel.signature.given(implementation.options[0])
+        return shapes_of_flavor(kernel.signature, options, [requested[kernel.name]])
+    listed = implementation.shapes or (() if kernel.signature.free_sizes else ({},))
+    shapes, signature = (
+        shapes_of_flavor(kernel.signature, options, listed),
+        kernel.signature.given(options),
+    )
     return [shape for shape in shapes if not zero_sizes(signature, types, shape)]

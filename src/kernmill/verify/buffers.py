@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.arrays.kind import transposed_strides
 from kernmill_runtime.cuda import Gpu
 from kernmill_runtime.device import Device, Tensor
 from kernmill_runtime.dtypes import DType
@@ -86,6 +87,7 @@ class Buffer:
         shape: tuple[int, ...],
         alignment: int,
         setup: Setup,
+        is_transposed: bool = False,
     ) -> None:
         self._gpu = device if isinstance(device, Gpu) else None
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
@@ -105,7 +107,8 @@ class Buffer:
         self._bytes[...] = self._fill
         element = numpy_dtype(dtype.held_in)
         self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
-        self.held: Array = self._bytes[self._start : self._stop].view(element).reshape(shape)
+        strides = transposed_strides(shape, dtype.size) if is_transposed else None
+        self.held: Array = np.ndarray(shape, element, self._bytes, self._start, strides)
         self._host = self._base = arena.address + low
         if self._gpu:
             # With no red zone the allocation is exact, so that a sanitizer sees where it ends.
@@ -113,7 +116,7 @@ class Buffer:
                 room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
                 self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
             self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
-        self.tensor = Tensor(self._base + self._start, dtype.held_in, shape, device)
+        self.tensor = Tensor(self._base + self._start, dtype.held_in, shape, device, strides)
 
     @property
     def array(self) -> Array:

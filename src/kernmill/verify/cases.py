@@ -1,13 +1,16 @@
 """The calls that a variant is tried on."""
 
+import functools
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernmill_runtime.expressions import Expression
+from kernmill_runtime.signature import layout_option
 
+from .rotation import Rotation
 from .solver import Solver, Values, attempt
 
 
@@ -39,8 +42,10 @@ _RANDOM_SHAPES = 16
 
 # Sizes to aim for. Neighbours differ, so that a swapped pair of sizes shows.
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
+_RAGGED = _PATTERNS[2]
 _FOR_OTHER_DATA = (263, 37, 19, 5)
 _LONG = 4099
+_BATCHES = (1, 3, 2, 1, 2)
 
 # The kinds of data that `data.draw` makes.
 NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
@@ -92,11 +97,18 @@ class CaseFinder:
         self._signature = solver.signature
         axes = {size.text for tensor in solver.signature.tensors for size in tensor.shape or ()}
         lengths = [scalar.name for scalar in solver.signature.scalars if scalar.name in axes]
-        self._sizes = [*solver.signature.free_sizes, *lengths]
+        self._all_sizes = [*solver.signature.free_sizes, *lengths]
+        # An optional axis only repeats the work, so it leaves the budget to the others.
+        self._batch = solver.signature.optional_axis
+        self._sizes = [name for name in self._all_sizes if name != self._batch]
+        self._batches = itertools.cycle(_BATCHES)
         self._wishes = wishes
         self._budgets = ON_A_DEVICE if wishes.on_device else ON_A_STAND_IN
         self._random = random.Random(0)
         self._turns = itertools.count()
+        self._rotation = Rotation(solver.combinations())
+        self._layouts = [layout_option(name) for name in solver.signature.transposable]
+        self._is_beyond_reach = False  # with some options, a stand-in can run none of its calls
         self.is_too_costly = False  # whether a valid call was found, but past the budget
 
     def _elements(self, values: Values) -> dict[str, int]:
@@ -142,6 +154,7 @@ class CaseFinder:
 
     def _aim(self, pattern: Sequence[int], chosen: Mapping[str, int] | None = None) -> Values:
         sizes = {name: pattern[index % len(pattern)] for index, name in enumerate(self._sizes)}
+        sizes = ({self._batch: next(self._batches)} if self._batch else {}) | sizes
         scalars = {k: v for k, v in self._scalars().items() if k not in sizes}
         return sizes | dict(chosen or {}) | scalars
 
@@ -151,67 +164,123 @@ class CaseFinder:
             if self._cost(values, budget) <= 1:
                 return values
             self.is_too_costly = True
-            if all(aim[name] == 1 for name in self._sizes):
+            if all(aim[name] == 1 for name in self._all_sizes):
                 break
-            largest = max(self._sizes, key=aim.__getitem__)
+            largest = max(self._all_sizes, key=aim.__getitem__)
             aim = aim | {largest: aim[largest] // 2 | 1 if aim[largest] > 3 else 1}
         return None
 
-    def _long(self) -> Iterator[Values | None]:
+    def _near(
+        self,
+        pattern: Sequence[int],
+        budget: Budget,
+        covered: Collection[str] = (),
+        chosen: Mapping[str, int] | None = None,
+    ) -> list[Values]:
+        """Calls of about these sizes, among which each `covered` option has each of its values."""
+        aim = self._aim(pattern, chosen)
+        return list(self._rotation.share(lambda own: self._fit(aim | own, budget), covered))
+
+    def _long(self, covered: Collection[str]) -> Iterator[Values]:
         long = max([_LONG, *(2 * tile + 3 for tile in self._wishes.tiles)])
-        for name in self._sizes:
-            yield self._fit(self._aim((2, 3, 4), {name: long}), self._budgets.derived)
+        for name in self._all_sizes:
+            yield from self._near((2, 3, 4), self._budgets.derived, covered, {name: long})
 
     def _with_other_data(self, fallback: Values) -> Iterator[tuple[Values, str]]:
         for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *[SPECIAL] * self._wishes.wants_special):
-            yield self._fit(self._aim(_FOR_OTHER_DATA), self._budgets.edge) or fallback, kind
+            # A keyword may choose another formula, which has extremes of its own.
+            calls = self._near(_FOR_OTHER_DATA, self._budgets.edge, self._signature.keywords)
+            yield from ((values, kind) for values in calls or [fallback])
         # Where nothing cancels, a narrow accumulator soon stops growing.
-        yield from ((values, POSITIVE) for values in self._long() if values)
+        yield from ((values, POSITIVE) for values in self._long(()))
         dtypes = self._solver.dtypes
         if all(dtypes[tensor.name].is_float for tensor in self._signature.written):
             floats = [a.name for a in self._signature.scalars if dtypes[a.name].is_float]
             for name, value in itertools.product(floats, (0.0, 1.0)):  # these get fast paths
-                values = self._fit(self._aim(_PATTERNS[2]), self._budgets.edge)
-                if values and not self._solver.faults(values | {name: value}):
-                    yield values | {name: value}, PROBING
+                for values in self._near(_RAGGED, self._budgets.edge):
+                    if not self._solver.faults(values | {name: value}):
+                        yield values | {name: value}, PROBING
 
-    def _general(self) -> Iterator[Values | None]:
+    def _general(self) -> Iterator[Values]:
         budget = self._budgets.derived
         for pattern in _PATTERNS:
-            yield self._fit(self._aim(pattern), budget)
-        yield from self._long()
+            yield from self._near(pattern, budget, self._layouts)
+        yield from self._long(self._layouts)
         for _ in range(_RANDOM_SHAPES if self._wishes.memory else 0):
             drawn = [int(2 ** self._random.uniform(0, 10)) for _ in self._sizes]
-            yield self._fit(self._aim(drawn), budget)
+            yield from self._near(drawn, budget)
 
-    def _around_tiles(self) -> Iterator[Values | None]:
+    def _at_an_edge(self, aim: Values, lean: int, budget: Budget) -> list[Values]:
+        def make(options: Values) -> Values | None:
+            values = self._solver.repair(aim | options, lean)
+            return values if values is not None and self._cost(values, budget) <= 1 else None
+
+        return list(self._rotation.share(make, self._layouts))
+
+    def _around_tiles(self) -> Iterator[Values]:
         """All sizes at an edge together where that is cheap, and else one size at a time."""
-        is_full = bool(self._wishes.memory)
+        is_full, budgets = bool(self._wishes.memory), self._budgets
         edges = [tile * times for tile in self._wishes.tiles for times in (1, 2)[: 1 + is_full]]
         for edge, lean in itertools.product(edges, (-1, 0, 1)):
-            together = self._solver.repair(self._aim((edge + lean,)), lean)
-            if together is not None and self._cost(together, self._budgets.edge) <= 1:
-                yield together
-                if not is_full:
-                    continue
-            for name in self._sizes:
-                values = self._solver.repair(self._aim((3, 2), {name: edge + lean}), lean)
-                if values is not None and self._cost(values, self._budgets.derived) <= 1:
-                    yield values
+            together = self._at_an_edge(self._aim((edge + lean,)), lean, budgets.edge)
+            yield from together
+            for name in () if together and not is_full else self._sizes:
+                aim = self._aim((3, 2), {name: edge + lean})
+                yield from self._at_an_edge(aim, lean, budgets.derived)
 
-    def _rare(self) -> Iterator[Values | None]:
+    def _rare(self, options: Values) -> Iterator[Values | None]:
         """For conditions that no small call meets, or that no single change gets closer to."""
         for shape in self._solver.shapes:
-            sizes = {name: max(shape.get(name, 1), 1) for name in self._sizes}
-            yield self._fit(self._scalars(True) | dict(shape) | sizes, self._budgets.configured)
+            sizes = {name: max(shape.get(name, 1), 1) for name in self._all_sizes}
+            aim = self._scalars(True) | dict(shape) | sizes | options
+            yield self._fit(aim, self._budgets.configured)
         for _ in range(_RESTARTS):
             pattern = [1 << self._random.randrange(7) for _ in self._sizes]
-            yield self._fit(self._aim(pattern), self._budgets.configured)
+            yield self._fit(self._aim(pattern) | options, self._budgets.configured)
 
-    def _huge(self) -> Values | None:
+    def _for_the_rest(self, calls: Sequence[Values]) -> Iterator[Values]:
+        """A call for each combination of the dynamic options that none of these does justice to."""
+        substantial = [values for values in calls if self._is_substantial(values)]
+        for options in self._rotation.combinations:
+            if any(options.items() <= values.items() for values in substantial):
+                continue
+            small = self._fit(
+                self._aim(_RAGGED, {self._batch: 2} if self._batch else {}) | options,
+                self._budgets.edge,
+            )
+            if small is not None:
+                yield small
+            elif not any(options.items() <= values.items() for values in calls):
+                yield from itertools.islice((v for v in self._rare(options) if v is not None), 1)
+
+    def _is_substantial(self, values: Values) -> bool:
+        """With an axis of length 1, a wrong stride or a wrong index goes unseen."""
+        return not self._signature.options or all(values[name] > 1 for name in self._all_sizes)
+
+    def _configured(self) -> Iterator[Values]:
+        """With the default options, or the first that the variant takes. A size of zero is
+        admitted with any, so there each of their values gets a call."""
+        solver = self._solver
+        defaults = {a.name: a.default for a in self._signature.scalars if a.default is not None}
+
+        def make(given: Values, options: Values) -> Values | None:
+            return None if solver.faults(given | options, may_be_empty=True) else given | options
+
+        for shape in solver.shapes:
+            given = self._scalars(True) | defaults | dict(shape)
+            named = {name: given[name] for name in self._signature.options if name in given}
+            fitting = (c for c in self._rotation.combinations if named.items() <= c.items())
+            found = (values for c in fitting if (values := make(given, c)) is not None)
+            for values in itertools.islice(found, 1):
+                yield values
+                if solver.faults(values):
+                    everything = self._signature.options
+                    yield from self._rotation.share(functools.partial(make, given), everything)
+
+    def _huge(self, options: Values) -> Values | None:
         """A call with a tensor of over 2**31 elements or, failing that, as many bytes."""
-        for in_bytes, others, name in itertools.product((False, True), (61, 3), self._sizes):
-            aim = self._aim((others,), {name: 1 << 12})
+        for in_bytes, others, name in itertools.product((False, True), (61, 3), self._all_sizes):
+            aim = self._aim((others,), {name: 1 << 12}) | options
             if (small := self._solver.repair(aim)) is None:
                 continue
             units = {n: self._solver.dtypes[n].size if in_bytes else 1 for n in self._solver.dtypes}
@@ -234,24 +303,31 @@ class CaseFinder:
             return self._fits_in_memory(configured)
         return self._cost(configured, _FULL_ON_A_STAND_IN) <= 1
 
+    def _least_costly(self, options: Values, configured: Sequence[Values]) -> list[Values]:
+        """For options with which it takes only large calls."""
+        costly = [values for values in configured if options.items() <= values.items()]
+        costly = costly or list(filter(None, [self._solver.repair(self._aim((1,)) | options)]))
+        calls = sorted(costly, key=lambda values: self._cost(values, ON_A_DEVICE.derived))[:1]
+        if self._wishes.on_device or not calls or self._cost(calls[0], _FULL_ON_A_STAND_IN) <= 1:
+            return calls
+        self._is_beyond_reach = self.is_too_costly = True
+        return []
+
     def find(self) -> Cases:
-        solver, wishes = self._solver, self._wishes
-        derived = [each for each in (*self._general(), *self._around_tiles()) if each is not None]
-        if not derived:
-            derived = list(itertools.islice((v for v in self._rare() if v is not None), 1))
-        defaults = {a.name: a.default for a in self._signature.scalars if a.default is not None}
-        given = [self._scalars(True) | defaults | dict(shape) for shape in solver.shapes]
-        configured = [values for values in given if not solver.faults(values, may_be_empty=True)]
+        wishes = self._wishes
+        derived = [*self._general(), *self._around_tiles()]
+        derived += self._for_the_rest(derived)
+        configured = list(self._configured())
         self.is_too_costly |= bool(configured)
         calls = derived + [values for values in configured if self._can_afford(values)]
         left_out = [values for values in configured if values not in calls]
         if wishes.on_device:  # each in its place runs at the largest size that fits
             calls += filter(None, (self._fit(each, self._budgets.configured) for each in left_out))
-        if not calls:  # it takes only large calls, so it gets the smallest
-            costly = configured or filter(None, [solver.repair(self._aim((1,)))])
-            calls = sorted(costly, key=lambda values: self._cost(values, ON_A_DEVICE.derived))[:1]
-            if not wishes.on_device:
-                calls = [each for each in calls if self._cost(each, _FULL_ON_A_STAND_IN) <= 1]
+        for options in self._rotation.combinations:
+            if not any(options.items() <= values.items() for values in calls):
+                calls += self._least_costly(options, configured)
+        if self._is_beyond_reach:
+            return Cases([], [])
         distinct = list({tuple(sorted(values.items())): values for values in calls}.values())
         tried = [(values, NORMAL, False) for values in distinct]
         if tried and self._cost(distinct[0], self._budgets.configured) <= 1:
@@ -261,8 +337,8 @@ class CaseFinder:
             remedy = "" if wishes.memory else "; cases=full runs them"
             omitted.append(f"{missing} of the config's shapes did not fit the budget{remedy}")
         if tried and wishes.memory and wishes.on_device and self._sizes:
-            if (huge := self._huge()) is not None:
-                tried.append((huge, NORMAL, True))
+            if huge := list(self._rotation.share(self._huge, self._layouts)):
+                tried += [(values, NORMAL, True) for values in huge]
             else:
                 omitted.append("no call with offsets past 2**31 fits its guards and this memory")
         return Cases([Case(number, *each) for number, each in enumerate(tried)], omitted)

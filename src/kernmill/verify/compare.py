@@ -20,7 +20,7 @@ def chunks(size: int) -> Iterator[slice]:
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    left, right = (array.reshape(-1).view(np.uint8) for array in (first, second))
+    left, right = (np.ravel(array).view(np.uint8) for array in (first, second))
     return all(np.array_equal(left[part], right[part]) for part in chunks(left.size))
 
 

@@ -64,7 +64,7 @@ class Planner:
             "launch": artifact.launch_entry(),
             "signature": kernel.signature.to_json(),
             "reference": kernel.reference,
-            "shapes": variant.implementation.shapes,
+            "shapes": variant.own(variant.implementation.shapes),
             "flops": kernel.flops and kernel.flops.text,
             "data": kernel.data,
             "tiles": _tiles(variant),

@@ -82,7 +82,9 @@ class CaseRuns:
         buffers: dict[str, Buffer] = {}
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
-            buffers[name] = Buffer(bench.device, len(buffers), dtype, shape, alignment, setup)
+            is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
+            layout = dtype, shape, alignment, setup, is_transposed
+            buffers[name] = Buffer(bench.device, len(buffers), *layout)
             buffers[name].fill(self._expectation.given.get(name))
 
         shared = dict(setup.in_place)
@@ -100,7 +102,8 @@ class CaseRuns:
                 )
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
         bench.announce(f"on {case}, {setup}the kernel", seconds)
-        call = bench.subject.check(scalars | {name: each.tensor for name, each in buffers.items()})
+        tensors = {name: each.tensor for name, each in buffers.items()}
+        call = bench.subject.check(signature, scalars | tensors)
         workspace = call.choice.plan.workspace if call.choice.plan else {}
         for name, scratch in workspace.items():
             add(name, scratch.dtype, scratch.shape, workspace_alignment(bench.device))

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from kernmill_runtime.variant import Plan, Variant
 
 from ..errors import BuildError
 
-Values = dict[str, Any]  # each free size and each scalar
+Values = dict[str, Any]  # each free size, each scalar and each dynamic option
 
 _REPAIR_STEPS = 40
 _FEW_LANDMARKS = 8
@@ -44,8 +45,9 @@ def _objection(condition: Expression, scope: Values) -> str:
 
 class Solver:
     def __init__(
-        self, signature: Signature, variant: Variant, shapes: Sequence[Mapping[str, float]]
+        self, signature: Signature, variant: Variant, shapes: Sequence[Mapping[str, Any]]
     ) -> None:
+        """The options that are open in `signature` are the variant's dynamic ones."""
         self.signature = signature
         self.shapes = shapes
         self.dtypes = {name: a.dtype(variant.types) for name, a in signature.arguments.items()}
@@ -58,11 +60,24 @@ class Solver:
         scope: Values = type_names(self._variant.types) | self._variant.entry["constants"] | values
         for scalar in self.signature.scalars:
             scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
-        self.signature.complete(scope)
+        self.signature.given(values).complete(scope)
         return scope
 
     def plan(self, scope: Values) -> Plan | str:
-        return self._variant.plan(scope, set(), self.signature.arguments)
+        return self._variant.plan(scope, set(), self.signature.given(scope).arguments)
+
+    def combinations(self) -> list[Values]:
+        """Of the dynamic options' values, without those that are refused whatever the sizes."""
+        options, found = self.signature.options, []
+        known = type_names(self._variant.types) | self._variant.entry["constants"]
+        for values in itertools.product(*options.values()):
+            chosen = dict(zip(options, values, strict=True))
+            scope = known | self.signature.given(chosen).constants
+            if refusing := [c for c in self._conditions if attempt(c, scope) == 0]:
+                self.obstacle = _objection(refusing[0], scope)
+            else:
+                found.append(chosen)
+        return found
 
     def faults(self, values: Values, may_be_empty: bool = False) -> list[str]:
         """What keeps the runtime from giving this call to the variant."""
@@ -71,7 +86,7 @@ class Solver:
         except _INVALID as error:
             return [str(error)] * (len(self._conditions) + 3)
         faults = [_objection(c, scope) for c in self._conditions if not attempt(c, scope)]
-        if not may_be_empty and (zeros := self.signature.zero_sizes(scope)):
+        if not may_be_empty and (zeros := self.signature.given(values).zero_sizes(scope)):
             faults.append(f"{min(zeros)} is 0")
         if not faults and isinstance(plan := self.plan(scope), str):
             # A cast limits calls on purpose. Any other error would act as a guard by accident.
@@ -126,7 +141,7 @@ class Solver:
             landmarks, moves = self._landmarks(values), []
             if is_stuck:  # a bound and a remainder may have to be met together
                 landmarks |= {first + second for first in landmarks for second in landmarks}
-            for name in values:
+            for name in (name for name in values if name not in self.signature.options):
                 for option in self._alternatives(name, aim[name], landmarks, lean):
                     if len(left := self.faults(values | {name: option})) < len(faults):
                         distance = abs(option - aim[name]) / (abs(aim[name]) + 1)
@@ -144,7 +159,7 @@ class Solver:
         """For each tensor, the least alignment with which the variant still gets this call."""
         scope, weakest = self.scope(values), {}
         conditions = [each for each in self._conditions if "aligned" in each.text]
-        for name in (tensor.name for tensor in self.signature.tensors):
+        for name in (tensor.name for tensor in self.signature.given(values).tensors):
             weakest[name] = self.dtypes[name].size
             while True:
                 scope[name] = scope[name]._replace(alignment=weakest[name])

@@ -25,12 +25,16 @@ class Subject:
         """`parts` are those of its verification."""
         self.signature = Signature.from_json(parts["signature"])
         self.variant = as_variant(parts["launch"], binary_path, parts["binary"])
-        self.keywords = {name: self.variant.options[name] for name in self.signature.keywords}
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))
         self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
 
-    def check(self, arguments: Mapping[str, Any]) -> Call:
-        return Call(self._resolver, (), {**arguments, **self.keywords})
+    def keywords(self, narrowed: Signature) -> dict[str, Any]:
+        """`narrowed` is the signature, given all of a call's options."""
+        return {name: narrowed.constants[name] for name in self.signature.keywords}
+
+    def check(self, narrowed: Signature, arguments: Mapping[str, Any]) -> Call:
+        transposed = [tensor.name for tensor in narrowed.tensors if tensor.is_transposed]
+        return Call(self._resolver, (), {**arguments, **self.keywords(narrowed)}, transposed)
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
         if level := debug_level():

@@ -130,9 +130,8 @@ class Trial:
 
     def _question(self, case: Case) -> Question:
         parts, scope = self._job.parts, self._solver.scope(case.values)
-        return Question(
-            self._solver.signature, parts["launch"]["types"], parts["data"], case, scope
-        )
+        signature = self._solver.signature.given(case.values)
+        return Question(signature, parts["launch"]["types"], parts["data"], case, scope)
 
     def _with_positive_data(self, question: Question) -> Question:
         """NaN most likely comes of a root or a logarithm, and would hide what the kernel does."""

@@ -94,7 +94,7 @@ def address(number: int, entry: str) -> str:
 def _choice(number: int, launch: Variant) -> Iterator[str]:
     """Of several functions, the one with the config's pointers, or else with all its types."""
     loose, exact = [], []
-    for position, (expression, type_name, pointee) in enumerate(c_parameters(launch)):
+    for position, (expression, type_name, pointee, _) in enumerate(c_parameters(launch)):
         if pointee:
             const = "const " * (launch.tensors[expression.text].role == "input")
             exact.append(f"{const}{cuda_type(DTYPES[pointee])} *")
@@ -118,7 +118,7 @@ def _choice(number: int, launch: Variant) -> Iterator[str]:
 def _checks(number: int, launch: Variant) -> Iterator[str]:
     given, entry = c_parameters(launch), spelled_entry(launch, cuda_type)
     yield from _choice(number, launch)
-    for position, (expression, type_name, pointee) in enumerate(given):
+    for position, (expression, type_name, pointee, _) in enumerate(given):
         if pointee:
             facts, what = (8, 1000 + _code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
         elif type_name in DTYPES and (code := _code(DTYPES[type_name])):

@@ -8,7 +8,8 @@ from typing import Any
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.signature import presence_option, type_names
+from kernmill_runtime.expressions import Expression
+from kernmill_runtime.signature import Argument, presence_option, type_names
 
 from ...variants import Variant
 from ..descriptors import describe_descriptor
@@ -18,15 +19,19 @@ from ..parameters import Parameter, call_parameters, elements_of, named_paramete
 VECTOR_BYTES = 16
 
 
+def _in_memory(tensor: Argument) -> tuple[Expression, ...]:
+    sizes = tensor.shape or ()
+    return (*sizes[:-2], sizes[-1], sizes[-2]) if tensor.is_transposed else sizes
+
+
 def _row_divisors(variant: Variant) -> dict[str, int]:
     """For each innermost size, the multiple that keeps every row of its tensors aligned."""
     divisors: dict[str, int] = {}
-    for tensor in variant.kernel.signature.given(variant.options).tensors:
-        if tensor.shape and tensor.shape[-1].names:
-            size, elements = (
-                tensor.shape[-1].text,
-                8 * VECTOR_BYTES // tensor.dtype(variant.types).bits,
-            )
+    for tensor in variant.signature.tensors:
+        sizes, elements = tensor.shape or (), 8 * VECTOR_BYTES // tensor.dtype(variant.types).bits
+        # With a dynamic layout, either of the last two may be the innermost.
+        innermost = sizes[-2:] if tensor.is_transposable else _in_memory(tensor)[-1:]
+        for size in (size.text for size in innermost if size.names):
             divisors[size] = max(divisors.get(size, 1), elements)
     return divisors
 
@@ -35,11 +40,15 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
     """The sizes whose product a `stride(x, i)` or a `numel(x)` is."""
     match node:
         case ast.Call(func=ast.Name(id="stride" | "numel"), args=[ast.Name(id=name), *rest]):
-            tensor = variant.tensors.get(name)
+            tensor = variant.signature.arguments.get(name) or variant.tensors.get(name)
             axis = ast.unparse(rest[0]) if rest else None
             if tensor and tensor.shape and (axis is None or axis.removeprefix("-").isdigit()):
                 first = 0 if axis is None else int(axis) % len(tensor.shape) + 1
-                return [size.tree for size in tensor.shape[first:]]
+                if first > len(tensor.shape) - 2 and tensor.is_transposable:
+                    return None  # it depends on the call
+                if first > len(tensor.shape) - 2 and tensor.is_transposed:
+                    first = 2 * len(tensor.shape) - 1 - first
+                return [size.tree for size in _in_memory(tensor)[first:]]
     return None
 
 
@@ -58,17 +67,19 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
 
 def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
     expression = parameter.expression
-    offer: dict[str, Any] = {"text": expression.text, "type": parameter.type, "divisor": 1}
+    offer: dict[str, Any] = {"text": parameter.text, "type": parameter.type, "divisor": 1}
     for descriptor in variant.implementation.descriptors:
         if descriptor.name == expression.text:
             return offer | {"descriptor": describe_descriptor(descriptor, variant)}
     if parameter.pointee:
         tensor = variant.tensors[expression.text]
-        if tensor.is_optional and not variant.options[presence_option(tensor.name)]:
+        if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
             return offer | {"value": None, "always_constant": True}
         if tensor.role == "workspace":  # the runtime aligns it
             return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES, "is_sure": True}
         return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES * variant.hinted or 1}
+    if expression.text in variant.implementation.dynamic:
+        return offer
     if _stride_axes(expression.tree, variant) == []:
         return offer | {"value": 1, "always_constant": True}  # tensors are contiguous
     if expression.text in variant.types:
@@ -84,11 +95,11 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
 
 def offers(variant: Variant) -> dict[str, Any]:
     call = call_parameters(variant, "int32", "float32")
+    named = {each.expression.text: each for each in named_parameters(variant, "int32")}
+    dynamic = [named[option].text for option in variant.implementation.dynamic]
     return {
-        "by name": {
-            p.expression.text: _offer(p, variant) for p in named_parameters(variant, "int32")
-        },
+        "by name": {name: _offer(each, variant) for name, each in named.items()},
         "in order": None if call is None else [_offer(p, variant) for p in call],
         "elements": [elements_of(tensor) for tensor in variant.tensors.values()],
-        "scalars": [scalar.name for scalar in variant.kernel.signature.scalars],
+        "scalars": [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic],
     }

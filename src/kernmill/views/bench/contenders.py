@@ -12,7 +12,7 @@ import numpy as np
 
 from kernmill_runtime import ArgumentTypeError, ArgumentValueError, Kernel
 from kernmill_runtime.arrays import numpy_dtype
-from kernmill_runtime.signature import Signature
+from kernmill_runtime.signature import Signature, presence_option
 
 from ...config.spec import Peer, Types
 from ...errors import BuildError, suggestion
@@ -38,7 +38,7 @@ class Problem(NamedTuple):
     given: Mapping[str, Array]  # the inputs and updates that are tensors
 
     def is_passed(self, name: str) -> bool:
-        return bool(self.options.get(f"has_{name}", True))
+        return bool(self.options.get(presence_option(name), True))
 
     def tensors(self, *roles: str) -> list[str]:
         return [
@@ -49,7 +49,16 @@ class Problem(NamedTuple):
         return self.signature.arguments[name].dtype(self.types).held_in
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self.signature.arguments[name].dtype(self.types).held_shape(self.scope[name].shape)
+        """An optional axis of length 1 is left out, as a caller would."""
+        signature = self.signature
+        is_packed = signature.arguments[name].dtype(self.types).is_packed
+        lacks_axis = self.scope.get(signature.optional_axis or "") == 1
+        return signature.array_shape(name, self.scope, is_packed, lacks_axis)
+
+    def array(self, name: str, framework: Framework) -> Any:
+        if not self.scope[name].is_transposed:
+            return framework.copy_in(self.given[name])
+        return framework.copy_in(self.given[name].swapaxes(-1, -2).copy()).swapaxes(-1, -2)
 
     @property
     def dtypes(self) -> list[str]:
@@ -72,9 +81,7 @@ class Contender:
                 )
             elif argument.role != "output":
                 is_passed = problem.is_passed(name)
-                self._arguments[name] = (
-                    framework.copy_in(problem.given[name]) if is_passed else None
-                )
+                self._arguments[name] = problem.array(name, framework) if is_passed else None
         self._originals = {
             name: framework.copy_in(problem.given[name]) for name in problem.tensors("update")
         }
@@ -106,8 +113,7 @@ class Shipped(Contender):
         self, problem: Problem, framework: Framework, kernel: Kernel, variants: Collection[str]
     ) -> None:
         super().__init__(problem, framework)
-        presences = {f"has_{name}" for name in problem.signature.arguments}
-        options = {name: value for name, value in problem.options.items() if name not in presences}
+        options = {name: problem.options[name] for name in problem.signature.keywords}
         values = list(self._arguments.values())
         self.call = call = functools.partial(kernel, *values, **options)
         explain = functools.partial(kernel.explain, *values, **options)

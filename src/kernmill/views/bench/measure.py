@@ -51,7 +51,8 @@ def _pose(parts: Mapping[str, Any]) -> Problem:
         scope = workload_scope(signature.given(parts["options"]), parts["types"], parts["shape"])
     except BuildError as error:
         raise Unavailable(str(error)) from None
-    problem = Problem(signature, parts["types"], parts["options"], scope, {})
+    options = {name: scope[name] for name in signature.options}
+    problem = Problem(signature, parts["types"], options, scope, {})
     if (size := _bytes(problem, "input", "output", "update")) > total_memory() // 2:
         raise Unavailable(f"its arrays take {size / 2**30:,.0f} GiB, too much for this machine")
     return problem
@@ -64,7 +65,10 @@ def _draw(parts: Mapping[str, Any], problem: Problem) -> Problem:
     reference = open_reference(tuple(parts["reference"]), parts["data"])
     dtypes = {name: each.dtype(problem.types) for name, each in signature.arguments.items()}
     drawn = reference.inputs(question)
-    return problem._replace(given={name: as_held(drawn[name], dtypes[name]) for name in drawn})
+    given = {
+        name: as_held(drawn[name], dtypes[name]).reshape(problem.shape(name)) for name in drawn
+    }
+    return problem._replace(given=given)
 
 
 def _enter(

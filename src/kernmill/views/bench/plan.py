@@ -28,7 +28,7 @@ def identify(
     kernel: str, device: str, types: Types, options: Mapping[str, Any], shape: Workload
 ) -> str:
     """Equal for the timings of two runs that can be compared."""
-    numbers = {name: float(value) for name, value in shape.items()}
+    numbers = {name: v if isinstance(v, str) else float(v) for name, v in shape.items()}
     return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
 
 
@@ -120,8 +120,8 @@ def plan_calls(
         variants = flavors.setdefault((device, flavor_text(types, options)), [])
         variants.append(variant["id"])
         implementation = implementations[variant["implementation"]]
-        shapes = workloads_for(kernel, implementation, types, requested)
-        if not shapes:
+        shapes = workloads_for(kernel, implementation, types, options, requested)
+        if not shapes and kernel.name not in requested:
             shapeless.add(implementation.name)
         for shape in shapes:
             call = Call(kernel, device, types, options, shape, variants)

@@ -10,6 +10,8 @@ from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import Scope, parse
 from kernmill_runtime.signature import type_names
 
+from ...config.flavors import for_shape
+from ...errors import BuildError
 from ...tune.records import parse_shape
 from .inputs import BundledKernel
 
@@ -17,6 +19,10 @@ from .inputs import BundledKernel
 def finite(number: Any) -> float | None:
     """The number, if it is one that JSON can hold."""
     return number if type(number) in (int, float) and abs(number) < 1e300 else None
+
+
+def _as_number(value: Any) -> Any:
+    return int(value) if isinstance(value, bool) else value
 
 
 def _option(text: str) -> Any:
@@ -60,14 +66,14 @@ class Workload:
         defaults = {a.name: a.default for a in signature.scalars if a.default is not None}
         scope = defaults | type_names(self._types) | self._options | parse_shape(shape)
         try:
-            signature.complete(scope)
-        except KernmillError:
+            for_shape(signature, scope).complete(scope)
+        except (BuildError, KernmillError, TypeError):
             return None
         return scope
 
     def value(self, expression: str, scope: Scope | None) -> float | None:
         try:
-            return None if scope is None else finite(parse(expression)(scope))
+            return None if scope is None else finite(_as_number(parse(expression)(scope)))
         except KernmillError:
             return None
 
@@ -86,6 +92,6 @@ class Workload:
                 * (2 if tensor.role == "update" else 1)
                 for tensor in self._kernel.signature.tensors
             ]
-        except KeyError:
+        except (KeyError, TypeError):
             return None
         return finite(sum(sizes))

@@ -31,3 +31,8 @@ def fill(value, like):
 
 def matmul(a, b):
     return a @ b
+
+
+def product(a, b, bias=None, activation="none"):
+    value = a @ b + (0 if bias is None else bias)
+    return {"none": value, "relu": np.maximum(value, 0), "half": value / 2}[activation]

@@ -25,3 +25,8 @@ def total(x):
 
 def fill(value, n):
     return np.full(n, value)
+
+
+def product(a, b, bias=None, activation="none"):
+    value = a @ b + (0 if bias is None else bias)
+    return {"none": value, "relu": np.maximum(value, 0), "half": value / 2}[activation]
