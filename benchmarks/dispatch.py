@@ -20,7 +20,7 @@ from kernmill.config.reader import read_config
 from kernmill.tune.candidates import describe
 from kernmill.tune.lineup import Lineup, scopes_of
 from kernmill.tune.records import Record, flavor_text, parse_record
-from kernmill.variants import expand, with_host_as
+from kernmill.variants import expand
 from kernmill_runtime.tables import walk
 
 LIBRARY = Path(__file__).parents[1]
@@ -55,7 +55,7 @@ def judge(truth: Record) -> None:
     surroundings = Surroundings(lambda path: True, lambda name: find_backend(name).traits)
     spec = read_config("matmul", CONFIG, (LIBRARY / CONFIG).read_bytes(), surroundings)
     targets = [truth.device.architecture]
-    candidates = describe(expand(with_host_as(spec, targets), targets), {})
+    candidates = describe(expand(spec, targets, is_for_elsewhere=True), {})
     tables = Lineup(spec, candidates, read_records(LIBRARY)).tables()
     trees = {
         flavor_text(t["types"], {}): t["tree"] for t in tables if t["device"] == truth.device.name

@@ -214,7 +214,12 @@ def test_targets(project):
 
     on_the_host = {("double", HOST), ("other", HOST), ("levels", "x86-64")}
     assert built("targets=host") == on_the_host
-    assert built("targets=x86-64,sm_80") == {("levels", "x86-64"), ("gpu", "sm_80")}
+    assert built("targets=x86-64,sm_80") == {
+        ("levels", "x86-64"),
+        ("double", "x86-64"),
+        ("other", "x86-64"),
+        ("gpu", "sm_80"),
+    }
     project.edit("pyproject.toml", '# targets = ["host", "sm_90"]', 'targets = ["host"]')
     assert built() == on_the_host
 

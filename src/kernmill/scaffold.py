@@ -9,8 +9,10 @@ from pathlib import Path
 from .config.keys import json_schema
 from .errors import BuildError, suggestion
 from .project import CONFIGS, KERNELS, TUNED, find_configs
+from .store.files import read_or_none
 
 SCHEMA = "kernmill.schema.json"
+_COMMON = "common"  # the folder under kernels/ for what several kernels share
 _PACKAGE = Path(__file__).parent
 _SKELETON = _PACKAGE / "skeleton"
 
@@ -106,9 +108,35 @@ def init(folder: str, empty: bool) -> str:
     return f"started a project in {root}; run `kernmill` there to build it"
 
 
+def _mentions(text: bytes, path: str) -> bool:
+    """A shared file goes by its name or as a module, and another kernel's by its path."""
+    folder, _, name = path.removeprefix(f"{KERNELS}/").partition("/")
+    spellings = [re.escape(name if folder == _COMMON else f"{folder}/{name}")]
+    if name.endswith(".py"):
+        module = re.escape(name.removesuffix(".py").replace("/", "."))
+        spellings.append(rf"(import|from) ({folder}\.{'|' * (folder == _COMMON)}){module}")
+        spellings.append(rf"from {folder} import [^\n]*\b{module}")
+    return bool(re.search(rf"\b({'|'.join(spellings)})\b".encode(), text))
+
+
+def _shared_files(library: Path, own: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The library's other files that these name, directly or through each other."""
+    others = {
+        path: text for path, text in _files_under(library, KERNELS).items() if path not in own
+    }
+    needed: dict[str, bytes] = {}
+    unread = list(own.values())
+    while unread:
+        text = unread.pop()
+        for path in [path for path in others if _mentions(text, path)]:
+            needed[path] = others.pop(path)
+            unread.append(needed[path])
+    return needed
+
+
 def add(root: str, names: Sequence[str]) -> str:
     library, known = _library(), find_configs(str(_library()))
-    files = {}
+    files, records = dict[str, bytes](), dict[str, bytes]()
     for name in names:
         if name not in known:
             raise BuildError(f"the standard library has no kernel {name}{suggestion(name, known)}")
@@ -116,8 +144,16 @@ def add(root: str, names: Sequence[str]) -> str:
             raise BuildError(f"{min(others)} already defines {name}; nothing was written")
         files[known[name][0]] = (library / known[name][0]).read_bytes()
         files |= _files_under(library, f"{KERNELS}/{name}")
-        # The project's own records of a device are newer than the library's.
-        records = _files_under(library, f"{TUNED}/{name}")
-        files |= {path: text for path, text in records.items() if not Path(root, path).exists()}
-    written = _write_new(Path(root), files)
-    return "\n".join(f"wrote {name}" for name in written) or "the project already has these files"
+        records |= _files_under(library, f"{TUNED}/{name}")
+    # The project's own records of a device are newer than the library's, and its other kernels
+    # may rely on its edits to a shared file.
+    shared = _shared_files(library, files)
+    files |= {p: text for p, text in (shared | records).items() if not Path(root, p).exists()}
+    lines = [f"wrote {name}" for name in _write_new(Path(root), files)]
+    lines += [
+        f"kept {path}, which differs from the library's; if the build fails or a record is stale, "
+        f"compare it with {library / path}"
+        for path, text in shared.items()
+        if read_or_none(os.path.join(root, path)) != text
+    ]
+    return "\n".join(lines) or "the project already has these files"

@@ -92,6 +92,11 @@ class Target:
         return self.kind == "cpu" and cpu().provides.issuperset(self.needs)
 
 
+def is_relative(name: str) -> bool:
+    """Whether it is `host`, with or without features."""
+    return name.lower().partition("+")[0] == HOST
+
+
 def _host_level() -> str:
     levels = [level for level in _VECTOR_BYTES if level in cpu().provides]
     if not levels:
@@ -102,7 +107,9 @@ def _host_level() -> str:
 @functools.cache
 def find_target(name: str) -> Target:
     base, *features = name.lower().split("+")
-    base = _host_level() if base == HOST else base.replace("x86_64", "x86-64")
+    if base == HOST:  # features are x86's, so elsewhere this names a target that does not run
+        base = _host_level() if not features or "x86-64" in cpu().provides else "x86-64"
+    base = base.replace("x86_64", "x86-64")
     system = _PLAIN_SYSTEM
     if (plain := base.removesuffix(_MACOS_SUFFIX)) != base and plain in _VECTOR_BYTES:
         base, system = plain, MACOS

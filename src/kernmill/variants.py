@@ -16,7 +16,8 @@ from .config.space import Combination, combinations, constants
 from .config.spec import Clause, Implementation, KernelSpec, Types, Value, Workload
 from .errors import BuildError
 from .store.files import digest_json
-from .targets import HOST, Target, find_target
+from .targeting import targets_of
+from .targets import Target
 
 MAX_VARIANTS = 100_000
 _MAX_TUNABLES_IN_ID = 48
@@ -130,42 +131,16 @@ def _spell(tunables: Mapping[str, Value]) -> str:
     return spelling if is_exact else f"{spelling}-{digest_json(tunables)[:6]}"
 
 
-def selects(selector: str, target: Target) -> bool:
-    """Whether one item of `targets=` asks for this target."""
-    return target.runs_on_this_cpu if selector == HOST else find_target(selector) == target
-
-
-def _targets(kernel: KernelSpec, chosen: Implementation, selection: Sequence[str]) -> list[Target]:
-    targets = [find_target(name) for name in chosen.targets]
-    if selection:
-        listed = {find_target(name) for each in kernel.implementations for name in each.targets}
-        targets = [t for t in targets if any(selects(selector, t) for selector in selection)]
-        for target in map(find_target, selection):
-            can_build = target.kind != "cpu" and target.kind in chosen.backend.target_kinds
-            if can_build and target not in listed:
-                targets.append(target)
-    return list(dict.fromkeys(targets))
-
-
-def with_host_as(kernel: KernelSpec, selection: Sequence[str]) -> KernelSpec:
-    """For another machine, whose `host` is any of the CPU levels that `selection` names."""
-    levels = [name for name in selection if find_target(name).kind == "cpu"]
-    implementations = [
-        dataclasses.replace(each, targets=(*each.targets, *levels))
-        if HOST in each.targets
-        else each
-        for each in kernel.implementations
-    ]
-    return dataclasses.replace(kernel, implementations=tuple(implementations))
-
-
-def expand(kernel: KernelSpec, selection: Sequence[str] = ()) -> list[Variant]:
+def expand(
+    kernel: KernelSpec, selection: Sequence[str] = (), is_for_elsewhere: bool = False
+) -> list[Variant]:
     """The variants in the config's order, for the targets that `selection` asks for."""
     variants: list[Variant] = []
     for implementation in kernel.implementations:
         hints = (True, False) if implementation.backend.has_hints else (False,)
         room = (MAX_VARIANTS - len(variants)) // len(hints)
-        outcomes = combinations(implementation, _targets(kernel, implementation, selection))
+        targets = targets_of(kernel, implementation, selection, is_for_elsewhere)
+        outcomes = combinations(implementation, targets)
         admitted = (outcome for outcome in outcomes if isinstance(outcome, Combination))
         kept = list(itertools.islice(admitted, room + 1))
         if len(kept) > room:

@@ -64,7 +64,7 @@ def _fulfil(request: Request, remarks: list[str], counters: bool) -> Library:
         chain = Build(root, request.settings, remarks.append, True, request.configs, request.starts)
         errors = run_build(chain)
         tally = chain.tally(list(chain.kernels))
-        remarks += tally.stale
+        remarks += [*tally.remarks, *tally.stale]
         paragraphs = describe_failures(errors, tally.failures)
         told = [reword(paragraph, request, folder, root) for paragraph in paragraphs]
         if errors:

@@ -83,6 +83,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
 
+    def caveat(self, variant: Variant) -> str | None:
+        """What a build says of an implementation on this target, such as a feature it lacks."""
+        return None
+
     def survey(self, target: Target) -> Finding:
         """Whether a variant could be built for a target of the backend's kinds, and with what."""
         return Finding(f"the backend {self.traits.name}")

@@ -42,6 +42,15 @@ class Tally(NamedTuple):
     failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
     stale: Sequence[str] = ()  # a sentence for each stale record
     buildable: Sequence[str] = ()  # if tools are missing, the targets that need none of them
+    remarks: Sequence[str] = ()  # on implementations that are left out, or lack something
+
+
+def describe_remarks(remarks: Mapping[str, str]) -> list[str]:
+    """A line for each, with all the implementations that it is about."""
+    subjects: dict[str, list[str]] = {}
+    for subject, text in remarks.items():
+        subjects.setdefault(text, []).append(subject)
+    return [f"note on {', '.join(names)}: {text}" for text, names in subjects.items()]
 
 
 class BundleStep(Step):
@@ -250,8 +259,8 @@ class Build:
                 matched.update(self.loaded[name].matched_targets())
         if unmatched := [item for item in self.settings.targets if item not in matched]:
             raise BuildError(
-                f"targets={','.join(unmatched)} selects no variant; a CPU level must be listed in "
-                "an implementation's `targets`, and a GPU needs an implementation that can build it"
+                f"targets={','.join(unmatched)} selects no variant; a CPU level needs an "
+                "implementation that lists it or `host`, and a GPU one that can build it"
             )
 
     def settle(self) -> dict[str, Settled]:
@@ -292,6 +301,7 @@ class Build:
             {name: why for each in facts for name, why in each.get("failures", {}).items()},
             self.stale_records(kernels),
             self._buildable(name for each in facts for name in each.get("all targets", ())),
+            describe_remarks({k: v for each in facts for k, v in each.get("remarks", {}).items()}),
         )
 
     def _buildable(self, names: Iterable[str]) -> list[str]:

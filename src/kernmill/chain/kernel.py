@@ -21,12 +21,14 @@ from ..ship.fragments import Outcome, manifest_fragment, report_fragment, varian
 from ..ship.junit import junit_fragment
 from ..store.files import digest, entries
 from ..store.outputs import Outputs
+from ..targeting import targets_of
 from ..tune.records import flavor_text
-from ..variants import Variant, expand, selects, with_host_as
+from ..variants import Variant, expand
 from ..verify.planning import Planner
 from ..workers.runner import Runner, Services
 from .composite import Composites
 from .ledger import Ledger, summarize
+from .optional import Sifted, sift
 from .records import Records
 from .shipping import Shipment, Shipping
 from .stages import Workshop
@@ -158,6 +160,7 @@ class KernelBuild:
         self.records: Records | None = None
         self.expanded: list[Variant] = []
         self.variants: list[VariantBuild] = []  # those that are to be built
+        self._sifted = Sifted([], [], {})
         self._shipping: Shipping | None = None
         self._backends: dict[str, Backend] = {}
         self._renderers: dict[str, Renderer] = {}
@@ -193,9 +196,9 @@ class KernelBuild:
         self._renderers = {each.name: Renderer(self._observer) for each in spec.implementations}
         self.records = Records(self._observer, self.name)
         self.config_digests |= {path: digest(text) for path, text in self.records.contents.items()}
-        if self._purpose == "pack":
-            spec = with_host_as(spec, self._settings.targets)
-        self.expanded = expand(spec, self._settings.targets)
+        expanded = expand(spec, self._settings.targets, self._purpose == "pack")
+        self._sifted = sift(expanded, self._backends, self._settings.targets)
+        self.expanded = self._sifted.kept
         if self._purpose == "bundle":
             self.shop = self.shop._replace(records=self.records)
             records = list(self.records.by_path.values())
@@ -210,9 +213,19 @@ class KernelBuild:
         return VariantBuild(self.shop, variant, backend, renderer)
 
     def known_variants(self) -> set[str]:
-        """Also those that `targets=` leaves out."""
+        """Also those that `targets=` leaves out, or a missing compiler."""
         unselected = expand(self.spec) if self.spec and self._settings.targets else ()
-        return {variant.id for variant in (*self.expanded, *unselected)}
+        return {variant.id for variant in (*self.expanded, *self._sifted.left_out, *unselected)}
+
+    def remarks(self) -> dict[str, str]:
+        """On implementations that are left out, or are built with less than they could have."""
+        remarks = dict(self._sifted.remarks)
+        built = (each for each in self.variants if each.compile.is_done)
+        for each in {(v.variant.implementation.name, v.variant.target): v for v in built}.values():
+            with contextlib.suppress(BuildError):
+                if caveat := each.backend.caveat(each.variant):
+                    remarks[each.variant.implementation.name] = caveat
+        return {f"{self.name}/{subject}": text for subject, text in remarks.items()}
 
     def _missing(self) -> list[Variant]:
         """Under `build: tuned`, those that have to step in for failed or rejected ones."""
@@ -257,8 +270,13 @@ class KernelBuild:
 
     def matched_targets(self) -> list[str]:
         """The items of `targets=` that select a variant of this kernel."""
-        built = {variant.target for variant in self.expanded}
-        return [item for item in self._settings.targets if any(selects(item, t) for t in built)]
+        variants = (*self.expanded, *self._sifted.left_out)
+        built = {(each.implementation.name, each.target): each for each in variants}.values()
+        return [
+            item
+            for item in self._settings.targets
+            if any(v.target in targets_of(v.kernel, v.implementation, [item], True) for v in built)
+        ]
 
     def _sweep(self, folder: str, outcome: Outcome) -> None:
         for name in self.shop.outputs.entries(folder):
@@ -290,6 +308,7 @@ class KernelBuild:
         facts: dict[str, Any] = {
             "stale": self._staleness(outcomes),
             "excess": shipment.excess and f"{self.spec.path}: {shipment.excess}",
+            "remarks": self.remarks(),
             "statuses": collections.Counter(outcome.status for outcome in outcomes),
             "evidence": collections.Counter(o.evidence for o in outcomes if o.status == "ok"),
             "targets": self.matched_targets(),

@@ -17,7 +17,7 @@ from ..text import count
 from ..tune import kit, kit_start
 from ..tune.supply import Built, Unfit
 from ..tune.workloads import requested_workloads
-from .build import Build
+from .build import Build, describe_remarks
 from .kernel import KernelBuild
 from .tuning import ProjectSupply
 
@@ -74,6 +74,8 @@ def _pack_kernel(
     for name, outcome in outcomes.items():
         if isinstance(outcome, Unfit) and outcome.is_failure and not supply.may_fail:
             raise BuildError(f"{kernel.name}/{name}: {outcome.reason}")
+    for line in describe_remarks(kernel.remarks()):
+        say(line)
     built = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Built)}
     paths = list(kernel.records.contents) if kernel.records else []
     for parts, binary in built.values():

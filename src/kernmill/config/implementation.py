@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from kernmill_runtime.signature import Signature
 
@@ -97,6 +98,14 @@ def _read_flags(node: Node) -> tuple[str, ...]:
         return tuple(words if node.is_list else shlex.split(" ".join(words)))
     except ValueError as error:
         raise node.error(f"cannot split flags: {error}") from None
+
+
+def _read_openmp(node: Node) -> bool | Literal["auto"]:
+    if node.text() == "auto":
+        return "auto"
+    if not node.piece(node.text()).is_switch:
+        raise node.error(f"openmp must be true, false or auto, not {node.text()}")
+    return node.boolean()
 
 
 def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
@@ -195,7 +204,8 @@ def read_implementation(
         include=fields.read("include", lambda each: read_paths(each, surroundings), ()),
         libraries=fields.read("libraries", lambda each: read_libraries(each, surroundings), ()),
         plugins=fields.read("plugins", lambda each: read_paths(each, surroundings), ()),
-        openmp=fields.read("openmp", Node.boolean, False),
+        openmp=fields.read("openmp", _read_openmp, False),
+        is_optional=fields.read("optional", Node.boolean, False),
         atomic=fields.read("atomic", Node.boolean, False),
     )
     if has_a_space and len(errors) < MAX_ERRORS:

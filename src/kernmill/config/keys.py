@@ -104,6 +104,7 @@ IMPLEMENTATION = {
     "backend": Key("What builds it: c (also for C++), cuda or triton.", _TEXT),
     "source": Key("A file under kernels/, or several. *.j2 is rendered with Jinja.", _TEXTS),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
+    "optional": Key("It is left out, with a note, where its compiler is missing.", _FLAG),
     "types": Key("Narrows the kernel's types.", _TYPES),
     "shapes": Key("Replaces the kernel's shapes.", _SHAPES),
     "spread": Key("Replaces the kernel's spread.", _SPREAD),
@@ -137,7 +138,10 @@ OF_SOME_BACKENDS = {
     "include": Key("Header folders under kernels/.", _TEXTS),
     "libraries": Key("What to link: names such as m, or .a and .o files under kernels/.", _TEXTS),
     "plugins": Key("C++ sources of LLVM passes, which clang loads for this compile.", _TEXTS),
-    "openmp": Key("Build with OpenMP.", _FLAG),
+    "openmp": Key(
+        "Build with OpenMP; with auto, only where the compiler has it.",
+        {"enum": [True, False, "auto"]},
+    ),
 }
 
 KERNEL = {

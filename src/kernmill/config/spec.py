@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, Scope
@@ -102,13 +102,14 @@ class Implementation:
     grid: tuple[Clause, ...]
     flags: tuple[str, ...]
     include: tuple[str, ...]
-    openmp: bool
+    openmp: bool | Literal["auto"]
     atomic: bool
     block: tuple[Clause, ...] = ()
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
     descriptors: tuple[Descriptor, ...] = ()
     compiler: str = "auto"
+    is_optional: bool = False  # it is left out where its compiler is missing
     libraries: tuple[str, ...] = ()  # a path has a slash, and a name has none
     plugins: tuple[str, ...] = ()
     spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone

@@ -170,6 +170,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             lines.append(f"evidence: {', '.join(f'{tally.evidence[k]:,} {k}' for k in kinds)}{ran}")
         for note, number in tally.notes.most_common(_SHOWN_NOTES):
             lines.append(f"note on {count(number, 'variant')}: {note}")
+        lines += tally.remarks
         lines += tally.stale[:_SHOWN_NAMES]
         if len(tally.stale) > _SHOWN_NAMES:
             lines.append(f"{len(tally.stale) - _SHOWN_NAMES:,} more are stale; see {REPORT}")

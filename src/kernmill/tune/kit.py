@@ -18,6 +18,7 @@ from ..errors import BuildError, ProjectError, describe_os_error, suggestion
 from ..machine import cores
 from ..store.files import digest, entries, read_or_none
 from ..verify.gpus import ON_GPU
+from ..verify.threads import thread_variables
 from ..workers.action import Action
 from ..workers.pool import Pool
 from .candidates import Candidate
@@ -72,7 +73,8 @@ class _Packed(Supply):
     def _verify(self, name: str, place: Place) -> Sequence[str] | Unfit:
         parts = {**self._built[name].parts, "machine": {"evidence": "device"}}
         gpu = {} if place.gpu is None else {"gpu": place.gpu}
-        places, environment = {"binary": self._built[name].binary, **gpu}, ON_GPU if gpu else {}
+        places = {"binary": self._built[name].binary, **gpu}
+        environment = ON_GPU if gpu else thread_variables(parts)
         function = "kernmill.verify.trial:verify"
         try:
             action = Action(function, parts, places, (), environment, "verification", True)

@@ -17,6 +17,7 @@ from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 
 from ..backends.emulation import Emulator
+from ..text import count
 from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row
@@ -38,10 +39,15 @@ class Setup(NamedTuple):
     red_zone: int
     poison: int  # which of the two; an element can match one by chance, but not both
     in_place: tuple[tuple[str, str], ...] = ()  # outputs, and the inputs that they are
+    threads: int = 0  # of OpenMP; 0 leaves them as they are
 
     def __str__(self) -> str:
         shared = (f"with {output} in place of {input}, " for output, input in self.in_place)
-        return self.placement.value + "".join(shared)
+        return self.placement.value + self.team + "".join(shared)
+
+    @property
+    def team(self) -> str:
+        return f"on {count(self.threads, 'thread')}, " if self.threads else ""
 
 
 class _Arena:

@@ -15,6 +15,7 @@ from ..variants import Variant
 from ..workers.action import Action
 from ..workers.runner import Runner
 from .gpus import LISTING, ON_GPU
+from .threads import thread_variables
 
 _MAX_TILE = 1 << 16
 
@@ -59,17 +60,19 @@ class Planner:
     def question(self, artifact: Artifact) -> dict[str, Any]:
         """The parts of its verification that are the same on any machine."""
         variant, kernel = artifact.variant, artifact.variant.kernel
+        implementation = variant.implementation
         return {
             "binary": artifact.binary_digest,
             "launch": artifact.launch_entry(),
             "signature": kernel.signature.to_json(),
             "reference": kernel.reference,
-            "shapes": variant.own(variant.implementation.shapes),
+            "shapes": variant.own(implementation.shapes),
             "flops": kernel.flops and kernel.flops.text,
             "data": kernel.data,
             "tiles": _tiles(variant),
             "memory": self._memory,
-            "atomic": variant.implementation.atomic,
+            "atomic": implementation.atomic,
+            "openmp": bool(implementation.openmp) or "-fopenmp" in implementation.flags,
             "tolerance": kernel.tolerance,
             "timeout": kernel.timeout,
         }
@@ -99,5 +102,6 @@ class Planner:
             "Python or NumPy": self._libraries,
             **self._runner.observer.variables("PYTHONPATH"),
         }
+        environment = {**environment, **thread_variables(parts)}
         function = f"{__package__}.trial:verify"
         return Action(function, parts, places, (), environment, "verification", runs_kernels=True)

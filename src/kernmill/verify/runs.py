@@ -1,5 +1,6 @@
 """Runs a variant on one case, several times over, and checks all that it did."""
 
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from .data import Array
 from .diagnosis import describe, where
 from .reference import Expectation, Question, Reference
 from .subject import Subject
+from .threads import TEAMS
 
 OWN_SECONDS = 600  # for kernmill's part of the work, which `timeout` is not about
 _RESULTS_REMEMBERED = 6
@@ -53,6 +55,7 @@ class Bench(NamedTuple):
     is_atomic: bool
     announce: Callable[[str, float], None]
     memo: Memo | None = None
+    set_team: Callable[[int], object] | None = None
 
 
 def _floating_point_mode(device: Device) -> str | None:
@@ -107,6 +110,8 @@ class CaseRuns:
         workspace = call.choice.plan.workspace if call.choice.plan else {}
         for name, scratch in workspace.items():
             add(name, scratch.dtype, scratch.shape, workspace_alignment(bench.device))
+        if bench.set_team:
+            bench.set_team(setup.threads)
         bench.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
         for buffer in set(buffers.values()):
             buffer.collect()
@@ -162,6 +167,9 @@ class CaseRuns:
     def run(self, setups: Sequence[Setup], alignments: Mapping[str, int], seconds: float) -> None:
         """Runs with equal placements must agree to the bit. Others may sum in another order."""
         case = self._question.case
+        if self._bench.set_team:
+            teams = itertools.cycle(TEAMS)
+            setups = [setup._replace(threads=next(teams)) for setup in setups]
         for number, setup in enumerate(setups):
             try:
                 buffers = self._launch(setup, alignments, seconds)
@@ -171,7 +179,8 @@ class CaseRuns:
                 raise BuildError(f"on {case}, {setup}the kernel {error}") from None
             is_repeat = number > 0 and str(setup) == str(setups[0])
             if fault := self._fault(buffers, setup, is_repeat):
-                raise WrongResultError(f"on {case}, {setup if setup.in_place else ''}{fault}")
+                manner = setup if setup.in_place else setup.team
+                raise WrongResultError(f"on {case}, {manner}{fault}")
 
 
 def _sharings(question: Question) -> list[tuple[tuple[str, str], ...]]:

@@ -25,6 +25,7 @@ from .reference import Expectation, Question, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
 from .solver import Solver
 from .subject import Subject, as_variant
+from .threads import team_setter
 
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
@@ -95,6 +96,10 @@ class Trial:
         self.reference = open_reference(parts["reference"], parts["data"])
         checks = parts["tolerance"], parts["tiles"], parts["atomic"]
         self._bench = Bench(self.subject, self.device, self.reference, *checks, job.announce, memo)
+        # A shape that is being tuned runs on the threads that it is timed on.
+        if parts["openmp"] and self.device is cpu() and memo is None:
+            job.announce("loading the kernel", parts["timeout"])
+            self._bench = self._bench._replace(set_team=team_setter(job.places["binary"]))
         self.numeric_cases = 0  # those in which every output was mostly numbers
 
     def close(self) -> None:

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...config.spec import BackendTraits
-from ...errors import BuildError
+from ...config.spec import BackendTraits, Implementation
+from ...errors import BuildError, MissingToolError
 from ...source import Language, Source
 from ...targets import HOST, Target
 from ...variants import Variant
@@ -27,6 +27,11 @@ _FLAGS = (
     "-ffp-contract=fast",  # as GNU C has it; a -std=c11 in `flags` would turn FMA off
 )
 _OF_A_LANGUAGE = {C: "-Werror=implicit-function-declaration", CXX: "-std=gnu++17"}
+
+
+def _languages(implementation: Implementation) -> list[str]:
+    wanted = {CXX if language_of(source) == CXX else C for source in implementation.sources}
+    return sorted(wanted | ({CXX} if languages.uses_cxx(implementation) else set()))
 
 
 class CBackend(Backend):
@@ -66,18 +71,37 @@ class CBackend(Backend):
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return (platforms.platform_of(variant.target.system).library,)
 
-    def _compiler(self, variant: Variant, language: str) -> Compiler:
+    def _find(self, variant: Variant, language: str, has_openmp: bool) -> Compiler:
         implementation = variant.implementation
-        own = [*_FLAGS, _OF_A_LANGUAGE[language], *["-fopenmp"] * implementation.openmp]
+        own = [*_FLAGS, _OF_A_LANGUAGE[language], *["-fopenmp"] * has_openmp]
         flags = languages.flags_for(language, implementation.flags)
         wants_clang = bool(implementation.plugins)
         return self._compilers.find(language, variant.target, own, flags, wants_clang)
 
+    def _lack_of_openmp(self, variant: Variant) -> MissingToolError | None:
+        """Why `openmp: auto` goes without. All of a library's compilers must have it."""
+        if variant.implementation.openmp == "auto":
+            try:
+                for language in _languages(variant.implementation):
+                    self._find(variant, language, has_openmp=True)
+            except MissingToolError as error:
+                return error
+        return None
+
+    def _compiler(self, variant: Variant, language: str) -> Compiler:
+        has_openmp = bool(variant.implementation.openmp) and not self._lack_of_openmp(variant)
+        return self._find(variant, language, has_openmp)
+
+    def caveat(self, variant: Variant) -> str | None:
+        if (lack := self._lack_of_openmp(variant)) is None:
+            return None
+        cause = lack.trouble.partition(";")[0].partition("\n")[0]
+        remedy = f" ({lack.remedy})" if lack.remedy else ""
+        return f"built without OpenMP, and so for one thread, since {cause}{remedy}"
+
     def _in_pieces(self, variant: Variant) -> Action:
         implementation, target = variant.implementation, variant.target
-        wanted = {CXX if language_of(source) == CXX else C for source in implementation.sources}
-        wanted |= {CXX} if languages.uses_cxx(implementation) else set()
-        compilers = {language: self._compiler(variant, language) for language in sorted(wanted)}
+        compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
         used = [need for compiler in compilers.values() for need in compiler.facts["needs"]]
         parts = {
             "sources": implementation.sources,

@@ -135,12 +135,9 @@ class Compilers:
             raise MissingToolError(f"{trouble}: {cause}")
         raise MissingToolError(f"{facts['name']} cannot build a library: {cause}", choice.remedy)
 
-    def _find(self, request: _Request) -> Compiler:
-        language, target, own, users, wants_clang = request
+    def _find(self, request: _Request, choice: Choice) -> Compiler:
+        _, target, own, users, _ = request
         observer = self._runner.observer
-        choice = choose(self._runner, language, target, wants_clang)
-        if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
-            raise _no_openmp(choice, "zig", "")
         variable = choice.flags_variable
         chosen = split(variable, observer.variables(variable).get(variable, ""))
         own = (*own, *_ZIG_FLAGS * choice.is_zig)
@@ -177,13 +174,17 @@ class Compilers:
         request = _Request(language, target, tuple(own), tuple(users), wants_clang)
         faults = self._faults.setdefault(request, [])
         while request not in self._found:
+            choice = choose(self._runner, language, target, wants_clang)
+            if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
+                raise _no_openmp(choice, "zig", "")
             if missing := self._missing.get(request):
+                self._runner.observer.is_steady = False  # nothing says which file would cure it
                 raise MissingToolError(missing.trouble, missing.remedy)
             # One crash of the compiler must not cost every variant, nor each wait for a hang.
             if len(faults) >= 2:
                 raise BuildError(str(faults[-1]), faults[-1].log)
             try:
-                self._found[request] = self._find(request)
+                self._found[request] = self._find(request, choice)
             except MissingToolError as error:
                 self._missing[request] = MissingToolError(error.trouble, error.remedy)
             except BuildError as error:

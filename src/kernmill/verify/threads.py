@@ -1,0 +1,32 @@
+"""The threads that an OpenMP variant is verified on, whatever the machine and the user have."""
+
+import ctypes
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Of a case's runs on the CPU, in order. The first two have to agree to the bit.
+TEAMS = (3, 3, 1, 4)
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": str(TEAMS[0]),
+    "OMP_THREAD_LIMIT": "1024",
+    "OMP_DYNAMIC": "false",
+    "OMP_PROC_BIND": "false",
+    # There may be fewer cores than threads, and other workers want them too.
+    "OMP_WAIT_POLICY": "passive",
+    "GOMP_SPINCOUNT": "0",
+    "KMP_BLOCKTIME": "0",
+}
+
+
+def thread_variables(parts: Mapping[str, Any]) -> Mapping[str, str]:
+    """For the worker of the verification that has these parts."""
+    return _ENVIRONMENT if parts["openmp"] else {}
+
+
+def team_setter(binary: str) -> Callable[[int], object] | None:
+    """None if the binary links no OpenMP library."""
+    try:
+        return getattr(ctypes.CDLL(os.path.abspath(binary)), "omp_set_num_threads", None)
+    except OSError:  # the launch will say why
+        return None
