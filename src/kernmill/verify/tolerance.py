@@ -45,8 +45,9 @@ def _rate(question: Question, dtype: DType, terms: int) -> float:
 
 
 def _typical(magnitudes: Array) -> float:
+    """Elements that no input reaches, as in a padding, say nothing of the others' scale."""
     sample = magnitudes.reshape(-1)[:: magnitudes.size // 1024 + 1]
-    sample = np.sort(np.abs(sample[np.isfinite(sample)]))
+    sample = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0)]))
     return float(sample[sample.size // 2]) if sample.size else 0.0
 
 
