@@ -1,52 +1,53 @@
 # yaml-language-server: $schema=../kernmill.schema.json
-description: The product of two row-major matrices of any sizes.
+description: activation(a @ b + bias), for matrices or batches of them. a and b may be transposed.
 types:
-  T: [float32, float16, bfloat16]
+  - {T: float32, Out: float32}
+  - {T: float64, Out: float64}
+  - {T: int8, Out: int32}
+  - {T: float16, Out: float16}
+  - {T: bfloat16, Out: bfloat16}
 inputs:
-  a: T[m, k]
-  b: T[k, n]
+  a: {type: "T[batch?, m, k]", transposable: true}
+  b: {type: "T[batch?, k, n]", transposable: true}
+  bias: Out[n]?
 outputs:
-  out: T[m, n]
+  out: Out[batch?, m, n]
+options:
+  activation: [none, relu, gelu, gelu_tanh]
+requires: T != "int8" or activation in ("none", "relu")
 reference: matmul/reference.py:matmul
-peers: {numpy: numpy.matmul, torch: torch.matmul}
-flops: 2 * m * n * k
+peers: {numpy: matmul/reference.py:with_numpy, torch: matmul/peers.py:with_torch}
+flops: 2 * batch * m * n * k
 build: tuned
 implementations:
   packed:
     backend: c
     source: matmul/packed.c.j2
-    types: {T: float32}
+    include: common
+    libraries: m
+    types: {T: [float32, float64, int8]}
+    openmp: true
+    dynamic: [has_bias, activation, a_transposed, b_transposed]
     tunables:
-      # A tile of the result is mr rows of nv vectors. A block of a is mc x kc, one of b kc x nc.
+      # A tile of the result is mr rows of nv vectors, and a block of b about nc columns wide.
       # With no record, the first that fits the target's registers is the one that runs.
-      - {mr: 6, nv: 4, mc: 2064, kc: [256, 128, 512], nc: [512, 256]}
-      - {mr: 6, nv: 2, mc: 2064, kc: [256, 128, 512], nc: [256, 128]}
-      - {mr: 4, nv: 3, mc: 2064, kc: [256, 128, 512], nc: [288, 144]}
-      - {mr: 8, nv: 3, mc: 2064, kc: [256, 512], nc: 288}
-      - {mr: 12, nv: [2, 1], mc: 2064, kc: [256, 512], nc: 256}
+      - {mr: 6, nv: [4, 2], nc: 256}
     constraints:
       # The tile, a row of b and one element of a must all stay in vector registers.
       - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)
-      - nc % (nv * target.vector_bytes // T.size) == 0
     shapes:
       - {m: 5, n: 8, k: 0}
-      - {m: 16, n: 16, k: 16}
       - {m: 64, n: 64, k: 64}
-      - {m: 256, n: 256, k: 256}
-      - {m: 301, n: 523, k: 777}
-      - {m: 1024, n: 1024, k: 1024}
-      - {m: 8, n: 1024, k: 1024}
-      - {m: 64, n: 1024, k: 512}
-      - {m: 1024, n: 16, k: 1024}
-      - {m: 1024, n: 100, k: 256}
-      - {m: 1024, n: 1024, k: 32}
-      - {m: 96, n: 128, k: 4096}
-    spread: {count: 64, ranges: {m: [16, 1024], n: [16, 1024], k: [16, 1024]}, step: 4}
+      - {m: 200, n: 520, k: 400}
+      - {m: 1, n: 640, k: 320}
+      - {m: 12, n: 320, k: 400, b_transposed: true}
   tiled:
     backend: triton
     source: matmul/tiled.py
     targets: sm_90
     types: {T: [float16, bfloat16]}
+    constraints: not (has_bias or a_transposed or b_transposed) and activation == "none"
+    guard: batch == 1
     tunables:
       - {BM: 128, BN: 256, BK: 64, GROUP: 8, num_warps: 8, num_stages: 4}
       - {BM: 256, BN: 128, BK: 64, GROUP: 8, num_warps: 8, num_stages: 4}

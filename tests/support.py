@@ -247,7 +247,7 @@ class Project:
 def untuned_matmul(project, types=None, **changed):
     """The library's matmul with no records, and only the first of its Triton tiles."""
     scaffold.add(str(project.root), ["matmul"])
-    shutil.rmtree(project / "configs/tuned")
+    shutil.rmtree(project / "configs/tuned", ignore_errors=True)
     config = yaml.safe_load((project / "configs/matmul.yaml").read_text())
     tiled = config["implementations"]["tiled"]
     tiled |= {"tunables": tiled["tunables"][0] | changed, "types": types or tiled["types"]}

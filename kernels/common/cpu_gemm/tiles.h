@@ -1,0 +1,96 @@
+/* The microkernel. A tile of the result, of up to MR rows of NV vectors, stays in registers while
+ * its rows of a meet a panel of b, which is NR columns wide. */
+#pragma once
+#include "lookahead.h"
+#include "shuffles.h"
+
+enum { NR = NV * LANES, UNROLL = 4 };
+
+/* A stretch of the depth, along which each row of a is contiguous. */
+struct segment {
+    int64_t depth;
+    const scalar *rows[MR];
+};
+
+/* Tiles that lie side by side, and so share their rows of a. */
+struct sweep {
+    const struct segment *segments, *segments_end;
+    int64_t tiles;
+    int last_lanes;              /* of each row's last vector, how many are in the result */
+    const scalar *b;
+    int64_t b_stride, b_advance; /* from row to row of a panel, and from panel to panel */
+    scalar *packed;              /* where a sweep that packs leaves the panels */
+    scalar *c;
+    int64_t c_stride;
+    const scalar *addend;        /* c, the bias, or NULL */
+    int64_t addend_stride;
+    struct lookahead of_a, of_b;
+};
+
+/* One row more than the depth, so that panels start in different cache sets. */
+INLINE int64_t panel_size(int64_t depth) { return (depth + 1) * NR; }
+
+INLINE void add_outer_product(vector sums[MR][NV], const scalar *const rows[MR], int64_t p,
+                              const scalar *b, scalar *packed, int height, int vectors, int packs) {
+    vector row_of_b[NV];
+    UNROLLED for (int j = 0; j < vectors; j++) {
+        row_of_b[j] = load(b + j * LANES);
+        if (packs)
+            store(packed + j * LANES, row_of_b[j]);
+    }
+    UNROLLED for (int i = 0; i < height; i++)
+        UNROLLED for (int j = 0; j < vectors; j++)
+            sums[i][j] = multiply_add(sums[i][j], splat(rows[i][p]), row_of_b[j]);
+}
+
+INLINE void write_tile(const struct sweep *sweep, int64_t column, vector sums[MR][NV], int height,
+                       int vectors) {
+    int last = vectors - 1, lanes = sweep->last_lanes;
+    int64_t c_stride = sweep->c_stride, addend_stride = sweep->addend_stride;
+    if (sweep->addend) {
+        const scalar *row = sweep->addend + column;
+        UNROLLED for (int i = 0; i < height; i++, row += addend_stride) {
+            UNROLLED for (int j = 0; j < last; j++) sums[i][j] += load(row + j * LANES);
+            sums[i][last] += load_some(row + last * LANES, lanes);
+        }
+    }
+    scalar *row = sweep->c + column;
+    UNROLLED for (int i = 0; i < height; i++, row += c_stride) {
+        UNROLLED for (int j = 0; j < last; j++) store(row + j * LANES, sums[i][j]);
+        store_some(row + last * LANES, sums[i][last], lanes);
+    }
+}
+
+/* The last three arguments are constants. One that `packs` also copies b as it reads it, which
+ * costs next to nothing beside the arithmetic. */
+INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs) {
+    scalar *packed = sweep->packed;
+    for (int64_t tile = 0; tile < sweep->tiles; tile++) {
+        const scalar *c = sweep->c + tile * NR;
+        UNROLLED for (int i = 0; i < height; i++, c += sweep->c_stride)
+            UNROLLED for (int j = 0; j < vectors * LANES + LINE; j += LINE)
+                __builtin_prefetch(c + least(j, vectors * LANES - 1), 1);
+        vector sums[MR][NV];
+        UNROLLED for (int i = 0; i < height; i++) {
+            scalar start = ROWS_HAVE_A_START ? sweep->segments->rows[i][-1] : 0;
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = splat(start);
+        }
+        struct lookahead *ahead = sweep->of_a.rows > 0 ? &sweep->of_a : &sweep->of_b;
+        const scalar *b = sweep->b + tile * sweep->b_advance;
+        int64_t b_stride = sweep->b_stride;
+        for (const struct segment *each = sweep->segments; each < sweep->segments_end; each++) {
+            const scalar *rows[MR];
+            UNROLLED for (int i = 0; i < height; i++) rows[i] = each->rows[i];
+            int64_t p = 0, depth = each->depth;
+            for (; p + UNROLL <= depth; p += UNROLL) {
+                look_ahead(ahead);
+                UNROLLED for (int step = 0; step < UNROLL; step++, b += b_stride, packed += NR)
+                    add_outer_product(sums, rows, p + step, b, packed, height, vectors, packs);
+            }
+            _Pragma("GCC unroll 1") for (; p < depth; p++, b += b_stride, packed += NR)
+                add_outer_product(sums, rows, p, b, packed, height, vectors, packs);
+        }
+        packed += NR;
+        write_tile(sweep, tile * NR, sums, height, vectors);
+    }
+}

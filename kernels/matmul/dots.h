@@ -1,0 +1,133 @@
+/* Products as dot products along the depth, for which nothing large is packed: a few rows times
+ * a transposed b, or a times a few columns. */
+#pragma once
+#include "cpu_gemm/blocks.h"
+
+enum {
+    DOT_ROWS = VECTOR_BYTES == 64 ? 6 : 3,
+    DOT_COLUMNS = 4,
+    DOT_DEPTH = 4096,
+    MAX_DOT_ROWS = 24, /* for more, transposing b pays */
+};
+
+struct dots {
+    const scalar *a, *b; /* both run along the depth */
+    int64_t a_stride, b_stride, depth;
+    int columns;
+    scalar *c;
+    int64_t c_stride;
+    const scalar *addend;
+    int64_t addend_stride;
+    struct lookahead ahead;
+};
+
+INLINE void add_products(vector sums[DOT_ROWS][DOT_COLUMNS], const scalar *a, int64_t a_stride,
+                         const scalar *const b[DOT_COLUMNS], int64_t p, int lanes, int height,
+                         int width) {
+    vector rows[DOT_ROWS];
+    UNROLLED for (int i = 0; i < height; i++)
+        rows[i] = lanes == LANES ? load(a + i * a_stride) : load_first(a + i * a_stride, lanes);
+    UNROLLED for (int j = 0; j < width; j++) {
+        vector column = lanes == LANES ? load(b[j] + p) : load_first(b[j] + p, lanes);
+        UNROLLED for (int i = 0; i < height; i++) sums[i][j] += rows[i] * column;
+    }
+}
+
+/* `height` and `width` are constants. Columns that the result lacks repeat its last. */
+INLINE void dot_tile(struct dots *dots, int height, int width) {
+    vector sums[DOT_ROWS][DOT_COLUMNS];
+    const scalar *b[DOT_COLUMNS];
+    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
+        b[j] = dots->b + least(j, dots->columns - 1) * dots->b_stride;
+        UNROLLED for (int i = 0; i < height; i++) sums[i][j] = (vector){0};
+    }
+    const scalar *a = dots->a;
+    int64_t p = 0, depth = dots->depth, a_stride = dots->a_stride;
+    /* The operand that has the most loads gets to its alignment first. */
+    int lead = -(uintptr_t)(height > width ? a : b[0]) % VECTOR_BYTES / sizeof(scalar);
+    if (lead && depth >= 16 * LANES)
+        add_products(sums, a, a_stride, b, 0, p = lead, height, width);
+    for (; p + LANES <= depth; p += LANES) {
+        look_ahead(&dots->ahead);
+        add_products(sums, a + p, a_stride, b, p, LANES, height, width);
+    }
+    if (p < depth)
+        add_products(sums, a + p, a_stride, b, p, depth - p, height, width);
+    UNROLLED for (int i = 0; i < height; i++)
+        UNROLLED for (int j = 0; j < width; j += PIECE) {
+            vector total = add_across(&sums[i][j]);
+            int lanes = most(least(PIECE, dots->columns - j), 0);
+            if (dots->addend)
+                total += load_first(dots->addend + i * dots->addend_stride + j, lanes);
+            store_first(dots->c + i * dots->c_stride + j, total, lanes);
+        }
+}
+
+static void dot_any_tile(struct dots *dots, int height) {
+    UNROLLED for (int each = 1; each <= DOT_ROWS; each++)
+        if (height == each)
+            dots->columns == 1 ? dot_tile(dots, each, 1) : dot_tile(dots, each, DOT_COLUMNS);
+}
+
+static int suits_dots(const struct product *product, const struct block *block) {
+    int64_t m = block->rows.count, n = block->columns.count, k = block->depths.count;
+    if (product->a.is_transposed || k < 2 * LANES)
+        return 0;
+    if (product->b_transposed && m <= least(MAX_DOT_ROWS, k / LANES))
+        return 1;
+    return n <= LANES * 3 / 4 && n <= k / LANES && (m >= 8 || product->b_transposed || product->n == 1);
+}
+
+static void dot_block(const struct product *product, struct block block, const scalar *b,
+                      int64_t b_stride, int is_first) {
+    int64_t m = block.rows.count, n = block.columns.count, size = sizeof(scalar);
+    struct dots dots = {.a_stride = product->a.stride, .b_stride = b_stride};
+    dots.depth = block.depths.count, dots.c_stride = product->c_stride;
+    dots.addend_stride = is_first ? 0 : dots.c_stride;
+    const scalar *a = product->a.data + block.rows.start * dots.a_stride + block.depths.start;
+    scalar *c = product->c + block.rows.start * dots.c_stride + block.columns.start;
+    const scalar *bias = product->bias ? product->bias + block.columns.start : NULL;
+    /* The outer loop goes over the larger operand, which is so read only once. */
+    int64_t height = even_size(m, DOT_ROWS, 1), down = divide_up(m, height);
+    int64_t across = divide_up(n, DOT_COLUMNS), is_tall = m > n;
+    for (int64_t outer = 0; outer < (is_tall ? down : across); outer++)
+        for (int64_t inner = 0; inner < (is_tall ? across : down); inner++) {
+            int64_t i = (is_tall ? outer : inner) * height;
+            int64_t j = (is_tall ? inner : outer) * DOT_COLUMNS;
+            dots.a = a + i * dots.a_stride, dots.b = b + j * b_stride;
+            dots.c = c + i * dots.c_stride + j;
+            dots.addend = !is_first ? dots.c : bias ? bias + j : NULL;
+            dots.columns = least(DOT_COLUMNS, n - j);
+            if (inner == 0) {
+                int64_t rows = is_tall ? height : DOT_COLUMNS;
+                int64_t stride = is_tall ? dots.a_stride : b_stride;
+                const scalar *next = (is_tall ? dots.a : dots.b) + rows * stride;
+                dots.ahead = region(next, rows, dots.depth * size, stride * size);
+            }
+            dot_any_tile(&dots, least(height, m - i));
+        }
+}
+
+static void multiply_by_dots(const struct product *product, struct block whole) {
+    struct range rows = whole.rows, columns = whole.columns;
+    int64_t depth = even_size(whole.depths.count, DOT_DEPTH, LINE), stride = product->b_stride;
+    for (int64_t p = whole.depths.start; p < end_of(whole.depths); p += depth) {
+        struct block block = {rows, columns, {p, least(depth, end_of(whole.depths) - p)}};
+        int is_first = p == whole.depths.start;
+        if (product->b_transposed) {
+            dot_block(product, block, product->b + columns.start * stride + p, stride, is_first);
+        } else if (product->n == 1) {
+            dot_block(product, block, product->b + p, 0, is_first);
+        } else {
+            scalar *turned = own_scratch()->panels;
+            int64_t turned_stride = round_up(depth, 2 * LINE) + LINE;
+            const scalar *b = product->b + p * stride + columns.start;
+            copy_transposed(turned, turned_stride, b, stride, block.depths.count, columns.count);
+            dot_block(product, block, turned, turned_stride, is_first);
+        }
+    }
+    if (product->activation != NONE) {
+        scalar *c = product->c + rows.start * product->c_stride + columns.start;
+        activate(product->activation, c, product->c_stride, rows.count, columns.count);
+    }
+}

@@ -1,0 +1,67 @@
+"""The library's matmul and conv2d on the CPU."""
+
+import shutil
+
+import pytest
+import yaml
+
+import random_products
+from kernmill import scaffold
+from kernmill_runtime.cpu import cpu
+from support import NO_GPU, needs_clang, needs_triton, needs_x86, run_python, untuned_matmul
+
+STRICT = {"CFLAGS": "-Wall -Werror"}
+
+
+def add_untuned(project, name, dtypes):
+    scaffold.add(str(project.root), [name])
+    shutil.rmtree(project / "configs/tuned", ignore_errors=True)
+    config = yaml.safe_load((project / f"configs/{name}.yaml").read_text())
+    for implementation in config["implementations"].values():
+        if implementation["backend"] == "c":
+            implementation["types"] = {"T": dtypes}
+    project.write(f"configs/{name}.yaml", yaml.safe_dump(config, sort_keys=False))
+
+
+def check_random_calls(project, threads, *dtypes):
+    script = f"import runpy; runpy.run_path({random_products.__file__!r}, run_name='__main__')"
+    env = {"OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+    run_python(script, project / "generated/bundle", *dtypes, env=env)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+def test_random_products_on_one_thread_and_on_five(project, dtype):
+    add_untuned(project, "matmul", [dtype])
+    project.run("targets=host", env=STRICT)
+    for threads in "15":
+        check_random_calls(project, threads, dtype)
+
+
+def test_random_convolutions_on_one_thread_and_on_five(project):
+    add_untuned(project, "conv2d", ["float32"])
+    project.run("targets=host", env=STRICT)
+    for threads in "15":
+        check_random_calls(project, threads)
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("compiler", "level"), [("cc", "x86-64"), pytest.param("clang", "x86-64-v3", marks=needs_clang)]
+)
+def test_narrower_vectors(project, compiler, level):
+    if level not in cpu().provides:
+        pytest.skip(f"needs a CPU that runs {level}")
+    add_untuned(project, "matmul", ["float32", "int8"])
+    project.run(f"targets={level}", env=STRICT | {"CC": compiler})
+    check_random_calls(project, "2", "float32", "int8")
+
+
+@needs_triton
+def test_the_triton_kernel_without_a_gpu(project):
+    untuned_matmul(project).run("targets=sm_90", env=NO_GPU)
+    evidence = {(row["types"]["T"], row["evidence"]) for row in project.report()}
+    assert evidence == {("float16", "interpreted"), ("bfloat16", "compiled")}
+    for row in project.report():
+        assembly = (project / row["files"][-1]).read_text()
+        assert "wgmma" in assembly
+        assert ("cp.async" in assembly) == row["hinted"]
