@@ -42,7 +42,7 @@ implementations:
     source: conv2d/implicit.c.j2
     include: common
     types: {T: float32}
-    openmp: true
+    openmp: auto
     dynamic: [has_bias, activation]
     tunables:
       # A tile of the result is mr pixels of nv vectors, and a block of weights about nc filters.

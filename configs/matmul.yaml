@@ -25,14 +25,17 @@ implementations:
     source: matmul/packed.c.j2
     include: common
     libraries: m
+    targets: [host, host+avx512vnni, host+avxvnni]
     types: {T: [float32, float64, int8]}
-    openmp: true
+    openmp: auto
     dynamic: [has_bias, activation, a_transposed, b_transposed]
     tunables:
       # A tile of the result is mr rows of nv vectors, and a block of b about nc columns wide.
       # With no record, the first that fits the target's registers is the one that runs.
       - {mr: 6, nv: [4, 2], nc: 256}
     constraints:
+      - T == "int8" or "vnni" not in target
+      - ("+avxvnni" not in target) or target.vector_bytes == 32
       # The tile, a row of b and one element of a must all stay in vector registers.
       - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)
     shapes:

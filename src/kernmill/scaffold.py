@@ -111,7 +111,7 @@ def init(folder: str, empty: bool) -> str:
 def _mentions(text: bytes, path: str) -> bool:
     """A shared file goes by its name or as a module, and another kernel's by its path."""
     folder, _, name = path.removeprefix(f"{KERNELS}/").partition("/")
-    spellings = [re.escape(name if folder == _COMMON else f"{folder}/{name}")]
+    spellings = [re.escape(os.path.basename(name) if folder == _COMMON else f"{folder}/{name}")]
     if name.endswith(".py"):
         module = re.escape(name.removesuffix(".py").replace("/", "."))
         spellings.append(rf"(import|from) ({folder}\.{'|' * (folder == _COMMON)}){module}")
