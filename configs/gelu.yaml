@@ -1,0 +1,22 @@
+# yaml-language-server: $schema=../kernmill.schema.json
+description: The GELU of each element, exact or in its tanh form.
+types:
+  T: [float32]
+inputs:
+  x: T[m, n]
+outputs:
+  out: {type: "T[m, n]", in_place: x}
+options:
+  approximate: [none, tanh]
+reference: gelu/reference.py:gelu
+peers: {torch: gelu/peers.py:with_torch}
+build: tuned
+implementations:
+  flat:
+    backend: c
+    source: gelu/flat.c.j2
+    include: common
+    openmp: auto
+    shapes:
+      - {m: 1, n: 3072}
+      - {m: 67, n: 1001}

@@ -1,0 +1,29 @@
+# yaml-language-server: $schema=../kernmill.schema.json
+description: Brings each row to mean 0 and variance 1, then applies weight and bias.
+types:
+  T: [float32, bfloat16, float16]
+inputs:
+  x: T[m, n]
+  weight: T[n]?
+  bias: T[n]?
+  eps: float32 = 1e-5
+outputs:
+  out: {type: "T[m, n]", in_place: x}
+requires: eps >= 0
+reference: layernorm/reference.py:layernorm
+peers: {torch: layernorm/peers.py:with_torch}
+build: tuned
+implementations:
+  rows:
+    backend: c
+    source: layernorm/rows.c.j2
+    include: common
+    types: {T: float32}
+    flags: -fno-math-errno
+    openmp: auto
+    dynamic: [has_weight, has_bias]
+    shapes:
+      - {m: 1000, n: 5}
+      - {m: 200, n: 100}
+      - {m: 128, n: 768}
+      - {m: 1, n: 100003}

@@ -1,0 +1,5 @@
+import torch
+
+
+def with_torch(x, approximate):
+    return torch.nn.functional.gelu(x, approximate=approximate)

@@ -1,0 +1,5 @@
+import torch
+
+
+def with_torch(x):
+    return torch.softmax(x, -1)
