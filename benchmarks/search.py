@@ -1,4 +1,7 @@
-"""A beam search beside an exhaustive one, on a large space of the library's CPU matmul."""
+"""A beam search beside an exhaustive one, on a large space.
+
+Its subject is the plain matmul in blocked/, since the library's works out its blocks by itself.
+"""
 
 import argparse
 import shutil
@@ -9,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from dispatch import CONFIG, LIBRARY, read_records
+from dispatch import CONFIG, read_records
 from kernmill import scaffold
 from kernmill.tune.records import Record
 from kernmill_runtime.cpu import cpu
@@ -23,19 +26,29 @@ SPACE = {
     "kc": [32, 64, 128, 256, 768],
     "nc": [48, 192, 384],
 }
+KERNEL = {
+    "types": {"T": "float32"},
+    "inputs": {"a": "T[m, k]", "b": "T[k, n]"},
+    "outputs": {"out": "T[m, n]"},
+    "reference": "reference.py:matmul",
+    "flops": "2 * m * n * k",
+    "shapes": [SHAPE],
+    "build": "tuned",
+}
+CONSTRAINTS = [
+    'mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)',
+    "nc % (nv * target.vector_bytes // T.size) == 0",
+]
 DUELS = 5
 
 
 def tune(root: Path, tunables: Any, *words: str) -> tuple[Record, float]:
     """From an empty store, unless the project has been tuned before."""
     scaffold.init(str(root), empty=True)
-    shutil.copytree(LIBRARY / "kernels", root / "kernels", dirs_exist_ok=True)
-    config = yaml.safe_load((LIBRARY / CONFIG).read_text())
-    packed = config["implementations"]["packed"] | {"tunables": tunables, "shapes": [SHAPE]}
-    del packed["spread"]
-    (root / CONFIG).write_text(
-        yaml.safe_dump(config | {"implementations": {"packed": packed}}, sort_keys=False)
-    )
+    shutil.copytree(Path(__file__).parent / "blocked", root / "kernels", dirs_exist_ok=True)
+    packed = {"backend": "c", "source": "packed.c.j2", "constraints": CONSTRAINTS}
+    config = KERNEL | {"implementations": {"packed": packed | {"tunables": tunables}}}
+    (root / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False))
     seconds = measure([tool("kernmill"), "tune", *words], root).seconds
     return read_records(root)[0], seconds
 

@@ -47,13 +47,22 @@ implementations:
     tunables:
       # A tile of the result is mr pixels of nv vectors, and a block of weights about nc filters.
       - {mr: 6, nv: [4, 2], nc: 256}
-      - {mr: 8, nv: [3, 2], nc: 192}
+      - {mr: [8, 4], nv: 3, nc: 288}
     constraints:
-      # The tile, a row of weights and one input must all stay in vector registers.
-      - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)
+      # The tile, a row of weights and one input take most of the vector registers.
+      - 0 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16) - mr * nv - nv - 1 < 8
     shapes:
+      # One for each path, since these are verified too.
       - {batch: 1, h: 56, w: 56, cg: 3, k: 64, r: 7, s: 7, stride: 2, padding: 3}
       - {batch: 1, h: 20, w: 20, cg: 64, k: 128, r: 3, s: 3, padding: 1}
       - {batch: 2, h: 10, w: 10, cg: 320, k: 320, r: 1, s: 1}
       - {batch: 1, h: 20, w: 20, cg: 16, k: 64, r: 3, s: 3, padding: 2, dilation: 2, groups: 2}
       - {batch: 1, h: 20, w: 20, cg: 1, k: 152, r: 3, s: 3, padding: 1, groups: 152}
+    spread:
+      - count: 12
+        step: 4
+        ranges:
+          {batch: 1, h: [8, 48], w: [8, 48], cg: [32, 400], k: [32, 600], r: 3, s: 3, padding: 1}
+      - count: 12
+        step: 4
+        ranges: {batch: 1, h: [8, 48], w: [8, 48], cg: [32, 1200], k: [32, 1200], r: 1, s: 1}

@@ -31,19 +31,26 @@ implementations:
     dynamic: [has_bias, activation, a_transposed, b_transposed]
     tunables:
       # A tile of the result is mr rows of nv vectors, and a block of b about nc columns wide.
-      # With no record, the first that fits the target's registers is the one that runs.
+      # With no record, the first that suits the target is the one that runs.
       - {mr: 6, nv: [4, 2], nc: 256}
+      - {mr: [8, 4], nv: 3, nc: 288}
     constraints:
-      - T == "int8" or "vnni" not in target
-      - ("+avxvnni" not in target) or target.vector_bytes == 32
-      # The tile, a row of b and one element of a must all stay in vector registers.
-      - mr * nv + nv + 1 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16)
+      # The tile, a row of b and one element of a take most of the vector registers.
+      - 0 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16) - mr * nv - nv - 1 < 8
+      - 4 % nv == 0 if T == "int8" else "vnni" not in target
+      - target.vector_bytes == 32 or "+avxvnni" not in target
     shapes:
+      # One for each path, since these are verified too.
       - {m: 5, n: 8, k: 0}
-      - {m: 64, n: 64, k: 64}
-      - {m: 200, n: 520, k: 400}
-      - {m: 1, n: 640, k: 320}
+      - {m: 200, n: 520, k: 400, has_bias: true, activation: relu}
+      - {m: 3, n: 640, k: 320}
       - {m: 12, n: 320, k: 400, b_transposed: true}
+      - {m: 400, n: 3, k: 600}
+      - {m: 24, n: 40, k: 5000}
+    spread:
+      count: 60
+      step: 4
+      ranges: {m: [4, 700], n: [12, 2400], k: [24, 1400], b_transposed: [false, true]}
   tiled:
     backend: triton
     source: matmul/tiled.py

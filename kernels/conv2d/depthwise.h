@@ -52,8 +52,7 @@ static void convolve_line(const struct product *product, int64_t line, struct ra
                 CONVOLVE(1, least(left, LANES));
         }
     }
-    if (product->activation != NONE)
-        activate(product->activation, first_out, a->channels, a->x.output, channels.count);
+    activate_block(product, (struct range){line * a->x.output, a->x.output}, channels);
 }
 
 static void convolve_lines(const void *pointer, int thread, int threads) {

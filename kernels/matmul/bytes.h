@@ -17,7 +17,8 @@ static void pack_transposed_panel(const struct product *product, struct range co
                 UNROLLED for (int r = 0; r < LANES; r++)
                     rows[r] = words_along(from + r * stride, LANES * GROUP) ^ B_OFFSET;
                 transpose(rows);
-                UNROLLED for (int r = 0; r < LANES; r++) store(panel + (p + r) * padded + j, rows[r]);
+                UNROLLED for (int r = 0; r < LANES; r++)
+                    store(panel + (p + r) * padded + j, rows[r]);
                 continue;
             }
             for (int r = 0; r < LANES; r++)
@@ -44,7 +45,8 @@ static void pack_b(const struct product *product, struct range columns, struct r
         int64_t done = (depths.start + p) * GROUP, rows = product->k - done, j = 0;
         const int8_t *from = product->b + done * stride + columns.start;
         vector words[4];
-        for (scalar *to = panels + p * NR; rows >= GROUP && j + 4 * LANES <= width; j += 4 * LANES) {
+        scalar *to = panels + p * NR;
+        for (; rows >= GROUP && j + 4 * LANES <= width; j += 4 * LANES) {
             words_across(words, from + j, stride, GROUP, 4 * LANES);
             UNROLLED for (int v = 0; v < 4; v++)
                 store(to + v / NV * size + v % NV * LANES, words[v] ^ B_OFFSET);
@@ -64,7 +66,8 @@ static void stage_transposed_rows(const struct product *product, struct range ro
     int64_t stride = product->a.stride;
     for (int64_t i = 0; i < rows.count; i += 4 * LANES)
         for (int64_t p = 0; p < depths.count; p += LANES) {
-            int64_t count = least(4 * LANES, rows.count - i), depth = least(LANES, depths.count - p);
+            int64_t count = least(4 * LANES, rows.count - i);
+            int64_t depth = least(LANES, depths.count - p);
             vector words[LANES][4];
             for (int64_t r = 0, done = (depths.start + p) * GROUP; r < depth; r++, done += GROUP) {
                 const int8_t *from = product->a.data + done * stride + rows.start + i;

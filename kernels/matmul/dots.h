@@ -6,8 +6,8 @@
 enum {
     DOT_ROWS = VECTOR_BYTES == 64 ? 6 : 3,
     DOT_COLUMNS = 4,
-    DOT_DEPTH = 4096,
-    MAX_DOT_ROWS = 24, /* for more, transposing b pays */
+    DOT_DEPTH = 2048,
+    MAX_DOT_ROWS = 18, /* for more, transposing b pays */
 };
 
 struct dots {
@@ -48,7 +48,7 @@ INLINE void dot_tile(struct dots *dots, int height, int width) {
     if (lead && depth >= 16 * LANES)
         add_products(sums, a, a_stride, b, 0, p = lead, height, width);
     for (; p + LANES <= depth; p += LANES) {
-        look_ahead(&dots->ahead);
+        look_ahead(&dots->ahead, 0);
         add_products(sums, a + p, a_stride, b, p, LANES, height, width);
     }
     if (p < depth)
@@ -75,7 +75,8 @@ static int suits_dots(const struct product *product, const struct block *block) 
         return 0;
     if (product->b_transposed && m <= least(MAX_DOT_ROWS, k / LANES))
         return 1;
-    return n <= LANES * 3 / 4 && n <= k / LANES && (m >= 8 || product->b_transposed || product->n == 1);
+    int is_narrow = n <= LANES * 3 / 4 && n <= k / LANES; /* tiles would leave most lanes idle */
+    return is_narrow && (m >= 8 || product->b_transposed || product->n == 1);
 }
 
 static void dot_block(const struct product *product, struct block block, const scalar *b,
@@ -90,6 +91,8 @@ static void dot_block(const struct product *product, struct block block, const s
     /* The outer loop goes over the larger operand, which is so read only once. */
     int64_t height = even_size(m, DOT_ROWS, 1), down = divide_up(m, height);
     int64_t across = divide_up(n, DOT_COLUMNS), is_tall = m > n;
+    /* With one row or column, the loads themselves run far enough ahead. */
+    int fetches = least(m, n) > 1 && !is_near(&block);
     for (int64_t outer = 0; outer < (is_tall ? down : across); outer++)
         for (int64_t inner = 0; inner < (is_tall ? across : down); inner++) {
             int64_t i = (is_tall ? outer : inner) * height;
@@ -98,7 +101,7 @@ static void dot_block(const struct product *product, struct block block, const s
             dots.c = c + i * dots.c_stride + j;
             dots.addend = !is_first ? dots.c : bias ? bias + j : NULL;
             dots.columns = least(DOT_COLUMNS, n - j);
-            if (inner == 0) {
+            if (inner == 0 && fetches) {
                 int64_t rows = is_tall ? height : DOT_COLUMNS;
                 int64_t stride = is_tall ? dots.a_stride : b_stride;
                 const scalar *next = (is_tall ? dots.a : dots.b) + rows * stride;
@@ -110,24 +113,22 @@ static void dot_block(const struct product *product, struct block block, const s
 
 static void multiply_by_dots(const struct product *product, struct block whole) {
     struct range rows = whole.rows, columns = whole.columns;
-    int64_t depth = even_size(whole.depths.count, DOT_DEPTH, LINE), stride = product->b_stride;
-    for (int64_t p = whole.depths.start; p < end_of(whole.depths); p += depth) {
-        struct block block = {rows, columns, {p, least(depth, end_of(whole.depths) - p)}};
-        int is_first = p == whole.depths.start;
-        if (product->b_transposed) {
-            dot_block(product, block, product->b + columns.start * stride + p, stride, is_first);
-        } else if (product->n == 1) {
-            dot_block(product, block, product->b + p, 0, is_first);
+    /* So deep that the smaller operand stays in a cache. */
+    int64_t deepest = DOT_DEPTH * (least(rows.count, columns.count) <= 4 ? 4 : 1);
+    int64_t depth = even_size(whole.depths.count, deepest, LINE), stride = product->b_stride;
+    FOR_EACH_PART(depths, whole.depths, depth) {
+        struct block block = {rows, columns, depths};
+        int is_first = depths.start == whole.depths.start;
+        if (product->b_transposed || product->n == 1) {
+            const scalar *b = product->b + columns.start * stride + depths.start;
+            dot_block(product, block, b, stride, is_first);
         } else {
             scalar *turned = own_scratch()->panels;
             int64_t turned_stride = round_up(depth, 2 * LINE) + LINE;
-            const scalar *b = product->b + p * stride + columns.start;
-            copy_transposed(turned, turned_stride, b, stride, block.depths.count, columns.count);
+            const scalar *b = product->b + depths.start * stride + columns.start;
+            copy_transposed(turned, turned_stride, b, stride, depths.count, columns.count);
             dot_block(product, block, turned, turned_stride, is_first);
         }
     }
-    if (product->activation != NONE) {
-        scalar *c = product->c + rows.start * product->c_stride + columns.start;
-        activate(product->activation, c, product->c_stride, rows.count, columns.count);
-    }
+    activate_block(product, rows, columns);
 }

@@ -41,6 +41,7 @@ INLINE vector multiply_add(vector sum, vector a, vector b) { return sum + a * b;
 
 typedef int8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t pairs __attribute__((vector_size(VECTOR_BYTES)));
+typedef part parts __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Reads `count` bytes, and fills up with zeros. */
 INLINE bytes load_bytes(const int8_t *from, int64_t count) {
@@ -50,7 +51,8 @@ INLINE bytes load_bytes(const int8_t *from, int64_t count) {
     else if (count > 0)
 #if VECTOR_BYTES == 64
         __asm__("vmovdqu8 %1, %0%{%2%}%{z%}"
-                : "=v"(value) : "m"(*(const int8_t(*)[VECTOR_BYTES])from), "Yk"((1ull << count) - 1));
+                : "=v"(value)
+                : "m"(*(const int8_t(*)[VECTOR_BYTES])from), "Yk"((1ull << count) - 1));
 #else
         memcpy(&value, from, count);
 #endif
@@ -66,7 +68,7 @@ INLINE vector words_along(const int8_t *from, int64_t count) {
         memcpy(&elements, from, sizeof elements);
     else
         memcpy(&elements, from, count);
-    return (vector)__builtin_convertvector(elements, part __attribute__((vector_size(VECTOR_BYTES))));
+    return (vector)__builtin_convertvector(elements, parts);
 }
 
 #if VECTOR_BYTES == 64
@@ -86,7 +88,7 @@ INLINE vector words_along(const int8_t *from, int64_t count) {
 #define ZIP_UPPER_PAIRS(i) (ZIP_PAIRS(i) + 4)
 #define DEAL(i) ((i) % 4 * PIECES + (i) / 4)
 
-/* The words of up to GROUP rows that run across the depth: four vectors, for VECTOR_BYTES columns. */
+/* The words of up to GROUP rows that run across the depth, for four vectors of columns. */
 INLINE void words_across(vector words[4], const int8_t *from, int64_t stride, int64_t rows,
                          int64_t columns) {
     bytes planes[4]; /* of each word's four bytes */

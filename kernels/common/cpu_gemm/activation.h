@@ -30,13 +30,17 @@ INLINE vector activated(vector x, enum activation activation) {
     return activation == GELU ? gelu_of(x) : activation == GELU_TANH ? gelu_tanh_of(x) : x;
 }
 
-static void activate(enum activation activation, scalar *c, int64_t stride, int64_t height,
-                     int64_t width) {
-    for (int64_t i = 0; i < height; i++, c += stride) {
-        int64_t j = 0;
-        for (; j + LANES <= width; j += LANES)
-            store(c + j, activated(load(c + j), activation));
-        if (j < width)
-            store_first(c + j, activated(load_first(c + j, width - j), activation), width - j);
+static void activate_row(enum activation activation, scalar *row, int64_t width) {
+    int64_t j = 0;
+    for (; j + LANES <= width; j += LANES)
+        store(row + j, activated(load(row + j), activation));
+    if (j < width)
+        store_first(row + j, activated(load_first(row + j, width - j), activation), width - j);
+}
+
+INLINE void activate_block(const struct product *product, struct range rows, struct range columns) {
+    for (int64_t i = rows.start; product->activation != NONE && i < end_of(rows); i++) {
+        scalar *row = product->c + i * product->c_stride + columns.start;
+        activate_row(product->activation, row, columns.count);
     }
 }

@@ -3,8 +3,6 @@
 #pragma once
 #include "../vector.h"
 
-enum { LINES_AT_A_TIME = 4 };
-
 /* Rows of bytes. They are only ever prefetched, so they may lie outside any tensor. */
 struct lookahead {
     uintptr_t next, row_end;
@@ -18,15 +16,18 @@ INLINE struct lookahead region(const void *start, int64_t rows, int64_t width, i
     return (struct lookahead){at / 64 * 64, at + width, width, stride, rows};
 }
 
-INLINE void look_ahead(struct lookahead *ahead) {
+/* Fetches two lines, or four in a hurry. Says whether that has finished the region. */
+INLINE int look_ahead(struct lookahead *ahead, int is_hurried) {
     if (ahead->rows <= 0)
-        return;
-    for (int line = 0; line < LINES_AT_A_TIME; line++)
-        __builtin_prefetch((const void *)(ahead->next + 64 * line), 0, 2);
-    ahead->next += 64 * LINES_AT_A_TIME;
-    if (ahead->next >= ahead->row_end) {
-        ahead->row_end += ahead->stride;
-        ahead->next = (ahead->row_end - ahead->width) / 64 * 64;
-        ahead->rows--;
-    }
+        return 0;
+    const char *next = (const char *)ahead->next;
+    __builtin_prefetch(next, 0, 2), __builtin_prefetch(next + 64, 0, 2);
+    if (is_hurried)
+        __builtin_prefetch(next + 128, 0, 2), __builtin_prefetch(next + 192, 0, 2);
+    ahead->next += is_hurried ? 256 : 128;
+    if (ahead->next < ahead->row_end)
+        return 0;
+    ahead->row_end += ahead->stride;
+    ahead->next = (ahead->row_end - ahead->width) / 64 * 64;
+    return --ahead->rows == 0;
 }

@@ -8,7 +8,6 @@
 struct job {
     struct product first;
     int64_t count;
-    const void *context;
     scalar *partial_sums;
     int slices;
 };
@@ -21,7 +20,9 @@ enum {
     /* Fetching a thread's columns of b takes about as long as this many rows, and likewise a. */
     COST_OF_B = 16,
     COST_OF_A = 16,
-    VECTORS_FOR_A_THREAD = 12000, /* multiply-adds, which take a few microseconds */
+    COST_OF_C = 4096, /* for a depth of 1: strips of c are slower to write than whole rows */
+    SLICED_ROWS = 2,
+    VECTORS_FOR_A_THREAD = 6000, /* multiply-adds, which take a few microseconds */
     MAX_PARTIAL_SUMS = 128 * 128,
 };
 
@@ -34,7 +35,8 @@ static int column_parts(const struct job *job, int threads) {
     for (int parts = 1; parts <= least(threads, vectors); parts++) {
         double rows = (double)divide_up(tiles, threads / parts) * m / divide_up(m, MR);
         double columns = divide_up(vectors, parts) * LANES;
-        double cost = (rows + COST_OF_B * (rows > m ? rows / m : 1)) * (columns + COST_OF_A);
+        double products = rows > m ? rows / m : 1, overhead = COST_OF_C / (job->first.k + 1);
+        double cost = (rows + COST_OF_B * products) * (columns + COST_OF_A + overhead);
         if (parts == 1 || cost < least_cost)
             best = parts, least_cost = cost;
     }
@@ -43,7 +45,8 @@ static int column_parts(const struct job *job, int threads) {
 
 static struct range part_of(int64_t count, int64_t unit, int part, int parts) {
     int64_t units = divide_up(count, unit), start = start_of_part(units, part, parts) * unit;
-    return (struct range){start, least(start_of_part(units, part + 1, parts) * unit, count) - start};
+    int64_t end = least(start_of_part(units, part + 1, parts) * unit, count);
+    return (struct range){start, end - start};
 }
 
 static void multiply_share(const void *pointer, int thread, int threads) {
@@ -81,29 +84,52 @@ static void multiply_slices(const void *pointer, int thread, int threads) {
     }
 }
 
-/* A small result of long sums is cut along the depth. Says whether it had the memory. */
-static int multiply_in_slices(struct job *job, int threads) {
+static void add_slices(const void *pointer, int thread, int threads) {
+    const struct job *job = pointer;
     struct product product = product_of(job, 0);
     int64_t m = product.m, n = product.n;
+    struct range rows = m >= threads ? part_of(m, 1, thread, threads) : (struct range){0, m};
+    struct range columns = m >= threads ? (struct range){0, n} : part_of(n, LINE, thread, threads);
+    for (int64_t i = rows.start; i < end_of(rows); i++) {
+        scalar *row = product.c + i * product.c_stride;
+        for (int64_t j = columns.start; j < end_of(columns); j += LANES) {
+            int lanes = least(LANES, end_of(columns) - j);
+            vector total = load_some(row + j, lanes);
+            for (int slice = 1; slice < job->slices; slice++)
+                total += load_some(job->partial_sums + ((slice - 1) * m + i) * n + j, lanes);
+            store_some(row + j, total, lanes);
+        }
+    }
+    activate_block(&product, rows, columns);
+}
+
+/* Each thread takes a slice of the depth. Says whether there was memory for their sums. */
+static int multiply_in_slices(struct job *job, int threads) {
+    int64_t count = (threads - 1) * job->first.m * job->first.n;
     job->slices = threads;
-    if (!(job->partial_sums = malloc((threads - 1) * m * n * sizeof(scalar))))
+    if (!(job->partial_sums = malloc(count * sizeof(scalar))))
         return 0;
     run_on_threads(threads, multiply_slices, job);
-    for (int64_t row = 0; row < (threads - 1) * m; row++)
-        for (int64_t j = 0; j < n; j++)
-            product.c[row % m * product.c_stride + j] += job->partial_sums[row * n + j];
-    if (product.activation != NONE)
-        activate(product.activation, product.c, product.c_stride, m, n);
+    run_on_threads(count > 4096 ? threads : 1, add_slices, job);
     free(job->partial_sums);
     return 1;
+}
+
+static int suits_slices(const struct product *product, int64_t depth, int threads) {
+    int64_t m = product->m, n = product->n;
+    if (m * n > MAX_PARTIAL_SUMS)
+        return 0;
+    /* Whole rows of b are read faster than narrow strips, which also crowd into few cache sets. */
+    if (m <= SLICED_ROWS && !product->b_transposed && n * sizeof(element) < 8192 * threads)
+        return depth >= 16 * m * threads && n * depth >= l2_capacity() / 8 * threads;
+    return depth >= 256 * threads && depth >= 4 * n && m < 8 * MR * threads && n < 4 * NR * threads;
 }
 
 static void multiply_all(struct job *job) {
     int64_t m = job->first.m, n = job->first.n, depth = divide_up(job->first.k, GROUP);
     double vectors = (double)job->count * (m + COST_OF_B / 2) * divide_up(n, LANES) * (depth + 8);
     int threads = threads_for(vectors, VECTORS_FOR_A_THREAD);
-    int is_deep = depth >= 256 * threads && depth >= 4 * n && m * n <= MAX_PARTIAL_SUMS;
-    int is_narrow = m < 8 * MR * threads && n < 4 * NR * threads;
-    if (!(threads > 1 && job->count == 1 && is_deep && is_narrow && multiply_in_slices(job, threads)))
+    int is_sliced = threads > 1 && job->count == 1 && suits_slices(&job->first, depth, threads);
+    if (!is_sliced || !multiply_in_slices(job, threads))
         run_on_threads(threads, multiply_share, job);
 }

@@ -90,7 +90,10 @@ static void copy_transposed(scalar *restrict to, int64_t to_stride, const scalar
             if (i + LANES <= height && j + LANES <= width) {
                 UNROLLED for (int r = 0; r < LANES; r++, source += stride) rows[r] = load(source);
                 transpose(rows);
-                UNROLLED for (int r = 0; r < LANES; r++, target += to_stride) store(target, rows[r]);
+                UNROLLED for (int r = 0; r < LANES; r++, target += to_stride) {
+                    __builtin_prefetch(target + LANES * to_stride, 1);
+                    store(target, rows[r]);
+                }
                 continue;
             }
             int count = least(LANES, width - j);

@@ -25,18 +25,25 @@ struct sweep {
     const scalar *addend;        /* c, the bias, or NULL */
     int64_t addend_stride;
     struct lookahead of_a, of_b;
+    int is_hurried;
 };
 
 /* One row more than the depth, so that panels start in different cache sets. */
 INLINE int64_t panel_size(int64_t depth) { return (depth + 1) * NR; }
 
 INLINE void add_outer_product(vector sums[MR][NV], const scalar *const rows[MR], int64_t p,
-                              const scalar *b, scalar *packed, int height, int vectors, int packs) {
+                              const scalar *b, int64_t b_stride, scalar *packed, int height,
+                              int vectors, int packs) {
     vector row_of_b[NV];
     UNROLLED for (int j = 0; j < vectors; j++) {
         row_of_b[j] = load(b + j * LANES);
         if (packs)
             store(packed + j * LANES, row_of_b[j]);
+        /* Stores, and loads that straddle two lines, miss L1 only one or two at a time. */
+        if (packs && j * LANES % LINE == 0) {
+            __builtin_prefetch(b + 4 * b_stride + j * LANES + LINE - 1);
+            __builtin_prefetch(packed + 8 * NR + j * LANES, 1);
+        }
     }
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < vectors; j++)
@@ -83,12 +90,14 @@ INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs)
             UNROLLED for (int i = 0; i < height; i++) rows[i] = each->rows[i];
             int64_t p = 0, depth = each->depth;
             for (; p + UNROLL <= depth; p += UNROLL) {
-                look_ahead(ahead);
+                if (look_ahead(ahead, sweep->is_hurried))
+                    ahead = &sweep->of_b;
                 UNROLLED for (int step = 0; step < UNROLL; step++, b += b_stride, packed += NR)
-                    add_outer_product(sums, rows, p + step, b, packed, height, vectors, packs);
+                    add_outer_product(sums, rows, p + step, b, b_stride, packed, height, vectors,
+                                      packs);
             }
             _Pragma("GCC unroll 1") for (; p < depth; p++, b += b_stride, packed += NR)
-                add_outer_product(sums, rows, p, b, packed, height, vectors, packs);
+                add_outer_product(sums, rows, p, b, b_stride, packed, height, vectors, packs);
         }
         packed += NR;
         write_tile(sweep, tile * NR, sums, height, vectors);
