@@ -38,6 +38,7 @@ ON_A_STAND_IN = Budgets(
 _FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
 _HUGE_FLOPS = 1 << 37
 _RESTARTS = 30
+_SEED_OF_SHAPES = 1000
 _RANDOM_SHAPES = 16
 
 # Sizes to aim for. Neighbours differ, so that a swapped pair of sizes shows.
@@ -54,18 +55,25 @@ PROBING = "probing"  # normal data, with a float scalar at 0 or 1
 
 
 class Case(NamedTuple):
-    number: int  # also the seed
+    number: int
     values: Values
     data: str = NORMAL
     is_huge: bool = False
     is_tuned: bool = False  # a shape that is being tuned, and so has no number among the cases
+    # For a shape of the config. Its place among the cases differs from variant to variant, and
+    # with one seed they can all share the reference's answer.
+    shared_seed: int | None = None
+
+    @property
+    def seed(self) -> int:
+        return self.number if self.shared_seed is None else self.shared_seed
 
     def __str__(self) -> str:
         shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
         shown += [f"{self.data} values"] * (self.data not in (NORMAL, PROBING))
         if self.is_tuned:
             return f"the shape {', '.join(shown)}"
-        return f"case {self.number} ({', '.join([*shown, f'seed {self.number}'])})"
+        return f"case {self.number} ({', '.join([*shown, f'seed {self.seed}'])})"
 
 
 class Wishes(NamedTuple):
@@ -341,4 +349,8 @@ class CaseFinder:
                 tried += [(values, NORMAL, True) for values in huge]
             else:
                 omitted.append("no call with offsets past 2**31 fits its guards and this memory")
-        return Cases([Case(number, *each) for number, each in enumerate(tried)], omitted)
+        cases = [Case(number, *each) for number, each in enumerate(tried)]
+        for case in cases:
+            if case.data == NORMAL and case.values not in derived:
+                cases[case.number] = case._replace(shared_seed=_SEED_OF_SHAPES)
+        return Cases(cases, omitted)

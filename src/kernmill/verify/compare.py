@@ -20,7 +20,10 @@ def chunks(size: int) -> Iterator[slice]:
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    left, right = (np.ravel(array).view(np.uint8) for array in (first, second))
+    bits = f"u{first.itemsize}"
+    if not (first.flags.c_contiguous and second.flags.c_contiguous):
+        return np.array_equal(first.view(bits), second.view(bits))
+    left, right = (array.reshape(-1).view(bits) for array in (first, second))
     return all(np.array_equal(left[part], right[part]) for part in chunks(left.size))
 
 
@@ -58,7 +61,7 @@ class Judge:
         self._expectation = expectation
         self._name = name
         self._dtype = question.signature.arguments[name].dtype(question.types)
-        self._has_own_tolerance = tolerance is not None
+        self._tolerance = tolerance
         self.wanted = expectation.wanted[name]
         self.allowance = Allowance(question, name, expectation, tolerance)
 
@@ -98,6 +101,12 @@ class Judge:
                 if self._question.case.data not in (NORMAL, SPECIAL):
                     # A plain reference can overflow on such data where a careful kernel does not.
                     wrong[part] &= np.isfinite(wanted[part])
-            if wrong.any() and not (self._has_own_tolerance and self._dtype.is_float):
+            if wrong.any() and self._dtype.is_float and self._expectation.is_rough:
+                self._expectation = self._reference.refine(self._question, self._expectation)
+                self.allowance = Allowance(
+                    self._question, self._name, self._expectation, self._tolerance
+                )
+                return self.wrong(result)
+            if wrong.any() and not (self._tolerance is not None and self._dtype.is_float):
                 self._excuse_jumps(got, wrong)
         return wrong.reshape(result.shape)

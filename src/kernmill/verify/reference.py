@@ -29,7 +29,8 @@ class Question(NamedTuple):
     scope: Mapping[str, Any]
 
     def digest(self) -> str:
-        return digest_json([self.signature.to_json(), self.signature.constants, *self[1:4]])
+        case = self.case._replace(number=self.case.seed)
+        return digest_json([self.signature.to_json(), self.signature.constants, *self[1:3], case])
 
 
 class Expectation(NamedTuple):
@@ -37,10 +38,11 @@ class Expectation(NamedTuple):
     wanted: Mapping[str, Array]  # the outputs and updates, floats in float64
     # How far each wanted float moves for a small relative change in the inputs, per unit of it.
     sensitivity: Mapping[str, Array]
+    is_rough: bool = False  # from one nudge. More of them can only raise it.
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for group in self for array in group.values())
+        return sum(array.nbytes for group in self[:3] for array in group.values())
 
 
 class _Function:
@@ -93,6 +95,8 @@ class Reference:
         }
         self.codes = [each.code for each in (self._function, *self._generators.values())]
         self._expectations: dict[str, Expectation] = {}
+        self._kept_bytes = 0
+        self._kept_for: object = None  # the types of the case that they last made room for
 
     def _generate(self, name: str, question: Question, rng: np.random.Generator) -> Array:
         generator, shape = self._generators[name], question.scope[name].shape
@@ -106,7 +110,7 @@ class Reference:
         return made.astype(element_type(dtype))
 
     def inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
-        rng, given = np.random.default_rng(question.case.number + (redraw << 20)), {}
+        rng, given = np.random.default_rng(question.case.seed + (redraw << 20)), {}
         for tensor in question.signature.tensors:
             name, dtype = tensor.name, tensor.dtype(question.types)
             if tensor.role != "output":
@@ -154,7 +158,7 @@ class Reference:
         self, question: Question, given: Mapping[str, Array], size: float, times: int
     ) -> Iterator[dict[str, Array]]:
         """The results for inputs that are each off by about `size`, relatively."""
-        rng = np.random.default_rng([question.case.number, 1])
+        rng = np.random.default_rng([question.case.seed, 1])
 
         def nudge(array: Array) -> Array:
             steps = rng.uniform(-1, 1, array.shape)
@@ -166,15 +170,17 @@ class Reference:
         except BuildError:  # a reference may insist on exact inputs; then no slack is claimed
             return
 
-    def _compute(self, question: Question) -> Expectation:
-        given = self.inputs(question)
-        wanted = self._results(question, given, np.asarray)
+    def _with_sensitivity(
+        self,
+        question: Question,
+        given: Mapping[str, Array],
+        wanted: Mapping[str, Array],
+        times: int,
+    ) -> Expectation:
         floats = [t.name for t in question.signature.written if t.dtype(question.types).is_float]
         if question.case.is_huge or not floats:
             return Expectation(given, wanted, {})
         moves = {name: np.zeros(wanted[name].shape) for name in floats}
-        is_small = sum(array.size for array in given.values()) <= _FEW_ELEMENTS
-        times = 4 if is_small else 2
         probes = [(self.nudged(question, given, _NUDGE, times), _NUDGE)]
         if any(array.dtype.kind in "iub" for array in given.values()):
             # Integers cannot be nudged, so other draws show how large the terms are.
@@ -185,18 +191,35 @@ class Reference:
                 with np.errstate(all="ignore"):
                     distance = np.abs(results[name] - wanted[name]) / step
                 np.fmax(moves[name], np.where(np.isfinite(distance), distance, 0), out=moves[name])
-        return Expectation(given, wanted, moves)
+        return Expectation(given, wanted, moves, is_rough=times == 1)
+
+    def _keep(self, question: Question, expectation: Expectation) -> None:
+        """Each variant of a flavor goes through much the same cases. So where not all of them
+        fit, the first ones stay: to replace them would lose each before it is asked for again."""
+        key, size = question.digest(), expectation.nbytes
+        if key not in self._expectations:
+            if self._kept_bytes + size > _CACHE_BYTES:
+                if question.case.is_tuned or self._kept_for != question.types:
+                    self._expectations.clear()
+                    self._kept_bytes, self._kept_for = 0, question.types
+                if self._kept_bytes + size > _CACHE_BYTES and not question.case.is_tuned:
+                    return
+            self._kept_bytes += size
+        self._expectations[key] = expectation
 
     def expect(self, question: Question) -> Expectation:
-        key = question.digest()
-        if key in self._expectations:
-            return self._expectations[key]
-        if sum(known.nbytes for known in self._expectations.values()) > _CACHE_BYTES:
-            self._expectations.clear()
-        expectation = self._compute(question)
-        if expectation.nbytes <= _CACHE_BYTES or question.case.is_tuned:
-            self._expectations[key] = expectation
+        if (expectation := self._expectations.get(question.digest())) is None:
+            given = self.inputs(question)
+            wanted = self._results(question, given, np.asarray)
+            self._keep(question, expectation := self._with_sensitivity(question, given, wanted, 1))
         return expectation
+
+    def refine(self, question: Question, rough: Expectation) -> Expectation:
+        """For a result that the rough sensitivity does not excuse."""
+        is_small = sum(array.size for array in rough.given.values()) <= _FEW_ELEMENTS
+        refined = self._with_sensitivity(question, rough.given, rough.wanted, 4 if is_small else 2)
+        self._keep(question, refined)
+        return refined
 
 
 _latest: dict[str, Reference] = {}
