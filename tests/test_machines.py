@@ -1,6 +1,7 @@
 """One config on machines that differ: CPU features, missing compilers, OpenMP and its threads."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from kernmill import scaffold
 from kernmill.targets import find_target
 from kernmill.variants import expand
 from kernmill_runtime.cpu import cpu
-from support import REAL_CC, needs_x86
+from support import DOUBLE_C, REAL_CC, needs_x86
 from test_config import changed, read
 
 VNNI = "[host, host+avx512vnni, host+avxvnni]"
@@ -154,6 +155,24 @@ def test_timing_follows_the_users_threads(project, tmp_path):
         log.unlink()
         run()
         assert set(log.read_text().split()) == teams
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
+def test_tune_warns_when_another_program_takes_its_core(project):
+    spinning = "while (n == 1001 && clock() < started + CLOCKS_PER_SEC / 50);"
+    text = "#include <time.h>\n" + DOUBLE_C.replace(
+        "    for", f"clock_t started = clock();\n{spinning}\nfor"
+    )
+    project.kernel(text=text)
+    project.run()
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable]
+    with subprocess.Popen([*pinned, "-c", "while True: pass"]) as rival:
+        try:
+            command = [*pinned, "-m", "doit", "tune", "shape=n:1001"]
+            output = subprocess.check_output(command, cwd=project.root, env=project.env, text=True)
+        finally:
+            rival.kill()
+    assert "warning: double had to wait for a core while it was timed on 1 shape" in output
 
 
 @pytest.fixture

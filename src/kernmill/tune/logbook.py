@@ -49,6 +49,7 @@ class Logbook:
         self.unfit: dict[str, Unfit] = {}
         self.timed = 0
         self.races: dict[tuple[str, str], int] = {}  # of this run, by variant and shape
+        self.disturbed: dict[str, float] = {}  # by shape, the most of a race that others took
         self._supply, self._place, self._path = supply, place, path
         self._checked: set[tuple[str, str]] = set()  # variants and shapes
         # Each file is read once, or an edit during the run would be vouched for unverified.
@@ -233,6 +234,8 @@ class Logbook:
             self.races[name, shape] = weights.get(name, 0) + 1
             total = weights.get(name, 0) * known.get(name, 0) + fresh[name] + shift
             self.set_time(name, shape, math.exp(total / self.races[name, shape]))
+        if share := facts.get("disturbance"):
+            self.disturbed[shape] = max(share, self.disturbed.get(shape, 0))
         if facts.get("copy_rate"):
             self.record.device = self.record.device._replace(copy_rate=_rounded(facts["copy_rate"]))
         return standings

@@ -15,6 +15,7 @@ from ..verify.runs import OWN_SECONDS, Memo
 from ..verify.solver import Solver
 from ..verify.trial import Trial, open_solver
 from ..workers.action import Job, Product
+from .contention import Contention
 from .heats import run_heats
 from .records import parse_shape
 from .rigs import Sampler, copy_rate, open_rig
@@ -85,13 +86,15 @@ def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
             sampler = watched(functools.partial(rig.sampler, entrant.trial.subject))
             samplers[name] = functools.partial(watched, sampler)
         gc.disable()
+        contention = Contention()
         try:
             standings = run_heats(samplers, job.parts["known"])
         finally:
             gc.enable()
+        disturbance = contention.share() if first.trial.device.is_host else 0
         job.announce("timing a copy", OWN_SECONDS)
         rate = copy_rate(rig) if job.parts["wants_copy_rate"] else None
-    return {"standings": standings, "copy_rate": rate}
+    return {"standings": standings, "copy_rate": rate, "disturbance": disturbance}
 
 
 def load_reference(job: Job) -> Product:

@@ -64,6 +64,8 @@ def tune_everywhere(
         tuners[-1].run(has_own_shape)
         if record.results:
             say(tuners[-1].summary(path))
+        if warning := tuners[-1].warning():
+            say(warning)
         failures |= {name: each.reason for name, each in logbook.unfit.items() if each.is_failure}
     if failures and not supply.may_fail:
         raise BuildError(_describe_failures(supply.kernel, failures))

@@ -234,3 +234,14 @@ class Tuner:
         if not self.has_shapes:
             outcome = "evidence alone, since there are no `shapes` to time on"
         return f"{self._supply.kernel} on {record.device.name}: {news}, {outcome}; see {path}"
+
+    def warning(self) -> str | None:
+        if not (disturbed := self._logbook.disturbed):
+            return None
+        worst = max(disturbed, key=disturbed.__getitem__)
+        return (
+            f"warning: {self._supply.kernel} had to wait for a core while it was timed on "
+            f"{count(len(disturbed), 'shape')}, for {disturbed[worst]:.0%} of a race on "
+            f"{worst or 'its only one'}. Those times may be far too long, and their winners wrong. "
+            "Stop other programs, use no more threads than cores, and tune again with force=true"
+        )
