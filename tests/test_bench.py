@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 from kernmill.errors import BuildError
-from kernmill.tune.workloads import parse_workload
+from kernmill.tune.workloads import misfit, parse_workload
 from kernmill.views.bench.baseline import Baseline
 from kernmill.views.bench.clocks import GpuClock
 from kernmill.views.bench.frameworks import Torch
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.dtypes import DTYPES
 from support import DOUBLE_C, NO_GPU, needs_triton
+from test_config import read
 
 SHAPES = "shapes: [{n: 1000}, {n: 0}]\n"
 SLEEPY_C = "#include <unistd.h>\n" + DOUBLE_C.replace(
@@ -142,9 +143,13 @@ def test_reading_a_shape():
     assert parse_workload("m:64, n:1e3,alpha:-0.5,up:true") == {
         "m": 64, "n": 1000, "alpha": -0.5, "up": 1,
     }  # fmt: skip
-    for text, cause in {"": "as in", "64": "as in", "m:1,m:2": "twice", "m:nan": "number"}.items():
+    for text, cause in {"": "as in", "64": "as in", "m:1,m:2": "twice"}.items():
         with pytest.raises(BuildError, match=cause):
             parse_workload(text)
+    for word in ("nan", "many"):  # only an option takes a word
+        assert (
+            misfit(read(), parse_workload(f"h:{word},w:4")) == f"h must be a number, not '{word}'"
+        )
 
 
 def test_a_regression_fails_and_leaves_its_baseline(project):

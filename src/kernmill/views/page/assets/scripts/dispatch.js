@@ -18,10 +18,16 @@ function leafView(contest, leaf) {
   );
 }
 
+// A split on one value of an option compares a truth with 1.
+function conditionText({ size, below }, sign) {
+  if (!/^\w+ == /.test(size)) return `${size} ${sign} ${exact(below)}`;
+  return sign === "<" ? size.replace("==", "≠") : size.replace("==", "=");
+}
+
 function nodeView(contest, node, focusedLeaf) {
   if (Array.isArray(node)) return leafView(contest, node);
   const branch = (sign, child) => {
-    const condition = html("code", {}, `${node.size} ${sign} ${exact(node.below)}`);
+    const condition = html("code", {}, conditionText(node, sign));
     const classes = when(Array.isArray(child), "end") + when(child === focusedLeaf, "focused");
     return html(`li${classes}`, {}, condition, nodeView(contest, child, focusedLeaf));
   };
