@@ -58,6 +58,7 @@ implementations:
       - {batch: 2, h: 10, w: 10, cg: 320, k: 320, r: 1, s: 1}
       - {batch: 1, h: 20, w: 20, cg: 16, k: 64, r: 3, s: 3, padding: 2, dilation: 2, groups: 2}
       - {batch: 1, h: 20, w: 20, cg: 1, k: 152, r: 3, s: 3, padding: 1, groups: 152}
+      - {batch: 1, h: 9, w: 9, cg: 4, k: 100, r: 3, s: 3, stride: 2, padding: 1, groups: 25}
     spread:
       - count: 12
         step: 4

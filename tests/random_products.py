@@ -69,7 +69,7 @@ def check_conv2d(conv2d):
 
     while checked < 250:
         groups = pick(1, 1, 1, 2, 3, 37, 150)
-        channels = pick(1, 3, 8, 17, 64, 200) if groups < 5 else pick(1, 1, 4)
+        channels = pick(1, 3, 8, 17, 64, 200) if groups < 5 else pick(1, 1, 2, 3, 4, 8)
         filters = pick(1, 5, 16, 70, 130) if groups < 5 else pick(channels, channels, 2)
         size = pick(1, 2), pick(1, 4, 9), pick(1, 5, 14, 23)
         x = _draw(rng, (*size, groups * channels), "float32")
