@@ -45,7 +45,8 @@ class _Search:
             raise ProjectError(f"cuda_home is {home}, which does not exist")
         named = [home] if home else filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
         self._named: list[Toolkit] = [[folder] for folder in named]
-        self._others: list[Toolkit] = [] if home else [*_wheels(), [_USUAL_HOME]]
+        self._wheels: list[Toolkit] = [] if home else [*_wheels()]
+        self._others: list[Toolkit] = [] if home else [*self._wheels, [_USUAL_HOME]]
         self._home_of_nvcc: list[Toolkit] = []
 
     def _exists(self, path: str) -> bool:
@@ -126,8 +127,11 @@ class _Search:
         }
 
     def nvrtc(self) -> dict[str, Any]:
-        """After `nvcc`, whose toolkit may have it."""
-        for toolkit in (*self._named, *self._home_of_nvcc, *self._others):
+        """After `nvcc`, whose toolkit may have it. A wheel that a project has pinned comes before
+        a toolkit that merely happens to be on the PATH."""
+        is_chosen = self._settings["nvcc"] or os.environ.get("CUDACXX")
+        pinned = [] if is_chosen else self._wheels
+        for toolkit in (*self._named, *pinned, *self._home_of_nvcc, *self._others):
             for sub, major in itertools.product(("lib64", "lib", f"{_OWN}/lib"), _MAJOR_VERSIONS):
                 if self._exists(path := f"{toolkit[0]}/{sub}/libnvrtc.so.{major}"):
                     return self._examine_nvrtc(path, toolkit)
