@@ -76,3 +76,18 @@ def test_each_tensor_gets_only_the_alignment_that_it_was_promised():
 
 def test_a_bound_and_a_remainder_are_met_together():
     assert 5007 in lengths(find(solver_for("n", ["n % 1000 == 7 and n > 5000"])), "n")
+
+
+def test_a_filter_is_made_to_fit_its_image():
+    def tensor(name, role, *sizes):
+        return Argument(name, role, "float32", tuple(map(parse, sizes)))
+
+    outer = "h - dilation * (r - 1)", "(w - dilation * (s - 1)) // abs(step)"
+    arguments = [tensor("x", "input", "h", "w", "c", "d"), tensor("weight", "input", "r", "s")]
+    arguments += [Argument("dilation", "input", "int32", None, 2), tensor("out", "output", *outer)]
+    arguments.append(Argument("step", "input", "int32", None, -1))
+    signature = Signature(arguments, {}, [parse("dilation > 0")])
+    cases = find(Solver(signature, solver_for("n")._variant, ())).cases
+    other = [case.values for case in cases if case.data in ("wide", "large", "small", "tied")]
+    assert len(other) == 4
+    assert all(values[size] > 1 for values in other for size in "hwrs")

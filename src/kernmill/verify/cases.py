@@ -195,9 +195,11 @@ class CaseFinder:
             yield from self._near((2, 3, 4), self._budgets.derived, covered, {name: long})
 
     def _with_other_data(self, fallback: Values) -> Iterator[tuple[Values, str]]:
+        # A keyword may choose another formula, which has extremes of its own.
+        keywords = self._signature.keywords
+        near = functools.partial(self._near, budget=self._budgets.edge, covered=keywords)
         for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *[SPECIAL] * self._wishes.wants_special):
-            # A keyword may choose another formula, which has extremes of its own.
-            calls = self._near(_FOR_OTHER_DATA, self._budgets.edge, self._signature.keywords)
+            calls = near(_FOR_OTHER_DATA) or near(_PATTERNS[1])
             yield from ((values, kind) for values in calls or [fallback])
         # Where nothing cancels, a narrow accumulator soon stops growing.
         yield from ((values, POSITIVE) for values in self._long(()))

@@ -53,6 +53,7 @@ class Solver:
         self.dtypes = {name: a.dtype(variant.types) for name, a in signature.arguments.items()}
         self.obstacle = ""  # what turned the last call away
         self._variant = variant
+        self._axes = {size for tensor in signature.tensors for size in tensor.shape or ()}
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
 
@@ -78,6 +79,30 @@ class Solver:
             else:
                 found.append(chosen)
         return found
+
+    def _shortfall(self, values: Values) -> tuple[int, float]:
+        """How many computed axes have no value, and by how much the rest fall short of 1."""
+        signature = self.signature.given(values)
+        scope = type_names(self._variant.types) | values | signature.constants
+        for name, size in signature.derived.items():
+            scope[name] = attempt(size, scope)
+        lengths = [attempt(size, scope) for size in self._axes]
+        numbers = [length for length in lengths if isinstance(length, int | float)]
+        return len(lengths) - len(numbers), sum(max(1 - length, 0) for length in numbers)
+
+    def _with_room(self, aim: Values) -> Values:
+        """Halves the sizes that leave another axis no room, as a filter larger than its image
+        does, and raises a scalar of 0 that an axis divides by. `repair` alone would rather break
+        a condition, such as by a dilation of 0, and get stuck there."""
+        while any(shortfall := self._shortfall(aim)):
+            sizes = (name for name in self.signature.free_sizes if aim[name] > 1)
+            zeros = (name for name, *_ in self.signature.scalars if shortfall[0] and not aim[name])
+            steps = [aim | {name: (aim[name] + 1) // 2} for name in sizes]
+            steps += (aim | {name: 1} for name in zeros)
+            if self._shortfall(best := min(steps, key=self._shortfall, default=aim)) >= shortfall:
+                break
+            aim = best
+        return aim
 
     def faults(self, values: Values, may_be_empty: bool = False) -> list[str]:
         """What keeps the runtime from giving this call to the variant."""
@@ -128,31 +153,42 @@ class Solver:
             options.update((0, -1))
         return sorted(options, key=lambda x: ((x - aim) * lean < 0, abs(x - aim), x))
 
+    def _moves(
+        self, aim: Values, landmarks: set[int], lean: int
+    ) -> list[tuple[float, str, int, float]]:
+        """Every change of one value, the slightest first. Those of one name keep their order."""
+        moves = []
+        for name in (name for name in aim if name not in self.signature.options):
+            farthest = 0.0
+            for place, option in enumerate(self._alternatives(name, aim[name], landmarks, lean)):
+                farthest = max(farthest, abs(option - aim[name]) / (abs(aim[name]) + 1))
+                moves.append((farthest, name, place, option))
+        return sorted(moves)
+
     def repair(self, aim: Values, lean: int = 0) -> Values | None:
         """A valid call near `aim`, by changing one value at a time while that helps.
 
         With a `lean` of 1, larger values are tried before smaller ones; with -1, the reverse.
         """
-        values, faults, is_stuck = aim, self.faults(aim), False
+        if faults := self.faults(aim):
+            aim = self._with_room(aim)
+            faults = self.faults(aim)
+        values, is_stuck = aim, False
         for _ in range(_REPAIR_STEPS):
             if not faults:
                 return values
             self.obstacle = faults[0]
-            landmarks, moves = self._landmarks(values), []
+            landmarks = self._landmarks(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 landmarks |= {first + second for first in landmarks for second in landmarks}
-            for name in (name for name in values if name not in self.signature.options):
-                for option in self._alternatives(name, aim[name], landmarks, lean):
-                    if len(left := self.faults(values | {name: option})) < len(faults):
-                        distance = abs(option - aim[name]) / (abs(aim[name]) + 1)
-                        moves.append((distance, name, option, left))
-                        break
-            if not moves and (is_stuck or len(landmarks) > _FEW_LANDMARKS):
-                return None
-            if is_stuck := not moves:
-                continue
-            _, name, option, faults = min(moves)
-            values = values | {name: option}
+            for _, name, _, option in self._moves(aim, landmarks, lean):
+                if len(left := self.faults(values | {name: option})) < len(faults):
+                    values, faults, is_stuck = values | {name: option}, left, False
+                    break
+            else:
+                if is_stuck or len(landmarks) > _FEW_LANDMARKS:
+                    return None
+                is_stuck = True
         return None
 
     def weakest_alignments(self, values: Values) -> dict[str, int]:
