@@ -184,7 +184,9 @@ def library(tmp_path, monkeypatch):
         "kernels/one/reference.py": "",
         "kernels/two/main.py": "from common.tiles import f  # as vector.h does",
         "kernels/common/vector.h": '#include "x86.h"',
-        "kernels/common/x86.h": "",
+        "kernels/common/x86.h": '#include "deep/outer.h"',
+        "kernels/common/deep/outer.h": '#include "inner.h"',
+        "kernels/common/deep/inner.h": "",
         "kernels/common/tiles.py": "",
         "kernels/common/unused.h": "",
     }
@@ -196,7 +198,8 @@ def library(tmp_path, monkeypatch):
 
 def test_add_copies_the_shared_files_that_a_kernel_needs(project, library):
     scaffold.add(str(project.root), ["one"])
-    assert sorted(os.listdir(project / "kernels/common")) == ["vector.h", "x86.h"]
+    assert sorted(os.listdir(project / "kernels/common")) == ["deep", "vector.h", "x86.h"]
+    assert sorted(os.listdir(project / "kernels/common/deep")) == ["inner.h", "outer.h"]
     project.write("kernels/common/x86.h", "mine")
     *written, kept = scaffold.add(str(project.root), ["two"]).splitlines()
     assert written[2:] == ["wrote kernels/common/tiles.py"]

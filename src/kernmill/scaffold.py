@@ -109,13 +109,15 @@ def init(folder: str, empty: bool) -> str:
 
 
 def _mentions(text: bytes, path: str) -> bool:
-    """A shared file goes by its name or as a module, and another kernel's by its path."""
-    folder, _, name = path.removeprefix(f"{KERNELS}/").partition("/")
-    spellings = [re.escape(os.path.basename(name) if folder == _COMMON else f"{folder}/{name}")]
+    """A file in common/ goes by its name or as a module, and another kernel's by its path."""
+    inner = path.removeprefix(f"{KERNELS}/")
+    name = os.path.basename(inner) if inner.startswith(f"{_COMMON}/") else inner
+    spellings = [re.escape(name)]
     if name.endswith(".py"):
-        module = re.escape(name.removesuffix(".py").replace("/", "."))
-        spellings.append(rf"(import|from) ({folder}\.{'|' * (folder == _COMMON)}){module}")
-        spellings.append(rf"from {folder} import [^\n]*\b{module}")
+        package = os.path.basename(os.path.dirname(inner))
+        module = name.removesuffix(".py").replace("__init__", package).removesuffix(f"/{package}")
+        dotted = r"(\.| import [^\n]*\b)".join(map(re.escape, module.split("/")))
+        spellings.append(rf"(import|from) [^\n#]*\b{dotted}")
     return bool(re.search(rf"\b({'|'.join(spellings)})\b".encode(), text))
 
 
