@@ -46,8 +46,10 @@ implementations:
     dynamic: [has_bias, activation]
     tunables:
       # A tile of the result is mr pixels of nv vectors, and a block of weights about nc filters.
-      - {mr: 6, nv: [4, 2], nc: 256}
-      - {mr: [8, 4], nv: 3, nc: 288}
+      - {mr: 6, nv: 4, nc: 256}
+      - {mr: 8, nv: 3, nc: 288}
+      - {mr: 6, nv: 2, nc: 128}
+      - {mr: 4, nv: 3, nc: 144}
     constraints:
       # The tile, a row of weights and one input take most of the vector registers.
       - 0 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16) - mr * nv - nv - 1 < 8

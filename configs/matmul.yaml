@@ -32,8 +32,10 @@ implementations:
     tunables:
       # A tile of the result is mr rows of nv vectors, and a block of b about nc columns wide.
       # With no record, the first that suits the target is the one that runs.
-      - {mr: 6, nv: [4, 2], nc: 256}
-      - {mr: [8, 4], nv: 3, nc: 288}
+      - {mr: 6, nv: 4, nc: 256}
+      - {mr: 8, nv: 3, nc: 288}
+      - {mr: 6, nv: 2, nc: 128}
+      - {mr: 4, nv: 3, nc: 144}
     constraints:
       # The tile, a row of b and one element of a take most of the vector registers.
       - 0 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16) - mr * nv - nv - 1 < 8

@@ -6,6 +6,7 @@
 enum {
     DOT_ROWS = VECTOR_BYTES == 64 ? 6 : 3,
     DOT_COLUMNS = 4,
+    COLUMN_ROWS = 8, /* of a tile with one column, which needs as many sums to keep busy */
     DOT_DEPTH = 2048,
     MAX_DOT_ROWS = 18, /* for more, transposing b pays */
 };
@@ -21,21 +22,22 @@ struct dots {
     struct lookahead ahead;
 };
 
-INLINE void add_products(vector sums[DOT_ROWS][DOT_COLUMNS], const scalar *a, int64_t a_stride,
+INLINE void add_products(vector sums[COLUMN_ROWS][DOT_COLUMNS], const scalar *a, int64_t a_stride,
                          const scalar *const b[DOT_COLUMNS], int64_t p, int lanes, int height,
                          int width) {
-    vector rows[DOT_ROWS];
+    vector rows[COLUMN_ROWS];
     UNROLLED for (int i = 0; i < height; i++)
         rows[i] = lanes == LANES ? load(a + i * a_stride) : load_first(a + i * a_stride, lanes);
     UNROLLED for (int j = 0; j < width; j++) {
         vector column = lanes == LANES ? load(b[j] + p) : load_first(b[j] + p, lanes);
-        UNROLLED for (int i = 0; i < height; i++) sums[i][j] += rows[i] * column;
+        UNROLLED for (int i = 0; i < height; i++)
+            sums[i][j] = multiply_add(sums[i][j], rows[i], column);
     }
 }
 
 /* `height` and `width` are constants. Columns that the result lacks repeat its last. */
 INLINE void dot_tile(struct dots *dots, int height, int width) {
-    vector sums[DOT_ROWS][DOT_COLUMNS];
+    vector sums[COLUMN_ROWS][DOT_COLUMNS];
     const scalar *b[DOT_COLUMNS];
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
         b[j] = dots->b + least(j, dots->columns - 1) * dots->b_stride;
@@ -64,9 +66,12 @@ INLINE void dot_tile(struct dots *dots, int height, int width) {
 }
 
 static void dot_any_tile(struct dots *dots, int height) {
-    UNROLLED for (int each = 1; each <= DOT_ROWS; each++)
-        if (height == each)
-            dots->columns == 1 ? dot_tile(dots, each, 1) : dot_tile(dots, each, DOT_COLUMNS);
+    UNROLLED for (int each = 1; each <= COLUMN_ROWS; each++) {
+        if (height == each && dots->columns == 1)
+            dot_tile(dots, each, 1);
+        else if (height == each && each <= DOT_ROWS)
+            dot_tile(dots, each, DOT_COLUMNS);
+    }
 }
 
 static int suits_dots(const struct product *product, const struct block *block) {
@@ -89,7 +94,7 @@ static void dot_block(const struct product *product, struct block block, const s
     scalar *c = product->c + block.rows.start * dots.c_stride + block.columns.start;
     const scalar *bias = product->bias ? product->bias + block.columns.start : NULL;
     /* The outer loop goes over the larger operand, which is so read only once. */
-    int64_t height = even_size(m, DOT_ROWS, 1), down = divide_up(m, height);
+    int64_t height = even_size(m, n == 1 ? COLUMN_ROWS : DOT_ROWS, 1), down = divide_up(m, height);
     int64_t across = divide_up(n, DOT_COLUMNS), is_tall = m > n;
     /* With one row or column, the loads themselves run far enough ahead. */
     int fetches = least(m, n) > 1 && !is_near(&block);

@@ -12,9 +12,9 @@ typedef int8_t part;
 
 INLINE vector multiply_add(vector sum, vector a, vector b) {
 #if VECTOR_BYTES == 64
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
 #else
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(b), "x"(a));
+    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(b), "x"(a));
 #endif
     return sum;
 }
@@ -25,7 +25,8 @@ typedef int16_t part;
 INLINE vector multiply_add(vector sum, vector a, vector b) {
 #ifdef __AVX__
     vector pairs;
-    __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b));
+    __asm__ volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"
+                     : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b));
     return sum;
 #else
     return sum + (vector)__builtin_ia32_pmaddwd128((part __attribute__((vector_size(16))))a,

@@ -9,7 +9,11 @@
 static int find_rows(const struct product *product, const struct block *block, struct range rows,
                      struct scratch *scratch, struct lookahead *ahead);
 
-enum { SWEEPS_THAT_FETCH_B = 12 }; /* the last ones of a block fetch the next */
+enum {
+    SWEEPS_THAT_FETCH_B = 12, /* the last ones of a block fetch the next */
+    /* Down a panel of a line or two, b is read too slowly for that. */
+    SWEEPS_PACK = NR > 2 * LINE,
+};
 
 /* A block, and its place among the others. */
 struct step {
@@ -43,14 +47,14 @@ static void multiply_block(const struct product *product, const struct plan *pla
     int edge_vectors = divide_up(edge.count, LANES);
     scalar *edge_panel = scratch->panels + panels * panel_size(depths.count);
 
-    /* A plain b is packed by the first sweep, and only if that pays: if there are more than two,
-     * and b does not stay in L1 as it is. Any other b has to be packed beforehand. */
+    /* A plain b is packed only if that pays: for more than two sweeps, and if it does not stay
+     * in L1 as it is. The first sweep does that, or else it happens beforehand. */
+    int is_plain = GROUP == 1 && !product->b_transposed;
+    int packs = !is_plain ||
+                (rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > L1_BYTES / 2);
     const scalar *in_place = NULL;
-    int packs = 1;
-    if (GROUP == 1 && !product->b_transposed) {
+    if (is_plain && (SWEEPS_PACK || !packs))
         in_place = (const scalar *)product->b + depths.start * stride + columns.start;
-        packs = rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > L1_BYTES / 2;
-    }
     int packs_edge = packs || edge.count % LANES;
     if (!in_place)
         pack_b(product, columns, depths, scratch->panels);
@@ -77,7 +81,10 @@ static void multiply_block(const struct product *product, const struct plan *pla
             sweep.b = is_in_place ? in_place : scratch->panels;
             sweep.b_stride = is_in_place ? stride : NR;
             sweep.b_advance = is_in_place ? NR : panel_size(depths.count);
-            (is_in_place && packs ? sweep_and_pack : sweeps[own.count - 1][NV - 1])(&sweep);
+            if (SWEEPS_PACK && is_in_place && packs)
+                sweep_and_pack(&sweep);
+            else
+                sweeps[own.count - 1][NV - 1](&sweep);
         }
         if (edge.count) {
             aim(&sweep, product, own.start, edge.start, step->is_first);

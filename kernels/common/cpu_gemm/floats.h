@@ -4,25 +4,40 @@
 
 enum { GROUP = 1, ROWS_HAVE_A_START = 0 };
 
-INLINE vector multiply_add(vector sum, vector a, vector b) { return sum + a * b; }
+/* Left to itself, gcc reorders a tile's arithmetic until it runs out of registers. */
+INLINE vector multiply_add(vector sum, vector a, vector b) {
+#if defined(__FMA__) && SCALAR_BYTES == 4
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__FMA__)
+    __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+    sum += a * b;
+#endif
+    return sum;
+}
 
 #include "tiles.h"
 
 /* The last panel is only as wide as it has to be, in whole vectors. */
 static void pack_b(const struct product *product, struct range columns, struct range depths,
                    scalar *restrict panels) {
-    int64_t stride = product->b_stride;
-    for (int64_t j = columns.start; j < end_of(columns); j += NR) {
-        int64_t width = least(NR, end_of(columns) - j), padded = round_up(width, LANES);
-        if (product->b_transposed) {
-            const scalar *from = product->b + j * stride + depths.start;
-            copy_transposed(panels, padded, from, stride, width, depths.count);
-        } else {
-            const scalar *from = product->b + depths.start * stride + j;
-            for (int64_t p = 0; p < depths.count; p++, from += stride)
-                for (int64_t x = 0; x < width; x += LANES)
-                    store(panels + p * padded + x, load_some(from + x, least(LANES, width - x)));
+    int64_t stride = product->b_stride, size = panel_size(depths.count);
+    if (product->b_transposed) {
+        FOR_EACH_PART(own, columns, NR) {
+            const scalar *from = product->b + own.start * stride + depths.start;
+            copy_transposed(panels, round_up(own.count, LANES), from, stride, own.count,
+                            depths.count);
+            panels += size;
         }
-        panels += panel_size(depths.count);
+        return;
+    }
+    int64_t rest = columns.count % NR, padded = round_up(rest, LANES);
+    for (int64_t p = 0; p < depths.count; p++) {
+        const scalar *from = product->b + (depths.start + p) * stride + columns.start;
+        scalar *panel = panels;
+        for (int64_t j = NR; j <= columns.count; j += NR, from += NR, panel += size)
+            UNROLLED for (int x = 0; x < NR; x += LANES) store(panel + p * NR + x, load(from + x));
+        for (int64_t x = 0; x < rest; x += LANES)
+            store(panel + p * padded + x, load_some(from + x, least(LANES, rest - x)));
     }
 }

@@ -48,8 +48,8 @@ static struct plan plan_blocks(const struct product *product, const struct block
     if (m <= FEW_ROWS) {
         int64_t bytes = is_far ? most(m * BYTES_FOR_A_ROW, L1_BYTES) : 4 * L1_BYTES;
         capacity = least(capacity, bytes / sizeof(scalar)), narrowest = NR;
-        if (!product->b_transposed && n > NC)
-            deepest = least(deepest, most(8, is_far ? m * 3 / 2 : m * 16));
+        if (!product->b_transposed && n > 256)
+            deepest = least(deepest, (is_far ? most(m * 3, 16) : m * 32) * UNROLL / 8);
     }
     deepest = least(deepest, capacity / least(round_up(n, NR), narrowest));
     int64_t depth = even_size(k, deepest, deepest >= 2 * LANES ? LANES : UNROLL);

@@ -4,7 +4,7 @@
 #include "lookahead.h"
 #include "shuffles.h"
 
-enum { NR = NV * LANES, UNROLL = 4 };
+enum { NR = NV * LANES, UNROLL = VECTOR_BYTES == 64 ? 4 : 8 };
 
 /* A stretch of the depth, along which each row of a is contiguous. */
 struct segment {
