@@ -22,8 +22,10 @@ implementations:
     flags: -fno-math-errno
     openmp: auto
     dynamic: [has_weight, has_bias]
+    tunables: {prefetch: [false, true]}
     shapes:
       - {m: 1000, n: 5}
       - {m: 200, n: 100}
       - {m: 128, n: 768}
       - {m: 1, n: 100003}
+    spread: {count: 8, ranges: {m: [32, 4096], n: [256, 8192]}}

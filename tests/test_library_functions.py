@@ -1,4 +1,4 @@
-"""Holds the errors that kernels/common/functions.h states, at each level that this CPU runs."""
+"""Holds the errors that the library states for exp and GELU, at each level that this CPU runs."""
 
 import ctypes
 import math
@@ -16,6 +16,10 @@ typedef float scalar;
 #define EXPORT(f) void f##_all(const float *x, float *out, int n) { \\
     for (int i = 0; i < n; i += LANES) store(out + i, f(load(x + i))); }
 EXPORT(exp_of) EXPORT(gelu_of) EXPORT(gelu_tanh_of)
+#if VECTOR_BYTES == 64
+#include "../gelu/table.h"
+EXPORT(gelu_by_table)
+#endif
 """
 LEVELS = [level for level in ("x86-64-v3", "x86-64-v4") if level in cpu().provides]
 
@@ -28,6 +32,8 @@ def apply(request, tmp_path_factory):
     subprocess.run([REAL_CC, *flags, "-xc", "-", "-o", library], input=SOURCE.encode(), check=True)
 
     def apply(name, x):
+        if name == "gelu_by_table" and request.param != "x86-64-v4":
+            pytest.skip("the table is for AVX-512")
         padded = np.resize(np.float32(x), len(x) + 16)
         out = np.empty_like(padded)
         ctypes.CDLL(library)[f"{name}_all"](padded.ctypes, out.ctypes, len(x))
@@ -61,12 +67,17 @@ def by_tanh(x):
 
 
 @pytest.mark.parametrize(
-    ("name", "formula", "end"), [("gelu_of", exact, -13), ("gelu_tanh_of", by_tanh, -9.9)]
+    ("name", "formula", "end", "in_tail"),
+    [
+        ("gelu_of", exact, -13, 2e-5),
+        ("gelu_tanh_of", by_tanh, -9.9, 2e-5),
+        ("gelu_by_table", exact, -6.25, 5e-5),
+    ],
 )
-def test_gelu(apply, name, formula, end):
+def test_gelu(apply, name, formula, end, in_tail):
     x = floats(end + 1e-5, np.inf)
     wanted = formula(x)
-    allowed = np.minimum(2e-7 * abs(x), 2e-5 * abs(wanted))
+    allowed = np.minimum(2e-7 * abs(x), in_tail * abs(wanted))
     assert (abs(apply(name, x) - wanted) <= allowed).all()
     assert not apply(name, [*floats(-np.inf, end), -np.inf]).any()
     np.testing.assert_equal(apply(name, [np.inf, np.nan, -np.nan, 0]), [np.inf, np.nan, np.nan, 0])

@@ -5,6 +5,7 @@
 
 _Static_assert(sizeof(scalar) == sizeof(float), "these functions are fitted to float");
 
+typedef int32_t lane_integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t lane_bits __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Both give y where either is NaN. That is x86's rule, but only clang sees it in a choice. */

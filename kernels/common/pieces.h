@@ -15,8 +15,6 @@ typedef struct {
 /* Computes the vector that starts at element i. */
 typedef vector term(const piece *, int64_t i);
 
-typedef int32_t lane_integers __attribute__((vector_size(VECTOR_BYTES)));
-
 INLINE lane_integers lane_numbers(void) {
     lane_integers numbers = {0};
     for (int lane = 0; lane < LANES; lane++)

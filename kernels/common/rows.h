@@ -19,7 +19,6 @@ INLINE void finish(const problem *, piece, summary own, const summary *row);
 INLINE void do_columns(const problem *, vector *columns, int n);
 
 enum {
-    NARROW = 16,        /* shorter rows go one to a lane */
     PIECE = 4096,       /* longer rows are cut, so that a second pass finds its data in L1 */
     MOST_PIECES = 1024, /* past that, the pieces grow */
     BATCH = 8,          /* short rows that take each step together, to hide its latency */
@@ -33,26 +32,30 @@ INLINE piece piece_at(const problem *p, int64_t row, int64_t start, int64_t leng
                    .bias = p->bias ? p->bias + start : NULL};
 }
 
+/* Rows that are shorter than a vector go one to a lane. */
+static void do_tile(const problem *p, const float *x, float *out) {
+    vector columns[LANES];
+    int64_t n = p->n;
+    for (int64_t j = 0; j < n; j++) {
+        vector column = {0};
+        for (int lane = 0; lane < LANES; lane++)
+            column[lane] = x[lane * n + j];
+        columns[j] = column;
+    }
+    do_columns(p, columns, n);
+    for (int64_t j = 0; j < n; j++)
+        for (int lane = 0; lane < LANES; lane++)
+            out[lane * n + j] = columns[j][lane];
+}
+
 static void do_narrow_rows(const problem *p, int64_t row, int64_t end) {
-    union {
-        vector columns[NARROW];
-        float cells[NARROW][LANES];
-    } tile;
-    int n = p->n;
-    memset(&tile, 0, n * sizeof(vector));
-    for (; row < end; row += LANES) {
-        const float *x = p->x + row * n;
-        float *out = p->out + row * n;
-        int rows = least(LANES, end - row);
-        for (int j = 0; j < n; j++)
-            for (int lane = 0; lane < LANES; lane++)
-                if (lane < rows)
-                    tile.cells[j][lane] = x[lane * n + j];
-        do_columns(p, tile.columns, n);
-        for (int j = 0; j < n; j++)
-            for (int lane = 0; lane < LANES; lane++)
-                if (lane < rows)
-                    out[lane * n + j] = tile.cells[j][lane];
+    for (; row + LANES <= end; row += LANES)
+        do_tile(p, p->x + row * p->n, p->out + row * p->n);
+    if (row < end) {
+        float padded[LANES * LANES] = {0};
+        memcpy(padded, p->x + row * p->n, (end - row) * p->n * sizeof(float));
+        do_tile(p, padded, padded);
+        memcpy(p->out + row * p->n, padded, (end - row) * p->n * sizeof(float));
     }
 }
 
@@ -116,7 +119,7 @@ static void do_share_of_rows(const void *job, int thread, int threads) {
     int64_t row = start_of_part(p->m, thread, threads);
     int64_t end = start_of_part(p->m, thread + 1, threads);
     unsigned mode = flush_subnormals();
-    if (p->n < NARROW)
+    if (p->n < LANES)
         do_narrow_rows(p, row, end);
     else if (p->n <= PIECE)
         do_whole_rows(p, row, end);
@@ -127,11 +130,11 @@ static void do_share_of_rows(const void *job, int thread, int threads) {
 
 static void do_rows(const problem *p) {
     /* A short row costs as much as about this many elements of a long one. */
-    double row_work = p->n < NARROW ? 8 * p->n : p->n + 64;
+    double row_work = p->n < LANES ? 8 * p->n : p->n + 64;
     int side_by_side = least(p->m, threads_for(p->m * row_work, THREAD_SHARE));
     /* Threads that share a row must meet twice for it. */
     int on_one_row = p->n > PIECE ? threads_for(p->n, 2 * THREAD_SHARE) : 1;
-    if (1.1 * p->m / on_one_row < divide_up(p->m, side_by_side))
+    if (on_one_row > 1 && 1.1 * p->m / on_one_row < divide_up(p->m, side_by_side))
         do_long_rows(p, 0, p->m, on_one_row);
     else
         run_on_threads(side_by_side, do_share_of_rows, p);
