@@ -35,7 +35,7 @@ INLINE piece piece_at(const problem *p, int64_t row, int64_t start, int64_t leng
 /* Rows that are shorter than a vector go one to a lane. */
 static void do_tile(const problem *p, const float *x, float *out) {
     vector columns[LANES];
-    int64_t n = p->n;
+    int64_t n = most(p->n, 1); /* tells the compiler that there is a first column */
     for (int64_t j = 0; j < n; j++) {
         vector column = {0};
         for (int lane = 0; lane < LANES; lane++)
