@@ -66,6 +66,15 @@ def with_plain_torch(model: Any, prompt: list[int], count: int) -> list[int]:
     return made
 
 
+def load_for_torch(name: str) -> Any:
+    """With its weights laid out as the example's are, which is faster for torch too."""
+    model = transformers.GPT2LMHeadModel.from_pretrained(name).eval()
+    for weight in model.parameters():
+        weight.data = weight.data.clone()  # no longer mapped from the file
+    model.lm_head.weight.data = model.lm_head.weight.data.T.contiguous().T
+    return model
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompts", nargs="+", default=PROMPTS)
@@ -76,7 +85,7 @@ def main() -> None:
     options = parser.parse_args()
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/gpt2.py"))
     ours, tokenizer = example["load"](options.model, options.bundle)
-    theirs = transformers.GPT2LMHeadModel.from_pretrained(options.model).eval()
+    theirs = load_for_torch(options.model)
     ways: dict[str, Generate] = {
         "ours": lambda prompt, count: list(ours.generate(prompt, count)),
         "transformers": partial(with_transformers, theirs),
