@@ -1,9 +1,18 @@
+import compileall
+
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 from kernmill_runtime.native import extension  # noqa: E402
 from support import CHECKOUT, Project  # noqa: E402
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, every build would compile each edited module again."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("src/kernmill", "runtime/kernmill_runtime"):
+            compileall.compile_dir(CHECKOUT / folder, quiet=2)
 
 
 @pytest.fixture

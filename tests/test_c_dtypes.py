@@ -47,8 +47,8 @@ def same(x):
 """
 
 
-def test_every_dtype_passes_as_a_tensor_and_as_a_scalar(project, call_path):
-    names = [name for name in DTYPES if name != "int4"]
+def test_every_dtype_passes_as_a_tensor_and_as_a_scalar(shared_project, call_path):
+    project, names = shared_project, [name for name in DTYPES if name != "int4"]
     project.write(
         "configs/choose.yaml",
         f"""\
