@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.errors import KernmillError
@@ -153,12 +153,31 @@ class Solver:
             options.update((0, -1))
         return sorted(options, key=lambda x: ((x - aim) * lean < 0, abs(x - aim), x))
 
+    def _to_blame(self, values: Values) -> Collection[str]:
+        """The sizes and scalars whose change could mend a fault of this call."""
+        signature = self.signature.given(values)
+        free = [name for name in values if name not in self.signature.options]
+        try:
+            scope = self.scope(values)
+        except _INVALID:
+            return free
+        unread = [each for each in self._conditions if not attempt(each, scope)]
+        if not unread or signature.zero_sizes(scope):
+            return free
+        sources = {tensor.name: tensor.shape or () for tensor in signature.tensors}
+        sources |= {name: (size,) for name, size in signature.derived.items()}
+        read: set[str] = set()
+        while unread:
+            read.update(names := unread.pop().names)
+            unread += (each for name in names for each in sources.pop(name, ()))
+        return read.intersection(free)
+
     def _moves(
-        self, aim: Values, landmarks: set[int], lean: int
+        self, aim: Values, names: Collection[str], landmarks: set[int], lean: int
     ) -> list[tuple[float, str, int, float]]:
         """Every change of one value, the slightest first. Those of one name keep their order."""
         moves = []
-        for name in (name for name in aim if name not in self.signature.options):
+        for name in names:
             farthest = 0.0
             for place, option in enumerate(self._alternatives(name, aim[name], landmarks, lean)):
                 farthest = max(farthest, abs(option - aim[name]) / (abs(aim[name]) + 1))
@@ -181,7 +200,7 @@ class Solver:
             landmarks = self._landmarks(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 landmarks |= {first + second for first in landmarks for second in landmarks}
-            for _, name, _, option in self._moves(aim, landmarks, lean):
+            for _, name, _, option in self._moves(aim, self._to_blame(values), landmarks, lean):
                 if len(left := self.faults(values | {name: option})) < len(faults):
                     values, faults, is_stuck = values | {name: option}, left, False
                     break
