@@ -1,11 +1,12 @@
 """A kernel's arguments, and how the shapes of a call bind its sizes."""
 
+import contextlib
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .dtypes import DTYPES, DType, DTypeName
-from .errors import ArgumentTypeError, ArgumentValueError
+from .errors import ArgumentTypeError, ArgumentValueError, ExpressionError, KernmillError
 from .expressions import Expression, Layout, Scope, parse, quote
 
 Shape = tuple[int, ...]
@@ -85,6 +86,10 @@ def type_names(types: Mapping[str, str]) -> dict[str, Any]:
         names[f"{variable}.size"] = DTYPES[name].size
         names[f"{variable}.bits"] = DTYPES[name].bits
     return names
+
+
+def _unmet(condition: Expression, scope: Scope) -> ArgumentValueError:
+    return ArgumentValueError(f"the kernel requires {quote(condition, scope)}")
 
 
 class Signature:
@@ -232,7 +237,11 @@ class Signature:
                     a.name for a in self.written for s in a.shape or () if s.text == size_name
                 )
                 raise ArgumentTypeError(f"pass {owner}=, since no input gives {size_name}")
-        self.complete(scope)
+        try:
+            self.complete(scope)
+        except KernmillError:
+            self._blame_requires(scope)
+            raise
         for name, shape in shapes.items():
             wanted = self.array_shape(name, scope, name in packed, lacks_axis)
             if shape != wanted:
@@ -242,12 +251,22 @@ class Signature:
                 origins = [
                     f"{n} from {by}" for n, by in bound_by.items() if n in read and by != name
                 ]
+                origins += [
+                    f"{n} = {quote(self.derived[n], scope)}" for n in self.derived if n in read
+                ]
                 raise ArgumentValueError(
                     f"{name} has shape {shape}, but {tensor.declaration} is {wanted}"
                     + (" in pairs" if name in packed else "")
                     + (f", with {', '.join(origins)}" if origins else "")
                 )
         return scope
+
+    def _blame_requires(self, scope: Scope) -> None:
+        """Where sizes cannot be computed, a broken requirement is the better explanation."""
+        for condition in self.requires:
+            with contextlib.suppress(ExpressionError):  # it reads what is not known yet
+                if not condition(scope):
+                    raise _unmet(condition, scope) from None
 
     def complete(self, scope: dict[str, Any]) -> None:
         """Adds derived sizes and layouts to a scope that has the free sizes."""
@@ -263,7 +282,7 @@ class Signature:
     def check_requires(self, scope: Scope) -> None:
         for condition in self.requires:
             if not condition(scope):
-                raise ArgumentValueError(f"the kernel requires {quote(condition, scope)}")
+                raise _unmet(condition, scope)
 
     def zero_sizes(self, scope: Scope) -> set[str]:
         """The text of each axis that has length zero."""
