@@ -10,8 +10,9 @@ import kernmill_runtime
 
 # Past each limit of a block or a chunk, and deep enough to be cut along the depth.
 EDGES = [
-    (2017, 70, 3), (13, 4200, 9), (100, 4200, 5), (1, 4200, 19), (97, 300, 1100), (7, 9, 9000),
+    (2017, 70, 3), (13, 4200, 9), (100, 4200, 2), (1, 4200, 19), (97, 300, 1100), (7, 9, 9000),
     (40, 3, 8300), (1, 70, 9000), (20, 2100, 300), (3, 4, 0), (0, 4, 3), (9, 1, 5000),
+    (1, 1, 37), (1, 70, 9), (70, 1, 9),
 ]  # fmt: skip
 
 
@@ -70,7 +71,7 @@ def check_conv2d(conv2d):
     while checked < 250:
         groups = pick(1, 1, 1, 2, 3, 37, 150)
         channels = pick(1, 3, 8, 17, 64, 200) if groups < 5 else pick(1, 1, 2, 3, 4, 8)
-        filters = pick(1, 5, 16, 70, 130) if groups < 5 else pick(channels, channels, 2)
+        filters = pick(1, 5, 16, 70, 130) if groups < 5 else pick(channels, channels, 1, 2, 5)
         size = pick(1, 2), pick(1, 4, 9), pick(1, 5, 14, 23)
         x = _draw(rng, (*size, groups * channels), "float32")
         taps = pick(1, 1, 2, 3), pick(1, 1, 3, 7)

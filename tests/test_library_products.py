@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import yaml
 
@@ -42,6 +43,14 @@ def test_random_convolutions_on_one_thread_and_on_five(project):
     project.run("targets=host", env=STRICT)
     for threads in "15":
         check_random_calls(project, threads)
+    conv2d, x = project.load().conv2d, np.ones((1, 4, 4, 2), "float32")
+    for scalars, message in [
+        ({"stride": 0}, "requires `stride > 0"),
+        ({"dilation": 2}, "requires `ho > 0"),
+        ({"groups": 2}, r"with c = `cg \* groups` \(cg=2, groups=2\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            conv2d(x, x, **scalars)
 
 
 @needs_x86
@@ -54,6 +63,13 @@ def test_narrower_vectors(project, compiler, level):
     add_untuned(project, "matmul", ["float32", "int8"])
     project.run(f"targets={level}", env=STRICT | {"CC": compiler})
     check_random_calls(project, "2", "float32", "int8")
+
+
+@needs_x86
+def test_bytes_as_other_architectures_multiply_them(project):
+    add_untuned(project, "matmul", ["int8"])
+    project.run("targets=x86-64", env={"CFLAGS": "-U__SSE2__ -O1"})
+    check_random_calls(project, "1", "int8")
 
 
 @needs_triton

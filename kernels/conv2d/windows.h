@@ -5,8 +5,7 @@
 #include "cpu_gemm/blocks.h"
 #include "taps.h"
 
-enum { SHORTEST_SEGMENT = 16 };
-_Static_assert(MAX_DEPTH / SHORTEST_SEGMENT + 1 <= MAX_SEGMENTS, "a block's segments must fit");
+enum { LONG_SEGMENT = 16, SHORTEST_SEGMENT = 3 };
 
 static const scalar zeros[MAX_DEPTH];
 
@@ -81,6 +80,12 @@ INLINE int is_pointwise(const struct axis *axis) {
     return axis->taps == 1 && axis->stride == 1 && axis->padding == 0;
 }
 
+/* Each segment costs each tile of a sweep a little, while a copy serves them all. */
+INLINE int suits_copies(const struct block *block, int64_t length) {
+    int would_fit = block->depths.count <= (MAX_SEGMENTS - 1) * length;
+    return !would_fit || length < (block->columns.count > NR ? LONG_SEGMENT : SHORTEST_SEGMENT);
+}
+
 static int find_rows(const struct product *product, const struct block *block, struct range rows,
                      struct scratch *scratch, struct lookahead *ahead) {
     const struct left *a = &product->a;
@@ -98,7 +103,7 @@ static int find_rows(const struct product *product, const struct block *block, s
         for (int i = 0; i < rows.count; i++)
             is_joined &= is_inside(&a->x, windows[i].x);
         int64_t joined = is_joined ? a->x.taps : 1;
-        if (joined * a->group_channels < SHORTEST_SEGMENT) {
+        if (suits_copies(block, joined * a->group_channels)) {
             segments->depth = depths.count;
             for (int i = 0; i < rows.count; i++) {
                 segments->rows[i] = scratch->staged + i * STAGED_STRIDE;

@@ -35,6 +35,20 @@ INLINE void add_products(vector sums[COLUMN_ROWS][DOT_COLUMNS], const scalar *a,
     }
 }
 
+/* Several rows share the shuffles that add up their lanes. */
+INLINE void write_column(const struct dots *dots, vector sums[COLUMN_ROWS][DOT_COLUMNS],
+                         int height) {
+    UNROLLED for (int top = 0; top < height; top += PIECE) {
+        vector terms[PIECE];
+        UNROLLED for (int i = 0; i < PIECE; i++) terms[i] = sums[least(top + i, height - 1)][0];
+        vector totals = add_across(terms);
+        UNROLLED for (int i = top; i < least(top + PIECE, height); i++) {
+            scalar addend = dots->addend ? dots->addend[i * dots->addend_stride] : 0;
+            dots->c[i * dots->c_stride] = totals[i - top] + addend;
+        }
+    }
+}
+
 /* `height` and `width` are constants. Columns that the result lacks repeat its last. */
 INLINE void dot_tile(struct dots *dots, int height, int width) {
     vector sums[COLUMN_ROWS][DOT_COLUMNS];
@@ -55,6 +69,10 @@ INLINE void dot_tile(struct dots *dots, int height, int width) {
     }
     if (p < depth)
         add_products(sums, a + p, a_stride, b, p, depth - p, height, width);
+    if (width == 1) {
+        write_column(dots, sums, height);
+        return;
+    }
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j += PIECE) {
             vector total = add_across(&sums[i][j]);
@@ -76,8 +94,10 @@ static void dot_any_tile(struct dots *dots, int height) {
 
 static int suits_dots(const struct product *product, const struct block *block) {
     int64_t m = block->rows.count, n = block->columns.count, k = block->depths.count;
-    if (product->a.is_transposed || k < 2 * LANES)
+    if (product->a.is_transposed)
         return 0;
+    if (k < 2 * LANES) /* only a matrix times a vector is worth the adding up of lanes */
+        return product->n == 1 && k > (m < COLUMN_ROWS ? LANES : 4);
     if (product->b_transposed && m <= least(MAX_DOT_ROWS, k / LANES))
         return 1;
     int is_narrow = n <= LANES * 3 / 4 && n <= k / LANES; /* tiles would leave most lanes idle */

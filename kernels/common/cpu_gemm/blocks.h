@@ -49,7 +49,7 @@ static void multiply_block(const struct product *product, const struct plan *pla
 
     /* A plain b is packed only if that pays: for more than two sweeps, and if it does not stay
      * in L1 as it is. The first sweep does that, or else it happens beforehand. */
-    int is_plain = GROUP == 1 && !product->b_transposed;
+    int is_plain = sizeof(element) == sizeof(scalar) && !product->b_transposed;
     int packs = !is_plain ||
                 (rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > L1_BYTES / 2);
     const scalar *in_place = NULL;

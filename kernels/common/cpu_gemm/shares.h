@@ -14,7 +14,7 @@ struct job {
 
 /* The kernel defines these two. */
 static struct product product_of(const struct job *job, int64_t index);
-static void multiply(const struct product *product, struct block block);
+INLINE void multiply(const struct product *product, struct block block);
 
 enum {
     /* Fetching a thread's columns of b takes about as long as this many rows, and likewise a. */

@@ -26,6 +26,9 @@ typedef int64_t lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
 #endif
 
+#define OWN_NUMBER(i) (i)
+INLINE lane_numbers own_numbers(void) { return (lane_numbers){EACH_LANE(OWN_NUMBER)}; }
+
 /* Picks lanes by their numbers, where those of y follow those of x. */
 #ifdef __clang__
 #define SHUFFLE_AS(numbers, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
