@@ -22,7 +22,8 @@ implementations:
     flags: -fno-math-errno
     openmp: auto
     dynamic: [has_weight, has_bias]
-    tunables: {prefetch: [false, true]}
+    # Prefetching pays where the matrix comes from memory, and costs a little in a cache.
+    tunables: {prefetch: [true, false]}
     shapes:
       - {m: 1000, n: 5}
       - {m: 200, n: 100}
