@@ -56,6 +56,7 @@ class Solver:
         self._axes = {size for tensor in signature.tensors for size in tensor.shape or ()}
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
+        self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
     def scope(self, values: Values) -> Values:
         scope: Values = type_names(self._variant.types) | self._variant.entry["constants"] | values
@@ -153,31 +154,35 @@ class Solver:
             options.update((0, -1))
         return sorted(options, key=lambda x: ((x - aim) * lean < 0, abs(x - aim), x))
 
-    def _to_blame(self, values: Values) -> Collection[str]:
-        """The sizes and scalars whose change could mend a fault of this call."""
-        signature = self.signature.given(values)
-        free = [name for name in values if name not in self.signature.options]
+    def _inputs_of(self, expression: Expression) -> set[str]:
+        """The names that it reads, also through derived sizes and the shapes of tensors."""
+        inputs = set(expression.names)
+        for name in expression.names:
+            if name in self.signature.derived:
+                inputs |= self._inputs_of(self.signature.derived[name])
+            elif name in self.signature.arguments:
+                inputs.update(*map(self._inputs_of, self.signature.arguments[name].shape or ()))
+        return inputs
+
+    @functools.cached_property
+    def _idle_options(self) -> set[str]:
+        return set(self.signature.options).difference(*map(self._inputs_of, self._conditions))
+
+    def _helpful(self, values: Values, faults: int) -> Collection[str]:
+        """The names whose change may lessen a call's faults."""
         try:
             scope = self.scope(values)
         except _INVALID:
-            return free
-        unread = [each for each in self._conditions if not attempt(each, scope)]
-        if not unread or signature.zero_sizes(scope):
-            return free
-        sources = {tensor.name: tensor.shape or () for tensor in signature.tensors}
-        sources |= {name: (size,) for name, size in signature.derived.items()}
-        read: set[str] = set()
-        while unread:
-            read.update(names := unread.pop().names)
-            unread += (each for name in names for each in sources.pop(name, ()))
-        return read.intersection(free)
+            return values
+        unmet = [condition for condition in self._conditions if not attempt(condition, scope)]
+        return set[str]().union(*map(self._inputs_of, unmet)) if len(unmet) == faults else values
 
     def _moves(
         self, aim: Values, names: Collection[str], landmarks: set[int], lean: int
     ) -> list[tuple[float, str, int, float]]:
         """Every change of one value, the slightest first. Those of one name keep their order."""
         moves = []
-        for name in names:
+        for name in (name for name in aim if name in names and name not in self.signature.options):
             farthest = 0.0
             for place, option in enumerate(self._alternatives(name, aim[name], landmarks, lean)):
                 farthest = max(farthest, abs(option - aim[name]) / (abs(aim[name]) + 1))
@@ -189,6 +194,18 @@ class Solver:
 
         With a `lean` of 1, larger values are tried before smaller ones; with -1, the reverse.
         """
+        # A search is dear, and is not repeated for options that make no difference to it.
+        idle = {name: aim[name] for name in self._idle_options.intersection(aim)}
+        others = ((name, value) for name, value in aim.items() if name not in idle)
+        key = lean, *others, *self.faults(aim)
+        if key not in self._searched:
+            self._searched[key] = self._search(aim, lean), self.obstacle
+        values, self.obstacle = self._searched[key]
+        if values is None or not self.faults(values := values | idle):
+            return values
+        return self._search(aim, lean)
+
+    def _search(self, aim: Values, lean: int) -> Values | None:
         if faults := self.faults(aim):
             aim = self._with_room(aim)
             faults = self.faults(aim)
@@ -200,7 +217,8 @@ class Solver:
             landmarks = self._landmarks(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 landmarks |= {first + second for first in landmarks for second in landmarks}
-            for _, name, _, option in self._moves(aim, self._to_blame(values), landmarks, lean):
+            helpful = self._helpful(values, len(faults))
+            for _, name, _, option in self._moves(aim, helpful, landmarks, lean):
                 if len(left := self.faults(values | {name: option})) < len(faults):
                     values, faults, is_stuck = values | {name: option}, left, False
                     break
