@@ -25,6 +25,7 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 _LARGEST_PORTABLE_CLUSTER = 8
 _CLUSTER_DIMENSION = 4
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _POINTER_CONTEXT = 1
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _UNSUPPORTED_PTX_VERSION = 222
@@ -98,9 +99,13 @@ class _Launcher:
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
         self.tensor_maps = [tensor_map(gpu.driver, each) for each in launch.descriptors]
-        self._cluster = None
-        if launch.cluster != (1, 1, 1):  # a CUlaunchAttribute: an id, padding, and 64 bytes
-            self._cluster = (ctypes.c_uint * 18)(_CLUSTER_DIMENSION, 0, *launch.cluster)
+        wanted: list[Any] = []
+        if launch.cluster != (1, 1, 1):
+            wanted.append((_CLUSTER_DIMENSION, 0, *launch.cluster))
+        if launch.starts_early:
+            wanted.append((_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1))
+        # A CUlaunchAttribute is an id, padding, and 64 bytes.
+        self._attributes = (ctypes.c_uint * 18 * len(wanted))(*wanted)
 
     @functools.cached_property
     def handle(self) -> int:
@@ -119,10 +124,11 @@ class _Launcher:
         }
         for position, words in encoded.items():
             frame[0][position] = ctypes.addressof(words)
-        if self._cluster is None:
+        if not self._attributes:
             cuda.call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
         else:
-            config = _LaunchConfig(self._geometry, stream, ctypes.addressof(self._cluster), 1)
+            attributes = ctypes.addressof(self._attributes), len(self._attributes)
+            config = _LaunchConfig(self._geometry, stream, *attributes)
             cuda.call("cuLaunchKernelEx", ctypes.byref(config), self._kernel, frame[0], None)
         self._frames.give_back(frame)
 

@@ -23,6 +23,7 @@ class Descriptor(NamedTuple):
     shape: tuple[int, ...]
     block: tuple[int, ...]
     swizzle: int
+    windows: tuple[int, ...] = ()  # size, stride and padding, each for the height and the width
 
 
 class Launch(NamedTuple):
@@ -37,6 +38,7 @@ class Launch(NamedTuple):
     needs: Sequence[str]
     cluster: tuple[int, int, int] = (1, 1, 1)
     descriptors: Sequence[Descriptor] = ()
+    starts_early: bool = False  # the function itself waits for the launch before it
 
 
 class Binary(Protocol):

@@ -29,6 +29,10 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
     "cuLaunchKernelEx": [c_void_p] * 4,
     "cuTensorMapEncodeTiled": [c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4, *[c_int] * 4],
+    "cuTensorMapEncodeIm2col": [
+        *(c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4),
+        *(c_uint, c_uint, c_void_p, *[c_int] * 4),
+    ],
     "cuStreamSynchronize": [c_void_p],
     "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
     "cuEventCreate": [POINTER(c_void_p), c_uint],

@@ -12,6 +12,7 @@ from .native import extension
 _DRIVER_CALLS = (
     "cuLaunchKernel", "cuMemsetD8Async", "cuCtxGetCurrent", "cuCtxGetDevice",
     "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
+    "cuTensorMapEncodeIm2col",
 )  # fmt: skip
 _NO_FORMAT = (0, 0, 0, 0, 0)
 
@@ -75,7 +76,8 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
         ]
         geometry = (*launch.grid, *launch.block, launch.shared, *launch.cluster)
         maps = getattr(launcher, "tensor_maps", [])
-        launches.append((launcher.handle, geometry, parameters, maps))  # type: ignore[attr-defined]
+        handle, early = launcher.handle, [True] * launch.starts_early  # type: ignore[attr-defined]
+        launches.append((handle, geometry, parameters, maps, *early))
     return launches
 
 
@@ -108,7 +110,7 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
     if len(places) > extension.MAX_SLOTS:
         return None
     launches = _launches(call, places)
-    for *_, parameters, maps in launches:
+    for _, _, parameters, maps, *_ in launches:
         if len(parameters) > extension.MAX_PARAMETERS or len(maps) > extension.MAX_TENSOR_MAPS:
             return None
     gpu: Any = None if device.is_host else device

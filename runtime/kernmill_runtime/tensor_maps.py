@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .device import Descriptor
@@ -25,7 +26,7 @@ _FAULTY_BIT = 1 << 21
 
 
 class TensorMap(NamedTuple):
-    """The arguments of cuTensorMapEncodeTiled, innermost axis first. native/recipe.h has a twin."""
+    """The arguments of the driver's encoders, innermost axis first. native/recipe.h has a twin."""
 
     position: int
     type: int
@@ -35,17 +36,28 @@ class TensorMap(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
+    steps: tuple[int, ...]
+    is_im2col: bool
+    corners: tuple[int, ...]  # for im2col, of where windows start: the lower, then the upper
 
     def encode(self, driver: Driver, address: int) -> Any:
         memory = ctypes.create_string_buffer(2 * _BYTES)
         skipped = -ctypes.addressof(memory) % _BYTES
         words = (ctypes.c_uint64 * (_BYTES // 8)).from_buffer(memory, skipped)
         wide, narrow = ctypes.c_uint64 * MAX_RANK, ctypes.c_uint32 * MAX_RANK
-        axes = wide(*self.sizes), wide(*self.strides), narrow(*self.box), narrow(*[1] * MAX_RANK)
-        manner = 0, self.swizzle, _PROMOTING_128_BYTES, 0
-        driver.call("cuTensorMapEncodeTiled", words, self.type, self.rank, address, *axes, *manner)
+        head = words, self.type, self.rank, address, wide(*self.sizes), wide(*self.strides)
+        manner = narrow(*self.steps), 0, self.swizzle, _PROMOTING_128_BYTES, 0
+        if self.is_im2col:
+            lower, upper = ((ctypes.c_int * 2)(*self.corners[at : at + 2]) for at in (0, 2))
+            driver.call("cuTensorMapEncodeIm2col", *head, lower, upper, *self.box[:2], *manner)
+        else:
+            driver.call("cuTensorMapEncodeTiled", *head, narrow(*self.box), *manner)
         words[1] &= ~self.cleared_bits
         return words
+
+
+def _for_all_axes(numbers: Sequence[int]) -> tuple[int, ...]:
+    return (*numbers, *[0] * MAX_RANK)[:MAX_RANK]
 
 
 def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
@@ -53,11 +65,17 @@ def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
     strides = [size * math.prod(sizes[:axis]) for axis in range(1, len(sizes))]
     is_small = size * math.prod(sizes) <= _SMALL_BYTES
     is_faulty = is_small and driver.get("cuDriverGetVersion") <= _LAST_FAULTY_DRIVER
+    height, width, down, across, above, beside = descriptor.windows or (1, 1, 1, 1, 0, 0)
     return TensorMap(
         descriptor.position,
         _TYPES.get(descriptor.dtype, _UINT16 if size == 2 else _UINT8),
         len(sizes),
         _SWIZZLES[descriptor.swizzle],
         _FAULTY_BIT * is_faulty,
-        *((*axes, *[0] * MAX_RANK)[:MAX_RANK] for axes in (sizes, strides, descriptor.block[::-1])),
+        _for_all_axes(sizes),
+        _for_all_axes(strides),
+        _for_all_axes(descriptor.block[::-1]),
+        (1, across, down, 1, 1),
+        bool(descriptor.windows),
+        (-beside, -above, beside - width + 1, above - height + 1),
     )

@@ -66,7 +66,9 @@ class Plan:
         for position, (text, type_name) in enumerate(parameters):
             if type_name == "descriptor":
                 own = entry["descriptors"][text]
-                layout = _integers(own["shape"], scope), tuple(own["block"]), own["swizzle"]
+                block = _integers([*map(str, own["block"])], scope)
+                windows = _integers(own.get("windows", []), scope)
+                layout = _integers(own["shape"], scope), block, own["swizzle"], windows
                 descriptors.append(Descriptor(position, own["type"], *layout))
                 text, type_name = parameters[position] = own["tensor"], "pointer"
             is_tensor = isinstance(scope.get(text), Layout)
@@ -92,7 +94,8 @@ class Plan:
         shared = parse(entry.get("shared", "0")).integer(scope)
         launch = Launch(number, entry["symbol"], types, *geometry, shared, self.variant.needs)
         cluster = _three(entry.get("cluster", []), scope)
-        return Step(launch._replace(cluster=cluster, descriptors=descriptors), values, passed)
+        launch = launch._replace(cluster=cluster, descriptors=descriptors)
+        return Step(launch._replace(starts_early=entry.get("starts_early", False)), values, passed)
 
     def load(self, device: Device, as_ptx: bool) -> None:
         files = [self.variant.file(step.launch.number, as_ptx) for step in self.launches]
@@ -150,7 +153,8 @@ class Variant:
         for launch in self.entry["launches"]:
             for text, type_name in launch["parameters"]:
                 if type_name == "descriptor":
-                    yield from launch["descriptors"][text]["shape"]
+                    own = launch["descriptors"][text]
+                    yield from (*own["shape"], *map(str, own["block"]), *own.get("windows", ()))
                 elif not text.isidentifier():
                     yield text
             for axes in ("grid", "block", "cluster"):

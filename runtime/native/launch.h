@@ -68,7 +68,7 @@ static inline enum context current_context(const Gpu *gpu) {
 }
 
 /* These follow cuda.h. */
-enum { CLUSTER_DIMENSION = 4, PROMOTING_128_BYTES = 2 };
+enum { CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6, PROMOTING_128_BYTES = 2 };
 typedef struct {
     _Alignas(128) uint64_t words[16];
 } EncodedMap;
@@ -83,28 +83,38 @@ typedef struct {
     unsigned attribute_count;
 } LaunchConfig;
 
+static int encode(const Gpu *gpu, const TensorMap *map, uint64_t address, EncodedMap *encoded) {
+    if (map->is_im2col)
+        return gpu->encode_im2col(encoded, map->type, map->rank, address, map->sizes, map->strides,
+                                  map->corners, map->corners + 2, map->box[0], map->box[1],
+                                  map->steps, 0, map->swizzle, PROMOTING_128_BYTES, 0);
+    return gpu->encode_map(encoded, map->type, map->rank, address, map->sizes, map->strides,
+                           map->box, map->steps, 0, map->swizzle, PROMOTING_128_BYTES, 0);
+}
+
 static int launch_on_gpu(const Gpu *gpu, const Launch *launch, uint64_t *cells, void *stream) {
-    static const unsigned steps[5] = {1, 1, 1, 1, 1};
     void *pointers[MAX_PARAMETERS], *function = (void *)(uintptr_t)launch->handle;
     EncodedMap encoded[MAX_TENSOR_MAPS];
     point_at_parameters(launch, cells, pointers);
     for (Py_ssize_t i = 0; i < launch->map_count; i++) {
         const TensorMap *map = &launch->maps[i];
-        uint64_t address = *(uint64_t *)pointers[map->position];
-        int status = gpu->encode_map(&encoded[i], map->type, map->rank, address, map->sizes,
-                                     map->strides, map->box, steps, 0, map->swizzle,
-                                     PROMOTING_128_BYTES, 0);
+        int status = encode(gpu, map, *(uint64_t *)pointers[map->position], &encoded[i]);
         if (status)
             return status;
         encoded[i].words[1] &= ~(uint64_t)map->cleared_bits;
         pointers[map->position] = &encoded[i];
     }
     const unsigned *g = launch->geometry, *c = launch->cluster;
-    if (c[0] * c[1] * c[2] == 1)
+    LaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (c[0] * c[1] * c[2] > 1)
+        attributes[count++] = (LaunchAttribute){CLUSTER_DIMENSION, 0, {c[0], c[1], c[2]}};
+    if (launch->starts_early)
+        attributes[count++] = (LaunchAttribute){PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
+    if (!count)
         return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
                            NULL);
-    LaunchAttribute cluster = {CLUSTER_DIMENSION, 0, {c[0], c[1], c[2]}};
-    LaunchConfig config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, &cluster, 1};
+    LaunchConfig config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, attributes, count};
     return gpu->launch_with(&config, function, pointers, NULL);
 }
 

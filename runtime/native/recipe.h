@@ -25,13 +25,15 @@ typedef struct {
 typedef struct {
     unsigned position, type, rank, swizzle, cleared_bits;
     unsigned long long sizes[5], strides[5];
-    unsigned box[5];
+    unsigned box[5], steps[5];
+    int is_im2col, corners[4];
 } TensorMap;
 
 typedef struct {
     unsigned long long handle;
     unsigned geometry[7]; /* grid, block, shared memory */
     unsigned cluster[3];
+    int starts_early;
     Py_ssize_t parameter_count, map_count;
     Parameter *parameters;
     TensorMap *maps;
@@ -53,6 +55,9 @@ typedef struct {
     int (*encode_map)(void *, unsigned, unsigned, uint64_t, const unsigned long long *,
                       const unsigned long long *, const unsigned *, const unsigned *, int, unsigned,
                       int, int);
+    int (*encode_im2col)(void *, unsigned, unsigned, uint64_t, const unsigned long long *,
+                         const unsigned long long *, const int *, const int *, unsigned, unsigned,
+                         const unsigned *, int, unsigned, int, int);
 } Gpu;
 
 typedef struct {
@@ -107,18 +112,21 @@ static int parse_slot(PyObject *fields, Slot *slot) {
 
 static int parse_map(PyObject *fields, TensorMap *map) {
     unsigned long long *n = map->sizes, *s = map->strides;
-    unsigned *b = map->box;
-    return PyArg_ParseTuple(fields, "IIIII(KKKKK)(KKKKK)(IIIII)", &map->position, &map->type,
-                            &map->rank, &map->swizzle, &map->cleared_bits, n, n + 1, n + 2, n + 3,
-                            n + 4, s, s + 1, s + 2, s + 3, s + 4, b, b + 1, b + 2, b + 3, b + 4);
+    unsigned *b = map->box, *t = map->steps;
+    int *c = map->corners;
+    return PyArg_ParseTuple(fields, "IIIII(KKKKK)(KKKKK)(IIIII)(IIIII)p(iiii)", &map->position,
+                            &map->type, &map->rank, &map->swizzle, &map->cleared_bits, n, n + 1,
+                            n + 2, n + 3, n + 4, s, s + 1, s + 2, s + 3, s + 4, b, b + 1, b + 2,
+                            b + 3, b + 4, t, t + 1, t + 2, t + 3, t + 4, &map->is_im2col, c, c + 1,
+                            c + 2, c + 3);
 }
 
 static int parse_launch(PyObject *fields, Launch *launch) {
     PyObject *listed, *maps;
     unsigned *g = launch->geometry, *c = launch->cluster;
-    if (!PyArg_ParseTuple(fields, "K(IIIIIIIIII)O!O!", &launch->handle, g, g + 1, g + 2, g + 3,
+    if (!PyArg_ParseTuple(fields, "K(IIIIIIIIII)O!O!|p", &launch->handle, g, g + 1, g + 2, g + 3,
                           g + 4, g + 5, g + 6, c, c + 1, c + 2, &PyList_Type, &listed, &PyList_Type,
-                          &maps))
+                          &maps, &launch->starts_early))
         return 0;
     if (!(launch->maps = room_for(maps, sizeof(TensorMap), MAX_TENSOR_MAPS, &launch->map_count)))
         return 0;
@@ -144,12 +152,12 @@ static int to_pointer(PyObject *number, void *destination) {
 
 static int parse_gpu(PyObject *fields, Gpu *gpu) {
     PyObject *current_stream;
-    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&O&O&", &current_stream, to_pointer,
+    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&O&O&O&", &current_stream, to_pointer,
                           &gpu->primary_context, &gpu->device, to_pointer, &gpu->launch,
                           to_pointer, &gpu->set_bytes, to_pointer, &gpu->get_context, to_pointer,
                           &gpu->get_device, to_pointer, &gpu->push_context, to_pointer,
                           &gpu->pop_context, to_pointer, &gpu->launch_with, to_pointer,
-                          &gpu->encode_map))
+                          &gpu->encode_map, to_pointer, &gpu->encode_im2col))
         return 0;
     gpu->current_stream = Py_NewRef(current_stream);
     gpu->exchange = as_exchange(current_stream);

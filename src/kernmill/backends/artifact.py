@@ -44,6 +44,7 @@ class Artifact(NamedTuple):
         """The part of a manifest entry that decides which calls it gets, and how."""
         implementation = self.variant.implementation
         guards = [guard.expression.text for guard in implementation.guards]
+        suits = [condition.expression.text for condition in implementation.suits]
         shapes = self.variant.own(implementation.shapes)
         return {
             "types": dict(self.variant.types),
@@ -54,6 +55,7 @@ class Artifact(NamedTuple):
             "zeros": sorted({size for shape in shapes for size in self._zeros(shape)}),
             "launches": self.launches("binary"),
             "workspace": self._workspace(),
+            **({"suits": suits} if suits else {}),
         }
 
     def _zeros(self, shape: Workload) -> set[str]:

@@ -1,6 +1,6 @@
 """TMA descriptors as a manifest has them, and what they ask of a call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.signature import type_names
@@ -11,6 +11,7 @@ from ..variants import Variant
 from .parameters import bracketed, elements_of, product_of
 
 _ALIGNMENT = 16
+MAX_BOX = 256
 
 
 def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
@@ -31,26 +32,50 @@ def describe_descriptor(descriptor: Descriptor, variant: Variant) -> dict[str, A
     (swizzle,) = _constants([descriptor.swizzle], variant) if descriptor.swizzle else (0,)
     if swizzle not in (0, 32, 64, 128):
         raise BuildError(f"{descriptor.place}: a swizzle is 0, 32, 64 or 128, not {swizzle}")
+    block = [
+        size.expression.text if size in descriptor.varying else _constants([size], variant)[0]
+        for size in descriptor.block
+    ]
+    windows = [clause.expression.text for clause in descriptor.windows]
     return {
         "tensor": descriptor.tensor,
         "type": dtype.held_in,
         "shape": shape,
-        "block": _constants(descriptor.block, variant),
+        "block": block,
         "swizzle": swizzle,
+        **({"windows": windows} if windows else {}),
     }
+
+
+def _guards_of_a_call(described: Mapping[str, Any], element_bytes: int) -> Iterator[str]:
+    """What the driver asks of a block and of windows that only a call decides."""
+    block = described["block"]
+    yield from (f"0 < {bracketed(size)} <= {MAX_BOX}" for size in block if isinstance(size, str))
+    if isinstance(block[-1], str):
+        row = f"{bracketed(block[-1])} * {element_bytes}"
+        yield f"{row} % {_ALIGNMENT} == 0"
+        yield from [f"{row} <= {described['swizzle']}"] * bool(described["swizzle"])
+    windows = [*map(bracketed, described.get("windows", ()))]
+    for axis in range(2 * bool(windows)):
+        size, stride, padding = windows[axis::2]
+        # The corners of the region in which windows start are signed bytes.
+        yield f"0 <= {padding} <= 128 and -128 <= {padding} - {size} + 1 <= 127"
+        yield f"0 < {size} <= min(256, {bracketed(described['shape'][1 + axis])} + 2 * {padding})"
+        yield f"0 < {stride} <= 8"
 
 
 def descriptor_guards(variant: Variant) -> list[str]:
     guards = []
     for descriptor in variant.implementation.descriptors:
         tensor = variant.tensors[descriptor.tensor]
-        shape = describe_descriptor(descriptor, variant)["shape"]
+        shape = (described := describe_descriptor(descriptor, variant))["shape"]
         if tensor.role != "workspace":  # the runtime aligns those
             guards.append(f"aligned({tensor.name}, {_ALIGNMENT})")
         if shape[1:]:
             row = _ALIGNMENT // tensor.dtype(variant.types).size
             guards.append(f"{bracketed(shape[-1])} % {row} == 0")
         guards += [f"0 < {bracketed(size)} < 2 ** 31" for size in shape]  # coordinates are int32
+        guards += _guards_of_a_call(described, tensor.dtype(variant.types).size)
         viewed = [size.expression.text for size in descriptor.shape]
         if viewed != [size.text for size in tensor.shape or ()]:
             guards.append(f"{product_of(viewed)} <= {elements_of(tensor)}")

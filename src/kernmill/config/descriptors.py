@@ -25,6 +25,15 @@ def _sizes_in_memory(tensor: Argument) -> list[str]:
     return sizes
 
 
+def _read_windows(node: Node, namespace: Namespace, known: Sequence[str]) -> tuple[Clause, ...]:
+    fields, clauses = Fields(node, keys.WINDOWS), list[Clause]()
+    for key in keys.WINDOWS:
+        if len(pair := fields[key].clauses()) != 2:
+            raise node.error(f"windows needs {key} as [for the height, for the width]")
+        clauses += (namespace.check(clause, known) for clause in pair)
+    return tuple(clauses)
+
+
 def _read_descriptor(
     name: str,
     node: Node,
@@ -32,6 +41,7 @@ def _read_descriptor(
     namespace: Namespace,
     known: Sequence[str],
     constants: Sequence[str],
+    is_cuda: bool,
 ) -> Descriptor | None:
     fields = Fields(node, keys.DESCRIPTOR)
     fields.require("tensor", "block")
@@ -48,15 +58,24 @@ def _read_descriptor(
     shape = tuple(namespace.check(size, known) for size in fields["shape"].clauses()) or own
     if not 1 <= len(shape) <= _MAX_RANK:
         raise node.error(f"a descriptor has 1 to {_MAX_RANK} axes, not {len(shape)}; give `shape`")
-    block = tuple(namespace.check_fixed(size, constants) for size in fields["block"].clauses())
-    if len(block) != len(shape):
+    check, readable = (namespace.check, known) if is_cuda else (namespace.check_fixed, constants)
+    block = tuple(check(size, readable) for size in fields["block"].clauses())
+    varying = tuple(size for size in block if not set(size.expression.names) <= set(constants))
+    windows: tuple[Clause, ...] = ()
+    if "windows" in fields:
+        if not is_cuda:
+            raise fields["windows"].error("only the backend cuda takes a descriptor with windows")
+        if (len(shape), len(block)) != (4, 2):
+            raise node.error("with windows, a tensor is NHWC, and a block is [pixels, channels]")
+        windows = _read_windows(fields["windows"], namespace, known)
+    elif len(block) != len(shape):
         raise fields["block"].error(f"block needs one size for each of {len(shape)} axes")
     swizzle = None
     if "swizzle" in fields:
         spelling = fields["swizzle"].text().lower()
         text = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}.get(spelling)
         swizzle = namespace.check_fixed(fields["swizzle"].clause(text), constants)
-    return Descriptor(name, wanted, shape, block, swizzle, node.place)
+    return Descriptor(name, wanted, shape, block, swizzle, node.place, varying, windows)
 
 
 def read_descriptors(
@@ -66,8 +85,10 @@ def read_descriptors(
     known: Sequence[str],
     constants: Sequence[str],
     tunables: Collection[str],
+    is_cuda: bool,
 ) -> tuple[Descriptor, ...]:
-    """`known` are the names that a call gives, and `constants` those that a variant does."""
+    """`known` are the names that a call gives, and `constants` those that a variant does. Triton
+    compiles a block's sizes in, whereas CUDA's may follow the call."""
     descriptors = []
     with namespace.declaring():
         for name, each in node.mapping().items():
@@ -75,5 +96,7 @@ def read_descriptors(
                 namespace.check_free(name, each, "a descriptor")
             if name in tunables:
                 raise each.error(f"{name} is already a tunable, so it cannot be a descriptor")
-            descriptors.append(_read_descriptor(name, each, tensors, namespace, known, constants))
+            descriptors.append(
+                _read_descriptor(name, each, tensors, namespace, known, constants, is_cuda)
+            )
     return tuple(filter(None, descriptors))

@@ -13,6 +13,7 @@ from kernmill_runtime.signature import Signature
 from ..errors import suggestion
 from ..targets import find_target
 from . import keys, names
+from .abbreviations import read_abbreviations
 from .descriptors import read_descriptors
 from .document import MAX_ERRORS, Fields, Node
 from .launches import read_launches, read_workspace
@@ -160,20 +161,27 @@ def read_implementation(
     dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
     constants += (option for option in kernel.signature.options if option not in dynamic)
     of_a_variant = [*constants, *(key for group in tunables for key in group)]
+    of_a_call = [*namespace.kinds, *constants]
+    tuned = {key for group in tunables for key in group}
+    read_abbreviations(fields["let"], namespace, of_a_call, tuned, tunables)
     constraints = tuple(
         namespace.check_fixed(c, of_a_variant, True) for c in clauses("constraints")
     )
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
     has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
-    of_a_call = [*namespace.kinds, *constants]
-    tuned = {key for group in tunables for key in group}
     workspace = read_workspace(fields["workspace"], kernel.types, namespace, of_a_call, tuned)
     of_a_launch = [*of_a_call, *(each.tensor.name for each in workspace)]
     scratch = (each.tensor for each in workspace)
     tensors = {tensor.name: tensor for tensor in (*kernel.signature.tensors, *scratch)}
     descriptors = read_descriptors(
-        fields["descriptors"], tensors, namespace, of_a_call, constants, tuned
+        fields["descriptors"],
+        tensors,
+        namespace,
+        of_a_call,
+        constants,
+        tuned,
+        backend.name == "cuda",
     )
     of_a_launch += (each.name for each in descriptors)
     first, *later = read_launches(fields, backend, namespace, of_a_launch)
@@ -193,6 +201,7 @@ def read_implementation(
         tunables=tunables,
         constraints=constraints,
         guards=tuple(namespace.check(each, of_a_call, True) for each in clauses("guard")),
+        suits=tuple(namespace.check(each, of_a_call, True) for each in clauses("suits")),
         **first._asdict(),
         descriptors=descriptors,
         compiler=fields.read("compiler", lambda n: n.word("auto", "nvrtc", "nvcc"), "auto"),
@@ -208,6 +217,7 @@ def read_implementation(
         is_optional=fields.read("optional", Node.boolean, False),
         atomic=fields.read("atomic", Node.boolean, False),
     )
+    namespace.abbreviations = {}
     if has_a_space and len(errors) < MAX_ERRORS:
         with node.noting_errors():
             check_space(implementation)

@@ -93,11 +93,20 @@ GEOMETRY = {
     "cluster": Key("The blocks of a cluster, along up to three axes.", _EXPRESSIONS),
 }
 
+LEAST = {"least": Key("An expression, of which this is the minimum over the tunables.", _TEXT)}
+
+WINDOWS = {
+    "size": Key("The rows and columns that a window spans.", _EXPRESSIONS),
+    "stride": Key("The rows and columns from one window to the next.", _EXPRESSIONS),
+    "padding": Key("The rows and columns of zeros on each side of an image.", _EXPRESSIONS),
+}
+
 DESCRIPTOR = {
     "tensor": Key("The argument or workspace that it describes.", _TEXT),
     "block": Key("The sizes of what one copy moves, the outermost first.", _EXPRESSIONS),
     "swizzle": Key("0, 32, 64 or 128 bytes. Triton chooses its own.", _VALUE),
     "shape": Key("Sizes to view the tensor with, in place of its own.", _EXPRESSIONS),
+    "windows": Key("Makes it an im2col descriptor of NHWC images.", table(WINDOWS, *WINDOWS)),
 }
 
 IMPLEMENTATION = {
@@ -115,8 +124,13 @@ IMPLEMENTATION = {
     "dynamic": Key(
         "Options that the function gets as parameters, and that are not compiled in.", _TEXTS
     ),
+    "let": Key(
+        "Names for expressions that this implementation's other expressions use.",
+        _by_name({"anyOf": [_VALUE, table(LEAST, "least")]}),
+    ),
     "constraints": Key("Conditions on tunables, types and target.", _EXPRESSIONS),
     "guard": Key("Conditions on a call, which the runtime enforces.", _EXPRESSIONS),
+    "suits": Key("Like guard, but only about speed: verification ignores it.", _EXPRESSIONS),
     **LAUNCH,
     "launches": Key("Several launches, in order.", _one_or_more(table(LAUNCH | GEOMETRY))),
     "workspace": Key(

@@ -82,6 +82,8 @@ def read_workspace(
             if name in tunables:
                 raise each.error(f"{name} is already a tunable, so it cannot be a workspace")
             workspace.append(_read_scratch(name, each, types))
-            for size in workspace[-1].tensor.shape or ():
-                namespace.check(Clause(size, each.place), known, dtypes_too=True)
+            if sizes := (tensor := workspace[-1].tensor).shape:
+                checked = (namespace.check(Clause(size, each.place), known, True) for size in sizes)
+                tensor = tensor._replace(shape=tuple(clause.expression for clause in checked))
+                workspace[-1] = workspace[-1]._replace(tensor=tensor)
     return tuple(workspace)

@@ -66,9 +66,11 @@ class Descriptor(NamedTuple):
     name: str
     tensor: str
     shape: tuple[Clause, ...]
-    block: tuple[Clause, ...]  # these two follow from the variant alone
-    swizzle: Clause | None
+    block: tuple[Clause, ...]
+    swizzle: Clause | None  # it follows from the variant alone
     place: str
+    varying: tuple[Clause, ...] = ()  # those sizes of the block that depend on the call
+    windows: tuple[Clause, ...] = ()  # size, stride and padding, each for the height and the width
 
 
 class Workspace(NamedTuple):
@@ -108,6 +110,7 @@ class Implementation:
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
     descriptors: tuple[Descriptor, ...] = ()
+    suits: tuple[Clause, ...] = ()  # guards that are about speed, which verification ignores
     compiler: str = "auto"
     is_optional: bool = False  # it is left out where its compiler is missing
     libraries: tuple[str, ...] = ()  # a path has a slash, and a name has none
@@ -131,9 +134,13 @@ class Implementation:
     def call_clauses(self) -> tuple[Clause, ...]:
         """The expressions that the runtime evaluates."""
         launched = (c for each in self.launches for c in each.clauses)
-        viewed = (size for each in self.descriptors for size in each.shape)
+        viewed = (
+            size
+            for each in self.descriptors
+            for size in (*each.shape, *each.varying, *each.windows)
+        )
         sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
-        return (*self.guards, *launched, *sizes, *viewed)
+        return (*self.guards, *self.suits, *launched, *sizes, *viewed)
 
 
 @dataclass(frozen=True)

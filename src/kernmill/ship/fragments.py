@@ -61,7 +61,10 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     for launch in launches:
         launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
     own = {"order": order, "binary": shipped(binary), "launches": launches}
-    return variant.identity() | artifact.launch_entry() | own
+    entry = variant.identity() | artifact.launch_entry() | own
+    # To the runtime they are all alike. Those that turn the most calls away go first.
+    entry["guards"] = [*entry.pop("suits", ()), *entry["guards"]]
+    return entry
 
 
 def manifest_fragment(

@@ -105,7 +105,8 @@ def _geometry_limits(implementation: Implementation, target: Target) -> Iterator
 
 def _limits(variant: Variant) -> list[str]:
     implementation = variant.implementation
-    guards = [*implementation.guards, *_geometry_limits(implementation, variant.target)]
+    guards = [*implementation.guards, *implementation.suits]
+    guards += _geometry_limits(implementation, variant.target)
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
     limits = []
     for guard in guards:

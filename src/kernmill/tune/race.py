@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kernmill_runtime import KernmillError
+from kernmill_runtime.expressions import parse
 
 from ..errors import BuildError, ProjectError
 from ..machine import total_memory
 from ..verify.cases import Case, memory_needed
 from ..verify.reference import open_reference
 from ..verify.runs import OWN_SECONDS, Memo
-from ..verify.solver import Solver
+from ..verify.solver import Solver, attempt
 from ..verify.trial import Trial, open_solver
 from ..workers.action import Job, Product
 from .contention import Contention
@@ -51,7 +52,8 @@ def _enter(job: Job, shape: str, is_checked: bool) -> _Entrant | None:
     scope = workload_scope(signature, job.parts["launch"]["types"], parse_shape(shape))
     names = (*signature.free_sizes, *(a.name for a in signature.scalars), *signature.options)
     values = {name: scope[name] for name in names}
-    if solver.faults(values):
+    suits = map(parse, job.parts["launch"].get("suits", ()))
+    if solver.faults(values) or not all(attempt(each, solver.scope(values)) for each in suits):
         return None
     if (needed := memory_needed(solver, values)) > total_memory():
         raise ProjectError(

@@ -31,6 +31,11 @@ def _numbers(directive: str, head: str) -> list[int]:
     return [int(number) for number in "".join(listed[:1]).split(",") if number.strip()]
 
 
+def _body(symbol: str, ptx: str) -> str:
+    rest = re.split(rf"\.entry {re.escape(symbol)}\s*\(", ptx)[-1]
+    return re.split(r"\.(?:entry|func)\b", rest)[0]
+
+
 def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, Any]:
     found = re.search(rf"\.entry {re.escape(symbol)}\s*\(([^)]*)\)([^;{{]*){{", ptx)
     if not symbol or found is None:
@@ -50,6 +55,7 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, 
         "widths": [_width(each) for each in found[1].split(".param")[1:]],
         "bound": math.prod(bounds) if bounds else None,
         "cluster": _numbers("reqnctapercluster", found[2]),
+        "awaits_earlier": "griddepcontrol.wait" in _body(symbol, ptx),
         "registers": figure("registers"),
         "spilled": figure("bytes spill stores"),
         "stack": figure("bytes stack frame"),
@@ -102,8 +108,7 @@ def _is_copied(parameter: str, body: str) -> bool:
 
 def check_needs(symbol: str, source: str, ptx: str, demanded: Mapping[str, Any]) -> None:
     """What the file's host code would have provided, and a launch from the config does not."""
-    rest = re.split(rf"\.entry {re.escape(symbol)}\s*\(", ptx)[-1]
-    body = re.split(r"\.(?:entry|func)\b", rest)[0]
+    body = _body(symbol, ptx)
     used, who = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {demanded['entry']}"
     if not demanded["has_shared"] and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
         raise BuildError(f"{who} uses extern __shared__ memory; give its bytes with `shared`")

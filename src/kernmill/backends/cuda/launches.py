@@ -5,17 +5,17 @@ from typing import Any
 
 from ...errors import BuildError
 from ...variants import Variant
-from ..descriptors import describe_descriptor
+from ..descriptors import MAX_BOX, describe_descriptor
 from ..parameters import c_parameters
-
-_MAX_BOX = 256
 
 
 def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
     """The driver would refuse these with no word of why."""
     block, swizzle = descriptor["block"], descriptor["swizzle"]
-    if not all(0 < size <= _MAX_BOX for size in block):
-        raise BuildError(f"{place}: a descriptor's block has sizes of 1 to {_MAX_BOX}, not {block}")
+    if not all(0 < size <= MAX_BOX for size in block if isinstance(size, int)):
+        raise BuildError(f"{place}: a descriptor's block has sizes of 1 to {MAX_BOX}, not {block}")
+    if isinstance(block[-1], str):  # guards see to it
+        return
     if (row := block[-1] * element_bytes) % 16:
         raise BuildError(f"{place}: a row of the block has {row} bytes, not a multiple of 16")
     if 0 < swizzle < row:
@@ -41,7 +41,11 @@ def cluster_of(launch: Variant, function: Mapping[str, Any]) -> list[str]:
 def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, Any]:
     """`function` is what the compile found out."""
     own = launch.implementation
-    optional = {"cluster": cluster_of(launch, function), "descriptors": descriptors_of(launch)}
+    optional = {
+        "cluster": cluster_of(launch, function),
+        "descriptors": descriptors_of(launch),
+        "starts_early": function["awaits_earlier"],
+    }
     return {
         "symbol": function["symbol"],
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],

@@ -126,8 +126,8 @@ def _limits(launch: Variant, function: Function) -> Iterator[tuple[Sequence[Clau
     blocks = product_of(axis.expression.text for axis in own.cluster)
     yield own.cluster, f"0 < {blocks} <= {_MAX_CLUSTER if launch.target.has_clusters else 1}"
     for axis, size in enumerate(cluster_of(launch, function)):
-        if size != "1":
-            grid = own.grid[axis : axis + 1]
+        grid = own.grid[axis : axis + 1]
+        if size not in ("1", *(each.expression.text for each in grid)):
             count = product_of(each.expression.text for each in grid)
             yield [*grid, *own.cluster[axis : axis + 1]], f"{count} % {bracketed(size)} == 0"
 
