@@ -3,7 +3,7 @@ description: >-
   activation(x * weight + bias), a forward convolution of NHWC images. The last three scalars set
   the width apart from the height, unless they are -1.
 types:
-  T: [float32]
+  T: [float32, bfloat16, float16]
 inputs:
   x: T[batch, h, w, c]
   weight: T[k, r, s, cg]
@@ -69,3 +69,106 @@ implementations:
       - count: 12
         step: 4
         ranges: {batch: 1, h: [8, 48], w: [8, 48], cg: [32, 1200], k: [32, 1200], r: 1, s: 1}
+  # The implementations for sm_90a. Their expressions count on an H100's 132 multiprocessors, and
+  # hold on any number.
+  split: &hopper
+    backend: cuda
+    source: conv2d/hopper.cu.j2
+    include: common
+    targets: sm_90a
+    optional: true
+    types: {T: [bfloat16, float16]}
+    dynamic: [has_bias, activation]
+    constraints: target == "sm_90a"
+    tunables: {schedule: split, BM: 64, BN: 64}
+    let: &product
+      pixels: batch * ho * wo
+      kg: k // groups
+      down: cdiv(pixels, BM)
+      across: cdiv(kg, BN)
+      tiles: groups * down * across
+      steps: r * s * cdiv(cg, 64)
+      parts: 8 if tiles <= 14 and steps >= 24 else 4 if tiles <= 36 and steps >= 12 else 2
+    # Zero weights past a group's last channel would still let the next group's NaN through.
+    guard: [&whole_steps groups == 1 or cg % 64 == 0, steps >= parts]
+    suits: tiles <= 60 and steps >= (24 if tiles > 36 else 10)
+    grid: [down, across, groups * parts]
+    cluster: [1, 1, parts]
+    block: 256
+    shared: 113 * 1024
+    entry: conv2d
+    call: [windows, filters, out_boxes, bias, out,
+           int32(batch), groups, int32(cg), int32(kg), activation,
+           int32(ho), int32(r), stride, padding, dilation,
+           int32(wo), int32(s), int32(stride_x), int32(padding_x), int32(dilation_x)]
+    descriptors:
+      windows:
+        tensor: x
+        block: ["min(pixels, BM)", 64]
+        swizzle: 128
+        windows:
+          size: [dilation * (r - 1) + 1, dilation_x * (s - 1) + 1]
+          stride: [stride, stride_x]
+          padding: [padding, padding_x]
+      filters: {tensor: weight, shape: [k, r * s, cg], block: [BN, 1, 64], swizzle: 128}
+      out_boxes: {tensor: out, shape: [pixels, groups, kg], block: [16, 1, 64], swizzle: 128}
+    shapes: &gpu_shapes
+      - {batch: 2, h: 96, w: 96, cg: 3, k: 64, r: 7, s: 7, stride: 2, padding: 3}
+      - {batch: 4, h: 20, w: 20, cg: 32, k: 64, r: 3, s: 3, padding: 2, dilation: 2, groups: 2}
+      - &depthwise {batch: 2, h: 30, w: 30, cg: 1, k: 24, r: 3, s: 3, padding: 1, groups: 24}
+      - {batch: 1, h: 10, w: 10, cg: 320, k: 320, r: 3, s: 3, padding: 1}
+      # One that suits each tile. A variant that was never timed would be tried after all others.
+      - {batch: 4, h: 20, w: 20, cg: 64, k: 256, r: 3, s: 3, padding: 1}
+      - {batch: 5, h: 80, w: 80, cg: 64, k: 128, r: 3, s: 3, padding: 1, stride: 2}
+      - {batch: 5, h: 40, w: 40, cg: 192, k: 256, r: 1, s: 1}
+      - {batch: 10, h: 40, w: 40, cg: 192, k: 64, r: 1, s: 1}
+      - {batch: 10, h: 40, w: 40, cg: 192, k: 256, r: 1, s: 1}
+      - {batch: 15, h: 40, w: 40, cg: 192, k: 128, r: 1, s: 1}
+      - {batch: 20, h: 40, w: 40, cg: 192, k: 64, r: 1, s: 1}
+  persistent:
+    <<: *hopper
+    tunables:
+      - {schedule: persistent, BM: 64, BN: [64, 128, 256]}
+      - {schedule: persistent, BM: 128, BN: [64, 256]}
+      - {schedule: persistent, BM: 192, BN: 128}
+      - {schedule: persistent, BM: 256, BN: 64}
+    let:
+      <<: *product
+      # The time for a tile follows its area and its edges. Gathered rows cost more than columns.
+      cost: cdiv(tiles, 132) * ((BM + 48) * (BN + 96))
+      cheapest: {least: cost}
+    guard: *whole_steps
+    suits: cost == cheapest  # a tree over the sizes could not follow the waves
+    grid: [1, 1, "min(tiles, 132)"]
+    cluster: [1, 1, 1]
+    block: 512 if BM == 192 else 384 if BM > 64 else 256
+    shared: 227 * 1024
+  depthwise:
+    backend: cuda
+    source: conv2d/depthwise.cu.j2
+    include: common
+    targets: sm_90
+    optional: true
+    types: {T: [bfloat16, float16]}
+    dynamic: [has_bias, activation]
+    tunables: {pixels: 8}
+    guard:
+      - cg == 1 and k == groups and k % 8 == 0 and aligned(x, 16) and aligned(out, 16)
+      - max(numel(x), numel(weight), numel(out), h + 2 * padding, w + 2 * padding_x) < 2 ** 31
+    grid: cdiv(batch * ho * cdiv(wo, pixels) * k // 8, 128)
+    block: 128
+    entry: conv2d
+    call: [x, weight, bias, out, int32(batch), int32(c), activation,
+           int32(h), int32(ho), int32(r), stride, padding, dilation,
+           int32(w), int32(wo), int32(s), int32(stride_x), int32(padding_x), int32(dilation_x)]
+    shapes: *depthwise
+  # It takes any call, and builds for other GPUs too.
+  gathered:
+    backend: triton
+    source: conv2d/gathered.py
+    targets: sm_90
+    types: {T: [bfloat16, float16]}
+    dynamic: [has_bias, activation]
+    tunables: {BM: 128, BN: 64, BK: 32, num_warps: 4, num_stages: 1}
+    grid: groups * cdiv(batch * ho * wo, BM) * cdiv(k // groups, BN)
+    shapes: *gpu_shapes

@@ -6,6 +6,7 @@ types:
   - {T: int8, Out: int32}
   - {T: float16, Out: float16}
   - {T: bfloat16, Out: bfloat16}
+  - {T: float8_e4m3fn, Out: bfloat16}
 inputs:
   a: {type: "T[batch?, m, k]", transposable: true}
   b: {type: "T[batch?, k, n]", transposable: true}
@@ -53,40 +54,157 @@ implementations:
       count: 60
       step: 4
       ranges: {m: [4, 700], n: [12, 2400], k: [24, 1400], b_transposed: [false, true]}
+  # The implementations for sm_90a. Their expressions count on an H100's 132 multiprocessors, and
+  # hold on any number. The runtime copies a transposed a, and a float8 b that is not transposed.
+  split: &hopper
+    backend: cuda
+    source: matmul/hopper.cu.j2
+    include: common
+    targets: sm_90a
+    optional: true
+    types: {T: [bfloat16, float16, float8_e4m3fn]}
+    dynamic: [has_bias, activation]
+    constraints: [&layouts not a_transposed and (b_transposed or T.size == 2), target == "sm_90a"]
+    tunables: {schedule: split, BM: 64, BN: 64}
+    let:
+      down: cdiv(m, BM)
+      across: cdiv(n, BN)
+      tiles: batch * down * across
+      steps: cdiv(k * T.size, 128)
+      parts: 8 if tiles <= 14 and steps >= 24 else 4 if tiles <= 36 and steps >= 12 else 2
+      # Two parts leave room in a cluster for 2 x 2 tiles that share their loads.
+      x: 2 if parts == 2 and m > 128 and batch * cdiv(down, 2) * cdiv(across, 2) <= 15 else 1
+      y: x
+    guard: steps >= parts
+    suits: tiles <= (66 if m <= 16 else 60) and steps >= (24 if tiles > 36 else 10)
+    grid: [cdiv(down, x) * x, cdiv(across, y) * y, batch * parts]
+    cluster: [x, y, parts]
+    block: 256
+    shared: 113 * 1024
+    entry: matmul
+    call: [a_boxes, b_boxes, b_rest, out_boxes, out_rest, bias, out,
+           int32(batch), int32(m), int32(n), int32(k), activation]
+    descriptors:
+      a_boxes: {tensor: a, block: [1, "min(m, BM) // y", 128 // T.size], swizzle: 128}
+      b_boxes:
+        tensor: b
+        block: [1, (BN if b_transposed else 64) // x, 128 // T.size]
+        swizzle: 128
+      b_rest: {tensor: b, block: [1, 64 // x, BN % 64 or 64], swizzle: 128}
+      out_boxes: {tensor: out, block: [1, 16, 64], swizzle: 128}
+      out_rest: {tensor: out, block: [1, 16, BN % 64 or 64], swizzle: 128}
+    shapes: &gpu_shapes
+      - {m: 5, n: 8, k: 0}
+      - {m: 16, n: 1024, k: 3072}
+      - {m: 256, n: 512, k: 3072}
+      # One that suits each tile. A variant that was never timed would be tried after all others.
+      - {m: 200, n: 512, k: 256}
+      - {m: 704, n: 1152, k: 512}
+      - {m: 704, n: 1536, k: 512}
+      - {m: 704, n: 2304, k: 512}
+      - {m: 9000, n: 64, k: 512}
+      - {m: 1408, n: 1152, k: 512}
+      - {m: 1408, n: 1536, k: 512}
+      - {m: 1408, n: 1920, k: 512}
+      - {m: 1408, n: 2304, k: 512}
+      - {m: 1408, n: 2688, k: 512}
+      - {m: 1408, n: 3072, k: 512}
+      - {m: 2112, n: 1536, k: 512}
+      - {m: 2112, n: 2304, k: 512}
+      - {m: 2816, n: 1536, k: 512}
+      - {m: 501, n: 523, k: 777}
+      - {m: 1401, n: 1499, k: 501}
+      - {m: 1401, n: 2999, k: 501}
+  persistent: &persistent
+    <<: *hopper
+    types: {T: [bfloat16, float16]}
+    tunables:
+      - {schedule: persistent, BM: 64, BN: [64, 96, 128, 192]}
+      - {schedule: persistent, BM: 128, BN: [64, 96, 128, 160, 192, 224, 256]}
+      - {schedule: persistent, BM: 192, BN: [128, 192]}
+    let:
+      down: cdiv(m, BM)
+      across: cdiv(n, BN)
+      waves: cdiv(batch * down * across, 132)
+      # The time for a tile follows its area and its edges.
+      cost: waves * ((BM + 72) * (BN + 80))
+      cheapest: {least: cost}
+      # Clusters of x by y tiles share their loads. That pays where L2 is the limit: with rows that
+      # straddle its lines, or with small tiles. An H100 has room for 15 clusters of 8, or 30 of 4.
+      straddles: k % 64 or not b_transposed and (n % 64 or BN % 64)
+      shares: m > BM and (straddles or BM * BN < 24576 and k > 1024)
+      eights: batch * cdiv(down, 2) * cdiv(across, 4)
+      fours: batch * cdiv(down, 2) * cdiv(across, 2)
+      pairs: batch * down * cdiv(across, 2)
+      stacks: batch * cdiv(down, 2) * across
+      in_eights: shares and eights <= 15 * waves
+      in_fours: shares and fours <= 30 * waves
+      in_pairs: m > BM and straddles and min(pairs, stacks) <= 66 * waves
+      x: 2 if in_fours or in_pairs and stacks <= pairs else 1
+      y: 4 if in_eights else 2 if in_fours or in_pairs and pairs < stacks else 1
+      clusters: >-
+        min(eights, 15) if in_eights else min(fours, 30) if in_fours else
+        min(pairs, stacks, 66) if in_pairs else min(batch * down * across, 132)
+    guard: []
+    suits: cost == cheapest  # a tree over the sizes could not follow the waves
+    grid: [x, y, clusters]
+    cluster: [x, y, 1]
+    block: &threads 512 if BM == 192 else 384 if BM > 64 else 256
+    shared: 227 * 1024
+  persistent8:
+    <<: *persistent
+    types: {T: float8_e4m3fn}
+    tunables:
+      - {schedule: persistent, BM: 64, BN: [64, 128]}
+      - {schedule: persistent, BM: 128, BN: [64, 128, 160, 192]}
+      - {schedule: persistent, BM: 256, BN: 128}
+  padded:
+    backend: cuda
+    source: matmul/padded.cu.j2
+    include: common
+    targets: sm_90a
+    optional: true
+    types: {T: [bfloat16, float16]}
+    dynamic: [has_bias, activation]
+    constraints: [*layouts, target == "sm_90a"]
+    tunables: [{BM: 64, BN: 128}, {BM: 128, BN: [128, 256]}]
+    let:
+      tiles: batch * cdiv(m, BM) * cdiv(n, BN)
+      cost: cdiv(tiles, 132) * ((BM + 72) * (BN + 80))
+      cheapest: {least: cost}
+      b_rows: n if b_transposed else k
+      b_length: k if b_transposed else n
+      pieces: batch * (m * cdiv(k, 512) + b_rows * cdiv(b_length, 512))
+    guard: pieces < 2 ** 31
+    suits:
+      - k % 8 or n % 8 or not (aligned(a, 16) and aligned(b, 16) and aligned(out, 16))
+      - min(k, b_length) >= 8  # padding would swell shorter rows too much
+      - cost == cheapest
+    workspace:
+      padded_a: T[batch, m, cdiv(k, 64) * 64]
+      padded_b: T[batch, b_rows, cdiv(b_length, 64) * 64]
+    descriptors:
+      a_boxes: {tensor: padded_a, block: [1, "min(m, BM)", 64], swizzle: 128}
+      b_boxes: {tensor: padded_b, block: [1, BN if b_transposed else 64, 64], swizzle: 128}
+    launches:
+      - entry: pad
+        call: [a, b, padded_a, padded_b, int32(batch), int32(m), int32(n), int32(k)]
+        grid: cdiv(pieces, 8)
+        block: 256
+      - entry: matmul
+        call: [a_boxes, b_boxes, bias, out, int32(batch), int32(m), int32(n), int32(k), activation]
+        grid: [1, 1, "min(tiles, 132)"]
+        block: *threads
+        shared: 227 * 1024
+    shapes: *gpu_shapes
+  # It takes any call, and builds for other GPUs too.
   tiled:
     backend: triton
     source: matmul/tiled.py
     targets: sm_90
-    types: {T: [float16, bfloat16]}
-    constraints: not (has_bias or a_transposed or b_transposed) and activation == "none"
-    guard: batch == 1
-    tunables:
-      - {BM: 128, BN: 256, BK: 64, GROUP: 8, num_warps: 8, num_stages: 4}
-      - {BM: 256, BN: 128, BK: 64, GROUP: 8, num_warps: 8, num_stages: 4}
-      - {BM: 128, BN: 128, BK: 64, GROUP: 8, num_warps: [4, 8], num_stages: [3, 5]}
-      - {BM: 128, BN: 128, BK: 32, GROUP: 8, num_warps: 8, num_stages: 3}
-      - {BM: 64, BN: 128, BK: [64, 128], GROUP: 8, num_warps: 4, num_stages: 4}
-      - {BM: 64, BN: [64, 32], BK: [64, 128], GROUP: 8, num_warps: 4, num_stages: 5}
-      - {BM: 16, BN: [64, 32], BK: [128, 256], GROUP: 8, num_warps: 4, num_stages: 4}
-    grid: [cdiv(m, BM) * cdiv(n, BN)]
-    shapes:
-      - {m: 5, n: 8, k: 0}
-      - {m: 256, n: 256, k: 256}
-      - {m: 512, n: 512, k: 512}
-      - {m: 768, n: 768, k: 1024}
-      - {m: 1024, n: 1024, k: 1024}
-      - {m: 1280, n: 1536, k: 1024}
-      - {m: 2048, n: 2048, k: 2048}
-      - {m: 2304, n: 2560, k: 1024}
-      - {m: 4096, n: 4096, k: 4096}
-      - {m: 16, n: 4096, k: 4096}
-      - {m: 128, n: 4096, k: 2048}
-      - {m: 4096, n: 128, k: 2048}
-      - {m: 256, n: 256, k: 8192}
-      - {m: 4096, n: 2048, k: 128}
-      - {m: 301, n: 523, k: 777}
-      - {m: 2001, n: 1999, k: 1001}
-    spread:
-      - {count: 80, ranges: {m: [64, 4096], n: [128, 4096], k: [128, 4096]}, step: 8}
-      # Rows of odd lengths turn the hinted variants away.
-      - {count: 16, ranges: {m: [100, 4000], n: [100, 4000], k: [100, 4000]}}
+    types: {T: [bfloat16, float16, float8_e4m3fn]}
+    dynamic: [has_bias, activation]
+    constraints: *layouts
+    tunables: {BM: 64, BN: 64, BK: 64, num_warps: 4, num_stages: 3}
+    grid: batch * cdiv(m, BM) * cdiv(n, BN)
+    shapes: *gpu_shapes

@@ -245,11 +245,13 @@ class Project:
 
 
 def untuned_matmul(project, types=None, **changed):
-    """The library's matmul with no records, and only the first of its Triton tiles."""
+    """The library's matmul with no records, and only its Triton kernel, for a @ b."""
     scaffold.add(str(project.root), ["matmul"])
     shutil.rmtree(project / "configs/tuned", ignore_errors=True)
     config = yaml.safe_load((project / "configs/matmul.yaml").read_text())
     tiled = config["implementations"]["tiled"]
-    tiled |= {"tunables": tiled["tunables"][0] | changed, "types": types or tiled["types"]}
+    tiled |= {"tunables": tiled["tunables"] | changed, "types": types or tiled["types"]}
+    tiled["constraints"] = "not (a_transposed or b_transposed) and T.size == 2"
+    config["implementations"] = {"tiled": tiled}
     project.write("configs/matmul.yaml", yaml.safe_dump(config, sort_keys=False))
     return project

@@ -1,32 +1,42 @@
 import triton
 import triton.language as tl
 
+from common.activations import activate
+
+BAND = tl.constexpr(8)
+
 
 @triton.jit
 def matmul(
-    a, b, out, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr
-):
+    a, b, bias, out, m, n, k, has_bias, activation,
+    b_transposed: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+):  # fmt: skip
     """Each program computes one BM x BN tile of the result, and sums in float32."""
-    # Programs go down GROUP rows of tiles before they move right, so that they share b in L2.
-    tiles_in_group = GROUP * tl.cdiv(n, BN)
-    top = tl.program_id(0) // tiles_in_group * GROUP
-    height = min(tl.cdiv(m, BM) - top, GROUP)
-    position = tl.program_id(0) % tiles_in_group
-    rows = (top + position % height) * BM + tl.arange(0, BM)
-    columns = position // height * BN + tl.arange(0, BN)
+    # Programs go down a band of tiles before they move right, so that they share b in L2.
+    down, across = tl.cdiv(m, BM), tl.cdiv(n, BN)
+    which, tile = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
+    top, in_band = tile // (BAND * across) * BAND, tile % (BAND * across)
+    height = min(down - top, BAND)
+    rows = (top + in_band % height) * BM + tl.arange(0, BM)[:, None]
+    columns = in_band // height * BN + tl.arange(0, BN)[None, :]
     depths = tl.arange(0, BK)
 
-    has_row = (rows < m)[:, None]
-    has_column = (columns < n)[None, :]
-    a_tile = a + rows[:, None] * k + depths[None, :]
-    b_tile = b + depths[:, None] * n + columns[None, :]
+    a_tile = a + (which * m + rows) * k + depths[None, :]
+    if b_transposed:
+        b_tile = b + (which * n + columns) * k + depths[:, None]
+    else:
+        b_tile = b + (which * k + depths[:, None]) * n + columns
     total = tl.zeros((BM, BN), tl.float32)
     for done in range(0, k, BK):
         has_depth = depths < k - done
-        left = tl.load(a_tile, mask=has_row & has_depth[None, :], other=0)
-        right = tl.load(b_tile, mask=has_depth[:, None] & has_column, other=0)
+        left = tl.load(a_tile, (rows < m) & has_depth[None, :], 0.0)
+        right = tl.load(b_tile, has_depth[:, None] & (columns < n), 0.0)
+        if a.dtype.element_ty.is_fp8():  # float16 holds it exactly, and is summed at full width
+            left, right = left.to(tl.float16), right.to(tl.float16)
         total = tl.dot(left, right, total)
         a_tile += BK
-        b_tile += BK * n
-    result = total.to(out.dtype.element_ty)
-    tl.store(out + rows[:, None] * n + columns[None, :], result, mask=has_row & has_column)
+        b_tile += BK if b_transposed else BK * n
+    if has_bias:
+        total += tl.load(bias + columns, columns < n).to(tl.float32)
+    result = activate(total, activation).to(out.dtype.element_ty)
+    tl.store(out + (which * m + rows) * n + columns, result, (rows < m) & (columns < n))

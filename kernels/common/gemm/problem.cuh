@@ -1,0 +1,38 @@
+// What is multiplied is up to a Problem, which has:
+//   batches, rows, columns, steps    the sizes, with k in steps of BK
+//   output                           an Output
+//   reader(tile, step)               an object with load_a, load_b and advance
+//   store(from, tile, is_narrow)     starts to copy 16 x 64 results, or 16 x BN % 64
+//   prefetch_descriptors()
+#pragma once
+
+struct Output {
+    Result *values;
+    int64_t batch_stride, row_stride;
+    const Result *bias;  // or null
+    int bias_stride;     // from one batch to the next
+    int activation;
+
+    DEVICE Result *address(int batch, int row, int column) const {
+        return values + batch * batch_stride + row * row_stride + column;
+    }
+};
+
+struct Tile {
+    int batch, row, column;
+};
+
+DEVICE int cdiv(int a, int b) { return (unsigned(a) + b - 1) / b; }
+
+// The copy engine takes several times as long over a row past the edge as over a real one. So the
+// last tiles move back, and overlap their neighbours, which write the very same results.
+template <class Problem>
+DEVICE Tile tile_at(const Problem &problem, int batch, int down, int across) {
+    int last_row = max(problem.rows - BM, 0), last_column = (max(problem.columns - BN, 0) + 7) & ~7;
+    return {batch, int(min(unsigned(down) * BM, last_row)), min(across * BN, last_column)};
+}
+
+// For the same reason, the descriptor of a has a box of only so many rows.
+template <class Problem> DEVICE int rows_of_tile(const Problem &problem) {
+    return min(problem.rows, BM);
+}

@@ -1,0 +1,160 @@
+"""The library's matmul and conv2d on a GPU. LIBRARY_BUNDLE names the bundle, if it is not the one
+that `./run` builds."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import kernmill_runtime
+from support import CHECKOUT, has_gpu
+
+BUNDLE = os.environ.get("LIBRARY_BUNDLE") or CHECKOUT / "generated/bundle"
+IN_TRITON = ("tiled", "gathered")
+ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh")
+pytestmark = [
+    pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family"),
+    pytest.mark.skipif(not os.path.isdir(BUNDLE), reason="needs the library's bundle"),
+]
+
+
+@pytest.fixture(scope="module")
+def lib():
+    return kernmill_runtime.load(BUNDLE)
+
+
+def finished(torch, sums, bias, activation):
+    sums = sums if bias is None else sums + bias
+    if activation.startswith("gelu"):
+        return torch.nn.functional.gelu(
+            sums, approximate="none" if activation == "gelu" else "tanh"
+        )
+    return sums.relu() if activation == "relu" else sums
+
+
+def assert_rounded(torch, got, wanted, slack, what):
+    """Each element is the exact one, but for its rounding and a little slack for the sum's."""
+    allowed = wanted.abs() * torch.finfo(got.dtype).eps / 2 + slack
+    assert bool(((got.double() - wanted).abs() <= allowed).all()), what
+
+
+def check_product(lib, torch, rng, dtype, batch, m, n, k, is_transposed):
+    a = (torch.randn(batch, m, k, device="cuda") / 2).to(dtype)
+    b = torch.randn((batch, n, k) if is_transposed else (batch, k, n), device="cuda").to(dtype)
+    b = b.mT if is_transposed else b
+    result = torch.float16 if dtype == torch.float16 else torch.bfloat16
+    bias = rng.choice([None, torch.randn(n, device="cuda").to(result)])
+    activation = rng.choice(ACTIVATIONS)
+    wanted = finished(torch, a.double() @ b.double(), bias, activation)
+    variant = lib.matmul.explain(a, b, bias, activation=activation).variant
+    first, again = (lib.matmul(a, b, bias, activation=activation) for _ in range(2))
+    slack = (2e-3 if dtype.itemsize == 1 else 5e-5) * (k + 1) ** 0.5
+    assert_rounded(torch, first, wanted, slack, (variant, batch, m, n, k, activation))
+    assert torch.equal(first, again), variant
+    return variant
+
+
+def built_from_cuda(kernel, dtype):
+    manifest = json.loads(Path(BUNDLE, "manifest.json").read_text())
+    variants = manifest["kernels"][kernel]["variants"]
+    return {
+        v["id"]
+        for v in variants
+        if v["implementation"] not in IN_TRITON and v["types"]["T"] == dtype
+    }
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
+def test_random_products_reach_every_variant(lib, torch, name):
+    rng, dtype = random.Random(0), getattr(torch, name)
+    unseen = built_from_cuda("matmul", name)
+    for number in range(3000):
+        step = rng.choice([1, 16, 64])
+        m, n, k = (round(2 ** rng.uniform(low, high)) for low, high in ((2, 12), (4, 12), (3, 11)))
+        sizes = rng.choice([1, 1, 2, 3]), m, step * (n // step + 1), step * (k // step + 1)
+        is_transposed = rng.random() < 0.5
+        a, b = (
+            torch.empty(sizes[0], rows, sizes[3], device="cuda", dtype=dtype) for rows in sizes[1:3]
+        )
+        b = b.mT if is_transposed else b.view(sizes[0], sizes[3], -1)
+        if number < 20 or lib.matmul.explain(a, b).variant in unseen:
+            unseen.discard(check_product(lib, torch, rng, dtype, *sizes, is_transposed))
+        elif not unseen:
+            break
+    assert not unseen
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16"])
+def test_random_convolutions_reach_every_variant(lib, torch, name):
+    rng, dtype = random.Random(0), getattr(torch, name)
+    unseen = built_from_cuda("conv2d", name)
+    for number in range(3000):
+        groups, cg, kg = (
+            rng.choice([1, 1, 3]),
+            rng.choice([1, 3, 24, 64, 136]),
+            rng.choice([1, 5, 56, 128, 248]),
+        )
+        if number % 10 == 0:
+            groups, cg, kg = 8 * rng.randint(1, 9), 1, 1
+        h, w, r, s = *(rng.randint(7, 70) for _ in "hw"), *(rng.randint(1, 4) for _ in "rs")
+        pairs = [(rng.randint(*ends), rng.randint(*ends)) for ends in ((1, 3), (0, 4), (1, 2))]
+        x = torch.randn(rng.choice([1, 3, 16]), h, w, cg * groups, device="cuda", dtype=dtype)
+        weight = torch.randn(kg * groups, r, s, cg, device="cuda", dtype=dtype)
+        bias = rng.choice([None, torch.randn(len(weight), device="cuda", dtype=dtype)])
+        heights, widths = zip(*pairs, strict=True)
+        arguments, activation = (
+            (x, weight, bias, *heights, groups, *widths),
+            rng.choice(ACTIVATIONS),
+        )
+        variant = lib.conv2d.explain(*arguments, activation=activation).variant
+        if number < 20 or variant in unseen:
+            exact = (each.double().permute(0, 3, 1, 2) for each in (x, weight))
+            with torch.backends.cudnn.flags(enabled=False):
+                sums = torch.conv2d(*exact, None, *pairs, groups).permute(0, 2, 3, 1)
+            wanted = finished(torch, sums, bias, activation)
+            for _ in range(2):  # the second goes through the extension
+                got = lib.conv2d(*arguments, activation=activation)
+                what = variant, x.shape, weight.shape, pairs
+                assert_rounded(torch, got, wanted, 1e-4 * (r * s * cg) ** 0.5, what)
+            unseen.discard(variant)
+        elif not unseen:
+            break
+    assert not unseen
+
+
+def test_float8_sums_are_as_exact_as_those_of_cublas(lib, torch):
+    # With positive terms, an accumulator that is too narrow falls behind.
+    a, b = torch.rand(2, 2048, 16384, device="cuda").to(torch.float8_e4m3fn)
+    one, exact = torch.ones((), device="cuda"), a.double() @ b.double().T
+    theirs = torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16)
+    assert (lib.matmul(a, b.T) - exact).norm() <= 1.02 * (theirs - exact).norm()
+
+
+@pytest.mark.parametrize(("m", "n"), [(16, 1024), (1024, 1024), (301, 1001)])
+def test_a_call_that_starts_early_waits_for_its_inputs(lib, torch, m, n):
+    x = torch.randn(m, n, device="cuda", dtype=torch.bfloat16)
+    shift = torch.eye(n, device="cuda", dtype=torch.bfloat16).roll(1, 1)
+
+    def chain():
+        y = x
+        for _ in range(100):
+            y = lib.matmul(y, shift)
+        return y
+
+    assert torch.equal(chain(), x.roll(100, 1))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = chain()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(captured, x.roll(100, 1))
+
+
+def test_a_nan_stays_in_its_group(lib, torch):
+    for cg in (8, 64):
+        x = torch.randn(2, 9, 9, 2 * cg, device="cuda", dtype=torch.bfloat16)
+        x[..., cg:] = torch.nan
+        weight = torch.randn(16, 3, 3, cg, device="cuda", dtype=torch.bfloat16)
+        is_nan = lib.conv2d(x, weight, groups=2, activation="relu").isnan()
+        assert is_nan[..., 8:].all() and not is_nan[..., :8].any()
