@@ -21,3 +21,48 @@ implementations:
       - {m: 200, n: 100}
       - {m: 128, n: 768}
       - {m: 1, n: 100003}
+  # On a GPU each thread holds BYTES of a row. Short rows share a warp.
+  short: &held
+    backend: cuda
+    source: softmax/held.cu.j2
+    include: common
+    targets: sm_90
+    optional: true
+    tunables:
+      - {LAYOUT: aligned, BYTES: 32, above: 0, up_to: 128}
+      - {LAYOUT: aligned, BYTES: 64, above: 128, up_to: 2048}
+      - {LAYOUT: staged, BYTES: 32, above: 0, up_to: 1024}
+    guard:
+      - above < n * T.size
+      - n * T.size <= up_to
+      - >-
+        (LAYOUT == "aligned") == (n * T.size % 16 == 0 and aligned(x, 16) and aligned(out, 16))
+    call: [x, out, int32(m), int32(n)]
+    grid: cdiv(m, 256 // next_pow2(cdiv(n * T.size, BYTES)))
+    block: ["next_pow2(cdiv(n * T.size, BYTES))", "256 // next_pow2(cdiv(n * T.size, BYTES))"]
+    shapes: &gpu_shapes
+      - {m: 8192, n: 32}
+      - {m: 4096, n: 77}
+      - {m: 1024, n: 384}
+      - {m: 256, n: 2048}
+      - {m: 256, n: 2001}
+      - {m: 8, n: 64000}
+      - {m: 8, n: 50257}
+  # A longer row has a block, or a cluster of up to 16.
+  long:
+    <<: *held
+    tunables:
+      - {LAYOUT: aligned, BYTES: 64, above: 2048, up_to: 16384}
+      - {LAYOUT: aligned, BYTES: 128, above: 16384, up_to: 2097152}
+      - {LAYOUT: ragged, BYTES: 64, above: 1024, up_to: 16384}
+      - {LAYOUT: ragged, BYTES: 128, above: 16384, up_to: 2097152}
+    cluster: min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16)
+    grid: m * min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16)
+    block: 32 * cdiv(n * T.size, 32 * BYTES * min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16))
+  passes:
+    backend: triton
+    source: softmax/passes.py
+    targets: sm_90
+    tunables: {BLOCK: 1024, num_warps: 4}
+    grid: m
+    shapes: *gpu_shapes
