@@ -105,13 +105,21 @@ def c_parameters(variant: Variant) -> list[Parameter]:
     return named_parameters(variant, "int64") if given is None else given
 
 
+def _cast_name(expression: Expression) -> str | None:
+    """`n`, for `int32(n)`."""
+    match expression.tree:
+        case ast.Call(args=[ast.Name(id=name)]) if expression.cast:
+            return name
+    return None
+
+
 def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict: str) -> str:
     """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
     tensors = variant.tensors
     may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
     declared: dict[str, str] = {}
     for position, (expression, type_name, pointee, _) in enumerate(c_parameters(variant)):
-        name = expression.bare_name
+        name = expression.bare_name or _cast_name(expression)
         if pointee:
             const = "const " * (tensors[expression.text].role == "input")
             alone = f"{restrict} " * (name not in may_coincide)
