@@ -66,17 +66,26 @@ def check(got: Any, wanted: Any, most_error: float) -> None:
         raise SystemExit(f"a result has the relative error {error:.2g}, and not {most_error}")
 
 
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_head(title: str, *columns: str) -> None:
+    print(f"\n### {title}, on an {torch.cuda.get_device_name()}\n")
+    print_row(*columns)
+    print("|---|" + "--:|" * len(columns[1:]))
+
+
 class Table:
     """Its last column is the ratio: the peer's time over ours."""
 
     def __init__(self, title: str, *columns: str) -> None:
         self._ratios: list[float] = []
-        print(f"\n### {title}, on an {torch.cuda.get_device_name()}\n")
-        print(f"| {' | '.join(columns)} | ratio |\n|---|{'--:|' * len(columns)}")
+        print_head(title, *columns, "ratio")
 
     def add(self, *cells: object, ratio: float) -> None:
         self._ratios.append(ratio)
-        print(f"| {' | '.join(map(str, cells))} | {ratio:.2f} |", flush=True)
+        print_row(*cells, f"{ratio:.2f}")
 
     def close(self) -> list[float]:
         """Returns the ratios."""

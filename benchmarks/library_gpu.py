@@ -4,14 +4,18 @@ It needs torch with CUDA, and the bundle that `./run` builds. The tables are Mar
 """
 
 import argparse
-import importlib
 
 import torch
 
+import gpu_attention
+import gpu_cold_start
+import gpu_conv2d
+import gpu_matmul
+import gpu_rows
 import kernmill_runtime
 
-# Each is a module `gpu_NAME` with a function `compare(lib)`.
-PARTS = ("matmul", "conv2d")
+KERNELS = {"matmul": gpu_matmul, "conv2d": gpu_conv2d, "attention": gpu_attention, "rows": gpu_rows}
+PARTS = (*KERNELS, "cold_start")
 
 
 def main() -> None:
@@ -27,7 +31,10 @@ def main() -> None:
     print("torch {}, CUDA {}, cuDNN {}".format(*versions))
     lib = kernmill_runtime.load(options.bundle)
     for part in options.parts:
-        importlib.import_module(f"gpu_{part}").compare(lib)
+        if part in KERNELS:
+            KERNELS[part].compare(lib)
+        else:
+            gpu_cold_start.compare(options.bundle)
 
 
 if __name__ == "__main__":

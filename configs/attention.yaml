@@ -15,16 +15,6 @@ outputs:
 options:
   causal: [false, true]
 requires: [heads % kv_heads == 0, d <= 128]
-sizes:
-  # How `hopper` divides a call among an H100's 132 multiprocessors. With no mask, the heads that
-  # share their keys are one slab of rows. A team takes 64 rows, and few rows split the keys too.
-  slabs: batch * (heads if causal else kv_heads)
-  rows: batch * heads * lq // slabs
-  teams: >-
-    1 if rows <= 64 or slabs * cdiv(rows, 64) <= (200 if causal else 132) else
-    3 if d <= 64 and rows > (1024 if causal else 256) and slabs * rows > 132 * 384 else 2
-  tiles: slabs * cdiv(rows, 64 * teams)
-  splits: 1 if causal or teams > 1 else max(min(132 // tiles, lk // 256), 1)
 reference: attention/reference.py:attention
 peers: {torch: attention/peers.py:with_torch}
 flops: batch * heads * lq * lk * d * (2 if causal else 4)
@@ -49,8 +39,19 @@ implementations:
       - {D: 64, TEAMS: [3, 2], STAGES: 4}
       - {D: 64, TEAMS: 1, STAGES: 6}
     constraints: target == "sm_90a"
+    let:
+      # How a call is divided among an H100's 132 multiprocessors. With no mask, heads that share
+      # their keys are one slab of rows. A team takes 64 rows, and few rows split the keys too.
+      slabs: batch * (heads if causal else kv_heads)
+      rows: lq if causal else lq * (heads // kv_heads)
+      teams: >-
+        1 if rows <= 64 or slabs * cdiv(rows, 64) <= (200 if causal else 132) else
+        3 if d <= 64 and rows > (1024 if causal else 256) and slabs * rows > 132 * 384 else 2
+      tiles: slabs * cdiv(rows, 64 * TEAMS)
+      splits: 1 if causal or TEAMS > 1 else max(min(132 // tiles, lk // 256), 1)
     # The copy engine pads a smaller head with zeros.
-    guard: [D - 64 < d, d <= D, teams == TEAMS, scale > 0]
+    guard: [D - 64 < d <= D, scale > 0]
+    suits: teams == TEAMS
     descriptors:
       q_tiles: {tensor: q, shape: [slabs, rows, d], block: [1, 64 * TEAMS, 64], swizzle: 128}
       k_tiles: {tensor: k, shape: [batch * kv_heads, lk, d], block: [1, 128, 64], swizzle: 128}
@@ -63,7 +64,8 @@ implementations:
       - entry: attend
         call:
           [q_tiles, k_tiles, v_tiles, out_tiles, taken, parts, scale, causal, int32(slabs),
-           int32(slabs // batch // kv_heads), int32(rows), int32(lk), int32(d), int32(splits)]
+           int32(heads // kv_heads if causal else 1), int32(rows), int32(lk), int32(d),
+           int32(splits)]
         grid: min(tiles * splits, 132)
         block: 128 * (TEAMS + 1)
         shared: 256 * D * (TEAMS + 2 * STAGES) + 512

@@ -36,20 +36,22 @@ implementations:
     include: common
     targets: sm_90
     optional: true
-    dynamic: [has_weight]
+    dynamic: has_weight
     tunables:
       - {LAYOUT: aligned, BYTES: 32, above: 0, up_to: 128}
       - {LAYOUT: aligned, BYTES: 64, above: 128, up_to: 2048}
       - {LAYOUT: staged, BYTES: 32, above: 0, up_to: 1024}
-    guard:
-      - above < n * T.size
-      - n * T.size <= up_to
-      - >-
-        (LAYOUT == "aligned") == (n * T.size % 16 == 0 and aligned(x, 16) and aligned(out, 16)
-        and (not has_weight or aligned(weight, 16)))
+    let:
+      length: n * T.size
+      in_vectors: >-
+        length % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+        and (not has_weight or aligned(weight, 16))
+      lanes: next_pow2(cdiv(length, BYTES))
+      blocks: min(next_pow2(cdiv(length, 256 * BYTES)), 16)
+    guard: [above < length <= up_to, (LAYOUT == "aligned") == in_vectors]
     call: [x, weight, out, eps, int32(m), int32(n)]
-    grid: cdiv(m, 256 // next_pow2(cdiv(n * T.size, BYTES)))
-    block: ["next_pow2(cdiv(n * T.size, BYTES))", "256 // next_pow2(cdiv(n * T.size, BYTES))"]
+    grid: cdiv(m, 256 // lanes)
+    block: [lanes, 256 // lanes]
     shapes: &gpu_shapes
       - {m: 8192, n: 32}
       - {m: 4096, n: 77}
@@ -66,14 +68,14 @@ implementations:
       - {LAYOUT: aligned, BYTES: 128, above: 16384, up_to: 2097152}
       - {LAYOUT: ragged, BYTES: 64, above: 1024, up_to: 16384}
       - {LAYOUT: ragged, BYTES: 128, above: 16384, up_to: 2097152}
-    cluster: min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16)
-    grid: m * min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16)
-    block: 32 * cdiv(n * T.size, 32 * BYTES * min(next_pow2(cdiv(n * T.size, 256 * BYTES)), 16))
+    cluster: blocks
+    grid: m * blocks
+    block: 32 * cdiv(length, 32 * BYTES * blocks)
   passes:
     backend: triton
     source: rmsnorm/passes.py
     targets: sm_90
-    dynamic: [has_weight]
+    dynamic: has_weight
     tunables: {BLOCK: 1024, num_warps: 4}
     grid: m
     shapes: *gpu_shapes

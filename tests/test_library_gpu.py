@@ -1,5 +1,4 @@
-"""The library's matmul and conv2d on a GPU. LIBRARY_BUNDLE names the bundle, if it is not the one
-that `./run` builds."""
+"""The library on a GPU. LIBRARY_BUNDLE names the bundle, if it is not the one of `./run`."""
 
 import json
 import os
@@ -12,7 +11,7 @@ import kernmill_runtime
 from support import CHECKOUT, has_gpu
 
 BUNDLE = os.environ.get("LIBRARY_BUNDLE") or CHECKOUT / "generated/bundle"
-IN_TRITON = ("tiled", "gathered")
+IN_TRITON = ("tiled", "gathered", "passes")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh")
 pytestmark = [
     pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family"),
@@ -158,3 +157,60 @@ def test_a_nan_stays_in_its_group(lib, torch):
         weight = torch.randn(16, 3, 3, cg, device="cuda", dtype=torch.bfloat16)
         is_nan = lib.conv2d(x, weight, groups=2, activation="relu").isnan()
         assert is_nan[..., 8:].all() and not is_nan[..., :8].any()
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16"])
+def test_random_attention_reaches_every_variant(lib, torch, name):
+    rng, dtype = random.Random(0), getattr(torch, name)
+    unseen = built_from_cuda("attention", name)
+    for _ in range(80):
+        batch, kv_heads, group = rng.randint(1, 6), rng.randint(1, 8), rng.choice([1, 3, 4])
+        lq, lk = (rng.choice([1, rng.randint(2, 200), rng.randint(200, 1500)]) for _ in "qk")
+        d, causal = rng.choice([64, 64, 64, 128, 128, 40, 80, 50]), rng.random() < 0.5
+        q = torch.randn(batch, kv_heads * group, lq, d, device="cuda", dtype=dtype)
+        k, v = torch.randn(2, batch, kv_heads, lk, d, device="cuda", dtype=dtype)
+        scale = rng.choice([{}, {}, {"scale": 0.3}])
+        wanted = torch.nn.functional.scaled_dot_product_attention(
+            q.double(), k.double(), v.double(), is_causal=causal, enable_gqa=True, **scale
+        )
+        variant = lib.attention.explain(q, k, v, causal=causal, **scale).variant
+        first, again = (lib.attention(q, k, v, causal=causal, **scale) for _ in range(2))
+        slack = 2 * torch.finfo(dtype).eps  # the weights are rounded before they meet v
+        assert_rounded(torch, first, wanted, slack, (variant, q.shape, k.shape, causal))
+        assert torch.equal(first, again), variant
+        unseen.discard(variant)
+    assert not unseen
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("kernel", ["softmax", "layernorm", "rmsnorm"])
+def test_random_rows_reach_every_variant(lib, torch, kernel, name):
+    rng, dtype, functional = random.Random(0), getattr(torch, name), torch.nn.functional
+    unseen = built_from_cuda(kernel, name)
+
+    def anywhere(*shape):
+        skipped = rng.choice([0, 0, 0, 1, 3])
+        values = torch.randn(skipped + torch.Size(shape).numel(), device="cuda", dtype=dtype)
+        return values[skipped:].view(shape)
+
+    for _ in range(150):
+        step = rng.choice([1, 8])
+        n = step * round(2 ** rng.uniform(3, 20.5) / step)
+        x = anywhere(rng.randint(1, 1 + min(600, 2**22 // n)), n).mul_(3).add_(5)
+        count = {"softmax": 0, "rmsnorm": 1, "layernorm": 2}[kernel]
+        others = [anywhere(n) if rng.random() < 0.7 else None for _ in range(count)]
+        exact = [each if each is None else each.double() for each in others]
+        if kernel == "softmax":
+            x[:, 1 :: rng.randint(2, 9)] = -torch.inf
+            wanted = x.double().softmax(-1)
+            slack = 5e-6 * wanted + torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+        elif kernel == "layernorm":
+            wanted, slack = functional.layer_norm(x.double(), [n], *exact), 1e-5
+        else:
+            wanted, slack = functional.rms_norm(x.double(), [n], *exact, 1e-6), 1e-5
+        out = rng.choice([x, anywhere(*x.shape), torch.empty_like(x)])
+        variant = lib[kernel].explain(x, *others, out=out).variant
+        lib[kernel](x, *others, out=out)
+        assert_rounded(torch, out, wanted, slack, (variant, x.shape))
+        unseen.discard(variant)
+    assert not unseen
