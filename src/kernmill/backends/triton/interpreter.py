@@ -1,5 +1,6 @@
 """Triton's interpreter as a device of the runtime, so that it gets the plan that a GPU would."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,8 @@ def _as_argument(binding: Binding, values: Iterator[Any]) -> Any:
 
 
 _stock_patch = interpreter._patch_lang_tensor
+_stock_patch_language = interpreter._patch_lang
+_stock_dtype = interpreter._get_np_dtype
 _stock_dot = interpreter.InterpreterBuilder.create_dot
 
 
@@ -57,11 +60,38 @@ def _dot_in_tf32(builder: Any, a: Any, b: Any, total: Any, precision: Any, *rest
     return _stock_dot(builder, a, b, total, precision, *rest)
 
 
+_numpy_dtypes: dict[str, Any] = {}
+_patched_modules: set[int] = set()  # in the current launch
+
+
+def _numpy_dtype(kind: Any) -> Any:
+    if (name := kind.scalar.name) not in _numpy_dtypes:
+        _numpy_dtypes[name] = _stock_dtype(kind)
+    return _numpy_dtypes[name]
+
+
+def _patch_language_once(function: Any) -> Any:
+    if id(function.__globals__) in _patched_modules:
+        return None
+    _patched_modules.add(id(function.__globals__))
+    return _stock_patch_language(function)
+
+
+def _drop_needless_work() -> None:
+    """The interpreter makes a table of dtypes for each operation, patches the whole language for
+    each call of a function, and tests for overflows that only its debug mode would report."""
+    interpreter._get_np_dtype = _numpy_dtype
+    interpreter._patch_lang = _patch_language_once
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+
+
 class Interpreter(Device):
     name = "Triton's interpreter"
 
     def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
         self.provides = frozenset(needs)
+        _drop_needless_work()
         interpreter._patch_lang_tensor = _patch_tensors
         interpreter.InterpreterBuilder.create_dot = (
             _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
@@ -81,6 +111,7 @@ class Interpreter(Device):
 
         def run(values: list[Any], stream: int) -> None:
             left = iter(values)  # the hidden pointers, which come last, are the binary's alone
+            _patched_modules.clear()
             try:
                 given = {binding["name"]: _as_argument(binding, left) for binding in passed}
                 with np.errstate(all="ignore"):
