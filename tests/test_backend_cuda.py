@@ -9,7 +9,10 @@ import yaml
 
 from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc, with_files_read
 from kernmill.backends.cuda.includes import scan
+from kernmill.errors import BuildError
+from kernmill_runtime.device import Device, Tensor
 from support import CHECKOUT, NO_GPU, Project, needs_nvcc, needs_nvrtc, needs_triton, tree
+from test_config import read
 
 DOUBLE = """\
 {{ signature }} {
@@ -104,6 +107,59 @@ def test_narrow_types_libcudacxx_and_descriptors(project):
     assert {"aligned(x, 16)", "n % 8 == 0"} <= set(copy["guards"])
     project.edit("configs/copy.yaml", "ROW_BYTES: 128", "ROW_BYTES: 256")
     assert "a row of the block has 256 bytes, more than its swizzle" in project.fail()
+
+
+class Recorder(Device):
+    """A GPU that only notes the launches that are planned for it."""
+
+    name, provides, is_host = "recorder", frozenset({"sm_90"}), False
+
+    def launcher(self, binary, launch):
+        self.launch = launch
+
+
+@needs_nvrtc
+def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
+    only(project, "patches").run()
+    patches, device = project.load().patches, Recorder()
+
+    def plan(size, stride, padding, side=5):
+        x = Tensor(1 << 30, "float32", (1, side, side, 8), device)
+        across = (side + 2 * padding - size) // stride + 1
+        out = Tensor(1 << 40, "float32", (size, size, 1, across, across, 8), device)
+        patches.explain(x, size, stride, padding, out=out)
+        return device.launch.descriptors[0]
+
+    assert plan(3, 2, 1)[2:] == ((1, 5, 5, 8), (9, 8), 0, (3, 3, 2, 2, 1, 1))
+    assert plan(129, 8, 0, 200).block == (32, 8)
+    for call, limit in ((1, 9, 0), "<= 8"), ((3, 1, 129), "<= 128"), ((130, 1, 0, 200), "-128 <="):
+        with pytest.raises(ValueError, match=limit):
+            plan(*call)
+    config = (project / "configs/patches.yaml").read_text()
+    for old, new, cause in [
+        ("stride: [stride, stride]", "stride: stride", "stride as [for the height, for the width]"),
+        ("[pixels_in_tile, 8]", "[1, 1, 1, 8]", "a block is [pixels, channels]"),
+        ("backend: cuda", "backend: triton", "only the backend cuda takes"),
+    ]:
+        with pytest.raises(BuildError, match=re.escape(cause)):
+            read(config.replace(old, new))
+
+
+@needs_nvrtc
+def test_only_what_waits_and_was_meant_for_it_starts_early(project):
+    waits = EXISTING.replace("{ ", '{ if (n) asm volatile("griddepcontrol.wait;"); ')
+    project.write("kernels/waits.cu.j2", waits)
+    template = {"source": "waits.cu.j2"}
+    assert not implementations(
+        project,
+        existing=(waits, {}),
+        allowed=(waits, {"starts_early": True}),
+        hasty=(EXISTING, {"starts_early": True}),
+        template=("", template),
+        forbidden=("", template | {"starts_early": False}),
+    )
+    early = [v["implementation"] for v in shipped(project) if "starts_early" in v["launches"][0]]
+    assert early == ["allowed", "template"]
 
 
 @needs_triton

@@ -71,6 +71,30 @@ def test_what_a_descriptor_cannot_take_is_copied_or_refused(lib, torch):
         lib.copy(torch.ones(8, 33, device="cuda"))
 
 
+def test_windows_are_gathered(lib, torch):
+    for size, stride, padding in [(3, 1, 1), (2, 3, 0), (5, 2, 4)] * 2:
+        x = torch.randn(2, 9, 11, 8, device="cuda")
+        padded = torch.nn.functional.pad(x, (0, 0, *[padding] * 4))
+        wanted = padded.unfold(1, size, stride).unfold(2, size, stride).permute(4, 5, 0, 1, 2, 3)
+        assert torch.equal(lib.patches(x, size, stride, padding), wanted)
+
+
+def test_launches_that_start_early_see_all_that_came_before(lib, torch):
+    """Each call zeroes a workspace, and reads what the call before it wrote."""
+    x, graph = torch.randint(-9, 9, (1 << 18,), device="cuda"), torch.cuda.CUDAGraph()
+
+    def thrice(centred):
+        return centred(centred(centred(x)))
+
+    for _ in range(20):
+        assert torch.equal(thrice(lib.centred), thrice(lambda x: len(x) * x - x.sum()))
+    with torch.cuda.graph(graph):
+        out = thrice(lib.centred)
+    x.random_(9)
+    graph.replay()
+    assert torch.equal(out, thrice(lambda x: len(x) * x - x.sum()))
+
+
 def test_clusters_and_descriptors_in_a_graph(lib, torch):
     x, graph = torch.zeros(64, 64, device="cuda"), torch.cuda.CUDAGraph()
     lib.relay(lib.copy(x).view(-1))

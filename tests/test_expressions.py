@@ -76,7 +76,7 @@ def test_functions_and_facts(text, value):
         ("int8(128)", "does not fit int8"),
         ("aligned(n, 16)", "is not a tensor"),
         ("-" * 200 + "1", "nested"),
-        ("1+" * 2000 + "1", "at most 2000 characters"),
+        ("1+" * 20000 + "1", "at most 40,000 characters"),
     ],
 )
 def test_refusals(text, cause):

@@ -108,6 +108,8 @@ def test_fallbacks_take_every_call_that_any_variant_takes():
                 c.refuses({"n": n}) for c in every
             )
         assert not any(covers(a, b) for a, b in itertools.permutations(chosen, 2))
+    quick = dataclasses.replace(candidate("quick", "n < 10"), suits=["n < 10"])
+    assert len(fallbacks([candidate("bounded", "n < 20"), quick], lambda each: 0)) == 2
     widths = [candidate(str(width), f"n <= {width}") for width in (64, 4096, 512)]
     assert [each.id for each in fallbacks(widths, lambda each: 0)] == ["4096"]
     grids = [candidate(str(tile), f"cdiv(n, {tile}) <= 65535") for tile in (16, 128, 32)]

@@ -12,7 +12,7 @@ from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitBin
 from .expressions import MAX_ALIGNMENT, Scope
 from .signature import Options, Shape, type_names
 from .tables import walk
-from .variant import Plan, Variant
+from .variant import Plan, Variant, VariantScope
 
 _MAX_LISTED = 12
 _MAX_CHOICES = 64
@@ -87,6 +87,24 @@ class Binding:
         for variant in sorted(self.shelf.as_ptx(), key=lambda each: rank.get(each.id, len(leaf))):
             yield variant, True
 
+    def _candidates(
+        self, leaf: Sequence[str], scope: Scope, refusals: dict[str, str], is_curt: bool
+    ) -> Iterator[tuple[Variant, bool, VariantScope]]:
+        """The routes, with those last whose variants the call does not suit."""
+        shared: dict[str, Any] = {}
+        unsuited = []
+        for variant, as_ptx in self._routes(leaf):
+            own = VariantScope(variant.entry, scope, shared)
+            if objection := variant.objection("suits", own, is_curt):
+                refusals[variant.id] = objection
+                unsuited.append((variant, as_ptx, own))
+            else:
+                yield variant, as_ptx, own
+        for variant, as_ptx, own in unsuited:
+            if not as_ptx or variant.id not in self.shelf.binaries:
+                del refusals[variant.id]
+            yield variant, as_ptx, own
+
     def _scope_with(self, alignments: Mapping[str, int], asked: Asked) -> Scope:
         layouts = {
             name: self.scope[name]._replace(
@@ -108,8 +126,8 @@ class Binding:
         leaf, path = walk(table["tree"], scope) if table else ([], [])
         is_curt, refusals = refusals is None, {} if refusals is None else refusals
         is_the_devices_fault = False
-        for variant, as_ptx in self._routes(leaf):
-            plan = variant.plan(scope, zeros, signature.arguments, is_curt)
+        for variant, as_ptx, own in self._candidates(leaf, scope, refusals, is_curt):
+            plan = variant.plan(own, zeros, signature.arguments, is_curt)
             if isinstance(plan, str):
                 refusals[variant.id] = plan
                 continue

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, cast
 from .dtypes import DType, find_dtype
 from .errors import ExpressionError
 
-MAX_LENGTH = 2000
+MAX_LENGTH = 40_000
 MAX_DEPTH = 100
 MAX_BITS = 256
 MAX_ALIGNMENT = 4096
 _SMALL = 1 << 64
+_MAX_SHOWN = 200
+_NO_NUMBERS = (str, tuple, complex)
 
 Scope = Mapping[str, Any]
 _Evaluate = Callable[[Scope], Any]
@@ -37,7 +39,7 @@ def _layout(value: Any) -> Layout:
 
 def _number(value: Any) -> Any:
     """Lets symbolic sizes through, as torch.compile passes them."""
-    if isinstance(value, str | tuple | complex):
+    if isinstance(value, _NO_NUMBERS):
         what = "a tensor" if isinstance(value, Layout) else repr(value)
         raise TypeError(f"{what} is not a number")
     return value
@@ -147,9 +149,20 @@ def _arithmetic(left: _Evaluate, apply: Callable[..., Any], right: _Evaluate) ->
     return evaluate
 
 
-def _chain(operands: list[_Evaluate], tests: list[Callable[..., Any]], scope: Scope) -> bool:
-    left = operands[0](scope)
-    for test, operand in zip(tests, operands[1:], strict=True):
+def _call(function: Callable[..., Any], arguments: list[_Evaluate]) -> _Evaluate:
+    match arguments:
+        case [only]:
+            return lambda scope: function(only(scope))
+        case [first, second]:
+            return lambda scope: function(first(scope), second(scope))
+    return lambda scope: function(*[argument(scope) for argument in arguments])
+
+
+def _chain(
+    start: _Evaluate, links: list[tuple[Callable[..., Any], _Evaluate]], scope: Scope
+) -> bool:
+    left = start(scope)
+    for test, operand in links:
         right = operand(scope)
         if not test(left, right):
             return False
@@ -171,13 +184,14 @@ class Expression:
     def __init__(self, text: str) -> None:
         self.text = text.strip().replace("\n", " ")
         self.names: tuple[str, ...] = ()
+        self._reads = 0
         if len(self.text) > MAX_LENGTH:
-            raise ExpressionError(f"an expression may have at most {MAX_LENGTH} characters")
+            raise ExpressionError(f"an expression may have at most {MAX_LENGTH:,} characters")
         try:
             self.tree = ast.parse(self.text, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", "it is nested too deeply")
-            raise ExpressionError(f"`{self.text}` is not an expression: {cause}") from None
+            raise ExpressionError(f"{self.shown} is not an expression: {cause}") from None
         self._evaluate = self._compile(self.tree, 0)
 
     def __repr__(self) -> str:
@@ -194,15 +208,22 @@ class Expression:
             cause = f"a number grows past 2**{MAX_BITS}"
         except (ArithmeticError, TypeError, ValueError) as error:
             cause = str(error)
-        raise ExpressionError(f"`{self.text}` has no value: {cause}")
+        raise ExpressionError(f"{self.shown} has no value: {cause}")
 
     def integer(self, scope: Scope) -> int:
-        value = self(scope)
+        if type(value := self(scope)) is int:
+            return value
         if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
             return int(value)
         if hasattr(value, "__index__"):
             return cast(int, value)  # symbolic, and int() would fix its value
-        raise ExpressionError(f"`{self.text}` is {value!r}, not an integer")
+        raise ExpressionError(f"{self.shown} is {value!r}, not an integer")
+
+    @property
+    def shown(self) -> str:
+        """For messages."""
+        text, half = self.text, _MAX_SHOWN // 2
+        return f"`{text[:half]} ... {text[-half:]}`" if text[_MAX_SHOWN:] else f"`{text}`"
 
     @property
     def bare_name(self) -> str | None:
@@ -220,7 +241,17 @@ class Expression:
     def _compile(self, node: ast.expr, depth: int) -> _Evaluate:
         if depth > MAX_DEPTH:
             raise ExpressionError(f"an expression may be nested at most {MAX_DEPTH} deep")
+        reads = self._reads
+        evaluate = self._translate(node, depth)
+        if self._reads > reads or isinstance(node, ast.Constant):
+            return evaluate
+        try:
+            value = evaluate({})
+        except (ArithmeticError, TypeError, ValueError):  # it may be in a branch that is not taken
+            return evaluate
+        return lambda scope: value
 
+    def _translate(self, node: ast.expr, depth: int) -> _Evaluate:
         def parts(*nodes: ast.expr) -> list[_Evaluate]:
             return [self._compile(part, depth + 1) for part in nodes]
 
@@ -235,8 +266,7 @@ class Expression:
             case ast.Attribute(value=ast.Name(id=owner), attr=fact):
                 return self._read(f"{owner}.{fact}")  # a name with a dot, never getattr
             case ast.Tuple(elts=elements) | ast.List(elts=elements) | ast.Set(elts=elements):
-                items = parts(*elements)
-                return lambda scope: tuple(item(scope) for item in items)
+                return _call(lambda *items: items, parts(*elements))
             case ast.UnaryOp(op=op, operand=inner) if type(op) in _OPERATORS:
                 (operand,), apply = parts(inner), _OPERATORS[type(op)]
                 return lambda scope: apply(operand(scope))
@@ -250,16 +280,17 @@ class Expression:
                 return lambda scope: apply(left(scope), right(scope))
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
                 tests = [_OPERATORS[type(op)] for op in ops]
-                return functools.partial(_chain, parts(node.left, *node.comparators), tests)
+                start, *rest = parts(node.left, *node.comparators)
+                return functools.partial(_chain, start, list(zip(tests, rest, strict=True)))
             case ast.IfExp():
                 then, test, otherwise = parts(node.body, node.test, node.orelse)
                 return lambda scope: then(scope) if test(scope) else otherwise(scope)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-                function, given = self._function(name, len(arguments)), parts(*arguments)
-                return lambda scope: function(*(argument(scope) for argument in given))
+                return _call(self._function(name, len(arguments)), parts(*arguments))
         raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
 
     def _read(self, name: str) -> _Evaluate:
+        self._reads += 1
         if name not in self.names:
             self.names += (name,)
         return operator.itemgetter(name)
@@ -273,10 +304,10 @@ class Expression:
             function, fewest, most = FUNCTIONS[name]
         else:
             known = ", ".join(FUNCTIONS)
-            raise ExpressionError(f"`{self.text}` calls {name}; the functions are {known}")
+            raise ExpressionError(f"{self.shown} calls {name}; the functions are {known}")
         if not fewest <= count <= most:
             wanted = fewest if fewest == most else f"at least {fewest}"
-            raise ExpressionError(f"in `{self.text}`, {name} takes {wanted} arguments, not {count}")
+            raise ExpressionError(f"in {self.shown}, {name} takes {wanted} arguments, not {count}")
         return function
 
 
@@ -292,4 +323,4 @@ def quote(expression: Expression, scope: Scope) -> str:
         for name in expression.names
         if name in scope and not isinstance(scope[name], Layout)
     )
-    return f"`{expression.text}` ({values})" if values else f"`{expression.text}`"
+    return f"{expression.shown} ({values})" if values else expression.shown

@@ -167,7 +167,7 @@ class Kernel(_Base):
             return Call(self._resolver, args, kwargs)
         except KernmillError as error:
             raise self._named(error) from None
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             if not _arose_in_the_manifest(error):
                 raise
             raise BundleError(

@@ -1,7 +1,7 @@
 """One variant of a manifest: whether it can serve a call, and the launches that do."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .binaries import BinaryFile, Folder
@@ -12,18 +12,38 @@ from .expressions import Layout, Scope, parse, quote
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
+_OBJECTIONS = {"guards": "needs", "suits": "is meant for calls with"}
 
 
-def _integers(texts: list[str], scope: Scope) -> tuple[int, ...]:
-    numbers = tuple(parse(text).integer(scope) for text in texts)
-    if min(numbers, default=0) < 0:
-        raise ExpressionError(f"[{', '.join(texts)}] is negative: {numbers}")
+def _integers(texts: Sequence[str | int], scope: Scope) -> tuple[int, ...]:
+    numbers = tuple(
+        [each if isinstance(each, int) else parse(each).integer(scope) for each in texts]
+    )
+    if numbers and min(numbers) < 0:
+        raise ExpressionError(f"[{', '.join(map(str, texts))}] is negative: {numbers}")
     return numbers
 
 
 def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
     x, y, z = _integers(texts, scope) + (1,) * (3 - len(texts))
     return x, y, z
+
+
+class VariantScope(dict[str, Any]):
+    """A call as one variant sees it. The names of its `let` are evaluated when first read."""
+
+    def __init__(self, entry: Mapping[str, Any], call: Scope, shared: dict[str, Any]) -> None:
+        """`shared` keeps, by their text, the values that are the same for all variants."""
+        super().__init__(call, **entry["constants"])
+        self._let, self._call, self._shared = entry.get("let", {}), call, shared
+
+    def __missing__(self, name: str) -> Any:
+        if (value := self._shared.get(text := self._let[name])) is None:
+            value = (expression := parse(text))(self)
+            if all(map(self._call.__contains__, expression.names)):
+                self._shared[text] = value
+        self[name] = value
+        return value
 
 
 class Scratch(NamedTuple):
@@ -47,13 +67,13 @@ class Step(NamedTuple):
 class Plan:
     """A variant's launches with all worked out but the addresses and scalars."""
 
-    def __init__(self, variant: "Variant", scope: Scope, arguments: Collection[str]) -> None:
+    def __init__(self, variant: "Variant", scope: VariantScope, arguments: Collection[str]) -> None:
         self.variant = variant
         self.workspace: dict[str, Scratch] = {}
         for entry in variant.entry.get("workspace", ()):
             shape = _integers(entry["shape"], scope)
             self.workspace[entry["name"]] = Scratch(DTYPES[entry["type"]], shape, entry["zeroed"])
-            scope = {**scope, entry["name"]: Layout(shape)}
+            scope[entry["name"]] = Layout(shape)
         steps = (self._step(n, scope, arguments) for n in range(len(variant.entry["launches"])))
         self.launches = [step for step in steps if all(step.launch.grid)]
         self.launchers: list[Launcher] = []
@@ -66,7 +86,7 @@ class Plan:
         for position, (text, type_name) in enumerate(parameters):
             if type_name == "descriptor":
                 own = entry["descriptors"][text]
-                block = _integers([*map(str, own["block"])], scope)
+                block = _integers(own["block"], scope)
                 windows = _integers(own.get("windows", []), scope)
                 layout = _integers(own["shape"], scope), block, own["swizzle"], windows
                 descriptors.append(Descriptor(position, own["type"], *layout))
@@ -90,12 +110,19 @@ class Plan:
             else:
                 values.append(parse(f"{DTYPES[type_name].name}({text})")(scope))
         types = tuple(type_name for _, type_name in parameters)
-        geometry = grid, _three(entry.get("block", []), scope)
-        shared = parse(entry.get("shared", "0")).integer(scope)
-        launch = Launch(number, entry["symbol"], types, *geometry, shared, self.variant.needs)
-        cluster = _three(entry.get("cluster", []), scope)
-        launch = launch._replace(cluster=cluster, descriptors=descriptors)
-        return Step(launch._replace(starts_early=entry.get("starts_early", False)), values, passed)
+        launch = Launch(
+            number,
+            entry["symbol"],
+            types,
+            grid,
+            _three(entry.get("block", []), scope),
+            parse(entry.get("shared", "0")).integer(scope),
+            self.variant.needs,
+            _three(entry.get("cluster", []), scope),
+            descriptors,
+            entry.get("starts_early", False),
+        )
+        return Step(launch, values, passed)
 
     def load(self, device: Device, as_ptx: bool) -> None:
         files = [self.variant.file(step.launch.number, as_ptx) for step in self.launches]
@@ -147,7 +174,8 @@ class Variant:
 
     def texts(self) -> Iterator[str]:
         """Every expression whose value is part of a plan, bar the bare names of parameters."""
-        yield from self.entry["guards"]
+        yield from (*self.entry["guards"], *self.entry.get("suits", ()))
+        yield from self.entry.get("let", {}).values()
         for scratch in self.entry.get("workspace", ()):
             yield from scratch["shape"]
         for launch in self.entry["launches"]:
@@ -161,17 +189,27 @@ class Variant:
                 yield from launch.get(axes, ())
             yield launch.get("shared", "0")
 
+    def objection(self, kind: str, scope: VariantScope, is_curt: bool = False) -> str | None:
+        """To a call, by its "guards" or by its "suits". A curt one takes less time."""
+        try:
+            for condition in map(parse, self.entry.get(kind, ())):
+                if not condition(scope):
+                    return kind if is_curt else f"{_OBJECTIONS[kind]} {quote(condition, scope)}"
+        except ExpressionError as error:
+            return str(error)
+        return None
+
     def plan(
-        self, scope: Scope, zeros: set[str], arguments: Collection[str], is_curt: bool = False
+        self,
+        scope: VariantScope,
+        zeros: set[str],
+        arguments: Collection[str],
+        is_curt: bool = False,
     ) -> Plan | str:
         """The plan for a call, or the reason why this variant must not get it."""
         if zeros and (unchecked := zeros.difference(self.entry["zeros"])):
             return f"{min(unchecked)} is 0, and the config's `shapes` list no such case"
-        scope = {**scope, **self.entry["constants"]}
         try:
-            for guard in map(parse, self.entry["guards"]):
-                if not guard(scope):
-                    return "a guard fails" if is_curt else f"needs {quote(guard, scope)}"
-            return Plan(self, scope, arguments)
+            return self.objection("guards", scope, is_curt) or Plan(self, scope, arguments)
         except ExpressionError as error:
             return str(error)

@@ -1,47 +1,72 @@
-"""Reads `let`: names for expressions, written out wherever an implementation uses them."""
+"""The names that `let` gives to expressions.
+
+They are written out as a config is read, so that nothing which reasons about expressions need know
+of them. They are put back for the manifest, where each is then evaluated once, and for people.
+"""
 
 import ast
-import itertools
-from collections.abc import Collection, Mapping, Sequence
+import copy
+import functools
+from collections.abc import Collection, Mapping
 
-from . import keys
-from .document import Fields, Node
-from .names import Namespace, substituted
-from .spec import Clause, Value
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import Expression, parse
 
-Groups = Sequence[Mapping[str, Sequence[Value]]]
-_MAX_CHOICES = 64
+Abbreviations = Mapping[str, Expression]  # each written out
 
-
-def _least(clause: Clause, node: Node, tunables: Groups) -> Clause:
-    """The minimum of an expression over all values of the tunables that it reads."""
-    terms: dict[str, None] = {}
-    for group in tunables:
-        read = [name for name in group if name in clause.expression.names]
-        for values in itertools.product(*(group[name] for name in read)):
-            chosen = dict(zip(read, map(ast.Constant, values), strict=True))
-            terms[substituted(clause.expression, chosen)] = None
-            if len(terms) > _MAX_CHOICES:
-                raise node.error(f"`least` compares at most {_MAX_CHOICES} choices of tunables")
-    listed = ", ".join(terms)
-    return node.clause(f"min({listed})" if len(terms) > 1 else listed)
+# The guards that a backend derives join several expressions, and must fit the runtime's limit.
+MAX_WRITTEN_OUT = 5000
 
 
-def read_abbreviations(
-    node: Node, namespace: Namespace, known: Sequence[str], tuned: Collection[str], tunables: Groups
-) -> None:
-    """Each may use those before it."""
-    with namespace.declaring():
-        for name, each in node.mapping().items():
-            namespace.check_free(name, each, "a name in `let`")
-            if name in tuned:
-                raise each.error(f"{name} is already a tunable, so it cannot be a name in `let`")
-            if each.is_mapping:
-                fields = Fields(each, keys.LEAST)
-                if "least" not in fields:
-                    raise each.error(f"{name} is an expression, or {{least: an expression}}")
-                inner = namespace.check(fields["least"].clause(), known, dtypes_too=True)
-                clause = _least(inner, each, tunables)
-            else:
-                clause = namespace.check(each.clause(), known, dtypes_too=True)
-            namespace.abbreviations[name] = clause.expression.tree
+class _Substitution(ast.NodeTransformer):
+    def __init__(self, meanings: Abbreviations, length: int) -> None:
+        self._meanings = meanings
+        self._length = length
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id not in self._meanings:
+            return node
+        self._length += len(self._meanings[node.id].text) - len(node.id)
+        if self._length > MAX_WRITTEN_OUT:
+            raise ExpressionError(
+                f"with {node.id} written out, this has more than {MAX_WRITTEN_OUT:,} characters; "
+                "what reads no tunable can go under `sizes`, which are not written out"
+            )
+        return self._meanings[node.id].tree
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
+
+
+def written_out(expression: Expression, meanings: Abbreviations) -> Expression:
+    """Raises ExpressionError."""
+    if meanings.keys().isdisjoint(expression.names):
+        return expression
+    substitution = _Substitution(meanings, len(expression.text))
+    return parse(ast.unparse(substitution.visit(copy.deepcopy(expression.tree))))
+
+
+class _Shortening(ast.NodeTransformer):
+    def __init__(self, meanings: Collection[tuple[str, Expression]]) -> None:
+        self._names = {ast.dump(each.tree): name for name, each in reversed([*meanings])}
+        self._kinds = {type(each.tree) for _, each in meanings}
+        self._kinds -= {ast.Name, ast.Attribute, ast.Constant}  # as short as they can be
+        self.has_changed = False
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if type(node) in self._kinds and (name := self._names.get(ast.dump(node))):
+            self.has_changed = True
+            return ast.Name(name)
+        return self.generic_visit(node)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shortened(text: str, *meanings: tuple[str, Expression]) -> str:
+    shortening = _Shortening(meanings)
+    tree = shortening.visit(ast.parse(text, mode="eval"))
+    return ast.unparse(tree) if shortening.has_changed else text
+
+
+def shortened(text: str, meanings: Abbreviations) -> str:
+    """The reverse of `written_out`."""
+    return _shortened(text, *meanings.items()) if meanings else text

@@ -13,10 +13,10 @@ from kernmill_runtime.signature import Signature
 from ..errors import suggestion
 from ..targets import find_target
 from . import keys, names
-from .abbreviations import read_abbreviations
 from .descriptors import read_descriptors
 from .document import MAX_ERRORS, Fields, Node
 from .launches import read_launches, read_workspace
+from .let import read_let
 from .names import TARGET_NAMES, Namespace
 from .paths import Surroundings, read_libraries, read_paths, read_sources
 from .shapes import read_shapes
@@ -136,7 +136,7 @@ def _combine_options(
     return tuple(dict(zip(compiled, values, strict=True)) for values in chosen)
 
 
-def read_implementation(
+def _read_implementation(
     name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
 ) -> Implementation:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}", name):
@@ -163,10 +163,9 @@ def read_implementation(
     of_a_variant = [*constants, *(key for group in tunables for key in group)]
     of_a_call = [*namespace.kinds, *constants]
     tuned = {key for group in tunables for key in group}
-    read_abbreviations(fields["let"], namespace, of_a_call, tuned, tunables)
-    constraints = tuple(
-        namespace.check_fixed(c, of_a_variant, True) for c in clauses("constraints")
-    )
+    conditions = clauses("constraints")
+    read_let(fields["let"], namespace, of_a_call, tunables, conditions)
+    constraints = tuple(namespace.check_fixed(each, of_a_variant, True) for each in conditions)
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
     has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
@@ -202,9 +201,11 @@ def read_implementation(
         constraints=constraints,
         guards=tuple(namespace.check(each, of_a_call, True) for each in clauses("guard")),
         suits=tuple(namespace.check(each, of_a_call, True) for each in clauses("suits")),
+        abbreviations=namespace.abbreviations,
         **first._asdict(),
         descriptors=descriptors,
         compiler=fields.read("compiler", lambda n: n.word("auto", "nvrtc", "nvcc"), "auto"),
+        starts_early=fields.read("starts_early", Node.boolean, None),
         later_launches=tuple(later),
         workspace=workspace,
         options=_combine_options(kernel.signature, dynamic, node),
@@ -217,8 +218,16 @@ def read_implementation(
         is_optional=fields.read("optional", Node.boolean, False),
         atomic=fields.read("atomic", Node.boolean, False),
     )
-    namespace.abbreviations = {}
     if has_a_space and len(errors) < MAX_ERRORS:
         with node.noting_errors():
             check_space(implementation)
     return implementation
+
+
+def read_implementation(
+    name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
+) -> Implementation:
+    try:
+        return _read_implementation(name, node, kernel, surroundings)
+    finally:
+        kernel.namespace.abbreviations = {}

@@ -130,7 +130,9 @@ IMPLEMENTATION = {
     ),
     "constraints": Key("Conditions on tunables, types and target.", _EXPRESSIONS),
     "guard": Key("Conditions on a call, which the runtime enforces.", _EXPRESSIONS),
-    "suits": Key("Like guard, but only about speed: verification ignores it.", _EXPRESSIONS),
+    "suits": Key(
+        "Conditions on the calls that it is fast on. It comes last for others.", _EXPRESSIONS
+    ),
     **LAUNCH,
     "launches": Key("Several launches, in order.", _one_or_more(table(LAUNCH | GEOMETRY))),
     "workspace": Key(
@@ -148,6 +150,9 @@ OF_SOME_BACKENDS = {
         _by_name(table(DESCRIPTOR, "tensor", "block")),
     ),
     "compiler": Key("What compiles CUDA.", {"enum": ["auto", "nvrtc", "nvcc"]}),
+    "starts_early": Key(
+        "A CUDA function that waits for earlier launches starts before they end.", _FLAG
+    ),
     "flags": Key("Compiler and linker flags.", _TEXTS),
     "include": Key("Header folders under kernels/.", _TEXTS),
     "libraries": Key("What to link: names such as m, or .a and .o files under kernels/.", _TEXTS),

@@ -1,10 +1,8 @@
 """The names that a config defines, and checks on the names that it uses."""
 
-import ast
-import copy
 import keyword
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from kernmill_runtime.dtypes import DTYPES, find_dtype
@@ -12,6 +10,7 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError, suggestion
+from .abbreviations import written_out
 from .document import Document, Node
 from .spec import Clause
 
@@ -40,21 +39,6 @@ def read_dtype(text: str, node: Node, variables: Collection[str] = ()) -> str:
     return "int64"  # lets the rest of the config be checked
 
 
-class _Substitution(ast.NodeTransformer):
-    def __init__(self, meanings: Mapping[str, ast.expr]) -> None:
-        self._meanings = meanings
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return self._meanings.get(node.id, node)
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
-
-
-def substituted(expression: Expression, meanings: Mapping[str, ast.expr]) -> str:
-    return ast.unparse(_Substitution(meanings).visit(copy.deepcopy(expression.tree)))
-
-
 class Namespace:
     """Arguments, sizes, type variables and tunables share one set of names."""
 
@@ -62,40 +46,43 @@ class Namespace:
         self._document = document
         self.kinds: dict[str, str] = {}
         self.is_whole = True  # False once a declaration could not be read
-        self.abbreviations: dict[str, ast.expr] = {}  # the current implementation's `let`
+        self.abbreviations: dict[str, Expression] = {}  # the current implementation's `let`
+
+    def _note(self, clause: Clause, message: str) -> None:
+        self._document.note(BuildError(f"{clause.place}: {message}"))
 
     def written_out(self, clause: Clause) -> Clause:
-        if self.abbreviations.keys().isdisjoint(clause.expression.names):
-            return clause
         try:
-            return Clause(parse(substituted(clause.expression, self.abbreviations)), clause.place)
+            return Clause(written_out(clause.expression, self.abbreviations), clause.place)
         except ExpressionError as error:
-            self._document.note(BuildError(f"{clause.place}: with `let` written out, {error}"))
-            return Clause(parse("0"), clause.place)
+            self._note(clause, str(error))
+            return Clause(parse("1"), clause.place)
 
     def check(self, clause: Clause, known: Collection[str], dtypes_too: bool = False) -> Clause:
         """Notes each undefined name, unless a broken declaration might have defined it."""
-        clause = self.written_out(clause)
+        known = [*known, *self.abbreviations]
         for name in clause.expression.names if self.is_whole else ():
             if name not in known and not (dtypes_too and find_dtype(name)):
                 hint = suggestion(name, [each for each in known if "." not in each or "." in name])
-                message = f"undefined name {name} in `{clause.expression.text}`{hint}"
-                self._document.note(BuildError(f"{clause.place}: {message}"))
-        return clause
+                self._note(clause, f"undefined name {name} in `{clause.expression.text}`{hint}")
+        return self.written_out(clause)
 
     def check_fixed(
         self, clause: Clause, known: Collection[str], dtypes_too: bool = False
     ) -> Clause:
         """For an expression that follows from a variant alone. An option that is not among the
         `known` names is dynamic."""
-        clause = self.written_out(clause)
-        dynamic = [n for n in clause.expression.names if self.kinds.get(n) == "an option"]
+        expression = clause.expression
+        opening = f"`{expression.text}` is worked out before any call, so it cannot read"
+        dynamic = [name for name in expression.names if self.kinds.get(name) == "an option"]
         for name in (name for name in dynamic if name not in known):
-            message = (
-                f"`{clause.expression.text}` is worked out before any call, so it cannot read the "
-                f"dynamic option {name}; limit calls with `guard` or `requires`"
-            )
-            self._document.note(BuildError(f"{clause.place}: {message}"))
+            advice = "limit calls with `guard` or `requires`"
+            self._note(clause, f"{opening} the dynamic option {name}; {advice}")
+        for name in filter(self.abbreviations.__contains__, expression.names):
+            read = self.abbreviations[name].names
+            if late := [each for each in read if each in self.kinds and each not in known]:
+                self._note(clause, f"{opening} {name}, which depends on {late[0]}")
+                return Clause(parse("1"), clause.place)
         return self.check(clause, [*known, *dynamic], dtypes_too)
 
     @contextmanager

@@ -1,7 +1,7 @@
 """What a config says, once it has been checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from kernmill_runtime.errors import ExpressionError
@@ -110,7 +110,9 @@ class Implementation:
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
     descriptors: tuple[Descriptor, ...] = ()
-    suits: tuple[Clause, ...] = ()  # guards that are about speed, which verification ignores
+    suits: tuple[Clause, ...] = ()  # like guards, but only about speed
+    abbreviations: Mapping[str, Expression] = field(default_factory=dict)  # `let`, written out
+    starts_early: bool | None = None  # None leaves it to the kind of source
     compiler: str = "auto"
     is_optional: bool = False  # it is left out where its compiler is missing
     libraries: tuple[str, ...] = ()  # a path has a slash, and a name has none

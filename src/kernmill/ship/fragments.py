@@ -13,6 +13,7 @@ from kernmill_runtime.variant import EVIDENCE
 from ..backends.artifact import Artifact
 from ..config.spec import KernelSpec
 from ..variants import Variant
+from .abbreviated import abbreviated
 from .bundle import DIGEST_IN_NAME, FILE_KINDS
 
 
@@ -61,10 +62,7 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     for launch in launches:
         launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
     own = {"order": order, "binary": shipped(binary), "launches": launches}
-    entry = variant.identity() | artifact.launch_entry() | own
-    # To the runtime they are all alike. Those that turn the most calls away go first.
-    entry["guards"] = [*entry.pop("suits", ()), *entry["guards"]]
-    return entry
+    return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)
 
 
 def manifest_fragment(

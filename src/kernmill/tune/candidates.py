@@ -38,6 +38,7 @@ class Candidate:
     zeros: Sequence[str]  # the sizes that may be zero
     shapes: Sequence[str]  # to time it on
     drawn: Sequence[str] = ()  # those of them that come from `spread` alone
+    suits: Sequence[str] = ()  # those of its limits that are only about speed
 
     @functools.cached_property
     def flavor(self) -> str:
@@ -103,10 +104,7 @@ def _geometry_limits(implementation: Implementation, target: Target) -> Iterator
                 yield Clause(limit, clauses[0].place)
 
 
-def _limits(variant: Variant) -> list[str]:
-    implementation = variant.implementation
-    guards = [*implementation.guards, *implementation.suits]
-    guards += _geometry_limits(implementation, variant.target)
+def _folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
     limits = []
     for guard in guards:
@@ -154,7 +152,10 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
             shared[key] = _zeros(variant), list(dict.fromkeys(named + drawn)), drawn
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables
+        geometry = _geometry_limits(implementation, variant.target)
+        limits = _folded([*implementation.guards, *geometry], variant)
+        suits = [each for each in _folded(implementation.suits, variant) if each not in limits]
         candidates.append(
-            Candidate(*names, *choices, _limits(variant), _quirks(variant), *shared[key])
+            Candidate(*names, *choices, suits + limits, _quirks(variant), *shared[key], suits)
         )
     return candidates

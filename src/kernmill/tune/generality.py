@@ -1,8 +1,9 @@
 """Which variants take every call that others do. Tuning must never cost a kernel a call."""
 
 import ast
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from kernmill_runtime.expressions import parse
@@ -68,13 +69,9 @@ def covers(general: Candidate, special: Candidate) -> bool:
     )
 
 
-def fallbacks(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any]) -> list[Candidate]:
-    """Few of one flavor's candidates, that together take every call which any of them takes.
-
-    Among those that take the same calls, it is the one of the lowest `rank`, or else the first.
-    """
+def _most_general(candidates: Iterable[Candidate]) -> list[Candidate]:
     alike: dict[tuple[Any, ...], Candidate] = {}
-    for candidate in sorted(candidates, key=rank):
+    for candidate in candidates:
         traits = map(tuple, (candidate.limits, candidate.quirks, candidate.zeros))
         alike.setdefault((candidate.target, *traits), candidate)
     chosen: list[Candidate] = []
@@ -82,3 +79,23 @@ def fallbacks(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any])
         if not any(covers(other, candidate) for other in chosen):
             chosen = [other for other in chosen if not covers(candidate, other)] + [candidate]
     return chosen
+
+
+def _at_any_speed(candidate: Candidate) -> Candidate:
+    limits = [limit for limit in candidate.limits if limit not in candidate.suits]
+    return dataclasses.replace(candidate, limits=limits, suits=())
+
+
+def fallbacks(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any]) -> list[Candidate]:
+    """Few of one flavor's candidates, that together take every call which any of them takes, and
+    suit every call which any of them suits.
+
+    Among those that take the same calls, it is the one of the lowest `rank`, or else the first.
+    """
+    ranked = sorted(candidates, key=rank)
+    chosen = _most_general(ranked)
+    if not any(each.suits for each in ranked):
+        return chosen
+    others = [each for each in ranked if each not in chosen]
+    taking = {each.id for each in _most_general(map(_at_any_speed, [*chosen, *others]))}
+    return chosen + [each for each in others if each.id in taking]

@@ -10,7 +10,7 @@ from typing import Any
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import MAX_ALIGNMENT, Expression, parse, quote
 from kernmill_runtime.signature import Signature, type_names
-from kernmill_runtime.variant import Plan, Variant
+from kernmill_runtime.variant import Plan, Variant, VariantScope
 
 from ..errors import BuildError
 
@@ -66,7 +66,8 @@ class Solver:
         return scope
 
     def plan(self, scope: Values) -> Plan | str:
-        return self._variant.plan(scope, set(), self.signature.given(scope).arguments)
+        own = VariantScope(self._variant.entry, scope, {})
+        return self._variant.plan(own, set(), self.signature.given(scope).arguments)
 
     def combinations(self) -> list[Values]:
         """Of the dynamic options' values, without those that are refused whatever the sizes."""

@@ -13,6 +13,7 @@ from kernmill_runtime.expressions import parse
 from ..chain.build import Build
 from ..chain.lookup import look_up
 from ..chain.variant import VariantBuild
+from ..config.abbreviations import shortened
 from ..errors import BuildError, describe_os_error
 from ..text import decode
 from . import disassembly, resources
@@ -62,7 +63,7 @@ class _Binary:
         try:
             return parse(text).integer(self._chosen.compile.artifact().launch_entry()["constants"])
         except ExpressionError:
-            return text
+            return shortened(text, self._chosen.variant.implementation.abbreviations)
 
     def figures(self) -> resources.Figures:
         if self._target.kind == "cpu":

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...config.keys import GEOMETRY
 from ...config.spec import BackendTraits, Implementation
 from ...errors import BuildError, MissingToolError
 from ...source import Language, Source
@@ -40,7 +41,7 @@ class CudaBackend(Backend):
         "cuda",
         ("nvidia",),
         (),
-        keys=("grid", "block", "shared", "cluster", "descriptors", "flags", "include", "compiler"),
+        keys=(*GEOMETRY, "descriptors", "flags", "include", "compiler", "starts_early"),
         required_keys=("grid", "block"),
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...config.spec import Implementation
 from ...errors import BuildError
 from ...variants import Variant
 from ..descriptors import MAX_BOX, describe_descriptor
@@ -38,13 +39,20 @@ def cluster_of(launch: Variant, function: Mapping[str, Any]) -> list[str]:
     return given or [*map(str, function["cluster"])]
 
 
+def _may_start_early(implementation: Implementation) -> bool:
+    """Code that was written for another launcher may wait only when that launcher tells it to."""
+    if implementation.starts_early is None:
+        return all(source.endswith(".j2") for source in implementation.sources)
+    return implementation.starts_early
+
+
 def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, Any]:
     """`function` is what the compile found out."""
     own = launch.implementation
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
-        "starts_early": function["awaits_earlier"],
+        "starts_early": function["awaits_earlier"] and _may_start_early(own),
     }
     return {
         "symbol": function["symbol"],

@@ -36,3 +36,13 @@ def matmul(a, b):
 def product(a, b, bias=None, activation="none"):
     value = a @ b + (0 if bias is None else bias)
     return {"none": value, "relu": np.maximum(value, 0), "half": value / 2}[activation]
+
+
+def patches(x, size, stride, padding):
+    padded = np.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
+    return windows[:, ::stride, ::stride].transpose(4, 5, 0, 1, 2, 3)
+
+
+def centred(x):
+    return len(x) * x - x.sum()
