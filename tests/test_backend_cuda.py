@@ -11,7 +11,16 @@ from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc, with_files_read
 from kernmill.backends.cuda.includes import scan
 from kernmill.errors import BuildError
 from kernmill_runtime.device import Device, Tensor
-from support import CHECKOUT, NO_GPU, Project, needs_nvcc, needs_nvrtc, needs_triton, tree
+from support import (
+    CHECKOUT,
+    DOUBLE_TRITON,
+    NO_GPU,
+    Project,
+    needs_nvcc,
+    needs_nvrtc,
+    needs_triton,
+    tree,
+)
 from test_config import read
 
 DOUBLE = """\
@@ -160,6 +169,22 @@ def test_only_what_waits_and_was_meant_for_it_starts_early(project):
     )
     early = [v["implementation"] for v in shipped(project) if "starts_early" in v["launches"][0]]
     assert early == ["allowed", "template"]
+
+
+@needs_nvrtc
+@needs_triton
+def test_hints_do_not_put_triton_before_an_earlier_implementation(project):
+    uninterpreted = DOUBLE_TRITON.replace("2 * tl", "n.to(tl.bfloat16) * tl")
+    kernel(project).write("kernels/block.py", uninterpreted)
+    config = yaml.safe_load((project / "configs/double.yaml").read_text())
+    own = config["implementations"]["main"]
+    block = {"backend": "triton", "source": "block.py", "tunables": {"BLOCK": 256}}
+    block |= {"targets": own["targets"], "grid": own["grid"]}
+    config["implementations"] |= {"block": block, "last": own}
+    project.write("configs/double.yaml", yaml.safe_dump(config, sort_keys=False))
+    assert "evidence: 4 compiled" in project.run()
+    order = [(each["implementation"], each["hinted"]) for each in shipped(project)]
+    assert order == [("main", False), ("block", True), ("last", False), ("block", False)]
 
 
 @needs_triton

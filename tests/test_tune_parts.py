@@ -42,10 +42,10 @@ def tree_for(times, shipped, drawn=()):
     record = make_record(times)
     for shape in drawn:
         record.winners["", shape] = dataclasses.replace(record.winners["", shape], drawn=True)
-    shapes = [shape for _, shape in record.winners]
-    sizes = parse_shape(shapes[0])
-    features = {size: {shape: parse_shape(shape)[size] for shape in shapes} for size in sizes}
-    return fit_tree(Timings(record, "", shipped, shapes), shipped, features), record
+    scopes = {shape: parse_shape(shape) for _, shape in record.winners}
+    sizes = next(iter(scopes.values()))
+    features = {size: {shape: scopes[shape][size] for shape in scopes} for size in sizes}
+    return fit_tree(Timings(record, "", shipped, scopes), shipped, features), record
 
 
 @pytest.mark.parametrize("drawn", [0, 30])
@@ -87,6 +87,27 @@ def test_an_aligned_call_near_an_odd_shape_still_gets_the_aligned_variant():
     shipped = [candidate("general"), candidate("aligned", "n % 8 == 0")]
     times = {"general": {"n:64": 10, "n:1001": 150}, "aligned": {"n:64": 1, "n:1001": None}}
     assert tree_for(times, shipped)[0] == ["aligned", "general"]
+
+
+@pytest.mark.parametrize(
+    "special",
+    [
+        {"n:801": None, "n:9": None, "n:64": None},  # it takes none of the shapes
+        {"n:64": 1},  # it has a shape of its own
+        {"n:801": None, "n:9": None, "n:64": 4},  # it lost, but not to the fallback
+    ],
+)
+def test_a_fallback_gets_no_call_from_a_variant_that_it_has_never_beaten(special):
+    limits = {"special": "n % 8 == 0", "rival": "n == 64 or n == 9", "fallback": "n > 0"}
+    shipped = [dataclasses.replace(candidate(n, limits[n]), implementation=n) for n in limits]
+    times = {
+        "special": special,
+        "rival": {"n:801": None, "n:9": 1, "n:64": 2},
+        "fallback": {"n:801": 1, "n:9": 1.1, "n:64": 4.1},
+    }
+    tree = tree_for(times, shipped)[0]
+    for n in (8, 16, 800):
+        assert next(name for name in walk(tree, {"n": n})[0] if name != "rival") == "special"
 
 
 def test_fallbacks_take_every_call_that_any_variant_takes():

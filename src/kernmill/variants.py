@@ -42,10 +42,14 @@ class Variant:
     def id(self) -> str:
         """Follows from this variant alone, so it stays the same when others come and go."""
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
-        is_fallback = self.implementation.backend.has_hints and not self.hinted
         choices = _spell(self.options), _spell(self.tunables)
         words = [self.implementation.name, *dtypes, *choices, self.target.name]
-        return "-".join([*filter(None, words), *["unhinted"] * is_fallback])
+        return "-".join([*filter(None, words), *["unhinted"] * self.is_unhinted])
+
+    @property
+    def is_unhinted(self) -> bool:
+        """Whether it is the slow twin of a hinted one. Most backends have neither."""
+        return self.implementation.backend.has_hints and not self.hinted
 
     @property
     def symbol(self) -> str:

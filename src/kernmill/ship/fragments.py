@@ -80,7 +80,7 @@ def manifest_fragment(
         if is_shipped and isinstance(artifact, Artifact):
             order = orders.get(variant, position)
             height = (variant.target.level, len(variant.target.features))
-            rank = (EVIDENCE.index(evidence), height, variant.hinted, -order)
+            rank = (EVIDENCE.index(evidence), height, not variant.is_unhinted, -order)
             ranked.append((rank, _manifest_entry(artifact, evidence, order)))
     if not ranked:
         return b""

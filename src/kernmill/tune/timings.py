@@ -1,7 +1,9 @@
 """One record's timings of one flavor, as they bear on today's variants."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from kernmill_runtime.expressions import Scope
 
 from .candidates import Candidate
 from .records import Record, Result, Shape, parse_shape, shape_order
@@ -39,10 +41,15 @@ def distance(first: Shape, second: Shape) -> float:
 
 class Timings:
     def __init__(
-        self, record: Record, flavor: str, candidates: Sequence[Candidate], shapes: Collection[str]
+        self,
+        record: Record,
+        flavor: str,
+        candidates: Sequence[Candidate],
+        scopes: Mapping[str, Scope],
     ) -> None:
-        """`candidates` are the flavor's usable ones, and `shapes` those that are still calls."""
+        """`candidates` are the flavor's usable ones. `scopes` has the shapes that are calls."""
         self.record = record
+        self._scopes = scopes
         results = {c.id: record.results[c.id] for c in candidates if c.id in record.results}
         winners = {s: w.winner for (of, s), w in record.winners.items() if of == flavor}
         names = {name: name for name in results}
@@ -53,9 +60,9 @@ class Timings:
         results = {name: result for name, result in results.items() if not result.failure}
         self.ran = set(results)
         self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant
-        self.refusing: dict[str, frozenset[str]] = {}
+        self._refusing: dict[str, frozenset[str]] = {}
         self.winners: dict[str, str] = {}
-        for shape in sorted(winners.keys() & shapes, key=shape_order):
+        for shape in sorted(winners.keys() & scopes.keys(), key=shape_order):
             met = {name: result.us[shape] for name, result in results.items() if shape in result.us}
             if times := {name: time for name, time in met.items() if time}:
                 winner = names.get(winners[shape], "")
@@ -65,7 +72,7 @@ class Timings:
                 self.times[shape] = {
                     n: t if n == winner else max(t, least) for n, t in times.items()
                 }
-                self.refusing[shape] = frozenset(met.keys() - times.keys())
+                self._refusing[shape] = frozenset(met.keys() - times.keys())
                 self.winners[shape] = winner
         self.sizes = {shape: parse_shape(shape) for shape in self.times}
         self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
@@ -75,10 +82,21 @@ class Timings:
         timed = (shape for shape, times in self.times.items() if variant in times)
         return [self.times[s][variant] / self.times[s][self.winners[s]] for s in timed]
 
-    def estimate(self, variant: str, shape: str) -> float:
+    def refuses(self, candidate: Candidate, shape: str) -> bool:
+        """One with `shapes` of its own was never offered the others, so its guards are asked."""
+        if candidate.id in self.times[shape]:
+            return False
+        return candidate.id in self._refusing[shape] or candidate.refuses(self._scopes[shape])
+
+    def leads(self, first: str, second: str) -> list[bool]:
+        """Whether the first was the faster, on each shape on which both were timed."""
+        met = (times for times in self.times.values() if first in times and second in times)
+        return [times[first] < times[second] for times in met]
+
+    def estimate(self, candidate: Candidate, shape: str) -> float:
         """Its time over the winner's. Where it did not run, that is taken from the nearest shape
         where it did, and so tells what it would do on a call nearby that meets its guards."""
-        times, winner = self.times[shape], self.winners[shape]
+        variant, times, winner = candidate.id, self.times[shape], self.winners[shape]
         if variant in times:
             return times[variant] / times[winner]
         others = [other for other in self.times if variant in self.times[other]]
@@ -87,7 +105,7 @@ class Timings:
         nearest = min(others, key=lambda other: distance(self.sizes[shape], self.sizes[other]))
         there = self.times[nearest]
         ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
-        return ratio if variant in self.refusing[shape] else max(ratio, _NARROWLY)
+        return ratio if self.refuses(candidate, shape) else max(ratio, _NARROWLY)
 
     def _lags(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
         """The log of the best shipped variant's time over the winner's."""

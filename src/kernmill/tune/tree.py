@@ -74,12 +74,14 @@ class _Fit:
         self._shipped, self._features, self._drawn = shipped, features, timings.drawn
         # A pattern is the places, among the shipped variants, of those that take a call.
         self._own = {
-            shape: tuple(n for n, each in enumerate(shipped) if each.id not in refusing)
-            for shape, refusing in timings.refusing.items()
+            shape: tuple(n for n, each in enumerate(shipped) if not timings.refuses(each, shape))
+            for shape in timings.times
         }
+        self._timings = timings
+        self._listed = [*dict.fromkeys(each.implementation for each in shipped)]
         self._patterns = sorted(set(self._own.values()) - {()})
         self._costs = {
-            shape: [round(_UNIT * math.log(timings.estimate(each.id, shape))) for each in shipped]
+            shape: [round(_UNIT * math.log(timings.estimate(each, shape))) for each in shipped]
             for shape in timings.times
         }
         self.rows = {shape: self._row(shape) for shape in timings.times}
@@ -130,10 +132,31 @@ class _Fit:
                     mingling = few * (count - few) + rest * (len(rows) - count - rest)
                     yield _Split(loss, mingling, -round(_UNIT * width), position, size, below)
 
-    def _leaf(self, sums: Sums) -> list[str]:
+    def _outranks(self, first: Candidate, second: Candidate) -> bool:
+        """It has won each time that they met. If they never did, the config's order decides."""
+        if leads := self._timings.leads(first.id, second.id):
+            return all(leads)
+        return self._listed.index(first.implementation) < self._listed.index(second.implementation)
+
+    def _order(self, shapes: Iterable[str], sums: Sums) -> list[int]:
+        """By cost. But the cost of a variant on shapes that it refuses is a guess, which must not
+        hand its calls to a fallback. So it passes those that it outranks, if no shape notices."""
+        order = sorted(range(len(self._shipped)), key=sums.__getitem__)
+        patterns = {self._own[shape] for shape in shapes} - {()}
+        firsts = {pattern: min(pattern, key=order.index) for pattern in patterns}
+        for place in order.copy():
+            served = [order.index(first) for pattern, first in firsts.items() if place in pattern]
+            for ahead in range(max(served, default=-1) + 1, order.index(place)):
+                if self._outranks(self._shipped[place], self._shipped[order[ahead]]):
+                    order.remove(place)
+                    order.insert(ahead, place)
+                    break
+        return order
+
+    def _leaf(self, shapes: Iterable[str], sums: Sums) -> list[str]:
         """Without the variants that no call could get to."""
         kept: list[Candidate] = []
-        for place in sorted(range(len(self._shipped)), key=sums.__getitem__):
+        for place in self._order(shapes, sums):
             if not any(covers(earlier, self._shipped[place]) for earlier in kept):
                 kept.append(self._shipped[place])
         return [candidate.id for candidate in kept]
@@ -158,9 +181,9 @@ class _Fit:
     def _serve_the_named(self, rows: Rows, depth: int = 0) -> Any:
         sums = _total(rows)
         if self._suits_the_named(rows, sums) or depth == _MAX_DEPTH:
-            return self._leaf(sums)
+            return self._leaf(rows, sums)
         if (split := min(self._splits(rows), default=None)) is None:
-            return self._leaf(sums)
+            return self._leaf(rows, sums)
         sides = self._sides(rows, split)
         return _node(split, *(self._serve_the_named(side, depth + 1) for side in sides))
 

@@ -158,7 +158,8 @@ class Tuner:
     def _shipping(self, candidates: Sequence[Candidate], shapes: Sequence[str]) -> list[str]:
         """The winners, the same without hints, and the fallbacks."""
         usable = [each for each in candidates if each.id not in self._logbook.unfit]
-        timings = Timings(self._record, candidates[0].flavor, usable, shapes)
+        scopes = scopes_of(self._supply.signature, candidates[0], shapes)
+        timings = Timings(self._record, candidates[0].flavor, usable, scopes)
         if not timings.times:  # then nothing says which will ship
             return [each.id for each in usable]
         winners = [each for each in usable if each.id in timings.winners.values()]
