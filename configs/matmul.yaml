@@ -48,6 +48,7 @@ implementations:
       - {m: 200, n: 520, k: 400, has_bias: true, activation: relu}
       - {m: 3, n: 640, k: 320}
       - {m: 12, n: 320, k: 400, b_transposed: true}
+      - {m: 17, n: 300, k: 200}
       - {m: 400, n: 3, k: 600}
       - {m: 24, n: 40, k: 5000}
     spread:

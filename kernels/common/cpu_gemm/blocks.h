@@ -50,8 +50,8 @@ static void multiply_block(const struct product *product, const struct plan *pla
     /* A plain b is packed only if that pays: for more than two sweeps, and if it does not stay
      * in L1 as it is. The first sweep does that, or else it happens beforehand. */
     int is_plain = sizeof(element) == sizeof(scalar) && !product->b_transposed;
-    int packs = !is_plain ||
-                (rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > L1_BYTES / 2);
+    size_t room = is_a_panel(product) ? L1_BYTES / 4 * 3 : L1_BYTES / 2;
+    int packs = !is_plain || (rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > room);
     const scalar *in_place = NULL;
     if (is_plain && (SWEEPS_PACK || !packs))
         in_place = (const scalar *)product->b + depths.start * stride + columns.start;
@@ -63,6 +63,7 @@ static void multiply_block(const struct product *product, const struct plan *pla
 
     struct sweep sweep = {.segments = scratch->segments, .packed = scratch->panels};
     sweep.c_stride = product->c_stride, sweep.is_hurried = plan->is_hurried;
+    sweep.fetches_c = plan->fetches_c;
     int has_b_to_fetch = plan->fetches_b;
     for (struct range own = {rows.start, 0}; (own.start += own.count) < end_of(rows);) {
         /* The last two sweeps share what is left, since a flat tile waits for its loads. */

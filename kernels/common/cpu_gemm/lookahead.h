@@ -3,6 +3,11 @@
 #pragma once
 #include "../vector.h"
 
+/* Asks for the line that is `ahead` scalars past `at`, which need not exist. */
+INLINE void fetch(const scalar *at, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)at + ahead * sizeof(scalar)));
+}
+
 /* Rows of bytes. They are only ever prefetched, so they may lie outside any tensor. */
 struct lookahead {
     uintptr_t next, row_end;

@@ -15,11 +15,12 @@ enum {
     BYTES_FOR_A_ROW = 1024, /* of a block */
     L1_BYTES = 32768,
     HURRIED_ROWS = 48,
+    DEEP_TILE = 96, /* takes long enough to fetch its part of c a little at a time */
 };
 
 struct plan {
     int64_t width, depth; /* of a block */
-    int fetches_a, fetches_b, is_hurried;
+    int fetches_a, fetches_b, fetches_c, is_hurried;
 };
 
 /* In scalars. */
@@ -41,12 +42,21 @@ static int is_near(const struct block *block) {
     return scalars <= l2_capacity() / 4 * 3;
 }
 
+/* Whether b is so narrow that packing would change nothing but its alignment. */
+INLINE int is_a_panel(const struct product *product) {
+    return GROUP == 1 && !product->b_transposed && product->b_stride <= NR;
+}
+
 static struct plan plan_blocks(const struct product *product, const struct block *chunk) {
     int64_t m = chunk->rows.count, n = chunk->columns.count, k = chunk->depths.count;
     int64_t capacity = l2_capacity() * SIXTEENTHS_OF_L2 / 16, deepest = MAX_DEPTH, narrowest = NC;
     int is_far = !is_near(chunk);
     if (m <= FEW_ROWS) {
-        int64_t bytes = is_far ? most(m * BYTES_FOR_A_ROW, L1_BYTES) : 4 * L1_BYTES;
+        int64_t bytes = 4 * L1_BYTES;
+        if (m <= HURRIED_ROWS && is_a_panel(product))
+            bytes = L1_BYTES / 4 * 3;
+        else if (m < HURRIED_ROWS && is_far)
+            bytes = most(m * BYTES_FOR_A_ROW, L1_BYTES);
         capacity = least(capacity, bytes / sizeof(scalar)), narrowest = NR;
         if (!product->b_transposed && n > 256)
             deepest = least(deepest, (is_far ? most(m * 3, 16) : m * 32) * UNROLL / 8);
@@ -58,6 +68,7 @@ static struct plan plan_blocks(const struct product *product, const struct block
         .depth = depth,
         .fetches_a = is_far && (m > FEW_ROWS || 4 * m > n),
         .fetches_b = is_far,
+        .fetches_c = m > FEW_ROWS && depth >= DEEP_TILE,
         .is_hurried = m <= HURRIED_ROWS,
     };
 }

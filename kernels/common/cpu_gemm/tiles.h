@@ -24,8 +24,8 @@ struct sweep {
     int64_t c_stride;
     const scalar *addend;        /* c, the bias, or NULL */
     int64_t addend_stride;
-    struct lookahead of_a, of_b;
-    int is_hurried;
+    struct lookahead of_c, of_a, of_b; /* fetched in this order */
+    int is_hurried, fetches_c;
 };
 
 /* One row more than the depth, so that panels start in different cache sets. */
@@ -68,21 +68,30 @@ INLINE void write_tile(const struct sweep *sweep, int64_t column, vector sums[MR
     }
 }
 
+INLINE struct lookahead *after_c(struct sweep *sweep) {
+    return sweep->of_a.rows > 0 ? &sweep->of_a : &sweep->of_b;
+}
+
 /* The last three arguments are constants. One that `packs` also copies b as it reads it, which
  * costs next to nothing beside the arithmetic. */
 INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs) {
     scalar *packed = sweep->packed;
     for (int64_t tile = 0; tile < sweep->tiles; tile++) {
         const scalar *c = sweep->c + tile * NR;
-        UNROLLED for (int i = 0; i < height; i++, c += sweep->c_stride)
-            UNROLLED for (int j = 0; j < vectors * LANES + LINE; j += LINE)
-                __builtin_prefetch(c + least(j, vectors * LANES - 1), 1);
+        struct lookahead *ahead = &sweep->of_c;
+        if (sweep->fetches_c) {
+            *ahead = region(c, height, vectors * VECTOR_BYTES, sweep->c_stride * sizeof(scalar));
+        } else {
+            UNROLLED for (int i = 0; i < height; i++, c += sweep->c_stride)
+                UNROLLED for (int j = 0; j < vectors * LANES + LINE; j += LINE)
+                    __builtin_prefetch(c + least(j, vectors * LANES - 1), 1);
+            ahead = after_c(sweep);
+        }
         vector sums[MR][NV];
         UNROLLED for (int i = 0; i < height; i++) {
             scalar start = ROWS_HAVE_A_START ? sweep->segments->rows[i][-1] : 0;
             UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = splat(start);
         }
-        struct lookahead *ahead = sweep->of_a.rows > 0 ? &sweep->of_a : &sweep->of_b;
         const scalar *b = sweep->b + tile * sweep->b_advance;
         int64_t b_stride = sweep->b_stride;
         for (const struct segment *each = sweep->segments; each < sweep->segments_end; each++) {
@@ -91,7 +100,7 @@ INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs)
             int64_t p = 0, depth = each->depth;
             for (; p + UNROLL <= depth; p += UNROLL) {
                 if (look_ahead(ahead, sweep->is_hurried))
-                    ahead = &sweep->of_b;
+                    ahead = after_c(sweep);
                 UNROLLED for (int step = 0; step < UNROLL; step++, b += b_stride, packed += NR)
                     add_outer_product(sums, rows, p + step, b, b_stride, packed, height, vectors,
                                       packs);
