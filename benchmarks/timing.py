@@ -3,14 +3,15 @@
 import gc
 import itertools
 import math
+import operator
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 Call = Callable[[], object]
 
-TURNS = 7
-_TURN_SECONDS = 0.015
+TURNS = 9
+_TURN_SECONDS = 0.008
 _SAMPLE_SECONDS = 50e-6  # shorter calls are timed in groups
 _NAP_SECONDS = 0.005
 _MAX_NAPS = 60
@@ -35,7 +36,7 @@ def _time_group(call: Call, count: int) -> float:
 def _take_turn(call: Call) -> float:
     """The first call warms the caches and wakes the threads, unless it is too long to care."""
     first = _time_group(call, 1)
-    if first > 4 * _TURN_SECONDS:
+    if first > 8 * _TURN_SECONDS:
         return first
     samples, end = [_time_group(call, 1)], time.perf_counter() + _TURN_SECONDS
     while time.perf_counter() < end:
@@ -44,7 +45,8 @@ def _take_turn(call: Call) -> float:
 
 
 def seconds_in_turns(calls: Sequence[Call], turns: int = TURNS) -> list[float]:
-    """Each call's median. They take turns, so that a busy neighbour slows them alike."""
+    """Each call's median. They take turns, and are compared round by round, since a busy
+    neighbour comes and goes."""
     times: list[list[float]] = [[] for _ in calls]
     gc.disable()
     try:
@@ -54,7 +56,9 @@ def seconds_in_turns(calls: Sequence[Call], turns: int = TURNS) -> list[float]:
             times[index].append(_take_turn(calls[index]))
     finally:
         gc.enable()
-    return [statistics.median(each) for each in times]
+    paces = [statistics.geometric_mean(each) for each in zip(*times, strict=True)]
+    usual = statistics.median(paces)
+    return [usual * statistics.median(map(operator.truediv, each, paces)) for each in times]
 
 
 def print_head(title: str, columns: Sequence[str]) -> None:
