@@ -92,7 +92,5 @@ def compare_int8(lib: Library) -> None:
     print_summary(ratios)
 
 
-def compare(lib: Library) -> None:
-    compare_floats(lib, "float32")
-    compare_floats(lib, "float64")
-    compare_int8(lib)
+compare_float32 = functools.partial(compare_floats, dtype="float32")
+compare_float64 = functools.partial(compare_floats, dtype="float64")

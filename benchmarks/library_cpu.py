@@ -12,8 +12,14 @@ import sys
 import kernmill_runtime
 from kernmill_runtime.cpu import cpu
 
-# Each is a module `cpu_NAME` with a function `compare(lib)`.
-PARTS = ("matmul", "conv2d", "rows")
+# A module and its function, which is imported only once the threads are settled.
+PARTS = {
+    "float32": ("cpu_matmul", "compare_float32"),
+    "float64": ("cpu_matmul", "compare_float64"),
+    "int8": ("cpu_matmul", "compare_int8"),
+    "conv2d": ("cpu_conv2d", "compare"),
+    "rows": ("cpu_rows", "compare"),
+}
 # These would keep a peer from its best kernels, or from the threads that all others get.
 HINDRANCES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -43,11 +49,13 @@ def main() -> None:
     if os.environ.get("OMP_NUM_THREADS") == str(options.threads) and not is_hindered:
         describe_peers(options.threads)
         lib = kernmill_runtime.load(options.bundle)
-        for part in options.parts:
-            importlib.import_module(f"cpu_{part}").compare(lib)
+        for module, function in map(PARTS.__getitem__, options.parts):
+            getattr(importlib.import_module(module), function)(lib)
         return
     # Libraries read the number of threads when they are loaded, so each number gets a process.
     environment = {name: value for name, value in os.environ.items() if name not in HINDRANCES}
+    # Its idle threads then spin for 2^25 cycles, not 2^28, and the next turn need not wait so long.
+    environment["OPENBLAS_THREAD_TIMEOUT"] = "25"
     counts = {options.threads} if options.threads else {1, len(os.sched_getaffinity(0))}
     for threads in map(str, sorted(counts)):
         command = [sys.executable, *sys.argv, "--threads", threads]

@@ -65,8 +65,9 @@ static void narrow_sweep(const struct narrow *tiles, int count) {
         }
 }
 
-static int is_b_cached(const struct block *block) {
-    return block->columns.count * block->depths.count <= 4 * l2_capacity();
+/* Whether b is likely to be in L2, or in the L3 that all threads share. */
+static int is_b_cached(const struct product *product, const struct block *block) {
+    return is_near(block) || product->n * product->k <= 4 * l2_capacity();
 }
 
 static int suits_narrow_tiles(const struct product *product, const struct block *block) {
@@ -77,7 +78,7 @@ static int suits_narrow_tiles(const struct product *product, const struct block 
         return m <= 5 * NARROW_HEIGHT || n <= (m <= 256 ? 8 : 4) * LANES;
     if (n <= 5 * LANES || (m <= MR && is_near(block))) /* turning a would cost more than it saves */
         return 0;
-    if (!is_b_cached(block)) /* nothing would be fetched during a second sweep */
+    if (!is_b_cached(product, block)) /* nothing would be fetched during a second sweep */
         return m <= NARROW_HEIGHT + 2;
     return m <= (n >= 256 && k >= CACHED_DEPTH ? 3 : 2) * NARROW_HEIGHT;
 }
@@ -108,11 +109,12 @@ static void multiply_narrow_block(const struct product *product, struct block bl
 }
 
 static void multiply_by_narrow_tiles(const struct product *product, struct block whole) {
-    int64_t deepest = is_b_cached(&whole) ? CACHED_DEPTH : STREAMED_DEPTH;
+    int64_t deepest = is_b_cached(product, &whole) ? CACHED_DEPTH : STREAMED_DEPTH;
     int64_t depth = even_size(whole.depths.count, deepest, LANES);
     /* A block of b, and the part of c that it adds to, stay in L2. */
     int64_t widest = l2_capacity() / 2 / (depth + least(whole.rows.count, FEW_ROWS));
-    int64_t width = even_size(whole.columns.count, widest, 2 * NARROW_VECTORS * LANES);
+    int64_t unit = 2 * NARROW_VECTORS * LANES; /* whole tiles of either width */
+    int64_t width = even_size(whole.columns.count, most(widest, unit), unit);
     FOR_EACH_PART(columns, whole.columns, width) {
         FOR_EACH_PART(depths, whole.depths, depth)
             multiply_narrow_block(product, (struct block){whole.rows, columns, depths},
