@@ -12,6 +12,7 @@ import pytest
 import kernmill_runtime
 from kernmill import scaffold
 from kernmill_runtime.cuda import driver
+from kernmill_runtime.expressions import parse
 from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, has_gpu
 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
@@ -107,8 +108,9 @@ def test_matmul(lib, torch, dtype, sizes):
     product = lib.matmul(a, b)
     assert (product.dtype, product.device) == (dtype, a.device)
     assert relative_error(product, a.double() @ b.double()) < torch.finfo(dtype).eps / 2
-    is_aligned = n % 8 == 0 and k % 8 == 0
-    assert lib.matmul.explain(a, b).variant.endswith("unhinted") != is_aligned
+    variant = lib.matmul.explain(a, b).variant
+    takes_any_rows = variant.startswith("padded") or variant.endswith("unhinted")
+    assert takes_any_rows == bool(n % 8 or k % 8)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -251,7 +253,8 @@ def test_more_than_48_kb_of_shared_memory(bundle, lib, torch):
     a = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
     with open(os.path.join(bundle, "manifest.json")) as file:
         variants = {each["id"]: each for each in json.load(file)["kernels"]["matmul"]["variants"]}
-    assert int(variants[lib.matmul.explain(a, a).variant]["launches"][0]["shared"]) > 48 << 10
+    (launch,) = variants[lib.matmul.explain(a, a).variant]["launches"]
+    assert parse(launch["shared"])({}) > 48 << 10
     assert (lib.matmul(a, a) == 4096).all()
 
 
