@@ -1,9 +1,11 @@
 import compileall
+import tempfile
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
+import warm  # noqa: E402
 from kernmill_runtime.native import extension  # noqa: E402
 from support import CHECKOUT, Project  # noqa: E402
 
@@ -13,6 +15,13 @@ def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         for folder in ("src/kernmill", "runtime/kernmill_runtime"):
             compileall.compile_dir(CHECKOUT / folder, quiet=2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_starts():
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        warm.use(folder)
+        yield
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import pytest
 import yaml
 
 import kernmill_runtime
+import warm
 from kernmill import scaffold
 
 CHECKOUT = Path(__file__).parents[1]
@@ -197,14 +199,31 @@ class Project:
         command = [sys.executable, "-m", program, *arguments]
         return subprocess.Popen(command, env=self.env | (env or {}), text=True, **options)
 
-    def run(self, *arguments, succeeds=True, **options):
+    def _run_cold(self, *arguments, **options):
         with self.start(*arguments, **options) as process:
             try:
-                output = process.communicate(timeout=300)[0]
+                return process.communicate(timeout=300)[0], process.returncode
             finally:
                 process.kill()
+
+    def _run_warm(self, *arguments, env, program="doit"):
+        with tempfile.TemporaryFile("w+") as log:
+            process = warm.Process(["-m", program, *arguments], self.root, env, log.fileno())
+            try:
+                status = process.wait(300)
+            finally:
+                process.kill()
+            log.seek(0)
+            return log.read(), status
+
+    def run(self, *arguments, succeeds=True, env=None, cold=False, **options):
+        env = self.env | (env or {})
+        is_warm = not cold and options.keys() <= {"program"} and warm.can_start(env)
+        run = self._run_warm if is_warm else self._run_cold
+        with warm.lending_digests(self.cache):
+            output, status = run(*arguments, env=env, **options)
         assert "Traceback" not in output, output
-        assert succeeds is None or (process.returncode == 0) == succeeds, output
+        assert succeeds is None or (status == 0) == succeeds, output
         return output
 
     def fail(self, *arguments, **options):

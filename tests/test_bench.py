@@ -58,7 +58,7 @@ def test_a_kernel_beside_its_peers(project):
     top = f"flops: 3 * n\ndata: {{x: {{range: [1, 2]}}}}\npeers: {{numpy: [{listed}]}}"
     project.kernel(top=SHAPES + top)
     project.write("kernels/peers.py", PEERS)
-    output = project.run("bench")
+    output = project.run("bench", cold=True)  # a fork would put OpenBLAS's threads to an end
     (row,) = results(project)
     assert (row["kernel"], row["shape"], row["options"]) == ("double", {"n": 1000}, {})
     assert row["variant"] == project.load().double.explain(np.ones(1000, np.float32)).variant

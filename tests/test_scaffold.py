@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import sysconfig
 import zipfile
 
 import numpy as np
@@ -71,13 +70,14 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(site)
     # Lends the dependencies. The .pth file that points at the checkout is not read this way.
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    lent = (folder for folder in sys.path if folder.endswith("-packages"))
+    (site / "dependencies.pth").write_text("\n".join(lent))
     root, python = tmp_path / "new project", tmp_path / "venv/bin/python"
     subprocess.run([python, "-m", "kernmill", "init", root], check=True, cwd=tmp_path)
     project = Project(root, tmp_path / "store")
     where = subprocess.check_output([python, "-c", "import kernmill as k; print(k.__file__)"])
     assert where.startswith(bytes(site))
-    for arguments in (["kernmill", "add", "matmul"], ["doit", "targets=host"]):
+    for arguments in (["kernmill", "add", "gelu"], ["doit", "targets=host"]):
         subprocess.run([python, "-m", *arguments], check=True, cwd=root, env=project.env)
     lib, ones = project.load(), np.ones((2, 2), np.float32)
-    assert lib.matmul(ones, ones)[0, 0] == lib.scale(ones[0])[0] == 2
+    assert (lib.gelu(9 * ones)[0, 0], lib.scale(ones[0])[0]) == (9, 2)

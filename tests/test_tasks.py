@@ -52,7 +52,7 @@ def test_a_build_and_then_nothing(project):
 
     before = times()
     add_tasks(project, "import atexit, sys\natexit.register(lambda: print(*sys.modules))\n")
-    output = project.run()
+    output = project.run(cold=True)
     assert "3 variants: 0 built, 3 reused, 0 failed" in output
     assert not {"yaml", "jinja2", "numpy", "rich", "kernmill_runtime"} & set(output.split())
     assert times() == before
