@@ -43,14 +43,15 @@ implementations:
       - 4 % nv == 0 if T == "int8" else "vnni" not in target
       - target.vector_bytes == 32 or "+avxvnni" not in target
     shapes:
-      # One for each path, since these are verified too.
+      # One for each path, since these are verified too. Their winners also serve all calls beyond
+      # them, so none has a width that happens to fit only the second tile.
       - {m: 5, n: 8, k: 0}
-      - {m: 200, n: 520, k: 400, has_bias: true, activation: relu}
+      - {m: 204, n: 505, k: 400, has_bias: true, activation: relu}
       - {m: 3, n: 640, k: 320}
       - {m: 12, n: 320, k: 400, b_transposed: true}
       - {m: 17, n: 300, k: 200}
       - {m: 400, n: 3, k: 600}
-      - {m: 24, n: 40, k: 5000}
+      - {m: 24, n: 56, k: 5000}
     spread:
       count: 60
       step: 4
