@@ -5,7 +5,6 @@ of them. They are put back for the manifest, where each is then evaluated once, 
 """
 
 import ast
-import copy
 import functools
 from collections.abc import Collection, Mapping
 
@@ -43,12 +42,17 @@ def written_out(expression: Expression, meanings: Abbreviations) -> Expression:
     if meanings.keys().isdisjoint(expression.names):
         return expression
     substitution = _Substitution(meanings, len(expression.text))
-    return parse(ast.unparse(substitution.visit(copy.deepcopy(expression.tree))))
+    return parse(ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval"))))
+
+
+@functools.lru_cache(maxsize=1024)
+def _structure(meaning: Expression) -> str:
+    return ast.dump(meaning.tree)
 
 
 class _Shortening(ast.NodeTransformer):
     def __init__(self, meanings: Collection[tuple[str, Expression]]) -> None:
-        self._names = {ast.dump(each.tree): name for name, each in reversed([*meanings])}
+        self._names = {_structure(each): name for name, each in reversed([*meanings])}
         self._kinds = {type(each.tree) for _, each in meanings}
         self._kinds -= {ast.Name, ast.Attribute, ast.Constant}  # as short as they can be
         self.has_changed = False

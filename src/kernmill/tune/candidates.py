@@ -1,7 +1,6 @@
 """What tuning and shipping know of a variant before it is compiled."""
 
 import ast
-import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,8 +60,27 @@ class _Folder(ast.NodeTransformer):
     def __init__(self, constants: Mapping[str, Any]) -> None:
         self._constants = constants
 
+    def _needs_a_call(self, node: ast.expr) -> bool:
+        """Whether it is sure to read more than constants, which is quicker to see than to try."""
+        match node:
+            case ast.Name(id=name):
+                return name not in self._constants and name not in ("true", "false")
+            case (
+                ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right, *_])
+            ):
+                return self._needs_a_call(left) or self._needs_a_call(right)
+            case (
+                ast.BoolOp(values=[first, *_]) | ast.IfExp(test=first) | ast.UnaryOp(operand=first)
+            ):
+                return self._needs_a_call(first)
+            case ast.Call(args=arguments):
+                return any(map(self._needs_a_call, arguments))
+        return False
+
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.expr) and not isinstance(node, ast.Constant):
+            if self._needs_a_call(node):
+                return self._visit_parts(node)
             try:
                 value = parse(ast.unparse(node))(self._constants)
             except ExpressionError:
@@ -87,7 +105,7 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
 @functools.lru_cache(maxsize=4096)
 def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
     """`constants` only keeps the cache from taking 1 for True."""
-    folded = _Folder(dict(values)).visit(copy.deepcopy(expression.tree))
+    folded = _Folder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
     return [text for text in map(ast.unparse, _conjuncts(folded)) if text != "True"]
 
 
