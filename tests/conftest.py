@@ -55,6 +55,18 @@ def shared_project(tmp_path_factory):
     return Project(folder / "project", folder / "store")
 
 
+@pytest.fixture(scope="session")
+def library_store(tmp_path_factory, worker_id):
+    """The library's kernels take long to compile, so all the tests' processes share them."""
+    own = tmp_path_factory.getbasetemp()
+    return (own if worker_id == "master" else own.parent) / "library store"
+
+
+@pytest.fixture
+def library_project(tmp_path, library_store):
+    return Project(tmp_path / "project", library_store)
+
+
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")

@@ -46,6 +46,7 @@ needs_x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an 
 needs_example = pytest.mark.skipif(not EXAMPLE.is_dir(), reason="needs the outside example")
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+STRICT = {"CFLAGS": "-Wall -Werror"}
 
 VECTOR_CONFIG = """\
 inputs:
@@ -216,13 +217,18 @@ class Project:
             log.seek(0)
             return log.read(), status
 
-    def run(self, *arguments, succeeds=True, env=None, cold=False, **options):
+    def attempt(self, *arguments, env=None, cold=False, **options):
+        """Returns the output and the exit status."""
         env = self.env | (env or {})
         is_warm = not cold and options.keys() <= {"program"} and warm.can_start(env)
         run = self._run_warm if is_warm else self._run_cold
         with warm.lending_digests(self.cache):
             output, status = run(*arguments, env=env, **options)
         assert "Traceback" not in output, output
+        return output, status
+
+    def run(self, *arguments, succeeds=True, **options):
+        output, status = self.attempt(*arguments, **options)
         assert succeeds is None or (status == 0) == succeeds, output
         return output
 
@@ -261,6 +267,16 @@ class Project:
 
     def load(self, **options):
         return kernmill_runtime.load(self / "generated/bundle", **options)
+
+
+def add_untuned(project, name, dtypes):
+    scaffold.add(str(project.root), [name])
+    shutil.rmtree(project / "configs/tuned", ignore_errors=True)
+    config = yaml.safe_load((project / f"configs/{name}.yaml").read_text())
+    for implementation in config["implementations"].values():
+        if implementation["backend"] == "c":
+            implementation["types"] = {"T": dtypes}
+    project.write(f"configs/{name}.yaml", yaml.safe_dump(config, sort_keys=False))
 
 
 def untuned_matmul(project, types=None, **changed):

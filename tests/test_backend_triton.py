@@ -126,7 +126,7 @@ def test_a_variant_that_does_not_fit_is_rejected_and_not_shipped(project):
 
 
 def test_too_much_shared_memory_is_rejected(project):
-    untuned_matmul(project, types={"T": "bfloat16"}, BM=128, BN=256, num_warps=8, num_stages=8)
+    untuned_matmul(project, types={"T": "bfloat16"}, num_stages=16)
     project.run("targets=sm_90")
     (hinted,) = [row for row in project.report() if row["hinted"]]
     assert hinted["status"] == "rejected"

@@ -1,5 +1,6 @@
 """Kills, races, damage and full disks lose nothing."""
 
+import concurrent.futures
 import os
 import resource
 import shutil
@@ -107,9 +108,8 @@ def test_eight_builds_at_once(tmp_path, projects):
     members = [Project(tmp_path / str(n % projects), tmp_path / "store") for n in range(8)]
     for member in members:
         stepped(member)
-    builds = [member.start() for member in members]
-    outputs = [build.communicate()[0] for build in builds]
-    assert [build.returncode for build in builds] == [0] * 8, outputs
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        list(threads.map(Project.run, members))
     assert all(tree(each / "generated") == tree(members[0] / "generated") for each in members)
     assert members[-1].load().double(X)[0] == 2
 

@@ -2,16 +2,13 @@
 
 import json
 import runpy
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-import yaml
 
-from kernmill import scaffold
-from support import CHECKOUT
+from support import CHECKOUT, STRICT, Project, add_untuned
 
 SCRIPT = CHECKOUT / "examples/gpt2.py"
 GPT2 = runpy.run_path(str(SCRIPT))["GPT2"]
@@ -29,14 +26,12 @@ CONFIG = {
 
 
 @pytest.fixture(scope="module")
-def built(shared_project):
-    scaffold.add(str(shared_project.root), ["matmul", "softmax", "layernorm", "gelu"])
-    shutil.rmtree(shared_project / "configs/tuned", ignore_errors=True)
-    config = yaml.safe_load((shared_project / "configs/matmul.yaml").read_text())
-    config["implementations"]["packed"]["types"] = {"T": "float32"}
-    shared_project.write("configs/matmul.yaml", yaml.safe_dump(config, sort_keys=False))
-    shared_project.run("targets=host", env={"CFLAGS": "-O1"})  # which compiles sooner
-    return shared_project
+def built(tmp_path_factory, library_store):
+    project = Project(tmp_path_factory.mktemp("gpt2"), library_store)
+    for name in ("matmul", "softmax", "layernorm", "gelu"):
+        add_untuned(project, name, ["float32"])
+    project.run("targets=host", env=STRICT)
+    return project
 
 
 @pytest.fixture(scope="module")

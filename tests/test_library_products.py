@@ -1,27 +1,25 @@
 """The library's matmul and conv2d on the CPU."""
 
-import shutil
-
 import numpy as np
 import pytest
-import yaml
 
 import random_products
-from kernmill import scaffold
 from kernmill_runtime.cpu import cpu
-from support import NO_GPU, needs_clang, needs_triton, needs_x86, run_python, untuned_matmul
+from support import (
+    NO_GPU,
+    STRICT,
+    add_untuned,
+    needs_clang,
+    needs_triton,
+    needs_x86,
+    run_python,
+    untuned_matmul,
+)
 
-STRICT = {"CFLAGS": "-Wall -Werror"}
 
-
-def add_untuned(project, name, dtypes):
-    scaffold.add(str(project.root), [name])
-    shutil.rmtree(project / "configs/tuned", ignore_errors=True)
-    config = yaml.safe_load((project / f"configs/{name}.yaml").read_text())
-    for implementation in config["implementations"].values():
-        if implementation["backend"] == "c":
-            implementation["types"] = {"T": dtypes}
-    project.write(f"configs/{name}.yaml", yaml.safe_dump(config, sort_keys=False))
+@pytest.fixture
+def project(library_project):
+    return library_project
 
 
 def check_random_calls(project, threads, *dtypes):

@@ -6,13 +6,18 @@ import pytest
 
 from kernmill import scaffold
 from kernmill_runtime.cpu import cpu
-from support import CHECKOUT, needs_clang, needs_x86, run_python
+from support import CHECKOUT, STRICT, needs_clang, needs_x86, run_python
+
+
+@pytest.fixture
+def project(library_project):
+    return library_project
 
 
 def build(project, target, compiler="cc"):
     scaffold.add(str(project.root), ["softmax", "layernorm", "rmsnorm", "gelu"])
     shutil.rmtree(project / "configs/tuned", ignore_errors=True)
-    project.run(f"targets={target}", env={"CC": compiler, "CFLAGS": "-Wall -Werror"})
+    project.run(f"targets={target}", env=STRICT | {"CC": compiler})
 
 
 def check_random_calls(project, threads, *flags):

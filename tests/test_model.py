@@ -115,15 +115,13 @@ def lay_out(project, old, new, rng):
 
 def build(project):
     """The exit status, and all that lies in generated/. A failed build keeps the last bundle."""
-    with project.start() as process:
-        output = process.communicate(timeout=300)[0]
-    assert "Traceback" not in output, output
+    status = project.attempt()[1]
     files = tree(project / "generated")
-    if process.returncode == 0:
+    if status == 0:
         return 0, files
     # A log holds the failed command, with its scratch folder.
     kept = {name: files[name] for name in files if not name.startswith("bundle/")}
-    return process.returncode, {n: b"" if n.endswith(".log") else data for n, data in kept.items()}
+    return status, {n: b"" if n.endswith(".log") else data for n, data in kept.items()}
 
 
 class Model:

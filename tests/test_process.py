@@ -159,7 +159,8 @@ def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
         raise
     environment = os.environ | {
         "LD_PRELOAD": sanitizer,
-        "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at its exit; the script counts
+        # Python frees little at its exit, so the script counts. Stacks of allocations are dear.
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
         "PYTHONMALLOC": "malloc",
         "PYTHONPATH": str(tmp_path),
         "KERNMILL_NO_EXTENSION": "0",

@@ -138,7 +138,7 @@ def lending_digests(store):
         return
     common, own = Path(_home[0], "digests"), store / "v1/digests"
     if common.exists() and not store.exists():
-        shutil.copytree(common, own)
+        shutil.copytree(common, own, dirs_exist_ok=True)
     yield
     for path in own.glob("*/*"):
         if not (kept := common / path.relative_to(own)).exists():
