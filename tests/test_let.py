@@ -54,6 +54,7 @@ DOUBLING = ", ".join(f"a{n + 1}: a{n} + a{n}" for n in range(200))
     [
         (["let: [a]"], "12: let must be a mapping"),
         (["let: {a: }"], "12: a is an expression, or {least: an expression}"),
+        (["let: {a: {least: tile}, b: {least: a + tile}}"], "cannot read another `least`"),
         (["let: {a: [1, 2]}"], "12: a is an expression, or {least: an expression}"),
         (["let: {a: {most: n}}"], "12: unknown key most"),
         (["let: {n: 1}"], "12: n is already a size"),
@@ -73,6 +74,12 @@ def test_a_mistake_is_named_where_it_is_made(lines, cause):
     with pytest.raises(BuildError, match=re.escape(cause)) as caught:
         implementation(*lines)
     assert len(str(caught.value)) < 300
+
+
+def test_least_is_written_once_and_is_blind_to_the_variants_own_tunables():
+    term = " + ".join(["n % tile"] * 300)
+    least = f"let: {{best: {{least: {term}}}}}", "guard: best + tile"
+    assert guard(*least, tunables=f"{{tile: {list(range(7, 47))}}}")({"n": 53, "tile": 9}) == 309
 
 
 def test_least_has_a_limit():

@@ -285,9 +285,32 @@ class Expression:
             case ast.IfExp():
                 then, test, otherwise = parts(node.body, node.test, node.orelse)
                 return lambda scope: then(scope) if test(scope) else otherwise(scope)
+            case ast.Call(func=ast.Name(id="min"), args=[ast.GeneratorExp() as each], keywords=[]):
+                return self._least(each, depth)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 return _call(self._function(name, len(arguments)), parts(*arguments))
         raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
+
+    def _least(self, node: ast.GeneratorExp, depth: int) -> _Evaluate:
+        """How a manifest spells `least`: `min(a * n for (a,) in ((1,), (2,)))`."""
+        match node.generators:
+            case [ast.comprehension(ast.Tuple(targets), ast.Tuple(rows), [], 0)] if all(
+                isinstance(each, ast.Name) for each in targets
+            ) and not any(isinstance(each, ast.GeneratorExp) for each in ast.walk(node.elt)):
+                bound = [ast.unparse(each) for each in targets]
+            case _:
+                raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
+        outer, self.names = self.names, ()
+        term = self._compile(node.elt, depth + 1)
+        free = [name for name in self.names if name not in bound]
+        self.names = tuple(dict.fromkeys([*outer, *free]))
+        choices = [self._compile(row, depth + 1) for row in rows]
+
+        def evaluate(scope: Scope) -> Any:
+            known = {name: scope[name] for name in free}
+            return min(term(known | dict(zip(bound, row(scope), strict=True))) for row in choices)
+
+        return evaluate
 
     def _read(self, name: str) -> _Evaluate:
         self._reads += 1

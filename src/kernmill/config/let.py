@@ -8,7 +8,7 @@ from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError
 from . import keys
-from .abbreviations import MAX_WRITTEN_OUT, written_out
+from .abbreviations import written_out
 from .document import Fields, Node
 from .names import Namespace
 from .space import MAX_PRODUCT
@@ -18,36 +18,40 @@ Groups = Sequence[Mapping[str, Sequence[Value]]]
 _MAX_CHOICES = 64
 
 
-def _choices(term: Expression, tunables: Groups, constraints: Sequence[Clause]) -> Iterator[str]:
-    """The term for each choice of tunables, bar those that constraints rule out for all types."""
+def _choices(
+    names: Sequence[str], tunables: Groups, constraints: Sequence[Clause]
+) -> Iterator[tuple[Value, ...]]:
+    """The values of these tunables, bar those that constraints rule out for all types."""
     for group in tunables:
         own = [each for each in constraints if group.keys() >= set(each.expression.names)]
-        read = {*term.names, *(name for each in own for name in each.expression.names)}
+        read = {*names, *(name for each in own for name in each.expression.names)}
         varied = {name: values for name, values in group.items() if name in read}
-        seen = set()
         for values in itertools.islice(itertools.product(*varied.values()), MAX_PRODUCT):
             chosen = dict(zip(varied, values, strict=True))
-            given = {name: chosen[name] for name in term.names if name in chosen}
-            if repr(given) not in seen and all(each.expression(chosen) for each in own):
-                seen.add(repr(given))
-                literals = {name: parse(ast.unparse(ast.Constant(given[name]))) for name in given}
-                yield written_out(term, literals).text
+            if all(each.expression(chosen) for each in own):
+                yield tuple(chosen[name] for name in names)
 
 
 def _least(term: Expression, tunables: Groups, constraints: Sequence[Clause]) -> Expression:
-    terms: dict[str, None] = {}
-    for choice in _choices(term, tunables, constraints):
-        terms[choice] = None
-        if len(terms) > _MAX_CHOICES:
+    if any(isinstance(node, ast.GeneratorExp) for node in ast.walk(term.tree)):
+        raise BuildError("the expression of a `least` cannot read another `least`")
+    names = [name for name in term.names if all(name in group for group in tunables)]
+    if not names:
+        return term
+    rows: dict[str, None] = {}
+    for choice in _choices(names, tunables, constraints):
+        rows[repr(choice)] = None
+        if len(rows) > _MAX_CHOICES:
             raise BuildError(f"`least` compares at most {_MAX_CHOICES} choices of tunables")
-    if len(terms) < 2:  # with none, the constraints are to blame
-        return parse(next(iter(terms), "0"))
-    if len(text := f"min({', '.join(terms)})") > MAX_WRITTEN_OUT:
-        raise BuildError(
-            f"written out for {len(terms)} choices of tunables, this has more than "
-            f"{MAX_WRITTEN_OUT:,} characters; what reads no tunable can go under `sizes`"
-        )
-    return parse(text)
+    if not rows:  # the constraints are to blame
+        return parse("0")
+    # Under other names, so that a variant's own tunables are not taken for them.
+    prefix = "_"
+    while any(name.startswith(prefix) for name in term.names):
+        prefix += "_"
+    renamed = written_out(term, {name: parse(prefix + name) for name in names})
+    targets = "".join(f"{prefix}{name}, " for name in names)
+    return parse(f"min({renamed.text} for {targets} in ({', '.join(rows)},))")
 
 
 def read_let(

@@ -128,7 +128,8 @@ class Solver:
         """Every part of every condition: limits and divisors are among their values."""
         expressions = (*self._conditions, *self.signature.expressions())
         nodes = (node for each in expressions for node in ast.walk(each.tree))
-        texts = {ast.unparse(node) for node in nodes if isinstance(node, ast.expr)}
+        parts = (node for node in nodes if isinstance(node, ast.expr))
+        texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
         return [parse(text) for text in texts]
 
     def _landmarks(self, values: Values) -> set[int]:
