@@ -21,49 +21,68 @@ implementations:
       - {m: 200, n: 100}
       - {m: 128, n: 768}
       - {m: 1, n: 100003}
-  # On a GPU each thread holds BYTES of a row. Short rows share a warp.
-  short: &held
+  # On an H100, a row of whole vectors has part of a warp, a block, or a cluster of up to 16.
+  single: &cuda
     backend: cuda
-    source: softmax/held.cu.j2
+    source: softmax/rows.cu.j2
     include: common
     targets: sm_90
     optional: true
     tunables:
-      - {LAYOUT: aligned, BYTES: 32, above: 0, up_to: 128}
-      - {LAYOUT: aligned, BYTES: 64, above: 128, up_to: 2048}
-      - {LAYOUT: staged, BYTES: 32, above: 0, up_to: 1024}
+      - {layout: aligned, bytes: 32, above: 0, up_to: 128}
+      - {layout: aligned, bytes: 64, above: 128, up_to: 16384}
+      - {layout: aligned, bytes: 128, above: 16384, up_to: 1048576}
     let:
       length: n * T.size
-      in_vectors: length % 16 == 0 and aligned(x, 16) and aligned(out, 16)
-      lanes: next_pow2(cdiv(length, BYTES))
-      blocks: min(next_pow2(cdiv(length, 256 * BYTES)), 16)
-    guard: [above < length <= up_to, (LAYOUT == "aligned") == in_vectors]
+      in_vectors: &in_vectors length % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+      blocks: min(next_pow2(cdiv(length, 256 * bytes)), 16)
+      warps: cdiv(length, 32 * bytes * blocks)
+      threads: 32 * warps if warps > 1 else next_pow2(cdiv(length, bytes))
+      rows: 1 if warps > 1 else 256 // threads
+    guard: [above < length <= up_to, in_vectors]
     call: [x, out, int32(m), int32(n)]
-    grid: cdiv(m, 256 // lanes)
-    block: [lanes, 256 // lanes]
+    grid: blocks * cdiv(m, rows)
+    cluster: blocks
+    block: [threads, rows]
     shapes: &gpu_shapes
       - {m: 8192, n: 32}
-      - {m: 4096, n: 77}
-      - {m: 1024, n: 384}
       - {m: 256, n: 2048}
-      - {m: 256, n: 2001}
-      - {m: 8, n: 64000}
-      - {m: 8, n: 50257}
-  # A longer row has a block, or a cluster of up to 16.
-  long:
-    <<: *held
+      - {m: 17, n: 131072}
+      # With enough rows for several turns.
+      - {m: 70001, n: 19}
+      - {m: 35001, n: 65}
+      - {m: 17001, n: 131}
+      - {m: 9001, n: 259}
+      - {m: 171, n: 20001}
+  # Other rows cost more to set up, so each thread takes several in turn.
+  looped:
+    <<: *cuda
     tunables:
-      - {LAYOUT: aligned, BYTES: 64, above: 2048, up_to: 16384}
-      - {LAYOUT: aligned, BYTES: 128, above: 16384, up_to: 2097152}
-      - {LAYOUT: ragged, BYTES: 64, above: 1024, up_to: 16384}
-      - {LAYOUT: ragged, BYTES: 128, above: 16384, up_to: 2097152}
-    cluster: blocks
-    grid: m * blocks
-    block: 32 * cdiv(length, 32 * BYTES * blocks)
+      - {layout: staged, lanes: [2, 4, 8]}
+      - {layout: ragged, lanes: 16}  # or more
+    let:
+      length: n * T.size
+      in_vectors: *in_vectors
+      is_short: n < 256 and aligned(x, 16) and aligned(out, 16)
+      blocks: min(next_pow2(cdiv(n, 256 * 32)), 16)
+      warps: cdiv(n, 32 * 32 * blocks)
+      threads: lanes if layout == "staged" else 16 if length <= 1024 else 32 * warps
+      rows: 1 if warps > 1 else (256 if layout == "staged" else 128) // threads
+      most_turns: 4 // T.size
+      turns: min(m * threads * blocks // 65536, most_turns)
+      clusters: 8 * cdiv(m, 8 * rows * turns) if turns > 1 else cdiv(m, rows)
+    guard: is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
+    suits:
+      - not in_vectors
+      - not is_short if layout == "ragged" else lanes == 2 or n >= 16 * lanes
+    grid: blocks * clusters
+    shared: rows * T.size * (2 * n if layout == "staged" else 32 * threads)
+  # It takes rows of any length, and builds for other GPUs too.
   passes:
     backend: triton
     source: softmax/passes.py
     targets: sm_90
     tunables: {BLOCK: 1024, num_warps: 4}
+    suits: n > 262144
     grid: m
     shapes: *gpu_shapes

@@ -1,6 +1,10 @@
 // Joins a value from each thread that shares a row: within a warp, a block, and then a cluster.
 #pragma once
 
+struct Itself {
+    __device__ float operator()(float value) const { return value; }
+};
+
 struct Sum {
     __device__ float neutral() const { return 0; }
     __device__ float operator()(float a, float b) const { return a + b; }
@@ -11,27 +15,19 @@ struct Maximum {
     __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-#if __CUDA_ARCH__ >= 900
-__device__ inline unsigned cluster_size() { return __clusterSizeInBlocks(); }
-__device__ inline unsigned cluster_rank() { return __clusterRelativeBlockRank(); }
-__device__ inline unsigned cluster_number() { return __clusterIdx().x; }
-#else
-__device__ inline unsigned cluster_size() { return 1; }
-__device__ inline unsigned cluster_rank() { return 0; }
-__device__ inline unsigned cluster_number() { return blockIdx.x; }
-#endif
-
 class RowReduction {
-    static constexpr int ROUNDS = 2;  // each has its own memory, which saves a barrier
+    static constexpr int MOST_PARTS = 16;  // warps of a block, and blocks of a cluster
     struct Mailbox {
         uint64_t barrier;
-        float of_warps[32], of_blocks[16];
+        float of_warps[MOST_PARTS], of_blocks[MOST_PARTS];
     };
-    int round = 0;
+    int blocks = __clusterSizeInBlocks();
+    unsigned round = 0;
 
-    static __device__ Mailbox &mailbox(int round) {
-        __shared__ Mailbox all[ROUNDS];
-        return all[round];
+    // Rounds take turns with two, which saves a barrier in each.
+    static __device__ Mailbox &mailbox(unsigned round) {
+        __shared__ Mailbox both[2];
+        return both[round % 2];
     }
 
     static __device__ uint32_t address(const void *shared) {
@@ -46,58 +42,62 @@ class RowReduction {
         return value;
     }
 
-    // Each block sends its value to all. A barrier of the cluster would empty L1 every time.
-    template <class Join> __device__ float across_cluster(Join join, float value, Mailbox &box) {
-        if (round == 1)
-            asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-        if (threadIdx.x < cluster_size())
+    template <class Join> static __device__ float of_all(Join join, float *parts, int count) {
+        const int own = threadIdx.x % MOST_PARTS;
+        return across_lanes(join, own < count ? parts[own] : join.neutral(), MOST_PARTS);
+    }
+
+    // Each block sends its value to all. A barrier of the cluster would wait for the loads.
+    __device__ void exchange(float value, Mailbox &box) const {
+        const uint32_t barrier = address(&box.barrier);
+        if (threadIdx.x == 0)
+            asm volatile("mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;"
+                         ::"r"(barrier), "r"(4 * blocks) : "memory");
+        if (threadIdx.x < blocks)
             asm volatile("{ .reg .b32 slot, barrier;\n"
                          "mapa.shared::cluster.u32 slot, %0, %2;\n"
                          "mapa.shared::cluster.u32 barrier, %1, %2;\n"
                          "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32"
-                         " [slot], %3, [barrier]; }" ::"r"(address(box.of_blocks + cluster_rank())),
-                         "r"(address(&box.barrier)), "r"(threadIdx.x), "f"(value)
-                         : "memory");
+                         " [slot], %3, [barrier]; }"
+                         ::"r"(address(box.of_blocks + __clusterRelativeBlockRank())),
+                         "r"(barrier), "r"(threadIdx.x), "f"(value) : "memory");
         asm volatile("{ .reg .pred done;\n"
-                     "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;\n"
-                     "@!done bra again; }" ::"r"(address(&box.barrier))
-                     : "memory");
-        const int lane = threadIdx.x % 16;
-        return across_lanes(join, lane < cluster_size() ? box.of_blocks[lane] : join.neutral(), 16);
+                     "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                     "@!done bra again; }" ::"r"(barrier), "r"(round / 2 % 2) : "memory");
     }
 
 public:
-    __device__ void prepare() {
-#if __CUDA_ARCH__ >= 900
-        if (cluster_size() == 1)
+    __device__ RowReduction() {
+        if (blocks == 1)
             return;
-        if (threadIdx.x < ROUNDS) {
+        if (threadIdx.x < 2)
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-                         "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;\n"
                          "fence.mbarrier_init.release.cluster;"
-                         ::"r"(address(&mailbox(threadIdx.x).barrier)), "r"(4 * cluster_size())
-                         : "memory");
-        }
+                         ::"r"(address(&mailbox(threadIdx.x).barrier)) : "memory");
         __syncwarp();
         asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-#endif
     }
 
-    template <class Join> __device__ float across_row(Join join, float value) {
-        value = across_lanes(join, value, blockDim.x);
-        if (blockDim.x <= 32)
-            return value;
-        Mailbox &box = mailbox(round++);
-        const int lane = threadIdx.x % 32;
-        if (lane == 0)
+    // Once, before the first round. By then the first loads are on their way.
+    __device__ void await_cluster() const {
+        if (blocks > 1)
+            asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+    }
+
+    template <class Join> __device__ float across_row(Join join, float value, int lanes) {
+        if (lanes <= 32)
+            return across_lanes(join, value, lanes);
+        value = across_lanes(join, value, 32);
+        Mailbox &box = mailbox(round);
+        if (threadIdx.x % 32 == 0)
             box.of_warps[threadIdx.x / 32] = value;
         __syncthreads();
-        value = lane < blockDim.x / 32 ? box.of_warps[lane] : join.neutral();
-        value = across_lanes(join, value, 32);
-#if __CUDA_ARCH__ >= 900
-        if (cluster_size() > 1)
-            value = across_cluster(join, value, box);
-#endif
+        value = of_all(join, box.of_warps, lanes / 32);
+        if (blocks > 1) {
+            exchange(value, box);
+            value = of_all(join, box.of_blocks, blocks);
+        }
+        round++;
         return value;
     }
 };
