@@ -79,4 +79,5 @@ implementations:
     targets: sm_90
     dynamic: causal
     tunables: {BM: 64, BN: 32, D: 128, num_warps: 4, num_stages: 2}
+    suits: d % 8
     grid: batch * heads * cdiv(lq, BM)

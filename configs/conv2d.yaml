@@ -117,7 +117,7 @@ implementations:
       - {batch: 4, h: 20, w: 20, cg: 32, k: 64, r: 3, s: 3, padding: 2, dilation: 2, groups: 2}
       - &depthwise {batch: 2, h: 30, w: 30, cg: 1, k: 24, r: 3, s: 3, padding: 1, groups: 24}
       - {batch: 1, h: 10, w: 10, cg: 320, k: 320, r: 3, s: 3, padding: 1}
-      # One that suits each tile. A variant that was never timed would be tried after all others.
+      # One that suits each tile.
       - {batch: 4, h: 20, w: 20, cg: 64, k: 256, r: 3, s: 3, padding: 1}
       - {batch: 5, h: 80, w: 80, cg: 64, k: 128, r: 3, s: 3, padding: 1, stride: 2}
       - {batch: 5, h: 40, w: 40, cg: 192, k: 256, r: 1, s: 1}
@@ -170,5 +170,6 @@ implementations:
     types: {T: [bfloat16, float16]}
     dynamic: [has_bias, activation]
     tunables: {BM: 128, BN: 64, BK: 32, num_warps: 4, num_stages: 1}
+    suits: cg % 8 or k // groups % 8 or groups > 1 and cg % 64
     grid: groups * cdiv(batch * ho * wo, BM) * cdiv(k // groups, BN)
     shapes: *gpu_shapes

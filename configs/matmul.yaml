@@ -58,31 +58,72 @@ implementations:
       ranges: {m: [4, 700], n: [12, 2400], k: [24, 1400], b_transposed: [false, true]}
   # The implementations for sm_90a. Their expressions count on an H100's 132 multiprocessors, and
   # hold on any number. The runtime copies a transposed a, and a float8 b that is not transposed.
-  split: &hopper
+  hopper: &hopper
     backend: cuda
     source: matmul/hopper.cu.j2
     include: common
     targets: sm_90a
     optional: true
-    types: {T: [bfloat16, float16, float8_e4m3fn]}
+    types: {T: [bfloat16, float16]}
     dynamic: [has_bias, activation]
     constraints: [&layouts not a_transposed and (b_transposed or T.size == 2), target == "sm_90a"]
-    tunables: {schedule: split, BM: 64, BN: 64}
+    tunables:
+      - {schedule: persistent, BM: 64, BN: [64, 96, 128, 192]}
+      - {schedule: persistent, BM: 128, BN: [64, 96, 128, 160, 192, 224, 256]}
+      - {schedule: persistent, BM: 192, BN: [96, 128, 192]}
+      - {schedule: split, BM: 64, BN: [64, 128]}
+      - {schedule: split, BM: 128, BN: 64}
+      - {schedule: split, BM: 192, BN: 128}
     let:
+      splits: schedule == "split"
       down: cdiv(m, BM)
       across: cdiv(n, BN)
       tiles: batch * down * across
+      waves: cdiv(tiles, 132)
       steps: cdiv(k * T.size, 128)
-      parts: 8 if tiles <= 14 and steps >= 24 else 4 if tiles <= 36 and steps >= 12 else 2
-      # Two parts leave room in a cluster for 2 x 2 tiles that share their loads.
-      x: 2 if parts == 2 and m > 128 and batch * cdiv(down, 2) * cdiv(across, 2) <= 15 else 1
-      y: x
-    guard: steps >= parts
-    suits: tiles <= (66 if m <= 16 else 60) and steps >= (24 if tiles > 36 else 10)
-    grid: [cdiv(down, x) * x, cdiv(across, y) * y, batch * parts]
+      parts: >-
+        1 if not splits else 8 if tiles <= 15 and steps >= 20 else
+        4 if tiles <= 30 and steps >= 10 else 3 if tiles <= 39 and steps >= 8 else 2
+      # Rows that straddle L2's lines take nearly twice as long to load.
+      a_straddles: k * T.size % 128 > 0
+      b_straddles: a_straddles if b_transposed else n % 64 + BN % 64 > 0
+      # A model of the time, fitted on an H100. The tensor cores, L2 and memory are soft limits.
+      summing: waves * cdiv(steps, parts) * (BM * BN + 2400)
+      a_loads: >-
+        min(m, BM) * (1 + 0.9 * a_straddles) *
+        (0.5 if not splits and m > BM and batch * down * cdiv(across, 4) <= 30 * waves else 1)
+      b_loads: BN * (1 + 0.9 * b_straddles) * (1 if down % 2 else 0.55)
+      loading: 0.49 * tiles * steps * (a_loads + b_loads)
+      reading: 2.85 * batch * (m + n) * steps
+      storing: min(m, BM) * BN * (10 if splits else 2.4 * waves)
+      cost: >-
+        1e30 if splits and (tiles > 66 or steps < 2) else
+        (summing ** 3 + loading ** 3 + reading ** 3) ** (1 / 3) + storing
+      cheapest: {least: cost}
+      # Clusters of x by y tiles share their loads, which pays where L2 is the limit. An H100 has
+      # room for 15 clusters of 8 blocks, 30 of 4, or 66 of 2.
+      shares: >-
+        m > BM and steps > 11 and (splits or a_straddles or b_straddles or BM > BN and BM * BN < 10000)
+      pairs: 120 // next_pow2(2 * parts) // 15 * 15 if splits else 66 * waves  # that have room
+      width: 2 if splits else 4
+      in_blocks: >-
+        batch * cdiv(down, 2) * cdiv(across, width) <= 15 * (parts == 2 if splits else waves)
+      in_stacks: batch * cdiv(down, 2) * across <= pairs
+      in_rows: batch * down * cdiv(across, width) <= (pairs if splits else 30 * waves)
+      x: 2 if shares and (in_blocks or in_stacks and (splits or not in_rows)) else 1
+      y: width if shares and (in_blocks or in_rows and not (splits and in_stacks)) else 1
+      clusters: >-
+        15 if shares and in_blocks else 30 if shares and in_rows else
+        66 if shares and in_stacks else min(tiles, 132)
+    guard: not splits or steps >= 2
+    suits: cost == cheapest  # a tree over the sizes could not follow the waves
+    grid:
+      - x * (cdiv(down, x) if splits else 1)
+      - y * (cdiv(across, y) if splits else 1)
+      - batch * parts if splits else clusters
     cluster: [x, y, parts]
-    block: 256
-    shared: 113 * 1024
+    block: &threads 512 if BM == 192 else 384 if BM > 64 else 256
+    shared: (113 if splits and BM == BN == 64 else 227) * 1024
     entry: matmul
     call: [a_boxes, b_boxes, b_rest, out_boxes, out_rest, bias, out,
            int32(batch), int32(m), int32(n), int32(k), activation]
@@ -98,68 +139,23 @@ implementations:
     shapes: &gpu_shapes
       - {m: 5, n: 8, k: 0}
       - {m: 16, n: 1024, k: 3072}
-      - {m: 256, n: 512, k: 3072}
-      # One that suits each tile. A variant that was never timed would be tried after all others.
+      - {m: 99, n: 1152, k: 1600}
       - {m: 200, n: 512, k: 256}
-      - {m: 704, n: 1152, k: 512}
+      - {m: 256, n: 512, k: 3072}
+      - {m: 300, n: 1616, k: 1040}
       - {m: 704, n: 1536, k: 512}
-      - {m: 704, n: 2304, k: 512}
-      - {m: 9000, n: 64, k: 512}
-      - {m: 1408, n: 1152, k: 512}
-      - {m: 1408, n: 1536, k: 512}
-      - {m: 1408, n: 1920, k: 512}
-      - {m: 1408, n: 2304, k: 512}
-      - {m: 1408, n: 2688, k: 512}
-      - {m: 1408, n: 3072, k: 512}
-      - {m: 2112, n: 1536, k: 512}
-      - {m: 2112, n: 2304, k: 512}
-      - {m: 2816, n: 1536, k: 512}
+      - {m: 1408, n: 1536, k: 256}
+      - {m: 1408, n: 3072, k: 256}
       - {m: 501, n: 523, k: 777}
-      - {m: 1401, n: 1499, k: 501}
-      - {m: 1401, n: 2999, k: 501}
-  persistent: &persistent
+      - {m: 1401, n: 1499, k: 301}
+  hopper8:
     <<: *hopper
-    types: {T: [bfloat16, float16]}
-    tunables:
-      - {schedule: persistent, BM: 64, BN: [64, 96, 128, 192]}
-      - {schedule: persistent, BM: 128, BN: [64, 96, 128, 160, 192, 224, 256]}
-      - {schedule: persistent, BM: 192, BN: [128, 192]}
-    let:
-      down: cdiv(m, BM)
-      across: cdiv(n, BN)
-      waves: cdiv(batch * down * across, 132)
-      # The time for a tile follows its area and its edges.
-      cost: waves * ((BM + 72) * (BN + 80))
-      cheapest: {least: cost}
-      # Clusters of x by y tiles share their loads. That pays where L2 is the limit: with rows that
-      # straddle its lines, or with small tiles. An H100 has room for 15 clusters of 8, or 30 of 4.
-      straddles: k % 64 or not b_transposed and (n % 64 or BN % 64)
-      shares: m > BM and (straddles or BM * BN < 24576 and k > 1024)
-      eights: batch * cdiv(down, 2) * cdiv(across, 4)
-      fours: batch * cdiv(down, 2) * cdiv(across, 2)
-      pairs: batch * down * cdiv(across, 2)
-      stacks: batch * cdiv(down, 2) * across
-      in_eights: shares and eights <= 15 * waves
-      in_fours: shares and fours <= 30 * waves
-      in_pairs: m > BM and straddles and min(pairs, stacks) <= 66 * waves
-      x: 2 if in_fours or in_pairs and stacks <= pairs else 1
-      y: 4 if in_eights else 2 if in_fours or in_pairs and pairs < stacks else 1
-      clusters: >-
-        min(eights, 15) if in_eights else min(fours, 30) if in_fours else
-        min(pairs, stacks, 66) if in_pairs else min(batch * down * across, 132)
-    guard: []
-    suits: cost == cheapest  # a tree over the sizes could not follow the waves
-    grid: [x, y, clusters]
-    cluster: [x, y, 1]
-    block: &threads 512 if BM == 192 else 384 if BM > 64 else 256
-    shared: 227 * 1024
-  persistent8:
-    <<: *persistent
     types: {T: float8_e4m3fn}
     tunables:
       - {schedule: persistent, BM: 64, BN: [64, 128]}
       - {schedule: persistent, BM: 128, BN: [64, 128, 160, 192]}
       - {schedule: persistent, BM: 256, BN: 128}
+      - {schedule: split, BM: 64, BN: 64}
   padded:
     backend: cuda
     source: matmul/padded.cu.j2
@@ -179,7 +175,8 @@ implementations:
       pieces: batch * (m * cdiv(k, 512) + b_rows * cdiv(b_length, 512))
     guard: pieces < 2 ** 31
     suits:
-      - k % 8 or n % 8 or not (aligned(a, 16) and aligned(b, 16) and aligned(out, 16))
+      - &unaligned >-
+        k * T.size % 16 or n % 8 or not (aligned(a, 16) and aligned(b, 16) and aligned(out, 16))
       - min(k, b_length) >= 8  # padding would swell shorter rows too much
       - cost == cheapest
     workspace:
@@ -208,5 +205,6 @@ implementations:
     dynamic: [has_bias, activation]
     constraints: *layouts
     tunables: {BM: 64, BN: 64, BK: 64, num_warps: 4, num_stages: 3}
+    suits: *unaligned
     grid: batch * cdiv(m, BM) * cdiv(n, BN)
     shapes: *gpu_shapes

@@ -69,15 +69,15 @@ def built_from_cuda(kernel, dtype):
 def test_random_products_reach_every_variant(lib, torch, name):
     rng, dtype = random.Random(0), getattr(torch, name)
     unseen = built_from_cuda("matmul", name)
-    for number in range(3000):
+    memory = torch.empty(2**27, device="cuda", dtype=dtype)  # to ask which variant would run
+    for number in range(8000):
         step = rng.choice([1, 16, 64])
-        m, n, k = (round(2 ** rng.uniform(low, high)) for low, high in ((2, 12), (4, 12), (3, 11)))
-        sizes = rng.choice([1, 1, 2, 3]), m, step * (n // step + 1), step * (k // step + 1)
-        is_transposed = rng.random() < 0.5
-        a, b = (
-            torch.empty(sizes[0], rows, sizes[3], device="cuda", dtype=dtype) for rows in sizes[1:3]
-        )
-        b = b.mT if is_transposed else b.view(sizes[0], sizes[3], -1)
+        powers = ((2, 10), (4, 10), (3, 10)) if number < 20 else ((5, 12), (7, 12), (5, 12.5))
+        m, n, k = (round(2 ** rng.uniform(*ends)) for ends in powers)
+        batch, n, k = rng.choice([1, 1, 2, 3]), step * (n // step + 1), step * (k // step + 1)
+        sizes, is_transposed = (batch, m, n, k), rng.random() < 0.5
+        a, b = (memory[: batch * rows * k].view(batch, rows, k) for rows in (m, n))
+        b = b.mT if is_transposed else b.view(batch, k, n)
         if number < 20 or lib.matmul.explain(a, b).variant in unseen:
             unseen.discard(check_product(lib, torch, rng, dtype, *sizes, is_transposed))
         elif not unseen:

@@ -60,7 +60,7 @@ template <int Room> class Ring {
     }
 
 public:
-    static constexpr int BYTES = STAGES * STAGE_BYTES;
+    static constexpr int BYTES = Room - 16 * STAGES;  // up to the barriers
 
     // All threads of the cluster make it together. Its x and y are 1, 2 or 4 blocks each.
     DEVICE Ring(int rows) : rows(rows) {

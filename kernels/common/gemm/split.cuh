@@ -1,7 +1,7 @@
 // For results with fewer tiles than the GPU has multiprocessors. Several blocks of a cluster each
 // sum a part of k for one tile, and then add the parts in float32, always in the same order.
 // The grid is [tiles down, tiles across, batches * parts], and the parts are the cluster's depth.
-// There are 2, 4 or 8, and no more than there are steps.
+// There are 2 to 8, and no more than there are steps.
 #pragma once
 
 #include "activation.cuh"
@@ -75,7 +75,8 @@ public:
             float sums[4] = {bias[0], bias[1], bias[2], bias[3]};
 #pragma unroll 1
             for (int part = 0; part < parts; part += 2) {
-                float4 x = four_of(part, row, in_tile), y = four_of(part + 1, row, in_tile);
+                float4 x = four_of(part, row, in_tile);
+                float4 y = part + 1 < parts ? four_of(part + 1, row, in_tile) : float4{};
                 sums[0] += x.x + y.x, sums[1] += x.y + y.y;
                 sums[2] += x.z + y.z, sums[3] += x.w + y.w;
             }
