@@ -77,7 +77,7 @@ def test_a_mistake_is_named_where_it_is_made(lines, cause):
 
 
 def test_least_is_written_once_and_is_blind_to_the_variants_own_tunables():
-    term = " + ".join(["n % tile"] * 300)
+    term = " + ".join(["(n % tile + n % tile + n % tile + n % tile)"] * 75)
     least = f"let: {{best: {{least: {term}}}}}", "guard: best + tile"
     assert guard(*least, tunables=f"{{tile: {list(range(7, 47))}}}")({"n": 53, "tile": 9}) == 309
 

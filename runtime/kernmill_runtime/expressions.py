@@ -300,7 +300,8 @@ class Expression:
                 bound = [ast.unparse(each) for each in targets]
             case _:
                 raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
-        outer, self.names = self.names, ()
+        outer = self.names
+        self.names = tuple[str, ...]()
         term = self._compile(node.elt, depth + 1)
         free = [name for name in self.names if name not in bound]
         self.names = tuple(dict.fromkeys([*outer, *free]))
