@@ -1,6 +1,7 @@
 """`init` and `add`, from the checkout and from the built wheel."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -59,6 +60,18 @@ def test_add_refuses_clearly(project, tmp_path):
     project.write("kernels/matmul/reference.py", "mine")
     assert "nothing was written" in project.fail("add", "matmul", program="kernmill")
     assert not (project / "configs/matmul.yaml").exists()
+
+
+@pytest.mark.parametrize("name", scaffold.library_kernels())
+def test_a_kernel_that_is_added_alone_finds_all_that_it_includes(project, name):
+    scaffold.add(str(project.root), [name])
+    project.run("render")
+    sources = [*(project / f"generated/{name}").glob("*/*.c*"), *(project / "kernels").rglob("*h")]
+    assert list((project / f"generated/{name}").glob("*/*"))
+    for source in sources:
+        folders = source.parent, project / f"kernels/{name}", project / "kernels/common"
+        for included in re.findall(r'#include "(.*)"', source.read_text()):
+            assert any((folder / included).is_file() for folder in folders), (source, included)
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

@@ -108,6 +108,13 @@ def init(folder: str, empty: bool) -> str:
     return f"started a project in {root}; run `kernmill` there to build it"
 
 
+def _may_render(text: bytes, path: str) -> bool:
+    """A template's "gemm/{{ schedule }}.cuh" may name each file that fits around the hole."""
+    holes = re.findall(rb'"([\w/]+/\w*)\{\{[^}"]*\}\}([\w.]+)"', text)
+    patterns = (rb"/%s\w+%s$" % (re.escape(before), re.escape(after)) for before, after in holes)
+    return any(re.search(pattern, path.encode()) for pattern in patterns)
+
+
 def _mentions(text: bytes, path: str) -> bool:
     """A file in common/ goes by its name or as a module, and another kernel's by its path."""
     inner = path.removeprefix(f"{KERNELS}/")
@@ -130,7 +137,7 @@ def _shared_files(library: Path, own: Mapping[str, bytes]) -> dict[str, bytes]:
     unread = list(own.values())
     while unread:
         text = unread.pop()
-        for path in [path for path in others if _mentions(text, path)]:
+        for path in [path for path in others if _mentions(text, path) or _may_render(text, path)]:
             needed[path] = others.pop(path)
             unread.append(needed[path])
     return needed
