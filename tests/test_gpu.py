@@ -253,8 +253,9 @@ def test_more_than_48_kb_of_shared_memory(bundle, lib, torch):
     a = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
     with open(os.path.join(bundle, "manifest.json")) as file:
         variants = {each["id"]: each for each in json.load(file)["kernels"]["matmul"]["variants"]}
-    (launch,) = variants[lib.matmul.explain(a, a).variant]["launches"]
-    assert parse(launch["shared"])({}) > 48 << 10
+    variant = variants[lib.matmul.explain(a, a).variant]
+    scope = {"splits": False, **variant["constants"]}
+    assert parse(variant["launches"][0]["shared"])(scope) > 48 << 10
     assert (lib.matmul(a, a) == 4096).all()
 
 

@@ -11,7 +11,7 @@ import kernmill_runtime
 from support import CHECKOUT, has_gpu
 
 BUNDLE = os.environ.get("LIBRARY_BUNDLE") or CHECKOUT / "generated/bundle"
-IN_TRITON = ("tiled", "gathered", "passes")
+NOT_IN_CUDA = ("tiled", "gathered", "passes", "rows")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh")
 pytestmark = [
     pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family"),
@@ -61,7 +61,7 @@ def built_from_cuda(kernel, dtype):
     return {
         v["id"]
         for v in variants
-        if v["implementation"] not in IN_TRITON and v["types"]["T"] == dtype
+        if v["implementation"] not in NOT_IN_CUDA and v["types"]["T"] == dtype
     }
 
 
