@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from dispatch import CONFIG, read_records
+from dispatch import CONFIG, read_record
 from kernmill import scaffold
 from kernmill.tune.records import Record
 from kernmill_runtime.cpu import cpu
@@ -50,7 +50,7 @@ def tune(root: Path, tunables: Any, *words: str) -> tuple[Record, float]:
     config = KERNEL | {"implementations": {"packed": packed | {"tunables": tunables}}}
     (root / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False))
     seconds = measure([tool("kernmill"), "tune", *words], root).seconds
-    return read_records(root)[0], seconds
+    return read_record(root), seconds
 
 
 def main() -> None:
