@@ -137,6 +137,8 @@ def load(model: str, bundle: str) -> tuple[GPT2, Any]:
     lib = kernmill_runtime.load(bundle)
     config = json.loads(Path(find_file(model, "config.json")).read_bytes())
     tokenizer = Tokenizer.from_file(find_file(model, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from version 1.0 on, only a compiled one encodes
+        tokenizer = tokenizer.compile()
     return GPT2(lib, config, load_file(find_file(model, "model.safetensors"))), tokenizer
 
 
