@@ -1,0 +1,146 @@
+"""Reads and writes an operand for all waves and lanes, as its type and modifiers have it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .memory import Array
+from .operands import (
+    EXEC,
+    EXECZ,
+    FIELDS,
+    FLOATS,
+    INTEGERS,
+    LITERAL,
+    PRIVATE_BASE,
+    PRIVATE_LIMIT,
+    SCC,
+    SHARED_BASE,
+    SHARED_LIMIT,
+    V0,
+    VCC,
+    VCCZ,
+    Operand,
+    width_of,
+)
+from .waves import Waves, pack_mask, unpack_mask
+
+Reader = Callable[[Waves], Array]
+# Takes the lanes to write, or None for all.
+Writer = Callable[[Waves, Any, Array | None], None]
+
+# Flat addresses with these upper halves mean the LDS and scratch memory. No host has them.
+SHARED_APERTURE, PRIVATE_APERTURE = 1 << 48, 2 << 48
+_APERTURES = {
+    SHARED_BASE: SHARED_APERTURE,
+    SHARED_LIMIT: SHARED_APERTURE + 0xFFFFFFFF,
+    PRIVATE_BASE: PRIVATE_APERTURE,
+    PRIVATE_LIMIT: PRIVATE_APERTURE + 0xFFFFFFFF,
+}
+_32 = np.uint64(32)
+
+
+def dtype_of(type_name: str) -> np.dtype[Any]:
+    kind = "u" if type_name[0] in "bv" else type_name[0]
+    return np.dtype(f"{kind}{width_of(type_name) // 8}")
+
+
+def bits_of(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _constant(operand: Operand) -> int:
+    """Its bits, in a register or two."""
+    code, is_wide = operand.code, operand.words == 2
+    if code == LITERAL and is_wide:
+        sign = operand.literal >> 31 if operand.type == "i64" else 0
+        return operand.literal << 32 if operand.type == "f64" else operand.literal - (sign << 32)
+    if code in FLOATS:
+        spelled = "f8" if is_wide else "f2" if operand.type.endswith("f16") else "f4"
+        return int(bits_of(np.array(FLOATS[code], spelled)))
+    return operand.literal if code == LITERAL else (INTEGERS | _APERTURES)[code]
+
+
+def _raw_reader(operand: Operand) -> Reader:
+    code, unsigned = operand.code, np.uint64 if operand.words == 2 else np.uint32
+    if operand.is_register and operand.words == 1:
+        return lambda waves: waves.rows(code, 1)[0]
+    if operand.is_register:
+
+        def read_pair(waves: Waves) -> Array:
+            low, high = waves.rows(code, 2)
+            pair: Array = high.astype(np.uint64) << _32 | low
+            return pair
+
+        return read_pair
+    if code == SCC:
+        return lambda waves: waves.scc.astype(unsigned)
+    if code in (VCCZ, EXECZ):
+        pair = VCC if code == VCCZ else EXEC
+        return lambda waves: np.array(~waves.rows(pair, 2).any(axis=0), unsigned)
+    value = np.full((1, 1), _constant(operand) % (1 << 32 * operand.words), unsigned)
+    return lambda waves: value
+
+
+def _then(read: Reader, change: Callable[[Array], Array]) -> Reader:
+    return lambda waves: change(read(waves))
+
+
+def reader(operand: Operand) -> Reader:
+    """What it gives may be a view of a register, and broadcasts to waves and lanes."""
+    if operand.type == "mask":
+        whole = _raw_reader(operand)
+        return _then(
+            whole, lambda x: unpack_mask(x.astype(np.uint32), (x >> _32).astype(np.uint32))
+        )
+    read, dtype = _raw_reader(operand), dtype_of(operand.type)
+    if operand.field != "DWORD":
+        low, width = FIELDS[operand.field]
+        narrow = f"{'i' if operand.is_extended else 'u'}{width // 8}"
+        read = _then(read, lambda x: (x >> low).astype(narrow).astype(np.uint32))
+    if dtype.itemsize == 2:
+        read = _then(read, lambda x: x.astype(np.uint16))
+    sign = np.array(1 << 8 * dtype.itemsize - 1, f"u{dtype.itemsize}")
+    if operand.is_absolute:
+        read = _then(read, lambda x: x & ~sign)
+    if operand.is_negated:
+        read = _then(read, lambda x: x ^ sign)
+    return read if dtype.kind == "u" else _then(read, lambda x: x.view(dtype))
+
+
+def put(row: Array, values: Any, lanes: Array | None) -> None:
+    np.copyto(row, values, "unsafe", True if lanes is None else lanes)
+
+
+def _write_scc(waves: Waves, values: Any, lanes: Array | None) -> None:
+    waves.scc = np.broadcast_to(values != 0, waves.scc.shape).astype(np.uint32)
+
+
+def writer(operand: Operand) -> Writer:
+    """It converts as NumPy's `astype` does."""
+    code = operand.code
+    if code == SCC:
+        return _write_scc
+    if operand.type == "mask":
+        write_pair = writer(Operand(code, "u64"))
+
+        def write_mask(waves: Waves, values: Any, lanes: Array | None) -> None:
+            write_pair(waves, pack_mask(values & (waves.active if lanes is None else lanes)), None)
+
+        return write_mask
+    dtype, (low, width) = dtype_of(operand.type), FIELDS[operand.field]
+    narrow = f"{'i' if operand.is_extended else 'u'}{width // 8}"
+    outside = np.uint32(~((1 << width) - 1 << low) % (1 << 32))
+
+    def write(waves: Waves, values: Any, lanes: Array | None) -> None:
+        rows, lanes = waves.rows(code, operand.words), lanes if code >= V0 else None
+        values = bits_of(values.astype(dtype, copy=False))
+        if dtype.itemsize == 8:
+            put(rows[1], values >> _32, lanes)
+        elif width < 32:
+            values = values.astype(narrow).astype(np.uint32) << low
+            values = values | rows[0] & outside if operand.preserves else values
+        put(rows[0], values, lanes)
+
+    return write

@@ -1,0 +1,203 @@
+"""The encodings of the vector and matrix units."""
+
+from collections.abc import Sequence
+
+from ..instruction import Instruction, Operation
+from ..isa.permutations import dpp_control
+from ..operands import A0, DPP, FIELDS, HALVES, LITERAL, SDWA, V0, VCC, Operand
+from .opcodes import IN_VOP3
+from .words import Bound, Words, explicit, size_with_literal
+
+_SELECTIONS = (*FIELDS, "DWORD")
+_UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "UNUSED_PAD")
+_SCALES = ("", "mul:2", "mul:4", "div:2")
+
+
+def _destination(operation: Operation, number: int) -> Operand:
+    if "to scalar" in operation.traits or operation.results[:1] == ["mask"]:
+        return Operand(number)
+    return Operand((A0 if "to accumulation" in operation.traits else V0) + number)
+
+
+def _as_accumulation(operand: Operand, is_wanted: object = True) -> Operand:
+    is_vector = V0 <= operand.code < A0
+    return operand._replace(code=operand.code + (A0 - V0) * bool(is_wanted and is_vector))
+
+
+def _listed(name: str, value: int, count: int, usual: int = 0) -> str:
+    """A modifier with a bit for each operand."""
+    each = [value >> place & 1 for place in range(count)]
+    return "" if each == [usual] * count else f"{name}:[{','.join(map(str, each))}]"
+
+
+def _sdwa(words: Words, name: str, operation: Operation, is_comparison: bool) -> Instruction:
+    sources = [
+        Operand(
+            number + V0 * (not words(low + 7)),
+            field=_SELECTIONS[words(low, 3)],
+            is_extended=bool(words(low + 3)),
+            is_negated=bool(words(low + 4)),
+            is_absolute=bool(words(low + 5)),
+        )
+        for number, low in ((words(32, 8), 48), (words(9, 8), 56))
+    ][: min(len(explicit(operation.sources)), 2)]
+    spelled = [f"src{place}_sel:{each.field}" for place, each in enumerate(sources)]
+    if is_comparison:
+        result, clamp, scale = Operand(words(40, 7) if words(47) else VCC), 0, 0
+    else:
+        field, unused, clamp, scale = (
+            _SELECTIONS[words(40, 3)],
+            words(43, 2),
+            words(45),
+            words(46, 2),
+        )
+        result = Operand(
+            V0 + words(17, 8), field=field, is_extended=unused == 1, preserves=unused == 2
+        )
+        spelled[:0] = (
+            "clamp" * clamp,
+            _SCALES[scale],
+            f"dst_sel:{field} dst_unused:{_UNUSED[unused]}",
+        )
+    bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    return words.instruction(
+        name, "vector", 8, bound, spelled, suffix="_sdwa", clamp=clamp, scale=scale
+    )
+
+
+def _dpp(words: Words, name: str, operation: Operation, result: Operand) -> Instruction:
+    if (control := dpp_control(words(40, 9))) is None:
+        return words.unknown(f"{name}_dpp with the control {words(40, 9):#x}", 8)
+    sources = [
+        Operand(V0 + number, is_negated=bool(words(low)), is_absolute=bool(words(low + 1)))
+        for number, low in ((words(32, 8), 52), (words(9, 8), 54))
+    ]
+    bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    rows, banks, fills = words(60, 4), words(56, 4), words(51)
+    spelled = control.text, f"row_mask:{rows:#x} bank_mask:{banks:#x}", "bound_ctrl:1" * fills
+    return words.instruction(
+        name, "vector", 8, bound, spelled, suffix="_dpp",
+        dpp=words(40, 9), rows=rows, banks=banks, fills=fills,
+    )  # fmt: skip
+
+
+def _short(words: Words, encoding: str, opcode: int) -> Instruction:
+    name, operation = words.look_up(encoding, opcode)
+    first = words.operand(0, 9)
+    if not operation:
+        return words.unknown(name, 8 if first.code in (SDWA, DPP, LITERAL) else 4)
+    result = Operand(VCC) if encoding == "VOPC" else _destination(operation, words(17, 8))
+    if first.code in (SDWA, DPP) and operation.sources and not operation.traits & {"is plain"}:
+        if first.code == SDWA:
+            return _sdwa(words, name, operation, encoding == "VOPC")
+        return _dpp(words, name, operation, result)
+    first = _as_accumulation(first, "from accumulation" in operation.traits)
+    sources = [first, Operand(V0 + words(9, 8)), Operand(VCC)]
+    bound = words.bind(operation, [result, Operand(VCC)], sources)
+    if name == "v_swap_b32":
+        bound.results.append(first)
+    suffix = "" if "is plain" in operation.traits else "_e32"
+    return words.instruction(name, "vector", size_with_literal(bound.sources), bound, suffix=suffix)
+
+
+def vop1(words: Words) -> Instruction:
+    return _short(words, "VOP1", words(9, 8))
+
+
+def vop2(words: Words) -> Instruction:
+    return _short(words, "VOP2", words(25, 6))
+
+
+def vopc(words: Words) -> Instruction:
+    return _short(words, "VOPC", words(17, 8))
+
+
+def _three_sources(words: Words, negated: int = 0, absolute: int = 0) -> list[Operand]:
+    return [
+        Operand(
+            words(32 + 9 * place, 9),
+            is_negated=bool(negated >> place & 1),
+            is_absolute=bool(absolute >> place & 1),
+        )
+        for place in range(3)
+    ]
+
+
+def _has_literal(sources: Sequence[Operand]) -> bool:
+    """No long encoding has room for one."""
+    return size_with_literal(sources) > 4
+
+
+def vop3(words: Words) -> Instruction:
+    opcode = words(16, 10)
+    name, operation = words.look_up("VOP3", opcode)
+    has_short_form = opcode < IN_VOP3["VOP1"] + 128
+    if not operation or (has_short_form and "is plain" in operation.traits):
+        return words.unknown(name, 8)
+    has_carry = len(explicit(operation.results)) > 1
+    result = _destination(operation, words(0, 8))
+    sources = _three_sources(words, words(61, 3), 0 if has_carry else words(8, 3))
+    count, spelled = len(explicit(operation.sources)), []
+    if "selects halves" in operation.traits:
+        sources = [
+            each._replace(field="WORD_1") if words(11 + place) else each
+            for place, each in enumerate(sources)
+        ]
+        if operation.results[0].endswith("16"):
+            result = result._replace(field=HALVES[words(14)], preserves=True)
+        spelled = [_listed("op_sel", words(11, count) | words(14) << count, count + 1)]
+    bound = words.bind(operation, [result, Operand(words(8, 7))], sources)
+    if _has_literal(bound.sources):
+        return words.unknown(name, 8)
+    clamp, scale = words(15), words(59, 2)
+    return words.instruction(
+        name, "vector", 8, bound, [*spelled, "clamp" * clamp, _SCALES[scale]],
+        suffix="_e64" * has_short_form, clamp=clamp, scale=scale,
+    )  # fmt: skip
+
+
+def _matrix(words: Words, name: str, operation: Operation) -> Instruction:
+    accumulates = words(15) or words.architecture == "gfx908"
+    kinds = zip(_three_sources(words), (words(59), words(60), accumulates), strict=True)
+    sources = [_as_accumulation(each, is_wanted) for each, is_wanted in kinds]
+    result = _as_accumulation(Operand(V0 + words(0, 8)), accumulates)
+    cbsz, abid, blgp, negated = words(8, 3), words(11, 4), words(61, 3), 0
+    if name.startswith("v_mfma_f64") and words.architecture == "gfx942":
+        blgp, negated = 0, blgp
+    named = {"cbsz": cbsz, "abid": abid, "blgp": blgp}
+    spelled = [f"{key}:{value}" for key, value in named.items() if value]
+    bound = words.bind(operation, [result], sources)
+    return words.instruction(
+        name, "matrix", 8, bound, [*spelled, _listed("neg", negated, 3)],
+        cbsz=cbsz, abid=abid, blgp=blgp, negated=negated,
+    )  # fmt: skip
+
+
+def vop3p(words: Words) -> Instruction:
+    name, operation = words.look_up("VOP3P", words(16, 7))
+    if not operation or _has_literal(_three_sources(words)[: len(explicit(operation.sources))]):
+        return words.unknown(name, 8)
+    if name.startswith("v_mfma"):
+        return _matrix(words, name, operation)
+    result, count = _destination(operation, words(0, 8)), len(explicit(operation.sources))
+    bound: Bound
+    if name.startswith("v_accvgpr"):
+        source = _as_accumulation(words.operand(32, 9), "from accumulation" in operation.traits)
+        return words.instruction(name, "vector", 8, words.bind(operation, [result], [source]))
+    low, high = words(11, count), (words(59, 2) | words(14) << 2) & (1 << count) - 1
+    is_mixed = "_mix" in name  # its bits for negating high halves take absolute values instead
+    negated = (0, 0) if is_mixed else (words(61, count), words(8, count))
+    sources = _three_sources(words, words(61, 3) * is_mixed, words(8, 3) * is_mixed)
+    spelled = [
+        _listed("op_sel", low, count),
+        _listed("op_sel_hi", high, count, not is_mixed),
+        _listed("neg_lo", negated[0], count),
+        _listed("neg_hi", negated[1], count),
+    ]
+    bound = words.bind(operation, [result], sources)
+    if name.startswith("v_dot") and any(spelled):
+        return words.unknown(f"{name} with op_sel or neg", 8)
+    return words.instruction(
+        name, "vector", 8, bound, [*spelled, "clamp" * words(15)], clamp=words(15),
+        op_sel=low, op_sel_hi=high, neg_lo=negated[0], neg_hi=negated[1],
+    )  # fmt: skip

@@ -1,0 +1,49 @@
+"""The ways in which a run ends early."""
+
+from typing import NamedTuple
+
+
+class EmulatorError(Exception):
+    pass
+
+
+class CodeObjectError(EmulatorError):
+    """The file is no code object, or it cannot be launched in that way."""
+
+
+class Place(NamedTuple):
+    instruction: str
+    kernel: str
+    offset: int  # bytes from the kernel's symbol
+    line: str | None  # "file:line", if the code object has debug information
+    workgroup: tuple[int, ...]
+    wave: int
+    lane: int
+
+    def __str__(self) -> str:
+        where = self.line or f"{self.kernel}{self.offset:+#x}"
+        group = ", ".join(map(str, self.workgroup))
+        return f"at {where}, in lane {self.lane} of wave {self.wave} of workgroup ({group})"
+
+
+class RunError(EmulatorError):
+    """The cause completes "the instruction ...". Whoever raises it says which of the waves at
+    hand, and the scheduler adds the place."""
+
+    def __init__(self, cause: str, wave: int = 0, lane: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.wave, self.lane = cause, wave, lane
+        self.place: Place | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.place.instruction}` {self.cause}\n{self.place}" if self.place else self.cause
+        )
+
+
+class KernelFaultError(RunError):
+    """The kernel did what is wrong on hardware too, though hardware may not show it."""
+
+
+class UnsupportedError(RunError):
+    """The kernel may be right, but the emulator cannot go on."""

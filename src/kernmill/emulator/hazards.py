@@ -1,0 +1,132 @@
+"""Dependencies that the hardware does not see, and that need instructions or s_nop in between.
+
+The counts are those of the CDNA manuals' tables of required independent instructions, as LLVM's
+GCNHazardRecognizer applies them. An instruction is one wait state, and `s_nop N` is N + 1.
+"""
+
+from collections.abc import Iterator
+
+from .errors import KernelFaultError
+from .instruction import Instruction
+from .operands import A0, EXEC, V0, VCC, first_of, registers_of
+
+_SCALARS, _EXEC, _VCC = (1 << V0) - 1, 3 << EXEC, 3 << VCC
+_VECTORS = (1 << A0) - (1 << V0)
+_REACH = {"matrix": 19, "vector": 5}
+_MEMORY = ("vmem", "flat", "lds")
+
+# The registers that two instructions share, and the wait states that they then need.
+Rules = Iterator[tuple[int, int]]
+
+
+def _factors(mfma: Instruction) -> int:
+    return registers_of(mfma.sources[:2])
+
+
+def _addend(mfma: Instruction) -> int:
+    return mfma.sources[2].registers
+
+
+def _after_vector(first: Instruction, then: Instruction) -> Rules:
+    written, is_gfx908 = first.writes, first.architecture == "gfx908"
+    if then.unit in ("vmem", "flat"):
+        yield written & then.reads & _SCALARS, 5
+    if "dpp" in then.modifiers:
+        yield written & then.sources[0].registers, 2
+        yield written & _EXEC, 5
+    if then.name in ("v_readlane_b32", "v_writelane_b32"):
+        yield written & then.sources[1].registers, 4
+    if then.name.startswith("v_div_fmas"):
+        yield written & _VCC, 4
+    if then.unit == "matrix" or (is_gfx908 and then.name == "v_accvgpr_write_b32"):
+        yield written & _EXEC, 4
+        yield written & then.reads & (_VECTORS if is_gfx908 else ~_SCALARS), 2
+    if is_gfx908 and first.name == "v_accvgpr_write_b32":
+        yield written & then.reads, 1 if then.unit == "matrix" else 3
+        yield written & _factors(then) if then.unit == "matrix" else 0, 3
+    if is_gfx908 and first.name == "v_accvgpr_read_b32" and then.unit in _MEMORY:
+        yield written & then.reads, 2
+    if not is_gfx908 and first.name.startswith("v_dot") and then.unit != "matrix":
+        is_chain = first.name == then.name
+        yield (
+            written & (registers_of(then.sources[:2]) if is_chain else then.reads | then.writes),
+            3,
+        )
+
+
+def _after_matrix_on_gfx908(first: Instruction, then: Instruction) -> Rules:
+    written, passes = first.writes, first.function.passes(first.architecture)
+    if then.unit == "matrix":
+        yield written & _factors(then), 4
+        yield written & _addend(then), 2 * (written != _addend(then))
+    else:
+        yield written & then.reads, passes + 2
+        yield written & then.writes, passes - 1
+        yield _addend(first) & then.writes, passes - 3
+
+
+def _after_matrix(first: Instruction, then: Instruction) -> Rules:
+    shape, is_gfx942 = first.function, first.architecture == "gfx942"
+    written, passes = first.writes, shape.passes(first.architecture)
+    # gfx942 multiplies float32 in a unit with a shorter pipeline.
+    is_short = is_gfx942 and shape.source == "f32"
+    to_read = {4: 6, 8: 11}[passes] if shape.is_double else passes + 3 - is_short
+    if then.unit != "matrix":
+        is_stored_double = shape.is_double and then.unit in _MEMORY
+        yield written & then.reads, {4: 9, 8: 18}[passes] if is_stored_double else to_read
+        yield written & then.writes, to_read
+        yield _addend(first) & then.writes, 0 if shape.is_double or is_short else passes - 1
+        return
+    yield written & _factors(then), to_read
+    is_long = not then.function.is_double and not (is_gfx942 and then.function.source == "f32")
+    if written == _addend(then):
+        is_small_double = shape.is_double and passes == 4 and then.name == first.name
+        yield written, 4 if is_small_double else 2 * (is_gfx942 and passes == 2)
+    elif shape.is_double:
+        yield written & _addend(then), 0 if is_long else {4: 4, 8: 9}[passes]
+    elif is_gfx942:
+        yield written & _addend(then), passes * (not is_long) if is_short else passes + 1
+    else:
+        yield written & _addend(then), passes + then.function.is_double
+
+
+def _needs(first: Instruction, then: Instruction) -> tuple[int, int]:
+    """The most wait states that any rule asks for, and the registers that it is about."""
+    rules = _after_matrix_on_gfx908 if first.architecture == "gfx908" else _after_matrix
+    found = _after_vector(first, then) if first.unit == "vector" else rules(first, then)
+    return max(((states, shared) for shared, states in found if shared), default=(0, 0))
+
+
+class Hazards:
+    def __init__(self) -> None:
+        self._clock = 0
+        self._recent: list[tuple[int, Instruction]] = []
+
+    def copy(self) -> "Hazards":
+        other = Hazards()
+        other._clock, other._recent = self._clock, self._recent.copy()
+        return other
+
+    def pause(self, states: int) -> None:
+        self._clock += states
+
+    def issue(self, then: Instruction) -> None:
+        clock, recent = self._clock, self._recent
+        while recent and clock - recent[0][0] >= _REACH[recent[0][1].unit]:
+            del recent[0]
+        if then.unit not in ("scalar", "smem"):
+            superseded = 0  # by a later MFMA, which has itself waited for what came before
+            for since, first in reversed(recent):
+                if (needs := then.hazards.get(first)) is None:
+                    needs = then.hazards[first] = _needs(first, then)
+                is_early = clock - since < needs[0] and needs[1] & ~superseded
+                superseded |= first.writes if first.unit == "matrix" else 0
+                if is_early:
+                    raise KernelFaultError(
+                        f"comes {clock - since} wait states after `{first.text}`, and needs "
+                        f"{needs[0]}, since both use {first_of(needs[1])}; "
+                        "put s_nop or other work between them"
+                    )
+        self._clock += 1
+        if then.unit in _REACH:
+            recent.append((self._clock, then))

@@ -1,0 +1,44 @@
+"""What an instruction means, and one as it was decoded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .operands import Operand, registers_of
+
+Step = Callable[[Any], None]  # performs one instruction on some Waves
+
+
+class Operation(NamedTuple):
+    results: Sequence[str]  # types, or the names of implicit operands
+    sources: Sequence[str]
+    function: Any  # what `build` makes of it depends on the family
+    build: Callable[["Instruction"], Step]
+    traits: frozenset[str]
+
+
+@dataclass(eq=False)
+class Instruction:
+    name: str
+    text: str  # as LLVM's assembler takes it
+    size: int
+    unit: str  # "scalar", "vector", "matrix", "smem", "lds", "vmem" or "flat"
+    operation: Operation | None = None  # None if the emulator does not know it
+    results: Sequence[Operand] = ()
+    sources: Sequence[Operand] = ()
+    address: Sequence[Operand | None] = ()
+    modifiers: Mapping[str, int] = field(default_factory=dict)
+    architecture: str = ""
+
+    def __post_init__(self) -> None:
+        self.reads = registers_of((*self.sources, *self.address))
+        self.writes = registers_of(self.results)
+        self.hazards: dict[Instruction, tuple[int, int]] = {}  # by an earlier one, once known
+
+    @property
+    def function(self) -> Any:
+        assert self.operation
+        return self.operation.function
+
+    def has(self, trait: str) -> bool:
+        return bool(self.operation and trait in self.operation.traits)

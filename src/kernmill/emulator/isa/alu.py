@@ -1,0 +1,105 @@
+"""Runs a function of values as an instruction: modifiers, subnormal numbers, DPP and EXEC."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..access import Reader, dtype_of, reader, writer
+from ..instruction import Instruction, Step
+from ..memory import Array
+from ..operands import Operand
+from ..waves import LANE, Waves
+from .permutations import dpp_control
+from .table import define
+
+Function = Callable[..., Any]
+
+# In the MODE register, whose bits say that subnormal inputs, and results, are kept.
+KEEPS_SUBNORMALS = {"f32": 4, "f16": 6, "f64": 6}
+CLAMPS_NAN = 8
+_SCALES = (1, 2, 4, 0.5)
+
+
+def flushed(values: Array) -> Array:
+    return np.where(
+        abs(values) < np.finfo(values.dtype).tiny, np.copysign(0, values), values
+    ).astype(values.dtype, copy=False)
+
+
+def source(instruction: Instruction, operand: Operand) -> Reader:
+    read, bit = reader(operand), KEEPS_SUBNORMALS.get(operand.type)
+    if bit is None or instruction.has("keeps subnormals"):
+        is_widened = instruction.modifiers.get("clamp") and operand.type[1:] in ("16", "32")
+        return (lambda waves: read(waves).astype(np.int64)) if is_widened and bit is None else read
+    may_keep = not instruction.has("flushes")
+    return lambda waves: read(waves) if may_keep and waves.mode >> bit & 1 else flushed(read(waves))
+
+
+def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array], Array]:
+    """Scales, clamps and flushes a result."""
+    is_clamped = instruction.modifiers.get("clamp") and type_name != "mask"
+    if type_name not in KEEPS_SUBNORMALS:
+        if not is_clamped or type_name[0] not in "iu" or type_name.endswith("64"):
+            return lambda waves, values: values
+        limits = np.iinfo(dtype_of(type_name))
+        return lambda waves, values: values.astype(np.int64).clip(limits.min, limits.max)
+    dtype, bit = dtype_of(type_name), KEEPS_SUBNORMALS[type_name] + 1
+    scale = _SCALES[instruction.modifiers.get("scale", 0)]
+    must_keep, may_keep = instruction.has("keeps subnormals"), not instruction.has("flushes")
+
+    def finish(waves: Waves, values: Array) -> Array:
+        values = values.astype(dtype, copy=False)
+        keeps = waves.mode >> bit & 1
+        if scale != 1 and not keeps:  # the hardware ignores a scale where it keeps subnormals
+            values = values * dtype.type(scale)
+        if is_clamped:
+            floor = np.fmax if waves.mode >> CLAMPS_NAN & 1 else np.maximum
+            values = np.minimum(floor(values, dtype.type(0)), dtype.type(1))
+        return values if must_keep or (keeps and may_keep) else flushed(values)
+
+    return finish
+
+
+def _permuting(instruction: Instruction) -> Callable[[Waves, Array], tuple[Array, Array]]:
+    """Gives the first source as other lanes have it, and the lanes that get a result."""
+    modifiers = instruction.modifiers
+    control = dpp_control(modifiers["dpp"])
+    assert control
+    rows, banks = modifiers["rows"] >> LANE // 16, modifiers["banks"] >> LANE // 4 % 4
+    is_enabled, exists = (rows & banks & 1).astype(bool), control.sources >= 0
+
+    def permute(waves: Waves, values: Array) -> tuple[Array, Array]:
+        is_valid = exists & waves.active[:, control.sources]
+        moved = np.where(is_valid, values[:, control.sources], values.dtype.type(0))
+        return moved, waves.active & is_enabled & (is_valid | bool(modifiers["fills"]))
+
+    return permute
+
+
+def build(instruction: Instruction) -> Step:
+    function, results = instruction.function, list(instruction.results)
+    if instruction.has("keeps the high half") and not instruction.text.count("_sdwa"):
+        results[0] = results[0]._replace(field="WORD_0", preserves=True)
+    readers = [source(instruction, each) for each in instruction.sources]
+    outlets = [(finisher(instruction, each.type), writer(each)) for each in results]
+    permute = _permuting(instruction) if "dpp" in instruction.modifiers else None
+
+    def step(waves: Waves) -> None:
+        values, lanes = [read(waves) for read in readers], None if waves.is_full else waves.active
+        if permute:
+            values[0], lanes = permute(waves, values[0])
+        made = function(*values)
+        for (finish, write), each in zip(outlets, made if outlets[1:] else [made], strict=True):
+            write(waves, finish(waves, each), lanes)
+
+    return step
+
+
+def alu(names: str, signature: str, function: Function, *traits: str) -> None:
+    """The function may return wider values than the result's type, which are then cut off."""
+    define(names, signature, function, build, *traits)
+
+
+def reverse(function: Function) -> Function:
+    return lambda a, b, *rest: function(b, a, *rest)

@@ -1,0 +1,108 @@
+"""Branches, calls, barriers, waits and the MODE register."""
+
+import numpy as np
+
+from ..access import PRIVATE_APERTURE, SHARED_APERTURE, reader, writer
+from ..code_object import bits
+from ..errors import KernelFaultError, UnsupportedError
+from ..instruction import Instruction, Step
+from ..waves import Waves
+from .table import define, does_nothing, whole
+
+_MODE, _MEMORY_BASES = 1, 15
+_ROUNDING = 15
+
+
+def _branch(instruction: Instruction) -> Step:
+    """Its function says whether a condition of zero takes the branch."""
+    distance, (condition,) = 4 * instruction.modifiers["immediate"], instruction.sources
+    read = reader(condition._replace(type="u64"))
+
+    def step(waves: Waves) -> None:
+        is_taken = (read(waves)[:, 0] == 0) == instruction.function
+        if is_taken.all():
+            waves.pc += distance
+        elif is_taken.any():
+            waves.jump(waves.pc + distance * is_taken)
+
+    return step
+
+
+def _skip(waves: Waves, instruction: Instruction) -> None:
+    waves.pc += 4 * instruction.modifiers["immediate"]
+
+
+def _call(waves: Waves, instruction: Instruction) -> None:
+    """Saves the next address if it has a result, and goes elsewhere if it has a source."""
+    base = waves.batch.image_address
+    targets = [reader(each)(waves)[:, 0].view(np.int64) - base for each in instruction.sources]
+    for result in instruction.results:
+        writer(result)(waves, np.full((1, 1), base + waves.pc, np.uint64), None)
+    for each in targets:
+        waves.jump(each)
+
+
+def _register_field(instruction: Instruction) -> tuple[int, int, int]:
+    immediate = instruction.modifiers["immediate"]
+    return bits(immediate, 0, 6), bits(immediate, 6, 5), bits(immediate, 11, 5) + 1
+
+
+def _get_register(waves: Waves, instruction: Instruction) -> None:
+    register, low, count = _register_field(instruction)
+    known = {_MODE: waves.mode, _MEMORY_BASES: SHARED_APERTURE >> 32 | PRIVATE_APERTURE >> 48}
+    if register not in known:
+        raise UnsupportedError("reads a hardware register that the emulator lacks")
+    writer(instruction.results[0])(waves, np.full((1, 1), bits(known[register], low, count)), None)
+
+
+def _set_register(waves: Waves, instruction: Instruction) -> None:
+    register, low, count = _register_field(instruction)
+    if register != _MODE:
+        raise UnsupportedError("sets a hardware register that the emulator lacks")
+    values = reader(instruction.sources[0])(waves) & (1 << count) - 1
+    if (values != (value := int(values[0, 0]))).any():
+        raise UnsupportedError("gives waves different modes, which the emulator cannot keep apart")
+    waves.mode = waves.mode & ~((1 << count) - 1 << low) | value << low
+    if waves.mode & _ROUNDING:
+        raise UnsupportedError("asks for directed rounding, which the emulator lacks")
+
+
+def _end(waves: Waves, instruction: Instruction) -> None:
+    waves.has_ended = True
+
+
+def _arrive(waves: Waves, instruction: Instruction) -> None:
+    waves.is_at_barrier = True
+
+
+def _trap(waves: Waves, instruction: Instruction) -> None:
+    raise KernelFaultError("traps, as a failed assertion does")
+
+
+def _wait(waves: Waves, instruction: Instruction) -> None:
+    waves.counters.wait(**instruction.modifiers)
+
+
+def _pause(waves: Waves, instruction: Instruction) -> None:
+    waves.hazards.pause(instruction.modifiers["immediate"] & 15)
+
+
+for name, operand in (("scc", "scc"), ("vcc", "vcc"), ("exec", "exec")):
+    if_zero, if_not = ("0", "1") if name == "scc" else ("z", "nz")
+    define(f"s_cbranch_{name}{if_zero}", f"= {operand}", True, _branch)
+    define(f"s_cbranch_{name}{if_not}", f"= {operand}", False, _branch)
+define("s_branch", "", _skip, whole)
+define("s_getpc_b64", "u64 =", _call, whole)
+define("s_setpc_b64", "= u64", _call, whole)
+define("s_swappc_b64", "u64 = u64", _call, whole)
+define("s_getreg_b32", "u32 = u32", _get_register, whole)
+define("s_setreg_b32 s_setreg_imm32_b32", "= u32", _set_register, whole)
+define("s_endpgm", "", _end, whole, "is bare")
+define("s_barrier", "", _arrive, whole, "is bare")
+define("s_trap", "", _trap, whole)
+define("s_waitcnt", "", _wait, whole)
+define("s_nop", "", _pause, whole)
+# These change only the timing.
+define("s_sleep s_setprio s_incperflevel s_decperflevel", "", does_nothing, whole)
+define("s_wakeup s_icache_inv", "", does_nothing, whole, "is bare")
+define("v_nop v_clrexcp", "", does_nothing, whole, "is plain")

@@ -1,0 +1,172 @@
+"""Floating-point arithmetic. What hardware approximates to one last place is rounded here."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..access import bits_of
+from ..memory import Array
+from .alu import Function, alu, flushed, reverse
+from .rounding import fused
+
+_TURN = 2 * np.pi
+_PI_BITS = 1280
+
+
+def minimum(a: Array, b: Array) -> Array:
+    """A NaN loses, and -0 is less than 0."""
+    return np.where(a == b, (bits_of(a) | bits_of(b)).view(a.dtype), np.fmin(a, b))
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return np.where(a == b, (bits_of(a) & bits_of(b)).view(a.dtype), np.fmax(a, b))
+
+
+def _median(a: Array, b: Array, c: Array) -> Array:
+    lower, has_nan = minimum(a, b), np.isnan(a) | np.isnan(b) | np.isnan(c)
+    return np.where(has_nan, minimum(lower, c), maximum(lower, minimum(maximum(a, b), c)))
+
+
+def _unfused(a: Array, b: Array, c: Array) -> Any:
+    return flushed(a * b) + c
+
+
+def _legacy_product(a: Array, b: Array) -> Array:
+    return np.where((a == 0) | (b == 0), np.float32(0), a * b)
+
+
+def _fraction(a: Array) -> Any:
+    return np.minimum(a - np.floor(a), np.nextafter(a.dtype.type(1), a.dtype.type(0)))
+
+
+def _exactly(function: Function) -> Function:
+    return lambda a: function(a.astype(np.float64))
+
+
+def _of_turns(function: Function) -> Function:
+    return _exactly(lambda a: function((a - np.rint(a)) * _TURN))
+
+
+def _exponent(values: Array) -> Any:
+    """With its bias, as the encoding has it."""
+    limits = np.finfo(values.dtype)
+    return (bits_of(values) >> limits.nmant).astype(np.int64) & (1 << limits.nexp) - 1
+
+
+def _division_step(dtype: Any) -> int:
+    return 64 if dtype == np.float32 else 128
+
+
+def _scale_for_division(value: Array, below: Array, above: Array) -> tuple[Array, Array]:
+    """`value` is one of the other two. The mask says that the quotient has to be scaled back."""
+    limits, step = np.finfo(value.dtype), _division_step(value.dtype)
+    is_below, is_above = value == below, value == above
+    is_inverse_tiny = abs(1 / below) < limits.tiny
+    is_quotient_tiny = abs(above / below) < limits.tiny
+    # The first that holds: its condition, the power of two, and the mask.
+    cases = (
+        (_exponent(above) - _exponent(below) >= limits.maxexp * 3 // 4, step * is_below, True),
+        (_exponent(below) == 0, step, False),
+        (is_inverse_tiny & is_quotient_tiny, -step * is_below, True),
+        (is_inverse_tiny, -step, False),
+        (is_quotient_tiny, step * is_above, True),
+        (_exponent(above) <= limits.nmant + 1, step, False),
+    )
+    conditions, powers, masks = zip(*cases, strict=True)
+    has_zero = (below == 0) | (above == 0)
+    scaled = np.where(has_zero, np.nan, np.ldexp(value, np.select(conditions, powers, 0)))
+    return scaled, np.select(conditions, masks, False) & ~has_zero
+
+
+def _last_step_of_division(a: Array, b: Array, quotient: Array, was_scaled: Array) -> Any:
+    step = _division_step(a.dtype)
+    return fused(a, b, quotient, np.where(abs(quotient) >= 2, step, -step) * was_scaled)
+
+
+def _fix_up_division(quotient: Array, below: Array, above: Array) -> Array:
+    true, limits = above / below, np.finfo(quotient.dtype)
+    is_special = ~np.isfinite(above) | ~np.isfinite(below) | (above == 0) | (below == 0)
+    vanishes = _exponent(above) - _exponent(below) < limits.minexp - limits.nmant - 1
+    ordinary = np.copysign(np.where(np.isnan(quotient), np.inf, quotient), true)
+    return np.where(is_special | vanishes, true, ordinary)
+
+
+@functools.cache
+def _two_over_pi() -> int:
+    """Its first _PI_BITS binary places, by Machin's formula."""
+    one = 1 << _PI_BITS + 32
+
+    def arc_cotangent(x: int) -> int:
+        return int(sum((-1) ** n * (one // x ** (2 * n + 1) // (2 * n + 1)) for n in range(300)))
+
+    return (one << _PI_BITS) // (8 * arc_cotangent(5) - 2 * arc_cotangent(239))
+
+
+def _part_of_two_over_pi(angle: Array, segment: Array) -> Any:
+    exponent = _exponent(angle)
+    skipped = 53 * (segment & 31).astype(np.int64) + (exponent - 1077).clip(0)
+    shifts, which = np.unique(skipped, return_inverse=True)
+    parts = [(_two_over_pi() << int(n) + 53 >> _PI_BITS) % (1 << 53) for n in shifts]
+    chosen = np.array(parts, np.float64)[which].reshape(skipped.shape)
+    return np.ldexp(chosen, 128 * (exponent >= 1968) - 53 - skipped)
+
+
+_ROUNDINGS: dict[str, Function] = {
+    "trunc": np.trunc, "ceil": np.ceil, "floor": np.floor, "rndne": np.rint, "fract": _fraction,
+    "frexp_mant": lambda a: np.frexp(a)[0],
+}  # fmt: skip
+_ROOTS: dict[str, Function] = {
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "rsq": lambda a: 1 / np.sqrt(a),
+}
+_OTHERS: dict[str, Function] = {
+    "exp": np.exp2,
+    "log": np.log2,
+    "sin": _of_turns(np.sin),
+    "cos": _of_turns(np.cos),
+}
+
+for t in ("f16", "f32", "f64"):
+    one, two, three = (f"{t} = {f'{t} ' * count}" for count in (1, 2, 3))
+    halves = ["selects halves"] * (t == "f16")
+    integer = "i16" if t == "f16" else "i32"
+    alu(f"v_add_{t}", two, operator.add)
+    alu(f"v_mul_{t}", two, operator.mul)
+    alu(f"v_min_{t}", two, minimum)
+    alu(f"v_max_{t}", two, maximum)
+    alu(f"v_fma_{t}", three, fused, *halves)
+    alu(f"v_div_fixup_{t}", three, _fix_up_division, *halves)
+    alu(f"v_ldexp_{t}", f"{t} = {t} {integer}", np.ldexp)
+    alu(f"v_frexp_exp_{integer}_{t}", f"{integer} = {t}", lambda a: np.frexp(a)[1] * np.isfinite(a))
+    for name, function in _ROUNDINGS.items():
+        alu(f"v_{name}_{t}", one, function)
+    for name, function in (_ROOTS if t == "f64" else _ROOTS | _OTHERS).items():
+        flushes = t == "f32" and name not in ("sin", "cos")
+        alu(f"v_{name}_{t}", one, _exactly(function), *["flushes"] * flushes)
+    if t != "f16":
+        alu(f"v_fmac_{t}", f"{two} self", fused)
+        alu(f"v_div_scale_{t}", f"{t} mask = {t} {t} {t}", _scale_for_division, "keeps subnormals")
+        alu(f"v_div_fmas_{t}", f"{three} vcc", _last_step_of_division, "keeps subnormals")
+    if t != "f64":
+        kept = ["keeps the high half"] * (t == "f16")
+        alu(f"v_sub_{t}", two, operator.sub)
+        alu(f"v_subrev_{t}", two, reverse(operator.sub))
+        alu(f"v_min3_{t}", three, lambda a, b, c: minimum(minimum(a, b), c), *halves)
+        alu(f"v_max3_{t}", three, lambda a, b, c: maximum(maximum(a, b), c), *halves)
+        alu(f"v_med3_{t}", three, _median, *halves)
+        alu(f"v_mad_{t}", three, _unfused, "flushes", *halves)
+        alu(f"v_mac_{t}", f"{two} self", _unfused, "flushes", *kept)
+        alu(f"v_madmk_{t}", f"{t} = {t} K {t}", _unfused, "flushes", "is plain", *kept)
+        alu(f"v_madak_{t}", f"{two} K", _unfused, "flushes", "is plain", *kept)
+
+alu("v_fmamk_f32", "f32 = f32 K f32", fused, "is plain")
+alu("v_fmaak_f32", "f32 = f32 f32 K", fused, "is plain")
+alu("v_fma_legacy_f16", "f16 = f16 f16 f16", fused)
+alu("v_mad_legacy_f16", "f16 = f16 f16 f16", _unfused, "flushes")
+alu("v_div_fixup_legacy_f16", "f16 = f16 f16 f16", _fix_up_division)
+alu("v_rcp_iflag_f32", "f32 = f32", np.reciprocal, "flushes")
+alu("v_mul_legacy_f32", "f32 = f32 f32", _legacy_product)
+alu("v_trig_preop_f64", "f64 = f64 u32", _part_of_two_over_pi)

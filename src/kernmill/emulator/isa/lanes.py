@@ -1,0 +1,82 @@
+"""Moves between lanes, and between the register files."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..access import reader, writer
+from ..errors import UnsupportedError
+from ..instruction import Instruction, Step
+from ..memory import Array
+from ..waves import LANE, Waves
+from .alu import alu
+from .permutations import swizzle
+from .table import define, whole
+
+
+def _across(instruction: Instruction) -> Step:
+    """Its function takes the waves and the operands, and gives the lanes to write with them."""
+    readers = [reader(each) for each in (*instruction.address, *instruction.sources) if each]
+    write = writer(instruction.results[0])
+
+    def step(waves: Waves) -> None:
+        values = (np.broadcast_to(read(waves), waves.active.shape) for read in readers)
+        write(waves, *instruction.function(waves, instruction.modifiers.get("offset"), *values))
+
+    return step
+
+
+def _pick(values: Array, lanes: Array) -> Array:
+    return np.take_along_axis(values, lanes.astype(np.intp), axis=1)
+
+
+def _first_lane(waves: Waves, _: None, values: Array) -> Any:
+    return _pick(values, waves.active.argmax(axis=1, keepdims=True)), None
+
+
+def _read_lane(waves: Waves, _: None, values: Array, lane: Array) -> Any:
+    return _pick(values, lane[:, :1] & 63), None
+
+
+def _write_lane(waves: Waves, _: None, value: Array, lane: Array) -> Any:
+    return value, lane & 63 == LANE
+
+
+def _pull(waves: Waves, offset: int, address: Array, values: Array) -> Any:
+    return _pick(values * waves.active, address + offset >> 2 & 63), waves.active
+
+
+def _push(waves: Waves, offset: int, address: Array, values: Array) -> Any:
+    """Of several lanes that send to one, the highest wins."""
+    received = np.zeros(waves.active.shape, np.uint32)
+    senders = waves.active.nonzero()
+    received[senders[0], (address + offset >> 2 & 63)[senders]] = values[senders]
+    return received, waves.active
+
+
+def _swizzle(waves: Waves, pattern: int, values: Array) -> Any:
+    if (sources := swizzle(pattern)) is None:
+        raise UnsupportedError("has a pattern that the emulator does not know")
+    return (values * waves.active)[:, sources], waves.active
+
+
+def _swap(waves: Waves, instruction: Instruction) -> None:
+    rows = [waves.rows(each.code, 1)[0] for each in instruction.results]
+    rows[0][waves.active], rows[1][waves.active] = rows[1][waves.active], rows[0][waves.active]
+
+
+_MOVES: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
+    "v_readfirstlane_b32": ("b32 = b32", _first_lane, ("to scalar", "is plain")),
+    "v_readlane_b32": ("b32 = b32 u32", _read_lane, ("to scalar",)),
+    "v_writelane_b32": ("b32 = b32 u32", _write_lane, ()),
+    "ds_bpermute_b32": ("b32 = b32", _pull, ()),
+    "ds_permute_b32": ("b32 = b32", _push, ()),
+    "ds_swizzle_b32": ("b32 =", _swizzle, ()),
+}
+for name, (signature, function, traits) in _MOVES.items():
+    define(name, signature, function, _across, *traits)
+define("v_swap_b32", "b32 = b32 self", _swap, whole, "is plain")
+alu("v_accvgpr_read_b32", "b32 = b32", np.copy, "from accumulation")
+alu("v_accvgpr_write_b32", "b32 = b32", np.copy, "to accumulation")
+alu("v_accvgpr_mov_b32", "b32 = b32", np.copy, "from accumulation", "to accumulation", "is plain")

@@ -1,0 +1,184 @@
+"""Loads, stores and atomics through buffers and through global, scratch and flat addresses."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..access import PRIVATE_APERTURE, SHARED_APERTURE, put, reader
+from ..errors import UnsupportedError
+from ..instruction import Instruction, Step
+from ..memory import Array
+from ..operands import FLAT_SCRATCH, Operand
+from ..waves import LANE, Waves
+from . import atomics
+from .spaces import Global, Local, Scratch, Space
+from .table import define, does_nothing, whole
+from .transfers import Atomic, Lanes, Transfer
+
+# The lanes that go to each space, and which register of several they move, or None for all.
+Parts = Iterator[tuple[Space, int | None]]
+
+_SIZES = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
+_NARROW = {"byte": 1, "short": 2}
+_read_flat_scratch = reader(Operand(FLAT_SCRATCH, "u64"))
+
+
+def _values(waves: Waves, instruction: Instruction) -> list[Any]:
+    """Of its address's operands, in 64 bits. One that is off is zero."""
+    none = np.zeros((1, 1), np.int64)
+    return [
+        none if each is None or each.words > 2 else reader(each)(waves).astype(np.int64)
+        for each in instruction.address
+    ]
+
+
+def _sum(waves: Waves, instruction: Instruction) -> Array:
+    lane, base = _values(waves, instruction)
+    total: Array = (lane + base + instruction.modifiers["offset"]).view(np.uint64)
+    return total
+
+
+def _global(waves: Waves, instruction: Instruction, size: int) -> Parts:
+    yield Global(Lanes(waves), _sum(waves, instruction)), None
+
+
+def _scratch(waves: Waves, instruction: Instruction, size: int) -> Parts:
+    yield Scratch(Lanes(waves), _read_flat_scratch(waves), _sum(waves, instruction)), None
+
+
+def _flat(waves: Waves, instruction: Instruction, size: int) -> Parts:
+    addresses = _sum(waves, instruction)
+    aperture = addresses.view(np.int64) >> 32 << 32
+    is_local, is_private = aperture == SHARED_APERTURE, aperture == PRIVATE_APERTURE
+    yield Global(Lanes(waves, waves.active & ~is_local & ~is_private), addresses), None
+    yield Local(Lanes(waves, waves.active & is_local), addresses), None
+    yield (
+        Scratch(Lanes(waves, waves.active & is_private), _read_flat_scratch(waves), addresses),
+        None,
+    )
+
+
+def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
+    """A lane that is out of range loads zeros and stores nothing. The scalar offset is not part
+    of that check, which goes by each register's own bytes."""
+    index, offset, _, scalar = _values(waves, instruction)
+    resource = instruction.address[2]
+    assert resource
+    low, high, records, flags = waves.rows(resource.code, 4).astype(np.int64)
+    base, stride = (low | (high & 0xFFFF) << 32) + scalar, high >> 16 & 0x3FFF
+    offset = offset + instruction.modifiers["offset"] & 0xFFFFFFFF
+    is_swizzled, adds_lane = high >> 31, flags >> 23 & 1
+    if (is_swizzled & adds_lane & (flags >> 21 & 3 == 3)).all() and not instruction.address[0]:
+        yield Scratch(Lanes(waves), base.view(np.uint64), offset), None
+        return
+    if is_swizzled.any():
+        raise UnsupportedError("has a swizzled buffer, which the emulator knows only as scratch")
+    index = index + adds_lane * LANE
+    addresses = (base + index * stride + offset).view(np.uint64)
+    # With a stride and an index, the records are counted, and otherwise the bytes.
+    has_records = (stride != 0) & (bool(instruction.address[0]) | (adds_lane != 0))
+    room = np.where(has_records, (index < records) * size, records - offset) * waves.active
+    if instruction.results and (room < size).any():
+        result = instruction.results[0]
+        transfer = instruction.function
+        if isinstance(transfer, Transfer) and transfer.half is not None:
+            missing = Lanes(waves, waves.active & (room < size))
+            missing.deliver(result, np.zeros((missing.count, size), np.uint8), transfer)
+        else:
+            put(waves.rows(result.code, result.words), np.uint32(0), waves.active & (room < size))
+    yield Global(Lanes(waves, room >= size), addresses), None
+    if isinstance(instruction.function, Transfer) and ((room >= 4) & (room < size)).any():
+        for word in range(size // 4 - 1):
+            chosen = (room >= 4 * word + 4) & (room < size)
+            yield Global(Lanes(waves, chosen), addresses + np.uint64(4 * word)), word
+
+
+def move(
+    space: Space, what: Transfer | Atomic, result: Operand | None, *data: Operand
+) -> Callable[[], None]:
+    """Returns what delivers the result, since another part may still need those registers."""
+    lanes = space.lanes
+    if not lanes.count:
+        return does_nothing
+    with lanes.blamed():
+        if isinstance(what, Atomic):
+            found = space.update(what, np.hstack([lanes.bytes_in(each) for each in data]))
+            return (lambda: lanes.deliver(result, found)) if result else does_nothing
+        if result:
+            loaded = space.load(what.size)
+            return lambda: lanes.deliver(result, loaded, what)
+        space.store(lanes.bytes_in(data[0], what))
+        return does_nothing
+
+
+def _builder(parts: Callable[[Waves, Instruction, int], Parts]) -> Callable[[Instruction], Step]:
+    def build(instruction: Instruction) -> Step:
+        what, data = instruction.function, instruction.sources
+        result = next(iter(instruction.results), None)
+        size = what.size if isinstance(what, Transfer) else int(what.type[1:]) // 8
+
+        def step(waves: Waves) -> None:
+            for space, word in parts(waves, instruction, size):
+                if word is None:
+                    move(space, what, result, *data)()
+                else:
+                    single = Operand((result or data[0]).code + word)
+                    move(space, Transfer(4), result and single, single)()
+
+        return step
+
+    return build
+
+
+def _atomics() -> Iterator[tuple[str, Atomic]]:
+    for suffix, n in (("", 32), ("_x2", 64)):
+        for name, function in (
+            atomics.OF_UNSIGNED | atomics.OF_BITS | {"swap": atomics.swap}
+        ).items():
+            yield name + suffix, Atomic(f"u{n}", function)
+        for name, function in atomics.EXTREMES.items():
+            yield f"u{name}{suffix}", Atomic(f"u{n}", function)
+            yield f"s{name}{suffix}", Atomic(f"i{n}", function)
+        yield (
+            f"cmpswap{suffix}",
+            Atomic(
+                f"u{n}", lambda old, new, expected: atomics.swap_if_equal(old, expected, new), 2
+            ),
+        )
+    yield "add_f32", Atomic("f32", atomics.OF_FLOATS["add"])
+    yield from ((f"{name}_f64", Atomic("f64", each)) for name, each in atomics.OF_FLOATS.items())
+    yield from ((f"pk_add_{name}", Atomic("u32", each)) for name, each in atomics.OF_PAIRS.items())
+
+
+def _transfers() -> Iterator[tuple[str, Transfer]]:
+    for name, size in _SIZES.items():
+        yield from ((f"{verb}_{name}", Transfer(size)) for verb in ("load", "store"))
+    for name, size in _NARROW.items():
+        yield f"store_{name}", Transfer(size)
+        yield f"store_{name}_d16_hi", Transfer(size, half=1)
+        for sign in "us":
+            yield f"load_{sign}{name}", Transfer(size, sign == "s")
+    for name, transfer in (("ubyte", (1, False)), ("sbyte", (1, True)), ("short", (2, False))):
+        yield f"load_{name}_d16", Transfer(*transfer, 0)
+        yield f"load_{name}_d16_hi", Transfer(*transfer, 1)
+
+
+for prefix, parts in {
+    "global": _global,
+    "scratch": _scratch,
+    "flat": _flat,
+    "buffer": _buffer,
+}.items():
+    for name, transfer in _transfers():
+        signature = f"{transfer.type} =" if name.startswith("load") else f"= {transfer.type}"
+        define(f"{prefix}_{name}", signature, transfer, _builder(parts))
+    for name, atomic in _atomics() if prefix != "scratch" else ():
+        width = int(atomic.type[1:])
+        signature = f"b{width} = b{width * atomic.operands}"
+        define(f"{prefix}_atomic_{name}", signature, atomic, _builder(parts), "is atomic")
+
+# The emulator has no caches.
+define(
+    "buffer_wbl2 buffer_invl2 buffer_inv buffer_wbinvl1 buffer_wbinvl1_vol", "", does_nothing, whole
+)

@@ -1,0 +1,111 @@
+"""The workgroups' local memory, and who has touched it since their last barrier."""
+
+import math
+
+import numpy as np
+
+from .memory import Array, BadAccessError, as_windows, windows
+
+_READ, _WRITTEN, _UPDATED = range(3)
+_VERBS = ("read", "wrote", "updated atomically")
+_WIDEST = 16
+
+
+def _mark(marks: Array, cells: Array, own: Array) -> None:
+    """Where several waves meet in a cell, only one's mark lasts, so the others go again."""
+    while cells.size:
+        marks[cells] |= own
+        is_lost = marks[cells] & own == 0
+        cells, own = cells[is_lost], own[is_lost]
+
+
+class Lds:
+    """Addresses are offsets within a workgroup's part. `waves` has each access's wave."""
+
+    def __init__(self, size: int, workgroups: int, is_shared: bool) -> None:
+        self.size, self._stride = size, size + -size % _WIDEST
+        self._bytes = np.full(workgroups * self._stride, 0xFF, np.uint8)
+        self._is_shared = is_shared
+        self._cell = _WIDEST  # bytes; it shrinks to the finest access
+        # For each kind of access and each cell, a bit for each wave.
+        self._marks = np.zeros((3, len(self._bytes) // _WIDEST * is_shared), np.uint16)
+
+    def pass_barrier(self, workgroups: Array) -> None:
+        if self._marks.size:
+            self._marks.reshape(3, -1, self._stride // self._cell)[:, workgroups] = 0
+
+    def locate(self, workgroups: Array, addresses: Array, size: int, verb: str) -> Array:
+        if (is_outside := addresses > self.size - size).any():
+            address = int(addresses[place := int(is_outside.argmax())])
+            raise BadAccessError(
+                f"{verb} {size} bytes at LDS address {address:,}, "
+                f"but its workgroup has {self.size:,} bytes of LDS",
+                place,
+            )
+        located: Array = workgroups * self._stride + addresses
+        return located
+
+    def _cells(self, places: Array, waves: Array, size: int) -> tuple[Array, Array]:
+        finest = math.gcd(self._cell, size, int(np.bitwise_or.reduce(places)))
+        if finest < self._cell:
+            self._marks, self._cell = self._marks.repeat(self._cell // finest, axis=1), finest
+        count = size // self._cell
+        cells = (places // self._cell)[:, None] + np.arange(count)
+        return cells.ravel(), (1 << waves).astype(np.uint16).repeat(count)
+
+    def _refuse(self, verb: str, kind: int, others: Array, cells: Array, size: int) -> None:
+        if others.any():
+            first = int(others.astype(bool).argmax())
+            address, wave = (
+                cells[first] * self._cell % self._stride,
+                int(others[first]).bit_length(),
+            )
+            raise BadAccessError(
+                f"{verb} LDS address {address:,}, which wave {wave - 1} {_VERBS[kind]} "
+                "with no s_barrier between them",
+                first // (size // self._cell),
+            )
+
+    def peek(self, places: Array, size: int) -> Array:
+        return windows(self._bytes, size)[places].view(np.uint8).reshape(-1, size)
+
+    def poke(self, places: Array, values: Array) -> None:
+        windows(self._bytes, values.shape[1])[places] = as_windows(values)
+
+    def read(self, places: Array, waves: Array, size: int) -> Array:
+        if self._is_shared:
+            cells, own = self._cells(places, waves, size)
+            writers = self._marks[_WRITTEN, cells]
+            self._refuse("reads", _WRITTEN, writers * (writers & own == 0), cells, size)
+            self._refuse("reads", _UPDATED, self._marks[_UPDATED, cells] & ~own, cells, size)
+            _mark(self._marks[_READ], cells, own)
+        return self.peek(places, size)
+
+    def write(self, places: Array, waves: Array, values: Array) -> None:
+        """Waves may write equal values to one place, as compilers have them do."""
+        size = values.shape[1]
+        if not self._is_shared:
+            return self.poke(places, values)
+        cells, own = self._cells(places, waves, size)
+
+        def differs() -> Array:
+            unequal: Array = (self.peek(places, size) != values).reshape(len(cells), -1).any(axis=1)
+            return unequal
+
+        if (marks := self._marks[:, cells]).any():
+            is_news = differs() | (marks[_WRITTEN] == 0)
+            for kind in (_WRITTEN, _READ, _UPDATED):
+                self._refuse("writes", kind, (marks[kind] & ~own) * is_news, cells, size)
+        self.poke(places, values)
+        _mark(self._marks[_WRITTEN], cells, own)
+        if (others := self._marks[_WRITTEN, cells] & ~own).any():
+            self._refuse("writes", _WRITTEN, others * differs(), cells, size)
+        return None
+
+    def note_atomic(self, places: Array, waves: Array, size: int) -> None:
+        if self._is_shared:
+            cells, own = self._cells(places, waves, size)
+            writers = self._marks[_WRITTEN, cells]
+            self._refuse("updates", _WRITTEN, writers * (writers & own == 0), cells, size)
+            self._refuse("updates", _READ, self._marks[_READ, cells] & ~own, cells, size)
+            _mark(self._marks[_UPDATED], cells, own)

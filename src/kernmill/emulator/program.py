@@ -1,0 +1,120 @@
+"""A code object in memory. Each instruction is decoded when a wave first reaches it."""
+
+import struct
+
+import numpy as np
+
+from .code_object import ARCHITECTURES, CodeObject, Kernel
+from .decoding import decode
+from .elf import DAMAGE, Elf
+from .errors import CodeObjectError, KernelFaultError, UnsupportedError
+from .instruction import Instruction, Step
+from .memory import Array, Region
+from .operands import A0, FLAT_SCRATCH, SCALAR_REGISTERS, V0, first_of
+
+_PAGE = 4096
+_MAX_IMAGE_BYTES = 1 << 30
+_ABSOLUTE, _RELATIVE = 3, 13  # relocations of 64 bits
+_IS_CODE = 4
+
+
+def aligned_zeros(size: int) -> Array:
+    memory = np.zeros(size + _PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _PAGE :][:size]
+
+
+def _span(first: int, count: int) -> int:
+    return (1 << count) - 1 << first
+
+
+def _check_registers(instruction: Instruction, kernel: Kernel) -> None:
+    counts = kernel.registers
+    files = (
+        (0, counts.scalar, FLAT_SCRATCH, "scalar"),
+        (V0, counts.vector, 256, "vector"),
+        (A0, counts.accumulation, 288, "accumulation"),
+    )
+    used = instruction.reads | instruction.writes
+    for first, declared, most, kind in files:
+        if beyond := used & _span(first, most) & ~_span(first, declared):
+            raise KernelFaultError(
+                f"uses {first_of(beyond)}, but the kernel declares {declared} {kind} registers"
+            )
+    for each in filter(None, (*instruction.results, *instruction.sources, *instruction.address)):
+        end = SCALAR_REGISTERS if each.code < V0 else each.code // 256 * 256 + 256
+        if each.is_register and each.code + each.words > end:
+            raise KernelFaultError(f"uses {each}, which runs past the last register")
+
+
+def _load(elf: Elf) -> Array:
+    segments = list(elf.segments())
+    size = max((each.address + each.size for each in segments), default=0)
+    if size > _MAX_IMAGE_BYTES:
+        raise CodeObjectError(f"the code object takes {size:,} bytes in memory")
+    image = aligned_zeros(size)
+    for each in segments:
+        image.data[each.address : each.address + len(each.content)] = each.content
+    for offset, kind, symbol, addend in elf.relocations(0):
+        if kind not in (_ABSOLUTE, _RELATIVE) or (kind == _ABSOLUTE and not symbol.section):
+            raise CodeObjectError(f"the code object needs {symbol.name or 'a relocation'}")
+        struct.pack_into("<Q", image.data, offset, image.ctypes.data + symbol.value + addend)
+    return image
+
+
+class Program:
+    def __init__(self, content: bytes) -> None:
+        self.code = CodeObject(content)
+        if not self.code.architecture:
+            raise CodeObjectError(f"the emulator runs only {', '.join(ARCHITECTURES.values())}")
+        elf = self.code.elf
+        try:
+            self._image = _load(elf)
+        except DAMAGE:
+            raise CodeObjectError("cannot load the code object: it is damaged") from None
+        self.address = self._image.ctypes.data
+        self._code = [
+            range(s.address, s.address + s.size) for s in elf.sections if s.flags & _IS_CODE
+        ]
+        self._steps: dict[str, dict[int, tuple[Instruction, Step]]] = {}
+
+    @property
+    def regions(self) -> list[Region]:
+        """Its constants and its variables."""
+        return [
+            Region("the code object's data", self.address + start, size, is_writable)
+            for start, size, _, is_writable in self.code.elf.segments()
+        ]
+
+    def _is_code(self, offset: int) -> bool:
+        return offset % 4 == 0 and any(offset in each for each in self._code)
+
+    def decode(self, offset: int) -> Instruction:
+        if not self._is_code(offset):
+            raise KernelFaultError("leads outside the code; an s_endpgm may be missing")
+        return decode(self._image[offset : offset + 8].tobytes(), self.code.architecture)
+
+    def unknown_instructions(self, name: str) -> list[str]:
+        """Of all that a kernel's branches lead to, whether or not a run takes them. Where it calls
+        a function, only a run can tell."""
+        unseen, seen, unknown = [self.code.kernel(name).address], set(), []
+        while unseen:
+            if (offset := unseen.pop()) in seen or not self._is_code(offset):
+                continue
+            seen.add(offset)
+            found = self.decode(offset)
+            unknown += [] if found.operation else [found.name]
+            if found.operation and "branch" in found.name:
+                unseen.append(offset + 4 + 4 * found.modifiers["immediate"])
+            if found.name not in ("s_endpgm", "s_branch", "s_setpc_b64"):
+                unseen.append(offset + found.size)
+        return list(dict.fromkeys(unknown))
+
+    def steps(self, kernel: Kernel) -> dict[int, tuple[Instruction, Step]]:
+        """Those that have been prepared so far, by their offset in the image."""
+        return self._steps.setdefault(kernel.name, {})
+
+    def prepare(self, instruction: Instruction, kernel: Kernel) -> Step:
+        if not instruction.operation:
+            raise UnsupportedError("is an instruction that the emulator does not know")
+        _check_registers(instruction, kernel)
+        return instruction.operation.build(instruction)

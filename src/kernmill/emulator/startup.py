@@ -1,0 +1,173 @@
+"""Sets up a launch's arguments and registers, as HIP and the hardware do."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .access import PRIVATE_APERTURE, SHARED_APERTURE
+from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, Kernel, bits
+from .errors import CodeObjectError, UnsupportedError
+from .lds import Lds
+from .memory import Array, Memory, Region
+from .operands import EXEC, FLAT_SCRATCH
+from .program import Program, aligned_zeros
+from .waves import LANE, Batch, Waves, pack_mask
+
+Triple = tuple[int, int, int]
+
+_ARGUMENT_PADDING = 64  # compilers round their loads up
+_DYNAMIC_STACK_BYTES = 1024  # HIP's default
+_PRELOAD_HEADER_BYTES = 256  # is for firmware that preloads no arguments
+# A scratch descriptor's flags: swizzled, with a stride of 64 lanes and the lane's own index.
+_SWIZZLED, _BY_LANE = 1 << 31, 7 << 21
+_QUEUE_BYTES, _APERTURES_IN_QUEUE = 256, 0x40
+
+
+class Geometry(NamedTuple):
+    grid: Triple  # in workgroups
+    block: Triple
+    shared: int = 0  # bytes of LDS, beyond those in the descriptor
+
+    @property
+    def waves(self) -> int:
+        """Of a workgroup."""
+        return -(-math.prod(self.block) // LANES)
+
+
+def check(kernel: Kernel, geometry: Geometry, arguments: Sequence[bytes]) -> None:
+    name, threads = kernel.name, math.prod(geometry.block)
+    if not 0 < threads <= (most := kernel.metadata.get(".max_flat_workgroup_size", 1024)):
+        raise CodeObjectError(f"{name} takes workgroups of 1 to {most} threads, not {threads}")
+    if tuple(kernel.metadata.get(".reqd_workgroup_size", geometry.block)) != geometry.block:
+        wanted = kernel.metadata[".reqd_workgroup_size"]
+        raise CodeObjectError(f"{name} takes workgroups of {wanted}, not {list(geometry.block)}")
+    if (lds := kernel.descriptor.lds_bytes + geometry.shared) > LDS_BYTES:
+        raise CodeObjectError(f"{name} would have {lds:,} bytes of LDS, of {LDS_BYTES:,}")
+    if (scratch := kernel.descriptor.scratch_bytes) > SCRATCH_BYTES:
+        raise CodeObjectError(f"{name} asks for {scratch:,} bytes of scratch, of {SCRATCH_BYTES:,}")
+    if (sizes := [each[".size"] for each in kernel.arguments]) != [*map(len, arguments)]:
+        given = [*map(len, arguments)]
+        raise CodeObjectError(f"{name} takes arguments of {sizes} bytes, not {given}")
+
+
+def _words(*addresses: int) -> list[int]:
+    return [bits(address, low, 32) for address in addresses for low in (0, 32)]
+
+
+class Launch:
+    """What all workgroups of a launch start from."""
+
+    def __init__(
+        self, program: Program, kernel: Kernel, geometry: Geometry, arguments: Sequence[bytes]
+    ) -> None:
+        self._program, self._kernel, self._geometry = program, kernel, geometry
+        self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared
+        self._scratch_bytes = kernel.descriptor.scratch_bytes
+        self._scratch_bytes += _DYNAMIC_STACK_BYTES * bits(kernel.descriptor.properties, 11)
+        self._scratch_bytes += -self._scratch_bytes % 4
+        self._arguments = self._lay_out(arguments)
+        self._queue, self._packet = aligned_zeros(_QUEUE_BYTES), aligned_zeros(64)
+        apertures = SHARED_APERTURE >> 32, PRIVATE_APERTURE >> 32
+        struct.pack_into("<II", self._queue.data, _APERTURES_IN_QUEUE, *apertures)
+        threads = [count * size % (1 << 32) for count, size in zip(*geometry[:2], strict=True)]
+        struct.pack_into(
+            "<2xH3H2x3III8xQ", self._packet.data, 0, 3, *geometry.block, *threads,
+            self._scratch_bytes, self._lds_bytes, self._arguments.ctypes.data,
+        )  # fmt: skip
+
+    def _lay_out(self, arguments: Sequence[bytes]) -> Array:
+        grid, block, shared = self._geometry
+        hidden = {
+            **{f"block_count_{axis}": count for axis, count in zip("xyz", grid, strict=True)},
+            **{f"group_size_{axis}": size for axis, size in zip("xyz", block, strict=True)},
+            "grid_dims": 3,
+            "dynamic_lds_size": shared,
+            "shared_base": SHARED_APERTURE >> 32,
+            "private_base": PRIVATE_APERTURE >> 32,
+        }
+        listed, given = self._kernel.metadata.get(".args", ()), iter(arguments)
+        size = max((each[".offset"] + each[".size"] for each in listed), default=0)
+        size = max(size, self._kernel.metadata.get(".kernarg_segment_size", 0))
+        laid_out = aligned_zeros(size + -size % _ARGUMENT_PADDING + _ARGUMENT_PADDING)
+        for each in listed:
+            kind, start, size = each[".value_kind"], each[".offset"], each[".size"]
+            value = hidden.get(kind.removeprefix("hidden_"), 0).to_bytes(size, "little")
+            laid_out.data[start : start + size] = (
+                value if kind.startswith("hidden") else next(given)
+            )
+        return laid_out
+
+    def _user_registers(self, scratch: int) -> list[int]:
+        descriptor, low_and_high = self._kernel.descriptor, _words(scratch)
+        offered = (
+            [low_and_high[0], low_and_high[1] | _SWIZZLED, 0xFFFFFFFF, _BY_LANE],
+            _words(self._packet.ctypes.data),
+            _words(self._queue.ctypes.data),
+            _words(self._arguments.ctypes.data),
+            _words(0),  # the dispatch's number
+            low_and_high,
+            [self._scratch_bytes],
+        )
+        asked = [each for bit, each in enumerate(offered) if bits(descriptor.properties, bit)]
+        first, count = bits(descriptor.preload, 7, 9), bits(descriptor.preload, 0, 7)
+        preloaded = self._arguments[4 * first :][: 4 * count].view("<u4").tolist()
+        words = [word for each in (*asked, preloaded) for word in each]
+        return words[: bits(descriptor.resources2, 1, 5)]
+
+    def _set_scalars(self, waves: Waves, workgroups: Array, scratch: int, offsets: Array) -> None:
+        resources, user = self._kernel.descriptor.resources2, self._user_registers(scratch)
+        waves.scalars[: len(user), :, 0] = np.array(user, np.uint32)[:, None]
+        numbers = np.unravel_index(workgroups[waves.workgroup], self._geometry.grid, order="F")
+        summary = (waves.number == 0) << 31 | self._geometry.waves
+        system = [each for bit, each in enumerate([*numbers, summary], 7) if bits(resources, bit)]
+        if self._program.code.architecture == "gfx942":
+            waves.rows(FLAT_SCRATCH, 2)[:, :, 0] = waves.scratch.view("<u4").T
+        elif bits(resources, 0):
+            system.append(offsets)
+        for register, values in enumerate(system, bits(resources, 1, 5)):
+            waves.scalars[register, :, 0] = values
+
+    def _set_lanes(self, waves: Waves) -> None:
+        threads, block = waves.number[:, None] * LANES + LANE, self._geometry.block
+        exists = threads < math.prod(block)
+        waves.rows(EXEC, 2)[:, :, 0] = pack_mask(exists).view("<u4").T
+        waves.read_exec()
+        axes = bits(self._kernel.descriptor.resources2, 11, 2) + 1
+        ids = np.array(np.unravel_index(threads * exists, block, order="F")[:axes])
+        if self._program.code.architecture != "gfx908":
+            ids = np.array([sum(each << 10 * axis for axis, each in enumerate(ids))])
+        waves.vectors[: len(ids)] = ids
+
+    def start(self, workgroups: Array, regions: Sequence[Region]) -> tuple[Waves, Array]:
+        """The waves of these workgroups, and their scratch memory, which the caller keeps."""
+        kernel, count = self._kernel, self._geometry.waves
+        period = 2 * self._scratch_bytes * LANES  # the gap shows an overrun
+        scratch = aligned_zeros(period * count * len(workgroups))
+        scratch[...] = 0xFF
+        own = [
+            Region.of("the kernel's arguments", self._arguments, False),
+            Region.of("the dispatch packet", self._packet, False),
+            Region.of("the queue", self._queue, False),
+            Region.of("scratch memory", scratch)._replace(period=period),
+        ]
+        memory = Memory([*regions, *self._program.regions, *own])
+        lds = Lds(self._lds_bytes, len(workgroups), count > 1)
+        batch = Batch(self._program.code, kernel, memory, lds, self._program.address)
+        waves = Waves(batch, *divmod(np.arange(len(workgroups) * count), count))
+        base, offsets = scratch.ctypes.data * bool(period), np.arange(len(waves)) * period
+        waves.scratch[:, 0] = base + offsets
+        self._set_scalars(waves, workgroups, base, offsets)
+        self._set_lanes(waves)
+        resources = kernel.descriptor.resources1
+        if bits(resources, 12, 4):
+            raise UnsupportedError(
+                "the descriptor asks for directed rounding, which the emulator lacks"
+            )
+        waves.mode = bits(resources, 12, 8) | bits(resources, 21) << 8 | bits(resources, 23) << 9
+        waves.pc = kernel.address + _PRELOAD_HEADER_BYTES * bool(
+            bits(kernel.descriptor.preload, 0, 7)
+        )
+        return waves, scratch

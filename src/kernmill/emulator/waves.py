@@ -1,0 +1,93 @@
+"""Waves that run in step: they have taken the same path, so each instruction serves them all."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from .code_object import LANES, CodeObject, Kernel
+from .counters import Counters
+from .hazards import Hazards
+from .lds import Lds
+from .memory import Array, Memory
+from .operands import A0, EXEC, SCALAR_REGISTERS, V0
+
+# What a register or the LDS holds before its first write. It is a NaN in each float type.
+POISON = 0xFFFFFFFF
+LANE = np.arange(LANES, dtype=np.uint32)
+
+
+def unpack_mask(low: Array, high: Array) -> Array:
+    """Two scalar registers as a truth for each lane."""
+    both = np.concatenate([low, high], axis=1).astype("<u4", copy=False)
+    return np.unpackbits(both.view(np.uint8), axis=1, bitorder="little").view(bool)
+
+
+def pack_mask(lanes: Array) -> Array:
+    return np.packbits(lanes, axis=1, bitorder="little").view("<u8")
+
+
+class Batch:
+    """What the workgroups that are resident together share."""
+
+    def __init__(
+        self, code: CodeObject, kernel: Kernel, memory: Memory, lds: Lds, image_address: int
+    ) -> None:
+        self.code, self.kernel, self.memory, self.lds = code, kernel, memory, lds
+        self.image_address = image_address
+
+
+class Waves:
+    """Each array has an axis for the waves, and then one for the lanes, or of length 1."""
+
+    def __init__(self, batch: Batch, workgroup: Array, number: Array) -> None:
+        count, registers = len(number), batch.kernel.registers
+        self.batch = batch
+        self.workgroup, self.number = workgroup, number  # within the batch; within the workgroup
+        self.scalars = np.full((SCALAR_REGISTERS, count, 1), POISON, np.uint32)
+        self.vectors = np.full((registers.rows, count, LANES), POISON, np.uint32)
+        self.scc = np.zeros((count, 1), np.uint32)
+        self.scratch = np.zeros((count, 1), np.uint64)  # the address of each wave's own
+        self.active: Array = np.zeros((count, LANES), bool)
+        self.is_full = False
+        self.mode = 0
+        self.pc = self.steps = 0
+        self.has_ended = self.is_at_barrier = False
+        self.parted: list[Waves] = []  # those that took another branch, for the scheduler
+        self.counters, self.hazards = Counters(), Hazards()
+        self._accumulation = A0 - registers.first_accumulation
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def rows(self, code: int, count: int) -> Array:
+        """Consecutive registers, as a view."""
+        if code < V0:
+            return self.scalars[code : code + count]
+        first = code - (V0 if code < A0 else self._accumulation)
+        return self.vectors[first : first + count]
+
+    def read_exec(self) -> None:
+        self.active = unpack_mask(self.scalars[EXEC], self.scalars[EXEC + 1])
+        self.is_full = bool(self.active.all())
+
+    def keep(self, chosen: Array) -> None:
+        self.workgroup, self.number = self.workgroup[chosen], self.number[chosen]
+        self.scalars = self.scalars.compress(chosen, axis=1)
+        self.vectors = self.vectors.compress(chosen, axis=1)
+        self.scc, self.scratch = self.scc[chosen], self.scratch[chosen]
+        self.read_exec()
+
+    def split_off(self, chosen: Array) -> "Waves":
+        other = copy.copy(self)
+        other.parted, other.counters, other.hazards = [], self.counters.copy(), self.hazards.copy()
+        other.keep(chosen)
+        self.keep(~chosen)
+        return other
+
+    def jump(self, targets: Any) -> None:
+        """To an offset in the image for each wave."""
+        while not (is_first := targets == targets[0]).all():
+            self.parted.append(self.split_off(is_first))
+            self.parted[-1].pc, targets = int(targets[0]), targets[~is_first]
+        self.pc = int(targets[0])

@@ -1,0 +1,228 @@
+"""What the emulator finds. Each faulty kernel has a twin, which differs in little and passes."""
+
+import re
+
+import numpy as np
+import pytest
+
+from amd import ARCHITECTURES, ROUNDS, kernel_text, launch, link
+from kernmill.emulator.code_object import CodeObject
+from kernmill.emulator.errors import (
+    CodeObjectError,
+    EmulatorError,
+    KernelFaultError,
+    UnsupportedError,
+)
+from kernmill.emulator.program import Program
+from support import needs_zig
+
+pytestmark = needs_zig
+
+SCALE = "v_lshlrev_b32 v1, 2, v0\n"
+LOAD, WAIT = "global_load_dword v2, v1, s[4:5]\n", "s_waitcnt vmcnt(0) lgkmcnt(0)\n"
+STORE = "global_store_dword v1, v2, s[6:7]\n"
+BUFFER = "s_mov_b32 s8, s4\ns_mov_b32 s9, s5\ns_mov_b32 s10, {}\ns_mov_b32 s11, 0x20000\n"
+MFMA = "v_mfma_f32_32x32x8f16 a[0:15], v[2:3], v[4:5], a[0:15]\n"
+UNUSED = "dst_unused:UNUSED_{} src0_sel:BYTE_3"
+SWAP = f"{SCALE}ds_write_b32 v1, v0\n[|s_barrier]\nv_xor_b32 v3, 256, v1\n"
+
+
+def run(body, architecture="gfx90a", threads=128, groups=1, **declared):
+    program = link(kernel_text(body, architecture, **declared), architecture)
+    given, out = np.arange(128, dtype="u4"), np.zeros(128, "u4")
+    given.flags.writeable = False
+    launch(program, "k", groups, threads, given, out)
+    return out
+
+
+# [wrong|right] is where the twins differ, and ! marks the line to blame. Then the wave and lane.
+FAULTS = [
+    (f"{SCALE}!{LOAD[:-1]} offset:[8|0]", "at byte 512, past the end of argument 0", 1, 62),
+    (f"{SCALE}!{STORE[:-1]} offset:[-4|0]", "starting 4 before the start of argument 1", 0, 0),
+    (f"{SCALE}!global_store_dword v1, v0, s[[4:5|6:7]]", "which it may only read", 0, 0),
+    (f"{SCALE}s_mov_b32 s5, [0x7f|s5]\n!{LOAD}", "in no tensor", 0, 0),
+    ("!s_load_dword s8, s[4:5], [512|508]", "past the end of argument 0", 0, 0),
+    (
+        f"{SCALE}{BUFFER.format('[600|512]')}!buffer_load_dword v2, v1, s[8:11], 0 offen offset:4",
+        "past the end of argument 0",
+        1,
+        63,
+    ),
+    (f"{SCALE}!ds_write_b32 v1, v0 offset:[4|0]", "LDS address 512, but .* has 512 bytes", 1, 63),
+    ("v_mov_b32 v1, [-4|4]\n!ds_read_b32 v2, v1", "LDS address 4,294,967,292", 0, 0),
+    (f"{SCALE}{LOAD}[|{WAIT}]!{STORE}", r"reads v2 before `global_load.*vmcnt\(0\)", 0, 0),
+    (f"{SCALE}{LOAD}[|{WAIT}]!v_mov_b32 v2, 0", "overwrites v2", 0, 0),
+    (
+        f"{SCALE}{LOAD}{LOAD.replace('v2', 'v3')}s_waitcnt vmcnt([2|1])\n!v_mov_b32 v4, v2",
+        r"takes s_waitcnt vmcnt\(1\)",
+        0,
+        0,
+    ),
+    (f"{SCALE}ds_read_b32 v2, v1\ns_waitcnt [vmcnt|lgkmcnt](0)\n!{STORE}", r"lgkmcnt\(0\)", 0, 0),
+    (
+        "s_load_dword s8, s[4:5], 0\ns_load_dword s9, s[4:5], 4\ns_waitcnt lgkmcnt([1|0])\n"
+        "!s_mov_b32 s10, s8",
+        "reads s8 before",
+        0,
+        0,
+    ),
+    (f"{SWAP}!ds_read_b32 v2, v3", "reads LDS address 256, which wave 1 wrote", 0, 0),
+    (f"{SWAP}!ds_write_b32 v3, v0", "writes LDS address 256, which wave 1 wrote", 0, 0),
+    (
+        f"{SCALE}v_xor_b32 v3, 256, v1\nds_read_b32 v2, v3\n[|s_barrier]\n!ds_write_b32 v1, v0",
+        "writes LDS address 0, which wave 1 read",
+        0,
+        0,
+    ),
+    (
+        "v_and_b32 v1, 63, v0\n!ds_write_b8 v1, [v0|v1]",
+        "writes LDS address 0, which wave 1 wrote",
+        0,
+        0,
+    ),
+    (
+        "v_mov_b32 v1, 0\nds_add_u32 v1, v0\n[|s_barrier]\n!ds_read_b32 v2, v1",
+        "which wave 1 updated atomically",
+        0,
+        0,
+    ),
+    ("!v_mov_b32 v[32|31], 0", "uses v32, but the kernel declares 32 vector registers", 0, 0),
+    ("!s_mov_b32 s[40|31], 0", "uses s40, but the kernel declares 38 scalar", 0, 0),
+    ("!v_accvgpr_write_b32 a[16|15], 0", "uses a16, but the kernel declares 16 accum", 0, 0),
+    (f"{MFMA}s_nop 15\ns_nop [1|2]\n!v_accvgpr_read_b32 v1, a3", "18 wait .* needs 19", 0, 0),
+    (f"v_mov_b32 v4, 0\ns_nop [0|1]\n!{MFMA}", "1 wait states after `v_mov.* needs 2", 0, 0),
+    ("v_mov_b32 v1, 0\ns_nop [0|1]\n!v_mov_b32 v2, v1 row_mirror", "needs 2", 0, 0),
+    (
+        "v_cmp_gt_u32 vcc, 70, v0\ns_mov_b64 exec, vcc\nagain: v_add_u32 v0, [0|1], v0\n"
+        "v_cmpx_ne_u32 vcc, 69, v0\ns_and_b64 vcc, exec, exec\n"
+        "v_cmp_gt_u32 vcc, 70, v0\n!s_cbranch_vccnz again",
+        "still in a loop after",
+        0,
+        0,
+    ),
+    ("s_cmp_eq_u32 0, [0|1]\ns_cbranch_scc0 1\n!s_trap 2", "traps", 0, 0),
+]
+
+
+def twins(body):
+    return [re.sub(r"\[([^][]*)\|([^][]*)\]", rf"\{side}", body) for side in (1, 2)]
+
+
+@pytest.mark.parametrize(("body", "cause", "wave", "lane"), FAULTS, ids=[f[1] for f in FAULTS])
+def test_a_fault_is_named_with_its_place(body, cause, wave, lane):
+    wrong, right = twins(body)
+    run(right.replace("!", ""), lds=512, agprs=16)
+    with pytest.raises(KernelFaultError, match=cause) as caught:
+        run(wrong.replace("!", ""), lds=512, agprs=16)
+    before, after = wrong.strip().split("!")
+    place = caught.value.place
+    assert place.line == f"kernel.s:{5 + before.count(chr(10))}"
+    assert place.instruction.startswith(after.split()[0])
+    assert (place.wave, place.lane) == (wave, lane)
+    assert f"in lane {lane} of wave {wave} of workgroup (0, 0, 0)" in str(caught.value)
+
+
+def test_the_workgroup_is_named():
+    body = f"s_cmp_eq_u32 s2, 150\ns_cselect_b32 s8, 4, 0\n{SCALE}v_add_u32 v1, s8, v1\n{LOAD}"
+    with pytest.raises(KernelFaultError, match=r"lane 63 of wave 1 of workgroup \(150, 0, 0\)"):
+        run(body, groups=200)
+
+
+def test_running_off_the_end():
+    program = link(kernel_text("", "gfx942").replace("s_endpgm", ""), "gfx942")
+    with pytest.raises(KernelFaultError, match="s_endpgm may be missing"):
+        launch(program, "k", 1, 64, np.zeros(1), np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (
+            "v_cubeid_f32 v1, v0, v0, v0",
+            "`v_cubeid_f32` is an instruction that the emulator does not",
+        ),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 3", "directed rounding"),
+        ("ds_swizzle_b32 v1, v0 offset:0xe000", "a pattern that the emulator does not know"),
+    ],
+)
+def test_what_the_emulator_lacks_is_no_pass_and_no_fault(body, cause):
+    with pytest.raises(UnsupportedError, match=cause) as caught:
+        run(body)
+    assert caught.value.place.line == "kernel.s:5"
+
+
+def test_a_wave_that_has_ended_holds_up_no_barrier():
+    body = "v_cmp_gt_u32 vcc, 64, v0\ns_cbranch_vccnz 1\ns_endpgm\ns_barrier\n"
+    assert run(f"{body}{SCALE}v_mov_b32 v2, 7\n{STORE}", groups=3).tolist() == [7] * 64 + [0] * 64
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_buffer_is_checked_word_by_word_without_its_scalar_offset(architecture):
+    body = f"""v_lshlrev_b32 v1, 4, v0\n{BUFFER.format(24)}
+        buffer_load_dwordx4 v[4:7], v1, s[8:11], 40 offen\n{WAIT}
+        global_store_dwordx4 v1, v[4:7], s[6:7]"""
+    assert run(body, architecture, 32).tolist() == [10, 11, 12, 13, 14, 15] + [0] * 122
+
+
+def test_a_buffer_with_a_stride_counts_records():
+    body = f"""{SCALE}{BUFFER.format(5)}s_or_b32 s9, s9, 12 << 16
+        buffer_load_dword v2, v0, s[8:11], 0 idxen offset:4\n{WAIT}{STORE}"""
+    assert run(body).tolist() == [1, 4, 7, 10, 13] + [0] * 123
+
+
+def test_a_store_out_of_a_buffers_range_is_dropped():
+    body = f"""{SCALE}s_mov_b64 s[4:5], s[6:7]\n{BUFFER.format(12)}
+        buffer_store_dword v0, v1, s[8:11], 0 offen"""
+    assert run(body).tolist() == [0, 1, 2] + [0] * 125
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "declared"),
+    [
+        ("v_mov_b32 v2, v9", 0xFFFFFFFF, {}),
+        ("v_mul_f32 v2, 1.0, v3", 0x80001234, {}),
+        ("v_mul_f32 v2, 1.0, v3", 0x80000000, {"float_denorm_mode_32": 0}),
+        ("v_add_f32 v2, 1.0, 1.0 mul:4", 0x41000000, {"float_denorm_mode_32": 0, "ieee_mode": 0}),
+        (f"v_mov_b32_sdwa v2, sext(v3) dst_sel:WORD_1 {UNUSED.format('PRESERVE')}", 0xFF80AAAA, {}),
+        (f"v_mov_b32_sdwa v2, v3 dst_sel:BYTE_1 {UNUSED.format('SEXT')}", 0xFFFF8000, {}),
+        ("v_add_u16 v2, 1, v3", 0x1235, {}),
+        ("v_mad_u16 v2, v3, 1, 1 op_sel:[1,0,0,1]", 0x8001AAAA, {}),
+        ("s_mov_b32 s9, 0x0b0c0d04\nv_perm_b32 v2, v3, 0, s9", 0xFF00FF34, {}),
+        ("v_swap_b32 v2, v3\nv_sub_u32 v2, v2, v3", 0xD555678A, {}),
+        ("v_mov_b32 v4, 20\nglobal_load_short_d16_hi v2, v4, s[4:5]", 0x00050000, {}),
+        ("s_bfe_i64 s[8:9], -16, 0x80002\nv_mov_b32 v2, s9", 0xFFFFFFFF, {}),
+        ("s_mov_b64 s[8:9], 0x80000000\ns_flbit_i32_b64 s8, s[8:9]\nv_mov_b32 v2, s8", 32, {}),
+    ],
+)  # fmt: skip
+def test_single_instructions(text, wanted, declared):
+    start = f"{SCALE}v_mov_b32 v2, 0xaaaaaaaa\nv_mov_b32 v3, 0x80001234\n"
+    assert set(run(f"{start}{text}\n{WAIT}{STORE}", **declared)) == {wanted}
+
+
+def test_a_launch_that_the_kernel_does_not_take():
+    program = link(kernel_text("", "gfx942", lds=65000), "gfx942")
+    both = np.zeros(1), np.zeros(1)
+    with pytest.raises(CodeObjectError, match="no kernel j; it has k"):
+        launch(program, "j", 1, 64, *both)
+    with pytest.raises(CodeObjectError, match=r"arguments of \[8, 8\] bytes, not \[8, 4\]"):
+        launch(program, "k", 1, 64, both[0], np.int32(0))
+    with pytest.raises(CodeObjectError, match="1 to 1024 threads"):
+        launch(program, "k", 1, 1025, *both)
+    with pytest.raises(CodeObjectError, match="66,000 bytes of LDS"):
+        launch(program, "k", 1, 64, *both, shared=1000)
+
+
+def test_damaged_code_objects_raise_only_the_emulators_errors():
+    text = kernel_text(f"{SCALE}{LOAD}{WAIT}{STORE}", "gfx942")
+    content, rng = link(text, "gfx942").code.elf._content, np.random.default_rng(0)
+    with pytest.raises(CodeObjectError, match="no 64-bit ELF"):
+        CodeObject(b"text")
+    used, outcomes = np.flatnonzero(np.frombuffer(content, "u1")), set()
+    for _ in range(1500 * ROUNDS):
+        damaged = np.frombuffer(content, "u1").copy()
+        damaged[rng.choice(used, 2)] = rng.integers(0, 256, 2)
+        try:
+            launch(Program(damaged.tobytes()), "k", 1, 64, np.zeros(64), np.zeros(64), limit=100)
+        except EmulatorError as error:
+            outcomes.add(type(error))
+    assert outcomes == {CodeObjectError, KernelFaultError, UnsupportedError}
