@@ -11,7 +11,7 @@ from .dtypes import DTYPES
 T = TypeVar("T")
 
 # Takes one value for each of a launch's parameters, and a stream. One that the C extension
-# can replay also has a `handle`: the address of an entry, or a CUfunction.
+# can replay also has a `handle`: the address of an entry, or a GPU's function.
 Launcher = Callable[[list[Any], int], None]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import DeviceError
 
-_PROTOTYPES: dict[str, list[Any]] = {
+PROTOTYPES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuDriverGetVersion": [POINTER(c_int)],
     "cuGetErrorName": [c_int, POINTER(c_char_p)],
@@ -59,13 +59,13 @@ class Driver:
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL("libcuda.so.1")
-            self.functions = {name: getattr(library, name) for name in _PROTOTYPES}
+            self.functions = {name: getattr(library, name) for name in PROTOTYPES}
         except OSError as error:
             raise DeviceError(f"no usable NVIDIA driver: {error}") from None
         except AttributeError as error:
             raise DeviceError(f"the NVIDIA driver is older than CUDA 12.0: {error}") from None
         for name, function in self.functions.items():
-            function.argtypes = _PROTOTYPES[name]
+            function.argtypes = PROTOTYPES[name]
         self.call("cuInit", 0)
 
     def address(self, name: str) -> int | None:
@@ -84,7 +84,7 @@ class Driver:
 
     def get(self, name: str, *arguments: Any) -> Any:
         """Calls a function that returns its result through its first parameter."""
-        result = _PROTOTYPES[name][0]._type_()
+        result = self.functions[name].argtypes[0]._type_()
         self.call(name, byref(result), *arguments)
         return result.value or 0
 

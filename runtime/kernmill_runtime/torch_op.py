@@ -9,6 +9,7 @@ from typing import Any
 
 from .arguments import Matcher
 from .arrays import kind_of
+from .arrays.kind import find_gpu
 from .catalog import Catalog, Shelf
 from .cpu import cpu
 from .device import Device
@@ -87,9 +88,8 @@ def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]
     options |= {presence_option(name): name in tensors for name in optional}
     place = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
     dtypes = {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in tensors.items()}
-    if place.type == "cuda":
-        from .cuda import gpu
-    device = gpu(place.index or 0) if place.type == "cuda" else cpu()
+    is_amd = torch.version.hip is not None
+    device = find_gpu(place.index or 0, is_amd) if place.type == "cuda" else cpu()
     shelf = _any_shelf(catalog, device, options, dtypes)
     held = {a.name: a.dtype(shelf.types) for a in signature.tensors}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}

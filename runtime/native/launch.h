@@ -61,6 +61,8 @@ enum context { PRIMARY, NONE_ON_THIS_GPU, THE_APPLICATIONS };
 static inline enum context current_context(const Gpu *gpu) {
     void *context = NULL;
     int device;
+    if (!gpu->get_context) /* HIP, where Python has to switch to another device */
+        return gpu->get_device(&device) == 0 && device == gpu->device ? PRIMARY : THE_APPLICATIONS;
     if (gpu->get_context(&context) == 0 && context == gpu->primary_context)
         return PRIMARY;
     int is_on_it = context && gpu->get_device(&device) == 0 && device == gpu->device;

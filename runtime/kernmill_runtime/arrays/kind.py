@@ -91,10 +91,11 @@ def numpy_dtype(name: str) -> Any:
         raise ArgumentTypeError(f"{name} arrays need: pip install ml_dtypes") from None
 
 
-def find_gpu(ordinal: int) -> Device:
-    from ..cuda import gpu
-
-    return gpu(ordinal)
+@functools.cache
+def find_gpu(ordinal: int, is_amd: bool = False) -> Device:
+    module = importlib.import_module("..hip" if is_amd else "..cuda", __package__)
+    device: Device = module.gpu(ordinal)
+    return device
 
 
 class ArrayKind:

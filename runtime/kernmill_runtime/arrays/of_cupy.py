@@ -50,7 +50,7 @@ def _read(array: Any) -> tuple[int, int, Shape] | None:
 
 class Kind(ArrayKind):
     def view(self, array: Any) -> View:
-        address, device = array.data.ptr, find_gpu(array.device.id)
+        address, device = array.data.ptr, find_gpu(array.device.id, cupy.cuda.runtime.is_hip)
         is_plain = array.flags.c_contiguous and address % array.itemsize == 0
         strides = None if is_plain else array.strides
         return View(address, dtype_name(array.dtype), array.shape, device, strides)

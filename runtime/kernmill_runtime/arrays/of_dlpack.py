@@ -13,9 +13,9 @@ from . import bare, default_kind
 from .kind import Allocator, Shape, View, contiguous_strides, find_gpu
 
 # From dlpack.h. Pinned memory is the host's, and managed memory the GPU's.
-_ON_THE_HOST, _ON_A_GPU = (1, 3), (2, 13)
+_ON_THE_HOST, _ROCM = (1, 3, 11), 10
+_DEFAULT_STREAMS = {2: 1, 13: 1, _ROCM: 0}  # for each kind of GPU memory
 _READ_ONLY, _IS_COPIED = 1, 2
-_DEFAULT_STREAM = 1
 _NAMES = {(dtype.dlpack, dtype.bits, 1): dtype.name for dtype in DTYPES.values()}
 
 
@@ -44,8 +44,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_uint64, ctypes.py_object, c_char_p)(
 
 def _export(array: Any) -> Any:
     """The producer makes the default stream wait for the array's contents."""
-    is_on_a_gpu = array.__dlpack_device__()[0] in _ON_A_GPU
-    stream = {"stream": _DEFAULT_STREAM} if is_on_a_gpu else {}
+    kind = array.__dlpack_device__()[0]
+    stream = {"stream": _DEFAULT_STREAMS[kind]} if kind in _DEFAULT_STREAMS else {}
     try:
         return array.__dlpack__(**stream, max_version=(1, 1))
     except TypeError:  # from before DLPack 1.0
@@ -76,9 +76,9 @@ class Kind(bare.Kind):
             tensor, flags = _open(capsule)
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise ArgumentTypeError(f"cannot be read through DLPack: {error}") from None
-        if tensor.device_type not in (*_ON_THE_HOST, *_ON_A_GPU):
-            raise ArgumentValueError("is on a device that is no CPU and no NVIDIA GPU")
-        device = cpu() if tensor.device_type in _ON_THE_HOST else find_gpu(tensor.device_id)
+        if (kind := tensor.device_type) not in (*_ON_THE_HOST, *_DEFAULT_STREAMS):
+            raise ArgumentValueError("is on a device that is no CPU and no NVIDIA or AMD GPU")
+        device = cpu() if kind in _ON_THE_HOST else find_gpu(tensor.device_id, kind == _ROCM)
         code = (tensor.code, tensor.bits, tensor.lanes)
         dtype = _NAMES.get(code, f"DLPack's type {code}")
         address, size = tensor.data + tensor.byte_offset, max(tensor.bits // 8, 1)

@@ -29,6 +29,11 @@ _TENSOR_IMPL_BYTES = 192  # a c10::TensorImpl has about so many, and ends with i
 _ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
 
 
+def _is_rocm() -> bool:
+    """torch for ROCm calls its GPUs cuda too."""
+    return torch.version.hip is not None
+
+
 def _aligned_empty(shape: Shape, dtype: Any, device: Any, alignment: int) -> Any:
     size = math.prod(shape) * dtype.itemsize
     memory = torch.empty(size + alignment, dtype=torch.uint8, device=device)
@@ -89,12 +94,14 @@ class Kind(ArrayKind):
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentTypeError(f"has the layout {array.layout}; kernels take dense tensors")
         device: Device
-        if array.is_cuda and torch.version.hip is None:
-            device = find_gpu(array.get_device())
+        if array.is_cuda:
+            device = find_gpu(array.get_device(), _is_rocm())
         elif array.is_cpu:
             device = cpu()
         else:
-            raise ArgumentValueError(f"is on {array.device}, which is no CPU and no NVIDIA GPU")
+            raise ArgumentValueError(
+                f"is on {array.device}, which is no CPU and no NVIDIA or AMD GPU"
+            )
         try:
             address = array.data_ptr()
         except RuntimeError:
@@ -126,7 +133,8 @@ class Kind(ArrayKind):
         return lambda: int(torch.cuda.current_stream(device.ordinal).cuda_stream)
 
     def native_stream_getter(self, device: Any) -> Any:
-        return _EXCHANGE if extension.is_exchange(_EXCHANGE) else self.stream_getter(device)
+        can_ask = extension.is_exchange(_EXCHANGE) and not _is_rocm()  # it would ask for CUDA's
+        return _EXCHANGE if can_ask else self.stream_getter(device)
 
     def teach(self, array_type: type) -> bool:
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
