@@ -29,7 +29,7 @@ class MissingToolError(ProjectError):
 
 
 class KernelEndedError(Exception):
-    """A kernel took an emulator's process with it. The message completes "the kernel ..."."""
+    """An emulator has stopped a kernel, or died with it. The message completes "the kernel ..."."""
 
 
 class StandInLimitError(Exception):

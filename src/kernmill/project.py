@@ -106,7 +106,7 @@ class Settings(NamedTuple):
 
 _COMPILERS = [c + cross for cross in ("", "_aarch64", "_x86_64", "_macos") for c in ("cc", "cxx")]
 # Each names a tool or a toolkit, and comes before the environment and the search for one.
-TOOLS = (*_COMPILERS, "nvcc", "cuda_home", "cuda_compiler")
+TOOLS = (*_COMPILERS, "nvcc", "cuda_home", "cuda_compiler", "amd_llvm")
 _NAMES = (*Settings._fields[:-1], *TOOLS)
 
 

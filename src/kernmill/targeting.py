@@ -34,7 +34,7 @@ def _unlisted(
     fixed = (find_target(name) for name in names if not is_relative(name))
     is_listed, target = any(_selects(selector, each) for each in fixed), find_target(selector)
     if target.kind != "cpu":
-        yield from [target] * (target.kind in chosen.backend.target_kinds and not is_listed)
+        yield from [target] * (chosen.backend.builds(target) and not is_listed)
     elif selector != HOST and (is_for_elsewhere or not is_listed):
         yield from _on_another_cpu(chosen, target)
 

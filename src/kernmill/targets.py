@@ -40,6 +40,9 @@ _AMD = {
     "gfx1200": 64 * _KIB,
     "gfx1201": 64 * _KIB,
 }
+# Early models of the MI300, which LLVM has dropped.
+SUCCESSORS = {"gfx940": "gfx942", "gfx941": "gfx942"}
+SUCCESSION = "LLVM knows neither gfx940 nor gfx941 any more, so gfx942 stands for them"
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
 # Any CPU level can have the suffix; these are the two that Macs are sold with.
 _FOR_MACS = (f"aarch64{_MACOS_SUFFIX}", f"x86-64-v3{_MACOS_SUFFIX}")
@@ -109,7 +112,7 @@ def find_target(name: str) -> Target:
     base, *features = name.lower().split("+")
     if base == HOST:  # features are x86's, so elsewhere this names a target that does not run
         base = _host_level() if not features or "x86-64" in cpu().provides else "x86-64"
-    base = base.replace("x86_64", "x86-64")
+    base = SUCCESSORS.get(base, base).replace("x86_64", "x86-64")
     system = _PLAIN_SYSTEM
     if (plain := base.removesuffix(_MACOS_SUFFIX)) != base and plain in _VECTOR_BYTES:
         base, system = plain, MACOS

@@ -2,6 +2,8 @@
 
 import abc
 import mmap
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.device import Device
 
@@ -24,3 +26,16 @@ class Emulator(Device, abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+
+class Extent(NamedTuple):
+    name: str
+    address: int
+    size: int
+    is_writable: bool
+
+
+class GpuEmulator(Device):
+    """A stand-in that checks each access of a kernel against the tensors of its call."""
+
+    tensors: Sequence[Extent] = ()

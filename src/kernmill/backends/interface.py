@@ -37,6 +37,7 @@ class StandIn(NamedTuple):
     settings: Mapping[str, Any]
     environment: Mapping[str, str]
     places: Mapping[str, Any] = MappingProxyType({})  # further settings, which are in no key
+    note: str | None = None  # why nothing stronger runs it
 
 
 class Finding(NamedTuple):

@@ -113,22 +113,28 @@ def _cast_name(expression: Expression) -> str | None:
     return None
 
 
+def parameter_names(variant: Variant) -> list[str]:
+    """One for each of `c_parameters`."""
+    names: list[str] = []
+    for position, (expression, *_) in enumerate(c_parameters(variant)):
+        name = expression.bare_name or _cast_name(expression) or ""
+        names.append(name if name.isidentifier() and name not in names else f"arg{position}")
+    return names
+
+
 def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict: str) -> str:
     """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
     tensors = variant.tensors
     may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
-    declared: dict[str, str] = {}
-    for position, (expression, type_name, pointee, _) in enumerate(c_parameters(variant)):
-        name = expression.bare_name or _cast_name(expression)
+    declared, parameters = [], zip(parameter_names(variant), c_parameters(variant), strict=True)
+    for name, (expression, type_name, pointee, _) in parameters:
         if pointee:
             const = "const " * (tensors[expression.text].role == "input")
-            alone = f"{restrict} " * (name not in may_coincide)
+            alone = f"{restrict} " * (expression.text not in may_coincide)
             spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{alone}"
         elif type_name == "descriptor":
             spelling = "const __grid_constant__ CUtensorMap "
         else:
             spelling = f"{spell_dtype(DTYPES[type_name])} "
-        if name is None or not name.isidentifier() or name in declared:
-            name = f"arg{position}"
-        declared[name] = spelling + name
-    return ", ".join(declared.values()) or "void"
+        declared.append(spelling + name)
+    return ", ".join(declared) or "void"

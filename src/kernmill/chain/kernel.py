@@ -22,6 +22,7 @@ from ..ship.junit import junit_fragment
 from ..store.files import digest, entries
 from ..store.outputs import Outputs
 from ..targeting import targets_of
+from ..targets import SUCCESSION, SUCCESSORS
 from ..tune.records import flavor_text
 from ..variants import Variant, expand
 from ..verify.planning import Planner
@@ -222,9 +223,13 @@ class KernelBuild:
         remarks = dict(self._sifted.remarks)
         built = (each for each in self.variants if each.compile.is_done)
         for each in {(v.variant.implementation.name, v.variant.target): v for v in built}.values():
+            own, target, caveat = each.variant.implementation, each.variant.target.name, ""
             with contextlib.suppress(BuildError):
-                if caveat := each.backend.caveat(each.variant):
-                    remarks[each.variant.implementation.name] = caveat
+                caveat = each.backend.caveat(each.variant) or ""
+            named = (*own.targets, *self._settings.targets)
+            if SUCCESSION not in caveat and any(SUCCESSORS.get(n.lower()) == target for n in named):
+                caveat = "; ".join(filter(None, (SUCCESSION, caveat)))
+            remarks |= {own.name: caveat} if caveat else {}
         return {f"{self.name}/{subject}": text for subject, text in remarks.items()}
 
     def _missing(self) -> list[Variant]:

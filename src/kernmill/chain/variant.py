@@ -43,6 +43,8 @@ class VariantBuild:
         call = self.variant.implementation.place
         message = re.sub(rf"{CALL}(:\d+)*", lambda _: call, message)
         for number, variant in enumerate(self.variant.by_source()):
+            rendered = re.escape(self.render.products[number])
+            message = re.sub(rf"(?m)(?<=^at ){rendered}(?=:\d)", source_mark(number), message)
             if source_mark(number) in message:
                 message = self._point_into(number, variant, message)
         return message

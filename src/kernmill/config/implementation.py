@@ -56,7 +56,7 @@ def _read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
     for item in node.items():
         for name in item.text().split(","):
             with item.noting_errors(), item.blamed():
-                if find_target(name.strip()).kind not in backend.target_kinds:
+                if not backend.builds(find_target(name.strip())):
                     item.note(f"the backend {backend.name} cannot build for {name}")
             targets.append(name.strip())
     if not targets:

@@ -110,7 +110,7 @@ DESCRIPTOR = {
 }
 
 IMPLEMENTATION = {
-    "backend": Key("What builds it: c (also for C++), cuda or triton.", _TEXT),
+    "backend": Key("What builds it: c (also for C++), cuda, triton or amdgcn.", _TEXT),
     "source": Key("A file under kernels/, or several. *.j2 is rendered with Jinja.", _TEXTS),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
     "optional": Key("It is left out, with a note, where its compiler is missing.", _FLAG),

@@ -9,6 +9,7 @@ from kernmill_runtime.expressions import Expression, Scope
 from kernmill_runtime.signature import Argument, Signature
 
 from ..errors import BuildError
+from ..targets import Target
 
 Value = bool | int | float | str
 Types = Mapping[str, str]  # type variable -> dtype
@@ -46,6 +47,12 @@ class BackendTraits:
     required_keys: tuple[str, ...] = ()
     has_hints: bool = False  # each variant is built with alignment hints, and without
     has_one_source: bool = False
+    only_targets: tuple[str, ...] = ()  # if it builds not all of its kinds
+
+    def builds(self, target: Target) -> bool:
+        return target.kind in self.target_kinds and target.name in (
+            self.only_targets or [target.name]
+        )
 
 
 class LaunchSpec(NamedTuple):

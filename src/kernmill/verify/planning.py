@@ -96,6 +96,7 @@ class Planner:
                 "evidence": stand_in.evidence,
                 "stand-in": [stand_in.device, stand_in.settings],
             }
+            means |= {"note": stand_in.note} if stand_in.note else {}
             environment, places["stand-in"] = stand_in.environment, dict(stand_in.places)
         parts = self.question(artifact) | {
             "machine": means,

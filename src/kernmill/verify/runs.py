@@ -13,7 +13,7 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Argument
 
-from ..backends.emulation import Emulator
+from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
 from .buffers import Buffer, Placement, Setup
 from .compare import Judge, same_bits
@@ -112,6 +112,12 @@ class CaseRuns:
             add(name, scratch.dtype, scratch.shape, workspace_alignment(bench.device))
         if bench.set_team:
             bench.set_team(setup.threads)
+        if isinstance(bench.device, GpuEmulator):
+            inputs = {tensor.name for tensor in signature.tensors if tensor.role == "input"}
+            bench.device.tensors = [
+                Extent(name, each.tensor.address, each.held.nbytes, name not in inputs)
+                for name, each in buffers.items()
+            ]
         bench.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
         for buffer in set(buffers.values()):
             buffer.collect()

@@ -17,7 +17,7 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
-from ..backends.emulation import Emulator
+from ..backends.emulation import Emulator, GpuEmulator
 from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
@@ -39,20 +39,20 @@ def open_solver(parts: Mapping[str, Any]) -> Solver:
 
 
 @functools.lru_cache(maxsize=64)
-def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
+def _find_cases(question: str, on_device: bool, is_emulated: bool) -> tuple[Solver, Cases, bool]:
     parts = dict(zip(_CASE_PARTS, json.loads(question), strict=True))
     solver, (flops, tiles, rules, memory) = open_solver(parts), list(parts.values())[3:]
     wants_special = any("special" in rule for rule in rules.values())
-    wishes = Wishes(
-        sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
-    )
+    sizes = sorted(set(tiles.values()))
+    wishes = Wishes(sizes, flops and parse(flops), on_device, wants_special, memory, is_emulated)
     finder = CaseFinder(solver, wishes)
     return solver, finder.find(), finder.is_too_costly
 
 
 def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
     question = json.dumps([parts[key] for key in _CASE_PARTS])
-    return _find_cases(question, "stand-in" not in parts["machine"])
+    machine = parts["machine"]
+    return _find_cases(question, "stand-in" not in machine, machine["evidence"] == "emulated")
 
 
 class _Adopted(Device):
@@ -165,7 +165,7 @@ class Trial:
         )
         is_large = elements > 4 * ON_A_DEVICE.configured.elements
         seconds = parts["timeout"] * (_PATIENCE_WHEN_LARGE if is_large else 1)
-        seconds *= _PATIENCE_WHEN_EMULATED if isinstance(self.device, Emulator) else 1
+        seconds *= _PATIENCE_WHEN_EMULATED if isinstance(self.device, Emulator | GpuEmulator) else 1
         with self._alone_among_workers() if is_large else contextlib.nullcontext():
             if self._ask(question, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
                 self._ask(self._with_positive_data(question), seconds)
@@ -200,5 +200,7 @@ def verify(job: Job) -> Product:
             f"the reference {path}:{name} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )
-    facts = {"evidence": job.parts["machine"]["evidence"], "note": "; ".join(omitted) or None}
+    machine = job.parts["machine"]
+    notes = filter(None, (machine.get("note"), *omitted))
+    facts = {"evidence": machine["evidence"], "note": "; ".join(notes) or None}
     return Product(facts, {}, *observed())

@@ -109,7 +109,7 @@ def _section(
         runner.include_code(sys.modules[kind.__module__])
     except Exception as error:
         return [f"  it cannot be loaded: {error!r}"]
-    own = {label: t for label, t in targets.items() if t.kind in kind.traits.target_kinds}
+    own = {label: t for label, t in targets.items() if kind.traits.builds(t)}
     with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
         surveys = threads.map(lambda target: _survey(backend, target), own.values())
         findings = dict(zip(own, surveys, strict=True))

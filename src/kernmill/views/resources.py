@@ -1,7 +1,7 @@
 """Registers, spills and shared memory, as the compiled code itself gives them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..errors import BuildError
 from ..text import count
@@ -45,21 +45,17 @@ def nvidia_figures(usage: str, sass: str, symbol: str, target: str, dynamic: int
     }
 
 
-def amd_figures(assembly: str, dynamic: int | str) -> Figures:
-    metadata = assembly.rpartition("amdhsa.kernels:")[2]
-    used = {name: int(number) for name, number in re.findall(r"\.(\w+):\s+(\d+)\n", metadata)}
-    try:
-        vector, scalar = used["vgpr_spill_count"], used["sgpr_spill_count"]
-        scratch = used["private_segment_fixed_size"]
-        spills = f"{vector} VGPRs and {scalar} SGPRs, with {scratch:,} bytes of scratch"
-        accumulators = f" ({used['agpr_count']} of them AGPRs)" if used.get("agpr_count") else ""
-        return {
-            "registers": f"{used['vgpr_count']} VGPRs{accumulators}, {used['sgpr_count']} SGPRs",
-            "spills": spills if vector or scalar or scratch else "none",
-            "shared memory": _shared(used["group_segment_fixed_size"], dynamic),
-        }
-    except KeyError as error:
-        raise BuildError(f"the assembly's metadata lacks {error}") from None
+def amd_figures(used: Mapping[str, int], dynamic: int | str) -> Figures:
+    accumulators = f" ({used['agprs']} of them AGPRs)" if used["agprs"] else ""
+    spills = f"{count(used['spilled'], 'register')}, with {used['stack']:,} bytes of scratch"
+    figures = {
+        "registers": f"{used['vgprs']} VGPRs{accumulators}, {used['sgprs']} SGPRs",
+        "spills": spills if used["spilled"] or used["stack"] else "none",
+        "shared memory": _shared(used["shared"], dynamic),
+    }
+    if "occupancy" in used:
+        figures["occupancy"] = f"{count(used['occupancy'], 'wave')} on a SIMD"
+    return figures
 
 
 def _x86_use(function: str) -> tuple[set[str], int]:

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import os
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import parse
@@ -32,13 +31,18 @@ def _read(path: str) -> str:
         raise BuildError(f"cannot read {describe_os_error(error)}") from None
 
 
+def _is_assembly(chosen: VariantBuild) -> bool:
+    return chosen.variant.implementation.backend.name == "amdgcn"
+
+
 class _Binary:
     """One file of machine code, and the launch that it serves."""
 
-    def __init__(self, chosen: VariantBuild, name: str, launch: Mapping[str, Any]) -> None:
+    def __init__(self, chosen: VariantBuild, name: str, number: int = 0) -> None:
         self.name = name
         self._chosen = chosen
-        self._launch = launch
+        self._number = number
+        self._launch = chosen.compile.artifact().calling.launches[number]
         self._target = chosen.variant.target
         self._path = f"{chosen.folder}/{name}"
 
@@ -69,7 +73,8 @@ class _Binary:
         if self._target.kind == "cpu":
             return resources.cpu_figures(self._functions, self._target.base)
         if self._target.kind == "amd":
-            return resources.amd_figures(self._assembly, self._dynamic_shared())
+            used = self._chosen.compile.artifact().facts["resources"][self._number]
+            return resources.amd_figures(used, self._dynamic_shared())
         usage, symbol = disassembly.cubin_usage(self._path), self._launch["symbol"]
         dynamic = self._dynamic_shared()
         return resources.nvidia_figures(usage, self._assembly, symbol, self._target.base, dynamic)
@@ -81,11 +86,12 @@ def _binaries(chosen: VariantBuild) -> list[_Binary]:
         return []
     artifact, kind = chosen.compile.artifact(), chosen.variant.target.kind
     if kind == "cpu":
-        return [_Binary(chosen, os.path.basename(artifact.binary_path), {})]
+        return [_Binary(chosen, os.path.basename(artifact.binary_path))]
     names = [name for name in chosen.compile.result.outputs if name.endswith(_BINARIES[kind])]
     names.sort(key=lambda name: (len(name), name))  # kernel.cubin, kernel.1.cubin, ...
-    pairs = zip(names, artifact.calling.launches, strict=False)
-    return [_Binary(chosen, name, launch) for name, launch in pairs]
+    if _is_assembly(chosen):  # one file holds all of its kernels
+        names *= len(artifact.calling.launches)
+    return [_Binary(chosen, name, number) for number, name in enumerate(names)]
 
 
 def _bring_up_to_date(chosen: VariantBuild) -> None:
@@ -129,7 +135,9 @@ def _show_variant(chosen: VariantBuild, form: str) -> None:
         raise BuildError(f"{chosen.name} is for {target.name}, which has no PTX; try as=asm")
     _bring_up_to_date(chosen)
     binaries = _binaries(chosen)
-    if form == "source" or not binaries:
+    if _is_assembly(chosen):
+        language, comment, code = ASSEMBLY, "; ", _source(chosen)
+    elif form == "source" or not binaries:
         is_python = chosen.render.products[0].endswith(".py")
         language, comment = ("python", "# ") if is_python else ("c", "// ")
         code = _source(chosen)

@@ -5,13 +5,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.signature import type_names
-
 from ...config.spec import Clause
-from ...errors import BuildError
 from ...targets import Target
 from ...variants import Variant
+from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, product_of, spelled_entry
 from .launches import cluster_of, descriptors_of
 from .unit import cuda_type
@@ -26,49 +23,20 @@ _REGISTER_STEP = 8
 Function = Mapping[str, Any]  # what the compiled code says of itself
 
 
-def _fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
-    """None if they depend on the call."""
-    known = launch.constants(clauses) | type_names(launch.types)
-    if not all(known.keys() >= set(clause.expression.names) for clause in clauses):
-        return None
-    numbers = []
-    for expression, place in clauses:
-        try:
-            numbers.append(expression.integer(known))
-        except ExpressionError as error:
-            raise BuildError(f"{place}: {error}") from None
-        if numbers[-1] < least:
-            raise BuildError(f"{place}: `{expression.text}` is {numbers[-1]}, less than {least}")
-    return numbers
-
-
-def _check_numbers(launch: Variant) -> None:
-    """Without a GPU nothing evaluates these, so the mistake would wait for the first call."""
-    own = launch.implementation
-    descriptors = {each.name for each in own.descriptors}.difference(launch.tensors)
-    geometry = (*own.grid, *own.block, *own.cluster, *([own.shared] if own.shared else []))
-    for expression, place in geometry:
-        if (name := expression.bare_name) in {*launch.tensors, *descriptors}:
-            raise BuildError(f"{place}: {name} is no number")
-    for expression, place in (*geometry, *(own.call or ())):
-        for name in () if expression.bare_name else descriptors.intersection(expression.names):
-            raise BuildError(f"{place}: the descriptor {name} can only be passed as it is")
-
-
 def demands(launch: Variant) -> dict[str, Any]:
     """All of a launch that its compiled function is checked against."""
     own = launch.implementation
-    _check_numbers(launch)
-    shared = _fixed([own.shared] if own.shared else [], launch, 0)
-    grid = [_fixed([axis], launch, 0) for axis in own.grid]
+    check_numbers(launch)
+    shared = fixed([own.shared] if own.shared else [], launch, 0)
+    grid = [fixed([axis], launch, 0) for axis in own.grid]
     return {
         "entry": spelled_entry(launch, cuda_type),
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
-        "block": _fixed(own.block, launch, 1),
-        "grid": [*(fixed[0] if fixed else None for fixed in grid), 1, 1][:3],
+        "block": fixed(own.block, launch, 1),
+        "grid": [*(axis[0] if axis else None for axis in grid), 1, 1][:3],
         "shared": sum(shared or ()),
         "has_shared": own.shared is not None,
-        "cluster": _fixed(own.cluster, launch, 1),
+        "cluster": fixed(own.cluster, launch, 1),
         "has_descriptors": bool(descriptors_of(launch)),
     }
 
@@ -133,8 +101,4 @@ def _limits(launch: Variant, function: Function) -> Iterator[tuple[Sequence[Clau
 
 
 def guards(launch: Variant, function: Function) -> Iterator[str]:
-    workspace = {each.tensor.name for each in launch.implementation.workspace}
-    for clauses, guard in _limits(launch, function):
-        names = {name for clause in clauses for name in clause.expression.names}
-        if workspace.isdisjoint(names) and _fixed(clauses, launch, 0) is None:
-            yield guard
+    return (guard for clauses, guard in _limits(launch, function) if needs_a_guard(clauses, launch))

@@ -15,6 +15,7 @@ from ...store.files import digest_json
 from ...targets import Target
 from ...variants import Variant
 from ...workers.action import Action
+from ..amdgcn import EMULATED
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Facts, Finding, StandIn
 from ..parameters import bracketed
@@ -134,16 +135,24 @@ class TritonBackend(Backend):
             return Finding(None, str(error), f"{_REMEDY} --force-reinstall")
         if trouble := found["troubles"].get(target.kind):
             return Finding(None, trouble, f"{_REMEDY} --force-reinstall")
-        return Finding(f"Triton {found['version']} ({folder})", stand_in="interpreted")
+        stand_in = "emulated" if target.name in EMULATED else "interpreted"
+        return Finding(f"Triton {found['version']} ({folder})", stand_in=stand_in)
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        file, lack = variant.implementation.source.removesuffix(".j2"), facts["emulator_lacks"]
+        if variant.target.name in EMULATED and not lack:
+            places = {
+                "rendered": os.path.basename(file),
+                "compile": self.compile_action(variant).parts,
+            }
+            return StandIn("emulated", f"{__name__}.emulation:Emulated", {}, {}, places)
         if facts["interpreter_lacks"]:
-            return f"no {variant.target.name} here, and {facts['interpreter_lacks']}"
+            lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
+            return f"{lacks}, and {facts['interpreter_lacks']}"
         settings = {
             "Triton": self._installation[0],
-            "file": variant.implementation.source.removesuffix(".j2"),
+            "file": file,
             **{key: facts[key] for key in ("functions", "program", "uses_tf32")},
         }
-        return StandIn(
-            "interpreted", f"{__name__}.interpreter:Interpreter", settings, _INTERPRETING
-        )
+        device = f"{__name__}.interpreter:Interpreter"
+        return StandIn("interpreted", device, settings, _INTERPRETING, note=lack)

@@ -135,6 +135,21 @@ def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], targe
     }
 
 
+def _amd_facts(built: Sequence[_Built]) -> dict[str, Any]:
+    from ...emulator.code_object import CodeObject
+    from ...emulator.program import Program
+    from ..amdgcn.emulation import lack_of
+    from ..amdgcn.resources import resources_of
+
+    resources, lacks = [], []
+    for each in built:
+        binary, metadata = each.compiled.asm["hsaco"], each.compiled.metadata
+        code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
+        resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
+        lacks += [lack_of(Program(binary), metadata.name)] if code.architecture else []
+    return {"resources": resources, "emulator_lacks": next(filter(None, lacks), None)}
+
+
 def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], dict[str, bytes]]:
     files: dict[str, bytes] = {}
     launches, guards = [], []
@@ -156,6 +171,7 @@ def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], di
         "functions": [[each.name, each.bindings] for each in built],
         "uses_tf32": "inputPrecision = tf32" in operations,
         "interpreter_lacks": next(lacks, None),
+        **(_amd_facts(built) if target.kind == "amd" else {"emulator_lacks": None}),
     }
     return facts, files
 

@@ -1,0 +1,85 @@
+"""The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
+
+import os
+from collections.abc import Sequence
+
+from ...config.spec import BackendTraits
+from ...emulator.code_object import ARCHITECTURES
+from ...source import Language, Source
+from ...targets import Target
+from ...text import decode
+from ...variants import Variant
+from ...workers.action import Action
+from ...workers.runner import Runner
+from ..interface import Backend, Calling, Facts, Finding, StandIn
+from ..parameters import c_parameters
+from . import legacy, limits, unit
+from .assembler import CODE_OBJECT, OBJECT
+from .toolchain import Toolchains
+
+EMULATED = tuple(ARCHITECTURES.values())
+EMULATOR = f"{__name__}.emulation:Emulated"
+
+
+class AmdgcnBackend(Backend):
+    traits = BackendTraits(
+        "amdgcn",
+        ("amd",),
+        (),
+        keys=("grid", "block", "shared", "flags", "include"),
+        required_keys=("grid", "block"),
+        has_one_source=True,
+        only_targets=EMULATED,
+    )
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._toolchains = Toolchains(runner)
+
+    def language(self, variant: Variant) -> Language:
+        return unit.language(variant)
+
+    def complete(self, variant: Variant, text: str) -> Source:
+        return unit.complete(variant, legacy.updated(text))
+
+    def artifact_names(self, variant: Variant) -> Sequence[str]:
+        return CODE_OBJECT, OBJECT
+
+    def compile_action(self, variant: Variant) -> Action:
+        implementation, toolchain = variant.implementation, self._toolchains.find(variant.target)
+        parts = {
+            "LLVM": toolchain.identity,
+            "target": variant.target.name,
+            "flags": implementation.flags,
+            "include": [os.path.dirname(implementation.source), *implementation.include],
+            "launches": [limits.demands(launch) for launch in variant.by_launch()],
+        }
+        places = {"clang": toolchain.clang, "linker": toolchain.linker}
+        function = f"{__name__}.assembler:assemble"
+        return Action(function, parts, places, toolchain.programs, activity="the assembler")
+
+    def calling(self, variant: Variant, facts: Facts) -> Calling:
+        launches, guards = [], list[str]()
+        for launch, kernel in zip(variant.by_launch(), facts["kernels"], strict=True):
+            own = launch.implementation
+            guards += limits.guards(launch, kernel)
+            launches.append(
+                {
+                    "symbol": kernel["symbol"],
+                    "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
+                    "grid": [axis.expression.text for axis in own.grid],
+                    "block": [axis.expression.text for axis in own.block],
+                    "shared": own.shared.expression.text if own.shared else "0",
+                }
+            )
+        return Calling([variant.target.name], list(dict.fromkeys(guards)), launches)
+
+    def caveat(self, variant: Variant) -> str | None:
+        return legacy.remark(decode(self.runner.observer.read(variant.implementation.source)))
+
+    def survey(self, target: Target) -> Finding:
+        return Finding(self._toolchains.find(target).label, stand_in="emulated")
+
+    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+        name = os.path.basename(variant.implementation.source).removesuffix(".j2")
+        return StandIn("emulated", EMULATOR, {}, {}, {"rendered": name})

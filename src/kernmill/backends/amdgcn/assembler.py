@@ -1,0 +1,124 @@
+"""Assembles and links one source, in a worker."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from kernmill_runtime.debug import debug_level, log
+
+from ...emulator.code_object import CodeObject
+from ...emulator.errors import CodeObjectError
+from ...errors import BuildError
+from ...store.files import read_or_none
+from ...text import encode
+from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
+from . import limits
+from .conformity import check_kernel, find_kernel
+from .includes import Copies
+from .resources import resources_of
+
+# Only the object has a line table, so that no comment changes what ships.
+CODE_OBJECT, OBJECT = "kernel.hsaco", "kernel.o"
+_ASSEMBLING = (
+    "-x", "assembler", "-c", "--target=amdgcn-amd-amdhsa", "-mcode-object-version=5",
+    "-gdwarf-4", "-fdebug-compilation-dir=.",
+)  # fmt: skip
+_LINKING = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
+_STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
+_STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
+_SHOWN_LINES = 12
+
+
+def run_llvm(
+    clang: Sequence[str],
+    linker: Sequence[str],
+    folder: str,
+    source: str,
+    target: str,
+    flags: Sequence[str],
+) -> subprocess.CompletedProcess[str]:
+    """The last step that ran, with what all of them said."""
+    steps = (
+        [*clang, *_ASSEMBLING, f"-mcpu={target}", *flags, source, "-o", OBJECT],
+        [*linker, *_LINKING, OBJECT, "-o", CODE_OBJECT],
+    )
+    said = ""
+    for program, *arguments in steps:
+        command = [os.path.abspath(program), *arguments]
+        if debug_level():
+            log(shlex.join(command))
+        done = subprocess.run(
+            command, cwd=folder, env={"PATH": os.environ.get("PATH", "")}, stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
+        )  # fmt: skip
+        done.stdout = said = said + done.stdout
+        if done.returncode:
+            break
+    return done
+
+
+def _readable(said: str) -> str:
+    said = re.sub(r"(?m)^Included from .*\n", "", said).replace("<not found> ", "")
+    return said.strip()
+
+
+def _failure(done: subprocess.CompletedProcess[str]) -> BuildError:
+    lines = _readable(done.stdout).splitlines()
+    first = next((number for number, line in enumerate(lines) if "error" in line), 0)
+    shown = lines[first : first + _SHOWN_LINES] or [f"LLVM exited with status {done.returncode}"]
+    shown += ["..."] * (len(lines) > first + _SHOWN_LINES)
+    return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{_readable(done.stdout)}")
+
+
+def _judge(job: Job, files: dict[str, bytes]) -> dict[str, Any]:
+    try:
+        code = CodeObject(files[CODE_OBJECT])
+    except CodeObjectError as error:
+        raise BuildError(f"{SOURCE}: {error}") from None
+    kernels, resources, rejections = [], [], list[str]()
+    for demanded in job.parts["launches"]:
+        check_kernel(kernel := find_kernel(code, demanded), demanded)
+        kernels.append(limits.describe(code, kernel))
+        resources.append(resources_of(code, kernel, demanded["block"], demanded["shared"]))
+        rejections += limits.rejections(demanded, kernels[-1], job.parts["target"])
+    return {"kernels": kernels, "resources": resources, "rejected": next(iter(rejections), None)}
+
+
+def _build(job: Job, copies: Copies) -> tuple[dict[str, Any], dict[str, bytes]] | BuildError:
+    """Raises what is sure to recur, and returns what may not."""
+    parts, source = job.parts, "source.s"
+    copies.add(source, job.places["source"], SOURCE, parts["include"][0])
+    code, target = "\n".join(copies.texts), parts["target"]
+    stated = _STATED_TARGET.findall(code)  # several, if .if chooses among them
+    if stated and target not in dict(stated):
+        return {"rejected": f"is written for {stated[0][0]}, as its .amdgcn_target says"}, {}
+    if excess := limits.declared_excess(code, target):
+        return {"rejected": excess}, {}
+    target += dict(stated).get(target, "")  # features, such as :xnack-
+    flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
+    tools = job.places["clang"], job.places["linker"]
+    done = run_llvm(*tools, job.scratch, source, target, [*flags, *parts["flags"]])
+    if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
+        return _failure(done)
+    if done.returncode and (excess := limits.reported_excess(done.stdout, parts["target"])):
+        return {"rejected": excess}, {}
+    if done.returncode:
+        raise _failure(done)
+    files = {name: read_or_none(f"{job.scratch}/{name}") or b"" for name in (CODE_OBJECT, OBJECT)}
+    if warnings := _readable(done.stdout):
+        files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "rendered source") + "\n")
+    return _judge(job, files), files
+
+
+def assemble(job: Job) -> Product:
+    copies = Copies(job.scratch, job.parts["include"])
+    try:
+        built = _build(job, copies)
+    except BuildError as error:
+        return Product.failure(error, copies.read, copies.probed)
+    if isinstance(built, BuildError):
+        raise built
+    return Product(*built, copies.read, copies.probed)

@@ -1,0 +1,90 @@
+"""Checks a kernel's metadata against the config, since HIP lays out the arguments by it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kernmill_runtime.dtypes import find_dtype
+
+from ...emulator.code_object import LANES, CodeObject, Kernel, bits
+from ...errors import BuildError, suggestion
+from ...text import count
+from ...workers.action import CALL, SOURCE
+
+_ASKS_FOR_ARGUMENTS = 3  # a bit of the descriptor's properties
+
+
+def find_kernel(code: CodeObject, demanded: Mapping[str, Any]) -> Kernel:
+    wanted = demanded["entry"]
+    if not code.kernels:
+        raise BuildError(
+            f"{SOURCE}: it describes no kernel; a template ends in {{{{ descriptor(vgprs=..., "
+            "sgprs=...) }}, and any other file needs .amdhsa_kernel and .amdgpu_metadata"
+        )
+    if wanted in code.kernels:
+        return code.kernels[wanted]
+    if not demanded["is_named"] and len(code.kernels) == 1:
+        return next(iter(code.kernels.values()))
+    if not demanded["is_named"]:
+        raise BuildError(f"{CALL}: choose one of {', '.join(code.kernels)} with `entry`")
+    raise BuildError(f"{CALL}: the file has no kernel {wanted}{suggestion(wanted, code.kernels)}")
+
+
+def _disagreement(
+    argument: Mapping[str, Any], given: Mapping[str, Any], names: list[str]
+) -> str | None:
+    kind, name = argument[".value_kind"], argument.get(".name")
+    passed = f"{given['name']}, a {'pointer' if given['is_pointer'] else given['type']}"
+    if kind not in ("by_value", "global_buffer"):
+        return f"is a {kind}, which kernmill cannot pass"
+    if kind == "global_buffer" and not given["is_pointer"]:
+        return f"is a pointer, and would get {passed}"
+    if argument[".size"] != given["size"]:
+        advice = "" if given["is_pointer"] else "; cast it in `call`, as in int32(n)"
+        return f"has {count(argument['.size'], 'byte')}, and would get {passed}{advice}"
+    if name in names and name != given["name"]:
+        return f"would get {passed}; `call` gives the order"
+    is_read_only = argument.get(".is_const") or argument.get(".actual_access") == "read_only"
+    if is_read_only and given["is_written"]:
+        return f"is only read, and would get {given['name']}, which the kernel is to write"
+    stated = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
+    if kind == "by_value" and stated and stated.is_float != given["is_float"]:
+        return f"is a {stated.name}, and would get {passed}"
+    return None
+
+
+def _mistakes(kernel: Kernel, demanded: Mapping[str, Any]) -> Iterator[str]:
+    parameters, arguments, metadata = demanded["parameters"], kernel.arguments, kernel.metadata
+    names = [each["name"] for each in parameters]
+    if len(arguments) != len(parameters):
+        yield (
+            f"{CALL}: the metadata of {kernel.name} lists {count(len(arguments), 'argument')}, and "
+            f"it would get {len(parameters)}: {', '.join(names)}; `call` gives others"
+        )
+    for number, (argument, given) in enumerate(zip(arguments, parameters, strict=False), 1):
+        if trouble := _disagreement(argument, given, [] if demanded["has_call"] else names):
+            label = f" ({argument['.name']})" if ".name" in argument else ""
+            yield f"{CALL}: by its metadata, argument {number}{label} of {kernel.name} {trouble}"
+    end = 0
+    for argument in sorted(metadata.get(".args", ()), key=lambda each: each[".offset"]):
+        if argument[".offset"] < end:
+            yield f"{SOURCE}: arguments of {kernel.name} overlap at offset {argument['.offset']}"
+        end = argument[".offset"] + argument[".size"]
+    if end > (room := metadata[".kernarg_segment_size"]):
+        yield f"{SOURCE}: the arguments of {kernel.name} take {end} bytes, but it reserves {room}"
+    descriptor = kernel.descriptor
+    if arguments and not (bits(descriptor.properties, _ASKS_FOR_ARGUMENTS) or descriptor.preload):
+        yield f"{SOURCE}: {kernel.name} lacks .amdhsa_user_sgpr_kernarg_segment_ptr 1"
+    for key, value in (
+        (".group_segment_fixed_size", descriptor.lds_bytes),
+        (".private_segment_fixed_size", descriptor.scratch_bytes),
+        (".wavefront_size", LANES),
+    ):
+        if metadata[key] != value:
+            yield f"{SOURCE}: the metadata of {kernel.name} has {key}: {metadata[key]}, not {value}"
+    if kernel.address % 256:
+        yield f"{SOURCE}: {kernel.name} must start at a multiple of 256; put .p2align 8 before it"
+
+
+def check_kernel(kernel: Kernel, demanded: Mapping[str, Any]) -> None:
+    for mistake in _mistakes(kernel, demanded):
+        raise BuildError(mistake)

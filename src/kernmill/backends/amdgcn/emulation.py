@@ -1,0 +1,81 @@
+"""The emulator as a device of the runtime, so that it gets the plan that a GPU would."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from kernmill_runtime.device import Binary, Launch, Launcher
+from kernmill_runtime.dtypes import DTYPES
+
+from ...emulator.elf import Elf
+from ...emulator.errors import CodeObjectError, KernelFaultError, Place, RunError, UnsupportedError
+from ...emulator.lines import find_line
+from ...emulator.memory import Region
+from ...emulator.program import Program
+from ...emulator.scheduler import run
+from ...emulator.startup import Geometry
+from ...errors import KernelEndedError, StandInLimitError
+from ...store.files import read_or_none
+from ...workers.action import SOURCE
+from ..emulation import GpuEmulator
+from .assembler import OBJECT
+
+
+def lack_of(program: Program, symbol: str) -> str | None:
+    unknown = program.unknown_instructions(symbol)
+    return f"the emulator does not know {', '.join(unknown)}" if unknown else None
+
+
+def _as_bytes(type_name: str, value: Any) -> bytes:
+    dtype = DTYPES.get(type_name, DTYPES["uint64"])
+    return (dtype.encode(value) % (1 << 8 * dtype.size)).to_bytes(dtype.size, "little")
+
+
+class Emulated(GpuEmulator):
+    name = "the emulator"
+
+    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
+        self.provides, self.settings, self.source = frozenset(needs), settings, source
+        self._lacks: dict[tuple[str, str], str | None] = {}
+
+    def find_line(self, path: str, program: Program, launch: Launch, place: Place) -> str | None:
+        """`path` is the binary's. The rendered source goes by SOURCE."""
+        content = read_or_none(os.path.join(os.path.dirname(path), OBJECT))
+        return find_line(Elf(content), place.kernel, place.offset) if content else None
+
+    def _describe(self, error: RunError, path: str, program: Program, launch: Launch) -> str:
+        if error.place and (line := self.find_line(path, program, launch, error.place)):
+            rendered = os.path.relpath(
+                os.path.join(os.path.dirname(path), self.settings["rendered"])
+            )
+            error.place = error.place._replace(line=line.replace(SOURCE, rendered))
+        return str(error)
+
+    def _load(self, path: str, content: bytes) -> tuple[str, Program]:
+        try:
+            program = Program(content)
+        except CodeObjectError as error:
+            raise StandInLimitError(f"the emulator cannot load it: {error}") from None
+        return path, program
+
+    def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        path, program = binary.load(self, self._load)
+        if (key := (path, launch.symbol)) not in self._lacks:
+            self._lacks[key] = lack_of(program, launch.symbol)
+        if lack := self._lacks[key]:
+            raise StandInLimitError(lack)
+        geometry = Geometry(launch.grid, launch.block, launch.shared)
+
+        def start(values: list[Any], stream: int) -> None:
+            arguments = list(map(_as_bytes, launch.types, values))
+            try:
+                run(program, launch.symbol, geometry, arguments, [Region(*t) for t in self.tensors])
+            except UnsupportedError as error:
+                raise StandInLimitError(str(error).partition("\n")[0]) from None
+            except KernelFaultError as error:
+                fault = self._describe(error, path, program, launch)
+                raise KernelEndedError(f"has a fault: {fault}") from None
+            except CodeObjectError as error:
+                raise KernelEndedError(f"cannot be launched: {error}") from None
+
+        return start

@@ -1,0 +1,83 @@
+"""Copies a source and all that it includes to a folder of their own.
+
+The assembler does not report what it has read. There, it can read nothing that is not tracked.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+
+from ...errors import BuildError
+from ...project import KERNELS
+from ...text import decode, encode
+from . import legacy
+
+_COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"|(?:;|//)[^\n]*|/\*.*?\*/', re.DOTALL)
+_INCLUDE = re.compile(r'(?i)(?<![\w.])\.(include|incbin)\b[ \t]*("(?:\\.|[^"\\\n])*")?')
+_PREPROCESSOR = re.compile(r"(?m)^[ \t]*#(include[ \t]*[<\"]|define[ \t]|ifn?def[ \t]|if[ \t(])")
+
+
+def _without_comments(text: str) -> str:
+    """All else stays in its place."""
+    return _COMMENT_OR_STRING.sub(
+        lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0]), text
+    )
+
+
+def _line_mark(name: str, line: int) -> str:
+    """Has the assembler's errors and its line table name the original."""
+    return '# {} "{}"\n'.format(line, re.sub(r'["\\\n]', "_", name))
+
+
+class Copies:
+    def __init__(self, scratch: str, folders: Sequence[str]) -> None:
+        self._scratch, self._folders = scratch, [*folders, KERNELS]
+        self._names: dict[tuple[str, bool], str] = {}
+        self.read: list[str] = []
+        self.probed: list[str] = []
+        self.texts: list[str] = []  # without their comments
+
+    def _include(self, name: str, beside: str, is_text: bool) -> str:
+        """The copy's name. The assembler reports a missing file, since an .if may skip it."""
+        for folder in dict.fromkeys([beside, *self._folders]):
+            if os.path.isfile(path := os.path.normpath(os.path.join(folder, name))):
+                break
+            self.probed.append(path)
+        else:
+            return f"<not found> {name}"
+        if (path, is_text) not in self._names:
+            copy = self._names[path, is_text] = f"included.{len(self._names)}"
+            self.read.append(path)
+            with open(path, "rb") as file:
+                content = file.read()
+            if is_text:
+                self.add(copy, legacy.updated(decode(content)), path, os.path.dirname(path))
+            else:
+                self._write(copy, content)
+        return self._names[path, is_text]
+
+    def _write(self, name: str, content: bytes) -> None:
+        with open(os.path.join(self._scratch, name), "wb") as file:
+            file.write(content)
+
+    def add(self, copy: str, text: str, shown: str, beside: str) -> None:
+        code = _without_comments(text)
+        self.texts.append(code)
+        lines = [_line_mark(shown, 1)]
+        pairs = zip(text.split("\n"), code.split("\n"), strict=True)
+        for number, (line, bare) in enumerate(pairs, 1):
+            if _PREPROCESSOR.match(bare):
+                raise BuildError(
+                    f"{shown}:{number}: no C preprocessor runs here; use .include, .set and .if, "
+                    "or a template"
+                )
+            found = _INCLUDE.search(bare)
+            if not found or bare.count('"', 0, found.start()) % 2:
+                lines.append(f"{line}\n")
+                continue
+            if not found[2] or "\\" in found[2]:
+                raise BuildError(f"{shown}:{number}: .{found[1]} needs a file's name as it is")
+            name = self._include(found[2][1:-1], beside, found[1].lower() == "include")
+            rest = bare[found.end(2) :].rstrip()
+            lines += [f'{line[: found.start(2)]}"{name}"{rest}\n', _line_mark(shown, number + 1)]
+        self._write(copy, encode("".join(lines)))

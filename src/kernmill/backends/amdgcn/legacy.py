@@ -1,0 +1,26 @@
+"""Brings files for gfx940 or code object version 3 to what LLVM knows, line for line."""
+
+import re
+
+from ...targets import SUCCESSION, SUCCESSORS
+
+_OLD_TARGET = re.compile(rf"(?<=amdhsa--)({'|'.join(SUCCESSORS)})\b")
+_OLD_DIRECTIVE = re.compile(r"(\.amdhsa_code_object_version[ \t]+)3\b")
+_OLD_METADATA = re.compile(r"(amdhsa\.version:\s*(?:\[\s*1\s*,|-\s*1\s*-)\s*)0\b")
+# Version 3 spelled a target's features in another way.
+_OLD_FEATURES = re.compile(r"(amdhsa--gfx\w+)(?=\+)(\+xnack)?(\+sram-ecc)?")
+
+
+def updated(text: str) -> str:
+    text = _OLD_TARGET.sub(lambda found: SUCCESSORS[found[0]], text)
+    text = _OLD_METADATA.sub(r"\g<1>2", _OLD_DIRECTIVE.sub(r"\g<1>5", text))
+    return _OLD_FEATURES.sub(
+        lambda found: found[1] + ":sramecc+" * bool(found[3]) + ":xnack+" * bool(found[2]), text
+    )
+
+
+def remark(text: str) -> str | None:
+    remarks = [SUCCESSION] * bool(_OLD_TARGET.search(text))
+    if any(each.search(text) for each in (_OLD_DIRECTIVE, _OLD_METADATA, _OLD_FEATURES)):
+        remarks.append("LLVM knows no code object version 3 any more, so it is built as version 5")
+    return "; ".join(remarks) or None

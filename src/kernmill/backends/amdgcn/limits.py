@@ -1,0 +1,118 @@
+"""What a launch asks of an AMD GPU. Past a limit that is known now, a variant is rejected; where
+it depends on the call, the limit becomes a guard."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kernmill_runtime.dtypes import DTYPES
+
+from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, Kernel
+from ...variants import Variant
+from ..geometry import check_numbers, fixed, needs_a_guard
+from ..parameters import bracketed, c_parameters, parameter_names, product_of
+from .resources import waves_by_registers
+from .unit import size_of
+
+_MAX_THREADS, _MAX_SGPRS, _MAX_OF_A_KIND = 1024, 102, 256
+_DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")
+_OUT_OF_RANGE = re.compile(
+    r"error: .*(?:out of range|should be in range).*\n\s*\.amdhsa_(next_free_[sv]gpr|accum_offset)"
+)
+
+
+def demands(launch: Variant) -> dict[str, Any]:
+    """All of a launch that its kernel is checked against."""
+    own = launch.implementation
+    check_numbers(launch)
+    written = {tensor.name for tensor in launch.signature.written}
+    parameters = [
+        {
+            "name": name,
+            "type": each.type,
+            "size": size_of(each.type),
+            "is_pointer": bool(each.pointee),
+            "is_float": not each.pointee and DTYPES[each.type].is_float,
+            "is_written": each.text in written,
+        }
+        for name, each in zip(parameter_names(launch), c_parameters(launch), strict=True)
+    ]
+    return {
+        "entry": launch.symbol,
+        "is_named": own.entry is not None,
+        "has_call": own.call is not None,
+        "parameters": parameters,
+        "block": fixed(own.block, launch, 1),
+        "shared": sum(fixed([own.shared] if own.shared else [], launch, 0) or ()),
+    }
+
+
+def declared_excess(code: str, target: str) -> str | None:
+    """Past these, the assembler would refuse every line that names such a register."""
+    if ".if" in code:  # the descriptor may not be the one that counts
+        return None
+    for descriptor in _DESCRIPTOR.findall(code):
+        numbers = {k: int(n) for k, n in re.findall(r"(?m)\.amdhsa_(\w+)\s+(\d+)\s*$", descriptor)}
+        total = numbers.get("next_free_vgpr", 0)
+        vector = numbers.get("accum_offset", total if target == "gfx908" else min(total, 256))
+        for wanted, most, kind in (
+            (vector, _MAX_OF_A_KIND, "VGPRs or AGPRs" if target == "gfx908" else "VGPRs"),
+            (total - vector, _MAX_OF_A_KIND, "AGPRs"),
+            (numbers.get("next_free_sgpr", 0), _MAX_SGPRS, "SGPRs"),
+        ):
+            if wanted > most:
+                return f"needs {wanted} {kind}, and {target} has {most}"
+    return None
+
+
+def reported_excess(said: str, target: str) -> str | None:
+    """For a count that only the assembler can work out."""
+    if found := _OUT_OF_RANGE.search(said):
+        return f"needs more {'SGPRs' if 'sgpr' in found[1] else 'VGPRs'} than {target} has"
+    return None
+
+
+def describe(code: CodeObject, kernel: Kernel) -> dict[str, Any]:
+    return {
+        "symbol": kernel.name,
+        "lds": kernel.descriptor.lds_bytes,
+        "scratch": kernel.descriptor.scratch_bytes,
+        "registers": kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
+        "room": LANES * waves_by_registers(code, kernel),
+        "bound": kernel.metadata[".max_flat_workgroup_size"],
+        "block": kernel.metadata.get(".reqd_workgroup_size"),
+    }
+
+
+def rejections(
+    demanded: Mapping[str, Any], kernel: Mapping[str, Any], target: str
+) -> Iterator[str]:
+    block = demanded["block"]
+    threads, lds = math.prod(block or [1]), demanded["shared"] + kernel["lds"]
+    if lds > LDS_BYTES:
+        yield f"needs {lds:,} bytes of LDS, and {target} has {LDS_BYTES:,}"
+    if kernel["scratch"] > SCRATCH_BYTES:
+        yield f"needs {kernel['scratch']:,} bytes of scratch, and {target} has {SCRATCH_BYTES:,}"
+    if threads > _MAX_THREADS:
+        yield f"needs {threads:,} threads in a block, and {target} has {_MAX_THREADS:,}"
+    if threads > kernel["bound"]:
+        yield f"needs {threads} threads in a block, and its metadata allows {kernel['bound']}"
+    if threads > kernel["room"]:
+        yield (
+            f"needs {threads} threads of {kernel['registers']} registers each, "
+            f"and {target} has room for {kernel['room']}"
+        )
+    if block and kernel["block"] and [*block, 1, 1][:3] != kernel["block"]:
+        yield f"needs a block of {block}, and its metadata requires {kernel['block']}"
+
+
+def guards(launch: Variant, kernel: Mapping[str, Any]) -> Iterator[str]:
+    own = launch.implementation
+    axes = [axis.expression.text for axis in own.block]
+    if needs_a_guard(own.block, launch):
+        yield f"0 < {product_of(axes)} <= {min(_MAX_THREADS, kernel['bound'], kernel['room'])}"
+        required = zip([*axes, "1", "1"], kernel["block"] or (), strict=False)
+        yield from (f"{bracketed(axis)} == {size}" for axis, size in required)
+    if own.shared and needs_a_guard([own.shared], launch):
+        yield f"0 <= {bracketed(own.shared.expression.text)} <= {LDS_BYTES - kernel['lds']}"

@@ -1,0 +1,38 @@
+"""Runs a Triton variant's AMD code object in the emulator."""
+
+import os
+import tempfile
+from unittest import mock
+
+from kernmill_runtime.device import Launch
+
+from ...emulator.elf import Elf
+from ...emulator.errors import Place
+from ...emulator.lines import find_line
+from ...emulator.program import Program
+from ...targets import find_target
+from ...workers.action import SOURCE, Job
+from ..amdgcn import emulation
+from .files import file_names
+
+
+def _code(elf: Elf) -> bytes:
+    return elf.bytes_of(elf.sections[elf.find(".text") or 0])
+
+
+class Emulated(emulation.Emulated):
+    def find_line(self, path: str, program: Program, launch: Launch, place: Place) -> str | None:
+        """What ships has no line table, so it is compiled again with one."""
+        from .compiler import compile_function  # only a fault is worth importing Triton for
+
+        parts = self.settings["compile"]
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            mock.patch.dict(os.environ, TRITON_DISABLE_LINE_INFO="0"),
+        ):
+            files = compile_function(Job(parts, {"source": self.source}, scratch, print)).files
+        again = files.get(file_names(find_target(parts["target"]), launch.number)[0])
+        if not again or _code(Elf(again)) != _code(program.code.elf):
+            return None
+        line = find_line(Elf(again), place.kernel, place.offset)
+        return line and os.path.relpath(line).replace(parts["file name"], SOURCE)
