@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from support import CHECKOUT, has_gpu, needs_cxx, needs_nvrtc
+from support import CHECKOUT, has_gpu, needs_cxx, needs_nvrtc, needs_zig
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}
@@ -55,3 +55,13 @@ def test_the_guide_to_existing_cuda(tmp_path):
     guide = (CHECKOUT / "docs/cuda.md").read_text()
     guide = guide.partition("\n## Keys\n" if can_call else "`use.py`")[0]
     assert follow(guide, tmp_path) == 2 + can_call
+
+
+@needs_zig
+def test_the_guide_to_amd_assembly(tmp_path):
+    guide = (CHECKOUT / "docs/amd.md").read_text().partition("\n## Keys\n")[0]
+    assert follow(guide, tmp_path) == 2
+    source = tmp_path / "amd/kernels/double.s.j2"
+    source.write_text(source.read_text().replace("v_add_f32", "s_waitcnt vmcnt(0)\nv_add_f32"))
+    mended = "```console\n$ cd amd\n$ kernmill\nevidence: 1 emulated ...\n```"
+    assert follow(mended, tmp_path) == 1

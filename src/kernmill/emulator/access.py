@@ -39,6 +39,7 @@ _APERTURES = {
     PRIVATE_LIMIT: PRIVATE_APERTURE + 0xFFFFFFFF,
 }
 _32 = np.uint64(32)
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def dtype_of(type_name: str) -> np.dtype[Any]:
@@ -47,7 +48,7 @@ def dtype_of(type_name: str) -> np.dtype[Any]:
 
 
 def bits_of(values: Array) -> Array:
-    return values.view(f"u{values.itemsize}")
+    return values.view(_UNSIGNED[values.itemsize])
 
 
 def _constant(operand: Operand) -> int:
@@ -69,8 +70,10 @@ def _raw_reader(operand: Operand) -> Reader:
     if operand.is_register:
 
         def read_pair(waves: Waves) -> Array:
-            low, high = waves.rows(code, 2)
-            pair: Array = high.astype(np.uint64) << _32 | low
+            rows = waves.rows(code, 2)
+            pair: Array = rows[1].astype(np.uint64)
+            pair <<= _32
+            pair |= rows[0]
             return pair
 
         return read_pair
@@ -89,11 +92,10 @@ def _then(read: Reader, change: Callable[[Array], Array]) -> Reader:
 
 def reader(operand: Operand) -> Reader:
     """What it gives may be a view of a register, and broadcasts to waves and lanes."""
+    if operand.type == "mask" and operand.is_register:
+        return lambda waves: unpack_mask(waves.rows(operand.code, 2)[:, :, 0].T)
     if operand.type == "mask":
-        whole = _raw_reader(operand)
-        return _then(
-            whole, lambda x: unpack_mask(x.astype(np.uint32), (x >> _32).astype(np.uint32))
-        )
+        return _then(_raw_reader(operand), lambda both: unpack_mask(both.view(np.uint32)))
     read, dtype = _raw_reader(operand), dtype_of(operand.type)
     if operand.field != "DWORD":
         low, width = FIELDS[operand.field]
@@ -110,16 +112,19 @@ def reader(operand: Operand) -> Reader:
 
 
 def put(row: Array, values: Any, lanes: Array | None) -> None:
-    np.copyto(row, values, "unsafe", True if lanes is None else lanes)
+    if lanes is None:
+        row[...] = values
+    else:
+        np.copyto(row, values, "unsafe", lanes)
 
 
 def _write_scc(waves: Waves, values: Any, lanes: Array | None) -> None:
-    waves.scc = np.broadcast_to(values != 0, waves.scc.shape).astype(np.uint32)
+    waves.scc[...] = values != 0
 
 
 def writer(operand: Operand) -> Writer:
     """It converts as NumPy's `astype` does."""
-    code = operand.code
+    code, words = operand.code, operand.words
     if code == SCC:
         return _write_scc
     if operand.type == "mask":
@@ -134,7 +139,7 @@ def writer(operand: Operand) -> Writer:
     outside = np.uint32(~((1 << width) - 1 << low) % (1 << 32))
 
     def write(waves: Waves, values: Any, lanes: Array | None) -> None:
-        rows, lanes = waves.rows(code, operand.words), lanes if code >= V0 else None
+        rows, lanes = waves.rows(code, words), lanes if code >= V0 else None
         values = bits_of(values.astype(dtype, copy=False))
         if dtype.itemsize == 8:
             put(rows[1], values >> _32, lanes)

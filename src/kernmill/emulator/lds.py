@@ -14,8 +14,8 @@ _WIDEST = 16
 def _mark(marks: Array, cells: Array, own: Array) -> None:
     """Where several waves meet in a cell, only one's mark lasts, so the others go again."""
     while cells.size:
-        marks[cells] |= own
-        is_lost = marks[cells] & own == 0
+        marks[cells] = marks.take(cells) | own
+        is_lost = np.flatnonzero(marks.take(cells) & own == 0)
         cells, own = cells[is_lost], own[is_lost]
 
 
@@ -75,9 +75,9 @@ class Lds:
     def read(self, places: Array, waves: Array, size: int) -> Array:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
-            writers = self._marks[_WRITTEN, cells]
+            writers = self._marks[_WRITTEN].take(cells)
             self._refuse("reads", _WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("reads", _UPDATED, self._marks[_UPDATED, cells] & ~own, cells, size)
+            self._refuse("reads", _UPDATED, self._marks[_UPDATED].take(cells) & ~own, cells, size)
             _mark(self._marks[_READ], cells, own)
         return self.peek(places, size)
 
@@ -92,20 +92,20 @@ class Lds:
             unequal: Array = (self.peek(places, size) != values).reshape(len(cells), -1).any(axis=1)
             return unequal
 
-        if (marks := self._marks[:, cells]).any():
+        if (marks := self._marks.take(cells, axis=1)).any():
             is_news = differs() | (marks[_WRITTEN] == 0)
             for kind in (_WRITTEN, _READ, _UPDATED):
                 self._refuse("writes", kind, (marks[kind] & ~own) * is_news, cells, size)
         self.poke(places, values)
         _mark(self._marks[_WRITTEN], cells, own)
-        if (others := self._marks[_WRITTEN, cells] & ~own).any():
+        if (others := self._marks[_WRITTEN].take(cells) & ~own).any():
             self._refuse("writes", _WRITTEN, others * differs(), cells, size)
         return None
 
     def note_atomic(self, places: Array, waves: Array, size: int) -> None:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
-            writers = self._marks[_WRITTEN, cells]
+            writers = self._marks[_WRITTEN].take(cells)
             self._refuse("updates", _WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("updates", _READ, self._marks[_READ, cells] & ~own, cells, size)
+            self._refuse("updates", _READ, self._marks[_READ].take(cells) & ~own, cells, size)
             _mark(self._marks[_UPDATED], cells, own)

@@ -1,5 +1,6 @@
 """Registers and constants, numbered as in an instruction's 9-bit source field."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _NAMES = {
 _FILES = ((A0, "a"), (V0, "v"), (108, "ttmp"), (0, "s"))
 
 
+@functools.cache
 def width_of(type_name: str) -> int:
     """Types are spelled as in mnemonics: u16, f32, b128. v2f16 is a pair, and mask a bit a lane."""
     if type_name.startswith("v2"):

@@ -17,10 +17,9 @@ POISON = 0xFFFFFFFF
 LANE = np.arange(LANES, dtype=np.uint32)
 
 
-def unpack_mask(low: Array, high: Array) -> Array:
-    """Two scalar registers as a truth for each lane."""
-    both = np.concatenate([low, high], axis=1).astype("<u4", copy=False)
-    return np.unpackbits(both.view(np.uint8), axis=1, bitorder="little").view(bool)
+def unpack_mask(words: Array) -> Array:
+    """A pair of words for each wave, as a truth for each lane."""
+    return np.unpackbits(words.copy().view(np.uint8), axis=1, bitorder="little").view(bool)
 
 
 def pack_mask(lanes: Array) -> Array:
@@ -68,7 +67,7 @@ class Waves:
         return self.vectors[first : first + count]
 
     def read_exec(self) -> None:
-        self.active = unpack_mask(self.scalars[EXEC], self.scalars[EXEC + 1])
+        self.active = unpack_mask(self.scalars[EXEC : EXEC + 2, :, 0].T)
         self.is_full = bool(self.active.all())
 
     def keep(self, chosen: Array) -> None:

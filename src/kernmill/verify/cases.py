@@ -35,8 +35,6 @@ ON_A_DEVICE = Budgets(
 ON_A_STAND_IN = Budgets(
     Budget(1 << 16, 1 << 24, 16), Budget(1 << 17, 1 << 26, 24), Budget(1 << 18, 1 << 27, 128)
 )
-# An emulator runs many blocks at once, where an interpreter takes them one by one.
-_IN_AN_EMULATOR = Budgets(*(each._replace(blocks=32 * each.blocks) for each in ON_A_STAND_IN))
 _FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
 _HUGE_FLOPS = 1 << 37
 _RESTARTS = 30
@@ -84,7 +82,6 @@ class Wishes(NamedTuple):
     on_device: bool
     wants_special: bool = False
     memory: int | None = None  # the bytes that one case may take; None unless `cases=full`
-    is_emulated: bool = False
 
 
 class Cases(NamedTuple):
@@ -114,8 +111,7 @@ class CaseFinder:
         self._sizes = [name for name in self._all_sizes if name != self._batch]
         self._batches = itertools.cycle(_BATCHES)
         self._wishes = wishes
-        elsewhere = _IN_AN_EMULATOR if wishes.is_emulated else ON_A_STAND_IN
-        self._budgets = ON_A_DEVICE if wishes.on_device else elsewhere
+        self._budgets = ON_A_DEVICE if wishes.on_device else ON_A_STAND_IN
         self._random = random.Random(0)
         self._turns = itertools.count()
         self._rotation = Rotation(solver.combinations())

@@ -39,20 +39,20 @@ def open_solver(parts: Mapping[str, Any]) -> Solver:
 
 
 @functools.lru_cache(maxsize=64)
-def _find_cases(question: str, on_device: bool, is_emulated: bool) -> tuple[Solver, Cases, bool]:
+def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
     parts = dict(zip(_CASE_PARTS, json.loads(question), strict=True))
     solver, (flops, tiles, rules, memory) = open_solver(parts), list(parts.values())[3:]
     wants_special = any("special" in rule for rule in rules.values())
-    sizes = sorted(set(tiles.values()))
-    wishes = Wishes(sizes, flops and parse(flops), on_device, wants_special, memory, is_emulated)
+    wishes = Wishes(
+        sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
+    )
     finder = CaseFinder(solver, wishes)
     return solver, finder.find(), finder.is_too_costly
 
 
 def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
     question = json.dumps([parts[key] for key in _CASE_PARTS])
-    machine = parts["machine"]
-    return _find_cases(question, "stand-in" not in machine, machine["evidence"] == "emulated")
+    return _find_cases(question, "stand-in" not in parts["machine"])
 
 
 class _Adopted(Device):

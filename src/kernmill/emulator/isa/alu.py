@@ -83,6 +83,7 @@ def build(instruction: Instruction) -> Step:
         results[0] = results[0]._replace(field="WORD_0", preserves=True)
     readers = [source(instruction, each) for each in instruction.sources]
     outlets = [(finisher(instruction, each.type), writer(each)) for each in results]
+    (finish, write), *others = outlets
     permute = _permuting(instruction) if "dpp" in instruction.modifiers else None
 
     def step(waves: Waves) -> None:
@@ -90,8 +91,11 @@ def build(instruction: Instruction) -> Step:
         if permute:
             values[0], lanes = permute(waves, values[0])
         made = function(*values)
-        for (finish, write), each in zip(outlets, made if outlets[1:] else [made], strict=True):
-            write(waves, finish(waves, each), lanes)
+        write(waves, finish(waves, made[0] if others else made), lanes)
+        for (finish_other, write_other), each in (
+            zip(others, made[1:], strict=True) if others else ()
+        ):
+            write_other(waves, finish_other(waves, each), lanes)
 
     return step
 

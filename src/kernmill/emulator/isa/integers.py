@@ -39,6 +39,10 @@ def _joined(high: Array, low: Array) -> Any:
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Any:
     """Selectors 8 to 11 repeat the sign of a 16-bit part, 12 gives zeros, and the rest ones."""
+    same = int(selectors[0, 0])
+    if not same & 0xF8F8F8F8 and (selectors == same).all():  # as compilers use it, and much faster
+        places = ((same >> shift & 7, shift) for shift in (0, 8, 16, 24))
+        return sum(((low, high)[n // 4] >> n % 4 * 8 & 255) << shift for n, shift in places)
     both, result = _joined(high, low), wide(selectors) * 0
     for shift in (0, 8, 16, 24):
         chosen = wide(selectors) >> shift & 255

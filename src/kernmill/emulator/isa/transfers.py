@@ -42,7 +42,9 @@ class Lanes:
             self.count = len(self._which)
 
     def of(self, values: Array) -> Array:
-        chosen: Array = np.broadcast_to(values, self.waves.active.shape).reshape(-1)[self._which]
+        whole = np.empty(self.waves.active.shape, values.dtype)
+        whole[...] = values
+        chosen: Array = whole.reshape(-1)[self._which]
         return chosen
 
     @contextlib.contextmanager
