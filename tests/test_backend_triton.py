@@ -24,7 +24,8 @@ def test_both_vendors_with_and_without_hints(project, tmp_path):
     project.triton_kernel(targets="[sm_90, gfx942]", tunables="{BLOCK: 1024, num_warps: 2}")
     project.run()
     for row in project.report():
-        assert (row["status"], row["evidence"]) == ("ok", "interpreted")
+        evidence = "emulated" if row["target"] == "gfx942" else "interpreted"
+        assert (row["status"], row["evidence"]) == ("ok", evidence)
         suffixes = {"sm_90": {"py", "cubin", "ptx"}, "gfx942": {"py", "hsaco", "s"}}[row["target"]]
         assert {name.rpartition(".")[2] for name in row["files"]} == suffixes
     variants, name = shipped(project, "double"), "main-BLOCK1024-warps2-sm_90"

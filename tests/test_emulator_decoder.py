@@ -69,7 +69,10 @@ def random_instructions(architecture, rng, each):
                 word = fixed | opcode << place
                 for low, kind in fields:  # half have no modifiers, which many refuse
                     is_left = isinstance(kind, int) and kind <= 4 and number % 2
-                    word |= 0 if is_left else random_field(rng, kind) << low
+                    # Some take no vector register as their later sources, or as any.
+                    is_constant = kind == SOURCE and low >= {1: 41, 3: 32}.get(number % 12, 64)
+                    value = rng.randrange(128, 192) if is_constant else random_field(rng, kind)
+                    word |= 0 if is_left else value << low
                 found = decode(word.to_bytes(8, "little"), architecture)
                 # LLVM takes some cache bits that it then leaves out.
                 if found.operation and not re.search(

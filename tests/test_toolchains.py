@@ -168,6 +168,6 @@ def test_doctor_in_a_broken_project(project):
 def test_doctor_names_the_stand_ins(project):
     output = project.run("doctor", "targets=gfx942,aarch64")
     found = rows(output)
-    assert found["gfx942"][:2] == ("yes", "interpreted")
+    assert found["gfx942"][:2] == ("yes", "emulated")
     if shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc"):
         assert found["aarch64"][:2] == ("yes", "emulated")
