@@ -161,6 +161,14 @@ def test_variants_past_the_limits_are_rejected(project):
     assert rows[0]["resources"][0]["occupancy"] == 3  # by its LDS; its registers allow 4
 
 
+def test_a_file_as_windows_or_a_browser_saves_it(project):
+    take(project, "matmul").run()
+    before, text = tree(project / "generated/bundle"), (project / MATMUL).read_text()
+    (project / MATMUL).write_text(text.replace(" ", "\xa0").replace("\n", "\r\n"), "utf-8-sig")
+    project.run()
+    assert tree(project / "generated/bundle") == before
+
+
 def test_a_file_for_another_gpu_is_rejected(project):
     take(project, "matmul").run("targets=gfx942")
     assert only_row(project)["reason"] == "is written for gfx90a, as its .amdgcn_target says"

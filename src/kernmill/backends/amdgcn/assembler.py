@@ -27,6 +27,8 @@ _ASSEMBLING = (
     "-gdwarf-4", "-fdebug-compilation-dir=.",
 )  # fmt: skip
 _LINKING = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
+# Others, such as CCC_OVERRIDE_OPTIONS, could change the binary without being in its key.
+_PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 _STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
 _STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
 _SHOWN_LINES = 12
@@ -45,13 +47,13 @@ def run_llvm(
         [*clang, *_ASSEMBLING, f"-mcpu={target}", *flags, source, "-o", OBJECT],
         [*linker, *_LINKING, OBJECT, "-o", CODE_OBJECT],
     )
-    said = ""
+    environment, said = {name: os.environ[name] for name in _PASSED if name in os.environ}, ""
     for program, *arguments in steps:
         command = [os.path.abspath(program), *arguments]
         if debug_level():
             log(shlex.join(command))
         done = subprocess.run(
-            command, cwd=folder, env={"PATH": os.environ.get("PATH", "")}, stdin=subprocess.DEVNULL,
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
         )  # fmt: skip
         done.stdout = said = said + done.stdout

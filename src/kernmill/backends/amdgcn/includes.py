@@ -61,6 +61,8 @@ class Copies:
             file.write(content)
 
     def add(self, copy: str, text: str, shown: str, beside: str) -> None:
+        # Text from a web page has spaces that the assembler does not take for any.
+        text = re.sub(r'("[^"\n]*")|\xa0', lambda found: found[1] or " ", text)
         code = _without_comments(text)
         self.texts.append(code)
         lines = [_line_mark(shown, 1)]

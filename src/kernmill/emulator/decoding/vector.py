@@ -60,6 +60,8 @@ def _sdwa(words: Words, name: str, operation: Operation, is_comparison: bool) ->
             f"dst_sel:{field} dst_unused:{_UNUSED[unused]}",
         )
     bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    if any(each.type.endswith("64") for each in bound.sources):
+        return words.unknown(f"{name}_sdwa", 8)
     return words.instruction(
         name, "vector", 8, bound, spelled, suffix="_sdwa", clamp=clamp, scale=scale
     )
@@ -95,6 +97,8 @@ def _short(words: Words, encoding: str, opcode: int) -> Instruction:
     sources = [first, Operand(V0 + words(9, 8)), Operand(VCC)]
     bound = words.bind(operation, [result, Operand(VCC)], sources)
     if name == "v_swap_b32":
+        if first.code < V0:
+            return words.unknown(f"{name} of {first}", 4)
         bound.results.append(first)
     suffix = "" if "is plain" in operation.traits else "_e32"
     return words.instruction(name, "vector", size_with_literal(bound.sources), bound, suffix=suffix)

@@ -88,7 +88,9 @@ class Words(NamedTuple):
         """`words` spell the modifiers."""
         text = " ".join(filter(None, (name + suffix, ", ".join(bound.shown), *words)))
         is_known = all(each.is_known for each in filter(None, (*bound.sources, *address)))
-        if not is_known or not all(each.is_register or each.code == SCC for each in bound.results):
+        if not is_known or not all(
+            each.is_register or each is _IMPLICIT["scc"] for each in bound.results
+        ):
             return self.unknown(text, size)
         operands = bound.results, bound.sources, address
         return Instruction(
