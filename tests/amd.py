@@ -10,7 +10,7 @@ import numpy as np
 
 from kernmill.emulator.memory import Region
 from kernmill.emulator.program import Program
-from kernmill.emulator.scheduler import run
+from kernmill.emulator.scheduler import LIMIT, run
 from kernmill.emulator.startup import Geometry
 
 _WHEEL = importlib.util.find_spec("ziglang")
@@ -47,7 +47,7 @@ def link(assembly, architecture):
         return Program(Path(folder, "out").read_bytes())
 
 
-def launch(program, name, grid, block, *arguments, shared=0, limit=None):
+def launch(program, name, grid, block, *arguments, shared=0, limit=LIMIT):
     """An array goes as its address, and a NumPy scalar as itself."""
     arrays = {n: each for n, each in enumerate(arguments) if isinstance(each, np.ndarray)}
     regions = [Region.of(f"argument {n}", each, each.flags.writeable) for n, each in arrays.items()]

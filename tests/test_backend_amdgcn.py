@@ -73,6 +73,7 @@ def test_includes_are_tracked_and_comments_cost_no_verification(project, tmp_pat
         ("    s_waitcnt vmcnt(0)", "    s_waitcnt vmcnt(1)", "reads v2 before", 13),
         ("v0, v2, s[12:13]", "v0, v2, s[8:9]", "of x, which it may only read", 14),
         ("vgprs=3", "vgprs=2", "uses v2, but the kernel declares 2 vector", 11),
+        ("sgprs=14", "sgprs=13", "uses s13, but the kernel declares 13 scalar", 4),
         ("    s_endpgm", "spin: s_branch spin", "never ends", 15),
     ],
 )
@@ -85,7 +86,7 @@ def test_a_fault_names_the_templates_line(project, old, new, cause, line):
 
 def test_a_fault_in_an_included_file_and_its_replay(project):
     take(project, "saxpy").edit(SAXPY, "    s_endpgm", '.include "end.inc"\n    v_mov_b32 v9, 0')
-    project.write("kernels/end.inc", "; the end\nv_mov_b32 v7, 0\n")
+    project.write("kernels/end.inc", "# *.s /* and .include\nv_mov_b32 v7, 0")
     assert "at kernels/end.inc:2, in lane 0 of wave 0" in project.fail()
     project.write("kernels/end.inc", "; the end\n")
     assert f"at {SAXPY}:16," in project.fail()
@@ -122,6 +123,7 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
         (MATMUL, "segment_size: 32", "segment_size: 28", "take 32 bytes, but it reserves 28"),
         (MATMUL, "group_segment_fixed_size: 0", "group_segment_fixed_size: 8", ": 8, not 0"),
         (MATMUL, "segment_ptr 1", "segment_ptr 0", "lacks .amdhsa_user_sgpr_kernarg_segment_ptr"),
+        (MATMUL, ".sgpr_count: 18", "", "each kernel needs .name, .symbol"),
         (MATMUL, ".globl gemm_nt", "", "gemm_nt.kd, which it lacks; is the kernel .globl?"),
         (MATMUL, ".set s_n, 10", "#define s_n 10", "matmul.s:3: no C preprocessor runs here"),
         (MATMUL, ".set s_n, 10", '.include "\\name"', "matmul.s:3: .include needs a file's name"),
@@ -176,6 +178,7 @@ def test_a_file_for_another_gpu_is_rejected(project):
 
 def test_a_plain_file_sees_tunables_and_may_work_out_its_counts(project):
     take(project, "matmul").edit(MATMUL, "next_free_sgpr 12", "next_free_sgpr 12 + spare")
+    project.edit(MATMUL, ".set s_n, 10", ".set s_n, 10\n.set spare, 0")
     project.edit("configs/matmul.yaml", "block: 64", "block: 64\n    tunables: {spare: [1, 99]}")
     project.run()
     assert [row.get("reason") for row in project.report()] == [
@@ -268,6 +271,11 @@ class TestTriton:
         for row in project.report():
             assert row["evidence"] == "interpreted"
             assert row["note"].startswith("the emulator does not know s_sendmsg")
+
+    def test_a_fixed_grid_leaves_room_for_larger_cases(self, project):
+        project.triton_kernel(DOUBLE_TRITON.replace("tl.program_id(0) * BLOCK + ", ""), "gfx942")
+        project.edit("configs/double.yaml", "[cdiv(n, BLOCK)]", "304")
+        assert "elements of out are wrong" in project.fail()
 
     def test_other_amd_gpus_are_interpreted(self, project):
         project.triton_kernel(targets="gfx1100")

@@ -87,7 +87,7 @@ def test_a_filter_is_made_to_fit_its_image():
     arguments += [Argument("dilation", "input", "int32", None, 2), tensor("out", "output", *outer)]
     arguments.append(Argument("step", "input", "int32", None, -1))
     signature = Signature(arguments, {}, [parse("dilation > 0")])
-    cases = find(Solver(signature, solver_for("n")._variant, ())).cases
+    cases = find(Solver(signature, solver_for("n").variant, ())).cases
     other = [case.values for case in cases if case.data in ("wide", "large", "small", "tied")]
     assert len(other) == 4
     assert all(values[size] > 1 for values in other for size in "hwrs")

@@ -1,5 +1,6 @@
 """What the emulator finds. Each faulty kernel has a twin, which differs in little and passes."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -24,7 +25,8 @@ STORE = "global_store_dword v1, v2, s[6:7]\n"
 BUFFER = "s_mov_b32 s8, s4\ns_mov_b32 s9, s5\ns_mov_b32 s10, {}\ns_mov_b32 s11, 0x20000\n"
 MFMA = "v_mfma_f32_32x32x8f16 a[0:15], v[2:3], v[4:5], a[0:15]\n"
 UNUSED = "dst_unused:UNUSED_{} src0_sel:BYTE_3"
-SWAP = f"{SCALE}ds_write_b32 v1, v0\n[|s_barrier]\nv_xor_b32 v3, 256, v1\n"
+OTHERS = "v_xor_b32 v3, 256, v1\n"  # the place of the same lane in the other wave
+SWAP = f"{SCALE}ds_write_b32 v1, v0\n{WAIT}[|s_barrier]\n{OTHERS}"
 
 
 def run(body, architecture="gfx90a", threads=128, groups=1, **declared):
@@ -69,7 +71,7 @@ FAULTS = [
     (f"{SWAP}!ds_read_b32 v2, v3", "reads LDS address 256, which wave 1 wrote", 0, 0),
     (f"{SWAP}!ds_write_b32 v3, v0", "writes LDS address 256, which wave 1 wrote", 0, 0),
     (
-        f"{SCALE}v_xor_b32 v3, 256, v1\nds_read_b32 v2, v3\n[|s_barrier]\n!ds_write_b32 v1, v0",
+        f"{SCALE}{OTHERS}ds_read_b32 v2, v3\n{WAIT}[|s_barrier]\n!ds_write_b32 v1, v0",
         "writes LDS address 0, which wave 1 read",
         0,
         0,
@@ -81,13 +83,46 @@ FAULTS = [
         0,
     ),
     (
-        "v_mov_b32 v1, 0\nds_add_u32 v1, v0\n[|s_barrier]\n!ds_read_b32 v2, v1",
+        f"v_mov_b32 v1, 0\nds_add_u32 v1, v0\n{WAIT}[|s_barrier]\n!ds_read_b32 v2, v1",
         "which wave 1 updated atomically",
         0,
         0,
     ),
+    (
+        f"{SCALE}ds_write_b32 v1, v0\n[|{WAIT}]s_barrier\n{OTHERS}!ds_read_b32 v2, v3",
+        "wave 1 wrote with no s_waitcnt lgkmcnt and s_barrier",
+        0,
+        0,
+    ),
+    (
+        f"{SCALE}v_xor_b32 v3, 256, v1\nds_read_b32 v2, v3\nds_swizzle_b32 v4, v0\n"
+        "s_waitcnt lgkmcnt([2|1])\ns_barrier\n!ds_write_b32 v1, v0",
+        "wave 1 read with no s_waitcnt",
+        0,
+        0,
+    ),
+    (
+        "v_mov_b32 v2, s4\nv_mov_b32 v3, s5\nflat_load_dword v4, v[2:3]\n"
+        "flat_load_dword v5, v[2:3]\ns_waitcnt [vmcnt(1) lgkmcnt(1)|0]\n!v_mov_b32 v1, v4",
+        r"before `flat_load_dword v4.*vmcnt\(0\)",
+        0,
+        0,
+    ),
+    (
+        f"{BUFFER.format(4)}s_and_b32 s11, s11, [0|-1]\n!buffer_load_dword v2, off, s[8:11], 0",
+        "whose data format is 0",
+        0,
+        0,
+    ),
+    (
+        "v_mfma_f64_4x4x4f64 v[2:3], v[4:5], v[4:5], v[2:3]\ns_nop [0|1]\n"
+        "!v_fma_f64 v[6:7], v[8:9], v[8:9], v[8:9]",
+        "1 wait states after `v_mfma_f64.* needs 2",
+        0,
+        0,
+    ),
     ("!v_mov_b32 v[32|31], 0", "uses v32, but the kernel declares 32 vector registers", 0, 0),
-    ("!s_mov_b32 s[40|31], 0", "uses s40, but the kernel declares 38 scalar", 0, 0),
+    ("!s_mov_b32 s[40|31], 0", "uses s40, but the kernel declares 36 scalar", 0, 0),
     ("!v_accvgpr_write_b32 a[16|15], 0", "uses a16, but the kernel declares 16 accum", 0, 0),
     (f"{MFMA}s_nop 15\ns_nop [1|2]\n!v_accvgpr_read_b32 v1, a3", "18 wait .* needs 19", 0, 0),
     (f"v_mov_b32 v4, 0\ns_nop [0|1]\n!{MFMA}", "1 wait states after `v_mov.* needs 2", 0, 0),
@@ -96,7 +131,7 @@ FAULTS = [
         "v_cmp_gt_u32 vcc, 70, v0\ns_mov_b64 exec, vcc\nagain: v_add_u32 v0, [0|1], v0\n"
         "v_cmpx_ne_u32 vcc, 69, v0\ns_and_b64 vcc, exec, exec\n"
         "v_cmp_gt_u32 vcc, 70, v0\n!s_cbranch_vccnz again",
-        "still in a loop after",
+        "is in a loop that never ends",
         0,
         0,
     ),
@@ -126,6 +161,31 @@ def test_the_workgroup_is_named():
     body = f"s_cmp_eq_u32 s2, 150\ns_cselect_b32 s8, 4, 0\n{SCALE}v_add_u32 v1, s8, v1\n{LOAD}"
     with pytest.raises(KernelFaultError, match=r"lane 63 of wave 1 of workgroup \(150, 0, 0\)"):
         run(body, groups=200)
+
+
+def test_a_long_loop_is_told_from_an_endless_one():
+    body = "s_mov_b32 s8, 30000\nagain: s_sub_u32 s8, s8, 1\ns_cbranch_scc0 again"
+    program, tensors = link(kernel_text(body, "gfx942"), "gfx942"), (np.zeros(1), np.zeros(1))
+    assert launch(program, "k", 1, 64, *tensors) == 60006
+    with pytest.raises(KernelFaultError, match="still in a loop after 9,000 instructions"):
+        launch(program, "k", 1, 64, *tensors, limit=9000)
+
+
+@pytest.mark.parametrize(("groups", "outcome"), [(150, None), (149, "never ends")])
+def test_workgroups_may_wait_for_later_ones(groups, outcome):
+    body = f"""v_mov_b32 v1, 0\nv_mov_b32 v2, 1\nglobal_atomic_add v1, v2, s[6:7]
+        again: global_load_dword v2, v1, s[6:7] glc\n{WAIT}v_cmp_gt_u32 vcc, 150 * 128, v2
+        s_cbranch_vccnz again"""
+    with pytest.raises(KernelFaultError, match=outcome) if outcome else contextlib.nullcontext():
+        assert run(body, groups=groups)[0] == 150 * 128
+
+
+def test_a_wide_scalar_load_gets_no_zeros_from_past_a_tensor():
+    body = "s_load_dwordx4 s[8:11], s[4:5], 0\ns_waitcnt 0\nv_mov_b32 v2, s11\n" + SCALE + STORE
+    given, out = np.zeros(1000, "u4"), np.zeros(1, "u4")
+    given = given[-given.ctypes.data % 16 // 4 :][:3]
+    launch(link(kernel_text(body, "gfx942"), "gfx942"), "k", 1, 1, given, out)
+    assert out[0] == 0xFFFFFFFF
 
 
 def test_running_off_the_end():
@@ -185,6 +245,10 @@ def test_a_store_out_of_a_buffers_range_is_dropped():
         ("v_add_f32 v2, 1.0, 1.0 mul:4", 0x41000000, {"float_denorm_mode_32": 0, "ieee_mode": 0}),
         (f"v_mov_b32_sdwa v2, sext(v3) dst_sel:WORD_1 {UNUSED.format('PRESERVE')}", 0xFF80AAAA, {}),
         (f"v_mov_b32_sdwa v2, v3 dst_sel:BYTE_1 {UNUSED.format('SEXT')}", 0xFFFF8000, {}),
+        ("v_add_f32 v2, 1.0, 1.0 mul:4", 0x40000000, {"float_denorm_mode_32": 0}),
+        ("v_cvt_f16_f32 v2, 1e9", 0x7BFF, {"fp16_overflow": 1}),
+        ("v_cvt_f16_f32 v2, 1e9", 0x7C00, {}),
+        ("s_load_dwordx2 s[8:9], s[0:1], 12\ns_waitcnt 0\nv_mov_b32 v2, s9", 0xFFFFFFFF, {}),
         ("v_add_u16 v2, 1, v3", 0x1235, {}),
         ("v_mad_u16 v2, v3, 1, 1 op_sel:[1,0,0,1]", 0x8001AAAA, {}),
         ("s_mov_b32 s9, 0x0b0c0d04\nv_perm_b32 v2, v3, 0, s9", 0xFF00FF34, {}),

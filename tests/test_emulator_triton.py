@@ -109,9 +109,7 @@ def test_division_roots_and_remainders_are_exact(call, rng, dtype):
         np.testing.assert_allclose(out[:3], wanted, rtol=0, atol=slack)
     for a, b, got in zip(x[is_ordinary], y[is_ordinary], out[3, is_ordinary], strict=True):
         exact = Fraction(float(a)) * (Fraction(float(b)) - 1)
-        assert (
-            2 * abs(exact - Fraction(float(got))) <= abs(Fraction(float(np.spacing(got / 2)))) * 2
-        )
+        assert 2 * abs(exact - Fraction(float(got))) <= abs(float(np.spacing(got)))
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 3e-6), ("float64", 2e-15)])

@@ -18,7 +18,7 @@ _NUMBERS = (
 )  # fmt: skip
 _MOST = 1 << 20
 SCRATCH_BYTES = (1 << 17) - 16  # for each lane
-_OFF, _ON = 2, 3  # of XNACK and of SRAM ECC; 1 is either
+_OFF = 2  # of XNACK and of SRAM ECC, which may also be on, or either
 
 
 def bits(word: int, low: int, count: int = 1) -> int:
@@ -110,12 +110,14 @@ class CodeObject:
 
         scalar_blocks = bits(descriptor.resources1, 6, 4)
         # VCC, XNACK_MASK and FLAT_SCRATCH come out of the same allocation.
-        reserved = 6 if self.architecture == "gfx942" else 4 * (bits(self.elf.flags, 8, 2) == _ON)
+        reserved = 6 if self.architecture == "gfx942" else 4 * (bits(self.elf.flags, 8, 2) != _OFF)
         scalar = min(declared(".sgpr_count", scalar_blocks, 8), 8 * scalar_blocks + 8 - reserved)
         blocks = bits(descriptor.resources1, 0, 6)
         if self.architecture == "gfx908":  # two files of one size
             count, rows = declared(".vgpr_count", blocks, 4), 4 * blocks + 4
-            return Registers(scalar, count, rows, rows, 2 * rows)
+            return Registers(
+                scalar, count, min(metadata.get(".agpr_count", rows), rows), rows, 2 * rows
+            )
         count, rows = declared(".vgpr_count", blocks, 8), 8 * blocks + 8
         first = 4 * bits(descriptor.resources3, 0, 6) + 4
         if accumulation := metadata.get(".agpr_count", 0):

@@ -40,7 +40,8 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
         yield written & _VCC, 4
     if then.unit == "matrix" or (is_gfx908 and then.name == "v_accvgpr_write_b32"):
         yield written & _EXEC, 4
-        yield written & then.reads & (_VECTORS if is_gfx908 else ~_SCALARS), 2
+        is_forwarded = first.name.startswith("v_dot") and not is_gfx908
+        yield written & then.reads & (_VECTORS if is_gfx908 else ~_SCALARS), 2 * (not is_forwarded)
     if is_gfx908 and first.name == "v_accvgpr_write_b32":
         yield written & then.reads, 1 if then.unit == "matrix" else 3
         yield written & _factors(then) if then.unit == "matrix" else 0, 3
@@ -75,6 +76,7 @@ def _after_matrix(first: Instruction, then: Instruction) -> Rules:
         is_stored_double = shape.is_double and then.unit in _MEMORY
         yield written & then.reads, {4: 9, 8: 18}[passes] if is_stored_double else to_read
         yield written & then.writes, to_read
+        yield then.writes, 2 * (shape.is_double and then.name in ("v_fma_f64", "v_fmac_f64"))
         yield _addend(first) & then.writes, 0 if shape.is_double or is_short else passes - 1
         return
     yield written & _factors(then), to_read
@@ -124,7 +126,7 @@ class Hazards:
                 if is_early:
                     raise KernelFaultError(
                         f"comes {clock - since} wait states after `{first.text}`, and needs "
-                        f"{needs[0]}, since both use {first_of(needs[1])}; "
+                        f"{needs[0]} for {first_of(needs[1])}; "
                         "put s_nop or other work between them"
                     )
         self._clock += 1

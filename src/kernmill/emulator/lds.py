@@ -1,14 +1,22 @@
 """The workgroups' local memory, and who has touched it since their last barrier."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .memory import Array, BadAccessError, as_windows, windows
 
-_READ, _WRITTEN, _UPDATED = range(3)
+READ, WRITTEN, UPDATED = range(3)
 _VERBS = ("read", "wrote", "updated atomically")
-_WIDEST = 16
+_WIDEST = _MOST_WAVES = 16
+
+
+class Access(NamedTuple):
+    kind: int
+    places: Array
+    waves: Array
+    size: int
 
 
 def _mark(marks: Array, cells: Array, own: Array) -> None:
@@ -24,15 +32,22 @@ class Lds:
 
     def __init__(self, size: int, workgroups: int, is_shared: bool) -> None:
         self.size, self._stride = size, size + -size % _WIDEST
-        self._bytes = np.full(workgroups * self._stride, 0xFF, np.uint8)
+        self.content = np.full(workgroups * self._stride, 0xFF, np.uint8)
         self._is_shared = is_shared
         self._cell = _WIDEST  # bytes; it shrinks to the finest access
         # For each kind of access and each cell, a bit for each wave.
-        self._marks = np.zeros((3, len(self._bytes) // _WIDEST * is_shared), np.uint16)
+        self._marks = np.zeros((3, len(self.content) // _WIDEST * is_shared), np.uint16)
 
     def pass_barrier(self, workgroups: Array) -> None:
         if self._marks.size:
             self._marks.reshape(3, -1, self._stride // self._cell)[:, workgroups] = 0
+
+    def keep(self, access: Access, workgroups: Array, waves: Array) -> None:
+        """After a barrier, for an access that these waves had not waited for."""
+        keys = access.places // self._stride * _MOST_WAVES + access.waves
+        if self._is_shared and (is_theirs := np.isin(keys, workgroups * _MOST_WAVES + waves)).any():
+            cells = self._cells(access.places[is_theirs], access.waves[is_theirs], access.size)
+            _mark(self._marks[access.kind], *cells)
 
     def locate(self, workgroups: Array, addresses: Array, size: int, verb: str) -> Array:
         if (is_outside := addresses > self.size - size).any():
@@ -62,23 +77,23 @@ class Lds:
             )
             raise BadAccessError(
                 f"{verb} LDS address {address:,}, which wave {wave - 1} {_VERBS[kind]} "
-                "with no s_barrier between them",
+                "with no s_waitcnt lgkmcnt and s_barrier between them",
                 first // (size // self._cell),
             )
 
     def peek(self, places: Array, size: int) -> Array:
-        return windows(self._bytes, size)[places].view(np.uint8).reshape(-1, size)
+        return windows(self.content, size)[places].view(np.uint8).reshape(-1, size)
 
     def poke(self, places: Array, values: Array) -> None:
-        windows(self._bytes, values.shape[1])[places] = as_windows(values)
+        windows(self.content, values.shape[1])[places] = as_windows(values)
 
     def read(self, places: Array, waves: Array, size: int) -> Array:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
-            writers = self._marks[_WRITTEN].take(cells)
-            self._refuse("reads", _WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("reads", _UPDATED, self._marks[_UPDATED].take(cells) & ~own, cells, size)
-            _mark(self._marks[_READ], cells, own)
+            writers = self._marks[WRITTEN].take(cells)
+            self._refuse("reads", WRITTEN, writers * (writers & own == 0), cells, size)
+            self._refuse("reads", UPDATED, self._marks[UPDATED].take(cells) & ~own, cells, size)
+            _mark(self._marks[READ], cells, own)
         return self.peek(places, size)
 
     def write(self, places: Array, waves: Array, values: Array) -> None:
@@ -93,19 +108,19 @@ class Lds:
             return unequal
 
         if (marks := self._marks.take(cells, axis=1)).any():
-            is_news = differs() | (marks[_WRITTEN] == 0)
-            for kind in (_WRITTEN, _READ, _UPDATED):
+            is_news = differs() | (marks[WRITTEN] == 0)
+            for kind in (WRITTEN, READ, UPDATED):
                 self._refuse("writes", kind, (marks[kind] & ~own) * is_news, cells, size)
         self.poke(places, values)
-        _mark(self._marks[_WRITTEN], cells, own)
-        if (others := self._marks[_WRITTEN].take(cells) & ~own).any():
-            self._refuse("writes", _WRITTEN, others * differs(), cells, size)
+        _mark(self._marks[WRITTEN], cells, own)
+        if (others := self._marks[WRITTEN].take(cells) & ~own).any():
+            self._refuse("writes", WRITTEN, others * differs(), cells, size)
         return None
 
     def note_atomic(self, places: Array, waves: Array, size: int) -> None:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
-            writers = self._marks[_WRITTEN].take(cells)
-            self._refuse("updates", _WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("updates", _READ, self._marks[_READ].take(cells) & ~own, cells, size)
-            _mark(self._marks[_UPDATED], cells, own)
+            writers = self._marks[WRITTEN].take(cells)
+            self._refuse("updates", WRITTEN, writers * (writers & own == 0), cells, size)
+            self._refuse("updates", READ, self._marks[READ].take(cells) & ~own, cells, size)
+            _mark(self._marks[UPDATED], cells, own)

@@ -43,9 +43,13 @@ def as_windows(values: Array) -> Array:
     return np.ascontiguousarray(values).view(f"V{values.shape[1]}")[:, 0]
 
 
+def content_of(region: Region) -> Any:
+    return (ctypes.c_char * region.size).from_address(region.address)
+
+
 @functools.lru_cache(maxsize=256)
-def _windows_at(address: int, length: int, size: int) -> Array:
-    return windows((ctypes.c_char * length).from_address(address), size)
+def _windows_in(region: Region, size: int) -> Array:
+    return windows(content_of(region), size)
 
 
 class Memory:
@@ -91,7 +95,7 @@ class Memory:
             if is_bad.any() or (is_store and not region.is_writable):
                 place = int(np.arange(len(addresses))[chosen][is_bad.argmax()])
                 raise BadAccessError(self._complaint(int(addresses[place]), size, is_store), place)
-            yield _windows_at(region.address, region.size, size), chosen, offsets
+            yield _windows_in(region, size), chosen, offsets
 
     def load(self, addresses: Array, size: int, for_a_store: bool = False) -> Array:
         """A row of bytes for each address."""
@@ -105,9 +109,14 @@ class Memory:
             content[offsets] = as_windows(values)[chosen]
 
     def load_padded(self, address: int, size: int) -> Array:
-        """A compiler widens a scalar load that starts in a tensor, as far as no page can end."""
+        """A compiler widens a scalar load that starts in a tensor, as far as no page can end.
+        What it gets from past the end must not matter, and so is all ones."""
         region = self._regions[self._starts.searchsorted(np.uint64(address), "right") - 1]
         length = region.address + region.size - address
         if not 0 < length < size or address % size:
             length = size
-        return np.pad(self.load(np.array([address], np.uint64), length)[0], (0, size - length))
+        return np.pad(
+            self.load(np.array([address], np.uint64), length)[0],
+            (0, size - length),
+            constant_values=0xFF,
+        )

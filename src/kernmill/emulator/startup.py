@@ -14,7 +14,7 @@ from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH
 from .program import Program, aligned_zeros
-from .waves import LANE, Batch, Waves, pack_mask
+from .waves import CLAMPS_OVERFLOW, LANE, Batch, Waves, pack_mask
 
 Triple = tuple[int, int, int]
 
@@ -63,7 +63,7 @@ class Launch:
     def __init__(
         self, program: Program, kernel: Kernel, geometry: Geometry, arguments: Sequence[bytes]
     ) -> None:
-        self._program, self._kernel, self._geometry = program, kernel, geometry
+        self.program, self.kernel, self.geometry = program, kernel, geometry
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared
         self._scratch_bytes = kernel.descriptor.scratch_bytes
         self._scratch_bytes += _DYNAMIC_STACK_BYTES * bits(kernel.descriptor.properties, 11)
@@ -79,7 +79,7 @@ class Launch:
         )  # fmt: skip
 
     def _lay_out(self, arguments: Sequence[bytes]) -> Array:
-        grid, block, shared = self._geometry
+        grid, block, shared = self.geometry
         hidden = {
             **{f"block_count_{axis}": count for axis, count in zip("xyz", grid, strict=True)},
             **{f"group_size_{axis}": size for axis, size in zip("xyz", block, strict=True)},
@@ -88,10 +88,11 @@ class Launch:
             "shared_base": SHARED_APERTURE >> 32,
             "private_base": PRIVATE_APERTURE >> 32,
         }
-        listed, given = self._kernel.metadata.get(".args", ()), iter(arguments)
+        listed, given = self.kernel.metadata.get(".args", ()), iter(arguments)
         size = max((each[".offset"] + each[".size"] for each in listed), default=0)
-        size = max(size, self._kernel.metadata.get(".kernarg_segment_size", 0))
+        size = max(size, self.kernel.metadata.get(".kernarg_segment_size", 0))
         laid_out = aligned_zeros(size + -size % _ARGUMENT_PADDING + _ARGUMENT_PADDING)
+        laid_out[...] = 0xFF  # so that a load which is too wide shows
         for each in listed:
             kind, start, size = each[".value_kind"], each[".offset"], each[".size"]
             value = hidden.get(kind.removeprefix("hidden_"), 0).to_bytes(size, "little")
@@ -101,7 +102,7 @@ class Launch:
         return laid_out
 
     def _user_registers(self, scratch: int) -> list[int]:
-        descriptor, low_and_high = self._kernel.descriptor, _words(scratch)
+        descriptor, low_and_high = self.kernel.descriptor, _words(scratch)
         offered = (
             [low_and_high[0], low_and_high[1] | _SWIZZLED, 0xFFFFFFFF, _BY_LANE],
             _words(self._packet.ctypes.data),
@@ -118,12 +119,12 @@ class Launch:
         return words[: bits(descriptor.resources2, 1, 5)]
 
     def _set_scalars(self, waves: Waves, workgroups: Array, scratch: int, offsets: Array) -> None:
-        resources, user = self._kernel.descriptor.resources2, self._user_registers(scratch)
+        resources, user = self.kernel.descriptor.resources2, self._user_registers(scratch)
         waves.scalars[: len(user), :, 0] = np.array(user, np.uint32)[:, None]
-        numbers = np.unravel_index(workgroups[waves.workgroup], self._geometry.grid, order="F")
-        summary = (waves.number == 0) << 31 | self._geometry.waves
+        numbers = np.unravel_index(workgroups[waves.workgroup], self.geometry.grid, order="F")
+        summary = (waves.number == 0) << 31 | self.geometry.waves
         system = [each for bit, each in enumerate([*numbers, summary], 7) if bits(resources, bit)]
-        if self._program.code.architecture == "gfx942":
+        if self.program.code.architecture == "gfx942":
             waves.rows(FLAT_SCRATCH, 2)[:, :, 0] = waves.scratch.view("<u4").T
         elif bits(resources, 0):
             system.append(offsets)
@@ -131,19 +132,19 @@ class Launch:
             waves.scalars[register, :, 0] = values
 
     def _set_lanes(self, waves: Waves) -> None:
-        threads, block = waves.number[:, None] * LANES + LANE, self._geometry.block
+        threads, block = waves.number[:, None] * LANES + LANE, self.geometry.block
         exists = threads < math.prod(block)
         waves.rows(EXEC, 2)[:, :, 0] = pack_mask(exists).view("<u4").T
         waves.read_exec()
-        axes = bits(self._kernel.descriptor.resources2, 11, 2) + 1
+        axes = bits(self.kernel.descriptor.resources2, 11, 2) + 1
         ids = np.array(np.unravel_index(threads * exists, block, order="F")[:axes])
-        if self._program.code.architecture != "gfx908":
+        if self.program.code.architecture != "gfx908":
             ids = np.array([sum(each << 10 * axis for axis, each in enumerate(ids))])
         waves.vectors[: len(ids)] = ids
 
     def start(self, workgroups: Array, regions: Sequence[Region]) -> tuple[Waves, Array]:
         """The waves of these workgroups, and their scratch memory, which the caller keeps."""
-        kernel, count = self._kernel, self._geometry.waves
+        kernel, count = self.kernel, self.geometry.waves
         period = 2 * self._scratch_bytes * LANES  # the gap shows an overrun
         scratch = aligned_zeros(period * count * len(workgroups))
         scratch[...] = 0xFF
@@ -153,9 +154,9 @@ class Launch:
             Region.of("the queue", self._queue, False),
             Region.of("scratch memory", scratch)._replace(period=period),
         ]
-        memory = Memory([*regions, *self._program.regions, *own])
+        memory = Memory([*regions, *self.program.regions, *own])
         lds = Lds(self._lds_bytes, len(workgroups), count > 1)
-        batch = Batch(self._program.code, kernel, memory, lds, self._program.address)
+        batch = Batch(self.program.code, kernel, memory, lds, self.program.address)
         waves = Waves(batch, *divmod(np.arange(len(workgroups) * count), count))
         base, offsets = scratch.ctypes.data * bool(period), np.arange(len(waves)) * period
         waves.scratch[:, 0] = base + offsets
@@ -167,6 +168,7 @@ class Launch:
                 "the descriptor asks for directed rounding, which the emulator lacks"
             )
         waves.mode = bits(resources, 12, 8) | bits(resources, 21) << 8 | bits(resources, 23) << 9
+        waves.mode |= bits(resources, 26) << CLAMPS_OVERFLOW
         waves.pc = kernel.address + _PRELOAD_HEADER_BYTES * bool(
             bits(kernel.descriptor.preload, 0, 7)
         )

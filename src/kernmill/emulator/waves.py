@@ -14,6 +14,7 @@ from .operands import A0, EXEC, SCALAR_REGISTERS, V0
 
 # What a register or the LDS holds before its first write. It is a NaN in each float type.
 POISON = 0xFFFFFFFF
+CLAMPS_NAN, IS_IEEE, CLAMPS_OVERFLOW = 8, 9, 23  # bits of the MODE register
 LANE = np.arange(LANES, dtype=np.uint32)
 
 
@@ -51,6 +52,7 @@ class Waves:
         self.is_full = False
         self.mode = 0
         self.pc = self.steps = 0
+        self.loop = 0  # the last branch that went back
         self.has_ended = self.is_at_barrier = False
         self.parted: list[Waves] = []  # those that took another branch, for the scheduler
         self.counters, self.hazards = Counters(), Hazards()

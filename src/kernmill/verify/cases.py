@@ -7,7 +7,8 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kernmill_runtime.expressions import Expression
+from kernmill_runtime.device import Launch
+from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import layout_option
 
 from .rotation import Rotation
@@ -36,6 +37,7 @@ ON_A_STAND_IN = Budgets(
     Budget(1 << 16, 1 << 24, 16), Budget(1 << 17, 1 << 26, 24), Budget(1 << 18, 1 << 27, 128)
 )
 _FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
+_IDLE_BLOCKS_FOR_ONE = 64
 _HUGE_FLOPS = 1 << 37
 _RESTARTS = 30
 _SEED_OF_SHAPES = 1000
@@ -123,6 +125,14 @@ class CaseFinder:
         scope = self._solver.scope(values)
         return {t.name: math.prod(scope[t.name].shape) for t in self._signature.tensors}
 
+    def _blocks(self, launch: Launch) -> float:
+        """Those of a persistent kernel, which no smaller call would spare, are mostly idle."""
+        texts = self._solver.variant.entry["launches"][launch.number].get("grid", ())
+        of_a_call = {*self._signature.sizes, *(tensor.name for tensor in self._signature.tensors)}
+        axes = zip(texts, launch.grid, strict=False)
+        fixed = math.prod(n for text, n in axes if of_a_call.isdisjoint(parse(text).names))
+        return math.prod(launch.grid) / min(fixed, _IDLE_BLOCKS_FOR_ONE)
+
     def _cost(self, values: Values, budget: Budget) -> float:
         """The share of the budget that a valid call takes."""
         scope = self._solver.scope(values)
@@ -131,7 +141,7 @@ class CaseFinder:
         flops = attempt(self._wishes.flops, scope) if self._wishes.flops else 0
         return max(
             sum(self._elements(values).values()) / budget.elements,
-            sum(math.prod(launch.grid) for launch, _, _ in launches) / budget.blocks,
+            sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
             (flops or 0) / budget.flops,
         )
 

@@ -52,27 +52,27 @@ class Solver:
         self.shapes = shapes
         self.dtypes = {name: a.dtype(variant.types) for name, a in signature.arguments.items()}
         self.obstacle = ""  # what turned the last call away
-        self._variant = variant
+        self.variant = variant
         self._axes = {size for tensor in signature.tensors for size in tensor.shape or ()}
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
         self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
     def scope(self, values: Values) -> Values:
-        scope: Values = type_names(self._variant.types) | self._variant.entry["constants"] | values
+        scope: Values = type_names(self.variant.types) | self.variant.entry["constants"] | values
         for scalar in self.signature.scalars:
             scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
         self.signature.given(values).complete(scope)
         return scope
 
     def plan(self, scope: Values) -> Plan | str:
-        own = VariantScope(self._variant.entry, scope, {})
-        return self._variant.plan(own, set(), self.signature.given(scope).arguments)
+        own = VariantScope(self.variant.entry, scope, {})
+        return self.variant.plan(own, set(), self.signature.given(scope).arguments)
 
     def combinations(self) -> list[Values]:
         """Of the dynamic options' values, without those that are refused whatever the sizes."""
         options, found = self.signature.options, []
-        known = type_names(self._variant.types) | self._variant.entry["constants"]
+        known = type_names(self.variant.types) | self.variant.entry["constants"]
         for values in itertools.product(*options.values()):
             chosen = dict(zip(options, values, strict=True))
             scope = known | self.signature.given(chosen).constants
@@ -85,7 +85,7 @@ class Solver:
     def _shortfall(self, values: Values) -> tuple[int, float]:
         """How many computed axes have no value, and by how much the rest fall short of 1."""
         signature = self.signature.given(values)
-        scope = type_names(self._variant.types) | values | signature.constants
+        scope = type_names(self.variant.types) | values | signature.constants
         for name, size in signature.derived.items():
             scope[name] = attempt(size, scope)
         lengths = [attempt(size, scope) for size in self._axes]
@@ -136,7 +136,7 @@ class Solver:
         try:
             scope = self.scope(values)
         except _INVALID:
-            scope = self._variant.entry["constants"] | values
+            scope = self.variant.entry["constants"] | values
         numbers = [attempt(term, scope) for term in self._terms]
         return {n for n in numbers if type(n) is int and 0 < n < 1 << 24}
 

@@ -1,6 +1,7 @@
 """The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from ...config.spec import BackendTraits
@@ -47,11 +48,12 @@ class AmdgcnBackend(Backend):
 
     def compile_action(self, variant: Variant) -> Action:
         implementation, toolchain = variant.implementation, self._toolchains.find(variant.target)
+        named = re.findall(r"(?m)^(?:-Wa,)?-I,?\n?(.+)", "\n".join(implementation.flags))
         parts = {
             "LLVM": toolchain.identity,
             "target": variant.target.name,
             "flags": implementation.flags,
-            "include": [os.path.dirname(implementation.source), *implementation.include],
+            "include": [os.path.dirname(implementation.source), *implementation.include, *named],
             "launches": [limits.demands(launch) for launch in variant.by_launch()],
         }
         places = {"clang": toolchain.clang, "linker": toolchain.linker}
@@ -82,4 +84,6 @@ class AmdgcnBackend(Backend):
 
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         name = os.path.basename(variant.implementation.source).removesuffix(".j2")
-        return StandIn("emulated", EMULATOR, {}, {}, {"rendered": name})
+        sgprs = {kernel["symbol"]: kernel["sgprs"] for kernel in facts["kernels"]}
+        settings = {"timeout": variant.kernel.timeout, "sgprs": sgprs}
+        return StandIn("emulated", EMULATOR, settings, {}, {"rendered": name})

@@ -32,6 +32,11 @@ _PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 _STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
 _STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
 _SHOWN_LINES = 12
+_OF_A_KERNEL = (
+    ".name, .symbol, .kernarg_segment_size, .kernarg_segment_align, .group_segment_fixed_size, "
+    ".private_segment_fixed_size, .wavefront_size, .sgpr_count, .vgpr_count and "
+    ".max_flat_workgroup_size"
+)
 
 
 def run_llvm(
@@ -72,10 +77,12 @@ def _failure(done: subprocess.CompletedProcess[str]) -> BuildError:
     first = next((number for number, line in enumerate(lines) if "error" in line), 0)
     shown = lines[first : first + _SHOWN_LINES] or [f"LLVM exited with status {done.returncode}"]
     shown += ["..."] * (len(lines) > first + _SHOWN_LINES)
+    if "invalid HSA metadata" in shown[0]:
+        shown.append(f"each kernel needs {_OF_A_KERNEL}; each argument .size, .offset, .value_kind")
     return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{_readable(done.stdout)}")
 
 
-def _judge(job: Job, files: dict[str, bytes]) -> dict[str, Any]:
+def _judge(job: Job, text: str, files: dict[str, bytes]) -> dict[str, Any]:
     try:
         code = CodeObject(files[CODE_OBJECT])
     except CodeObjectError as error:
@@ -83,7 +90,7 @@ def _judge(job: Job, files: dict[str, bytes]) -> dict[str, Any]:
     kernels, resources, rejections = [], [], list[str]()
     for demanded in job.parts["launches"]:
         check_kernel(kernel := find_kernel(code, demanded), demanded)
-        kernels.append(limits.describe(code, kernel))
+        kernels.append(limits.describe(code, kernel, text))
         resources.append(resources_of(code, kernel, demanded["block"], demanded["shared"]))
         rejections += limits.rejections(demanded, kernels[-1], job.parts["target"])
     return {"kernels": kernels, "resources": resources, "rejected": next(iter(rejections), None)}
@@ -112,7 +119,7 @@ def _build(job: Job, copies: Copies) -> tuple[dict[str, Any], dict[str, bytes]] 
     files = {name: read_or_none(f"{job.scratch}/{name}") or b"" for name in (CODE_OBJECT, OBJECT)}
     if warnings := _readable(done.stdout):
         files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "rendered source") + "\n")
-    return _judge(job, files), files
+    return _judge(job, code, files), files
 
 
 def assemble(job: Job) -> Product:

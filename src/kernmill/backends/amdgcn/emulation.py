@@ -20,6 +20,9 @@ from ...workers.action import SOURCE
 from ..emulation import GpuEmulator
 from .assembler import OBJECT
 
+# Turns `timeout` into a count, so that the verdict on a long loop is the same on any machine.
+_INSTRUCTIONS_A_SECOND = 50_000
+
 
 def lack_of(program: Program, symbol: str) -> str | None:
     unknown = program.unknown_instructions(symbol)
@@ -56,6 +59,11 @@ class Emulated(GpuEmulator):
             program = Program(content)
         except CodeObjectError as error:
             raise StandInLimitError(f"the emulator cannot load it: {error}") from None
+        for name, count in self.settings.get("sgprs", {}).items():
+            kernel = program.code.kernel(name)
+            program.code.kernels[name] = kernel._replace(
+                registers=kernel.registers._replace(scalar=count)
+            )
         return path, program
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
@@ -65,16 +73,19 @@ class Emulated(GpuEmulator):
         if lack := self._lacks[key]:
             raise StandInLimitError(lack)
         geometry = Geometry(launch.grid, launch.block, launch.shared)
+        limit = int(_INSTRUCTIONS_A_SECOND * self.settings["timeout"])
 
         def start(values: list[Any], stream: int) -> None:
             arguments = list(map(_as_bytes, launch.types, values))
+            regions = [Region(*each) for each in self.tensors]
             try:
-                run(program, launch.symbol, geometry, arguments, [Region(*t) for t in self.tensors])
+                run(program, launch.symbol, geometry, arguments, regions, limit)
             except UnsupportedError as error:
                 raise StandInLimitError(str(error).partition("\n")[0]) from None
             except KernelFaultError as error:
                 fault = self._describe(error, path, program, launch)
-                raise KernelEndedError(f"has a fault: {fault}") from None
+                advice = "\nif it is only long, raise `timeout`" * ("may never end" in fault)
+                raise KernelEndedError(f"has a fault: {fault}{advice}") from None
             except CodeObjectError as error:
                 raise KernelEndedError(f"cannot be launched: {error}") from None
 

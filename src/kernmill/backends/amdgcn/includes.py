@@ -12,16 +12,21 @@ from ...project import KERNELS
 from ...text import decode, encode
 from . import legacy
 
-_COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"|(?:;|//)[^\n]*|/\*.*?\*/', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(
+    r'"(?:\\.|[^"\\\n])*"|(?:;|//|^[ \t]*#)[^\n]*|/\*.*?\*/', re.DOTALL | re.MULTILINE
+)
 _INCLUDE = re.compile(r'(?i)(?<![\w.])\.(include|incbin)\b[ \t]*("(?:\\.|[^"\\\n])*")?')
 _PREPROCESSOR = re.compile(r"(?m)^[ \t]*#(include[ \t]*[<\"]|define[ \t]|ifn?def[ \t]|if[ \t(])")
 
 
 def _without_comments(text: str) -> str:
-    """All else stays in its place."""
-    return _COMMENT_OR_STRING.sub(
-        lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0]), text
-    )
+    """All else stays in its place, and so does what was meant for a C preprocessor."""
+
+    def blanked(found: re.Match[str]) -> str:
+        is_kept = found[0][0] == '"' or _PREPROCESSOR.match(found[0])
+        return found[0] if is_kept else re.sub(r"[^\n]", " ", found[0])
+
+    return _COMMENT_OR_STRING.sub(blanked, text)
 
 
 def _line_mark(name: str, line: int) -> str:
@@ -82,4 +87,4 @@ class Copies:
             name = self._include(found[2][1:-1], beside, found[1].lower() == "include")
             rest = bare[found.end(2) :].rstrip()
             lines += [f'{line[: found.start(2)]}"{name}"{rest}\n', _line_mark(shown, number + 1)]
-        self._write(copy, encode("".join(lines)))
+        self._write(copy, encode("".join(lines) + "\n\n"))  # or its last line would have no number

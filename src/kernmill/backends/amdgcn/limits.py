@@ -73,8 +73,12 @@ def reported_excess(said: str, target: str) -> str | None:
     return None
 
 
-def describe(code: CodeObject, kernel: Kernel) -> dict[str, Any]:
+def describe(code: CodeObject, kernel: Kernel, text: str) -> dict[str, Any]:
+    """The source says exactly how many SGPRs it has, where the code object rounds."""
+    own = (each for each in _DESCRIPTOR.findall(text) if each.split()[:1] == [kernel.name])
+    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", "".join(own))
     return {
+        "sgprs": max(map(int, sgprs), default=kernel.registers.scalar),
         "symbol": kernel.name,
         "lds": kernel.descriptor.lds_bytes,
         "scratch": kernel.descriptor.scratch_bytes,

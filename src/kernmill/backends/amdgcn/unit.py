@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -137,6 +138,11 @@ def complete(variant: Variant, text: str) -> Source:
         numbers = {name: v for name, v in variant.choices.items() if isinstance(v, int)}
         numbers |= {f"{name}.size": DTYPES[dtype].size for name, dtype in variant.types.items()}
         lines += [f".set {name}, {int(value)}" for name, value in numbers.items()]
+        for name in numbers:  # the file's own value gives way
+            own = (
+                rf"(?m)^[ \t]*(\.(set|equ)[ \t]+{re.escape(name)}[ \t]*,|{re.escape(name)}[ \t]*=)"
+            )
+            text = re.sub(own, r"; \g<0>", text, count=1)
         words = {name: v for name, v in variant.choices.items() if isinstance(v, str)}
         pairs = (*words.items(), *variant.types.items())
         lines += [f".set {name}.{word}, 1" for name, word in pairs if word.isidentifier()]

@@ -141,11 +141,12 @@ class TritonBackend(Backend):
     def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
         file, lack = variant.implementation.source.removesuffix(".j2"), facts["emulator_lacks"]
         if variant.target.name in EMULATED and not lack:
+            timeout = {"timeout": variant.kernel.timeout}
             places = {
                 "rendered": os.path.basename(file),
                 "compile": self.compile_action(variant).parts,
             }
-            return StandIn("emulated", f"{__name__}.emulation:Emulated", {}, {}, places)
+            return StandIn("emulated", f"{__name__}.emulation:Emulated", timeout, {}, places)
         if facts["interpreter_lacks"]:
             lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
             return f"{lacks}, and {facts['interpreter_lacks']}"

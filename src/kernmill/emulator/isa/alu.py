@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..access import Reader, dtype_of, reader, writer
+from ..errors import UnsupportedError
 from ..instruction import Instruction, Step
 from ..memory import Array
 from ..operands import Operand
-from ..waves import LANE, Waves
+from ..waves import CLAMPS_NAN, CLAMPS_OVERFLOW, IS_IEEE, LANE, Waves
 from .permutations import dpp_control
 from .table import define
 
@@ -17,7 +18,6 @@ Function = Callable[..., Any]
 
 # In the MODE register, whose bits say that subnormal inputs, and results, are kept.
 KEEPS_SUBNORMALS = {"f32": 4, "f16": 6, "f64": 6}
-CLAMPS_NAN = 8
 _SCALES = (1, 2, 4, 0.5)
 
 
@@ -25,6 +25,11 @@ def flushed(values: Array) -> Array:
     return np.where(
         abs(values) < np.finfo(values.dtype).tiny, np.copysign(0, values), values
     ).astype(values.dtype, copy=False)
+
+
+def within(values: Array, most: float) -> Array:
+    """True infinities stay."""
+    return np.where(np.isinf(values), values, values.clip(-most, most))
 
 
 def source(instruction: Instruction, operand: Operand) -> Reader:
@@ -49,9 +54,15 @@ def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array
     must_keep, may_keep = instruction.has("keeps subnormals"), not instruction.has("flushes")
 
     def finish(waves: Waves, values: Array) -> Array:
+        if type_name == "f16" and waves.mode >> CLAMPS_OVERFLOW & 1:
+            if values.dtype == dtype and np.isinf(values).any():
+                raise UnsupportedError(
+                    "may overflow under FP16_OVFL, which the emulator cannot tell"
+                )
+            values = within(values, float(np.finfo(dtype).max))
         values = values.astype(dtype, copy=False)
         keeps = waves.mode >> bit & 1
-        if scale != 1 and not keeps:  # the hardware ignores a scale where it keeps subnormals
+        if scale != 1 and not keeps and not waves.mode >> IS_IEEE & 1:  # else it is ignored
             values = values * dtype.type(scale)
         if is_clamped:
             floor = np.fmax if waves.mode >> CLAMPS_NAN & 1 else np.maximum

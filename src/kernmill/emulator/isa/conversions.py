@@ -7,10 +7,12 @@ import numpy as np
 from ..access import bits_of, dtype_of, reader, writer
 from ..instruction import Instruction, Step
 from ..memory import Array
-from ..waves import Waves
-from .alu import Function, alu
+from ..waves import CLAMPS_OVERFLOW, Waves
+from .alu import Function, alu, within
 from .formats import BYTE_FLOATS, numpy_type
 from .table import define
+
+_LARGEST = {"fp8": 240, "bf8": 57344}
 
 
 def _saturated(values: Array, type_name: str) -> Array:
@@ -61,10 +63,10 @@ def _two_to_byte_floats(instruction: Instruction) -> Step:
     readers, write = [*map(reader, instruction.sources)], writer(instruction.results[0])
 
     def step(waves: Waves) -> None:
-        low, high = (
-            bits_of(read(waves).astype(numpy_type(instruction.function))).astype(np.uint16)
-            for read in readers
-        )
+        values, name = [read(waves) for read in readers], instruction.function
+        if waves.mode >> CLAMPS_OVERFLOW & 1:
+            values = [within(each, _LARGEST[name]) for each in values]
+        low, high = (bits_of(each.astype(numpy_type(name))).astype(np.uint16) for each in values)
         write(waves, low | high << 8, waves.active)
 
     return step

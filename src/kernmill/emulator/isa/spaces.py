@@ -6,6 +6,7 @@ import numpy as np
 
 from ..code_object import LANES
 from ..errors import KernelFaultError, UnsupportedError
+from ..lds import READ, UPDATED, WRITTEN, Access
 from ..memory import Array, BadAccessError
 from ..waves import LANE
 from .transfers import Atomic, Lanes, update
@@ -41,19 +42,21 @@ class Local:
         self._workgroups = lanes.of(waves.workgroup[:, None])
         self._waves = lanes.of(waves.number[:, None])
 
-    def _places(self, size: int, verb: str) -> Array:
-        return self._lds.locate(self._workgroups, self._addresses, size, verb)
+    def _access(self, kind: int, size: int) -> Access:
+        verb = ("reads", "writes", "updates")[kind]
+        places = self._lds.locate(self._workgroups, self._addresses, size, verb)
+        self.lanes.waves.counters.accesses.append(access := Access(kind, places, self._waves, size))
+        return access
 
     def load(self, size: int) -> Array:
-        return self._lds.read(self._places(size, "reads"), self._waves, size)
+        return self._lds.read(self._access(READ, size).places, self._waves, size)
 
     def store(self, values: Array) -> None:
-        self._lds.write(self._places(values.shape[1], "writes"), self._waves, values)
+        self._lds.write(self._access(WRITTEN, values.shape[1]).places, self._waves, values)
 
     def update(self, atomic: Atomic, operands: Array) -> Array:
-        size = operands.shape[1] // atomic.operands
-        places = self._places(size, "updates")
-        self._lds.note_atomic(places, self._waves, size)
+        _, places, waves, size = self._access(UPDATED, operands.shape[1] // atomic.operands)
+        self._lds.note_atomic(places, waves, size)
         return update(atomic, places, operands, self._lds.peek, self._lds.poke)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..access import PRIVATE_APERTURE, SHARED_APERTURE, put, reader
-from ..errors import UnsupportedError
+from ..errors import KernelFaultError, UnsupportedError
 from ..instruction import Instruction, Step
 from ..memory import Array
 from ..operands import FLAT_SCRATCH, Operand
@@ -79,6 +79,9 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
     # With a stride and an index, the records are counted, and otherwise the bytes.
     has_records = (stride != 0) & (bool(instruction.address[0]) | (adds_lane != 0))
     room = np.where(has_records, (index < records) * size, records - offset) * waves.active
+    if (is_unbound := (room > 0) & (flags >> 15 & 15 == 0) & (adds_lane == 0)).any():
+        cause = "has a buffer whose data format is 0; its fourth word should be such as 0x20000"
+        raise KernelFaultError(cause, *divmod(int(is_unbound.argmax()), len(LANE)))
     if instruction.results and (room < size).any():
         result = instruction.results[0]
         transfer = instruction.function
