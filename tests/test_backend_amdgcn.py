@@ -171,6 +171,16 @@ def test_a_file_as_windows_or_a_browser_saves_it(project):
     assert tree(project / "generated/bundle") == before
 
 
+@pytest.mark.parametrize(
+    "key", ["include: inc", "flags: -I kernels/inc", "flags: -Wa,-Ikernels/inc"]
+)
+def test_folders_to_include_from(project, key):
+    take(project, "total").edit("configs/total.yaml", "    guard:", f"    {key}\n    guard:")
+    (project / "kernels/inc").mkdir()
+    (project / "kernels/buffers.inc").rename(project / "kernels/inc/buffers.inc")
+    project.run("compile")
+
+
 def test_a_file_for_another_gpu_is_rejected(project):
     take(project, "matmul").run("targets=gfx942")
     assert only_row(project)["reason"] == "is written for gfx90a, as its .amdgcn_target says"
