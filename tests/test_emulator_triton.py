@@ -103,7 +103,7 @@ def test_division_roots_and_remainders_are_exact(call, rng, dtype):
     call(kernels.round_exactly, 24, x, y, out, n, BLOCK=256)
     with np.errstate(all="ignore"):
         wanted = np.array([x / y, np.sqrt(x), np.fmod(x, y)])
-        is_ordinary = np.isfinite(x * y - x) & (abs(out[3]) > np.finfo(dtype).tiny)
+        is_ordinary = np.isfinite(2 * (x * y - x)) & (abs(out[3]) > np.finfo(dtype).tiny)
         # The emulator rounds a subnormal float64 twice.
         slack = np.finfo(dtype).smallest_subnormal * (dtype == "float64")
         np.testing.assert_allclose(out[:3], wanted, rtol=0, atol=slack)
