@@ -203,7 +203,9 @@ implementations:
     targets: sm_90
     types: {T: [bfloat16, float16, float8_e4m3fn]}
     dynamic: [has_bias, activation]
-    constraints: *layouts
+    constraints:
+      - *layouts
+      - T.size == 2 or target not in ("sm_80", "sm_86", "sm_87")  # which have no float8
     tunables: {BM: 64, BN: 64, BK: 64, num_warps: 4, num_stages: 3}
     suits: *unaligned
     grid: batch * cdiv(m, BM) * cdiv(n, BN)

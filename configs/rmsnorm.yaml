@@ -36,6 +36,7 @@ implementations:
     include: common
     targets: sm_90
     optional: true
+    constraints: target in ("sm_90", "sm_90a")
     dynamic: has_weight
     tunables:
       - {layout: aligned, bytes: 32, above: 0, up_to: 128}

@@ -28,6 +28,7 @@ implementations:
     include: common
     targets: sm_90
     optional: true
+    constraints: target in ("sm_90", "sm_90a")
     tunables:
       - {layout: aligned, bytes: 32, above: 0, up_to: 128}
       - {layout: aligned, bytes: 64, above: 128, up_to: 16384}

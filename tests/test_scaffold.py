@@ -12,7 +12,7 @@ import yaml
 
 from kernmill import scaffold
 from kernmill.errors import BuildError
-from support import CHECKOUT, EXAMPLE, Project, tree
+from support import CHECKOUT, EXAMPLE, Project, needs_triton, tree
 
 
 def test_an_empty_project_builds_an_empty_bundle(project):
@@ -94,3 +94,15 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         subprocess.run([python, "-m", *arguments], check=True, cwd=root, env=project.env)
     lib, ones = project.load(), np.ones((2, 2), np.float32)
     assert (lib.gelu(9 * ones)[0, 0], lib.scale(ones[0])[0]) == (9, 2)
+
+
+@needs_triton
+def test_the_library_builds_for_an_older_gpu_on_request(project):
+    """The row kernels' CUDA needs clusters, and matmul's float8 a later GPU."""
+    scaffold.add(str(project.root), ["matmul", "softmax", "layernorm", "rmsnorm"])
+    project.run("expand", "compile:softmax", "targets=sm_80")
+    for path in (project / "generated").glob("*/variants.json"):
+        variants = json.loads(path.read_text())["variants"]
+        assert {each["implementation"] for each in variants} in ({"tiled"}, {"passes"})
+        assert not [each for each in variants if "float8" in each["types"]["T"]]
+    assert len(list((project / "generated/softmax").glob("*/kernel.cubin"))) >= 3
