@@ -137,13 +137,15 @@ def lending_digests(store):
         yield
         return
     common, own = Path(_home[0], "digests"), store / "v1/digests"
-    if common.exists() and not store.exists():
-        shutil.copytree(common, own, dirs_exist_ok=True)
+    # A test may be trimming or damaging its store meanwhile.
+    with contextlib.suppress(OSError):
+        if common.exists() and not store.exists():
+            shutil.copytree(common, own, dirs_exist_ok=True)
     yield
-    for path in own.glob("*/*"):
-        if not (kept := common / path.relative_to(own)).exists():
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(OSError):  # a test may be trimming or damaging its store
+    with contextlib.suppress(OSError):
+        for path in own.glob("*/*"):
+            if not (kept := common / path.relative_to(own)).exists():
+                kept.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, kept)
 
 
