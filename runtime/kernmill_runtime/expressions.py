@@ -97,6 +97,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "abs": (abs, 1, 1),
     "cdiv": (lambda top, bottom: -(-top // bottom), 2, 2),
     "next_pow2": (lambda value: 1 << max(math.ceil(value) - 1, 0).bit_length(), 1, 1),
+    "gcd": (math.gcd, 2, 2),
     "index": (_index, 2, 2),
     "aligned": (_aligned, 2, 2),
     "stride": (_stride, 2, 2),

@@ -27,6 +27,8 @@ REPORT_STAMP = f"{STATE}/report"
 SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
 ORIGIN = f"{GENERATED}/.origin"  # in the mirror that `kernmill.build` makes: a link to the original
+BUILT_IN = "kernmill:"  # in place of a file's path, it starts the name of a module of ours
+CONFIG_SUFFIXES = (".yaml", ".yml", ".config")
 
 _KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RESERVED_NAMES = (
@@ -74,13 +76,17 @@ def check_kernel_name(name: str, place: str) -> None:
         raise BuildError(f"{place}: rename it; {GENERATED}/{name} is taken by other output")
 
 
+def is_misa_file(path: str) -> bool:
+    return path.lower().endswith(".config")
+
+
 def find_configs(root: str) -> dict[str, list[str]]:
     """Each kernel's name, and the files that claim it: more than one is that kernel's error."""
     found: dict[str, list[str]] = {}
     folder = os.path.join(root, CONFIGS)
     for file_name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         name, suffix = os.path.splitext(file_name)
-        if suffix.lower() not in (".yaml", ".yml") or name.startswith("."):
+        if suffix.lower() not in CONFIG_SUFFIXES or name.startswith("."):
             continue
         path = f"{CONFIGS}/{file_name}"
         check_kernel_name(name, path)

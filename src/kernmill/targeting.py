@@ -30,8 +30,7 @@ def _listed(implementation: Implementation) -> Iterator[Target]:
 def _unlisted(
     kernel: KernelSpec, chosen: Implementation, selector: str, is_for_elsewhere: bool
 ) -> Iterator[Target]:
-    names = (name for each in kernel.implementations for name in each.targets)
-    fixed = (find_target(name) for name in names if not is_relative(name))
+    fixed = (find_target(name) for name in kernel.listed_targets if not is_relative(name))
     is_listed, target = any(_selects(selector, each) for each in fixed), find_target(selector)
     if target.kind != "cpu":
         yield from [target] * (chosen.backend.builds(target) and not is_listed)

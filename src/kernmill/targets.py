@@ -43,6 +43,10 @@ _AMD = {
 # Early models of the MI300, which LLVM has dropped.
 SUCCESSORS = {"gfx940": "gfx942", "gfx941": "gfx942"}
 SUCCESSION = "LLVM knows neither gfx940 nor gfx941 any more, so gfx942 stands for them"
+OLD_CODE_OBJECT = "LLVM knows no code object version {} any more, so it is built as version 5"
+# MISA's files may name these. No backend builds for them.
+_ONLY_NAMED = ("gfx900", "gfx906", "gfx1030")
+AMD_NAMES = (*_AMD, *SUCCESSORS, *_ONLY_NAMED)
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
 # Any CPU level can have the suffix; these are the two that Macs are sold with.
 _FOR_MACS = (f"aarch64{_MACOS_SUFFIX}", f"x86-64-v3{_MACOS_SUFFIX}")
@@ -52,7 +56,7 @@ NAMES = (HOST, *_VECTOR_BYTES, *_FOR_MACS, *_NVIDIA, *_AMD)
 @dataclass(frozen=True)
 class Target:
     base: str
-    kind: str  # "cpu", "nvidia" or "amd"
+    kind: str  # "cpu", "nvidia", "amd" or "other"
     level: int  # orders the targets of one kind
     features: tuple[str, ...] = ()
     vector_bytes: int = 16
@@ -130,4 +134,6 @@ def find_target(name: str) -> Target:
     if base in _AMD:
         warp_size = 64 if base.startswith("gfx9") else 32
         return Target(base, "amd", list(_AMD).index(base), (), 16, warp_size, _AMD[base])
+    if base in _ONLY_NAMED:
+        return Target(base, "other", 0)
     raise BuildError(f"unknown target {name}; known: {', '.join(NAMES)}")

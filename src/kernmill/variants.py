@@ -41,6 +41,8 @@ class Variant:
     @functools.cached_property
     def id(self) -> str:
         """Follows from this variant alone, so it stays the same when others come and go."""
+        if self.implementation.label:
+            return f"{self.implementation.label}-{self.target.name}"
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
         choices = _spell(self.options), _spell(self.tunables)
         words = [self.implementation.name, *dtypes, *choices, self.target.name]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..errors import BuildError, suggestion
 from ..project import (
+    CONFIG_SUFFIXES,
     CONFIGS,
     GENERATED,
     KERNELS,
@@ -95,7 +96,7 @@ def _find(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Seque
         return path, configs, _IN_A_PROJECT
     folder, file = os.path.split(path)
     if not os.path.isfile(path):
-        hint = suggestion(file, [n for n in entries(folder) if n.endswith((".yaml", ".yml"))])
+        hint = suggestion(file, [n for n in entries(folder) if n.endswith(CONFIG_SUFFIXES)])
         raise BuildError(f"{path} does not exist{hint}")
     name, root = _name(name, os.path.splitext(file)[0], path), os.path.dirname(folder)
     marks = (f"{root}/{mark}" for mark in ("dodo.py", KERNELS))

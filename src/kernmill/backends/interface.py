@@ -70,7 +70,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def complete(self, variant: Variant, text: str) -> Source:
-        """Puts around the user's text what the compiler needs. Called for each of `by_source`."""
+        """Puts around the user's text what the compiler needs. Called for each of `by_source`.
+
+        A backend that `writes_its_source` gets no text, and returns all of it.
+        """
 
     @abc.abstractmethod
     def artifact_names(self, variant: Variant) -> Sequence[str]:
@@ -83,6 +86,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
+
+    def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
+        """The sizes and scalars to verify on, if it knows better ones than a search would find."""
+        return ()
 
     def caveat(self, variant: Variant) -> str | None:
         """What a build says of an implementation on this target, such as a feature it lacks."""

@@ -51,7 +51,7 @@ class KernelFacts:
         return read_shapes(node, self.signature, types, self.is_sound)
 
 
-def _read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
+def read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
     targets = []
     for item in node.items():
         for name in item.text().split(","):
@@ -136,11 +136,15 @@ def _combine_options(
     return tuple(dict(zip(compiled, values, strict=True)) for values in chosen)
 
 
+def check_name(name: str, node: Node) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}", name):
+        node.note("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
+
+
 def _read_implementation(
     name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
 ) -> Implementation:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}", name):
-        node.note("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
+    check_name(name, node)
     errors, namespace = node.document.errors, kernel.namespace
     backend = _read_backend(node, surroundings)
     fields = Fields(node, (*keys.IMPLEMENTATION, *backend.keys))
@@ -167,7 +171,7 @@ def _read_implementation(
     read_let(fields["let"], namespace, of_a_call, tunables, conditions)
     constraints = tuple(namespace.check_fixed(each, of_a_variant, True) for each in conditions)
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
-    targets = fields.read("targets", lambda n: _read_targets(n, backend), backend.default_targets)
+    targets = fields.read("targets", lambda n: read_targets(n, backend), backend.default_targets)
     has_a_space = namespace.is_whole and targets and len(errors) == errors_before_the_space
     workspace = read_workspace(fields["workspace"], kernel.types, namespace, of_a_call, tuned)
     of_a_launch = [*of_a_call, *(each.tensor.name for each in workspace)]

@@ -110,7 +110,7 @@ DESCRIPTOR = {
 }
 
 IMPLEMENTATION = {
-    "backend": Key("What builds it: c (also for C++), cuda, triton or amdgcn.", _TEXT),
+    "backend": Key("What builds it: c (also for C++), cuda, triton, amdgcn or igemm.", _TEXT),
     "source": Key("A file under kernels/, or several. *.j2 is rendered with Jinja.", _TEXTS),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", _TEXTS),
     "optional": Key("It is left out, with a note, where its compiler is missing.", _FLAG),
@@ -163,6 +163,28 @@ OF_SOME_BACKENDS = {
     ),
 }
 
+SEQUENCE = {
+    "lmk": Key("gemm_k_per_block is at least so many times an MFMA's depth.", _NUMBER),
+    "cgt": Key("No thread length is above its cluster length.", _VALUE),
+    "exv": Key("With nxe, no vector loads along the pixels.", _VALUE),
+    "bev": Key("Without nxe, no vector load along the pixels is wider than nxb.", _VALUE),
+}
+
+# An implementation with `backend: igemm` has these, and its kernel only those that follow.
+OF_A_GENERATOR = {
+    "backend": Key("The convolution generator.", {"enum": ["igemm"]}),
+    **{key: IMPLEMENTATION[key] for key in ("targets", "optional", "constraints")},
+    "tunables": Key(
+        "MISA's keys. The variants are the product; a list is a union of products.",
+        _one_or_more(_by_name(_one_or_more(_EXPRESSIONS))),
+    ),
+    "sequence": Key(
+        "Enumerates the tilings of each block: true, or the sequencer's options.",
+        {"anyOf": [_FLAG, table(SEQUENCE)]},
+    ),
+}
+BESIDE_A_GENERATOR = ("description", "tolerance", "timeout", "on_failure", "implementations")
+
 KERNEL = {
     "description": Key("What the kernel computes, for `help()`.", _TEXT),
     "types": Key("Type variables and their dtypes. Every combination is built.", _TYPES),
@@ -201,9 +223,16 @@ KERNEL = {
 
 def json_schema() -> Schema:
     anchors = "|".join(prefix.replace(".", r"\.") for prefix in ANCHOR_PREFIXES)
+    generated = _by_name(table(OF_A_GENERATOR, "backend", "targets", "tunables"))
+    of_a_generator = {key: KERNEL[key] for key in BESIDE_A_GENERATOR}
+    of_a_generator["implementations"] = KERNEL["implementations"]._replace(schema=generated)
+    ignored: Schema = {"patternProperties": {f"^({anchors})": {}}}
+    is_generator = {"properties": {"backend": {"const": "igemm"}}, "required": ["backend"]}
+    all_are = {"minProperties": 1, "additionalProperties": is_generator}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A kernmill config",
-        **table(KERNEL, "reference", "implementations"),
-        "patternProperties": {f"^({anchors})": {}},
+        "if": {"properties": {"implementations": all_are}, "required": ["implementations"]},
+        "then": table(of_a_generator) | ignored,
+        "else": table(KERNEL, "reference", "implementations") | ignored,
     }

@@ -5,19 +5,20 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
+from ..project import is_misa_file
 from ..quantities import parse_share, parse_size
 from ..targets import find_target
 from . import keys, names
 from .data import read_data
 from .document import Fields, Node, parse_document
+from .igemm.from_yaml import read_generated, uses_the_generator
+from .igemm.misa import read_misa
 from .implementation import KernelFacts, read_implementation
 from .names import Namespace
 from .paths import Surroundings, read_function
 from .peers import read_peers
 from .signature import read_signature, read_types
-from .spec import DataRule, Implementation, KernelSpec, Trim, Types
-
-DEFAULT_TIMEOUT = 60.0
+from .spec import DEFAULT_TIMEOUT, DataRule, Implementation, KernelSpec, Trim, Types
 
 
 def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
@@ -85,10 +86,9 @@ def _read_implementations(
     return tuple(implementations)
 
 
-def read_config(name: str, path: str, content: bytes, surroundings: Surroundings) -> KernelSpec:
-    """Raises one BuildError, with a line for each of the file's errors."""
-    root = parse_document(path, content)
-    fields, namespace = Fields(root, keys.KERNEL), Namespace(root.document)
+def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surroundings) -> KernelSpec:
+    """With all but what a generated kernel has too."""
+    root, namespace = fields.node, Namespace(fields.node.document)
     fields.require("reference", "implementations")
     errors_before_the_signature = len(root.document.errors)
     types: tuple[Types, ...] = ({},)
@@ -106,7 +106,7 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         arguments = signature, types, namespace, surroundings
         return read_data(node, *arguments) if namespace.is_whole else {}
 
-    spec = KernelSpec(
+    return KernelSpec(
         name=name,
         path=path,
         signature=signature,
@@ -114,16 +114,32 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         reference=fields.read("reference", lambda n: read_function(n, surroundings), ("", "")),
         data=fields.read("data", data, {}),
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
-        tolerance=fields.read("tolerance", _read_tolerance, None),
-        timeout=fields.read("timeout", _read_positive, DEFAULT_TIMEOUT),
-        on_failure=fields.read("on_failure", lambda node: node.word("stop", "skip"), "stop"),
+        tolerance=None,
+        timeout=DEFAULT_TIMEOUT,
+        on_failure="stop",
         build=fields.read("build", lambda node: node.word("all", "tuned"), "all"),
         trim=fields.read("trim", _read_trim, Trim()),
-        description=fields.read("description", Node.text, None),
         implementations=fields.read(
             "implementations", lambda node: _read_implementations(node, kernel, surroundings), ()
         ),
         peers=fields.read("peers", lambda node: read_peers(node, surroundings), ()),
+    )
+
+
+def read_config(name: str, path: str, content: bytes, surroundings: Surroundings) -> KernelSpec:
+    """Raises one BuildError, with a line for each of the file's errors."""
+    if is_misa_file(path):
+        return read_misa(name, path, content, surroundings)
+    root = parse_document(path, content)
+    fields = Fields(root, keys.KERNEL)
+    read = read_generated if uses_the_generator(root) else _read_kernel
+    spec = read(name, path, fields, surroundings)
+    spec = dataclasses.replace(
+        spec,
+        tolerance=fields.read("tolerance", _read_tolerance, None),
+        timeout=fields.read("timeout", _read_positive, spec.timeout),
+        on_failure=fields.read("on_failure", lambda node: node.word("stop", "skip"), "stop"),
+        description=fields.read("description", Node.text, spec.description),
     )
     root.document.raise_errors()
     return spec

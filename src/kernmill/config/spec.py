@@ -1,5 +1,6 @@
 """What a config says, once it has been checked."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,8 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ..errors import BuildError
 from ..targets import Target
+
+DEFAULT_TIMEOUT = 60.0
 
 Value = bool | int | float | str
 Types = Mapping[str, str]  # type variable -> dtype
@@ -48,6 +51,7 @@ class BackendTraits:
     has_hints: bool = False  # each variant is built with alignment hints, and without
     has_one_source: bool = False
     only_targets: tuple[str, ...] = ()  # if it builds not all of its kinds
+    writes_its_source: bool = False  # an implementation's `source` then only names the result
 
     def builds(self, target: Target) -> bool:
         return target.kind in self.target_kinds and target.name in (
@@ -129,6 +133,8 @@ class Implementation:
     workspace: tuple[Workspace, ...] = ()
     options: tuple[Mapping[str, Value], ...] = ({},)  # each combination of those compiled in
     dynamic: tuple[str, ...] = ()  # the other options, which its function gets as parameters
+    label: str | None = None  # of one with a single choice of tunables: its id, but for the target
+    rejection: str | None = None  # why it cannot be built for any target
 
     @property
     def launches(self) -> tuple[LaunchSpec, ...]:
@@ -167,5 +173,10 @@ class KernelSpec:
     implementations: tuple[Implementation, ...]
     peers: tuple[Peer, ...] = ()
     description: str | None = None
+    remark: str | None = None  # what a build says of the file
     build: str = "all"
     trim: Trim = Trim()  # noqa: RUF009
+
+    @functools.cached_property
+    def listed_targets(self) -> frozenset[str]:
+        return frozenset(name for each in self.implementations for name in each.targets)

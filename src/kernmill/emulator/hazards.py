@@ -1,7 +1,7 @@
 """Dependencies that the hardware does not see, and that need instructions or s_nop in between.
 
-The counts are those of the CDNA manuals' tables of required independent instructions, as LLVM's
-GCNHazardRecognizer applies them. An instruction is one wait state, and `s_nop N` is N + 1.
+The counts are those of LLVM's GCNHazardRecognizer. An instruction is one wait state, and `s_nop N`
+is N + 1.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from .operands import A0, EXEC, V0, VCC, first_of, registers_of
 
 _SCALARS, _EXEC, _VCC = (1 << V0) - 1, 3 << EXEC, 3 << VCC
 _VECTORS = (1 << A0) - (1 << V0)
-_REACH = {"matrix": 19, "vector": 5}
+_REACH = {"matrix": 19, "vector": 5, "vmem": 2, "flat": 2}
 _MEMORY = ("vmem", "flat", "lds")
 
 # The registers that two instructions share, and the wait states that they then need.
@@ -31,6 +31,8 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
     written, is_gfx908 = first.writes, first.architecture == "gfx908"
     if then.unit in ("vmem", "flat"):
         yield written & then.reads & _SCALARS, 5
+    if then.unit == "vector" and first.architecture == "gfx942":
+        yield written & then.reads & _SCALARS & ~_EXEC, 2
     if "dpp" in then.modifiers:
         yield written & then.sources[0].registers, 2
         yield written & _EXEC, 5
@@ -53,6 +55,14 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
             written & (registers_of(then.sources[:2]) if is_chain else then.reads | then.writes),
             3,
         )
+
+
+def _after_a_store(first: Instruction, then: Instruction) -> Rules:
+    """It reads more than two registers of data late, unless it has a scalar offset to add."""
+    offset = first.address[-1] if first.unit == "vmem" and first.name.startswith("buffer") else None
+    if then.unit not in _MEMORY and not (offset and offset.is_register):
+        for data in (each for each in first.sources[:1] if each.words > 2):
+            yield data.registers & then.writes, 1 + (first.architecture == "gfx942")
 
 
 def _after_matrix_on_gfx908(first: Instruction, then: Instruction) -> Rules:
@@ -95,7 +105,7 @@ def _after_matrix(first: Instruction, then: Instruction) -> Rules:
 def _needs(first: Instruction, then: Instruction) -> tuple[int, int]:
     """The most wait states that any rule asks for, and the registers that it is about."""
     rules = _after_matrix_on_gfx908 if first.architecture == "gfx908" else _after_matrix
-    found = _after_vector(first, then) if first.unit == "vector" else rules(first, then)
+    found = {"vector": _after_vector, "matrix": rules}.get(first.unit, _after_a_store)(first, then)
     return max(((states, shared) for shared, states in found if shared), default=(0, 0))
 
 
@@ -130,5 +140,5 @@ class Hazards:
                         "put s_nop or other work between them"
                     )
         self._clock += 1
-        if then.unit in _REACH:
+        if then.unit in _REACH and (then.unit not in _MEMORY or then.sources):
             recent.append((self._clock, then))

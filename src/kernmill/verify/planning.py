@@ -103,6 +103,8 @@ class Planner:
             "Python or NumPy": self._libraries,
             **self._runner.observer.variables("PYTHONPATH"),
         }
+        if calls := backend.calls(variant, self._memory is not None):
+            parts["calls"] = calls
         environment = {**environment, **thread_variables(parts)}
         function = f"{__package__}.trial:verify"
         return Action(function, parts, places, (), environment, "verification", runs_kernels=True)

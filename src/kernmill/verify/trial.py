@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import importlib
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -20,7 +21,7 @@ from kernmill_runtime.signature import Signature
 from ..backends.emulation import Emulator, GpuEmulator
 from ..errors import ProjectError, StandInLimitError
 from ..workers.action import Job, Product
-from .cases import NORMAL, ON_A_DEVICE, PROBING, Case, CaseFinder, Cases, Wishes
+from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, Cases, Wishes
 from .reference import Expectation, Question, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
 from .solver import Solver
@@ -50,7 +51,16 @@ def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
     return solver, finder.find(), finder.is_too_costly
 
 
+def _given_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
+    """The runtime refuses one that misses a guard. Every fifth has values of many magnitudes."""
+    kinds = itertools.cycle([NORMAL] * 4 + [WIDE])
+    cases = [Case(number, call, next(kinds)) for number, call in enumerate(parts["calls"])]
+    return open_solver(parts), Cases(cases, []), False
+
+
 def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
+    if "calls" in parts:
+        return _given_cases(parts)
     question = json.dumps([parts[key] for key in _CASE_PARTS])
     return _find_cases(question, "stand-in" not in parts["machine"])
 

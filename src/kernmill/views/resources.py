@@ -55,6 +55,8 @@ def amd_figures(used: Mapping[str, int], dynamic: int | str) -> Figures:
     }
     if "occupancy" in used:
         figures["occupancy"] = f"{count(used['occupancy'], 'wave')} on a SIMD"
+    if "instructions_per_mfma" in used:
+        figures["main loop"] = f"{used['instructions_per_mfma']} instructions for each MFMA"
     return figures
 
 

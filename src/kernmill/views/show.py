@@ -32,7 +32,7 @@ def _read(path: str) -> str:
 
 
 def _is_assembly(chosen: VariantBuild) -> bool:
-    return chosen.variant.implementation.backend.name == "amdgcn"
+    return chosen.variant.implementation.backend.name in ("amdgcn", "igemm")
 
 
 class _Binary:

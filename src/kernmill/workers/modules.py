@@ -19,7 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..errors import BuildError
-from ..project import GENERATED, KERNELS, ORIGIN
+from ..project import BUILT_IN, GENERATED, KERNELS, ORIGIN
 from ..store.files import Signature, signature
 from ..text import decode, readable
 from .action import SOURCE
@@ -101,6 +101,7 @@ class ProjectCode:
     def __init__(self, path: str) -> None:
         self._root = os.getcwd()
         self._origin = os.path.realpath(ORIGIN) if os.path.islink(ORIGIN) else self._root
+        self._built_in = path.startswith(BUILT_IN) and path.replace(":", ".")
         self._path = os.path.normpath(os.path.join(self._root, path))
         self._is_above = path.startswith("../")
         self._was_rendered = False
@@ -150,6 +151,9 @@ class ProjectCode:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The project's modules can be imported only in here."""
+        if self._built_in:  # all of kernmill's code is in every key
+            yield
+            return
         _install_hooks()
         path, known = sys.path[:], set(sys.modules)
         # After the standard library, or what an earlier action imported would decide a clash.
@@ -173,6 +177,8 @@ class ProjectCode:
 
     def load(self, text: str | None = None) -> ModuleType:
         """Runs the file, or `text` in its place. Call it while `running`."""
+        if self._built_in:
+            return importlib.import_module(self._built_in)
         spec = importlib.machinery.ModuleSpec(_PACKAGE, None, is_package=True)
         spec.submodule_search_locations = [self._root]
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...config.spec import BackendTraits
 from ...emulator.code_object import ARCHITECTURES
@@ -46,19 +47,29 @@ class AmdgcnBackend(Backend):
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return CODE_OBJECT, OBJECT
 
-    def compile_action(self, variant: Variant) -> Action:
-        implementation, toolchain = variant.implementation, self._toolchains.find(variant.target)
-        named = re.findall(r"(?m)^(?:-Wa,)?-I,?\n?(.+)", "\n".join(implementation.flags))
-        parts = {
-            "LLVM": toolchain.identity,
-            "target": variant.target.name,
-            "flags": implementation.flags,
-            "include": [os.path.dirname(implementation.source), *implementation.include, *named],
-            "launches": [limits.demands(launch) for launch in variant.by_launch()],
-        }
+    def assembling(
+        self,
+        target: Target,
+        launches: Sequence[Mapping[str, Any]],
+        flags: Sequence[str] = (),
+        include: Sequence[str] = ("",),
+    ) -> Action:
+        """`launches` are as `limits.demands` has them. `include` starts with the source's own."""
+        toolchain = self._toolchains.find(target)
+        parts = {"LLVM": toolchain.identity, "target": target.name, "flags": flags}
         places = {"clang": toolchain.clang, "linker": toolchain.linker}
-        function = f"{__name__}.assembler:assemble"
-        return Action(function, parts, places, toolchain.programs, activity="the assembler")
+        function, rest = (
+            f"{__name__}.assembler:assemble",
+            {"include": include, "launches": launches},
+        )
+        return Action(function, parts | rest, places, toolchain.programs, activity="the assembler")
+
+    def compile_action(self, variant: Variant) -> Action:
+        own = variant.implementation
+        named = re.findall(r"(?m)^(?:-Wa,)?-I,?\n?(.+)", "\n".join(own.flags))
+        launches = [limits.demands(launch) for launch in variant.by_launch()]
+        include = [os.path.dirname(own.source), *own.include, *named]
+        return self.assembling(variant.target, launches, own.flags, include)
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         launches, guards = [], list[str]()

@@ -91,7 +91,8 @@ def _judge(job: Job, text: str, files: dict[str, bytes]) -> dict[str, Any]:
     for demanded in job.parts["launches"]:
         check_kernel(kernel := find_kernel(code, demanded), demanded)
         kernels.append(limits.describe(code, kernel, text))
-        resources.append(resources_of(code, kernel, demanded["block"], demanded["shared"]))
+        used = resources_of(code, kernel, demanded["block"], demanded["shared"])
+        resources.append(used | demanded.get("figures", {}))
         rejections += limits.rejections(demanded, kernels[-1], job.parts["target"])
     return {"kernels": kernels, "resources": resources, "rejected": next(iter(rejections), None)}
 
@@ -131,3 +132,8 @@ def assemble(job: Job) -> Product:
     if isinstance(built, BuildError):
         raise built
     return Product(*built, copies.read, copies.probed)
+
+
+def reject(job: Job) -> Product:
+    """For a variant that has no code."""
+    return Product({"rejected": job.parts["reason"]})

@@ -2,7 +2,7 @@
 
 import re
 
-from ...targets import SUCCESSION, SUCCESSORS
+from ...targets import OLD_CODE_OBJECT, SUCCESSION, SUCCESSORS
 
 _OLD_TARGET = re.compile(rf"(?<=amdhsa--)({'|'.join(SUCCESSORS)})\b")
 _OLD_DIRECTIVE = re.compile(r"(\.amdhsa_code_object_version[ \t]+)3\b")
@@ -22,5 +22,5 @@ def updated(text: str) -> str:
 def remark(text: str) -> str | None:
     remarks = [SUCCESSION] * bool(_OLD_TARGET.search(text))
     if any(each.search(text) for each in (_OLD_DIRECTIVE, _OLD_METADATA, _OLD_FEATURES)):
-        remarks.append("LLVM knows no code object version 3 any more, so it is built as version 5")
+        remarks.append(OLD_CODE_OBJECT.format(3))
     return "; ".join(remarks) or None

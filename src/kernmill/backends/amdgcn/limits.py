@@ -12,8 +12,8 @@ from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject,
 from ...variants import Variant
 from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, parameter_names, product_of
+from .description import size_of
 from .resources import waves_by_registers
-from .unit import size_of
 
 _MAX_THREADS, _MAX_SGPRS, _MAX_OF_A_KIND = 1024, 102, 256
 _DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")

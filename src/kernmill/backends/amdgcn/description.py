@@ -1,0 +1,117 @@
+"""What surrounds a kernel's code in a source: its label, its descriptor and its metadata."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kernmill_runtime.dtypes import DTYPES
+
+# VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
+_SPECIAL_SGPRS = 6
+_MAX_THREADS = 1024
+_KEEPS_SUBNORMALS = 3
+
+
+class Slot(NamedTuple):
+    """An argument, and its place among the others."""
+
+    name: str
+    type: str  # "pointer", or a dtype's name
+    offset: int
+    size: int
+
+
+def size_of(type_name: str) -> int:
+    return 8 if type_name == "pointer" else DTYPES[type_name].size
+
+
+def lay_out(arguments: Iterable[tuple[str, str]]) -> list[Slot]:
+    """Of names and types. Each is aligned to its size."""
+    slots, end = [], 0
+    for name, type_name in arguments:
+        size = size_of(type_name)
+        slots.append(Slot(name, type_name, end + -end % size, size))
+        end = slots[-1].offset + size
+    return slots
+
+
+def label(symbol: str) -> list[str]:
+    return [".text", f".globl {symbol}", ".p2align 8", f".type {symbol}, @function", f"{symbol}:"]
+
+
+class Description(NamedTuple):
+    symbol: str
+    target: str
+    slots: Sequence[Slot]
+    block: Sequence[int] | None  # None if it depends on the call
+    vgprs: int
+    sgprs: int
+    agprs: int
+    lds: int
+    others: Mapping[str, int]  # further .amdhsa_ directives, which replace the usual ones
+
+    @property
+    def _directives(self) -> dict[str, int]:
+        directives = {
+            "user_sgpr_kernarg_segment_ptr": 1,
+            "kernarg_size": self._bytes,
+            **{f"system_sgpr_workgroup_id_{axis}": 1 for axis in "xyz"},
+            "system_vgpr_workitem_id": 0,
+            "group_segment_fixed_size": self.lds,
+            "float_denorm_mode_32": _KEEPS_SUBNORMALS,
+            "next_free_sgpr": self.sgprs,
+            "next_free_vgpr": max(self.vgprs, self.agprs),
+        }
+        if self.target != "gfx908":  # one file holds both kinds
+            first = directives["accum_offset"] = max(self.vgprs + -self.vgprs % 4, 4)
+            directives["next_free_vgpr"] = first + self.agprs if self.agprs else self.vgprs
+        return directives | dict(self.others)
+
+    @property
+    def _bytes(self) -> int:
+        return max((slot.offset + slot.size for slot in self.slots), default=0)
+
+    def descriptor(self) -> list[str]:
+        directives = (f"    .amdhsa_{name} {value}" for name, value in self._directives.items())
+        head = ".rodata", ".p2align 6", f".amdhsa_kernel {self.symbol}"
+        return [*head, *directives, ".end_amdhsa_kernel"]
+
+    def entry(self) -> Iterator[str]:
+        """In the metadata's list of kernels."""
+        directives = self._directives
+        facts = {
+            "symbol": f"{self.symbol}.kd",
+            "kernarg_segment_size": self._bytes,
+            "kernarg_segment_align": 8,
+            "group_segment_fixed_size": directives["group_segment_fixed_size"],
+            "private_segment_fixed_size": directives.get("private_segment_fixed_size", 0),
+            "wavefront_size": 64,
+            "max_flat_workgroup_size": min(math.prod(self.block or [_MAX_THREADS]), _MAX_THREADS),
+            "sgpr_count": directives["next_free_sgpr"] + _SPECIAL_SGPRS,
+            "vgpr_count": directives["next_free_vgpr"],
+            "agpr_count": self.agprs,
+        }
+        yield f"- .name: !str {self.symbol}"
+        yield from (f"  .{key}: {value}" for key, value in facts.items())
+        yield "  .args:"
+        for name, type_name, offset, size in self.slots:
+            kind = "global_buffer, .address_space: global" if type_name == "pointer" else "by_value"
+            # Untagged, a name such as n or y would be read as a truth value.
+            fields = f".name: !str {name}, .offset: {offset}, .size: {size}, .value_kind: {kind}"
+            yield f"  - {{{fields}}}"
+
+
+def metadata(descriptions: Sequence[Description]) -> list[str]:
+    """For kernels of one target."""
+    triple = f"amdgcn-amd-amdhsa--{descriptions[0].target}"
+    head = (
+        ".amdgpu_metadata",
+        "amdhsa.version: [1, 2]",
+        f"amdhsa.target: {triple}",
+        "amdhsa.kernels:",
+    )
+    return [
+        *head,
+        *(line for each in descriptions for line in each.entry()),
+        ".end_amdgpu_metadata",
+    ]

@@ -1,0 +1,105 @@
+"""Reads a YAML config whose implementations have `backend: igemm`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import BuildError, suggestion
+from ...igemm.sequencer import OPTIONS
+from ...igemm.tunables import KNOWN
+from ...targets import find_target
+from .. import keys
+from ..document import Fields, Node
+from ..implementation import check_name, read_targets
+from ..paths import Surroundings
+from ..space import Combination, combinations
+from ..spec import Implementation, KernelSpec
+from .sections import Reader, Wanted
+from .spec import BACKEND, blank, convolution_spec, types_of
+from .syntax import Entry, Section
+
+
+def _plain(node: Node) -> Any:
+    if node.is_list:
+        return tuple(map(_plain, node.items()))
+    return int(node.boolean()) if node.is_switch else node.value()
+
+
+def _section(name: str, group: Node, sequence: Node | None) -> Section:
+    entries = {key: Entry(_plain(each), each.place) for key, each in group.mapping(KNOWN).items()}
+    if sequence:
+        given = sequence.mapping(OPTIONS) if sequence.is_mapping else {}
+        entries["options"] = Entry(
+            {key: _plain(each) for key, each in given.items()}, sequence.place
+        )
+    return Section(name, group.place, entries)
+
+
+def _is_admitted(common: Implementation, wanted: Wanted) -> bool:
+    """On some target. Expanding it decides on which."""
+    tunables = ({key: (value,) for key, value in wanted.tunables.items()},)
+    own = dataclasses.replace(common, types=(types_of(wanted),), tunables=tunables)
+    outcomes = combinations(own, [find_target(name) for name in own.targets])
+    return any(isinstance(outcome, Combination) for outcome in outcomes)
+
+
+def _requests(
+    name: str, node: Node, reader: Reader, surroundings: Surroundings
+) -> Iterator[tuple[Implementation, Wanted]]:
+    check_name(name, node)
+    fields, backend = Fields(node, keys.OF_A_GENERATOR), surroundings.backend(BACKEND)
+    if "backend" not in fields or fields["backend"].text().lower() != BACKEND:
+        raise node.error(
+            f"the generator gives the signature, so {name} needs backend: {BACKEND} too"
+        )
+    if "targets" not in fields or "tunables" not in fields:
+        return fields.require("targets", "tunables")
+    common = dataclasses.replace(
+        blank(name, node.place, backend, read_targets(fields["targets"], backend)),
+        is_optional=fields.read("optional", Node.boolean, False),
+        constraints=fields.read("constraints", Node.clauses, ()),
+    )
+    known = [*KNOWN, "T", "Out", "target"]
+    for expression, place in common.constraints:
+        for unknown in {each.partition(".")[0] for each in expression.names}.difference(known):
+            reader.note(place, f"unknown name {unknown}{suggestion(unknown, known)}")
+    is_sequence = fields.read("sequence", lambda each: each.is_mapping or each.boolean(), False)
+    sequence = fields["sequence"] if is_sequence else None
+    sections = [_section(name, group, sequence) for group in fields["tunables"].items()]
+    if node.document.errors:
+        return
+    target, is_empty = find_target(common.targets[0]).name, True
+    for section in sections:
+        for wanted in reader.read(section, target, is_sequence, takes_lists=True):
+            if wanted.rejection:
+                yield dataclasses.replace(common, constraints=()), wanted
+            elif _is_admitted(common, wanted):
+                yield common, wanted
+            else:
+                continue
+            is_empty = False
+    if is_empty and not node.document.errors:
+        raise node.error(f"{name} has no variant that meets its constraints")
+
+
+def uses_the_generator(root: Node) -> bool:
+    with contextlib.suppress(BuildError):  # the usual reader will tell what is wrong
+        for each in root.mapping().get("implementations", root.piece("")).mapping().values():
+            if "backend" in each.mapping() and each.mapping()["backend"].text().lower() == BACKEND:
+                return True
+    return False
+
+
+def read_generated(name: str, path: str, fields: Fields, surroundings: Surroundings) -> KernelSpec:
+    """With only what follows from its implementations."""
+    reader = Reader(fields.node.document)
+    for key in filter(fields.__contains__, keys.KERNEL.keys() - set(keys.BESIDE_A_GENERATOR)):
+        fields[key].note(f"with backend: {BACKEND}, a config has no {key}")
+
+    def requests() -> Iterator[tuple[Implementation, Wanted]]:
+        for own, node in fields["implementations"].mapping().items():
+            with node.noting_errors():
+                yield from _requests(own, node, reader, surroundings)
+
+    return convolution_spec(name, path, requests())

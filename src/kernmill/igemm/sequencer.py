@@ -1,0 +1,130 @@
+"""Enumerates the tilings of a block, for `mode = 'seq'`."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .mfma import LANES, choose_mfma, shallow_depth
+from .tiling import WIDEST, tile
+from .tunables import BLOCK, LENGTHS, PRECISIONS, WAVE, Tunables, UnfitError
+
+OPTIONS = ("lmk", "cgt", "exv", "bev")
+# What the sequencer works out. A section may list the values that it will take for each.
+CHOSEN = (*WAVE, "wave_tile_k", "nxe", "nxb", *LENGTHS)
+
+# The largest first, since those read the least from the LDS for each product.
+_ONE_BLOCK = ((32, 32), (16, 16))
+_SEVERAL = (
+    (64, 32), (32, 64), (32, 32), (64, 16), (16, 64), (16, 16), (32, 8), (8, 32), (64, 4), (4, 64),
+)  # fmt: skip
+_MOST_ELEMENTS = 32  # of one operand in one thread, or the registers run out
+Listed = Mapping[str, Sequence[Any]]
+
+
+def _allowed(tunables: Tunables, listed: Listed) -> bool:
+    return all(value in listed.get(key, [value]) for key, value in tunables.items())
+
+
+def _arrangements(m: int, n: int, tile_m: int, tile_n: int) -> Iterator[dict[str, int]]:
+    """Of up to four waves. The most waves come first, and then the squarest share for each."""
+    grids = [(i, j) for i in (1, 2, 4) for j in (1, 2, 4) if i * j <= 4]
+    fitting = [(i, j) for i, j in grids if not m % (i * tile_m) and not n % (j * tile_n)]
+    for i, j in sorted(fitting, key=lambda grid: (-math.prod(grid), m // grid[0] + n // grid[1])):
+        counts = m // (i * tile_m), n // (j * tile_n)
+        for repeats in itertools.product(*([2, 1] if count % 2 == 0 else [1] for count in counts)):
+            steps = (count // repeat for count, repeat in zip(counts, repeats, strict=True))
+            yield dict(zip(WAVE, (tile_m, tile_n, *steps, *repeats), strict=True))
+
+
+def _threads(base: Tunables, waves: Tunables) -> int:
+    return int(LANES * base[BLOCK[0]] * base[BLOCK[1]] // math.prod(waves[key] for key in WAVE))
+
+
+def _wave_tilings(base: Tunables, target: str, listed: Listed, lmk: int) -> Iterator[Tunables]:
+    """The best with each of the two kinds of MFMA, or all that the section's own lists allow."""
+    (m, n, k), precision = (base[key] for key in BLOCK), base["precision"]
+    for tiles in (_ONE_BLOCK, _SEVERAL):
+        found: list[Tunables] = []
+        for tile_m, tile_n in tiles:
+            depth = shallow_depth(precision) * (LANES // tile_m if tiles is _ONE_BLOCK else 1)
+            with contextlib.suppress(UnfitError):
+                own = choose_mfma(tile_m, tile_n, depth, k, precision, target).depth
+                if k // max(depth, own) >= max(lmk, 1):
+                    found += (
+                        w | {"wave_tile_k": depth} for w in _arrangements(m, n, tile_m, tile_n)
+                    )
+        # Each thread must have something to load.
+        found = [w for w in found if _allowed(w, listed) and _threads(base, w) <= min(m, n) * k]
+        if listed.keys() & {*WAVE, "wave_tile_k"}:
+            yield from found
+        elif found:
+            yield max(found, key=lambda waves: _threads(base, waves))
+
+
+def _lengths(rows: int, depth: int, threads: int, along_k: int, along_rows: int) -> tuple[Any, ...]:
+    """A thread's and the cluster's, with runs as near to those two as the block allows."""
+    elements = rows * depth // threads
+    along_rows = math.gcd(along_rows, elements, rows)
+    along_k = max(math.gcd(along_k, elements // along_rows, depth), -(-depth // threads))
+    along_k = max(along_k, elements // rows)
+    across = threads * along_k // depth
+    thread = 1, along_k, rows // (across * along_rows), along_rows
+    return thread, (1, depth // along_k, 1, across)
+
+
+def _runs_along_rows(direction: str, layout: str, nxe: int) -> tuple[bool, bool]:
+    """Whether a, and whether b, has neighbours in memory along its rows and not along gemm_k."""
+    if layout == "nhwc":
+        return direction == "wrw", direction != "fwd"
+    return direction == "bwd" and not nxe, direction != "wrw"
+
+
+def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
+    a_thread, a_cluster, b_thread, b_cluster = (tunables[key] for key in LENGTHS)
+    if max(math.prod(a_thread), math.prod(b_thread)) > _MOST_ELEMENTS:
+        return False
+    for thread, cluster in (
+        ((a_thread, a_cluster), (b_thread, b_cluster)) if options.get("cgt") else ()
+    ):
+        if any(
+            math.prod(cluster[part]) < math.prod(thread[part]) for part in (slice(2), slice(2, 4))
+        ):
+            return False
+    if tunables["tensor_layout"] != "nchw":
+        return True
+    is_wrw = tunables["direction"] == "wrw"
+    along_pixels = b_thread[1 if is_wrw else 3]
+    if tunables["nxe"]:
+        return is_wrw or along_pixels == 1 or not options.get("exv")
+    return along_pixels <= max(tunables["nxb"], 1) or not options.get("bev")
+
+
+def _forms(base: Tunables, threads: int, listed: Listed) -> Iterator[Tunables]:
+    """Threads take single elements, or runs as wide as a load, along gemm_k and along the rows."""
+    (m, n, k), layout = (base[key] for key in BLOCK), base["tensor_layout"]
+    widest = WIDEST // PRECISIONS[base["precision"]].size
+    runs = itertools.product(listed.get("nxe", (0, 1)), (widest, 1), (widest, 1))
+    for nxe, along_k, along_rows in runs:
+        is_wide = _runs_along_rows(base["direction"], layout, nxe)
+        a = _lengths(m, k, threads, along_k, along_rows if is_wide[0] else 1)
+        b = _lengths(n, k, threads, along_k, along_rows if is_wide[1] else 1)
+        along_pixels = b[0][1 if base["direction"] == "wrw" else 3]
+        for nxb in listed.get("nxb", sorted({1, along_pixels}) if layout == "nchw" else [0]):
+            if _allowed(lengths := dict(zip(LENGTHS, (*a, *b), strict=True)), listed):
+                yield lengths | {"nxb": nxb, "nxe": nxe}
+
+
+def sequence(
+    base: Tunables, target: str, listed: Listed, options: Mapping[str, int]
+) -> Iterator[Tunables]:
+    """`base` has a block, and one value for each key that is not `CHOSEN`. Some may repeat."""
+    if min(base[key] for key in BLOCK) < 1:
+        return
+    for waves in _wave_tilings(base, target, listed, options.get("lmk", 1)):
+        for form in _forms(base, _threads(base, waves), listed):
+            if _is_wanted(tunables := {**base, **waves, **form}, options):
+                with contextlib.suppress(UnfitError):
+                    tile(tunables, target)
+                    yield tunables
