@@ -21,12 +21,14 @@ class Divisor(NamedTuple):
 
 
 def _log2(number: Scalar) -> int | None:
-    is_power = isinstance(number, int) and number > 0 and not number & number - 1
-    return number.bit_length() - 1 if isinstance(number, int) and is_power else None
+    if isinstance(number, int) and number.bit_count() == 1:
+        return number.bit_length() - 1
+    return None
 
 
 def magic_of(size: str) -> str:
-    return f"(next_pow2({size}) - ({size}) << 32) // ({size}) + 1"
+    whole = size if size.isidentifier() else f"({size})"
+    return f"2 ** 32 * (next_pow2({size}) - {whole}) // {whole} + 1"
 
 
 def shift_of(code: Code, name: str, size: Scalar) -> Register:
@@ -69,14 +71,18 @@ def divide(
 
 
 def scale(code: Code, into: Register, number: Register, factor: Scalar, plus: Scalar = 0) -> None:
-    """into = number * factor + plus."""
-    if (shift := _log2(factor)) is not None:
-        code("v_lshl_add_u32", into, number, shift, code.operand(plus))
-    elif plus == 0:
-        code("v_mul_lo_u32", into, number, code.operand(factor))
+    """into = number * factor + plus. With a constant factor, both are below 2**24."""
+    shift, product = _log2(factor), into if plus == 0 else code.vector("product")
+    if shift is not None and plus != 0:
+        code("v_lshl_add_u32", into, number, shift, plus)
+        return
+    if shift is not None:
+        code("v_lshlrev_b32", product, shift, number)
     else:
-        product = code.vector("product")
-        code("v_mul_lo_u32", product, number, code.operand(factor))
+        code(
+            "v_mul_u32_u24" if isinstance(factor, int) else "v_mul_lo_u32", product, factor, number
+        )
+    if plus != 0:
         code("v_add_u32", into, plus, product)
 
 

@@ -15,10 +15,9 @@ SALU, VALU, MATRIX, TRANSFER, SMEM, LDS, LOAD, STORE, BARRIER, NOTHING = range(1
 _UNITS = (
     ("s_load", SMEM, 1), ("s_barrier", BARRIER, 0), ("s_cmp", SALU, 0), ("s_", SALU, 1),
     ("v_mfma", MATRIX, 1), ("v_accvgpr", TRANSFER, 1), ("v_", VALU, 1), ("ds_read", LDS, 1),
-    ("ds_", LDS, 0), ("buffer_load", LOAD, 1), ("buffer_", STORE, 0),
+    ("ds_bpermute", LDS, 1), ("ds_", LDS, 0), ("buffer_load", LOAD, 1), ("buffer_", STORE, 0),
 )  # fmt: skip
-_INLINE = range(-16, 65)
-_LOADED_TOGETHER = 4
+_FIRST_ARGUMENT = 8  # a register, after those that the hardware fills
 _COMMENT_COLUMN = 64
 
 
@@ -48,7 +47,6 @@ class Code:
         self.label = label
         self.body: list[Instruction] = []
         self.registers: dict[str, Register] = {}
-        self.aliases: dict[str, Register] = {}
         self.arguments = [Argument(name, "pointer", name) for name in tensors]
         self._tensors = len(tensors)
         self._setup: list[Instruction] = []
@@ -121,26 +119,21 @@ class Code:
         finally:
             self.body = body
 
-    def operand(self, value: Scalar) -> Scalar:
+    def constant(self, name: str, value: int) -> Register:
         """For an instruction that has no room for a literal."""
-        if isinstance(value, Register) or value in _INLINE:
-            return value
-        name = f"x{value:08x}" if value > 0xFFFF else str(value)
         if f"s_{name}" not in self.registers:
             with self.aside():
-                self("s_mov_b32", self.scalar(name), value)
+                self("s_mov_b32", self.scalar(name), hex(value))
         return self.scalar(name)
 
     def argument(self, name: str, value: str, dtype: str = "int32") -> Scalar:
         """The host works it out, once for each shape."""
         if value.isdecimal():
             return int(value)
-        if (name := f"s_{name}") not in self.aliases:
-            group, place = divmod(len(self.arguments) - self._tensors, _LOADED_TOGETHER)
-            loaded = self.scalar(f"arguments{group}", _LOADED_TOGETHER)
-            self.aliases[name] = loaded.part(place).called(name)
-            self.arguments.append(Argument(name.removeprefix("s_"), dtype, value))
-        return self.aliases[name]
+        if f"s_{name}" not in self.registers:
+            self._given(SCALAR, name, _FIRST_ARGUMENT + len(self.arguments) - self._tensors)
+            self.arguments.append(Argument(name, dtype, value))
+        return self.scalar(name)
 
     def buffer(self, tensor: str) -> Register:
         """Its first two registers get the tensor's address."""
@@ -154,13 +147,15 @@ class Code:
                 self(
                     "s_load_dwordx2", self.buffer(tensor.name).part(0, 2), self._segment, 8 * number
                 )
-            done, count = 0, len(self.arguments) - self._tensors
-            while done < count:
-                size = next(size for size in (_LOADED_TOGETHER, 2, 1) if done + size <= count)
-                group, place = divmod(done, _LOADED_TOGETHER)
-                into = self.scalar(f"arguments{group}").part(place, size)
-                self(f"s_load_{words(4 * size)}", into, self._segment, 8 * self._tensors + 4 * done)
-                done += size
+            scalars = [self.scalar(each.name) for each in self.arguments[self._tensors :]]
+            while scalars:
+                size = next(size for size in (16, 8, 4, 2, 1) if size <= len(scalars))
+                (first, *_), mask = scalars, sum(each.mask for each in scalars[:size])
+                offset = 8 * self._tensors + 4 * (first.number - _FIRST_ARGUMENT)
+                span = Register(SCALAR, first.name, size, mask, first)
+                self(f"s_load_{words(4 * size)}", span, self._segment, offset)
+                self.body[-1] = self.body[-1]._replace(registers=[*scalars[:size], self._segment])
+                del scalars[:size]
         return [*loads, *self._setup, *self.body]
 
 

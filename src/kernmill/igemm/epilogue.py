@@ -28,7 +28,7 @@ def narrow(code: Code, into: Register, value: Register, dtype: str) -> None:
         code("v_cvt_f16_f32", into, value)
     else:
         code("v_bfe_u32", odd := code.vector("digit"), value, 16, 1)
-        code("v_add3_u32", into, value, odd, code.operand(_ROUNDING))
+        code("v_add3_u32", into, value, odd, code.constant("rounding", _ROUNDING))
 
 
 def store_width(tiling: Tiling, gemm: Gemm, b_width: int) -> int:

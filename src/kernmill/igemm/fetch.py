@@ -1,7 +1,10 @@
 """Loads a thread's share of an operand's block from memory into registers."""
 
+from collections.abc import Iterator
+
 from .arithmetic import scale, weigh
 from .code import Code, Scalar, words
+from .mfma import LANES
 from .registers import Register
 from .shares import loaded
 from .tiling import Side, Tiling
@@ -21,7 +24,7 @@ class Fetch:
     ) -> None:
         self._code, self._view, self._workgroup, self._name = code, view, workgroup, side.name
         self.share = share = loaded(tiling, side, view.run)
-        self._size = tiling.types.size
+        self._size, self._depth = tiling.types.size, tiling.depth
         self._ks, self._row_starts = share.ks[:: share.k_width], share.rows[:: share.row_width]
         self._bytes = share.width * self._size
         self._words = max(self._bytes // 4, 1)
@@ -100,20 +103,51 @@ class Fetch:
                 code("v_cndmask_b32", offset, outside(code), row_offset, code.vcc)
                 self._load(number, row, offset, shared, fixed * (k > reached))
 
-    def _by_digits(self) -> None:
-        code, view, workgroup = self._code, self._view, self._workgroup
-        index, offset = code.vector("index"), code.vector("offset")
-        for number, k in enumerate(self._ks):
+    def _locate_k(self, within: Register) -> Place:
+        """Of each lane's place within the block."""
+        code, view, index = self._code, self._view, self._code.vector("index")
+        code("v_add_u32", index, self._workgroup.k, within)
+        place = locate(code, "k", view.across, index)
+        dropped = place.coordinates["h"] if view.window else place.offset
+        drop_from(code, dropped, index, self._workgroup.end)
+        return place if view.window else place._replace(coordinates={})
+
+    def _one_by_one(self) -> Iterator[Place]:
+        code, within = self._code, self._code.vector("index")
+        for k in self._ks:
             if k:
-                code("v_add_u32", index, k - self._ks[number - 1], index)
-            else:
-                code("v_add_u32", index, workgroup.k, self._k)
-            place = locate(code, "k", view.across, index)
-            drop_from(
-                code, place.coordinates["h"] if view.window else place.offset, index, workgroup.end
-            )
+                code("v_add_u32", within, k, self._k)
+            yield self._locate_k(within if k else self._k)
+
+    def _from_other_lanes(self) -> Iterator[Place]:
+        """Each lane divides for one place of the block, and asks others for those that it needs."""
+        code, source, depth = self._code, self._code.vector("source_lane"), self._depth
+        code("v_and_b32", within := code.vector("index"), depth - 1, code.thread)
+        own = self._locate_k(within)
+        code("v_lshlrev_b32", source, 2, self._k)
+
+        def ask(number: int) -> Place:
+            name, k = f"k{number % 2}", self._ks[number]
+            coordinates = {axis: code.vector(f"{name}_{axis}") for axis in own.coordinates}
+            place = Place(code.vector(f"{name}_offset"), coordinates)
+            for into, held in zip(place.registers, own.registers, strict=True):
+                code("ds_bpermute_b32", into, source, held, then=f"offset:{4 * k}")
+            return place
+
+        ahead = ask(0)
+        for number in range(1, len(self._ks) + 1):
+            place, ahead = ahead, ask(number) if number < len(self._ks) else ahead
+            code.need(place.registers)
+            yield place
+
+    def _by_digits(self) -> None:
+        code, offset = self._code, self._code.vector("offset")
+        can_share = len(self._ks) > 1 and self._depth <= LANES
+        for number, place in enumerate(
+            self._from_other_lanes() if can_share else self._one_by_one()
+        ):
             for row, row_place in enumerate(self._rows):
-                join(code, offset, view, row_place, place)
+                join(code, offset, self._view, row_place, place)
                 self._load(number, row, offset)
 
     def load(self) -> None:

@@ -41,6 +41,6 @@ def cast(code: Code, source: str, tensor: str, elements: str, dtype: str, width:
         narrow(code, value, value, dtype)
     for pair in range(width // 2):
         halves = values.part(2 * pair + 1), values.part(2 * pair)
-        code("v_perm_b32", values.part(pair), *halves, code.operand(_HALVES[dtype]))
+        code("v_perm_b32", values.part(pair), *halves, code.constant("halves", _HALVES[dtype]))
     name = words(2 * width) if width > 1 else "short" + "_d16_hi" * (dtype == "bfloat16")
     code(f"buffer_store_{name}", values.part(0, max(width // 2, 1)), write, buffer, 0, then="offen")

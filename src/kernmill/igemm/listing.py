@@ -65,8 +65,7 @@ def finish(
             raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
     if lds > LDS_BYTES:
         raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
-    named = {name: each for name, each in code.registers.items() if each.last >= 0} | code.aliases
-    numbered = sorted((r.kind, r.whole.number + r.offset, name) for name, r in named.items())
+    numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)
     names = "\n".join(f".set {name}, {number}" for _, number, name in numbered)
     scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
     lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from .code import LOAD, MATRIX, Code, Instruction
+from .code import MATRIX, Code, Instruction
 from .fetch import Fetch
 from .mfma import LANES
 from .registers import Register
@@ -25,8 +25,7 @@ def barrier(code: Code, tiling: Tiling) -> None:
 
 
 def _block_bytes(tiling: Tiling) -> int:
-    size = sum(-(-lds_bytes(tiling, side) // 16) * 16 for side in (tiling.a, tiling.b))
-    return size
+    return lds_bytes(tiling, tiling.a) + lds_bytes(tiling, tiling.b)
 
 
 def _buffers(tiling: Tiling) -> int:
@@ -76,9 +75,8 @@ def _multiply(code: Code, tiling: Tiling, stages: Sequence[Stage], sums: Accumul
 
 def _woven(products: Sequence[Instruction], loads: Sequence[Instruction]) -> list[Instruction]:
     """The loads, with their arithmetic, go in the shadows of the first half of the MFMAs."""
-    ends = [place + 1 for place, each in enumerate(loads) if each.unit == LOAD]
     gaps = max(sum(each.unit == MATRIX for each in products) // 2, 1)
-    share, woven, done = -(-ends[-1] // gaps), [], 0
+    share, woven, done = -(-len(loads) // gaps), [], 0
     for instruction in products:
         woven.append(instruction)
         if instruction.unit == MATRIX:
@@ -93,7 +91,7 @@ def main_loop(
     for fetch in fetches:
         fetch.load()
     code.comment("Where this thread writes and reads in the LDS.")
-    starts = 0, _block_bytes(tiling) - -(-lds_bytes(tiling, tiling.b) // 16) * 16
+    starts = 0, lds_bytes(tiling, tiling.a)
     sides = zip((tiling.a, tiling.b), fetches, starts, strict=True)
     stages = [Stage(code, tiling, *each) for each in sides]
     flip = code.scalar("to_other_buffer") if _buffers(tiling) == 2 else None

@@ -50,7 +50,8 @@ def _around_a_split(tiling: Tiling, label: str, main: Kernel, width: int) -> lis
     flat.zero(zeroing := Code(label, [summed]), summed, elements)
     kernels = [finished(zeroing, "zero", flat.ZEROED), main]
     if tiling.needs_a_cast:
-        main.arguments[2:3] = [main.arguments[2]._replace(value=SUMS)]  # type: ignore[index]
+        summing = [a._replace(value=SUMS) if a.name == result else a for a in main.arguments]
+        kernels[1] = main._replace(arguments=summing)
         casting = Code(label, [SUMS, result])
         flat.cast(casting, SUMS, result, elements, tiling.types.stored, width)
         kernels.append(finished(casting, "cast", width))

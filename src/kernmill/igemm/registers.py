@@ -38,12 +38,6 @@ class Register:
         mask = (self.mask & -self.mask) * ((1 << size) - 1) << start
         return Register(self.kind, self.name, size, mask, self.whole, self.offset + start)
 
-    def called(self, name: str) -> "Register":
-        """The same, under a name that the listing has to define."""
-        other = Register(self.kind, name, self.size, self.mask, self.whole)
-        other.offset = self.offset
-        return other
-
 
 def _alignment(register: Register) -> int:
     return min(register.size, 4 if register.kind == SCALAR else 2)
@@ -52,7 +46,7 @@ def _alignment(register: Register) -> int:
 def allocate(registers: Sequence[Register]) -> int:
     """Numbers those of one kind by their lifetimes, and returns how many that takes.
 
-    One that the hardware fills has its number already. Nothing is ever spilled.
+    One that is filled at the start has its number already. Nothing is ever spilled.
     """
     live = [each for each in registers if each.number >= 0]
     taken = sum((1 << each.size) - 1 << each.number for each in live)

@@ -11,7 +11,7 @@ from .code import Code
 from .fetch import Fetch
 from .registers import Register
 from .shares import Share, multiplied
-from .tiling import Side, Tiling
+from .tiling import WIDEST, Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
 
@@ -26,7 +26,8 @@ def _plane(tiling: Tiling, side: Side) -> int:
 
 
 def lds_bytes(tiling: Tiling, side: Side) -> int:
-    return 0 if side.passes_through else tiling.depth // tiling.pack * _plane(tiling, side)
+    size = 0 if side.passes_through else tiling.depth // tiling.pack * _plane(tiling, side)
+    return size + -size % WIDEST
 
 
 def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]) -> None:
@@ -34,7 +35,7 @@ def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]
     low, high = sources[0][0], sources[-1][0]
     places = [byte + 4 * (register.mask != low.mask) for register, byte in sources]
     selector = int.from_bytes(bytes([*places, *[_ZERO_BYTE] * (4 - len(places))]), "little")
-    code("v_perm_b32", into, high, low, code.operand(selector))
+    code("v_perm_b32", into, high, low, code.constant(f"bytes_{selector:08x}", selector))
 
 
 def _gather(code: Code, into: Register, loaded: Register, wanted: Sequence[Byte]) -> None:

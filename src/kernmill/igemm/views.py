@@ -70,6 +70,10 @@ class Place(NamedTuple):
     offset: Register
     coordinates: dict[str, Register]
 
+    @property
+    def registers(self) -> list[Register]:
+        return [self.offset, *self.coordinates.values()]
+
 
 def outside(code: Code) -> Register:
     if "v_outside" not in code.registers:
@@ -122,11 +126,15 @@ def locate_tap(code: Code, name: str, digits: Sequence[Digit], values: Sequence[
     for (_, stride, move), value in zip(digits, values, strict=True):
         assert move is not None
         into = share if place.coordinates else place.offset
-        coordinate = place.coordinates[move.axis] = code.scalar(f"{name}_{move.axis}")
-        code("s_mul_i32", coordinate, value, move.step)
+        coordinate = code.scalar(f"{name}_{move.axis}")
+        if move.step != 1:
+            code("s_mul_i32", coordinate, value, move.step)
+            value = coordinate
         if move.origin != 0:
-            code("s_add_u32", coordinate, coordinate, move.origin)
-        code("s_mul_i32", into, coordinate, stride)
+            code("s_add_u32", coordinate, value, move.origin)
+            value = coordinate
+        place.coordinates[move.axis] = value
+        code("s_mul_i32", into, value, stride)
     code("s_add_u32", place.offset, place.offset, share)
     return place
 
