@@ -65,6 +65,10 @@ hipError_t hipFreeAsync(void *memory, hipStream_t stream) {
     return note_memory(memory, 0), free(memory), hipSuccess;
 }
 
+hipError_t hipMalloc(void **memory, size_t size) { return hipMallocAsync(memory, size, NULL); }
+hipError_t hipFree(void *memory) { return hipFreeAsync(memory, NULL); }
+hipError_t hipDeviceSynchronize(void) { return hipSuccess; }
+
 hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t size, hipStream_t s) {
     return memset(to, value, size), hipSuccess;
 }

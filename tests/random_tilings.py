@@ -19,7 +19,11 @@ def _split(rng, number):
 
 
 def _lengths(rng, rows, depth, threads):
-    fitting = [n for n in range(1, depth + 1) if depth % n == threads % n == rows % (threads // n or 1) == 0]
+    fitting = [
+        n
+        for n in range(1, depth + 1)
+        if depth % n == threads % n == rows % (threads // n or 1) == 0
+    ]
     if not fitting:
         raise UnfitError
     along_k = rng.choice(fitting)
@@ -38,7 +42,11 @@ def _draw(rng, direction, layout, precision):
     threads = 64
     for axis, size in zip("mn", (tile_m, tile_n), strict=True):
         step, repeat, waves = (rng.choice((1, 1, 1, 1, 2, 2, 2, 3)) for _ in range(3))
-        keys |= {f"wave_tile_{axis}": size, f"wave_step_{axis}": step, f"wave_repeat_{axis}": repeat}
+        keys |= {
+            f"wave_tile_{axis}": size,
+            f"wave_step_{axis}": step,
+            f"wave_repeat_{axis}": repeat,
+        }
         keys[f"gemm_{axis}_per_block"] = size * step * repeat * waves
         threads *= waves
     if keys["gemm_m_per_block"] * keys["gemm_n_per_block"] > 64 * threads:
@@ -49,7 +57,9 @@ def _draw(rng, direction, layout, precision):
         keys[f"tensor_{tensor}_pass_through"] = int(rng.random() < 0.15)
     keys |= {"nxe": rng.choice((0, 1, 1)), "nxb": rng.choice((0, 1, 2, 4, 16))}
     keys["vector_store"] = rng.choice((0, 0, 1, 2, 4, 8))
-    return keys | {k: rng.randrange(2) for k in ("merge_e", "gemm_k_global_split", "source_access_order")}
+    return keys | {
+        k: rng.randrange(2) for k in ("merge_e", "gemm_k_global_split", "source_access_order")
+    }
 
 
 def random_tiling(rng, target, direction, layout, precision):

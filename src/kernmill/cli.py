@@ -1,4 +1,4 @@
-"""The `kernmill` command: `init` and `add`, and for all else doit with kernmill's loader."""
+"""The `kernmill` command: a few of its own, and for all else doit with kernmill's loader."""
 
 import os
 import sys
@@ -23,6 +23,9 @@ kernmill builds compute kernels ahead of time.
   kernmill pack [K...]          write a kit, which verifies and tunes on another machine
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
   kernmill report               build, and write generated/report.html
+  kernmill misa FILE [-d DIR]   build one of MISA's configs into a folder; -s, -output, --help
+  kernmill conv -n 8 -c 64 ...  check generated convolutions, with MIOpenDriver's command line;
+                                also convfp16, convbfp16 and convint8
   kernmill doctor               say what this machine can build and run, and how to get the rest
   kernmill schema               print the JSON Schema of configs
   kernmill gc [size=] [age=]    trim the store
@@ -31,6 +34,7 @@ kernmill builds compute kernels ahead of time.
 Variables: targets=host,sm_90  require=device  cases=full  compile_timeout=300  stale=error
 For tune:  shape=m:64,n:96  budget=10m  search=all|beam  force=true
 """
+_DRIVERS = ("conv", "convfp16", "convbfp16", "convint8")
 
 
 def _find_project() -> str | None:
@@ -98,6 +102,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(f"kernmill {__version__}")
             case ["init" | "add", *_]:
                 _scaffold(words)
+            case ["misa", *rest]:
+                from .misa.export import export
+
+                return export(rest)
+            case [command, *rest] if command in _DRIVERS:
+                from .misa.driver import run_driver
+
+                return run_driver(command, rest, _require_project)
             case ["schema"]:
                 from .scaffold import schema
 

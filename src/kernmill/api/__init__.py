@@ -1,26 +1,18 @@
 """`kernmill.build`: the chain, run from Python in a private folder under the store."""
 
-import atexit
-import contextlib
-import functools
 import os
-import shutil
-import tempfile
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from kernmill_runtime import KernmillError, Library, load
 
-from ..chain.build import Build
 from ..chain.failures import describe_failures
 from ..errors import BuildError, describe_os_error
-from ..project import BUNDLE, cache_folder
-from ..store.private import occupied, private_folder
-from .mirror import make_mirror
+from ..project import BUNDLE
+from .private import private_build
 from .request import Request, read_request
 from .running import run_build
-from .wording import reword
 
 
 class BuildFailedError(KernmillError):
@@ -35,42 +27,16 @@ class BuildWarning(UserWarning):
     __module__ = "kernmill"
 
 
-@functools.cache
-def _temporary_store(process: int) -> str:
-    folder = tempfile.mkdtemp(prefix="kernmill-")
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == process:  # and no fork of it
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return folder
-
-
-def _occupy(request: Request, stack: contextlib.ExitStack) -> str:
-    folder = private_folder(cache_folder(), request.key)
-    try:
-        stack.enter_context(occupied(folder))
-    except OSError:  # as on the command line, the build goes on, and warns of the store
-        folder = private_folder(_temporary_store(os.getpid()), request.key)
-        stack.enter_context(occupied(folder))
-    return folder
-
-
 def _fulfil(request: Request, remarks: list[str], counters: bool) -> Library:
-    with contextlib.ExitStack() as stack:
-        folder = _occupy(request, stack)
-        root = make_mirror(folder, request)
-        chain = Build(root, request.settings, remarks.append, True, request.configs, request.starts)
+    with private_build(request, remarks.append) as (chain, reword):
         errors = run_build(chain)
         tally = chain.tally(list(chain.kernels))
         remarks += [*tally.remarks, *tally.stale]
-        paragraphs = describe_failures(errors, tally.failures)
-        told = [reword(paragraph, request, folder, root) for paragraph in paragraphs]
+        told = [*map(reword, describe_failures(errors, tally.failures))]
         if errors:
             raise BuildError("\n".join(told).removeprefix("error: "))
         remarks += told
-        return load(f"{root}/{BUNDLE}", request.settings.require, counters)
+        return load(f"{chain.root}/{BUNDLE}", request.settings.require, counters)
 
 
 def build(

@@ -218,9 +218,14 @@ class KernelBuild:
         unselected = expand(self.spec) if self.spec and self._settings.targets else ()
         return {variant.id for variant in (*self.expanded, *self._sifted.left_out, *unselected)}
 
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why, for each optional implementation and target whose compiler is missing."""
+        return self._sifted.remarks
+
     def remarks(self) -> dict[str, str]:
         """On implementations that are left out, or are built with less than they could have."""
-        remarks = dict(self._sifted.remarks)
+        remarks = dict(self.left_out)
         built = (each for each in self.variants if each.compile.is_done)
         for each in {(v.variant.implementation.name, v.variant.target): v for v in built}.values():
             own, target, caveat = each.variant.implementation, each.variant.target.name, ""

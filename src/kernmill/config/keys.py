@@ -6,6 +6,7 @@ Schema = dict[str, Any]
 
 # A top-level key that starts like this only holds anchors.
 ANCHOR_PREFIXES = ("x-", "_", ".")
+GENERATOR = "igemm"  # the backend that brings its own signature, reference and source
 
 
 class Key(NamedTuple):
@@ -172,7 +173,7 @@ SEQUENCE = {
 
 # An implementation with `backend: igemm` has these, and its kernel only those that follow.
 OF_A_GENERATOR = {
-    "backend": Key("The convolution generator.", {"enum": ["igemm"]}),
+    "backend": Key("The convolution generator.", {"enum": [GENERATOR]}),
     **{key: IMPLEMENTATION[key] for key in ("targets", "optional", "constraints")},
     "tunables": Key(
         "MISA's keys. The variants are the product; a list is a union of products.",
@@ -227,7 +228,7 @@ def json_schema() -> Schema:
     of_a_generator = {key: KERNEL[key] for key in BESIDE_A_GENERATOR}
     of_a_generator["implementations"] = KERNEL["implementations"]._replace(schema=generated)
     ignored: Schema = {"patternProperties": {f"^({anchors})": {}}}
-    is_generator = {"properties": {"backend": {"const": "igemm"}}, "required": ["backend"]}
+    is_generator = {"properties": {"backend": {"const": GENERATOR}}, "required": ["backend"]}
     all_are = {"minProperties": 1, "additionalProperties": is_generator}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -1,18 +1,18 @@
 """Reads a whole config."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
+from ..errors import BuildError
 from ..project import is_misa_file
 from ..quantities import parse_share, parse_size
 from ..targets import find_target
 from . import keys, names
 from .data import read_data
 from .document import Fields, Node, parse_document
-from .igemm.from_yaml import read_generated, uses_the_generator
-from .igemm.misa import read_misa
 from .implementation import KernelFacts, read_implementation
 from .names import Namespace
 from .paths import Surroundings, read_function
@@ -126,14 +126,29 @@ def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surrounding
     )
 
 
+def _uses_the_generator(fields: Fields) -> bool:
+    with contextlib.suppress(BuildError):  # the usual reader will tell what is wrong
+        named = (
+            each.mapping().get("backend") for each in fields["implementations"].mapping().values()
+        )
+        return any(each and each.text().lower() == keys.GENERATOR for each in named)
+    return False
+
+
 def read_config(name: str, path: str, content: bytes, surroundings: Surroundings) -> KernelSpec:
     """Raises one BuildError, with a line for each of the file's errors."""
     if is_misa_file(path):
+        from .igemm.misa import read_misa  # other projects need not wait for the generator
+
         return read_misa(name, path, content, surroundings)
     root = parse_document(path, content)
     fields = Fields(root, keys.KERNEL)
-    read = read_generated if uses_the_generator(root) else _read_kernel
-    spec = read(name, path, fields, surroundings)
+    if _uses_the_generator(fields):
+        from .igemm.from_yaml import read_generated
+
+        spec = read_generated(name, path, fields, surroundings)
+    else:
+        spec = _read_kernel(name, path, fields, surroundings)
     spec = dataclasses.replace(
         spec,
         tolerance=fields.read("tolerance", _read_tolerance, None),

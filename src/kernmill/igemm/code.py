@@ -81,18 +81,19 @@ class Code:
     def __call__(self, name: str, *operands: Operand, then: str = "", why: str = "") -> None:
         """`then` are modifiers, and `why` is a comment."""
         unit, results = _unit(name)
-        texts, registers, writes, reads = list[str](), list[Register](), 0, 0
+        text, registers, writes, reads = f"    {name} ", [], 0, 0
         for each in operands:
             if type(each) is Register:
-                if results and not texts:
+                if results:
                     writes = each.mask
                 else:
                     reads |= each.mask
-                texts.append(each.text)
+                text += f"{each.text}, "
                 registers.append(each.whole)
             else:
-                texts.append(hex(each) if type(each) is int and each > 0xFFFF else str(each))
-        text = f"    {name} {', '.join(texts)} {then}".rstrip()
+                text += f"{each}, "
+            results = 0
+        text = f"{text[:-2]} {then}" if then else text.rstrip(", ")
         if why:
             text = f"{text:{_COMMENT_COLUMN}} ; {why}"
         self.body.append(Instruction(text, unit, writes, reads, registers))

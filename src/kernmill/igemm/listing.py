@@ -22,8 +22,7 @@ class Kernel(NamedTuple):
     vgprs: int
     agprs: int
     sgprs: int
-    names: str  # the lines that number its registers
-    code: str
+    code: str  # after the lines that number its registers
     instructions_per_mfma: float | None  # in its main loop, waits and MFMAs included
 
 
@@ -66,9 +65,9 @@ def finish(
     if lds > LDS_BYTES:
         raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
     numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)
-    names = "\n".join(f".set {name}, {number}" for _, number, name in numbered)
+    names = [f".set {name}, {number}" for _, number, name in numbered]
     scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
     lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)
     vgprs, agprs, sgprs = counts
-    figures = lds, vgprs, agprs, sgprs, names, "\n".join(lines), _per_mfma(code, lines)
+    figures = lds, vgprs, agprs, sgprs, "\n".join([*names, "", *lines]), _per_mfma(code, lines)
     return Kernel(symbol, code.arguments, grid, threads, *figures)

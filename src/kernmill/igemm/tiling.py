@@ -1,5 +1,6 @@
 """The arithmetic of a section: how its block is divided among waves and threads."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class Tiling:
     def accumulators(self) -> int:
         return self.a.block * self.b.block // self.threads
 
-    @property
+    @functools.cached_property
     def pack(self) -> int:
         """The consecutive elements of gemm_k that a lane reads from the LDS at once."""
         return min(WIDEST // self.types.size, self.depth // self.mfma.groups)

@@ -12,8 +12,8 @@ from .code import Code, Scalar
 from .registers import Register
 
 # A buffer ends here. From there on a load gives zeros and a store is dropped, so nothing branches.
-OUTSIDE = 1 << 31
-_RAW_WORDS = 0x20000  # a buffer's format
+OUTSIDE = "0x80000000"
+_RAW_WORDS = "0x20000"  # a buffer's format
 
 
 class Size(NamedTuple):

@@ -15,6 +15,7 @@ from kernmill_runtime.cuda import Gpu
 from kernmill_runtime.device import Device, Tensor
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
+from kernmill_runtime.hip import AmdGpu
 
 from ..backends.emulation import Emulator
 from ..text import count
@@ -95,7 +96,7 @@ class Buffer:
         setup: Setup,
         is_transposed: bool = False,
     ) -> None:
-        self._gpu = device if isinstance(device, Gpu) else None
+        self._gpu = device if isinstance(device, Gpu | AmdGpu) else None
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
         self._packed_length = shape[-1] if dtype.is_packed else None
         shape = dtype.held_shape(shape)

@@ -124,6 +124,16 @@ class CaseRuns:
         bench.announce(f"after the kernel had run on {case}, verification", OWN_SECONDS)
         return buffers
 
+    def launch(
+        self, setup: Setup, alignments: Mapping[str, int], seconds: float
+    ) -> dict[str, Buffer]:
+        try:
+            return self._launch(setup, alignments, seconds)
+        except KernmillError as error:
+            raise BuildError(f"on {self._question.case}, {error}") from None
+        except KernelEndedError as error:
+            raise BuildError(f"on {self._question.case}, {setup}the kernel {error}") from None
+
     def _check_result(self, tensor: Argument, buffer: Buffer, is_repeat: bool) -> str | None:
         bench, name, got = self._bench, tensor.name, buffer.array
         earlier = self._accepted.get(name)
@@ -177,12 +187,7 @@ class CaseRuns:
             teams = itertools.cycle(TEAMS)
             setups = [setup._replace(threads=next(teams)) for setup in setups]
         for number, setup in enumerate(setups):
-            try:
-                buffers = self._launch(setup, alignments, seconds)
-            except KernmillError as error:
-                raise BuildError(f"on {case}, {error}") from None
-            except KernelEndedError as error:
-                raise BuildError(f"on {case}, {setup}the kernel {error}") from None
+            buffers = self.launch(setup, alignments, seconds)
             is_repeat = number > 0 and str(setup) == str(setups[0])
             if fault := self._fault(buffers, setup, is_repeat):
                 manner = setup if setup.in_place else setup.team

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kernmill_runtime import hip
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import gpu
 from kernmill_runtime.device import Device
@@ -76,6 +77,8 @@ class _Adopted(Device):
 def _open_device(job: Job) -> tuple[str, Device]:
     if "gpu" in job.places:
         return "sanitizer" if job.places.get("sanitizer") else "gpu", gpu(job.places["gpu"])
+    if "hip" in job.places:
+        return "gpu", hip.gpu(job.places["hip"])
     if "stand-in" not in job.parts["machine"]:
         return "cpu", cpu()
     location, settings = job.parts["machine"]["stand-in"]
@@ -95,12 +98,14 @@ def _share_of_nan(expectation: Expectation) -> float:
 
 
 class Trial:
-    def __init__(self, job: Job, solver: Solver, memo: Memo | None = None) -> None:
+    def __init__(
+        self, job: Job, solver: Solver, memo: Memo | None = None, subject: Subject | None = None
+    ) -> None:
         parts = job.parts
         self._job = job
         self._solver = solver
         self._memo = memo
-        self.subject = Subject(parts, job.places["binary"])
+        self.subject = subject or Subject(parts, job.places["binary"])
         self._kind, self.device = _open_device(job)
         job.announce("loading the reference", parts["timeout"] + _REFERENCE_GRACE)
         self.reference = open_reference(parts["reference"], parts["data"])
@@ -165,6 +170,12 @@ class Trial:
             has_nan = _share_of_nan(self.reference.expect(question)) > 0
             self._memo.question = self._with_positive_data(question) if has_nan else question
         return self._memo.question, self.reference.expect(self._memo.question)
+
+    def run_unchecked(self, case: Case) -> None:
+        question = self._question(case)
+        runs = CaseRuns(self._bench, question, Expectation(self.reference.inputs(question), {}, {}))
+        alignments = self._solver.weakest_alignments(case.values)
+        runs.launch(setups_for(question, self._kind)[0], alignments, self._job.parts["timeout"])
 
     def run(self, case: Case) -> None:
         parts, signature = self._job.parts, self._solver.signature

@@ -52,9 +52,10 @@ class AmdgcnBackend(Backend):
         target: Target,
         launches: Sequence[Mapping[str, Any]],
         flags: Sequence[str] = (),
-        include: Sequence[str] = ("",),
+        include: Sequence[str] = (),
     ) -> Action:
-        """`launches` are as `limits.demands` has them. `include` starts with the source's own."""
+        """`include` starts with the source's own folder. A generated source has none, and its
+        `launches` lack the parameters that `limits.demands` would have it checked against."""
         toolchain = self._toolchains.find(target)
         parts = {"LLVM": toolchain.identity, "target": target.name, "flags": flags}
         places = {"clang": toolchain.clang, "linker": toolchain.linker}

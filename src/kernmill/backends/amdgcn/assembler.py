@@ -88,9 +88,12 @@ def _judge(job: Job, text: str, files: dict[str, bytes]) -> dict[str, Any]:
     except CodeObjectError as error:
         raise BuildError(f"{SOURCE}: {error}") from None
     kernels, resources, rejections = [], [], list[str]()
+    stated = limits.descriptors_in(text)
     for demanded in job.parts["launches"]:
-        check_kernel(kernel := find_kernel(code, demanded), demanded)
-        kernels.append(limits.describe(code, kernel, text))
+        kernel = find_kernel(code, demanded)
+        if "parameters" in demanded:
+            check_kernel(kernel, demanded)
+        kernels.append(limits.describe(code, kernel, stated.get(kernel.name, "")))
         used = resources_of(code, kernel, demanded["block"], demanded["shared"])
         resources.append(used | demanded.get("figures", {}))
         rejections += limits.rejections(demanded, kernels[-1], job.parts["target"])
@@ -100,7 +103,10 @@ def _judge(job: Job, text: str, files: dict[str, bytes]) -> dict[str, Any]:
 def _build(job: Job, copies: Copies) -> tuple[dict[str, Any], dict[str, bytes]] | BuildError:
     """Raises what is sure to recur, and returns what may not."""
     parts, source = job.parts, "source.s"
-    copies.add(source, job.places["source"], SOURCE, parts["include"][0])
+    if parts["include"]:
+        copies.add(source, job.places["source"], SOURCE, parts["include"][0])
+    else:
+        copies.add_generated(source, job.places["source"], SOURCE)
     code, target = "\n".join(copies.texts), parts["target"]
     stated = _STATED_TARGET.findall(code)  # several, if .if chooses among them
     if stated and target not in dict(stated):

@@ -65,6 +65,11 @@ class Copies:
         with open(os.path.join(self._scratch, name), "wb") as file:
             file.write(content)
 
+    def add_generated(self, copy: str, text: str, shown: str) -> None:
+        """It includes nothing, so it need not be searched."""
+        self.texts.append(text)
+        self._write(copy, encode(_line_mark(shown, 1) + text))
+
     def add(self, copy: str, text: str, shown: str, beside: str) -> None:
         # Text from a web page has spaces that the assembler does not take for any.
         text = re.sub(r'("[^"\n]*")|\xa0', lambda found: found[1] or " ", text)

@@ -73,10 +73,18 @@ def reported_excess(said: str, target: str) -> str | None:
     return None
 
 
-def describe(code: CodeObject, kernel: Kernel, text: str) -> dict[str, Any]:
-    """The source says exactly how many SGPRs it has, where the code object rounds."""
-    own = (each for each in _DESCRIPTOR.findall(text) if each.split()[:1] == [kernel.name])
-    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", "".join(own))
+def descriptors_in(text: str) -> dict[str, str]:
+    """By kernel. One has several where an .if chooses among them."""
+    found: dict[str, str] = {}
+    for each in _DESCRIPTOR.findall(text):
+        name = "".join(each.split(maxsplit=1)[:1])
+        found[name] = found.get(name, "") + each
+    return found
+
+
+def describe(code: CodeObject, kernel: Kernel, stated: str) -> dict[str, Any]:
+    """Its descriptor in the source says exactly how many SGPRs it has, where the binary rounds."""
+    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", stated)
     return {
         "sgprs": max(map(int, sgprs), default=kernel.registers.scalar),
         "symbol": kernel.name,

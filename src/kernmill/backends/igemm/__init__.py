@@ -1,13 +1,13 @@
 """The backend `igemm`: convolutions that are generated, and then go the way of `amdgcn`."""
 
-import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...config.igemm.signature import call_of
-from ...config.igemm.spec import BACKEND
+from ...config.keys import GENERATOR
 from ...config.spec import BackendTraits
+from ...errors import BuildError
 from ...igemm.listing import Kernel
 from ...igemm.problems import Problem, problems
 from ...igemm.program import SUMS, Program, generate
@@ -15,13 +15,15 @@ from ...igemm.tensors import ROLES
 from ...igemm.tiling import tile
 from ...igemm.tunables import TARGETS, UnfitError
 from ...source import Source
+from ...store.files import digest
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
 from ..amdgcn import AmdgcnBackend
-from ..amdgcn.assembler import reject
+from ..amdgcn.assembler import CODE_OBJECT, reject
 from ..interface import Calling, Facts
-from .source import assembly, slots_of
+from .combining import check_same_kernels
+from .source import assembly
 
 
 def program_of(variant: Variant) -> Program | str:
@@ -47,67 +49,90 @@ def _tensor_names(variant: Variant) -> dict[str, str]:
 
 
 def _demands(kernel: Kernel) -> dict[str, Any]:
-    parameters = [
-        {"name": name, "type": kind, "size": size, "is_pointer": kind == "pointer"}
-        | {"is_float": False, "is_written": False}
-        for name, kind, _, size in slots_of(kernel)
-    ]
-    launch = {"entry": kernel.symbol, "is_named": True, "has_call": False, "parameters": parameters}
-    figures = {"instructions_per_mfma": kernel.instructions_per_mfma}
-    known = figures if kernel.instructions_per_mfma else {}
-    return launch | {"block": [kernel.threads], "shared": 0, "figures": known}
+    launch = {"entry": kernel.symbol, "is_named": True, "block": [kernel.threads], "shared": 0}
+    if kernel.instructions_per_mfma:
+        launch["figures"] = {"instructions_per_mfma": kernel.instructions_per_mfma}
+    return launch
 
 
 class _Written(NamedTuple):
     """Small enough to keep for each of thousands of variants."""
 
     program: Program | str  # without its code
-    text: bytes  # compressed
+    code: Sequence[bytes] = ()  # of each kernel, compressed
+
+
+class Combined(NamedTuple):
+    source: bytes
+    code_object: bytes
+    resources: Sequence[Sequence[Mapping[str, Any]]]  # for each variant, those of its launches
 
 
 class IgemmBackend(AmdgcnBackend):
-    traits = BackendTraits(BACKEND, ("amd",), (), (), only_targets=TARGETS, writes_its_source=True)
+    traits = BackendTraits(
+        GENERATOR, ("amd",), (), (), only_targets=TARGETS, writes_its_source=True
+    )
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._written: dict[Variant, _Written] = {}
-        self._lock = threading.Lock()
 
     def _write(self, variant: Variant) -> _Written:
         if variant not in self._written:
-            with self._lock:  # threads that take turns at Python would all finish late
-                if isinstance(program := program_of(variant), str):
-                    text = f"; It {program}\n"
-                else:
-                    text = assembly([program])
-                    bare = [kernel._replace(names="", code="") for kernel in program.kernels]
-                    program = program._replace(kernels=bare)
-                self._written[variant] = _Written(program, zlib.compress(text.encode(), 1))
+            if isinstance(program := program_of(variant), str):
+                return _Written(program)
+            code = [zlib.compress(kernel.code.encode(), 1) for kernel in program.kernels]
+            bare = [kernel._replace(code="") for kernel in program.kernels]
+            self._written[variant] = _Written(program._replace(kernels=bare), code)
         return self._written[variant]
+
+    def _with_code(self, variant: Variant) -> Program:
+        program, texts = self.fit_program(variant), map(zlib.decompress, self._write(variant).code)
+        pairs = zip(program.kernels, texts, strict=True)
+        return program._replace(kernels=[each._replace(code=text.decode()) for each, text in pairs])
 
     def program(self, variant: Variant) -> Program | str:
         return self._write(variant).program
 
-    def _fit_program(self, variant: Variant) -> Program:
+    def fit_program(self, variant: Variant) -> Program:
         program = self.program(variant)
         assert not isinstance(program, str)
         return program
 
     def complete(self, variant: Variant, text: str) -> Source:
-        return Source(zlib.decompress(self._write(variant).text).decode())
+        if isinstance(reason := self.program(variant), str):
+            return Source(f"; It {reason}\n")
+        return Source(assembly([self._with_code(variant)]))
+
+    def combine(self, variants: Sequence[Variant], verified: Iterable[bytes]) -> Combined:
+        """Of one target, in one file. `verified` are code objects that it has to agree with."""
+        runner, text = self.runner, assembly(map(self._with_code, variants))
+        programs = [self.fit_program(variant) for variant in variants]
+        launches = [_demands(kernel) for program in programs for kernel in program.kernels]
+        action = self.assembling(variants[0].target, launches)
+        parts, places = {"source": digest(text.encode())}, {"source": text}
+        action = action._replace(
+            parts={**parts, **action.parts}, places={**places, **action.places}
+        )
+        result = runner.look_up(key := runner.key(action))
+        content = result and runner.services.store.get(result.outputs[CODE_OBJECT])
+        if not result or not content:
+            result, files = runner.perform(action, key)
+            if "failure" in result.facts:
+                raise BuildError(result.facts["failure"])
+            content = files[CODE_OBJECT]
+        check_same_kernels(content, verified)
+        used = iter(result.facts["resources"])
+        return Combined(text.encode(), content, [[next(used) for _ in p.kernels] for p in programs])
 
     def compile_action(self, variant: Variant) -> Action:
         if isinstance(program := self.program(variant), str):
             return Action(f"{reject.__module__}:{reject.__name__}", {"reason": program})
         return self.assembling(variant.target, [*map(_demands, program.kernels)])
 
-    def guards(self, variant: Variant) -> list[str]:
-        program, names = self._fit_program(variant), _tensor_names(variant)
-        aligned = (f"aligned({names[role]}, {size})" for role, size in program.alignments.items())
-        return [*program.guards, *aligned]
-
     def calling(self, variant: Variant, facts: Facts) -> Calling:
-        names = _tensor_names(variant)
+        program, names = self.fit_program(variant), _tensor_names(variant)
+        aligned = (f"aligned({names[role]}, {size})" for role, size in program.alignments.items())
         launches = [
             {
                 "symbol": kernel.symbol,
@@ -119,12 +144,12 @@ class IgemmBackend(AmdgcnBackend):
                 "block": [str(kernel.threads)],
                 "shared": "0",
             }
-            for kernel in self._fit_program(variant).kernels
+            for kernel in program.kernels
         ]
-        return Calling([variant.target.name], self.guards(variant), launches)
+        return Calling([variant.target.name], [*program.guards, *aligned], launches)
 
     def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
-        return [call_for(variant, each) for each in problems(self._fit_program(variant), is_full)]
+        return [call_for(variant, each) for each in problems(self.fit_program(variant), is_full)]
 
     def caveat(self, variant: Variant) -> str | None:
         return None if variant.implementation.rejection else variant.kernel.remark

@@ -21,7 +21,6 @@ def _preface(program: Program, kernel: Kernel) -> Iterator[str]:
     yield "; Its arguments, by their offsets:"
     for slot, (name, _, value) in zip(slots_of(kernel), kernel.arguments, strict=True):
         yield f";   {slot.offset:3}  {slot.type:7}  {name}" + f" = {value}" * (value != name)
-    yield from ("", kernel.names, "")
 
 
 def assembly(programs: Iterable[Program]) -> str:

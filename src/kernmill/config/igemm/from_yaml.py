@@ -1,11 +1,10 @@
 """Reads a YAML config whose implementations have `backend: igemm`."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from ...errors import BuildError, suggestion
+from ...errors import suggestion
 from ...igemm.sequencer import OPTIONS
 from ...igemm.tunables import KNOWN
 from ...targets import find_target
@@ -16,7 +15,7 @@ from ..paths import Surroundings
 from ..space import Combination, combinations
 from ..spec import Implementation, KernelSpec
 from .sections import Reader, Wanted
-from .spec import BACKEND, blank, convolution_spec, types_of
+from .spec import blank, convolution_spec, types_of
 from .syntax import Entry, Section
 
 
@@ -48,10 +47,10 @@ def _requests(
     name: str, node: Node, reader: Reader, surroundings: Surroundings
 ) -> Iterator[tuple[Implementation, Wanted]]:
     check_name(name, node)
-    fields, backend = Fields(node, keys.OF_A_GENERATOR), surroundings.backend(BACKEND)
-    if "backend" not in fields or fields["backend"].text().lower() != BACKEND:
+    fields, backend = Fields(node, keys.OF_A_GENERATOR), surroundings.backend(keys.GENERATOR)
+    if "backend" not in fields or fields["backend"].text().lower() != keys.GENERATOR:
         raise node.error(
-            f"the generator gives the signature, so {name} needs backend: {BACKEND} too"
+            f"the generator gives the signature, so {name} needs backend: {keys.GENERATOR} too"
         )
     if "targets" not in fields or "tunables" not in fields:
         return fields.require("targets", "tunables")
@@ -83,19 +82,11 @@ def _requests(
         raise node.error(f"{name} has no variant that meets its constraints")
 
 
-def uses_the_generator(root: Node) -> bool:
-    with contextlib.suppress(BuildError):  # the usual reader will tell what is wrong
-        for each in root.mapping().get("implementations", root.piece("")).mapping().values():
-            if "backend" in each.mapping() and each.mapping()["backend"].text().lower() == BACKEND:
-                return True
-    return False
-
-
 def read_generated(name: str, path: str, fields: Fields, surroundings: Surroundings) -> KernelSpec:
     """With only what follows from its implementations."""
     reader = Reader(fields.node.document)
     for key in filter(fields.__contains__, keys.KERNEL.keys() - set(keys.BESIDE_A_GENERATOR)):
-        fields[key].note(f"with backend: {BACKEND}, a config has no {key}")
+        fields[key].note(f"with backend: {keys.GENERATOR}, a config has no {key}")
 
     def requests() -> Iterator[tuple[Implementation, Wanted]]:
         for own, node in fields["implementations"].mapping().items():

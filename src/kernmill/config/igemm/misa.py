@@ -7,10 +7,11 @@ from typing import Any
 from ...errors import BuildError, suggestion
 from ...targets import AMD_NAMES, OLD_CODE_OBJECT, find_target
 from ..document import Document
+from ..keys import GENERATOR
 from ..paths import Surroundings
 from ..spec import Implementation, KernelSpec
 from .sections import Reader, Wanted
-from .spec import BACKEND, blank, convolution_spec
+from .spec import blank, convolution_spec
 from .syntax import Section, parse_sections
 
 _ROOT = "codegen"
@@ -62,7 +63,7 @@ def read_misa(name: str, path: str, content: bytes, surroundings: Surroundings) 
     if settings.get("arch") not in AMD_NAMES or settings["mode"] not in _SETTINGS["mode"]:
         document.raise_errors()
     target, is_sequence = find_target(settings["arch"]).name, settings["mode"] in _SEQUENCES
-    common = blank(BACKEND, roots[0].place, surroundings.backend(BACKEND), [settings["arch"]])
+    common = blank(GENERATOR, roots[0].place, surroundings.backend(GENERATOR), [settings["arch"]])
     common = dataclasses.replace(common, is_optional=bool(settings["optional"]))
 
     def requests() -> Iterator[tuple[Implementation, Wanted]]:

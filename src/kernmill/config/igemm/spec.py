@@ -14,11 +14,11 @@ from ...igemm.tensors import ROLES, shape_of
 from ...igemm.tunables import BLOCK, DIRECTIONS, LAYOUTS, PRECISIONS
 from ...project import BUILT_IN
 from ...store.files import digest_json
+from ..keys import GENERATOR
 from ..spec import DEFAULT_TIMEOUT, BackendTraits, Implementation, KernelSpec, Workspace
 from .sections import MAX_TILINGS, Wanted
 from .signature import FLOPS, convolution_signature
 
-BACKEND = "igemm"
 _SOURCE = "kernel.s"  # only a name, for the generated file
 _DESCRIPTION = (
     "A convolution of images, or its gradient for the images (bwd) or for the weights (wrw). The "
@@ -45,7 +45,7 @@ def types_of(wanted: Wanted) -> dict[str, str]:
 def _label(common: Implementation, wanted: Wanted) -> str:
     """It has no line in it, so a variant keeps its name when its section moves."""
     tunables = wanted.tunables
-    words: list[object] = [wanted.family, common.name != BACKEND and common.name]
+    words: list[object] = [wanted.family, common.name != GENERATOR and common.name]
     words += [tunables.get(key) for key in ("direction", "tensor_layout", "precision")]
     if all(type(tunables.get(key)) is int for key in BLOCK):
         words.append("x".join(str(tunables[key]) for key in BLOCK))
