@@ -75,7 +75,7 @@ def test_prototypes_and_constants_are_those_of_hips_headers(headers):
         sizes = [
             1 if re.match(r"\s*unsigned char \w", each) else
             4 if re.match(r"\s*(unsigned|int|hipError_t) ", each) else 8
-            for each in declared.split(",")
+            for each in declared.split(",") if each.strip() not in ("", "void")
         ]  # fmt: skip
         assert [*map(ctypes.sizeof, types)] == sizes, name
 
