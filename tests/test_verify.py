@@ -1,6 +1,9 @@
 import shutil
 from xml.etree import ElementTree
 
+import numpy as np
+
+from kernmill.verify.tolerance import _typical
 from support import DOUBLE_C, needs_x86
 
 LOOP = "for (int64_t i = 0; i < n; i++) out[i] = 2 * x[i];"
@@ -200,6 +203,18 @@ def test_a_padding_does_not_take_away_the_scale_of_the_rest(project):
         ("right", "ok"),
         ("wrong", "failed"),
     ]
+
+
+def test_the_typical_size_is_the_whole_tensors_whatever_its_period():
+    """An image's edge has smaller sums than its middle, and a fixed step can meet only edges."""
+    for width in range(5, 70):
+        for rows in (300, 1023, 1024, 4095, 4096):
+            image = np.ones((rows, width))
+            image[:, 0] = 1e-3
+            assert _typical(image) == 1
+    sparse = np.zeros(1 << 20)
+    sparse[[5, 70_001, 900_003]] = 1, -2, 3
+    assert _typical(sparse) == 2
 
 
 def test_integers_are_exact_and_defaults_are_varied(project):

@@ -15,6 +15,7 @@ from .reference import Expectation, Question
 _MAX_CONDITION = 1024
 # With fewer inputs than this, a median says nothing of a kernel's scale.
 _ENOUGH_ELEMENTS = 64
+_LOOKED_AT = 4096  # elements, for a median
 _SLACK_FOR_OTHER_DATA = 4
 _SINGLE = DTYPES["float32"]
 
@@ -46,9 +47,14 @@ def _rate(question: Question, dtype: DType, terms: int) -> float:
 
 def _typical(magnitudes: Array) -> float:
     """Elements that no input reaches, as in a padding, say nothing of the others' scale."""
-    sample = magnitudes.reshape(-1)[:: magnitudes.size // 1024 + 1]
-    sample = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0)]))
-    return float(sample[sample.size // 2]) if sample.size else 0.0
+    flat = magnitudes.reshape(-1)
+    if flat.size > _LOOKED_AT:  # at random, since a fixed step can keep to one column
+        sample = flat[np.random.default_rng(0).integers(flat.size, size=_LOOKED_AT)]
+        is_sparse = np.count_nonzero(sample) < _ENOUGH_ELEMENTS
+        flat = flat[np.flatnonzero(flat)] if is_sparse else sample
+    reached = np.abs(flat[np.isfinite(flat) & (flat != 0)])
+    middle = reached.size // 2
+    return float(np.partition(reached, middle)[middle]) if reached.size else 0.0
 
 
 class Allowance:
