@@ -1,4 +1,4 @@
 """Writes convolutions as implicit matrix products, in assembly for AMD's CDNA GPUs.
 
-`kernel.generate` turns a `tiling.Tiling` into a program. Nothing here knows of configs or builds.
+`program.generate` turns a `tiling.Tiling` into a program. Nothing here knows of configs or builds.
 """

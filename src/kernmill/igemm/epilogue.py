@@ -51,10 +51,8 @@ class Epilogue:
         self._workgroup, self._sums = workgroup, sums
         self._size = element_size(tiling, ROLES[tiling.direction][2])
         a, b, side = tiling.a, tiling.b, tiling.mfma.side
-        self._reach = (
-            256 // side
-        )  # the rows that one slot has over all lanes, counting on by blocks
-        self._stacked = min(self._reach, a.tile) // _SLOT  # groups of lanes below each other
+        reach = 256 // side  # the rows that one slot has over all lanes, counting on by blocks
+        self._stacked = min(reach, a.tile) // _SLOT  # groups of lanes below each other
         self._holders = self._stacked * a.waves  # sets of lanes that have different rows
         self._slots = a.block // (_SLOT * self._holders)
         beside = 64 // (side * self._stacked)

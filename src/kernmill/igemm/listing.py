@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .code import Argument, Code, Instruction
-from .main_loop import AFTER_THE_LOOP, LDS_BYTES, LOOP
+from .main_loop import AFTER_THE_LOOP, LOOP
 from .registers import ACCUMULATOR, SCALAR, VECTOR, allocate
-from .tiling import Tiling
+from .tiling import LDS_BYTES, Tiling
 from .tunables import UnfitError
 from .waits import with_waits
 

@@ -8,11 +8,10 @@ from .fetch import Fetch
 from .mfma import LANES
 from .registers import Register
 from .staging import Stage, lds_bytes
-from .tiling import Tiling
+from .tiling import LDS_BYTES, Tiling
 from .workgroup import Workgroup
 
 LOOP, AFTER_THE_LOOP = "loop", "summed"
-LDS_BYTES = 65536
 _REGISTERS_OF_A_UNIT = 4 * 512 * LANES
 _USUAL_VGPRS = 64
 

@@ -11,7 +11,7 @@ from .code import Code
 from .fetch import Fetch
 from .registers import Register
 from .shares import Share, multiplied
-from .tiling import WIDEST, Side, Tiling
+from .tiling import LDS_BYTES, WIDEST, Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
 
@@ -22,7 +22,9 @@ _ZERO_BYTE = 0x0C  # in a selector of v_perm_b32
 def _plane(tiling: Tiling, side: Side) -> int:
     """The bytes from one pack of gemm_k to the next. Its padding spreads writes over the banks."""
     unit, planes = tiling.pack * tiling.types.size, tiling.depth // tiling.pack
-    return side.block * unit + max(unit, _BANKS_BYTES // planes) * (planes > 1)
+    padding = max(unit, _BANKS_BYTES // planes) * (planes > 1)
+    has_room = tiling.staged_bytes + 2 * planes * padding <= LDS_BYTES
+    return side.block * unit + padding * has_room
 
 
 def lds_bytes(tiling: Tiling, side: Side) -> int:

@@ -18,6 +18,7 @@ from .tunables import (
 )
 
 WIDEST = 16  # the bytes of a load or a store
+LDS_BYTES = 65536
 _MAX_THREADS = _MAX_BLOCK = 1024
 _MAX_ACCUMULATORS = 256
 
@@ -74,6 +75,12 @@ class Tiling:
     @property
     def accumulators(self) -> int:
         return self.a.block * self.b.block // self.threads
+
+    @property
+    def staged_bytes(self) -> int:
+        """Of one block of the operands that go through the LDS, with no padding."""
+        rows = sum(side.block for side in (self.a, self.b) if not side.passes_through)
+        return rows * self.depth * self.types.size
 
     @functools.cached_property
     def pack(self) -> int:
@@ -165,6 +172,8 @@ def _check_whole(tiling: Tiling) -> None:
         )
     if tiling.accumulators > _MAX_ACCUMULATORS:
         raise UnfitError(f"needs {tiling.accumulators} AGPRs, and a wave has {_MAX_ACCUMULATORS}")
+    if (staged := tiling.staged_bytes) > LDS_BYTES:
+        raise UnfitError(f"needs {staged:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
 
 
 def tile(tunables: Tunables, target: str) -> Tiling:
