@@ -157,6 +157,24 @@ def test_a_fault_is_named_with_its_place(body, cause, wave, lane):
     assert f"in lane {lane} of wave {wave} of workgroup (0, 0, 0)" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("first", "then", "states"),
+    [
+        ("v_cmp_gt_u32 s[8:9], 60, v0", "v_cndmask_b32 v2, 0, 1, s[8:9]", (0, 0, 2)),
+        ("v_cmp_gt_u32 vcc, 70, v0", "v_cndmask_b32 v2, 0, v0, vcc", (0, 0, 2)),
+        ("global_store_dwordx4 v1, v[4:7], s[6:7]", "v_mov_b32 v7, 0", (1, 1, 2)),
+        ("global_store_dwordx2 v1, v[4:5], s[6:7]", "v_mov_b32 v5, 0", (0, 0, 0)),
+    ],
+)
+def test_hazards_that_differ_between_gpus(first, then, states):
+    for architecture, needed in zip(ARCHITECTURES, states, strict=True):
+        body = f"v_mov_b32 v1, 0\n{first}\n{{}}{then}"
+        run(body.format("s_nop 0\n" * needed), architecture)
+        if needed:
+            with pytest.raises(KernelFaultError, match=f"needs {needed}"):
+                run(body.format("s_nop 0\n" * (needed - 1)), architecture)
+
+
 def test_the_workgroup_is_named():
     body = f"s_cmp_eq_u32 s2, 150\ns_cselect_b32 s8, 4, 0\n{SCALE}v_add_u32 v1, s8, v1\n{LOAD}"
     with pytest.raises(KernelFaultError, match=r"lane 63 of wave 1 of workgroup \(150, 0, 0\)"):

@@ -1,4 +1,4 @@
-"""Instructions that compilers seldom write, beside what AMD's manual says of each."""
+"""Instructions that compilers seldom write, beside results worked out apart from the emulator."""
 
 import contextlib
 import math

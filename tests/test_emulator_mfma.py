@@ -22,7 +22,7 @@ PRELUDE = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
 
 
 class Builtin:
-    """With the layouts as section 7.1.4 of AMD's CDNA3 manual works them out."""
+    """With the layouts worked out element by element, apart from the emulator's."""
 
     def __init__(self, mnemonic):
         found = re.fullmatch(r"v_mfma_(\w+?)_(\d+)x\d+x(\d+)(_\d+b)?_?(\w+)", mnemonic)

@@ -45,6 +45,7 @@ def test_random_expressions_mean_what_they_do_in_python():
     ("text", "value"),
     [
         ("cdiv(9, 4) * 10 + cdiv(8, 4)", 32),
+        ("[gcd(12, 18), gcd(7, 0), gcd(3, 4)]", (6, 7, 1)),
         ("[next_pow2(0), next_pow2(1), next_pow2(5), next_pow2(64)]", (1, 1, 8, 64)),
         ("[stride(x, 0), stride(x, 1), stride(x, -1), numel(x)]", (15, 5, 1, 30)),
         ("[aligned(x, 16), aligned(x, 32)]", (True, False)),

@@ -1,4 +1,4 @@
-"""What each instruction does, after AMD's CDNA manuals. Each module fills in its family."""
+"""What each instruction does. Each module fills in its family."""
 
 from . import (
     comparisons,
