@@ -142,6 +142,7 @@ def _driver(options: argparse.Namespace) -> bytes:
     lines = (
         "#!/bin/sh",
         "# Written by kernmill misa.",
+        '[ "$#" -gt 0 ] || set -- conv --help',
         f'exec {command} "$@" {shlex.join(chosen)}\n',
     )
     return os.fsencode("\n".join(lines))
