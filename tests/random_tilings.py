@@ -2,9 +2,25 @@
 
 import math
 
+import pytest
+
 from kernmill.igemm.program import generate
 from kernmill.igemm.tiling import tile
 from kernmill.igemm.tunables import UnfitError
+from support import CHECKOUT
+
+PUBLISHED = CHECKOUT.parent / "shared/misa-configs"
+needs_published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="needs MISA's own files")
+
+PLAIN = {
+    "direction": "fwd", "precision": "fp16", "tensor_layout": "nhwc",
+    "gemm_m_per_block": 64, "gemm_n_per_block": 64, "gemm_k_per_block": 16,
+    "wave_tile_m": 16, "wave_step_m": 1, "wave_repeat_m": 2,
+    "wave_tile_n": 16, "wave_step_n": 1, "wave_repeat_n": 2, "wave_tile_k": 16,
+    "tensor_a_thread_lengths": [1, 4, 1, 1], "tensor_a_cluster_lengths": [1, 4, 1, 64],
+    "tensor_b_thread_lengths": [1, 4, 1, 1], "tensor_b_cluster_lengths": [1, 4, 1, 64],
+    "nxb": 0, "nxe": 1,
+}  # fmt: skip
 
 # Each with the groups of lanes that its MFMA has along gemm_k.
 _TILES = [

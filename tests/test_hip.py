@@ -7,6 +7,7 @@ has one HIP.
 import ctypes
 import importlib.util
 import re
+import shlex
 import subprocess
 import textwrap
 from pathlib import Path
@@ -16,10 +17,12 @@ import pytest
 from kernmill_runtime import hip, hip_driver
 from kernmill_runtime.driver import PROTOTYPES
 from kernmill_runtime.native import extension
+from random_tilings import PLAIN, misa_text
 from support import CHECKOUT, REAL_CC, needs_triton, needs_zig, run_python
 
 pytestmark = [needs_triton, needs_zig]
 
+TESTS = str(CHECKOUT / "tests")
 START = """
 import sys
 import numpy as np, pytest
@@ -58,7 +61,7 @@ def script(library, shared_project):
 
     def script(text, **variables):
         arguments = library, shared_project / "generated/bundle"
-        variables["PYTHONPATH"] = str(CHECKOUT / "tests")
+        variables["PYTHONPATH"] = TESTS
         return run_python(START + textwrap.dedent(text), *arguments, env=variables)
 
     return script
@@ -172,3 +175,42 @@ def test_without_hip():
             hip_driver.hip_driver()
         """
     )
+
+
+def test_generated_convolutions_are_called_by_direction_and_guard(library, project):
+    sections = [PLAIN | {"nxe": 0}, PLAIN, PLAIN | {"direction": "bwd", "precision": "int8"}]
+    sections.append(PLAIN | {"direction": "wrw", "tensor_layout": "nchw", "gemm_k_global_split": 1})
+    project.write("configs/conv.config", misa_text("gfx942", sections))
+    project.run()
+    text = """
+        from kernmill.igemm.problems import Problem
+        from test_igemm import convolve, tensors_of
+        cupy = emulated_hip.install_cupy(hip)
+        problem = Problem(2, 7, 6, 4, 8, 3, 2, 2, 1, 1, 0, groups=2)
+        scalars = dict(stride=2, stride_w=1, padding=1, padding_w=0, groups=2)
+        for direction, layout, dtype, stored in (
+            ("fwd", "nhwc", "f2", "f2"), ("bwd", "nhwc", "i1", "i4"), ("wrw", "nchw", "f2", "f2")
+        ):
+            a, b, out = tensors_of(direction, layout, problem, dtype).values()
+            out, given = cupy.asarray(out.astype(stored)), map(cupy.asarray, (a, b))
+            lib.conv(*given, out=out, direction=direction, layout=layout, **scalars)
+            assert np.array_equal(out.host, convolve(direction, layout, problem, a, b))
+        x, weight = (cupy.ndarray(shape, "f2") for shape in ((1, 2, 2, 3), (4, 1, 1, 3)))
+        with pytest.raises(kernmill_runtime.ArgumentValueError, match="cg % 4 == 0"):
+            lib.conv(x, weight, out=cupy.ndarray((1, 2, 2, 4), "f2"))
+    """
+    arguments, variables = (library, project / "generated/bundle"), {"PYTHONPATH": TESTS}
+    run_python(START + textwrap.dedent(text), *arguments, env=variables)
+
+
+def test_the_driver_checks_and_times_on_a_gpu(library, project):
+    """Its workers load HIP, so each Python of this test starts with the stand-in."""
+    starting = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r})\n"
+    site = project.write("site/sitecustomize.py", starting).parent
+    options = {"program": "kernmill", "env": {"PYTHONPATH": f"{site}:{TESTS}"}}
+    project.write("configs/conv.config", misa_text("gfx90a", [PLAIN | {"gemm_k_global_split": 1}]))
+    command = shlex.split("convfp16 -n 1 -c 8 -H 5 -W 5 -k 8 -I NHWC -t 1 -i 2")
+    output = project.run(*command, **options)
+    assert re.search(r"ok .* on An emulated Instinct  [\d.]+ ms .* TFLOP/s\n  fastest", output)
+    output = project.run(*command, "--targets", "gfx908", **options)
+    assert "on the emulator" in output and " ms" not in output

@@ -121,9 +121,8 @@ class _Driver:
         for target in emulated:
             self._check_affordable(target)
             self.has_emulated = True
-        print(
-            f"{direction}: {len(chosen)} of {count(len(objections), 'variant')} apply", flush=True
-        )
+        known = count(len(objections), "variant")
+        print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
         reasons = collections.Counter(filter(None, objections.values()))
         for reason, number in reasons.most_common(_SHOWN_REASONS):
             print(f"  {number} {reason}")
