@@ -39,12 +39,12 @@ def test_templates_and_files_are_built_and_emulated(project):
     assert {row["target"] for row in rows} == {"gfx908", "gfx90a", "gfx942"}
     (row,) = project.report("matmul")
     assert [os.path.basename(f) for f in row["files"]] == ["matmul.s", "kernel.hsaco", "kernel.o"]
-    figures = {"vgprs": 16, "agprs": 4, "sgprs": 18, "spilled": 0, "stack": 0, "shared": 0}
+    figures = {"vgprs": 12, "agprs": 4, "sgprs": 18, "spilled": 0, "stack": 0, "shared": 0}
     assert row["resources"] == [figures | {"occupancy": 8}]
     assert {path.suffix for path in (project / "generated/bundle").glob("*/*")} == {".hsaco"}
     shown = project.run("show", "total/atomic", "as=asm")
     assert "global_atomic_add" in shown and shown.count("; " + "  occupancy:     8 waves") == 2
-    assert "(4 of them AGPRs)" in project.run("show", "matmul/mfma")
+    assert "12 VGPRs, 4 AGPRs" in project.run("show", "matmul/mfma")
 
 
 def test_includes_are_tracked_and_comments_cost_no_verification(project, tmp_path):

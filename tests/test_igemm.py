@@ -111,6 +111,11 @@ def test_the_problems_meet_the_guards_and_reach_every_feature(direction, layout)
             assert max(getattr(each, field) for each in problems(program, is_full=False)) > 1
 
 
+def test_a_phase_that_its_division_cannot_reach_is_guarded_against():
+    problem = Problem(1, 1103, 1, 4, 4, stride=1103, dilation=4_000_000)
+    assert not all(parse(guard)(problem.sizes) for guard in program_for(direction="bwd").guards)
+
+
 def instructions(program):
     text = "\n".join(kernel.code for kernel in program.kernels)
     return re.sub(r"(\.L\w+)_[0-9a-f]{10}", r"\1", text)  # labels have the symbol's digest

@@ -104,6 +104,8 @@ def test_layouts():
         ("nxe = 1", "nxe = [0, 1]", "a list in nxe is for mode = 'seq'"),
         ("nxe = 1", "nxb = 1", "duplicate key nxb; it is also at configs/k.config:"),
         ("nxe = 1", "vector_stor = 1", "did you mean vector_store"),
+        ("tensor_layout", "tensor_layouts", "did you mean tensor_layout"),
+        ("nxe = 1", "layout = 'nchw'", "layout repeats tensor_layout"),
         ("nxe = 1", "merge_e = (0, 100000000000)", "at most 1,024 items"),
         ("'fp16'", "'fp61'", "precision is fp32 or fp16 or bf16 or int8, not fp61"),
         ("'gfx90a'", "'gfx90x'", "unknown arch gfx90x"),
@@ -138,6 +140,12 @@ def test_a_file_with_nothing_to_build_is_an_error(content):
         ({"tensor_b_thread_lengths": [1, 4, 2, 1]}, "the last two of .* span 128"),
         ({"tensor_b_thread_lengths": [1, 4, 1]}, "has 3 tensor_b_thread_lengths"),
         ({"wave_repeat_n": 1}, "for 256 threads, but its waves have 512"),
+        (
+            {"gemm_m_per_block": 512, "gemm_n_per_block": 256, "wave_step_m": 4, "wave_step_n": 2}
+            | {"tensor_a_thread_lengths": [1, 4, 2, 1]}
+            | {f"tensor_{tensor}_cluster_lengths": [1, 4, 1, 256] for tensor in "ab"},
+            r"1,024 threads of \d+ VGPRs and 128 AGPRs each",
+        ),
         ({"wave_tile_k": 5}, "16 x 16 x 5, for which fp16 has no MFMA"),
         ({"wave_step_m": 0}, "has 0 in wave_step_m"),
         ({"vector_store": -1}, "negative vector_store"),
@@ -155,7 +163,7 @@ def test_numbers_that_do_not_add_up_reject_only_their_section(changed, cause):
     [
         ("gfx906", "igemm_gtc", {}, "gfx906"),
         ("gfx1030", "igemm_gtc", {}, "gfx1030"),
-        ("gfx908", "v4r1_dynamic_kernel", {}, "v4r1_dynamic_kernel"),
+        ("gfx908", "v4r1_dynamic_kernel", {"layout": []}, "v4r1_dynamic_kernel"),
         ("gfx908", "igemm_gtc", {"precision": "int4"}, "int4"),
         ("gfx908", "igemm_gtc", {"tensor_layout": "nchwc_cyxkc"}, "NCHWc"),
     ],
@@ -163,7 +171,7 @@ def test_numbers_that_do_not_add_up_reject_only_their_section(changed, cause):
 def test_what_comes_later_is_rejected_whatever_its_keys(mode, arch, heading, keys, cause):
     keys = keys | {"gemm_m_per_block": [4, 8], "nxe": "any", "vector_stor": 1}
     (variant,) = expand(read(misa_text(arch, [keys], mode).replace("igemm_gtc", heading)))
-    assert re.search(f"needs .*{cause}.*does not support yet", program_of(variant))
+    assert re.search(f"is for .*{cause}.*does not support yet", program_of(variant))
 
 
 def test_damaged_files_give_only_clear_errors():
@@ -240,6 +248,12 @@ def test_yaml_takes_lists_targets_and_constraints():
     )
     found = [(v.tunables["precision"], v.tunables["nxe"]) for v in expand(read(text, "yaml"))]
     assert sorted(found) == sorted([("fp16", 0), ("fp16", 1), ("bf16", 1)] * 2)
+
+
+def test_a_constraint_sees_a_keys_default():
+    tunables = [PLAIN, PLAIN | {"merge_e": 1}]
+    (variant,) = expand(read(generated(tunables=tunables, constraints="merge_e == 0"), "yaml"))
+    assert variant.tunables["merge_e"] == 0
 
 
 @pytest.mark.parametrize(

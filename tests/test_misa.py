@@ -120,7 +120,8 @@ def test_only_what_changed_is_written_and_only_its_own_files_go(folder):
 
 @needs_zig
 def test_other_targets(folder):
-    misa(folder, "--no-verify", "--targets", "gfx908,gfx942")
+    folder.write("convs.config", misa_text("gfx90a", [PLAIN | {"hue": 1}, {"precision": "int4"}]))
+    assert "no effect: hue" in misa(folder, "--no-verify", "--targets", "gfx908,gfx942")
     objects = {path.stem[-6:]: path.read_bytes() for path in (folder / "out").glob("*.hsaco")}
     assert [CodeObject(objects[name]).architecture for name in ("gfx908", "gfx942")] == sorted(
         objects
@@ -130,6 +131,8 @@ def test_other_targets(folder):
 def test_nothing_is_written_over_the_config(folder):
     assert "would replace" in misa(folder, "-output", "convs.config", succeeds=False)
     assert "is no folder" in misa(folder, "-d", "convs.config", succeeds=False)
+    assert "is no folder" in misa(folder, "-d", "", succeeds=False)
+    assert "pass for none" in misa(folder, "-output", "out/convs.s", succeeds=False)
     assert (folder / "convs.config").read_text() == misa_text("gfx90a", SECTIONS)
 
 
@@ -166,6 +169,8 @@ def test_the_guides_commands(folder):
     kernmill(folder, *generating[1:])
     printed = subprocess.check_output(driving, cwd=folder.root, env=folder.env, text=True)
     assert "2 passed" in printed
+    done = subprocess.run([driving[0], "clean"], cwd=folder.root, capture_output=True, text=True)
+    assert done.returncode == 2 and "one of conv, convfp16" in done.stderr
 
 
 @needs_zig

@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from ..backends.interface import Backend, find_backend
@@ -223,10 +223,10 @@ class KernelBuild:
         """Why, for each optional implementation and target whose compiler is missing."""
         return self._sifted.remarks
 
-    def remarks(self) -> dict[str, str]:
+    def remarks(self, built: Iterable[VariantBuild] | None = None) -> dict[str, str]:
         """On implementations that are left out, or are built with less than they could have."""
         remarks = dict(self.left_out)
-        built = (each for each in self.variants if each.compile.is_done)
+        built = built or (each for each in self.variants if each.compile.is_done)
         for each in {(v.variant.implementation.name, v.variant.target): v for v in built}.values():
             own, target, caveat = each.variant.implementation, each.variant.target.name, ""
             with contextlib.suppress(BuildError):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .code import Argument, Code, Instruction
 from .main_loop import AFTER_THE_LOOP, LOOP
+from .mfma import LANES
 from .registers import ACCUMULATOR, SCALAR, VECTOR, allocate
 from .tiling import LDS_BYTES, Tiling
 from .tunables import UnfitError
@@ -50,6 +51,16 @@ def _per_mfma(code: Code, lines: list[str]) -> float | None:
     return round(len(loop) / sum("v_mfma" in line for line in loop), 2)
 
 
+def _check_room(target: str, threads: int, vgprs: int, agprs: int) -> None:
+    """A workgroup's waves share four SIMDs. gfx908 has a file of 256 for each kind of register."""
+    each = 2 * max(vgprs, agprs) if target == "gfx908" else vgprs + -vgprs % 4 + agprs
+    if (room := 4 * LANES * (512 // (each + -each % 8))) < threads:
+        raise UnfitError(
+            f"needs {threads:,} threads of {vgprs} VGPRs and {agprs} AGPRs each, "
+            f"and a compute unit has room for {room}"
+        )
+
+
 def finish(
     code: Code, tiling: Tiling, symbol: str, grid: Sequence[str], threads: int, lds: int = 0
 ) -> Kernel:
@@ -62,12 +73,13 @@ def finish(
         counts.append(allocate([each for each in registers if each.kind == kind]))
         if counts[-1] > most:
             raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
+    vgprs, agprs, sgprs = counts
+    _check_room(tiling.target, threads, vgprs, agprs)
     if lds > LDS_BYTES:
         raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
     numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)
     names = [f".set {name}, {number}" for _, number, name in numbered]
     scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
     lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)
-    vgprs, agprs, sgprs = counts
     figures = lds, vgprs, agprs, sgprs, "\n".join([*names, "", *lines]), _per_mfma(code, lines)
     return Kernel(symbol, code.arguments, grid, threads, *figures)

@@ -23,6 +23,7 @@ POINTWISE = "r == s == stride == stride_x == 1 and padding == padding_x == 0"
 
 _DIRECTIONS = {"fwd": forward, "bwd": backward_data, "wrw": backward_weights}
 _WINDOWS = "max(h, w, r, s, stride, stride_x, padding, padding_x, dilation, dilation_x) < 2 ** 22"
+_PHASES = "max(stride * dilation, stride_x * dilation_x) < 2 ** 30"
 _MAX_GRID = 65535  # along y and z
 
 
@@ -83,6 +84,7 @@ def generate(tiling: Tiling) -> Program:
         if (alignment := min(each * size, 4)) > size:
             alignments[view.tensor] = alignment
     guards = [POINTWISE if tiling.is_pointwise else _WINDOWS]
+    guards += [_PHASES] * (tiling.direction == "bwd" and not tiling.is_pointwise)
     guards += (f"{length} % {each} == 0" for length, each in multiples.items())
     guards += (f"{_elements(t)} * {element_size(tiling, t)} < 2 ** 31" for t in tensors)
     guards += (f"{axis} <= {_MAX_GRID}" for axis in workgroup.grid[1:] if axis != "1")

@@ -58,12 +58,11 @@ class UnfitError(Exception):
 def unsupported(tunables: Tunables, target: str) -> str | None:
     """What of it this generator cannot write yet, whatever its other keys are."""
     layout = str(tunables.get("tensor_layout", ""))
-    if target not in TARGETS:
-        return target
-    if layout.startswith("nchwc"):
-        return f"the NCHWc layout {layout}"
-    if tunables.get("precision") == "int4":
-        return "int4"
-    if "wave_tile_m" not in tunables and any(key in tunables for key in _WITHOUT_MFMA):
-        return "a tiling without MFMA"
-    return None
+    has_no_mfma = "wave_tile_m" not in tunables and any(key in tunables for key in _WITHOUT_MFMA)
+    uses = {
+        target: target not in TARGETS,
+        f"the NCHWc layout {layout}": layout.startswith("nchwc"),
+        "int4": tunables.get("precision") == "int4",
+        "a tiling without MFMA": has_no_mfma and target in TARGETS,
+    }
+    return " and ".join(what for what, is_used in uses.items() if is_used) or None

@@ -121,6 +121,8 @@ class _Driver:
         for target in emulated:
             self._check_affordable(target)
             self.has_emulated = True
+        if not objections:
+            return []
         known = count(len(objections), "variant")
         print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
         reasons = collections.Counter(filter(None, objections.values()))

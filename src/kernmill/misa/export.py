@@ -14,6 +14,7 @@ from ..igemm.program import Program
 from ..store.files import read_or_none, remove, write_atomically
 from ..text import count
 from . import lists
+from .flags import COMMANDS
 from .opening import backend_of, bring_about, in_parallel, opened, warn
 
 DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
@@ -142,7 +143,11 @@ def _driver(options: argparse.Namespace) -> bytes:
     lines = (
         "#!/bin/sh",
         "# Written by kernmill misa.",
-        '[ "$#" -gt 0 ] || set -- conv --help',
+        'case "${1:---help}" in',
+        "-h | --help) set -- conv --help ;;",
+        f"{' | '.join(COMMANDS)}) ;;",
+        f'*) echo "error: start with one of {", ".join(COMMANDS)}, not $1" >&2; exit 2 ;;',
+        "esac",
         f'exec {command} "$@" {shlex.join(chosen)}\n',
     )
     return os.fsencode("\n".join(lines))
@@ -152,8 +157,8 @@ def _destinations(options: argparse.Namespace) -> list[str]:
     """Of the C rows and of their JSON."""
     if os.path.isdir(options.config):
         raise BuildError(f"{options.config} is a folder; name one config")
-    if os.path.exists(options.dir) and not os.path.isdir(options.dir):
-        raise BuildError(f"-d {options.dir} is no folder")
+    if not options.dir or (os.path.exists(options.dir) and not os.path.isdir(options.dir)):
+        raise BuildError(f"-d {options.dir!r} is no folder")
     if not options.output:
         return []
     stem, suffix = os.path.splitext(options.output)
@@ -161,6 +166,8 @@ def _destinations(options: argparse.Namespace) -> list[str]:
     for path in paths:
         if os.path.isdir(path) or os.path.realpath(path) == os.path.realpath(options.config):
             raise BuildError(f"-output would replace {path}")
+        if path.endswith((".config", ".s", ".hsaco", DRIVER)):
+            raise BuildError(f"-output names a list of tunables, and {path} would pass for none")
     return paths
 
 
@@ -169,7 +176,7 @@ def export(arguments: Sequence[str]) -> int:
     destinations = _destinations(options)
     with opened(options.config, options.targets) as ((kernel,), reword):
         (made := _Export(kernel, options)).run(reword)
-        remarks = kernel.remarks()
+        remarks = kernel.remarks(kernel.variants)
     index, folder = f"{kernel.name}.json", options.dir
     listed = lists.document(kernel.name, list(made.files), made.entries)
     outdated = set(lists.files_listed(read_or_none(f"{folder}/{index}"))).difference(made.files)

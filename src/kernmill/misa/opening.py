@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -15,7 +16,7 @@ from ..chain.variant import VariantBuild
 from ..config.keys import GENERATOR
 from ..errors import BuildError
 from ..machine import cores
-from ..project import is_misa_file
+from ..project import CONFIG_SUFFIXES, is_misa_file
 from ..store.files import read_or_none
 from ..text import decode
 
@@ -53,6 +54,8 @@ def opened(path: str, targets: str | None) -> Iterator[Opened]:
         or GENERATOR in decode(read_or_none(f"{request.origin}/{paths[0]}") or b"").lower()
     }
     nothing = BuildError(f"{path} has no .config file, and no config with backend: {GENERATOR}")
+    if os.path.isfile(path) and not path.endswith(CONFIG_SUFFIXES):
+        raise BuildError(f"{path}: a config's name ends in {' or '.join(CONFIG_SUFFIXES)}")
     if not configs:
         raise nothing
     with private_build(request._replace(configs=configs), warn) as (build, reword):

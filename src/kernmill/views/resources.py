@@ -46,7 +46,7 @@ def nvidia_figures(usage: str, sass: str, symbol: str, target: str, dynamic: int
 
 
 def amd_figures(used: Mapping[str, int], dynamic: int | str) -> Figures:
-    accumulators = f" ({used['agprs']} of them AGPRs)" if used["agprs"] else ""
+    accumulators = f", {used['agprs']} AGPRs" if used["agprs"] else ""
     spills = f"{count(used['spilled'], 'register')}, with {used['stack']:,} bytes of scratch"
     figures = {
         "registers": f"{used['vgprs']} VGPRs{accumulators}, {used['sgprs']} SGPRs",

@@ -37,7 +37,5 @@ def resources_of(
     if lds := descriptor.lds_bytes + dynamic_lds:
         workgroups = min(workgroups, LDS_BYTES // (lds + -lds % _LDS_STEP))
     # A hand-written count in the metadata need not be what the descriptor allocates.
-    registers = kernel.registers
-    is_shared = code.architecture != "gfx908" and found["agprs"]
-    vgprs = registers.first_accumulation + registers.accumulation if is_shared else registers.vector
+    vgprs = kernel.registers.vector
     return found | {"vgprs": vgprs, "occupancy": math.ceil(workgroups * waves / _SIMDS)}

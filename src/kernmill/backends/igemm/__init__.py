@@ -49,10 +49,11 @@ def _tensor_names(variant: Variant) -> dict[str, str]:
 
 
 def _demands(kernel: Kernel) -> dict[str, Any]:
-    launch = {"entry": kernel.symbol, "is_named": True, "block": [kernel.threads], "shared": 0}
+    figures: dict[str, float] = {"vgprs": kernel.vgprs}  # which a binary tells only roughly
     if kernel.instructions_per_mfma:
-        launch["figures"] = {"instructions_per_mfma": kernel.instructions_per_mfma}
-    return launch
+        figures["instructions_per_mfma"] = kernel.instructions_per_mfma
+    launch = {"entry": kernel.symbol, "is_named": True, "block": [kernel.threads], "shared": 0}
+    return launch | {"figures": figures}
 
 
 class _Written(NamedTuple):
@@ -152,4 +153,4 @@ class IgemmBackend(AmdgcnBackend):
         return [call_for(variant, each) for each in problems(self.fit_program(variant), is_full)]
 
     def caveat(self, variant: Variant) -> str | None:
-        return None if variant.implementation.rejection else variant.kernel.remark
+        return variant.kernel.remark

@@ -1,12 +1,13 @@
 """Reads a YAML config whose implementations have `backend: igemm`."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from ...errors import suggestion
-from ...igemm.sequencer import OPTIONS
-from ...igemm.tunables import KNOWN
+from ...igemm.sequencer import CHOSEN, OPTIONS
+from ...igemm.tunables import DEFAULTS, KNOWN
 from ...targets import find_target
 from .. import keys
 from ..document import Fields, Node
@@ -26,7 +27,10 @@ def _plain(node: Node) -> Any:
 
 
 def _section(name: str, group: Node, sequence: Node | None) -> Section:
-    entries = {key: Entry(_plain(each), each.place) for key, each in group.mapping(KNOWN).items()}
+    entries = {
+        key: Entry(_plain(each), each.place)
+        for key, each in group.mapping((*KNOWN, "layout")).items()
+    }
     if sequence:
         given = sequence.mapping(OPTIONS) if sequence.is_mapping else {}
         entries["options"] = Entry(
@@ -68,6 +72,11 @@ def _requests(
     sections = [_section(name, group, sequence) for group in fields["tunables"].items()]
     if node.document.errors:
         return
+    named = {name for expression, _ in common.constraints for name in expression.names}
+    for section, key in itertools.product(sections, named & DEFAULTS.keys()):
+        is_sequenced = is_sequence and key in CHOSEN
+        if DEFAULTS[key] is not None and not is_sequenced:
+            section.entries.setdefault(key, Entry(DEFAULTS[key], section.place))
     target, is_empty = find_target(common.targets[0]).name, True
     for section in sections:
         for wanted in reader.read(section, target, is_sequence, takes_lists=True):

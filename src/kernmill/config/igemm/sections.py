@@ -13,7 +13,8 @@ from ..document import Document
 from .syntax import Entry, Section
 
 MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
-_LAYOUT, _OPTIONS = "tensor_layout", "options"
+_LAYOUT, _ALIAS, _OPTIONS = "tensor_layout", "layout", "options"
+_DEFAULT_LAYOUT = Entry("nchw", "")
 _NEAR = 0.85  # so alike that it is taken for a slip of the finger
 
 
@@ -49,6 +50,13 @@ def _fault(key: str, value: Any) -> str | None:
     return None if type(value) is int else f"is a whole number, not {_shown(value)}"
 
 
+def _with_layout(section: Section) -> Section:
+    entries = dict(section.entries)
+    if _LAYOUT not in entries:
+        entries[_LAYOUT] = entries.pop(_ALIAS, _DEFAULT_LAYOUT)
+    return section._replace(entries=entries)
+
+
 class Reader:
     """Reads the sections of one file. Errors are noted in its document."""
 
@@ -76,7 +84,10 @@ class Reader:
         self, section: Section, choices: Mapping[str, Sequence[Any]], required: Sequence[str]
     ) -> bool:
         self._has_failed, entries = False, section.entries
-        meant = self.sift_keys(entries, (*KNOWN, "layout", _OPTIONS))
+        written = {key: entry for key, entry in entries.items() if entry is not _DEFAULT_LAYOUT}
+        meant = self.sift_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
+        if _ALIAS in entries:
+            self.note(entries[_ALIAS].place, f"{_ALIAS} repeats {_LAYOUT}; keep one of them")
         if missing := [key for key in required if key not in choices and key not in meant]:
             self.note(section.place, f"{section.name} lacks {', '.join(missing)}")
         for key, entry in entries.items():
@@ -124,51 +135,53 @@ class Reader:
             reason = "has no block that can be tiled, with these options and lists"
             yield _rejected(section, {}, reason)
 
+    def _flat(
+        self, section: Section, choices: Mapping[str, Sequence[Any]], takes_lists: bool
+    ) -> Iterator[Wanted]:
+        for key, entry in section.entries.items():
+            if key == _OPTIONS:
+                self.note(entry.place, "options are for mode = 'seq'")
+            elif len(choices[key]) > 1 and key != _LAYOUT and not takes_lists:
+                self.note(entry.place, f"a list in {key} is for mode = 'seq'")
+        if not self._has_failed:
+            for tunables in self._combinations(section, choices):
+                yield Wanted(tunables, section.place)
+
     def read(
         self, section: Section, target: str, is_sequence: bool, takes_lists: bool = False
     ) -> Iterator[Wanted]:
         """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
-        entries = dict(section.entries)
-        if "layout" in entries and _LAYOUT not in entries:
-            entries[_LAYOUT] = entries.pop("layout")
-        section = section._replace(
-            entries={**entries, _LAYOUT: entries.get(_LAYOUT, Entry("nchw", ""))}
-        )
+        section = _with_layout(section)
         choices = {
             key: _values(key, entry) if key in KNOWN else (entry.value,)
             for key, entry in section.entries.items()
         }
-        expanded = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
-        forms = list(self._combinations(section, {k: choices[k] for k in expanded if k in choices}))
+        # Support goes by these keys, so a section may be supported in only some of its forms.
+        deciding = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
+        listed = {key: choices[key] for key in deciding if choices.get(key)}
         first = {key: values[0] for key, values in choices.items() if values}
-        lacks = [(form, _lack(section, first | form, target)) for form in forms]
-        later = [_rejected(section, form, lack) for form, lack in lacks if lack]
-        yield from (
-            [later[0]._replace(tunables=_as_written(section))] if later and is_sequence else later
-        )
-        if forms and len(later) == len(forms):
+        supported, rejected = [], []
+        for form in self._combinations(section, listed):
+            if reason := _unsupported(section, first | form, target):
+                rejected.append(_rejected(section, {} if is_sequence else form, reason))
+            else:
+                supported.append(form)
+        yield from rejected[:1] if is_sequence else rejected
+        if not supported:
             return
-        for key in choices.keys() & expanded if later else ():
-            choices[key] = tuple(dict.fromkeys(form[key] for form, lack in lacks if not lack))
+        choices |= {key: tuple(dict.fromkeys(form[key] for form in supported)) for key in listed}
         required = ("direction", "precision", *BLOCK) if is_sequence else REQUIRED
         if not self._is_sound(section, choices, required):
             return
         if is_sequence:
             yield from self._sequence(section, choices, target)
-            return
-        for key, entry in section.entries.items():
-            if key == _OPTIONS or (choices[key][1:] and key != _LAYOUT and not takes_lists):
-                what = "options are" if key == _OPTIONS else f"a list in {key} is"
-                self.note(entry.place, f"{what} for mode = 'seq'")
-        if not self._has_failed:
-            yield from (
-                Wanted(each, section.place) for each in self._combinations(section, choices)
-            )
+        else:
+            yield from self._flat(section, choices, takes_lists)
 
 
-def _lack(section: Section, tunables: Tunables, target: str) -> str | None:
+def _unsupported(section: Section, tunables: Tunables, target: str) -> str | None:
     lack = f"[{section.name}]" if section.name.startswith("v4r1") else unsupported(tunables, target)
-    return lack and f"needs {lack}, which the generator does not support yet"
+    return lack and f"is for {lack}, which the generator does not support yet"
 
 
 def _as_written(section: Section) -> dict[str, Any]:
