@@ -44,6 +44,7 @@ _stock_patch = interpreter._patch_lang_tensor
 _stock_patch_language = interpreter._patch_lang
 _stock_dtype = interpreter._get_np_dtype
 _stock_dot = interpreter.InterpreterBuilder.create_dot
+_stock_binary = interpreter.InterpreterBuilder.binary_op
 
 
 def _patch_tensors(tensor: Any, scope: Any) -> None:
@@ -58,6 +59,12 @@ def _dot_in_tf32(builder: Any, a: Any, b: Any, total: Any, precision: Any, *rest
         cut = (np.ascontiguousarray(x.data).view(np.uint32) >> 13 << 13 for x in (a, b))
         a, b = (interpreter.TensorHandle(bits.view(np.float32), a.dtype) for bits in cut)
     return _stock_dot(builder, a, b, total, precision, *rest)
+
+
+def _binary(builder: Any, *operands: Any) -> Any:
+    """The interpreter gives a comparison its operands' dtype, and a broadcast converts to that."""
+    result = _stock_binary(builder, *operands)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
 
 _numpy_dtypes: dict[str, Any] = {}
@@ -93,6 +100,7 @@ class Interpreter(Device):
         self.provides = frozenset(needs)
         _drop_needless_work()
         interpreter._patch_lang_tensor = _patch_tensors
+        interpreter.InterpreterBuilder.binary_op = _binary
         interpreter.InterpreterBuilder.create_dot = (
             _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
         )
