@@ -18,7 +18,7 @@ kernmill builds compute kernels ahead of time.
   kernmill clean                remove the build's output
   kernmill forget [TASK...]     make tasks really run again, whatever the store holds
   kernmill replay K/V case=N    run one case of a verification alone; under=gdb, asan, sanitizer
-  kernmill show K/V [as=asm]    print a variant's source, ptx or asm, and its registers and spills
+  kernmill show K/V [as=asm]    print a variant's source, ops, ptx or asm, and its registers
   kernmill tune[:K]             time the variants here, and record the fastest for each shape
   kernmill pack [K...]          write a kit, which verifies and tunes on another machine
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%

@@ -27,6 +27,7 @@ REPORT_STAMP = f"{STATE}/report"
 SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
 ORIGIN = f"{GENERATED}/.origin"  # in the mirror that `kernmill.build` makes: a link to the original
+FORMULA = "kernmill:formula"  # in place of a reference's file; its text stands for the function
 BUILT_IN = "kernmill:"  # in place of a file's path, it starts the name of a module of ours
 CONFIG_SUFFIXES = (".yaml", ".yml", ".config")
 

@@ -195,6 +195,8 @@ class Renderer:
 
     def render(self, variant: Variant, language: Language) -> str:
         source = variant.implementation.source
+        if generated := variant.implementation.generated:
+            return generated.source
         if not variant.implementation.is_template:
             return self._text(source).rstrip() + "\n"
         try:

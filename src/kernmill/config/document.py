@@ -45,8 +45,8 @@ def _parse_and_try(text: str) -> Expression:
 class Document:
     """Gathers a file's errors, so that they are all told at once."""
 
-    def __init__(self, path: str, anchor_lines: set[int]) -> None:
-        self.path = path
+    def __init__(self, path: str, anchor_lines: set[int], content: bytes = b"") -> None:
+        self.path, self.content = path, content
         self.anchor_lines = anchor_lines
         self.errors: dict[str, None] = {}
 
@@ -168,6 +168,10 @@ class Node:
             raise self.error(f"{self.label} has no value")
         return str(self._node.value).strip()
 
+    def block(self) -> str:
+        """As `text`, with the indentation that its first line has."""
+        return self.text() and str(self._node.value)
+
     def word(self, *words: str) -> str:
         if self.text() not in words:
             raise self.error(f"{self.label} is {' or '.join(words)}, not {self.text()}")
@@ -256,4 +260,4 @@ class Fields:
 
 def parse_document(path: str, content: bytes) -> Node:
     root, anchors = load_tree(path, content)
-    return Node(Document(path, anchors), root, "the config")
+    return Node(Document(path, anchors, content), root, "the config")

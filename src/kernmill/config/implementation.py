@@ -41,6 +41,7 @@ class KernelFacts:
     namespace: Namespace
     is_sound: bool  # types and signature had no errors
     spread: tuple[Workload, ...] = ()
+    has_a_formula: bool = False
 
     def read_spread(self, node: Node) -> tuple[Workload, ...]:
         return read_spread(node, self.signature, self.is_sound) if self.namespace.is_whole else ()
@@ -141,6 +142,15 @@ def check_name(name: str, node: Node) -> None:
         node.note("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
 
 
+def _check_generated(fields: Fields, backend: BackendTraits) -> None:
+    if backend.name and backend.name not in keys.FORMULA_TUNABLES:
+        known = " or ".join(keys.FORMULA_TUNABLES)
+        fields.node.note(f"a formula becomes {known}, so with {backend.name} it needs a `source`")
+    for key in (*keys.IMPLEMENTATION, *backend.keys):
+        if key in fields and key not in keys.OF_A_FORMULA:
+            fields[key].note(f"{key} is for an implementation that has a `source` of its own")
+
+
 def _read_implementation(
     name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
 ) -> Implementation:
@@ -150,8 +160,10 @@ def _read_implementation(
     fields = Fields(node, (*keys.IMPLEMENTATION, *backend.keys))
     needs_targets = () if backend.default_targets else ("targets",)
     of_launches = keys.GEOMETRY if "launches" in fields else ()
-    required = (key for key in backend.required_keys if key not in of_launches)
-    fields.require("backend", "source", *required, *needs_targets)
+    required = ["source", *(key for key in backend.required_keys if key not in of_launches)]
+    if is_generated := kernel.has_a_formula and "source" not in fields:
+        _check_generated(fields, backend)
+    fields.require("backend", *(() if is_generated else required), *needs_targets)
 
     def clauses(key: str) -> tuple[Clause, ...]:
         return fields.read(key, Node.clauses, ())
@@ -161,6 +173,7 @@ def _read_implementation(
         "tunables", lambda each: _read_tunables(each, namespace), ({},)
     )
     everywhere = [key for key in tunables[0] if all(key in group for group in tunables)]
+    everywhere += keys.FORMULA_TUNABLES.get(backend.name, ()) if is_generated else ()
     constants = [*everywhere, *names.type_names(kernel.types[0]), *TARGET_NAMES]
     dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
     constants += (option for option in kernel.signature.options if option not in dynamic)
@@ -222,7 +235,7 @@ def _read_implementation(
         is_optional=fields.read("optional", Node.boolean, False),
         atomic=fields.read("atomic", Node.boolean, False),
     )
-    if has_a_space and len(errors) < MAX_ERRORS:
+    if has_a_space and not is_generated and len(errors) < MAX_ERRORS:
         with node.noting_errors():
             check_space(implementation)
     return implementation

@@ -184,6 +184,16 @@ OF_A_GENERATOR = {
         {"anyOf": [_FLAG, table(SEQUENCE)]},
     ),
 }
+# An implementation with no `source` gets it from the kernel's formula, and has only these.
+OF_A_FORMULA = (
+    "backend", "targets", "optional", "types", "shapes", "spread", "tunables", "constraints", "let",
+    "guard", "suits", "grid", "flags", "openmp",
+)  # fmt: skip
+_TILES = ("BLOCK", "TILE", "WIDTH", "BM", "BN", "SPLIT", "CHUNK")
+FORMULA_TUNABLES = {
+    "c": (*_TILES, "LANES", "ACROSS", "ROWS"),
+    "triton": (*_TILES, "ROWS", "COLUMNS", "HOLD", "DEPTH", "BK", "WIDE", "num_warps"),
+}
 BESIDE_A_GENERATOR = ("description", "tolerance", "timeout", "on_failure", "implementations")
 
 KERNEL = {
@@ -199,6 +209,10 @@ KERNEL = {
     ),
     "requires": Key("Conditions that every call must meet.", _EXPRESSIONS),
     "reference": Key("file.py:function, the NumPy that variants are compared with.", _TEXT),
+    "formula": Key(
+        "NumPy-style assignments that define the outputs. It stands in for reference and source.",
+        _TEXTS,
+    ),
     "shapes": Key("The workloads that matter: sizes, and any scalars and options.", _SHAPES),
     "spread": Key("More shapes for `tune` alone, drawn evenly from ranges.", _SPREAD),
     "data": Key(
@@ -217,7 +231,7 @@ KERNEL = {
     "on_failure": Key("Whether a failed variant fails the build.", {"enum": ["stop", "skip"]}),
     "implementations": Key(
         "The ways to compute the kernel, by name.",
-        _by_name(table(IMPLEMENTATION | OF_SOME_BACKENDS, "backend", "source")),
+        _by_name(table(IMPLEMENTATION | OF_SOME_BACKENDS, "backend")),
     ),
 }
 
@@ -230,10 +244,15 @@ def json_schema() -> Schema:
     ignored: Schema = {"patternProperties": {f"^({anchors})": {}}}
     is_generator = {"properties": {"backend": {"const": GENERATOR}}, "required": ["backend"]}
     all_are = {"minProperties": 1, "additionalProperties": is_generator}
+    with_sources = {"implementations": {"additionalProperties": {"required": ["source"]}}}
+    unless_a_formula = {
+        "if": {"not": {"required": ["formula"]}},
+        "then": {"required": ["reference"], "properties": with_sources},
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A kernmill config",
         "if": {"properties": {"implementations": all_are}, "required": ["implementations"]},
         "then": table(of_a_generator) | ignored,
-        "else": table(KERNEL, "reference", "implementations") | ignored,
+        "else": table(KERNEL, "implementations") | ignored | unless_a_formula,
     }

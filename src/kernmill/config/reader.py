@@ -89,14 +89,15 @@ def _read_implementations(
 def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surroundings) -> KernelSpec:
     """With all but what a generated kernel has too."""
     root, namespace = fields.node, Namespace(fields.node.document)
-    fields.require("reference", "implementations")
+    has_a_formula = "formula" in fields
+    fields.require(*["reference"] * (not has_a_formula), "implementations")
     errors_before_the_signature = len(root.document.errors)
     types: tuple[Types, ...] = ({},)
     with namespace.declaring():
         types = _read_kernel_types(fields["types"], namespace)
     signature = read_signature(fields, types, namespace)
     is_sound = len(root.document.errors) == errors_before_the_signature
-    kernel = KernelFacts(signature, types, (), namespace, is_sound)
+    kernel = KernelFacts(signature, types, (), namespace, is_sound, has_a_formula=has_a_formula)
     shapes = kernel.read_shapes(fields["shapes"], types)
     spread = fields.read("spread", kernel.read_spread, kernel.spread)
     kernel = dataclasses.replace(kernel, shapes=shapes, spread=spread)
@@ -106,7 +107,7 @@ def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surrounding
         arguments = signature, types, namespace, surroundings
         return read_data(node, *arguments) if namespace.is_whole else {}
 
-    return KernelSpec(
+    spec = KernelSpec(
         name=name,
         path=path,
         signature=signature,
@@ -124,6 +125,12 @@ def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surrounding
         ),
         peers=fields.read("peers", lambda node: read_peers(node, surroundings), ()),
     )
+    if has_a_formula and is_sound:
+        from .formula import with_formula  # other projects need not wait for its compiler
+
+        with root.noting_errors():
+            return with_formula(spec, fields)
+    return spec
 
 
 def _uses_the_generator(fields: Fields) -> bool:

@@ -97,6 +97,13 @@ class Trim(NamedTuple):
     size: float | None = None  # the bytes that its binaries may take
 
 
+class Generated(NamedTuple):
+    """What a formula came to."""
+
+    source: str
+    ops: str
+
+
 @dataclass(frozen=True)
 class Implementation:
     name: str
@@ -135,6 +142,7 @@ class Implementation:
     dynamic: tuple[str, ...] = ()  # the other options, which its function gets as parameters
     label: str | None = None  # of one with a single choice of tunables: its id, but for the target
     rejection: str | None = None  # why it cannot be built for any target
+    generated: Generated | None = None  # `source` then only names the rendered file
 
     @property
     def launches(self) -> tuple[LaunchSpec, ...]:
@@ -143,7 +151,12 @@ class Implementation:
 
     @property
     def is_template(self) -> bool:
-        return self.source.endswith(".j2")
+        return self.source.endswith(".j2") or bool(self.generated)
+
+    @property
+    def origin(self) -> str:
+        """The file to edit."""
+        return self.place.rpartition(":")[0] if self.generated else self.source
 
     @property
     def call_clauses(self) -> tuple[Clause, ...]:
@@ -176,6 +189,7 @@ class KernelSpec:
     remark: str | None = None  # what a build says of the file
     build: str = "all"
     trim: Trim = Trim()  # noqa: RUF009
+    temporary: Expression | None = None  # the elements of a formula's largest array
 
     @functools.cached_property
     def listed_targets(self) -> frozenset[str]:

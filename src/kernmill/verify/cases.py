@@ -39,6 +39,7 @@ ON_A_STAND_IN = Budgets(
 _FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
 _IDLE_BLOCKS_FOR_ONE = 64
 _HUGE_FLOPS = 1 << 37
+_BYTES_OF_A_FORMULA = 128  # for each element: NumPy holds several arrays, each twice in float64
 _RESTARTS = 30
 _SEED_OF_SHAPES = 1000
 _RANDOM_SHAPES = 16
@@ -84,6 +85,7 @@ class Wishes(NamedTuple):
     on_device: bool
     wants_special: bool = False
     memory: int | None = None  # the bytes that one case may take; None unless `cases=full`
+    temporary: Expression | None = None  # the elements of the reference's largest array
 
 
 class Cases(NamedTuple):
@@ -125,6 +127,10 @@ class CaseFinder:
         scope = self._solver.scope(values)
         return {t.name: math.prod(scope[t.name].shape) for t in self._signature.tensors}
 
+    def _temporary(self, values: Values) -> int:
+        wanted = self._wishes.temporary
+        return (attempt(wanted, self._solver.scope(values)) if wanted else 0) or 0
+
     def _blocks(self, launch: Launch) -> float:
         """Those of a persistent kernel, which no smaller call would spare, are mostly idle."""
         texts = self._solver.variant.entry["launches"][launch.number].get("grid", ())
@@ -143,10 +149,12 @@ class CaseFinder:
             sum(self._elements(values).values()) / budget.elements,
             sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
             (flops or 0) / budget.flops,
+            self._temporary(values) / budget.elements,
         )
 
     def _fits_in_memory(self, values: Values) -> bool:
-        return memory_needed(self._solver, values) <= (self._wishes.memory or 0)
+        needed = memory_needed(self._solver, values) + _BYTES_OF_A_FORMULA * self._temporary(values)
+        return needed <= (self._wishes.memory or 0)
 
     def _scalars(self, usual: bool | None = None) -> Values:
         """Configured values and defaults in every other case. In the rest each scalar goes its

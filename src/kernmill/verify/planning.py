@@ -68,6 +68,7 @@ class Planner:
             "reference": kernel.reference,
             "shapes": variant.own(implementation.shapes),
             "flops": kernel.flops and kernel.flops.text,
+            "temporary": kernel.temporary and kernel.temporary.text,
             "data": kernel.data,
             "tiles": _tiles(variant),
             "memory": self._memory,

@@ -11,6 +11,9 @@ from kernmill_runtime.signature import Signature
 
 from ..config.spec import DataRule
 from ..errors import BuildError, ProjectError, suggestion
+from ..formula.language.evaluation import evaluate
+from ..formula.language.syntax import Formula, FormulaError
+from ..project import FORMULA
 from ..store.files import digest_json
 from ..workers.modules import ProjectCode
 from .cases import Case
@@ -83,11 +86,33 @@ class _Function:
             raise ProjectError(message, blamed.log) from None
 
 
+class _Formula:
+    """Stands in for a reference function."""
+
+    label = "the formula"
+
+    def __init__(self, text: str) -> None:
+        self.code, self._formula = ProjectCode(FORMULA), Formula(text)
+
+    def __call__(
+        self, question: Question, arguments: Mapping[str, Any], nudge: Callable[[Array], Array]
+    ) -> Any:
+        given = {**question.scope, **arguments}
+        try:
+            return evaluate(self._formula, question.signature, question.types, given, nudge)
+        except (FormulaError, ArithmeticError, IndexError, ValueError) as error:
+            raise ProjectError(
+                f"NumPy cannot evaluate the formula on {question.case}: {error}"
+            ) from None
+
+
 class Reference:
     """Lives on between actions, since the variants of a kernel mostly share their cases."""
 
     def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
-        self._function = _Function("reference", *location)
+        is_formula = location[0] == FORMULA
+        self._function = _Formula(location[1]) if is_formula else _Function("reference", *location)
+        self.label = self._function.label
         self._generators = {
             name: _Function("generator", *rule["generator"])
             for name, rule in rules.items()
@@ -131,8 +156,12 @@ class Reference:
         for name, array in given.items():
             is_float = signature.arguments[name].dtype(question.types).is_float
             arguments[name] = change(array.astype(np.float64)) if is_float else array.copy()
-        returned, count = self._function(question, arguments), len(signature.written)
+        if isinstance(self._function, _Formula):
+            returned = self._function(question, arguments, change)
+        else:
+            returned = self._function(question, arguments)
         del arguments
+        count = len(signature.written)
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
             returned = (returned,)
         if not isinstance(returned, tuple | list) or len(returned) != count:

@@ -32,7 +32,7 @@ from .threads import team_setter
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
 _PATIENCE_WHEN_EMULATED = 10
-_CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory")
+_CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory", "temporary")
 
 
 def open_solver(parts: Mapping[str, Any]) -> Solver:
@@ -43,11 +43,11 @@ def open_solver(parts: Mapping[str, Any]) -> Solver:
 @functools.lru_cache(maxsize=64)
 def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
     parts = dict(zip(_CASE_PARTS, json.loads(question), strict=True))
-    solver, (flops, tiles, rules, memory) = open_solver(parts), list(parts.values())[3:]
+    solver, (flops, tiles, rules, memory, temporary) = open_solver(parts), list(parts.values())[3:]
     wants_special = any("special" in rule for rule in rules.values())
-    wishes = Wishes(
-        sorted(set(tiles.values())), flops and parse(flops), on_device, wants_special, memory
-    )
+    flops, temporary = (text and parse(text) for text in (flops, temporary))
+    tiles = sorted(set(tiles.values()))
+    wishes = Wishes(tiles, flops, on_device, wants_special, memory, temporary)
     finder = CaseFinder(solver, wishes)
     return solver, finder.find(), finder.is_too_costly
 
@@ -216,9 +216,8 @@ def verify(job: Job) -> Product:
     finally:
         trial.close()
     if not trial.numeric_cases:
-        path, name = job.parts["reference"]
         raise ProjectError(
-            f"the reference {path}:{name} gives mostly NaN on every case, so nothing was checked; "
+            f"{trial.reference.label} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )
     machine = job.parts["machine"]

@@ -19,7 +19,7 @@ from . import disassembly, resources
 from .highlight import ASSEMBLY, print_code
 from .printable import printable
 
-_FORMS = ("source", "ptx", "asm")
+_FORMS = ("source", "ops", "ptx", "asm")
 _BINARIES = {"nvidia": ".cubin", "amd": ".hsaco"}
 
 
@@ -133,6 +133,12 @@ def _show_variant(chosen: VariantBuild, form: str) -> None:
     target = chosen.variant.target
     if form == "ptx" and target.kind != "nvidia":
         raise BuildError(f"{chosen.name} is for {target.name}, which has no PTX; try as=asm")
+    generated = chosen.variant.implementation.generated
+    if form == "ops":
+        if not generated:
+            raise BuildError(f"{chosen.name} comes of no formula, so it has no micro-operations")
+        print(generated.ops, flush=True)
+        return
     _bring_up_to_date(chosen)
     binaries = _binaries(chosen)
     if _is_assembly(chosen):
@@ -140,7 +146,8 @@ def _show_variant(chosen: VariantBuild, form: str) -> None:
     elif form == "source" or not binaries:
         is_python = chosen.render.products[0].endswith(".py")
         language, comment = ("python", "# ") if is_python else ("c", "// ")
-        code = _source(chosen)
+        code = f"{textwrap.indent(generated.ops, comment)}\n\n" if generated else ""
+        code += _source(chosen)
     else:
         language, comment = ASSEMBLY, "; " if target.kind == "amd" else "// "
         headings = [f"{comment}{binary.name}\n" * (len(binaries) > 1) for binary in binaries]

@@ -132,7 +132,9 @@ def entries(made: Sequence[Call], language: str, is_inner: bool) -> list[str]:
 def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
     """The first lines, and the headers that have to wait until after the text."""
     source = variant.implementation.source
-    origin = c_string(source).replace("*", "?")  # which could end the comment
+    origin = c_string(variant.implementation.origin).replace(
+        "*", "?"
+    )  # which could end the comment
     comment = f"/* Written by kernmill from {origin}. Edit that file instead. */"
     if language_of(source) == ASSEMBLY:
         return [comment], []
@@ -156,7 +158,8 @@ def complete(variant: Variant, text: str) -> Source:
     before += storage.definitions(dtypes_of(variant, made), text)
     before += [*defines(given), _last_before_the_text(variant)]
     after = [*undefines(given, text), *late]
-    if not all(declares(text, call.signature) for call in made):
+    is_sure = variant.implementation.generated or all(declares(text, c.signature) for c in made)
+    if not is_sure:
         after += prototype.quiet()
     after += (line for call in made for line in _entry(call, C, is_inner=False))
     return Source("\n".join([*before, _giving_way(text, given), *after, ""]), len(before))

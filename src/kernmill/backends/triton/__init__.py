@@ -33,6 +33,7 @@ _HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRIN
 # Line information would put the source's path into the binary.
 _COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRETING = {"TRITON_INTERPRET": "1"}
+_OF_A_FORMULA = {"enable_fp_fusion": False}  # NumPy rounds each product
 _REMEDY = "pip install triton"
 
 
@@ -56,7 +57,7 @@ class TritonBackend(Backend):
         return Language(_spell_dtype, lambda value: value, {})
 
     def complete(self, variant: Variant, text: str) -> Source:
-        origin = variant.implementation.source
+        origin = variant.implementation.origin
         return Source(f"# Written by kernmill from {origin!r}. Edit that file instead.\n{text}", 1)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
@@ -100,7 +101,7 @@ class TritonBackend(Backend):
             "file name": implementation.source.removesuffix(".j2"),
             "target": variant.target.name,
             "types": dict(variant.types),
-            "tunables": dict(variant.tunables),
+            "tunables": {**(_OF_A_FORMULA if implementation.generated else {}), **variant.tunables},
             "options": dict(variant.options),
             "arguments": [
                 {"entry": each.implementation.entry, "name": each.symbol, **offers(each)}

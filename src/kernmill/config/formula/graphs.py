@@ -1,0 +1,74 @@
+"""Parses and checks a config's formula, and says where in the config a mistake is."""
+
+import re
+from collections.abc import Mapping
+
+from kernmill_runtime.signature import Signature
+
+from ...errors import BuildError
+from ...formula.language.graph import Graph
+from ...formula.language.syntax import Formula, FormulaError
+from ...formula.language.tracing import trace
+from ...text import decode
+from ..document import Node
+from ..spec import Types, Value
+
+MAX_FLAVORS = 512
+
+
+def _blamed(node: Node, error: FormulaError, remark: str = "") -> BuildError:
+    """At its line and column in the config, if the formula's line stands there as it is."""
+    path, _, first = node.place.rpartition(":")
+    lines, text = decode(node.document.content).split("\n"), error.text.strip()
+    if not text:
+        return node.error(f"{error}{remark}")
+    start = max(error.start - len(error.text) + len(error.text.lstrip()), 0)
+    place = f"{node.place}: in line {error.line}, column {error.start + 1} of the formula"
+    is_block = re.search(r":\s*[|>]", "".join(lines[int(first) - 1 : int(first)]))
+    for number in range(int(first) + error.line - (not is_block), len(lines) + 1):
+        line = lines[number - 1].replace("\xa0", " ")
+        if text in line and not line.startswith('"formula": '):  # as kernmill.build writes it
+            place = f"{path}:{number}:{line.rindex(text) + start + 1}"
+            break
+    marks = " " * start + "^" * (error.end - error.start)
+    return BuildError(f"{place}: {error}{remark}\n    {text}\n    {marks}")
+
+
+def _parse(node: Node) -> Formula:
+    if node.is_mapping:
+        raise node.error("write a formula as `formula: |`, with a line for each `name = value`")
+    text = "\n".join(line for line, _ in node.joined_items()) if node.is_list else node.block()
+    try:
+        formula = Formula(text)
+    except FormulaError as error:
+        is_joined = "\n" not in text.strip() and len(re.findall(r"\s=\s", text)) > 1
+        advice = "; to keep its lines apart, write `formula: |`" * is_joined
+        raise _blamed(node, error, advice) from None
+    if not formula.statements:
+        raise node.error("the formula is empty")
+    return formula
+
+
+class Graphs:
+    """The formula for each choice of types and options."""
+
+    def __init__(self, signature: Signature, node: Node) -> None:
+        self._signature, self._node, self.formula = signature, node, _parse(node)
+        self.made: dict[str, Graph] = {}
+
+    def _trace(self, types: Types, options: Mapping[str, Value]) -> Graph:
+        node, signature = self._node, self._signature.given(options)
+        if len(self.made) == MAX_FLAVORS:
+            raise node.error(f"a formula may have {MAX_FLAVORS} combinations of types and options")
+        if packed := [each.name for each in signature.tensors if each.dtype(types).is_packed]:
+            raise node.error(f"a formula has no int4; declare {packed[0]} as uint8")
+        try:
+            return trace(self.formula, signature, types)
+        except FormulaError as error:
+            chosen = ", ".join(f"{name} = {value}" for name, value in {**types, **options}.items())
+            raise _blamed(node, error, f" (with {chosen})" * bool(chosen)) from None
+
+    def of(self, types: Types, options: Mapping[str, Value]) -> Graph:
+        if (key := repr([types, sorted(options.items())])) not in self.made:
+            self.made[key] = self._trace(types, options)
+        return self.made[key]

@@ -1,0 +1,64 @@
+"""The tunables of generated code: those that are proposed, under those that the config lists."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...errors import suggestion
+from ...formula.lowering.schedules import SWITCHES, TUNABLES, Scheduler
+from ..document import Node
+from ..keys import FORMULA_TUNABLES
+from ..spec import Implementation, KernelSpec, Value
+
+_MOST_LANES = 1 << 16
+_FOR_TRITON_ITSELF = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "enable_fp_fusion")
+
+
+def _check(backend: str, name: str, values: Sequence[Value], node: Node) -> None:
+    if backend == "triton" and name in _FOR_TRITON_ITSELF:
+        return
+    if name not in FORMULA_TUNABLES[backend]:
+        hint = suggestion(name, FORMULA_TUNABLES[backend])
+        raise node.error(f"a formula has no tunable {name} in {backend}{hint}")
+    allowed: Sequence[int] = range(1, _MOST_LANES + 1)
+    wanted = f"a whole number from 1 to {_MOST_LANES:,}"
+    if name in SWITCHES:
+        allowed, wanted = SWITCHES[name], " or ".join(map(str, SWITCHES[name]))
+    elif name != "CHUNK" and (backend == "triton" or name == "LANES"):
+        allowed, wanted = [1 << n for n in range(17)], f"a power of two up to {_MOST_LANES:,}"
+    if wrong := [value for value in values if not isinstance(value, int) or value not in allowed]:
+        raise node.error(f"{name} is {wanted}, not {wrong[0]}")
+
+
+def check_tunables(spec: KernelSpec, own: Implementation, node: Node) -> None:
+    for name, values in itertools.chain(*(group.items() for group in own.tunables)):
+        _check(own.backend.name, name, values, node.mapping()["tunables"])
+    taken = {
+        *spec.signature.arguments,
+        *spec.signature.sizes,
+        *spec.signature.options,
+        *spec.types[0],
+    }
+    for name in filter(taken.__contains__, FORMULA_TUNABLES[own.backend.name]):
+        raise node.error(f"{name} is a tunable of generated code, so give yours another name")
+
+
+def usual_values(own: Implementation) -> dict[str, Any]:
+    """Of the tunables that the config's expressions read, which every variant must then have."""
+    clauses = *own.constraints, *own.guards, *own.suits, *own.grid
+    read = {name for clause in clauses for name in clause.expression.names}
+    usual = TUNABLES[own.backend.name == "triton"]
+    return {name: value for name, value in usual.items() if name in read}
+
+
+def tunings(
+    own: Implementation, scheduler: Scheduler
+) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """Each with the constraint under which it was proposed."""
+    for proposed, constraint in scheduler.proposals():
+        if own.grid and proposed.get("SPLIT"):  # a grid is that of one launch
+            continue
+        for group in own.tunables:
+            for values in itertools.product(*group.values()):
+                chosen = dict(zip(group, values, strict=True))
+                yield {**usual_values(own), **proposed, **chosen}, constraint

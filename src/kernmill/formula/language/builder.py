@@ -1,0 +1,116 @@
+"""Makes the nodes of a graph. Equal ones are made once, and constants are folded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernmill_runtime.dtypes import DTYPES
+
+from ..operations import COMPARISONS, ROUNDINGS, converted, fold
+from ..sizes import ONE, ZERO, Shape, Size
+from .graph import Node, axis
+from .promotion import computed_in
+from .syntax import MAX_DEPTH, MisuseError
+
+_ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or"}
+_ON_BOOLS |= {"multiply": "bitwise_and", "minimum": "bitwise_and"}
+_NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}  # on the right
+_MOST_MULTIPLIED = 16  # a power up to this is written as a product
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._made: dict[tuple[Any, ...], Node] = {}
+
+    def node(
+        self, operation: str, dtype: str, shape: Shape, *operands: Node, detail: Any = None
+    ) -> Node:
+        key = operation, dtype, shape, operands, repr(detail)  # which tells 0.0 from -0.0
+        if key not in self._made:
+            if (depth := max((each.depth + 1 for each in operands), default=0)) > MAX_DEPTH:
+                raise MisuseError(f"a formula may chain at most {MAX_DEPTH} operations")
+            self._made[key] = Node(operation, dtype, shape, operands, detail, depth)
+        return self._made[key]
+
+    def constant(self, number: float, dtype: str) -> Node:
+        return self.node("constant", dtype, (), detail=converted(number, dtype))
+
+    def view(self, node: Node, shape: Shape, indices: Sequence[Size]) -> Node:
+        if shape == node.shape and list(indices) == [axis(n) for n in range(len(shape))]:
+            return node
+        return self.node("view", node.dtype, shape, node, detail=tuple(indices))
+
+    def expanded(self, node: Node, shape: Shape) -> Node:
+        own = enumerate(node.shape, len(shape) - len(node.shape))
+        return self.view(node, shape, [ZERO if size == ONE else axis(n) for n, size in own])
+
+    def cast(self, node: Node, dtype: str) -> Node:
+        """Narrow floats are reached only from float32, and left only for it."""
+        if node.dtype == dtype:
+            return node
+        if node.operation == "constant":
+            return self.constant(node.detail, dtype)
+        if dtype == "bool":
+            zero = self.constant(0, node.dtype)
+            return self.elementwise("not_equal", node.shape, node, zero)
+        if node.operation == "where" and all(o.operation == "constant" for o in node.operands[1:]):
+            choices = [self.cast(each, dtype) for each in node.operands[1:]]
+            if computed_in(dtype) == dtype:
+                return self.elementwise("where", node.shape, node.operands[0], *choices)
+        is_narrow = any(computed_in(each) != each for each in (node.dtype, dtype))
+        if is_narrow and "float32" not in (node.dtype, dtype):
+            node = self.cast(node, "float32")
+        return self.node("cast", dtype, node.shape, node)
+
+    def _power(self, shape: Shape, base: Node, exponent: float) -> Node | None:
+        one, is_float = self.constant(1, base.dtype), DTYPES[base.dtype].is_float
+        if exponent < 0 and not is_float:
+            raise MisuseError("an integer has no negative power; cast it to a float")
+        if exponent < 0:
+            positive = self._power(shape, base, -exponent)
+            return positive and self.elementwise("divide", shape, one, positive)
+        if exponent == 0.5:
+            return self.elementwise("sqrt", shape, base)
+        if exponent in (0, 1):
+            return base if exponent else self.expanded(one, shape)
+        if exponent not in range(_MOST_MULTIPLIED + 1):
+            return None
+        half, rest = (self._power(shape, base, n) for n in (exponent // 2, (exponent + 1) // 2))
+        assert half and rest
+        return self.elementwise("multiply", shape, half, rest)
+
+    def _simplified(self, operation: str, shape: Shape, operands: Sequence[Node]) -> Node | None:
+        first, last, dtype = operands[0], operands[-1], DTYPES[operands[-1].dtype]
+        numbers: list[Any] = [
+            each.detail if each.operation == "constant" else None for each in operands
+        ]
+        if operation == "where":
+            return None if numbers[0] is None else operands[1 if numbers[0] else 2]
+        if operation == "power" and numbers[1] is not None:
+            if written_out := self._power(shape, first, numbers[1]):
+                return written_out
+        elif None not in numbers and (number := fold(operation, *numbers)) is not None:
+            return self.constant(number, "bool" if operation in COMPARISONS else dtype.name)
+        if operation in _NEUTRAL and numbers[-1] == _NEUTRAL[operation]:
+            return first
+        if operation == "multiply" and numbers[0] == 1:
+            return last
+        is_idle = operation == "absolute" and dtype.kind in ("uint", "bool")
+        return first if is_idle or (operation in ROUNDINGS and not dtype.is_float) else None
+
+    def elementwise(self, operation: str, shape: Shape, *operands: Node) -> Node:
+        """The operands have the dtype that it works in, and broadcast to the shape."""
+        dtype = operands[-1].dtype
+        if simpler := self._simplified(operation, shape, operands):
+            return self.expanded(simpler, shape)
+        operation = _ON_BOOLS.get(operation, operation) if dtype == "bool" else operation
+        return self.node(operation, "bool" if operation in COMPARISONS else dtype, shape, *operands)
+
+    def reduced(self, operation: str, node: Node, count: int) -> Node:
+        """Over its last axes."""
+        kept, lengths = node.shape[: len(node.shape) - count], node.shape[len(node.shape) - count :]
+        if all(length == ONE for length in lengths):
+            return self.view(node, kept, [*map(axis, range(len(kept))), *[ZERO] * count])
+        if node.dtype == "bool":
+            operation = "maximum" if operation == "add" else operation
+            return self.cast(self.reduced(operation, self.cast(node, "uint8"), count), "bool")
+        return self.node("reduce", node.dtype, kept, node, detail=(operation, count))

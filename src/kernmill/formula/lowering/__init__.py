@@ -1,0 +1,1 @@
+"""From a formula's graph to micro-operations: what shares a pass, and in which loops."""

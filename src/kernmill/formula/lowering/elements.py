@@ -1,0 +1,131 @@
+"""One element of an array, as an expression of loads at offsets."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..language.graph import Node, axis
+from ..language.syntax import MisuseError
+from ..sizes import ONE, ZERO, Shape, Size, product
+
+MAX_ELEMENTS = 20_000
+Indices = tuple[Size, ...]
+
+
+class Variable(NamedTuple):
+    """A loop's index. Its name starts with @, which no size's does."""
+
+    name: str
+    extent: Size
+
+
+Nest = tuple[Variable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    """As a `Node`, with "load" (a tensor, an offset) and "fold" (an operation, a nest)."""
+
+    operation: str
+    dtype: str
+    operands: tuple["Element", ...]
+    detail: Any
+    variables: frozenset[str]  # that it depends on
+    phase: int  # how many folds, one after the other, it has to wait for
+    origin: Node
+
+
+def variables_of(*sizes: Size) -> frozenset[str]:
+    return frozenset(name for size in sizes for name in size.factors if name[0] == "@")
+
+
+def row_major(shape: Shape, indices: Sequence[Size]) -> Size:
+    return sum((index * product(shape[n + 1 :]) for n, index in enumerate(indices)), ZERO)
+
+
+def spread(shape: Shape, variables: Iterable[Variable]) -> Indices:
+    """An axis of length 1 has no loop."""
+    names = (variable.name for variable in variables)
+    return tuple(ZERO if size == ONE else Size.of(next(names)) for size in shape)
+
+
+def within(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:
+    """Each once, and after its operands."""
+    found: dict[Element, None] = {}
+
+    def visit(element: Element) -> None:
+        if element not in found:
+            for operand in element.operands if into_folds or element.operation != "fold" else ():
+                visit(operand)
+            found[element] = None
+
+    for root in roots:
+        visit(root)
+    return list(found)
+
+
+def folds_in(*roots: Element) -> list[Element]:
+    return [each for each in within(roots) if each.operation == "fold"]
+
+
+def offsets(roots: Iterable[Element]) -> Iterator[Size]:
+    return (each.detail[1] for each in within(roots) if each.operation == "load")
+
+
+def along_memory(accesses: Iterable[Size]) -> Counter[str]:
+    """For each variable, how much would be read in order if its loop were the innermost."""
+    votes = Counter[str]()
+    for offset in accesses:
+        steps = {name: offset.coefficient(name).constant for name in sorted(variables_of(offset))}
+        if near := {name: abs(step) for name, step in steps.items() if step}:
+            votes[min(near, key=near.__getitem__)] += 8 ** len(steps)
+    return votes
+
+
+class Elements:
+    """Equal elements are made once. `special` is asked first about each node."""
+
+    def __init__(self, special: Callable[["Elements", Node, Indices], Element | None]) -> None:
+        self._special = special
+        self._made: dict[tuple[Any, ...], Element] = {}
+        self._found: dict[tuple[Node, Indices], Element] = {}
+
+    def make(
+        self, operation: str, origin: Node, operands: Sequence[Element], detail: Any, *sizes: Size
+    ) -> Element:
+        """It depends on the variables in `sizes`, and unless it is a fold, on its operands'."""
+        variables = variables_of(*sizes)
+        owner = origin if operation == "fold" else None  # each may be fused or stored by itself
+        if operation != "fold":
+            variables = variables.union(*(each.variables for each in operands))
+        key = operation, origin.dtype, tuple(operands), repr(detail), variables, owner
+        if key not in self._made:
+            if len(self._made) > MAX_ELEMENTS:
+                raise MisuseError(f"it comes to more than {MAX_ELEMENTS:,} operations")
+            phase = max((each.phase for each in operands), default=0) + (operation == "fold")
+            self._made[key] = Element(*key[:3], detail, variables, phase, origin)
+        return self._made[key]
+
+    def load(self, origin: Node, tensor: str, offset: Size) -> Element:
+        return self.make("load", origin, (), (tensor, offset), offset)
+
+    def of(self, node: Node, indices: Indices) -> Element:
+        if (node, indices) not in self._found:
+            self._found[node, indices] = self._special(self, node, indices) or self.plain(
+                node, indices
+            )
+        return self._found[node, indices]
+
+    def plain(self, node: Node, indices: Indices) -> Element:
+        if node.operation == "tensor":
+            name, strides = node.detail
+            return self.load(node, name, sum(map(Size.__mul__, indices, strides), ZERO))
+        if node.operation == "view":
+            own = {str(axis(number)): index for number, index in enumerate(indices)}
+            return self.of(node.operands[0], tuple(each.substituted(own) for each in node.detail))
+        operands = []
+        for operand in node.operands:
+            pairs = zip(operand.shape, indices[len(indices) - len(operand.shape) :], strict=True)
+            operands.append(self.of(operand, tuple(ZERO if n == ONE else i for n, i in pairs)))
+        return self.make(node.operation, node, operands, node.detail)

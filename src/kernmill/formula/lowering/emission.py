@@ -1,0 +1,258 @@
+"""Writes one stage as micro-operations."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..language.graph import Node
+from ..operations import FUNCTIONS
+from ..ops import (
+    Accumulate,
+    Accumulator,
+    Arithmetic,
+    Constant,
+    End,
+    Index,
+    Load,
+    Loop,
+    Op,
+    Store,
+)
+from ..sizes import ZERO, Size
+from .elements import Element, Nest, Variable, variables_of, within
+from .loops import Span, along_memory_last, linear, runs
+from .parameters import Parameters
+from .placing import MATRIX
+from .stages import COLUMNS, MAP, PART, PRODUCT, ROWS, TILES, Stage, Write
+
+_LETTERS = "ijklpqrs"
+_TOTALS = {"add": "total", "maximum": "highest", "minimum": "lowest"}
+# The tunables that give the lanes: of the last outer loops, and of the innermost one.
+_ON_A_CPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: ([], "LANES")}
+_ON_A_CPU |= {COLUMNS: (["WIDTH"], None), PRODUCT: (["BN", "BM"], None)}
+_ON_A_GPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: (["ROWS"], "COLUMNS")}
+_ON_A_GPU |= {COLUMNS: (["WIDTH"], "DEPTH"), PRODUCT: (["BM", "BN"], "BK")}
+
+
+class Style(NamedTuple):
+    is_gpu: bool
+    holds_rows: bool = False  # a row fits its lanes, and stays in registers
+    is_across: bool = False  # rows are so short that a CPU's lanes are different rows
+
+
+@dataclass
+class _Scope:
+    spans: list[Span] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    known: dict[object, str] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> set[str]:
+        return {each.name for span in self.spans for each in span.axes}
+
+
+@dataclass
+class _Pass:
+    """All that one run of an inner nest does."""
+
+    folds: list[Element] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    parked: dict[Element, Write] = field(default_factory=dict)  # what it reads back from an output
+
+
+class Emitter:
+    def __init__(
+        self, stage: Stage, style: Style, parameters: Parameters, labels: Mapping[Node, str]
+    ) -> None:
+        self._stage, self._style, self._parameters, self._labels = stage, style, parameters, labels
+        self._names = parameters.names.for_a_launch()
+        self._accesses = list(stage.accesses)
+        self._outer_lanes, self._inner_lanes = (_ON_A_GPU if style.is_gpu else _ON_A_CPU)[
+            stage.kind
+        ]
+        if style.is_across and stage.kind == ROWS and stage.outer:
+            self._outer_lanes, self._inner_lanes = ["ROWS"], None
+        self._body, self._inner = _Scope(), _Scope()
+        self._parked: Mapping[Element, Write] = {}
+        self._constants = (f"c{number}" for number in itertools.count())
+        self._inner_spans: dict[tuple[Nest, str | None], list[Span]] = {}
+        self._temporaries = (f"t{number}" for number in itertools.count())
+
+    def _size(self, size: Size) -> str:
+        return str(self._parameters.spelled(size))
+
+    def _digit(self, scope: _Scope, span: Span, place: int) -> str:
+        if (axis := span.axes[place]) not in scope.known:
+            scope.known[axis] = name = self._names.fresh(f"{span.name}_{place}")
+            spelled = span.digit(place, lambda size: self._parameters.spelled(size).bracketed)
+            scope.ops.append(Index(name, spelled))
+        return scope.known[axis]
+
+    def _offset(self, offset: Size) -> str:
+        terms = []
+        for scope in (self._body, self._inner):
+            for span in scope.spans:
+                strides = [offset.coefficient(each.name) for each in span.axes]
+                if span.is_straight(offset):
+                    terms.append((span.name, strides[-1]))
+                else:
+                    used = (each for each in enumerate(strides) if each[1] != ZERO)
+                    terms += ((self._digit(scope, span, place), stride) for place, stride in used)
+        rest = offset.substituted(dict.fromkeys(variables_of(offset), ZERO))
+        terms.sort(key=lambda term: -max((len(f) for f, _ in term[1].terms), default=0))
+        spelled = self._parameters.spelled
+        return linear([(index, spelled(stride)) for index, stride in terms], spelled(rest))
+
+    def _name(self, element: Element, otherwise: str | None = None) -> str:
+        label = self._labels.get(element.origin, "")
+        if label in self._parameters.tensors:
+            label += "_new" if label in self._stage.overwrites else "_value"
+        return self._names.fresh(
+            label if label.isascii() and label else otherwise or next(self._temporaries)
+        )
+
+    def _load(self, element: Element, tensor: str, offset: Size) -> Load:
+        spans = (*self._body.spans, *self._inner.spans)
+        used = [s.name[0] for s in spans if variables_of(offset) & {each.name for each in s.axes}]
+        name = self._names.fresh(f"{tensor}_{''.join(used) or 'value'}")
+        return Load(name, element.dtype, tensor, self._offset(offset))
+
+    def _operand(self, element: Element, user: str) -> str:
+        """A size that is only cast needs no int64 of its own."""
+        is_plain = element.operation == "size" and str(element.detail) in element.detail.factors
+        return self._size(element.detail) if is_plain and user == "cast" else self._value(element)
+
+    def _value(self, element: Element) -> str:
+        """In the outermost place where it can be."""
+        scope = self._inner if element.variables & self._inner.variables else self._body
+        if element in scope.known:
+            return scope.known[element]
+        operation, detail, dtype = element.operation, element.detail, element.dtype
+        op: Load | Constant | Arithmetic
+        if operation == "scalar":
+            return str(detail)
+        if operation == "size":
+            return self._parameters.number(detail)
+        if element in self._parked:
+            op = self._load(element, *self._parked[element][:2])
+        elif operation == "load":
+            op = self._load(element, *detail)
+        elif operation == "constant":
+            op = Constant(self._names.fresh(next(self._constants)), dtype, detail)
+        else:
+            operands = [self._operand(each, operation) for each in element.operands]
+            op = Arithmetic(self._name(element), dtype, operation, tuple(operands))
+        scope.ops.append(op)
+        scope.known[element] = op.name
+        return op.name
+
+    def _store(self, scope: _Scope, writes: Sequence[Write]) -> None:
+        """After all values, since they may need what is overwritten."""
+        values = [self._value(write.value) for write in writes]
+        places = [self._offset(write.offset) for write in writes]
+        scope.ops += map(Store, (write.tensor for write in writes), places, values)
+
+    def _spans(self, groups: Sequence[Nest], first_letter: int) -> list[Span]:
+        letters = (_LETTERS[(first_letter + n) % len(_LETTERS) :] for n in range(len(groups)))
+        return [
+            Span(self._names.fresh(*wishes), g) for wishes, g in zip(letters, groups, strict=True)
+        ]
+
+    def _lanes_of(self, nest: Nest, work: _Pass) -> str | None:
+        if self._stage.kind == PRODUCT:  # only tensor cores gain from a deeper block
+            is_matrix = nest[0].name.startswith(MATRIX) and all(
+                f.dtype == "float32" for f in work.folds
+            )
+            return self._inner_lanes if is_matrix else None
+        return "BLOCK" if self._style.is_gpu and not self._stage.outer else self._inner_lanes
+
+    def _inner_loops(self, nest: Nest, work: _Pass) -> list[Loop]:
+        spans, lanes, parts = self._inner.spans, self._lanes_of(nest, work), self._stage.parts
+        loops = [Loop(span.name, self._size(span.extent)) for span in spans[:-1]]
+        once = self._style.holds_rows and lanes == "COLUMNS" and not parts
+        once = once and not self._parameters.counts_parts(spans[-1].extent)
+        loops.append(Loop(spans[-1].name, self._size(spans[-1].extent), lanes=lanes, once=once))
+        if parts:
+            first, part = loops[0], self._body.spans[0].name
+            share = self._parameters.share(spans[0].extent, parts, first.lanes)
+            stop = f"min(({part} + 1) * {share}, {first.stop})"
+            loops[0] = Loop(first.index, stop, f"{part} * {share}", lanes=first.lanes)
+        return loops
+
+    def _run(self, nest: Nest, work: _Pass) -> None:
+        ordered = along_memory_last(nest, self._accesses)
+        groups = [ordered] if self._style.is_gpu else runs(ordered, self._accesses)
+        if (key := (nest, self._lanes_of(nest, work))) not in self._inner_spans:
+            self._inner_spans[key] = self._spans(
+                groups, sum(s.axes[0].name != PART for s in self._body.spans)
+            )
+        self._inner, self._parked = _Scope(self._inner_spans[key]), work.parked
+        totals = [self._name(fold, _TOTALS[fold.detail[0]]) for fold in work.folds]
+        terms = [self._value(fold.operands[0]) for fold in work.folds]
+        self._inner.ops += map(Accumulate, totals, terms)
+        self._store(self._inner, work.writes)
+        loops = self._inner_loops(nest, work)
+        for fold, total in zip(work.folds, totals, strict=True):
+            self._body.ops.append(Accumulator(total, fold.dtype, fold.detail[0]))
+            self._body.known[fold] = total
+        self._body.ops += [*loops, *self._inner.ops, *[End()] * len(loops)]
+        self._inner, self._parked = _Scope(), {}
+
+    def _park(self, earlier: _Pass, later: _Pass, nest: Nest) -> None:
+        """Where both need a costly value, the output holds it until it is overwritten."""
+        made = within((fold.operands[0] for fold in earlier.folds), into_folds=False)
+        for write in (each for each in later.writes if each.tensor not in self._stage.overwrites):
+            for element in reversed(within([write.value], into_folds=False)):
+                is_costly = element.operation in FUNCTIONS and nest[-1].name in element.variables
+                is_free = element not in later.parked and element.dtype == write.value.dtype
+                if is_costly and is_free and element in made:
+                    later.parked[element] = write
+                    earlier.writes.append(write._replace(value=element))
+                    break
+
+    def _passes(self) -> list[tuple[Nest, _Pass]]:
+        stage, found = self._stage, dict[tuple[int, Nest], _Pass]()
+        for fold in stage.folds:
+            found.setdefault((fold.phase - 1, fold.detail[1]), _Pass()).folds.append(fold)
+        inner = [write for write in stage.writes if write.nest]
+        last = max(
+            [*(phase for phase, _ in found), *(each.value.phase for each in inner)], default=0
+        )
+        for write in inner:
+            # Triton shares the loads of a held row only if no store comes between them.
+            is_late = write.tensor in stage.overwrites or self._style.holds_rows
+            phase = last if is_late else write.value.phase
+            found.setdefault((phase, write.nest), _Pass()).writes.append(write)
+        for (phase, nest), later in found.items():
+            if self._inner_lanes == "LANES" and (phase - 1, nest) in found:
+                self._park(found[phase - 1, nest], later, nest)
+        return [(key[1], found[key]) for key in sorted(found, key=lambda key: key[0])]
+
+    def _outer_loops(self) -> list[Loop]:
+        stage, lanes = self._stage, self._outer_lanes
+        rest, tiled = (stage.outer[:-2], stage.outer[-2:]) if lanes[1:] else (stage.outer, ())
+        groups = [rest] * bool(rest) if self._style.is_gpu else runs(rest, self._accesses)
+        # On a CPU, a panel of the right matrix stays in the cache while the rows go by.
+        groups += ((each,) for each in (tiled[::-1] if lanes[:1] == ["BN"] else tiled))
+        spans = self._spans(groups, 0)
+        if lanes[:1] == ["BN"]:
+            spans[-2:] = (
+                a._replace(name=b.name) for a, b in zip(spans[-2:], spans[:-3:-1], strict=True)
+            )
+        widths: list[str | None] = [*[None] * len(spans), *lanes][len(lanes) :] if spans else []
+        if stage.parts:
+            spans.insert(0, Span(self._names.fresh("part"), (Variable(PART, stage.parts),)))
+            widths.insert(0, None)
+        self._body.spans = spans
+        pairs = zip(spans, widths, strict=True)
+        return [
+            Loop(s.name, self._size(s.extent), parallel=True, lanes=width) for s, width in pairs
+        ]
+
+    def ops(self) -> list[Op]:
+        loops = self._outer_loops()
+        for nest, work in self._passes():
+            self._run(nest, work)
+        self._store(self._body, [write for write in self._stage.writes if not write.nest])
+        return [*loops, *self._body.ops, *[End()] * len(loops)]

@@ -1,0 +1,64 @@
+"""The parameters of a program. The host works out every size that is no polynomial."""
+
+from collections.abc import Mapping
+
+from kernmill_runtime.signature import Signature
+
+from ..language.promotion import computed_in
+from ..ops import INDEX, Names, Scalar, Tensor
+from ..sizes import Size, unbracketed
+
+
+class Parameters:
+    def __init__(
+        self,
+        signature: Signature,
+        types: Mapping[str, str],
+        sizes: Mapping[str, Size],
+        tunables: Mapping[str, int],
+    ) -> None:
+        self.names = Names(*signature.arguments, *signature.constants, *sizes, *types, *tunables)
+        self._tunables = tunables
+        self.tensors = {t.name: Tensor(t.name, t.dtype(types).name) for t in signature.tensors}
+        self._scalars: dict[tuple[str, str], Scalar] = {}
+        self._parts: set[str] = set()
+        for argument in signature.scalars:
+            name, dtype = argument.name, argument.dtype(types).name
+            passed = f"float32({name})" if computed_in(dtype) != dtype else None
+            self._scalars[name, "argument"] = Scalar(name, computed_in(dtype), passed)
+        for name in (name for name in signature.sizes if str(sizes[name]) in sizes[name].factors):
+            self._scalars.setdefault((str(sizes[name]), INDEX), Scalar(name))
+
+    @property
+    def listed(self) -> list[Tensor | Scalar]:
+        return [*self.tensors.values(), *self._scalars.values()]
+
+    def _scalar(self, size: Size, dtype: str, wish: str) -> str:
+        if (key := (str(size), dtype)) not in self._scalars:
+            self._scalars[key] = Scalar(self.names.fresh(wish), dtype, unbracketed(size))
+        return self._scalars[key].name
+
+    def add_workspace(self, name: str, dtype: str, elements: Size) -> None:
+        self.tensors[name] = Tensor(name, dtype, unbracketed(elements))
+
+    def add_parts(self, parts: Size) -> None:
+        self._parts |= parts.factors
+        self._scalar(parts, INDEX, "parts")
+
+    def counts_parts(self, extent: Size) -> bool:
+        return bool(extent.factors & self._parts)
+
+    def spelled(self, size: Size) -> Size:
+        """With only parameters as its factors."""
+        names = {each: self._scalar(Size.of(each), INDEX, "size") for each in sorted(size.factors)}
+        return size.substituted({factor: Size.of(name) for factor, name in names.items()})
+
+    def number(self, size: Size) -> str:
+        """A size as an int64, which a formula computes with."""
+        return self._scalar(size, "int64", "count")
+
+    def share(self, extent: Size, parts: Size, lanes: str | None) -> str:
+        """The turns of a loop that each part takes. It is whole blocks of lanes."""
+        unit = self._tunables[lanes] if lanes else 1
+        steps = self._scalar(Size.opaque(f"cdiv({extent}, {parts * unit})"), INDEX, "steps")
+        return f"{steps} * {lanes}" if lanes else steps

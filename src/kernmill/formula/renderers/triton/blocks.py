@@ -1,0 +1,111 @@
+"""Values as Triton's blocks. Each has an axis for every loop among whose lanes it differs."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from kernmill_runtime.dtypes import DTYPES
+
+from ...ops import Arithmetic, Constant, Definition, Load, Op, Program, Store
+from ..texts import Text, filled
+from ..walk import Walk
+from . import spellings
+
+
+class Blocks(Walk):
+    """The straight code of a launch."""
+
+    reserved, inlines_loads = spellings.RESERVED, False
+
+    def __init__(self, program: Program, ops: Sequence[Op]) -> None:
+        super().__init__(program, ops)
+        self.spellings = spellings.spellings_for(program)
+        self.order = [index for index, loop in self.loops.items() if loop.lanes]  # of all axes
+        self.axes: list[str] = []  # of the block that is being written
+        self.masks: dict[tuple[str, ...], str] = {}
+        self.masks.update(((index,), self.names.fresh(f"{index}_mask")) for index in self.order)
+        self.loads_zeros = False  # in the lanes that are masked
+        self.may_have_read = True  # since the last store
+        loaded = {op.tensor for op in ops if isinstance(op, Load)}
+        self._overwrites = program.is_in_place or not self.written.isdisjoint(loaded)
+
+    def type(self, dtype: str) -> str:
+        return spellings.spell_type(dtype)
+
+    @contextmanager
+    def over(self, lanes: Collection[str]) -> Iterator[None]:
+        before, self.axes = self.axes, [each for each in self.order if each in lanes]
+        yield
+        self.axes = before
+
+    def _placed(self, text: str, lanes: Collection[str]) -> str:
+        if not lanes or len(lanes) == len(self.axes):
+            return text
+        return f"{text}[{', '.join(':' if each in lanes else 'None' for each in self.axes)}]"
+
+    def variable(self, name: str) -> str:
+        return self._placed(self.name(name), self.lanes.get(name, ()))
+
+    def index(self, text: str) -> str:
+        return super().index(text).replace("min(", "tl.minimum(")
+
+    def mask(self, lanes: Sequence[str]) -> str:
+        """One of several loops gets a line of its own, where it is first needed."""
+        if (key := tuple(lanes)) not in self.masks:
+            with self.over(lanes):
+                joined = " & ".join(self.mask([each]) for each in lanes)
+            self.masks[key] = self.names.fresh(f"{''.join(lanes)}_mask")
+            self.line(f"{self.masks[key]} = {joined}")
+        return self._placed(self.masks[key], lanes)
+
+    def constant(self, op: Constant) -> Text:
+        return Text(spellings.spell_constant(op.value, op.dtype))
+
+    def operand(self, op: Constant) -> Text:
+        """Of a constant that stands beside a tensor."""
+        if spellings.may_be_bare(op.value, op.dtype):
+            return Text.number(spellings.spell_number(op.value, op.dtype))
+        return self.constant(op)
+
+    def arithmetic(self, op: Arithmetic) -> Text:
+        spelling = self.spelling(op.operation, self.dtypes[op.operands[-1]], op.dtype)
+        given = [self.definitions.get(each) for each in op.operands]
+        has_tensor = not all(isinstance(each, Constant) for each in given)
+        takes_numbers = has_tensor and spelling.startswith(("{0} ", "tl.where", "tl.m"))
+        texts = [
+            self.operand(each) if takes_numbers and isinstance(each, Constant) else self.value(name)
+            for name, each in zip(op.operands, given, strict=True)
+        ]
+        return filled(spelling, texts)
+
+    def stays_inlined(self, op: Definition) -> bool:
+        with self.over(self.lanes[op.name]):
+            return super().stays_inlined(op)
+
+    def define(self, op: Definition) -> None:
+        with self.over(self.lanes[op.name]):
+            self.line(f"{self.name(op.name)} = {self.expression(op).text}")
+
+    def _address(self, op: Load | Store) -> str:
+        offset = self.index(op.offset)
+        offset = f"({offset})" if "-" in offset else offset
+        return self.name(op.tensor) + f" + {offset}" * (offset != "0")
+
+    def load(self, op: Load) -> Text:
+        self.may_have_read, arguments = True, [self._address(op)]
+        if self.axes:
+            arguments += [
+                self.mask(self.axes),
+                *["0.0"] * (self.loads_zeros and DTYPES[op.dtype].is_float),
+            ]
+        text = Text(f"tl.load({', '.join(arguments)})")
+        return filled("{0} != 0", [text]) if op.dtype == "bool" else text
+
+    def store(self, op: Store) -> None:
+        if self._overwrites and self.may_have_read:
+            self.line("tl.debug_barrier()  # other threads may not have read these places yet")
+        self.may_have_read = False
+        with self.over(self.lanes_of(op)):
+            mask = [self.mask(self.axes)] if self.axes else []
+            self.line(
+                f"tl.store({', '.join([self._address(op), self.value(op.value).text, *mask])})"
+            )

@@ -1,0 +1,89 @@
+"""The functions that generated Triton calls. None needs libdevice, which the interpreter lacks."""
+
+import re
+
+_LIBRARY = """
+def keep_nan(reduced, values, axis: tl.constexpr):
+    return tl.where(tl.max((values != values).to(tl.int32), axis) > 0, float("nan"), reduced)
+
+def floor_divide(a, b):
+    divisor = tl.where((b == 0) | (b == -1), 1, b)
+    below = (a % divisor != 0) & ((a < 0) != (b < 0))
+    return tl.where((b == 0) | (b == -1), a * b, a // divisor - below.to(a.dtype))
+
+def remainder(a, b):
+    rest = a % tl.where((b == 0) | (b == -1), 1, b)
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+def unsigned_floor_divide(a, b):
+    return tl.where(b == 0, 0, a // tl.where(b == 0, 1, b))
+
+def unsigned_remainder(a, b):
+    return a % tl.where(b == 0, 1, b)
+
+def float_remainder(a, b):
+    rest = a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+def float_floor_divide(a, b):
+    rest = a % b
+    whole = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0))).to(a.dtype)
+    return tl.where(b == 0, a / b, rint(whole))
+
+def left_shift(a, b):
+    fits = (b >= 0) & (b < a.dtype.primitive_bitwidth)
+    return tl.where(fits, a << tl.where(fits, b, 0), 0)
+
+def right_shift(a, b):
+    last: tl.constexpr = a.dtype.primitive_bitwidth - 1
+    fits = (b >= 0) & (b <= last)
+    return a >> tl.where(fits, b, last) >> (~fits).to(a.dtype)
+
+def integer_power(base, exponent):
+    base, exponent = tl.broadcast(base, exponent)
+    result = ((exponent >= 0) | (base == 1) | (base + 1 == 0)).to(base.dtype)
+    for _ in range(base.dtype.primitive_bitwidth):
+        result *= tl.where((exponent & 1) == 1, base, 1)
+        base, exponent = base * base, exponent >> 1
+    return result
+
+def rint(x):
+    below = tl.floor(x)
+    is_odd = tl.floor(below * 0.5) * 2 != below
+    return tl.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1, below)
+
+def power(x, y):
+    a = tl.abs(x)
+    magnitude = tl.exp2(y.to(tl.float64) * tl.log2(a.to(tl.float64))).to(x.dtype)
+    magnitude = tl.where((y == 0) | ((a == 1) & (y == y)) | (x == 1), 1.0, magnitude)
+    is_whole = tl.floor(y) == y
+    is_odd = is_whole & (tl.floor(y * 0.5) != y * 0.5)
+    result = tl.where(is_odd & ((x < 0) | (1 / x < 0)), -1.0 * magnitude, magnitude)
+    return tl.where((x < 0) & (a < float("inf")) & ~is_whole, float("nan"), result)
+
+def tanh(x):
+    # Near 0, where the exponential would cancel, it is Lambert's continued fraction.
+    z = x * x
+    if x.dtype == tl.float64:
+        above = ((z + 378.0) * z + 17325.0) * z + 135135.0
+        below = ((28.0 * z + 3150.0) * z + 62370.0) * z + 135135.0
+    else:
+        above, below = 10.0 * z + 105.0, (z + 45.0) * z + 105.0
+    is_near = z < 0.16
+    below = tl.where(is_near, below, tl.exp(2 * tl.abs(x)) + 1)
+    quotient = tl.where(is_near, x * above, 2.0) / below
+    return tl.where(is_near, quotient, tl.where(x < 0, quotient - 1, 1 - quotient))
+
+def to_uint64(x):
+    return tl.where(x < 0, x.to(tl.int64).to(tl.uint64), x.to(tl.uint64))
+"""
+_DEFINITIONS = {re.findall(r"def (\w+)", each)[0]: each for each in _LIBRARY.strip().split("\n\n")}
+NAMES = tuple(_DEFINITIONS)
+_CALLED = re.compile(rf"(?<![\w.])(?<!def )({'|'.join(NAMES)})\(")
+
+
+def definitions(code: str) -> list[str]:
+    """Of what this code calls, and of what those call."""
+    called = _CALLED.findall(code)
+    called += (name for each in called.copy() for name in _CALLED.findall(_DEFINITIONS[each]))
+    return [f"@triton.jit\n{text}" for name, text in _DEFINITIONS.items() if name in called]

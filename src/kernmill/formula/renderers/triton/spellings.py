@@ -1,0 +1,71 @@
+"""How Triton spells each operation and constant."""
+
+import keyword
+import math
+import re
+
+from kernmill_runtime.dtypes import DTYPES
+
+from ...operations import COMPARISONS, ROUNDINGS, SHIFTS, converted
+from ...ops import Arithmetic, Program
+from ..texts import OPERATORS, literal
+from .functions import NAMES
+
+_BUILT_IN = ("sqrt", "exp", "exp2", "log", "log2", "sin", "cos", "erf", "floor", "ceil")
+_DIVISIONS, _EXTREMES = ("floor_divide", "remainder"), ("minimum", "maximum")
+_SHORT_INTEGERS = ("int8", "int16", "uint8", "uint16")
+_SPELLINGS = {
+    **OPERATORS,
+    **{name: f"tl.{name}({{0}})" for name in _BUILT_IN},
+    **{name: f"{name}({{0}}, {{1}})" for name in (*_DIVISIONS, *SHIFTS, "power")},
+    **{f"{name} uint": f"unsigned_{name}({{0}}, {{1}})" for name in _DIVISIONS},
+    **{f"{name} float": f"float_{name}({{0}}, {{1}})" for name in _DIVISIONS},
+    **{name: f"tl.{name}({{0}}, {{1}})" for name in _EXTREMES},
+    **{f"{name} float": f"tl.{name}({{0}}, {{1}}, tl.PropagateNan.ALL)" for name in _EXTREMES},
+    "power integer": "integer_power({0}, {1})",
+    "absolute": "tl.abs({0})",
+    "rint": "rint({0})",
+    "tanh": "tanh({0})",
+    "negative float": "-1.0 * {0}",  # Triton's own minus loses the sign of a zero
+    "where": "tl.where({0}, {1}, {2})",
+    "cast": "{0}.to($T)",
+    "cast index": "tl.cast({0}, $T)",
+    **{f"cast float to {name}": "{0}.to(tl.int32).to($T)" for name in _SHORT_INTEGERS},
+    "cast float to uint32": "{0}.to(tl.int64).to($T)",
+    "cast float to uint64": "to_uint64({0})",
+}
+_ROUNDED = {"divide float32": "tl.div_rn({0}, {1})", "sqrt float32": "tl.sqrt_rn({0})"}
+_TYPES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+FOLDS = {"add": "tl.sum", "minimum": "tl.min", "maximum": "tl.max"}
+RESERVED = re.compile("|".join([*keyword.kwlist, *NAMES, "tl|triton|range|min|float"]))
+
+
+def spellings_for(program: Program) -> dict[str, str]:
+    """Where a last place could decide a comparison or a rounding, the quicker forms will not do."""
+    for op in (each for each in program.ops if isinstance(each, Arithmetic)):
+        truncates = op.operation == "cast" and DTYPES[op.dtype].is_integer
+        if truncates or op.operation in (*COMPARISONS, *ROUNDINGS, *_DIVISIONS):
+            return _SPELLINGS | _ROUNDED
+    return _SPELLINGS
+
+
+def spell_type(dtype: str) -> str:
+    return f"tl.{_TYPES.get(dtype, dtype)}"
+
+
+def spell_number(value: float, dtype: str) -> str:
+    number = converted(value, dtype)
+    if not DTYPES[dtype].is_float:
+        return str(number)
+    return literal(number, dtype) if math.isfinite(number) else f'float("{number}")'
+
+
+def spell_constant(value: float, dtype: str) -> str:
+    if DTYPES[dtype].is_float and DTYPES[dtype].size < 4:
+        return f"tl.full([], {spell_number(value, dtype)}, tl.float32).to({spell_type(dtype)})"
+    return f"tl.full([], {spell_number(value, dtype)}, {spell_type(dtype)})"
+
+
+def may_be_bare(value: float, dtype: str) -> bool:
+    """Whether Triton gives a Python number that stands beside a tensor this very dtype."""
+    return dtype in ("float32", "int32") and not 0 < abs(value) < 2.0**-126

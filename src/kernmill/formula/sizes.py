@@ -1,0 +1,119 @@
+"""Sizes and offsets as polynomials, so that equal ones compare equal."""
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from kernmill_runtime.expressions import parse
+
+Term = tuple[tuple[str, ...], int]  # factors, and a coefficient
+
+
+@dataclass(frozen=True)
+class Size:
+    """A factor is a name, or any other expression in brackets. `str` gives an expression."""
+
+    terms: tuple[Term, ...] = ()
+
+    @staticmethod
+    def of(value: "Size | int | str") -> "Size":
+        if isinstance(value, Size):
+            return value
+        return _summed([((), int(value)) if isinstance(value, int) else ((value,), 1)])
+
+    @staticmethod
+    def opaque(text: str) -> "Size":
+        expression = parse(text)
+        return Size.of(f"({text})" if expression.names else expression.integer({}))
+
+    def __add__(self, other: "Size | int") -> "Size":
+        return _summed([*self.terms, *Size.of(other).terms])
+
+    def __sub__(self, other: "Size | int") -> "Size":
+        return self + Size.of(other) * -1
+
+    def __mul__(self, other: "Size | int") -> "Size":
+        pairs = ((left, right) for left in self.terms for right in Size.of(other).terms)
+        return _summed((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
+
+    def __floordiv__(self, other: "Size | int") -> "Size":
+        divisor = Size.of(other)
+        if (number := divisor.constant) and not any(n % number for f, n in self.terms if f):
+            return _summed((factors, n // number) for factors, n in self.terms)
+        return Size.opaque(f"{self.bracketed} // {divisor.bracketed}")
+
+    def __mod__(self, other: "Size | int") -> "Size":
+        return self - self // other * other
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.factors else sum(number for _, number in self.terms)
+
+    @property
+    def factors(self) -> frozenset[str]:
+        return frozenset(factor for factors, _ in self.terms for factor in factors)
+
+    def coefficient(self, name: str) -> "Size":
+        """Of an index, in which an offset is linear."""
+        own = (term for term in self.terms if name in term[0])
+        return _summed((tuple(f for f in factors if f != name), n) for factors, n in own)
+
+    def substituted(self, values: Mapping[str, "Size"]) -> "Size":
+        total = ZERO
+        for factors, number in self.terms:
+            total += product(values.get(each, Size.of(each)) for each in factors) * number
+        return total
+
+    @property
+    def bracketed(self) -> str:
+        text = str(self)
+        return text if text.isdigit() or text in self.factors else f"({text})"
+
+    def __str__(self) -> str:
+        text = ""
+        for factors, number in self.terms:
+            words = [str(abs(number))] * (abs(number) != 1 or not factors) + list(factors)
+            text += f" {'-' if number < 0 else '+'} {' * '.join(words)}"
+        return text.removeprefix(" + ").strip() or "0"
+
+
+def _summed(terms: Iterable[Term]) -> Size:
+    totals: dict[tuple[str, ...], int] = {}
+    for factors, number in terms:
+        totals[factors] = totals.get(factors, 0) + number
+    kept = (term for term in totals.items() if term[1])
+    return Size(tuple(sorted(kept, key=lambda term: (term[1] < 0, -len(term[0]), term[0]))))
+
+
+ZERO, ONE = Size(), Size.of(1)
+Shape = tuple[Size, ...]
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total = ONE
+    for size in sizes:
+        total *= size
+    return total
+
+
+def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
+    """Of one of a config's expressions."""
+    match tree:
+        case ast.Constant(value=int(number)):
+            return Size.of(number)
+        case ast.Name(id=name) if name in names:
+            return names[name]
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod() as how):
+            method = f"__{type(how).__name__.lower().replace('mult', 'mul')}__"
+            result: Size = getattr(size_of(tree.left, names), method)(size_of(tree.right, names))
+            return result
+    return Size.opaque(ast.unparse(tree))
+
+
+def shown(shape: Shape) -> str:
+    return f"[{', '.join(unbracketed(size) for size in shape)}]"
+
+
+def unbracketed(size: Size) -> str:
+    text = str(size)
+    return text[1:-1] if text in size.factors and text[0] == "(" else text
