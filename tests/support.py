@@ -142,6 +142,7 @@ class Project:
     def __init__(self, root, cache):
         self.root = Path(root)
         unwanted = ("CC", "CFLAGS", "CXX", "CXXFLAGS", "NVCCFLAGS", "CI")
+        unwanted += ("KERNMILL_REMOTE_CACHE", "KERNMILL_REMOTE_READ_ONLY")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
         self.env["KERNMILL_CACHE"] = str(cache)
         self.cache = Path(cache)

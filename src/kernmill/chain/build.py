@@ -23,6 +23,7 @@ from ..ship.bundle import Bundle
 from ..ship.report import write_reports
 from ..store.files import digest_json
 from ..store.outputs import Outputs
+from ..store.remote_address import remote_address
 from ..store.stamps import Stamps
 from .ownership import Ownership
 from .state import NO_FRAGMENT, KernelState, Settled
@@ -136,9 +137,10 @@ class Build:
         self._settled: dict[str, Settled] = {}
         self._cleanups = contextlib.ExitStack()
         python = [sys.version, sys.prefix, os.environ.get("PYTHONPATH"), __file__]
-        context = digest_json(
-            [python, cpu_identity(), gpu_hint(), settings._replace(compile_timeout=0)]
-        )
+        # A remote cache that is new gets the results that this machine has already.
+        remote = address.shown if (address := remote_address()) and address.is_writable else None
+        machine = [python, cpu_identity(), gpu_hint(), remote]
+        context = digest_json([*machine, settings._replace(compile_timeout=0)])
         self.kernels = {
             name: KernelState(root, name, paths, starts, self.stamps, context)
             for name, paths in (configs or project.find_configs(root)).items()
@@ -167,7 +169,7 @@ class Build:
         else:
             scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
         services = Services(self.root, project.cache_folder(), scratch, self.settings, self._warn)
-        self._cleanups.callback(services.pool.close)
+        self._cleanups.callback(services.close)
         return services
 
     def load(self, names: Iterable[str], force: bool = False) -> None:

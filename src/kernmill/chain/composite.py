@@ -6,6 +6,7 @@ finds it in the store never looks at the pieces.
 
 import concurrent.futures
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from ..machine import cores
@@ -59,7 +60,9 @@ class Composites:
         self._made: dict[str, Result] = {}  # in this build, with the failures that are not stored
 
     def _load(self, key: str) -> Performed | None:
-        result = self._made.get(key) or (None if self._force else self._runner.look_up(key))
+        result = self._made.get(key)
+        if result is None and not self._force:
+            result = self._runner.look_up(key) or self._runner.fetch(key)
         if result is None:
             return None
         files = {name: self._store.get(sha) for name, sha in result.outputs.items()}
@@ -71,7 +74,9 @@ class Composites:
         with self._runner.services.alone(key):
             if (performed := self._load(key)) is None:
                 with _TURNS:
+                    started = time.monotonic()
                     performed = self._runner.perform(action, key)
+                self._runner.publish(key, performed.result, time.monotonic() - started)
                 if performed.result.inputs:
                     self._made[key] = performed.result
         return key, performed

@@ -154,7 +154,9 @@ class KernelBuild:
         outputs = Outputs(services.root, self._observer.watched)
         ledger = Ledger(self.name, self._observer, Outputs(services.root))
         composites, planner = Composites(runner, force), Planner(runner, settings)
-        self.shop = Workshop(runner, composites, planner, outputs, ledger, settings, force)
+        self._has_looked_ahead = False
+        shared = runner, composites, planner, outputs, ledger, settings, force
+        self.shop = Workshop(*shared, self._look_ahead)
         self.spec: KernelSpec | None = None
         self.error: BuildError | None = None
         self.config_digests: dict[str, str] = {}
@@ -207,6 +209,12 @@ class KernelBuild:
         wanted = self._shipping.to_build() if self._shipping else self.expanded
         self.variants = [self.open_variant(variant) for variant in wanted]
         self.spec = spec
+
+    def _look_ahead(self) -> None:
+        if self.shop.runner.services.remote and not self._has_looked_ahead:
+            self._has_looked_ahead = True
+            for each in self.variants:
+                (each.verify if each.compile.is_done else each.compile).look_ahead()
 
     def open_variant(self, variant: Variant) -> VariantBuild:
         backend = self._backends[variant.implementation.backend.name]

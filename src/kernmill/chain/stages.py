@@ -3,7 +3,8 @@
 import abc
 import functools
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
@@ -42,6 +43,7 @@ class Workshop(NamedTuple):
     ledger: Ledger
     settings: Settings
     force: bool  # every step must really run, whatever the store holds
+    look_ahead: Callable[[], None]  # for the remote cache, once anything is missing here
     records: Records | None = None  # whose word is taken for what ran elsewhere
 
 
@@ -214,11 +216,27 @@ class _StoredStep(_VariantStep):
     def _check(self) -> bool:
         if (action := self._action()) is None:
             return True
-        result = self.shop.runner.look_up(self.shop.runner.key(action))
+        result = self.shop.runner.look_up(key := self.shop.runner.key(action))
         if result is None or self._damage(self._paths(result)):
             return False
         self._accept(action, result)
+        self.shop.runner.publish(key, result)
         return True
+
+    def look_ahead(self) -> None:
+        """Starts to download its result, unless the store has one."""
+        remote, store = self.shop.runner.services.remote, self.shop.runner.services.store
+        is_open = not self.is_done and not self.shop.force
+        if remote and is_open and (key := self._key()) and not store.results(key):
+            remote.look_ahead(key)
+
+    def _reused(self, key: str) -> Result | None:
+        runner = self.shop.runner
+        if (result := runner.look_up(key)) and self._restore(result):
+            runner.publish(key, result)
+            return result
+        self.shop.look_ahead()
+        return result if (result := runner.fetch(key)) and self._restore(result) else None
 
     def _restore(self, result: Result) -> bool:
         for path, sha in self._paths(result).items():
@@ -234,15 +252,15 @@ class _StoredStep(_VariantStep):
         runner = self.shop.runner
         key = runner.key(action)
         with runner.services.alone(key):
-            result = None if self.shop.force else runner.look_up(key)
-            if result is None or not self._restore(result):
-                self.did_work = True
+            if (result := None if self.shop.force else self._reused(key)) is None:
+                self.did_work, started = True, time.monotonic()
                 whole = action._replace(places={**action.places, **self.owner.render.places()})
                 if whole.conduct:
                     performed = self.shop.composites.perform(self.name, whole, self.owner.may_fail)
                 else:
                     performed = runner.perform(whole, key, self.owner.may_fail)
                 result, files = performed
+                runner.publish(key, result, time.monotonic() - started)
                 for name, content in files.items():
                     self.shop.outputs.ensure(f"{self.owner.folder}/{name}", content)
         self._accept(action, result)
@@ -280,6 +298,11 @@ class CompileStep(_StoredStep):
         super().forget()
         for key in self.shop.runner.questions:  # what the toolchain said of itself may be why
             self.shop.runner.services.store.forget(key)
+
+    def run(self) -> None:
+        super().run()
+        if self.is_done:
+            self.owner.verify.look_ahead()
 
     def artifact(self) -> Artifact:
         assert self.result is not None

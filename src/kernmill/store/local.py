@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .files import digest, read_or_none, remove, seal, unseal, write_atomically
+from .files import digest, read_or_none, seal, unseal, write_atomically
 
 LAYOUT = "v1"
 SHELVES = ("actions", "blobs", "digests")
@@ -76,7 +76,17 @@ class Store:
         self._write("actions", key, seal([key, [result, *others][:_RESULTS_PER_KEY]]))
 
     def forget(self, key: str) -> None:
-        remove(self._path("actions", key))
+        """Leaves an empty entry, so that no remote cache stands in for running it again."""
+        self._write("actions", key, seal([key, []]))
+
+    def is_forgotten(self, key: str) -> bool:
+        return bool(self._entry("actions", key) == [])
+
+    def mark(self, name: str) -> None:
+        self._write("digests", name, seal([name, True]))
+
+    def is_marked(self, name: str) -> bool:
+        return bool(self._entry("digests", name))
 
     def large_digest(self, key: str, compute: Callable[[], str]) -> str:
         """Saves hashing a compiler again in every build. `key` covers the file's signature."""

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import kernmill_runtime
 
@@ -16,9 +16,13 @@ from ..project import Settings
 from ..store.files import digest, digest_json
 from ..store.local import Result, Store
 from ..store.observer import Observer
+from ..store.remote_address import remote_address
 from ..store.snapshot import Snapshot
 from .action import Action
 from .pool import Pool
+
+if TYPE_CHECKING:
+    from ..store.remote import Remote
 
 # An action whose inputs change under it runs again, but a file may never stop changing.
 _ATTEMPTS = 3
@@ -38,6 +42,14 @@ def _sources(package: ModuleType) -> list[str]:
     ]
 
 
+def _open_remote(store: Store, warn: Callable[[str], None]) -> "Remote | None":
+    if (address := remote_address()) is None:
+        return None
+    from ..store.remote import Remote
+
+    return Remote(address, store, warn)
+
+
 class Performed(NamedTuple):
     result: Result
     files: Mapping[str, bytes]
@@ -53,6 +65,7 @@ class Services:
         self.store = Store(cache, warn)
         self.snapshot = Snapshot(root, self.store)
         self.pool = Pool(root, scratch)
+        self.remote = _open_remote(self.store, warn)
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
         self.warn = warn
@@ -72,6 +85,11 @@ class Services:
             with self._landed:
                 self._in_flight.remove(key)
                 self._landed.notify_all()
+
+    def close(self) -> None:
+        self.pool.close()
+        if self.remote:
+            self.remote.close()
 
     def ask_once(self, action: Action) -> Mapping[str, Any]:
         """For a question whose answer holds for this build only, such as which GPUs there are."""
@@ -105,6 +123,20 @@ class Runner:
     def look_up(self, key: str) -> Result | None:
         results = self.services.store.results(key)
         return next((result for result in results if self.observer.matches(result.inputs)), None)
+
+    def fetch(self, key: str) -> Result | None:
+        """From the remote cache into the store."""
+        remote, store = self.services.remote, self.services.store
+        return (
+            remote.fetch(key, self.observer.matches)
+            if remote and not store.is_forgotten(key)
+            else None
+        )
+
+    def publish(self, key: str, result: Result, seconds: float | None = None) -> None:
+        """`seconds` is given for a result that is new."""
+        if self.services.remote:
+            self.services.remote.publish(key, result, seconds)
 
     def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
         """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
