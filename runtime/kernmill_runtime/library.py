@@ -70,17 +70,25 @@ class Library:
 
 
 def load(
-    path: str | os.PathLike[str], require: str | None = None, counters: bool = False
+    path: str | os.PathLike[str],
+    require: str | None = None,
+    counters: bool = False,
+    sha256: str | None = None,
 ) -> Library:
-    """Opens the bundle in the folder `path`. No variant with less evidence than `require` runs.
+    """Opens the bundle at `path`: a folder, an archive, or the URL of an archive with its `sha256`.
 
+    No variant with less evidence than `require` runs.
     With `counters`, each kernel keeps totals of its calls, flops, bytes and time.
     """
     if require is not None and require not in EVIDENCE:
         raise ArgumentValueError(f"require must be one of {', '.join(EVIDENCE)}, not {require!r}")
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"a bundle's path is a string or a Path, not {type(path).__name__}")
-    folder = Folder(os.fspath(path))
+    if not os.path.isdir(path := os.fspath(path)) or sha256:
+        from .sources import bundle_folder  # its imports would double the time to a first call
+
+        path = bundle_folder(path, sha256)
+    folder = Folder(path)
     folder.hold()
     entries = read_manifest(os.path.join(folder.path, MANIFEST))
     return Library(folder, entries, require or EVIDENCE[0], counters)

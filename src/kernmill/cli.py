@@ -23,6 +23,8 @@ kernmill builds compute kernels ahead of time.
   kernmill pack [K...]          write a kit, which verifies and tunes on another machine
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
   kernmill report               build, and write generated/report.html
+  kernmill wheel                build, and write a wheel that needs NumPy alone to generated/dist
+  kernmill merge A B -o OUT     make one bundle of several; OUT may end in .zip
   kernmill misa FILE [-d DIR]   build one of MISA's configs into a folder; -s, -output, --help
   kernmill conv -n 8 -c 64 ...  check generated convolutions, with MIOpenDriver's command line;
                                 also convfp16, convbfp16 and convint8
@@ -102,6 +104,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(f"kernmill {__version__}")
             case ["init" | "add", *_]:
                 _scaffold(words)
+            case ["merge", *rest]:
+                from .ship.merge import run_merge
+
+                run_merge(rest)
             case ["misa", *rest]:
                 from .misa.export import export
 

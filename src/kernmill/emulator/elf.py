@@ -62,18 +62,18 @@ class Elf:
     def bytes_of(self, section: Section) -> bytes:
         return self._content[section.offset : section.offset + section.size]
 
-    def _string(self, table: int, offset: int) -> str:
+    def string(self, table: int, offset: int) -> str:
         start = self.sections[table].offset + offset
         return self._content[start : self._content.index(0, start)].decode(errors="replace")
 
     def find(self, name: str) -> int | None:
         """The number of a section."""
-        names = [self._string(self._names, section.name) for section in self.sections]
+        names = [self.string(self._names, section.name) for section in self.sections]
         return names.index(name) if name in names else None
 
     def _symbols_in(self, table: Section) -> list[Symbol]:
         entries = struct.iter_unpack("<IxxHQQ", self.bytes_of(table))
-        return [Symbol(self._string(table.link, name), *rest) for name, *rest in entries]
+        return [Symbol(self.string(table.link, name), *rest) for name, *rest in entries]
 
     def symbols(self) -> dict[str, Symbol]:
         tables = (each for each in self.sections if each.type in (_SYMBOLS, _DYNAMIC_SYMBOLS))

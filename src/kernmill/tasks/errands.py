@@ -14,9 +14,9 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP
 from ..errors import BuildError
-from ..project import BENCH_RESULTS, KIT, REPORT_PAGE, cache_folder
+from ..project import BENCH_RESULTS, DIST, KIT, REPORT_PAGE, cache_folder
 from .graph import Work
-from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE
+from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE, WHEEL
 from .selection import Selection
 
 _AFTER_TUNING = "_after_tuning"
@@ -157,13 +157,23 @@ class Errands:
         return [_Writer(REPORT, self._write_page, self._build, REPORT_PAGE, **details)]
 
     def _show_tasks(self) -> list[Task]:
-        purpose = "print a variant's code, as in: show KERNEL/VARIANT as=source|ptx|asm"
+        purpose = "print a variant's code, as in: show KERNEL/VARIANT as=source|ops|ptx|asm"
         return [Errand(SHOW, self._show, pos_arg="variant", doc=purpose)]
 
     def _pack_tasks(self) -> list[Task]:
         purpose = f"write {KIT}, which verifies and tunes these binaries on another machine"
         details = {"runs_alone": True, "pos_arg": "kernels", "doc": purpose}
         return [_Writer(PACK, self._pack, self._build, KIT, **details)]
+
+    def _write_wheel(self) -> None:
+        from ..ship.wheel import write_wheel
+
+        _say(write_wheel(self._build.root, get_var("name"), get_var("bundle")))
+
+    def _wheel_tasks(self) -> list[Task]:
+        purpose = f"build, and write a wheel that needs NumPy alone to {DIST}"
+        details = {"task_dep": [BUNDLE_STEP] * self._selection.wraps_the_bundle, "doc": purpose}
+        return [_Writer(WHEEL, self._write_wheel, self._build, DIST, **details)]
 
     def tasks(self) -> list[Task]:
         replaying = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
@@ -174,6 +184,7 @@ class Errands:
             REPORT: self._report_tasks,
             SHOW: self._show_tasks,
             PACK: self._pack_tasks,
+            WHEEL: self._wheel_tasks,
         }
         return [
             Errand(REPLAY, self._replay, pos_arg="variant", doc=replaying),

@@ -24,17 +24,18 @@ from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import cores
-from ..project import BENCH_RESULTS, GENERATED, KIT, REPORT_PAGE, read_settings
+from ..project import BENCH_RESULTS, DIST, GENERATED, KIT, REPORT_PAGE, read_settings
 from .errands import Errands, consult_doctor
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
 from .graph import make_tasks
-from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT
+from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
 _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
+_WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST}
 # Only warned of, since a variable may belong to a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
 
@@ -114,7 +115,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
         user_tasks = self._load_user_tasks(cmd, pos_args)
         selection = self._selection = Selection(words, user_tasks, build, isinstance(cmd, Run))
-        for errand, path in ((BENCH, BENCH_RESULTS), (REPORT, REPORT_PAGE), (PACK, KIT)):
+        for errand, path in _WRITTEN.items():
             if errand not in selection.errands:
                 build.owned.disown(path)
         build.will_bundle = selection.will_bundle

@@ -8,7 +8,8 @@ BENCH = "bench"
 REPORT = "report"
 SHOW = "show"
 PACK = "pack"
+WHEEL = "wheel"
 
 # A dodo.py may have tasks of these names, and they then replace kernmill's.
-REPLACEABLE = (TUNE, BENCH, REPORT, SHOW, PACK)
+REPLACEABLE = (TUNE, BENCH, REPORT, SHOW, PACK, WHEEL)
 PER_KERNEL = (TUNE, BENCH)

@@ -1,0 +1,151 @@
+"""Bundles that are an archive, here or at a URL. Each is unpacked once, into the cache."""
+
+import contextlib
+import functools
+import hashlib
+import http.client
+import os
+import posixpath
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import urllib.parse
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from .errors import ArgumentValueError, BundleError
+
+MAX_BYTES = 16 << 30  # unpacked
+_MANIFEST = "manifest.json"
+_SECONDS = 30  # of silence
+_CHUNK, _BAR = 1 << 18, 30
+Member = tuple[str, int, Callable[[], Any]]  # its name and size, and what opens it
+
+
+def cache_folder() -> str:
+    """The builder's store. It has its own copy of this, since an idle build imports no runtime."""
+    if chosen := os.environ.get("KERNMILL_CACHE"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "kernmill")
+
+
+def _shown(url: str) -> str:
+    """Without the credentials or the token that it may have."""
+    return re.sub(r"(?<=://).*@", "", re.split(r"[?#]", url)[0])
+
+
+def _progress(name: str, done: int, total: int) -> None:
+    if sys.stderr and sys.stderr.isatty():
+        bar = f"[{'#' * (_BAR * done // total):<{_BAR}}] " if done <= total else ""
+        sys.stderr.write(f"\r{name} {bar}{done / 1e6:,.1f} MB")
+        sys.stderr.flush()
+
+
+def _download(url: str, into: IO[bytes]) -> None:
+    name = posixpath.basename(_shown(url))
+    try:
+        with urllib.request.urlopen(url, timeout=_SECONDS) as response:
+            total = int(response.headers.get("Content-Length") or 0)
+            while into.tell() <= MAX_BYTES and (chunk := response.read(_CHUNK)):
+                into.write(chunk)
+                _progress(name, into.tell(), total)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        is_plain = isinstance(error, OSError)  # the others' messages may quote the URL
+        cause = getattr(error, "reason", error) if is_plain else type(error).__name__
+        raise BundleError(f"cannot fetch {_shown(url)}: {cause}") from None
+    finally:
+        if into.tell() and sys.stderr and sys.stderr.isatty():
+            sys.stderr.write("\n")
+
+
+@contextlib.contextmanager
+def _members(file: IO[bytes]) -> Iterator[list[Member]]:
+    """Only plain files, and so no link."""
+    file.seek(0)
+    is_zip = file.read(2) == b"PK"
+    file.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(file) as packed:
+            found = (each for each in packed.infolist() if not each.is_dir())
+            yield [(e.filename, e.file_size, functools.partial(packed.open, e)) for e in found]
+    else:
+        with tarfile.open(fileobj=file) as tar:
+            files = (each for each in tar if each.isfile())
+            yield [(e.name, e.size, functools.partial(tar.extractfile, e)) for e in files]
+
+
+def _unpack(file: IO[bytes], name: str, folder: str) -> None:
+    """The folder of the topmost manifest is the bundle."""
+    try:
+        with _members(file) as members:
+            paths = [posixpath.normpath(each[0]) for each in members]
+            manifests = [path for path in paths if posixpath.basename(path) == _MANIFEST]
+            depths = [path.count("/") for path in manifests]
+            if not manifests or depths.count(min(depths)) > 1:
+                raise BundleError(f"{name} holds {'several bundles' if manifests else 'no bundle'}")
+            if sum(size for _, size, _ in members) > MAX_BYTES:
+                raise BundleError(f"{name} unpacks to more than {MAX_BYTES >> 30} GiB")
+            top = manifests[depths.index(min(depths))].removesuffix(_MANIFEST)
+            for path, (_, _, opened) in zip(paths, members, strict=True):
+                inside = path.removeprefix(top)
+                if path.startswith(top) and inside.partition("/")[0] not in ("", ".."):
+                    os.makedirs(os.path.dirname(f"{folder}/{inside}"), exist_ok=True)
+                    with open(f"{folder}/{inside}", "wb") as out:
+                        shutil.copyfileobj(opened(), out)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        advice = "load takes the folder that a build writes, generated/bundle, or an archive of it"
+        raise BundleError(f"{name} is no whole zip or tar archive; {advice}") from None
+
+
+def _digest(file: Any, name: str, wanted: str | None) -> str:
+    file.seek(0)
+    found = hashlib.file_digest(file, "sha256").hexdigest()
+    if wanted and found != wanted:
+        raise BundleError(f"{name} has the SHA-256 {found}, and not {wanted}")
+    return found
+
+
+def _keep(file: IO[bytes], name: str, folder: str) -> None:
+    """It appears by rename, so processes may race for it."""
+    os.makedirs(shelf := os.path.dirname(folder), exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=shelf) as scratch:
+        _unpack(file, name, f"{scratch}/bundle")
+        if not os.path.isfile(f"{folder}/{_MANIFEST}"):
+            with contextlib.suppress(OSError):  # what a cleaner has left of it
+                os.rename(folder, f"{scratch}/damaged")
+            with contextlib.suppress(OSError):  # another process was first
+                os.rename(f"{scratch}/bundle", folder)
+
+
+def bundle_folder(source: str, sha256: str | None) -> str:
+    """Where the bundle lies, after it has been fetched and unpacked if need be."""
+    if is_url := source.lower().startswith(("http://", "https://", "file://")):
+        source, _, fragment = source.partition("#")
+        sha256 = sha256 or urllib.parse.parse_qs(fragment).get("sha256", [""])[0]
+        if not sha256:
+            raise ArgumentValueError(f"loading runs its code, so {_shown(source)} needs sha256=")
+    if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256 := str(sha256).strip().lower()):
+        raise ArgumentValueError("sha256 is 64 hexadecimal digits")
+    if not is_url and not os.path.isfile(source):
+        if sha256 and os.path.isdir(source):
+            raise ArgumentValueError(f"sha256 is that of an archive, and {source} is a folder")
+        return source
+    name, shelf = _shown(source) if is_url else source, f"{cache_folder()}/bundles"
+    if is_url and os.path.isfile(f"{shelf}/{sha256}/{_MANIFEST}"):
+        return f"{shelf}/{sha256}"
+    try:
+        with tempfile.TemporaryFile() if is_url else open(source, "rb") as file:
+            if is_url:
+                _download(source, file)
+            folder = f"{shelf}/{_digest(file, name, sha256)}"
+            if not os.path.isfile(f"{folder}/{_MANIFEST}"):
+                _keep(file, name, folder)
+    except OSError as error:
+        raise BundleError(f"cannot unpack {name} into {shelf}: {error}") from None
+    return folder

@@ -1,0 +1,75 @@
+"""A whole bundle in memory, to merge it or to put it into another form."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from kernmill_runtime.binaries import BinaryFile, Folder
+from kernmill_runtime.errors import KernmillError
+from kernmill_runtime.library import MANIFEST
+from kernmill_runtime.manifest import FORMAT, parse_entry, read_manifest
+from kernmill_runtime.sources import bundle_folder
+
+from ..errors import BuildError
+from .bundle import FILE_KINDS
+
+Entry = dict[str, Any]
+_NEVER = (1980, 1, 1, 0, 0, 0)
+
+
+def files_of(variant: Entry) -> Iterator[Entry]:
+    """Each has a `path` and a `sha256`."""
+    for holder in (variant, *variant["launches"]):
+        yield from (holder[kind] for kind in FILE_KINDS if kind in holder)
+
+
+class Contents(NamedTuple):
+    kernels: dict[str, Entry]
+    binaries: dict[str, bytes]  # by path; one that no variant names is dropped
+
+    @property
+    def variants(self) -> Iterator[Entry]:
+        return (variant for kernel in self.kernels.values() for variant in kernel["variants"])
+
+    def _manifest(self) -> bytes:
+        """In the layout that lets the runtime parse one kernel alone."""
+        entries = []
+        for name, kernel in sorted(self.kernels.items()):
+            head = json.dumps({key: value for key, value in kernel.items() if key != "variants"})
+            rows = ",\n".join(json.dumps(each, sort_keys=True) for each in kernel["variants"])
+            entries.append(f'{json.dumps(name)}: {head[:-1]}, "variants": [\n{rows}\n]}}')
+        return b'{"format": %d, "kernels": {\n%s\n}}\n' % (FORMAT, ",\n".join(entries).encode())
+
+    def files(self) -> dict[str, bytes]:
+        named = (file["path"] for variant in self.variants for file in files_of(variant))
+        return {**{path: self.binaries[path] for path in named}, MANIFEST: self._manifest()}
+
+
+def read_contents(source: str) -> Contents:
+    """Of a folder or an archive. Each binary is checked against its digest."""
+    try:
+        folder = Folder(bundle_folder(source, None))
+        entries = read_manifest(os.path.join(folder.path, MANIFEST))
+        contents = Contents({name: parse_entry(entry) for name, entry in entries.items()}, {})
+        for file in (each for variant in contents.variants for each in files_of(variant)):
+            binary = BinaryFile(folder, file["path"], file["sha256"])
+            contents.binaries[file["path"]] = binary.load(None, lambda path, content: content)
+    except KernmillError as error:
+        raise BuildError(str(error)) from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise BuildError(f"the manifest of {source} is damaged: {error!r}") from None
+    return contents
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    """In their order. Equal files give equal bytes."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name, _NEVER)
+            entry.external_attr = 0o100644 << 16
+            writer.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()

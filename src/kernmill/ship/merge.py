@@ -1,0 +1,109 @@
+"""`kernmill merge`: makes one bundle of several, such as those of a CPU job and a GPU job."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from kernmill_runtime.library import MANIFEST
+from kernmill_runtime.variant import EVIDENCE
+
+from ..errors import BuildError
+from ..store.files import digest, entries, write_atomically
+from ..targets import find_target
+from ..text import count
+from .contents import Contents, Entry, read_contents, zipped
+
+_OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
+_OF_A_TABLE = ("device", "types", "options")
+
+
+def _strength(variant: Entry) -> int:
+    return EVIDENCE.index(variant["binary"]["evidence"])
+
+
+def _meaning(variant: Entry) -> Entry:
+    """Without what depends on the job: the evidence, and the place among that job's variants."""
+    return variant | {"order": None, "binary": variant["binary"]["sha256"]}
+
+
+def _rank(variant: Entry) -> tuple[Any, ...]:
+    """As a build orders them."""
+    target = find_target(variant["target"])
+    is_hinted = not variant["id"].endswith("-unhinted")
+    return _strength(variant), target.level, len(target.features), is_hinted, -variant["order"]
+
+
+class _Kernel:
+    def __init__(self, name: str, first: Entry, source: str) -> None:
+        self._name, self._first, self._source = name, first, source
+        self._variants: dict[str, tuple[Entry, str]] = {}
+        self._tables: dict[str, tuple[Entry, str]] = {}
+
+    def _clash(self, what: str, sources: Sequence[str]) -> BuildError:
+        return BuildError(f"{self._name}: {' and '.join(sources)} have different {what}")
+
+    def add(self, entry: Entry, source: str) -> None:
+        for key in _OF_A_SIGNATURE:
+            if (entry.get(key) or []) != (self._first.get(key) or []):
+                raise self._clash(f"`{key}`", [self._source, source])
+        for variant in entry["variants"]:
+            known, origin = self._variants.setdefault(variant["id"], (variant, source))
+            if _meaning(known) != _meaning(variant):
+                is_same = known["binary"]["sha256"] == variant["binary"]["sha256"]
+                what = "guards or launches" if is_same else "binaries"
+                raise self._clash(f"{what} for {variant['id']}", [origin, source])
+            self._variants[variant["id"]] = max(known, variant, key=_strength), origin
+        for table in entry.get("dispatch", ()):
+            key = repr([table[each] for each in _OF_A_TABLE])
+            known, origin = self._tables.setdefault(key, (table, source))
+            if known != table:
+                raise self._clash(f"tuned tables for {table['device']}", [origin, source])
+
+    def merged(self) -> Entry:
+        variants = sorted((each for each, _ in self._variants.values()), key=lambda v: v["id"])
+        tables = [table for _, (table, _) in sorted(self._tables.items())]
+        return self._first | {
+            "dispatch": tables,
+            "variants": sorted(variants, key=_rank, reverse=True),
+        }
+
+
+def merge(sources: Sequence[str]) -> Contents:
+    kernels: dict[str, _Kernel] = {}
+    binaries: dict[str, bytes] = {}
+    for source in sources:
+        contents = read_contents(source)
+        for name, entry in contents.kernels.items():
+            kernels.setdefault(name, _Kernel(name, entry, source)).add(entry, source)
+        binaries |= contents.binaries  # a path has its file's digest in it
+    return Contents({name: kernel.merged() for name, kernel in kernels.items()}, binaries)
+
+
+def _write_folder(folder: str, contents: Contents) -> None:
+    """The manifest comes last, so a bundle that was there stays whole until then."""
+    if entries(folder) and not os.path.isfile(f"{folder}/{MANIFEST}"):
+        raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
+    outdated = read_contents(folder).binaries.keys() if entries(folder) else set()
+    for path, content in (files := contents.files()).items():
+        write_atomically(f"{folder}/{path}", content, folder, hidden=True)
+    for path in outdated - files.keys():
+        os.unlink(f"{folder}/{path}")
+
+
+def run_merge(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("kernmill merge", description=__doc__)
+    parser.add_argument("bundles", nargs="+", metavar="BUNDLE", help="a folder or an archive")
+    parser.add_argument("-o", "--output", required=True, help="a folder, or a file ending in .zip")
+    options = parser.parse_args(arguments)
+    if not (output := options.output):
+        raise BuildError("-o names a folder, or a file ending in .zip")
+    contents, remark = merge(options.bundles), ""
+    if output.endswith(".zip"):
+        archive = zipped(dict(sorted(contents.files().items())))
+        write_atomically(output, archive, os.path.dirname(os.path.abspath(output)), hidden=True)
+        remark = f", whose SHA-256 is {digest(archive)}"
+    else:
+        _write_folder(output, contents)
+    variants = count(len(list(contents.variants)), "variant")
+    print(f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{remark}")

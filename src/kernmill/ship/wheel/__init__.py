@@ -1,0 +1,90 @@
+"""`wheel`: the bundle and its own copy of the runtime, as a package that needs NumPy alone."""
+
+import base64
+import hashlib
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import kernmill_runtime
+from kernmill_runtime.cpu import cpu
+
+from ... import __version__
+from ...errors import BuildError
+from ...project import BUNDLE, DIST
+from ...store.outputs import Outputs
+from ...targets import find_target
+from ...text import count
+from ..contents import Contents, read_contents, zipped
+from . import package
+from .libraries import vendor
+from .metadata import Metadata, read_metadata
+from .platform_tag import platform_tag
+
+_EXTENSION = "_replay.abi3.so"
+
+
+def _for_this_platform(contents: Contents) -> int:
+    """Drops the binaries of other systems and kinds of CPU, and returns how many."""
+    dropped, own = 0, ("aarch64" in cpu().provides, sys.platform)
+    for name, kernel in contents.kernels.items():
+        kept = [
+            variant
+            for variant in kernel["variants"]
+            if find_target(variant["target"]).kind != "cpu"
+            or ("aarch64" in variant["needs"], variant["needs"][0]) == own
+        ]
+        if not kept:
+            raise BuildError(f"a wheel is for this platform, and {name} has no binary for it")
+        dropped, kernel["variants"] = dropped + len(kernel["variants"]) - len(kept), kept
+    return dropped
+
+
+def _runtime() -> dict[str, bytes]:
+    top = Path(kernmill_runtime.__file__).parent
+    paths = [*top.rglob("*.py"), *top.glob(_EXTENSION)]
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in paths}
+
+
+def _with_records(files: Mapping[str, bytes], about: Metadata, tag: str) -> dict[str, bytes]:
+    folder = f"{about.package}-{about.version}.dist-info"
+    wheel = f"Wheel-Version: 1.0\nGenerator: kernmill {__version__}\nRoot-Is-Purelib: false\n"
+    whole = dict(sorted(files.items()))
+    whole[f"{folder}/METADATA"] = about.text().encode()
+    whole[f"{folder}/WHEEL"] = f"{wheel}Tag: {tag}\n".encode()
+    rows = []
+    for name, content in whole.items():
+        encoded = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        rows.append(f"{name},sha256={encoded},{len(content)}\n")
+    return whole | {f"{folder}/RECORD": "".join([*rows, f"{folder}/RECORD,,\n"]).encode()}
+
+
+def write_wheel(root: str, name: str | None, source: str | None) -> str:
+    """Of the project's bundle, or of another. Returns what to say of it."""
+    if sys.platform != "linux":
+        raise BuildError("wheels are written only on Linux")
+    about, contents = read_metadata(root, name), read_contents(source or f"{root}/{BUNDLE}")
+    if not contents.kernels:
+        raise BuildError("the bundle has no kernel to put into a wheel")
+    dropped, runtime = _for_this_platform(contents), _runtime()
+    libraries = vendor(contents, f"$ORIGIN/../../{package.LIBRARIES}")
+    files = package.sources(contents.kernels, about)
+    parts = {
+        package.RUNTIME: runtime,
+        package.BUNDLE: contents.files(),
+        package.LIBRARIES: libraries,
+    }
+    files |= {f"{top}/{path}": data for top, own in parts.items() for path, data in own.items()}
+    python = "cp311-abi3" if _EXTENSION in runtime else "py3-none"
+    linked = [*libraries.values(), *(data for path, data in files.items() if path.endswith(".so"))]
+    tag = f"{python}-{platform_tag(linked)}"
+    inside = {f"{about.package}/{path}": content for path, content in files.items()}
+    outputs, path = Outputs(root), f"{DIST}/{about.package}-{about.version}-{tag}.whl"
+    outputs.make_folder(DIST)
+    outputs.ensure(path, zipped(_with_records(inside, about, tag)))
+    for other in (f"{DIST}/{each}" for each in outputs.entries(DIST) if each.endswith(".whl")):
+        if other != path:
+            outputs.remove(other)
+    remark = f", without {count(dropped, 'variant')} for other platforms" * bool(dropped)
+    return f"wrote {path} ({os.path.getsize(outputs.full(path)):,} bytes){remark}"
