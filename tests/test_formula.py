@@ -30,7 +30,16 @@ from kernmill.formula.ops import (
     Tensor,
 )
 from random_formulas import agrees, draw, in_numpy, needs_numpy_2, random_formula
-from support import CHECKOUT, REAL_CC, has_gpu, needs_triton, needs_x86, run_python
+from support import (
+    CHECKOUT,
+    REAL_CC,
+    STRICT,
+    has_gpu,
+    needs_clang,
+    needs_triton,
+    needs_x86,
+    run_python,
+)
 
 C = {"backend": "c"}
 TRITON = {"backend": "triton", "targets": "sm_90"}
@@ -164,6 +173,11 @@ def test_formulas_that_overflow_or_cancel_as_numpys_would(project):
         "variance": "out[...] = (mean(x * x, axis=1) - mean(x, axis=1) ** 2)[:, None]",
         "corrected": "out = x / (1 - beta ** 3)",
         "halved": "out = x - float16(x * 0.1)",
+        "phase": "out = (exp(x) + pi) % (2 * pi) - pi",
+        "fixed": "out = floor(exp(clip(x, -9, 9)) * 1000) + int32(sum(x, 1, True) * 256)",
+        "distance": "s = sum(x * x, 1)\nd = sqrt(maximum(s[:, None] + s - 2 * (x @ x.T), 0))\n"
+        "out[...] = min(d, 1, True)",
+        "sized": "out = x / n ** 5 + x * 2 ** -m + x * ((n > 1) + (n > 2))",
     }.items():
         inputs = {"x": MATRIX, "beta": "float32 = 0.999"}
         write(project, name, formula, inputs, {"out": {"type": MATRIX, "in_place": "x"}})
@@ -189,6 +203,73 @@ def test_a_formula_is_a_reference_that_can_fail(project):
         reference="cube.py:cube",
     )
     assert "are wrong" in project.fail()
+
+
+def test_an_integer_is_excused_only_by_a_rounding(project):
+    keys = {"implementations": {"own": {"backend": "c", "source": "loop.c.j2"}}}
+    for name, formula, term in (
+        ("tie", "x >= 0", "x[i] > 0"),
+        ("off", "int32(x * 10)", "x[i] * 10 + (i == 5)"),
+        (
+            "near",
+            "int32(exp(clip(x, -9, 9)) * 99999)",
+            "__builtin_exp(x[i] > 9 ? 9 : x[i] < -9 ? -9 : x[i]) * 99999",
+        ),
+    ):
+        body = f"{{{{ signature }}}} {{ for (int64_t i = 0; i < n; i++) out[i] = {term}; }}"
+        project.write(f"kernels/{name}.c.j2", body)
+        keys["implementations"]["own"]["source"] = f"{name}.c.j2"
+        write(project, name, f"out = {formula}", {"x": "float32[n]"}, {"out": "int32[n]"}, **keys)
+    project.fail()
+    assert {r["kernel"]: r["status"] for r in project.report()} == {
+        "tie": "failed",
+        "off": "failed",
+        "near": "ok",
+    }
+
+
+@needs_triton
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
+    """There, a % b is a - trunc(a / b) * b in one rounding. The interpreter's own is exact."""
+    (tmp_path / "kernel.py").write_text(
+        implementation(elementwise("remainder", dtype, 2), "triton")["source"]
+    )
+    script = """
+        import runpy, sys, fractions, numpy as np, triton.language as tl
+        from triton.runtime import interpreter
+        from kernmill.backends.triton.interpreter import _as_tensor, _binary, _patch_tensors
+
+        def nvidias(a, b):
+            if not np.isfinite(a / b) or np.isinf(b):
+                return a if np.isinf(b) else a * np.nan
+            whole = fractions.Fraction(float(np.trunc(a / b))) * fractions.Fraction(float(b))
+            return float(fractions.Fraction(float(a)) - whole)
+
+        def frem(builder, a, b):
+            values = [nvidias(*pair) for pair in zip(a.data, b.data)]
+            return interpreter.TensorHandle(np.array(values, a.data.dtype), a.dtype.scalar)
+
+        builder, rng, dtype = interpreter.InterpreterBuilder, np.random.default_rng(0), sys.argv[2]
+        builder.create_frem, builder.binary_op = frem, _binary
+        interpreter._patch_lang_tensor = _patch_tensors
+        reach = np.repeat([2, 9, np.log10(np.finfo(dtype).max) - 1], 48)
+        x, y = (rng.normal(size=(2, 144)) * 10 ** rng.uniform(-reach, reach)).astype(dtype)
+        y[:] = rng.permuted(y.reshape(3, -1), axis=1).reshape(-1)
+        out = np.empty_like(x)
+        pointers = (_as_tensor({"pointee": dtype}, each.ctypes.data) for each in (x, y, out))
+        with np.errstate(all="ignore"):
+            runpy.run_path(sys.argv[1])["run"][(1,)](*pointers, _as_tensor({"type": "int32"}, 144))
+        np.testing.assert_array_equal(out, x % y)
+    """
+    run_python(script, tmp_path / "kernel.py", dtype, env={"TRITON_INTERPRET": "1"})
+
+
+@needs_clang
+def test_clang_has_no_warning(project):
+    outputs = {"out": "float16[m]", "small": "float8_e4m3fn[m, n]"}
+    write(project, "f", "out = max(x % 3, 1); small = x * 100", {"x": MATRIX}, outputs)
+    project.run(env=STRICT | {"CC": "clang"})
 
 
 def test_it_goes_down_the_whole_chain(project):
@@ -254,6 +335,7 @@ def compiled(program, folder, *flags):
         "f.c",
         *keys["flags"],
         *flags,
+        "-lm",
     ]
     subprocess.run(command, cwd=folder, check=True)
 

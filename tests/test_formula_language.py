@@ -113,6 +113,7 @@ def test_the_reference_and_every_schedule_agree_with_plain_numpy(seed, monkeypat
         ("out = x & 1", "x &", "takes integers"),
         ("out = i + 300", "i +", "300 does not fit int8"),
         ("out = i ** -1", "i **", "no negative power"),
+        ("out = x * 2 ** -i", "2 **", "no negative power"),
         ("out = x[i]", "x[i]", "an index is made of"),
         ("out = x[0, 0, 0]", "x[0", "too many indices"),
         ("out = 0 < x < 1", "0 <", "cannot be chained"),
@@ -194,6 +195,15 @@ def test_a_formula_as_people_write_it(content):
     assert read(content, "yaml").implementations[0].generated == plain
 
 
+def test_a_formula_on_the_line_of_its_key():
+    with pytest.raises(BuildError, match=r"k\.yaml:8:16: unknown function"):
+        read(text_of("").replace("|", "out = foo(x)  # was: out = foo(x)"), "yaml")
+
+
+def test_a_bound_beyond_an_integers_dtype_is_none():
+    assert count(program_of("out = clip(i, -200, 100)"), Arithmetic, operation="maximum") == 0
+
+
 def test_lines_that_yaml_has_joined():
     with pytest.raises(BuildError, match=r"write `formula: \|`"):
         read(text_of("t = x\nout = t").replace("|", ">"), "yaml")
@@ -265,6 +275,8 @@ def test_a_config_overrides_what_is_proposed():
     [
         ({"tunables": {"BLOKC": 4}}, "did you mean BLOCK"),
         ({"tunables": {"LANES": 12}}, "LANES is a power of two"),
+        ({"tunables": {"LANES": True}}, "LANES is a power of two"),
+        ({"tunables": {"BM": 2048}}, "from 1 to 64"),
         ({"tunables": {"SPLIT": 3}}, "SPLIT is 0 or 1 or 2"),
         ({"constraints": "BLOCK < 0"}, "no variant that meets"),
         ({"entry": "f"}, "has a `source` of its own"),

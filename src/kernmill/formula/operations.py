@@ -13,13 +13,13 @@ SHIFTS = ("left_shift", "right_shift")
 ROUNDINGS = ("floor", "ceil", "rint")
 FUNCTIONS = ("sqrt", "exp", "exp2", "log", "log2", "sin", "cos", "tanh", "erf")
 ON_FLOATS = ("divide", *ROUNDINGS, *FUNCTIONS)
-_MAX_BITS = 256
+_MAX_BITS = 1100
 
 
 def _power(base: float, exponent: float) -> float:
     if isinstance(base, float) or isinstance(exponent, float) or exponent < 0:
         return math.pow(base, exponent)
-    return base ** min(exponent, _MAX_BITS + exponent % 2)  # which is too large already
+    return base ** min(exponent, _MAX_BITS + exponent % 2)  # which no float holds either
 
 
 def _or_nan(choose: Callable[..., Any]) -> Callable[..., Any]:

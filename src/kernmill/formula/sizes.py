@@ -74,7 +74,7 @@ class Size:
         for factors, number in self.terms:
             words = [str(abs(number))] * (abs(number) != 1 or not factors) + list(factors)
             text += f" {'-' if number < 0 else '+'} {' * '.join(words)}"
-        return text.removeprefix(" + ").strip() or "0"
+        return "-" + text[3:] if text.startswith(" - ") else text[3:] or "0"
 
 
 def _summed(terms: Iterable[Term]) -> Size:

@@ -1,5 +1,6 @@
 """Decides whether a result is right."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ from .tolerance import Allowance, summing_epsilon
 _CHUNK = 1 << 22
 _NUDGES_AT_A_JUMP = 16
 _ROUNDINGS = 8
+_BEYOND_THE_NUDGES = 2  # since a few draws do not find the farthest
 
 
 def chunks(size: int) -> Iterator[slice]:
@@ -88,6 +90,21 @@ class Judge:
             else:
                 wrong[suspects] &= _wrong_integers(got[suspects], other)
 
+    def _excuse_roundings(self, got: Array, wrong: Array) -> None:
+        """A formula shows where it rounds, and so how far right arithmetic can move a result, also
+        an integer. A result that no rounding reaches stays exact."""
+        question, given, suspects = self._question, self._expectation.given, np.flatnonzero(wrong)
+        longest = max((max(array.shape, default=1) for array in given.values()), default=1)
+        epsilon = summing_epsilon(question, self._dtype) or np.finfo(np.float32).eps
+        size = max(_ROUNDINGS, math.sqrt(longest)) * float(epsilon)
+        wanted = self.wanted.reshape(-1)[suspects].astype(np.float64)
+        reach = np.zeros(wanted.shape)
+        for results in self._reference.nudged(question, given, size, _NUDGES_AT_A_JUMP, False):
+            moved = np.abs(results[self._name].reshape(-1)[suspects] - wanted)
+            reach = np.maximum(reach, np.where(np.isfinite(moved), moved, 0))
+        distance = np.abs(got[suspects].astype(np.float64) - wanted)
+        wrong[suspects] &= ~((reach > 0) & (distance <= _BEYOND_THE_NUDGES * reach))
+
     def wrong(self, result: Array) -> Array:
         """Marks the wrong elements."""
         got, wanted = result.reshape(-1), self.wanted.reshape(-1)
@@ -109,4 +126,6 @@ class Judge:
                 return self.wrong(result)
             if wrong.any() and not (self._tolerance is not None and self._dtype.is_float):
                 self._excuse_jumps(got, wrong)
+                if wrong.any() and self._reference.is_formula and not self._question.case.is_huge:
+                    self._excuse_roundings(got, wrong)
         return wrong.reshape(result.shape)

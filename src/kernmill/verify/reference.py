@@ -110,7 +110,7 @@ class Reference:
     """Lives on between actions, since the variants of a kernel mostly share their cases."""
 
     def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
-        is_formula = location[0] == FORMULA
+        is_formula = self.is_formula = location[0] == FORMULA
         self._function = _Formula(location[1]) if is_formula else _Function("reference", *location)
         self.label = self._function.label
         self._generators = {
@@ -148,14 +148,21 @@ class Reference:
         return given
 
     def _results(
-        self, question: Question, given: Mapping[str, Array], change: Callable[[Array], Array]
+        self,
+        question: Question,
+        given: Mapping[str, Array],
+        change: Callable[[Array], Array],
+        changes_inputs: bool = True,
     ) -> dict[str, Array]:
         signature, label = question.signature, self._function.label
         arguments = {a.name: question.scope[a.name] for a in signature.scalars}
         arguments |= {n: None for n, v in signature.constants.items() if isinstance(v, Layout)}
         for name, array in given.items():
             is_float = signature.arguments[name].dtype(question.types).is_float
-            arguments[name] = change(array.astype(np.float64)) if is_float else array.copy()
+            arguments[name] = array.astype(np.float64) if is_float else array.copy()
+            arguments[name] = (
+                change(arguments[name]) if is_float and changes_inputs else arguments[name]
+            )
         if isinstance(self._function, _Formula):
             returned = self._function(question, arguments, change)
         else:
@@ -184,9 +191,15 @@ class Reference:
         return results
 
     def nudged(
-        self, question: Question, given: Mapping[str, Array], size: float, times: int
+        self,
+        question: Question,
+        given: Mapping[str, Array],
+        size: float,
+        times: int,
+        changes_inputs: bool = True,
     ) -> Iterator[dict[str, Array]]:
-        """The results for inputs that are each off by about `size`, relatively."""
+        """The results for inputs that are each off by about `size`, relatively. A formula's
+        intermediate results are too."""
         rng = np.random.default_rng([question.case.seed, 1])
 
         def nudge(array: Array) -> Array:
@@ -195,7 +208,7 @@ class Reference:
 
         try:
             for _ in range(times):
-                yield self._results(question, given, nudge)
+                yield self._results(question, given, nudge, changes_inputs)
         except BuildError:  # a reference may insist on exact inputs; then no slack is claimed
             return
 

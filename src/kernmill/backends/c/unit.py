@@ -19,6 +19,7 @@ from .declarations import declared, mentions, taken_names
 from .languages import ASSEMBLY, CXX, C, language_of
 
 HEADERS = ["#include <stddef.h>", "#include <stdint.h>"]
+_SOME_GO_UNUSED = '#pragma GCC diagnostic ignored "-Wunused-function"'
 _FEATURE_TEST = re.compile(r"(?m)^\s*#\s*define\s+(_\w+_SOURCE\b|__STDC_WANT_|_FILE_OFFSET_BITS)")
 # All that needs no header of the C library.
 _BARE_TYPES = [
@@ -155,6 +156,7 @@ def complete(variant: Variant, text: str) -> Source:
     """The one unit of a library."""
     made, given = calls(variant), macros(variant, text)
     before, late = _opening(variant, text)
+    before += [_SOME_GO_UNUSED] * bool(variant.implementation.generated)
     before += storage.definitions(dtypes_of(variant, made), text)
     before += [*defines(given), _last_before_the_text(variant)]
     after = [*undefines(given, text), *late]

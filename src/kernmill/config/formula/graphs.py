@@ -28,7 +28,8 @@ def _blamed(node: Node, error: FormulaError, remark: str = "") -> BuildError:
     for number in range(int(first) + error.line - (not is_block), len(lines) + 1):
         line = lines[number - 1].replace("\xa0", " ")
         if text in line and not line.startswith('"formula": '):  # as kernmill.build writes it
-            place = f"{path}:{number}:{line.rindex(text) + start + 1}"
+            after_the_key = line.find("formula:") + 1 if number == int(first) else 0
+            place = f"{path}:{number}:{line.find(text, after_the_key) + start + 1}"
             break
     marks = " " * start + "^" * (error.end - error.start)
     return BuildError(f"{place}: {error}{remark}\n    {text}\n    {marks}")

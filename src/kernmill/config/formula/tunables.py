@@ -11,6 +11,7 @@ from ..keys import FORMULA_TUNABLES
 from ..spec import Implementation, KernelSpec, Value
 
 _MOST_LANES = 1 << 16
+_ON_THE_STACK = {"BM": 64, "BN": 256, "LANES": 1024, "ROWS": 1024, "WIDTH": 8192}
 _FOR_TRITON_ITSELF = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "enable_fp_fusion")
 
 
@@ -20,13 +21,17 @@ def _check(backend: str, name: str, values: Sequence[Value], node: Node) -> None
     if name not in FORMULA_TUNABLES[backend]:
         hint = suggestion(name, FORMULA_TUNABLES[backend])
         raise node.error(f"a formula has no tunable {name} in {backend}{hint}")
-    allowed: Sequence[int] = range(1, _MOST_LANES + 1)
-    wanted = f"a whole number from 1 to {_MOST_LANES:,}"
+    most = _MOST_LANES if backend == "triton" else _ON_THE_STACK.get(name, _MOST_LANES)
+    allowed: Sequence[int] = range(1, most + 1)
+    wanted = f"a whole number from 1 to {most:,}"
     if name in SWITCHES:
         allowed, wanted = SWITCHES[name], " or ".join(map(str, SWITCHES[name]))
     elif name != "CHUNK" and (backend == "triton" or name == "LANES"):
-        allowed, wanted = [1 << n for n in range(17)], f"a power of two up to {_MOST_LANES:,}"
-    if wrong := [value for value in values if not isinstance(value, int) or value not in allowed]:
+        allowed, wanted = (
+            [1 << n for n in range(most.bit_length())],
+            f"a power of two up to {most:,}",
+        )
+    if wrong := [value for value in values if type(value) is not int or value not in allowed]:
         raise node.error(f"{name} is {wanted}, not {wrong[0]}")
 
 

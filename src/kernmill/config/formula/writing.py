@@ -50,7 +50,8 @@ def _rendered(
     (program, suits), backend = scheduled, own.backend.name
     options = {"is_wide": tuning.get("WIDE"), "strides": own.grid}
     name = re.sub(r"\W|^(?=\d)", "_", f"{kernel}_{own.name}")
-    keys = implementation(program, backend, name, **{k: True for k, v in options.items() if v})
+    with node.blamed():
+        keys = implementation(program, backend, name, **{k: True for k, v in options.items() if v})
     if own.grid and (keys["launches"][1:] or own.grid[1:]):
         raise node.mapping()["grid"].error("a formula takes a grid of one axis, and for one launch")
     is_parallel = any(isinstance(op, Loop) and op.parallel for op in program.ops)

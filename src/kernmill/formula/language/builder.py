@@ -14,6 +14,7 @@ from .syntax import MAX_DEPTH, MisuseError
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or"}
 _ON_BOOLS |= {"multiply": "bitwise_and", "minimum": "bitwise_and"}
 _NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}  # on the right
+_NO_NEGATIVE_POWER = "an integer has no negative power; make the base a float, as in 2.0"
 _MOST_MULTIPLIED = 16  # a power up to this is written as a product
 
 
@@ -64,7 +65,7 @@ class Builder:
     def _power(self, shape: Shape, base: Node, exponent: float) -> Node | None:
         one, is_float = self.constant(1, base.dtype), DTYPES[base.dtype].is_float
         if exponent < 0 and not is_float:
-            raise MisuseError("an integer has no negative power; cast it to a float")
+            raise MisuseError(_NO_NEGATIVE_POWER)
         if exponent < 0:
             positive = self._power(shape, base, -exponent)
             return positive and self.elementwise("divide", shape, one, positive)
@@ -85,6 +86,8 @@ class Builder:
         ]
         if operation == "where":
             return None if numbers[0] is None else operands[1 if numbers[0] else 2]
+        if operation == "power" and last.operation == "negative" and not dtype.is_float:
+            raise MisuseError(_NO_NEGATIVE_POWER)
         if operation == "power" and numbers[1] is not None:
             if written_out := self._power(shape, first, numbers[1]):
                 return written_out

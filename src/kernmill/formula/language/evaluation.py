@@ -113,11 +113,14 @@ class _Evaluation(Reading[_Value]):
     def shape(self, array: _Value) -> tuple[Any, ...]:
         return tuple(array.rounded.shape)
 
-    def _remainder(self, kind: Kind, a: _Value, b: _Value) -> _Value:
-        """The rounded operands decide the quotient."""
-        rounded, quotient = np.remainder(a.rounded, b.rounded), a.rounded // b.rounded
-        moved = (a.precise - a.rounded) - quotient * (b.precise - b.rounded)
-        return self._value(kind, rounded, rounded + np.where(np.isfinite(moved), moved, 0))
+    def kind(self, array: _Value) -> Kind:
+        return array.kind
+
+    def checked(self, number: Number) -> Number:
+        """A size may make an integer of any length."""
+        if isinstance(number, float) or abs(number) < 2**1000:
+            return number
+        return math.inf if number > 0 else -math.inf
 
     def apply(self, operation: str, *arrays: _Value) -> _Value:
         if operation in ROUNDINGS and not arrays[0].kind.is_float:
@@ -134,10 +137,8 @@ class _Evaluation(Reading[_Value]):
             kind = Kind(kind.dtype, max(kind.firmness, SCALAR if conditions else LITERAL))
             rounded = function(*tests, *(each.rounded for each in values))
             return self._value(kind, rounded, function(*tests, *(each.precise for each in values)))
-        if operation in (*ROUNDINGS, "floor_divide"):
+        if operation in (*ROUNDINGS, "floor_divide", "remainder"):
             return self._value(kind, *[function(*(each.rounded for each in values))] * 2)
-        if operation == "remainder" and kind.is_float:
-            return self._remainder(kind, *values)
         return self._computed(kind, function, *values)
 
     def cast(self, array: _Value, dtype: str) -> _Value:
@@ -181,6 +182,9 @@ class _Evaluation(Reading[_Value]):
         dtype, shape = argument.dtype(self.types), argument.shape_in(self._given)
         if broadcasts or not dtype.is_float:
             array = self.cast(array, dtype.name)
+        elif not dtype.has_infinity:
+            is_lost = np.isnan(self.cast(array, dtype.name).rounded)
+            array = _Value(array.kind, array.rounded, np.where(is_lost, np.nan, array.precise))
         return _Value(
             array.kind, *(np.broadcast_to(a, shape) for a in (array.rounded, array.precise))
         )

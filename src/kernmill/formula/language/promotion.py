@@ -15,6 +15,7 @@ Number = bool | int | float
 # number does. A scalar does so only beside a float tensor, which it would otherwise widen.
 LITERAL, SCALAR, TENSOR = range(3)
 _NOT_ON_BOOLS = {"subtract": "^", "negative": "~"}
+_COUNTING = ("add", "subtract", "multiply", "negative")
 _BOOLS_AS_INT8 = ("floor_divide", "remainder", "power", *SHIFTS)
 
 
@@ -78,6 +79,8 @@ class Promotion:
         """What the operands are converted to. It is the result's kind too, but for a comparison."""
         dtype, firmness = _common(kinds), max(kind.firmness for kind in kinds)
         is_float = DTYPES[dtype].is_float
+        if (dtype, firmness) == ("bool", LITERAL) and operation in _COUNTING:
+            dtype = "int64"  # as Python's bools do
         if is_float and operation in (*BITWISE, *SHIFTS, "invert"):
             raise MisuseError(f"a bit operation takes integers or bools, and this is {dtype}")
         if dtype == "bool" and operation in _NOT_ON_BOOLS:

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from kernmill_runtime.dtypes import DTypeName, find_dtype
+from kernmill_runtime.dtypes import DTYPES, DTypeName, find_dtype
 from kernmill_runtime.signature import Argument, Signature
 
 from ...errors import suggestion
 from ..operations import ARITY, fold
-from .promotion import Number, Promotion
+from .promotion import Kind, Number, Promotion
 from .syntax import Formula, MisuseError
 
 Array = TypeVar("Array")
@@ -85,6 +85,9 @@ class Reading(abc.ABC, Generic[Array]):
     def shape(self, array: Array) -> tuple[Any, ...]: ...
 
     @abc.abstractmethod
+    def kind(self, array: Array) -> Kind: ...
+
+    @abc.abstractmethod
     def apply(self, operation: str, *arrays: Array) -> Array: ...
 
     @abc.abstractmethod
@@ -110,7 +113,7 @@ class Reading(abc.ABC, Generic[Array]):
         if value is None:
             raise MisuseError("this is None; for an optional input write `a if has_NAME else b`")
         if isinstance(value, str | tuple | slice) or value is Ellipsis:
-            raise MisuseError(f"a {'tuple' if type(value) is tuple else repr(value)} is no number")
+            raise MisuseError(f"{'a tuple' if type(value) is tuple else repr(value)} is no number")
         return self.lift(value) if is_number(value) else value
 
     def _operate(self, operation: str, *values: Any) -> Any:
@@ -118,10 +121,10 @@ class Reading(abc.ABC, Generic[Array]):
             if operation == "where":
                 return values[1] if values[0] else values[2]
             if (number := fold(operation, *values)) is not None:
-                return self._checked(number)
+                return self.checked(number)
         return self.apply(operation, *map(self._array, values))
 
-    def _checked(self, number: Number) -> Number:
+    def checked(self, number: Number) -> Number:
         if isinstance(number, int) and abs(number) >= 2**128:
             raise MisuseError("this integer is too large; write it as a float")
         return number
@@ -148,6 +151,17 @@ class Reading(abc.ABC, Generic[Array]):
             raise MisuseError(f"transpose needs all {rank} axes")
         return self.transpose(array, order)
 
+    def _clip(self, x: Any, **bounds: Any) -> Any:
+        """As in NumPy, a bound that lies beyond an integer dtype is none."""
+        dtype = DTYPES[self.kind(self._array(x)).dtype]
+        for name, operation, side in (("min", "maximum", -1), ("max", "minimum", 1)):
+            bound, is_narrow = bounds.get(name), dtype.is_integer and dtype.size < 8
+            is_idle = (
+                type(bound) is int and is_narrow and side * (bound - dtype.bounds[side > 0]) > 0
+            )
+            x = x if bound is None or is_idle else self._operate(operation, x, bound)
+        return x
+
     def _function(self, name: str, given: dict[str, Any]) -> Any:
         x = given["x"]
         if name in REDUCTIONS:
@@ -162,9 +176,7 @@ class Reading(abc.ABC, Generic[Array]):
             case "transpose":
                 return self._transposed(**given)
             case "clip":
-                for bound, operation in (("min", "maximum"), ("max", "minimum")):
-                    x = x if given.get(bound) is None else self._operate(operation, x, given[bound])
-                return x
+                return self._clip(**given)
             case "square" | "isnan":
                 return self._operate("multiply" if name == "square" else "not_equal", x, x)
         operands = (given[each] for each in _PARAMETERS[name][0])
@@ -182,7 +194,11 @@ class Reading(abc.ABC, Generic[Array]):
                 raise MisuseError("this is no function")
         dtype = self.types.get(name) or (name if find_dtype(name) and not receiver else None)
         if not dtype and name not in _PARAMETERS:
-            hint = suggestion(name, [*_PARAMETERS, *self.types])
+            hint = (
+                "; a cast names its width, as int32 does"
+                if name == "int"
+                else suggestion(name, [*_PARAMETERS, *self.types])
+            )
             raise self.formula.error(node.func, f"unknown function {name}{hint}")
         values = receiver + [self._visit(each) for each in node.args]
         if dtype:
@@ -258,7 +274,7 @@ class Reading(abc.ABC, Generic[Array]):
         visit = self._visit
         match node:
             case ast.Constant(value=value) if not isinstance(value, bytes | complex):
-                return self._checked(value) if isinstance(value, int) else value
+                return self.checked(value) if isinstance(value, int) else value
             case ast.Name(id=name):
                 return self._name(name, self.names)
             case ast.Attribute(value=ast.Name(id=module), attr=name) if self._is_module(module):

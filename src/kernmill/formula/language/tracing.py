@@ -18,6 +18,7 @@ from .shapes import Shapes
 from .syntax import Formula, MisuseError
 
 _COMBINING = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
+_MOST_FACTORS = 8
 _ON_SIZES: dict[str, Any] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -81,6 +82,9 @@ class _Tracing(Reading[_Traced]):
     def shape(self, array: _Traced) -> tuple[Any, ...]:
         return tuple(map(self._of_size, array.node.shape))
 
+    def kind(self, array: _Traced) -> Kind:
+        return array.kind
+
     def named(self, array: _Traced, name: str) -> None:
         self.labels.setdefault(array.node, name)
 
@@ -138,18 +142,29 @@ class _Tracing(Reading[_Traced]):
             self.products[node] = matrices
         return _Traced(node)
 
+    def _power_of_sizes(self, base: _Traced, exponent: _Traced) -> _Traced:
+        """Python's would be a long integer or a float, which an int64 cannot stand for."""
+        assert base.size and exponent.size
+        if (count := exponent.size.constant) is not None and 0 <= count <= _MOST_FACTORS:
+            return self._array(self._of_size(product([base.size] * count)))
+        floats = (_Traced(self._make.cast(a.node, "float64"), LITERAL) for a in (base, exponent))
+        return self.apply("power", *floats)
+
     def apply(self, operation: str, *arrays: _Traced) -> _Traced:
         if operation in ("where", "matmul"):
             return self._where(*arrays) if operation == "where" else self._multiplied(*arrays)
         if operation in ROUNDINGS and not arrays[0].kind.is_float:
             return arrays[0]
+        if operation == "power" and all(a.size and a.firmness == LITERAL for a in arrays):
+            return self._power_of_sizes(*arrays)
         kind = self.promotion.operands(operation, [each.kind for each in arrays])
         shape, sizes = (
             self.shapes.broadcast(*(a.node.shape for a in arrays)),
             [a.size for a in arrays],
         )
         size = None
-        if operation in _ON_SIZES and None not in sizes:
+        may_wrap = DTYPES[kind.dtype].size < 4
+        if operation in _ON_SIZES and None not in sizes and not may_wrap:
             if operation in ("floor_divide", "remainder") and sizes[1] == ZERO:
                 raise MisuseError("this divides by zero")
             size = _ON_SIZES[operation](*sizes)

@@ -118,10 +118,11 @@ class Emitter:
         name = self._names.fresh(f"{tensor}_{''.join(used) or 'value'}")
         return Load(name, element.dtype, tensor, self._offset(offset))
 
-    def _operand(self, element: Element, user: str) -> str:
-        """A size that is only cast needs no int64 of its own."""
-        is_plain = element.operation == "size" and str(element.detail) in element.detail.factors
-        return self._size(element.detail) if is_plain and user == "cast" else self._value(element)
+    def _cast_size(self, size: Size, dtype: str) -> str:
+        """What is cast. A plain size needs no parameter of its own, and a float no int64."""
+        if str(size) in size.factors:
+            return self._size(size)
+        return self._parameters.number(size, "float64" if "float" in dtype else "int64")
 
     def _value(self, element: Element) -> str:
         """In the outermost place where it can be."""
@@ -133,15 +134,18 @@ class Emitter:
         if operation == "scalar":
             return str(detail)
         if operation == "size":
-            return self._parameters.number(detail)
+            return self._parameters.number(detail, "int64")
         if element in self._parked:
             op = self._load(element, *self._parked[element][:2])
         elif operation == "load":
             op = self._load(element, *detail)
         elif operation == "constant":
             op = Constant(self._names.fresh(next(self._constants)), dtype, detail)
+        elif operation == "cast" and (first := element.operands[0]).operation == "size":
+            size = self._cast_size(first.detail, dtype)
+            op = Arithmetic(self._name(element), dtype, operation, (size,))
         else:
-            operands = [self._operand(each, operation) for each in element.operands]
+            operands = [self._value(each) for each in element.operands]
             op = Arithmetic(self._name(element), dtype, operation, tuple(operands))
         scope.ops.append(op)
         scope.known[element] = op.name

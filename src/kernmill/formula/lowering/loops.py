@@ -58,5 +58,5 @@ def linear(terms: Sequence[tuple[str, Size]], rest: Size) -> str:
         factor = str(stride) if len(stride.terms) == 1 else stride.bracketed
         text += f" {sign} {index}" + f" * {factor}" * (factor != "1")
     if rest != ZERO or not text:
-        text += f" {rest}" if str(rest).startswith("-") else f" + {rest}"
+        text += f" - {str(rest)[1:]}" if str(rest).startswith("-") else f" + {rest}"
     return text.removeprefix(" + ").strip()

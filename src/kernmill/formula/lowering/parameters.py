@@ -33,9 +33,9 @@ class Parameters:
     def listed(self) -> list[Tensor | Scalar]:
         return [*self.tensors.values(), *self._scalars.values()]
 
-    def _scalar(self, size: Size, dtype: str, wish: str) -> str:
-        if (key := (str(size), dtype)) not in self._scalars:
-            self._scalars[key] = Scalar(self.names.fresh(wish), dtype, unbracketed(size))
+    def _scalar(self, size: Size, wish: str) -> str:
+        if (key := (str(size), INDEX)) not in self._scalars:
+            self._scalars[key] = Scalar(self.names.fresh(wish), INDEX, unbracketed(size))
         return self._scalars[key].name
 
     def add_workspace(self, name: str, dtype: str, elements: Size) -> None:
@@ -43,22 +43,24 @@ class Parameters:
 
     def add_parts(self, parts: Size) -> None:
         self._parts |= parts.factors
-        self._scalar(parts, INDEX, "parts")
+        self._scalar(parts, "parts")
 
     def counts_parts(self, extent: Size) -> bool:
         return bool(extent.factors & self._parts)
 
     def spelled(self, size: Size) -> Size:
         """With only parameters as its factors."""
-        names = {each: self._scalar(Size.of(each), INDEX, "size") for each in sorted(size.factors)}
+        names = {each: self._scalar(Size.of(each), "size") for each in sorted(size.factors)}
         return size.substituted({factor: Size.of(name) for factor, name in names.items()})
 
-    def number(self, size: Size) -> str:
-        """A size as an int64, which a formula computes with."""
-        return self._scalar(size, "int64", "count")
+    def number(self, size: Size, dtype: str) -> str:
+        """A size that a formula computes with."""
+        if (key := (str(size), dtype)) not in self._scalars:
+            self._scalars[key] = Scalar(self.names.fresh("count"), dtype, f"{dtype}({size})")
+        return self._scalars[key].name
 
     def share(self, extent: Size, parts: Size, lanes: str | None) -> str:
         """The turns of a loop that each part takes. It is whole blocks of lanes."""
         unit = self._tunables[lanes] if lanes else 1
-        steps = self._scalar(Size.opaque(f"cdiv({extent}, {parts * unit})"), INDEX, "steps")
+        steps = self._scalar(Size.opaque(f"cdiv({extent}, {parts * unit})"), "steps")
         return f"{steps} * {lanes}" if lanes else steps

@@ -8,7 +8,7 @@ from . import functions
 from .walk import CWalk
 
 # NumPy rounds each product, and neither errno nor a floating-point trap may keep a loop scalar.
-_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-lm")
+_FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd")
 
 
 def render_c(program: Program, name: str) -> Rendered:

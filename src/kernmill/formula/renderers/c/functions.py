@@ -11,10 +11,10 @@ _LIBRARY = r"""
 INLINE $T where_$t(int condition, $T a, $T b) { return condition ? a : b; }
 
 [float]
-INLINE $T minimum_$t($T a, $T b) { return (a < b) | (a != a) ? a : b; }
+INLINE $T minimum_$t($T a, $T b) { return ((a < b) | (a != a)) ? a : b; }
 
 [float]
-INLINE $T maximum_$t($T a, $T b) { return (a > b) | (a != a) ? a : b; }
+INLINE $T maximum_$t($T a, $T b) { return ((a > b) | (a != a)) ? a : b; }
 
 [int uint]
 INLINE $T minimum_$t($T a, $T b) { return a < b ? a : b; }

@@ -21,12 +21,25 @@ def unsigned_floor_divide(a, b):
 def unsigned_remainder(a, b):
     return a % tl.where(b == 0, 1, b)
 
-def float_remainder(a, b):
+def fmod(a, b):
+    # On NVIDIA, % is exact only for small quotients, and may be one divisor short.
+    a, b = tl.broadcast(a, b)
     rest = a % b
+    if tl.max(tl.zeros([1], tl.int32) + (tl.abs(a) > tl.abs(b) * 4194304.0).to(tl.int32)) > 0:
+        wide = a.to(tl.float64)
+        for step in range(41 if a.dtype == tl.float64 else 5, -1, -1):
+            scale = ((tl.cast(step, tl.int64) * 17 + 1023) << 52).to(tl.float64, bitcast=True)
+            wide = wide % (b.to(tl.float64) * scale * scale * scale)
+        rest = wide.to(a.dtype)
+    towards_a = tl.where((a < 0) == (b < 0), b, -1.0 * b)
+    return tl.where((rest != 0) & ((rest < 0) != (a < 0)), rest + towards_a, rest)
+
+def float_remainder(a, b):
+    rest = fmod(a, b)
     return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 def float_floor_divide(a, b):
-    rest = a % b
+    rest = fmod(a, b)
     whole = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0))).to(a.dtype)
     return tl.where(b == 0, a / b, rint(whole))
 
@@ -73,6 +86,10 @@ def tanh(x):
     below = tl.where(is_near, below, tl.exp(2 * tl.abs(x)) + 1)
     quotient = tl.where(is_near, x * above, 2.0) / below
     return tl.where(is_near, quotient, tl.where(x < 0, quotient - 1, 1 - quotient))
+
+def to_float8_e4m3fn(x):
+    # Triton would saturate, where NumPy overflows to NaN.
+    return tl.where(tl.abs(x) > 464.0, float("nan"), x).to(tl.float8e4nv)
 
 def to_uint64(x):
     return tl.where(x < 0, x.to(tl.int64).to(tl.uint64), x.to(tl.uint64))

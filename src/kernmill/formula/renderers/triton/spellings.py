@@ -32,6 +32,7 @@ _SPELLINGS = {
     "cast index": "tl.cast({0}, $T)",
     **{f"cast float to {name}": "{0}.to(tl.int32).to($T)" for name in _SHORT_INTEGERS},
     "cast float to uint32": "{0}.to(tl.int64).to($T)",
+    "cast float to float8_e4m3fn": "to_float8_e4m3fn({0})",
     "cast float to uint64": "to_uint64({0})",
 }
 _ROUNDED = {"divide float32": "tl.div_rn({0}, {1})", "sqrt float32": "tl.sqrt_rn({0})"}

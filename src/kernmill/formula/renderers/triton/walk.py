@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from ...ops import INDEX, NAME, Loop, Op, Program, Scalar
+from ...ops import INDEX, NAME, Loop, Op, Program
 from ..texts import wrapped
 from ..tree import Nest
 from .sums import Sums
@@ -89,13 +89,9 @@ class TritonWalk(Sums):
         return "\n".join(["@triton.jit", *heading, *(self.lines or ["    pass"])])
 
     def call(self) -> list[str]:
-        """An integer that is no argument goes as an int32 unless it is cast."""
-        texts = []
-        for each in self.parameters:
-            is_computed = isinstance(each, Scalar) and each.expression and each.dtype == "int64"
-            is_long = is_computed or (each.dtype == INDEX and self._is_wide)
-            texts.append(f"int64({self.passed(each)})" if is_long else self.passed(each))
-        return texts
+        """A size goes as an int32 unless it is cast."""
+        widened = ((each, each.dtype == INDEX and self._is_wide) for each in self.parameters)
+        return [f"int64({self.passed(p)})" if is_wide else self.passed(p) for p, is_wide in widened]
 
     def guards(self) -> list[str]:
         sizes, found = {*(each.name for each in self.parameters), *self.program.tunables}, []
