@@ -228,6 +228,14 @@ def test_an_integer_is_excused_only_by_a_rounding(project):
     }
 
 
+def test_an_integer_made_of_a_sum_that_cancels_is_no_false_alarm(project):
+    x, y = {"x": "float32[m, k]"}, {"y": "float32[k, n]"}
+    write(project, "fixed", "out = sum(x, axis=1) * 65536", x, {"out": "int32[m]"})
+    write(project, "product", "out = rint(x @ y * 1000)", x | y, {"out": "int32[m, n]"})
+    project.run()
+    assert {row["status"] for row in project.report()} == {"ok"}
+
+
 @needs_triton
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):

@@ -94,6 +94,10 @@ class _Evaluation(Reading[_Value]):
         rounded = precise if is_same else function(*(each.rounded for each in values))
         return self._value(kind, self._nudge(np.asarray(rounded)), self._nudge(precise))
 
+    def _terms(self, value: _Value) -> _Value:
+        """A sum rounds at each term, so one that cancels moves by more than its own last place."""
+        return self._computed(value.kind, np.asarray, value)
+
     def _as(self, value: _Value, kind: Kind) -> _Value:
         if value.kind.dtype == kind.dtype:
             return _Value(kind, value.rounded, value.precise)
@@ -139,6 +143,8 @@ class _Evaluation(Reading[_Value]):
             return self._value(kind, rounded, function(*tests, *(each.precise for each in values)))
         if operation in (*ROUNDINGS, "floor_divide", "remainder"):
             return self._value(kind, *[function(*(each.rounded for each in values))] * 2)
+        if operation == "matmul":
+            values[0] = self._terms(values[0])
         return self._computed(kind, function, *values)
 
     def cast(self, array: _Value, dtype: str) -> _Value:
@@ -162,7 +168,7 @@ class _Evaluation(Reading[_Value]):
 
         if operation in ("max", "min"):
             return self._value(kind, function(value.rounded), function(value.precise))
-        total = self._computed(kind, function, value)
+        total = self._computed(kind, function, self._terms(value))
         count = math.prod(array.rounded.shape[each] for each in axes)
         return self.apply("divide", total, self.lift(count)) if operation == "mean" else total
 
