@@ -11,6 +11,7 @@ _USAGE = """\
 kernmill builds compute kernels ahead of time.
 
   kernmill init DIR [--empty]   start a project, with one small kernel or with none
+  kernmill init DIR --github    also write a GitHub Actions workflow, or add one to a project
   kernmill add NAME...          copy kernels of the standard library into this project
   kernmill [TASK...] [VAR=...]  build, as doit does; with no task, everything up to the bundle
   kernmill list [--all]         list the tasks
@@ -65,11 +66,12 @@ def _scaffold(arguments: Sequence[str]) -> None:
     init = commands.add_parser("init", description="Start a project.")
     init.add_argument("folder", metavar="DIR", nargs="?", default=".")
     init.add_argument("--empty", action="store_true", help="write no kernel")
+    init.add_argument("--github", action="store_true", help="write a GitHub Actions workflow")
     add = commands.add_parser("add", description="Copy kernels of the standard library.")
     add.add_argument("names", metavar="NAME", nargs="+", help=", ".join(scaffold.library_kernels()))
     options = parser.parse_args(arguments)
     if options.command == "init":
-        print(scaffold.init(options.folder, options.empty))
+        print(scaffold.init(options.folder, options.empty, options.github))
     else:
         print(scaffold.add(_require_project(), options.names))
 

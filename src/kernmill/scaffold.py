@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from . import __version__
 from .config.keys import json_schema
 from .errors import BuildError, suggestion
 from .project import CONFIGS, KERNELS, TUNED, find_configs
@@ -13,6 +14,7 @@ from .store.files import read_or_none
 
 SCHEMA = "kernmill.schema.json"
 _COMMON = "common"  # the folder under kernels/ for what several kernels share
+_WORKFLOW, _REQUIREMENTS = ".github/workflows/kernels.yml", "requirements.txt"
 _PACKAGE = Path(__file__).parent
 _SKELETON = _PACKAGE / "skeleton"
 
@@ -75,11 +77,22 @@ def _append(path: Path, text: str) -> None:
         file.write(gap + text.encode())
 
 
-def init(folder: str, empty: bool) -> str:
+def _workflow(root: Path) -> dict[str, bytes]:
+    files = {_WORKFLOW: (_SKELETON / "github/kernels.yml").read_bytes()}
+    if not os.path.lexists(root / _REQUIREMENTS):
+        advice = "# Pin Triton and NVRTC here too: a record holds for the bytes that it measured."
+        files[_REQUIREMENTS] = f"{advice}\nkernmill=={__version__}\n".encode()
+    return files
+
+
+def init(folder: str, empty: bool, github: bool = False) -> str:
     root = Path(folder).resolve()
     settings, ignored = root / "pyproject.toml", root / ".gitignore"
     old_settings = settings.read_text(errors="replace") if settings.exists() else None
     has_loader = old_settings is not None and "kernmill.tasks:Loader" in old_settings
+    if github and has_loader:
+        lines = [f"wrote {name}" for name in _write_new(root, _workflow(root))]
+        return "\n".join(lines) or "the project already has the workflow"
     if (
         old_settings
         and not has_loader
@@ -95,7 +108,7 @@ def init(folder: str, empty: bool) -> str:
             files[name] = text.encode()
     if not empty:
         files |= _files_under(_SKELETON, CONFIGS) | _files_under(_SKELETON, KERNELS)
-    _write_new(root, files)
+    _write_new(root, files | (_workflow(root) if github else {}))
     for name in (CONFIGS, KERNELS):
         (root / name).mkdir(exist_ok=True)
     if old_settings is None:
