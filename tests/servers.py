@@ -1,4 +1,4 @@
-"""Servers on loopback, for the remote cache."""
+"""Servers on loopback, for the remote cache and the cluster."""
 
 import contextlib
 import functools
@@ -6,7 +6,9 @@ import http.server
 import os
 import socket
 import subprocess
+import sys
 import threading
+import time
 
 from support import wait_for
 
@@ -63,3 +65,35 @@ def minio(folder):
             yield {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
         finally:
             server.kill()
+
+
+class DaskCluster(contextlib.ExitStack):
+    """A scheduler and its workers, each a process of its own."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self._folder, self.address = folder, f"tcp://127.0.0.1:{free_port()}"
+        self.scheduler = self._start("scheduler", "--port", self.address.rpartition(":")[2])
+        self.workers()
+
+    def _start(self, *words, prefix=(), env=None):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [*prefix, sys.executable, "-m", "dask", *words, *local]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, cwd=self._folder, env=os.environ | (env or {}), **quiet)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def workers(self):
+        import distributed
+
+        with distributed.Client(self.address, timeout=60) as client:
+            return set(client.nthreads())
+
+    def add_worker(self, *words, **options):
+        before = self.workers()
+        own = ["--no-nanny", "--nthreads", "2", "--local-directory", self._folder / "workers"]
+        process = self._start("worker", self.address, *own, *words, **options)
+        wait_for(lambda: time.sleep(0.2) or self.workers() - before)
+        return process

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import kernmill
 import kernmill_runtime
 import servers
 from kernmill import project as layout
@@ -23,7 +24,7 @@ from kernmill import scaffold
 from kernmill.errors import BuildError
 from kernmill.ship.merge import merge, run_merge
 from kernmill_runtime import ArgumentValueError, BundleError, sources
-from support import CHECKOUT, DOUBLE_C, Project, needs_x86, tree
+from support import CHECKOUT, DOUBLE_C, REAL_CC, Project, needs_x86, tree
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="wheels are for Linux")
 THREADED = DOUBLE_C.replace("    for", "    #pragma omp parallel for\n    for")
@@ -188,6 +189,28 @@ def test_a_clash_is_an_error(jobs, project, tmp_path, path, old, new, cause):
 
 @needs_x86
 @needs_linux
+def test_a_bundle_says_what_made_it(project, tmp_path):
+    project.kernel(text='#include "factor.h"\n' + DOUBLE_C, keys="tunables: {unused: [1, 2]}")
+    header = project.write("kernels/double/factor.h", "#define FACTOR 2\n")
+    project.run()
+    (origin,) = project.load().double.origins
+    version = subprocess.check_output([REAL_CC, "-dumpversion"], text=True).strip()
+    assert [version in name for name in origin["toolchains"]] == [True]
+    assert origin["sources"] == ["kernels/double/factor.h", "kernels/double/loop.c.j2"]
+    assert (origin["kernmill"], origin["evidence"]) == (kernmill.__version__, {"device": 2})
+    first = shutil.copytree(project / "generated/bundle", tmp_path / "first")
+    header.write_bytes(b"#define FACTOR 2\r\n")
+    project.run()
+    assert project.load().double.origins == [origin]
+    header.write_text("#define FACTOR 3\n")
+    project.run()
+    (second,) = project.load().double.origins
+    assert {key for key in origin if origin[key] != second[key]} == {"digest"}
+    merged = merge([str(first), str(project / "generated/bundle"), str(first)]).kernels["double"]
+    assert [each["digest"] for each in merged["origins"]].count(origin["digest"]) == 1
+    assert len(merged["origins"]) == 2
+
+
 def test_bundles_of_earlier_formats_merge(tmp_path):
     earlier = [str(CHECKOUT / f"tests/released/bundle-{number}") for number in (1, 2)]
     run_merge([*earlier, "-o", str(tmp_path / "merged")])

@@ -121,6 +121,20 @@ class Kernel(_Base):
         made = ", ".join(f"{name}: {arguments[name].declaration}" for name in matcher.outputs)
         return f"<kernel {self.name}({taken}) -> ({made})>"
 
+    @property
+    def origins(self) -> list[dict[str, Any]]:
+        """What made its binaries, and what ran them, for each implementation and target."""
+        evidence: dict[tuple[str, str], dict[str, int]] = {}
+        for each in self._entry.get("variants", ()):
+            counts = evidence.setdefault((each["implementation"], each["target"]), {})
+            name = each["binary"]["evidence"]
+            counts[name] = counts.get(name, 0) + 1
+        return [
+            {**each, "evidence": evidence[key]}
+            for each in self._entry.get("origins", ())
+            if (key := (each["implementation"], each["target"])) in evidence
+        ]
+
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """Makes `help()` take it for a function. It never binds."""
         return self

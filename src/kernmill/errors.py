@@ -9,6 +9,7 @@ class BuildError(Exception):
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
         self.log = log
+        self.looked_at: Iterable[str] = ()  # files that the project's code may have missed
 
 
 class ProjectError(BuildError):

@@ -7,11 +7,22 @@ import sys
 
 from .store.files import digest_json, entries, read_or_none
 
+SCHEDULER = "KERNMILL_SCHEDULER"
+_AT_ONCE_ON_A_CLUSTER = 64
 _CPU_FIELDS = (b"vendor_id", b"model", b"cpu family", b"flags", b"Features", b"CPU part")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def scheduler() -> str | None:
+    return os.environ.get(SCHEDULER, "").strip() or None
+
+
+def at_once() -> int:
+    """One more than cores, since each action spends some of its time between two processes."""
+    return max(cores() + 1, _AT_ONCE_ON_A_CLUSTER if scheduler() else 0)
 
 
 @functools.cache

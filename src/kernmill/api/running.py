@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..chain.build import Build
 from ..chain.step import Step
 from ..errors import BuildError, describe_os_error
-from ..machine import cores
+from ..machine import at_once
 
 
 def _run_in_order(steps: Sequence[Step], errors: dict[str, str]) -> bool:
@@ -27,7 +27,7 @@ def _run_in_order(steps: Sequence[Step], errors: dict[str, str]) -> bool:
 def run_build(build: Build) -> dict[str, str]:
     """Returns a message for each step that failed. No thread or worker outlives it."""
     errors: dict[str, str] = {}
-    threads = concurrent.futures.ThreadPoolExecutor(cores() + 1, "kernmill")
+    threads = concurrent.futures.ThreadPoolExecutor(at_once(), "kernmill")
     try:
         build.load(build.stale())
         build.check_targets()

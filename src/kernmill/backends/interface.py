@@ -38,6 +38,7 @@ class StandIn(NamedTuple):
     environment: Mapping[str, str]
     places: Mapping[str, Any] = MappingProxyType({})  # further settings, which are in no key
     note: str | None = None  # why nothing stronger runs it
+    tools: Sequence[str] = ()  # as an action's; a cluster's worker must have the same
 
 
 class Finding(NamedTuple):
@@ -86,6 +87,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...
+
+    def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
+        """What compiled it, with versions and no paths. `compiler` is the fact of that name."""
+        return [f"the backend {self.traits.name}"]
 
     def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
         """The sizes and scalars to verify on, if it knows better ones than a search would find."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .. import project
 from ..errors import BuildError
-from ..machine import cores, cpu_identity, gpu_hint
+from ..machine import cores, cpu_identity, gpu_hint, scheduler
 from ..project import (
     BUNDLE_STAMP,
     KERNEL_STATES,
@@ -139,7 +139,7 @@ class Build:
         python = [sys.version, sys.prefix, os.environ.get("PYTHONPATH"), __file__]
         # A remote cache that is new gets the results that this machine has already.
         remote = address.shown if (address := remote_address()) and address.is_writable else None
-        machine = [python, cpu_identity(), gpu_hint(), remote]
+        machine = [python, cpu_identity(), gpu_hint(), remote, scheduler()]
         context = digest_json([*machine, settings._replace(compile_timeout=0)])
         self.kernels = {
             name: KernelState(root, name, paths, starts, self.stamps, context)
@@ -170,6 +170,10 @@ class Build:
             scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
         services = Services(self.root, project.cache_folder(), scratch, self.settings, self._warn)
         self._cleanups.callback(services.close)
+        if address := scheduler():
+            from ..cluster import Cluster
+
+            services.delegate_to(Cluster(address, services), cores() + 1)
         return services
 
     def load(self, names: Iterable[str], force: bool = False) -> None:

@@ -5,6 +5,7 @@ finds it in the store never looks at the pieces.
 """
 
 import concurrent.futures
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -73,7 +74,7 @@ class Composites:
         key = self._runner.key(action)
         with self._runner.services.alone(key):
             if (performed := self._load(key)) is None:
-                with _TURNS:
+                with contextlib.nullcontext() if self._runner.services.delegate else _TURNS:
                     started = time.monotonic()
                     performed = self._runner.perform(action, key)
                 self._runner.publish(key, performed.result, time.monotonic() - started)

@@ -13,7 +13,7 @@ from ..config.paths import Surroundings
 from ..config.reader import read_config
 from ..config.spec import BackendTraits, KernelSpec
 from ..errors import BuildError
-from ..machine import cores
+from ..machine import at_once
 from ..project import Settings, kernel_folder, variants_file
 from ..render import Renderer
 from ..ship.commands import commands_fragment
@@ -30,6 +30,7 @@ from ..workers.runner import Runner, Services
 from .composite import Composites
 from .ledger import Ledger, summarize
 from .optional import Sifted, sift
+from .origins import origins
 from .records import Records
 from .shipping import Shipment, Shipping
 from .stages import Workshop
@@ -46,7 +47,7 @@ def run_steps(steps: Sequence[Step]) -> None:
             if not step.is_current():
                 step.run()
 
-    threads = concurrent.futures.ThreadPoolExecutor(cores() + 1)
+    threads = concurrent.futures.ThreadPoolExecutor(at_once())
     try:
         list(threads.map(run, steps))
     finally:
@@ -336,11 +337,16 @@ class KernelBuild:
         }
         verified = (each for each in self.variants if each.verify.is_done)
         shortfalls = {e.variant.id: text for e in verified if (text := e.verify.shortfall())}
+        sound = (each for each, outcome in settled if outcome.status == "ok" and is_complete)
+        shipped = [
+            v for v in sound if shipment.variants is None or v.variant.id in shipment.variants
+        ]
+        made_by = origins(self._observer, shipped)
         result = Settled.of(
             facts,
             is_complete,
             manifest=manifest_fragment(
-                self.spec, outcomes, _by_flavor(self.expanded), *shipment[:2]
+                self.spec, outcomes, _by_flavor(self.expanded), *shipment[:2], made_by
             ),
             report=report_fragment(outcomes),
             junit=junit_fragment(self.name, outcomes, shortfalls),

@@ -8,10 +8,12 @@ from ..errors import BuildError, ProjectError
 from ..project import BUNDLE
 from ..store.files import read_or_none
 from ..tune.candidates import describe
+from ..tune.records import DeviceModel
 from ..tune.session import Visit, tune_everywhere
 from ..tune.supply import Built, Place, Supply, Unfit
 from ..tune.tuner import Manner
 from ..tune.workloads import requested_workloads
+from ..workers.action import Action, Product
 from .build import Build
 from .kernel import KernelBuild, run_steps
 from .step import REPLAY_LINE
@@ -31,9 +33,24 @@ class ProjectSupply(Supply):
         self.candidates = describe([each.variant for each in kernel.variants], requested)
         self.others = frozenset(kernel.known_variants() - self._variants.keys())
         self.may_fail = kernel.spec.on_failure == "skip"
-        self.pool = kernel.shop.runner.services.pool
         kernel.shop.outputs.make_folder(os.path.dirname(kernel.expand.products[0]))
         kernel.expand.run()
+
+    def perform(self, action: Action, seconds: float) -> Product:
+        return self._shop.runner.carry_out(action, seconds)
+
+    def offered(self) -> Sequence[Place]:
+        delegate = self._shop.runner.services.delegate
+        declared = {d.model: d for d in (delegate.devices() if delegate else ()) if d.is_declared}
+        return [
+            Place(
+                DeviceModel(d.model, d.architecture),
+                d.provides,
+                0 if d.driver else None,
+                d.identity,
+            )
+            for d in declared.values()
+        ]
 
     def _unfit(self, variant: VariantBuild) -> Unfit | None:
         if variant.failure and variant.is_the_projects_fault:

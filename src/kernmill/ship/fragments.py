@@ -71,6 +71,7 @@ def manifest_fragment(
     expanded: Sequence[Variant] = (),
     shipped: Collection[str] | None = None,
     tables: Sequence[Mapping[str, Any]] = (),
+    origins: Sequence[Mapping[str, Any]] = (),
 ) -> bytes:
     """Lists the variants in the order that holds without a table. Empty if none ships."""
     ranked = []
@@ -86,5 +87,6 @@ def manifest_fragment(
         return b""
     entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
-    head = json.dumps(kernel.signature.to_json() | about | {"dispatch": list(tables)})
+    lists = {"dispatch": list(tables), "origins": list(origins)}
+    head = json.dumps(kernel.signature.to_json() | about | lists)
     return f'"{kernel.name}": {head[:-1]}, "variants": [\n{_lines(entries)}\n]}}'.encode()

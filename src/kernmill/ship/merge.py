@@ -9,7 +9,7 @@ from kernmill_runtime.library import MANIFEST
 from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
-from ..store.files import digest, entries, write_atomically
+from ..store.files import digest, digest_json, entries, write_atomically
 from ..targets import find_target
 from ..text import count
 from .contents import Contents, Entry, read_contents, zipped
@@ -39,6 +39,7 @@ class _Kernel:
         self._name, self._first, self._source = name, first, source
         self._variants: dict[str, tuple[Entry, str]] = {}
         self._tables: dict[str, tuple[Entry, str]] = {}
+        self._origins: dict[tuple[str, ...], Entry] = {}
 
     def _clash(self, what: str, sources: Sequence[str]) -> BuildError:
         return BuildError(f"{self._name}: {' and '.join(sources)} have different {what}")
@@ -54,6 +55,8 @@ class _Kernel:
                 what = "guards or launches" if is_same else "binaries"
                 raise self._clash(f"{what} for {variant['id']}", [origin, source])
             self._variants[variant["id"]] = max(known, variant, key=_strength), origin
+        for each in entry.get("origins", ()):
+            self._origins[each["implementation"], each["target"], digest_json(each)] = each
         for table in entry.get("dispatch", ()):
             key = repr([table[each] for each in _OF_A_TABLE])
             known, origin = self._tables.setdefault(key, (table, source))
@@ -65,6 +68,7 @@ class _Kernel:
         tables = [table for _, (table, _) in sorted(self._tables.items())]
         return self._first | {
             "dispatch": tables,
+            "origins": [self._origins[key] for key in sorted(self._origins)],
             "variants": sorted(variants, key=_rank, reverse=True),
         }
 

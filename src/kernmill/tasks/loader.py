@@ -23,7 +23,7 @@ from ..chain.build import Build
 from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
-from ..machine import cores
+from ..machine import at_once
 from ..project import BENCH_RESULTS, DIST, GENERATED, KIT, REPORT_PAGE, read_settings
 from .errands import Errands, consult_doctor
 from .freshness import Freshness, format_reasons
@@ -38,11 +38,6 @@ _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
 _WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST}
 # Only warned of, since a variable may belong to a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
-
-
-def _default_threads() -> int:
-    """One more than cores, since each spends some of its time between two processes."""
-    return cores() + 1
 
 
 def _make_safe_for_threads(task: Task, turn: contextlib.AbstractContextManager[Any]) -> None:
@@ -89,7 +84,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         own: dict[str, Any] = super().load_doit_config()
         if not self._is_wanted:
             return own
-        defaults = {"num_process": _default_threads(), "continue": True, "reporter": Terminal}
+        defaults = {"num_process": at_once(), "continue": True, "reporter": Terminal}
         chosen = {*self.config.get("GLOBAL", ()), *self.config.get("run", ())}
         defaults = {key: value for key, value in defaults.items() if key not in chosen}
         # doit opens a database before it asks for tasks. This one has no file, and is replaced.
@@ -144,7 +139,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
 
     def _load_user_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
         tasks: list[Task] = super().load_tasks(cmd, pos_args)
-        is_serial = self._options.get("num_process") == _default_threads()
+        is_serial = self._options.get("num_process") == at_once()
         turn = threading.Lock() if is_serial else contextlib.nullcontext()
         for task in tasks:
             if task.name in (*STAGES, BUNDLE_STEP, DOCTOR, GC, REPLAY):

@@ -19,7 +19,7 @@ from ..machine import cores
 from ..store.files import digest, entries, read_or_none
 from ..verify.gpus import ON_GPU
 from ..verify.threads import thread_variables
-from ..workers.action import Action
+from ..workers.action import Action, Product
 from ..workers.pool import Pool
 from .candidates import Candidate
 from .records import Record, is_record_name, parse_record, record_folder
@@ -41,7 +41,7 @@ FOLDER, or else under the working folder. Copy them into the project, and build.
 
 class _Packed(Supply):
     def __init__(self, kernel: str, contents: Mapping[str, Any], folder: str, pool: Pool) -> None:
-        self.kernel, self.pool, self._folder = kernel, pool, folder
+        self.kernel, self._pool, self._folder = kernel, pool, folder
         self.signature = Signature.from_json(contents["signature"])
         self.candidates = [Candidate(**each) for each in contents["candidates"]]
         self.others = frozenset(contents["others"])
@@ -63,6 +63,9 @@ class _Packed(Supply):
         except KernmillError as error:
             raise BuildError(f"{self.kernel}: {error}") from None
 
+    def perform(self, action: Action, seconds: float) -> Product:
+        return self._pool.perform(action, seconds)
+
     def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
         for built in map(self._built.__getitem__, names):
             self._check_dtypes(built)
@@ -78,7 +81,7 @@ class _Packed(Supply):
         function = "kernmill.verify.trial:verify"
         try:
             action = Action(function, parts, places, (), environment, "verification", True)
-            product = self.pool.perform(action, _SECONDS)
+            product = self.perform(action, _SECONDS)
         except ProjectError:
             raise
         except BuildError as error:

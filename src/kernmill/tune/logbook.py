@@ -121,7 +121,7 @@ class Logbook:
         """Returns the files that it reads."""
         parts = self.built[name].parts
         action = Action(f"{__package__}.race:load_reference", parts, activity="the reference")
-        return self._supply.pool.perform(action, _START_SECONDS).read
+        return self._supply.perform(action, _START_SECONDS).read
 
     def _timed_calls(self, name: str) -> Collection[str]:
         """Without the shapes that `requires` has ruled out since, which are no fault of its own."""
@@ -183,7 +183,9 @@ class Logbook:
         # A large reference may have every core, but its threads must then sleep at once.
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
         environment = threads | (ON_GPU if gpu else {})
-        return Action(f"{__package__}.race:race", parts, {}, (), environment, "tuning", True)
+        action = Action(f"{__package__}.race:race", parts, {}, (), environment, "tuning", True)
+        folders = [os.path.dirname(self.built[name].binary) for name in names]
+        return action._replace(folders=folders, devices=[self._place.identity], is_timed=True)
 
     def _race(
         self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
@@ -192,7 +194,7 @@ class Logbook:
         while names := [name for name in names if name not in self.unfit]:
             action = self._action(shape, names, known, is_timed)
             try:
-                facts = self._supply.pool.perform(action, _START_SECONDS).facts
+                facts = self._supply.perform(action, _START_SECONDS).facts
             except BuildError as error:
                 culprit = next((n for n in names if str(error).startswith(culprit_mark(n))), None)
                 if culprit is None:

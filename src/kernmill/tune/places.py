@@ -1,4 +1,4 @@
-"""The devices that this machine can tune on."""
+"""The devices that a kernel is tuned on."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,9 +14,11 @@ from .supply import Place
 
 
 def divide(
-    candidates: Sequence[Candidate], ask: Callable[[Action], Mapping[str, Any]]
+    candidates: Sequence[Candidate],
+    ask: Callable[[Action], Mapping[str, Any]],
+    offered: Sequence[Place] = (),
 ) -> list[tuple[Place, list[Candidate]]]:
-    """Each candidate goes to the first device that runs its target, if there is one."""
+    """A candidate goes to each offered device that runs it, or else to the first such one here."""
     places = [Place(DeviceModel(cpu().model, cpu().architecture), cpu().provides, None)]
     targets = {name: find_target(name) for name in {candidate.target for candidate in candidates}}
     if any(target.kind == "nvidia" for target in targets.values()):
@@ -24,8 +26,9 @@ def divide(
             model = DeviceModel(gpu["model"], gpu["architecture"])
             places.append(Place(model, frozenset(gpu["provides"]), gpu["ordinal"]))
     homes = {
-        name: next((p for p in places if p.provides >= {*target.needs}), None)
+        name: [p for p in offered if p.provides >= {*target.needs}]
+        or [p for p in places if p.provides >= {*target.needs}][:1]
         for name, target in targets.items()
     }
-    divided = [(place, [c for c in candidates if homes[c.target] == place]) for place in places]
+    divided = [(p, [c for c in candidates if p in homes[c.target]]) for p in (*offered, *places)]
     return [(place, own) for place, own in divided if own]

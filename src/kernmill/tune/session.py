@@ -54,7 +54,7 @@ def tune_everywhere(
 ) -> Visit:
     """`records` are those that exist, with their paths under `root`."""
     tuners, failures = [], dict[str, str]()
-    for place, candidates in divide(supply.candidates, ask):
+    for place, candidates in divide(supply.candidates, ask, supply.offered()):
         fresh = Record(supply.kernel, place.model)
         own = ((path, each) for path, each in records if each.device[:2] == place.model[:2])
         path, record = next(own, (_free_path(fresh, dict(records)), fresh))

@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.signature import Signature
 
-from ..workers.pool import Pool
+from ..workers.action import HERE, Action, Product
 from .candidates import Candidate
 from .records import DeviceModel
 
 
 class Place(NamedTuple):
-    """A device of this machine."""
+    """A device of this machine, or of a cluster."""
 
     model: DeviceModel
     provides: frozenset[str]
     gpu: int | None
+    identity: str = HERE
 
 
 class Built(NamedTuple):
     parts: Mapping[str, Any]  # of its verification, bar those that belong to a machine
-    binary: str  # relative to the working folder of the pool
+    binary: str  # relative to the working folder of actions
 
 
 class Unfit(NamedTuple):
@@ -35,7 +36,13 @@ class Supply(abc.ABC):
     candidates: Sequence[Candidate]
     others: frozenset[str]  # the variants of the config that `targets=` has left out
     may_fail: bool
-    pool: Pool
+
+    @abc.abstractmethod
+    def perform(self, action: Action, seconds: float) -> Product: ...
+
+    def offered(self) -> Sequence[Place]:
+        """The devices that other machines lend for timing."""
+        return ()
 
     @abc.abstractmethod
     def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]: ...

@@ -1,8 +1,9 @@
 """Chooses what runs an artifact on this machine, and describes that run as an action."""
 
 import functools
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.cpu import cpu
@@ -12,7 +13,8 @@ from ..backends.interface import Backend
 from ..machine import cpu_identity, total_memory
 from ..project import Settings
 from ..variants import Variant
-from ..workers.action import Action
+from ..workers.action import HERE, Action
+from ..workers.delegate import Device
 from ..workers.runner import Runner
 from .gpus import LISTING, ON_GPU
 from .threads import thread_variables
@@ -57,6 +59,12 @@ class Planner:
             self._runner.observer.is_steady = False  # the trouble may pass, so ask again
         return next((gpu for gpu in found["gpus"] if set(needs) <= set(gpu["provides"])), None)
 
+    def _offered(self, needs: Sequence[str], is_gpu: bool) -> list[Device]:
+        """A cluster's devices that have all of `needs`."""
+        delegate = self._runner.services.delegate
+        devices = delegate.devices() if delegate else ()
+        return [d for d in devices if bool(d.driver) == is_gpu and d.provides.issuperset(needs)]
+
     def question(self, artifact: Artifact) -> dict[str, Any]:
         """The parts of its verification that are the same on any machine."""
         variant, kernel = artifact.variant, artifact.variant.kernel
@@ -86,13 +94,26 @@ class Planner:
         places: dict[str, Any] = {"binary": artifact.binary_path}
         means: dict[str, Any] = {"evidence": "device", "cpu": cpu_identity()}
         environment: Mapping[str, str] = {}
-        if variant.target.kind == "nvidia" and (gpu := self._gpu(needs)):
+        tools: Sequence[str] = ()
+        devices, is_nvidia = [HERE], variant.target.kind == "nvidia"
+        if offered := self._offered(needs, is_nvidia):
+            devices = sorted({each.identity for each in offered[: 1 if is_nvidia else None]})
+            if is_nvidia:
+                means |= {"cpu": None, "gpu": offered[0].model, "driver": offered[0].driver}
+                places["gpu"], environment = 0, ON_GPU
+            else:
+                means["cpu"] = " or ".join(devices)
+        elif is_nvidia and (gpu := self._gpu(needs)):
             means |= {"gpu": gpu["model"], "driver": gpu["driver"]}
             places["gpu"], environment = gpu["ordinal"], ON_GPU
         elif not cpu().provides.issuperset(needs):
+            if self._runner.services.delegate and variant.target.kind != "amd":
+                self._runner.observer.is_steady = False  # no stamp sees a worker join
             stand_in = backend.stand_in(variant, artifact.facts)
             if isinstance(stand_in, str):
                 return Verdict("compiled", note=stand_in)
+            if hosts := sorted({each.identity for each in self._offered((), False)}):
+                devices, tools, means["cpu"] = hosts, stand_in.tools, " or ".join(hosts)
             means |= {
                 "evidence": stand_in.evidence,
                 "stand-in": [stand_in.device, stand_in.settings],
@@ -108,4 +129,5 @@ class Planner:
             parts["calls"] = calls
         environment = {**environment, **thread_variables(parts)}
         function = f"{__package__}.trial:verify"
-        return Action(function, parts, places, (), environment, "verification", runs_kernels=True)
+        action = Action(function, parts, places, tools, environment, "verification", True)
+        return action._replace(folders=[os.path.dirname(artifact.binary_path)], devices=devices)

@@ -10,6 +10,7 @@ from ..errors import BuildError
 SOURCE = "<source>"
 CALL = "<call>"  # likewise for generated code that follows from the config
 COMPILE_LOG = "compile.log"
+HERE = "here"  # a device of the machine that runs the build
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -31,6 +32,12 @@ class Action(NamedTuple):
     runs_kernels: bool = False
     # For an action that is made of others: runs in the build's process, in place of `function`.
     conduct: "Callable[[Action, Subactions], Product] | None" = None
+    # For a cluster:
+    folders: Sequence[str] = ()  # under generated/, whose files it opens
+    devices: Sequence[
+        str
+    ] = ()  # the identities of those that may run it, or HERE; else any will do
+    is_timed: bool = False
 
 
 class Job(NamedTuple):

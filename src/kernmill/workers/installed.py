@@ -14,6 +14,7 @@ _LENT = [
     for folder in sys.path
     if os.path.basename(os.path.abspath(folder)) in ("site-packages", "dist-packages")
 ]
+PACKAGE_FOLDERS = list(dict.fromkeys([sysconfig.get_path("purelib"), *_LENT]))
 _FOLDERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),
     *site.getsitepackages(),

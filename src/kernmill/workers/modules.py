@@ -28,6 +28,7 @@ from .installed import is_installed
 _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
 _STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
 _active: "list[ProjectCode]" = []
+missed: set[str] = set()  # what any project code of this process has looked for in vain
 
 
 def _compile(text: str, path: str) -> CodeType:
@@ -127,10 +128,12 @@ class ProjectCode:
         return [self._relative(path) for path in self._probed if path not in self._written]
 
     def note_read(self, path: str) -> None:
-        self._read.setdefault(path, signature(path))
+        if self._read.setdefault(path, signature(path)) is None:
+            missed.add(self._relative(path))
 
     def note_probe(self, path: str) -> None:
-        self._probed.setdefault(path, os.path.exists(path))
+        if not self._probed.setdefault(path, os.path.exists(path)):
+            missed.add(self._relative(path))
 
     def note_open(self, path: str, writes: bool) -> None:
         """Data files count as inputs where they lie in the project."""

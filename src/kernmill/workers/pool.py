@@ -41,7 +41,9 @@ def describe_exit(status: int) -> str:
 
 
 class _Worker:
-    def __init__(self, root: str, scratch: str, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, root: str, scratch: str, inherited: Mapping[str, str], environment: Mapping[str, str]
+    ) -> None:
         self.actions = 0
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
         self._resources = stack = contextlib.ExitStack()
@@ -60,7 +62,7 @@ class _Worker:
                     os.path.join(scratch, os.path.basename(self._folder)),
                 ],
                 cwd=root,
-                env={**os.environ, **_ENVIRONMENT, "TMPDIR": self._folder, **environment},
+                env={**inherited, **_ENVIRONMENT, "TMPDIR": self._folder, **environment},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -113,7 +115,9 @@ class _Worker:
             raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
         if "error" in reply:
             kind = ProjectError if reply.get("project") else _Refusal
-            raise kind(reply["error"], self._output() + reply["log"])
+            error = kind(reply["error"], self._output() + reply["log"])
+            error.looked_at = reply.get("looked at", ())
+            raise error
         return Product(reply["facts"], files, reply["read"], reply["probed"])
 
     def kill(self) -> None:
@@ -135,9 +139,8 @@ class _Refusal(BuildError):
 class Pool:
     """Starts a worker for each thread that needs one, and keeps it between actions."""
 
-    def __init__(self, root: str, scratch: str) -> None:
-        self._root = root
-        self._scratch = scratch
+    def __init__(self, root: str, scratch: str, inherited: Mapping[str, str] = os.environ) -> None:
+        self._place = root, scratch, inherited
         self._idle: dict[tuple[tuple[str, str], ...], list[_Worker]] = {}
         self._busy: set[_Worker] = set()
         self._closed = False
@@ -148,7 +151,7 @@ class Pool:
             if self._closed:
                 raise BuildError("the build was interrupted")
             idle = self._idle.setdefault(tuple(action.environment.items()), [])
-            worker = idle.pop() if idle else _Worker(self._root, self._scratch, action.environment)
+            worker = idle.pop() if idle else _Worker(*self._place, action.environment)
             self._busy.add(worker)
         healthy, level, started = False, debug_level(), time.monotonic()
         if level >= 2 and "source" in action.places and not action.runs_kernels:

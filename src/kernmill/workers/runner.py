@@ -17,8 +17,9 @@ from ..store.files import digest, digest_json
 from ..store.local import Result, Store
 from ..store.observer import Observer
 from ..store.remote_address import remote_address
-from ..store.snapshot import Snapshot
-from .action import Action
+from ..store.snapshot import Snapshot, States
+from .action import HERE, Action, Product
+from .delegate import Delegate, Setting
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _ATTEMPTS = 3
 
 
 @functools.cache
-def _sources(package: ModuleType) -> list[str]:
+def package_sources(package: ModuleType) -> list[str]:
     if not hasattr(package, "__path__"):
         return [str(package.__file__)]
     top = package.__path__[0]
@@ -66,6 +67,8 @@ class Services:
         self.snapshot = Snapshot(root, self.store)
         self.pool = Pool(root, scratch)
         self.remote = _open_remote(self.store, warn)
+        self.delegate: Delegate | None = None
+        self.local_turns: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
         self.warn = warn
@@ -86,8 +89,14 @@ class Services:
                 self._in_flight.remove(key)
                 self._landed.notify_all()
 
+    def delegate_to(self, delegate: Delegate, at_once_here: int) -> None:
+        """The build then has more threads than this machine has cores."""
+        self.delegate, self.local_turns = delegate, threading.Semaphore(at_once_here)
+
     def close(self) -> None:
         self.pool.close()
+        if self.delegate:
+            self.delegate.close()
         if self.remote:
             self.remote.close()
 
@@ -106,6 +115,7 @@ class Runner:
         self.services = services
         self.observer = Observer(services.snapshot)
         self.questions: set[str] = set()  # the keys that `ask` has used
+        self._answers: dict[str, States] = {}  # what their results read, by the digest of that
         self._versions: dict[str, str] = {}
         self.include_code(kernmill_runtime)
         self.include_code(sys.modules["kernmill"])
@@ -114,7 +124,7 @@ class Runner:
         """Makes the code of the module's whole package a part of every key."""
         package = sys.modules[module.__name__.partition(".")[0]]
         if package.__name__ not in self._versions:
-            digests = [self.observer.digest(path) for path in _sources(package)]
+            digests = [self.observer.digest(path) for path in package_sources(package)]
             self._versions[package.__name__] = digest_json(digests)
 
     def key(self, action: Action) -> str:
@@ -138,12 +148,25 @@ class Runner:
         if self.services.remote:
             self.services.remote.publish(key, result, seconds)
 
+    def _setting(self, action: Action) -> Setting:
+        answers = (each for each in list(self._answers.values()) if each.keys() & action.tools)
+        toolchain = {path: state for each in answers for path, state in each.items()}
+        return Setting(dict(self._versions), dict(self.observer.watched.variables), toolchain)
+
+    def carry_out(self, action: Action, seconds: float) -> Product:
+        """Here or on a cluster, and without the store."""
+        services = self.services
+        if services.delegate and HERE not in action.devices:
+            return services.delegate.perform(action, seconds, self._setting(action))
+        with services.local_turns:
+            return services.pool.perform(action, seconds)
+
     def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
         """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
         services, observer = self.services, self.observer
         for _ in range(_ATTEMPTS):
             started = time.time_ns()
-            product = services.pool.perform(action, services.seconds)
+            product = self.carry_out(action, services.seconds)
             if not all(map(observer.is_unchanged, action.tools)):
                 break
             states = services.snapshot.states_since(started, product.read, product.probed)
@@ -163,4 +186,7 @@ class Runner:
         key = self.key(action)
         self.questions.add(key)
         with self.services.alone(key):
-            return self.look_up(key) or self.perform(action, key).result
+            result = self.look_up(key) or self.perform(action._replace(devices=[HERE]), key).result
+        if self.services.delegate and result.inputs:
+            self._answers[result.inputs] = self.services.snapshot.load_states(result.inputs) or {}
+        return result

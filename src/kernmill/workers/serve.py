@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import BuildError, ProjectError, describe_os_error
 from .action import Job
 from .keeper import keep
+from .modules import missed
 from .protocol import post_notice, receive, send
 
 
@@ -34,6 +35,7 @@ def _perform(
             "error": str(error),
             "log": error.log,
             "project": isinstance(error, ProjectError),
+            "looked at": sorted(missed),
         }, {}
     except OSError as error:
         return {"error": describe_os_error(error), "log": traceback.format_exc()}, {}

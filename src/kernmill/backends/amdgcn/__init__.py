@@ -88,6 +88,9 @@ class AmdgcnBackend(Backend):
             )
         return Calling([variant.target.name], list(dict.fromkeys(guards)), launches)
 
+    def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
+        return [self._toolchains.find(variant.target).label.partition(" (")[0]]
+
     def caveat(self, variant: Variant) -> str | None:
         return legacy.remark(decode(self.runner.observer.read(variant.implementation.source)))
 

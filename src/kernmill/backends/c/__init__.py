@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -145,6 +146,10 @@ class CBackend(Backend):
         }
         places = {"toolchain": toolchain, "flags": compiler.flags}
         return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
+
+    def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
+        used = (self._compiler(variant, each) for each in _languages(variant.implementation))
+        return [os.path.basename(each.facts["name"]) for each in used]
 
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand | None:
         if (language := language_of(variant.implementation.source)) == ASSEMBLY:

@@ -96,7 +96,8 @@ def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emul
         "variables": variables,
     }
     where = {"program": program, "root": root, "guest": built["guest"]}
-    stand_in = StandIn("emulated", f"{__package__}.qemu:Qemu", settings, {}, where)
+    tools = [program, os.path.join(root, "lib", _LOADER)]
+    stand_in = StandIn("emulated", f"{__package__}.qemu:Qemu", settings, {}, where, tools=tools)
     return Emulation(stand_in, f"qemu {built['version']} ({program})")
 
 

@@ -130,6 +130,9 @@ class CudaBackend(Backend):
         function = f"{__name__}.compiler:compile_module"
         return Action(function, parts, {"compilers": compilers}, programs)
 
+    def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
+        return [self._found[str(compiler)]["label"].partition(" (")[0]]
+
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand:
         """In nvcc's words, which editors know, whichever compiler is used."""
         implementation = variant.implementation

@@ -3,6 +3,7 @@
 import functools
 import glob
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ...errors import BuildError, MissingToolError
 from ...source import Language, Source
 from ...store.files import digest_json
 from ...targets import Target
+from ...text import decode
 from ...variants import Variant
 from ...workers.action import Action
 from ..amdgcn import EMULATED
@@ -112,6 +114,10 @@ class TritonBackend(Backend):
         function = f"{__name__}.compiler:compile_function"
         return Action(function, parts, {}, files, _COMPILING, activity="Triton")
 
+    def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
+        text = decode(self.runner.observer.read(self._installation[1][0]))
+        return [" ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])]
+
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
@@ -157,4 +163,6 @@ class TritonBackend(Backend):
             **{key: facts[key] for key in ("functions", "program", "uses_tf32")},
         }
         device = f"{__name__}.interpreter:Interpreter"
-        return StandIn("interpreted", device, settings, _INTERPRETING, note=lack)
+        return StandIn(
+            "interpreted", device, settings, _INTERPRETING, {}, lack, self._installation[1]
+        )

@@ -1,0 +1,73 @@
+"""What made a kernel's binaries, as its bundle tells it.
+
+Nothing here names this machine, or changes with an edit that compiles nothing.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import __version__
+from ..project import GENERATED
+from ..store.files import digest, digest_json
+from ..store.observer import Observer
+from ..store.snapshot import ABSENT, PRESENT
+from ..text import decode, encode
+from ..workers.installed import is_installed
+from .variant import VariantBuild
+
+
+def _is_the_projects(path: str, root: str) -> bool:
+    """A toolchain may lie in the project too, in its virtual environment."""
+    return not path.startswith(("/", f"{GENERATED}/")) and not is_installed(f"{root}/{path}")
+
+
+def _included(observer: Observer, variants: Sequence[VariantBuild]) -> Mapping[str, str]:
+    """The project's files that the compiler opened, whatever line ends they were saved with."""
+    snapshot = observer.snapshot
+    inputs = {each.compile.result.inputs for each in variants if each.compile.result}
+    read = {
+        os.path.normpath(path): path
+        for name in filter(None, inputs)
+        for path, state in (snapshot.load_states(name) or {}).items()
+        if state not in (ABSENT, PRESENT) and _is_the_projects(path, snapshot.root)
+    }
+    return {
+        name: digest(encode(decode(observer.read(path))))
+        for name, path in read.items()
+        if observer.exists(path)
+    }
+
+
+def _origin(observer: Observer, variants: Sequence[VariantBuild]) -> dict[str, Any]:
+    first, included = variants[0], _included(observer, variants)
+    implementation = first.variant.implementation
+    is_generated = first.backend.traits.writes_its_source or implementation.generated
+    named = () if is_generated else (*implementation.sources, *first.renderer.digests)
+    rendered = {text for each in variants for text in each.render.digests().values()}
+    by_compiler = {
+        each.compile.result.facts.get("compiler"): each for each in variants if each.compile.result
+    }
+    return {
+        "implementation": implementation.name,
+        "target": first.variant.target.name,
+        "kernmill": __version__,
+        "toolchains": sorted(
+            {
+                name
+                for compiler, each in by_compiler.items()
+                for name in each.backend.toolchains(each.variant, compiler)
+            }
+        ),
+        "sources": sorted({*included, *(path for path in named if not os.path.isabs(path))}),
+        "digest": digest_json([sorted(rendered), included]),
+    }
+
+
+def origins(observer: Observer, shipped: Sequence[VariantBuild]) -> list[dict[str, Any]]:
+    """One for each implementation and target."""
+    groups: dict[tuple[str, str], list[VariantBuild]] = {}
+    for each in shipped:
+        key = each.variant.implementation.name, each.variant.target.name
+        groups.setdefault(key, []).append(each)
+    return [_origin(observer, groups[key]) for key in sorted(groups)]

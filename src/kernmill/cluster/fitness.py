@@ -1,0 +1,79 @@
+"""What an action demands of a worker, and whether a worker meets it."""
+
+import functools
+import importlib
+import json
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+from ..machine import cpu_identity
+from ..store.files import digest, digest_json, read_or_none
+from ..store.snapshot import ABSENT, PRESENT
+from ..workers.action import Action
+from ..workers.delegate import Setting
+from ..workers.runner import package_sources
+from .paths import Paths, is_installed_path, shown
+
+_OF_REFERENCES = ("numpy", "ml_dtypes")
+
+
+@functools.cache
+def _version(name: str) -> str:
+    if name == "Python":
+        return platform.python_version()
+    import importlib.metadata
+
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "none"
+
+
+def _code(package: str) -> str | None:
+    try:
+        sources = package_sources(importlib.import_module(package))
+    except ImportError:
+        return None
+    return digest_json([digest(read_or_none(path) or b"") for path in sources])
+
+
+def demands_of(action: Action, setting: Setting, paths: Paths) -> dict[str, Any]:
+    files = {**dict.fromkeys(action.tools, ""), **setting.toolchain}
+    portable = {paths.portable(path): state for path, state in files.items()}
+    flags = [value for name, value in action.parts.items() if "flags" in name.lower()]
+    names = ("Python", *_OF_REFERENCES) if action.runs_kernels else ()
+    return {
+        "code": setting.code,
+        "versions": {name: _version(name) for name in names},
+        "files": {p: paths.state(p, s) for p, s in portable.items() if is_installed_path(p)},
+        "cpu": cpu_identity() if "native" in json.dumps(flags) else None,
+    }
+
+
+def difference(path: str, here: str, there: str) -> str:
+    """Completes "the worker ..."."""
+    if there == ABSENT:
+        return f"has no {shown(path)}"
+    return (
+        f"has {shown(path)}, unlike this machine"
+        if here == ABSENT
+        else f"has another {shown(path)}"
+    )
+
+
+def shortcoming(demands: Mapping[str, Any], paths: Paths) -> str | None:
+    """On a worker. Completes "the worker ..."."""
+    for package, wanted in demands["code"].items():
+        if _code(package) != wanted:
+            return f"has another version of {package}"
+    for name, wanted in demands["versions"].items():
+        if _version(name) != wanted:
+            return f"has {name} {_version(name)}, and not {wanted}"
+    # A program that differs says more than a file that lies beside it.
+    for path, wanted in sorted(demands["files"].items(), key=lambda f: f[1] in (ABSENT, PRESENT)):
+        if (found := paths.state(path, wanted)) != wanted:
+            return difference(path, wanted, found)
+    if demands["cpu"] not in (None, cpu_identity()):
+        return "has another CPU, which `native` in the flags would build for"
+    return None

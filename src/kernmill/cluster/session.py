@@ -1,0 +1,155 @@
+"""One build's dealings with a cluster.
+
+A worker reports the state of each file that an action read or looked for. Its product counts only
+if all of them are as they are here, so it is the product that this machine would have made.
+"""
+
+import collections
+import threading
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kernmill_runtime.debug import debug_level, log
+
+from ..errors import BuildError, ProjectError
+from ..machine import cores
+from ..store.files import entries
+from ..workers.action import Action, Product
+from ..workers.delegate import Setting
+from ..workers.runner import Services
+from .connection import Connection
+from .fitness import demands_of, difference
+from .messages import packed, unpacked
+from .parcel import Parcel, read_item
+from .paths import Paths, is_installed_path, respelled
+from .roster import Roster, Worker
+
+_DEATHS = 3  # of workers under one action, before it is taken for the cause
+_SENDINGS = 3  # of one file for one action, before it is taken to change without end
+_SENT_FIELDS = ("function", "parts", "environment", "activity", "runs_kernels")
+
+Reply = tuple[dict[str, Any], dict[str, bytes]]
+
+
+class Session:
+    def __init__(self, address: str, services: Services) -> None:
+        self._services, self._root, self._build = services, services.root, uuid.uuid4().hex
+        self._connection = Connection(address)
+        self.roster = Roster(self._connection, self._build, services.warn)
+        self._parcel, self._paths = Parcel(self._root), Paths(self._root)
+        self._second_opinions = threading.Semaphore(cores())
+
+    def _request(self, action: Action, seconds: float, setting: Setting) -> dict[str, Any]:
+        fields = {name: getattr(action, name) for name in _SENT_FIELDS}
+        fields |= {"environment": dict(action.environment)}
+        fields |= {"places": respelled(action.places, self._paths.portable)}
+        variables = sorted(setting.variables.items())
+        if action.runs_kernels:  # the worker's own variables lead to its devices
+            variables = [each for each in variables if each[0] == ("PYTHONPATH",)]
+        tools = [*map(self._paths.portable, action.tools)]
+        own = {"seconds": seconds, "variables": variables, "tools": tools}
+        return {"build": self._build, "action": fields, **own}
+
+    def _send(self, worker: Worker, action: Action, request: Mapping[str, Any]) -> Reply | None:
+        """None if the worker has died."""
+        start = worker.position
+        built = (
+            f"{each}/{name}" for each in action.folders for name in entries(f"{self._root}/{each}")
+        )
+        groups = {
+            "parcel": self._parcel.since(start),
+            "own": [read_item(self._root, p) for p in built],
+        }
+        listed = {group: [item[:2] for item in items] for group, items in groups.items()}
+        files = {f"{g} {n}": item.content for g in groups for n, item in enumerate(groups[g])}
+        sent = packed({**request, **listed, "start": start}, files)
+        received = self._connection.perform(
+            worker.address, worker.claim(action), sent, lambda: self.roster.is_there(worker)
+        )
+        if received is None:
+            return None
+        if isinstance(received, Exception):
+            return {"trouble": f"cannot run kernmill: {received!r}"}, {}
+        if debug_level():
+            sizes = f"{len(sent)} bytes out, {len(received)} back"
+            log(f"{action.activity} on {worker.address}: {sizes}")
+        reply, made = unpacked(received)
+        is_whole = "probed" in reply
+        worker.position = max(worker.position, start + len(groups["parcel"])) if is_whole else 0
+        return reply, made
+
+    def _differences(self, reply: Mapping[str, Any]) -> dict[str, str]:
+        seen = [
+            pair for group in ("tools", "read", "probed") for pair in reply.get(group, {}).items()
+        ]
+        states = ((path, self._paths.state(path, there), there) for path, there in seen)
+        return {
+            path: difference(path, here, there) for path, here, there in states if here != there
+        }
+
+    def _product(
+        self, worker: Worker, reply: Mapping[str, Any], files: Mapping[str, bytes]
+    ) -> Product:
+        if "error" in reply:
+            kind = ProjectError if reply["project"] else BuildError
+            raise kind(reply["error"], f"on the worker {worker.address}\n{reply['log']}")
+        read, probed = ([*map(self._paths.as_keyed, reply[group])] for group in ("read", "probed"))
+        return Product(reply["facts"], files, read, probed)
+
+    def _supply(self, paths: Iterable[str]) -> None:
+        portable = map(self._paths.portable, paths)
+        self._parcel.supply(self._paths.as_keyed(p) for p in portable if not is_installed_path(p))
+
+    def _second_opinion(self, action: Action, seconds: float, known: int) -> Product | None:
+        """A compiler that misses a file does not say which, but one that finds them all lists them.
+
+        None if the parcel has grown past `known` meanwhile, which may be what the worker lacked.
+        """
+        with self._second_opinions:
+            if len(self._parcel) > known:
+                return None
+            product = self._services.pool.perform(action, seconds)
+            self._supply([*product.read, *product.probed])
+        return product
+
+    def perform(self, action: Action, seconds: float, setting: Setting) -> Product:
+        demands = demands_of(action, setting, self._paths)
+        request = self._request(action, seconds, setting)
+        self._supply(path for path in action.tools if path not in self._parcel)
+        refused: dict[Worker, str] = {}
+        deaths, sendings = 0, collections.Counter[str]()
+        while deaths < _DEATHS:
+            with self.roster.engage(action, demands, refused) as worker:
+                known = len(self._parcel)
+                answer = self._send(worker, action, request)
+            if answer is None:
+                deaths += 1
+                self.roster.doubt()
+                continue
+            reply, files = answer
+            differences = self._differences(reply)
+            is_unexplained = "error" in reply or (differences and "failure" in reply["facts"])
+            if "trouble" in reply:
+                worker.trouble = reply["trouble"]
+            elif lacks := [text for path, text in differences.items() if is_installed_path(path)]:
+                refused[worker] = lacks[0]
+            elif is_unexplained and not action.runs_kernels:
+                if (product := self._second_opinion(action, seconds, known)) is None:
+                    continue
+                if len(self._parcel) == known and "failure" not in product.facts:
+                    cause = reply.get("error", "").partition("\n")[0]
+                    self._services.warn(f"done here, since it failed on {worker.address}: {cause}")
+                return product
+            elif differences:
+                sendings.update(differences.keys())
+                if restless := [path for path in differences if sendings[path] > _SENDINGS]:
+                    raise ProjectError(f"{restless[0]} keeps changing while it is sent to a worker")
+                self._supply(differences)
+            elif "has forgotten" not in reply:
+                return self._product(worker, reply, files)
+        cause = "perhaps for lack of memory"
+        raise ProjectError(f"{_DEATHS} workers died during {action.activity}, {cause}")
+
+    def close(self) -> None:
+        self._connection.close([worker.address for worker in self.roster.present()], self._build)
