@@ -13,6 +13,7 @@ import pytest
 import servers
 from kernmill.store.local import Result
 from kernmill.store.remote import _decode, _encode, _Entry
+from kernmill.store.remote_address import remote_address
 from servers import SECRET, USER
 from support import DOUBLE_C, Project, tree
 
@@ -80,6 +81,37 @@ def test_what_was_built_before_is_uploaded_but_not_when_read_only(machine, tmp_p
     assert not (tmp_path / "shared").exists()
     assert first.work(env=url) == NOTHING
     assert machine(tmp_path / "shared", KERNMILL_REMOTE_READ_ONLY="true").work() == NOTHING
+
+
+def test_uploads_that_failed_are_made_by_the_next_build(machine, tmp_path):
+    (shared := tmp_path / "shared").touch()
+    (first := machine(shared)).run()
+    shared.unlink()
+    assert (first.work(), machine(shared).work()) == (NOTHING, NOTHING)
+    (fresh := machine(shared)).run("forget", "compile")
+    assert fresh.work()[0] == 4
+
+
+@pytest.mark.parametrize(
+    ("url", "credentials", "place"),
+    [
+        ("https://host:80/team@v2", "", "host:80/team@v2"),
+        ("https://u:p@w@host/cache@v2", "u:p@w", "host/cache@v2"),
+        ("https://u:p/w@host/cache@v2", "u:p/w", "host/cache@v2"),
+        ("http://[::1]:80/a@b", "", "[::1]:80/a@b"),
+        ("s3://bucket/job@2", "", "bucket/job@2"),
+        ("s3://key:12/34@bucket/job@2", "key:12/34", "bucket/job@2"),
+    ],
+)
+def test_an_at_sign_ends_credentials_only_before_the_path(monkeypatch, url, credentials, place):
+    monkeypatch.setenv("KERNMILL_REMOTE_CACHE", url)
+    assert (remote_address().credentials, remote_address().place) == (credentials, place)
+
+
+@pytest.mark.parametrize("url", ["s3:/bucket/x", "user:secret@127.0.0.1:9/cache"])
+def test_a_mistyped_url_is_no_folder(machine, url):
+    output = machine(url).fail()
+    assert "starts like s3://" in output and "secret" not in output
 
 
 def test_the_objects_of_several_sources_are_shared(machine, tmp_path):

@@ -1,9 +1,11 @@
 """Wheels, merged bundles, archives and URLs."""
 
+import gc
 import hashlib
 import importlib.util
 import io
 import json
+import lzma
 import os
 import pty
 import shutil
@@ -153,7 +155,7 @@ def test_merged_jobs_dispatch_as_one_build(jobs, project, tmp_path, capsys, monk
     run_merge([high, low, "-o", archive := str(tmp_path / "merged.zip")])
     digest = capsys.readouterr().out.split()[-1]
     assert kernmill_runtime.load(archive, sha256=digest).double(ONES)[0] == 2
-    assert tree(tmp_path / "cache/bundles" / digest) == tree(tmp_path / "merged")
+    assert tree(tmp_path / "cache/bundles" / digest).items() > tree(tmp_path / "merged").items()
     run_merge([low, "-o", str(tmp_path / "merged")])
     assert tree(tmp_path / "merged").keys() == tree(low).keys()
     with pytest.raises(BuildError, match="neither empty nor a bundle"):
@@ -189,6 +191,41 @@ def test_a_clash_is_an_error(jobs, project, tmp_path, path, old, new, cause):
 
 @needs_x86
 @needs_linux
+@needs_x86
+def test_merging_harms_neither_other_files_nor_an_application(jobs, project, tmp_path):
+    first = jobs("first")
+    notes = project.write("out.zip/notes", "mine")
+    for output, cause in ((notes.parent, "is a folder"), (notes, "neither"), ("k.tar.gz", ".zip")):
+        with pytest.raises(BuildError, match=cause):
+            run_merge([first, "-o", str(output)])
+    assert notes.read_text() == "mine"
+    running = kernmill_runtime.load(first)
+    project.edit(
+        "kernels/double/loop.c.j2", "{{ sig", "__attribute__((used)) int more = 1;\n{{ sig"
+    )
+    run_merge([second := jobs("second"), "-o", first])
+    assert running.double(ONES)[0] == 2
+    del running
+    gc.collect()
+    run_merge([second, "-o", first])
+    assert tree(first).keys() == tree(second).keys()
+
+
+@needs_linux
+@needs_x86
+def test_glibcs_vector_library_is_left_to_the_system(project):
+    text = "#include <math.h>\n" + DOUBLE_C.replace("2 * x[i]", "sinf(x[i])")
+    top = "tolerance: {atol: 1.0e-3, rtol: 1.0e-3}\ndata: {x: {range: [-3, 3]}}"
+    project.kernel(
+        text=text, top=top, keys="flags: -ffast-math", wanted="__import__('numpy').sin(x)"
+    )
+    project.run("wheel", "version=2.0")
+    if b"libmvec" not in next((project / "generated/bundle/double").iterdir()).read_bytes():
+        pytest.skip("this compiler does not call libmvec")
+    (wheel,) = (project / "generated/dist").glob("project-2.0-*manylinux*")
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "mvec" in name]
+
+
 def test_a_bundle_says_what_made_it(project, tmp_path):
     project.kernel(text='#include "factor.h"\n' + DOUBLE_C, keys="tunables: {unused: [1, 2]}")
     header = project.write("kernels/double/factor.h", "#define FACTOR 2\n")
@@ -253,6 +290,17 @@ def test_a_url_is_fetched_once_and_checked(archive, tmp_path):
     assert len(requests) == 3 and sources.cache_folder() == layout.cache_folder()
 
 
+def test_credentials_go_in_a_header_and_a_cleaned_cache_is_refilled(archive, tmp_path):
+    (path, digest), requests = archive, []
+    path.rename(path.with_name("k@1.tar.gz"))
+    with servers.web(tmp_path, requests.append) as host:
+        for _ in range(2):
+            lib = kernmill_runtime.load(f"http://u:p%40w@{host}/k@1.tar.gz", sha256=digest)
+            assert lib.double(ONES)[0] == 2
+            next((tmp_path / "cache").rglob("*.so")).unlink()
+    assert [each.headers["Authorization"] for each in requests] == ["Basic dTpwQHc="] * 2
+
+
 def test_archives_that_are_amiss(archive, tmp_path):
     path, _ = archive
     with tarfile.open(path) as sound, tarfile.open(odd := tmp_path / "odd.tar", "w") as tar:
@@ -264,6 +312,10 @@ def test_archives_that_are_amiss(archive, tmp_path):
     assert not list(tmp_path.rglob("escaped"))
     zipfile.ZipFile(tmp_path / "empty.zip", "w").close()
     (tmp_path / "cut.tar.gz").write_bytes(path.read_bytes()[:-200])
-    for name, cause in (("empty.zip", "holds no bundle"), ("cut.tar.gz", "no whole zip or tar")):
+    packed = bytearray(lzma.compress(odd.read_bytes()))
+    packed[len(packed) // 2] ^= 1
+    (tmp_path / "flipped.tar.xz").write_bytes(packed)
+    causes = dict.fromkeys(["cut.tar.gz", "flipped.tar.xz"], "no whole zip or tar")
+    for name, cause in {"empty.zip": "holds no bundle", **causes}.items():
         with pytest.raises(BundleError, match=cause):
             kernmill_runtime.load(tmp_path / name)

@@ -1,5 +1,6 @@
 """Bundles that are an archive, here or at a URL. Each is unpacked once, into the cache."""
 
+import base64
 import contextlib
 import functools
 import hashlib
@@ -14,7 +15,6 @@ import tempfile
 import urllib.parse
 import urllib.request
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -22,6 +22,8 @@ from .errors import ArgumentValueError, BundleError
 
 MAX_BYTES = 16 << 30  # unpacked
 _MANIFEST = "manifest.json"
+_LISTING = ".files"  # of all that was unpacked, since a cache's cleaner may take any
+_CREDENTIALS = r"(?<=://)([^/?]*|[^/:?\[]*:(?!\d+/)[^@]*)@"  # a password may hold a slash
 _SECONDS = 30  # of silence
 _CHUNK, _BAR = 1 << 18, 30
 Member = tuple[str, int, Callable[[], Any]]  # its name and size, and what opens it
@@ -37,7 +39,7 @@ def cache_folder() -> str:
 
 def _shown(url: str) -> str:
     """Without the credentials or the token that it may have."""
-    return re.sub(r"(?<=://).*@", "", re.split(r"[?#]", url)[0])
+    return re.sub(_CREDENTIALS, "", re.split(r"[?#]", url)[0])
 
 
 def _progress(name: str, done: int, total: int) -> None:
@@ -47,10 +49,19 @@ def _progress(name: str, done: int, total: int) -> None:
         sys.stderr.flush()
 
 
+def _request(url: str) -> urllib.request.Request:
+    """urllib would take credentials for a part of the host's name."""
+    request = urllib.request.Request(re.sub(_CREDENTIALS, "", url))
+    if found := re.search(_CREDENTIALS, url):
+        token = base64.b64encode(urllib.parse.unquote_to_bytes(found[1])).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    return request
+
+
 def _download(url: str, into: IO[bytes]) -> None:
     name = posixpath.basename(_shown(url))
     try:
-        with urllib.request.urlopen(url, timeout=_SECONDS) as response:
+        with urllib.request.urlopen(_request(url), timeout=_SECONDS) as response:
             total = int(response.headers.get("Content-Length") or 0)
             while into.tell() <= MAX_BYTES and (chunk := response.read(_CHUNK)):
                 into.write(chunk)
@@ -98,7 +109,9 @@ def _unpack(file: IO[bytes], name: str, folder: str) -> None:
                     os.makedirs(os.path.dirname(f"{folder}/{inside}"), exist_ok=True)
                     with open(f"{folder}/{inside}", "wb") as out:
                         shutil.copyfileobj(opened(), out)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+    except (BundleError, OSError):
+        raise
+    except Exception:  # each decompressor has errors of its own, and a Python may lack any of them
         advice = "load takes the folder that a build writes, generated/bundle, or an archive of it"
         raise BundleError(f"{name} is no whole zip or tar archive; {advice}") from None
 
@@ -111,16 +124,28 @@ def _digest(file: Any, name: str, wanted: str | None) -> str:
     return found
 
 
+def _is_whole(folder: str) -> bool:
+    try:
+        with open(f"{folder}/{_LISTING}", "rb") as file:
+            names = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return False
+    return all(os.path.isfile(f"{folder}/{name}") for name in names)
+
+
 def _keep(file: IO[bytes], name: str, folder: str) -> None:
     """It appears by rename, so processes may race for it."""
     os.makedirs(shelf := os.path.dirname(folder), exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=shelf) as scratch:
-        _unpack(file, name, f"{scratch}/bundle")
-        if not os.path.isfile(f"{folder}/{_MANIFEST}"):
+        _unpack(file, name, fresh := f"{scratch}/bundle")
+        paths = [f"{inner}/{each}" for inner, _, names in os.walk(fresh) for each in names]
+        with open(f"{fresh}/{_LISTING}", "wb") as listing:
+            listing.write(os.fsencode("\0".join(os.path.relpath(each, fresh) for each in paths)))
+        if not _is_whole(folder):
             with contextlib.suppress(OSError):  # what a cleaner has left of it
                 os.rename(folder, f"{scratch}/damaged")
             with contextlib.suppress(OSError):  # another process was first
-                os.rename(f"{scratch}/bundle", folder)
+                os.rename(fresh, folder)
 
 
 def bundle_folder(source: str, sha256: str | None) -> str:
@@ -137,14 +162,14 @@ def bundle_folder(source: str, sha256: str | None) -> str:
             raise ArgumentValueError(f"sha256 is that of an archive, and {source} is a folder")
         return source
     name, shelf = _shown(source) if is_url else source, f"{cache_folder()}/bundles"
-    if is_url and os.path.isfile(f"{shelf}/{sha256}/{_MANIFEST}"):
+    if is_url and _is_whole(f"{shelf}/{sha256}"):
         return f"{shelf}/{sha256}"
     try:
         with tempfile.TemporaryFile() if is_url else open(source, "rb") as file:
             if is_url:
                 _download(source, file)
             folder = f"{shelf}/{_digest(file, name, sha256)}"
-            if not os.path.isfile(f"{folder}/{_MANIFEST}"):
+            if not _is_whole(folder):
                 _keep(file, name, folder)
     except OSError as error:
         raise BundleError(f"cannot unpack {name} into {shelf}: {error}") from None

@@ -324,3 +324,11 @@ class Build:
 
     def close(self) -> None:
         self._cleanups.close()
+        if (
+            self.is_writable
+            and self._services
+            and (remote := self._services.remote)
+            and remote.owed
+        ):
+            for name in self.loaded:  # so that the next build looks at their results again
+                self._outputs.remove(project.kernel_stamp(name))

@@ -38,6 +38,18 @@ def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
     return binaries
 
 
+def is_in_use(folder: str) -> bool:
+    """Whether an application may still hold an earlier manifest."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
 class Bundle:
     def __init__(self, root: str, stamps: Stamps, fragments: Mapping[str, Fragment]) -> None:
         self._root = root
@@ -78,17 +90,6 @@ class Bundle:
             f"{path} does not belong in the bundle" for path in self._strays(binaries)
         ]
 
-    def _is_in_use(self) -> bool:
-        """Whether an application may still hold an earlier manifest."""
-        descriptor = os.open(self._outputs.full(BUNDLE), os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        finally:
-            os.close(descriptor)
-        return False
-
     def _retire(self, path: str) -> None:
         full = self._outputs.full(path)
         if os.path.isdir(full):
@@ -119,7 +120,7 @@ class Bundle:
         shelves = {kernel: Outputs(self._root) for kernel in binaries}
         copied = [self._copy(kernel, binaries[kernel], shelves[kernel]) for kernel in binaries]
         replaced = outputs.ensure(MANIFEST, self._manifest())
-        strays, in_use = self._strays(binaries), self._is_in_use()
+        strays, in_use = self._strays(binaries), is_in_use(outputs.full(BUNDLE))
         for path in strays:
             if in_use:
                 self._retire(path)

@@ -12,6 +12,7 @@ from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.library import MANIFEST
 from kernmill_runtime.manifest import FORMAT, parse_entry, read_manifest
 from kernmill_runtime.sources import bundle_folder
+from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
 from .bundle import FILE_KINDS
@@ -50,10 +51,17 @@ class Contents(NamedTuple):
 
 def read_contents(source: str) -> Contents:
     """Of a folder or an archive. Each binary is checked against its digest."""
+    if "://" not in source and not os.path.exists(source):
+        raise BuildError(f"{source} does not exist")
     try:
         folder = Folder(bundle_folder(source, None))
         entries = read_manifest(os.path.join(folder.path, MANIFEST))
         contents = Contents({name: parse_entry(entry) for name, entry in entries.items()}, {})
+        for binary in (variant["binary"] for variant in contents.variants):
+            if binary["evidence"] not in EVIDENCE:
+                raise ValueError(f"{binary['evidence']} is no evidence")
+            if "as_built" in binary:
+                raise BuildError(f"{source} is a wheel's bundle, which needs the wheel's libraries")
         for file in (each for variant in contents.variants for each in files_of(variant)):
             binary = BinaryFile(folder, file["path"], file["sha256"])
             contents.binaries[file["path"]] = binary.load(None, lambda path, content: content)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from ..errors import BuildError
 from ..store.files import digest, digest_json, entries, write_atomically
 from ..targets import find_target
 from ..text import count
+from .bundle import DIGEST_IN_NAME, is_in_use
 from .contents import Contents, Entry, read_contents, zipped
 
+_BINARY = re.compile(rf".+\.[0-9a-f]{{{DIGEST_IN_NAME}}}\.([\w.]+\.)?(so|dylib|cubin|ptx|hsaco)")
 _OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
 _OF_A_TABLE = ("device", "types", "options")
 
@@ -86,13 +89,28 @@ def merge(sources: Sequence[str]) -> Contents:
 
 def _write_folder(folder: str, contents: Contents) -> None:
     """The manifest comes last, so a bundle that was there stays whole until then."""
-    if entries(folder) and not os.path.isfile(f"{folder}/{MANIFEST}"):
+    is_free = not os.path.lexists(folder) or (os.path.isdir(folder) and not entries(folder))
+    if not is_free and not os.path.isfile(f"{folder}/{MANIFEST}"):
         raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
-    outdated = read_contents(folder).binaries.keys() if entries(folder) else set()
+    if not is_free:
+        read_contents(folder)  # any tool may have a manifest.json
     for path, content in (files := contents.files()).items():
         write_atomically(f"{folder}/{path}", content, folder, hidden=True)
-    for path in outdated - files.keys():
-        os.unlink(f"{folder}/{path}")
+    if not is_in_use(folder):  # else they are left for a later merge
+        present = (
+            f"{top}/{name}" for top in entries(folder) for name in entries(f"{folder}/{top}")
+        )
+        for path in filter(_BINARY.fullmatch, set(present) - files.keys()):
+            os.unlink(f"{folder}/{path}")
+
+
+def _write_zip(path: str, contents: Contents) -> str:
+    """Returns its digest."""
+    if os.path.isdir(path):
+        raise BuildError(f"{path} is a folder, so nothing was written")
+    archive, full = zipped(dict(sorted(contents.files().items()))), os.path.abspath(path)
+    write_atomically(full, archive, os.path.dirname(full), hidden=True)
+    return digest(archive)
 
 
 def run_merge(arguments: Sequence[str]) -> None:
@@ -100,13 +118,11 @@ def run_merge(arguments: Sequence[str]) -> None:
     parser.add_argument("bundles", nargs="+", metavar="BUNDLE", help="a folder or an archive")
     parser.add_argument("-o", "--output", required=True, help="a folder, or a file ending in .zip")
     options = parser.parse_args(arguments)
-    if not (output := options.output):
+    if not (output := options.output) or re.search(r"\.(tar|tgz|gz|bz2|xz|zst|whl)$", output):
         raise BuildError("-o names a folder, or a file ending in .zip")
     contents, remark = merge(options.bundles), ""
-    if output.endswith(".zip"):
-        archive = zipped(dict(sorted(contents.files().items())))
-        write_atomically(output, archive, os.path.dirname(os.path.abspath(output)), hidden=True)
-        remark = f", whose SHA-256 is {digest(archive)}"
+    if output.lower().endswith(".zip"):
+        remark = f", whose SHA-256 is {_write_zip(output, contents)}"
     else:
         _write_folder(output, contents)
     variants = count(len(list(contents.variants)), "variant")

@@ -168,7 +168,7 @@ class Errands:
     def _write_wheel(self) -> None:
         from ..ship.wheel import write_wheel
 
-        _say(write_wheel(self._build.root, get_var("name"), get_var("bundle")))
+        _say(write_wheel(self._build.root, *map(get_var, ("name", "version", "bundle"))))
 
     def _wheel_tasks(self) -> list[Task]:
         purpose = f"build, and write a wheel that needs NumPy alone to {DIST}"

@@ -128,7 +128,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         is_writable = words != [GC] and (is_run or cmd.name in _COMMANDS_THAT_WRITE)
         if is_writable:
             cleanups.callback(lock_project(root, warn))
-            if is_run:
+            if is_run or isinstance(cmd, Forget):
                 os.makedirs(GENERATED, exist_ok=True)
         for misspelt, setting in _MISSPELLINGS.items():
             if get_var(misspelt) is not None and not self._is_replay:

@@ -60,11 +60,12 @@ def _with_records(files: Mapping[str, bytes], about: Metadata, tag: str) -> dict
     return whole | {f"{folder}/RECORD": "".join([*rows, f"{folder}/RECORD,,\n"]).encode()}
 
 
-def write_wheel(root: str, name: str | None, source: str | None) -> str:
+def write_wheel(root: str, name: str | None, version: str | None, source: str | None) -> str:
     """Of the project's bundle, or of another. Returns what to say of it."""
     if sys.platform != "linux":
         raise BuildError("wheels are written only on Linux")
-    about, contents = read_metadata(root, name), read_contents(source or f"{root}/{BUNDLE}")
+    about = read_metadata(root, name, version)
+    contents = read_contents(source or f"{root}/{BUNDLE}")
     if not contents.kernels:
         raise BuildError("the bundle has no kernel to put into a wheel")
     dropped, runtime = _for_this_platform(contents), _runtime()

@@ -15,7 +15,7 @@ from .needs import needs_of
 
 # Those that manylinux promises, and a GPU's driver, which must be the machine's own.
 _LEFT_TO_THE_SYSTEM = re.compile(
-    r"(lib(c|m|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|atomic|z|cuda|amdhip64)|ld-linux.*)\.so.*"
+    r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|atomic|z|cuda|amdhip64)|ld-linux.*)\.so.*"
 )
 
 

@@ -14,7 +14,7 @@ from ...text import decode
 _VERSION = re.compile(
     r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z\d.]+)?", re.ASCII
 )
-_TAKEN = ("kernmill", "kernmill_runtime", "numpy", *sys.stdlib_module_names)
+_TAKEN = ("kernmill", "kernmill_runtime", "numpy", "test", *sys.stdlib_module_names)
 
 
 class Metadata(NamedTuple):
@@ -33,10 +33,12 @@ class Metadata(NamedTuple):
         return "".join(f"{key}: {value}\n" for key, value in fields.items())
 
 
-def read_metadata(root: str, name: str | None) -> Metadata:
+def read_metadata(root: str, name: str | None, version: str | None) -> Metadata:
     table = tomllib.loads(decode(read_or_none(f"{root}/pyproject.toml") or b"")).get("project", {})
     name = str(name or table.get("name") or re.sub(r"\s+", "-", os.path.basename(root)))
-    version = str(table.get("version", "0.1.0")).strip().lower().removeprefix("v")
+    if not version and "version" in table.get("dynamic", ()):
+        raise BuildError("pyproject.toml has a dynamic version, so run `wheel version=1.2.0`")
+    version = str(version or table.get("version", "0.1.0")).strip().lower().removeprefix("v")
     about = Metadata(name, version, " ".join(str(table.get("description", "")).split()))
     is_plain = re.fullmatch(r"[A-Za-z]([\w.-]*[A-Za-z0-9])?", name, re.ASCII)
     if not is_plain or keyword.iskeyword(about.package) or about.package in _TAKEN:
@@ -45,5 +47,5 @@ def read_metadata(root: str, name: str | None) -> Metadata:
             "change [project] name in pyproject.toml, or run `wheel name=NAME`"
         )
     if not _VERSION.fullmatch(version):
-        raise BuildError(f"pyproject.toml: write the version as 1.2.0 or 1.2.0rc1, not {version}")
+        raise BuildError(f"write the version as 1.2.0 or 1.2.0rc1, not {version}")
     return about

@@ -34,7 +34,7 @@ def __getattr__(name):
 
 
 def __dir__():
-    return sorted({{*globals(), *__all__}})
+    return [*{{*globals(), *__all__}}]
 """
 _STUB = f"""\
 # Written by kernmill.
@@ -50,7 +50,8 @@ __version__: str
 runtime = _runtime
 library: _runtime.Library
 """
-_OWN = ("library", "runtime", "KernmillError")
+# The package's own names, and those that its stubs use.
+_OWN = ("library", "runtime", "KernmillError", "bool", "float", "int", "str", "tuple")
 
 
 def _scalar_type(argument: Argument, kernel: Entry) -> str:

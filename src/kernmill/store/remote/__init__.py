@@ -17,7 +17,7 @@ from .transfers import AHEAD, NEEDED, UPLOAD, GaveUpError, Transfers
 
 LAYOUT = "v1"
 _RESULTS_PER_KEY = 8
-_LEAST_SAVED = 0.1  # seconds, for a result whose own time is not known
+_USUAL_SECONDS = 0.03  # for a result whose own time is not known
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _FILE_NAME = re.compile(r"\w[\w.+-]*")
 
@@ -69,6 +69,7 @@ class Remote:
         self._lock = threading.RLock()
         self._started: dict[tuple[str, str], Future[Any]] = {}
         self._sent: set[str] = set()
+        self.owed: set[str] = set()  # the marks of uploads that have not ended
         self._opening = threading.Lock()
         self._opened: Shelf | None = None
 
@@ -132,7 +133,7 @@ class Remote:
                 if self._have(result.inputs) and holds(result.inputs) and self._have(*entry.blobs):
                     self._store.remember(key, result)
                     self._store.mark(self._mark(key, result))
-                    self._transfers.credit(entry.seconds / (os.cpu_count() or 1))
+                    self._transfers.credit(entry.seconds / ((os.cpu_count() or 1) + 1))
                     return result
         except GaveUpError:
             pass
@@ -153,7 +154,8 @@ class Remote:
             each for each in self._read_entries(key) if each.result.inputs != entry.result.inputs
         )
         self._shelf.write(_path("actions", key), _encode(key, [entry, *others][:_RESULTS_PER_KEY]))
-        self._store.mark(self._mark(key, entry.result))
+        self._store.mark(mark := self._mark(key, entry.result))
+        self.owed.discard(mark)
 
     def _try_upload(self, key: str, entry: _Entry) -> None:
         """A cache that takes nothing may still have much to give."""
@@ -169,7 +171,8 @@ class Remote:
         if not self._is_writable or not result.inputs or "failure" in result.facts:
             return
         if seconds is not None or not self._store.is_marked(self._mark(key, result)):
-            entry = _Entry(result, round(max(seconds or 0, _LEAST_SAVED), 2))
+            entry = _Entry(result, round(seconds or _USUAL_SECONDS, 3))
+            self.owed.add(self._mark(key, result))
             self._transfers.start(Future(), functools.partial(self._try_upload, key, entry), UPLOAD)
 
     def close(self) -> None:

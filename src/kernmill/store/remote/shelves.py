@@ -42,6 +42,7 @@ def _options(address: Address) -> dict[str, Any]:
     if address.scheme in ("s3", "s3a"):
         limits = {"connect_timeout": _SECONDS, "read_timeout": _SECONDS}
         options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
+        options["max_concurrency"] = 1  # or each read first asks for the file's size
         options |= {"key": user, "secret": password} if address.credentials else {}
         options |= {"anon": options["anon"].lower() in ("1", "true")} if "anon" in options else {}
     elif address.credentials:
@@ -70,7 +71,11 @@ class _Fsspec:
 
 
 def open_shelf(address: Address) -> Shelf:
-    return _Folder(address.place) if address.scheme == "file" else _Fsspec(address)
+    if address.scheme != "file":
+        return _Fsspec(address)
+    if not address.is_writable:
+        os.stat(address.place)
+    return _Folder(address.place)
 
 
 def trouble_of(error: Exception) -> str:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 NEEDED, AHEAD, UPLOAD = range(3)  # the most urgent first
-PATIENCE = 7.0  # seconds of waiting, beyond those that the cache has saved
+PATIENCE = 6.0  # seconds of waiting, beyond those that the cache has saved
 _THREADS = 16
 
 
