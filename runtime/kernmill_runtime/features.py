@@ -15,7 +15,7 @@ X86_LEVELS = {
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 # (leaf, subleaf, register) of CPUID -> each feature's bit there
-_CPUID = {
+CPUID = {
     (1, 0, _ECX): {
         "sse3": 0, "pclmul": 1, "ssse3": 9, "fma": 12, "sse4.1": 19, "sse4.2": 20, "movbe": 22,
         "popcnt": 23, "aes": 25, "avx": 28, "f16c": 29,
@@ -32,7 +32,7 @@ _CPUID = {
     (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5},
     (0x80000001, 0, _ECX): {"lzcnt": 5, "sse4a": 6, "fma4": 16},
 }  # fmt: skip
-X86_FEATURES = tuple(name for bits in _CPUID.values() for name in bits)
+X86_FEATURES = tuple(name for bits in CPUID.values() for name in bits)
 
 # The registers that the system must save, as bits of XCR0, for features that start like this.
 _SAVED_STATE = {
@@ -66,20 +66,23 @@ def features_by_linux() -> set[str]:
     return {name for name in X86_FEATURES if spelt[name] in flags}
 
 
+def saved_state_for(feature: str) -> int:
+    return max(
+        (bits for starts, bits in _SAVED_STATE.items() if feature.startswith(starts)), default=0
+    )
+
+
 def features_by_cpuid() -> set[str]:
     """Unlike Linux's list, this is also right under an emulator, and on other systems."""
-    leaves = {key: extension.cpuid(*key) for key in {key[:2] for key in _CPUID}}
+    leaves = {key: extension.cpuid(*key) for key in {key[:2] for key in CPUID}}
     found = {
         name
-        for (leaf, subleaf, register), bits in _CPUID.items()
+        for (leaf, subleaf, register), bits in CPUID.items()
         for name, bit in bits.items()
         if leaves[leaf, subleaf][register] >> bit & 1
     }
     saved = extension.saved_state()
-    for prefixes, needed in _SAVED_STATE.items():
-        if saved & needed != needed:
-            found = {name for name in found if not name.startswith(prefixes)}
-    return found
+    return {name for name in found if not saved_state_for(name) & ~saved}
 
 
 def provided() -> list[str]:

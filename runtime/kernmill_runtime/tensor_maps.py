@@ -17,7 +17,7 @@ _TYPES = {
     "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9,
 }  # fmt: skip
 _UINT8, _UINT16 = 0, 1
-_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _PROMOTING_128_BYTES = 2
 # Drivers up to CUDA 13.1 set a bit that small tensors must not have. Triton clears it too.
 _LAST_FAULTY_DRIVER = 13010
@@ -60,6 +60,10 @@ def _for_all_axes(numbers: Sequence[int]) -> tuple[int, ...]:
     return (*numbers, *[0] * MAX_RANK)[:MAX_RANK]
 
 
+def element_type(dtype: str) -> int:
+    return _TYPES.get(dtype, _UINT16 if DTYPES[dtype].size == 2 else _UINT8)
+
+
 def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
     size, sizes = DTYPES[descriptor.dtype].size, descriptor.shape[::-1]
     strides = [size * math.prod(sizes[:axis]) for axis in range(1, len(sizes))]
@@ -68,9 +72,9 @@ def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
     height, width, down, across, above, beside = descriptor.windows or (1, 1, 1, 1, 0, 0)
     return TensorMap(
         descriptor.position,
-        _TYPES.get(descriptor.dtype, _UINT16 if size == 2 else _UINT8),
+        element_type(descriptor.dtype),
         len(sizes),
-        _SWIZZLES[descriptor.swizzle],
+        SWIZZLES[descriptor.swizzle],
         _FAULTY_BIT * is_faulty,
         _for_all_axes(sizes),
         _for_all_axes(strides),

@@ -25,6 +25,7 @@ kernmill builds compute kernels ahead of time.
   kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
   kernmill report               build, and write generated/report.html
   kernmill wheel                build, and write a wheel that needs NumPy alone to generated/dist
+  kernmill clib                 build, and write a C library with its header to generated/clib
   kernmill merge A B -o OUT     make one bundle of several; OUT may end in .zip
   kernmill misa FILE [-d DIR]   build one of MISA's configs into a folder; -s, -output, --help
   kernmill conv -n 8 -c 64 ...  check generated convolutions, with MIOpenDriver's command line;

@@ -12,7 +12,7 @@ from ..store.outputs import Outputs
 _SHARED = (
     project.BUNDLE, RETIRED, project.REPORT, project.JUNIT, project.SCRATCH, project.BUNDLE_STAMP,
     project.REPORT_STAMP, project.REPORT_PAGE, project.BENCH_RESULTS, project.KIT,
-    project.COMPILE_COMMANDS, project.DIST,
+    project.COMPILE_COMMANDS, project.DIST, project.CLIB,
 )  # fmt: skip
 
 

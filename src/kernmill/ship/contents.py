@@ -3,11 +3,13 @@
 import io
 import json
 import os
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kernmill_runtime.binaries import BinaryFile, Folder
+from kernmill_runtime.cpu import cpu
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.library import MANIFEST
 from kernmill_runtime.manifest import FORMAT, parse_entry, read_manifest
@@ -15,6 +17,7 @@ from kernmill_runtime.sources import bundle_folder
 from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
+from ..targets import find_target
 from .bundle import FILE_KINDS
 
 Entry = dict[str, Any]
@@ -34,6 +37,21 @@ class Contents(NamedTuple):
     @property
     def variants(self) -> Iterator[Entry]:
         return (variant for kernel in self.kernels.values() for variant in kernel["variants"])
+
+    def drop_other_platforms(self) -> int:
+        """Drops the binaries of other systems and kinds of CPU, and returns how many."""
+        dropped, own = 0, ("aarch64" in cpu().provides, sys.platform)
+        for name, kernel in self.kernels.items():
+            kept = [
+                variant
+                for variant in kernel["variants"]
+                if find_target(variant["target"]).kind != "cpu"
+                or ("aarch64" in variant["needs"], variant["needs"][0]) == own
+            ]
+            if not kept:
+                raise BuildError(f"a package is for this platform, and {name} has no binary for it")
+            dropped, kernel["variants"] = dropped + len(kernel["variants"]) - len(kept), kept
+        return dropped
 
     def _manifest(self) -> bytes:
         """In the layout that lets the runtime parse one kernel alone."""

@@ -14,9 +14,9 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP
 from ..errors import BuildError
-from ..project import BENCH_RESULTS, DIST, KIT, REPORT_PAGE, cache_folder
+from ..project import BENCH_RESULTS, CLIB, DIST, KIT, REPORT_PAGE, cache_folder
 from .graph import Work
-from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE, WHEEL
+from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE, WHEEL
 from .selection import Selection
 
 _AFTER_TUNING = "_after_tuning"
@@ -175,6 +175,18 @@ class Errands:
         details = {"task_dep": [BUNDLE_STEP] * self._selection.wraps_the_bundle, "doc": purpose}
         return [_Writer(WHEEL, self._write_wheel, self._build, DIST, **details)]
 
+    def _write_clib(self) -> None:
+        from ..ship.clib import write_clib
+
+        name, version, bundle = map(get_var, ("name", "version", "bundle"))
+        compiler = dict(self._build.settings.tools).get("cc")
+        _say(write_clib(self._build.root, name, version, bundle, compiler))
+
+    def _clib_tasks(self) -> list[Task]:
+        purpose = f"build, and write a C library to {CLIB}"
+        details = {"task_dep": [BUNDLE_STEP] * self._selection.wraps_the_bundle, "doc": purpose}
+        return [_Writer(C_LIBRARY, self._write_clib, self._build, CLIB, **details)]
+
     def tasks(self) -> list[Task]:
         replaying = "run one case alone, as in: replay KERNEL/VARIANT case=3 under=gdb"
         trimming = "trim the store, as in: gc size=5G age=30d"
@@ -185,6 +197,7 @@ class Errands:
             SHOW: self._show_tasks,
             PACK: self._pack_tasks,
             WHEEL: self._wheel_tasks,
+            C_LIBRARY: self._clib_tasks,
         }
         return [
             Errand(REPLAY, self._replay, pos_arg="variant", doc=replaying),

@@ -24,18 +24,18 @@ from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import at_once
-from ..project import BENCH_RESULTS, DIST, GENERATED, KIT, REPORT_PAGE, read_settings
+from ..project import BENCH_RESULTS, CLIB, DIST, GENERATED, KIT, REPORT_PAGE, read_settings
 from .errands import Errands, consult_doctor
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
 from .graph import make_tasks
-from .names import BENCH, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
+from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
 from .selection import Selection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
 _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
-_WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST}
+_WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST, C_LIBRARY: CLIB}
 # Only warned of, since a variable may belong to a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
 

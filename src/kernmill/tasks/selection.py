@@ -12,7 +12,7 @@ from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
 from ..project import GENERATED, JUNIT, MANIFEST
 from ..project import REPORT as REPORT_FILE
-from .names import BENCH, PACK, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW, WHEEL
+from .names import BENCH, C_LIBRARY, PACK, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW, WHEEL
 
 _WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT_FILE, JUNIT)
 
@@ -91,7 +91,7 @@ class Selection:
         self._members = {group: self._find_members(group) for group in self._groups}
         needs_bundle = self.has(REPORT) or self.has(BENCH) or bool(self.members(BENCH))
         self.wraps_the_bundle = not get_var("bundle")  # and no other, such as a merged one
-        needs_bundle |= self.has(WHEEL) and self.wraps_the_bundle
+        needs_bundle |= (self.has(WHEEL) or self.has(C_LIBRARY)) and self.wraps_the_bundle
         self.is_whole = needs_bundle or not reached.isdisjoint(_WHOLE_PROJECT)
         self.kernels = list(build.kernels) if self.is_whole else kernels_named(reached, build)
         self.may_measure = self._is_open or any(self._members.values()) or self.has(PACK)

@@ -8,37 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import kernmill_runtime
-from kernmill_runtime.cpu import cpu
 
 from ... import __version__
 from ...errors import BuildError
 from ...project import BUNDLE, DIST
 from ...store.outputs import Outputs
-from ...targets import find_target
 from ...text import count
-from ..contents import Contents, read_contents, zipped
+from ..contents import read_contents, zipped
+from ..metadata import Metadata, read_metadata
 from . import package
 from .libraries import vendor
-from .metadata import Metadata, read_metadata
 from .platform_tag import platform_tag
 
 _EXTENSION = "_replay.abi3.so"
-
-
-def _for_this_platform(contents: Contents) -> int:
-    """Drops the binaries of other systems and kinds of CPU, and returns how many."""
-    dropped, own = 0, ("aarch64" in cpu().provides, sys.platform)
-    for name, kernel in contents.kernels.items():
-        kept = [
-            variant
-            for variant in kernel["variants"]
-            if find_target(variant["target"]).kind != "cpu"
-            or ("aarch64" in variant["needs"], variant["needs"][0]) == own
-        ]
-        if not kept:
-            raise BuildError(f"a wheel is for this platform, and {name} has no binary for it")
-        dropped, kernel["variants"] = dropped + len(kernel["variants"]) - len(kept), kept
-    return dropped
 
 
 def _runtime() -> dict[str, bytes]:
@@ -68,7 +50,7 @@ def write_wheel(root: str, name: str | None, version: str | None, source: str | 
     contents = read_contents(source or f"{root}/{BUNDLE}")
     if not contents.kernels:
         raise BuildError("the bundle has no kernel to put into a wheel")
-    dropped, runtime = _for_this_platform(contents), _runtime()
+    dropped, runtime = contents.drop_other_platforms(), _runtime()
     libraries = vendor(contents, f"$ORIGIN/../../{package.LIBRARIES}")
     files = package.sources(contents.kernels, about)
     parts = {

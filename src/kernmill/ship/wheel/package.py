@@ -7,7 +7,7 @@ from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.signature import Argument, Signature
 
 from ..contents import Entry
-from .metadata import Metadata
+from ..metadata import Metadata
 
 RUNTIME, BUNDLE, LIBRARIES = "_runtime", "_bundle", "_libraries"
 

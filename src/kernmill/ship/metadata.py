@@ -1,4 +1,4 @@
-"""A wheel's name and version, from the project's pyproject.toml."""
+"""A package's name and version, from the project's pyproject.toml."""
 
 import keyword
 import os
@@ -7,9 +7,9 @@ import sys
 import tomllib
 from typing import NamedTuple
 
-from ...errors import BuildError
-from ...store.files import read_or_none
-from ...text import decode
+from ..errors import BuildError
+from ..store.files import read_or_none
+from ..text import decode
 
 _VERSION = re.compile(
     r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z\d.]+)?", re.ASCII
@@ -37,14 +37,14 @@ def read_metadata(root: str, name: str | None, version: str | None) -> Metadata:
     table = tomllib.loads(decode(read_or_none(f"{root}/pyproject.toml") or b"")).get("project", {})
     name = str(name or table.get("name") or re.sub(r"\s+", "-", os.path.basename(root)))
     if not version and "version" in table.get("dynamic", ()):
-        raise BuildError("pyproject.toml has a dynamic version, so run `wheel version=1.2.0`")
+        raise BuildError("pyproject.toml has a dynamic version, so give version=1.2.0")
     version = str(version or table.get("version", "0.1.0")).strip().lower().removeprefix("v")
     about = Metadata(name, version, " ".join(str(table.get("description", "")).split()))
     is_plain = re.fullmatch(r"[A-Za-z]([\w.-]*[A-Za-z0-9])?", name, re.ASCII)
     if not is_plain or keyword.iskeyword(about.package) or about.package in _TAKEN:
         raise BuildError(
             f"a package named {name} could not be imported, or would hide another; "
-            "change [project] name in pyproject.toml, or run `wheel name=NAME`"
+            "change [project] name in pyproject.toml, or give name=NAME"
         )
     if not _VERSION.fullmatch(version):
         raise BuildError(f"write the version as 1.2.0 or 1.2.0rc1, not {version}")

@@ -1,0 +1,104 @@
+"""`clib`: the bundle as a C library, which needs neither Python nor the bundle's files."""
+
+import collections
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ...errors import BuildError, MissingToolError
+from ...project import BUNDLE, CLIB
+from ...store.outputs import Outputs
+from ...text import count
+from ..contents import read_contents
+from ..metadata import read_metadata
+from .interface import Function, functions_of
+from .packages import SYSTEM_LIBRARIES, packages
+from .sources import header, sources
+
+_FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fvisibility=hidden")
+_SHOWN_LINES = 12
+
+
+def _run(command: Sequence[str], folder: Path) -> None:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise MissingToolError(f"a C library needs {command[0]}: {error.strerror}") from None
+    if done.returncode:
+        raise BuildError(
+            "\n".join([f"{command[0]} failed:", *done.stderr.splitlines()[:_SHOWN_LINES]])
+        )
+
+
+def _command(text: str, root: str) -> list[str]:
+    """It will run in another folder."""
+    words = (os.path.expanduser(word) for word in shlex.split(text))
+    return [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
+
+
+def _compiled(
+    name: str, files: Mapping[str, bytes], cc: Sequence[str], ar: Sequence[str]
+) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, content in files.items():
+            (file := Path(scratch, path)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        folder, shared, static = Path(scratch, "src"), f"lib{name}.so", f"lib{name}.a"
+        _run([*cc, *_FLAGS, "-g0", "-c", f"{name}.c", "-o", f"{name}.o"], folder)
+        _run(
+            [*cc, "-shared", f"{name}.o", f"-Wl,-soname,{shared}", "-o", shared, *SYSTEM_LIBRARIES],
+            folder,
+        )
+        _run([*ar, "rcsD", static, f"{name}.o"], folder)
+        return {f"lib/{each}": (folder / each).read_bytes() for each in (shared, static)}
+
+
+def _check_names(library: str, functions: Sequence[Function]) -> None:
+    own = (f"{library}_{each}" for each in ("status", "last_error", "last_variant"))
+    names = collections.Counter([*own, *(each.name for each in functions)])
+    for function in (each for each in functions if names[each.name] > 1):
+        raise BuildError(
+            f"two things would be named {function.name} in C; rename {function.kernel}"
+        )
+
+
+def _publish(outputs: Outputs, files: Mapping[str, bytes]) -> None:
+    outputs.make_folder(CLIB)
+    for folder, _, names in os.walk(top := outputs.full(CLIB), topdown=False):
+        paths = (os.path.relpath(f"{folder}/{name}", top) for name in names)
+        for path in (each for each in paths if each not in files):
+            outputs.remove(f"{CLIB}/{path}")
+        if not os.listdir(folder):
+            os.rmdir(folder)
+    for path, content in files.items():
+        outputs.ensure(f"{CLIB}/{path}", content)
+
+
+def write_clib(
+    root: str, name: str | None, version: str | None, source: str | None, cc: str | None
+) -> str:
+    """Of the project's bundle, or of another. Returns what to say of it."""
+    if sys.platform != "linux":
+        raise BuildError("C libraries are written only on Linux")
+    about = read_metadata(root, name, version)
+    contents, name = read_contents(source or f"{root}/{BUNDLE}"), about.package
+    total = len([*contents.variants])
+    contents.drop_other_platforms()
+    functions = [f for pair in sorted(contents.kernels.items()) for f in functions_of(name, *pair)]
+    if not functions:
+        raise BuildError("the bundle has no kernel for this CPU or for an NVIDIA GPU")
+    _check_names(name, functions)
+    files = {f"src/{path}": content for path, content in sources(name, functions, contents).items()}
+    files[f"include/{name}.h"] = header(name, functions).encode()
+    tools = (cc or os.environ.get("CC") or "cc", os.environ.get("AR") or "ar")
+    files |= _compiled(name, files, *(_command(each, root) for each in tools)) | packages(about)
+    _publish(Outputs(root), files)
+    dropped = total - sum(len(each.variants) for each in functions)
+    remark = f", without {count(dropped, 'variant')} for AMD GPUs or other platforms" * bool(
+        dropped
+    )
+    return f"wrote {CLIB} with {count(len(functions), 'function')} in {name}.h{remark}"

@@ -1,0 +1,49 @@
+"""Names, strings and comments in C. Users' text stays text in all of them."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+# Of C and C++, of the headers that are included, and of the generated functions.
+_RESERVED = frozenset(
+    """alignas alignof and asm auto bitand bitor bool break c call case catch char class compl
+    concept const constexpr continue decltype default delete device do double else enum errno
+    explicit export extern false fault float for friend goto if inline int linux long mutable
+    namespace new noexcept not nullptr operator or private protected public register requires
+    restrict return short signed sizeof static status stderr stdin stdout stream struct switch
+    template tensors this throw true try typedef typeid typename typeof union unix unsigned using
+    virtual void volatile while xor zeros ceil fabs strcmp
+    BUFSIZ EOF I INFINITY NAN NULL""".split()  # noqa: SIM905
+)
+
+
+def identifier(name: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"{plain}_" if plain in _RESERVED or plain.startswith(("km_", "KM_")) else plain
+
+
+def string(text: str) -> str:
+    """Octal escapes end by themselves, and an escaped `?` starts no trigraph."""
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}"
+        for byte in text.encode(errors="replace")
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def strings(texts: Iterable[str]) -> str:
+    return f"(const char *const[]){{{', '.join([*map(string, texts), 'NULL'])}}}"
+
+
+def comment(*lines: str) -> str:
+    tame = (re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|[^ -~]", r" ", each) for each in lines)
+    wrapped = [
+        part for line in tame for part in textwrap.wrap(line, 94, subsequent_indent="    ") or [""]
+    ]
+    if len(wrapped) == 1:
+        return f"/* {wrapped[0]} */"
+    return "\n".join(["/*", *(f" * {line}".rstrip() for line in wrapped), " */"])
+
+
+def block(head: str, lines: Iterable[str]) -> str:
+    return "\n".join([f"{head} {{", *(textwrap.indent(line, "    ") for line in lines), "}"])

@@ -1,0 +1,264 @@
+"""`clib`: a C library that behaves as the Python runtime does."""
+
+import ast
+import ctypes
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import c_library
+from kernmill.errors import BuildError
+from kernmill.ship.clib import write_clib
+from kernmill_runtime.cpu import cpu
+from support import (
+    CHECKOUT,
+    DOUBLE_C,
+    NO_GPU,
+    REAL_CC,
+    Project,
+    needs_cxx,
+    needs_nvrtc,
+    needs_triton,
+    tree,
+)
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="C libraries are for Linux")
+STRICT = ["-Wall", "-Wextra", "-Werror"]
+PROGRAM = """\
+#include <stdio.h>
+#include <mykernels.h>
+
+int main(void) {
+    float x[3] = {1, 2, 3}, out[3];
+    if (mykernels_twice(x, out, 3) != MYKERNELS_OK)
+        return 1;
+    printf("%g by %s\\n", out[2], mykernels_last_variant());
+    if (mykernels_twice(x, x + 1, 2) == MYKERNELS_BAD_ARGUMENT)
+        puts(mykernels_last_error());
+    return 0;
+}
+"""
+
+
+def library_of(bundle, folder, name="mine", cc=None):
+    (folder / "generated").mkdir(exist_ok=True, parents=True)
+    write_clib(str(folder), name, None, str(bundle), cc or f"{REAL_CC} -Wall -Werror")
+    return folder / f"generated/clib/lib/lib{name}.so"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clib")
+    project = Project(folder / "mykernels", folder / "store")
+    project.kernel("twice", top='description: "Ends */ a comment, \\u00e9 ??/"')
+    project.run("clib")
+    return project
+
+
+def run_program(path):
+    lines = subprocess.check_output([path], env={}, text=True).splitlines()
+    assert lines[0].startswith("6 by main-") and lines[1:] == [
+        "twice: out is written, but overlaps x"
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_a_program_finds_both_libraries_through_cmake_after_a_move(built, tmp_path):
+    moved = shutil.copytree(built / "generated/clib", tmp_path / "moved here")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    lines = [
+        "cmake_minimum_required(VERSION 3.15)",
+        "project(app C)",
+        "find_package(mykernels 0.1 REQUIRED)",
+    ]
+    for kind in ("mykernels", "static"):
+        lines += [
+            f"add_executable({kind} main.c)",
+            f"target_link_libraries({kind} mykernels::{kind})",
+        ]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    for words in (["-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={moved}"], ["--build", "build"]):
+        subprocess.run(["cmake", *words], cwd=tmp_path, check=True)
+    run_program(tmp_path / "build/mykernels")
+    shutil.rmtree(moved)
+    run_program(tmp_path / "build/static")
+
+
+@needs_cxx
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-std=c++11", "-xc++"]])
+def test_the_header_is_clean_and_pkg_config_finds_it(built, tmp_path, compiler):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    lib = built / "generated/clib/lib"
+    asking = {"env": os.environ | {"PKG_CONFIG_PATH": f"{lib}/pkgconfig"}, "text": True}
+    flags = subprocess.check_output(
+        ["pkg-config", "--cflags", "--libs", "mykernels"], **asking
+    ).split()
+    command = [*compiler, *STRICT, "-pedantic", "main.c", *flags, f"-Wl,-rpath,{lib}"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    run_program(tmp_path / "a.out")
+
+
+def test_two_libraries_keep_their_own_kernels_and_bytes_are_equal(built, project, tmp_path):
+    library_of(built / "generated/bundle", tmp_path / "again", "mykernels", "cc")
+    assert tree(tmp_path / "again/generated/clib") == tree(built / "generated/clib")
+    project.kernel("twice", DOUBLE_C.replace("2 *", "3 *"), wanted="3 * x")
+    project.run("clib", "name=old")
+    project.run("clib")
+    assert not list((project / "generated/clib").rglob("*old*"))
+    lines = [
+        f'#include "{each}/generated/clib/include/{each.name}.h"'
+        for each in (built.root, project.root)
+    ]
+    lines += [
+        "int main() { float x = 1, a, b;",
+        "mykernels_twice(&x, &a, 1), project_twice(&x, &b, 1);",
+    ]
+    (tmp_path / "both.c").write_text("\n".join([*lines, "return a != 2 || b != 3; }"]))
+    archives = [next((each / "generated/clib").rglob("*.a")) for each in (built, project)]
+    subprocess.run(
+        [REAL_CC, "both.c", *archives, "-lm", "-ldl", "-lpthread"], cwd=tmp_path, check=True
+    )
+    subprocess.run([tmp_path / "a.out"], check=True)
+    project.run("clean", "clib")
+    assert not (project / "generated/clib").exists()
+
+
+def test_bad_calls_are_codes_with_messages(built):
+    library = ctypes.CDLL(str(built / "generated/clib/lib/libmykernels.so"))
+    library.mykernels_last_error.restype = ctypes.c_char_p
+    x, out = (np.ones(4, "float32") for _ in range(2))
+    for first, n, cause in (
+        (None, 4, "x is NULL"),
+        (x.ctypes.data + 1, 2, "not aligned"),
+        (x.ctypes.data, -1, "n is negative"),
+        (x.ctypes.data, 2**61, "no array can have"),
+    ):
+        pointers = map(ctypes.c_void_p, (first, out.ctypes.data))
+        assert library.mykernels_twice(*pointers, ctypes.c_int64(n)) == 1
+        assert cause in library.mykernels_last_error().decode()
+    assert library.mykernels_twice(None, None, ctypes.c_int64(0)) == 0
+
+
+def test_names_that_clash_in_c_are_refused(project, tmp_path):
+    project.kernel("last_error")
+    project.run()
+    with pytest.raises(BuildError, match="rename last_error"):
+        library_of(project / "generated/bundle", tmp_path)
+
+
+def test_every_kind_of_argument_gives_pythons_result(calls_bundle, tmp_path):
+    outcomes = c_library.compare(calls_bundle, library_of(calls_bundle, tmp_path), "cpu", 60)
+    assert len(outcomes) > 10
+
+
+def number(rng, depth, names):
+    if depth == 0 or rng.random() < 0.2:
+        leaves = ["m", "n", "k", "level", "gain", "step", "has_bias", "x_transposed", "4"]
+        leaves += [
+            "numel(x)",
+            "numel(bias)",
+            "stride(x, 0)",
+            "stride(x, -1)",
+            "2",
+            "3",
+            "-5",
+            "0.5",
+        ]
+        return rng.choice([*leaves, *names, 'index(mode, ("fancy", "plain"))'])
+    a, b = (number(rng, depth - 1, names) for _ in range(2))
+    forms = [f"({a} {sign} {b})" for sign in ("+", "-", "*", "/", "//", "%", "or", "and")]
+    forms += [f"{name}({a}, {b})" for name in ("min", "max", "cdiv")]
+    forms += [f"gcd(int64({a}), int64({b}))", *(f"(int64({a}) {sign} int32({b}))" for sign in "&^")]
+    forms += [f"{name}({a})" for name in ("abs", "next_pow2", "int8", "float16", "uint32", "-")]
+    forms += [f"({a} ** 2)", f"(int64({a}) << step)", f"(int64({a}) >> level)"]
+    forms += [f"({a} if {condition(rng, depth - 1, names)} else {b})"]
+    return rng.choice([*forms, f"min(p * n % 7 + q for (p, q) in ((1, {a}), (3, 2), (5, -1)))"])
+
+
+def condition(rng, depth, names):
+    a, b = (number(rng, depth, names) for _ in range(2))
+    forms = [f"{a} {sign} {b}" for sign in ("<", "<=", "!=", ">")] + [f"{a} % 3 < 2"] * 4
+    forms += [f"0 <= {a} < 20", f"({a}, n % 2) not in ((1, 0), (2, 1))", f"not {a} in (0, m)"]
+    return rng.choice([*forms, 'mode != "fancy"', "aligned(x, 16)", "aligned(out, 8 << step)"])
+
+
+def decision_tree(rng, depth, ids):
+    if depth == 0:
+        return rng.sample(ids, 4)
+    size, below = rng.choice([("m", 5), ("n", 13), ("m * n", 100), ("level", 1), ("has_bias", 1)])
+    then, otherwise = (decision_tree(rng, depth - 1, ids) for _ in range(2))
+    return {"size": size, "below": below, "then": then, "else": otherwise}
+
+
+def random_kernel(rng, entry):
+    """Its variants have one binary, and all else drawn."""
+    model, variants = entry["variants"][0], []
+    for order in range(12):
+        let = {"first": number(rng, 2, [])}
+        let["second"] = number(rng, 2, ["first", "size"])
+        own = {"id": f"v{order}", "order": order, "let": let, "constants": {"size": order}}
+        own["guards"], own["suits"] = (
+            [condition(rng, 2, [*let, "size"]) for _ in range(n)] for n in (2, order % 2)
+        )
+        own["options"] = rng.choice([{}, {}, {"step": 2}, {"has_bias": True, "mode": "plain"}])
+        own["zeros"] = rng.sample(["m", "n", "k"], 2)
+        own |= rng.choice([{}, {}, {"target": "x86-64"}, {"needs": ["linux", "fma4", "amx-tile"]}])
+        variants.append(model | own)
+    ids, here = [each["id"] for each in variants], cpu()
+    devices = [
+        (here.model, "other"),
+        (f"{here.model} II", here.architecture),
+        ("X", here.architecture),
+    ]
+    tables = [
+        {"device": name, "architecture": architecture, "types": {}, "options": options}
+        | {"targets": rng.sample([model["target"], "x86-64"], rng.choice([1, 2]))}
+        | {"tree": decision_tree(rng, 3, ids)}
+        for name, architecture in rng.sample([*devices, (here.model, here.architecture)], 3)
+        for options in ({}, {"step": 2})
+    ]
+    return entry | {"variants": variants, "dispatch": tables}
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 CPU")
+def test_c_and_python_choose_the_same_variant(project, tmp_path):
+    text = "{{ signature }} { for (int64_t i = 0; i < m * n; i++) out[i] = x[i]; }"
+    project.kernel("pick", text, wanted="x")
+    project.edit("configs/pick.yaml", "[n]", "[m, n]")
+    project.run()
+    path = project / "generated/bundle/manifest.json"
+    manifest = json.loads(path.read_text())
+    entry = manifest["kernels"]["pick"]
+    entry["arguments"][0]["transposable"] = True
+    entry["arguments"][1:1] = [
+        {"name": "bias", "role": "input", "type": "float32", "shape": ["k"], "optional": True},
+        {"name": "level", "role": "input", "type": "int32"},
+        {"name": "gain", "role": "input", "type": "float16"},
+    ]
+    entry["options"] = [["mode", ["plain", "fancy", "new"]], ["step", [1, 2, 5]]]
+    rng = random.Random(int(os.environ.get("CLIB_SEED", 1)))
+    manifest["kernels"] = {f"pick{n}": random_kernel(rng, entry) for n in range(25)}
+    path.write_text(json.dumps(manifest))
+    outcomes = c_library.compare(
+        path.parent, library_of(path.parent, tmp_path, cc="cc"), "cpu", 150
+    )
+    assert all(outcomes[f"v{n}"] > 20 for n in range(12)) and outcomes["refused"], outcomes
+
+
+@needs_triton
+@needs_nvrtc
+def test_a_driver_gets_the_same_launches_from_c_and_python(library_project, tmp_path):
+    library_project.triton_kernel()
+    library_project.copy_in(CHECKOUT / "tests/projects/cuda")
+    library_project.run("targets=sm_90", env=NO_GPU)
+    bundle = library_project / "generated/bundle"
+    command = [sys.executable, c_library.__file__, bundle, library_of(bundle, tmp_path), "90", "60"]
+    outcomes = ast.literal_eval(subprocess.check_output(command, text=True))
+    assert len(outcomes) > 5
