@@ -54,6 +54,7 @@ def draw(function, rng, sizes):
         dtype = scalar.dtype(function.types)
         usual = [scalar.default] * 3 * (scalar.default is not None)
         pool = [0.1, -2.5, 3.0] if dtype.is_float else [1, 2, 0, -3][: dtype.bits // 4 + 1]
+        pool = [0, 1] if dtype.kind == "bool" else pool
         number = rng.choice(usual + [each for each in pool if each >= 0 or dtype.kind != "uint"])
         scope[scalar.name] = dtype.convert(number if dtype.is_float else int(number))
     try:
