@@ -13,8 +13,6 @@ import numpy as np
 import pytest
 
 import c_library
-from kernmill.errors import BuildError
-from kernmill.ship.clib import write_clib
 from kernmill_runtime.cpu import cpu
 from support import (
     CHECKOUT,
@@ -22,13 +20,16 @@ from support import (
     NO_GPU,
     REAL_CC,
     Project,
+    needs_clang,
     needs_cxx,
     needs_nvrtc,
     needs_triton,
+    needs_zig,
     tree,
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="C libraries are for Linux")
+ZIG = f"{sys.executable} -m ziglang cc"
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 PROGRAM = """\
 #include <stdio.h>
@@ -46,10 +47,12 @@ int main(void) {
 """
 
 
-def library_of(bundle, folder, name="mine", cc=None):
-    (folder / "generated").mkdir(exist_ok=True, parents=True)
-    write_clib(str(folder), name, None, str(bundle), cc or f"{REAL_CC} -Wall -Werror")
-    return folder / f"generated/clib/lib/lib{name}.so"
+def library_of(bundle, folder, name="mine", **variables):
+    project = Project(folder / "wrapping", folder / "its store")
+    project.run(
+        "clib", f"name={name}", f"bundle={bundle}", env={"CFLAGS": "-Wall -Werror"} | variables
+    )
+    return project / f"generated/clib/lib/lib{name}.so"
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +109,8 @@ def test_the_header_is_clean_and_pkg_config_finds_it(built, tmp_path, compiler):
 
 
 def test_two_libraries_keep_their_own_kernels_and_bytes_are_equal(built, project, tmp_path):
-    library_of(built / "generated/bundle", tmp_path / "again", "mykernels", "cc")
-    assert tree(tmp_path / "again/generated/clib") == tree(built / "generated/clib")
+    library_of(built / "generated/bundle", tmp_path / "again", "mykernels")
+    assert tree(tmp_path / "again/wrapping/generated/clib") == tree(built / "generated/clib")
     project.kernel("twice", DOUBLE_C.replace("2 *", "3 *"), wanted="3 * x")
     project.run("clib", "name=old")
     project.run("clib")
@@ -146,11 +149,29 @@ def test_bad_calls_are_codes_with_messages(built):
     assert library.mykernels_twice(None, None, ctypes.c_int64(0)) == 0
 
 
-def test_names_that_clash_in_c_are_refused(project, tmp_path):
+def test_names_are_kept_apart_or_refused(project):
+    for name in ("fft", "fft_plan"):
+        project.kernel(name, top="options: {thread_local: [1, 2], M_PI: [1]}")
+    project.run("clib")
+    header = (project / "generated/clib/include/project.h").read_text()
+    assert "thread_local_" in header and "M_PI_" in header
     project.kernel("last_error")
-    project.run()
-    with pytest.raises(BuildError, match="rename last_error"):
-        library_of(project / "generated/bundle", tmp_path)
+    assert "rename last_error" in project.fail("clib")
+
+
+@pytest.mark.parametrize(
+    "cc", [pytest.param("clang", marks=needs_clang), pytest.param(ZIG, marks=needs_zig), "cc -flto"]
+)
+def test_other_compilers_build_for_any_cpu(built, tmp_path, cc):
+    lib = library_of(built / "generated/bundle", tmp_path, "mykernels", CC=cc, CFLAGS="").parent
+    (tmp_path / "main.c").write_text(PROGRAM)
+    linking = [f"-I{lib.parent}/include", lib / "libmykernels.a", "-lm", "-ldl", "-lpthread"]
+    subprocess.run([REAL_CC, "main.c", *linking], cwd=tmp_path, check=True)
+    run_program(tmp_path / "a.out")
+    if shutil.which("objdump"):
+        assert "ymm" not in subprocess.check_output(
+            ["objdump", "-d", lib / "libmykernels.a"], text=True
+        )
 
 
 def test_every_kind_of_argument_gives_pythons_result(calls_bundle, tmp_path):
@@ -186,7 +207,16 @@ def condition(rng, depth, names):
     a, b = (number(rng, depth, names) for _ in range(2))
     forms = [f"{a} {sign} {b}" for sign in ("<", "<=", "!=", ">")] + [f"{a} % 3 < 2"] * 4
     forms += [f"0 <= {a} < 20", f"({a}, n % 2) not in ((1, 0), (2, 1))", f"not {a} in (0, m)"]
-    return rng.choice([*forms, 'mode != "fancy"', "aligned(x, 16)", "aligned(out, 8 << step)"])
+    return rng.choice(
+        [
+            *forms,
+            'mode != "fancy"',
+            '"a" in mode',
+            'mode < "o"',
+            "aligned(x, 16)",
+            "aligned(out, 8 << step)",
+        ]
+    )
 
 
 def decision_tree(rng, depth, ids):
@@ -247,7 +277,7 @@ def test_c_and_python_choose_the_same_variant(project, tmp_path):
     manifest["kernels"] = {f"pick{n}": random_kernel(rng, entry) for n in range(25)}
     path.write_text(json.dumps(manifest))
     outcomes = c_library.compare(
-        path.parent, library_of(path.parent, tmp_path, cc="cc"), "cpu", 150
+        path.parent, library_of(path.parent, tmp_path, CFLAGS=""), "cpu", 150
     )
     assert all(outcomes[f"v{n}"] > 20 for n in range(12)) and outcomes["refused"], outcomes
 

@@ -30,7 +30,7 @@ from .state import NO_FRAGMENT, KernelState, Settled
 from .step import BUNDLE_STEP, STAGES, Step
 
 if TYPE_CHECKING:
-    from ..workers.runner import Services
+    from ..workers.runner import Runner, Services
     from .kernel import KernelBuild
 
 
@@ -175,6 +175,13 @@ class Build:
 
             services.delegate_to(Cluster(address, services), cores() + 1)
         return services
+
+    def runner(self) -> "Runner":
+        """For work that belongs to no kernel."""
+        from ..workers.runner import Runner
+
+        self._services = self._services or self._start_services()
+        return Runner(self._services)
 
     def load(self, names: Iterable[str], force: bool = False) -> None:
         """Reads these kernels' configs, and makes their steps."""

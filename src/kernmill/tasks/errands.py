@@ -178,9 +178,7 @@ class Errands:
     def _write_clib(self) -> None:
         from ..ship.clib import write_clib
 
-        name, version, bundle = map(get_var, ("name", "version", "bundle"))
-        compiler = dict(self._build.settings.tools).get("cc")
-        _say(write_clib(self._build.root, name, version, bundle, compiler))
+        _say(write_clib(self._build.runner(), *map(get_var, ("name", "version", "bundle"))))
 
     def _clib_tasks(self) -> list[Task]:
         purpose = f"build, and write a C library to {CLIB}"

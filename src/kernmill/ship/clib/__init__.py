@@ -9,17 +9,26 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kernmill_runtime.cpu import cpu
+
+from ...backends.c.compilers import Compiler, Compilers
 from ...errors import BuildError, MissingToolError
 from ...project import BUNDLE, CLIB
 from ...store.outputs import Outputs
+from ...targets import find_target
 from ...text import count
+from ...workers.runner import Runner
 from ..contents import read_contents
 from ..metadata import read_metadata
 from .interface import Function, functions_of
 from .packages import SYSTEM_LIBRARIES, packages
 from .sources import header, sources
 
-_FLAGS = ("-std=gnu11", "-O1", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fvisibility=hidden")
+# After the user's own. An object for link-time optimization would look for the binaries again.
+_FLAGS = (
+    "-std=gnu11", "-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-fast-math",
+    "-ffp-contract=off", "-fno-lto",
+)  # fmt: skip
 _SHOWN_LINES = 12
 
 
@@ -34,10 +43,16 @@ def _run(command: Sequence[str], folder: Path) -> None:
         )
 
 
-def _command(text: str, root: str) -> list[str]:
-    """It will run in another folder."""
-    words = (os.path.expanduser(word) for word in shlex.split(text))
-    return [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
+def _tools(root: str, compiler: Compiler) -> tuple[list[str], list[str]]:
+    """The compiler and the archiver, as commands that hold in another folder."""
+    words = compiler.facts["command"]
+    cc = [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
+    ar = (
+        [*cc[: cc.index("cc")], "ar"]
+        if "cc" in cc[1:] and "zig" in compiler.facts["name"]
+        else ["ar"]
+    )
+    return [*cc, *compiler.flags], shlex.split(os.environ.get("AR", "")) or ar
 
 
 def _compiled(
@@ -48,9 +63,18 @@ def _compiled(
             (file := Path(scratch, path)).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         folder, shared, static = Path(scratch, "src"), f"lib{name}.so", f"lib{name}.a"
-        _run([*cc, *_FLAGS, "-g0", "-c", f"{name}.c", "-o", f"{name}.o"], folder)
+        _run([*cc, *_FLAGS, "-c", f"{name}.c", "-o", f"{name}.o"], folder)
         _run(
-            [*cc, "-shared", f"{name}.o", f"-Wl,-soname,{shared}", "-o", shared, *SYSTEM_LIBRARIES],
+            [
+                *cc,
+                "-fno-fast-math",
+                "-shared",
+                f"{name}.o",
+                f"-Wl,-soname,{shared}",
+                "-o",
+                shared,
+                *SYSTEM_LIBRARIES,
+            ],
             folder,
         )
         _run([*ar, "rcsD", static, f"{name}.o"], folder)
@@ -78,13 +102,11 @@ def _publish(outputs: Outputs, files: Mapping[str, bytes]) -> None:
         outputs.ensure(f"{CLIB}/{path}", content)
 
 
-def write_clib(
-    root: str, name: str | None, version: str | None, source: str | None, cc: str | None
-) -> str:
+def write_clib(runner: Runner, name: str | None, version: str | None, source: str | None) -> str:
     """Of the project's bundle, or of another. Returns what to say of it."""
     if sys.platform != "linux":
         raise BuildError("C libraries are written only on Linux")
-    about = read_metadata(root, name, version)
+    about = read_metadata(root := runner.services.root, name, version)
     contents, name = read_contents(source or f"{root}/{BUNDLE}"), about.package
     total = len([*contents.variants])
     contents.drop_other_platforms()
@@ -94,8 +116,9 @@ def write_clib(
     _check_names(name, functions)
     files = {f"src/{path}": content for path, content in sources(name, functions, contents).items()}
     files[f"include/{name}.h"] = header(name, functions).encode()
-    tools = (cc or os.environ.get("CC") or "cc", os.environ.get("AR") or "ar")
-    files |= _compiled(name, files, *(_command(each, root) for each in tools)) | packages(about)
+    baseline = find_target("aarch64" if "aarch64" in cpu().provides else "x86-64")
+    compiler = Compilers(runner).find("c", baseline, (), ())
+    files |= _compiled(name, files, *_tools(root, compiler)) | packages(about)
     _publish(Outputs(root), files)
     dropped = total - sum(len(each.variants) for each in functions)
     remark = f", without {count(dropped, 'variant')} for AMD GPUs or other platforms" * bool(

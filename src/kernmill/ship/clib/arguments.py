@@ -60,6 +60,8 @@ class Arguments:
             cause = f"{name} is one of {', '.join(map(option_text, values))}"
             yield self._refuse(f"{f'!{own} || ' * (kind == TEXT)}!({' || '.join(tests)})", cause)
             yield self._keep(name, "double" if float in map(type, values) else "km_int", value)
+            if kind == TEXT:
+                self.scope[name] = code(self.scope[name])._replace(values=tuple(values))
 
     def _scalars(self) -> Iterator[str]:
         for scalar in self._signature.scalars:
@@ -146,7 +148,7 @@ class Arguments:
         written = [f"!tensors[{n}].bytes" for n, each in enumerate(tensors) if each.role != "input"]
         stream = "stream" if function.device == CUDA else "NULL"
         lines = [
-            f"{function.name}_call call = {{0}}, *c = &call;",
+            f"{function.prefix}_call call = {{0}}, *c = &call;",
             "const km_device *device;",
             "km_last_variant = NULL;",
             *self._lines,
@@ -155,11 +157,11 @@ class Arguments:
             *self._zeros(),
             f"status = km_find_{function.device}(&device);",
             "if (status)\n    return status;",
-            f"return km_dispatch(&{function.name}_kernel, device, c, zeros, {stream});",
+            f"return km_dispatch(&{function.prefix}_kernel, device, c, zeros, {stream});",
         ]
         return block(f"KM_PUBLIC {function.prototype()}", lines)
 
     def struct(self, more: list[str]) -> str:
         fields = [f"{declared(kind, name)};" for name, kind in self.fields.items()]
         whole = block("typedef struct", ["bool fault;", *fields, *more])
-        return f"{whole} {self._function.name}_call;"
+        return f"{whole} {self._function.prefix}_call;"

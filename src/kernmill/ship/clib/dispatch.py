@@ -45,7 +45,7 @@ class Dispatch:
                 return value
             value = value._replace(kind="km_int") if value.kind == "int" else value
             field, _ = self._lets.setdefault(value, (f"km_let_{len(self._lets)}", name))
-            return Code(f"{self._function.name}_{field}(c)", value.kind)
+            return value._replace(text=f"{self._function.prefix}_{field}(c)")
 
         constants = {name: Known(value) for name, value in variant["constants"].items()}
         return Lazy(self._arguments.scope | constants, let, define)
@@ -62,7 +62,7 @@ class Dispatch:
             for line in (*labels, *(f"    {each}".replace("\n", "\n    ") for each in body))
         ]
         opening = [
-            f"{self._function.name}_call *c = call;",
+            f"{self._function.prefix}_call *c = call;",
             *["km_launch *launch;"] * ("km_plan" in head),
             "(void)c;",
         ]
@@ -114,7 +114,7 @@ class Dispatch:
         return f"{{{device}, {choice},\n {strings(table['targets'])}}},"
 
     def _decisions(self) -> Iterator[str]:
-        name, translator = self._function.name, self._translator
+        name, translator = self._function.prefix, self._translator
         variants = [(each, self._scope(each)) for each in self._function.variants]
         yield self._switch(
             f"bool {name}_has_choice(void *call, int number)",
@@ -147,7 +147,7 @@ class Dispatch:
         )
 
     def source(self) -> Iterator[str]:
-        function, name, decisions = self._function, self._function.name, [*self._decisions()]
+        function, name, decisions = self._function, self._function.prefix, [*self._decisions()]
         yield self._arguments.struct(
             [f"{code.kind} {field}; bool has_{field};" for code, (field, _) in self._lets.items()]
         )

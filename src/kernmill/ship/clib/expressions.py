@@ -30,6 +30,7 @@ _NO_INTEGER = "an operation on integers may get a float; put int64() around it"
 class Code(NamedTuple):
     text: str
     kind: str = "km_int"  # or "double", "bool", or "int" for one that is too narrow to compute in
+    values: Sequence[Any] = ()  # all that it can have, if a string is among them
 
     @property
     def is_real(self) -> bool:
@@ -271,8 +272,29 @@ class Translator:
             return self._either(False, [*map(self._equal, first, second)])
         return Code(f"({self.code(left).text} == {self.code(right).text})", "bool")
 
+    def _for_each_string(self, operator: type, left: Value, right: Value) -> Value | None:
+        """A string is a number in C, so Python has to look into it or order it."""
+        text = ast.unparse(ast.Compare(ast.Name("a"), [operator()], [ast.Name("b")]))
+        sides = {"a": left, "b": right}
+        for name, side in sides.items():
+            if isinstance(side, Code) and side.values:
+                known = map(Known, side.values)
+                return self._select(
+                    side, [(k, self.translate(text, sides | {name: k})) for k in known]
+                )
+        has_text = any(isinstance(s, Known) and isinstance(s.value, str) for s in sides.values())
+        if has_text or operator not in _SIGNS:
+            raise BuildError("only an option's own value can be searched or ordered as a string")
+        return None
+
     def _compare(self, operator: type, *values: Value) -> Value:
         left, right = values
+        is_list = isinstance(right, Items) or (
+            isinstance(right, Known) and type(right.value) is tuple
+        )
+        is_equality = operator in (ast.Eq, ast.NotEq) or (is_list and operator not in _SIGNS)
+        if not is_equality and (cases := self._for_each_string(operator, left, right)) is not None:
+            return cases
         if operator in _SIGNS:
             return Code(
                 f"({self.code(left).text} {_SIGNS[operator]} {self.code(right).text})", "bool"

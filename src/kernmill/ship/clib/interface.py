@@ -8,7 +8,7 @@ from kernmill_runtime.signature import Argument, Signature, layout_option
 
 from ...targets import find_target
 from ..contents import Entry
-from .spelling import comment, identifier
+from .spelling import comment, identifier, plain
 
 CPU, CUDA = "cpu", "cuda"
 _DEVICES = {"cpu": CPU, "nvidia": CUDA}
@@ -50,7 +50,12 @@ class Function(NamedTuple):
     def name(self) -> str:
         types = [DTYPES[self.types[each]].short for each in self._type_variables()]
         words = [self.library, self.kernel, *types, *[CUDA] * (self.device == CUDA)]
-        return identifier("_".join(words))
+        return plain("_".join(words))
+
+    @property
+    def prefix(self) -> str:
+        """Of its private names. No kernel's name can make another's."""
+        return f"km{len(self.name)}_{self.name}"
 
     def _type_variables(self) -> list[str]:
         """In the order in which the arguments name them."""
@@ -64,10 +69,10 @@ class Function(NamedTuple):
         return self.signature.keywords | dict.fromkeys(layouts, (False, True))
 
     def argument_type(self, argument: Argument) -> str:
-        plain = _plain_type(argument.dtype(self.types))
+        spelt = _plain_type(argument.dtype(self.types))
         if argument.shape is None:
-            return plain or "float"
-        return f"{'const ' * (argument.role == 'input')}{plain or 'void'} *"
+            return spelt or "float"
+        return f"{'const ' * (argument.role == 'input')}{spelt or 'void'} *"
 
     def parameters(self) -> list[tuple[str, str]]:
         """Each one's type and name."""

@@ -10,7 +10,7 @@ from ..contents import Contents
 from .binaries import Binaries
 from .dispatch import Dispatch
 from .interface import CPU, Function, description
-from .spelling import block, identifier
+from .spelling import block, plain
 
 _RUNTIME = Path(__file__).parent / "runtime"
 _SYSTEM_HEADERS = (
@@ -23,7 +23,8 @@ _HEADER = """\
  * Tensors lie in row-major order without gaps, and the caller provides outputs too. Where a
  * `_transposed` parameter is true, that tensor's last two axes are swapped in memory. Functions
  * that end in `_cuda` take device memory, and queue their work on a cudaStream_t or CUstream of
- * the current device. Any thread may call any function.
+ * the current device. int4 lies in bytes, the low half first. An option's first value is its
+ * usual one. Any thread may call any function.
  */
 #ifndef {NAME}_H
 #define {NAME}_H
@@ -116,7 +117,7 @@ def sources(name: str, functions: Sequence[Function], contents: Contents) -> dic
     """By their paths under src/. `NAME.c` includes the rest."""
     binaries, devices = Binaries(contents.binaries), sorted({each.device for each in functions})
     kernels = {
-        f"kernels/{identifier(kernel)}.h": _kernel(
+        f"kernels/{plain(kernel)}.h": _kernel(
             [f for f in functions if f.kernel == kernel], binaries
         )
         for kernel in dict.fromkeys(each.kernel for each in functions)

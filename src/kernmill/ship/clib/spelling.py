@@ -13,13 +13,19 @@ _RESERVED = frozenset(
     restrict return short signed sizeof static status stderr stdin stdout stream struct switch
     template tensors this throw true try typedef typeid typename typeof union unix unsigned using
     virtual void volatile while xor zeros ceil fabs strcmp
-    BUFSIZ EOF I INFINITY NAN NULL""".split()  # noqa: SIM905
+    consteval constinit I""".split()  # noqa: SIM905
 )
+_MAY_BE_TAKEN = re.compile(r"[A-Z][A-Z0-9_]{2,}|(km_|co_|_[A-Z_]).*|.*_(t|cast|eq|assert|local)")
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 def identifier(name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    return f"{plain}_" if plain in _RESERVED or plain.startswith(("km_", "KM_")) else plain
+    """For a parameter. A system's header may have any macro or type that looks like one."""
+    own = plain(name)
+    return f"{own}_" if own in _RESERVED or _MAY_BE_TAKEN.fullmatch(own) else own
 
 
 def string(text: str) -> str:

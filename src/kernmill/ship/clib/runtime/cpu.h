@@ -45,8 +45,11 @@ static void *km_open_library(const km_image *image) {
     if (next < image->end) {
         km_error(0, "cannot load a kernel: %s", strerror(errno));
     } else {
-        /* The loader knows a library by its path, and a file's number is used again. */
-        char path[4096] = "/proc/self/fd/";
+        /* A debugger opens this path too, so it names the process, and the file stays open. */
+        char path[4096], process[32] = "";
+        bool is_named = readlink("/proc/self", process, sizeof process - 1) > 0;
+        sprintf(path, "/proc/%s/fd/", is_named ? process : "self");
+        /* The loader knows a library by its path, and a program may close files and reuse one. */
         for (size_t end = strlen(path); end < sizeof path - 16; path[end++] = '/') {
             sprintf(path + end, "%d", file);
             if (!(library = dlopen(path, RTLD_NOW | RTLD_NOLOAD)))
@@ -58,7 +61,7 @@ static void *km_open_library(const km_image *image) {
         else if (!(library = dlopen(path, RTLD_NOW | RTLD_LOCAL)))
             km_error(0, "cannot load a kernel: %s", dlerror());
     }
-    if (file >= 0)
+    if (file >= 0 && !library)
         close(file);
     return library;
 }
@@ -73,11 +76,13 @@ static int km_cpu_load(const km_device *device, km_launch *launch, const char *c
             return km_error(KM_NO_VARIANT, "the system does not let this process use AMX");
     pthread_mutex_lock(&km_loading);
     km_image *image = function->image;
-    if ((image->loaded || (image->loaded = km_open_library(image))) &&
-        !(function->loaded = dlsym(image->loaded, function->symbol)))
+    image->loaded = image->loaded ? image->loaded : km_open_library(image);
+    void *entry = image->loaded ? dlsym(image->loaded, function->symbol) : NULL;
+    if (image->loaded && !entry)
         km_error(0, "a kernel has no %s", function->symbol);
+    function->loaded = entry;
     pthread_mutex_unlock(&km_loading);
-    return function->loaded ? KM_OK : KM_DEVICE_ERROR;
+    return entry ? KM_OK : KM_DEVICE_ERROR;
 }
 
 static int km_cpu_allocate(uint64_t *address, size_t bytes, bool is_zeroed, void *stream) {
@@ -104,7 +109,7 @@ static int km_cpu_launch(km_launch *launch, void *stream) {
     if (status != KM_THROWN + launch->at.number)
         return status ? km_error(KM_DEVICE_ERROR, "the kernel ended with status %d", status)
                       : KM_OK;
-    char text[sizeof km_message / 2] = "";
+    char text[sizeof km_message - 40] = "";
     for (size_t length = 0; (status = entry(NULL));) /* it hands the text over byte by byte */
         if (length < sizeof text - 1)
             text[length++] = (char)status;

@@ -3,7 +3,7 @@
 enum { KM_OK, KM_BAD_ARGUMENT, KM_NO_VARIANT, KM_NO_MEMORY, KM_DEVICE_ERROR };
 enum { KM_MAX_DEVICES = 64, KM_MAX_RANK = 5 };
 
-static _Thread_local char km_message[1024];
+static _Thread_local char km_message[4200];
 static _Thread_local const char *km_last_variant;
 static pthread_mutex_t km_loading = PTHREAD_MUTEX_INITIALIZER;
 
