@@ -76,6 +76,23 @@ def test_files_anywhere_reach_the_worker_and_the_bundle_is_a_local_one(client):
     assert "deep/inner.h" in client.fail()
 
 
+def test_what_is_looked_for_unseen_is_there_too(client):
+    optional = '#define NAME "optional.h"\n#if __has_include(NAME)\nint found = 1;\n#endif\n'
+    client.kernel(text=optional + DOUBLE_C, keys="include: [../../above]")
+    client.write("../above/optional.h", "")
+    text = "import glob, helper\ndef reference(x):\n    return len(glob.glob('data/*')) * x\n"
+    for name, content in {"kernels/double/reference.py": text, "lib/helper.py": ""}.items():
+        client.write(name, content)
+    for name in ("data/one", "data/two"):
+        client.write(name, "")
+    client.env["PYTHONPATH"] = str(client / "lib")
+    assert_builds_as_here(client)
+    with open(client / "weights.ckpt", "wb") as file:
+        file.truncate(200 << 20)
+    assert "KERNMILL_UNSENT" in client.fail("-a")
+    client.run("-a", env={"KERNMILL_UNSENT": "old, *.ckpt"})
+
+
 @needs_triton
 def test_triton_compiles_and_is_interpreted_there(client):
     client.triton_kernel()
@@ -156,4 +173,5 @@ def test_workers_and_schedulers_that_are_missing_or_die(project, tmp_path):
             wait_for(started.exists)
             cluster.scheduler.kill()
             assert "lost the Dask scheduler" in build.communicate(timeout=90)[0]
-    assert "cannot reach the Dask scheduler" in project.fail()
+    for address in (cluster.address.replace("tcp", "tls"), cluster.address):
+        assert "cannot reach the Dask" in project.fail(env={"KERNMILL_SCHEDULER": address})

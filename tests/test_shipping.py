@@ -228,7 +228,7 @@ def test_glibcs_vector_library_is_left_to_the_system(project):
 
 def test_a_bundle_says_what_made_it(project, tmp_path):
     project.kernel(text='#include "factor.h"\n' + DOUBLE_C, keys="tunables: {unused: [1, 2]}")
-    header = project.write("kernels/double/factor.h", "#define FACTOR 2\n")
+    project.write("kernels/double/factor.h", "#define FACTOR 2\n")
     project.run()
     (origin,) = project.load().double.origins
     version = subprocess.check_output([REAL_CC, "-dumpversion"], text=True).strip()
@@ -236,16 +236,10 @@ def test_a_bundle_says_what_made_it(project, tmp_path):
     assert origin["sources"] == ["kernels/double/factor.h", "kernels/double/loop.c.j2"]
     assert (origin["kernmill"], origin["evidence"]) == (kernmill.__version__, {"device": 2})
     first = shutil.copytree(project / "generated/bundle", tmp_path / "first")
-    header.write_bytes(b"#define FACTOR 2\r\n")
+    project.kernel(keys="tunables: {other: [1, 2]}")
     project.run()
-    assert project.load().double.origins == [origin]
-    header.write_text("#define FACTOR 3\n")
-    project.run()
-    (second,) = project.load().double.origins
-    assert {key for key in origin if origin[key] != second[key]} == {"digest"}
     merged = merge([str(first), str(project / "generated/bundle"), str(first)]).kernels["double"]
-    assert [each["digest"] for each in merged["origins"]].count(origin["digest"]) == 1
-    assert len(merged["origins"]) == 2
+    assert sorted(len(each["sources"]) for each in merged["origins"]) == [1, 2]
 
 
 def test_bundles_of_earlier_formats_merge(tmp_path):

@@ -341,7 +341,7 @@ class KernelBuild:
         shipped = [
             v for v in sound if shipment.variants is None or v.variant.id in shipment.variants
         ]
-        made_by = origins(self._observer, shipped)
+        made_by = origins(self._observer.snapshot, shipped)
         result = Settled.of(
             facts,
             is_complete,

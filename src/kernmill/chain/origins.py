@@ -1,18 +1,15 @@
 """What made a kernel's binaries, as its bundle tells it.
 
-Nothing here names this machine, or changes with an edit that compiles nothing.
+Nothing here names this machine, or changes with an edit that leaves the binaries as they were.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
 from ..project import GENERATED
-from ..store.files import digest, digest_json
-from ..store.observer import Observer
-from ..store.snapshot import ABSENT, PRESENT
-from ..text import decode, encode
+from ..store.snapshot import ABSENT, PRESENT, Snapshot
 from ..workers.installed import is_installed
 from .variant import VariantBuild
 
@@ -22,29 +19,22 @@ def _is_the_projects(path: str, root: str) -> bool:
     return not path.startswith(("/", f"{GENERATED}/")) and not is_installed(f"{root}/{path}")
 
 
-def _included(observer: Observer, variants: Sequence[VariantBuild]) -> Mapping[str, str]:
-    """The project's files that the compiler opened, whatever line ends they were saved with."""
-    snapshot = observer.snapshot
+def _included(snapshot: Snapshot, variants: Sequence[VariantBuild]) -> set[str]:
+    """The project's files that the compiler opened."""
     inputs = {each.compile.result.inputs for each in variants if each.compile.result}
-    read = {
-        os.path.normpath(path): path
+    return {
+        os.path.normpath(path)
         for name in filter(None, inputs)
         for path, state in (snapshot.load_states(name) or {}).items()
         if state not in (ABSENT, PRESENT) and _is_the_projects(path, snapshot.root)
     }
-    return {
-        name: digest(encode(decode(observer.read(path))))
-        for name, path in read.items()
-        if observer.exists(path)
-    }
 
 
-def _origin(observer: Observer, variants: Sequence[VariantBuild]) -> dict[str, Any]:
-    first, included = variants[0], _included(observer, variants)
+def _origin(snapshot: Snapshot, variants: Sequence[VariantBuild]) -> dict[str, Any]:
+    first, included = variants[0], _included(snapshot, variants)
     implementation = first.variant.implementation
     is_generated = first.backend.traits.writes_its_source or implementation.generated
     named = () if is_generated else (*implementation.sources, *first.renderer.digests)
-    rendered = {text for each in variants for text in each.render.digests().values()}
     by_compiler = {
         each.compile.result.facts.get("compiler"): each for each in variants if each.compile.result
     }
@@ -60,14 +50,13 @@ def _origin(observer: Observer, variants: Sequence[VariantBuild]) -> dict[str, A
             }
         ),
         "sources": sorted({*included, *(path for path in named if not os.path.isabs(path))}),
-        "digest": digest_json([sorted(rendered), included]),
     }
 
 
-def origins(observer: Observer, shipped: Sequence[VariantBuild]) -> list[dict[str, Any]]:
+def origins(snapshot: Snapshot, shipped: Sequence[VariantBuild]) -> list[dict[str, Any]]:
     """One for each implementation and target."""
     groups: dict[tuple[str, str], list[VariantBuild]] = {}
     for each in shipped:
         key = each.variant.implementation.name, each.variant.target.name
         groups.setdefault(key, []).append(each)
-    return [_origin(observer, groups[key]) for key in sorted(groups)]
+    return [_origin(snapshot, groups[key]) for key in sorted(groups)]

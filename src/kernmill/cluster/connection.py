@@ -1,5 +1,6 @@
 """The only module that speaks to Dask."""
 
+import concurrent.futures
 import contextlib
 import logging
 import uuid
@@ -12,7 +13,8 @@ from ..machine import SCHEDULER
 from . import station
 
 _CONNECT_SECONDS = 5
-_ANSWER_SECONDS = 60
+_ANSWER_SECONDS = 20
+_ASKED_AT_ONCE = 64
 _RELEASE_SECONDS = 3
 _POLL_SECONDS = 1
 
@@ -30,9 +32,12 @@ class Connection:
         with self._speaking("cannot reach"), warnings.catch_warnings():
             # Of all versions, kernmill compares those that matter to an action.
             warnings.simplefilter("ignore")
-            self._client = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            self._client = client = distributed.Client.__new__(distributed.Client)
+            try:
+                client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except Exception:
+                client.status = "closed"  # or its finalizer waits for a connection, and complains
+                raise
 
     @contextlib.contextmanager
     def _speaking(self, verb: str = "lost") -> Iterator[None]:
@@ -55,11 +60,17 @@ class Connection:
 
     def ask(self, workers: Collection[str], function: Any, *arguments: Any) -> Mapping[str, Any]:
         """Each one's answer, or its exception."""
-        if not workers:
-            return {}
         options = {"on_error": "return", "callback_timeout": _ANSWER_SECONDS}
-        with self._speaking("got no answer from the workers of"):
-            return dict(self._client.run(function, *arguments, workers=list(workers), **options))
+
+        def answer(worker: str) -> Any:
+            try:
+                return self._client.run(function, *arguments, workers=[worker], **options)[worker]
+            except Exception as error:
+                return error
+
+        # One by one, so that a silent worker costs only itself.
+        with concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE) as threads:
+            return dict(zip(workers, threads.map(answer, workers), strict=True))
 
     def perform(
         self, worker: str, claim: Mapping[str, float], request: bytes, is_there: Callable[[], bool]

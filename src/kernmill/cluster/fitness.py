@@ -3,7 +3,9 @@
 import functools
 import importlib
 import json
+import os
 import platform
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +17,7 @@ from ..workers.delegate import Setting
 from ..workers.runner import package_sources
 from .paths import Paths, is_installed_path, shown
 
+_SCRIPT_BYTES = 1 << 16
 _OF_REFERENCES = ("numpy", "ml_dtypes")
 
 
@@ -38,16 +41,25 @@ def _code(package: str) -> str | None:
     return digest_json([digest(read_or_none(path) or b"") for path in sources])
 
 
+def _is_for_this_cpu(action: Action, paths: Paths) -> bool:
+    """The flag may also stand in a response file or a wrapper script."""
+    flags = [value for name, value in action.parts.items() if "flags" in name.lower()]
+    texts = [json.dumps([flags, action.places.get("toolchain", {}).get("command")]).encode()]
+    for tool in map(paths.full, action.tools):
+        if os.path.isfile(tool) and os.path.getsize(tool) <= _SCRIPT_BYTES:
+            texts.append(read_or_none(tool) or b"")
+    return any(re.search(rb"(arch|cpu|tune)=native", text) for text in texts)
+
+
 def demands_of(action: Action, setting: Setting, paths: Paths) -> dict[str, Any]:
     files = {**dict.fromkeys(action.tools, ""), **setting.toolchain}
     portable = {paths.portable(path): state for path, state in files.items()}
-    flags = [value for name, value in action.parts.items() if "flags" in name.lower()]
     names = ("Python", *_OF_REFERENCES) if action.runs_kernels else ()
     return {
         "code": setting.code,
         "versions": {name: _version(name) for name in names},
         "files": {p: paths.state(p, s) for p, s in portable.items() if is_installed_path(p)},
-        "cpu": cpu_identity() if "native" in json.dumps(flags) else None,
+        "cpu": cpu_identity() if _is_for_this_cpu(action, paths) else None,
     }
 
 

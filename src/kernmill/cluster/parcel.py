@@ -1,18 +1,20 @@
-"""The project's files that workers get. It starts as a guess, and grows by what they miss."""
+"""The project's files that workers get.
 
-import math
+It is all of them, since code may list a folder or try a name without that being seen.
+"""
+
+import fnmatch
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import ProjectError
-from ..project import KERNELS
-from ..store.files import read_or_none, remove, write_atomically
+from ..project import GENERATED, cache_folder
+from ..store.files import entries, read_or_none, remove, write_atomically
 
-MAX_FILE_BYTES = 256 << 20
-_GUESSED_FILE_BYTES = 1 << 20
-_GUESSED_BYTES = 8 << 20
+UNSENT = "KERNMILL_UNSENT"
+MAX_BYTES, MAX_FILES = 128 << 20, 20_000
 FILE, PROGRAM, FOLDER, GONE = "file", "program", "folder", "gone"
 
 
@@ -26,10 +28,8 @@ def read_item(root: str, path: str) -> Item:
     full = os.path.join(root, path)
     if os.path.isdir(full):
         return Item(path, FOLDER)
-    if os.path.isfile(full) and os.path.getsize(full) > MAX_FILE_BYTES:
-        raise ProjectError(
-            f"{path} is over {MAX_FILE_BYTES >> 20} MB, too large to send to a worker"
-        )
+    if os.path.isfile(full) and os.path.getsize(full) > MAX_BYTES:
+        raise ProjectError(f"{path} is over {MAX_BYTES >> 20} MB, too large to send to a worker")
     if not os.path.isfile(full) or (content := read_or_none(full)) is None:
         return Item(path, GONE)
     return Item(path, PROGRAM if os.access(full, os.X_OK) else FILE, content)
@@ -54,27 +54,63 @@ class Parcel:
         self._log: list[Item] = []
         self._latest: dict[str, Item] = {}
         self._lock = threading.Lock()
-        self._guess(self._under(KERNELS))
+        self._unsent = [
+            os.path.normpath(each.strip()) for each in os.environ.get(UNSENT, "").split(",")
+        ]
+        self._never = frozenset(map(os.path.realpath, (cache_folder(), f"{root}/{GENERATED}")))
+        self._trees: set[str] = set()
+        self._sizes: dict[str, int] = {}
+        self.supply_trees(["."])
 
-    def _under(self, top: str) -> Iterator[str]:
-        for folder, inner, names in os.walk(f"{self._root}/{top}"):
-            inner[:] = sorted(name for name in inner if name[0] != "." and name != "__pycache__")
-            relative = folder.removeprefix(f"{self._root}/")
-            yield from (f"{relative}/{name}" for name in sorted(names) if name[0] != ".")
+    def _is_sent(self, path: str) -> bool:
+        name = os.path.basename(path)
+        is_hidden = name[0] == "." and ("/" not in path or name == ".git")
+        if (
+            is_hidden
+            or name == "__pycache__"
+            or any(fnmatch.fnmatch(path, each) for each in self._unsent)
+        ):
+            return False
+        marks = ("pyvenv.cfg", "conda-meta")
+        return not any(os.path.exists(f"{self._root}/{path}/{mark}") for mark in marks)
+
+    def _under(self, folder: str, above: frozenset[str]) -> Iterator[str]:
+        """Follows links, but not in a circle."""
+        real = os.path.realpath(f"{self._root}/{folder}")
+        if real in above:
+            return
+        for name in entries(real):
+            if self._is_sent(path := f"{folder}/{name}".removeprefix("./")):
+                yield path
+                if os.path.isdir(f"{real}/{name}"):
+                    yield from self._under(path, above | {real})
+
+    def _weigh(self, paths: Iterable[str]) -> list[str]:
+        """Refuses before anything is read."""
+        found, total = [], sum(self._sizes.values())
+        for path in paths:
+            full = f"{self._root}/{path}"
+            self._sizes[path] = os.path.getsize(full) if os.path.isfile(full) else 0
+            found.append(path)
+            if (total := total + self._sizes[path]) > MAX_BYTES or len(self._sizes) > MAX_FILES:
+                raise ProjectError(
+                    f"workers get the whole project, which passes {MAX_BYTES >> 20} MB or "
+                    f"{MAX_FILES:,} files at {path}; {UNSENT}=data,*.ckpt leaves paths out"
+                )
+        return found
 
     def _add(self, path: str) -> None:
         if self._latest.get(path, Item(path, GONE)) != (item := read_item(self._root, path)):
             self._latest[path] = item
             self._log.append(item)
 
-    def _guess(self, paths: Iterable[str]) -> None:
-        room: float = _GUESSED_BYTES
-        for path in paths:
-            full = os.path.join(self._root, path)
-            size = os.path.getsize(full) if os.path.isfile(full) else math.inf
-            if size <= min(_GUESSED_FILE_BYTES, room):
-                room -= size
-                self._add(path)
+    def supply_trees(self, folders: Iterable[str]) -> None:
+        with self._lock:
+            for folder in (each for each in folders if each not in self._trees):
+                inside = [os.path.realpath(self._root)] * (folder != ".")
+                for path in self._weigh(self._under(folder, self._never.union(inside))):
+                    self._add(path)
+                self._trees.add(folder)
 
     def supply(self, paths: Iterable[str]) -> None:
         with self._lock:

@@ -31,7 +31,8 @@ class Paths:
         for folder in self._spellings:
             if path.startswith(folder):
                 return _PACKAGES + path.removeprefix(folder)
-        return _ROOT + path[len(self._root) + 1 :] if path.startswith(f"{self._root}/") else path
+        is_own = f"{path}/".startswith(f"{self._root}/")
+        return _ROOT + path[len(self._root) + 1 :] if is_own else path
 
     def local(self, path: str) -> str:
         if path.startswith(_ROOT):
@@ -45,12 +46,15 @@ class Paths:
         """Local, and relative where it lies in the project."""
         return self.local(path).removeprefix(f"{self._root}/")
 
+    def full(self, path: str) -> str:
+        return os.path.join(self._root, self.local(path))
+
     def presence(self, path: str) -> str:
-        return PRESENT if os.path.exists(os.path.join(self._root, self.local(path))) else ABSENT
+        return PRESENT if os.path.exists(self.full(path)) else ABSENT
 
     def content(self, path: str) -> str:
         """A digest of the file as it is now."""
-        full = os.path.join(self._root, self.local(path))
+        full = self.full(path)
         if (now := signature(full)) is None:
             return ABSENT
         known = self._digests.get(full) if is_installed_path(path) else None
@@ -95,3 +99,8 @@ def respelled(places: Mapping[str, Any], spell: Callable[[str], str]) -> dict[st
         return spell(value) if isinstance(value, str) else value
 
     return {key: value if key in _USERS_TEXT else walk(value) for key, value in places.items()}
+
+
+def respelled_list(value: str, spell: Callable[[str], str]) -> str:
+    """A variable, which may be a list of folders."""
+    return os.pathsep.join(map(spell, value.split(os.pathsep)))

@@ -32,6 +32,11 @@ class Worker:
     load: int = 0
     left: float | None = None  # when
 
+    @property
+    def room(self) -> int:
+        """One action more than it has threads hides the transfers. The first takes the project."""
+        return self.threads + 1 if self.position else 1
+
     def device_for(self, action: Action) -> Device | None:
         usable = (each for each in self.devices if each.is_declared or not action.is_timed)
         return next((each for each in usable if each.identity in action.devices), None)
@@ -45,9 +50,13 @@ class Worker:
         return {name: self.declared[name]}
 
 
+def _trouble(error: Exception) -> str:
+    return "does not answer" if isinstance(error, OSError) else f"cannot run kernmill: {error!r}"
+
+
 def _described(address: str, threads: int, found: Any) -> Worker:
     if isinstance(found, Exception):
-        return Worker(address, threads, trouble=f"cannot run kernmill: {found!r}")
+        return Worker(address, threads, trouble=_trouble(found))
 
     def device(facts: Mapping[str, Any], identity: str, is_declared: bool) -> Device:
         names = identity, facts["model"], facts["architecture"]
@@ -80,7 +89,9 @@ class Roster:
             for address, found in self._connection.ask(new, station.describe, self._build).items():
                 worker = _described(address, present[address], found)
                 self._workers = self._workers | {address: worker}
-                if worker.declared.get(station.GPU) and not worker.devices[1:]:
+                if worker.trouble:
+                    self._warn(f"the worker {address} {worker.trouble}")
+                elif worker.declared.get(station.GPU) and not worker.devices[1:]:
                     cause = found["trouble"] or "it has none that CUDA sees"
                     self._warn(f"the worker {address} declares a GPU, but {cause}")
             self._looked = time.monotonic()
@@ -111,9 +122,7 @@ class Roster:
             }
             for address, found in self._connection.ask(new, station.examine, demands).items():
                 is_fault = isinstance(found, Exception)
-                new[address].shortcomings[key] = (
-                    f"cannot run kernmill: {found!r}" if is_fault else found
-                )
+                new[address].shortcomings[key] = _trouble(found) if is_fault else found
 
     def _no_worker(self, causes: Mapping[Worker, str | None]) -> ProjectError:
         groups: dict[str, list[str]] = {}
@@ -151,11 +160,11 @@ class Roster:
     def engage(
         self, action: Action, demands: Mapping[str, Any], refused: Mapping[Worker, str]
     ) -> Iterator[Worker]:
-        """The least busy. Each gets one action more than it has threads, to hide the transfer."""
+        """The least busy."""
         while True:
             suitable = self._suitable(action, demands, refused)
             with self._freed:
-                if free := [worker for worker in suitable if worker.load <= worker.threads]:
+                if free := [worker for worker in suitable if worker.load < worker.room]:
                     worker = min(free, key=lambda each: (each.load / each.threads, random.random()))
                     worker.load += 1
                     break
@@ -165,4 +174,4 @@ class Roster:
         finally:
             with self._freed:
                 worker.load -= 1
-                self._freed.notify()
+                self._freed.notify(worker.room - worker.load)

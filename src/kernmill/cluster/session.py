@@ -1,10 +1,12 @@
 """One build's dealings with a cluster.
 
 A worker reports the state of each file that an action read or looked for. Its product counts only
-if all of them are as they are here, so it is the product that this machine would have made.
+if all of them are as they are here.
 """
 
 import collections
+import os
+import re
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
@@ -22,7 +24,7 @@ from .connection import Connection
 from .fitness import demands_of, difference
 from .messages import packed, unpacked
 from .parcel import Parcel, read_item
-from .paths import Paths, is_installed_path, respelled
+from .paths import Paths, is_installed_path, respelled, respelled_list
 from .roster import Roster, Worker
 
 _DEATHS = 3  # of workers under one action, before it is taken for the cause
@@ -32,12 +34,19 @@ _SENT_FIELDS = ("function", "parts", "environment", "activity", "runs_kernels")
 Reply = tuple[dict[str, Any], dict[str, bytes]]
 
 
+def _folders_above(action: Action) -> list[str]:
+    """Those outside the project that its include folders and its flags name."""
+    lists = (v for name, v in action.parts.items() if name == "include" or "flags" in name.lower())
+    words = (re.sub(r"^-(I|L|isystem|iquote)=?", "", str(w)) for each in lists for w in each)
+    return [path for path in map(os.path.normpath, words) if f"{path}/".startswith("../")]
+
+
 class Session:
     def __init__(self, address: str, services: Services) -> None:
         self._services, self._root, self._build = services, services.root, uuid.uuid4().hex
+        self._parcel, self._paths = Parcel(self._root), Paths(self._root)
         self._connection = Connection(address)
         self.roster = Roster(self._connection, self._build, services.warn)
-        self._parcel, self._paths = Parcel(self._root), Paths(self._root)
         self._second_opinions = threading.Semaphore(cores())
 
     def _request(self, action: Action, seconds: float, setting: Setting) -> dict[str, Any]:
@@ -47,6 +56,10 @@ class Session:
         variables = sorted(setting.variables.items())
         if action.runs_kernels:  # the worker's own variables lead to its devices
             variables = [each for each in variables if each[0] == ("PYTHONPATH",)]
+        variables = [
+            (patterns, {n: respelled_list(v, self._paths.portable) for n, v in values.items()})
+            for patterns, values in variables
+        ]
         tools = [*map(self._paths.portable, action.tools)]
         own = {"seconds": seconds, "variables": variables, "tools": tools}
         return {"build": self._build, "action": fields, **own}
@@ -93,7 +106,9 @@ class Session:
     ) -> Product:
         if "error" in reply:
             kind = ProjectError if reply["project"] else BuildError
-            raise kind(reply["error"], f"on the worker {worker.address}\n{reply['log']}")
+            is_about_files = "FileNotFoundError" in reply["error"]
+            remark = "\nit ran on a worker, which has only the project's files" * is_about_files
+            raise kind(reply["error"] + remark, f"on the worker {worker.address}\n{reply['log']}")
         read, probed = ([*map(self._paths.as_keyed, reply[group])] for group in ("read", "probed"))
         return Product(reply["facts"], files, read, probed)
 
@@ -117,6 +132,7 @@ class Session:
         demands = demands_of(action, setting, self._paths)
         request = self._request(action, seconds, setting)
         self._supply(path for path in action.tools if path not in self._parcel)
+        self._parcel.supply_trees(_folders_above(action))
         refused: dict[Worker, str] = {}
         deaths, sendings = 0, collections.Counter[str]()
         while deaths < _DEATHS:
@@ -129,16 +145,16 @@ class Session:
                 continue
             reply, files = answer
             differences = self._differences(reply)
-            is_unexplained = "error" in reply or (differences and "failure" in reply["facts"])
+            failure = reply.get("error") or reply.get("facts", {}).get("failure")
             if "trouble" in reply:
                 worker.trouble = reply["trouble"]
             elif lacks := [text for path, text in differences.items() if is_installed_path(path)]:
                 refused[worker] = lacks[0]
-            elif is_unexplained and not action.runs_kernels:
+            elif failure and not action.runs_kernels:
                 if (product := self._second_opinion(action, seconds, known)) is None:
                     continue
                 if len(self._parcel) == known and "failure" not in product.facts:
-                    cause = reply.get("error", "").partition("\n")[0]
+                    cause = failure.partition("\n")[0]
                     self._services.warn(f"done here, since it failed on {worker.address}: {cause}")
                 return product
             elif differences:

@@ -25,7 +25,7 @@ from ..workers.pool import Pool
 from .fitness import shortcoming
 from .messages import packed, unpacked
 from .parcel import Item, write_item
-from .paths import Paths, respelled
+from .paths import Paths, respelled, respelled_list
 
 CPU, GPU = "CPU", "GPU"  # as `dask worker --resources` declares them
 _LEVELS_ABOVE = 8  # that a project's paths may climb
@@ -33,14 +33,16 @@ _IDLE_SECONDS = 600  # after which a build is taken for killed
 _LISTING_SECONDS = 60
 
 
-def _environment(variables: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> dict[str, str]:
+def _environment(
+    variables: Sequence[tuple[Sequence[str], Mapping[str, str]]], paths: Paths
+) -> dict[str, str]:
     """This worker's, with the client's in place of all that the build watches."""
     environment = dict(os.environ)
     for patterns, values in variables:
         for pattern in patterns:
             for name in fnmatch.filter(list(environment), pattern):
                 del environment[name]
-        environment |= values
+        environment |= {name: respelled_list(each, paths.local) for name, each in values.items()}
     if own := os.environ.get("PYTHONPATH"):  # it may be how kernmill is found here
         folders = [environment.get("PYTHONPATH"), own]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
@@ -72,7 +74,7 @@ class _Mirror:
     def pool(self, variables: Sequence[Any]) -> Pool:
         with self._lock:
             if (key := digest_json(variables)) not in self._pools:
-                self._pools[key] = Pool(self.root, SCRATCH, _environment(variables))
+                self._pools[key] = Pool(self.root, SCRATCH, _environment(variables, self.paths))
             return self._pools[key]
 
     def portable(self, path: str) -> str:
