@@ -97,7 +97,7 @@ def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
 
-    errands = ["bench", "doctor", "gc", "pack", "replay", "report", "show", "tune", "wheel"]
+    errands = ["bench", "clib", "doctor", "gc", "pack", "replay", "report", "show", "tune", "wheel"]
     assert names() == sorted(
         ["bundle", "compile", "config", "expand", "render", "verify", *errands]
     )
