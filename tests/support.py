@@ -33,6 +33,7 @@ def has_gpu():
         return False
 
 
+needs_gpu = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
 needs_zig = pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs ziglang")

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from support import DOUBLE_TRITON, has_gpu
+from support import DOUBLE_TRITON, needs_gpu
 
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
+pytestmark = needs_gpu
 
 PEERS = """\
 import time

@@ -22,6 +22,8 @@ from support import (
     Project,
     needs_clang,
     needs_cxx,
+    needs_gpu,
+    needs_nvcc,
     needs_nvrtc,
     needs_triton,
     needs_zig,
@@ -31,6 +33,7 @@ from support import (
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="C libraries are for Linux")
 ZIG = f"{sys.executable} -m ziglang cc"
 STRICT = ["-Wall", "-Wextra", "-Werror"]
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 PROGRAM = """\
 #include <stdio.h>
 #include <mykernels.h>
@@ -71,23 +74,25 @@ def run_program(path):
     ]
 
 
-@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
-def test_a_program_finds_both_libraries_through_cmake_after_a_move(built, tmp_path):
-    moved = shutil.copytree(built / "generated/clib", tmp_path / "moved here")
-    (tmp_path / "main.c").write_text(PROGRAM)
-    lines = [
-        "cmake_minimum_required(VERSION 3.15)",
-        "project(app C)",
-        "find_package(mykernels 0.1 REQUIRED)",
-    ]
+def build_with_cmake(folder, library, packages=(), linked=""):
+    """main.c, once for the shared library and once for the static one."""
+    lines = ["cmake_minimum_required(VERSION 3.17)", "project(app C)"]
+    lines += [f"find_package({each} REQUIRED)" for each in ("mykernels 0.1", *packages)]
     for kind in ("mykernels", "static"):
         lines += [
             f"add_executable({kind} main.c)",
-            f"target_link_libraries({kind} mykernels::{kind})",
+            f"target_link_libraries({kind} mykernels::{kind} {linked})",
         ]
-    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
-    for words in (["-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={moved}"], ["--build", "build"]):
-        subprocess.run(["cmake", *words], cwd=tmp_path, check=True)
+    (folder / "CMakeLists.txt").write_text("\n".join(lines))
+    for words in (["-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={library}"], ["--build", "build"]):
+        subprocess.run(["cmake", *words], cwd=folder, check=True)
+
+
+@needs_cmake
+def test_a_program_finds_both_libraries_through_cmake_after_a_move(built, tmp_path):
+    moved = shutil.copytree(built / "generated/clib", tmp_path / "moved here")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    build_with_cmake(tmp_path, moved)
     run_program(tmp_path / "build/mykernels")
     shutil.rmtree(moved)
     run_program(tmp_path / "build/static")
@@ -292,3 +297,20 @@ def test_a_driver_gets_the_same_launches_from_c_and_python(library_project, tmp_
     command = [sys.executable, c_library.__file__, bundle, library_of(bundle, tmp_path), "90", "60"]
     outcomes = ast.literal_eval(subprocess.check_output(command, text=True))
     assert len(outcomes) > 5
+
+
+@needs_gpu
+@needs_nvcc
+@needs_cmake
+def test_a_program_calls_cuda_triton_and_c_on_a_real_gpu(tmp_path, torch):
+    project = Project(tmp_path / "mykernels", tmp_path / "store")
+    project.copy_in(CHECKOUT / "tests/projects/cuda")
+    project.triton_kernel()
+    project.kernel("twice")
+    project.run("clib", "targets=host,sm_90", "require=device")
+    shutil.copy(CHECKOUT / "tests/calling_cuda.c", tmp_path / "main.c")
+    build_with_cmake(tmp_path, project / "generated/clib", ["CUDAToolkit"], "CUDA::cudart")
+    for kind in ("mykernels", "static"):
+        assert subprocess.check_output([tmp_path / "build" / kind], text=True) == "right\n"
+    library = project / "generated/clib/lib/libmykernels.so"
+    assert len(c_library.compare(project / "generated/bundle", library, "cuda", 40)) > 10

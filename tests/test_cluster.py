@@ -10,7 +10,17 @@ import subprocess
 import pytest
 
 import servers
-from support import DOUBLE_C, Project, needs_triton, tree, wait_for
+from support import (
+    CHECKOUT,
+    DOUBLE_C,
+    DOUBLE_TRITON,
+    NO_GPU,
+    Project,
+    needs_gpu,
+    needs_triton,
+    tree,
+    wait_for,
+)
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("distributed"), reason="needs Dask: pip install '.[cluster]'"
@@ -175,3 +185,33 @@ def test_workers_and_schedulers_that_are_missing_or_die(project, tmp_path):
             assert "lost the Dask scheduler" in build.communicate(timeout=90)[0]
     for address in (cluster.address.replace("tcp", "tls"), cluster.address):
         assert "cannot reach the Dask" in project.fail(env={"KERNMILL_SCHEDULER": address})
+
+
+@needs_gpu
+@needs_triton
+def test_a_client_with_no_gpu_verifies_and_tunes_on_a_workers(tmp_path):
+    project = Project(tmp_path / "client/project", tmp_path / "client/store")
+    project.triton_kernel(tunables="{BLOCK: [32, 1024]}", top="shapes: {n: 4000000}")
+    project.copy_in(CHECKOUT / "tests/projects/cuda")
+    wild = DOUBLE_TRITON.replace("out + lanes,", "out + lanes + (n.to(tl.int64) << 36),")
+    with servers.DaskCluster(tmp_path) as cluster:
+        cluster.add_worker(prefix=hiding(tmp_path / "client"))
+        before = cluster.workers()
+        cluster.add_worker("--resources", "GPU=1", prefix=hiding(tmp_path / "client"))
+        (lending,) = (workers := cluster.workers()) - before
+        remote = NO_GPU | {"KERNMILL_SCHEDULER": cluster.address, "KERNMILL_DEBUG": "1"}
+        output = project.run("targets=sm_90", "require=device", env=remote)
+        assert set(re.findall(r"verification on (tcp\S+):", output)) == {lending}
+        there = tree(project / "generated/bundle")
+        shutil.rmtree(project / "generated")
+        project.run("targets=sm_90", env={"KERNMILL_CACHE": f"{project.cache}2"})
+        assert tree(project / "generated/bundle") == there
+
+        assert f"tuning on {lending}" in project.run("tune:double", env=remote)
+        (record,) = (project / "configs/tuned/double").glob("*sm_90.jsonl")
+        (winner,) = re.findall(r'"winner": ?"([^"]+)"', record.read_text())
+        assert "BLOCK1024" in winner
+
+        project.triton_kernel(name="wild", text=wild)
+        assert "CUDA_ERROR_" in project.fail("verify:wild", env=remote)
+        assert cluster.workers() == workers

@@ -6,9 +6,9 @@ import os
 import pytest
 
 import kernmill_runtime
-from support import CHECKOUT, count_slow_calls, has_gpu
+from support import CHECKOUT, count_slow_calls, needs_gpu
 
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
+pytestmark = needs_gpu
 
 
 @pytest.fixture(scope="module")

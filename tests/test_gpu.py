@@ -13,9 +13,9 @@ import kernmill_runtime
 from kernmill import scaffold
 from kernmill_runtime.cuda import driver
 from kernmill_runtime.expressions import parse
-from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, has_gpu
+from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, needs_gpu
 
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
+pytestmark = needs_gpu
 
 
 @pytest.fixture(scope="module")

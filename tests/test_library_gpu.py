@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import kernmill_runtime
-from support import CHECKOUT, has_gpu
+from support import CHECKOUT, needs_gpu
 
 BUNDLE = os.environ.get("LIBRARY_BUNDLE") or CHECKOUT / "generated/bundle"
 NOT_IN_CUDA = ("tiled", "gathered", "passes", "rows")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh")
 pytestmark = [
-    pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family"),
+    needs_gpu,
     pytest.mark.skipif(not os.path.isdir(BUNDLE), reason="needs the library's bundle"),
 ]
 
