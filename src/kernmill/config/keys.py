@@ -192,7 +192,18 @@ OF_A_FORMULA = (
 _TILES = ("BLOCK", "TILE", "WIDTH", "BM", "BN", "SPLIT", "CHUNK")
 FORMULA_TUNABLES = {
     "c": (*_TILES, "LANES", "ACROSS", "ROWS"),
-    "triton": (*_TILES, "ROWS", "COLUMNS", "HOLD", "DEPTH", "BK", "WIDE", "num_warps"),
+    "triton": (
+        *_TILES,
+        "ROWS",
+        "COLUMNS",
+        "HOLD",
+        "DEPTH",
+        "RESULTS",
+        "PARTS",
+        "BK",
+        "WIDE",
+        "num_warps",
+    ),
 }
 BESIDE_A_GENERATOR = ("description", "tolerance", "timeout", "on_failure", "implementations")
 

@@ -33,6 +33,8 @@ _ON_A_CPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: ([], "LA
 _ON_A_CPU |= {COLUMNS: (["WIDTH"], None), PRODUCT: (["BN", "BM"], None)}
 _ON_A_GPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: (["ROWS"], "COLUMNS")}
 _ON_A_GPU |= {COLUMNS: (["WIDTH"], "DEPTH"), PRODUCT: (["BM", "BN"], "BK")}
+# Parts are few and in the cache, so what counts is to wait for them only once.
+_COMBINING = (["RESULTS"], "PARTS")
 
 
 class Style(NamedTuple):
@@ -73,11 +75,16 @@ class Emitter:
         ]
         if style.is_across and stage.kind == ROWS and stage.outer:
             self._outer_lanes, self._inner_lanes = ["ROWS"], None
+        if style.is_gpu and stage.kind == COLUMNS and all(map(self._is_over_parts, stage.nests)):
+            self._outer_lanes, self._inner_lanes = _COMBINING
         self._body, self._inner = _Scope(), _Scope()
         self._parked: Mapping[Element, Write] = {}
         self._constants = (f"c{number}" for number in itertools.count())
         self._inner_spans: dict[tuple[Nest, str | None], list[Span]] = {}
         self._temporaries = (f"t{number}" for number in itertools.count())
+
+    def _is_over_parts(self, nest: Nest) -> bool:
+        return self._parameters.counts_parts(nest[-1].extent)
 
     def _size(self, size: Size) -> str:
         return str(self._parameters.spelled(size))

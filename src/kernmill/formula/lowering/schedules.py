@@ -20,7 +20,7 @@ _FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "B
 _FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
 _FOR_A_GPU = {"BLOCK": 1024, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
 _FOR_A_GPU |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
-_FOR_A_GPU |= {"WIDE": 0, "num_warps": 4}
+_FOR_A_GPU |= {"RESULTS": 32, "PARTS": 128, "WIDE": 0, "num_warps": 4}
 TUNABLES = {False: _FOR_A_CPU, True: _FOR_A_GPU}
 SWITCHES = {
     "SPLIT": (0, 1, 2),

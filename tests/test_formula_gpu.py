@@ -1,0 +1,69 @@
+"""Formulas on an H100, with the tunables that are proposed, beside plain NumPy and torch."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from amd import ROUNDS
+from random_formulas import agrees, draw, in_numpy, needs_numpy_2, random_formula
+from support import needs_gpu, needs_triton
+from test_formula import TRITON, write
+
+pytestmark = [needs_gpu, needs_triton]
+ON_THE_GPU = {"gpu": TRITON}
+
+
+def built(project, formula, inputs, outputs):
+    write(project, "f", formula, inputs, outputs, ON_THE_GPU)
+    project.run("require=device")
+    return project.load().f
+
+
+def sent(torch, arrays):
+    return {name: torch.from_numpy(each).cuda() for name, each in arrays.items()}
+
+
+@needs_numpy_2
+def test_random_formulas(project, torch):
+    rng = random.Random(3)
+    configs = [random_formula(rng) for _ in range(4 * ROUNDS)]
+    for number, config in enumerate(configs):
+        write(project, f"f{number}", implementations=ON_THE_GPU, **config)
+    project.run("require=device")
+    for number, config in enumerate(configs):
+        for sizes in ({"b": 2, "m": 37, "n": 70, "k": 19}, {"b": 2, "m": 96, "n": 160, "k": 48}):
+            declared = config["inputs"] | config["updates"]
+            given = {name: draw(rng, text, sizes) for name, text in declared.items()}
+            wanted = in_numpy(config["formula"], sizes | {k: v.copy() for k, v in given.items()})
+            outputs = {name: draw(rng, text, sizes) for name, text in config["outputs"].items()}
+            project.load()[f"f{number}"](**(there := sent(torch, given | outputs)))
+            written = (*outputs, *config["updates"])
+            assert all(agrees(there[name].cpu(), wanted[name]) for name in written), config
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_remainder_is_exact(project, torch, dtype):
+    kernel = built(
+        project, "out = x % y", dict.fromkeys("xy", f"{dtype}[n]"), {"out": f"{dtype}[n]"}
+    )
+    rng, reach = (
+        np.random.default_rng(0),
+        np.repeat([2, 9, np.log10(np.finfo(dtype).max) - 8], 50000),
+    )
+    x, y = (rng.normal(size=(2, reach.size)) * 10 ** rng.uniform(-reach, reach)).astype(dtype)
+    np.testing.assert_array_equal(kernel(**sent(torch, {"x": x, "y": y})).cpu(), x % y)
+
+
+def test_each_tiling_of_rows_passes_nan_on(project, torch):
+    formula = "d = x - max(x, axis=1, keepdims=True)\nout = exp(d) / sum(exp(d), 1, True)"
+    formula += "\nlowest = min(x, axis=0)"
+    matrix = "bfloat16[m, n]"
+    kernel = built(project, formula, {"x": matrix}, {"out": matrix, "lowest": "bfloat16[n]"})
+    for m, n in [(301, round(2 ** (power / 2))) for power in range(8, 33)] + [(3, 300000)]:
+        x = torch.randn(m, n, device="cuda").bfloat16()
+        x[1, n // 2], x[2, : n // 2] = math.nan, -math.inf
+        out, lowest = kernel(x)
+        torch.testing.assert_close(out, x.softmax(1), equal_nan=True, rtol=0.008, atol=0)
+        torch.testing.assert_close(lowest, x.amin(0), equal_nan=True, rtol=0, atol=0)
