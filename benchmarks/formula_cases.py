@@ -31,6 +31,7 @@ def rms_norm(x: Any, residual: Any, weight: Any) -> Any:
 
 
 def adam(gradient: Any, weights: Any, momentum: Any, variance: Any) -> None:
+    gradient = gradient.float()
     momentum.lerp_(gradient, 0.1)
     variance.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
     weights.addcdiv_(momentum, (variance / 0.02).sqrt() + 1e-8, value=-1e-3 / 0.85)

@@ -1,6 +1,7 @@
 """Triton's interpreter as a device of the runtime, so that it gets the plan that a GPU would."""
 
 import dataclasses
+import dis
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -45,6 +46,7 @@ _stock_patch_language = interpreter._patch_lang
 _stock_dtype = interpreter._get_np_dtype
 _stock_dot = interpreter.InterpreterBuilder.create_dot
 _stock_binary = interpreter.InterpreterBuilder.binary_op
+_stock_reduce = interpreter.ReduceOps.generic_reduce
 
 
 def _patch_tensors(tensor: Any, scope: Any) -> None:
@@ -65,6 +67,24 @@ def _binary(builder: Any, *operands: Any) -> Any:
     """The interpreter gives a comparison its operands' dtype, and a broadcast converts to that."""
     result = _stock_binary(builder, *operands)
     return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
+def _takes_blocks(function: Any) -> bool:
+    """Whether it has no branch, and calls nothing but the language."""
+    named = (function.__globals__.get(name, tl) for name in function.__code__.co_names)
+    has_jumps = any("JUMP" in each.opname for each in dis.get_instructions(function))
+    return not has_jumps and all(each is tl for each in named)
+
+
+def _reduce_in_pairs(reduction: Any, blocks: Sequence[Any]) -> Any:
+    """The interpreter would call the combining function once for each element."""
+    (block, *others), axis, combine = blocks, reduction.axis, reduction.combine_fn.fn
+    if others or axis is None or not _takes_blocks(combine):
+        return _stock_reduce(reduction, blocks)
+    while (length := (data := block.handle.data).shape[axis]) > 1:
+        halves = (data.take(range(first, length, 2), axis) for first in (0, 1))
+        block = combine(*(reduction.to_tensor(each, block.dtype) for each in halves))
+    return [reduction.to_tensor(data if reduction.keep_dims else data.squeeze(axis), block.dtype)]
 
 
 _numpy_dtypes: dict[str, Any] = {}
@@ -101,6 +121,7 @@ class Interpreter(Device):
         _drop_needless_work()
         interpreter._patch_lang_tensor = _patch_tensors
         interpreter.InterpreterBuilder.binary_op = _binary
+        interpreter.ReduceOps.generic_reduce = _reduce_in_pairs
         interpreter.InterpreterBuilder.create_dot = (
             _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
         )

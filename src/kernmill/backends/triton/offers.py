@@ -17,6 +17,9 @@ from ..parameters import Parameter, call_parameters, elements_of, named_paramete
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
+_MOST_FOR_A_FORMULA = (
+    8  # elements, so that one tensor of bytes does not cost the others their hints
+)
 
 
 def _in_memory(tensor: Argument) -> tuple[Expression, ...]:
@@ -29,6 +32,8 @@ def _row_divisors(variant: Variant) -> dict[str, int]:
     divisors: dict[str, int] = {}
     for tensor in variant.signature.tensors:
         sizes, elements = tensor.shape or (), 8 * VECTOR_BYTES // tensor.dtype(variant.types).bits
+        if variant.implementation.generated:
+            elements = min(elements, _MOST_FOR_A_FORMULA)
         # With a dynamic layout, either of the last two may be the innermost.
         innermost = sizes[-2:] if tensor.is_transposable else _in_memory(tensor)[-1:]
         for size in (size.text for size in innermost if size.names):

@@ -18,7 +18,7 @@ Tuning = Mapping[str, int]
 
 _FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "BN": 64}
 _FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
-_FOR_A_GPU = {"BLOCK": 1024, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
+_FOR_A_GPU = {"BLOCK": 2048, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
 _FOR_A_GPU |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
 _FOR_A_GPU |= {"RESULTS": 32, "PARTS": 128, "WIDE": 0, "num_warps": 4}
 TUNABLES = {False: _FOR_A_CPU, True: _FOR_A_GPU}
@@ -29,13 +29,10 @@ SWITCHES = {
     "ACROSS": (0, 1),
 }  # all others are counts
 
-# Rows that stay in registers, from the shortest on, and then rows of any length.
-_ROW_TILINGS = (
-    {"ROWS": 16, "COLUMNS": 128, "HOLD": 1, "num_warps": 4},
-    {"ROWS": 2, "COLUMNS": 1024, "HOLD": 1, "num_warps": 4},
-    {"ROWS": 1, "COLUMNS": 4096, "HOLD": 1, "num_warps": 8},
-    {"ROWS": 1, "COLUMNS": 4096, "HOLD": 0, "num_warps": 16},
-)
+# On a GPU, a thread does best with 16 elements. Rows stay in registers where they fit one of these.
+_HELD = tuple(1 << power for power in range(7, 15))
+_THREADS_SHARE = 16
+_LOOPED = {"ROWS": 1, "COLUMNS": 8192, "HOLD": 0, "num_warps": 16}
 _ENOUGH_BLOCKS = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
 _LEAST_ROWS = 64  # of a part of a column
 _SHORT_ROW = 48
@@ -68,6 +65,22 @@ def _are_short(stages: Sequence[Stage]) -> str | None:
     if any((length.constant or 0) >= _SHORT_ROW for length in lengths):
         return None
     return " and ".join(f"{length} < {_SHORT_ROW}" for length in lengths) or None
+
+
+def _row_tilings(program: Program) -> Iterator[Tuning]:
+    """From the shortest rows on. Rows of a fixed length need only one."""
+    lengths = [op.stop for op in program.ops if isinstance(op, Loop) and op.once]
+    if not lengths:
+        yield {}
+        return
+    longest = max((int(each) for each in lengths if each.isdigit()), default=0)
+    for columns in (each for each in _HELD if each >= longest):
+        rows = max(2048 // columns, 1)
+        warps = min(rows * columns // (32 * _THREADS_SHARE), 16)
+        yield {"ROWS": rows, "COLUMNS": columns, "HOLD": 1, "num_warps": warps}
+        if all(map(str.isdigit, lengths)):
+            return
+    yield _LOOPED
 
 
 class Scheduler:
@@ -141,8 +154,10 @@ class Scheduler:
             is_narrow = all(
                 n.dtype.endswith("float16") for n in operands if n.operation == "tensor"
             )
-            side = 128 if is_narrow else 64
-            yield Proposal({"BM": side, "BN": side if len(products) == 1 else 64})
+            if is_narrow and len(products) == 1:
+                yield Proposal({"BM": 128, "BN": 128, "BK": 64, "num_warps": 8})
+            else:
+                yield Proposal({"BM": 128 if is_narrow else 64, "BN": 64})
             return
         for width, rows, vectors in ((64, 6, 4), (32, 6, 2), (16, 4, 2)):
             tile = {"BM": max(rows // len(products), 2), "BN": vectors * width // size}
@@ -159,7 +174,6 @@ class Scheduler:
             common = {**program.tunables, **switches}
             if self._is_gpu:
                 common["num_warps"] = 8 if "COLUMNS" in common else 4
-            has_rows = any(isinstance(op, Loop) and op.once for op in program.ops)
             for tile, constraint in self._products() if "BM" in common else [Proposal({})]:
-                for rows in _ROW_TILINGS if has_rows else [{}]:
+                for rows in _row_tilings(program):
                     yield Proposal({**common, **tile, **rows}, constraint)

@@ -3,6 +3,7 @@
 from ...ops import Program, launches
 from ..walk import Rendered, entry_names
 from . import functions
+from .holding import without_repeats
 from .walk import TritonWalk
 
 
@@ -10,7 +11,9 @@ def render_triton(
     program: Program, name: str, is_wide: bool = False, strides: bool = False
 ) -> Rendered:
     """`is_wide` gives indices 64 bits. With `strides`, parallel loops are right on any grid."""
-    walks = [TritonWalk(program, ops, is_wide, strides) for ops in launches(program.ops)]
+    walks = [
+        TritonWalk(program, without_repeats(ops), is_wide, strides) for ops in launches(program.ops)
+    ]
     entries = entry_names(name, len(walks))
     code = list(map(TritonWalk.function, walks, entries))
     helpers = functions.definitions("\n".join(code))

@@ -3,8 +3,15 @@
 import re
 
 _LIBRARY = """
-def keep_nan(reduced, values, axis: tl.constexpr):
-    return tl.where(tl.max((values != values).to(tl.int32), axis) > 0, float("nan"), reduced)
+def maximum(a, b):
+    return tl.maximum(a, b, tl.PropagateNan.ALL)
+
+def minimum(a, b):
+    return tl.minimum(a, b, tl.PropagateNan.ALL)
+
+def divide(a, b):
+    # A zero above the line would take a slow path, and masked lanes hold zeros.
+    return tl.where(a == 0, a * (0.0 / b), tl.div_rn(tl.where(a == 0, 1.0, a), b))
 
 def floor_divide(a, b):
     divisor = tl.where((b == 0) | (b == -1), 1, b)
@@ -61,9 +68,13 @@ def integer_power(base, exponent):
     return result
 
 def rint(x):
-    below = tl.floor(x)
-    is_odd = tl.floor(below * 0.5) * 2 != below
-    return tl.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1, below)
+    # From this size on, floats have no fraction.
+    whole: tl.constexpr = 2.0**x.dtype.fp_mantissa_width
+    size = tl.abs(x)
+    rounded = tl.where(size < whole, size + whole - whole, size)
+    bits: tl.constexpr = tl.int64 if x.dtype == tl.float64 else tl.int32
+    sign = x.to(bits, bitcast=True) ^ size.to(bits, bitcast=True)
+    return (rounded.to(bits, bitcast=True) | sign).to(x.dtype, bitcast=True)
 
 def power(x, y):
     a = tl.abs(x)
@@ -81,11 +92,10 @@ def tanh(x):
         above = ((z + 378.0) * z + 17325.0) * z + 135135.0
         below = ((28.0 * z + 3150.0) * z + 62370.0) * z + 135135.0
     else:
-        above, below = 10.0 * z + 105.0, (z + 45.0) * z + 105.0
-    is_near = z < 0.16
-    below = tl.where(is_near, below, tl.exp(2 * tl.abs(x)) + 1)
-    quotient = tl.where(is_near, x * above, 2.0) / below
-    return tl.where(is_near, quotient, tl.where(x < 0, quotient - 1, 1 - quotient))
+        above, below = tl.fma(z, 10.0, 105.0), tl.fma(z + 45.0, z, 105.0)
+    fall = tl.exp2(tl.abs(x) * -2.8853900817779268)
+    above = tl.where(z < 0.16, x * above, tl.where(x < 0, fall - 1, 1 - fall))
+    return above / tl.where(z < 0.16, below, 1 + fall)
 
 def to_float8_e4m3fn(x):
     # Triton would saturate, where NumPy overflows to NaN.
@@ -96,7 +106,7 @@ def to_uint64(x):
 """
 _DEFINITIONS = {re.findall(r"def (\w+)", each)[0]: each for each in _LIBRARY.strip().split("\n\n")}
 NAMES = tuple(_DEFINITIONS)
-_CALLED = re.compile(rf"(?<![\w.])(?<!def )({'|'.join(NAMES)})\(")
+_CALLED = re.compile(rf"(?<![\w.])(?<!def )({'|'.join(NAMES)})[()]")
 
 
 def definitions(code: str) -> list[str]:

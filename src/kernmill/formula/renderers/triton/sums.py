@@ -102,7 +102,7 @@ class Sums(Blocks):
             places = [n for n, each in enumerate(self.axes) if each not in self.lanes[op.name]]
         for place in reversed(places):
             text = f"{FOLDS[op.operation]}({total}, {place})"
-            if op.operation != "add" and dtype.is_float:
-                text = f"keep_nan({text}, {total}, {place})"
+            if op.operation != "add" and dtype.is_float:  # Triton's own would drop a NaN
+                text = f"tl.reduce({total}, {place}, {op.operation})"
             total = self.name(op.name)
             self.line(f"{total} = {text}" + f".to({self.type(op.dtype)})" * (dtype.size < 4))
