@@ -6,7 +6,6 @@ python benchmarks/cluster.py [VARIANTS]
 import contextlib
 import os
 import re
-import socket
 import statistics
 import subprocess
 import sys
@@ -18,25 +17,11 @@ from typing import NamedTuple
 
 import distributed
 
-from kernmill import scaffold
 from kernmill.machine import SCHEDULER, cores
+from small_variants import free_port, write_project
 
 _ROUNDS = 3
 _ON_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-_CONFIG = """\
-inputs: {{x: "float32[n]"}}
-outputs: {{out: "float32[n]"}}
-reference: twice/reference.py:reference
-implementations:
-  loop: {{backend: c, source: twice/loop.c.j2, tunables: {{mark: {marks}}}}}
-"""
-_SOURCE = """\
-{{ signature }} {
-    volatile char mark[] = "{{ mark }}";
-    for (int64_t i = 0; i < n; i++)
-        out[i] = 2 * x[i];
-}
-"""
 # Says at its exit how long the build's own process has computed, without its children.
 _BUILD = """
 import atexit, sys, time
@@ -72,13 +57,7 @@ def _computed(process: int) -> float:
 
 def _build(variants: int, variables: Mapping[str, str], servers: list[int]) -> tuple[Cost, str]:
     with tempfile.TemporaryDirectory() as folder:
-        scaffold.init(str(root := Path(folder, "project")), empty=True)
-        (root / "configs/twice.yaml").write_text(
-            _CONFIG.format(marks=[f"m{n}" for n in range(variants)])
-        )
-        (root / "kernels/twice").mkdir()
-        (root / "kernels/twice/loop.c.j2").write_text(_SOURCE)
-        (root / "kernels/twice/reference.py").write_text("def reference(x):\n    return 2 * x\n")
+        write_project(root := Path(folder, "project"), variants)
         environment = {**os.environ, "KERNMILL_CACHE": f"{folder}/store", **variables}
         before = [time.monotonic(), *map(_computed, servers)]
         done = subprocess.run(
@@ -97,8 +76,7 @@ def _build(variants: int, variables: Mapping[str, str], servers: list[int]) -> t
 
 def main() -> None:
     variants = int(sys.argv[1]) if sys.argv[1:] else 300
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     address = f"tcp://127.0.0.1:{port}"
     with (
         _dask("scheduler", "--port", port) as scheduler,

@@ -7,15 +7,16 @@ import shutil
 import socket
 import threading
 import time
+import types
 
 import pytest
 
 import servers
-from kernmill.store.local import Result
-from kernmill.store.remote import _decode, _encode, _Entry
-from kernmill.store.remote_address import remote_address
+from kernmill.store.local import Result, Store
+from kernmill.store.remote import Remote, _decode, _encode, _Entry, _path
+from kernmill.store.remote_address import Address, remote_address
 from servers import SECRET, USER
-from support import DOUBLE_C, Project, tree
+from support import DOUBLE_C, Project, tree, wait_for
 
 needs_http = pytest.mark.skipif(
     not importlib.util.find_spec("aiohttp"), reason="needs kernmill[remote]"
@@ -209,6 +210,25 @@ def test_a_cache_that_fails_costs_one_warning(machine, warm, fault):
     assert causes[fault] in warning and "4 variants" in output
 
 
+def test_unlikely_results_are_waited_for_only_while_some_are_there(tmp_path):
+    store, answering = Store(str(tmp_path / "store"), pytest.fail), threading.Event()
+    result = Result(store.put(b"inputs"), {}, {})
+    files = {_path("actions", "there"): _encode("there", [_Entry(result, 1)])}
+    remote = Remote(Address("file", str(tmp_path), is_writable=False), store, pytest.fail)
+    remote._opened = types.SimpleNamespace(read=lambda path: answering.wait() and files.get(path))
+
+    def fetch(key):
+        return remote.fetch(key, bool, is_likely=False)
+
+    answering.set()
+    assert [fetch(f"absent{n}") for n in range(8)] == [None] * 8
+    answering.clear()
+    assert fetch("there") is None
+    answering.set()
+    wait_for(lambda: fetch("there") == result and not remote._misses)
+    remote.close()
+
+
 def test_a_folder_that_cannot_be_one(machine, tmp_path):
     (tmp_path / "file").touch()
     (warning,) = warnings_in(machine(tmp_path / "file").run())
@@ -232,9 +252,9 @@ def test_s3(machine, tmp_path, monkeypatch):
         assert is_kept_secret(second, output)
         for url, cause in (
             (f"s3://{USER}:secret@cache", "refuses access"),
-            ("s3://none", "no upload"),
+            ("s3://none", "does not exist"),
         ):
-            project = machine(url, **server, **keys)
+            project = machine(url, **server, **keys, KERNMILL_REMOTE_READ_ONLY="1")
             (warning,) = warnings_in(output := project.run(cold=True))
             assert cause in warning and is_kept_secret(project, output)
     (warning,) = warnings_in(machine("s3://cache/team", **server, **keys).run(cold=True))

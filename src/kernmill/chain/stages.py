@@ -236,7 +236,9 @@ class _StoredStep(_VariantStep):
             runner.publish(key, result)
             return result
         self.shop.look_ahead()
-        return result if (result := runner.fetch(key)) and self._restore(result) else None
+        # A binary that had to be made here has seldom been verified elsewhere.
+        result = runner.fetch(key, is_likely=not self.owner.compile.did_work)
+        return result if result and self._restore(result) else None
 
     def _restore(self, result: Result) -> bool:
         for path, sha in self._paths(result).items():

@@ -134,11 +134,11 @@ class Runner:
         results = self.services.store.results(key)
         return next((result for result in results if self.observer.matches(result.inputs)), None)
 
-    def fetch(self, key: str) -> Result | None:
+    def fetch(self, key: str, is_likely: bool = True) -> Result | None:
         """From the remote cache into the store."""
         remote, store = self.services.remote, self.services.store
         return (
-            remote.fetch(key, self.observer.matches)
+            remote.fetch(key, self.observer.matches, is_likely)
             if remote and not store.is_forgotten(key)
             else None
         )

@@ -17,6 +17,7 @@ from .transfers import AHEAD, NEEDED, UPLOAD, GaveUpError, Transfers
 
 LAYOUT = "v1"
 _RESULTS_PER_KEY = 8
+_MISSES_IN_A_ROW = 4
 _USUAL_SECONDS = 0.03  # for a result whose own time is not known
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _FILE_NAME = re.compile(r"\w[\w.+-]*")
@@ -69,6 +70,7 @@ class Remote:
         self._lock = threading.RLock()
         self._started: dict[tuple[str, str], Future[Any]] = {}
         self._sent: set[str] = set()
+        self._misses = 0
         self.owed: set[str] = set()  # the marks of uploads that have not ended
         self._opening = threading.Lock()
         self._opened: Shelf | None = None
@@ -125,10 +127,21 @@ class Remote:
     def look_ahead(self, key: str) -> None:
         self._once(self._download_entries, key, AHEAD)
 
-    def fetch(self, key: str, holds: Callable[[str], bool]) -> Result | None:
-        """The result whose inputs hold here, with all of its files now in the local store."""
+    def _count_miss(self, listing: Future[list[_Entry]]) -> None:
+        self._misses = 0 if listing.result() else self._misses + 1
+
+    def fetch(self, key: str, holds: Callable[[str], bool], is_likely: bool) -> Result | None:
+        """The result whose inputs hold here, with all of its files now in the local store.
+
+        Results that are not likely to be there are waited for only while some of them are.
+        """
+        listing = self._once(self._download_entries, key, NEEDED)
+        if not is_likely:
+            listing.add_done_callback(self._count_miss)
+            if self._misses >= _MISSES_IN_A_ROW and not listing.done():
+                return None
         try:
-            for entry in self._transfers.wait(self._once(self._download_entries, key, NEEDED)):
+            for entry in self._transfers.wait(listing):
                 result: Result = entry.result
                 if self._have(result.inputs) and holds(result.inputs) and self._have(*entry.blobs):
                     self._store.remember(key, result)

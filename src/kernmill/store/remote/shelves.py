@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from ..files import write_atomically
 from ..remote_address import WEB, Address
+from .transfers import AT_ONCE
 
 _SECONDS = 5  # for a connection, or for the next bytes
 
@@ -41,6 +42,7 @@ def _options(address: Address) -> dict[str, Any]:
     options: dict[str, Any] = dict(parse_qsl(address.query))
     if address.scheme in ("s3", "s3a"):
         limits = {"connect_timeout": _SECONDS, "read_timeout": _SECONDS}
+        limits["max_pool_connections"] = AT_ONCE
         options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
         options["max_concurrency"] = 1  # or each read first asks for the file's size
         options |= {"key": user, "secret": password} if address.credentials else {}
@@ -60,8 +62,12 @@ class _Fsspec:
         self._has_folders = address.scheme not in ("s3", "s3a", "gs", "gcs", "az", "abfs")
 
     def read(self, path: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             return bytes(self._system.cat_file(f"{self._root}/{path}{self._query}"))
+        except FileNotFoundError as error:
+            answer = getattr(error.__cause__, "response", None)
+            if isinstance(answer, dict) and answer.get("Error", {}).get("Code") == "NoSuchBucket":
+                raise
         return None
 
     def write(self, path: str, content: bytes) -> None:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 NEEDED, AHEAD, UPLOAD = range(3)  # the most urgent first
 PATIENCE = 6.0  # seconds of waiting, beyond those that the cache has saved
-_THREADS = 16
+AT_ONCE = 32
 
 
 class GaveUpError(Exception):
@@ -64,7 +64,7 @@ class Transfers:
                 return
             self._uploads += urgency == UPLOAD
             self._queue.put((urgency, next(self._serials), future, work))
-            if self._threads < _THREADS:
+            if self._threads < AT_ONCE:
                 self._threads += 1
                 threading.Thread(target=self._serve, daemon=True).start()
 
