@@ -6,11 +6,13 @@ from typing import Any
 
 from ...errors import suggestion
 from ...formula.lowering.schedules import SWITCHES, TUNABLES, Scheduler
+from ...formula.lowering.tilings import Proposal
 from ..document import Node
 from ..keys import FORMULA_TUNABLES
 from ..spec import Implementation, KernelSpec, Value
 
 _MOST_LANES = 1 << 16
+_OF_A_TILE = frozenset(["BM", "BN", "WIDTH", "DEPTH", "ROWS", "COLUMNS", "HOLD", "num_warps"])
 _ON_THE_STACK = {"BM": 64, "BN": 256, "LANES": 1024, "ROWS": 1024, "WIDTH": 8192}
 _FOR_TRITON_ITSELF = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "enable_fp_fusion")
 
@@ -56,14 +58,16 @@ def usual_values(own: Implementation) -> dict[str, Any]:
     return {name: value for name, value in usual.items() if name in read}
 
 
-def tunings(
-    own: Implementation, scheduler: Scheduler
-) -> Iterator[tuple[dict[str, Any], str | None]]:
-    """Each with the constraint under which it was proposed."""
-    for proposed, constraint in scheduler.proposals():
+def tunings(own: Implementation, scheduler: Scheduler) -> Iterator[Proposal]:
+    for proposal, group in itertools.product(scheduler.proposals(), own.tunables):
+        proposed = dict(proposal.tuning)
         if own.grid and proposed.get("SPLIT"):  # a grid is that of one launch
             continue
-        for group in own.tunables:
-            for values in itertools.product(*group.values()):
-                chosen = dict(zip(group, values, strict=True))
-                yield {**usual_values(own), **proposed, **chosen}, constraint
+        if own.backend.name == "triton" and not _OF_A_TILE.isdisjoint(group):
+            # Special cases and the limit on registers were meant for the generator's own tiles.
+            if proposal.suits or proposal.constraint:
+                continue
+            proposed.pop("maxnreg", None)
+        for values in itertools.product(*group.values()):
+            chosen: dict[str, Any] = dict(zip(group, values, strict=True))
+            yield proposal._replace(tuning={**usual_values(own), **proposed, **chosen})

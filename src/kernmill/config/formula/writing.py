@@ -96,13 +96,18 @@ def written_out(
         listed = list(itertools.islice(tunings(own, scheduler), MAX_TUNINGS + 1))
         if len(found) + len(listed) > MAX_TUNINGS:
             raise node.error(f"a formula may have {MAX_TUNINGS:,} variants for each target")
-        for tuning, constraint in listed:
+        for tuning, constraint, suits in listed:
             scheduled = scheduler.schedule(tuning)
             tuning = {**scheduled.program.tunables, **tuning}
             if (key := repr([types, options, sorted(tuning.items()), constraint])) not in found:
                 constraints = (*own.constraints, *_clauses(own, [constraint]))
                 guards = (*own.guards, *_clauses(own, graph.conditions))
-                bare = dataclasses.replace(flavor, constraints=constraints, guards=guards)
+                bare = dataclasses.replace(
+                    flavor,
+                    constraints=constraints,
+                    guards=guards,
+                    suits=(*own.suits, *_clauses(own, [suits])),
+                )
                 found[key] = _rendered(spec.name, bare, node, scheduled, tuning)
     groups = [each.tunables[0] for each in found.values()]
     groups = groups or [{**_single(usual_values(own)), **group} for group in own.tunables]

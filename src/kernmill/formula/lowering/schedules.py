@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 from kernmill_runtime.signature import Signature
 
-from ..language.graph import Graph, Node, ancestors
+from ..language.graph import Graph, Node
 from ..ops import Barrier, Loop, Op, Program, reads
 from ..sizes import ONE, Size, product
+from . import tilings
 from .emission import Emitter, Style
 from .fusion import plan, reductions
 from .parameters import Parameters
 from .placing import Placer, reduced_shape
 from .stages import ROWS, Stage
-
-Tuning = Mapping[str, int]
+from .tilings import Proposal, Tuning
 
 _FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "BN": 64}
 _FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
 _FOR_A_GPU = {"BLOCK": 2048, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
 _FOR_A_GPU |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
-_FOR_A_GPU |= {"RESULTS": 32, "PARTS": 128, "WIDE": 0, "num_warps": 4}
+_FOR_A_GPU |= {"RESULTS": 16, "PARTS": 64, "WIDE": 0, "num_warps": 4}
 TUNABLES = {False: _FOR_A_CPU, True: _FOR_A_GPU}
 SWITCHES = {
     "SPLIT": (0, 1, 2),
@@ -29,19 +29,10 @@ SWITCHES = {
     "ACROSS": (0, 1),
 }  # all others are counts
 
-# On a GPU, a thread does best with 16 elements. Rows stay in registers where they fit one of these.
-_HELD = tuple(1 << power for power in range(7, 15))
-_THREADS_SHARE = 16
-_LOOPED = {"ROWS": 1, "COLUMNS": 8192, "HOLD": 0, "num_warps": 16}
 _ENOUGH_BLOCKS = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
 _LEAST_ROWS = 64  # of a part of a column
 _SHORT_ROW = 48
 _SHORT = 64  # a reduction of this many elements is never cut
-
-
-class Proposal(NamedTuple):
-    tuning: Tuning
-    constraint: str | None = None
 
 
 class Scheduled(NamedTuple):
@@ -65,22 +56,6 @@ def _are_short(stages: Sequence[Stage]) -> str | None:
     if any((length.constant or 0) >= _SHORT_ROW for length in lengths):
         return None
     return " and ".join(f"{length} < {_SHORT_ROW}" for length in lengths) or None
-
-
-def _row_tilings(program: Program) -> Iterator[Tuning]:
-    """From the shortest rows on. Rows of a fixed length need only one."""
-    lengths = [op.stop for op in program.ops if isinstance(op, Loop) and op.once]
-    if not lengths:
-        yield {}
-        return
-    longest = max((int(each) for each in lengths if each.isdigit()), default=0)
-    for columns in (each for each in _HELD if each >= longest):
-        rows = max(2048 // columns, 1)
-        warps = min(rows * columns // (32 * _THREADS_SHARE), 16)
-        yield {"ROWS": rows, "COLUMNS": columns, "HOLD": 1, "num_warps": warps}
-        if all(map(str.isdigit, lengths)):
-            return
-    yield _LOOPED
 
 
 class Scheduler:
@@ -145,35 +120,38 @@ class Scheduler:
             return Scheduled(program, _are_short(stages))
         return Scheduled(program, " or ".join(reasons) or None)
 
-    def _products(self) -> Iterator[Proposal]:
-        """As much of the result as the registers hold."""
+    def _tiles(self, program: Program) -> Iterator[Proposal]:
         products = [node for node in reductions(self._graph) if node in self._graph.products]
-        size = 8 if any(node.dtype.endswith("64") for node in products) else 4
-        if self._is_gpu:
-            operands = ancestors(*(node.operands[0] for node in products))
-            is_narrow = all(
-                n.dtype.endswith("float16") for n in operands if n.operation == "tensor"
-            )
-            if is_narrow and len(products) == 1:
-                yield Proposal({"BM": 128, "BN": 128, "BK": 64, "num_warps": 8})
-            else:
-                yield Proposal({"BM": 128 if is_narrow else 64, "BN": 64})
+        choose = tilings.products_on_a_gpu if self._is_gpu else tilings.products_on_a_cpu
+        has_rows = any(isinstance(op, Loop) and op.once for op in program.ops)
+        if "BM" in program.tunables:
+            tiles = list(choose(products))
+        else:
+            tiles = [tilings.blocks(program) if self._is_gpu else Proposal({})]
+        if not has_rows:
+            yield from tiles
             return
-        for width, rows, vectors in ((64, 6, 4), (32, 6, 2), (16, 4, 2)):
-            tile = {"BM": max(rows // len(products), 2), "BN": vectors * width // size}
-            yield Proposal(tile, f"target.vector_bytes == {width}")
+        # Rows take a variant for each length, so they get only the tile that suits all calls.
+        for rows in tilings.held_rows(program):
+            yield rows._replace(tuning={**tiles[-1].tuning, **rows.tuning})
+
+    def _switches(self) -> Iterator[Proposal]:
+        """The more special come first."""
+        if self._is_gpu and self._cuttable and not any(c.is_along_rows for c in self._cuttable):
+            yield tilings.whole_columns([each.node for each in self._cuttable])
+        for level in sorted({each.level for each in self._cuttable}, reverse=True):
+            yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"]})
+        if not self._is_gpu:
+            yield Proposal({"ACROSS": 1})
+        yield Proposal({})
 
     def proposals(self) -> Iterator[Proposal]:
-        """The more special come first."""
-        levels = sorted({each.level for each in self._cuttable}, reverse=True)
-        special = [{"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"]} for level in levels]
-        for switches in (*special, *([] if self._is_gpu else [{"ACROSS": 1}]), {}):
+        for switches, _, special in self._switches():
             program, suits = self.schedule({**switches, "HOLD": 1})
-            if switches and not suits:
+            if switches and not (suits or (special and "DEPTH" in program.tunables)):
                 continue
-            common = {**program.tunables, **switches}
+            common = dict(program.tunables)
             if self._is_gpu:
                 common["num_warps"] = 8 if "COLUMNS" in common else 4
-            for tile, constraint in self._products() if "BM" in common else [Proposal({})]:
-                for rows in _row_tilings(program):
-                    yield Proposal({**common, **tile, **rows}, constraint)
+            for tile, constraint, fits in self._tiles(program):
+                yield Proposal({**common, **tile, **switches}, constraint, special or fits)

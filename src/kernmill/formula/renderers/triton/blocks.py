@@ -66,8 +66,13 @@ class Blocks(Walk):
             return Text.number(spellings.spell_number(op.value, op.dtype))
         return self.constant(op)
 
+    def _is_shared(self, operand: str, op: Arithmetic) -> bool:
+        return self.lanes.get(operand, frozenset()) < self.lanes[op.name]
+
     def arithmetic(self, op: Arithmetic) -> Text:
         spelling = self.spelling(op.operation, self.dtypes[op.operands[-1]], op.dtype)
+        if spelling == spellings.ROUNDED_DIVISION and self._is_shared(op.operands[1], op):
+            spelling = spellings.SHARED_DIVISION
         given = [self.definitions.get(each) for each in op.operands]
         has_tensor = not all(isinstance(each, Constant) for each in given)
         takes_numbers = has_tensor and spelling.startswith(("{0} ", "tl.where", "tl.m"))

@@ -13,6 +13,10 @@ def divide(a, b):
     # A zero above the line would take a slow path, and masked lanes hold zeros.
     return tl.where(a == 0, a * (0.0 / b), tl.div_rn(tl.where(a == 0, 1.0, a), b))
 
+def divide_by_shared(a, b):
+    # In float64, the product is nearer than any quotient of float32s is to a rounding's edge.
+    return (a.to(tl.float64) * (1 / b.to(tl.float64))).to(tl.float32)
+
 def floor_divide(a, b):
     divisor = tl.where((b == 0) | (b == -1), 1, b)
     below = (a % divisor != 0) & ((a < 0) != (b < 0))
@@ -95,7 +99,8 @@ def tanh(x):
         above, below = tl.fma(z, 10.0, 105.0), tl.fma(z + 45.0, z, 105.0)
     fall = tl.exp2(tl.abs(x) * -2.8853900817779268)
     above = tl.where(z < 0.16, x * above, tl.where(x < 0, fall - 1, 1 - fall))
-    return above / tl.where(z < 0.16, below, 1 + fall)
+    below = tl.where(z < 0.16, below, 1 + fall)
+    return above / below if x.dtype == tl.float64 else above * tl.rsqrt(below * below)
 
 def to_float8_e4m3fn(x):
     # Triton would saturate, where NumPy overflows to NaN.

@@ -35,7 +35,8 @@ _SPELLINGS = {
     "cast float to float8_e4m3fn": "to_float8_e4m3fn({0})",
     "cast float to uint64": "to_uint64({0})",
 }
-_ROUNDED = {"divide float32": "divide({0}, {1})", "sqrt float32": "tl.sqrt_rn({0})"}
+ROUNDED_DIVISION, SHARED_DIVISION = "divide({0}, {1})", "divide_by_shared({0}, {1})"
+_ROUNDED = {"divide float32": ROUNDED_DIVISION, "sqrt float32": "tl.sqrt_rn({0})"}
 _TYPES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
 FOLDS = {"add": "tl.sum", "minimum": "tl.min", "maximum": "tl.max"}
 RESERVED = re.compile("|".join([*keyword.kwlist, *NAMES, "tl|triton|range|min|float"]))
