@@ -329,7 +329,7 @@ class VerifyStep(_StoredStep):
         said = records.about(artifact.variant.id, self.shop.planner.question(artifact))
         if said and said[1].failure:
             self.attempted, self.owner.failure_will_recur = "device", True
-            advice = "if that was a passing fault, tune again with force=true"
+            advice = "if that was a transient fault, tune again with force=true"
             raise BuildError(f"as {said[0]} records: {said[1].failure}\n{advice}")
         return bool(said)
 
