@@ -159,6 +159,18 @@ def test_what_a_triton_variant_depends_on(project):
     project.run()
 
 
+@pytest.mark.parametrize("larger", ["max(a, b)", "tl.maximum(a, b)", "a if a > b else b"])
+def test_a_reduction_by_a_function_of_ones_own_is_interpreted(project, larger):
+    twice = "tl.load(x + lanes[:, None], mask=lanes[:, None] < n) * 2 - tl.arange(0, 4)[None, :]"
+    text = DOUBLE_TRITON.replace(
+        "2 * tl.load(x + lanes, mask=lanes < n)", f"tl.reduce({twice}, 1, maximum)"
+    )
+    text += f"\n\n@triton.jit\ndef maximum(a, b):\n    return {larger}\n"
+    project.triton_kernel(text, tunables="{BLOCK: 8}", keys="entry: double\n")
+    project.run()
+    assert {row["evidence"] for row in project.report()} == {"interpreted"}
+
+
 def test_another_triton_rebuilds(project, tmp_path):
     import triton
 

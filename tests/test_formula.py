@@ -98,6 +98,7 @@ def test_the_guides_config(project):
     held = next(row for row in project.report() if row["tunables"].get("HOLD") and row["hinted"])
     shown = project.run("show", f"norm/{held['id']}")
     assert "accumulator add" in shown and "@triton.jit" in shown and "range(0, n" not in shown
+    assert shown.count("tl.load(x ") == 1
     listed = project.run("show", f"norm/{held['id']}", "as=ops")
     assert "loop j from 0 to n, COLUMNS lanes, once" in listed and "triton" not in listed
 

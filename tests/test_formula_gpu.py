@@ -56,6 +56,30 @@ def test_a_remainder_is_exact(project, torch, dtype):
     np.testing.assert_array_equal(kernel(**sent(torch, {"x": x, "y": y})).cpu(), x % y)
 
 
+def test_a_rounded_quotient_is_exact(project, torch):
+    inputs = {"x": "float32[m, n]", "y": "float32[m, 1]"}
+    outputs = dict.fromkeys(["out", "whole"], "float32[m, n]")
+    kernel = built(project, "out = x / y; whole = rint(out)", inputs, outputs)
+    rng = np.random.default_rng(0)
+    x, y = ((rng.normal(size=s) * 10 ** rng.uniform(-9, 9, s)).astype("f") for s in (512, (999, 1)))
+    x = np.tile(np.concatenate([x, np.arange(-256, 256, dtype="f")]), (999, 1))
+    y[:3, 0] = 2, 0, np.inf
+    with np.errstate(all="ignore"):
+        wanted = x / y, np.rint(x / y)
+    for got, each in zip(kernel(**sent(torch, {"x": x, "y": y})), wanted, strict=True):
+        np.testing.assert_array_equal(got.cpu(), each)
+
+
+def test_rows_of_a_product(project, torch):
+    formula = "s = a @ b.T; e = exp(s - max(s, 1, True)); out = e / sum(e, 1, True)"
+    inputs = {"a": "bfloat16[m, k]", "b": "bfloat16[n, k]"}
+    kernel = built(project, formula, inputs, {"out": "float32[m, n]"})
+    for n in (100, 3000, 20000):
+        a, b = (torch.randn(rows, 64, device="cuda").bfloat16() / 4 for rows in (300, n))
+        wanted = (a.double() @ b.double().T).softmax(1).float()
+        torch.testing.assert_close(kernel(a, b), wanted, rtol=1e-4, atol=0)
+
+
 def test_each_tiling_of_rows_passes_nan_on(project, torch):
     formula = "d = x - max(x, axis=1, keepdims=True)\nout = exp(d) / sum(exp(d), 1, True)"
     formula += "\nlowest = min(x, axis=0)"

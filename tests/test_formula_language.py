@@ -270,6 +270,44 @@ def test_a_config_overrides_what_is_proposed():
         assert [axis.expression.text for axis in variant.implementation.grid] == ["3"]
 
 
+def proposed(formula, names, own=(), **keys):
+    spec = spec_of(formula, implementations={"gpu": BOTH["gpu"] | dict(own)}, **keys)
+    hinted = (variant for variant in expand(spec) if not variant.id.endswith("unhinted"))
+    return [tuple(map(variant.tunables.get, names.split())) for variant in hinted]
+
+
+@pytest.mark.parametrize(
+    ("length", "own", "wanted"),
+    [
+        (1000, {}, [(1, 2, 1024), (0, 1, 8192)]),
+        (1000, {"constraints": "HOLD == 0"}, [(0, 1, 8192)]),
+        (20000, {"tunables": {"HOLD": 1}}, [(1, 1, 32768)]),
+        ("n", {"tunables": {"HOLD": 0}}, [(0, 1, 8192)]),
+        ("n", {"tunables": {"COLUMNS": 1024}}, [(1, 2, 1024), (0, 2, 1024)]),
+        ("n", {"tunables": {"COLUMNS": [512, 64], "HOLD": 1}}, [(1, 32, 64), (1, 4, 512)]),
+        ("n", {"tunables": {"ROWS": 64}}, [(1, 64, 128), (1, 64, 256), (0, 64, 128)]),
+    ],
+)
+def test_tilings_of_rows_follow_the_config(length, own, wanted):
+    keys = {"inputs": {"x": f"float32[m, {length}]"}, "outputs": {"out": "float32[m]"}}
+    found = proposed("out = sum(x, axis=1)", "SPLIT HOLD ROWS COLUMNS", own, **keys)
+    assert [rest for split, *rest in found if not split] == [*map(list, wanted)]
+
+
+@pytest.mark.parametrize(("shape", "count"), [("m, n", 3), ("100, n", 1), ("4096, 64", 2)])
+def test_no_variant_is_proposed_that_fixed_sizes_rule_out(shape, count):
+    keys = {"inputs": {"x": f"float32[{shape}]"}, "outputs": {"out": f"float32[{shape[-2:]}]"}}
+    assert len(proposed("out = sum(x, axis=0)", "WIDTH", **keys)) == count
+
+
+def test_a_product_gets_tiles_that_it_can_hold():
+    keys = {"inputs": {"a": "float16[m, k]", "b": "float16[n, k]"}}
+    assert proposed("out = a @ b.T", "BK", **keys) == [(128,), (64,)]
+    assert proposed("out = (a * 2) @ b.T", "BK", **keys) == [(32,)]
+    formula = "s = a @ b.T; out = s / sum(s, 1, keepdims=True)"
+    assert set(proposed(formula, "num_warps maxnreg", **keys)) == {(8, None)}
+
+
 @pytest.mark.parametrize(
     ("own", "cause"),
     [

@@ -110,6 +110,16 @@ def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
     return Size.opaque(ast.unparse(tree))
 
 
+def may_hold(condition: str) -> bool:
+    """False where the sizes that are fixed rule it out."""
+    tree = ast.parse(condition, mode="eval").body
+    if isinstance(tree, ast.BoolOp):
+        combine = all if isinstance(tree.op, ast.And) else any
+        return combine(may_hold(ast.unparse(each)) for each in tree.values)
+    expression = parse(condition)
+    return bool(expression.names or expression({}))
+
+
 def shown(shape: Shape) -> str:
     return f"[{', '.join(unbracketed(size) for size in shape)}]"
 

@@ -71,9 +71,10 @@ def _binary(builder: Any, *operands: Any) -> Any:
 
 def _takes_blocks(function: Any) -> bool:
     """Whether it has no branch, and calls nothing but the language."""
-    named = (function.__globals__.get(name, tl) for name in function.__code__.co_names)
-    has_jumps = any("JUMP" in each.opname for each in dis.get_instructions(function))
-    return not has_jumps and all(each is tl for each in named)
+    steps = list(dis.get_instructions(function))
+    named = (function.__globals__.get(e.argval) for e in steps if e.opname == "LOAD_GLOBAL")
+    has_jumps = any("JUMP" in each.opname for each in steps)
+    return not has_jumps and not function.__closure__ and all(each is tl for each in named)
 
 
 def _reduce_in_pairs(reduction: Any, blocks: Sequence[Any]) -> Any:

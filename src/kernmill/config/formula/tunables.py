@@ -1,7 +1,7 @@
 """The tunables of generated code: those that are proposed, under those that the config lists."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...errors import suggestion
@@ -58,16 +58,21 @@ def usual_values(own: Implementation) -> dict[str, Any]:
     return {name: value for name, value in usual.items() if name in read}
 
 
+def _under(
+    own: Implementation, proposal: Proposal, group: Mapping[str, Sequence[Value]]
+) -> Iterator[Proposal]:
+    proposed = dict(proposal.tuning)
+    if own.grid and proposed.get("SPLIT"):  # a grid is that of one launch
+        return
+    if own.backend.name == "triton" and proposal.suits and not _OF_A_TILE.isdisjoint(group):
+        return  # special cases were meant for the generator's own tiles
+    left = {name: values for name, values in group.items() if name not in proposal.settled}
+    for values in itertools.product(*left.values()):
+        chosen: dict[str, Any] = dict(zip(left, values, strict=True))
+        yield proposal._replace(tuning={**usual_values(own), **proposed, **chosen})
+
+
 def tunings(own: Implementation, scheduler: Scheduler) -> Iterator[Proposal]:
-    for proposal, group in itertools.product(scheduler.proposals(), own.tunables):
-        proposed = dict(proposal.tuning)
-        if own.grid and proposed.get("SPLIT"):  # a grid is that of one launch
-            continue
-        if own.backend.name == "triton" and not _OF_A_TILE.isdisjoint(group):
-            # Special cases and the limit on registers were meant for the generator's own tiles.
-            if proposal.suits or proposal.constraint:
-                continue
-            proposed.pop("maxnreg", None)
-        for values in itertools.product(*group.values()):
-            chosen: dict[str, Any] = dict(zip(group, values, strict=True))
-            yield proposal._replace(tuning={**usual_values(own), **proposed, **chosen})
+    for group in own.tunables:
+        for proposal in scheduler.proposals(group):
+            yield from _under(own, proposal, group)

@@ -96,7 +96,7 @@ def written_out(
         listed = list(itertools.islice(tunings(own, scheduler), MAX_TUNINGS + 1))
         if len(found) + len(listed) > MAX_TUNINGS:
             raise node.error(f"a formula may have {MAX_TUNINGS:,} variants for each target")
-        for tuning, constraint, suits in listed:
+        for tuning, constraint, suits, _ in listed:
             scheduled = scheduler.schedule(tuning)
             tuning = {**scheduled.program.tunables, **tuning}
             if (key := repr([types, options, sorted(tuning.items()), constraint])) not in found:

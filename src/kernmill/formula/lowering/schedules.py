@@ -7,14 +7,14 @@ from kernmill_runtime.signature import Signature
 
 from ..language.graph import Graph, Node
 from ..ops import Barrier, Loop, Op, Program, reads
-from ..sizes import ONE, Size, product
+from ..sizes import ONE, Size, may_hold, product
 from . import tilings
 from .emission import Emitter, Style
 from .fusion import plan, reductions
 from .parameters import Parameters
 from .placing import Placer, reduced_shape
 from .stages import ROWS, Stage
-from .tilings import Proposal, Tuning
+from .tilings import Listed, Proposal, Tuning
 
 _FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "BN": 64}
 _FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
@@ -78,6 +78,8 @@ class Scheduler:
             results if cut.is_along_rows else Size.opaque(f"cdiv({results}, {tuning['WIDTH']})")
         )
         most = Size.opaque(f"{_ENOUGH_BLOCKS[self._is_gpu]} // max({blocks}, 1)")
+        if any(each.constant in (0, 1) for each in (length // least, most)):
+            return ONE
         return Size.opaque(f"max(min({length // least}, {most}), 1)")
 
     def _pays(self, cut: _Cuttable, parts: Size, tuning: Tuning) -> str:
@@ -120,8 +122,9 @@ class Scheduler:
             return Scheduled(program, _are_short(stages))
         return Scheduled(program, " or ".join(reasons) or None)
 
-    def _tiles(self, program: Program) -> Iterator[Proposal]:
-        products = [node for node in reductions(self._graph) if node in self._graph.products]
+    def _tiles(self, program: Program, listed: Listed) -> Iterator[Proposal]:
+        graph = self._graph
+        products = {n: graph.products[n] for n in reductions(graph) if n in graph.products}
         choose = tilings.products_on_a_gpu if self._is_gpu else tilings.products_on_a_cpu
         has_rows = any(isinstance(op, Loop) and op.once for op in program.ops)
         if "BM" in program.tunables:
@@ -132,8 +135,13 @@ class Scheduler:
             yield from tiles
             return
         # Rows take a variant for each length, so they get only the tile that suits all calls.
-        for rows in tilings.held_rows(program):
-            yield rows._replace(tuning={**tiles[-1].tuning, **rows.tuning})
+        other = dict(tiles[-1].tuning)
+        if "BM" in other:  # launches share their warps, and a product depends most on them
+            other.setdefault("num_warps", _FOR_A_GPU["num_warps"])
+        warps = other["num_warps"] if "BM" in other else None
+        for rows in tilings.rows(program, listed, warps):
+            tuning = {**rows.tuning, **other} if warps else {**other, **rows.tuning}
+            yield rows._replace(tuning=tuning, settled=("HOLD", "COLUMNS"))
 
     def _switches(self) -> Iterator[Proposal]:
         """The more special come first."""
@@ -145,13 +153,17 @@ class Scheduler:
             yield Proposal({"ACROSS": 1})
         yield Proposal({})
 
-    def proposals(self) -> Iterator[Proposal]:
-        for switches, _, special in self._switches():
-            program, suits = self.schedule({**switches, "HOLD": 1})
-            if switches and not (suits or (special and "DEPTH" in program.tunables)):
+    def proposals(self, listed: Listed) -> Iterator[Proposal]:
+        for switch in self._switches():
+            program, suits = self.schedule({**switch.tuning, "HOLD": 1})
+            reason = suits or (switch.suits if "DEPTH" in program.tunables else None)
+            if switch.tuning and not (reason and may_hold(reason)):
                 continue
             common = dict(program.tunables)
             if self._is_gpu:
                 common["num_warps"] = 8 if "COLUMNS" in common else 4
-            for tile, constraint, fits in self._tiles(program):
-                yield Proposal({**common, **tile, **switches}, constraint, special or fits)
+            for tile in self._tiles(program, listed):
+                both = [each for each in (switch.suits, tile.suits) if each]
+                if all(map(may_hold, both)):
+                    tuning = {**common, **tile.tuning, **switch.tuning}
+                    yield tile._replace(tuning=tuning, suits=" and ".join(both) or None)

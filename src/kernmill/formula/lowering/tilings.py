@@ -1,7 +1,7 @@
 """The tiles that are proposed for a program. Those for a GPU were measured on an H100."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -11,11 +11,13 @@ from ..sizes import product
 from .placing import reduced_shape
 
 Tuning = Mapping[str, int]
+Listed = Mapping[str, Sequence[Any]]  # the values that a config gives
 
 _PER_WARP = 32 * 16  # elements; a thread does best with 16
 _LEAST_HELD, _LEAST_BLOCK = 128, 2048
 _MOST_HELD_BYTES = 1 << 16
-_LOOPED = {"ROWS": 1, "COLUMNS": 8192, "HOLD": 0, "num_warps": 16}
+_LOOPED_BLOCK = 8192
+_MOST_WARPS = 16  # of AMD's, which have 64 threads
 _FEW_TILES = 64 * 128 * 128  # results that would leave half of a GPU idle
 
 
@@ -23,27 +25,45 @@ class Proposal(NamedTuple):
     tuning: Tuning
     constraint: str | None = None
     suits: str | None = None
+    settled: tuple[str, ...] = ()  # tunables whose listed values it has already gone through
 
 
-def held_rows(program: Program) -> Iterator[Proposal]:
-    """Rows that stay in registers, from the shortest on, and then rows of any length."""
+def _held_lengths(program: Program, most: int, may_loop: bool) -> list[int]:
     lengths = [op.stop for op in program.ops if isinstance(op, Loop) and op.once]
     longest = max((int(each) for each in lengths if each.isdigit()), default=0)
+    least = max(_LEAST_HELD, 1 << (longest - 1).bit_length())
+    found = [least << step for step in range((most // least).bit_length())]
+    found = found or ([] if may_loop else [least])
+    return found[:1] if all(map(str.isdigit, lengths)) else found
+
+
+def _of_rows(hold: int, columns: int, listed: Listed) -> dict[str, int]:
+    count = max(listed.get("ROWS", [max(_LEAST_BLOCK // columns, 1)]))
+    warps = min(max(count * columns // _PER_WARP, 1), _MOST_WARPS)
+    return {"ROWS": count, "COLUMNS": columns, "HOLD": hold, "num_warps": warps}
+
+
+def rows(program: Program, listed: Listed, warps: int | None) -> Iterator[Proposal]:
+    """Rows that stay in registers, from the shortest on, and then rows of any length.
+
+    `warps` are those that another launch of the variant has settled.
+    """
     itemsize = max([2, *(DTYPES[op.dtype].size for op in program.ops if isinstance(op, Load))])
-    columns = max(_LEAST_HELD, 1 << (longest - 1).bit_length())
-    while columns * itemsize <= _MOST_HELD_BYTES:
-        rows = max(_LEAST_BLOCK // columns, 1)
-        tuning = {"ROWS": rows, "COLUMNS": columns, "HOLD": 1}
-        if columns >= 8192 and itemsize == 2:  # more registers would keep a second block out
-            tuning |= {"num_warps": columns // _PER_WARP // 2, "maxnreg": 64}
-        else:
-            tuning |= {"num_warps": min(rows * columns // _PER_WARP, 16)}
-        is_portable = tuning["num_warps"] <= 16
+    most_rows, holds = max(listed.get("ROWS", [1])), listed.get("HOLD", (0, 1))
+    most = _MOST_HELD_BYTES // itemsize
+    most = min(most, 2 * _PER_WARP * warps) if warps else most
+    is_ours = not warps and listed.keys().isdisjoint(["ROWS", "COLUMNS", "num_warps"])
+    held = listed.get("COLUMNS") or _held_lengths(program, most // most_rows, 0 in holds)
+    for columns in sorted(held) if 1 in holds else ():
+        tuning = _of_rows(1, columns, listed)
+        if is_ours and columns >= 8192 and itemsize == 2:
+            # More registers would keep a second block out.
+            tuning |= {"num_warps": min(columns // _PER_WARP // 2, 32), "maxnreg": 64}
+        is_portable = tuning["num_warps"] <= _MOST_WARPS
         yield Proposal(tuning, None if is_portable else "target.warp_size == 32")
-        if all(map(str.isdigit, lengths)) and is_portable:
-            return
-        columns *= 2
-    yield Proposal(_LOOPED)
+    looped = listed.get("COLUMNS") or [max(min(_LOOPED_BLOCK, most) // most_rows, _LEAST_HELD)]
+    for columns in looped if 0 in holds else ():
+        yield Proposal(_of_rows(0, columns, listed))
 
 
 def whole_columns(nodes: Sequence[Node]) -> Proposal:
@@ -65,19 +85,28 @@ def blocks(program: Program) -> Proposal:
     return Proposal({"BLOCK": 1024} if is_long and "BLOCK" in program.tunables else {})
 
 
-def products_on_a_gpu(products: Sequence[Node]) -> Iterator[Proposal]:
-    operands = ancestors(*(node.operands[0] for node in products))
-    if not all(node.dtype.endswith("float16") for node in operands if node.operation == "tensor"):
+def _are_plain_halves(matrices: Sequence[Node]) -> bool:
+    """Any others are multiplied in float32, and so take twice the shared memory."""
+    nodes = ancestors(*matrices)
+    dtypes = {node.dtype for node in nodes} - {"float32"}
+    return dtypes in ({"float16"}, {"bfloat16"}) and all(
+        node.operation in ("view", "cast") or (node.operation == "tensor" and node.dtype in dtypes)
+        for node in nodes
+    )
+
+
+def products_on_a_gpu(products: Mapping[Node, Sequence[Node]]) -> Iterator[Proposal]:
+    if not all(map(_are_plain_halves, products.values())):
         yield Proposal({"BM": 64, "BN": 64})
-    elif products[1:]:
+    elif len(products) > 1:
         yield Proposal({"BM": 128, "BN": 64})
     else:
-        few = f"{product(products[0].shape)} <= {_FEW_TILES}"
+        few = f"{product(next(iter(products)).shape)} <= {_FEW_TILES}"
         yield Proposal({"BM": 64, "BN": 64, "BK": 128}, suits=few)
         yield Proposal({"BM": 128, "BN": 128, "BK": 64, "num_warps": 8})
 
 
-def products_on_a_cpu(products: Sequence[Node]) -> Iterator[Proposal]:
+def products_on_a_cpu(products: Mapping[Node, Sequence[Node]]) -> Iterator[Proposal]:
     """As much of the result as the registers hold."""
     size = 8 if any(node.dtype.endswith("64") for node in products) else 4
     for width, rows, vectors in ((64, 6, 4), (32, 6, 2), (16, 4, 2)):
