@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import kernmill
+import kernmill_runtime
 from formula_cases import CASES, ON_A_GPU, Case
 from gpu_timing import Table, check, input_sets, race
 
@@ -49,8 +50,8 @@ def compare(names: list[str]) -> None:
     table.close()
 
 
-def compare_products() -> None:
-    library = kernmill.build("configs/matmul.yaml", targets="sm_90")["matmul"]
+def compare_products(bundle: str) -> None:
+    library = kernmill_runtime.load(bundle)["matmul"]
     inputs, outputs = {"a": "bfloat16[m, k]", "b": "bfloat16[k, n]"}, {"out": "bfloat16[m, n]"}
     config = {"inputs": inputs, "outputs": outputs, "formula": "out = a @ b"}
     kernel = kernmill.build(config | {"implementations": {"main": TRITON}})["kernel"]
@@ -66,12 +67,14 @@ def compare_products() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the formulas' names, or @")
-    wanted = parser.parse_args().names
+    parser.add_argument("--bundle", default="generated/bundle", help="the library's")
+    options = parser.parse_args()
+    wanted = options.names
     torch.set_grad_enabled(False)
     if names := [name for name in CASES if not wanted or any(each in name for each in wanted)]:
         compare(names)
     if not wanted or "@" in wanted:
-        compare_products()
+        compare_products(options.bundle)
 
 
 if __name__ == "__main__":
