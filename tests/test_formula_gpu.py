@@ -70,6 +70,16 @@ def test_a_rounded_quotient_is_exact(project, torch):
         np.testing.assert_array_equal(got.cpu(), each)
 
 
+def test_each_tiling_of_columns(project, torch):
+    kernel = built(project, "out = sum(x, axis=0)", {"x": "float32[m, n]"}, {"out": "float32[n]"})
+    chosen = set()
+    for shape in ((50, 1000), (300, 9000), (300, 1000), (70001, 136)):
+        x = torch.randint(-8, 9, shape, device="cuda").float()
+        assert torch.equal(kernel(x), x.sum(0))
+        chosen.add(kernel.explain(x).variant)
+    assert len(chosen) == 4
+
+
 def test_rows_of_a_product(project, torch):
     formula = "s = a @ b.T; e = exp(s - max(s, 1, True)); out = e / sum(e, 1, True)"
     inputs = {"a": "bfloat16[m, k]", "b": "bfloat16[n, k]"}

@@ -294,7 +294,7 @@ def test_tilings_of_rows_follow_the_config(length, own, wanted):
     assert [rest for split, *rest in found if not split] == [*map(list, wanted)]
 
 
-@pytest.mark.parametrize(("shape", "count"), [("m, n", 3), ("100, n", 1), ("4096, 64", 2)])
+@pytest.mark.parametrize(("shape", "count"), [("m, n", 4), ("100, n", 1), ("4096, 64", 2)])
 def test_no_variant_is_proposed_that_fixed_sizes_rule_out(shape, count):
     keys = {"inputs": {"x": f"float32[{shape}]"}, "outputs": {"out": f"float32[{shape[-2:]}]"}}
     assert len(proposed("out = sum(x, axis=0)", "WIDTH", **keys)) == count

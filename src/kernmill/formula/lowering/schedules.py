@@ -73,11 +73,12 @@ class Scheduler:
 
     def _parts(self, cut: _Cuttable, tuning: Tuning) -> Size:
         length, results = product(reduced_shape(cut.node)), product(cut.node.shape)
-        least = tuning["CHUNK"] if cut.is_along_rows else _LEAST_ROWS
-        blocks = (
-            results if cut.is_along_rows else Size.opaque(f"cdiv({results}, {tuning['WIDTH']})")
-        )
-        most = Size.opaque(f"{_ENOUGH_BLOCKS[self._is_gpu]} // max({blocks}, 1)")
+        least, blocks, enough = tuning["CHUNK"], results, _ENOUGH_BLOCKS[self._is_gpu]
+        if not cut.is_along_rows:
+            least = max(_LEAST_ROWS, tuning.get("DEPTH", 1))
+            blocks = Size.opaque(f"cdiv({results}, {tuning['WIDTH']})")
+            enough = tilings.column_blocks(tuning) if self._is_gpu else enough
+        most = Size.opaque(f"{enough} // max({blocks}, 1)")
         if any(each.constant in (0, 1) for each in (length // least, most)):
             return ONE
         return Size.opaque(f"max(min({length // least}, {most}), 1)")
@@ -145,10 +146,14 @@ class Scheduler:
 
     def _switches(self) -> Iterator[Proposal]:
         """The more special come first."""
+        tile: Tuning = {}
         if self._is_gpu and self._cuttable and not any(c.is_along_rows for c in self._cuttable):
-            yield tilings.whole_columns([each.node for each in self._cuttable])
+            nodes = [each.node for each in self._cuttable]
+            if {"DEPTH", "WIDTH"} == set(self.schedule({}).program.tunables) - {"BLOCK", "TILE"}:
+                yield from tilings.whole_columns(nodes)
+                tile = tilings.deep_columns(nodes)
         for level in sorted({each.level for each in self._cuttable}, reverse=True):
-            yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"]})
+            yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"], **tile})
         if not self._is_gpu:
             yield Proposal({"ACROSS": 1})
         yield Proposal({})
@@ -156,7 +161,7 @@ class Scheduler:
     def proposals(self, listed: Listed) -> Iterator[Proposal]:
         for switch in self._switches():
             program, suits = self.schedule({**switch.tuning, "HOLD": 1})
-            reason = suits or (switch.suits if "DEPTH" in program.tunables else None)
+            reason = suits or switch.suits
             if switch.tuning and not (reason and may_hold(reason)):
                 continue
             common = dict(program.tunables)

@@ -18,6 +18,7 @@ _LEAST_HELD, _LEAST_BLOCK = 128, 2048
 _MOST_HELD_BYTES = 1 << 16
 _LOOPED_BLOCK = 8192
 _MOST_WARPS = 16  # of AMD's, which have 64 threads
+_UNDER_WAY = 2 * 132 * 64 * 128  # elements: two deep blocks on each multiprocessor
 _FEW_TILES = 64 * 128 * 128  # results that would leave half of a GPU idle
 
 
@@ -66,12 +67,24 @@ def rows(program: Program, listed: Listed, warps: int | None) -> Iterator[Propos
         yield Proposal(_of_rows(0, columns, listed))
 
 
-def whole_columns(nodes: Sequence[Node]) -> Proposal:
-    """Narrow blocks save the second launch, where there are enough of them or they are short."""
-    sizes = ((product(reduced_shape(node)), product(node.shape)) for node in nodes)
-    fits = (f"{depth} >= 128 and ({width} >= 4096 or {depth} <= 2048)" for depth, width in sizes)
-    tuning = {"WIDTH": 32, "DEPTH": 256, "num_warps": 16}
-    return Proposal(tuning, suits=" and ".join(dict.fromkeys(fits)))
+def deep_columns(nodes: Sequence[Node]) -> dict[str, int]:
+    """A thread keeps 32 sums, or 16 of each where they are several or wide."""
+    is_light = sum(DTYPES[node.dtype].size for node in nodes) <= 4
+    return {"WIDTH": 64, "DEPTH": 128 if is_light else 64, "num_warps": 8}
+
+
+def column_blocks(tuning: Tuning) -> int:
+    """As many as have enough loads under way to keep a GPU's memory busy."""
+    return min(_UNDER_WAY // (tuning["WIDTH"] * tuning["DEPTH"]), 1024)
+
+
+def whole_columns(nodes: Sequence[Node]) -> Iterator[Proposal]:
+    """These save the second launch, where there are enough columns or they are short."""
+    sizes = dict.fromkeys((product(reduced_shape(node)), product(node.shape)) for node in nodes)
+    many = (f"{depth} >= 128 and {width} > 8448" for depth, width in sizes)
+    yield Proposal(deep_columns(nodes), suits=" and ".join(many))
+    short = (f"128 <= {depth} <= 2048" for depth, _ in sizes)
+    yield Proposal({"WIDTH": 32, "DEPTH": 256, "num_warps": 16}, suits=" and ".join(short))
 
 
 def blocks(program: Program) -> Proposal:
