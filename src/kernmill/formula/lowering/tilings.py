@@ -1,4 +1,4 @@
-"""The tiles that are proposed for a program. Those for a GPU were measured on an H100."""
+"""The tiles that are proposed for a program. Those for a GPU were measured on Hopper cards."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
