@@ -29,6 +29,8 @@ _FLAGS = (
     "-std=gnu11", "-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-fast-math",
     "-ffp-contract=off", "-fno-lto",
 )  # fmt: skip
+# With no -O, zig would first build its runtime for debugging, and a sanitizer's.
+_LINK_FLAGS = ("-shared", "-O1", "-g0", "-fno-fast-math")
 _SHOWN_LINES = 12
 
 
@@ -64,19 +66,8 @@ def _compiled(
             file.write_bytes(content)
         folder, shared, static = Path(scratch, "src"), f"lib{name}.so", f"lib{name}.a"
         _run([*cc, *_FLAGS, "-c", f"{name}.c", "-o", f"{name}.o"], folder)
-        _run(
-            [
-                *cc,
-                "-fno-fast-math",
-                "-shared",
-                f"{name}.o",
-                f"-Wl,-soname,{shared}",
-                "-o",
-                shared,
-                *SYSTEM_LIBRARIES,
-            ],
-            folder,
-        )
+        linking = [*_LINK_FLAGS, f"-Wl,-soname,{shared}", *SYSTEM_LIBRARIES]
+        _run([*cc, f"{name}.o", *linking, "-o", shared], folder)
         _run([*ar, "rcsD", static, f"{name}.o"], folder)
         return {f"lib/{each}": (folder / each).read_bytes() for each in (shared, static)}
 
