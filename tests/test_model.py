@@ -1,6 +1,7 @@
 """Random edits, reverts, damage and kills. Every outcome must equal a build from nothing.
 
-MODEL_STEPS and MODEL_SEED choose a longer or another run.
+After each step, the exit status and every file under generated/ are compared with those of a build
+from an empty store in another folder. MODEL_STEPS and MODEL_SEED choose a longer or another run.
 """
 
 import collections

@@ -83,7 +83,8 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def compile_action(self, variant: Variant) -> Action:
         """Its job gets the first source's text as `places["source"]`, and those of all as the
-        list `places["sources"]` if there are several. The fact `rejected` holds a reason."""
+        list `places["sources"]` if there are several. The fact `rejected` holds a reason.
+        Raises `MissingToolError` where its compiler is missing."""
 
     @abc.abstractmethod
     def calling(self, variant: Variant, facts: Facts) -> Calling: ...

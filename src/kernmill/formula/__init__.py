@@ -1,4 +1,9 @@
 """Compiles NumPy-style formulas: to a graph, to micro-operations, and to C or Triton.
 
 Another front end starts at `ops.Program`, and gets its source from `implementation`.
+
+- language: reads the text, into a graph or with NumPy
+- lowering: a graph to stages, and each stage to micro-operations; the variants to propose
+- ops, checking: the list, and its rules
+- renderers: C and Triton, each with its spellings and its helper functions
 """
