@@ -13,6 +13,7 @@ from pathlib import Path
 
 import kernmill_runtime
 from adding import build_bundle
+from kernmill_runtime.manifest import format_entry, format_manifest
 
 ON_THE_CPU = 'import numpy; x = numpy.ones(1024, "float32"); wait = int'
 ON_A_GPU = 'import torch; x = torch.ones(1024, device="cuda"); wait = torch.cuda.synchronize'
@@ -32,16 +33,14 @@ assert out[-1] == 2
 def widened(bundle: Path, count: int, least_tile: int) -> Path:
     """A copy with so many variants. Tiles longer than the call turn all but the last away."""
     copy = Path(shutil.copytree(bundle, bundle.with_name(f"wide-{least_tile}")))
-    text = (copy / "manifest.json").read_text()
-    variants = json.loads(text)["kernels"]["add"]["variants"]
-    first, lines = variants[0], []
-    for number in range(count - len(variants)):
+    entry = json.loads((copy / "manifest.json").read_text())["kernels"]["add"]
+    first, added = entry["variants"][0], []
+    for number in range(count - len(entry["variants"])):
         guards = ["n % tile == 0", *first["guards"]]
         constants = first["constants"] | {"tile": least_tile + number}
-        variant = first | {"id": f"v{number}", "guards": guards, "constants": constants}
-        lines.append(json.dumps(variant, sort_keys=True) + ",\n")
-    head, start, rest = text.partition('"variants": [\n')  # laid out as a build would
-    (copy / "manifest.json").write_text("".join([head, start, *lines, rest]))
+        added.append(first | {"id": f"v{number}", "guards": guards, "constants": constants})
+    entry["variants"][:0] = added
+    (copy / "manifest.json").write_bytes(format_manifest({"add": format_entry("add", entry)}))
     return copy
 
 

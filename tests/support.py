@@ -18,6 +18,7 @@ import yaml
 import kernmill_runtime
 import warm
 from kernmill import scaffold
+from kernmill_runtime.manifest import format_entry, format_manifest
 
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLE = CHECKOUT.parent / "shared" / "example"
@@ -94,6 +95,12 @@ def run_python(script, *arguments, env=None, prefix=()):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+def write_manifest(path, manifest):
+    """Writes an edited manifest with digests that match, as if a build had written it."""
+    texts = {name: format_entry(name, entry) for name, entry in manifest["kernels"].items()}
+    path.write_bytes(format_manifest(texts))
 
 
 def wait_for(condition, seconds=60):

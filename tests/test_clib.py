@@ -28,6 +28,7 @@ from support import (
     needs_triton,
     needs_zig,
     tree,
+    write_manifest,
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="C libraries are for Linux")
@@ -280,7 +281,7 @@ def test_c_and_python_choose_the_same_variant(project, tmp_path):
     entry["options"] = [["mode", ["plain", "fancy", "new"]], ["step", [1, 2, 5]]]
     rng = random.Random(int(os.environ.get("CLIB_SEED", 1)))
     manifest["kernels"] = {f"pick{n}": random_kernel(rng, entry) for n in range(25)}
-    path.write_text(json.dumps(manifest))
+    write_manifest(path, manifest)
     outcomes = c_library.compare(
         path.parent, library_of(path.parent, tmp_path, CFLAGS=""), "cpu", 150
     )

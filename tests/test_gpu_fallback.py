@@ -8,7 +8,7 @@ import pytest
 
 import kernmill_runtime
 from kernmill_runtime import DeviceError
-from support import has_gpu
+from support import has_gpu, write_manifest
 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 
@@ -26,7 +26,7 @@ def rewrite(project, suffix, change):
         old = path.read_bytes()
         path.write_bytes(change(old))
         text = text.replace(*(hashlib.sha256(b).hexdigest() for b in (old, path.read_bytes())))
-    manifest.write_text(json.dumps(json.loads(text)))
+    write_manifest(manifest, json.loads(text))
 
 
 def test_an_older_targets_ptx_runs(project, x):

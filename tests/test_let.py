@@ -12,7 +12,7 @@ import kernmill_runtime
 from kernmill.config.abbreviations import shortened, written_out
 from kernmill.errors import BuildError
 from kernmill_runtime.expressions import parse
-from support import DOUBLE_C, VECTOR_CONFIG
+from support import DOUBLE_C, VECTOR_CONFIG, write_manifest
 from test_config import read
 from wasteful import add_implementation, record
 
@@ -148,7 +148,8 @@ def test_a_call_goes_to_the_first_that_it_suits_or_else_to_one_that_takes_it(til
 
 def test_names_that_read_each_other_are_damage(tiled, tmp_path):
     manifest = tiled / "generated/bundle/manifest.json"
-    (tmp_path / "manifest.json").write_text(manifest.read_text().replace("cdiv(n, tile)", "waste"))
+    edited = json.loads(manifest.read_text().replace("cdiv(n, tile)", "waste"))
+    write_manifest(tmp_path / "manifest.json", edited)
     with pytest.raises(kernmill_runtime.BundleError, match="damaged"):
         kernmill_runtime.load(tmp_path).double(ONES)
 

@@ -142,6 +142,19 @@ def test_a_bundle_of_format_2_still_works(call_path):
     assert affine.explain(x).tuned_on.startswith("AMD EPYC")
 
 
+@needs_x86
+@pytest.mark.skipif(sys.platform != "linux", reason="its binaries are for Linux")
+def test_a_bundle_of_format_3_still_works(call_path):
+    folder = CHECKOUT / "tests/released/bundle-3"
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 3
+    rescale, x = kernmill_runtime.load(folder).rescale, np.float32([[1, -2]])
+    for _ in range(2):
+        assert rescale(x, 3).tolist() == [[3, -6]]
+        assert rescale(x, bias=x[0], activation="relu").tolist() == [[2, 0]]
+    with pytest.raises(kernmill_runtime.ArgumentValueError, match="pairs < 1000"):
+        rescale(np.ones((1, 2000), "f"))
+
+
 def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
     """STRESS_ROUNDS makes it longer."""
     hook = pytest.importorskip("hatch_build")

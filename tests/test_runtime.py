@@ -11,7 +11,7 @@ import kernmill_runtime
 from kernmill_runtime import BundleError, KernmillError
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Argument, Signature
-from support import CHECKOUT
+from support import CHECKOUT, write_manifest
 
 X = np.arange(8, dtype=np.float32)
 
@@ -163,9 +163,6 @@ def test_a_damaged_binary_is_never_loaded(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text[:200], "is damaged"),
-        (lambda text: "[]", "is damaged"),
-        (lambda text: text.replace('"format": 3', '"format": 4'), "upgrade the runtime"),
         (lambda text: text.replace('"path": "', '"path": "../copy/'), "outside the bundle"),
         (lambda text: text.replace('"guards"', '"gourds"'), "entry for axpy is damaged"),
         (lambda text: text.replace('"symbol"', '"cymbal"'), "entry for axpy is damaged"),
@@ -175,12 +172,11 @@ def test_a_damaged_binary_is_never_loaded(copy):
         (lambda text: text.replace('"options": []', '"options": [["o", []]]'), "axpy is damaged"),
         (lambda text: text.replace("kernmill_entry", "other"), "does not fit its binary"),
         (lambda text: text.replace('"path": "', '"path": "/'), "outside the bundle"),
-        (lambda text: "[" * 100_000, "is damaged"),
     ],
 )
-def test_a_damaged_manifest(copy, change, message):
+def test_a_wrong_manifest_whose_digests_match(copy, change, message):
     manifest = copy / "manifest.json"
-    manifest.write_text(change(manifest.read_text()))
+    write_manifest(manifest, json.loads(change(manifest.read_text())))
     with pytest.raises(BundleError, match=message):
         kernmill_runtime.load(copy).axpy(X, X)
 
@@ -202,7 +198,7 @@ def test_require_passes_over_weaker_evidence(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
     for kernel in ("axpy", "count"):
         manifest["kernels"][kernel]["variants"][0]["binary"]["evidence"] = "compiled"
-    (copy / "manifest.json").write_text(json.dumps(manifest))
+    write_manifest(copy / "manifest.json", manifest)
     lib = kernmill_runtime.load(copy, require="device")
     assert lib.axpy.explain(aligned(0), X).variant.startswith("any")
     with pytest.raises(BundleError, match="no variant with the evidence `device`"):

@@ -243,12 +243,13 @@ def test_a_bundle_says_what_made_it(project, tmp_path):
 
 
 def test_bundles_of_earlier_formats_merge(tmp_path):
-    earlier = [str(CHECKOUT / f"tests/released/bundle-{number}") for number in (1, 2)]
+    earlier = [str(CHECKOUT / f"tests/released/bundle-{number}") for number in (1, 2, 3)]
     run_merge([*earlier, "-o", str(tmp_path / "merged")])
     merged = kernmill_runtime.load(tmp_path / "merged")
     assert set(merged) == {name for path in earlier for name in kernmill_runtime.load(path)}
     x = np.ones((2, 3), "float32")
     assert np.array_equal(merged.affine(x), kernmill_runtime.load(earlier[1]).affine(x))
+    assert np.array_equal(merged.rescale(x, 3), 3 * x)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ RETIRED = ".retired"
 _WORTH_OPENSSL = 1 << 19
 
 
-def _sha256(content: bytes) -> str:
+def sha256_of(content: bytes | memoryview) -> str:
     """hashlib is faster, but loading OpenSSL for it takes longer than hashing a small file."""
     if "hashlib" not in sys.modules and len(content) < _WORTH_OPENSSL:
         with contextlib.suppress(ImportError):
@@ -74,6 +74,6 @@ class BinaryFile:
             raise
         except OSError as error:
             raise BundleError(f"cannot read {path}: {error.strerror}") from None
-        if _sha256(content) != self.digest:
+        if sha256_of(content) != self.digest:
             raise BundleError(f"{path} is damaged: it does not match its SHA-256")
         return content

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from .binaries import Folder
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .kernel import Kernel
-from .manifest import FORMAT, parse_entry, read_manifest
+from .manifest import FORMAT, Entry, read_manifest
 from .signature import Signature
 from .variant import EVIDENCE, Variant
 
@@ -20,7 +19,7 @@ class Library:
     """The kernels of one bundle, as attributes and as items."""
 
     def __init__(
-        self, folder: Folder, entries: Mapping[str, Any], require: str, counters: bool = False
+        self, folder: Folder, entries: Mapping[str, Entry], require: str, counters: bool = False
     ) -> None:
         self.__counters = counters
         self.__folder = folder
@@ -57,7 +56,7 @@ class Library:
                 f"the bundle has no kernel {name}; it has {', '.join(self) or 'none'}"
             )
         try:
-            entry = parse_entry(self.__entries[name])
+            entry = self.__entries[name].parse()
             variants = [Variant(variant, self.__folder) for variant in entry["variants"]]
             accepted = EVIDENCE[EVIDENCE.index(self.__require) :]
             usable = [variant for variant in variants if variant.evidence in accepted]

@@ -1,18 +1,25 @@
-"""Reads a manifest. A kernel's entry is parsed only when that kernel is wanted."""
+"""Writes and reads a manifest. A kernel's entry is parsed and checked only when it is wanted.
+
+The first line holds the SHA-256 of each kernel's text, and one more of that list. Each kernel
+then starts a line with its quoted name, and no other line starts with a quote. A manifest that
+was saved in another layout is parsed whole, and its entries are checked in the written layout.
+"""
 
 import contextlib
 import gc
 import importlib
 import types
+from collections.abc import Mapping
 from typing import Any
 
+from .binaries import sha256_of
 from .errors import BundleError
 
-FORMAT = 3
+FORMAT = 4
 
-# How the builder lays a manifest out: only the lines that start a kernel start with a quote.
-_HEAD = b'{"format": %d, "kernels": {\n"' % FORMAT
-_TAIL = b"]}\n}}\n"
+_FIRST_WITH_DIGESTS = 4
+_START = b'"kernels": {\n'
+_END = b"\n}}\n"
 _HOOKS = types.SimpleNamespace(
     strict=True,
     object_hook=None,
@@ -23,13 +30,35 @@ _HOOKS = types.SimpleNamespace(
 )
 
 
-def _loads(text: str) -> Any:
+def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
+    """One kernel's text, with a line for each variant. Equal entries give equal bytes."""
+    encode = importlib.import_module("json").JSONEncoder(sort_keys=True).encode
+    head = encode({key: value for key, value in entry.items() if key != "variants"})
+    rows = ",\n".join(map(encode, entry["variants"]))
+    return f'{encode(name)}: {head[:-1]}, "variants": [\n{rows}\n]}}'.encode()
+
+
+def _format_digests(version: int, digests: Mapping[str, str]) -> bytes:
+    """The part of the first line that the manifest's own `sha256` covers."""
+    listed = ", ".join(f'"{name}": "{digest}"' for name, digest in sorted(digests.items()))
+    return f'"format": {version}, "digests": {{{listed}}}'.encode()
+
+
+def format_manifest(texts: Mapping[str, bytes]) -> bytes:
+    """The whole file, from what `format_entry` gave for each kernel."""
+    head = _format_digests(FORMAT, {name: sha256_of(text) for name, text in texts.items()})
+    kernels = b",\n".join(texts.values())
+    return b'{%s, "sha256": "%s", %s%s%s' % (head, sha256_of(head).encode(), _START, kernels, _END)
+
+
+def _loads(content: bytes | memoryview) -> Any:
     """Importing `json` is a fifth of a first call, so its scanner is tried alone."""
     with contextlib.suppress(Exception):  # `json` then says what is wrong, if anything is
+        text = str(content, "utf-8")
         value, end = importlib.import_module("_json").make_scanner(_HOOKS)(text, 0)
-        if end == len(text):
+        if not text[end:].strip():
             return value
-    return importlib.import_module("json").loads(text)
+    return importlib.import_module("json").loads(bytes(content))
 
 
 def _parse(content: bytes | memoryview) -> Any:
@@ -37,44 +66,93 @@ def _parse(content: bytes | memoryview) -> Any:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return _loads(str(content, "utf-8").removeprefix("\ufeff"))
+        return _loads(content)
     finally:
         if was_enabled:
             gc.enable()
 
 
-def parse_entry(entry: Any) -> Any:
-    return _parse(entry) if isinstance(entry, memoryview) else entry
+def _changed(path: str, change: str) -> BundleError:
+    return BundleError(
+        f"{path} was changed after it was written: {change}. Build or copy the bundle again"
+    )
+
+
+class Entry:
+    """One kernel of a manifest, as its text or, if the whole file had to be parsed, its value."""
+
+    def __init__(self, path: str, name: str, content: Any, digest: str | None) -> None:
+        self._path = path
+        self._name = name
+        self._content = content
+        self._digest = digest
+
+    def parse(self) -> Any:
+        """Raises BundleError unless the entry is the one that was written."""
+        entry = self._content
+        is_intact = self._digest is None  # the earlier formats have no digests
+        if isinstance(entry, memoryview):
+            is_intact = is_intact or sha256_of(entry) == self._digest
+            entry = _parse(entry[len(f'"{self._name}": '.encode()) :])
+        if not is_intact and sha256_of(format_entry(self._name, entry)) != self._digest:
+            raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
+        return entry
 
 
 def _split(content: bytes) -> dict[str, Any]:
-    """Into views, since a copy costs a page fault for every few variants."""
-    entries, start, last = {}, len(_HEAD), len(content) - len(b"\n}}\n")
+    """The manifest with each kernel as text. Raises ValueError if it has another layout.
+
+    The texts are views, since a copy costs a page fault for every few variants.
+    """
+    start, last = content.find(b"\n") + 1, len(content) - len(_END)
+    if not content.endswith(_START, 0, start) or not content.endswith(b"]}" + _END):
+        raise ValueError("the first or the last line is not as it was written")
+    manifest: dict[str, Any] = _parse(content[:start] + b"}}")
     while start < last:
         end = found if (found := content.find(b',\n"', start)) >= 0 else last
-        colon = content.index(b'": ', start, end)
-        entries[content[start:colon].decode()] = memoryview(content)[colon + 3 : end]
-        start = end + 3
-    return entries
+        name = content[start + 1 : content.index(b'": ', start, end)].decode()
+        manifest["kernels"][name] = memoryview(content)[start:end]
+        start = end + 2
+    if manifest.get("digests", manifest["kernels"]).keys() != manifest["kernels"].keys():
+        raise ValueError("the lines that start with a quote are not the kernels")
+    return manifest
 
 
-def read_manifest(path: str) -> dict[str, Any]:
-    """For each kernel, what `parse_entry` takes."""
+def _checked_digests(path: str, manifest: Mapping[str, Any]) -> Mapping[str, str]:
+    """The SHA-256 of each kernel, after checking that these are the kernels that were written."""
+    if manifest["format"] < _FIRST_WITH_DIGESTS and "digests" not in manifest:
+        return {}
+    digests: Mapping[str, str] = manifest.get("digests", {})
+    if sha256_of(_format_digests(manifest["format"], digests)) != manifest.get("sha256"):
+        raise _changed(path, "its format and its list of kernels do not match its SHA-256")
+    names = manifest["kernels"].keys()
+    changes = [f"the kernel {name} was removed" for name in sorted(digests.keys() - names)]
+    changes += [f"the kernel {name} was added" for name in sorted(names - digests.keys())]
+    if changes:
+        raise _changed(path, ", and ".join(changes))
+    return digests
+
+
+def read_manifest(path: str) -> dict[str, Entry]:
     try:
         with open(path, "rb") as file:
             content = file.read()
-        if content.startswith(_HEAD) and content.endswith(_TAIL):
-            return _split(content)
-        manifest = _parse(content)
+        try:
+            manifest = _split(content)
+        except ValueError:
+            manifest = _parse(content)
         if (version := manifest["format"]) > FORMAT:
             raise BundleError(
                 f"{path} has format {version}, and this runtime reads up to {FORMAT}; "
                 "upgrade the runtime"
             )
-        return dict(manifest["kernels"])
+        digests, kernels = _checked_digests(path, manifest), manifest["kernels"]
+        return {name: Entry(path, name, each, digests.get(name)) for name, each in kernels.items()}
     except OSError as error:
         is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
-        advice = "; load takes the folder that a build writes, generated/bundle" * is_absent
-        raise BundleError(f"cannot read {path}: {error.strerror}{advice}") from None
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        advice = "; load takes the folder that a build writes, generated/bundle"
+        raise BundleError(
+            f"cannot read {path}: {error.strerror}{advice if is_absent else ''}"
+        ) from None
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise BundleError(f"{path} is damaged: {error}") from None

@@ -18,7 +18,6 @@ from ..store.stamps import Stamps
 RETIRED = f"{GENERATED}/.retired"
 FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
 DIGEST_IN_NAME = 12
-_FORMAT = 3
 
 
 class Fragment(NamedTuple):
@@ -68,8 +67,9 @@ class Bundle:
         return not self._unvouched and bool(self._stamps.check(BUNDLE_STAMP, self._context))
 
     def _manifest(self) -> bytes:
-        kernels = b",\n".join(fragment.read() for fragment in self._fragments.values())
-        return b'{"format": %d, "kernels": {\n%s\n}}\n' % (_FORMAT, kernels)
+        from kernmill_runtime.manifest import format_manifest  # an idle build imports no runtime
+
+        return format_manifest({name: each.read() for name, each in self._fragments.items()})
 
     def _strays(self, binaries: Mapping[str, Mapping[str, object]]) -> list[str]:
         kept = {os.path.basename(MANIFEST), *self._fragments}

@@ -1,7 +1,6 @@
 """A whole bundle in memory, to merge it or to put it into another form."""
 
 import io
-import json
 import os
 import sys
 import zipfile
@@ -12,7 +11,7 @@ from kernmill_runtime.binaries import BinaryFile, Folder
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.library import MANIFEST
-from kernmill_runtime.manifest import FORMAT, parse_entry, read_manifest
+from kernmill_runtime.manifest import format_entry, format_manifest, read_manifest
 from kernmill_runtime.sources import bundle_folder
 from kernmill_runtime.variant import EVIDENCE
 
@@ -54,13 +53,8 @@ class Contents(NamedTuple):
         return dropped
 
     def _manifest(self) -> bytes:
-        """In the layout that lets the runtime parse one kernel alone."""
-        entries = []
-        for name, kernel in sorted(self.kernels.items()):
-            head = json.dumps({key: value for key, value in kernel.items() if key != "variants"})
-            rows = ",\n".join(json.dumps(each, sort_keys=True) for each in kernel["variants"])
-            entries.append(f'{json.dumps(name)}: {head[:-1]}, "variants": [\n{rows}\n]}}')
-        return b'{"format": %d, "kernels": {\n%s\n}}\n' % (FORMAT, ",\n".join(entries).encode())
+        names = sorted(self.kernels)
+        return format_manifest({name: format_entry(name, self.kernels[name]) for name in names})
 
     def files(self) -> dict[str, bytes]:
         named = (file["path"] for variant in self.variants for file in files_of(variant))
@@ -74,7 +68,7 @@ def read_contents(source: str) -> Contents:
     try:
         folder = Folder(bundle_folder(source, None))
         entries = read_manifest(os.path.join(folder.path, MANIFEST))
-        contents = Contents({name: parse_entry(entry) for name, entry in entries.items()}, {})
+        contents = Contents({name: entry.parse() for name, entry in entries.items()}, {})
         for binary in (variant["binary"] for variant in contents.variants):
             if binary["evidence"] not in EVIDENCE:
                 raise ValueError(f"{binary['evidence']} is no evidence")

@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kernmill_runtime.manifest import format_entry
 from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
@@ -88,5 +89,5 @@ def manifest_fragment(
     entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
     lists = {"dispatch": list(tables), "origins": list(origins)}
-    head = json.dumps(kernel.signature.to_json() | about | lists)
-    return f'"{kernel.name}": {head[:-1]}, "variants": [\n{_lines(entries)}\n]}}'.encode()
+    whole = kernel.signature.to_json() | about | lists | {"variants": entries}
+    return format_entry(kernel.name, whole)
