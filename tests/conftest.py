@@ -1,4 +1,5 @@
 import compileall
+import os
 import tempfile
 
 import pytest
@@ -8,6 +9,9 @@ pytest.register_assert_rewrite("support")
 import warm  # noqa: E402
 from kernmill_runtime.native import extension  # noqa: E402
 from support import CHECKOUT, Project  # noqa: E402
+
+# The tests share the machine with each other, and their winners lead by more than load can hide.
+os.environ["KERNMILL_IGNORE_LOAD"] = "1"
 
 
 def pytest_sessionstart(session):

@@ -27,7 +27,7 @@ def run_kit(project, folder, *words):
             if not (folder / "packages" / each.name).exists():
                 (folder / "packages" / each.name).symlink_to(each)
     command = [folder / "bare/bin/python", project / "generated/kit.pyz", *words]
-    environment = {"PATH": "", "PYTHONPATH": "packages", **NO_GPU}
+    environment = {"PATH": "", "PYTHONPATH": "packages", "KERNMILL_IGNORE_LOAD": "1", **NO_GPU}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
@@ -43,6 +43,13 @@ def test_a_kit_tunes_the_same_bytes_with_numpy_alone(project, tmp_path):
     project.run("stale=error")
     assert (chosen(project, 16), chosen(project, 65536)) == ("each50-setup0", "each0-setup100000")
     assert "did you mean budget" in run_kit(project, tmp_path, "budgit=1").stderr
+    before = record(project)
+    project.edit("kernels/double/reference.py", "2 * x", "3 * x")
+    project.run("pack")
+    assert run_kit(project, tmp_path, f"into={project.root}").returncode == 1
+    after = record(project)
+    assert (after.winners, after.results) == (before.winners, before.results)
+    assert after.later_failures.keys() == before.results.keys()
 
 
 @needs_triton

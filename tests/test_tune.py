@@ -459,3 +459,50 @@ def test_a_new_variant_makes_the_record_stale_until_it_has_raced(tuned):
     assert "no timing of 1 variant, such as main-each500" in tuned.fail("stale=error")
     tuned.run("tune")
     tuned.run("stale=error")
+
+
+SOURCE, REFERENCE = "kernels/double/loop.c.j2", "kernels/double/reference.py"
+
+
+@pytest.mark.parametrize(
+    ("path", "good", "bad", "words"),
+    [
+        (SOURCE, "x[i];", "x[i]", []),
+        (SOURCE, "x[i];", "x[i]", ["force=true"]),
+        (SOURCE, "2 * x[i]", "({{ each }} == 50 ? 3 : 2) * x[i]", []),
+        (REFERENCE, "2 * x", "3 * x", []),
+        ("configs/double.yaml", "tunables: [{", "flags: -fno-such\n    tunables: [{new: 1, ", []),
+    ],
+)
+def test_a_failed_tune_keeps_every_measurement(original, tuned, path, good, bad, words):
+    tuned.edit(path, good, bad)
+    tuned.fail("tune", *words)
+    assert record(tuned).results == record(original).results
+    assert record(tuned).winners == record(original).winners
+    tuned.edit(path, bad, good)
+    tuned.run("stale=error")
+    assert tree(tuned / "generated/bundle") == tree(original / "generated/bundle")
+    assert "0 new timings" in tuned.run("tune")
+    assert tree(tuned / "configs") == tree(original / "configs")
+
+
+def test_a_failure_is_recorded_beside_the_measurements_of_the_earlier_binary(original, tuned):
+    tuned.edit(SOURCE, "2 * x[i]", "(n == 2500001 ? 3 : 2) * x[i]")
+    tuned.fail("tune", "shape=n:2500001")
+    assert record(tuned).results == record(original).results
+    assert ".jsonl records: on the shape n=2500001" in tuned.fail()
+    assert "on the shape n=2500001" in tuned.fail("tune")
+    tuned.edit(SOURCE, "2500001", "-1 - x[i] * x[i]")
+    assert "is stale: the binary" in tuned.fail("stale=error")
+    tuned.run()
+    assert chosen(tuned, 16) == "each50-setup0"
+
+
+def test_tuning_one_shape_of_a_stale_record_keeps_the_others_and_leaves_it_stale(original, tuned):
+    tuned.edit(SOURCE, "2 * x[i]", "x[n - 1 - (n - 1 - i)] * 4 / 2")
+    tuned.run("tune", "shape=n:16")
+    for name, result in record(tuned).results.items():
+        assert result.us["n:65536"] == record(original).results[name].us["n:65536"]
+    assert chosen(tuned, 65536) == "each0-setup100000"
+    assert "the last tuning did not finish 1 shape" in tuned.fail("stale=error")
+    assert "3 new timings" in tuned.run("tune", "bundle", "stale=error")

@@ -29,10 +29,10 @@ class Records:
     def about(self, variant: str, parts: Mapping[str, Any]) -> tuple[str, Result] | None:
         """A record's word on this very binary under these very checks; a failure comes first."""
         found = [
-            (path, record.results[variant])
+            (path, result)
             for path, record in self.by_path.items()
-            if variant in record.results
-            and vouches(record.results[variant], parts, self._references[path])
+            for result in (record.results.get(variant), record.later_failures.get(variant))
+            if result and vouches(result, parts, self._references[path])
         ]
         return max(found, key=lambda each: bool(each[1].failure), default=None)
 
@@ -50,6 +50,8 @@ class Records:
         if changed:
             some = f"{len(changed):,} of {count(len(results), 'variant')}"
             complaints.append(f"the binary or the guards of {some} changed, such as {changed[0]}")
+        elif outdated := {shape for result in results.values() for shape in result.outdated}:
+            complaints.append(f"the last tuning did not finish {count(len(outdated), 'shape')}")
         if unchecked:
             complaints.append("the reference or the rules of verification changed")
         if gone:

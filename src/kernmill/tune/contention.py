@@ -1,32 +1,78 @@
-"""Notices when other programs take the cores that a CPU variant is being timed on."""
+"""Notices when other programs take the cores that a CPU variant is timed on, and times it again."""
 
-import glob
+import contextlib
+import os
+import resource
 import time
+from collections.abc import Callable
 
-from ..store.files import read_or_none
+from ..errors import ProjectError
 
-_TOLERATED = 0.15  # of the time, for the system's own chores
-_LEAST_SECONDS = 0.01  # about what one interruption takes
+IGNORE_LOAD = "KERNMILL_IGNORE_LOAD"
+
+_THREADS = "/proc/self/task"
+_TOLERATED = 0.15  # of a sample's time, for the system's own chores
+_CLOCK_TICK = 0.01  # seconds; some systems count CPU time no finer
+_PATIENCE_SECONDS = 10
+_FEWEST_ATTEMPTS = 5
+_LONGEST_PAUSE = 0.2
 
 
-def _waits() -> dict[str, float]:
-    """For each thread, the seconds that it was ready and had no core. Only Linux tells."""
-    texts = {path: read_or_none(path) for path in glob.glob("/proc/self/task/*/schedstat")}
-    return {path: int(text.split()[1]) / 1e9 for path, text in texts.items() if text}
-
-
-class Contention:
-    """Watches from when it is made."""
+class Contention(contextlib.ExitStack):
+    """Watches the threads that the process has when this is made, so make it after a warm-up."""
 
     def __init__(self) -> None:
-        self._waits = _waits()
-        self._clock, self._used = time.perf_counter(), time.process_time()
+        super().__init__()
+        # The files stay open. If a look took long, OpenMP's threads would fall asleep meanwhile.
+        self._statistics: list[int] = []
+        for thread in os.listdir(_THREADS) if os.path.isdir(_THREADS) else ():
+            with contextlib.suppress(OSError):
+                self._statistics.append(os.open(f"{_THREADS}/{thread}/schedstat", os.O_RDONLY))
+                self.callback(os.close, self._statistics[-1])
 
-    def share(self) -> float:
-        """Of the time since, for which a thread was kept from running; 0 if that is negligible.
+    def _waits(self) -> dict[int, float]:
+        """For each thread, the seconds that it was ready and had no core. Only Linux tells."""
+        waits = {}
+        for descriptor in self._statistics:
+            with contextlib.suppress(OSError):  # the thread has ended
+                waits[descriptor] = int(os.pread(descriptor, 128, 0).split()[1]) / 1e9
+        return waits
 
-        The longest wait counts, since a team is as slow as its slowest thread."""
-        elapsed = time.perf_counter() - self._clock
-        waits = [wait - self._waits.get(thread, 0) for thread, wait in _waits().items()]
-        lost = max(waits) if waits else elapsed - (time.process_time() - self._used)
-        return min(lost / elapsed, 1) if lost > max(_TOLERATED * elapsed, _LEAST_SECONDS) else 0
+    def _watch(self, measure: Callable[[], float]) -> tuple[float, float]:
+        """The measurement, and the share of its time for which a thread was kept from running.
+
+        The longest wait counts, since a team of threads is as slow as its slowest."""
+        preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+        before, used, start = self._waits(), time.process_time(), time.perf_counter()
+        value = measure()
+        elapsed, used = time.perf_counter() - start, time.process_time() - used
+        lost = 0.0
+        if before:
+            lost = max(wait - before.get(thread, 0) for thread, wait in self._waits().items())
+        elif resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw > preemptions:
+            lost = elapsed - used - _CLOCK_TICK
+        return value, min(lost / elapsed, 1)
+
+    def once(self, measure: Callable[[], float]) -> float | None:
+        """None if the measurement was disturbed."""
+        value, share = self._watch(measure)
+        return value if share <= _TOLERATED else None
+
+    def undisturbed(self, measure: Callable[[], float], subject: str) -> float:
+        """Repeats a measurement until it is undisturbed. Raises ProjectError if it never is."""
+        start, attempt = time.monotonic(), 0
+        while True:
+            value, share = self._watch(measure)
+            if share <= _TOLERATED:
+                return value
+            attempt, spent = attempt + 1, time.monotonic() - start
+            if attempt >= _FEWEST_ATTEMPTS and spent > _PATIENCE_SECONDS:
+                raise ProjectError(
+                    f"this machine is too busy to time {subject}: in {attempt} attempts over "
+                    f"{spent:.0f} s it had to wait for a core, lately for {share:.0%} of the time. "
+                    "Those times were not recorded. Stop other programs, use no more threads than "
+                    "cores (OMP_NUM_THREADS), and tune again; it goes on from here. To record "
+                    f"disturbed times all the same, set {IGNORE_LOAD}=1"
+                )
+            if attempt >= _FEWEST_ATTEMPTS:  # the first repeats come at once, while caches are warm
+                time.sleep(min(spent / 4, _LONGEST_PAUSE))

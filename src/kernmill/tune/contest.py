@@ -153,8 +153,11 @@ class Contest:
         holder = self._holder.winner if self._holder and self._holder.space else None
         self._final(holder)
         times = self.times()
-        if holder not in self._field and (outside := self._record.time(holder or "", self.shape)):
-            times[holder or ""] = outside  # `targets=` has kept it from racing
+        unfit = self._logbook.unfit
+        # `targets=` has kept it from racing, or it does not compile today.
+        is_away = holder not in self._field or (holder in unfit and unfit[holder].is_failure)
+        if holder and is_away and (recorded := self._record.time(holder, self.shape)):
+            times[holder] = recorded
         if not times:
             self._record.winners.pop(self.key, None)
         else:
@@ -167,5 +170,7 @@ class Contest:
             if holder in leads and leads[holder] <= max(_LEAST_LEAD, _ERRORS * self._noise):
                 winner = holder
             self._crown(winner, space, budget)
+        if times or not self._field.keys() & unfit.keys():
+            self._logbook.revision.decided.add(self.key)
         self._holder, self._races = self._record.winners.get(self.key), 0
         self._logbook.save()

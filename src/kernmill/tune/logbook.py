@@ -14,10 +14,12 @@ from ..store.files import read_or_none, write_atomically
 from ..verify.gpus import ON_GPU
 from ..workers.action import Action
 from .candidates import Candidate
+from .contention import IGNORE_LOAD
 from .heats import Standing
 from .lineup import scopes_of
 from .race import culprit_mark
 from .records import Record, Result
+from .revision import Revision
 from .supply import Built, Place, Supply, Unfit
 from .testimony import checks_digest, digest_references, is_of, launch_digest, vouches
 
@@ -43,21 +45,33 @@ class Logbook:
         path: str,
         candidates: Sequence[Candidate],
     ) -> None:
-        self.record = record
+        self.revision = Revision(record)
+        self.record = self.revision.working
         self.candidates = {candidate.id: candidate for candidate in candidates}
         self.built: dict[str, Built] = {}
         self.unfit: dict[str, Unfit] = {}
         self.timed = 0
         self.races: dict[tuple[str, str], int] = {}  # of this run, by variant and shape
-        self.disturbed: dict[str, float] = {}  # by shape, the most of a race that others took
         self._supply, self._place, self._path = supply, place, path
         self._checked: set[tuple[str, str]] = set()  # variants and shapes
         # Each file is read once, or an edit during the run would be vouched for unverified.
         self._read = functools.cache(supply.read)
 
+    def failed_flavors(self) -> set[str]:
+        """Under `on_failure: skip`, a flavor has failed only if none of its variants works."""
+        failed = {
+            self.candidates[name].flavor for name, why in self.unfit.items() if why.is_failure
+        }
+        if self._supply.may_fail:
+            failed -= {
+                self.candidates[name].flavor for name in self.built.keys() - self.unfit.keys()
+            }
+        return failed
+
     def save(self) -> None:
-        content, folder = self.record.to_bytes(), os.path.dirname(self._path)
-        if self.record.results or os.path.exists(self._path):
+        record = self.revision.merged(self.failed_flavors())
+        content, folder = record.to_bytes(), os.path.dirname(self._path)
+        if record.results or os.path.exists(self._path):
             if read_or_none(self._path) != content:
                 write_atomically(self._path, content, folder, hidden=True)
             attributes = os.path.join(os.path.dirname(folder), ".gitattributes")
@@ -92,6 +106,13 @@ class Logbook:
             if name in self.built
             and not (name in results and vouches(results[name], self.built[name].parts, references))
         ]
+
+    def recall_failures(self, is_retried: bool) -> None:
+        """A later failure stands for its variant if it is of today's binary and checks."""
+        for name in self.built.keys() & self.record.later_failures.keys():
+            failure = self.record.later_failures.pop(name)
+            if not is_retried and vouches(failure, self.built[name].parts, self._references()):
+                self.record.results[name] = failure
 
     def _note(self, name: str, references: str, **facts: Any) -> None:
         candidate, parts = self.candidates[name], self.built[name].parts
@@ -180,6 +201,7 @@ class Logbook:
         }
         parts = {"shape": shape, "entrants": entrants, "known": known, "is_timed": is_timed}
         parts["wants_copy_rate"] = not self.record.device.copy_rate
+        parts["ignores_load"] = os.environ.get(IGNORE_LOAD, "") not in ("", "0")
         # A large reference may have every core, but its threads must then sleep at once.
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
         environment = threads | (ON_GPU if gpu else {})
@@ -236,8 +258,8 @@ class Logbook:
             self.races[name, shape] = weights.get(name, 0) + 1
             total = weights.get(name, 0) * known.get(name, 0) + fresh[name] + shift
             self.set_time(name, shape, math.exp(total / self.races[name, shape]))
-        if share := facts.get("disturbance"):
-            self.disturbed[shape] = max(share, self.disturbed.get(shape, 0))
+        if standings:
+            self.revision.raced.add((self.candidates[names[0]].flavor, shape))
         if facts.get("copy_rate"):
             self.record.device = self.record.device._replace(copy_rate=_rounded(facts["copy_rate"]))
         return standings

@@ -87,16 +87,21 @@ def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
             watched = functools.partial(_announced, job, name, seconds)
             sampler = watched(functools.partial(rig.sampler, entrant.trial.subject))
             samplers[name] = functools.partial(watched, sampler)
-        gc.disable()
-        contention = Contention()
-        try:
-            standings = run_heats(samplers, job.parts["known"])
-        finally:
-            gc.enable()
-        disturbance = contention.share() if first.trial.device.is_host else 0
-        job.announce("timing a copy", OWN_SECONDS)
-        rate = copy_rate(rig) if job.parts["wants_copy_rate"] else None
-    return {"standings": standings, "copy_rate": rate, "disturbance": disturbance}
+        with Contention() as contention:
+            is_watched = first.trial.device.is_host and not job.parts["ignores_load"]
+            for name, sampler in samplers.items() if is_watched else ():
+                subject = f"{name} on {job.parts['shape']}" if job.parts["shape"] else name
+                samplers[name] = functools.partial(contention.undisturbed, sampler, subject)
+            gc.disable()
+            try:
+                standings = run_heats(samplers, job.parts["known"])
+            finally:
+                gc.enable()
+            rate = None
+            if job.parts["wants_copy_rate"]:
+                job.announce("timing a copy", OWN_SECONDS)
+                rate = contention.once(lambda: copy_rate(rig)) if is_watched else copy_rate(rig)
+    return {"standings": standings, "copy_rate": rate}
 
 
 def load_reference(job: Job) -> Product:

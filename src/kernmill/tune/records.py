@@ -18,6 +18,7 @@ from ..text import decode, readable
 FORMAT = 2  # in format 1, a shape has only numbers
 SUFFIX = ".jsonl"
 MAX_BYTES = 64 << 20
+UNSETTLED = "open"  # in place of a winner's space: it holds until the shape is tuned again
 
 Shape = Mapping[str, Any]  # sizes, scalars and dynamic options
 _CONFLICT_MARK = re.compile(r"<{7}|={7}|>{7}|\|{7}")
@@ -83,6 +84,13 @@ class Result:
     # For each shape, microseconds; None where its guards turn the shape away.
     us: Mapping[str, float | None] = field(default_factory=dict)
     failure: str | None = None
+    # Shapes whose times are left from an earlier binary or run, until they are measured again.
+    outdated: tuple[str, ...] = ()
+
+    @property
+    def binary(self) -> tuple[str, str]:
+        """What its timings depend on."""
+        return self.sha256, self.launch
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,8 @@ class Record:
     references: set[str] = field(default_factory=set)  # the project's files that checks read
     results: dict[str, Result] = field(default_factory=dict)  # by variant
     winners: dict[tuple[str, str], Winner] = field(default_factory=dict)  # by flavor and shape
+    # By variant: another binary, or other checks, failed after the one in `results` had passed.
+    later_failures: dict[str, Result] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -145,18 +155,16 @@ class Record:
         result = self.results.get(variant)
         return None if result is None or result.failure else result.us.get(shape)
 
-    def _merge_result(self, new: Result) -> None:
-        old = self.results.get(new.variant, new)
-        if (old.sha256, old.launch, old.checks) == (new.sha256, new.launch, new.checks):
-            times = dict(old.us)
-            for shape, time in new.us.items():
-                times[shape] = min(filter(None, (time, times.get(shape))), default=None)
-            failure = max(old.failure or "", new.failure or "") or None
-            self.results[new.variant] = dataclasses.replace(old, us=times, failure=failure)
-        else:  # two sides built different binaries; the build will say if this one is stale
-            self.results[new.variant] = max(old, new, key=lambda each: (len(each.us), _line(each)))
+    def add_failure(self, failure: Result) -> None:
+        """It never displaces what was measured of another binary, or under other checks."""
+        old = self.results.get(failure.variant, failure)
+        if _is_same_run(old, failure) or (old.failure and not old.us):
+            self.results[failure.variant] = _merged(old, failure)
+        else:
+            known = self.later_failures.get(failure.variant, failure)
+            self.later_failures[failure.variant] = _merged(known, failure)
 
-    def _add(self, entry: Mapping[str, Any], winners: list[Winner]) -> None:
+    def _add(self, entry: Mapping[str, Any], winners: list[Winner], failures: list[Result]) -> None:
         if "format" in entry:
             paths = entry["references"]
             if not isinstance(paths, list) or not all(_is_path(path) for path in paths):
@@ -180,7 +188,14 @@ class Record:
                 _check_shape(shape)
                 if time is not None and not _is_positive(time):
                     raise ValueError(f"{time!r} is no time")
-            self._merge_result(result)
+            if result.outdated:
+                outdated = tuple(sorted(result.us.keys() & result.outdated))
+                result = dataclasses.replace(result, outdated=outdated)
+            if result.failure and not result.us:
+                failures.append(result)
+            else:
+                old = self.results.get(result.variant, result)
+                self.results[result.variant] = _merged(old, result)
 
     def to_bytes(self) -> bytes:
         head = {
@@ -192,9 +207,33 @@ class Record:
             "references": sorted(self.references),
         }
         winners = sorted(self.winners.values(), key=lambda w: (w.flavor, shape_order(w.shape)))
-        results = [self.results[variant] for variant in sorted(self.results)]
+        results = [*self.results.values(), *self.later_failures.values()]
+        results.sort(key=lambda result: result.variant)
         lines = [json.dumps(head), *map(_line, winners), *map(_line, results)]
         return "\n".join([*lines, ""]).encode()
+
+
+def _is_same_run(first: Result, second: Result) -> bool:
+    return (first.binary, first.checks) == (second.binary, second.checks)
+
+
+def _merged(old: Result, new: Result) -> Result:
+    """One result for two lines about a variant, as a merge in git leaves them."""
+    if old is new:
+        return old
+    if not _is_same_run(old, new):  # the build will say if the one that is kept is stale
+        return max(old, new, key=lambda each: (len(each.us) - len(each.outdated), _line(each)))
+    times, outdated = {}, []
+    for shape in sorted(old.us.keys() | new.us.keys()):
+        sides = [each for each in (old, new) if shape in each.us]
+        current = [each for each in sides if shape not in each.outdated]
+        times[shape] = min(
+            filter(None, (each.us[shape] for each in current or sides)), default=None
+        )
+        if not current:
+            outdated.append(shape)
+    failure = max(old.failure or "", new.failure or "") or None
+    return dataclasses.replace(old, us=times, failure=failure, outdated=tuple(outdated))
 
 
 def shape_order(text: str) -> tuple[float, str]:
@@ -209,6 +248,8 @@ def _line(entry: Winner | Result) -> str:
     if isinstance(entry, Result):
         fields["us"] = {shape: entry.us[shape] for shape in sorted(entry.us, key=shape_order)}
         fields["tunables"] = dict(sorted(entry.tunables.items()))
+        if not entry.outdated:
+            del fields["outdated"]
     return json.dumps(fields)
 
 
@@ -254,14 +295,17 @@ def parse_record(path: str, content: bytes) -> Record:
                 f"reads up to {FORMAT}; upgrade kernmill"
             )
     winners: list[Winner] = []
+    failures: list[Result] = []
     number, head = heads[0]
     try:
         record = Record(str(head["kernel"]), _read_device(head))
         for number, entry in entries:  # noqa: B007
-            record._add(entry, winners)
+            record._add(entry, winners, failures)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise BuildError(f"{path}:{number}: this line is damaged: {cause}") from None
+    for failure in failures:
+        record.add_failure(failure)
     winners.sort(key=lambda w: (record.time(w.winner, w.shape) or math.inf, _line(w)))
     for winner in winners:
         record.winners.setdefault((winner.flavor, winner.shape), winner)

@@ -62,10 +62,10 @@ def tune_everywhere(
         logbook = Logbook(supply, place, record, os.path.join(root, path), candidates)
         tuners.append(Tuner(supply, logbook, manner, say))
         tuners[-1].run(has_own_shape)
-        if record.results:
+        if logbook.failed_flavors() and record.results:
+            say(f"{supply.kernel}: where variants failed, {path} keeps its winners and timings")
+        elif logbook.record.results:
             say(tuners[-1].summary(path))
-        if warning := tuners[-1].warning():
-            say(warning)
         failures |= {name: each.reason for name, each in logbook.unfit.items() if each.is_failure}
     if failures and not supply.may_fail:
         raise BuildError(_describe_failures(supply.kernel, failures))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
@@ -15,7 +15,7 @@ from .contest import Allowance, Contest
 from .generality import fallbacks
 from .lineup import scopes_of
 from .logbook import Logbook
-from .records import parse_shape, shape_order
+from .records import UNSETTLED, parse_shape, shape_order
 from .supply import Supply
 from .testimony import space_digest
 from .timings import Timings, distance, heir, rank_as_fallback
@@ -25,7 +25,6 @@ _SEARCHED_SHARE = 0.11
 _SEARCHED_RANGE = (24, 400)
 _SHARE_FOR_THE_FIRST_SHAPE = 0.6
 _CHUNK = 64  # compiled and verified before any of them is timed
-_OPEN = "open"  # in place of a winner's space: it holds until the shape is tuned again
 
 
 class Manner(NamedTuple):
@@ -73,17 +72,28 @@ class Tuner:
                 self._hints[key] = found.id
         recorded = [name for name in logbook.candidates if name in record.results]
         logbook.build(recorded)
+        logbook.recall_failures(self._manner.is_forced)
         unvouched = set(logbook.unvouched(recorded))
+        shapes: Collection[str] | None  # whose winners are in question; None for all
         for name, result in list(record.results.items()):
             if name in self._supply.others or (name in logbook.unfit and name in recorded):
                 continue  # it may be built again tomorrow
             is_retried = result.failure and (self._manner.is_forced or name in unvouched)
             if is_retried or not logbook.is_current(name):
                 del record.results[name]
-                for key, winner in record.winners.items():
-                    if key[0] == result.flavor and (key[1] in result.us or result.failure):
-                        holds = winner.winner in record.results or winner.winner in recorded
-                        record.winners[key] = dataclasses.replace(winner, space=_OPEN * holds)
+                shapes = None if result.failure else result.us
+            elif result.outdated:
+                times = {s: time for s, time in result.us.items() if s not in result.outdated}
+                record.results[name] = dataclasses.replace(result, us=times, outdated=())
+                shapes = result.outdated
+            else:
+                continue
+            for key, winner in record.winners.items():
+                if key[0] == result.flavor and (shapes is None or key[1] in shapes):
+                    holds = winner.winner in record.results or winner.winner in recorded
+                    record.winners[key] = dataclasses.replace(
+                        winner, space=UNSETTLED if holds else ""
+                    )
 
     def _is_searched(self, field: Sequence[Candidate]) -> bool:
         search = self._manner.search
@@ -91,7 +101,7 @@ class Tuner:
 
     def _is_settled(self, contest: Contest, space: str) -> bool:
         winner = self._record.winners.get(contest.key)
-        if not winner or winner.winner not in contest.times() or winner.space in ("", _OPEN):
+        if not winner or winner.winner not in contest.times() or winner.space in ("", UNSETTLED):
             return False
         has_more_time = winner.budget and winner.budget < (self._manner.budget or math.inf)
         return not contest.untried() or (winner.space == space and not has_more_time)
@@ -136,9 +146,9 @@ class Tuner:
         logbook, winners = self._logbook, self._record.winners
         former, timed = winners.get(contest.key), logbook.timed
         if self._manner.is_forced:
-            logbook.forget_times(contest.shape, (candidate.id for candidate in field))
-            if former:  # or a kill would leave the shape settled, with most of its times gone
-                winners[contest.key] = dataclasses.replace(former, space=_OPEN)
+            logbook.forget_times(contest.shape, {each.id for each in field} - logbook.unfit.keys())
+            if former:  # or a kill would leave the shape settled, with most of its times outdated
+                winners[contest.key] = dataclasses.replace(former, space=UNSETTLED)
         elif self._is_settled(contest, space):
             return
         is_finished = self._explore(contest, field, progress)
@@ -190,6 +200,7 @@ class Tuner:
         scopes = scopes_of(self._supply.signature, candidates[0], listed | extra)
         for shape in extra - scopes.keys():
             del winners[flavor, shape]
+            self._logbook.revision.decided.add((flavor, shape))
         if misfits := sorted(listed - scopes.keys(), key=shape_order):
             label = " ".join(filter(None, (self._supply.kernel, flavor)))
             more = f" and {len(misfits) - 1} more" * (len(misfits) > 1)
@@ -203,11 +214,14 @@ class Tuner:
             self._hold(contests[-1], field, progress)
             self._contests_left = max(self._contests_left - 1, 1)
         self._complete(candidates, contests)
+        self._logbook.revision.finished_flavors.add(flavor)
 
     def _tidy(self) -> None:
         """Deleting a winner's line is how a user drops a shape, and its timings follow."""
         record = self._record
         flavors = {result.flavor for result in record.results.values()}
+        if not self._logbook.failed_flavors():
+            self._logbook.revision.drop_other_flavors(flavors | self._flavors.keys())
         record.winners = {key: each for key, each in record.winners.items() if key[0] in flavors}
         for name, result in record.results.items():
             dropped = [
@@ -235,14 +249,3 @@ class Tuner:
         if not self.has_shapes:
             outcome = "evidence alone, since there are no `shapes` to time on"
         return f"{self._supply.kernel} on {record.device.name}: {news}, {outcome}; see {path}"
-
-    def warning(self) -> str | None:
-        if not (disturbed := self._logbook.disturbed):
-            return None
-        worst = max(disturbed, key=disturbed.__getitem__)
-        return (
-            f"warning: {self._supply.kernel} had to wait for a core while it was timed on "
-            f"{count(len(disturbed), 'shape')}, for {disturbed[worst]:.0%} of a race on "
-            f"{worst or 'its only one'}. Those times may be far too long, and their winners wrong. "
-            "Stop other programs, use no more threads than cores, and tune again with force=true"
-        )
