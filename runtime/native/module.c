@@ -18,6 +18,10 @@
 #error "the extension is for little-endian 64-bit machines"
 #endif
 
+#ifdef Py_GIL_DISABLED
+#error "the extension relies on the GIL, and this Python is free-threaded"
+#endif
+
 #define INTERFACE 1 /* as in native.py */
 
 /* These joined the stable ABI in 3.12, just as 3.11 already had them. */
@@ -26,6 +30,17 @@
 typedef PyObject *(*vectorcall_function)(PyObject *, PyObject *const *, size_t, PyObject *);
 PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
 PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
+
+/* In the headers of 3.12 these take no reference, whatever Py_LIMITED_API says, because the objects
+   became immortal. In 3.11 they are not, and it aborts when their last reference is gone. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+#define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
 #include "arrays.h"
 #include "scalars.h"

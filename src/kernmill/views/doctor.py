@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.cpu import cpu
-from kernmill_runtime.native import extension
+from kernmill_runtime.native import extension, has_stable_abi
 
 from .. import __version__
 from ..backends.interface import ENTRY_POINTS, Backend, Finding, find_backend
@@ -29,6 +29,8 @@ _Gpus = Sequence[Mapping[str, Any]]
 def _extension() -> str:
     if extension:
         return "its C extension is there"
+    if not has_stable_abi():
+        return "this Python has no stable ABI for its C extension, so calls go through ctypes"
     if os.environ.get("KERNMILL_NO_EXTENSION", "0") not in ("", "0"):
         return "KERNMILL_NO_EXTENSION turns its C extension off, so calls go through ctypes"
     return (
