@@ -4,19 +4,18 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .device import Binary, Device, Frames, Launch, Launcher
 from .errors import BundleError, DeviceError, UnfitBinaryError
 from .features import X86_FEATURES, X86_LEVELS, first_core, provided
+from .openmp import OpenMp, libraries_of
 
 __all__ = ["THROWN", "X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
 
 THROWN = 1000  # plus the launch's number: the status of an entry that caught a C++ exception
-_OMP_PAUSE_SOFT = 1
 _ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
-_paused_at_fork: set[int | None] = set()
 
 
 def status_error(status: int, entries: Mapping[int, Callable[[None], int]]) -> DeviceError:
@@ -29,11 +28,13 @@ def status_error(status: int, entries: Mapping[int, Callable[[None], int]]) -> D
 
 
 class _Entry:
-    def __init__(self, entry: Any, launch: Launch) -> None:
+    def __init__(self, entry: Any, launch: Launch, openmp: Sequence[OpenMp]) -> None:
         self.handle = ctypes.cast(entry, ctypes.c_void_p).value
         self.by_launch = {launch.number: entry}
         self._entry = entry
         self._frames = Frames(launch.types)
+        for library in (each for each in openmp if each.needs_wrapper):
+            self._entry = functools.partial(library.call, self._entry)
 
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
@@ -74,30 +75,23 @@ class Cpu(Device):
         if any(need.startswith("amx") for need in launch.needs) and not _may_use_amx():
             raise UnfitBinaryError("the system does not let this process use AMX")
         try:
-            return _Entry(getattr(binary.load(self, _open_library), launch.symbol), launch)
+            library, openmp = binary.load(self, _open_library)
+            return _Entry(getattr(library, launch.symbol), launch, openmp)
         except AttributeError as error:
             raise BundleError(f"the manifest does not fit its binary: {error}") from None
 
 
-def _keep_openmp_safe_across_forks(library: ctypes.CDLL) -> None:
-    """A child would wait for ever on libgomp's threads, which a fork leaves behind. So they are
-    dismissed before it, and return when next needed. LLVM's library looks after itself."""
-    if hasattr(library, "omp_pause_resource_all") and not hasattr(library, "__kmpc_fork_call"):
-        pause = library.omp_pause_resource_all
-        if (address := ctypes.cast(pause, ctypes.c_void_p).value) not in _paused_at_fork:
-            _paused_at_fork.add(address)
-            os.register_at_fork(before=functools.partial(pause, _OMP_PAUSE_SOFT))
-
-
-def _open_library(path: str, content: bytes) -> ctypes.CDLL:
+def _open_library(path: str, content: bytes) -> tuple[ctypes.CDLL, list[OpenMp]]:
     try:
         library = ctypes.CDLL(path, mode=os.RTLD_LOCAL | os.RTLD_NOW)
     except OSError as error:
         if not os.path.exists(path):
             raise FileNotFoundError(path) from None
         raise BundleError(f"cannot load a kernel: {error}") from None
-    _keep_openmp_safe_across_forks(library)
-    return library
+    openmp = libraries_of(library)
+    for each in openmp:
+        each.apply_quota()
+    return library, openmp
 
 
 _CPU: dict[None, Cpu] = {}

@@ -49,6 +49,7 @@ PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
 
 #include "cache.h"
 #include "launch.h"
+#include "openmp.h"
 
 #include "replayer.h"
 
@@ -88,6 +89,7 @@ static PyMethodDef functions[] = {
     {"is_exchange", is_exchange, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"remember", remember, METH_VARARGS, NULL},
+    {"openmp_wrapper", openmp_wrapper, METH_NOARGS, NULL},
     {"with_vectorcall", with_vectorcall, METH_O, NULL},
 #ifdef __x86_64__
     {"cpuid", cpuid, METH_VARARGS, NULL},

@@ -1,6 +1,8 @@
 """What this machine can run, told cheaply enough for a build that has nothing to do."""
 
 import functools
+import importlib.machinery
+import importlib.util
 import os
 import re
 import sys
@@ -12,8 +14,31 @@ _AT_ONCE_ON_A_CLUSTER = 64
 _CPU_FIELDS = (b"vendor_id", b"model", b"cpu family", b"flags", b"Features", b"CPU part")
 
 
-def cores() -> int:
+@functools.cache
+def _cpu_quota() -> int | None:
+    """From the runtime's `quota` module. An idle build has no time to import its whole package."""
+    package = importlib.util.find_spec("kernmill_runtime")
+    assert package
+    spec = importlib.machinery.PathFinder.find_spec("quota", package.submodule_search_locations)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    quota: int | None = module.cpu_quota()
+    return quota
+
+
+def _allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def cores() -> int:
+    """How many this process can keep busy, by its affinity and by a container's CPU quota."""
+    return min(_allowed_cores(), _cpu_quota() or sys.maxsize)
+
+
+def quota_variables() -> dict[str, str]:
+    """Holds OpenBLAS, MKL and torch in a worker to the quota, unless the user chose a number."""
+    is_needed = cores() < _allowed_cores() and not os.environ.get("OMP_NUM_THREADS")
+    return {"OMP_NUM_THREADS": str(cores())} if is_needed else {}
 
 
 def scheduler() -> str | None:

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kernmill_runtime.openmp import libraries_of
+
 # Of a case's runs on the CPU, in order. The first two have to agree to the bit.
 TEAMS = (3, 3, 1, 4)
 _ENVIRONMENT = {
@@ -27,6 +29,12 @@ def thread_variables(parts: Mapping[str, Any]) -> Mapping[str, str]:
 def team_setter(binary: str) -> Callable[[int], object] | None:
     """None if the binary links no OpenMP library."""
     try:
-        return getattr(ctypes.CDLL(os.path.abspath(binary)), "omp_set_num_threads", None)
+        libraries = libraries_of(ctypes.CDLL(os.path.abspath(binary)))
     except OSError:  # the launch will say why
         return None
+
+    def set_team(threads: int) -> None:
+        for library in libraries:
+            library.settings.omp_set_num_threads(threads)
+
+    return set_team if libraries else None

@@ -14,7 +14,8 @@ from .spelling import block, plain
 
 _RUNTIME = Path(__file__).parent / "runtime"
 _SYSTEM_HEADERS = (
-    "ctype dlfcn errno math pthread stdarg stdatomic stdio stdlib string strings sys/mman unistd"
+    "ctype dlfcn errno limits math pthread stdarg stdatomic stdio stdlib string strings sys/mman "
+    "unistd"
 )
 _HEADER = """\
 /*
@@ -113,6 +114,10 @@ def _kernel(functions: Sequence[Function], binaries: Binaries) -> str:
         raise BuildError(f"{functions[0].kernel}: {error}") from None
 
 
+def _runtime(*names: str) -> dict[str, str]:
+    return {f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text() for each in names}
+
+
 def sources(name: str, functions: Sequence[Function], contents: Contents) -> dict[str, bytes]:
     """By their paths under src/. `NAME.c` includes the rest."""
     binaries, devices = Binaries(contents.binaries), sorted({each.device for each in functions})
@@ -122,12 +127,10 @@ def sources(name: str, functions: Sequence[Function], contents: Contents) -> dic
         )
         for kernel in dict.fromkeys(each.kernel for each in functions)
     }
-    texts = {
-        f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text()
-        for each in ("numbers", "plan", "dispatch")
-    }
-    texts |= {"kernmill/features.h": "\n".join(_features())} if CPU in devices else {}
-    texts |= {f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text() for each in devices}
+    texts = _runtime("numbers", "plan", "dispatch")
+    if CPU in devices:
+        texts |= {"kernmill/features.h": "\n".join(_features())} | _runtime("quota", "openmp")
+    texts |= _runtime(*devices)
     texts |= {"binaries.h": "\n".join(binaries.source()), **kernels}
     texts[f"{name}.c"] = "\n".join(
         [

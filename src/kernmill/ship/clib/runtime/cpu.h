@@ -1,7 +1,6 @@
 /* The CPU. Its binaries are the shared libraries that were verified, loaded from memory. */
 
 enum { KM_THROWN = 1000, KM_CPU_ALIGNMENT = 64 };
-typedef int (*km_entry)(void **arguments);
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -76,7 +75,11 @@ static int km_cpu_load(const km_device *device, km_launch *launch, const char *c
             return km_error(KM_NO_VARIANT, "the system does not let this process use AMX");
     pthread_mutex_lock(&km_loading);
     km_image *image = function->image;
-    image->loaded = image->loaded ? image->loaded : km_open_library(image);
+    if (!image->loaded) {
+        bool was_libgomp_loaded = km_is_libgomp_loaded();
+        if ((image->loaded = km_open_library(image)))
+            km_add_openmp_of(image->loaded, was_libgomp_loaded);
+    }
     void *entry = image->loaded ? dlsym(image->loaded, function->symbol) : NULL;
     if (image->loaded && !entry)
         km_error(0, "a kernel has no %s", function->symbol);
@@ -105,7 +108,7 @@ static int km_cpu_launch(km_launch *launch, void *stream) {
     for (int position = 0; position < launch->count; position++)
         arguments[position] = &launch->values[position];
     km_entry entry = (km_entry)launch->function->loaded;
-    int status = entry(arguments);
+    int status = km_call_entry(km_openmp_libraries, entry, arguments);
     if (status != KM_THROWN + launch->at.number)
         return status ? km_error(KM_DEVICE_ERROR, "the kernel ended with status %d", status)
                       : KM_OK;

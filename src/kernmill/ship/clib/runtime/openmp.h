@@ -1,0 +1,127 @@
+/* Keeps OpenMP kernels within the CPU quota, and working after a fork, as the Python runtime does.
+
+   A fork copies libgomp's pool but not its threads, and the child would wait for them for ever. So
+   the pool is ended before each fork. Where that was not possible, a kernel runs inside a region
+   of one thread: its own regions are then nested, and those start new threads. */
+
+enum { KM_PAUSE_SOFT = 1, KM_FORKED_WITHOUT_EXEC = 0x40 };
+typedef int (*km_entry)(void **arguments);
+
+typedef struct km_openmp {
+    int (*get_max_threads)(void);
+    void (*set_num_threads)(int);
+    void (*start_region)(void (*for_other_threads)(void *), void *data, unsigned threads);
+    void (*end_region)(void);
+    int (*pause)(int); /* from GCC 9 on */
+    int thread_limit;  /* 0 if there is none */
+    bool has_pool, has_lost_threads;
+    struct km_openmp *next;
+} km_openmp;
+
+/* Those that the loaded kernels can reach. One is added only while km_loading is held. */
+static km_openmp *_Atomic km_openmp_libraries;
+
+static bool km_is_a_fork(void) {
+    char line[1024];
+    unsigned flags = 0;
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (!file)
+        return false;
+    line[fread(line, 1, sizeof line - 1, file)] = 0;
+    fclose(file);
+    const char *rest = strrchr(line, ')'); /* the program's name can hold anything */
+    return rest && sscanf(rest, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 &&
+           flags & KM_FORKED_WITHOUT_EXEC;
+}
+
+static bool km_is_libgomp_loaded(void) {
+    void *library = dlopen("libgomp.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (library)
+        dlclose(library);
+    return library != NULL;
+}
+
+/* 0 if the user chose a number of threads, or if the quota covers all cores. */
+static int km_thread_limit(void *library, const km_openmp *openmp) {
+    const char *chosen = getenv("OMP_NUM_THREADS");
+    int quota = chosen && strtol(chosen, NULL, 10) > 0 ? INT_MAX : km_cpu_quota();
+    int (*count_cores)(void) = (int (*)(void))dlsym(library, "omp_get_num_procs");
+    if (quota == INT_MAX || !count_cores)
+        return 0;
+    return quota < count_cores() || quota < openmp->get_max_threads() ? quota : 0;
+}
+
+/* Adds the first OpenMP library that a look-up in `scope` finds, and says whether there is one. */
+static bool km_add_openmp(void *scope, bool was_loaded) {
+    Dl_info place;
+    void *symbol = dlsym(scope, "omp_get_max_threads");
+    for (km_openmp *known = km_openmp_libraries; known; known = known->next)
+        if ((void *)known->get_max_threads == symbol)
+            return true;
+    if (!symbol || !dladdr(symbol, &place))
+        return false;
+    void *library = dlopen(place.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    km_openmp *added = library ? calloc(1, sizeof *added) : NULL;
+    if (!added)
+        return false;
+    added->get_max_threads = (int (*)(void))symbol;
+    added->set_num_threads = (void (*)(int))dlsym(library, "omp_set_num_threads");
+    added->start_region =
+        (void (*)(void (*)(void *), void *, unsigned))dlsym(library, "GOMP_parallel_start");
+    added->end_region = (void (*)(void))dlsym(library, "GOMP_parallel_end");
+    added->pause = (int (*)(int))dlsym(library, "omp_pause_resource_all");
+    added->thread_limit = added->set_num_threads ? km_thread_limit(library, added) : 0;
+    /* LLVM's and Intel's libraries handle forks themselves. */
+    added->has_pool = added->start_region && !dlsym(library, "__kmpc_fork_call");
+    added->has_lost_threads = added->has_pool && was_loaded && km_is_a_fork();
+    added->next = km_openmp_libraries;
+    km_openmp_libraries = added;
+    return true;
+}
+
+/* The loader prefers a library that is global to the one that the binary links. */
+static void km_add_openmp_of(void *binary, bool was_libgomp_loaded) {
+    if (km_add_openmp(binary, was_libgomp_loaded))
+        km_add_openmp(dlopen(NULL, RTLD_NOW), true);
+}
+
+/* Calls a kernel's entry. The calling thread gets its own thread counts back afterwards. */
+static int km_call_entry(const km_openmp *openmp, km_entry entry, void **arguments) {
+    while (openmp && !openmp->thread_limit && !openmp->has_lost_threads)
+        openmp = openmp->next;
+    if (!openmp)
+        return entry(arguments);
+    int limit = openmp->thread_limit, threads = limit ? openmp->get_max_threads() : 0;
+    if (openmp->has_lost_threads)
+        openmp->start_region(NULL, NULL, 1);
+    if (threads > limit)
+        openmp->set_num_threads(limit);
+    int status = km_call_entry(openmp->next, entry, arguments);
+    if (threads > limit)
+        openmp->set_num_threads(threads);
+    if (openmp->has_lost_threads)
+        openmp->end_region();
+    return status;
+}
+
+/* The lock is held across the fork, so that no other thread is halfway through a load. Pausing
+   waits for the pool's threads, so it would hang if they are lost. */
+static void km_before_fork(void) {
+    pthread_mutex_lock(&km_loading);
+    for (km_openmp *each = km_openmp_libraries; each; each = each->next)
+        if (each->has_pool && each->pause && !each->has_lost_threads)
+            each->pause(KM_PAUSE_SOFT);
+}
+
+static void km_after_fork_in_parent(void) { pthread_mutex_unlock(&km_loading); }
+
+static void km_after_fork_in_child(void) {
+    for (km_openmp *each = km_openmp_libraries; each; each = each->next)
+        each->has_lost_threads |= each->has_pool && !each->pause;
+    pthread_mutex_unlock(&km_loading);
+}
+
+/* Handlers that are registered twice would take the lock twice, so this runs at the load. */
+__attribute__((constructor)) static void km_watch_forks(void) {
+    pthread_atfork(km_before_fork, km_after_fork_in_parent, km_after_fork_in_child);
+}
