@@ -338,8 +338,8 @@ def test_report_writes_its_page_however_the_build_went(project):
     project.edit("kernels/other/loop.c.j2", "3 *", "2 *")
     assert "generated/report.html\n" in project.run("report")
     assert take_log(project) == ["page True"] * 2
-    for name in ("report.html", "bench.json"):
-        project.write(f"generated/{name}", "")
+    project.write("generated/report.html", "<!doctype html><title>kernmill report</title>")
+    project.write("generated/bench.json", '{"format": 1, "results": []}')
     project.run("clean")
     assert not (project / "generated").exists()
     project.write("configs/bench.json.yaml", "")

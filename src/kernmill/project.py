@@ -26,8 +26,12 @@ COMPILE_COMMANDS = f"{GENERATED}/compile_commands.json"
 STATE = f"{GENERATED}/.state"
 BUNDLE_STAMP = f"{STATE}/bundle"
 REPORT_STAMP = f"{STATE}/report"
+JOURNAL = f"{STATE}/written"
+PACKAGE_STATES = f"{STATE}/packages"
 SCRATCH = f"{STATE}/tmp"
 KERNEL_STATES = f"{STATE}/kernels"
+# Where the runtime looks for the binaries of a manifest that has been replaced under it.
+RETIRED = f"{GENERATED}/.retired"
 ORIGIN = f"{GENERATED}/.origin"  # in the mirror that `kernmill.build` makes: a link to the original
 FORMULA = "kernmill:formula"  # in place of a reference's file; its text stands for the function
 BUILT_IN = "kernmill:"  # in place of a file's path, it starts the name of a module of ours

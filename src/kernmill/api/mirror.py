@@ -73,6 +73,9 @@ def make_mirror(folder: str, request: Request) -> str:
     os.makedirs(f"{root}/{GENERATED}", exist_ok=True)
     _ensure_link(f"{root}/{ORIGIN}", origin)
     _ensure_link(f"{folder}/{GENERATED}", os.path.relpath(f"{root}/{GENERATED}", folder))
+    for path in (f"{root}/{GENERATED}/{name}" for name in request.configs):
+        if os.path.islink(path):  # from before a kernel had that name
+            remove(path)
     # What the project's own tasks wrote there, such as headers.
     for name in set(entries(f"{origin}/{GENERATED}")).difference(request.configs):
         if (path := f"{GENERATED}/{name}") in said and path != BUNDLE and name[0] != ".":

@@ -20,6 +20,7 @@ from ..project import (
     Settings,
 )
 from ..ship.bundle import Bundle
+from ..ship.packages import describe_removal
 from ..ship.report import write_reports
 from ..store.files import digest_json
 from ..store.outputs import Outputs
@@ -101,6 +102,10 @@ class BundleStep(Step):
             return False
         return True
 
+    @property
+    def removed_packages(self) -> Sequence[str]:
+        return self._bundle.removed_packages if self._bundle else ()
+
     def forget(self) -> None:
         Outputs(self._build.root).remove(BUNDLE_STAMP)
 
@@ -130,6 +135,7 @@ class Build:
         self.loaded: dict[str, KernelBuild] = {}
         self.bundle = BundleStep(self)
         self.will_bundle = False  # whether the command asks for it
+        self.has_cleaned = False
         self.visits: dict[str, object] = {}  # what `tune` came to, for each kernel
         self._warn = warn
         self._outputs = Outputs(root)
@@ -164,8 +170,10 @@ class Build:
         if self.is_writable:
             scratch = SCRATCH
             self._outputs.remove(SCRATCH)  # what a killed build left
-            for folder in (STATE, SCRATCH, KERNEL_STATES):
+            for folder in (STATE, SCRATCH):
                 self._outputs.make_folder(folder)
+            self._outputs.journal.begin()
+            self._outputs.make_folder(KERNEL_STATES)
         else:
             scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
         services = Services(self.root, project.cache_folder(), scratch, self.settings, self._warn)
@@ -331,6 +339,13 @@ class Build:
 
     def close(self) -> None:
         self._cleanups.close()
+        for folder in self.bundle.removed_packages:
+            if not self._outputs.has_own(folder):  # else this command has written it again
+                self._warn(describe_removal(folder))
+        if self.has_cleaned:
+            self.owned.finish_cleaning()
+        elif self.is_writable:
+            self._outputs.journal.close()
         if (
             self.is_writable
             and self._services

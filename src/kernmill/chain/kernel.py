@@ -107,10 +107,10 @@ class ExpandStep(Step):
         return variants_document(self._kernel.spec, self._kernel.expanded)
 
     def _strays(self) -> list[str]:
-        """Every folder here is a variant's. A loose file may be a user's, and stays."""
-        wanted = {each.folder for each in self._kernel.variants}
+        """The folders of variants that are gone. A user's files in them stay."""
+        wanted = {*self.products, *(each.folder for each in self._kernel.variants)}
         found = (f"{self._folder}/{name}" for name in self._outputs.entries(self._folder))
-        return [p for p in found if p not in wanted and os.path.isdir(self._outputs.full(p))]
+        return [path for path in found if path not in wanted and self._outputs.has_own(path)]
 
     def _links(self) -> list[str]:
         folders = (self._folder, *(each.folder for each in self._kernel.variants))
@@ -129,8 +129,10 @@ class ExpandStep(Step):
     def run(self) -> None:
         self._outputs.make_folder(self._folder)
         self._outputs.ensure(self.products[0], self._document())
-        for path in (*self._strays(), *self._links()):
+        for path in self._strays():
             self._outputs.remove(path)
+        for path in self._links():
+            self._outputs.make_folder(path)
 
     def forget(self) -> None:
         self._outputs.remove(self.products[0])
@@ -299,7 +301,9 @@ class KernelBuild:
 
     def _sweep(self, folder: str, outcome: Outcome) -> None:
         for name in self.shop.outputs.entries(folder):
-            if f"{folder}/{name}" not in outcome.files:
+            if f"{folder}/{name}" in outcome.files:
+                self.shop.outputs.claim(f"{folder}/{name}")
+            else:
                 self.shop.outputs.remove(f"{folder}/{name}")
 
     def _record(self) -> None:

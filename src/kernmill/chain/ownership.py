@@ -1,18 +1,18 @@
-"""Which files under generated/ are kernmill's to remove. Whatever else lies there is a user's."""
+"""Which part of generated/ belongs to which task, for `clean` and for kernels that are gone."""
 
 import contextlib
 import os
 from collections.abc import Collection, Iterable
 
 from .. import project
-from ..ship.bundle import RETIRED
+from ..ship.bundle import withdraw
 from ..store.files import entries
 from ..store.outputs import Outputs
 
 _SHARED = (
-    project.BUNDLE, RETIRED, project.REPORT, project.JUNIT, project.SCRATCH, project.BUNDLE_STAMP,
+    project.BUNDLE, project.RETIRED, project.REPORT, project.JUNIT, project.BUNDLE_STAMP,
     project.REPORT_STAMP, project.REPORT_PAGE, project.BENCH_RESULTS, project.KIT,
-    project.COMPILE_COMMANDS, project.DIST, project.CLIB,
+    project.COMPILE_COMMANDS, project.DIST, project.CLIB, project.PACKAGE_STATES,
 )  # fmt: skip
 
 
@@ -27,18 +27,14 @@ class Ownership:
         self._shared.remove(path)
 
     def of_kernel(self, name: str) -> list[str]:
-        """In the order of removal, which leaves the marks of ownership for last."""
-        folder, full = project.kernel_folder(name), self._outputs.full
-        if os.path.islink(full(folder)):
-            return [folder, project.kernel_state(name)]
-        inside = [f"{folder}/{entry}" for entry in self._outputs.entries(folder)]
-        variants = [path for path in inside if os.path.isdir(full(path))]
-        return [*variants, project.variants_file(name), project.kernel_state(name)]
+        """In the order of removal. The state goes last, since it tells that the kernel was here."""
+        return [project.kernel_folder(name), project.kernel_state(name)]
 
     def of_removed_kernels(self) -> list[str]:
         full = self._outputs.full
         unknown = set(entries(full(project.GENERATED))).difference(self._kernels)
         removed = {name for name in unknown if os.path.isfile(full(project.variants_file(name)))}
+        removed = {name for name in removed if self._outputs.owns(project.variants_file(name))}
         removed |= set(self._outputs.entries(project.KERNEL_STATES)).difference(self._kernels)
         return [path for name in sorted(removed) for path in self.of_kernel(name)]
 
@@ -46,10 +42,33 @@ class Ownership:
         """All that belongs to no current kernel."""
         return [*self.of_removed_kernels(), *self._shared]
 
-    def remove(self, paths: Iterable[str]) -> None:
-        """Also removes the folders that this leaves empty."""
+    def present(self, paths: Iterable[str]) -> list[str]:
+        """Those at or under which there is something of kernmill's."""
+        return [path for path in paths if self._outputs.has_own(path)]
+
+    def _remove_empty_folders(self, path: str) -> None:
+        with contextlib.suppress(OSError):  # a folder that is not empty, or a link
+            while path := os.path.dirname(path):
+                os.rmdir(self._outputs.full(path))
+
+    def remove(self, paths: Collection[str]) -> bool:
+        """Also removes the folders that this leaves empty.
+
+        Returns False if binaries had to stay for an application that has the bundle loaded.
+        """
+        is_needed = project.BUNDLE in paths and not withdraw(self._outputs)
         for path in paths:
-            self._outputs.remove(path)
-            with contextlib.suppress(OSError):  # a folder that is not empty, or a link
-                while path := os.path.dirname(path):
-                    os.rmdir(self._outputs.full(path))
+            if not (is_needed and path in (project.BUNDLE, project.RETIRED)):
+                self._outputs.remove(path)
+                self._remove_empty_folders(path)
+        if project.BUNDLE in paths and not is_needed:  # an earlier clean may have left it empty
+            self._remove_empty_folders(project.MANIFEST)
+        return not is_needed
+
+    def finish_cleaning(self) -> None:
+        """The journal and the scratch folder go last, and with them generated/ if it is empty."""
+        self._outputs.journal.prune()
+        self._outputs.remove(project.SCRATCH)
+        self._remove_empty_folders(f"{project.KERNEL_STATES}/")
+        self._remove_empty_folders(project.JOURNAL)
+        self._remove_empty_folders(project.STATE)

@@ -11,13 +11,14 @@ from ..chain.kernel import KernelBuild
 from ..chain.variant import VariantBuild
 from ..errors import BuildError
 from ..igemm.program import Program
-from ..store.files import read_or_none, remove, write_atomically
+from ..store.files import entries, read_or_none, remove, write_atomically
 from ..text import count
 from . import lists
 from .flags import COMMANDS
 from .opening import backend_of, bring_about, in_parallel, opened, warn
 
 DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
+_DRIVER_START = "#!/bin/sh\n# Written by kernmill misa."
 _COLUMNS = {"vgprs": "VGPRs", "agprs": "AGPRs", "sgprs": "SGPRs", "shared": "LDS"}
 _COLUMNS |= {"occupancy": "waves", "instructions_per_mfma": "/MFMA"}
 
@@ -141,8 +142,7 @@ def _driver(options: argparse.Namespace) -> bytes:
     chosen += ["--targets", options.targets] if options.targets else []
     command = shlex.join([sys.executable, "-P", "-m", "kernmill"])
     lines = (
-        "#!/bin/sh",
-        "# Written by kernmill misa.",
+        _DRIVER_START,
         'case "${1:---help}" in',
         "-h | --help) set -- conv --help ;;",
         f"{' | '.join(COMMANDS)}) ;;",
@@ -171,6 +171,22 @@ def _destinations(options: argparse.Namespace) -> list[str]:
     return paths
 
 
+def _check_replaceable(files: Mapping[str, bytes], folder: str) -> None:
+    """Raises BuildError if one of these would replace a file that an export did not write."""
+    names = (name for name in entries(folder) if name.endswith(".json"))
+    indexes = (read_or_none(f"{folder}/{name}") for name in names)
+    listed = {f"{folder}/{name}" for index in indexes for name in lists.files_listed(index)}
+    for path, content in files.items():
+        if not (old := read_or_none(path)) or old == content or path in listed:
+            continue
+        if not (
+            lists.is_document(old)
+            or lists.is_list_of_rows(old)
+            or old.startswith(_DRIVER_START.encode())
+        ):
+            raise BuildError(f"{path} was not written by kernmill misa, so nothing was written")
+
+
 def export(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     destinations = _destinations(options)
@@ -179,14 +195,21 @@ def export(arguments: Sequence[str]) -> int:
         remarks = kernel.remarks(kernel.variants)
     index, folder = f"{kernel.name}.json", options.dir
     listed = lists.document(kernel.name, list(made.files), made.entries)
-    outdated = set(lists.files_listed(read_or_none(f"{folder}/{index}"))).difference(made.files)
+    earlier = set(lists.files_listed(read_or_none(f"{folder}/{index}")))
     files = made.files | {DRIVER: _driver(options), index: listed}
-    for name in outdated:
+    files = {f"{folder}/{name}": content for name, content in files.items()}
+    extras = dict(zip(destinations, ("".join(made.rows).encode(), listed), strict=False))
+    _check_replaceable(files | extras, folder)
+    if made.files.keys() - earlier:  # so that the next run knows them if this one is killed
+        _ensure(
+            f"{folder}/{index}", lists.document(kernel.name, sorted({*earlier, *made.files}), [])
+        )
+    for name in earlier.difference(made.files):
         if os.path.isfile(path := f"{folder}/{name}"):
             remove(path)
-    written = sum(_ensure(f"{folder}/{name}", content) for name, content in files.items())
+    written = sum(_ensure(path, content) for path, content in files.items())
     os.chmod(f"{folder}/{DRIVER}", 0o755)
-    for path, content in zip(destinations, ("".join(made.rows).encode(), listed), strict=False):
+    for path, content in extras.items():
         _ensure(path, content)
     for remark in dict.fromkeys(remarks.values()):
         print(f"note: {remark}")

@@ -1,6 +1,7 @@
 """The list of a config's tunables, as C initialiser rows and as JSON."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,10 +54,22 @@ def document(kernel: str, files: Sequence[str], variants: Sequence[Mapping[str, 
     return f'{head[:-1]}, "variants": [\n{rows}\n]}}\n'.encode()
 
 
+def is_document(content: bytes) -> bool:
+    return bool(re.match(rb'\{"format": \d+, "kernel": "[^"]*", "files": \[', content))
+
+
+def is_list_of_rows(content: bytes) -> bool:
+    return all(
+        re.fullmatch(rb'\{"\w+", "\w+", miopen\w+,.*\},', row) for row in content.splitlines()
+    )
+
+
 def files_listed(content: bytes | None) -> list[str]:
     """By an earlier document, if that is what this is."""
+    if not content or not is_document(content):
+        return []
     try:
-        listed = json.loads(content or b"")["files"]
+        listed = json.loads(content)["files"]
         return [name for name in listed if name.endswith((".s", ".hsaco")) and "/" not in name]
     except (ValueError, LookupError, TypeError, AttributeError):
         return []

@@ -9,13 +9,19 @@ from typing import NamedTuple
 
 from .. import __version__
 from ..errors import BuildError
-from ..project import BUNDLE, BUNDLE_STAMP, GENERATED, MANIFEST, kernel_folder, shipped_stamp
+from ..project import (
+    BUNDLE,
+    BUNDLE_STAMP,
+    MANIFEST,
+    RETIRED,
+    kernel_folder,
+    shipped_stamp,
+)
 from ..store.files import digest, digest_json, read_or_none
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
+from .packages import remove_outdated
 
-# Where the runtime looks for the binaries of a manifest that has been replaced under it.
-RETIRED = f"{GENERATED}/.retired"
 FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
 DIGEST_IN_NAME = 12
 
@@ -49,12 +55,40 @@ def is_in_use(folder: str) -> bool:
     return False
 
 
+def _retire(outputs: Outputs, path: str) -> None:
+    """Moves the binaries at or under the path to where a running application still finds them."""
+    full = outputs.full(path)
+    if os.path.isdir(full):
+        for name in outputs.entries(path):
+            _retire(outputs, f"{path}/{name}")
+    elif os.path.isfile(full) and outputs.owns(path) and (content := read_or_none(full)):
+        outputs.make_folder(RETIRED)
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(full, outputs.full(f"{RETIRED}/{digest(content)}"))
+        outputs.journal.discard(path)
+
+
+def withdraw(outputs: Outputs) -> bool:
+    """Ends the bundle for new applications, and says whether none that runs still needs it.
+
+    If one does, the binaries are retired. The folder must then stay, since that holds its lock.
+    """
+    outputs.remove(MANIFEST)
+    if not os.path.isdir(outputs.full(BUNDLE)) or not is_in_use(outputs.full(BUNDLE)):
+        return True
+    for path in (f"{BUNDLE}/{name}" for name in outputs.entries(BUNDLE)):
+        _retire(outputs, path)
+        outputs.remove(path)
+    return False
+
+
 class Bundle:
     def __init__(self, root: str, stamps: Stamps, fragments: Mapping[str, Fragment]) -> None:
         self._root = root
         self._stamps = stamps
         self._fragments = fragments
         self._outputs = Outputs(root)
+        self.removed_packages: list[str] = []  # the folders that `publish` has emptied
         digests = {kernel: fragment.digest for kernel, fragment in fragments.items()}
         self._context = digest_json([__version__, digests])
         self._unvouched = [
@@ -78,7 +112,7 @@ class Bundle:
             folder = f"{BUNDLE}/{kernel}"
             found = (f"{folder}/{name}" for name in self._outputs.entries(folder))
             strays += [path for path in found if path not in paths]
-        return strays
+        return [path for path in strays if self._outputs.has_own(path)]
 
     def differences(self) -> list[str]:
         """What `publish` would change."""
@@ -89,16 +123,6 @@ class Bundle:
         return [f"{path} is missing or out of date" for path in wrong] + [
             f"{path} does not belong in the bundle" for path in self._strays(binaries)
         ]
-
-    def _retire(self, path: str) -> None:
-        full = self._outputs.full(path)
-        if os.path.isdir(full):
-            for name in self._outputs.entries(path):
-                self._retire(f"{path}/{name}")
-        elif os.path.isfile(full) and (content := read_or_none(full)) is not None:
-            self._outputs.make_folder(RETIRED)
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(full, self._outputs.full(f"{RETIRED}/{digest(content)}"))
 
     def _copy(self, kernel: str, binaries: Mapping[str, tuple[str, str]], shelf: Outputs) -> bool:
         shelf.make_folder(f"{BUNDLE}/{kernel}")
@@ -114,16 +138,19 @@ class Bundle:
         """Says whether anything changed."""
         outputs = self._outputs
         outputs.make_folder(BUNDLE)
+        outputs.require_free(MANIFEST)
         binaries = {
             kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unvouched
         }
         shelves = {kernel: Outputs(self._root) for kernel in binaries}
         copied = [self._copy(kernel, binaries[kernel], shelves[kernel]) for kernel in binaries]
-        replaced = outputs.ensure(MANIFEST, self._manifest())
+        manifest = self._manifest()
+        self.removed_packages += remove_outdated(outputs, manifest)
+        replaced = outputs.ensure(MANIFEST, manifest)
         strays, in_use = self._strays(binaries), is_in_use(outputs.full(BUNDLE))
         for path in strays:
             if in_use:
-                self._retire(path)
+                _retire(outputs, path)
             outputs.remove(path)
         if not in_use:
             outputs.remove(RETIRED)
@@ -132,6 +159,7 @@ class Bundle:
             stamp = self._stamps.make(self._fragments[kernel].digest, shelf.watched)
             shelf.write(shipped_stamp(kernel), stamp)
         outputs.watch(BUNDLE)
-        outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
+        if in_use or not os.path.lexists(outputs.full(RETIRED)):
+            outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
         outputs.write(BUNDLE_STAMP, self._stamps.make(self._context, outputs.watched))
         return replaced or any(copied) or bool(strays)

@@ -3,7 +3,9 @@
 import argparse
 import os
 import re
-from collections.abc import Sequence
+import zipfile
+import zlib
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from kernmill_runtime.library import MANIFEST
@@ -11,12 +13,13 @@ from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
 from ..store.files import digest, digest_json, entries, write_atomically
+from ..store.recognition import is_bundled_binary, is_manifest, is_named_like_a_binary
 from ..targets import find_target
 from ..text import count
-from .bundle import DIGEST_IN_NAME, is_in_use
+from .bundle import is_in_use
 from .contents import Contents, Entry, read_contents, zipped
 
-_BINARY = re.compile(rf".+\.[0-9a-f]{{{DIGEST_IN_NAME}}}\.([\w.]+\.)?(so|dylib|cubin|ptx|hsaco)")
+_UNFINISHED = re.compile(r"\.[0-9a-f]{12}-\d+")  # a file that `write_atomically` was writing
 _OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
 _OF_A_TABLE = ("device", "types", "options")
 
@@ -87,28 +90,55 @@ def merge(sources: Sequence[str]) -> Contents:
     return Contents({name: kernel.merged() for name, kernel in kernels.items()}, binaries)
 
 
+def _own_files(folder: str) -> set[str]:
+    """The binaries in a bundle's folder, and the files that a killed merge had begun."""
+    own = set(filter(_UNFINISHED.fullmatch, entries(folder)))
+    for top in (name for name in entries(folder) if not os.path.islink(f"{folder}/{name}")):
+        paths = (f"{top}/{name}" for name in entries(f"{folder}/{top}"))
+        own.update(path for path in paths if is_bundled_binary(f"{folder}/{path}"))
+    return own
+
+
+def _has_nothing_else(folder: str, own: Collection[str]) -> bool:
+    for name in entries(folder):
+        if os.path.isdir(path := f"{folder}/{name}") and not os.path.islink(path):
+            if any(f"{name}/{inner}" not in own for inner in entries(path)):
+                return False
+        elif name not in own:
+            return False
+    return os.path.isdir(folder) or not os.path.lexists(folder)
+
+
 def _write_folder(folder: str, contents: Contents) -> None:
     """The manifest comes last, so a bundle that was there stays whole until then."""
-    is_free = not os.path.lexists(folder) or (os.path.isdir(folder) and not entries(folder))
-    if not is_free and not os.path.isfile(f"{folder}/{MANIFEST}"):
-        raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
-    if not is_free:
+    own, files = _own_files(folder), contents.files()
+    if os.path.isfile(f"{folder}/{MANIFEST}"):
         read_contents(folder)  # any tool may have a manifest.json
-    for path, content in (files := contents.files()).items():
+    elif not _has_nothing_else(folder, own):
+        raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
+    for path, content in files.items():
         write_atomically(f"{folder}/{path}", content, folder, hidden=True)
     if not is_in_use(folder):  # else they are left for a later merge
-        present = (
-            f"{top}/{name}" for top in entries(folder) for name in entries(f"{folder}/{top}")
-        )
-        for path in filter(_BINARY.fullmatch, set(present) - files.keys()):
+        for path in own - files.keys():
             os.unlink(f"{folder}/{path}")
+
+
+def _holds_only_a_bundle(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            others = set(archive.namelist()) - {MANIFEST}
+            return all(map(is_named_like_a_binary, others)) and is_manifest(archive.read(MANIFEST))
+    except (KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return False
 
 
 def _write_zip(path: str, contents: Contents) -> str:
     """Returns its digest."""
     if os.path.isdir(path):
         raise BuildError(f"{path} is a folder, so nothing was written")
-    archive, full = zipped(dict(sorted(contents.files().items()))), os.path.abspath(path)
+    if os.path.exists(path) and os.path.getsize(path) and not _holds_only_a_bundle(path):
+        raise BuildError(f"{path} holds something other than a bundle, so nothing was written")
+    archive, full = zipped(dict(sorted(contents.files().items()))), os.path.realpath(path)
     write_atomically(full, archive, os.path.dirname(full), hidden=True)
     return digest(archive)
 

@@ -15,7 +15,7 @@ from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP
 from ..errors import BuildError
 from ..project import BENCH_RESULTS, CLIB, DIST, KIT, REPORT_PAGE, cache_folder
-from .graph import Work
+from .graph import Work, remove_output
 from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, SHOW, TUNE, WHEEL
 from .selection import Selection
 
@@ -48,13 +48,10 @@ class _Writer(Errand):
         self, name: str, work: Callable[[], None] | None, build: Build, path: str, **details: Any
     ) -> None:
         super().__init__(name, work, **details)
-        self._owned, self._path = build.owned, path
+        self._build, self._path = build, path
 
     def clean(self, outstream: IO[str], dryrun: bool) -> None:
-        if os.path.lexists(self._path):
-            outstream.write(f"{self.name} - removing {self._path}\n")
-            if not dryrun:
-                self._owned.remove([self._path])
+        remove_output(self.name, self._build, [self._path], outstream, dryrun)
 
 
 class Errands:

@@ -1,6 +1,5 @@
 """The chain's steps as doit tasks."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
@@ -11,6 +10,7 @@ from doit.task import Task
 from ..chain.build import Build
 from ..chain.step import BUNDLE_STEP, STAGES, Step
 from ..errors import BuildError, describe_os_error
+from ..project import RETIRED
 
 
 class Work(BaseAction):  # type: ignore[misc]
@@ -34,6 +34,23 @@ class Work(BaseAction):  # type: ignore[misc]
         return None
 
 
+def remove_output(
+    task: str, build: Build, paths: Sequence[str], outstream: IO[str], dryrun: bool
+) -> None:
+    """What `clean` does for a task."""
+    existing = build.owned.present(paths)
+    more = f" and {len(existing) - 1} more" if existing[1:] and not dryrun else ""
+    for path in existing if dryrun else existing[:1]:
+        outstream.write(f"{task} - removing {path}{more}\n")
+    if not dryrun:
+        build.has_cleaned = True
+        if not build.owned.remove(paths):
+            outstream.write(
+                f"{task} - an application has the bundle loaded, so its binaries wait in "
+                f"{RETIRED} for a later build or clean\n"
+            )
+
+
 class OwnTask(Task):  # type: ignore[misc]
     """A task of kernmill's. One that stands for a whole stage has no step."""
 
@@ -52,14 +69,7 @@ class OwnTask(Task):  # type: ignore[misc]
         return self._build.owned.of_the_project() if stage == BUNDLE_STEP else list(self.targets)
 
     def clean(self, outstream: IO[str], dryrun: bool) -> None:
-        paths = self._output()
-        existing = [path for path in paths if os.path.lexists(path)]
-        if existing:
-            more = f" and {len(existing) - 1} more" if existing[1:] and not dryrun else ""
-            for path in existing if dryrun else existing[:1]:
-                outstream.write(f"{self.name} - removing {path}{more}\n")
-        if not dryrun:
-            self._build.owned.remove(existing)
+        remove_output(self.name, self._build, self._output(), outstream, dryrun)
 
 
 def make_tasks(build: Build, before_bundle: Sequence[str]) -> list[Task]:

@@ -20,6 +20,7 @@ from ...text import count
 from ...workers.runner import Runner
 from ..contents import read_contents
 from ..metadata import read_metadata
+from ..packages import begin_package, finish_package
 from .interface import Function, functions_of
 from .packages import SYSTEM_LIBRARIES, packages
 from .sources import header, sources
@@ -82,15 +83,17 @@ def _check_names(library: str, functions: Sequence[Function]) -> None:
 
 
 def _publish(outputs: Outputs, files: Mapping[str, bytes]) -> None:
-    outputs.make_folder(CLIB)
+    begin_package(outputs, CLIB)
+    for path in files:
+        outputs.require_free(f"{CLIB}/{path}")
+    for path, content in files.items():
+        outputs.ensure(f"{CLIB}/{path}", content)
     for folder, _, names in os.walk(top := outputs.full(CLIB), topdown=False):
         paths = (os.path.relpath(f"{folder}/{name}", top) for name in names)
         for path in (each for each in paths if each not in files):
             outputs.remove(f"{CLIB}/{path}")
-        if not os.listdir(folder):
+        if names and not os.listdir(folder):
             os.rmdir(folder)
-    for path, content in files.items():
-        outputs.ensure(f"{CLIB}/{path}", content)
 
 
 def write_clib(runner: Runner, name: str | None, version: str | None, source: str | None) -> str:
@@ -110,7 +113,8 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     baseline = find_target("aarch64" if "aarch64" in cpu().provides else "x86-64")
     compiler = Compilers(runner).find("c", baseline, (), ())
     files |= _compiled(name, files, *_tools(root, compiler)) | packages(about)
-    _publish(Outputs(root), files)
+    _publish(outputs := Outputs(root), files)
+    finish_package(outputs, CLIB, source)
     dropped = total - sum(len(each.variants) for each in functions)
     remark = f", without {count(dropped, 'variant')} for AMD GPUs or other platforms" * bool(
         dropped

@@ -16,6 +16,7 @@ from ...store.outputs import Outputs
 from ...text import count
 from ..contents import read_contents, zipped
 from ..metadata import Metadata, read_metadata
+from ..packages import begin_package, finish_package
 from . import package
 from .libraries import vendor
 from .platform_tag import platform_tag
@@ -64,10 +65,11 @@ def write_wheel(root: str, name: str | None, version: str | None, source: str | 
     tag = f"{python}-{platform_tag(linked)}"
     inside = {f"{about.package}/{path}": content for path, content in files.items()}
     outputs, path = Outputs(root), f"{DIST}/{about.package}-{about.version}-{tag}.whl"
-    outputs.make_folder(DIST)
+    begin_package(outputs, DIST)
     outputs.ensure(path, zipped(_with_records(inside, about, tag)))
     for other in (f"{DIST}/{each}" for each in outputs.entries(DIST) if each.endswith(".whl")):
         if other != path:
             outputs.remove(other)
+    finish_package(outputs, DIST, source)
     remark = f", without {count(dropped, 'variant')} for other platforms" * bool(dropped)
     return f"wrote {path} ({os.path.getsize(outputs.full(path)):,} bytes){remark}"

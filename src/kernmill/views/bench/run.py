@@ -141,6 +141,7 @@ def run_bench(
     if path is None and slower is not None:
         raise BuildError("slower= needs a saved run to compare with: baseline=FILE")
     baseline = None if path is None else Baseline(path, slower)
+    Outputs(build.root).require_free(BENCH_RESULTS)  # before any time is spent
     specs = _open_specs(build, kernels)
     run = _Run(build.loaded[kernels[0]].shop.runner.services, baseline, say)
     calls = run.plan(specs, variable("shape"))

@@ -1,16 +1,12 @@
 """`report`: one HTML page of what the last build made and what the records measured."""
 
-import os
-
-from ...project import GENERATED, SCRATCH
-from ...store.files import read_or_none, write_atomically
+from ...project import REPORT_PAGE
+from ...store.outputs import Outputs
 from .contests import list_contests
 from .document import document
 from .excerpts import Excerpts
 from .inputs import read_inputs
 from .rows import by_column, list_rows
-
-PAGE = f"{GENERATED}/report.html"
 
 
 def write_page(root: str) -> str:
@@ -27,7 +23,5 @@ def write_page(root: str) -> str:
             "contests": list_contests(inputs, {key: index for index, key in enumerate(rows)}),
         }
     )
-    path = os.path.join(root, PAGE)
-    if read_or_none(path) != content:
-        write_atomically(path, content, os.path.join(root, SCRATCH))
-    return PAGE
+    Outputs(root).ensure(REPORT_PAGE, content)
+    return REPORT_PAGE
