@@ -156,7 +156,7 @@ def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
 
 @needs_nvrtc
 def test_only_what_waits_and_was_meant_for_it_starts_early(project):
-    waits = EXISTING.replace("{ ", '{ if (n) asm volatile("griddepcontrol.wait;"); ')
+    waits = EXISTING.replace("{ ", '{ asm volatile("griddepcontrol.wait;" ::: "memory"); ')
     project.write("kernels/waits.cu.j2", waits)
     template = {"source": "waits.cu.j2"}
     assert not implementations(

@@ -111,8 +111,9 @@ template <class Problem> DEVICE void multiply(const Problem &problem) {
         if (is_loader()) {
             for (int index = schedule.first; index < schedule.count; index += schedule.stride) {
                 auto reader = problem.reader(schedule[index], 0);
-                if (index == schedule.first)
-                    await_earlier_launches();
+                // Only the first tile needs this. With no condition, the machine code shows that
+                // no load comes before it, which the build checks.
+                await_earlier_launches();
                 ring.fill(reader, problem.steps);
             }
             ring.drain();

@@ -27,6 +27,8 @@ class Calling(NamedTuple):
     launches: Sequence[Mapping[str, Any]]
     # For each launch, the names of its `ptx`, and of its `binary` if that is not the first one.
     files: Sequence[Mapping[str, str]] = ()
+    # The oldest CUDA whose driver takes its `binary`, and its `ptx`.
+    cuda: Mapping[str, str] | None = None
 
 
 class StandIn(NamedTuple):

@@ -63,6 +63,8 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     for launch in launches:
         launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
     own = {"order": order, "binary": shipped(binary), "launches": launches}
+    if artifact.calling.cuda:
+        own["cuda"] = artifact.calling.cuda
     return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)
 
 

@@ -154,4 +154,5 @@ class CudaBackend(Backend):
         launches = [describe_launch(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in limits.guards(*pair)]
         guards = list(dict.fromkeys([*descriptor_guards(variant), *guards]))
-        return Calling([variant.target.name], guards, launches, [{"ptx": PTX}] * len(launches))
+        files = [{"ptx": PTX}] * len(launches)
+        return Calling([variant.target.name], guards, launches, files, facts["cuda"])

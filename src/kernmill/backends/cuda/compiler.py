@@ -8,9 +8,11 @@ from ...errors import BuildError
 from ...targets import find_target
 from ...text import encode
 from ...workers.action import CALL, COMPILE_LOG, Job, Product, source_mark
+from ..cuda_versions import cuda_versions
+from ..sass import early_start_hazard
 from . import limits
 from .attempt import Attempt, Request
-from .functions import check_function, check_needs, describe_function
+from .functions import check_function, check_needs, describe_function, waits_for_earlier_launches
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
 from .unit import PRELUDE, address
@@ -76,22 +78,51 @@ def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
     return BuildError("\n".join(shown), "\n".join(logs))
 
 
+def _hazards(job: Job, attempt: Attempt) -> dict[str, str | None]:
+    """For each function that is meant to start early, why it cannot, or None if it can."""
+    return {
+        symbol: early_start_hazard(attempt.cubin, symbol, job.parts["target"])
+        for demanded, symbol in zip(job.parts["launches"], attempt.symbols, strict=True)
+        if demanded["may_start_early"] and waits_for_earlier_launches(symbol, attempt.ptx)
+    }
+
+
+def _with_loads_after_the_wait(
+    job: Job, compiler: str, request: Request, first: Attempt
+) -> Attempt:
+    """Compiles again without `__restrict__`, if that is what keeps a function from starting early.
+
+    It lets the compiler take an input for constant, and load it before griddepcontrol.wait.
+    """
+    if not any(_hazards(job, first).values()):
+        return first
+    second = _COMPILERS[compiler](request._replace(text=f"#define __restrict__\n{request.text}"))
+    if not second.is_lasting and not second.cubin:
+        raise _failure({compiler: second})
+    return second if second.cubin and not any(_hazards(job, second).values()) else first
+
+
 def _judge(
     job: Job, text: str, attempt: Attempt, compiler: str
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Raises BuildError."""
     launches: Sequence[Mapping[str, Any]] = job.parts["launches"]
     target, functions, rejections = find_target(job.parts["target"]), [], list[str]()
+    hazards, log = _hazards(job, attempt), attempt.log
     for demanded, symbol in zip(launches, attempt.symbols, strict=True):
-        functions.append(describe_function(demanded["entry"], symbol, attempt.ptx, attempt.log))
+        function = describe_function(demanded["entry"], symbol, attempt.ptx, attempt.log)
+        functions.append(function | {"starts_early": symbol in hazards and not hazards[symbol]})
+        if hazard := hazards.get(symbol):
+            log += f"\nwarning: {demanded['entry']} does not start early, because {hazard}"
         check_function(functions[-1], demanded)
         check_needs(symbol, text, attempt.ptx, demanded)
         rejections += limits.rejections(demanded, functions[-1], target)
     figures = ("registers", "spilled", "stack", "shared")
     resources = [{name: function[name] for name in figures} for function in functions]
-    facts = {"functions": functions, "resources": resources, "compiler": compiler}
+    facts: dict[str, Any] = {"functions": functions, "resources": resources, "compiler": compiler}
+    facts["cuda"] = cuda_versions(attempt.cubin, attempt.ptx)
     files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
-    if warnings := _readable(attempt.log):
+    if warnings := _readable(log):
         files[COMPILE_LOG] = encode(re.sub(r"<(source( \d+)?)>", r"rendered \1", warnings) + "\n")
     return facts | {"rejected": next(iter(rejections), None)}, files
 
@@ -125,6 +156,7 @@ def compile_module(job: Job) -> Product:
         raise _failure(attempts)
     if not last.cubin:
         return Product.failure(_failure(attempts), read, probed)
+    last = _with_loads_after_the_wait(job, name, request, last)
     try:
         return Product(*_judge(job, text, last, name), read, probed)
     except BuildError as error:

@@ -36,6 +36,10 @@ def _body(symbol: str, ptx: str) -> str:
     return re.split(r"\.(?:entry|func)\b", rest)[0]
 
 
+def waits_for_earlier_launches(symbol: str, ptx: str) -> bool:
+    return "griddepcontrol.wait" in re.sub(r"//.*", "", _body(symbol, ptx))
+
+
 def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, Any]:
     found = re.search(rf"\.entry {re.escape(symbol)}\s*\(([^)]*)\)([^;{{]*){{", ptx)
     if not symbol or found is None:
@@ -55,7 +59,6 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, 
         "widths": [_width(each) for each in found[1].split(".param")[1:]],
         "bound": math.prod(bounds) if bounds else None,
         "cluster": _numbers("reqnctapercluster", found[2]),
-        "awaits_earlier": "griddepcontrol.wait" in re.sub(r"//.*", "", _body(symbol, ptx)),
         "registers": figure("registers"),
         "spilled": figure("bytes spill stores"),
         "stack": figure("bytes stack frame"),

@@ -39,7 +39,7 @@ def cluster_of(launch: Variant, function: Mapping[str, Any]) -> list[str]:
     return given or [*map(str, function["cluster"])]
 
 
-def _may_start_early(implementation: Implementation) -> bool:
+def may_start_early(implementation: Implementation) -> bool:
     """Code that was written for another launcher may wait only when that launcher tells it to."""
     if implementation.starts_early is None:
         return all(source.endswith(".j2") for source in implementation.sources)
@@ -52,7 +52,7 @@ def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, A
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
-        "starts_early": function["awaits_earlier"] and _may_start_early(own),
+        "starts_early": function["starts_early"],
     }
     return {
         "symbol": function["symbol"],

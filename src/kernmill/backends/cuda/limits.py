@@ -10,7 +10,7 @@ from ...targets import Target
 from ...variants import Variant
 from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, product_of, spelled_entry
-from .launches import cluster_of, descriptors_of
+from .launches import cluster_of, descriptors_of, may_start_early
 from .unit import cuda_type
 
 _MAX_THREADS = 1024
@@ -38,6 +38,7 @@ def demands(launch: Variant) -> dict[str, Any]:
         "has_shared": own.shared is not None,
         "cluster": fixed(own.cluster, launch, 1),
         "has_descriptors": bool(descriptors_of(launch)),
+        "may_start_early": may_start_early(own),
     }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernmill_runtime.dtypes import DType
+from kernmill_runtime.expressions import parse
 
 from ...config.spec import BackendTraits
 from ...errors import BuildError, MissingToolError
@@ -20,7 +21,7 @@ from ...workers.action import Action
 from ..amdgcn import EMULATED
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Facts, Finding, StandIn
-from ..parameters import bracketed
+from ..parameters import bracketed, elements_of
 from .files import file_names
 from .offers import offers
 
@@ -42,6 +43,20 @@ _REMEDY = "pip install triton"
 def _spell_dtype(dtype: DType) -> str:
     special = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
     return f"tl.{special.get(dtype.name, dtype.held_in)}"
+
+
+def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[str]:
+    """Keeps tensors of 2**31 elements and more from a function whose indices could overflow."""
+    if conditions == []:
+        return []
+    own = launch.implementation
+    small = [f"{elements_of(tensor)} < 2 ** 31" for tensor in launch.tensors.values()]
+    grid = [bracketed(axis.expression.text) for axis in own.grid]
+    exact = " and ".join(conditions or ()).format(*grid, 1, 1)
+    # Guards are evaluated before workspaces exist, so they cannot name one.
+    if not exact or {each.tensor.name for each in own.workspace}.intersection(parse(exact).names):
+        return small
+    return [f"{' and '.join(small)} or {exact}"]
 
 
 class TritonBackend(Backend):
@@ -129,9 +144,12 @@ class TritonBackend(Backend):
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
-        return Calling(
-            facts["needs"], [*facts["guards"], *descriptor_guards(variant)], launches, files
-        )
+        guards: list[str] = []
+        for number, own in enumerate(variant.by_launch()):
+            guards += facts["hint_guards"][number]
+            guards += _overflow_guards(own, facts["large_tensor_conditions"][number])
+        guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
+        return Calling(facts["needs"], guards, launches, files, facts.get("cuda"))
 
     def survey(self, target: Target) -> Finding:
         folder = os.path.dirname(self._installation[1][0])

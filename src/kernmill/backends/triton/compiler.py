@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
 from kernmill_runtime.debug import debug_level, log
@@ -18,15 +17,15 @@ from ...targets import Target, find_target
 from ...text import decode, readable
 from ...workers.action import CALL, Job, Product
 from ...workers.modules import ProjectCode
+from ..cuda_versions import cuda_versions
 from ..parameters import bracketed
+from ..sass import early_start_hazard
 from .descriptors import spell_out
 from .files import file_names
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
+from .options import compiler_options, gpu_target, missing_feature
+from .overflow import exactness_conditions
 
-_OPTIONS = (
-    "num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack",
-    "enable_fp_fusion", "num_ctas",
-)  # fmt: skip
 _MAX_THREADS = 1024
 _MAX_TENSOR_MEMORY = 512
 
@@ -44,12 +43,6 @@ class _Built(NamedTuple):
     bindings: list[Binding]
     offers: Mapping[str, Any]
     compiled: Any
-
-
-def _gpu_target(target: Target) -> GPUTarget:
-    if target.kind == "nvidia":
-        return GPUTarget("cuda", int(target.name[3:].removesuffix("a")), target.warp_size)
-    return GPUTarget("hip", target.name, target.warp_size)
 
 
 def _ast_source(function: Any, bindings: Sequence[Binding]) -> ASTSource:
@@ -79,7 +72,7 @@ def _blame(error: Exception, code: ProjectCode, config: str) -> BuildError:
     return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
 
 
-def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str]:
+def _hint_guards(passed: Sequence[Binding]) -> list[str]:
     guards = []
     for binding in passed:
         text, divisor = binding["text"], binding["divisor"]
@@ -89,10 +82,17 @@ def _guards(passed: Sequence[Binding], arguments: Mapping[str, Any]) -> list[str
             guards.append(f"aligned({text}, {divisor})")
         elif divisor > 1:
             guards.append(f"{bracketed(text)} % {divisor} == 0")
-    sizes = [binding["type"] for binding in passed if binding["text"] not in arguments["scalars"]]
-    if "int64" not in sizes or "int32" in sizes:  # then offsets are computed in 32 bits
-        guards += [f"{elements} < 2 ** 31" for elements in arguments["elements"]]
     return guards
+
+
+def _large_tensor_conditions(
+    passed: Sequence[Binding], offers: Mapping[str, Any], ttir: str
+) -> list[str] | None:
+    """What a call with 2**31 elements or more must meet, or None if the function takes none."""
+    sizes = [binding["type"] for binding in passed if binding["text"] not in offers["scalars"]]
+    if "int64" not in sizes or "int32" in sizes:
+        return None
+    return exactness_conditions(ttir, {each["name"]: each["text"] for each in passed})
 
 
 def _count_parameters(assembly: str, target: Target) -> int:
@@ -101,7 +101,8 @@ def _count_parameters(assembly: str, target: Target) -> int:
     return len(re.findall(r"\.value_kind:\s+(?!hidden)\w", assembly))
 
 
-def _rejection(metadata: Any, target: Target) -> str | None:
+def _rejection(compiled: Any, target: Target) -> str | None:
+    metadata = compiled.metadata
     demands = (
         (metadata.shared, target.shared_bytes, "bytes of shared memory"),
         (metadata.num_warps * target.warp_size, _MAX_THREADS, "threads in a block"),
@@ -110,6 +111,10 @@ def _rejection(metadata: Any, target: Target) -> str | None:
     for wanted, limit, what in demands:
         if wanted > limit:
             return f"needs {wanted:,} {what}, and {target.name} has {limit:,}"
+    if getattr(metadata, "launch_pdl", False) and (
+        hazard := early_start_hazard(compiled.asm["cubin"], metadata.name, target.name)
+    ):
+        return f"has launch_pdl, but cannot start early: {hazard}"
     return None
 
 
@@ -129,6 +134,8 @@ def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], targe
         "symbol": metadata.name,
         **spelled,
         **({"cluster": [str(metadata.num_ctas)]} if metadata.num_ctas > 1 else {}),
+        **({"starts_early": True} if getattr(metadata, "launch_pdl", False) else {}),
+        **({"cooperative": True} if metadata.launch_cooperative_grid else {}),
         "block": [str(metadata.num_warps * target.warp_size)],
         "shared": str(metadata.shared),
         "scratch": (scratch + [0] * hidden)[:hidden],
@@ -152,41 +159,46 @@ def _amd_facts(built: Sequence[_Built]) -> dict[str, Any]:
 
 def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], dict[str, bytes]]:
     files: dict[str, bytes] = {}
-    launches, guards = [], []
+    launches, guards, conditions = [], [], []
     stages = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "amdgcn")
     for number, (_, bindings, offers, compiled) in enumerate(built):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
         passed = [binding for binding in bindings if "text" in binding]
         launches.append(_launch_facts(compiled, assembly, passed, target))
-        guards += _guards(passed, offers)
+        guards.append(_hint_guards(passed))
+        conditions.append(_large_tensor_conditions(passed, offers, compiled.asm["ttir"]))
     operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
-    lacks = (reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations))
-    rejections = (_rejection(each.compiled.metadata, target) for each in built)
+    lacks = [reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations)]
+    if "scf.while" in operations and any("cooperative" in launch for launch in launches):
+        lacks.append(
+            "Triton's interpreter runs one program at a time, and these may wait for others"
+        )
+    rejections = (_rejection(each.compiled, target) for each in built)
     facts = {
         "needs": re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
-        "guards": list(dict.fromkeys(guards)),
+        "hint_guards": guards,
+        "large_tensor_conditions": conditions,
         "launches": launches,
         "rejected": next(filter(None, rejections), None),
         "functions": [[each.name, each.bindings] for each in built],
         "uses_tf32": "inputPrecision = tf32" in operations,
-        "interpreter_lacks": next(lacks, None),
-        **(_amd_facts(built) if target.kind == "amd" else {"emulator_lacks": None}),
+        "interpreter_lacks": next(iter(lacks), None),
     }
-    return facts, files
+    if target.kind == "amd":
+        return facts | _amd_facts(built), files
+    return facts | {"emulator_lacks": None, "cuda": cuda_versions(binary, assembly)}, files
 
 
 def compile_function(job: Job) -> Product:
     parts, config = job.parts, CALL
     target = find_target(parts["target"])
-    if parts["tunables"].get("num_ctas", 1) != 1 and not target.has_clusters:
-        return Product({"rejected": f"needs clusters (num_ctas), and {target.name} has none"})
+    if reason := missing_feature(parts["tunables"], target):
+        return Product({"rejected": reason})
     cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
-    options = {name: value for name, value in parts["tunables"].items() if name in _OPTIONS}
-    options = {"enable_fp_fusion": True} | options
     code, built = ProjectCode(parts["file name"]), []
     with code.running():
         module = load_source(code, job.places["source"])
@@ -194,11 +206,12 @@ def compile_function(job: Job) -> Product:
             name = find_function(module, offers["entry"], offers["name"])
             function = unwrap(getattr(module, name))
             bindings = bind(function, offers, parts, config)
+            options = compiler_options(parts["tunables"], function.arg_names, target)
             try:
                 source = _ast_source(function, bindings)
                 if debug_level():
                     log(f"triton.compile {name} {source.signature} for {target.name}, {options}")
-                compiled = triton.compile(source, _gpu_target(target), options)
+                compiled = triton.compile(source, gpu_target(target), options)
             except Exception as error:
                 if isinstance(error, CompilationError):
                     return Product.failure(_blame(error, code, config), code.read, code.probed)

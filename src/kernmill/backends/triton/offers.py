@@ -13,7 +13,7 @@ from kernmill_runtime.signature import Argument, presence_option, type_names
 
 from ...variants import Variant
 from ..descriptors import describe_descriptor
-from ..parameters import Parameter, call_parameters, elements_of, named_parameters
+from ..parameters import Parameter, call_parameters, named_parameters
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
@@ -105,6 +105,5 @@ def offers(variant: Variant) -> dict[str, Any]:
     return {
         "by name": {name: _offer(each, variant) for name, each in named.items()},
         "in order": None if call is None else [_offer(p, variant) for p in call],
-        "elements": [elements_of(tensor) for tensor in variant.tensors.values()],
         "scalars": [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic],
     }
