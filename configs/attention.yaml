@@ -70,7 +70,7 @@ implementations:
         block: 128 * (TEAMS + 1)
         shared: 256 * D * (TEAMS + 2 * STAGES) + 512
       - entry: join_parts
-        call: [parts, out, int32(d), int32(splits)]
+        call: [parts, out, scale, int32(d), int32(splits)]
         grid: slabs * rows if splits > 1 else 0
         block: D
   tiled:

@@ -15,7 +15,9 @@ outputs:
   out: Out[batch?, m, n]
 options:
   activation: [none, relu, gelu, gelu_tanh]
-requires: T != "int8" or activation in ("none", "relu")
+requires:
+  - T != "int8" or activation in ("none", "relu")
+  - T != "int8" or k < 131072  # a longer sum could overflow int32
 reference: matmul/reference.py:matmul
 peers: {numpy: matmul/reference.py:with_numpy, torch: matmul/peers.py:with_torch}
 flops: 2 * batch * m * n * k

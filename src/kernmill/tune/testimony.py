@@ -35,7 +35,18 @@ def is_of(result: Result, parts: Mapping[str, Any]) -> bool:
 
 
 def vouches(result: Result, parts: Mapping[str, Any], references: str) -> bool:
-    return is_of(result, parts) and result.checks == checks_digest(parts, references)
+    """Whether it is the recorded result for this binary under today's verification settings.
+
+    A condition that was appended to `requires` only removes calls, so the result still holds.
+    """
+    requires = parts["signature"]["requires"]
+    signatures = (
+        parts["signature"] | {"requires": requires[:n]} for n in range(len(requires), -1, -1)
+    )
+    return is_of(result, parts) and any(
+        result.checks == checks_digest({**parts, "signature": each}, references)
+        for each in signatures
+    )
 
 
 def space_digest(
