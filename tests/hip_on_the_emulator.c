@@ -19,6 +19,7 @@ const int unfit[] = {hipErrorInvalidImage, hipErrorNoBinaryForGpu, hipErrorInval
 
 static const char *const architectures[] = {"gfx942:sramecc+:xnack-", "gfx90a:sramecc+:xnack-"};
 static _Thread_local int current;
+int modules; /* that are loaded */
 
 hipError_t hipInit(unsigned flags) { return flags ? hipErrorInvalidValue : hipSuccess; }
 hipError_t hipRuntimeGetVersion(int *version) { return *version = 70152802, hipSuccess; }
@@ -42,7 +43,8 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
 }
 
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
-    return load_module(module, image, current);
+    hipError_t error = load_module(module, image, current);
+    return modules += error == hipSuccess, error;
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
@@ -80,6 +82,17 @@ hipError_t hipMemcpyHtoD(hipDeviceptr_t to, SOURCE_OF_UPLOADS from, size_t size)
 hipError_t hipMemcpyDtoH(void *to, hipDeviceptr_t from, size_t size) {
     return memcpy(to, from, size), hipSuccess;
 }
+
+hipError_t hipMemcpyParam2D(const hip_Memcpy2D *copy) {
+    if (copy->srcMemoryType != hipMemoryTypeHost || copy->dstMemoryType != hipMemoryTypeDevice)
+        return hipErrorInvalidValue;
+    for (size_t row = 0; row < copy->Height; row++)
+        memcpy((char *)copy->dstDevice + row * copy->dstPitch,
+               (const char *)copy->srcHost + row * copy->srcPitch, copy->WidthInBytes);
+    return hipSuccess;
+}
+
+hipError_t hipModuleUnload(hipModule_t module) { return modules--, hipSuccess; }
 
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
     return *status = hipStreamCaptureStatusNone, hipSuccess;

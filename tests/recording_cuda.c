@@ -4,7 +4,7 @@
 #include <string.h>
 
 void (*report)(const char *text, const char *symbol, void **parameters);
-int capability = 90;
+int capability = 90, driver_version = 13000, largest_cluster = 16, libraries;
 
 static struct {
     const void *image;
@@ -20,7 +20,7 @@ static unsigned long long mix(unsigned long long hash, const void *bytes, size_t
 }
 
 CUresult cuDeviceGetCount(int *count) { return *count = 1, 0; }
-CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+CUresult cuDriverGetVersion(int *version) { return *version = driver_version, 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, 0; }
 CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0, 0; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice d) {
@@ -31,6 +31,16 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice d) {
 }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = current, 0; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, 0; }
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction f, const CUlaunchConfig *c) {
+    CUlaunchAttributeValue size = c->attrs[0].value;
+    return *count = size.clusterDim.x * size.clusterDim.y * size.clusterDim.z <= largest_cluster, 0;
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction f, int t, size_t s) {
+    return *count = 2, 0;
+}
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return *context = (void *)8, 0; }
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) { return *id = largest_cluster, 0; }
+CUresult cuLibraryUnload(CUlibrary library) { return libraries--, 0; }
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { return *address = 1ull << 60, 0; }
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream s) {
     return cuMemAlloc(address, size);
@@ -42,6 +52,7 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? capability / 10
              : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR          ? capability % 10
+             : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? 132
              : which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 232448
                                                                               : 0;
     return 0;
@@ -49,7 +60,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 
 CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *a, void **b,
                            unsigned c, CUlibraryOption *d, void **e, unsigned f) {
-    return *library = (void *)code, 0;
+    return libraries++, *library = (void *)code, 0;
 }
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
@@ -77,6 +88,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **p
                 sprintf(end, " cluster %u,%u", each->value.clusterDim.x, each->value.clusterDim.y);
         else if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
             end += sprintf(end, " early %d", each->value.programmaticStreamSerializationAllowed);
+        else if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            end += sprintf(end, " cooperative %d", each->value.cooperative);
     return report(text, kernel->symbol, parameters), 0;
 }
 

@@ -6,6 +6,7 @@ from .errors import (
     BundleError,
     DeviceError,
     KernmillError,
+    NoGradientError,
     UnknownKernelError,
 )
 from .kernel import Explanation, Kernel
@@ -20,6 +21,7 @@ __all__ = [
     "Kernel",
     "KernmillError",
     "Library",
+    "NoGradientError",
     "UnknownKernelError",
     "load",
 ]

@@ -58,7 +58,7 @@ class Matcher:
         self.positional = [a.name for a in arguments if a.role != "output"]
         self.outputs = [a.name for a in arguments if a.role == "output"]
 
-    def _name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         signature = self._signature
         if len(args) > len(self.positional):
             by_name = "outputs and options" if signature.keywords else "outputs"
@@ -77,7 +77,7 @@ class Matcher:
         return named
 
     def match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Passed:
-        passed = named, arrays, scalars, options = Passed(self._name(args, kwargs), {}, {}, {})
+        passed = named, arrays, scalars, options = Passed(self.by_name(args, kwargs), {}, {}, {})
         for name, choices in self._signature.keywords.items():
             options[name] = _as_option(name, named.get(name, choices[0]), choices)
         for name, argument in self._signature.arguments.items():

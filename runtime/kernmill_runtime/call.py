@@ -44,9 +44,15 @@ class Resolver:
         self._bindings: dict[tuple[Any, ...], Binding] = {}
 
     def bind(
-        self, views: Mapping[str, View], numbers: Mapping[str, float], options: Mapping[str, Any]
+        self,
+        views: Mapping[str, View],
+        numbers: Mapping[str, float],
+        options: Mapping[str, Any],
+        part: Device | None = None,
     ) -> Binding:
+        """`part` stands for the arrays' device, if the call runs on only a part of it."""
         key = (
+            part,
             *[(name, view[1:4]) for name, view in views.items()],
             *[repr(numbers[name]) for name in self.catalog.deciding_scalars],  # 0.0 is not -0.0
             *options.values(),
@@ -60,7 +66,7 @@ class Resolver:
                         f"{name} is on {view.device.name}, but {first} is on {device.name}"
                     )
             arrays = {name: (view.dtype, view.shape) for name, view in views.items()}
-            binding = Binding(self.catalog, device, options, arrays, numbers)
+            binding = Binding(self.catalog, part or device, options, arrays, numbers)
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[key] = binding
@@ -89,14 +95,23 @@ class Call:
         self.views: dict[str, View] = {}
         for name, array in passed.arrays.items():
             self._view(name, array)
-        if resolver.catalog.signature.transposable:
-            self._resolve_in_any_layout(transposed)
-        else:
-            self._resolve((), ())
         # The first array decides the kind of the outputs, and the stream.
         self.like = next(iter(passed.arrays.values()), None)
         self.kind = next(iter(self.kinds.values()), None) or default_kind()
         self.allocators: dict[str, Allocator] = {}
+        self.part: Device | None = None
+        self._choose(transposed)
+        if self.choice.plan and self.choice.plan.needs_many_multiprocessors:
+            device = self.binding.device
+            if (part := device.part_for(self.kind.stream_getter(device)())) is not device:
+                self.part = part
+                self._choose(transposed)
+
+    def _choose(self, transposed: Sequence[str] | None) -> None:
+        if self.resolver.catalog.signature.transposable:
+            self._resolve_in_any_layout(transposed)
+        else:
+            self._resolve((), ())
 
     def _resolve(self, transposed: Sequence[str], lying_so: Collection[str]) -> None:
         """For these tensors in transposed form. Those `lying_so` need no copy for that."""
@@ -104,7 +119,7 @@ class Call:
         for name in self.resolver.catalog.signature.transposable:
             options[layout_option(name)] = name in transposed
         self.transposed = tuple(transposed)
-        self.binding = binding = self.resolver.bind(views, passed.numbers, options)
+        self.binding = binding = self.resolver.bind(views, passed.numbers, options, self.part)
         self.scalars = {
             name: convert_scalar(name, binding.dtypes[name], number)
             for name, number in passed.numbers.items()
@@ -184,7 +199,9 @@ class Call:
                 values[name] = self.kind.address(held[-1])
         return held
 
-    def _launch(self, plan: Plan, values: Mapping[str, Any], runner: Runner) -> None:
+    def _launch(
+        self, plan: Plan, values: Mapping[str, Any], runner: Runner, allocated: Sequence[Any]
+    ) -> None:
         device = self.binding.device
         if device.is_host:
             runner(plan, device, values, 0)
@@ -195,6 +212,9 @@ class Call:
         with device.current(next(view.address for view in self.views.values())):
             for other in others:
                 device.wait(other)
+            if device.is_capturing(stream):
+                memory = () if all(kind.keeps_graph_memory for kind in kinds) else allocated
+                device.keep_for_graph(stream, [*plan.launchers, *memory])
             runner(plan, device, values, stream)
             if others or any(kind.needs_waiting for kind in kinds):
                 device.wait(stream)
@@ -214,9 +234,12 @@ class Call:
                     array, view = kind.swapped(array), view.swapped()
                 staged[name] = kind.stage(array, view, self.choice.alignment(name), keeps_values)
                 values[name] = kind.address(staged[name])
-            held = self._provide_workspace(plan, values)
-            self._launch(plan, values, runner)
-            del held
+            allocated = [*self._provide_workspace(plan, values), *staged.values()]
+            allocated += [arrays[name] for name in arrays if name not in self.kinds]
+            for name, kind in self.kinds.items():
+                if roles[name] != "input":
+                    kind.mark_written(arrays[name])
+            self._launch(plan, values, runner, allocated)
             for name, copy in staged.items():
                 if roles[name] != "input":
                     kind_of(arrays[name]).unstage(arrays[name], views[name], copy)

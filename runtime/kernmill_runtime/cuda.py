@@ -1,14 +1,15 @@
 """An NVIDIA GPU as a device. Its binaries belong to no context, and so serve every one."""
 
 import contextlib
+import copy
 import ctypes
 import functools
 import math
-import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from . import cuda_graphs
+from .cuda_images import Image, check_driver_version
 from .device import Binary, Device, Frames, Launch, Launcher
 from .driver import Driver, DriverError, driver
 from .errors import UnfitBinaryError
@@ -17,70 +18,22 @@ from .tensor_maps import tensor_map
 __all__ = ["Gpu", "driver", "gpu"]
 
 # From cuda.h.
+_MULTIPROCESSOR_COUNT = 16
 _L2_CACHE_SIZE = 38
 _COMPUTE_CAPABILITY_MAJOR = 75
 _COMPUTE_CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
-_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
-_LARGEST_PORTABLE_CLUSTER = 8
+_COOPERATIVE = 2
 _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _POINTER_CONTEXT = 1
+_INVALID_CLUSTER_SIZE = 912
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
-_UNSUPPORTED_PTX_VERSION = 222
-# An invalid image, none for this GPU, bad PTX, no JIT, PTX too new, JIT disabled, invalid source.
-_UNFIT_IMAGE = (200, 209, 218, 221, _UNSUPPORTED_PTX_VERSION, 223, 300)
 
 
-class _Image:
-    """A cubin or PTX, which the driver has taken or refused."""
-
-    def __init__(self, path: str, content: bytes) -> None:
-        self._content = content  # the driver loads lazily, and may come back for it
-        self._library = 0
-        self._kernels: dict[str, int] = {}
-        self._shared: dict[str, int] = {}  # the most that each has been allowed
-        self._refusal: str | None = None
-        self._lock = threading.Lock()
-
-    def _describe(self, error: DriverError) -> str:
-        version = re.search(rb"^\.version (\d+\.\d+)", self._content, re.MULTILINE)
-        if self._content.startswith(b"\x7fELF") or not version:
-            return f"the driver refuses its cubin ({error}); a newer driver may take it"
-        remedy = "; it needs a newer driver" * (error.status == _UNSUPPORTED_PTX_VERSION)
-        return f"the driver refuses its PTX {version[1].decode()} ({error}){remedy}"
-
-    def _find(self, cuda: Driver, symbol: str) -> int:
-        try:
-            no_options = (None, None, 0) * 2
-            self._library = self._library or cuda.get(
-                "cuLibraryLoadData", self._content, *no_options
-            )
-            kernel: int = cuda.get("cuLibraryGetKernel", self._library, symbol.encode())
-            cuda.get("cuKernelGetFunction", kernel)  # only now does it really load
-        except DriverError as error:
-            if error.status not in _UNFIT_IMAGE:
-                raise
-            self._refusal = self._describe(error)
-            raise UnfitBinaryError(self._refusal) from None
-        return kernel
-
-    def kernel(self, cuda: Driver, device: int, launch: Launch) -> int:
-        with self._lock:
-            if self._refusal:
-                raise UnfitBinaryError(self._refusal)
-            if launch.symbol not in self._kernels:
-                self._kernels[launch.symbol] = self._find(cuda, launch.symbol)
-            kernel = self._kernels[launch.symbol]
-            if launch.shared > self._shared.get(launch.symbol, 0):
-                allowance = (_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
-                cuda.call("cuKernelSetAttribute", *allowance, kernel, device)
-                self._shared[launch.symbol] = launch.shared
-            if math.prod(launch.cluster) > _LARGEST_PORTABLE_CLUSTER:
-                allowance = (_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-                cuda.call("cuKernelSetAttribute", *allowance, kernel, device)
-            return kernel
+def _new_image(path: str, content: bytes) -> Image:
+    cuda_graphs.release_destroyed_graphs()
+    return Image(path, content)
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -93,9 +46,10 @@ class _LaunchConfig(ctypes.Structure):
 
 
 class _Launcher:
-    def __init__(self, gpu: "Gpu", kernel: int, launch: Launch) -> None:
+    def __init__(self, gpu: "Gpu", image: Image, launch: Launch) -> None:
+        self._image = image  # which stays loaded while this lives
         self._gpu = gpu
-        self._kernel = kernel
+        self._kernel = image.kernel(gpu.driver, gpu.handle, launch)
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
         self.tensor_maps = [tensor_map(gpu.driver, each) for each in launch.descriptors]
@@ -104,18 +58,35 @@ class _Launcher:
             wanted.append((_CLUSTER_DIMENSION, 0, *launch.cluster))
         if launch.starts_early:
             wanted.append((_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1))
+        if launch.is_cooperative:
+            wanted.append((_COOPERATIVE, 0, 1))
         # A CUlaunchAttribute is an id, padding, and 64 bytes.
         self._attributes = (ctypes.c_uint * 18 * len(wanted))(*wanted)
 
     @functools.cached_property
     def handle(self) -> int:
         """Its function in the primary context, which saves each replay a look-up."""
-        cuda = self._gpu.driver
-        cuda.call("cuCtxPushCurrent_v2", self._gpu.primary_context)
-        try:
+        with self._gpu.inside(self._gpu.primary_context) as cuda:
             return int(cuda.get("cuKernelGetFunction", self._kernel))
-        finally:
-            cuda.get("cuCtxPopCurrent_v2")
+
+    def _config(self, stream: int) -> Any:
+        attributes = ctypes.addressof(self._attributes), len(self._attributes)
+        return ctypes.byref(_LaunchConfig(self._geometry, stream, *attributes))
+
+    def resident_blocks(self, launch: Launch, multiprocessors: int) -> int:
+        """How many of its blocks can run at the same time, in the current context."""
+        cuda, blocks = self._gpu.driver, math.prod(launch.cluster)
+        function = cuda.get("cuKernelGetFunction", self._kernel)
+        if blocks == 1:
+            demands = (function, math.prod(launch.block), launch.shared)
+            each = cuda.get("cuOccupancyMaxActiveBlocksPerMultiprocessor", *demands)
+            return int(each * multiprocessors)
+        try:
+            return int(blocks * cuda.get("cuOccupancyMaxActiveClusters", function, self._config(0)))
+        except DriverError as error:
+            if error.status != _INVALID_CLUSTER_SIZE:
+                raise
+            return 0
 
     def __call__(self, values: list[Any], stream: int) -> None:
         cuda, frame = driver(), self._frames.take(values)
@@ -127,9 +98,7 @@ class _Launcher:
         if not self._attributes:
             cuda.call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
         else:
-            attributes = ctypes.addressof(self._attributes), len(self._attributes)
-            config = _LaunchConfig(self._geometry, stream, *attributes)
-            cuda.call("cuLaunchKernelEx", ctypes.byref(config), self._kernel, frame[0], None)
+            cuda.call("cuLaunchKernelEx", self._config(stream), self._kernel, frame[0], None)
         self._frames.give_back(frame)
 
 
@@ -149,6 +118,8 @@ class Gpu(Device):
         own = f"{self.architecture}a"
         self.provides = frozenset({own, *(f"sm_{major}{step}" for step in range(minor + 1))})
         self.compiles = frozenset({own, *(f"sm_{n}" for n in range(50, self._capability + 1))})
+        self._context = 0  # of a part of a GPU; see `part_for`
+        self._parts: dict[int, Gpu] = {}  # by the driver's number for each context
 
     def _attribute(self, which: int) -> int:
         return int(self.driver.get("cuDeviceGetAttribute", which, self.handle))
@@ -176,30 +147,68 @@ class Gpu(Device):
         """The one that torch, CuPy and JAX use."""
         return int(self.driver.get("cuDevicePrimaryCtxRetain", self.handle))
 
-    def _context_for(self, current: int, address: int) -> int:
-        if current == self.primary_context:
-            return current
-        if not current or self.driver.get("cuCtxGetDevice") != self.handle:
-            return self.primary_context
-        with contextlib.suppress(DriverError):  # memory from a pool has no owner
-            return int(
-                self.driver.get("cuPointerGetAttribute", _POINTER_CONTEXT, address) or current
-            )
-        return current
-
     @contextlib.contextmanager
-    def current(self, address: int = 0) -> Iterator[Driver]:
-        """Makes this GPU the thread's own for a while. Where the application has put a context of
-        its own on it, the owner of `address` is used."""
-        current = self.driver.get("cuCtxGetCurrent")
-        if (wanted := self._context_for(current, address)) == current:
-            yield self.driver
-            return
-        self.driver.call("cuCtxPushCurrent_v2", wanted)
+    def inside(self, context: int) -> Iterator[Driver]:
+        self.driver.call("cuCtxPushCurrent_v2", context)
         try:
             yield self.driver
         finally:
             self.driver.get("cuCtxPopCurrent_v2")
+
+    def _owner_of(self, address: int) -> int:
+        """The context that allocated it, or 0 for memory from a pool."""
+        try:
+            return int(self.driver.get("cuPointerGetAttribute", _POINTER_CONTEXT, address))
+        except DriverError:
+            return 0
+
+    @contextlib.contextmanager
+    def current(self, address: int = 0) -> Iterator[Driver]:
+        """Makes this GPU the thread's own for a while.
+
+        A context that the application has made current on it stays, since its default stream is
+        where the application's work is queued. Only memory of another context forces a switch. A
+        green context needs none, because it shares the primary context's memory.
+        """
+        cuda = self.driver
+        if (current := cuda.get("cuCtxGetCurrent")) == self.primary_context:
+            yield cuda
+        elif not current or cuda.get("cuCtxGetDevice") != self.handle:
+            with self.inside(self.primary_context):
+                yield cuda
+        elif cuda.is_in_a_green_context() or (owner := self._owner_of(address)) in (0, current):
+            yield cuda
+        else:  # nothing orders the default streams of two contexts, so both are waited for
+            cuda.call("cuStreamSynchronize", None)
+            with self.inside(owner):
+                yield cuda
+                cuda.call("cuStreamSynchronize", None)
+
+    def part_for(self, stream: int) -> "Gpu":
+        """A green context has only some of the multiprocessors, so it chooses variants apart."""
+        context, number = ctypes.c_void_p(), ctypes.c_uint64()
+        with self.current() as cuda:
+            cuda.call("cuStreamGetCtx", stream, ctypes.byref(context))
+        if (context.value or self.primary_context) == self.primary_context:
+            return self
+        cuda.call("cuCtxGetId", context, ctypes.byref(number))  # which no later context reuses
+        if number.value not in self._parts:
+            part = copy.copy(self)
+            part._context = context.value or 0
+            self._parts[number.value] = part
+        return self._parts[number.value]
+
+    def _check_occupancy(self, launcher: _Launcher, launch: Launch) -> None:
+        cluster, blocks = math.prod(launch.cluster), math.prod(launch.grid)
+        with self.inside(self._context or self.primary_context):
+            resident = launcher.resident_blocks(launch, self._attribute(_MULTIPROCESSOR_COUNT))
+        if resident < cluster:
+            raise UnfitBinaryError(f"the GPU has no room for a cluster of {cluster} of its blocks")
+        if launch.is_cooperative and resident < blocks:
+            raise OverflowError(
+                f"a cooperative launch needs room for all {blocks:,} blocks at once, and the GPU "
+                f"has room for {resident:,}"
+            )
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         """What it returns is to be called inside `current`, and so is `zero`."""
@@ -207,9 +216,18 @@ class Gpu(Device):
             raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
         if launch.shared > (limit := self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
-        with self.current() as cuda:
-            kernel = binary.load(self, _Image).kernel(cuda, self.handle, launch)
-        return _Launcher(self, kernel, launch)
+        check_driver_version(self.driver, launch.cuda)
+        with self.current():
+            launcher = _Launcher(self, binary.load(self.name, _new_image), launch)
+        if launch.is_cooperative or launch.cluster != (1, 1, 1):
+            self._check_occupancy(launcher, launch)
+        return launcher
+
+    def is_capturing(self, stream: int) -> bool:
+        return stream != 0 and self.driver.is_capturing(stream)
+
+    def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
+        cuda_graphs.keep_for_graph(self.driver, stream, objects)
 
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)

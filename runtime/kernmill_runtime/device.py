@@ -2,13 +2,14 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .dtypes import DTYPES
 
 T = TypeVar("T")
+LARGEST_PORTABLE_CLUSTER = 8
 
 # Takes one value for each of a launch's parameters, and a stream. One that the C extension
 # can replay also has a `handle`: the address of an entry, or a GPU's function.
@@ -39,6 +40,8 @@ class Launch(NamedTuple):
     cluster: tuple[int, int, int] = (1, 1, 1)
     descriptors: Sequence[Descriptor] = ()
     starts_early: bool = False  # the function itself waits for the launch before it
+    is_cooperative: bool = False  # all of its blocks run at the same time
+    cuda: str | None = None  # the oldest CUDA whose driver takes its binary
 
 
 class Binary(Protocol):
@@ -74,6 +77,17 @@ class Device:
     def current(self, address: int = 0) -> AbstractContextManager[Any]:
         """Launches happen inside this."""
         return nullcontext()
+
+    def part_for(self, stream: int) -> "Device":
+        """The part of this device that runs the stream's work, which is all of it as a rule."""
+        return self
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether launches on the stream go into a graph."""
+        return False
+
+    def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
+        """Keeps them alive for as long as the graph that the stream is capturing."""
 
     def wait(self, stream: int) -> None:
         """Returns when the stream's work is done."""

@@ -21,11 +21,15 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
     "cuCtxSynchronize": [],
+    "cuCtxGetId": [c_void_p, POINTER(c_uint64)],
     "cuPointerGetAttribute": [POINTER(c_void_p), c_int, c_uint64],
     "cuLibraryLoadData": [POINTER(c_void_p), c_char_p, *[c_void_p, c_void_p, c_uint] * 2],
+    "cuLibraryUnload": [c_void_p],
     "cuLibraryGetKernel": [POINTER(c_void_p), c_void_p, c_char_p],
     "cuKernelGetFunction": [POINTER(c_void_p), c_void_p],
     "cuKernelSetAttribute": [c_int, c_int, c_void_p, c_int],
+    "cuOccupancyMaxActiveClusters": [POINTER(c_int), c_void_p, c_void_p],
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": [POINTER(c_int), c_void_p, c_int, c_size_t],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
     "cuLaunchKernelEx": [c_void_p] * 4,
     "cuTensorMapEncodeTiled": [c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4, *[c_int] * 4],
@@ -35,6 +39,10 @@ PROTOTYPES: dict[str, list[Any]] = {
     ],
     "cuStreamSynchronize": [c_void_p],
     "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
+    "cuStreamGetCtx": [c_void_p, POINTER(c_void_p)],
+    "cuStreamGetCaptureInfo_v2": [c_void_p] * 6,
+    "cuUserObjectCreate": [POINTER(c_void_p), c_void_p, c_void_p, c_uint, c_uint],
+    "cuGraphRetainUserObject": [c_void_p, c_void_p, c_uint, c_uint],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
     "cuEventRecord": [c_void_p, c_void_p],
     "cuEventSynchronize": [c_void_p],
@@ -47,6 +55,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemsetD8Async": [c_uint64, ctypes.c_ubyte, c_size_t, c_void_p],
     "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
+    "cuMemcpy2DUnaligned_v2": [c_void_p],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
 }
 
@@ -66,6 +75,7 @@ class Driver:
             raise DeviceError(f"the NVIDIA driver is older than CUDA 12.0: {error}") from None
         for name, function in self.functions.items():
             function.argtypes = PROTOTYPES[name]
+        self._green_context_of = getattr(library, "cuStreamGetGreenCtx", None)  # from CUDA 12.4
         self.call("cuInit", 0)
 
     def address(self, name: str) -> int | None:
@@ -88,11 +98,17 @@ class Driver:
         self.call(name, byref(result), *arguments)
         return result.value or 0
 
-    @property
+    @functools.cached_property
     def version(self) -> str:
         """The newest CUDA that it supports."""
         number = self.get("cuDriverGetVersion")
         return f"{number // 1000}.{number % 1000 // 10}"
+
+    def is_in_a_green_context(self) -> bool:
+        green = c_void_p()
+        if self._green_context_of:
+            self._green_context_of(None, byref(green))
+        return bool(green.value)
 
     def is_capturing(self, stream: int) -> bool:
         status = c_int()

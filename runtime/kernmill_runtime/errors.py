@@ -29,6 +29,10 @@ class UnfitBinaryError(DeviceError):
     """A device cannot take one binary, and may well take another."""
 
 
+class NoGradientError(KernmillError, RuntimeError):
+    """Something differentiates through a kernel that has no gradient."""
+
+
 class UnknownKernelError(KernmillError, AttributeError, KeyError):
     """The bundle has no kernel of that name."""
 

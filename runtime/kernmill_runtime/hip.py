@@ -3,7 +3,8 @@
 import contextlib
 import ctypes
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .device import Binary, Device, Frames, Launch, Launcher
@@ -16,6 +17,11 @@ PROPERTIES_BYTES, SHARED_BYTES_OFFSET, ARCHITECTURE_OFFSET = 1472, 296, 1160
 # An invalid image, none for this GPU, an invalid kernel file, source or shared object.
 UNFIT_IMAGE = (200, 209, 218, 300, 303)
 _MAX_THREADS = 2**32 - 1  # along each axis of a grid
+
+
+def _unload(hip: Driver, module: int, content: bytes) -> None:
+    """`content` is passed to keep it alive for as long as the module is loaded."""
+    hip.functions["hipModuleUnload"](module)  # nobody could handle an error here
 
 
 class _Module:
@@ -33,6 +39,8 @@ class _Module:
             if not self._module and not self._refusal:
                 try:
                     self._module = hip.get("hipModuleLoadData", self._content)
+                    unload = (hip, self._module, self._content)
+                    weakref.finalize(self, _unload, *unload).atexit = False
                 except DriverError as error:
                     if error.status not in UNFIT_IMAGE:
                         raise
@@ -46,8 +54,9 @@ class _Module:
 
 
 class _Launcher:
-    def __init__(self, hip: Driver, function: int, launch: Launch) -> None:
-        self.handle = function
+    def __init__(self, hip: Driver, module: _Module, launch: Launch) -> None:
+        self.handle = module.function(hip, launch.symbol)
+        self._module = module  # which stays loaded while this lives
         self._hip = hip
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
@@ -69,6 +78,7 @@ class AmdGpu(Device):
         self._properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
         self.driver.call("hipGetDevicePropertiesR0600", self._properties, ordinal)
         self.provides = frozenset({self.architecture})
+        self._captured: dict[int, object] = {}
 
     def _text(self, offset: int) -> str:
         return self._properties.raw[offset:].partition(b"\0")[0].decode(errors="replace")
@@ -110,7 +120,14 @@ class AmdGpu(Device):
         if launch.shared > limit:
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         with self.current() as hip:
-            return _Launcher(hip, binary.load(self, _Module).function(hip, launch.symbol), launch)
+            return _Launcher(hip, binary.load(self, _Module), launch)
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.driver.is_capturing(stream)
+
+    def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
+        """For the life of the process, since nothing here tells when a HIP graph is destroyed."""
+        self._captured.update((id(each), each) for each in objects)
 
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)

@@ -33,12 +33,14 @@ MIRRORED = {
     "cuMemsetD8Async": "hipMemsetD8Async",
     "cuMemcpyHtoD_v2": "hipMemcpyHtoD",
     "cuMemcpyDtoH_v2": "hipMemcpyDtoH",
+    "cuMemcpy2DUnaligned_v2": "hipMemcpyParam2D",
 }
 OWN_PROTOTYPES: dict[str, list[Any]] = {
     "hipGetErrorName": [c_int],
     "hipSetDevice": [c_int],
     "hipGetDevicePropertiesR0600": [c_void_p, c_int],
     "hipModuleLoadData": [ctypes.POINTER(c_void_p), c_char_p],
+    "hipModuleUnload": [c_void_p],
     "hipModuleGetFunction": [ctypes.POINTER(c_void_p), c_void_p, c_char_p],
 }
 _FILES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
@@ -80,7 +82,7 @@ class HipDriver(Driver):
         error.status = status
         return error
 
-    @property
+    @functools.cached_property
     def version(self) -> str:
         number = self.get("cuDriverGetVersion")
         return f"{number // 10_000_000}.{number // 100_000 % 100}"

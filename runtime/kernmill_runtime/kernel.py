@@ -1,6 +1,7 @@
 """A kernel, as applications see it."""
 
 import functools
+import operator
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -10,6 +11,7 @@ from .catalog import Catalog
 from .debug import debug_level
 from .dispatch import list_refusals
 from .errors import (
+    ArgumentTypeError,
     ArgumentValueError,
     BundleError,
     DeviceError,
@@ -102,7 +104,10 @@ class Kernel(_Base):
         entry: Mapping[str, Any] | None = None,
         require: str = EVIDENCE[0],
         counters: bool = False,
+        bundle: object = None,
     ) -> None:
+        """`bundle` is what unpickles as the kernel's library."""
+        self._bundle = bundle
         self.name = self.__name__ = self.__qualname__ = name
         self._entry = entry or {}
         tables = self._entry.get("dispatch", ())
@@ -146,6 +151,9 @@ class Kernel(_Base):
     def __copy__(self) -> Self:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._bundle, self.name)
+
     @functools.cached_property
     def __signature__(self) -> "inspect.Signature":
         from .describing import python_signature
@@ -163,6 +171,19 @@ class Kernel(_Base):
         return [name for name, *_ in described]
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
+            for value in (*args, *kwargs.values()):
+                if isinstance(value, tensor):
+                    return _torch_calls().call(self, args, kwargs)
+        return self._run(args, kwargs)
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._resolver.matcher.by_name(args, kwargs)
+        except KernmillError as error:
+            raise self._named(error) from None
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call = self._check(args, kwargs)
         try:
             if self._observer:
@@ -193,7 +214,7 @@ class Kernel(_Base):
         is_public &= not isinstance(error, ExpressionError | NotBuiltError)
         kind: Any = type(error) if is_public else ArgumentValueError
         kind = DeviceError if issubclass(kind, DeviceError) else kind
-        named: KernmillError = kind(f"{self.name}: {error}")
+        named: KernmillError = kind(f"{self.name}: {str(error).removeprefix(f'{self.name}: ')}")
         return named
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -220,16 +241,23 @@ class Kernel(_Base):
 
     def torch_op(self, name: str | None = None) -> Any:
         """This kernel as a custom op, which torch.compile traces through. It has no gradient."""
-        from .torch_op import register, unused_name
-
         if name not in self._torch_ops:
             try:
-                catalog, matcher = self._resolver.catalog, self._resolver.matcher
-                chosen = name or unused_name(self.name)
-                self._torch_ops[name] = register(chosen, self, catalog, matcher)
+                if "torch" not in sys.modules:
+                    raise ArgumentTypeError("import torch first; the runtime never imports it")
+                from .torch_op import register
+
+                self._torch_ops[name] = register(self, name)
             except KernmillError as error:
                 raise self._named(error) from None
         return self._torch_ops[name]
+
+
+@functools.cache
+def _torch_calls() -> Any:
+    from . import torch_calls
+
+    return torch_calls
 
 
 def _arose_in_the_manifest(error: Exception) -> bool:

@@ -1,26 +1,33 @@
 """Opens a bundle."""
 
+import operator
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 from .binaries import Folder
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .kernel import Kernel
-from .manifest import FORMAT, Entry, read_manifest
+from .manifest import FORMAT, MANIFEST, Entry, read_manifest
+from .pickling import BundleReference
 from .signature import Signature
 from .variant import EVIDENCE, Variant
 
 __all__ = ["FORMAT", "MANIFEST", "Library", "load"]
-
-MANIFEST = "manifest.json"
 
 
 class Library:
     """The kernels of one bundle, as attributes and as items."""
 
     def __init__(
-        self, folder: Folder, entries: Mapping[str, Entry], require: str, counters: bool = False
+        self,
+        folder: Folder,
+        entries: Mapping[str, Entry],
+        require: str,
+        counters: bool,
+        reference: BundleReference,
     ) -> None:
+        self.__reference = reference
         self.__counters = counters
         self.__folder = folder
         self.__entries = entries
@@ -50,6 +57,16 @@ class Library:
     def __repr__(self) -> str:
         return f"<bundle {self.__folder.path}: {', '.join(self) or 'no kernels'}>"
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """Like a module, it is shared by the copies of a model that holds it."""
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.__reference], 0)  # whatever the reference unpickles as
+
     def __open(self, name: str) -> Kernel:
         if name not in self.__entries:
             raise UnknownKernelError(
@@ -63,7 +80,8 @@ class Library:
             if not usable:
                 raise BundleError(f"{name} has no variant with the evidence `{self.__require}`")
             signature = Signature.from_json(entry)
-            return Kernel(name, signature, usable, entry, self.__require, self.__counters)
+            settings = self.__require, self.__counters, self.__reference
+            return Kernel(name, signature, usable, entry, *settings)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 
@@ -83,11 +101,25 @@ def load(
         raise ArgumentValueError(f"require must be one of {', '.join(EVIDENCE)}, not {require!r}")
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"a bundle's path is a string or a Path, not {type(path).__name__}")
-    if not os.path.isdir(path := os.fspath(path)) or sha256:
+    return open_library(os.fspath(path), sha256, require or EVIDENCE[0], counters)
+
+
+def open_library(
+    source: str,
+    sha256: str | None,
+    require: str,
+    counters: bool,
+    entries: Mapping[str, Entry] | None = None,
+) -> Library:
+    """`entries` take the place of the manifest that the bundle has now."""
+    path = source
+    if not os.path.isdir(source) or sha256:
         from .sources import bundle_folder  # its imports would double the time to a first call
 
-        path = bundle_folder(path, sha256)
+        path = bundle_folder(source, sha256)
     folder = Folder(path)
     folder.hold()
-    entries = read_manifest(os.path.join(folder.path, MANIFEST))
-    return Library(folder, entries, require or EVIDENCE[0], counters)
+    if entries is None:
+        entries = read_manifest(os.path.join(folder.path, MANIFEST))
+    reference = BundleReference(source, sha256, folder.path, entries, (require, counters))
+    return Library(folder, entries, require, counters, reference)

@@ -16,6 +16,7 @@ from .binaries import sha256_of
 from .errors import BundleError
 
 FORMAT = 4
+MANIFEST = "manifest.json"
 
 _FIRST_WITH_DIGESTS = 4
 _START = b'"kernels": {\n'
@@ -87,15 +88,32 @@ class Entry:
         self._content = content
         self._digest = digest
 
+    def _state(self) -> tuple[Any, ...]:
+        content = self._content
+        if isinstance(content, memoryview):
+            content = content.tobytes()
+        return self._path, self._name, content, self._digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and self._state() == other._state()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Entry, self._state()
+
     def parse(self) -> Any:
         """Raises BundleError unless the entry is the one that was written."""
         entry = self._content
         is_intact = self._digest is None  # the earlier formats have no digests
-        if isinstance(entry, memoryview):
+        if isinstance(entry, memoryview | bytes):
             is_intact = is_intact or sha256_of(entry) == self._digest
             entry = _parse(entry[len(f'"{self._name}": '.encode()) :])
         if not is_intact and sha256_of(format_entry(self._name, entry)) != self._digest:
             raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
+        if self._digest is None:
+            # Nor had their builds checked the machine code of a launch that starts early.
+            for variant in entry["variants"]:
+                for launch in variant["launches"]:
+                    launch.pop("starts_early", None)
         return entry
 
 

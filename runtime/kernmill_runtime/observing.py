@@ -41,7 +41,7 @@ class _Interval(NamedTuple):
 
 
 def _timed(plan: Plan, device: Any, values: Mapping[str, Any], stream: int) -> float | _Interval:
-    if device.is_host or device.driver.is_capturing(stream):
+    if device.is_host or device.is_capturing(stream):
         started = time.perf_counter()
         plan.run(device, values, stream)
         return time.perf_counter() - started if device.is_host else 0.0  # a capture runs nothing

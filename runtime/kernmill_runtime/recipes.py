@@ -12,7 +12,7 @@ from .native import extension
 _DRIVER_CALLS = (
     "cuLaunchKernel", "cuMemsetD8Async", "cuCtxGetCurrent", "cuCtxGetDevice",
     "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
-    "cuTensorMapEncodeIm2col",
+    "cuTensorMapEncodeIm2col", "cuStreamIsCapturing",
 )  # fmt: skip
 _NO_FORMAT = (0, 0, 0, 0, 0)
 
@@ -76,8 +76,9 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
         ]
         geometry = (*launch.grid, *launch.block, launch.shared, *launch.cluster)
         maps = getattr(launcher, "tensor_maps", [])
-        handle, early = launcher.handle, [True] * launch.starts_early  # type: ignore[attr-defined]
-        launches.append((handle, geometry, parameters, maps, *early))
+        handle = launcher.handle  # type: ignore[attr-defined]
+        attributes = (launch.starts_early, launch.is_cooperative)
+        launches.append((handle, geometry, parameters, maps, *attributes))
     return launches
 
 
@@ -101,7 +102,7 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
     import numpy
 
     classes: list[Any] = [type(array) for array in call.passed.arrays.values()] or [numpy.ndarray]
-    if call.copied or any(kind is not call.kind for kind in call.kinds.values()):
+    if call.copied or call.part or any(kind is not call.kind for kind in call.kinds.values()):
         return None
     if not all(_teach(call.kind, each) for each in classes):
         return None
@@ -119,6 +120,7 @@ def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | 
         gpu.primary_context,
         gpu.handle,
         *map(gpu.driver.address, _DRIVER_CALLS),
+        gpu.driver.address("cuStreamGetCtx") if plan and plan.needs_many_multiprocessors else 0,
     )
     slots = [_slot(call, name, places) for name in places]
     failure = functools.partial(_failure, kernel, gpu, plan.launchers if plan else [])

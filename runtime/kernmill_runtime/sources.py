@@ -37,7 +37,7 @@ def cache_folder() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "kernmill")
 
 
-def _shown(url: str) -> str:
+def without_credentials(url: str) -> str:
     """Without the credentials or the token that it may have."""
     return re.sub(_CREDENTIALS, "", re.split(r"[?#]", url)[0])
 
@@ -59,7 +59,7 @@ def _request(url: str) -> urllib.request.Request:
 
 
 def _download(url: str, into: IO[bytes]) -> None:
-    name = posixpath.basename(_shown(url))
+    name = posixpath.basename(without_credentials(url))
     try:
         with urllib.request.urlopen(_request(url), timeout=_SECONDS) as response:
             total = int(response.headers.get("Content-Length") or 0)
@@ -69,7 +69,7 @@ def _download(url: str, into: IO[bytes]) -> None:
     except (OSError, ValueError, http.client.HTTPException) as error:
         is_plain = isinstance(error, OSError)  # the others' messages may quote the URL
         cause = getattr(error, "reason", error) if is_plain else type(error).__name__
-        raise BundleError(f"cannot fetch {_shown(url)}: {cause}") from None
+        raise BundleError(f"cannot fetch {without_credentials(url)}: {cause}") from None
     finally:
         if into.tell() and sys.stderr and sys.stderr.isatty():
             sys.stderr.write("\n")
@@ -154,14 +154,16 @@ def bundle_folder(source: str, sha256: str | None) -> str:
         source, _, fragment = source.partition("#")
         sha256 = sha256 or urllib.parse.parse_qs(fragment).get("sha256", [""])[0]
         if not sha256:
-            raise ArgumentValueError(f"loading runs its code, so {_shown(source)} needs sha256=")
+            raise ArgumentValueError(
+                f"loading runs its code, so {without_credentials(source)} needs sha256="
+            )
     if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256 := str(sha256).strip().lower()):
         raise ArgumentValueError("sha256 is 64 hexadecimal digits")
     if not is_url and not os.path.isfile(source):
         if sha256 and os.path.isdir(source):
             raise ArgumentValueError(f"sha256 is that of an archive, and {source} is a folder")
         return source
-    name, shelf = _shown(source) if is_url else source, f"{cache_folder()}/bundles"
+    name, shelf = without_credentials(source) if is_url else source, f"{cache_folder()}/bundles"
     if is_url and _is_whole(f"{shelf}/{sha256}"):
         return f"{shelf}/{sha256}"
     try:

@@ -1,20 +1,27 @@
 """Registers a kernel as a torch custom op, with shapes inferred from its signature."""
 
 import contextlib
+import hashlib
 import itertools
+import operator
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from . import torch_autograd
 from .arguments import Matcher
-from .arrays import kind_of
 from .arrays.kind import find_gpu
 from .catalog import Catalog, Shelf
 from .cpu import cpu
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError
 from .signature import Argument, Options, layout_option, presence_option, type_names
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+torch: Any = sys.modules["torch"]
 
 
 def _scalar_type(values: Sequence[Any]) -> str:
@@ -78,7 +85,7 @@ def _any_shelf(
     return catalog.shelf(device, choices[0], dtypes)  # which says why not
 
 
-def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
+def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
     """Sizes and integer scalars may be symbolic here."""
     signature = catalog.signature
     tensors = {a.name: named[a.name] for a in signature.tensors if named.get(a.name) is not None}
@@ -107,27 +114,70 @@ def _infer(torch: Any, catalog: Catalog, matcher: Matcher, named: dict[str, Any]
     return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
-def _torch() -> Any:
-    if "torch" not in sys.modules:
-        raise ArgumentTypeError("import torch first; the runtime never imports it")
-    return sys.modules["torch"]
-
-
-def unused_name(kernel: str) -> str:
+def _unused_name(kernel: str) -> str:
     """Under a name that is taken, torch would send the earlier op's calls to the new kernel."""
-    stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), _torch().ops.kernmill
+    stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), torch.ops.kernmill
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return "kernmill::" + next(name for name in names if not hasattr(taken, name))
 
 
-def register(name: str, kernel: Callable[..., Any], catalog: Catalog, matcher: Matcher) -> Any:
-    torch = _torch()
-    namespace, _, operator = str(name).partition("::")
-    if not (namespace.isidentifier() and operator.isidentifier()):
+def _signature_digest(catalog: Catalog) -> str:
+    """Covers all that decides an op's schema, and the dtypes and shapes of its outputs."""
+    variants = sorted(catalog.variants, key=lambda each: each.entry["order"])
+    flavors = dict.fromkeys(repr((each.types, each.options, each.needs)) for each in variants)
+    return hashlib.sha256(repr((catalog.signature.to_json(), flavors)).encode()).hexdigest()[:16]
+
+
+def _add_to_cache_key(name: str, digest: str) -> None:
+    """torch.compile's caches on disk know an op by its name alone, so the digest joins their key.
+
+    This runs whenever the op is traced, because the setting is per thread and may be overwritten.
+    """
+    settings = getattr(torch.compiler, "config", None)
+    if settings is None or not hasattr(settings, "cache_key_tag"):  # before torch 2.7
+        torch._inductor.config.fx_graph_cache = False
+        return
+    others = [each for each in settings.cache_key_tag.split() if not each.startswith(f"{name}=")]
+    settings.cache_key_tag = " ".join(sorted([*others, f"{name}={digest}"]))
+
+
+def _register_autograd(op: Any, kernel: str, updates: Sequence[int]) -> None:
+    """torch's own autograd kernel for a custom op ignores tangents, and tensors that it updates.
+
+    This one takes precedence, and hands over to torch's once the user has registered a gradient.
+    `updates` are positions among the arguments.
+    """
+    overload = op._opoverload
+    with_gradient = torch._library.autograd.make_autograd_impl(overload, op)
+
+    def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        torch_autograd.refuse_tangents(kernel, tensors)
+        if op._backward_fn:
+            return with_gradient(keys, *args, **kwargs)
+        below = keys & torch._C._after_autograd_keyset
+        if not (sources := torch_autograd.gradient_sources(tensors)):
+            with torch._C._AutoDispatchBelowAutograd():
+                return overload.redispatch(below, *args, **kwargs)
+        written = [args[position] for position in updates]
+        torch_autograd.check_recordable(kernel, sources, written)
+        with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
+            result = overload.redispatch(below, *args, **kwargs)
+        torch_autograd.record(kernel, sources, written, result)
+        return result
+
+    for device in ("CPU", "CUDA", "Meta"):
+        op._lib.impl(op._name, autograd, f"Autograd{device}", with_keyset=True)
+
+
+def register(kernel: "Kernel", chosen_name: str | None) -> Any:
+    name = chosen_name or _unused_name(kernel.name)
+    catalog, matcher = kernel._resolver.catalog, kernel._resolver.matcher
+    namespace, _, own = str(name).partition("::")
+    if not (namespace.isidentifier() and own.isidentifier()):
         raise ArgumentValueError(f"an op is named as `namespace::name`, unlike {name!r}")
     if all(tensor.role == "output" for tensor in catalog.signature.tensors):
         raise ArgumentTypeError("it takes no tensor, so nothing tells torch where it runs")
-    kind_of(torch.empty(0))  # so that nothing is imported under a tracer
 
     def by_name(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """In a schema, None stands for a default that cannot be spelt."""
@@ -139,11 +189,18 @@ def register(name: str, kernel: Callable[..., Any], catalog: Catalog, matcher: M
     def run(*args: Any, **kwargs: Any) -> Any:
         return kernel(*args, **kwargs) if is_all_spelt else kernel(**by_name(args, kwargs))
 
+    digest = _signature_digest(catalog)
+
     def infer(*args: Any, **kwargs: Any) -> Any:
-        return _infer(torch, catalog, matcher, by_name(args, kwargs))
+        _add_to_cache_key(name, f"{digest}{'+gradient' if op._backward_fn else ''}")
+        return _infer(catalog, matcher, by_name(args, kwargs))
 
     updates = [a.name for a in catalog.signature.written if a.role == "update"]
     schema = _schema(catalog, matcher)
     op = torch.library.custom_op(name, run, mutates_args=updates, schema=schema)
     op.register_fake(infer)
+    _register_autograd(op, kernel.name, [*map(matcher.positional.index, updates)])
+    # Like its kernel, the op is shared by copies of a model, and registered again where unpickled.
+    op.__deepcopy__ = lambda memo: op
+    op.__reduce_ex__ = lambda protocol: (operator.methodcaller("torch_op", chosen_name), (kernel,))
     return op

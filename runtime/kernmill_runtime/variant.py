@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .binaries import BinaryFile, Folder
-from .device import Descriptor, Device, Launch, Launcher
+from .device import LARGEST_PORTABLE_CLUSTER, Descriptor, Device, Launch, Launcher
 from .dtypes import DTYPES, DType
 from .errors import ExpressionError
 from .expressions import Layout, Scope, parse, quote
@@ -121,14 +121,27 @@ class Plan:
             _three(entry.get("cluster", []), scope),
             descriptors,
             entry.get("starts_early", False),
+            entry.get("cooperative", False),
         )
         return Step(launch, values, passed)
 
     def load(self, device: Device, as_ptx: bool) -> None:
+        cuda = self.variant.entry.get("cuda", {}).get("ptx" if as_ptx else "binary")
+        for position, step in enumerate(self.launches):
+            # The build has not seen the machine code that a driver makes from PTX.
+            starts_early = step.launch.starts_early and not as_ptx
+            launch = step.launch._replace(starts_early=starts_early, cuda=cuda)
+            self.launches[position] = step._replace(launch=launch)
         files = [self.variant.file(step.launch.number, as_ptx) for step in self.launches]
         pairs = zip(files, self.launches, strict=True)
         self.launchers = [device.launcher(file, step.launch) for file, step in pairs]
         self.is_ptx = as_ptx
+
+    @property
+    def needs_many_multiprocessors(self) -> bool:
+        """Whether it has a cluster that may fit a whole GPU, but not a green context on it."""
+        clusters = (math.prod(step.launch.cluster) for step in self.launches)
+        return any(blocks > LARGEST_PORTABLE_CLUSTER for blocks in clusters)
 
     @property
     def evidence(self) -> str:

@@ -1,5 +1,7 @@
 /* Reads where an array lies. One that is neither contiguous nor transposed is left to Python. */
 
+#include "torch.h"
+
 #define MAX_ARRAY_TYPES 32
 #define MAX_RANK 16
 #define MAX_ITEM_BYTES 8
@@ -7,7 +9,7 @@
 typedef struct {
     uint64_t address;
     uint64_t traits; /* stands for the dtype, the device and the layout, among arrays of one class */
-    uint64_t flags;
+    const void *torch_tensor; /* its TensorImpl, or NULL */
     uint64_t class_number;
     int rank;
     int is_writable;
@@ -70,12 +72,8 @@ typedef struct {
     PyTypeObject *type;
     enum { BY_NUMPY, BY_EXCHANGE, BY_FUNCTION } reading;
     const DlpackExchange *exchange;
-    /* BY_EXCHANGE: says whether an array's values differ from its memory.
-       BY_FUNCTION: gives address, traits and shape, or None. */
-    PyObject *function;
-    /* BY_EXCHANGE, and much cheaper than the function: where an object points to a structure, and
-       where that has a word of flags, which differs for such arrays. 0 if unknown. */
-    Py_ssize_t pointer_offset, flags_offset;
+    PyObject *function; /* BY_FUNCTION: gives address, traits and shape, or None */
+    int is_torch;
 } ArrayType;
 
 /* Entries are only ever added, and keep their references for as long as the process lives. */
@@ -101,14 +99,17 @@ static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
+/* add_exchange_type(class, its exchange table if it has one, the function to read it by otherwise,
+   what `describe_torch` found) */
 static PyObject *add_exchange_type(PyObject *module, PyObject *arguments) {
-    ArrayType added = {.reading = BY_EXCHANGE};
-    PyObject *capsule;
-    if (!PyArg_ParseTuple(arguments, "O!OOnn", &PyType_Type, &added.type, &capsule, &added.function,
-                          &added.pointer_offset, &added.flags_offset))
+    ArrayType added = {.is_torch = 1};
+    PyObject *capsule, *description;
+    if (!PyArg_ParseTuple(arguments, "O!OOO!", &PyType_Type, &added.type, &capsule, &added.function,
+                          &PyTuple_Type, &description) ||
+        !set_torch(description))
         return NULL;
-    if (!(added.exchange = as_exchange(capsule)))
-        Py_RETURN_FALSE;
+    added.exchange = as_exchange(capsule);
+    added.reading = added.exchange ? BY_EXCHANGE : BY_FUNCTION;
     return add_array_type(added);
 }
 
@@ -134,19 +135,7 @@ static uint64_t transposed_traits(int rank, const int64_t *shape, const int64_t 
     return (uint64_t)strides[rank - 2] << 56;
 }
 
-static int read_by_exchange(const ArrayType *type, PyObject *object, int is_new, Array *array) {
-    if (type->pointer_offset) {
-        const char *inner = *(const char **)((const char *)object + type->pointer_offset);
-        if (!inner)
-            return 0;
-        memcpy(&array->flags, inner + type->flags_offset, sizeof array->flags);
-    } else if (!is_new) {
-        PyObject *differs = PyObject_Vectorcall(type->function, &object, 1, NULL);
-        int is_plain = differs == Py_False;
-        Py_XDECREF(differs);
-        if (!is_plain)
-            return 0;
-    }
+static int read_by_exchange(const ArrayType *type, PyObject *object, Array *array) {
     DlpackTensor tensor;
     if (type->exchange->view(object, &tensor) != 0)
         return 0;
@@ -186,7 +175,7 @@ static int read_by_function(const ArrayType *type, PyObject *object, Array *arra
 }
 
 /* Says whether it could. If not, an exception may be set. */
-static inline int read_array(PyObject *object, int is_new, Array *array) {
+static inline int read_array(PyObject *object, Array *array) {
     int number = 0;
     while (number < array_type_count && array_types[number].type != Py_TYPE(object))
         number++;
@@ -194,10 +183,12 @@ static inline int read_array(PyObject *object, int is_new, Array *array) {
         return 0;
     const ArrayType *type = &array_types[number];
     array->class_number = number;
-    array->flags = 0;
     array->is_writable = 1;
+    array->torch_tensor = type->is_torch ? pointer_at(object, torch.implementation) : NULL;
+    if (type->is_torch && !(array->torch_tensor && storage_end(array->torch_tensor)))
+        return 0;
     if (type->reading == BY_EXCHANGE)
-        return read_by_exchange(type, object, is_new, array);
+        return read_by_exchange(type, object, array);
     if (type->reading == BY_FUNCTION)
         return read_by_function(type, object, array);
     const NumpyArray *numpy = (const NumpyArray *)object;

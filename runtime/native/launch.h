@@ -69,8 +69,22 @@ static inline enum context current_context(const Gpu *gpu) {
     return is_on_it ? THE_APPLICATIONS : NONE_ON_THIS_GPU;
 }
 
+/* Python serves a stream that is being captured, since the graph must keep binaries and memory
+   alive. It also serves a green context's stream if the launch may not fit there. */
+static inline int is_ordinary_stream(const Gpu *gpu, void *stream) {
+    int capture_status = 0;
+    void *context = NULL;
+    if (!stream)
+        return 1;
+    if (gpu->is_capturing(stream, &capture_status) != 0 || capture_status)
+        return 0;
+    return !gpu->stream_context ||
+           (gpu->stream_context(stream, &context) == 0 && context == gpu->primary_context);
+}
+
 /* These follow cuda.h. */
-enum { CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6, PROMOTING_128_BYTES = 2 };
+enum { COOPERATIVE = 2, CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+enum { PROMOTING_128_BYTES = 2 };
 typedef struct {
     _Alignas(128) uint64_t words[16];
 } EncodedMap;
@@ -107,12 +121,14 @@ static int launch_on_gpu(const Gpu *gpu, const Launch *launch, uint64_t *cells, 
         pointers[map->position] = &encoded[i];
     }
     const unsigned *g = launch->geometry, *c = launch->cluster;
-    LaunchAttribute attributes[2];
+    LaunchAttribute attributes[3];
     unsigned count = 0;
     if (c[0] * c[1] * c[2] > 1)
         attributes[count++] = (LaunchAttribute){CLUSTER_DIMENSION, 0, {c[0], c[1], c[2]}};
     if (launch->starts_early)
         attributes[count++] = (LaunchAttribute){PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
+    if (launch->is_cooperative)
+        attributes[count++] = (LaunchAttribute){COOPERATIVE, 0, {1}};
     if (!count)
         return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
                            NULL);

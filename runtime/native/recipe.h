@@ -33,7 +33,7 @@ typedef struct {
     unsigned long long handle;
     unsigned geometry[7]; /* grid, block, shared memory */
     unsigned cluster[3];
-    int starts_early;
+    int starts_early, is_cooperative;
     Py_ssize_t parameter_count, map_count;
     Parameter *parameters;
     TensorMap *maps;
@@ -58,6 +58,8 @@ typedef struct {
     int (*encode_im2col)(void *, unsigned, unsigned, uint64_t, const unsigned long long *,
                          const unsigned long long *, const int *, const int *, unsigned, unsigned,
                          const unsigned *, int, unsigned, int, int);
+    int (*is_capturing)(void *stream, int *status);
+    int (*stream_context)(void *stream, void **context); /* NULL if any context has room */
 } Gpu;
 
 typedef struct {
@@ -124,9 +126,9 @@ static int parse_map(PyObject *fields, TensorMap *map) {
 static int parse_launch(PyObject *fields, Launch *launch) {
     PyObject *listed, *maps;
     unsigned *g = launch->geometry, *c = launch->cluster;
-    if (!PyArg_ParseTuple(fields, "K(IIIIIIIIII)O!O!|p", &launch->handle, g, g + 1, g + 2, g + 3,
+    if (!PyArg_ParseTuple(fields, "K(IIIIIIIIII)O!O!pp", &launch->handle, g, g + 1, g + 2, g + 3,
                           g + 4, g + 5, g + 6, c, c + 1, c + 2, &PyList_Type, &listed, &PyList_Type,
-                          &maps, &launch->starts_early))
+                          &maps, &launch->starts_early, &launch->is_cooperative))
         return 0;
     if (!(launch->maps = room_for(maps, sizeof(TensorMap), MAX_TENSOR_MAPS, &launch->map_count)))
         return 0;
@@ -144,20 +146,15 @@ static int parse_launch(PyObject *fields, Launch *launch) {
     return launch->parameters != NULL;
 }
 
-static int to_pointer(PyObject *number, void *destination) {
-    void *pointer = PyLong_AsVoidPtr(number);
-    memcpy(destination, &pointer, sizeof pointer);
-    return !PyErr_Occurred();
-}
-
 static int parse_gpu(PyObject *fields, Gpu *gpu) {
     PyObject *current_stream;
-    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&O&O&O&", &current_stream, to_pointer,
+    if (!PyArg_ParseTuple(fields, "OO&iO&O&O&O&O&O&O&O&O&O&O&", &current_stream, to_pointer,
                           &gpu->primary_context, &gpu->device, to_pointer, &gpu->launch,
                           to_pointer, &gpu->set_bytes, to_pointer, &gpu->get_context, to_pointer,
                           &gpu->get_device, to_pointer, &gpu->push_context, to_pointer,
                           &gpu->pop_context, to_pointer, &gpu->launch_with, to_pointer,
-                          &gpu->encode_map, to_pointer, &gpu->encode_im2col))
+                          &gpu->encode_map, to_pointer, &gpu->encode_im2col, to_pointer,
+                          &gpu->is_capturing, to_pointer, &gpu->stream_context))
         return 0;
     gpu->current_stream = Py_NewRef(current_stream);
     gpu->exchange = as_exchange(current_stream);

@@ -17,6 +17,8 @@ typedef struct {
     PyObject *values[MAX_SLOTS]; /* borrowed; NULL for those left out */
     uint64_t cells[MAX_SLOTS];
     Number numbers[MAX_SLOTS];
+    const void *torch_tensors[MAX_SLOTS]; /* for the slots in `torch_slots` */
+    uint64_t torch_slots;
     Key key;
 } Call;
 
@@ -49,13 +51,15 @@ static inline int add_tensor(const Replayer *self, int i, Call *call) {
         return role == OUTPUT || role == OPTIONAL_INPUT;
     }
     Array array;
-    if (!read_array(call->values[i], 0, &array) || array.rank > MAX_RANK)
+    if (!read_array(call->values[i], &array) || array.rank > MAX_RANK)
         return 0;
     uint64_t met = self->boundaries & (array.address ^ (array.address - 1));
-    uint64_t has_flags = array.flags != 0;
-    add_word(&call->key, met << 17 | has_flags << 16 | array.class_number << 8 | array.rank);
-    if (has_flags)
-        add_word(&call->key, array.flags);
+    add_word(&call->key, met << 16 | array.class_number << 8 | array.rank);
+    if (array.torch_tensor) { /* its dispatch keys show a lazy negation, among other things */
+        add_word(&call->key, word_at(array.torch_tensor, torch.keys));
+        call->torch_tensors[i] = array.torch_tensor;
+        call->torch_slots |= UINT64_C(1) << i;
+    }
     add_word(&call->key, array.traits);
     for (int axis = 0; axis < array.rank; axis++)
         add_word(&call->key, (uint64_t)array.shape[axis]);
@@ -76,6 +80,7 @@ static inline int add_choice(const Replayer *self, int i, Call *call) {
 static inline int make_key(const Replayer *self, Call *call) {
     call->key.length = 0;
     call->key.hash = 0;
+    call->torch_slots = 0;
     for (int i = 0; i < self->count; i++) {
         char role = self->roles[i];
         if (call->key.length + 3 + MAX_RANK > MAX_KEY_WORDS)
@@ -124,6 +129,28 @@ static inline int passes_checks(const Replayer *self, const Recipe *recipe, Call
     return 1;
 }
 
+/* Whether each tensor lies within its storage, and neither autograd nor a tracer needs the call. */
+static inline int passes_torch_checks(const Recipe *recipe, const Call *call) {
+    if (is_torch_watching())
+        return 0;
+    int is_grad_enabled = torch.is_grad_enabled();
+    for (uint64_t slots = call->torch_slots; slots; slots &= slots - 1) {
+        int i = __builtin_ctzll(slots);
+        if (call->cells[i] + recipe->slots[i].bytes > storage_end(call->torch_tensors[i]) ||
+            (is_grad_enabled && torch.requires_grad(call->torch_tensors[i])))
+            return 0;
+    }
+    return 1;
+}
+
+static inline void increment_versions(const Replayer *self, const Call *call) {
+    for (uint64_t slots = call->torch_slots; slots; slots &= slots - 1) {
+        int i = __builtin_ctzll(slots);
+        if (self->roles[i] == UPDATE || self->roles[i] == OUTPUT)
+            increment_version(call->torch_tensors[i]);
+    }
+}
+
 /* `made` gets the new references, of which there are `*count`. */
 static inline int allocate(const Recipe *recipe, Call *call, PyObject **made, int *count) {
     for (Py_ssize_t i = 0; i < recipe->slot_count; i++) {
@@ -134,7 +161,7 @@ static inline int allocate(const Recipe *recipe, Call *call, PyObject **made, in
         if (!(call->values[i] = PyObject_CallNoArgs(slot->allocator)))
             return 0;
         made[(*count)++] = call->values[i];
-        if (!read_array(call->values[i], 1, &array) || array.address & (slot->alignment - 1))
+        if (!read_array(call->values[i], &array) || array.address & (slot->alignment - 1))
             return 0;
         call->cells[i] = array.address;
     }
@@ -173,14 +200,17 @@ static inline int replay(Replayer *self, Recipe *recipe, Call *call, PyObject **
     const Gpu *gpu = recipe->gpu.current_stream ? &recipe->gpu : NULL;
     enum context context = gpu ? current_context(gpu) : PRIMARY;
     uint64_t scalars = 0;
-    if (context == THE_APPLICATIONS || !passes_checks(self, recipe, call, &scalars))
+    if (context == THE_APPLICATIONS || !passes_checks(self, recipe, call, &scalars) ||
+        (call->torch_slots && !passes_torch_checks(recipe, call)))
         return 0;
     PyObject *made[MAX_SLOTS];
     int made_count = 0;
     void *stream = NULL;
     recipe->holders++; /* another thread may evict it from here on */
-    int is_ready = allocate(recipe, call, made, &made_count) && (!gpu || find_stream(gpu, &stream));
+    int is_ready = (!gpu || (find_stream(gpu, &stream) && is_ordinary_stream(gpu, stream))) &&
+                   allocate(recipe, call, made, &made_count);
     if (is_ready) {
+        increment_versions(self, call);
         int status = gpu ? run_on_gpu(recipe, call->cells, stream, context != PRIMARY)
                          : run_on_cpu(recipe, call->cells, scalars);
         *result = status ? raise_status(recipe, status) : gather_outputs(self, call);

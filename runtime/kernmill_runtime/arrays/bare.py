@@ -3,11 +3,10 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from ..errors import ArgumentTypeError
 from . import of_numpy
-from .kind import Allocator, ArrayKind, Shape, View, contiguous_strides
+from .kind import Allocator, ArrayKind, Shape, View
+from .strided_copies import download, upload
 
 _HOST = of_numpy.Kind()
 
@@ -27,23 +26,6 @@ class _GpuMemory:
         if self._start:
             with self._gpu.current() as cuda:
                 cuda.functions["cuMemFreeAsync"](self._start, None)
-
-
-def _download(view: View) -> tuple[Any, Any, int]:
-    """The bytes that a GPU array spans, its elements among them, and where they came from."""
-    strides = view.strides or contiguous_strides(view.shape, view.itemsize)
-    reaches = [step * (length - 1) for step, length in zip(strides, view.shape, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + view.itemsize, np.uint8)
-    with view.device.current(view.address) as cuda:
-        cuda.call("cuMemcpyDtoH_v2", span.ctypes.data, view.address - before, span.size)
-    elements = np.ndarray(view.shape, f"u{view.itemsize}", span, before, strides)
-    return span, elements, view.address - before
-
-
-def _upload(view: View, address: int, content: Any) -> None:
-    with view.device.current(view.address) as cuda:
-        cuda.call("cuMemcpyHtoD_v2", address, content.ctypes.data, content.nbytes)
 
 
 class Kind(ArrayKind):
@@ -73,13 +55,11 @@ class Kind(ArrayKind):
         if keeps_values and view.nbytes and view.device.is_host:
             staged.view(f"u{view.itemsize}").reshape(view.shape)[...] = view.as_numpy()
         elif keeps_values and view.nbytes:
-            _upload(view, staged.address, _download(view)[1].copy())
+            upload(view._replace(address=staged.address, strides=None), download(view))
         return staged
 
     def unstage(self, array: Any, view: View, staged: Any) -> None:
         if view.nbytes and view.device.is_host:
             view.as_numpy()[...] = staged.view(f"u{view.itemsize}").reshape(view.shape)
         elif view.nbytes:
-            span, elements, origin = _download(view)
-            elements[...] = _download(view._replace(address=staged.address, strides=None))[1]
-            _upload(view, origin, span)
+            upload(view, download(view._replace(address=staged.address, strides=None)))

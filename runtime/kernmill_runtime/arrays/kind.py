@@ -101,6 +101,8 @@ def find_gpu(ordinal: int, is_amd: bool = False) -> Device:
 class ArrayKind:
     # Whether its framework knows nothing of the stream that the launch goes to.
     needs_waiting = False
+    # Whether memory that is allocated while a graph is captured stays reserved for that graph.
+    keeps_graph_memory = False
 
     def view(self, array: Any) -> View:
         raise NotImplementedError
@@ -132,6 +134,9 @@ class ArrayKind:
                 return "is written, but its strides let its own elements overlap"
             span += step * (length - 1)
         return None
+
+    def mark_written(self, array: Any) -> None:
+        """Tells the framework that a kernel changes an array that the caller passed."""
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         """Makes arrays on the device of `like`, and keeps no reference to it."""

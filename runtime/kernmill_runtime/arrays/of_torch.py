@@ -1,6 +1,5 @@
 """torch's tensors."""
 
-import ctypes
 import functools
 import math
 import sys
@@ -21,11 +20,11 @@ from .kind import (
     find_gpu,
     lies_transposed,
 )
+from .torch_layout import describe_torch
 
 torch: Any = sys.modules["torch"]
 
 _EXCHANGE: Any = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-_TENSOR_IMPL_BYTES = 192  # a c10::TensorImpl has about so many, and ends with its keys
 _ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
 
 
@@ -38,7 +37,7 @@ def _aligned_empty(shape: Shape, dtype: Any, device: Any, alignment: int) -> Any
     size = math.prod(shape) * dtype.itemsize
     memory = torch.empty(size + alignment, dtype=torch.uint8, device=device)
     start = -memory.data_ptr() % alignment
-    return memory[start : start + size].view(dtype).view(shape)
+    return memory[start : start + size].view(dtype).view(shape).data  # no view, for autograd
 
 
 @functools.cache
@@ -50,36 +49,36 @@ def _inductors_allocator(kind: str) -> Any:
     return getattr(guards, f"_empty_strided_{kind}", None)
 
 
-def _offset_of(words: list[int], structures: list[int], size: int) -> int:
-    """Where each structure has its own word. Raises StopIteration."""
-    pairs = list(zip(words, structures, strict=True))
-    return next(
-        offset
-        for offset in range(8, size, 8)
-        if all(ctypes.c_uint64.from_address(start + offset).value == word for word, start in pairs)
-    )
+def _address(tensor: Any) -> int:
+    """Raises unless its storage holds all of its elements.
 
-
-@functools.cache
-def _key_set_offsets() -> tuple[int, int]:
-    """The way from a tensor to its dispatch keys, which show a lazy negation. Asking `is_neg`
-    costs more than all else in a call. The layout is torch's secret, so samples have to show it."""
+    A view of a fake tensor, of a wrapper subclass or of freed storage has an address all the same:
+    its offset from zero.
+    """
+    if not tensor.numel():
+        return 0
     try:
-        plain = torch.empty(1, dtype=torch.float32, device="cpu")
-        samples = [plain, torch._neg_view(plain), torch.empty(1, device="meta")]
-        inner = [sample._cdata for sample in samples]
-        keys = [torch._C._dispatch_keys(sample).raw_repr() for sample in samples]
-        if len(set(keys)) < len(keys):
-            return 0, 0
-        pointer_offset = _offset_of(inner, list(map(id, samples)), torch.Tensor.__basicsize__)
-        return pointer_offset, _offset_of(keys, inner, _TENSOR_IMPL_BYTES)
-    except (AttributeError, RuntimeError, StopIteration, TypeError):
-        return 0, 0
+        storage = tensor.untyped_storage()
+        has_memory = storage.device.type != "meta" and storage.data_ptr() != 0
+    except (NotImplementedError, RuntimeError):
+        has_memory = False
+    if not has_memory:
+        raise ArgumentTypeError(
+            "has no memory: it is a fake tensor, a wrapper of others, or its storage was freed"
+        )
+    last = sum(
+        (length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    if (needed := (tensor.storage_offset() + last + 1) * tensor.element_size()) > storage.nbytes():
+        raise ArgumentValueError(
+            f"needs {needed:,} bytes, but its storage has {storage.nbytes():,}"
+        )
+    return int(tensor.data_ptr())
 
 
 def _read(tensor: Any) -> tuple[int, int, Any] | None:
     """For the C extension, under a torch that lacks DLPack's exchange interface."""
-    if tensor.is_neg() or not (tensor.is_cuda or tensor.is_cpu):
+    if not (tensor.is_cuda or tensor.is_cpu):
         return None
     traits = id(tensor.dtype) << 8 ^ tensor.get_device() + 1
     if tensor.is_contiguous():
@@ -90,6 +89,8 @@ def _read(tensor: Any) -> tuple[int, int, Any] | None:
 
 
 class Kind(ArrayKind):
+    keeps_graph_memory = True
+
     def view(self, array: Any) -> View:
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentTypeError(f"has the layout {array.layout}; kernels take dense tensors")
@@ -102,19 +103,16 @@ class Kind(ArrayKind):
             raise ArgumentValueError(
                 f"is on {array.device}, which is no CPU and no NVIDIA or AMD GPU"
             )
-        try:
-            address = array.data_ptr()
-        except RuntimeError:
-            address = 0
-        if not address and array.numel():
-            raise ArgumentTypeError("has no memory; under a tracer, call the kernel's torch_op()")
-        size = array.element_size()
+        address, size = _address(array), array.element_size()
         is_plain = array.is_contiguous() and not array.is_neg() and address % size == 0
         strides = None if is_plain else tuple(size * step for step in array.stride())
         return View(address, dtype_name(array.dtype), tuple(array.shape), device, strides)
 
     def is_transposed(self, array: Any, view: View) -> bool:
         return not array.is_neg() and super().is_transposed(array, view)
+
+    def mark_written(self, array: Any) -> None:
+        torch.autograd.graph.increment_version(array)
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         element, device = getattr(torch, dtype), like.device
@@ -139,8 +137,7 @@ class Kind(ArrayKind):
     def teach(self, array_type: type) -> bool:
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
             return False
-        return all(
-            extension.add_exchange_type(each, _EXCHANGE, torch.Tensor.is_neg, *_key_set_offsets())
-            or extension.add_described_type(each, _read)
-            for each in (torch.Tensor, array_type)
-        )
+        if not (description := describe_torch()):
+            return False
+        classes = (torch.Tensor, array_type)
+        return all(extension.add_exchange_type(c, _EXCHANGE, _read, description) for c in classes)

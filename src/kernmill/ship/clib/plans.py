@@ -54,15 +54,17 @@ class Plan:
         yield f"km_describe(launch, (km_descriptor){{{_designated(fields)}}});"
 
     def _launch(self, number: int, entry: Entry) -> Iterator[str]:
+        cuda = self._variant.get("cuda", {})
         fields = {
             "number": number,
             "binary": self._binaries.function(
-                entry.get("binary", self._variant["binary"]), entry["symbol"]
+                entry.get("binary", self._variant["binary"]), entry["symbol"], cuda.get("binary")
             ),
-            "ptx": self._binaries.function(entry.get("ptx"), entry["symbol"]),
+            "ptx": self._binaries.function(entry.get("ptx"), entry["symbol"], cuda.get("ptx")),
             **{key: self._counts(entry.get(key, ()), 3) for key in ("grid", "block", "cluster")},
             "shared": self._count(entry.get("shared", 0)).text,
             "starts_early": int(entry.get("starts_early", False)),
+            "is_cooperative": int(entry.get("cooperative", False)),
         }
         yield f"launch = km_add_launch(plan, (km_geometry){{{_designated(fields)}}});"
         for text, type_name in entry["parameters"]:

@@ -2,12 +2,15 @@
 
 enum {
     KM_OUT_OF_MEMORY = 2,
+    KM_INVALID_CLUSTER_SIZE = 912,
+    KM_MULTIPROCESSORS = 16,
     KM_CAPABILITY_MAJOR = 75,
     KM_CAPABILITY_MINOR = 76,
     KM_MAX_SHARED_OPTIN = 97,
     KM_MAX_DYNAMIC_SHARED = 8,
     KM_NON_PORTABLE_CLUSTER = 14,
     KM_LARGEST_PORTABLE_CLUSTER = 8,
+    KM_COOPERATIVE = 2,
     KM_CLUSTER_DIMENSION = 4,
     KM_STREAM_SERIALIZATION = 6,
     KM_PROMOTING_128_BYTES = 2,
@@ -44,12 +47,18 @@ typedef struct {
     X(cuDevicePrimaryCtxRetain, void **, int)                                                      \
     X(cuCtxGetCurrent, void **)                                                                    \
     X(cuCtxSetCurrent, void *)                                                                     \
+    X(cuCtxPushCurrent_v2, void *)                                                                 \
+    X(cuCtxPopCurrent_v2, void **)                                                                 \
+    X(cuCtxGetId, void *, unsigned long long *)                                                    \
+    X(cuStreamGetCtx, void *, void **)                                                             \
     X(cuCtxGetDevice, int *)                                                                       \
     X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *,          \
       unsigned)                                                                                    \
     X(cuLibraryGetKernel, void **, void *, const char *)                                           \
     X(cuKernelGetFunction, void **, void *)                                                        \
     X(cuKernelSetAttribute, int, int, void *, int)                                                 \
+    X(cuOccupancyMaxActiveClusters, int *, void *, const km_config *)                              \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                     \
     X(cuLaunchKernelEx, const km_config *, void *, void **, void **)                               \
     X(cuTensorMapEncodeTiled, KM_MAP, const unsigned *, const unsigned *, int, int, int, int)      \
     X(cuTensorMapEncodeIm2col, KM_MAP, const int *, const int *, unsigned, unsigned,               \
@@ -99,7 +108,7 @@ static void km_start_driver(void) {
 
 typedef struct {
     km_device device;
-    int major, minor, most_shared;
+    int major, minor, most_shared, multiprocessors;
     _Atomic bool is_known;
 } km_gpu;
 
@@ -121,6 +130,12 @@ static int km_find_kernel(km_function *function) {
     int failed = 0;
     if (*image->refusal)
         return km_error(KM_NO_VARIANT, "%s", image->refusal);
+    if (image->cuda > km_cuda.version)
+        return km_error(KM_NO_VARIANT,
+                        "needs a driver for CUDA %d.%d%s or later, and this one is for CUDA %d.%d",
+                        image->cuda / 1000, image->cuda % 1000 / 10,
+                        image->cuda == 13000 ? " (release 580)" : "", km_cuda.version / 1000,
+                        km_cuda.version % 1000 / 10);
     if (!image->loaded)
         failed =
             km_cuda.cuLibraryLoadData(&image->loaded, image->start, NULL, NULL, 0, NULL, NULL, 0);
@@ -158,6 +173,79 @@ static int km_prepare_kernel(int device, km_launch *launch) {
     return KM_OK;
 }
 
+enum { KM_MAX_ATTRIBUTES = 3 };
+
+static km_config km_configure(const km_geometry *at, km_attribute *attributes, void *stream) {
+    km_attribute cluster = {.id = KM_CLUSTER_DIMENSION};
+    km_config config = {.shared = (unsigned)at->shared, .stream = stream, .attributes = attributes};
+    for (int axis = 0; axis < 3; axis++) {
+        config.grid[axis] = (unsigned)at->grid[axis];
+        config.block[axis] = (unsigned)at->block[axis];
+        cluster.value[axis] = (unsigned)at->cluster[axis];
+    }
+    if (at->cluster[0] != 1 || at->cluster[1] != 1 || at->cluster[2] != 1)
+        attributes[config.attribute_count++] = cluster;
+    if (at->starts_early)
+        attributes[config.attribute_count++] =
+            (km_attribute){.id = KM_STREAM_SERIALIZATION, .value = {1}};
+    if (at->is_cooperative)
+        attributes[config.attribute_count++] = (km_attribute){.id = KM_COOPERATIVE, .value = {1}};
+    return config;
+}
+
+/* Fills in `blocks`, for the current context. */
+static int km_ask_occupancy(const km_gpu *gpu, const km_launch *launch, km_occupancy *asked) {
+    km_attribute attributes[KM_MAX_ATTRIBUTES];
+    km_config config = km_configure(&launch->at, attributes, NULL);
+    void *function;
+    int count = 0;
+    KM_CALL(cuKernelGetFunction, &function, launch->function->loaded);
+    if (asked->cluster == 1) {
+        KM_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function, (int)asked->threads,
+                asked->shared);
+        asked->blocks = (int64_t)count * gpu->multiprocessors;
+        return KM_OK;
+    }
+    int failed = km_cuda.cuOccupancyMaxActiveClusters(&count, function, &config);
+    if (failed && failed != KM_INVALID_CLUSTER_SIZE)
+        return km_cuda_error("cuOccupancyMaxActiveClusters", failed);
+    asked->blocks = failed ? 0 : count * (int64_t)asked->cluster;
+    return KM_OK;
+}
+
+/* Asks in the stream's context, since a green context has only some of the multiprocessors. */
+static int km_check_occupancy(const km_gpu *gpu, const km_launch *launch) {
+    const km_geometry *at = &launch->at;
+    int64_t cluster = at->cluster[0] * at->cluster[1] * at->cluster[2];
+    unsigned long long number;
+    void *context;
+    if (cluster == 1 && !at->is_cooperative)
+        return KM_OK;
+    KM_CALL(cuStreamGetCtx, launch->stream, &context);
+    KM_CALL(cuCtxGetId, context, &number);
+    km_occupancy asked = {number, (uint64_t)(at->block[0] * at->block[1] * at->block[2]),
+                          (uint64_t)at->shared, (uint64_t)cluster, 0};
+    uint64_t hash = asked.context + asked.threads + asked.shared + asked.cluster;
+    km_occupancy *kept = &launch->function->occupancy[hash % KM_KEPT_OCCUPANCIES];
+    if (memcmp(kept, &asked, sizeof asked - sizeof asked.blocks)) {
+        KM_CALL(cuCtxPushCurrent_v2, context);
+        int status = km_ask_occupancy(gpu, launch, &asked);
+        km_cuda.cuCtxPopCurrent_v2(&context);
+        if (status)
+            return status;
+        *kept = asked;
+    }
+    if (kept->blocks < cluster)
+        return km_error(KM_NO_VARIANT, "the GPU has no room for a cluster of %d of its blocks",
+                        (int)cluster);
+    if (at->is_cooperative && kept->blocks < km_blocks(launch))
+        return km_error(KM_NO_VARIANT,
+                        "a cooperative launch needs room for all its blocks at once, and the GPU "
+                        "has room for %d",
+                        (int)kept->blocks);
+    return KM_OK;
+}
+
 static int km_gpu_load(const km_device *device, km_launch *launch, const char *const *needs) {
     const int64_t *grid = launch->at.grid;
     (void)needs;
@@ -167,6 +255,7 @@ static int km_gpu_load(const km_device *device, km_launch *launch, const char *c
         return km_error(KM_NO_VARIANT, "needs more shared memory than the GPU has");
     pthread_mutex_lock(&km_loading);
     int status = km_prepare_kernel(device->number, launch);
+    status = status ? status : km_check_occupancy((const km_gpu *)device, launch);
     pthread_mutex_unlock(&km_loading);
     return status;
 }
@@ -213,7 +302,6 @@ static int km_encode_map(km_tensor_map *map, const km_descriptor *of, uint64_t a
 }
 
 static int km_gpu_launch(km_launch *launch, void *stream) {
-    const km_geometry *at = &launch->at;
     void *arguments[KM_MAX_PARAMETERS];
     km_tensor_map maps[KM_MAX_DESCRIPTORS];
     for (int position = 0; position < launch->count; position++)
@@ -225,18 +313,8 @@ static int km_gpu_launch(km_launch *launch, void *stream) {
             return status;
         arguments[descriptor->position] = &maps[each];
     }
-    km_attribute attributes[2], cluster = {.id = KM_CLUSTER_DIMENSION};
-    km_config config = {.shared = (unsigned)at->shared, .stream = stream, .attributes = attributes};
-    for (int axis = 0; axis < 3; axis++) {
-        config.grid[axis] = (unsigned)at->grid[axis];
-        config.block[axis] = (unsigned)at->block[axis];
-        cluster.value[axis] = (unsigned)at->cluster[axis];
-    }
-    if (at->cluster[0] != 1 || at->cluster[1] != 1 || at->cluster[2] != 1)
-        attributes[config.attribute_count++] = cluster;
-    if (at->starts_early)
-        attributes[config.attribute_count++] =
-            (km_attribute){.id = KM_STREAM_SERIALIZATION, .value = {1}};
+    km_attribute attributes[KM_MAX_ATTRIBUTES];
+    km_config config = km_configure(&launch->at, attributes, stream);
     KM_CALL(cuLaunchKernelEx, &config, launch->function->loaded, arguments, NULL);
     return KM_OK;
 }
@@ -248,6 +326,7 @@ static int km_describe_gpu(km_gpu *gpu, int number) {
     KM_CALL(cuDeviceGetAttribute, &gpu->major, KM_CAPABILITY_MAJOR, number);
     KM_CALL(cuDeviceGetAttribute, &gpu->minor, KM_CAPABILITY_MINOR, number);
     KM_CALL(cuDeviceGetAttribute, &gpu->most_shared, KM_MAX_SHARED_OPTIN, number);
+    KM_CALL(cuDeviceGetAttribute, &gpu->multiprocessors, KM_MULTIPROCESSORS, number);
     snprintf(gpu->device.architecture, sizeof gpu->device.architecture, "sm_%d",
              10 * gpu->major + gpu->minor);
     gpu->is_known = true;

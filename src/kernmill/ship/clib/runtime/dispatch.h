@@ -92,7 +92,7 @@ typedef struct {
     km_kernel *kernel;
     const km_device *device;
     const km_shelf *shelf;
-    void *call;
+    void *call, *stream;
     uint64_t zeros;
     km_plan *plan;
     int status; /* of the search */
@@ -138,6 +138,9 @@ static bool km_try(km_search *search, int number, bool as_ptx, bool wants_reason
     for (km_launch *each = plan->launches; !objection && each < plan->launches + plan->count;
          each++) {
         each->function = as_ptx ? each->at.ptx : each->at.binary;
+        /* The build has not seen the machine code that a driver makes from PTX. */
+        each->at.starts_early &= !as_ptx;
+        each->stream = search->stream;
         int status =
             km_blocks(each) ? search->device->load(search->device, each, variant->needs) : KM_OK;
         if (status == KM_NO_VARIANT)
@@ -205,7 +208,7 @@ static int km_dispatch(km_kernel *kernel, const km_device *device, void *call, u
     km_plan plan;
     km_search search;
     search.kernel = kernel, search.device = device, search.call = call, search.zeros = zeros;
-    search.plan = &plan, search.said = 0, search.refusals[0] = 0;
+    search.plan = &plan, search.stream = stream, search.said = 0, search.refusals[0] = 0;
     if (!(search.shelf = km_shelf_of(kernel, device)))
         return km_error(KM_NO_MEMORY, "%s: there is no memory", kernel->name);
     const int *leaf = km_leaf(&search);

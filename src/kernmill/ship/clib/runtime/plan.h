@@ -1,7 +1,7 @@
 /* What a kernel's generated code describes, and what a device has to provide. */
 
 enum { KM_OK, KM_BAD_ARGUMENT, KM_NO_VARIANT, KM_NO_MEMORY, KM_DEVICE_ERROR };
-enum { KM_MAX_DEVICES = 64, KM_MAX_RANK = 5 };
+enum { KM_MAX_DEVICES = 64, KM_MAX_RANK = 5, KM_KEPT_OCCUPANCIES = 7 };
 
 static _Thread_local char km_message[4200];
 static _Thread_local const char *km_last_variant;
@@ -17,15 +17,23 @@ __attribute__((format(printf, 2, 3))) static int km_error(int status, const char
 
 typedef struct {
     const unsigned char *start, *end;
+    int cuda; /* the oldest version whose driver takes it */
     void *loaded;
     char refusal[120]; /* a driver's, which stands */
 } km_image;
+
+/* How many blocks of a kernel run at the same time, and what that depends on. */
+typedef struct {
+    uint64_t context, threads, shared, cluster;
+    int64_t blocks;
+} km_occupancy;
 
 typedef struct {
     km_image *image;
     const char *symbol;
     void *_Atomic loaded;
     int shared[KM_MAX_DEVICES]; /* the most that it has been allowed on each GPU */
+    km_occupancy occupancy[KM_KEPT_OCCUPANCIES];
 } km_function;
 
 typedef struct {
@@ -38,12 +46,13 @@ typedef struct {
     int number;
     km_function *binary, *ptx;
     int64_t grid[3], block[3], cluster[3], shared;
-    bool starts_early;
+    bool starts_early, is_cooperative;
 } km_geometry;
 
 typedef struct {
     km_geometry at;
     km_function *function;
+    void *stream;
     int count, descriptor_count;
     uint64_t values[KM_MAX_PARAMETERS];
     short scratch[KM_MAX_PARAMETERS]; /* whose address is the value, or -1 */

@@ -1,0 +1,104 @@
+"""Makes differentiating through a kernel an error. torch would take its result for a constant."""
+
+import functools
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .arrays.torch_layout import TRACING_KEYS
+from .errors import NoGradientError
+
+torch: Any = sys.modules["torch"]
+
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
+_is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+
+
+def is_traced() -> bool:
+    """Whether a tracer or a dispatch mode is watching this thread's operations."""
+    return any(_is_included(key) and not _is_excluded(key) for key in TRACING_KEYS)
+
+
+def _no_gradient(kernel: str, how: str) -> NoGradientError:
+    return NoGradientError(
+        f"{kernel}: this kernel has no gradient, so {how}. Detach its inputs, call it under "
+        "torch.no_grad(), or wrap it in a torch.autograd.Function"
+    )
+
+
+def _refuse_backward(gradient: Any, kernel: str) -> Any:
+    raise _no_gradient(kernel, "backward cannot pass through it")
+
+
+@functools.cache
+def _refusing_op() -> Any:
+    """torch.compile traces the backward pass at the forward call, which has to succeed. So the
+    traced graph gets an op that raises only if it runs."""
+    name = f"{str(__package__).replace('.', '_')}::no_gradient"  # each wheel has its own runtime
+    schema = "(Tensor gradient, str kernel) -> Tensor"
+    op = torch.library.custom_op(name, _refuse_backward, mutates_args=(), schema=schema)
+    op.register_fake(lambda gradient, kernel: gradient.new_empty(()))
+    return op
+
+
+class KernelWithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Records that a kernel has written a tensor, from sources that require gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, written: Any, kernel: str, *sources: Any) -> Any:
+        ctx.mark_dirty(written)
+        ctx.kernel = kernel
+        ctx.inputs = [(each.shape, each.dtype, each.device) for each in (written, *sources)]
+        return written
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        refused = (_refusing_op() if is_traced() else _refuse_backward)(gradient, ctx.kernel)
+        own, *others = (
+            refused.to(place, dtype).expand(shape) for shape, dtype, place in ctx.inputs
+        )
+        return own, None, *others
+
+
+def refuse_tangents(kernel: str, tensors: Iterable[Any]) -> None:
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level < 0 or _is_excluded(_AUTOGRAD):
+        return
+    if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise _no_gradient(kernel, "forward-mode differentiation cannot pass through it")
+
+
+def gradient_sources(tensors: Iterable[Any]) -> list[Any]:
+    """Those that autograd would differentiate a result by."""
+    if not torch.is_grad_enabled() or _is_excluded(_AUTOGRAD):
+        return []
+    return [each for each in tensors if each.requires_grad]
+
+
+def _is_parameter(tensor: Any) -> bool:
+    """A leaf that requires a gradient, or a view of one. Neither can be given a history."""
+    base = tensor if tensor._base is None else tensor._base
+    return bool((tensor.is_leaf and tensor.requires_grad) or (base.is_leaf and base.requires_grad))
+
+
+def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]) -> None:
+    """Raises where the error could not wait for the backward pass.
+
+    A kernel may update parameters, as an optimizer does, if no other argument requires a gradient.
+    """
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, sources)):
+        raise _no_gradient(kernel, "torch.func cannot differentiate it")
+    parameters = {id(each) for each in written if _is_parameter(each)}
+    if parameters and any(id(each) not in parameters for each in sources):
+        raise _no_gradient(kernel, "it cannot write to a leaf from tensors that require gradients")
+
+
+def record(kernel: str, sources: Sequence[Any], written: Sequence[Any], result: Any) -> None:
+    """After the launch, gives all that it wrote a history whose backward pass raises."""
+    outputs = result if isinstance(result, tuple) else (result,)
+    for tensor in {id(each): each for each in (*outputs, *written)}.values():
+        is_differentiable = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+        if is_differentiable and not _is_parameter(tensor):
+            others = (each for each in sources if each is not tensor)
+            KernelWithoutGradient.apply(tensor, kernel, *others)

@@ -1,0 +1,71 @@
+/* What a replayed call has to know of torch beyond a tensor's address and shape. A call that
+   autograd or a tracer must see is left to Python. arrays/torch_layout.py finds these fields. */
+
+static struct {
+    Py_ssize_t implementation; /* where a Python tensor points to its TensorImpl */
+    Py_ssize_t keys, storage;  /* in a TensorImpl: its dispatch keys, and its StorageImpl */
+    Py_ssize_t data, bytes;    /* in a StorageImpl */
+    Py_ssize_t counter;        /* in a TensorImpl: its version counter, or NULL */
+    Py_ssize_t version;        /* in that counter */
+    _Bool (*requires_grad)(const void *implementation);
+    _Bool (*is_grad_enabled)(void);
+    _Bool (*has_dispatch_key)(uint16_t key);
+    unsigned short tracing_keys[3];
+    PyObject *forward_ad, *level_name, *no_level; /* that module's globals, a key in them, and -1 */
+} torch;
+
+static int to_pointer(PyObject *number, void *destination) {
+    void *pointer = PyLong_AsVoidPtr(number);
+    memcpy(destination, &pointer, sizeof pointer);
+    return !PyErr_Occurred();
+}
+
+static int set_torch(PyObject *description) {
+    unsigned short *keys = torch.tracing_keys;
+    PyObject *globals;
+    if (torch.forward_ad)
+        return 1;
+    if (!PyArg_ParseTuple(description, "(nnnnnnn)(O&O&O&)(HHH)O!", &torch.implementation,
+                          &torch.keys, &torch.storage, &torch.data, &torch.bytes, &torch.counter,
+                          &torch.version, to_pointer, &torch.requires_grad, to_pointer,
+                          &torch.is_grad_enabled, to_pointer, &torch.has_dispatch_key, keys,
+                          keys + 1, keys + 2, &PyDict_Type, &globals) ||
+        !(torch.level_name = PyUnicode_InternFromString("_current_level")) ||
+        !(torch.no_level = PyLong_FromLong(-1)))
+        return 0;
+    torch.forward_ad = Py_NewRef(globals);
+    return 1;
+}
+
+static inline uint64_t word_at(const void *structure, Py_ssize_t offset) {
+    uint64_t word;
+    memcpy(&word, (const char *)structure + offset, sizeof word);
+    return word;
+}
+
+static inline void *pointer_at(const void *structure, Py_ssize_t offset) {
+    return (void *)(uintptr_t)word_at(structure, offset);
+}
+
+/* The address past the end of the tensor's storage, or 0 if it has no memory. A view keeps its
+   offset when its storage is freed or shrunk, so its own address does not show that. */
+static inline uint64_t storage_end(const void *tensor) {
+    const void *storage = pointer_at(tensor, torch.storage);
+    uint64_t data = storage ? word_at(storage, torch.data) : 0;
+    return data ? data + word_at(storage, torch.bytes) : 0;
+}
+
+/* As torch's in-place operations do, so that autograd notices a saved tensor being overwritten. */
+static inline void increment_version(const void *tensor) {
+    char *counter = pointer_at(tensor, torch.counter);
+    if (counter)
+        __atomic_fetch_add((uint32_t *)(counter + torch.version), 1, __ATOMIC_RELAXED);
+}
+
+/* Whether this thread is under a tracer or a dispatch mode, or any is in forward-mode AD. */
+static inline int is_torch_watching(void) {
+    const unsigned short *keys = torch.tracing_keys;
+    return torch.has_dispatch_key(keys[0]) || torch.has_dispatch_key(keys[1]) ||
+           torch.has_dispatch_key(keys[2]) ||
+           PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level;
+}
