@@ -1,15 +1,19 @@
 """`kernmill init` and `kernmill add`. Neither ever overwrites a file."""
 
+import codecs
+import contextlib
 import json
 import os
 import re
+import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from . import __version__
 from .config.keys import json_schema
 from .errors import BuildError, suggestion
-from .project import CONFIGS, KERNELS, TUNED, find_configs
+from .project import CONFIGS, GENERATED, KERNELS, TUNED, find_configs
 from .store.files import read_or_none
 
 SCHEMA = "kernmill.schema.json"
@@ -18,11 +22,13 @@ _WORKFLOW, _REQUIREMENTS = ".github/workflows/kernels.yml", "requirements.txt"
 _PACKAGE = Path(__file__).parent
 _SKELETON = _PACKAGE / "skeleton"
 
-_DOIT_TABLES = """\
+_LOADER = "kernmill.tasks:Loader"
+_DOIT_TABLE = f"""\
 [tool.doit]
 loader = "kernmill"
-plugins.loader.kernmill = "kernmill.tasks:Loader"
-
+plugins.loader.kernmill = "{_LOADER}"
+"""
+_OWN_TABLE = """\
 [tool.kernmill]
 # targets = ["host", "sm_90"]
 # require = "device"
@@ -70,11 +76,83 @@ def _write_new(root: Path, files: Mapping[str, bytes]) -> list[str]:
     return [name for name in files if name not in existing]
 
 
-def _append(path: Path, text: str) -> None:
-    old = path.read_bytes() if path.exists() else b""
-    gap = b"" if not old else b"\n" if old.endswith(b"\n") else b"\n\n"
-    with path.open("ab") as file:
-        file.write(gap + text.encode())
+def _addition(old: bytes, text: str) -> bytes:
+    """`text` as a new paragraph after `old`, with the same line endings."""
+    if old and text:
+        text = ("\n" if old.endswith(b"\n") else "\n\n") + text
+    return text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
+
+
+def _existing(path: Path) -> bytes:
+    return path.read_bytes() if os.path.lexists(path) else b""
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """As strictly as doit and pip will read it."""
+    content = _existing(path)
+    try:
+        if content.startswith(codecs.BOM_UTF8):
+            raise ValueError("it starts with a byte order mark; save it as UTF-8 without one")
+        if b"\0" in content:
+            raise ValueError("it seems to be UTF-16; save it as UTF-8")
+        return tomllib.loads(content.decode())
+    except UnicodeDecodeError as error:
+        cause = f"line {content.count(10, 0, error.start) + 1} is not UTF-8; save it as UTF-8"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise BuildError(f"{path} cannot be read, so nothing was written: {cause}")
+
+
+def _look_up(table: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def _has_loader(settings: Mapping[str, Any]) -> bool:
+    name = _look_up(settings, "tool.doit.loader")
+    return bool(_look_up(settings, f"tool.doit.plugins.loader.{name}") == _LOADER)
+
+
+def _settings_addition(path: Path, settings: Mapping[str, Any]) -> bytes:
+    """Raises BuildError if appending cannot give a valid file that selects kernmill's loader."""
+    if _has_loader(settings):
+        return b""
+    tables = [_DOIT_TABLE]
+    if _look_up(settings, "tool.kernmill") is None:
+        tables.append(_OWN_TABLE)
+    if not os.path.lexists(path):
+        name = re.sub(r"[^A-Za-z0-9._]+", "-", path.parent.name).strip("-._") or "kernels"
+        tables.insert(0, f'[project]\nname = {json.dumps(name)}\nversion = "0.1.0"\n')
+    addition = _addition(old := _existing(path), "\n".join(tables))
+    with contextlib.suppress(ValueError):
+        if _has_loader(tomllib.loads((old + addition).decode())):
+            return addition
+    has_doit = _look_up(settings, "tool.doit") is not None
+    trouble = "already sets up doit" if has_doit else "has a `tool` that cannot be extended"
+    raise BuildError(
+        f"{path} {trouble}; add these lines by hand, and run init again:\n{_DOIT_TABLE}"
+    )
+
+
+def _ignores(gitignore: bytes, folder: str) -> bool:
+    """Whether the last pattern that names this top-level folder ignores it.
+
+    Any other pattern that happens to match is passed over, which only costs a needless line.
+    """
+    pattern = rf"(?m)^(!?)(?:/|\*\*/)?{folder}(?:/|/\*|/\*\*)? *\r?$"
+    negations = re.findall(pattern.encode(), gitignore.removeprefix(codecs.BOM_UTF8))
+    return negations[-1:] == [b""]
+
+
+def _gitignore_addition(path: Path) -> bytes:
+    if b"\0" in (old := _existing(path)):
+        raise BuildError(
+            f"{path} seems to be UTF-16, which git cannot read, so nothing was written; "
+            "save it as UTF-8"
+        )
+    lines = {GENERATED: f"/{GENERATED}/\n", "__pycache__": "__pycache__/\n"}
+    return _addition(old, "".join(line for name, line in lines.items() if not _ignores(old, name)))
 
 
 def _workflow(root: Path) -> dict[str, bytes]:
@@ -87,20 +165,15 @@ def _workflow(root: Path) -> dict[str, bytes]:
 
 def init(folder: str, empty: bool, github: bool = False) -> str:
     root = Path(folder).resolve()
-    settings, ignored = root / "pyproject.toml", root / ".gitignore"
-    old_settings = settings.read_text(errors="replace") if settings.exists() else None
-    has_loader = old_settings is not None and "kernmill.tasks:Loader" in old_settings
-    if github and has_loader:
+    pyproject, gitignore = root / "pyproject.toml", root / ".gitignore"
+    settings = _read_settings(pyproject)
+    if github and _has_loader(settings):
         lines = [f"wrote {name}" for name in _write_new(root, _workflow(root))]
         return "\n".join(lines) or "the project already has the workflow"
-    if (
-        old_settings
-        and not has_loader
-        and re.search(r"^\[tool\.(doit|kernmill)", old_settings, re.M)
-    ):
-        raise BuildError(
-            f"{settings} already sets up doit; add these lines by hand:\n{_DOIT_TABLES}"
-        )
+    additions = {
+        pyproject: _settings_addition(pyproject, settings),
+        gitignore: _gitignore_addition(gitignore),
+    }
     files = {"dodo.py": (_SKELETON / "dodo.py").read_bytes()}
     editor = {"yaml.schemas": {f"./{SCHEMA}": [f"{CONFIGS}/*.yaml", f"{CONFIGS}/*.yml"]}}
     for name, text in ((SCHEMA, schema()), (".vscode/settings.json", _pretty(editor))):
@@ -111,13 +184,10 @@ def init(folder: str, empty: bool, github: bool = False) -> str:
     _write_new(root, files | (_workflow(root) if github else {}))
     for name in (CONFIGS, KERNELS):
         (root / name).mkdir(exist_ok=True)
-    if old_settings is None:
-        name = re.sub(r"[^A-Za-z0-9._]+", "-", root.name).strip("-._") or "kernels"
-        _append(settings, f'[project]\nname = {json.dumps(name)}\nversion = "0.1.0"\n')
-    if not has_loader:
-        _append(settings, _DOIT_TABLES)
-    if not ignored.exists() or "generated" not in ignored.read_text(errors="replace"):
-        _append(ignored, "/generated/\n__pycache__/\n")
+    for path, addition in additions.items():
+        if addition:
+            with path.open("ab") as file:
+                file.write(addition)
     return f"started a project in {root}; run `kernmill` there to build it"
 
 
