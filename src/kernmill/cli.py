@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from . import __version__
 from .errors import BuildError, describe_os_error
+from .text import escape_unencodable
 
 _USAGE = """\
 kernmill builds compute kernels ahead of time.
@@ -99,6 +100,7 @@ def _consult_doctor(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    escape_unencodable(sys.stdout)
     try:
         match words:
             case ["-h" | "--help", *_]:

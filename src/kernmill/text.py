@@ -1,6 +1,7 @@
 """Reads text however an editor saved it."""
 
 import codecs
+import io
 import re
 
 _MARKS = (
@@ -10,6 +11,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# Half of a UTF-16 pair, which Python's strings may hold. The others stand for undecodable bytes.
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 
 
@@ -23,12 +26,22 @@ def decode(content: bytes) -> str:
 
 
 def encode(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
+    """Takes any string. A lone surrogate, which UTF-8 has no bytes for, becomes its escape."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return encode(_LONE_SURROGATE.sub(lambda found: ascii(found[0])[1:-1], text))
 
 
 def readable(text: str) -> str:
     """`text` with its undecodable bytes replaced, for a terminal or a parser."""
     return encode(text).decode("utf-8", "replace")
+
+
+def escape_unencodable(stream: object) -> None:
+    """Makes a stream print an escape for a character that its encoding lacks, and not raise."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
 
 
 def c_code(text: str) -> str:

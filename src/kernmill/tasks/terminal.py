@@ -15,7 +15,8 @@ from ..chain.build import Tally
 from ..chain.failures import describe_failures
 from ..chain.step import BUNDLE_STEP
 from ..project import BUNDLE, REPORT
-from ..text import count
+from ..text import count, escape_unencodable
+from ..views.printable import printable
 from .errands import Errand
 from .graph import OwnTask
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SLOW_STAGES = ("compile:", "verify:")
-_SHOWN_NAMES = 12
 _SHOWN_NOTES = 3
 _warned: set[str] = set()
 
@@ -35,7 +35,7 @@ def warn(message: str) -> None:
 
 
 def complain(message: str) -> None:
-    print(f"error: {message}", file=sys.stderr, flush=True)
+    print(f"error: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def _count_slow_tasks(tasks: Mapping[str, Task], selected: Sequence[str]) -> int:
@@ -54,6 +54,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def __init__(self, outstream: IO[str], options: Mapping[str, Any]) -> None:
         super().__init__(outstream, options)
+        escape_unencodable(outstream)
         self.errors: dict[str, str] = {}  # task -> message
         self.has_bundled = False
         self._wants_bar = outstream.isatty() and not os.environ.get("CI")
@@ -154,7 +155,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def show_failures(self, skipped: Mapping[str, str]) -> None:
         for paragraph in describe_failures(self.errors, skipped):
-            print(paragraph, file=sys.stderr, flush=True)
+            print(printable(paragraph), file=sys.stderr, flush=True)
 
     def summarize(self, tally: Tally, bundle_changed: bool, seconds: float) -> None:
         statuses = tally.statuses
@@ -171,13 +172,11 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
         for note, number in tally.notes.most_common(_SHOWN_NOTES):
             lines.append(f"note on {count(number, 'variant')}: {note}")
         lines += tally.remarks
-        lines += tally.stale[:_SHOWN_NAMES]
-        if len(tally.stale) > _SHOWN_NAMES:
-            lines.append(f"{len(tally.stale) - _SHOWN_NAMES:,} more are stale; see {REPORT}")
+        lines += tally.stale
         if self.has_bundled:
             lines.append(f"{BUNDLE} {'was written' if bundle_changed else 'is up to date'}")
         elif self.errors:
             lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
         if tally.buildable:
             lines.append(f"to build the rest: kernmill targets={','.join(tally.buildable)}")
-        self.write("\n".join(lines) + "\n")
+        self.write(printable("\n".join(lines)) + "\n")

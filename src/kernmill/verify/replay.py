@@ -6,11 +6,13 @@ import os
 import sys
 
 from ..errors import BuildError, StandInLimitError
+from ..text import escape_unencodable
 from ..workers.action import Job
 from .trial import Trial, find_cases
 
 
 def main(request_file: str) -> int:
+    escape_unencodable(sys.stdout)
     with open(request_file, encoding="utf-8") as file:
         parts, places, scratch, number = json.load(file)
 

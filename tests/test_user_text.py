@@ -1,0 +1,30 @@
+"""Whatever text a user's code raises or renders, the build reports it."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from support import DOUBLE_C
+
+HOSTILE = r"\ud800 \udc80 \x00 \x1b[2J \ufffe \xe9 ]]>"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_an_error_with_any_characters_is_shown_and_reported(project, encoding):
+    project.kernel()
+    project.write("kernels/double/reference.py", f"def reference(x): raise ValueError('{HOSTILE}')")
+    project.env["PYTHONIOENCODING"] = encoding
+    output, status = project.attempt("report")
+    assert status == 1
+    assert r"reference.py:1: ValueError: \ud800" in output
+    assert "\x1b" not in output
+    (failure,) = ElementTree.parse(project / "generated/junit.xml").iter("failure")
+    assert r"ValueError: \ud800" in failure.text
+    (row,) = json.loads((project / "generated/report.json").read_text())["variants"]
+    assert r"ValueError: \ud800" in project.fail("replay", f"double/{row['id']}")
+
+
+def test_a_template_may_render_a_lone_surrogate(project):
+    project.kernel(text='/* {{ "\\ud800" }} */\n' + DOUBLE_C)
+    project.run()
