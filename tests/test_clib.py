@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -137,6 +138,55 @@ def test_two_libraries_keep_their_own_kernels_and_bytes_are_equal(built, project
     subprocess.run([tmp_path / "a.out"], check=True)
     project.run("clean", "clib")
     assert not (project / "generated/clib").exists()
+
+
+def test_only_what_changed_is_compiled_and_the_soname_follows_the_prototypes(project, tmp_path):
+    log = tmp_path / "log"
+    project.wrap_compiler(before=f'echo "$source" >> {log}')
+
+    def compiled():
+        log.write_text("")
+        output = project.run("clib", "name=mykernels")
+        return "is up to date" in output.partition("\n")[0], "mykernels.c" in log.read_text()
+
+    project.kernel("twice")
+    assert compiled() == (False, True)
+    lib, first = project / "generated/clib/lib", tree(project / "generated/clib")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    command = [REAL_CC, "main.c", f"-I{lib}/../include", f"-L{lib}", "-lmykernels"]
+    subprocess.run([*command, f"-Wl,-rpath,{lib}"], cwd=tmp_path, check=True)
+    assert compiled() == (True, False)
+    (lib / "libmykernels.so").write_text("damaged")
+    assert compiled() == (False, False)
+    assert tree(project / "generated/clib") == first
+    project.kernel("twice", DOUBLE_C.replace("2 *", "3 *"), wanted="3 * x")
+    assert compiled() == (False, False)
+    assert subprocess.check_output([tmp_path / "a.out"], text=True).startswith("9 by")
+    project.edit("configs/twice.yaml", "float32", "float64")
+    assert compiled() == (False, True)
+    done = subprocess.run([tmp_path / "a.out"], capture_output=True, text=True)
+    assert done.returncode and "libmykernels.so." in done.stderr
+    assert len(list(lib.glob("*.so.*"))) == 1
+
+
+def test_the_sources_also_compile_as_one_file(built, tmp_path):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    command = [REAL_CC, "-fwrapv", "-I../include", "mykernels.c", tmp_path / "main.c"]
+    command += ["-lm", "-ldl", "-lpthread", "-o", tmp_path / "a.out"]
+    subprocess.run(command, cwd=built / "generated/clib/src", check=True)
+    run_program(tmp_path / "a.out")
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+@pytest.mark.parametrize("name", ["a b $c #d", "it's", 'say "so" \\ ${x} #$y\t(z);&*'])
+def test_pkg_config_gives_a_folder_of_any_name(built, tmp_path, name):
+    project = Project(tmp_path / name, built.cache)
+    project.run("clib", "name=mykernels", f"bundle={built / 'generated/bundle'}")
+    top = project / "generated/clib"
+    asking = {"env": os.environ | {"PKG_CONFIG_PATH": f"{top}/lib/pkgconfig"}, "text": True}
+    said = subprocess.check_output(["pkg-config", "--cflags", "--libs", "mykernels"], **asking)
+    folders = [os.path.normpath(flag[2:]) for flag in shlex.split(said)[:2]]
+    assert folders == [str(top / "include"), str(top / "lib")]
 
 
 def test_bad_calls_are_codes_with_messages(built):

@@ -126,6 +126,50 @@ def test_equal_inputs_give_equal_bytes(wheels, tmp_path):
     assert not (copy / "generated/dist").exists()
 
 
+@needs_linux
+def test_a_patched_binary_is_verified_again(project, tmp_path):
+    """The kernel's library answers wrongly under any other name than its own, once told to."""
+    source = """\
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <string.h>
+        static char here;
+        int factor(void) {
+            Dl_info info;
+            dladdr(&here, &info);
+            return PICKY && !strstr(info.dli_fname, "libfactor.so") ? 3 : 2;
+        }
+    """
+    project.write("factor.c", source)
+    text = "int factor(void);\n" + DOUBLE_C.replace("2 *", "factor() *")
+    project.kernel(text=text, keys=f"flags: [-L., -lfactor, '-Wl,-rpath,{project.root}']")
+
+    def make_library(is_picky):
+        command = [REAL_CC, "-shared", "-fPIC", f"-DPICKY={is_picky}", "factor.c", "-ldl"]
+        subprocess.run([*command, "-o", "libfactor.so"], cwd=project.root, check=True)
+
+    def evidence(owner):
+        (path,) = (owner / "generated/dist").iterdir()
+        manifest = json.loads(
+            zipfile.ZipFile(path).read(f"{owner.root.name}/_bundle/manifest.json")
+        )
+        return [each["binary"]["evidence"] for each in manifest["kernels"]["double"]["variants"]]
+
+    make_library(0)
+    project.run("wheel", "require=device")
+    assert evidence(project) == ["device"]
+    other, words = (
+        Project(tmp_path / "other", project.cache),
+        f"bundle={project / 'generated/bundle'}",
+    )
+    assert "with less evidence" in other.run("wheel", words)
+    assert evidence(other) == ["compiled"]
+    assert "only `compiled`" in other.fail("wheel", words, "require=device")
+    make_library(1)
+    project.run()
+    assert "fails with the wheel's own libraries" in project.fail("wheel")
+
+
 @pytest.fixture
 def jobs(project, tmp_path):
     """Builds with these targets, and keeps the bundle."""

@@ -15,9 +15,14 @@ def _state(folder: str) -> str:
     return f"{PACKAGE_STATES}/{_TASKS[folder]}"
 
 
+def package_stamp(folder: str) -> str:
+    return f"{_state(folder)}.stamp"
+
+
 def begin_package(outputs: Outputs, folder: str) -> None:
     """Until `finish_package`, the folder counts as out of date."""
     outputs.make_folder(folder)
+    outputs.remove(package_stamp(folder))
     outputs.remove(_state(folder))
 
 

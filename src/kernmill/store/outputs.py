@@ -102,6 +102,14 @@ class Outputs:
         self.write(path, content)
         return True
 
+    def ensure_link(self, path: str, target: str) -> None:
+        if not os.path.islink(full := self.full(path)) or os.readlink(full) != target:
+            self.require_free(path)
+            self.claim(path)
+            remove(full)
+            os.symlink(target, full)
+        self.watch(path)
+
     def watch(self, path: str) -> None:
         self.watched.signatures[path] = signature_of(os.stat(self.full(path)))
 

@@ -118,7 +118,7 @@ def _c_libraries(root: str) -> Iterator[str]:
         source = (read_or_none(f"{root}/{CLIB}/src/{name}.c") or b"").decode(errors="replace")
         if not source.startswith("/* Written by kernmill."):
             continue
-        paths = [f"include/{name}.h", f"src/{name}.c", f"lib/pkgconfig/{name}.pc"]
+        paths = [f"include/{name}.h", f"src/{name}.c", "src/images.h", f"lib/pkgconfig/{name}.pc"]
         paths += (f"src/{each}" for each in re.findall(r'(?m)^#include "(\w[\w/]*\.h)"', source))
         paths += (f"lib/cmake/{name}/{name}-config{end}.cmake" for end in ("", "-version"))
         patterns = {"src/binaries": r"\d+", "lib": rf"lib{re.escape(name)}\.(a|so(\.\d+)?)"}

@@ -5,6 +5,7 @@ Each imports its code when it runs, so that a build with nothing to do pays for 
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
@@ -61,6 +62,8 @@ class Errands:
         self._is_forced = is_forced
         self._owes_conclusion = False
         self._owes_page = selection.has(REPORT)
+        # Held to write a file, since the first action of a build empties the scratch folder.
+        self._writing = threading.Lock()
         self._bench_failures: dict[str, str | None] = {}
 
     @property
@@ -86,7 +89,8 @@ class Errands:
         self._owes_page = False
         from ..views.page import write_page
 
-        _say(write_page(self._build.root))
+        with self._writing:
+            _say(write_page(self._build.root))
 
     def _pack(self) -> None:
         from ..chain.packing import pack
@@ -163,9 +167,14 @@ class Errands:
         return [_Writer(PACK, self._pack, self._build, KIT, **details)]
 
     def _write_wheel(self) -> None:
+        from ..chain.patched import verify_patched
         from ..ship.wheel import write_wheel
 
-        _say(write_wheel(self._build.root, *map(get_var, ("name", "version", "bundle"))))
+        verify = functools.partial(verify_patched, self._build)
+        with self._writing:
+            _say(
+                write_wheel(self._build.root, verify, *map(get_var, ("name", "version", "bundle")))
+            )
 
     def _wheel_tasks(self) -> list[Task]:
         purpose = f"build, and write a wheel that needs NumPy alone to {DIST}"
@@ -175,7 +184,8 @@ class Errands:
     def _write_clib(self) -> None:
         from ..ship.clib import write_clib
 
-        _say(write_clib(self._build.runner(), *map(get_var, ("name", "version", "bundle"))))
+        with self._writing:
+            _say(write_clib(self._build.runner(), *map(get_var, ("name", "version", "bundle"))))
 
     def _clib_tasks(self) -> list[Task]:
         purpose = f"build, and write a C library to {CLIB}"

@@ -6,16 +6,22 @@ from ..contents import Entry
 from .spelling import string
 
 FOLDER = "binaries"
+IMAGES = "images.h"
+SEPARATE_IMAGES = "KM_SEPARATE_IMAGES"  # a macro: IMAGES is compiled into an object of its own
+_HIDDEN = '__attribute__((visibility("hidden")))'
 _EMBED = r"""/* The zero after each is for PTX, which the driver reads as a string. */
-#define KM_EMBED(name, file) \
-    __asm__(".pushsection .rodata\n.balign 64\n" #name ":\n.incbin \"" file "\"\n" \
-            #name "_end:\n.byte 0\n.popsection"); \
-    extern __attribute__((visibility("hidden"))) const unsigned char name[], name##_end[];
+#define KM_LABEL(name) ".globl " #name "\n.hidden " #name "\n" #name ":\n"
+#define KM_EMBED(start, end, file) \
+    __asm__(".pushsection .rodata\n.balign 64\n" KM_LABEL(start) ".incbin \"" file "\"\n" \
+            KM_LABEL(end) ".byte 0\n.popsection");
 """
 
 
 class Binaries:
-    def __init__(self, contents: Mapping[str, bytes]) -> None:
+    def __init__(self, library: str, contents: Mapping[str, bytes]) -> None:
+        self._prefix = (
+            f"km{len(library)}_{library}_image"  # static libraries may be linked together
+        )
         self._contents = contents
         self._images: dict[str, tuple[int, str]] = {}  # a number and a path, by digest
         self._cuda: dict[int, int] = {}  # for each image, in the driver's form: 13000 for 13.0
@@ -30,18 +36,26 @@ class Binaries:
         self._cuda[image] = 1000 * major + 10 * minor
         return f"&km_functions[{self._functions.setdefault((image, symbol), len(self._functions))}]"
 
+    def _bounds(self, number: int) -> tuple[str, str]:
+        return f"{self._prefix}_{number}", f"{self._prefix}_{number}_end"
+
     def files(self) -> dict[str, bytes]:
-        return {
-            f"{FOLDER}/{number}": self._contents[path] for number, path in self._images.values()
-        }
+        """The binaries, and the source that embeds them."""
+        files, lines = {}, [_EMBED]
+        for number, path in self._images.values():
+            files[f"{FOLDER}/{number}"] = self._contents[path]
+            lines.append(f'KM_EMBED({", ".join(self._bounds(number))}, "{FOLDER}/{number}")')
+        return files | {IMAGES: "\n".join([*lines, ""]).encode()}
 
     def source(self) -> Iterator[str]:
-        yield _EMBED
+        yield f'#ifndef {SEPARATE_IMAGES}\n#include "{IMAGES}"\n#endif\n'
         numbers = [number for number, _ in self._images.values()]
-        yield from (f'KM_EMBED(km_image_{n}, "{FOLDER}/{n}")' for n in numbers)
+        for start, end in map(self._bounds, numbers):
+            yield f"extern {_HIDDEN} const unsigned char {start}[], {end}[];"
         yield "\nstatic km_image km_images[] = {"
         for n in numbers:
-            fields = f".start = km_image_{n}, .end = km_image_{n}_end, .cuda = {self._cuda[n]}"
+            start, end = self._bounds(n)
+            fields = f".start = {start}, .end = {end}, .cuda = {self._cuda[n]}"
             yield f"    {{{fields}}},"
         yield "};\n\nstatic km_function km_functions[] = {"
         for image, symbol in self._functions:

@@ -1,7 +1,8 @@
-"""What CMake and pkg-config find a library by. Both work wherever the folder is moved."""
+"""What CMake and pkg-config find a library by. Both find the folder from their own place."""
 
 import re
 
+from ...text import encode
 from ..metadata import Metadata
 
 SYSTEM_LIBRARIES = ("-lm", "-ldl", "-lpthread")
@@ -12,8 +13,8 @@ if(NOT TARGET {name}::shared)
   get_filename_component(_{name}_top "${{CMAKE_CURRENT_LIST_DIR}}/../../.." ABSOLUTE)
   add_library({name}::shared SHARED IMPORTED)
   set_target_properties({name}::shared PROPERTIES
-    IMPORTED_LOCATION "${{_{name}_top}}/lib/lib{name}.so"
-    IMPORTED_SONAME lib{name}.so
+    IMPORTED_LOCATION "${{_{name}_top}}/lib/{soname}"
+    IMPORTED_SONAME {soname}
     INTERFACE_INCLUDE_DIRECTORIES "${{_{name}_top}}/include")
   add_library({name}::static STATIC IMPORTED)
   set_target_properties({name}::static PROPERTIES
@@ -35,7 +36,7 @@ if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
 endif()
 """
 _PKG_CONFIG = """\
-prefix=${{pcfiledir}}/../..
+prefix={prefix}
 
 Name: {name}
 Description: {summary}
@@ -46,7 +47,17 @@ Libs.private: {libraries}
 """
 
 
-def packages(about: Metadata) -> dict[str, bytes]:
+def _prefix(folder: str) -> str:
+    """pkg-config puts its file's folder into the flags before it splits them as a shell would, and
+    escapes only the spaces. No spelling of the flags survives each other character that a shell
+    treats specially, so a folder that has one is written out."""
+    if not re.search(r"""['"\\\t\v\f]|\$\{""", folder) or re.search(r"[\n\r]", folder):
+        return "${pcfiledir}/../.."
+    return re.sub(r"""(['"\\#{ \t\v\f])""", r"\\\1", folder)
+
+
+def packages(about: Metadata, soname: str, folder: str) -> dict[str, bytes]:
+    """`folder` is where the library is written to."""
     name, summary = (
         about.package,
         re.sub(r"[$#\\]", " ", about.summary) or "Kernels built by kernmill",
@@ -54,11 +65,15 @@ def packages(about: Metadata) -> dict[str, bytes]:
     numbers = re.findall(r"\d+(?:\.\d+)*", about.version.rpartition("!")[2])[0]
     texts = {
         f"lib/cmake/{name}/{name}-config.cmake": _CMAKE.format(
-            name=name, libraries=";".join(SYSTEM_LIBRARIES)
+            name=name, soname=soname, libraries=";".join(SYSTEM_LIBRARIES)
         ),
         f"lib/cmake/{name}/{name}-config-version.cmake": _CMAKE_VERSION.format(version=numbers),
         f"lib/pkgconfig/{name}.pc": _PKG_CONFIG.format(
-            name=name, summary=summary, version=about.version, libraries=" ".join(SYSTEM_LIBRARIES)
+            name=name,
+            prefix=_prefix(folder),
+            summary=summary,
+            version=about.version,
+            libraries=" ".join(SYSTEM_LIBRARIES),
         ),
     }
-    return {path: text.encode() for path, text in texts.items()}
+    return {path: encode(text) for path, text in texts.items()}

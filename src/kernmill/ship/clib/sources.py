@@ -6,6 +6,7 @@ from pathlib import Path
 from kernmill_runtime.features import CPUID, X86_LEVELS, saved_state_for
 
 from ...errors import BuildError
+from ...store.files import digest_json
 from ..contents import Contents
 from .binaries import Binaries
 from .dispatch import Dispatch
@@ -71,6 +72,14 @@ def header(name: str, functions: Sequence[Function]) -> str:
     return _HEADER.format(name=name, NAME=name.upper(), declarations="\n".join(parts).strip())
 
 
+def soname(name: str, functions: Sequence[Function]) -> str:
+    """It changes with any prototype, so that no program can load a library that it would misuse.
+
+    The parameters' names count too, since two sizes that swap places keep their types."""
+    prototypes = digest_json(sorted([each.name, each.parameters()] for each in functions))
+    return f"lib{name}.so.{int(prototypes[:7], 16)}"
+
+
 def _features() -> Iterator[str]:
     levels = {name: level for level, names in enumerate(X86_LEVELS.values()) for name in names}
     yield "#ifdef __x86_64__"
@@ -114,13 +123,18 @@ def _kernel(functions: Sequence[Function], binaries: Binaries) -> str:
         raise BuildError(f"{functions[0].kernel}: {error}") from None
 
 
+def runtime_headers() -> list[str]:
+    return sorted(map(str, _RUNTIME.glob("*.h")))
+
+
 def _runtime(*names: str) -> dict[str, str]:
     return {f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text() for each in names}
 
 
 def sources(name: str, functions: Sequence[Function], contents: Contents) -> dict[str, bytes]:
     """By their paths under src/. `NAME.c` includes the rest."""
-    binaries, devices = Binaries(contents.binaries), sorted({each.device for each in functions})
+    binaries = Binaries(name, contents.binaries)
+    devices = sorted({each.device for each in functions})
     kernels = {
         f"kernels/{plain(kernel)}.h": _kernel(
             [f for f in functions if f.kernel == kernel], binaries

@@ -4,17 +4,19 @@ import base64
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import kernmill_runtime
+from kernmill_runtime.variant import EVIDENCE
 
 from ... import __version__
 from ...errors import BuildError
 from ...project import BUNDLE, DIST
 from ...store.outputs import Outputs
 from ...text import count
-from ..contents import read_contents, zipped
+from ..contents import Contents, read_contents, zipped
 from ..metadata import Metadata, read_metadata
 from ..packages import begin_package, finish_package
 from . import package
@@ -22,6 +24,39 @@ from .libraries import vendor
 from .platform_tag import platform_tag
 
 _EXTENSION = "_replay.abi3.so"
+
+
+class Patched(NamedTuple):
+    """A binary that has been pointed at the wheel's own libraries."""
+
+    kernel: str
+    variant: str
+    path: str  # in the package
+    content: bytes
+    sha256: str
+    as_built: str  # its digest before that
+
+
+# Returns each binary's evidence, given the libraries by their paths in the package.
+Verifier = Callable[[Sequence[Patched], Mapping[str, bytes]], Sequence[str]]
+
+
+def _verify_again(contents: Contents, libraries: Mapping[str, bytes], verify: Verifier) -> int:
+    """Gives the patched binaries their own evidence. Returns how many had more before."""
+    entries, patched = [], []
+    for kernel, entry in contents.kernels.items():
+        for variant in (each for each in entry["variants"] if "as_built" in each["binary"]):
+            entries.append(binary := variant["binary"])
+            file = f"{package.BUNDLE}/{binary['path']}", contents.binaries[binary["path"]]
+            patched.append(
+                Patched(kernel, variant["id"], *file, binary["sha256"], binary["as_built"])
+            )
+    placed = {f"{package.LIBRARIES}/{name}": content for name, content in libraries.items()}
+    weakened = 0
+    for binary, evidence in zip(entries, verify(patched, placed) if patched else (), strict=True):
+        weakened += EVIDENCE.index(evidence) < EVIDENCE.index(binary["evidence"])
+        binary["evidence"] = evidence
+    return weakened
 
 
 def _runtime() -> dict[str, bytes]:
@@ -43,7 +78,9 @@ def _with_records(files: Mapping[str, bytes], about: Metadata, tag: str) -> dict
     return whole | {f"{folder}/RECORD": "".join([*rows, f"{folder}/RECORD,,\n"]).encode()}
 
 
-def write_wheel(root: str, name: str | None, version: str | None, source: str | None) -> str:
+def write_wheel(
+    root: str, verify: Verifier, name: str | None, version: str | None, source: str | None
+) -> str:
     """Of the project's bundle, or of another. Returns what to say of it."""
     if sys.platform != "linux":
         raise BuildError("wheels are written only on Linux")
@@ -53,6 +90,7 @@ def write_wheel(root: str, name: str | None, version: str | None, source: str | 
         raise BuildError("the bundle has no kernel to put into a wheel")
     dropped, runtime = contents.drop_other_platforms(), _runtime()
     libraries = vendor(contents, f"$ORIGIN/../../{package.LIBRARIES}")
+    weakened = _verify_again(contents, libraries, verify)
     files = package.sources(contents.kernels, about)
     parts = {
         package.RUNTIME: runtime,
@@ -72,4 +110,9 @@ def write_wheel(root: str, name: str | None, version: str | None, source: str | 
             outputs.remove(other)
     finish_package(outputs, DIST, source)
     remark = f", without {count(dropped, 'variant')} for other platforms" * bool(dropped)
+    if weakened:
+        remark += (
+            f"\nnote on {count(weakened, 'variant')}: patched for the wheel's own libraries, and "
+            "with less evidence for that, since this project and machine cannot run them again"
+        )
     return f"wrote {path} ({os.path.getsize(outputs.full(path)):,} bytes){remark}"
