@@ -1,6 +1,8 @@
 """The library on a GPU. LIBRARY_BUNDLE names the bundle, if it is not the one of `./run`."""
 
+import itertools
 import json
+import math
 import os
 import random
 from pathlib import Path
@@ -214,3 +216,48 @@ def test_random_rows_reach_every_variant(lib, torch, kernel, name):
         assert_rounded(torch, out, wanted, slack, (variant, x.shape))
         unseen.discard(variant)
     assert not unseen
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("float16", 2e4), ("bfloat16", 300), ("bfloat16", 1e15)]
+)
+@pytest.mark.parametrize("d", [64, 128, 50])
+def test_attention_with_large_scores(lib, torch, name, size, d):
+    """q and k are whole multiples of a power of two, so that the scores are exact in float32."""
+    dtype, unit = getattr(torch, name), 2.0 ** math.floor(math.log2(size / 3))
+    shapes = [(1, 1, 16, 16), (1, 2, 1, 3000), (3, 16, 300, 300), (4, 32, 1100, 400)]
+    for (batch, heads, lq, lk), causal, sign in itertools.product(
+        shapes, (False, True), (1, -1, 0)
+    ):
+        q, k = (torch.randint(-3, 4, (batch, heads, n, d), device="cuda") * unit for n in (lq, lk))
+        q, k = (sign * q.abs(), k.abs()) if sign else (q, k)
+        q[:, :, 1::3] /= unit**2  # ordinary rows beside them
+        v = torch.randn(k.shape, device="cuda", dtype=dtype)
+        q, k = q.to(dtype), k.to(dtype)
+        wanted = torch.nn.functional.scaled_dot_product_attention(
+            q.double(), k.double(), v.double(), is_causal=causal, scale=0.125
+        )
+        got = lib.attention(q, k, v, 0.125, causal=causal)
+        assert_rounded(torch, got, wanted, 2 * torch.finfo(dtype).eps, (q.shape, causal, sign))
+        same = torch.full_like(k, size)
+        assert (lib.attention(same[:, :, :1], same, torch.ones_like(v), causal=causal) == 1).all()
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("n", [3, 24, 131, 768, 5001, 131072, 250001, 262144, 300001, 2**24 + 1])
+def test_rows_whose_mean_is_far_larger_than_their_spread(lib, torch, name, n):
+    dtype, functional = getattr(torch, name), torch.nn.functional
+    values = torch.tensor([1234.567, -0.1, 60000, 1e36 if name != "float16" else 7], device="cuda")
+    constant = values[:, None].expand(4, n).to(dtype).contiguous()
+    assert not lib.layernorm(constant).any()
+    assert_rounded(
+        torch,
+        lib.rmsnorm(constant[:3]),
+        functional.rms_norm(constant[:3].double(), [n], eps=1e-6),
+        1e-6,
+        n,
+    )
+    x = torch.randn(6, n, device="cuda")
+    x[::2] += torch.tensor([[50], [-3000], [4e4]], device="cuda")
+    x = x.to(dtype)
+    assert_rounded(torch, lib.layernorm(x), functional.layer_norm(x.double(), [n]), 1e-5, n)

@@ -171,6 +171,13 @@ class Kernel(_Base):
         return [name for name, *_ in described]
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        torch: Any = sys.modules.get("torch")
+        if "torch._dynamo" in sys.modules and torch.compiler.is_dynamo_compiling():
+            # A graph break, with a real call in it. Dynamo would trace the runtime itself.
+            return torch.compiler.disable(self._route)(args, kwargs)
+        return self._route(args, kwargs)
+
+    def _route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if tensor := getattr(sys.modules.get("torch"), "Tensor", None):
             for value in (*args, *kwargs.values()):
                 if isinstance(value, tensor):

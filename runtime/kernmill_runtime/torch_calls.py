@@ -32,7 +32,8 @@ def _call_through_the_op(kernel: "Kernel", named: dict[str, Any]) -> Any:
     for position, (name, target) in enumerate(zip(names, passed, strict=True)):
         if target is not None:
             made = outputs[position]
-            if (target.dtype, target.shape, target.device) != (made.dtype, made.shape, made.device):
+            is_alike = (target.dtype, target.device) == (made.dtype, made.device)
+            if not is_alike or not target.is_same_size(made):
                 raise ArgumentValueError(
                     f"{kernel.name}: {name} must be {made.dtype} of shape {tuple(made.shape)} "
                     f"on {made.device}"
