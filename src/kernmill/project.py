@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from .errors import BuildError, suggestion
@@ -87,11 +87,15 @@ def is_misa_file(path: str) -> bool:
     return path.lower().endswith(".config")
 
 
-def find_configs(root: str) -> dict[str, list[str]]:
-    """Each kernel's name, and the files that claim it: more than one is that kernel's error."""
+def find_configs(root: str, expected: Iterable[str] = ()) -> dict[str, list[str]]:
+    """Each kernel's name, and the files that claim it: more than one is that kernel's error.
+
+    The `expected` paths count as if they existed.
+    """
     found: dict[str, list[str]] = {}
     folder = os.path.join(root, CONFIGS)
-    for file_name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+    names = {os.path.basename(path) for path in expected if os.path.dirname(path) == CONFIGS}
+    for file_name in sorted(names.union(os.listdir(folder) if os.path.isdir(folder) else ())):
         name, suffix = os.path.splitext(file_name)
         if suffix.lower() not in CONFIG_SUFFIXES or name.startswith("."):
             continue

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-import os
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +23,7 @@ from ..ship.bundle import Bundle
 from ..ship.packages import describe_removal
 from ..ship.report import write_reports
 from ..store.files import digest_json
+from ..store.importable import search_path
 from ..store.outputs import Outputs
 from ..store.remote_address import remote_address
 from ..store.stamps import Stamps
@@ -142,16 +143,22 @@ class Build:
         self._services: Services | None = None
         self._settled: dict[str, Settled] = {}
         self._cleanups = contextlib.ExitStack()
-        python = [sys.version, sys.prefix, os.environ.get("PYTHONPATH"), __file__]
+        python = [sys.version, sys.prefix, search_path(root), __file__]
         # A remote cache that is new gets the results that this machine has already.
         remote = address.shown if (address := remote_address()) and address.is_writable else None
         machine = [python, cpu_identity(), gpu_hint(), remote, scheduler()]
         context = digest_json([*machine, settings._replace(compile_timeout=0)])
-        self.kernels = {
-            name: KernelState(root, name, paths, starts, self.stamps, context)
-            for name, paths in (configs or project.find_configs(root)).items()
-        }
+        self._state_of = functools.partial(
+            KernelState, root, starts=starts, stamps=self.stamps, context=context
+        )
+        self.kernels: dict[str, KernelState] = {}
+        self.set_configs(configs or project.find_configs(root))
         self.owned = Ownership(root, self.kernels)
+
+    def set_configs(self, configs: Mapping[str, Sequence[str]]) -> None:
+        """Call it before any kernel is loaded."""
+        self.kernels.clear()
+        self.kernels.update((name, self._state_of(name, paths)) for name, paths in configs.items())
 
     def _start_services(self) -> "Services":
         import tempfile
@@ -177,6 +184,7 @@ class Build:
         else:
             scratch = self._cleanups.enter_context(tempfile.TemporaryDirectory())
         services = Services(self.root, project.cache_folder(), scratch, self.settings, self._warn)
+        services.snapshot.generated = self.stamps.generated
         self._cleanups.callback(services.close)
         if address := scheduler():
             from ..cluster import Cluster

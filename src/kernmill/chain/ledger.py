@@ -6,6 +6,7 @@ from typing import Any
 
 from ..project import kernel_state
 from ..store.files import canonical, digest, read_or_none, seal, unseal
+from ..store.observations import describe_observation
 from ..store.observer import Observer
 from ..store.outputs import Outputs
 from ..store.snapshot import ABSENT, PRESENT, States
@@ -55,9 +56,9 @@ class Ledger:
         }
         states: States = self._earlier["states"].get(inputs) or {}
         for path in self._observer.changes(states):
-            is_gone = states[path] == PRESENT or not self._observer.exists(path)
+            is_gone = states[path] == PRESENT or not self._observer.changes({path: ABSENT})
             fate = "is new" if states[path] == ABSENT else "is gone" if is_gone else "changed"
-            found[path] = f"{path} {fate}"
+            found[path] = f"{describe_observation(path)} {fate}"
         return found
 
     def discard(self) -> None:

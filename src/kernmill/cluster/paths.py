@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..store.files import Signature, digest, signature
+from ..store.files import Signature, signature
+from ..store.observations import record_fingerprint
 from ..store.snapshot import ABSENT, PRESENT
 from ..workers.installed import PACKAGE_FOLDERS
 
@@ -71,12 +71,9 @@ def _fingerprint(path: str) -> str:
         with open(path, "rb") as file:
             if not path.endswith(".dist-info/RECORD"):
                 return hashlib.file_digest(file, "sha256").hexdigest()
-            lines = sorted(file.read().splitlines())
+            return record_fingerprint(file.read())
     except OSError:
         return ABSENT
-    # The rest tells where and how the package was installed.
-    own = (each for each in lines if b",sha" in each and not re.match(rb"\.\.|[^/]*-info/", each))
-    return digest(b"\n".join(own))
 
 
 def is_installed_path(portable: str) -> bool:

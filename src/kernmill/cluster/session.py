@@ -16,7 +16,19 @@ from kernmill_runtime.debug import debug_level, log
 
 from ..errors import BuildError, ProjectError
 from ..machine import cores
-from ..store.files import entries
+from ..store.files import ABSENT, entries
+from ..store.observations import (
+    FILE,
+    IMPORT,
+    LISTING,
+    RECORD,
+    VARIABLE,
+    describe_observation,
+    observe,
+    parse_observation,
+)
+from ..store.observer import Observer
+from ..store.stamps import variables as variables_set
 from ..workers.action import Action, Product
 from ..workers.delegate import Setting
 from ..workers.runner import Services
@@ -48,6 +60,7 @@ class Session:
         self._connection = Connection(address)
         self.roster = Roster(self._connection, self._build, services.warn)
         self._second_opinions = threading.Semaphore(cores())
+        self._variables_read: set[str] = set()  # by project code, and with other values on a worker
 
     def _request(self, action: Action, seconds: float, setting: Setting) -> dict[str, Any]:
         fields = {name: getattr(action, name) for name in _SENT_FIELDS}
@@ -56,6 +69,7 @@ class Session:
         variables = sorted(setting.variables.items())
         if action.runs_kernels:  # the worker's own variables lead to its devices
             variables = [each for each in variables if each[0] == ("PYTHONPATH",)]
+        variables += [((name,), variables_set([name])) for name in sorted(self._variables_read)]
         variables = [
             (patterns, {n: respelled_list(v, self._paths.portable) for n, v in values.items()})
             for patterns, values in variables
@@ -110,7 +124,19 @@ class Session:
             remark = "\nit ran on a worker, which has only the project's files" * is_about_files
             raise kind(reply["error"] + remark, f"on the worker {worker.address}\n{reply['log']}")
         read, probed = ([*map(self._paths.as_keyed, reply[group])] for group in ("read", "probed"))
-        return Product(reply["facts"], files, read, probed)
+        observer = Observer(self._services.snapshot)
+        observed = {name: observe(name, observer) for name in reply["observed"]}
+        return Product(reply["facts"], files, read, probed, observed)
+
+    def _unlike(self, reply: Mapping[str, Any]) -> dict[str, list[str]]:
+        """By kind, the observations that a worker made and that do not hold here. A worker that
+        failed tells only which variables it looked for."""
+        sought = (name for name in reply.get("probed", ()) if parse_observation(name)[0])
+        observed = dict.fromkeys(sought, ABSENT) | reply.get("observed", {})
+        unlike = collections.defaultdict(list)
+        for name in Observer(self._services.snapshot).changes(observed):
+            unlike[parse_observation(name)[0]].append(name)
+        return unlike
 
     def _supply(self, paths: Iterable[str]) -> None:
         portable = map(self._paths.portable, paths)
@@ -130,12 +156,13 @@ class Session:
 
     def perform(self, action: Action, seconds: float, setting: Setting) -> Product:
         demands = demands_of(action, setting, self._paths)
-        request = self._request(action, seconds, setting)
         self._supply(path for path in action.tools if path not in self._parcel)
         self._parcel.supply_trees(_folders_above(action))
         refused: dict[Worker, str] = {}
         deaths, sendings = 0, collections.Counter[str]()
         while deaths < _DEATHS:
+            sent = set(self._variables_read)
+            request = self._request(action, seconds, setting)
             with self.roster.engage(action, demands, refused) as worker:
                 known = len(self._parcel)
                 answer = self._send(worker, action, request)
@@ -146,8 +173,14 @@ class Session:
             reply, files = answer
             differences = self._differences(reply)
             failure = reply.get("error") or reply.get("facts", {}).get("failure")
+            unlike = self._unlike(reply)
+            unsent = {parse_observation(name)[1] for name in unlike[VARIABLE]} - sent
             if "trouble" in reply:
                 worker.trouble = reply["trouble"]
+            elif packages := [*unlike[RECORD], *unlike[IMPORT]]:
+                refused[worker] = f"differs in {describe_observation(packages[0])}"
+            elif unsent := {name for name in unsent if not name.endswith("_VISIBLE_DEVICES")}:
+                self._variables_read |= unsent
             elif lacks := [text for path, text in differences.items() if is_installed_path(path)]:
                 refused[worker] = lacks[0]
             elif failure and not action.runs_kernels:
@@ -162,6 +195,10 @@ class Session:
                 if restless := [path for path in differences if sendings[path] > _SENDINGS]:
                     raise ProjectError(f"{restless[0]} keeps changing while it is sent to a worker")
                 self._supply(differences)
+            elif others := [*unlike[LISTING], *unlike[FILE]]:
+                cause = f"{describe_observation(others[0])} differs on {worker.address}"
+                self._services.warn(f"done here, since {cause}")
+                return self._services.pool.perform(action, seconds)
             elif "has forgotten" not in reply:
                 return self._product(worker, reply, files)
         cause = "perhaps for lack of memory"

@@ -135,6 +135,7 @@ def _perform(
         "facts": product.facts,
         "read": {path: paths.content(path) for path in map(mirror.portable, product.read)},
         "probed": {path: paths.presence(path) for path in map(mirror.portable, product.probed)},
+        "observed": product.observed,
         "tools": {path: paths.content(path) for path in request["tools"]},
     }, product.files
 

@@ -12,6 +12,10 @@ from typing import Any
 
 Signature = tuple[int, int, int, int]
 
+# A path's state is a digest if it was read, and else one of these.
+PRESENT = "present"
+ABSENT = "absent"
+
 # ctime is what makes this safe: no program can set it, and every write moves it.
 signature_of = operator.attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 

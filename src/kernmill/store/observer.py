@@ -4,6 +4,8 @@ import importlib.util
 import threading
 
 from ..errors import BuildError
+from .importable import Location
+from .observations import observe, parse_observation
 from .snapshot import ABSENT, PRESENT, Sight, Snapshot, States
 from .stamps import Watched, variables
 
@@ -70,18 +72,28 @@ class Observer:
         self.digest(f"{folder}/{version_file}")
         return folder
 
+    def locate(self, name: str) -> Location:
+        """Where a worker would find this top-level module."""
+        for path, sight in self.snapshot.search_path.items():
+            self._note(path, sight, was_read=False)
+        return self.snapshot.importable.locate(name) if name else Location()
+
+    def _state(self, name: str, like: str) -> str:
+        """Of a path or an observation. Where `like` says only whether a path exists, so does it."""
+        if parse_observation(name)[0]:
+            return observe(name, self)
+        if like in (ABSENT, PRESENT):
+            return PRESENT if self.exists(name) else ABSENT
+        return self.digest(name)
+
     def is_unchanged(self, path: str) -> bool:
         """Whether a file is still as it was when first read."""
         return self.snapshot.is_unchanged(path, self._sights[path])
 
     def changes(self, states: States) -> list[str]:
-        """The paths that are no longer in these states."""
-
-        def now(path: str, was: str) -> Sight:
-            probed = was in (ABSENT, PRESENT)
-            return self.snapshot.presence(path) if probed else self.snapshot.content(path)
-
-        return [path for path, was in states.items() if now(path, was).state != was]
+        """The inputs that are no longer in these states. None of them is watched for that."""
+        aside = Observer(self.snapshot)
+        return [name for name, was in states.items() if aside._state(name, was) != was]
 
     def matches(self, inputs: str) -> bool:
         """Whether a stored set of states holds now. If so, its paths are watched."""
@@ -99,11 +111,6 @@ class Observer:
         """Watches the paths of a result that the build is about to use."""
         if self._matches.get(inputs):
             return
-        for path, was in states.items():
-            if was in (ABSENT, PRESENT):
-                holds = self.exists(path) == (was == PRESENT)
-            else:
-                holds = self.digest(path) == was
-            if not holds:
-                self.is_steady = False
+        if [name for name, was in states.items() if self._state(name, was) != was]:
+            self.is_steady = False
         self._matches[inputs] = True

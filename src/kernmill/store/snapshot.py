@@ -1,5 +1,6 @@
 """One build's view of its input files: each is hashed once, and edits are noticed."""
 
+import functools
 import hashlib
 import json
 import os
@@ -9,14 +10,16 @@ from collections.abc import Callable, Iterable
 from io import BufferedReader
 from typing import NamedTuple, TypeVar
 
+from .files import ABSENT as ABSENT
+from .files import PRESENT as PRESENT
 from .files import Signature, canonical, digest, digest_json, entries, signature, signature_of
+from .generated import GeneratedInputs
+from .importable import Importable
 from .local import Store
+from .observations import LISTING, observation
 
 T = TypeVar("T")
 
-# A path's state is a digest if it was read, and else one of these.
-PRESENT = "present"
-ABSENT = "absent"
 States = dict[str, str]
 
 _LARGE = 1 << 20
@@ -41,7 +44,12 @@ def _hash_file(file: BufferedReader) -> str:
 class Snapshot:
     """Paths are relative to the project where they lie inside it, and else absolute."""
 
-    def __init__(self, root: str, store: Store) -> None:
+    def __init__(
+        self, root: str, store: Store | None, importable: Importable | None = None
+    ) -> None:
+        """A worker has no store, and keeps one view of what can be imported."""
+        self._importable = importable
+        self.generated: GeneratedInputs | None = None
         self.root = root
         self._store = store
         self._contents: dict[str, Sight] = {}
@@ -50,6 +58,10 @@ class Snapshot:
 
     def _full(self, path: str) -> str:
         return path if path[0] == "/" else f"{self.root}/{path}"
+
+    def update(self, *names: str) -> int:
+        """Comes before the first look at any input, since a user's task may write it."""
+        return self.generated.update(names) if self.generated else 0
 
     def _steadily(
         self, path: str, use: Callable[[BufferedReader, Signature], T]
@@ -67,17 +79,19 @@ class Snapshot:
         return value, None
 
     def read(self, path: str) -> tuple[bytes, Sight]:
+        self.update(path)
         content, steady = self._steadily(path, lambda file, _: file.read())
         return content, Sight(digest(content), steady, time.time_ns())
 
     def content(self, path: str) -> Sight:
         def hash_it(file: BufferedReader, current: Signature) -> str:
-            if current[2] < _LARGE:
+            if current[2] < _LARGE or self._store is None:
                 return _hash_file(file)
             key = digest_json([self._full(path), current])
             return self._store.large_digest(key, lambda: _hash_file(file))
 
         if (sight := self._contents.get(path)) is None:
+            self.update(path)
             try:
                 sight = Sight(*self._steadily(path, hash_it), time.time_ns())
             except OSError:
@@ -87,12 +101,17 @@ class Snapshot:
 
     def presence(self, path: str) -> Sight:
         if (sight := self._presences.get(path)) is None:
+            self.update(path)
             state = PRESENT if os.access(self._full(path), os.F_OK) else ABSENT
             sight = self._presences[path] = Sight(state, None, time.time_ns())
         return sight
 
     def listing(self, folder: str) -> tuple[list[str], Sight]:
         """A folder's entries. Its signature changes when any comes or goes."""
+        self.update(observation(LISTING, folder))
+        return self._listing(folder)
+
+    def _listing(self, folder: str) -> tuple[list[str], Sight]:
         full = self._full(folder)
         if (before := signature(full)) is None:
             return [], Sight(ABSENT, None, time.time_ns())
@@ -101,6 +120,17 @@ class Snapshot:
         names = entries(full)
         steady = before if signature(full) == before else None
         return names, Sight(digest_json(names), steady, time.time_ns())
+
+    @functools.cached_property
+    def importable(self) -> Importable:
+        return self._importable or Importable(self.root)
+
+    @functools.cached_property
+    def search_path(self) -> dict[str, Sight]:
+        """The places where modules are found. Installing or removing one changes such a folder."""
+        archives, entries = self.importable.archives, self.importable.entries
+        sights = {path: self.content(path) for path in archives.values()}
+        return sights | {path: self._listing(path)[1] for path in entries if path not in archives}
 
     def is_unchanged(self, path: str, sight: Sight) -> bool:
         return sight.signature is not None and signature(self._full(path)) == sight.signature
@@ -148,12 +178,12 @@ class Snapshot:
     def save_states(self, states: States) -> str:
         content = canonical(states)
         name = digest(content)
-        if name not in self._state_sets:
+        if self._store and name not in self._state_sets:
             self._store.put(content)
             self._state_sets[name] = states
         return name
 
     def load_states(self, name: str) -> States | None:
-        if name not in self._state_sets and (content := self._store.get(name)) is not None:
+        if self._store and name not in self._state_sets and (content := self._store.get(name)):
             self._state_sets[name] = json.loads(content)
         return self._state_sets.get(name)

@@ -8,9 +8,12 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..errors import BuildError
 from .files import Signature, read_or_none, seal, signature_of, unseal
+from .generated import GeneratedInputs
+from .observations import direct_state
 
-_FORMAT = 1
+_FORMAT = 2
 _STAMPS_PER_INSPECTOR = 16
 _MAX_INSPECTORS = 4
 
@@ -30,6 +33,7 @@ class Watched:
         self.signatures: dict[str, Signature] = {}
         self.presences: dict[str, bool] = {}
         self.variables: dict[tuple[str, ...], dict[str, str]] = {}
+        self.observations: dict[str, str] = {}  # the states of those that are looked at again
 
 
 def _split(joined: str) -> list[str]:
@@ -39,9 +43,11 @@ def _split(joined: str) -> list[str]:
 class Stamps:
     def __init__(self, root: str) -> None:
         self._root = root
+        self.generated: GeneratedInputs | None = None
         # Kernels watch the same toolchain, headers and variables: check those once.
         self._verdicts: dict[tuple[Any, ...], bool] = {}
         self._variables: dict[tuple[str, ...], dict[str, str]] = {}
+        self._observations: dict[str, str] = {}
         self._ahead: dict[str, Sequence[Any] | None] = {}
 
     def _first_missing(self, path: str) -> str:
@@ -63,7 +69,8 @@ class Stamps:
             )
             expected = hash(tuple(watched.signatures[path] for path in stated))
             groups.append(["\0".join(stated), expected, "\0".join(missing), "\0".join(existing)])
-        return seal([_FORMAT, context, facts, list(watched.variables.items()), groups])
+        variables = list(watched.variables.items())
+        return seal([_FORMAT, context, facts, variables, watched.observations, groups])
 
     def check(self, path: str, context: str) -> Any:
         """The stamp's facts (True if it has none) while it holds, and else None."""
@@ -75,6 +82,8 @@ class Stamps:
     def inspect_ahead(self, paths: Sequence[str], cores: int) -> None:
         """Shares the `stat` calls of a large project among the cores. Call it before any thread
         starts: it forks, since threads would only queue for the GIL."""
+        if self.generated:  # then `check` may run a task, which a forked process must not
+            return
         count = min(cores, _MAX_INSPECTORS, len(paths) // _STAMPS_PER_INSPECTOR)
         helpers = []
         for share in (paths[index::count] for index in range(1, count)):
@@ -104,7 +113,18 @@ class Stamps:
         stamp = unseal(read_or_none(f"{self._root}/{path}"))
         if stamp is None or stamp[0] != _FORMAT:
             return None
-        _, context, facts, environment, (inside, outside) = stamp
+        _, context, facts, environment, observations, (inside, outside) = stamp
+        if self.generated:
+            lists = (group[position] for group in (inside, outside) for position in (0, 2, 3))
+            try:
+                self.generated.update([*observations, *(p for each in lists for p in _split(each))])
+            except BuildError:  # the kernel's build says so, if it still needs that task
+                return None
+        for name, state in observations.items():
+            if name not in self._observations:
+                self._observations[name] = direct_state(name, self._root)
+            if self._observations[name] != state:
+                return None
         for patterns, values in environment:
             if (key := tuple(patterns)) not in self._variables:
                 self._variables[key] = variables(key)

@@ -39,6 +39,7 @@ class Freshness(Dependency):  # type: ignore[misc]
         super().__init__(_UserTasks, _DATABASE, checker_cls=checker)
         self._build = build
         self._forgotten: list[Step] = []
+        self._succeeded: set[str] = set()  # a generator may run before doit's graph gets to it
 
     def listen_to_forget(self, tasks: Sequence[Task]) -> None:
         steps = {task.name: task.step for task in tasks if isinstance(task, OwnTask) and task.step}
@@ -57,6 +58,8 @@ class Freshness(Dependency):  # type: ignore[misc]
         return task.step.reasons() if task.step else self._build.waiting([task.name])
 
     def get_status(self, task: Task, tasks_dict: Mapping[str, Task], get_log: bool = False) -> Any:
+        if task.name in self._succeeded:
+            return DependencyStatus(get_log)
         if not isinstance(task, OwnTask):
             return super().get_status(task, tasks_dict, get_log)
         build, status = self._build, DependencyStatus(get_log)
@@ -71,6 +74,7 @@ class Freshness(Dependency):  # type: ignore[misc]
     def save_success(self, task: Task, result_hash: str | None = None) -> None:
         if not isinstance(task, OwnTask | Errand):
             super().save_success(task, result_hash)
+            self._succeeded.add(task.name)
             self.backend.dump()  # doit would wait until the end, which a kill never reaches
 
     def remove_success(self, task: Task) -> None:

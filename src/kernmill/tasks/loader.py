@@ -24,7 +24,17 @@ from ..chain.lock import lock_project
 from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
 from ..machine import at_once
-from ..project import BENCH_RESULTS, CLIB, DIST, GENERATED, KIT, REPORT_PAGE, read_settings
+from ..project import (
+    BENCH_RESULTS,
+    CLIB,
+    CONFIGS,
+    DIST,
+    GENERATED,
+    KIT,
+    REPORT_PAGE,
+    find_configs,
+    read_settings,
+)
 from .errands import Errands, consult_doctor
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
@@ -109,12 +119,14 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         build = self._build = self._open_build(cmd, words, cleanups)
         cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
         user_tasks = self._load_user_tasks(cmd, pos_args)
-        selection = self._selection = Selection(words, user_tasks, build, isinstance(cmd, Run))
+        loading = cleanups.enter_context(contextlib.ExitStack())
+        selection = self._selection = self._select(cmd, words, user_tasks, cleanups, loading)
         for errand, path in _WRITTEN.items():
             if errand not in selection.errands:
                 build.owned.disown(path)
         build.will_bundle = selection.will_bundle
         self._load_kernels(cmd, selection, words)
+        loading.close()
         errands = self._errands = Errands(build, selection, bool(self._options.get("always")))
         tasks = make_tasks(build, errands.before_bundle) + errands.tasks() + user_tasks
         if isinstance(cmd, Run) and selection.may_measure:
@@ -146,6 +158,37 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
                 raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
             _make_safe_for_threads(task, turn)
         return tasks
+
+    def _select(
+        self,
+        cmd: Any,
+        words: Sequence[str],
+        user_tasks: Sequence[Task],
+        cleanups: contextlib.ExitStack,
+        loading: contextlib.ExitStack,
+    ) -> Selection:
+        """From here on, a user's task runs as soon as the build looks at one of its targets."""
+        build, options, is_run = self._build, self._options, isinstance(cmd, Run)
+        targets = [os.path.relpath(target) for task in user_tasks for target in task.targets]
+        if not targets or not is_run or options.get("single"):
+            return Selection(words, user_tasks, build, is_run)
+        from .generators import Generators
+
+        build.set_configs(find_configs(build.root, targets))
+        selection = Selection(words, user_tasks, build, is_run)
+        late = [task for task in user_tasks if selection.needs_kernmill(task)]
+        early = [task for task in user_tasks if task not in late and selection.is_complete(task)]
+        is_plain = options["reporter"] is Terminal and not isinstance(options["outfile"], str)
+        output = options["outfile"] if is_plain else sys.stderr
+        generators = Generators(early, late, cmd.dep_manager, options, output, warn)
+        cleanups.callback(generators.tear_down)
+        loading.enter_context(generators.with_options(selection.options))
+        build.stamps.generated = generators
+        if CONFIGS in targets and selection.has_kernmills_tasks:  # which kernels exist is open
+            generators.update([CONFIGS])
+            build.set_configs(find_configs(build.root, targets))
+            return Selection(words, user_tasks, build, is_run)
+        return selection
 
     def _aim(self, cmd: Any, pos_args: list[str], words: list[str], tasks: list[Task]) -> None:
         """Hands the selection back to the command, in the form that it understands."""

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from doit import get_var
 from doit.cmdparse import CmdOption, CmdParseError, TaskParse
@@ -12,7 +13,19 @@ from ..chain.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
 from ..project import GENERATED, JUNIT, MANIFEST
 from ..project import REPORT as REPORT_FILE
-from .names import BENCH, C_LIBRARY, PACK, PER_KERNEL, REPLACEABLE, REPLAY, REPORT, SHOW, WHEEL
+from .names import (
+    BENCH,
+    C_LIBRARY,
+    DOCTOR,
+    GC,
+    PACK,
+    PER_KERNEL,
+    REPLACEABLE,
+    REPLAY,
+    REPORT,
+    SHOW,
+    WHEEL,
+)
 
 _WHOLE_PROJECT = (*STAGES, BUNDLE_STEP, MANIFEST, REPORT_FILE, JUNIT)
 
@@ -30,20 +43,26 @@ def _selectors(words: Sequence[str], tasks: Mapping[str, Task]) -> Sequence[str]
     return words
 
 
-def _split(words: Sequence[str], users: Mapping[str, Task]) -> tuple[list[str], list[str]]:
-    """The words that select tasks, without those tasks' options; and the last one's arguments."""
-    selectors, rest = [], list(words)
+class _CommandLine(NamedTuple):
+    selectors: list[str]  # the words that select tasks, without those tasks' options
+    arguments: list[str]  # of the last task
+    options: dict[str, list[str]]  # by task
+
+
+def _split(words: Sequence[str], users: Mapping[str, Task]) -> _CommandLine:
+    selectors, rest, given = [], list(words), {}
     while rest:
         selectors.append(word := rest.pop(0))
         task = users.get(word)
         if task and (options := [*task.creator_params, *task.params]):
             try:
-                rest = TaskParse([CmdOption(option) for option in options]).parse(rest)[1]
+                left = TaskParse([CmdOption(option) for option in options]).parse(rest)[1]
             except CmdParseError:  # doit will say so
                 break
+            given[word], rest = rest[: len(rest) - len(left)], left
         if task.pos_arg if task else word in (REPLAY, SHOW, PACK):
             break
-    return selectors, rest
+    return _CommandLine(selectors, rest, given)
 
 
 def _gather_shown(words: Sequence[str], users: Mapping[str, Task]) -> list[str]:
@@ -77,9 +96,10 @@ class Selection:
     ) -> None:
         self._users = {task.name: task for task in user_tasks}
         self._words = _gather_shown(words, self._users) if is_run else list(words)
-        self._selectors, self.arguments = (
-            _split(self._words, self._users) if is_run else (self._words, [])
+        self._selectors, self.arguments, self.options = (
+            _split(self._words, self._users) if is_run else _CommandLine(self._words, [], {})
         )
+        self._producers = {t: task for task in user_tasks for t in task.targets} | self._users
         self._build = build
         self._is_run = is_run
         self.errands = [name for name in REPLACEABLE if name not in self._users]
@@ -87,7 +107,7 @@ class Selection:
         # A task that doit creates later can depend on anything.
         self._is_open = any(task.loader for task in user_tasks)
         self._mentioned = [word for task in user_tasks for word in _dependencies(task)]
-        self._reached = reached = self._reach(user_tasks)
+        self._reached = reached = self._reach(self._selectors)
         self._members = {group: self._find_members(group) for group in self._groups}
         needs_bundle = self.has(REPORT) or self.has(BENCH) or bool(self.members(BENCH))
         self.wraps_the_bundle = not get_var("bundle")  # and no other, such as a merged one
@@ -97,9 +117,8 @@ class Selection:
         self.may_measure = self._is_open or any(self._members.values()) or self.has(PACK)
         self.will_bundle = needs_bundle or not reached.isdisjoint((BUNDLE_STEP, MANIFEST))
 
-    def _reach(self, user_tasks: Sequence[Task]) -> set[str]:
-        producers = {target: task for task in user_tasks for target in task.targets} | self._users
-        reached, pending = set(), list(self._selectors)
+    def _reach(self, words: Iterable[str]) -> set[str]:
+        producers, reached, pending = self._producers, set(), list(words)
         while pending:
             if (word := pending.pop()) not in reached:
                 reached.add(word)
@@ -109,6 +128,26 @@ class Selection:
                 elif word in producers:
                     pending += [producers[word].name, *_dependencies(producers[word])]
         return reached
+
+    def _any_is_kernmills(self, words: Iterable[str]) -> bool:
+        others = [word for word in words if word not in self._producers]
+        ours = (*_WHOLE_PROJECT, *self.errands, DOCTOR, GC, REPLAY)
+        is_named = any(word in ours or self._is_ours(word) for word in others)
+        return is_named or bool(kernels_named(others, self._build))
+
+    @property
+    def has_kernmills_tasks(self) -> bool:
+        return self._any_is_kernmills(self._reached)
+
+    def needs_kernmill(self, task: Task) -> bool:
+        """Whether a user's task depends on a task or a file of kernmill's, however indirectly."""
+        return self._any_is_kernmills(self._reach([task.name]))
+
+    def is_complete(self, task: Task) -> bool:
+        """Whether doit knows already each task that this one depends on."""
+        tasks = [self._users[word] for word in self._reach([task.name]) if word in self._users]
+        needed = (name for each in tasks for name in (*each.task_dep, *each.setup_tasks))
+        return all(name in self._users for name in needed) and not any(t.loader for t in tasks)
 
     def _find_members(self, group: str) -> list[str]:
         if group in self._reached:

@@ -107,7 +107,7 @@ def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
 def load_reference(job: Job) -> Product:
     """Only to learn its files, which a variant that crashes cannot tell."""
     codes = open_reference(job.parts["reference"], job.parts["data"]).codes
-    return Product({}, {}, [path for code in codes for path in code.read])
+    return Product({}, {}, [path for code in codes for path in code.inputs().read])
 
 
 def race(job: Job) -> Product:

@@ -21,7 +21,7 @@ from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator
 from ..errors import ProjectError, StandInLimitError
-from ..workers.action import Job, Product
+from ..workers.action import Inputs, Job, Product
 from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, Cases, Wishes
 from .reference import Expectation, Question, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
@@ -202,9 +202,8 @@ def verify(job: Job) -> Product:
         return Product({"evidence": "compiled", "unreached": solver.obstacle})
     trial = Trial(job, solver)
 
-    def observed() -> tuple[list[str], list[str]]:
-        codes = trial.reference.codes
-        return [p for code in codes for p in code.read], [p for code in codes for p in code.probed]
+    def observed() -> Inputs:
+        return Inputs.joined(code.inputs() for code in trial.reference.codes)
 
     try:
         for case in cases:

@@ -1,6 +1,6 @@
 """An action as the scheduler describes it, and as the function that performs it sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -11,6 +11,7 @@ SOURCE = "<source>"
 CALL = "<call>"  # likewise for generated code that follows from the config
 COMPILE_LOG = "compile.log"
 HERE = "here"  # a device of the machine that runs the build
+CHANGED = "changed while in use"  # no observation has this state, so such a result is not kept
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -49,16 +50,41 @@ class Job(NamedTuple):
     announce: Callable[[str, float], None]  # names what runs next, and gives it so many seconds
 
 
+class Inputs(NamedTuple):
+    """The last three fields of a Product."""
+
+    read: Sequence[str]
+    probed: Sequence[str]
+    observed: Mapping[str, str]
+
+    @classmethod
+    def joined(cls, several: Iterable["Inputs"]) -> "Inputs":
+        read, probed, observed = list[str](), list[str](), dict[str, str]()
+        for each in several:
+            read += each.read
+            probed += each.probed
+            for name, state in each.observed.items():
+                observed[name] = state if observed.get(name, state) == state else CHANGED
+        return cls(read, probed, observed)
+
+
 class Product(NamedTuple):
     facts: Mapping[str, Any]
     files: Mapping[str, bytes] = _NOTHING
     read: Sequence[str] = ()  # the result depends on their contents
     probed: Sequence[str] = ()  # the result depends on whether they exist
+    observed: Mapping[str, str] = _NOTHING  # and on these observations, with the states that it met
 
     @classmethod
-    def failure(cls, error: BuildError, read: Sequence[str], probed: Sequence[str]) -> "Product":
+    def failure(
+        cls,
+        error: BuildError,
+        read: Sequence[str],
+        probed: Sequence[str],
+        observed: Mapping[str, str] = _NOTHING,
+    ) -> "Product":
         """For a failure that is sure to recur with these inputs. Any other is raised."""
-        return cls({"failure": str(error), "log": error.log}, _NOTHING, read, probed)
+        return cls({"failure": str(error), "log": error.log}, _NOTHING, read, probed, observed)
 
 
 class Subactions(Protocol):

@@ -11,6 +11,7 @@ import threading
 from typing import NoReturn
 
 from ..store.files import entries
+from .syscalls import Tracer
 
 
 def _end_session() -> None:
@@ -22,7 +23,7 @@ def _end_session() -> None:
                 os.kill(process, signal.SIGKILL)
 
 
-def keep(worker: int, lifeline: int) -> NoReturn:
+def keep(worker: int, lifeline: int, tracer: Tracer) -> NoReturn:
     """Ends as the worker did. The build closes `lifeline` to stop it, or dies, which closes it."""
 
     def end_worker() -> None:
@@ -35,7 +36,8 @@ def keep(worker: int, lifeline: int) -> NoReturn:
 
     with contextlib.suppress(OSError):
         os.setpgid(worker, worker)
-    threading.Thread(target=watch, daemon=True).start()
+    for duty in (watch, tracer.serve):
+        threading.Thread(target=duty, daemon=True).start()
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     end_worker()
     _end_session()

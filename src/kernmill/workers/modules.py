@@ -9,26 +9,40 @@ import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import itertools
 import linecache
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+import zipimport
+from collections.abc import Iterator, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
 from ..errors import BuildError
-from ..project import BUILT_IN, GENERATED, KERNELS, ORIGIN
-from ..store.files import Signature, signature
+from ..project import BUILT_IN, KERNELS
 from ..text import decode, readable
-from .action import SOURCE
+from .action import SOURCE, Inputs
+from .dependencies import PROBE, READ, STAT, Dependencies
+from .hooks import Hooks
+from .inputs import inputs_of
 from .installed import is_installed
+from .syscalls import Tracer
+from .tracker import Tracker
 
 _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
 _STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
+_NEEDED_BY_WORKERS = ("numpy", "ml_dtypes", "triton")  # so no module of a project can replace them
 _active: "list[ProjectCode]" = []
-missed: set[str] = set()  # what any project code of this process has looked for in vain
+_latest: "dict[str, ProjectCode]" = {}  # by path, of those that this process has run
+tracer: Tracer | None = None  # a worker sets it
+
+
+def looked_at() -> set[str]:
+    """The paths and variables that any project code of this process has read or looked for."""
+    codes = _latest.values()
+    return {name for code in codes for name in (*code.paths(READ, PROBE, STAT), *code.variables)}
 
 
 def _compile(text: str, path: str) -> CodeType:
@@ -43,24 +57,27 @@ _read_bytecode = importlib.machinery.SourceFileLoader.get_code
 
 def _get_code(loader: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
     """Replaces the stock loader's method, so that it holds however a module is loaded."""
-    path = os.path.abspath(loader.path)
-    if is_installed(path):
-        return _read_bytecode(loader, name)
-    for code in _active:
-        code.note_read(path)
+    path, tracker = os.path.abspath(loader.path), _tracker()
+    if not is_installed(path):
+        tracker.note_module(READ, path)
+    else:
+        package = name.partition(".")[0]
+        with tracker.unobserved():
+            if not _active or not tracker.packages.may_be_edited(package, path):
+                return _read_bytecode(loader, name)
     return _compile(decode(loader.get_data(path)), path)
 
 
 class _Finder(importlib.machinery.FileFinder):
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> Any:
         self.invalidate_caches()
-        stem = os.path.join(self.path, fullname.rpartition(".")[2])
-        for code in _active:
+        tracker, stem = _tracker(), os.path.join(self.path, fullname.rpartition(".")[2])
+        with tracker.unobserved():
             for path in (f"{stem}.py", stem, f"{stem}/__init__.py"):
-                code.note_probe(path)
-        spec = super().find_spec(fullname, target)
-        if spec and spec.origin and _active:
-            _active[-1].note_read(spec.origin)
+                tracker.note_module(PROBE, path)
+            spec = super().find_spec(fullname, target)
+            if spec and spec.origin:
+                tracker.note_module(READ, spec.origin)
         return spec
 
 
@@ -72,20 +89,29 @@ def _path_hook(folder: str) -> _Finder:
     return _Finder(folder, extensions, (importlib.machinery.SourceFileLoader, [".py"]))
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _active and not isinstance(arguments[0], int):
-        writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        _active[-1].note_open(os.path.abspath(os.fsdecode(arguments[0])), bool(writes))
-    elif event == "ctypes.dlopen" and _active and "/" in str(arguments[0]):
-        _active[-1].note_open(os.path.abspath(os.fsdecode(arguments[0])), False)
+@functools.cache
+def _tracker() -> Tracker:
+    return Tracker(tracer)
 
 
 @functools.cache
-def _install_hooks() -> None:
+def _hooks() -> Hooks:
+    hooks = Hooks(_tracker(), lambda name: _active[-1].prefer_own_module(name))
     importlib.machinery.SourceFileLoader.get_code = _get_code  # type: ignore[assignment, method-assign]
     sys.path_hooks.insert(0, _path_hook)
     sys.path_importer_cache.clear()
-    sys.addaudithook(_audit)
+    return hooks
+
+
+def _forget_archives() -> None:
+    """Python would go on with the table of contents that a zip file had when first imported."""
+    for importer in list(sys.path_importer_cache.values()):
+        if isinstance(importer, zipimport.zipimporter):
+            importer.invalidate_caches()
+
+
+def _is_package_folder(folder: str) -> bool:
+    return is_installed(folder) and folder.endswith("-packages")
 
 
 def _is_project_module(module: object) -> bool:
@@ -99,57 +125,63 @@ def _is_project_module(module: object) -> bool:
 class ProjectCode:
     """One file of the project with the modules that it imports, kept apart from all others."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_tracked: bool = True) -> None:
+        """Code that is timed goes untracked."""
         self._root = os.getcwd()
-        self._origin = os.path.realpath(ORIGIN) if os.path.islink(ORIGIN) else self._root
+        self._is_tracked = is_tracked
         self._built_in = path.startswith(BUILT_IN) and path.replace(":", ".")
         self._path = os.path.normpath(os.path.join(self._root, path))
         self._is_above = path.startswith("../")
         self._was_rendered = False
         self._search = [os.path.dirname(self._path), f"{self._root}/{KERNELS}", self._root]
         self._modules: dict[str, ModuleType] = {}
-        self._read: dict[str, Signature | None] = {}
-        self._probed: dict[str, bool] = {}
-        self._written: set[str] = set()
+        self._hidden: dict[str, ModuleType] = {}  # installed ones, while its own have their names
+        self._dependencies = Dependencies()
+        _latest[path] = self
 
     def _relative(self, path: str) -> str:
-        """Code that resolves the links of a mirror gets to the same files by another way."""
-        path = path.removeprefix(f"{self._root}/").removeprefix(f"{self._origin}/")
+        path = _tracker().surroundings.relative(path)
         if self._is_above and path.startswith(f"{os.path.dirname(self._path)}/"):
             return os.path.relpath(path, self._root)  # as the key has it, which others may share
         return path
 
-    @property
-    def read(self) -> list[str]:
-        return [self._relative(path) for path in self._read if path not in self._written]
+    def paths(self, *kinds: str) -> list[str]:
+        """Those that it has used in these ways, apart from installed packages."""
+        uses = (use for use in self._dependencies.inputs() if use.kind in kinds)
+        return [self._relative(use.path) for use in uses if not is_installed(use.path)]
 
     @property
-    def probed(self) -> list[str]:
-        return [self._relative(path) for path in self._probed if path not in self._written]
+    def variables(self) -> set[str]:
+        return self._dependencies.variables
 
-    def note_read(self, path: str) -> None:
-        if self._read.setdefault(path, signature(path)) is None:
-            missed.add(self._relative(path))
+    def inputs(self) -> Inputs:
+        if self._built_in:
+            return Inputs((), (), {})
+        return inputs_of(_tracker(), self._dependencies, self._relative)
 
-    def note_probe(self, path: str) -> None:
-        if not self._probed.setdefault(path, os.path.exists(path)):
-            missed.add(self._relative(path))
+    @property
+    def read(self) -> Sequence[str]:
+        return self.inputs().read
 
-    def note_open(self, path: str, writes: bool) -> None:
-        """Data files count as inputs where they lie in the project."""
-        if self._relative(path).startswith(("/", f"{GENERATED}/.")) or is_installed(path):
-            return
-        if writes:
-            self._written.add(path)
-        elif os.path.isfile(path):
-            self.note_read(path)
-        else:
-            self.note_probe(path)
+    @property
+    def probed(self) -> Sequence[str]:
+        return self.inputs().probed
 
     def is_current(self) -> bool:
-        return all(signature(path) == was for path, was in self._read.items()) and all(
-            os.path.exists(path) == was for path, was in self._probed.items()
-        )
+        return self._dependencies.is_current()
+
+    def _hide(self, name: str) -> None:
+        for key in [key for key in sys.modules if key.partition(".")[0] == name]:
+            self._hidden[key] = sys.modules.pop(key)
+
+    def prefer_own_module(self, name: str) -> None:
+        """An installed package that an earlier action has loaded must not come before it."""
+        loaded = sys.modules.get(name)
+        if loaded is not None and name not in _NEEDED_BY_WORKERS and not _is_project_module(loaded):
+            own = itertools.takewhile(lambda f: not _is_package_folder(f), sys.path)
+            spec = importlib.machinery.PathFinder.find_spec(name, [*own])
+            if spec and spec.origin and not is_installed(spec.origin):
+                self._hide(name)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -157,7 +189,7 @@ class ProjectCode:
         if self._built_in:  # all of kernmill's code is in every key
             yield
             return
-        _install_hooks()
+        hooks = _hooks()
         path, known = sys.path[:], set(sys.modules)
         # After the standard library, or what an earlier action imported would decide a clash.
         standard = [
@@ -166,22 +198,34 @@ class ProjectCode:
             if f"{folder}/".startswith(_STANDARD) and "-packages" not in folder
         ]
         sys.path[:] = [*standard, *self._search, *(f for f in path if f not in standard)]
+        for name in self._modules.keys() & known:
+            self._hide(name)
         sys.modules.update(self._modules)
         _active.append(self)
         try:
-            yield
+            with contextlib.ExitStack() as tracking:
+                if self._is_tracked:
+                    tracking.enter_context(hooks.installed())
+                    tracking.enter_context(_tracker().recording(self._dependencies))
+                yield
         finally:
             _active.pop()
             self._search = [folder for folder in sys.path if folder not in path]
-            added = [name for name in list(sys.modules) if name not in known]
+            added = [
+                name for name in list(sys.modules) if name not in known or name in self._hidden
+            ]
             ours = [name for name in added if _is_project_module(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in ours}
+            sys.modules.update(self._hidden)
+            self._hidden.clear()
             sys.path[:] = path
 
     def load(self, text: str | None = None) -> ModuleType:
         """Runs the file, or `text` in its place. Call it while `running`."""
         if self._built_in:
             return importlib.import_module(self._built_in)
+        with _tracker().unobserved():
+            _forget_archives()
         spec = importlib.machinery.ModuleSpec(_PACKAGE, None, is_package=True)
         spec.submodule_search_locations = [self._root]
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
@@ -199,6 +243,10 @@ class ProjectCode:
             raise self.blame(error) from None
         return module
 
+    def _python_files(self) -> list[str]:
+        read = (path for kind, path in self._dependencies.uses if kind == READ)
+        return [path for path in read if path.endswith(".py")]
+
     def place(self, path: str | None, line: int | None) -> str:
         path = path or self._path
         name = SOURCE if path == self._path and self._was_rendered else self._relative(path)
@@ -206,7 +254,7 @@ class ProjectCode:
 
     def locate(self, first_line: str, offset: int) -> str | None:
         """The place `offset` lines below the line of the project's code that has this text."""
-        for path in (self._path, *(path for path in self._read if path.endswith(".py"))):
+        for path in (self._path, *self._python_files()):
             for number, line in enumerate(linecache.getlines(path), 1):
                 if line.strip() == first_line.strip():
                     return self.place(path, number + offset)
@@ -216,7 +264,8 @@ class ProjectCode:
         """Names the last line of the project's own code that the error passed through."""
         cause = f"{type(error).__name__}: {error}"
         frames = traceback.extract_tb(error.__traceback__)
-        ours = [f for f in frames if f.filename == self._path or f.filename in self._read]
+        files = [self._path, *(path for path in self._python_files() if not is_installed(path))]
+        ours = [frame for frame in frames if frame.filename in files]
         where = self.place(ours[-1].filename, ours[-1].lineno) if ours else self.place(None, None)
         if called and not ours:  # the call itself failed, as on a wrong parameter
             where = self.place(called.co_filename, called.co_firstlineno)

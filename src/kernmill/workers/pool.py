@@ -15,6 +15,7 @@ from kernmill_runtime.debug import PREFIX, debug_level, log
 
 from ..errors import BuildError, ProjectError
 from ..store.files import remove
+from ..store.observations import VARIABLE, environment_state, observation
 from ..text import readable
 from .action import Action, Product
 from .protocol import post_notice, read_notice, receive, send
@@ -45,7 +46,10 @@ class _Worker:
         self, root: str, scratch: str, inherited: Mapping[str, str], environment: Mapping[str, str]
     ) -> None:
         self.actions = 0
+        self.has_run_kernels = False
+        self._inherited = dict(inherited)
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
+        self._own_variables = {**_ENVIRONMENT, "TMPDIR": self._folder, **environment}
         self._resources = stack = contextlib.ExitStack()
         self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
@@ -62,7 +66,7 @@ class _Worker:
                     os.path.join(scratch, os.path.basename(self._folder)),
                 ],
                 cwd=root,
-                env={**inherited, **_ENVIRONMENT, "TMPDIR": self._folder, **environment},
+                env=self._inherited | self._own_variables,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -92,8 +96,18 @@ class _Worker:
             if time.monotonic() > deadline:
                 raise BuildError(f"{activity} timed out after {seconds:g} s", self._output())
 
+    def _with_variables(self, observed: Mapping[str, str]) -> dict[str, str]:
+        """A variable counts as the worker inherited it, and not at all if kernmill sets it."""
+        own = {observation(VARIABLE, name) for name in self._own_variables}
+        return {
+            name: state or environment_state(name, self._inherited)
+            for name, state in observed.items()
+            if name not in own
+        }
+
     def perform(self, action: Action, seconds: float) -> Product:
         self.actions += 1
+        self.has_run_kernels |= action.runs_kernels
         os.ftruncate(self._log, 0)
         os.lseek(self._log, 0, os.SEEK_SET)  # the worker shares this position
         post_notice(self._board, action.activity, seconds)
@@ -118,7 +132,8 @@ class _Worker:
             error = kind(reply["error"], self._output() + reply["log"])
             error.looked_at = reply.get("looked at", ())
             raise error
-        return Product(reply["facts"], files, reply["read"], reply["probed"])
+        observed = self._with_variables(reply["observed"])
+        return Product(reply["facts"], files, reply["read"], reply["probed"], observed)
 
     def kill(self) -> None:
         self._lifeline.close()
@@ -136,6 +151,15 @@ class _Refusal(BuildError):
     """The action failed, and its worker lived to say why."""
 
 
+def _take(idle: list[_Worker], action: Action) -> _Worker | None:
+    """A worker that has run a reference has its system calls traced, which slows a compiler."""
+    alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
+    if not (usable := alike or (idle if action.runs_kernels else [])):
+        return None
+    idle.remove(worker := usable[-1])
+    return worker
+
+
 class Pool:
     """Starts a worker for each thread that needs one, and keeps it between actions."""
 
@@ -151,7 +175,7 @@ class Pool:
             if self._closed:
                 raise BuildError("the build was interrupted")
             idle = self._idle.setdefault(tuple(action.environment.items()), [])
-            worker = idle.pop() if idle else _Worker(*self._place, action.environment)
+            worker = _take(idle, action) or _Worker(*self._place, action.environment)
             self._busy.add(worker)
         healthy, level, started = False, debug_level(), time.monotonic()
         if level >= 2 and "source" in action.places and not action.runs_kernels:

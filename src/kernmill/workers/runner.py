@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import kernmill_runtime
 
+from ..errors import BuildError
 from ..project import Settings
 from ..store.files import digest, digest_json
 from ..store.local import Result, Store
@@ -161,16 +162,32 @@ class Runner:
         with services.local_turns:
             return services.pool.perform(action, seconds)
 
+    def _carry_out_with_generated_inputs(self, action: Action) -> tuple[int, Product]:
+        """Only running an action tells that it needs a task's target. It then runs again, after
+        that task. Also returns when the last run started."""
+        snapshot = self.services.snapshot
+        while True:
+            started = time.time_ns()
+            try:
+                product = self.carry_out(action, self.services.seconds)
+            except BuildError as error:
+                named = snapshot.generated.named_in(str(error)) if snapshot.generated else ()
+                if snapshot.update(*error.looked_at, *named) < started:
+                    raise
+            else:
+                if snapshot.update(*product.read, *product.probed, *product.observed) < started:
+                    return started, product
+
     def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
         """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
         services, observer = self.services, self.observer
         for _ in range(_ATTEMPTS):
-            started = time.time_ns()
-            product = self.carry_out(action, services.seconds)
+            started, product = self._carry_out_with_generated_inputs(action)
             if not all(map(observer.is_unchanged, action.tools)):
                 break
             states = services.snapshot.states_since(started, product.read, product.probed)
-            if states is not None:
+            if states is not None and not observer.changes(dict(product.observed)):
+                states |= product.observed
                 outputs = {name: services.store.put(data) for name, data in product.files.items()}
                 result = Result(services.snapshot.save_states(states), outputs, product.facts)
                 if keeps_failures or "failure" not in result.facts:

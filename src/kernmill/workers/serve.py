@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import BuildError, ProjectError, describe_os_error
+from . import modules
 from .action import Job
 from .keeper import keep
-from .modules import missed
 from .protocol import post_notice, receive, send
+from .syscalls import Tracer
 
 
 def _empty(scratch: str) -> None:
@@ -35,7 +36,7 @@ def _perform(
             "error": str(error),
             "log": error.log,
             "project": isinstance(error, ProjectError),
-            "looked at": sorted(missed),
+            "looked at": sorted({*error.looked_at, *modules.looked_at()}),
         }, {}
     except OSError as error:
         return {"error": describe_os_error(error), "log": traceback.format_exc()}, {}
@@ -44,7 +45,8 @@ def _perform(
             "error": f"{request['function']} failed: {error!r}",
             "log": traceback.format_exc(),
         }, {}
-    return {"facts": product.facts, "read": product.read, "probed": product.probed}, product.files
+    inputs = {"read": product.read, "probed": product.probed, "observed": dict(product.observed)}
+    return {"facts": product.facts, **inputs}, product.files
 
 
 def main() -> None:
@@ -52,10 +54,11 @@ def main() -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    tracer = modules.tracer = Tracer()
     if worker := os.fork():
         os.close(requests)
         os.close(replies)
-        keep(worker, lifeline)
+        keep(worker, lifeline, tracer)
     os.setpgid(0, 0)
     root, scratch = os.getcwd(), f"{sys.argv[5]}/job"
     os.mkdir(scratch)

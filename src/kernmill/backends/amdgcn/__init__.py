@@ -1,7 +1,6 @@
 """The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ...text import decode
 from ...variants import Variant
 from ...workers.action import Action
 from ...workers.runner import Runner
+from ..c.flag_files import Flags, with_response_files
 from ..interface import Backend, Calling, Facts, Finding, StandIn
 from ..parameters import c_parameters
 from . import legacy, limits, unit
@@ -67,10 +67,11 @@ class AmdgcnBackend(Backend):
 
     def compile_action(self, variant: Variant) -> Action:
         own = variant.implementation
-        named = re.findall(r"(?m)^(?:-Wa,)?-I,?\n?(.+)", "\n".join(own.flags))
+        flags = with_response_files(own.flags, lambda path: decode(self.runner.observer.read(path)))
+        named = Flags(flags).values("-I")
         launches = [limits.demands(launch) for launch in variant.by_launch()]
         include = [os.path.dirname(own.source), *own.include, *named]
-        return self.assembling(variant.target, launches, own.flags, include)
+        return self.assembling(variant.target, launches, flags, include)
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
         launches, guards = [], list[str]()

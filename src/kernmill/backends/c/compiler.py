@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...errors import BuildError
 from ...store.files import read_or_none
 from ...text import decode, encode
-from ...workers.action import CALL, COMPILE_LOG, SOURCE, Job, Product
+from ...workers.action import CALL, COMPILE_LOG, SOURCE, Inputs, Job, Product
 from . import prototype
 from .calls import Call, declares
 from .declarations import base_name, declarations, declared, without_system_headers
@@ -108,7 +108,7 @@ class _CheckedCompilation(Compilation):
         files = {name: content}
         if self.output.strip() and "-w" not in self._flags:
             files[COMPILE_LOG] = encode(self.output.replace(SOURCE, self.name))
-        return Product({"guards": list(dict.fromkeys(guards))}, files, *self.headers())
+        return Product({"guards": list(dict.fromkeys(guards))}, files, *self.inputs())
 
 
 def _linking(invocation: Invocation, platform: Platform, library: str) -> list[str]:
@@ -131,7 +131,8 @@ def compile_library(job: Job) -> Product:
     if "failure" in product.facts:
         return product
     facts = {**product.facts, "needs": job.parts["needs"]}
-    return product._replace(facts=facts, read=[*product.read, *compilation.libraries()])
+    compiled = Inputs(product.read, product.probed, product.observed)
+    return Product(facts, product.files, *Inputs.joined([compiled, compilation.libraries()]))
 
 
 def compile_object(job: Job) -> Product:
@@ -166,5 +167,4 @@ def link_library(job: Job) -> Product:
     files = {platform.library: content}
     if linking.output.strip():
         files[COMPILE_LOG] = encode(linking.output)
-    own = [each for each in named if "/" in each]
-    return Product({}, files, list(dict.fromkeys(own + linking.libraries())))
+    return Product({}, files, *linking.libraries([each for each in named if "/" in each]))

@@ -9,7 +9,6 @@ from ...store.files import Signature, read_or_none, signature
 # In a make rule, a run of backslashes before a space is halved, and an odd one escapes it.
 _WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")
 _HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)[>"]')
-_ASSEMBLER_READS = re.compile(r'\.(include|incbin)\s+"([^"\n]+)"')
 
 
 def _unescape(word: str) -> str:
@@ -49,27 +48,6 @@ def _earlier_places(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[s
             for name in (header[len(each) :] for each in spellings if header.startswith(each)):
                 places.update(f"{earlier}/{name}" for earlier in folders[:position])
     return places
-
-
-def assembler_inputs(
-    source: str, headers: list[str], folders: list[str]
-) -> tuple[list[str], set[str]]:
-    """The files of `.include` and `.incbin`, which no compiler lists, and where they were not."""
-    texts = [source, *(os.fsdecode(read_or_none(header) or b"") for header in headers)]
-    read: list[str] = []
-    missed: set[str] = set()
-    while texts:
-        for directive, name in _ASSEMBLER_READS.findall(texts.pop()):
-            for path in (os.path.normpath(os.path.join(each, name)) for each in (".", *folders)):
-                if not os.path.isfile(path):
-                    missed.add(path)
-                    continue
-                if path not in read:
-                    read.append(path)
-                    if directive == "include":
-                        texts.append(os.fsdecode(read_or_none(path) or b""))
-                break
-    return read, missed
 
 
 def not_the_systems(headers: list[str], system: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """One call of a compiler in a worker: its command, what it read, and how it failed."""
 
 import base64
+import itertools
 import os
 import re
 import shlex
@@ -9,12 +10,14 @@ from collections.abc import Sequence
 from ...errors import BuildError
 from ...store.files import read_or_none
 from ...text import encode
-from ...workers.action import SOURCE, Job, Product
+from ...workers.action import SOURCE, Inputs, Job, Product
 from ...workers.pool import describe_exit
-from .headers import assembler_inputs, parse_linker_rule, parse_rule, shadows
-from .languages import ASSEMBLY, language_of
+from .declarations import without_system_headers
+from .headers import not_the_systems, parse_linker_rule, parse_rule, shadows
+from .languages import ASSEMBLY, language_of, without_linker_flags
 from .programs import in_project
 from .toolchain import run_tool
+from .unlisted import Unlisted, inline_assembly, may_embed_files
 
 _SHOWN_LINES = 12
 _PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
@@ -50,6 +53,7 @@ class Invocation:
         self.status = 0
         self.output = ""
         self._libraries_file = f"{job.scratch}/ld.d"
+        self._headers_file = f"{job.scratch}/cc.d"
 
     def unpack(self, name: str, packed: str) -> str:
         with open(path := f"{self.job.scratch}/{name}", "wb") as file:
@@ -74,10 +78,16 @@ class Invocation:
         flag = f"-Wl,--dependency-file={self._libraries_file}"
         return [flag] if self.toolchain["lists_libraries"] else []
 
-    def libraries(self) -> list[str]:
-        if not self.toolchain["lists_libraries"]:
-            return []
-        return self.lasting(parse_linker_rule(_listed(self._libraries_file)))
+    def libraries(self, named: Sequence[str] = ()) -> Inputs:
+        """What the linker read. `named` are files that it was given."""
+        is_listed = self.toolchain["lists_libraries"]
+        listed = parse_linker_rule(_listed(self._libraries_file)) if is_listed else []
+        libraries, unlisted = self.lasting([*named, *listed]), Unlisted(self.command[1:])
+        for library in libraries:
+            unlisted.add_thin_members(library)
+        unlisted.add_library_search()
+        read = self.lasting([*libraries, *unlisted.read])
+        return Inputs(read, self.lasting(sorted(unlisted.probed)), {})
 
     def error(self, made: str, lines: Sequence[str] = ()) -> BuildError:
         """`lines` replace the compiler's own first errors."""
@@ -88,7 +98,15 @@ class Invocation:
         log = f"{self.tidy(shlex.join(self.command))}\n{self.output}"
         if self.status or not lines:
             log += f"the compiler {fate}\n"
-        return BuildError("\n".join(shown), log)
+        error = BuildError("\n".join(shown), log)
+        error.looked_at = self._listed_so_far()
+        return error
+
+    def _listed_so_far(self) -> list[str]:
+        """What a command that has failed is known to have read."""
+        libraries = parse_linker_rule(os.fsdecode(read_or_none(self._libraries_file) or b""))
+        headers = parse_rule(os.fsdecode(read_or_none(self._headers_file) or b""))
+        return [path for path in self.lasting([*libraries, *headers]) if not os.path.isabs(path)]
 
 
 class Compilation(Invocation):
@@ -101,7 +119,7 @@ class Compilation(Invocation):
         *parents, self.name = job.parts["file name"].split("/")
         self._nest = job.scratch + "/_" * len(parents)
         self._source = f"{self._nest}/{name or self.name}"
-        self._headers_file = f"{job.scratch}/cc.d"
+        self._compiled: tuple[str, Sequence[str]] = "", ()  # the last text and flags
         os.makedirs(self._nest, exist_ok=True)
 
     def write(self, name: str, text: str) -> str:
@@ -110,6 +128,7 @@ class Compilation(Invocation):
         return path
 
     def compile(self, text: str, *flags: str) -> None:
+        self._compiled = text, flags
         source = self.write(os.path.basename(self._source), text)
         self.run(
             *(f"-I{folder}" for folder in self.job.parts["include"]),
@@ -129,15 +148,26 @@ class Compilation(Invocation):
     def has_listed_headers(self) -> bool:
         return bool(read_or_none(self._headers_file))
 
-    def headers(self) -> tuple[list[str], list[str]]:
-        """Those that were read, and the places where others would have been."""
+    def _assembly(self) -> str:
+        """What the assembler got from the user's own code. Macros may have put it together."""
+        (text, flags), path = self._compiled, f"{self.job.scratch}/embedding"
+        pairs = itertools.pairwise(["", *without_linker_flags(flags)])
+        kept = [flag for before, flag in pairs if "-o" not in (before, flag) and flag != "-c"]
+        Compilation(self.job).compile(text, *kept, "-E", "-o", path)
+        code = os.fsdecode(read_or_none(path) or b"")
+        return code if self.language == ASSEMBLY else inline_assembly(without_system_headers(code))
+
+    def inputs(self) -> Inputs:
+        """The files that were read, and the places where others would have been."""
         headers = self.lasting(parse_rule(_listed(self._headers_file)))
-        source, include = self.job.places["source"], self.job.parts["include"]
-        probed = shadows(source, headers, include, self.toolchain["header_folders"])
-        if self.language == ASSEMBLY:
-            read, missed = assembler_inputs(source, headers, include)
-            headers, probed = headers + read, probed | missed
-        return headers, sorted(probed)
+        source, system = self.job.places["source"], self.toolchain["header_folders"]
+        own, unlisted = not_the_systems(headers, system), Unlisted(self.command[1:])
+        unlisted.add_precompiled(source, [*set(headers).difference(own)])
+        if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
+            unlisted.add_embedded(self._assembly())
+        probed = shadows(source, headers, self.job.parts["include"], system)
+        probed.update(self.lasting([*unlisted.probed]))
+        return Inputs(self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed)
 
     def failure(self, made: str, lines: Sequence[str] = ()) -> Product:
         """Raises it, unless it is sure to recur."""
@@ -146,5 +176,5 @@ class Compilation(Invocation):
             lines and not self.status
         )
         if is_lasting and self.has_listed_headers:
-            return Product.failure(self.error(made, lines), *self.headers())
+            return Product.failure(self.error(made, lines), *self.inputs())
         raise self.error(made, lines)

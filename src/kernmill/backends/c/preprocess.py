@@ -46,7 +46,8 @@ def preprocess(job: Job) -> Product:
     )
     if compilation.status not in (0, 1) or not compilation.has_listed_headers:
         raise compilation.error("text")
-    read, probed = compilation.headers()
+    inputs = compilation.inputs()
+    read = [path for path in inputs.read if not re.search(r"\.[gp]ch(/|$)", path)]
     unused = set(re.findall(r"(?m)^<macro (\w+)>:.*unused-macros\]", compilation.output))
     raw = _as_written(job, read) if unused or compilation.status else ""
     # It may fail on an #error about a macro that has no value yet.
@@ -70,4 +71,4 @@ def preprocess(job: Job) -> Product:
             name: _knowledge(text, own, name, compilation.language) for name in functions
         },
     }
-    return Product(facts, {}, read, probed)
+    return Product(facts, {}, *inputs)

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 
-from ...store.files import read_or_none
+from .flag_files import Flags
 
 _COMPILER_NAME = re.compile(r"[\w.-]*(cc|clang|zig)[\w.-]*")
 _SCRIPT_BYTES = 1 << 16
@@ -56,11 +57,10 @@ class Programs:
             if word.startswith("/"):  # as in $(dirname $0)/neighbour
                 self.add_command((os.path.dirname(path) or ".") + word, watch_earlier=False)
 
-    def add_named_by(self, flag: str) -> None:
+    def add_named_by(self, flags: Sequence[str]) -> None:
         """A response file, a specs file or a plugin changes what the compiler does."""
-        named = in_project(re.sub(r"^@|^-[\w,-]+=", "", flag))
-        if named != in_project(flag) and os.path.isfile(named) and named not in self.found:
-            self.found.append(named)
-            if flag.startswith("@"):
-                for inner in os.fsdecode(read_or_none(named) or b"").split():
-                    self.add_named_by(inner.strip("\"'"))
+        unwrapped = Flags(flags)
+        self.found += [
+            path for path in map(in_project, unwrapped.files()) if path not in self.found
+        ]
+        self.probed += map(in_project, unwrapped.response_files)

@@ -134,8 +134,7 @@ def examine(job: Job) -> Product:
         lists_libraries = not run_tool([*asking, listing, "-E", "-x", language, os.devnull])[0]
     else:
         lists_libraries = _add_helpers(programs, asking)
-    for word in (*arguments, *job.parts["flags"]):
-        programs.add_named_by(word)
+    programs.add_named_by([*arguments, *job.parts["flags"]])
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
     options = [word for word in proper if "/" not in word and word != "."]
     defined = {line.split()[1] for line in macros if line.startswith("#define")}

@@ -12,7 +12,7 @@ from ...errors import BuildError, ProjectError
 from ...workers.action import Job, Product
 from ..c.programs import Programs, candidates, in_project
 from ..c.toolchain import run_tool
-from .flags import values_of
+from .flags import for_nvcc, values_of
 from .nvrtc import open_nvrtc
 
 SEARCH_VARIABLES = (
@@ -34,6 +34,20 @@ def _wheels() -> Iterator[Toolkit]:
         if os.path.isdir(folder):
             yield from ([f"{folder}/nvidia/cu{major}"] for major in _MAJOR_VERSIONS[:-1])
             yield [f"{folder}/nvidia/{part}" for part in _WHEEL_PARTS]
+
+
+def _dry_run(nvcc: str, flags: Sequence[str], scratch: str) -> tuple[int, str, list[str]]:
+    """nvcc's exit status, its output and its steps, with the host compiler that `flags` choose."""
+    hosts = [f"-ccbin={host}" for host in values_of(flags, "-ccbin")]
+    with open(empty := f"{scratch}/empty.cu", "wb"):
+        status, plan = run_tool([nvcc, *hosts, "--dryrun", "-cubin", empty])
+    return status, plan, [line[3:] for line in plan.splitlines() if line.startswith("#$ ")]
+
+
+def _add_host_compiler(programs: Programs, steps: Sequence[str]) -> None:
+    host = shlex.split(next(step for step in steps if " -E " in step))[0]
+    programs.add_command(host)
+    programs.add_command(run_tool([host, "-print-prog-name=cc1plus"])[1].strip())
 
 
 class _Search:
@@ -78,23 +92,19 @@ class _Search:
         if path is None:
             name = self._settings["nvcc"] or os.environ.get("CUDACXX") or "nvcc"
             return {"trouble": f"{name} was not found"}
-        hosts = values_of(shlex.split(os.environ.get("NVCCFLAGS", "")), "-ccbin")
-        with open(empty := f"{self._scratch}/empty.cu", "wb"):
-            asking = [path, *(f"-ccbin={host}" for host in hosts), "--dryrun", "-cubin", empty]
-        status, plan = run_tool(asking)
-        steps = [line[3:] for line in plan.splitlines() if line.startswith("#$ ")]
+        flags = shlex.split(os.environ.get("NVCCFLAGS", ""))
+        status, plan, steps = _dry_run(path, flags, self._scratch)
         values = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
         if status or "_HERE_" not in values:
             last_line = plan.strip().rpartition("\n")[2]
             return {"trouble": f"{path} does not work: {last_line}"}
         here = values["_HERE_"]
         self._home_of_nvcc = [[os.path.dirname(here)]] * bool(self._others)
-        host = shlex.split(next(step for step in steps if " -E " in step))[0]
         front_end = f"{values.get('CICC_PATH', f'{here}/../nvvm/bin')}/cicc"
         ptxas = f"{here}/ptxas" if os.path.exists(f"{here}/ptxas") else "ptxas"
-        for program in (f"{here}/nvcc", front_end, ptxas, host):
+        for program in (f"{here}/nvcc", front_end, ptxas):
             self.programs.add_command(program)
-        self.programs.add_command(run_tool([host, "-print-prog-name=cc1plus"])[1].strip())
+        _add_host_compiler(self.programs, steps)
         libdevice = f"{values.get('NVVMIR_LIBRARY_DIR')}/libdevice.10.bc"
         self.programs.found += filter(self._exists, (libdevice, f"{here}/nvcc.profile"))
         version = re.findall(r"\bV(\d[\d.]*)", run_tool([path, "--version"])[1])
@@ -142,3 +152,18 @@ def examine(job: Job) -> Product:
     search = _Search(job.parts["settings"], job.scratch)
     facts = {"nvcc": search.nvcc(), "nvrtc": search.nvrtc()}
     return Product(facts, read=search.programs.found, probed=search.programs.probed)
+
+
+def examine_flags(job: Job) -> Product:
+    """The files that flags name, and the host compiler that a `-ccbin` among them chooses."""
+    programs, flags, nvcc = Programs(), job.parts["flags"], job.parts["nvcc"]
+    programs.add_named_by(for_nvcc(flags))
+    if nvcc and (hosts := values_of(flags, "-ccbin")):
+        status, _, steps = _dry_run(nvcc, flags, job.scratch)
+        if status == 0:
+            _add_host_compiler(programs, steps)
+        else:  # a compile with nvcc will say why, and one with NVRTC does not mind
+            for host in hosts:
+                for place in (host, f"{host}/gcc"):
+                    programs.add_command(place)
+    return Product({"programs": programs.found}, read=programs.found, probed=programs.probed)

@@ -146,7 +146,7 @@ class Rival(Contender):
     def __init__(self, problem: Problem, framework: Framework, peer: Peer) -> None:
         super().__init__(problem, framework)
         self.name = peer_name(peer)
-        self._code = ProjectCode(peer.file) if peer.file else None
+        self._code = ProjectCode(peer.file, is_tracked=False) if peer.file else None
         if self._code is None:
             self._function = self._import(peer.function)
             self.call = functools.partial(self._function, *self._arguments.values())
