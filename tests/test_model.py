@@ -13,111 +13,24 @@ import sys
 import time
 
 from kernmill.store.gc import collect
-from support import REAL_CC, Project, processes_in, tree, wait_for
+from model_project import CHOICES, FAULTY, GPU_KERNELS, lay_out
+from support import Project, processes_in, tree, wait_for
 
 STEPS = int(os.environ.get("MODEL_STEPS", "18"))
 SEED = int(os.environ.get("MODEL_SEED", "0"))
 
-CONFIG = """\
-# {remark}
-inputs: {{x: "float32[n]"}}
-outputs: {{out: "float32[n]"}}
-reference: {name}/reference.py:reference
-implementations:
-  main:
-    backend: c
-    source: {name}/{source}
-    include: [near, "far é"]
-    tunables: {{STEP: {steps}}}
-    guard: n < {limit}
-"""
-BODY = """\
-#include "outer.h"
-const int marks[] = {OUTER, INNER, EXTRA, WRAPPED, %s};
-%s {
-    for (int64_t i = 0; i < n; i++)
-        out[i] = %s * x[i] + (n == 12345) * marks[i %% 6];
-}
-"""
-WRAPPER = '#!/bin/sh\nexec %s -DWRAPPED=%d "$@"\n'
-
-# Each choice's values. The first is the start, and those in FAULTY make the build fail.
-CHOICES = {
-    "remark": range(3),
-    "steps": ([1, 2], [1], [2, 1, 3]),
-    "limit": (99999, 88888),
-    "template": range(3),
-    "template remark": range(2),
-    "macro": range(3),
-    "near macro": (None, 7),
-    "plain": range(3),
-    "plain name": ("old.c", "new.c"),
-    "outer": range(3),
-    "inner": (0, 1, 2, "missing"),
-    "shadow": (None, "near", "a", "b"),
-    "header remark": range(2),
-    "factor": (2, 2, "syntax error", 3),
-    "helper": ("1 + 1", "4 - 2", "2 + 2"),
-    "has b": (True, False),
-    "wrapper": range(2),
-    "CFLAGS": range(2),
-}
-FAULTY = {"inner": ("missing",), "factor": ("syntax error", 3), "helper": ("2 + 2",)}
-
-
-def files_of(state):
-    def config(name, source):
-        return CONFIG.format(name=name, source=source, **state)
-
-    template = BODY % (f"{{{{ STEP }}}}, {state['template']} + {{{{ m }}}}", "{{ signature }}", 2)
-    declarator = "void b(const float *x, float *out, int64_t n)"
-    reference = "from helper import F\ndef reference(x):\n    return F * x\n"
-    outer = f'/* {state["header remark"]} */\n#include "inner.h"\n#define OUTER {state["outer"]}\n'
-    files = {
-        "cc": WRAPPER % (REAL_CC, state["wrapper"]),
-        "configs/a.yaml": config("a", "loop.c.j2"),
-        "kernels/a/loop.c.j2": f"{{# {state['template remark']} #}}\n"
-        + '{% from "m.j2" import m %}\n'
-        + template,
-        "kernels/m.j2": f"{{% set m = {state['macro']} %}}",
-        f"kernels/b/{state['plain name']}": BODY
-        % (f"STEP, {state['plain']}", declarator, state["factor"]),
-        "kernels/a/reference.py": reference,
-        "kernels/b/reference.py": reference,
-        "kernels/helper.py": f"F = {state['helper']}\n",
-        "kernels/near/outer.h": outer,
-        "kernels/far é/other.h": "",
-    }
-    if state["has b"]:
-        files["configs/b.yaml"] = config("b", state["plain name"])
-    if state["inner"] != "missing":
-        files["kernels/far é/inner.h"] = f"#define INNER {state['inner']}\n"
-    if state["shadow"]:
-        name = "inner.h" if state["shadow"] == "near" else "outer.h"
-        text = "#define INNER 8\n" + "#define OUTER 8\n" * (name == "outer.h")
-        files[f"kernels/{state['shadow']}/{name}"] = text
-    if state["near macro"]:
-        files["kernels/a/m.j2"] = f"{{% set m = {state['near macro']} %}}"
-    return files
-
-
-def lay_out(project, old, new, rng):
-    """Some edits keep the file's mtime, and most keep its size."""
-    before, after = files_of(old) if old else {}, files_of(new)
-    for name in before.keys() - after.keys():
-        (project / name).unlink()
-    for name in (name for name in after if after[name] != before.get(name)):
-        status = (project / name).stat() if name in before else None
-        project.write(name, after[name]).chmod(0o755)
-        if status and rng.random() < 0.5:
-            os.utime(project / name, ns=(status.st_atime_ns, status.st_mtime_ns))
-    project.env |= {"CC": "./cc", "CFLAGS": f"-DEXTRA={new['CFLAGS']}"}
+IS_LONG = STEPS >= 100  # a short run leaves out the slowest moves
+PACKAGES = ("dist/", "clib/")
+USERS_FILE = "notes of mine.txt"
 
 
 def build(project):
     """The exit status, and all that lies in generated/. A failed build keeps the last bundle."""
     status = project.attempt()[1]
     files = tree(project / "generated")
+    files = {
+        n: data for n, data in files.items() if USERS_FILE not in n and not n.startswith(PACKAGES)
+    }
     if status == 0:
         return 0, files
     # A log holds the failed command, with its scratch folder.
@@ -132,23 +45,62 @@ class Model:
         self.state = {name: values[0] for name, values in CHOICES.items()}
         self.history = [self.state]
         self.from_nothing = {}
-        lay_out(self.project, None, self.state, rng)
+        self.packaged = None  # the manifest that was last put into a wheel or a C library
+        self.users_files = set()  # under generated/
+        lay_out(self.project, folder, None, self.state, rng)
 
     def go_to(self, state):
-        lay_out(self.project, self.state, state, self.rng)
+        lay_out(self.project, self.folder, self.state, state, self.rng)
         self.state = state
         self.history.append(state)
 
     def edit(self):
-        mended = {n: CHOICES[n][0] for n, bad in FAULTY.items() if self.state[n] in bad}
-        names = self.rng.sample(list(CHOICES), self.rng.randint(1, 2))
-        self.go_to(self.state | mended | {name: self.rng.choice(CHOICES[name]) for name in names})
+        names = self.rng.sample([n for n in CHOICES if n != "GPU kernel"], self.rng.randint(1, 2))
+        self.go_to(self.mended() | {name: self.rng.choice(CHOICES[name]) for name in names})
+
+    def mended(self):
+        faults = [name for name, bad in FAULTY.items() if self.state[name] in bad]
+        return self.state | {name: CHOICES[name][0] for name in (*faults, "GPU kernel")}
+
+    def edit_what_a_gpu_kernel_uses(self):
+        """Such a kernel is slow to build, so it is there only for this step."""
+        kind = self.rng.choice(GPU_KERNELS)
+        first, second = self.rng.sample(range(2), 2)
+        self.go_to(self.mended() | {"GPU kernel": (kind, first)})
+        self.project.run(succeeds=None)
+        self.go_to(self.state | {"GPU kernel": (kind, second)})
+        del self.history[-2:]
+
+    def add_a_users_file(self):
+        folder = self.rng.choice(["", "a/", "b/", "bundle/", "bundle/a/", "dist/", "clib/", "own/"])
+        self.users_files.add(name := f"generated/{folder}{USERS_FILE}")
+        self.project.write(name, name)
+        self.rng.choice([self.edit, self.build_part])()
+
+    def package(self):
+        """The next bundle that differs must not leave this wheel or C library beside it."""
+        self.go_to(self.mended())
+        self.project.run("clib" if IS_LONG and self.rng.random() < 0.25 else "wheel", "name=model")
+        self.packaged = (self.project / "generated/bundle/manifest.json").read_bytes()
+        self.edit()
+
+    def present_packages(self):
+        found = (p for name in PACKAGES for p in self.project.root.glob(f"generated/{name}**/*"))
+        return [path for path in found if path.suffix in (".whl", ".so")]
+
+    def check_packages_and_users_files(self, status):
+        for name in self.users_files:
+            assert (self.project / name).read_text() == name
+        manifest = self.project / "generated/bundle/manifest.json"
+        if self.present_packages() and status == 0:
+            assert manifest.read_bytes() == self.packaged
 
     def revert(self):
         self.go_to(self.rng.choice(self.history))
 
     def spoil(self, folder):
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+        files = [path for path in files if path.name != USERS_FILE]
         for path in self.rng.sample(files, min(len(files), self.rng.choice([1, 2, 5, 40]))):
             status, content = path.stat(), bytearray(path.read_bytes())
             how = self.rng.choice(["delete", "truncate", "alter"])
@@ -171,6 +123,7 @@ class Model:
         folders = [path for path in sorted(self.project.root.glob("generated/**")) if path.is_dir()]
         if folders:
             shutil.rmtree(self.rng.choice(folders))
+        self.users_files = {name for name in self.users_files if (self.project / name).exists()}
 
     def trim_store(self):
         collect(str(self.project.cache), f"{self.rng.randrange(300)}K", None)
@@ -209,7 +162,7 @@ class Model:
         key = repr(self.state)
         if key not in self.from_nothing:
             fresh = Project(self.folder / "fresh" / "project", self.folder / "fresh" / "store")
-            lay_out(fresh, None, self.state, self.rng)
+            lay_out(fresh, self.folder / "fresh", None, self.state, self.rng)
             self.from_nothing[key] = build(fresh)
             shutil.rmtree(self.folder / "fresh")
         return self.from_nothing[key]
@@ -220,7 +173,10 @@ def test_every_outcome_equals_a_build_from_nothing(tmp_path):
     model = Model(tmp_path, rng)
     moves = [model.edit] * 4 + [model.revert, model.kill, model.damage_output] * 2
     moves += [model.damage_store, model.delete_output, model.trim_store, model.move]
-    moves += [model.build_part, model.edit_during_a_build]
+    moves += [model.build_part, model.edit_during_a_build, *[model.edit] * 6]
+    moves = moves * 2 + [model.add_a_users_file, model.package]
+    if IS_LONG and GPU_KERNELS:
+        moves.append(model.edit_what_a_gpu_kernel_uses)
     taken, statuses = [], collections.Counter()
     for step in range(STEPS):
         move = rng.choice(moves)
@@ -231,6 +187,7 @@ def test_every_outcome_equals_a_build_from_nothing(tmp_path):
         assert (status, different) == (wanted_status, []), (
             f"step {step}: {taken[-5:]} {model.state}"
         )
+        model.check_packages_and_users_files(status)
         statuses[status] += 1
     print(f"seed {SEED}: {dict(collections.Counter(taken))}, exit statuses {dict(statuses)}")
     assert statuses[0] > STEPS // 2

@@ -26,7 +26,7 @@ def test_a_lent_site_packages_is_installed_and_an_editable_package_is_tracked(tm
         code = ProjectCode("reference.py")
         with code.running():
             code.load()
-        print(*sorted(code.read), *{"lent", "editable"} & set(sys.modules))
+        print(*sorted(code.inputs().read), *{"lent", "editable"} & set(sys.modules))
     """
     in_the_venv = ("sh", "-c", f'shift; exec {tmp_path}/venv/bin/python "$@"', "sh")
     printed = run_python(script, tmp_path, prefix=in_the_venv).stdout.split()

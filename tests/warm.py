@@ -29,6 +29,7 @@ from pathlib import Path
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OPENBLAS", "OMP_NUM", "NPY_", "TRITON_INTERPRET")
 _READ_AT_START += ("KERNMILL_NO_EXTENSION",)
 _NAME_FILES = ("PYTHONPATH", "LD_PRELOAD")  # which may change while a server lives
+UNTOUCHED_PACKAGES = "/only for references/site-packages"  # a server imports nothing from there
 _WORKER = "kernmill.workers.serve"
 _OF_A_BUILD = (
     "doit.doit_cmd kernmill.cli kernmill.tasks kernmill.chain.kernel kernmill.chain.tuning "
@@ -50,7 +51,8 @@ _starts = 0
 
 
 def can_start(env):
-    return bool(_home) and not any(name in env for name in _NAME_FILES)
+    named = (env[name] for name in _NAME_FILES if name in env)
+    return bool(_home) and all(value.endswith(UNTOUCHED_PACKAGES) for value in named)
 
 
 def _connect(imports, env):

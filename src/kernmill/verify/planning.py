@@ -123,8 +123,8 @@ class Planner:
         parts = self.question(artifact) | {
             "machine": means,
             "Python or NumPy": self._libraries,
-            **self._runner.observer.variables("PYTHONPATH"),
         }
+        self._runner.observer.variables("PYTHONPATH")  # so that a cluster's workers are given it
         if calls := backend.calls(variant, self._memory is not None):
             parts["calls"] = calls
         environment = {**environment, **thread_variables(parts)}

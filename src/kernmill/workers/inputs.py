@@ -59,7 +59,8 @@ class _Collector:
 
     def _add(self, use: Use, is_of_a_package: bool) -> None:
         name, root = self._relative(use.path), self._tracker.surroundings.root
-        if (is_installed(use.path) or os.path.isabs(name)) and self._add_importable(use):
+        # A module of the project's keeps its own path as well, by which records know it.
+        if self._add_importable(use) and (is_installed(use.path) or os.path.isabs(name)):
             return
         # Code may have come here from its own file, and would not from another checkout.
         is_outside = os.path.isabs(name) and use.signature is not None

@@ -16,7 +16,7 @@ import sys
 import sysconfig
 import traceback
 import zipimport
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -158,14 +158,6 @@ class ProjectCode:
         if self._built_in:
             return Inputs((), (), {})
         return inputs_of(_tracker(), self._dependencies, self._relative)
-
-    @property
-    def read(self) -> Sequence[str]:
-        return self.inputs().read
-
-    @property
-    def probed(self) -> Sequence[str]:
-        return self.inputs().probed
 
     def is_current(self) -> bool:
         return self._dependencies.is_current()

@@ -75,6 +75,11 @@ def _this_architecture() -> _Architecture | None:
     return _ARCHITECTURES.get(system.machine) if is_supported else None
 
 
+def is_supported() -> bool:
+    """A sandbox may still refuse the filter."""
+    return _this_architecture() is not None
+
+
 def _filter_program(architecture: _Architecture) -> bytes:
     """In classic BPF, where a jump gives the number of instructions that it skips."""
     count = len(architecture.calls)

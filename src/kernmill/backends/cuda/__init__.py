@@ -29,6 +29,7 @@ from .toolkits import SEARCH_VARIABLES
 _COMPILERS = ("nvrtc", "nvcc")
 # nvcc and its host compiler read these.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
+_MAY_NAME_A_FILE = re.compile(r"@|-(ccbin|compiler-bindir|optf|options-file|specs|fplugin)")
 
 
 def _folders(implementation: Implementation) -> list[str]:
@@ -114,15 +115,32 @@ class CudaBackend(Backend):
         except (BuildError, ValueError) as error:
             raise BuildError(f"{place}: --options-file: {error}") from None
 
+    def _named_by(self, flags: Sequence[str], compilers: Mapping[str, Any]) -> list[str]:
+        """The files and the host compiler that these flags name, or those in the environment."""
+        given = self._environment
+        try:
+            before, after = (shlex.split(given.get(name, "")) for name in _VARIABLES[:2])
+        except ValueError as error:
+            raise BuildError(f"cannot split {' or '.join(_VARIABLES[:2])}: {error}") from None
+        words = [*before, *given["NVCCFLAGS"], *flags, *after]
+        if not any(map(_MAY_NAME_A_FILE.search, words)):
+            return []
+        parts = {"flags": words, "nvcc": compilers.get("nvcc", {}).get("path")}
+        parts |= self.runner.observer.variables("PATH")
+        question = Action(f"{__name__}.toolkits:examine_flags", parts)
+        return list(self.runner.ask(question).facts["programs"])
+
     def compile_action(self, variant: Variant) -> Action:
         implementation = variant.implementation
         compilers = self._compilers(implementation.compiler, variant.target)
         programs = [path for found in compilers.values() for path in found["programs"]]
+        flags = self._flags(implementation.flags, implementation.place)
+        programs += self._named_by(flags, compilers)
         parts = {
             "compiler": digest_json([*map(self.runner.observer.digest, programs)]),
             "compilers to try": list(compilers),
             "target": variant.target.name,
-            "flags": self._flags(implementation.flags, implementation.place),
+            "flags": flags,
             "include": _folders(implementation),
             "launches": [limits.demands(launch) for launch in variant.by_launch()],
             **self._environment,

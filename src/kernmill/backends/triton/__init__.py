@@ -31,7 +31,10 @@ _VARIABLES = (
     "LLVM_*", "NVPTX_*", "MLIR_*", "USE_IR_LOC", "ALLOW_LHS_TMEM_*", "STORE_TMEM_*",
     "PYTHONPATH",
 )  # fmt: skip
-_HARMLESS = ("TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRINT_AUTOTUNING")
+# Where modules are found is no part of the key, since the modules themselves are.
+_HARMLESS = (
+    "TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRINT_AUTOTUNING", "PYTHONPATH",
+)  # fmt: skip
 
 # Line information would put the source's path into the binary.
 _COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}

@@ -120,7 +120,7 @@ def _rejection(compiled: Any, target: Target) -> str | None:
 
 def _program_digest(source: str, code: ProjectCode) -> str:
     """Stands for what the interpreter runs. As with a binary, comments make no difference."""
-    modules = (read_or_none(path) or b"" for path in code.read if path.endswith(".py"))
+    modules = (read_or_none(path) or b"" for path in code.inputs().read if path.endswith(".py"))
     texts = (source, *map(decode, modules))
     return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
 
@@ -214,9 +214,9 @@ def compile_function(job: Job) -> Product:
                 compiled = triton.compile(source, gpu_target(target), options)
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return Product.failure(_blame(error, code, config), code.read, code.probed)
+                    return Product.failure(_blame(error, code, config), *code.inputs())
                 raise _blame(error, code, config) from None
             built.append(_Built(name, bindings, offers, compiled))
     facts, files = _gather(built, target)
     facts["program"] = _program_digest(job.places["source"], code)
-    return Product(facts, files, code.read, code.probed)
+    return Product(facts, files, *code.inputs())
