@@ -73,9 +73,10 @@ def test_one_run_ends_up_current_and_runs_only_the_tasks_that_it_needs(project):
     project.edit("specs/double.yaml", "  main:", "  renamed:")
     project.run()
     assert project.report("double")[0]["implementation"] == "renamed"
+    assert copied(project) == {"double.yaml"}
     project.run("clean", "--clean-all")
     project.run("-n", "0")
-    assert copied(project) >= OF_DOUBLE - {"double.yaml"}
+    assert copied(project) == {*OF_DOUBLE, "other.h"}
 
 
 def test_a_generator_that_is_selected_runs_once_with_its_options(project):

@@ -58,7 +58,7 @@ def test_what_a_reference_reads(project, tmp_path):
     }
     if is_supported():
         references |= {
-            "sqlite": "from sqlite3 import *\n(F,), = connect('data/db').execute('select * from t')",
+            "sqlite": "from sqlite3 import *\n(F,), = connect('data/db').execute('select*from t')",
             "child": "import os\nF = int(os.popen('cat data/child').read())",
             "access": "import ctypes\nF = 3 + ctypes.CDLL(None).access(b'data/switch', 0)",
         }
