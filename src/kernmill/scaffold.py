@@ -148,7 +148,7 @@ def _ignores(gitignore: bytes, folder: str) -> bool:
 def _gitignore_addition(path: Path) -> bytes:
     if b"\0" in (old := _existing(path)):
         raise BuildError(
-            f"{path} seems to be UTF-16, which git cannot read, so nothing was written; "
+            f"{path} has NUL bytes, as UTF-16 does, so git cannot read it. Nothing was written; "
             "save it as UTF-8"
         )
     lines = {GENERATED: f"/{GENERATED}/\n", "__pycache__": "__pycache__/\n"}

@@ -12,7 +12,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 # Half of a UTF-16 pair, which Python's strings may hold. The others stand for undecodable bytes.
-_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+_LONE_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
 _NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 
 
@@ -30,7 +30,7 @@ def encode(text: str) -> bytes:
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
-        return encode(_LONE_SURROGATE.sub(lambda found: ascii(found[0])[1:-1], text))
+        return encode(re.sub(_LONE_SURROGATE, lambda found: ascii(found[0])[1:-1], text))
 
 
 def readable(text: str) -> str:

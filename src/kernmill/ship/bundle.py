@@ -20,7 +20,6 @@ from ..project import (
 from ..store.files import digest, digest_json, read_or_none
 from ..store.outputs import Outputs
 from ..store.stamps import Stamps
-from .packages import remove_outdated
 
 FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
 DIGEST_IN_NAME = 12
@@ -136,6 +135,8 @@ class Bundle:
 
     def publish(self) -> bool:
         """Says whether anything changed."""
+        from .packages import remove_outdated
+
         outputs = self._outputs
         outputs.make_folder(BUNDLE)
         outputs.require_free(MANIFEST)

@@ -16,7 +16,6 @@ from ..chain.failures import describe_failures
 from ..chain.step import BUNDLE_STEP
 from ..project import BUNDLE, REPORT
 from ..text import count, escape_unencodable
-from ..views.printable import printable
 from .errands import Errand
 from .graph import OwnTask
 
@@ -28,6 +27,15 @@ _SHOWN_NOTES = 3
 _warned: set[str] = set()
 
 
+def _printable(text: str) -> str:
+    """A build with nothing to do prints only plain text, and is spared the import."""
+    if text.replace("\n", "").isprintable():
+        return text
+    from ..views.printable import printable
+
+    return printable(text)
+
+
 def warn(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
@@ -35,7 +43,7 @@ def warn(message: str) -> None:
 
 
 def complain(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"error: {_printable(message)}", file=sys.stderr, flush=True)
 
 
 def _count_slow_tasks(tasks: Mapping[str, Task], selected: Sequence[str]) -> int:
@@ -155,7 +163,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def show_failures(self, skipped: Mapping[str, str]) -> None:
         for paragraph in describe_failures(self.errors, skipped):
-            print(printable(paragraph), file=sys.stderr, flush=True)
+            print(_printable(paragraph), file=sys.stderr, flush=True)
 
     def summarize(self, tally: Tally, bundle_changed: bool, seconds: float) -> None:
         statuses = tally.statuses
@@ -179,4 +187,4 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
         if tally.buildable:
             lines.append(f"to build the rest: kernmill targets={','.join(tally.buildable)}")
-        self.write(printable("\n".join(lines)) + "\n")
+        self.write(_printable("\n".join(lines)) + "\n")

@@ -20,10 +20,10 @@ from ...workers.runner import Runner
 from ..contents import read_contents
 from ..metadata import read_metadata
 from ..packages import begin_package, finish_package, package_stamp
-from .compiling import compile_library
-from .interface import Function, functions_of
+from .compiling import code_parts, compile_library
+from .interface import Function, all_functions
 from .packages import packages
-from .sources import header, runtime_headers, soname, sources
+from .sources import soname
 
 
 def _check_names(library: str, functions: Sequence[Function]) -> None:
@@ -60,21 +60,18 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     baseline = find_target("aarch64" if "aarch64" in cpu().provides else "x86-64")
     compiler = Compilers(runner).find("c", baseline, (), ())
     runner.observer.variables("AR")
-    own_files = [*map(runner.observer.digest, runtime_headers())]
     manifest = digest(contents.files()[MANIFEST])
-    context = digest_json([root, about, source, manifest, compiler.parts, own_files])
+    context = digest_json([root, about, source, manifest, code_parts(runner, compiler)])
     if (stamps := Stamps(root)).check(package_stamp(CLIB), context):
         return f"{CLIB} is up to date"
     total = len([*contents.variants])
     contents.drop_other_platforms()
-    functions = [f for pair in sorted(contents.kernels.items()) for f in functions_of(name, *pair)]
+    functions = all_functions(name, contents.kernels)
     if not functions:
         raise BuildError("the bundle has no kernel for this CPU or for an NVIDIA GPU")
     _check_names(name, functions)
-    files = {f"src/{path}": content for path, content in sources(name, functions, contents).items()}
-    files[f"include/{name}.h"] = header(name, functions).encode()
     shared, outputs = soname(name, functions), Outputs(root, runner.observer.watched)
-    files |= compile_library(runner, compiler, name, shared, files)
+    files = compile_library(runner, compiler, name, shared, contents)
     _publish(
         outputs, files | packages(about, shared, outputs.full(CLIB)), {f"lib/lib{name}.so": shared}
     )

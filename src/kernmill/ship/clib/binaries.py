@@ -1,6 +1,6 @@
 """The binaries that a library embeds, and the functions in them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ..contents import Entry
 from .spelling import string
@@ -18,11 +18,10 @@ _EMBED = r"""/* The zero after each is for PTX, which the driver reads as a stri
 
 
 class Binaries:
-    def __init__(self, library: str, contents: Mapping[str, bytes]) -> None:
+    def __init__(self, library: str) -> None:
         self._prefix = (
             f"km{len(library)}_{library}_image"  # static libraries may be linked together
         )
-        self._contents = contents
         self._images: dict[str, tuple[int, str]] = {}  # a number and a path, by digest
         self._cuda: dict[int, int] = {}  # for each image, in the driver's form: 13000 for 13.0
         self._functions: dict[tuple[int, str], int] = {}
@@ -39,13 +38,15 @@ class Binaries:
     def _bounds(self, number: int) -> tuple[str, str]:
         return f"{self._prefix}_{number}", f"{self._prefix}_{number}_end"
 
-    def files(self) -> dict[str, bytes]:
-        """The binaries, and the source that embeds them."""
-        files, lines = {}, [_EMBED]
-        for number, path in self._images.values():
-            files[f"{FOLDER}/{number}"] = self._contents[path]
-            lines.append(f'KM_EMBED({", ".join(self._bounds(number))}, "{FOLDER}/{number}")')
-        return files | {IMAGES: "\n".join([*lines, ""]).encode()}
+    def paths(self) -> dict[str, str]:
+        """For each file that is embedded, the `path` of its binary."""
+        return {f"{FOLDER}/{number}": path for number, path in self._images.values()}
+
+    def images(self) -> str:
+        """The source that embeds them."""
+        numbers = (number for number, _ in self._images.values())
+        lines = (f'KM_EMBED({", ".join(self._bounds(n))}, "{FOLDER}/{n}")' for n in numbers)
+        return "\n".join([_EMBED, *lines])
 
     def source(self) -> Iterator[str]:
         yield f'#ifndef {SEPARATE_IMAGES}\n#include "{IMAGES}"\n#endif\n'

@@ -106,6 +106,10 @@ def functions_of(library: str, kernel: str, entry: Entry) -> list[Function]:
     ]
 
 
+def all_functions(library: str, kernels: Mapping[str, Entry]) -> list[Function]:
+    return [each for name in sorted(kernels) for each in functions_of(library, name, kernels[name])]
+
+
 def _remarks(argument: Argument) -> Iterator[str]:
     if argument.is_optional:
         yield "may be NULL"

@@ -7,8 +7,7 @@ from kernmill_runtime.features import CPUID, X86_LEVELS, saved_state_for
 
 from ...errors import BuildError
 from ...store.files import digest_json
-from ..contents import Contents
-from .binaries import Binaries
+from .binaries import IMAGES, Binaries
 from .dispatch import Dispatch
 from .interface import CPU, Function, description
 from .spelling import block, plain
@@ -131,9 +130,8 @@ def _runtime(*names: str) -> dict[str, str]:
     return {f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text() for each in names}
 
 
-def sources(name: str, functions: Sequence[Function], contents: Contents) -> dict[str, bytes]:
+def sources(name: str, functions: Sequence[Function], binaries: Binaries) -> dict[str, bytes]:
     """By their paths under src/. `NAME.c` includes the rest."""
-    binaries = Binaries(name, contents.binaries)
     devices = sorted({each.device for each in functions})
     kernels = {
         f"kernels/{plain(kernel)}.h": _kernel(
@@ -160,4 +158,5 @@ def sources(name: str, functions: Sequence[Function], contents: Contents) -> dic
             f"KM_PUBLIC const char *{name}_last_variant(void) {{ return km_last_variant; }}",
         ]
     )
-    return {path: f"{text.rstrip()}\n".encode() for path, text in texts.items()} | binaries.files()
+    texts[IMAGES] = binaries.images()
+    return {path: f"{text.rstrip()}\n".encode() for path, text in texts.items()}
