@@ -254,7 +254,10 @@ class ProjectCode:
 
     def blame(self, error: BaseException, called: CodeType | None = None) -> BuildError:
         """Names the last line of the project's own code that the error passed through."""
-        cause = f"{type(error).__name__}: {error}"
+        try:
+            cause = f"{type(error).__name__}: {error}"
+        except Exception:  # its own __str__ is the project's code too
+            cause = f"{type(error).__name__}, whose message cannot be printed"
         frames = traceback.extract_tb(error.__traceback__)
         files = [self._path, *(path for path in self._python_files() if not is_installed(path))]
         ours = [frame for frame in frames if frame.filename in files]
