@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import signal
 
 import numpy as np
@@ -506,3 +507,25 @@ def test_tuning_one_shape_of_a_stale_record_keeps_the_others_and_leaves_it_stale
     assert chosen(tuned, 65536) == "each0-setup100000"
     assert "the last tuning did not finish 1 shape" in tuned.fail("stale=error")
     assert "3 new timings" in tuned.run("tune", "bundle", "stale=error")
+
+
+def test_the_record_of_a_renamed_config_is_named(tuned):
+    (tuned / "configs/double.yaml").rename(tuned / "configs/twice.yaml")
+    for _ in range(2):  # also when there is nothing to do
+        assert "configs/tuned/double is orphaned" in tuned.run()
+    assert "as to configs/tuned/twice" in tuned.fail("stale=error")
+    shutil.copytree(tuned / "configs/tuned/double", tuned / "configs/tuned/twice")
+    assert "nothing reads these records" in tuned.run()
+    assert tuned.load().twice.explain(np.ones(16, "f")).tuned_on
+    shutil.rmtree(tuned / "configs/tuned/double")
+    assert "orphaned" not in tuned.run()
+
+
+def test_many_stale_records_take_one_line(tuned):
+    path, device = record_file(tuned), record(tuned).device.name
+    for number in range(6):
+        path.with_stem(str(number)).write_text(path.read_text().replace(device, f"Model {number}"))
+    output = tuned.run(env={"CFLAGS": "-O0"})
+    (line,) = (line for line in output.splitlines() if "stale" in line)
+    assert line.startswith("7 tuning records are stale (double)")
+    assert len(json.loads((tuned / "generated/report.json").read_text())["stale"]) == 7

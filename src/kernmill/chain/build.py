@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +21,6 @@ from ..project import (
     Settings,
 )
 from ..ship.bundle import Bundle
-from ..ship.packages import describe_removal
 from ..ship.report import write_reports
 from ..store.files import digest_json
 from ..store.importable import search_path
@@ -28,6 +28,7 @@ from ..store.outputs import Outputs
 from ..store.remote_address import remote_address
 from ..store.stamps import Stamps
 from .ownership import Ownership
+from .stale_records import find_orphans, summarize_stale
 from .state import NO_FRAGMENT, KernelState, Settled
 from .step import BUNDLE_STEP, STAGES, Step
 
@@ -43,7 +44,7 @@ class Tally(NamedTuple):
     compiled: int
     verified: int
     failures: dict[str, str]  # "KERNEL/VARIANT" -> reason
-    stale: Sequence[str] = ()  # a sentence for each stale record
+    stale: Sequence[str] = ()  # a line on the stale records, and one for each orphaned folder
     buildable: Sequence[str] = ()  # if tools are missing, the targets that need none of them
     remarks: Sequence[str] = ()  # on implementations that are left out, or lack something
 
@@ -159,6 +160,7 @@ class Build:
         """Call it before any kernel is loaded."""
         self.kernels.clear()
         self.kernels.update((name, self._state_of(name, paths)) for name, paths in configs.items())
+        self.orphans = find_orphans(self.root, self.kernels)
 
     def _start_services(self) -> "Services":
         import tempfile
@@ -231,6 +233,7 @@ class Build:
         """After its records or its folder have changed under this build."""
         self.kernels[name].stamped = None
         self._settled.pop(name, None)
+        self.orphans = find_orphans(self.root, self.kernels)
         self.loaded.pop(name, None)
         if self.will_bundle:
             self.load([name])
@@ -240,9 +243,13 @@ class Build:
             if name in self.loaded and name not in self._settled:
                 self.loaded[name].finish()
 
-    def stale_records(self, kernels: Iterable[str] | None = None) -> list[str]:
-        names = self._settled if kernels is None else (k for k in kernels if k in self._settled)
-        return [text for name in names for text in self._settled[name].facts.get("stale", ())]
+    def _stale_by_kernel(self, kernels: Iterable[str]) -> dict[str, Sequence[str]]:
+        return {k: self._settled[k].facts.get("stale", ()) for k in kernels if k in self._settled}
+
+    def stale_records(self) -> list[str]:
+        """A sentence for each. These fail the build under stale=error."""
+        by_kernel = self._stale_by_kernel(self._settled)
+        return [*(text for own in by_kernel.values() for text in own), *self.orphans.renamed]
 
     def forget(self, steps: Sequence[Step]) -> None:
         for name in self.loaded:
@@ -328,7 +335,7 @@ class Build:
             sum(each.compile.did_work and not each.verify.verdict.rejected for each in sound),
             sum(each.verify.did_work for each in sound),
             {name: why for each in facts for name, why in each.get("failures", {}).items()},
-            self.stale_records(kernels),
+            [*summarize_stale(self._stale_by_kernel(kernels)), *itertools.chain(*self.orphans)],
             self._buildable(name for each in facts for name in each.get("all targets", ())),
             describe_remarks({k: v for each in facts for k, v in each.get("remarks", {}).items()}),
         )
@@ -349,6 +356,8 @@ class Build:
         self._cleanups.close()
         for folder in self.bundle.removed_packages:
             if not self._outputs.has_own(folder):  # else this command has written it again
+                from ..ship.packages import describe_removal
+
                 self._warn(describe_removal(folder))
         if self.has_cleaned:
             self.owned.finish_cleaning()

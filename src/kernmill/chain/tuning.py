@@ -102,6 +102,9 @@ def tune_kernel(
             raise
         build.visits[name] = str(error)
         return
+    if not kernel.records.by_path:  # before the time is spent on measuring it all again
+        for sentence in build.orphans.renamed:
+            say(sentence)
     build.visits[name] = Visit(has_searched=True)  # as far as a failure leaves it
     supply, services = ProjectSupply(kernel, requested), kernel.shop.runner.services
     records = list(kernel.records.by_path.items())
