@@ -184,3 +184,36 @@ def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert str(tmp_path) in done.stdout
+
+
+def test_a_fork_while_another_thread_is_in_a_call(calls_bundle):
+    """The other thread is stopped at each line where it might hold a lock, and then the main thread
+    forks, or tries to for a moment."""
+    script = """
+        import os, signal, sys, threading, queue, numpy, kernmill_runtime
+        lib, x = kernmill_runtime.load(sys.argv[1], counters=True), numpy.ones(3, "i4")
+        stops, forked, seen = queue.Queue(), threading.Semaphore(0), set()
+        def stop_at_new_callers(frame, event, argument):
+            caller = frame.f_back.f_code
+            may_hold_a_lock = caller.co_name in ("__get__", "runner", "_find_and_load_unlocked")
+            place = frame.f_code, caller, str(frame.f_locals.get("name"))
+            if may_hold_a_lock and place not in seen:
+                seen.add(place)
+                stops.put(True)
+                forked.acquire(timeout=0.05)
+        def work():
+            sys.settrace(stop_at_new_callers)
+            lib.total(x)
+            stops.put(False)
+        threading.Thread(target=work).start()
+        statuses = []
+        while stops.get():
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(int(lib.total(x) != 3))
+            statuses.append(os.waitpid(child, 0)[1])
+            forked.release()
+            assert not statuses[-1]
+        print(len(statuses))
+    """
+    assert int(run_python(script, calls_bundle).stdout) > 5

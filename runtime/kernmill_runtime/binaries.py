@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import importlib
 import os
 import sys
 import weakref
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .errors import BundleError
+from .forks import import_module
 
 T = TypeVar("T")
 
@@ -23,11 +23,9 @@ def sha256_of(content: bytes | memoryview) -> str:
     """hashlib is faster, but loading OpenSSL for it takes longer than hashing a small file."""
     if "hashlib" not in sys.modules and len(content) < _WORTH_OPENSSL:
         with contextlib.suppress(ImportError):
-            plain = importlib.import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+            plain = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
             return str(plain.sha256(content).hexdigest())
-    import hashlib
-
-    return hashlib.sha256(content).hexdigest()
+    return str(import_module("hashlib").sha256(content).hexdigest())
 
 
 class Folder:

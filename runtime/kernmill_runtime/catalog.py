@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, NotBuiltError
 from .expressions import parse
+from .forks import cached_property
 from .signature import Options, Signature
 from .tables import Table, nearest_table, sizes_read
 from .variant import EVIDENCE, Variant
@@ -46,7 +47,7 @@ class Catalog:
         self._accepted = EVIDENCE[EVIDENCE.index(require) :]
         self._shelves: dict[tuple[object, ...], list[Shelf]] = {}
 
-    @functools.cached_property
+    @cached_property
     def deciding_scalars(self) -> list[str]:
         """Those that a plan can depend on. The others only pass through it."""
         if not self.signature.scalars:

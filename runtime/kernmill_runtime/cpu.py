@@ -10,6 +10,9 @@ from typing import Any
 from .device import Binary, Device, Frames, Launch, Launcher
 from .errors import BundleError, DeviceError, UnfitBinaryError
 from .features import X86_FEATURES, X86_LEVELS, first_core, provided
+from .forks import cached_property
+from .mounts import explain_noexec
+from .native import extension
 from .openmp import OpenMp, libraries_of
 
 __all__ = ["THROWN", "X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
@@ -33,8 +36,12 @@ class _Entry:
         self.by_launch = {launch.number: entry}
         self._entry = entry
         self._frames = Frames(launch.types)
+        self.leading_constants: list[Any] = []  # what `handle` takes before the launch's parameters
         for library in (each for each in openmp if each.needs_wrapper):
             self._entry = functools.partial(library.call, self._entry)
+            if extension:
+                self.leading_constants[:0] = ctypes.addressof(library.settings), self.handle
+                self.handle = extension.openmp_wrapper()
 
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
@@ -57,7 +64,7 @@ class Cpu(Device):
         self._provided = provided()
         self.provides = frozenset({sys.platform, *self._provided})
 
-    @functools.cached_property
+    @cached_property
     def model(self) -> str:
         fields = first_core()
         name = fields.get("model name") or " ".join(
@@ -87,7 +94,7 @@ def _open_library(path: str, content: bytes) -> tuple[ctypes.CDLL, list[OpenMp]]
     except OSError as error:
         if not os.path.exists(path):
             raise FileNotFoundError(path) from None
-        raise BundleError(f"cannot load a kernel: {error}") from None
+        raise BundleError(f"cannot load a kernel: {explain_noexec(path) or error}") from None
     openmp = libraries_of(library)
     for each in openmp:
         each.apply_quota()

@@ -19,6 +19,7 @@ from .errors import (
     KernmillError,
     NotBuiltError,
 )
+from .forks import cached_property, import_module
 from .native import extension
 from .recipes import describe_arguments, make_recipe
 from .signature import Signature
@@ -115,8 +116,7 @@ class Kernel(_Base):
         self._is_counted, level = counters, debug_level()
         self._observer: Observer | None = None
         if counters or level:
-            from . import observing
-
+            observing = import_module(".observing", __package__)
             self._observer = observing.Observer(name, self._entry.get("flops"), level)
         self._torch_ops: dict[str | None, Any] = {}
 
@@ -154,13 +154,13 @@ class Kernel(_Base):
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._bundle, self.name)
 
-    @functools.cached_property
+    @cached_property
     def __signature__(self) -> "inspect.Signature":
         from .describing import python_signature
 
         return python_signature(self._resolver.catalog.signature)
 
-    @functools.cached_property
+    @cached_property
     def _slots(self) -> list[str]:
         """The arguments' names, as the extension has been told them; none if it cannot serve."""
         described = describe_arguments(self._resolver) if extension else []
@@ -262,9 +262,7 @@ class Kernel(_Base):
 
 @functools.cache
 def _torch_calls() -> Any:
-    from . import torch_calls
-
-    return torch_calls
+    return import_module(".torch_calls", __package__)
 
 
 def _arose_in_the_manifest(error: Exception) -> bool:

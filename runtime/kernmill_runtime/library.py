@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from .binaries import Folder
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
+from .forks import import_module
 from .kernel import Kernel
 from .manifest import FORMAT, MANIFEST, Entry, read_manifest
 from .pickling import BundleReference
@@ -114,9 +115,8 @@ def open_library(
     """`entries` take the place of the manifest that the bundle has now."""
     path = source
     if not os.path.isdir(source) or sha256:
-        from .sources import bundle_folder  # its imports would double the time to a first call
-
-        path = bundle_folder(source, sha256)
+        # Its imports would double the time to a first call.
+        path = import_module(".sources", __package__).bundle_folder(source, sha256)
     folder = Folder(path)
     folder.hold()
     if entries is None:

@@ -7,13 +7,13 @@ was saved in another layout is parsed whole, and its entries are checked in the 
 
 import contextlib
 import gc
-import importlib
 import types
 from collections.abc import Mapping
 from typing import Any
 
 from .binaries import sha256_of
 from .errors import BundleError
+from .forks import import_module
 
 FORMAT = 4
 MANIFEST = "manifest.json"
@@ -33,7 +33,7 @@ _HOOKS = types.SimpleNamespace(
 
 def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
     """One kernel's text, with a line for each variant. Equal entries give equal bytes."""
-    encode = importlib.import_module("json").JSONEncoder(sort_keys=True).encode
+    encode = import_module("json").JSONEncoder(sort_keys=True).encode
     head = encode({key: value for key, value in entry.items() if key != "variants"})
     rows = ",\n".join(map(encode, entry["variants"]))
     return f'{encode(name)}: {head[:-1]}, "variants": [\n{rows}\n]}}'.encode()
@@ -56,16 +56,16 @@ def _loads(content: bytes | memoryview) -> Any:
     """Importing `json` is a fifth of a first call, so its scanner is tried alone."""
     with contextlib.suppress(Exception):  # `json` then says what is wrong, if anything is
         text = str(content, "utf-8")
-        value, end = importlib.import_module("_json").make_scanner(_HOOKS)(text, 0)
+        value, end = import_module("_json").make_scanner(_HOOKS)(text, 0)
         if not text[end:].strip():
             return value
-    return importlib.import_module("json").loads(bytes(content))
+    return import_module("json").loads(bytes(content))
 
 
 def _parse(content: bytes | memoryview) -> Any:
     """Parsing makes no garbage, but would set off collections that walk the whole application."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # else another thread may be about to enable it again
+        gc.disable()
     try:
         return _loads(content)
     finally:

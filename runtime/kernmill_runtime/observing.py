@@ -2,7 +2,6 @@
 
 import collections
 import operator
-import threading
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from .debug import log
 from .device import Device
 from .errors import ExpressionError
 from .expressions import parse
+from .forks import Lock
 from .variant import Plan
 
 _MAX_PENDING = 1024
@@ -59,7 +59,7 @@ class Observer:
         self._level = level
         self._totals = Counters()
         self._pending: collections.deque[_Interval] = collections.deque()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def _add(self, *amounts: Any) -> None:
         self._totals = Counters(*map(operator.add, self._totals, Counters(*amounts)))

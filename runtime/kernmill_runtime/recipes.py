@@ -68,7 +68,8 @@ def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
     plan, launches = call.choice.plan, []
     for launcher, step in zip(plan.launchers, plan.launches, strict=True) if plan else ():
         launch, passed = step.launch, dict(step.passed)
-        parameters = [
+        parameters = [(-1, each) for each in getattr(launcher, "leading_constants", ())]
+        parameters += [
             (places[passed[position]], 0)
             if position in passed
             else (-1, DTYPES.get(type_name, DTYPES["uint64"]).encode(step.values[position]))

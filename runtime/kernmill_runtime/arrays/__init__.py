@@ -1,13 +1,13 @@
 """The kinds of array that kernels take. A framework is touched only once its array is seen."""
 
 import functools
-import importlib
 import numbers
 import sys
 from typing import Any
 
 from ..device import Tensor
 from ..errors import ArgumentTypeError
+from ..forks import import_module
 from .kind import ArrayKind, View, numpy_dtype
 
 __all__ = ["ArrayKind", "View", "default_kind", "kind_of", "numpy_dtype"]
@@ -22,7 +22,7 @@ _KNOWN = (
 
 @functools.cache
 def _kind_in(module: str) -> ArrayKind:
-    kind: ArrayKind = importlib.import_module(f".{module}", __name__).Kind()
+    kind: ArrayKind = import_module(f".{module}", __name__).Kind()
     return kind
 
 

@@ -1,7 +1,6 @@
 """What the call path needs of a kind of array."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from ..device import Device
 from ..dtypes import DTYPES
 from ..errors import ArgumentTypeError
+from ..forks import import_module
 
 Shape = tuple[int, ...]
 Allocator = Callable[[], Any]
@@ -86,14 +86,14 @@ def numpy_dtype(name: str) -> Any:
     if hasattr(np, name) or name == "bool":
         return np.dtype(name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        return np.dtype(getattr(import_module("ml_dtypes"), name))
     except ImportError:
         raise ArgumentTypeError(f"{name} arrays need: pip install ml_dtypes") from None
 
 
 @functools.cache
 def find_gpu(ordinal: int, is_amd: bool = False) -> Device:
-    module = importlib.import_module("..hip" if is_amd else "..cuda", __package__)
+    module = import_module("..hip" if is_amd else "..cuda", __package__)
     device: Device = module.gpu(ordinal)
     return device
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from kernmill_runtime import KernmillError
 from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.signature import Signature
 
 from ..errors import BuildError, ProjectError, describe_os_error, suggestion
@@ -31,6 +32,7 @@ FORMAT = 1
 CONTENTS = "kit.json"
 _SCRATCH = "scratch"
 _SECONDS = 600
+_OTHER_TMP = "set TMPDIR, where a kit unpacks itself, to a folder on another mount"
 _VARIABLES = ("budget", "search", "force", "into")
 _USAGE = """\
 usage: python3 {} [KERNEL...] [budget=10m] [search=all|beam] [force=true] [into=FOLDER]
@@ -69,6 +71,8 @@ class _Packed(Supply):
     def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
         for built in map(self._built.__getitem__, names):
             self._check_dtypes(built)
+            if built.binary.endswith(".so") and (cause := explain_noexec(self._folder, _OTHER_TMP)):
+                raise ProjectError(cause)
             if digest(self.read(built.binary) or b"") != built.parts["binary"]:
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}

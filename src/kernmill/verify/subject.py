@@ -8,9 +8,12 @@ from kernmill_runtime.binaries import Folder
 from kernmill_runtime.call import Call, Resolver
 from kernmill_runtime.catalog import Catalog
 from kernmill_runtime.debug import debug_level
+from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.observing import Observer
 from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import Variant
+
+from ..errors import ProjectError
 
 
 def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Variant:
@@ -23,6 +26,9 @@ def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> V
 class Subject:
     def __init__(self, parts: Mapping[str, Any], binary_path: str) -> None:
         """`parts` are those of its verification."""
+        is_loaded_here = binary_path.endswith(".so") and "stand-in" not in parts["machine"]
+        if is_loaded_here and (cause := explain_noexec(binary_path)):
+            raise ProjectError(cause)  # it must not go on record as a failure of the variant
         self.signature = Signature.from_json(parts["signature"])
         self.variant = as_variant(parts["launch"], binary_path, parts["binary"])
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))

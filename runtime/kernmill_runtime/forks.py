@@ -1,0 +1,67 @@
+"""Lets one thread fork while another is in a call.
+
+A child gets every lock in the state that it had, but only the thread that forked. So a lock that
+another thread held stays held, and the child's next call would wait for it for ever.
+"""
+
+import _thread
+import functools
+import importlib
+import os
+import sys
+import weakref
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+_importing = _thread.RLock()
+_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+
+
+def import_module(name: str, package: str | None = None) -> ModuleType:
+    """As importlib's, but a fork waits for it, since Python locks a module while it imports it."""
+    with _importing:
+        return importlib.import_module(name, package)
+
+
+class Lock:
+    """A lock that is free in a forked child. What it guards must be whole at every step."""
+
+    def __init__(self) -> None:
+        self.reset()
+        _locks.add(self)
+
+    def reset(self) -> None:
+        self._lock = _thread.allocate_lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without the lock that Python 3.11 shares among all instances, as in later versions."""
+
+        def __init__(self, function: Any) -> None:
+            super().__init__(function)
+            self.lock: AbstractContextManager[None] = nullcontext()
+
+
+def _after_fork_in_child() -> None:
+    global _importing
+    _importing = _thread.RLock()
+    for lock in _locks:
+        lock.reset()
+
+
+os.register_at_fork(
+    before=lambda: _importing.acquire(),
+    after_in_parent=lambda: _importing.release(),
+    after_in_child=_after_fork_in_child,
+)
