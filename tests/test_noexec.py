@@ -59,3 +59,11 @@ def test_a_project_fails_no_variant_on_record_and_builds_once_it_may(project):
     assert not any("noexec" in each.read_text() for each in project.root.rglob("*.jsonl"))
     project.run()
     assert [row["status"] for row in project.report()] == ["ok"]
+
+
+def test_the_folder_that_clang_would_load_a_plugin_from(built):
+    script = (
+        "from kernmill.backends.c.compiler import compile_object; import types;"
+        "compile_object(types.SimpleNamespace(places={'plugins': ['any']}, scratch='generated'))"
+    )
+    assert "clang cannot load `plugins`" in failure(built, built.root, "-c", script)

@@ -225,3 +225,6 @@ def test_a_build_and_its_workers_keep_to_the_quota(project, one_core):
         "import sys, kernmill.machine as m; print(m.at_once(), 'kernmill_runtime' in sys.modules)"
     )
     assert run_python(script, prefix=one_core).stdout == "2 False\n"
+    project.kernel(wanted="(1 + int(__import__('os').environ['OMP_NUM_THREADS'])) * x")
+    command = [*one_core, sys.executable, "-m", "kernmill"]
+    subprocess.run(command, cwd=project.root, env=project.env, check=True)

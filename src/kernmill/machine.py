@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+from collections.abc import Mapping
 
 from .store.files import digest_json, entries, read_or_none
 
@@ -35,9 +36,9 @@ def cores() -> int:
     return min(_allowed_cores(), _cpu_quota() or sys.maxsize)
 
 
-def quota_variables() -> dict[str, str]:
+def quota_variables(inherited: Mapping[str, str]) -> dict[str, str]:
     """Holds OpenBLAS, MKL and torch in a worker to the quota, unless the user chose a number."""
-    is_needed = cores() < _allowed_cores() and not os.environ.get("OMP_NUM_THREADS")
+    is_needed = cores() < _allowed_cores() and not inherited.get("OMP_NUM_THREADS")
     return {"OMP_NUM_THREADS": str(cores())} if is_needed else {}
 
 

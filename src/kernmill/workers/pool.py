@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from kernmill_runtime.debug import PREFIX, debug_level, log
 
 from ..errors import BuildError, ProjectError
+from ..machine import quota_variables
 from ..store.files import remove
 from ..store.observations import VARIABLE, environment_state, observation
 from ..text import readable
@@ -49,7 +50,8 @@ class _Worker:
         self.has_run_kernels = False
         self._inherited = dict(inherited)
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
-        self._own_variables = {**_ENVIRONMENT, "TMPDIR": self._folder, **environment}
+        self._own_variables = {**_ENVIRONMENT, **quota_variables(inherited), "TMPDIR": self._folder}
+        self._own_variables |= environment
         self._resources = stack = contextlib.ExitStack()
         self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()

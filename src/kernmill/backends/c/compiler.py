@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from ...errors import BuildError
+from kernmill_runtime.mounts import explain_noexec
+
+from ...errors import BuildError, ProjectError
 from ...store.files import read_or_none
 from ...text import decode, encode
 from ...workers.action import CALL, COMPILE_LOG, SOURCE, Inputs, Job, Product
@@ -136,6 +138,8 @@ def compile_library(job: Job) -> Product:
 
 
 def compile_object(job: Job) -> Product:
+    if job.places["plugins"] and (cause := explain_noexec(job.scratch)):
+        raise ProjectError(f"clang cannot load `plugins`: {cause}")
     flags = without_linker_flags(job.places["flags"])
     if prelude := job.parts["prelude"]:  # in a file of its own, so that no line's number moves
         flags += ["-include", Compilation(job).write(_PRELUDE, prelude)]
