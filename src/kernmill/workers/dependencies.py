@@ -106,10 +106,14 @@ class Surroundings:
     def is_inside(self, path: str) -> bool:
         return not os.path.isabs(self.relative(path))
 
+    def is_passed_through(self, path: str) -> bool:
+        """Whether `realpath` looks at this folder on its way to the project or to a package."""
+        return path in self._passed_through
+
     def can_be_an_input(self, use: Use, is_by_the_project: bool) -> bool:
         """`is_by_the_project` says that the project's own Python named the path."""
         path = f"{use.path}/"
-        if use.kind == STAT and use.path in self._passed_through:  # as by `realpath`
+        if use.kind == STAT and self.is_passed_through(use.path):
             return False
         if path.startswith(self._private) or "/__pycache__/" in path:
             return False

@@ -16,12 +16,14 @@ from typing import Any
 
 from .dependencies import LIST, READ, STAT
 from .packages import is_tracked_module
+from .syscalls import UNTRACED
 from .tracker import Tracker
 
 _ABILITIES = (
     os.supports_dir_fd, os.supports_effective_ids, os.supports_fd, os.supports_follow_symlinks,
 )  # fmt: skip
 _STARTS_A_PROGRAM = ("os.system", "os.posix_spawn", "subprocess.Popen")
+_EVENTS = {"open", "os.listdir", "os.scandir", "ctypes.dlopen", "ctypes.dlsym", *_STARTS_A_PROGRAM}
 
 
 def _as_path(value: object) -> str | None:
@@ -30,24 +32,35 @@ def _as_path(value: object) -> str | None:
 
 
 def _audit(tracker: Tracker, event: str, arguments: tuple[Any, ...]) -> None:
-    if not tracker.is_listening:
+    if event not in _EVENTS or not tracker.is_listening:
         return
     if event == "open" and (path := _as_path(arguments[0])):
         tracker.note_path(READ, path, flags=arguments[2])
     elif event in ("os.listdir", "os.scandir") and (path := _as_path(arguments[0] or ".")):
         tracker.note_path(LIST, path)
+    elif event == "ctypes.dlsym" and arguments[1] in ("getenv", "secure_getenv"):
+        tracker.note_variable(None)
     elif event == "ctypes.dlopen" and "/" in (path := _as_path(arguments[0]) or ""):
         tracker.note_path(READ, path)
     elif event in _STARTS_A_PROGRAM:
         tracker.note_variable(None)  # the program inherits them all
 
 
+def _untraced(function: Callable[..., Any], path: Any, *arguments: Any, **options: Any) -> Any:
+    """For a call that the tracer need not report."""
+    if sys.platform == "linux" and isinstance(path, str) and path.startswith("/"):
+        options["dir_fd"] = UNTRACED
+    return function(path, *arguments, **options)
+
+
 def _noting_its_path(tracker: Tracker, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def noted(path: Any, *arguments: Any, **options: Any) -> Any:
-        if tracker.is_listening and options.get("dir_fd") is None and (text := _as_path(path)):
+        if not tracker.has_owners or options.get("dir_fd") is not None:
+            return function(path, *arguments, **options)
+        if tracker.is_listening and (text := _as_path(path)):
             tracker.note_path(STAT, text)
-        return function(path, *arguments, **options)
+        return _untraced(function, path, *arguments, **options)
 
     for functions in (each for each in _ABILITIES if function in each):
         functions.add(noted)
@@ -81,11 +94,13 @@ class Hooks:
         """`before_import` gets each top-level module that the project's own code asks for."""
         self._tracker, self._before_import = tracker, before_import
         environment = _noting_environment(tracker)
+        import_machinery = sys.modules["_frozen_importlib_external"]
         self._replacements: list[tuple[object, str, Any]] = [
             *(
                 (os, name, _noting_its_path(tracker, getattr(os, name)))
                 for name in ("stat", "lstat", "access", "readlink")
             ),
+            (import_machinery, "_path_stat", functools.partial(_untraced, os.stat)),
             (os.environ, "__class__", environment),
             (os.environb, "__class__", environment),
             (builtins, "__import__", self._statement(builtins.__import__)),
@@ -96,7 +111,7 @@ class Hooks:
 
     def _noted(self, module: str, names: Sequence[str], perform: Callable[[], Any]) -> Any:
         name = module.partition(".")[0]
-        if not self._tracker.is_listening or not is_tracked_module(name):
+        if not is_tracked_module(name) or not self._tracker.wants_import(name):
             return perform()
         with self._tracker.importing(module, names) as is_by_the_project:
             if is_by_the_project:

@@ -49,13 +49,14 @@ class _Collector:
         subject = self._tracker.packages.import_path(use.path, self._code.imports)
         if subject:
             self._observe(observation(IMPORT, f"{subject}/" if use.kind == LIST else subject), use)
-        elif is_installed(use.path):  # the metadata of a distribution
+        elif use.path.endswith(".dist-info/METADATA"):
             info = os.path.basename(os.path.dirname(use.path))
             self._observe(observation(RECORD, f"/{info}"), use)
+            return True
         elif use.kind == PROBE:  # the observation of its top-level module says as much
             folders = (os.path.dirname(use.path), os.path.dirname(os.path.dirname(use.path)))
             return any(folder in self._tracker.importable.entries for folder in folders)
-        return bool(subject) or is_installed(use.path)
+        return bool(subject)
 
     def _add(self, use: Use, is_of_a_package: bool) -> None:
         name, root = self._relative(use.path), self._tracker.surroundings.root

@@ -35,14 +35,13 @@ _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports w
 _STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
 _NEEDED_BY_WORKERS = ("numpy", "ml_dtypes", "triton")  # so no module of a project can replace them
 _active: "list[ProjectCode]" = []
-_latest: "dict[str, ProjectCode]" = {}  # by path, of those that this process has run
+has_run: "set[ProjectCode]" = set()  # a worker empties it before each action
 tracer: Tracer | None = None  # a worker sets it
 
 
 def looked_at() -> set[str]:
-    """The paths and variables that any project code of this process has read or looked for."""
-    codes = _latest.values()
-    return {name for code in codes for name in (*code.paths(READ, PROBE, STAT), *code.variables)}
+    """The paths and variables that the project code in `has_run` has read or looked for."""
+    return {name for code in has_run for name in (*code.paths(READ, PROBE, STAT), *code.variables)}
 
 
 def _compile(text: str, path: str) -> CodeType:
@@ -137,7 +136,6 @@ class ProjectCode:
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] = {}  # installed ones, while its own have their names
         self._dependencies = Dependencies()
-        _latest[path] = self
 
     def _relative(self, path: str) -> str:
         path = _tracker().surroundings.relative(path)
@@ -194,6 +192,7 @@ class ProjectCode:
             self._hide(name)
         sys.modules.update(self._modules)
         _active.append(self)
+        has_run.add(self)
         try:
             with contextlib.ExitStack() as tracking:
                 if self._is_tracked:

@@ -29,6 +29,7 @@ def _perform(
 ) -> tuple[dict[str, Any], Mapping[str, bytes]]:
     module, _, name = request["function"].partition(":")
     job = Job(request["parts"], request["places"], scratch, functools.partial(post_notice, board))
+    modules.has_run.clear()
     try:
         product = getattr(importlib.import_module(module), name)(job)
     except BuildError as error:

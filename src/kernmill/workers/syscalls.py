@@ -19,13 +19,17 @@ from typing import NamedTuple
 
 from ..store.files import Signature, signature
 
-_AT_FDCWD = -100
+# Importing torch makes 20,000 calls, and each that is handed over waits for the keeper's turn. The
+# kernel ignores the folder's descriptor for an absolute path, so this one marks a call to let pass.
+UNTRACED = -0x6B6D
+_AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
 _PATH_MAX = 4096
 _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1
 # Without SPEC_ALLOW, older kernels would turn on a mitigation that slows the code being timed.
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
 _LOAD_WORD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_CALL_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # offsets in what the filter is given
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _WAKE_ON_THIS_CPU = 1
@@ -82,12 +86,19 @@ def is_supported() -> bool:
 
 def _filter_program(architecture: _Architecture) -> bytes:
     """In classic BPF, where a jump gives the number of instructions that it skips."""
-    count = len(architecture.calls)
+    numbers = {name: number for number, name in architecture.calls.items()}
+    count = len(numbers)
     program = [
-        (_LOAD_WORD, 0, 0, 4),  # the architecture
-        (_JUMP_IF_EQUAL, 0, count + 1, architecture.identifier),
-        (_LOAD_WORD, 0, 0, 0),  # the call's number
+        (_LOAD_WORD, 0, 0, _ARCHITECTURE_AT),
+        (_JUMP_IF_EQUAL, 0, count + 4, architecture.identifier),
+        (_LOAD_WORD, 0, 0, _CALL_AT),
+        (_JUMP_IF_EQUAL, 0, 2, numbers["newfstatat"]),
+        (_LOAD_WORD, 0, 0, _ARGUMENTS_AT + 3 * 8),  # its flags, which tell a plain `fstat`
+        (_JUMP_IF_EQUAL, count, count + 1, _AT_EMPTY_PATH),
         *((_JUMP_IF_EQUAL, count - n, 0, call) for n, call in enumerate(architecture.calls)),
+        (_RETURN, 0, 0, _ALLOW),
+        (_LOAD_WORD, 0, 0, _ARGUMENTS_AT),
+        (_JUMP_IF_EQUAL, 0, 1, UNTRACED % (1 << 32)),
         (_RETURN, 0, 0, _ALLOW),
         (_RETURN, 0, 0, _NOTIFY),
     ]

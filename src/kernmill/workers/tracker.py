@@ -1,6 +1,7 @@
 """Decides whose dependency each file, variable and import is while a project's Python runs."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
-from ..store.files import signature
+from ..store.files import read_or_none, signature
 from ..store.importable import Importable
 from ..store.observations import ENVIRONMENT, VARIABLE, observation
 from .dependencies import LIST, READ, STAT, Dependencies, Surroundings, Use, kind_of_open
@@ -54,6 +55,12 @@ def _find_caller() -> _Caller:
     return _Caller(None)  # a thread that runs a function of the standard library
 
 
+def _may_read_variables(path: str) -> bool:
+    """Which ones a shared library asks for cannot be seen, so all of them count."""
+    is_a_library = re.search(r"\.(so[.\d]*|dylib)$", path)
+    return bool(is_a_library) and b"getenv\0" in (read_or_none(path) or b"")
+
+
 class Tracker:
     """A process has one. Python's hooks call it, and it collects what the tracer saw."""
 
@@ -63,6 +70,8 @@ class Tracker:
         self.packages = Packages(self.importable)
         self._tracer = tracer
         self._owners: list[Dependencies] = []  # the project's code, then packages being imported
+        self._imported: dict[str, Dependencies] = {}  # of installed packages, by name
+        self._large: set[Dependencies] = set()  # those of large packages
         self._seen_by_python: set[tuple[str, str]] = set()
         self._lock = threading.RLock()
         self._busy_thread = 0
@@ -70,6 +79,10 @@ class Tracker:
 
     def _leave_to_the_tracer(self) -> None:
         self._owners, self._tracer, self._lock = [], None, threading.RLock()
+
+    @property
+    def has_owners(self) -> bool:
+        return bool(self._owners)
 
     @property
     def is_listening(self) -> bool:
@@ -93,8 +106,13 @@ class Tracker:
 
     def _collect(self) -> None:
         for path, flags, found in self._tracer.accesses() if self._tracer else ():
+            if self._is_routine(path):
+                continue
             kind = STAT if flags is None else kind_of_open(flags, existed=found is not None)
             full = self.surroundings.absolute(os.path.join(self.surroundings.root, path))
+            if full.endswith(".pyc") and not is_installed(full):  # a child Python's, for its source
+                with contextlib.suppress(ValueError):
+                    found = signature(full := importlib.util.source_from_cache(full))
             if self._owners and (kind, full) not in self._seen_by_python:
                 self._add(Use(kind, full, found), _NATIVE_CODE)
         self._seen_by_python.clear()
@@ -109,8 +127,10 @@ class Tracker:
         finally:
             with self.unobserved():
                 self._collect()
-                if owner in self._owners:
-                    self._owners.remove(owner)
+                # Its last place in the list, since imports may nest in a circle.
+                places = [number for number, each in enumerate(self._owners) if each is owner]
+                if places:
+                    del self._owners[places[-1]]
 
     def _owners_for(self, caller: _Caller) -> list[Dependencies]:
         """A package may keep what it has read, and serve it to other code later."""
@@ -121,9 +141,7 @@ class Tracker:
 
     def _add_installed(self, use: Use, caller: _Caller) -> None:
         """Python finds and loads modules without hooks, so most of these are of no interest."""
-        if use.path.endswith(".dist-info/METADATA") and caller.package is None:
-            self._owners[0].add(use)
-        elif subject := self.packages.import_path(use.path):
+        if subject := self.packages.import_path(use.path):
             name = subject.partition("/")[0]
             if use.kind == READ:
                 self._owners[-1].imports.add(name)
@@ -133,6 +151,8 @@ class Tracker:
                 self._owners[0].add(use)
             elif package and is_its_own_use and self.packages.is_watched(name, use.path):
                 package.add(use)
+        elif caller.package is None and use.kind == READ and not use.path.endswith(".py"):
+            self._owners[0].add(use)  # a loose file, or a distribution's metadata
 
     def _add(self, use: Use, caller: _Caller) -> None:
         if not self.surroundings.can_be_an_input(use, is_by_the_project=caller.package is None):
@@ -143,13 +163,22 @@ class Tracker:
             self._add_installed(use, caller)
             return
         first, *packages = self._owners_for(caller)
+        if use.kind == READ and first is self._owners[0] and _may_read_variables(use.path):
+            first.variables.add(observation(ENVIRONMENT))
         first.add(use)
         # A large package, such as NumPy, reads files on behalf of its callers.
         if packages and not self.packages.is_large(caller.package or ""):
             packages[0].uses[use.kind, use.path] = use.signature
 
+    def _is_routine(self, path: str) -> bool:
+        """As a large package loads, it looks at thousands of installed modules."""
+        is_a_module = path.endswith((".py", ".pyc")) or "." not in os.path.basename(path)
+        return is_a_module and not self._large.isdisjoint(self._owners[-1:]) and is_installed(path)
+
     def note_path(self, kind: str, path: str, flags: int | None = None) -> None:
         """`flags` are those of an `open`, and decide the kind."""
+        if self._is_routine(path) or (kind == STAT and self.surroundings.is_passed_through(path)):
+            return
         caller = _find_caller()
         with self.unobserved():
             full = self.surroundings.absolute(path)
@@ -189,20 +218,26 @@ class Tracker:
             if path and is_source and is_installed(path) and self._owners:
                 self._owners[0].add(Use(READ, path, signature(path)))
 
+    def wants_import(self, name: str) -> bool:
+        """Not while the package of this name is loading, since it then imports its own modules."""
+        return self.is_listening and self._owners[-1] is not self._imported.get(name)
+
     @contextlib.contextmanager
     def importing(self, module: str, names: Sequence[str]) -> Iterator[bool]:
         """Around any import, also of a module that is loaded. Gives whether the project asks."""
         caller, name = _find_caller(), module.partition(".")[0]
         with self.unobserved():
             package = self.packages.dependencies(name)
+            if package:
+                self._imported[name] = package
+                self._large.update([package] if self.packages.is_large(name) else [])
             if caller.package != "kernmill":
                 for owner in self._owners_for(caller):
                     owner.imports.add(name)
             user = self.packages.dependencies(caller.package) if caller.package else None
             if user and name == "triton" != caller.package:  # this file may hold kernels
                 user.add(Use(READ, caller.file, signature(caller.file)))
-        is_new = package is not None and package not in self._owners[-1:]
-        with self.recording(package) if package and is_new else contextlib.nullcontext():
+        with self.recording(package) if package else contextlib.nullcontext():
             yield caller.package is None
         if caller.package is None:
             with self.unobserved():

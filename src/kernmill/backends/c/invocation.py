@@ -166,7 +166,7 @@ class Compilation(Invocation):
         if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
             unlisted.add_embedded(self._assembly())
         probed = shadows(source, headers, self.job.parts["include"], system)
-        probed.update(self.lasting([*unlisted.probed]))
+        probed.update(in_project(path) for path in unlisted.probed if self.job.scratch not in path)
         return Inputs(self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed)
 
     def failure(self, made: str, lines: Sequence[str] = ()) -> Product:

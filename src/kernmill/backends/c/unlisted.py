@@ -24,7 +24,7 @@ _C_TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
-_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*(?:include|define[ \t]+\w+)[ \t]*[<"]([^>"\n]+)[>"]')
+_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]')
 _THIN_ARCHIVE = b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
 
