@@ -94,6 +94,8 @@ hipError_t hipMemcpyParam2D(const hip_Memcpy2D *copy) {
 
 hipError_t hipModuleUnload(hipModule_t module) { return modules--, hipSuccess; }
 
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) { return hipSuccess; }
+
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
     return *status = hipStreamCaptureStatusNone, hipSuccess;
 }

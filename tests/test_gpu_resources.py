@@ -1,5 +1,6 @@
 """On an H100: launches are ordered with the application's work, and what they use stays alive."""
 
+import concurrent.futures
 import gc
 
 import pytest
@@ -168,25 +169,43 @@ def test_a_cupy_graph_keeps_its_workspaces_and_copies_until_it_is_destroyed(lib)
         assert pool.used_bytes() - before < 10 * x.nbytes // 2
 
 
-def test_reloading_a_bundle_leaks_nothing(bundle, torch, call_path):
-    x, out = torch.ones(256, device="cuda"), torch.empty(256, device="cuda")
+def test_reloading_a_bundle_leaks_nothing(bundle, torch, call_path, monkeypatch):
+    x, functions, unloaded = torch.ones(256, device="cuda"), driver().functions, []
 
-    def free_after(loads):
-        for _ in range(loads):
-            kernmill_runtime.load(bundle).heavy(x, out=out)
+    def reload():
+        kernmill_runtime.load(bundle).heavy(x)
         gc.collect()
-        torch.cuda.synchronize()
-        return torch.cuda.mem_get_info()[0]
 
-    cuda, unloaded = driver(), []
-    unload = cuda.functions["cuLibraryUnload"]
-    free_after(1)
-    cuda.functions["cuLibraryUnload"] = lambda library: unloaded.append(unload(library))
-    try:
-        free_after(20)
-    finally:
-        cuda.functions["cuLibraryUnload"] = unload
-    assert unloaded == [0] * 20
+    reload(), reload()
+    unload = functions["cuLibraryUnload"]
+    monkeypatch.setitem(functions, "cuLibraryUnload", lambda each: unloaded.append(unload(each)))
+    for _ in range(10):
+        reload()
+    assert unloaded == [0] * 10
+
+
+def test_unloading_leaves_another_threads_capture_alone(bundle, torch):
+    x, out, graph = *torch.ones(2, 256, device="cuda"), torch.cuda.CUDAGraph()
+    lib, idle, stream = (
+        kernmill_runtime.load(bundle),
+        kernmill_runtime.load(bundle),
+        torch.cuda.Stream(),
+    )
+    lib.heavy(x), idle.slow(x)
+
+    def call_with_a_new_shape():
+        with torch.cuda.stream(stream):
+            lib.heavy(x[:100], out=out[:100])
+
+    with torch.cuda.graph(graph), concurrent.futures.ThreadPoolExecutor(1) as threads:
+        captured = x + 1
+        del idle
+        gc.collect()
+        threads.submit(call_with_a_new_shape).result()
+        captured += 1
+    graph.replay()
+    torch.cuda.synchronize()
+    assert (captured == 3).all() and out.sum() == 356
 
 
 def test_a_dropped_library_still_serves_queued_launches_and_graphs(bundle, torch, call_path):

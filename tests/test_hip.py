@@ -214,3 +214,36 @@ def test_the_driver_checks_and_times_on_a_gpu(library, project):
     assert re.search(r"ok .* on An emulated Instinct  [\d.]+ ms .* TFLOP/s\n  fastest", output)
     output = project.run(*command, "--targets", "gfx908", **options)
     assert "on the emulator" in output and " ms" not in output
+
+
+def test_strided_outputs_of_any_layout_leave_their_gaps_alone(script):
+    script("""
+        import random
+        from kernmill_runtime.arrays import View
+        from kernmill_runtime.arrays.strided_copies import download, upload
+        from kernmill_runtime.hip import gpu
+
+        rng = random.Random(0)
+        for _ in range(300):
+            shape = [rng.randint(1, 6) for _ in range(rng.randint(0, 4))]
+            memory = np.zeros(shape, rng.choice(["uint8", "uint16", "uint64"]))
+            cut = tuple(slice(None, None, rng.choice([1, 1, -1, 2, -3])) for _ in shape)
+            axes, wanted = rng.sample(range(len(shape)), len(shape)), memory.copy()
+            array = memory[(*cut, ...)].transpose(axes)
+            values = np.arange(1, array.size + 1).astype(array.dtype).reshape(array.shape)
+            view = View(array.ctypes.data, array.dtype.name, array.shape, gpu(0), array.strides)
+            upload(view, values)
+            wanted[(*cut, ...)].transpose(axes)[...] = values
+            assert np.array_equal(memory, wanted) and np.array_equal(download(view), values)
+    """)
+
+
+def test_the_binaries_of_a_dropped_library_are_unloaded(script):
+    script("""
+        import ctypes, gc
+        cupy = emulated_hip.install_cupy(hip)
+        for _ in range(5):
+            kernmill_runtime.load(sys.argv[2]).saxpy(2, cupy.asarray(x), cupy.asarray(y))
+            gc.collect()
+        assert ctypes.c_int.in_dll(hip.library, "modules").value == 1
+    """)

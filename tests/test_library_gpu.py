@@ -234,9 +234,10 @@ def test_attention_with_large_scores(lib, torch, name, size, d):
         q[:, :, 1::3] /= unit**2  # ordinary rows beside them
         v = torch.randn(k.shape, device="cuda", dtype=dtype)
         q, k = q.to(dtype), k.to(dtype)
-        wanted = torch.nn.functional.scaled_dot_product_attention(
-            q.double(), k.double(), v.double(), is_causal=causal, scale=0.125
-        )
+        scores = q.double() @ k.double().mT / 8  # torch's own would round q, and so break ties
+        if causal:
+            scores.masked_fill_(scores.new_ones(lq, lk).triu(1).bool(), -torch.inf)
+        wanted = scores.softmax(-1) @ v.double()
         got = lib.attention(q, k, v, 0.125, causal=causal)
         assert_rounded(torch, got, wanted, 2 * torch.finfo(dtype).eps, (q.shape, causal, sign))
         same = torch.full_like(k, size)

@@ -36,6 +36,15 @@ def test_random_products_on_one_thread_and_on_five(project, dtype):
         check_random_calls(project, threads, dtype)
 
 
+def test_an_int8_sum_that_could_overflow_is_refused(project):
+    add_untuned(project, "matmul", ["int8"])
+    project.run("targets=host", env=STRICT)
+    matmul, a = project.load().matmul, np.full((2, 131072), -128, np.int8)
+    assert (matmul(a[:, 1:], a[:, 1:].T) == 131071 * 128**2).all()
+    with pytest.raises(ValueError, match="k < 131072"):
+        matmul(a, a.T)
+
+
 def test_random_convolutions_on_one_thread_and_on_five(project):
     add_untuned(project, "conv2d", ["float32"])
     project.run("targets=host", env=STRICT)

@@ -1,4 +1,4 @@
-"""A Triton function with 64-bit sizes gets tensors past 2**31 only if its indices cannot overflow."""
+"""A Triton function with 64-bit sizes gets huge tensors only if its indices cannot overflow."""
 
 import pytest
 

@@ -123,6 +123,15 @@ def test_a_stale_record_is_named_and_kept_as_a_hint(tuned):
     assert "6 new timings" in tuned.run("tune", "bundle", "stale=error")
 
 
+def test_a_further_requirement_keeps_the_evidence_and_a_weaker_one_does_not(tuned):
+    tuned.edit("configs/double.yaml", "implementations:", "requires: n < 2 ** 30\nimplementations:")
+    tuned.run("stale=error")
+    tuned.edit("kernels/double/reference.py", "2 * x", "x + x")
+    tuned.run("tune")
+    tuned.edit("configs/double.yaml", "2 ** 30", "2 ** 31")
+    assert "the rules of verification changed" in tuned.fail("stale=error")
+
+
 def test_an_edit_to_the_reference_is_verified_again_and_not_timed_again(tuned):
     times = {name: result.us for name, result in record(tuned).results.items()}
     tuned.write("kernels/double/helper.py", "TWO = 2\n")

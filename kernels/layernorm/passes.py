@@ -1,31 +1,41 @@
 import triton
 import triton.language as tl
 
+from common.long_rows import BLOCKS_IN_CHUNK, count_blocks
+
 
 @triton.jit
 def layernorm(x, weight, bias, out, eps, n, has_weight, has_bias, BLOCK: tl.constexpr):
-    """Each program takes one row, of any length, and reads it once for each pass.
-
-    Sums are in float64, since the error of a float32 sum grows with the row's length.
-    """
+    """Each program takes one row, of any length, and reads it once for each pass."""
     start = tl.program_id(0).to(tl.int64) * n
-    x, out = x + start, out + start
+    x, out, blocks = x + start, out + start, count_blocks(n, BLOCK)
     sums = tl.zeros((BLOCK,), tl.float64)
-    for done in range(0, n, BLOCK):
-        columns = done + tl.arange(0, BLOCK)
-        sums += tl.load(x + columns, mask=columns < n, other=0).to(tl.float32).to(tl.float64)
-    # The mean is subtracted in two parts, since one float32 would round it.
-    exact_mean = tl.sum(sums) / n
-    mean = exact_mean.to(tl.float32)
-    correction = (exact_mean - mean).to(tl.float32)
-    squares = tl.zeros((BLOCK,), tl.float64)
-    for done in range(0, n, BLOCK):
-        columns = done + tl.arange(0, BLOCK)
-        values = tl.load(x + columns, mask=columns < n, other=0).to(tl.float32) - mean - correction
-        squares += tl.where(columns < n, values * values, 0).to(tl.float64)
-    scale = tl.rsqrt((tl.sum(squares) / n).to(tl.float32) + eps)
-    for done in range(0, n, BLOCK):
-        columns = done + tl.arange(0, BLOCK)
+    for first in range(0, blocks, BLOCKS_IN_CHUNK):
+        chunk = tl.zeros((BLOCK,), tl.float32)
+        for block in range(first, tl.minimum(first + BLOCKS_IN_CHUNK, blocks)):
+            columns = block * BLOCK + tl.arange(0, BLOCK)
+            values = tl.load(x + columns, mask=columns < n, other=0).to(tl.float32)
+            chunk += values * (1 / BLOCKS_IN_CHUNK)  # so that it cannot overflow
+        sums += chunk.to(tl.float64)
+    mean = (tl.sum(sums) * BLOCKS_IN_CHUNK / n).to(tl.float32)
+    # That is off by a few roundings. The mean of the centred values is the error.
+    errors, squares = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
+    for first in range(0, blocks, BLOCKS_IN_CHUNK):
+        chunk, chunk_squares = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
+        for block in range(first, tl.minimum(first + BLOCKS_IN_CHUNK, blocks)):
+            columns = block * BLOCK + tl.arange(0, BLOCK)
+            values = tl.load(x + columns, mask=columns < n, other=0).to(tl.float32)
+            values = tl.where(columns < n, values - mean, 0)
+            chunk += values
+            chunk_squares += values * values
+        errors += chunk.to(tl.float64)
+        squares += chunk_squares.to(tl.float64)
+    error = tl.sum(errors) / n
+    variance = (tl.sum(squares) / n - error * error).to(tl.float32)
+    scale = tl.rsqrt(tl.where(variance < 0, 0, variance) + eps)
+    correction = error.to(tl.float32)
+    for block in range(blocks):
+        columns = block * BLOCK + tl.arange(0, BLOCK)
         values = tl.load(x + columns, mask=columns < n, other=0).to(tl.float32)
         values = (values - mean - correction) * scale
         if has_weight:

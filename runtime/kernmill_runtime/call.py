@@ -215,6 +215,8 @@ class Call:
             if device.is_capturing(stream):
                 memory = () if all(kind.keeps_graph_memory for kind in kinds) else allocated
                 device.keep_for_graph(stream, [*plan.launchers, *memory])
+            else:
+                device.unload_unused()
             runner(plan, device, values, stream)
             if others or any(kind.needs_waiting for kind in kinds):
                 device.wait(stream)

@@ -229,6 +229,9 @@ class Gpu(Device):
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
         cuda_graphs.keep_for_graph(self.driver, stream, objects)
 
+    def unload_unused(self) -> None:
+        self.driver.unload_unused()
+
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)
 

@@ -1,9 +1,8 @@
-"""A cubin or PTX in the driver: loaded at its first use, and unloaded when nothing refers to it."""
+"""A cubin or PTX in the driver: loaded at its first use, and unloaded after its last."""
 
 import math
 import re
 import threading
-import weakref
 
 from .device import LARGEST_PORTABLE_CLUSTER, Launch
 from .driver import Driver, DriverError
@@ -30,11 +29,6 @@ def check_driver_version(cuda: Driver, needed: str | None) -> None:
         )
 
 
-def _unload(cuda: Driver, library: int, content: bytes) -> None:
-    """`content` is passed to keep it alive, since the driver loads lazily and may still read it."""
-    cuda.functions["cuLibraryUnload"](library)  # nobody could handle an error here
-
-
 class Image:
     """Every launcher refers to its image, and so does every CUDA graph that captured a launch."""
 
@@ -58,7 +52,7 @@ class Image:
             if not self._library:
                 no_options = (None, None, 0) * 2
                 self._library = cuda.get("cuLibraryLoadData", self._content, *no_options)
-                weakref.finalize(self, _unload, cuda, self._library, self._content).atexit = False
+                cuda.unload_after(self, self._library, self._content)
             kernel: int = cuda.get("cuLibraryGetKernel", self._library, symbol.encode())
             cuda.get("cuKernelGetFunction", kernel)  # only now does it really load
         except DriverError as error:

@@ -89,6 +89,9 @@ class Device:
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
         """Keeps them alive for as long as the graph that the stream is capturing."""
 
+    def unload_unused(self) -> None:
+        """Unloads the binaries that nothing refers to any more. Not during a capture."""
+
     def wait(self, stream: int) -> None:
         """Returns when the stream's work is done."""
 

@@ -1,7 +1,10 @@
 """NVIDIA's driver library, as far as kernmill uses it."""
 
+import collections
+import contextlib
 import ctypes
 import functools
+import weakref
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -41,6 +44,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
     "cuStreamGetCtx": [c_void_p, POINTER(c_void_p)],
     "cuStreamGetCaptureInfo_v2": [c_void_p] * 6,
+    "cuThreadExchangeStreamCaptureMode": [POINTER(c_int)],
     "cuUserObjectCreate": [POINTER(c_void_p), c_void_p, c_void_p, c_uint, c_uint],
     "cuGraphRetainUserObject": [c_void_p, c_void_p, c_uint, c_uint],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
@@ -58,6 +62,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemcpy2DUnaligned_v2": [c_void_p],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
 }
+_CAPTURE_MODE_RELAXED = 2
 
 
 class DriverError(DeviceError):
@@ -65,6 +70,8 @@ class DriverError(DeviceError):
 
 
 class Driver:
+    unloading = "cuLibraryUnload"  # the function that unloads a binary
+
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL("libcuda.so.1")
@@ -103,6 +110,31 @@ class Driver:
         """The newest CUDA that it supports."""
         number = self.get("cuDriverGetVersion")
         return f"{number // 1000}.{number % 1000 // 10}"
+
+    @functools.cached_property
+    def _unused(self) -> collections.deque[tuple[int, bytes]]:
+        return collections.deque()
+
+    def unload_after(self, owner: object, handle: int, content: bytes) -> None:
+        """Once `owner` is gone, leaves a binary to `unload_unused`.
+
+        Unloading at once is not possible: it would break a graph capture that is under way.
+        `content` is kept until then, since the driver loads lazily and may still read it.
+        """
+        weakref.finalize(owner, self._unused.append, (handle, content)).atexit = False
+
+    def unload_unused(self) -> None:
+        """Not while this thread captures a graph. The driver first waits for the GPU's work."""
+        if not self._unused:
+            return
+        mode = c_int(_CAPTURE_MODE_RELAXED)  # or the captures of other threads would forbid it
+        self.call("cuThreadExchangeStreamCaptureMode", byref(mode))
+        try:
+            with contextlib.suppress(IndexError):  # the queue is empty
+                while unused := self._unused.pop():
+                    self.call(self.unloading, unused[0])
+        finally:
+            self.call("cuThreadExchangeStreamCaptureMode", byref(mode))
 
     def is_in_a_green_context(self) -> bool:
         green = c_void_p()

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,11 +16,6 @@ PROPERTIES_BYTES, SHARED_BYTES_OFFSET, ARCHITECTURE_OFFSET = 1472, 296, 1160
 # An invalid image, none for this GPU, an invalid kernel file, source or shared object.
 UNFIT_IMAGE = (200, 209, 218, 300, 303)
 _MAX_THREADS = 2**32 - 1  # along each axis of a grid
-
-
-def _unload(hip: Driver, module: int, content: bytes) -> None:
-    """`content` is passed to keep it alive for as long as the module is loaded."""
-    hip.functions["hipModuleUnload"](module)  # nobody could handle an error here
 
 
 class _Module:
@@ -39,8 +33,7 @@ class _Module:
             if not self._module and not self._refusal:
                 try:
                     self._module = hip.get("hipModuleLoadData", self._content)
-                    unload = (hip, self._module, self._content)
-                    weakref.finalize(self, _unload, *unload).atexit = False
+                    hip.unload_after(self, self._module, self._content)
                 except DriverError as error:
                     if error.status not in UNFIT_IMAGE:
                         raise
@@ -128,6 +121,9 @@ class AmdGpu(Device):
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
         """For the life of the process, since nothing here tells when a HIP graph is destroyed."""
         self._captured.update((id(each), each) for each in objects)
+
+    def unload_unused(self) -> None:
+        self.driver.unload_unused()
 
     def zero(self, address: int, size: int, stream: int) -> None:
         self.driver.call("cuMemsetD8Async", address, 0, size, stream)

@@ -20,6 +20,7 @@ MIRRORED = {
     "cuLaunchKernel": "hipModuleLaunchKernel",
     "cuStreamSynchronize": "hipStreamSynchronize",
     "cuStreamIsCapturing": "hipStreamIsCapturing",
+    "cuThreadExchangeStreamCaptureMode": "hipThreadExchangeStreamCaptureMode",
     "cuEventCreate": "hipEventCreateWithFlags",
     "cuEventRecord": "hipEventRecord",
     "cuEventSynchronize": "hipEventSynchronize",
@@ -59,6 +60,8 @@ def _open() -> ctypes.CDLL:
 
 
 class HipDriver(Driver):
+    unloading = "hipModuleUnload"
+
     def __init__(self) -> None:
         library, prototypes = (
             _open(),

@@ -29,8 +29,17 @@ def _strength(variant: Entry) -> int:
 
 
 def _meaning(variant: Entry) -> Entry:
-    """Without what depends on the job: the evidence, and the place among that job's variants."""
-    return variant | {"order": None, "binary": variant["binary"]["sha256"]}
+    """Without what depends on the job: the evidence, and the place among that job's variants.
+
+    Also without what only newer builds work out from the same bytes.
+    """
+    launches = [each | {"starts_early": None} for each in variant["launches"]]
+    return variant | {
+        "order": None,
+        "binary": variant["binary"]["sha256"],
+        "cuda": None,
+        "launches": launches,
+    }
 
 
 def _rank(variant: Entry) -> tuple[Any, ...]:

@@ -37,16 +37,15 @@ def is_of(result: Result, parts: Mapping[str, Any]) -> bool:
 def vouches(result: Result, parts: Mapping[str, Any], references: str) -> bool:
     """Whether it is the recorded result for this binary under today's verification settings.
 
-    A condition that was appended to `requires` only removes calls, so the result still holds.
+    A condition that was appended to `requires` only removes calls, so a pass still holds. A failure
+    does not, since it may have been on one of those calls.
     """
     requires = parts["signature"]["requires"]
-    signatures = (
-        parts["signature"] | {"requires": requires[:n]} for n in range(len(requires), -1, -1)
-    )
-    return is_of(result, parts) and any(
-        result.checks == checks_digest({**parts, "signature": each}, references)
-        for each in signatures
-    )
+    for count in range(len(requires), len(requires) - 1 if result.failure else -1, -1):
+        earlier = {**parts, "signature": parts["signature"] | {"requires": requires[:count]}}
+        if result.checks == checks_digest(earlier, references):
+            return is_of(result, parts)
+    return False
 
 
 def space_digest(
