@@ -13,7 +13,7 @@ from typing import Any
 torch: Any = sys.modules["torch"]
 
 # How far to search in c10::TensorImpl, c10::StorageImpl and the counter of a tensor's versions.
-_TENSOR_BYTES, _STORAGE_BYTES, _COUNTER_BYTES = 176, 64, 24
+_TENSOR_BYTES, _STORAGE_BYTES, _COUNTER_BYTES = 256, 64, 24
 _FUNCTIONS = (
     "_ZNK3c1010TensorImpl13requires_gradEv",
     "_ZN3c108GradMode10is_enabledEv",
@@ -51,13 +51,13 @@ def _storage_offsets() -> tuple[int, int, int]:
     )
 
 
-def _version_offsets(base: Any) -> tuple[int, int]:
+def _version_offsets(base: Any, size: int) -> tuple[int, int]:
     """A view shares its base's counter, `data` has its own, and an inference tensor has none."""
     with torch.inference_mode():
         uncounted = torch.empty_like(base)
     samples = (base, base[:], base.data, uncounted)
     found = []
-    for offset in range(8, _TENSOR_BYTES, 8):
+    for offset in range(8, size, 8):
         own, of_view, other, none = (_word(each._cdata + offset) for each in samples)
         if own and other and own == of_view != other and not none:
             found.append((offset, [own, other]))
@@ -76,11 +76,12 @@ def _offsets() -> tuple[int, ...]:
     keys = [torch._C._dispatch_keys(each).raw_repr() for each in samples]
     if len(set(keys)) < len(keys):
         raise ValueError("the samples do not tell dispatch keys apart")
+    of_keys = _offset_of(keys, inner, _TENSOR_BYTES)  # the last field
     return (
         _offset_of(inner, list(map(id, samples)), torch.Tensor.__basicsize__),
-        _offset_of(keys, inner, _TENSOR_BYTES),
+        of_keys,
         *_storage_offsets(),
-        *_version_offsets(plain),
+        *_version_offsets(plain, of_keys),
     )
 
 
