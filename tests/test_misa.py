@@ -128,6 +128,19 @@ def test_other_targets(folder):
     )
 
 
+@needs_zig
+def test_a_file_that_no_export_wrote_is_not_replaced(folder):
+    for name in ("out/convs.s", "tunable_parameter_list.json"):
+        mine = folder.write(name, "mine")
+        output = misa(folder, "--no-verify", "-output", succeeds=False)
+        assert f"{name} was not written by kernmill misa" in output
+        assert mine.read_text() == "mine"
+        mine.unlink()
+    for text in ("nxe = 0", "nxe = 1"):
+        folder.edit("convs.config", "nxe = 0", text)
+        misa(folder, "--no-verify", "-output")
+
+
 def test_nothing_is_written_over_the_config(folder):
     assert "would replace" in misa(folder, "-output", "convs.config", succeeds=False)
     assert "is no folder" in misa(folder, "-d", "convs.config", succeeds=False)

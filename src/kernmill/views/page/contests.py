@@ -18,7 +18,8 @@ def _entry(
 ) -> list[Any]:
     """The variant's row, whether it is stale, and then each shape's index and its time."""
     shipped = bundled.variants.get(result.variant) if bundled else None
-    entry: list[Any] = [row, int(shipped is not None and shipped.sha256 != result.sha256)]
+    is_stale = bool(result.outdated) or (shipped is not None and shipped.sha256 != result.sha256)
+    entry: list[Any] = [row, int(is_stale)]
     for index, time in sorted((shapes[shape], time) for shape, time in result.us.items()):
         entry += index, float(f"{time:.4g}") if time else REFUSED
     return entry
