@@ -2,10 +2,12 @@
 
 import math
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 
+import formula_numbers as numbers
 from amd import ROUNDS
 from random_formulas import agrees, draw, in_numpy, needs_numpy_2, random_formula
 from support import needs_gpu, needs_triton
@@ -13,6 +15,9 @@ from test_formula import TRITON, write
 
 pytestmark = [needs_gpu, needs_triton]
 ON_THE_GPU = {"gpu": TRITON}
+# The dtypes of the operands and of the result.
+PRODUCTS = {"plain": ("float32", "float32"), "widened": ("float16", "float32")}
+PRODUCTS["narrow"] = ("float16", "float16")
 
 
 def built(project, formula, inputs, outputs):
@@ -101,3 +106,43 @@ def test_each_tiling_of_rows_passes_nan_on(project, torch):
         out, lowest = kernel(x)
         torch.testing.assert_close(out, x.softmax(1), equal_nan=True, rtol=0.008, atol=0)
         torch.testing.assert_close(lowest, x.amin(0), equal_nan=True, rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module")
+def on_numpy(shared_project):
+    """One build of the formulas of formula_numbers, as functions of NumPy's arrays."""
+    torch = pytest.importorskip("torch")
+    for name, case in numbers.LONG_SUMS.items():  # no long row stays in registers
+        write(shared_project, name, *case.config, {"gpu": TRITON | {"tunables": {"HOLD": 0}}})
+    for name, dtypes in PRODUCTS.items():
+        write(shared_project, name, *numbers.product_config(*dtypes), ON_THE_GPU)
+    for name in numbers.SUBNORMAL:
+        write(shared_project, name, *numbers.subnormal_config(name), ON_THE_GPU)
+    shared_project.run("require=device")
+    library = shared_project.load()
+
+    def call(name, *arrays):
+        got = library[name](*(torch.from_numpy(each).cuda() for each in arrays))
+        return [each.cpu().numpy() for each in got] if isinstance(got, tuple) else got.cpu().numpy()
+
+    return call
+
+
+@pytest.mark.parametrize("name", numbers.LONG_SUMS)
+def test_a_long_sum(on_numpy, name):
+    numbers.check_long_sum(name, partial(on_numpy, name))
+
+
+def test_a_long_sum_that_is_not_finite(on_numpy):
+    numbers.check_long_sum_that_is_not_finite(partial(on_numpy, "rows"), 1 << 24)
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("depth", [1 << 15, 1 << 19])
+def test_a_long_sum_in_a_product(on_numpy, name, depth):
+    numbers.check_long_product(partial(on_numpy, name), PRODUCTS[name][0], 40, depth, 72)
+
+
+@pytest.mark.parametrize("name", numbers.SUBNORMAL)
+def test_subnormal_numbers(on_numpy, name):
+    numbers.check_subnormal(name, partial(on_numpy, name))

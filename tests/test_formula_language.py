@@ -146,7 +146,7 @@ def test_a_mistake_is_shown_at_its_line_and_column(formula, where, cause):
         "out = " + "-" * 5000 + "x",
         "out = x" + " + x" * 3000,
         "out = " + "(" * 500 + "x" + ")" * 500,
-        "x = x * 2 + y\n" * 300 + "out = x",
+        "t = x\n" + "t = t[:, ::2]\n" * 300 + "out[...] = sum(t)",
         "x = x - sum(x, axis=0)\n" * 60 + "out = x",
         "out = x\n" * 4000,
     ],
@@ -158,8 +158,18 @@ def test_past_a_limit_it_refuses(formula):
 
 
 def test_a_long_chain_within_the_limits():
-    program = program_of("x = x * 1.5 + y\n" * 99 + "out = x")
-    assert (count(program, Arithmetic), count(program, Load)) == (198, 2)
+    formula = "x=x*1.5+y\n" * 1500 + "out = x"
+    program = program_of(formula)
+    assert (count(program, Arithmetic), count(program, Load)) == (3000, 2)
+    assert len(Formula(spec_of(formula).reference[1]).statements) == 1501
+
+
+@pytest.mark.parametrize("step", ["x = x / sum(x)", "x = tanh(x @ y.T @ y)"])
+def test_as_many_reductions_as_the_limit_allows(step):
+    """Each needs two launches: for its parts, or for its packed operand."""
+    steps = 48 // (step.count("@") or 1)
+    variants = expand(spec_of(f"{step}\n" * steps + "out = x"))
+    assert max(len(each.implementation.launches) for each in variants) > 64
 
 
 def test_damaged_formulas_give_only_clear_errors():
@@ -303,6 +313,8 @@ def test_no_variant_is_proposed_that_fixed_sizes_rule_out(shape, count):
 def test_a_product_gets_tiles_that_it_can_hold():
     keys = {"inputs": {"a": "float16[m, k]", "b": "float16[n, k]"}}
     assert proposed("out = a @ b.T", "BK", **keys) == [(128,), (64,)]
+    narrow = keys | {"outputs": {"out": "float16[m, n]"}}
+    assert proposed("out = a @ b.T", "BN SHALLOW", **narrow) == [(64, 1), (128, 1), (64, None)]
     assert proposed("out = (a * 2) @ b.T", "BK", **keys) == [(32,)]
     formula = "s = a @ b.T; out = s / sum(s, 1, keepdims=True)"
     assert set(proposed(formula, "num_warps maxnreg", **keys)) == {(8, None)}

@@ -202,6 +202,7 @@ FORMULA_TUNABLES = {
         "PARTS",
         "BK",
         "WIDE",
+        "SHALLOW",
         "num_warps",
     ),
 }

@@ -102,6 +102,7 @@ class Generated(NamedTuple):
 
     source: str
     ops: str
+    compiler_options: Mapping[str, Value]  # which the variant's tunables may override
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,6 @@ _HARMLESS = (
 # Line information would put the source's path into the binary.
 _COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRETING = {"TRITON_INTERPRET": "1"}
-_OF_A_FORMULA = {"enable_fp_fusion": False}  # NumPy rounds each product
 _REMEDY = "pip install triton"
 
 
@@ -115,13 +114,14 @@ class TritonBackend(Backend):
 
     def compile_action(self, variant: Variant) -> Action:
         implementation = variant.implementation
+        generated = implementation.generated
         identity, files = self._installation
         parts: dict[str, Any] = {
             "Triton": identity,
             "file name": implementation.source.removesuffix(".j2"),
             "target": variant.target.name,
             "types": dict(variant.types),
-            "tunables": {**(_OF_A_FORMULA if implementation.generated else {}), **variant.tunables},
+            "tunables": {**(generated.compiler_options if generated else {}), **variant.tunables},
             "options": dict(variant.options),
             "arguments": [
                 {"entry": each.implementation.entry, "name": each.symbol, **offers(each)}

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
@@ -45,7 +46,7 @@ def with_formula(spec: KernelSpec, fields: Fields) -> KernelSpec:
         try:
             node = fields["implementations"].mapping()[own.name]
             implementations += written_out(spec, own, node, graphs)
-        except MisuseError as error:
+        except (ExpressionError, MisuseError) as error:
             raise fields["formula"].error(f"the formula is too large: {error}") from None
     made = list(graphs.made.values())
     sizes = dict.fromkeys(str(size) for graph in made for size in temporaries(graph))

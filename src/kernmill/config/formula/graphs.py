@@ -13,6 +13,7 @@ from ...text import decode
 from ..document import Node
 from ..spec import Types, Value
 
+MAX_CHARACTERS = 20_000  # as the config has it; the canonical text may be longer
 MAX_FLAVORS = 512
 
 
@@ -39,6 +40,8 @@ def _parse(node: Node) -> Formula:
     if node.is_mapping:
         raise node.error("write a formula as `formula: |`, with a line for each `name = value`")
     text = "\n".join(line for line, _ in node.joined_items()) if node.is_list else node.block()
+    if len(text) > MAX_CHARACTERS:
+        raise node.error(f"a formula may have at most {MAX_CHARACTERS:,} characters")
     try:
         formula = Formula(text)
     except FormulaError as error:

@@ -48,7 +48,11 @@ def _rendered(
     kernel: str, own: Implementation, node: Node, scheduled: Scheduled, tuning: Mapping[str, Any]
 ) -> Implementation:
     (program, suits), backend = scheduled, own.backend.name
-    options = {"is_wide": tuning.get("WIDE"), "strides": own.grid}
+    options = {
+        "is_wide": tuning.get("WIDE"),
+        "strides": own.grid,
+        "is_shallow": tuning.get("SHALLOW"),
+    }
     name = re.sub(r"\W|^(?=\d)", "_", f"{kernel}_{own.name}")
     with node.blamed():
         keys = implementation(program, backend, name, **{k: True for k, v in options.items() if v})
@@ -66,11 +70,12 @@ def _rendered(
         if isinstance(t, Tensor) and t.elements
     ]
     source = f"{KERNELS}/formula.{_SUFFIXES[backend]}"
+    compiler_options = {k: v for k, v in keys["tunables"].items() if k not in program.tunables}
     return dataclasses.replace(
         own,
         sources=(source,),
         source=source,
-        generated=Generated(keys["source"], str(program)),
+        generated=Generated(keys["source"], str(program), compiler_options),
         tunables=(_single(tuning),),
         guards=(*own.guards, *_clauses(own, keys.get("guard", ()))),
         suits=(*own.suits, *_clauses(own, [suits])),

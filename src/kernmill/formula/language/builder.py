@@ -9,7 +9,7 @@ from ..operations import COMPARISONS, ROUNDINGS, converted, fold
 from ..sizes import ONE, ZERO, Shape, Size
 from .graph import Node, axis
 from .promotion import computed_in
-from .syntax import MAX_DEPTH, MisuseError
+from .syntax import MisuseError
 
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or"}
 _ON_BOOLS |= {"multiply": "bitwise_and", "minimum": "bitwise_and"}
@@ -27,9 +27,7 @@ class Builder:
     ) -> Node:
         key = operation, dtype, shape, operands, repr(detail)  # which tells 0.0 from -0.0
         if key not in self._made:
-            if (depth := max((each.depth + 1 for each in operands), default=0)) > MAX_DEPTH:
-                raise MisuseError(f"a formula may chain at most {MAX_DEPTH} operations")
-            self._made[key] = Node(operation, dtype, shape, operands, detail, depth)
+            self._made[key] = Node(operation, dtype, shape, operands, detail)
         return self._made[key]
 
     def constant(self, number: float, dtype: str) -> Node:

@@ -31,7 +31,6 @@ class Node:
     shape: Shape
     operands: tuple["Node", ...] = ()
     detail: Any = None
-    depth: int = 0
     serial: int = field(default_factory=lambda: next(_serials))  # later than its operands'
 
 

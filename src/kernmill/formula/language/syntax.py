@@ -4,8 +4,7 @@ import ast
 import textwrap
 import warnings
 
-MAX_CHARACTERS = 20_000
-MAX_DEPTH = 200  # operations that each need the one before
+MAX_DEPTH = 200  # of the syntax tree of one statement
 
 
 class MisuseError(Exception):
@@ -23,9 +22,6 @@ class FormulaError(Exception):
 class Formula:
     def __init__(self, text: str) -> None:
         self._lines = textwrap.dedent(text).split("\n")
-        if len(text) > MAX_CHARACTERS:
-            message = f"a formula may have at most {MAX_CHARACTERS:,} characters"
-            raise FormulaError(message, 1, "", 0, 0)
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.statements = ast.parse("\n".join(self._lines)).body

@@ -10,6 +10,7 @@ from ..language.syntax import MisuseError
 from ..sizes import ONE, ZERO, Shape, Size, product
 
 MAX_ELEMENTS = 20_000
+_MOST_NESTED = 64  # calls of `Elements.of`, which keeps them far from Python's recursion limit
 Indices = tuple[Size, ...]
 
 
@@ -50,19 +51,24 @@ def spread(shape: Shape, variables: Iterable[Variable]) -> Indices:
     return tuple(ZERO if size == ONE else Size.of(next(names)) for size in shape)
 
 
-def within(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:
-    """Each once, and after its operands."""
+def in_order(
+    roots: Iterable[Element], operands_of: Callable[[Element], Sequence[Element]]
+) -> list[Element]:
+    """Each once, and after its operands. It does not recurse, since chains can be long."""
     found: dict[Element, None] = {}
-
-    def visit(element: Element) -> None:
-        if element not in found:
-            for operand in element.operands if into_folds or element.operation != "fold" else ():
-                visit(operand)
+    waiting = [(root, False) for root in roots][::-1]
+    while waiting:
+        element, has_operands = waiting.pop()
+        if has_operands:
             found[element] = None
-
-    for root in roots:
-        visit(root)
+        elif element not in found:
+            waiting.append((element, True))
+            waiting += ((operand, False) for operand in reversed(operands_of(element)))
     return list(found)
+
+
+def within(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:
+    return in_order(roots, lambda e: e.operands if into_folds or e.operation != "fold" else ())
 
 
 def folds_in(*roots: Element) -> list[Element]:
@@ -83,6 +89,10 @@ def along_memory(accesses: Iterable[Size]) -> Counter[str]:
     return votes
 
 
+class _TooDeepError(Exception):
+    """Its arguments are a node and its indices, whose element is to be made first."""
+
+
 class Elements:
     """Equal elements are made once. `special` is asked first about each node."""
 
@@ -90,6 +100,7 @@ class Elements:
         self._special = special
         self._made: dict[tuple[Any, ...], Element] = {}
         self._found: dict[tuple[Node, Indices], Element] = {}
+        self._nested = 0
 
     def make(
         self, operation: str, origin: Node, operands: Sequence[Element], detail: Any, *sizes: Size
@@ -110,11 +121,29 @@ class Elements:
     def load(self, origin: Node, tensor: str, offset: Size) -> Element:
         return self.make("load", origin, (), (tensor, offset), offset)
 
-    def of(self, node: Node, indices: Indices) -> Element:
+    def _find(self, node: Node, indices: Indices) -> Element:
         if (node, indices) not in self._found:
-            self._found[node, indices] = self._special(self, node, indices) or self.plain(
-                node, indices
-            )
+            if self._nested == _MOST_NESTED:
+                raise _TooDeepError(node, indices)
+            self._nested += 1
+            try:
+                element = self._special(self, node, indices) or self.plain(node, indices)
+            finally:
+                self._nested -= 1
+            self._found[node, indices] = element
+        return self._found[node, indices]
+
+    def of(self, node: Node, indices: Indices) -> Element:
+        """The outermost call works through a long chain in pieces, from its far end."""
+        if self._nested:
+            return self._find(node, indices)
+        waiting = [(node, indices)]
+        while waiting:
+            try:
+                self._find(*waiting[-1])
+                waiting.pop()
+            except _TooDeepError as error:
+                waiting.append(error.args)
         return self._found[node, indices]
 
     def plain(self, node: Node, indices: Indices) -> Element:

@@ -20,7 +20,7 @@ from ..ops import (
     Store,
 )
 from ..sizes import ZERO, Size
-from .elements import Element, Nest, Variable, variables_of, within
+from .elements import Element, Nest, Variable, in_order, variables_of, within
 from .loops import Span, along_memory_last, linear, runs
 from .parameters import Parameters
 from .placing import MATRIX
@@ -131,9 +131,20 @@ class Emitter:
             return self._size(size)
         return self._parameters.number(size, "float64" if "float" in dtype else "int64")
 
+    def _scope_of(self, element: Element) -> _Scope:
+        """The outermost place where it can be."""
+        return self._inner if element.variables & self._inner.variables else self._body
+
+    def _needed_by(self, element: Element) -> Sequence[Element]:
+        is_at_hand = element in self._scope_of(element).known or element in self._parked
+        return () if is_at_hand else [e for e in element.operands if e.operation != "size"]
+
     def _value(self, element: Element) -> str:
-        """In the outermost place where it can be."""
-        scope = self._inner if element.variables & self._inner.variables else self._body
+        return [self._define(each) for each in in_order([element], self._needed_by)][-1]
+
+    def _define(self, element: Element) -> str:
+        """Returns its name. Its operands are defined already."""
+        scope = self._scope_of(element)
         if element in scope.known:
             return scope.known[element]
         operation, detail, dtype = element.operation, element.detail, element.dtype
@@ -152,7 +163,7 @@ class Emitter:
             size = self._cast_size(first.detail, dtype)
             op = Arithmetic(self._name(element), dtype, operation, (size,))
         else:
-            operands = [self._value(each) for each in element.operands]
+            operands = [self._define(each) for each in element.operands]
             op = Arithmetic(self._name(element), dtype, operation, tuple(operands))
         scope.ops.append(op)
         scope.known[element] = op.name

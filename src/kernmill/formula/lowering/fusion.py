@@ -13,7 +13,6 @@ from .placing import Cut, NotFusedError, Placer, Task
 from .stages import MAP, PRODUCT, Stage, Write
 
 MAX_REDUCTIONS = 48
-MAX_STAGES = 64
 Aliases = Mapping[str, Sequence[str]]  # for a written tensor, the inputs that may be its memory
 
 
@@ -30,7 +29,9 @@ def reductions(graph: Graph) -> list[Node]:
 
 
 def _beneath_views(node: Node) -> Node:
-    return _beneath_views(node.operands[0]) if node.operation == "view" else node
+    while node.operation == "view":
+        node = node.operands[0]
+    return node
 
 
 def _packed(graph: Graph) -> Iterator[Node]:
@@ -146,8 +147,6 @@ class _Planner:
             if (tensor := self._too_early(stages)) is None:
                 break
             self._detour(tensor)
-        if len(stages) > MAX_STAGES:
-            raise MisuseError(f"it needs {len(stages)} launches, and may have {MAX_STAGES}")
         workspace = {name: (node.dtype, product(node.shape)) for node, name in self._kept.items()}
         for node, (name, parts) in self._cuts.items():
             workspace[name] = node.dtype, parts * product(node.shape)

@@ -20,18 +20,20 @@ _FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "B
 _FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
 _FOR_A_GPU = {"BLOCK": 2048, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
 _FOR_A_GPU |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
-_FOR_A_GPU |= {"RESULTS": 16, "PARTS": 64, "WIDE": 0, "num_warps": 4}
+_FOR_A_GPU |= {"RESULTS": 16, "PARTS": 64, "WIDE": 0, "SHALLOW": 0, "num_warps": 4}
 TUNABLES = {False: _FOR_A_CPU, True: _FOR_A_GPU}
 SWITCHES = {
     "SPLIT": (0, 1, 2),
     "HOLD": (0, 1),
     "WIDE": (0, 1),
+    "SHALLOW": (0, 1),
     "ACROSS": (0, 1),
 }  # all others are counts
 
 _ENOUGH_BLOCKS = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
 _LEAST_ROWS = 64  # of a part of a column
 _SHORT_ROW = 48
+_MOST_REDUCTIONS_ACROSS = 16  # with more, the variant for short rows takes minutes to compile
 _SHORT = 64  # a reduction of this many elements is never cut
 
 
@@ -126,10 +128,11 @@ class Scheduler:
     def _tiles(self, program: Program, listed: Listed) -> Iterator[Proposal]:
         graph = self._graph
         products = {n: graph.products[n] for n in reductions(graph) if n in graph.products}
-        choose = tilings.products_on_a_gpu if self._is_gpu else tilings.products_on_a_cpu
         has_rows = any(isinstance(op, Loop) and op.once for op in program.ops)
-        if "BM" in program.tunables:
-            tiles = list(choose(products))
+        if "BM" in program.tunables and self._is_gpu:
+            tiles = list(tilings.products_on_a_gpu(products, graph.results.values()))
+        elif "BM" in program.tunables:
+            tiles = list(tilings.products_on_a_cpu(products))
         else:
             tiles = [tilings.blocks(program) if self._is_gpu else Proposal({})]
         if not has_rows:
@@ -154,7 +157,7 @@ class Scheduler:
                 tile = tilings.deep_columns(nodes)
         for level in sorted({each.level for each in self._cuttable}, reverse=True):
             yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"], **tile})
-        if not self._is_gpu:
+        if not self._is_gpu and len(reductions(self._graph)) <= _MOST_REDUCTIONS_ACROSS:
             yield Proposal({"ACROSS": 1})
         yield Proposal({})
 

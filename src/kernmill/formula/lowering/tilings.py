@@ -1,11 +1,12 @@
 """The tiles that are proposed for a program. Those for a GPU were measured on Hopper cards."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
 from ..language.graph import Node, ancestors
+from ..language.promotion import computed_in
 from ..ops import Arithmetic, Load, Loop, Program
 from ..sizes import product
 from .placing import reduced_shape
@@ -108,15 +109,25 @@ def _are_plain_halves(matrices: Sequence[Node]) -> bool:
     )
 
 
-def products_on_a_gpu(products: Mapping[Node, Sequence[Node]]) -> Iterator[Proposal]:
+def products_on_a_gpu(
+    products: Mapping[Node, Sequence[Node]], results: Iterable[Node]
+) -> Iterator[Proposal]:
+    """The second total of a long sum costs registers, so it is left out where nothing shows it."""
     if not all(map(_are_plain_halves, products.values())):
         yield Proposal({"BM": 64, "BN": 64})
-    elif len(products) > 1:
-        yield Proposal({"BM": 128, "BN": 64})
+        return
+    are_narrow = all(computed_in(node.dtype) != node.dtype for node in results)
+    shallow = {"SHALLOW": 1} if are_narrow else {}
+    general = {"BM": 128, "BN": 64, "num_warps": 8}
+    if len(products) > 1:
+        large = {"BM": 128, "BN": 64}
     else:
         few = f"{product(next(iter(products)).shape)} <= {_FEW_TILES}"
-        yield Proposal({"BM": 64, "BN": 64, "BK": 128}, suits=few)
-        yield Proposal({"BM": 128, "BN": 128, "BK": 64, "num_warps": 8})
+        yield Proposal({"BM": 64, "BN": 64, "BK": 128} | shallow, suits=few)
+        large, general["BK"] = {"BM": 128, "BN": 128, "BK": 64, "num_warps": 8}, 64
+    if are_narrow:
+        yield Proposal(large | shallow)
+    yield Proposal(general)
 
 
 def products_on_a_cpu(products: Mapping[Node, Sequence[Node]]) -> Iterator[Proposal]:

@@ -33,6 +33,10 @@ from .texts import LOOSE, WIDTH, Text, filled
 from .tree import Item, Nest, feeds, nested
 
 _LONGEST_INLINED = 50
+# The rounding error of a plain sum grows with its length. So an accumulator adds only this many
+# terms in each lane, and then carries them into a second total by Kahan's compensated addition.
+_TERMS_PER_CARRY = 32
+_PRODUCTS_PER_CARRY = 256  # in a matrix product, which BLAS libraries also add in runs of hundreds
 
 
 class Rendered(NamedTuple):
@@ -194,6 +198,22 @@ class Walk(abc.ABC):
     def completed_by(self, nest: Nest) -> list[Accumulator]:
         """The accumulators that have their values when this loop ends."""
         return [feed.accumulator for feed in self.feeds.values() if feed.inside[0] is nest]
+
+    def fed_in(self, nest: Nest) -> list[Accumulator]:
+        """The accumulators that get a term in each turn of this very loop."""
+        return [feed.accumulator for feed in self.feeds.values() if feed.inside[-1] is nest]
+
+    def terms_per_carry(self, op: Accumulator) -> int | None:
+        """None for an accumulator that never rounds, or that gets only one term in each lane."""
+        feed = self.feeds[op.name]
+        is_once = all(nest.loop.once and self.has_lanes(nest) for nest in feed.inside)
+        if op.operation != "add" or not DTYPES[op.dtype].is_float or is_once:
+            return None
+        if term := self.made_by(feed.value, "multiply"):
+            left, right = (self.lanes.get(each, frozenset()) for each in term.operands)
+            if left - right and right - left:
+                return _PRODUCTS_PER_CARRY
+        return _TERMS_PER_CARRY
 
     def start_of(self, op: Accumulator) -> Constant:
         dtype = DTYPES[op.dtype]

@@ -33,6 +33,16 @@ INLINE $T fold_$op_$t($T *lanes, int count) {
     return lanes[0];
 }
 
+[float]
+/* Adds a partial sum to the total, and returns the rounding error, which starts the next one. */
+INLINE $T carry_$t($T *total, $T partial) {
+    $T sum = *total + partial, lost = partial - (sum - *total);
+    /* NaN if the sum is not finite. A test with constants would cost the loop two registers. */
+    $T nothing = lost - lost;
+    *total = sum;
+    return where_$t(nothing == nothing, lost, 0);
+}
+
 [int]
 INLINE $T absolute_$t($T a) { return a < 0 ? -a : a; }
 

@@ -5,8 +5,9 @@ lanes, and a value that outlives its run is an array.
 """
 
 import itertools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -30,6 +31,14 @@ from .spellings import RESERVED, SPELLINGS, spell_number, spell_type
 from .threads import is_large
 
 
+class _Carry(NamedTuple):
+    """The names of the variables that keep a long sum accurate."""
+
+    carried: str  # the total of the earlier runs
+    terms: str  # how many each lane has added since the last carry
+    has_carried: str
+
+
 class CWalk(Walk):
     spellings, reserved = SPELLINGS, RESERVED
 
@@ -42,6 +51,11 @@ class CWalk(Walk):
         self._open: list[str] = []  # the loops whose blocks this is in, the widest last
         self._arrays: dict[str, tuple[str, list[str]]] = {}  # each with the loops that index it
         self._is_whole = False  # whether those blocks are known to have all of their lanes
+        self._carries = {
+            name: _Carry(*(self.names.fresh(f"{name}_{field}") for field in _Carry._fields))
+            for name, feed in self.feeds.items()
+            if self.terms_per_carry(feed.accumulator)
+        }
 
     def has_lanes(self, nest: Nest) -> bool:
         """Those of parallel loops come first, and else an innermost loop keeps its own."""
@@ -54,9 +68,11 @@ class CWalk(Walk):
     def index(self, text: str) -> str:
         return super().index(text).replace("//", "/").replace("min(", "minimum_i64(")
 
-    def variable(self, name: str) -> str:
-        array, indices = self._arrays.get(name, (self.name(name), []))
+    def _element(self, array: str, indices: Sequence[str]) -> str:
         return array + "".join(f"[{self.name(i)} - {self._starts[i]}]" for i in indices)
+
+    def variable(self, name: str) -> str:
+        return self._element(*self._arrays.get(name, (self.name(name), [])))
 
     def constant(self, op: Constant) -> Text:
         return Text.number(spell_number(op.value, op.dtype))
@@ -82,20 +98,67 @@ class CWalk(Walk):
         sizes = "".join(f"[{self.count(index)}]" for index in indices)
         self.line(f"{self.type(self.dtypes[name])} {array}{sizes};")
 
+    def _is_folded(self, op: Accumulator) -> bool:
+        """Whether it has a partial result for each lane of the loop that feeds it."""
+        return self.has_lanes(self.feeds[op.name].inside[-1])
+
+    def _folded(self, op: Accumulator) -> str:
+        array, (index,) = self._arrays[op.name]
+        return f"fold_{op.operation}_{DTYPES[op.dtype].short}({array}, {self.count(index)})"
+
+    def _reset_lanes(self, op: Accumulator) -> None:
+        (array, (index,)), lane = self._arrays[op.name], self._lane
+        with self.block(f"for (int {lane} = 0; {lane} < {self.count(index)}; {lane}++)"):
+            self.line(f"{array}[{lane}] = {self.constant(self.start_of(op)).text};")
+
     def accumulator(self, op: Accumulator) -> None:
-        start, feeding = self.constant(self.start_of(op)).text, self.feeds[op.name].inside[-1]
-        if self.has_lanes(feeding):
-            array, lane, index = (
-                self.names.fresh(f"{op.name}_lanes"),
-                self._lane,
-                feeding.loop.index,
-            )
-            self._declare(op.name, array, [index])
-            with self.block(f"for (int {lane} = 0; {lane} < {self.count(index)}; {lane}++)"):
-                self.line(f"{array}[{lane}] = {start};")
+        if self._is_folded(op):
+            index = self.feeds[op.name].inside[-1].loop.index
+            self._declare(op.name, self.names.fresh(f"{op.name}_lanes"), [index])
+            self._reset_lanes(op)
         else:
             declared = f"{self.type(op.dtype)} " * (op.name not in self._arrays)
+            start = self.constant(self.start_of(op)).text
             self.line(f"{declared}{self.variable(op.name)} = {start};")
+
+    def terms_per_carry(self, op: Accumulator) -> int | None:
+        """Runs are longer where each lane has its own total, since a carry then visits them all."""
+        terms = super().terms_per_carry(op)
+        return 2 * terms if terms and self._has_blocks else terms
+
+    def _start_carries(self, op: Accumulator) -> None:
+        carried, terms, has_carried = self._carries[op.name]
+        sizes = "".join(f"[{self.count(index)}]" for index in self._open)
+        self.line(f"{self.type(op.dtype)} {carried}{sizes};")
+        self.line(f"int {terms} = 0, {has_carried} = 0;")
+
+    def _carry_when_due(self, op: Accumulator) -> None:
+        """This comes before a run of terms, so that a short sum never touches its second total."""
+        carried, terms, has_carried = self._carries[op.name]
+        carry, total = f"carry_{DTYPES[op.dtype].short}", self._element(carried, self._open)
+        with self.block(f"if ({terms} >= {self.terms_per_carry(op)}) {{", "}"):
+            with self.block(f"if (!{has_carried}) {{", "}"), self._each_lane(self._open):
+                self.line(f"{total} = 0;")
+            self.line(f"{terms} = 0;")
+            self.line(f"{has_carried} = 1;")
+            if self._is_folded(op):
+                lost = self.names.fresh("lost")
+                self.line(f"{self.type(op.dtype)} {lost} = {carry}(&{total}, {self._folded(op)});")
+                self._reset_lanes(op)
+                self.line(f"{self._arrays[op.name][0]}[0] = {lost};")
+            else:
+                with self._each_lane(self._open):
+                    partial = self.variable(op.name)
+                    self.line(f"{partial} = {carry}(&{total}, {partial});")
+
+    def _complete(self, op: Accumulator) -> None:
+        if self._is_folded(op):
+            self.line(f"{self.type(op.dtype)} {self.name(op.name)} = {self._folded(op)};")
+            del self._arrays[op.name]
+        if op.name in self._carries:
+            carried, _, has_carried = self._carries[op.name]
+            with self.block(f"if ({has_carried}) {{", "}"), self._each_lane(self._open):
+                self.line(f"{self.variable(op.name)} += {self._element(carried, self._open)};")
 
     def accumulate(self, op: Accumulator, value: str) -> None:
         total, dtype, term = (
@@ -117,6 +180,20 @@ class CWalk(Walk):
         advance = f"{name} += {step}" if step else f"{name}++"
         return self.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance}) {{", "}")
 
+    @contextmanager
+    def _each_lane(self, indices: Sequence[str], depth: int | None = None) -> Iterator[None]:
+        """Opens the loops over the lanes of these blocks, or only the first `depth` of them."""
+        with ExitStack() as stack:
+            for index in indices[:depth]:
+                start = self._starts[index]
+                end = f"{start} + {self.count(index)}" if self._is_whole else self._ends[index]
+                if index == indices[-1]:
+                    self.line("#pragma omp simd")
+                elif self._is_whole:
+                    self.line("#pragma GCC unroll 16")
+                stack.enter_context(self._counting(self.name(index), start, end))
+            yield
+
     def _run(self, ops: Sequence[Item], indices: Sequence[str]) -> None:
         """Straight code. What is the same in all lanes of a loop comes before that loop."""
         if not indices:
@@ -129,13 +206,9 @@ class CWalk(Walk):
             if isinstance(op, Definition) and self.lanes[op.name].isdisjoint(indices)
         ]
         super().walk(before)
-        rest, index = [op for op in ops if op not in before], indices[0]
+        rest = [op for op in ops if op not in before]
         if any(not isinstance(op, Definition) or op.name not in self.inlined for op in rest):
-            start = self._starts[index]
-            end = f"{start} + {self.count(index)}" if self._is_whole else self._ends[index]
-            if not indices[1:] or self._is_whole:
-                self.line("#pragma GCC unroll 16" if indices[1:] else "#pragma omp simd")
-            with self._counting(self.name(index), start, end):
+            with self._each_lane(indices, depth=1):
                 self._run(rest, indices[1:])
 
     def walk(self, items: Sequence[Item]) -> None:
@@ -182,6 +255,39 @@ class CWalk(Walk):
             self._open = [loop.index for loop in blocked]
             stack.callback(self._open.clear)
 
+    def _whole_blocks_first(self, nest: Nest, first: str, end: str) -> None:
+        """Whole blocks get a loop of their own, through which the lanes can stay in registers."""
+        index = nest.loop.index
+        start, lanes = self._starts[index], self.count(index)
+        self.line(f"int64_t {start} = {first};")
+        self._open, self._is_whole = [index], True
+        with self.block(f"for (; {start} + {lanes} <= {end}; {start} += {lanes}) {{", "}"):
+            self.walk(nest.body)
+        self._is_whole = False
+        with self.block(f"if ({start} < {end}) {{", "}"):
+            self.walk(nest.body)
+        self._open = []
+
+    def _loop_in_runs(self, nest: Nest, sums: Sequence[Accumulator]) -> None:
+        """Cuts a loop that feeds these sums into runs, and carries between the runs."""
+        loop, has_lanes = nest.loop, self.has_lanes(nest)
+        first, end = self.names.fresh(f"{loop.index}_run"), self._ends[loop.index]
+        length = str(min(filter(None, map(self.terms_per_carry, sums))))
+        turns, stop = f"{end} - {first}", self.index(loop.stop)
+        if has_lanes:
+            length += f" * {self.count(loop.index)}"
+            turns = f"({turns} - 1) / {self.count(loop.index)} + 1"
+        with self._counting(first, self.index(loop.start), stop, length):
+            self.line(f"int64_t {end} = minimum_i64({first} + {length}, {stop});")
+            for op in sums:
+                self._carry_when_due(op)
+                self.line(f"{self._carries[op.name].terms} += {turns};")
+            if has_lanes:
+                self._whole_blocks_first(nest, first, end)
+            else:
+                with self._counting(self.name(loop.index), first, end):
+                    self.walk(nest.body)
+
     def loop(self, nest: Nest) -> None:
         loop, nests = nest.loop, nest.together
         sums = any(
@@ -200,17 +306,18 @@ class CWalk(Walk):
             ):
                 self.walk(nest.body)
             return
-        with ExitStack() as stack:
-            self._enter(stack, nests)
-            is_tile = loop.parallel and sums and len(self._open) > 1
-            (self._whole_or_ragged if is_tile else self.walk)(nests[-1].body)
         for op in self.completed_by(nest):
-            if self.has_lanes(self.feeds[op.name].inside[-1]):
-                array, (index,) = self._arrays.pop(op.name)
-                folded = (
-                    f"fold_{op.operation}_{DTYPES[op.dtype].short}({array}, {self.count(index)})"
-                )
-                self.line(f"{self.type(op.dtype)} {self.name(op.name)} = {folded};")
+            if op.name in self._carries:
+                self._start_carries(op)
+        if carrying := [op for op in self.fed_in(nest) if op.name in self._carries]:
+            self._loop_in_runs(nest, carrying)
+        else:
+            with ExitStack() as stack:
+                self._enter(stack, nests)
+                is_tile = loop.parallel and sums and len(self._open) > 1
+                (self._whole_or_ragged if is_tile else self.walk)(nests[-1].body)
+        for op in self.completed_by(nest):
+            self._complete(op)
 
     def function(self, entry: str) -> str:
         self.walk(self.items)

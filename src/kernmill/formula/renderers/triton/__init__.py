@@ -4,15 +4,24 @@ from ...ops import Program, launches
 from ..walk import Rendered, entry_names
 from . import functions
 from .holding import without_repeats
+from .spellings import needs_subnormals_in_libdevice
 from .walk import TritonWalk
 
 
 def render_triton(
-    program: Program, name: str, is_wide: bool = False, strides: bool = False
+    program: Program,
+    name: str,
+    is_wide: bool = False,
+    strides: bool = False,
+    is_shallow: bool = False,
 ) -> Rendered:
-    """`is_wide` gives indices 64 bits. With `strides`, parallel loops are right on any grid."""
+    """`is_wide` gives indices 64 bits. With `strides`, parallel loops are right on any grid.
+
+    With `is_shallow`, a matrix product keeps no second total, and a guard limits its depth.
+    """
     walks = [
-        TritonWalk(program, without_repeats(ops), is_wide, strides) for ops in launches(program.ops)
+        TritonWalk(program, without_repeats(ops), is_wide, strides, is_shallow)
+        for ops in launches(program.ops)
     ]
     entries = entry_names(name, len(walks))
     code = list(map(TritonWalk.function, walks, entries))
@@ -23,5 +32,7 @@ def render_triton(
         for entry, walk in zip(entries, walks, strict=True)
     ]
     guards = list(dict.fromkeys(guard for walk in walks for guard in walk.guards()))
-    unfused = {"enable_fp_fusion": False}  # NumPy rounds each product
-    return Rendered(source, listed, {"guard": guards, "tunables": unfused})
+    options = {"enable_fp_fusion": False}  # NumPy rounds each product
+    if needs_subnormals_in_libdevice(program):
+        options["enable_reflect_ftz"] = False
+    return Rendered(source, listed, {"guard": guards, "tunables": options})

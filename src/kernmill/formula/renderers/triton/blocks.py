@@ -37,13 +37,13 @@ class Blocks(Walk):
         yield
         self.axes = before
 
-    def _placed(self, text: str, lanes: Collection[str]) -> str:
+    def placed(self, text: str, lanes: Collection[str]) -> str:
         if not lanes or len(lanes) == len(self.axes):
             return text
         return f"{text}[{', '.join(':' if each in lanes else 'None' for each in self.axes)}]"
 
     def variable(self, name: str) -> str:
-        return self._placed(self.name(name), self.lanes.get(name, ()))
+        return self.placed(self.name(name), self.lanes.get(name, ()))
 
     def index(self, text: str) -> str:
         return super().index(text).replace("min(", "tl.minimum(")
@@ -55,7 +55,7 @@ class Blocks(Walk):
                 joined = " & ".join(self.mask([each]) for each in lanes)
             self.masks[key] = self.names.fresh(f"{''.join(lanes)}_mask")
             self.line(f"{self.masks[key]} = {joined}")
-        return self._placed(self.masks[key], lanes)
+        return self.placed(self.masks[key], lanes)
 
     def constant(self, op: Constant) -> Text:
         return Text(spellings.spell_constant(op.value, op.dtype))

@@ -9,6 +9,25 @@ def maximum(a, b):
 def minimum(a, b):
     return tl.minimum(a, b, tl.PropagateNan.ALL)
 
+def carry(total, partial):
+    # Returns their sum and its rounding error, which starts the next partial sum.
+    both = total + partial
+    lost = partial - (both - total)
+    return both, tl.where(tl.abs(lost) < float("inf"), lost, 0.0)
+
+def sqrt(x, is_rounded: tl.constexpr):
+    # The GPU's instruction takes a subnormal number for zero, so small ones are scaled up.
+    is_small = x < 2.0**-96
+    x = tl.where(is_small, x * 2.0**64, x)
+    root = tl.sqrt_rn(x) if is_rounded else tl.sqrt(x)
+    return tl.where(is_small, root * 2.0**-32, root)
+
+def exp2(x):
+    # The GPU's instruction gives zero for a subnormal result, so that is reached in two steps.
+    is_small = x < -126.0
+    power_of_two = tl.exp2(tl.where(is_small, x + 64.0, x))
+    return tl.where(is_small, power_of_two * 2.0**-64, power_of_two)
+
 def divide(a, b):
     # A zero above the line would take a slow path, and masked lanes hold zeros.
     return tl.where(a == 0, a * (0.0 / b), tl.div_rn(tl.where(a == 0, 1.0, a), b))

@@ -6,7 +6,7 @@ import re
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...operations import COMPARISONS, ROUNDINGS, SHIFTS, converted
+from ...operations import COMPARISONS, FUNCTIONS, ROUNDINGS, SHIFTS, converted
 from ...ops import Arithmetic, Program
 from ..texts import OPERATORS, literal
 from .functions import NAMES
@@ -26,6 +26,8 @@ _SPELLINGS = {
     "absolute": "tl.abs({0})",
     "rint": "rint({0})",
     "tanh": "tanh({0})",
+    "sqrt float32": "sqrt({0}, False)",
+    "exp2 float32": "exp2({0})",
     "negative float": "-1.0 * {0}",  # Triton's own minus loses the sign of a zero
     "where": "tl.where({0}, {1}, {2})",
     "cast": "{0}.to($T)",
@@ -36,7 +38,9 @@ _SPELLINGS = {
     "cast float to uint64": "to_uint64({0})",
 }
 ROUNDED_DIVISION, SHARED_DIVISION = "divide({0}, {1})", "divide_by_shared({0}, {1})"
-_ROUNDED = {"divide float32": ROUNDED_DIVISION, "sqrt float32": "tl.sqrt_rn({0})"}
+_ROUNDED = {"divide float32": ROUNDED_DIVISION, "sqrt float32": "sqrt({0}, True)"}
+# These come out right even where libdevice flushes subnormal numbers, which makes it quicker.
+_RIGHT_WHEN_FLUSHED = ("sqrt", "exp", "exp2", "tanh", "rint")
 _TYPES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
 FOLDS = {"add": "tl.sum", "minimum": "tl.min", "maximum": "tl.max"}
 RESERVED = re.compile("|".join([*keyword.kwlist, *NAMES, "tl|triton|range|min|float"]))
@@ -49,6 +53,12 @@ def spellings_for(program: Program) -> dict[str, str]:
         if truncates or op.operation in (*COMPARISONS, *ROUNDINGS, *_DIVISIONS):
             return _SPELLINGS | _ROUNDED
     return _SPELLINGS
+
+
+def needs_subnormals_in_libdevice(program: Program) -> bool:
+    """On NVIDIA, Triton's functions come from libdevice, which by default takes them for zero."""
+    used = {op.operation for op in program.ops if isinstance(op, Arithmetic)}
+    return not used.difference(_RIGHT_WHEN_FLUSHED).isdisjoint([*FUNCTIONS, *ROUNDINGS, "power"])
 
 
 def spell_type(dtype: str) -> str:

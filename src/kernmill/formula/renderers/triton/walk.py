@@ -10,6 +10,7 @@ from ..tree import Nest
 from .sums import Sums
 
 _MOST_TURNS = "2 ** 31 - 2 ** 24"  # a block past the end must not overflow its index
+_MOST_UNCARRIED = 32768  # products, whose plain sum is still as accurate as a float16 can show
 
 
 def _blocks(stop: str, lanes: str | None, cdiv: str) -> str:
@@ -19,8 +20,10 @@ def _blocks(stop: str, lanes: str | None, cdiv: str) -> str:
 
 
 class TritonWalk(Sums):
-    def __init__(self, program: Program, ops: Sequence[Op], is_wide: bool, strides: bool) -> None:
-        super().__init__(program, ops)
+    def __init__(
+        self, program: Program, ops: Sequence[Op], is_wide: bool, strides: bool, is_shallow: bool
+    ) -> None:
+        super().__init__(program, ops, is_shallow)
         self._is_wide, self._strides = is_wide, strides
         self._starts = {index: self.names.fresh(f"{index}_start") for index in self.order}
         self._held: set[Loop] = set()  # loops of one turn, whose index is still there
@@ -74,11 +77,13 @@ class TritonWalk(Sums):
                 self._enter(loop, "0")
                 self._held.add(loop)
             self.walk(nests[-1].body)
+            for op in self.fed_in(nest):
+                self.carry_when_due(op)
         if not loop.once:  # what a Python loop defines is gone after it
             self.masks, self._held = masks, held
         self.may_have_read = True
         for op in self.completed_by(nest):
-            self.fold(op)
+            self.complete(op)
 
     def function(self, entry: str) -> str:
         self.walk(self.items)
@@ -100,6 +105,8 @@ class TritonWalk(Sums):
             names = set(NAME.findall(stop))
             if loop.once:
                 found.append(f"{self._of_a_call(stop)} <= {loop.lanes}")
+            elif loop in self.uncarried_loops:
+                found.append(f"{self._of_a_call(stop)} <= {_MOST_UNCARRIED}")
             elif names and names <= sizes and not self._is_wide:
                 found.append(f"{self._of_a_call(stop)} < {_MOST_TURNS}")
         return found
