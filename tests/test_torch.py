@@ -108,6 +108,14 @@ def test_forward_mode_and_torch_func_are_refused(kernels):
             transform(lambda a: (a + affine(a)).sum())(x)
 
 
+def test_a_transform_may_close_over_a_call_on_parameters(lib):
+    w = parameter(2, 4)
+    result = torch.vmap(lambda a: a + lib.affine(w, 2.0))(torch.ones(3, 2, 4))
+    assert result.sum() == 72
+    with pytest.raises(NoGradientError, match="affine"):
+        result.sum().backward()
+
+
 def test_a_gradient_that_the_user_gives_is_used(lib):
     class Doubled(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: lib.affine(x, 2.0))

@@ -17,7 +17,9 @@ _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 def is_traced() -> bool:
     """Whether a tracer or a dispatch mode is watching this thread's operations."""
-    return any(_is_included(key) and not _is_excluded(key) for key in TRACING_KEYS)
+    return any(map(_is_included, TRACING_KEYS)) and any(
+        _is_included(key) and not _is_excluded(key) for key in TRACING_KEYS
+    )
 
 
 def _no_gradient(kernel: str, how: str) -> NoGradientError:
@@ -96,9 +98,13 @@ def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]
 
 def record(kernel: str, sources: Sequence[Any], written: Sequence[Any], result: Any) -> None:
     """After the launch, gives all that it wrote a history whose backward pass raises."""
+    if torch._C._are_functorch_transforms_active():  # the sources are from outside the transform
+        with torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack():
+            return record(kernel, sources, written, result)
     outputs = result if isinstance(result, tuple) else (result,)
     for tensor in {id(each): each for each in (*outputs, *written)}.values():
         is_differentiable = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
         if is_differentiable and not _is_parameter(tensor):
             others = (each for each in sources if each is not tensor)
             KernelWithoutGradient.apply(tensor, kernel, *others)
+    return None
