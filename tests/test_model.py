@@ -189,5 +189,7 @@ def test_every_outcome_equals_a_build_from_nothing(tmp_path):
         )
         model.check_packages_and_users_files(status)
         statuses[status] += 1
+        if step % 50 == 49:
+            print(f"seed {SEED}: {step + 1} steps", flush=True)
     print(f"seed {SEED}: {dict(collections.Counter(taken))}, exit statuses {dict(statuses)}")
     assert statuses[0] > STEPS // 2

@@ -222,6 +222,7 @@ def test_what_a_triton_source_imports_and_reads(project, tmp_path):
     project.edit_unseen(packages / "vendor.py", "2 * ", "3 * ")
     project.env["FACTOR"] = "3"
     assert before and all(old != new for old, new in zip(before, cubins(), strict=True))
+    assert project.work("compile") == (0, 0)
 
 
 @pytest.mark.parametrize("call, kind", [("os.path.exists", "probed"), ("open", "read")])

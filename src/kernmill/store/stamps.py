@@ -6,12 +6,13 @@ build falls back on contents.
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BuildError
 from .files import Signature, read_or_none, seal, signature_of, unseal
-from .generated import GeneratedInputs
-from .observations import direct_state
+
+if TYPE_CHECKING:
+    from .generated import GeneratedInputs
 
 _FORMAT = 2
 _STAMPS_PER_INSPECTOR = 16
@@ -122,6 +123,8 @@ class Stamps:
                 return None
         for name, state in observations.items():
             if name not in self._observations:
+                from .observations import direct_state  # most projects never need it
+
                 self._observations[name] = direct_state(name, self._root)
             if self._observations[name] != state:
                 return None

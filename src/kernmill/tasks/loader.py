@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 import threading
@@ -87,6 +88,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         self._started = time.monotonic()
         self._options = opt_values
         sys.excepthook = _quiet_interrupt
+        gc.freeze()  # or each collection, and the exit, would go through all that was imported
         super().setup(opt_values)
         self._is_wanted = self.namespace.pop(_MARKER, None) is not None
 

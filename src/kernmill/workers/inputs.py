@@ -12,7 +12,6 @@ from .dependencies import LIST, PROBE, READ, STAT, Dependencies, Use, is_unchang
 from .installed import is_installed
 from .tracker import Tracker
 
-_PROCESS_STARTED = time.time_ns()
 _loaded_states: dict[str, str] = {}  # of installed code, as this process has it in memory
 
 
@@ -40,7 +39,7 @@ class _Collector:
             files = (
                 found for path, found in observer.watched.signatures.items() if os.path.isfile(path)
             )
-            is_new = any(_PROCESS_STARTED < ctime <= time.time_ns() for ctime, *_ in files)
+            is_new = any(self._tracker.started < ctime <= time.time_ns() for ctime, *_ in files)
             _loaded_states[name] = CHANGED if is_new else state
         self._observed[name] = _loaded_states[name]
 

@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
@@ -65,6 +66,7 @@ class Tracker:
     """A process has one. Python's hooks call it, and it collects what the tracer saw."""
 
     def __init__(self, tracer: Tracer | None) -> None:
+        self.started = time.time_ns()  # before any project code has imported anything
         self.importable = Importable(os.getcwd())
         self.surroundings = Surroundings(self.importable.entries)
         self.packages = Packages(self.importable)
