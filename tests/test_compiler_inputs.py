@@ -34,6 +34,8 @@ def test_what_gcc_and_its_helpers_read(project):
         "thin": (FROM_A_LIBRARY, "-Llib -lthin"),
         "shadowed": (FROM_A_LIBRARY, "-Learlier -Llib -ltwo"),
         "incbin": (FROM_ASSEMBLY + EMBED + "EMBED(byte.bin);\n", ""),
+        # Fast math has it compiled and linked apart, and the seed makes equal objects.
+        "lto": (assembly('.incbin \\"byte.bin\\"'), "-flto -ffast-math -frandom-seed=0"),
         "include": (assembly('.include \\"nested.s\\"'), "-Wa,-I,lib"),
         "macro": (assembly('\\n.macro m n\\n.incbin \\"\\\\n\\"\\n.endm\\nm byte.bin'), ""),
         "precompiled": ("", "-march=x86-64 -include pre.h"),

@@ -184,13 +184,14 @@ def test_packages_outside_site_packages(project, tmp_path):
     """As an editable install has them. A record names none of their files."""
     references = {"editable": "from mine.inner import F", "zipped": "from zipped import F"}
     add_kernels(project, references)
+    project.write(tmp_path / "site-packages/user.py", "from mine.inner import F")
 
     def lay_out(folder, factor):
         project.write(folder / "src/mine/__init__.py", "")
         project.write(folder / "src/mine/inner.py", f"F = {factor}")
         with zipfile.ZipFile(folder / "modules.zip", "w") as archive:
             archive.writestr(zipfile.ZipInfo("zipped.py"), f"F = {factor}")
-        return {"PYTHONPATH": f"{folder}/src:{folder}/modules.zip"}
+        return {"PYTHONPATH": f"{folder}/src:{folder}/modules.zip:{tmp_path}/site-packages"}
 
     project.run("tune", env=lay_out(tmp_path / "first", 2))
     for name in references:
@@ -198,7 +199,9 @@ def test_packages_outside_site_packages(project, tmp_path):
         header = json.loads(record.read_text().partition("\n")[0])
         assert header["references"] == [f"kernels/{name}/reference.py"]
     assert project.work(env=lay_out(tmp_path / "second", 2)) == (0, 0)
-    assert wrong_kernels(project, env=lay_out(tmp_path / "second", 3)) == set(references)
+    add_kernels(project, indirect := dict.fromkeys(("one", "two"), "from user import F"))
+    project.run("-n", "1", env=lay_out(tmp_path / "second", 2))
+    assert wrong_kernels(project, env=lay_out(tmp_path / "second", 3)) == {*references, *indirect}
 
 
 @needs_triton

@@ -137,7 +137,7 @@ class Tracker:
     def _owners_for(self, caller: _Caller) -> list[Dependencies]:
         """A package may keep what it has read, and serve it to other code later."""
         if caller.package is None:
-            return self._owners[:1]
+            return list(dict.fromkeys(self._owners[:1] + self._owners[-1:]))
         own = self.packages.dependencies(caller.package) if caller.package else None
         return self._owners[-1:] + ([own] if own else [])
 
@@ -169,7 +169,7 @@ class Tracker:
             first.variables.add(observation(ENVIRONMENT))
         first.add(use)
         # A large package, such as NumPy, reads files on behalf of its callers.
-        if packages and not self.packages.is_large(caller.package or ""):
+        if packages and not (caller.package and self.packages.is_large(caller.package)):
             packages[0].uses[use.kind, use.path] = use.signature
 
     def _is_routine(self, path: str) -> bool:
@@ -195,7 +195,10 @@ class Tracker:
         """A module that is not installed was read, or was looked for."""
         with self.unobserved():
             use = Use(kind, path, signature(path))
-            if self._owners and (kind == READ or self.surroundings.can_be_an_input(use, False)):
+            if kind == READ:  # an installed package may be what imports it
+                for owner in self._owners_for(_Caller(None)):
+                    owner.add(use)
+            elif self._owners and self.surroundings.can_be_an_input(use, is_by_the_project=False):
                 self._owners[0].add(use)
 
     def note_variable(self, name: str | None) -> None:

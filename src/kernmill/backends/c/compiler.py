@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernmill_runtime.mounts import explain_noexec
 
 from ...errors import BuildError, ProjectError
-from ...store.files import read_or_none
+from ...store.files import digest, read_or_none
 from ...text import decode, encode
 from ...workers.action import CALL, COMPILE_LOG, SOURCE, Inputs, Job, Product
 from . import prototype
@@ -150,7 +150,12 @@ def compile_object(job: Job) -> Product:
     ]
     path = f"{job.scratch}/{OBJECT}"
     compilation.build(*plugins, "-c", "-o", path)
-    return compilation.product(OBJECT, read_or_none(path) or None, "object")
+    product = compilation.product(OBJECT, read_or_none(path) or None, "object")
+    if "failure" in product.facts or not any(flag.startswith("-flto") for flag in flags):
+        return product
+    # Such an object is assembled only by the link, which then reads what it embeds.
+    embedded = [digest(read_or_none(file) or b"") for file in compilation.embedded]
+    return product._replace(facts={**product.facts, "embedded": embedded})
 
 
 def link_library(job: Job) -> Product:

@@ -120,6 +120,7 @@ class Compilation(Invocation):
         self._nest = job.scratch + "/_" * len(parents)
         self._source = f"{self._nest}/{name or self.name}"
         self._compiled: tuple[str, Sequence[str]] = "", ()  # the last text and flags
+        self.embedded: Sequence[str] = ()  # the files of `.incbin` and `.include`, after `inputs`
         os.makedirs(self._nest, exist_ok=True)
 
     def write(self, name: str, text: str) -> str:
@@ -164,7 +165,9 @@ class Compilation(Invocation):
         own, unlisted = not_the_systems(headers, system), Unlisted(self.command[1:])
         unlisted.add_precompiled(source, [*set(headers).difference(own)])
         if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
+            known = len(unlisted.read)
             unlisted.add_embedded(self._assembly())
+            self.embedded = unlisted.read[known:]
         probed = shadows(source, headers, self.job.parts["include"], system)
         probed.update(in_project(path) for path in unlisted.probed if self.job.scratch not in path)
         return Inputs(self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed)

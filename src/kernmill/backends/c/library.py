@@ -227,6 +227,7 @@ class _Library:
         parts = {
             **compiler.parts,
             "objects": [[name, digest(content)] for name, content in contents.items()],
+            "embedded": [product.facts.get("embedded") for _, product in objects],
             "libraries": self._implementation.libraries,
             "system": self._variant.target.system,
         }
