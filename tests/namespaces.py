@@ -36,4 +36,6 @@ def with_cgroups(folder, membership, files):
 
 
 def with_noexec(folder):
-    return _after('mount --bind "$1" "$1" && mount -o remount,bind,noexec "$1"', folder)
+    """The working folder is entered again, since the old one is not under the new mount."""
+    mounting = 'mount --bind "$1" "$1" && mount -o remount,bind,noexec "$1" && cd "$PWD"'
+    return _after(mounting, folder)
