@@ -56,6 +56,18 @@ def test_actionlint_finds_nothing(repository):
     subprocess.run(["actionlint", WORKFLOW], cwd=repository, check=True)
 
 
+def test_only_pushes_to_a_private_repository_ask_for_the_users_runner(repository):
+    workflow = yaml.safe_load((repository / WORKFLOW).read_text())
+    jobs = workflow["jobs"].values()
+    (own,) = (job for job in jobs if "self-hosted" in job["runs-on"])
+    assert own["if"] == "github.event_name == 'push' && github.event.repository.private"
+    assert workflow["permissions"] == {"contents": "read"}
+    checkouts = [
+        step for job in jobs for step in job["steps"] if "checkout" in step.get("uses", "")
+    ]
+    assert [step["with"] for step in checkouts] == [{"persist-credentials": False}] * 3
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="wheels are for Linux")
 def test_its_commands_work_in_order(repository, tmp_path):
     workflow, kept = yaml.safe_load((repository / WORKFLOW).read_text()), tmp_path / "kept"

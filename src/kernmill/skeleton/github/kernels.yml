@@ -1,4 +1,8 @@
 # Builds with no GPU, verifies and tunes those same bytes on a GPU, and publishes the result.
+#
+# Attach a self-hosted runner only to a private repository in which pull requests from forks run no
+# workflows. A pull request runs its own copy of this file, so nothing written here can keep its
+# code off your machine. In a public repository, this workflow only builds.
 name: kernels
 on: [push, pull_request]
 permissions: {contents: read}
@@ -9,6 +13,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
+        with: {persist-credentials: false}
       - uses: actions/setup-python@v6
         with: {python-version: "3.12", cache: pip}
       - uses: actions/cache@v4
@@ -28,10 +33,11 @@ jobs:
 
   measure:
     needs: build
-    if: github.event_name == 'push' # so that no fork's code runs on your machine
+    if: github.event_name == 'push' && github.event.repository.private
     runs-on: [self-hosted, linux] # add your GPU runner's label
     steps:
       - uses: actions/checkout@v5
+        with: {persist-credentials: false}
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
       - uses: actions/download-artifact@v4
@@ -46,6 +52,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
+        with: {persist-credentials: false}
       - uses: actions/setup-python@v6
         with: {python-version: "3.12", cache: pip}
       - uses: actions/cache/restore@v4
