@@ -99,8 +99,28 @@ def test_what_is_looked_for_unseen_is_there_too(client):
     assert_builds_as_here(client)
     with open(client / "weights.ckpt", "wb") as file:
         file.truncate(200 << 20)
-    assert "KERNMILL_UNSENT" in client.fail("-a")
-    client.run("-a", env={"KERNMILL_UNSENT": "old, *.ckpt"})
+    client.run("-a")
+
+
+def test_workers_get_only_what_actions_read(client, cluster, tmp_path):
+    """The kernel copies the worker's files, through a command whose reading nobody records."""
+    copying = f'system("cp -r . {tmp_path}/seen");'
+    client.kernel(text="#include <stdlib.h>\n" + DOUBLE_C.replace("{\n", f"{{\n{copying}\n", 1))
+    reference = """\
+import os
+def reference(x):
+    assert os.path.exists("deploy/.env") and os.path.getsize("linked/key") == 6
+    return int(open("data/two").read()) * len(os.listdir("listed")) * x
+"""
+    client.write("kernels/double/reference.py", reference)
+    client.write("data/two", "2")
+    for name in ("deploy/.env", "data/other", "listed/one", "../outside/key", "kernels/notes.txt"):
+        client.write(name, "SECRET")
+    (client / "linked").symlink_to("../outside")
+    assert "done here" not in client.run()
+    seen = tree(tmp_path / "seen")
+    assert seen["data/two"] == b"2" and not {"data/other", "kernels/notes.txt"} & seen.keys()
+    assert not any(b"SECRET" in content for content in seen.values())
 
 
 @needs_triton

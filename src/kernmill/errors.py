@@ -10,6 +10,7 @@ class BuildError(Exception):
         super().__init__(message)
         self.log = log
         self.looked_at: Iterable[str] = ()  # files that the project's code may have missed
+        self.opened: Iterable[str] = ()  # those of them whose contents it wanted
 
 
 class ProjectError(BuildError):

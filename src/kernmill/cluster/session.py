@@ -1,15 +1,14 @@
 """One build's dealings with a cluster.
 
 A worker reports the state of each file that an action read or looked for. Its product counts only
-if all of them are as they are here.
+if all of them are as they are here. Workers start with none of the project's files, so that is also
+how they come by those that they need.
 """
 
 import collections
-import os
-import re
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from kernmill_runtime.debug import debug_level, log
@@ -22,6 +21,7 @@ from ..store.observations import (
     IMPORT,
     LISTING,
     RECORD,
+    STATUS,
     VARIABLE,
     describe_observation,
     observe,
@@ -40,17 +40,10 @@ from .paths import Paths, is_installed_path, respelled, respelled_list
 from .roster import Roster, Worker
 
 _DEATHS = 3  # of workers under one action, before it is taken for the cause
-_SENDINGS = 3  # of one file for one action, before it is taken to change without end
+_SENDINGS = 4  # of one file for one action, before it is taken to change without end
 _SENT_FIELDS = ("function", "parts", "environment", "activity", "runs_kernels")
 
 Reply = tuple[dict[str, Any], dict[str, bytes]]
-
-
-def _folders_above(action: Action) -> list[str]:
-    """Those outside the project that its include folders and its flags name."""
-    lists = (v for name, v in action.parts.items() if name == "include" or "flags" in name.lower())
-    words = (re.sub(r"^-(I|L|isystem|iquote)=?", "", str(w)) for each in lists for w in each)
-    return [path for path in map(os.path.normpath, words) if f"{path}/".startswith("../")]
 
 
 class Session:
@@ -121,7 +114,10 @@ class Session:
         if "error" in reply:
             kind = ProjectError if reply["project"] else BuildError
             is_about_files = "FileNotFoundError" in reply["error"]
-            remark = "\nit ran on a worker, which has only the project's files" * is_about_files
+            remark = (
+                "\nit ran on a worker, which gets only the project's files that it is seen to read"
+                * is_about_files
+            )
             raise kind(reply["error"] + remark, f"on the worker {worker.address}\n{reply['log']}")
         read, probed = ([*map(self._paths.as_keyed, reply[group])] for group in ("read", "probed"))
         observer = Observer(self._services.snapshot)
@@ -138,9 +134,26 @@ class Session:
             unlike[parse_observation(name)[0]].append(name)
         return unlike
 
-    def _supply(self, paths: Iterable[str]) -> None:
+    def _of_the_project(self, paths: Iterable[str]) -> list[str]:
         portable = map(self._paths.portable, paths)
-        self._parcel.supply(self._paths.as_keyed(p) for p in portable if not is_installed_path(p))
+        return [self._paths.as_keyed(path) for path in portable if not is_installed_path(path)]
+
+    def _supply(self, read: Iterable[str], probed: Iterable[str], observed: Iterable[str]) -> None:
+        subjects = collections.defaultdict(list)
+        for kind, subject in map(parse_observation, observed):
+            subjects[kind].append(subject)
+        groups = [*read, *subjects[FILE]], [*probed, *subjects[STATUS]], subjects[LISTING]
+        self._parcel.supply(*map(self._of_the_project, groups))
+
+    def _supply_missed(
+        self,
+        reply: Mapping[str, Any],
+        differences: Collection[str],
+        unlike: Mapping[str, list[str]],
+    ) -> None:
+        opened = {*reply.get("read", ()), *reply.get("tools", ())}
+        observed = (name for names in unlike.values() for name in names)
+        self._supply(opened.intersection(differences), differences, observed)
 
     def _second_opinion(self, action: Action, seconds: float, known: int) -> Product | None:
         """A compiler that misses a file does not say which, but one that finds them all lists them.
@@ -151,13 +164,12 @@ class Session:
             if len(self._parcel) > known:
                 return None
             product = self._services.pool.perform(action, seconds)
-            self._supply([*product.read, *product.probed])
+            self._supply(product.read, product.probed, product.observed)
         return product
 
     def perform(self, action: Action, seconds: float, setting: Setting) -> Product:
         demands = demands_of(action, setting, self._paths)
-        self._supply(path for path in action.tools if path not in self._parcel)
-        self._parcel.supply_trees(_folders_above(action))
+        self._supply((path for path in action.tools if path not in self._parcel), (), ())
         refused: dict[Worker, str] = {}
         deaths, sendings = 0, collections.Counter[str]()
         while deaths < _DEATHS:
@@ -175,8 +187,17 @@ class Session:
             failure = reply.get("error") or reply.get("facts", {}).get("failure")
             unlike = self._unlike(reply)
             unsent = {parse_observation(name)[1] for name in unlike[VARIABLE]} - sent
+            self._supply_missed(reply, differences, unlike)
+            sendings.update(self._of_the_project(differences))
+            if restless := [path for path, times in sendings.items() if times > _SENDINGS]:
+                raise ProjectError(f"{restless[0]} keeps changing while it is sent to a worker")
+            lacks_files = self._of_the_project(differences) or (
+                len(self._parcel) > known and any(unlike.values())
+            )
             if "trouble" in reply:
                 worker.trouble = reply["trouble"]
+            elif lacks_files or "is overtaken" in reply or "has forgotten" in reply:
+                continue
             elif packages := [*unlike[RECORD], *unlike[IMPORT]]:
                 refused[worker] = f"differs in {describe_observation(packages[0])}"
             elif unsent := {name for name in unsent if not name.endswith("_VISIBLE_DEVICES")}:
@@ -190,16 +211,11 @@ class Session:
                     cause = failure.partition("\n")[0]
                     self._services.warn(f"done here, since it failed on {worker.address}: {cause}")
                 return product
-            elif differences:
-                sendings.update(differences.keys())
-                if restless := [path for path in differences if sendings[path] > _SENDINGS]:
-                    raise ProjectError(f"{restless[0]} keeps changing while it is sent to a worker")
-                self._supply(differences)
-            elif others := [*unlike[LISTING], *unlike[FILE]]:
+            elif "error" not in reply and (others := [*unlike[LISTING], *unlike[FILE]]):
                 cause = f"{describe_observation(others[0])} differs on {worker.address}"
                 self._services.warn(f"done here, since {cause}")
                 return self._services.pool.perform(action, seconds)
-            elif "has forgotten" not in reply:
+            else:
                 return self._product(worker, reply, files)
         cause = "perhaps for lack of memory"
         raise ProjectError(f"{_DEATHS} workers died during {action.activity}, {cause}")

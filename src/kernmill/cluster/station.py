@@ -19,7 +19,8 @@ from ..errors import BuildError, ProjectError
 from ..machine import cpu_identity
 from ..project import SCRATCH
 from ..store.files import digest_json, remove
-from ..verify.gpus import LISTING
+from ..store.observations import LISTING, observation, parse_observation
+from ..verify import gpus
 from ..workers.action import Action
 from ..workers.pool import Pool
 from .fitness import shortcoming
@@ -56,6 +57,7 @@ class _Mirror:
         os.makedirs(f"{self.root}/{SCRATCH}")
         self.paths = Paths(self.root)
         self.position = 0  # in the client's parcel
+        self.arrivals: list[str] = []  # the paths and listings that the parcel has changed
         self.users, self.last_used = 0, time.monotonic()
         self._pools: dict[str, Pool] = {}
         self._lock = threading.Lock()
@@ -65,11 +67,41 @@ class _Mirror:
             raise ProjectError(f"{item.path} lies over {_LEVELS_ABOVE} folders above the project")
         write_item(self.root, item, f"{self.root}/{SCRATCH}")
 
-    def receive(self, start: int, parcel: Sequence[Item], own: Sequence[Item]) -> None:
+    def _note_arrival(self, item: Item) -> None:
+        path = os.path.normpath(item.path)
+        self.arrivals.append(path)
+        while not os.path.exists(os.path.normpath(f"{self.root}/{path}")):
+            folder = os.path.dirname(path) or "."
+            self.arrivals += [path, observation(LISTING, folder)]
+            path = folder
+
+    def receive(self, start: int, parcel: Sequence[Item], own: Sequence[Item]) -> int:
+        """Returns how many arrivals there have been."""
         with self._lock:
-            for item in (*parcel[self.position - start :], *own):
+            for item in parcel[self.position - start :]:
+                self._note_arrival(item)
+                self._write(item)
+            for item in own:
                 self._write(item)
             self.position = max(self.position, start + len(parcel))
+            return len(self.arrivals)
+
+    def is_overtaken(self, reply: Mapping[str, Any], earlier: int) -> bool:
+        """Whether a file that an action used has arrived while it ran, for another action's sake.
+
+        The reply then tells of the new file, and the action may have met the old one.
+        """
+        with self._lock:
+            arrived = set(self.arrivals[earlier:])
+        if "error" in reply or "failure" in reply["facts"]:  # it may not tell all that it missed
+            return bool(arrived)
+        for kind, subject in map(
+            parse_observation, (*reply["read"], *reply["probed"], *reply["observed"])
+        ):
+            path = os.path.normpath(subject)
+            if (observation(kind, path) if kind == LISTING else path) in arrived:
+                return True
+        return False
 
     def pool(self, variables: Sequence[Any]) -> Pool:
         with self._lock:
@@ -130,7 +162,8 @@ def _perform(
     except BuildError as error:
         reply = {"error": str(error), "log": error.log, "project": isinstance(error, ProjectError)}
         looked_at = map(mirror.portable, error.looked_at)
-        return reply | {"read": {}, "probed": {p: paths.presence(p) for p in looked_at}}, {}
+        read = {path: paths.content(path) for path in map(mirror.portable, error.opened)}
+        return reply | {"read": read, "probed": {p: paths.presence(p) for p in looked_at}}, {}
     return {
         "facts": product.facts,
         "read": {path: paths.content(path) for path in map(mirror.portable, product.read)},
@@ -152,8 +185,11 @@ def perform(content: bytes) -> bytes:
         with _using(request["build"], get_worker().local_directory) as mirror:
             if mirror.position < request["start"]:
                 return packed({"has forgotten": True}, {})
-            mirror.receive(request["start"], parcel, own)
-            return packed(*_perform(mirror, request))
+            earlier = mirror.receive(request["start"], parcel, own)
+            reply, made = _perform(mirror, request)
+            if mirror.is_overtaken(reply, earlier):
+                return packed({"is overtaken": True, "probed": {}}, {})
+            return packed(reply, made)
     except ProjectError as error:
         return packed({"error": str(error), "log": "", "project": True}, {})
     except OSError as error:
@@ -165,7 +201,7 @@ def _describe(build: str, worker: Any) -> dict[str, Any]:
     found: Mapping[str, Any] = {"gpus": []}
     if declared[GPU]:
         with _using(build, worker.local_directory) as mirror:
-            found = mirror.pool([]).perform(LISTING, _LISTING_SECONDS).facts
+            found = mirror.pool([]).perform(gpus.LISTING, _LISTING_SECONDS).facts
     own = {"model": cpu().model, "architecture": cpu().architecture, "provides": [*cpu().provides]}
     return {"cpu": own | {"identity": cpu_identity()}, "declared": declared, **found}
 

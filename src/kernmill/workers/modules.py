@@ -22,9 +22,10 @@ from typing import Any
 
 from ..errors import BuildError
 from ..project import BUILT_IN, KERNELS
+from ..store.observations import LISTING, observation
 from ..text import decode, readable
 from .action import SOURCE, Inputs
-from .dependencies import PROBE, READ, STAT, Dependencies
+from .dependencies import LIST, PROBE, READ, STAT, Dependencies
 from .hooks import Hooks
 from .inputs import inputs_of
 from .installed import is_installed
@@ -40,8 +41,14 @@ tracer: Tracer | None = None  # a worker sets it
 
 
 def looked_at() -> set[str]:
-    """The paths and variables that the project code in `has_run` has read or looked for."""
-    return {name for code in has_run for name in (*code.paths(READ, PROBE, STAT), *code.variables)}
+    """The paths, listings and variables that the project code in `has_run` has looked at."""
+    names = {name for code in has_run for name in (*code.paths(READ, PROBE, STAT), *code.variables)}
+    return names | {observation(LISTING, path) for code in has_run for path in code.paths(LIST)}
+
+
+def opened() -> set[str]:
+    """The paths that the project code in `has_run` has read, or has tried to."""
+    return {path for code in has_run for path in code.paths(READ)}
 
 
 def _compile(text: str, path: str) -> CodeType:

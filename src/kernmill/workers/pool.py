@@ -133,6 +133,7 @@ class _Worker:
             kind = ProjectError if reply.get("project") else _Refusal
             error = kind(reply["error"], self._output() + reply["log"])
             error.looked_at = reply.get("looked at", ())
+            error.opened = reply.get("opened", ())
             raise error
         observed = self._with_variables(reply["observed"])
         return Product(reply["facts"], files, reply["read"], reply["probed"], observed)

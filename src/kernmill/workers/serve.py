@@ -38,6 +38,7 @@ def _perform(
             "log": error.log,
             "project": isinstance(error, ProjectError),
             "looked at": sorted({*error.looked_at, *modules.looked_at()}),
+            "opened": sorted(modules.opened()),
         }, {}
     except OSError as error:
         return {"error": describe_os_error(error), "log": traceback.format_exc()}, {}

@@ -10,6 +10,13 @@ from ...store.files import Signature, read_or_none, signature
 _WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")
 _HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)[>"]')
 
+# A macro that stands for a file's name, which `__has_include(MACRO)` may ask for.
+NAMED_BY_A_MACRO = re.compile(r'#[ \t]*define[ \t]+\w+[ \t]+[<"]([\w./-]+\.[A-Za-z]\w*)[>"]')
+
+
+def _optional_headers(text: str) -> list[str]:
+    return _HAS_INCLUDE.findall(text) + NAMED_BY_A_MACRO.findall(text)
+
 
 def _unescape(word: str) -> str:
     word = re.sub(r"(\\+)([ \t])", lambda run: run[1][: len(run[1]) // 2] + run[2], word)
@@ -31,7 +38,7 @@ def parse_linker_rule(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _asked_for(path: str, version: Signature | None) -> list[str]:
-    return _HAS_INCLUDE.findall(os.fsdecode(read_or_none(path) or b""))
+    return _optional_headers(os.fsdecode(read_or_none(path) or b""))
 
 
 def _spellings(path: str) -> tuple[str, str, str]:
@@ -65,7 +72,7 @@ def shadows(source: str, headers: list[str], folders: list[str], system: list[st
     own = not_the_systems(headers, system)
     beside = dict.fromkeys(os.path.dirname(header) or "." for header in own)
     order = (*beside, *folders, *system)
-    optional = set(_HAS_INCLUDE.findall(source))
+    optional = set(_optional_headers(source))
     optional.update(name for header in own for name in _asked_for(header, signature(header)))
     places = {os.path.join(folder, name) for folder in order for name in optional}
     return (places | _earlier_places(tuple(headers), order)) - set(headers)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...store.files import Signature, read_or_none, signature
+from ..c.headers import NAMED_BY_A_MACRO
 from ..c.programs import in_project
 
 _INTEGERS = "".join(
@@ -54,7 +55,7 @@ _COMPUTED = re.compile(rf"(?m)^{_GAP}#{_GAP}include\b{_GAP}[A-Za-z_]")
 def _directives(text: str) -> tuple[list[str], bool]:
     """The headers that it names, and whether a macro names any."""
     text = re.sub(r"\\\r?\n", "", text)
-    return _NAMED.findall(text), bool(_COMPUTED.search(text))
+    return _NAMED.findall(text) + NAMED_BY_A_MACRO.findall(text), bool(_COMPUTED.search(text))
 
 
 @functools.lru_cache(maxsize=8192)
@@ -63,8 +64,11 @@ def _directives_in(path: str, version: Signature | None) -> tuple[list[str], boo
 
 
 def _files_under(folders: Sequence[str]) -> Iterator[str]:
-    for folder, _, names in (each for top in folders for each in os.walk(top)):
-        yield from (os.path.join(folder, name) for name in names if not name.endswith(".pyc"))
+    """Without hidden ones such as `.env`, since a cluster gets all that a compile reads."""
+    for folder, inner, names in (each for top in folders for each in os.walk(top)):
+        inner[:] = (name for name in inner if not name.startswith("."))
+        visible = (name for name in names if not name.startswith(".") and not name.endswith(".pyc"))
+        yield from (os.path.join(folder, name) for name in visible)
 
 
 class _Scan:
