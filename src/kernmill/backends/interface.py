@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -29,6 +29,8 @@ class Calling(NamedTuple):
     files: Sequence[Mapping[str, str]] = ()
     # The oldest CUDA whose driver takes its `binary`, and its `ptx`.
     cuda: Mapping[str, str] | None = None
+    # Those of `guards` that the config alone decides, and that the choice of fallbacks allows for.
+    foreseen: Collection[str] = ()
 
 
 class StandIn(NamedTuple):

@@ -249,11 +249,11 @@ class KernelBuild:
         return {f"{self.name}/{subject}": text for subject, text in remarks.items()}
 
     def _missing(self) -> list[Variant]:
-        """Under `build: tuned`, those that have to step in for failed or rejected ones."""
+        """Under `build: tuned`, those that have to step in for others that fell short."""
         if not self._shipping or not self.spec or self.spec.build == "all":
             return []
         outcomes = filter(None, (each.outcome() for each in self.variants))
-        wanted = self._shipping.to_build([o.variant.id for o in outcomes if o.status != "ok"])
+        wanted = self._shipping.to_build(list(outcomes))
         present = {each.variant for each in self.variants}
         return [variant for variant in wanted if variant not in present]
 

@@ -9,6 +9,7 @@ from ..config.spec import KernelSpec
 from ..ship.bundle import FILE_KINDS
 from ..ship.fragments import Outcome
 from ..tune.candidates import Candidate, describe
+from ..tune.compiled_guards import BindingGuards, GuardsOf
 from ..tune.lineup import Lineup
 from ..tune.records import Record
 from ..tune.testimony import newcomers
@@ -27,6 +28,7 @@ class Shipping:
     ) -> None:
         self._root, self._spec, self._variants, self._records = root, spec, variants, records
         self._lineups: dict[frozenset[str], Lineup] = {}
+        self._binding = BindingGuards()
 
     @functools.cached_property
     def _candidates(self) -> list[Candidate]:
@@ -38,11 +40,26 @@ class Shipping:
             self._lineups[key] = Lineup(self._spec, usable, self._records)
         return self._lineups[key]
 
-    def to_build(self, unusable: Collection[str] = ()) -> list[Variant]:
-        """`unusable` are those that have turned out failed or rejected, so others step in."""
+    def _guards_of(self, outcomes: Sequence[Outcome]) -> GuardsOf:
+        artifacts = {each.variant.id: each.artifact for each in outcomes if each.status == "ok"}
+
+        def guards_of(candidate: Candidate) -> list[str] | None:
+            if (artifact := artifacts.get(candidate.id)) is None:
+                return None
+            calling = artifact.calling
+            guards = (guard for guard in calling.guards if guard not in calling.foreseen)
+            return self._binding.of(artifact.variant, candidate, guards)
+
+        return guards_of
+
+    def to_build(self, outcomes: Sequence[Outcome] = ()) -> list[Variant]:
+        """Given the `outcomes` so far, others step in for variants that have failed, were
+        rejected, or take fewer calls than their config says."""
         if self._spec.build == "all":
             return list(self._variants)
-        wanted = {*self._lineup(unusable).shipped, *unusable}
+        unusable = [each.variant.id for each in outcomes if each.status != "ok"]
+        lineup = self._lineup(unusable)
+        wanted = {*lineup.shipped, *unusable, *lineup.to_try(self._guards_of(outcomes))}
         return [variant for variant in self._variants if variant.id in wanted]
 
     def newcomers(self, records: Mapping[str, Record]) -> dict[str, list[str]]:
@@ -60,7 +77,8 @@ class Shipping:
         if not self._records and self._spec.build == "all" and self._spec.trim.size is None:
             return Shipment(None)
         lineup = self._lineup([each.variant.id for each in outcomes if each.status != "ok"])
-        self._lineups.clear()  # the budget changes it
+        self._lineups.clear()  # what follows changes it
+        lineup.add_more_general(self._guards_of(outcomes))
         shipped = [each for each in outcomes if each.variant.id in lineup.shipped]
         excess = None
         if self._spec.trim.size is not None:

@@ -105,8 +105,8 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
 @functools.lru_cache(maxsize=4096)
 def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
     """`constants` only keeps the cache from taking 1 for True."""
-    folded = _Folder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
-    return [text for text in map(ast.unparse, _conjuncts(folded)) if text != "True"]
+    tree = _Folder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
+    return [text for text in map(ast.unparse, _conjuncts(tree)) if text != "True"]
 
 
 def _geometry_limits(implementation: Implementation, target: Target) -> Iterator[Clause]:
@@ -122,7 +122,8 @@ def _geometry_limits(implementation: Implementation, target: Target) -> Iterator
                 yield Clause(limit, clauses[0].place)
 
 
-def _folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
+def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
+    """The guards' conditions, with the variant's constants worked in."""
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
     limits = []
     for guard in guards:
@@ -171,8 +172,8 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables
         geometry = _geometry_limits(implementation, variant.target)
-        limits = _folded([*implementation.guards, *geometry], variant)
-        suits = [each for each in _folded(implementation.suits, variant) if each not in limits]
+        limits = folded([*implementation.guards, *geometry], variant)
+        suits = [each for each in folded(implementation.suits, variant) if each not in limits]
         candidates.append(
             Candidate(*names, *choices, suits + limits, _quirks(variant), *shared[key], suits)
         )

@@ -11,6 +11,7 @@ from kernmill_runtime.signature import Signature
 from ..config.spec import KernelSpec
 from ..errors import BuildError
 from .candidates import Candidate
+from .compiled_guards import GuardsOf, Supplement, supplement
 from .generality import fallbacks
 from .records import Record, parse_shape
 from .timings import PRICE, Timings, rank_as_fallback
@@ -70,9 +71,13 @@ class _Flavor:
         if kernel.build == "tuned":  # a fallback without hints alone would be needlessly slow
             hinted = [each for each in untuned if each.hinted]
             untuned = [*fallbacks(hinted, rank), *fallbacks(untuned, rank)]
-        self.needed = {each.id for each in (*fallbacks(tuned, rank), *untuned)}
+        self._rank, self._fallbacks = rank, [*fallbacks(tuned, rank), *untuned]
+        self.needed = {each.id for each in self._fallbacks}
         self.winners = {name for timings in self.timings for name in timings.winners.values()}
         self._drop_the_lucky()
+
+    def supplement(self, guards_of: GuardsOf) -> Supplement:
+        return supplement(self._fallbacks, self._candidates, guards_of, self._rank)
 
     def _drop_the_lucky(self) -> None:
         """A variant that has won only drawn shapes ships if it gains enough there."""
@@ -123,6 +128,17 @@ class Lineup:
         self.shipped = {name for each in self._flavors for name in (*each.needed, *each.winners)}
         if (tolerated := kernel.trim.loss) is not None:
             self._thin(lambda loss: loss <= tolerated)
+
+    def to_try(self, guards_of: GuardsOf) -> set[str]:
+        """The variants that may take calls which the compiled fallbacks refuse."""
+        return {each.id for flavor in self._flavors for each in flavor.supplement(guards_of).to_try}
+
+    def add_more_general(self, guards_of: GuardsOf) -> None:
+        """Ships those of them that do."""
+        for flavor in self._flavors:
+            names = {each.id for each in flavor.supplement(guards_of).to_ship}
+            flavor.needed |= names
+            self.shipped |= names
 
     def _thin(self, may_go: Callable[[float], bool]) -> None:
         """Takes away one winner after another, each time the one that is missed least."""

@@ -171,6 +171,7 @@ class CudaBackend(Backend):
         pairs = list(zip(variant.by_launch(), facts["functions"], strict=True))
         launches = [describe_launch(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in limits.guards(*pair)]
-        guards = list(dict.fromkeys([*descriptor_guards(variant), *guards]))
+        foreseen = list(descriptor_guards(variant))
+        guards = list(dict.fromkeys([*foreseen, *guards]))
         files = [{"ptx": PTX}] * len(launches)
-        return Calling([variant.target.name], guards, launches, files, facts["cuda"])
+        return Calling([variant.target.name], guards, launches, files, facts["cuda"], foreseen)

@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.dtypes import DType
@@ -23,7 +23,7 @@ from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Facts, Finding, StandIn
 from ..parameters import bracketed, elements_of
 from .files import file_names
-from .offers import offers
+from .offers import has_wide_sizes, offers, scalar_names
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
 _VARIABLES = (
@@ -148,11 +148,28 @@ class TritonBackend(Backend):
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
         guards: list[str] = []
+        unforeseen: set[str] = set()
         for number, own in enumerate(variant.by_launch()):
-            guards += facts["hint_guards"][number]
-            guards += _overflow_guards(own, facts["large_tensor_conditions"][number])
+            overflow = _overflow_guards(own, facts["large_tensor_conditions"][number])
+            guards += [*facts["hint_guards"][number], *overflow]
+            if overflow and not self._always_has_narrow_sizes(own, *facts["functions"][number]):
+                unforeseen.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
-        return Calling(facts["needs"], guards, launches, files, facts.get("cuda"))
+        foreseen = set(guards) - unforeseen
+        return Calling(facts["needs"], guards, launches, files, facts.get("cuda"), foreseen)
+
+    def _always_has_narrow_sizes(
+        self, launch: Variant, function: str, bindings: Sequence[Mapping[str, Any]]
+    ) -> bool:
+        """Whether every variant of this implementation gets the guard against large tensors."""
+        own = launch.implementation
+        if has_wide_sizes([each for each in bindings if "text" in each], scalar_names(launch)):
+            return False
+        if own.generated or not own.source.endswith(".j2"):
+            return True  # a formula's own guards tell its narrow variants from the wide ones
+        template = decode(self.runner.observer.read(own.source))
+        headings = re.findall(rf"(?s)\bdef {re.escape(function)}\(.*?\):", template)
+        return len(headings) == 1 and "{" not in headings[0]
 
     def survey(self, target: Target) -> Finding:
         folder = os.path.dirname(self._installation[1][0])

@@ -23,6 +23,7 @@ from ..sass import early_start_hazard
 from .descriptors import spell_out
 from .files import file_names
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
+from .offers import has_wide_sizes
 from .options import compiler_options, gpu_target, missing_feature
 from .overflow import exactness_conditions
 
@@ -89,8 +90,7 @@ def _large_tensor_conditions(
     passed: Sequence[Binding], offers: Mapping[str, Any], ttir: str
 ) -> list[str] | None:
     """What a call with 2**31 elements or more must meet, or None if the function takes none."""
-    sizes = [binding["type"] for binding in passed if binding["text"] not in offers["scalars"]]
-    if "int64" not in sizes or "int32" in sizes:
+    if not has_wide_sizes(passed, offers["scalars"]):
         return None
     return exactness_conditions(ttir, {each["name"]: each["text"] for each in passed})
 

@@ -4,6 +4,7 @@ Only the worker sees the function's parameters, so it chooses among these offers
 """
 
 import ast
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.dtypes import find_dtype
@@ -98,12 +99,24 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
         return offer
 
 
+def scalar_names(variant: Variant) -> list[str]:
+    """How scalar arguments and dynamic options are passed. All other integers are sizes."""
+    named = {each.expression.text: each for each in named_parameters(variant, "int32")}
+    dynamic = [named[option].text for option in variant.implementation.dynamic]
+    return [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic]
+
+
+def has_wide_sizes(passed: Sequence[Mapping[str, Any]], scalars: Collection[str]) -> bool:
+    """Whether a function takes its sizes in 64 bits, which a tensor past 2**31 elements needs."""
+    sizes = [binding["type"] for binding in passed if binding["text"] not in scalars]
+    return "int64" in sizes and "int32" not in sizes
+
+
 def offers(variant: Variant) -> dict[str, Any]:
     call = call_parameters(variant, "int32", "float32")
     named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    dynamic = [named[option].text for option in variant.implementation.dynamic]
     return {
         "by name": {name: _offer(each, variant) for name, each in named.items()},
         "in order": None if call is None else [_offer(p, variant) for p in call],
-        "scalars": [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic],
+        "scalars": scalar_names(variant),
     }
