@@ -99,7 +99,7 @@ implementations:
     source: layernorm/passes.py
     targets: sm_90
     dynamic: [has_weight, has_bias]
-    tunables: {BLOCK: 1024, num_warps: 4}
+    tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144
     grid: m
     shapes: *gpu_shapes

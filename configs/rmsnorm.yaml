@@ -95,7 +95,7 @@ implementations:
     source: rmsnorm/passes.py
     targets: sm_90
     dynamic: has_weight
-    tunables: {BLOCK: 1024, num_warps: 4}
+    tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144
     grid: m
     shapes: *gpu_shapes

@@ -83,7 +83,7 @@ implementations:
     backend: triton
     source: softmax/passes.py
     targets: sm_90
-    tunables: {BLOCK: 1024, num_warps: 4}
+    tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144
     grid: m
     shapes: *gpu_shapes

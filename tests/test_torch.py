@@ -1,5 +1,7 @@
 """Autograd, tracers and torch.compile see each call, or the call is refused."""
 
+import concurrent.futures
+
 import numpy as np
 import pytest
 
@@ -195,6 +197,14 @@ def test_tracers_record_calls(kernels, lib, tracer):
     traced = TRACERS[tracer](model, example)
     traced(example)
     assert torch.equal(traced(x), wanted)
+
+
+def test_a_tracer_on_another_thread_is_noticed(lib):
+    x = torch.ones(2, 4)
+    lib.affine(x)
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        traced = threads.submit(TRACERS["make_fx"], lambda a: lib.affine(a), x).result()
+    assert traced(3 * x).sum() == 24
 
 
 def test_what_a_tracer_cannot_record_is_refused(lib):

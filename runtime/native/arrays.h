@@ -99,9 +99,9 @@ static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
-/* add_exchange_type(class, its exchange table if it has one, the function to read it by otherwise,
+/* add_torch_type(class, its exchange table if it has one, the function to read it by otherwise,
    what `describe_torch` found) */
-static PyObject *add_exchange_type(PyObject *module, PyObject *arguments) {
+static PyObject *add_torch_type(PyObject *module, PyObject *arguments) {
     ArrayType added = {.is_torch = 1};
     PyObject *capsule, *description;
     if (!PyArg_ParseTuple(arguments, "O!OOO!", &PyType_Type, &added.type, &capsule, &added.function,

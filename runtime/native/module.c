@@ -22,7 +22,7 @@
 #error "the extension relies on the GIL, and this Python is free-threaded"
 #endif
 
-#define INTERFACE 1 /* as in native.py */
+#define INTERFACE 2 /* as in native.py */
 
 /* These joined the stable ABI in 3.12, just as 3.11 already had them. */
 #define HAS_VECTORCALL_FLAG (1UL << 11)
@@ -83,7 +83,7 @@ static PyObject *saved_state(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"add_numpy_type", add_numpy_type, METH_VARARGS, NULL},
-    {"add_exchange_type", add_exchange_type, METH_VARARGS, NULL},
+    {"add_torch_type", add_torch_type, METH_VARARGS, NULL},
     {"add_described_type", add_described_type, METH_VARARGS, NULL},
     {"add_scalar_types", add_scalar_types, METH_VARARGS, NULL},
     {"is_exchange", is_exchange, METH_O, NULL},

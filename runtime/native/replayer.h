@@ -131,16 +131,13 @@ static inline int passes_checks(const Replayer *self, const Recipe *recipe, Call
 
 /* Whether each tensor lies within its storage, and neither autograd nor a tracer needs the call. */
 static inline int passes_torch_checks(const Recipe *recipe, const Call *call) {
-    if (is_torch_watching())
-        return 0;
-    int is_grad_enabled = torch.is_grad_enabled();
     for (uint64_t slots = call->torch_slots; slots; slots &= slots - 1) {
         int i = __builtin_ctzll(slots);
         if (call->cells[i] + recipe->slots[i].bytes > storage_end(call->torch_tensors[i]) ||
-            (is_grad_enabled && torch.requires_grad(call->torch_tensors[i])))
+            may_be_differentiated(call->torch_tensors[i]))
             return 0;
     }
-    return 1;
+    return !is_traced();
 }
 
 static inline void increment_versions(const Replayer *self, const Call *call) {

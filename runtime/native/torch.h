@@ -7,10 +7,14 @@ static struct {
     Py_ssize_t data, bytes;    /* in a StorageImpl */
     Py_ssize_t counter;        /* in a TensorImpl: its version counter, or NULL */
     Py_ssize_t version;        /* in that counter */
+    Py_ssize_t autograd;       /* in a TensorImpl: its AutogradMeta, or NULL */
     _Bool (*requires_grad)(const void *implementation);
     _Bool (*is_grad_enabled)(void);
-    _Bool (*has_dispatch_key)(uint16_t key);
-    unsigned short tracing_keys[3];
+    /* dlsym, which would tie the extension to the glibc that built it if it were linked. */
+    void *(*find_symbol)(void *library, const char *name);
+    void *library;                   /* which has the thread-local variable... */
+    char thread_keys_symbol[64];     /* ...of the dispatch keys that a thread has switched on */
+    unsigned long long tracing_keys; /* those among them that a tracer or a dispatch mode sets */
     PyObject *forward_ad, *level_name, *no_level; /* that module's globals, a key in them, and -1 */
 } torch;
 
@@ -21,18 +25,20 @@ static int to_pointer(PyObject *number, void *destination) {
 }
 
 static int set_torch(PyObject *description) {
-    unsigned short *keys = torch.tracing_keys;
     PyObject *globals;
+    const char *symbol;
     if (torch.forward_ad)
         return 1;
-    if (!PyArg_ParseTuple(description, "(nnnnnnn)(O&O&O&)(HHH)O!", &torch.implementation,
+    if (!PyArg_ParseTuple(description, "(nnnnnnnn)(O&O&O&)(O&sK)O!", &torch.implementation,
                           &torch.keys, &torch.storage, &torch.data, &torch.bytes, &torch.counter,
-                          &torch.version, to_pointer, &torch.requires_grad, to_pointer,
-                          &torch.is_grad_enabled, to_pointer, &torch.has_dispatch_key, keys,
-                          keys + 1, keys + 2, &PyDict_Type, &globals) ||
+                          &torch.version, &torch.autograd, to_pointer, &torch.requires_grad,
+                          to_pointer, &torch.is_grad_enabled, to_pointer, &torch.find_symbol,
+                          to_pointer, &torch.library, &symbol, &torch.tracing_keys,
+                          &PyDict_Type, &globals) ||
         !(torch.level_name = PyUnicode_InternFromString("_current_level")) ||
         !(torch.no_level = PyLong_FromLong(-1)))
         return 0;
+    PyOS_snprintf(torch.thread_keys_symbol, sizeof torch.thread_keys_symbol, "%s", symbol);
     torch.forward_ad = Py_NewRef(globals);
     return 1;
 }
@@ -59,13 +65,20 @@ static inline uint64_t storage_end(const void *tensor) {
 static inline void increment_version(const void *tensor) {
     char *counter = pointer_at(tensor, torch.counter);
     if (counter)
-        __atomic_fetch_add((uint32_t *)(counter + torch.version), 1, __ATOMIC_RELAXED);
+        ++*(volatile uint32_t *)(counter + torch.version); /* it changes even if threads race */
 }
 
-/* Whether this thread is under a tracer or a dispatch mode, or any is in forward-mode AD. */
-static inline int is_torch_watching(void) {
-    const unsigned short *keys = torch.tracing_keys;
-    return torch.has_dispatch_key(keys[0]) || torch.has_dispatch_key(keys[1]) ||
-           torch.has_dispatch_key(keys[2]) ||
-           PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level;
+/* Whether a tracer or a dispatch mode may be watching this thread. */
+static inline int is_traced(void) {
+    static _Thread_local const uint64_t *keys;
+    if (!keys)
+        keys = torch.find_symbol(torch.library, torch.thread_keys_symbol);
+    return !keys || *keys & torch.tracing_keys;
+}
+
+/* Whether the tensor may have a tangent, or requires a gradient that is being recorded. */
+static inline int may_be_differentiated(const void *tensor) {
+    return pointer_at(tensor, torch.autograd) &&
+           ((torch.requires_grad(tensor) && torch.is_grad_enabled()) ||
+            PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level);
 }

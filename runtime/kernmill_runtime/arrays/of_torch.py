@@ -140,4 +140,4 @@ class Kind(ArrayKind):
         if not (description := describe_torch()):
             return False
         classes = (torch.Tensor, array_type)
-        return all(extension.add_exchange_type(c, _EXCHANGE, _read, description) for c in classes)
+        return all(extension.add_torch_type(c, _EXCHANGE, _read, description) for c in classes)

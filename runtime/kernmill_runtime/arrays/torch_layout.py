@@ -17,8 +17,10 @@ _TENSOR_BYTES, _STORAGE_BYTES, _COUNTER_BYTES = 256, 64, 24
 _FUNCTIONS = (
     "_ZNK3c1010TensorImpl13requires_gradEv",
     "_ZN3c108GradMode10is_enabledEv",
-    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+    "dlsym",
 )
+# c10::impl::raw_local_dispatch_key_set, whose first word has the keys that a thread switched on.
+_THREAD_KEYS = "_ZN3c104impl26raw_local_dispatch_key_setE"
 # A thread has one of these dispatch keys while a dispatch mode or a tracer watches its operations.
 TRACING_KEYS = [getattr(torch._C.DispatchKey, n) for n in ("Python", "PreDispatch")]
 TRACING_KEYS.append(torch._C._parse_dispatch_key("Tracer"))
@@ -69,6 +71,29 @@ def _version_offsets(base: Any, size: int) -> tuple[int, int]:
     return offset, _offset_of(versions, counters, _COUNTER_BYTES, ctypes.c_uint32)
 
 
+def _autograd_offset(size: int) -> int:
+    """Only views, and tensors that have needed a gradient or a tangent, have an AutogradMeta."""
+    tensor = torch.empty(1, dtype=torch.float32, device="cpu")
+    empty = [offset for offset in range(8, size, 8) if not _word(tensor._cdata + offset)]
+    tensor.requires_grad_()
+    (offset,) = (offset for offset in empty if _word(tensor._cdata + offset))
+    return offset
+
+
+def _tracing_bits(thread_keys: int) -> int:
+    """Switches each key on and off, which also shows that this thread's variable was found."""
+    bits = 0
+    for key in TRACING_KEYS:
+        was_included, words = torch._C._dispatch_tls_is_dispatch_key_included(key), []
+        for state in (False, True, was_included):
+            torch._C._dispatch_tls_set_dispatch_key_included(key, state)
+            words.append(_word(thread_keys))
+        if words[1] <= words[0]:
+            raise ValueError("the variable does not follow the thread's dispatch keys")
+        bits |= words[0] ^ words[1]
+    return bits
+
+
 def _offsets() -> tuple[int, ...]:
     plain = torch.empty(1, dtype=torch.float32, device="cpu")
     samples = [plain, torch._neg_view(plain), torch.empty(1, device="meta")]
@@ -82,6 +107,7 @@ def _offsets() -> tuple[int, ...]:
         of_keys,
         *_storage_offsets(),
         *_version_offsets(plain, of_keys),
+        _autograd_offset(of_keys),
     )
 
 
@@ -90,8 +116,14 @@ def describe_torch() -> tuple[Any, ...] | None:
     try:
         with torch.inference_mode(False), torch._C._DisableFuncTorch():
             offsets = _offsets()
-        library = ctypes.CDLL(torch._C.__file__)  # the search goes on into libc10
+        library = ctypes.CDLL(torch._C.__file__)  # the search goes on into what it links
         functions = [ctypes.cast(library[name], ctypes.c_void_p).value for name in _FUNCTIONS]
+        tracing = _tracing_bits(ctypes.addressof(ctypes.c_uint64.in_dll(library, _THREAD_KEYS)))
     except (AttributeError, OSError, RuntimeError, StopIteration, TypeError, ValueError):
         return None
-    return offsets, functions, [*map(int, TRACING_KEYS)], vars(torch.autograd.forward_ad)
+    return (
+        offsets,
+        functions,
+        (library._handle, _THREAD_KEYS, tracing),
+        vars(torch.autograd.forward_ad),
+    )

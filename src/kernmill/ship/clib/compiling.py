@@ -31,7 +31,8 @@ _FLAGS = (
     "-ffp-contract=off", "-fno-lto",
 )  # fmt: skip
 # With no -O, zig would first build its runtime for debugging, and a sanitizer's.
-_LINK_FLAGS = ("-shared", "-O1", "-g0", "-fno-fast-math")
+# The library is never unloaded, so a program that opens it again loads its kernels only once.
+_LINK_FLAGS = ("-shared", "-O1", "-g0", "-fno-fast-math", "-Wl,-z,nodelete")
 _SHOWN_LINES = 12
 _OBJECT = "code.o"
 _COMPILE_SECONDS = 3600  # `compile_timeout` is meant for one variant
