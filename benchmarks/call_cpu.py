@@ -1,10 +1,11 @@
-"""What a call costs on the CPU beside np.add, and what a million shapes do to that."""
+"""What a call costs on the CPU beside np.add and torch.add, and what a million shapes do to that."""
 
 import argparse
 import resource
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +14,35 @@ from adding import build_bundle, interleaved, nanoseconds
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.native import extension
 
-PAIRS = {
-    "with out=": ("lib.add(x, y, out=out)", "np.add(x, y, out=out)"),
-    "allocating": ("lib.add(x, y)", "np.add(x, y)"),
-}
+CALLS = {"with out=": "add(x, y, out=out)", "allocating": "add(x, y)"}
+
+
+def print_pair(
+    label: str, call: str, lib: kernmill_runtime.Library, peer: Any, *arrays: Any
+) -> None:
+    names = {"lib": lib, "peer": peer, **dict(zip(("x", "y", "out"), arrays, strict=False))}
+    samplers = {owner: nanoseconds(f"{owner}.{call}", names, 2000) for owner in ("lib", "peer")}
+    ours, theirs = interleaved(samplers).values()
+    print(
+        f"{label:<15}{ours:>7.0f} ns   {peer.__name__}.add {theirs:.0f} ns   {ours / theirs:.2f}x"
+    )
 
 
 def compare(lib: kernmill_runtime.Library) -> None:
     x, y, out = np.random.default_rng(0).standard_normal((3, 16), np.float32)
-    names = {"lib": lib, "np": np, "x": x, "y": y, "out": out}
     assert np.array_equal(lib.add(x, y), x + y)
-    for label, (ours, peer) in PAIRS.items():
-        times = interleaved({each: nanoseconds(each, names, 2000) for each in (ours, peer)})
-        ratio = times[ours] / times[peer]
-        print(f"{label:<12} {times[ours]:>7.0f} ns   np.add {times[peer]:.0f} ns   {ratio:.2f}x")
+    for label, call in CALLS.items():
+        print_pair(label, call, lib, np, x, y, out)
+
+
+def compare_with_torch(lib: kernmill_runtime.Library) -> None:
+    import torch
+
+    x, y, out = (torch.randn(16) for _ in range(3))
+    assert torch.equal(lib.add(x, y), x + y)
+    for label, call in CALLS.items():
+        print_pair(label, call, lib, torch, x, y, out)
+    print_pair("under autograd", CALLS["allocating"], lib, torch, x, y.requires_grad_())
 
 
 def flood(lib: kernmill_runtime.Library, shapes: int) -> None:
@@ -45,6 +61,7 @@ def flood(lib: kernmill_runtime.Library, shapes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=0, help="how many different ones to call")
+    parser.add_argument("--torch", action="store_true", help="also call with torch's tensors")
     options = parser.parse_args()
     print(f"{cpu().model}, NumPy {np.__version__}, {'extension' if extension else 'ctypes'}")
     with tempfile.TemporaryDirectory() as folder:
@@ -53,6 +70,8 @@ def main() -> None:
         if options.shapes:
             flood(lib, options.shapes)
             compare(lib)
+        if options.torch:
+            compare_with_torch(lib)
 
 
 if __name__ == "__main__":
