@@ -28,7 +28,7 @@ def call_the_extensions_functions():
     for _ in range(REPEATS):
         extension.add_scalar_types(np.integer, np.floating)
         assert extension.add_numpy_type(np.ndarray)
-        assert not extension.add_exchange_type(np.ndarray, None, None, 0, 0)
+        extension.add_described_type(type("Array", (), {}), repr)  # False once its table is full
 
 
 def call_with_new_shapes(bundle, shapes):
