@@ -102,6 +102,20 @@ def test_what_is_looked_for_unseen_is_there_too(client):
     client.run("-a")
 
 
+def test_variables_and_generated_files_reach_the_worker(client):
+    wanted = "int(__import__('os').environ['FACTOR']) * __import__('made').ONE * x"
+    client.kernel(text='#include "made.h"\n' + DOUBLE_C, wanted=wanted)
+    tasks = """
+def task_header():
+    return {"actions": ["touch kernels/double/made.h"], "targets": ["kernels/double/made.h"]}
+def task_module():
+    return {"actions": ["echo ONE = 1 > kernels/made.py"], "targets": ["kernels/made.py"]}
+"""
+    client.write("dodo.py", (client / "dodo.py").read_text() + tasks)
+    assert "done here" not in client.run(env={"FACTOR": "2"})
+    assert "are wrong" in client.fail(env={"FACTOR": "3"})
+
+
 def test_workers_get_only_what_actions_read(client, cluster, tmp_path):
     """The kernel copies the worker's files, through a command whose reading nobody records."""
     copying = f'system("cp -r . {tmp_path}/seen");'

@@ -118,7 +118,9 @@ class Session:
                 "\nit ran on a worker, which gets only the project's files that it is seen to read"
                 * is_about_files
             )
-            raise kind(reply["error"] + remark, f"on the worker {worker.address}\n{reply['log']}")
+            error = kind(reply["error"] + remark, f"on the worker {worker.address}\n{reply['log']}")
+            error.looked_at = [*map(self._paths.as_keyed, reply.get("probed", ()))]
+            raise error
         read, probed = ([*map(self._paths.as_keyed, reply[group])] for group in ("read", "probed"))
         observer = Observer(self._services.snapshot)
         observed = {name: observe(name, observer) for name in reply["observed"]}
