@@ -120,17 +120,20 @@ class Variant:
         }
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
+def _word(name: str, value: Value, text: str) -> tuple[str, bool]:
+    """One tunable's part of an id, and whether no other value could be spelled so."""
+    plain = type(value) is int and value >= 0 and not name[-1].isdigit()
+    is_word = isinstance(value, str) and re.fullmatch("(?!true$|false$)[a-z]+", value)
+    text = text.lower() if isinstance(value, bool) else text
+    text = text if plain else "_" + re.sub(r"[^A-Za-z0-9.]+", "_", text)
+    return _SHORT_NAMES.get(name, name) + text, plain or isinstance(value, bool) or bool(is_word)
+
+
 def _spell(tunables: Mapping[str, Value]) -> str:
     """Readable, with a digest added wherever the spelling alone could fit other tunables."""
-    words, is_exact = [], True
-    for name, value in sorted(tunables.items()):
-        plain = type(value) is int and value >= 0 and not name[-1].isdigit()
-        is_word = isinstance(value, str) and re.fullmatch("(?!true$|false$)[a-z]+", value)
-        is_exact &= plain or isinstance(value, bool) or bool(is_word)
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        text = text if plain else "_" + re.sub(r"[^A-Za-z0-9.]+", "_", text)
-        words.append(_SHORT_NAMES.get(name, name) + text)
-    spelling = "-".join(words)
+    words = [_word(name, value, str(value)) for name, value in sorted(tunables.items())]
+    spelling, is_exact = "-".join([word for word, _ in words]), all(exact for _, exact in words)
     if len(spelling) > _MAX_TUNABLES_IN_ID:
         values = "x".join(re.sub(r"[^A-Za-z0-9.]", "", str(v)) for _, v in sorted(tunables.items()))
         return f"{values[: _MAX_TUNABLES_IN_ID - 11]}-{digest_json(tunables)[:10]}"

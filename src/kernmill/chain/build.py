@@ -135,6 +135,7 @@ class Build:
         self.is_writable = is_writable
         self.stamps = Stamps(root)
         self.loaded: dict[str, KernelBuild] = {}
+        self.only_lists_variants = False  # whether the command ends with `expand`
         self.bundle = BundleStep(self)
         self.will_bundle = False  # whether the command asks for it
         self.has_cleaned = False
@@ -214,7 +215,11 @@ class Build:
                     # It may hold again under other variables, but not for what this build writes.
                     self._outputs.remove(project.kernel_stamp(name))
                 self.loaded[name] = KernelBuild(
-                    self.kernels[name], self._services, self.settings, force
+                    self.kernels[name],
+                    self._services,
+                    self.settings,
+                    force,
+                    only_lists_variants=self.only_lists_variants,
                 )
 
     def open_whole(self, name: str, for_elsewhere: bool = False) -> "KernelBuild":

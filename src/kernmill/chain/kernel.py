@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -101,6 +102,7 @@ class ExpandStep(Step):
     def products(self) -> Sequence[str]:
         return (variants_file(self._kernel.name),)
 
+    @functools.cached_property
     def _document(self) -> bytes:
         if self._kernel.spec is None:
             raise BuildError(str(self._kernel.error))
@@ -119,7 +121,7 @@ class ExpandStep(Step):
     def reasons(self) -> list[str]:
         if self._kernel.error:
             return self._kernel.config.reasons()
-        if not self._outputs.holds(self.products[0], digest(self._document())):
+        if not self._outputs.holds(self.products[0], digest(self._document)):
             return [*self._kernel.config.reasons(), f"{self.products[0]} is missing or out of date"]
         return [f"{path} is no variant's folder" for path in (*self._strays(), *self._links())]
 
@@ -128,7 +130,7 @@ class ExpandStep(Step):
 
     def run(self) -> None:
         self._outputs.make_folder(self._folder)
-        self._outputs.ensure(self.products[0], self._document())
+        self._outputs.ensure(self.products[0], self._document)
         for path in self._strays():
             self._outputs.remove(path)
         for path in self._links():
@@ -146,8 +148,14 @@ class KernelBuild:
         settings: Settings,
         force: bool,
         purpose: Literal["bundle", "tune", "pack"] = "bundle",
+        only_lists_variants: bool = False,
     ) -> None:
-        """For any purpose but the bundle, it has every variant and takes no record's word."""
+        """For any purpose but the bundle, it has every variant and takes no record's word.
+
+        With `only_lists_variants`, it opens just those that an earlier build has left a folder
+        for, so that the report keeps them.
+        """
+        self._only_lists_variants = only_lists_variants
         self._purpose = purpose
         self.name = state.name
         self._state = state
@@ -166,6 +174,7 @@ class KernelBuild:
         self.records: Records | None = None
         self.expanded: list[Variant] = []
         self.variants: list[VariantBuild] = []  # those that are to be built
+        self._unopened: list[Variant] = []  # those that are to be built by another command
         self._sifted = Sifted([], [], {})
         self._shipping: Shipping | None = None
         self._backends: dict[str, Backend] = {}
@@ -175,7 +184,8 @@ class KernelBuild:
         except BuildError as error:
             self.error = error
         self.config, self.expand = ConfigStep(self), ExpandStep(self)
-        self.steps = [self.config, self.expand, *(s for each in self.variants for s in each.steps)]
+        running = () if only_lists_variants else self.variants
+        self.steps = [self.config, self.expand, *(step for each in running for step in each.steps)]
 
     def _traits(self, name: str) -> BackendTraits:
         if name not in self._backends:
@@ -210,6 +220,10 @@ class KernelBuild:
             records = list(self.records.by_path.values())
             self._shipping = Shipping(self.shop.runner.services.root, spec, self.expanded, records)
         wanted = self._shipping.to_build() if self._shipping else self.expanded
+        if self._only_lists_variants:
+            present = set(self.shop.outputs.entries(kernel_folder(self.name)))
+            self._unopened = [variant for variant in wanted if variant.id not in present]
+            wanted = [variant for variant in wanted if variant.id in present]
         self.variants = [self.open_variant(variant) for variant in wanted]
         self.spec = spec
 
@@ -311,7 +325,7 @@ class KernelBuild:
         ledger.record(self.config.name, summarize(self.config_digests))
         for name, renderer in self._renderers.items():
             mine = [each for each in self.variants if each.variant.implementation.name == name]
-            if all(each.compile.is_done for each in mine):
+            if not self._unopened and all(each.compile.is_done for each in mine):
                 ledger.record(f"sources:{name}", summarize(renderer.digests))
         steps = (step.name for each in self.variants for step in (each.compile, each.verify))
         ledger.save({*steps, *(f"sources:{name}" for name in self._renderers)})
@@ -324,7 +338,7 @@ class KernelBuild:
         settled = [(each, outcome) for each in self.variants if (outcome := each.outcome())]
         outcomes = [outcome for _, outcome in settled]
         is_complete = all(each.failure or each.verify.is_current() for each in self.variants)
-        is_complete = is_complete and not self._missing()
+        is_complete = is_complete and not self._unopened and not self._missing()
         shipment = Shipment(None)
         if is_complete and self._shipping:
             shipment = self._shipping.shipment(outcomes)

@@ -5,7 +5,7 @@ They are kept as text, so that a build need not parse the kernels that it did no
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.manifest import format_entry
@@ -28,13 +28,13 @@ class Outcome(NamedTuple):
     artifact: Artifact | None = None
 
 
-def _lines(entries: Sequence[Any]) -> str:
+def _lines(entries: Iterable[Any]) -> str:
     """Keys are sorted, since facts come back from the store in another order than they went in."""
-    return ",\n".join(json.dumps(entry, sort_keys=True) for entry in entries)
+    return ",\n".join(map(json.JSONEncoder(sort_keys=True).encode, entries))
 
 
 def variants_document(kernel: KernelSpec, variants: Sequence[Variant]) -> bytes:
-    listed = _lines([variant.identity() for variant in variants])
+    listed = _lines(variant.identity() for variant in variants)
     return f'{{"format": 1, "kernel": "{kernel.name}", "variants": [\n{listed}\n]}}\n'.encode()
 
 

@@ -209,6 +209,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
 
     def _load_kernels(self, cmd: Any, selection: Selection, words: Sequence[str]) -> None:
         build, options = self._build, self._options
+        build.only_lists_variants = selection.only_lists_variants
         if isinstance(cmd, Run):
             if options.get("always"):
                 build.load(selection.kernels, force=True)

@@ -117,6 +117,13 @@ class Selection:
         self.may_measure = self._is_open or any(self._members.values()) or self.has(PACK)
         self.will_bundle = needs_bundle or not reached.isdisjoint((BUNDLE_STEP, MANIFEST))
 
+    @property
+    def only_lists_variants(self) -> bool:
+        """Whether nothing past `expand` runs or is depended on, so that variants need no tasks."""
+        words = (word for word in (*self._reached, *self._mentioned) if word not in self._producers)
+        stages = {word.partition(":")[0] for word in words}
+        return self._is_run and not self._is_open and stages <= {"config", "expand"}
+
     def _reach(self, words: Iterable[str]) -> set[str]:
         producers, reached, pending = self._producers, set(), list(words)
         while pending:

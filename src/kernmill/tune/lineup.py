@@ -15,7 +15,6 @@ from .compiled_guards import GuardsOf, Supplement, supplement
 from .generality import fallbacks
 from .records import Record, parse_shape
 from .timings import PRICE, Timings, rank_as_fallback
-from .tree import fit_tree
 from .workloads import workload_scope
 
 
@@ -63,7 +62,7 @@ class _Flavor:
         self._scopes = scopes_of(kernel.signature, candidates[0], shapes)
         every = [Timings(record, flavor, candidates, self._scopes) for record in records]
         self.timings = [timings for timings in every if timings.times]
-        timed = {name for each in self.timings for times in each.times.values() for name in times}
+        timed = {name for each in self.timings for name in each.timed}
         tuned_targets = {each.target for each in candidates if each.id in timed}
         tuned = [each for each in candidates if each.target in tuned_targets]
         untuned = [each for each in candidates if each.target not in tuned_targets]
@@ -73,7 +72,7 @@ class _Flavor:
             untuned = [*fallbacks(hinted, rank), *fallbacks(untuned, rank)]
         self._rank, self._fallbacks = rank, [*fallbacks(tuned, rank), *untuned]
         self.needed = {each.id for each in self._fallbacks}
-        self.winners = {name for timings in self.timings for name in timings.winners.values()}
+        self.winners = {name for timings in self.timings for name in timings.winning}
         self._drop_the_lucky()
 
     def supplement(self, guards_of: GuardsOf) -> Supplement:
@@ -96,8 +95,9 @@ class _Flavor:
     def tables(self, shipped: Collection[str]) -> list[dict[str, Any]]:
         example, tables = self._candidates[0], []
         for timings in self.timings:
-            timed = {name for times in timings.times.values() for name in times}
-            targets = {each.target for each in self._candidates if each.id in timed}
+            from .tree import fit_tree  # a build with no records need not wait for NumPy
+
+            targets = {each.target for each in self._candidates if each.id in timings.timed}
             runners = [c for c in self._candidates if c.id in shipped and c.target in targets]
             features = {
                 size: {shape: parse(size).integer(self._scopes[shape]) for shape in timings.times}

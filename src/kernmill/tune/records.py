@@ -4,6 +4,7 @@ A record is JSON Lines. Each line stands alone, so a merge may keep the lines of
 """
 
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -122,6 +123,7 @@ def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
     return made
 
 
+@functools.lru_cache(maxsize=1 << 16)  # each variant's line names every shape again
 def _check_shape(text: str) -> None:
     if any(map(math.isnan, numbers_of(text).values())):
         raise ValueError(f"{text} is no shape")

@@ -1,18 +1,19 @@
 """One record's timings of one flavor, as they bear on today's variants."""
 
+import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from kernmill_runtime.expressions import Scope
 
 from .candidates import Candidate
-from .records import Record, Result, Shape, parse_shape, shape_order
+from .nearest import NearestShapes
+from .records import Record, Result, parse_shape, shape_order
 
 # What one more region, or one more binary, must gain: a log of times, summed over the drawn shapes.
 PRICE = 0.2
 _UNKNOWN_REGRET = 100.0
 _NARROWLY = 1.001
-_ANOTHER_WORD = 0.5
 
 
 def heir(result: Result, candidates: Sequence[Candidate]) -> Candidate | None:
@@ -25,18 +26,6 @@ def heir(result: Result, candidates: Sequence[Candidate]) -> Candidate | None:
             if all(candidate.tunables[name] == result.tunables[name] for name in common):
                 return candidate
     return None
-
-
-def distance(first: Shape, second: Shape) -> float:
-    """Between shapes, on a log scale. Another value of an option counts as a small step."""
-
-    def apart(name: str) -> float:
-        one, other = first.get(name, 1), second.get(name, 1)
-        if isinstance(one, str) or isinstance(other, str):
-            return 0 if one == other else _ANOTHER_WORD
-        return math.log1p(abs(one)) - math.log1p(abs(other))
-
-    return sum(apart(name) ** 2 for name in sorted({*first, *second}))
 
 
 class Timings:
@@ -60,6 +49,7 @@ class Timings:
         results = {name: result for name, result in results.items() if not result.failure}
         self.ran = set(results)
         self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant
+        self.timed: dict[str, list[str]] = {}  # by variant, the shapes on which it was timed
         self._refusing: dict[str, frozenset[str]] = {}
         self.winners: dict[str, str] = {}
         for shape in sorted(winners.keys() & scopes.keys(), key=shape_order):
@@ -74,12 +64,18 @@ class Timings:
                 }
                 self._refusing[shape] = frozenset(met.keys() - times.keys())
                 self.winners[shape] = winner
+                for name in times:
+                    self.timed.setdefault(name, []).append(shape)
         self.sizes = {shape: parse_shape(shape) for shape in self.times}
         self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
+        self.winning = frozenset(self.winners.values())
+        self._leads: dict[tuple[str, str], frozenset[bool]] = {}
+        self._searches: dict[str, Callable[[str], str]] = {}  # by variant
+        self._search_among = functools.cache(self._new_search)  # which many variants share
 
     def regrets(self, variant: str) -> list[float]:
         """Its time over the winner's, on each shape on which it was timed."""
-        timed = (shape for shape, times in self.times.items() if variant in times)
+        timed = self.timed.get(variant, ())
         return [self.times[s][variant] / self.times[s][self.winners[s]] for s in timed]
 
     def refuses(self, candidate: Candidate, shape: str) -> bool:
@@ -88,10 +84,23 @@ class Timings:
             return False
         return candidate.id in self._refusing[shape] or candidate.refuses(self._scopes[shape])
 
-    def leads(self, first: str, second: str) -> list[bool]:
-        """Whether the first was the faster, on each shape on which both were timed."""
-        met = (times for times in self.times.values() if first in times and second in times)
-        return [times[first] < times[second] for times in met]
+    def leads(self, first: str, second: str) -> frozenset[bool]:
+        """Whether the first was the faster, over the shapes on which both were timed."""
+        if (first, second) not in self._leads:
+            met = (self.times[shape] for shape in self.timed.get(first, ()))
+            outcomes = (times[first] < times[second] for times in met if second in times)
+            self._leads[first, second] = frozenset(outcomes)
+        return self._leads[first, second]
+
+    def _new_search(self, shapes: tuple[str, ...]) -> Callable[[str], str]:
+        names = sorted({name for sizes in self.sizes.values() for name in sizes})
+        tree = NearestShapes({shape: self.sizes[shape] for shape in shapes}, names)
+        return functools.cache(lambda shape: tree.nearest(self.sizes[shape]))
+
+    def _nearest_timed(self, variant: str, shape: str) -> str:
+        if variant not in self._searches:
+            self._searches[variant] = self._search_among(tuple(self.timed[variant]))
+        return self._searches[variant](shape)
 
     def estimate(self, candidate: Candidate, shape: str) -> float:
         """Its time over the winner's. Where it did not run, that is taken from the nearest shape
@@ -99,21 +108,27 @@ class Timings:
         variant, times, winner = candidate.id, self.times[shape], self.winners[shape]
         if variant in times:
             return times[variant] / times[winner]
-        others = [other for other in self.times if variant in self.times[other]]
-        if not others:
+        if variant not in self.timed:
             return _UNKNOWN_REGRET
-        nearest = min(others, key=lambda other: distance(self.sizes[shape], self.sizes[other]))
+        nearest = self._nearest_timed(variant, shape)
         there = self.times[nearest]
         ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
         return ratio if self.refuses(candidate, shape) else max(ratio, _NARROWLY)
 
+    @functools.cached_property
+    def _rankings(self) -> dict[str, list[str]]:
+        """By shape, the variants from the winner down."""
+        return {shape: sorted(times, key=times.__getitem__) for shape, times in self.times.items()}
+
     def _lags(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
-        """The log of the best shipped variant's time over the winner's."""
-        return [
-            math.log(min((t for n, t in self.times[s].items() if n in shipped), default=math.inf))
-            - math.log(self.times[s][self.winners[s]])
-            for s in shapes
-        ]
+        """The log of the best shipped variant's time over the winner's, where those differ."""
+        lags = []
+        for shape in shapes:
+            if (winner := self.winners[shape]) not in shipped:
+                times = self.times[shape]
+                best = next((times[n] for n in self._rankings[shape] if n in shipped), math.inf)
+                lags.append(math.log(best) - math.log(times[winner]))
+        return lags
 
     def lag_on_drawn(self, shipped: Collection[str]) -> float:
         return round(math.fsum(self._lags(shipped, self.drawn)), 9)
@@ -128,7 +143,7 @@ class Timings:
 def rank_as_fallback(candidate: Candidate, all_timings: Sequence[Timings]) -> tuple[float, ...]:
     """Winners ship anyway. After them comes the one with the best mean over the most shapes."""
     regrets = [regret for timings in all_timings for regret in timings.regrets(candidate.id)]
-    wins = any(candidate.id in timings.winners.values() for timings in all_timings)
+    wins = any(candidate.id in timings.winning for timings in all_timings)
     has_run = any(candidate.id in timings.ran for timings in all_timings)
     mean = math.fsum(map(math.log, regrets)) / max(len(regrets), 1)
     return not wins, not has_run, -len(regrets), round(mean, 9)

@@ -8,12 +8,12 @@ A call near a tuned shape may meet other guards than that shape did. So a leaf i
 tuned shape under every pattern of refusals that was seen, and not only under the shape's own.
 """
 
-import functools
-import itertools
 import math
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .candidates import Candidate
 from .generality import covers
@@ -25,7 +25,8 @@ _UNIT = 10**6  # losses are whole numbers, so that every machine adds them up to
 _MAX_DEPTH = 64
 
 Sums = Sequence[int]  # each variant's cost; then, pattern by pattern, each variant's weighted loss
-Rows = Mapping[str, Sums]  # by shape
+Integers = NDArray[np.int64]
+Rows = Mapping[str, Integers]  # the sums of each shape by itself
 
 
 class _Split(NamedTuple):
@@ -43,19 +44,21 @@ class _Region(NamedTuple):
     division: "tuple[_Split, _Region, _Region] | None" = None
 
 
-def _between(low: float, high: float) -> tuple[float, float]:
-    """The middle on a log scale, and the width of the gap."""
-    if low <= 0:
-        return math.ceil((low + high) / 2), 1
-    return max(math.isqrt(int(low * high)), low + 1), math.log(high / low)
+def _middle(low: float, high: float) -> float:
+    """On a log scale."""
+    return math.ceil((low + high) / 2) if low <= 0 else max(math.isqrt(int(low * high)), low + 1)
 
 
-def _add(first: Sums, second: Sums) -> Sums:
-    return list(map(operator.add, first, second))
+def _narrowness(low: float, high: float) -> int:
+    return -round(_UNIT * (1 if low <= 0 else math.log(high / low)))
+
+
+def _matrix(rows: Rows) -> Integers:
+    return np.array(list(rows.values()))
 
 
 def _total(rows: Rows) -> Sums:
-    return functools.reduce(_add, rows.values())
+    return list(_matrix(rows).sum(axis=0).tolist())
 
 
 def _node(split: _Split, small: Any, large: Any) -> Any:
@@ -90,47 +93,59 @@ class _Fit:
         costs = self._costs[shape]
         return costs[place] - min(map(costs.__getitem__, pattern))
 
-    def _row(self, shape: str) -> Sums:
+    def _row(self, shape: str) -> Integers:
         costs = self._costs[shape]
         row = costs.copy()
         for pattern in self._patterns:
             least = min(map(costs.__getitem__, pattern))
             weight = (pattern == self._own[shape]) + _WEIGHT_OF_OTHER_PATTERNS / len(self._patterns)
             row += [round(weight * (cost - least)) for cost in costs]
-        return row
+        return np.array(row, np.int64)
 
     def _firsts(self, sums: Sums) -> Iterator[int]:
         """The variant that a leaf runs under each pattern."""
         return (min(pattern, key=sums.__getitem__) for pattern in self._patterns)
 
-    def _loss(self, sums: Sums) -> int:
-        count = len(self._shipped)
-        return sum(sums[n * count + first] for n, first in enumerate(self._firsts(sums), 1))
+    def _losses(self, sums: Integers) -> Integers:
+        """For each row of sums, the loss of a leaf that has them."""
+        losses, every = np.zeros(len(sums), np.int64), np.arange(len(sums))
+        for number, pattern in enumerate(map(np.array, self._patterns), 1):
+            firsts = pattern[sums[:, pattern].argmin(axis=1)]
+            losses += sums[every, number * len(self._shipped) + firsts]
+        return losses
 
     def _suits_the_named(self, shapes: Iterable[str], sums: Sums) -> bool:
         named = [shape for shape in shapes if shape not in self._drawn]
-        own = others = 0
+        others = 0
         for pattern, first in zip(self._patterns, self._firsts(sums), strict=True):
             for shape in named:
                 regret = self._regret(shape, pattern, first)
-                own += regret * (pattern == self._own[shape])
+                if regret and pattern == self._own[shape]:
+                    return False
                 others += regret
-        return not own and others <= _UNIT * _TOLERATED * len(named) * len(self._patterns)
+        return others <= _UNIT * _TOLERATED * len(named) * len(self._patterns)
 
     def _splits(self, rows: Rows) -> Iterator[_Split]:
-        whole = _total(rows)
-        for position, (size, values) in enumerate(self._features.items()):
-            ordered = sorted(rows, key=values.__getitem__)
-            smaller = itertools.accumulate(map(rows.__getitem__, ordered), _add)
-            gaps = itertools.pairwise(map(values.__getitem__, ordered))
-            named = [*itertools.accumulate(shape not in self._drawn for shape in ordered)]
-            for count, ((low, high), sums) in enumerate(zip(gaps, smaller, strict=False), 1):
-                if low < high:
-                    below, width = _between(low, high)
-                    loss = self._loss(sums) + self._loss(list(map(operator.sub, whole, sums)))
-                    few, rest = named[count - 1], named[-1] - named[count - 1]
-                    mingling = few * (count - few) + rest * (len(rows) - count - rest)
-                    yield _Split(loss, mingling, -round(_UNIT * width), position, size, below)
+        """For each feature, the best."""
+        shapes, matrix = list(rows), _matrix(rows)
+        is_named = np.array([shape not in self._drawn for shape in shapes])
+        for position, (size, by_shape) in enumerate(self._features.items()):
+            values = [by_shape[shape] for shape in shapes]  # which may not fit 64 bits
+            order = sorted(range(len(shapes)), key=values.__getitem__)
+            values.sort()
+            counts = np.array([n for n in range(1, len(values)) if values[n - 1] < values[n]])
+            if not counts.size:
+                continue
+            running, named = matrix[order].cumsum(axis=0), is_named[order].cumsum()
+            smaller = running[counts - 1]
+            losses = self._losses(smaller) + self._losses(running[-1] - smaller)
+            counts = counts[losses == losses.min()]
+            few, rest = named[counts - 1], named[-1] - named[counts - 1]
+            mingling = few * (counts - few) + rest * (len(rows) - counts - rest)
+            tied = counts[mingling == mingling.min()].tolist()
+            narrowness, count = min((_narrowness(values[n - 1], values[n]), n) for n in tied)
+            below = _middle(values[count - 1], values[count])
+            yield _Split(int(losses.min()), int(mingling.min()), narrowness, position, size, below)
 
     def _outranks(self, first: Candidate, second: Candidate) -> bool:
         """It has won each time that they met. If they never did, the config's order decides."""
@@ -168,7 +183,7 @@ class _Fit:
 
     def divide(self, rows: Rows, depth: int = 0) -> _Region:
         """Splits as far as it can, and takes back the splits that gain less than their price."""
-        loss = self._loss(_total(rows)) / _UNIT
+        loss = int(self._losses(np.array([_total(rows)]))[0]) / _UNIT
         whole = _Region(list(rows), loss + PRICE)
         if loss <= PRICE or depth == _MAX_DEPTH or self._drawn.isdisjoint(rows):
             return whole
@@ -193,8 +208,8 @@ class _Fit:
             return _node(split, self.tree(small), self.tree(large))
         rows = {shape: self.rows[shape] for shape in region.shapes}
         # From here on, a drawn shape wants what its region wants.
-        mean = [round(total / len(rows)) for total in _total(rows)]
-        return self._serve_the_named(rows | dict.fromkeys(self._drawn & rows.keys(), mean))
+        mean = np.array([round(total / len(rows)) for total in _total(rows)], np.int64)
+        return self._serve_the_named(rows | dict.fromkeys(self._drawn.intersection(rows), mean))
 
 
 def fit_tree(

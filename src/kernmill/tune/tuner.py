@@ -15,10 +15,11 @@ from .contest import Allowance, Contest
 from .generality import fallbacks
 from .lineup import scopes_of
 from .logbook import Logbook
+from .nearest import distance
 from .records import UNSETTLED, parse_shape, shape_order
 from .supply import Supply
 from .testimony import space_digest
-from .timings import Timings, distance, heir, rank_as_fallback
+from .timings import Timings, heir, rank_as_fallback
 
 _LARGE_SPACE = 128  # the variants of one flavor
 _SEARCHED_SHARE = 0.11
