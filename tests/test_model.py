@@ -24,6 +24,11 @@ PACKAGES = ("dist/", "clib/")
 USERS_FILE = "notes of mine.txt"
 
 
+def is_in_a_package(path):
+    """No build restores these. Damaged, and with the journal lost, one would pass for a user's."""
+    return any(f"/generated/{folder}" in str(path) for folder in PACKAGES)
+
+
 def build(project):
     """The exit status, and all that lies in generated/. A failed build keeps the last bundle."""
     status = project.attempt()[1]
@@ -100,7 +105,7 @@ class Model:
 
     def spoil(self, folder):
         files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
-        files = [path for path in files if path.name != USERS_FILE]
+        files = [path for path in files if path.name != USERS_FILE and not is_in_a_package(path)]
         for path in self.rng.sample(files, min(len(files), self.rng.choice([1, 2, 5, 40]))):
             status, content = path.stat(), bytearray(path.read_bytes())
             how = self.rng.choice(["delete", "truncate", "alter"])
@@ -121,6 +126,7 @@ class Model:
 
     def delete_output(self):
         folders = [path for path in sorted(self.project.root.glob("generated/**")) if path.is_dir()]
+        folders = [path for path in folders if not is_in_a_package(path)]
         if folders:
             shutil.rmtree(self.rng.choice(folders))
         self.users_files = {name for name in self.users_files if (self.project / name).exists()}
