@@ -1,4 +1,4 @@
-"""What a call costs on the CPU beside np.add and torch.add, and what a million shapes do to that."""
+"""What a call costs on the CPU beside np.add and torch.add, also after a million shapes."""
 
 import argparse
 import resource
