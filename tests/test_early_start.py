@@ -31,12 +31,15 @@ SAFE = {
     "hoisted": WAIT,  # with __restrict__, the compiler moves the loads above this
     "leaves": f"if (i >= n) return; {WAIT}",
     "divides": f"early = __fdiv_rn(early, n); tile[n % 256] = early; {WAIT}",
+    "prefetches": f'asm volatile("prefetch.global.L2 [%0];" :: "l"(x) : "memory"); {WAIT}',
     "loops": f"for (int j = 0; j < n; j++) tile[j % 256] += j; {WAIT}",
 }
 UNSAFE = {
     "loads": f"early = *(volatile const float *)x; {WAIT}",
     "stores": f"out[0] = 1; {WAIT}",
     "adds": f"atomicAdd(out, 1); {WAIT}",
+    "caches": f'asm volatile("prefetch.global.L1 [%0];" :: "l"(x) : "memory"); {WAIT}',
+    "discards": f'asm volatile("discard.global.L2 [%0], 128;" :: "l"(out) : "memory"); {WAIT}',
     "calls": f"early = peek(x); {WAIT}",
     "sometimes": f"if (n > 7) {WAIT}",
     "others": f"if (threadIdx.x < 32) {{ {WAIT} }} else early = x[1];",

@@ -47,6 +47,14 @@ BODIES = {
         0,
         1,
     ),
+    "assembled": (
+        'tl.inline_asm_elementwise("st.global.b32 [$1], 1; mov.b32 $0, 0;", "=r,l", '
+        "[out + row * 64 + lanes], tl.int32, False, 1)",
+        0,
+        1,
+    ),
+    "from_a_float": ("tl.store(out + (row * 64.0).to(tl.int32), 1)", 0, 0),
+    "selected": ("tl.store(out + row, tl.where(row * 64 < m * n, 1, 0))", 0, 1),
     "data": (
         "total = lanes * 0\n    " + LOOP + "; total += tl.load(x + at, columns < n, 0) * 3"
         "\n    tl.store(out + row, tl.sum(total))",

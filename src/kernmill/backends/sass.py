@@ -25,6 +25,10 @@ RETURN = 0x150
 BRANCH = 0x147
 _RELATIVE_CALL = 0x944
 _PLAIN_BRANCH = 0x947
+_CACHE_CONTROL = 0x18F
+# Two of its forms are no hints. A prefetch into L1 may leave a stale line there, and a discard
+# destroys data.
+_PREFETCH_INTO_L1, _DISCARD = 0, 11
 
 # Every operation below this number works on registers, barriers or shared memory.
 FIRST_MEMORY_OPERATION = 0x120
@@ -73,6 +77,8 @@ class Instruction(NamedTuple):
     @property
     def is_safe_before_the_wait(self) -> bool:
         operation = self.operation
+        if operation == _CACHE_CONTROL and self._field(87, 4) in (_PREFETCH_INTO_L1, _DISCARD):
+            return False
         is_control = operation in (EXIT, RETURN) or self.target is not None
         return is_control or operation < FIRST_MEMORY_OPERATION or operation in HARMLESS
 

@@ -22,7 +22,11 @@ _LONGEST_BOUND = 500
 
 _NAME = r"%[\w.$#-]+"
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+\.[\w.]+)"?(.*)')
-_CAN_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli", "arith.shli", "arith.trunci")
+_OPAQUE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
+_CAN_OVERFLOW = (
+    "arith.addi", "arith.subi", "arith.muli", "arith.shli", "arith.trunci", "arith.fptosi",
+    "arith.fptoui", "tt.dot", *_OPAQUE,
+)  # fmt: skip
 _KEEP_THE_BOUND = (
     "arith.extsi", "arith.trunci", "arith.divsi", "arith.shrsi", "tt.splat", "tt.broadcast",
     "tt.expand_dims", "tt.reshape", "tt.trans",
@@ -158,6 +162,10 @@ class _Reader:
         if operation in (*_LOADS, *_STORES, *_CONTROL):
             self.indices += operands
             operands = []  # what is loaded is data, wherever it came from
+        if operation in _OPAQUE and re.search(r"!tt\.ptr|i64.* -> ", text):
+            self.indices += operands  # it gets what may be an address, and may load or store
+        if operation == "arith.cmpi":  # comparing a position makes a mask, as for `tl.where`
+            self.indices += [each for each in operands if each.bound is not None]
         if operation == "scf.condition":
             self.indices.append(operands[0])
         if text.endswith("{"):
