@@ -72,3 +72,5 @@ def test_a_torch_module_with_a_library_a_kernel_and_an_op(calls_bundle, torch, t
     for other in (copy.deepcopy(model), torch.load(tmp_path / "model.pt", weights_only=False)):
         for affine in (other.lib.affine, other.kernel, other.op):
             assert torch.equal(affine(other.weight, 2.0), 2 * model.weight)
+    pickled = pickle.dumps(model.op)
+    assert pickle.loads(pickled) is pickle.loads(pickled)  # torch never frees an op

@@ -95,6 +95,37 @@ def test_passed_outputs_scalars_and_several_outputs_carry_the_error_too(lib):
             result.sum().backward()
 
 
+def test_a_scalar_tensor_is_not_taken_for_a_constant(kernels):
+    affine, x, scale = kernels[0], torch.ones(2, 4), parameter()
+    assert affine(x, torch.tensor(3.0)).sum() == 24
+    with pytest.raises(NoGradientError, match="affine"):
+        (scale + affine(x, scale)).sum().backward()
+    with pytest.raises(KernmillError, match="affine: under a tracer, scale must be a Python value"):
+        torch.jit.trace(lambda a: affine(x, scale=a), torch.tensor(3.0))
+
+
+def test_a_write_that_autograd_cannot_record_is_refused_before_it_happens(kernels):
+    with torch.no_grad():
+        unrecorded = torch.ones(8)[:4]
+    with torch.inference_mode():
+        inferred = torch.ones(4)
+    for q in ((parameter(8) * 1).chunk(2)[0], unrecorded, inferred):
+        with pytest.raises(NoGradientError, match=r"accumulate: .* cannot write to a"):
+            kernels[1](parameter(4), q)
+        assert q.tolist() == [1] * 4
+
+
+def test_a_reused_output_keeps_only_the_last_calls_graph(lib):
+    out, first, last = torch.empty(2, 4), parameter(2, 4), parameter(2, 4)
+    lib.affine(first, out=out)
+    lib.affine(last, out=out)
+    assert torch.autograd.grad(out.sum(), first, allow_unused=True) == (None,)
+    lib.affine(out, out=out)  # which reads it, and so keeps its history
+    lib.affine(out[:], out=out)
+    with pytest.raises(NoGradientError, match="affine"):
+        torch.autograd.grad((last + out).sum(), last)
+
+
 def test_forward_mode_and_torch_func_are_refused(kernels):
     (affine, accumulate), x, forward_ad = kernels, torch.ones(2, 4), torch.autograd.forward_ad
     with forward_ad.dual_level(), torch.no_grad():

@@ -84,6 +84,21 @@ def _is_parameter(tensor: Any) -> bool:
     return bool((tensor.is_leaf and tensor.requires_grad) or (base.is_leaf and base.requires_grad))
 
 
+def _why_no_history(tensor: Any) -> str | None:
+    """torch refuses to record a write to these, for its own operations too."""
+    if tensor.is_inference():
+        return "an inference tensor"
+    views = torch._C._autograd
+    if tensor._is_view() and views._get_creation_meta(tensor) != views.CreationMeta.DEFAULT:
+        return "a view from chunk, split, unbind or a custom Function, or one made under no_grad"
+    return None
+
+
+def _gets_a_history(value: Any) -> bool:
+    is_differentiable = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return is_differentiable and not _is_parameter(value)
+
+
 def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]) -> None:
     """Raises where the error could not wait for the backward pass.
 
@@ -94,6 +109,17 @@ def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]
     parameters = {id(each) for each in written if _is_parameter(each)}
     if parameters and any(id(each) not in parameters for each in sources):
         raise _no_gradient(kernel, "it cannot write to a leaf from tensors that require gradients")
+    for tensor in filter(_gets_a_history, written):
+        if reason := _why_no_history(tensor):
+            raise _no_gradient(kernel, f"while autograd records, it cannot write to {reason}")
+
+
+def drop_history(output: Any, sources: Sequence[Any]) -> None:
+    """For an output that a kernel has overwritten without reading it. A buffer that is passed to
+    call after call would otherwise keep the graphs of them all alive."""
+    is_from_a_kernel = isinstance(output.grad_fn, KernelWithoutGradient._backward_cls)
+    if is_from_a_kernel and not output._is_view() and all(s._base is not output for s in sources):
+        output.detach_()
 
 
 def record(kernel: str, sources: Sequence[Any], written: Sequence[Any], result: Any) -> None:
@@ -103,8 +129,7 @@ def record(kernel: str, sources: Sequence[Any], written: Sequence[Any], result: 
             return record(kernel, sources, written, result)
     outputs = result if isinstance(result, tuple) else (result,)
     for tensor in {id(each): each for each in (*outputs, *written)}.values():
-        is_differentiable = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
-        if is_differentiable and not _is_parameter(tensor):
+        if _gets_a_history(tensor):
             others = (each for each in sources if each is not tensor)
             KernelWithoutGradient.apply(tensor, kernel, *others)
     return None

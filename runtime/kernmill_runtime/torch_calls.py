@@ -58,5 +58,9 @@ def call(kernel: "Kernel", args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = kernel(*args, **kwargs)
     finally:
         torch._C._set_grad_enabled(True)
+    for name in kernel._resolver.matcher.outputs:
+        output = named.get(name)
+        if sum(each is output for each in sources) == 1:  # and so it is not also an input
+            torch_autograd.drop_history(output, sources)
     torch_autograd.record(kernel.name, sources, written, result)
     return result

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import operator
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,50 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 torch: Any = sys.modules["torch"]
+
+
+class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
+    """Like its kernel, it is shared by copies of a model, and registered again where unpickled."""
+
+    kernel: "Kernel"
+    chosen_name: str | None
+    scalar_positions: dict[str, int]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for name, position in self.scalar_positions.items():
+            value = args[position] if position < len(args) else kwargs.get(name)
+            # torch would make a plain number of it. A direct call records it, or refuses.
+            if isinstance(value, torch.Tensor) and _is_followed(self.kernel.name, value):
+                return self.kernel(*args, **kwargs)
+        return self._opoverload(*args, **kwargs)
+
+    def __deepcopy__(self, memo: object) -> "KernelOp":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.kernel, self.chosen_name)
+
+
+_registered: dict[str, KernelOp] = {}  # by name; torch keeps them for as long as the process lives
+
+
+def _is_followed(kernel: str, tensor: Any) -> bool:
+    """Whether autograd or torch.jit.trace has to know what is computed from it."""
+    torch_autograd.refuse_tangents(kernel, [tensor])
+    return torch.jit.is_tracing() or bool(torch_autograd.gradient_sources([tensor]))
+
+
+def _identity(kernel: "Kernel") -> tuple[Any, ...]:
+    """Kernels for which this is equal run the same binaries in the same way."""
+    return kernel.name, kernel._entry, kernel._resolver.catalog._accepted, kernel._is_counted
+
+
+def _unpickle(kernel: "Kernel", chosen_name: str | None) -> Any:
+    """A worker that is sent a model with each task would otherwise register an op for each."""
+    for op in list(_registered.values()):
+        if op.chosen_name == chosen_name and _identity(op.kernel) == _identity(kernel):
+            return op
+    return kernel.torch_op(chosen_name)
 
 
 def _scalar_type(values: Sequence[Any]) -> str:
@@ -200,7 +243,8 @@ def register(kernel: "Kernel", chosen_name: str | None) -> Any:
     op = torch.library.custom_op(name, run, mutates_args=updates, schema=schema)
     op.register_fake(infer)
     _register_autograd(op, kernel.name, [*map(matcher.positional.index, updates)])
-    # Like its kernel, the op is shared by copies of a model, and registered again where unpickled.
-    op.__deepcopy__ = lambda memo: op
-    op.__reduce_ex__ = lambda protocol: (operator.methodcaller("torch_op", chosen_name), (kernel,))
+    op.__class__, op.kernel, op.chosen_name = KernelOp, kernel, chosen_name
+    scalars = (scalar.name for scalar in catalog.signature.scalars)
+    op.scalar_positions = {each: matcher.positional.index(each) for each in scalars}
+    _registered[name] = op
     return op
