@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernmill import scaffold
+from kernmill.commands import scaffold
 from synthetic import measure
 
 CONFIG = """\

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from kernmill import build, scaffold
+from kernmill import build
+from kernmill.commands import scaffold
 
 SOURCE = """
 {{ signature }} {

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from kernmill.execute.action import Job
 from kernmill.verify.trial import verify
-from kernmill.workers.action import Job
 from synthetic import VARIANTS_PER_KERNEL, measure, tool, write_project
 
 CORES = len(os.sched_getaffinity(0))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import distributed
 
-from kernmill.machine import SCHEDULER, cores
+from kernmill.util.machine import SCHEDULER, cores
 from small_variants import free_port, write_project
 
 _ROUNDS = 3
@@ -25,7 +25,7 @@ _ON_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", 
 # Says at its exit how long the build's own process has computed, without its children.
 _BUILD = """
 import atexit, sys, time
-from kernmill.cli import main
+from kernmill.commands.cli import main
 atexit.register(lambda: print("client", time.process_time()))
 sys.exit(main([]))
 """

@@ -17,8 +17,8 @@ import numpy as np
 import yaml
 
 import kernmill_runtime
-from kernmill import scaffold
-from kernmill.tune.records import Record, parse_record, parse_shape
+from kernmill.commands import scaffold
+from kernmill.records.record import Record, parse_record, parse_shape
 from synthetic import measure, tool
 
 CONFIG = "configs/matmul.yaml"

@@ -22,7 +22,7 @@ from kernmill.emulator.scheduler import run
 from kernmill.emulator.startup import Geometry
 from timing import print_head, print_row
 
-KERNELS = Path(__file__).parents[1] / "tests/oracle_kernels.py"
+KERNELS = Path(__file__).parents[1] / "tests/helpers/oracle_kernels.py"
 ROUNDS = 5
 
 

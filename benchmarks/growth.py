@@ -12,8 +12,8 @@ import resource
 import tempfile
 from pathlib import Path
 
-from kernmill import scaffold
-from kernmill.tune.records import Winner, parse_record, shape_text
+from kernmill.commands import scaffold
+from kernmill.records.record import Winner, parse_record, shape_text
 from synthetic import measure, tool
 from timing import print_head, print_row
 

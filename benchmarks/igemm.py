@@ -18,9 +18,9 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kernmill import scaffold
 from kernmill.backends.amdgcn.assembler import run_llvm
-from kernmill.machine import cores
+from kernmill.commands import scaffold
+from kernmill.util.machine import cores
 from timing import print_head, print_row
 
 ROUNDS = 7

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 import kernmill
-from kernmill.targets import find_target
+from kernmill.model.targets import find_target
 from timing import seconds_in_turns
 
 _CHAINS, _ROUNDS = 12, 1 << 17

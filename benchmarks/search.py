@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from dispatch import CONFIG, read_record
-from kernmill import scaffold
-from kernmill.tune.records import Record
+from kernmill.commands import scaffold
+from kernmill.records.record import Record
 from kernmill_runtime.cpu import cpu
 from synthetic import measure, tool
 

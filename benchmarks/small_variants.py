@@ -3,7 +3,7 @@
 import socket
 from pathlib import Path
 
-from kernmill import scaffold
+from kernmill.commands import scaffold
 
 _CONFIG = """\
 inputs: {{x: "float32[n]"}}

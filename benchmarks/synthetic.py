@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernmill import scaffold
+from kernmill.commands import scaffold
 
 VARIANTS_PER_KERNEL = 100
 

@@ -10,25 +10,27 @@ from .expressions import parse
 from .forks import cached_property
 from .signature import Options, Signature
 from .tables import Table, nearest_table, sizes_read
-from .variant import EVIDENCE, Variant
+from .variant import EVIDENCE, LoadedVariant
 
 
-class Shelf(NamedTuple):
+class VariantGroup(NamedTuple):
     """The variants for one device, with one choice of types and options."""
 
     signature: Signature
     types: Mapping[str, str]
-    binaries: Mapping[str, Variant]  # by id, in the untuned order
-    as_ptx: Callable[[], list[Variant]]  # seldom needed
+    binaries: Mapping[str, LoadedVariant]  # by id, in the untuned order
+    as_ptx: Callable[[], list[LoadedVariant]]  # seldom needed
     table: Table | None
 
 
-def _inventory(variants: Sequence[Variant]) -> str:
+def _inventory(variants: Sequence[LoadedVariant]) -> str:
     held = {"+".join(each.needs) + " with PTX" * each.has_ptx for each in variants}
     return ", ".join(sorted(held))
 
 
-def _as_ptx(variants: Sequence[Variant], device: Device, accepted: Sequence[str]) -> list[Variant]:
+def _as_ptx(
+    variants: Sequence[LoadedVariant], device: Device, accepted: Sequence[str]
+) -> list[LoadedVariant]:
     fitting = (each for each in variants if device.compiles.issuperset(each.needs))
     return [each for each in fitting if each.has_ptx and each.ptx_evidence in accepted]
 
@@ -37,7 +39,7 @@ class Catalog:
     def __init__(
         self,
         signature: Signature,
-        variants: Sequence[Variant],
+        variants: Sequence[LoadedVariant],
         tables: Sequence[Table] = (),
         require: str = EVIDENCE[0],
     ) -> None:
@@ -45,7 +47,7 @@ class Catalog:
         self.variants = variants
         self._tables = tables
         self._accepted = EVIDENCE[EVIDENCE.index(require) :]
-        self._shelves: dict[tuple[object, ...], list[Shelf]] = {}
+        self._shelves: dict[tuple[object, ...], list[VariantGroup]] = {}
 
     @cached_property
     def deciding_scalars(self) -> list[str]:
@@ -67,7 +69,9 @@ class Catalog:
             f"for which kernmill builds with targets={device.architecture}"
         )
 
-    def _shelf(self, variants: Sequence[Variant], device: Device, options: Options) -> Shelf:
+    def _shelf(
+        self, variants: Sequence[LoadedVariant], device: Device, options: Options
+    ) -> VariantGroup:
         first = variants[0]
         binaries = {v.id: v for v in variants if device.provides.issuperset(v.needs)}
         flavor = (first.types, first.options)
@@ -75,9 +79,9 @@ class Catalog:
         best = next(iter(binaries.values()), first)
         table = nearest_table(tables, device, best.entry["target"]) if tables else None
         as_ptx = functools.partial(_as_ptx, variants, device, self._accepted)
-        return Shelf(self.signature.given(options), first.types, binaries, as_ptx, table)
+        return VariantGroup(self.signature.given(options), first.types, binaries, as_ptx, table)
 
-    def _stock(self, device: Device, options: Options) -> list[Shelf]:
+    def _stock(self, device: Device, options: Options) -> list[VariantGroup]:
         runs = device.provides.issuperset
         others = [variant for variant in self.variants if not runs(variant.needs)]
         by_ptx = set(_as_ptx(others, device, self._accepted))
@@ -87,7 +91,7 @@ class Catalog:
             raise ArgumentValueError(
                 f"no variant runs on this {device.name}: {self.describe(device)}"
             )
-        by_types: dict[object, list[Variant]] = {}
+        by_types: dict[object, list[LoadedVariant]] = {}
         for variant in runnable:
             if variant.options.items() <= options.items():  # the others are dynamic
                 by_types.setdefault(tuple(variant.types.items()), []).append(variant)
@@ -100,7 +104,7 @@ class Catalog:
             groups.sort(key=lambda group: min(variant.entry["order"] for variant in group))
         return [self._shelf(group, device, options) for group in groups]
 
-    def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> Shelf:
+    def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> VariantGroup:
         """`dtypes` are those of the arrays that a call passes."""
         key = (device, *options.values())
         if key not in self._shelves:

@@ -45,7 +45,7 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
-class _Launcher:
+class _CudaLauncher:
     def __init__(self, gpu: "Gpu", image: Image, launch: Launch) -> None:
         self._image = image  # which stays loaded while this lives
         self._gpu = gpu
@@ -198,7 +198,7 @@ class Gpu(Device):
             self._parts[number.value] = part
         return self._parts[number.value]
 
-    def _check_occupancy(self, launcher: _Launcher, launch: Launch) -> None:
+    def _check_occupancy(self, launcher: _CudaLauncher, launch: Launch) -> None:
         cluster, blocks = math.prod(launch.cluster), math.prod(launch.grid)
         with self.inside(self._context or self.primary_context):
             resident = launcher.resident_blocks(launch, self._attribute(_MULTIPROCESSOR_COUNT))
@@ -218,7 +218,7 @@ class Gpu(Device):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         check_driver_version(self.driver, launch.cuda)
         with self.current():
-            launcher = _Launcher(self, binary.load(self.name, _new_image), launch)
+            launcher = _CudaLauncher(self, binary.load(self.name, _new_image), launch)
         if launch.is_cooperative or launch.cluster != (1, 1, 1):
             self._check_occupancy(launcher, launch)
         return launcher

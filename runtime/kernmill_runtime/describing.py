@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 
 from .signature import Argument, Signature
-from .variant import Variant
+from .variant import LoadedVariant
 
 _EITHER, _BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 _NO_DEFAULT = inspect.Parameter.empty
@@ -39,7 +39,7 @@ def _remarks(argument: Argument) -> str:
 
 
 def docstring(
-    name: str, description: str | None, signature: Signature, variants: Sequence[Variant]
+    name: str, description: str | None, signature: Signature, variants: Sequence[LoadedVariant]
 ) -> str:
     lines = [description or f"The kernel {name}.", ""]
     lines += [f"{a.name}: {a.declaration}{_remarks(a)}" for a in signature.arguments.values()]

@@ -12,7 +12,7 @@ from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitBin
 from .expressions import MAX_ALIGNMENT, Scope
 from .signature import Options, Shape, type_names
 from .tables import walk
-from .variant import Plan, Variant, VariantScope
+from .variant import LoadedVariant, Plan, VariantScope
 
 _MAX_LISTED = 12
 _MAX_CHOICES = 64
@@ -77,7 +77,7 @@ class Binding:
         self._choices: dict[tuple[int, ...], Choice] = {}
         self._for_any_address: Choice | None = None
 
-    def _routes(self, leaf: Sequence[str]) -> Iterator[tuple[Variant, bool]]:
+    def _routes(self, leaf: Sequence[str]) -> Iterator[tuple[LoadedVariant, bool]]:
         """Each variant in the order in which it is tried, and whether as PTX."""
         binaries = self.shelf.binaries
         untuned = (name for name in binaries if name not in leaf)
@@ -89,7 +89,7 @@ class Binding:
 
     def _candidates(
         self, leaf: Sequence[str], scope: Scope, refusals: dict[str, str], is_curt: bool
-    ) -> Iterator[tuple[Variant, bool, VariantScope]]:
+    ) -> Iterator[tuple[LoadedVariant, bool, VariantScope]]:
         """The routes, with those last whose variants the call does not suit."""
         shared: dict[str, Any] = {}
         unsuited = []

@@ -46,7 +46,7 @@ class _Module:
             return self._functions[symbol]
 
 
-class _Launcher:
+class _HipLauncher:
     def __init__(self, hip: Driver, module: _Module, launch: Launch) -> None:
         self.handle = module.function(hip, launch.symbol)
         self._module = module  # which stays loaded while this lives
@@ -113,7 +113,7 @@ class AmdGpu(Device):
         if launch.shared > limit:
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         with self.current() as hip:
-            return _Launcher(hip, binary.load(self, _Module), launch)
+            return _HipLauncher(hip, binary.load(self, _Module), launch)
 
     def is_capturing(self, stream: int) -> bool:
         return self.driver.is_capturing(stream)

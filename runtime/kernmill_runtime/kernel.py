@@ -23,7 +23,7 @@ from .forks import cached_property, import_module
 from .native import extension
 from .recipes import describe_arguments, make_recipe
 from .signature import Signature
-from .variant import EVIDENCE, Variant
+from .variant import EVIDENCE, LoadedVariant
 
 if TYPE_CHECKING:
     import inspect
@@ -101,7 +101,7 @@ class Kernel(_Base):
         self,
         name: str,
         signature: Signature,
-        variants: Sequence[Variant],
+        variants: Sequence[LoadedVariant],
         entry: Mapping[str, Any] | None = None,
         require: str = EVIDENCE[0],
         counters: bool = False,

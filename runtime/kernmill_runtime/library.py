@@ -12,7 +12,7 @@ from .kernel import Kernel
 from .manifest import FORMAT, MANIFEST, Entry, read_manifest
 from .pickling import BundleReference
 from .signature import Signature
-from .variant import EVIDENCE, Variant
+from .variant import EVIDENCE, LoadedVariant
 
 __all__ = ["FORMAT", "MANIFEST", "Library", "load"]
 
@@ -75,7 +75,7 @@ class Library:
             )
         try:
             entry = self.__entries[name].parse()
-            variants = [Variant(variant, self.__folder) for variant in entry["variants"]]
+            variants = [LoadedVariant(variant, self.__folder) for variant in entry["variants"]]
             accepted = EVIDENCE[EVIDENCE.index(self.__require) :]
             usable = [variant for variant in variants if variant.evidence in accepted]
             if not usable:

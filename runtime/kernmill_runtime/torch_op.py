@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import torch_autograd
 from .arguments import Matcher
 from .arrays.kind import find_gpu
-from .catalog import Catalog, Shelf
+from .catalog import Catalog, VariantGroup
 from .cpu import cpu
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError
@@ -117,7 +117,7 @@ def _schema(catalog: Catalog, matcher: Matcher) -> str:
 
 def _any_shelf(
     catalog: Catalog, device: Device, options: Options, dtypes: Mapping[str, str]
-) -> Shelf:
+) -> VariantGroup:
     """Which tensors are transposed makes no difference to the outputs."""
     names = [layout_option(name) for name in catalog.signature.transposable]
     layouts = itertools.product((False, True), repeat=len(names))

@@ -58,7 +58,7 @@ class Scratch(NamedTuple):
         return math.prod(self.dtype.held_shape(self.shape)) * self.dtype.size
 
 
-class Step(NamedTuple):
+class LaunchStep(NamedTuple):
     launch: Launch
     values: list[Any]  # of its parameters; None for those in `passed`
     passed: list[tuple[int, str]]  # position and name of each argument and workspace
@@ -67,7 +67,9 @@ class Step(NamedTuple):
 class Plan:
     """A variant's launches with all worked out but the addresses and scalars."""
 
-    def __init__(self, variant: "Variant", scope: VariantScope, arguments: Collection[str]) -> None:
+    def __init__(
+        self, variant: "LoadedVariant", scope: VariantScope, arguments: Collection[str]
+    ) -> None:
         self.variant = variant
         self.workspace: dict[str, Scratch] = {}
         for entry in variant.entry.get("workspace", ()):
@@ -79,7 +81,7 @@ class Plan:
         self.launchers: list[Launcher] = []
         self.is_ptx = False
 
-    def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> Step:
+    def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> LaunchStep:
         entry = self.variant.entry["launches"][number]
         grid, parameters = _three(entry.get("grid", []), scope), list(entry["parameters"])
         descriptors = []
@@ -123,7 +125,7 @@ class Plan:
             entry.get("starts_early", False),
             entry.get("cooperative", False),
         )
-        return Step(launch, values, passed)
+        return LaunchStep(launch, values, passed)
 
     def load(self, device: Device, as_ptx: bool) -> None:
         cuda = self.variant.entry.get("cuda", {}).get("ptx" if as_ptx else "binary")
@@ -159,7 +161,7 @@ class Plan:
             launcher(parameters, stream)
 
 
-class Variant:
+class LoadedVariant:
     def __init__(self, entry: Mapping[str, Any], folder: Folder) -> None:
         self.entry = entry
         self.id: str = entry["id"]

@@ -7,12 +7,12 @@ from typing import Any
 
 from kernmill_runtime import KernmillError, Library, load
 
-from ..chain.failures import describe_failures
+from ..builder.failures import describe_failures
+from ..builder.scheduler import run_build
 from ..errors import BuildError, describe_os_error
-from ..project import BUNDLE
+from ..model.project import BUNDLE
 from .private import private_build
-from .request import Request, read_request
-from .running import run_build
+from .request import BuildRequest, read_request
 
 
 class BuildFailedError(KernmillError):
@@ -27,7 +27,7 @@ class BuildWarning(UserWarning):
     __module__ = "kernmill"
 
 
-def _fulfil(request: Request, remarks: list[str], counters: bool) -> Library:
+def _fulfil(request: BuildRequest, remarks: list[str], counters: bool) -> Library:
     with private_build(request, remarks.append) as (chain, reword):
         errors = run_build(chain)
         tally = chain.tally(list(chain.kernels))

@@ -19,10 +19,10 @@ import numpy as np
 from kernmill_runtime.dtypes import DTYPES
 
 from ..errors import BuildError
-from ..text import encode
-from ..workers.installed import is_installed
+from ..execute.tracking.installed import is_installed
+from ..util.text import encode
 from .definitions import find_definition
-from .made import Made
+from .generated_file import GeneratedFile
 
 FUNCTION = "function"
 
@@ -89,7 +89,7 @@ def _home(value: object) -> tuple[ModuleType, str] | None:
     return None
 
 
-class _Module:
+class _ModuleWriter:
     def __init__(self, label: str, origin: str) -> None:
         self.lines = list(_PRELUDE)
         self.origins: dict[int, str] = {}
@@ -226,9 +226,9 @@ def _statements(tree: ast.AST) -> list[ast.stmt]:
 
 def module_of_function(
     function: Callable[..., Any], label: str, origin: str, inputs: Sequence[str] = ()
-) -> Made:
+) -> GeneratedFile:
     """The module has it under the name FUNCTION. Those in `origin` are on a worker's path."""
-    module = _Module(label, origin)
+    module = _ModuleWriter(label, origin)
     try:
         expression = module.expression(function)
     except _UnwritableError as error:
@@ -238,4 +238,4 @@ def module_of_function(
     if isinstance(function, np.ufunc) and inputs:  # it takes nothing by name
         expression = f"lambda **given: {expression}(*[given[name] for name in {list(inputs)!r}])"
     text = "\n".join([*module.lines, f"{FUNCTION} = {expression}", ""])
-    return Made(encode(text), label, module.origins)
+    return GeneratedFile(encode(text), label, module.origins)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import BuildError
-from ..text import c_code, encode
+from ..util.text import c_code, encode
 from .functions import FUNCTION, module_of_function
-from .made import Made
+from .generated_file import GeneratedFile
 
 _PREFIX = "kernmill_given"  # of the files that are made here, and of nobody's own
 CONFIG = f"{_PREFIX}.yaml"
@@ -70,18 +70,18 @@ def _function_in_text(text: str, kernel: str, label: str) -> str:
     return next((name for name in ("reference", kernel) if name in names), names[-1])
 
 
-class _Writer:
+class _ConfigWriter:
     """One value goes on each line, so that a line's number tells which an error is about."""
 
     def __init__(self, kernel: str, origin: str, inputs: Sequence[str]) -> None:
-        self.files: dict[str, Made] = {}
+        self.files: dict[str, GeneratedFile] = {}
         self.lines: list[str] = []
         self.origins: dict[int, str] = {}
         self._kernel = kernel
         self._origin = origin
         self._inputs = inputs
 
-    def _file(self, keys: Keys, suffix: str, made: Made) -> str:
+    def _file(self, keys: Keys, suffix: str, made: GeneratedFile) -> str:
         """Named for its place, so that a change elsewhere in the mapping leaves its keys alone."""
         stem = re.sub(r"\W", "_", "_".join(map(str, (_PREFIX, *keys))), flags=re.ASCII)[:200]
         while f"{stem}.{suffix}" in self.files:
@@ -93,7 +93,7 @@ class _Writer:
         suffix = _SUFFIXES.get(backend, re.sub(r"\W", "", backend) or "c")
         suffix += "pp" * (suffix == "c" and _is_cxx(text))
         suffix += ".j2" * bool(_JINJA.search(text))
-        return self._file(keys, suffix, Made(encode(unindented(text)), _label(keys)))
+        return self._file(keys, suffix, GeneratedFile(encode(unindented(text)), _label(keys)))
 
     def _python(self, text: str, keys: Keys) -> str:
         text, function = unindented(text), FUNCTION
@@ -101,7 +101,7 @@ class _Writer:
             text = f"import numpy as np; {function} = ({text}\n)"
         else:
             function = _function_in_text(text, self._kernel, _label(keys))
-        return f"{self._file(keys, 'py', Made(encode(text), _label(keys)))}:{function}"
+        return f"{self._file(keys, 'py', GeneratedFile(encode(text), _label(keys)))}:{function}"
 
     def _text(self, value: object, keys: Keys, backend: str) -> str:
         key = next((key for key in reversed(keys) if isinstance(key, str)), None)
@@ -165,14 +165,16 @@ class _Writer:
             line(f"{lead} {self._scalar(value, keys, backend)}")
 
 
-def files_of_mapping(config: Mapping[str, Any], kernel: str, origin: str) -> dict[str, Made]:
+def files_of_mapping(
+    config: Mapping[str, Any], kernel: str, origin: str
+) -> dict[str, GeneratedFile]:
     groups = (config.get(role) for role in ("inputs", "updates"))
     inputs = [str(name) for group in groups if isinstance(group, Mapping) for name in group]
-    writer = _Writer(kernel, origin, inputs)
+    writer = _ConfigWriter(kernel, origin, inputs)
     # What the whole config lacks is told at its first line, so that one is no key of the caller's.
     writer.lines.append("_:")
     for key, value in config.items():
         if key != "name":
             writer.write(f"{json.dumps(str(key), ensure_ascii=False)}:", value, (key,))
     text = "\n".join([*writer.lines, ""])
-    return writer.files | {CONFIG: Made(encode(text), "config", writer.origins)}
+    return writer.files | {CONFIG: GeneratedFile(encode(text), "config", writer.origins)}

@@ -9,9 +9,9 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from ..project import BUNDLE, CONFIGS, GENERATED, KERNELS, ORIGIN
-from ..store.files import entries, read_or_none, remove, write_atomically
-from .request import Request
+from ..model.project import BUNDLE, CONFIGS, GENERATED, KERNELS, ORIGIN
+from ..util.files import entries, read_or_none, remove, write_atomically
+from .request import BuildRequest
 
 _CROWD = 1000
 _CODE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|s|S|j2|py|a|so)$")
@@ -57,7 +57,7 @@ def _own_entries(paths: Collection[str]) -> Mapping[str, Collection[str]]:
     return own
 
 
-def make_mirror(folder: str, request: Request) -> str:
+def make_mirror(folder: str, request: BuildRequest) -> str:
     """Brings the mirror in the private `folder` up to date, and returns its root."""
     tree, origin = f"{folder}/tree", request.origin
     root = os.path.normpath(tree + origin)

@@ -8,12 +8,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 
-from ..chain.build import Build
-from ..project import cache_folder
-from ..store.private import occupied, private_folder
+from ..builder.build import Build
+from ..cache.api_folders import occupied, private_folder
+from ..model.project import cache_folder
+from .locations import reword
 from .mirror import make_mirror
-from .request import Request
-from .wording import reword
+from .request import BuildRequest
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def _temporary_store(process: int) -> str:
     return folder
 
 
-def _occupy(request: Request, stack: contextlib.ExitStack) -> str:
+def _occupy(request: BuildRequest, stack: contextlib.ExitStack) -> str:
     folder = private_folder(cache_folder(), request.key)
     try:
         stack.enter_context(occupied(folder))
@@ -40,7 +40,7 @@ def _occupy(request: Request, stack: contextlib.ExitStack) -> str:
 
 @contextlib.contextmanager
 def private_build(
-    request: Request, warn: Callable[[str], None]
+    request: BuildRequest, warn: Callable[[str], None]
 ) -> Iterator[tuple[Build, Callable[[str], str]]]:
     """The build, and what puts its messages in the caller's terms."""
     with contextlib.ExitStack() as stack:

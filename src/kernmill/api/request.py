@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BuildError, suggestion
-from ..project import (
+from ..model.project import (
     CONFIG_SUFFIXES,
     CONFIGS,
     GENERATED,
@@ -15,9 +15,9 @@ from ..project import (
     find_configs,
     read_settings,
 )
-from ..store.files import digest, digest_json, entries
-from ..text import encode
-from .made import Made
+from ..util.files import digest, digest_json, entries
+from ..util.text import encode
+from .generated_file import GeneratedFile
 from .mapping import CONFIG, files_of_mapping, unindented
 
 _DEFAULT_NAME = "kernel"
@@ -25,11 +25,13 @@ _IN_A_PROJECT = (KERNELS,)
 _ELSEWHERE = (".", KERNELS)  # the second serves a project's config that was loaded and changed
 
 
-class Request(NamedTuple):
+class BuildRequest(NamedTuple):
     origin: str  # the caller's folder that stands for a project's root, with no link in its path
     configs: Mapping[str, Sequence[str]]
     starts: Sequence[str]
-    made: Mapping[str, Made]  # by their paths, in front of any files that the origin has there
+    made: Mapping[
+        str, GeneratedFile
+    ]  # by their paths, in front of any files that the origin has there
     settings: Settings
 
     @property
@@ -61,7 +63,7 @@ def _read_settings(origin: str, given: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _read_sources(sources: object, start: str) -> dict[str, Made]:
+def _read_sources(sources: object, start: str) -> dict[str, GeneratedFile]:
     if not isinstance(sources, Mapping):
         raise BuildError(f"sources maps file names to texts, and is no {type(sources).__name__}")
     made = {}
@@ -74,7 +76,7 @@ def _read_sources(sources: object, start: str) -> dict[str, Made]:
         if not isinstance(text, str | bytes):
             raise BuildError(f"sources[{name!r}] must be text, not {type(text).__name__}")
         content = text if isinstance(text, bytes) else encode(unindented(text))
-        made[os.path.normpath(f"{start}/{path}")] = Made(content)
+        made[os.path.normpath(f"{start}/{path}")] = GeneratedFile(content)
     return made
 
 
@@ -111,19 +113,19 @@ def read_request(
     sources: object,
     folder: object,
     settings: Mapping[str, Any],
-) -> Request:
+) -> BuildRequest:
     folder = "." if folder is None else folder
     if not isinstance(folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(folder)):
         raise BuildError(f"folder={folder!r} is no folder")
     origin = os.path.expanduser(folder)
     starts: Sequence[str] = _ELSEWHERE
-    made: dict[str, Made] = {}
+    made: dict[str, GeneratedFile] = {}
     if isinstance(config, Mapping):
         name = _name(config.get("name") if name is None else name, _DEFAULT_NAME, "")
         configs, made = {name: [CONFIG]}, files_of_mapping(config, name, os.path.realpath(origin))
     elif isinstance(config, str) and "\n" in config:
         configs = {_name(name, _DEFAULT_NAME, ""): [CONFIG]}
-        made = {CONFIG: Made(encode(unindented(config)), "config")}
+        made = {CONFIG: GeneratedFile(encode(unindented(config)), "config")}
     elif isinstance(config, str | os.PathLike):
         path = os.path.abspath(os.path.join(origin, os.path.expanduser(config)))
         origin, configs, starts = _find(path, name)
@@ -131,4 +133,4 @@ def read_request(
         raise BuildError(f"a config is a path, a mapping or YAML text, not {type(config).__name__}")
     made |= _read_sources({} if sources is None else sources, starts[0])
     origin = os.path.realpath(origin)
-    return Request(origin, configs, starts, made, _read_settings(origin, settings))
+    return BuildRequest(origin, configs, starts, made, _read_settings(origin, settings))

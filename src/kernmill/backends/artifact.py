@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.signature import type_names
 
-from ..config.flavors import for_shape
-from ..config.spec import Workload
-from ..variants import Variant
+from ..model.flavors import for_shape
+from ..model.spec import Workload
+from ..model.variants import Variant
 from .interface import Calling, Facts
 
 

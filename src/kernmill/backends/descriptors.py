@@ -5,9 +5,9 @@ from typing import Any
 
 from kernmill_runtime.signature import type_names
 
-from ..config.spec import Clause, Descriptor
 from ..errors import BuildError
-from ..variants import Variant
+from ..model.spec import Clause, DescriptorSpec
+from ..model.variants import Variant
 from .parameters import bracketed, elements_of, product_of
 
 _ALIGNMENT = 16
@@ -24,7 +24,7 @@ def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
     return values
 
 
-def describe_descriptor(descriptor: Descriptor, variant: Variant) -> dict[str, Any]:
+def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[str, Any]:
     dtype = variant.tensors[descriptor.tensor].dtype(variant.types)
     shape = [size.expression.text for size in descriptor.shape]
     if dtype.is_packed:  # it is moved as the bytes that hold it

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.signature import type_names
 
-from ..config.spec import Clause
 from ..errors import BuildError
-from ..variants import Variant
+from ..model.spec import Clause
+from ..model.variants import Variant
 
 
 def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:

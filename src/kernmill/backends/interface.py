@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
-from ..config.spec import BackendTraits
 from ..errors import BuildError, suggestion
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
-from ..source import Language, Source
-from ..targets import Target
-from ..variants import Variant
-from ..workers.action import Action
-from ..workers.runner import Runner
+from ..execute.action import Action
+from ..execute.runner import Runner
+from ..model.source import Language, Source
+from ..model.spec import BackendTraits
+from ..model.targets import Target
+from ..model.variants import Variant
 
 ENTRY_POINTS = "kernmill.backends"
 Facts = Mapping[str, Any]

@@ -2,7 +2,7 @@
 
 import re
 
-from ..text import encode
+from ..util.text import encode
 
 _PLAIN = re.compile(rb"[\w ./+,:<>()*-]")
 

@@ -9,8 +9,8 @@ from kernmill_runtime.dtypes import DTYPES, DType
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument
 
-from ..config.spec import Value
-from ..variants import Variant
+from ..model.spec import Value
+from ..model.variants import Variant
 
 
 class Parameter(NamedTuple):

@@ -46,7 +46,7 @@ HARMLESS = {
 }  # fmt: skip
 
 
-class Instruction(NamedTuple):
+class SassInstruction(NamedTuple):
     address: int
     bits: int
 
@@ -90,13 +90,15 @@ class Instruction(NamedTuple):
             yield self.address + _BYTES
 
 
-def instructions(cubin: bytes, symbol: str) -> dict[int, Instruction]:
+def instructions(cubin: bytes, symbol: str) -> dict[int, SassInstruction]:
     """Those of one kernel and of the functions that it calls, by address."""
     elf = Elf(cubin)
     section = elf.find(f".text.{symbol}")
     code = b"" if section is None else elf.bytes_of(elf.sections[section])
     return {
-        address: Instruction(address, int.from_bytes(code[address : address + _BYTES], "little"))
+        address: SassInstruction(
+            address, int.from_bytes(code[address : address + _BYTES], "little")
+        )
         for address in range(0, len(code), _BYTES)
     }
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from kernmill_runtime.signature import Argument, Signature
 
+from ..model.spec import DataRule, Types
 from . import keys
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .names import Namespace
-from .paths import Surroundings, read_function
-from .spec import DataRule, Types
+from .paths import ConfigContext, read_function
 
 _SPECIALS = ("nan", "inf", "-inf")
 _UNBOUNDED = ("inf", "-inf", "+inf")
@@ -21,7 +21,7 @@ def _plain(text: str) -> str:
     return text.lower().replace(".", "")
 
 
-def _read_range(node: Node, signature: Signature, namespace: Namespace) -> list[str | None]:
+def _read_range(node: YamlNode, signature: Signature, namespace: Namespace) -> list[str | None]:
     texts = [text for text, _ in node.joined_items()]
     if len(texts) != 2:
         raise node.error("write a range as [low, high]")
@@ -37,7 +37,7 @@ def _read_range(node: Node, signature: Signature, namespace: Namespace) -> list[
     ]
 
 
-def _read_special(node: Node) -> list[str]:
+def _read_special(node: YamlNode) -> list[str]:
     words = [_plain(item.text()).removeprefix("+") for item in node.items()]
     if set(words) <= set(_SPECIALS):
         return words
@@ -47,7 +47,7 @@ def _read_special(node: Node) -> list[str]:
 
 
 def _read_rule(
-    node: Node, signature: Signature, namespace: Namespace, surroundings: Surroundings
+    node: YamlNode, signature: Signature, namespace: Namespace, surroundings: ConfigContext
 ) -> DataRule:
     if not node.is_mapping:
         if node.is_list or node.text() != "positive":
@@ -64,7 +64,7 @@ def _read_rule(
     return {key: value for key, value in rule.items() if value}
 
 
-def _check_fits(rule: DataRule, argument: Argument, types: Sequence[Types], node: Node) -> None:
+def _check_fits(rule: DataRule, argument: Argument, types: Sequence[Types], node: YamlNode) -> None:
     if argument.shape is None:
         raise node.error(f"{argument.name} is a scalar; limit it in `requires`")
     if "special" in rule and not any(argument.dtype(each).is_float for each in types):
@@ -72,11 +72,11 @@ def _check_fits(rule: DataRule, argument: Argument, types: Sequence[Types], node
 
 
 def read_data(
-    node: Node,
+    node: YamlNode,
     signature: Signature,
     types: Sequence[Types],
     namespace: Namespace,
-    surroundings: Surroundings,
+    surroundings: ConfigContext,
 ) -> dict[str, DataRule]:
     given = {a.name: a for a in signature.arguments.values() if a.role != "output"}
     rules = {}

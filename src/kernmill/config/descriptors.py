@@ -6,10 +6,10 @@ from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Argument, layout_option
 
 from ..errors import suggestion
+from ..model.spec import Clause, DescriptorSpec
 from . import keys
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .names import Namespace
-from .spec import Clause, Descriptor
 
 _MAX_RANK = 5
 
@@ -25,7 +25,7 @@ def _sizes_in_memory(tensor: Argument) -> list[str]:
     return sizes
 
 
-def _read_windows(node: Node, namespace: Namespace, known: Sequence[str]) -> tuple[Clause, ...]:
+def _read_windows(node: YamlNode, namespace: Namespace, known: Sequence[str]) -> tuple[Clause, ...]:
     fields, clauses = Fields(node, keys.WINDOWS), list[Clause]()
     for key in keys.WINDOWS:
         if len(pair := fields[key].clauses()) != 2:
@@ -36,13 +36,13 @@ def _read_windows(node: Node, namespace: Namespace, known: Sequence[str]) -> tup
 
 def _read_descriptor(
     name: str,
-    node: Node,
+    node: YamlNode,
     tensors: Mapping[str, Argument],
     namespace: Namespace,
     known: Sequence[str],
     constants: Sequence[str],
     is_cuda: bool,
-) -> Descriptor | None:
+) -> DescriptorSpec | None:
     fields = Fields(node, keys.DESCRIPTOR)
     fields.require("tensor", "block")
     if "tensor" not in fields or "block" not in fields:
@@ -75,18 +75,18 @@ def _read_descriptor(
         spelling = fields["swizzle"].text().lower()
         text = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}.get(spelling)
         swizzle = namespace.check_fixed(fields["swizzle"].clause(text), constants)
-    return Descriptor(name, wanted, shape, block, swizzle, node.place, varying, windows)
+    return DescriptorSpec(name, wanted, shape, block, swizzle, node.place, varying, windows)
 
 
 def read_descriptors(
-    node: Node,
+    node: YamlNode,
     tensors: Mapping[str, Argument],
     namespace: Namespace,
     known: Sequence[str],
     constants: Sequence[str],
     tunables: Collection[str],
     is_cuda: bool,
-) -> tuple[Descriptor, ...]:
+) -> tuple[DescriptorSpec, ...]:
     """`known` are the names that a call gives, and `constants` those that a variant does. Triton
     compiles a block's sizes in, whereas CUDA's may follow the call."""
     descriptors = []

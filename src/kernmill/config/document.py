@@ -14,9 +14,9 @@ from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError, suggestion
+from ..model.spec import Clause, Value
 from .keys import ANCHOR_PREFIXES, KERNEL
 from .loading import load_tree
-from .spec import Clause, Value
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Document:
             self.errors[str(error)] = None
 
 
-class Node:
+class YamlNode:
     def __init__(
         self, document: Document, node: yaml.Node, label: str, line: int | None = None
     ) -> None:
@@ -110,16 +110,16 @@ class Node:
             and bool(_NULL.fullmatch(node.value))
         )
 
-    def _entries(self) -> dict[str, "Node"]:
+    def _entries(self) -> dict[str, "YamlNode"]:
         if self.is_null:
             return {}
         if not self.is_mapping:
             raise self.error(f"{self.label} must be a mapping, written as `key: value`")
-        merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+        merged: dict[str, YamlNode] = {}
+        own: dict[str, YamlNode] = {}
         for key_node, value_node in self._node.value:
-            name = Node(self.document, key_node, "a key").text()
-            value = Node(self.document, value_node, name, key_node.start_mark.line + 1)
+            name = YamlNode(self.document, key_node, "a key").text()
+            value = YamlNode(self.document, value_node, name, key_node.start_mark.line + 1)
             if name == "<<":
                 for parent in value.items():
                     merged = parent._entries() | merged
@@ -129,12 +129,12 @@ class Node:
                 own[name] = value
         return merged | own
 
-    def _only_holds_anchors(self, name: str, value: "Node") -> bool:
+    def _only_holds_anchors(self, name: str, value: "YamlNode") -> bool:
         has_anchor = value._node.start_mark.line + 1 in self.document.anchor_lines
         has_anchor = has_anchor and not difflib.get_close_matches(name, KERNEL, cutoff=0.8)
         return self.label == "the config" and (has_anchor or name.startswith(ANCHOR_PREFIXES))
 
-    def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+    def mapping(self, keys: Collection[str] | None = None) -> dict[str, "YamlNode"]:
         """The entries, in order. With `keys`, any other key is an error."""
         entries, known = self._entries(), {}
         for name, value in entries.items():
@@ -150,16 +150,16 @@ class Node:
                         known[meant] = value
         return known
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["YamlNode"]:
         """The items of a list. One value will do for a list of one."""
         if not self.is_list:
             return [] if self.is_null else [self]
-        return [Node(self.document, item, self.label) for item in self._node.value]
+        return [YamlNode(self.document, item, self.label) for item in self._node.value]
 
-    def piece(self, text: str) -> "Node":
+    def piece(self, text: str) -> "YamlNode":
         """A part of this node's text, as a value of its own."""
         start = self._node.start_mark
-        return Node(self.document, yaml.ScalarNode("", text, start, start), self.label)
+        return YamlNode(self.document, yaml.ScalarNode("", text, start, start), self.label)
 
     def text(self) -> str:
         if not isinstance(self._node, yaml.ScalarNode):
@@ -207,7 +207,7 @@ class Node:
         with self.blamed():
             return Clause(_parse_and_try(text), self.place)
 
-    def joined_items(self) -> Iterator[tuple[str, "Node"]]:
+    def joined_items(self) -> Iterator[tuple[str, "YamlNode"]]:
         """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance."""
         pieces: list[str] = []
         depth = 0
@@ -234,18 +234,18 @@ class Node:
 class Fields:
     """A mapping with fixed keys. An error in one field does not keep the others from being read."""
 
-    def __init__(self, node: Node, keys: Collection[str]) -> None:
+    def __init__(self, node: YamlNode, keys: Collection[str]) -> None:
         self.node = node
         self._nodes = {key: each for key, each in node.mapping(keys).items() if not each.is_null}
 
     def __contains__(self, key: str) -> bool:
         return key in self._nodes
 
-    def __getitem__(self, key: str) -> Node:
+    def __getitem__(self, key: str) -> YamlNode:
         """An absent field reads as an empty one."""
         return self._nodes.get(key) or self.node.piece("")
 
-    def read(self, key: str, reader: Callable[[Node], T], default: T) -> T:
+    def read(self, key: str, reader: Callable[[YamlNode], T], default: T) -> T:
         """`default` stands for a field that is absent, or wrong."""
         if key in self._nodes:
             with self.node.noting_errors():
@@ -258,6 +258,6 @@ class Fields:
                 self.node.note(f"{self.node.label} lacks `{key}`")
 
 
-def parse_document(path: str, content: bytes) -> Node:
+def parse_document(path: str, content: bytes) -> YamlNode:
     root, anchors = load_tree(path, content)
-    return Node(Document(path, anchors, content), root, "the config")
+    return YamlNode(Document(path, anchors, content), root, "the config")

@@ -11,18 +11,18 @@ from typing import Literal
 from kernmill_runtime.signature import Signature
 
 from ..errors import suggestion
-from ..targets import find_target
+from ..model.combinations import check_space
+from ..model.spec import BackendTraits, Clause, Implementation, Types, Value, Workload
+from ..model.targets import find_target
 from . import keys, names
 from .descriptors import read_descriptors
-from .document import MAX_ERRORS, Fields, Node
+from .document import MAX_ERRORS, Fields, YamlNode
 from .launches import read_launches, read_workspace
 from .let import read_let
 from .names import TARGET_NAMES, Namespace
-from .paths import Surroundings, read_libraries, read_paths, read_sources
+from .paths import ConfigContext, read_libraries, read_paths, read_sources
 from .shapes import read_shapes
 from .signature import read_types
-from .space import check_space
-from .spec import BackendTraits, Clause, Implementation, Types, Value, Workload
 from .spread import read_spread
 from .values import check_macro_name, read_values
 
@@ -43,16 +43,16 @@ class KernelFacts:
     spread: tuple[Workload, ...] = ()
     has_a_formula: bool = False
 
-    def read_spread(self, node: Node) -> tuple[Workload, ...]:
+    def read_spread(self, node: YamlNode) -> tuple[Workload, ...]:
         return read_spread(node, self.signature, self.is_sound) if self.namespace.is_whole else ()
 
-    def read_shapes(self, node: Node, types: Sequence[Types]) -> tuple[Workload, ...]:
+    def read_shapes(self, node: YamlNode, types: Sequence[Types]) -> tuple[Workload, ...]:
         if not self.namespace.is_whole:  # nothing says which names a shape must have
             return ()
         return read_shapes(node, self.signature, types, self.is_sound)
 
 
-def read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
+def read_targets(node: YamlNode, backend: BackendTraits) -> tuple[str, ...]:
     targets = []
     for item in node.items():
         for name in item.text().split(","):
@@ -65,7 +65,7 @@ def read_targets(node: Node, backend: BackendTraits) -> tuple[str, ...]:
     return tuple(targets)
 
 
-def _narrow_types(node: Node, offered: Sequence[Types]) -> tuple[Types, ...]:
+def _narrow_types(node: YamlNode, offered: Sequence[Types]) -> tuple[Types, ...]:
     noted = len(node.document.errors)
     for group in node.items():
         group.mapping(offered[0].keys())
@@ -79,7 +79,9 @@ def _narrow_types(node: Node, offered: Sequence[Types]) -> tuple[Types, ...]:
     return tuple(t for t in offered if any(part.items() <= t.items() for part in wanted))
 
 
-def _read_tunables(node: Node, namespace: Namespace) -> tuple[dict[str, tuple[Value, ...]], ...]:
+def _read_tunables(
+    node: YamlNode, namespace: Namespace
+) -> tuple[dict[str, tuple[Value, ...]], ...]:
     groups = []
     for group in node.items():
         tunables: dict[str, tuple[Value, ...]] = {}
@@ -93,7 +95,7 @@ def _read_tunables(node: Node, namespace: Namespace) -> tuple[dict[str, tuple[Va
     return tuple(groups) or ({},)
 
 
-def _read_flags(node: Node) -> tuple[str, ...]:
+def _read_flags(node: YamlNode) -> tuple[str, ...]:
     """One string is split as a shell would; the items of a list are left whole."""
     try:
         words = [item.text() for item in node.items()]
@@ -102,7 +104,7 @@ def _read_flags(node: Node) -> tuple[str, ...]:
         raise node.error(f"cannot split flags: {error}") from None
 
 
-def _read_openmp(node: Node) -> bool | Literal["auto"]:
+def _read_openmp(node: YamlNode) -> bool | Literal["auto"]:
     if node.text() == "auto":
         return "auto"
     if not node.piece(node.text()).is_switch:
@@ -110,7 +112,7 @@ def _read_openmp(node: Node) -> bool | Literal["auto"]:
     return node.boolean()
 
 
-def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
+def _read_backend(node: YamlNode, surroundings: ConfigContext) -> BackendTraits:
     named = node.mapping().get("backend")
     if named and not named.is_null:
         name = named.text().lower()
@@ -119,7 +121,7 @@ def _read_backend(node: Node, surroundings: Surroundings) -> BackendTraits:
     return _ANY_BACKEND
 
 
-def _read_dynamic(node: Node, kernel: KernelFacts) -> tuple[str, ...]:
+def _read_dynamic(node: YamlNode, kernel: KernelFacts) -> tuple[str, ...]:
     options, listed = kernel.signature.options, {item.text(): item for item in node.items()}
     for name, item in listed.items():
         if name not in options and kernel.namespace.is_whole:
@@ -128,7 +130,7 @@ def _read_dynamic(node: Node, kernel: KernelFacts) -> tuple[str, ...]:
 
 
 def _combine_options(
-    signature: Signature, dynamic: Sequence[str], node: Node
+    signature: Signature, dynamic: Sequence[str], node: YamlNode
 ) -> tuple[dict[str, Value], ...]:
     if math.prod(map(len, signature.options.values())) > MAX_OPTION_COMBINATIONS:
         raise node.error(f"options may have at most {MAX_OPTION_COMBINATIONS:,} combinations")
@@ -137,7 +139,7 @@ def _combine_options(
     return tuple(dict(zip(compiled, values, strict=True)) for values in chosen)
 
 
-def check_name(name: str, node: Node) -> None:
+def check_name(name: str, node: YamlNode) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}", name):
         node.note("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
 
@@ -152,7 +154,7 @@ def _check_generated(fields: Fields, backend: BackendTraits) -> None:
 
 
 def _read_implementation(
-    name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
+    name: str, node: YamlNode, kernel: KernelFacts, surroundings: ConfigContext
 ) -> Implementation:
     check_name(name, node)
     errors, namespace = node.document.errors, kernel.namespace
@@ -166,7 +168,7 @@ def _read_implementation(
     fields.require("backend", *(() if is_generated else required), *needs_targets)
 
     def clauses(key: str) -> tuple[Clause, ...]:
-        return fields.read(key, Node.clauses, ())
+        return fields.read(key, YamlNode.clauses, ())
 
     errors_before_the_space = len(errors)
     tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
@@ -222,7 +224,7 @@ def _read_implementation(
         **first._asdict(),
         descriptors=descriptors,
         compiler=fields.read("compiler", lambda n: n.word("auto", "nvrtc", "nvcc"), "auto"),
-        starts_early=fields.read("starts_early", Node.boolean, None),
+        starts_early=fields.read("starts_early", YamlNode.boolean, None),
         later_launches=tuple(later),
         workspace=workspace,
         options=_combine_options(kernel.signature, dynamic, node),
@@ -232,8 +234,8 @@ def _read_implementation(
         libraries=fields.read("libraries", lambda each: read_libraries(each, surroundings), ()),
         plugins=fields.read("plugins", lambda each: read_paths(each, surroundings), ()),
         openmp=fields.read("openmp", _read_openmp, False),
-        is_optional=fields.read("optional", Node.boolean, False),
-        atomic=fields.read("atomic", Node.boolean, False),
+        is_optional=fields.read("optional", YamlNode.boolean, False),
+        atomic=fields.read("atomic", YamlNode.boolean, False),
     )
     if has_a_space and not is_generated and len(errors) < MAX_ERRORS:
         with node.noting_errors():
@@ -242,7 +244,7 @@ def _read_implementation(
 
 
 def read_implementation(
-    name: str, node: Node, kernel: KernelFacts, surroundings: Surroundings
+    name: str, node: YamlNode, kernel: KernelFacts, surroundings: ConfigContext
 ) -> Implementation:
     try:
         return _read_implementation(name, node, kernel, surroundings)

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Collection, Sequence
 
+from ..model.spec import BackendTraits, Clause, LaunchSpec, Types, Workspace
 from . import keys
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .names import Namespace
 from .signature import read_declaration
-from .spec import BackendTraits, Clause, LaunchSpec, Types, Workspace
 
 MAX_LAUNCHES = 64
 _QUALIFIED = r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)*"
 _CXX_NAME = re.compile(rf"{_QUALIFIED} *(<[\w:<>,.()*/%+\- ]*>(::[A-Za-z_]\w*)*)?", re.ASCII)
 
 
-def _read_entry(node: Node) -> str:
+def _read_entry(node: YamlNode) -> str:
     """It becomes part of generated code, so it must be a name and nothing more."""
     entry = re.sub(r"\{\{ *(\w+) *\}\}", r"\1", node.text().strip())
     if not _CXX_NAME.fullmatch(entry) or re.search(r"/[/*]", entry):
@@ -24,7 +24,7 @@ def _read_entry(node: Node) -> str:
 
 def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
     def clauses(key: str) -> tuple[Clause, ...]:
-        found: tuple[Clause, ...] = fields.read(key, Node.clauses, ())
+        found: tuple[Clause, ...] = fields.read(key, YamlNode.clauses, ())
         return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
 
     def axes(key: str) -> tuple[Clause, ...]:
@@ -59,7 +59,7 @@ def read_launches(
     return launches or [_read_launch(fields, namespace, known)]
 
 
-def _read_scratch(name: str, node: Node, types: Sequence[Types]) -> Workspace:
+def _read_scratch(name: str, node: YamlNode, types: Sequence[Types]) -> Workspace:
     fields = node.mapping(keys.WORKSPACE) if node.is_mapping else {"type": node}
     tensor, default = read_declaration(name, "workspace", fields.get("type", node.piece("")), types)
     is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
@@ -69,7 +69,7 @@ def _read_scratch(name: str, node: Node, types: Sequence[Types]) -> Workspace:
 
 
 def read_workspace(
-    node: Node,
+    node: YamlNode,
     types: Sequence[Types],
     namespace: Namespace,
     known: Sequence[str],

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError
+from ..model.abbreviations import written_out
+from ..model.combinations import MAX_PRODUCT
+from ..model.spec import Clause, Value
 from . import keys
-from .abbreviations import written_out
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .names import Namespace
-from .space import MAX_PRODUCT
-from .spec import Clause, Value
 
 Groups = Sequence[Mapping[str, Sequence[Value]]]
 _MAX_CHOICES = 64
@@ -55,7 +55,7 @@ def _least(term: Expression, tunables: Groups, constraints: Sequence[Clause]) ->
 
 
 def read_let(
-    node: Node,
+    node: YamlNode,
     namespace: Namespace,
     known: Sequence[str],
     tunables: Groups,

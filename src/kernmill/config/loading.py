@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ..errors import BuildError
-from ..text import decode, readable
+from ..util.text import decode, readable
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

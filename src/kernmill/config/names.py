@@ -10,15 +10,15 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError, suggestion
-from .abbreviations import written_out
-from .document import Document, Node
-from .spec import Clause
+from ..model.abbreviations import written_out
+from ..model.spec import Clause
+from .document import Document, YamlNode
 
 TARGET_NAMES = ("target", "target.name", "target.vector_bytes", "target.warp_size")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def identifier(name: str, node: Node, what: str) -> str:
+def identifier(name: str, node: YamlNode, what: str) -> str:
     if not _IDENTIFIER.fullmatch(name):
         raise node.error(f"{what} is named with ASCII letters, digits and `_`, unlike `{name}`")
     return name
@@ -29,7 +29,7 @@ def type_names(variables: Iterable[str]) -> list[str]:
     return [f"{variable}{fact}" for variable in variables for fact in facts]
 
 
-def read_dtype(text: str, node: Node, variables: Collection[str] = ()) -> str:
+def read_dtype(text: str, node: YamlNode, variables: Collection[str] = ()) -> str:
     """A type variable, or a dtype's full name."""
     if text in variables:
         return text
@@ -93,7 +93,7 @@ class Namespace:
             self._document.note(error)
             self.is_whole = False
 
-    def check_free(self, name: str, node: Node, what: str) -> str:
+    def check_free(self, name: str, node: YamlNode, what: str) -> str:
         identifier(name, node, what)
         if keyword.iskeyword(name) or name in ("true", "false", "target"):
             raise node.error(f"{name} is a reserved word, so {what} cannot have that name")
@@ -103,6 +103,6 @@ class Namespace:
             raise node.error(f"{name} is already {self.kinds[name]}, so it cannot be {what}")
         return name
 
-    def define(self, name: str, node: Node, what: str) -> str:
+    def define(self, name: str, node: YamlNode, what: str) -> str:
         self.kinds[self.check_free(name, node, what)] = what
         return name

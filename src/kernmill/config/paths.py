@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..project import KERNELS
-from .document import Node
-from .spec import BackendTraits
+from ..model.project import KERNELS
+from ..model.spec import BackendTraits
+from .document import YamlNode
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ConfigContext:
     """What reading a config needs from outside it."""
 
     exists: Callable[[str], bool]
@@ -21,7 +21,7 @@ class Surroundings:
     starts: Sequence[str] = (KERNELS,)  # the folders where paths may start, in order
 
 
-def read_path(text: str, node: Node, surroundings: Surroundings) -> str:
+def read_path(text: str, node: YamlNode, surroundings: ConfigContext) -> str:
     relative = text.replace("\\", "/")
     paths = [os.path.normpath(os.path.join(start, relative)) for start in surroundings.starts]
     if "\0" not in text and (path := next(filter(surroundings.exists, paths), None)):
@@ -34,7 +34,7 @@ def read_path(text: str, node: Node, surroundings: Surroundings) -> str:
     raise node.error(f"{paths[0]} does not exist{hint}")
 
 
-def read_paths(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
+def read_paths(node: YamlNode, surroundings: ConfigContext) -> tuple[str, ...]:
     found = []
     for item in node.items():
         with item.noting_errors():
@@ -42,7 +42,9 @@ def read_paths(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
     return tuple(found)
 
 
-def read_sources(node: Node, backend: BackendTraits, surroundings: Surroundings) -> tuple[str, ...]:
+def read_sources(
+    node: YamlNode, backend: BackendTraits, surroundings: ConfigContext
+) -> tuple[str, ...]:
     if not node.items():
         raise node.error("source is empty")
     if backend.has_one_source and node.items()[1:]:
@@ -53,7 +55,7 @@ def read_sources(node: Node, backend: BackendTraits, surroundings: Surroundings)
     return sources
 
 
-def _read_library(node: Node, surroundings: Surroundings) -> str:
+def _read_library(node: YamlNode, surroundings: ConfigContext) -> str:
     text = node.text()
     if re.search(r"\.(so(\.\d+)*|dylib)$", text):
         raise node.error(
@@ -68,7 +70,7 @@ def _read_library(node: Node, surroundings: Surroundings) -> str:
     return text
 
 
-def read_libraries(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
+def read_libraries(node: YamlNode, surroundings: ConfigContext) -> tuple[str, ...]:
     found = []
     for item in node.items():
         with item.noting_errors():
@@ -76,7 +78,7 @@ def read_libraries(node: Node, surroundings: Surroundings) -> tuple[str, ...]:
     return tuple(found)
 
 
-def read_function(node: Node, surroundings: Surroundings) -> tuple[str, str]:
+def read_function(node: YamlNode, surroundings: ConfigContext) -> tuple[str, str]:
     file, colon, function = node.text().rpartition(":")
     if not colon or not function.strip().isidentifier():
         raise node.error(f"write the {node.label} as `file.py:function`, not `{node.text()}`")

@@ -2,14 +2,14 @@
 
 import re
 
-from .document import Node
-from .paths import Surroundings, read_function
-from .spec import Peer
+from ..model.spec import Peer
+from .document import YamlNode
+from .paths import ConfigContext, read_function
 
 FRAMEWORKS = ("numpy", "torch", "cupy")
 
 
-def _read_peer(framework: str, node: Node, surroundings: Surroundings) -> Peer:
+def _read_peer(framework: str, node: YamlNode, surroundings: ConfigContext) -> Peer:
     if ":" in node.text():
         return Peer(framework, *read_function(node, surroundings))
     if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", node.text(), re.ASCII):
@@ -17,7 +17,7 @@ def _read_peer(framework: str, node: Node, surroundings: Surroundings) -> Peer:
     return Peer(framework, None, node.text())
 
 
-def read_peers(node: Node, surroundings: Surroundings) -> tuple[Peer, ...]:
+def read_peers(node: YamlNode, surroundings: ConfigContext) -> tuple[Peer, ...]:
     peers = []
     for framework, listed in node.mapping(FRAMEWORKS).items():
         for item in listed.items():

@@ -7,21 +7,21 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 from ..errors import BuildError
-from ..project import is_misa_file
-from ..quantities import parse_share, parse_size
-from ..targets import find_target
+from ..model.project import is_misa_file
+from ..model.spec import DEFAULT_TIMEOUT, DataRule, Implementation, KernelSpec, Trim, Types
+from ..model.targets import find_target
+from ..util.quantities import parse_share, parse_size
 from . import keys, names
 from .data import read_data
-from .document import Fields, Node, parse_document
+from .document import Fields, YamlNode, parse_document
 from .implementation import KernelFacts, read_implementation
 from .names import Namespace
-from .paths import Surroundings, read_function
+from .paths import ConfigContext, read_function
 from .peers import read_peers
 from .signature import read_signature, read_types
-from .spec import DEFAULT_TIMEOUT, DataRule, Implementation, KernelSpec, Trim, Types
 
 
-def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
+def _read_kernel_types(node: YamlNode, namespace: Namespace) -> tuple[Types, ...]:
     types = read_types(node)
     for combination in types:
         if uneven := combination.keys() ^ types[0].keys():
@@ -31,22 +31,22 @@ def _read_kernel_types(node: Node, namespace: Namespace) -> tuple[Types, ...]:
     return types
 
 
-def _read_positive(node: Node, or_zero: bool = False) -> float:
+def _read_positive(node: YamlNode, or_zero: bool = False) -> float:
     number = node.number()
     if isinstance(number, bool) or not 0 <= number < float("inf") or (number == 0 and not or_zero):
         raise node.error(f"{node.label} must be above zero and finite, not {node.text()}")
     return number
 
 
-def _read_tolerance(node: Node) -> Mapping[str, float]:
+def _read_tolerance(node: YamlNode) -> Mapping[str, float]:
     given = Fields(node, keys.TOLERANCE)
     if not node.mapping():
         raise node.error("give tolerance an rtol or an atol, or leave it out")
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
 
 
-def _read_trim(node: Node) -> Trim:
-    def read(parse: Callable[[str, str], float], value: Node) -> float:
+def _read_trim(node: YamlNode) -> Trim:
+    def read(parse: Callable[[str, str], float], value: YamlNode) -> float:
         with value.blamed():
             return parse(value.text(), f"{value.label}: ")
 
@@ -62,7 +62,7 @@ def _compete(first: Implementation, second: Implementation) -> bool:
     return bool(kinds[0] & kinds[1]) and any(types in second.types for types in first.types)
 
 
-def _check_dynamic_agrees(implementations: Sequence[Implementation], node: Node) -> None:
+def _check_dynamic_agrees(implementations: Sequence[Implementation], node: YamlNode) -> None:
     """Variants are timed against each other only within a flavor."""
     for first, second in itertools.combinations(implementations, 2):
         if (uneven := set(first.dynamic) ^ set(second.dynamic)) and _compete(first, second):
@@ -73,7 +73,7 @@ def _check_dynamic_agrees(implementations: Sequence[Implementation], node: Node)
 
 
 def _read_implementations(
-    node: Node, kernel: KernelFacts, surroundings: Surroundings
+    node: YamlNode, kernel: KernelFacts, surroundings: ConfigContext
 ) -> tuple[Implementation, ...]:
     implementations = []
     if not node.mapping():
@@ -86,7 +86,7 @@ def _read_implementations(
     return tuple(implementations)
 
 
-def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surroundings) -> KernelSpec:
+def _read_kernel(name: str, path: str, fields: Fields, surroundings: ConfigContext) -> KernelSpec:
     """With all but what a generated kernel has too."""
     root, namespace = fields.node, Namespace(fields.node.document)
     has_a_formula = "formula" in fields
@@ -103,7 +103,7 @@ def _read_kernel(name: str, path: str, fields: Fields, surroundings: Surrounding
     kernel = dataclasses.replace(kernel, shapes=shapes, spread=spread)
     known = [*namespace.kinds, *names.type_names(types[0])]
 
-    def data(node: Node) -> dict[str, DataRule]:
+    def data(node: YamlNode) -> dict[str, DataRule]:
         arguments = signature, types, namespace, surroundings
         return read_data(node, *arguments) if namespace.is_whole else {}
 
@@ -142,16 +142,18 @@ def _uses_the_generator(fields: Fields) -> bool:
     return False
 
 
-def read_config(name: str, path: str, content: bytes, surroundings: Surroundings) -> KernelSpec:
+def read_config(name: str, path: str, content: bytes, surroundings: ConfigContext) -> KernelSpec:
     """Raises one BuildError, with a line for each of the file's errors."""
     if is_misa_file(path):
-        from .igemm.misa import read_misa  # other projects need not wait for the generator
+        from ..misa.config.from_config_file import (
+            read_misa,  # other projects need not wait for the generator
+        )
 
         return read_misa(name, path, content, surroundings)
     root = parse_document(path, content)
     fields = Fields(root, keys.KERNEL)
     if _uses_the_generator(fields):
-        from .igemm.from_yaml import read_generated
+        from ..misa.config.from_yaml import read_generated
 
         spec = read_generated(name, path, fields, surroundings)
     else:
@@ -161,7 +163,7 @@ def read_config(name: str, path: str, content: bytes, surroundings: Surroundings
         tolerance=fields.read("tolerance", _read_tolerance, None),
         timeout=fields.read("timeout", _read_positive, spec.timeout),
         on_failure=fields.read("on_failure", lambda node: node.word("stop", "skip"), "stop"),
-        description=fields.read("description", Node.text, spec.description),
+        description=fields.read("description", YamlNode.text, spec.description),
     )
     root.document.raise_errors()
     return spec

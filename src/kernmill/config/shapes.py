@@ -7,12 +7,12 @@ from typing import Any
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.signature import Signature
 
-from .document import Node
-from .flavors import find_value
-from .spec import Types, Value, Workload
+from ..model.flavors import find_value
+from ..model.spec import Types, Value, Workload
+from .document import YamlNode
 
 
-def read_option(name: str, node: Node, signature: Signature) -> Value:
+def read_option(name: str, node: YamlNode, signature: Signature) -> Value:
     choices = signature.options[name]
     is_switch = node.is_switch and node.text() not in choices
     given = node.boolean() if is_switch else node.value()
@@ -21,7 +21,7 @@ def read_option(name: str, node: Node, signature: Signature) -> Value:
 
 
 def _read_workload(
-    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
+    node: YamlNode, signature: Signature, types: Sequence[Types], is_sound: bool
 ) -> Workload:
     scalars = {scalar.name: scalar for scalar in signature.scalars}
     given: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
@@ -56,7 +56,7 @@ def _read_workload(
 
 
 def read_shapes(
-    node: Node, signature: Signature, types: Sequence[Types], is_sound: bool
+    node: YamlNode, signature: Signature, types: Sequence[Types], is_sound: bool
 ) -> tuple[Workload, ...]:
     """Only a signature that `is_sound` is evaluated on them."""
     shapes = []

@@ -12,10 +12,10 @@ from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import Argument, Signature, layout_option, presence_option
 
 from ..errors import suggestion
+from ..model.spec import Clause, Types
 from . import keys, names
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .names import Namespace, read_dtype
-from .spec import Clause, Types
 from .values import check_macro_name, read_values
 
 MAX_TYPE_COMBINATIONS = 4096
@@ -24,7 +24,7 @@ _DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(\?)?\s*(?:=\s*(\S+))?", 
 _OPTIONAL_AXIS = re.compile(r"^\s*([A-Za-z_]\w*)\s*\?(?=\s*(,|$))")
 
 
-def read_types(node: Node) -> tuple[Types, ...]:
+def read_types(node: YamlNode) -> tuple[Types, ...]:
     """Every combination, in the config's order."""
     combinations: dict[frozenset[tuple[str, str]], Types] = {}
     for group in node.items():
@@ -41,7 +41,7 @@ def read_types(node: Node) -> tuple[Types, ...]:
     return tuple(combinations.values()) or ({},)
 
 
-def _read_axes(text: str, node: Node) -> tuple[Expression, ...]:
+def _read_axes(text: str, node: YamlNode) -> tuple[Expression, ...]:
     if "?" in text:
         raise node.error("only a first axis that is a bare name can be optional: T[batch?, m]")
     whole = node.clause(f"[{text}]").expression
@@ -50,7 +50,7 @@ def _read_axes(text: str, node: Node) -> tuple[Expression, ...]:
     return tuple(node.clause(ast.unparse(axis)).expression for axis in whole.tree.elts)
 
 
-def _read_default(argument: Argument, default: Node, types: Sequence[Types]) -> float:
+def _read_default(argument: Argument, default: YamlNode, types: Sequence[Types]) -> float:
     number = default.number()
     with default.blamed():
         for combination in types:
@@ -59,8 +59,8 @@ def _read_default(argument: Argument, default: Node, types: Sequence[Types]) -> 
 
 
 def read_declaration(
-    name: str, role: str, node: Node, types: Sequence[Types]
-) -> tuple[Argument, Node | None]:
+    name: str, role: str, node: YamlNode, types: Sequence[Types]
+) -> tuple[Argument, YamlNode | None]:
     """From text such as `T[m, n]`, `T[n]?` or `T = 1`: the argument, and its default."""
     match = None if node.is_null else _DECLARATION.fullmatch(node.text())
     if match is None:
@@ -80,7 +80,7 @@ def read_declaration(
     return argument, node.piece(match[4]) if match[4] and not is_none else None
 
 
-def _check_transposable(argument: Argument, types: Sequence[Types], node: Node) -> None:
+def _check_transposable(argument: Argument, types: Sequence[Types], node: YamlNode) -> None:
     name = argument.name
     if argument.role != "input":
         raise node.error(f"only an input can be transposable, and {name} is written")
@@ -90,7 +90,7 @@ def _check_transposable(argument: Argument, types: Sequence[Types], node: Node) 
         raise node.error(f"{name} cannot be transposable, since int4 is held in pairs")
 
 
-def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> Argument:
+def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types]) -> Argument:
     fields = node.mapping(keys.ARGUMENT) if node.is_mapping else {"type": node}
     argument, default = read_declaration(name, role, fields.get("type", node.piece("")), types)
     if "optional" in fields:
@@ -113,7 +113,7 @@ def _read_argument(name: str, role: str, node: Node, types: Sequence[Types]) -> 
     return argument
 
 
-def _check_in_place(output: Argument, arguments: Sequence[Argument], node: Node) -> None:
+def _check_in_place(output: Argument, arguments: Sequence[Argument], node: YamlNode) -> None:
     inputs = {a.name: a for a in arguments if a.role == "input" and a.shape is not None}
     for name in output.in_place:
         if name not in inputs:
@@ -125,7 +125,7 @@ def _check_in_place(output: Argument, arguments: Sequence[Argument], node: Node)
             node.note(f"{output.name} is {own}, so it can never be {name}, which is {other}")
 
 
-def _check_optional_axis(signature: Signature, nodes: Mapping[str, Node]) -> None:
+def _check_optional_axis(signature: Signature, nodes: Mapping[str, YamlNode]) -> None:
     if (axis := signature.optional_axis) is None:
         return
     marked = [tensor for tensor in signature.tensors if tensor.has_optional_axis]
@@ -141,7 +141,7 @@ def _check_optional_axis(signature: Signature, nodes: Mapping[str, Node]) -> Non
             nodes[tensor.name].note(f"{axis} is optional, so write {axis}? in {tensor.name} too")
 
 
-def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str, Expression]:
+def _in_dependency_order(derived: Mapping[str, Clause], node: YamlNode) -> dict[str, Expression]:
     """The config's order, where that works."""
     ordered: dict[str, Expression] = {}
     needs = {name: derived.keys() & size.expression.names for name, size in derived.items()}
@@ -156,7 +156,7 @@ def _in_dependency_order(derived: Mapping[str, Clause], node: Node) -> dict[str,
 
 
 def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace) -> Signature:
-    def entries(key: str) -> dict[str, Node]:
+    def entries(key: str) -> dict[str, YamlNode]:
         with namespace.declaring():
             return fields[key].mapping()
         return {}
@@ -200,7 +200,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     sizes = [name for name, kind in namespace.kinds.items() if kind == "a size"]
     for clause in (*(axis for axis, _ in axes), *derived.values()):
         namespace.check(clause, [*sizes, *integers, *names.type_names(types[0])])
-    requires: tuple[Clause, ...] = fields.read("requires", Node.clauses, ())
+    requires: tuple[Clause, ...] = fields.read("requires", YamlNode.clauses, ())
     for clause in requires:
         namespace.check(clause, [*namespace.kinds, *names.type_names(types[0])])
     ordered: dict[str, Expression] = fields.read(

@@ -9,10 +9,10 @@ from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.signature import Signature
 
+from ..model.spec import Value, Workload
 from . import keys
-from .document import Fields, Node
+from .document import Fields, YamlNode
 from .shapes import read_option
-from .spec import Value, Workload
 
 MAX_SHAPES = 1000
 _DRAWS_FOR_EACH = 20
@@ -37,14 +37,14 @@ class _Among(NamedTuple):
         return self.values[int(share * len(self.values) + 1e-9)]
 
 
-def _read_whole(node: Node, most: int) -> int:
+def _read_whole(node: YamlNode, most: int) -> int:
     number = node.number()
     if not 1 <= number <= most or number % 1 != 0:
         raise node.error(f"{node.label} takes whole numbers from 1 to {most:,}, not {node.text()}")
     return int(number)
 
 
-def _read_range(node: Node, step: int) -> _Range:
+def _read_range(node: YamlNode, step: int) -> _Range:
     ends = [_read_whole(item, _MAX_SIZE) for item in node.items()]
     if len(ends) != 2 or ends[0] > ends[1]:
         raise node.error(f"write the range of {node.label} as [least, most]")
@@ -79,7 +79,7 @@ def _misfit(signature: Signature, shape: Workload) -> str | None:
     return next((f"{size} is 0" for size in sorted(signature.zero_sizes(scope))), None)
 
 
-def _read_scalar(name: str, node: Node, signature: Signature) -> float:
+def _read_scalar(name: str, node: YamlNode, signature: Signature) -> float:
     number = node.number()
     if dtype := DTYPES.get(signature.arguments[name].type):
         with node.blamed():
@@ -87,7 +87,7 @@ def _read_scalar(name: str, node: Node, signature: Signature) -> float:
     return number
 
 
-def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workload]:
+def _read_part(node: YamlNode, signature: Signature, is_sound: bool) -> list[Workload]:
     fields = Fields(node, keys.SPREAD)
     fields.require("count", "ranges")
     if "count" not in fields or "ranges" not in fields:
@@ -127,7 +127,7 @@ def _read_part(node: Node, signature: Signature, is_sound: bool) -> list[Workloa
     return list(shapes.values())
 
 
-def read_spread(node: Node, signature: Signature, is_sound: bool) -> tuple[Workload, ...]:
+def read_spread(node: YamlNode, signature: Signature, is_sound: bool) -> tuple[Workload, ...]:
     """Only a signature that `is_sound` is evaluated on them."""
     shapes: list[Workload] = []
     for item in node.items():

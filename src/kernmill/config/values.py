@@ -3,20 +3,20 @@
 import math
 import re
 
-from .document import Node
-from .spec import Value
+from ..model.spec import Value
+from .document import YamlNode
 
 _TEMPLATE_NAMES = ("name", "signature")
 # A value may become the body of a macro, and must end where its line does.
 _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f]|/\*|//|\\$")
 
 
-def check_macro_name(name: str, node: Node, what: str) -> None:
+def check_macro_name(name: str, node: YamlNode, what: str) -> None:
     if name in _TEMPLATE_NAMES:
         raise node.error(f"templates already get {name}, so rename this {what}")
 
 
-def _check_is_one_value(text: str, node: Node, what: str) -> None:
+def _check_is_one_value(text: str, node: YamlNode, what: str) -> None:
     """As one word, `false, true` would quietly be true. A tunable's `A | B` may be meant for C."""
     listed = text
     if what == "option":
@@ -25,7 +25,7 @@ def _check_is_one_value(text: str, node: Node, what: str) -> None:
         raise node.error(f"write several values as a list: [{listed}]")
 
 
-def read_values(node: Node, what: str) -> tuple[Value, ...]:
+def read_values(node: YamlNode, what: str) -> tuple[Value, ...]:
     values = {}
     # `[on, off]` is meant as booleans, and as words both would be true.
     are_switches = all(item.is_switch for item in node.items())

@@ -25,7 +25,7 @@ def bits(word: int, low: int, count: int = 1) -> int:
     return word >> low & (1 << count) - 1
 
 
-class Descriptor(NamedTuple):
+class KernelDescriptor(NamedTuple):
     lds_bytes: int
     scratch_bytes: int  # for each lane
     argument_bytes: int
@@ -47,10 +47,10 @@ class Registers(NamedTuple):
     rows: int  # vector and accumulation registers, as they are allocated
 
 
-class Kernel(NamedTuple):
+class KernelCode(NamedTuple):
     name: str
     address: int
-    descriptor: Descriptor
+    descriptor: KernelDescriptor
     metadata: Mapping[str, Any]
     registers: Registers
 
@@ -86,7 +86,7 @@ class CodeObject:
             cause = error if type(error) is ValueError else "it is damaged"
             raise CodeObjectError(f"cannot read the code object: {cause}") from None
 
-    def _read_kernels(self) -> dict[str, Kernel]:
+    def _read_kernels(self) -> dict[str, KernelCode]:
         symbols, kernels = self.elf.symbols(), {}
         notes = (c for *kind, c in self.elf.notes() if kind == [b"AMDGPU", _METADATA_NOTE])
         for metadata in (each for note in notes for each in unpack(note)["amdhsa.kernels"]):
@@ -96,13 +96,13 @@ class CodeObject:
             _check_types(metadata)
             section = self.elf.sections[symbol.section]
             at = self.elf.bytes_of(section), symbol.value - section.address
-            descriptor = Descriptor(*struct.unpack_from("<III4xq20xIIIHH", *at))
+            descriptor = KernelDescriptor(*struct.unpack_from("<III4xq20xIIIHH", *at))
             registers = self._registers(descriptor, metadata)
             name, address = metadata[".name"], symbol.value + descriptor.entry
-            kernels[name] = Kernel(name, address, descriptor, metadata, registers)
+            kernels[name] = KernelCode(name, address, descriptor, metadata, registers)
         return kernels
 
-    def _registers(self, descriptor: Descriptor, metadata: Mapping[str, Any]) -> Registers:
+    def _registers(self, descriptor: KernelDescriptor, metadata: Mapping[str, Any]) -> Registers:
         def declared(key: str, blocks: int, step: int) -> int:
             """The descriptor counts in steps. The metadata is exact, if it agrees with that."""
             most = (blocks + 1) * step
@@ -126,7 +126,7 @@ class CodeObject:
             )
         return Registers(scalar, count, max(rows - first, 0), first, rows)
 
-    def kernel(self, name: str) -> Kernel:
+    def kernel(self, name: str) -> KernelCode:
         if name not in self.kernels:
             known = ", ".join(self.kernels) or "none, or no metadata"
             raise CodeObjectError(f"the code object has no kernel {name}; it has {known}")

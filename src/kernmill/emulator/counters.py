@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .errors import KernelFaultError
 from .instruction import Instruction
-from .lds import Access
+from .lds import LdsAccess
 from .operands import first_of
 
 # Vector memory answers in order, and so does the LDS. Scalar memory and flat accesses do not.
@@ -16,15 +16,15 @@ _MOST = {"vmem": 63, "lds": 15, "smem": 0}  # the highest count waits for nothin
 _REMEMBERED_STORES = 64  # more than a counter holds
 
 
-class Counters:
+class WaitCounters:
     def __init__(self) -> None:
-        self._queues: dict[str, list[tuple[Instruction, Sequence[Access]]]]
+        self._queues: dict[str, list[tuple[Instruction, Sequence[LdsAccess]]]]
         self._queues = {kind: [] for kind in _COUNTER}
         self.awaited = 0  # registers
-        self.accesses: list[Access] = []  # to the LDS, of the instruction at hand
+        self.accesses: list[LdsAccess] = []  # to the LDS, of the instruction at hand
 
-    def copy(self) -> "Counters":
-        other = Counters()
+    def copy(self) -> "WaitCounters":
+        other = WaitCounters()
         other._queues = {kind: queue.copy() for kind, queue in self._queues.items()}
         other.awaited = self.awaited
         return other
@@ -37,7 +37,7 @@ class Counters:
         self.awaited |= instruction.writes
         self.accesses = []
 
-    def lds_accesses(self) -> Iterator[Access]:
+    def lds_accesses(self) -> Iterator[LdsAccess]:
         return (access for _, accesses in self._queues["lds"] for access in accesses)
 
     def wait(self, vmcnt: int, lgkmcnt: int) -> None:

@@ -10,7 +10,7 @@ DAMAGE = (ValueError, LookupError, TypeError, ArithmeticError, struct.error)
 _LOADED, _WRITABLE = 1, 2
 
 
-class Section(NamedTuple):
+class ElfSection(NamedTuple):
     name: int
     type: int
     flags: int
@@ -55,11 +55,11 @@ class Elf:
             struct.unpack_from("<IIQQQQQ", content, programs + step * n) for n in range(count)
         ]
         self.sections = [
-            Section(*struct.unpack_from("<IIQQQQII", content, sections + stride * n))
+            ElfSection(*struct.unpack_from("<IIQQQQII", content, sections + stride * n))
             for n in range(total)
         ]
 
-    def bytes_of(self, section: Section) -> bytes:
+    def bytes_of(self, section: ElfSection) -> bytes:
         return self._content[section.offset : section.offset + section.size]
 
     def string(self, table: int, offset: int) -> str:
@@ -71,7 +71,7 @@ class Elf:
         names = [self.string(self._names, section.name) for section in self.sections]
         return names.index(name) if name in names else None
 
-    def _symbols_in(self, table: Section) -> list[Symbol]:
+    def _symbols_in(self, table: ElfSection) -> list[Symbol]:
         entries = struct.iter_unpack("<IxxHQQ", self.bytes_of(table))
         return [Symbol(self.string(table.link, name), *rest) for name, *rest in entries]
 

@@ -11,7 +11,7 @@ class CodeObjectError(EmulatorError):
     """The file is no code object, or it cannot be launched in that way."""
 
 
-class Place(NamedTuple):
+class FaultLocation(NamedTuple):
     instruction: str
     kernel: str
     offset: int  # bytes from the kernel's symbol
@@ -33,7 +33,7 @@ class RunError(EmulatorError):
     def __init__(self, cause: str, wave: int = 0, lane: int | None = None) -> None:
         super().__init__(cause)
         self.cause, self.wave, self.lane = cause, wave, lane
-        self.place: Place | None = None
+        self.place: FaultLocation | None = None
 
     def __str__(self) -> str:
         return (

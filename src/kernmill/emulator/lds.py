@@ -12,7 +12,7 @@ _VERBS = ("read", "wrote", "updated atomically")
 _WIDEST = _MOST_WAVES = 16
 
 
-class Access(NamedTuple):
+class LdsAccess(NamedTuple):
     kind: int
     places: Array
     waves: Array
@@ -42,7 +42,7 @@ class Lds:
         if self._marks.size:
             self._marks.reshape(3, -1, self._stride // self._cell)[:, workgroups] = 0
 
-    def keep(self, access: Access, workgroups: Array, waves: Array) -> None:
+    def keep(self, access: LdsAccess, workgroups: Array, waves: Array) -> None:
         """After a barrier, for an access that these waves had not waited for."""
         keys = access.places // self._stride * _MOST_WAVES + access.waves
         if self._is_shared and (is_theirs := np.isin(keys, workgroups * _MOST_WAVES + waves)).any():

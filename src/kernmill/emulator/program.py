@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from .code_object import ARCHITECTURES, CodeObject, Kernel
+from .code_object import ARCHITECTURES, CodeObject, KernelCode
 from .decoding import decode
 from .elf import DAMAGE, Elf
 from .errors import CodeObjectError, KernelFaultError, UnsupportedError
@@ -27,7 +27,7 @@ def _span(first: int, count: int) -> int:
     return (1 << count) - 1 << first
 
 
-def _check_registers(instruction: Instruction, kernel: Kernel) -> None:
+def _check_registers(instruction: Instruction, kernel: KernelCode) -> None:
     counts = kernel.registers
     files = (
         (0, counts.scalar, FLAT_SCRATCH, "scalar"),
@@ -109,11 +109,11 @@ class Program:
                 unseen.append(offset + found.size)
         return list(dict.fromkeys(unknown))
 
-    def steps(self, kernel: Kernel) -> dict[int, tuple[Instruction, Step]]:
+    def steps(self, kernel: KernelCode) -> dict[int, tuple[Instruction, Step]]:
         """Those that have been prepared so far, by their offset in the image."""
         return self._steps.setdefault(kernel.name, {})
 
-    def prepare(self, instruction: Instruction, kernel: Kernel) -> Step:
+    def prepare(self, instruction: Instruction, kernel: KernelCode) -> Step:
         if not instruction.operation:
             raise UnsupportedError("is an instruction that the emulator does not know")
         _check_registers(instruction, kernel)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .errors import Place, RunError
+from .errors import FaultLocation, RunError
 from .instruction import Instruction
 from .lines import find_line
 from .memory import Array, Region
 from .operands import EXEC
-from .startup import Launch
+from .startup import LaunchState
 from .waves import Waves
 
 TURN = 2000  # instructions; waves that wait for a lock must let its holder run
@@ -19,7 +19,7 @@ _COUNTED = ("vmem", "flat", "lds", "smem")
 
 
 class Residents:
-    def __init__(self, launch: Launch, workgroups: Array, regions: Sequence[Region]) -> None:
+    def __init__(self, launch: LaunchState, workgroups: Array, regions: Sequence[Region]) -> None:
         self._launch, self._workgroups = launch, workgroups
         self._prepared = launch.program.steps(launch.kernel)
         waves, self._scratch = launch.start(workgroups, regions)
@@ -42,7 +42,7 @@ class Residents:
         workgroup = tuple(map(int, np.unravel_index(number, grid, order="F")))
         lane = int(waves.active[wave].argmax()) if error.lane is None else error.lane
         line = find_line(program.code.elf, kernel.name, offset := pc - kernel.address)
-        error.place = Place(
+        error.place = FaultLocation(
             text, kernel.name, offset, line, workgroup, int(waves.number[wave]), lane
         )
         return error

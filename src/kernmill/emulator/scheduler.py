@@ -11,7 +11,7 @@ from .errors import KernelFaultError, UnsupportedError
 from .memory import Region, content_of
 from .program import Program
 from .residents import TURN, Residents
-from .startup import Geometry, Launch, check
+from .startup import Geometry, LaunchState, check
 
 _WAVES_IN_A_BATCH = 128  # more would leave the processor's cache
 _SCRATCH_OF_A_BATCH = 32 << 20
@@ -20,7 +20,7 @@ LIMIT = 1_000_000
 
 
 class _Run:
-    def __init__(self, launch: Launch, regions: Sequence[Region], limit: int) -> None:
+    def __init__(self, launch: LaunchState, regions: Sequence[Region], limit: int) -> None:
         self._launch, self._regions, self._limit = launch, regions, limit
         geometry, kernel = launch.geometry, launch.kernel
         room = _SCRATCH_OF_A_BATCH // (LANES * kernel.descriptor.scratch_bytes + 1)
@@ -97,4 +97,4 @@ def run(
     kernel = program.code.kernel(name)
     check(kernel, geometry, arguments)
     with np.errstate(all="ignore"):
-        return _Run(Launch(program, kernel, geometry, arguments), regions, limit).finish()
+        return _Run(LaunchState(program, kernel, geometry, arguments), regions, limit).finish()

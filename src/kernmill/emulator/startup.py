@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .access import PRIVATE_APERTURE, SHARED_APERTURE
-from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, Kernel, bits
+from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
 from .errors import CodeObjectError, UnsupportedError
 from .lds import Lds
 from .memory import Array, Memory, Region
@@ -37,7 +37,7 @@ class Geometry(NamedTuple):
         return -(-math.prod(self.block) // LANES)
 
 
-def check(kernel: Kernel, geometry: Geometry, arguments: Sequence[bytes]) -> None:
+def check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) -> None:
     name, threads = kernel.name, math.prod(geometry.block)
     if not 0 < threads <= (most := kernel.metadata.get(".max_flat_workgroup_size", 1024)):
         raise CodeObjectError(f"{name} takes workgroups of 1 to {most} threads, not {threads}")
@@ -57,11 +57,11 @@ def _words(*addresses: int) -> list[int]:
     return [bits(address, low, 32) for address in addresses for low in (0, 32)]
 
 
-class Launch:
+class LaunchState:
     """What all workgroups of a launch start from."""
 
     def __init__(
-        self, program: Program, kernel: Kernel, geometry: Geometry, arguments: Sequence[bytes]
+        self, program: Program, kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]
     ) -> None:
         self.program, self.kernel, self.geometry = program, kernel, geometry
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared

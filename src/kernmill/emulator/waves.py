@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .code_object import LANES, CodeObject, Kernel
-from .counters import Counters
+from .code_object import LANES, CodeObject, KernelCode
+from .counters import WaitCounters
 from .hazards import Hazards
 from .lds import Lds
 from .memory import Array, Memory
@@ -31,7 +31,7 @@ class Batch:
     """What the workgroups that are resident together share."""
 
     def __init__(
-        self, code: CodeObject, kernel: Kernel, memory: Memory, lds: Lds, image_address: int
+        self, code: CodeObject, kernel: KernelCode, memory: Memory, lds: Lds, image_address: int
     ) -> None:
         self.code, self.kernel, self.memory, self.lds = code, kernel, memory, lds
         self.image_address = image_address
@@ -55,7 +55,7 @@ class Waves:
         self.loop = 0  # the last branch that went back
         self.has_ended = self.is_at_barrier = False
         self.parted: list[Waves] = []  # those that took another branch, for the scheduler
-        self.counters, self.hazards = Counters(), Hazards()
+        self.counters, self.hazards = WaitCounters(), Hazards()
         self._accumulation = A0 - registers.first_accumulation
 
     def __len__(self) -> int:

@@ -1,1 +1,1 @@
-"""The commands that stand in for MISA's generator and its driver. They need no project."""
+"""The convolution generator that is compatible with MISA. It plugs in as a third party would."""

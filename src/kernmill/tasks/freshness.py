@@ -7,12 +7,12 @@ from typing import Any
 from doit.dependency import Dependency, DependencyStatus, JsonDB
 from doit.task import Task
 
-from ..chain.build import Build
-from ..chain.step import Step
-from ..project import STATE
-from ..store.files import read_or_none, seal, unseal
-from ..store.outputs import Outputs
-from .errands import Errand
+from ..builder.build import Build
+from ..builder.step import BuildStep
+from ..cache.outputs import Outputs
+from ..model.project import STATE
+from ..util.files import read_or_none, seal, unseal
+from .commands import Command
 from .graph import OwnTask
 
 _DATABASE = f"{STATE}/tasks"
@@ -38,7 +38,7 @@ class Freshness(Dependency):  # type: ignore[misc]
     def __init__(self, build: Build, checker: type) -> None:
         super().__init__(_UserTasks, _DATABASE, checker_cls=checker)
         self._build = build
-        self._forgotten: list[Step] = []
+        self._forgotten: list[BuildStep] = []
         self._succeeded: set[str] = set()  # a generator may run before doit's graph gets to it
 
     def listen_to_forget(self, tasks: Sequence[Task]) -> None:
@@ -72,7 +72,7 @@ class Freshness(Dependency):  # type: ignore[misc]
         return status
 
     def save_success(self, task: Task, result_hash: str | None = None) -> None:
-        if not isinstance(task, OwnTask | Errand):
+        if not isinstance(task, OwnTask | Command):
             super().save_success(task, result_hash)
             self._succeeded.add(task.name)
             self.backend.dump()  # doit would wait until the end, which a kill never reaches

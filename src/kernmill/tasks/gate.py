@@ -8,7 +8,7 @@ from typing import Any
 
 from doit.task import Task
 
-from .errands import Errand
+from .commands import Command
 
 
 class Gate:
@@ -48,7 +48,7 @@ def install_gate(freshness: Any) -> None:
     gate, get_status = Gate(), freshness.get_status
 
     def gated_status(task: Task, *arguments: Any, **options: Any) -> Any:
-        execute, is_errand = task.execute, isinstance(task, Errand)
+        execute, is_errand = task.execute, isinstance(task, Command)
 
         def gated_execute(stream: Any) -> Any:
             with gate.entered(alone=is_errand and task.runs_alone):

@@ -19,8 +19,8 @@ from doit.reporter import ExecutedOnlyReporter
 from doit.runner import Runner
 from doit.task import Stream, Task
 
+from ..cache.observations import FILE, LISTING, STATUS, parse_observation
 from ..errors import ProjectError
-from ..store.observations import FILE, LISTING, STATUS, parse_observation
 from .freshness import Freshness
 
 

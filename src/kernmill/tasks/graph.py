@@ -7,10 +7,10 @@ from doit.action import BaseAction
 from doit.exceptions import TaskFailed
 from doit.task import Task
 
-from ..chain.build import Build
-from ..chain.step import BUNDLE_STEP, STAGES, Step
+from ..builder.build import Build
+from ..builder.step import BUNDLE_STEP, STAGES, BuildStep
 from ..errors import BuildError, describe_os_error
-from ..project import RETIRED
+from ..model.project import RETIRED
 
 
 class Work(BaseAction):  # type: ignore[misc]
@@ -54,7 +54,9 @@ def remove_output(
 class OwnTask(Task):  # type: ignore[misc]
     """A task of kernmill's. One that stands for a whole stage has no step."""
 
-    def __init__(self, name: str, build: Build, step: Step | None = None, **details: Any) -> None:
+    def __init__(
+        self, name: str, build: Build, step: BuildStep | None = None, **details: Any
+    ) -> None:
         if step:
             details |= {"task_dep": step.needs, "targets": step.products}
         super().__init__(name, [Work(step.run)] if step else None, **details)

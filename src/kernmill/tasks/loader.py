@@ -20,12 +20,11 @@ from doit.cmd_run import Run
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
-from ..chain.build import Build
-from ..chain.lock import lock_project
-from ..chain.step import BUNDLE_STEP, STAGES
+from ..builder.build import Build
+from ..builder.lock import lock_project
+from ..builder.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, describe_os_error
-from ..machine import at_once
-from ..project import (
+from ..model.project import (
     BENCH_RESULTS,
     CLIB,
     CONFIGS,
@@ -36,12 +35,13 @@ from ..project import (
     find_configs,
     read_settings,
 )
-from .errands import Errands, consult_doctor
+from ..util.machine import at_once
+from .commands import Commands, consult_doctor
 from .freshness import Freshness, format_reasons
 from .gate import install_gate
 from .graph import make_tasks
 from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
-from .selection import Selection, expand_patterns
+from .selection import TaskSelection, expand_patterns
 from .terminal import Terminal, complain, warn
 
 _MARKER = "task_kernmill"
@@ -129,7 +129,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         build.will_bundle = selection.will_bundle
         self._load_kernels(cmd, selection, words)
         loading.close()
-        errands = self._errands = Errands(build, selection, bool(self._options.get("always")))
+        errands = self._errands = Commands(build, selection, bool(self._options.get("always")))
         tasks = make_tasks(build, errands.before_bundle) + errands.tasks() + user_tasks
         if isinstance(cmd, Run) and selection.may_measure:
             install_gate(cmd.dep_manager)
@@ -168,16 +168,16 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         user_tasks: Sequence[Task],
         cleanups: contextlib.ExitStack,
         loading: contextlib.ExitStack,
-    ) -> Selection:
+    ) -> TaskSelection:
         """From here on, a user's task runs as soon as the build looks at one of its targets."""
         build, options, is_run = self._build, self._options, isinstance(cmd, Run)
         targets = [os.path.relpath(target) for task in user_tasks for target in task.targets]
         if not targets or not is_run or options.get("single"):
-            return Selection(words, user_tasks, build, is_run)
+            return TaskSelection(words, user_tasks, build, is_run)
         from .generators import Generators
 
         build.set_configs(find_configs(build.root, targets))
-        selection = Selection(words, user_tasks, build, is_run)
+        selection = TaskSelection(words, user_tasks, build, is_run)
         late = [task for task in user_tasks if selection.needs_kernmill(task)]
         early = [task for task in user_tasks if task not in late and selection.is_complete(task)]
         is_plain = options["reporter"] is Terminal and not isinstance(options["outfile"], str)
@@ -189,7 +189,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         if CONFIGS in targets and selection.has_kernmills_tasks:  # which kernels exist is open
             generators.update([CONFIGS])
             build.set_configs(find_configs(build.root, targets))
-            return Selection(words, user_tasks, build, is_run)
+            return TaskSelection(words, user_tasks, build, is_run)
         return selection
 
     def _aim(self, cmd: Any, pos_args: list[str], words: list[str], tasks: list[Task]) -> None:
@@ -207,7 +207,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
             pos_args[:] = words
         cmd.sel_tasks = words
 
-    def _load_kernels(self, cmd: Any, selection: Selection, words: Sequence[str]) -> None:
+    def _load_kernels(self, cmd: Any, selection: TaskSelection, words: Sequence[str]) -> None:
         build, options = self._build, self._options
         build.only_lists_variants = selection.only_lists_variants
         if isinstance(cmd, Run):

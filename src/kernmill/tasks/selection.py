@@ -8,11 +8,11 @@ from doit import get_var
 from doit.cmdparse import CmdOption, CmdParseError, TaskParse
 from doit.task import Task
 
-from ..chain.build import Build
-from ..chain.step import BUNDLE_STEP, STAGES
+from ..builder.build import Build
+from ..builder.step import BUNDLE_STEP, STAGES
 from ..errors import BuildError, suggestion
-from ..project import GENERATED, JUNIT, MANIFEST
-from ..project import REPORT as REPORT_FILE
+from ..model.project import GENERATED, JUNIT, MANIFEST
+from ..model.project import REPORT as REPORT_FILE
 from .names import (
     BENCH,
     C_LIBRARY,
@@ -90,7 +90,7 @@ def kernels_named(words: Iterable[str], build: Build) -> list[str]:
     return [name for name in build.kernels if name in named]
 
 
-class Selection:
+class TaskSelection:
     def __init__(
         self, words: Sequence[str], user_tasks: Sequence[Task], build: Build, is_run: bool
     ) -> None:

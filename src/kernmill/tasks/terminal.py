@@ -11,12 +11,12 @@ from doit.exceptions import UnmetDependency
 from doit.reporter import ConsoleReporter
 from doit.task import Task
 
-from ..chain.build import Tally
-from ..chain.failures import describe_failures
-from ..chain.step import BUNDLE_STEP
-from ..project import BUNDLE, REPORT
-from ..text import count, escape_unencodable
-from .errands import Errand
+from ..builder.build import Tally
+from ..builder.failures import describe_failures
+from ..builder.step import BUNDLE_STEP
+from ..model.project import BUNDLE, REPORT
+from ..util.text import count, escape_unencodable
+from .commands import Command
 from .graph import OwnTask
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _printable(text: str) -> str:
     """A build with nothing to do prints only plain text, and is spared the import."""
     if text.replace("\n", "").isprintable():
         return text
-    from ..views.printable import printable
+    from ..util.printable import printable
 
     return printable(text)
 
@@ -118,7 +118,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
                 )
 
     def execute_task(self, task: Task) -> None:
-        if isinstance(task, Errand):
+        if isinstance(task, Command):
             self._hide_bar()  # it prints lines of its own, and redrawing would disturb its timings
         elif not isinstance(task, OwnTask):
             super().execute_task(task)
@@ -140,12 +140,12 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             super().skip_uptodate(task)
 
     def add_failure(self, task: Task, fail: Any) -> None:
-        if not isinstance(task, OwnTask | Errand):
+        if not isinstance(task, OwnTask | Command):
             super().add_failure(task, fail)
         elif isinstance(fail, UnmetDependency):
             self._advance(task, None)
         else:
-            self.errors[task.label if isinstance(task, Errand) else task.name] = fail.message
+            self.errors[task.label if isinstance(task, Command) else task.name] = fail.message
             is_shared = isinstance(task, OwnTask) and task.step and task.step.lacks_a_tool
             self._advance(task, None if is_shared else "failed after ")
 

@@ -1,1 +1,1 @@
-"""Timing, search, records, and the dispatch that follows from them."""
+"""Searches for the fastest variants on this machine's devices, and records the timings."""

@@ -16,16 +16,16 @@ from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.signature import Signature
 
 from ..errors import BuildError, ProjectError, describe_os_error, suggestion
-from ..machine import cores
-from ..store.files import digest, entries, read_or_none
-from ..verify.gpus import ON_GPU
-from ..verify.threads import thread_variables
-from ..workers.action import Action, Product
-from ..workers.pool import Pool
-from .candidates import Candidate
-from .records import Record, is_record_name, parse_record, record_folder
+from ..execute.action import Action, Product
+from ..execute.gpus import ON_GPU
+from ..execute.pool import Pool
+from ..execute.threads import thread_variables
+from ..records.record import Record, is_record_name, parse_record, record_folder
+from ..select.candidates import Candidate
+from ..util.files import digest, entries, read_or_none
+from ..util.machine import cores
 from .session import tune_everywhere
-from .supply import Built, Place, Supply, Unfit
+from .supply import BuiltVariant, Supply, TuningDevice, Unfit
 from .tuner import Manner
 
 FORMAT = 1
@@ -48,7 +48,7 @@ class _Packed(Supply):
         self.candidates = [Candidate(**each) for each in contents["candidates"]]
         self.others = frozenset(contents["others"])
         self.may_fail = contents["may_fail"]
-        self._built = {name: Built(*each) for name, each in contents["built"].items()}
+        self._built = {name: BuiltVariant(*each) for name, each in contents["built"].items()}
 
     def spare_other_targets(self, records: Iterable[Record]) -> None:
         """`host` may have meant another level here than where the kit was packed."""
@@ -56,7 +56,7 @@ class _Packed(Supply):
         results = (result for record in records for result in record.results.values())
         self.others |= {result.variant for result in results if result.target not in targets}
 
-    def _check_dtypes(self, built: Built) -> None:
+    def _check_dtypes(self, built: BuiltVariant) -> None:
         """A missing package must not go on record as the failure of a variant."""
         launch = built.parts["launch"]
         try:
@@ -68,7 +68,7 @@ class _Packed(Supply):
     def perform(self, action: Action, seconds: float) -> Product:
         return self._pool.perform(action, seconds)
 
-    def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]:
+    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]:
         for built in map(self._built.__getitem__, names):
             self._check_dtypes(built)
             if built.binary.endswith(".so") and (cause := explain_noexec(self._folder, _OTHER_TMP)):
@@ -77,7 +77,7 @@ class _Packed(Supply):
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}
 
-    def _verify(self, name: str, place: Place) -> Sequence[str] | Unfit:
+    def _verify(self, name: str, place: TuningDevice) -> Sequence[str] | Unfit:
         parts = {**self._built[name].parts, "machine": {"evidence": "device"}}
         gpu = {} if place.gpu is None else {"gpu": place.gpu}
         places = {"binary": self._built[name].binary, **gpu}
@@ -96,7 +96,7 @@ class _Packed(Supply):
             return Unfit(product.facts.get("unreached") or product.facts["note"], False)
         return product.read
 
-    def verify(self, names: Sequence[str], place: Place) -> dict[str, Sequence[str] | Unfit]:
+    def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
         with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
             outcomes = threads.map(self._verify, names, [place] * len(names))
             return dict(zip(names, outcomes, strict=True))

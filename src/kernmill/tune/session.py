@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import BuildError
-from ..workers.action import Action
-from .logbook import Logbook
-from .places import divide
-from .records import SUFFIX, Record
+from ..execute.action import Action
+from ..records.record import SUFFIX, Record
+from .devices import divide
+from .recorder import Recorder
 from .supply import Supply
 from .tuner import Manner, Tuner
 
@@ -59,7 +59,7 @@ def tune_everywhere(
         own = ((path, each) for path, each in records if each.device[:2] == place.model[:2])
         path, record = next(own, (_free_path(fresh, dict(records)), fresh))
         record.kernel = supply.kernel
-        logbook = Logbook(supply, place, record, os.path.join(root, path), candidates)
+        logbook = Recorder(supply, place, record, os.path.join(root, path), candidates)
         tuners.append(Tuner(supply, logbook, manner, say))
         tuners[-1].run(has_own_shape)
         if logbook.failed_flavors() and record.results:

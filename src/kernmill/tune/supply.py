@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.signature import Signature
 
-from ..workers.action import HERE, Action, Product
-from .candidates import Candidate
-from .records import DeviceModel
+from ..execute.action import HERE, Action, Product
+from ..records.record import DeviceModel
+from ..select.candidates import Candidate
 
 
-class Place(NamedTuple):
+class TuningDevice(NamedTuple):
     """A device of this machine, or of a cluster."""
 
     model: DeviceModel
@@ -20,7 +20,7 @@ class Place(NamedTuple):
     identity: str = HERE
 
 
-class Built(NamedTuple):
+class BuiltVariant(NamedTuple):
     parts: Mapping[str, Any]  # of its verification, bar those that belong to a machine
     binary: str  # relative to the working folder of actions
 
@@ -40,15 +40,15 @@ class Supply(abc.ABC):
     @abc.abstractmethod
     def perform(self, action: Action, seconds: float) -> Product: ...
 
-    def offered(self) -> Sequence[Place]:
+    def offered(self) -> Sequence[TuningDevice]:
         """The devices that other machines lend for timing."""
         return ()
 
     @abc.abstractmethod
-    def build(self, names: Sequence[str]) -> dict[str, Built | Unfit]: ...
+    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]: ...
 
     @abc.abstractmethod
-    def verify(self, names: Sequence[str], place: Place) -> dict[str, Sequence[str] | Unfit]:
+    def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
         """For each one that passes, the files that its verification read."""
 
     @abc.abstractmethod

@@ -8,18 +8,18 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
-from ..quantities import parse_seconds
-from ..text import count
-from .candidates import Candidate
-from .contest import Allowance, Contest
-from .generality import fallbacks
-from .lineup import scopes_of
-from .logbook import Logbook
-from .nearest import distance
-from .records import UNSETTLED, parse_shape, shape_order
+from ..records.record import UNSETTLED, parse_shape, shape_order
+from ..select.candidates import Candidate
+from ..select.fingerprints import space_digest
+from ..select.generality import fallbacks
+from ..select.nearest import distance
+from ..select.selection import scopes_of
+from ..select.timings import Timings, heir, rank_as_fallback
+from ..util.quantities import parse_seconds
+from ..util.text import count
+from .recorder import Recorder
+from .shape_search import SearchBudget, ShapeSearch
 from .supply import Supply
-from .testimony import space_digest
-from .timings import Timings, heir, rank_as_fallback
 
 _LARGE_SPACE = 128  # the variants of one flavor
 _SEARCHED_SHARE = 0.11
@@ -47,7 +47,7 @@ class Manner(NamedTuple):
 
 class Tuner:
     def __init__(
-        self, supply: Supply, logbook: Logbook, manner: Manner, say: Callable[[str], None]
+        self, supply: Supply, logbook: Recorder, manner: Manner, say: Callable[[str], None]
     ) -> None:
         self._supply, self._logbook, self._manner, self._say = supply, logbook, manner, say
         self._record = logbook.record
@@ -100,14 +100,14 @@ class Tuner:
         search = self._manner.search
         return search == "beam" or (search == "auto" and len(field) > _LARGE_SPACE)
 
-    def _is_settled(self, contest: Contest, space: str) -> bool:
+    def _is_settled(self, contest: ShapeSearch, space: str) -> bool:
         winner = self._record.winners.get(contest.key)
         if not winner or winner.winner not in contest.times() or winner.space in ("", UNSETTLED):
             return False
         has_more_time = winner.budget and winner.budget < (self._manner.budget or math.inf)
         return not contest.untried() or (winner.space == space and not has_more_time)
 
-    def _hints_for(self, contest: Contest) -> list[str]:
+    def _hints_for(self, contest: ShapeSearch) -> list[str]:
         """The winners of the nearest shapes, its own former one first."""
         flavor, sizes = contest.key[0], parse_shape(contest.shape)
         hints = self._hints | {key: each.winner for key, each in self._record.winners.items()}
@@ -116,7 +116,7 @@ class Tuner:
         own = [self._hints[contest.key]] if contest.key in self._hints else []
         return list(dict.fromkeys([*own, *(hints[key] for key in keys)]))
 
-    def _explore(self, contest: Contest, field: Sequence[Candidate], progress: float) -> bool:
+    def _explore(self, contest: ShapeSearch, field: Sequence[Candidate], progress: float) -> bool:
         """Says whether it got to its end. `progress` is through the flavor's shapes, up to 1."""
         names = {candidate.id for candidate in field}
         hints = [name for name in self._hints_for(contest) if name in names]
@@ -133,15 +133,15 @@ class Tuner:
         # The first shapes get more time, since they compile for all the others.
         now = time.monotonic()
         deadline = now + (self._deadline - now) * 2 / (self._contests_left + 1)
-        return contest.search(hints, Allowance(visits, builds, deadline, not is_searched))
+        return contest.search(hints, SearchBudget(visits, builds, deadline, not is_searched))
 
-    def _decide(self, contest: Contest, space: str, budget: float | None) -> None:
+    def _decide(self, contest: ShapeSearch, space: str, budget: float | None) -> None:
         flavor = contest.key[0]
         winners = self._record.winners
         others = {w.winner for key, w in winners.items() if key[0] == flavor and key != contest.key}
         contest.decide(others, space, budget)
 
-    def _hold(self, contest: Contest, field: Sequence[Candidate], progress: float) -> None:
+    def _hold(self, contest: ShapeSearch, field: Sequence[Candidate], progress: float) -> None:
         is_searched = self._is_searched(field)
         space = space_digest(is_searched, field)
         logbook, winners = self._logbook, self._record.winners
@@ -179,7 +179,7 @@ class Tuner:
         rank = functools.partial(rank_as_fallback, all_timings=[timings])
         return [each.id for each in (*twins, *fallbacks(usable, rank))]
 
-    def _complete(self, candidates: Sequence[Candidate], contests: Sequence[Contest]) -> None:
+    def _complete(self, candidates: Sequence[Candidate], contests: Sequence[ShapeSearch]) -> None:
         """All that may ship is verified, and timed on every shape, since a tree compares them."""
         done: set[str] = set()
         shapes = [shape for flavor, shape in self._record.winners if flavor == candidates[0].flavor]
@@ -209,7 +209,7 @@ class Tuner:
         contests = []
         for number, shape in enumerate(sorted(scopes, key=shape_order)):
             field = [each for each in candidates if shape in extra or shape in each.shapes]
-            contests.append(Contest(self._logbook, shape, scopes[shape], field))
+            contests.append(ShapeSearch(self._logbook, shape, scopes[shape], field))
             later = number / (len(scopes) - 1) if len(scopes) > 1 else 1
             progress = _SHARE_FOR_THE_FIRST_SHAPE + (1 - _SHARE_FOR_THE_FIRST_SHAPE) * later
             self._hold(contests[-1], field, progress)

@@ -18,7 +18,7 @@ from kernmill_runtime.expressions import MAX_ALIGNMENT
 from kernmill_runtime.hip import AmdGpu
 
 from ..backends.emulation import Emulator
-from ..text import count
+from ..util.text import count
 from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row

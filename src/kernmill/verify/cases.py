@@ -79,7 +79,7 @@ class Case(NamedTuple):
         return f"case {self.number} ({', '.join([*shown, f'seed {self.seed}'])})"
 
 
-class Wishes(NamedTuple):
+class CaseOptions(NamedTuple):
     tiles: Sequence[int]
     flops: Expression | None
     on_device: bool
@@ -104,7 +104,7 @@ def memory_needed(solver: Solver, values: Values) -> int:
 
 
 class CaseFinder:
-    def __init__(self, solver: Solver, wishes: Wishes) -> None:
+    def __init__(self, solver: Solver, wishes: CaseOptions) -> None:
         self._solver = solver
         self._signature = solver.signature
         axes = {size.text for tensor in solver.signature.tensors for size in tensor.shape or ()}

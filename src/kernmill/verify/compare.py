@@ -7,7 +7,7 @@ import numpy as np
 
 from .cases import NORMAL, SPECIAL
 from .data import Array
-from .reference import Expectation, Question, Reference
+from .reference import Expectation, Reference, TestCase
 from .tolerance import Allowance, summing_epsilon
 
 _CHUNK = 1 << 22
@@ -53,7 +53,7 @@ class Judge:
     def __init__(
         self,
         reference: Reference,
-        question: Question,
+        question: TestCase,
         expectation: Expectation,
         name: str,
         tolerance: Mapping[str, float] | None,

@@ -11,8 +11,8 @@ from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import parse
 
-from ..config.spec import DataRule
 from ..errors import ProjectError
+from ..model.spec import DataRule
 from .cases import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, SPECIAL, TIED, WIDE, Case
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from kernmill_runtime.errors import DeviceError
 from kernmill_runtime.hip_driver import hip_driver
 
 from ..errors import BuildError, StandInLimitError
-from ..workers.action import Action, Job, Product
+from ..execute.action import Action, Job, Product
 from .cases import Case
 from .runs import Memo
 from .subject import Subject

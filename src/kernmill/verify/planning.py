@@ -10,14 +10,14 @@ from kernmill_runtime.cpu import cpu
 
 from ..backends.artifact import Artifact
 from ..backends.interface import Backend
-from ..machine import cpu_identity, total_memory
-from ..project import Settings
-from ..variants import Variant
-from ..workers.action import HERE, Action
-from ..workers.delegate import Device
-from ..workers.runner import Runner
-from .gpus import LISTING, ON_GPU
-from .threads import thread_variables
+from ..execute.action import HERE, Action
+from ..execute.delegate import RemoteDevice
+from ..execute.gpus import LISTING, ON_GPU
+from ..execute.runner import Runner
+from ..execute.threads import thread_variables
+from ..model.project import Settings
+from ..model.variants import Variant
+from ..util.machine import cpu_identity, total_memory
 
 _MAX_TILE = 1 << 16
 
@@ -45,21 +45,21 @@ class Planner:
     @functools.cached_property
     def _libraries(self) -> list[str | None]:
         """What computes the reference."""
-        observer = self._runner.observer
+        tracker = self._runner.tracker
         versions: list[str | None] = [sys.version]
         for package, file in (("numpy", "version.py"), ("ml_dtypes", "__init__.py")):
-            folder = observer.package(package, file)
-            versions.append(folder and observer.digest(f"{folder}/{file}"))
+            folder = tracker.package(package, file)
+            versions.append(folder and tracker.digest(f"{folder}/{file}"))
         return versions
 
     def _gpu(self, needs: list[str]) -> Mapping[str, Any] | None:
         found = self._runner.services.ask_once(LISTING)
         if found["trouble"]:
             self._runner.services.warn(f"no GPU is used, since {found['trouble']}")
-            self._runner.observer.is_steady = False  # the trouble may pass, so ask again
+            self._runner.tracker.inputs_unchanged = False  # the trouble may pass, so ask again
         return next((gpu for gpu in found["gpus"] if set(needs) <= set(gpu["provides"])), None)
 
-    def _offered(self, needs: Sequence[str], is_gpu: bool) -> list[Device]:
+    def _offered(self, needs: Sequence[str], is_gpu: bool) -> list[RemoteDevice]:
         """A cluster's devices that have all of `needs`."""
         delegate = self._runner.services.delegate
         devices = delegate.devices() if delegate else ()
@@ -108,7 +108,7 @@ class Planner:
             places["gpu"], environment = gpu["ordinal"], ON_GPU
         elif not cpu().provides.issuperset(needs):
             if self._runner.services.delegate and variant.target.kind != "amd":
-                self._runner.observer.is_steady = False  # no stamp sees a worker join
+                self._runner.tracker.inputs_unchanged = False  # no stamp sees a worker join
             stand_in = backend.stand_in(variant, artifact.facts)
             if isinstance(stand_in, str):
                 return Verdict("compiled", note=stand_in)
@@ -124,7 +124,7 @@ class Planner:
             "machine": means,
             "Python or NumPy": self._libraries,
         }
-        self._runner.observer.variables("PYTHONPATH")  # so that a cluster's workers are given it
+        self._runner.tracker.variables("PYTHONPATH")  # so that a cluster's workers are given it
         if calls := backend.calls(variant, self._memory is not None):
             parts["calls"] = calls
         environment = {**environment, **thread_variables(parts)}

@@ -9,13 +9,13 @@ import numpy as np
 from kernmill_runtime.expressions import Layout
 from kernmill_runtime.signature import Signature
 
-from ..config.spec import DataRule
 from ..errors import BuildError, ProjectError, suggestion
+from ..execute.tracking.modules import ProjectCode
 from ..formula.language.evaluation import evaluate
 from ..formula.language.syntax import Formula, FormulaError
-from ..project import FORMULA
-from ..store.files import digest_json
-from ..workers.modules import ProjectCode
+from ..model.project import FORMULA
+from ..model.spec import DataRule
+from ..util.files import digest_json
 from .cases import Case
 from .data import Array, draw, element_type, sprinkle
 
@@ -24,7 +24,7 @@ _NUDGE = 2.0**-30
 _FEW_ELEMENTS = 1 << 16
 
 
-class Question(NamedTuple):
+class TestCase(NamedTuple):
     signature: Signature
     types: Mapping[str, str]
     rules: Mapping[str, DataRule]
@@ -69,7 +69,7 @@ class _Function:
             self._parameters = {}
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
 
-    def __call__(self, question: Question, arguments: Mapping[str, Any]) -> Any:
+    def __call__(self, question: TestCase, arguments: Mapping[str, Any]) -> Any:
         """Also passes the sizes, scalars and options that the function names."""
         offered = (*question.signature.sizes, *(a.name for a in question.signature.scalars))
         named = {name: question.scope[name] for name in offered if name in self._parameters}
@@ -95,7 +95,7 @@ class _Formula:
         self.code, self._formula = ProjectCode(FORMULA), Formula(text)
 
     def __call__(
-        self, question: Question, arguments: Mapping[str, Any], nudge: Callable[[Array], Array]
+        self, question: TestCase, arguments: Mapping[str, Any], nudge: Callable[[Array], Array]
     ) -> Any:
         given = {**question.scope, **arguments}
         try:
@@ -123,7 +123,7 @@ class Reference:
         self._kept_bytes = 0
         self._kept_for: object = None  # the types of the case that they last made room for
 
-    def _generate(self, name: str, question: Question, rng: np.random.Generator) -> Array:
+    def _generate(self, name: str, question: TestCase, rng: np.random.Generator) -> Array:
         generator, shape = self._generators[name], question.scope[name].shape
         dtype = question.signature.arguments[name].dtype(question.types)
         made = np.asarray(generator(question, {"rng": rng, "shape": shape}))
@@ -134,7 +134,7 @@ class Reference:
             )
         return made.astype(element_type(dtype))
 
-    def inputs(self, question: Question, redraw: int = 0) -> dict[str, Array]:
+    def inputs(self, question: TestCase, redraw: int = 0) -> dict[str, Array]:
         rng, given = np.random.default_rng(question.case.seed + (redraw << 20)), {}
         for tensor in question.signature.tensors:
             name, dtype = tensor.name, tensor.dtype(question.types)
@@ -149,7 +149,7 @@ class Reference:
 
     def _results(
         self,
-        question: Question,
+        question: TestCase,
         given: Mapping[str, Array],
         change: Callable[[Array], Array],
         changes_inputs: bool = True,
@@ -192,7 +192,7 @@ class Reference:
 
     def nudged(
         self,
-        question: Question,
+        question: TestCase,
         given: Mapping[str, Array],
         size: float,
         times: int,
@@ -214,7 +214,7 @@ class Reference:
 
     def _with_sensitivity(
         self,
-        question: Question,
+        question: TestCase,
         given: Mapping[str, Array],
         wanted: Mapping[str, Array],
         times: int,
@@ -235,7 +235,7 @@ class Reference:
                 np.fmax(moves[name], np.where(np.isfinite(distance), distance, 0), out=moves[name])
         return Expectation(given, wanted, moves, is_rough=times == 1)
 
-    def _keep(self, question: Question, expectation: Expectation) -> None:
+    def _keep(self, question: TestCase, expectation: Expectation) -> None:
         """Each variant of a flavor goes through much the same cases. So where not all of them
         fit, the first ones stay: to replace them would lose each before it is asked for again."""
         key, size = question.digest(), expectation.nbytes
@@ -249,14 +249,14 @@ class Reference:
             self._kept_bytes += size
         self._expectations[key] = expectation
 
-    def expect(self, question: Question) -> Expectation:
+    def expect(self, question: TestCase) -> Expectation:
         if (expectation := self._expectations.get(question.digest())) is None:
             given = self.inputs(question)
             wanted = self._results(question, given, np.asarray)
             self._keep(question, expectation := self._with_sensitivity(question, given, wanted, 1))
         return expectation
 
-    def refine(self, question: Question, rough: Expectation) -> Expectation:
+    def refine(self, question: TestCase, rough: Expectation) -> Expectation:
         """For a result that the rough sensitivity does not excuse."""
         is_small = sum(array.size for array in rough.given.values()) <= _FEW_ELEMENTS
         refined = self._with_sensitivity(question, rough.given, rough.wanted, 4 if is_small else 2)

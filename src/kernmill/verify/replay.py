@@ -6,8 +6,8 @@ import os
 import sys
 
 from ..errors import BuildError, StandInLimitError
-from ..text import escape_unencodable
-from ..workers.action import Job
+from ..execute.action import Job
+from ..util.text import escape_unencodable
 from .trial import Trial, find_cases
 
 

@@ -15,13 +15,13 @@ from kernmill_runtime.signature import Argument
 
 from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
+from ..execute.threads import TEAMS
 from .buffers import Buffer, Placement, Setup
 from .compare import Judge, same_bits
 from .data import Array
 from .diagnosis import describe, where
-from .reference import Expectation, Question, Reference
+from .reference import Expectation, Reference, TestCase
 from .subject import Subject
-from .threads import TEAMS
 
 OWN_SECONDS = 600  # for kernmill's part of the work, which `timeout` is not about
 _RESULTS_REMEMBERED = 6
@@ -36,7 +36,7 @@ class Memo:
 
     def __init__(self) -> None:
         self._about: object = None
-        self.question: Question | None = None  # as it had to be put for the answer to be numbers
+        self.question: TestCase | None = None  # as it had to be put for the answer to be numbers
         self.right: dict[str, list[Array]] = {}  # results that were accepted, by tensor
 
     def turn_to(self, about: object) -> None:
@@ -72,7 +72,7 @@ def _floating_point_mode(device: Device) -> str | None:
 
 
 class CaseRuns:
-    def __init__(self, bench: Bench, question: Question, expectation: Expectation) -> None:
+    def __init__(self, bench: Bench, question: TestCase, expectation: Expectation) -> None:
         self._bench = bench
         self._question = question
         self._expectation = expectation
@@ -194,7 +194,7 @@ class CaseRuns:
                 raise WrongResultError(f"on {case}, {manner}{fault}")
 
 
-def _sharings(question: Question) -> list[tuple[tuple[str, str], ...]]:
+def _sharings(question: TestCase) -> list[tuple[tuple[str, str], ...]]:
     """Each output in place of each input that it may be, and then as many as can be at once."""
     arguments, scope = question.signature.arguments, question.scope
 
@@ -215,13 +215,13 @@ def _sharings(question: Question) -> list[tuple[tuple[str, str], ...]]:
     return [(pair,) for pair in pairs] + [tuple(together.items())] * (len(together) > 1)
 
 
-def setups_for(question: Question, kind: str) -> list[Setup]:
+def setups_for(question: TestCase, kind: str) -> list[Setup]:
     """`kind` is "cpu", "gpu", "stand-in" or "sanitizer"."""
     apart = _setups_apart(question, kind)
     return apart + [apart[0]._replace(in_place=sharing) for sharing in _sharings(question)]
 
 
-def _setups_apart(question: Question, kind: str) -> list[Setup]:
+def _setups_apart(question: TestCase, kind: str) -> list[Setup]:
     case = question.case
     if kind == "sanitizer":
         return [Setup(Placement.BETWEEN_RED_ZONES, 0, 0)]

@@ -10,7 +10,7 @@ from typing import Any
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import MAX_ALIGNMENT, Expression, parse, quote
 from kernmill_runtime.signature import Signature, type_names
-from kernmill_runtime.variant import Plan, Variant, VariantScope
+from kernmill_runtime.variant import LoadedVariant, Plan, VariantScope
 
 from ..errors import BuildError
 
@@ -45,7 +45,7 @@ def _objection(condition: Expression, scope: Values) -> str:
 
 class Solver:
     def __init__(
-        self, signature: Signature, variant: Variant, shapes: Sequence[Mapping[str, Any]]
+        self, signature: Signature, variant: LoadedVariant, shapes: Sequence[Mapping[str, Any]]
     ) -> None:
         """The options that are open in `signature` are the variant's dynamic ones."""
         self.signature = signature

@@ -11,16 +11,16 @@ from kernmill_runtime.debug import debug_level
 from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.observing import Observer
 from kernmill_runtime.signature import Signature
-from kernmill_runtime.variant import Variant
+from kernmill_runtime.variant import LoadedVariant
 
 from ..errors import ProjectError
 
 
-def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> Variant:
+def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> LoadedVariant:
     folder, name = os.path.split(path)
     binary = {"path": name, "sha256": digest, "evidence": "compiled"}
     entry = {**launch, "id": os.path.basename(folder), "order": 0, "binary": binary}
-    return Variant(entry, Folder(folder))
+    return LoadedVariant(entry, Folder(folder))
 
 
 class Subject:

@@ -9,7 +9,7 @@ from kernmill_runtime.dtypes import DTYPES, DType
 
 from .cases import NORMAL
 from .data import Array
-from .reference import Expectation, Question
+from .reference import Expectation, TestCase
 
 # Caps the sensitivity at a jump of the reference, where it would excuse any result.
 _MAX_CONDITION = 1024
@@ -20,18 +20,18 @@ _SLACK_FOR_OTHER_DATA = 4
 _SINGLE = DTYPES["float32"]
 
 
-def _coarsest(question: Question, dtype: DType) -> float:
+def _coarsest(question: TestCase, dtype: DType) -> float:
     arguments = question.signature.arguments.values()
     inputs = [each.dtype(question.types) for each in arguments if each.role != "output"]
     return max((each.epsilon for each in (dtype, *inputs) if each.is_float), default=0)
 
 
-def summing_epsilon(question: Question, dtype: DType) -> float:
+def summing_epsilon(question: TestCase, dtype: DType) -> float:
     """Narrow types are summed in float32."""
     return min(_coarsest(question, dtype), _SINGLE.epsilon)
 
 
-def _rate(question: Question, dtype: DType, terms: int) -> float:
+def _rate(question: TestCase, dtype: DType, terms: int) -> float:
     """The relative error that right arithmetic may make, in any order of summation."""
     summing = summing_epsilon(question, dtype)
     # A narrow result may be computed in a narrow type, but in none coarser than bfloat16.
@@ -63,7 +63,7 @@ class Allowance:
 
     def __init__(
         self,
-        question: Question,
+        question: TestCase,
         name: str,
         expectation: Expectation,
         given: Mapping[str, float] | None,

@@ -21,13 +21,13 @@ from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator
 from ..errors import ProjectError, StandInLimitError
-from ..workers.action import Inputs, Job, Product
-from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, Cases, Wishes
-from .reference import Expectation, Question, open_reference
+from ..execute.action import ActionInputs, Job, Product
+from ..execute.threads import team_setter
+from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, CaseOptions, Cases
+from .reference import Expectation, TestCase, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
 from .solver import Solver
 from .subject import Subject, as_variant
-from .threads import team_setter
 
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
@@ -47,7 +47,7 @@ def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
     wants_special = any("special" in rule for rule in rules.values())
     flops, temporary = (text and parse(text) for text in (flops, temporary))
     tiles = sorted(set(tiles.values()))
-    wishes = Wishes(tiles, flops, on_device, wants_special, memory, temporary)
+    wishes = CaseOptions(tiles, flops, on_device, wants_special, memory, temporary)
     finder = CaseFinder(solver, wishes)
     return solver, finder.find(), finder.is_too_costly
 
@@ -132,7 +132,7 @@ class Trial:
         finally:
             os.close(folder)
 
-    def _ask(self, question: Question, seconds: float) -> float:
+    def _ask(self, question: TestCase, seconds: float) -> float:
         self._job.announce(f"on {question.case}, the reference", seconds + _REFERENCE_GRACE)
         try:
             expectation = self.reference.expect(question)
@@ -148,18 +148,18 @@ class Trial:
         self.numeric_cases += share < 0.5
         return share
 
-    def _question(self, case: Case) -> Question:
+    def _question(self, case: Case) -> TestCase:
         parts, scope = self._job.parts, self._solver.scope(case.values)
         signature = self._solver.signature.given(case.values)
-        return Question(signature, parts["launch"]["types"], parts["data"], case, scope)
+        return TestCase(signature, parts["launch"]["types"], parts["data"], case, scope)
 
-    def _with_positive_data(self, question: Question) -> Question:
+    def _with_positive_data(self, question: TestCase) -> TestCase:
         """NaN most likely comes of a root or a logarithm, and would hide what the kernel does."""
         floats = [t.name for t in question.signature.tensors if t.dtype(question.types).is_float]
         rules = {name: {"positive": True} for name in floats}
         return question._replace(rules=rules | dict(question.rules))
 
-    def pose(self, case: Case) -> tuple[Question, Expectation]:
+    def pose(self, case: Case) -> tuple[TestCase, Expectation]:
         """For a tuned shape: the one question that all variants are verified and timed on."""
         assert self._memo is not None
         question, parts = self._question(case), self._job.parts
@@ -202,8 +202,8 @@ def verify(job: Job) -> Product:
         return Product({"evidence": "compiled", "unreached": solver.obstacle})
     trial = Trial(job, solver)
 
-    def observed() -> Inputs:
-        return Inputs.joined(code.inputs() for code in trial.reference.codes)
+    def observed() -> ActionInputs:
+        return ActionInputs.joined(code.inputs() for code in trial.reference.codes)
 
     try:
         for case in cases:

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...config.spec import BackendTraits
 from ...emulator.code_object import ARCHITECTURES
-from ...source import Language, Source
-from ...targets import Target
-from ...text import decode
-from ...variants import Variant
-from ...workers.action import Action
-from ...workers.runner import Runner
+from ...execute.action import Action
+from ...execute.runner import Runner
+from ...model.source import Language, Source
+from ...model.spec import BackendTraits
+from ...model.targets import Target
+from ...model.variants import Variant
+from ...util.text import decode
 from ..c.flag_files import Flags, with_response_files
 from ..interface import Backend, Calling, Facts, Finding, StandIn
 from ..parameters import c_parameters
@@ -20,7 +20,7 @@ from .assembler import CODE_OBJECT, OBJECT
 from .toolchain import Toolchains
 
 EMULATED = tuple(ARCHITECTURES.values())
-EMULATOR = f"{__name__}.emulation:Emulated"
+EMULATOR = f"{__name__}.emulation:EmulatedAssembly"
 
 
 class AmdgcnBackend(Backend):
@@ -67,7 +67,7 @@ class AmdgcnBackend(Backend):
 
     def compile_action(self, variant: Variant) -> Action:
         own = variant.implementation
-        flags = with_response_files(own.flags, lambda path: decode(self.runner.observer.read(path)))
+        flags = with_response_files(own.flags, lambda path: decode(self.runner.tracker.read(path)))
         named = Flags(flags).values("-I")
         launches = [limits.demands(launch) for launch in variant.by_launch()]
         include = [os.path.dirname(own.source), *own.include, *named]
@@ -93,7 +93,7 @@ class AmdgcnBackend(Backend):
         return [self._toolchains.find(variant.target).label.partition(" (")[0]]
 
     def caveat(self, variant: Variant) -> str | None:
-        return legacy.remark(decode(self.runner.observer.read(variant.implementation.source)))
+        return legacy.remark(decode(self.runner.tracker.read(variant.implementation.source)))
 
     def survey(self, target: Target) -> Finding:
         return Finding(self._toolchains.find(target).label, stand_in="emulated")

@@ -12,9 +12,9 @@ from kernmill_runtime.debug import debug_level, log
 from ...emulator.code_object import CodeObject
 from ...emulator.errors import CodeObjectError
 from ...errors import BuildError
-from ...store.files import read_or_none
-from ...text import encode
-from ...workers.action import COMPILE_LOG, SOURCE, Job, Product
+from ...execute.action import COMPILE_LOG, SOURCE, Job, Product
+from ...util.files import read_or_none
+from ...util.text import encode
 from . import limits
 from .conformity import check_kernel, find_kernel
 from .includes import Copies

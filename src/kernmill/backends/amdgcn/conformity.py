@@ -5,15 +5,15 @@ from typing import Any
 
 from kernmill_runtime.dtypes import find_dtype
 
-from ...emulator.code_object import LANES, CodeObject, Kernel, bits
+from ...emulator.code_object import LANES, CodeObject, KernelCode, bits
 from ...errors import BuildError, suggestion
-from ...text import count
-from ...workers.action import CALL, SOURCE
+from ...execute.action import CALL, SOURCE
+from ...util.text import count
 
 _ASKS_FOR_ARGUMENTS = 3  # a bit of the descriptor's properties
 
 
-def find_kernel(code: CodeObject, demanded: Mapping[str, Any]) -> Kernel:
+def find_kernel(code: CodeObject, demanded: Mapping[str, Any]) -> KernelCode:
     wanted = demanded["entry"]
     if not code.kernels:
         raise BuildError(
@@ -52,7 +52,7 @@ def _disagreement(
     return None
 
 
-def _mistakes(kernel: Kernel, demanded: Mapping[str, Any]) -> Iterator[str]:
+def _mistakes(kernel: KernelCode, demanded: Mapping[str, Any]) -> Iterator[str]:
     parameters, arguments, metadata = demanded["parameters"], kernel.arguments, kernel.metadata
     names = [each["name"] for each in parameters]
     if len(arguments) != len(parameters):
@@ -85,6 +85,6 @@ def _mistakes(kernel: Kernel, demanded: Mapping[str, Any]) -> Iterator[str]:
         yield f"{SOURCE}: {kernel.name} must start at a multiple of 256; put .p2align 8 before it"
 
 
-def check_kernel(kernel: Kernel, demanded: Mapping[str, Any]) -> None:
+def check_kernel(kernel: KernelCode, demanded: Mapping[str, Any]) -> None:
     for mistake in _mistakes(kernel, demanded):
         raise BuildError(mistake)

@@ -8,15 +8,21 @@ from kernmill_runtime.device import Binary, Launch, Launcher
 from kernmill_runtime.dtypes import DTYPES
 
 from ...emulator.elf import Elf
-from ...emulator.errors import CodeObjectError, KernelFaultError, Place, RunError, UnsupportedError
+from ...emulator.errors import (
+    CodeObjectError,
+    FaultLocation,
+    KernelFaultError,
+    RunError,
+    UnsupportedError,
+)
 from ...emulator.lines import find_line
 from ...emulator.memory import Region
 from ...emulator.program import Program
 from ...emulator.scheduler import run
 from ...emulator.startup import Geometry
 from ...errors import KernelEndedError, StandInLimitError
-from ...store.files import read_or_none
-from ...workers.action import SOURCE
+from ...execute.action import SOURCE
+from ...util.files import read_or_none
 from ..emulation import GpuEmulator
 from .assembler import OBJECT
 
@@ -34,14 +40,16 @@ def _as_bytes(type_name: str, value: Any) -> bytes:
     return (dtype.encode(value) % (1 << 8 * dtype.size)).to_bytes(dtype.size, "little")
 
 
-class Emulated(GpuEmulator):
+class EmulatedAssembly(GpuEmulator):
     name = "the emulator"
 
     def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
         self.provides, self.settings, self.source = frozenset(needs), settings, source
         self._lacks: dict[tuple[str, str], str | None] = {}
 
-    def find_line(self, path: str, program: Program, launch: Launch, place: Place) -> str | None:
+    def find_line(
+        self, path: str, program: Program, launch: Launch, place: FaultLocation
+    ) -> str | None:
         """`path` is the binary's. The rendered source goes by SOURCE."""
         content = read_or_none(os.path.join(os.path.dirname(path), OBJECT))
         return find_line(Elf(content), place.kernel, place.offset) if content else None

@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 
 from ...errors import BuildError
-from ...project import KERNELS
-from ...text import decode, encode
+from ...model.project import KERNELS
+from ...util.text import decode, encode
 from . import legacy
 
 _COMMENT_OR_STRING = re.compile(

@@ -2,7 +2,7 @@
 
 import re
 
-from ...targets import OLD_CODE_OBJECT, SUCCESSION, SUCCESSORS
+from ...model.targets import OLD_CODE_OBJECT, SUCCESSION, SUCCESSORS
 
 _OLD_TARGET = re.compile(rf"(?<=amdhsa--)({'|'.join(SUCCESSORS)})\b")
 _OLD_DIRECTIVE = re.compile(r"(\.amdhsa_code_object_version[ \t]+)3\b")

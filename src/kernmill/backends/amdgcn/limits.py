@@ -8,8 +8,8 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, Kernel
-from ...variants import Variant
+from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
+from ...model.variants import Variant
 from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, parameter_names, product_of
 from .description import size_of
@@ -82,7 +82,7 @@ def descriptors_in(text: str) -> dict[str, str]:
     return found
 
 
-def describe(code: CodeObject, kernel: Kernel, stated: str) -> dict[str, Any]:
+def describe(code: CodeObject, kernel: KernelCode, stated: str) -> dict[str, Any]:
     """Its descriptor in the source says exactly how many SGPRs it has, where the binary rounds."""
     sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", stated)
     return {

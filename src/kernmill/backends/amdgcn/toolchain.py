@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...errors import MissingToolError
-from ...store.files import digest_json
-from ...targets import Target
-from ...workers.action import Action, Job, Product
-from ...workers.runner import Runner
+from ...execute.action import Action, Job, Product
+from ...execute.runner import Runner
+from ...model.targets import Target
+from ...util.files import digest_json
 from ..c.programs import in_project
 from ..c.search import ZIG_REMEDY, on_the_path
 from .assembler import run_llvm
@@ -79,26 +79,26 @@ class Toolchains:
                 raise MissingToolError(f"amd_llvm is {folder}, which has no clang and ld.lld")
             yield found[0]
             return
-        rocm = runner.observer.variables("ROCM_PATH").get("ROCM_PATH") or _USUAL_ROCM
+        rocm = runner.tracker.variables("ROCM_PATH").get("ROCM_PATH") or _USUAL_ROCM
         yield from self._in_folder(f"{rocm}/llvm/bin")
         for clang in on_the_path(runner, "clang")[:1]:
             yield from self._in_folder(os.path.dirname(os.path.realpath(clang)))
             yield from (Toolchain([clang], [each]) for each in on_the_path(runner, "ld.lld")[:1])
-        wheel = runner.observer.package("ziglang")
+        wheel = runner.tracker.package("ziglang")
         for zig in (*on_the_path(runner, "zig")[:1], *[in_project(f"{wheel}/zig")] * bool(wheel)):
             yield Toolchain([zig, "clang"], [zig, "ld.lld"])
 
     def _search(self, target: Target) -> Toolchain:
         troubles = []
         for each in self._candidates():
-            digests = [*map(self._runner.observer.digest, each.programs)]
+            digests = [*map(self._runner.tracker.digest, each.programs)]
             parts = {"clang": each.clang, "linker": each.linker, "target": target.name}
             facts = self._runner.ask(Action(f"{__name__}:examine", parts | {"is": digests})).facts
             if "label" in facts:
                 identity = digest_json([digests, facts["label"]])
                 return each._replace(label=f"{facts['label']} ({each.clang[0]})", identity=identity)
             troubles.append(facts["trouble"])
-        self._runner.observer.is_steady = False  # no stamp sees a wheel arrive
+        self._runner.tracker.inputs_unchanged = False  # no stamp sees a wheel arrive
         trouble = "; ".join(dict.fromkeys(troubles)) or "no clang with an ld.lld was found"
         raise MissingToolError(f"cannot assemble for {target.name}: {trouble}", ZIG_REMEDY)
 

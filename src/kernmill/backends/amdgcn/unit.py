@@ -6,8 +6,8 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...source import Language, Source
-from ...variants import Variant
+from ...model.source import Language, Source
+from ...model.variants import Variant
 from ..geometry import fixed
 from ..parameters import c_parameters, parameter_names
 from .description import Description, label, lay_out, metadata
@@ -19,7 +19,7 @@ def _count(name: str, value: Any) -> int:
     return int(value)
 
 
-class _Kernel:
+class _TemplateKernel:
     """One launch, as a template sees it."""
 
     def __init__(self, launch: Variant) -> None:
@@ -57,7 +57,7 @@ class _Kernel:
 
 
 def language(variant: Variant) -> Language:
-    kernels = [_Kernel(launch) for launch in variant.by_launch()]
+    kernels = [_TemplateKernel(launch) for launch in variant.by_launch()]
     names = {name: getattr(kernels[0], name) for name in ("signature", "offsets", "descriptor")}
     if kernels[1:]:
         symbols = (launch.symbol for launch in variant.by_launch())

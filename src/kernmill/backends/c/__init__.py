@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...config.spec import BackendTraits, Implementation
 from ...errors import BuildError, MissingToolError
-from ...source import Language, Source
-from ...targets import HOST, Target
-from ...variants import Variant
-from ...workers.action import Action
-from ...workers.runner import Runner
+from ...execute.action import Action
+from ...execute.runner import Runner
+from ...model.source import Language, Source
+from ...model.spec import BackendTraits, Implementation
+from ...model.targets import HOST, Target
+from ...model.variants import Variant
 from ..interface import Backend, Calling, CompileCommand, Facts, Finding, StandIn
 from ..parameters import c_parameters
 from . import calls, editors, languages, library, platforms, plugins, storage, unit
@@ -155,7 +155,7 @@ class CBackend(Backend):
         if (language := language_of(variant.implementation.source)) == ASSEMBLY:
             return None
         compiler = self._compiler(variant, language)
-        return editors.compile_command(variant, rendered, compiler, self.runner.observer)
+        return editors.compile_command(variant, rendered, compiler, self.runner.tracker)
 
     def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]]:
         flags, environment = ["-g"], {}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
-from ...variants import Variant
+from ...model.variants import Variant
 from ..parameters import Parameter, c_parameters, declarations, spelled_entry
 from . import storage
 from .declarations import base_name
@@ -30,7 +30,7 @@ def declares(text: str, signature: str, endings: str = "{;") -> bool:
     return signature in text and bool(re.search(in_code, re.sub(r"(?s)/\*.*?\*/", "", text)))
 
 
-class Passed(NamedTuple):
+class PassedArgument(NamedTuple):
     text: str  # its expression
     dtype: str
     rank: int | None  # None for a scalar
@@ -46,16 +46,16 @@ class Passed(NamedTuple):
         return c_type(DTYPES[self.dtype], language) + (" " if self.rank is None else " *")
 
 
-class Call(NamedTuple):
+class WrapperCall(NamedTuple):
     launch: int
     function: str
-    passed: Sequence[Passed]
+    passed: Sequence[PassedArgument]
     signature: str  # as a template gets it
 
     @classmethod
-    def from_json(cls, fields: Sequence[Any]) -> "Call":
+    def from_json(cls, fields: Sequence[Any]) -> "WrapperCall":
         launch, function, passed, signature = fields
-        return cls(launch, function, [Passed(*each) for each in passed], signature)
+        return cls(launch, function, [PassedArgument(*each) for each in passed], signature)
 
     def describe(self, language: str) -> str:
         listed = ", ".join(each.spelling(language) + each.text for each in self.passed)
@@ -77,21 +77,21 @@ class Call(NamedTuple):
         return values
 
 
-def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) -> Passed:
+def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) -> PassedArgument:
     text = parameter.expression.text
     if parameter.pointee:
-        return Passed(text, parameter.pointee, ranks[text], False, None)
+        return PassedArgument(text, parameter.pointee, ranks[text], False, None)
     bare = re.sub(r"^u?int\d+\((.*)\)$", r"\1", text)
     is_size = bare in variant.kernel.signature.free_sizes
     is_size |= bool(re.fullmatch(r"(stride|numel)\([^()]*\)", bare))
     is_literal = re.fullmatch(r"-?((0|[1-9]\d{0,8})(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text)
-    return Passed(text, parameter.type, None, is_size, text if is_literal else None)
+    return PassedArgument(text, parameter.type, None, is_size, text if is_literal else None)
 
 
-def calls(variant: Variant) -> list[Call]:
+def calls(variant: Variant) -> list[WrapperCall]:
     ranks = {name: len(tensor.shape or ()) for name, tensor in variant.tensors.items()}
     return [
-        Call(
+        WrapperCall(
             number,
             spelled_entry(launch, lambda dtype: c_type(dtype, CXX)),
             [_passed(parameter, launch, ranks) for parameter in c_parameters(launch)],

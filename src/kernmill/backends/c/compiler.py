@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from kernmill_runtime.mounts import explain_noexec
 
 from ...errors import BuildError, ProjectError
-from ...store.files import digest, read_or_none
-from ...text import decode, encode
-from ...workers.action import CALL, COMPILE_LOG, SOURCE, Inputs, Job, Product
+from ...execute.action import CALL, COMPILE_LOG, SOURCE, ActionInputs, Job, Product
+from ...util.files import digest, read_or_none
+from ...util.text import decode, encode
 from . import prototype
-from .calls import Call, declares
+from .calls import WrapperCall, declares
 from .declarations import base_name, declarations, declared, without_system_headers
 from .invocation import Compilation, Invocation, first_errors
 from .languages import without_linker_flags
@@ -27,7 +27,7 @@ class _CheckedCompilation(Compilation):
 
     def __init__(self, job: Job, text: str, flags: Sequence[str]) -> None:
         super().__init__(job)
-        made = map(Call.from_json, job.parts["calls"])
+        made = map(WrapperCall.from_json, job.parts["calls"])
         self._calls = [call for call in made if not declares(text, call.signature)]
         self._text, self._flags = text, list(flags)
         self._heard = prototype.Heard("", set(), set(), is_whole=True)
@@ -42,14 +42,14 @@ class _CheckedCompilation(Compilation):
         if not self.status or "error: " in self._heard.rest:
             self.output = self._heard.rest
 
-    def _declared(self, call: Call) -> list[str]:
+    def _declared(self, call: WrapperCall) -> list[str]:
         again, path = Compilation(self.job), f"{self.job.scratch}/preprocessed"
         again.compile(self._text, *without_linker_flags(self._flags), "-E", "-o", path)
         text, name = decode(read_or_none(path) or b""), base_name(call.function)
         found = [*declarations(without_system_headers(text), name)] or declarations(text, name)
         return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
-    def _disagreement(self, call: Call, causes: Sequence[str]) -> Product:
+    def _disagreement(self, call: WrapperCall, causes: Sequence[str]) -> Product:
         found = self._declared(call)
         trouble = "does not agree with its function"
         if not found or re.search("undeclared|not (been )?declared", causes[0]):
@@ -133,8 +133,8 @@ def compile_library(job: Job) -> Product:
     if "failure" in product.facts:
         return product
     facts = {**product.facts, "needs": job.parts["needs"]}
-    compiled = Inputs(product.read, product.probed, product.observed)
-    return Product(facts, product.files, *Inputs.joined([compiled, compilation.libraries()]))
+    compiled = ActionInputs(product.read, product.probed, product.observed)
+    return Product(facts, product.files, *ActionInputs.joined([compiled, compilation.libraries()]))
 
 
 def compile_object(job: Job) -> Product:

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...errors import BuildError, MissingToolError
-from ...machine import cpu_identity
-from ...store.files import digest_json
-from ...targets import Target
-from ...workers.action import Action
-from ...workers.runner import Runner, Services
+from ...execute.action import Action
+from ...execute.runner import Runner, Services
+from ...model.targets import Target
+from ...util.files import digest_json
+from ...util.machine import cpu_identity
 from .platforms import instruction_flags
 from .probes import FLOAT16, OPENMP
-from .search import Choice, apt, choose, on_the_path, split
+from .search import CompilerChoice, apt, choose, on_the_path, split
 
 # Variables that gcc, clang, zig or their linkers read, and that can change a binary.
 _VARIABLES = (
@@ -53,7 +53,7 @@ def _blames(error: BuildError, words: Sequence[str]) -> str | None:
     return next((line for line in causes if words and re.search(pattern, line)), None)
 
 
-def _no_openmp(choice: Choice, name: str, cause: str) -> MissingToolError:
+def _no_openmp(choice: CompilerChoice, name: str, cause: str) -> MissingToolError:
     if choice.is_zig:
         advice = f"set {choice.variable} to another compiler, or build without `openmp`"
         return MissingToolError(f"zig has no OpenMP; {advice}")
@@ -73,18 +73,20 @@ class Compilers:
 
     @functools.cached_property
     def _variables(self) -> dict[str, str]:
-        return self._runner.observer.variables(*_VARIABLES)
+        return self._runner.tracker.variables(*_VARIABLES)
 
-    def _examine(self, language: str, choice: Choice, flags: Sequence[str]) -> Mapping[str, Any]:
+    def _examine(
+        self, language: str, choice: CompilerChoice, flags: Sequence[str]
+    ) -> Mapping[str, Any]:
         parts = {"language": language, "command": choice.command, "flags": flags}
         # The answer is this machine's own. What compiles are keyed on comes out of it.
         found = on_the_path(self._runner, choice.command[0])
         local = {"cpu": cpu_identity(), "found": found, "variables": self._variables}
-        local |= self._runner.observer.variables("PATH")
+        local |= self._runner.tracker.variables("PATH")
         return self._runner.ask(Action(f"{__package__}.toolchain:examine", parts | local)).facts
 
     def _spell_target(
-        self, request: _Request, choice: Choice, chosen: Sequence[str]
+        self, request: _Request, choice: CompilerChoice, chosen: Sequence[str]
     ) -> tuple[list[str], Mapping[str, Any]]:
         """The first way to ask for the target's instructions that the compiler understands."""
         language, target, own, users, _ = request
@@ -103,7 +105,7 @@ class Compilers:
         )
 
     def _probe(
-        self, request: _Request, choice: Choice, compiler: Compiler, flags: Sequence[str]
+        self, request: _Request, choice: CompilerChoice, compiler: Compiler, flags: Sequence[str]
     ) -> Mapping[str, Any]:
         """Without the config's flags, so that one answer serves all kernels. But those flags may
         say where a library is, so they get a try before it counts as missing."""
@@ -135,11 +137,11 @@ class Compilers:
             raise MissingToolError(f"{trouble}: {cause}")
         raise MissingToolError(f"{facts['name']} cannot build a library: {cause}", choice.remedy)
 
-    def _find(self, request: _Request, choice: Choice) -> Compiler:
+    def _find(self, request: _Request, choice: CompilerChoice) -> Compiler:
         _, target, own, users, _ = request
-        observer = self._runner.observer
+        tracker = self._runner.tracker
         variable = choice.flags_variable
-        chosen = split(variable, observer.variables(variable).get(variable, ""))
+        chosen = split(variable, tracker.variables(variable).get(variable, ""))
         own = (*own, *_ZIG_FLAGS * choice.is_zig)
         spelling, facts = self._spell_target(request._replace(own=own), choice, chosen)
         if facts["platform"] != [target.system, target.architecture]:
@@ -148,7 +150,7 @@ class Compilers:
                 f"{target.architecture} {target.system}; {choice.variable} can name another"
             )
         parts = {
-            "compiler": digest_json([*map(observer.digest, facts["programs"])]),
+            "compiler": digest_json([*map(tracker.digest, facts["programs"])]),
             "the compiler's options and macros": facts["behaviour"],
             variable: chosen,
             "flags": [*own, *spelling, *users],
@@ -178,7 +180,9 @@ class Compilers:
             if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
                 raise _no_openmp(choice, "zig", "")
             if missing := self._missing.get(request):
-                self._runner.observer.is_steady = False  # nothing says which file would cure it
+                self._runner.tracker.inputs_unchanged = (
+                    False  # nothing says which file would cure it
+                )
                 raise MissingToolError(missing.trouble, missing.remedy)
             # One crash of the compiler must not cost every variant, nor each wait for a hang.
             if len(faults) >= 2:

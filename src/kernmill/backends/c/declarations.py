@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ...text import c_code
+from ...util.text import c_code
 
 _LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
 _BEFORE_A_NAME = re.compile(r"(\w[\s*&]+|(?<!-)>[\s*&]*|\)\)\s*)(\w+\s*::\s*)*$")

@@ -2,9 +2,9 @@
 
 import re
 
-from ...store.observer import Observer
-from ...text import decode
-from ...variants import Variant
+from ...cache.dependency_tracker import DependencyTracker
+from ...model.variants import Variant
+from ...util.text import decode
 from ..interface import CompileCommand
 from . import unit
 from .compilers import Compiler
@@ -18,8 +18,8 @@ _STORAGE = {
 }
 
 
-def _macros(variant: Variant, observer: Observer) -> list[str]:
-    macros = unit.macros(variant, decode(observer.read(variant.implementation.source)))
+def _macros(variant: Variant, tracker: DependencyTracker) -> list[str]:
+    macros = unit.macros(variant, decode(tracker.read(variant.implementation.source)))
     for launch in variant.by_launch():  # a template may lie in a header
         for name in re.findall(r"\w+", launch.symbol.partition("<")[2]):
             macros.pop(name, None)
@@ -32,7 +32,7 @@ def _macros(variant: Variant, observer: Observer) -> list[str]:
 
 
 def compile_command(
-    variant: Variant, rendered: str, compiler: Compiler, observer: Observer
+    variant: Variant, rendered: str, compiler: Compiler, tracker: DependencyTracker
 ) -> CompileCommand:
     """For a plain source itself, since that is what people edit; for a template, its output."""
     implementation = variant.implementation
@@ -43,5 +43,5 @@ def compile_command(
         *without_linker_flags(compiler.flags),
     ]
     if not implementation.is_template:
-        arguments += ["-include", "stddef.h", "-include", "stdint.h", *_macros(variant, observer)]
+        arguments += ["-include", "stddef.h", "-include", "stdint.h", *_macros(variant, tracker)]
     return CompileCommand(file, [*arguments, "-x", language_of(file), "-c", file])

@@ -8,10 +8,10 @@ import zlib
 from typing import NamedTuple
 
 from ...errors import BuildError, MissingToolError
-from ...store.files import digest, digest_json, read_or_none
-from ...targets import Target
-from ...workers.action import Action, Job, Product
-from ...workers.runner import Runner
+from ...execute.action import Action, Job, Product
+from ...execute.runner import Runner
+from ...model.targets import Target
+from ...util.files import digest, digest_json, read_or_none
 from ..interface import StandIn
 from .compilers import Compilers
 from .programs import in_project
@@ -56,33 +56,33 @@ def build_guest(job: Job) -> Product:
 
 def _libraries(runner: Runner, root: str) -> str:
     """Stands for those that a kernel can load."""
-    observer, found = runner.observer, {}
+    tracker, found = runner.tracker, {}
     for folder in (os.path.join(root, name) for name in _LIBRARY_FOLDERS):
-        for name in observer.entries(folder):
+        for name in tracker.entries(folder):
             path = f"{folder}/{name}"
-            found[name] = observer.digest(path) if _RUN_TIME.fullmatch(name) else ""
+            found[name] = tracker.digest(path) if _RUN_TIME.fullmatch(name) else ""
     return digest_json(found)
 
 
 def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emulation:
     """Raises BuildError with the reason why there is none."""
-    observer = runner.observer
+    tracker = runner.tracker
     program = next((path for name in _PROGRAMS for path in on_the_path(runner, name)), None)
     if program is None:
         raise MissingToolError(f"{_PROGRAMS[0]} was not found", apt("qemu-user"))
     try:
         compiler = compilers.find("c", target, ["-O3"], [])
     except MissingToolError:
-        observer.is_steady = False  # an install may mend it in ways that no stamp sees
+        tracker.inputs_unchanged = False  # an install may mend it in ways that no stamp sees
         raise
-    identity = {"compiler": compiler.parts, "qemu": observer.digest(program)}
-    parts = {"source": observer.read(_GUEST).decode(), **identity}
+    identity = {"compiler": compiler.parts, "qemu": tracker.digest(program)}
+    parts = {"source": tracker.read(_GUEST).decode(), **identity}
     places = {"command": [*compiler.facts["command"], *compiler.flags], "qemu": program}
     built = runner.ask(Action(f"{__name__}:build_guest", parts, places)).facts
-    variables = observer.variables("QEMU_*")
+    variables = tracker.variables("QEMU_*")
     chosen = variables.get("QEMU_LD_PREFIX")
     roots = [chosen] if chosen else filter(None, (built["root"], *_USUAL_ROOTS))
-    root = next((r for r in roots if observer.exists(os.path.join(r, "lib", _LOADER))), None)
+    root = next((r for r in roots if tracker.exists(os.path.join(r, "lib", _LOADER))), None)
     if root is None and chosen:
         raise MissingToolError(f"QEMU_LD_PREFIX is {chosen}, which has no lib/{_LOADER}")
     if root is None:

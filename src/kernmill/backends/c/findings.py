@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ...errors import BuildError, MissingToolError
-from ...targets import Target
-from ...workers.runner import Runner
+from ...execute.runner import Runner
+from ...model.targets import Target
 from ..interface import Finding
 from .compilers import Compilers
 from .emulation import can_emulate, find_emulation

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...errors import BuildError
-from ...store.files import read_or_none
+from ...util.files import read_or_none
 
 # Each hands a list of words to another program. The last three are nvcc's.
 _PASSED_ON = re.compile(r"-W[lpa],|-X(?:compiler|ptxas|cudafe)=")

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 
-from ...store.files import Signature, read_or_none, signature
+from ...util.files import Signature, read_or_none, signature
 
 # In a make rule, a run of backslashes before a space is halved, and an odd one escapes it.
 _WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Sequence
 
 from ...errors import BuildError
-from ...store.files import read_or_none
-from ...text import encode
-from ...workers.action import SOURCE, Inputs, Job, Product
-from ...workers.pool import describe_exit
+from ...execute.action import SOURCE, ActionInputs, Job, Product
+from ...execute.pool import describe_exit
+from ...util.files import read_or_none
+from ...util.text import encode
 from .declarations import without_system_headers
 from .headers import not_the_systems, parse_linker_rule, parse_rule, shadows
 from .languages import ASSEMBLY, language_of, without_linker_flags
@@ -78,7 +78,7 @@ class Invocation:
         flag = f"-Wl,--dependency-file={self._libraries_file}"
         return [flag] if self.toolchain["lists_libraries"] else []
 
-    def libraries(self, named: Sequence[str] = ()) -> Inputs:
+    def libraries(self, named: Sequence[str] = ()) -> ActionInputs:
         """What the linker read. `named` are files that it was given."""
         is_listed = self.toolchain["lists_libraries"]
         listed = parse_linker_rule(_listed(self._libraries_file)) if is_listed else []
@@ -87,7 +87,7 @@ class Invocation:
             unlisted.add_thin_members(library)
         unlisted.add_library_search()
         read = self.lasting([*libraries, *unlisted.read])
-        return Inputs(read, self.lasting(sorted(unlisted.probed)), {})
+        return ActionInputs(read, self.lasting(sorted(unlisted.probed)), {})
 
     def error(self, made: str, lines: Sequence[str] = ()) -> BuildError:
         """`lines` replace the compiler's own first errors."""
@@ -158,7 +158,7 @@ class Compilation(Invocation):
         code = os.fsdecode(read_or_none(path) or b"")
         return code if self.language == ASSEMBLY else inline_assembly(without_system_headers(code))
 
-    def inputs(self) -> Inputs:
+    def inputs(self) -> ActionInputs:
         """The files that were read, and the places where others would have been."""
         headers = self.lasting(parse_rule(_listed(self._headers_file)))
         source, system = self.job.places["source"], self.toolchain["header_folders"]
@@ -170,7 +170,9 @@ class Compilation(Invocation):
             self.embedded = unlisted.read[known:]
         probed = shadows(source, headers, self.job.parts["include"], system)
         probed.update(in_project(path) for path in unlisted.probed if self.job.scratch not in path)
-        return Inputs(self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed)
+        return ActionInputs(
+            self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed
+        )
 
     def failure(self, made: str, lines: Sequence[str] = ()) -> Product:
         """Raises it, unless it is sure to recur."""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from ...config.spec import Implementation
+from ...model.spec import Implementation
 
 # As a compiler's -x names them.
 C, CXX, ASSEMBLY = "c", "c++", "assembler-with-cpp"

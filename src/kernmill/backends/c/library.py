@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...errors import BuildError
-from ...store.files import digest
-from ...text import encode
-from ...variants import Variant, as_symbol
-from ...workers.action import CALL, COMPILE_LOG, SOURCE, Action, Product, Subactions, source_mark
+from ...execute.action import CALL, COMPILE_LOG, SOURCE, Action, Product, Subactions, source_mark
+from ...model.variants import Variant, as_symbol
+from ...util.files import digest
+from ...util.text import encode
 from . import cxx, plugins, storage, unit
-from .calls import Call, calls, declarator, declares
+from .calls import WrapperCall, calls, declarator, declares
 from .compiler import OBJECT
 from .compilers import Compiler
 from .declarations import base_name
@@ -48,7 +48,7 @@ class _Unit(NamedTuple):
 class _Home(NamedTuple):
     """Where a call may be compiled. With no units, the call is its function's declaration."""
 
-    call: Call
+    call: WrapperCall
     units: list[_Unit]
 
 
@@ -75,7 +75,7 @@ class _Library:
         places |= {"source": each.text, "toolchain": compiler.facts, "flags": flags}
         return Action(f"{__package__}.{function}", own, places, compiler.facts["programs"])
 
-    def _names(self, call: Call) -> list[str]:
+    def _names(self, call: WrapperCall) -> list[str]:
         has_entry = self._implementation.launches[call.launch].entry
         return list(dict.fromkeys([call.function, *[self._plain_name] * (not has_entry)]))
 
@@ -124,7 +124,7 @@ class _Library:
     def _marked(self, error: BuildError, each: _Unit) -> BuildError:
         return type(error)(*(text.replace(SOURCE, each.mark) for text in (str(error), error.log)))
 
-    def _home(self, call: Call, units: Sequence[_Unit]) -> _Home:
+    def _home(self, call: WrapperCall, units: Sequence[_Unit]) -> _Home:
         found = [
             ((rank == MENTIONS, order, rank), each.path, name, each)
             for order, name in enumerate(self._names(call))
@@ -145,7 +145,7 @@ class _Library:
         others = [u for key, *_, u in found if key == best and u is not first and u.language == CXX]
         return _Home(call._replace(function=name), [first, *others])
 
-    def _compile(self, work: tuple[_Unit, Sequence[Call]]) -> Product:
+    def _compile(self, work: tuple[_Unit, Sequence[WrapperCall]]) -> Product:
         each, made = work
         dtypes = {
             *each.dtypes,
@@ -175,8 +175,8 @@ class _Library:
             return product._replace(facts={**product.facts, **texts})
         return product
 
-    def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[Call]]]:
-        work: list[tuple[_Unit, Sequence[Call]]] = []
+    def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[WrapperCall]]]:
+        work: list[tuple[_Unit, Sequence[WrapperCall]]] = []
         if homeless := [home.call for home in homes if not home.units]:
             language = C if C in self._compilers else CXX
             linkage = 'extern "C" ' * (language == CXX)
@@ -201,7 +201,7 @@ class _Library:
         homes = [self._home(call, units) for call in self._calls]
         first_failure = None
         while True:
-            work: list[tuple[_Unit, Sequence[Call]]] = [
+            work: list[tuple[_Unit, Sequence[WrapperCall]]] = [
                 (each, [home.call for home in homes if home.units and home.units[0] is each])
                 for each in units
             ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.features import X86_LEVELS
 
-from ...targets import MACOS, Target
+from ...model.targets import MACOS, Target
 
 _MACH_O_SEGMENT = 0x19
 _OLDEST_MACOS = "11.0"  # the first for Apple's own CPUs

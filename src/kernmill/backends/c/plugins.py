@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import BuildError, MissingToolError
-from ...store.files import read_or_none
-from ...workers.action import Action, Job, Product, Subactions
-from ...workers.runner import Runner
+from ...execute.action import Action, Job, Product, Subactions
+from ...execute.runner import Runner
+from ...util.files import read_or_none
 from .compilers import Compiler
 from .headers import parse_rule, shadows
 from .invocation import Invocation
@@ -63,7 +63,7 @@ def examine_llvm(job: Job) -> Product:
 
 def _llvm_of(runner: Runner, clang: Compiler) -> Mapping[str, Any]:
     parts = {"command": clang.facts["command"], "compiler": clang.parts["compiler"]}
-    question = Action(f"{__name__}:examine_llvm", parts | runner.observer.variables("PATH"))
+    question = Action(f"{__name__}:examine_llvm", parts | runner.tracker.variables("PATH"))
     facts = runner.ask(question).facts
     if "trouble" in facts:
         raise MissingToolError(facts["trouble"], apt(*facts["packages"]))
@@ -75,7 +75,7 @@ def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> dict[str, Any]:
     first, *others = (_llvm_of(runner, compiler) for compiler in compilers)
     if any(other["version"] != first["version"] for other in others):
         raise MissingToolError("`plugins` need CC and CXX to be one version of clang")
-    return {**first, "digests": [first["version"], *map(runner.observer.digest, first["programs"])]}
+    return {**first, "digests": [first["version"], *map(runner.tracker.digest, first["programs"])]}
 
 
 def compile_plugin(job: Job) -> Product:

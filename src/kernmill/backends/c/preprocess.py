@@ -8,9 +8,9 @@ unused macros only loses the sharing.
 import re
 from collections.abc import Iterable
 
-from ...store.files import read_or_none
-from ...text import decode
-from ...workers.action import SOURCE, Job, Product
+from ...execute.action import SOURCE, Job, Product
+from ...util.files import read_or_none
+from ...util.text import decode
 from . import prototype, storage
 from .declarations import declarations, mentions, taken_names, without_system_headers
 from .headers import not_the_systems

@@ -4,8 +4,8 @@ import os
 import re
 
 from ...errors import BuildError
-from ...workers.action import Job, Product
-from ...workers.pool import describe_exit
+from ...execute.action import Job, Product
+from ...execute.pool import describe_exit
 from .platforms import platform_of
 from .toolchain import run_tool, without_forced_includes
 

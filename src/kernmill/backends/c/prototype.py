@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
-from .calls import Call, Passed, c_type
+from .calls import PassedArgument, WrapperCall, c_type
 from .languages import C
 from .storage import is_supplied
 
@@ -48,7 +48,7 @@ def quiet() -> list[str]:
     return _pragmas("ignored", (*_NOISE, *_LOSSES, *_WRONG_POINTERS))
 
 
-def _constant(passed: Passed, value: int | str) -> str:
+def _constant(passed: PassedArgument, value: int | str) -> str:
     suffix = "u" * (isinstance(value, int) and value >= 1 << 63)
     return f"({c_type(DTYPES[passed.dtype])}){value}{suffix}"
 
@@ -62,7 +62,7 @@ def _as_written(literal: str) -> str:
     return repr(nearest) if nearest.is_integer() == value.is_integer() else literal
 
 
-def _pointer_trials(passed: Passed, real: str) -> dict[int | str, str]:
+def _pointer_trials(passed: PassedArgument, real: str) -> dict[int | str, str]:
     held = c_type(DTYPES[passed.dtype])
     types = [f"{each} *" for each in (held, *_ALIKE.get(passed.dtype, ()))]
     # Rows whose length is not known suit rows of any length.
@@ -70,7 +70,7 @@ def _pointer_trials(passed: Passed, real: str) -> dict[int | str, str]:
     return {each: f"({each})(void *){real}" for each in types if not each.endswith("(*)")}
 
 
-def _trials(passed: Passed, real: str, language: str) -> dict[int | str, str]:
+def _trials(passed: PassedArgument, real: str, language: str) -> dict[int | str, str]:
     """What to try in one argument's place, by the name of each attempt."""
     dtype = DTYPES[passed.dtype]
     if passed.rank is not None:  # C++ refuses wrong pointers by itself
@@ -86,7 +86,7 @@ def _trials(passed: Passed, real: str, language: str) -> dict[int | str, str]:
     return {value: _constant(passed, value) for value in values}
 
 
-def _lines(call: Call, language: str) -> Iterator[tuple[tuple[int, int | str], str]]:
+def _lines(call: WrapperCall, language: str) -> Iterator[tuple[tuple[int, int | str], str]]:
     """Each trial call, after its argument's position and its attempt. No other argument warns."""
     real = call.arguments(language)
     harmless = [
@@ -108,7 +108,7 @@ def _canary(name: str) -> list[str]:
     return [f'#line 1 "{_MARK}s {name}>"', body]
 
 
-def trials(calls: Sequence[Call], language: str) -> str:
+def trials(calls: Sequence[WrapperCall], language: str) -> str:
     """The text that goes at the unit's end."""
     lines = [*_pragmas("warning", (*_LOSSES, *_WRONG_POINTERS)), *_canary("begin")]
     for call in calls:
@@ -155,12 +155,14 @@ def listen(output: str) -> Heard:
     return Heard(rest, warned, refused, bool(ends))
 
 
-class Verdict(NamedTuple):
+class PrototypeCheck(NamedTuple):
     guards: list[str]
     objections: list[str]
 
 
-def _judge_integer(passed: Passed, fits: Mapping[int | str, bool], verdict: Verdict) -> None:
+def _judge_integer(
+    passed: PassedArgument, fits: Mapping[int | str, bool], verdict: PrototypeCheck
+) -> None:
     least, most = DTYPES[passed.dtype].bounds
     if fits[most // 2 + 1] and not fits[most]:  # a float, which holds any power of two
         if not fits.get(_GREATEST[4], False):
@@ -174,19 +176,19 @@ def _judge_integer(passed: Passed, fits: Mapping[int | str, bool], verdict: Verd
         verdict.guards.append(f"{value} >= {lowest}")
 
 
-def _advice_on_rounding(passed: Passed) -> str:
+def _advice_on_rounding(passed: PassedArgument) -> str:
     return (
         f"{passed.text} is passed as {passed.dtype}, and its parameter cannot hold that; "
         f"in `call`, cast it to the parameter's type, as in float32({passed.text})"
     )
 
 
-def judge(call: Call, language: str, warned: Collection[tuple[int, int]]) -> Verdict:
+def judge(call: WrapperCall, language: str, warned: Collection[tuple[int, int]]) -> PrototypeCheck:
     """An integer that may not fit gets guards. Any other disagreement is an objection."""
     fits: dict[int, dict[int | str, bool]] = {}
     for line, ((position, attempt), _) in enumerate(_lines(call, language), 2):
         fits.setdefault(position, {})[attempt] = (call.launch, line) not in warned
-    verdict = Verdict([], [])
+    verdict = PrototypeCheck([], [])
     for position, passed in enumerate(call.passed):
         if all((attempts := fits.get(position, {})).values()):
             continue

@@ -18,7 +18,7 @@ from kernmill_runtime.cpu import status_error
 from kernmill_runtime.device import Binary, Frames, Launch, Launcher
 
 from ...errors import BuildError, KernelEndedError, ProjectError, StandInLimitError
-from ...workers.pool import describe_exit
+from ...execute.pool import describe_exit
 from ..emulation import Emulator
 
 _REQUEST, _REPLY = struct.Struct("<4Q"), struct.Struct("<QQQ")

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...cache.snapshot import ABSENT
 from ...errors import BuildError, MissingToolError
-from ...store.snapshot import ABSENT
-from ...targets import MACOS, Target
-from ...workers.runner import Runner
+from ...execute.runner import Runner
+from ...model.targets import MACOS, Target
 from .platforms import triple
 from .programs import candidates, in_project
 
@@ -18,7 +18,7 @@ ZIG_REMEDY = "pip install ziglang"
 CLANG_PACKAGES = ("clang", "llvm-dev")
 
 
-class Language(NamedTuple):
+class CompilerLanguage(NamedTuple):
     name: str
     variable: str
     flags_variable: str
@@ -28,12 +28,12 @@ class Language(NamedTuple):
 
 
 LANGUAGES = {
-    "c": Language("C", "CC", "CFLAGS", "cc", "gcc", "clang"),
-    "c++": Language("C++", "CXX", "CXXFLAGS", "c++", "g++", "clang++"),
+    "c": CompilerLanguage("C", "CC", "CFLAGS", "cc", "gcc", "clang"),
+    "c++": CompilerLanguage("C++", "CXX", "CXXFLAGS", "c++", "g++", "clang++"),
 }
 
 
-class Choice(NamedTuple):
+class CompilerChoice(NamedTuple):
     command: tuple[str, ...]  # with the option that aims it at the target's platform
     variable: str  # would name another
     flags_variable: str
@@ -51,9 +51,9 @@ def apt(*packages: str) -> str | None:
 
 def on_the_path(runner: Runner, word: str) -> list[str]:
     """Which files can run decides which one does, and a digest does not show a chmod."""
-    observer, root = runner.observer, runner.services.root
-    observer.variables("PATH")
-    present = [path for path in candidates(word) if observer.digest(path) != ABSENT]
+    tracker, root = runner.tracker, runner.services.root
+    tracker.variables("PATH")
+    present = [path for path in candidates(word) if tracker.digest(path) != ABSENT]
     return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
 
 
@@ -88,11 +88,11 @@ def _aimed(command: Sequence[str], target: Target) -> tuple[str, ...]:
 def _has_what_clang_links_with(runner: Runner, target: Target) -> bool:
     if target.system == MACOS:
         return sys.platform == MACOS
-    has_libc = runner.observer.exists(f"/usr/{triple(target)}/lib/crti.o")
+    has_libc = runner.tracker.exists(f"/usr/{triple(target)}/lib/crti.o")
     return has_libc and bool(on_the_path(runner, f"{triple(target)}-ld"))
 
 
-def _defaults(runner: Runner, language: Language, target: Target) -> Iterator[list[str]]:
+def _defaults(runner: Runner, language: CompilerLanguage, target: Target) -> Iterator[list[str]]:
     """Each is looked for only if those before it are missing."""
     if target.is_native:
         yield from ([language.plain], [language.gnu], [language.clang])
@@ -102,11 +102,11 @@ def _defaults(runner: Runner, language: Language, target: Target) -> Iterator[li
         if _has_what_clang_links_with(runner, target):
             yield [language.clang]
     yield ["zig", language.plain]
-    if wheel := runner.observer.package("ziglang"):
+    if wheel := runner.tracker.package("ziglang"):
         yield [in_project(f"{wheel}/zig"), language.plain]
 
 
-def _remedy(language: Language, target: Target) -> str:
+def _remedy(language: CompilerLanguage, target: Target) -> str:
     if target.system == MACOS:
         return "xcode-select --install" if sys.platform == MACOS else ZIG_REMEDY
     if target.is_native:
@@ -116,13 +116,15 @@ def _remedy(language: Language, target: Target) -> str:
     return apt(compiler, f"libc6-dev-{debian}-cross") or ZIG_REMEDY
 
 
-def choose(runner: Runner, language: str, target: Target, wants_clang: bool = False) -> Choice:
+def choose(
+    runner: Runner, language: str, target: Target, wants_clang: bool = False
+) -> CompilerChoice:
     """`wants_clang` counts only where no setting or variable names a compiler."""
     known, suffix = LANGUAGES[language], _suffix(target)
     variable, remedy = known.variable + suffix, _remedy(known, target)
     origin, text = f"the setting {variable.lower()}", runner.services.tools.get(variable.lower())
     if text is None:
-        origin, text = variable, runner.observer.variables(variable).get(variable, "")
+        origin, text = variable, runner.tracker.variables(variable).get(variable, "")
     if command := split(origin, text):
         if not on_the_path(runner, command[0]):
             trouble = f"the {known.name} compiler {command[0]} was not found; {origin} names it"
@@ -139,4 +141,4 @@ def choose(runner: Runner, language: str, target: Target, wants_clang: bool = Fa
             purpose = "" if target.is_native else f" for {platform}"
             trouble = f"no {known.name} compiler{purpose} was found; {variable} can name one"
             raise MissingToolError(trouble, remedy)
-    return Choice(_aimed(command, target), variable, known.flags_variable + suffix, remedy)
+    return CompilerChoice(_aimed(command, target), variable, known.flags_variable + suffix, remedy)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
-from ...variants import Variant
+from ...model.variants import Variant
 
 # These name no header's types, since a source's own feature macros must come before any header.
 _BITS = """\

@@ -13,9 +13,9 @@ from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
 
 from ...errors import BuildError
-from ...store.files import digest_json
-from ...workers.action import Job, Product
-from ...workers.pool import describe_exit
+from ...execute.action import Job, Product
+from ...execute.pool import describe_exit
+from ...util.files import digest_json
 from .platforms import platform_in
 from .programs import Programs, in_project
 

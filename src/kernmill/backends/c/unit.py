@@ -9,12 +9,12 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...source import Source
-from ...variants import Variant
-from ...workers.action import CALL
+from ...execute.action import CALL
+from ...model.source import Source
+from ...model.variants import Variant
 from ..literals import c_string
 from . import cxx, prototype, storage
-from .calls import Call, c_type, calls, declares
+from .calls import WrapperCall, c_type, calls, declares
 from .declarations import declared, mentions, taken_names
 from .languages import ASSEMBLY, CXX, C, language_of
 
@@ -103,11 +103,11 @@ def _giving_way(text: str, names: Iterable[str]) -> str:
     return text
 
 
-def dtypes_of(variant: Variant, made: Iterable[Call]) -> set[str]:
+def dtypes_of(variant: Variant, made: Iterable[WrapperCall]) -> set[str]:
     return {*variant.types.values(), *(each.dtype for call in made for each in call.passed)}
 
 
-def _entry(call: Call, language: str, is_inner: bool) -> list[str]:
+def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
     lines = ['#pragma GCC diagnostic error "-Wint-conversion"'] if language == C else []
     lines.append(f'#line 1 "{CALL}"')
     if language == CXX:
@@ -124,7 +124,7 @@ def _entry(call: Call, language: str, is_inner: bool) -> list[str]:
     return [*lines, "    );", "    return 0;", "}"]
 
 
-def entries(made: Sequence[Call], language: str, is_inner: bool) -> list[str]:
+def entries(made: Sequence[WrapperCall], language: str, is_inner: bool) -> list[str]:
     """What follows the text of one of several sources, if it holds these calls' functions."""
     lines = [*HEADERS, *prototype.quiet(), f'#line 1 "{CALL}"', *[cxx.POINTERS] * (language == CXX)]
     return lines + [line for call in made for line in _entry(call, language, is_inner)]

@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from ...store.files import entries, read_or_none
-from ...store.observations import LISTING, direct_state, observation
+from ...cache.observations import LISTING, direct_state, observation
+from ...util.files import entries, read_or_none
 from .flag_files import Flags
 
 _MAY_EMBED = re.compile(r"(?i)incbin|\.include\b")

@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.keys import GEOMETRY
-from ...config.spec import BackendTraits, Implementation
 from ...errors import BuildError, MissingToolError
-from ...source import Language, Source
-from ...store.files import digest_json
-from ...targets import Target
-from ...text import decode
-from ...variants import Variant
-from ...workers.action import Action
+from ...execute.action import Action
+from ...model.source import Language, Source
+from ...model.spec import BackendTraits, Implementation
+from ...model.targets import Target
+from ...model.variants import Variant
+from ...util.files import digest_json
+from ...util.text import decode
 from ..c.unit import c_value
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, CompileCommand, Facts, Finding
@@ -65,7 +65,7 @@ class CudaBackend(Backend):
         tools = self.runner.services.tools
         parts = {
             "settings": {name: tools.get(name) for name in ("nvcc", "cuda_home")},
-            "variables": self.runner.observer.variables(*SEARCH_VARIABLES),
+            "variables": self.runner.tracker.variables(*SEARCH_VARIABLES),
             "python": sys.executable,
         }
         return self.runner.ask(Action(f"{__name__}.toolkits:examine", parts)).facts
@@ -102,16 +102,16 @@ class CudaBackend(Backend):
 
     @functools.cached_property
     def _environment(self) -> dict[str, Any]:
-        observer = self.runner.observer
+        tracker = self.runner.tracker
         try:
-            flags = shlex.split(observer.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
+            flags = shlex.split(tracker.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
         except ValueError as error:
             raise BuildError(f"cannot split NVCCFLAGS: {error}") from None
-        return {"NVCCFLAGS": self._flags(flags, "NVCCFLAGS"), **observer.variables(*_VARIABLES)}
+        return {"NVCCFLAGS": self._flags(flags, "NVCCFLAGS"), **tracker.variables(*_VARIABLES)}
 
     def _flags(self, words: Sequence[str], place: str) -> list[str]:
         try:
-            return with_files_read(words, lambda path: decode(self.runner.observer.read(path)))
+            return with_files_read(words, lambda path: decode(self.runner.tracker.read(path)))
         except (BuildError, ValueError) as error:
             raise BuildError(f"{place}: --options-file: {error}") from None
 
@@ -126,7 +126,7 @@ class CudaBackend(Backend):
         if not any(map(_MAY_NAME_A_FILE.search, words)):
             return []
         parts = {"flags": words, "nvcc": compilers.get("nvcc", {}).get("path")}
-        parts |= self.runner.observer.variables("PATH")
+        parts |= self.runner.tracker.variables("PATH")
         question = Action(f"{__name__}.toolkits:examine_flags", parts)
         return list(self.runner.ask(question).facts["programs"])
 
@@ -137,7 +137,7 @@ class CudaBackend(Backend):
         flags = self._flags(implementation.flags, implementation.place)
         programs += self._named_by(flags, compilers)
         parts = {
-            "compiler": digest_json([*map(self.runner.observer.digest, programs)]),
+            "compiler": digest_json([*map(self.runner.tracker.digest, programs)]),
             "compilers to try": list(compilers),
             "target": variant.target.name,
             "flags": flags,
@@ -162,7 +162,7 @@ class CudaBackend(Backend):
         if implementation.is_template:
             return CompileCommand(rendered, [*arguments, "-x", "cu", "-c", rendered])
         file = implementation.source
-        macros = unit.macros(variant, decode(self.runner.observer.read(file)))
+        macros = unit.macros(variant, decode(self.runner.tracker.read(file)))
         arguments += [word for header in unit.headers(variant) for word in ("-include", header)]
         arguments += [f"-D{name}={value}" for name, value in macros.items()]
         return CompileCommand(file, [*arguments, "-x", "cu", "-c", file])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
-class Request(NamedTuple):
+class CompileRequest(NamedTuple):
     tool: Mapping[str, Any]  # as `toolkits.examine` found it
     text: str
     entries: Sequence[str]  # expressions for their addresses

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import BuildError
-from ...targets import find_target
-from ...text import encode
-from ...workers.action import CALL, COMPILE_LOG, Job, Product, source_mark
+from ...execute.action import CALL, COMPILE_LOG, Job, Product, source_mark
+from ...model.targets import find_target
+from ...util.text import encode
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
 from . import limits
-from .attempt import Attempt, Request
+from .attempt import Attempt, CompileRequest
 from .functions import check_function, check_needs, describe_function, waits_for_earlier_launches
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
@@ -88,7 +88,7 @@ def _hazards(job: Job, attempt: Attempt) -> dict[str, str | None]:
 
 
 def _with_loads_after_the_wait(
-    job: Job, compiler: str, request: Request, first: Attempt
+    job: Job, compiler: str, request: CompileRequest, first: Attempt
 ) -> Attempt:
     """Compiles again without `__restrict__`, if that is what keeps a function from starting early.
 
@@ -139,7 +139,7 @@ def compile_module(job: Job) -> Product:
     asked = text, entries, target.name, parts["include"], [*parts["NVCCFLAGS"], *parts["flags"]]
     attempts: dict[str, Attempt] = {}
     for name in parts["compilers to try"]:
-        request = Request(job.places["compilers"][name], *asked, job.scratch)
+        request = CompileRequest(job.places["compilers"][name], *asked, job.scratch)
         attempts[name] = last = _COMPILERS[name](request)
         # Passing on after a passing fault would make the binary depend on luck.
         if last.cubin or not last.is_lasting or _TOO_MUCH_SHARED.search(last.log):

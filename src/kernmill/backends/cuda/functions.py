@@ -9,8 +9,8 @@ from typing import Any
 from kernmill_runtime.dtypes import DTYPES
 
 from ...errors import BuildError
-from ...text import count
-from ...workers.action import CALL
+from ...execute.action import CALL
+from ...util.text import count
 
 _WIDTHS = {"pointer": 8, "descriptor": 128}
 _AS_A_DESCRIPTOR = "a descriptor goes to a `const __grid_constant__ CUtensorMap`"

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...store.files import Signature, read_or_none, signature
+from ...util.files import Signature, read_or_none, signature
 from ..c.headers import NAMED_BY_A_MACRO
 from ..c.programs import in_project
 

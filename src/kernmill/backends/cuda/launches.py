@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...config.spec import Implementation
 from ...errors import BuildError
-from ...variants import Variant
+from ...model.spec import Implementation
+from ...model.variants import Variant
 from ..descriptors import MAX_BOX, describe_descriptor
 from ..parameters import c_parameters
 

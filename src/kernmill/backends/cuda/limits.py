@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...config.spec import Clause
-from ...targets import Target
-from ...variants import Variant
+from ...model.spec import Clause
+from ...model.targets import Target
+from ...model.variants import Variant
 from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, product_of, spelled_entry
 from .launches import cluster_of, descriptors_of, may_start_early

@@ -5,14 +5,14 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from ...store.files import read_or_none
-from ...text import decode, encode
-from ...workers.action import CALL
-from ...workers.pool import describe_exit
+from ...execute.action import CALL
+from ...execute.pool import describe_exit
+from ...util.files import read_or_none
+from ...util.text import decode, encode
 from ..c.headers import parse_rule, shadows
 from ..c.programs import in_project
 from ..c.toolchain import run_tool
-from .attempt import Attempt, Request
+from .attempt import Attempt, CompileRequest
 from .flags import for_nvcc, values_of
 
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
@@ -37,7 +37,7 @@ def _steady_name(string: re.Match[str]) -> str:
     return f"{string[1]}.b8 {','.join(map(str, steady))}\n"
 
 
-def _assembling_flags(request: Request, command: list[str]) -> list[str]:
+def _assembling_flags(request: CompileRequest, command: list[str]) -> list[str]:
     """What nvcc would give ptxas for these flags."""
     plan = run_tool([word if word != "-ptx" else "-cubin" for word in [*command, "--dryrun"]])[1]
     words = shlex.split("".join(re.findall(r"(?m)^#\$ ptxas (.*)", plan)[:1]))
@@ -53,7 +53,7 @@ def _folder_flags(folders: Sequence[str], file: str) -> list[str]:
     return [f'-Xcompiler="\\"@{file}\\""']
 
 
-def compile_with_nvcc(request: Request) -> Attempt:
+def compile_with_nvcc(request: CompileRequest) -> Attempt:
     # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
     nest = request.scratch + "/_" * len(request.folders[0].split("/"))
     source, ptx_file, cubin_file, listing = (

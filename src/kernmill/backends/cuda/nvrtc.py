@@ -11,8 +11,8 @@ from typing import Any
 from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
-from ...text import decode, encode
-from .attempt import Attempt, Request
+from ...util.text import decode, encode
+from .attempt import Attempt, CompileRequest
 from .flags import for_nvrtc, values_of
 from .includes import HOST_HEADERS, scan
 
@@ -57,14 +57,14 @@ class Nvrtc:
         self._library.nvrtcGetLoweredName(program, encode(entry), ctypes.byref(lowered))
         return decode(lowered.value or b"")
 
-    def _options(self, request: Request, folders: Sequence[str]) -> list[str]:
+    def _options(self, request: CompileRequest, folders: Sequence[str]) -> list[str]:
         own = for_nvrtc(request.flags)
         options = [f"-arch={request.target}", "--ptxas-options=-v", "-default-device"]
         options += ["-std=c++17"] * (not values_of(request.flags, "-std"))
         options += ["--no-cache", "--frandom-seed=0"] * (self.version >= _FIRST_WITH_A_CACHE)
         return options + [f"-I{each}" for each in folders] + [f for f in own if f[:2] != "-I"]
 
-    def compile(self, request: Request) -> Attempt:
+    def compile(self, request: CompileRequest) -> Attempt:
         flagged = [flag[2:] for flag in for_nvrtc(request.flags) if flag[:2] == "-I"]
         folders, forced = [*request.folders, *flagged], values_of(request.flags, "-include")
         read, probed = scan(request.text, forced, folders, request.tool["headers"])
@@ -99,5 +99,5 @@ def open_nvrtc(path: str) -> Nvrtc:
     return Nvrtc(path)
 
 
-def compile_with_nvrtc(request: Request) -> Attempt:
+def compile_with_nvrtc(request: CompileRequest) -> Attempt:
     return open_nvrtc(request.tool["path"]).compile(request)

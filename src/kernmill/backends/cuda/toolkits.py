@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...errors import BuildError, ProjectError
-from ...workers.action import Job, Product
+from ...execute.action import Job, Product
 from ..c.programs import Programs, candidates, in_project
 from ..c.toolchain import run_tool
 from .flags import for_nvcc, values_of

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
-from ...source import Source
-from ...variants import Variant
-from ...workers.action import CALL
+from ...execute.action import CALL
+from ...model.source import Source
+from ...model.variants import Variant
 from ..c.declarations import base_name, template_parameters
 from ..c.unit import c_value
 from ..literals import c_string

@@ -10,14 +10,14 @@ from typing import Any
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import parse
 
-from ...config.spec import BackendTraits
 from ...errors import BuildError, MissingToolError
-from ...source import Language, Source
-from ...store.files import digest_json
-from ...targets import Target
-from ...text import decode
-from ...variants import Variant
-from ...workers.action import Action
+from ...execute.action import Action
+from ...model.source import Language, Source
+from ...model.spec import BackendTraits
+from ...model.targets import Target
+from ...model.variants import Variant
+from ...util.files import digest_json
+from ...util.text import decode
 from ..amdgcn import EMULATED
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Facts, Finding, StandIn
@@ -86,29 +86,29 @@ class TritonBackend(Backend):
     @functools.cached_property
     def _installation(self) -> tuple[str, list[str]]:
         """Triton's identity, and the files that it was taken from."""
-        observer = self.runner.observer
-        folder = observer.package("triton")
+        tracker = self.runner.tracker
+        folder = tracker.package("triton")
         if folder is None:
             raise MissingToolError("the backend triton needs Triton, on Linux", _REMEDY)
         files = [f"{folder}/__init__.py"]
         if records := sorted(glob.glob(f"{glob.escape(folder)}-*.dist-info/RECORD")):
             # A wheel's record has the digest of each of its files, which saves hashing 700 MB.
-            lines = observer.read(records[-1]).decode().splitlines()
+            lines = tracker.read(records[-1]).decode().splitlines()
             recorded = sorted(line for line in lines if line[:7] == "triton/" and ",sha" in line)
-            return digest_json([observer.digest(files[0]), recorded]), [*files, records[-1]]
+            return digest_json([tracker.digest(files[0]), recorded]), [*files, records[-1]]
         for pattern in ("**/*.py", "**/*.so", "**/*.bc", "**/bin/ptxas*"):
             files += sorted(glob.glob(f"{glob.escape(folder)}/{pattern}", recursive=True))
-        return digest_json([observer.digest(file) for file in files]), files[:1]
+        return digest_json([tracker.digest(file) for file in files]), files[:1]
 
     @functools.cached_property
     def _switches(self) -> dict[str, str]:
         """A variable that names a tool, such as TRITON_PTXAS_PATH, stands for that tool's bytes."""
-        observer = self.runner.observer
+        tracker = self.runner.tracker
         return {
-            name: observer.digest(value)
+            name: tracker.digest(value)
             if name.endswith("_PATH") and os.path.isfile(value)
             else value
-            for name, value in observer.variables(*_VARIABLES).items()
+            for name, value in tracker.variables(*_VARIABLES).items()
             if name not in _HARMLESS and name not in _COMPILING
         }
 
@@ -133,7 +133,7 @@ class TritonBackend(Backend):
         return Action(function, parts, {}, files, _COMPILING, activity="Triton")
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        text = decode(self.runner.observer.read(self._installation[1][0]))
+        text = decode(self.runner.tracker.read(self._installation[1][0]))
         return [" ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])]
 
     def calling(self, variant: Variant, facts: Facts) -> Calling:
@@ -167,7 +167,7 @@ class TritonBackend(Backend):
             return False
         if own.generated or not own.source.endswith(".j2"):
             return True  # a formula's own guards tell its narrow variants from the wide ones
-        template = decode(self.runner.observer.read(own.source))
+        template = decode(self.runner.tracker.read(own.source))
         headings = re.findall(rf"(?s)\bdef {re.escape(function)}\(.*?\):", template)
         return len(headings) == 1 and "{" not in headings[0]
 
@@ -191,7 +191,7 @@ class TritonBackend(Backend):
                 "rendered": os.path.basename(file),
                 "compile": self.compile_action(variant).parts,
             }
-            return StandIn("emulated", f"{__name__}.emulation:Emulated", timeout, {}, places)
+            return StandIn("emulated", f"{__name__}.emulation:EmulatedTriton", timeout, {}, places)
         if facts["interpreter_lacks"]:
             lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
             return f"{lacks}, and {facts['interpreter_lacks']}"

@@ -12,11 +12,11 @@ from triton.compiler import ASTSource, CompilationError
 from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
-from ...store.files import digest_json, read_or_none, remove
-from ...targets import Target, find_target
-from ...text import decode, readable
-from ...workers.action import CALL, Job, Product
-from ...workers.modules import ProjectCode
+from ...execute.action import CALL, Job, Product
+from ...execute.tracking.modules import ProjectCode
+from ...model.targets import Target, find_target
+from ...util.files import digest_json, read_or_none, remove
+from ...util.text import decode, readable
 from ..cuda_versions import cuda_versions
 from ..parameters import bracketed
 from ..sass import early_start_hazard

@@ -7,11 +7,11 @@ from unittest import mock
 from kernmill_runtime.device import Launch
 
 from ...emulator.elf import Elf
-from ...emulator.errors import Place
+from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
 from ...emulator.program import Program
-from ...targets import find_target
-from ...workers.action import SOURCE, Job
+from ...execute.action import SOURCE, Job
+from ...model.targets import find_target
 from ..amdgcn import emulation
 from .files import file_names
 
@@ -20,8 +20,10 @@ def _code(elf: Elf) -> bytes:
     return elf.bytes_of(elf.sections[elf.find(".text") or 0])
 
 
-class Emulated(emulation.Emulated):
-    def find_line(self, path: str, program: Program, launch: Launch, place: Place) -> str | None:
+class EmulatedTriton(emulation.EmulatedAssembly):
+    def find_line(
+        self, path: str, program: Program, launch: Launch, place: FaultLocation
+    ) -> str | None:
         """What ships has no line table, so it is compiled again with one."""
         from .compiler import compile_function  # only a fault is worth importing Triton for
 

@@ -1,6 +1,6 @@
 """The names of what Triton makes."""
 
-from ...targets import Target
+from ...model.targets import Target
 
 
 def file_names(target: Target, launch: int) -> tuple[str, str]:

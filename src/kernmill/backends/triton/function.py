@@ -15,8 +15,8 @@ import triton.language as tl
 from kernmill_runtime.dtypes import DTYPES, find_dtype
 
 from ...errors import BuildError, suggestion
-from ...workers.action import SOURCE
-from ...workers.modules import ProjectCode
+from ...execute.action import SOURCE
+from ...execute.tracking.modules import ProjectCode
 
 Binding = dict[str, Any]  # a parameter's name, and an offer or a constant for it
 

@@ -14,7 +14,7 @@ from triton.runtime import interpreter
 from kernmill_runtime.device import Binary, Device, Launch, Launcher
 
 from ...errors import BuildError, StandInLimitError
-from ...workers.modules import ProjectCode
+from ...execute.tracking.modules import ProjectCode
 from .function import Binding, constant, load_source, triton_type, unwrap
 
 

@@ -12,7 +12,7 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import Argument, presence_option, type_names
 
-from ...variants import Variant
+from ...model.variants import Variant
 from ..descriptors import describe_descriptor
 from ..parameters import Parameter, call_parameters, named_parameters
 

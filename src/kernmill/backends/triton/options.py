@@ -8,8 +8,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 
 from ...errors import BuildError
-from ...targets import Target
-from ...workers.action import CALL
+from ...execute.action import CALL
+from ...model.targets import Target
 
 _BY_THE_TARGET = "`targets` decides it"
 # The options that no build can honour, and why.

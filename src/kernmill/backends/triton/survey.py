@@ -3,7 +3,7 @@
 import triton
 from triton.backends import backends
 
-from ...workers.action import Job, Product
+from ...execute.action import Job, Product
 
 
 def examine(job: Job) -> Product:

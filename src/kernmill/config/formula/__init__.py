@@ -11,9 +11,9 @@ from kernmill_runtime.signature import Signature
 from ...formula.language.graph import Graph, multiplications, temporaries
 from ...formula.language.syntax import MisuseError
 from ...formula.sizes import ZERO
-from ...project import FORMULA
+from ...model.project import FORMULA
+from ...model.spec import Implementation, KernelSpec
 from ..document import Fields
-from ..spec import Implementation, KernelSpec
 from .graphs import Graphs
 from .writing import written_out
 

@@ -9,15 +9,15 @@ from ...errors import BuildError
 from ...formula.language.graph import Graph
 from ...formula.language.syntax import Formula, FormulaError
 from ...formula.language.tracing import trace
-from ...text import decode
-from ..document import Node
-from ..spec import Types, Value
+from ...model.spec import Types, Value
+from ...util.text import decode
+from ..document import YamlNode
 
 MAX_CHARACTERS = 20_000  # as the config has it; the canonical text may be longer
 MAX_FLAVORS = 512
 
 
-def _blamed(node: Node, error: FormulaError, remark: str = "") -> BuildError:
+def _blamed(node: YamlNode, error: FormulaError, remark: str = "") -> BuildError:
     """At its line and column in the config, if the formula's line stands there as it is."""
     path, _, first = node.place.rpartition(":")
     lines, text = decode(node.document.content).split("\n"), error.text.strip()
@@ -36,7 +36,7 @@ def _blamed(node: Node, error: FormulaError, remark: str = "") -> BuildError:
     return BuildError(f"{place}: {error}{remark}\n    {text}\n    {marks}")
 
 
-def _parse(node: Node) -> Formula:
+def _parse(node: YamlNode) -> Formula:
     if node.is_mapping:
         raise node.error("write a formula as `formula: |`, with a line for each `name = value`")
     text = "\n".join(line for line, _ in node.joined_items()) if node.is_list else node.block()
@@ -56,7 +56,7 @@ def _parse(node: Node) -> Formula:
 class Graphs:
     """The formula for each choice of types and options."""
 
-    def __init__(self, signature: Signature, node: Node) -> None:
+    def __init__(self, signature: Signature, node: YamlNode) -> None:
         self._signature, self._node, self.formula = signature, node, _parse(node)
         self.made: dict[str, Graph] = {}
 

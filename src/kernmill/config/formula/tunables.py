@@ -7,9 +7,9 @@ from typing import Any
 from ...errors import suggestion
 from ...formula.lowering.schedules import SWITCHES, TUNABLES, Scheduler
 from ...formula.lowering.tilings import Proposal
-from ..document import Node
+from ...model.spec import Implementation, KernelSpec, Value
+from ..document import YamlNode
 from ..keys import FORMULA_TUNABLES
-from ..spec import Implementation, KernelSpec, Value
 
 _MOST_LANES = 1 << 16
 _OF_A_TILE = frozenset(["BM", "BN", "WIDTH", "DEPTH", "ROWS", "COLUMNS", "HOLD", "num_warps"])
@@ -17,7 +17,7 @@ _ON_THE_STACK = {"BM": 64, "BN": 256, "LANES": 1024, "ROWS": 1024, "WIDTH": 8192
 _FOR_TRITON_ITSELF = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "enable_fp_fusion")
 
 
-def _check(backend: str, name: str, values: Sequence[Value], node: Node) -> None:
+def _check(backend: str, name: str, values: Sequence[Value], node: YamlNode) -> None:
     if backend == "triton" and name in _FOR_TRITON_ITSELF:
         return
     if name not in FORMULA_TUNABLES[backend]:
@@ -37,7 +37,7 @@ def _check(backend: str, name: str, values: Sequence[Value], node: Node) -> None
         raise node.error(f"{name} is {wanted}, not {wrong[0]}")
 
 
-def check_tunables(spec: KernelSpec, own: Implementation, node: Node) -> None:
+def check_tunables(spec: KernelSpec, own: Implementation, node: YamlNode) -> None:
     for name, values in itertools.chain(*(group.items() for group in own.tunables)):
         _check(own.backend.name, name, values, node.mapping()["tunables"])
     taken = {

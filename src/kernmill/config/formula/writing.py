@@ -12,11 +12,11 @@ from kernmill_runtime.signature import Argument
 from ...formula.implementation import implementation
 from ...formula.lowering.schedules import Scheduled, Scheduler
 from ...formula.ops import Loop, Tensor
-from ...project import KERNELS
-from ...targets import find_target
-from ..document import Node
-from ..space import Combination, check_space, combinations
-from ..spec import Clause, Generated, Implementation, KernelSpec, LaunchSpec, Workspace
+from ...model.combinations import Combination, check_space, combinations
+from ...model.project import KERNELS
+from ...model.spec import Clause, Generated, Implementation, KernelSpec, LaunchSpec, Workspace
+from ...model.targets import find_target
+from ..document import YamlNode
 from .graphs import Graphs
 from .tunables import check_tunables, tunings, usual_values
 
@@ -45,7 +45,11 @@ def _may_exist(flavor: Implementation) -> bool:
 
 
 def _rendered(
-    kernel: str, own: Implementation, node: Node, scheduled: Scheduled, tuning: Mapping[str, Any]
+    kernel: str,
+    own: Implementation,
+    node: YamlNode,
+    scheduled: Scheduled,
+    tuning: Mapping[str, Any],
 ) -> Implementation:
     (program, suits), backend = scheduled, own.backend.name
     options = {
@@ -88,7 +92,7 @@ def _rendered(
 
 
 def written_out(
-    spec: KernelSpec, own: Implementation, node: Node, graphs: Graphs
+    spec: KernelSpec, own: Implementation, node: YamlNode, graphs: Graphs
 ) -> list[Implementation]:
     """Raises MisuseError where the formula is past a limit."""
     check_tunables(spec, own, node)

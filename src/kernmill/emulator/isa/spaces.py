@@ -6,7 +6,7 @@ import numpy as np
 
 from ..code_object import LANES
 from ..errors import KernelFaultError, UnsupportedError
-from ..lds import READ, UPDATED, WRITTEN, Access
+from ..lds import READ, UPDATED, WRITTEN, LdsAccess
 from ..memory import Array, BadAccessError
 from ..waves import LANE
 from .transfers import Atomic, Lanes, update
@@ -42,10 +42,12 @@ class Local:
         self._workgroups = lanes.of(waves.workgroup[:, None])
         self._waves = lanes.of(waves.number[:, None])
 
-    def _access(self, kind: int, size: int) -> Access:
+    def _access(self, kind: int, size: int) -> LdsAccess:
         verb = ("reads", "writes", "updates")[kind]
         places = self._lds.locate(self._workgroups, self._addresses, size, verb)
-        self.lanes.waves.counters.accesses.append(access := Access(kind, places, self._waves, size))
+        self.lanes.waves.counters.accesses.append(
+            access := LdsAccess(kind, places, self._waves, size)
+        )
         return access
 
     def load(self, size: int) -> Array:
@@ -60,7 +62,7 @@ class Local:
         return update(atomic, places, operands, self._lds.peek, self._lds.poke)
 
 
-class Scratch:
+class ScratchMemory:
     """Each lane's own memory. The lanes of a wave take turns in it, four bytes at a time."""
 
     def __init__(self, lanes: Lanes, base: Array, offsets: Array) -> None:
@@ -92,4 +94,4 @@ class Scratch:
         raise UnsupportedError("is an atomic on scratch memory, which the emulator lacks")
 
 
-Space = Global | Local | Scratch
+Space = Global | Local | ScratchMemory

@@ -12,7 +12,7 @@ from ..memory import Array
 from ..operands import FLAT_SCRATCH, Operand
 from ..waves import LANE, Waves
 from . import atomics
-from .spaces import Global, Local, Scratch, Space
+from .spaces import Global, Local, ScratchMemory, Space
 from .table import define, does_nothing, whole
 from .transfers import Atomic, Lanes, Transfer
 
@@ -44,7 +44,7 @@ def _global(waves: Waves, instruction: Instruction, size: int) -> Parts:
 
 
 def _scratch(waves: Waves, instruction: Instruction, size: int) -> Parts:
-    yield Scratch(Lanes(waves), _read_flat_scratch(waves), _sum(waves, instruction)), None
+    yield ScratchMemory(Lanes(waves), _read_flat_scratch(waves), _sum(waves, instruction)), None
 
 
 def _flat(waves: Waves, instruction: Instruction, size: int) -> Parts:
@@ -54,7 +54,9 @@ def _flat(waves: Waves, instruction: Instruction, size: int) -> Parts:
     yield Global(Lanes(waves, waves.active & ~is_local & ~is_private), addresses), None
     yield Local(Lanes(waves, waves.active & is_local), addresses), None
     yield (
-        Scratch(Lanes(waves, waves.active & is_private), _read_flat_scratch(waves), addresses),
+        ScratchMemory(
+            Lanes(waves, waves.active & is_private), _read_flat_scratch(waves), addresses
+        ),
         None,
     )
 
@@ -70,7 +72,7 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
     offset = offset + instruction.modifiers["offset"] & 0xFFFFFFFF
     is_swizzled, adds_lane = high >> 31, flags >> 23 & 1
     if (is_swizzled & adds_lane & (flags >> 21 & 3 == 3)).all() and not instruction.address[0]:
-        yield Scratch(Lanes(waves), base.view(np.uint64), offset), None
+        yield ScratchMemory(Lanes(waves), base.view(np.uint64), offset), None
         return
     if is_swizzled.any():
         raise UnsupportedError("has a swizzled buffer, which the emulator knows only as scratch")

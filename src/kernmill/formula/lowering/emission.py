@@ -7,18 +7,7 @@ from typing import NamedTuple
 
 from ..language.graph import Node
 from ..operations import FUNCTIONS
-from ..ops import (
-    Accumulate,
-    Accumulator,
-    Arithmetic,
-    Constant,
-    End,
-    Index,
-    Load,
-    Loop,
-    Op,
-    Store,
-)
+from ..ops import Accumulate, Accumulator, Arithmetic, Constant, End, Index, Load, Loop, Op, Store
 from ..sizes import ZERO, Size
 from .elements import Element, Nest, Variable, in_order, variables_of, within
 from .loops import Span, along_memory_last, linear, runs

@@ -16,7 +16,7 @@ MAX_REDUCTIONS = 48
 Aliases = Mapping[str, Sequence[str]]  # for a written tensor, the inputs that may be its memory
 
 
-class Plan(NamedTuple):
+class FusionPlan(NamedTuple):
     stages: list[Stage]
     workspace: dict[str, tuple[str, Size]]  # each with its dtype and its elements
 
@@ -137,7 +137,7 @@ class _Planner:
         self._kept[copy] = self._names.fresh(f"new_{tensor}")
         self._copied.append(tensor)
 
-    def plan(self) -> Plan:
+    def plan(self) -> FusionPlan:
         while True:
             try:
                 stages = self._fused()
@@ -150,12 +150,12 @@ class _Planner:
         workspace = {name: (node.dtype, product(node.shape)) for node, name in self._kept.items()}
         for node, (name, parts) in self._cuts.items():
             workspace[name] = node.dtype, parts * product(node.shape)
-        return Plan(stages, workspace)
+        return FusionPlan(stages, workspace)
 
 
 def plan(
     graph: Graph, parts: Mapping[Node, Size], aliases: Aliases, names: Names, packs: bool
-) -> Plan:
+) -> FusionPlan:
     """`parts` has the reductions that are cut, each with the number of its parts."""
     planner = _Planner(graph, parts, aliases, names)
     for node in ancestors(*(each.operands[0] for each in reductions(graph))):

@@ -1,0 +1,135 @@
+"""Which calls are timed: each shape, for each flavor of a kernel that a device here can run."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.cpu import cpu
+
+from ..execute import gpus
+from ..execute.action import Action
+from ..execute.runner import Services
+from ..model.spec import KernelSpec, Types, Workload
+from ..model.targets import find_target
+from ..model.workloads import workloads_for
+from ..records.record import flavor_text
+
+_FRAMEWORKS = {"cpu": ("numpy", "torch"), "gpu": ("torch", "cupy")}
+
+
+class BenchDevice(NamedTuple):
+    model: str
+    gpu: int | None  # its ordinal
+
+
+def identify(
+    kernel: str, device: str, types: Types, options: Mapping[str, Any], shape: Workload
+) -> str:
+    """Equal for the timings of two runs that can be compared."""
+    numbers = {name: v if isinstance(v, str) else float(v) for name, v in shape.items()}
+    return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
+
+
+class BenchCase(NamedTuple):
+    kernel: KernelSpec
+    device: BenchDevice
+    types: Types
+    options: Mapping[str, Any]
+    shape: Workload
+    variants: Sequence[str]  # those of these types and options
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "kernel": self.kernel.name,
+            "device": self.device.model,
+            "types": dict(self.types),
+            "options": dict(self.options),
+            "shape": dict(self.shape),
+        }
+
+    @property
+    def key(self) -> str:
+        return identify(**self.identity)
+
+    @property
+    def title(self) -> str:
+        shape = ",".join(f"{name}:{value}" for name, value in self.shape.items())
+        words = (self.kernel.name, flavor_text(self.types, self.options), shape)
+        return " ".join(filter(None, words))
+
+    def action(self) -> Action:
+        kernel = self.kernel
+        frameworks = _FRAMEWORKS["cpu" if self.device.gpu is None else "gpu"]
+        parts = self.identity | {
+            "gpu": self.device.gpu,
+            "variants": self.variants,
+            "signature": kernel.signature.to_json(),
+            "reference": kernel.reference,
+            "data": kernel.data,
+            "flops": kernel.flops and kernel.flops.text,
+            "tolerance": kernel.tolerance,
+            "timeout": kernel.timeout,
+            "peers": [peer for peer in kernel.peers if peer.framework in frameworks],
+        }
+        # Undoes the limit that workers get. OpenBLAS takes an empty value for none.
+        threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}
+        function = f"{__package__}.measure:measure"
+        return Action(function, parts, {}, (), threads, "bench", runs_kernels=True)
+
+
+class Machine:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._cpu = BenchDevice(cpu().model, None)
+
+    @functools.cached_property
+    def _gpus(self) -> Sequence[Mapping[str, Any]]:
+        found = self._services.ask_once(gpus.LISTING)
+        if found["trouble"]:
+            self._services.warn(f"no GPU is used, since {found['trouble']}")
+        return list(found["gpus"])
+
+    def device_for(self, variant: Mapping[str, Any]) -> BenchDevice | None:
+        """Takes an entry of the manifest."""
+        target = find_target(variant["target"])
+        if target.kind == "nvidia":
+            able = (gpu for gpu in self._gpus if set(variant["needs"]) <= set(gpu["provides"]))
+            return next((BenchDevice(gpu["model"], gpu["ordinal"]) for gpu in able), None)
+        return self._cpu if target.runs_on_this_cpu else None
+
+
+def plan_calls(
+    kernel: KernelSpec,
+    shipped: Sequence[Mapping[str, Any]],
+    machine: Machine,
+    requested: Mapping[str, Workload],
+) -> tuple[list[BenchCase], list[str]]:
+    """The calls in the config's order, and notes on what ships but is left out."""
+    implementations = {each.name: each for each in kernel.implementations}
+    flavors: dict[tuple[BenchDevice, str], list[str]] = {}
+    calls: dict[str, BenchCase] = {}
+    absent, shapeless = set(), set()
+    for variant in sorted(shipped, key=lambda entry: entry["order"]):
+        if (device := machine.device_for(variant)) is None:
+            absent.add(variant["target"])
+            continue
+        types, options = variant["types"], variant.get("options", {})
+        variants = flavors.setdefault((device, flavor_text(types, options)), [])
+        variants.append(variant["id"])
+        implementation = implementations[variant["implementation"]]
+        shapes = workloads_for(kernel, implementation, types, options, requested)
+        if not shapes and kernel.name not in requested:
+            shapeless.add(implementation.name)
+        for shape in shapes:
+            call = BenchCase(kernel, device, types, options, shape, variants)
+            calls.setdefault(call.key, call)
+    notes = [] if shipped else ["no variant ships"]
+    if absent:
+        notes.append(f"this machine does not run {', '.join(sorted(absent))}")
+    if shapeless:
+        names = ", ".join(sorted(shapeless))
+        notes.append(f"{names} has no shape to time; list `shapes` in the config, or give shape=")
+    return list(calls.values()), notes

@@ -1,0 +1,157 @@
+"""One run of `bench`, from its variables to its file."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+
+from ..builder.build import Build
+from ..cache.outputs import Outputs
+from ..errors import BuildError, describe_os_error
+from ..execute.runner import Services
+from ..model.project import BENCH_RESULTS, MANIFEST
+from ..model.spec import KernelSpec
+from ..model.workloads import misfit, parse_workload, requested_workloads
+from ..util.printable import printable
+from ..util.text import count
+from .baseline import FORMAT, Baseline, Row
+from .plan import BenchCase, Machine, plan_calls
+from .table import describe, describe_change
+
+_RETRIES = 2
+_SETUP_SECONDS = 120
+
+
+def _open_specs(build: Build, kernels: Sequence[str]) -> list[KernelSpec]:
+    build.load(kernels)
+    specs = []
+    for kernel in (build.loaded[name] for name in kernels):
+        if kernel.spec is None:
+            raise BuildError(str(kernel.error))
+        specs.append(kernel.spec)
+    return specs
+
+
+class _BenchRun:
+    def __init__(
+        self, services: Services, baseline: Baseline | None, say: Callable[[str], None]
+    ) -> None:
+        self._services = services
+        self._baseline = baseline
+        self._print = say
+        self._outputs = Outputs(services.root)
+        self._notes: list[str] = []
+        self.rows: dict[str, Row] = {}
+        self.failures: dict[str, list[str]] = {}
+
+    def _say(self, text: str) -> None:
+        self._print(printable(text))
+
+    def plan(self, specs: Sequence[KernelSpec], shape: str | None) -> list[BenchCase]:
+        requested = requested_workloads(shape, specs)
+        try:
+            with open(self._outputs.full(MANIFEST), "rb") as file:
+                shipped = json.load(file)["kernels"]
+        except OSError as error:
+            raise BuildError(f"cannot read {describe_os_error(error)}") from None
+        machine, calls = Machine(self._services), []
+        for spec in specs:
+            variants = shipped.get(spec.name, {}).get("variants", [])
+            planned, notes = plan_calls(spec, variants, machine, requested)
+            if shape is not None and spec.name not in requested:
+                notes.append(f"shape= does not apply: {misfit(spec, parse_workload(shape))}")
+            calls += planned
+            self._notes += [f"{spec.name}: {note}" for note in notes]
+        for note in self._notes if calls else ():
+            self._say(f"note on {note}")
+        return calls
+
+    def _measure(self, call: BenchCase) -> Row:
+        row = call.identity | dict(self._services.pool.perform(call.action(), _SETUP_SECONDS).facts)
+        if self._baseline and "skipped" not in row:
+            row["baseline"] = self._baseline.compare(row)
+        return row
+
+    def _measure_until_sure(self, call: BenchCase) -> Row:
+        """Another program can slow one measurement, so a regression has to show in several."""
+        rows = [self._measure(call)]
+        while _has_regressed(rows[-1]) and len(rows) <= _RETRIES:
+            self._say(f"    {describe_change(rows[-1])}; measuring again")
+            rows.append(self._measure(call))
+        return min(rows, key=lambda row: row["us"]) if _has_regressed(rows[-1]) else rows[-1]
+
+    def _fail(self, call: BenchCase, message: str) -> None:
+        self.failures.setdefault(call.kernel.name, []).append(printable(message))
+
+    def time(self, call: BenchCase) -> None:
+        self._say(f"{call.title} on {call.device.model}")
+        try:
+            row = self._measure_until_sure(call)
+        except BuildError as error:
+            self._say("    FAILED")
+            self._fail(call, f"{call.title}: {error}")
+            return
+        if "skipped" in row:
+            self._say(f"    skipped: {row['skipped']}")
+            self._notes.append(f"{call.title}: {row['skipped']}")
+            return
+        self.rows[call.key] = row
+        self._say("\n".join(describe(row)))
+        for peer in row["peers"]:
+            if peer["status"] == "failed":
+                self._fail(call, f"the peer {peer['name']} failed: {peer['note']}")
+        if _has_regressed(row):
+            self._fail(call, f"{call.title} has regressed: {describe_change(row)}")
+
+    def require_timings(self) -> None:
+        if not self.rows and not self.failures:
+            raise BuildError(printable("\n".join(["nothing could be timed", *self._notes])))
+
+    def save(self) -> None:
+        path, baseline, rows = self._outputs.full(BENCH_RESULTS), self._baseline, self.rows
+        if any("ratio" in peer for row in rows.values() for peer in row["peers"]):
+            self._say("a ratio is the peer's time over the kernel's: above 1, the kernel is faster")
+        if baseline and (left := len(baseline.rows.keys() - rows.keys())):
+            self._say(f"this run lacks {count(left, 'timing')} of the baseline's")
+        if baseline and os.path.realpath(baseline.path) == os.path.realpath(path):
+            if self.failures:
+                self._say(f"{BENCH_RESULTS} is the baseline, and stays as it was")
+                return
+            rows = baseline.rows | rows  # the next run still needs the others
+        lines = ",\n".join(map(json.dumps, rows.values()))
+        document = f'{{"format": {FORMAT}, "results": [\n{lines}\n]}}\n'
+        try:
+            self._outputs.write(BENCH_RESULTS, document.encode())
+        except OSError as error:
+            raise BuildError(f"cannot write {describe_os_error(error)}") from None
+        self._say(f"{BENCH_RESULTS} was written")
+
+
+def _has_regressed(row: Row) -> bool:
+    return bool(row.get("baseline") and row["baseline"]["regressed"])
+
+
+def run_bench(
+    build: Build,
+    kernels: Sequence[str],
+    variable: Callable[[str], str | None],
+    say: Callable[[str], None],
+) -> dict[str, str]:
+    """Returns the failures by kernel, and raises one that is the whole run's."""
+    path, slower = variable("baseline"), variable("slower")
+    if path is None and slower is not None:
+        raise BuildError("slower= needs a saved run to compare with: baseline=FILE")
+    baseline = None if path is None else Baseline(path, slower)
+    Outputs(build.root).require_free(BENCH_RESULTS)  # before any time is spent
+    specs = _open_specs(build, kernels)
+    run = _BenchRun(build.loaded[kernels[0]].shop.runner.services, baseline, say)
+    calls = run.plan(specs, variable("shape"))
+    if baseline and calls:
+        baseline.require_match(calls)
+    for call in calls:
+        run.time(call)
+    run.require_timings()
+    if baseline and not run.failures:  # the calls that matched may all have been skipped
+        baseline.require_match([call for call in calls if call.key in run.rows])
+    if run.rows:
+        run.save()
+    return {kernel: "\n".join(dict.fromkeys(lines)) for kernel, lines in run.failures.items()}

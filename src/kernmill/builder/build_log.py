@@ -1,0 +1,77 @@
+"""What each step of a kernel was last built from. It explains builds, and never decides one."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ..cache.dependency_tracker import DependencyTracker
+from ..cache.observations import describe_observation
+from ..cache.outputs import Outputs
+from ..cache.snapshot import ABSENT, PRESENT, States
+from ..model.project import kernel_state
+from ..util.files import canonical, digest, read_or_none, seal, unseal
+
+_SHOWN_CHARACTERS = 60
+
+
+def summarize(parts: Mapping[str, Any]) -> dict[str, str]:
+    """Short values as they are, and long ones by digest."""
+    texts = {name: canonical(value) for name, value in parts.items()}
+    return {
+        name: text.decode() if len(text) <= _SHOWN_CHARACTERS else f"#{digest(text)[:12]}"
+        for name, text in texts.items()
+    }
+
+
+def _describe(name: str, old: str | None, new: str | None) -> str:
+    if "#" in ((old or " ")[0], (new or " ")[0]):
+        return f"{name} changed"
+    return f"{name} changed from {old or 'unset'} to {new or 'unset'}"
+
+
+class BuildLog:
+    def __init__(self, kernel: str, tracker: DependencyTracker, outputs: Outputs) -> None:
+        self._path = f"{kernel_state(kernel)}/build-log"
+        self._tracker = tracker
+        self._outputs = outputs
+        self._steps: dict[str, tuple[dict[str, str], str]] = {}
+
+    @functools.cached_property
+    def _earlier(self) -> dict[str, Any]:
+        found = unseal(read_or_none(self._outputs.full(self._path)))
+        return found or {"steps": {}, "states": {}}
+
+    def record(self, step: str, summary: dict[str, str], inputs: str = "") -> None:
+        self._steps[step] = summary, inputs
+
+    def changes(self, step: str, summary: Mapping[str, str]) -> dict[str, str] | None:
+        """A sentence for each part and file that differs; None if the step has never run here."""
+        if step not in self._earlier["steps"]:
+            return None
+        old, inputs = self._earlier["steps"][step]
+        found = {
+            name: _describe(name, old.get(name), summary.get(name))
+            for name in {**old, **summary}
+            if old.get(name) != summary.get(name)
+        }
+        states: States = self._earlier["states"].get(inputs) or {}
+        for path in self._tracker.changes(states):
+            is_gone = states[path] == PRESENT or not self._tracker.changes({path: ABSENT})
+            fate = "is new" if states[path] == ABSENT else "is gone" if is_gone else "changed"
+            found[path] = f"{describe_observation(path)} {fate}"
+        return found
+
+    def discard(self) -> None:
+        self._outputs.remove(self._path)
+
+    def save(self, existing: set[str]) -> None:
+        """Keeps the earlier entries of `existing` steps that this build did not get to."""
+        steps = dict(self._steps)
+        states = {
+            name: self._tracker.snapshot.load_states(name) for _, name in steps.values() if name
+        }
+        for step in existing - steps.keys():
+            if entry := self._earlier["steps"].get(step):
+                steps[step] = entry
+                states.setdefault(entry[1], self._earlier["states"].get(entry[1]))
+        self._outputs.ensure(self._path, seal({"steps": steps, "states": states}))

@@ -1,0 +1,124 @@
+"""Performs actions that are made of others, such as a library of several objects.
+
+The whole is stored like any action, with the inputs of all its pieces as its own. So a build that
+finds it in the store never looks at the pieces.
+"""
+
+import concurrent.futures
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from ..cache.snapshot import ABSENT, PRESENT, States
+from ..cache.store import ActionResult
+from ..execute.action import Action, Item, Outcome, Product
+from ..execute.runner import Performed, Runner
+from ..util.files import digest_json
+from ..util.machine import cores
+
+# Every variant's thread may start threads of its own, and together they get one tool for a core.
+_TURNS = threading.Semaphore(cores())
+
+
+def _merged(each: Sequence[States]) -> States | None:
+    """None if a file changed between two pieces."""
+    merged: States = {}
+    for states in each:
+        for path, state in states.items():
+            known = merged.setdefault(path, state)
+            if known != state and (ABSENT in (known, state) or PRESENT not in (known, state)):
+                return None
+            if known == PRESENT:
+                merged[path] = state
+    return merged
+
+
+class _Pieces:
+    def __init__(self, obtain: Callable[[Action], tuple[str, Performed]]) -> None:
+        self._obtain = obtain
+        self.inputs: dict[str, str] = {}  # by key
+
+    def run(self, action: Action) -> Product:
+        key, (result, files) = self._obtain(action)
+        self.inputs[key] = result.inputs
+        return Product(result.facts, files)
+
+    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        if not items[1:]:
+            return list(map(function, items))
+        with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
+            return list(threads.map(function, items))
+
+
+class Composites:
+    """An instance serves one kernel."""
+
+    def __init__(self, runner: Runner, force: bool) -> None:
+        self._runner = runner
+        self._store = runner.services.store
+        self._force = force
+        self._made: dict[
+            str, ActionResult
+        ] = {}  # in this build, with the failures that are not stored
+
+    def _load(self, key: str) -> Performed | None:
+        result = self._made.get(key)
+        if result is None and not self._force:
+            result = self._runner.look_up(key) or self._runner.fetch(key)
+        if result is None:
+            return None
+        files = {name: self._store.get(sha) for name, sha in result.outputs.items()}
+        whole = {name: content for name, content in files.items() if content is not None}
+        return Performed(result, whole) if len(whole) == len(files) else None
+
+    def _obtain(self, action: Action) -> tuple[str, Performed]:
+        key = self._runner.key(action)
+        with self._runner.services.alone(key):
+            if (performed := self._load(key)) is None:
+                with contextlib.nullcontext() if self._runner.services.delegate else _TURNS:
+                    started = time.monotonic()
+                    performed = self._runner.perform(action, key)
+                self._runner.publish(key, performed.result, time.monotonic() - started)
+                if performed.result.inputs:
+                    self._made[key] = performed.result
+        return key, performed
+
+    def conduct(self, action: Action) -> Product:
+        """Stores only the pieces."""
+        assert action.conduct is not None
+        return action.conduct(action, _Pieces(self._obtain))
+
+    def _key_of_pieces(self, step: str) -> str:
+        """Follows from the step's name, so that it outlasts edits as a shared piece does."""
+        return digest_json(["pieces", self._runner.services.root, step])
+
+    def perform(self, step: str, action: Action, keeps_failures: bool) -> Performed:
+        """As `Runner.perform` does for a simple action."""
+        assert action.conduct is not None
+        runner, pieces = self._runner, _Pieces(self._obtain)
+        try:
+            product = action.conduct(action, pieces)
+        finally:
+            listed = ActionResult("", {}, {"pieces": sorted(pieces.inputs)})
+            self._store.remember(self._key_of_pieces(step), listed)
+        outputs = {name: self._store.put(data) for name, data in product.files.items()}
+        snapshot = runner.services.snapshot
+        loaded = [snapshot.load_states(name) if name else None for name in pieces.inputs.values()]
+        states = None if None in loaded else _merged([each or {} for each in loaded])
+        if states is None or not all(map(runner.tracker.is_unchanged, action.tools)):
+            runner.tracker.inputs_unchanged = False
+            return Performed(ActionResult("", outputs, product.facts), product.files)
+        result = ActionResult(
+            snapshot.save_states(states), outputs, {**product.facts, **listed.facts}
+        )
+        if keeps_failures or "failure" not in result.facts:
+            self._store.remember(runner.key(action), result)
+        return Performed(result, product.files)
+
+    def forget(self, step: str, key: str | None) -> None:
+        """The pieces of the results under its key, and those that the step last worked with."""
+        for listing in filter(None, (key, self._key_of_pieces(step))):
+            for result in self._store.results(listing):
+                for piece in result.facts.get("pieces", ()):
+                    self._store.forget(piece)

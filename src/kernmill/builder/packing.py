@@ -1,0 +1,129 @@
+"""`pack`: one file with binaries, their references and the code to verify and tune them."""
+
+import dataclasses
+import io
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import kernmill_runtime
+
+from ..cache.outputs import Outputs
+from ..errors import BuildError, suggestion
+from ..model.project import KERNELS, KIT
+from ..model.workloads import requested_workloads
+from ..tune import kit, kit_main
+from ..tune.supply import BuiltVariant, Unfit
+from ..util.text import count
+from .build import Build, describe_remarks
+from .kernel import KernelBuild
+from .tuning import ProjectSupply
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_NEVER = (1980, 1, 1, 0, 0, 0)
+
+
+def _files_under(top: str, *endings: str) -> Iterator[str]:
+    for folder, inner, names in os.walk(top, followlinks=True):
+        inner[:] = sorted(name for name in inner if name != "__pycache__" and name[0] != ".")
+        paths = (os.path.join(folder, name) for name in sorted(names) if name.endswith(endings))
+        yield from filter(os.path.isfile, paths)
+
+
+def _code() -> dict[str, str]:
+    """The kit brings its own, so the two machines cannot disagree about anything."""
+    files = {"__main__.py": kit_main.__file__}
+    for top in (_PACKAGE, kernmill_runtime.__path__[0]):
+        for path in _files_under(top, ".py", ".so"):
+            files[f".code/{os.path.relpath(path, os.path.dirname(top))}"] = path
+    return files
+
+
+def _reference_files(root: str, kernels: Sequence[KernelBuild]) -> list[str]:
+    """A reference may import or open anything beside it, and the project's own modules."""
+    tops = [KERNELS]
+    tops += [name for name in os.listdir(root) if os.path.isfile(f"{root}/{name}/__init__.py")]
+    paths = [name for name in os.listdir(root) if name.endswith(".py")]
+    for kernel in kernels:
+        assert kernel.spec and kernel.records
+        generators = (
+            rule["generator"] for rule in kernel.spec.data.values() if "generator" in rule
+        )
+        paths += (named := [path for path, _ in (kernel.spec.reference, *generators)])
+        tops += filter(None, map(os.path.dirname, named))
+        paths += [path for record in kernel.records.by_path.values() for path in record.references]
+    for top in filter(_is_inside, set(tops)):
+        paths += [os.path.relpath(path, root) for path in _files_under(f"{root}/{top}", "")]
+    return [path for path in paths if _is_inside(path) and os.path.isfile(f"{root}/{path}")]
+
+
+def _is_inside(path: str) -> bool:
+    return not os.path.isabs(path) and os.pardir not in path.split("/")
+
+
+def _pack_kernel(
+    kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
+) -> tuple[dict[str, Any], list[str]]:
+    supply = ProjectSupply(kernel, requested)
+    if not _is_inside(reference := supply.spec.reference[0]):
+        raise BuildError(f"{kernel.name}: a kit cannot carry {reference}; move it into the project")
+    say(f"{kernel.name}: compiling {count(len(supply.candidates), 'variant')}")
+    outcomes = supply.build([candidate.id for candidate in supply.candidates])
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, Unfit) and outcome.is_failure and not supply.may_fail:
+            raise BuildError(f"{kernel.name}/{name}: {outcome.reason}")
+    for line in describe_remarks(kernel.remarks()):
+        say(line)
+    built = {
+        name: outcome for name, outcome in outcomes.items() if isinstance(outcome, BuiltVariant)
+    }
+    paths = list(kernel.records.contents) if kernel.records else []
+    for parts, binary in built.values():
+        later = (each["binary"]["path"] for each in parts["launch"]["launches"] if "binary" in each)
+        paths += [binary, *(f"{os.path.dirname(binary)}/{name}" for name in later)]
+    contents = {
+        "signature": supply.signature.to_json(),
+        "candidates": [dataclasses.asdict(each) for each in supply.candidates if each.id in built],
+        "others": sorted(supply.others | (outcomes.keys() - built.keys())),
+        "may_fail": supply.may_fail,
+        "has_shape": kernel.name in requested,
+        "built": built,
+    }
+    return contents, paths
+
+
+def _archive(files: Mapping[str, str], contents: bytes) -> bytes:
+    """Equal contents give equal bytes."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.writestr(zipfile.ZipInfo(kit.CONTENTS, _NEVER), contents, zipfile.ZIP_DEFLATED)
+        for name in sorted(files):
+            with open(files[name], "rb") as file:
+                writer.writestr(zipfile.ZipInfo(name, _NEVER), file.read(), zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[str], None]) -> None:
+    for name in set(names).difference(build.kernels):
+        raise BuildError(f"there is no kernel {name}{suggestion(name, build.kernels)}")
+    kernels = [build.open_whole(name, for_elsewhere=True) for name in names or build.kernels]
+    if errors := [str(kernel.error) for kernel in kernels if kernel.error]:
+        raise BuildError("\n".join(errors))
+    requested = requested_workloads(shape, [kernel.spec for kernel in kernels if kernel.spec])
+    kernels = [each for each in kernels if each.variants and (not shape or each.name in requested)]
+    if not kernels:
+        raise BuildError("there is no variant to pack for these targets")
+    packed, outputs = {}, Outputs(build.root)
+    paths = _reference_files(build.root, kernels)
+    for kernel in kernels:
+        packed[kernel.name], own = _pack_kernel(kernel, requested, say)
+        paths += own
+        build.reopen(kernel.name)
+    files = {path: outputs.full(path) for path in paths} | _code()
+    archive = _archive(files, json.dumps({"format": kit.FORMAT, "kernels": packed}).encode())
+    outputs.ensure(KIT, archive)
+    total = sum(len(each["built"]) for each in packed.values())
+    say(f"{KIT} holds {count(total, 'variant')} in {len(archive) / 2**20:.1f} MB")
+    say(f"on the device, run `python3 {os.path.basename(KIT)}`; then bring configs/tuned back")

@@ -1,0 +1,102 @@
+"""`replay`: one case of one variant's verification, in the foreground and under a tool."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+from ..errors import BuildError
+from ..execute.action import Action
+from ..execute.pool import describe_exit
+from ..model.project import SCRATCH
+from ..util.files import digest
+from ..util.text import count
+from ..verify.planning import Verdict
+from .build import Build
+from .lookup import look_up
+from .variant import VariantBuild
+
+_TOOLS = ("gdb", "asan", "sanitizer")
+_FOLDER = f"{SCRATCH}/replay"
+
+
+def _find(build: Build, name: str) -> VariantBuild:
+    chosen, *others = look_up(build, name)
+    if others:
+        raise BuildError(f"{name} could be {chosen.name} or {count(len(others), 'other')}")
+    return chosen
+
+
+def _program(name: str) -> str:
+    if (path := shutil.which(name)) is None:
+        raise BuildError(f"{name} is not on the PATH")
+    return path
+
+
+def _prefix(tool: str | None, chosen: VariantBuild) -> list[str]:
+    if tool == "gdb":
+        unattended = [] if sys.stdin.isatty() else ["-batch", "-ex", "backtrace 8"]
+        options = ["-q", "-return-child-result", "-d", chosen.folder, "-ex", "run", *unattended]
+        return [_program("gdb"), *options, "--args"]
+    return [_program("compute-sanitizer"), "--error-exitcode", "1"] if tool == "sanitizer" else []
+
+
+def _instrumented(chosen: VariantBuild, action: Action, tool: str) -> Action:
+    """The same verification, of a binary that is built for the tool."""
+    instrumented = chosen.backend.instrument(chosen.variant, tool)
+    if instrumented is None:
+        if tool == "asan":
+            raise BuildError(f"{chosen.name} cannot be built with AddressSanitizer")
+        return action
+    compiling, environment = instrumented
+    compiling = compiling._replace(places={**compiling.places, **chosen.render.places()})
+    services = chosen.shop.runner.services
+    if compiling.conduct:
+        product = chosen.shop.composites.conduct(compiling)
+    else:
+        product = services.pool.perform(compiling, services.seconds)
+    if "failure" in product.facts:
+        raise BuildError(chosen.point_at_origins(product.facts["failure"]))
+    name = os.path.basename(chosen.compile.products[0])
+    chosen.shop.outputs.write(f"{_FOLDER}/{name}", product.files[name])
+    return action._replace(
+        parts={**action.parts, "binary": digest(product.files[name])},
+        places={**action.places, "binary": f"{_FOLDER}/{name}"},
+        environment={**action.environment, **environment},
+    )
+
+
+def replay(build: Build, names: list[str], case: str | None, tool: str | None) -> None:
+    if len(names) != 1 or not (case is None or case.isdecimal()) or tool not in (None, *_TOOLS):
+        raise BuildError(f"usage: replay KERNEL/VARIANT [case=NUMBER] [under={'|'.join(_TOOLS)}]")
+    chosen = _find(build, names[0].removeprefix("verify:"))
+    if not chosen.compile.is_current():
+        chosen.compile.run()
+    if chosen.failure:
+        raise BuildError(chosen.failure)
+    action = chosen.shop.planner.plan(chosen.compile.artifact(), chosen.backend)
+    if isinstance(action, Verdict):
+        raise BuildError(f"{chosen.name} cannot run here: {action.rejected or action.note}")
+    if tool == "sanitizer" and "gpu" not in action.places:
+        raise BuildError(f"compute-sanitizer needs a GPU, and {chosen.name} runs on none here")
+    if tool and action.parts["machine"]["evidence"] == "emulated":
+        raise BuildError(f"{chosen.name} runs in an emulator here, where {tool} cannot follow it")
+    action = _instrumented(chosen, action, tool) if tool else action
+    places = {**action.places, **chosen.render.places(), "sanitizer": tool == "sanitizer"}
+    request = [action.parts, places, f"{_FOLDER}/job", None if case is None else int(case)]
+    chosen.shop.outputs.write(f"{_FOLDER}/request.json", json.dumps(request).encode())
+    python = [sys.executable, "-P", "-m", "kernmill.verify.replay", f"{_FOLDER}/request.json"]
+    environment = {**os.environ, **action.environment}
+    with subprocess.Popen(
+        [*_prefix(tool, chosen), *python], cwd=build.root, env=environment
+    ) as child:
+        while child.poll() is None:
+            try:
+                child.wait()
+            except KeyboardInterrupt:  # it was meant for the child, and gdb lives on after one
+                continue
+    if not child.returncode and os.path.exists(f"{build.root}/{_FOLDER}/request.json"):
+        raise BuildError("the replay ended before its checks had passed")
+    if child.returncode:
+        raise BuildError(f"the replay {describe_exit(child.returncode)}")

@@ -1,0 +1,86 @@
+"""Which of a kernel's variants have to be built, and which of them ship."""
+
+import functools
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..model.spec import KernelSpec
+from ..model.variants import Variant
+from ..package.bundle import FILE_KINDS
+from ..package.fragments import Outcome
+from ..records.record import Record
+from ..select.candidates import Candidate, describe
+from ..select.compiled_guards import BindingGuards, GuardsOf
+from ..select.fingerprints import newcomers
+from ..select.selection import Selection
+
+
+class Shipment(NamedTuple):
+    variants: Collection[str] | None  # None stands for every one that is ok
+    tables: Sequence[dict[str, Any]] = ()
+    excess: str | None = None  # says why it is past its size budget
+
+
+class Shipping:
+    def __init__(
+        self, root: str, spec: KernelSpec, variants: Sequence[Variant], records: Sequence[Record]
+    ) -> None:
+        self._root, self._spec, self._variants, self._records = root, spec, variants, records
+        self._lineups: dict[frozenset[str], Selection] = {}
+        self._binding = BindingGuards()
+
+    @functools.cached_property
+    def _candidates(self) -> list[Candidate]:
+        return describe(self._variants, {})
+
+    def _lineup(self, unusable: Collection[str]) -> Selection:
+        if (key := frozenset(unusable)) not in self._lineups:
+            usable = [each for each in self._candidates if each.id not in key]
+            self._lineups[key] = Selection(self._spec, usable, self._records)
+        return self._lineups[key]
+
+    def _guards_of(self, outcomes: Sequence[Outcome]) -> GuardsOf:
+        artifacts = {each.variant.id: each.artifact for each in outcomes if each.status == "ok"}
+
+        def guards_of(candidate: Candidate) -> list[str] | None:
+            if (artifact := artifacts.get(candidate.id)) is None:
+                return None
+            calling = artifact.calling
+            guards = (guard for guard in calling.guards if guard not in calling.foreseen)
+            return self._binding.of(artifact.variant, candidate, guards)
+
+        return guards_of
+
+    def to_build(self, outcomes: Sequence[Outcome] = ()) -> list[Variant]:
+        """Given the `outcomes` so far, others step in for variants that have failed, were
+        rejected, or take fewer calls than their config says."""
+        if self._spec.build == "all":
+            return list(self._variants)
+        unusable = [each.variant.id for each in outcomes if each.status != "ok"]
+        lineup = self._lineup(unusable)
+        wanted = {*lineup.shipped, *unusable, *lineup.to_try(self._guards_of(outcomes))}
+        return [variant for variant in self._variants if variant.id in wanted]
+
+    def newcomers(self, records: Mapping[str, Record]) -> dict[str, list[str]]:
+        return {path: newcomers(record, self._candidates) for path, record in records.items()}
+
+    def _size(self, outcome: Outcome) -> int:
+        assert outcome.artifact is not None
+        folder, first = os.path.split(outcome.artifact.binary_path)
+        launches = outcome.artifact.launches(*FILE_KINDS)
+        names = {first, *(each[k]["path"] for each in launches for k in FILE_KINDS if k in each)}
+        return sum(os.path.getsize(f"{self._root}/{folder}/{name}") for name in names)
+
+    def shipment(self, outcomes: Sequence[Outcome]) -> Shipment:
+        """`outcomes` are those of all that had to be built."""
+        if not self._records and self._spec.build == "all" and self._spec.trim.size is None:
+            return Shipment(None)
+        lineup = self._lineup([each.variant.id for each in outcomes if each.status != "ok"])
+        self._lineups.clear()  # what follows changes it
+        lineup.add_more_general(self._guards_of(outcomes))
+        shipped = [each for each in outcomes if each.variant.id in lineup.shipped]
+        excess = None
+        if self._spec.trim.size is not None:
+            excess = lineup.fit_into_budget({each.variant.id: self._size(each) for each in shipped})
+        return Shipment(lineup.shipped, lineup.tables(), excess)

@@ -1,0 +1,69 @@
+"""Trims the store. A build that runs meanwhile sees only misses."""
+
+import contextlib
+import glob
+import os
+import time
+from typing import NamedTuple
+
+from ..util.quantities import parse_age, parse_size
+from ..util.text import count
+from .api_folders import PRIVATE, discard, room_taken
+from .store import LAYOUT, SHELVES, STAGING
+
+DEFAULT_SIZE = "10G"
+_ABANDONED_AFTER = 3600
+
+
+class _StoredFile(NamedTuple):
+    used: float
+    size: int
+    path: str
+
+
+def _find(folder: str, pattern: str) -> list[_StoredFile]:
+    found = []
+    for path in glob.iglob(f"{glob.escape(folder)}/{LAYOUT}/{pattern}"):
+        with contextlib.suppress(FileNotFoundError):
+            status = os.lstat(path)
+            found.append(
+                _StoredFile(status.st_mtime, max(status.st_size, 512 * status.st_blocks), path)
+            )
+    return found
+
+
+def collect(folder: str, size: str | None, age: str | None) -> str:
+    """Removes what is older than `age`, then the least recently used down to `size`."""
+    if size is None and age is None:
+        size = DEFAULT_SIZE
+    room = float("inf") if size is None else parse_size(size)
+    oldest = float("-inf") if age is None else time.time() - parse_age(age)
+    hexadecimal = "[0-9a-f]"
+    stored = f"{hexadecimal * 2}/{hexadecimal * 62}"
+    entries = [entry for shelf in SHELVES for entry in _find(folder, f"{shelf}/{stored}")]
+    private = _find(folder, f"{PRIVATE}/{hexadecimal * 32}")
+    entries += [entry._replace(size=room_taken(entry.path)) for entry in private]
+    folders = {entry.path for entry in private}
+    staged = _find(folder, f"{STAGING}/{hexadecimal * 12}-*")
+    doomed = [entry for entry in staged if entry.used < time.time() - _ABANDONED_AFTER]
+    kept = 0
+    for entry in sorted(entries, reverse=True):
+        room -= entry.size
+        if room < 0 or entry.used < oldest:
+            doomed.append(entry)
+        else:
+            kept += entry.size
+    files, discarded = [entry for entry in doomed if entry.path not in folders], []
+    for entry in doomed:
+        if entry.path not in folders:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(entry.path)
+        elif discard(entry.path):
+            discarded.append(entry)
+        else:
+            kept += entry.size
+    removed = count(len(files), "file")
+    if discarded:
+        removed += f" and {count(len(discarded), 'folder')} of kernmill.build"
+    freed = sum(entry.size for entry in (*files, *discarded))
+    return f"{folder}: removed {removed} ({freed / 2**20:.1f} MiB), kept {kept / 2**20:.1f} MiB"

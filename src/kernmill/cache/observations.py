@@ -1,0 +1,160 @@
+"""Inputs of an action that are not simply a path's contents or existence.
+
+An observation stands among a result's inputs like a path, under the name `/:KIND:SUBJECT`. Its
+state is a digest or ABSENT, so no variable's value gets into a store. Names and states are the
+same on any machine that has the same packages, wherever it keeps them.
+"""
+
+import functools
+import os
+import stat
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ..model.project import ORIGIN
+from ..util.files import ABSENT, PRESENT, digest, digest_json, read_or_none
+
+if TYPE_CHECKING:
+    from .dependency_tracker import DependencyTracker
+
+VARIABLE = "variable"  # one environment variable
+ENVIRONMENT = "environment"  # all of them, for code that goes through them or passes them on
+LISTING = "listing"  # a folder's entries
+STATUS = "status"  # whether a path is a file or a folder, a file's size, and where a link leads
+PLACE = "place"  # the absolute path of a folder above the project
+FILE = "file"  # the contents of a file that an installed package read, and may have kept in memory
+IMPORT = "import"  # `name` is the file of that top-level module, and `name/x` a path in its folder
+RECORD = "record"  # `name/x.dist-info` lists the files of a distribution, which lies beside `name`
+
+_PREFIX = "/:"
+# A stamp looks at these again. For the other kinds it has the signatures of files.
+_DIRECT = (VARIABLE, ENVIRONMENT, LISTING, STATUS, PLACE)
+_OF_A_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")  # they change from one command to the next
+
+
+def observation(kind: str, subject: str = "") -> str:
+    return f"{_PREFIX}{kind}:{subject}"
+
+
+def parse_observation(name: str) -> tuple[str, str]:
+    """Its kind and its subject. For a plain path the kind is empty, and the subject is the path."""
+    if not name.startswith(_PREFIX):
+        return "", name
+    kind, _, subject = name.removeprefix(_PREFIX).partition(":")
+    return kind, subject
+
+
+def describe_observation(name: str) -> str:
+    kind, subject = parse_observation(name)
+    return {
+        VARIABLE: f"the variable {subject}",
+        ENVIRONMENT: "the environment",
+        LISTING: f"the list of files in {subject}",
+        PLACE: f"the folder {subject}",
+        IMPORT: f"the installed {subject}",
+        RECORD: f"the installed {subject.partition('/')[2].removesuffix('.dist-info')}",
+    }.get(kind, subject)
+
+
+def is_direct(name: str) -> bool:
+    return parse_observation(name)[0] in _DIRECT
+
+
+def environment_state(name: str, variables: Mapping[str, str]) -> str:
+    """The state of a VARIABLE or of the ENVIRONMENT, among these variables."""
+    kind, subject = parse_observation(name)
+    if kind == VARIABLE:
+        return digest_json(variables[subject]) if subject in variables else ABSENT
+    return digest_json({key: variables[key] for key in variables if key not in _OF_A_SHELL})
+
+
+def _listing(folder: str) -> str:
+    try:
+        with os.scandir(folder) as found:
+            entries = [(each.name, each.is_dir()) for each in found if each.name != "__pycache__"]
+    except OSError:
+        return ABSENT
+    return digest_json(sorted(entries))
+
+
+def _link_target(path: str, root: str) -> str | None:
+    """The links of a mirror only lead to the project's own files, and so do not count."""
+    if not os.path.islink(path):
+        return None
+    origin = os.path.realpath(f"{root}/{ORIGIN}")
+    target = os.path.realpath(path).removeprefix(f"{root}/").removeprefix(f"{origin}/")
+    return None if path == f"{root}/{target}" else target
+
+
+def _status(path: str, root: str) -> str:
+    target = _link_target(path, root)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return digest_json([target]) if target else ABSENT
+    size = status.st_size if stat.S_ISREG(status.st_mode) else None
+    return digest_json([target, stat.S_IFMT(status.st_mode), size])
+
+
+def direct_state(name: str, root: str) -> str:
+    """The present state of an observation for which `is_direct` holds."""
+    kind, subject = parse_observation(name)
+    path = os.path.join(root, subject)
+    if kind == LISTING:
+        return _listing(path)
+    if kind == STATUS:
+        return _status(path, root)
+    if kind == PLACE:
+        return digest_json(os.path.realpath(path))
+    return environment_state(name, os.environ)
+
+
+def record_fingerprint(content: bytes) -> str:
+    """Of a wheel's RECORD, without the lines that tell where and how it was installed."""
+    lines = (line for line in content.splitlines() if b",sha" in line and line[:2] != b"..")
+    return digest(
+        b"\n".join(sorted(e for e in lines if not e.partition(b"/")[0].endswith(b"-info")))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _fingerprint_of(path: str, version: str) -> str:
+    return record_fingerprint(read_or_none(path) or b"")
+
+
+def _importable_state(kind: str, subject: str, tracker: "DependencyTracker") -> str:
+    name, slash, inner = subject.partition("/")
+    file, folders = tracker.locate(name)
+    if kind == RECORD:
+        beside = [os.path.dirname(place) for place in folders or filter(None, [file])]
+        for folder in beside if name else tracker.snapshot.importable.entries:
+            path = f"{folder}/{inner}/RECORD"
+            if (version := tracker.digest(path)) != ABSENT:
+                return _fingerprint_of(path, version)
+        return ABSENT
+    if not slash and file:
+        return tracker.digest(file)
+    states = []
+    for path in (f"{folder}/{inner or '__init__.py'}" for folder in folders):
+        if subject.endswith("/"):
+            entries = tracker.entries(path if inner else os.path.dirname(path))
+            states.append(digest_json([each for each in entries if each != "__pycache__"]))
+        elif (state := tracker.digest(path)) != ABSENT:
+            states.append(state)
+        elif tracker.exists(path) or not slash:  # a folder, or a part of a namespace package
+            states.append(PRESENT)
+    return digest_json(states) if states else ABSENT
+
+
+def observe(name: str, tracker: "DependencyTracker") -> str:
+    """The present state of an observation. The tracker watches whatever that rests on."""
+    kind, subject = parse_observation(name)
+    if kind == FILE:
+        return tracker.digest(subject)
+    if kind in (IMPORT, RECORD):
+        return _importable_state(kind, subject, tracker)
+    tracker.snapshot.update(name)
+    state = direct_state(name, tracker.snapshot.root)
+    if tracker.watched.observations.setdefault(name, state) != state:
+        tracker.inputs_unchanged = False
+    return state

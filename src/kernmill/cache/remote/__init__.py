@@ -1,0 +1,192 @@
+"""A store that machines share. Whatever it does, the build goes on."""
+
+import functools
+import json
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from ...util.files import canonical, digest, digest_json
+from ..remote_address import Address
+from ..store import ActionResult, LocalStore
+from .filesystems import RemoteFilesystem, open_shelf, trouble_of
+from .transfers import AHEAD, NEEDED, UPLOAD, GaveUpError, Transfers
+
+LAYOUT = "v1"
+_RESULTS_PER_KEY = 8
+_MISSES_IN_A_ROW = 4
+_USUAL_SECONDS = 0.03  # for a result whose own time is not known
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_FILE_NAME = re.compile(r"\w[\w.+-]*")
+
+
+class _RemoteEntry(NamedTuple):
+    result: ActionResult
+    seconds: float  # that it took to make
+
+    @property
+    def blobs(self) -> list[str]:
+        return [self.result.inputs, *self.result.outputs.values()]
+
+
+def _encode(key: str, entries: list[_RemoteEntry]) -> bytes:
+    body = canonical([key, [[*each.result, each.seconds] for each in entries]])
+    return f"{digest(body)}\n".encode() + body
+
+
+def _decode(key: str, content: bytes) -> list[_RemoteEntry] | None:
+    """None if it is damaged."""
+    claimed, _, body = content.partition(b"\n")
+    try:
+        own_key, rows = json.loads(body)
+        entries = [
+            _RemoteEntry(ActionResult(inputs, dict(files), dict(facts)), float(seconds))
+            for inputs, files, facts, seconds in rows
+        ]
+        is_sound = all(
+            all(map(_DIGEST.fullmatch, each.blobs))
+            and all(map(_FILE_NAME.fullmatch, each.result.outputs))
+            for each in entries
+        )
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return entries if is_sound and (claimed, own_key) == (digest(body).encode(), key) else None
+
+
+def _path(shelf: str, name: str) -> str:
+    return f"{LAYOUT}/{shelf}/{name[:2]}/{name[2:]}"
+
+
+class Remote:
+    """Downloads go into the local store, and uploads come from it."""
+
+    def __init__(self, address: Address, store: LocalStore, warn: Callable[[str], None]) -> None:
+        self._address, self._store, self._warn = address, store, warn
+        self._is_writable, self._has_warned = address.is_writable, False
+        self._transfers = Transfers(self._complain)
+        self._lock = threading.RLock()
+        self._started: dict[tuple[str, str], Future[Any]] = {}
+        self._sent: set[str] = set()
+        self._misses = 0
+        self.owed: set[str] = set()  # the marks of uploads that have not ended
+        self._opening = threading.Lock()
+        self._opened: RemoteFilesystem | None = None
+
+    def _complain(self, trouble: str | Exception) -> None:
+        with self._lock:
+            has_warned, self._has_warned = self._has_warned, True
+        if not has_warned:
+            text = trouble if isinstance(trouble, str) else trouble_of(trouble)
+            self._warn(f"the remote cache {self._address.shown} {text}; the build goes on locally")
+
+    @property
+    def _shelf(self) -> RemoteFilesystem:
+        with self._opening:
+            self._opened = self._opened or open_shelf(self._address)
+        return self._opened
+
+    def _once(self, work: Callable[[str], Any], name: str, urgency: int) -> Future[Any]:
+        with self._lock:
+            if (key := (work.__name__, name)) not in self._started:
+                self._started[key] = Future()
+            elif urgency != NEEDED:
+                return self._started[key]
+        self._transfers.start(self._started[key], functools.partial(work, name), urgency)
+        return self._started[key]
+
+    def _read_entries(self, key: str) -> list[_RemoteEntry]:
+        if (content := self._shelf.read(_path("actions", key))) is None:
+            return []
+        if (entries := _decode(key, content)) is None:
+            self._complain("has a damaged entry")
+        return entries or []
+
+    def _download_entries(self, key: str) -> list[_RemoteEntry]:
+        entries = self._read_entries(key)
+        for name in entries[0].blobs if entries else ():  # the newest is the likeliest
+            self._once(self._download_blob, name, AHEAD)
+        return entries
+
+    def _download_blob(self, name: str) -> bool:
+        if self._store.get(name) is not None:
+            return True
+        if (content := self._shelf.read(_path("blobs", name))) is None:
+            return False
+        if digest(content) != name:
+            self._complain("has a damaged file")
+            return False
+        return bool(self._store.put(content))
+
+    def _have(self, *names: str) -> bool:
+        downloads = [self._once(self._download_blob, name, NEEDED) for name in names]
+        return all(map(self._transfers.wait, downloads))
+
+    def look_ahead(self, key: str) -> None:
+        self._once(self._download_entries, key, AHEAD)
+
+    def _count_miss(self, listing: Future[list[_RemoteEntry]]) -> None:
+        self._misses = 0 if listing.result() else self._misses + 1
+
+    def fetch(self, key: str, holds: Callable[[str], bool], is_likely: bool) -> ActionResult | None:
+        """The result whose inputs hold here, with all of its files now in the local store.
+
+        Results that are not likely to be there are waited for only while some of them are.
+        """
+        listing = self._once(self._download_entries, key, NEEDED)
+        if not is_likely:
+            listing.add_done_callback(self._count_miss)
+            if self._misses >= _MISSES_IN_A_ROW and not listing.done():
+                return None
+        try:
+            for entry in self._transfers.wait(listing):
+                result: ActionResult = entry.result
+                if self._have(result.inputs) and holds(result.inputs) and self._have(*entry.blobs):
+                    self._store.remember(key, result)
+                    self._store.mark(self._mark(key, result))
+                    self._transfers.credit(entry.seconds / ((os.cpu_count() or 1) + 1))
+                    return result
+        except GaveUpError:
+            pass
+        return None
+
+    def _mark(self, key: str, result: ActionResult) -> str:
+        """Of a result that this cache is known to have."""
+        return digest_json(["shared", self._address.shown, key, result])
+
+    def _upload(self, key: str, entry: _RemoteEntry) -> None:
+        """The entry goes last, so that no reader finds it without its files."""
+        for name in (each for each in entry.blobs if each not in self._sent):
+            if (content := self._store.get(name)) is None:
+                return
+            self._shelf.write(_path("blobs", name), content)
+            self._sent.add(name)
+        others = (
+            each for each in self._read_entries(key) if each.result.inputs != entry.result.inputs
+        )
+        self._shelf.write(_path("actions", key), _encode(key, [entry, *others][:_RESULTS_PER_KEY]))
+        self._store.mark(mark := self._mark(key, entry.result))
+        self.owed.discard(mark)
+
+    def _try_upload(self, key: str, entry: _RemoteEntry) -> None:
+        """A cache that takes nothing may still have much to give."""
+        try:
+            if self._is_writable:
+                self._upload(key, entry)
+        except Exception as error:
+            self._is_writable = False
+            self._complain(f"takes no upload, as it {trouble_of(error)}")
+
+    def publish(self, key: str, result: ActionResult, seconds: float | None = None) -> None:
+        """`seconds` is given for a result that is new. A failure stays on this machine."""
+        if not self._is_writable or not result.inputs or "failure" in result.facts:
+            return
+        if seconds is not None or not self._store.is_marked(self._mark(key, result)):
+            entry = _RemoteEntry(result, round(seconds or _USUAL_SECONDS, 3))
+            self.owed.add(self._mark(key, result))
+            self._transfers.start(Future(), functools.partial(self._try_upload, key, entry), UPLOAD)
+
+    def close(self) -> None:
+        self._transfers.close()

@@ -1,0 +1,153 @@
+"""Stamps: proof, from `stat` alone, that nothing some work looked at or wrote has changed.
+
+A stamp only ever lets a build skip work. When one is missing, damaged or out of date, the
+build falls back on contents.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import BuildError
+from ..util.files import Signature, read_or_none, seal, signature_of, unseal
+
+if TYPE_CHECKING:
+    from .generated_inputs import GeneratedInputs
+
+_FORMAT = 2
+_STAMPS_PER_INSPECTOR = 16
+_MAX_INSPECTORS = 4
+
+
+def variables(patterns: Iterable[str]) -> dict[str, str]:
+    names = {pattern for pattern in patterns if not pattern.endswith("*")}
+    prefixes = tuple(pattern[:-1] for pattern in patterns if pattern.endswith("*"))
+    if prefixes:
+        names.update(name for name in os.environ if name.startswith(prefixes))
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+class Watched:
+    """What a stamp vouches for."""
+
+    def __init__(self) -> None:
+        self.signatures: dict[str, Signature] = {}
+        self.presences: dict[str, bool] = {}
+        self.variables: dict[tuple[str, ...], dict[str, str]] = {}
+        self.observations: dict[str, str] = {}  # the states of those that are looked at again
+
+
+def _split(joined: str) -> list[str]:
+    return joined.split("\0") if joined else []
+
+
+class Stamps:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.generated: GeneratedInputs | None = None
+        # Kernels watch the same toolchain, headers and variables: check those once.
+        self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self._variables: dict[tuple[str, ...], dict[str, str]] = {}
+        self._observations: dict[str, str] = {}
+        self._ahead: dict[str, Sequence[Any] | None] = {}
+
+    def _first_missing(self, path: str) -> str:
+        """A hundred headers that are absent from one absent folder need one check."""
+        while (parent := os.path.dirname(path)) and parent != path:
+            if os.path.exists(os.path.join(self._root, parent)):
+                break
+            path = parent
+        return path
+
+    def make(self, context: str, watched: Watched, facts: Any = None) -> bytes:
+        absent = {self._first_missing(p) for p, there in watched.presences.items() if not there}
+        present = [path for path, there in watched.presences.items() if there]
+        groups = []
+        for outside in (False, True):
+            stated, missing, existing = (
+                sorted(path for path in paths if path.startswith("/") == outside)
+                for paths in (watched.signatures, absent, present)
+            )
+            expected = hash(tuple(watched.signatures[path] for path in stated))
+            groups.append(["\0".join(stated), expected, "\0".join(missing), "\0".join(existing)])
+        variables = list(watched.variables.items())
+        return seal([_FORMAT, context, facts, variables, watched.observations, groups])
+
+    def check(self, path: str, context: str) -> Any:
+        """The stamp's facts (True if it has none) while it holds, and else None."""
+        found = self._ahead.pop(path) if path in self._ahead else self._inspect(path)
+        if found is None or found[0] != context:
+            return None
+        return True if found[1] is None else found[1]
+
+    def inspect_ahead(self, paths: Sequence[str], cores: int) -> None:
+        """Shares the `stat` calls of a large project among the cores. Call it before any thread
+        starts: it forks, since threads would only queue for the GIL."""
+        if self.generated:  # then `check` may run a task, which a forked process must not
+            return
+        count = min(cores, _MAX_INSPECTORS, len(paths) // _STAMPS_PER_INSPECTOR)
+        helpers = []
+        for share in (paths[index::count] for index in range(1, count)):
+            reading, writing = os.pipe()
+            try:
+                helper = os.fork()
+            except OSError:  # then `check` does this share
+                helper = None
+            if helper == 0:
+                try:
+                    os.close(reading)
+                    with open(writing, "wb") as pipe:
+                        pipe.write(seal({path: self._inspect(path) for path in share}))
+                finally:
+                    os._exit(0)
+            os.close(writing)
+            helpers.append((helper, reading))
+        self._ahead = {path: self._inspect(path) for path in paths[:: max(count, 1)]}
+        for helper, reading in helpers:
+            with open(reading, "rb") as pipe:
+                self._ahead |= unseal(pipe.read()) or {}
+            if helper:
+                os.waitpid(helper, 0)
+
+    def _inspect(self, path: str) -> Sequence[Any] | None:
+        """The context and facts of a stamp whose files and variables are unchanged."""
+        stamp = unseal(read_or_none(f"{self._root}/{path}"))
+        if stamp is None or stamp[0] != _FORMAT:
+            return None
+        _, context, facts, environment, observations, (inside, outside) = stamp
+        if self.generated:
+            lists = (group[position] for group in (inside, outside) for position in (0, 2, 3))
+            try:
+                self.generated.update([*observations, *(p for each in lists for p in _split(each))])
+            except BuildError:  # the kernel's build says so, if it still needs that task
+                return None
+        for name, state in observations.items():
+            if name not in self._observations:
+                from .observations import direct_state  # most projects never need it
+
+                self._observations[name] = direct_state(name, self._root)
+            if self._observations[name] != state:
+                return None
+        for patterns, values in environment:
+            if (key := tuple(patterns)) not in self._variables:
+                self._variables[key] = variables(key)
+            if self._variables[key] != values:
+                return None
+        if (shared := tuple(outside)) not in self._verdicts:
+            self._verdicts[shared] = self._holds(outside)
+        return (context, facts) if self._verdicts[shared] and self._holds(inside) else None
+
+    def _holds(self, group: Sequence[Any]) -> bool:
+        stated, expected, missing, existing = group
+        root = os.open(self._root, os.O_RDONLY)
+        try:
+            found = [os.stat(path, dir_fd=root) for path in _split(stated)]
+            return (
+                hash(tuple(map(signature_of, found))) == expected
+                and not any(os.access(path, os.F_OK, dir_fd=root) for path in _split(missing))
+                and all(os.access(path, os.F_OK, dir_fd=root) for path in _split(existing))
+            )
+        except OSError:
+            return False
+        finally:
+            os.close(root)

@@ -1,0 +1,97 @@
+"""The local store: a key leads to results, and a digest to bytes.
+
+Any number of builds and `gc` share it without locks. Files appear by rename and are checked
+when read, so the worst that a race, a kill or damage can cause is a miss.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ..util.files import digest, read_or_none, seal, unseal, write_atomically
+
+LAYOUT = "v1"
+SHELVES = ("actions", "blobs", "digests")
+STAGING = "tmp"
+_RESULTS_PER_KEY = 64
+
+
+class ActionResult(NamedTuple):
+    """What an action made, given its key and the files that it turned out to read."""
+
+    inputs: str  # the digest of a blob that maps those files to their states
+    outputs: Mapping[str, str]  # file name -> digest
+    facts: Mapping[str, Any]
+
+
+class LocalStore:
+    def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._warn = warn
+        self._unwritten: dict[str, bytes] = {}  # lets this build go on when the store cannot
+
+    def _path(self, shelf: str, name: str) -> str:
+        return f"{self._folder}/{LAYOUT}/{shelf}/{name[:2]}/{name[2:]}"
+
+    def _read(self, shelf: str, name: str) -> bytes | None:
+        path = self._path(shelf, name)
+        content = read_or_none(path)
+        if content is not None:
+            with contextlib.suppress(OSError):
+                os.utime(path)  # `gc` removes what has not been used for longest
+        return self._unwritten.get(path, content)
+
+    def _write(self, shelf: str, name: str, content: bytes) -> None:
+        path = self._path(shelf, name)
+        try:
+            write_atomically(path, content, f"{self._folder}/{LAYOUT}/{STAGING}")
+        except OSError as error:
+            self._unwritten[path] = content
+            self._warn(
+                f"cannot write to the store {self._folder}: {error.strerror}. This build's work "
+                "is not kept there; set KERNMILL_CACHE, or run `kernmill gc` if the disk is full"
+            )
+
+    def get(self, name: str) -> bytes | None:
+        content = self._read("blobs", name)
+        return content if content is not None and digest(content) == name else None
+
+    def put(self, content: bytes) -> str:
+        name = digest(content)
+        if self._read("blobs", name) != content:
+            self._write("blobs", name, content)
+        return name
+
+    def _entry(self, shelf: str, key: str) -> Any:
+        entry = unseal(self._read(shelf, key))
+        return entry[1] if entry and entry[0] == key else None
+
+    def results(self, key: str) -> list[ActionResult]:
+        """Newest first. There is one for each state of the headers that the key has met."""
+        return [ActionResult(*fields) for fields in self._entry("actions", key) or ()]
+
+    def remember(self, key: str, result: ActionResult) -> None:
+        others = [old for old in self.results(key) if old.inputs != result.inputs]
+        self._write("actions", key, seal([key, [result, *others][:_RESULTS_PER_KEY]]))
+
+    def forget(self, key: str) -> None:
+        """Leaves an empty entry, so that no remote cache stands in for running it again."""
+        self._write("actions", key, seal([key, []]))
+
+    def is_forgotten(self, key: str) -> bool:
+        return bool(self._entry("actions", key) == [])
+
+    def mark(self, name: str) -> None:
+        self._write("digests", name, seal([name, True]))
+
+    def is_marked(self, name: str) -> bool:
+        return bool(self._entry("digests", name))
+
+    def large_digest(self, key: str, compute: Callable[[], str]) -> str:
+        """Saves hashing a compiler again in every build. `key` covers the file's signature."""
+        known: str | None = self._entry("digests", key)
+        if known is None:
+            known = compute()
+            self._write("digests", key, seal([key, known]))
+        return known

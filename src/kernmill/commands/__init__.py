@@ -1,0 +1,1 @@
+"""The `kernmill` command line, and the commands that inspect a project or set one up."""

@@ -1,0 +1,143 @@
+"""`doctor`: what this machine can build and run, with which tools, and how to get the rest."""
+
+import concurrent.futures
+import contextlib
+import importlib.metadata
+import os
+import platform
+import sys
+import tempfile
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.cpu import cpu
+from kernmill_runtime.native import extension, has_stable_abi
+
+from .. import __version__
+from ..backends.interface import ENTRY_POINTS, Backend, Finding, find_backend
+from ..errors import BuildError, MissingToolError
+from ..execute.gpus import LISTING
+from ..execute.runner import Runner, Services
+from ..model.project import Settings, cache_folder, read_settings
+from ..model.targets import HOST, NAMES, Target, find_target
+from ..util.machine import cores
+
+_Gpus = Sequence[Mapping[str, Any]]
+
+
+def _extension() -> str:
+    if extension:
+        return "its C extension is there"
+    if not has_stable_abi():
+        return "this Python has no stable ABI for its C extension, so calls go through ctypes"
+    if os.environ.get("KERNMILL_NO_EXTENSION", "0") not in ("", "0"):
+        return "KERNMILL_NO_EXTENSION turns its C extension off, so calls go through ctypes"
+    return (
+        "its C extension is missing, so calls go through ctypes; to build it, install a C "
+        "compiler and Python's headers, and then kernmill again with pip's --no-cache-dir"
+    )
+
+
+def _gpus(services: Services) -> tuple[_Gpus, str]:
+    try:
+        found = services.ask_once(LISTING)
+    except BuildError as error:
+        return [], f"none is used, since {error}"
+    if found["trouble"]:
+        return [], f"none is used, since {found['trouble']}"
+    names = [f"{gpu['model']} ({gpu['architecture']})" for gpu in found["gpus"]]
+    return found["gpus"], ", ".join(names) or "none"
+
+
+def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target]:
+    found = {}
+    for name in settings.targets or NAMES:
+        try:
+            found[name] = find_target(name)
+        except BuildError as error:
+            say(f"ignored: {error}")
+    return found
+
+
+def _survey(backend: Backend, target: Target) -> Finding:
+    try:
+        return backend.survey(target)
+    except MissingToolError as error:
+        return Finding(None, error.trouble, error.remedy)
+    except BuildError as error:
+        return Finding(None, str(error))
+    except Exception as error:  # one broken backend must not hide the others
+        return Finding(None, f"its survey failed: {error!r}")
+
+
+def _how_it_runs(target: Target, finding: Finding, gpus: _Gpus) -> str:
+    on_a_gpu = any(set(target.needs) <= set(gpu["provides"]) for gpu in gpus)
+    return "device" if target.runs_on_this_cpu or on_a_gpu else finding.stand_in or "no"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _remarks(finding: Finding) -> Iterator[str]:
+    for each in (finding, *finding.others):
+        if each is not finding and each.tool:
+            yield each.tool
+        if each.trouble:
+            yield each.trouble
+        if each.remedy:
+            yield f"  install it with: {each.remedy}"
+
+
+def _details(findings: Mapping[str, Finding]) -> Iterator[str]:
+    """Once for all the targets that they hold for."""
+    groups: dict[str, list[str]] = {}
+    for name, finding in findings.items():
+        if text := "\n".join(_remarks(finding)):
+            groups.setdefault(text, []).append(name)
+    for text, names in groups.items():
+        yield f"  for {', '.join(names)}:\n{textwrap.indent(text, '    ')}"
+
+
+def _section(
+    name: str, services: Services, targets: Mapping[str, Target], gpus: _Gpus
+) -> list[str]:
+    try:
+        kind, runner = find_backend(name), Runner(services)
+        backend = kind(runner)
+        runner.include_code(sys.modules[kind.__module__])
+    except Exception as error:
+        return [f"  it cannot be loaded: {error!r}"]
+    own = {label: t for label, t in targets.items() if kind.traits.builds(t)}
+    with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
+        surveys = threads.map(lambda target: _survey(backend, target), own.values())
+        findings = dict(zip(own, surveys, strict=True))
+    rows = [("target", "builds", "runs", "with")]
+    for label, finding in findings.items():
+        shown = f"{label} ({own[label].name})" if label == HOST else label
+        runs = _how_it_runs(own[label], finding, gpus)
+        rows.append((shown, "yes" if finding.tool else "no", runs, finding.tool or ""))
+    return [*_table(rows), *_details(findings)] if own else ["  builds none of these targets"]
+
+
+def doctor(root: str, variable: Callable[[str], str | None], say: Callable[[str], None]) -> None:
+    """Reads no config, and writes nothing but the store."""
+    try:
+        settings = read_settings(root, variable)
+    except BuildError as error:
+        say(f"all settings are ignored: {error}")
+        settings = Settings()
+    targets = _targets(settings, say)
+    with tempfile.TemporaryDirectory() as scratch:
+        services = Services(root, cache_folder(), scratch, settings, say)
+        with contextlib.closing(services.pool):
+            gpus, about_gpus = _gpus(services)
+            say(f"kernmill {__version__}, on Python {platform.python_version()}")
+            machine = {"CPU": cpu().description, "GPU": about_gpus, "runtime": _extension()}
+            say("\n".join(_table([*machine.items(), ("store", cache_folder())])))
+            for name in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names):
+                say(f"\nbackend {name}")
+                say("\n".join(_section(name, services, targets, gpus)))

@@ -1,0 +1,224 @@
+"""Runs on a Dask worker: keeps a copy of each build's files, and performs actions in that copy.
+
+Actions run in processes of their own, as in a local build, so none can take the worker down.
+"""
+
+import asyncio
+import contextlib
+import fnmatch
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.cpu import cpu
+
+from ...cache.observations import LISTING, observation, parse_observation
+from ...errors import BuildError, ProjectError
+from ...model.project import SCRATCH
+from ...util.files import digest_json, remove
+from ...util.machine import cpu_identity
+from .. import gpus
+from ..action import Action
+from ..pool import Pool
+from .file_sync import Item, write_item
+from .messages import packed, unpacked
+from .paths import Paths, respelled, respelled_list
+from .requirements import shortcoming
+
+CPU, GPU = "CPU", "GPU"  # as `dask worker --resources` declares them
+_LEVELS_ABOVE = 8  # that a project's paths may climb
+_IDLE_SECONDS = 600  # after which a build is taken for killed
+_LISTING_SECONDS = 60
+
+
+def _environment(
+    variables: Sequence[tuple[Sequence[str], Mapping[str, str]]], paths: Paths
+) -> dict[str, str]:
+    """This worker's, with the client's in place of all that the build watches."""
+    environment = dict(os.environ)
+    for patterns, values in variables:
+        for pattern in patterns:
+            for name in fnmatch.filter(list(environment), pattern):
+                del environment[name]
+        environment |= {name: respelled_list(each, paths.local) for name, each in values.items()}
+    if own := os.environ.get("PYTHONPATH"):  # it may be how kernmill is found here
+        folders = [environment.get("PYTHONPATH"), own]
+        environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
+    return environment
+
+
+class _Mirror:
+    def __init__(self, parent: str) -> None:
+        self._top = os.path.realpath(tempfile.mkdtemp(prefix="kernmill-", dir=parent))
+        self.root = os.path.join(self._top, *["_"] * _LEVELS_ABOVE)
+        os.makedirs(f"{self.root}/{SCRATCH}")
+        self.paths = Paths(self.root)
+        self.position = 0  # in the client's parcel
+        self.arrivals: list[str] = []  # the paths and listings that the parcel has changed
+        self.users, self.last_used = 0, time.monotonic()
+        self._pools: dict[str, Pool] = {}
+        self._lock = threading.Lock()
+
+    def _write(self, item: Item) -> None:
+        if not os.path.normpath(os.path.join(self.root, item.path)).startswith(f"{self._top}/"):
+            raise ProjectError(f"{item.path} lies over {_LEVELS_ABOVE} folders above the project")
+        write_item(self.root, item, f"{self.root}/{SCRATCH}")
+
+    def _note_arrival(self, item: Item) -> None:
+        path = os.path.normpath(item.path)
+        self.arrivals.append(path)
+        while not os.path.exists(os.path.normpath(f"{self.root}/{path}")):
+            folder = os.path.dirname(path) or "."
+            self.arrivals += [path, observation(LISTING, folder)]
+            path = folder
+
+    def receive(self, start: int, parcel: Sequence[Item], own: Sequence[Item]) -> int:
+        """Returns how many arrivals there have been."""
+        with self._lock:
+            for item in parcel[self.position - start :]:
+                self._note_arrival(item)
+                self._write(item)
+            for item in own:
+                self._write(item)
+            self.position = max(self.position, start + len(parcel))
+            return len(self.arrivals)
+
+    def is_overtaken(self, reply: Mapping[str, Any], earlier: int) -> bool:
+        """Whether a file that an action used has arrived while it ran, for another action's sake.
+
+        The reply then tells of the new file, and the action may have met the old one.
+        """
+        with self._lock:
+            arrived = set(self.arrivals[earlier:])
+        if "error" in reply or "failure" in reply["facts"]:  # it may not tell all that it missed
+            return bool(arrived)
+        for kind, subject in map(
+            parse_observation, (*reply["read"], *reply["probed"], *reply["observed"])
+        ):
+            path = os.path.normpath(subject)
+            if (observation(kind, path) if kind == LISTING else path) in arrived:
+                return True
+        return False
+
+    def pool(self, variables: Sequence[Any]) -> Pool:
+        with self._lock:
+            if (key := digest_json(variables)) not in self._pools:
+                self._pools[key] = Pool(self.root, SCRATCH, _environment(variables, self.paths))
+            return self._pools[key]
+
+    def portable(self, path: str) -> str:
+        is_own = path.startswith(f"{self._top}/")
+        return os.path.relpath(path, self.root) if is_own else self.paths.portable(path)
+
+    def close(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.close()
+        with contextlib.suppress(OSError):
+            remove(self._top)
+
+
+_mirrors: dict[str, _Mirror] = {}
+_lock = threading.Lock()
+
+
+def _sweep() -> None:
+    while True:
+        time.sleep(_IDLE_SECONDS / 10)
+        with _lock:
+            limit = time.monotonic() - _IDLE_SECONDS
+            for build in [b for b, m in _mirrors.items() if not m.users and m.last_used < limit]:
+                _mirrors.pop(build).close()
+
+
+_sweeper = threading.Thread(target=_sweep, daemon=True)
+
+
+@contextlib.contextmanager
+def _using(build: str, parent: str) -> Iterator[_Mirror]:
+    with _lock:
+        if not _sweeper.is_alive():
+            _sweeper.start()
+        if build not in _mirrors:
+            _mirrors[build] = _Mirror(parent)
+        mirror = _mirrors[build]
+        mirror.users += 1
+    try:
+        yield mirror
+    finally:
+        with _lock:
+            mirror.users, mirror.last_used = mirror.users - 1, time.monotonic()
+
+
+def _perform(
+    mirror: _Mirror, request: Mapping[str, Any]
+) -> tuple[dict[str, Any], Mapping[str, bytes]]:
+    fields, paths = request["action"], mirror.paths
+    action = Action(**fields | {"places": respelled(fields["places"], paths.local)})
+    try:
+        product = mirror.pool(request["variables"]).perform(action, request["seconds"])
+    except BuildError as error:
+        reply = {"error": str(error), "log": error.log, "project": isinstance(error, ProjectError)}
+        looked_at = map(mirror.portable, error.looked_at)
+        read = {path: paths.content(path) for path in map(mirror.portable, error.opened)}
+        return reply | {"read": read, "probed": {p: paths.presence(p) for p in looked_at}}, {}
+    return {
+        "facts": product.facts,
+        "read": {path: paths.content(path) for path in map(mirror.portable, product.read)},
+        "probed": {path: paths.presence(path) for path in map(mirror.portable, product.probed)},
+        "observed": product.observed,
+        "tools": {path: paths.content(path) for path in request["tools"]},
+    }, product.files
+
+
+def perform(content: bytes) -> bytes:
+    from distributed import get_worker
+
+    request, files = unpacked(content)
+    parcel, own = (
+        [Item(path, kind, files[f"{group} {n}"]) for n, (path, kind) in enumerate(request[group])]
+        for group in ("parcel", "own")
+    )
+    try:
+        with _using(request["build"], get_worker().local_directory) as mirror:
+            if mirror.position < request["start"]:
+                return packed({"has forgotten": True}, {})
+            earlier = mirror.receive(request["start"], parcel, own)
+            reply, made = _perform(mirror, request)
+            if mirror.is_overtaken(reply, earlier):
+                return packed({"is overtaken": True, "probed": {}}, {})
+            return packed(reply, made)
+    except ProjectError as error:
+        return packed({"error": str(error), "log": "", "project": True}, {})
+    except OSError as error:
+        return packed({"trouble": f"cannot write its files: {error.strerror}"}, {})
+
+
+def _describe(build: str, worker: Any) -> dict[str, Any]:
+    declared = {name: worker.state.total_resources.get(name, 0) for name in (CPU, GPU)}
+    found: Mapping[str, Any] = {"gpus": []}
+    if declared[GPU]:
+        with _using(build, worker.local_directory) as mirror:
+            found = mirror.pool([]).perform(gpus.LISTING, _LISTING_SECONDS).facts
+    own = {"model": cpu().model, "architecture": cpu().architecture, "provides": [*cpu().provides]}
+    return {"cpu": own | {"identity": cpu_identity()}, "declared": declared, **found}
+
+
+# Dask calls these on the worker's event loop, which they must not hold up.
+
+
+async def describe(build: str, dask_worker: Any) -> dict[str, Any]:
+    return await asyncio.to_thread(_describe, build, dask_worker)
+
+
+async def examine(demands: Mapping[str, Any]) -> str | None:
+    return await asyncio.to_thread(shortcoming, demands, Paths(os.devnull))
+
+
+async def release(build: str) -> None:
+    with _lock:
+        mirror = _mirrors.pop(build, None)
+    if mirror:
+        await asyncio.to_thread(mirror.close)

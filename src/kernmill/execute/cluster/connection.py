@@ -1,0 +1,109 @@
+"""The only module that speaks to Dask."""
+
+import concurrent.futures
+import contextlib
+import logging
+import uuid
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from ...errors import MissingToolError, ProjectError
+from ...util.machine import SCHEDULER
+from . import agent
+
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 20
+_ASKED_AT_ONCE = 64
+_RELEASE_SECONDS = 3
+_POLL_SECONDS = 1
+
+
+class Connection:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            remedy = "pip install 'kernmill[cluster]'"
+            raise MissingToolError(f"{SCHEDULER} needs Dask", remedy) from None
+        self.address = address
+        self._fault: ProjectError | None = None
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # its tracebacks
+        with self._speaking("cannot reach"), warnings.catch_warnings():
+            # Of all versions, kernmill compares those that matter to an action.
+            warnings.simplefilter("ignore")
+            self._client = client = distributed.Client.__new__(distributed.Client)
+            try:
+                client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except Exception:
+                client.status = "closed"  # or its finalizer waits for a connection, and complains
+                raise
+
+    @contextlib.contextmanager
+    def _speaking(self, verb: str = "lost") -> Iterator[None]:
+        """The first fault stands for the rest of the build, so that it is waited for once."""
+        if self._fault:
+            raise ProjectError(str(self._fault))
+        try:
+            yield
+        except Exception as error:
+            self._fault = self._fault or ProjectError(
+                f"{verb} the Dask scheduler at {self.address}; unset {SCHEDULER} to build here",
+                repr(error),
+            )
+            raise ProjectError(str(self._fault), self._fault.log) from None
+
+    def workers(self) -> Mapping[str, int]:
+        """The threads of each."""
+        with self._speaking():
+            return dict(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
+
+    def ask(self, workers: Collection[str], function: Any, *arguments: Any) -> Mapping[str, Any]:
+        """Each one's answer, or its exception."""
+        options = {"on_error": "return", "callback_timeout": _ANSWER_SECONDS}
+
+        def answer(worker: str) -> Any:
+            try:
+                return self._client.run(function, *arguments, workers=[worker], **options)[worker]
+            except Exception as error:
+                return error
+
+        # One by one, so that a silent worker costs only itself.
+        with concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE) as threads:
+            return dict(zip(workers, threads.map(answer, workers), strict=True))
+
+    def perform(
+        self, worker: str, claim: Mapping[str, float], request: bytes, is_there: Callable[[], bool]
+    ) -> bytes | Exception | None:
+        """None if the worker has gone."""
+        import distributed
+
+        with self._speaking():
+            options = {"workers": [worker], "resources": claim or None}
+            future = self._client.submit(
+                agent.perform, request, key=f"kernmill-{uuid.uuid4().hex}", **options
+            )
+        try:
+            while True:
+                try:
+                    return bytes(future.result(_POLL_SECONDS))
+                except TimeoutError:
+                    if not is_there():
+                        return None
+        except ProjectError:
+            raise
+        except (distributed.KilledWorker, distributed.CancelledError, OSError):
+            return None
+        except Exception as error:
+            return error
+        finally:
+            future.release()
+
+    def close(self, workers: Collection[str], build: str) -> None:
+        with contextlib.suppress(Exception):
+            if workers and not self._fault:
+                options = {"on_error": "ignore", "callback_timeout": _RELEASE_SECONDS}
+                self._client.run(agent.release, build, workers=list(workers), **options)
+        self._fault = ProjectError("the build was interrupted")
+        with contextlib.suppress(Exception):
+            self._client.close(_RELEASE_SECONDS)

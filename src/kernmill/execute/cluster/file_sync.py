@@ -1,0 +1,90 @@
+"""The project's files that workers get: those that some action has read, and no others.
+
+Of a file that was only listed or tested for, they get a placeholder with its name and size.
+"""
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...errors import ProjectError
+from ...util.files import entries, read_or_none, remove, write_atomically
+
+MAX_BYTES = 128 << 20
+FILE, PROGRAM, PLACEHOLDER, FOLDER, GONE = "file", "program", "placeholder", "folder", "gone"
+
+
+class Item(NamedTuple):
+    path: str
+    kind: str
+    content: bytes = b""  # of a placeholder, its size in digits
+
+
+def read_item(root: str, path: str, is_read: bool = True) -> Item:
+    full = os.path.join(root, path)
+    if os.path.isdir(full):
+        return Item(path, FOLDER)
+    if not os.path.isfile(full):
+        return Item(path, GONE)
+    if not is_read:
+        return Item(path, PLACEHOLDER, b"%d" % os.path.getsize(full))
+    if os.path.getsize(full) > MAX_BYTES:
+        raise ProjectError(f"{path} is over {MAX_BYTES >> 20} MB, too large to send to a worker")
+    if (content := read_or_none(full)) is None:
+        return Item(path, GONE)
+    return Item(path, PROGRAM if os.access(full, os.X_OK) else FILE, content)
+
+
+def write_item(root: str, item: Item, staging: str) -> None:
+    full = os.path.join(root, item.path)
+    if item.kind == GONE:
+        remove(full)
+        return
+    os.makedirs(full if item.kind == FOLDER else os.path.dirname(full), exist_ok=True)
+    if item.kind == PLACEHOLDER:
+        with open(full, "ab") as file:
+            file.truncate(int(item.content))
+    # Written only if it differs, since a running action may have it open.
+    elif item.kind != FOLDER and read_or_none(full) != item.content:
+        write_atomically(full, item.content, staging)
+    if item.kind in (PROGRAM, PLACEHOLDER):  # code may test for a program before it runs it
+        os.chmod(full, 0o755)
+
+
+class FileSync:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._log: list[Item] = []
+        self._latest: dict[str, Item] = {}
+        self._read: set[str] = set()
+        self._lock = threading.Lock()
+
+    def supply(
+        self, read: Iterable[str] = (), probed: Iterable[str] = (), listed: Sequence[str] = ()
+    ) -> None:
+        """Adds what actions have read, looked for and listed, where workers lack its state."""
+        names = [f"{each}/{name}" for each in listed for name in entries(f"{self._root}/{each}")]
+        with self._lock:
+            self._read.update(read := [*map(_tidy, read)])
+            for path in (*read, *map(_tidy, (*probed, *listed, *names))):
+                item = read_item(self._root, path, path in self._read)
+                if self._latest.get(path, Item(path, GONE)) != item:
+                    self._latest[path] = item
+                    self._log.append(item)
+
+    def __len__(self) -> int:
+        """It only grows: a file that changes is listed again."""
+        return len(self._log)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._read
+
+    def since(self, position: int) -> Sequence[Item]:
+        with self._lock:
+            return self._log[position:]
+
+
+def _tidy(path: str) -> str:
+    """One spelling for each path. A `..` stays, since the folder before it may be a link."""
+    return "/".join(part for part in path.split("/") if part not in ("", ".")) or "."

@@ -1,0 +1,177 @@
+"""The cluster's workers: what each has, which of them suit an action, and which is free."""
+
+import contextlib
+import dataclasses
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...errors import ProjectError
+from ...util.files import digest_json
+from ..action import Action
+from ..delegate import RemoteDevice
+from . import agent
+from .connection import Connection
+
+_FRESH_SECONDS = 1
+_RESTART_SECONDS = 10  # for a worker that has died to come back
+_SHOWN_CAUSES = 4
+
+
+@dataclasses.dataclass(eq=False)
+class Worker:
+    address: str
+    threads: int
+    devices: Sequence[RemoteDevice] = ()
+    declared: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    trouble: str | None = None  # completes "the worker ...", and bars it from all actions
+    shortcomings: dict[str, str | None] = dataclasses.field(default_factory=dict)  # by demands
+    position: int = 0  # how much of the parcel it is known to have
+    load: int = 0
+    left: float | None = None  # when
+
+    @property
+    def room(self) -> int:
+        """One action more than it has threads hides the transfers. The first takes the project."""
+        return self.threads + 1 if self.position else 1
+
+    def device_for(self, action: Action) -> RemoteDevice | None:
+        usable = (each for each in self.devices if each.is_declared or not action.is_timed)
+        return next((each for each in usable if each.identity in action.devices), None)
+
+    def claim(self, action: Action) -> dict[str, float]:
+        """All of a declared device, so that the scheduler lets no other build use it meanwhile."""
+        device = self.device_for(action)
+        if device is None or not (device.driver or action.is_timed):
+            return {}
+        name = agent.GPU if device.driver else agent.CPU
+        return {name: self.declared[name]}
+
+
+def _trouble(error: Exception) -> str:
+    return "does not answer" if isinstance(error, OSError) else f"cannot run kernmill: {error!r}"
+
+
+def _described(address: str, threads: int, found: Any) -> Worker:
+    if isinstance(found, Exception):
+        return Worker(address, threads, trouble=_trouble(found))
+
+    def device(facts: Mapping[str, Any], identity: str, is_declared: bool) -> RemoteDevice:
+        names = identity, facts["model"], facts["architecture"]
+        return RemoteDevice(*names, frozenset(facts["provides"]), facts.get("driver"), is_declared)
+
+    devices = [device(found["cpu"], found["cpu"]["identity"], bool(found["declared"][agent.CPU]))]
+    devices += [
+        device(each, f"{each['model']} {each['driver']}", True) for each in found["gpus"][:1]
+    ]
+    return Worker(address, threads, devices, found["declared"])
+
+
+class WorkerRegistry:
+    def __init__(self, connection: Connection, build: str, warn: Callable[[str], None]) -> None:
+        self._connection, self._build, self._warn = connection, build, warn
+        self._workers: dict[str, Worker] = {}
+        self._looked = -float("inf")
+        self._asking = threading.Lock()
+        self._freed = threading.Condition()
+
+    def _refresh(self) -> None:
+        with self._asking:
+            if time.monotonic() - self._looked < _FRESH_SECONDS:
+                return
+            present = self._connection.workers()
+            for worker in self.present():
+                if worker.address not in present:
+                    worker.left = time.monotonic()
+            new = present.keys() - {worker.address for worker in self.present()}
+            for address, found in self._connection.ask(new, agent.describe, self._build).items():
+                worker = _described(address, present[address], found)
+                self._workers = self._workers | {address: worker}
+                if worker.trouble:
+                    self._warn(f"the worker {address} {worker.trouble}")
+                elif worker.declared.get(agent.GPU) and not worker.devices[1:]:
+                    cause = found["trouble"] or "it has none that CUDA sees"
+                    self._warn(f"the worker {address} declares a GPU, but {cause}")
+            self._looked = time.monotonic()
+
+    def present(self) -> list[Worker]:
+        return [worker for worker in self._workers.values() if worker.left is None]
+
+    def doubt(self) -> None:
+        """Makes the next choice ask the scheduler who is there."""
+        self._looked = -float("inf")
+
+    def is_there(self, worker: Worker) -> bool:
+        self._refresh()
+        return worker.left is None
+
+    def devices(self) -> list[RemoteDevice]:
+        """Also of workers that have left, so that a key holds still while one restarts."""
+        self._refresh()
+        return sorted(
+            {d for w in self._workers.values() for d in w.devices},
+            key=lambda d: (d.identity, d.is_declared),
+        )
+
+    def _examine(self, demands: Mapping[str, Any], key: str) -> None:
+        with self._asking:
+            new = {
+                w.address: w for w in self.present() if not w.trouble and key not in w.shortcomings
+            }
+            for address, found in self._connection.ask(new, agent.examine, demands).items():
+                is_fault = isinstance(found, Exception)
+                new[address].shortcomings[key] = _trouble(found) if is_fault else found
+
+    def _no_worker(self, causes: Mapping[Worker, str | None]) -> ProjectError:
+        groups: dict[str, list[str]] = {}
+        for worker, cause in causes.items():
+            groups.setdefault(cause or "has left", []).append(worker.address)
+        lines = [
+            f"{min(found)} {cause}" + f", as do {len(found) - 1} more" * bool(found[1:])
+            for cause, found in sorted(groups.items())
+        ]
+        head = f"the Dask scheduler at {self._connection.address} has no"
+        if not lines:
+            return ProjectError(f"{head} workers")
+        return ProjectError("\n".join([f"{head} suitable worker", *lines[:_SHOWN_CAUSES]]))
+
+    def _suitable(
+        self, action: Action, demands: Mapping[str, Any], refused: Mapping[Worker, str]
+    ) -> list[Worker]:
+        """Empty only while one may be restarting."""
+        self._refresh()
+        self._examine(demands, key := digest_json(demands))
+
+        def cause(worker: Worker) -> str | None:
+            lacks = action.devices and not worker.device_for(action)
+            known = worker.trouble or refused.get(worker) or worker.shortcomings.get(key)
+            return known or ("has no device for it" if lacks else None)
+
+        causes = {worker: cause(worker) for worker in self._workers.values()}
+        fit = [worker for worker, why in causes.items() if why is None]
+        recently = time.monotonic() - _RESTART_SECONDS
+        if not any(worker.left is None or worker.left > recently for worker in fit):
+            raise self._no_worker(causes)
+        return [worker for worker in fit if worker.left is None and key in worker.shortcomings]
+
+    @contextlib.contextmanager
+    def engage(
+        self, action: Action, demands: Mapping[str, Any], refused: Mapping[Worker, str]
+    ) -> Iterator[Worker]:
+        """The least busy."""
+        while True:
+            suitable = self._suitable(action, demands, refused)
+            with self._freed:
+                if free := [worker for worker in suitable if worker.load < worker.room]:
+                    worker = min(free, key=lambda each: (each.load / each.threads, random.random()))
+                    worker.load += 1
+                    break
+                self._freed.wait(_FRESH_SECONDS)
+        try:
+            yield worker
+        finally:
+            with self._freed:
+                worker.load -= 1
+                self._freed.notify(worker.room - worker.load)

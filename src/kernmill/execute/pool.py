@@ -1,0 +1,213 @@
+"""Supervises worker processes. A crash or a hang costs the one action that caused it."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+
+from kernmill_runtime.debug import PREFIX, debug_level, log
+
+from ..cache.observations import VARIABLE, environment_state, observation
+from ..errors import BuildError, ProjectError
+from ..util.files import remove
+from ..util.machine import quota_variables
+from ..util.text import readable
+from .action import Action, Product
+from .protocol import post_notice, read_notice, receive, send
+
+# Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
+_ACTIONS_PER_WORKER = 2000
+_POLL_MILLISECONDS = 100
+_LOG_BYTES = 64 * 1024
+
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "OPENBLAS_NUM_THREADS": "1",  # the build already keeps every core busy
+}
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = {each.value: each.name for each in signal.Signals}.get(-status, f"signal {-status}")
+    if -status == signal.SIGKILL:
+        return f"was killed ({name}), perhaps for lack of memory"
+    return f"crashed ({name})"
+
+
+class _Worker:
+    def __init__(
+        self, root: str, scratch: str, inherited: Mapping[str, str], environment: Mapping[str, str]
+    ) -> None:
+        self.actions = 0
+        self.has_run_kernels = False
+        self._inherited = dict(inherited)
+        self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
+        self._own_variables = {**_ENVIRONMENT, **quota_variables(inherited), "TMPDIR": self._folder}
+        self._own_variables |= environment
+        self._resources = stack = contextlib.ExitStack()
+        self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
+        self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
+        requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
+        theirs = (requests[0], replies[1], lifeline[0])
+        self._requests = stack.enter_context(open(requests[1], "wb"))
+        self._replies = stack.enter_context(open(replies[0], "rb"))
+        self._lifeline = stack.enter_context(open(lifeline[1], "wb", buffering=0))
+        try:
+            self._process = subprocess.Popen(
+                [
+                    *(sys.executable, "-P", "-m", "kernmill.execute.worker"),
+                    *map(str, (*theirs, self._board)),
+                    os.path.join(scratch, os.path.basename(self._folder)),
+                ],
+                cwd=root,
+                env=self._inherited | self._own_variables,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(*theirs, self._board),
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def _output(self) -> str:
+        start = max(os.fstat(self._log).st_size - _LOG_BYTES, 0)
+        return os.pread(self._log, _LOG_BYTES, start).decode(errors="replace")
+
+    def relay_debug_log(self) -> None:
+        written = os.pread(self._log, os.fstat(self._log).st_size, 0).decode(errors="replace")
+        lines = written.splitlines(keepends=True)
+        sys.stderr.write("".join(line for line in lines if line.startswith(PREFIX)))
+
+    def _await_reply(self) -> None:
+        poller = select.poll()
+        poller.register(self._replies, select.POLLIN)
+        while not poller.poll(_POLL_MILLISECONDS):
+            if self._process.poll() is not None:  # a child of its own may hold the pipe open
+                raise EOFError
+            activity, seconds, deadline = read_notice(self._board)
+            if time.monotonic() > deadline:
+                raise BuildError(f"{activity} timed out after {seconds:g} s", self._output())
+
+    def _with_variables(self, observed: Mapping[str, str]) -> dict[str, str]:
+        """A variable counts as the worker inherited it, and not at all if kernmill sets it."""
+        own = {observation(VARIABLE, name) for name in self._own_variables}
+        return {
+            name: state or environment_state(name, self._inherited)
+            for name, state in observed.items()
+            if name not in own
+        }
+
+    def perform(self, action: Action, seconds: float) -> Product:
+        self.actions += 1
+        self.has_run_kernels |= action.runs_kernels
+        os.ftruncate(self._log, 0)
+        os.lseek(self._log, 0, os.SEEK_SET)  # the worker shares this position
+        post_notice(self._board, action.activity, seconds)
+        request = {
+            "function": action.function,
+            "parts": action.parts,
+            "places": dict(action.places),
+        }
+        try:
+            send(self._requests, request, {})
+            self._await_reply()
+            reply, files = receive(self._replies)
+        except (EOFError, BrokenPipeError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self.kill()
+            fate = f"{read_notice(self._board)[0]} {describe_exit(self._process.wait())}"
+            output = self._output()
+            raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
+        if "error" in reply:
+            kind = ProjectError if reply.get("project") else _Refusal
+            error = kind(reply["error"], self._output() + reply["log"])
+            error.looked_at = reply.get("looked at", ())
+            error.opened = reply.get("opened", ())
+            raise error
+        observed = self._with_variables(reply["observed"])
+        return Product(reply["facts"], files, reply["read"], reply["probed"], observed)
+
+    def kill(self) -> None:
+        self._lifeline.close()
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        with contextlib.suppress(OSError):
+            self._resources.close()
+        with contextlib.suppress(OSError):
+            remove(self._folder)
+
+
+class _Refusal(BuildError):
+    """The action failed, and its worker lived to say why."""
+
+
+def _take(idle: list[_Worker], action: Action) -> _Worker | None:
+    """A worker that has run a reference has its system calls traced, which slows a compiler."""
+    alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
+    if not (usable := alike or (idle if action.runs_kernels else [])):
+        return None
+    idle.remove(worker := usable[-1])
+    return worker
+
+
+class Pool:
+    """Starts a worker for each thread that needs one, and keeps it between actions."""
+
+    def __init__(self, root: str, scratch: str, inherited: Mapping[str, str] = os.environ) -> None:
+        self._place = root, scratch, inherited
+        self._idle: dict[tuple[tuple[str, str], ...], list[_Worker]] = {}
+        self._busy: set[_Worker] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def perform(self, action: Action, seconds: float) -> Product:
+        with self._lock:
+            if self._closed:
+                raise BuildError("the build was interrupted")
+            idle = self._idle.setdefault(tuple(action.environment.items()), [])
+            worker = _take(idle, action) or _Worker(*self._place, action.environment)
+            self._busy.add(worker)
+        healthy, level, started = False, debug_level(), time.monotonic()
+        if level >= 2 and "source" in action.places and not action.runs_kernels:
+            log(readable(action.places["source"]))
+        try:
+            product = worker.perform(action, seconds)
+            healthy = not (action.runs_kernels and "failure" in product.facts)
+            return product
+        except _Refusal:
+            healthy = not action.runs_kernels  # a wrong kernel may have damaged the process
+            raise
+        finally:
+            if level:
+                worker.relay_debug_log()
+            if level >= 2:
+                log(f"{action.activity} took {time.monotonic() - started:.3f} s")
+            with self._lock:
+                self._busy.discard(worker)
+                keep = healthy and not self._closed and worker.actions < _ACTIONS_PER_WORKER
+                if keep:
+                    idle.append(worker)
+            if not keep:
+                worker.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for worker in self._busy:
+                worker.kill()
+            for workers in self._idle.values():
+                while workers:
+                    workers.pop().close()

@@ -1,0 +1,209 @@
+"""Turns an action into its result: from the store if it is there, and else by a worker."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import kernmill_runtime
+
+from ..cache.dependency_tracker import DependencyTracker
+from ..cache.remote_address import remote_address
+from ..cache.snapshot import Snapshot, States
+from ..cache.store import ActionResult, LocalStore
+from ..errors import BuildError
+from ..model.project import Settings
+from ..util.files import digest, digest_json
+from .action import HERE, Action, Product
+from .delegate import Delegate, Setting
+from .pool import Pool
+
+if TYPE_CHECKING:
+    from ..cache.remote import Remote
+
+# An action whose inputs change under it runs again, but a file may never stop changing.
+_ATTEMPTS = 3
+
+
+@functools.cache
+def package_sources(package: ModuleType) -> list[str]:
+    if not hasattr(package, "__path__"):
+        return [str(package.__file__)]
+    top = package.__path__[0]
+    return [
+        f"{folder}/{name}"
+        for folder, _, names in sorted(os.walk(top))
+        if not folder.startswith((f"{top}/library", f"{top}/skeleton"))  # users' files, not code
+        for name in sorted(names)
+        if name.endswith(".py")
+    ]
+
+
+def _open_remote(store: LocalStore, warn: Callable[[str], None]) -> "Remote | None":
+    if (address := remote_address()) is None:
+        return None
+    from ..cache.remote import Remote
+
+    return Remote(address, store, warn)
+
+
+class Performed(NamedTuple):
+    result: ActionResult
+    files: Mapping[str, bytes]
+
+
+class Services:
+    """What the kernels of one build share."""
+
+    def __init__(
+        self, root: str, cache: str, scratch: str, settings: Settings, warn: Callable[[str], None]
+    ) -> None:
+        self.root = root
+        self.store = LocalStore(cache, warn)
+        self.snapshot = Snapshot(root, self.store)
+        self.pool = Pool(root, scratch)
+        self.remote = _open_remote(self.store, warn)
+        self.delegate: Delegate | None = None
+        self.local_turns: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self.seconds = settings.compile_timeout
+        self.tools = dict(settings.tools)
+        self.warn = warn
+        self._answers: dict[str, Mapping[str, Any]] = {}
+        self._in_flight: set[str] = set()
+        self._landed = threading.Condition()
+
+    @contextlib.contextmanager
+    def alone(self, key: str) -> Iterator[None]:
+        """Equal actions take turns, so that the second finds the first one's result."""
+        with self._landed:
+            self._landed.wait_for(lambda: key not in self._in_flight)
+            self._in_flight.add(key)
+        try:
+            yield
+        finally:
+            with self._landed:
+                self._in_flight.remove(key)
+                self._landed.notify_all()
+
+    def delegate_to(self, delegate: Delegate, at_once_here: int) -> None:
+        """The build then has more threads than this machine has cores."""
+        self.delegate, self.local_turns = delegate, threading.Semaphore(at_once_here)
+
+    def close(self) -> None:
+        self.pool.close()
+        if self.delegate:
+            self.delegate.close()
+        if self.remote:
+            self.remote.close()
+
+    def ask_once(self, action: Action) -> Mapping[str, Any]:
+        """For a question whose answer holds for this build only, such as which GPUs there are."""
+        with self.alone(key := digest_json([action.function, action.parts])):
+            if key not in self._answers:
+                self._answers[key] = self.pool.perform(action, self.seconds).facts
+            return self._answers[key]
+
+
+class Runner:
+    """Runs one kernel's actions. Its tracker learns of all that they depend on."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.tracker = DependencyTracker(services.snapshot)
+        self.questions: set[str] = set()  # the keys that `ask` has used
+        self._answers: dict[str, States] = {}  # what their results read, by the digest of that
+        self._versions: dict[str, str] = {}
+        self.include_code(kernmill_runtime)
+        self.include_code(sys.modules["kernmill"])
+
+    def include_code(self, module: ModuleType) -> None:
+        """Makes the code of the module's whole package a part of every key."""
+        package = sys.modules[module.__name__.partition(".")[0]]
+        if package.__name__ not in self._versions:
+            digests = [self.tracker.digest(path) for path in package_sources(package)]
+            self._versions[package.__name__] = digest_json(digests)
+
+    def key(self, action: Action) -> str:
+        return digest_json([self._versions, action.function, action.parts])
+
+    def look_up(self, key: str) -> ActionResult | None:
+        results = self.services.store.results(key)
+        return next((result for result in results if self.tracker.matches(result.inputs)), None)
+
+    def fetch(self, key: str, is_likely: bool = True) -> ActionResult | None:
+        """From the remote cache into the store."""
+        remote, store = self.services.remote, self.services.store
+        return (
+            remote.fetch(key, self.tracker.matches, is_likely)
+            if remote and not store.is_forgotten(key)
+            else None
+        )
+
+    def publish(self, key: str, result: ActionResult, seconds: float | None = None) -> None:
+        """`seconds` is given for a result that is new."""
+        if self.services.remote:
+            self.services.remote.publish(key, result, seconds)
+
+    def _setting(self, action: Action) -> Setting:
+        answers = (each for each in list(self._answers.values()) if each.keys() & action.tools)
+        toolchain = {path: state for each in answers for path, state in each.items()}
+        return Setting(dict(self._versions), dict(self.tracker.watched.variables), toolchain)
+
+    def carry_out(self, action: Action, seconds: float) -> Product:
+        """Here or on a cluster, and without the store."""
+        services = self.services
+        if services.delegate and HERE not in action.devices:
+            return services.delegate.perform(action, seconds, self._setting(action))
+        with services.local_turns:
+            return services.pool.perform(action, seconds)
+
+    def _carry_out_with_generated_inputs(self, action: Action) -> tuple[int, Product]:
+        """Only running an action tells that it needs a task's target. It then runs again, after
+        that task. Also returns when the last run started."""
+        snapshot = self.services.snapshot
+        while True:
+            started = time.time_ns()
+            try:
+                product = self.carry_out(action, self.services.seconds)
+            except BuildError as error:
+                named = snapshot.generated.named_in(str(error)) if snapshot.generated else ()
+                if snapshot.update(*error.looked_at, *named) < started:
+                    raise
+            else:
+                if snapshot.update(*product.read, *product.probed, *product.observed) < started:
+                    return started, product
+
+    def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
+        """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
+        services, tracker = self.services, self.tracker
+        for _ in range(_ATTEMPTS):
+            started, product = self._carry_out_with_generated_inputs(action)
+            if not all(map(tracker.is_unchanged, action.tools)):
+                break
+            states = services.snapshot.states_since(started, product.read, product.probed)
+            if states is not None and not tracker.changes(dict(product.observed)):
+                states |= product.observed
+                outputs = {name: services.store.put(data) for name, data in product.files.items()}
+                result = ActionResult(services.snapshot.save_states(states), outputs, product.facts)
+                if keeps_failures or "failure" not in result.facts:
+                    services.store.remember(key, result)
+                tracker.adopt(result.inputs, states)
+                return Performed(result, product.files)
+        tracker.inputs_unchanged = False
+        outputs = {name: digest(data) for name, data in product.files.items()}
+        return Performed(ActionResult("", outputs, product.facts), product.files)
+
+    def ask(self, action: Action) -> ActionResult:
+        """For actions that make no files, such as a question to a compiler."""
+        key = self.key(action)
+        self.questions.add(key)
+        with self.services.alone(key):
+            result = self.look_up(key) or self.perform(action._replace(devices=[HERE]), key).result
+        if self.services.delegate and result.inputs:
+            self._answers[result.inputs] = self.services.snapshot.load_states(result.inputs) or {}
+        return result

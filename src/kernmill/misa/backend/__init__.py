@@ -1,0 +1,156 @@
+"""The backend `igemm`: convolutions that are generated, and then go the way of `amdgcn`."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...backends.amdgcn import AmdgcnBackend
+from ...backends.amdgcn.assembler import CODE_OBJECT, reject
+from ...backends.interface import Calling, Facts
+from ...config.keys import GENERATOR
+from ...errors import BuildError
+from ...execute.action import Action
+from ...execute.runner import Runner
+from ...model.source import Source
+from ...model.spec import BackendTraits
+from ...model.variants import Variant
+from ...util.files import digest
+from ..config.signature import call_of
+from ..generator.listing import KernelListing
+from ..generator.problems import ConvProblem, problems
+from ..generator.program import SUMS, ConvProgram, generate
+from ..generator.tensors import ROLES
+from ..generator.tiling import tile
+from ..generator.tunables import TARGETS, UnfitError
+from .combining import check_same_kernels
+from .source import assembly
+
+
+def program_of(variant: Variant) -> ConvProgram | str:
+    """Or the reason why it is rejected."""
+    reason = variant.implementation.rejection
+    try:
+        if reason is None:
+            return generate(tile(variant.tunables, variant.target.name))
+    except UnfitError as error:
+        reason = str(error)
+    return f"{reason} ({variant.implementation.place})"
+
+
+def call_for(variant: Variant, problem: ConvProblem) -> dict[str, int]:
+    flavor = str(variant.options["direction"]), str(variant.options["layout"])
+    return call_of(variant.kernel.signature, flavor, problem)
+
+
+def _tensor_names(variant: Variant) -> dict[str, str]:
+    """The kernel's name for each of the generator's."""
+    names = (tensor.name for tensor in variant.kernel.signature.tensors)
+    return dict(zip(ROLES[str(variant.options["direction"])], names, strict=True)) | {SUMS: SUMS}
+
+
+def _demands(kernel: KernelListing) -> dict[str, Any]:
+    figures: dict[str, float] = {"vgprs": kernel.vgprs}  # which a binary tells only roughly
+    if kernel.instructions_per_mfma:
+        figures["instructions_per_mfma"] = kernel.instructions_per_mfma
+    launch = {"entry": kernel.symbol, "is_named": True, "block": [kernel.threads], "shared": 0}
+    return launch | {"figures": figures}
+
+
+class _Written(NamedTuple):
+    """Small enough to keep for each of thousands of variants."""
+
+    program: ConvProgram | str  # without its code
+    code: Sequence[bytes] = ()  # of each kernel, compressed
+
+
+class Combined(NamedTuple):
+    source: bytes
+    code_object: bytes
+    resources: Sequence[Sequence[Mapping[str, Any]]]  # for each variant, those of its launches
+
+
+class IgemmBackend(AmdgcnBackend):
+    traits = BackendTraits(
+        GENERATOR, ("amd",), (), (), only_targets=TARGETS, writes_its_source=True
+    )
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._written: dict[Variant, _Written] = {}
+
+    def _write(self, variant: Variant) -> _Written:
+        if variant not in self._written:
+            if isinstance(program := program_of(variant), str):
+                return _Written(program)
+            code = [zlib.compress(kernel.code.encode(), 1) for kernel in program.kernels]
+            bare = [kernel._replace(code="") for kernel in program.kernels]
+            self._written[variant] = _Written(program._replace(kernels=bare), code)
+        return self._written[variant]
+
+    def _with_code(self, variant: Variant) -> ConvProgram:
+        program, texts = self.fit_program(variant), map(zlib.decompress, self._write(variant).code)
+        pairs = zip(program.kernels, texts, strict=True)
+        return program._replace(kernels=[each._replace(code=text.decode()) for each, text in pairs])
+
+    def program(self, variant: Variant) -> ConvProgram | str:
+        return self._write(variant).program
+
+    def fit_program(self, variant: Variant) -> ConvProgram:
+        program = self.program(variant)
+        assert not isinstance(program, str)
+        return program
+
+    def complete(self, variant: Variant, text: str) -> Source:
+        if isinstance(reason := self.program(variant), str):
+            return Source(f"; It {reason}\n")
+        return Source(assembly([self._with_code(variant)]))
+
+    def combine(self, variants: Sequence[Variant], verified: Iterable[bytes]) -> Combined:
+        """Of one target, in one file. `verified` are code objects that it has to agree with."""
+        runner, text = self.runner, assembly(map(self._with_code, variants))
+        programs = [self.fit_program(variant) for variant in variants]
+        launches = [_demands(kernel) for program in programs for kernel in program.kernels]
+        action = self.assembling(variants[0].target, launches)
+        parts, places = {"source": digest(text.encode())}, {"source": text}
+        action = action._replace(
+            parts={**parts, **action.parts}, places={**places, **action.places}
+        )
+        result = runner.look_up(key := runner.key(action))
+        content = result and runner.services.store.get(result.outputs[CODE_OBJECT])
+        if not result or not content:
+            result, files = runner.perform(action, key)
+            if "failure" in result.facts:
+                raise BuildError(result.facts["failure"])
+            content = files[CODE_OBJECT]
+        check_same_kernels(content, verified)
+        used = iter(result.facts["resources"])
+        return Combined(text.encode(), content, [[next(used) for _ in p.kernels] for p in programs])
+
+    def compile_action(self, variant: Variant) -> Action:
+        if isinstance(program := self.program(variant), str):
+            return Action(f"{reject.__module__}:{reject.__name__}", {"reason": program})
+        return self.assembling(variant.target, [*map(_demands, program.kernels)])
+
+    def calling(self, variant: Variant, facts: Facts) -> Calling:
+        program, names = self.fit_program(variant), _tensor_names(variant)
+        aligned = (f"aligned({names[role]}, {size})" for role, size in program.alignments.items())
+        launches = [
+            {
+                "symbol": kernel.symbol,
+                "parameters": [
+                    [names[value] if kind == "pointer" else value, kind]
+                    for _, kind, value in kernel.arguments
+                ],
+                "grid": list(kernel.grid),
+                "block": [str(kernel.threads)],
+                "shared": "0",
+            }
+            for kernel in program.kernels
+        ]
+        return Calling([variant.target.name], [*program.guards, *aligned], launches)
+
+    def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
+        return [call_for(variant, each) for each in problems(self.fit_program(variant), is_full)]
+
+    def caveat(self, variant: Variant) -> str | None:
+        return variant.kernel.remark

@@ -1,0 +1,1 @@
+"""The commands that replace MISA's generator and its driver. They need no project."""

@@ -1,0 +1,159 @@
+"""`kernmill conv` and its kin: run each variant that applies on one convolution, and check it."""
+
+import collections
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.expressions import parse, quote
+
+from ...builder.variant import VariantBuild
+from ...errors import BuildError
+from ...execute.action import Action
+from ...util.text import count
+from ...verify.drive import AMD_GPUS, drive
+from ..backend import call_for
+from ..config.signature import FLOPS
+from ..generator.program import ConvProgram
+from ..generator.tensors import SIZES
+from .flags import COMMANDS, Order, read_order
+from .opening import backend_of, bring_about, in_parallel, opened, warn
+
+# At this much, one variant takes the emulator minutes.
+MAX_EMULATED_FLOPS, MAX_EMULATED_ELEMENTS = 1 << 32, 1 << 24
+_SECONDS = 600.0
+_SHOWN_REASONS = 3
+
+
+class _Result(NamedTuple):
+    variant: VariantBuild
+    failure: str | None
+    seconds: float | None = None
+
+
+def _objection(variant: VariantBuild, sizes: Mapping[str, int]) -> str | None:
+    program = backend_of(variant).program(variant.variant)
+    if not isinstance(program, ConvProgram):
+        return "are rejected"
+    missed = (guard for guard in map(parse, program.guards) if not guard(sizes))
+    return next((f"need {quote(guard, sizes)}" for guard in missed), None)
+
+
+def _flavor(variant: VariantBuild) -> tuple[Any, ...]:
+    return tuple(map(variant.variant.tunables.get, ("precision", "tensor_layout", "direction")))
+
+
+def _inventory(variants: Sequence[VariantBuild]) -> str:
+    """The flags that would find something."""
+    commands = {precision: command for command, precision in COMMANDS.items()}
+    found = {_flavor(each) for each in variants if not each.variant.implementation.rejection}
+    flags = (
+        f"{d} for `{commands[p]} --in_layout {layout.upper()}`" for p, layout, d in sorted(found)
+    )
+    return ", ".join(flags) or "only rejected variants"
+
+
+class _Driver:
+    def __init__(
+        self, order: Order, variants: Sequence[VariantBuild], reword: Callable[[str], str]
+    ) -> None:
+        self._order, self._variants, self._reword = order, variants, reword
+        self._sizes = order.problem.sizes
+        self._flops = parse(FLOPS).integer(self._sizes)
+        self._services = variants[0].shop.runner.services
+        found = self._services.ask_once(AMD_GPUS)
+        if found["trouble"]:
+            warn(f"no GPU is used, since {found['trouble']}")
+        self._gpus = {gpu["target"]: gpu for gpu in reversed(found["gpus"])}
+        self.has_emulated = False
+
+    def _action(self, variant: VariantBuild) -> Action:
+        order, own = self._order, variant.variant
+        action = variant.shop.planner.plan(variant.compile.artifact(), variant.backend)
+        assert isinstance(action, Action)
+        parts = {**action.parts, "calls": [call_for(own, order.problem)], "timeout": _SECONDS}
+        parts |= {"is_checked": order.is_checked, "iterations": order.iterations}
+        device, settings = parts["machine"]["stand-in"]
+        parts["machine"] = parts["machine"] | {
+            "stand-in": [device, settings | {"timeout": _SECONDS}]
+        }
+        places = {**action.places, **variant.render.places()}
+        if gpu := self._gpus.get(own.target.name):
+            places["hip"] = gpu["ordinal"]
+        return action._replace(function=f"{drive.__module__}:drive", parts=parts, places=places)
+
+    def _run(self, variant: VariantBuild) -> _Result:
+        if variant.failure:
+            return _Result(variant, variant.failure)
+        try:
+            product = self._services.pool.perform(self._action(variant), _SECONDS)
+        except BuildError as error:
+            return _Result(variant, variant.point_at_origins(str(error)))
+        return _Result(variant, None, product.facts["seconds"])
+
+    def _check_affordable(self, target: str) -> None:
+        elements = sum(math.prod(self._sizes[name] for name in shape) for shape in SIZES.values())
+        if self._flops > MAX_EMULATED_FLOPS or elements > MAX_EMULATED_ELEMENTS:
+            raise BuildError(
+                f"there is no {target} here, and the emulator takes at most {MAX_EMULATED_FLOPS:,} "
+                f"operations on {MAX_EMULATED_ELEMENTS:,} elements. This has {self._flops:,} on "
+                f"{elements:,}; try a smaller -n"
+            )
+
+    def _line(self, result: _Result) -> str:
+        target, verdict = (
+            result.variant.variant.target.name,
+            "ok" if self._order.is_checked else "ran",
+        )
+        place = self._gpus[target]["model"] if target in self._gpus else "the emulator"
+        line = f"  {'FAILED' if result.failure else verdict:6}  {result.variant.name}  on {place}"
+        if result.seconds:
+            rate = self._flops / result.seconds / 1e12
+            line += f"  {1e3 * result.seconds:.4f} ms  {rate:.2f} TFLOP/s"
+        told = self._reword(result.failure).splitlines() if result.failure else []
+        return "\n      ".join([line, *told])
+
+    def run(self, direction: str) -> list[_Result]:
+        flavor = self._order.precision, self._order.layout, direction
+        objections = {v: _objection(v, self._sizes) for v in self._variants if _flavor(v) == flavor}
+        chosen = [variant for variant, objection in objections.items() if not objection]
+        emulated = sorted({each.variant.target.name for each in chosen} - self._gpus.keys())
+        for target in emulated:
+            self._check_affordable(target)
+            self.has_emulated = True
+        if not objections:
+            return []
+        known = count(len(objections), "variant")
+        print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
+        reasons = collections.Counter(filter(None, objections.values()))
+        for reason, number in reasons.most_common(_SHOWN_REASONS):
+            print(f"  {number} {reason}")
+        list(in_parallel(lambda variant: bring_about(variant, variant.compile), chosen))
+        results = []
+        for result in in_parallel(self._run, chosen, 1 if self._gpus else None):
+            print(self._line(result), flush=True)
+            results.append(result)
+        if timed := [result for result in results if result.seconds]:
+            print(f"  fastest: {min(timed, key=lambda result: result.seconds or 0).variant.name}")
+        return results
+
+
+def run_driver(command: str, arguments: Sequence[str], find_project: Callable[[], str]) -> int:
+    order = read_order(command, arguments)
+    with opened(order.config or find_project(), order.targets) as (kernels, reword):
+        variants = [variant for kernel in kernels for variant in kernel.variants]
+        if not variants:
+            raise BuildError("no variant is left to run")
+        driver = _Driver(order, variants, reword)
+        results = {direction: driver.run(direction) for direction in order.directions}
+    ran = [result for own in results.values() for result in own]
+    failed = sum(bool(result.failure) for result in ran)
+    unserved = [direction for direction, own in results.items() if not own]
+    if ran:
+        checked = "none was checked" if not order.is_checked else f"{len(ran) - failed} passed"
+        print(f"{count(len(ran), 'variant')} ran: {checked}, {failed} failed")
+    if order.iterations and driver.has_emulated:
+        print("the emulator models no time, so times come only from a GPU")
+    if is_lacking := not ran or (unserved and order.needs_all):
+        warn(f"no variant serves {', '.join(unserved)} of this; there is {_inventory(variants)}")
+    return int(bool(failed or is_lacking))

@@ -1,0 +1,112 @@
+"""MIOpenDriver's command line for convolutions, with its defaults."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...errors import BuildError
+from ..generator.problems import ConvProblem
+from ..generator.tunables import DIRECTIONS, LAYOUTS
+
+COMMANDS = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16", "convint8": "int8"}
+
+# Each with its default and its least value.
+_NUMBERS = {
+    "-n --batchsize": (100, 1),
+    "-c --in_channels": (3, 1),
+    "-H --in_h": (32, 1),
+    "-W --in_w": (32, 1),
+    "-k --out_channels": (32, 1),
+    "-y --fil_h": (3, 1),
+    "-x --fil_w": (3, 1),
+    "-p --pad_h": (0, 0),
+    "-q --pad_w": (0, 0),
+    "-u --conv_stride_h": (1, 1),
+    "-v --conv_stride_w": (1, 1),
+    "-l --dilation_h": (1, 1),
+    "-j --dilation_w": (1, 1),
+    "-g --group_count": (1, 1),
+    "-i --iter": (10, 1),
+}
+_LAYOUTS = ("-I --in_layout", "-f --fil_layout", "-O --out_layout")
+# MIOpen's logs have these. Any other value would be another operation.
+_FIXED = {
+    "-m --mode": "conv",
+    "-_ --spatial_dim": "2",
+    "-z --pad_mode": "default",
+    "-r --pad_val": "0",
+    "-b --bias": "0",
+    "-Z --tensor_vect": "0",
+}
+_ABOUT_MIOPEN_ITSELF = ("-s --search", "-S --solution", "-w --wall", "-P --printconv")
+
+
+class Order(NamedTuple):
+    problem: ConvProblem
+    precision: str
+    layout: str
+    directions: Sequence[str]
+    needs_all: bool  # whether the directions were named
+    is_checked: bool
+    iterations: int  # 0 if no times are wanted
+    config: str | None
+    targets: str | None
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    purpose = "Run each variant that applies on one convolution, and check it."
+    parser = argparse.ArgumentParser(f"kernmill {command}", description=purpose, allow_abbrev=False)
+    add = parser.add_argument
+    for names, (default, _) in _NUMBERS.items():
+        add(*names.split(), type=int, default=default, metavar="N", help=f"default: {default}")
+    add(
+        "-F",
+        "--forw",
+        type=int,
+        choices=range(8),
+        default=0,
+        help="1 fwd + 2 bwd + 4 wrw; 0 is all",
+    )
+    add("-V", "--verify", type=int, choices=(0, 1), default=1, help="compare with NumPy")
+    add("-t", "--time", type=int, choices=(0, 1), default=0, help="print times, from a GPU only")
+    for names in _LAYOUTS:
+        add(*names.split(), type=str.lower, choices=LAYOUTS, help="default: nchw, or as the others")
+    for names, value in _FIXED.items():
+        add(*names.split(), choices=[value], help=argparse.SUPPRESS)
+    for names in _ABOUT_MIOPEN_ITSELF:
+        add(*names.split(), type=int, help=argparse.SUPPRESS)
+    add("--config", metavar="FILE", help="take its variants, and not the project's")
+    add("--targets", help="take or build those for these, such as gfx942")
+    return parser
+
+
+def _problem(given: argparse.Namespace) -> ConvProblem:
+    for names, (_, least) in _NUMBERS.items():
+        if not least <= (value := getattr(given, names.partition("--")[2])) < 2**31:
+            raise BuildError(f"{names.split()[0]} takes {least} to 2**31 - 1, not {value}")
+    groups = given.group_count
+    for flag, channels in (("-c", given.in_channels), ("-k", given.out_channels)):
+        if channels % groups:
+            raise BuildError(f"{flag} {channels} cannot be shared among -g {groups} groups")
+    problem = ConvProblem(
+        *(given.batchsize, given.in_h, given.in_w, given.in_channels // groups, given.out_channels),
+        *(given.fil_h, given.fil_w, given.conv_stride_h, given.conv_stride_w),
+        *(given.pad_h, given.pad_w, given.dilation_h, given.dilation_w, groups),
+    )
+    if min(problem.sizes["ho"], problem.sizes["wo"]) < 1:
+        raise BuildError("the filter, with its dilation, is larger than the padded image")
+    return problem
+
+
+def read_order(command: str, arguments: Sequence[str]) -> Order:
+    given = _parser(command).parse_args(arguments)
+    layout, *others = sorted({given.in_layout, given.fil_layout, given.out_layout} - {None}) or [
+        "nchw"
+    ]
+    if others:
+        raise BuildError("the three tensors must have one layout, either NCHW or NHWC")
+    directions = [name for bit, name in enumerate(DIRECTIONS) if (given.forw or 7) >> bit & 1]
+    wishes = bool(given.forw), bool(given.verify), given.iter * given.time
+    return Order(
+        _problem(given), COMMANDS[command], layout, directions, *wishes, given.config, given.targets
+    )

@@ -1,0 +1,193 @@
+"""What the keys of a section mean, and the tilings that it asks for."""
+
+import difflib
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...config.document import Document
+from ...errors import BuildError, suggestion
+from ..generator import sequencer
+from ..generator.tunables import BLOCK, KNOWN, LENGTHS, REQUIRED, WORDS, Tunables, unsupported
+from .syntax import ConfigEntry, ConfigSection
+
+MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
+_LAYOUT, _ALIAS, _OPTIONS = "tensor_layout", "layout", "options"
+_DEFAULT_LAYOUT = ConfigEntry("nchw", "")
+_NEAR = 0.85  # so alike that it is taken for a slip of the finger
+
+
+class Wanted(NamedTuple):
+    """One variant for each target."""
+
+    tunables: Tunables
+    place: str
+    rejection: str | None = None
+    family: str = ""  # the section's name, where that and not a key says what it is
+
+
+def _values(key: str, entry: ConfigEntry) -> tuple[Any, ...]:
+    """The choices that an entry lists."""
+    value = entry.value
+    is_list = isinstance(value, tuple) and (key not in LENGTHS or tuple in map(type, value))
+    values = value if is_list else (value,)
+    return tuple(
+        each.lower() if key in WORDS and isinstance(each, str) else each for each in values
+    )
+
+
+def _shown(value: Any) -> str:
+    return str(list(value) if isinstance(value, tuple) else value)[:60]
+
+
+def _fault(key: str, value: Any) -> str | None:
+    if key in WORDS:
+        return None if value in WORDS[key] else f"is {' or '.join(WORDS[key])}, not {_shown(value)}"
+    if key in LENGTHS:
+        is_list = isinstance(value, tuple) and all(type(each) is int for each in value)
+        return None if is_list else f"is a list of four whole numbers, not {_shown(value)}"
+    return None if type(value) is int else f"is a whole number, not {_shown(value)}"
+
+
+def _with_layout(section: ConfigSection) -> ConfigSection:
+    entries = dict(section.entries)
+    if _LAYOUT not in entries:
+        entries[_LAYOUT] = entries.pop(_ALIAS, _DEFAULT_LAYOUT)
+    return section._replace(entries=entries)
+
+
+class Reader:
+    """Reads the sections of one file. Errors are noted in its document."""
+
+    def __init__(self, document: Document) -> None:
+        self._document, self._has_failed = document, False
+        self.ignored: dict[str, str] = {}  # the first place of each unknown key
+
+    def note(self, place: str, message: str) -> None:
+        self._has_failed = True
+        self._document.note(BuildError(f"{place}: {message}"))
+
+    def sift_keys(self, entries: Mapping[str, ConfigEntry], known: Collection[str]) -> set[str]:
+        """MISA passes over a key that it does not know. Returns those that seem misspelt."""
+        meant = set()
+        for key in entries.keys() - set(known):
+            absent = [each for each in known if each not in entries]
+            if near := difflib.get_close_matches(key, absent, 1, _NEAR):
+                self.note(entries[key].place, f"unknown key {key}; did you mean {near[0]}?")
+                meant.add(near[0])
+            else:
+                self.ignored.setdefault(key, entries[key].place)
+        return meant
+
+    def _is_sound(
+        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], required: Sequence[str]
+    ) -> bool:
+        self._has_failed, entries = False, section.entries
+        written = {key: entry for key, entry in entries.items() if entry is not _DEFAULT_LAYOUT}
+        meant = self.sift_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
+        if _ALIAS in entries:
+            self.note(entries[_ALIAS].place, f"{_ALIAS} repeats {_LAYOUT}; keep one of them")
+        if missing := [key for key in required if key not in choices and key not in meant]:
+            self.note(section.place, f"{section.name} lacks {', '.join(missing)}")
+        for key, entry in entries.items():
+            if key in KNOWN:
+                faults = (_fault(key, value) for value in choices[key])
+                fault = entry.fault or next(filter(None, faults), None)
+                if fault := fault or "has no values" * (not choices[key]):
+                    self.note(entry.place, f"{key} {fault}")
+        return not self._has_failed
+
+    def _options(self, section: ConfigSection) -> Mapping[str, int]:
+        options, place, fault = section.entries.get(_OPTIONS, ConfigEntry({}, ""))
+        if not isinstance(options, dict):
+            self.note(place, f"""options {fault or 'is a table such as { "lmk" = 4 }'}""")
+            return {}
+        for name, value in options.items():
+            if name not in sequencer.OPTIONS:
+                self.note(place, f"unknown option {name}{suggestion(name, sequencer.OPTIONS)}")
+            elif type(value) is not int:
+                self.note(place, f"the option {name} is a whole number, not {_shown(value)}")
+        return options
+
+    def _combinations(
+        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]]
+    ) -> Iterator[dict[str, Any]]:
+        if (count := math.prod(map(len, choices.values()))) > MAX_TILINGS:
+            message = f"its lists make {count:,} combinations; the limit is {MAX_TILINGS:,}"
+            raise BuildError(f"{section.place}: {message}")
+        for values in itertools.product(*choices.values()):
+            yield dict(zip(choices, values, strict=True))
+
+    def _sequence(
+        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], target: str
+    ) -> Iterator[Wanted]:
+        options, is_empty = self._options(section), True
+        if self._has_failed:
+            return
+        listed = {key: choices[key] for key in sequencer.CHOSEN if key in choices}
+        fixed = {key: each for key, each in choices.items() if key not in (*listed, _OPTIONS)}
+        for base in self._combinations(section, fixed):
+            for tunables in sequencer.sequence(base, target, listed, options):
+                is_empty = False
+                yield Wanted(tunables, section.place)
+        if is_empty:
+            reason = "has no block that can be tiled, with these options and lists"
+            yield _rejected(section, {}, reason)
+
+    def _flat(
+        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], takes_lists: bool
+    ) -> Iterator[Wanted]:
+        for key, entry in section.entries.items():
+            if key == _OPTIONS:
+                self.note(entry.place, "options are for mode = 'seq'")
+            elif len(choices[key]) > 1 and key != _LAYOUT and not takes_lists:
+                self.note(entry.place, f"a list in {key} is for mode = 'seq'")
+        if not self._has_failed:
+            for tunables in self._combinations(section, choices):
+                yield Wanted(tunables, section.place)
+
+    def read(
+        self, section: ConfigSection, target: str, is_sequence: bool, takes_lists: bool = False
+    ) -> Iterator[Wanted]:
+        """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
+        section = _with_layout(section)
+        choices = {
+            key: _values(key, entry) if key in KNOWN else (entry.value,)
+            for key, entry in section.entries.items()
+        }
+        # Support goes by these keys, so a section may be supported in only some of its forms.
+        deciding = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
+        listed = {key: choices[key] for key in deciding if choices.get(key)}
+        first = {key: values[0] for key, values in choices.items() if values}
+        supported, rejected = [], []
+        for form in self._combinations(section, listed):
+            if reason := _unsupported(section, first | form, target):
+                rejected.append(_rejected(section, {} if is_sequence else form, reason))
+            else:
+                supported.append(form)
+        yield from rejected[:1] if is_sequence else rejected
+        if not supported:
+            return
+        choices |= {key: tuple(dict.fromkeys(form[key] for form in supported)) for key in listed}
+        required = ("direction", "precision", *BLOCK) if is_sequence else REQUIRED
+        if not self._is_sound(section, choices, required):
+            return
+        if is_sequence:
+            yield from self._sequence(section, choices, target)
+        else:
+            yield from self._flat(section, choices, takes_lists)
+
+
+def _unsupported(section: ConfigSection, tunables: Tunables, target: str) -> str | None:
+    lack = f"[{section.name}]" if section.name.startswith("v4r1") else unsupported(tunables, target)
+    return lack and f"is for {lack}, which the generator does not support yet"
+
+
+def _as_written(section: ConfigSection) -> dict[str, Any]:
+    return {key: entry.value for key, entry in section.entries.items()}
+
+
+def _rejected(section: ConfigSection, form: Tunables, reason: str) -> Wanted:
+    family = section.name * section.name.startswith("v4r1")
+    return Wanted(_as_written(section) | dict(form), section.place, reason, family)

@@ -1,0 +1,135 @@
+"""x[pixel, channel] is the sum over taps and filters of y[(pixel - tap) / stride] * weight.
+
+With a stride, only some taps reach a pixel. So the pixels are sorted into phases by remainder,
+and each phase is a dense product over its own taps. One with no taps writes zeros.
+"""
+
+from typing import NamedTuple
+
+from .arithmetic import Divisor, divide_scalar, divisor, magic_of, shift_of
+from .code import Code, Scalar
+from .registers import Register
+from .tensors import ConvTensor, with_pixels_last
+from .tiling import Tiling
+from .views import Gemm, Run, SizeOperand
+
+
+class _Axis:
+    """The expressions for the width or the height."""
+
+    def __init__(self, name: str, taps: str, suffix: str) -> None:
+        self.name, self.taps = name, taps
+        self.stride, self.padding = f"stride{suffix}", f"padding{suffix}"
+        self.dilation = f"dilation{suffix}"
+        common = f"gcd({self.stride}, {self.dilation})"
+        self.period = f"({self.stride} // {common})"  # from one tap of a phase to the next
+        self.retreat = f"-({self.dilation} // {common})"  # and what that means in y
+        self.most_taps = f"cdiv({taps}, {self.period})"
+        self.pixels = SizeOperand(f"phase_{name}", f"cdiv({name}, {self.stride})")
+
+
+class _Phase(NamedTuple):
+    """Along one axis. Its pixel i is first_pixel + i * stride in x, and meets its tap j, which is
+    first_tap + j * period, at first_source + i + j * retreat in y."""
+
+    first_pixel: Register
+    first_tap: Register
+    first_source: Register
+    taps: Register
+    stride: Scalar
+    period: Scalar
+    retreat: Scalar
+
+
+_WIDTH, _HEIGHT = _Axis("w", "s", "_x"), _Axis("h", "r", "")
+
+
+def _enter(code: Code, axis: _Axis, number: Register) -> _Phase:
+    """The phases below the period start at that tap. The others get the pixels between theirs."""
+    name, padding = axis.name, axis.padding
+    stride, period = (
+        divisor(code, axis.stride, axis.stride),
+        divisor(code, f"{name}_period", axis.period),
+    )
+    gap, first_tap = divide_scalar(code, number, period, f"{name}_gap", f"first_{axis.taps}")
+    reach = code.scalar("share")
+    code("s_mul_i32", reach, first_tap, code.argument(axis.dilation, axis.dilation))
+    code("s_add_u32", reach, reach, gap)
+    code("s_add_u32", reach, reach, code.argument(f"{name}_lead", f"-{padding} % {axis.stride}"))
+    source, first_pixel = divide_scalar(code, reach, stride, f"first_{name}o", f"first_{name}")
+    code(
+        "s_sub_u32",
+        source,
+        code.argument(f"{name}_strides", f"cdiv({padding}, {axis.stride})"),
+        source,
+    )
+    taps = code.scalar(f"{name}_taps")
+    fuller = code.argument(f"{name}_fuller", f"({axis.taps} - 1) % {axis.period} + 1")
+    code("s_cmp_ge_u32", first_tap, fuller, why="later phases have one tap fewer")
+    code("s_subb_u32", taps, code.argument(f"{name}_most_taps", axis.most_taps), 0)
+    code("s_cmp_eq_u32", gap, 0)
+    code("s_cselect_b32", taps, taps, 0)
+    retreat = code.argument(f"{name}_retreat", axis.retreat)
+    return _Phase(first_pixel, first_tap, source, taps, stride.size, period.size, retreat)
+
+
+def _by_taps(code: Code, taps: Scalar) -> Divisor:
+    """A phase's width has the most taps or one fewer, so the host has both magic numbers ready."""
+    most, magic = _WIDTH.most_taps, code.scalar("w_taps_magic")
+    counts = {"most": most, "fewer": f"max({most} - 1, 1)"}
+    code("s_cmp_eq_u32", taps, code.argument("w_most_taps", most))
+    magics = (code.argument(f"{name}_magic", magic_of(n), "uint32") for name, n in counts.items())
+    code("s_cselect_b32", magic, *magics)
+    return Divisor(taps, magic, shift_of(code, "w_taps", taps))
+
+
+def _in_phases(
+    code: Code, tiling: Tiling, x: ConvTensor, weight: ConvTensor, y: ConvTensor
+) -> Gemm:
+    code.comment("This workgroup's phase: its pixels, and the taps that reach them.")
+    by_width = divisor(code, _WIDTH.stride, _WIDTH.stride)
+    down, across = divide_scalar(code, code.grid[2], by_width, "h_phase", "w_phase")
+    phases = _enter(code, _WIDTH, across), _enter(code, _HEIGHT, down)
+    first_pixel, first_tap, first_source, taps, stride, period, retreat = zip(*phases, strict=True)
+    counts = _WIDTH.pixels, _HEIGHT.pixels
+    sources = [*y.moving(counts, origins=first_source), y.image()]
+    written = [*x.moving(counts, stride, first_pixel), x.image()]
+    sizes = _by_taps(code, taps[0]) if tiling.merges_taps else None, None
+    y_taps, weight_taps = y.moving(sizes, retreat), weight.moving(sizes, period, first_tap)
+    filters = weight.image()._replace(size=SizeOperand("kg", "kg"))
+    y_run, weight_run = y.run(True, is_dense=False), Run(False, "cg", int(not x.is_channels_last))
+    most_taps, own_k = f"{_WIDTH.most_taps} * {_HEIGHT.most_taps}", code.scalar("own_k")
+    code("s_mul_i32", own_k, *taps)
+    if not tiling.merges_taps:
+        code("s_min_u32", own_k, own_k, 1)
+    code("s_mul_i32", own_k, own_k, code.argument("kg", "kg"))
+    gemm = Gemm(
+        y.view(sources, [y.channel()], y_run, y_taps),
+        weight.view([weight.channel()], [filters], weight_run, weight_taps),
+        x.view(written, [x.channel()], x.run(True, is_dense=False)),
+        f"batch * {counts[1].value} * {counts[0].value}",
+        "cg",
+        "kg",
+        f"{_HEIGHT.stride} * {_WIDTH.stride}",
+        own_k,
+    )
+    if not tiling.merges_taps:
+        return gemm._replace(taps=taps, all_taps=most_taps)
+    a, b = (v._replace(across=[*v.across, *v.taps], taps=()) for v in (gemm.a, gemm.b))
+    return gemm._replace(a=a, b=b, k=f"kg * {most_taps}")
+
+
+def backward_data(code: Code, tiling: Tiling) -> Gemm:
+    x, weight, y = (ConvTensor(code, tiling, name) for name in ("x", "weight", "y"))
+    if tiling.is_pointwise:
+        gemm = Gemm(
+            y.view(y.pixels(), [y.channel()], y.run(True)),
+            weight.view([weight.flat()], [weight.image()], Run(False, "cg")),
+            x.view(x.pixels(), [x.channel()], x.run(True)),
+            "batch * h * w",
+            "cg",
+            "kg",
+        )
+    else:
+        gemm = _in_phases(code, tiling, x, weight, y)
+    return gemm if x.is_channels_last else with_pixels_last(gemm)

@@ -1,0 +1,165 @@
+"""A kernel while it is written: its instructions, registers and arguments."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .registers import ACCUMULATOR, SCALAR, VECTOR, Register
+
+Scalar = int | Register  # the same for all of a workgroup
+Operand = Scalar | str
+
+# What runs an instruction.
+SALU, VALU, MATRIX, TRANSFER, SMEM, LDS, LOAD, STORE, BARRIER, NOTHING = range(10)
+_UNITS = (
+    ("s_load", SMEM, 1), ("s_barrier", BARRIER, 0), ("s_cmp", SALU, 0), ("s_", SALU, 1),
+    ("v_mfma", MATRIX, 1), ("v_accvgpr", TRANSFER, 1), ("v_", VALU, 1), ("ds_read", LDS, 1),
+    ("ds_bpermute", LDS, 1), ("ds_", LDS, 0), ("buffer_load", LOAD, 1), ("buffer_", STORE, 0),
+)  # fmt: skip
+_FIRST_ARGUMENT = 8  # a register, after those that the hardware fills
+_COMMENT_COLUMN = 64
+
+
+class AsmInstruction(NamedTuple):
+    text: str
+    unit: int
+    writes: int = 0  # masks of registers
+    reads: int = 0
+    registers: Sequence[Register] = ()
+
+
+class AsmArgument(NamedTuple):
+    name: str
+    type: str  # "pointer", "int32" or "uint32"
+    value: str  # a tensor's name, or an expression in the convolution's sizes
+
+
+@functools.cache
+def _unit(name: str) -> tuple[int, int]:
+    """And how many of its operands are results."""
+    return next((unit, results) for start, unit, results in _UNITS if name.startswith(start))
+
+
+class Code:
+    def __init__(self, label: str, tensors: Sequence[str]) -> None:
+        """`label` sets its labels apart from those of other kernels in a file."""
+        self.label = label
+        self.body: list[AsmInstruction] = []
+        self.registers: dict[str, Register] = {}
+        self.arguments = [AsmArgument(name, "pointer", name) for name in tensors]
+        self._tensors = len(tensors)
+        self._setup: list[AsmInstruction] = []
+        self._bits = 1
+        self.vcc = Register(SCALAR, "vcc", 1, 1)
+        self.vcc.text = "vcc"
+        self.thread = self._given(VECTOR, "thread", 0)
+        self._segment = self._given(SCALAR, "arguments", 0, 2)
+        self.grid = [self._given(SCALAR, f"grid_{axis}", 2 + n) for n, axis in enumerate("xyz")]
+
+    def _register(self, kind: str, name: str, size: int) -> Register:
+        if (name := f"{kind}_{name}") not in self.registers:
+            self.registers[name] = Register(kind, name, size, (1 << size) - 1 << self._bits)
+            self._bits += size
+        return self.registers[name]
+
+    def _given(self, kind: str, name: str, number: int, size: int = 1) -> Register:
+        register = self._register(kind, name, size)
+        register.number = number
+        return register
+
+    def vector(self, name: str, size: int = 1) -> Register:
+        """A name always means the same register. It is taken from its first use to its last."""
+        return self._register(VECTOR, name, size)
+
+    def scalar(self, name: str, size: int = 1) -> Register:
+        return self._register(SCALAR, name, size)
+
+    def accumulator(self, name: str, size: int) -> Register:
+        return self._register(ACCUMULATOR, name, size)
+
+    def __call__(self, name: str, *operands: Operand, then: str = "", why: str = "") -> None:
+        """`then` are modifiers, and `why` is a comment."""
+        unit, results = _unit(name)
+        text, registers, writes, reads = f"    {name} ", [], 0, 0
+        for each in operands:
+            if type(each) is Register:
+                if results:
+                    writes = each.mask
+                else:
+                    reads |= each.mask
+                text += f"{each.text}, "
+                registers.append(each.whole)
+            else:
+                text += f"{each}, "
+            results = 0
+        text = f"{text[:-2]} {then}" if then else text.rstrip(", ")
+        if why:
+            text = f"{text:{_COMMENT_COLUMN}} ; {why}"
+        self.body.append(AsmInstruction(text, unit, writes, reads, registers))
+
+    def comment(self, text: str) -> None:
+        self.body.append(AsmInstruction(f"\n    ; {text}", NOTHING))
+
+    def place(self, name: str) -> str:
+        return f".L{name}_{self.label}"
+
+    def mark(self, name: str) -> None:
+        self.body.append(AsmInstruction(f"{self.place(name)}:", NOTHING))
+
+    def need(self, registers: Sequence[Register]) -> None:
+        """Has one wait serve for all of them."""
+        self.body.append(AsmInstruction("", NOTHING, 0, sum(each.mask for each in registers)))
+
+    @contextlib.contextmanager
+    def aside(self, into: list[AsmInstruction] | None = None) -> Iterator[None]:
+        """What is written meanwhile goes there, or else to the kernel's start."""
+        body, self.body = self.body, self._setup if into is None else into
+        try:
+            yield
+        finally:
+            self.body = body
+
+    def constant(self, name: str, value: int) -> Register:
+        """For an instruction that has no room for a literal."""
+        if f"s_{name}" not in self.registers:
+            with self.aside():
+                self("s_mov_b32", self.scalar(name), hex(value))
+        return self.scalar(name)
+
+    def argument(self, name: str, value: str, dtype: str = "int32") -> Scalar:
+        """The host works it out, once for each shape."""
+        if value.isdecimal():
+            return int(value)
+        if f"s_{name}" not in self.registers:
+            self._given(SCALAR, name, _FIRST_ARGUMENT + len(self.arguments) - self._tensors)
+            self.arguments.append(AsmArgument(name, dtype, value))
+        return self.scalar(name)
+
+    def buffer(self, tensor: str) -> Register:
+        """Its first two registers get the tensor's address."""
+        return self.scalar(f"{tensor}_buffer", 4)
+
+    def instructions(self) -> list[AsmInstruction]:
+        """All of them, from the loads of the arguments on."""
+        loads: list[AsmInstruction] = []
+        with self.aside(loads):
+            for number, tensor in enumerate(self.arguments[: self._tensors]):
+                self(
+                    "s_load_dwordx2", self.buffer(tensor.name).part(0, 2), self._segment, 8 * number
+                )
+            scalars = [self.scalar(each.name) for each in self.arguments[self._tensors :]]
+            while scalars:
+                size = next(size for size in (16, 8, 4, 2, 1) if size <= len(scalars))
+                (first, *_), mask = scalars, sum(each.mask for each in scalars[:size])
+                offset = 8 * self._tensors + 4 * (first.number - _FIRST_ARGUMENT)
+                span = Register(SCALAR, first.name, size, mask, first)
+                self(f"s_load_{words(4 * size)}", span, self._segment, offset)
+                self.body[-1] = self.body[-1]._replace(registers=[*scalars[:size], self._segment])
+                del scalars[:size]
+        return [*loads, *self._setup, *self.body]
+
+
+def words(size: int) -> str:
+    """How instructions spell so many bytes."""
+    return "dword" if size == 4 else f"dwordx{size // 4}"

@@ -1,0 +1,85 @@
+"""Finishes a kernel's code: numbers its registers, adds its waits, and counts what it costs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .code import AsmArgument, AsmInstruction, Code
+from .main_loop import AFTER_THE_LOOP, LOOP
+from .mfma import LANES
+from .registers import ACCUMULATOR, SCALAR, VECTOR, allocate
+from .tiling import LDS_BYTES, Tiling
+from .tunables import UnfitError
+from .waits import with_waits
+
+_LIMITS = {VECTOR: (256, "VGPRs"), ACCUMULATOR: (256, "AGPRs"), SCALAR: (102, "SGPRs")}
+
+
+class KernelListing(NamedTuple):
+    symbol: str
+    arguments: Sequence[AsmArgument]
+    grid: Sequence[str]
+    threads: int
+    lds: int
+    vgprs: int
+    agprs: int
+    sgprs: int
+    code: str  # after the lines that number its registers
+    instructions_per_mfma: float | None  # in its main loop, waits and MFMAs included
+
+
+def _mark_lifetimes(code: Code, instructions: Sequence[AsmInstruction]) -> None:
+    """What the loop inherits, it keeps to its end."""
+    labels = {f"{code.place(name)}:": 0 for name in (LOOP, AFTER_THE_LOOP)}
+    for place, (text, _, _, _, registers) in enumerate(instructions):
+        if not registers and text in labels:
+            labels[text] = place
+        for register in registers:
+            if register.last < 0:
+                register.first = place
+            register.last = place
+    start, end = labels.values()
+    for register in code.registers.values():
+        if (register.first < start or register.number >= 0) and start <= register.last:
+            register.last = max(register.last, end)
+
+
+def _per_mfma(code: Code, lines: list[str]) -> float | None:
+    start, end = (f"{code.place(name)}:" for name in (LOOP, AFTER_THE_LOOP))
+    if start not in lines:
+        return None
+    loop = [line for line in lines[lines.index(start) : lines.index(end)] if line[0] == " "]
+    return round(len(loop) / sum("v_mfma" in line for line in loop), 2)
+
+
+def _check_room(target: str, threads: int, vgprs: int, agprs: int) -> None:
+    """A workgroup's waves share four SIMDs. gfx908 has a file of 256 for each kind of register."""
+    each = 2 * max(vgprs, agprs) if target == "gfx908" else vgprs + -vgprs % 4 + agprs
+    if (room := 4 * LANES * (512 // (each + -each % 8))) < threads:
+        raise UnfitError(
+            f"needs {threads:,} threads of {vgprs} VGPRs and {agprs} AGPRs each, "
+            f"and a compute unit has room for {room}"
+        )
+
+
+def finish(
+    code: Code, tiling: Tiling, symbol: str, grid: Sequence[str], threads: int, lds: int = 0
+) -> KernelListing:
+    """Raises UnfitError."""
+    code("s_endpgm")
+    instructions, counts = code.instructions(), []
+    _mark_lifetimes(code, instructions)
+    registers = list(code.registers.values())
+    for kind, (most, name) in _LIMITS.items():
+        counts.append(allocate([each for each in registers if each.kind == kind]))
+        if counts[-1] > most:
+            raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
+    vgprs, agprs, sgprs = counts
+    _check_room(tiling.target, threads, vgprs, agprs)
+    if lds > LDS_BYTES:
+        raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
+    numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)
+    names = [f".set {name}, {number}" for _, number, name in numbered]
+    scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
+    lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)
+    figures = lds, vgprs, agprs, sgprs, "\n".join([*names, "", *lines]), _per_mfma(code, lines)
+    return KernelListing(symbol, code.arguments, grid, threads, *figures)

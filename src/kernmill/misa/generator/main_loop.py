@@ -1,0 +1,131 @@
+"""The loop over gemm_k. While one block is multiplied, the next is on its way from memory."""
+
+import itertools
+from collections.abc import Sequence
+
+from .code import MATRIX, AsmInstruction, Code
+from .fetch import Fetch
+from .mfma import LANES
+from .registers import Register
+from .staging import LdsStage, lds_bytes
+from .tiling import LDS_BYTES, Tiling
+from .workgroup import Workgroup
+
+LOOP, AFTER_THE_LOOP = "loop", "summed"
+_REGISTERS_OF_A_UNIT = 4 * 512 * LANES
+_USUAL_VGPRS = 64
+
+Accumulators = dict[tuple[int, int], Register]  # by the wave's tile along gemm_m and gemm_n
+
+
+def barrier(code: Code, tiling: Tiling) -> None:
+    if tiling.threads > LANES:
+        code("s_barrier")
+
+
+def _block_bytes(tiling: Tiling) -> int:
+    return lds_bytes(tiling, tiling.a) + lds_bytes(tiling, tiling.b)
+
+
+def _buffers(tiling: Tiling) -> int:
+    """A second one saves a barrier, and is taken where registers limit the occupancy as much."""
+    workgroups = _REGISTERS_OF_A_UNIT // ((tiling.accumulators + _USUAL_VGPRS) * tiling.threads)
+    has_room = 0 < 2 * _block_bytes(tiling) * max(workgroups, 1) <= LDS_BYTES
+    return 2 if has_room and tiling.threads > LANES else 1
+
+
+def loop_bytes(tiling: Tiling) -> int:
+    return _buffers(tiling) * _block_bytes(tiling)
+
+
+def _clear(code: Code, tiling: Tiling) -> Accumulators:
+    mfma, tiles = tiling.mfma, (range(len(side.tiles)) for side in (tiling.a, tiling.b))
+    sums = {
+        (m, n): code.accumulator(f"sum{m}_{n}", mfma.results) for m, n in itertools.product(*tiles)
+    }
+    code.comment("The sums start at zero.")
+    if tiling.target == "gfx908":  # its MFMAs take no constant
+        for tile, item in itertools.product(sums.values(), range(mfma.results)):
+            code("v_accvgpr_write_b32", tile.part(item), 0)
+        return sums
+    zero = code.vector("zero", mfma.per_lane * tiling.types.size // 4)
+    for word in range(zero.size):
+        code("v_mov_b32", zero.part(word), 0)
+    for tile in sums.values():
+        code(mfma.name, tile, zero, zero, 0)
+    return sums
+
+
+def _multiply(code: Code, tiling: Tiling, stages: Sequence[LdsStage], sums: Accumulators) -> None:
+    """Each step's reads from the LDS go out before the step before it is multiplied."""
+    mfma, steps = tiling.mfma, tiling.depth // (tiling.mfma.groups * tiling.pack)
+    words = mfma.per_lane * tiling.types.size // 4
+    ahead = [stage.read(0) for stage in stages]
+    for step in range(steps):
+        a, b = ahead
+        if step + 1 < steps:
+            ahead = [stage.read(step + 1) for stage in stages]
+        code.need([*a, *b])
+        for word in range(0, a[0].size, words):
+            left, right = ([each.part(word, words) for each in side] for side in (a, b))
+            for (m, n), tile in sums.items():
+                code(mfma.name, tile, left[m], right[n], tile)
+
+
+def _woven(
+    products: Sequence[AsmInstruction], loads: Sequence[AsmInstruction]
+) -> list[AsmInstruction]:
+    """The loads, with their arithmetic, go in the shadows of the first half of the MFMAs."""
+    gaps = max(sum(each.unit == MATRIX for each in products) // 2, 1)
+    share, woven, done = -(-len(loads) // gaps), [], 0
+    for instruction in products:
+        woven.append(instruction)
+        if instruction.unit == MATRIX:
+            woven += loads[done : (done := done + share)]
+    return woven
+
+
+def main_loop(
+    code: Code, tiling: Tiling, workgroup: Workgroup, fetches: Sequence[Fetch]
+) -> Accumulators:
+    code.comment("The first block sets out.")
+    for fetch in fetches:
+        fetch.load()
+    code.comment("Where this thread writes and reads in the LDS.")
+    starts = 0, lds_bytes(tiling, tiling.a)
+    sides = zip((tiling.a, tiling.b), fetches, starts, strict=True)
+    stages = [LdsStage(code, tiling, *each) for each in sides]
+    flip = code.scalar("to_other_buffer") if _buffers(tiling) == 2 else None
+    if flip:
+        code("s_mov_b32", flip, _block_bytes(tiling))
+    sums = _clear(code, tiling)
+    workgroup.compare()
+    code("s_cbranch_scc0", code.place(AFTER_THE_LOOP))
+
+    code.mark(LOOP)
+    code.comment("Stage the block that has arrived.")
+    is_shared = _block_bytes(tiling) > 0
+    if is_shared and not flip:
+        barrier(code, tiling)
+    for stage in stages:
+        stage.put()
+    workgroup.advance([fetch.turn_to_tap for fetch in fetches])
+    if is_shared:
+        barrier(code, tiling)
+    code.comment("Multiply it, and load the next.")
+    loads, products = list[AsmInstruction](), list[AsmInstruction]()
+    with code.aside(loads):
+        for fetch in fetches:
+            fetch.load()
+    with code.aside(products):
+        _multiply(code, tiling, stages, sums)
+    code.body += _woven(products, loads)
+    if flip:
+        for address in (address for stage in stages for address in stage.addresses):
+            code("v_add_u32", address, flip, address)
+        code("s_sub_u32", flip, 0, flip)
+    workgroup.compare()
+    code("s_cbranch_scc1", code.place(LOOP))
+    code.mark(AFTER_THE_LOOP)
+    code.need([fetch.registers for fetch in fetches])  # the last loads got nothing, but still write
+    return sums

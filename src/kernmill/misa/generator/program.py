@@ -1,0 +1,93 @@
+"""All that one tiling comes to: its kernels in the order of launch, and the calls it serves."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from . import flat
+from .backward_data import backward_data
+from .backward_weights import backward_weights
+from .code import Code
+from .epilogue import Epilogue, store_width
+from .fetch import Fetch
+from .forward import forward
+from .listing import KernelListing, finish
+from .main_loop import loop_bytes, main_loop
+from .tensors import ROLES, SIZES, element_size
+from .tiling import Tiling
+from .workgroup import Workgroup
+
+SUMS = "sums"  # the workspace of a split product that needs a cast
+POINTWISE = "r == s == stride == stride_x == 1 and padding == padding_x == 0"
+
+_DIRECTIONS = {"fwd": forward, "bwd": backward_data, "wrw": backward_weights}
+_WINDOWS = "max(h, w, r, s, stride, stride_x, padding, padding_x, dilation, dilation_x) < 2 ** 22"
+_PHASES = "max(stride * dilation, stride_x * dilation_x) < 2 ** 30"
+_MAX_GRID = 65535  # along y and z
+
+
+class ConvProgram(NamedTuple):
+    tiling: Tiling
+    kernels: Sequence[KernelListing]
+    guards: Sequence[str]  # on the sizes
+    multiples: Mapping[str, int]  # those of the guards that wide accesses make, by expression
+    alignments: Mapping[str, int]  # in bytes, by tensor
+    merges_taps: bool
+
+
+def _elements(tensor: str) -> str:
+    return " * ".join(SIZES[tensor])
+
+
+def _around_a_split(
+    tiling: Tiling, label: str, main: KernelListing, width: int
+) -> list[KernelListing]:
+    result = ROLES[tiling.direction][2]
+    summed, elements = SUMS if tiling.needs_a_cast else result, _elements(result)
+
+    def finished(code: Code, name: str, each: int) -> KernelListing:
+        grid = [f"cdiv({elements}, {flat.THREADS * each})"]
+        return finish(code, tiling, f"{main.symbol}_{name}", grid, flat.THREADS)
+
+    flat.zero(zeroing := Code(label, [summed]), summed, elements)
+    kernels = [finished(zeroing, "zero", flat.ZEROED), main]
+    if tiling.needs_a_cast:
+        summing = [a._replace(value=SUMS) if a.name == result else a for a in main.arguments]
+        kernels[1] = main._replace(arguments=summing)
+        casting = Code(label, [SUMS, result])
+        flat.cast(casting, SUMS, result, elements, tiling.types.stored, width)
+        kernels.append(finished(casting, "cast", width))
+    return kernels
+
+
+def generate(tiling: Tiling) -> ConvProgram:
+    """Raises UnfitError."""
+    tensors, symbol = ROLES[tiling.direction], tiling.symbol
+    code = Code(label := hashlib.sha256(symbol.encode()).hexdigest()[:10], tensors)
+    gemm = _DIRECTIONS[tiling.direction](code, tiling)
+    workgroup = Workgroup(code, tiling, gemm)
+    a = Fetch(code, tiling, tiling.a, gemm.a, gemm.m, workgroup)
+    b = Fetch(code, tiling, tiling.b, gemm.b, gemm.n, workgroup)
+    sums = main_loop(code, tiling, workgroup, [a, b])
+    wanted = store_width(tiling, gemm, b.share.width)
+    width, lds = Epilogue(code, tiling, gemm, workgroup, sums).write(wanted)
+    lds = max(lds, loop_bytes(tiling))
+    kernels = [finish(code, tiling, symbol, workgroup.grid, tiling.threads, lds)]
+    if tiling.is_split:
+        width = wanted if tiling.needs_a_cast else 1
+        kernels = _around_a_split(tiling, label, kernels[0], width)
+
+    multiples, alignments = dict[str, int](), dict[str, int]()
+    for view, each in ((gemm.a, a.share.width), (gemm.b, b.share.width), (gemm.c, width)):
+        if each > 1:
+            multiples[view.run.length] = math.lcm(multiples.get(view.run.length, 1), each)
+        size = tiling.types.stored_size if view is gemm.c else tiling.types.size
+        if (alignment := min(each * size, 4)) > size:
+            alignments[view.tensor] = alignment
+    guards = [POINTWISE if tiling.is_pointwise else _WINDOWS]
+    guards += [_PHASES] * (tiling.direction == "bwd" and not tiling.is_pointwise)
+    guards += (f"{length} % {each} == 0" for length, each in multiples.items())
+    guards += (f"{_elements(t)} * {element_size(tiling, t)} < 2 ** 31" for t in tensors)
+    guards += (f"{axis} <= {_MAX_GRID}" for axis in workgroup.grid[1:] if axis != "1")
+    return ConvProgram(tiling, kernels, guards, multiples, alignments, not gemm.taps)

@@ -1,0 +1,61 @@
+"""The three directions in NumPy, one tap at a time."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .problems import ConvProblem
+from .tensors import ROLES, SIZES
+
+Array = NDArray[Any]
+
+
+def _inside(taps: int, outputs: int, length: int, stride: int, padding: int, dilation: int) -> Any:
+    """For each tap along an axis: the outputs at which it lies in the image, and where."""
+    for tap in range(taps):
+        places = np.arange(outputs) * stride + tap * dilation - padding
+        met = np.flatnonzero((places >= 0) & (places < length))
+        yield tap, met, places[met]
+
+
+def convolve(
+    direction: str, layout: str, problem: ConvProblem, first: Array, second: Array
+) -> Array:
+    """The tensor that this direction writes, from the two that it reads."""
+    *read, written = ROLES[direction]
+    sizes, groups, p = problem.sizes, problem.groups, problem
+    # Sums of int8 products are exact in float64, where NumPy multiplies faster.
+    tensors = {written: np.zeros([sizes[name] for name in SIZES[written]])}
+    for name, array in zip(read, (first, second), strict=True):
+        tensors[name] = (array if layout == "nhwc" else array.transpose(0, 2, 3, 1)).astype(float)
+    x, weight, y = (tensors[name] for name in ("x", "weight", "y"))
+    rows = _inside(p.r, sizes["ho"], p.h, p.stride, p.padding, p.dilation)
+    columns = _inside(p.s, sizes["wo"], p.w, p.stride_x, p.padding_x, p.dilation_x)
+    for (i, down, row), (j, across, column) in itertools.product(rows, columns):
+        in_y, in_x = (slice(None), down[:, None], across), (slice(None), row[:, None], column)
+        pixels = len(x) * len(down) * len(across)
+        images = x[in_x].reshape(pixels, groups, sizes["cg"]).swapaxes(0, 1)
+        results = y[in_y].reshape(pixels, groups, sizes["kg"]).swapaxes(0, 1)
+        filters = weight[:, i, j].reshape(groups, sizes["kg"], sizes["cg"])
+        if direction == "fwd":
+            y[in_y] += (images @ filters.swapaxes(1, 2)).swapaxes(0, 1).reshape(y[in_y].shape)
+        elif direction == "bwd":
+            x[in_x] += (results @ filters).swapaxes(0, 1).reshape(x[in_x].shape)
+        else:
+            weight[:, i, j] = (results.swapaxes(1, 2) @ images).reshape(len(weight), -1)
+    result = tensors[written] if layout == "nhwc" else tensors[written].transpose(0, 3, 1, 2)
+    return result.astype(np.int64) if first.dtype.kind == "i" else result
+
+
+def reference(
+    *, h: int, w: int, cg: int, k: int, r: int, s: int, batch: int, stride_x: int, padding_x: int,
+    dilation_x: int, **given: Any,
+) -> Array:  # fmt: skip
+    """As verification calls it. The inputs' names depend on the kernel, but not their order."""
+    first, second = (value for value in given.values() if isinstance(value, np.ndarray))
+    scalars = {name: given[name] for name in ("stride", "padding", "dilation", "groups")}
+    across = {"stride_x": stride_x, "padding_x": padding_x, "dilation_x": dilation_x}
+    problem = ConvProblem(batch, h, w, cg, k, r, s, **scalars, **across)
+    return convolve(given["direction"], given["layout"], problem, first, second)

@@ -1,0 +1,174 @@
+"""Expands a KernelSpec into its variants."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernmill_runtime.dtypes import DTYPES
+from kernmill_runtime.signature import Argument, Signature
+
+from ..errors import BuildError
+from ..util.files import digest_json
+from .combinations import Combination, combinations, constants
+from .flavors import shapes_of_flavor
+from .spec import Clause, Implementation, KernelSpec, Types, Value, Workload
+from .target_selection import targets_of
+from .targets import Target
+
+MAX_VARIANTS = 100_000
+_MAX_TUNABLES_IN_ID = 48
+_SHORT_NAMES = {"num_warps": "warps", "num_stages": "stages"}
+
+
+def as_symbol(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    kernel: KernelSpec
+    implementation: Implementation
+    types: Types
+    tunables: Mapping[str, Value]
+    target: Target
+    hinted: bool
+    options: Mapping[str, Value] = dataclasses.field(default_factory=dict)  # those compiled in
+
+    @functools.cached_property
+    def id(self) -> str:
+        """Follows from this variant alone, so it stays the same when others come and go."""
+        if self.implementation.label:
+            return f"{self.implementation.label}-{self.target.name}"
+        dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
+        choices = _spell(self.options), _spell(self.tunables)
+        words = [self.implementation.name, *dtypes, *choices, self.target.name]
+        return "-".join([*filter(None, words), *["unhinted"] * self.is_unhinted])
+
+    @property
+    def is_unhinted(self) -> bool:
+        """Whether it is the slow twin of a hinted one. Most backends have neither."""
+        return self.implementation.backend.has_hints and not self.hinted
+
+    @property
+    def symbol(self) -> str:
+        """The function that the source defines."""
+        implementation = self.implementation
+        if implementation.entry:
+            return implementation.entry
+        has_template = any(source.endswith(".j2") for source in implementation.sources)
+        return as_symbol(self.kernel.name + f"_{implementation.name}" * has_template)
+
+    @property
+    def choices(self) -> dict[str, Value]:
+        """Its options and tunables, which a source sees alike."""
+        return {**self.options, **self.tunables}
+
+    @property
+    def signature(self) -> Signature:
+        """The kernel's, with only the dynamic options left open."""
+        return self.kernel.signature.given(self.options)
+
+    def own(self, shapes: Sequence[Workload]) -> Sequence[Workload]:
+        """Those of the shapes that apply to its flavor."""
+        signature = self.kernel.signature
+        return shapes_of_flavor(signature, self.options, shapes) if signature.options else shapes
+
+    @property
+    def tensors(self) -> dict[str, Argument]:
+        """All that a launch can be given a pointer to."""
+        scratch = (each.tensor for each in self.implementation.workspace)
+        return {tensor.name: tensor for tensor in (*self.kernel.signature.tensors, *scratch)}
+
+    def by_launch(self) -> list["Variant"]:
+        """For each launch, this variant as if that were its only one."""
+        if not self.implementation.later_launches:
+            return [self]
+        narrowed = (
+            dataclasses.replace(self.implementation, **launch._asdict(), later_launches=())
+            for launch in self.implementation.launches
+        )
+        return [dataclasses.replace(self, implementation=each) for each in narrowed]
+
+    def by_source(self) -> list["Variant"]:
+        """For each source, this variant with that one as its implementation's `source`."""
+        sources = self.implementation.sources
+        if not sources[1:]:
+            return [self]
+        narrowed = (dataclasses.replace(self.implementation, source=each) for each in sources)
+        return [dataclasses.replace(self, implementation=each) for each in narrowed]
+
+    def constants(self, clauses: Sequence[Clause]) -> dict[str, Any]:
+        """The values of the names in `clauses` that do not come from a call or a type."""
+        signature = self.kernel.signature
+        taken = {*signature.arguments, *signature.sizes, *self.types, *self.tensors}
+        taken.update(self.implementation.dynamic)
+        return constants(self.choices, self.target, clauses, taken)
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "implementation": self.implementation.name,
+            "target": self.target.name,
+            "types": dict(self.types),
+            "options": dict(self.options),
+            "tunables": dict(self.tunables),
+            "hinted": self.hinted,
+        }
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _word(name: str, value: Value, text: str) -> tuple[str, bool]:
+    """One tunable's part of an id, and whether no other value could be spelled so."""
+    plain = type(value) is int and value >= 0 and not name[-1].isdigit()
+    is_word = isinstance(value, str) and re.fullmatch("(?!true$|false$)[a-z]+", value)
+    text = text.lower() if isinstance(value, bool) else text
+    text = text if plain else "_" + re.sub(r"[^A-Za-z0-9.]+", "_", text)
+    return _SHORT_NAMES.get(name, name) + text, plain or isinstance(value, bool) or bool(is_word)
+
+
+def _spell(tunables: Mapping[str, Value]) -> str:
+    """Readable, with a digest added wherever the spelling alone could fit other tunables."""
+    words = [_word(name, value, str(value)) for name, value in sorted(tunables.items())]
+    spelling, is_exact = "-".join([word for word, _ in words]), all(exact for _, exact in words)
+    if len(spelling) > _MAX_TUNABLES_IN_ID:
+        values = "x".join(re.sub(r"[^A-Za-z0-9.]", "", str(v)) for _, v in sorted(tunables.items()))
+        return f"{values[: _MAX_TUNABLES_IN_ID - 11]}-{digest_json(tunables)[:10]}"
+    return spelling if is_exact else f"{spelling}-{digest_json(tunables)[:6]}"
+
+
+def expand(
+    kernel: KernelSpec, selection: Sequence[str] = (), is_for_elsewhere: bool = False
+) -> list[Variant]:
+    """The variants in the config's order, for the targets that `selection` asks for."""
+    variants: list[Variant] = []
+    for implementation in kernel.implementations:
+        hints = (True, False) if implementation.backend.has_hints else (False,)
+        room = (MAX_VARIANTS - len(variants)) // len(hints)
+        targets = targets_of(kernel, implementation, selection, is_for_elsewhere)
+        outcomes = combinations(implementation, targets)
+        admitted = (outcome for outcome in outcomes if isinstance(outcome, Combination))
+        kept = list(itertools.islice(admitted, room + 1))
+        if len(kept) > room:
+            raise BuildError(
+                f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
+            )
+        variants += [
+            Variant(
+                kernel, implementation, each.types, each.tunables, each.target, hinted, each.options
+            )
+            for each in kept
+            for hinted in hints
+        ]
+    by_id: dict[str, Variant] = {}
+    for variant in variants:
+        # Some file systems do not tell folders apart by case.
+        if by_id.setdefault(variant.id.lower(), variant) is not variant:
+            raise BuildError(
+                f"{variant.implementation.place}: two variants would be named {variant.id}; "
+                "rename an implementation or a tunable"
+            )
+    return variants

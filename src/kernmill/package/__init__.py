@@ -1,0 +1,1 @@
+"""Packages what a build made: as a bundle, a wheel or a C library."""

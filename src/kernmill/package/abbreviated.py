@@ -1,0 +1,63 @@
+"""Puts the names of an implementation's `let` back into a variant's entry in the manifest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernmill_runtime.expressions import parse
+
+from ..model.abbreviations import shortened
+from ..model.variants import Variant
+
+# The lists of expressions in an entry, a workspace, a launch or a descriptor.
+_LISTS = ("guards", "suits", "shape", "grid", "block", "cluster", "windows")
+
+
+class _Abbreviator:
+    def __init__(self, variant: Variant, constants: Mapping[str, Any]) -> None:
+        meanings = variant.implementation.abbreviations.items()
+        # A name such as `half` may also stand for a dtype.
+        self._meanings = {name: each for name, each in meanings if name not in constants}
+        self._tunables = variant.tunables
+        self._read: set[str] = set()
+
+    def _text(self, text: str) -> str:
+        if (short := shortened(text, self._meanings)) != text:
+            self._read.update(parse(short).names)
+        return short
+
+    def lists(self, holder: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(holder) | {
+            key: [self._text(each) if isinstance(each, str) else each for each in holder[key]]
+            for key in _LISTS
+            if key in holder
+        }
+
+    def launch(self, launch: Mapping[str, Any]) -> dict[str, Any]:
+        short = self.lists(launch)
+        short["parameters"] = [[self._text(text), kind] for text, kind in launch["parameters"]]
+        if "shared" in launch:
+            short["shared"] = self._text(launch["shared"])
+        if "descriptors" in launch:
+            short["descriptors"] = {n: self.lists(d) for n, d in launch["descriptors"].items()}
+        return short
+
+    def definitions(self) -> dict[str, str]:
+        """Of the names that have been used. One that reads no tunable stays written out, which is
+        how the runtime knows that all variants can share its value."""
+        definitions = {}
+        while self._meanings:
+            name, meaning = self._meanings.popitem()  # the last, which no other can read
+            if name in self._read:
+                is_shared = self._tunables.keys().isdisjoint(meaning.names)
+                definitions[name] = meaning.text if is_shared else self._text(meaning.text)
+        return definitions
+
+
+def abbreviated(entry: dict[str, Any], variant: Variant) -> dict[str, Any]:
+    if not variant.implementation.abbreviations:
+        return entry
+    abbreviator = _Abbreviator(variant, entry["constants"])
+    short = abbreviator.lists(entry)
+    short["launches"] = [*map(abbreviator.launch, entry["launches"])]
+    short["workspace"] = [*map(abbreviator.lists, entry["workspace"])]
+    return short | {"let": abbreviator.definitions()}

@@ -1,0 +1,159 @@
+"""Publishes the bundle. Renaming the manifest into place is the one step that changes it."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from .. import __version__
+from ..cache.outputs import Outputs
+from ..cache.stamps import Stamps
+from ..errors import BuildError
+from ..model.project import BUNDLE, BUNDLE_STAMP, MANIFEST, RETIRED, kernel_folder, shipped_stamp
+from ..util.files import digest, digest_json, read_or_none
+
+FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
+DIGEST_IN_NAME = 12
+
+
+class Fragment(NamedTuple):
+    digest: str
+    read: Callable[[], bytes]
+
+
+def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
+    """For each path in the bundle: the file that it is a copy of, and their digest."""
+    binaries = {}
+    for variant in json.loads(b"{%s}" % fragment.read())[kernel]["variants"]:
+        holders = (variant, *variant["launches"])
+        for file in (holder[kind] for holder in holders for kind in FILE_KINDS if kind in holder):
+            ending = file["path"].removeprefix(f"{kernel}/{variant['id']}.")[DIGEST_IN_NAME:]
+            origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{ending}"
+            binaries[f"{BUNDLE}/{file['path']}"] = origin, file["sha256"]
+    return binaries
+
+
+def is_in_use(folder: str) -> bool:
+    """Whether an application may still hold an earlier manifest."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _retire(outputs: Outputs, path: str) -> None:
+    """Moves the binaries at or under the path to where a running application still finds them."""
+    full = outputs.full(path)
+    if os.path.isdir(full):
+        for name in outputs.entries(path):
+            _retire(outputs, f"{path}/{name}")
+    elif os.path.isfile(full) and outputs.owns(path) and (content := read_or_none(full)):
+        outputs.make_folder(RETIRED)
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(full, outputs.full(f"{RETIRED}/{digest(content)}"))
+        outputs.journal.discard(path)
+
+
+def withdraw(outputs: Outputs) -> bool:
+    """Ends the bundle for new applications, and says whether none that runs still needs it.
+
+    If one does, the binaries are retired. The folder must then stay, since that holds its lock.
+    """
+    outputs.remove(MANIFEST)
+    if not os.path.isdir(outputs.full(BUNDLE)) or not is_in_use(outputs.full(BUNDLE)):
+        return True
+    for path in (f"{BUNDLE}/{name}" for name in outputs.entries(BUNDLE)):
+        _retire(outputs, path)
+        outputs.remove(path)
+    return False
+
+
+class Bundle:
+    def __init__(self, root: str, stamps: Stamps, fragments: Mapping[str, Fragment]) -> None:
+        self._root = root
+        self._stamps = stamps
+        self._fragments = fragments
+        self._outputs = Outputs(root)
+        self.removed_packages: list[str] = []  # the folders that `publish` has emptied
+        digests = {kernel: fragment.digest for kernel, fragment in fragments.items()}
+        self._context = digest_json([__version__, digests])
+        self._unvouched = [
+            kernel
+            for kernel, fragment in fragments.items()
+            if not stamps.check(shipped_stamp(kernel), fragment.digest)
+        ]
+
+    def is_stamped(self) -> bool:
+        return not self._unvouched and bool(self._stamps.check(BUNDLE_STAMP, self._context))
+
+    def _manifest(self) -> bytes:
+        from kernmill_runtime.manifest import format_manifest  # an idle build imports no runtime
+
+        return format_manifest({name: each.read() for name, each in self._fragments.items()})
+
+    def _strays(self, binaries: Mapping[str, Mapping[str, object]]) -> list[str]:
+        kept = {os.path.basename(MANIFEST), *self._fragments}
+        strays = [f"{BUNDLE}/{name}" for name in self._outputs.entries(BUNDLE) if name not in kept]
+        for kernel, paths in binaries.items():
+            folder = f"{BUNDLE}/{kernel}"
+            found = (f"{folder}/{name}" for name in self._outputs.entries(folder))
+            strays += [path for path in found if path not in paths]
+        return [path for path in strays if self._outputs.has_own(path)]
+
+    def differences(self) -> list[str]:
+        """What `publish` would change."""
+        binaries = {k: _binaries(k, self._fragments[k]) for k in self._unvouched}
+        wanted = {path: sha for paths in binaries.values() for path, (_, sha) in paths.items()}
+        wanted[MANIFEST] = digest(self._manifest())
+        wrong = [path for path, sha in wanted.items() if not self._outputs.holds(path, sha)]
+        return [f"{path} is missing or out of date" for path in wrong] + [
+            f"{path} does not belong in the bundle" for path in self._strays(binaries)
+        ]
+
+    def _copy(self, kernel: str, binaries: Mapping[str, tuple[str, str]], shelf: Outputs) -> bool:
+        shelf.make_folder(f"{BUNDLE}/{kernel}")
+        missing = [path for path, (_, sha) in binaries.items() if not shelf.holds(path, sha)]
+        for path in missing:
+            content = Outputs(self._root).read(*binaries[path])
+            if content is None:
+                raise BuildError(f"{binaries[path][0]} changed during the build; build again")
+            shelf.write(path, content)
+        return bool(missing)
+
+    def publish(self) -> bool:
+        """Says whether anything changed."""
+        from .packages import remove_outdated
+
+        outputs = self._outputs
+        outputs.make_folder(BUNDLE)
+        outputs.require_free(MANIFEST)
+        binaries = {
+            kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unvouched
+        }
+        shelves = {kernel: Outputs(self._root) for kernel in binaries}
+        copied = [self._copy(kernel, binaries[kernel], shelves[kernel]) for kernel in binaries]
+        manifest = self._manifest()
+        self.removed_packages += remove_outdated(outputs, manifest)
+        replaced = outputs.ensure(MANIFEST, manifest)
+        strays, in_use = self._strays(binaries), is_in_use(outputs.full(BUNDLE))
+        for path in strays:
+            if in_use:
+                _retire(outputs, path)
+            outputs.remove(path)
+        if not in_use:
+            outputs.remove(RETIRED)
+        for kernel, shelf in shelves.items():
+            shelf.watch(f"{BUNDLE}/{kernel}")
+            stamp = self._stamps.make(self._fragments[kernel].digest, shelf.watched)
+            shelf.write(shipped_stamp(kernel), stamp)
+        outputs.watch(BUNDLE)
+        if in_use or not os.path.lexists(outputs.full(RETIRED)):
+            outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again
+        outputs.write(BUNDLE_STAMP, self._stamps.make(self._context, outputs.watched))
+        return replaced or any(copied) or bool(strays)

@@ -1,0 +1,137 @@
+"""Writes, compiles and links a library's sources.
+
+The code takes nearly all of the time, and does not change when only a kernel's binary does. So it
+is an action whose key leaves the binaries out, and those are embedded by an object of their own.
+"""
+
+import copy
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...backends.c.compilers import Compiler
+from ...backends.c.headers import parse_rule
+from ...errors import BuildError, MissingToolError
+from ...execute.action import HERE, Action, Job, Product
+from ...execute.runner import Runner
+from ...util.files import digest_json
+from ..contents import Contents, Entry, files_of
+from .binaries import IMAGES, SEPARATE_IMAGES, Binaries
+from .interface import all_functions
+from .packages import SYSTEM_LIBRARIES
+from .sources import header, runtime_headers, sources
+
+# After the user's own. An object for link-time optimization would look for the binaries again.
+_FLAGS = (
+    "-std=gnu11", "-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-fast-math",
+    "-ffp-contract=off", "-fno-lto",
+)  # fmt: skip
+# With no -O, zig would first build its runtime for debugging, and a sanitizer's.
+# The library is never unloaded, so a program that opens it again loads its kernels only once.
+_LINK_FLAGS = ("-shared", "-O1", "-g0", "-fno-fast-math", "-Wl,-z,nodelete")
+_SHOWN_LINES = 12
+_OBJECT = "code.o"
+_COMPILE_SECONDS = 3600  # `compile_timeout` is meant for one variant
+
+
+def _run(command: Sequence[str], folder: Path) -> None:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise MissingToolError(f"a C library needs {command[0]}: {error.strerror}") from None
+    if done.returncode:
+        raise BuildError(
+            "\n".join([f"{command[0]} failed:", *done.stderr.splitlines()[:_SHOWN_LINES]])
+        )
+
+
+def _lay_out(top: str, files: Mapping[str, bytes]) -> Path:
+    """Returns the folder that the compiler runs in."""
+    for path, content in files.items():
+        (file := Path(top, path)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    return Path(top, "src")
+
+
+def _tools(root: str, compiler: Compiler) -> tuple[list[str], list[str]]:
+    """The compiler and the archiver, as commands that hold in another folder."""
+    words = compiler.facts["command"]
+    cc = [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
+    is_zig = "cc" in cc[1:] and "zig" in compiler.facts["name"]
+    ar = [*cc[: cc.index("cc")], "ar"] if is_zig else ["ar"]
+    return [*cc, *compiler.flags], shlex.split(os.environ.get("AR", "")) or ar
+
+
+def _outline(contents: Contents) -> tuple[dict[str, Entry], list[bytes]]:
+    """The kernels with a number in place of each binary, and the binaries by those numbers."""
+    outline = Contents(copy.deepcopy(contents.kernels), {})
+    numbers: dict[str, int] = {}
+    binaries: list[bytes] = []
+    for kernel in outline.kernels.values():
+        kernel.pop("origins", None)
+    for file in (each for variant in outline.variants for each in files_of(variant)):
+        if (number := numbers.setdefault(file["sha256"], len(numbers))) == len(binaries):
+            binaries.append(contents.binaries[file["path"]])
+        file.update(path=str(number), sha256=str(number))
+        file.pop("evidence", None)
+    return outline.kernels, binaries
+
+
+def compile_code(job: Job) -> Product:
+    """Runs in a worker. Gives the sources and their object, and says which binaries they embed."""
+    job.announce("compiling the C library", _COMPILE_SECONDS)
+    name = job.parts["name"]
+    functions, binaries = all_functions(name, job.places["kernels"]), Binaries(name)
+    files = {f"src/{path}": content for path, content in sources(name, functions, binaries).items()}
+    files[f"include/{name}.h"] = header(name, functions).encode()
+    folder = _lay_out(job.scratch, files)
+    arguments = [*_FLAGS, f"-D{SEPARATE_IMAGES}", "-MD", "-MF", "code.d", "-o", _OBJECT]
+    _run([*job.places["cc"], *arguments, "-c", f"{name}.c"], folder)
+    own = os.path.realpath(job.scratch) + "/"
+    headers = filter(os.path.isabs, parse_rule(os.fsdecode((folder / "code.d").read_bytes())))
+    read = [path for path in headers if not os.path.realpath(path).startswith(own)]
+    files[_OBJECT] = (folder / _OBJECT).read_bytes()
+    return Product({"binaries": binaries.paths()}, files, read)
+
+
+def _code(runner: Runner, action: Action) -> tuple[Mapping[str, str], dict[str, bytes]]:
+    """What `compile_code` gives, from the store if that has it whole."""
+    if result := runner.look_up(key := runner.key(action)):
+        stored = {path: runner.services.store.get(sha) for path, sha in result.outputs.items()}
+        files = {path: content for path, content in stored.items() if content is not None}
+        if files.keys() == stored.keys():
+            return result.facts["binaries"], files
+    performed = runner.perform(action, key)
+    return performed.result.facts["binaries"], dict(performed.files)
+
+
+def code_parts(runner: Runner, compiler: Compiler) -> dict[str, Any]:
+    """What a library depends on besides its name and its bundle."""
+    return {**compiler.parts, "runtime": [*map(runner.tracker.digest, runtime_headers())]}
+
+
+def compile_library(
+    runner: Runner, compiler: Compiler, name: str, soname: str, contents: Contents
+) -> dict[str, bytes]:
+    """The header, the sources, and the shared and static libraries, by their paths."""
+    cc, ar = _tools(runner.services.root, compiler)
+    kernels, binaries = _outline(contents)
+    parts = {**code_parts(runner, compiler), "name": name, "kernels": digest_json(kernels)}
+    places = {"cc": cc, "kernels": kernels}
+    embedded, files = _code(
+        runner, Action(f"{__name__}:compile_code", parts, places, devices=[HERE])
+    )
+    files |= {f"src/{path}": binaries[int(number)] for path, number in embedded.items()}
+    code, objects = files.pop(_OBJECT), [f"{name}.o", f"{name}_images.o"]
+    static = f"lib{name}.a"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = _lay_out(scratch, {**files, f"src/{objects[0]}": code})
+        _run([*cc, *_FLAGS, "-c", "-x", "c", IMAGES, "-o", objects[1]], folder)
+        linking = [*_LINK_FLAGS, f"-Wl,-soname,{soname}", *SYSTEM_LIBRARIES]
+        _run([*cc, *objects, *linking, "-o", soname], folder)
+        _run([*ar, "rcsD", static, *objects], folder)
+        return files | {f"lib/{each}": (folder / each).read_bytes() for each in (soname, static)}

@@ -1,0 +1,364 @@
+"""Turns the manifest's expressions into C, with all that is constant worked out by the runtime."""
+
+import ast
+import copy
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.dtypes import DType, find_dtype
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import parse
+
+from ...errors import BuildError
+from .spelling import comment
+
+FAULT = "&c->fault"
+_SIGNS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+}  # fmt: skip
+_CHECKED: dict[type, str] = {
+    ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
+    ast.LShift: "shift_left", ast.RShift: "shift_right",
+}  # fmt: skip
+_OF_INTEGERS = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
+_NO_INTEGER = "an operation on integers may get a float; put int64() around it"
+
+
+class CExpression(NamedTuple):
+    text: str
+    kind: str = "km_int"  # or "double", "bool", or "int" for one that is too narrow to compute in
+    values: Sequence[Any] = ()  # all that it can have, if a string is among them
+
+    @property
+    def is_real(self) -> bool:
+        return self.kind == "double"
+
+
+class Known(NamedTuple):
+    value: Any
+
+
+class Items(NamedTuple):
+    values: Sequence["Value"]
+
+
+class CTensor(NamedTuple):
+    shape: Sequence["Value"]
+    address: str
+    is_transposed: "Value" = Known(False)
+
+
+Value = CExpression | Known | Items | CTensor
+Scope = Mapping[str, Value]
+FAILURE = CExpression(f"km_fail({FAULT})")
+
+
+def _call(name: str, kind: str, *arguments: CExpression | str) -> CExpression:
+    texts = (each if isinstance(each, str) else bare(each) for each in arguments)
+    return CExpression(f"{name}({', '.join(texts)})", kind)
+
+
+def bare(code: CExpression) -> str:
+    """Only an operator's text starts with a bracket, and that is the last to close."""
+    return code.text[1:-1] if code.text.startswith("(") else code.text
+
+
+def _common(*codes: CExpression) -> str:
+    return min((each.kind for each in codes), key=["double", "km_int", "int", "bool"].index)
+
+
+def float_format(dtype: DType) -> str:
+    return f"(km_format){{{dtype.bits}, {dtype.fraction_bits}, {int(dtype.has_infinity)}}}"
+
+
+class Translator:
+    def __init__(self) -> None:
+        self._texts: dict[str, int] = {}
+
+    def code(self, value: Value) -> CExpression:
+        match value:
+            case CExpression():
+                return value
+            case Known(bool(truth)):
+                return CExpression(str(truth).lower(), "bool")
+            case Known(str(text)):
+                number = self._texts.setdefault(str(text), len(self._texts))
+                return CExpression(
+                    f"KM_TEXT({number} {comment(text[:40])})" if text else "0", "int"
+                )
+            case Known(int(number)) if abs(number) < 2**63:
+                return CExpression(f"({number})" if number < 0 else str(number), "int")
+            case Known(int(number)) if abs(number) < 2**126:
+                return CExpression(f"KM_WIDE({number >> 64}, {number % 2**64}u)")
+            case Known(int(number) | float(number)):
+                size = "NAN" if math.isnan(number) else repr(abs(float(number)))
+                size = size.replace("inf", "INFINITY")
+                return CExpression(f"(-{size})" if math.copysign(1, number) < 0 else size, "double")
+        raise BuildError("C has no list or tensor that depends on the call")
+
+    def truth(self, value: Value) -> CExpression:
+        if isinstance(value, Known):
+            return self.code(Known(bool(value.value)))
+        code = self.code(value)
+        return code if code.kind == "bool" else CExpression(f"({code.text} != 0)", "bool")
+
+    def integer(self, value: Value) -> CExpression:
+        code = self.code(value)
+        return _call("km_whole", "km_int", FAULT, code) if code.is_real else code
+
+    def cast(self, dtype: DType, value: Value) -> CExpression:
+        code = self.code(value)
+        if dtype.is_float:
+            return _call("km_round", "double", FAULT, code, float_format(dtype))
+        if dtype.kind == "bool":
+            return self.truth(code)
+        whole = _call("km_truncate", "km_int", FAULT, code) if code.is_real else code
+        limit = dtype.name.upper()
+        bounds = [f"{limit}_MIN" if dtype.kind == "int" else "0", f"{limit}_MAX"]
+        return _call("km_within", "km_int", FAULT, whole, *bounds)
+
+    def translate(self, text: str, scope: Scope) -> Value:
+        try:
+            return self._value(parse(text).tree, scope)
+        except BuildError as error:
+            raise BuildError(f"{parse(text).shown}: {error}") from None
+
+    def combine(self, text: str, **values: Value) -> Value:
+        return self.translate(text, values)
+
+    def product(self, factors: Sequence[Value]) -> Value:
+        return (
+            functools.reduce(lambda a, b: self.combine("a * b", a=a, b=b), factors[1:], factors[0])
+            if factors
+            else Known(1)
+        )
+
+    def _value(self, node: ast.expr, scope: Scope) -> Value:
+        match node:
+            case ast.Constant(value):
+                return Known(value)
+            case ast.Name("true" | "false" as truth):
+                return Known(truth == "true")
+            case ast.Name() | ast.Attribute():
+                return scope[name] if (name := ast.unparse(node)) in scope else FAILURE
+            case ast.Tuple(elements) | ast.List(elements) | ast.Set(elements):
+                values = [self._value(each, scope) for each in elements]
+                known = tuple(each.value for each in values if isinstance(each, Known))
+                return Known(known) if len(known) == len(values) else Items(values)
+            case ast.BoolOp(operator, operands):
+                values = [self._value(each, scope) for each in operands]
+                return self._either(isinstance(operator, ast.Or), values)
+            case ast.IfExp(test, then, otherwise):
+                return self._choose(*(self._value(each, scope) for each in (test, then, otherwise)))
+            case ast.Compare(left, operators, rights) if operators[1:]:
+                links = zip([left, *rights], operators, rights, strict=False)
+                return self._either(
+                    False, [self._value(ast.Compare(a, [o], [b]), scope) for a, o, b in links]
+                )
+            case ast.Call(ast.Name("min"), [ast.GeneratorExp(term, [loop])]):
+                return self._least(term, loop, scope)
+        return self._operation(node, scope)
+
+    def _either(self, is_or: bool, values: Sequence[Value]) -> Value:
+        first, *others = values
+        if not others or (isinstance(first, Known) and bool(first.value) == is_or):
+            return first
+        rest = self._either(is_or, others)
+        if isinstance(first, Known):
+            return rest
+        if _common(left := self.code(first), right := self.code(rest)) == "bool":
+            return CExpression(f"({left.text} {'||' if is_or else '&&'} {right.text})", "bool")
+        return self._choose(first, first, rest) if is_or else self._choose(first, rest, first)
+
+    def _choose(self, test: Value, then: Value, otherwise: Value) -> Value:
+        if isinstance(test, Known):
+            return then if test.value else otherwise
+        first, second = self.code(then), self.code(otherwise)
+        return CExpression(
+            f"({self.truth(test).text} ? {first.text} : {second.text})", _common(first, second)
+        )
+
+    def _least(self, term: ast.expr, loop: ast.comprehension, scope: Scope) -> Value:
+        assert isinstance(loop.target, ast.Tuple) and isinstance(loop.iter, ast.Tuple)
+        names = [*map(ast.unparse, loop.target.elts)]
+        free = {
+            ast.unparse(each)
+            for each in ast.walk(term)
+            if isinstance(each, ast.Name | ast.Attribute)
+        }
+        outer = {name: scope[name] for name in free - {*names} if name in scope}
+        rows = (self._items(self._value(row, scope)) for row in loop.iter.elts)
+        terms = [self._value(term, outer | dict(zip(names, row, strict=True))) for row in rows]
+        return self._extreme("min", [*map(self.code, terms)])
+
+    def _extreme(self, name: str, codes: Sequence[CExpression]) -> CExpression:
+        """By halves, since compilers limit the depth of brackets."""
+        if not (half := len(codes) // 2):
+            return codes[0]
+        pair = self._extreme(name, codes[:half]), self._extreme(name, codes[half:])
+        if _common(*pair) == "double":
+            return _call(f"km_{name}_real", "double", *pair)
+        return _call(f"km_{name}", "km_int", *pair)
+
+    def _items(self, value: Value) -> Sequence[Value]:
+        if isinstance(value, Known) and isinstance(value.value, tuple):
+            return [*map(Known, value.value)]
+        return value.values if isinstance(value, Items) else ()
+
+    def _operation(self, node: ast.expr, scope: Scope) -> Value:
+        shell, names = copy.copy(node), (ast.Name(f"_{n}") for n in range(1 << 16))
+        match shell:
+            case ast.UnaryOp():
+                operands, shell.operand = [shell.operand], next(names)
+            case ast.BinOp():
+                operands, shell.left, shell.right = (
+                    [shell.left, shell.right],
+                    next(names),
+                    next(names),
+                )
+            case ast.Compare():
+                operands = [shell.left, *shell.comparators]
+                shell.left, shell.comparators = next(names), [next(names)]
+            case _:
+                assert isinstance(shell, ast.Call)
+                operands, shell.args = shell.args, [next(names) for _ in shell.args]
+        values = [self._value(each, scope) for each in operands]
+        known = {f"_{n}": each.value for n, each in enumerate(values) if isinstance(each, Known)}
+        if len(known) == len(values):
+            try:
+                return Known(parse(ast.unparse(shell))(known))
+            except ExpressionError:
+                return FAILURE
+        match shell:
+            case ast.UnaryOp(ast.Not()):
+                return CExpression(f"(!{self.truth(values[0]).text})", "bool")
+            case ast.UnaryOp(operator):
+                return self._arithmetic(
+                    ast.Sub if isinstance(operator, ast.USub) else ast.Add, Known(0), *values
+                )
+            case ast.BinOp(op=operator):
+                return self._arithmetic(type(operator), *values)
+            case ast.Compare(ops=[operator]):
+                return self._compare(type(operator), *values)
+        assert isinstance(shell, ast.Call)
+        return self._function(ast.unparse(shell.func), values)
+
+    def _arithmetic(self, operator: type, *values: Value) -> CExpression:
+        left, right = map(self.code, values)
+        kind = _common(left, right)
+        if operator is ast.Pow and isinstance(values[1], Known) and right.text.startswith("(-"):
+            kind = "double"
+        if kind == "double" and operator in _OF_INTEGERS:
+            raise BuildError(_NO_INTEGER)
+        if operator is ast.Div:
+            return _call("km_divide", "double", FAULT, left, right)
+        widest = "double" if kind == "double" else "km_int"
+        if operator in _CHECKED:
+            return _call(
+                f"km_{_CHECKED[operator]}{'_real' * (kind == 'double')}", widest, FAULT, left, right
+            )
+        return CExpression(
+            f"({'(km_int)' * (kind != widest)}{left.text} {_SIGNS[operator]} {right.text})", widest
+        )
+
+    def _equal(self, left: Value, right: Value) -> Value:
+        if isinstance(left, Known) and isinstance(right, Known):
+            return Known(left.value == right.value)
+        first, second = self._items(left), self._items(right)
+        if len(first) != len(second):
+            return Known(False)
+        if first:
+            return self._either(False, [*map(self._equal, first, second)])
+        return CExpression(f"({self.code(left).text} == {self.code(right).text})", "bool")
+
+    def _for_each_string(self, operator: type, left: Value, right: Value) -> Value | None:
+        """A string is a number in C, so Python has to look into it or order it."""
+        text = ast.unparse(ast.Compare(ast.Name("a"), [operator()], [ast.Name("b")]))
+        sides = {"a": left, "b": right}
+        for name, side in sides.items():
+            if isinstance(side, CExpression) and side.values:
+                known = map(Known, side.values)
+                return self._select(
+                    side, [(k, self.translate(text, sides | {name: k})) for k in known]
+                )
+        has_text = any(isinstance(s, Known) and isinstance(s.value, str) for s in sides.values())
+        if has_text or operator not in _SIGNS:
+            raise BuildError("only an option's own value can be searched or ordered as a string")
+        return None
+
+    def _compare(self, operator: type, *values: Value) -> Value:
+        left, right = values
+        is_list = isinstance(right, Items) or (
+            isinstance(right, Known) and type(right.value) is tuple
+        )
+        is_equality = operator in (ast.Eq, ast.NotEq) or (is_list and operator not in _SIGNS)
+        if not is_equality and (cases := self._for_each_string(operator, left, right)) is not None:
+            return cases
+        if operator in _SIGNS:
+            return CExpression(
+                f"({self.code(left).text} {_SIGNS[operator]} {self.code(right).text})", "bool"
+            )
+        choices = [right] if operator in (ast.Eq, ast.NotEq) else self._items(right)
+        found = self._either(True, [self._equal(left, each) for each in choices] or [Known(False)])
+        return found if operator in (ast.Eq, ast.In) else self.combine("not found", found=found)
+
+    def _of_a_tensor(self, name: str, tensor: CTensor, rest: Sequence[Value]) -> Value:
+        shape = tensor.shape
+        if name == "numel":
+            return self.product(shape)
+        if name == "aligned":
+            return _call("km_aligned", "bool", FAULT, tensor.address, self.integer(rest[0]))
+        strides = [self.product(shape[axis + 1 :]) for axis in range(len(shape))]
+        if shape[1:]:
+            pairs = zip((Known(1), shape[-2]), strides[-2:], strict=True)
+            strides[-2:] = [self._choose(tensor.is_transposed, *pair) for pair in pairs]
+        return self._select(
+            rest[0], [(Known(n), strides[n]) for n in range(-len(shape), len(shape))]
+        )
+
+    def _select(self, key: Value, cases: Sequence[tuple[Value, Value]]) -> Value:
+        chosen: Value = FAILURE
+        for label, value in reversed(cases):
+            chosen = self._choose(self._equal(key, label), value, chosen)
+        return chosen
+
+    def _function(self, name: str, values: Sequence[Value]) -> Value:
+        first, *rest = values
+        if name in ("aligned", "stride", "numel"):
+            return self._of_a_tensor(name, first, rest) if isinstance(first, CTensor) else FAILURE
+        if name == "index":
+            return self._select(first, [(v, Known(n)) for n, v in enumerate(self._items(rest[0]))])
+        if name == "cdiv":
+            return self.combine("-(-a // b)", a=first, b=rest[0])
+        if dtype := find_dtype(name):
+            return self.cast(dtype, first)
+        codes = [*map(self.code, values)]
+        is_real = _common(*codes) == "double"
+        if name in ("min", "max"):
+            return self._extreme(name, codes)
+        if is_real and name == "next_pow2":
+            codes = [_call("km_truncate", "km_int", FAULT, _call("ceil", "double", *codes))]
+        elif is_real and name == "abs":
+            return _call("fabs", "double", *codes)
+        elif is_real:
+            raise BuildError(_NO_INTEGER)
+        return _call(f"km_{name}", "km_int", *codes)
+
+
+class Lazy(dict[str, Value]):
+    """A scope in which the names of a `let` are translated when first read."""
+
+    def __init__(
+        self, known: Scope, let: Mapping[str, str], define: Callable[[str, Scope], Value]
+    ) -> None:
+        super().__init__(known)
+        self._let, self._define = let, define
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._let
+
+    def __missing__(self, name: str) -> Value:
+        return self.setdefault(name, self._define(name, self))

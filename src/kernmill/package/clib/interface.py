@@ -1,0 +1,141 @@
+"""A kernel as C functions: one for each choice of types and kind of device."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.dtypes import DTYPES, DType
+from kernmill_runtime.signature import Argument, Signature, layout_option
+
+from ...model.targets import find_target
+from ..contents import Entry
+from .spelling import comment, identifier, plain
+
+CPU, CUDA = "cpu", "cuda"
+_DEVICES = {"cpu": CPU, "nvidia": CUDA}
+_FLOATS = {"float32": "float", "float64": "double"}
+TEXT = "const char *"
+
+
+def _plain_type(dtype: DType) -> str | None:
+    if dtype.is_float:
+        return _FLOATS.get(dtype.name)
+    return "bool" if dtype.kind == "bool" else f"{dtype.held_in}_t"
+
+
+def option_type(values: Sequence[Any]) -> str:
+    kinds = set(map(type, values))
+    if kinds == {bool}:
+        return "bool"
+    return TEXT if str in kinds else "double" if float in kinds else "int64_t"
+
+
+def option_text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def declared(kind: str, name: str) -> str:
+    return f"{kind}{' ' * (not kind.endswith('*'))}{identifier(name)}"
+
+
+class Function(NamedTuple):
+    library: str
+    kernel: str
+    entry: Entry
+    signature: Signature
+    types: Mapping[str, str]
+    device: str
+    variants: Sequence[Entry]
+
+    @property
+    def name(self) -> str:
+        types = [DTYPES[self.types[each]].short for each in self._type_variables()]
+        words = [self.library, self.kernel, *types, *[CUDA] * (self.device == CUDA)]
+        return plain("_".join(words))
+
+    @property
+    def prefix(self) -> str:
+        """Of its private names. No kernel's name can make another's."""
+        return f"km{len(self.name)}_{self.name}"
+
+    def _type_variables(self) -> list[str]:
+        """In the order in which the arguments name them."""
+        named = [each.type for each in self.signature.arguments.values() if each.type in self.types]
+        return list(dict.fromkeys([*named, *sorted(self.types)]))
+
+    @property
+    def options(self) -> dict[str, Sequence[Any]]:
+        """Those that a caller gives. NULL tells that a tensor is absent."""
+        layouts = map(layout_option, self.signature.transposable)
+        return self.signature.keywords | dict.fromkeys(layouts, (False, True))
+
+    def argument_type(self, argument: Argument) -> str:
+        spelt = _plain_type(argument.dtype(self.types))
+        if argument.shape is None:
+            return spelt or "float"
+        return f"{'const ' * (argument.role == 'input')}{spelt or 'void'} *"
+
+    def parameters(self) -> list[tuple[str, str]]:
+        """Each one's type and name."""
+        signature = self.signature
+        return [
+            *((self.argument_type(each), name) for name, each in signature.arguments.items()),
+            *(("int64_t", name) for name in signature.free_sizes),
+            *((option_type(values), name) for name, values in self.options.items()),
+        ]
+
+    def prototype(self) -> str:
+        parameters = [declared(*each) for each in self.parameters()]
+        parameters += ["void *stream"] * (self.device == CUDA)
+        lines = [f"{self.library}_status {self.name}("]
+        for text in (*(f"{each}," for each in parameters[:-1]), f"{parameters[-1]})"):
+            if len(lines[-1]) + len(text) > 98:
+                lines.append("   ")
+            lines[-1] += " " * (not lines[-1].endswith("(")) + text
+        return "\n".join(lines)
+
+
+def functions_of(library: str, kernel: str, entry: Entry) -> list[Function]:
+    groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[Entry]] = {}
+    for variant in entry["variants"]:
+        if device := _DEVICES.get(find_target(variant["target"]).kind):
+            groups.setdefault((device, tuple(sorted(variant["types"].items()))), []).append(variant)
+    signature = Signature.from_json(entry)
+    return [
+        Function(library, kernel, entry, signature, dict(types), device, variants)
+        for (device, types), variants in sorted(groups.items(), key=lambda pair: pair[0])
+    ]
+
+
+def all_functions(library: str, kernels: Mapping[str, Entry]) -> list[Function]:
+    return [each for name in sorted(kernels) for each in functions_of(library, name, kernels[name])]
+
+
+def _remarks(argument: Argument) -> Iterator[str]:
+    if argument.is_optional:
+        yield "may be NULL"
+    if argument.default is not None:
+        yield f"usually {argument.default}"
+    if argument.in_place:
+        yield f"may be {' or '.join(argument.in_place)}"
+
+
+def description(function: Function) -> str:
+    signature, lines = (
+        function.signature,
+        [function.entry.get("description") or function.kernel, ""],
+    )
+    for name, argument in signature.arguments.items():
+        lines.append(
+            "; ".join(
+                [
+                    f"{name}: {argument.role} {argument.declaration.replace('?', '')}",
+                    *_remarks(argument),
+                ]
+            )
+        )
+    lines += [f"{name} = {size.text}" for name, size in signature.derived.items()]
+    lines += [
+        f"{name}: {', '.join(map(option_text, values))}"
+        for name, values in signature.keywords.items()
+    ]
+    return comment(*lines, *(f"requires {each.text}" for each in signature.requires))

@@ -1,0 +1,95 @@
+"""One kernel's share of the manifest and of the report.
+
+They are kept as text, so that a build need not parse the kernels that it did not touch.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernmill_runtime.manifest import format_entry
+from kernmill_runtime.variant import EVIDENCE
+
+from ..backends.artifact import Artifact
+from ..model.spec import KernelSpec
+from ..model.variants import Variant
+from .abbreviated import abbreviated
+from .bundle import DIGEST_IN_NAME, FILE_KINDS
+
+
+class Outcome(NamedTuple):
+    variant: Variant
+    status: str  # "ok", "failed" or "rejected"
+    evidence: str
+    files: Sequence[str]
+    reason: str | None = None
+    note: str | None = None
+    artifact: Artifact | None = None
+
+
+def _lines(entries: Iterable[Any]) -> str:
+    """Keys are sorted, since facts come back from the store in another order than they went in."""
+    return ",\n".join(map(json.JSONEncoder(sort_keys=True).encode, entries))
+
+
+def variants_document(kernel: KernelSpec, variants: Sequence[Variant]) -> bytes:
+    listed = _lines(variant.identity() for variant in variants)
+    return f'{{"format": 1, "kernel": "{kernel.name}", "variants": [\n{listed}\n]}}\n'.encode()
+
+
+def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
+    rows = []
+    for outcome in outcomes:
+        row = {"kernel": outcome.variant.kernel.name, **outcome.variant.identity()}
+        row |= {"status": outcome.status, "evidence": outcome.evidence, "files": outcome.files}
+        remarks: dict[str, Any] = {"reason": outcome.reason, "note": outcome.note}
+        remarks["resources"] = outcome.artifact and outcome.artifact.facts.get("resources")
+        rows.append(row | {key: text for key, text in remarks.items() if text})
+    return _lines(rows).encode()
+
+
+def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, Any]:
+    variant = artifact.variant
+
+    def shipped(file: Mapping[str, str]) -> dict[str, str]:
+        """Named by its content, so that a rebuild never changes a file that is open elsewhere."""
+        ending = os.path.basename(file["path"]).partition(".")[2]
+        name = f"{variant.id}.{file['sha256'][:DIGEST_IN_NAME]}.{ending}"
+        return {**file, "path": f"{variant.kernel.name}/{name}"}
+
+    binary = {"path": artifact.binary_path, "sha256": artifact.binary_digest, "evidence": evidence}
+    launches = artifact.launches(*FILE_KINDS)
+    for launch in launches:
+        launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
+    own = {"order": order, "binary": shipped(binary), "launches": launches}
+    if artifact.calling.cuda:
+        own["cuda"] = artifact.calling.cuda
+    return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)
+
+
+def manifest_fragment(
+    kernel: KernelSpec,
+    outcomes: Sequence[Outcome],
+    expanded: Sequence[Variant] = (),
+    shipped: Collection[str] | None = None,
+    tables: Sequence[Mapping[str, Any]] = (),
+    origins: Sequence[Mapping[str, Any]] = (),
+) -> bytes:
+    """Lists the variants in the order that holds without a table. Empty if none ships."""
+    ranked = []
+    orders = {variant: order for order, variant in enumerate(expanded)}
+    for position, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
+        is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
+        if is_shipped and isinstance(artifact, Artifact):
+            order = orders.get(variant, position)
+            height = (variant.target.level, len(variant.target.features))
+            rank = (EVIDENCE.index(evidence), height, not variant.is_unhinted, -order)
+            ranked.append((rank, _manifest_entry(artifact, evidence, order)))
+    if not ranked:
+        return b""
+    entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+    about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
+    lists = {"dispatch": list(tables), "origins": list(origins)}
+    whole = kernel.signature.to_json() | about | lists | {"variants": entries}
+    return format_entry(kernel.name, whole)

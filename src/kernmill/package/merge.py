@@ -1,0 +1,168 @@
+"""`kernmill merge`: makes one bundle of several, such as those of a CPU job and a GPU job."""
+
+import argparse
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from kernmill_runtime.library import MANIFEST
+from kernmill_runtime.variant import EVIDENCE
+
+from ..cache.recognition import is_bundled_binary, is_manifest, is_named_like_a_binary
+from ..errors import BuildError
+from ..model.targets import find_target
+from ..util.files import digest, digest_json, entries, write_atomically
+from ..util.text import count
+from .bundle import is_in_use
+from .contents import Contents, Entry, read_contents, zipped
+
+_UNFINISHED = re.compile(r"\.[0-9a-f]{12}-\d+")  # a file that `write_atomically` was writing
+_OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
+_OF_A_TABLE = ("device", "types", "options")
+
+
+def _strength(variant: Entry) -> int:
+    return EVIDENCE.index(variant["binary"]["evidence"])
+
+
+def _meaning(variant: Entry) -> Entry:
+    """Without what depends on the job: the evidence, and the place among that job's variants.
+
+    Also without what only newer builds work out from the same bytes.
+    """
+    launches = [each | {"starts_early": None} for each in variant["launches"]]
+    return variant | {
+        "order": None,
+        "binary": variant["binary"]["sha256"],
+        "cuda": None,
+        "launches": launches,
+    }
+
+
+def _rank(variant: Entry) -> tuple[Any, ...]:
+    """As a build orders them."""
+    target = find_target(variant["target"])
+    is_hinted = not variant["id"].endswith("-unhinted")
+    return _strength(variant), target.level, len(target.features), is_hinted, -variant["order"]
+
+
+class _MergedKernel:
+    def __init__(self, name: str, first: Entry, source: str) -> None:
+        self._name, self._first, self._source = name, first, source
+        self._variants: dict[str, tuple[Entry, str]] = {}
+        self._tables: dict[str, tuple[Entry, str]] = {}
+        self._origins: dict[tuple[str, ...], Entry] = {}
+
+    def _clash(self, what: str, sources: Sequence[str]) -> BuildError:
+        return BuildError(f"{self._name}: {' and '.join(sources)} have different {what}")
+
+    def add(self, entry: Entry, source: str) -> None:
+        for key in _OF_A_SIGNATURE:
+            if (entry.get(key) or []) != (self._first.get(key) or []):
+                raise self._clash(f"`{key}`", [self._source, source])
+        for variant in entry["variants"]:
+            known, origin = self._variants.setdefault(variant["id"], (variant, source))
+            if _meaning(known) != _meaning(variant):
+                is_same = known["binary"]["sha256"] == variant["binary"]["sha256"]
+                what = "guards or launches" if is_same else "binaries"
+                raise self._clash(f"{what} for {variant['id']}", [origin, source])
+            self._variants[variant["id"]] = max(known, variant, key=_strength), origin
+        for each in entry.get("origins", ()):
+            self._origins[each["implementation"], each["target"], digest_json(each)] = each
+        for table in entry.get("dispatch", ()):
+            key = repr([table[each] for each in _OF_A_TABLE])
+            known, origin = self._tables.setdefault(key, (table, source))
+            if known != table:
+                raise self._clash(f"tuned tables for {table['device']}", [origin, source])
+
+    def merged(self) -> Entry:
+        variants = sorted((each for each, _ in self._variants.values()), key=lambda v: v["id"])
+        tables = [table for _, (table, _) in sorted(self._tables.items())]
+        return self._first | {
+            "dispatch": tables,
+            "origins": [self._origins[key] for key in sorted(self._origins)],
+            "variants": sorted(variants, key=_rank, reverse=True),
+        }
+
+
+def merge(sources: Sequence[str]) -> Contents:
+    kernels: dict[str, _MergedKernel] = {}
+    binaries: dict[str, bytes] = {}
+    for source in sources:
+        contents = read_contents(source)
+        for name, entry in contents.kernels.items():
+            kernels.setdefault(name, _MergedKernel(name, entry, source)).add(entry, source)
+        binaries |= contents.binaries  # a path has its file's digest in it
+    return Contents({name: kernel.merged() for name, kernel in kernels.items()}, binaries)
+
+
+def _own_files(folder: str) -> set[str]:
+    """The binaries in a bundle's folder, and the files that a killed merge had begun."""
+    own = set(filter(_UNFINISHED.fullmatch, entries(folder)))
+    for top in (name for name in entries(folder) if not os.path.islink(f"{folder}/{name}")):
+        paths = (f"{top}/{name}" for name in entries(f"{folder}/{top}"))
+        own.update(path for path in paths if is_bundled_binary(f"{folder}/{path}"))
+    return own
+
+
+def _has_nothing_else(folder: str, own: Collection[str]) -> bool:
+    for name in entries(folder):
+        if os.path.isdir(path := f"{folder}/{name}") and not os.path.islink(path):
+            if any(f"{name}/{inner}" not in own for inner in entries(path)):
+                return False
+        elif name not in own:
+            return False
+    return os.path.isdir(folder) or not os.path.lexists(folder)
+
+
+def _write_folder(folder: str, contents: Contents) -> None:
+    """The manifest comes last, so a bundle that was there stays whole until then."""
+    own, files = _own_files(folder), contents.files()
+    if os.path.isfile(f"{folder}/{MANIFEST}"):
+        read_contents(folder)  # any tool may have a manifest.json
+    elif not _has_nothing_else(folder, own):
+        raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
+    for path, content in files.items():
+        write_atomically(f"{folder}/{path}", content, folder, hidden=True)
+    if not is_in_use(folder):  # else they are left for a later merge
+        for path in own - files.keys():
+            os.unlink(f"{folder}/{path}")
+
+
+def _holds_only_a_bundle(path: str) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            others = set(archive.namelist()) - {MANIFEST}
+            return all(map(is_named_like_a_binary, others)) and is_manifest(archive.read(MANIFEST))
+    except (KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+def _write_zip(path: str, contents: Contents) -> str:
+    """Returns its digest."""
+    if os.path.isdir(path):
+        raise BuildError(f"{path} is a folder, so nothing was written")
+    if os.path.exists(path) and os.path.getsize(path) and not _holds_only_a_bundle(path):
+        raise BuildError(f"{path} holds something other than a bundle, so nothing was written")
+    archive, full = zipped(dict(sorted(contents.files().items()))), os.path.realpath(path)
+    write_atomically(full, archive, os.path.dirname(full), hidden=True)
+    return digest(archive)
+
+
+def run_merge(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("kernmill merge", description=__doc__)
+    parser.add_argument("bundles", nargs="+", metavar="BUNDLE", help="a folder or an archive")
+    parser.add_argument("-o", "--output", required=True, help="a folder, or a file ending in .zip")
+    options = parser.parse_args(arguments)
+    if not (output := options.output) or re.search(r"\.(tar|tgz|gz|bz2|xz|zst|whl)$", output):
+        raise BuildError("-o names a folder, or a file ending in .zip")
+    contents, remark = merge(options.bundles), ""
+    if output.lower().endswith(".zip"):
+        remark = f", whose SHA-256 is {_write_zip(output, contents)}"
+    else:
+        _write_folder(output, contents)
+    variants = count(len(list(contents.variants)), "variant")
+    print(f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{remark}")

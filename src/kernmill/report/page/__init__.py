@@ -1,0 +1,27 @@
+"""`report`: one HTML page of what the last build made and what the records measured."""
+
+from ...cache.outputs import Outputs
+from ...model.project import REPORT_PAGE
+from .comparisons import list_contests
+from .document import document
+from .excerpts import Excerpts
+from .inputs import read_inputs
+from .rows import by_column, list_rows
+
+
+def write_page(root: str) -> str:
+    """Returns the page's path in the project. Any input may be missing or damaged."""
+    inputs, excerpts = read_inputs(root), Excerpts(root)
+    rows = list_rows(inputs, excerpts)
+    content = document(
+        {
+            "hasReport": inputs.has_report,
+            "errors": [excerpts.message(text) for text in inputs.errors],
+            "stale": [excerpts.message(text) for text in inputs.stale],
+            "unreadable": [excerpts.message(text) for text in inputs.unreadable],
+            "variants": by_column(list(rows.values())),
+            "contests": list_contests(inputs, {key: index for index, key in enumerate(rows)}),
+        }
+    )
+    Outputs(root).ensure(REPORT_PAGE, content)
+    return REPORT_PAGE

@@ -1,0 +1,180 @@
+"""What tuning and shipping know of a variant before it is compiled."""
+
+import ast
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernmill_runtime.errors import ExpressionError
+from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.signature import type_names
+
+from ..backends.parameters import product_of
+from ..model.spec import Clause, Implementation, Workload
+from ..model.targets import Target
+from ..model.variants import Variant
+from ..model.workloads import workloads_for, zero_sizes
+from ..records.record import flavor_text, shape_text
+
+_MAX_GRID = 65535  # along y and z
+_MAX_THREADS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Plain data, so that it can travel in a kit."""
+
+    id: str
+    implementation: str
+    target: str
+    hinted: bool
+    types: Mapping[str, str]
+    options: Mapping[str, Any]
+    tunables: Mapping[str, Any]
+    limits: Sequence[str]  # its config's guards and its geometry's, with every constant worked in
+    quirks: Sequence[str]  # stand for limits that only its binary will spell out
+    zeros: Sequence[str]  # the sizes that may be zero
+    shapes: Sequence[str]  # to time it on
+    drawn: Sequence[str] = ()  # those of them that come from `spread` alone
+    suits: Sequence[str] = ()  # those of its limits that are only about speed
+
+    @functools.cached_property
+    def flavor(self) -> str:
+        return flavor_text(self.types, self.options)
+
+    @property
+    def family(self) -> tuple[str, str, bool]:
+        """The variants of one family and flavor differ only in their tunables."""
+        return self.implementation, self.target, self.hinted
+
+    def refuses(self, scope: Mapping[str, Any]) -> bool:
+        """A call that this lets pass may still be refused by the binary."""
+        try:
+            return not all(parse(limit)(scope) for limit in self.limits)
+        except ExpressionError:
+            return True
+
+
+class _ConstantFolder(ast.NodeTransformer):
+    def __init__(self, constants: Mapping[str, Any]) -> None:
+        self._constants = constants
+
+    def _needs_a_call(self, node: ast.expr) -> bool:
+        """Whether it is sure to read more than constants, which is quicker to see than to try."""
+        match node:
+            case ast.Name(id=name):
+                return name not in self._constants and name not in ("true", "false")
+            case (
+                ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right, *_])
+            ):
+                return self._needs_a_call(left) or self._needs_a_call(right)
+            case (
+                ast.BoolOp(values=[first, *_]) | ast.IfExp(test=first) | ast.UnaryOp(operand=first)
+            ):
+                return self._needs_a_call(first)
+            case ast.Call(args=arguments):
+                return any(map(self._needs_a_call, arguments))
+        return False
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ast.expr) and not isinstance(node, ast.Constant):
+            if self._needs_a_call(node):
+                return self._visit_parts(node)
+            try:
+                value = parse(ast.unparse(node))(self._constants)
+            except ExpressionError:
+                return node if isinstance(node, ast.Attribute) else self._visit_parts(node)
+            # A dtype's name equals its other spellings, which plain text would not.
+            return ast.Constant(value) if type(value) in (bool, int, float, str) else node
+        return node
+
+    def _visit_parts(self, node: Any) -> Any:
+        if isinstance(node, ast.Call):
+            node.args = [self.visit(argument) for argument in node.args]
+            return node
+        return self.generic_visit(node)
+
+
+def _conjuncts(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        return [each for part in node.values for each in _conjuncts(part)]
+    return [node]
+
+
+@functools.lru_cache(maxsize=4096)
+def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
+    """`constants` only keeps the cache from taking 1 for True."""
+    tree = _ConstantFolder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
+    return [text for text in map(ast.unparse, _conjuncts(tree)) if text != "True"]
+
+
+def _geometry_limits(implementation: Implementation, target: Target) -> Iterator[Clause]:
+    """The limits of a GPU that calls of ordinary sizes get to."""
+    scratch = {each.tensor.name for each in implementation.workspace}
+    for launch in implementation.launches if target.kind == "nvidia" else ():
+        limits = [([axis], _MAX_GRID) for axis in launch.grid[1:]]
+        limits += [([*launch.block], _MAX_THREADS)] * bool(launch.block)
+        limits += [([launch.shared], target.shared_bytes)] if launch.shared else []
+        for clauses, most in limits:
+            limit = parse(f"{product_of(each.expression.text for each in clauses)} <= {most}")
+            if scratch.isdisjoint(limit.names):
+                yield Clause(limit, clauses[0].place)
+
+
+def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
+    """The guards' conditions, with the variant's constants worked in."""
+    known = variant.constants(guards) | type_names(variant.types) if guards else {}
+    limits = []
+    for guard in guards:
+        read = [(name, known[name]) for name in guard.expression.names if name in known]
+        limits += _fold(guard.expression, repr(read), *read)
+    return limits
+
+
+def _quirks(variant: Variant) -> list[str]:
+    implementation = variant.implementation
+    quirks = [f"the descriptors of {implementation.name}"] * bool(implementation.descriptors)
+    if implementation.backend.has_hints:  # its widths limit calls too
+        return [*quirks, f"the launches of {implementation.name}", *["hints"] * variant.hinted]
+    if variant.target.kind == "cpu":  # such a flag may ask more of it than the target does
+        quirks += [flag for flag in implementation.flags if flag.startswith("-m")]
+    for clause in (clause for each in implementation.launches for clause in each.call or ()):
+        if clause.expression.cast:  # what fits `int16(n // tile)` depends on the tile
+            constants = variant.constants([clause])
+            if constants.keys() < set(clause.expression.names):
+                quirks.append(f"{clause.expression.text} with {sorted(constants.items())}")
+    return quirks
+
+
+def _zeros(variant: Variant) -> list[str]:
+    zeros = set[str]()
+    for shape in variant.own(variant.implementation.shapes):
+        zeros |= zero_sizes(variant.signature, variant.types, shape)
+    return sorted(zeros)
+
+
+def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> list[Candidate]:
+    """`requested` is what `requested_workloads` gives."""
+    shared: dict[tuple[str, str], tuple[list[str], list[str], list[str]]] = {}
+    candidates = []
+    for variant in variants:
+        kernel, implementation = variant.kernel, variant.implementation
+        key = implementation.name, flavor_text(variant.types, variant.options)
+        if key not in shared:
+            shapes = workloads_for(
+                kernel, implementation, variant.types, variant.options, requested
+            )
+            named = list(map(shape_text, shapes))
+            spread = () if kernel.name in requested else variant.own(implementation.spread)
+            drawn = [shape for shape in map(shape_text, spread) if shape not in named]
+            shared[key] = _zeros(variant), list(dict.fromkeys(named + drawn)), drawn
+        names = variant.id, implementation.name, variant.target.name, variant.hinted
+        choices = variant.types, variant.options, variant.tunables
+        geometry = _geometry_limits(implementation, variant.target)
+        limits = folded([*implementation.guards, *geometry], variant)
+        suits = [each for each in folded(implementation.suits, variant) if each not in limits]
+        candidates.append(
+            Candidate(*names, *choices, suits + limits, _quirks(variant), *shared[key], suits)
+        )
+    return candidates

@@ -1,0 +1,73 @@
+"""What records say of a binary. It holds only for the bytes and the checks it was said of."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from ..records.record import DeviceResult, Record
+from ..util.files import digest, digest_json
+from ..util.text import decode, encode
+from .candidates import Candidate
+
+_DIGITS = 12
+_RULES = ("signature", "reference", "data", "tolerance", "atomic")
+
+
+def digest_references(paths: Collection[str], read: Callable[[str], bytes | None]) -> str:
+    """Blind to line endings and byte order marks, which a checkout may change."""
+    contents = {path: read(path) for path in sorted(paths)}
+    return digest_json(
+        {p: None if c is None else digest(encode(decode(c))) for p, c in contents.items()}
+    )
+
+
+def launch_digest(parts: Mapping[str, Any]) -> str:
+    """`parts` are those of a verification."""
+    return digest_json(parts["launch"])[:_DIGITS]
+
+
+def checks_digest(parts: Mapping[str, Any], references: str) -> str:
+    return digest_json([references, *(parts[key] for key in _RULES)])[:_DIGITS]
+
+
+def is_of(result: DeviceResult, parts: Mapping[str, Any]) -> bool:
+    """Whether its timings are of this binary, launched this way."""
+    return (result.sha256, result.launch) == (parts["binary"], launch_digest(parts))
+
+
+def vouches(result: DeviceResult, parts: Mapping[str, Any], references: str) -> bool:
+    """Whether it is the recorded result for this binary under today's verification settings.
+
+    A condition that was appended to `requires` only removes calls, so a pass still holds. A failure
+    does not, since it may have been on one of those calls.
+    """
+    requires = parts["signature"]["requires"]
+    for count in range(len(requires), len(requires) - 1 if result.failure else -1, -1):
+        earlier = {**parts, "signature": parts["signature"] | {"requires": requires[:count]}}
+        if result.checks == checks_digest(earlier, references):
+            return is_of(result, parts)
+    return False
+
+
+def space_digest(
+    is_searched: bool, field: Sequence[Candidate], absent: Collection[str] = ()
+) -> str:
+    """Of the variants that a winner was chosen from. The `absent` did not compile or fit."""
+    space = digest_json([is_searched, sorted(candidate.id for candidate in field)])[:8]
+    return digest_json([space, sorted(absent)])[:8] if absent else space
+
+
+def newcomers(record: Record, candidates: Sequence[Candidate]) -> list[str]:
+    """The variants that the record's winners were not chosen from, and that could have raced."""
+    tuned = {(result.flavor, result.target) for result in record.results.values()}
+    found: list[str] = []
+    for flavor in sorted({flavor for flavor, _ in record.winners}):
+        own = [c for c in candidates if c.flavor == flavor and (flavor, c.target) in tuned]
+        if {(flavor, c.target) for c in own} != {each for each in tuned if each[0] == flavor}:
+            continue  # `targets=` leaves out some of those that raced
+        shape, winner = next((s, w) for (of, s), w in record.winners.items() if of == flavor)
+        field = [candidate for candidate in own if shape in candidate.shapes] or own
+        absent = [candidate.id for candidate in field if candidate.id not in record.results]
+        ways = (False, field), (True, field), (False, field, absent)
+        if winner.space not in (space_digest(*way) for way in ways):
+            found += absent
+    return found

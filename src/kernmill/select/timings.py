@@ -1,0 +1,149 @@
+"""One record's timings of one flavor, as they bear on today's variants."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from kernmill_runtime.expressions import Scope
+
+from ..records.record import DeviceResult, Record, parse_shape, shape_order
+from .candidates import Candidate
+from .nearest import NearestShapes
+
+# What one more region, or one more binary, must gain: a log of times, summed over the drawn shapes.
+PRICE = 0.2
+_UNKNOWN_REGRET = 100.0
+_NARROWLY = 1.001
+
+
+def heir(result: DeviceResult, candidates: Sequence[Candidate]) -> Candidate | None:
+    """For a variant that is gone: the first that agrees with it on every tunable that both have.
+    So adding a tunable, or removing one, does not lose what was chosen for the others."""
+    family = result.implementation, result.target, result.hinted
+    for candidate in candidates:
+        if (candidate.flavor, candidate.family) == (result.flavor, family):
+            common = candidate.tunables.keys() & result.tunables.keys()
+            if all(candidate.tunables[name] == result.tunables[name] for name in common):
+                return candidate
+    return None
+
+
+class Timings:
+    def __init__(
+        self,
+        record: Record,
+        flavor: str,
+        candidates: Sequence[Candidate],
+        scopes: Mapping[str, Scope],
+    ) -> None:
+        """`candidates` are the flavor's usable ones. `scopes` has the shapes that are calls."""
+        self.record = record
+        self._scopes = scopes
+        results = {c.id: record.results[c.id] for c in candidates if c.id in record.results}
+        winners = {s: w.winner for (of, s), w in record.winners.items() if of == flavor}
+        names = {name: name for name in results}
+        for name in sorted(set(winners.values()) - results.keys()):
+            if name in record.results and (found := heir(record.results[name], candidates)):
+                names[name] = found.id
+                results.setdefault(found.id, record.results[name])
+        results = {name: result for name, result in results.items() if not result.failure}
+        self.ran = set(results)
+        self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant
+        self.timed: dict[str, list[str]] = {}  # by variant, the shapes on which it was timed
+        self._refusing: dict[str, frozenset[str]] = {}
+        self.winners: dict[str, str] = {}
+        for shape in sorted(winners.keys() & scopes.keys(), key=shape_order):
+            met = {name: result.us[shape] for name, result in results.items() if shape in result.us}
+            if times := {name: time for name, time in met.items() if time}:
+                winner = names.get(winners[shape], "")
+                winner = winner if winner in times else min(times, key=times.__getitem__)
+                # A winner keeps its place against a lead that is within the noise.
+                least = times[winner] * _NARROWLY
+                self.times[shape] = {
+                    n: t if n == winner else max(t, least) for n, t in times.items()
+                }
+                self._refusing[shape] = frozenset(met.keys() - times.keys())
+                self.winners[shape] = winner
+                for name in times:
+                    self.timed.setdefault(name, []).append(shape)
+        self.sizes = {shape: parse_shape(shape) for shape in self.times}
+        self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
+        self.winning = frozenset(self.winners.values())
+        self._leads: dict[tuple[str, str], frozenset[bool]] = {}
+        self._searches: dict[str, Callable[[str], str]] = {}  # by variant
+        self._search_among = functools.cache(self._new_search)  # which many variants share
+
+    def regrets(self, variant: str) -> list[float]:
+        """Its time over the winner's, on each shape on which it was timed."""
+        timed = self.timed.get(variant, ())
+        return [self.times[s][variant] / self.times[s][self.winners[s]] for s in timed]
+
+    def refuses(self, candidate: Candidate, shape: str) -> bool:
+        """One with `shapes` of its own was never offered the others, so its guards are asked."""
+        if candidate.id in self.times[shape]:
+            return False
+        return candidate.id in self._refusing[shape] or candidate.refuses(self._scopes[shape])
+
+    def leads(self, first: str, second: str) -> frozenset[bool]:
+        """Whether the first was the faster, over the shapes on which both were timed."""
+        if (first, second) not in self._leads:
+            met = (self.times[shape] for shape in self.timed.get(first, ()))
+            outcomes = (times[first] < times[second] for times in met if second in times)
+            self._leads[first, second] = frozenset(outcomes)
+        return self._leads[first, second]
+
+    def _new_search(self, shapes: tuple[str, ...]) -> Callable[[str], str]:
+        names = sorted({name for sizes in self.sizes.values() for name in sizes})
+        tree = NearestShapes({shape: self.sizes[shape] for shape in shapes}, names)
+        return functools.cache(lambda shape: tree.nearest(self.sizes[shape]))
+
+    def _nearest_timed(self, variant: str, shape: str) -> str:
+        if variant not in self._searches:
+            self._searches[variant] = self._search_among(tuple(self.timed[variant]))
+        return self._searches[variant](shape)
+
+    def estimate(self, candidate: Candidate, shape: str) -> float:
+        """Its time over the winner's. Where it did not run, that is taken from the nearest shape
+        where it did, and so tells what it would do on a call nearby that meets its guards."""
+        variant, times, winner = candidate.id, self.times[shape], self.winners[shape]
+        if variant in times:
+            return times[variant] / times[winner]
+        if variant not in self.timed:
+            return _UNKNOWN_REGRET
+        nearest = self._nearest_timed(variant, shape)
+        there = self.times[nearest]
+        ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
+        return ratio if self.refuses(candidate, shape) else max(ratio, _NARROWLY)
+
+    @functools.cached_property
+    def _rankings(self) -> dict[str, list[str]]:
+        """By shape, the variants from the winner down."""
+        return {shape: sorted(times, key=times.__getitem__) for shape, times in self.times.items()}
+
+    def _lags(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
+        """The log of the best shipped variant's time over the winner's, where those differ."""
+        lags = []
+        for shape in shapes:
+            if (winner := self.winners[shape]) not in shipped:
+                times = self.times[shape]
+                best = next((times[n] for n in self._rankings[shape] if n in shipped), math.inf)
+                lags.append(math.log(best) - math.log(times[winner]))
+        return lags
+
+    def lag_on_drawn(self, shipped: Collection[str]) -> float:
+        return round(math.fsum(self._lags(shipped, self.drawn)), 9)
+
+    def loss(self, shipped: Collection[str]) -> float:
+        """The share of time that is added: on the named shape that suffers most, or on the drawn
+        ones in their mean."""
+        mean = self.lag_on_drawn(shipped) / max(len(self.drawn), 1)
+        return math.expm1(max([mean, *self._lags(shipped, self.times.keys() - self.drawn)]))
+
+
+def rank_as_fallback(candidate: Candidate, all_timings: Sequence[Timings]) -> tuple[float, ...]:
+    """Winners ship anyway. After them comes the one with the best mean over the most shapes."""
+    regrets = [regret for timings in all_timings for regret in timings.regrets(candidate.id)]
+    wins = any(candidate.id in timings.winning for timings in all_timings)
+    has_run = any(candidate.id in timings.ran for timings in all_timings)
+    mean = math.fsum(map(math.log, regrets)) / max(len(regrets), 1)
+    return not wins, not has_run, -len(regrets), round(mean, 9)

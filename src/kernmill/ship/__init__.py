@@ -1,1 +1,0 @@
-"""What a build hands over: the bundle and the report."""

@@ -1,0 +1,1 @@
+"""Small helpers that know nothing of kernels: files, text, quantities and facts of this machine."""

@@ -1,1 +1,0 @@
-"""Ways to look at what a build made: `show`, `bench` and `report`."""

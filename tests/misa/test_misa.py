@@ -1,0 +1,218 @@
+"""`kernmill misa` and the driver, as MISA's users run them: in a folder that is no project."""
+
+import json
+import re
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+
+from amd import launch
+from kernmill.emulator.code_object import CodeObject
+from kernmill.emulator.program import Program
+from kernmill.errors import BuildError
+from kernmill.misa.commands.flags import read_order
+from kernmill.misa.generator.problems import ConvProblem
+from kernmill.misa.generator.reference import convolve
+from kernmill_runtime.expressions import parse
+from random_tilings import PLAIN, misa_text
+from support import CHECKOUT, needs_zig, tree
+
+SECTIONS = [
+    PLAIN,
+    PLAIN | {"nxe": 0},
+    PLAIN | {"direction": "wrw", "gemm_k_global_split": 1},
+    PLAIN | {"wave_repeat_m": 3},
+]
+SMALL = shlex.split("-n 2 -c 8 -H 7 -W 6 -k 16 -p 1 -u 2 -j 2 -g 2 --in_layout NHWC")
+
+
+@pytest.fixture
+def folder(project):
+    for name in ("dodo.py", "pyproject.toml"):
+        (project / name).unlink()
+    project.write("convs.config", misa_text("gfx90a", SECTIONS))
+    return project
+
+
+def kernmill(folder, *arguments, succeeds=True, **options):
+    return folder.run(*arguments, program="kernmill", succeeds=succeeds, **options)
+
+
+def misa(folder, *arguments, **options):
+    return kernmill(folder, "misa", "convs.config", *arguments, **options)
+
+
+def conv(folder, *arguments, command="convfp16", **options):
+    return kernmill(folder, command, "--config", "convs.config", *arguments, **options)
+
+
+def index(folder, name="out"):
+    (path,) = (folder / name).glob("*.json")
+    return json.loads(path.read_text())
+
+
+@needs_zig
+def test_the_list_has_all_that_a_host_needs_to_launch(folder):
+    output = misa(folder, "-output")
+    assert len(re.findall(r"(?m)^(?: +[\d.]+){6}  emulated  ", output)) == 3
+    assert "3 variants in out, and 1 left out" in output
+    listed = index(folder)
+    assert json.loads((folder / "tunable_parameter_list.json").read_text()) == listed
+    assert [each["status"] for each in listed["variants"]] == ["ok"] * 3 + ["rejected"]
+    split, problem = listed["variants"][2], ConvProblem(3, 9, 8, 4, 8, 3, 2, padding=1)
+    program, sizes = Program((folder / "out" / split["code_object"]).read_bytes()), problem.sizes
+    assert len(program.code.kernels) == 5
+    x, y = (np.random.default_rng(0).integers(-3, 4, s) for s in ((3, 9, 8, 4), (3, 9, 7, 8)))
+    tensors = {"x": x.astype("f2"), "y": y.astype("f2"), "weight": np.ones((8, 3, 2, 4), "f2")}
+    tensors["sums"] = np.ones((8, 3, 2, 4), "f4")
+    assert all(parse(guard)(sizes) for guard in split["guards"])
+    for each in split["launches"]:
+        pairs = ((argument["type"], argument["value"]) for argument in each["arguments"])
+        values = [
+            tensors[v] if t == "pointer" else np.dtype(t).type(parse(v)(sizes)) for t, v in pairs
+        ]
+        grid = [parse(axis)(sizes) for axis in each["grid"]]
+        launch(program, each["symbol"], grid, each["threads"], *values)
+    assert np.array_equal(tensors["weight"], convolve("wrw", "nhwc", problem, x, y))
+
+
+@needs_zig
+def test_the_rows_initialise_a_c_array(folder):
+    misa(folder, "--no-verify", "-output", "lists/rows.h")
+    source = """
+        #include <stdio.h>
+        enum { miopenHalf = 7 };
+        struct { char *direction, *layout; int type, numbers[18], ta[4], ca[4], tb[4], cb[4]; }
+        rows[] = {
+        #include "lists/rows.h"
+        };
+        int main(void) {
+            for (int i = 0; i < sizeof rows / sizeof *rows; i++)
+                printf("%s %d %d %d %d,", rows[i].direction, rows[i].type, rows[i].numbers[1],
+                       rows[i].numbers[14], rows[i].cb[3]);
+        }
+    """
+    folder.write("rows.c", source)
+    printed = subprocess.check_output("cc -Werror rows.c && ./a.out", shell=True, cwd=folder.root)
+    assert printed == b"fwd 7 1 0 64,fwd 7 0 0 64,wrw 7 1 1 64,"
+    assert {each.get("evidence") for each in index(folder)["variants"]} == {"compiled", None}
+
+
+@needs_zig
+def test_only_what_changed_is_written_and_only_its_own_files_go(folder):
+    folder.write("built/mine.s", "mine")
+    misa(folder, "-d", "built")
+    assert "0 files changed" in misa(folder, "-d", "built")
+    misa(folder, "-d", "built", "--split_kernel")
+    objects = sorted((folder / "built").glob("*.hsaco"))
+    assert len(objects) == 3 and len(list((folder / "built").glob("*.s"))) == 4
+    assert all(path.stem in CodeObject(path.read_bytes()).kernels for path in objects)
+    folder.edit("convs.config", "nxe = 0", "nxe = 0\nvector_store = 2")
+    assert "3 files changed" in misa(folder, "-d", "built", "-s")
+    assert len(list((folder / "built").glob("*.hsaco"))) == 3
+    before = tree(folder / "built")
+    folder.edit("convs.config", "nxe = 0", "nxe = o")
+    assert "convs.config:46: nxe is a whole number" in misa(folder, "-d", "built", succeeds=False)
+    assert tree(folder / "built") == before and before["mine.s"] == b"mine"
+
+
+@needs_zig
+def test_other_targets(folder):
+    folder.write("convs.config", misa_text("gfx90a", [PLAIN | {"hue": 1}, {"precision": "int4"}]))
+    assert "no effect: hue" in misa(folder, "--no-verify", "--targets", "gfx908,gfx942")
+    objects = {path.stem[-6:]: path.read_bytes() for path in (folder / "out").glob("*.hsaco")}
+    assert [CodeObject(objects[name]).architecture for name in ("gfx908", "gfx942")] == sorted(
+        objects
+    )
+
+
+@needs_zig
+def test_a_file_that_no_export_wrote_is_not_replaced(folder):
+    for name in ("out/convs.s", "tunable_parameter_list.json"):
+        mine = folder.write(name, "mine")
+        output = misa(folder, "--no-verify", "-output", succeeds=False)
+        assert f"{name} was not written by kernmill misa" in output
+        assert mine.read_text() == "mine"
+        mine.unlink()
+    for text in ("nxe = 0", "nxe = 1"):
+        folder.edit("convs.config", "nxe = 0", text)
+        misa(folder, "--no-verify", "-output")
+
+
+def test_nothing_is_written_over_the_config(folder):
+    assert "would replace" in misa(folder, "-output", "convs.config", succeeds=False)
+    assert "is no folder" in misa(folder, "-d", "convs.config", succeeds=False)
+    assert "is no folder" in misa(folder, "-d", "", succeeds=False)
+    assert "pass for none" in misa(folder, "-output", "out/convs.s", succeeds=False)
+    assert (folder / "convs.config").read_text() == misa_text("gfx90a", SECTIONS)
+
+
+@needs_zig
+def test_the_driver_runs_what_applies_and_prints_no_time(folder):
+    output = conv(folder, *SMALL, "-t", "1")
+    assert "fwd: 1 of 3 variants can run it" in output and "1 need `r == s" in output
+    assert "2 variants ran: 2 passed, 0 failed" in output
+    assert "times come only from a GPU" in output and " ms" not in output
+    assert "none was checked" in conv(folder, *SMALL, "-V", "0", "-F", "4")
+    assert "no variant serves bwd" in conv(folder, *SMALL, "-F", "3", succeeds=False)
+    assert "`convfp16 --in_layout NHWC`" in conv(folder, *SMALL, command="conv", succeeds=False)
+    assert "try a smaller -n" in conv(folder, *SMALL, "-n", "1000000", succeeds=False)
+
+
+@needs_zig
+def test_the_driver_fails_a_wrong_result(folder):
+    """Sums in float32 miss a tolerance of 1e-9."""
+    tunables = PLAIN | {"precision": "fp32", "wave_tile_k": 4}
+    implementation = {"backend": "igemm", "targets": "gfx90a", "tunables": tunables}
+    config = {"tolerance": {"atol": 1e-9}, "implementations": {"strict": implementation}}
+    folder.write("strict.yaml", json.dumps(config))
+    output = kernmill(folder, "conv", "--config", "strict.yaml", *SMALL, succeeds=False)
+    assert "FAILED" in output and "are wrong" in output and "0 passed, 1 failed" in output
+    assert "nothing in out was changed" in kernmill(folder, "misa", "strict.yaml", succeeds=False)
+    assert not (folder / "out").exists()
+
+
+@needs_zig
+def test_the_guides_commands(folder):
+    folder.write("igemm_fwd.config", (CHECKOUT / "configs/igemm_fwd.config").read_text())
+    commands = re.findall(r"(?m)^\$ (.*)", (CHECKOUT / "docs/misa.md").read_text())
+    generating, driving = map(shlex.split, commands)
+    kernmill(folder, *generating[1:])
+    printed = subprocess.check_output(driving, cwd=folder.root, env=folder.env, text=True)
+    assert "2 passed" in printed
+    done = subprocess.run([driving[0], "clean"], cwd=folder.root, capture_output=True, text=True)
+    assert done.returncode == 2 and "one of conv, convfp16" in done.stderr
+
+
+@needs_zig
+def test_the_librarys_configs_serve_any_convolution(project):
+    kernmill(project, "add", "igemm_fwd", "igemm_bwd", "igemm_wrw")
+    assert "9 emulated" in project.run()
+    odd = shlex.split("-n 3 -c 3 -H 13 -W 9 -k 5 -y 5 -x 2 -p 4 -u 3 -v 2 -l 2 -I NHWC -F 7")
+    assert "3 variants ran: 3 passed" in kernmill(project, "convfp16", *odd)
+
+
+def test_a_line_of_miopens_log():
+    line = (
+        "-n 16 -c 12 -H 28 -W 27 -k 24 -y 3 -x 2 -p 1 -q 0 -u 2 -v 3 -l 4 -j 5 --in_layout NHWC "
+        "--fil_layout NHWC --out_layout NHWC -m conv -g 3 -F 6 -t 1 -i 7 -V 0"
+    )
+    order = read_order("convbfp16", line.split())
+    assert order.problem == ConvProblem(16, 28, 27, 4, 24, 3, 2, 2, 3, 1, 0, 4, 5, 3)
+    assert order[1:7] == ("bf16", "nhwc", ["bwd", "wrw"], True, False, 7)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("-n 0", "-n takes 1 to"),
+        ("-c 8 -g 3", "-c 8 cannot be shared"),
+        ("-H 2", "larger than the padded image"),
+        ("--in_layout NHWC --out_layout NCHW", "one layout"),
+    ],
+)
+def test_problems_that_are_none(line, cause):
+    with pytest.raises(BuildError, match=cause):
+        read_order("conv", line.split())
