@@ -296,8 +296,8 @@ def test_a_launch_that_the_kernel_does_not_take():
 
 def test_damaged_code_objects_raise_only_the_emulators_errors():
     text = kernel_text(f"{SCALE}{LOAD}{WAIT}{STORE}", "gfx942")
-    content, rng = link(text, "gfx942").code.elf._content, np.random.default_rng(0)
-    with pytest.raises(CodeObjectError, match="no 64-bit ELF"):
+    content, rng = link(text, "gfx942").code.content, np.random.default_rng(0)
+    with pytest.raises(CodeObjectError, match="not an ELF file"):
         CodeObject(b"text")
     used, outcomes = np.flatnonzero(np.frombuffer(content, "u1")), set()
     for _ in range(1500 * ROUNDS):

@@ -7,8 +7,8 @@ import pytest
 
 from amd import ARCHITECTURES, ROUNDS, clang
 from kernmill.emulator.decoding import decode
-from kernmill.emulator.elf import Elf
 from kernmill.emulator.isa import OPERATIONS
+from kernmill.util.elf import section_bytes
 from random_instructions import random_instructions
 from support import needs_zig
 
@@ -19,8 +19,7 @@ def assembled(texts, architecture):
     refused = {int(line) - 1 for line in re.findall(r"kernel\.s:(\d+):\d+: error", said)}
     texts = [text for number, text in enumerate(texts) if number not in refused]
     made, said = clang("".join(f"{text}\n.p2align 4\n" for text in texts), architecture, "-c")
-    elf = Elf(made)
-    return texts, elf.bytes_of(elf.sections[elf.find(".text")])
+    return texts, section_bytes(made, ".text")
 
 
 @needs_zig

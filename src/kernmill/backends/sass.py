@@ -11,7 +11,7 @@ takes most of a second for each binary. The tests compare this module with nvdis
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..emulator.elf import Elf
+from ..util.elf import section_bytes
 
 # The families whose encodings have been compared with nvdisasm: sm_9x, sm_10x and sm_12x.
 _KNOWN_FAMILIES = (9, 10, 12)
@@ -92,9 +92,7 @@ class SassInstruction(NamedTuple):
 
 def instructions(cubin: bytes, symbol: str) -> dict[int, SassInstruction]:
     """Those of one kernel and of the functions that it calls, by address."""
-    elf = Elf(cubin)
-    section = elf.find(f".text.{symbol}")
-    code = b"" if section is None else elf.bytes_of(elf.sections[section])
+    code = section_bytes(cubin, f".text.{symbol}")
     return {
         address: SassInstruction(
             address, int.from_bytes(code[address : address + _BYTES], "little")

@@ -1,28 +1,45 @@
 """An AMD code object: its kernels' descriptors and metadata, as LLVM's AMDGPUUsage has them."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .elf import DAMAGE, Elf
+from ..util.elf import open_elf
 from .errors import CodeObjectError
-from .metadata import unpack
 
 ARCHITECTURES = {0x30: "gfx908", 0x3F: "gfx90a", 0x4C: "gfx942"}
 LANES = 64
 LDS_BYTES = 1 << 16
-_AMDGPU, _LINKED, _METADATA_NOTE = 224, 3, 32
+_NT_AMDGPU_METADATA = 32
+_PF_W, _SHF_EXECINSTR = 2, 4
 _NUMBERS = (
     ".sgpr_count", ".vgpr_count", ".agpr_count", ".kernarg_segment_size",
     ".max_flat_workgroup_size",
 )  # fmt: skip
-_MOST = 1 << 20
+_MAX_METADATA_NUMBER = 1 << 20
 SCRATCH_BYTES = (1 << 17) - 16  # for each lane
 _OFF = 2  # of XNACK and of SRAM ECC, which may also be on, or either
 
 
 def bits(word: int, low: int, count: int = 1) -> int:
     return word >> low & (1 << count) - 1
+
+
+class Segment(NamedTuple):
+    address: int
+    size: int
+    content: bytes  # zeros fill the rest of `size`
+    is_writable: bool
+
+
+class Relocation(NamedTuple):
+    """One that the loader applies."""
+
+    offset: int
+    type: int
+    symbol: str
+    is_defined: bool
+    value: int  # the symbol's address plus the addend
 
 
 class KernelDescriptor(NamedTuple):
@@ -56,7 +73,7 @@ class KernelCode(NamedTuple):
 
     @property
     def arguments(self) -> list[Mapping[str, Any]]:
-        """Those that a caller gives."""
+        """The arguments that a caller passes, without the hidden ones."""
         listed = self.metadata.get(".args", ())
         return [each for each in listed if not each[".value_kind"].startswith("hidden")]
 
@@ -67,40 +84,85 @@ def _check_types(metadata: Mapping[str, Any]) -> None:
     numbers = [each[key] for each in arguments for key in (".offset", ".size")]
     numbers += [metadata[key] for key in _NUMBERS if key in metadata]
     numbers += metadata.get(".reqd_workgroup_size", ())
-    is_sound = all(type(each) is int and 0 <= each <= _MOST for each in numbers)
-    if not is_sound or not all(isinstance(each, str) for each in names):
+    is_valid = all(type(each) is int and 0 <= each <= _MAX_METADATA_NUMBER for each in numbers)
+    if not is_valid or not all(isinstance(each, str) for each in names):
         raise ValueError(f"the metadata of {metadata['.name']} is damaged")
 
 
+def _segments(elf: Any, content: bytes) -> Iterator[Segment]:
+    for each in elf.iter_segments("PT_LOAD"):
+        stored = content[each["p_offset"] : each["p_offset"] + each["p_filesz"]]
+        yield Segment(each["p_vaddr"], each["p_memsz"], stored, bool(each["p_flags"] & _PF_W))
+
+
+def _relocations(sections: Sequence[Any]) -> Iterator[Relocation]:
+    for table in sections:
+        if table["sh_type"] == "SHT_RELA" and table["sh_info"] == 0:
+            for each in table.iter_relocations():
+                symbol = sections[table["sh_link"]].get_symbol(each["r_info_sym"])
+                is_defined = symbol["st_shndx"] != "SHN_UNDEF"
+                value = symbol["st_value"] + each["r_addend"]
+                yield Relocation(
+                    each["r_offset"], each["r_info_type"], symbol.name, is_defined, value
+                )
+
+
+def _kernel_metadata(sections: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
+    import msgpack
+
+    for section in sections:
+        for note in section.iter_notes() if section["sh_type"] == "SHT_NOTE" else ():
+            if (note["n_name"], note["n_type"]) == ("AMDGPU", _NT_AMDGPU_METADATA):
+                try:
+                    metadata = msgpack.unpackb(note["n_descdata"], unicode_errors="replace")
+                except ValueError:
+                    raise ValueError("its metadata is not valid MessagePack") from None
+                yield from metadata["amdhsa.kernels"]
+
+
 class CodeObject:
+    """Reads all that it needs at once, so that only its constructor can find the file damaged."""
+
     def __init__(self, content: bytes) -> None:
+        self.content = content
         try:
-            self.elf = elf = Elf(content)
-            if (elf.machine, elf.type) != (_AMDGPU, _LINKED):
+            elf = open_elf(content)
+            if (elf["e_machine"], elf["e_type"]) != ("EM_AMDGPU", "ET_DYN"):
                 raise ValueError("it is not linked for an AMD GPU")
-            self.architecture = ARCHITECTURES.get(bits(elf.flags, 0, 8), "")  # none for any other
+            self._flags: int = elf["e_flags"]
+            # This is empty for a GPU that the emulator does not know.
+            self.architecture = ARCHITECTURES.get(bits(self._flags, 0, 8), "")
             # With ECC, a load of half a register clears the other half.
-            self.has_ecc = bits(elf.flags, 10, 2) != _OFF
-            self.kernels = self._read_kernels()
-        except DAMAGE as error:
+            self.has_ecc = bits(self._flags, 10, 2) != _OFF
+            sections = list(elf.iter_sections())
+            self.segments = list(_segments(elf, content))
+            self.relocations = list(_relocations(sections))
+            self.code_ranges = [
+                range(each["sh_addr"], each["sh_addr"] + each["sh_size"])
+                for each in sections
+                if each["sh_flags"] & _SHF_EXECINSTR
+            ]
+            self.kernels = {kernel.name: kernel for kernel in self._read_kernels(sections)}
+        except Exception as error:  # pyelftools raises many types for a damaged file
             cause = error if type(error) is ValueError else "it is damaged"
             raise CodeObjectError(f"cannot read the code object: {cause}") from None
 
-    def _read_kernels(self) -> dict[str, KernelCode]:
-        symbols, kernels = self.elf.symbols(), {}
-        notes = (c for *kind, c in self.elf.notes() if kind == [b"AMDGPU", _METADATA_NOTE])
-        for metadata in (each for note in notes for each in unpack(note)["amdhsa.kernels"]):
+    def _read_kernels(self, sections: Sequence[Any]) -> Iterator[KernelCode]:
+        tables = (each for each in sections if each["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM"))
+        symbols = {symbol.name: symbol for table in tables for symbol in table.iter_symbols()}
+        for metadata in _kernel_metadata(sections):
             if (symbol := symbols.get(metadata[".symbol"])) is None:
-                lack = f"its metadata names {metadata['.symbol']}, which it lacks"
-                raise ValueError(f"{lack}; is the kernel .globl?")
+                cause = f"its metadata names {metadata['.symbol']}, which it lacks"
+                raise ValueError(f"{cause}; is the kernel .globl?")
             _check_types(metadata)
-            section = self.elf.sections[symbol.section]
-            at = self.elf.bytes_of(section), symbol.value - section.address
-            descriptor = KernelDescriptor(*struct.unpack_from("<III4xq20xIIIHH", *at))
+            section = sections[symbol["st_shndx"]]
+            offset = section["sh_offset"] + symbol["st_value"] - section["sh_addr"]
+            descriptor = KernelDescriptor(
+                *struct.unpack_from("<III4xq20xIIIHH", self.content, offset)
+            )
             registers = self._registers(descriptor, metadata)
-            name, address = metadata[".name"], symbol.value + descriptor.entry
-            kernels[name] = KernelCode(name, address, descriptor, metadata, registers)
-        return kernels
+            address = symbol["st_value"] + descriptor.entry
+            yield KernelCode(metadata[".name"], address, descriptor, metadata, registers)
 
     def _registers(self, descriptor: KernelDescriptor, metadata: Mapping[str, Any]) -> Registers:
         def declared(key: str, blocks: int, step: int) -> int:
@@ -110,7 +172,7 @@ class CodeObject:
 
         scalar_blocks = bits(descriptor.resources1, 6, 4)
         # VCC, XNACK_MASK and FLAT_SCRATCH come out of the same allocation.
-        reserved = 6 if self.architecture == "gfx942" else 4 * (bits(self.elf.flags, 8, 2) != _OFF)
+        reserved = 6 if self.architecture == "gfx942" else 4 * (bits(self._flags, 8, 2) != _OFF)
         scalar = min(declared(".sgpr_count", scalar_blocks, 8), 8 * scalar_blocks + 8 - reserved)
         blocks = bits(descriptor.resources1, 0, 6)
         if self.architecture == "gfx908":  # two files of one size

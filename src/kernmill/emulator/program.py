@@ -6,7 +6,6 @@ import numpy as np
 
 from .code_object import ARCHITECTURES, CodeObject, KernelCode
 from .decoding import decode
-from .elf import DAMAGE, Elf
 from .errors import CodeObjectError, KernelFaultError, UnsupportedError
 from .instruction import Instruction, Step
 from .memory import Array, Region
@@ -15,7 +14,6 @@ from .operands import A0, FLAT_SCRATCH, SCALAR_REGISTERS, V0, first_of
 _PAGE = 4096
 _MAX_IMAGE_BYTES = 1 << 30
 _ABSOLUTE, _RELATIVE = 3, 13  # relocations of 64 bits
-_IS_CODE = 4
 
 
 def aligned_zeros(size: int) -> Array:
@@ -46,18 +44,17 @@ def _check_registers(instruction: Instruction, kernel: KernelCode) -> None:
             raise KernelFaultError(f"uses {each}, which runs past the last register")
 
 
-def _load(elf: Elf) -> Array:
-    segments = list(elf.segments())
-    size = max((each.address + each.size for each in segments), default=0)
+def _load(code: CodeObject) -> Array:
+    size = max((each.address + each.size for each in code.segments), default=0)
     if size > _MAX_IMAGE_BYTES:
         raise CodeObjectError(f"the code object takes {size:,} bytes in memory")
     image = aligned_zeros(size)
-    for each in segments:
+    for each in code.segments:
         image.data[each.address : each.address + len(each.content)] = each.content
-    for offset, kind, symbol, addend in elf.relocations(0):
-        if kind not in (_ABSOLUTE, _RELATIVE) or (kind == _ABSOLUTE and not symbol.section):
-            raise CodeObjectError(f"the code object needs {symbol.name or 'a relocation'}")
-        struct.pack_into("<Q", image.data, offset, image.ctypes.data + symbol.value + addend)
+    for offset, kind, symbol, is_defined, value in code.relocations:
+        if kind not in (_ABSOLUTE, _RELATIVE) or (kind == _ABSOLUTE and not is_defined):
+            raise CodeObjectError(f"the code object needs {symbol or 'a relocation'}")
+        struct.pack_into("<Q", image.data, offset, image.ctypes.data + value)
     return image
 
 
@@ -66,15 +63,11 @@ class Program:
         self.code = CodeObject(content)
         if not self.code.architecture:
             raise CodeObjectError(f"the emulator runs only {', '.join(ARCHITECTURES.values())}")
-        elf = self.code.elf
         try:
-            self._image = _load(elf)
-        except DAMAGE:
+            self._image = _load(self.code)
+        except (ValueError, IndexError, OverflowError, struct.error):
             raise CodeObjectError("cannot load the code object: it is damaged") from None
         self.address = self._image.ctypes.data
-        self._code = [
-            range(s.address, s.address + s.size) for s in elf.sections if s.flags & _IS_CODE
-        ]
         self._steps: dict[str, dict[int, tuple[Instruction, Step]]] = {}
 
     @property
@@ -82,11 +75,11 @@ class Program:
         """Its constants and its variables."""
         return [
             Region("the code object's data", self.address + start, size, is_writable)
-            for start, size, _, is_writable in self.code.elf.segments()
+            for start, size, _, is_writable in self.code.segments
         ]
 
     def _is_code(self, offset: int) -> bool:
-        return offset % 4 == 0 and any(offset in each for each in self._code)
+        return offset % 4 == 0 and any(offset in each for each in self.code.code_ranges)
 
     def decode(self, offset: int) -> Instruction:
         if not self._is_code(offset):

@@ -41,7 +41,7 @@ class Residents:
         number, grid = self._workgroups[waves.workgroup[wave]], self._launch.geometry.grid
         workgroup = tuple(map(int, np.unravel_index(number, grid, order="F")))
         lane = int(waves.active[wave].argmax()) if error.lane is None else error.lane
-        line = find_line(program.code.elf, kernel.name, offset := pc - kernel.address)
+        line = find_line(program.code.content, kernel.name, offset := pc - kernel.address)
         error.place = FaultLocation(
             text, kernel.name, offset, line, workgroup, int(waves.number[wave]), lane
         )

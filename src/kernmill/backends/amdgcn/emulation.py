@@ -7,7 +7,6 @@ from typing import Any
 from kernmill_runtime.device import Binary, Launch, Launcher
 from kernmill_runtime.dtypes import DTYPES
 
-from ...emulator.elf import Elf
 from ...emulator.errors import (
     CodeObjectError,
     FaultLocation,
@@ -52,7 +51,7 @@ class EmulatedAssembly(GpuEmulator):
     ) -> str | None:
         """`path` is the binary's. The rendered source goes by SOURCE."""
         content = read_or_none(os.path.join(os.path.dirname(path), OBJECT))
-        return find_line(Elf(content), place.kernel, place.offset) if content else None
+        return find_line(content, place.kernel, place.offset) if content else None
 
     def _describe(self, error: RunError, path: str, program: Program, launch: Launch) -> str:
         if error.place and (line := self.find_line(path, program, launch, error.place)):

@@ -8,17 +8,19 @@ from typing import NamedTuple
 from kernmill_runtime.features import X86_LEVELS
 
 from ...model.targets import MACOS, Target
+from ...util.elf import open_elf
 
 _MACH_O_SEGMENT = 0x19
 _OLDEST_MACOS = "11.0"  # the first for Apple's own CPUs
 
 
 def _is_whole_elf(library: bytes) -> bool:
-    """It ends with its section table, so a cut one can be told from its header."""
-    if not library.startswith(b"\x7fELF") or len(library) < 64:
+    """The section table comes last in the file, so the header shows whether it was truncated."""
+    try:
+        elf = open_elf(library)
+    except ValueError:
         return False
-    start, size, count = struct.unpack_from("<Q10xHH", library, 40)
-    return bool(start + size * count <= len(library))
+    return bool(elf["e_shoff"] + elf["e_shentsize"] * elf["e_shnum"] <= len(library))
 
 
 def _is_whole_mach_o(library: bytes) -> bool:

@@ -6,18 +6,14 @@ from unittest import mock
 
 from kernmill_runtime.device import Launch
 
-from ...emulator.elf import Elf
 from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
 from ...emulator.program import Program
 from ...execute.action import SOURCE, Job
 from ...model.targets import find_target
+from ...util.elf import section_bytes
 from ..amdgcn import emulation
 from .files import file_names
-
-
-def _code(elf: Elf) -> bytes:
-    return elf.bytes_of(elf.sections[elf.find(".text") or 0])
 
 
 class EmulatedTriton(emulation.EmulatedAssembly):
@@ -34,7 +30,9 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         ):
             files = compile_function(Job(parts, {"source": self.source}, scratch, print)).files
         again = files.get(file_names(find_target(parts["target"]), launch.number)[0])
-        if not again or _code(Elf(again)) != _code(program.code.elf):
+        if not again or section_bytes(again, ".text") != section_bytes(
+            program.code.content, ".text"
+        ):
             return None
-        line = find_line(Elf(again), place.kernel, place.offset)
+        line = find_line(again, place.kernel, place.offset)
         return line and os.path.relpath(line).replace(parts["file name"], SOURCE)

@@ -9,7 +9,7 @@ _END = bytes.fromhex("000081bf")  # s_endpgm, of which a generated kernel has on
 
 
 def _instructions(code: CodeObject, kernel: KernelCode) -> bytes:
-    (segment,) = (s for s in code.elf.segments() if 0 <= kernel.address - s.address < s.size)
+    (segment,) = (s for s in code.segments if 0 <= kernel.address - s.address < s.size)
     start = kernel.address - segment.address
     return segment.content[start : segment.content.index(_END, start)]
 
