@@ -92,3 +92,29 @@ def test_a_generator_that_fails_stops_only_the_kernels_that_need_it(project):
     assert "the task inner, which writes kernels/double/inner.h, has failed" in project.fail()
     assert [row["status"] for row in project.report("other")] == ["ok"]
     project.run("verify:other")
+
+
+DELAYED = """
+from doit import create_after
+
+def task_listing(): return copying("specs/names", "names")
+
+@create_after(executed="listing", target_regex="kernels/.*", creates=["headers", "never_made"])
+def task_headers():
+    for name in Path("names").read_text().split():
+        yield {"basename": "headers", "name": name, **copying(f"specs/{name}", f"kernels/{name}")}
+"""
+
+
+@pytest.mark.parametrize("selector", ["headers", "headers:late.h", "kernels/late.h"])
+def test_a_selected_task_that_doit_creates_late_runs_before_the_kernel(project, selector):
+    project.write("dodo.py", (project / "dodo.py").read_text() + DELAYED)
+    project.write("specs/other.h", '#include "../late.h"')
+    project.write("specs/names", "late.h")
+    project.write("specs/late.h", "")
+    project.run("compile:other", selector)
+    assert copied(project) == {"names", "late.h", "other.h"}
+    project.write("specs/late.h", "#error the edit was seen")
+    assert "the edit was seen" in project.fail("compile:other", selector)
+    (project / "specs/names").unlink()
+    assert "the task headers cannot be created" in project.fail("compile:other", selector)

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from doit.control import TaskControl
+from doit.loader import generate_tasks
 from doit.reporter import ExecutedOnlyReporter
 from doit.runner import Runner
 from doit.task import Stream, Task
@@ -48,7 +49,7 @@ class _Once:
 class _Runner(Runner):  # type: ignore[misc]
     """Passes by the gate that doit's own runner puts before a task, since its caller is inside."""
 
-    executes: Mapping[str, _Once]
+    executes: dict[str, _Once]
 
     def execute_task(self, task: Task) -> Any:
         if not self.executes[task.name].ended:
@@ -58,19 +59,39 @@ class _Runner(Runner):  # type: ignore[misc]
         return self.executes[task.name](self.stream)
 
 
+def with_created_tasks(tasks: Sequence[Task], placeholder: Task) -> list[Task]:
+    """The tasks, with those that a `create_after` function makes instead of its placeholders."""
+    creator, arguments = placeholder.loader.creator, placeholder.loader.kwargs or {}
+    created = generate_tasks(placeholder.name, creator(**arguments), creator.__doc__)
+    by_name = {task.name: task for task in created}
+    for task in tasks:
+        if task.loader and task.loader.creator == creator:  # `creates` gives several placeholders
+            task.loader = None
+            by_name.get(task.name, task).creator_params = task.creator_params
+    return [*(task for task in tasks if task.name not in by_name), *created]
+
+
 class Generators:
     def __init__(
         self,
-        tasks: Sequence[Task],
-        too_late: Sequence[Task],
         freshness: Freshness,
         options: Mapping[str, Any],
         output: IO[str],
         warn: Callable[[str], None],
     ) -> None:
+        self._root, self._lock, self._warn = os.getcwd(), threading.Lock(), warn
+        self._real_folders: dict[str, str] = {}
+        self._has_passed: dict[str, bool] = {}
+        reporter = ExecutedOnlyReporter(output, options)
+        stream = Stream(options.get("verbosity"), False)
+        # The copy shares the database, and is not given the gate.
+        self._runner = _Runner(copy.copy(freshness), reporter, True, options.get("always"), stream)
+        self._runner.executes = {}
+        self.set_tasks([], [])
+
+    def set_tasks(self, tasks: Sequence[Task], too_late: Sequence[Task]) -> None:
         """`tasks` need none of kernmill's. Those that are `too_late` do, and cannot run first."""
-        self._control, self._warn = TaskControl(list(tasks)), warn
-        self._root, self._lock = os.getcwd(), threading.Lock()
+        self._control = TaskControl(list(tasks))
         self._makers = {os.path.realpath(t): task.name for task in tasks for t in task.targets}
         self._late = {os.path.realpath(t): task.name for task in too_late for t in task.targets}
         self._inside: dict[str, list[str]] = collections.defaultdict(list)  # targets by folder
@@ -78,15 +99,9 @@ class Generators:
             for folder in _folders_above(target):
                 self._inside[folder].append(target)
         self._needed: dict[str, list[str]] = {}  # targets, by the path or observation
-        self._real_folders: dict[str, str] = {}
-        self._has_passed: dict[str, bool] = {}
-        reporter = ExecutedOnlyReporter(output, options)
-        stream = Stream(options.get("verbosity"), False)
-        # The copy shares the database, and is not given the gate.
-        self._runner = _Runner(copy.copy(freshness), reporter, True, options.get("always"), stream)
-        self._runner.executes = {task.name: _Once(task.execute) for task in tasks}
         for task in tasks:
-            task.execute = self._runner.executes[task.name]
+            if task.name not in self._runner.executes:
+                task.execute = self._runner.executes[task.name] = _Once(task.execute)
 
     def _real_path(self, path: str) -> str:
         folder, name = os.path.split(full := os.path.join(self._root, path))
@@ -124,6 +139,13 @@ class Generators:
         reporter.outstream.flush()
         return bool(dispatcher.nodes[task].run_status != "failure")
 
+    def run_once(self, task: str) -> bool:
+        """Returns whether the task has passed, now or earlier."""
+        with self._lock:
+            if task not in self._has_passed:
+                self._has_passed[task] = self._run(task)
+            return self._has_passed[task]
+
     def update(self, names: Iterable[str]) -> int:
         ended = 0
         for name in names:
@@ -131,10 +153,7 @@ class Generators:
                 self._needed[name] = self._targets_behind(name)
             for target in self._needed[name]:
                 task = self._makers[target]
-                with self._lock:
-                    if task not in self._has_passed:
-                        self._has_passed[task] = self._run(task)
-                if not self._has_passed[task]:
+                if not self.run_once(task):
                     shown = os.path.relpath(target, self._root)
                     raise ProjectError(f"the task {task}, which writes {shown}, has failed")
                 ended = max(ended, self._runner.executes[task].ended)

@@ -7,8 +7,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from doit import Globals, get_var
 from doit.cmd_base import DodoTaskLoader
@@ -44,11 +44,18 @@ from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
 from .selection import TaskSelection, expand_patterns
 from .terminal import Terminal, complain, warn
 
+if TYPE_CHECKING:
+    from .generators import Generators
+
 _MARKER = "task_kernmill"
 _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
 _WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST, C_LIBRARY: CLIB}
 # Only warned of, since a variable may belong to a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
+
+
+def _targets_of(tasks: Iterable[Task]) -> list[str]:
+    return [os.path.relpath(target) for task in tasks for target in task.targets]
 
 
 def _make_safe_for_threads(task: Task, turn: contextlib.AbstractContextManager[Any]) -> None:
@@ -120,7 +127,10 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         self._is_replay = words[:1] == [REPLAY]
         build = self._build = self._open_build(cmd, words, cleanups)
         cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
-        user_tasks = self._load_user_tasks(cmd, pos_args)
+        is_serial = self._options.get("num_process") == at_once()
+        self._user_task_lock = threading.Lock() if is_serial else contextlib.nullcontext()
+        user_tasks: list[Task] = super().load_tasks(cmd, pos_args)
+        self._prepare_user_tasks(user_tasks)
         loading = cleanups.enter_context(contextlib.ExitStack())
         selection = self._selection = self._select(cmd, words, user_tasks, cleanups, loading)
         for errand, path in _WRITTEN.items():
@@ -151,41 +161,67 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         cleanups.callback(build.close)
         return build
 
-    def _load_user_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
-        tasks: list[Task] = super().load_tasks(cmd, pos_args)
-        is_serial = self._options.get("num_process") == at_once()
-        turn = threading.Lock() if is_serial else contextlib.nullcontext()
+    def _prepare_user_tasks(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             if task.name in (*STAGES, BUNDLE_STEP, DOCTOR, GC, REPLAY):
                 raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
-            _make_safe_for_threads(task, turn)
-        return tasks
+            _make_safe_for_threads(task, self._user_task_lock)
+
+    def _offer_targets(
+        self, generators: "Generators", words: Sequence[str], user_tasks: Sequence[Task]
+    ) -> TaskSelection:
+        """Tells the generators of these tasks, and the build of the configs that they write."""
+        self._build.set_configs(find_configs(self._build.root, _targets_of(user_tasks)))
+        selection = TaskSelection(words, user_tasks, self._build, True)
+        late = [task for task in user_tasks if selection.needs_kernmill(task)]
+        early = [task for task in user_tasks if task not in late and selection.is_complete(task)]
+        generators.set_tasks(early, late)
+        return selection
+
+    def _create_delayed_tasks(
+        self, generators: "Generators", words: Sequence[str], user_tasks: list[Task]
+    ) -> TaskSelection:
+        """Adds the selected tasks of `create_after` to `user_tasks`. doit would create them during
+        the run, after kernels have read their targets."""
+        from .generators import with_created_tasks
+
+        selection = self._offer_targets(generators, words, user_tasks)
+        while placeholder := selection.next_to_create():
+            with generators.with_options(selection.options):
+                if not all(map(generators.run_once, placeholder.task_dep)):
+                    raise BuildError(
+                        f"the task {placeholder.loader.task_dep} has failed, so the task "
+                        f"{placeholder.name} cannot be created"
+                    )
+            known = {id(task) for task in user_tasks}
+            user_tasks[:] = with_created_tasks(user_tasks, placeholder)
+            self._prepare_user_tasks(task for task in user_tasks if id(task) not in known)
+            selection = self._offer_targets(generators, words, user_tasks)
+        return selection
 
     def _select(
         self,
         cmd: Any,
         words: Sequence[str],
-        user_tasks: Sequence[Task],
+        user_tasks: list[Task],
         cleanups: contextlib.ExitStack,
         loading: contextlib.ExitStack,
     ) -> TaskSelection:
         """From here on, a user's task runs as soon as the build looks at one of its targets."""
         build, options, is_run = self._build, self._options, isinstance(cmd, Run)
-        targets = [os.path.relpath(target) for task in user_tasks for target in task.targets]
-        if not targets or not is_run or options.get("single"):
+        may_generate = any(task.targets or task.loader for task in user_tasks)
+        if not may_generate or not is_run or options.get("single"):
             return TaskSelection(words, user_tasks, build, is_run)
         from .generators import Generators
 
-        build.set_configs(find_configs(build.root, targets))
-        selection = TaskSelection(words, user_tasks, build, is_run)
-        late = [task for task in user_tasks if selection.needs_kernmill(task)]
-        early = [task for task in user_tasks if task not in late and selection.is_complete(task)]
         is_plain = options["reporter"] is Terminal and not isinstance(options["outfile"], str)
         output = options["outfile"] if is_plain else sys.stderr
-        generators = Generators(early, late, cmd.dep_manager, options, output, warn)
+        generators = Generators(cmd.dep_manager, options, output, warn)
         cleanups.callback(generators.tear_down)
+        selection = self._create_delayed_tasks(generators, words, user_tasks)
         loading.enter_context(generators.with_options(selection.options))
         build.stamps.generated = generators
+        targets = _targets_of(user_tasks)
         if CONFIGS in targets and selection.has_kernmills_tasks:  # which kernels exist is open
             generators.update([CONFIGS])
             build.set_configs(find_configs(build.root, targets))

@@ -1,6 +1,7 @@
 """Which kernels a command line needs tasks for, and whether each selector matches one."""
 
 import fnmatch
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -155,6 +156,22 @@ class TaskSelection:
         tasks = [self._users[word] for word in self._reach([task.name]) if word in self._users]
         needed = (name for each in tasks for name in (*each.task_dep, *each.setup_tasks))
         return all(name in self._users for name in needed) and not any(t.loader for t in tasks)
+
+    def _selects_delayed(self, task: Task) -> bool:
+        pattern = task.loader.target_regex
+        return any(
+            word.partition(":")[0] == task.name or (pattern and re.match(pattern, word))
+            for word in self._reached
+        )
+
+    def next_to_create(self) -> Task | None:
+        """A selected task of `create_after` that can be created before any of kernmill's runs."""
+        for task in self._users.values():
+            if task.loader and self._selects_delayed(task) and not self.needs_kernmill(task):
+                awaited = [self._users.get(name) for name in task.task_dep]
+                if all(each and self.is_complete(each) for each in awaited):
+                    return task if self.has_kernmills_tasks else None
+        return None
 
     def _find_members(self, group: str) -> list[str]:
         if group in self._reached:
