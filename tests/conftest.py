@@ -4,11 +4,12 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "temp_project")
 
 import warm  # noqa: E402
 from kernmill_runtime.native import extension  # noqa: E402
-from support import CHECKOUT, Project  # noqa: E402
+from support import CHECKOUT  # noqa: E402, noqa, E402
+from temp_project import Project  # noqa: E402
 
 # The tests share the machine with each other, and their winners lead by more than load can hide.
 os.environ["KERNMILL_IGNORE_LOAD"] = "1"

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from kernmill.backends.c.platforms import platform_of
-from support import DOUBLE_C, Project, needs_clang, needs_x86, needs_zig, run_python, tree
+from needs import needs_clang, needs_x86, needs_zig
+from support import run_python, tree
+from temp_project import DOUBLE_C, Project
 
 pytestmark = needs_x86
 needs_gcc = pytest.mark.skipif(

@@ -6,7 +6,9 @@ import os
 import pytest
 
 import kernmill_runtime
-from support import CHECKOUT, count_slow_calls, needs_gpu
+from calling import count_slow_calls
+from needs import needs_gpu
+from support import CHECKOUT
 
 pytestmark = needs_gpu
 

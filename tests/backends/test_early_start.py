@@ -7,26 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from cuda_kernels import KERNEL, WAIT
 from kernmill.backends import sass
-from support import DOUBLE_TRITON, NO_GPU, needs_nvrtc, needs_triton
-from test_backend_cuda import shipped
+from needs import needs_nvrtc, needs_triton
+from support import NO_GPU
+from temp_project import DOUBLE_TRITON
 
-WAIT = 'asm volatile("griddepcontrol.wait;" ::: "memory");'
-KERNEL = """\
-__noinline__ __device__ float peek(const float *x) { return *(volatile const float *)x; }
-
-{{ signature }} {
-    __shared__ float tile[256];
-    int64_t i = blockIdx.x * 256 + threadIdx.x;
-    float early = 2;
-    tile[threadIdx.x] = 0;
-    __syncthreads();
-    BODY
-    tile[threadIdx.x] = early * x[i] + x[0];
-    __syncthreads();
-    out[i] = tile[threadIdx.x ^ 1];
-}
-"""
 SAFE = {
     "hoisted": WAIT,  # with __restrict__, the compiler moves the loads above this
     "leaves": f"if (i >= n) return; {WAIT}",
@@ -63,7 +49,7 @@ def built(shared_project):
 
 @needs_nvrtc
 def test_only_machine_code_that_waits_first_starts_early(built):
-    early = {v["id"] for v in shipped(built) if v["launches"][0].get("starts_early")}
+    early = {v["id"] for v in built.shipped() if v["launches"][0].get("starts_early")}
     assert early == {f"{name}-{target}" for name in SAFE for target in TARGETS}
     log = (built / "generated/double/loads-sm_90/compile.log").read_text()
     assert re.search("does not start early, because .* before griddepcontrol.wait", log)
@@ -75,7 +61,7 @@ def test_only_machine_code_that_waits_first_starts_early(built):
 def test_the_decoder_agrees_with_nvdisasm(built, target):
     folder = Path(importlib.util.find_spec("triton").origin).parent
     names = sass.HARMLESS | {sass.WAIT: "ACQBULK", sass.EXIT: "EXIT", sass.BRANCH: "BRA"}
-    for variant in shipped(built):
+    for variant in built.shipped():
         if variant["id"] not in (f"{name}-{target}" for name in ("divides", "loops", "others")):
             continue
         cubin = built / "generated/bundle" / variant["binary"]["path"]
@@ -113,9 +99,9 @@ def test_tritons_launch_options_are_honoured_or_refused(project):
     assert "Triton's option ir_override cannot be set" in project.fail(env=NO_GPU)
     (project / "configs/replaced.yaml").unlink()
     project.run(env=NO_GPU)
-    assert all(each["launches"][0]["starts_early"] for each in shipped(project, "waits"))
-    assert all(each["launches"][0]["cooperative"] for each in shipped(project, "together"))
-    binary = project / "generated/bundle" / shipped(project, "together")[0]["binary"]["path"]
+    assert all(each["launches"][0]["starts_early"] for each in project.shipped("waits"))
+    assert all(each["launches"][0]["cooperative"] for each in project.shipped("together"))
+    binary = project / "generated/bundle" / project.shipped("together")[0]["binary"]["path"]
     assert re.search(rb"-O ?1 ", binary.read_bytes()) or b"ptxas" not in binary.read_bytes()
     assert {(row["kernel"], row["reason"]) for row in project.report() if "reason" in row} == {
         ("hasty", "has launch_pdl, but cannot start early: it never executes griddepcontrol.wait"),

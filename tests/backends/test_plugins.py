@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import DOUBLE_C
+from temp_project import DOUBLE_C
 
 PASS = """\
 #include <llvm/Passes/PassPlugin.h>

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kernmill_runtime import KernmillError
-from support import Project, needs_clang, needs_cxx
+from needs import needs_clang, needs_cxx
+from temp_project import Project
 
 LOOP = "{ for (long i = 0; i < (long)n; i++) ((float *)out)[i] = 2 * ((float *)x)[i]; }\n"
 POINTERS = "const float *x, float *out"

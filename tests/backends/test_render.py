@@ -1,6 +1,6 @@
 import pytest
 
-from support import DOUBLE_C
+from temp_project import DOUBLE_C
 
 
 def rendered(project, text, **details):

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from kernmill_runtime import KernmillError
-from support import DOUBLE_C, REAL_CC, needs_cxx, needs_x86, tree
+from needs import needs_cxx, needs_x86
+from support import REAL_CC, tree
+from temp_project import DOUBLE_C
 
 X = np.arange(5, dtype=np.float32)
 CALLS_HELPER = "float helper(float);\n" + DOUBLE_C.replace("2 * x[i]", "helper(x[i])")

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from kernmill_runtime.cpu import cpu
-from support import DOUBLE_C, NO_GPU, REAL_CC, needs_cxx, needs_triton, needs_x86
+from needs import needs_cxx, needs_triton, needs_x86
+from support import NO_GPU, REAL_CC
+from temp_project import DOUBLE_C
 
 X = np.arange(5, dtype=np.float32)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from kernmill_runtime.expressions import Layout, parse
-from support import NO_GPU, needs_triton
-from test_backend_triton import shipped
+from needs import needs_triton
+from support import NO_GPU
 
 pytestmark = needs_triton
 
@@ -77,7 +77,7 @@ def guards(shared_project):
     shared_project.write("configs/copy.yaml", config)
     shared_project.write("kernels/reference.py", "def reference(x):\n    return x\n")
     shared_project.run(env=NO_GPU)
-    return {name: each["guards"] for name, each in shipped(shared_project, "copy").items()}
+    return {each["id"]: each["guards"] for each in shared_project.shipped("copy")}
 
 
 @pytest.mark.parametrize("name", BODIES)

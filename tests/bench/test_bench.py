@@ -17,8 +17,10 @@ from kernmill.errors import BuildError
 from kernmill.model.workloads import misfit, parse_workload
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.dtypes import DTYPES
-from support import DOUBLE_C, NO_GPU, needs_triton
-from test_config import read
+from needs import needs_triton
+from sample_config import read
+from support import NO_GPU
+from temp_project import DOUBLE_C
 
 SHAPES = "shapes: [{n: 1000}, {n: 0}]\n"
 SLEEPY_C = "#include <unistd.h>\n" + DOUBLE_C.replace(

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from support import DOUBLE_TRITON, needs_gpu
+from needs import needs_gpu
+from temp_project import DOUBLE_TRITON
 
 pytestmark = needs_gpu
 

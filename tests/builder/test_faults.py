@@ -11,7 +11,8 @@ import sys
 import numpy as np
 import pytest
 
-from support import DOUBLE_C, REAL_CC, Project, processes_in, tree, wait_for
+from support import REAL_CC, processes_in, tree, wait_for
+from temp_project import DOUBLE_C, Project
 
 X = np.ones(3, np.float32)
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from kernmill.model.targets import find_target
-from support import DOUBLE_C, REAL_CC, Project, needs_clang, needs_x86, tree
+from needs import needs_clang, needs_x86
+from support import REAL_CC, tree
+from temp_project import DOUBLE_C, Project
 
 VARIANT = f"double/main-{find_target('host').name}"
 LIBRARY = f"generated/{VARIANT}/kernel.so"

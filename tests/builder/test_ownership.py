@@ -10,7 +10,8 @@ import pytest
 
 import kernmill_runtime
 from kernmill.commands import cli
-from support import DOUBLE_C, Project, tree
+from support import tree
+from temp_project import DOUBLE_C, Project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="packages are written on Linux")
 

@@ -3,7 +3,7 @@
 import json
 from xml.etree import ElementTree
 
-from support import DOUBLE_C
+from temp_project import DOUBLE_C
 
 HOSTILE = r"\ud800 \udc80 \x00 \x1b[2J \ufffe \xe9 ]]>"
 

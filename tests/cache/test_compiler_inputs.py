@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 
+from amd_samples import take
+from cuda_kernels import DOUBLE, kernel, ptx
 from kernmill.backends.c.flag_files import Flags, split_response_file
-from support import DOUBLE_C, NO_GPU, REAL_CC, needs_nvcc, needs_x86, needs_zig
-from test_backend_amdgcn import take
-from test_backend_cuda import DOUBLE, kernel, ptx
+from needs import needs_nvcc, needs_x86, needs_zig
+from support import NO_GPU, REAL_CC
+from temp_project import DOUBLE_C
 
 SCALED = DOUBLE_C.replace("2 *", "F *")
 FROM_ASSEMBLY = 'extern const char f[] __attribute__((visibility("hidden")));\n#define F f[0]\n'

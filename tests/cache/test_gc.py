@@ -7,7 +7,8 @@ import pytest
 from kernmill.cache.gc import collect, parse_age, parse_size
 from kernmill.cache.store import LocalStore
 from kernmill.errors import BuildError
-from support import DOUBLE_C, tree
+from support import tree
+from temp_project import DOUBLE_C
 
 
 def aged_store(folder, days):

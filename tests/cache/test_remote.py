@@ -16,7 +16,8 @@ from kernmill.cache.remote import Remote, _decode, _encode, _path, _RemoteEntry
 from kernmill.cache.remote_address import Address, remote_address
 from kernmill.cache.store import ActionResult, LocalStore
 from servers import SECRET, USER
-from support import DOUBLE_C, Project, tree, wait_for
+from support import tree, wait_for
+from temp_project import DOUBLE_C, Project
 
 needs_http = pytest.mark.skipif(
     not importlib.util.find_spec("aiohttp"), reason="needs kernmill[remote]"

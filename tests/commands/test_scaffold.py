@@ -1,6 +1,7 @@
 """`init` and `add`, from the checkout and from the built wheel."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +15,9 @@ import yaml
 
 from kernmill.commands import scaffold
 from kernmill.errors import BuildError
-from support import CHECKOUT, EXAMPLE, Project, needs_triton, tree
+from needs import needs_triton
+from support import CHECKOUT, tree
+from temp_project import Project
 
 
 def test_an_empty_project_builds_an_empty_bundle(project):
@@ -101,7 +104,7 @@ def test_the_schema_takes_real_configs_and_refuses_wrong_ones():
     jsonschema = pytest.importorskip("jsonschema")
     validator = jsonschema.Draft7Validator(json.loads(scaffold.schema()))
     validator.check_schema(validator.schema)
-    folders = [CHECKOUT / "configs", CHECKOUT / "tests", CHECKOUT / "src", EXAMPLE]
+    folders = [CHECKOUT / "configs", CHECKOUT / "tests", CHECKOUT / "src"]
     configs = [
         yaml.safe_load(path.read_text()) for each in folders for path in each.rglob("*.yaml")
     ]
@@ -164,3 +167,35 @@ def test_the_library_builds_for_an_older_gpu_on_request(project):
         assert {each["implementation"] for each in variants} in ({"tiled"}, {"passes"})
         assert not [each for each in variants if "float8" in each["types"]["T"]]
     assert len(list((project / "generated/softmax").glob("*/kernel.cubin"))) >= 3
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    files = {
+        "configs/one.yaml": "include: common",
+        "configs/two.yaml": "reference: one/reference.py:f",
+        "kernels/one/main.c": '#include "vector.h"',
+        "kernels/one/reference.py": "",
+        "kernels/two/main.py": "from common.tiles import f  # as vector.h does",
+        "kernels/common/vector.h": '#include "x86.h"',
+        "kernels/common/x86.h": '#include "deep/outer.h"',
+        "kernels/common/deep/outer.h": '#include "inner.h"',
+        "kernels/common/deep/inner.h": "",
+        "kernels/common/tiles.py": "",
+        "kernels/common/unused.h": "",
+    }
+    for name, text in files.items():
+        (tmp_path / "library" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "library" / name).write_text(text)
+    monkeypatch.setattr(scaffold, "_library", lambda: tmp_path / "library")
+
+
+def test_add_copies_the_shared_files_that_a_kernel_needs(project, library):
+    scaffold.add(str(project.root), ["one"])
+    assert sorted(os.listdir(project / "kernels/common")) == ["deep", "vector.h", "x86.h"]
+    assert sorted(os.listdir(project / "kernels/common/deep")) == ["inner.h", "outer.h"]
+    project.write("kernels/common/x86.h", "mine")
+    *written, kept = scaffold.add(str(project.root), ["two"]).splitlines()
+    assert written[2:] == ["wrote kernels/common/tiles.py"]
+    assert kept.startswith("kept kernels/common/x86.h, which differs from the library's")
+    assert (project / "kernels/common/x86.h").read_text() == "mine"

@@ -14,7 +14,8 @@ import pytest
 from kernmill.commands.disassembly import sass
 from kernmill.commands.resources import cpu_figures
 from kernmill.model.targets import find_target
-from support import DOUBLE_C, DOUBLE_TRITON, needs_triton, needs_x86
+from needs import needs_triton, needs_x86
+from temp_project import DOUBLE_C, DOUBLE_TRITON
 
 HOST = find_target("host").name
 needs_objdump = pytest.mark.skipif(not shutil.which("objdump"), reason="needs objdump")

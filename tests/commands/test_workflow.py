@@ -13,7 +13,8 @@ import yaml
 
 import kernmill
 from kernmill.commands.cli import main
-from support import NO_GPU, Project, tree
+from support import NO_GPU, tree
+from temp_project import Project
 
 WORKFLOW = ".github/workflows/kernels.yml"
 

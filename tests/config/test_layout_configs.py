@@ -17,8 +17,8 @@ from kernmill.select.candidates import describe
 from kernmill.verify.cases import NORMAL, CaseFinder, CaseOptions
 from kernmill.verify.trial import open_solver
 from kernmill_runtime.expressions import parse
+from sample_config import read
 from support import CHECKOUT
-from test_config import read
 
 CONFIG = (CHECKOUT / "tests/projects/layouts/configs/product.yaml").read_text()
 DYNAMIC = "dynamic: [has_bias, activation, a_transposed, b_transposed]"

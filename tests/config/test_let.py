@@ -9,11 +9,12 @@ import pytest
 
 import kernmill
 import kernmill_runtime
+from calling import write_manifest
 from kernmill.errors import BuildError
 from kernmill.model.abbreviations import shortened, written_out
 from kernmill_runtime.expressions import parse
-from support import DOUBLE_C, VECTOR_CONFIG, write_manifest
-from test_config import read
+from sample_config import read
+from temp_project import DOUBLE_C, VECTOR_CONFIG
 from wasteful import add_implementation, record
 
 ONES = np.ones(100, np.float32)

@@ -8,8 +8,8 @@ import pytest
 
 from kernmill.errors import BuildError
 from kernmill.records.record import parse_record
-from support import DOUBLE_C
-from test_config import CONFIG, read
+from sample_config import CONFIG, read
+from temp_project import DOUBLE_C
 
 WIDE = "ranges: {h: [1, 4095], w: [16, 1024]}"
 

@@ -6,7 +6,8 @@ import re
 import subprocess
 import sys
 
-from support import CHECKOUT, has_gpu, needs_cxx, needs_nvrtc, needs_zig
+from needs import has_gpu, needs_cxx, needs_nvrtc, needs_zig
+from support import CHECKOUT
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}

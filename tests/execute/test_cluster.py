@@ -10,17 +10,9 @@ import subprocess
 import pytest
 
 import servers
-from support import (
-    CHECKOUT,
-    DOUBLE_C,
-    DOUBLE_TRITON,
-    NO_GPU,
-    Project,
-    needs_gpu,
-    needs_triton,
-    tree,
-    wait_for,
-)
+from needs import needs_gpu, needs_triton
+from support import CHECKOUT, NO_GPU, tree, wait_for
+from temp_project import DOUBLE_C, DOUBLE_TRITON, Project
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("distributed"), reason="needs Dask: pip install '.[cluster]'"

@@ -15,7 +15,9 @@ import pytest
 
 import warm
 from kernmill.execute.tracking.syscalls import is_supported
-from support import DOUBLE_TRITON, NO_GPU, REAL_CC, Project, needs_triton, run_python
+from needs import needs_triton
+from support import NO_GPU, REAL_CC, run_python
+from temp_project import DOUBLE_TRITON, Project
 
 EXTENSION = """\
 #include <Python.h>

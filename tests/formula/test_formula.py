@@ -1,18 +1,15 @@
 """Formulas, built and called. With an H100, their Triton kernels run on it."""
 
-import ctypes
 import json
-import math
 import random
 import re
-import subprocess
 
 import numpy as np
 import pytest
-import yaml
 
 import kernmill
 from amd import ROUNDS
+from formula_configs import TRITON, C, elementwise, write
 from kernmill.errors import BuildError
 from kernmill.formula.checking import check
 from kernmill.formula.implementation import implementation
@@ -22,34 +19,17 @@ from kernmill.formula.ops import (
     Arithmetic,
     Constant,
     End,
-    Load,
     Loop,
     Program,
     Scalar,
     Store,
     Tensor,
 )
+from needs import has_gpu, needs_clang, needs_triton
 from random_formulas import agrees, draw, in_numpy, needs_numpy_2, random_formula
-from support import (
-    CHECKOUT,
-    REAL_CC,
-    STRICT,
-    has_gpu,
-    needs_clang,
-    needs_triton,
-    needs_x86,
-    run_python,
-)
+from support import CHECKOUT, STRICT, run_python
 
-C = {"backend": "c"}
-TRITON = {"backend": "triton", "targets": "sm_90"}
 MATRIX = "float32[m, n]"
-
-
-def write(project, name, formula, inputs, outputs, implementations=None, **keys):
-    config = {"inputs": inputs, "outputs": outputs, "formula": formula, **keys}
-    config["implementations"] = implementations or {"cpu": C}
-    project.write(f"configs/{name}.yaml", yaml.safe_dump(config, sort_keys=False))
 
 
 def evidence(project):
@@ -321,84 +301,6 @@ def test_the_number_of_threads_changes_no_bit(project):
         run_python(script, project / "generated/bundle", env={"OMP_NUM_THREADS": n}) for n in "13"
     )
     assert len({each.stdout for each in runs}) == 1
-
-
-def elementwise(operation, dtype, count=1):
-    tensors = [Tensor(name, dtype) for name in ("x", "y")[:count]]
-    loads = [Load(f"{each.name}_i", dtype, each.name, "i") for each in tensors]
-    result = Arithmetic("result", dtype, operation, [each.name for each in loads])
-    ops = [Loop("i", "n", lanes="LANES"), *loads, result, Store("out", "i", "result"), End()]
-    return Program([*tensors, Tensor("out", dtype), Scalar("n")], ops, {"LANES": 16})
-
-
-def compiled(program, folder, *flags):
-    keys = implementation(program, "c")
-    (folder / "f.c").write_text("#include <stdint.h>\n" + keys["source"])
-    command = [
-        REAL_CC,
-        "-O3",
-        "-shared",
-        "-fPIC",
-        "-Wall",
-        "-Werror",
-        "f.c",
-        *keys["flags"],
-        *flags,
-        "-lm",
-    ]
-    subprocess.run(command, cwd=folder, check=True)
-
-
-LAST_PLACES = {
-    "exp": 2,
-    "exp2": 2,
-    "log": 2,
-    "log2": 2,
-    "erf": 2,
-    "tanh": 3,
-    "sin": 1,
-    "cos": 1,
-    "power": 1,
-}
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", LAST_PLACES)
-def test_the_accuracy_of_each_function(name, dtype, tmp_path):
-    if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
-        pytest.skip("needs a wider float for the true values")
-    rng, count, info = np.random.default_rng(0), 1 + (name == "power"), np.finfo(dtype)
-    compiled(elementwise(name, dtype, count), tmp_path, "-march=native", "-o", "f.so")
-    corners = np.array(
-        [0, -0.0, 1, -1, 2, -2, 0.5, 3, -3, np.inf, -np.inf, np.nan, info.max, info.tiny / 4], dtype
-    )
-    any_bits = np.frombuffer(rng.bytes(20000 * info.bits // 8), dtype)
-    drawn = [rng.uniform(-reach, reach, 20000) for reach in (1, 6, 150, 1100)]
-    with np.errstate(all="ignore"):
-        x = np.concatenate([np.repeat(corners, corners.size), any_bits + 0, *drawn]).astype(dtype)
-        y = np.concatenate(
-            [np.tile(corners, corners.size), rng.integers(-20, 20, 100000) / 2]
-        ).astype(dtype)
-        given, got = (x, y)[:count], np.empty_like(x)
-        pointers = (ctypes.c_void_p(each.ctypes.data) for each in (*given, got))
-        ctypes.CDLL(tmp_path / "f.so").run(*pointers, ctypes.c_int64(x.size))
-        function = np.vectorize(math.erf) if name == "erf" else getattr(np, name)
-        wanted = function(*(each.astype(np.longdouble) for each in given))
-        rounded = wanted.astype(dtype)
-        errors = np.abs(got - wanted) / np.spacing(np.abs(rounded))
-    is_special = ~np.isfinite(rounded)
-    np.testing.assert_array_equal(got[is_special], rounded[is_special])
-    assert errors[~is_special].max() < LAST_PLACES[name]
-
-
-@needs_x86
-@pytest.mark.parametrize("name", LAST_PLACES)
-def test_each_function_is_vectorised(name, tmp_path):
-    compiled(
-        elementwise(name, "float32", 1 + (name == "power")), tmp_path, "-march=x86-64-v3", "-S"
-    )
-    assembly = (tmp_path / "f.s").read_text()
-    assert re.search(r"vfn?m(add|sub)\d+p[sd].*ymm", assembly) and "call" not in assembly
 
 
 def test_every_float16_converts_as_in_numpy(project):

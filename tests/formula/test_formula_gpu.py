@@ -9,9 +9,9 @@ import pytest
 
 import formula_numbers as numbers
 from amd import ROUNDS
+from formula_configs import TRITON, write
+from needs import needs_gpu, needs_triton
 from random_formulas import agrees, draw, in_numpy, needs_numpy_2, random_formula
-from support import needs_gpu, needs_triton
-from test_formula import TRITON, write
 
 pytestmark = [needs_gpu, needs_triton]
 ON_THE_GPU = {"gpu": TRITON}

@@ -8,7 +8,9 @@ import sys
 import numpy as np
 import pytest
 
-from support import CHECKOUT, STRICT, Project, add_untuned
+from library_kernels import add_untuned
+from support import CHECKOUT, STRICT
+from temp_project import Project
 
 SCRIPT = CHECKOUT / "examples/gpt2.py"
 GPT2 = runpy.run_path(str(SCRIPT))["GPT2"]

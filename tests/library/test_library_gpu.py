@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import kernmill_runtime
-from support import CHECKOUT, needs_gpu
+from needs import needs_gpu
+from support import CHECKOUT
 
 BUNDLE = os.environ.get("LIBRARY_BUNDLE") or CHECKOUT / "generated/bundle"
 NOT_IN_CUDA = ("tiled", "gathered", "passes", "rows")

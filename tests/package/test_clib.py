@@ -14,13 +14,10 @@ import numpy as np
 import pytest
 
 import c_library
+from c_library_build import library_of
+from calling import write_manifest
 from kernmill_runtime.cpu import cpu
-from support import (
-    CHECKOUT,
-    DOUBLE_C,
-    NO_GPU,
-    REAL_CC,
-    Project,
+from needs import (
     needs_clang,
     needs_cxx,
     needs_gpu,
@@ -28,9 +25,9 @@ from support import (
     needs_nvrtc,
     needs_triton,
     needs_zig,
-    tree,
-    write_manifest,
 )
+from support import CHECKOUT, NO_GPU, REAL_CC, tree
+from temp_project import DOUBLE_C, Project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="C libraries are for Linux")
 ZIG = f"{sys.executable} -m ziglang cc"
@@ -50,14 +47,6 @@ int main(void) {
     return 0;
 }
 """
-
-
-def library_of(bundle, folder, name="mine", **variables):
-    project = Project(folder / "wrapping", folder / "its store")
-    project.run(
-        "clib", f"name={name}", f"bundle={bundle}", env={"CFLAGS": "-Wall -Werror"} | variables
-    )
-    return project / f"generated/clib/lib/lib{name}.so"
 
 
 @pytest.fixture(scope="module")

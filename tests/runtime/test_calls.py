@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import kernmill_runtime
+from calling import count_slow_calls
 from kernmill_runtime import KernmillError
-from support import CHECKOUT, count_slow_calls
+from support import CHECKOUT
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 BIAS = np.float32([10, 0, -10])

@@ -9,10 +9,11 @@ import textwrap
 
 import pytest
 
+from c_library_build import library_of
+from cuda_kernels import KERNEL, WAIT
 from kernmill.backends.cuda_versions import cuda_versions
-from support import CHECKOUT, NO_GPU, needs_nvrtc, needs_triton, run_python
-from test_clib import library_of
-from test_early_start import KERNEL, WAIT
+from needs import needs_nvrtc, needs_triton
+from support import CHECKOUT, NO_GPU, run_python
 
 pytestmark = [needs_nvrtc, needs_triton]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kernmill_runtime
+from calling import Foreign, count_slow_calls
 from kernmill_runtime import KernmillError
-from support import Foreign, count_slow_calls
 
 X = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 

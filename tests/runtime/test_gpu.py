@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 import kernmill_runtime
+from calling import Foreign, count_slow_calls
 from kernmill.commands import scaffold
 from kernmill_runtime.cuda import driver
 from kernmill_runtime.expressions import parse
-from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Foreign, count_slow_calls, needs_gpu
+from needs import needs_gpu
+from support import CHECKOUT, NO_GPU
+from temp_project import DOUBLE_TRITON
 
 pytestmark = needs_gpu
 

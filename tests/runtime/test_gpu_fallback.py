@@ -7,8 +7,9 @@ import re
 import pytest
 
 import kernmill_runtime
+from calling import write_manifest
 from kernmill_runtime import DeviceError
-from support import has_gpu, write_manifest
+from needs import has_gpu
 
 pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU of the sm_90 family")
 

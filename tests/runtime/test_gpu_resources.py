@@ -6,10 +6,13 @@ import gc
 import pytest
 
 import kernmill_runtime
+from calling import Foreign
+from cuda_kernels import WAIT
 from kernmill_runtime import NoGradientError
 from kernmill_runtime.cuda import driver
-from support import CHECKOUT, DOUBLE_TRITON, Foreign, needs_gpu
-from test_early_start import WAIT
+from needs import needs_gpu
+from support import CHECKOUT
+from temp_project import DOUBLE_TRITON
 
 pytestmark = needs_gpu
 

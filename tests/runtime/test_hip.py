@@ -17,18 +17,19 @@ import pytest
 from kernmill_runtime import hip, hip_driver
 from kernmill_runtime.driver import PROTOTYPES
 from kernmill_runtime.native import extension
+from needs import needs_triton, needs_zig
 from random_tilings import PLAIN, misa_text
-from support import CHECKOUT, REAL_CC, needs_triton, needs_zig, run_python
+from support import CHECKOUT, REAL_CC, run_python
 
 pytestmark = [needs_triton, needs_zig]
 
-TESTS = f"{CHECKOUT}/tests/helpers:{CHECKOUT}/tests/misa"
+HELPERS = f"{CHECKOUT}/tests/helpers"
 START = """
 import sys
 import numpy as np, pytest
 import emulated_hip, kernmill_runtime
 from emulated_hip import OnRocm
-from support import count_slow_calls
+from calling import count_slow_calls
 hip, lib = emulated_hip.Hip(sys.argv[1]), kernmill_runtime.load(sys.argv[2], require="emulated")
 x, y = np.arange(1000, dtype="f"), np.ones(1000, "f")
 """
@@ -61,7 +62,7 @@ def script(library, shared_project):
 
     def script(text, **variables):
         arguments = library, shared_project / "generated/bundle"
-        variables["PYTHONPATH"] = TESTS
+        variables["PYTHONPATH"] = HELPERS
         return run_python(START + textwrap.dedent(text), *arguments, env=variables)
 
     return script
@@ -184,7 +185,8 @@ def test_generated_convolutions_are_called_by_direction_and_guard(library, proje
     project.run()
     text = """
         from kernmill.misa.generator.problems import ConvProblem
-        from test_igemm import convolve, tensors_of
+        from convolutions import tensors_of
+        from kernmill.misa.generator.reference import convolve
         cupy = emulated_hip.install_cupy(hip)
         problem = ConvProblem(2, 7, 6, 4, 8, 3, 2, 2, 1, 1, 0, groups=2)
         scalars = dict(stride=2, stride_w=1, padding=1, padding_w=0, groups=2)
@@ -199,7 +201,7 @@ def test_generated_convolutions_are_called_by_direction_and_guard(library, proje
         with pytest.raises(kernmill_runtime.ArgumentValueError, match="cg % 4 == 0"):
             lib.conv(x, weight, out=cupy.ndarray((1, 2, 2, 4), "f2"))
     """
-    arguments, variables = (library, project / "generated/bundle"), {"PYTHONPATH": TESTS}
+    arguments, variables = (library, project / "generated/bundle"), {"PYTHONPATH": HELPERS}
     run_python(START + textwrap.dedent(text), *arguments, env=variables)
 
 
@@ -207,7 +209,7 @@ def test_the_driver_checks_and_times_on_a_gpu(library, project):
     """Its workers load HIP, so each Python of this test starts with the stand-in."""
     starting = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r})\n"
     site = project.write("site/sitecustomize.py", starting).parent
-    options = {"program": "kernmill", "env": {"PYTHONPATH": f"{site}:{TESTS}"}}
+    options = {"program": "kernmill", "env": {"PYTHONPATH": f"{site}:{HELPERS}"}}
     project.write("configs/conv.config", misa_text("gfx90a", [PLAIN | {"gemm_k_global_split": 1}]))
     command = shlex.split("convfp16 -n 1 -c 8 -H 5 -W 5 -k 8 -I NHWC -t 1 -i 2")
     output = project.run(*command, **options)

@@ -9,8 +9,9 @@ import sys
 import numpy as np
 import pytest
 
+from calling import Foreign, count_slow_calls
 from kernmill_runtime import ArgumentTypeError, ArgumentValueError
-from support import CHECKOUT, Foreign, count_slow_calls
+from support import CHECKOUT
 
 LAYOUTS = CHECKOUT / "tests/projects/layouts"
 SOURCE = "kernels/product.c.j2"

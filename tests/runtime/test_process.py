@@ -14,7 +14,9 @@ import pytest
 import kernmill_runtime
 from kernmill_runtime import features
 from kernmill_runtime.native import extension
-from support import CHECKOUT, REAL_CC, Project, needs_x86, run_python, wait_for
+from needs import needs_x86
+from support import CHECKOUT, REAL_CC, run_python, wait_for
+from temp_project import Project
 
 needs_extension = pytest.mark.skipif(not extension, reason="the C extension is not built")
 

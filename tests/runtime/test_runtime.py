@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import kernmill_runtime
+from calling import write_manifest
 from kernmill_runtime import BundleError, KernmillError
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Argument, Signature
-from support import CHECKOUT, write_manifest
+from support import CHECKOUT
 
 X = np.arange(8, dtype=np.float32)
 

@@ -7,8 +7,8 @@ import pytest
 
 import kernmill
 import kernmill_runtime
+from calling import count_slow_calls
 from kernmill_runtime import KernmillError, NoGradientError
-from support import count_slow_calls
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")

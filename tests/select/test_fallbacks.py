@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from support import DOUBLE_TRITON, NO_GPU, needs_triton
+from needs import needs_triton
+from support import NO_GPU
+from temp_project import DOUBLE_TRITON
 
 NARROW_OR_WIDE = """\
 void double_main(const float *x, float *out, {{ "int" if bits == 32 else "long" }} n) {

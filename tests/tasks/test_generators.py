@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import DOUBLE_C
+from temp_project import DOUBLE_C
 
 TASKS = """
 from pathlib import Path

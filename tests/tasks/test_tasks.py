@@ -8,7 +8,9 @@ import re
 import pytest
 
 from kernmill.model.targets import find_target
-from support import DOUBLE_C, needs_triton, needs_x86, tree
+from needs import needs_triton, needs_x86
+from support import tree
+from temp_project import DOUBLE_C
 
 HOST = find_target("host").name
 FIRST = f"double/main-step1-{HOST}"

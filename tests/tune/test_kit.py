@@ -7,7 +7,8 @@ import venv
 import numpy as np
 import pytest
 
-from support import NO_GPU, needs_triton, needs_x86, tree
+from needs import needs_triton, needs_x86
+from support import NO_GPU, tree
 from wasteful import (
     LIGHT,
     SHAPES,

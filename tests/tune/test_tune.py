@@ -10,7 +10,9 @@ import pytest
 
 from kernmill.errors import BuildError
 from kernmill.records.record import parse_record
-from support import NO_GPU, Project, needs_triton, needs_x86, tree, wait_for
+from needs import needs_triton, needs_x86
+from support import NO_GPU, tree, wait_for
+from temp_project import Project
 from wasteful import (
     HEAVY,
     LIGHT,

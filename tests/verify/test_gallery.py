@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from support import CHECKOUT, has_gpu, needs_triton
+from needs import has_gpu, needs_triton
+from support import CHECKOUT
 
-GALLERY = CHECKOUT / "tests/gallery"
+GALLERY = CHECKOUT / "tests/projects/gallery"
 IN_C = {
     "missed_tail": r"in (the last element|.* the last tile for tile=16)(.|\n)*never written",
     "exact_tile": r"\(n=48, .* elements of out are wrong",

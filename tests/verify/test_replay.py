@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from support import DOUBLE_C, needs_triton
+from needs import needs_triton
+from temp_project import DOUBLE_C
 
 
 def printed_command(project):

@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from kernmill.verify.tolerance import _typical
-from support import DOUBLE_C, needs_x86
+from needs import needs_x86
+from temp_project import DOUBLE_C
 
 LOOP = "for (int64_t i = 0; i < n; i++) out[i] = 2 * x[i];"
 FAULTS = {

@@ -1,11 +1,13 @@
 import importlib.util
-import json
 import re
 
 import numpy as np
 import pytest
 
-from support import CHECKOUT, DOUBLE_TRITON, NO_GPU, Project, needs_triton, tree, untuned_matmul
+from library_kernels import untuned_matmul
+from needs import needs_triton
+from support import CHECKOUT, NO_GPU, tree
+from temp_project import DOUBLE_TRITON, Project
 
 pytestmark = needs_triton
 
@@ -16,8 +18,7 @@ def without_a_gpu(project):
 
 
 def shipped(project, kernel):
-    manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
-    return {variant["id"]: variant for variant in manifest["kernels"][kernel]["variants"]}
+    return {variant["id"]: variant for variant in project.shipped(kernel)}
 
 
 def test_both_vendors_with_and_without_hints(project, tmp_path):

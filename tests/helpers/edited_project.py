@@ -1,4 +1,4 @@
-"""The project that the model test edits: its files for each state of its choices.
+"""The project that test_random_edits.py edits: its files for each state of its choices.
 
 Every choice either reaches a binary, or makes a reference wrong with one of its values. So an edit
 that a build misses shows in the output.
@@ -19,7 +19,8 @@ from pathlib import Path
 
 import warm
 from kernmill.execute.tracking.syscalls import is_supported
-from support import DOUBLE_TRITON, NO_GPU, REAL_CC
+from support import NO_GPU, REAL_CC
+from temp_project import DOUBLE_TRITON
 
 CONFIG = """\
 # {remark}

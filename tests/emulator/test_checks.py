@@ -15,7 +15,7 @@ from kernmill.emulator.errors import (
     UnsupportedError,
 )
 from kernmill.emulator.program import Program
-from support import needs_zig
+from needs import needs_zig
 
 pytestmark = needs_zig
 

@@ -12,9 +12,10 @@ import signal
 import sys
 import time
 
+from edited_project import CHOICES, FAULTY, GPU_KERNELS, lay_out
 from kernmill.cache.gc import collect
-from model_project import CHOICES, FAULTY, GPU_KERNELS, lay_out
-from support import Project, processes_in, tree, wait_for
+from support import processes_in, tree, wait_for
+from temp_project import Project
 
 STEPS = int(os.environ.get("MODEL_STEPS", "18"))
 SEED = int(os.environ.get("MODEL_SEED", "0"))

@@ -9,7 +9,7 @@ import pytest
 from amd import ARCHITECTURES, assembly_of, launch, link
 from kernmill.emulator.decoding.opcodes import mnemonics
 from kernmill.emulator.errors import KernelFaultError
-from support import needs_zig
+from needs import needs_zig
 
 pytestmark = needs_zig
 

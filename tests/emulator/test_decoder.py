@@ -9,8 +9,8 @@ from amd import ARCHITECTURES, ROUNDS, clang
 from kernmill.emulator.decoding import decode
 from kernmill.emulator.isa import OPERATIONS
 from kernmill.util.elf import section_bytes
+from needs import needs_zig
 from random_instructions import random_instructions
-from support import needs_zig
 
 
 def assembled(texts, architecture):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from amd import ARCHITECTURES, assembly_of, launch, link
-from support import needs_zig
+from needs import needs_zig
 
 pytestmark = needs_zig
 

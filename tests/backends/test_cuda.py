@@ -7,28 +7,15 @@ import shutil
 import pytest
 import yaml
 
-from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc, with_files_read
+from cuda_kernels import DOUBLE, kernel, ptx
 from kernmill.backends.cuda.includes import scan
 from kernmill.errors import BuildError
 from kernmill_runtime.device import Device, Tensor
-from support import (
-    CHECKOUT,
-    DOUBLE_TRITON,
-    NO_GPU,
-    Project,
-    needs_nvcc,
-    needs_nvrtc,
-    needs_triton,
-    tree,
-)
-from test_config import read
+from needs import needs_nvcc, needs_nvrtc, needs_triton
+from sample_config import read
+from support import CHECKOUT, NO_GPU, tree
+from temp_project import DOUBLE_TRITON, Project
 
-DOUBLE = """\
-{{ signature }} {
-    if (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n)
-        out[i] = 2 * x[i];
-}
-"""
 EXISTING = "__global__ void twice(const float *in, float *out, int n) { out[n] = 2 * in[n]; }\n"
 BOTH = [pytest.param("nvrtc", marks=needs_nvrtc), pytest.param("nvcc", marks=needs_nvcc)]
 
@@ -38,29 +25,12 @@ def without_a_gpu(project):
     project.env |= NO_GPU
 
 
-def kernel(project, text=DOUBLE, source="main.cu.j2", top="", **keys):
-    keys = {"targets": "sm_90", "grid": "cdiv(n, 256)", "block": 256} | keys
-    lines = "".join(f"{key}: {value}\n" for key, value in keys.items())
-    project.kernel(text=text, source=source, top=top, keys=lines)
-    return project
-
-
 def only(project, *kernels):
     project.copy_in(CHECKOUT / "tests/projects/cuda")
     for config in project.root.glob("configs/*.yaml"):
         if config.stem not in kernels:
             config.unlink()
     return project
-
-
-def shipped(project, name="double"):
-    manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
-    return manifest["kernels"][name]["variants"]
-
-
-def ptx(project):
-    (path,) = project.root.glob("generated/double/*/kernel.ptx")
-    return path.read_text()
 
 
 @needs_nvrtc
@@ -95,7 +65,7 @@ def test_a_private_template_builds_to_the_same_bytes_anywhere(project, tmp_path,
     for each in (project, elsewhere):
         kernel(each, text, "main.cu", "types: {T: f32}", **keys)
         each.run(env=NO_GPU)
-    assert "5scaleIfLi14E" in shipped(project)[0]["launches"][0]["symbol"]
+    assert "5scaleIfLi14E" in project.shipped()[0]["launches"][0]["symbol"]
     assert "kernmill" not in ptx(project)
     assert tree(project / "generated/bundle") == tree(elsewhere / "generated/bundle")
 
@@ -105,7 +75,7 @@ def test_narrow_types_libcudacxx_and_descriptors(project):
     only(project, "copy", "reverse")
     project.edit("configs/copy.yaml", "float32, float16, int8", "float16")
     project.run()
-    (copy,) = shipped(project, "copy")
+    (copy,) = project.shipped("copy")
     assert copy["launches"][0]["descriptors"]["sink"] == {
         "tensor": "out",
         "type": "float16",
@@ -167,7 +137,7 @@ def test_only_what_waits_and_was_meant_for_it_starts_early(project):
         template=("", template),
         forbidden=("", template | {"starts_early": False}),
     )
-    early = [v["implementation"] for v in shipped(project) if "starts_early" in v["launches"][0]]
+    early = [v["implementation"] for v in project.shipped() if "starts_early" in v["launches"][0]]
     assert early == ["allowed", "template"]
 
 
@@ -183,7 +153,7 @@ def test_hints_do_not_put_triton_before_an_earlier_implementation(project):
     config["implementations"] |= {"block": block, "last": own}
     project.write("configs/double.yaml", yaml.safe_dump(config, sort_keys=False))
     assert "evidence: 4 compiled" in project.run()
-    order = [(each["implementation"], each["hinted"]) for each in shipped(project)]
+    order = [(each["implementation"], each["hinted"]) for each in project.shipped()]
     assert order == [("main", False), ("block", True), ("last", False), ("block", False)]
 
 
@@ -208,7 +178,7 @@ def test_triton_takes_descriptors_and_clusters(project):
 @needs_nvcc
 def test_host_code_goes_to_nvcc(project):
     only(project, "saxpy").run("targets=sm_90", env={"NVCCFLAGS": "-Wall -fPIC -lm -arch=sm_75"})
-    assert shipped(project, "saxpy")[0]["guards"] == ["0 < (min(n, 256)) <= 1024"]
+    assert project.shipped("saxpy")[0]["guards"] == ["0 < (min(n, 256)) <= 1024"]
 
 
 @needs_nvrtc
@@ -316,29 +286,6 @@ def test_flags_reach_the_compiler_and_spills_are_reported(project):
     assert project.report()[0]["resources"][0]["spilled"] > 0
 
 
-def test_flags_as_each_compiler_needs_them():
-    words = "-O3 -fPIC -gencode arch=compute_80,code=sm_80 -I inc -DA=1 --use_fast_math -lineinfo"
-    words += " -lcublas -Wl,-z,defs -Xptxas -O2 -Werror -march=native --expt-relaxed-constexpr"
-    assert " ".join(for_nvcc(words.split())) == (
-        "-O3 -Xcompiler=-fPIC -I=inc -D=A=1 --use_fast_math -lineinfo -Xptxas=-O2 "
-        "-Werror=all-warnings -Xcompiler=-march=native --expt-relaxed-constexpr"
-    )
-    assert " ".join(for_nvrtc(words.split())) == (
-        "-Iinc -DA=1 --use_fast_math -lineinfo --ptxas-options=-O2"
-    )
-
-
-def test_flags_as_cmake_writes_them():
-    words = "-MD -MT a.o -MF a.d -c -o a.o -rdc=true -std=gnu++11 -Werror=return-type --ftz true"
-    files = {"all.rsp": "-I 'a b,c' -Xptxas -v,-O2"}
-    flags = with_files_read([*words.split(), "--options-file", "all.rsp"], files.__getitem__)
-    assert for_nvcc(flags)[:3] == ["-std=c++14", "-Xcompiler=-Werror=return-type", "-ftz=true"]
-    assert for_nvrtc(flags) == [
-        *("-std=c++14", "-ftz=true", "-Ia b", "-Ic"),
-        *("--ptxas-options=-v", "--ptxas-options=-O2"),
-    ]
-
-
 def test_a_header_that_the_toolkit_lacks_is_watched_for(tmp_path):
     own, toolkit = str(tmp_path / "own"), str(tmp_path / "toolkit")
     assert scan("#include <later.h>", [], [own], [toolkit]) == (
@@ -413,7 +360,7 @@ def test_overloads_clusters_and_names_that_libraries_use(project):
         hidden=(sized + EXISTING, {"tunables": {"BLOCK": 32}}),
         odd=('#include "kernel.cu"', odd),
     )
-    variants = {each["id"].partition("-")[0]: each for each in shipped(project)}
+    variants = {each["id"].partition("-")[0]: each for each in project.shipped()}
     assert variants["overloaded"]["launches"][0]["symbol"] == "_Z5twicePKfPfi"
     assert variants["clustered"]["guards"] == ["n % 2 == 0"]
     passed = variants["described"]["launches"][0]["parameters"]
@@ -426,7 +373,7 @@ def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):
     assert output.count("NVRTC was not found; nvcc was not found") == 1
     assert "pip install 'kernmill[cuda]'" in output
     project.run(f"cuda_home={tmp_path}", "targets=host")
-    assert shipped(project, "plain")
+    assert project.shipped("plain")
 
 
 @pytest.mark.parametrize("compiler", BOTH)
@@ -447,7 +394,7 @@ def test_several_sources_are_one_unit(project, compiler):
 @needs_nvrtc
 def test_dynamic_options_are_parameters(project):
     only(project, "product").run()
-    (variant,) = shipped(project, "product")
+    (variant,) = project.shipped("product")
     assert variant["launches"][0]["parameters"][-4:-2] == [
         ["has_bias", "int32"],
         ["index(activation, ['none', 'relu'])", "int32"],

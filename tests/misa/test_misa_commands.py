@@ -16,8 +16,9 @@ from kernmill.misa.commands.flags import read_order
 from kernmill.misa.generator.problems import ConvProblem
 from kernmill.misa.generator.reference import convolve
 from kernmill_runtime.expressions import parse
+from needs import needs_zig
 from random_tilings import PLAIN, misa_text
-from support import CHECKOUT, needs_zig, tree
+from support import CHECKOUT, tree
 
 SECTIONS = [
     PLAIN,

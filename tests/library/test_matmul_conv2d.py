@@ -5,16 +5,9 @@ import pytest
 
 import random_products
 from kernmill_runtime.cpu import cpu
-from support import (
-    NO_GPU,
-    STRICT,
-    add_untuned,
-    needs_clang,
-    needs_triton,
-    needs_x86,
-    run_python,
-    untuned_matmul,
-)
+from library_kernels import add_untuned, untuned_matmul
+from needs import needs_clang, needs_triton, needs_x86
+from support import NO_GPU, STRICT, run_python
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from amd import ARCHITECTURES, ROUNDS, launch, link
+from convolutions import tensors_of
 from kernmill.emulator.errors import KernelFaultError
 from kernmill.misa.backend.source import assembly
 from kernmill.misa.generator.arithmetic import magic_of
@@ -19,21 +20,15 @@ from kernmill.misa.generator.tensors import ROLES, shape_of
 from kernmill.misa.generator.tiling import tile
 from kernmill.misa.generator.tunables import DIRECTIONS, LAYOUTS, PRECISIONS, WITHOUT_EFFECT
 from kernmill_runtime.expressions import parse
+from needs import needs_zig
 from random_tilings import PLAIN, PUBLISHED, misa_text, needs_published, random_tiling
-from support import CHECKOUT, needs_zig
+from support import CHECKOUT
 
 FLAVORS = list(itertools.product(DIRECTIONS, LAYOUTS))
 
 
 def program_for(target="gfx90a", **changed):
     return generate(tile(PLAIN | changed, target))
-
-
-def tensors_of(direction, layout, problem, dtype=float):
-    """Small whole numbers, whose sums every dtype holds exactly."""
-    rng, sizes = np.random.default_rng(0), problem.sizes
-    shapes = {role: [sizes[n] for n in shape_of(role, layout)] for role in ROLES[direction]}
-    return {role: rng.integers(-2, 3, shape).astype(dtype) for role, shape in shapes.items()}
 
 
 def run(program, problem, tensors, edit=str):

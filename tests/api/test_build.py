@@ -22,7 +22,9 @@ from kernmill.api.functions import FUNCTION, module_of_function
 from kernmill.cache.gc import collect
 from kernmill.errors import BuildError
 from kernmill.execute.pool import Pool
-from support import CHECKOUT, DOUBLE_C, REAL_CC, needs_cxx, run_python, tree
+from needs import needs_cxx
+from support import CHECKOUT, REAL_CC, run_python, tree
+from temp_project import DOUBLE_C
 
 ONES = np.ones(3, np.float32)
 

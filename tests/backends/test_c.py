@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from kernmill_runtime.cpu import cpu
-from support import DOUBLE_C, needs_clang, needs_x86
+from needs import needs_clang, needs_x86
+from temp_project import DOUBLE_C
 
 X = np.arange(5, dtype=np.float32)
 LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]

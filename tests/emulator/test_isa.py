@@ -11,8 +11,8 @@ import pytest
 from amd import ARCHITECTURES, ROUNDS, kernel_text, launch, link
 from kernmill.emulator.errors import RunError
 from kernmill.emulator.startup import Geometry, LaunchState
+from needs import needs_zig
 from random_instructions import random_instructions
-from support import needs_zig
 
 pytestmark = needs_zig
 

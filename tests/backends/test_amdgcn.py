@@ -2,27 +2,19 @@
 
 import json
 import os
-import shutil
 
 import pytest
 
 import kernmill
 from amd import ZIG
-from support import CHECKOUT, DOUBLE_TRITON, needs_triton, needs_zig, tree
+from amd_samples import SAMPLES, take
+from needs import needs_triton, needs_zig
+from support import tree
+from temp_project import DOUBLE_TRITON
 
 pytestmark = needs_zig
 
-SAMPLES = CHECKOUT / "tests/projects/amd"
 SAXPY, MATMUL = "kernels/saxpy.s.j2", "kernels/matmul.s"
-
-
-def take(project, name):
-    shutil.copytree(SAMPLES / "kernels", project / "kernels", dirs_exist_ok=True)
-    shutil.copy(SAMPLES / f"configs/{name}.yaml", project / "configs")
-    if name == "saxpy":
-        project.edit("configs/saxpy.yaml", "[gfx908, gfx90a, gfx942]", "gfx942")
-        project.edit("configs/saxpy.yaml", "[64, 256]", "256")
-    return project
 
 
 def only_row(project):

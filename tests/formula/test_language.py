@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 import pytest
-import yaml
 
 import python_renderer
 from amd import ROUNDS
+from formula_configs import BOTH, HEAD, program_of, spec_of, text_of
 from kernmill.errors import BuildError
 from kernmill.formula.language.evaluation import evaluate
 from kernmill.formula.language.promotion import LITERAL, Kind, Promotion
@@ -20,34 +20,7 @@ from kernmill.formula.lowering.schedules import Scheduler
 from kernmill.formula.ops import Arithmetic, Barrier, Load, Loop, Tensor
 from kernmill.model.variants import expand
 from random_formulas import SIZES, agrees, draw, in_numpy, needs_numpy_2, random_formula
-from test_igemm_config import read
-
-HEAD = """\
-inputs:
-  x: float32[m, n]
-  y: float32[m, n]
-  w: float32[n]
-  i: int8[m, n]
-outputs:
-  out: float32[m, n]
-formula: |
-"""
-BOTH = {"cpu": {"backend": "c"}, "gpu": {"backend": "triton", "targets": "sm_90"}}
-
-
-def text_of(formula, rest="implementations: {cpu: {backend: c}}\n"):
-    return HEAD + "".join(f"  {line}\n" for line in formula.split("\n")) + rest
-
-
-def spec_of(formula, **keys):
-    config = yaml.safe_load(HEAD) | {"formula": formula, "implementations": {"cpu": BOTH["cpu"]}}
-    return read(yaml.safe_dump(config | keys, sort_keys=False), "yaml")
-
-
-def program_of(formula, is_gpu=False, tuning=None, **keys):
-    signature = spec_of(formula, **keys).signature
-    scheduler = Scheduler(trace(Formula(formula), signature, {}), signature, {}, is_gpu)
-    return scheduler.schedule(tuning or {}).program
+from sample_config import read
 
 
 def count(program, kind, **fields):
@@ -137,7 +110,7 @@ def test_a_mistake_is_shown_at_its_line_and_column(formula, where, cause):
     with pytest.raises(
         BuildError, match=f"^configs/k.yaml:{len(before)}:{len(before[-1]) + 1}: .*{cause}"
     ):
-        read(text, "yaml")
+        read(text)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +127,7 @@ def test_a_mistake_is_shown_at_its_line_and_column(formula, where, cause):
 )
 def test_past_a_limit_it_refuses(formula):
     with pytest.raises(BuildError, match=r"at most|too deeply|too many nested"):
-        read(text_of(formula), "yaml")
+        read(text_of(formula))
 
 
 def test_a_long_chain_within_the_limits():
@@ -181,7 +154,7 @@ def test_damaged_formulas_give_only_clear_errors():
         for _ in range(rng.randint(1, 2)):
             words[rng.randrange(len(words))] = rng.choice(pieces)
         try:
-            outcomes.add(bool(read(text_of("".join(words)), "yaml")))
+            outcomes.add(bool(read(text_of("".join(words)))))
         except BuildError as error:
             assert re.match(r"configs/k.yaml:\d+:", str(error))
             outcomes.add(False)
@@ -201,13 +174,13 @@ def test_damaged_formulas_give_only_clear_errors():
     ids=range(6),
 )
 def test_a_formula_as_people_write_it(content):
-    plain = read(text_of("t = x + y\nout = t * w"), "yaml").implementations[0].generated
-    assert read(content, "yaml").implementations[0].generated == plain
+    plain = read(text_of("t = x + y\nout = t * w")).implementations[0].generated
+    assert read(content).implementations[0].generated == plain
 
 
 def test_a_formula_on_the_line_of_its_key():
     with pytest.raises(BuildError, match=r"k\.yaml:8:16: unknown function"):
-        read(text_of("").replace("|", "out = foo(x)  # was: out = foo(x)"), "yaml")
+        read(text_of("").replace("|", "out = foo(x)  # was: out = foo(x)"))
 
 
 def test_a_bound_beyond_an_integers_dtype_is_none():
@@ -216,7 +189,7 @@ def test_a_bound_beyond_an_integers_dtype_is_none():
 
 def test_lines_that_yaml_has_joined():
     with pytest.raises(BuildError, match=r"write `formula: \|`"):
-        read(text_of("t = x\nout = t").replace("|", ">"), "yaml")
+        read(text_of("t = x\nout = t").replace("|", ">"))
 
 
 def test_what_only_some_calls_meet_is_required():

@@ -8,13 +8,13 @@ import pytest
 
 import formula_numbers as numbers
 from amd import launch
+from formula_configs import TRITON, program_of, write
 from formula_numbers import LONG_SUMS, SUBNORMAL
 from kernmill.emulator.program import Program
 from kernmill.formula.implementation import implementation
 from kernmill.formula.ops import Tensor
-from support import STRICT, needs_triton
-from test_formula import TRITON, write
-from test_formula_language import program_of
+from needs import needs_triton
+from support import STRICT
 
 SPELLED = {"float32": "fp32", "float64": "fp64", "index": "i32"}
 

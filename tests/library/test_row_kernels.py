@@ -6,7 +6,8 @@ import pytest
 
 from kernmill.commands import scaffold
 from kernmill_runtime.cpu import cpu
-from support import CHECKOUT, STRICT, needs_clang, needs_x86, run_python
+from needs import needs_clang, needs_x86
+from support import CHECKOUT, STRICT, run_python
 
 
 @pytest.fixture
