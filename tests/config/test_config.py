@@ -80,7 +80,7 @@ def test_a_config_is_read():
     [
         CONFIG.encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
-        CONFIG.encode("utf-16-be"),
+        f"\ufeff{CONFIG}".encode("utf-16-be"),
         f"{CONFIG}---\n",
         changed("[float32, float64]", "[torch.float32, np.float64]"),
         "common: &cpu {backend: c}\n" + changed("    backend: c\n", "    <<: [*cpu]\n"),
@@ -88,7 +88,7 @@ def test_a_config_is_read():
         CONFIG.replace("\n", "\r\n"),
         CONFIG.replace(" ", "\xa0"),
         CONFIG.replace("\n", "  \n").rstrip(),
-        b"# caf\xe9\n" + CONFIG.encode(),
+        f"# caf\xe9\n{CONFIG}",
         f"---\n{CONFIG}...\n",
         changed("[float32, float64]", "[FP32, double]"),
         changed("T[h, w]", "T [ h,w ]"),

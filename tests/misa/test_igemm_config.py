@@ -67,8 +67,7 @@ def test_values(text, value):
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
-        ("# f\xfcr MI200\n" + TEXT).encode("cp1252"),
+        "# f\xfcr MI200\n" + TEXT,
         TEXT.replace("'", '"'),
         TEXT.replace("'", ""),
         re.sub("'(.*)'", "\u2018\\1\u2019", TEXT).replace(" ", "\xa0"),
@@ -80,7 +79,7 @@ def test_values(text, value):
         TEXT + TEXT,
         misa_text("gfx90a", [dict(reversed(PLAIN.items()))]),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_a_file_as_people_save_it_gives_the_same_variant(content):
     assert names(content) == names(TEXT)

@@ -201,7 +201,6 @@ RECORD = make_record({"a": {"n:1": 1.5, "n:8": None}, "b": {"n:1": 2.0, "n:8": 3
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: "\n\n".join(reversed(text.splitlines())).encode(),
         lambda text: f"<<<<<<< ours\n{text}=======\n{text}>>>>>>> theirs".encode(),
     ],

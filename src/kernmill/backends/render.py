@@ -22,7 +22,7 @@ from ..model.project import KERNELS
 from ..model.source import Language
 from ..model.variants import Variant
 from ..util.files import digest
-from ..util.text import decode
+from ..util.text import EncodingError, decode_file
 
 MAX_CHARACTERS = 16 << 20
 MAX_ITERATIONS = 1_000_000
@@ -154,7 +154,7 @@ class Renderer:
         if path not in self._texts:
             content = self.tracker.read(path)
             self.digests[path] = digest(content)
-            self._texts[path] = decode(content)
+            self._texts[path] = decode_file(path, content)
         return self._texts[path]
 
     def template(self, path: str) -> tuple[str, str, None] | None:
@@ -185,6 +185,8 @@ class Renderer:
         return "".join(pieces)
 
     def _blame(self, error: Exception, source: str) -> BuildError:
+        if isinstance(error, EncodingError):
+            return error
         if isinstance(error, jinja2.TemplateSyntaxError):
             return BuildError(f"{error.filename}:{error.lineno}: {error.message}")
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in self._texts]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import BuildError
-from ..util.text import decode
+from ..util.text import decode_file
 from .plan import BenchCase, identify
 
 FORMAT = 1
@@ -42,7 +42,7 @@ def _check(row: Row) -> Row:
 def _read(path: str) -> dict[str, Row]:
     try:
         with open(path, "rb") as file:
-            saved = json.loads(decode(file.read()))
+            saved = json.loads(decode_file(path, file.read()))
         if saved["format"] != FORMAT:
             raise BuildError(
                 f"baseline={path} has format {saved['format']!r}, and this kernmill reads "

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ..errors import BuildError
-from ..util.text import decode, readable
+from ..util.text import EncodingError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -76,15 +76,27 @@ def _syntax_error(path: str, text: str, error: yaml.MarkedYAMLError) -> BuildErr
     return BuildError(f"{path}:{number + 1}: {cause}")
 
 
+def yaml_text(path: str, content: bytes) -> str:
+    """PyYAML decodes the bytes: as UTF-8, or as UTF-16 if they start with its byte order mark."""
+    try:
+        text = yaml.reader.Reader(content).prefix(len(content))
+    except yaml.reader.ReaderError as error:
+        if error.encoding != "unicode" or error.character == 0:
+            raise EncodingError(path, content, error.position) from None
+        character = chr(error.character)
+        line = content.partition(character.encode())[0].count(b"\n") + 1
+        raise BuildError(
+            f"{path}:{line}: YAML does not allow the character {character!r}"
+        ) from None
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").removesuffix("\0"))
+
+
 def load_tree(path: str, content: bytes) -> tuple[yaml.Node, set[int]]:
     """The root, and the lines of the anchors that an alias refers to."""
     if len(content) > MAX_BYTES:
         raise BuildError(f"{path}:1: a config may have at most {MAX_BYTES:,} bytes")
     # Text that is pasted from a web page has no-break spaces. In quotes they may be meant.
-    text = _QUOTED_OR_NBSP.sub(lambda found: found[1] or " ", readable(decode(content)))
-    if control := re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise BuildError(f"{path}:{line}: YAML does not allow the character {control[0]!r}")
+    text = _QUOTED_OR_NBSP.sub(lambda found: found[1] or " ", yaml_text(path, content))
     try:
         anchors = _check_limits(path, text)
         documents = [node for node in yaml.compose_all(text, _Parser) if node.value != ""]

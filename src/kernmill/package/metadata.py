@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import BuildError
 from ..util.files import read_or_none
-from ..util.text import decode
+from ..util.text import decode_file
 
 _VERSION = re.compile(
     r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z\d.]+)?", re.ASCII
@@ -34,7 +34,8 @@ class Metadata(NamedTuple):
 
 
 def read_metadata(root: str, name: str | None, version: str | None) -> Metadata:
-    table = tomllib.loads(decode(read_or_none(f"{root}/pyproject.toml") or b"")).get("project", {})
+    text = decode_file("pyproject.toml", read_or_none(f"{root}/pyproject.toml") or b"")
+    table = tomllib.loads(text).get("project", {})
     name = str(name or table.get("name") or re.sub(r"\s+", "-", os.path.basename(root)))
     if not version and "version" in table.get("dynamic", ()):
         raise BuildError("pyproject.toml has a dynamic version, so give version=1.2.0")

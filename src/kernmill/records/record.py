@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..errors import BuildError
 from ..model.project import TUNED
-from ..util.text import decode, readable
+from ..util.text import decode_file
 
 FORMAT = 2  # in format 1, a shape has only numbers
 SUFFIX = ".jsonl"
@@ -269,7 +269,7 @@ def _entries(path: str, content: bytes) -> list[tuple[int, dict[str, Any]]]:
     if len(content) > MAX_BYTES:
         raise BuildError(f"{path}:1: a record may have at most {MAX_BYTES:,} bytes")
     entries = []
-    for number, line in enumerate(readable(decode(content)).split("\n"), 1):
+    for number, line in enumerate(decode_file(path, content).split("\n"), 1):
         if (line := line.strip()) and not _CONFLICT_MARK.match(line):
             try:
                 entry = json.loads(line)

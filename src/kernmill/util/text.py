@@ -1,28 +1,43 @@
-"""Reads text however an editor saved it."""
+"""Converts between bytes and text, and has two small helpers for text."""
 
-import codecs
 import io
 import re
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from ..errors import BuildError
+
 # Half of a UTF-16 pair, which Python's strings may hold. The others stand for undecodable bytes.
 _LONE_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
 _NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 
 
-def decode(content: bytes) -> str:
-    """Bytes that are not UTF-8, as in an old file's comments, survive `encode` unchanged."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and content[:2].count(0) == 1 and content[2:4].count(0) == 1:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    text = content.decode(encoding, "surrogateescape" if "8" in encoding else "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+class EncodingError(BuildError):
+    """A file that the user wrote is not in UTF-8."""
+
+    def __init__(self, path: str, content: bytes, offset: int) -> None:
+        line = content.count(b"\n", 0, offset) + 1
+        cause = f"it has the byte {content[offset]:#04x} in this line"
+        if b"\0" in content:
+            cause = "it has zero bytes, as UTF-16 does"
+        super().__init__(f"{path}:{line}: the file is not UTF-8 text ({cause}); save it as UTF-8")
+
+
+def decode(content: bytes, errors: str = "surrogateescape") -> str:
+    """UTF-8 without its byte order mark, and with every line ending as a newline.
+
+    By default, other bytes survive `encode` unchanged. That suits a tool's output, and the headers
+    that only a compiler has to understand. For a file that kernmill parses, use `decode_file`.
+    """
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors).read()
+
+
+def decode_file(path: str, content: bytes) -> str:
+    """Like `decode`, but raises EncodingError for a file in another encoding."""
+    if b"\0" in content:  # valid UTF-8, but never part of a text file
+        raise EncodingError(path, content, content.index(0))
+    try:
+        return decode(content, "strict")
+    except UnicodeDecodeError as error:
+        raise EncodingError(path, error.object, error.start) from None
 
 
 def encode(text: str) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ...errors import BuildError
 from ...model.project import KERNELS
-from ...util.text import decode, encode
+from ...util.text import decode_file, encode
 from . import legacy
 
 _COMMENT_OR_STRING = re.compile(
@@ -56,7 +56,9 @@ class Copies:
             with open(path, "rb") as file:
                 content = file.read()
             if is_text:
-                self.add(copy, legacy.updated(decode(content)), path, os.path.dirname(path))
+                self.add(
+                    copy, legacy.updated(decode_file(path, content)), path, os.path.dirname(path)
+                )
             else:
                 self._write(copy, content)
         return self._names[path, is_text]

@@ -10,8 +10,8 @@ from ...formula.language.graph import Graph
 from ...formula.language.syntax import Formula, FormulaError
 from ...formula.language.tracing import trace
 from ...model.spec import Types, Value
-from ...util.text import decode
 from ..document import YamlNode
+from ..loading import yaml_text
 
 MAX_CHARACTERS = 20_000  # as the config has it; the canonical text may be longer
 MAX_FLAVORS = 512
@@ -20,7 +20,7 @@ MAX_FLAVORS = 512
 def _blamed(node: YamlNode, error: FormulaError, remark: str = "") -> BuildError:
     """At its line and column in the config, if the formula's line stands there as it is."""
     path, _, first = node.place.rpartition(":")
-    lines, text = decode(node.document.content).split("\n"), error.text.strip()
+    lines, text = yaml_text(path, node.document.content).split("\n"), error.text.strip()
     if not text:
         return node.error(f"{error}{remark}")
     start = max(error.start - len(error.text) + len(error.text.lstrip()), 0)

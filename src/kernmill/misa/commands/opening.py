@@ -13,11 +13,11 @@ from ...builder.kernel import KernelBuild
 from ...builder.step import BuildStep
 from ...builder.variant import VariantBuild
 from ...config.keys import GENERATOR
+from ...config.loading import yaml_text
 from ...errors import BuildError
 from ...model.project import CONFIG_SUFFIXES, is_misa_file
 from ...util.files import read_or_none
 from ...util.machine import cores
-from ...util.text import decode
 from ..backend import IgemmBackend
 
 Item = TypeVar("Item")
@@ -51,7 +51,8 @@ def opened(path: str, targets: str | None) -> Iterator[Opened]:
         name: paths
         for name, paths in request.configs.items()
         if is_misa_file(paths[0])
-        or GENERATOR in decode(read_or_none(f"{request.origin}/{paths[0]}") or b"").lower()
+        or GENERATOR
+        in yaml_text(paths[0], read_or_none(f"{request.origin}/{paths[0]}") or b"").lower()
     }
     nothing = BuildError(f"{path} has no .config file, and no config with backend: {GENERATOR}")
     if os.path.isfile(path) and not path.endswith(CONFIG_SUFFIXES):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...config.document import Document
 from ...errors import BuildError
-from ...util.text import decode, readable
+from ...util.text import decode_file
 
 MAX_BYTES = 16 << 20
 MAX_ITEMS = 1024  # of a list or a range
@@ -112,7 +112,7 @@ def parse_sections(document: Document, content: bytes) -> list[ConfigSection]:
     if len(content) > MAX_BYTES:
         raise BuildError(f"{document.path}:1: a config may have at most {MAX_BYTES:,} bytes")
     sections: list[ConfigSection] = []
-    for number, text in _statements(readable(decode(content)).translate(_TYPOGRAPHY)):
+    for number, text in _statements(decode_file(document.path, content).translate(_TYPOGRAPHY)):
         place, trouble = f"{document.path}:{number}", None
         if heading := _HEADING.fullmatch(text):
             sections.append(ConfigSection(heading[1].lower(), place, {}))
