@@ -1,45 +1,16 @@
-"""The `kernmill` command: a few of its own, and for all else doit with kernmill's loader."""
+"""The `kernmill` command. It runs COMMANDS itself, and hands everything else to doit.
 
+Each command imports its code when it runs, so that a no-op build loads none of it.
+"""
+
+import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import __version__
 from ..errors import BuildError, describe_os_error
 from ..util.text import escape_unencodable
-
-_USAGE = """\
-kernmill builds compute kernels ahead of time.
-
-  kernmill init DIR [--empty]   start a project, with one small kernel or with none
-  kernmill init DIR --github    also write a GitHub Actions workflow, or add one to a project
-  kernmill add NAME...          copy kernels of the standard library into this project
-  kernmill [TASK...] [VAR=...]  build, as doit does; with no task, everything up to the bundle
-  kernmill list [--all]         list the tasks
-  kernmill info TASK            say why a task will run
-  kernmill clean                remove the build's output
-  kernmill forget [TASK...]     make tasks really run again, whatever the store holds
-  kernmill replay K/V case=N    run one case of a verification alone; under=gdb, asan, sanitizer
-  kernmill show K/V [as=asm]    print a variant's source, ops, ptx or asm, and its registers
-  kernmill tune[:K]             time the variants here, and record the fastest for each shape
-  kernmill pack [K...]          write a kit, which verifies and tunes on another machine
-  kernmill bench[:K]            time what ships beside its peers; baseline=FILE slower=10%
-  kernmill report               build, and write generated/report.html
-  kernmill wheel                build, and write a wheel that needs NumPy alone to generated/dist
-  kernmill clib                 build, and write a C library with its header to generated/clib
-  kernmill merge A B -o OUT     make one bundle of several; OUT may end in .zip
-  kernmill misa FILE [-d DIR]   build one of MISA's configs into a folder; -s, -output, --help
-  kernmill conv -n 8 -c 64 ...  check generated convolutions, with MIOpenDriver's command line;
-                                also convfp16, convbfp16 and convint8
-  kernmill doctor               say what this machine can build and run, and how to get the rest
-  kernmill schema               print the JSON Schema of configs
-  kernmill gc [size=] [age=]    trim the store
-  kernmill help                 doit's own commands and options
-
-Variables: targets=host,sm_90  require=device  cases=full  compile_timeout=300  stale=error
-For tune:  shape=m:64,n:96  budget=10m  search=all|beam  force=true
-"""
-_DRIVERS = ("conv", "convfp16", "convbfp16", "convint8")
 
 
 def _find_project() -> str | None:
@@ -58,83 +29,151 @@ def _require_project() -> str:
     return root
 
 
-def _scaffold(arguments: Sequence[str]) -> None:
-    import argparse
+def _init(arguments: Sequence[str]) -> None:
+    from .help import argument_parser
+    from .scaffold import init
 
-    from . import scaffold
-
-    parser = argparse.ArgumentParser(prog="kernmill")
-    commands = parser.add_subparsers(dest="command")
-    init = commands.add_parser("init", description="Start a project.")
-    init.add_argument("folder", metavar="DIR", nargs="?", default=".")
-    init.add_argument("--empty", action="store_true", help="write no kernel")
-    init.add_argument("--github", action="store_true", help="write a GitHub Actions workflow")
-    add = commands.add_parser("add", description="Copy kernels of the standard library.")
-    add.add_argument("names", metavar="NAME", nargs="+", help=", ".join(scaffold.library_kernels()))
+    parser = argument_parser("init")
+    parser.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: .")
+    parser.add_argument("--empty", action="store_true", help="write no example kernel")
+    parser.add_argument(
+        "--github",
+        action="store_true",
+        help="also write a GitHub Actions workflow, or add one to an existing project",
+    )
     options = parser.parse_args(arguments)
-    if options.command == "init":
-        print(scaffold.init(options.folder, options.empty, options.github))
-    else:
-        print(scaffold.add(_require_project(), options.names))
+    print(init(options.folder, options.empty, options.github))
+
+
+def _add(arguments: Sequence[str]) -> None:
+    from .help import argument_parser
+    from .scaffold import add, describe_library, library_kernels
+
+    parser = argument_parser("add")
+    parser.add_argument("names", metavar="NAME", nargs="*", help=", ".join(library_kernels()))
+    names = parser.parse_args(arguments).names
+    print(add(_require_project(), names) if names else describe_library())
+
+
+def _merge(arguments: Sequence[str]) -> None:
+    from ..package.merge import merge_into
+    from .help import argument_parser
+
+    parser = argument_parser("merge")
+    parser.add_argument("bundles", nargs="+", metavar="BUNDLE", help="a folder or an archive")
+    parser.add_argument("-o", "--output", required=True, help="a folder, or a file ending in .zip")
+    options = parser.parse_args(arguments)
+    print(merge_into(options.output, options.bundles))
+
+
+def _misa(arguments: Sequence[str]) -> int:
+    from ..misa.commands.export import export
+
+    return export(arguments)
+
+
+def _conv(command: str, arguments: Sequence[str]) -> int:
+    from ..misa.commands.driver import run_driver
+
+    return run_driver(command, arguments, _require_project)
+
+
+# The commands that parse their own flags, `--help` among them. Each may return an exit status.
+COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
+    "init": _init,
+    "add": _add,
+    "merge": _merge,
+    "misa": _misa,
+    **{
+        name: functools.partial(_conv, name)
+        for name in ("conv", "convfp16", "convbfp16", "convint8")
+    },
+}
+
+
+def _variables(words: Sequence[str]) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in words)
 
 
 def _collect_garbage(arguments: Sequence[str]) -> None:
-    """The store belongs to no project, so `gc` also works outside one."""
+    """The cache belongs to no project, so `gc` also works outside one."""
     from ..cache.gc import collect
     from ..model.project import cache_folder
 
-    variables = dict(word.partition("=")[::2] for word in arguments)
+    variables = _variables(arguments)
     if unknown := variables.keys() - {"size", "age"}:
         raise BuildError(f"gc takes size= and age=, not {', '.join(sorted(unknown))}")
     print(collect(cache_folder(), variables.get("size"), variables.get("age")))
 
 
-def _consult_doctor(arguments: Sequence[str]) -> None:
-    """Not through doit, so that it needs no project, and no dodo.py that works."""
+def _doctor(arguments: Sequence[str]) -> None:
+    """Bypasses doit, so that it needs no project, and no dodo.py that works."""
     from .doctor import doctor
 
     os.chdir(_find_project() or ".")
-    variables = dict(word.partition("=")[::2] for word in arguments)
-    doctor(os.getcwd(), variables.get, lambda text: print(text, flush=True))
+    doctor(os.getcwd(), _variables(arguments).get, lambda text: print(text, flush=True))
+
+
+def _run_doit(words: list[str], needs_project: bool = True) -> int:
+    from ..tasks import run_doit
+
+    if not any(word.startswith(("-f", "--file")) for word in words):
+        os.chdir(_require_project() if needs_project else _find_project() or ".")
+    return run_doit(words)
+
+
+def _help(name: str | None) -> int | None:
+    from .help import describe, find_topic, overview
+
+    if name is None:
+        print(overview())
+    elif name in COMMANDS:
+        return COMMANDS[name](["--help"])
+    elif topic := find_topic(name):
+        print(describe(topic))
+    else:  # one of doit's own commands, or a user's task
+        return _run_doit(["help", name], needs_project=False)
+    return None
+
+
+def _asks_for_help(words: Sequence[str]) -> bool:
+    """A user's task may have an option -h of its own, so that counts only after kernmill's."""
+    if "-h" not in words[:2]:
+        return "--help" in words
+    from .help import find_topic
+
+    return words[0] == "-h" or find_topic(words[0]) is not None
+
+
+def _dispatch(words: list[str]) -> int | None:
+    match words:
+        case ["--version", *_]:
+            print(f"kernmill {__version__}")
+        case [name, *arguments] if name in COMMANDS:
+            return COMMANDS[name](arguments)
+        case _ if _asks_for_help(words):
+            return _help(next((w for w in words if w[:1] != "-" and "=" not in w), None))
+        case ["help", name] if name in COMMANDS or _find_project() is None:
+            return _help(name)
+        case ["help", *_]:
+            return _run_doit(words, needs_project=False)
+        case ["schema"]:
+            from .scaffold import schema
+
+            print(schema(), end="")
+        case ["doctor", *variables] if all("=" in word for word in variables):
+            _doctor(variables)
+        case ["gc", *variables] if _find_project() is None:
+            _collect_garbage(variables)
+        case _:
+            return _run_doit(words)
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
     escape_unencodable(sys.stdout)
     try:
-        match words:
-            case ["-h" | "--help", *_]:
-                print(_USAGE, end="")
-            case ["--version", *_]:
-                print(f"kernmill {__version__}")
-            case ["init" | "add", *_]:
-                _scaffold(words)
-            case ["merge", *rest]:
-                from ..package.merge import run_merge
-
-                run_merge(rest)
-            case ["misa", *rest]:
-                from ..misa.commands.export import export
-
-                return export(rest)
-            case [command, *rest] if command in _DRIVERS:
-                from ..misa.commands.driver import run_driver
-
-                return run_driver(command, rest, _require_project)
-            case ["schema"]:
-                from .scaffold import schema
-
-                print(schema(), end="")
-            case ["doctor", *variables] if all("=" in word for word in variables):
-                _consult_doctor(variables)
-            case ["gc", *variables] if _find_project() is None:
-                _collect_garbage(variables)
-            case _:
-                from ..tasks import run_doit
-
-                if not any(word.startswith(("-f", "--file")) for word in words):
-                    os.chdir(_require_project())
-                return run_doit(words)
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments)) or 0
     except KeyboardInterrupt:
         print("kernmill: interrupted; finished work is kept", file=sys.stderr)
         return 130
@@ -146,4 +185,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"error: {describe_os_error(error)}", file=sys.stderr)
         return 2
-    return 0

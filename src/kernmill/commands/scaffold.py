@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from .. import __version__
 from ..config.keys import json_schema
 from ..errors import BuildError, suggestion
@@ -44,13 +46,33 @@ def schema() -> str:
 
 
 def _library() -> Path:
-    """In a wheel it lies in the package; a checkout is itself that project."""
+    """A wheel has the standard library inside the package, and a checkout has it at its root."""
     packaged = _PACKAGE / "library"
     return packaged if packaged.is_dir() else _PACKAGE.parents[1]
 
 
 def library_kernels() -> list[str]:
     return list(find_configs(str(_library())))
+
+
+def _first_sentence(config: Path) -> str:
+    """Of a config's `description`, or of the comment that starts one of MISA's configs."""
+    text = config.read_text(encoding="utf-8")
+    if config.suffix == ".config":
+        return text.partition("\n")[0].lstrip("# ")
+    return re.split(r"(?<=\.)\s", yaml.safe_load(text)["description"], maxsplit=1)[0]
+
+
+def describe_library() -> str:
+    library = _library()
+    configs = find_configs(str(library))
+    width = max(map(len, configs))
+    lines = [
+        f"  {name:{width}}  {_first_sentence(library / paths[0])}"
+        for name, paths in configs.items()
+    ]
+    advice = "`kernmill add NAME...` copies them into your project."
+    return "\n".join(["The standard library has these kernels:", "", *lines, "", advice])
 
 
 def _files_under(top: Path, folder: str) -> dict[str, bytes]:
@@ -88,7 +110,7 @@ def _existing(path: Path) -> bytes:
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
-    """As strictly as doit and pip will read it."""
+    """Parses pyproject.toml as strictly as doit and pip will."""
     content = _existing(path)
     try:
         if content.startswith(codecs.BOM_UTF8):
@@ -129,16 +151,16 @@ def _settings_addition(path: Path, settings: Mapping[str, Any]) -> bytes:
         if _has_loader(tomllib.loads((old + addition).decode())):
             return addition
     has_doit = _look_up(settings, "tool.doit") is not None
-    trouble = "already sets up doit" if has_doit else "has a `tool` that cannot be extended"
+    problem = "already sets up doit" if has_doit else "has a `tool` that cannot be extended"
     raise BuildError(
-        f"{path} {trouble}; add these lines by hand, and run init again:\n{_DOIT_TABLE}"
+        f"{path} {problem}; add these lines by hand, and run init again:\n{_DOIT_TABLE}"
     )
 
 
 def _ignores(gitignore: bytes, folder: str) -> bool:
     """Whether the last pattern that names this top-level folder ignores it.
 
-    Any other pattern that happens to match is passed over, which only costs a needless line.
+    It overlooks wildcards that happen to match, which at worst adds a redundant line.
     """
     pattern = rf"(?m)^(!?)(?:/|\*\*/)?{folder}(?:/|/\*|/\*\*)? *\r?$"
     negations = re.findall(pattern.encode(), gitignore.removeprefix(codecs.BOM_UTF8))
@@ -158,7 +180,7 @@ def _gitignore_addition(path: Path) -> bytes:
 def _workflow(root: Path) -> dict[str, bytes]:
     files = {_WORKFLOW: (_SKELETON / "github/kernels.yml").read_bytes()}
     if not os.path.lexists(root / _REQUIREMENTS):
-        advice = "# Pin Triton and NVRTC here too: a record holds for the bytes that it measured."
+        advice = "# Pin Triton and NVRTC here too: a tuning record is valid for one binary only."
         files[_REQUIREMENTS] = f"{advice}\nkernmill=={__version__}\n".encode()
     return files
 
@@ -192,14 +214,14 @@ def init(folder: str, empty: bool, github: bool = False) -> str:
 
 
 def _may_render(text: bytes, path: str) -> bool:
-    """A template's "gemm/{{ schedule }}.cuh" may name each file that fits around the hole."""
-    holes = re.findall(rb'"([\w/]+/\w*)\{\{[^}"]*\}\}([\w.]+)"', text)
-    patterns = (rb"/%s\w+%s$" % (re.escape(before), re.escape(after)) for before, after in holes)
+    """Whether a templated include, such as "gemm/{{ schedule }}.cuh", could expand to `path`."""
+    includes = re.findall(rb'"([\w/]+/\w*)\{\{[^}"]*\}\}([\w.]+)"', text)
+    patterns = (rb"/%s\w+%s$" % (re.escape(before), re.escape(after)) for before, after in includes)
     return any(re.search(pattern, path.encode()) for pattern in patterns)
 
 
 def _mentions(text: bytes, path: str) -> bool:
-    """A file in common/ goes by its name or as a module, and another kernel's by its path."""
+    """Whether `text` names the file or imports it. A file in common/ needs no folder for that."""
     inner = path.removeprefix(f"{KERNELS}/")
     name = os.path.basename(inner) if inner.startswith(f"{_COMMON}/") else inner
     spellings = [re.escape(name)]
@@ -237,8 +259,8 @@ def add(root: str, names: Sequence[str]) -> str:
         files[known[name][0]] = (library / known[name][0]).read_bytes()
         files |= _files_under(library, f"{KERNELS}/{name}")
         records |= _files_under(library, f"{TUNED}/{name}")
-    # The project's own records of a device are newer than the library's, and its other kernels
-    # may rely on its edits to a shared file.
+    # Existing records and shared files are kept: the project's records are newer than the
+    # library's, and its other kernels may rely on edits to a shared file.
     shared = _shared_files(library, files)
     files |= {p: text for p, text in (shared | records).items() if not Path(root, p).exists()}
     lines = [f"wrote {name}" for name in _write_new(Path(root), files)]

@@ -1,6 +1,5 @@
 """`kernmill merge`: makes one bundle of several, such as those of a CPU job and a GPU job."""
 
-import argparse
 import os
 import re
 import zipfile
@@ -152,17 +151,14 @@ def _write_zip(path: str, contents: Contents) -> str:
     return digest(archive)
 
 
-def run_merge(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("kernmill merge", description=__doc__)
-    parser.add_argument("bundles", nargs="+", metavar="BUNDLE", help="a folder or an archive")
-    parser.add_argument("-o", "--output", required=True, help="a folder, or a file ending in .zip")
-    options = parser.parse_args(arguments)
-    if not (output := options.output) or re.search(r"\.(tar|tgz|gz|bz2|xz|zst|whl)$", output):
+def merge_into(output: str, bundles: Sequence[str]) -> str:
+    """Writes the merged bundle, and returns a line that describes it."""
+    if not output or re.search(r"\.(tar|tgz|gz|bz2|xz|zst|whl)$", output):
         raise BuildError("-o names a folder, or a file ending in .zip")
-    contents, remark = merge(options.bundles), ""
+    contents, remark = merge(bundles), ""
     if output.lower().endswith(".zip"):
         remark = f", whose SHA-256 is {_write_zip(output, contents)}"
     else:
         _write_folder(output, contents)
     variants = count(len(list(contents.variants)), "variant")
-    print(f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{remark}")
+    return f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{remark}"

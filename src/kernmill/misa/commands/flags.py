@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...commands.help import argument_parser
 from ...errors import BuildError
 from ..generator.problems import ConvProblem
 from ..generator.tunables import DIRECTIONS, LAYOUTS
@@ -54,8 +55,7 @@ class Order(NamedTuple):
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
-    purpose = "Run each variant that applies on one convolution, and check it."
-    parser = argparse.ArgumentParser(f"kernmill {command}", description=purpose, allow_abbrev=False)
+    parser = argument_parser(command)
     add = parser.add_argument
     for names, (default, _) in _NUMBERS.items():
         add(*names.split(), type=int, default=default, metavar="N", help=f"default: {default}")
