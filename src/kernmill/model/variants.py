@@ -38,15 +38,32 @@ class Variant:
     hinted: bool
     options: Mapping[str, Value] = dataclasses.field(default_factory=dict)  # those compiled in
 
-    @functools.cached_property
-    def id(self) -> str:
-        """Follows from this variant alone, so it stays the same when others come and go."""
+    def _name_with(self, tunables: Mapping[str, Value]) -> str:
         if self.implementation.label:
             return f"{self.implementation.label}-{self.target.name}"
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
-        choices = _spell(self.options), _spell(self.tunables)
-        words = [self.implementation.name, *dtypes, *choices, self.target.name]
-        return "-".join([*filter(None, words), *["unhinted"] * self.is_unhinted])
+        choices = _spell(self.options), _spell(tunables)
+        twin = "unhinted" if self.is_unhinted else ""
+        words = self.implementation.name, *dtypes, *choices, self.target.name, twin
+        return "-".join(filter(None, words))
+
+    @functools.cached_property
+    def id(self) -> str:
+        """Names it in records, manifests and files. It stays when other variants come and go."""
+        return self._name_with(self.tunables)
+
+    @functools.cached_property
+    def name(self) -> str:
+        """Names it in messages: the id without the tunables that have only one value."""
+        groups = self.implementation.tunables
+        return self._name_with(
+            {
+                name: value
+                for name, value in self.tunables.items()
+                # By repr, since 1, 1.0 and True are equal but are different choices.
+                if any(repr(group.get(name)) != repr((value,)) for group in groups)
+            }
+        )
 
     @property
     def is_unhinted(self) -> bool:
