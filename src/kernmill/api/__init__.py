@@ -1,4 +1,4 @@
-"""`kernmill.build`: the chain, run from Python in a private folder under the store."""
+"""`kernmill.build`: runs a build from Python, in a private folder inside the cache."""
 
 import os
 import warnings
@@ -16,27 +16,27 @@ from .request import BuildRequest, read_request
 
 
 class BuildFailedError(KernmillError):
-    """`kernmill.build` has no kernels to return."""
+    """`kernmill.build` failed. The message is what the command line would print."""
 
     __module__ = "kernmill"
 
 
 class BuildWarning(UserWarning):
-    """A record is stale, a variant was skipped, or the machine is not as it should be."""
+    """A tuning record is stale, a variant was skipped, or a GPU or the cache is unusable."""
 
     __module__ = "kernmill"
 
 
-def _fulfil(request: BuildRequest, remarks: list[str], counters: bool) -> Library:
-    with private_build(request, remarks.append) as (chain, reword):
-        errors = run_build(chain)
-        tally = chain.tally(list(chain.kernels))
-        remarks += [*tally.remarks, *tally.stale]
-        told = [*map(reword, describe_failures(errors, tally.failures))]
+def _build_and_load(request: BuildRequest, notes: list[str], counters: bool) -> Library:
+    with private_build(request, notes.append) as (project, reword):
+        errors = run_build(project)
+        tally = project.tally(list(project.kernels))
+        notes += [*tally.remarks, *tally.stale]
+        failures = [*map(reword, describe_failures(errors, tally.failures))]
         if errors:
-            raise BuildError("\n".join(told).removeprefix("error: "))
-        remarks += told
-        return load(f"{chain.root}/{BUNDLE}", request.settings.require, counters)
+            raise BuildError("\n".join(failures).removeprefix("error: "))
+        notes += failures
+        return load(f"{project.root}/{BUNDLE}", request.settings.require, counters)
 
 
 def build(
@@ -59,16 +59,18 @@ def build(
 
     Raises BuildFailedError.
     """
-    remarks: list[str] = []
+    notes: list[str] = []
     failure = None
     try:
-        library = _fulfil(read_request(config, name, sources, folder, settings), remarks, counters)
+        library = _build_and_load(
+            read_request(config, name, sources, folder, settings), notes, counters
+        )
     except BuildError as error:
         failure = str(error)
     except OSError as error:
         failure = describe_os_error(error)
-    for remark in dict.fromkeys(remarks):
-        warnings.warn(remark, BuildWarning, stacklevel=2)
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, BuildWarning, stacklevel=2)
     if failure is not None:
-        raise BuildFailedError(failure)  # from here, so that a notebook shows one frame of ours
+        raise BuildFailedError(failure)  # outside `except`, to keep the traceback short
     return library

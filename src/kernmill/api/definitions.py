@@ -1,4 +1,4 @@
-"""Finds the text that a live function was compiled from."""
+"""Finds the source code that a function object was compiled from."""
 
 import ast
 import copy
@@ -16,27 +16,27 @@ Definition = ast.FunctionDef | ast.Lambda
 _INCIDENTAL = ("EXTENDED_ARG", "NOP", "PUSH_NULL")
 
 
-def _behaviour(code: CodeType) -> object:
-    """What the code does, apart from where it stands."""
+def _normalized_bytecode(code: CodeType) -> object:
+    """The bytecode in a form that does not depend on the code's position in its file."""
     instructions = list(dis.get_instructions(code))
     kept = [each for each in instructions if each.opname not in _INCIDENTAL]
 
     def argument(each: dis.Instruction) -> object:
         if isinstance(each.argval, CodeType):
-            return _behaviour(each.argval)
+            return _normalized_bytecode(each.argval)
         if each.opcode in dis.hasjrel:
             return sum(other.offset < each.argval for other in kept)
         if isinstance(each.argval, frozenset):
             return each.argval
-        # Python 3.11 names a class in a constant, by where it stands.
+        # Python 3.11 stores a nested class's qualified name in a constant.
         return re.sub(r"^'.*<locals>\.", "", repr(each.argval))
 
     steps = [(each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(each)) for each in kept]
     return code.co_varnames, code.co_argcount, code.co_kwonlyargcount, steps
 
 
-def _bare(node: Definition) -> Definition:
-    """Without what ran when it was defined: decorators, annotations and defaults."""
+def _stripped(node: Definition) -> Definition:
+    """A copy without decorators, annotations and defaults, which ran at its definition."""
     node = copy.deepcopy(node)
     parameters = node.args
     parameters.defaults, parameters.kw_defaults = [], [None] * len(parameters.kwonlyargs)
@@ -60,7 +60,7 @@ def _compiles_to(node: Definition, code: CodeType) -> bool:
         return False
     for _ in ("outer", "the definition"):
         compiled = [each for each in compiled.co_consts if isinstance(each, CodeType)][-1]
-    return _behaviour(compiled) == _behaviour(code)
+    return _normalized_bytecode(compiled) == _normalized_bytecode(code)
 
 
 @functools.lru_cache(maxsize=16)
@@ -100,11 +100,11 @@ def _texts(function: FunctionType) -> Iterator[str]:
 
 
 def find_definition(function: FunctionType) -> Definition | None:
-    """None if there is no text, or if it no longer says what the function does."""
+    """None if there is no source, or if it has been edited since the function was defined."""
     code = function.__code__
-    is_rewritten = "@pytest_ar" in code.co_names  # then no text would compile to it
+    is_rewritten = "@pytest_ar" in code.co_names  # pytest has rewritten its asserts
     for text in _texts(function):
-        for node in map(_bare, _starting_at(_parse(text), code.co_firstlineno)):
+        for node in map(_stripped, _starting_at(_parse(text), code.co_firstlineno)):
             if is_rewritten and getattr(node, "name", None) == code.co_name:
                 return node
             if _compiles_to(node, code):

@@ -1,7 +1,7 @@
-"""Writes a live function as a Python module, with all that it refers to as it is now.
+"""Converts a function object to a Python module, with the current values of all that it uses.
 
-A worker runs that text, and its digest is in the verification's key. So a changed value is seen,
-and nothing is pickled.
+A worker imports that module, and its digest is in the verification's cache key. So a changed value
+causes a new verification, and nothing is pickled.
 """
 
 import ast
@@ -39,16 +39,18 @@ class _UnwritableError(Exception):
     """Completes the sentence "It uses NAME, which ..."."""
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from _code_objects(constant)
 
 
 def _referred_to(function: FunctionType) -> dict[str, object]:
-    """A name with no value is left out: it fails when it is reached, as it would here."""
-    instructions = (each for code in _codes(function.__code__) for each in dis.Bytecode(code))
+    """The globals and closure variables that it reads. Undefined names stay undefined."""
+    instructions = (
+        each for code in _code_objects(function.__code__) for each in dis.Bytecode(code)
+    )
     names = [each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     scope = function.__globals__
     found = {name: scope[name] for name in names if name in scope and name.isidentifier()}
@@ -60,27 +62,32 @@ def _referred_to(function: FunctionType) -> dict[str, object]:
     return found
 
 
-def _place(code: CodeType, line: int) -> str:
-    """IPython and Jupyter give a cell's text a file name that nobody has seen."""
+def _location(code: CodeType, line: int) -> str:
+    """IPython and Jupyter give a cell an internal file name, which is no use in a message."""
     if re.search(r"^<ipython-input-|^<timed |[/\\]ipykernel_\d+[/\\]", code.co_filename):
         return f"{code.co_name} in its cell, line {line}"
     return f"{code.co_filename}:{line}"
 
 
 def _folder(module: ModuleType) -> str | None:
-    """The one on the path that its package was found in, or None if it is built in."""
+    """The entry of sys.path that holds its package, or None if it is built in."""
     top = sys.modules.get(module.__name__.partition(".")[0], module)
     paths = [*getattr(top, "__path__", ()), getattr(top, "__file__", None)]
     return os.path.dirname(os.path.abspath(paths[0])) if paths[0] else None
 
 
-def _home(value: object) -> tuple[ModuleType, str] | None:
-    """The module that an import would get this very object from, and its name there."""
+def _import_path(value: object) -> tuple[ModuleType, str] | None:
+    """The module that this object can be imported from, and its name there."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
-    homes = [getattr(value, "__module__", None)]
-    homes += ["numpy", "scipy.special"] * isinstance(value, np.ufunc)
-    for home in homes:
-        if isinstance(name, str) and home != "__main__" and (module := sys.modules.get(str(home))):
+    modules = [getattr(value, "__module__", None)]
+    if isinstance(value, np.ufunc):
+        modules += ["numpy", "scipy.special"]
+    for source in modules:
+        if (
+            isinstance(name, str)
+            and source != "__main__"
+            and (module := sys.modules.get(str(source)))
+        ):
             found: object = module
             for part in name.split("."):
                 found = getattr(found, part, None)
@@ -98,7 +105,7 @@ class _ModuleWriter:
         self._names: dict[FunctionType, str] = {}
         self._unfinished: set[FunctionType] = set()
 
-    def _once(self, line: str) -> None:
+    def _add_once(self, line: str) -> None:
         if line not in self.lines:
             self.lines.append(line)
 
@@ -107,11 +114,11 @@ class _ModuleWriter:
             raise _UnwritableError("is a module that cannot be imported")
         folder = _folder(module)
         if folder and not is_installed(folder) and os.path.realpath(folder) != self._origin:
-            self._once(f"_sys.path.insert(0, {folder!r})")
+            self._add_once(f"_sys.path.insert(0, {folder!r})")
         for name in attributes:  # as after `import scipy.special`
             inner = vars(module).get(name)
             if isinstance(inner, ModuleType) and inner.__name__ == f"{module.__name__}.{name}":
-                self._once(self._import(inner, attributes))
+                self._add_once(self._import(inner, attributes))
         return f"_import({module.__name__!r})"
 
     def _dtype(self, dtype: np.dtype[Any]) -> str:
@@ -131,7 +138,7 @@ class _ModuleWriter:
         return f"_numpy.frombuffer({content}, {dtype}).reshape({array.shape})"
 
     def expression(self, value: Any, attributes: tuple[str, ...] = ()) -> str:
-        """`attributes` are the names that its user may look up in it."""
+        """Code that rebuilds `value`. `attributes` are the names that may be looked up in it."""
         kind, spell = type(value), functools.partial(self.expression, attributes=attributes)
         if value is None or value is ... or kind in (bool, int, str, bytes):
             return "..." if value is ... else hex(value) if kind is int else ascii(value)
@@ -146,7 +153,8 @@ class _ModuleWriter:
         if kind is dict:
             return f"{{{', '.join(f'{spell(key)}: {spell(each)}' for key, each in value.items())}}}"
         if kind is np.ndarray or isinstance(value, np.generic):
-            return self._array(np.asarray(value)) + "[()]" * (kind is not np.ndarray)
+            array = self._array(np.asarray(value))
+            return array if kind is np.ndarray else f"{array}[()]"
         if isinstance(value, np.dtype):
             return self._dtype(value)
         if isinstance(value, ModuleType):
@@ -154,25 +162,27 @@ class _ModuleWriter:
         if kind is functools.partial:
             parts = f"{spell(value.func)}, *{spell(value.args)}, **{spell(value.keywords)}"
             return f"_functools.partial({parts})"
-        home = _home(value)
-        is_the_users = not home or not is_installed(
-            _folder(home[0]) or os.path.dirname(os.__file__)
+        source = _import_path(value)
+        is_user_code = not source or not is_installed(
+            _folder(source[0]) or os.path.dirname(os.__file__)
         )
-        if kind is FunctionType and is_the_users:
+        if kind is FunctionType and is_user_code:
             return self._function(value)
-        if home:
-            return f"{self._import(home[0])}.{home[1]}"
+        if source:
+            return f"{self._import(source[0])}.{source[1]}"
         what = "a class that no import can get" if isinstance(value, type) else f"a {kind.__name__}"
         raise _UnwritableError(f"is {what}")
 
-    def _bindings(self, function: FunctionType, told: str) -> list[str]:
-        attributes = tuple(name for code in _codes(function.__code__) for name in code.co_names)
+    def _bindings(self, function: FunctionType, subject: str) -> list[str]:
+        attributes = tuple(
+            name for code in _code_objects(function.__code__) for name in code.co_names
+        )
         values = _referred_to(function) | {
             "_function.__defaults__": function.__defaults__,
             "_function.__kwdefaults__": function.__kwdefaults__,
             "_function.__qualname__": function.__name__,
         }
-        if hasattr(function, "__wrapped__"):  # it says which parameters there are
+        if hasattr(function, "__wrapped__"):  # inspect.signature reads the parameters from it
             values["_function.__wrapped__"] = function.__wrapped__
         bindings = []
         for name, value in values.items():
@@ -181,29 +191,29 @@ class _ModuleWriter:
             except _UnwritableError as error:
                 used = "a default" if name.endswith("defaults__") else name
                 raise BuildError(
-                    f"{told} uses {used}, which {error}. A function may use modules, functions, "
+                    f"{subject} uses {used}, which {error}. A function may use modules, functions, "
                     f"numbers, strings, small arrays, and containers of those; or {_ADVICE}"
                 ) from None
         return bindings
 
     def _function(self, function: FunctionType) -> str:
-        """Each has a scope of its own, since two may mean different things by one name."""
+        """Gives each function its own scope, since two may bind one name to different values."""
         if function in self._unfinished:
             return f"(lambda *args, **kwargs: {self._names[function]}(*args, **kwargs))"
         if function in self._names:
             return self._names[function]
         code = function.__code__
-        told = f"{self._label}: {code.co_name} ({_place(code, code.co_firstlineno)})"
+        subject = f"{self._label}: {code.co_name} ({_location(code, code.co_firstlineno)})"
         if (node := find_definition(function)) is None:
             raise BuildError(
-                f"{told} has no text to be found, or its text has changed since it was defined; "
+                f"{subject} has no text to be found, or its text has changed since it was defined; "
                 f"define it again in a file or a notebook, or {_ADVICE}"
             )
         if any(isinstance(each, ast.Global) for each in ast.walk(node)):
-            raise BuildError(f"{told} has a `global` statement; leave that out, or {_ADVICE}")
+            raise BuildError(f"{subject} has a `global` statement; leave that out, or {_ADVICE}")
         name = self._names[function] = f"_function_{len(self._names)}"
         self._unfinished.add(function)
-        bindings = self._bindings(function, told)
+        bindings = self._bindings(function, subject)
         self._unfinished.remove(function)
         body = node.body if isinstance(node, ast.FunctionDef) else [ast.Return(node.body)]
         scope = ast.parse(f"def {name}():\n    def _function(): pass")
@@ -213,7 +223,7 @@ class _ModuleWriter:
         text = ast.unparse(scope)
         for old, new in zip(_statements(scope), _statements(ast.parse(text)), strict=True):
             line = getattr(old, "lineno", node.body.lineno if isinstance(node, ast.Lambda) else 0)
-            self.origins[len(self.lines) + new.lineno] = _place(code, line)
+            self.origins[len(self.lines) + new.lineno] = _location(code, line)
         self.lines += text.split("\n")
         self.lines += [f"    {line}" for line in (*bindings, "return _function")]
         self.lines.append(f"{name} = {name}()")
@@ -227,7 +237,7 @@ def _statements(tree: ast.AST) -> list[ast.stmt]:
 def module_of_function(
     function: Callable[..., Any], label: str, origin: str, inputs: Sequence[str] = ()
 ) -> GeneratedFile:
-    """The module has it under the name FUNCTION. Those in `origin` are on a worker's path."""
+    """The module names it FUNCTION. The folder `origin` is on a worker's path already."""
     module = _ModuleWriter(label, origin)
     try:
         expression = module.expression(function)
@@ -235,7 +245,7 @@ def module_of_function(
         raise BuildError(f"{label} {error}, and no plain function; {_ADVICE}") from None
     except RecursionError:
         raise BuildError(f"{label} uses a value that holds itself; {_ADVICE}") from None
-    if isinstance(function, np.ufunc) and inputs:  # it takes nothing by name
+    if isinstance(function, np.ufunc) and inputs:  # a ufunc takes no inputs by keyword
         expression = f"lambda **given: {expression}(*[given[name] for name in {list(inputs)!r}])"
     text = "\n".join([*module.lines, f"{FUNCTION} = {expression}", ""])
     return GeneratedFile(encode(text), label, module.origins)

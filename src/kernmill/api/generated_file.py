@@ -7,9 +7,9 @@ from typing import NamedTuple
 class GeneratedFile(NamedTuple):
     content: bytes
     label: str = ""  # what messages call it, if the caller has not named it
-    origins: Mapping[int, str] | None = None  # what its lines came from, if not from equal lines
+    origins: Mapping[int, str] | None = None  # by line, if its lines differ from the caller's
 
-    def place(self, line: str | None) -> str:
+    def location(self, line: str | None) -> str:
         if line is None:
             return self.label
         if self.origins is None:

@@ -1,4 +1,4 @@
-"""Writes a mapping as the config that it stands for, and the texts and functions in it as files."""
+"""Converts a mapping to a YAML config, and the sources and functions in it to files."""
 
 import ast
 import functools
@@ -18,7 +18,7 @@ from ..util.text import c_code, encode
 from .functions import FUNCTION, module_of_function
 from .generated_file import GeneratedFile
 
-_PREFIX = "kernmill_given"  # of the files that are made here, and of nobody's own
+_PREFIX = "kernmill_given"  # keeps the generated files apart from the caller's
 CONFIG = f"{_PREFIX}.yaml"
 
 _MAX_DEPTH = 16
@@ -26,7 +26,7 @@ _MAX_LINES = 200_000
 _SUFFIXES = {"triton": "py", "cuda": "cu", "amdgcn": "s"}  # any other is the backend's name
 # A statement, or one name in braces. C's `{{a, b}, {c, d}}` and `{{0}}` are neither.
 _JINJA = re.compile(r"\{%[-+]?\s*[a-z]+\b|\{\{-?\s*[A-Za-z_][^,;{}]*\}\}")
-_CXX_ALONE = re.compile(
+_CXX_ONLY = re.compile(
     r"\btemplate\s*<|\bnamespace\b[\s\w]*[{;]|(?<!\[\[)\b\w+::\w|\w_cast\s*<|\bconstexpr\b"
     r"|\bclass\s+\w+\s*[{:]|\bauto[\s&*]+\w+\s*[=:]|\bthrow\s+\w|=\s*new\s+\w|\bnullptr\b"
 )
@@ -41,9 +41,9 @@ def unindented(text: str) -> str:
 
 
 def _is_cxx(text: str) -> bool:
-    """For a source that has no file name to say so. One that asks which it is can be C."""
-    shows_it = re.search(r'(?m)^\s*(extern\s*"C"|#\s*include\s*<\w+>)', text)
-    return "__cplusplus" not in text and bool(shows_it or _CXX_ALONE.search(c_code(text)))
+    """Guesses for a source without a file name. One that tests __cplusplus compiles as C."""
+    has_cxx_directive = re.search(r'(?m)^\s*(extern\s*"C"|#\s*include\s*<\w+>)', text)
+    return "__cplusplus" not in text and bool(has_cxx_directive or _CXX_ONLY.search(c_code(text)))
 
 
 def _label(keys: Keys) -> str:
@@ -55,8 +55,8 @@ def _dtype_name(value: object) -> str | None:
         return str(value.name)
     if isinstance(value, type) and issubclass(value, np.generic | float | int):
         return str(np.dtype(value).name)
-    is_torchs = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
-    return str(value).removeprefix("torch.") if is_torchs else None
+    is_from_torch = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+    return str(value).removeprefix("torch.") if is_from_torch else None
 
 
 def _function_in_text(text: str, kernel: str, label: str) -> str:
@@ -71,7 +71,7 @@ def _function_in_text(text: str, kernel: str, label: str) -> str:
 
 
 class _ConfigWriter:
-    """One value goes on each line, so that a line's number tells which an error is about."""
+    """One value goes on each line, so an error's line number identifies the value."""
 
     def __init__(self, kernel: str, origin: str, inputs: Sequence[str]) -> None:
         self.files: dict[str, GeneratedFile] = {}
@@ -81,18 +81,20 @@ class _ConfigWriter:
         self._origin = origin
         self._inputs = inputs
 
-    def _file(self, keys: Keys, suffix: str, made: GeneratedFile) -> str:
-        """Named for its place, so that a change elsewhere in the mapping leaves its keys alone."""
+    def _file(self, keys: Keys, suffix: str, file: GeneratedFile) -> str:
+        """Names the file after its keys, so that edits elsewhere in the mapping keep it cached."""
         stem = re.sub(r"\W", "_", "_".join(map(str, (_PREFIX, *keys))), flags=re.ASCII)[:200]
         while f"{stem}.{suffix}" in self.files:
             stem += "_"
-        self.files[f"{stem}.{suffix}"] = made
+        self.files[f"{stem}.{suffix}"] = file
         return f"{stem}.{suffix}"
 
     def _source(self, text: str, keys: Keys, backend: str) -> str:
         suffix = _SUFFIXES.get(backend, re.sub(r"\W", "", backend) or "c")
-        suffix += "pp" * (suffix == "c" and _is_cxx(text))
-        suffix += ".j2" * bool(_JINJA.search(text))
+        if suffix == "c" and _is_cxx(text):
+            suffix = "cpp"
+        if _JINJA.search(text):
+            suffix += ".j2"
         return self._file(keys, suffix, GeneratedFile(encode(unindented(text)), _label(keys)))
 
     def _python(self, text: str, keys: Keys) -> str:
@@ -119,8 +121,8 @@ class _ConfigWriter:
             raise BuildError(f"{_label(keys)}: a source is a path or text, and not a function")
         if callable(value):
             inputs = self._inputs if keys == ("reference",) else ()
-            made = module_of_function(value, _label(keys), self._origin, inputs)
-            return f"{self._file(keys, 'py', made)}:{FUNCTION}"
+            file = module_of_function(value, _label(keys), self._origin, inputs)
+            return f"{self._file(keys, 'py', file)}:{FUNCTION}"
         raise BuildError(f"{_label(keys)}: a config cannot hold a {type(value).__name__}")
 
     def _scalar(self, value: object, keys: Keys, backend: str) -> str:
@@ -143,26 +145,26 @@ class _ConfigWriter:
         self.lines.append("  " * (len(keys) - 1) + text)
         self.origins[len(self.lines)] = _label(keys)
 
-    def write(self, lead: str, value: object, keys: Keys, backend: str = "") -> None:
-        """`lead` is the value's key with its colon, or the dash of a list's item."""
+    def write(self, prefix: str, value: object, keys: Keys, backend: str = "") -> None:
+        """`prefix` is the value's key with its colon, or the dash of a list's item."""
         if isinstance(value, np.ndarray):
             value = value.tolist()
         if isinstance(value, set | frozenset):
             value = sorted(value, key=lambda each: (len(str(each)), str(each)))
         line = functools.partial(self._line, keys=keys)
         if isinstance(value, Mapping):
-            line(lead if value else f"{lead} {{}}")
+            line(prefix if value else f"{prefix} {{}}")
             for key, each in value.items():
                 named = f"{json.dumps(str(key), ensure_ascii=False)}:"
                 self.write(named, each, (*keys, key), str(value.get("backend", backend)).lower())
         elif isinstance(value, Iterator):
             raise BuildError(f"{_label(keys)}: an iterator can be read only once; give a list")
         elif isinstance(value, Collection) and not isinstance(value, str | bytes):
-            line(lead if len(value) else f"{lead} []")
+            line(prefix if len(value) else f"{prefix} []")
             for position, each in enumerate(value):
                 self.write("-", each, (*keys, position), backend)
         else:
-            line(f"{lead} {self._scalar(value, keys, backend)}")
+            line(f"{prefix} {self._scalar(value, keys, backend)}")
 
 
 def files_of_mapping(
@@ -171,7 +173,7 @@ def files_of_mapping(
     groups = (config.get(role) for role in ("inputs", "updates"))
     inputs = [str(name) for group in groups if isinstance(group, Mapping) for name in group]
     writer = _ConfigWriter(kernel, origin, inputs)
-    # What the whole config lacks is told at its first line, so that one is no key of the caller's.
+    # Errors about the whole config point at line 1, so that line must not be a key of the caller's.
     writer.lines.append("_:")
     for key, value in config.items():
         if key != "name":

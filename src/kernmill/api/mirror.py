@@ -13,17 +13,17 @@ from ..model.project import BUNDLE, CONFIGS, GENERATED, KERNELS, ORIGIN
 from ..util.files import entries, read_or_none, remove, write_atomically
 from .request import BuildRequest
 
-_CROWD = 1000
+_MAX_LINKS = 1000
 _CODE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl|s|S|j2|py|a|so)$")
 
 
-def _worth_a_link(folder: str, words: Collection[str]) -> list[str]:
-    """Of a folder as full as a data set's, only the code and what the config names."""
+def _names_to_link(folder: str, words: Collection[str]) -> list[str]:
+    """All of a folder's entries, or of a very large one only code and what the config names."""
     try:
         names = os.listdir(folder)
-    except OSError:  # it may still be passed through
+    except OSError:  # a folder that cannot be listed may still be entered
         return [word for word in words if os.path.lexists(f"{folder}/{word}")]
-    if len(names) <= _CROWD:
+    if len(names) <= _MAX_LINKS:
         return names
     return [name for name in names if name in words or _CODE.search(name)]
 
@@ -61,26 +61,26 @@ def make_mirror(folder: str, request: BuildRequest) -> str:
     """Brings the mirror in the private `folder` up to date, and returns its root."""
     tree, origin = f"{folder}/tree", request.origin
     root = os.path.normpath(tree + origin)
-    texts = [made.content for made in request.made.values()]
+    texts = [file.content for file in request.files.values()]
     paths = (path for paths in request.configs.values() for path in paths)
     texts += [read_or_none(f"{origin}/{path}") or b"" for path in paths]
-    said = os.fsdecode(b"\n".join(texts))
-    words = {CONFIGS, KERNELS, *re.findall(r"(?:-[IL])?(\w[\w.+-]{0,99})", said)}
+    mentioned = os.fsdecode(b"\n".join(texts))
+    words = {CONFIGS, KERNELS, *re.findall(r"(?:-[IL])?(\w[\w.+-]{0,99})", mentioned)}
     words.update(paths[0] for paths in request.configs.values())
-    own = _own_entries([os.path.join(origin, path) for path in (GENERATED, *request.made)])
+    own = _own_entries([os.path.join(origin, path) for path in (GENERATED, *request.files)])
     for original in sorted(own):  # a folder comes before those inside it
-        _link(tree + original, original, _worth_a_link(original, words), own[original])
+        _link(tree + original, original, _names_to_link(original, words), own[original])
     os.makedirs(f"{root}/{GENERATED}", exist_ok=True)
     _ensure_link(f"{root}/{ORIGIN}", origin)
     _ensure_link(f"{folder}/{GENERATED}", os.path.relpath(f"{root}/{GENERATED}", folder))
     for path in (f"{root}/{GENERATED}/{name}" for name in request.configs):
-        if os.path.islink(path):  # from before a kernel had that name
+        if os.path.islink(path):  # left from a build in which no kernel had that name
             remove(path)
-    # What the project's own tasks wrote there, such as headers.
+    # Links to what the project's own tasks wrote in generated/, such as headers.
     for name in set(entries(f"{origin}/{GENERATED}")).difference(request.configs):
-        if (path := f"{GENERATED}/{name}") in said and path != BUNDLE and name[0] != ".":
+        if (path := f"{GENERATED}/{name}") in mentioned and path != BUNDLE and name[0] != ".":
             _ensure_link(f"{root}/{path}", f"{origin}/{path}")
-    for path, made in request.made.items():
-        if read_or_none(f"{root}/{path}") != made.content:
-            write_atomically(f"{root}/{path}", made.content, folder)
+    for path, file in request.files.items():
+        if read_or_none(f"{root}/{path}") != file.content:
+            write_atomically(f"{root}/{path}", file.content, folder)
     return root

@@ -1,4 +1,4 @@
-"""Opens a build in a private folder under the store."""
+"""Opens a build in a private folder inside the cache."""
 
 import atexit
 import contextlib
@@ -22,17 +22,17 @@ def _temporary_store(process: int) -> str:
 
     @atexit.register
     def remove() -> None:
-        if os.getpid() == process:  # and no fork of it
+        if os.getpid() == process:  # a forked child must leave the folder to its parent
             shutil.rmtree(folder, ignore_errors=True)
 
     return folder
 
 
-def _occupy(request: BuildRequest, stack: contextlib.ExitStack) -> str:
+def _lock_private_folder(request: BuildRequest, stack: contextlib.ExitStack) -> str:
     folder = private_folder(cache_folder(), request.key)
     try:
         stack.enter_context(occupied(folder))
-    except OSError:  # as on the command line, the build goes on, and warns of the store
+    except OSError:  # the cache is not writable; the build goes on and warns about that
         folder = private_folder(_temporary_store(os.getpid()), request.key)
         stack.enter_context(occupied(folder))
     return folder
@@ -42,10 +42,10 @@ def _occupy(request: BuildRequest, stack: contextlib.ExitStack) -> str:
 def private_build(
     request: BuildRequest, warn: Callable[[str], None]
 ) -> Iterator[tuple[Build, Callable[[str], str]]]:
-    """The build, and what puts its messages in the caller's terms."""
+    """Yields the build, and a function that rewrites the paths in its messages for the caller."""
     with contextlib.ExitStack() as stack:
-        folder = _occupy(request, stack)
+        folder = _lock_private_folder(request, stack)
         root = make_mirror(folder, request)
-        build = Build(root, request.settings, warn, True, request.configs, request.starts)
+        build = Build(root, request.settings, warn, True, request.configs, request.search_folders)
         stack.callback(build.close)
         yield build, lambda text: reword(text, request, folder, root)

@@ -22,28 +22,26 @@ from .mapping import CONFIG, files_of_mapping, unindented
 
 _DEFAULT_NAME = "kernel"
 _IN_A_PROJECT = (KERNELS,)
-_ELSEWHERE = (".", KERNELS)  # the second serves a project's config that was loaded and changed
+_OUTSIDE_A_PROJECT = (".", KERNELS)  # KERNELS is for an edited copy of a project's config
 
 
 class BuildRequest(NamedTuple):
-    origin: str  # the caller's folder that stands for a project's root, with no link in its path
-    configs: Mapping[str, Sequence[str]]
-    starts: Sequence[str]
-    made: Mapping[
-        str, GeneratedFile
-    ]  # by their paths, in front of any files that the origin has there
+    origin: str  # the caller's folder that acts as the project's root, with links resolved
+    configs: Mapping[str, Sequence[str]]  # the paths of each kernel's config
+    search_folders: Sequence[str]  # where a config's relative paths are looked up
+    files: Mapping[str, GeneratedFile]  # by path; these hide files of the same name in `origin`
     settings: Settings
 
     @property
-    def is_a_projects(self) -> bool:
-        """Whether the command line would build the same."""
-        return self.starts == _IN_A_PROJECT and not self.made
+    def is_plain_project(self) -> bool:
+        """Whether the command line would build the same thing in `origin`."""
+        return self.search_folders == _IN_A_PROJECT and not self.files
 
     @property
     def key(self) -> str:
-        """Equal requests share a private folder. Whether it is current is for its stamps to say."""
-        made = {path: digest(each.content) for path, each in self.made.items()}
-        return digest_json([self.origin, self.configs, self.starts, made, self.settings])
+        """Names the private folder, so that equal requests share one."""
+        files = {path: digest(each.content) for path, each in self.files.items()}
+        return digest_json([self.origin, self.configs, self.search_folders, files, self.settings])
 
 
 def _read_settings(origin: str, given: Mapping[str, Any]) -> Settings:
@@ -66,7 +64,7 @@ def _read_settings(origin: str, given: Mapping[str, Any]) -> Settings:
 def _read_sources(sources: object, start: str) -> dict[str, GeneratedFile]:
     if not isinstance(sources, Mapping):
         raise BuildError(f"sources maps file names to texts, and is no {type(sources).__name__}")
-    made = {}
+    files = {}
     for name, text in sources.items():
         path = os.path.normpath(name) if isinstance(name, str | os.PathLike) else "."
         if path.partition("/")[0] in ("", ".", "..", GENERATED) or "\0" in path:
@@ -76,8 +74,8 @@ def _read_sources(sources: object, start: str) -> dict[str, GeneratedFile]:
         if not isinstance(text, str | bytes):
             raise BuildError(f"sources[{name!r}] must be text, not {type(text).__name__}")
         content = text if isinstance(text, bytes) else encode(unindented(text))
-        made[os.path.normpath(f"{start}/{path}")] = GeneratedFile(content)
-    return made
+        files[os.path.normpath(f"{start}/{path}")] = GeneratedFile(content)
+    return files
 
 
 def _name(given: object, default: str, place: str) -> str:
@@ -88,8 +86,8 @@ def _name(given: object, default: str, place: str) -> str:
     return name
 
 
-def _find(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Sequence[str]]:
-    """The origin, the configs and where their paths start."""
+def _locate(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Sequence[str]]:
+    """Returns the origin, the configs and the search folders of a config or project at `path`."""
     if os.path.isdir(path):
         if name is not None:
             raise BuildError(f"name= is for one config, and {path} is a folder")
@@ -104,7 +102,7 @@ def _find(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Seque
     marks = (f"{root}/{mark}" for mark in ("dodo.py", KERNELS))
     if os.path.basename(folder) == CONFIGS and any(map(os.path.exists, marks)):
         return root, {name: [f"{CONFIGS}/{file}"]}, _IN_A_PROJECT
-    return folder, {name: [file]}, _ELSEWHERE
+    return folder, {name: [file]}, _OUTSIDE_A_PROJECT
 
 
 def read_request(
@@ -118,19 +116,19 @@ def read_request(
     if not isinstance(folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(folder)):
         raise BuildError(f"folder={folder!r} is no folder")
     origin = os.path.expanduser(folder)
-    starts: Sequence[str] = _ELSEWHERE
-    made: dict[str, GeneratedFile] = {}
+    search_folders: Sequence[str] = _OUTSIDE_A_PROJECT
+    files: dict[str, GeneratedFile] = {}
     if isinstance(config, Mapping):
         name = _name(config.get("name") if name is None else name, _DEFAULT_NAME, "")
-        configs, made = {name: [CONFIG]}, files_of_mapping(config, name, os.path.realpath(origin))
+        configs, files = {name: [CONFIG]}, files_of_mapping(config, name, os.path.realpath(origin))
     elif isinstance(config, str) and "\n" in config:
         configs = {_name(name, _DEFAULT_NAME, ""): [CONFIG]}
-        made = {CONFIG: GeneratedFile(encode(unindented(config)), "config")}
+        files = {CONFIG: GeneratedFile(encode(unindented(config)), "config")}
     elif isinstance(config, str | os.PathLike):
         path = os.path.abspath(os.path.join(origin, os.path.expanduser(config)))
-        origin, configs, starts = _find(path, name)
+        origin, configs, search_folders = _locate(path, name)
     else:
         raise BuildError(f"a config is a path, a mapping or YAML text, not {type(config).__name__}")
-    made |= _read_sources({} if sources is None else sources, starts[0])
+    files |= _read_sources({} if sources is None else sources, search_folders[0])
     origin = os.path.realpath(origin)
-    return BuildRequest(origin, configs, starts, made, _read_settings(origin, settings))
+    return BuildRequest(origin, configs, search_folders, files, _read_settings(origin, settings))

@@ -1,4 +1,4 @@
-"""Runs the tools that read binaries."""
+"""Runs nvdisasm, cuobjdump and objdump, for `show`."""
 
 import importlib.util
 import os
@@ -33,7 +33,7 @@ def _output(program: str, *arguments: str) -> str:
 
 
 def _cuda_tool(name: str) -> str:
-    """Triton's own comes first, since it knows every GPU that Triton compiles for."""
+    """Prefers the copy in Triton's wheel, which knows every GPU that Triton compiles for."""
     triton = importlib.util.find_spec("triton")
     folders = (triton and triton.submodule_search_locations) or []
     path = os.pathsep.join(f"{folder}/backends/nvidia/bin" for folder in folders)

@@ -1,4 +1,4 @@
-"""Registers, spills and shared memory, as the compiled code itself gives them."""
+"""Reads a binary's registers, spills and shared memory, for `show`."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ _ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256"
 
 
 def _shared(static: int, dynamic: int | str) -> str:
-    """Text stands for an amount that depends on the call."""
+    """`dynamic` is an expression if the amount depends on the call."""
     if isinstance(dynamic, str):
         return f"{static:,} bytes static, and {dynamic} dynamic"
     return f"{static + dynamic:,} bytes ({static:,} static, {dynamic:,} dynamic)"
@@ -61,7 +61,9 @@ def amd_figures(used: Mapping[str, int], dynamic: int | str) -> Figures:
 
 
 def _x86_use(function: str) -> tuple[set[str], int]:
-    has_frame = re.search(r"\bmovq?\s+%rsp,\s*%rbp", function)  # or %rbp may point anywhere
+    has_frame = re.search(
+        r"\bmovq?\s+%rsp,\s*%rbp", function
+    )  # otherwise %rbp is a general register
     stack = "%r[sb]p" if has_frame else "%rsp"
     stores = re.findall(rf"%[xyz]mm\d+,\s*(?:-?0x[0-9a-f]+)?\({stack}[,)]", function)
     return set(re.findall(r"%[xyz]mm(\d+)", function)), len(stores)
@@ -76,7 +78,7 @@ def _arm_use(function: str) -> tuple[set[str], int]:
 
 
 def cpu_figures(functions: Sequence[str], target: str) -> Figures:
-    """A CPU binary records none of this, so it is counted in the disassembly."""
+    """Counts them in the disassembly, since a CPU binary does not record them."""
     uses = [(_arm_use if target == "aarch64" else _x86_use)(each) for each in functions]
     registers = max((len(named) for named, _ in uses), default=0)
     stores = sum(number for _, number in uses)
