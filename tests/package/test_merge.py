@@ -10,7 +10,7 @@ import pytest
 
 import kernmill_runtime
 from kernmill.errors import BuildError
-from kernmill.package.merge import merge, run_merge
+from kernmill.package.merge import merge, merge_into
 from needs import needs_linux, needs_x86
 from support import CHECKOUT, tree
 
@@ -30,27 +30,26 @@ def jobs(project, tmp_path):
 
 
 @needs_x86
-def test_merged_jobs_dispatch_as_one_build(jobs, project, tmp_path, capsys, monkeypatch):
+def test_merged_jobs_dispatch_as_one_build(jobs, project, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNMILL_CACHE", str(tmp_path / "cache"))
     low, high, whole = (
         jobs("low", "targets=x86-64"),
         jobs("high", "targets=x86-64-v2"),
         jobs("whole"),
     )
-    run_merge([low, high, "-o", str(tmp_path / "merged")])
+    merge_into(str(tmp_path / "merged"), [low, high])
     ids = [
         [each["id"] for each in merge([path]).variants] for path in (f"{tmp_path}/merged", whole)
     ]
     listed = json.loads(Path(whole, "manifest.json").read_text())["kernels"]["double"]["variants"]
     assert ids[0] == ids[1] == [each["id"] for each in listed]
-    run_merge([high, low, "-o", archive := str(tmp_path / "merged.zip")])
-    digest = capsys.readouterr().out.split()[-1]
+    digest = merge_into(archive := str(tmp_path / "merged.zip"), [high, low]).split()[-1]
     assert kernmill_runtime.load(archive, sha256=digest).double(ONES)[0] == 2
     assert tree(tmp_path / "cache/bundles" / digest).items() > tree(tmp_path / "merged").items()
-    run_merge([low, "-o", str(tmp_path / "merged")])
+    merge_into(str(tmp_path / "merged"), [low])
     assert tree(tmp_path / "merged").keys() == tree(low).keys()
     with pytest.raises(BuildError, match="neither empty nor a bundle"):
-        run_merge([low, "-o", str(project.root)])
+        merge_into(str(project.root), [low])
 
 
 @needs_x86
@@ -76,7 +75,7 @@ def test_a_clash_is_an_error(jobs, project, tmp_path, path, old, new, cause):
     first = jobs("first")
     project.edit(path, old, new)
     with pytest.raises(BuildError, match=f"double: .*first and .*second have {cause}"):
-        run_merge([first, jobs("second"), "-o", str(tmp_path / "merged")])
+        merge_into(str(tmp_path / "merged"), [first, jobs("second")])
     assert not (tmp_path / "merged").exists()
 
 
@@ -88,23 +87,23 @@ def test_merging_harms_neither_other_files_nor_an_application(jobs, project, tmp
     notes = project.write("out.zip/notes", "mine")
     for output, cause in ((notes.parent, "is a folder"), (notes, "neither"), ("k.tar.gz", ".zip")):
         with pytest.raises(BuildError, match=cause):
-            run_merge([first, "-o", str(output)])
+            merge_into(str(output), [first])
     assert notes.read_text() == "mine"
     running = kernmill_runtime.load(first)
     project.edit(
         "kernels/double/loop.c.j2", "{{ sig", "__attribute__((used)) int more = 1;\n{{ sig"
     )
-    run_merge([second := jobs("second"), "-o", first])
+    merge_into(first, [second := jobs("second")])
     assert running.double(ONES)[0] == 2
     del running
     gc.collect()
-    run_merge([second, "-o", first])
+    merge_into(first, [second])
     assert tree(first).keys() == tree(second).keys()
 
 
 def test_bundles_of_earlier_formats_merge(tmp_path):
     earlier = [str(CHECKOUT / f"tests/released/bundle-{number}") for number in (1, 2, 3)]
-    run_merge([*earlier, "-o", str(tmp_path / "merged")])
+    merge_into(str(tmp_path / "merged"), [*earlier])
     merged = kernmill_runtime.load(tmp_path / "merged")
     assert set(merged) == {name for path in earlier for name in kernmill_runtime.load(path)}
     x = np.ones((2, 3), "float32")
