@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from needs import has_gpu, needs_cxx, needs_nvrtc, needs_zig
+from needs import has_gpu, needs_cxx, needs_nvrtc, needs_triton, needs_zig
 from support import CHECKOUT
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -40,7 +40,7 @@ def follow(guide, tmp_path):
 
 
 def test_the_tutorial(tmp_path):
-    assert follow((CHECKOUT / "docs/tutorial.md").read_text(), tmp_path) == 4
+    assert follow((CHECKOUT / "docs/tutorial.md").read_text(), tmp_path) == 5
 
 
 @needs_cxx
@@ -56,6 +56,12 @@ def test_the_guide_to_existing_cuda(tmp_path):
     guide = (CHECKOUT / "docs/cuda.md").read_text()
     guide = guide.partition("\n## Keys\n" if can_call else "`use.py`")[0]
     assert follow(guide, tmp_path) == 2 + can_call
+
+
+@needs_triton
+def test_the_guide_to_existing_triton(tmp_path):
+    guide = (CHECKOUT / "docs/triton.md").read_text().partition("\n## Keys\n")[0]
+    assert follow(guide, tmp_path) == 2
 
 
 @needs_zig

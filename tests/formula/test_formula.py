@@ -315,7 +315,7 @@ def test_every_float16_converts_as_in_numpy(project):
             np.testing.assert_array_equal(narrow, y.astype("float16"))
 
 
-@pytest.mark.parametrize(("page", "wanted"), [("README.md", 1), ("docs/micro-operations.md", 100)])
+@pytest.mark.parametrize(("page", "wanted"), [("README.md", 1), ("docs/formulas.md", 100)])
 def test_the_examples(page, wanted, project):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / page).read_text())
     (example,) = (each for each in blocks if "kernmill.build(" in each)
