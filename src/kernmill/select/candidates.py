@@ -1,4 +1,4 @@
-"""What tuning and shipping know of a variant before it is compiled."""
+"""A candidate is what tuning and selection know of a variant before it is compiled."""
 
 import ast
 import functools
@@ -23,7 +23,7 @@ _MAX_THREADS = 1024
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """Plain data, so that it can travel in a kit."""
+    """It holds only plain data, so that it can be packed into a kit."""
 
     id: str
     implementation: str
@@ -32,12 +32,13 @@ class Candidate:
     types: Mapping[str, str]
     options: Mapping[str, Any]
     tunables: Mapping[str, Any]
-    limits: Sequence[str]  # its config's guards and its geometry's, with every constant worked in
-    quirks: Sequence[str]  # stand for limits that only its binary will spell out
+    limits: Sequence[str]  # the guards of its config and geometry, with constants folded
+    # Labels for the limits that only compiling will show. Equal labels mean equal limits.
+    implicit_limits: Sequence[str]
     zeros: Sequence[str]  # the sizes that may be zero
-    shapes: Sequence[str]  # to time it on
-    drawn: Sequence[str] = ()  # those of them that come from `spread` alone
-    suits: Sequence[str] = ()  # those of its limits that are only about speed
+    shapes: Sequence[str]  # the shapes to time it on
+    drawn: Sequence[str] = ()  # those shapes that come only from `spread`
+    suits: Sequence[str] = ()  # those limits that only concern speed
 
     @functools.cached_property
     def flavor(self) -> str:
@@ -49,7 +50,7 @@ class Candidate:
         return self.implementation, self.target, self.hinted
 
     def refuses(self, scope: Mapping[str, Any]) -> bool:
-        """A call that this lets pass may still be refused by the binary."""
+        """Whether its known limits refuse a call. The binary may refuse more."""
         try:
             return not all(parse(limit)(scope) for limit in self.limits)
         except ExpressionError:
@@ -60,36 +61,36 @@ class _ConstantFolder(ast.NodeTransformer):
     def __init__(self, constants: Mapping[str, Any]) -> None:
         self._constants = constants
 
-    def _needs_a_call(self, node: ast.expr) -> bool:
-        """Whether it is sure to read more than constants, which is quicker to see than to try."""
+    def _is_not_constant(self, node: ast.expr) -> bool:
+        """True if it surely reads a value of the call. Checking is quicker than evaluating."""
         match node:
             case ast.Name(id=name):
                 return name not in self._constants and name not in ("true", "false")
             case (
                 ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right, *_])
             ):
-                return self._needs_a_call(left) or self._needs_a_call(right)
+                return self._is_not_constant(left) or self._is_not_constant(right)
             case (
                 ast.BoolOp(values=[first, *_]) | ast.IfExp(test=first) | ast.UnaryOp(operand=first)
             ):
-                return self._needs_a_call(first)
+                return self._is_not_constant(first)
             case ast.Call(args=arguments):
-                return any(map(self._needs_a_call, arguments))
+                return any(map(self._is_not_constant, arguments))
         return False
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.expr) and not isinstance(node, ast.Constant):
-            if self._needs_a_call(node):
-                return self._visit_parts(node)
+            if self._is_not_constant(node):
+                return self._visit_children(node)
             try:
                 value = parse(ast.unparse(node))(self._constants)
             except ExpressionError:
-                return node if isinstance(node, ast.Attribute) else self._visit_parts(node)
-            # A dtype's name equals its other spellings, which plain text would not.
+                return node if isinstance(node, ast.Attribute) else self._visit_children(node)
+            # A dtype's name is not folded, since it equals its aliases and a str would not.
             return ast.Constant(value) if type(value) in (bool, int, float, str) else node
         return node
 
-    def _visit_parts(self, node: Any) -> Any:
+    def _visit_children(self, node: Any) -> Any:
         if isinstance(node, ast.Call):
             node.args = [self.visit(argument) for argument in node.args]
             return node
@@ -104,26 +105,28 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
 
 @functools.lru_cache(maxsize=4096)
 def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
-    """`constants` only keeps the cache from taking 1 for True."""
+    """`constants` is the repr of `values`. It keeps the cache from confusing 1 and True."""
     tree = _ConstantFolder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
     return [text for text in map(ast.unparse, _conjuncts(tree)) if text != "True"]
 
 
 def _geometry_limits(implementation: Implementation, target: Target) -> Iterator[Clause]:
-    """The limits of a GPU that calls of ordinary sizes get to."""
+    """Guards for those limits of a GPU's launch that calls of ordinary sizes can reach."""
     scratch = {each.tensor.name for each in implementation.workspace}
     for launch in implementation.launches if target.kind == "nvidia" else ():
         limits = [([axis], _MAX_GRID) for axis in launch.grid[1:]]
-        limits += [([*launch.block], _MAX_THREADS)] * bool(launch.block)
-        limits += [([launch.shared], target.shared_bytes)] if launch.shared else []
-        for clauses, most in limits:
-            limit = parse(f"{product_of(each.expression.text for each in clauses)} <= {most}")
+        if launch.block:
+            limits.append(([*launch.block], _MAX_THREADS))
+        if launch.shared:
+            limits.append(([launch.shared], target.shared_bytes))
+        for clauses, maximum in limits:
+            limit = parse(f"{product_of(each.expression.text for each in clauses)} <= {maximum}")
             if scratch.isdisjoint(limit.names):
                 yield Clause(limit, clauses[0].place)
 
 
 def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
-    """The guards' conditions, with the variant's constants worked in."""
+    """The guards' conditions, with the variant's constants folded in."""
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
     limits = []
     for guard in guards:
@@ -132,19 +135,20 @@ def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
     return limits
 
 
-def _quirks(variant: Variant) -> list[str]:
+def _implicit_limits(variant: Variant) -> list[str]:
     implementation = variant.implementation
-    quirks = [f"the descriptors of {implementation.name}"] * bool(implementation.descriptors)
-    if implementation.backend.has_hints:  # its widths limit calls too
-        return [*quirks, f"the launches of {implementation.name}", *["hints"] * variant.hinted]
-    if variant.target.kind == "cpu":  # such a flag may ask more of it than the target does
-        quirks += [flag for flag in implementation.flags if flag.startswith("-m")]
+    labels = [f"the descriptors of {implementation.name}"] if implementation.descriptors else []
+    if implementation.backend.has_hints:  # the widths of its integer parameters limit calls too
+        labels.append(f"the launches of {implementation.name}")
+        return [*labels, "hints"] if variant.hinted else labels
+    if variant.target.kind == "cpu":  # an -m flag may need more features than the target has
+        labels += [flag for flag in implementation.flags if flag.startswith("-m")]
     for clause in (clause for each in implementation.launches for clause in each.call or ()):
         if clause.expression.cast:  # what fits `int16(n // tile)` depends on the tile
             constants = variant.constants([clause])
             if constants.keys() < set(clause.expression.names):
-                quirks.append(f"{clause.expression.text} with {sorted(constants.items())}")
-    return quirks
+                labels.append(f"{clause.expression.text} with {sorted(constants.items())}")
+    return labels
 
 
 def _zeros(variant: Variant) -> list[str]:
@@ -155,7 +159,7 @@ def _zeros(variant: Variant) -> list[str]:
 
 
 def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> list[Candidate]:
-    """`requested` is what `requested_workloads` gives."""
+    """`requested` has the shape that `shape=` gives, for each kernel that it fits."""
     shared: dict[tuple[str, str], tuple[list[str], list[str], list[str]]] = {}
     candidates = []
     for variant in variants:
@@ -175,6 +179,8 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         limits = folded([*implementation.guards, *geometry], variant)
         suits = [each for each in folded(implementation.suits, variant) if each not in limits]
         candidates.append(
-            Candidate(*names, *choices, suits + limits, _quirks(variant), *shared[key], suits)
+            Candidate(
+                *names, *choices, suits + limits, _implicit_limits(variant), *shared[key], suits
+            )
         )
     return candidates

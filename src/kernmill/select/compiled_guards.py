@@ -1,7 +1,7 @@
 """The guards that only compiling shows, such as the one for a C prototype's `int n`.
 
 Fallbacks are chosen before anything is compiled. Where one turns out to refuse calls that its
-config allows, the variants that it stood for get a second look.
+config allows, the variants that it was meant to cover are considered again.
 """
 
 import contextlib
@@ -20,11 +20,11 @@ from ..model.workloads import workload_scope
 from .candidates import Candidate, folded
 from .generality import covers, fallbacks
 
-_MOST_TRIED = 32  # of the variants that a flavor's fallbacks stood for; of more, a sample is tried
+_MAX_TRIED = 32  # if more variants are left uncovered, only a sample of them is compiled
 _USUAL_SIZE = 16
-_POWERS = (*range(12), *range(12, 64, 4))  # of two, by which a call is stretched
+_POWERS = (*range(12), *range(12, 64, 4))  # of two, by which sizes are scaled
 
-# Gives the binding guards of a compiled variant, and None for any other.
+# Returns the binding guards of a compiled variant, or None if it is not compiled.
 GuardsOf = Callable[[Candidate], Sequence[str] | None]
 
 
@@ -33,15 +33,15 @@ class Supplement(NamedTuple):
     to_ship: list[Candidate]
 
 
-def _stretched_calls(variant: Variant) -> Iterator[Scope]:
-    """The config's first shape, with each size and integer, and then all, doubled many times."""
+def _scaled_calls(variant: Variant) -> Iterator[Scope]:
+    """The config's first shape, scaled up in each size and integer, and then in all at once."""
     signature = variant.signature
     integers = [a.name for a in signature.scalars if a.dtype(variant.types).is_integer]
     names = [*signature.free_sizes, *integers]
     shape = dict(next(iter(variant.own(variant.implementation.shapes)), {}))
     start = {name: shape.get(name) or _USUAL_SIZE for name in names}
-    stretches = [*(([name], 1) for name in names), *(([name], -1) for name in integers), (names, 1)]
-    for (changed, sign), power in itertools.product(stretches, _POWERS):
+    scalings = [*(([name], 1) for name in names), *(([name], -1) for name in integers), (names, 1)]
+    for (changed, sign), power in itertools.product(scalings, _POWERS):
         call = shape | start | {name: sign * start[name] * 2**power for name in changed}
         with contextlib.suppress(BuildError):
             yield workload_scope(signature, variant.types, call)
@@ -62,9 +62,9 @@ class BindingGuards:
         self._calls: dict[tuple[str, str], list[Scope]] = {}  # by implementation and flavor
         self._found: dict[str, list[str]] = {}
 
-    def _binds(self, limit: str, variant: Variant, candidate: Candidate) -> bool:
+    def _is_binding(self, limit: str, variant: Variant, candidate: Candidate) -> bool:
         if (key := (candidate.implementation, candidate.flavor)) not in self._calls:
-            self._calls[key] = list(_stretched_calls(variant))
+            self._calls[key] = list(_scaled_calls(variant))
         own = [each for each in candidate.limits if each not in candidate.suits]
 
         def is_accepted(call: Scope) -> bool:
@@ -78,13 +78,13 @@ class BindingGuards:
         if variant.id not in self._found:
             place = variant.implementation.place
             limits = folded([Clause(parse(guard), place) for guard in guards], variant)
-            self._found[variant.id] = [e for e in limits if self._binds(e, variant, candidate)]
+            self._found[variant.id] = [e for e in limits if self._is_binding(e, variant, candidate)]
         return self._found[variant.id]
 
 
 def _sample(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Few of them, among which every family has every value of every tunable."""
-    if len(candidates) <= _MOST_TRIED:
+    """A few candidates, among which every family has every value of every tunable."""
+    if len(candidates) <= _MAX_TRIED:
         return list(candidates)
     seen: set[tuple[Any, ...]] = set()
     chosen = []
@@ -102,7 +102,7 @@ def supplement(
     guards_of: GuardsOf,
     rank: Callable[[Candidate], Any],
 ) -> Supplement:
-    """What the `chosen` fallbacks of one flavor's `candidates` need beside them."""
+    """The `candidates` of one flavor that cover calls which the `chosen` fallbacks refuse."""
 
     def as_compiled(candidate: Candidate) -> Candidate:
         limits = [*candidate.limits, *(guards_of(candidate) or ())]
@@ -110,14 +110,14 @@ def supplement(
 
     names = {each.id for each in chosen}
     others = [each for each in candidates if each.id not in names]
-    standing_in = [each for each in chosen if any(covers(each, other) for other in others)]
-    if not any(map(guards_of, standing_in)):
+    covering = [each for each in chosen if any(covers(each, other) for other in others)]
+    if not any(map(guards_of, covering)):
         return Supplement([], [])
     exact = [*map(as_compiled, chosen)]
 
-    def is_left_out(candidate: Candidate) -> bool:
+    def is_uncovered(candidate: Candidate) -> bool:
         return not any(covers(each, candidate) for each in exact)
 
-    doubtful = [*filter(is_left_out, sorted(others, key=rank))]
-    compiled = [as_compiled(each) for each in doubtful if guards_of(each) is not None]
-    return Supplement(_sample(doubtful), fallbacks([*filter(is_left_out, compiled)], rank))
+    uncovered = [*filter(is_uncovered, sorted(others, key=rank))]
+    compiled = [as_compiled(each) for each in uncovered if guards_of(each) is not None]
+    return Supplement(_sample(uncovered), fallbacks([*filter(is_uncovered, compiled)], rank))

@@ -1,4 +1,4 @@
-"""Which variants take every call that others do. Tuning must never cost a kernel a call."""
+"""Finds the fallbacks: the variants that must ship so that tuning never loses a kernel a call."""
 
 import ast
 import dataclasses
@@ -14,8 +14,8 @@ _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 
 
 @functools.lru_cache(maxsize=65536)
-def _dissect(limit: str) -> tuple[str, str, Any] | None:
-    """The form of a common limit, what it is about, and its constant."""
+def _normal_form(limit: str) -> tuple[str, str, Any] | None:
+    """For a limit of a common kind: "multiple" or "bound", what is limited, and the constant."""
     match parse(limit).tree:
         case ast.Call(func=ast.Name(id="aligned"), args=[tensor, ast.Constant(value=int() as n)]):
             return "multiple", f"the address of {ast.unparse(tensor)}", n
@@ -30,7 +30,7 @@ def _dissect(limit: str) -> tuple[str, str, Any] | None:
             ops=[ast.LtE()],
             comparators=[ast.Constant(value=int() as n)],
         ) if tile > 0:
-            return _dissect(f"({ast.unparse(size)}) <= {tile * n}")
+            return _normal_form(f"({ast.unparse(size)}) <= {tile * n}")
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORED:
             kind: Any = type(op)
             if isinstance(left, ast.Constant):
@@ -43,7 +43,7 @@ def _dissect(limit: str) -> tuple[str, str, Any] | None:
 
 
 def _implies(strong: str, weak: str) -> bool:
-    first, second = _dissect(strong), _dissect(weak)
+    first, second = _normal_form(strong), _normal_form(weak)
     if not first or not second or first[:2] != second[:2]:
         return strong == weak
     if first[0] == "multiple":
@@ -51,8 +51,8 @@ def _implies(strong: str, weak: str) -> bool:
     return bool(first[2] <= second[2])
 
 
-def _is_empty(limit: str) -> bool:
-    found = _dissect(limit)
+def _is_always_true(limit: str) -> bool:
+    found = _normal_form(limit)
     return bool(found and found[0] == "multiple" and found[2] == 1)
 
 
@@ -60,42 +60,42 @@ def covers(general: Candidate, special: Candidate) -> bool:
     """Whether the first is sure to take every call that the second takes, on the same devices."""
     return (
         general.target == special.target
-        and set(general.quirks) <= set(special.quirks)
+        and set(general.implicit_limits) <= set(special.implicit_limits)
         and set(general.zeros) >= set(special.zeros)
         and all(
-            _is_empty(weak) or any(_implies(strong, weak) for strong in special.limits)
+            _is_always_true(weak) or any(_implies(strong, weak) for strong in special.limits)
             for weak in general.limits
         )
     )
 
 
 def _most_general(candidates: Iterable[Candidate]) -> list[Candidate]:
-    alike: dict[tuple[Any, ...], Candidate] = {}
+    by_limits: dict[tuple[Any, ...], Candidate] = {}
     for candidate in candidates:
-        traits = map(tuple, (candidate.limits, candidate.quirks, candidate.zeros))
-        alike.setdefault((candidate.target, *traits), candidate)
+        traits = map(tuple, (candidate.limits, candidate.implicit_limits, candidate.zeros))
+        by_limits.setdefault((candidate.target, *traits), candidate)
     chosen: list[Candidate] = []
-    for candidate in alike.values():
+    for candidate in by_limits.values():
         if not any(covers(other, candidate) for other in chosen):
             chosen = [other for other in chosen if not covers(candidate, other)] + [candidate]
     return chosen
 
 
-def _at_any_speed(candidate: Candidate) -> Candidate:
+def _without_suits(candidate: Candidate) -> Candidate:
     limits = [limit for limit in candidate.limits if limit not in candidate.suits]
     return dataclasses.replace(candidate, limits=limits, suits=())
 
 
 def fallbacks(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any]) -> list[Candidate]:
-    """Few of one flavor's candidates, that together take every call which any of them takes, and
-    suit every call which any of them suits.
+    """A few of one flavor's candidates that together take every call which any candidate takes.
+    Likewise, they suit every call which any candidate suits.
 
-    Among those that take the same calls, it is the one of the lowest `rank`, or else the first.
+    Of candidates that take the same calls, the first one of the lowest `rank` is chosen.
     """
     ranked = sorted(candidates, key=rank)
     chosen = _most_general(ranked)
     if not any(each.suits for each in ranked):
         return chosen
     others = [each for each in ranked if each not in chosen]
-    taking = {each.id for each in _most_general(map(_at_any_speed, [*chosen, *others]))}
+    taking = {each.id for each in _most_general(map(_without_suits, [*chosen, *others]))}
     return chosen + [each for each in others if each.id in taking]

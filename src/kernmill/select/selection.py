@@ -15,11 +15,11 @@ from ..records.record import Record, parse_shape
 from .candidates import Candidate
 from .compiled_guards import GuardsOf, Supplement, supplement
 from .generality import fallbacks
-from .timings import PRICE, Timings, rank_as_fallback
+from .timings import MIN_GAIN, Timings, rank_as_fallback
 
 
 def scopes_of(signature: Signature, example: Candidate, shapes: Collection[str]) -> dict[str, Any]:
-    """For those of the shapes that are calls of this flavor."""
+    """The scope of each of the shapes that is a valid call of the example's flavor."""
     known = {*signature.sizes, *(scalar.name for scalar in signature.scalars)}
     narrowed, scopes = signature.given(example.options), {}
     known.update(narrowed.options)
@@ -32,8 +32,11 @@ def scopes_of(signature: Signature, example: Candidate, shapes: Collection[str])
 
 
 def _features(signature: Signature, example: Candidate) -> list[str]:
-    """Besides each size, each tensor's count of elements and the product of all sizes, since
-    those decide what fits in a cache and how many cores have work. Then the dynamic options."""
+    """The expressions that a tree may split on: sizes, integer scalars and dynamic options.
+
+    They include each tensor's number of elements and the product of all sizes, which decide what
+    fits in a cache and how many cores have work.
+    """
     narrowed = signature.given(example.options)
     integers = [a.name for a in narrowed.scalars if a.dtype(example.types).is_integer]
     tensors = [*narrowed.written, *narrowed.tensors]
@@ -43,15 +46,15 @@ def _features(signature: Signature, example: Candidate) -> list[str]:
         for texts in (*factors, narrowed.free_sizes)
         if len(texts) > 1
     ]
-    questions = [
+    option_tests = [
         name if set(map(type, values)) == {bool} else f"{name} == {value!r}"
         for name, values in narrowed.options.items()
         for value in values
     ]
-    return list(dict.fromkeys([*narrowed.sizes, *integers, *products, *questions]))
+    return list(dict.fromkeys([*narrowed.sizes, *integers, *products, *option_tests]))
 
 
-class _Flavor:
+class _FlavorSelection:
     def __init__(
         self, kernel: KernelSpec, candidates: Sequence[Candidate], records: Sequence[Record]
     ) -> None:
@@ -60,35 +63,35 @@ class _Flavor:
         flavor = candidates[0].flavor
         shapes = {shape for record in records for of, shape in record.winners if of == flavor}
         self._scopes = scopes_of(kernel.signature, candidates[0], shapes)
-        every = [Timings(record, flavor, candidates, self._scopes) for record in records]
-        self.timings = [timings for timings in every if timings.times]
+        all_timings = [Timings(record, flavor, candidates, self._scopes) for record in records]
+        self.timings = [timings for timings in all_timings if timings.times]
         timed = {name for each in self.timings for name in each.timed}
         tuned_targets = {each.target for each in candidates if each.id in timed}
         tuned = [each for each in candidates if each.target in tuned_targets]
         untuned = [each for each in candidates if each.target not in tuned_targets]
-        rank = functools.partial(rank_as_fallback, all_timings=every)
-        if kernel.build == "tuned":  # a fallback without hints alone would be needlessly slow
+        rank = functools.partial(rank_as_fallback, all_timings=all_timings)
+        if kernel.build == "tuned":  # with only an unhinted fallback, calls would be slow
             hinted = [each for each in untuned if each.hinted]
             untuned = [*fallbacks(hinted, rank), *fallbacks(untuned, rank)]
         self._rank, self._fallbacks = rank, [*fallbacks(tuned, rank), *untuned]
         self.needed = {each.id for each in self._fallbacks}
         self.winners = {name for timings in self.timings for name in timings.winning}
-        self._drop_the_lucky()
+        self._drop_marginal_winners()
 
     def supplement(self, guards_of: GuardsOf) -> Supplement:
         return supplement(self._fallbacks, self._candidates, guards_of, self._rank)
 
-    def _drop_the_lucky(self) -> None:
+    def _drop_marginal_winners(self) -> None:
         """A variant that has won only drawn shapes ships if it gains enough there."""
         named = {w for t in self.timings for s, w in t.winners.items() if s not in t.drawn}
 
-        def lag(shipped: set[str]) -> float:
-            return sum(timings.lag_on_drawn(shipped) for timings in self.timings)
+        def log_regret(shipped: set[str]) -> float:
+            return sum(timings.log_regret_on_drawn(shipped) for timings in self.timings)
 
-        while doubtful := self.winners - named - self.needed:
+        while marginal := self.winners - named - self.needed:
             shipped = self.winners | self.needed
-            without, name = min((lag(shipped - {name}), name) for name in doubtful)
-            if without - lag(shipped) > PRICE:
+            without, name = min((log_regret(shipped - {name}), name) for name in marginal)
+            if without - log_regret(shipped) > MIN_GAIN:
                 return
             self.winners.remove(name)
 
@@ -98,7 +101,7 @@ class _Flavor:
             from .tree import fit_tree  # a build with no records need not wait for NumPy
 
             targets = {each.target for each in self._candidates if each.id in timings.timed}
-            runners = [c for c in self._candidates if c.id in shipped and c.target in targets]
+            shipping = [c for c in self._candidates if c.id in shipped and c.target in targets]
             features = {
                 size: {shape: parse(size).integer(self._scopes[shape]) for shape in timings.times}
                 for size in _features(self._signature, example)
@@ -109,7 +112,7 @@ class _Flavor:
                 "targets": sorted(targets),
                 "types": dict(example.types),
                 "options": dict(example.options),
-                "tree": fit_tree(timings, runners, features),
+                "tree": fit_tree(timings, shipping, features),
             }
             tables.append(table)
         return tables
@@ -123,44 +126,44 @@ class Selection:
         by_flavor: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             by_flavor.setdefault(candidate.flavor, []).append(candidate)
-        self._flavors = [_Flavor(kernel, each, records) for each in by_flavor.values()]
+        self._flavors = [_FlavorSelection(kernel, each, records) for each in by_flavor.values()]
         self._trim = kernel.trim
         self.shipped = {name for each in self._flavors for name in (*each.needed, *each.winners)}
         if (tolerated := kernel.trim.loss) is not None:
-            self._thin(lambda loss: loss <= tolerated)
+            self._drop_winners(lambda loss: loss <= tolerated)
 
     def to_try(self, guards_of: GuardsOf) -> set[str]:
         """The variants that may take calls which the compiled fallbacks refuse."""
         return {each.id for flavor in self._flavors for each in flavor.supplement(guards_of).to_try}
 
     def add_more_general(self, guards_of: GuardsOf) -> None:
-        """Ships those of them that do."""
+        """Also ships the variants that do take such calls."""
         for flavor in self._flavors:
             names = {each.id for each in flavor.supplement(guards_of).to_ship}
             flavor.needed |= names
             self.shipped |= names
 
-    def _thin(self, may_go: Callable[[float], bool]) -> None:
-        """Takes away one winner after another, each time the one that is missed least."""
+    def _drop_winners(self, may_drop: Callable[[float], bool]) -> None:
+        """Drops one winner after another, each time the one whose absence costs the least."""
         while True:
             losses = [
                 (max(timings.loss(self.shipped - {name}) for timings in flavor.timings), name)
                 for flavor in self._flavors
                 for name in flavor.winners & self.shipped - flavor.needed
             ]
-            if not losses or not may_go(min(losses)[0]):
+            if not losses or not may_drop(min(losses)[0]):
                 return
             self.shipped.remove(min(losses)[1])
 
     def fit_into_budget(self, sizes: Mapping[str, int]) -> str | None:
-        """`sizes` has the bytes of each shipped variant. Says so if it cannot be done."""
+        """`sizes` has the bytes of each shipped variant. Returns a message if they cannot fit."""
         if (budget := self._trim.size) is None:
             return None
 
         def total() -> int:
             return sum(sizes[name] for name in self.shipped)
 
-        self._thin(lambda loss: total() > budget)
+        self._drop_winners(lambda loss: total() > budget)
         if total() <= budget:
             return None
         return (

@@ -1,4 +1,7 @@
-"""One record's timings of one flavor, as they bear on today's variants."""
+"""One record's timings of one flavor, applied to the variants that the config has now.
+
+A variant's regret on a shape is its time over the winner's.
+"""
 
 import functools
 import math
@@ -10,15 +13,17 @@ from ..records.record import DeviceResult, Record, parse_shape, shape_order
 from .candidates import Candidate
 from .nearest import NearestShapes
 
-# What one more region, or one more binary, must gain: a log of times, summed over the drawn shapes.
-PRICE = 0.2
+# What one more region of a tree, or one more binary, must save in log regret over the drawn shapes.
+MIN_GAIN = 0.2
 _UNKNOWN_REGRET = 100.0
-_NARROWLY = 1.001
+_WINNER_MARGIN = 1.001
 
 
-def heir(result: DeviceResult, candidates: Sequence[Candidate]) -> Candidate | None:
-    """For a variant that is gone: the first that agrees with it on every tunable that both have.
-    So adding a tunable, or removing one, does not lose what was chosen for the others."""
+def find_successor(result: DeviceResult, candidates: Sequence[Candidate]) -> Candidate | None:
+    """For a variant that is gone, the first candidate that agrees on all tunables they share.
+
+    So adding or removing a tunable does not lose the values that were chosen for the others.
+    """
     family = result.implementation, result.target, result.hinted
     for candidate in candidates:
         if (candidate.flavor, candidate.family) == (result.flavor, family):
@@ -43,7 +48,9 @@ class Timings:
         winners = {s: w.winner for (of, s), w in record.winners.items() if of == flavor}
         names = {name: name for name in results}
         for name in sorted(set(winners.values()) - results.keys()):
-            if name in record.results and (found := heir(record.results[name], candidates)):
+            if name in record.results and (
+                found := find_successor(record.results[name], candidates)
+            ):
                 names[name] = found.id
                 results.setdefault(found.id, record.results[name])
         results = {name: result for name, result in results.items() if not result.failure}
@@ -53,25 +60,27 @@ class Timings:
         self._refusing: dict[str, frozenset[str]] = {}
         self.winners: dict[str, str] = {}
         for shape in sorted(winners.keys() & scopes.keys(), key=shape_order):
-            met = {name: result.us[shape] for name, result in results.items() if shape in result.us}
-            if times := {name: time for name, time in met.items() if time}:
+            recorded = {
+                name: result.us[shape] for name, result in results.items() if shape in result.us
+            }
+            if times := {name: time for name, time in recorded.items() if time}:
                 winner = names.get(winners[shape], "")
                 winner = winner if winner in times else min(times, key=times.__getitem__)
                 # A winner keeps its place against a lead that is within the noise.
-                least = times[winner] * _NARROWLY
+                floor = times[winner] * _WINNER_MARGIN
                 self.times[shape] = {
-                    n: t if n == winner else max(t, least) for n, t in times.items()
+                    n: t if n == winner else max(t, floor) for n, t in times.items()
                 }
-                self._refusing[shape] = frozenset(met.keys() - times.keys())
+                self._refusing[shape] = frozenset(recorded.keys() - times.keys())
                 self.winners[shape] = winner
                 for name in times:
                     self.timed.setdefault(name, []).append(shape)
         self.sizes = {shape: parse_shape(shape) for shape in self.times}
         self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
         self.winning = frozenset(self.winners.values())
-        self._leads: dict[tuple[str, str], frozenset[bool]] = {}
+        self._head_to_head: dict[tuple[str, str], frozenset[bool]] = {}
         self._searches: dict[str, Callable[[str], str]] = {}  # by variant
-        self._search_among = functools.cache(self._new_search)  # which many variants share
+        self._search_among = functools.cache(self._new_search)  # many variants share one
 
     def regrets(self, variant: str) -> list[float]:
         """Its time over the winner's, on each shape on which it was timed."""
@@ -79,18 +88,18 @@ class Timings:
         return [self.times[s][variant] / self.times[s][self.winners[s]] for s in timed]
 
     def refuses(self, candidate: Candidate, shape: str) -> bool:
-        """One with `shapes` of its own was never offered the others, so its guards are asked."""
+        """Also asks its guards, since one with its own `shapes` was never tried on the others."""
         if candidate.id in self.times[shape]:
             return False
         return candidate.id in self._refusing[shape] or candidate.refuses(self._scopes[shape])
 
-    def leads(self, first: str, second: str) -> frozenset[bool]:
+    def head_to_head(self, first: str, second: str) -> frozenset[bool]:
         """Whether the first was the faster, over the shapes on which both were timed."""
-        if (first, second) not in self._leads:
-            met = (self.times[shape] for shape in self.timed.get(first, ()))
-            outcomes = (times[first] < times[second] for times in met if second in times)
-            self._leads[first, second] = frozenset(outcomes)
-        return self._leads[first, second]
+        if (first, second) not in self._head_to_head:
+            recorded = (self.times[shape] for shape in self.timed.get(first, ()))
+            outcomes = (times[first] < times[second] for times in recorded if second in times)
+            self._head_to_head[first, second] = frozenset(outcomes)
+        return self._head_to_head[first, second]
 
     def _new_search(self, shapes: tuple[str, ...]) -> Callable[[str], str]:
         names = sorted({name for sizes in self.sizes.values() for name in sizes})
@@ -103,8 +112,8 @@ class Timings:
         return self._searches[variant](shape)
 
     def estimate(self, candidate: Candidate, shape: str) -> float:
-        """Its time over the winner's. Where it did not run, that is taken from the nearest shape
-        where it did, and so tells what it would do on a call nearby that meets its guards."""
+        """Its regret on a shape. If it did not run there, the nearest shape where it did is used,
+        which predicts its regret on a nearby call that meets its guards."""
         variant, times, winner = candidate.id, self.times[shape], self.winners[shape]
         if variant in times:
             return times[variant] / times[winner]
@@ -113,35 +122,38 @@ class Timings:
         nearest = self._nearest_timed(variant, shape)
         there = self.times[nearest]
         ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
-        return ratio if self.refuses(candidate, shape) else max(ratio, _NARROWLY)
+        return ratio if self.refuses(candidate, shape) else max(ratio, _WINNER_MARGIN)
 
     @functools.cached_property
-    def _rankings(self) -> dict[str, list[str]]:
-        """By shape, the variants from the winner down."""
+    def _fastest_first(self) -> dict[str, list[str]]:
+        """The variants that were timed on each shape."""
         return {shape: sorted(times, key=times.__getitem__) for shape, times in self.times.items()}
 
-    def _lags(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
-        """The log of the best shipped variant's time over the winner's, where those differ."""
-        lags = []
+    def _log_regrets(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
+        """Of the best shipped variant, on each of the shapes whose winner does not ship."""
+        regrets = []
         for shape in shapes:
             if (winner := self.winners[shape]) not in shipped:
                 times = self.times[shape]
-                best = next((times[n] for n in self._rankings[shape] if n in shipped), math.inf)
-                lags.append(math.log(best) - math.log(times[winner]))
-        return lags
+                best = next(
+                    (times[n] for n in self._fastest_first[shape] if n in shipped), math.inf
+                )
+                regrets.append(math.log(best) - math.log(times[winner]))
+        return regrets
 
-    def lag_on_drawn(self, shipped: Collection[str]) -> float:
-        return round(math.fsum(self._lags(shipped, self.drawn)), 9)
+    def log_regret_on_drawn(self, shipped: Collection[str]) -> float:
+        return round(math.fsum(self._log_regrets(shipped, self.drawn)), 9)
 
     def loss(self, shipped: Collection[str]) -> float:
-        """The share of time that is added: on the named shape that suffers most, or on the drawn
-        ones in their mean."""
-        mean = self.lag_on_drawn(shipped) / max(len(self.drawn), 1)
-        return math.expm1(max([mean, *self._lags(shipped, self.times.keys() - self.drawn)]))
+        """The relative slowdown if only these ship: that of the worst named shape, or the mean
+        over the drawn shapes, whichever is larger."""
+        mean = self.log_regret_on_drawn(shipped) / max(len(self.drawn), 1)
+        return math.expm1(max([mean, *self._log_regrets(shipped, self.times.keys() - self.drawn)]))
 
 
 def rank_as_fallback(candidate: Candidate, all_timings: Sequence[Timings]) -> tuple[float, ...]:
-    """Winners ship anyway. After them comes the one with the best mean over the most shapes."""
+    """A sort key. Winners come first, since they ship anyway. Then come the variants that were
+    timed on the most shapes, by their mean regret."""
     regrets = [regret for timings in all_timings for regret in timings.regrets(candidate.id)]
     wins = any(candidate.id in timings.winning for timings in all_timings)
     has_run = any(candidate.id in timings.ran for timings in all_timings)

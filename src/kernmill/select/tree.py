@@ -1,11 +1,12 @@
 """Fits a decision tree over the sizes. Each leaf is an order in which to try the variants.
 
-A shape that was drawn from a spread only stands for its surroundings, and its winner may owe its
-lead to noise. So sizes are first divided into regions, each of which has to pay its way. Then each
-shape that the user named is given its winner, with as little as possible changed around it.
+A shape that was drawn from a `spread` is only a sample of the shapes around it, and its winner may
+have won by noise. So the sizes are first divided into regions, and a split is kept only if it gains
+enough. Then more splits give each shape that the user named its own winner.
 
-A call near a tuned shape may meet other guards than that shape did. So a leaf is judged on each
-tuned shape under every pattern of refusals that was seen, and not only under the shape's own.
+A call near a tuned shape may meet other guards than that shape did. A pattern is the set of shipped
+variants that take a call. A leaf is scored on each tuned shape under every pattern that was seen,
+and not only under the shape's own.
 """
 
 import math
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from .candidates import Candidate
 from .generality import covers
-from .timings import PRICE, Timings
+from .timings import MIN_GAIN, Timings
 
 _TOLERATED = 0.03  # the mean loss under other patterns, past which a leaf is split
 _WEIGHT_OF_OTHER_PATTERNS = 0.3
@@ -31,7 +32,7 @@ Rows = Mapping[str, Integers]  # the sums of each shape by itself
 
 class _Split(NamedTuple):
     loss: int
-    mingling: int  # the pairs of a named and a drawn shape that stay on one side
+    mixed_pairs: int  # the pairs of a named and a drawn shape that stay on one side
     narrowness: int  # of the gap between the shapes on its two sides
     position: int  # of its size among the features
     size: str
@@ -40,12 +41,12 @@ class _Split(NamedTuple):
 
 class _Region(NamedTuple):
     shapes: Sequence[str]
-    cost: float  # its loss, and the price of its parts
+    cost: float  # its loss, plus MIN_GAIN for each of its leaves
     division: "tuple[_Split, _Region, _Region] | None" = None
 
 
 def _middle(low: float, high: float) -> float:
-    """On a log scale."""
+    """The midpoint on a log scale."""
     return math.ceil((low + high) / 2) if low <= 0 else max(math.isqrt(int(low * high)), low + 1)
 
 
@@ -67,7 +68,7 @@ def _node(split: _Split, small: Any, large: Any) -> Any:
     return {"size": split.size, "below": split.below, "then": small, "else": large}
 
 
-class _Fit:
+class _TreeFitter:
     def __init__(
         self,
         timings: Timings,
@@ -75,13 +76,13 @@ class _Fit:
         features: Mapping[str, Mapping[str, int]],
     ) -> None:
         self._shipped, self._features, self._drawn = shipped, features, timings.drawn
-        # A pattern is the places, among the shipped variants, of those that take a call.
+        # The pattern of each shape, as indices into `shipped`.
         self._own = {
             shape: tuple(n for n, each in enumerate(shipped) if not timings.refuses(each, shape))
             for shape in timings.times
         }
         self._timings = timings
-        self._listed = [*dict.fromkeys(each.implementation for each in shipped)]
+        self._config_order = [*dict.fromkeys(each.implementation for each in shipped)]
         self._patterns = sorted(set(self._own.values()) - {()})
         self._costs = {
             shape: [round(_UNIT * math.log(timings.estimate(each, shape))) for each in shipped]
@@ -89,20 +90,20 @@ class _Fit:
         }
         self.rows = {shape: self._row(shape) for shape in timings.times}
 
-    def _regret(self, shape: str, pattern: Sequence[int], place: int) -> int:
+    def _regret(self, shape: str, pattern: Sequence[int], index: int) -> int:
         costs = self._costs[shape]
-        return costs[place] - min(map(costs.__getitem__, pattern))
+        return costs[index] - min(map(costs.__getitem__, pattern))
 
     def _row(self, shape: str) -> Integers:
         costs = self._costs[shape]
         row = costs.copy()
         for pattern in self._patterns:
-            least = min(map(costs.__getitem__, pattern))
+            lowest = min(map(costs.__getitem__, pattern))
             weight = (pattern == self._own[shape]) + _WEIGHT_OF_OTHER_PATTERNS / len(self._patterns)
-            row += [round(weight * (cost - least)) for cost in costs]
+            row += [round(weight * (cost - lowest)) for cost in costs]
         return np.array(row, np.int64)
 
-    def _firsts(self, sums: Sums) -> Iterator[int]:
+    def _first_choices(self, sums: Sums) -> Iterator[int]:
         """The variant that a leaf runs under each pattern."""
         return (min(pattern, key=sums.__getitem__) for pattern in self._patterns)
 
@@ -114,10 +115,10 @@ class _Fit:
             losses += sums[every, number * len(self._shipped) + firsts]
         return losses
 
-    def _suits_the_named(self, shapes: Iterable[str], sums: Sums) -> bool:
+    def _serves_named_shapes(self, shapes: Iterable[str], sums: Sums) -> bool:
         named = [shape for shape in shapes if shape not in self._drawn]
         others = 0
-        for pattern, first in zip(self._patterns, self._firsts(sums), strict=True):
+        for pattern, first in zip(self._patterns, self._first_choices(sums), strict=True):
             for shape in named:
                 regret = self._regret(shape, pattern, first)
                 if regret and pattern == self._own[shape]:
@@ -126,7 +127,7 @@ class _Fit:
         return others <= _UNIT * _TOLERATED * len(named) * len(self._patterns)
 
     def _splits(self, rows: Rows) -> Iterator[_Split]:
-        """For each feature, the best."""
+        """The best split on each feature."""
         shapes, matrix = list(rows), _matrix(rows)
         is_named = np.array([shape not in self._drawn for shape in shapes])
         for position, (size, by_shape) in enumerate(self._features.items()):
@@ -140,40 +141,47 @@ class _Fit:
             smaller = running[counts - 1]
             losses = self._losses(smaller) + self._losses(running[-1] - smaller)
             counts = counts[losses == losses.min()]
-            few, rest = named[counts - 1], named[-1] - named[counts - 1]
-            mingling = few * (counts - few) + rest * (len(rows) - counts - rest)
-            tied = counts[mingling == mingling.min()].tolist()
+            named_below, named_above = named[counts - 1], named[-1] - named[counts - 1]
+            mixed_pairs = named_below * (counts - named_below) + named_above * (
+                len(rows) - counts - named_above
+            )
+            tied = counts[mixed_pairs == mixed_pairs.min()].tolist()
             narrowness, count = min((_narrowness(values[n - 1], values[n]), n) for n in tied)
             below = _middle(values[count - 1], values[count])
-            yield _Split(int(losses.min()), int(mingling.min()), narrowness, position, size, below)
+            yield _Split(
+                int(losses.min()), int(mixed_pairs.min()), narrowness, position, size, below
+            )
 
     def _outranks(self, first: Candidate, second: Candidate) -> bool:
-        """It has won each time that they met. If they never did, the config's order decides."""
-        if leads := self._timings.leads(first.id, second.id):
-            return all(leads)
-        return self._listed.index(first.implementation) < self._listed.index(second.implementation)
+        """Whether it was faster on every shape that both ran. If there is none, the config's
+        order decides."""
+        if outcomes := self._timings.head_to_head(first.id, second.id):
+            return all(outcomes)
+        position = self._config_order.index
+        return position(first.implementation) < position(second.implementation)
 
     def _order(self, shapes: Iterable[str], sums: Sums) -> list[int]:
-        """By cost. But the cost of a variant on shapes that it refuses is a guess, which must not
-        hand its calls to a fallback. So it passes those that it outranks, if no shape notices."""
+        """Sorts the variants by cost, with one exception. A variant's cost on shapes that it
+        refuses is only an estimate, which must not hand its calls to a fallback. So it moves ahead
+        of those that it outranks, as long as no tuned shape gets another variant."""
         order = sorted(range(len(self._shipped)), key=sums.__getitem__)
         patterns = {self._own[shape] for shape in shapes} - {()}
         firsts = {pattern: min(pattern, key=order.index) for pattern in patterns}
-        for place in order.copy():
-            served = [order.index(first) for pattern, first in firsts.items() if place in pattern]
-            for ahead in range(max(served, default=-1) + 1, order.index(place)):
-                if self._outranks(self._shipped[place], self._shipped[order[ahead]]):
-                    order.remove(place)
-                    order.insert(ahead, place)
+        for index in order.copy():
+            served = [order.index(first) for pattern, first in firsts.items() if index in pattern]
+            for ahead in range(max(served, default=-1) + 1, order.index(index)):
+                if self._outranks(self._shipped[index], self._shipped[order[ahead]]):
+                    order.remove(index)
+                    order.insert(ahead, index)
                     break
         return order
 
     def _leaf(self, shapes: Iterable[str], sums: Sums) -> list[str]:
-        """Without the variants that no call could get to."""
+        """Leaves out the variants that no call could reach."""
         kept: list[Candidate] = []
-        for place in self._order(shapes, sums):
-            if not any(covers(earlier, self._shipped[place]) for earlier in kept):
-                kept.append(self._shipped[place])
+        for index in self._order(shapes, sums):
+            if not any(covers(earlier, self._shipped[index]) for earlier in kept):
+                kept.append(self._shipped[index])
         return [candidate.id for candidate in kept]
 
     def _sides(self, rows: Rows, split: _Split) -> tuple[Rows, Rows]:
@@ -182,10 +190,10 @@ class _Fit:
         return small, {shape: row for shape, row in rows.items() if shape not in small}
 
     def divide(self, rows: Rows, depth: int = 0) -> _Region:
-        """Splits as far as it can, and takes back the splits that gain less than their price."""
+        """Splits as far as it can, and undoes the splits that gain less than MIN_GAIN."""
         loss = int(self._losses(np.array([_total(rows)]))[0]) / _UNIT
-        whole = _Region(list(rows), loss + PRICE)
-        if loss <= PRICE or depth == _MAX_DEPTH or self._drawn.isdisjoint(rows):
+        whole = _Region(list(rows), loss + MIN_GAIN)
+        if loss <= MIN_GAIN or depth == _MAX_DEPTH or self._drawn.isdisjoint(rows):
             return whole
         if (split := min(self._splits(rows), default=None)) is None:
             return whole
@@ -193,28 +201,30 @@ class _Fit:
         divided = _Region(whole.shapes, small.cost + large.cost, (split, small, large))
         return divided if divided.cost < whole.cost else whole
 
-    def _serve_the_named(self, rows: Rows, depth: int = 0) -> Any:
+    def _split_for_named_shapes(self, rows: Rows, depth: int = 0) -> Any:
         sums = _total(rows)
-        if self._suits_the_named(rows, sums) or depth == _MAX_DEPTH:
+        if self._serves_named_shapes(rows, sums) or depth == _MAX_DEPTH:
             return self._leaf(rows, sums)
         if (split := min(self._splits(rows), default=None)) is None:
             return self._leaf(rows, sums)
         sides = self._sides(rows, split)
-        return _node(split, *(self._serve_the_named(side, depth + 1) for side in sides))
+        return _node(split, *(self._split_for_named_shapes(side, depth + 1) for side in sides))
 
     def tree(self, region: _Region) -> Any:
         if region.division:
             split, small, large = region.division
             return _node(split, self.tree(small), self.tree(large))
         rows = {shape: self.rows[shape] for shape in region.shapes}
-        # From here on, a drawn shape wants what its region wants.
+        # From here on, each drawn shape counts as the mean of its region.
         mean = np.array([round(total / len(rows)) for total in _total(rows)], np.int64)
-        return self._serve_the_named(rows | dict.fromkeys(self._drawn.intersection(rows), mean))
+        return self._split_for_named_shapes(
+            rows | dict.fromkeys(self._drawn.intersection(rows), mean)
+        )
 
 
 def fit_tree(
     timings: Timings, shipped: Sequence[Candidate], features: Mapping[str, Mapping[str, int]]
 ) -> Any:
     """`features` gives, for each expression that it may split on, the value on each shape."""
-    fit = _Fit(timings, shipped, features)
-    return fit.tree(fit.divide(fit.rows))
+    fitter = _TreeFitter(timings, shipped, features)
+    return fitter.tree(fitter.divide(fitter.rows))

@@ -1,7 +1,7 @@
 """A beam search over one flavor's tunables, for spaces too large to compile whole.
 
-It starts from hints and a thin spread. Then it visits the neighbours of the fastest few, those
-first that a model of all timings so far finds promising.
+It starts from hints and a sparse sample. Then it visits the neighbours of the fastest few. A
+Gaussian process, fitted to all timings so far, decides which of those come first.
 """
 
 import math
@@ -13,24 +13,26 @@ from numpy.typing import NDArray
 from ..select.candidates import Candidate
 
 _BEAM = 3
-_NEAREST = 8  # where constraints leave gaps, these count as neighbours too
+_NEAREST = 8  # where constraints leave distances, these count as neighbours too
 _MAX_FRONTIER = 2000
-_OPTIMISM = 1.0  # standard deviations
+_EXPLORATION = 1.0  # standard deviations
 _JITTER = 0.02
 
 
 def _coordinates(candidates: Sequence[Candidate]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Each choice's place among its values, from 0 to 1; and which choices have no order."""
-    # The parts of a family are named by digits, as no tunable can be.
+    """Each candidate's value of each tunable, scaled from 0 to 1, and which have no order."""
+    # The three parts of a family count as tunables. Digits cannot clash with a real name.
     rows = [{**dict(zip("012", each.family, strict=True)), **each.tunables} for each in candidates]
     columns, are_unordered = [], []
     for name in sorted({name for row in rows for name in row}):
         values = dict.fromkeys(row.get(name) for row in rows)
         is_ordered = all(type(value) in (int, float) for value in values)
         ordered = sorted(values) if is_ordered else list(values)  # type: ignore[type-var]
-        places = {value: place / max(len(ordered) - 1, 1) for place, value in enumerate(ordered)}
+        positions = {
+            value: position / max(len(ordered) - 1, 1) for position, value in enumerate(ordered)
+        }
         if len(values) > 1:
-            columns.append([places[row.get(name)] for row in rows])
+            columns.append([positions[row.get(name)] for row in rows])
             are_unordered.append(not is_ordered)
     return np.array(columns or [[0.0] * len(rows)]).T, np.array(are_unordered or [False])
 
@@ -41,10 +43,10 @@ class BeamSearch:
         self._numbers = {name: number for number, name in enumerate(self._ids)}
         self._points, self._are_unordered = _coordinates(candidates)
 
-    def _gaps(self, some: Sequence[int], others: Sequence[int] | slice) -> NDArray[np.float64]:
-        """For each pair, and each choice."""
-        gaps = np.abs(self._points[some][:, None] - self._points[others][None])
-        return np.where(self._are_unordered & (gaps > 0), 1.0, gaps)
+    def _distances(self, some: Sequence[int], others: Sequence[int] | slice) -> NDArray[np.float64]:
+        """For each pair of candidates, the distance along each tunable."""
+        distances = np.abs(self._points[some][:, None] - self._points[others][None])
+        return np.where(self._are_unordered & (distances > 0), 1.0, distances)
 
     def _mask(self, names: Collection[str]) -> NDArray[np.bool_]:
         mask = np.zeros(len(self._ids), bool)
@@ -52,8 +54,8 @@ class BeamSearch:
         return mask
 
     def spread(self, visited: Collection[str], allowed: Collection[str], count: int) -> list[str]:
-        """So that each value of each choice comes up about equally often. Unlike points that are
-        merely far apart, these do not gather in the corners, where variants are at their worst."""
+        """Picks a sample in which each value of each tunable occurs about equally often. Points
+        that are merely far apart would gather in the corners, where variants are at their worst."""
         seen = np.zeros(self._points.shape)
         is_open, chosen = self._mask(allowed), list[str]()
         ties = np.random.default_rng(0).random(len(self._ids))
@@ -66,35 +68,37 @@ class BeamSearch:
             chosen.append(self._ids[number])
         return chosen
 
-    def _likeness(self, some: Sequence[int], others: Sequence[int]) -> NDArray[np.float64]:
-        """Half of it says that choices act each by itself, and half that they act together."""
-        gaps = self._gaps(some, others)
-        return np.asarray((np.exp(-2 * gaps).mean(2) + np.exp(-gaps.sum(2))) / 2)
+    def _covariance(self, some: Sequence[int], others: Sequence[int]) -> NDArray[np.float64]:
+        """Half additive, for tunables that act independently, and half a product, for the rest."""
+        distances = self._distances(some, others)
+        return np.asarray((np.exp(-2 * distances).mean(2) + np.exp(-distances.sum(2))) / 2)
 
-    def _hopes(self, times: Mapping[str, float], frontier: Sequence[int]) -> NDArray[np.float64]:
-        """By a Gaussian process; lower is better. Ranks keep one dreadful time from ruling it."""
+    def _lower_bounds(
+        self, times: Mapping[str, float], frontier: Sequence[int]
+    ) -> NDArray[np.float64]:
+        """Lower confidence bounds. The fit is to ranks, so one very slow time cannot dominate."""
         known = [self._numbers[name] for name in times]
         logs = np.log(list(times.values()))
         scores = np.log(np.argsort(np.argsort(logs, kind="stable")) + 3.0)
         scores = (scores - scores.mean()) / (scores.std() or 1)
-        between = self._likeness(frontier, known)
-        inverse = np.linalg.inv(self._likeness(known, known) + _JITTER * np.eye(len(known)))
+        between = self._covariance(frontier, known)
+        inverse = np.linalg.inv(self._covariance(known, known) + _JITTER * np.eye(len(known)))
         variances = 1 - ((between @ inverse) * between).sum(1)
-        return np.asarray(between @ inverse @ scores - _OPTIMISM * np.sqrt(variances.clip(0)))
+        return np.asarray(between @ inverse @ scores - _EXPLORATION * np.sqrt(variances.clip(0)))
 
     def next_steps(
         self, times: Mapping[str, float], allowed: Collection[str], count: int
     ) -> list[str]:
-        """None once the beam has no neighbour left among those `allowed`."""
+        """Returns no name once the beam has no neighbour left among those `allowed`."""
         beam = [self._numbers[name] for name in sorted(times, key=times.__getitem__)[:_BEAM]]
         is_open = self._mask(allowed)
         is_near = np.zeros(len(self._ids), bool)
-        for gaps in self._gaps(beam, slice(None)):
-            is_near |= (gaps > 0).sum(1) <= 2
-            is_near[np.argsort(gaps.sum(1), kind="stable")[: _NEAREST + 1]] = True
+        for distances in self._distances(beam, slice(None)):
+            is_near |= (distances > 0).sum(1) <= 2
+            is_near[np.argsort(distances.sum(1), kind="stable")[: _NEAREST + 1]] = True
         frontier = np.flatnonzero(is_near & is_open).tolist()
         frontier = frontier[:: math.ceil(len(frontier) / _MAX_FRONTIER) or 1]
         if not frontier:
             return []
-        best = np.argsort(self._hopes(times, frontier), kind="stable")[:count]
+        best = np.argsort(self._lower_bounds(times, frontier), kind="stable")[:count]
         return [self._ids[frontier[index]] for index in best]

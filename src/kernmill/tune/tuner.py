@@ -14,7 +14,7 @@ from ..select.fingerprints import space_digest
 from ..select.generality import fallbacks
 from ..select.nearest import distance
 from ..select.selection import scopes_of
-from ..select.timings import Timings, heir, rank_as_fallback
+from ..select.timings import Timings, find_successor, rank_as_fallback
 from ..util.quantities import parse_seconds
 from ..util.text import count
 from .recorder import Recorder
@@ -69,7 +69,7 @@ class Tuner:
             result = record.results.get(winner.winner)
             if winner.winner in logbook.candidates:
                 self._hints[key] = winner.winner
-            elif result and (found := heir(result, self._flavors.get(result.flavor, ()))):
+            elif result and (found := find_successor(result, self._flavors.get(result.flavor, ()))):
                 self._hints[key] = found.id
         recorded = [name for name in logbook.candidates if name in record.results]
         logbook.build(recorded)
