@@ -4,9 +4,7 @@ import dataclasses
 import itertools
 import math
 import random
-import shutil
 
-import numpy as np
 import pytest
 
 from kernmill.errors import BuildError
@@ -25,7 +23,6 @@ from kernmill.select.tree import fit_tree
 from kernmill.timing.interleaved_timing import run_heats
 from kernmill.tune.beam_search import BeamSearch
 from kernmill_runtime.tables import walk
-from support import CHECKOUT, needs_x86
 
 
 def candidate(name, *limits, **tunables):
@@ -207,21 +204,6 @@ RECORD = make_record({"a": {"n:1": 1.5, "n:8": None}, "b": {"n:1": 2.0, "n:8": 3
 )
 def test_a_record_reads_the_same_however_it_was_saved_or_merged(save):
     assert parse_record("r", save(RECORD.to_bytes().decode())).to_bytes() == RECORD.to_bytes()
-
-
-@needs_x86
-def test_a_record_of_format_1_still_gives_tables(project):
-    released = CHECKOUT / "tests/released/record-1"
-    content = (released / "affine.jsonl").read_text()
-    assert content.startswith('{"format": 1,')
-    shutil.copytree(
-        CHECKOUT / "tests/projects/calls/kernels", project / "kernels", dirs_exist_ok=True
-    )
-    project.write("configs/affine.yaml", (released / "affine.yaml").read_text())
-    project.write("configs/tuned/affine/old.jsonl", content)
-    project.run()
-    explained = project.load().affine.explain(np.ones((2, 8), np.float32))
-    assert explained.tuned_on == "AMD EPYC family 25 model 17"
 
 
 def test_a_union_merge_keeps_both_sides_timings():

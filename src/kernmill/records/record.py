@@ -16,21 +16,22 @@ from ..errors import BuildError
 from ..model.project import TUNED
 from ..util.text import decode_file
 
-FORMAT = 2  # in format 1, a shape has only numbers
+FORMAT = 2
 SUFFIX = ".jsonl"
 MAX_BYTES = 64 << 20
-UNSETTLED = "open"  # in place of a winner's space: it holds until the shape is tuned again
+# As a winner's `space`, it means that the winner stays only until the shape is tuned again.
+UNSETTLED = "open"
 
 Shape = Mapping[str, Any]  # sizes, scalars and dynamic options
 _CONFLICT_MARK = re.compile(r"<{7}|={7}|>{7}|\|{7}")
 
 
 def shape_text(shape: Shape) -> str:
-    """As `shape=` takes it."""
-    return ",".join(f"{name}:{_plain(shape[name])}" for name in sorted(shape))
+    """Spells a shape as `shape=` takes it, with sorted names."""
+    return ",".join(f"{name}:{_without_point(shape[name])}" for name in sorted(shape))
 
 
-def _plain(value: float | str) -> float | str:
+def _without_point(value: float | str) -> float | str:
     is_whole = not isinstance(value, str) and math.isfinite(value) and value == int(value)
     return int(value) if is_whole else value
 
@@ -53,7 +54,7 @@ def numbers_of(text: str) -> dict[str, float]:
 
 
 def flavor_text(types: Mapping[str, str], options: Mapping[str, Any]) -> str:
-    """Names the variants that compete for the same calls."""
+    """Spells a flavor: the types and options of the variants that compete for the same calls."""
     words = {name: json.dumps(value).strip('"') for name, value in {**types, **options}.items()}
     return ",".join(f"{name}:{words[name]}" for name in sorted(words))
 
@@ -82,7 +83,7 @@ class DeviceResult:
     target: str
     hinted: bool
     tunables: Mapping[str, Any]
-    # For each shape, microseconds; None where its guards turn the shape away.
+    # For each shape, microseconds; None where its guards refuse the shape.
     us: Mapping[str, float | None] = field(default_factory=dict)
     failure: str | None = None
     # Shapes whose times are left from an earlier binary or run, until they are measured again.
@@ -90,7 +91,7 @@ class DeviceResult:
 
     @property
     def binary(self) -> tuple[str, str]:
-        """What its timings depend on."""
+        """The digests that its timings depend on."""
         return self.sha256, self.launch
 
 
@@ -99,10 +100,10 @@ class Winner:
     flavor: str
     shape: str
     winner: str
-    noise: float  # of its timing, relatively
-    space: str  # a digest of the variants that it was chosen from, and of how
+    noise: float  # the relative standard error of its timing
+    space: str  # a digest of the variants that it was chosen from, and of the kind of search
     budget: float | None = None  # the seconds that cut the search short, if any did
-    drawn: bool = False  # from the config's `spread`, where others were named by the user
+    drawn: bool = False  # the shape was drawn from the config's `spread`, not named by the user
 
 
 def _is_positive(number: Any) -> bool:
@@ -113,7 +114,7 @@ def _is_path(path: Any) -> bool:
     return isinstance(path, str) and path[:1] not in ("", "/") and "\0" not in path
 
 
-def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
+def _from_entry(kind: Any, entry: Mapping[str, Any]) -> Any:
     """Raises KeyError, TypeError or ValueError."""
     known = {each.name: each for each in dataclasses.fields(kind)}
     made = kind(**{name: value for name, value in entry.items() if name in known})
@@ -126,7 +127,7 @@ def _build(kind: Any, entry: Mapping[str, Any]) -> Any:
 @functools.lru_cache(maxsize=1 << 16)  # each variant's line names every shape again
 def _check_shape(text: str) -> None:
     if any(map(math.isnan, numbers_of(text).values())):
-        raise ValueError(f"{text} is no shape")
+        raise ValueError(f"{text} is not a shape")
 
 
 def _read_device(head: Mapping[str, Any]) -> DeviceModel:
@@ -145,7 +146,7 @@ class Record:
     references: set[str] = field(default_factory=set)  # the project's files that checks read
     results: dict[str, DeviceResult] = field(default_factory=dict)  # by variant
     winners: dict[tuple[str, str], Winner] = field(default_factory=dict)  # by flavor and shape
-    # By variant: another binary, or other checks, failed after the one in `results` had passed.
+    # By variant: a failure of a later binary, or under later checks, than the pass in `results`.
     later_failures: dict[str, DeviceResult] = field(default_factory=dict)
 
     @property
@@ -158,7 +159,7 @@ class Record:
         return None if result is None or result.failure else result.us.get(shape)
 
     def add_failure(self, failure: DeviceResult) -> None:
-        """It never displaces what was measured of another binary, or under other checks."""
+        """A failure never replaces the timings of another binary, or those under other checks."""
         old = self.results.get(failure.variant, failure)
         if _is_same_run(old, failure) or (old.failure and not old.us):
             self.results[failure.variant] = _merged(old, failure)
@@ -175,7 +176,7 @@ class Record:
                 raise TypeError("references must be a list of the project's files")
             self.references.update(paths)
         elif "winner" in entry:
-            winner = _build(Winner, entry)
+            winner = _from_entry(Winner, entry)
             _check_shape(winner.shape)
             if winner.noise != 0 and not _is_positive(winner.noise):
                 raise TypeError("noise must be a number")
@@ -183,7 +184,7 @@ class Record:
                 raise TypeError("budget must be a number")
             winners.append(winner)
         else:
-            result = _build(DeviceResult, entry)
+            result = _from_entry(DeviceResult, entry)
             if not isinstance(result.tunables, dict):
                 raise TypeError("tunables must be a mapping")
             if not isinstance(result.failure, str | None):
@@ -222,7 +223,7 @@ def _is_same_run(first: DeviceResult, second: DeviceResult) -> bool:
 
 
 def _merged(old: DeviceResult, new: DeviceResult) -> DeviceResult:
-    """One result for two lines about a variant, as a merge in git leaves them."""
+    """Combines two lines about one variant, as a merge in git leaves them."""
     if old is new:
         return old
     if not _is_same_run(old, new):  # the build will say if the one that is kept is stale
@@ -278,14 +279,14 @@ def _entries(path: str, content: bytes) -> list[tuple[int, dict[str, Any]]]:
             if not isinstance(entry, dict):
                 raise BuildError(
                     f"{path}:{number}: a record has one JSON object on each line ({entry}); "
-                    "mend or delete this line"
+                    "fix or delete this line"
                 )
             entries.append((number, entry))
     return entries
 
 
 def parse_record(path: str, content: bytes) -> Record:
-    """Takes the lines in any order, and with what a merge has left among them."""
+    """Accepts the lines in any order, with the duplicates and conflict marks of a merge."""
     entries = _entries(path, content)
     heads = [(number, entry) for number, entry in entries if "format" in entry]
     if not heads:
@@ -293,10 +294,11 @@ def parse_record(path: str, content: bytes) -> Record:
     for number, head in heads:
         if not _is_positive(head["format"]):
             raise BuildError(f"{path}:{number}: this line is damaged: format must be a number")
-        if head["format"] not in range(1, FORMAT + 1):
+        if head["format"] != FORMAT:
+            advice = "upgrade kernmill" if head["format"] > FORMAT else "delete it and tune again"
             raise BuildError(
                 f"{path}:{number}: the record has format {head['format']!r}, and this kernmill "
-                f"reads up to {FORMAT}; upgrade kernmill"
+                f"reads format {FORMAT}; {advice}"
             )
     winners: list[Winner] = []
     failures: list[DeviceResult] = []

@@ -23,12 +23,12 @@ class Revision:
             winners=dict(former.winners),
             later_failures=dict(former.later_failures),
         )
-        self.raced: set[Key] = set()  # the shapes that got new timings in this run
+        self.retimed: set[Key] = set()  # the shapes that got new timings in this run
         self.decided: set[Key] = set()  # those whose former winner and timings are superseded
         self.finished_flavors: set[str] = set()
 
     def drop_other_flavors(self, flavors: Collection[str]) -> None:
-        """The config has only these now, so nothing will ever replace the others' measurements."""
+        """Drops the measurements of the flavors that the config no longer has."""
         self.finished_flavors |= {r.flavor for r in self._former.results.values()} - {*flavors}
         self.decided |= {key for key in self._former.winners if key[0] not in flavors}
 
@@ -46,7 +46,7 @@ class Revision:
             for shape in sorted(times.keys() - new.us.keys())
             if new.binary != old.binary
             or shape in old.outdated
-            or (old.flavor, shape) in self.raced
+            or (old.flavor, shape) in self.retimed
         )
         return dataclasses.replace(new, us=times | dict(new.us), outdated=outdated)
 
@@ -73,8 +73,8 @@ class Revision:
         record.winners = dict(working.winners)
         for key in kept:
             winner = former.winners[key]
-            was_questioned = key in self.raced or working.winners.get(key) != winner
-            if was_questioned and key[0] in changed:
+            was_reopened = key in self.retimed or working.winners.get(key) != winner
+            if was_reopened and key[0] in changed:
                 winner = dataclasses.replace(winner, space=UNSETTLED)
             record.winners[key] = winner
         return record
