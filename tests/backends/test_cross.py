@@ -68,7 +68,7 @@ def binary(project, entry):
 @pytest.fixture(scope="module")
 def faulty(shared_project):
     for name, (ending, _) in FAULTS.items():
-        top = "on_failure: skip" + "\ntimeout: 0.2" * (name == "hang")
+        top = "on_failure: skip\ntimeout: 0.2" if name == "hang" else "on_failure: skip"
         shared_project.kernel(name, with_ending(ending), top=top, keys="targets: aarch64")
     shared_project.run()
     return shared_project

@@ -53,9 +53,8 @@ def built(request, tmp_path_factory):
     project = Project(folder / "project", folder / "store")
     for name, (declared, call, _) in (GUARDED | REFUSED).items():
         keys = f"call: [x, out, {call}]\nflags: {'-w' if name == 'narrower' else '-Werror'}"
-        text = (
-            "__attribute__((deprecated)) " * (name == "sized") + f"void {name}({declared}) {LOOP}"
-        )
+        attribute = "__attribute__((deprecated)) " if name == "sized" else ""
+        text = f"{attribute}void {name}({declared}) {LOOP}"
         project.kernel(name, text, f"old.{suffix}", top="on_failure: skip", keys=keys)
     project.run(env=environment)
     return project

@@ -164,7 +164,8 @@ def test_names_that_a_file_has_too(project, others):
     def add(name, start, factor, parameter="", call=""):
         text = f"{start}\nvoid {name}(float *x, float *out, long n{parameter})"
         text += f" {{ while (n--) out[n] = {factor} * x[n]; }}\n"
-        keys = f"tunables: {{EOF: 2, by: 1{', quot: 1' * bool(others)}}}\ncall: [x, out, n{call}]"
+        quot = ", quot: 1" if others else ""
+        keys = f"tunables: {{EOF: 2, by: 1{quot}}}\ncall: [x, out, n{call}]"
         several(project, {"it.c": text, **others}, name, keys, top="on_failure: skip")
 
     project.write("kernels/taken/config.h", "#define _GNU_SOURCE\n")

@@ -136,7 +136,8 @@ def test_a_compilers_fault_costs_one_variant_and_is_not_remembered(project, trou
     stepped(project)
     project.wrap_compiler(before=when_step_3(trouble))
     project.write("trouble", "")
-    assert cause in project.fail(*["compile_timeout=4"] * ("sleep" in trouble))
+    settings = ["compile_timeout=4"] if "sleep" in trouble else []
+    assert cause in project.fail(*settings)
     assert [row["status"] for row in project.report()] == ["ok", "ok", "failed"]
     assert not processes_in(project.root)
     (project / "trouble").unlink()

@@ -179,7 +179,7 @@ def around(text):
         s_mov_b64 s[2:3], s[16:17]\ns_mov_b32 s4, s18\ns_mov_b32 s1, 0xdeadbeef
         v_mov_b32 v1, s1\nv_mov_b32 v2, s2\nv_mov_b32 v3, s3\nv_mov_b32 v4, s4\ns_bitcmp1_b32 s4, 0
         {text.replace("SCC", "s_cselect_b32 s1, 1, 0")}
-        s_mov_b64 exec, 1\ns_waitcnt 0\ns_nop 3\n{"v_mov_b32 v1, s1" * bool(is_scalar)}
+        s_mov_b64 exec, 1\ns_waitcnt 0\ns_nop 3\n{"v_mov_b32 v1, s1" if is_scalar else ""}
         global_store_dword v6, v1, s[6:7]"""
 
 

@@ -30,8 +30,9 @@ class Builtin:
         self.kinds = (found[5].removesuffix("_1k").split("_") * 2)[:2]
         is_new = self.kinds[0] in ("xf32", "fp8", "bf8") or self.size * self.depth == 512
         is_1k = found[5] == "bf16" and "_bf16" in mnemonic
-        self.name = f"{self.result}_{self.size}x{self.size}x{self.depth}{'_' * is_new}{found[5]}"
-        self.name += "_1k" * is_1k
+        separator, suffix = "_" if is_new else "", "_1k" if is_1k else ""
+        shape = f"{self.size}x{self.size}x{self.depth}"
+        self.name = f"{self.result}_{shape}{separator}{found[5]}{suffix}"
         per_lane = {"f64": 1, "f32": 1, "xf32": 2, "bf16": 4 if "1k" in self.name else 2}
         self.per_lane = per_lane.get(self.kinds[0], 8 if is_new else 4)
         self.blocks = 64 * self.per_lane // (self.size * self.depth)
@@ -41,7 +42,7 @@ class Builtin:
         """It chains products, and reads and overwrites their results soon after."""
 
         def vector(element, count):
-            return element + f" __attribute__((ext_vector_type({count})))" * (count > 1)
+            return f"{element} __attribute__((ext_vector_type({count})))" if count > 1 else element
 
         factor = "long" if self.per_lane == 8 else "int"
         if self.kinds[0] in IN_C:

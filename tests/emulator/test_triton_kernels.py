@@ -30,7 +30,11 @@ def spelled(dtype):
     return BYTE_FLOATS.get(dtype.name) or SPELLINGS[kind] + str(8 * dtype.itemsize)
 
 
-@pytest.fixture(params=["gfx90a", "gfx942", *["gfx908"] * (ROUNDS > 1)])
+def in_long_runs(*parameters):
+    return parameters if ROUNDS > 1 else ()
+
+
+@pytest.fixture(params=["gfx90a", "gfx942", *in_long_runs("gfx908")])
 def architecture(request):
     return request.param
 
@@ -44,7 +48,9 @@ def call(architecture, tmp_path, monkeypatch):
     def call(function, grid, *arguments, **named):
         given = [np.int32(each) if isinstance(each, int) else each for each in arguments]
         constants = {name: named.pop(name) for name in function.arg_names[len(given) :]}
-        types = ["*" * isinstance(each, np.ndarray) + spelled(each.dtype) for each in given]
+        types = [
+            ("*" if isinstance(each, np.ndarray) else "") + spelled(each.dtype) for each in given
+        ]
         types += ["constexpr"] * len(constants)
         hinted = (
             n for n, each in enumerate(given) if isinstance(each, np.ndarray) or each % 16 == 0
@@ -83,7 +89,7 @@ def of_any_magnitude(rng, dtype, count):
     return values
 
 
-@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", *["uint64", "int16"] * (ROUNDS > 1)])
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", *in_long_runs("uint64", "int16")])
 def test_division_and_remainders_of_integers(call, rng, dtype):
     n = 3001
     x, y, out = *(of_any_magnitude(rng, dtype, n) for _ in "xy"), np.zeros((3, n), dtype)
@@ -105,7 +111,7 @@ def test_division_roots_and_remainders_are_exact(call, rng, dtype):
         wanted = np.array([x / y, np.sqrt(x), np.fmod(x, y)])
         is_ordinary = np.isfinite(2 * (x * y - x)) & (abs(out[3]) > np.finfo(dtype).tiny)
         # The emulator rounds a subnormal float64 twice.
-        slack = np.finfo(dtype).smallest_subnormal * (dtype == "float64")
+        slack = np.finfo(dtype).smallest_subnormal if dtype == "float64" else 0
         np.testing.assert_allclose(out[:3], wanted, rtol=0, atol=slack)
     for a, b, got in zip(x[is_ordinary], y[is_ordinary], out[3, is_ordinary], strict=True):
         exact = Fraction(float(a)) * (Fraction(float(b)) - 1)
@@ -243,7 +249,7 @@ def test_a_matmul_that_spills(call, rng):
     np.testing.assert_array_equal(out, a.astype(float) @ b)
 
 
-@pytest.mark.parametrize("dtype", ["float16", *["bfloat16"] * (ROUNDS > 1)])
+@pytest.mark.parametrize("dtype", ["float16", *in_long_runs("bfloat16")])
 def test_attention(call, rng, dtype):
     q, k, v = (rng.normal(size=(3, 2, 150, 32)) / 2).astype(dtype)
     call(kernels.attention, (3, 2), q, k, v, out := np.zeros_like(q), 150, BM=64, BN=32, D=32)

@@ -40,7 +40,9 @@ def call_in_c(library, function, values):
         else:
             spelt = "void_p" if kind.endswith("*") else kind.removesuffix("_t")
             arguments.append(getattr(ctypes, f"c_{spelt}")(values.get(name)))
-    status = library[function.name](*arguments, *[None] * (function.device == "cuda"))
+    if function.device == "cuda":
+        arguments.append(None)  # the stream
+    status = library[function.name](*arguments)
     last = library[f"{function.library}_last_{'error' if status else 'variant'}"]
     last.restype = ctypes.c_char_p
     return status, (text := last()) and text.decode()
@@ -54,7 +56,7 @@ def draw(function, rng, sizes, most_elements):
     scope = type_names(function.types) | {name: rng.choice(sizes) for name in whole.free_sizes}
     for scalar in signature.scalars:
         dtype = scalar.dtype(function.types)
-        usual = [scalar.default] * 3 * (scalar.default is not None)
+        usual = [] if scalar.default is None else [scalar.default] * 3
         pool = [0.1, -2.5, 3.0] if dtype.is_float else [1, 2, 0, -3][: dtype.bits // 4 + 1]
         pool = [0, 1] if dtype.kind == "bool" else pool
         number = rng.choice(usual + [each for each in pool if each >= 0 or dtype.kind != "uint"])
@@ -209,7 +211,9 @@ def compare(bundle, path, device, calls):
     outcomes = collections.Counter()
     for name, entry in read_contents(str(bundle)).kernels.items():
         for function in functions_of(Path(path).stem[3:], name, entry):
-            for _ in range(int(calls) * ((function.device == "cpu") == (device == "cpu"))):
+            if (function.device == "cpu") != (device == "cpu"):
+                continue
+            for _ in range(int(calls)):
                 outcomes[compare_one(loaded[name], library, function, rng, place)] += 1
     return outcomes
 

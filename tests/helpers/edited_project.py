@@ -262,7 +262,7 @@ def files_of(state):
         files["kernels/far é/inner.h"] = f"#define INNER {state['inner']}\n"
     if state["shadow"]:
         name = "inner.h" if state["shadow"] == "near" else "outer.h"
-        text = "#define INNER 8\n" + "#define OUTER 8\n" * (name == "outer.h")
+        text = "#define INNER 8\n#define OUTER 8\n" if name == "outer.h" else "#define INNER 8\n"
         files[f"kernels/{state['shadow']}/{name}"] = text
     if state["near macro"]:
         files["kernels/a/m.j2"] = f"{{% set m = {state['near macro']} %}}"

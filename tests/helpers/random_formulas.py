@@ -134,7 +134,7 @@ def _step(rng, terms, scopes):
     kind = rng.random()
     if kind < 0.3:
         axes = ["None", *range(-bool(first.value.ndim), first.value.ndim), (0, -1)]
-        keeps = ", keepdims=True" * (rng.random() < 0.5)
+        keeps = ", keepdims=True" if rng.random() < 0.5 else ""
         pattern = (
             f"{rng.choice(['sum', 'mean', 'max', 'min'])}({{}}, axis={rng.choice(axes)}{keeps})"
         )

@@ -43,7 +43,8 @@ def random_field(rng, kind):
         code = rng.choice([256 + vector] * 3 + [register, constant, 249, 249, 250, 250, 255])
         return code | (extension if code in (249, 250) else random_field(rng, LITERAL)) << 32
     if isinstance(kind, int):
-        return rng.getrandbits(kind) * (rng.random() < (0.7 if kind > 4 else 0.25))
+        bits = rng.getrandbits(kind)
+        return bits if rng.random() < (0.7 if kind > 4 else 0.25) else 0
     return {
         "register": register,
         "base": rng.choice([0x7F, register]),

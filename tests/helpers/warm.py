@@ -88,8 +88,10 @@ class Process:
 
     def __init__(self, command, cwd, env, stdout, pass_fds=(), **unused):
         module = command[command.index("-m") + 1]
-        imports = _OF_A_WORKER if module == _WORKER else _OF_A_BUILD
-        imports += _OF_TRITON.get(env.get("TRITON_INTERPRET"), "") * (module == _WORKER)
+        if module == _WORKER:
+            imports = _OF_A_WORKER + _OF_TRITON.get(env.get("TRITON_INTERPRET"), "")
+        else:
+            imports = _OF_A_BUILD
         self.args, self.returncode = command, None
         self._connection, self._waiting = _connect(imports, env), threading.Lock()
         socket.send_fds(self._connection, [b"."], [stdout, stdout, *pass_fds])
@@ -163,7 +165,8 @@ def _become(command, cwd, env, numbers, descriptors):
     os.environ.clear()
     os.environ.update(env)
     sys.argv = command[command.index("-m") + 1 :]
-    sys.path[:0] = [cwd] * ("-P" not in command)
+    if "-P" not in command:
+        sys.path.insert(0, cwd)
     status = 0
     try:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

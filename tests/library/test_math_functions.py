@@ -28,7 +28,8 @@ LEVELS = [level for level in ("x86-64-v3", "x86-64-v4") if level in cpu().provid
 def apply(request, tmp_path_factory):
     library = tmp_path_factory.mktemp("functions") / "functions.so"
     flags = ["-O2", "-shared", "-fPIC", "-ffp-contract=fast", f"-I{CHECKOUT}/kernels/common"]
-    flags += [f"-march={request.param}"] * (request.param in LEVELS)
+    if request.param in LEVELS:
+        flags.append(f"-march={request.param}")
     subprocess.run([REAL_CC, *flags, "-xc", "-", "-o", library], input=SOURCE.encode(), check=True)
 
     def apply(name, x):

@@ -192,8 +192,8 @@ def test_debug_levels(calls_bundle, monkeypatch, capsys, level):
     for _ in range(3):
         lib.affine(X)
     log = capsys.readouterr().err
-    assert log.count("launch affine/loop-") == log.count("m=2, n=3") == 3 * (level != "0")
-    assert log.count(" took ") == 3 * (level == "2")
+    assert log.count("launch affine/loop-") == log.count("m=2, n=3") == (0 if level == "0" else 3)
+    assert log.count(" took ") == (3 if level == "2" else 0)
 
 
 @pytest.mark.parametrize("level", ["1", "2"])

@@ -43,7 +43,7 @@ def test_any_dlpack_producer(lib, kind):
         result = lib.affine(kind(x), 2)
         assert type(result) is (Convertible if kind is Convertible else np.ndarray)
         np.testing.assert_array_equal(np.from_dlpack(result), 2 * x)
-        assert lib.affine.explain(kind(x)).copied == ("x",) * (not x.flags.c_contiguous)
+        assert lib.affine.explain(kind(x)).copied == (() if x.flags.c_contiguous else ("x",))
     out = np.zeros((3, 8), np.float32)
     lib.affine(kind(X), out=kind(out[:, ::-2]))
     np.testing.assert_array_equal(out[:, ::-2], X)

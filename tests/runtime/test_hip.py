@@ -46,7 +46,8 @@ def library(headers, tmp_path_factory):
     is_const = (
         "hipMemcpyHtoD(hipDeviceptr_t dst, const" in (headers / "hip/hip_runtime_api.h").read_text()
     )
-    flags = "-shared", "-fPIC", f"-I{headers}", f"-DSOURCE_OF_UPLOADS={'const ' * is_const}void *"
+    const = "const " if is_const else ""
+    flags = "-shared", "-fPIC", f"-I{headers}", f"-DSOURCE_OF_UPLOADS={const}void *"
     source = CHECKOUT / "tests/helpers/hip_on_the_emulator.c"
     subprocess.run(
         [REAL_CC, *flags, "-Werror=incompatible-pointer-types", source, "-o", path], check=True

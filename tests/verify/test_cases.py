@@ -64,7 +64,7 @@ def test_configured_shapes_run_within_the_budget_and_all_under_full():
 def test_full_goes_past_two_to_the_31_where_memory_allows(dtype, gibibytes, elements):
     found = find(solver_for("mn", ["n % 4 == 0"], dtype), memory=gibibytes << 30)
     huge = [case.values["m"] * case.values["n"] for case in found.cases if case.is_huge]
-    assert [elements < count < 1.1 * elements for count in huge] == [True] * bool(elements)
+    assert [elements < count < 1.1 * elements for count in huge] == ([True] if elements else [])
     assert bool(found.omitted) == (elements is None)
 
 
