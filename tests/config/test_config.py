@@ -4,55 +4,9 @@ import re
 
 import pytest
 
-from kernmill.backends.interface import find_backend
-from kernmill.config.paths import ConfigContext
-from kernmill.config.reader import read_config
 from kernmill.errors import BuildError
 from kernmill.model.variants import expand
-
-CONFIG = """\
-types:
-  T: [float32, float64]
-inputs:
-  x: T[h, w]
-  pad: int32 = 1
-outputs:
-  out: T[ho, w]
-sizes:
-  ho: h + 2 * pad
-requires: pad >= 0
-reference: k/reference.py:padded
-shapes:
-  - {h: 8, w: 4}
-flops: ho * w
-tolerance: {rtol: 1e-5}
-implementations:
-  cpu:
-    backend: c
-    source: k/loop.c.j2
-    targets: [x86-64-v2, x86-64-v3]
-    tunables:
-      tile: [2, 4, 8]
-    constraints: tile <= 4
-    guard: w % tile == 0
-  gpu:
-    backend: triton
-    source: k/block.py
-    targets: sm_90
-    types: {T: float32}
-    grid: [cdiv(h, 8), w]
-"""
-
-
-def read(content=CONFIG):
-    surroundings = ConfigContext(lambda path: "lost" not in path, lambda n: find_backend(n).traits)
-    raw = content if isinstance(content, bytes) else content.encode()
-    return read_config("k", "configs/k.yaml", raw, surroundings)
-
-
-def changed(old, new):
-    assert old in CONFIG
-    return CONFIG.replace(old, new, 1)
+from sample_config import CONFIG, changed, read
 
 
 def meaning(spec):

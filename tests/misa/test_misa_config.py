@@ -7,10 +7,8 @@ import re
 import pytest
 import yaml
 
-from kernmill.backends.interface import find_backend
+import sample_config
 from kernmill.config.document import Document
-from kernmill.config.paths import ConfigContext
-from kernmill.config.reader import read_config
 from kernmill.errors import BuildError
 from kernmill.misa.backend import program_of
 from kernmill.misa.config.syntax import parse_sections
@@ -24,9 +22,7 @@ BLOCKS |= {"gemm_m_per_block": [16, 128], "gemm_n_per_block": [32, 128]}
 
 
 def read(content, suffix="config"):
-    surroundings = ConfigContext(lambda path: True, lambda name: find_backend(name).traits)
-    raw = content if isinstance(content, bytes) else content.encode()
-    return read_config("k", f"configs/k.{suffix}", raw, surroundings)
+    return sample_config.read(content, suffix)
 
 
 def variants(*sections, arch="gfx90a", mode="flat"):
