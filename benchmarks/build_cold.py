@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernmill.execute.action import Job
-from kernmill.verify.trial import verify
+from kernmill.verify.action import Verification, VerifyKey, VerifyPaths, verify
 from synthetic import VARIANTS_PER_KERNEL, measure, tool, write_project
 
 CORES = len(os.sched_getaffinity(0))
@@ -35,23 +35,16 @@ def bare_compiles(root: Path, variants: list[dict[str, Any]]) -> float:
 def verify_kernel(name: str, kernel: dict[str, Any]) -> None:
     launch_keys = ("types", "options", "needs", "constants", "guards", "zeros", "launches")
     for variant in kernel["variants"]:
-        parts = {
-            "binary": variant["binary"]["sha256"],
-            "launch": {key: variant[key] for key in launch_keys},
-            "signature": {key: kernel[key] for key in ("arguments", "sizes", "requires")},
-            "reference": [f"kernels/{name}/reference.py", "shifted"],
-            "shapes": [],
-            "flops": None,
-            "data": {},
-            "tiles": {key: value for key, value in variant["tunables"].items() if value >= 2},
-            "memory": None,
-            "atomic": False,
-            "tolerance": None,
-            "timeout": 60,
-            "machine": {"evidence": "device"},
-        }
-        places = {"binary": f"generated/bundle/{variant['binary']['path']}"}
-        assert verify(Job(parts, places, "", lambda *_: None)).facts["evidence"] == "device"
+        verification = Verification(
+            binary=variant["binary"]["sha256"],
+            launch={key: variant[key] for key in launch_keys},
+            signature={key: kernel[key] for key in ("arguments", "sizes", "requires")},
+            reference=(f"kernels/{name}/reference.py", "shifted"),
+            tiles={key: value for key, value in variant["tunables"].items() if value >= 2},
+        )
+        paths = VerifyPaths(f"generated/bundle/{variant['binary']['path']}")
+        job = Job(VerifyKey(verification), paths, (), "", lambda *_: None)
+        assert verify(job).value.evidence == "device"
 
 
 def bare_verifications(root: Path) -> float:

@@ -14,7 +14,8 @@ import pytest
 import servers
 from kernmill.cache.remote import Remote, _decode, _encode, _path, _RemoteEntry
 from kernmill.cache.remote_address import Address, remote_address
-from kernmill.cache.store import ActionResult, LocalStore
+from kernmill.cache.result import ActionResult
+from kernmill.cache.store import LocalStore
 from servers import SECRET, USER
 from support import tree, wait_for
 from temp_project import DOUBLE_C, Project

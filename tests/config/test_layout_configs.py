@@ -14,6 +14,7 @@ from kernmill.model.variants import expand
 from kernmill.model.workloads import requested_workloads, workload_scope
 from kernmill.records.record import parse_shape, shape_text
 from kernmill.select.candidates import describe
+from kernmill.verify.action import Verification
 from kernmill.verify.cases import NORMAL, CaseFinder, CaseOptions
 from kernmill.verify.trial import open_solver
 from kernmill_runtime.expressions import parse
@@ -139,7 +140,7 @@ def test_every_admitted_combination_gets_a_case():
         pairs = list(zip(rng.sample(conditions, 2), rng.sample(limits, 2), strict=True))
         launch = {"types": {"T": "float32"}, "options": {}, "needs": [], "constants": {}}
         launch |= {"guards": [" or ".join(pair) for pair in pairs], "zeros": [], "launches": []}
-        solver = open_solver({"signature": signature.to_json(), "launch": launch, "shapes": []})
+        solver = open_solver(Verification("", launch, signature.to_json(), ("", "")))
         cases = CaseFinder(solver, CaseOptions([16], None, True)).find().cases
         calls = [case.values for case in cases if case.data == NORMAL]
         assert len(cases) < 110

@@ -10,14 +10,15 @@ from kernmill_runtime.signature import type_names
 from ..model.flavors import for_shape
 from ..model.spec import Workload
 from ..model.variants import Variant
-from .interface import Calling, Facts
+from .compiled import CompileResult
+from .interface import Calling
 
 
 class Artifact(NamedTuple):
     variant: Variant
     binary_path: str  # relative to the project
     binary_digest: str
-    facts: Facts
+    compiled: CompileResult
     calling: Calling
     digests: Mapping[str, str] = MappingProxyType({})  # of all its files, by name
 

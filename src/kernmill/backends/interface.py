@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ..errors import BuildError, suggestion
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
@@ -14,9 +14,10 @@ from ..model.source import Language, Source
 from ..model.spec import BackendTraits
 from ..model.targets import Target
 from ..model.variants import Variant
+from .compiled import CompileResult
 
 ENTRY_POINTS = "kernmill.backends"
-Facts = Mapping[str, Any]
+Compiled = TypeVar("Compiled", bound=CompileResult)
 
 
 class Calling(NamedTuple):
@@ -62,7 +63,7 @@ class CompileCommand(NamedTuple):
     arguments: Sequence[str]
 
 
-class Backend(abc.ABC):
+class Backend(abc.ABC, Generic[Compiled]):
     """An instance serves one kernel. It looks at files and variables through `runner` alone."""
 
     traits: ClassVar[BackendTraits]
@@ -85,16 +86,17 @@ class Backend(abc.ABC):
         """The files that compiling makes. The first is the binary that ships."""
 
     @abc.abstractmethod
-    def compile_action(self, variant: Variant) -> Action:
-        """Its job gets the first source's text as `places["source"]`, and those of all as the
-        list `places["sources"]` if there are several. The fact `rejected` holds a reason.
-        Raises `MissingToolError` where its compiler is missing."""
+    def compile_action(self, variant: Variant) -> Action[Any, Any, Compiled]:
+        """The build adds the rendered sources, which the function gets as `job.sources`.
+
+        Raises MissingToolError if the compiler is missing.
+        """
 
     @abc.abstractmethod
-    def calling(self, variant: Variant, facts: Facts) -> Calling: ...
+    def calling(self, variant: Variant, compiled: Compiled) -> Calling: ...
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        """What compiled it, with versions and no paths. `compiler` is the fact of that name."""
+        """What compiled it, with versions and no paths. `compiler` is from the CompileResult."""
         return [f"the backend {self.traits.name}"]
 
     def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
@@ -113,21 +115,23 @@ class Backend(abc.ABC):
         """For compile_commands.json, and for each of `by_source`. `rendered` is its file."""
         return None
 
-    def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]] | None:
+    def instrument(
+        self, variant: Variant, tool: str
+    ) -> tuple[Action[Any, Any, Compiled], Mapping[str, str]] | None:
         """How to compile for `replay` under a tool, and the variables that the run then needs."""
         return None
 
-    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+    def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn | str:
         """What runs the variant without its device, or the reason why nothing can."""
         return f"this machine cannot run {variant.target.name}"
 
 
 @functools.cache
-def find_backend(name: str) -> type[Backend]:
+def find_backend(name: str) -> type[Backend[Any]]:
     import importlib.metadata  # slow to import, and no worker needs it
 
     installed = importlib.metadata.entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         raise BuildError(f"unknown backend {name}{suggestion(name, sorted(installed.names))}")
-    backend: type[Backend] = installed[name].load()
+    backend: type[Backend[Any]] = installed[name].load()
     return backend

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from kernmill_runtime.cpu import cpu
 
 from ..execute import gpus
-from ..execute.action import Action
+from ..execute.action import Action, Job, Product
 from ..execute.runner import Services
-from ..model.spec import KernelSpec, Types, Workload
+from ..model.spec import DataRule, KernelSpec, Peer, Types, Workload
 from ..model.targets import find_target
 from ..model.workloads import workloads_for
 from ..records.record import flavor_text
@@ -30,6 +30,33 @@ def identify(
     """Equal for the timings of two runs that can be compared."""
     numbers = {name: v if isinstance(v, str) else float(v) for name, v in shape.items()}
     return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
+
+
+class BenchKey(NamedTuple):
+    kernel: str
+    types: Types
+    options: Mapping[str, Any]
+    shape: Workload
+    gpu: int | None  # its ordinal
+    variants: Sequence[str]
+    signature: Mapping[str, Any]  # `Signature.to_json`
+    reference: tuple[str, str]
+    data: Mapping[str, DataRule]
+    flops: str | None
+    tolerance: Mapping[str, float] | None
+    timeout: float
+    peers: Sequence[Peer]
+
+
+class BenchResult(NamedTuple):
+    figures: Mapping[str, Any] = {}  # the measured fields of the call's row in bench.json
+    skipped: str | None = None  # why nothing was measured
+
+
+def measure(job: Job[BenchKey, None]) -> Product[BenchResult]:
+    from .measure import measure_call  # only the worker needs NumPy
+
+    return Product(measure_call(job))
 
 
 class BenchCase(NamedTuple):
@@ -60,24 +87,27 @@ class BenchCase(NamedTuple):
         words = (self.kernel.name, flavor_text(self.types, self.options), shape)
         return " ".join(filter(None, words))
 
-    def action(self) -> Action:
+    def action(self) -> Action[BenchKey, None, BenchResult]:
         kernel = self.kernel
         frameworks = _FRAMEWORKS["cpu" if self.device.gpu is None else "gpu"]
-        parts = self.identity | {
-            "gpu": self.device.gpu,
-            "variants": self.variants,
-            "signature": kernel.signature.to_json(),
-            "reference": kernel.reference,
-            "data": kernel.data,
-            "flops": kernel.flops and kernel.flops.text,
-            "tolerance": kernel.tolerance,
-            "timeout": kernel.timeout,
-            "peers": [peer for peer in kernel.peers if peer.framework in frameworks],
-        }
+        key = BenchKey(
+            kernel=kernel.name,
+            types=self.types,
+            options=self.options,
+            shape=self.shape,
+            gpu=self.device.gpu,
+            variants=self.variants,
+            signature=kernel.signature.to_json(),
+            reference=kernel.reference,
+            data=kernel.data,
+            flops=kernel.flops.text if kernel.flops else None,
+            tolerance=kernel.tolerance,
+            timeout=kernel.timeout,
+            peers=[peer for peer in kernel.peers if peer.framework in frameworks],
+        )
         # Undoes the limit that workers get. OpenBLAS takes an empty value for none.
         threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}
-        function = f"{__package__}.measure:measure"
-        return Action(function, parts, {}, (), threads, "bench", runs_kernels=True)
+        return Action(measure, key, None, (), threads, "bench", runs_kernels=True)
 
 
 class Machine:
@@ -86,18 +116,18 @@ class Machine:
         self._cpu = BenchDevice(cpu().model, None)
 
     @functools.cached_property
-    def _gpus(self) -> Sequence[Mapping[str, Any]]:
-        found = self._services.ask_once(gpus.LISTING)
-        if found["trouble"]:
-            self._services.warn(f"no GPU is used, since {found['trouble']}")
-        return list(found["gpus"])
+    def _gpus(self) -> Sequence[gpus.GpuInfo]:
+        found = self._services.ask_once(gpus.LIST_GPUS)
+        if found.trouble:
+            self._services.warn(f"no GPU is used, since {found.trouble}")
+        return found.gpus
 
     def device_for(self, variant: Mapping[str, Any]) -> BenchDevice | None:
         """Takes an entry of the manifest."""
         target = find_target(variant["target"])
         if target.kind == "nvidia":
-            able = (gpu for gpu in self._gpus if set(variant["needs"]) <= set(gpu["provides"]))
-            return next((BenchDevice(gpu["model"], gpu["ordinal"]) for gpu in able), None)
+            able = (gpu for gpu in self._gpus if gpu.provides.issuperset(variant["needs"]))
+            return next((BenchDevice(gpu.model, gpu.ordinal) for gpu in able), None)
         return self._cpu if target.runs_on_this_cpu else None
 
 

@@ -66,8 +66,11 @@ class _BenchRun:
         return calls
 
     def _measure(self, call: BenchCase) -> Row:
-        row = call.identity | dict(self._services.pool.perform(call.action(), _SETUP_SECONDS).facts)
-        if self._baseline and "skipped" not in row:
+        result = self._services.pool.perform(call.action(), _SETUP_SECONDS).value
+        if result.skipped:
+            return {"skipped": result.skipped}
+        row = call.identity | dict(result.figures)
+        if self._baseline:
             row["baseline"] = self._baseline.compare(row)
         return row
 

@@ -9,10 +9,11 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from ..cache.result import ActionResult
 from ..cache.snapshot import ABSENT, PRESENT, States
-from ..cache.store import ActionResult
-from ..execute.action import Action, Item, Outcome, Product
+from ..execute.action import Action, AnyAction, Item, Product, T
 from ..execute.runner import Performed, Runner
 from ..util.files import digest_json
 from ..util.machine import cores
@@ -35,16 +36,16 @@ def _merged(each: Sequence[States]) -> States | None:
 
 
 class _Pieces:
-    def __init__(self, obtain: Callable[[Action], tuple[str, Performed]]) -> None:
+    def __init__(self, obtain: Callable[[AnyAction], tuple[str, Performed[Any]]]) -> None:
         self._obtain = obtain
         self.inputs: dict[str, str] = {}  # by key
 
-    def run(self, action: Action) -> Product:
+    def run(self, action: Action[Any, Any, T]) -> Product[T]:
         key, (result, files) = self._obtain(action)
         self.inputs[key] = result.inputs
-        return Product(result.facts, files)
+        return Product(result.outcome, files)
 
-    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map(self, function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         if not items[1:]:
             return list(map(function, items))
         with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
@@ -58,24 +59,18 @@ class Composites:
         self._runner = runner
         self._store = runner.services.store
         self._force = force
-        self._made: dict[
-            str, ActionResult
-        ] = {}  # in this build, with the failures that are not stored
+        self._made: dict[str, ActionResult[Any]] = {}  # in this build, with uncached failures
 
-    def _load(self, key: str) -> Performed | None:
+    def _load(self, action: Action[Any, Any, T], key: str) -> Performed[T] | None:
         result = self._made.get(key)
         if result is None and not self._force:
-            result = self._runner.look_up(key) or self._runner.fetch(key)
-        if result is None:
-            return None
-        files = {name: self._store.get(sha) for name, sha in result.outputs.items()}
-        whole = {name: content for name, content in files.items() if content is not None}
-        return Performed(result, whole) if len(whole) == len(files) else None
+            result = self._runner.look_up(action, key) or self._runner.fetch(action, key)
+        return self._runner.with_files(result)
 
-    def _obtain(self, action: Action) -> tuple[str, Performed]:
+    def _obtain(self, action: Action[Any, Any, T]) -> tuple[str, Performed[T]]:
         key = self._runner.key(action)
         with self._runner.services.alone(key):
-            if (performed := self._load(key)) is None:
+            if (performed := self._load(action, key)) is None:
                 with contextlib.nullcontext() if self._runner.services.delegate else _TURNS:
                     started = time.monotonic()
                     performed = self._runner.perform(action, key)
@@ -84,23 +79,21 @@ class Composites:
                     self._made[key] = performed.result
         return key, performed
 
-    def conduct(self, action: Action) -> Product:
+    def conduct(self, action: Action[Any, Any, T]) -> Product[T]:
         """Stores only the pieces."""
-        assert action.conduct is not None
-        return action.conduct(action, _Pieces(self._obtain))
+        return action.compose(_Pieces(self._obtain))
 
     def _key_of_pieces(self, step: str) -> str:
         """Follows from the step's name, so that it outlasts edits as a shared piece does."""
         return digest_json(["pieces", self._runner.services.root, step])
 
-    def perform(self, step: str, action: Action, keeps_failures: bool) -> Performed:
+    def perform(self, step: str, action: Action[Any, Any, T], keeps_failures: bool) -> Performed[T]:
         """As `Runner.perform` does for a simple action."""
-        assert action.conduct is not None
         runner, pieces = self._runner, _Pieces(self._obtain)
         try:
-            product = action.conduct(action, pieces)
+            product = action.compose(pieces)
         finally:
-            listed = ActionResult("", {}, {"pieces": sorted(pieces.inputs)})
+            listed = ActionResult("", {}, None, sorted(pieces.inputs))
             self._store.remember(self._key_of_pieces(step), listed)
         outputs = {name: self._store.put(data) for name, data in product.files.items()}
         snapshot = runner.services.snapshot
@@ -108,11 +101,11 @@ class Composites:
         states = None if None in loaded else _merged([each or {} for each in loaded])
         if states is None or not all(map(runner.tracker.is_unchanged, action.tools)):
             runner.tracker.inputs_unchanged = False
-            return Performed(ActionResult("", outputs, product.facts), product.files)
+            return Performed(ActionResult("", outputs, product.outcome), product.files)
         result = ActionResult(
-            snapshot.save_states(states), outputs, {**product.facts, **listed.facts}
+            snapshot.save_states(states), outputs, product.outcome, listed.subactions
         )
-        if keeps_failures or "failure" not in result.facts:
+        if keeps_failures or not result.failure:
             self._store.remember(runner.key(action), result)
         return Performed(result, product.files)
 
@@ -120,5 +113,5 @@ class Composites:
         """The pieces of the results under its key, and those that the step last worked with."""
         for listing in filter(None, (key, self._key_of_pieces(step))):
             for result in self._store.results(listing):
-                for piece in result.facts.get("pieces", ()):
+                for piece in result.subactions:
                     self._store.forget(piece)

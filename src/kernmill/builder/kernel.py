@@ -177,7 +177,7 @@ class KernelBuild:
         self._unopened: list[Variant] = []  # those that are to be built by another command
         self._sifted = Sifted([], [], {})
         self._shipping: Shipping | None = None
-        self._backends: dict[str, Backend] = {}
+        self._backends: dict[str, Backend[Any]] = {}
         self._renderers: dict[str, Renderer] = {}
         try:
             self._read()
@@ -297,8 +297,8 @@ class KernelBuild:
     def _staleness(self, outcomes: Sequence[Outcome]) -> list[str]:
         if not self.records or not self.records.by_path or not self._shipping:
             return []
-        question = self.shop.planner.question
-        built = {each.variant.id: question(each.artifact) for each in outcomes if each.artifact}
+        describe = self.shop.planner.verification
+        built = {each.variant.id: describe(each.artifact) for each in outcomes if each.artifact}
         targets = {variant.target.name for variant in self.expanded}
         newcomers = self._shipping.newcomers(self.records.by_path)
         return self.records.staleness(built, self.known_variants(), targets, newcomers)

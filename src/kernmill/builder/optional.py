@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..backends.interface import Backend
 from ..errors import BuildError, MissingToolError
@@ -17,7 +17,7 @@ class Sifted(NamedTuple):
     remarks: dict[str, str]  # by implementation and target
 
 
-def _lack(variant: Variant, backend: Backend) -> str | None:
+def _lack(variant: Variant, backend: Backend[Any]) -> str | None:
     with contextlib.suppress(BuildError):  # any other trouble is for the variant's steps to tell
         try:
             backend.compile_action(variant)
@@ -28,7 +28,7 @@ def _lack(variant: Variant, backend: Backend) -> str | None:
 
 
 def sift(
-    variants: Sequence[Variant], backends: Mapping[str, Backend], selection: Sequence[str]
+    variants: Sequence[Variant], backends: Mapping[str, Backend[Any]], selection: Sequence[str]
 ) -> Sifted:
     """A target that `selection` names is kept, so that its missing compiler is an error."""
     named = [selector for selector in selection if selector != HOST]

@@ -36,7 +36,7 @@ def _origin(snapshot: Snapshot, variants: Sequence[VariantBuild]) -> dict[str, A
     is_generated = first.backend.traits.writes_its_source or implementation.generated
     named = () if is_generated else (*implementation.sources, *first.renderer.digests)
     by_compiler = {
-        each.compile.result.facts.get("compiler"): each for each in variants if each.compile.result
+        each.compile.result.value.compiler: each for each in variants if each.compile.result
     }
     return {
         "implementation": implementation.name,

@@ -1,8 +1,6 @@
 """`pack`: one file with binaries, their references and the code to verify and tune them."""
 
-import dataclasses
 import io
-import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +9,7 @@ from typing import Any
 import kernmill_runtime
 
 from ..cache.outputs import Outputs
+from ..cache.serialization import dumps
 from ..errors import BuildError, suggestion
 from ..model.project import KERNELS, KIT
 from ..model.workloads import requested_workloads
@@ -65,7 +64,7 @@ def _is_inside(path: str) -> bool:
 
 def _pack_kernel(
     kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[kit.PackedKernel, list[str]]:
     supply = ProjectSupply(kernel, requested)
     if not _is_inside(reference := supply.spec.reference[0]):
         raise BuildError(f"{kernel.name}: a kit cannot carry {reference}; move it into the project")
@@ -80,17 +79,18 @@ def _pack_kernel(
         name: outcome for name, outcome in outcomes.items() if isinstance(outcome, BuiltVariant)
     }
     paths = list(kernel.records.contents) if kernel.records else []
-    for parts, binary in built.values():
-        later = (each["binary"]["path"] for each in parts["launch"]["launches"] if "binary" in each)
+    for verification, binary in built.values():
+        launches = verification.launch["launches"]
+        later = (each["binary"]["path"] for each in launches if "binary" in each)
         paths += [binary, *(f"{os.path.dirname(binary)}/{name}" for name in later)]
-    contents = {
-        "signature": supply.signature.to_json(),
-        "candidates": [dataclasses.asdict(each) for each in supply.candidates if each.id in built],
-        "others": sorted(supply.others | (outcomes.keys() - built.keys())),
-        "may_fail": supply.may_fail,
-        "has_shape": kernel.name in requested,
-        "built": built,
-    }
+    contents = kit.PackedKernel(
+        signature=supply.signature.to_json(),
+        candidates=[each for each in supply.candidates if each.id in built],
+        others=supply.others | (outcomes.keys() - built.keys()),
+        may_fail=supply.may_fail,
+        has_shape=kernel.name in requested,
+        built=built,
+    )
     return contents, paths
 
 
@@ -122,8 +122,8 @@ def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[s
         paths += own
         build.reopen(kernel.name)
     files = {path: outputs.full(path) for path in paths} | _code()
-    archive = _archive(files, json.dumps({"format": kit.FORMAT, "kernels": packed}).encode())
+    archive = _archive(files, dumps(packed))
     outputs.ensure(KIT, archive)
-    total = sum(len(each["built"]) for each in packed.values())
+    total = sum(len(each.built) for each in packed.values())
     say(f"{KIT} holds {count(total, 'variant')} in {len(archive) / 2**20:.1f} MB")
     say(f"on the device, run `python3 {os.path.basename(KIT)}`; then bring configs/tuned back")

@@ -1,6 +1,7 @@
 """Verifies the binaries that a wheel has pointed at its own copies of their libraries."""
 
 import concurrent.futures
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +15,7 @@ from ..model.project import SCRATCH, kernel_folder
 from ..package.wheel import Patched
 from ..util.files import digest
 from ..util.machine import at_once
+from ..verify.action import with_binary
 from .build import Build
 from .kernel import run_steps
 from .variant import VariantBuild
@@ -46,19 +48,13 @@ def _evidence(
     plan = original and original.shop.planner.plan(original.compile.artifact(), original.backend)
     if not isinstance(plan, Action) or HERE not in plan.devices:
         return EVIDENCE[0]
-    action = plan._replace(
-        parts={**plan.parts, "binary": binary.sha256, "libraries": libraries},
-        places={**plan.places, "binary": f"{_FOLDER}/{binary.path}"},
-    )
+    action = with_binary(plan, f"{_FOLDER}/{binary.path}", binary.sha256)
+    action = action._replace(key=dataclasses.replace(action.key, libraries=libraries))
     try:
-        key = runner.key(action)
-        facts = (runner.look_up(key) or runner.perform(action, key).result).facts
+        return runner.obtain(action).result.value.evidence
     except BuildError as error:
-        facts = {"failure": str(error)}
-    if "failure" in facts:
         name = f"{binary.kernel}/{binary.variant}"
-        raise BuildError(f"{name} fails with the wheel's own libraries: {facts['failure']}")
-    return str(facts["evidence"])
+        raise BuildError(f"{name} fails with the wheel's own libraries: {error}") from None
 
 
 def verify_patched(

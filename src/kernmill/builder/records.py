@@ -1,12 +1,12 @@
 """A kernel's records in a build: the evidence that they lend, and whether they are stale."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from ..cache.dependency_tracker import DependencyTracker
 from ..records.record import DeviceResult, Record, is_record_name, parse_record, record_folder
 from ..select.fingerprints import digest_references, is_of, vouches
 from ..util.text import count
+from ..verify.action import Verification
 
 
 class Records:
@@ -26,18 +26,18 @@ class Records:
     def _read(self, path: str) -> bytes | None:
         return self._tracker.read(path) if path and self._tracker.exists(path) else None
 
-    def about(self, variant: str, parts: Mapping[str, Any]) -> tuple[str, DeviceResult] | None:
+    def about(self, variant: str, verification: Verification) -> tuple[str, DeviceResult] | None:
         """A record's word on this very binary under these very checks; a failure comes first."""
         found = [
             (path, result)
             for path, record in self.by_path.items()
             for result in (record.results.get(variant), record.later_failures.get(variant))
-            if result and vouches(result, parts, self._references[path])
+            if result and vouches(result, verification, self._references[path])
         ]
         return max(found, key=lambda each: bool(each[1].failure), default=None)
 
     def _complaints(
-        self, path: str, record: Record, built: Mapping[str, Any], gone: Collection[str]
+        self, path: str, record: Record, built: Mapping[str, Verification], gone: Collection[str]
     ) -> list[str]:
         results = {name: record.results[name] for name in built if name in record.results}
         changed = [name for name, result in results.items() if not is_of(result, built[name])]
@@ -60,12 +60,12 @@ class Records:
 
     def staleness(
         self,
-        built: Mapping[str, Any],
+        built: Mapping[str, Verification],
         known: Collection[str],
         targets: Collection[str],
         newcomers: Mapping[str, Sequence[str]],
     ) -> list[str]:
-        """`built` has the parts of each compiled variant's verification, `known` is all that the
+        """`built` has each compiled variant's verification, `known` is all that the
         config has, and only the `targets` that are being built count."""
         sentences = []
         for path, record in self.by_path.items():

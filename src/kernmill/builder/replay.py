@@ -1,17 +1,17 @@
 """`replay`: one case of one variant's verification, in the foreground and under a tool."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 
+from ..cache.serialization import dumps
 from ..errors import BuildError
-from ..execute.action import Action
 from ..execute.pool import describe_exit
 from ..model.project import SCRATCH
 from ..util.files import digest
 from ..util.text import count
+from ..verify.action import ReplayRequest, VerifyAction, with_binary
 from ..verify.planning import Verdict
 from .build import Build
 from .lookup import look_up
@@ -42,7 +42,7 @@ def _prefix(tool: str | None, chosen: VariantBuild) -> list[str]:
     return [_program("compute-sanitizer"), "--error-exitcode", "1"] if tool == "sanitizer" else []
 
 
-def _instrumented(chosen: VariantBuild, action: Action, tool: str) -> Action:
+def _instrumented(chosen: VariantBuild, action: VerifyAction, tool: str) -> VerifyAction:
     """The same verification, of a binary that is built for the tool."""
     instrumented = chosen.backend.instrument(chosen.variant, tool)
     if instrumented is None:
@@ -50,21 +50,18 @@ def _instrumented(chosen: VariantBuild, action: Action, tool: str) -> Action:
             raise BuildError(f"{chosen.name} cannot be built with AddressSanitizer")
         return action
     compiling, environment = instrumented
-    compiling = compiling._replace(places={**compiling.places, **chosen.render.places()})
+    compiling = compiling._replace(sources=chosen.render.texts())
     services = chosen.shop.runner.services
-    if compiling.conduct:
+    if compiling.is_composite:
         product = chosen.shop.composites.conduct(compiling)
     else:
         product = services.pool.perform(compiling, services.seconds)
-    if "failure" in product.facts:
-        raise BuildError(chosen.point_at_origins(product.facts["failure"]))
+    if product.failure:
+        raise BuildError(chosen.point_at_origins(product.failure.message))
     name = os.path.basename(chosen.compile.products[0])
     chosen.shop.outputs.write(f"{_FOLDER}/{name}", product.files[name])
-    return action._replace(
-        parts={**action.parts, "binary": digest(product.files[name])},
-        places={**action.places, "binary": f"{_FOLDER}/{name}"},
-        environment={**action.environment, **environment},
-    )
+    action = with_binary(action, f"{_FOLDER}/{name}", digest(product.files[name]))
+    return action._replace(environment={**action.environment, **environment})
 
 
 def replay(build: Build, names: list[str], case: str | None, tool: str | None) -> None:
@@ -78,14 +75,15 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
     action = chosen.shop.planner.plan(chosen.compile.artifact(), chosen.backend)
     if isinstance(action, Verdict):
         raise BuildError(f"{chosen.name} cannot run here: {action.rejected or action.note}")
-    if tool == "sanitizer" and "gpu" not in action.places:
+    if tool == "sanitizer" and action.local_paths.gpu is None:
         raise BuildError(f"compute-sanitizer needs a GPU, and {chosen.name} runs on none here")
-    if tool and action.parts["machine"]["evidence"] == "emulated":
+    if tool and action.key.machine.evidence == "emulated":
         raise BuildError(f"{chosen.name} runs in an emulator here, where {tool} cannot follow it")
     action = _instrumented(chosen, action, tool) if tool else action
-    places = {**action.places, **chosen.render.places(), "sanitizer": tool == "sanitizer"}
-    request = [action.parts, places, f"{_FOLDER}/job", None if case is None else int(case)]
-    chosen.shop.outputs.write(f"{_FOLDER}/request.json", json.dumps(request).encode())
+    paths = action.local_paths._replace(is_under_sanitizer=tool == "sanitizer")
+    number = None if case is None else int(case)
+    request = ReplayRequest(action.key, paths, chosen.render.texts(), f"{_FOLDER}/job", number)
+    chosen.shop.outputs.write(f"{_FOLDER}/request.json", dumps(request))
     python = [sys.executable, "-P", "-m", "kernmill.verify.replay", f"{_FOLDER}/request.json"]
     environment = {**os.environ, **action.environment}
     with subprocess.Popen(

@@ -5,22 +5,25 @@ import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
+from ..backends.compiled import CompileResult
 from ..backends.interface import Calling
 from ..cache.outputs import Outputs
-from ..cache.store import ActionResult
+from ..cache.result import ActionResult
 from ..errors import BuildError, MissingToolError
-from ..execute.action import Action
+from ..execute.action import Action, T
+from ..execute.explain import key_entries
 from ..execute.runner import Runner
 from ..model.project import Settings
 from ..model.source import Source
 from ..model.variants import Variant
 from ..util.files import digest
 from ..util.text import encode
+from ..verify.action import VerifyAction, VerifyResult
 from ..verify.planning import Planner, Verdict
 from .build_log import BuildLog, summarize
 from .composite import Composites
@@ -142,10 +145,8 @@ class RenderStep(_VariantStep):
         self._kept = sources if is_short else None
         return sources
 
-    def places(self) -> dict[str, Any]:
-        """The texts, as an action's job gets them."""
-        texts = [source.text for source in self.sources()]
-        return {"source": texts[0], **({"sources": texts} if texts[1:] else {})}
+    def texts(self) -> list[str]:
+        return [source.text for source in self.sources()]
 
     def digests(self) -> dict[str, str]:
         """By rendered file."""
@@ -183,23 +184,23 @@ class RenderStep(_VariantStep):
         return self.changed_files() or self._damage(self.digests())
 
 
-class _StoredStep(_VariantStep):
+class _StoredStep(_VariantStep, Generic[T]):
     """A step whose result is looked up by the key of its action."""
 
-    result: ActionResult | None = None
+    result: ActionResult[T] | None = None
 
     @abc.abstractmethod
-    def _action(self) -> Action | None:
+    def _action(self) -> Action[Any, Any, T] | None:
         """None if there is nothing to do."""
 
-    def _paths(self, result: ActionResult) -> dict[str, str]:
+    def _paths(self, result: ActionResult[T]) -> dict[str, str]:
         return {f"{self.owner.folder}/{name}": sha for name, sha in result.outputs.items()}
 
-    def _accept(self, action: Action, result: ActionResult) -> None:
-        self.shop.build_log.record(self.name, summarize(action.parts), result.inputs)
-        if "failure" in result.facts:
+    def _accept(self, action: Action[Any, Any, T], result: ActionResult[T]) -> None:
+        self.shop.build_log.record(self.name, summarize(key_entries(action)), result.inputs)
+        if result.failure:
             self.owner.failure_will_recur = True
-            raise BuildError(result.facts["failure"], result.facts["log"])
+            raise BuildError(result.failure.message, result.failure.log)
         self.result = result
 
     def _key(self) -> str | None:
@@ -216,7 +217,7 @@ class _StoredStep(_VariantStep):
     def _check(self) -> bool:
         if (action := self._action()) is None:
             return True
-        result = self.shop.runner.look_up(key := self.shop.runner.key(action))
+        result = self.shop.runner.look_up(action, key := self.shop.runner.key(action))
         if result is None or self._damage(self._paths(result)):
             return False
         self._accept(action, result)
@@ -230,17 +231,17 @@ class _StoredStep(_VariantStep):
         if remote and is_open and (key := self._key()) and not store.results(key):
             remote.look_ahead(key)
 
-    def _reused(self, key: str) -> ActionResult | None:
+    def _reused(self, action: Action[Any, Any, T], key: str) -> ActionResult[T] | None:
         runner = self.shop.runner
-        if (result := runner.look_up(key)) and self._restore(result):
+        if (result := runner.look_up(action, key)) and self._restore(result):
             runner.publish(key, result)
             return result
         self.shop.look_ahead()
         # A binary that had to be made here has seldom been verified elsewhere.
-        result = runner.fetch(key, is_likely=not self.owner.compile.did_work)
+        result = runner.fetch(action, key, is_likely=not self.owner.compile.did_work)
         return result if result and self._restore(result) else None
 
-    def _restore(self, result: ActionResult) -> bool:
+    def _restore(self, result: ActionResult[T]) -> bool:
         for path, sha in self._paths(result).items():
             if not self.shop.outputs.holds(path, sha):
                 if (content := self.shop.runner.services.store.get(sha)) is None:
@@ -254,10 +255,10 @@ class _StoredStep(_VariantStep):
         runner = self.shop.runner
         key = runner.key(action)
         with runner.services.alone(key):
-            if (result := None if self.shop.force else self._reused(key)) is None:
+            if (result := None if self.shop.force else self._reused(action, key)) is None:
                 self.did_work, started = True, time.monotonic()
-                whole = action._replace(places={**action.places, **self.owner.render.places()})
-                if whole.conduct:
+                whole = action._replace(sources=self.owner.render.texts())
+                if whole.is_composite:
                     performed = self.shop.composites.perform(self.name, whole, self.owner.may_fail)
                 else:
                     performed = runner.perform(whole, key, self.owner.may_fail)
@@ -270,19 +271,19 @@ class _StoredStep(_VariantStep):
     def _reasons(self) -> list[str]:
         if (action := self._action()) is None:
             return []
-        changes = self.shop.build_log.changes(self.name, summarize(action.parts))
+        changes = self.shop.build_log.changes(self.name, summarize(key_entries(action)))
         files = self.owner.render.changed_files() if "source" in (changes or ()) else []
         causes = [*files, *(changes or {}).values()]
-        result = self.shop.runner.look_up(self.shop.runner.key(action))
+        result = self.shop.runner.look_up(action, self.shop.runner.key(action))
         if result is None:
             return causes or ["the store has no result: it is new, failed, forgotten or trimmed"]
-        if "failure" in result.facts:
-            return [f"it will fail: {result.facts['failure']}"]
+        if result.failure:
+            return [f"it will fail: {result.failure.message}"]
         damage = self._damage(self._paths(result))
         return [f"{reason}; the store has the result" for reason in damage and (causes or damage)]
 
 
-class CompileStep(_StoredStep):
+class CompileStep(_StoredStep[CompileResult]):
     stage = "compile"
 
     @property
@@ -290,10 +291,10 @@ class CompileStep(_StoredStep):
         names = self.owner.backend.artifact_names(self.owner.variant)
         return [f"{self.owner.folder}/{name}" for name in names]
 
-    def _action(self) -> Action:
+    def _action(self) -> Action[Any, Any, CompileResult]:
         source = " ".join(self.owner.render.digests().values())
         action = self.owner.backend.compile_action(self.owner.variant)
-        return action._replace(parts={"source": source, **action.parts})
+        return action._replace(source_digest=source)
 
     def forget(self) -> None:
         self.shop.composites.forget(self.name, self._key())
@@ -308,15 +309,15 @@ class CompileStep(_StoredStep):
 
     def artifact(self) -> Artifact:
         assert self.result is not None
-        variant, facts, path = self.owner.variant, self.result.facts, self.products[0]
+        variant, compiled, path = self.owner.variant, self.result.value, self.products[0]
         digests = self.result.outputs
         if not digests:  # it was rejected before there was a binary
-            return Artifact(variant, path, "", facts, Calling((), (), ()))
-        calling = self.owner.backend.calling(variant, facts)
-        return Artifact(variant, path, digests[os.path.basename(path)], facts, calling, digests)
+            return Artifact(variant, path, "", compiled, Calling((), (), ()))
+        calling = self.owner.backend.calling(variant, compiled)
+        return Artifact(variant, path, digests[os.path.basename(path)], compiled, calling, digests)
 
 
-class VerifyStep(_StoredStep):
+class VerifyStep(_StoredStep[VerifyResult]):
     stage = "verify"
     verdict = Verdict("compiled", note="it has not been verified")
     attempted = "compiled"  # what ran it, even if it failed there
@@ -326,30 +327,32 @@ class VerifyStep(_StoredStep):
         records = self.shop.records
         if not records or not records.by_path:
             return False
-        said = records.about(artifact.variant.id, self.shop.planner.question(artifact))
+        said = records.about(artifact.variant.id, self.shop.planner.verification(artifact))
         if said and said[1].failure:
             self.attempted, self.owner.failure_will_recur = "device", True
             advice = "if that was a transient fault, tune again with force=true"
             raise BuildError(f"as {said[0]} records: {said[1].failure}\n{advice}")
         return bool(said)
 
-    def _action(self) -> Action | None:
+    def _action(self) -> VerifyAction | None:
         artifact = self.owner.compile.artifact()
         plan = self.shop.planner.plan(artifact, self.owner.backend)
-        runs_here = isinstance(plan, Action) and "stand-in" not in plan.parts["machine"]
+        runs_here = isinstance(plan, Action) and not plan.key.machine.stand_in
         if self._has_passed_on_record(artifact) and not runs_here:
             plan = Verdict("device")
         if isinstance(plan, Verdict):
             self.verdict = plan
             return None
-        self.attempted = plan.parts["machine"]["evidence"]
+        self.attempted = plan.key.machine.evidence
         return plan
 
-    def _accept(self, action: Action, result: ActionResult) -> None:
+    def _accept(
+        self, action: Action[Any, Any, VerifyResult], result: ActionResult[VerifyResult]
+    ) -> None:
         super()._accept(action, result)
-        self.verdict = Verdict(result.facts["evidence"], result.facts.get("note"))
-        if "unreached" in result.facts:
-            reason = f"no call was found that it accepts: {result.facts['unreached']}"
+        self.verdict = Verdict(result.value.evidence, result.value.note)
+        if result.value.unreached is not None:
+            reason = f"no call was found that it accepts: {result.value.unreached}"
             self.attempted = "compiled"
             # Hints are kernmill's own idea, and the unhinted twin still has to be reached.
             if not self.owner.variant.hinted:

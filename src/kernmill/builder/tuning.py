@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ..errors import BuildError, ProjectError
-from ..execute.action import Action, Product
+from ..execute.action import Action, Product, T
 from ..model.project import BUNDLE
 from ..model.spec import Workload
 from ..model.workloads import requested_workloads
@@ -36,7 +37,7 @@ class ProjectSupply(Supply):
         kernel.shop.outputs.make_folder(os.path.dirname(kernel.expand.products[0]))
         kernel.expand.run()
 
-    def perform(self, action: Action, seconds: float) -> Product:
+    def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._shop.runner.carry_out(action, seconds)
 
     def offered(self) -> Sequence[TuningDevice]:
@@ -65,11 +66,11 @@ class ProjectSupply(Supply):
         for name in names:
             if unfit := self._unfit(self._variants[name]):
                 outcomes[name] = unfit
-            elif (artifact := self._variants[name].compile.artifact()).facts.get("rejected"):
-                outcomes[name] = Unfit(artifact.facts["rejected"], False)
+            elif (artifact := self._variants[name].compile.artifact()).compiled.rejected:
+                outcomes[name] = Unfit(artifact.compiled.rejected, False)
             else:
                 outcomes[name] = BuiltVariant(
-                    self._shop.planner.question(artifact), artifact.binary_path
+                    self._shop.planner.verification(artifact), artifact.binary_path
                 )
         return outcomes
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from typing import Any
 
 from ..backends.interface import Backend, CompileCommand
 from ..backends.render import Renderer
@@ -20,7 +21,7 @@ _FULL_DISK_BYTES = 1 << 20
 
 class VariantBuild:
     def __init__(
-        self, shop: BuildContext, variant: Variant, backend: Backend, renderer: Renderer
+        self, shop: BuildContext, variant: Variant, backend: Backend[Any], renderer: Renderer
     ) -> None:
         self.shop = shop
         self.variant = variant

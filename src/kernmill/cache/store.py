@@ -6,23 +6,17 @@ when read, so the worst that a race, a kill or damage can cause is a miss.
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from ..util.files import digest, read_or_none, seal, unseal, write_atomically
+from .result import ActionResult
+from .serialization import to_json
 
 LAYOUT = "v1"
 SHELVES = ("actions", "blobs", "digests")
 STAGING = "tmp"
 _RESULTS_PER_KEY = 64
-
-
-class ActionResult(NamedTuple):
-    """What an action made, given its key and the files that it turned out to read."""
-
-    inputs: str  # the digest of a blob that maps those files to their states
-    outputs: Mapping[str, str]  # file name -> digest
-    facts: Mapping[str, Any]
 
 
 class LocalStore:
@@ -67,13 +61,13 @@ class LocalStore:
         entry = unseal(self._read(shelf, key))
         return entry[1] if entry and entry[0] == key else None
 
-    def results(self, key: str) -> list[ActionResult]:
+    def results(self, key: str) -> list[ActionResult[Any]]:
         """Newest first. There is one for each state of the headers that the key has met."""
-        return [ActionResult(*fields) for fields in self._entry("actions", key) or ()]
+        return [ActionResult.from_json(fields) for fields in self._entry("actions", key) or ()]
 
-    def remember(self, key: str, result: ActionResult) -> None:
+    def remember(self, key: str, result: ActionResult[Any]) -> None:
         others = [old for old in self.results(key) if old.inputs != result.inputs]
-        self._write("actions", key, seal([key, [result, *others][:_RESULTS_PER_KEY]]))
+        self._write("actions", key, seal([key, to_json([result, *others][:_RESULTS_PER_KEY])]))
 
     def forget(self, key: str) -> None:
         """Leaves an empty entry, so that no remote cache stands in for running it again."""

@@ -17,13 +17,13 @@ from kernmill_runtime.native import extension, has_stable_abi
 from .. import __version__
 from ..backends.interface import ENTRY_POINTS, Backend, Finding, find_backend
 from ..errors import BuildError, MissingToolError
-from ..execute.gpus import LISTING
+from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner, Services
 from ..model.project import Settings, cache_folder, read_settings
 from ..model.targets import HOST, NAMES, Target, find_target
 from ..util.machine import cores
 
-_Gpus = Sequence[Mapping[str, Any]]
+_Gpus = Sequence[GpuInfo]
 
 
 def _extension() -> str:
@@ -41,13 +41,13 @@ def _extension() -> str:
 
 def _gpus(services: Services) -> tuple[_Gpus, str]:
     try:
-        found = services.ask_once(LISTING)
+        found = services.ask_once(LIST_GPUS)
     except BuildError as error:
         return [], f"none is used, since {error}"
-    if found["trouble"]:
-        return [], f"none is used, since {found['trouble']}"
-    names = [f"{gpu['model']} ({gpu['architecture']})" for gpu in found["gpus"]]
-    return found["gpus"], ", ".join(names) or "none"
+    if found.trouble:
+        return [], f"none is used, since {found.trouble}"
+    names = [f"{gpu.model} ({gpu.architecture})" for gpu in found.gpus]
+    return found.gpus, ", ".join(names) or "none"
 
 
 def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target]:
@@ -60,7 +60,7 @@ def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target
     return found
 
 
-def _survey(backend: Backend, target: Target) -> Finding:
+def _survey(backend: Backend[Any], target: Target) -> Finding:
     try:
         return backend.survey(target)
     except MissingToolError as error:
@@ -72,7 +72,7 @@ def _survey(backend: Backend, target: Target) -> Finding:
 
 
 def _how_it_runs(target: Target, finding: Finding, gpus: _Gpus) -> str:
-    on_a_gpu = any(set(target.needs) <= set(gpu["provides"]) for gpu in gpus)
+    on_a_gpu = any(gpu.provides.issuperset(target.needs) for gpu in gpus)
     return "device" if target.runs_on_this_cpu or on_a_gpu else finding.stand_in or "no"
 
 

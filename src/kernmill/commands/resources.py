@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..errors import BuildError
 from ..util.text import count
@@ -45,7 +46,7 @@ def nvidia_figures(usage: str, sass: str, symbol: str, target: str, dynamic: int
     }
 
 
-def amd_figures(used: Mapping[str, int], dynamic: int | str) -> Figures:
+def amd_figures(used: Mapping[str, Any], dynamic: int | str) -> Figures:
     accumulators = f", {used['agprs']} AGPRs" if used["agprs"] else ""
     spills = f"{count(used['spilled'], 'register')}, with {used['stack']:,} bytes of scratch"
     figures = {

@@ -73,7 +73,7 @@ class _Binary:
         if self._target.kind == "cpu":
             return resources.cpu_figures(self._functions, self._target.base)
         if self._target.kind == "amd":
-            used = self._chosen.compile.artifact().facts["resources"][self._number]
+            used = self._chosen.compile.artifact().compiled.resources[self._number]
             return resources.amd_figures(used, self._dynamic_shared())
         usage, symbol = disassembly.cubin_usage(self._path), self._launch["symbol"]
         dynamic = self._dynamic_shared()
@@ -113,7 +113,7 @@ def _summary(chosen: VariantBuild, binaries: Sequence[_Binary]) -> str:
             lines += [f"  {name + ':':<15}{text}" for name, text in binary.figures().items()]
         except BuildError as error:
             lines.append(f"  registers and spills are unknown: {error}")
-    if chosen.compile.result and (rejection := chosen.compile.artifact().facts.get("rejected")):
+    if chosen.compile.result and (rejection := chosen.compile.artifact().compiled.rejected):
         lines.append(f"rejected: it {rejection}")
     if chosen.failure:
         lines.append(f"failed: {chosen.failure}")

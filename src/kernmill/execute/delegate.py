@@ -1,10 +1,10 @@
 """What the build knows of other machines that perform its actions."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..cache.snapshot import States
-from .action import Action, Product
+from .action import Action, Product, T
 
 
 class RemoteDevice(NamedTuple):
@@ -29,6 +29,8 @@ class Setting(NamedTuple):
 class Delegate(Protocol):
     def devices(self) -> Sequence[RemoteDevice]: ...
 
-    def perform(self, action: Action, seconds: float, setting: Setting) -> Product: ...
+    def perform(
+        self, action: Action[Any, Any, T], seconds: float, setting: Setting
+    ) -> Product[T]: ...
 
     def close(self) -> None: ...

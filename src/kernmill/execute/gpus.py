@@ -1,31 +1,46 @@
 """Asks the driver which GPUs there are, in a worker."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.cuda import driver, gpu
 from kernmill_runtime.errors import DeviceError
 
 from .action import Action, Job, Product
 
-# Keeps the workers that hold a GPU context apart from the others.
+# Workers are pooled by environment, so this also keeps those with a GPU context apart.
 ON_GPU = {"CUDA_MODULE_LOADING": "LAZY"}
-LISTING = Action(f"{__name__}:list_gpus", {}, environment=ON_GPU, activity="CUDA")
-_NONE_THERE = ("no usable", "NO_DEVICE", "STUB_LIBRARY")
+_SIGNS_OF_NO_GPU = ("no usable", "NO_DEVICE", "STUB_LIBRARY", "NoDevice")
 
 
-def list_gpus(job: Job) -> Product:
-    gpus: list[dict[str, Any]] = []
+class GpuInfo(NamedTuple):
+    ordinal: int
+    model: str
+    architecture: str
+    provides: frozenset[str] = frozenset()
+    driver: int | None = None  # CUDA's version
+
+
+class GpuListing(NamedTuple):
+    gpus: Sequence[GpuInfo] = ()
+    trouble: str | None = None  # why the driver does not work; None if there merely is no GPU
+
+    @classmethod
+    def after(cls, error: DeviceError) -> "GpuListing":
+        has_no_gpu = any(sign in str(error) for sign in _SIGNS_OF_NO_GPU)
+        return cls([], None if has_no_gpu else str(error))
+
+
+def list_gpus(job: Job[None, None]) -> Product[GpuListing]:
+    gpus = []
     try:
         cuda = driver()
-        for device in map(gpu, range(cuda.get("cuDeviceGetCount"))):
-            facts = {
-                "ordinal": device.ordinal,
-                "model": device.model,
-                "architecture": device.architecture,
-                "provides": [*device.provides],
-            }
-            gpus.append(facts | {"driver": cuda.get("cuDriverGetVersion")})
+        for each in map(gpu, range(cuda.get("cuDeviceGetCount"))):
+            provides, version = frozenset(each.provides), cuda.get("cuDriverGetVersion")
+            gpus.append(GpuInfo(each.ordinal, each.model, each.architecture, provides, version))
     except DeviceError as error:
-        has_none = any(sign in str(error) for sign in _NONE_THERE)
-        return Product({"gpus": [], "trouble": None if has_none else str(error)})
-    return Product({"gpus": gpus, "trouble": None})
+        return Product(GpuListing.after(error))
+    return Product(GpuListing(gpus))
+
+
+LIST_GPUS = Action(list_gpus, None, None, environment=ON_GPU, activity="CUDA")

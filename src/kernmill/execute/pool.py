@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from kernmill_runtime.debug import PREFIX, debug_level, log
 
@@ -19,7 +20,9 @@ from ..util.files import remove
 from ..util.machine import quota_variables
 from ..util.text import readable
 from .action import Action, Product
-from .protocol import post_notice, read_notice, receive, send
+from .protocol import ActionRequest, WorkerReply, read_status, receive, send, write_status
+
+T = TypeVar("T")
 
 # Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
 _ACTIONS_PER_WORKER = 2000
@@ -53,7 +56,7 @@ class _Worker:
         self._own_variables = {**_ENVIRONMENT, **quota_variables(inherited), "TMPDIR": self._folder}
         self._own_variables |= environment
         self._resources = stack = contextlib.ExitStack()
-        self._board = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
+        self._status = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
         theirs = (requests[0], replies[1], lifeline[0])
@@ -64,7 +67,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [
                     *(sys.executable, "-P", "-m", "kernmill.execute.worker"),
-                    *map(str, (*theirs, self._board)),
+                    *map(str, (*theirs, self._status)),
                     os.path.join(scratch, os.path.basename(self._folder)),
                 ],
                 cwd=root,
@@ -72,7 +75,7 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=(*theirs, self._board),
+                pass_fds=(*theirs, self._status),
                 start_new_session=True,
             )
         finally:
@@ -94,7 +97,7 @@ class _Worker:
         while not poller.poll(_POLL_MILLISECONDS):
             if self._process.poll() is not None:  # a child of its own may hold the pipe open
                 raise EOFError
-            activity, seconds, deadline = read_notice(self._board)
+            activity, seconds, deadline = read_status(self._status)
             if time.monotonic() > deadline:
                 raise BuildError(f"{activity} timed out after {seconds:g} s", self._output())
 
@@ -107,36 +110,30 @@ class _Worker:
             if name not in own
         }
 
-    def perform(self, action: Action, seconds: float) -> Product:
+    def perform(self, action: ActionRequest, seconds: float) -> Product[Any]:
         self.actions += 1
         self.has_run_kernels |= action.runs_kernels
         os.ftruncate(self._log, 0)
         os.lseek(self._log, 0, os.SEEK_SET)  # the worker shares this position
-        post_notice(self._board, action.activity, seconds)
-        request = {
-            "function": action.function,
-            "parts": action.parts,
-            "places": dict(action.places),
-        }
+        write_status(self._status, action.activity, seconds)
         try:
-            send(self._requests, request, {})
+            send(self._requests, action, {})
             self._await_reply()
-            reply, files = receive(self._replies)
+            reply, files = receive(self._replies, WorkerReply)
         except (EOFError, BrokenPipeError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.kill()
-            fate = f"{read_notice(self._board)[0]} {describe_exit(self._process.wait())}"
+            fate = f"{read_status(self._status).activity} {describe_exit(self._process.wait())}"
             output = self._output()
             raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
-        if "error" in reply:
-            kind = ProjectError if reply.get("project") else _Refusal
-            error = kind(reply["error"], self._output() + reply["log"])
-            error.looked_at = reply.get("looked at", ())
-            error.opened = reply.get("opened", ())
+        if raised := reply.error:
+            kind = ProjectError if raised.is_project_error else _ActionError
+            error = kind(raised.message, self._output() + raised.log)
+            error.looked_at, error.opened = raised.looked_at, raised.opened
             raise error
-        observed = self._with_variables(reply["observed"])
-        return Product(reply["facts"], files, reply["read"], reply["probed"], observed)
+        observed = self._with_variables(reply.observed)
+        return Product(reply.outcome, files, reply.read, reply.probed, observed)
 
     def kill(self) -> None:
         self._lifeline.close()
@@ -150,11 +147,11 @@ class _Worker:
             remove(self._folder)
 
 
-class _Refusal(BuildError):
+class _ActionError(BuildError):
     """The action failed, and its worker lived to say why."""
 
 
-def _take(idle: list[_Worker], action: Action) -> _Worker | None:
+def _take(idle: list[_Worker], action: ActionRequest) -> _Worker | None:
     """A worker that has run a reference has its system calls traced, which slows a compiler."""
     alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
     if not (usable := alike or (idle if action.runs_kernels else [])):
@@ -173,7 +170,12 @@ class Pool:
         self._closed = False
         self._lock = threading.Lock()
 
-    def perform(self, action: Action, seconds: float) -> Product:
+    def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
+        product = self.perform_request(ActionRequest.of(action), seconds)
+        return Product(action.decode(product.outcome), *product[1:])
+
+    def perform_request(self, action: ActionRequest, seconds: float) -> Product[Any]:
+        """Leaves the result as JSON, for a caller that only passes it on."""
         with self._lock:
             if self._closed:
                 raise BuildError("the build was interrupted")
@@ -181,13 +183,13 @@ class Pool:
             worker = _take(idle, action) or _Worker(*self._place, action.environment)
             self._busy.add(worker)
         healthy, level, started = False, debug_level(), time.monotonic()
-        if level >= 2 and "source" in action.places and not action.runs_kernels:
-            log(readable(action.places["source"]))
+        if level >= 2 and action.sources and not action.runs_kernels:
+            log(readable(action.sources[0]))
         try:
             product = worker.perform(action, seconds)
-            healthy = not (action.runs_kernels and "failure" in product.facts)
+            healthy = not (action.runs_kernels and product.failure)
             return product
-        except _Refusal:
+        except _ActionError:
             healthy = not action.runs_kernels  # a wrong kernel may have damaged the process
             raise
         finally:

@@ -1,21 +1,63 @@
-"""Messages between the scheduler and a worker: a line of JSON, then the bytes of any files."""
+"""Messages between the build and a worker: a line of JSON, then the bytes of any files."""
 
 import json
 import os
 import time
-from collections.abc import Mapping
-from typing import IO, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple, TypeVar
 
-_NOTICE_BYTES = 2560  # holds 400 characters however JSON escapes them
+from ..cache.result import Failure
+from ..cache.serialization import dumps, from_json
+from .action import AnyAction, function_name
+
+T = TypeVar("T")
+_STATUS_BYTES = 2560  # holds 400 characters however JSON escapes them
 
 
-def send(stream: IO[bytes], message: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+class ActionRequest(NamedTuple):
+    """An action in the form that can be sent. Only the worker imports its function."""
+
+    function: str
+    key: Any
+    local_paths: Any
+    sources: Sequence[str]
+    environment: Mapping[str, str]
+    activity: str
+    runs_kernels: bool
+
+    @classmethod
+    def of(cls, action: AnyAction) -> "ActionRequest":
+        given = function_name(action.function), action.key, action.local_paths, action.sources
+        return cls(*given, action.environment, action.activity, action.runs_kernels)
+
+
+@dataclass(frozen=True)
+class RaisedError:
+    """The error that an action's function has raised, with the fields of a BuildError."""
+
+    message: str
+    log: str = ""
+    is_project_error: bool = False
+    looked_at: Sequence[str] = ()
+    opened: Sequence[str] = ()
+
+
+class WorkerReply(NamedTuple):
+    outcome: Failure | Any = None  # a result is still JSON here
+    read: Sequence[str] = ()
+    probed: Sequence[str] = ()
+    observed: Mapping[str, str] = {}
+    error: RaisedError | None = None
+
+
+def send(stream: IO[bytes], message: object, files: Mapping[str, bytes]) -> None:
     sizes = {name: len(content) for name, content in files.items()}
-    stream.write(b"".join((json.dumps([message, sizes]).encode(), b"\n", *files.values())))
+    stream.write(b"".join((dumps([message, sizes]), b"\n", *files.values())))
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> tuple[dict[str, Any], dict[str, bytes]]:
+def receive(stream: IO[bytes], kind: type[T]) -> tuple[T, dict[str, bytes]]:
     """Raises EOFError if the other side has gone."""
     line = stream.readline()
     if not line.endswith(b"\n"):
@@ -24,19 +66,24 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], dict[str, bytes]]:
     files = {name: stream.read(size) for name, size in sizes.items()}
     if any(len(files[name]) != size for name, size in sizes.items()):
         raise EOFError
-    return message, files
+    return from_json(kind, message), files
 
 
-def post_notice(board: int, activity: str, seconds: float) -> None:
-    """A notice lies in a file, so that it costs the scheduler nothing until something is wrong."""
-    notice = json.dumps([activity[:400], seconds, time.monotonic() + seconds])
-    os.pwrite(board, notice.encode().ljust(_NOTICE_BYTES), 0)
+class WorkerStatus(NamedTuple):
+    """What a worker is doing. It is kept in a file, which the build reads only when it waits."""
+
+    activity: str
+    seconds: float
+    deadline: float
 
 
-def read_notice(board: int) -> tuple[str, float, float]:
-    """The activity, its allowance and its deadline."""
+def write_status(descriptor: int, activity: str, seconds: float) -> None:
+    status = WorkerStatus(activity[:400], seconds, time.monotonic() + seconds)
+    os.pwrite(descriptor, dumps(status).ljust(_STATUS_BYTES), 0)
+
+
+def read_status(descriptor: int) -> WorkerStatus:
     try:
-        activity, seconds, deadline = json.loads(os.pread(board, _NOTICE_BYTES, 0))
-    except ValueError:  # caught in mid-write
-        return "the worker", 0, float("inf")
-    return activity, seconds, deadline
+        return WorkerStatus(*json.loads(os.pread(descriptor, _STATUS_BYTES, 0)))
+    except ValueError:  # the worker is writing it just now
+        return WorkerStatus("the worker", 0, float("inf"))

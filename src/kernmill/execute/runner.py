@@ -8,18 +8,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import kernmill_runtime
 
 from ..cache.dependency_tracker import DependencyTracker
 from ..cache.remote_address import remote_address
+from ..cache.result import ActionResult
+from ..cache.serialization import dumps
 from ..cache.snapshot import Snapshot, States
-from ..cache.store import ActionResult, LocalStore
+from ..cache.store import LocalStore
 from ..errors import BuildError
 from ..model.project import Settings
 from ..util.files import digest, digest_json
-from .action import HERE, Action, Product
+from .action import HERE, Action, AnyAction, Product, Result, T, function_name
 from .delegate import Delegate, Setting
 from .pool import Pool
 
@@ -52,8 +54,23 @@ def _open_remote(store: LocalStore, warn: Callable[[str], None]) -> "Remote | No
     return Remote(address, store, warn)
 
 
-class Performed(NamedTuple):
-    result: ActionResult
+def _call_digest(action: AnyAction, *context: object) -> str:
+    call = function_name(action.function), action.source_digest, action.key
+    return digest(dumps([*context, *call], sort_keys=True))
+
+
+def _decoded(
+    action: Action[Any, Any, T], stored: ActionResult[Any] | None
+) -> ActionResult[T] | None:
+    """A result of another structure can only come from a damaged cache, and counts as a miss."""
+    try:
+        return stored and stored._replace(outcome=action.decode(stored.outcome))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+class Performed(NamedTuple, Generic[Result]):
+    result: ActionResult[Result]
     files: Mapping[str, bytes]
 
 
@@ -73,7 +90,7 @@ class Services:
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
         self.warn = warn
-        self._answers: dict[str, Mapping[str, Any]] = {}
+        self._answers: dict[str, Any] = {}
         self._in_flight: set[str] = set()
         self._landed = threading.Condition()
 
@@ -101,12 +118,13 @@ class Services:
         if self.remote:
             self.remote.close()
 
-    def ask_once(self, action: Action) -> Mapping[str, Any]:
-        """For a question whose answer holds for this build only, such as which GPUs there are."""
-        with self.alone(key := digest_json([action.function, action.parts])):
+    def ask_once(self, action: Action[Any, Any, T]) -> T:
+        """For a query whose answer holds for this build only, such as which GPUs there are."""
+        with self.alone(key := _call_digest(action)):
             if key not in self._answers:
-                self._answers[key] = self.pool.perform(action, self.seconds).facts
-            return self._answers[key]
+                self._answers[key] = self.pool.perform(action, self.seconds).value
+            answer: T = self._answers[key]
+            return answer
 
 
 class Runner:
@@ -128,33 +146,48 @@ class Runner:
             digests = [self.tracker.digest(path) for path in package_sources(package)]
             self._versions[package.__name__] = digest_json(digests)
 
-    def key(self, action: Action) -> str:
-        return digest_json([self._versions, action.function, action.parts])
+    def key(self, action: AnyAction) -> str:
+        """The cache key: a digest of the action's own key, its function and kernmill's code."""
+        return _call_digest(action, self._versions)
 
-    def look_up(self, key: str) -> ActionResult | None:
+    def look_up(self, action: Action[Any, Any, T], key: str) -> ActionResult[T] | None:
+        """Returns the local store's result whose inputs are as they are now, if there is one."""
         results = self.services.store.results(key)
-        return next((result for result in results if self.tracker.matches(result.inputs)), None)
+        return _decoded(action, next((r for r in results if self.tracker.matches(r.inputs)), None))
 
-    def fetch(self, key: str, is_likely: bool = True) -> ActionResult | None:
-        """From the remote cache into the store."""
-        remote, store = self.services.remote, self.services.store
-        return (
-            remote.fetch(key, self.tracker.matches, is_likely)
-            if remote and not store.is_forgotten(key)
-            else None
-        )
+    def fetch(
+        self, action: Action[Any, Any, T], key: str, is_likely: bool = True
+    ) -> ActionResult[T] | None:
+        """Like `look_up`, but downloads the result from the remote cache into the store."""
+        remote = self.services.remote
+        if remote is None or self.services.store.is_forgotten(key):
+            return None
+        return _decoded(action, remote.fetch(key, self.tracker.matches, is_likely))
 
-    def publish(self, key: str, result: ActionResult, seconds: float | None = None) -> None:
+    def with_files(self, result: ActionResult[T] | None) -> Performed[T] | None:
+        """Loads the files of a result. Returns None if the store has lost any of them."""
+        if result is None:
+            return None
+        stored = {name: self.services.store.get(sha) for name, sha in result.outputs.items()}
+        files = {name: content for name, content in stored.items() if content is not None}
+        return Performed(result, files) if len(files) == len(stored) else None
+
+    def obtain(self, action: Action[Any, Any, T]) -> Performed[T]:
+        """Returns the result and its files from the local store, or else performs the action."""
+        key = self.key(action)
+        return self.with_files(self.look_up(action, key)) or self.perform(action, key)
+
+    def publish(self, key: str, result: ActionResult[Any], seconds: float | None = None) -> None:
         """`seconds` is given for a result that is new."""
         if self.services.remote:
             self.services.remote.publish(key, result, seconds)
 
-    def _setting(self, action: Action) -> Setting:
+    def _setting(self, action: AnyAction) -> Setting:
         answers = (each for each in list(self._answers.values()) if each.keys() & action.tools)
         toolchain = {path: state for each in answers for path, state in each.items()}
         return Setting(dict(self._versions), dict(self.tracker.watched.variables), toolchain)
 
-    def carry_out(self, action: Action, seconds: float) -> Product:
+    def carry_out(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         """Here or on a cluster, and without the store."""
         services = self.services
         if services.delegate and HERE not in action.devices:
@@ -162,7 +195,9 @@ class Runner:
         with services.local_turns:
             return services.pool.perform(action, seconds)
 
-    def _carry_out_with_generated_inputs(self, action: Action) -> tuple[int, Product]:
+    def _carry_out_with_generated_inputs(
+        self, action: Action[Any, Any, T]
+    ) -> tuple[int, Product[T]]:
         """Only running an action tells that it needs a task's target. It then runs again, after
         that task. Also returns when the last run started."""
         snapshot = self.services.snapshot
@@ -178,7 +213,9 @@ class Runner:
                 if snapshot.update(*product.read, *product.probed, *product.observed) < started:
                     return started, product
 
-    def perform(self, action: Action, key: str, keeps_failures: bool = False) -> Performed:
+    def perform(
+        self, action: Action[Any, Any, T], key: str, keeps_failures: bool = False
+    ) -> Performed[T]:
         """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
         services, tracker = self.services, self.tracker
         for _ in range(_ATTEMPTS):
@@ -189,21 +226,24 @@ class Runner:
             if states is not None and not tracker.changes(dict(product.observed)):
                 states |= product.observed
                 outputs = {name: services.store.put(data) for name, data in product.files.items()}
-                result = ActionResult(services.snapshot.save_states(states), outputs, product.facts)
-                if keeps_failures or "failure" not in result.facts:
+                result = ActionResult(
+                    services.snapshot.save_states(states), outputs, product.outcome
+                )
+                if keeps_failures or not result.failure:
                     services.store.remember(key, result)
                 tracker.adopt(result.inputs, states)
                 return Performed(result, product.files)
         tracker.inputs_unchanged = False
         outputs = {name: digest(data) for name, data in product.files.items()}
-        return Performed(ActionResult("", outputs, product.facts), product.files)
+        return Performed(ActionResult("", outputs, product.outcome), product.files)
 
-    def ask(self, action: Action) -> ActionResult:
+    def ask(self, action: Action[Any, Any, T]) -> ActionResult[T]:
         """For actions that make no files, such as a question to a compiler."""
         key = self.key(action)
         self.questions.add(key)
         with self.services.alone(key):
-            result = self.look_up(key) or self.perform(action._replace(devices=[HERE]), key).result
+            here = action._replace(devices=[HERE])
+            result = self.look_up(here, key) or self.perform(here, key).result
         if self.services.delegate and result.inputs:
             self._answers[result.inputs] = self.services.snapshot.load_states(result.inputs) or {}
         return result

@@ -3,7 +3,6 @@
 import ctypes
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from kernmill_runtime.openmp import libraries_of
 
@@ -21,9 +20,9 @@ _ENVIRONMENT = {
 }
 
 
-def thread_variables(parts: Mapping[str, Any]) -> Mapping[str, str]:
-    """For the worker of the verification that has these parts."""
-    return _ENVIRONMENT if parts["openmp"] else {}
+def thread_variables(has_openmp: bool) -> Mapping[str, str]:
+    """The variables that a verification's worker is started with."""
+    return _ENVIRONMENT if has_openmp else {}
 
 
 def team_setter(binary: str) -> Callable[[int], object] | None:

@@ -1,17 +1,16 @@
 """A worker process: performs one action after another, and dies with the build."""
 
 import functools
-import importlib
 import os
 import resource
 import sys
 import traceback
 from collections.abc import Mapping
-from typing import Any
 
+from ..cache.serialization import from_json
 from ..errors import BuildError, ProjectError, describe_os_error
-from .action import Job
-from .protocol import post_notice, receive, send
+from .action import Job, Product, annotated_types, import_function
+from .protocol import ActionRequest, RaisedError, WorkerReply, receive, send, write_status
 from .supervisor import keep
 from .tracking import modules
 from .tracking.syscalls import Tracer
@@ -25,34 +24,30 @@ def _empty(scratch: str) -> None:
 
 
 def _perform(
-    request: Mapping[str, Any], scratch: str, board: int
-) -> tuple[dict[str, Any], Mapping[str, bytes]]:
-    module, _, name = request["function"].partition(":")
-    job = Job(request["parts"], request["places"], scratch, functools.partial(post_notice, board))
+    request: ActionRequest, scratch: str, status: int
+) -> tuple[WorkerReply, Mapping[str, bytes]]:
     modules.has_run.clear()
     try:
-        product = getattr(importlib.import_module(module), name)(job)
+        function = import_function(request.function)
+        key_type, paths_type, _ = annotated_types(function)
+        key, paths = from_json(key_type, request.key), from_json(paths_type, request.local_paths)
+        announce = functools.partial(write_status, status)
+        product: Product[object] = function(Job(key, paths, request.sources, scratch, announce))
     except BuildError as error:
-        return {
-            "error": str(error),
-            "log": error.log,
-            "project": isinstance(error, ProjectError),
-            "looked at": sorted({*error.looked_at, *modules.looked_at()}),
-            "opened": sorted(modules.opened()),
-        }, {}
+        used = sorted({*error.looked_at, *modules.looked_at()}), sorted(modules.opened())
+        raised = RaisedError(str(error), error.log, isinstance(error, ProjectError), *used)
     except OSError as error:
-        return {"error": describe_os_error(error), "log": traceback.format_exc()}, {}
+        raised = RaisedError(describe_os_error(error), traceback.format_exc())
     except Exception as error:
-        return {
-            "error": f"{request['function']} failed: {error!r}",
-            "log": traceback.format_exc(),
-        }, {}
-    inputs = {"read": product.read, "probed": product.probed, "observed": dict(product.observed)}
-    return {"facts": product.facts, **inputs}, product.files
+        raised = RaisedError(f"{request.function} failed: {error!r}", traceback.format_exc())
+    else:
+        reply = WorkerReply(product.outcome, product.read, product.probed, product.observed)
+        return reply, product.files
+    return WorkerReply(error=raised), {}
 
 
 def main() -> None:
-    requests, replies, lifeline, board = descriptors = [int(word) for word in sys.argv[1:5]]
+    requests, replies, lifeline, status = descriptors = [int(word) for word in sys.argv[1:5]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
@@ -67,10 +62,10 @@ def main() -> None:
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
         while True:
             try:
-                request, _ = receive(incoming)
+                request, _ = receive(incoming, ActionRequest)
             except EOFError:
                 return
-            reply = _perform(request, scratch, board)
+            reply = _perform(request, scratch, status)
             os.chdir(root)  # a reference may have wandered off
             _empty(scratch)
             send(outgoing, *reply)

@@ -44,7 +44,7 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
         row = {"kernel": outcome.variant.kernel.name, **outcome.variant.identity()}
         row |= {"status": outcome.status, "evidence": outcome.evidence, "files": outcome.files}
         remarks: dict[str, Any] = {"reason": outcome.reason, "note": outcome.note}
-        remarks["resources"] = outcome.artifact and outcome.artifact.facts.get("resources")
+        remarks["resources"] = outcome.artifact and outcome.artifact.compiled.resources
         rows.append(row | {key: text for key, text in remarks.items() if text})
     return _lines(rows).encode()
 

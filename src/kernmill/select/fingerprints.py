@@ -1,15 +1,15 @@
 """What records say of a binary. It holds only for the bytes and the checks it was said of."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from ..records.record import DeviceResult, Record
 from ..util.files import digest, digest_json
 from ..util.text import decode, encode
+from ..verify.action import Verification
 from .candidates import Candidate
 
 _DIGITS = 12
-_RULES = ("signature", "reference", "data", "tolerance", "atomic")
 
 
 def digest_references(paths: Collection[str], read: Callable[[str], bytes | None]) -> str:
@@ -20,31 +20,40 @@ def digest_references(paths: Collection[str], read: Callable[[str], bytes | None
     )
 
 
-def launch_digest(parts: Mapping[str, Any]) -> str:
-    """`parts` are those of a verification."""
-    return digest_json(parts["launch"])[:_DIGITS]
+def launch_digest(verification: Verification) -> str:
+    return digest_json(verification.launch)[:_DIGITS]
 
 
-def checks_digest(parts: Mapping[str, Any], references: str) -> str:
-    return digest_json([references, *(parts[key] for key in _RULES)])[:_DIGITS]
+def checks_digest(verification: Verification, references: str) -> str:
+    # Committed records hold this digest, so the fields and their order must stay.
+    rules = (
+        verification.signature,
+        verification.reference,
+        verification.data,
+        verification.tolerance,
+        verification.atomic,
+    )
+    return digest_json([references, *rules])[:_DIGITS]
 
 
-def is_of(result: DeviceResult, parts: Mapping[str, Any]) -> bool:
+def is_of(result: DeviceResult, verification: Verification) -> bool:
     """Whether its timings are of this binary, launched this way."""
-    return (result.sha256, result.launch) == (parts["binary"], launch_digest(parts))
+    return (result.sha256, result.launch) == (verification.binary, launch_digest(verification))
 
 
-def vouches(result: DeviceResult, parts: Mapping[str, Any], references: str) -> bool:
+def vouches(result: DeviceResult, verification: Verification, references: str) -> bool:
     """Whether it is the recorded result for this binary under today's verification settings.
 
     A condition that was appended to `requires` only removes calls, so a pass still holds. A failure
     does not, since it may have been on one of those calls.
     """
-    requires = parts["signature"]["requires"]
+    requires = verification.signature["requires"]
     for count in range(len(requires), len(requires) - 1 if result.failure else -1, -1):
-        earlier = {**parts, "signature": parts["signature"] | {"requires": requires[:count]}}
+        earlier = replace(
+            verification, signature={**verification.signature, "requires": requires[:count]}
+        )
         if result.checks == checks_digest(earlier, references):
-            return is_of(result, parts)
+            return is_of(result, verification)
     return False
 
 

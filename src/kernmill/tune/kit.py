@@ -8,28 +8,27 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernmill_runtime import KernmillError
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.mounts import explain_noexec
 from kernmill_runtime.signature import Signature
 
+from ..cache.serialization import from_json
 from ..errors import BuildError, ProjectError, describe_os_error, suggestion
-from ..execute.action import Action, Product
-from ..execute.gpus import ON_GPU
+from ..execute.action import Action, Product, T
 from ..execute.pool import Pool
-from ..execute.threads import thread_variables
 from ..records.record import Record, is_record_name, parse_record, record_folder
 from ..select.candidates import Candidate
 from ..util.files import digest, entries, read_or_none
 from ..util.machine import cores
+from ..verify.action import VerifyKey, VerifyPaths, verify_action
 from .session import tune_everywhere
 from .supply import BuiltVariant, Supply, TuningDevice, Unfit
 from .tuner import Manner
 
-FORMAT = 1
-CONTENTS = "kit.json"
+CONTENTS = "kit.json"  # a PackedKernel by name; only the code in the same kit reads it
 _SCRATCH = "scratch"
 _SECONDS = 600
 _OTHER_TMP = "set TMPDIR, where a kit unpacks itself, to a folder on another mount"
@@ -41,14 +40,23 @@ Verifies and tunes the binaries in this kit on this machine. Its records go to c
 FOLDER, or else under the working folder. Copy them into the project, and build."""
 
 
+class PackedKernel(NamedTuple):
+    signature: Mapping[str, Any]  # `Signature.to_json`
+    candidates: Sequence[Candidate]
+    others: frozenset[str]  # as in Supply
+    may_fail: bool
+    has_shape: bool  # whether `pack` was given one
+    built: Mapping[str, BuiltVariant]
+
+
 class _Packed(Supply):
-    def __init__(self, kernel: str, contents: Mapping[str, Any], folder: str, pool: Pool) -> None:
+    def __init__(self, kernel: str, contents: PackedKernel, folder: str, pool: Pool) -> None:
         self.kernel, self._pool, self._folder = kernel, pool, folder
-        self.signature = Signature.from_json(contents["signature"])
-        self.candidates = [Candidate(**each) for each in contents["candidates"]]
-        self.others = frozenset(contents["others"])
-        self.may_fail = contents["may_fail"]
-        self._built = {name: BuiltVariant(*each) for name, each in contents["built"].items()}
+        self.signature = Signature.from_json(contents.signature)
+        self.candidates = contents.candidates
+        self.others = contents.others
+        self.may_fail = contents.may_fail
+        self._built = contents.built
 
     def spare_other_targets(self, records: Iterable[Record]) -> None:
         """`host` may have meant another level here than where the kit was packed."""
@@ -58,14 +66,14 @@ class _Packed(Supply):
 
     def _check_dtypes(self, built: BuiltVariant) -> None:
         """A missing package must not go on record as the failure of a variant."""
-        launch = built.parts["launch"]
+        launch = built.verification.launch
         try:
             for tensor in self.signature.given(launch["options"]).tensors:
                 numpy_dtype(tensor.dtype(launch["types"]).held_in)
         except KernmillError as error:
             raise BuildError(f"{self.kernel}: {error}") from None
 
-    def perform(self, action: Action, seconds: float) -> Product:
+    def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._pool.perform(action, seconds)
 
     def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]:
@@ -73,27 +81,22 @@ class _Packed(Supply):
             self._check_dtypes(built)
             if built.binary.endswith(".so") and (cause := explain_noexec(self._folder, _OTHER_TMP)):
                 raise ProjectError(cause)
-            if digest(self.read(built.binary) or b"") != built.parts["binary"]:
+            if digest(self.read(built.binary) or b"") != built.verification.binary:
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}
 
     def _verify(self, name: str, place: TuningDevice) -> Sequence[str] | Unfit:
-        parts = {**self._built[name].parts, "machine": {"evidence": "device"}}
-        gpu = {} if place.gpu is None else {"gpu": place.gpu}
-        places = {"binary": self._built[name].binary, **gpu}
-        environment = ON_GPU if gpu else thread_variables(parts)
-        function = "kernmill.verify.trial:verify"
+        built = self._built[name]
+        action = verify_action(VerifyKey(built.verification), VerifyPaths(built.binary, place.gpu))
         try:
-            action = Action(function, parts, places, (), environment, "verification", True)
             product = self.perform(action, _SECONDS)
+            result = product.value
         except ProjectError:
             raise
         except BuildError as error:
             return Unfit(str(error), True)
-        if "failure" in product.facts:
-            return Unfit(product.facts["failure"], True)
-        if product.facts["evidence"] != "device":
-            return Unfit(product.facts.get("unreached") or product.facts["note"], False)
+        if result.evidence != "device":
+            return Unfit(result.unreached or result.note or "it did not run", False)
         return product.read
 
     def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
@@ -117,13 +120,14 @@ def _records(kernel: str, folders: Sequence[str]) -> list[tuple[str, Record]]:
 
 def _run(folder: str, words: Sequence[str]) -> int:
     variables = dict(word.split("=", 1) for word in words if "=" in word)
-    contents = json.loads(read_or_none(os.path.join(folder, CONTENTS)) or b"")
-    kernels = [word for word in words if "=" not in word] or list(contents["kernels"])
+    data = json.loads(read_or_none(os.path.join(folder, CONTENTS)) or b"")
+    contents = from_json(dict[str, PackedKernel], data)
+    kernels = [word for word in words if "=" not in word] or list(contents)
     if "shape" in variables:
         raise BuildError("a kit's shapes are chosen when it is packed; give shape= to `pack`")
     for given, known, what in (
         (variables, _VARIABLES, "setting"),
-        (kernels, contents["kernels"], "kernel"),
+        (kernels, contents, "kernel"),
     ):
         for name in set(given).difference(known):
             raise BuildError(f"the kit has no {what} {name}{suggestion(name, known)}")
@@ -131,19 +135,19 @@ def _run(folder: str, words: Sequence[str]) -> int:
     os.mkdir(os.path.join(folder, _SCRATCH))
     pool, status, has_device = Pool(folder, _SCRATCH), 0, False
 
-    def ask(action: Action) -> Mapping[str, Any]:
-        return pool.perform(action, _SECONDS).facts
+    def ask(action: Action[Any, Any, T]) -> T:
+        return pool.perform(action, _SECONDS).value
 
     def say(text: str) -> None:
         print(text, flush=True)
 
     try:
         for kernel in kernels:
-            own = contents["kernels"][kernel]
+            own = contents[kernel]
             supply, records = _Packed(kernel, own, folder, pool), _records(kernel, [folder, root])
             supply.spare_other_targets(record for _, record in records)
             try:
-                visit = tune_everywhere(supply, records, root, manner, own["has_shape"], ask, say)
+                visit = tune_everywhere(supply, records, root, manner, own.has_shape, ask, say)
                 has_device |= visit.has_device
             except BuildError as error:
                 print(f"error: {error}", file=sys.stderr)
@@ -151,8 +155,8 @@ def _run(folder: str, words: Sequence[str]) -> int:
     finally:
         pool.close()
     if not has_device:
-        packed = (contents["kernels"][kernel]["candidates"] for kernel in kernels)
-        targets = sorted({candidate["target"] for each in packed for candidate in each})
+        packed = (contents[kernel].candidates for kernel in kernels)
+        targets = sorted({candidate.target for each in packed for candidate in each})
         raise BuildError(f"this machine runs none of the kit's targets: {', '.join(targets)}")
     return status
 

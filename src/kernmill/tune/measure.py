@@ -2,7 +2,7 @@
 
 import functools
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime import KernmillError
@@ -13,9 +13,10 @@ from ..execute.action import Job, Product
 from ..model.workloads import workload_scope
 from ..records.record import parse_shape
 from ..timing.contention import Contention
-from ..timing.interleaved_timing import run_heats
+from ..timing.interleaved_timing import Standing, run_heats
 from ..timing.timers import Sampler, copy_rate, open_rig
 from ..util.machine import total_memory
+from ..verify.action import Verification, VerifyJob, VerifyKey, VerifyPaths
 from ..verify.cases import Case, memory_needed
 from ..verify.reference import open_reference
 from ..verify.runs import OWN_SECONDS, Memo
@@ -25,6 +26,29 @@ from ..verify.trial import Trial, open_solver
 _PATIENCE = 10  # shapes to tune on are larger than the cases that `timeout` is meant for
 
 _memo = Memo()  # lives on, since the races on one shape follow each other
+
+
+class RaceEntry(NamedTuple):
+    verification: Verification
+    is_checked: bool  # whether it has been verified on the race's shape already
+
+
+class RaceKey(NamedTuple):
+    shape: str
+    entrants: Mapping[str, RaceEntry]  # by variant
+    known: str | None  # the variant whose time is on record
+    is_timed: bool  # False if the entrants are only verified
+    wants_copy_rate: bool
+    ignores_load: bool
+
+
+class RaceResult(NamedTuple):
+    refusing: Sequence[str] = ()  # the variants whose guards refuse the shape
+    standings: Mapping[str, Standing] = {}
+    copy_rate: float | None = None
+
+
+RaceJob = Job[RaceKey, Mapping[str, VerifyPaths]]
 
 
 class _Entrant(NamedTuple):
@@ -38,21 +62,22 @@ def culprit_mark(variant: str) -> str:
     return f"{variant}: "
 
 
-def _own_job(job: Job, name: str, entry: Mapping[str, Any]) -> Job:
+def _own_job(job: RaceJob, name: str) -> VerifyJob:
     def announce(activity: str, seconds: float) -> None:
         job.announce(culprit_mark(name) * ("the reference" not in activity) + activity, seconds)
 
-    return Job(entry["parts"], entry["places"], job.scratch, announce)
+    key = VerifyKey(job.key.entrants[name].verification)
+    return Job(key, job.local_paths[name], (), job.scratch, announce)
 
 
-def _enter(job: Job, shape: str, is_checked: bool) -> _Entrant | None:
+def _enter(job: VerifyJob, shape: str, is_checked: bool) -> _Entrant | None:
     """None if its guards refuse the shape."""
-    solver = open_solver(job.parts)
+    solver = open_solver(job.key.verification)
     signature = solver.signature
-    scope = workload_scope(signature, job.parts["launch"]["types"], parse_shape(shape))
+    scope = workload_scope(signature, job.key.verification.launch["types"], parse_shape(shape))
     names = (*signature.free_sizes, *(a.name for a in signature.scalars), *signature.options)
     values = {name: scope[name] for name in names}
-    suits = map(parse, job.parts["launch"].get("suits", ()))
+    suits = map(parse, job.key.verification.launch.get("suits", ()))
     if solver.faults(values) or not all(attempt(each, solver.scope(values)) for each in suits):
         return None
     if (needed := memory_needed(solver, values)) > total_memory():
@@ -65,7 +90,7 @@ def _enter(job: Job, shape: str, is_checked: bool) -> _Entrant | None:
     return entrant
 
 
-def _announced(job: Job, name: str, seconds: float, work: Any) -> Any:
+def _announced(job: RaceJob, name: str, seconds: float, work: Any) -> Any:
     job.announce(f"{culprit_mark(name)}while it was timed, the kernel", seconds)
     try:
         return work()
@@ -73,7 +98,7 @@ def _announced(job: Job, name: str, seconds: float, work: Any) -> Any:
         raise BuildError(f"{culprit_mark(name)}while it was timed, {error}") from None
 
 
-def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
+def _time(job: RaceJob, entrants: Mapping[str, _Entrant]) -> RaceResult:
     first = next(iter(entrants.values()))
     question, expectation = first.trial.pose(first.case)
     needs = (
@@ -83,38 +108,38 @@ def _time(job: Job, entrants: Mapping[str, _Entrant]) -> dict[str, Any]:
     with open_rig(first.trial.device, question, expectation.given, max(map(max, needs))) as rig:
         samplers: dict[str, Sampler] = {}
         for name, entrant in entrants.items():
-            seconds = _PATIENCE * job.parts["entrants"][name]["parts"]["timeout"]
+            seconds = _PATIENCE * job.key.entrants[name].verification.timeout
             watched = functools.partial(_announced, job, name, seconds)
             sampler = watched(functools.partial(rig.sampler, entrant.trial.subject))
             samplers[name] = functools.partial(watched, sampler)
         with Contention() as contention:
-            is_watched = first.trial.device.is_host and not job.parts["ignores_load"]
+            is_watched = first.trial.device.is_host and not job.key.ignores_load
             for name, sampler in samplers.items() if is_watched else ():
-                subject = f"{name} on {job.parts['shape']}" if job.parts["shape"] else name
+                subject = f"{name} on {job.key.shape}" if job.key.shape else name
                 samplers[name] = functools.partial(contention.undisturbed, sampler, subject)
             gc.disable()
             try:
-                standings = run_heats(samplers, job.parts["known"])
+                standings = run_heats(samplers, job.key.known)
             finally:
                 gc.enable()
             rate = None
-            if job.parts["wants_copy_rate"]:
+            if job.key.wants_copy_rate:
                 job.announce("timing a copy", OWN_SECONDS)
                 rate = contention.once(lambda: copy_rate(rig)) if is_watched else copy_rate(rig)
-    return {"standings": standings, "copy_rate": rate}
+    return RaceResult((), standings, rate)
 
 
-def load_reference(job: Job) -> Product:
+def load_reference(job: Job[Verification, None]) -> Product[None]:
     """Only to learn its files, which a variant that crashes cannot tell."""
-    codes = open_reference(job.parts["reference"], job.parts["data"]).codes
-    return Product({}, {}, [path for code in codes for path in code.inputs().read])
+    codes = open_reference(job.key.reference, job.key.data).codes
+    return Product(None, {}, [path for code in codes for path in code.inputs().read])
 
 
-def race(job: Job) -> Product:
+def race(job: RaceJob) -> Product[RaceResult]:
     entrants, refusing = {}, []
-    for name, entry in job.parts["entrants"].items():
+    for name, entry in job.key.entrants.items():
         try:
-            entrant = _enter(_own_job(job, name, entry), job.parts["shape"], entry["is_checked"])
+            entrant = _enter(_own_job(job, name), job.key.shape, entry.is_checked)
         except ProjectError:
             raise
         except BuildError as error:
@@ -123,5 +148,6 @@ def race(job: Job) -> Product:
             entrants[name] = entrant
         else:
             refusing.append(name)
-    is_timed = job.parts["is_timed"] and entrants.keys() - {job.parts["known"]}
-    return Product({"refusing": refusing, **(_time(job, entrants) if is_timed else {})})
+    is_timed = job.key.is_timed and entrants.keys() - {job.key.known}
+    result = _time(job, entrants) if is_timed else RaceResult()
+    return Product(result._replace(refusing=refusing))

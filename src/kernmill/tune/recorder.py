@@ -6,7 +6,6 @@ import math
 import os
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 from ..errors import BuildError
 from ..execute.action import Action
@@ -20,7 +19,8 @@ from ..select.selection import scopes_of
 from ..timing.contention import IGNORE_LOAD
 from ..timing.interleaved_timing import Standing
 from ..util.files import read_or_none, write_atomically
-from .measure import culprit_mark
+from ..verify.action import VerifyPaths
+from .measure import RaceEntry, RaceKey, RaceResult, culprit_mark, load_reference, race
 from .supply import BuiltVariant, Supply, TuningDevice, Unfit
 
 _MERGING = (
@@ -86,16 +86,16 @@ class Recorder:
         for name, outcome in self._supply.build(wanted).items() if wanted else ():
             if isinstance(outcome, Unfit):
                 self.unfit[name] = outcome
-            elif missing := set(outcome.parts["launch"]["needs"]) - self._place.provides:
+            elif missing := set(outcome.verification.launch["needs"]) - self._place.provides:
                 self.unfit[name] = Unfit(f"this machine lacks {', '.join(sorted(missing))}", False)
             else:
                 self.built[name] = outcome
-                self._read(outcome.parts["reference"][0])
+                self._read(outcome.verification.reference[0])
 
     def is_current(self, name: str) -> bool:
         """Whether the record's timings are of the variant as it is built now."""
         result = self.record.results.get(name)
-        return bool(result and name in self.built and is_of(result, self.built[name].parts))
+        return bool(result and name in self.built and is_of(result, self.built[name].verification))
 
     def unvouched(self, names: Iterable[str]) -> list[str]:
         """Those of the built ones for whose verification the record does not speak."""
@@ -104,34 +104,42 @@ class Recorder:
             name
             for name in names
             if name in self.built
-            and not (name in results and vouches(results[name], self.built[name].parts, references))
+            and not (
+                name in results
+                and vouches(results[name], self.built[name].verification, references)
+            )
         ]
 
     def recall_failures(self, is_retried: bool) -> None:
         """A later failure stands for its variant if it is of today's binary and checks."""
         for name in self.built.keys() & self.record.later_failures.keys():
             failure = self.record.later_failures.pop(name)
-            if not is_retried and vouches(failure, self.built[name].parts, self._references()):
+            if not is_retried and vouches(
+                failure, self.built[name].verification, self._references()
+            ):
                 self.record.results[name] = failure
 
-    def _note(self, name: str, references: str, **facts: Any) -> None:
-        candidate, parts = self.candidates[name], self.built[name].parts
-        facts.setdefault("us", self.record.results[name].us if self.is_current(name) else {})
+    def _note(
+        self, name: str, references: str, failure: str | None = None, keeps_times: bool = True
+    ) -> None:
+        candidate, verification = self.candidates[name], self.built[name].verification
+        times = self.record.results[name].us if keeps_times and self.is_current(name) else {}
         self.record.results[name] = DeviceResult(
             variant=name,
-            sha256=parts["binary"],
-            launch=launch_digest(parts),
-            checks=checks_digest(parts, references),
+            sha256=verification.binary,
+            launch=launch_digest(verification),
+            checks=checks_digest(verification, references),
             flavor=candidate.flavor,
             implementation=candidate.implementation,
             target=candidate.target,
             hinted=candidate.hinted,
             tunables=candidate.tunables,
-            **facts,
+            us=times,
+            failure=failure,
         )
 
     def fail(self, name: str, reason: str) -> None:
-        self._note(name, self._references(), us={}, failure=reason[:_REASON_CHARACTERS])
+        self._note(name, self._references(), reason[:_REASON_CHARACTERS], keeps_times=False)
         self.unfit[name] = Unfit(reason, True)
 
     def _add_references(self, paths: Iterable[str]) -> None:
@@ -140,8 +148,8 @@ class Recorder:
 
     def _load_reference(self, name: str) -> Sequence[str]:
         """Returns the files that it reads."""
-        parts = self.built[name].parts
-        action = Action(f"{__package__}.measure:load_reference", parts, activity="the reference")
+        verification = self.built[name].verification
+        action = Action(load_reference, verification, None, activity="the reference")
         return self._supply.perform(action, _START_SECONDS).read
 
     def _timed_calls(self, name: str) -> Collection[str]:
@@ -170,7 +178,7 @@ class Recorder:
         after = self._references()
         for name, result in self.record.results.items() if after != before else ():
             # The list of files has grown, and those that it had are as they were.
-            if name in self.built and vouches(result, self.built[name].parts, before):
+            if name in self.built and vouches(result, self.built[name].verification, before):
                 self._note(name, after, failure=result.failure)
         for name in passed:
             if name not in self.unfit:
@@ -189,34 +197,30 @@ class Recorder:
 
     def _action(
         self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
-    ) -> Action:
-        gpu = {} if self._place.gpu is None else {"gpu": self._place.gpu}
-        entrants = {
-            name: {
-                "parts": {**self.built[name].parts, "machine": {"evidence": "device"}},
-                "places": {"binary": self.built[name].binary, **gpu},
-                "is_checked": (name, shape) in self._checked,
-            }
-            for name in names
+    ) -> Action[RaceKey, Mapping[str, VerifyPaths], RaceResult]:
+        built, gpu = self.built, self._place.gpu
+        entrants = {n: RaceEntry(built[n].verification, (n, shape) in self._checked) for n in names}
+        wants_copy_rate = not self.record.device.copy_rate
+        ignores_load = os.environ.get(IGNORE_LOAD, "") not in ("", "0")
+        key = RaceKey(shape, entrants, known, is_timed, wants_copy_rate, ignores_load)
+        paths: Mapping[str, VerifyPaths] = {
+            name: VerifyPaths(built[name].binary, gpu) for name in names
         }
-        parts = {"shape": shape, "entrants": entrants, "known": known, "is_timed": is_timed}
-        parts["wants_copy_rate"] = not self.record.device.copy_rate
-        parts["ignores_load"] = os.environ.get(IGNORE_LOAD, "") not in ("", "0")
         # A large reference may have every core, but its threads must then sleep at once.
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
-        environment = threads | (ON_GPU if gpu else {})
-        action = Action(f"{__package__}.measure:race", parts, {}, (), environment, "tuning", True)
+        environment = threads | ({} if gpu is None else ON_GPU)
+        action = Action(race, key, paths, (), environment, "tuning", True)
         folders = [os.path.dirname(self.built[name].binary) for name in names]
         return action._replace(folders=folders, devices=[self._place.identity], is_timed=True)
 
     def _race(
         self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
-    ) -> Mapping[str, Any]:
+    ) -> RaceResult:
         """A variant that is wrong, crashes or hangs is out, and the others race again."""
         while names := [name for name in names if name not in self.unfit]:
             action = self._action(shape, names, known, is_timed)
             try:
-                facts = self._supply.perform(action, _START_SECONDS).facts
+                raced = self._supply.perform(action, _START_SECONDS).value
             except BuildError as error:
                 culprit = next((n for n in names if str(error).startswith(culprit_mark(n))), None)
                 if culprit is None:
@@ -226,8 +230,8 @@ class Recorder:
                 self.fail(culprit, str(error).removeprefix(culprit_mark(culprit)))
             else:
                 self._checked.update((name, shape) for name in names)
-                return facts
-        return {"refusing": []}
+                return raced
+        return RaceResult()
 
     def set_time(self, name: str, shape: str, microseconds: float | None) -> None:
         result = self.record.results[name]
@@ -244,14 +248,14 @@ class Recorder:
     def race(self, shape: str, names: Sequence[str], leader: str | None) -> dict[str, Standing]:
         """The `leader` races with them. The machine's speed moves, so the new times are scaled to
         agree with those on record. A variant's time is then its mean over the races it has run."""
-        facts = self._race(shape, list(dict.fromkeys(filter(None, (leader, *names)))), leader, True)
-        standings = {name: Standing(*each) for name, each in facts.get("standings", {}).items()}
+        raced = self._race(shape, list(dict.fromkeys(filter(None, (leader, *names)))), leader, True)
+        standings = dict(raced.standings)
         fresh = {name: math.log(1e6 * standing.seconds) for name, standing in standings.items()}
         known = {name: math.log(us) for name in fresh if (us := self.record.time(name, shape))}
         weights = {name: self.races.get((name, shape), 1) for name in known}
         gaps = [known[name] - fresh[name] for name in known]
         shift = statistics.fmean(gaps, list(weights.values())) if known else 0
-        for name in facts["refusing"]:
+        for name in raced.refusing:
             self.set_time(name, shape, None)
         for name in standings:
             self.timed += shape not in self.record.results[name].us
@@ -260,6 +264,6 @@ class Recorder:
             self.set_time(name, shape, math.exp(total / self.races[name, shape]))
         if standings:
             self.revision.raced.add((self.candidates[names[0]].flavor, shape))
-        if facts.get("copy_rate"):
-            self.record.device = self.record.device._replace(copy_rate=_rounded(facts["copy_rate"]))
+        if raced.copy_rate:
+            self.record.device = self.record.device._replace(copy_rate=_rounded(raced.copy_rate))
         return standings

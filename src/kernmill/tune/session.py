@@ -3,10 +3,11 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import BuildError
 from ..execute.action import Action
+from ..execute.gpus import GpuListing
 from ..records.record import SUFFIX, Record
 from .devices import divide
 from .recorder import Recorder
@@ -49,7 +50,7 @@ def tune_everywhere(
     root: str,
     manner: Manner,
     has_own_shape: bool,
-    ask: Callable[[Action], Mapping[str, Any]],
+    ask: Callable[[Action[None, None, GpuListing]], GpuListing],
     say: Callable[[str], None],
 ) -> Visit:
     """`records` are those that exist, with their paths under `root`."""

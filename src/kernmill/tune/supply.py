@@ -1,14 +1,15 @@
 """Where a tuner gets its binaries: a project compiles them on demand, and a kit has them ready."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.signature import Signature
 
-from ..execute.action import HERE, Action, Product
+from ..execute.action import HERE, Action, Product, T
 from ..records.record import DeviceModel
 from ..select.candidates import Candidate
+from ..verify.action import Verification
 
 
 class TuningDevice(NamedTuple):
@@ -21,7 +22,7 @@ class TuningDevice(NamedTuple):
 
 
 class BuiltVariant(NamedTuple):
-    parts: Mapping[str, Any]  # of its verification, bar those that belong to a machine
+    verification: Verification
     binary: str  # relative to the working folder of actions
 
 
@@ -38,7 +39,7 @@ class Supply(abc.ABC):
     may_fail: bool
 
     @abc.abstractmethod
-    def perform(self, action: Action, seconds: float) -> Product: ...
+    def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]: ...
 
     def offered(self) -> Sequence[TuningDevice]:
         """The devices that other machines lend for timing."""

@@ -1,7 +1,7 @@
 """Runs one variant on one call that a user has chosen, in a worker, and times it on an AMD GPU."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 from kernmill_runtime import hip
 from kernmill_runtime.call import Call
@@ -10,31 +10,37 @@ from kernmill_runtime.hip_driver import hip_driver
 
 from ..errors import BuildError, StandInLimitError
 from ..execute.action import Action, Job, Product
+from ..execute.gpus import GpuInfo, GpuListing
+from .action import VerifyKey, VerifyPaths
 from .cases import Case
 from .runs import Memo
 from .subject import Subject
 from .trial import Trial, open_solver
 
-AMD_GPUS = Action(f"{__name__}:list_amd_gpus", {}, activity="HIP")
-_NONE_THERE = ("no usable", "NoDevice")
 
-
-def list_amd_gpus(job: Job) -> Product:
+def list_amd_gpus(job: Job[None, None]) -> Product[GpuListing]:
     try:
         found = [hip.gpu(ordinal) for ordinal in range(hip_driver().get("cuDeviceGetCount"))]
     except DeviceError as error:
-        has_none = any(sign in str(error) for sign in _NONE_THERE)
-        return Product({"gpus": [], "trouble": None if has_none else str(error)})
-    gpus = [{"ordinal": g.ordinal, "target": g.architecture, "model": g.model} for g in found]
-    return Product({"gpus": gpus, "trouble": None})
+        return Product(GpuListing.after(error))
+    return Product(GpuListing([GpuInfo(g.ordinal, g.model, g.architecture) for g in found]))
+
+
+LIST_AMD_GPUS = Action(list_amd_gpus, None, None, activity="HIP")
+
+
+class DriveKey(NamedTuple):
+    verify: VerifyKey  # with one call
+    is_checked: bool
+    iterations: int  # how many runs are timed
 
 
 class _Timed(Subject):
     """After a first run, it runs some more times between two events."""
 
-    def __init__(self, parts: Mapping[str, Any], binary_path: str, ordinal: int) -> None:
-        super().__init__(parts, binary_path)
-        self._gpu, self._iterations = hip.gpu(ordinal), parts["iterations"]
+    def __init__(self, key: DriveKey, binary_path: str, ordinal: int) -> None:
+        super().__init__(key.verify, binary_path)
+        self._gpu, self._iterations = hip.gpu(ordinal), key.iterations
         self.seconds = 0.0
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
@@ -51,15 +57,20 @@ class _Timed(Subject):
                 driver.call("cuEventDestroy_v2", event)
 
 
-def drive(job: Job) -> Product:
-    """Its parts are a verification's, with one of `calls`, `is_checked`, and `iterations`."""
-    parts, places, timed = job.parts, job.places, None
-    if parts["iterations"] and "hip" in places:
-        timed = _Timed(parts, places["binary"], places["hip"])
-    trial = Trial(job, open_solver(parts), Memo(), timed)
-    case = Case(0, parts["calls"][0], is_tuned=True)
+def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
+    """Returns the seconds that one run takes, if it was timed."""
+    key, paths, timed = job.key.verify, job.local_paths, None
+    if job.key.iterations and paths.hip is not None:
+        timed = _Timed(job.key, paths.binary, paths.hip)
+    trial = Trial(
+        Job(key, paths, job.sources, job.scratch, job.announce),
+        open_solver(key.verification),
+        Memo(),
+        timed,
+    )
+    case = Case(0, dict(key.calls[0]), is_tuned=True)
     try:
-        (trial.run if parts["is_checked"] else trial.run_unchecked)(case)
+        (trial.run if job.key.is_checked else trial.run_unchecked)(case)
     except StandInLimitError as error:
         raise BuildError(str(error)) from None
-    return Product({"seconds": timed and timed.seconds})
+    return Product(timed.seconds if timed else None)

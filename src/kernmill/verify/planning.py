@@ -1,23 +1,23 @@
 """Chooses what runs an artifact on this machine, and describes that run as an action."""
 
 import functools
-import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernmill_runtime.cpu import cpu
 
 from ..backends.artifact import Artifact
 from ..backends.interface import Backend
-from ..execute.action import HERE, Action
+from ..execute.action import HERE
 from ..execute.delegate import RemoteDevice
-from ..execute.gpus import LISTING, ON_GPU
+from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner
-from ..execute.threads import thread_variables
 from ..model.project import Settings
 from ..model.variants import Variant
 from ..util.machine import cpu_identity, total_memory
+from .action import Verification, VerifyAction, VerifyKey, VerifyMachine, VerifyPaths, verify_action
 
 _MAX_TILE = 1 << 16
 
@@ -52,12 +52,12 @@ class Planner:
             versions.append(folder and tracker.digest(f"{folder}/{file}"))
         return versions
 
-    def _gpu(self, needs: list[str]) -> Mapping[str, Any] | None:
-        found = self._runner.services.ask_once(LISTING)
-        if found["trouble"]:
-            self._runner.services.warn(f"no GPU is used, since {found['trouble']}")
+    def _gpu(self, needs: list[str]) -> GpuInfo | None:
+        found = self._runner.services.ask_once(LIST_GPUS)
+        if found.trouble:
+            self._runner.services.warn(f"no GPU is used, since {found.trouble}")
             self._runner.tracker.inputs_unchanged = False  # the trouble may pass, so ask again
-        return next((gpu for gpu in found["gpus"] if set(needs) <= set(gpu["provides"])), None)
+        return next((gpu for gpu in found.gpus if gpu.provides.issuperset(needs)), None)
 
     def _offered(self, needs: Sequence[str], is_gpu: bool) -> list[RemoteDevice]:
         """A cluster's devices that have all of `needs`."""
@@ -65,69 +65,61 @@ class Planner:
         devices = delegate.devices() if delegate else ()
         return [d for d in devices if bool(d.driver) == is_gpu and d.provides.issuperset(needs)]
 
-    def question(self, artifact: Artifact) -> dict[str, Any]:
-        """The parts of its verification that are the same on any machine."""
+    def verification(self, artifact: Artifact) -> Verification:
         variant, kernel = artifact.variant, artifact.variant.kernel
         implementation = variant.implementation
-        return {
-            "binary": artifact.binary_digest,
-            "launch": artifact.launch_entry(),
-            "signature": kernel.signature.to_json(),
-            "reference": kernel.reference,
-            "shapes": variant.own(implementation.shapes),
-            "flops": kernel.flops and kernel.flops.text,
-            "temporary": kernel.temporary and kernel.temporary.text,
-            "data": kernel.data,
-            "tiles": _tiles(variant),
-            "memory": self._memory,
-            "atomic": implementation.atomic,
-            "openmp": bool(implementation.openmp) or "-fopenmp" in implementation.flags,
-            "tolerance": kernel.tolerance,
-            "timeout": kernel.timeout,
-        }
+        return Verification(
+            binary=artifact.binary_digest,
+            launch=artifact.launch_entry(),
+            signature=kernel.signature.to_json(),
+            reference=kernel.reference,
+            shapes=variant.own(implementation.shapes),
+            flops=kernel.flops.text if kernel.flops else None,
+            temporary=kernel.temporary.text if kernel.temporary else None,
+            data=kernel.data,
+            tiles=_tiles(variant),
+            memory=self._memory,
+            atomic=implementation.atomic,
+            openmp=bool(implementation.openmp) or "-fopenmp" in implementation.flags,
+            tolerance=kernel.tolerance,
+            timeout=kernel.timeout,
+        )
 
-    def plan(self, artifact: Artifact, backend: Backend) -> Action | Verdict:
+    def plan(self, artifact: Artifact, backend: Backend[Any]) -> VerifyAction | Verdict:
         """The action that verifies the artifact, or the verdict if nothing here can run it."""
-        if artifact.facts.get("rejected"):
-            return Verdict("compiled", rejected=artifact.facts["rejected"])
+        if artifact.compiled.rejected:
+            return Verdict("compiled", rejected=artifact.compiled.rejected)
         variant, needs = artifact.variant, list(artifact.calling.needs)
-        places: dict[str, Any] = {"binary": artifact.binary_path}
-        means: dict[str, Any] = {"evidence": "device", "cpu": cpu_identity()}
+        machine, paths = VerifyMachine(cpu=cpu_identity()), VerifyPaths(artifact.binary_path)
         environment: Mapping[str, str] = {}
         tools: Sequence[str] = ()
         devices, is_nvidia = [HERE], variant.target.kind == "nvidia"
-        if offered := self._offered(needs, is_nvidia):
-            devices = sorted({each.identity for each in offered[: 1 if is_nvidia else None]})
-            if is_nvidia:
-                means |= {"cpu": None, "gpu": offered[0].model, "driver": offered[0].driver}
-                places["gpu"], environment = 0, ON_GPU
-            else:
-                means["cpu"] = " or ".join(devices)
+        if (offered := self._offered(needs, is_nvidia)) and is_nvidia:
+            devices, paths = [offered[0].identity], paths._replace(gpu=0)
+            machine = VerifyMachine(gpu=offered[0].model, driver=offered[0].driver)
+        elif offered:
+            devices = sorted({each.identity for each in offered})
+            machine = VerifyMachine(cpu=" or ".join(devices))
         elif is_nvidia and (gpu := self._gpu(needs)):
-            means |= {"gpu": gpu["model"], "driver": gpu["driver"]}
-            places["gpu"], environment = gpu["ordinal"], ON_GPU
+            machine = replace(machine, gpu=gpu.model, driver=gpu.driver)
+            paths = paths._replace(gpu=gpu.ordinal)
         elif not cpu().provides.issuperset(needs):
             if self._runner.services.delegate and variant.target.kind != "amd":
                 self._runner.tracker.inputs_unchanged = False  # no stamp sees a worker join
-            stand_in = backend.stand_in(variant, artifact.facts)
+            stand_in = backend.stand_in(variant, artifact.compiled)
             if isinstance(stand_in, str):
                 return Verdict("compiled", note=stand_in)
             if hosts := sorted({each.identity for each in self._offered((), False)}):
-                devices, tools, means["cpu"] = hosts, stand_in.tools, " or ".join(hosts)
-            means |= {
-                "evidence": stand_in.evidence,
-                "stand-in": [stand_in.device, stand_in.settings],
-            }
-            means |= {"note": stand_in.note} if stand_in.note else {}
-            environment, places["stand-in"] = stand_in.environment, dict(stand_in.places)
-        parts = self.question(artifact) | {
-            "machine": means,
-            "Python or NumPy": self._libraries,
-        }
+                devices, tools = hosts, stand_in.tools
+            machine = VerifyMachine(
+                stand_in.evidence,
+                " or ".join(hosts) or cpu_identity(),
+                stand_in=stand_in.device,
+                stand_in_settings=stand_in.settings,
+                note=stand_in.note,
+            )
+            environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.places)
         self._runner.tracker.variables("PYTHONPATH")  # so that a cluster's workers are given it
-        if calls := backend.calls(variant, self._memory is not None):
-            parts["calls"] = calls
-        environment = {**environment, **thread_variables(parts)}
-        function = f"{__package__}.trial:verify"
-        action = Action(function, parts, places, tools, environment, "verification", True)
-        return action._replace(folders=[os.path.dirname(artifact.binary_path)], devices=devices)
+        calls = backend.calls(variant, self._memory is not None)
+        key = VerifyKey(self.verification(artifact), machine, self._libraries, calls)
+        return verify_action(key, paths, environment)._replace(tools=tools, devices=devices)

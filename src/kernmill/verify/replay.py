@@ -5,26 +5,28 @@ import json
 import os
 import sys
 
+from ..cache.serialization import from_json
 from ..errors import BuildError, StandInLimitError
 from ..execute.action import Job
 from ..util.text import escape_unencodable
+from .action import ReplayRequest
 from .trial import Trial, find_cases
 
 
 def main(request_file: str) -> int:
     escape_unencodable(sys.stdout)
     with open(request_file, encoding="utf-8") as file:
-        parts, places, scratch, number = json.load(file)
+        key, local_paths, sources, scratch, number = from_json(ReplayRequest, json.load(file))
 
     def announce(activity: str, seconds: float) -> None:
         if activity.endswith("the kernel"):
             print(f"{activity} runs", flush=True)
 
     try:
-        solver, (cases, _), _ = find_cases(parts)
+        solver, (cases, _), _ = find_cases(key)
         if number is not None and not 0 <= number < len(cases):
             raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
-        trial = Trial(Job(parts, places, scratch, announce), solver)
+        trial = Trial(Job(key, local_paths, sources, scratch, announce), solver)
         with contextlib.closing(trial):
             for case in cases if number is None else [cases[number]]:
                 trial.run(case)

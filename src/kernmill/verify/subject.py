@@ -14,6 +14,7 @@ from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import LoadedVariant
 
 from ..errors import ProjectError
+from .action import VerifyKey
 
 
 def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> LoadedVariant:
@@ -24,13 +25,12 @@ def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> L
 
 
 class Subject:
-    def __init__(self, parts: Mapping[str, Any], binary_path: str) -> None:
-        """`parts` are those of its verification."""
-        is_loaded_here = binary_path.endswith(".so") and "stand-in" not in parts["machine"]
+    def __init__(self, key: VerifyKey, binary_path: str) -> None:
+        is_loaded_here = binary_path.endswith(".so") and not key.machine.stand_in
         if is_loaded_here and (cause := explain_noexec(binary_path)):
             raise ProjectError(cause)  # it must not go on record as a failure of the variant
-        self.signature = Signature.from_json(parts["signature"])
-        self.variant = as_variant(parts["launch"], binary_path, parts["binary"])
+        self.signature = Signature.from_json(key.verification.signature)
+        self.variant = as_variant(key.verification.launch, binary_path, key.verification.binary)
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))
         self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
 

@@ -3,11 +3,11 @@
 import contextlib
 import fcntl
 import functools
-import importlib
 import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator
+from ..cache.serialization import dumps, from_json
 from ..errors import ProjectError, StandInLimitError
-from ..execute.action import ActionInputs, Job, Product
+from ..execute.action import ActionInputs, Product, failed, import_function
 from ..execute.threads import team_setter
+from .action import Verification, VerifyJob, VerifyKey, VerifyResult
 from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, CaseOptions, Cases
 from .reference import Expectation, TestCase, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
@@ -32,38 +34,37 @@ from .subject import Subject, as_variant
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
 _PATIENCE_WHEN_EMULATED = 10
-_CASE_PARTS = ("signature", "launch", "shapes", "flops", "tiles", "data", "memory", "temporary")
 
 
-def open_solver(parts: Mapping[str, Any]) -> Solver:
-    signature = Signature.from_json(parts["signature"]).given(parts["launch"]["options"])
-    return Solver(signature, as_variant(parts["launch"]), parts["shapes"])
+def open_solver(verification: Verification) -> Solver:
+    signature = Signature.from_json(verification.signature).given(verification.launch["options"])
+    return Solver(signature, as_variant(verification.launch), verification.shapes)
 
 
 @functools.lru_cache(maxsize=64)
-def _find_cases(question: str, on_device: bool) -> tuple[Solver, Cases, bool]:
-    parts = dict(zip(_CASE_PARTS, json.loads(question), strict=True))
-    solver, (flops, tiles, rules, memory, temporary) = open_solver(parts), list(parts.values())[3:]
-    wants_special = any("special" in rule for rule in rules.values())
-    flops, temporary = (text and parse(text) for text in (flops, temporary))
-    tiles = sorted(set(tiles.values()))
-    wishes = CaseOptions(tiles, flops, on_device, wants_special, memory, temporary)
-    finder = CaseFinder(solver, wishes)
+def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases, bool]:
+    """Takes a Verification as JSON, which can be hashed."""
+    wanted = from_json(Verification, json.loads(encoded))
+    solver, tiles = open_solver(wanted), sorted(set(wanted.tiles.values()))
+    wants_special = any("special" in rule for rule in wanted.data.values())
+    flops, temporary = (parse(text) if text else None for text in (wanted.flops, wanted.temporary))
+    options = CaseOptions(tiles, flops, on_device, wants_special, wanted.memory, temporary)
+    finder = CaseFinder(solver, options)
     return solver, finder.find(), finder.is_too_costly
 
 
-def _given_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
+def _given_cases(key: VerifyKey) -> tuple[Solver, Cases, bool]:
     """The runtime refuses one that misses a guard. Every fifth has values of many magnitudes."""
     kinds = itertools.cycle([NORMAL] * 4 + [WIDE])
-    cases = [Case(number, call, next(kinds)) for number, call in enumerate(parts["calls"])]
-    return open_solver(parts), Cases(cases, []), False
+    cases = [Case(number, dict(call), next(kinds)) for number, call in enumerate(key.calls)]
+    return open_solver(key.verification), Cases(cases, []), False
 
 
-def find_cases(parts: Mapping[str, Any]) -> tuple[Solver, Cases, bool]:
-    if "calls" in parts:
-        return _given_cases(parts)
-    question = json.dumps([parts[key] for key in _CASE_PARTS])
-    return _find_cases(question, "stand-in" not in parts["machine"])
+def find_cases(key: VerifyKey) -> tuple[Solver, Cases, bool]:
+    if key.calls:
+        return _given_cases(key)
+    # Variants that differ only in their binaries share one search.
+    return _find_cases(dumps(replace(key.verification, binary="")), not key.machine.stand_in)
 
 
 class _Adopted(Device):
@@ -74,18 +75,19 @@ class _Adopted(Device):
         self.launcher = stand_in.launcher  # type: ignore[method-assign]
 
 
-def _open_device(job: Job) -> tuple[str, Device]:
-    if "gpu" in job.places:
-        return "sanitizer" if job.places.get("sanitizer") else "gpu", gpu(job.places["gpu"])
-    if "hip" in job.places:
-        return "gpu", hip.gpu(job.places["hip"])
-    if "stand-in" not in job.parts["machine"]:
+def _open_device(job: VerifyJob) -> tuple[str, Device]:
+    machine, paths = job.key.machine, job.local_paths
+    if paths.gpu is not None:
+        return "sanitizer" if paths.is_under_sanitizer else "gpu", gpu(paths.gpu)
+    if paths.hip is not None:
+        return "gpu", hip.gpu(paths.hip)
+    if not machine.stand_in:
         return "cpu", cpu()
-    location, settings = job.parts["machine"]["stand-in"]
-    module, _, name = location.partition(":")
-    make = getattr(importlib.import_module(module), name)
-    settings = settings | job.places["stand-in"]
-    made = make(settings, job.places["source"], job.parts["launch"]["needs"])
+    settings, needs = (
+        machine.stand_in_settings | paths.stand_in,
+        job.key.verification.launch["needs"],
+    )
+    made = import_function(machine.stand_in)(settings, job.sources[0], needs)
     if isinstance(made, Emulator):
         return "cpu", made
     return "stand-in", made if isinstance(made, Device) else _Adopted(made)
@@ -99,22 +101,26 @@ def _share_of_nan(expectation: Expectation) -> float:
 
 class Trial:
     def __init__(
-        self, job: Job, solver: Solver, memo: Memo | None = None, subject: Subject | None = None
+        self,
+        job: VerifyJob,
+        solver: Solver,
+        memo: Memo | None = None,
+        subject: Subject | None = None,
     ) -> None:
-        parts = job.parts
+        self._verification = wanted = job.key.verification
         self._job = job
         self._solver = solver
         self._memo = memo
-        self.subject = subject or Subject(parts, job.places["binary"])
+        self.subject = subject or Subject(job.key, job.local_paths.binary)
         self._kind, self.device = _open_device(job)
-        job.announce("loading the reference", parts["timeout"] + _REFERENCE_GRACE)
-        self.reference = open_reference(parts["reference"], parts["data"])
-        checks = parts["tolerance"], parts["tiles"], parts["atomic"]
+        job.announce("loading the reference", wanted.timeout + _REFERENCE_GRACE)
+        self.reference = open_reference(wanted.reference, wanted.data)
+        checks = wanted.tolerance, wanted.tiles, wanted.atomic
         self._bench = Bench(self.subject, self.device, self.reference, *checks, job.announce, memo)
         # A shape that is being tuned runs on the threads that it is timed on.
-        if parts["openmp"] and self.device is cpu() and memo is None:
-            job.announce("loading the kernel", parts["timeout"])
-            self._bench = self._bench._replace(set_team=team_setter(job.places["binary"]))
+        if wanted.openmp and self.device is cpu() and memo is None:
+            job.announce("loading the kernel", wanted.timeout)
+            self._bench = self._bench._replace(set_team=team_setter(job.local_paths.binary))
         self.numeric_cases = 0  # those in which every output was mostly numbers
 
     def close(self) -> None:
@@ -149,9 +155,9 @@ class Trial:
         return share
 
     def _question(self, case: Case) -> TestCase:
-        parts, scope = self._job.parts, self._solver.scope(case.values)
+        wanted, scope = self._verification, self._solver.scope(case.values)
         signature = self._solver.signature.given(case.values)
-        return TestCase(signature, parts["launch"]["types"], parts["data"], case, scope)
+        return TestCase(signature, wanted.launch["types"], wanted.data, case, scope)
 
     def _with_positive_data(self, question: TestCase) -> TestCase:
         """NaN most likely comes of a root or a logarithm, and would hide what the kernel does."""
@@ -162,9 +168,9 @@ class Trial:
     def pose(self, case: Case) -> tuple[TestCase, Expectation]:
         """For a tuned shape: the one question that all variants are verified and timed on."""
         assert self._memo is not None
-        question, parts = self._question(case), self._job.parts
-        self._memo.turn_to((self.reference, question.digest(), parts["tolerance"]))
-        seconds = _PATIENCE_WHEN_LARGE * parts["timeout"] + _REFERENCE_GRACE
+        question, wanted = self._question(case), self._verification
+        self._memo.turn_to((self.reference, question.digest(), wanted.tolerance))
+        seconds = _PATIENCE_WHEN_LARGE * wanted.timeout + _REFERENCE_GRACE
         self._job.announce(f"on {case}, the reference", seconds)
         if self._memo.question is None:
             has_nan = _share_of_nan(self.reference.expect(question)) > 0
@@ -175,31 +181,31 @@ class Trial:
         question = self._question(case)
         runs = CaseRuns(self._bench, question, Expectation(self.reference.inputs(question), {}, {}))
         alignments = self._solver.weakest_alignments(case.values)
-        runs.launch(setups_for(question, self._kind)[0], alignments, self._job.parts["timeout"])
+        runs.launch(setups_for(question, self._kind)[0], alignments, self._verification.timeout)
 
     def run(self, case: Case) -> None:
-        parts, signature = self._job.parts, self._solver.signature
+        wanted, signature = self._verification, self._solver.signature
         question = self.pose(case)[0] if case.is_tuned else self._question(case)
         scope = question.scope
         elements = sum(
             np.prod(scope[tensor.name].shape, dtype=float) for tensor in signature.tensors
         )
         is_large = elements > 4 * ON_A_DEVICE.configured.elements
-        seconds = parts["timeout"] * (_PATIENCE_WHEN_LARGE if is_large else 1)
+        seconds = wanted.timeout * (_PATIENCE_WHEN_LARGE if is_large else 1)
         seconds *= _PATIENCE_WHEN_EMULATED if isinstance(self.device, Emulator | GpuEmulator) else 1
         with self._alone_among_workers() if is_large else contextlib.nullcontext():
             if self._ask(question, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
                 self._ask(self._with_positive_data(question), seconds)
 
 
-def verify(job: Job) -> Product:
+def run_cases(job: VerifyJob) -> Product[VerifyResult]:
     job.announce("verification", OWN_SECONDS)
-    solver, (cases, omitted), is_too_costly = find_cases(job.parts)
+    solver, (cases, omitted), is_too_costly = find_cases(job.key)
     if not cases and is_too_costly:
         note = "the calls that it takes are too large to run without its device"
-        return Product({"evidence": "compiled", "note": note})
+        return Product(VerifyResult("compiled", note))
     if not cases:
-        return Product({"evidence": "compiled", "unreached": solver.obstacle})
+        return Product(VerifyResult("compiled", unreached=solver.obstacle))
     trial = Trial(job, solver)
 
     def observed() -> ActionInputs:
@@ -209,9 +215,9 @@ def verify(job: Job) -> Product:
         for case in cases:
             trial.run(case)
     except StandInLimitError as error:
-        return Product({"evidence": "compiled", "note": str(error)}, {}, *observed())
+        return Product(VerifyResult("compiled", str(error)), {}, *observed())
     except WrongResultError as error:
-        return Product.failure(error, *observed())
+        return failed(error, *observed())
     finally:
         trial.close()
     if not trial.numeric_cases:
@@ -219,7 +225,5 @@ def verify(job: Job) -> Product:
             f"{trial.reference.label} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )
-    machine = job.parts["machine"]
-    notes = filter(None, (machine.get("note"), *omitted))
-    facts = {"evidence": machine["evidence"], "note": "; ".join(notes) or None}
-    return Product(facts, {}, *observed())
+    notes = "; ".join(filter(None, (job.key.machine.note, *omitted)))
+    return Product(VerifyResult(job.key.machine.evidence, notes or None), {}, *observed())

@@ -1,7 +1,7 @@
 """The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...emulator.code_object import ARCHITECTURES
@@ -13,17 +13,18 @@ from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.text import decode
 from ..c.flag_files import Flags, with_response_files
-from ..interface import Backend, Calling, Facts, Finding, StandIn
+from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import c_parameters
 from . import legacy, limits, unit
-from .assembler import CODE_OBJECT, OBJECT
+from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
+from .conformity import AmdLaunch
 from .toolchain import Toolchains
 
 EMULATED = tuple(ARCHITECTURES.values())
 EMULATOR = f"{__name__}.emulation:EmulatedAssembly"
 
 
-class AmdgcnBackend(Backend):
+class AmdgcnBackend(Backend[AmdResult]):
     traits = BackendTraits(
         "amdgcn",
         ("amd",),
@@ -50,22 +51,16 @@ class AmdgcnBackend(Backend):
     def assembling(
         self,
         target: Target,
-        launches: Sequence[Mapping[str, Any]],
+        launches: Sequence[AmdLaunch],
         flags: Sequence[str] = (),
         include: Sequence[str] = (),
-    ) -> Action:
-        """`include` starts with the source's own folder. A generated source has none, and its
-        `launches` lack the parameters that `limits.demands` would have it checked against."""
+    ) -> Action[Any, Any, AmdResult]:
         toolchain = self._toolchains.find(target)
-        parts = {"LLVM": toolchain.identity, "target": target.name, "flags": flags}
-        places = {"clang": toolchain.clang, "linker": toolchain.linker}
-        function, rest = (
-            f"{__name__}.assembler:assemble",
-            {"include": include, "launches": launches},
-        )
-        return Action(function, parts | rest, places, toolchain.programs, activity="the assembler")
+        key = AssembleKey(toolchain.identity, target.name, flags, include, launches)
+        commands = LlvmCommands(toolchain.clang, toolchain.linker)
+        return Action(assemble, key, commands, toolchain.programs, activity="the assembler")
 
-    def compile_action(self, variant: Variant) -> Action:
+    def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         own = variant.implementation
         flags = with_response_files(own.flags, lambda path: decode(self.runner.tracker.read(path)))
         named = Flags(flags).values("-I")
@@ -73,14 +68,14 @@ class AmdgcnBackend(Backend):
         include = [os.path.dirname(own.source), *own.include, *named]
         return self.assembling(variant.target, launches, flags, include)
 
-    def calling(self, variant: Variant, facts: Facts) -> Calling:
+    def calling(self, variant: Variant, compiled: AmdResult) -> Calling:
         launches, guards = [], list[str]()
-        for launch, kernel in zip(variant.by_launch(), facts["kernels"], strict=True):
+        for launch, kernel in zip(variant.by_launch(), compiled.kernels, strict=True):
             own = launch.implementation
             guards += limits.guards(launch, kernel)
             launches.append(
                 {
-                    "symbol": kernel["symbol"],
+                    "symbol": kernel.symbol,
                     "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
                     "grid": [axis.expression.text for axis in own.grid],
                     "block": [axis.expression.text for axis in own.block],
@@ -98,8 +93,8 @@ class AmdgcnBackend(Backend):
     def survey(self, target: Target) -> Finding:
         return Finding(self._toolchains.find(target).label, stand_in="emulated")
 
-    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
+    def stand_in(self, variant: Variant, compiled: AmdResult) -> StandIn | str:
         name = os.path.basename(variant.implementation.source).removesuffix(".j2")
-        sgprs = {kernel["symbol"]: kernel["sgprs"] for kernel in facts["kernels"]}
+        sgprs = {kernel.symbol: kernel.sgprs for kernel in compiled.kernels}
         settings = {"timeout": variant.kernel.timeout, "sgprs": sgprs}
         return StandIn("emulated", EMULATOR, settings, {}, {"rendered": name})

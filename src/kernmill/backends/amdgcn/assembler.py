@@ -5,18 +5,20 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernmill_runtime.debug import debug_level, log
 
 from ...emulator.code_object import CodeObject
 from ...emulator.errors import CodeObjectError
 from ...errors import BuildError
-from ...execute.action import COMPILE_LOG, SOURCE, Job, Product
+from ...execute.action import COMPILE_LOG, SOURCE, Job, Product, failed
 from ...util.files import read_or_none
 from ...util.text import encode
+from ..compiled import CompileResult
 from . import limits
-from .conformity import check_kernel, find_kernel
+from .conformity import AmdLaunch, check_kernel, find_kernel
 from .includes import Copies
 from .resources import resources_of
 
@@ -37,6 +39,27 @@ _OF_A_KERNEL = (
     ".private_segment_fixed_size, .wavefront_size, .sgpr_count, .vgpr_count and "
     ".max_flat_workgroup_size"
 )
+
+
+class AssembleKey(NamedTuple):
+    LLVM: str  # its identity
+    target: str
+    flags: Sequence[str]
+    include: Sequence[str]  # the source's own folder first; empty for a generated source
+    launches: Sequence[AmdLaunch]
+
+
+class LlvmCommands(NamedTuple):
+    clang: Sequence[str]
+    linker: Sequence[str]
+
+
+@dataclass(frozen=True)
+class AmdResult(CompileResult):
+    kernels: Sequence[limits.AmdKernel] = ()  # for each launch
+
+
+AssembleJob = Job[AssembleKey, LlvmCommands]
 
 
 def run_llvm(
@@ -82,45 +105,44 @@ def _failure(done: subprocess.CompletedProcess[str]) -> BuildError:
     return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{_readable(done.stdout)}")
 
 
-def _judge(job: Job, text: str, files: dict[str, bytes]) -> dict[str, Any]:
+def _judge(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdResult:
     try:
         code = CodeObject(files[CODE_OBJECT])
     except CodeObjectError as error:
         raise BuildError(f"{SOURCE}: {error}") from None
     kernels, resources, rejections = [], [], list[str]()
     stated = limits.descriptors_in(text)
-    for demanded in job.parts["launches"]:
+    for demanded in job.key.launches:
         kernel = find_kernel(code, demanded)
-        if "parameters" in demanded:
+        if demanded.parameters is not None:
             check_kernel(kernel, demanded)
         kernels.append(limits.describe(code, kernel, stated.get(kernel.name, "")))
-        used = resources_of(code, kernel, demanded["block"], demanded["shared"])
-        resources.append(used | demanded.get("figures", {}))
-        rejections += limits.rejections(demanded, kernels[-1], job.parts["target"])
-    return {"kernels": kernels, "resources": resources, "rejected": next(iter(rejections), None)}
+        used = resources_of(code, kernel, demanded.block, demanded.shared)
+        resources.append({**used, **demanded.figures})
+        rejections += limits.rejections(demanded, kernels[-1], job.key.target)
+    return AmdResult(kernels, resources=resources, rejected=next(iter(rejections), None))
 
 
-def _build(job: Job, copies: Copies) -> tuple[dict[str, Any], dict[str, bytes]] | BuildError:
+def _build(job: AssembleJob, copies: Copies) -> tuple[AmdResult, dict[str, bytes]] | BuildError:
     """Raises what is sure to recur, and returns what may not."""
-    parts, source = job.parts, "source.s"
-    if parts["include"]:
-        copies.add(source, job.places["source"], SOURCE, parts["include"][0])
+    key, source = job.key, "source.s"
+    if key.include:
+        copies.add(source, job.sources[0], SOURCE, key.include[0])
     else:
-        copies.add_generated(source, job.places["source"], SOURCE)
-    code, target = "\n".join(copies.texts), parts["target"]
+        copies.add_generated(source, job.sources[0], SOURCE)
+    code, target = "\n".join(copies.texts), key.target
     stated = _STATED_TARGET.findall(code)  # several, if .if chooses among them
     if stated and target not in dict(stated):
-        return {"rejected": f"is written for {stated[0][0]}, as its .amdgcn_target says"}, {}
+        return AmdResult(rejected=f"is written for {stated[0][0]}, as its .amdgcn_target says"), {}
     if excess := limits.declared_excess(code, target):
-        return {"rejected": excess}, {}
+        return AmdResult(rejected=excess), {}
     target += dict(stated).get(target, "")  # features, such as :xnack-
     flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
-    tools = job.places["clang"], job.places["linker"]
-    done = run_llvm(*tools, job.scratch, source, target, [*flags, *parts["flags"]])
+    done = run_llvm(*job.local_paths, job.scratch, source, target, [*flags, *key.flags])
     if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
         return _failure(done)
-    if done.returncode and (excess := limits.reported_excess(done.stdout, parts["target"])):
-        return {"rejected": excess}, {}
+    if done.returncode and (excess := limits.reported_excess(done.stdout, key.target)):
+        return AmdResult(rejected=excess), {}
     if done.returncode:
         raise _failure(done)
     files = {name: read_or_none(f"{job.scratch}/{name}") or b"" for name in (CODE_OBJECT, OBJECT)}
@@ -129,17 +151,17 @@ def _build(job: Job, copies: Copies) -> tuple[dict[str, Any], dict[str, bytes]] 
     return _judge(job, code, files), files
 
 
-def assemble(job: Job) -> Product:
-    copies = Copies(job.scratch, job.parts["include"])
+def assemble(job: AssembleJob) -> Product[AmdResult]:
+    copies = Copies(job.scratch, job.key.include)
     try:
         built = _build(job, copies)
     except BuildError as error:
-        return Product.failure(error, copies.read, copies.probed)
+        return failed(error, copies.read, copies.probed)
     if isinstance(built, BuildError):
         raise built
     return Product(*built, copies.read, copies.probed)
 
 
-def reject(job: Job) -> Product:
-    """For a variant that has no code."""
-    return Product({"rejected": job.parts["reason"]})
+def reject(job: Job[str, None]) -> Product[AmdResult]:
+    """Compiles a variant that has no code. The key is the reason."""
+    return Product(AmdResult(rejected=job.key))

@@ -1,7 +1,7 @@
 """Checks a kernel's metadata against the config, since HIP lays out the arguments by it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
 
@@ -13,8 +13,29 @@ from ...util.text import count
 _ASKS_FOR_ARGUMENTS = 3  # a bit of the descriptor's properties
 
 
-def find_kernel(code: CodeObject, demanded: Mapping[str, Any]) -> KernelCode:
-    wanted = demanded["entry"]
+class AmdParameter(NamedTuple):
+    name: str
+    type: str
+    size: int
+    is_pointer: bool
+    is_float: bool
+    is_written: bool
+
+
+class AmdLaunch(NamedTuple):
+    """What an assembled kernel is checked against."""
+
+    entry: str
+    is_named: bool  # whether the config names the entry
+    block: Sequence[int] | None  # None if a call decides it
+    shared: int
+    parameters: Sequence[AmdParameter] | None = None  # None for a generated source
+    has_call: bool = False
+    figures: Mapping[str, float] = {}  # resources that a generator knows better than the binary
+
+
+def find_kernel(code: CodeObject, demanded: AmdLaunch) -> KernelCode:
+    wanted = demanded.entry
     if not code.kernels:
         raise BuildError(
             f"{SOURCE}: it describes no kernel; a template ends in {{{{ descriptor(vgprs=..., "
@@ -22,46 +43,44 @@ def find_kernel(code: CodeObject, demanded: Mapping[str, Any]) -> KernelCode:
         )
     if wanted in code.kernels:
         return code.kernels[wanted]
-    if not demanded["is_named"] and len(code.kernels) == 1:
+    if not demanded.is_named and len(code.kernels) == 1:
         return next(iter(code.kernels.values()))
-    if not demanded["is_named"]:
+    if not demanded.is_named:
         raise BuildError(f"{CALL}: choose one of {', '.join(code.kernels)} with `entry`")
     raise BuildError(f"{CALL}: the file has no kernel {wanted}{suggestion(wanted, code.kernels)}")
 
 
-def _disagreement(
-    argument: Mapping[str, Any], given: Mapping[str, Any], names: list[str]
-) -> str | None:
+def _disagreement(argument: Mapping[str, Any], given: AmdParameter, names: list[str]) -> str | None:
     kind, name = argument[".value_kind"], argument.get(".name")
-    passed = f"{given['name']}, a {'pointer' if given['is_pointer'] else given['type']}"
+    passed = f"{given.name}, a {'pointer' if given.is_pointer else given.type}"
     if kind not in ("by_value", "global_buffer"):
         return f"is a {kind}, which kernmill cannot pass"
-    if kind == "global_buffer" and not given["is_pointer"]:
+    if kind == "global_buffer" and not given.is_pointer:
         return f"is a pointer, and would get {passed}"
-    if argument[".size"] != given["size"]:
-        advice = "" if given["is_pointer"] else "; cast it in `call`, as in int32(n)"
+    if argument[".size"] != given.size:
+        advice = "" if given.is_pointer else "; cast it in `call`, as in int32(n)"
         return f"has {count(argument['.size'], 'byte')}, and would get {passed}{advice}"
-    if name in names and name != given["name"]:
+    if name in names and name != given.name:
         return f"would get {passed}; `call` gives the order"
     is_read_only = argument.get(".is_const") or argument.get(".actual_access") == "read_only"
-    if is_read_only and given["is_written"]:
-        return f"is only read, and would get {given['name']}, which the kernel is to write"
+    if is_read_only and given.is_written:
+        return f"is only read, and would get {given.name}, which the kernel is to write"
     stated = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
-    if kind == "by_value" and stated and stated.is_float != given["is_float"]:
+    if kind == "by_value" and stated and stated.is_float != given.is_float:
         return f"is a {stated.name}, and would get {passed}"
     return None
 
 
-def _mistakes(kernel: KernelCode, demanded: Mapping[str, Any]) -> Iterator[str]:
-    parameters, arguments, metadata = demanded["parameters"], kernel.arguments, kernel.metadata
-    names = [each["name"] for each in parameters]
+def _mistakes(kernel: KernelCode, demanded: AmdLaunch) -> Iterator[str]:
+    parameters, arguments, metadata = demanded.parameters or (), kernel.arguments, kernel.metadata
+    names = [each.name for each in parameters]
     if len(arguments) != len(parameters):
         yield (
             f"{CALL}: the metadata of {kernel.name} lists {count(len(arguments), 'argument')}, and "
             f"it would get {len(parameters)}: {', '.join(names)}; `call` gives others"
         )
     for number, (argument, given) in enumerate(zip(arguments, parameters, strict=False), 1):
-        if trouble := _disagreement(argument, given, [] if demanded["has_call"] else names):
+        if trouble := _disagreement(argument, given, [] if demanded.has_call else names):
             label = f" ({argument['.name']})" if ".name" in argument else ""
             yield f"{CALL}: by its metadata, argument {number}{label} of {kernel.name} {trouble}"
     end = 0
@@ -85,6 +104,6 @@ def _mistakes(kernel: KernelCode, demanded: Mapping[str, Any]) -> Iterator[str]:
         yield f"{SOURCE}: {kernel.name} must start at a multiple of 256; put .p2align 8 before it"
 
 
-def check_kernel(kernel: KernelCode, demanded: Mapping[str, Any]) -> None:
+def check_kernel(kernel: KernelCode, demanded: AmdLaunch) -> None:
     for mistake in _mistakes(kernel, demanded):
         raise BuildError(mistake)

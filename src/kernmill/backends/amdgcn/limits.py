@@ -3,8 +3,8 @@ it depends on the call, the limit becomes a guard."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -12,6 +12,7 @@ from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject,
 from ...model.variants import Variant
 from ..geometry import check_numbers, fixed, needs_a_guard
 from ..parameters import bracketed, c_parameters, parameter_names, product_of
+from .conformity import AmdLaunch, AmdParameter
 from .description import size_of
 from .resources import waves_by_registers
 
@@ -22,30 +23,43 @@ _OUT_OF_RANGE = re.compile(
 )
 
 
-def demands(launch: Variant) -> dict[str, Any]:
+class AmdKernel(NamedTuple):
+    """What an assembled kernel uses, and the blocks that it allows."""
+
+    sgprs: int
+    symbol: str
+    lds: int
+    scratch: int
+    registers: int
+    room: int  # the most threads that a compute unit has registers for
+    bound: int  # the most threads that its metadata allows
+    block: Sequence[int] | None  # the only one that its metadata allows
+
+
+def demands(launch: Variant) -> AmdLaunch:
     """All of a launch that its kernel is checked against."""
     own = launch.implementation
     check_numbers(launch)
     written = {tensor.name for tensor in launch.signature.written}
     parameters = [
-        {
-            "name": name,
-            "type": each.type,
-            "size": size_of(each.type),
-            "is_pointer": bool(each.pointee),
-            "is_float": not each.pointee and DTYPES[each.type].is_float,
-            "is_written": each.text in written,
-        }
+        AmdParameter(
+            name=name,
+            type=each.type,
+            size=size_of(each.type),
+            is_pointer=bool(each.pointee),
+            is_float=not each.pointee and DTYPES[each.type].is_float,
+            is_written=each.text in written,
+        )
         for name, each in zip(parameter_names(launch), c_parameters(launch), strict=True)
     ]
-    return {
-        "entry": launch.symbol,
-        "is_named": own.entry is not None,
-        "has_call": own.call is not None,
-        "parameters": parameters,
-        "block": fixed(own.block, launch, 1),
-        "shared": sum(fixed([own.shared] if own.shared else [], launch, 0) or ()),
-    }
+    return AmdLaunch(
+        entry=launch.symbol,
+        is_named=own.entry is not None,
+        has_call=own.call is not None,
+        parameters=parameters,
+        block=fixed(own.block, launch, 1),
+        shared=sum(fixed([own.shared] if own.shared else [], launch, 0) or ()),
+    )
 
 
 def declared_excess(code: str, target: str) -> str | None:
@@ -82,49 +96,47 @@ def descriptors_in(text: str) -> dict[str, str]:
     return found
 
 
-def describe(code: CodeObject, kernel: KernelCode, stated: str) -> dict[str, Any]:
+def describe(code: CodeObject, kernel: KernelCode, stated: str) -> AmdKernel:
     """Its descriptor in the source says exactly how many SGPRs it has, where the binary rounds."""
     sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", stated)
-    return {
-        "sgprs": max(map(int, sgprs), default=kernel.registers.scalar),
-        "symbol": kernel.name,
-        "lds": kernel.descriptor.lds_bytes,
-        "scratch": kernel.descriptor.scratch_bytes,
-        "registers": kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
-        "room": LANES * waves_by_registers(code, kernel),
-        "bound": kernel.metadata[".max_flat_workgroup_size"],
-        "block": kernel.metadata.get(".reqd_workgroup_size"),
-    }
+    return AmdKernel(
+        sgprs=max(map(int, sgprs), default=kernel.registers.scalar),
+        symbol=kernel.name,
+        lds=kernel.descriptor.lds_bytes,
+        scratch=kernel.descriptor.scratch_bytes,
+        registers=kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
+        room=LANES * waves_by_registers(code, kernel),
+        bound=kernel.metadata[".max_flat_workgroup_size"],
+        block=kernel.metadata.get(".reqd_workgroup_size"),
+    )
 
 
-def rejections(
-    demanded: Mapping[str, Any], kernel: Mapping[str, Any], target: str
-) -> Iterator[str]:
-    block = demanded["block"]
-    threads, lds = math.prod(block or [1]), demanded["shared"] + kernel["lds"]
+def rejections(demanded: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[str]:
+    block = demanded.block
+    threads, lds = math.prod(block or [1]), demanded.shared + kernel.lds
     if lds > LDS_BYTES:
         yield f"needs {lds:,} bytes of LDS, and {target} has {LDS_BYTES:,}"
-    if kernel["scratch"] > SCRATCH_BYTES:
-        yield f"needs {kernel['scratch']:,} bytes of scratch, and {target} has {SCRATCH_BYTES:,}"
+    if kernel.scratch > SCRATCH_BYTES:
+        yield f"needs {kernel.scratch:,} bytes of scratch, and {target} has {SCRATCH_BYTES:,}"
     if threads > _MAX_THREADS:
         yield f"needs {threads:,} threads in a block, and {target} has {_MAX_THREADS:,}"
-    if threads > kernel["bound"]:
-        yield f"needs {threads} threads in a block, and its metadata allows {kernel['bound']}"
-    if threads > kernel["room"]:
+    if threads > kernel.bound:
+        yield f"needs {threads} threads in a block, and its metadata allows {kernel.bound}"
+    if threads > kernel.room:
         yield (
-            f"needs {threads} threads of {kernel['registers']} registers each, "
-            f"and {target} has room for {kernel['room']}"
+            f"needs {threads} threads of {kernel.registers} registers each, "
+            f"and {target} has room for {kernel.room}"
         )
-    if block and kernel["block"] and [*block, 1, 1][:3] != kernel["block"]:
-        yield f"needs a block of {block}, and its metadata requires {kernel['block']}"
+    if block and kernel.block and [*block, 1, 1][:3] != kernel.block:
+        yield f"needs a block of {block}, and its metadata requires {kernel.block}"
 
 
-def guards(launch: Variant, kernel: Mapping[str, Any]) -> Iterator[str]:
+def guards(launch: Variant, kernel: AmdKernel) -> Iterator[str]:
     own = launch.implementation
     axes = [axis.expression.text for axis in own.block]
     if needs_a_guard(own.block, launch):
-        yield f"0 < {product_of(axes)} <= {min(_MAX_THREADS, kernel['bound'], kernel['room'])}"
-        required = zip([*axes, "1", "1"], kernel["block"] or (), strict=False)
+        yield f"0 < {product_of(axes)} <= {min(_MAX_THREADS, kernel.bound, kernel.room)}"
+        required = zip([*axes, "1", "1"], kernel.block or (), strict=False)
         yield from (f"{bracketed(axis)} == {size}" for axis, size in required)
     if own.shared and needs_a_guard([own.shared], launch):
-        yield f"0 <= {bracketed(own.shared.expression.text)} <= {LDS_BYTES - kernel['lds']}"
+        yield f"0 <= {bracketed(own.shared.expression.text)} <= {LDS_BYTES - kernel.lds}"

@@ -42,21 +42,33 @@ class Toolchain(NamedTuple):
         return list(dict.fromkeys([self.clang[0], self.linker[0]]))
 
 
-def examine(job: Job) -> Product:
+class AssemblerQuery(NamedTuple):
+    clang: Sequence[str]
+    linker: Sequence[str]
+    target: str
+    digests: Sequence[str]  # of its programs
+
+
+class AssemblerInfo(NamedTuple):
+    label: str = ""  # its name and version
+    trouble: str | None = None
+
+
+def examine(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
     """In a worker: whether it builds a kernel of code object version 5 for the target."""
-    target = job.parts["target"]
+    target = job.key.target
     with open(f"{job.scratch}/trial.s", "w") as file:
         file.write(_TRIAL.format(".amdhsa_accum_offset 4" * (target != "gfx908")))
     try:
-        done = run_llvm(job.parts["clang"], job.parts["linker"], job.scratch, "trial.s", target, ())
-        version = subprocess.run([*job.parts["clang"], "--version"], capture_output=True, text=True)
+        done = run_llvm(job.key.clang, job.key.linker, job.scratch, "trial.s", target, ())
+        version = subprocess.run([*job.key.clang, "--version"], capture_output=True, text=True)
     except OSError as error:
-        return Product({"trouble": f"cannot run {error.filename}: {error.strerror}"})
-    label = version.stdout.partition("\n")[0] or job.parts["clang"][0]
+        return Product(AssemblerInfo(trouble=f"cannot run {error.filename}: {error.strerror}"))
+    label = version.stdout.partition("\n")[0] or job.key.clang[0]
     if done.returncode:
         cause = next((line for line in done.stdout.splitlines() if "error" in line), "")
-        return Product({"trouble": f"{label} does not build for {target}: {cause}"})
-    return Product({"label": label})
+        return Product(AssemblerInfo(trouble=f"{label} does not build for {target}: {cause}"))
+    return Product(AssemblerInfo(label))
 
 
 class Toolchains:
@@ -92,12 +104,12 @@ class Toolchains:
         troubles = []
         for each in self._candidates():
             digests = [*map(self._runner.tracker.digest, each.programs)]
-            parts = {"clang": each.clang, "linker": each.linker, "target": target.name}
-            facts = self._runner.ask(Action(f"{__name__}:examine", parts | {"is": digests})).facts
-            if "label" in facts:
-                identity = digest_json([digests, facts["label"]])
-                return each._replace(label=f"{facts['label']} ({each.clang[0]})", identity=identity)
-            troubles.append(facts["trouble"])
+            query = AssemblerQuery(each.clang, each.linker, target.name, digests)
+            found = self._runner.ask(Action(examine, query, None)).value
+            if found.trouble is None:
+                identity = digest_json([digests, found.label])
+                return each._replace(label=f"{found.label} ({each.clang[0]})", identity=identity)
+            troubles.append(found.trouble)
         self._runner.tracker.inputs_unchanged = False  # no stamp sees a wheel arrive
         trouble = "; ".join(dict.fromkeys(troubles)) or "no clang with an ld.lld was found"
         raise MissingToolError(f"cannot assemble for {target.name}: {trouble}", ZIG_REMEDY)

@@ -13,13 +13,16 @@ from ...model.source import Language, Source
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import HOST, Target
 from ...model.variants import Variant
-from ..interface import Backend, Calling, CompileCommand, Facts, Finding, StandIn
+from ..interface import Backend, Calling, CompileCommand, Finding, StandIn
 from ..parameters import c_parameters
 from . import calls, editors, languages, library, platforms, plugins, storage, unit
+from .compiler import compile_library
 from .compilers import Compiler, Compilers
 from .emulation import Emulations
 from .findings import survey
+from .keys import CompilerPaths, CResult, SingleSourceKey
 from .languages import ASSEMBLY, CXX, C, language_of
+from .toolchain import find_sanitizer
 
 _FLAGS = (
     "-O3",
@@ -35,7 +38,7 @@ def _languages(implementation: Implementation) -> list[str]:
     return sorted(wanted | ({CXX} if languages.uses_cxx(implementation) else set()))
 
 
-class CBackend(Backend):
+class CBackend(Backend[CResult]):
     traits = BackendTraits(
         "c", ("cpu",), (HOST,), keys=("flags", "include", "libraries", "plugins", "openmp")
     )
@@ -100,56 +103,53 @@ class CBackend(Backend):
         remedy = f" ({lack.remedy})" if lack.remedy else ""
         return f"built without OpenMP, and so for one thread, since {cause}{remedy}"
 
-    def _in_pieces(self, variant: Variant) -> Action:
+    def _in_pieces(self, variant: Variant) -> Action[Any, Any, CResult]:
         implementation, target = variant.implementation, variant.target
         compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
-        used = [need for compiler in compilers.values() for need in compiler.facts["needs"]]
-        parts = {
-            "sources": implementation.sources,
-            "include": implementation.include,
-            "libraries": implementation.libraries,
-            "plugins": implementation.plugins,
-            "macros": [unit.macros(each) for each in variant.by_source()],
-            "passed": unit.passed_choices(variant),
-            "types": variant.types,
-            "calls": calls.calls(variant),
-            "entries": [variant.kernel.name, *(each.entry for each in implementation.launches)],
-            "system": target.system,
-            "needs": platforms.needs(target, used),
-        }
-        for language, compiler in compilers.items():
-            parts |= {f"{name} of {language.upper()}": v for name, v in compiler.parts.items()}
-        # The last is the one that links.
-        places = {"toolchain": [*compilers.values()][-1].facts}
+        used = [need for compiler in compilers.values() for need in compiler.info.needs]
+        llvm, llvm_identity = None, None
         if implementation.plugins:
-            # Each compiler has to be a clang, and one plugin has to suit them all.
-            places["llvm"] = plugins.find_llvm(self.runner, [*compilers.values()])
-            parts["llvm"] = [places["llvm"]["digests"], places["llvm"]["flags"]]
-        tools = [path for compiler in compilers.values() for path in compiler.facts["programs"]]
-        conduct = functools.partial(library.conduct, variant, compilers)
-        return Action(f"{__name__}.library:conduct", parts, places, tools, conduct=conduct)
+            llvm, llvm_identity = plugins.find_llvm(self.runner, [*compilers.values()])
+        key = library.LibraryKey(
+            compilers={language: compiler.identity for language, compiler in compilers.items()},
+            sources=implementation.sources,
+            include=implementation.include,
+            libraries=implementation.libraries,
+            plugins=implementation.plugins,
+            llvm=llvm_identity,
+            macros=[unit.macros(each) for each in variant.by_source()],
+            passed=unit.passed_choices(variant),
+            types=variant.types,
+            calls=calls.calls(variant),
+            entries=[variant.kernel.name, *(each.entry for each in implementation.launches)],
+            system=target.system,
+            needs=platforms.needs(target, used),
+        )
+        tools = [path for compiler in compilers.values() for path in compiler.info.programs]
+        context = library.LibraryContext(variant, compilers, llvm)
+        return Action(library.build_library, key, context, tools, is_composite=True)
 
-    def compile_action(self, variant: Variant) -> Action:
+    def compile_action(self, variant: Variant) -> Action[Any, Any, CResult]:
         implementation, target = variant.implementation, variant.target
         if not languages.is_one_unit(implementation):
             return self._in_pieces(variant)
         compiler = self._compiler(variant, C)
-        toolchain = compiler.facts
-        parts = {
-            **compiler.parts,
-            "include": languages.include_folders(implementation),
-            "calls": calls.calls(variant),
-            "macros": [*unit.macros(variant)],
-            "file name": implementation.source.removesuffix(".j2"),
-            "system": target.system,
-            "needs": platforms.needs(target, toolchain["needs"]),
-        }
-        places = {"toolchain": toolchain, "flags": compiler.flags}
-        return Action(f"{__name__}.compiler:compile_library", parts, places, toolchain["programs"])
+        key = SingleSourceKey(
+            compiler=compiler.identity,
+            file_name=implementation.source.removesuffix(".j2"),
+            include=languages.include_folders(implementation),
+            own_flags=(),
+            calls=calls.calls(variant),
+            macros=[*unit.macros(variant)],
+            system=target.system,
+            needs=platforms.needs(target, compiler.info.needs),
+        )
+        paths = CompilerPaths(compiler.info, compiler.flags)
+        return Action(compile_library, key, paths, compiler.info.programs)
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         used = (self._compiler(variant, each) for each in _languages(variant.implementation))
-        return [os.path.basename(each.facts["name"]) for each in used]
+        return [os.path.basename(each.info.name) for each in used]
 
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand | None:
         if (language := language_of(variant.implementation.source)) == ASSEMBLY:
@@ -157,21 +157,22 @@ class CBackend(Backend):
         compiler = self._compiler(variant, language)
         return editors.compile_command(variant, rendered, compiler, self.runner.tracker)
 
-    def instrument(self, variant: Variant, tool: str) -> tuple[Action, Mapping[str, str]]:
+    def instrument(
+        self, variant: Variant, tool: str
+    ) -> tuple[Action[Any, Any, CResult], Mapping[str, str]]:
         flags, environment = ["-g"], {}
         if tool == "asan":
-            command = self.compile_action(variant).places["toolchain"]["command"]
-            question = Action(f"{__name__}.toolchain:find_sanitizer", {"command": command})
-            found = self.runner.services.ask_once(question)
-            flags += ["-fsanitize=address", "-fno-omit-frame-pointer", *found["flags"]]
+            linker = self._compiler(variant, _languages(variant.implementation)[-1])
+            found = self.runner.services.ask_once(Action(find_sanitizer, linker.info.command, None))
+            flags += ["-fsanitize=address", "-fno-omit-frame-pointer", *found.flags]
             # Python itself is not built with the sanitizer, and frees little at its exit.
-            environment = {"LD_PRELOAD": found["library"], "ASAN_OPTIONS": "detect_leaks=0"}
+            environment = {"LD_PRELOAD": found.library, "ASAN_OPTIONS": "detect_leaks=0"}
         implementation = variant.implementation
         implementation = dataclasses.replace(implementation, flags=(*implementation.flags, *flags))
         instrumented = dataclasses.replace(variant, implementation=implementation)
         return self.compile_action(instrumented), environment
 
-    def calling(self, variant: Variant, facts: Facts) -> Calling:
+    def calling(self, variant: Variant, compiled: CResult) -> Calling:
         launches = [
             {
                 "symbol": unit.entry_symbol(number),
@@ -179,10 +180,10 @@ class CBackend(Backend):
             }
             for number, launch in enumerate(variant.by_launch())
         ]
-        return Calling(facts["needs"], facts["guards"], launches)
+        return Calling(compiled.needs, compiled.guards, launches)
 
-    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
-        return self._emulations.stand_in(variant.target) or super().stand_in(variant, facts)
+    def stand_in(self, variant: Variant, compiled: CResult) -> StandIn | str:
+        return self._emulations.stand_in(variant.target) or super().stand_in(variant, compiled)
 
     def survey(self, target: Target) -> Finding:
         return survey(self.runner, self._compilers, target)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
@@ -51,11 +51,6 @@ class WrapperCall(NamedTuple):
     function: str
     passed: Sequence[PassedArgument]
     signature: str  # as a template gets it
-
-    @classmethod
-    def from_json(cls, fields: Sequence[Any]) -> "WrapperCall":
-        launch, function, passed, signature = fields
-        return cls(launch, function, [PassedArgument(*each) for each in passed], signature)
 
     def describe(self, language: str) -> str:
         listed = ", ".join(each.spelling(language) + each.text for each in self.passed)

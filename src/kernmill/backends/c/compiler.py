@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernmill_runtime.mounts import explain_noexec
 
@@ -14,6 +15,7 @@ from . import prototype
 from .calls import WrapperCall, declares
 from .declarations import base_name, declarations, declared, without_system_headers
 from .invocation import Compilation, Invocation, first_errors
+from .keys import CheckedUnitKey, CompilerPaths, CResult, LinkKey, ObjectKey, SingleSourceKey
 from .languages import without_linker_flags
 from .platforms import Platform, platform_of
 
@@ -25,10 +27,12 @@ _SHOWN_DECLARATIONS = 6
 class _CheckedCompilation(Compilation):
     """Also compares the job's `calls` with the prototypes that the unit sees."""
 
-    def __init__(self, job: Job, text: str, flags: Sequence[str]) -> None:
+    def __init__(
+        self, job: Job[CheckedUnitKey, CompilerPaths], text: str, flags: Sequence[str]
+    ) -> None:
         super().__init__(job)
-        made = map(WrapperCall.from_json, job.parts["calls"])
-        self._calls = [call for call in made if not declares(text, call.signature)]
+        self._macros = job.key.macros
+        self._calls = [call for call in job.key.calls if not declares(text, call.signature)]
         self._text, self._flags = text, list(flags)
         self._heard = prototype.Heard("", set(), set(), is_whole=True)
 
@@ -49,7 +53,8 @@ class _CheckedCompilation(Compilation):
         found = [*declarations(without_system_headers(text), name)] or declarations(text, name)
         return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
-    def _disagreement(self, call: WrapperCall, causes: Sequence[str]) -> Product:
+    def _disagreement(self, call: WrapperCall, causes: Sequence[str]) -> Product[CResult]:
+        """A failure whose code is the number of the launch that makes the call."""
         found = self._declared(call)
         trouble = "does not agree with its function"
         if not found or re.search("undeclared|not (been )?declared", causes[0]):
@@ -60,12 +65,12 @@ class _CheckedCompilation(Compilation):
             *(f"  declared: {text}" for text in found),
             *causes,
         ]
-        failure = self.failure("call", lines)
-        return failure._replace(facts={**failure.facts, "refused launch": call.launch})
+        product = self.failure("call", lines)
+        return product._replace(outcome=replace(product.outcome, code=call.launch))
 
     def _overruled(self) -> list[str]:
         """The error for a macro of the config's that has been given another value."""
-        for name in self.job.parts["macros"]:
+        for name in self._macros:
             warning = rf"(?m)^.*['\"]{name}['\"] (?:macro )?redefined[\s\S]*?previous"
             if pairs := re.findall(warning, self.output):
                 places = re.findall(r"(?m)^([^<\s][^:\n]*:\d+):", "\n".join(pairs))
@@ -77,7 +82,7 @@ class _CheckedCompilation(Compilation):
         return []
 
     def _with_advice(self, errors: Sequence[str]) -> list[str]:
-        macros = [name for name in self.job.parts["macros"] if name in "".join(errors)]
+        macros = [name for name in self._macros if name in "".join(errors)]
         advice = [
             f"{CALL}: error: {self.name} declares {name}, which the config makes a macro; "
             "pass the value in `call`, or choose another name in the config"
@@ -85,7 +90,7 @@ class _CheckedCompilation(Compilation):
         ]
         return [*advice, *errors] if advice else []
 
-    def product(self, name: str, content: bytes | None, made: str) -> Product:
+    def product(self, name: str, content: bytes | None, made: str) -> Product[CResult]:
         """`content` is None if it is missing or cut."""
         if self.status in (0, 1) and (overruled := self._overruled()):
             return self.failure(made, overruled)
@@ -110,63 +115,61 @@ class _CheckedCompilation(Compilation):
         files = {name: content}
         if self.output.strip() and "-w" not in self._flags:
             files[COMPILE_LOG] = encode(self.output.replace(SOURCE, self.name))
-        return Product({"guards": list(dict.fromkeys(guards))}, files, *self.inputs())
+        return Product(CResult(list(dict.fromkeys(guards))), files, *self.inputs())
 
 
 def _linking(invocation: Invocation, platform: Platform, library: str) -> list[str]:
     """A function that stayed exported could lose its calls to a namesake in the process."""
-    with open(exports := f"{invocation.job.scratch}/exports", "w") as file:
+    with open(exports := f"{invocation.scratch}/exports", "w") as file:
         file.write(platform.exports)
     hiding = (flag.replace("{}", exports) for flag in platform.export_flags)
     return ["-o", library, *platform.link_flags, *hiding, *invocation.listing_libraries()]
 
 
-def compile_library(job: Job) -> Product:
+def compile_library(job: Job[SingleSourceKey, CompilerPaths]) -> Product[CResult]:
     """From one C source, in one call."""
-    platform = platform_of(job.parts["system"])
-    compilation = _CheckedCompilation(job, job.places["source"], job.places["flags"])
+    platform = platform_of(job.key.system)
+    compilation = _CheckedCompilation(job, job.sources[0], job.local_paths.flags)
     library = f"{job.scratch}/{platform.library}"
     compilation.build(*_linking(compilation, platform, library))
     content = read_or_none(library) or b""
     whole = content if platform.is_whole(content) else None
     product = compilation.product(platform.library, whole, "library")
-    if "failure" in product.facts:
+    if product.failure:
         return product
-    facts = {**product.facts, "needs": job.parts["needs"]}
+    result = replace(product.value, needs=job.key.needs)
     compiled = ActionInputs(product.read, product.probed, product.observed)
-    return Product(facts, product.files, *ActionInputs.joined([compiled, compilation.libraries()]))
+    return Product(result, product.files, *ActionInputs.joined([compiled, compilation.libraries()]))
 
 
-def compile_object(job: Job) -> Product:
-    if job.places["plugins"] and (cause := explain_noexec(job.scratch)):
+def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
+    if job.key.plugins and (cause := explain_noexec(job.scratch)):
         raise ProjectError(f"clang cannot load `plugins`: {cause}")
-    flags = without_linker_flags(job.places["flags"])
-    if prelude := job.parts["prelude"]:  # in a file of its own, so that no line's number moves
+    flags = without_linker_flags(job.local_paths.flags)
+    if prelude := job.key.prelude:  # in a file of its own, so that no line's number moves
         flags += ["-include", Compilation(job).write(_PRELUDE, prelude)]
-    compilation = _CheckedCompilation(job, job.places["source"] + job.parts["entries"], flags)
-    plugins = [
-        f"-fpass-plugin={compilation.unpack(f'plugin{number}.so', packed)}"
-        for number, packed in enumerate(job.places["plugins"])
-    ]
+    compilation = _CheckedCompilation(job, job.sources[0] + job.key.entries, flags)
+    plugins = [f"-fpass-plugin={compilation.put(*each)}" for each in job.local_paths.files.items()]
     path = f"{job.scratch}/{OBJECT}"
     compilation.build(*plugins, "-c", "-o", path)
     product = compilation.product(OBJECT, read_or_none(path) or None, "object")
-    if "failure" in product.facts or not any(flag.startswith("-flto") for flag in flags):
+    if product.failure or not any(flag.startswith("-flto") for flag in flags):
         return product
     # Such an object is assembled only by the link, which then reads what it embeds.
     embedded = [digest(read_or_none(file) or b"") for file in compilation.embedded]
-    return product._replace(facts={**product.facts, "embedded": embedded})
+    return product._replace(outcome=replace(product.value, embedded=embedded))
 
 
-def link_library(job: Job) -> Product:
-    platform, linking = platform_of(job.parts["system"]), Invocation(job)
-    objects = [linking.unpack(name, packed) for name, packed in job.places["objects"].items()]
-    library, named = f"{job.scratch}/{platform.library}", job.parts["libraries"]
+def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
+    platform, compiler = platform_of(job.key.system), job.local_paths.compiler
+    linking = Invocation(job.scratch, compiler.command, compiler.lists_libraries)
+    objects = [linking.put(name, content) for name, content in job.local_paths.files.items()]
+    library, named = f"{job.scratch}/{platform.library}", job.key.libraries
     before, after = platform.around_libraries
     linking.run(
         *objects,
         *(*before, *(each if "/" in each else f"-l{each}" for each in named), *after),
-        *job.places["flags"],
+        *job.local_paths.flags,
         *_linking(linking, platform, library),
         *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
     )
@@ -176,4 +179,4 @@ def link_library(job: Job) -> Product:
     files = {platform.library: content}
     if linking.output.strip():
         files[COMPILE_LOG] = encode(linking.output)
-    return Product({}, files, *linking.libraries([each for each in named if "/" in each]))
+    return Product(None, files, *linking.libraries([each for each in named if "/" in each]))

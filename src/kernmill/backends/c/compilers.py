@@ -4,7 +4,7 @@ import functools
 import re
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
@@ -13,8 +13,9 @@ from ...model.targets import Target
 from ...util.files import digest_json
 from ...util.machine import cpu_identity
 from .platforms import instruction_flags
-from .probes import FLOAT16, OPENMP
+from .probes import OPENMP, ProbeKey, probe
 from .search import CompilerChoice, apt, choose, on_the_path, split
+from .toolchain import CompilerInfo, CompilerQuery, examine
 
 # Variables that gcc, clang, zig or their linkers read, and that can change a binary.
 _VARIABLES = (
@@ -26,10 +27,19 @@ _VARIABLES = (
 _ZIG_FLAGS = ("-UNDEBUG", "-g0")
 
 
+class CompilerIdentity(NamedTuple):
+    """Stands for a compiler and its flags in a key. It is the same on machines that agree."""
+
+    compiler: str  # the digest of its programs
+    options_and_macros: str
+    flags: Sequence[str]  # all but those of CFLAGS or CXXFLAGS, which are among the variables
+    variables: Mapping[str, str | Sequence[str]]
+
+
 class Compiler(NamedTuple):
-    facts: Mapping[str, Any]  # as `toolchain.examine` gives them
+    info: CompilerInfo
     flags: tuple[str, ...]  # all of them, in order
-    parts: Mapping[str, Any]  # stand for it and its flags in a key
+    identity: CompilerIdentity
     has_float16: bool = True  # False if it announces the type and lacks it
 
 
@@ -75,19 +85,15 @@ class Compilers:
     def _variables(self) -> dict[str, str]:
         return self._runner.tracker.variables(*_VARIABLES)
 
-    def _examine(
-        self, language: str, choice: CompilerChoice, flags: Sequence[str]
-    ) -> Mapping[str, Any]:
-        parts = {"language": language, "command": choice.command, "flags": flags}
-        # The answer is this machine's own. What compiles are keyed on comes out of it.
+    def _examine(self, language: str, choice: CompilerChoice, flags: Sequence[str]) -> CompilerInfo:
         found = on_the_path(self._runner, choice.command[0])
-        local = {"cpu": cpu_identity(), "found": found, "variables": self._variables}
-        local |= self._runner.tracker.variables("PATH")
-        return self._runner.ask(Action(f"{__package__}.toolchain:examine", parts | local)).facts
+        variables = self._variables | self._runner.tracker.variables("PATH")
+        query = CompilerQuery(language, choice.command, flags, cpu_identity(), found, variables)
+        return self._runner.ask(Action(examine, query, None)).value
 
     def _spell_target(
         self, request: _Request, choice: CompilerChoice, chosen: Sequence[str]
-    ) -> tuple[list[str], Mapping[str, Any]]:
+    ) -> tuple[list[str], CompilerInfo]:
         """The first way to ask for the target's instructions that the compiler understands."""
         language, target, own, users, _ = request
         for spelling in instruction_flags(target, choice.is_zig):
@@ -106,36 +112,37 @@ class Compilers:
 
     def _probe(
         self, request: _Request, choice: CompilerChoice, compiler: Compiler, flags: Sequence[str]
-    ) -> Mapping[str, Any]:
-        """Without the config's flags, so that one answer serves all kernels. But those flags may
-        say where a library is, so they get a try before it counts as missing."""
-        facts = compiler.facts
-        parts = {
-            "compiler": compiler.parts["compiler"],
-            "command": choice.command,
-            "variables": self._variables,
-            "language": request.language,
-            "system": request.target.system,
-            "openmp": "-fopenmp" in request.own,
-        }
-        places = {
-            "command": choice.command,
-            "is_zig": choice.is_zig,
-            "folders": [folder for folder in facts["header_folders"] if folder.startswith("/")],
-        }
-        answers = []
+    ) -> bool:
+        """Checks that the compiler can build a library, and returns whether _Float16 works.
+
+        It tries without the config's flags first, so that one answer serves all kernels. Those
+        flags may say where a library is, so they get a try before it counts as missing.
+        """
+        info = compiler.info
+        key = ProbeKey(
+            compiler=compiler.identity.compiler,
+            command=choice.command,
+            variables=self._variables,
+            language=request.language,
+            system=request.target.system,
+            openmp="-fopenmp" in request.own,
+            flags=flags,
+            is_zig=choice.is_zig,
+        )
+        folders = [folder for folder in info.header_folders if folder.startswith("/")]
+        failures = []
         for tried in dict.fromkeys([tuple(flags), (*flags, *request.users)]):
-            action = Action(f"{__package__}.probes:probe", parts | {"flags": tried}, places)
-            answers.append(self._runner.ask(action).facts)
-            if "failure" not in answers[-1]:
-                return answers[-1]
-        if answers[0]["lacking"] == OPENMP:
-            raise _no_openmp(choice, facts["name"], answers[0]["failure"])
-        cause = answers[0]["failure"]
-        if compiler.parts[choice.flags_variable]:
-            trouble = f"{facts['name']} cannot build a library with these {choice.flags_variable}"
+            result = self._runner.ask(Action(probe, key._replace(flags=tried), folders))
+            if not result.failure:
+                return result.value
+            failures.append(result.failure)
+        cause = failures[0].message
+        if failures[0].code == OPENMP:
+            raise _no_openmp(choice, info.name, cause)
+        if compiler.identity.variables[choice.flags_variable]:
+            trouble = f"{info.name} cannot build a library with these {choice.flags_variable}"
             raise MissingToolError(f"{trouble}: {cause}")
-        raise MissingToolError(f"{facts['name']} cannot build a library: {cause}", choice.remedy)
+        raise MissingToolError(f"{info.name} cannot build a library: {cause}", choice.remedy)
 
     def _find(self, request: _Request, choice: CompilerChoice) -> Compiler:
         _, target, own, users, _ = request
@@ -143,25 +150,24 @@ class Compilers:
         variable = choice.flags_variable
         chosen = split(variable, tracker.variables(variable).get(variable, ""))
         own = (*own, *_ZIG_FLAGS * choice.is_zig)
-        spelling, facts = self._spell_target(request._replace(own=own), choice, chosen)
-        if facts["platform"] != [target.system, target.architecture]:
+        spelling, info = self._spell_target(request._replace(own=own), choice, chosen)
+        if info.platform != [target.system, target.architecture]:
             raise MissingToolError(
-                f"{facts['name']} builds for {' '.join(facts['platform'][::-1])}, and not for "
+                f"{info.name} builds for {' '.join(info.platform[::-1])}, and not for "
                 f"{target.architecture} {target.system}; {choice.variable} can name another"
             )
-        parts = {
-            "compiler": digest_json([*map(tracker.digest, facts["programs"])]),
-            "the compiler's options and macros": facts["behaviour"],
-            variable: chosen,
-            "flags": [*own, *spelling, *users],
-            **self._variables,
-        }
-        compiler = Compiler(facts, (*own, *spelling, *chosen, *users), parts)
-        if self._probe(request, choice, compiler, [*spelling, *chosen])[FLOAT16]:
+        identity = CompilerIdentity(
+            compiler=digest_json([*map(tracker.digest, info.programs)]),
+            options_and_macros=info.behaviour,
+            flags=[*own, *spelling, *users],
+            variables={variable: chosen, **self._variables},
+        )
+        compiler = Compiler(info, (*own, *spelling, *chosen, *users), identity)
+        if self._probe(request, choice, compiler, [*spelling, *chosen]):
             return compiler
         hiding = "-U__FLT16_MANT_DIG__"  # which makes float16 a storage type
-        parts = parts | {"flags": [hiding, *own, *spelling, *users]}
-        return Compiler(facts, (hiding, *compiler.flags), parts, has_float16=False)
+        identity = identity._replace(flags=[hiding, *identity.flags])
+        return Compiler(info, (hiding, *compiler.flags), identity, has_float16=False)
 
     def find(
         self,

@@ -38,7 +38,7 @@ def compile_command(
     implementation = variant.implementation
     file = rendered if implementation.is_template else implementation.source
     arguments = [
-        *compiler.facts["command"],
+        *compiler.info.command,
         *(f"-I{folder}" for folder in include_folders(implementation)),
         *without_linker_flags(compiler.flags),
     ]

@@ -1,10 +1,10 @@
 """Finds what it takes to run an aarch64 library here: qemu-user, a C library, and a guest."""
 
-import base64
 import os
 import re
 import sys
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...errors import BuildError, MissingToolError
@@ -13,7 +13,7 @@ from ...execute.runner import Runner
 from ...model.targets import Target
 from ...util.files import digest, digest_json, read_or_none
 from ..interface import StandIn
-from .compilers import Compilers
+from .compilers import CompilerIdentity, Compilers
 from .programs import in_project
 from .search import apt, on_the_path
 from .toolchain import run_tool
@@ -33,25 +33,44 @@ class Emulation(NamedTuple):
     tool: str
 
 
+class GuestKey(NamedTuple):
+    source: str
+    compiler: CompilerIdentity
+    qemu: str  # its digest
+
+
+class GuestPaths(NamedTuple):
+    command: Sequence[str]  # the compiler, with its flags
+    qemu: str
+
+
+class Guest(NamedTuple):
+    program: bytes  # compressed
+    root: str | None  # the folder of the C library that it was linked with
+    qemu_version: str
+
+
 def can_emulate(target: Target) -> bool:
     return sys.platform == target.system == "linux" and target.base == "aarch64"
 
 
-def build_guest(job: Job) -> Product:
-    command, source, guest = job.places["command"], f"{job.scratch}/source", f"{job.scratch}/guest"
+def build_guest(job: Job[GuestKey, GuestPaths]) -> Product[Guest]:
+    command, source, guest = (
+        job.local_paths.command,
+        f"{job.scratch}/source",
+        f"{job.scratch}/guest",
+    )
     with open(source, "w", encoding="utf-8") as file:
-        file.write(job.parts["source"])
+        file.write(job.key.source)
     status, output = run_tool([*command, "-w", "-s", "-x", "c", source, "-ldl", "-o", guest])
     if status:
         raise BuildError(f"{command[0]} cannot link a program: {output.strip()}")
     loader = run_tool([*command, f"-print-file-name={_LOADER}"])[1].strip()
-    version = re.search(r"version (\S+)", run_tool([job.places["qemu"], "--version"])[1])
-    facts = {
-        "guest": base64.b64encode(zlib.compress(read_or_none(guest) or b"")).decode(),
-        "root": os.path.isfile(loader) and os.path.abspath(f"{loader}/../.."),
-        "version": version[1] if version else "of an unknown version",
-    }
-    return Product(facts, probed=[in_project(loader)] if facts["root"] else [])
+    version = re.search(r"version (\S+)", run_tool([job.local_paths.qemu, "--version"])[1])
+    root = os.path.abspath(f"{loader}/../..") if os.path.isfile(loader) else None
+    program = zlib.compress(read_or_none(guest) or b"")
+    built = Guest(program, root, version[1] if version else "of an unknown version")
+    return Product(built, probed=[in_project(loader)] if root else [])
 
 
 def _libraries(runner: Runner, root: str) -> str:
@@ -75,13 +94,12 @@ def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emul
     except MissingToolError:
         tracker.inputs_unchanged = False  # an install may mend it in ways that no stamp sees
         raise
-    identity = {"compiler": compiler.parts, "qemu": tracker.digest(program)}
-    parts = {"source": tracker.read(_GUEST).decode(), **identity}
-    places = {"command": [*compiler.facts["command"], *compiler.flags], "qemu": program}
-    built = runner.ask(Action(f"{__name__}:build_guest", parts, places)).facts
+    key = GuestKey(tracker.read(_GUEST).decode(), compiler.identity, tracker.digest(program))
+    paths = GuestPaths([*compiler.info.command, *compiler.flags], program)
+    built = runner.ask(Action(build_guest, key, paths)).value
     variables = tracker.variables("QEMU_*")
     chosen = variables.get("QEMU_LD_PREFIX")
-    roots = [chosen] if chosen else filter(None, (built["root"], *_USUAL_ROOTS))
+    roots = [chosen] if chosen else filter(None, (built.root, *_USUAL_ROOTS))
     root = next((r for r in roots if tracker.exists(os.path.join(r, "lib", _LOADER))), None)
     if root is None and chosen:
         raise MissingToolError(f"QEMU_LD_PREFIX is {chosen}, which has no lib/{_LOADER}")
@@ -90,15 +108,15 @@ def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emul
         raise MissingToolError(trouble, apt("libc6-arm64-cross"))
     settings = {
         "cpu": variables.get("QEMU_CPU") or _CPU,
-        "qemu": identity["qemu"],
+        "qemu": key.qemu,
         "libraries": _libraries(runner, root),
-        "the guest": digest(built["guest"].encode()),
+        "the guest": digest(built.program),
         "variables": variables,
     }
-    where = {"program": program, "root": root, "guest": built["guest"]}
+    where = {"program": program, "root": root, "guest": built.program}
     tools = [program, os.path.join(root, "lib", _LOADER)]
     stand_in = StandIn("emulated", f"{__package__}.qemu:Qemu", settings, {}, where, tools=tools)
-    return Emulation(stand_in, f"qemu {built['version']} ({program})")
+    return Emulation(stand_in, f"qemu {built.qemu_version} ({program})")
 
 
 class Emulations:

@@ -26,7 +26,7 @@ def survey(runner: Runner, compilers: Compilers, target: Target) -> Finding:
         if language == "c++" and (choice := choose(runner, language, target)).is_zig:
             return f"zig ({choice.command[0]})"
         found = compilers.find(language, target, [], [])
-        return f"{found.facts['name']} ({found.facts['programs'][0]})"
+        return f"{found.info.name} ({found.info.programs[0]})"
 
     def openmp() -> str:
         compilers.find("c", target, ["-fopenmp"], [])
@@ -34,7 +34,7 @@ def survey(runner: Runner, compilers: Compilers, target: Target) -> Finding:
 
     def float16() -> str:
         found = compilers.find("c", target, [], [])
-        is_native = found.has_float16 and found.facts["announces_float16"]
+        is_native = found.has_float16 and found.info.announces_float16
         return "_Float16" if is_native else "a storage type, since the compiler lacks _Float16"
 
     main = _attempt("", lambda: compiler("c"))

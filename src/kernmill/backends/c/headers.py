@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 
 from ...util.files import Signature, read_or_none, signature
 
@@ -57,12 +58,14 @@ def _earlier_places(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[s
     return places
 
 
-def not_the_systems(headers: list[str], system: list[str]) -> list[str]:
+def not_the_systems(headers: Sequence[str], system: Sequence[str]) -> list[str]:
     prefixes = tuple(f"{folder}/" for folder in system if folder.startswith("/usr/"))
     return [header for header in headers if not header.startswith(prefixes)]
 
 
-def shadows(source: str, headers: list[str], folders: list[str], system: list[str]) -> set[str]:
+def shadows(
+    source: str, headers: Sequence[str], folders: Sequence[str], system: Sequence[str]
+) -> set[str]:
     """The paths whose appearance could change the compile.
 
     Compilers list the headers that they found, and not the names that they looked for. So every

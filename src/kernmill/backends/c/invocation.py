@@ -1,19 +1,20 @@
 """One call of a compiler in a worker: its command, what it read, and how it failed."""
 
-import base64
 import itertools
 import os
 import re
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
 from ...errors import BuildError
-from ...execute.action import SOURCE, ActionInputs, Job, Product
+from ...execute.action import SOURCE, ActionInputs, Job, Product, failed
 from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 from ...util.text import encode
 from .declarations import without_system_headers
 from .headers import not_the_systems, parse_linker_rule, parse_rule, shadows
+from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
 from .programs import in_project
 from .toolchain import run_tool
@@ -33,11 +34,6 @@ def first_errors(output: str) -> list[str]:
     return shown + ["..."] * (len(lines) > first + _SHOWN_LINES)
 
 
-def pack(content: bytes) -> str:
-    """For a job's `places`, which travel as JSON."""
-    return base64.b64encode(content).decode()
-
-
 def _listed(path: str) -> str:
     content = read_or_none(path)
     if not content:
@@ -46,42 +42,43 @@ def _listed(path: str) -> str:
 
 
 class Invocation:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.toolchain = job.places["toolchain"]
+    def __init__(
+        self, scratch: str, compiler: Sequence[str], lists_libraries: bool = False
+    ) -> None:
+        self.scratch = scratch
+        self._compiler, self._lists_libraries = compiler, lists_libraries
         self.command: list[str] = []
         self.status = 0
         self.output = ""
-        self._libraries_file = f"{job.scratch}/ld.d"
-        self._headers_file = f"{job.scratch}/cc.d"
+        self._libraries_file = f"{scratch}/ld.d"
+        self._headers_file = f"{scratch}/cc.d"
 
-    def unpack(self, name: str, packed: str) -> str:
-        with open(path := f"{self.job.scratch}/{name}", "wb") as file:
-            file.write(base64.b64decode(packed))
+    def put(self, name: str, content: bytes) -> str:
+        with open(path := f"{self.scratch}/{name}", "wb") as file:
+            file.write(content)
         return path
 
     def run(self, *arguments: str) -> None:
-        self.command = [*self.toolchain["command"], *arguments]
+        self.command = [*self._compiler, *arguments]
         self.status, output = run_tool(self.command)
         self.output = self.tidy(re.sub(r"\x1b\[[\d;]*[mK]", "", output))
 
     def tidy(self, text: str) -> str:
-        temporary = re.escape(os.path.abspath(f"{self.job.scratch}/..")) + r"/[\w.-]+\.o\b"
-        return re.sub(temporary, "kernel.o", text.replace(f"{self.job.scratch}/", ""))
+        temporary = re.escape(os.path.abspath(f"{self.scratch}/..")) + r"/[\w.-]+\.o\b"
+        return re.sub(temporary, "kernel.o", text.replace(f"{self.scratch}/", ""))
 
     def lasting(self, paths: Sequence[str]) -> list[str]:
-        temporary = (f"{os.path.dirname(self.job.scratch)}/", "<")
+        temporary = (f"{os.path.dirname(self.scratch)}/", "<")
         named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
         return [path for path in named if not path.startswith(temporary)]
 
     def listing_libraries(self) -> list[str]:
         flag = f"-Wl,--dependency-file={self._libraries_file}"
-        return [flag] if self.toolchain["lists_libraries"] else []
+        return [flag] if self._lists_libraries else []
 
     def libraries(self, named: Sequence[str] = ()) -> ActionInputs:
         """What the linker read. `named` are files that it was given."""
-        is_listed = self.toolchain["lists_libraries"]
-        listed = parse_linker_rule(_listed(self._libraries_file)) if is_listed else []
+        listed = parse_linker_rule(_listed(self._libraries_file)) if self._lists_libraries else []
         libraries, unlisted = self.lasting([*named, *listed]), Unlisted(self.command[1:])
         for library in libraries:
             unlisted.add_thin_members(library)
@@ -110,13 +107,15 @@ class Invocation:
 
 
 class Compilation(Invocation):
-    """Of the job's `source`, which is written out under its `file name`."""
+    """Compiles the job's source, which is written out under the key's `file_name`."""
 
-    def __init__(self, job: Job, name: str | None = None) -> None:
-        super().__init__(job)
-        self.language = language_of(job.parts["file name"])
+    def __init__(self, job: Job[UnitKey, CompilerPaths], name: str | None = None) -> None:
+        compiler = job.local_paths.compiler
+        super().__init__(job.scratch, compiler.command, compiler.lists_libraries)
+        self.job = job
+        self.language = language_of(job.key.file_name)
         # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
-        *parents, self.name = job.parts["file name"].split("/")
+        *parents, self.name = job.key.file_name.split("/")
         self._nest = job.scratch + "/_" * len(parents)
         self._source = f"{self._nest}/{name or self.name}"
         self._compiled: tuple[str, Sequence[str]] = "", ()  # the last text and flags
@@ -132,7 +131,7 @@ class Compilation(Invocation):
         self._compiled = text, flags
         source = self.write(os.path.basename(self._source), text)
         self.run(
-            *(f"-I{folder}" for folder in self.job.parts["include"]),
+            *(f"-I{folder}" for folder in self.job.key.include),
             *([source] if source.endswith(".c") else ["-x", self.language, source]),
             *["-x", "none"] * (not source.endswith(".c") and {"-c", "-E"}.isdisjoint(flags)),
             *flags,  # after the source, where libraries have to stand
@@ -151,7 +150,7 @@ class Compilation(Invocation):
 
     def _assembly(self) -> str:
         """What the assembler got from the user's own code. Macros may have put it together."""
-        (text, flags), path = self._compiled, f"{self.job.scratch}/embedding"
+        (text, flags), path = self._compiled, f"{self.scratch}/embedding"
         pairs = itertools.pairwise(["", *without_linker_flags(flags)])
         kept = [flag for before, flag in pairs if "-o" not in (before, flag) and flag != "-c"]
         Compilation(self.job).compile(text, *kept, "-E", "-o", path)
@@ -161,25 +160,25 @@ class Compilation(Invocation):
     def inputs(self) -> ActionInputs:
         """The files that were read, and the places where others would have been."""
         headers = self.lasting(parse_rule(_listed(self._headers_file)))
-        source, system = self.job.places["source"], self.toolchain["header_folders"]
+        source, system = self.job.sources[0], self.job.local_paths.compiler.header_folders
         own, unlisted = not_the_systems(headers, system), Unlisted(self.command[1:])
         unlisted.add_precompiled(source, [*set(headers).difference(own)])
         if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
             known = len(unlisted.read)
             unlisted.add_embedded(self._assembly())
             self.embedded = unlisted.read[known:]
-        probed = shadows(source, headers, self.job.parts["include"], system)
-        probed.update(in_project(path) for path in unlisted.probed if self.job.scratch not in path)
+        probed = shadows(source, headers, self.job.key.include, system)
+        probed.update(in_project(path) for path in unlisted.probed if self.scratch not in path)
         return ActionInputs(
             self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed
         )
 
-    def failure(self, made: str, lines: Sequence[str] = ()) -> Product:
+    def failure(self, made: str, lines: Sequence[str] = ()) -> Product[Any]:
         """Raises it, unless it is sure to recur."""
         has_errors = re.search(r":\d+: [Ee]rror: ", self.output) and self.status == 1
         is_lasting = (has_errors and not _PASSING.search(self.output)) or (
             lines and not self.status
         )
         if is_lasting and self.has_listed_headers:
-            return Product.failure(self.error(made, lines), *self.inputs())
+            return failed(self.error(made, lines), *self.inputs())
         raise self.error(made, lines)

@@ -4,29 +4,66 @@ An object's key holds only the macros that its source uses, so variants share wh
 """
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
+from ...cache.result import Failure
 from ...errors import BuildError
-from ...execute.action import CALL, COMPILE_LOG, SOURCE, Action, Product, Subactions, source_mark
+from ...execute.action import (
+    CALL,
+    COMPILE_LOG,
+    SOURCE,
+    Action,
+    Job,
+    Product,
+    T,
+    source_mark,
+)
 from ...model.variants import Variant, as_symbol
 from ...util.files import digest
 from ...util.text import encode
 from . import cxx, plugins, storage, unit
 from .calls import WrapperCall, calls, declarator, declares
-from .compiler import OBJECT
-from .compilers import Compiler
+from .compiler import OBJECT, compile_object, link_library
+from .compilers import Compiler, CompilerIdentity
 from .declarations import base_name
-from .invocation import pack
+from .keys import CompilerPaths, CResult, LinkKey, ObjectKey, UnitKey
 from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx, without_fast_math
-from .preprocess import ASSEMBLES, DEFINES, MENTIONS
+from .plugins import LlvmIdentity
+from .preprocess import ASSEMBLES, DEFINES, MENTIONS, PreprocessKey, preprocess
+
+_Key = TypeVar("_Key", bound=UnitKey)
+
+
+class LibraryKey(NamedTuple):
+    compilers: Mapping[str, CompilerIdentity]  # by language
+    sources: Sequence[str]
+    include: Sequence[str]
+    libraries: Sequence[str]
+    plugins: Sequence[str]
+    llvm: LlvmIdentity | None
+    macros: Sequence[Mapping[str, str]]  # for each source
+    passed: Sequence[str]
+    types: Mapping[str, str]
+    calls: Sequence[WrapperCall]
+    entries: Sequence[str | None]
+    system: str
+    needs: Sequence[str]
+
+
+class LibraryContext(NamedTuple):
+    """The local paths of the composite action, which never leave the build's process."""
+
+    variant: Variant
+    compilers: Mapping[str, Compiler]
+    llvm: plugins.Llvm | None
 
 
 class _Failed(Exception):
     """A piece has failed in a way that is sure to recur."""
 
-    def __init__(self, facts: Mapping[str, Any]) -> None:
-        self.facts = facts
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class _Unit(NamedTuple):
@@ -53,27 +90,41 @@ class _Home(NamedTuple):
 
 
 class _Library:
-    def __init__(
-        self, variant: Variant, compilers: Mapping[str, Compiler], whole: Action, pieces: Subactions
-    ) -> None:
+    def __init__(self, job: Job[LibraryKey, LibraryContext]) -> None:
+        assert job.subactions is not None
+        variant = job.local_paths.variant
         self._variant, self._implementation = variant, variant.implementation
-        self._compilers, self._whole, self._pieces = compilers, whole, pieces
+        self._compilers, self._job, self._pieces = job.local_paths.compilers, job, job.subactions
         self._calls = calls(variant)
         self._catches = uses_cxx(self._implementation)
         self._plugins: list[bytes] = []
         # A template's function has the implementation's name too, and a plain file's has not.
         self._plain_name = as_symbol(variant.kernel.name)
 
-    def _action(
-        self, function: str, each: _Unit, parts: Mapping[str, Any], **places: Any
-    ) -> Action:
-        compiler = self._compilers[CXX if each.language == CXX else C]
-        own = {"file name": each.path.removesuffix(".j2"), "include": each.include}
-        own |= {"source": digest(encode(each.text)), "own flags": each.flags}
-        own |= {**compiler.parts, **parts}
-        flags = [*compiler.flags, *each.flags]
-        places |= {"source": each.text, "toolchain": compiler.facts, "flags": flags}
-        return Action(f"{__package__}.{function}", own, places, compiler.facts["programs"])
+    def _compiler(self, each: _Unit) -> Compiler:
+        return self._compilers[CXX if each.language == CXX else C]
+
+    def _unit_key(self, each: _Unit) -> tuple[CompilerIdentity, str, Sequence[str], Sequence[str]]:
+        """The fields of a UnitKey."""
+        return (
+            self._compiler(each).identity,
+            each.path.removesuffix(".j2"),
+            each.include,
+            each.flags,
+        )
+
+    def _run(
+        self,
+        function: Callable[[Job[_Key, CompilerPaths]], Product[T]],
+        key: _Key,
+        each: _Unit,
+        loaded: Sequence[bytes] = (),
+    ) -> Product[T]:
+        compiler = self._compiler(each)
+        files = {f"plugin{number}.so": content for number, content in enumerate(loaded)}
+        paths = CompilerPaths(compiler.info, [*compiler.flags, *each.flags], files)
+        action = Action(function, key, paths, compiler.info.programs, sources=[each.text])
+        return self._pieces.run(action._replace(source_digest=digest(encode(each.text))))
 
     def _names(self, call: WrapperCall) -> list[str]:
         has_entry = self._implementation.launches[call.launch].entry
@@ -82,34 +133,34 @@ class _Library:
     def _preprocess(self, each: _Unit, offered: Mapping[str, str]) -> _Unit:
         """Gives values to the macros that turn out to be used, until no more do."""
         functions = sorted({base_name(name) for call in self._calls for name in self._names(call)})
-        asked = {"functions": functions, "passed": unit.passed_choices(self._variant)}
+        passed = self._job.key.passed
         given: dict[str, str] = {}
         while True:
             macros = {name: given.get(name, name) for name in offered}
-            action = self._action("preprocess:preprocess", each, {"macros": macros, **asked})
+            key = PreprocessKey(*self._unit_key(each), macros, functions, passed)
             try:
-                facts = self._pieces.run(action).facts
+                found = self._run(preprocess, key, each).value
             except BuildError:
                 if given == offered:
                     raise
                 given = dict(offered)  # one may name a header
                 continue
-            taken = {n: v for n, v in offered.items() if n in facts["taken"]}
+            taken = {n: v for n, v in offered.items() if n in found.taken}
             each = each._replace(
                 aliases=[*each.aliases, *unit.aliases(self._variant, taken, each.text)]
             )
             offered = {n: v for n, v in offered.items() if n not in taken}
-            used = {n: v for n, v in offered.items() if n in facts["used"] or n in given}
+            used = {n: v for n, v in offered.items() if n in found.used or n in given}
             if used == given:
-                dtypes = facts["dtypes"]
-                return each._replace(macros=used, dtypes=dtypes, knowledge=facts["functions"])
+                dtypes = found.dtypes
+                return each._replace(macros=used, dtypes=dtypes, knowledge=found.functions)
             given = used
 
     def _study(self, source: tuple[int, Variant, str]) -> _Unit:
         number, variant, text = source
         path, offered = variant.implementation.source, unit.macros(variant, text)
         each = _Unit(path, text, include_folders(variant.implementation), source_mark(number))
-        if each.language == ASSEMBLY and not self._compilers[C].facts["name"].startswith("gcc"):
+        if each.language == ASSEMBLY and not self._compilers[C].info.name.startswith("gcc"):
             each = each._replace(flags=["-g0"])  # clang's assembler would record our scratch folder
         is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
         is_alone = not self._implementation.sources[1:] and not self._implementation.libraries
@@ -145,7 +196,7 @@ class _Library:
         others = [u for key, *_, u in found if key == best and u is not first and u.language == CXX]
         return _Home(call._replace(function=name), [first, *others])
 
-    def _compile(self, work: tuple[_Unit, Sequence[WrapperCall]]) -> Product:
+    def _compile(self, work: tuple[_Unit, Sequence[WrapperCall]]) -> Product[CResult]:
         each, made = work
         dtypes = {
             *each.dtypes,
@@ -158,21 +209,21 @@ class _Library:
         entries += unit.entries(made, each.language, self._catches) if made else []
         is_users_code = each.mark != CALL and each.language != ASSEMBLY
         loaded = self._plugins if is_users_code else []
-        parts = {
-            "prelude": "".join(f"{line}\n" for line in prelude),
-            "entries": "\n".join(["", *entries, ""]),
-            "macros": [*each.macros],
-            "calls": made if each.mark != CALL else [],
-            "plugins": list(map(digest, loaded)),
-        }
-        action = self._action("compiler:compile_object", each, parts, plugins=[*map(pack, loaded)])
+        key = ObjectKey(
+            *self._unit_key(each),
+            calls=made if each.mark != CALL else [],
+            macros=[*each.macros],
+            prelude="".join(f"{line}\n" for line in prelude),
+            entries="\n".join(["", *entries, ""]),
+            plugins=list(map(digest, loaded)),
+        )
         try:
-            product = self._pieces.run(action)
+            product = self._run(compile_object, key, each, loaded)
         except BuildError as error:
             raise self._marked(error, each) from None
-        if "failure" in product.facts:
-            texts = {k: product.facts[k].replace(SOURCE, each.mark) for k in ("failure", "log")}
-            return product._replace(facts={**product.facts, **texts})
+        if failure := product.failure:
+            message, log = (t.replace(SOURCE, each.mark) for t in (failure.message, failure.log))
+            return product._replace(outcome=Failure(message, log, failure.code))
         return product
 
     def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[WrapperCall]]]:
@@ -197,7 +248,7 @@ class _Library:
             work.append((_Unit("kernmill_entries.cpp", cxx.catcher(names), flags=flags), ()))
         return work
 
-    def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product]]:
+    def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product[CResult]]]:
         homes = [self._home(call, units) for call in self._calls]
         first_failure = None
         while True:
@@ -207,58 +258,55 @@ class _Library:
             ]
             work += self._own_units(homes)
             products = self._pieces.map(self._compile, work)
-            failure = next((each.facts for each in products if "failure" in each.facts), None)
+            failure = next((each.failure for each in products if each.failure), None)
             if failure is None:
                 return [(each.path, made) for (each, _), made in zip(work, products, strict=True)]
-            if "refused launch" not in failure:
+            if failure.code is None:
                 raise _Failed(failure)
             first_failure = first_failure or failure
-            candidates = homes[failure["refused launch"]].units
+            candidates = homes[failure.code].units
             del candidates[0]
             if not candidates:
                 raise _Failed(first_failure)
 
-    def _link(self, objects: Sequence[tuple[str, Product]]) -> Product:
+    def _link(self, objects: Sequence[tuple[str, Product[CResult]]]) -> Product[None]:
         compiler = self._compilers[CXX if self._catches else C]
         contents = {
             f"{number}.{path.rpartition('/')[2].removesuffix('.j2')}.o": product.files[OBJECT]
             for number, (path, product) in enumerate(objects, 1)
         }
-        parts = {
-            **compiler.parts,
-            "objects": [[name, digest(content)] for name, content in contents.items()],
-            "embedded": [product.facts.get("embedded") for _, product in objects],
-            "libraries": self._implementation.libraries,
-            "system": self._variant.target.system,
-        }
-        packed = {name: pack(content) for name, content in contents.items()}
-        flags = without_fast_math(compiler.flags)
-        places = {"objects": packed, "toolchain": compiler.facts, "flags": flags}
-        function = f"{__package__}.compiler:link_library"
-        tools = compiler.facts["programs"]
-        return self._pieces.run(Action(function, parts, places, tools, activity="the linker"))
+        key = LinkKey(
+            compiler=compiler.identity,
+            objects=[(name, digest(content)) for name, content in contents.items()],
+            embedded=[product.value.embedded for _, product in objects],
+            libraries=self._job.key.libraries,
+            system=self._variant.target.system,
+        )
+        paths = CompilerPaths(compiler.info, without_fast_math(compiler.flags), contents)
+        tools = compiler.info.programs
+        return self._pieces.run(Action(link_library, key, paths, tools, activity="the linker"))
 
-    def build(self) -> Product:
-        build_plugin = functools.partial(plugins.build, self._whole, self._pieces)
-        for product in self._pieces.map(build_plugin, self._implementation.plugins):
-            if "failure" in product.facts:
-                raise _Failed(product.facts)
-            self._plugins.append(product.files[plugins.PLUGIN])
-        texts = self._whole.places.get("sources", [self._whole.places["source"]])
+    def build(self) -> Product[CResult]:
+        key, llvm = self._job.key, self._job.local_paths.llvm
+        if llvm and key.llvm:
+            build_plugin = functools.partial(plugins.build, llvm, key.llvm, self._pieces)
+            for product in self._pieces.map(build_plugin, key.plugins):
+                if product.failure:
+                    raise _Failed(product.failure)
+                self._plugins.append(product.files[plugins.PLUGIN])
+        texts = self._job.sources
         sources = [(n, each, texts[n]) for n, each in enumerate(self._variant.by_source())]
         objects = self._objects(self._pieces.map(self._study, sources))
         linked, compiled = self._link(objects), [product for _, product in objects]
         files = dict(linked.files)
         if log := b"".join(each.files.get(COMPILE_LOG, b"") for each in (*compiled, linked)):
             files[COMPILE_LOG] = log
-        guards = dict.fromkeys(guard for each in compiled for guard in each.facts["guards"])
-        return Product({"needs": self._whole.parts["needs"], "guards": list(guards)}, files)
+        guards = dict.fromkeys(guard for each in compiled for guard in each.value.guards)
+        return Product(CResult(list(guards), key.needs), files)
 
 
-def conduct(
-    variant: Variant, compilers: Mapping[str, Compiler], whole: Action, pieces: Subactions
-) -> Product:
+def build_library(job: Job[LibraryKey, LibraryContext]) -> Product[CResult]:
     try:
-        return _Library(variant, compilers, whole, pieces).build()
-    except _Failed as failed:
-        return Product(failed.facts)
+        return _Library(job).build()
+    except _Failed as error:
+        return Product(error.failure)

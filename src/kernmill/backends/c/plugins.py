@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...errors import BuildError, MissingToolError
-from ...execute.action import Action, Job, Product, Subactions
+from ...execute.action import Action, Job, Product, Subactions, failed
 from ...execute.runner import Runner
 from ...util.files import read_or_none
 from .compilers import Compiler
@@ -22,6 +23,40 @@ PLUGIN = "plugin.so"
 _HEADER = "llvm/Passes/PassPlugin.h"
 
 
+class LlvmQuery(NamedTuple):
+    command: Sequence[str]  # clang's
+    compiler: str  # the digest of its programs
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Llvm:
+    """How to compile a plugin."""
+
+    command: Sequence[str]
+    flags: Sequence[str]
+    programs: Sequence[str]
+    version: str
+
+
+@dataclass(frozen=True)
+class MissingLlvm:
+    trouble: str
+    packages: Sequence[str]  # Debian's, which would mend it
+
+
+class LlvmIdentity(NamedTuple):
+    """Stands for an Llvm in a key."""
+
+    llvm: Sequence[str]  # its version, and the digests of its programs
+    llvm_flags: Sequence[str]
+
+
+class PluginKey(NamedTuple):
+    source: str  # its path
+    llvm: LlvmIdentity
+
+
 def _answer(*command: str) -> str:
     status, output = run_tool(command)
     if status:
@@ -29,13 +64,13 @@ def _answer(*command: str) -> str:
     return output.strip()
 
 
-def examine_llvm(job: Job) -> Product:
+def examine_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
     """In a worker. A plugin suits only the LLVM of its clang's own major version."""
-    command, programs = job.parts["command"], Programs()
+    command, programs = job.key.command, Programs()
     about = _answer(*command, "--version")
     if not (version := re.search(r"clang version (\d+)", about)):
         trouble = f"`plugins` need clang, not {shlex.join(command)}; choose it, or no compiler"
-        return Product({"trouble": trouble, "packages": CLANG_PACKAGES})
+        return Product(MissingLlvm(trouble, CLANG_PACKAGES))
     major, beside = version[1], re.findall(r"(?m)^InstalledDir: (.*)", about)
     homes = [os.path.dirname(os.path.realpath(f"{folder}/clang")) for folder in beside]
     for name in (*(f"{home}/llvm-config" for home in homes), f"llvm-config-{major}", "llvm-config"):
@@ -47,63 +82,55 @@ def examine_llvm(job: Job) -> Product:
         programs.probed += wanted
         if any(map(os.path.isfile, wanted)):
             has_own = programs.add_command(f"{folder}/clang++")
-            facts = {
-                "command": [f"{folder}/clang++"] if has_own else [*command, "--driver-mode=g++"],
-                "flags": shlex.split(_answer(name, "--cxxflags")),
-                "programs": programs.found,
-                "version": about.partition("\n")[0],
-            }
-            return Product(facts, read=programs.found, probed=programs.probed)
-    facts = {
-        "trouble": f"`plugins` need llvm-config and the headers of LLVM {major}",
-        "packages": [f"llvm-{major}-dev"],
-    }
-    return Product(facts, read=programs.found, probed=programs.probed)
+            compiler = [f"{folder}/clang++"] if has_own else [*command, "--driver-mode=g++"]
+            flags = shlex.split(_answer(name, "--cxxflags"))
+            llvm = Llvm(compiler, flags, programs.found, about.partition("\n")[0])
+            return Product(llvm, read=programs.found, probed=programs.probed)
+    trouble = f"`plugins` need llvm-config and the headers of LLVM {major}"
+    missing = MissingLlvm(trouble, [f"llvm-{major}-dev"])
+    return Product(missing, read=programs.found, probed=programs.probed)
 
 
-def _llvm_of(runner: Runner, clang: Compiler) -> Mapping[str, Any]:
-    parts = {"command": clang.facts["command"], "compiler": clang.parts["compiler"]}
-    question = Action(f"{__name__}:examine_llvm", parts | runner.tracker.variables("PATH"))
-    facts = runner.ask(question).facts
-    if "trouble" in facts:
-        raise MissingToolError(facts["trouble"], apt(*facts["packages"]))
-    return facts
+def _llvm_of(runner: Runner, clang: Compiler) -> Llvm:
+    query = LlvmQuery(clang.info.command, clang.identity.compiler, runner.tracker.variables("PATH"))
+    found = runner.ask(Action(examine_llvm, query, None)).value
+    if isinstance(found, MissingLlvm):
+        raise MissingToolError(found.trouble, apt(*found.packages))
+    return found
 
 
-def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> dict[str, Any]:
-    """What `build` needs, and the `digests` that stand for it in keys."""
+def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> tuple[Llvm, LlvmIdentity]:
+    """Each compiler has to be a clang, and one plugin has to suit them all."""
     first, *others = (_llvm_of(runner, compiler) for compiler in compilers)
-    if any(other["version"] != first["version"] for other in others):
+    if any(other.version != first.version for other in others):
         raise MissingToolError("`plugins` need CC and CXX to be one version of clang")
-    return {**first, "digests": [first["version"], *map(runner.tracker.digest, first["programs"])]}
+    digests = [first.version, *map(runner.tracker.digest, first.programs)]
+    return first, LlvmIdentity(digests, first.flags)
 
 
-def compile_plugin(job: Job) -> Product:
+def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
     """In a worker. A pass runs for moments, and takes seconds to optimize, so it is not."""
-    compiling, source = Invocation(job), job.parts["plugin"]
+    compiling, source = Invocation(job.scratch, job.local_paths.command), job.key.source
     plugin, listing = f"{job.scratch}/{PLUGIN}", f"{job.scratch}/cc.d"
     compiling.run(
         *("-x", "c++", source),
-        *(re.sub(r"^-I", "-isystem", flag) for flag in job.parts["flags"]),
-        *["-std=c++17"] * ("-std=c++14" in job.parts["flags"]),
+        *(re.sub(r"^-I", "-isystem", flag) for flag in job.key.llvm.llvm_flags),
+        *["-std=c++17"] * ("-std=c++14" in job.key.llvm.llvm_flags),
         *("-fPIC", *plugin_link_flags(), "-o", plugin, "-MD", "-MF", listing, "-MT", PLUGIN),
     )
     content, listed = read_or_none(plugin), read_or_none(listing)
     if not listed or compiling.status not in (0, 1):
         raise compiling.error("plugin")
     read = compiling.lasting(parse_rule(os.fsdecode(listed)))
-    system = [flag[2:] for flag in job.parts["flags"] if flag.startswith("-I")]
+    system = [flag[2:] for flag in job.key.llvm.llvm_flags if flag.startswith("-I")]
     system += ["/usr/include", "/usr/lib"]  # nobody puts a header beside one of these
     probed = sorted(shadows("", read, [], system))
     if compiling.status and re.search(r":\d+: error: ", compiling.output):
-        return Product.failure(compiling.error("plugin"), read, probed)
+        return failed(compiling.error("plugin"), read, probed)
     if compiling.status or not content:
         raise compiling.error("plugin")
-    return Product({}, {PLUGIN: content}, read, probed)
+    return Product(None, {PLUGIN: content}, read, probed)
 
 
-def build(whole: Action, pieces: Subactions, source: str) -> Product:
-    llvm: Mapping[str, Any] = whole.places["llvm"]
-    parts = {"plugin": source, "flags": llvm["flags"], "compiler": llvm["digests"]}
-    action = Action(f"{__name__}:compile_plugin", parts, {"toolchain": llvm}, llvm["programs"])
-    return pieces.run(action)
+def build(llvm: Llvm, identity: LlvmIdentity, subactions: Subactions, source: str) -> Product[None]:
+    return subactions.run(Action(compile_plugin, PluginKey(source, identity), llvm, llvm.programs))

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from ...cache.result import Failure
 from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
 from .platforms import platform_of
 from .toolchain import run_tool, without_forced_includes
 
-LIBRARIES, OPENMP, FLOAT16 = "libraries", "OpenMP", "_Float16"
+LIBRARIES, OPENMP, FLOAT16 = range(3)
 _FIRST_LINK_SECONDS = 900  # zig first builds its own libraries for the platform
 _SOURCES = {
     LIBRARIES: """
@@ -37,16 +40,30 @@ float halved(float x) { volatile _Float16 half = (_Float16)x; return (float)half
 }
 
 
-def _objection(job: Job, features: list[str]) -> str | None:
-    source, platform = f"{job.scratch}/probe", platform_of(job.parts["system"])
+class ProbeKey(NamedTuple):
+    compiler: str  # the digest of its programs
+    command: Sequence[str]
+    variables: Mapping[str, str]
+    language: str
+    system: str
+    openmp: bool
+    flags: Sequence[str]
+    is_zig: bool
+
+
+ProbeJob = Job[ProbeKey, Sequence[str]]  # its local paths are the system's header folders
+
+
+def _objection(job: ProbeJob, features: list[int]) -> str | None:
+    source, platform = f"{job.scratch}/probe", platform_of(job.key.system)
     with open(source, "w", encoding="ascii") as file:
         file.writelines(_SOURCES[feature] for feature in features)
     status, output = run_tool(
         [
-            *job.places["command"],
+            *job.key.command,
             *("-O3", "-fPIC", *["-fopenmp"] * (OPENMP in features)),
-            *("-x", job.parts["language"], source, "-x", "none"),
-            *without_forced_includes(job.parts["flags"]),
+            *("-x", job.key.language, source, "-x", "none"),
+            *without_forced_includes(job.key.flags),
             *("-w", "-o", f"{job.scratch}/{platform.library}", *platform.link_flags),
         ]
     )
@@ -57,18 +74,21 @@ def _objection(job: Job, features: list[str]) -> str | None:
     return next(causes, lines[-1]) if status else None
 
 
-def probe(job: Job) -> Product:
-    """A failure names the feature that is `lacking`. It is not stored, so an install mends it."""
-    if job.places["is_zig"]:
+def probe(job: ProbeJob) -> Product[bool]:
+    """Returns whether _Float16 works.
+
+    A failure has the missing feature as its code. It is not cached, so an install mends it.
+    """
+    if job.key.is_zig:
         job.announce("zig's first link", _FIRST_LINK_SECONDS)
-    needed = [LIBRARIES, *[OPENMP] * job.parts["openmp"]]
+    needed = [LIBRARIES, OPENMP] if job.key.openmp else [LIBRARIES]
     names = ("math.h", "new", "omp.h")
-    headers = [os.path.join(folder, name) for folder in job.places["folders"] for name in names]
+    headers = [os.path.join(folder, name) for folder in job.local_paths for name in names]
     if not (objection := _objection(job, [*needed, FLOAT16])):
-        return Product({FLOAT16: True}, probed=headers)
+        return Product(True, probed=headers)
     for count, feature in enumerate(needed, 1):
         if cause := _objection(job, needed[:count]):
-            return Product({"failure": cause, "lacking": feature})
+            return Product(Failure(cause, code=feature))
     if not _objection(job, [*needed, FLOAT16]):  # a passing fault must not change the binaries
         raise BuildError(f"the compiler failed once on a trial file: {objection}")
-    return Product({FLOAT16: False}, probed=headers)
+    return Product(False, probed=headers)

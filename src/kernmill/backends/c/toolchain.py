@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
@@ -21,6 +22,33 @@ from .programs import Programs, in_project
 
 # Compilers put $PWD into debug information, and this name for it is the same everywhere.
 _HERE = "/proc/self/cwd"
+
+
+class CompilerQuery(NamedTuple):
+    language: str
+    command: Sequence[str]
+    flags: Sequence[str]
+    # The answer holds for this machine only. The keys of compiles are derived from it.
+    cpu: str
+    found: Sequence[str]  # the programs on the PATH that the command may mean
+    variables: Mapping[str, str]
+
+
+class CompilerInfo(NamedTuple):
+    command: Sequence[str]
+    name: str  # with its version
+    platform: Sequence[str]  # the system and the architecture that it builds for
+    announces_float16: bool
+    programs: Sequence[str]  # the driver, the compiler proper, the assembler and the linker
+    behaviour: str  # a digest of its version, its default options and its macros
+    header_folders: Sequence[str]
+    needs: Sequence[str]  # the instruction sets that it may use
+    lists_libraries: bool  # whether its linker can list the files that it reads
+
+
+class Sanitizer(NamedTuple):
+    library: str
+    flags: Sequence[str]
 
 
 def run_tool(command: Sequence[str]) -> tuple[int, str]:
@@ -103,9 +131,9 @@ def _name(command: Sequence[str], zig: str | None, versions: Sequence[str]) -> s
     return f"{found[1]} {found[2]}" if found else command[0]
 
 
-def examine(job: Job) -> Product:
-    programs, language = Programs(), job.parts["language"]
-    command = job.parts["command"]
+def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
+    programs, language = Programs(), job.key.language
+    command = job.key.command
     if not programs.add_command(command[0]):
         raise BuildError(f"cannot run {command[0]}")
     arguments = []
@@ -114,7 +142,7 @@ def examine(job: Job) -> Product:
             arguments.append(word)
         elif os.path.isfile(word):  # as in CC="sh wrapper.sh"
             programs.add_program(in_project(word), is_script=not os.access(word, os.X_OK))
-    asking = [*command, *without_forced_includes(job.parts["flags"])]
+    asking = [*command, *without_forced_includes(job.key.flags)]
     macro_file = f"{job.scratch}/macros"
     status, report = run_tool(
         [*asking, "-E", "-dM", "-v", "-x", language, os.devnull, "-o", macro_file]
@@ -134,30 +162,30 @@ def examine(job: Job) -> Product:
         lists_libraries = not run_tool([*asking, listing, "-E", "-x", language, os.devnull])[0]
     else:
         lists_libraries = _add_helpers(programs, asking)
-    programs.add_named_by([*arguments, *job.parts["flags"]])
+    programs.add_named_by([*arguments, *job.key.flags])
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
     options = [word for word in proper if "/" not in word and word != "."]
     defined = {line.split()[1] for line in macros if line.startswith("#define")}
-    facts = {
-        "command": command,
-        "name": _name(command, zig, versions),
-        "platform": platform_in(defined),
-        "announces_float16": "__FLT16_MANT_DIG__" in defined,
-        "programs": programs.found,
-        "behaviour": digest_json([arguments, versions, options, macros]),
-        "header_folders": _header_folders(report),
-        "needs": _needs(defined),
-        "lists_libraries": lists_libraries,
-    }
-    return Product(facts, read=programs.found, probed=programs.probed)
+    info = CompilerInfo(
+        command=command,
+        name=_name(command, zig, versions),
+        platform=platform_in(defined),
+        announces_float16="__FLT16_MANT_DIG__" in defined,
+        programs=programs.found,
+        behaviour=digest_json([arguments, versions, options, macros]),
+        header_folders=_header_folders(report),
+        needs=_needs(defined),
+        lists_libraries=lists_libraries,
+    )
+    return Product(info, read=programs.found, probed=programs.probed)
 
 
-def find_sanitizer(job: Job) -> Product:
-    """AddressSanitizer's shared library, which has to be loaded before all others."""
-    command = job.parts["command"]
+def find_sanitizer(job: Job[Sequence[str], None]) -> Product[Sanitizer]:
+    """Finds AddressSanitizer's shared library for the compiler whose command is the key."""
+    command = job.key
     is_clang = "clang" in _ask([*command, "--version"])
     names = [f"libclang_rt.asan-{os.uname().machine}.so", "libclang_rt.asan.so"]
     for name in names if is_clang else ["libasan.so"]:
         if os.path.isfile(path := _ask([*command, f"-print-file-name={name}"]).strip()):
-            return Product({"library": path, "flags": ["-shared-libasan"] * is_clang})
+            return Product(Sanitizer(path, ["-shared-libasan"] if is_clang else []))
     raise BuildError(f"{command[0]} has no AddressSanitizer library; install its sanitizer runtime")

@@ -19,12 +19,13 @@ from ...util.files import digest_json
 from ...util.text import decode
 from ..c.unit import c_value
 from ..descriptors import descriptor_guards
-from ..interface import Backend, Calling, CompileCommand, Facts, Finding
+from ..interface import Backend, Calling, CompileCommand, Finding
 from . import limits, unit
-from .compiler import CUBIN, PTX, REMEDIES
+from .attempt import CudaCompiler
+from .compiler import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
 from .flags import for_nvcc, with_files_read
 from .launches import describe_launch
-from .toolkits import SEARCH_VARIABLES
+from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, examine, examine_flags
 
 _COMPILERS = ("nvrtc", "nvcc")
 # nvcc and its host compiler read these.
@@ -37,7 +38,7 @@ def _folders(implementation: Implementation) -> list[str]:
     return list(dict.fromkeys([*own, *implementation.include]))
 
 
-class CudaBackend(Backend):
+class CudaBackend(Backend[CudaResult]):
     traits = BackendTraits(
         "cuda",
         ("nvidia",),
@@ -60,17 +61,16 @@ class CudaBackend(Backend):
         return CUBIN, PTX
 
     @functools.cached_property
-    def _found(self) -> Mapping[str, Any]:
-        """For each of the compilers: what `toolkits.examine` says of it."""
-        tools = self.runner.services.tools
-        parts = {
-            "settings": {name: tools.get(name) for name in ("nvcc", "cuda_home")},
-            "variables": self.runner.tracker.variables(*SEARCH_VARIABLES),
-            "python": sys.executable,
-        }
-        return self.runner.ask(Action(f"{__name__}.toolkits:examine", parts)).facts
+    def _found(self) -> Mapping[str, CudaCompiler | str]:
+        """Each compiler by its name, or the reason why it cannot be used."""
+        tools, variables = (
+            self.runner.services.tools,
+            self.runner.tracker.variables(*SEARCH_VARIABLES),
+        )
+        query = ToolkitQuery(tools.get("nvcc"), tools.get("cuda_home"), variables, sys.executable)
+        return self.runner.ask(Action(examine, query, None)).value
 
-    def _compilers(self, wanted: str, target: Target) -> dict[str, Any]:
+    def _compilers(self, wanted: str, target: Target) -> dict[str, CudaCompiler]:
         """Those that may be tried, in order."""
         if wanted == "auto":
             wanted = self.runner.services.tools.get("cuda_compiler", "auto")
@@ -79,10 +79,10 @@ class CudaBackend(Backend):
         names = _COMPILERS if wanted == "auto" else (wanted,)
         usable, troubles = {}, []
         for name, found in ((name, self._found[name]) for name in names):
-            if "trouble" in found:
-                troubles.append(found["trouble"])
-            elif target.name.removesuffix("a") not in found["targets"]:
-                troubles.append(f"{found['label']} does not know {target.name}")
+            if isinstance(found, str):
+                troubles.append(found)
+            elif target.name.removesuffix("a") not in found.targets:
+                troubles.append(f"{found.label} does not know {target.name}")
             else:
                 usable[name] = found
         if not usable:
@@ -94,20 +94,20 @@ class CudaBackend(Backend):
             usable = self._compilers("auto", target)
         except MissingToolError as error:
             return Finding(None, error.trouble, error.remedy)
-        tool = "; ".join(found["label"] for found in usable.values())
-        if "trouble" in self._found["nvcc"]:
-            lack = f"files with host code need nvcc, and {self._found['nvcc']['trouble']}"
+        tool = "; ".join(found.label for found in usable.values())
+        if isinstance(trouble := self._found["nvcc"], str):
+            lack = f"files with host code need nvcc, and {trouble}"
             return Finding(tool, lack, REMEDIES["nvcc"])
         return Finding(tool)
 
     @functools.cached_property
-    def _environment(self) -> dict[str, Any]:
+    def _nvccflags(self) -> list[str]:
         tracker = self.runner.tracker
         try:
             flags = shlex.split(tracker.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
         except ValueError as error:
             raise BuildError(f"cannot split NVCCFLAGS: {error}") from None
-        return {"NVCCFLAGS": self._flags(flags, "NVCCFLAGS"), **tracker.variables(*_VARIABLES)}
+        return self._flags(flags, "NVCCFLAGS")
 
     def _flags(self, words: Sequence[str], place: str) -> list[str]:
         try:
@@ -115,49 +115,52 @@ class CudaBackend(Backend):
         except (BuildError, ValueError) as error:
             raise BuildError(f"{place}: --options-file: {error}") from None
 
-    def _named_by(self, flags: Sequence[str], compilers: Mapping[str, Any]) -> list[str]:
+    def _named_by(
+        self, flags: Sequence[str], compilers: Mapping[str, CudaCompiler]
+    ) -> Sequence[str]:
         """The files and the host compiler that these flags name, or those in the environment."""
-        given = self._environment
+        given = self.runner.tracker.variables(*_VARIABLES)
         try:
             before, after = (shlex.split(given.get(name, "")) for name in _VARIABLES[:2])
         except ValueError as error:
             raise BuildError(f"cannot split {' or '.join(_VARIABLES[:2])}: {error}") from None
-        words = [*before, *given["NVCCFLAGS"], *flags, *after]
+        words = [*before, *self._nvccflags, *flags, *after]
         if not any(map(_MAY_NAME_A_FILE.search, words)):
             return []
-        parts = {"flags": words, "nvcc": compilers.get("nvcc", {}).get("path")}
-        parts |= self.runner.tracker.variables("PATH")
-        question = Action(f"{__name__}.toolkits:examine_flags", parts)
-        return list(self.runner.ask(question).facts["programs"])
+        nvcc = compilers["nvcc"].path if "nvcc" in compilers else None
+        query = FlagsQuery(words, nvcc, self.runner.tracker.variables("PATH"))
+        return self.runner.ask(Action(examine_flags, query, None)).value
 
-    def compile_action(self, variant: Variant) -> Action:
+    def compile_action(self, variant: Variant) -> Action[Any, Any, CudaResult]:
         implementation = variant.implementation
         compilers = self._compilers(implementation.compiler, variant.target)
-        programs = [path for found in compilers.values() for path in found["programs"]]
+        programs = [path for found in compilers.values() for path in found.programs]
         flags = self._flags(implementation.flags, implementation.place)
         programs += self._named_by(flags, compilers)
-        parts = {
-            "compiler": digest_json([*map(self.runner.tracker.digest, programs)]),
-            "compilers to try": list(compilers),
-            "target": variant.target.name,
-            "flags": flags,
-            "include": _folders(implementation),
-            "launches": [limits.demands(launch) for launch in variant.by_launch()],
-            **self._environment,
-        }
-        function = f"{__name__}.compiler:compile_module"
-        return Action(function, parts, {"compilers": compilers}, programs)
+        key = CudaKey(
+            compiler=digest_json([*map(self.runner.tracker.digest, programs)]),
+            compilers_to_try=list(compilers),
+            target=variant.target.name,
+            flags=flags,
+            include=_folders(implementation),
+            launches=[limits.demands(launch) for launch in variant.by_launch()],
+            NVCCFLAGS=self._nvccflags,
+            variables=self.runner.tracker.variables(*_VARIABLES),
+        )
+        return Action(compile_module, key, compilers, programs)
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        return [self._found[str(compiler)]["label"].partition(" (")[0]]
+        used = self._compilers(str(compiler), variant.target)
+        return [found.label.partition(" (")[0] for found in used.values()]
 
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand:
         """In nvcc's words, which editors know, whichever compiler is used."""
         implementation = variant.implementation
-        arguments = [self._found["nvcc"].get("path", "nvcc"), f"-arch={variant.target.name}"]
-        folders = (*_folders(implementation), *self._found["nvrtc"].get("headers", ()))
+        nvcc, nvrtc = self._found["nvcc"], self._found["nvrtc"]
+        arguments = ["nvcc" if isinstance(nvcc, str) else nvcc.path, f"-arch={variant.target.name}"]
+        folders = (*_folders(implementation), *(() if isinstance(nvrtc, str) else nvrtc.headers))
         arguments += ["-std=c++17", *(f"-I{folder}" for folder in folders)]
-        flags = for_nvcc([*self._environment["NVCCFLAGS"], *implementation.flags])
+        flags = for_nvcc([*self._nvccflags, *implementation.flags])
         arguments += [re.sub(r"^(-[IDU])=", r"\1", flag) for flag in flags]
         if implementation.is_template:
             return CompileCommand(rendered, [*arguments, "-x", "cu", "-c", rendered])
@@ -167,11 +170,11 @@ class CudaBackend(Backend):
         arguments += [f"-D{name}={value}" for name, value in macros.items()]
         return CompileCommand(file, [*arguments, "-x", "cu", "-c", file])
 
-    def calling(self, variant: Variant, facts: Facts) -> Calling:
-        pairs = list(zip(variant.by_launch(), facts["functions"], strict=True))
+    def calling(self, variant: Variant, compiled: CudaResult) -> Calling:
+        pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
         launches = [describe_launch(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in limits.guards(*pair)]
         foreseen = list(descriptor_guards(variant))
         guards = list(dict.fromkeys([*foreseen, *guards]))
         files = [{"ptx": PTX}] * len(launches)
-        return Calling([variant.target.name], guards, launches, files, facts["cuda"], foreseen)
+        return Calling([variant.target.name], guards, launches, files, compiled.cuda, foreseen)

@@ -1,11 +1,24 @@
 """What either compiler is asked, and what it answers."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class CudaCompiler:
+    """An installed NVRTC or nvcc."""
+
+    label: str  # its name, version and path
+    path: str
+    targets: Sequence[str]
+    headers: Sequence[str]  # its own folders
+    programs: Sequence[str]  # the files that decide what it makes
+    ptxas: str = ""  # only nvcc needs it
 
 
 class CompileRequest(NamedTuple):
-    tool: Mapping[str, Any]  # as `toolkits.examine` found it
+    tool: CudaCompiler
     text: str
     entries: Sequence[str]  # expressions for their addresses
     target: str

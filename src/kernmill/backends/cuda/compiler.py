@@ -2,17 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...errors import BuildError
-from ...execute.action import CALL, COMPILE_LOG, Job, Product, source_mark
+from ...execute.action import CALL, COMPILE_LOG, Job, Product, failed, source_mark
 from ...model.targets import find_target
 from ...util.text import encode
+from ..compiled import CompileResult
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
 from . import limits
-from .attempt import Attempt, CompileRequest
-from .functions import check_function, check_needs, describe_function, waits_for_earlier_launches
+from .attempt import Attempt, CompileRequest, CudaCompiler
+from .functions import (
+    CudaFunction,
+    CudaLaunch,
+    check_function,
+    check_needs,
+    describe_function,
+    waits_for_earlier_launches,
+)
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
 from .unit import PRELUDE, address
@@ -36,6 +45,26 @@ _NO_CLUSTERS = "__cluster_dims__ is not supported for this GPU architecture"
 _REPORT = re.compile(
     r"(?m)^(ptxas info|ptxas +\. | +\d+ bytes stack frame|\d+ .* detected in).*\n?"
 )
+
+
+class CudaKey(NamedTuple):
+    compiler: str  # the digest of all programs that may run
+    compilers_to_try: Sequence[str]
+    target: str
+    flags: Sequence[str]
+    include: Sequence[str]
+    launches: Sequence[CudaLaunch]
+    NVCCFLAGS: Sequence[str]
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class CudaResult(CompileResult):
+    functions: Sequence[CudaFunction] = ()  # for each launch
+    cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
+
+
+CudaJob = Job[CudaKey, Mapping[str, CudaCompiler]]
 
 
 def _readable(log: str) -> str:
@@ -78,17 +107,17 @@ def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
     return BuildError("\n".join(shown), "\n".join(logs))
 
 
-def _hazards(job: Job, attempt: Attempt) -> dict[str, str | None]:
+def _hazards(job: CudaJob, attempt: Attempt) -> dict[str, str | None]:
     """For each function that is meant to start early, why it cannot, or None if it can."""
     return {
-        symbol: early_start_hazard(attempt.cubin, symbol, job.parts["target"])
-        for demanded, symbol in zip(job.parts["launches"], attempt.symbols, strict=True)
-        if demanded["may_start_early"] and waits_for_earlier_launches(symbol, attempt.ptx)
+        symbol: early_start_hazard(attempt.cubin, symbol, job.key.target)
+        for demanded, symbol in zip(job.key.launches, attempt.symbols, strict=True)
+        if demanded.may_start_early and waits_for_earlier_launches(symbol, attempt.ptx)
     }
 
 
 def _with_loads_after_the_wait(
-    job: Job, compiler: str, request: CompileRequest, first: Attempt
+    job: CudaJob, compiler: str, request: CompileRequest, first: Attempt
 ) -> Attempt:
     """Compiles again without `__restrict__`, if that is what keeps a function from starting early.
 
@@ -103,43 +132,44 @@ def _with_loads_after_the_wait(
 
 
 def _judge(
-    job: Job, text: str, attempt: Attempt, compiler: str
-) -> tuple[dict[str, Any], dict[str, bytes]]:
+    job: CudaJob, text: str, attempt: Attempt, compiler: str
+) -> tuple[CudaResult, dict[str, bytes]]:
     """Raises BuildError."""
-    launches: Sequence[Mapping[str, Any]] = job.parts["launches"]
-    target, functions, rejections = find_target(job.parts["target"]), [], list[str]()
+    target, functions, rejections = find_target(job.key.target), [], list[str]()
     hazards, log = _hazards(job, attempt), attempt.log
-    for demanded, symbol in zip(launches, attempt.symbols, strict=True):
-        function = describe_function(demanded["entry"], symbol, attempt.ptx, attempt.log)
-        functions.append(function | {"starts_early": symbol in hazards and not hazards[symbol]})
+    for demanded, symbol in zip(job.key.launches, attempt.symbols, strict=True):
+        function = describe_function(demanded.entry, symbol, attempt.ptx, attempt.log)
+        functions.append(function._replace(starts_early=symbol in hazards and not hazards[symbol]))
         if hazard := hazards.get(symbol):
-            log += f"\nwarning: {demanded['entry']} does not start early, because {hazard}"
+            log += f"\nwarning: {demanded.entry} does not start early, because {hazard}"
         check_function(functions[-1], demanded)
         check_needs(symbol, text, attempt.ptx, demanded)
         rejections += limits.rejections(demanded, functions[-1], target)
-    figures = ("registers", "spilled", "stack", "shared")
-    resources = [{name: function[name] for name in figures} for function in functions]
-    facts: dict[str, Any] = {"functions": functions, "resources": resources, "compiler": compiler}
-    facts["cuda"] = cuda_versions(attempt.cubin, attempt.ptx)
+    resources = [
+        {"registers": f.registers, "spilled": f.spilled, "stack": f.stack, "shared": f.shared}
+        for f in functions
+    ]
+    cuda, rejected = cuda_versions(attempt.cubin, attempt.ptx), next(iter(rejections), None)
+    result = CudaResult(functions, cuda, rejected=rejected, resources=resources, compiler=compiler)
     files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
     if warnings := _readable(log):
         files[COMPILE_LOG] = encode(re.sub(r"<(source( \d+)?)>", r"rendered \1", warnings) + "\n")
-    return facts | {"rejected": next(iter(rejections), None)}, files
+    return result, files
 
 
-def compile_module(job: Job) -> Product:
-    parts, target = job.parts, find_target(job.parts["target"])
-    for demanded in parts["launches"]:
+def compile_module(job: CudaJob) -> Product[CudaResult]:
+    key, target = job.key, find_target(job.key.target)
+    for demanded in key.launches:
         if lack := limits.lack(demanded, target):
-            return Product({"rejected": lack})
-    sources = enumerate(job.places.get("sources", [job.places["source"]]))
+            return Product(CudaResult(rejected=lack))
+    sources = enumerate(job.sources)
     marked = (f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
     text = "".join([f"{PRELUDE}\n", *marked])
-    entries = [address(number, each["entry"]) for number, each in enumerate(parts["launches"])]
-    asked = text, entries, target.name, parts["include"], [*parts["NVCCFLAGS"], *parts["flags"]]
+    entries = [address(number, each.entry) for number, each in enumerate(key.launches)]
+    asked = text, entries, target.name, key.include, [*key.NVCCFLAGS, *key.flags]
     attempts: dict[str, Attempt] = {}
-    for name in parts["compilers to try"]:
-        request = CompileRequest(job.places["compilers"][name], *asked, job.scratch)
+    for name in key.compilers_to_try:
+        request = CompileRequest(job.local_paths[name], *asked, job.scratch)
         attempts[name] = last = _COMPILERS[name](request)
         # Passing on after a passing fault would make the binary depend on luck.
         if last.cubin or not last.is_lasting or _TOO_MUCH_SHARED.search(last.log):
@@ -149,15 +179,15 @@ def compile_module(job: Job) -> Product:
     if excess := _TOO_MUCH_SHARED.search(last.log):
         wanted, most = (f"{int(number, 16):,}" for number in excess.groups())
         reason = f"needs {wanted} bytes of static shared memory, and {target.name} has {most}"
-        return Product({"rejected": reason}, {}, read, probed)
+        return Product(CudaResult(rejected=reason), {}, read, probed)
     if not last.cubin and _NO_CLUSTERS in last.log:
-        return Product({"rejected": limits.without_clusters(target)}, {}, read, probed)
+        return Product(CudaResult(rejected=limits.without_clusters(target)), {}, read, probed)
     if not last.cubin and not last.is_lasting:
         raise _failure(attempts)
     if not last.cubin:
-        return Product.failure(_failure(attempts), read, probed)
+        return failed(_failure(attempts), read, probed)
     last = _with_loads_after_the_wait(job, name, request, last)
     try:
         return Product(*_judge(job, text, last, name), read, probed)
     except BuildError as error:
-        return Product.failure(error, read, probed)
+        return failed(error, read, probed)

@@ -3,8 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -19,6 +19,34 @@ _DYNAMIC_SHARED = re.compile(r"(?m)^\.extern \.shared .* ([\w$]+)\[\];")
 # Objects of one byte are mostly empty ones, which libraries use as tags.
 _UNSET_CONSTANT = re.compile(r"(?m)^(?:\.\w+ )?\.const [^=\n]* ([\w$]+)(?:\[(?!1\])\d+\])?;")
 _SET_CONSTANT = re.compile(r"__constant__[^;=]*?(\w+)\s*(?:\[[^;=]*\])?\s*=")
+
+
+class CudaLaunch(NamedTuple):
+    """What a compiled function is checked against. None stands for a size that a call decides."""
+
+    entry: str
+    parameters: Sequence[Sequence[str]]  # the expression and the type of each
+    block: Sequence[int] | None
+    grid: Sequence[int | None]
+    shared: int
+    has_shared: bool
+    cluster: Sequence[int] | None
+    has_descriptors: bool
+    may_start_early: bool
+
+
+class CudaFunction(NamedTuple):
+    """What the PTX and ptxas say of a compiled function."""
+
+    symbol: str
+    widths: Sequence[int]  # the bytes of each parameter
+    bound: int | None  # the threads that its launch bounds allow
+    cluster: Sequence[int]
+    registers: int
+    spilled: int
+    stack: int
+    shared: int
+    starts_early: bool = False
 
 
 def _width(declaration: str) -> int:
@@ -40,7 +68,7 @@ def waits_for_earlier_launches(symbol: str, ptx: str) -> bool:
     return "griddepcontrol.wait" in re.sub(r"//.*", "", _body(symbol, ptx))
 
 
-def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, Any]:
+def describe_function(entry: str, symbol: str, ptx: str, log: str) -> CudaFunction:
     found = re.search(rf"\.entry {re.escape(symbol)}\s*\(([^)]*)\)([^;{{]*){{", ptx)
     if not symbol or found is None:
         raise BuildError(f"{CALL}: {entry} is not a __global__ function that this source defines")
@@ -54,16 +82,16 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> dict[str, 
         return sum(map(int, re.findall(rf"(\d+) {what}", usage[1])))
 
     bounds = _numbers("(?:maxntid|reqntid)", found[2])
-    return {
-        "symbol": symbol,
-        "widths": [_width(each) for each in found[1].split(".param")[1:]],
-        "bound": math.prod(bounds) if bounds else None,
-        "cluster": _numbers("reqnctapercluster", found[2]),
-        "registers": figure("registers"),
-        "spilled": figure("bytes spill stores"),
-        "stack": figure("bytes stack frame"),
-        "shared": figure("bytes smem"),
-    }
+    return CudaFunction(
+        symbol=symbol,
+        widths=[_width(each) for each in found[1].split(".param")[1:]],
+        bound=math.prod(bounds) if bounds else None,
+        cluster=_numbers("reqnctapercluster", found[2]),
+        registers=figure("registers"),
+        spilled=figure("bytes spill stores"),
+        stack=figure("bytes stack frame"),
+        shared=figure("bytes smem"),
+    )
 
 
 def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequence[int]) -> str:
@@ -81,24 +109,24 @@ def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequ
     return f"if their order is right, write call: [{', '.join(call)}]"
 
 
-def check_function(function: Mapping[str, Any], demanded: Mapping[str, Any]) -> None:
-    entry, passed, widths = demanded["entry"], demanded["parameters"], function["widths"]
+def check_function(function: CudaFunction, demanded: CudaLaunch) -> None:
+    entry, passed, widths = demanded.entry, demanded.parameters, function.widths
     wanted = [_WIDTHS.get(type_name) or DTYPES[type_name].size for _, type_name in passed]
     if widths != wanted:
-        ours = [
+        listed = [
             f"{count(n, 'byte')}: {t} {text}" for n, (text, t) in zip(wanted, passed, strict=True)
         ]
-        rows = itertools.zip_longest([count(n, "byte") for n in widths], ours, fillvalue="-")
+        rows = itertools.zip_longest([count(n, "byte") for n in widths], listed, fillvalue="-")
         lines = [f"{CALL}: {entry} does not take the parameters that the config passes"]
         lines.append(f"      {'the binary takes':<18}the config passes")
         for number, (taken, given) in enumerate(rows, 1):
             mark = "  <-- differs" * (taken != given.partition(":")[0])
             lines.append(f"  {number:>2}  {taken:<18}{given}{mark}")
         raise BuildError("\n".join([*lines, _advice(passed, widths, wanted)]))
-    ours, own = demanded["cluster"], function["cluster"]
+    ours, own = demanded.cluster, function.cluster
     if ours and own and [*ours, 1, 1][:3] != [*own, 1, 1][:3]:
         raise BuildError(f"{CALL}: cluster is {ours}, but {entry} has __cluster_dims__ {own}")
-    for axis, (size, blocks) in enumerate(zip(demanded["grid"], ours or own, strict=False)):
+    for axis, (size, blocks) in enumerate(zip(demanded.grid, ours or own, strict=False)):
         if size is not None and size % blocks:
             trouble = f"axis {axis} of the grid is {size}, not a multiple of the cluster's {blocks}"
             raise BuildError(f"{CALL}: {trouble}")
@@ -109,11 +137,11 @@ def _is_copied(parameter: str, body: str) -> bool:
     return f"[{parameter}+" in body and bool(re.search(r"\.local \.align (64|128)\b", body))
 
 
-def check_needs(symbol: str, source: str, ptx: str, demanded: Mapping[str, Any]) -> None:
+def check_needs(symbol: str, source: str, ptx: str, demanded: CudaLaunch) -> None:
     """What the file's host code would have provided, and a launch from the config does not."""
     body = _body(symbol, ptx)
-    used, who = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {demanded['entry']}"
-    if not demanded["has_shared"] and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
+    used, who = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {demanded.entry}"
+    if not demanded.has_shared and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
         raise BuildError(f"{who} uses extern __shared__ memory; give its bytes with `shared`")
     for name in sorted(used.intersection(_UNSET_CONSTANT.findall(ptx))):
         if any(own == name or f"{len(own)}{own}E" in name for own in _SET_CONSTANT.findall(source)):
@@ -122,7 +150,7 @@ def check_needs(symbol: str, source: str, ptx: str, demanded: Mapping[str, Any])
             f"{who} reads the __constant__ {name}, which no host code will fill; "
             "give it values in the source, or pass them as an argument"
         )
-    for position, (text, type_name) in enumerate(demanded["parameters"]):
+    for position, (text, type_name) in enumerate(demanded.parameters):
         if type_name == "descriptor" and _is_copied(f"{symbol}_param_{position}", body):
             raise BuildError(f"{who} copies the descriptor {text}; {_AS_A_DESCRIPTOR}")
     if "%envreg1" in used and "trap" in used:

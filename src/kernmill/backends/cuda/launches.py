@@ -8,6 +8,7 @@ from ...model.spec import Implementation
 from ...model.variants import Variant
 from ..descriptors import MAX_BOX, describe_descriptor
 from ..parameters import c_parameters
+from .functions import CudaFunction
 
 
 def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
@@ -34,9 +35,9 @@ def descriptors_of(launch: Variant) -> dict[str, Any]:
     return descriptors
 
 
-def cluster_of(launch: Variant, function: Mapping[str, Any]) -> list[str]:
+def cluster_of(launch: Variant, function: CudaFunction) -> list[str]:
     given = [axis.expression.text for axis in launch.implementation.cluster]
-    return given or [*map(str, function["cluster"])]
+    return given or [*map(str, function.cluster)]
 
 
 def may_start_early(implementation: Implementation) -> bool:
@@ -46,16 +47,15 @@ def may_start_early(implementation: Implementation) -> bool:
     return implementation.starts_early
 
 
-def describe_launch(launch: Variant, function: Mapping[str, Any]) -> dict[str, Any]:
-    """`function` is what the compile found out."""
+def describe_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
     own = launch.implementation
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
-        "starts_early": function["starts_early"],
+        "starts_early": function.starts_early,
     }
     return {
-        "symbol": function["symbol"],
+        "symbol": function.symbol,
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
         "grid": [axis.expression.text for axis in own.grid],
         "block": [axis.expression.text for axis in own.block],

@@ -64,7 +64,7 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     with open(source, "wb") as file:
         file.write(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
     command = [
-        request.tool["path"],
+        request.tool.path,
         *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
         *["-std=c++17"] * (not values_of(request.flags, "-std")),
         *_folder_flags(request.folders, f"{nest}/kernmill_folders"),
@@ -75,7 +75,7 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     listed = [in_project(path) for path in parse_rule(decode(read_or_none(listing) or b""))]
     read = [path for path in listed if not path.startswith((request.scratch, "<"))]
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
-    probed = sorted(shadows(request.text, read, folders, request.tool["headers"]))
+    probed = sorted(shadows(request.text, read, folders, request.tool.headers))
     ptx = _without_private_names(decode(read_or_none(ptx_file) or b""))
     ptx = _LISTED_NAME.sub(_steady_name, ptx)
     # Unless it is given a file's time and size, ptxas records the real ones.
@@ -86,7 +86,7 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
             file.write(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
         flags = _assembling_flags(request, command) if request.flags else []
         flags = flags or [f"-arch={request.target}", "-m64"]
-        status, report = run_tool([request.tool["ptxas"], "-v", *flags, ptx_file, "-o", cubin_file])
+        status, report = run_tool([request.tool.ptxas, "-v", *flags, ptx_file, "-o", cubin_file])
         output += report
     output += f"the compiler {describe_exit(status)}\n" * (status != 0)
     is_lasting = bool(read) and status in (1, 2, 255) and not _PASSING.search(output)

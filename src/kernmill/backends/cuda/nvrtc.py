@@ -67,8 +67,8 @@ class Nvrtc:
     def compile(self, request: CompileRequest) -> Attempt:
         flagged = [flag[2:] for flag in for_nvrtc(request.flags) if flag[:2] == "-I"]
         folders, forced = [*request.folders, *flagged], values_of(request.flags, "-include")
-        read, probed = scan(request.text, forced, folders, request.tool["headers"])
-        options = self._options(request, [*folders, *request.tool["headers"]])
+        read, probed = scan(request.text, forced, folders, request.tool.headers)
+        options = self._options(request, [*folders, *request.tool.headers])
         command = shlex.join(["nvrtc", *options])
         if debug_level():
             log(command)
@@ -100,4 +100,4 @@ def open_nvrtc(path: str) -> Nvrtc:
 
 
 def compile_with_nvrtc(request: CompileRequest) -> Attempt:
-    return open_nvrtc(request.tool["path"]).compile(request)
+    return open_nvrtc(request.tool.path).compile(request)

@@ -6,12 +6,13 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ...errors import BuildError, ProjectError
 from ...execute.action import Job, Product
 from ..c.programs import Programs, candidates, in_project
 from ..c.toolchain import run_tool
+from .attempt import CudaCompiler
 from .flags import for_nvcc, values_of
 from .nvrtc import open_nvrtc
 
@@ -27,6 +28,19 @@ _VERSIONED_HEADERS = ("cuda_runtime_api.h", "crt/host_config.h", "cuda/std/__ccc
 _WHEEL_PARTS = ("cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc")
 
 Toolkit = Sequence[str]  # folders that together hold its bin, lib and include
+
+
+class ToolkitQuery(NamedTuple):
+    nvcc: str | None  # the settings of these names
+    cuda_home: str | None
+    variables: Mapping[str, str]
+    python: str  # whose wheels are searched
+
+
+class FlagsQuery(NamedTuple):
+    flags: Sequence[str]
+    nvcc: str | None
+    variables: Mapping[str, str]
 
 
 def _wheels() -> Iterator[Toolkit]:
@@ -51,10 +65,10 @@ def _add_host_compiler(programs: Programs, steps: Sequence[str]) -> None:
 
 
 class _Search:
-    def __init__(self, settings: Mapping[str, str | None], scratch: str) -> None:
+    def __init__(self, settings: ToolkitQuery, scratch: str) -> None:
         self.programs = Programs()
         self._settings, self._scratch = settings, scratch
-        home = settings["cuda_home"] and os.path.expanduser(settings["cuda_home"])
+        home = settings.cuda_home and os.path.expanduser(settings.cuda_home)
         if home and not self._exists(home):
             raise ProjectError(f"cuda_home is {home}, which does not exist")
         named = [home] if home else filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
@@ -78,26 +92,26 @@ class _Search:
         def within(toolkits: Sequence[Toolkit]) -> list[str]:
             return [f"{folder}/bin/nvcc" for toolkit in toolkits for folder in toolkit]
 
-        if chosen := self._settings["nvcc"]:
+        if chosen := self._settings.nvcc:
             return candidates(os.path.expanduser(chosen))
-        if self._settings["cuda_home"]:
+        if self._settings.cuda_home:
             return within(self._named)
         if chosen := os.environ.get("CUDACXX"):
             return candidates(chosen)
         return [*within(self._named), *candidates("nvcc"), *within(self._others)]
 
-    def nvcc(self) -> dict[str, Any]:
+    def nvcc(self) -> CudaCompiler | str:
         start = len(self.programs.found)
         path = next(filter(self.programs.add_command, self._places_of_nvcc()), None)
         if path is None:
-            name = self._settings["nvcc"] or os.environ.get("CUDACXX") or "nvcc"
-            return {"trouble": f"{name} was not found"}
+            name = self._settings.nvcc or os.environ.get("CUDACXX") or "nvcc"
+            return f"{name} was not found"
         flags = shlex.split(os.environ.get("NVCCFLAGS", ""))
         status, plan, steps = _dry_run(path, flags, self._scratch)
         values = dict(step.split("=", 1) for step in steps if re.match(r"\w+=", step))
         if status or "_HERE_" not in values:
             last_line = plan.strip().rpartition("\n")[2]
-            return {"trouble": f"{path} does not work: {last_line}"}
+            return f"{path} does not work: {last_line}"
         here = values["_HERE_"]
         self._home_of_nvcc = [[os.path.dirname(here)]] * bool(self._others)
         front_end = f"{values.get('CICC_PATH', f'{here}/../nvvm/bin')}/cicc"
@@ -111,52 +125,53 @@ class _Search:
         folders = shlex.split(f"{values.get('INCLUDES', '')} {values.get('SYSTEM_INCLUDES', '')}")
         headers = [each.removeprefix("-I") for each in folders if each != "-isystem"]
         self._versions(headers)
-        return {
-            "label": " ".join(["nvcc", *version[:1], f"({path})"]),
-            "path": path,
-            "ptxas": ptxas,
-            "targets": run_tool([path, "--list-gpu-code"])[1].split(),
-            "headers": headers,
-            "programs": self.programs.found[start:],
-        }
+        return CudaCompiler(
+            label=" ".join(["nvcc", *version[:1], f"({path})"]),
+            path=path,
+            ptxas=ptxas,
+            targets=run_tool([path, "--list-gpu-code"])[1].split(),
+            headers=headers,
+            programs=self.programs.found[start:],
+        )
 
-    def _examine_nvrtc(self, path: str, toolkit: Toolkit) -> dict[str, Any]:
+    def _examine_nvrtc(self, path: str, toolkit: Toolkit) -> CudaCompiler | str:
         try:
             nvrtc = open_nvrtc(path)
         except BuildError as error:
-            return {"trouble": str(error)}
+            return str(error)
         self.programs.found += nvrtc.files
         folders = (f"{folder}/{sub}" for folder in toolkit for sub in _HEADER_FOLDERS)
         headers = {os.path.realpath(folder): None for folder in folders if self._exists(folder)}
-        return {
-            "label": f"NVRTC {'.'.join(map(str, nvrtc.version))} ({path})",
-            "path": path,
-            "targets": nvrtc.targets(),
-            "headers": list(headers),
-            "programs": [*nvrtc.files, *self._versions(headers)],
-        }
+        return CudaCompiler(
+            label=f"NVRTC {'.'.join(map(str, nvrtc.version))} ({path})",
+            path=path,
+            targets=nvrtc.targets(),
+            headers=list(headers),
+            programs=[*nvrtc.files, *self._versions(headers)],
+        )
 
-    def nvrtc(self) -> dict[str, Any]:
+    def nvrtc(self) -> CudaCompiler | str:
         """After `nvcc`, whose toolkit may have it. A wheel that a project has pinned comes before
         a toolkit that merely happens to be on the PATH."""
-        is_chosen = self._settings["nvcc"] or os.environ.get("CUDACXX")
+        is_chosen = self._settings.nvcc or os.environ.get("CUDACXX")
         pinned = [] if is_chosen else self._wheels
         for toolkit in (*self._named, *pinned, *self._home_of_nvcc, *self._others):
             for sub, major in itertools.product(("lib64", "lib", f"{_OWN}/lib"), _MAJOR_VERSIONS):
                 if self._exists(path := f"{toolkit[0]}/{sub}/libnvrtc.so.{major}"):
                     return self._examine_nvrtc(path, toolkit)
-        return {"trouble": "NVRTC was not found"}
+        return "NVRTC was not found"
 
 
-def examine(job: Job) -> Product:
-    search = _Search(job.parts["settings"], job.scratch)
-    facts = {"nvcc": search.nvcc(), "nvrtc": search.nvrtc()}
-    return Product(facts, read=search.programs.found, probed=search.programs.probed)
+def examine(job: Job[ToolkitQuery, None]) -> Product[Mapping[str, CudaCompiler | str]]:
+    """Returns each compiler by its name, or the reason why it cannot be used."""
+    search = _Search(job.key, job.scratch)
+    found = {"nvcc": search.nvcc(), "nvrtc": search.nvrtc()}
+    return Product(found, read=search.programs.found, probed=search.programs.probed)
 
 
-def examine_flags(job: Job) -> Product:
+def examine_flags(job: Job[FlagsQuery, None]) -> Product[Sequence[str]]:
     """The files that flags name, and the host compiler that a `-ccbin` among them chooses."""
-    programs, flags, nvcc = Programs(), job.parts["flags"], job.parts["nvcc"]
+    programs, flags, nvcc = Programs(), job.key.flags, job.key.nvcc
     programs.add_named_by(for_nvcc(flags))
     if nvcc and (hosts := values_of(flags, "-ccbin")):
         status, _, steps = _dry_run(nvcc, flags, job.scratch)
@@ -166,4 +181,4 @@ def examine_flags(job: Job) -> Product:
             for host in hosts:
                 for place in (host, f"{host}/gcc"):
                     programs.add_command(place)
-    return Product({"programs": programs.found}, read=programs.found, probed=programs.probed)
+    return Product(programs.found, read=programs.found, probed=programs.probed)

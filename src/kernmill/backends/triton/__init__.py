@@ -20,8 +20,9 @@ from ...util.files import digest_json
 from ...util.text import decode
 from ..amdgcn import EMULATED
 from ..descriptors import descriptor_guards
-from ..interface import Backend, Calling, Facts, Finding, StandIn
+from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import bracketed, elements_of
+from .actions import TritonKey, TritonResult, compile_variant, examine_installation
 from .files import file_names
 from .offers import has_wide_sizes, offers, scalar_names
 
@@ -61,7 +62,7 @@ def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[
     return [f"{' and '.join(small)} or {exact}"]
 
 
-class TritonBackend(Backend):
+class TritonBackend(Backend[TritonResult]):
     traits = BackendTraits(
         "triton",
         ("nvidia", "amd"),
@@ -112,51 +113,54 @@ class TritonBackend(Backend):
             if name not in _HARMLESS and name not in _COMPILING
         }
 
-    def compile_action(self, variant: Variant) -> Action:
+    def compile_action(self, variant: Variant) -> Action[TritonKey, None, TritonResult]:
         implementation = variant.implementation
         generated = implementation.generated
         identity, files = self._installation
-        parts: dict[str, Any] = {
-            "Triton": identity,
-            "file name": implementation.source.removesuffix(".j2"),
-            "target": variant.target.name,
-            "types": dict(variant.types),
-            "tunables": {**(generated.compiler_options if generated else {}), **variant.tunables},
-            "options": dict(variant.options),
-            "arguments": [
+        key = TritonKey(
+            Triton=identity,
+            file_name=implementation.source.removesuffix(".j2"),
+            target=variant.target.name,
+            types=dict(variant.types),
+            tunables={**(generated.compiler_options if generated else {}), **variant.tunables},
+            options=dict(variant.options),
+            arguments=[
                 {"entry": each.implementation.entry, "name": each.symbol, **offers(each)}
                 for each in variant.by_launch()
             ],
-            **self._switches,
-        }
-        function = f"{__name__}.compiler:compile_function"
-        return Action(function, parts, {}, files, _COMPILING, activity="Triton")
+            variables=self._switches,
+        )
+        return Action(compile_variant, key, None, files, _COMPILING, activity="Triton")
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         text = decode(self.runner.tracker.read(self._installation[1][0]))
         return [" ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])]
 
-    def calling(self, variant: Variant, facts: Facts) -> Calling:
+    def calling(self, variant: Variant, compiled: TritonResult) -> Calling:
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
             grid = [axis.expression.text for axis in launch.grid]
-            for blocks in facts["launches"][number].get("cluster", ()):  # a program is a cluster
+            for blocks in compiled.functions[number].launch.get(
+                "cluster", ()
+            ):  # a program is a cluster
                 grid[0] = f"{bracketed(grid[0])} * {blocks}"
-            launches.append({**facts["launches"][number], "grid": grid})
+            launches.append({**compiled.functions[number].launch, "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
         guards: list[str] = []
         unforeseen: set[str] = set()
-        for number, own in enumerate(variant.by_launch()):
-            overflow = _overflow_guards(own, facts["large_tensor_conditions"][number])
-            guards += [*facts["hint_guards"][number], *overflow]
-            if overflow and not self._always_has_narrow_sizes(own, *facts["functions"][number]):
+        for own, function in zip(variant.by_launch(), compiled.functions, strict=True):
+            overflow = _overflow_guards(own, function.large_tensor_conditions)
+            guards += [*function.hint_guards, *overflow]
+            if overflow and not self._always_has_narrow_sizes(
+                own, function.name, function.bindings
+            ):
                 unforeseen.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
         foreseen = set(guards) - unforeseen
-        return Calling(facts["needs"], guards, launches, files, facts.get("cuda"), foreseen)
+        return Calling(compiled.needs, guards, launches, files, compiled.cuda, foreseen)
 
     def _always_has_narrow_sizes(
         self, launch: Variant, function: str, bindings: Sequence[Mapping[str, Any]]
@@ -173,32 +177,34 @@ class TritonBackend(Backend):
 
     def survey(self, target: Target) -> Finding:
         folder = os.path.dirname(self._installation[1][0])
-        question = Action(f"{__name__}.survey:examine", {}, {}, (), _COMPILING, "Triton")
+        question = Action(examine_installation, None, None, (), _COMPILING, "Triton")
         try:
             found = self.runner.services.ask_once(question)
         except BuildError as error:
             return Finding(None, str(error), f"{_REMEDY} --force-reinstall")
-        if trouble := found["troubles"].get(target.kind):
+        if trouble := found.troubles.get(target.kind):
             return Finding(None, trouble, f"{_REMEDY} --force-reinstall")
         stand_in = "emulated" if target.name in EMULATED else "interpreted"
-        return Finding(f"Triton {found['version']} ({folder})", stand_in=stand_in)
+        return Finding(f"Triton {found.version} ({folder})", stand_in=stand_in)
 
-    def stand_in(self, variant: Variant, facts: Facts) -> StandIn | str:
-        file, lack = variant.implementation.source.removesuffix(".j2"), facts["emulator_lacks"]
+    def stand_in(self, variant: Variant, compiled: TritonResult) -> StandIn | str:
+        file, lack = variant.implementation.source.removesuffix(".j2"), compiled.emulator_lacks
         if variant.target.name in EMULATED and not lack:
             timeout = {"timeout": variant.kernel.timeout}
             places = {
                 "rendered": os.path.basename(file),
-                "compile": self.compile_action(variant).parts,
+                "compile": self.compile_action(variant).key,
             }
             return StandIn("emulated", f"{__name__}.emulation:EmulatedTriton", timeout, {}, places)
-        if facts["interpreter_lacks"]:
+        if compiled.interpreter_lacks:
             lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
-            return f"{lacks}, and {facts['interpreter_lacks']}"
+            return f"{lacks}, and {compiled.interpreter_lacks}"
         settings = {
             "Triton": self._installation[0],
             "file": file,
-            **{key: facts[key] for key in ("functions", "program", "uses_tf32")},
+            "functions": [(each.name, each.bindings) for each in compiled.functions],
+            "program": compiled.program,
+            "uses_tf32": compiled.uses_tf32,
         }
         device = f"{__name__}.interpreter:Interpreter"
         return StandIn(

@@ -4,6 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import triton
@@ -12,7 +13,7 @@ from triton.compiler import ASTSource, CompilationError
 from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
-from ...execute.action import CALL, Job, Product
+from ...execute.action import CALL, Product, failed
 from ...execute.tracking.modules import ProjectCode
 from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
@@ -20,6 +21,7 @@ from ...util.text import decode, readable
 from ..cuda_versions import cuda_versions
 from ..parameters import bracketed
 from ..sass import early_start_hazard
+from .actions import TritonFunction, TritonKey, TritonResult
 from .descriptors import spell_out
 from .files import file_names
 from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
@@ -125,7 +127,9 @@ def _program_digest(source: str, code: ProjectCode) -> str:
     return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
 
 
-def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], target: Target) -> Any:
+def _describe_launch(
+    compiled: Any, assembly: str, passed: Sequence[Binding], target: Target
+) -> Any:
     metadata = compiled.metadata
     spelled = spell_out(passed, metadata)
     hidden = _count_parameters(assembly, target) - len(spelled["parameters"])
@@ -142,7 +146,7 @@ def _launch_facts(compiled: Any, assembly: str, passed: Sequence[Binding], targe
     }
 
 
-def _amd_facts(built: Sequence[_Built]) -> dict[str, Any]:
+def _with_amd_details(result: TritonResult, built: Sequence[_Built]) -> TritonResult:
     from ...emulator.code_object import CodeObject
     from ...emulator.program import Program
     from ..amdgcn.emulation import lack_of
@@ -154,59 +158,55 @@ def _amd_facts(built: Sequence[_Built]) -> dict[str, Any]:
         code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
         resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
         lacks += [lack_of(Program(binary), metadata.name)] if code.architecture else []
-    return {"resources": resources, "emulator_lacks": next(filter(None, lacks), None)}
+    return replace(result, resources=resources, emulator_lacks=next(filter(None, lacks), None))
 
 
-def _gather(built: Sequence[_Built], target: Target) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _gather(built: Sequence[_Built], target: Target) -> tuple[TritonResult, dict[str, bytes]]:
     files: dict[str, bytes] = {}
-    launches, guards, conditions = [], [], []
+    functions = []
     stages = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "amdgcn")
-    for number, (_, bindings, offers, compiled) in enumerate(built):
+    for number, (name, bindings, offers, compiled) in enumerate(built):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
         passed = [binding for binding in bindings if "text" in binding]
-        launches.append(_launch_facts(compiled, assembly, passed, target))
-        guards.append(_hint_guards(passed))
-        conditions.append(_large_tensor_conditions(passed, offers, compiled.asm["ttir"]))
+        launch = _describe_launch(compiled, assembly, passed, target)
+        conditions = _large_tensor_conditions(passed, offers, compiled.asm["ttir"])
+        functions.append(TritonFunction(name, bindings, launch, _hint_guards(passed), conditions))
     operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
     lacks = [reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations)]
-    if "scf.while" in operations and any("cooperative" in launch for launch in launches):
+    if "scf.while" in operations and any("cooperative" in each.launch for each in functions):
         lacks.append(
             "Triton's interpreter runs one program at a time, and these may wait for others"
         )
     rejections = (_rejection(each.compiled, target) for each in built)
-    facts = {
-        "needs": re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
-        "hint_guards": guards,
-        "large_tensor_conditions": conditions,
-        "launches": launches,
-        "rejected": next(filter(None, rejections), None),
-        "functions": [[each.name, each.bindings] for each in built],
-        "uses_tf32": "inputPrecision = tf32" in operations,
-        "interpreter_lacks": next(iter(lacks), None),
-    }
+    result = TritonResult(
+        functions=functions,
+        needs=re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
+        rejected=next(filter(None, rejections), None),
+        uses_tf32="inputPrecision = tf32" in operations,
+        interpreter_lacks=next(iter(lacks), None),
+    )
     if target.kind == "amd":
-        return facts | _amd_facts(built), files
-    return facts | {"emulator_lacks": None, "cuda": cuda_versions(binary, assembly)}, files
+        return _with_amd_details(result, built), files
+    return replace(result, cuda=cuda_versions(binary, assembly)), files
 
 
-def compile_function(job: Job) -> Product:
-    parts, config = job.parts, CALL
-    target = find_target(parts["target"])
-    if reason := missing_feature(parts["tunables"], target):
-        return Product({"rejected": reason})
-    cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{job.scratch}/triton")
+def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[TritonResult]:
+    target = find_target(key.target)
+    if reason := missing_feature(key.tunables, target):
+        return Product(TritonResult(rejected=reason))
+    cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{scratch}/triton")
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
-    code, built = ProjectCode(parts["file name"]), []
+    code, built = ProjectCode(key.file_name), []
     with code.running():
-        module = load_source(code, job.places["source"])
-        for offers in parts["arguments"]:
+        module = load_source(code, text)
+        for offers in key.arguments:
             name = find_function(module, offers["entry"], offers["name"])
             function = unwrap(getattr(module, name))
-            bindings = bind(function, offers, parts, config)
-            options = compiler_options(parts["tunables"], function.arg_names, target)
+            bindings = bind(function, offers, key._asdict(), CALL)
+            options = compiler_options(key.tunables, function.arg_names, target)
             try:
                 source = _ast_source(function, bindings)
                 if debug_level():
@@ -214,9 +214,8 @@ def compile_function(job: Job) -> Product:
                 compiled = triton.compile(source, gpu_target(target), options)
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return Product.failure(_blame(error, code, config), *code.inputs())
-                raise _blame(error, code, config) from None
+                    return failed(_blame(error, code, CALL), *code.inputs())
+                raise _blame(error, code, CALL) from None
             built.append(_Built(name, bindings, offers, compiled))
-    facts, files = _gather(built, target)
-    facts["program"] = _program_digest(job.places["source"], code)
-    return Product(facts, files, *code.inputs())
+    result, files = _gather(built, target)
+    return Product(replace(result, program=_program_digest(text, code)), files, *code.inputs())

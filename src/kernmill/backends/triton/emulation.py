@@ -6,13 +6,15 @@ from unittest import mock
 
 from kernmill_runtime.device import Launch
 
+from ...cache.serialization import from_json
 from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
 from ...emulator.program import Program
-from ...execute.action import SOURCE, Job
+from ...execute.action import SOURCE
 from ...model.targets import find_target
 from ...util.elf import section_bytes
 from ..amdgcn import emulation
+from .actions import TritonKey
 from .files import file_names
 
 
@@ -21,18 +23,18 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         self, path: str, program: Program, launch: Launch, place: FaultLocation
     ) -> str | None:
         """What ships has no line table, so it is compiled again with one."""
-        from .compiler import compile_function  # only a fault is worth importing Triton for
+        from .compiler import compile_functions  # only a fault is worth importing Triton for
 
-        parts = self.settings["compile"]
+        key = from_json(TritonKey, self.settings["compile"])
         with (
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.dict(os.environ, TRITON_DISABLE_LINE_INFO="0"),
         ):
-            files = compile_function(Job(parts, {"source": self.source}, scratch, print)).files
-        again = files.get(file_names(find_target(parts["target"]), launch.number)[0])
+            files = compile_functions(key, self.source, scratch).files
+        again = files.get(file_names(find_target(key.target), launch.number)[0])
         if not again or section_bytes(again, ".text") != section_bytes(
             program.code.content, ".text"
         ):
             return None
         line = find_line(again, place.kernel, place.offset)
-        return line and os.path.relpath(line).replace(parts["file name"], SOURCE)
+        return line and os.path.relpath(line).replace(key.file_name, SOURCE)

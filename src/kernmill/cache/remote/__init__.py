@@ -9,9 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from ...util.files import canonical, digest, digest_json
+from ...util.files import digest
 from ..remote_address import Address
-from ..store import ActionResult, LocalStore
+from ..result import ActionResult
+from ..serialization import dumps
+from ..store import LocalStore
 from .filesystems import RemoteFilesystem, open_shelf, trouble_of
 from .transfers import AHEAD, NEEDED, UPLOAD, GaveUpError, Transfers
 
@@ -24,7 +26,7 @@ _FILE_NAME = re.compile(r"\w[\w.+-]*")
 
 
 class _RemoteEntry(NamedTuple):
-    result: ActionResult
+    result: ActionResult[Any]
     seconds: float  # that it took to make
 
     @property
@@ -33,7 +35,7 @@ class _RemoteEntry(NamedTuple):
 
 
 def _encode(key: str, entries: list[_RemoteEntry]) -> bytes:
-    body = canonical([key, [[*each.result, each.seconds] for each in entries]])
+    body = dumps([key, entries], sort_keys=True)
     return f"{digest(body)}\n".encode() + body
 
 
@@ -42,12 +44,9 @@ def _decode(key: str, content: bytes) -> list[_RemoteEntry] | None:
     claimed, _, body = content.partition(b"\n")
     try:
         own_key, rows = json.loads(body)
-        entries = [
-            _RemoteEntry(ActionResult(inputs, dict(files), dict(facts)), float(seconds))
-            for inputs, files, facts, seconds in rows
-        ]
+        entries = [_RemoteEntry(ActionResult.from_json(each), float(s)) for each, s in rows]
         is_sound = all(
-            all(map(_DIGEST.fullmatch, each.blobs))
+            all(map(_DIGEST.fullmatch, [*each.blobs, *each.result.subactions]))
             and all(map(_FILE_NAME.fullmatch, each.result.outputs))
             for each in entries
         )
@@ -130,7 +129,9 @@ class Remote:
     def _count_miss(self, listing: Future[list[_RemoteEntry]]) -> None:
         self._misses = 0 if listing.result() else self._misses + 1
 
-    def fetch(self, key: str, holds: Callable[[str], bool], is_likely: bool) -> ActionResult | None:
+    def fetch(
+        self, key: str, holds: Callable[[str], bool], is_likely: bool
+    ) -> ActionResult[Any] | None:
         """The result whose inputs hold here, with all of its files now in the local store.
 
         Results that are not likely to be there are waited for only while some of them are.
@@ -142,7 +143,7 @@ class Remote:
                 return None
         try:
             for entry in self._transfers.wait(listing):
-                result: ActionResult = entry.result
+                result: ActionResult[Any] = entry.result
                 if self._have(result.inputs) and holds(result.inputs) and self._have(*entry.blobs):
                     self._store.remember(key, result)
                     self._store.mark(self._mark(key, result))
@@ -152,9 +153,9 @@ class Remote:
             pass
         return None
 
-    def _mark(self, key: str, result: ActionResult) -> str:
+    def _mark(self, key: str, result: ActionResult[Any]) -> str:
         """Of a result that this cache is known to have."""
-        return digest_json(["shared", self._address.shown, key, result])
+        return digest(dumps(["shared", self._address.shown, key, result], sort_keys=True))
 
     def _upload(self, key: str, entry: _RemoteEntry) -> None:
         """The entry goes last, so that no reader finds it without its files."""
@@ -179,9 +180,9 @@ class Remote:
             self._is_writable = False
             self._complain(f"takes no upload, as it {trouble_of(error)}")
 
-    def publish(self, key: str, result: ActionResult, seconds: float | None = None) -> None:
+    def publish(self, key: str, result: ActionResult[Any], seconds: float | None = None) -> None:
         """`seconds` is given for a result that is new. A failure stays on this machine."""
-        if not self._is_writable or not result.inputs or "failure" in result.facts:
+        if not self._is_writable or not result.inputs or result.failure:
             return
         if seconds is not None or not self._store.is_marked(self._mark(key, result)):
             entry = _RemoteEntry(result, round(seconds or _USUAL_SECONDS, 3))

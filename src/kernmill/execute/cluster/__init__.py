@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 from ...errors import ProjectError
-from ..action import Action, Product
+from ..action import Action, Product, T
 from ..delegate import RemoteDevice, Setting
 from ..runner import Services
 from .session import Session
@@ -30,9 +31,9 @@ class Cluster:
             return self._session
 
     def devices(self) -> Sequence[RemoteDevice]:
-        return self._open().roster.devices()
+        return self._open().registry.devices()
 
-    def perform(self, action: Action, seconds: float, setting: Setting) -> Product:
+    def perform(self, action: Action[Any, Any, T], seconds: float, setting: Setting) -> Product[T]:
         return self._open().perform(action, seconds, setting)
 
     def close(self) -> None:

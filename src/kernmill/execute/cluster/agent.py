@@ -10,23 +10,26 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from kernmill_runtime.cpu import cpu
 
 from ...cache.observations import LISTING, observation, parse_observation
+from ...cache.result import Failure
+from ...cache.serialization import from_json, to_json
 from ...errors import BuildError, ProjectError
 from ...model.project import SCRATCH
 from ...util.files import digest_json, remove
 from ...util.machine import cpu_identity
 from .. import gpus
-from ..action import Action
+from ..delegate import RemoteDevice
 from ..pool import Pool
+from ..protocol import RaisedError
 from .file_sync import Item, write_item
-from .messages import packed, unpacked
+from .messages import AgentReply, AgentRequest, Variables, packed, unpacked
 from .paths import Paths, respelled, respelled_list
-from .requirements import shortcoming
+from .requirements import Requirements, shortcoming
 
 CPU, GPU = "CPU", "GPU"  # as `dask worker --resources` declares them
 _LEVELS_ABOVE = 8  # that a project's paths may climb
@@ -34,9 +37,7 @@ _IDLE_SECONDS = 600  # after which a build is taken for killed
 _LISTING_SECONDS = 60
 
 
-def _environment(
-    variables: Sequence[tuple[Sequence[str], Mapping[str, str]]], paths: Paths
-) -> dict[str, str]:
+def _environment(variables: Variables, paths: Paths) -> dict[str, str]:
     """This worker's, with the client's in place of all that the build watches."""
     environment = dict(os.environ)
     for patterns, values in variables:
@@ -86,24 +87,22 @@ class _Mirror:
             self.position = max(self.position, start + len(parcel))
             return len(self.arrivals)
 
-    def is_overtaken(self, reply: Mapping[str, Any], earlier: int) -> bool:
+    def is_overtaken(self, reply: AgentReply, earlier: int) -> bool:
         """Whether a file that an action used has arrived while it ran, for another action's sake.
 
         The reply then tells of the new file, and the action may have met the old one.
         """
         with self._lock:
             arrived = set(self.arrivals[earlier:])
-        if "error" in reply or "failure" in reply["facts"]:  # it may not tell all that it missed
+        if reply.error or isinstance(reply.outcome, Failure):  # its inputs may be incomplete
             return bool(arrived)
-        for kind, subject in map(
-            parse_observation, (*reply["read"], *reply["probed"], *reply["observed"])
-        ):
+        for kind, subject in map(parse_observation, (*reply.read, *reply.probed, *reply.observed)):
             path = os.path.normpath(subject)
             if (observation(kind, path) if kind == LISTING else path) in arrived:
                 return True
         return False
 
-    def pool(self, variables: Sequence[Any]) -> Pool:
+    def pool(self, variables: Variables) -> Pool:
         with self._lock:
             if (key := digest_json(variables)) not in self._pools:
                 self._pools[key] = Pool(self.root, SCRATCH, _environment(variables, self.paths))
@@ -152,69 +151,81 @@ def _using(build: str, parent: str) -> Iterator[_Mirror]:
             mirror.users, mirror.last_used = mirror.users - 1, time.monotonic()
 
 
-def _perform(
-    mirror: _Mirror, request: Mapping[str, Any]
-) -> tuple[dict[str, Any], Mapping[str, bytes]]:
-    fields, paths = request["action"], mirror.paths
-    action = Action(**fields | {"places": respelled(fields["places"], paths.local)})
+def _perform(mirror: _Mirror, request: AgentRequest) -> tuple[AgentReply, Mapping[str, bytes]]:
+    paths = mirror.paths
+    action = request.action._replace(local_paths=respelled(request.action.local_paths, paths.local))
+
+    def states(read: Iterable[str], probed: Iterable[str]) -> AgentReply:
+        return AgentReply(
+            read={path: paths.content(path) for path in map(mirror.portable, read)},
+            probed={path: paths.presence(path) for path in map(mirror.portable, probed)},
+        )
+
     try:
-        product = mirror.pool(request["variables"]).perform(action, request["seconds"])
+        product = mirror.pool(request.variables).perform_request(action, request.seconds)
     except BuildError as error:
-        reply = {"error": str(error), "log": error.log, "project": isinstance(error, ProjectError)}
-        looked_at = map(mirror.portable, error.looked_at)
-        read = {path: paths.content(path) for path in map(mirror.portable, error.opened)}
-        return reply | {"read": read, "probed": {p: paths.presence(p) for p in looked_at}}, {}
-    return {
-        "facts": product.facts,
-        "read": {path: paths.content(path) for path in map(mirror.portable, product.read)},
-        "probed": {path: paths.presence(path) for path in map(mirror.portable, product.probed)},
-        "observed": product.observed,
-        "tools": {path: paths.content(path) for path in request["tools"]},
-    }, product.files
+        raised = RaisedError(str(error), error.log, isinstance(error, ProjectError))
+        return states(error.opened, error.looked_at)._replace(error=raised), {}
+    reply = states(product.read, product.probed)
+    tools = {path: paths.content(path) for path in request.tools}
+    reply = reply._replace(outcome=product.outcome, observed=product.observed, tools=tools)
+    return reply, product.files
 
 
 def perform(content: bytes) -> bytes:
     from distributed import get_worker
 
-    request, files = unpacked(content)
-    parcel, own = (
-        [Item(path, kind, files[f"{group} {n}"]) for n, (path, kind) in enumerate(request[group])]
-        for group in ("parcel", "own")
-    )
+    request, files = unpacked(content, AgentRequest)
+    items = [Item(*each, files[str(n)]) for n, each in enumerate([*request.synced, *request.built])]
+    synced, built = items[: len(request.synced)], items[len(request.synced) :]
     try:
-        with _using(request["build"], get_worker().local_directory) as mirror:
-            if mirror.position < request["start"]:
-                return packed({"has forgotten": True}, {})
-            earlier = mirror.receive(request["start"], parcel, own)
+        with _using(request.build, get_worker().local_directory) as mirror:
+            if mirror.position < request.start:
+                return packed(AgentReply(should_retry=True, has_files=False), {})
+            earlier = mirror.receive(request.start, synced, built)
             reply, made = _perform(mirror, request)
             if mirror.is_overtaken(reply, earlier):
-                return packed({"is overtaken": True, "probed": {}}, {})
+                return packed(AgentReply(should_retry=True), {})
             return packed(reply, made)
     except ProjectError as error:
-        return packed({"error": str(error), "log": "", "project": True}, {})
+        reply = AgentReply(error=RaisedError(str(error), is_project_error=True))
     except OSError as error:
-        return packed({"trouble": f"cannot write its files: {error.strerror}"}, {})
+        reply = AgentReply(trouble=f"cannot write its files: {error.strerror}")
+    return packed(reply._replace(has_files=False), {})
 
 
-def _describe(build: str, worker: Any) -> dict[str, Any]:
+class WorkerDescription(NamedTuple):
+    devices: Sequence[RemoteDevice]  # its CPU, and its first GPU if it declares one
+    declared: Mapping[str, float]  # its Dask resources
+    gpu_trouble: str | None
+
+
+def _describe(build: str, worker: Any) -> WorkerDescription:
     declared = {name: worker.state.total_resources.get(name, 0) for name in (CPU, GPU)}
-    found: Mapping[str, Any] = {"gpus": []}
+    listing, own = gpus.GpuListing(), cpu()
     if declared[GPU]:
         with _using(build, worker.local_directory) as mirror:
-            found = mirror.pool([]).perform(gpus.LISTING, _LISTING_SECONDS).facts
-    own = {"model": cpu().model, "architecture": cpu().architecture, "provides": [*cpu().provides]}
-    return {"cpu": own | {"identity": cpu_identity()}, "declared": declared, **found}
+            listing = mirror.pool([]).perform(gpus.LIST_GPUS, _LISTING_SECONDS).value
+    names = cpu_identity(), own.model, own.architecture
+    devices = [RemoteDevice(*names, frozenset(own.provides), is_declared=bool(declared[CPU]))]
+    for gpu in listing.gpus[:1]:
+        names = f"{gpu.model} {gpu.driver}", gpu.model, gpu.architecture
+        devices.append(RemoteDevice(*names, gpu.provides, gpu.driver, is_declared=True))
+    return WorkerDescription(devices, declared, listing.trouble)
 
 
 # Dask calls these on the worker's event loop, which they must not hold up.
 
 
-async def describe(build: str, dask_worker: Any) -> dict[str, Any]:
-    return await asyncio.to_thread(_describe, build, dask_worker)
+async def describe(build: str, dask_worker: Any) -> Any:
+    """Returns a WorkerDescription as JSON."""
+    return to_json(await asyncio.to_thread(_describe, build, dask_worker))
 
 
-async def examine(demands: Mapping[str, Any]) -> str | None:
-    return await asyncio.to_thread(shortcoming, demands, Paths(os.devnull))
+async def examine(data: Any) -> str | None:
+    """Takes Requirements as JSON."""
+    requirements = from_json(Requirements, data)
+    return await asyncio.to_thread(shortcoming, requirements, Paths(os.devnull))
 
 
 async def release(build: str) -> None:

@@ -1,17 +1,50 @@
-"""Requests and replies travel as bytes, so that Dask looks into none of them."""
+"""What the build and its agents send each other. It travels as bytes, so Dask inspects nothing."""
 
 import io
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from ..protocol import receive, send
+from ...cache.result import Failure
+from ..protocol import ActionRequest, RaisedError, receive, send
+
+T = TypeVar("T")
+
+# Patterns of variable names, each with the matching variables that are set on the client.
+Variables = Sequence[tuple[Sequence[str], Mapping[str, str]]]
 
 
-def packed(message: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
+class AgentRequest(NamedTuple):
+    """All paths are portable. The contents of the two lists of files follow the message."""
+
+    build: str
+    action: ActionRequest
+    seconds: float
+    variables: Variables
+    tools: Sequence[str]
+    start: int = 0  # the position in the FileSync log at which `synced` starts
+    synced: Sequence[tuple[str, str]] = ()  # the path and kind of each project file
+    built: Sequence[tuple[str, str]] = ()  # likewise for the files in the action's `folders`
+
+
+class AgentReply(NamedTuple):
+    """`read`, `probed` and `tools` give the state of each path on the worker."""
+
+    outcome: Failure | Any = None  # a result is still JSON here
+    read: Mapping[str, str] = {}
+    probed: Mapping[str, str] = {}
+    observed: Mapping[str, str] = {}
+    tools: Mapping[str, str] = {}
+    error: RaisedError | None = None
+    trouble: str | None = None  # completes "the worker ...", if it can run no action
+    should_retry: bool = False
+    has_files: bool = True  # False if the project's files have to be sent from the start
+
+
+def packed(message: AgentRequest | AgentReply, files: Mapping[str, bytes]) -> bytes:
     send(stream := io.BytesIO(), message, files)
     return zlib.compress(stream.getvalue(), 1)
 
 
-def unpacked(content: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
-    return receive(io.BytesIO(zlib.decompress(content)))
+def unpacked(content: bytes, kind: type[T]) -> tuple[T, dict[str, bytes]]:
+    return receive(io.BytesIO(zlib.decompress(content)), kind)

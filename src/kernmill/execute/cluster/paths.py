@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from ...cache.observations import record_fingerprint
@@ -12,7 +12,6 @@ from ..tracking.installed import PACKAGE_FOLDERS
 
 # No path has a zero in it.
 _PACKAGES, _ROOT = "\0packages/", "\0root/"
-_USERS_TEXT = ("source", "sources")
 
 
 class Paths:
@@ -85,17 +84,13 @@ def shown(portable: str) -> str:
     return portable.replace(_PACKAGES, "site-packages/").replace(_ROOT, "")
 
 
-def respelled(places: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
-    """An action's places, with each path in them spelled anew."""
-
-    def walk(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: walk(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [*map(walk, value)]
-        return spell(value) if isinstance(value, str) else value
-
-    return {key: value if key in _USERS_TEXT else walk(value) for key, value in places.items()}
+def respelled(value: Any, spell: Callable[[str], str]) -> Any:
+    """Applies `spell` to each string in the JSON of an action's local paths."""
+    if isinstance(value, dict):
+        return {name: respelled(each, spell) for name, each in value.items()}
+    if isinstance(value, list):
+        return [respelled(each, spell) for each in value]
+    return spell(value) if isinstance(value, str) else value
 
 
 def respelled_list(value: str, spell: Callable[[str], str]) -> str:

@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ...cache.serialization import from_json, to_json
 from ...errors import ProjectError
 from ...util.files import digest_json
-from ..action import Action
+from ..action import AnyAction
 from ..delegate import RemoteDevice
 from . import agent
 from .connection import Connection
+from .requirements import Requirements
 
 _FRESH_SECONDS = 1
 _RESTART_SECONDS = 10  # for a worker that has died to come back
@@ -27,7 +29,7 @@ class Worker:
     devices: Sequence[RemoteDevice] = ()
     declared: Mapping[str, float] = dataclasses.field(default_factory=dict)
     trouble: str | None = None  # completes "the worker ...", and bars it from all actions
-    shortcomings: dict[str, str | None] = dataclasses.field(default_factory=dict)  # by demands
+    shortcomings: dict[str, str | None] = dataclasses.field(default_factory=dict)  # by requirements
     position: int = 0  # how much of the parcel it is known to have
     load: int = 0
     left: float | None = None  # when
@@ -37,11 +39,11 @@ class Worker:
         """One action more than it has threads hides the transfers. The first takes the project."""
         return self.threads + 1 if self.position else 1
 
-    def device_for(self, action: Action) -> RemoteDevice | None:
+    def device_for(self, action: AnyAction) -> RemoteDevice | None:
         usable = (each for each in self.devices if each.is_declared or not action.is_timed)
         return next((each for each in usable if each.identity in action.devices), None)
 
-    def claim(self, action: Action) -> dict[str, float]:
+    def claim(self, action: AnyAction) -> dict[str, float]:
         """All of a declared device, so that the scheduler lets no other build use it meanwhile."""
         device = self.device_for(action)
         if device is None or not (device.driver or action.is_timed):
@@ -54,21 +56,6 @@ def _trouble(error: Exception) -> str:
     return "does not answer" if isinstance(error, OSError) else f"cannot run kernmill: {error!r}"
 
 
-def _described(address: str, threads: int, found: Any) -> Worker:
-    if isinstance(found, Exception):
-        return Worker(address, threads, trouble=_trouble(found))
-
-    def device(facts: Mapping[str, Any], identity: str, is_declared: bool) -> RemoteDevice:
-        names = identity, facts["model"], facts["architecture"]
-        return RemoteDevice(*names, frozenset(facts["provides"]), facts.get("driver"), is_declared)
-
-    devices = [device(found["cpu"], found["cpu"]["identity"], bool(found["declared"][agent.CPU]))]
-    devices += [
-        device(each, f"{each['model']} {each['driver']}", True) for each in found["gpus"][:1]
-    ]
-    return Worker(address, threads, devices, found["declared"])
-
-
 class WorkerRegistry:
     def __init__(self, connection: Connection, build: str, warn: Callable[[str], None]) -> None:
         self._connection, self._build, self._warn = connection, build, warn
@@ -76,6 +63,16 @@ class WorkerRegistry:
         self._looked = -float("inf")
         self._asking = threading.Lock()
         self._freed = threading.Condition()
+
+    def _register(self, address: str, threads: int, answer: Any) -> Worker:
+        if isinstance(answer, Exception):
+            self._warn(f"the worker {address} {_trouble(answer)}")
+            return Worker(address, threads, trouble=_trouble(answer))
+        found = from_json(agent.WorkerDescription, answer)
+        if found.declared[agent.GPU] and not found.devices[1:]:
+            cause = found.gpu_trouble or "it has none that CUDA sees"
+            self._warn(f"the worker {address} declares a GPU, but {cause}")
+        return Worker(address, threads, found.devices, found.declared)
 
     def _refresh(self) -> None:
         with self._asking:
@@ -87,13 +84,8 @@ class WorkerRegistry:
                     worker.left = time.monotonic()
             new = present.keys() - {worker.address for worker in self.present()}
             for address, found in self._connection.ask(new, agent.describe, self._build).items():
-                worker = _described(address, present[address], found)
+                worker = self._register(address, present[address], found)
                 self._workers = self._workers | {address: worker}
-                if worker.trouble:
-                    self._warn(f"the worker {address} {worker.trouble}")
-                elif worker.declared.get(agent.GPU) and not worker.devices[1:]:
-                    cause = found["trouble"] or "it has none that CUDA sees"
-                    self._warn(f"the worker {address} declares a GPU, but {cause}")
             self._looked = time.monotonic()
 
     def present(self) -> list[Worker]:
@@ -115,12 +107,14 @@ class WorkerRegistry:
             key=lambda d: (d.identity, d.is_declared),
         )
 
-    def _examine(self, demands: Mapping[str, Any], key: str) -> None:
+    def _examine(self, requirements: Requirements, key: str) -> None:
         with self._asking:
             new = {
                 w.address: w for w in self.present() if not w.trouble and key not in w.shortcomings
             }
-            for address, found in self._connection.ask(new, agent.examine, demands).items():
+            for address, found in self._connection.ask(
+                new, agent.examine, to_json(requirements)
+            ).items():
                 is_fault = isinstance(found, Exception)
                 new[address].shortcomings[key] = _trouble(found) if is_fault else found
 
@@ -138,11 +132,11 @@ class WorkerRegistry:
         return ProjectError("\n".join([f"{head} suitable worker", *lines[:_SHOWN_CAUSES]]))
 
     def _suitable(
-        self, action: Action, demands: Mapping[str, Any], refused: Mapping[Worker, str]
+        self, action: AnyAction, requirements: Requirements, refused: Mapping[Worker, str]
     ) -> list[Worker]:
         """Empty only while one may be restarting."""
         self._refresh()
-        self._examine(demands, key := digest_json(demands))
+        self._examine(requirements, key := digest_json(requirements))
 
         def cause(worker: Worker) -> str | None:
             lacks = action.devices and not worker.device_for(action)
@@ -158,11 +152,11 @@ class WorkerRegistry:
 
     @contextlib.contextmanager
     def engage(
-        self, action: Action, demands: Mapping[str, Any], refused: Mapping[Worker, str]
+        self, action: AnyAction, requirements: Requirements, refused: Mapping[Worker, str]
     ) -> Iterator[Worker]:
         """The least busy."""
         while True:
-            suitable = self._suitable(action, demands, refused)
+            suitable = self._suitable(action, requirements, refused)
             with self._freed:
                 if free := [worker for worker in suitable if worker.load < worker.room]:
                     worker = min(free, key=lambda each: (each.load / each.threads, random.random()))

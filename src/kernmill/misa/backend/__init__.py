@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...backends.amdgcn import AmdgcnBackend
-from ...backends.amdgcn.assembler import CODE_OBJECT, reject
-from ...backends.interface import Calling, Facts
+from ...backends.amdgcn.assembler import CODE_OBJECT, AmdResult, reject
+from ...backends.amdgcn.conformity import AmdLaunch
+from ...backends.interface import Calling
 from ...config.keys import GENERATOR
-from ...errors import BuildError
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.source import Source
@@ -48,12 +48,11 @@ def _tensor_names(variant: Variant) -> dict[str, str]:
     return dict(zip(ROLES[str(variant.options["direction"])], names, strict=True)) | {SUMS: SUMS}
 
 
-def _demands(kernel: KernelListing) -> dict[str, Any]:
+def _demands(kernel: KernelListing) -> AmdLaunch:
     figures: dict[str, float] = {"vgprs": kernel.vgprs}  # which a binary tells only roughly
     if kernel.instructions_per_mfma:
         figures["instructions_per_mfma"] = kernel.instructions_per_mfma
-    launch = {"entry": kernel.symbol, "is_named": True, "block": [kernel.threads], "shared": 0}
-    return launch | {"figures": figures}
+    return AmdLaunch(kernel.symbol, True, [kernel.threads], shared=0, figures=figures)
 
 
 class _Written(NamedTuple):
@@ -111,27 +110,18 @@ class IgemmBackend(AmdgcnBackend):
         programs = [self.fit_program(variant) for variant in variants]
         launches = [_demands(kernel) for program in programs for kernel in program.kernels]
         action = self.assembling(variants[0].target, launches)
-        parts, places = {"source": digest(text.encode())}, {"source": text}
-        action = action._replace(
-            parts={**parts, **action.parts}, places={**places, **action.places}
-        )
-        result = runner.look_up(key := runner.key(action))
-        content = result and runner.services.store.get(result.outputs[CODE_OBJECT])
-        if not result or not content:
-            result, files = runner.perform(action, key)
-            if "failure" in result.facts:
-                raise BuildError(result.facts["failure"])
-            content = files[CODE_OBJECT]
+        action = action._replace(source_digest=digest(text.encode()), sources=[text])
+        result, files = runner.obtain(action)
+        used, content = iter(result.value.resources), files[CODE_OBJECT]
         check_same_kernels(content, verified)
-        used = iter(result.facts["resources"])
         return Combined(text.encode(), content, [[next(used) for _ in p.kernels] for p in programs])
 
-    def compile_action(self, variant: Variant) -> Action:
+    def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         if isinstance(program := self.program(variant), str):
-            return Action(f"{reject.__module__}:{reject.__name__}", {"reason": program})
+            return Action(reject, program, None)
         return self.assembling(variant.target, [*map(_demands, program.kernels)])
 
-    def calling(self, variant: Variant, facts: Facts) -> Calling:
+    def calling(self, variant: Variant, compiled: AmdResult) -> Calling:
         program, names = self.fit_program(variant), _tensor_names(variant)
         aligned = (f"aligned({names[role]}, {size})" for role, size in program.alignments.items())
         launches = [

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import parse, quote
@@ -11,7 +12,8 @@ from ...builder.variant import VariantBuild
 from ...errors import BuildError
 from ...execute.action import Action
 from ...util.text import count
-from ...verify.drive import AMD_GPUS, drive
+from ...verify.action import VerifyPaths
+from ...verify.drive import LIST_AMD_GPUS, DriveKey, drive
 from ..backend import call_for
 from ..config.signature import FLOPS
 from ..generator.program import ConvProgram
@@ -61,26 +63,28 @@ class _Driver:
         self._sizes = order.problem.sizes
         self._flops = parse(FLOPS).integer(self._sizes)
         self._services = variants[0].shop.runner.services
-        found = self._services.ask_once(AMD_GPUS)
-        if found["trouble"]:
-            warn(f"no GPU is used, since {found['trouble']}")
-        self._gpus = {gpu["target"]: gpu for gpu in reversed(found["gpus"])}
+        found = self._services.ask_once(LIST_AMD_GPUS)
+        if found.trouble:
+            warn(f"no GPU is used, since {found.trouble}")
+        self._gpus = {gpu.architecture: gpu for gpu in reversed(found.gpus)}
         self.has_emulated = False
 
-    def _action(self, variant: VariantBuild) -> Action:
+    def _action(self, variant: VariantBuild) -> Action[DriveKey, VerifyPaths, float | None]:
         order, own = self._order, variant.variant
         action = variant.shop.planner.plan(variant.compile.artifact(), variant.backend)
         assert isinstance(action, Action)
-        parts = {**action.parts, "calls": [call_for(own, order.problem)], "timeout": _SECONDS}
-        parts |= {"is_checked": order.is_checked, "iterations": order.iterations}
-        device, settings = parts["machine"]["stand-in"]
-        parts["machine"] = parts["machine"] | {
-            "stand-in": [device, settings | {"timeout": _SECONDS}]
-        }
-        places = {**action.places, **variant.render.places()}
-        if gpu := self._gpus.get(own.target.name):
-            places["hip"] = gpu["ordinal"]
-        return action._replace(function=f"{drive.__module__}:drive", parts=parts, places=places)
+        settings = action.key.machine.stand_in_settings | {"timeout": _SECONDS}
+        verify = replace(
+            action.key,
+            verification=replace(action.key.verification, timeout=_SECONDS),
+            machine=replace(action.key.machine, stand_in_settings=settings),
+            calls=[call_for(own, order.problem)],
+        )
+        gpu = self._gpus.get(own.target.name)
+        paths = action.local_paths._replace(hip=gpu.ordinal if gpu else None)
+        key = DriveKey(verify, order.is_checked, order.iterations)
+        driving = Action(drive, key, paths, (), action.environment, action.activity, True)
+        return driving._replace(sources=variant.render.texts())
 
     def _run(self, variant: VariantBuild) -> _Result:
         if variant.failure:
@@ -89,7 +93,7 @@ class _Driver:
             product = self._services.pool.perform(self._action(variant), _SECONDS)
         except BuildError as error:
             return _Result(variant, variant.point_at_origins(str(error)))
-        return _Result(variant, None, product.facts["seconds"])
+        return _Result(variant, None, product.value)
 
     def _check_affordable(self, target: str) -> None:
         elements = sum(math.prod(self._sizes[name] for name in shape) for shape in SIZES.values())
@@ -105,7 +109,7 @@ class _Driver:
             result.variant.variant.target.name,
             "ok" if self._order.is_checked else "ran",
         )
-        place = self._gpus[target]["model"] if target in self._gpus else "the emulator"
+        place = self._gpus[target].model if target in self._gpus else "the emulator"
         line = f"  {'FAILED' if result.failure else verdict:6}  {result.variant.name}  on {place}"
         if result.seconds:
             rate = self._flops / result.seconds / 1e12

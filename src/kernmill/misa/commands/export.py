@@ -56,7 +56,7 @@ class _Export:
         if is_fit and (self._options.split_kernel or not self._options.no_verify):
             bring_about(variant, variant.compile if self._options.no_verify else variant.verify)
             if variant.compile.result:
-                self._resources[variant] = variant.compile.result.facts["resources"]
+                self._resources[variant] = variant.compile.result.value.resources
         return variant
 
     def _show(self, variant: VariantBuild) -> None:

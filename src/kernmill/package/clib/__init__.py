@@ -20,7 +20,7 @@ from ...util.text import count
 from ..contents import read_contents
 from ..metadata import read_metadata
 from ..packages import begin_package, finish_package, package_stamp
-from .compiling import code_parts, compile_library
+from .compiling import compile_library, toolchain_identity
 from .interface import Function, all_functions
 from .packages import packages
 from .sources import soname
@@ -61,7 +61,7 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     compiler = Compilers(runner).find("c", baseline, (), ())
     runner.tracker.variables("AR")
     manifest = digest(contents.files()[MANIFEST])
-    context = digest_json([root, about, source, manifest, code_parts(runner, compiler)])
+    context = digest_json([root, about, source, manifest, toolchain_identity(runner, compiler)])
     if (stamps := Stamps(root)).check(package_stamp(CLIB), context):
         return f"{CLIB} is up to date"
     total = len([*contents.variants])

@@ -11,9 +11,9 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from ...backends.c.compilers import Compiler
+from ...backends.c.compilers import Compiler, CompilerIdentity
 from ...backends.c.headers import parse_rule
 from ...errors import BuildError, MissingToolError
 from ...execute.action import HERE, Action, Job, Product
@@ -38,6 +38,17 @@ _OBJECT = "code.o"
 _COMPILE_SECONDS = 3600  # `compile_timeout` is meant for one variant
 
 
+class CodeKey(NamedTuple):
+    toolchain: tuple[CompilerIdentity, Sequence[str]]  # as `toolchain_identity` gives it
+    name: str
+    kernels: str  # their digest
+
+
+class CodePaths(NamedTuple):
+    compiler: Sequence[str]
+    kernels: Mapping[str, Entry]
+
+
 def _run(command: Sequence[str], folder: Path) -> None:
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
@@ -59,9 +70,9 @@ def _lay_out(top: str, files: Mapping[str, bytes]) -> Path:
 
 def _tools(root: str, compiler: Compiler) -> tuple[list[str], list[str]]:
     """The compiler and the archiver, as commands that hold in another folder."""
-    words = compiler.facts["command"]
+    words = compiler.info.command
     cc = [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
-    is_zig = "cc" in cc[1:] and "zig" in compiler.facts["name"]
+    is_zig = "cc" in cc[1:] and "zig" in compiler.info.name
     ar = [*cc[: cc.index("cc")], "ar"] if is_zig else ["ar"]
     return [*cc, *compiler.flags], shlex.split(os.environ.get("AR", "")) or ar
 
@@ -81,37 +92,26 @@ def _outline(contents: Contents) -> tuple[dict[str, Entry], list[bytes]]:
     return outline.kernels, binaries
 
 
-def compile_code(job: Job) -> Product:
+def compile_code(job: Job[CodeKey, CodePaths]) -> Product[Mapping[str, str]]:
     """Runs in a worker. Gives the sources and their object, and says which binaries they embed."""
     job.announce("compiling the C library", _COMPILE_SECONDS)
-    name = job.parts["name"]
-    functions, binaries = all_functions(name, job.places["kernels"]), Binaries(name)
+    name = job.key.name
+    functions, binaries = all_functions(name, job.local_paths.kernels), Binaries(name)
     files = {f"src/{path}": content for path, content in sources(name, functions, binaries).items()}
     files[f"include/{name}.h"] = header(name, functions).encode()
     folder = _lay_out(job.scratch, files)
     arguments = [*_FLAGS, f"-D{SEPARATE_IMAGES}", "-MD", "-MF", "code.d", "-o", _OBJECT]
-    _run([*job.places["cc"], *arguments, "-c", f"{name}.c"], folder)
+    _run([*job.local_paths.compiler, *arguments, "-c", f"{name}.c"], folder)
     own = os.path.realpath(job.scratch) + "/"
     headers = filter(os.path.isabs, parse_rule(os.fsdecode((folder / "code.d").read_bytes())))
     read = [path for path in headers if not os.path.realpath(path).startswith(own)]
     files[_OBJECT] = (folder / _OBJECT).read_bytes()
-    return Product({"binaries": binaries.paths()}, files, read)
+    return Product(binaries.paths(), files, read)
 
 
-def _code(runner: Runner, action: Action) -> tuple[Mapping[str, str], dict[str, bytes]]:
-    """What `compile_code` gives, from the store if that has it whole."""
-    if result := runner.look_up(key := runner.key(action)):
-        stored = {path: runner.services.store.get(sha) for path, sha in result.outputs.items()}
-        files = {path: content for path, content in stored.items() if content is not None}
-        if files.keys() == stored.keys():
-            return result.facts["binaries"], files
-    performed = runner.perform(action, key)
-    return performed.result.facts["binaries"], dict(performed.files)
-
-
-def code_parts(runner: Runner, compiler: Compiler) -> dict[str, Any]:
+def toolchain_identity(runner: Runner, compiler: Compiler) -> tuple[CompilerIdentity, list[str]]:
     """What a library depends on besides its name and its bundle."""
-    return {**compiler.parts, "runtime": [*map(runner.tracker.digest, runtime_headers())]}
+    return compiler.identity, [*map(runner.tracker.digest, runtime_headers())]
 
 
 def compile_library(
@@ -120,12 +120,10 @@ def compile_library(
     """The header, the sources, and the shared and static libraries, by their paths."""
     cc, ar = _tools(runner.services.root, compiler)
     kernels, binaries = _outline(contents)
-    parts = {**code_parts(runner, compiler), "name": name, "kernels": digest_json(kernels)}
-    places = {"cc": cc, "kernels": kernels}
-    embedded, files = _code(
-        runner, Action(f"{__name__}:compile_code", parts, places, devices=[HERE])
-    )
-    files |= {f"src/{path}": binaries[int(number)] for path, number in embedded.items()}
+    key = CodeKey(toolchain_identity(runner, compiler), name, digest_json(kernels))
+    result, made = runner.obtain(Action(compile_code, key, CodePaths(cc, kernels), devices=[HERE]))
+    embedded = {f"src/{path}": binaries[int(number)] for path, number in result.value.items()}
+    files = {**made, **embedded}
     code, objects = files.pop(_OBJECT), [f"{name}.o", f"{name}_images.o"]
     static = f"lib{name}.a"
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,69 @@
+"""The actions of the backend `triton`. Only their workers import Triton."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...execute.action import Job, Product
+from ...model.spec import Types, Value
+from ..compiled import CompileResult
+
+
+class TritonKey(NamedTuple):
+    Triton: str  # the identity of its installation
+    file_name: str
+    target: str
+    types: Types
+    tunables: Mapping[str, Value]
+    options: Mapping[str, Value]
+    arguments: Sequence[Mapping[str, Any]]  # for each launch
+    variables: Mapping[str, str]
+
+
+class TritonFunction(NamedTuple):
+    """One launch's compiled function."""
+
+    name: str
+    bindings: Sequence[dict[str, Any]]
+    launch: Mapping[str, Any]  # as the manifest has it, but without the grid
+    hint_guards: Sequence[str]
+    # What a call with 2**31 elements or more must meet, or None if the function takes none.
+    large_tensor_conditions: Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class TritonResult(CompileResult):
+    functions: Sequence[TritonFunction] = ()
+    needs: Sequence[str] = ()
+    program: str = ""  # a digest of the Python that the interpreter would run
+    uses_tf32: bool = False
+    interpreter_lacks: str | None = None  # why the interpreter cannot stand in for the GPU
+    emulator_lacks: str | None = None
+    cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
+
+
+class TritonInstallation(NamedTuple):
+    version: str
+    troubles: Mapping[str, str]  # why it cannot build for a kind of target
+
+
+def compile_variant(job: Job[TritonKey, None]) -> Product[TritonResult]:
+    from .compiler import compile_functions
+
+    return compile_functions(job.key, job.sources[0], job.scratch)
+
+
+def examine_installation(job: Job[None, None]) -> Product[TritonInstallation]:
+    import triton
+    from triton.backends import backends
+
+    troubles = {
+        kind: f"this Triton was built without its {kind} backend"
+        for kind in ("nvidia", "amd")
+        if kind not in backends
+    }
+    try:
+        triton.knobs.nvidia.ptxas  # noqa: B018 (reading it looks for the program, and runs it)
+    except RuntimeError as error:
+        troubles.setdefault("nvidia", str(error))
+    return Product(TritonInstallation(triton.__version__, troubles))

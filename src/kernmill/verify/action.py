@@ -1,0 +1,112 @@
+"""A verification as an action: what it is given and what it returns.
+
+The build's process and kits import this module, so it loads neither NumPy nor a backend.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ..execute.action import Action, Job, Product
+from ..execute.gpus import ON_GPU
+from ..execute.threads import thread_variables
+from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A binary and the settings that it is checked under. It is the same on every machine.
+
+    Tuning records hold digests of some of these fields; see `select.fingerprints`.
+    """
+
+    binary: str  # its digest
+    launch: Mapping[str, Any]  # `Artifact.launch_entry`, in the manifest's format
+    signature: Mapping[str, Any]  # `Signature.to_json`
+    reference: tuple[str, str]  # file and function
+    shapes: Sequence[Workload] = ()
+    flops: str | None = None
+    temporary: str | None = None  # the elements of a formula's largest array
+    data: Mapping[str, DataRule] = field(default_factory=dict)
+    tiles: Mapping[str, int] = field(default_factory=dict)
+    memory: int | None = None  # the bytes that a case may take, with `cases=full`
+    atomic: bool = False
+    openmp: bool = False
+    tolerance: Mapping[str, float] | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class VerifyMachine:
+    """What runs the binary."""
+
+    evidence: str = "device"
+    cpu: str | None = None
+    gpu: str | None = None
+    driver: int | None = None
+    stand_in: str | None = None  # the name of the function that opens it
+    stand_in_settings: Any = None  # which that function's annotation decodes
+    note: str | None = None  # why nothing stronger runs it
+
+
+@dataclass(frozen=True)
+class VerifyKey:
+    verification: Verification
+    machine: VerifyMachine = VerifyMachine()
+    python_or_numpy: Sequence[str | None] = ()  # the versions that compute the reference
+    calls: Sequence[Workload] = ()  # if there are any, they replace the search for cases
+    libraries: Sequence[str] = ()  # the digests of those that a wheel ships beside the binary
+
+
+class VerifyPaths(NamedTuple):
+    binary: str
+    gpu: int | None = None  # the ordinal of an NVIDIA GPU
+    hip: int | None = None  # the ordinal of an AMD GPU
+    stand_in: Any = None  # the stand-in's own local paths
+    is_under_sanitizer: bool = False
+
+
+class VerifyResult(NamedTuple):
+    evidence: str
+    note: str | None = None  # what was left out, or why nothing ran
+    unreached: str | None = None  # why no call was found that the variant accepts
+
+
+class ReplayRequest(NamedTuple):
+    """What `kernmill replay` hands to the process that runs a verification under a tool."""
+
+    key: VerifyKey
+    local_paths: VerifyPaths
+    sources: Sequence[str]
+    scratch: str
+    case: int | None  # None for all
+
+
+VerifyJob = Job[VerifyKey, VerifyPaths]
+VerifyAction = Action[VerifyKey, VerifyPaths, VerifyResult]
+
+
+def verify(job: VerifyJob) -> Product[VerifyResult]:
+    from .trial import run_cases
+
+    return run_cases(job)
+
+
+def verify_action(
+    key: VerifyKey, local_paths: VerifyPaths, environment: Mapping[str, str] | None = None
+) -> VerifyAction:
+    variables = {**(environment or {}), **thread_variables(key.verification.openmp)}
+    if local_paths.gpu is not None:
+        variables |= ON_GPU
+    action = Action(verify, key, local_paths, (), variables, "verification", runs_kernels=True)
+    return action._replace(folders=[os.path.dirname(local_paths.binary)])
+
+
+def with_binary(action: VerifyAction, path: str, digest: str) -> VerifyAction:
+    """The same verification of another build of the variant."""
+    verification = replace(action.key.verification, binary=digest)
+    return action._replace(
+        key=replace(action.key, verification=verification),
+        local_paths=action.local_paths._replace(binary=path),
+    )
