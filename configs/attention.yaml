@@ -34,44 +34,46 @@ implementations:
     optional: true
     dynamic: causal
     tunables:
-      - {D: 128, TEAMS: 2, STAGES: 2}
-      - {D: 128, TEAMS: 1, STAGES: 3}
-      - {D: 64, TEAMS: [3, 2], STAGES: 4}
-      - {D: 64, TEAMS: 1, STAGES: 6}
+      - {D: 128, WARPGROUPS: 2, STAGES: 2}
+      - {D: 128, WARPGROUPS: 1, STAGES: 3}
+      - {D: 64, WARPGROUPS: [3, 2], STAGES: 4}
+      - {D: 64, WARPGROUPS: 1, STAGES: 6}
     constraints: target == "sm_90a"
     let:
-      # How a call is divided among an H100's 132 multiprocessors. With no mask, heads that share
-      # their keys are one slab of rows. A team takes 64 rows, and few rows split the keys too.
-      slabs: batch * (heads if causal else kv_heads)
+      # How a call is divided among an H100's 132 SMs. With no mask, the heads that share their keys
+      # count as one group of rows. Each consumer warpgroup takes 64 rows. A call with few rows
+      # splits the keys too.
+      head_groups: batch * (heads if causal else kv_heads)
       rows: lq if causal else lq * (heads // kv_heads)
-      teams: >-
-        1 if rows <= 64 or slabs * cdiv(rows, 64) <= (200 if causal else 132) else
-        3 if d <= 64 and rows > (1024 if causal else 256) and slabs * rows > 132 * 384 else 2
-      tiles: slabs * cdiv(rows, 64 * TEAMS)
-      splits: 1 if causal or TEAMS > 1 else max(min(132 // tiles, lk // 256), 1)
-    # The copy engine pads a smaller head with zeros.
+      best_warpgroups: >-
+        1 if rows <= 64 or head_groups * cdiv(rows, 64) <= (200 if causal else 132) else
+        3 if d <= 64 and rows > (1024 if causal else 256) and head_groups * rows > 132 * 384 else 2
+      tiles: head_groups * cdiv(rows, 64 * WARPGROUPS)
+      splits: 1 if causal or WARPGROUPS > 1 else max(min(132 // tiles, lk // 256), 1)
+    # TMA pads a smaller head dimension with zeros.
     guard: [D - 64 < d <= D, scale > 0]
-    suits: teams == TEAMS
+    suits: best_warpgroups == WARPGROUPS
     descriptors:
-      q_tiles: {tensor: q, shape: [slabs, rows, d], block: [1, 64 * TEAMS, 64], swizzle: 128}
+      q_tiles:
+        {tensor: q, shape: [head_groups, rows, d], block: [1, 64 * WARPGROUPS, 64], swizzle: 128}
       k_tiles: {tensor: k, shape: [batch * kv_heads, lk, d], block: [1, 128, 64], swizzle: 128}
       v_tiles: {tensor: v, shape: [batch * kv_heads, lk, d], block: [1, 128, 64], swizzle: 128}
-      out_tiles: {tensor: out, shape: [slabs, rows, d], block: [1, 16, 64], swizzle: 128}
+      out_tiles: {tensor: out, shape: [head_groups, rows, d], block: [1, 16, 64], swizzle: 128}
     workspace:
-      taken: {type: "int32[1 if causal and tiles > 132 else 0]", zeroed: true}
-      parts: float32[slabs * rows * splits * (D + 2) if splits > 1 else 0]
+      tile_counter: {type: "int32[1 if causal and tiles > 132 else 0]", zeroed: true}
+      parts: float32[head_groups * rows * splits * (D + 2) if splits > 1 else 0]
     launches:
-      - entry: attend
+      - entry: attention
         call:
-          [q_tiles, k_tiles, v_tiles, out_tiles, taken, parts, scale, causal, int32(slabs),
-           int32(heads // kv_heads if causal else 1), int32(rows), int32(lk), int32(d),
-           int32(splits)]
+          [q_tiles, k_tiles, v_tiles, out_tiles, tile_counter, parts, scale, causal,
+           int32(head_groups), int32(heads // kv_heads if causal else 1), int32(rows), int32(lk),
+           int32(d), int32(splits)]
         grid: min(tiles * splits, 132)
-        block: 128 * (TEAMS + 1)
-        shared: 256 * D * (TEAMS + 2 * STAGES) + 512
-      - entry: join_parts
+        block: 128 * (WARPGROUPS + 1)
+        shared: 256 * D * (WARPGROUPS + 2 * STAGES) + 512
+      - entry: combine_splits
         call: [parts, out, scale, int32(d), int32(splits)]
-        grid: slabs * rows if splits > 1 else 0
+        grid: head_groups * rows if splits > 1 else 0
         block: D
   tiled:
     backend: triton

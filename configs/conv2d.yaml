@@ -54,7 +54,7 @@ implementations:
       # The tile, a row of weights and one input take most of the vector registers.
       - 0 <= (32 if target.vector_bytes == 64 or "aarch64" in target else 16) - mr * nv - nv - 1 < 8
     shapes:
-      # One for each path, since these are verified too.
+      # One shape for each code path, since these shapes are verified too.
       - {batch: 1, h: 56, w: 56, cg: 3, k: 64, r: 7, s: 7, stride: 2, padding: 3}
       - {batch: 1, h: 20, w: 20, cg: 64, k: 128, r: 3, s: 3, padding: 1}
       - {batch: 2, h: 10, w: 10, cg: 320, k: 320, r: 1, s: 1}
@@ -69,8 +69,8 @@ implementations:
       - count: 12
         step: 4
         ranges: {batch: 1, h: [8, 48], w: [8, 48], cg: [32, 1200], k: [32, 1200], r: 1, s: 1}
-  # The implementations for sm_90a. Their expressions count on an H100's 132 multiprocessors, and
-  # hold on any number.
+  # The implementations for sm_90a. Their expressions are tuned for an H100's 132 SMs, and give
+  # right results with any number.
   split: &hopper
     backend: cuda
     source: conv2d/hopper.cu.j2
@@ -89,7 +89,8 @@ implementations:
       tiles: groups * down * across
       steps: r * s * cdiv(cg, 64)
       parts: 8 if tiles <= 14 and steps >= 24 else 4 if tiles <= 36 and steps >= 12 else 2
-    # Zero weights past a group's last channel would still let the next group's NaN through.
+    # A step must not read past a group's last channel: the weights there are zero, but a NaN in the
+    # next group's channels would still reach the sum.
     guard: [&whole_steps groups == 1 or cg % 64 == 0, steps >= parts]
     suits: tiles <= 60 and steps >= (24 if tiles > 36 else 10)
     grid: [down, across, groups * parts]
@@ -134,11 +135,11 @@ implementations:
       - {schedule: persistent, BM: 256, BN: 64}
     let:
       <<: *product
-      # The time for a tile follows its area and its edges. Gathered rows cost more than columns.
+      # A tile's time depends on its area and its sides. Gathered rows cost more than columns.
       cost: cdiv(tiles, 132) * ((BM + 48) * (BN + 96))
       cheapest: {least: cost}
     guard: *whole_steps
-    suits: cost == cheapest  # a tree over the sizes could not follow the waves
+    suits: cost == cheapest  # a decision tree cannot model wave quantisation
     grid: [1, 1, "min(tiles, 132)"]
     cluster: [1, 1, 1]
     block: 512 if BM == 192 else 384 if BM > 64 else 256
@@ -162,7 +163,7 @@ implementations:
            int32(h), int32(ho), int32(r), stride, padding, dilation,
            int32(w), int32(wo), int32(s), int32(stride_x), int32(padding_x), int32(dilation_x)]
     shapes: *depthwise
-  # It takes any call, and builds for other GPUs too.
+  # The fallback, which takes any call and builds for other GPUs too.
   gathered:
     backend: triton
     source: conv2d/gathered.py

@@ -45,8 +45,8 @@ implementations:
       - 4 % nv == 0 if T == "int8" else "vnni" not in target
       - target.vector_bytes == 32 or "+avxvnni" not in target
     shapes:
-      # One for each path, since these are verified too. Their winners also serve all calls beyond
-      # them, so none has a width that happens to fit only the second tile.
+      # One shape for each code path, since these shapes are verified too. Their winners also serve
+      # all larger calls, so none has a width that happens to fit only the second tile.
       - {m: 5, n: 8, k: 0}
       - {m: 204, n: 505, k: 400, has_bias: true, activation: relu}
       - {m: 3, n: 640, k: 320}
@@ -58,8 +58,9 @@ implementations:
       count: 60
       step: 4
       ranges: {m: [4, 700], n: [12, 2400], k: [24, 1400], b_transposed: [false, true]}
-  # The implementations for sm_90a. Their expressions count on an H100's 132 multiprocessors, and
-  # hold on any number. The runtime copies a transposed a, and a float8 b that is not transposed.
+  # The implementations for sm_90a. Their expressions are tuned for an H100's 132 SMs, and give
+  # right results with any number. The runtime copies a transposed a, and a float8 b that is not
+  # transposed.
   hopper: &hopper
     backend: cuda
     source: matmul/hopper.cu.j2
@@ -89,36 +90,38 @@ implementations:
       # Rows that straddle L2's lines take nearly twice as long to load.
       a_straddles: k * T.size % 128 > 0
       b_straddles: a_straddles if b_transposed else n % 64 + BN % 64 > 0
-      # A model of the time, fitted on an H100. The tensor cores, L2 and memory are soft limits.
-      summing: waves * cdiv(steps, parts) * (BM * BN + 2400)
+      # A cost model, fitted on an H100: a smooth maximum of the times that the tensor cores, L2 and
+      # memory need, plus the epilogue.
+      mma_time: waves * cdiv(steps, parts) * (BM * BN + 2400)
       a_loads: >-
         min(m, BM) * (1 + 0.9 * a_straddles) *
         (0.5 if not splits and m > BM and batch * down * cdiv(across, 4) <= 30 * waves else 1)
       b_loads: BN * (1 + 0.9 * b_straddles) * (1 if down % 2 else 0.55)
-      loading: 0.49 * tiles * steps * (a_loads + b_loads)
-      reading: 2.85 * batch * (m + n) * steps
-      storing: min(m, BM) * BN * (10 if splits else 2.4 * waves)
+      l2_time: 0.49 * tiles * steps * (a_loads + b_loads)
+      memory_time: 2.85 * batch * (m + n) * steps
+      epilogue_time: min(m, BM) * BN * (10 if splits else 2.4 * waves)
       cost: >-
         1e30 if splits and (tiles > 66 or steps < 2) else
-        (summing ** 3 + loading ** 3 + reading ** 3) ** (1 / 3) + storing
+        (mma_time ** 3 + l2_time ** 3 + memory_time ** 3) ** (1 / 3) + epilogue_time
       cheapest: {least: cost}
-      # Clusters of x by y tiles share their loads, which pays where L2 is the limit. An H100 has
-      # room for 15 clusters of 8 blocks, 30 of 4, or 66 of 2.
-      shares: >-
-        m > BM and steps > 11 and (splits or a_straddles or b_straddles or BM > BN and BM * BN < 10000)
-      pairs: 120 // next_pow2(2 * parts) // 15 * 15 if splits else 66 * waves  # that have room
+      # Clusters of x by y tiles multicast their loads, which pays where L2 is the limit. An H100
+      # has room for 15 clusters of 8 blocks, 30 of 4, or 66 of 2.
+      multicasts: >-
+        m > BM and steps > 11 and
+        (splits or a_straddles or b_straddles or BM > BN and BM * BN < 10000)
+      pairs: 120 // next_pow2(2 * parts) // 15 * 15 if splits else 66 * waves  # that fit at once
       width: 2 if splits else 4
-      in_blocks: >-
+      fits_2d: >-
         batch * cdiv(down, 2) * cdiv(across, width) <= 15 * (parts == 2 if splits else waves)
-      in_stacks: batch * cdiv(down, 2) * across <= pairs
-      in_rows: batch * down * cdiv(across, width) <= (pairs if splits else 30 * waves)
-      x: 2 if shares and (in_blocks or in_stacks and (splits or not in_rows)) else 1
-      y: width if shares and (in_blocks or in_rows and not (splits and in_stacks)) else 1
+      fits_columns: batch * cdiv(down, 2) * across <= pairs
+      fits_rows: batch * down * cdiv(across, width) <= (pairs if splits else 30 * waves)
+      x: 2 if multicasts and (fits_2d or fits_columns and (splits or not fits_rows)) else 1
+      y: width if multicasts and (fits_2d or fits_rows and not (splits and fits_columns)) else 1
       clusters: >-
-        15 if shares and in_blocks else 30 if shares and in_rows else
-        66 if shares and in_stacks else min(tiles, 132)
+        15 if multicasts and fits_2d else 30 if multicasts and fits_rows else
+        66 if multicasts and fits_columns else min(tiles, 132)
     guard: not splits or steps >= 2
-    suits: cost == cheapest  # a tree over the sizes could not follow the waves
+    suits: cost == cheapest  # a decision tree cannot model wave quantisation
     grid:
       - x * (cdiv(down, x) if splits else 1)
       - y * (cdiv(across, y) if splits else 1)
@@ -179,7 +182,7 @@ implementations:
     suits:
       - &unaligned >-
         k * T.size % 16 or n % 8 or not (aligned(a, 16) and aligned(b, 16) and aligned(out, 16))
-      - min(k, b_length) >= 8  # padding would swell shorter rows too much
+      - min(k, b_length) >= 8  # padding would make shorter rows many times larger
       - cost == cheapest
     workspace:
       padded_a: T[batch, m, cdiv(k, 64) * 64]
@@ -198,7 +201,7 @@ implementations:
         block: *threads
         shared: 227 * 1024
     shapes: *gpu_shapes
-  # It takes any call, and builds for other GPUs too.
+  # The fallback, which takes any call and builds for other GPUs too.
   tiled:
     backend: triton
     source: matmul/tiled.py

@@ -29,7 +29,7 @@ implementations:
       - {m: 128, n: 768}
       - {m: 1, n: 100003}
     spread: {count: 8, ranges: {m: [32, 4096], n: [256, 8192]}}
-  # On an H100, a row of whole vectors has part of a warp, a block, or a cluster of up to 16.
+  # On an H100, an aligned row is given part of a warp, a block, or a cluster of up to 16 blocks.
   single: &cuda
     backend: cuda
     source: rmsnorm/rows.cu.j2
@@ -60,13 +60,13 @@ implementations:
       - {m: 8192, n: 32}
       - {m: 256, n: 2048}
       - {m: 17, n: 131072}
-      # With enough rows for several turns.
+      # With enough rows for several iterations of the grid-stride loop.
       - {m: 70001, n: 19}
       - {m: 35001, n: 65}
       - {m: 17001, n: 131}
       - {m: 9001, n: 259}
       - {m: 171, n: 20001}
-  # Other rows cost more to set up, so each thread takes several in turn.
+  # Unaligned rows cost more to set up, so each thread loops over several.
   looped:
     <<: *cuda
     tunables:
@@ -89,7 +89,7 @@ implementations:
       - not is_short if layout == "ragged" else lanes == 2 or n >= 16 * lanes
     grid: blocks * clusters
     shared: rows * T.size * (2 * n if layout == "staged" else 32 * threads)
-  # It takes rows of any length, and builds for other GPUs too.
+  # The fallback, which takes rows of any length and builds for other GPUs too.
   passes:
     backend: triton
     source: rmsnorm/passes.py

@@ -8,7 +8,7 @@ _Static_assert(sizeof(scalar) == sizeof(float), "these functions are fitted to f
 typedef int32_t lane_integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t lane_bits __attribute__((vector_size(VECTOR_BYTES)));
 
-/* Both give y where either is NaN. That is x86's rule, but only clang sees it in a choice. */
+/* Both give y where either is NaN. That is x86's rule, but only clang turns a select into it. */
 #if VECTOR_BYTES == 64 && !defined(__clang__)
 INLINE vector larger(vector x, vector y) { return __builtin_ia32_maxps512_mask(x, y, x, -1, 4); }
 INLINE vector smaller(vector x, vector y) { return __builtin_ia32_minps512_mask(x, y, x, -1, 4); }

@@ -1,4 +1,4 @@
-"""Walks a row of any length in blocks, and those in chunks.
+"""Splits a row of any length into blocks, and groups the blocks into chunks.
 
 The error of a float32 sum grows with its length. So a kernel sums a chunk in float32, and the
 chunks in float64, which would be slow for every block.

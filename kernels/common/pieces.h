@@ -36,7 +36,7 @@ INLINE vector swap_lanes(vector x, int distance) {
 
 INLINE vector plus(vector x, vector y) { return x + y; }
 
-INLINE float across_lanes(vector combine(vector, vector), vector x) {
+INLINE float reduce_lanes(vector combine(vector, vector), vector x) {
     if (LANES > 8)
         x = combine(x, swap_lanes(x, 8));
     if (LANES > 4)
@@ -45,7 +45,7 @@ INLINE float across_lanes(vector combine(vector, vector), vector x) {
     return combine(x, swap_lanes(x, 1))[0];
 }
 
-/* Asks for the line that is `ahead` elements past `at`, which need not exist. */
+/* Prefetches the line that is `ahead` elements past `at`. It may lie outside any tensor. */
 INLINE void prefetch(const float *at, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)at + ahead * sizeof(float)));
 }
@@ -65,9 +65,9 @@ typedef struct {
     float values, squares;
 } sums;
 
-/* Adds up the term and its square, and with `keep` stores it too. The order does not depend on
- * addresses, so neither does the result. The compiler drops a sum that is not used. */
-INLINE sums add_up(term *f, const piece *p, int keep) {
+/* Sums the term and its square, and with `keep` stores the term too. The order of the additions
+ * does not depend on addresses, so neither does the result. The compiler drops an unused sum. */
+INLINE sums sum_terms(term *f, const piece *p, int keep) {
     int64_t end = p->length - LANES, i = 0;
     vector last = f(p, end);
     vector values = choose(lane_numbers() < (int)(-p->length & (LANES - 1)), splat(0), last);
@@ -90,7 +90,7 @@ INLINE sums add_up(term *f, const piece *p, int keep) {
     }
     if (keep)
         store(p->out + end, last);
-    return (sums){across_lanes(plus, values), across_lanes(plus, squares)};
+    return (sums){reduce_lanes(plus, values), reduce_lanes(plus, squares)};
 }
 
 INLINE vector inverse_root(vector x) {

@@ -1,6 +1,6 @@
-/* Walks a matrix for a kernel that first summarizes each row, and then writes it. The including
- * file defines `summary`, THREAD_SHARE, and the four functions declared here. No result depends
- * on the number of threads. */
+/* The driver of kernels that first reduce each row to a summary, and then write it. The
+ * including file defines `summary`, MIN_WORK_PER_THREAD, and the four functions declared here.
+ * No result depends on the number of threads. */
 #pragma once
 #include "pieces.h"
 #include "threads.h"
@@ -15,13 +15,13 @@ INLINE summary summarize(piece);
 INLINE summary merge(summary, summary);
 /* Writes a piece, given its own summary and, unless it is all of its row, the row's. */
 INLINE void finish(const problem *, piece, summary own, const summary *row);
-/* Does the whole job in place for rows that lie one in each lane. */
-INLINE void do_columns(const problem *, vector *columns, int n);
+/* Computes short rows in place. Each vector is one column, with one row in each lane. */
+INLINE void process_columns(const problem *, vector *columns, int n);
 
 enum {
     PIECE = 4096,       /* longer rows are cut, so that a second pass finds its data in L1 */
-    MOST_PIECES = 1024, /* past that, the pieces grow */
-    BATCH = 8,          /* short rows that take each step together, to hide its latency */
+    MAX_PIECES = 1024, /* past that, the pieces grow */
+    BATCH = 8,          /* short rows that are processed together, to hide latency */
 };
 
 INLINE piece piece_at(const problem *p, int64_t row, int64_t start, int64_t length) {
@@ -32,17 +32,17 @@ INLINE piece piece_at(const problem *p, int64_t row, int64_t start, int64_t leng
                    .bias = p->bias ? p->bias + start : NULL};
 }
 
-/* Rows that are shorter than a vector go one to a lane. */
+/* Rows that are shorter than a vector are transposed, so that each lane holds one row. */
 static void do_tile(const problem *p, const float *x, float *out) {
     vector columns[LANES];
-    int64_t n = most(p->n, 1); /* tells the compiler that there is a first column */
+    int64_t n = max64(p->n, 1); /* tells the compiler that there is a first column */
     for (int64_t j = 0; j < n; j++) {
         vector column = {0};
         for (int lane = 0; lane < LANES; lane++)
             column[lane] = x[lane * n + j];
         columns[j] = column;
     }
-    do_columns(p, columns, n);
+    process_columns(p, columns, n);
     for (int64_t j = 0; j < n; j++)
         for (int lane = 0; lane < LANES; lane++)
             out[lane * n + j] = columns[j][lane];
@@ -60,10 +60,10 @@ static void do_narrow_rows(const problem *p, int64_t row, int64_t end) {
 }
 
 static void do_whole_rows(const problem *p, int64_t row, int64_t end) {
-    int64_t batch = most(1, least(BATCH, PIECE / 4 / p->n));
+    int64_t batch = max64(1, min64(BATCH, PIECE / 4 / p->n));
     for (; row < end; row += batch) {
         summary own[BATCH];
-        int rows = least(batch, end - row);
+        int rows = min64(batch, end - row);
         for (int i = 0; i < rows; i++)
             own[i] = summarize(piece_at(p, row + i, 0, p->n));
         for (int i = 0; i < rows; i++)
@@ -102,8 +102,8 @@ static void finish_pieces(const void *job, int thread, int threads) {
 }
 
 static void do_long_rows(const problem *p, int64_t row, int64_t end, int threads) {
-    summary own[MOST_PIECES];
-    int64_t length = round_up(divide_up(p->n, least(divide_up(p->n, PIECE), MOST_PIECES)), LINE);
+    summary own[MAX_PIECES];
+    int64_t length = round_up(divide_up(p->n, min64(divide_up(p->n, PIECE), MAX_PIECES)), LINE);
     long_row r = {.p = p, .pieces = divide_up(p->n - LINE, length), .length = length, .own = own};
     for (r.row = row; r.row < end; r.row++) {
         run_on_threads(threads, summarize_pieces, &r);
@@ -131,11 +131,11 @@ static void do_share_of_rows(const void *job, int thread, int threads) {
 static void do_rows(const problem *p) {
     /* A short row costs as much as about this many elements of a long one. */
     double row_work = p->n < LANES ? 8 * p->n : p->n + 64;
-    int side_by_side = least(p->m, threads_for(p->m * row_work, THREAD_SHARE));
-    /* Threads that share a row must meet twice for it. */
-    int on_one_row = p->n > PIECE ? threads_for(p->n, 2 * THREAD_SHARE) : 1;
-    if (on_one_row > 1 && 1.1 * p->m / on_one_row < divide_up(p->m, side_by_side))
+    int across_rows = min64(p->m, threads_for(p->m * row_work, MIN_WORK_PER_THREAD));
+    /* Threads that share a row must synchronise twice for it. */
+    int on_one_row = p->n > PIECE ? threads_for(p->n, 2 * MIN_WORK_PER_THREAD) : 1;
+    if (on_one_row > 1 && 1.1 * p->m / on_one_row < divide_up(p->m, across_rows))
         do_long_rows(p, 0, p->m, on_one_row);
     else
-        run_on_threads(side_by_side, do_share_of_rows, p);
+        run_on_threads(across_rows, do_share_of_rows, p);
 }

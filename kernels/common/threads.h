@@ -7,7 +7,7 @@
 #include <omp.h>
 #endif
 
-/* How many threads pay for themselves, if each should get at least `share` of the `work`. */
+/* How many threads are worth starting, if each should get at least `share` of the `work`. */
 static inline int threads_for(double work, double share) {
 #ifdef _OPENMP
     if (work >= 2 * share && !omp_in_parallel()) {
@@ -39,7 +39,7 @@ static inline void run_on_threads(int wanted, void (*task)(const void *, int, in
     task(job, 0, 1);
 }
 
-/* Where part number `part` starts, if `count` things are dealt evenly into `parts`. */
+/* Where part number `part` starts, if `count` items are divided evenly into `parts`. */
 static inline int64_t start_of_part(int64_t count, int64_t part, int64_t parts) {
     return count / parts * part + count % parts * part / parts;
 }

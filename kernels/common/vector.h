@@ -24,8 +24,8 @@ typedef __typeof__((vector){0} < (vector){0}) lane_mask;
 
 enum { LANES = VECTOR_BYTES / sizeof(scalar), LINE = 64 / sizeof(scalar) };
 
-INLINE int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
-INLINE int64_t most(int64_t x, int64_t y) { return x > y ? x : y; }
+INLINE int64_t min64(int64_t x, int64_t y) { return x < y ? x : y; }
+INLINE int64_t max64(int64_t x, int64_t y) { return x > y ? x : y; }
 INLINE int64_t divide_up(int64_t x, int64_t y) { return (x + y - 1) / y; }
 INLINE int64_t round_up(int64_t x, int64_t y) { return divide_up(x, y) * y; }
 

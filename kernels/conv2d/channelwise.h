@@ -7,15 +7,15 @@
 #include "threads.h"
 
 enum {
-    PIXELS = 4,                                  /* side by side, where none meets the padding */
-    SHARED_VECTORS = VECTOR_BYTES == 64 ? 2 : 1, /* of each of those */
-    PIXEL_VECTORS = 4,                           /* of a pixel on its own */
+    PIXELS = 4,                                  /* at a time, where none touches the padding */
+    SHARED_VECTORS = VECTOR_BYTES == 64 ? 2 : 1, /* for each of those pixels */
+    PIXEL_VECTORS = 4,                           /* for a pixel that is computed alone */
     VECTORS_AT_A_TIME = 128 / LANES,
 };
 
 static int suits_channelwise(const struct product *product) {
     const struct left *a = &product->a;
-    int two_fit = most(a->group_channels, product->n) <= LANES / 2;
+    int two_fit = max64(a->group_channels, product->n) <= LANES / 2;
     return two_fit && a->channels > a->group_channels && product->k <= MAX_DEPTH;
 }
 
@@ -25,8 +25,8 @@ struct lanes {
     lane_numbers first_input; /* of each output's group */
 };
 
-/* Some vectors of some pixels of a line. `input` and `filters` are those of the first tap that
- * meets the image. */
+/* A tile: some vectors of some pixels of one output row. `input` and `filters` point at the
+ * first tap that lies inside the image. */
 struct patch {
     const scalar *input, *filters, *bias;
     scalar *out;
@@ -126,7 +126,7 @@ static void convolve_line(const struct product *product, const struct lanes *lan
 static void convolve_lines(const void *pointer, int thread, int threads) {
     const struct product *product = pointer;
     int64_t group = product->a.group_channels, n = product->n, depth = product->k;
-    struct lanes lanes = {.groups = LANES / most(group, n)};
+    struct lanes lanes = {.groups = LANES / max64(group, n)};
     lanes.inputs = lanes.groups * group, lanes.outputs = lanes.groups * n;
     lanes.first_input = own_numbers() / (int)n * (int)group;
     struct range all = {0, product->a.channels / group};

@@ -1,4 +1,4 @@
-/* Which of a filter's taps meet the image, and not its padding. */
+/* Which of a filter's taps lie inside the image, and not in its padding. */
 #pragma once
 #include "cpu_gemm/product.h"
 
@@ -14,7 +14,7 @@ INLINE int is_inside(const struct axis *axis, int64_t origin) {
 INLINE struct range taps_inside(const struct axis *axis, int64_t origin) {
     if (is_inside(axis, origin))
         return (struct range){0, axis->taps};
-    int64_t first = divide_up(most(-origin, 0), axis->dilation);
-    int64_t end = least(divide_up(most(axis->input - origin, 0), axis->dilation), axis->taps);
-    return (struct range){first, most(end - first, 0)};
+    int64_t first = divide_up(max64(-origin, 0), axis->dilation);
+    int64_t end = min64(divide_up(max64(axis->input - origin, 0), axis->dilation), axis->taps);
+    return (struct range){first, max64(end - first, 0)};
 }

@@ -1,6 +1,6 @@
-/* Where the microkernel finds the rows of a. It reads each window in the image itself, one
- * contiguous stretch after another, and zeros where a tap meets the padding. Only where those
- * stretches are very short are the windows of one tile copied together. */
+/* Implicit im2col: where the microkernel finds the rows of a. It reads each window in the image
+ * itself, one contiguous segment after another, and zeros where a tap lies in the padding. Only
+ * where those segments are very short are the windows of a tile copied. */
 #pragma once
 #include "cpu_gemm/blocks.h"
 #include "taps.h"
@@ -43,10 +43,10 @@ static void copy_window(const struct left *a, struct window window, struct range
     for (int64_t tap_y = down.start; tap_y < end_of(down); tap_y++)
         for (int64_t tap_x = across.start; tap_x < end_of(across); tap_x += joined) {
             int64_t start = (tap_y * a->x.taps + tap_x) * a->group_channels - depths.start;
-            int64_t end = least(start + joined * a->group_channels, depths.count);
+            int64_t end = min64(start + joined * a->group_channels, depths.count);
             const scalar *from = a->data + window.offset + tap_offset(a, tap_y, tap_x);
-            for (int64_t p = most(start, 0); p < end; p += LANES) {
-                int count = least(LANES, end - p);
+            for (int64_t p = max64(start, 0); p < end; p += LANES) {
+                int count = min64(LANES, end - p);
                 store_some(row + p, load_some(from + (p - start), count), count);
             }
         }
@@ -63,7 +63,7 @@ static int point_at_windows(const struct left *a, const struct window windows[MR
     int count = 0;
     for (int64_t left = depths.count; left > 0; left -= segments[count++].depth, skipped = 0) {
         int64_t offset = tap_offset(a, tap_y, tap_x) + skipped;
-        segments[count].depth = least(length - skipped, left);
+        segments[count].depth = min64(length - skipped, left);
         for (int i = 0; i < height; i++) {
             uint64_t y = windows[i].y + tap_y * a->y.dilation;
             uint64_t x = windows[i].x + tap_x * a->x.dilation;
@@ -80,14 +80,14 @@ INLINE int is_pointwise(const struct axis *axis) {
     return axis->taps == 1 && axis->stride == 1 && axis->padding == 0;
 }
 
-/* Each segment costs each tile of a sweep a little, while a copy serves them all. */
+/* Each segment adds overhead to every tile of a sweep, while one copy serves all the tiles. */
 INLINE int suits_copies(const struct block *block, int64_t length) {
     int would_fit = block->depths.count <= (MAX_SEGMENTS - 1) * length;
     return !would_fit || length < (block->columns.count > NR ? LONG_SEGMENT : SHORTEST_SEGMENT);
 }
 
 static int find_rows(const struct product *product, const struct block *block, struct range rows,
-                     struct scratch *scratch, struct lookahead *ahead) {
+                     struct scratch *scratch, struct prefetcher *ahead) {
     const struct left *a = &product->a;
     struct segment *segments = scratch->segments;
     struct range depths = block->depths;
@@ -113,7 +113,7 @@ static int find_rows(const struct product *product, const struct block *block, s
         }
         count = point_at_windows(a, windows, rows.count, depths, joined, segments);
     }
-    /* Of the next tile's windows, only what the last taps meet has not been read yet. */
+    /* Of the next tile's windows, only the pixels under the last taps have not been read yet. */
     const struct segment *last = &segments[count - 1];
     int64_t step = a->x.stride * a->channels, size = sizeof(scalar);
     if (last->rows[rows.count - 1] != zeros)

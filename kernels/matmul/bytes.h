@@ -1,7 +1,7 @@
 /* How int8 operands are laid out for the microkernel: b in panels, and a in rows, both of words. */
 #pragma once
 #include "words.h"
-#include "cpu_gemm/tiles.h"
+#include "cpu_gemm/microkernel.h"
 
 _Static_assert(4 % NV == 0, "four vectors of words must fill whole panels");
 
@@ -22,9 +22,9 @@ static void pack_transposed_panel(const struct product *product, struct range co
                 continue;
             }
             for (int r = 0; r < LANES; r++)
-                rows[r] = words_along(from + least(r, columns.count - j - 1) * stride, left);
+                rows[r] = words_along(from + min64(r, columns.count - j - 1) * stride, left);
             transpose(rows);
-            for (int r = 0; r < least(LANES, depths.count - p); r++)
+            for (int r = 0; r < min64(LANES, depths.count - p); r++)
                 store(panel + (p + r) * padded + j, rows[r] ^ B_OFFSET);
         }
 }
@@ -35,7 +35,7 @@ static void pack_b(const struct product *product, struct range columns, struct r
     int64_t size = panel_size(depths.count), stride = product->b_stride;
     if (product->b_transposed) {
         for (int64_t j = columns.start; j < end_of(columns); j += NR, panels += size) {
-            struct range own = {j, least(NR, end_of(columns) - j)};
+            struct range own = {j, min64(NR, end_of(columns) - j)};
             pack_transposed_panel(product, own, depths, panels);
         }
         return;
@@ -66,8 +66,8 @@ static void stage_transposed_rows(const struct product *product, struct range ro
     int64_t stride = product->a.stride;
     for (int64_t i = 0; i < rows.count; i += 4 * LANES)
         for (int64_t p = 0; p < depths.count; p += LANES) {
-            int64_t count = least(4 * LANES, rows.count - i);
-            int64_t depth = least(LANES, depths.count - p);
+            int64_t count = min64(4 * LANES, rows.count - i);
+            int64_t depth = min64(LANES, depths.count - p);
             vector words[LANES][4];
             for (int64_t r = 0, done = (depths.start + p) * GROUP; r < depth; r++, done += GROUP) {
                 const int8_t *from = product->a.data + done * stride + rows.start + i;
@@ -82,7 +82,7 @@ static void stage_transposed_rows(const struct product *product, struct range ro
 
 static void stage_rows(const struct product *product, struct range rows, struct range depths,
                        scalar *staged, int64_t staged_stride) {
-    int64_t done = depths.start * GROUP, count = least(depths.count * GROUP, product->k - done);
+    int64_t done = depths.start * GROUP, count = min64(depths.count * GROUP, product->k - done);
     if (product->a.is_transposed)
         stage_transposed_rows(product, rows, depths, staged, staged_stride);
     for (int64_t i = rows.start; i < end_of(rows); i++, staged += staged_stride) {
@@ -91,7 +91,7 @@ static void stage_rows(const struct product *product, struct range rows, struct 
             for (int64_t p = 0; p < depths.count; p += LANES)
                 store(staged + p, words_along(from + p * GROUP, count - p * GROUP));
         }
-        if (ROWS_HAVE_A_START) {
+        if (ROWS_HAVE_INITIAL_SUM) {
             vector totals[PIECE] = {{0}};
             for (int64_t p = 0; p < depths.count; p += LANES)
                 totals[0] = multiply_add(totals[0], load(staged + p), splat(B_OFFSET));

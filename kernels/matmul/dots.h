@@ -1,12 +1,12 @@
-/* Products as dot products along the depth, for which nothing large is packed: a few rows times
- * a transposed b, or a times a few columns. */
+/* Products computed as dot products along k, which packs nothing large: a few rows times a
+ * transposed b, or a times a few columns. */
 #pragma once
 #include "cpu_gemm/blocks.h"
 
 enum {
     DOT_ROWS = VECTOR_BYTES == 64 ? 6 : 3,
     DOT_COLUMNS = 4,
-    COLUMN_ROWS = 8, /* of a tile with one column, which needs as many sums to keep busy */
+    COLUMN_ROWS = 8, /* of a tile with one column; this many sums hide the FMA's latency */
     DOT_DEPTH = 2048,
     MAX_DOT_ROWS = 18, /* for more, transposing b pays */
 };
@@ -19,7 +19,7 @@ struct dots {
     int64_t c_stride;
     const scalar *addend;
     int64_t addend_stride;
-    struct lookahead ahead;
+    struct prefetcher ahead;
 };
 
 INLINE void add_products(vector sums[COLUMN_ROWS][DOT_COLUMNS], const scalar *a, int64_t a_stride,
@@ -40,31 +40,31 @@ INLINE void write_column(const struct dots *dots, vector sums[COLUMN_ROWS][DOT_C
                          int height) {
     UNROLLED for (int top = 0; top < height; top += PIECE) {
         vector terms[PIECE];
-        UNROLLED for (int i = 0; i < PIECE; i++) terms[i] = sums[least(top + i, height - 1)][0];
+        UNROLLED for (int i = 0; i < PIECE; i++) terms[i] = sums[min64(top + i, height - 1)][0];
         vector totals = add_across(terms);
-        UNROLLED for (int i = top; i < least(top + PIECE, height); i++) {
+        UNROLLED for (int i = top; i < min64(top + PIECE, height); i++) {
             scalar addend = dots->addend ? dots->addend[i * dots->addend_stride] : 0;
             dots->c[i * dots->c_stride] = totals[i - top] + addend;
         }
     }
 }
 
-/* `height` and `width` are constants. Columns that the result lacks repeat its last. */
+/* `height` and `width` are constants. Columns past the result's edge repeat its last column. */
 INLINE void dot_tile(struct dots *dots, int height, int width) {
     vector sums[COLUMN_ROWS][DOT_COLUMNS];
     const scalar *b[DOT_COLUMNS];
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
-        b[j] = dots->b + least(j, dots->columns - 1) * dots->b_stride;
+        b[j] = dots->b + min64(j, dots->columns - 1) * dots->b_stride;
         UNROLLED for (int i = 0; i < height; i++) sums[i][j] = (vector){0};
     }
     const scalar *a = dots->a;
     int64_t p = 0, depth = dots->depth, a_stride = dots->a_stride;
-    /* The operand that has the most loads gets to its alignment first. */
+    /* Peel enough elements to align the operand that has the most loads. */
     int lead = -(uintptr_t)(height > width ? a : b[0]) % VECTOR_BYTES / sizeof(scalar);
     if (lead && depth >= 16 * LANES)
         add_products(sums, a, a_stride, b, 0, p = lead, height, width);
     for (; p + LANES <= depth; p += LANES) {
-        look_ahead(&dots->ahead, 0);
+        prefetch_step(&dots->ahead, 0);
         add_products(sums, a + p, a_stride, b, p, LANES, height, width);
     }
     if (p < depth)
@@ -76,7 +76,7 @@ INLINE void dot_tile(struct dots *dots, int height, int width) {
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j += PIECE) {
             vector total = add_across(&sums[i][j]);
-            int lanes = most(least(PIECE, dots->columns - j), 0);
+            int lanes = max64(min64(PIECE, dots->columns - j), 0);
             if (dots->addend)
                 total += load_first(dots->addend + i * dots->addend_stride + j, lanes);
             store_first(dots->c + i * dots->c_stride + j, total, lanes);
@@ -96,9 +96,9 @@ static int suits_dots(const struct product *product, const struct block *block) 
     int64_t m = block->rows.count, n = block->columns.count, k = block->depths.count;
     if (product->a.is_transposed)
         return 0;
-    if (k < 2 * LANES) /* only a matrix times a vector is worth the adding up of lanes */
+    if (k < 2 * LANES) /* the horizontal sums pay only for a matrix times a vector */
         return product->n == 1 && k > (m < COLUMN_ROWS ? LANES : 4);
-    if (product->b_transposed && m <= least(MAX_DOT_ROWS, k / LANES))
+    if (product->b_transposed && m <= min64(MAX_DOT_ROWS, k / LANES))
         return 1;
     int is_narrow = n <= LANES * 3 / 4 && n <= k / LANES; /* tiles would leave most lanes idle */
     return is_narrow && (m >= 8 || product->b_transposed || product->n == 1);
@@ -113,11 +113,11 @@ static void dot_block(const struct product *product, struct block block, const s
     const scalar *a = product->a.data + block.rows.start * dots.a_stride + block.depths.start;
     scalar *c = product->c + block.rows.start * dots.c_stride + block.columns.start;
     const scalar *bias = product->bias ? product->bias + block.columns.start : NULL;
-    /* The outer loop goes over the larger operand, which is so read only once. */
+    /* The outer loop goes over the larger operand, so that it is read only once. */
     int64_t height = even_size(m, n == 1 ? COLUMN_ROWS : DOT_ROWS, 1), down = divide_up(m, height);
     int64_t across = divide_up(n, DOT_COLUMNS), is_tall = m > n;
-    /* With one row or column, the loads themselves run far enough ahead. */
-    int fetches = least(m, n) > 1 && !is_near(&block);
+    /* With one row or column, out-of-order execution prefetches well enough. */
+    int fetches = min64(m, n) > 1 && !is_near(&block);
     for (int64_t outer = 0; outer < (is_tall ? down : across); outer++)
         for (int64_t inner = 0; inner < (is_tall ? across : down); inner++) {
             int64_t i = (is_tall ? outer : inner) * height;
@@ -125,21 +125,21 @@ static void dot_block(const struct product *product, struct block block, const s
             dots.a = a + i * dots.a_stride, dots.b = b + j * b_stride;
             dots.c = c + i * dots.c_stride + j;
             dots.addend = !is_first ? dots.c : bias ? bias + j : NULL;
-            dots.columns = least(DOT_COLUMNS, n - j);
+            dots.columns = min64(DOT_COLUMNS, n - j);
             if (inner == 0 && fetches) {
                 int64_t rows = is_tall ? height : DOT_COLUMNS;
                 int64_t stride = is_tall ? dots.a_stride : b_stride;
                 const scalar *next = (is_tall ? dots.a : dots.b) + rows * stride;
                 dots.ahead = region(next, rows, dots.depth * size, stride * size);
             }
-            dot_any_tile(&dots, least(height, m - i));
+            dot_any_tile(&dots, min64(height, m - i));
         }
 }
 
 static void multiply_by_dots(const struct product *product, struct block whole) {
     struct range rows = whole.rows, columns = whole.columns;
-    /* So deep that the smaller operand stays in a cache. */
-    int64_t deepest = DOT_DEPTH * (least(rows.count, columns.count) <= 4 ? 4 : 1);
+    /* Blocks along k are short enough for the smaller operand to stay in a cache. */
+    int64_t deepest = DOT_DEPTH * (min64(rows.count, columns.count) <= 4 ? 4 : 1);
     int64_t depth = even_size(whole.depths.count, deepest, LINE), stride = product->b_stride;
     FOR_EACH_PART(depths, whole.depths, depth) {
         struct block block = {rows, columns, depths};

@@ -3,8 +3,8 @@
 #pragma once
 #include "cpu_gemm/blocks.h"
 
-/* What memory holds of `count` rows from `row` on. */
-static struct lookahead region_of_a(const struct left *a, int64_t row, int64_t count,
+/* The memory to prefetch for `count` rows of a from `row` on. */
+static struct prefetcher region_of_a(const struct left *a, int64_t row, int64_t count,
                                     struct range depths) {
     int64_t p = depths.start * GROUP, depth = depths.count * GROUP, size = sizeof(element);
     if (a->is_transposed)
@@ -22,7 +22,7 @@ static void stage_rows(const struct product *product, struct range rows, struct 
 #endif
 
 static int find_rows(const struct product *product, const struct block *block, struct range rows,
-                     struct scratch *scratch, struct lookahead *ahead) {
+                     struct scratch *scratch, struct prefetcher *ahead) {
     const struct left *a = &product->a;
     struct range depths = block->depths, *staged = &scratch->staged_rows;
     const scalar *first;
@@ -31,7 +31,7 @@ static int find_rows(const struct product *product, const struct block *block, s
         stride = round_up(depths.count, 2 * LINE) + LINE;
         if (rows.start < staged->start || end_of(rows) > end_of(*staged)) {
             int64_t count = a->is_transposed || block->rows.count <= STAGED_ROWS ? STAGED_ROWS : MR;
-            *staged = (struct range){rows.start, least(count, end - rows.start)};
+            *staged = (struct range){rows.start, min64(count, end - rows.start)};
             stage_rows(product, *staged, depths, scratch->staged + LINE, stride);
             if (end_of(*staged) < end)
                 *ahead = region_of_a(a, end_of(*staged), count, depths);

@@ -1,6 +1,6 @@
-/* Products that are too flat for packing b to pay, or too slim for transposing a. Tiles are tall
- * and narrow here, so that b can be read where it lies, at any alignment. They take a transposed,
- * since a pointer to each row would not fit the registers. */
+/* Products with too few rows for packing b to pay, or too few columns for transposing a to pay.
+ * Tiles are tall and narrow here, so that b can be read in place at any alignment. They need a
+ * to be transposed, since a pointer to each row would not fit the registers. */
 #pragma once
 #include "cpu_gemm/blocks.h"
 
@@ -9,7 +9,7 @@ enum {
     NARROW_VECTORS = 3,
     TURNED_STRIDE = 16,
     ROWS_AHEAD = 8, /* of b and the transposed a, which no hardware prefetcher follows */
-    /* Each row of a block of b is a stream, and memory serves only so many at full speed. */
+    /* Each row of a block of b is a separate memory stream, and only so many run at full speed. */
     CACHED_DEPTH = 128,
     STREAMED_DEPTH = 32,
 };
@@ -37,9 +37,9 @@ INLINE void narrow_tile(const struct narrow *tiles, int64_t column, int height, 
         UNROLLED for (int j = 0; j < vectors; j++) {
             row[j] = vectors > 1 ? load(b + j * LANES) : load_first(b, lanes);
             if (j * LANES % LINE == 0)
-                fetch(b, ahead + least(j * LANES + LINE, vectors * LANES) - 1);
+                prefetch(b, ahead + min64(j * LANES + LINE, vectors * LANES) - 1);
         }
-        fetch(a, ROWS_AHEAD * a_stride + height - 1);
+        prefetch(a, ROWS_AHEAD * a_stride + height - 1);
         FOR_EACH_SUM sums[i][j] = multiply_add(sums[i][j], splat(a[i]), row[j]);
     }
     if (tiles->addend) {
@@ -61,7 +61,7 @@ static void narrow_sweep(const struct narrow *tiles, int count) {
             for (; j + vectors * LANES <= tiles->width; j += vectors * LANES)
                 narrow_tile(tiles, j, height, vectors, LANES);
             for (; j < tiles->width; j += LANES)
-                narrow_tile(tiles, j, height, 1, least(LANES, tiles->width - j));
+                narrow_tile(tiles, j, height, 1, min64(LANES, tiles->width - j));
         }
 }
 
@@ -76,9 +76,9 @@ static int suits_narrow_tiles(const struct product *product, const struct block 
         return 0;
     if (product->a.is_transposed)
         return m <= 5 * NARROW_HEIGHT || n <= (m <= 256 ? 8 : 4) * LANES;
-    if (n <= 5 * LANES || (m <= MR && is_near(block))) /* turning a would cost more than it saves */
+    if (n <= 5 * LANES || (m <= MR && is_near(block))) /* transposing a would not pay */
         return 0;
-    if (!is_b_cached(product, block)) /* nothing would be fetched during a second sweep */
+    if (!is_b_cached(product, block)) /* a second sweep would leave memory idle */
         return m <= NARROW_HEIGHT + 2;
     return m <= (n >= 256 && k >= CACHED_DEPTH ? 3 : 2) * NARROW_HEIGHT;
 }
@@ -112,9 +112,9 @@ static void multiply_by_narrow_tiles(const struct product *product, struct block
     int64_t deepest = is_b_cached(product, &whole) ? CACHED_DEPTH : STREAMED_DEPTH;
     int64_t depth = even_size(whole.depths.count, deepest, LANES);
     /* A block of b, and the part of c that it adds to, stay in L2. */
-    int64_t widest = l2_capacity() / 2 / (depth + least(whole.rows.count, FEW_ROWS));
+    int64_t widest = l2_capacity() / 2 / (depth + min64(whole.rows.count, FEW_ROWS));
     int64_t unit = 2 * NARROW_VECTORS * LANES; /* whole tiles of either width */
-    int64_t width = even_size(whole.columns.count, most(widest, unit), unit);
+    int64_t width = even_size(whole.columns.count, max64(widest, unit), unit);
     FOR_EACH_PART(columns, whole.columns, width) {
         FOR_EACH_PART(depths, whole.depths, depth)
             multiply_narrow_block(product, (struct block){whole.rows, columns, depths},

@@ -12,26 +12,26 @@ struct Product {
     int batches, rows, columns, steps;
     Output output;
 
-    struct Reader {
+    struct TileLoader {
         const CUtensorMap &a;
         Boxes b;
         Tile tile;
         int depth;
 
         DEVICE void load_a(Shared to, Slice slice, Shared barrier) const {
-            load_box(to, a, {depth, tile.row + slice.first, tile.batch}, barrier, slice.blocks);
+            tma_load(to, a, {depth, tile.row + slice.first, tile.batch}, barrier, slice.blocks);
         }
 
         DEVICE void load_b(Shared to, Slice slice, Shared barrier) const {
-            if constexpr (B_RUNS_ALONG_K) {
+            if constexpr (B_IS_K_MAJOR) {
                 int3 at = {depth, tile.column + slice.first, tile.batch};
-                load_box(to, *b.whole, at, barrier, slice.blocks);
+                tma_load(to, *b.whole, at, barrier, slice.blocks);
             } else {
 #pragma unroll
                 for (int box = 0; box < BOXES_ACROSS; box++) {
                     int3 at = {tile.column + 64 * box, depth + slice.first, tile.batch};
                     const CUtensorMap &map = box < BN / 64 ? *b.whole : *b.narrow;
-                    load_box(to + box * BOX_BYTES, map, at, barrier, slice.blocks);
+                    tma_load(to + box * BOX_BYTES, map, at, barrier, slice.blocks);
                 }
             }
         }
@@ -39,18 +39,18 @@ struct Product {
         DEVICE void advance() { depth += BK; }
     };
 
-    DEVICE Reader reader(Tile tile, int step) const { return {a, b, tile, step * BK}; }
+    DEVICE TileLoader loader(Tile tile, int step) const { return {a, b, tile, step * BK}; }
 
     DEVICE void prefetch_descriptors() const {
         prefetch(a);
         prefetch(*b.whole);
-        if (BN % 64 && !B_RUNS_ALONG_K)
+        if (BN % 64 && !B_IS_K_MAJOR)
             prefetch(*b.narrow);
         if (HAS_ALIGNED_OUTPUT)
             prefetch(*out.whole);
     }
 
     DEVICE void store(Shared from, Tile to, bool is_narrow) const {
-        store_box(from, is_narrow ? *out.narrow : *out.whole, {to.column, to.row, to.batch});
+        tma_store(from, is_narrow ? *out.narrow : *out.whole, {to.column, to.row, to.batch});
     }
 };

@@ -1,12 +1,12 @@
-/* Products that are one or two vectors wide, and flat or shallow. Planning and packing would take
- * longer than their arithmetic, so the operands are read where they lie. */
+/* Products that are one or two vectors wide, and have few rows or a short k. Planning and
+ * packing would take longer than their arithmetic, so the operands are read in place. */
 #pragma once
 #include "cpu_gemm/activation.h"
 #include "cpu_gemm/scratch.h"
 
 enum {
-    SMALL_SUMS = 8,   /* rows of a tile, and of a flat product */
-    SMALL_DEPTH = 32, /* of a shallow one */
+    SMALL_SUMS = 8,   /* the rows of a tile, and the most that count as few */
+    SMALL_DEPTH = 32, /* the longest k that counts as short */
     SMALL_ROWS = 24,  /* for more rows of two vectors, the microkernel pays */
 };
 
@@ -18,7 +18,7 @@ struct strip {
     int lanes;
 };
 
-/* Does `height` rows, a constant, from `top` on. Each of a few rows spreads its terms over
+/* Computes `height` rows, a constant, from `top` on. With few rows, each spreads its terms over
  * several sums, so that one addition does not wait for the last. */
 INLINE void small_tile(struct strip strip, int64_t top, int height) {
     int ways = height < 4 ? 4 / height : 1;
@@ -68,7 +68,7 @@ INLINE int suits_lone_dot(const struct product *product, const struct block *blo
 INLINE void multiply_lone_dot(const struct product *product, const struct block *block) {
     vector sums[PIECE] = {{0}};
     for (int64_t p = 0; p < product->k; p += LANES) {
-        int lanes = least(LANES, product->k - p);
+        int lanes = min64(LANES, product->k - p);
         sums[0] += load_some(product->a.data + p, lanes) * load_some(product->b + p, lanes);
     }
     *product->c = add_across(sums)[0] + (product->bias ? *product->bias : 0);

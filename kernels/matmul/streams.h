@@ -1,4 +1,4 @@
-/* A few rows times a wide matrix. The time goes into reading b, so that is done in a few long,
+/* A few rows times a wide matrix. Reading b takes most of the time, so it is read in a few long,
  * aligned streams, which the hardware's prefetchers follow best. */
 #pragma once
 #include "cpu_gemm/blocks.h"
@@ -15,7 +15,7 @@ enum {
 struct streams {
     const scalar *a, *b;
     int64_t a_stride, b_stride, depth, width;
-    int lead; /* the columns that come before an alignment */
+    int lead; /* the columns before the first aligned address */
     scalar *sums;
     int64_t sums_stride;
 };
@@ -76,9 +76,9 @@ static void multiply_by_streams(const struct product *product, struct block whol
     FOR_EACH_PART(columns, whole.columns, width) {
         streams.width = columns.count;
         streams.b = product->b + depths.start * streams.b_stride + columns.start;
-        /* The sums lie so that they are aligned wherever the first row of b is. */
+        /* The sums are placed to have the same alignment as the first row of b. */
         int offset = (uintptr_t)streams.b % VECTOR_BYTES / sizeof(scalar);
-        streams.lead = least((LANES - offset) % LANES, columns.count);
+        streams.lead = min64((LANES - offset) % LANES, columns.count);
         streams.sums = own_scratch()->panels + offset;
         size_t bytes = columns.count * sizeof(scalar);
         for (int64_t i = 0; i < rows.count; i++) {

@@ -12,7 +12,7 @@ def matmul(
     b_transposed: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
     """Each program computes one BM x BN tile of the result, and sums in float32."""
-    # Programs go down a band of tiles before they move right, so that they share b in L2.
+    # Grouped ordering: programs go down BAND tiles before they move right, to share b in L2.
     down, across = tl.cdiv(m, BM), tl.cdiv(n, BN)
     which, tile = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
     top, in_band = tile // (BAND * across) * BAND, tile % (BAND * across)

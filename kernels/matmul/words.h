@@ -7,7 +7,7 @@
 #if (defined(__AVX512VNNI__) && VECTOR_BYTES == 64) || (defined(__AVXVNNI__) && VECTOR_BYTES == 32)
 /* VNNI takes one operand unsigned. So b gets 128 added, and each row of a is preceded by the
  * value that its sums start from: -128 times its own sum. */
-enum { GROUP = 4, ROWS_HAVE_A_START = 1, B_OFFSET = (int32_t)0x80808080 };
+enum { GROUP = 4, ROWS_HAVE_INITIAL_SUM = 1, B_OFFSET = (int32_t)0x80808080 };
 typedef int8_t part;
 
 INLINE vector multiply_add(vector sum, vector a, vector b) {
@@ -19,7 +19,7 @@ INLINE vector multiply_add(vector sum, vector a, vector b) {
     return sum;
 }
 #elif defined(__SSE2__)
-enum { GROUP = 2, ROWS_HAVE_A_START = 0, B_OFFSET = 0 };
+enum { GROUP = 2, ROWS_HAVE_INITIAL_SUM = 0, B_OFFSET = 0 };
 typedef int16_t part;
 
 INLINE vector multiply_add(vector sum, vector a, vector b) {
@@ -34,7 +34,7 @@ INLINE vector multiply_add(vector sum, vector a, vector b) {
 #endif
 }
 #else
-enum { GROUP = 1, ROWS_HAVE_A_START = 0, B_OFFSET = 0 };
+enum { GROUP = 1, ROWS_HAVE_INITIAL_SUM = 0, B_OFFSET = 0 };
 typedef int32_t part;
 
 INLINE vector multiply_add(vector sum, vector a, vector b) { return sum + a * b; }
@@ -60,7 +60,7 @@ INLINE bytes load_bytes(const int8_t *from, int64_t count) {
     return value;
 }
 
-/* The words of a stretch of `count` elements along the depth, as many as fill a vector. */
+/* Packs `count` consecutive elements along k into one vector of words. */
 INLINE vector words_along(const int8_t *from, int64_t count) {
     if (GROUP == 4)
         return (vector)load_bytes(from, count);
@@ -89,7 +89,7 @@ INLINE vector words_along(const int8_t *from, int64_t count) {
 #define ZIP_UPPER_PAIRS(i) (ZIP_PAIRS(i) + 4)
 #define DEAL(i) ((i) % 4 * PIECES + (i) / 4)
 
-/* The words of up to GROUP rows that run across the depth, for four vectors of columns. */
+/* Interleaves up to GROUP rows of an untransposed b into words, for four vectors of columns. */
 INLINE void words_across(vector words[4], const int8_t *from, int64_t stride, int64_t rows,
                          int64_t columns) {
     bytes planes[4]; /* of each word's four bytes */
@@ -98,7 +98,7 @@ INLINE void words_across(vector words[4], const int8_t *from, int64_t stride, in
             planes[i] = (bytes)(planes[i - 1] < 0);
         } else {
             int row = i / sizeof(part);
-            /* Zips stay within pieces, so the columns are first dealt among those. */
+            /* Zips stay within 16-byte lanes, so the columns are first permuted across those. */
             vector fours = (vector)load_bytes(from + row * stride, row < rows ? columns : 0);
             planes[i] = (bytes)SHUFFLE(fours, fours, EACH_LANE(DEAL));
         }

@@ -9,23 +9,23 @@ def softmax(x, out, n, BLOCK: tl.constexpr):
     """Each program takes one row, of any length, and reads it once for each pass."""
     start = tl.program_id(0).to(tl.int64) * n
     x, out, blocks = x + start, out + start, count_blocks(n, BLOCK)
-    tops = tl.full((BLOCK,), float("-inf"), tl.float32)
+    maxima = tl.full((BLOCK,), float("-inf"), tl.float32)
     for block in range(blocks):
         columns = block * BLOCK + tl.arange(0, BLOCK)
         values = tl.load(x + columns, mask=columns < n, other=float("-inf")).to(tl.float32)
-        tops = tl.maximum(tops, values)
-    top = tl.max(tops)
+        maxima = tl.maximum(maxima, values)
+    row_max = tl.max(maxima)
     sums = tl.zeros((BLOCK,), tl.float64)
     for first in range(0, blocks, BLOCKS_IN_CHUNK):
         chunk = tl.zeros((BLOCK,), tl.float32)
         for block in range(first, tl.minimum(first + BLOCKS_IN_CHUNK, blocks)):
             columns = block * BLOCK + tl.arange(0, BLOCK)
             values = tl.load(x + columns, mask=columns < n, other=float("-inf")).to(tl.float32)
-            chunk += tl.exp(values - top)
+            chunk += tl.exp(values - row_max)
         sums += chunk.to(tl.float64)
     scale = 1 / tl.sum(sums).to(tl.float32)
     for block in range(blocks):
         columns = block * BLOCK + tl.arange(0, BLOCK)
         values = tl.load(x + columns, mask=columns < n, other=float("-inf")).to(tl.float32)
-        values = tl.exp(values - top) * scale
+        values = tl.exp(values - row_max) * scale
         tl.store(out + columns, values.to(out.dtype.element_ty), mask=columns < n)

@@ -1,28 +1,30 @@
-/* One thread's work. A block of b is packed to stay in a cache, and all rows of a sweep across
- * it. The rows are read where they lie, if they can be. */
+/* One thread's cache blocking. A block of b is packed so that it stays in a cache, and all rows
+ * of a are multiplied by it, MR at a time. One such pass across the block is a sweep. The rows
+ * of a are read in place where their layout allows it. */
 #pragma once
 #include "activation.h"
 #include "plan.h"
 
-/* The kernel defines this. It fills scratch->segments for some rows of a and the block's depths,
- * returns their number, and may say what to fetch for the rows that follow. */
+/* Each kernel defines this. It fills scratch->segments with pointers to `rows` of a over the
+ * block's range of k, and returns their number. It may set `ahead` to prefetch the next rows. */
 static int find_rows(const struct product *product, const struct block *block, struct range rows,
-                     struct scratch *scratch, struct lookahead *ahead);
+                     struct scratch *scratch, struct prefetcher *ahead);
 
 enum {
-    SWEEPS_THAT_FETCH_B = 12, /* the last ones of a block fetch the next */
-    /* Down a panel of a line or two, b is read too slowly for that. */
+    SWEEPS_THAT_PREFETCH_B = 12, /* a block's last sweeps prefetch the next block */
+    /* Whether the first sweep packs b as it goes. A panel of one or two cache lines is read too
+     * slowly for that. */
     SWEEPS_PACK = NR > 2 * LINE,
 };
 
-/* A block, and its place among the others. */
+/* A block, and its position in the loop over k. */
 struct step {
     struct block block;
-    int is_first, is_last; /* along the depth */
-    struct lookahead next_b;
+    int is_first, is_last; /* of the blocks along k */
+    struct prefetcher next_b;
 };
 
-static struct lookahead region_of_b(const struct product *product, const struct block *block) {
+static struct prefetcher region_of_b(const struct product *product, const struct block *block) {
     int64_t stride = product->b_stride, size = sizeof(element);
     int64_t p = block->depths.start * GROUP, depth = block->depths.count * GROUP;
     int64_t j = block->columns.start, width = block->columns.count;
@@ -47,10 +49,10 @@ static void multiply_block(const struct product *product, const struct plan *pla
     int edge_vectors = divide_up(edge.count, LANES);
     scalar *edge_panel = scratch->panels + panels * panel_size(depths.count);
 
-    /* A plain b is packed only if that pays: for more than two sweeps, and if it does not stay
-     * in L1 as it is. The first sweep does that, or else it happens beforehand. */
+    /* An untransposed b is packed only where that pays: for more than two sweeps, and if it
+     * would not stay in L1 unpacked. The first sweep packs it, or else pack_b does beforehand. */
     int is_plain = sizeof(element) == sizeof(scalar) && !product->b_transposed;
-    size_t room = is_a_panel(product) ? L1_BYTES / 4 * 3 : L1_BYTES / 2;
+    size_t room = b_is_one_panel(product) ? L1_BYTES / 4 * 3 : L1_BYTES / 2;
     int packs = !is_plain || (rows.count > 2 * MR && depths.count * stride * sizeof(scalar) > room);
     const scalar *in_place = NULL;
     if (is_plain && (SWEEPS_PACK || !packs))
@@ -62,19 +64,20 @@ static void multiply_block(const struct product *product, const struct plan *pla
         pack_b(product, edge, depths, edge_panel);
 
     struct sweep sweep = {.segments = scratch->segments, .packed = scratch->panels};
-    sweep.c_stride = product->c_stride, sweep.is_hurried = plan->is_hurried;
-    sweep.fetches_c = plan->fetches_c;
-    int has_b_to_fetch = plan->fetches_b;
+    sweep.c_stride = product->c_stride, sweep.doubles_rate = plan->doubles_rate;
+    sweep.prefetches_c = plan->prefetches_c;
+    int has_b_to_prefetch = plan->prefetches_b;
     for (struct range own = {rows.start, 0}; (own.start += own.count) < end_of(rows);) {
-        /* The last two sweeps share what is left, since a flat tile waits for its loads. */
+        /* The last two sweeps split the remaining rows evenly, since a tile of few rows is bound
+         * by its loads. */
         int64_t left = end_of(rows) - own.start;
         own.count = left <= MR ? left : left < 2 * MR ? (left + 1) / 2 : MR;
         int segments = find_rows(product, &step->block, own, scratch, &sweep.of_a);
         sweep.segments_end = sweep.segments + segments;
-        if (!plan->fetches_a)
+        if (!plan->prefetches_a)
             sweep.of_a.rows = 0;
-        if (has_b_to_fetch && left <= SWEEPS_THAT_FETCH_B * MR)
-            sweep.of_b = step->next_b, has_b_to_fetch = 0;
+        if (has_b_to_prefetch && left <= SWEEPS_THAT_PREFETCH_B * MR)
+            sweep.of_b = step->next_b, has_b_to_prefetch = 0;
         if (panels) {
             int is_in_place = in_place && (!packs || own.start == rows.start);
             aim(&sweep, product, own.start, columns.start, step->is_first);
@@ -108,11 +111,11 @@ static void multiply_chunk(const struct product *product, struct block chunk,
         struct step step = {next, next.depths.start == depths.start, 0, {0}};
         step.is_last = end_of(next.depths) == end_of(depths);
         if (next.columns.start == columns.start)
-            scratch->staged_rows.count = 0; /* they were of other depths */
-        next.columns = following(next.columns, plan.width, columns);
+            scratch->staged_rows.count = 0; /* they belong to another range of k */
+        next.columns = next_part(next.columns, plan.width, columns);
         if (!next.columns.count) {
             next.columns = (struct range){columns.start, plan.width};
-            next.depths = following(next.depths, plan.depth, depths);
+            next.depths = next_part(next.depths, plan.depth, depths);
             has_next = next.depths.count > 0;
         }
         if (has_next)

@@ -2,7 +2,7 @@
 #pragma once
 #include "product.h"
 
-enum { GROUP = 1, ROWS_HAVE_A_START = 0 };
+enum { GROUP = 1, ROWS_HAVE_INITIAL_SUM = 0 };
 
 /* Left to itself, gcc reorders a tile's arithmetic until it runs out of registers. */
 INLINE vector multiply_add(vector sum, vector a, vector b) {
@@ -16,7 +16,7 @@ INLINE vector multiply_add(vector sum, vector a, vector b) {
     return sum;
 }
 
-#include "tiles.h"
+#include "microkernel.h"
 
 /* The last panel is only as wide as it has to be, in whole vectors. */
 static void pack_b(const struct product *product, struct range columns, struct range depths,
@@ -38,6 +38,6 @@ static void pack_b(const struct product *product, struct range columns, struct r
         for (int64_t j = NR; j <= columns.count; j += NR, from += NR, panel += size)
             UNROLLED for (int x = 0; x < NR; x += LANES) store(panel + p * NR + x, load(from + x));
         for (int64_t x = 0; x < rest; x += LANES)
-            store(panel + p * padded + x, load_some(from + x, least(LANES, rest - x)));
+            store(panel + p * padded + x, load_some(from + x, min64(LANES, rest - x)));
     }
 }

@@ -22,7 +22,7 @@ struct range {
     int64_t start, count;
 };
 
-/* Part of a product. Its depths count words. */
+/* Part of a product. `depths` is its range of k, counted in words. */
 struct block {
     struct range rows, columns, depths;
 };
@@ -30,14 +30,15 @@ struct block {
 INLINE int64_t end_of(struct range range) { return range.start + range.count; }
 
 /* The part of `whole` that comes after `part`, of at most `size`. It is empty at the end. */
-INLINE struct range following(struct range part, int64_t size, struct range whole) {
-    return (struct range){end_of(part), least(size, end_of(whole) - end_of(part))};
+INLINE struct range next_part(struct range part, int64_t size, struct range whole) {
+    return (struct range){end_of(part), min64(size, end_of(whole) - end_of(part))};
 }
 
 #define FOR_EACH_PART(part, whole, size) \
-    for (struct range part = {(whole).start, 0}; (part = following(part, size, whole)).count;)
+    for (struct range part = {(whole).start, 0}; (part = next_part(part, size, whole)).count;)
 
-/* The size of equal parts of at most `limit`, so that no thin last one pays a pass over memory. */
+/* The size of equal parts of at most `limit`. A thin last part would cost a whole pass over
+ * memory. */
 INLINE int64_t even_size(int64_t count, int64_t limit, int64_t unit) {
     if (count <= limit)
         return count;

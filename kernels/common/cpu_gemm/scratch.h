@@ -1,9 +1,9 @@
-/* Each thread's own memory. Its size does not depend on the problem. */
+/* Each thread's packing buffers. Their size does not depend on the problem. */
 #pragma once
-#include "tiles.h"
+#include "microkernel.h"
 
 enum {
-    MAX_L2_BYTES = 2 << 20, /* that are put to use */
+    MAX_L2_BYTES = 2 << 20, /* a larger L2 is used only this far */
     MAX_DEPTH = 1024,       /* of a block */
     MAX_SEGMENTS = 65,
     STAGED_ROWS = 48,

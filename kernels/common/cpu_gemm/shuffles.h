@@ -99,7 +99,7 @@ static void copy_transposed(scalar *restrict to, int64_t to_stride, const scalar
                 }
                 continue;
             }
-            int count = least(LANES, width - j);
+            int count = min64(LANES, width - j);
             for (int r = 0; r < LANES; r++)
                 rows[r] = i + r < height ? load_first(source + r * stride, count) : (vector){0};
             transpose(rows);

@@ -1,6 +1,6 @@
-// One row after another, while the next is on its way. A thread keeps its columns, so it works out
-// its places and loads its weights only once. That pays where either is dear. `Rows` moves the
-// elements: see ragged.cuh and staged.cuh.
+// A grid-stride loop over rows, which prefetches the next row. A thread keeps its columns, so it
+// computes its offsets and loads its weights only once. That pays where either is expensive. `Rows`
+// moves the elements: see ragged.cuh and staged.cuh.
 #pragma once
 #include "memory.cuh"
 #include "reduction.cuh"
@@ -19,14 +19,15 @@ template <class Rows, class Visit> __device__ void each_element(const Rows &rows
     });
 }
 
-// In each turn the grid takes blockDim.y rows for each cluster.
-struct Turns {
+// In each iteration, each cluster takes blockDim.y rows.
+struct RowIterator {
     int first = __clusterIdx().x * blockDim.y, stride = __clusterGridDimInClusters().x * blockDim.y;
-    int left, unfetched;  // rows to the end: from the block's current one, and its next to fetch
+    int left, unfetched;  // rows that remain from the current one on, and from the next to fetch
     int64_t step;         // in elements
 
-    __device__ Turns(int m, int n) : left(m - first), unfetched(left), step(int64_t(stride) * n) {}
-    __device__ void note_fetch() { unfetched = max(unfetched - stride, 0); }
+    __device__ RowIterator(int m, int n)
+        : left(m - first), unfetched(left), step(int64_t(stride) * n) {}
+    __device__ void advance_fetch() { unfetched = max(unfetched - stride, 0); }
 };
 
 template <class Rows> class LoopedRow {
@@ -42,34 +43,35 @@ template <class Rows> class LoopedRow {
         for (float &each : own)
             each = otherwise;
         if (vector)
-            each_element(rows, [&](int slot, int column) { own[slot] = loaded(vector + column); });
+            each_element(rows,
+                         [&](int slot, int column) { own[slot] = load_cached(vector + column); });
     }
 
 public:
     __device__ LoopedRow(const T *x, T *out, int m, int n, const T *weight = {}, const T *bias = {})
         : rows(x, out, m, n) {
-        reduction.await_cluster();
+        reduction.cluster_wait();
         gather(factors, weight, 1);
         gather(terms, bias, -0.f);
     }
 
     __device__ bool next() { return rows.load(values); }
 
-    template <class Function> __device__ Itself map(Function function) {
+    template <class Function> __device__ Identity map(Function function) {
         each_element(rows, [&](int slot, int) { values[slot] = function(values[slot]); });
         return {};
     }
 
-    template <class Join, class Term = Itself> __device__ float reduce(Join join, Term term = {}) {
-        float total = join.neutral();
+    template <class Op, class Term = Identity> __device__ float reduce(Op op, Term term = {}) {
+        float total = op.identity();
         rows.each([&](auto run) {
             float part = term(values[run.slot]);
 #pragma unroll
             for (int i = 1; i < run.WIDTH; i++)
-                part = join(part, term(values[run.slot + i]));
-            total = join(total, part);
+                part = op(part, term(values[run.slot + i]));
+            total = op(total, part);
         });
-        return reduction.across_row(join, total, Rows::lanes());
+        return reduction.row_reduce(op, total, Rows::lanes());
     }
 
     template <class Result> __device__ void write(Result result) {

@@ -1,6 +1,6 @@
-// Rows too short to be cut into vectors: under 32 elements for each of LANES threads. Those of a
-// block pass through shared memory together, where threads read and write them element by element.
-// A block has a multiple of 8 rows, so in an aligned matrix they start at a vector.
+// Rows too short for vector loads: under 32 elements for each of LANES threads. A block's rows are
+// staged in shared memory together, where threads read and write them element by element. A block
+// has a multiple of 8 rows, so in an aligned matrix its first row is aligned too.
 #pragma once
 #include "looped.cuh"
 
@@ -8,7 +8,7 @@ template <class T, int LANES> class StagedRows {
     static constexpr int THREADS = 256, ROWS = THREADS / LANES, STAGES = 2;
     static constexpr int WIDTH = 16 / sizeof(T), RUN = 4;
 
-    Turns turns;
+    RowIterator iterator;
     const T *x;  // the block's next rows to fetch
     T *out;      // and its current ones
     int n;
@@ -16,7 +16,8 @@ template <class T, int LANES> class StagedRows {
 
     __device__ T *staged(int stage) const { return shared_memory<T>() + stage * ROWS * n; }
 
-    // Moves this thread's share of the block's rows. Only the matrix's end may be no whole vector.
+    // Copies this thread's share of the block's rows. Only the matrix's end can be a partial
+    // vector.
     template <class Whole> __device__ void move(int rows_left, T *to, const T *from, Whole whole) {
         const int elements = min(rows_left, ROWS) * n, thread = threadIdx.y * LANES + threadIdx.x;
         int start = thread * WIDTH;
@@ -30,19 +31,19 @@ template <class T, int LANES> class StagedRows {
     }
 
     __device__ void fetch(int stage) {
-        move(turns.unfetched, staged(stage), x, [](auto to, auto from) { start_copy(to, from); });
-        commit_copies();
-        turns.note_fetch();
-        x += turns.step;
+        move(iterator.unfetched, staged(stage), x, [](auto to, auto from) { cp_async(to, from); });
+        cp_async_commit();
+        iterator.advance_fetch();
+        x += iterator.step;
     }
 
 public:
     using Element = T;
     static constexpr int SLOTS = 32;
 
-    __device__ StagedRows(const T *from, T *to, int m, int n) : turns(m, n), n(n) {
-        x = from + int64_t(turns.first) * n, out = to + int64_t(turns.first) * n;
-        await_earlier_launches();
+    __device__ StagedRows(const T *from, T *to, int m, int n) : iterator(m, n), n(n) {
+        x = from + int64_t(iterator.first) * n, out = to + int64_t(iterator.first) * n;
+        grid_dependency_wait();
 #pragma unroll
         for (int stage = 0; stage < STAGES; stage++)
             fetch(stage);
@@ -50,7 +51,7 @@ public:
 
     static __device__ int lanes() { return LANES; }
 
-    // Whole runs, of which all lanes have as many, and then the rest of the row.
+    // First the whole runs, of which each lane has the same number, and then the rest of the row.
     template <class Visit> __device__ void each(Visit visit) const {
 #pragma unroll
         for (int slot = 0; slot < SLOTS - RUN; slot += RUN) {
@@ -66,9 +67,9 @@ public:
     }
 
     __device__ bool load(float (&values)[SLOTS]) {
-        if (turns.left <= 0)
+        if (iterator.left <= 0)
             return false;
-        await_copies<STAGES - 1>();
+        cp_async_wait<STAGES - 1>();
         __syncthreads();
         const T *row = staged(stage) + threadIdx.y * n;
         each_element(*this, [&](int slot, int column) { values[slot] = float(row[column]); });
@@ -79,10 +80,10 @@ public:
         T *rows = staged(stage), *row = rows + threadIdx.y * n;
         each_element(*this, [&](int slot, int column) { row[column] = T(result(slot)); });
         __syncthreads();
-        move(turns.left, out, rows, [](auto to, auto from) { *to = *from; });
+        move(iterator.left, out, rows, [](auto to, auto from) { *to = *from; });
         fetch(stage);
         stage = (stage + 1) % STAGES;
-        turns.left -= turns.stride;
-        out += turns.step;
+        iterator.left -= iterator.stride;
+        out += iterator.step;
     }
 };

@@ -1,18 +1,18 @@
-/* The microkernel. A tile of the result, of up to MR rows of NV vectors, stays in registers while
- * its rows of a meet a panel of b, which is NR columns wide. */
+/* The microkernel. A tile of the result, of up to MR rows of NV vectors, stays in registers
+ * while its rows of a are multiplied by a panel of b, which is NR columns wide. */
 #pragma once
-#include "lookahead.h"
+#include "prefetch.h"
 #include "shuffles.h"
 
 enum { NR = NV * LANES, UNROLL = VECTOR_BYTES == 64 ? 4 : 8 };
 
-/* A stretch of the depth, along which each row of a is contiguous. */
+/* A range of k over which each row of a is contiguous. */
 struct segment {
     int64_t depth;
     const scalar *rows[MR];
 };
 
-/* Tiles that lie side by side, and so share their rows of a. */
+/* A row of tiles that lie side by side, and so use the same rows of a. */
 struct sweep {
     const struct segment *segments, *segments_end;
     int64_t tiles;
@@ -24,8 +24,8 @@ struct sweep {
     int64_t c_stride;
     const scalar *addend;        /* c, the bias, or NULL */
     int64_t addend_stride;
-    struct lookahead of_c, of_a, of_b; /* fetched in this order */
-    int is_hurried, fetches_c;
+    struct prefetcher of_c, of_a, of_b; /* fetched in this order */
+    int doubles_rate, prefetches_c;
 };
 
 /* One row more than the depth, so that panels start in different cache sets. */
@@ -68,28 +68,28 @@ INLINE void write_tile(const struct sweep *sweep, int64_t column, vector sums[MR
     }
 }
 
-INLINE struct lookahead *after_c(struct sweep *sweep) {
+INLINE struct prefetcher *after_c(struct sweep *sweep) {
     return sweep->of_a.rows > 0 ? &sweep->of_a : &sweep->of_b;
 }
 
-/* The last three arguments are constants. One that `packs` also copies b as it reads it, which
- * costs next to nothing beside the arithmetic. */
+/* The last three arguments are compile-time constants. With `packs`, it also packs b as it reads
+ * it, which costs almost nothing beside the arithmetic. */
 INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs) {
     scalar *packed = sweep->packed;
     for (int64_t tile = 0; tile < sweep->tiles; tile++) {
         const scalar *c = sweep->c + tile * NR;
-        struct lookahead *ahead = &sweep->of_c;
-        if (sweep->fetches_c) {
+        struct prefetcher *ahead = &sweep->of_c;
+        if (sweep->prefetches_c) {
             *ahead = region(c, height, vectors * VECTOR_BYTES, sweep->c_stride * sizeof(scalar));
         } else {
             UNROLLED for (int i = 0; i < height; i++, c += sweep->c_stride)
                 UNROLLED for (int j = 0; j < vectors * LANES + LINE; j += LINE)
-                    __builtin_prefetch(c + least(j, vectors * LANES - 1), 1);
+                    __builtin_prefetch(c + min64(j, vectors * LANES - 1), 1);
             ahead = after_c(sweep);
         }
         vector sums[MR][NV];
         UNROLLED for (int i = 0; i < height; i++) {
-            scalar start = ROWS_HAVE_A_START ? sweep->segments->rows[i][-1] : 0;
+            scalar start = ROWS_HAVE_INITIAL_SUM ? sweep->segments->rows[i][-1] : 0;
             UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = splat(start);
         }
         const scalar *b = sweep->b + tile * sweep->b_advance;
@@ -99,7 +99,7 @@ INLINE void sweep_tiles(struct sweep *sweep, int height, int vectors, int packs)
             UNROLLED for (int i = 0; i < height; i++) rows[i] = each->rows[i];
             int64_t p = 0, depth = each->depth;
             for (; p + UNROLL <= depth; p += UNROLL) {
-                if (look_ahead(ahead, sweep->is_hurried))
+                if (prefetch_step(ahead, sweep->doubles_rate))
                     ahead = after_c(sweep);
                 UNROLLED for (int step = 0; step < UNROLL; step++, b += b_stride, packed += NR)
                     add_outer_product(sums, rows, p + step, b, b_stride, packed, height, vectors,

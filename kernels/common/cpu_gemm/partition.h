@@ -1,4 +1,5 @@
-/* Deals products of equal size among threads. They share nothing, and never wait for each other. */
+/* Partitions a batch of equal-sized products among threads. The threads share no buffers, and
+ * never wait for each other. */
 #pragma once
 #include <stdlib.h>
 
@@ -17,22 +18,24 @@ static struct product product_of(const struct job *job, int64_t index);
 INLINE void multiply(const struct product *product, struct block block);
 
 enum {
-    /* Fetching a thread's columns of b takes about as long as this many rows, and likewise a. */
+    /* Loading a thread's columns of b takes about as long as multiplying this many rows by them,
+     * and likewise for a. */
     COST_OF_B = 16,
     COST_OF_A = 16,
     COST_OF_C = 4096, /* for a depth of 1: strips of c are slower to write than whole rows */
     SLICED_ROWS = 2,
-    VECTORS_FOR_A_THREAD = 6000, /* multiply-adds, which take a few microseconds */
+    MIN_VECTORS_PER_THREAD = 6000, /* multiply-adds, which take a few microseconds */
     MAX_PARTIAL_SUMS = 128 * 128,
 };
 
-/* Into how many parts to cut the columns. The rows of all products take the other threads. */
+/* How many parts to split the columns into. The remaining threads split the rows of all
+ * products. */
 static int column_parts(const struct job *job, int threads) {
     int64_t m = job->first.m, tiles = job->count * divide_up(m, MR);
     int64_t vectors = divide_up(job->first.n, LANES);
     int best = 1;
     double least_cost = 0;
-    for (int parts = 1; parts <= least(threads, vectors); parts++) {
+    for (int parts = 1; parts <= min64(threads, vectors); parts++) {
         double rows = (double)divide_up(tiles, threads / parts) * m / divide_up(m, MR);
         double columns = divide_up(vectors, parts) * LANES;
         double products = rows > m ? rows / m : 1, overhead = COST_OF_C / (job->first.k + 1);
@@ -45,7 +48,7 @@ static int column_parts(const struct job *job, int threads) {
 
 static struct range part_of(int64_t count, int64_t unit, int part, int parts) {
     int64_t units = divide_up(count, unit), start = start_of_part(units, part, parts) * unit;
-    int64_t end = least(start_of_part(units, part + 1, parts) * unit, count);
+    int64_t end = min64(start_of_part(units, part + 1, parts) * unit, count);
     return (struct range){start, end - start};
 }
 
@@ -62,8 +65,8 @@ static void multiply_share(const void *pointer, int thread, int threads) {
     }
     struct range depths = {0, divide_up(job->first.k, GROUP)};
     for (int64_t index = rows.start / padded; index * padded < end_of(rows); index++) {
-        int64_t top = most(rows.start - index * padded, 0);
-        int64_t bottom = least(end_of(rows) - index * padded, m);
+        int64_t top = max64(rows.start - index * padded, 0);
+        int64_t bottom = min64(end_of(rows) - index * padded, m);
         struct product product = product_of(job, index);
         if (top < bottom)
             multiply(&product, (struct block){{top, bottom - top}, columns, depths});
@@ -93,7 +96,7 @@ static void add_slices(const void *pointer, int thread, int threads) {
     for (int64_t i = rows.start; i < end_of(rows); i++) {
         scalar *row = product.c + i * product.c_stride;
         for (int64_t j = columns.start; j < end_of(columns); j += LANES) {
-            int lanes = least(LANES, end_of(columns) - j);
+            int lanes = min64(LANES, end_of(columns) - j);
             vector total = load_some(row + j, lanes);
             for (int slice = 1; slice < job->slices; slice++)
                 total += load_some(job->partial_sums + ((slice - 1) * m + i) * n + j, lanes);
@@ -103,7 +106,7 @@ static void add_slices(const void *pointer, int thread, int threads) {
     activate_block(&product, rows, columns);
 }
 
-/* Each thread takes a slice of the depth. Says whether there was memory for their sums. */
+/* Split-K: each thread takes a slice of k. Returns 0 if the partial sums could not be allocated. */
 static int multiply_in_slices(struct job *job, int threads) {
     int64_t count = (threads - 1) * job->first.m * job->first.n;
     job->slices = threads;
@@ -128,7 +131,7 @@ static int suits_slices(const struct product *product, int64_t depth, int thread
 static void multiply_all(struct job *job) {
     int64_t m = job->first.m, n = job->first.n, depth = divide_up(job->first.k, GROUP);
     double vectors = (double)job->count * (m + COST_OF_B / 2) * divide_up(n, LANES) * (depth + 8);
-    int threads = threads_for(vectors, VECTORS_FOR_A_THREAD);
+    int threads = threads_for(vectors, MIN_VECTORS_PER_THREAD);
     int is_sliced = threads > 1 && job->count == 1 && suits_slices(&job->first, depth, threads);
     if (!is_sliced || !multiply_in_slices(job, threads))
         run_on_threads(threads, multiply_share, job);
