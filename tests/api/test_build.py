@@ -348,6 +348,7 @@ def test_an_interrupt_ends_the_workers_and_the_next_call_goes_on(here, monkeypat
     assert run_python(script).stdout.split() == ["1", "kernel"]
 
 
+@pytest.mark.slow
 def test_gc_trims_private_folders_but_not_one_whose_library_is_loaded(store):
     lib = kernmill.build(vector())
     kernmill.build(vector(), cases="default", compile_timeout=99)

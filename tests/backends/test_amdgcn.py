@@ -39,6 +39,7 @@ def test_templates_and_files_are_built_and_emulated(project):
     assert "12 VGPRs, 4 AGPRs" in project.run("show", "matmul/mfma")
 
 
+@pytest.mark.slow
 def test_includes_are_tracked_and_comments_cost_no_verification(project, tmp_path):
     take(project, "total").run()
     before = tree(project / "generated/bundle")
@@ -58,6 +59,7 @@ def test_includes_are_tracked_and_comments_cost_no_verification(project, tmp_pat
     assert "past the end of x" in project.fail()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "cause", "line"),
     [
@@ -76,6 +78,7 @@ def test_a_fault_names_the_templates_line(project, old, new, cause, line):
     assert (only_row(project)["status"], only_row(project)["evidence"]) == ("failed", "emulated")
 
 
+@pytest.mark.slow
 def test_a_fault_in_an_included_file_and_its_replay(project):
     take(project, "saxpy").edit(SAXPY, "    s_endpgm", '.include "end.inc"\n    v_mov_b32 v9, 0')
     project.write("kernels/end.inc", "# *.s /* and .include\nv_mov_b32 v7, 0")
@@ -102,6 +105,7 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
     assert "v_cubeid_f32" in project.fail("require=emulated")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
@@ -155,6 +159,7 @@ def test_variants_past_the_limits_are_rejected(project):
     assert rows[0]["resources"][0]["occupancy"] == 3  # by its LDS; its registers allow 4
 
 
+@pytest.mark.slow
 def test_a_file_as_windows_or_a_browser_saves_it(project):
     take(project, "matmul").run()
     before, text = tree(project / "generated/bundle"), (project / MATMUL).read_text()
@@ -178,6 +183,7 @@ def test_a_file_for_another_gpu_is_rejected(project):
     assert only_row(project)["reason"] == "is written for gfx90a, as its .amdgcn_target says"
 
 
+@pytest.mark.slow
 def test_a_plain_file_sees_tunables_and_may_work_out_its_counts(project):
     take(project, "matmul").edit(MATMUL, "next_free_sgpr 12", "next_free_sgpr 12 + spare")
     project.edit(MATMUL, ".set s_n, 10", ".set s_n, 10\n.set spare, 0")
@@ -220,6 +226,7 @@ def llvm_in(folder, before=""):
     return folder
 
 
+@pytest.mark.slow
 def test_rocm_comes_first_unless_it_does_not_know_the_target(project, tmp_path):
     refusal = 'case "$*" in *gfx942*) echo "error: invalid target ID"; exit 1;; esac'
     rocm = {"ROCM_PATH": str(llvm_in(tmp_path / "rocm/llvm/bin", refusal).parents[1])}

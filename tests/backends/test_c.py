@@ -70,6 +70,7 @@ def test_existing_code_with_its_own_names_order_and_types(project):
     np.testing.assert_array_equal(project.load().old(np.ones((2, 3))), np.full((2, 3), 8.5))
 
 
+@pytest.mark.slow
 def test_openmp(project):
     threaded = DOUBLE_C.replace("    for", "#pragma omp parallel for\n    for")
     project.kernel(text=f"#ifndef _OPENMP\n#error\n#endif\n{threaded}", keys="openmp: true")

@@ -71,6 +71,7 @@ def test_every_dtype_passes_as_a_tensor_and_as_a_scalar(shared_project, call_pat
         assert (result.dtype.name, result.astype(float).tolist()) == (name, [fill, 0, fill])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["cc", "clang", "without _Float16"])
 def test_conversions_agree_with_ml_dtypes(project, way):
     if way == "clang" and not shutil.which("clang"):
@@ -119,6 +120,7 @@ INVERT_C = """\
 """
 
 
+@pytest.mark.slow
 def test_int4_is_held_in_pairs_with_the_low_nibble_first(project):
     project.write("configs/invert.yaml", INVERT)
     project.write("kernels/invert.c.j2", INVERT_C)

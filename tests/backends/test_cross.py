@@ -74,6 +74,7 @@ def faulty(shared_project):
     return shared_project
 
 
+@pytest.mark.slow
 @needs_gcc
 @needs_qemu
 @pytest.mark.parametrize("name", FAULTS)
@@ -104,6 +105,7 @@ def test_neon_runs_emulated_and_never_on_this_cpu(project, compiler):
     assert project.load().double.explain(X).variant == "main-x86-64"
 
 
+@pytest.mark.slow
 @needs_gcc
 @needs_qemu
 def test_evidence_follows_the_emulator_as_it_comes_and_goes(project, tmp_path):
@@ -128,6 +130,7 @@ def test_evidence_follows_the_emulator_as_it_comes_and_goes(project, tmp_path):
     assert project.report()[0]["evidence"] == "compiled"
 
 
+@pytest.mark.slow
 @needs_qemu
 @pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-g++"), reason="needs g++ for aarch64")
 def test_cxx_with_its_own_flags_and_exceptions(project):
@@ -141,6 +144,7 @@ def test_cxx_with_its_own_flags_and_exceptions(project):
     assert "threw an exception: not on ARM" in throws["reason"]
 
 
+@pytest.mark.slow
 @needs_zig
 def test_a_dylib_is_the_same_everywhere_and_only_for_a_mac(project, tmp_path):
     other = Project(tmp_path / "deeper/other", tmp_path / "other-store")

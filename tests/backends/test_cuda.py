@@ -45,6 +45,7 @@ def test_every_target_builds_and_says_that_nothing_ran(project):
     assert "require=device, but the evidence is only `compiled`" in project.fail("require=device")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", BOTH)
 def test_a_private_template_builds_to_the_same_bytes_anywhere(project, tmp_path, compiler):
     text = """\
@@ -70,6 +71,7 @@ def test_a_private_template_builds_to_the_same_bytes_anywhere(project, tmp_path,
     assert tree(project / "generated/bundle") == tree(elsewhere / "generated/bundle")
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_narrow_types_libcudacxx_and_descriptors(project):
     only(project, "copy", "reverse")
@@ -97,6 +99,7 @@ class Recorder(Device):
         self.launch = launch
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
     only(project, "patches").run()
@@ -157,6 +160,7 @@ def test_hints_do_not_put_triton_before_an_earlier_implementation(project):
     assert order == [("main", False), ("block", True), ("last", False), ("block", False)]
 
 
+@pytest.mark.slow
 @needs_triton
 def test_triton_takes_descriptors_and_clusters(project):
     only(project, "matmul").edit("configs/matmul.yaml", "TILE: 128", "TILE: 64")
@@ -175,6 +179,7 @@ def test_triton_takes_descriptors_and_clusters(project):
     assert "elements of out are wrong" in project.fail("verify:matmul/*ctas2-sm_90")
 
 
+@pytest.mark.slow
 @needs_nvcc
 def test_host_code_goes_to_nvcc(project):
     only(project, "saxpy").run("targets=sm_90", env={"NVCCFLAGS": "-Wall -fPIC -lm -arch=sm_75"})
@@ -188,6 +193,7 @@ def test_without_nvcc_host_code_is_explained(project):
     assert "takes no host code" in output
 
 
+@pytest.mark.slow
 @needs_nvrtc
 @pytest.mark.parametrize(
     ("call", "parts"),
@@ -208,6 +214,7 @@ def test_other_parameters_than_the_binarys_fail_the_variant(project, call, parts
     assert [row["status"] for row in project.report()] == ["failed"]
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_a_pointer_to_another_number_fails_but_not_one_to_a_vector(project):
     keys = {"entry": "twice", "call": "[x, out, int32(n)]"}
@@ -376,6 +383,7 @@ def test_a_missing_toolkit_is_one_error_and_the_rest_builds(project, tmp_path):
     assert project.shipped("plain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", BOTH)
 def test_several_sources_are_one_unit(project, compiler):
     kernel(project, DOUBLE.replace("2 * x[i]", "twice(x[i])"), compiler=compiler)

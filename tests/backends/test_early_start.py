@@ -55,6 +55,7 @@ def test_only_machine_code_that_waits_first_starts_early(built):
     assert re.search("does not start early, because .* before griddepcontrol.wait", log)
 
 
+@pytest.mark.slow
 @needs_nvrtc
 @needs_triton
 @pytest.mark.parametrize("target", TARGETS)
@@ -87,6 +88,7 @@ def test_the_decoder_agrees_with_nvdisasm(built, target):
                 assert instruction.is_unconditional == is_plain
 
 
+@pytest.mark.slow
 @needs_triton
 def test_tritons_launch_options_are_honoured_or_refused(project):
     waits = DOUBLE_TRITON.replace("    tl.store", "    tl.extra.cuda.gdc_wait()\n    tl.store")

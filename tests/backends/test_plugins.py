@@ -58,6 +58,7 @@ def plugged(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_llvm(), reason="needs clang and llvm-dev")
 def test_a_plugin_is_built_once_and_an_edit_rebuilds_its_users(plugged):
     plugged.run("compile")

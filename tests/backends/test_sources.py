@@ -267,6 +267,7 @@ def test_only_the_entries_are_exported(throwing):
     assert exported(throwing) == ["kernmill_entry", "kernmill_entry_1"]
 
 
+@pytest.mark.slow
 @needs_cxx
 def test_cxx_entries_and_types(project):
     loop = "(const {0} *x, {0} *out, int n) {{ while (n--) out[n] = {1}; }}\n"

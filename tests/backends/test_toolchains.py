@@ -63,6 +63,7 @@ def test_cxx_has_its_own_compiler_and_flags(project):
     assert "absent was not found; the setting cxx names it" in project.fail("cxx=absent")
 
 
+@pytest.mark.slow
 @needs_x86
 def test_a_missing_toolchain_is_one_error_and_targets_builds_the_rest(project, bare, tmp_path):
     bare["CC"] = compiler(tmp_path, "mine", f"PATH='{project.env['PATH']}'; export PATH")
@@ -166,6 +167,7 @@ def test_doctor_in_a_broken_project(project):
     assert not (project / "generated").exists()
 
 
+@pytest.mark.slow
 @needs_triton
 def test_doctor_names_the_stand_ins(project):
     output = project.run("doctor", "targets=gfx942,aarch64")

@@ -54,6 +54,7 @@ def test_both_vendors_with_and_without_hints(project, tmp_path):
     assert tree(elsewhere / "generated") == tree(project / "generated")
 
 
+@pytest.mark.slow
 def test_existing_files_build_unchanged_without_torch(project):
     project.copy_in(CHECKOUT / "tests/projects/gpu")
     project.edit("configs/shift.yaml", "float32, float64, int8, int64", "int8")
@@ -106,6 +107,7 @@ def test_faults_are_named(project):
         assert cause in output
 
 
+@pytest.mark.slow
 def test_the_interpreters_limits_fail_nothing_and_claim_nothing(project):
     text = DOUBLE_TRITON.replace("2 * tl.load(x + lanes, mask=lanes < n)", "libdevice.sin(loaded)")
     text = text.replace("    tl.store", "    loaded = tl.load(x + lanes, lanes < n)\n    tl.store")
@@ -117,6 +119,7 @@ def test_the_interpreters_limits_fail_nothing_and_claim_nothing(project):
     assert "require=interpreted" in project.fail("require=interpreted")
 
 
+@pytest.mark.slow
 def test_a_variant_that_does_not_fit_is_rejected_and_not_shipped(project):
     project.triton_kernel(tunables="{BLOCK: 4096, num_warps: [4, 32]}", targets="gfx942")
     project.run()
@@ -127,6 +130,7 @@ def test_a_variant_that_does_not_fit_is_rejected_and_not_shipped(project):
     assert all("warps4" in name for name in shipped(project, "double"))
 
 
+@pytest.mark.slow
 def test_too_much_shared_memory_is_rejected(project):
     untuned_matmul(project, types={"T": "bfloat16"}, num_stages=16)
     project.run("targets=sm_90")
@@ -160,6 +164,7 @@ def test_what_a_triton_variant_depends_on(project):
     project.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("larger", ["max(a, b)", "tl.maximum(a, b)", "a if a > b else b"])
 def test_a_reduction_by_a_function_of_ones_own_is_interpreted(project, larger):
     twice = "tl.load(x + lanes[:, None], mask=lanes[:, None] < n) * 2 - tl.arange(0, 4)[None, :]"
@@ -172,6 +177,7 @@ def test_a_reduction_by_a_function_of_ones_own_is_interpreted(project, larger):
     assert {row["evidence"] for row in project.report()} == {"interpreted"}
 
 
+@pytest.mark.slow
 def test_another_triton_rebuilds(project, tmp_path):
     import triton
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from kernmill.bench.clocks import GpuClock
 
 from kernmill.bench.baseline import Baseline
+from kernmill.bench.clocks import GpuClock
 from kernmill.bench.frameworks import Torch
 from kernmill.errors import BuildError
 from kernmill.model.workloads import misfit, parse_workload

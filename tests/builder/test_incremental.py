@@ -58,6 +58,7 @@ def test_headers_at_any_depth_in_awkward_folders(tmp_path, compiler):
     assert tag(project) == 9
 
 
+@pytest.mark.slow
 def test_headers_that_shadow_the_systems_or_were_only_asked_for(project):
     tagged(
         project,
@@ -80,6 +81,7 @@ def test_a_header_folder_that_does_not_exist_yet(project, tmp_path):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["-I./two", "-Itwo/../two/", "-isystem link"])
 def test_shadowing_however_a_folder_is_spelt(project, flag):
     tagged(project, '#include "tag.h"', keys=f"flags: {flag}")
@@ -90,6 +92,7 @@ def test_shadowing_however_a_folder_is_spelt(project, flag):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("swap", ["ln -sfn v2 inc", "mv v1 v0; mv v2 v1"])
 def test_a_folder_that_is_swapped_while_the_compiler_runs(project, swap):
     tagged(project, '#include "tag.h"', keys="flags: -Iinc")
@@ -100,6 +103,7 @@ def test_a_folder_that_is_swapped_while_the_compiler_runs(project, swap):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 def test_modules_that_a_reference_finds_by_other_means(project, tmp_path):
     project.env.pop("PYTHONDONTWRITEBYTECODE", None)
     project.kernel()
@@ -126,6 +130,7 @@ def test_modules_that_a_reference_finds_by_other_means(project, tmp_path):
     assert "wrong" in project.fail()
 
 
+@pytest.mark.slow
 def test_wrappers_of_other_kinds(project, tmp_path):
     tagged(project, "#ifndef TAG\n#define TAG 0\n#endif")
     project.env["PATH"] = f"{tmp_path}/bin:{project.env['PATH']}"
@@ -149,6 +154,7 @@ def test_wrappers_of_other_kinds(project, tmp_path):
     assert tag(project) == 2
 
 
+@pytest.mark.slow
 @needs_x86
 def test_forget_asks_the_compiler_again(project):
     tagged(project, "#define TAG 1", keys="targets: x86-64")
@@ -297,6 +303,7 @@ def test_an_edit_while_the_compiler_runs(project, moment, is_known):
     assert tag(project) == 1
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_undone_while_the_compiler_runs(project):
     tagged(project, '#include "tag.h"')
     project.write("kernels/double/tag.h", "#define TAG 1\n")
@@ -309,6 +316,7 @@ def test_an_edit_that_is_undone_while_the_compiler_runs(project):
     assert tag(project) == 1
 
 
+@pytest.mark.slow
 def test_a_template_edited_during_the_build_is_seen_by_the_next(project):
     tagged(project, "#define TAG 1")
     project.wrap_compiler(before="sed -i 's/TAG 1/TAG 2/' kernels/double/loop.c.j2")
@@ -378,6 +386,7 @@ def test_two_checkouts_give_the_same_bytes(project, tmp_path):
     assert tree(project / "generated") == tree(twin / "generated")
 
 
+@pytest.mark.slow
 def test_info_says_which_input_changed(project):
     tagged(project, '#include "tag.h"')
     project.write("kernels/double/tag.h", "#define TAG 1\n")

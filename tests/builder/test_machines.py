@@ -34,6 +34,7 @@ def test_an_unlisted_level_is_built(project):
     assert [row["target"] for row in project.report()] == ["x86-64-v2"]
 
 
+@pytest.mark.slow
 def test_an_optional_implementation_waits_for_its_compiler(project, tmp_path):
     for name in ("first", "second"):
         project.kernel(name, keys="optional: true")
@@ -53,6 +54,7 @@ def test_an_optional_implementation_waits_for_its_compiler(project, tmp_path):
     assert "kernels/first/loop.c.j2:3" in project.fail()
 
 
+@pytest.mark.slow
 def test_openmp_auto_follows_the_compiler(project, tmp_path):
     project.kernel(text=THREADED.replace("WRONG", "0"), keys="openmp: auto")
     lack, compiler = tmp_path / "lack", tmp_path / "cc"
@@ -79,6 +81,7 @@ def skip_without_openmp(output):
         pytest.skip("the C compiler has no OpenMP")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", [1, 3, 4])
 def test_verification_runs_on_several_teams_whatever_is_set(project, team):
     threaded(project, f"team == {team}")
@@ -88,6 +91,7 @@ def test_verification_runs_on_several_teams_whatever_is_set(project, team):
     assert "elements of out are wrong" in output
 
 
+@pytest.mark.slow
 def test_timing_follows_the_users_threads(project, tmp_path):
     log = tmp_path / "teams"
     note = f'FILE *log = fopen("{log}", "a"); fprintf(log, "%d ", team); fclose(log);'

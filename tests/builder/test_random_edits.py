@@ -12,6 +12,8 @@ import signal
 import sys
 import time
 
+import pytest
+
 from edited_project import CHOICES, FAULTY, GPU_KERNELS, lay_out
 from kernmill.cache.gc import collect
 from support import processes_in, tree, wait_for
@@ -175,7 +177,8 @@ class Model:
         return self.from_nothing[key]
 
 
-def test_every_outcome_equals_a_build_from_nothing(tmp_path):
+@pytest.mark.parametrize("steps", [4, pytest.param(STEPS, marks=pytest.mark.slow)])
+def test_every_outcome_equals_a_build_from_nothing(tmp_path, steps):
     rng = random.Random(SEED)
     model = Model(tmp_path, rng)
     moves = [model.edit] * 4 + [model.revert, model.kill, model.damage_output] * 2
@@ -185,7 +188,7 @@ def test_every_outcome_equals_a_build_from_nothing(tmp_path):
     if IS_LONG and GPU_KERNELS:
         moves.append(model.edit_what_a_gpu_kernel_uses)
     taken, statuses = [], collections.Counter()
-    for step in range(STEPS):
+    for step in range(steps):
         move = rng.choice(moves)
         taken.append(move.__name__)
         move()
@@ -199,4 +202,4 @@ def test_every_outcome_equals_a_build_from_nothing(tmp_path):
         if step % 50 == 49:
             print(f"seed {SEED}: {step + 1} steps", flush=True)
     print(f"seed {SEED}: {dict(collections.Counter(taken))}, exit statuses {dict(statuses)}")
-    assert statuses[0] > STEPS // 2
+    assert statuses[0] > steps // 2

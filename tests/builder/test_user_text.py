@@ -3,11 +3,14 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
 from temp_project import DOUBLE_C
 
 HOSTILE = r"\ud800 \udc80 \x00 \x1b[2J \ufffe \xe9 ]]>"
 
 
+@pytest.mark.slow
 def test_an_error_with_any_characters_is_shown_and_reported(project):
     project.kernel()
     project.write("kernels/double/reference.py", f"def reference(x): raise ValueError('{HOSTILE}')")

@@ -24,6 +24,7 @@ def assembly(text):
     return f'{FROM_ASSEMBLY}__asm__(".data\\nf: {text}\\n.text");\n'
 
 
+@pytest.mark.slow
 @needs_x86
 def test_what_gcc_and_its_helpers_read(project):
     if "gcc version" not in subprocess.run([REAL_CC, "-v"], capture_output=True, text=True).stderr:
@@ -89,6 +90,7 @@ def test_the_files_among_flags(tmp_path, monkeypatch):
     assert split_response_file("a\\ b 'c \\' d'\n-D\"e f\"g") == ["a b", "c ' d", "-De fg"]
 
 
+@pytest.mark.slow
 @needs_nvcc
 def test_the_host_compiler_and_response_files_of_cuda(project):
     project.env |= NO_GPU

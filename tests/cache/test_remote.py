@@ -199,6 +199,7 @@ def test_http_is_read_in_parallel_with_its_credentials(machine, warm):
     assert f"http://{host} " in warning and "403" in warning and "secret" not in output
 
 
+@pytest.mark.slow
 @needs_http
 @pytest.mark.parametrize("fault", ["down", "silent", "slow", "wrong"])
 def test_a_cache_that_fails_costs_one_warning(machine, warm, fault):
@@ -241,6 +242,7 @@ def test_a_folder_that_cannot_be_one(machine, tmp_path):
     assert "%3F" in output and "cret" not in output
 
 
+@pytest.mark.slow
 @needs_s3
 def test_s3(machine, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -123,6 +123,7 @@ def test_add_refuses_clearly(project, tmp_path):
     assert not (project / "configs/matmul.yaml").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", scaffold.library_kernels())
 def test_a_kernel_that_is_added_alone_finds_all_that_it_includes(project, name):
     scaffold.add(str(project.root), [name])
@@ -135,6 +136,7 @@ def test_a_kernel_that_is_added_alone_finds_all_that_it_includes(project, name):
             assert any((folder / included).is_file() for folder in folders), (source, included)
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
@@ -157,6 +159,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert (lib.gelu(9 * ones)[0, 0], lib.scale(ones[0])[0]) == (9, 2)
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_library_builds_for_an_older_gpu_on_request(project):
     """The row kernels' CUDA needs clusters, and matmul's float8 a later GPU."""

@@ -146,6 +146,7 @@ def ptxas_report(folder, target):
     pytest.fail("no ptxas reproduces the cubin")
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize("block", [256, 8192])
 def test_nvidias_figures_are_those_of_ptxas(project, block):

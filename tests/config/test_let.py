@@ -155,6 +155,7 @@ def test_names_that_read_each_other_are_damage(tiled, tmp_path):
         kernmill_runtime.load(tmp_path).double(ONES)
 
 
+@pytest.mark.slow
 def test_tuning_times_what_suits_and_costs_no_call(project):
     project.kernel(top="shapes: [{n: 16}]\nbuild: tuned", keys="guard: n < 100")
     add_implementation(project, "narrow", "suits: n < 10")

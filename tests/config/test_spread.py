@@ -80,6 +80,7 @@ def test_errors(spread, message):
     assert message in text
 
 
+@pytest.mark.slow
 def test_tune_uses_it_and_neither_bench_nor_a_build_does(project):
     log = project / "sizes"
     noting = f'FILE *log = fopen("{log}", "a"); fprintf(log, "%ld ", (long)n); fclose(log);'

@@ -189,6 +189,7 @@ def test_a_long_loop_is_told_from_an_endless_one():
         launch(program, "k", 1, 64, *tensors, limit=9000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "outcome"), [(150, None), (149, "never ends")])
 def test_workgroups_may_wait_for_later_ones(groups, outcome):
     body = f"""v_mov_b32 v1, 0\nv_mov_b32 v2, 1\nglobal_atomic_add v1, v2, s[6:7]
@@ -294,6 +295,7 @@ def test_a_launch_that_the_kernel_does_not_take():
         launch(program, "k", 1, 64, *both, shared=1000)
 
 
+@pytest.mark.slow
 def test_damaged_code_objects_raise_only_the_emulators_errors():
     text = kernel_text(f"{SCALE}{LOAD}{WAIT}{STORE}", "gfx942")
     content, rng = link(text, "gfx942").code.content, np.random.default_rng(0)

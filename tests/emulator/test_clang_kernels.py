@@ -173,6 +173,7 @@ def random_words(count):
     return words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("is_uniform", [False, True])
 def test_builtins_and_idioms(architecture, is_uniform):
@@ -257,6 +258,7 @@ kernel void k(global T *in, global T *out) {
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "name", "dtype"),
     [

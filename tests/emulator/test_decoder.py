@@ -22,6 +22,7 @@ def assembled(texts, architecture):
     return texts, section_bytes(made, ".text")
 
 
+@pytest.mark.slow
 @needs_zig
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_random_instructions_survive_llvms_assembler(architecture):
@@ -52,6 +53,7 @@ def test_what_cannot_run_has_a_name(text, name):
     assert (found.name, found.operation) == (name, None)
 
 
+@pytest.mark.slow
 def test_any_bytes_decode():
     rng = random.Random(0)
     known = 0

@@ -183,6 +183,7 @@ def around(text):
         global_store_dword v6, v1, s[6:7]"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "dtype"),
     [(OF_WORDS, "u4"), (OF_HALVES, "f2"), (OF_SINGLES, "f4")],
@@ -203,6 +204,7 @@ def test_each_beside_its_definition(table, dtype):
         assert out[:, 0].tolist() == [function(*row[:3]) % 2**32 for row in given.tolist()], text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_any_instruction_runs_or_is_refused_on_any_values(architecture):
     text = kernel_text("", architecture, vgprs=256, agprs=256, sgprs=102, lds=4096)

@@ -118,6 +118,7 @@ def test_each_builtin(compiled):
         builtin.check(program, f"k{number}")
 
 
+@pytest.mark.slow
 def test_one_wait_state_fewer_than_clangs_is_found(compiled):
     """In each kernel, the last pause that follows an MFMA is shortened."""
     architecture, builtins, assembly = compiled

@@ -118,6 +118,7 @@ def test_division_roots_and_remainders_are_exact(call, rng, dtype):
         assert 2 * abs(exact - Fraction(float(got))) <= abs(float(np.spacing(got)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 3e-6), ("float64", 2e-15)])
 def test_exp_and_other_functions(call, rng, dtype, error):
     n = 1000
@@ -214,6 +215,7 @@ DOTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "size"), DOTS)
 def test_dot_in_each_dtype_and_shape(call, architecture, rng, dtype, size):
     if (dtype == "xf32" or "fnuz" in dtype) and architecture != "gfx942":

@@ -52,6 +52,7 @@ def assert_builds_as_here(project, *arguments):
     return output
 
 
+@pytest.mark.slow
 def test_files_anywhere_reach_the_worker_and_the_bundle_is_a_local_one(client):
     text = '#include "outer.h"\nint step = {{ step }};\n' + DOUBLE_C.replace("2 *", "FACTOR *")
     client.kernel(text=text, keys="include: [../../above]\ntunables: {step: [1, 2, 3, 4, 5, 6]}")
@@ -78,6 +79,7 @@ def test_files_anywhere_reach_the_worker_and_the_bundle_is_a_local_one(client):
     assert "deep/inner.h" in client.fail()
 
 
+@pytest.mark.slow
 def test_what_is_looked_for_unseen_is_there_too(client):
     optional = '#define NAME "optional.h"\n#if __has_include(NAME)\nint found = 1;\n#endif\n'
     client.kernel(text=optional + DOUBLE_C, keys="include: [../../above]")
@@ -108,6 +110,7 @@ def task_module():
     assert "are wrong" in client.fail(env={"FACTOR": "3"})
 
 
+@pytest.mark.slow
 def test_workers_get_only_what_actions_read(client, cluster, tmp_path):
     """The kernel copies the worker's files, through a command whose reading nobody records."""
     copying = f'system("cp -r . {tmp_path}/seen");'
@@ -129,6 +132,7 @@ def reference(x):
     assert not any(b"SECRET" in content for content in seen.values())
 
 
+@pytest.mark.slow
 @needs_triton
 def test_triton_compiles_and_is_interpreted_there(client):
     client.triton_kernel()
@@ -138,6 +142,7 @@ def test_triton_compiles_and_is_interpreted_there(client):
     assert {row["evidence"] for row in client.report()} == {"interpreted"}
 
 
+@pytest.mark.slow
 def test_a_crash_costs_its_variant_alone(client, cluster):
     crashing = DOUBLE_C.replace("{\n", "{\n    if ({{ bad }}) *(volatile int *)0 = 1;\n", 1)
     client.kernel(text=crashing, top="on_failure: skip", keys="tunables: {bad: [1, 0]}")
@@ -150,6 +155,7 @@ def test_a_crash_costs_its_variant_alone(client, cluster):
     assert cluster.workers() == before
 
 
+@pytest.mark.slow
 def test_a_worker_that_differs_is_not_used(client, cluster, tmp_path):
     if not hiding(tmp_path):
         pytest.skip("needs user namespaces, to hide files from a worker")
@@ -165,6 +171,7 @@ def test_a_worker_that_differs_is_not_used(client, cluster, tmp_path):
     assert client.compiles() == 0
 
 
+@pytest.mark.slow
 def test_timings_of_two_builds_take_turns_on_the_declared_device(client, cluster, tmp_path):
     """The kernel itself notes each process that calls it on the tuned size."""
     note = f'FILE *f = fopen("{tmp_path}/calls", "a"); fprintf(f, "%d ", getpid()); fclose(f);'
@@ -185,6 +192,7 @@ def test_timings_of_two_builds_take_turns_on_the_declared_device(client, cluster
     assert any("winner" in json.loads(line) for line in record.read_text().splitlines())
 
 
+@pytest.mark.slow
 def test_workers_and_schedulers_that_are_missing_or_die(project, tmp_path):
     project.kernel(keys="tunables: {unused: [1, 2, 3]}")
     started = tmp_path / "started"

@@ -53,6 +53,7 @@ def test_a_kits_temporary_folder_fails_no_variant_on_record(built, tmp_path):
     assert not any("noexec" in each.read_text() for each in tmp_path.rglob("*.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_project_fails_no_variant_on_record_and_builds_once_it_may(project):
     project.kernel(top="shapes: [{n: 8}]")
     assert "move the project" in failure(project, project.root, "-m", "kernmill", "tune")

@@ -182,6 +182,7 @@ def test_installed_packages(project, tmp_path):
     assert [row["status"] for row in project.report("with_its_own")] == ["ok"]
 
 
+@pytest.mark.slow
 def test_packages_outside_site_packages(project, tmp_path):
     """As an editable install has them. A record names none of their files."""
     references = {"editable": "from mine.inner import F", "zipped": "from zipped import F"}
@@ -206,6 +207,7 @@ def test_packages_outside_site_packages(project, tmp_path):
     assert wrong_kernels(project, env=lay_out(tmp_path / "second", 3)) == {*references, *indirect}
 
 
+@pytest.mark.slow
 @needs_triton
 def test_what_a_triton_source_imports_and_reads(project, tmp_path):
     packages = Path(f"{tmp_path}{warm.UNTOUCHED_PACKAGES}")

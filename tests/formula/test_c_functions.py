@@ -45,6 +45,7 @@ LAST_PLACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", LAST_PLACES)
 def test_the_accuracy_of_each_function(name, dtype, tmp_path):

@@ -37,9 +37,10 @@ def evidence(project):
 
 
 @needs_numpy_2
-def test_random_formulas_in_c(project):
+@pytest.mark.parametrize("count", [2, pytest.param(12 * ROUNDS, marks=pytest.mark.slow)])
+def test_random_formulas_in_c(project, count):
     rng, sizes = random.Random(1), {"b": 2, "m": 37, "n": 70, "k": 19}
-    configs = [random_formula(rng) for _ in range(12 * ROUNDS)]
+    configs = [random_formula(rng) for _ in range(count)]
     for number, config in enumerate(configs):
         write(project, f"f{number}", **config)
     project.run()
@@ -54,6 +55,7 @@ def test_random_formulas_in_c(project):
         assert all(agrees(got[name], wanted[name]) for name in got), config
 
 
+@pytest.mark.slow
 @needs_triton
 @needs_numpy_2
 def test_random_formulas_in_triton(project):
@@ -69,6 +71,7 @@ def test_random_formulas_in_triton(project):
     assert evidence(project) == {"device" if has_gpu() else "interpreted"}
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_guides_config(project):
     config = re.search(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/formulas.md").read_text())[1]
@@ -83,6 +86,7 @@ def test_the_guides_config(project):
     assert "loop j from 0 to n, COLUMNS lanes, once" in listed and "triton" not in listed
 
 
+@pytest.mark.slow
 @needs_triton
 def test_products_casts_and_a_grid_as_machine_code(project):
     """The emulator runs what Triton made of them, bfloat16 included."""
@@ -129,6 +133,7 @@ def test_numpys_corners(project):
     assert np.isnan(got["top"])
 
 
+@pytest.mark.slow
 def test_options_layouts_scalars_and_names_that_c_has_taken(project):
     inputs = {"x": {"type": "T[m, n]", "transposable": True}, "bias": "T[n]?", "skip": "int32 = 0"}
     formula = """
@@ -147,6 +152,7 @@ def test_options_layouts_scalars_and_names_that_c_has_taken(project):
         kernel(x, skip=-1)
 
 
+@pytest.mark.slow
 def test_formulas_that_overflow_or_cancel_as_numpys_would(project):
     for name, formula in {
         "softplus": "out = log(1 + exp(x))",
@@ -209,6 +215,7 @@ def test_an_integer_is_excused_only_by_a_rounding(project):
     }
 
 
+@pytest.mark.slow
 def test_an_integer_made_of_a_sum_that_cancels_is_no_false_alarm(project):
     x, y = {"x": "float32[m, k]"}, {"y": "float32[k, n]"}
     write(project, "fixed", "out = sum(x, axis=1) * 65536", x, {"out": "int32[m]"})
@@ -217,6 +224,7 @@ def test_an_integer_made_of_a_sum_that_cancels_is_no_false_alarm(project):
     assert {row["status"] for row in project.report()} == {"ok"}
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
@@ -254,6 +262,7 @@ def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
     run_python(script, tmp_path / "kernel.py", dtype, env={"TRITON_INTERPRET": "1"})
 
 
+@pytest.mark.slow
 @needs_clang
 def test_clang_has_no_warning(project):
     outputs = {"out": "float16[m]", "small": "float8_e4m3fn[m, n]"}
@@ -285,6 +294,7 @@ def test_it_goes_down_the_whole_chain(project):
     assert project.load().f(x).tolist() == [[0, 1, 2]] * 2
 
 
+@pytest.mark.slow
 def test_the_number_of_threads_changes_no_bit(project):
     built(
         project,
@@ -323,6 +333,7 @@ def test_the_examples(page, wanted, project):
     run_python("import runpy, sys; runpy.run_path(sys.argv[1])", script, env=project.env)
 
 
+@pytest.mark.slow
 @needs_triton
 def test_another_front_end_gets_triton_too(project, monkeypatch):
     monkeypatch.setenv("KERNMILL_CACHE", str(project.cache))

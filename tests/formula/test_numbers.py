@@ -28,6 +28,7 @@ def in_c(shared_project):
     return shared_project.load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG_SUMS)
 def test_a_long_sum_in_c(in_c, name):
     if np.finfo(np.longdouble).eps >= np.finfo(LONG_SUMS[name].dtype).eps:
@@ -86,6 +87,7 @@ def axes_of(declared):
     return re.findall(r"\w+", declared)[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "tuning"),
     [

@@ -67,6 +67,7 @@ def by_tanh(x):
     return x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "formula", "end", "in_tail"),
     [

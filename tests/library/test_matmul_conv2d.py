@@ -21,7 +21,14 @@ def check_random_calls(project, threads, *dtypes):
     run_python(script, project / "generated/bundle", *dtypes, env=env)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param("float32", marks=pytest.mark.slow),
+        pytest.param("float64", marks=pytest.mark.slow),
+        "int8",
+    ],
+)
 def test_random_products_on_one_thread_and_on_five(project, dtype):
     add_untuned(project, "matmul", [dtype])
     project.run("targets=host", env=STRICT)
@@ -38,6 +45,7 @@ def test_an_int8_sum_that_could_overflow_is_refused(project):
         matmul(a, a.T)
 
 
+@pytest.mark.slow
 def test_random_convolutions_on_one_thread_and_on_five(project):
     add_untuned(project, "conv2d", ["float32"])
     project.run("targets=host", env=STRICT)
@@ -53,6 +61,7 @@ def test_random_convolutions_on_one_thread_and_on_five(project):
             conv2d(x, x, **scalars)
 
 
+@pytest.mark.slow
 @needs_x86
 @pytest.mark.parametrize(
     ("compiler", "level"), [("cc", "x86-64"), pytest.param("clang", "x86-64-v3", marks=needs_clang)]
@@ -65,6 +74,7 @@ def test_narrower_vectors(project, compiler, level):
     check_random_calls(project, "2", "float32", "int8")
 
 
+@pytest.mark.slow
 @needs_x86
 def test_bytes_as_other_architectures_multiply_them(project):
     add_untuned(project, "matmul", ["int8"])
@@ -72,6 +82,7 @@ def test_bytes_as_other_architectures_multiply_them(project):
     check_random_calls(project, "1", "int8")
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_triton_kernel_without_a_gpu(project):
     untuned_matmul(project).run("targets=sm_90", env=NO_GPU)

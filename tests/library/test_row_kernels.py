@@ -33,6 +33,7 @@ def test_results_are_right_and_the_same_on_any_number_of_threads(project):
     assert check_random_calls(project, "5", "--longest", "--digest-only") == digest
 
 
+@pytest.mark.slow
 @needs_x86
 @pytest.mark.parametrize(
     ("compiler", "level"), [("cc", "x86-64"), pytest.param("clang", "x86-64-v3", marks=needs_clang)]

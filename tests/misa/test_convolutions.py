@@ -73,6 +73,7 @@ def test_the_reference_follows_the_definition(direction, layout):
         assert np.array_equal(convolve(direction, layout, problem, *given), wanted)
 
 
+@pytest.mark.slow
 def test_the_reference_is_torchs_convolution_and_its_gradients(torch):
     problem = ConvProblem(2, 9, 11, 2, 6, 3, 2, 2, 3, 1, 2, 1, 2, groups=3)
     tensors = tensors_of("fwd", "nchw", problem)
@@ -173,6 +174,7 @@ def test_the_main_loop_loads_wide_and_early_and_counts_its_waits():
     assert "v_rcp" not in kernel.code
 
 
+@pytest.mark.slow
 @needs_zig
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_random_tilings(project, target):
@@ -190,6 +192,7 @@ def test_random_tilings(project, target):
     assert {used["spilled"] + used["stack"] for row in rows for used in row["resources"]} == {0}
 
 
+@pytest.mark.slow
 @needs_zig
 @needs_published
 def test_a_sample_of_the_published_sections(project):
@@ -207,6 +210,7 @@ def test_a_sample_of_the_published_sections(project):
     assert len({row["kernel"] for row in project.report()}) == 7
 
 
+@pytest.mark.slow
 @needs_zig
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("direction", ["fwd", "wrw"])
@@ -252,6 +256,7 @@ def test_the_emulator_would_notice_a_slip(pattern, replacement, cause):
         assert np.array_equal(tensors["y"], wanted)
 
 
+@pytest.mark.slow
 @needs_zig
 def test_an_edit_rebuilds_its_own_section_alone(project):
     sections = [PLAIN, PLAIN | {"nxe": 0}, PLAIN | {"merge_e": 1}]

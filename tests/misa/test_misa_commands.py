@@ -54,6 +54,7 @@ def index(folder, name="out"):
     return json.loads(path.read_text())
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_list_has_all_that_a_host_needs_to_launch(folder):
     output = misa(folder, "-output")
@@ -101,6 +102,7 @@ def test_the_rows_initialise_a_c_array(folder):
     assert {each.get("evidence") for each in index(folder)["variants"]} == {"compiled", None}
 
 
+@pytest.mark.slow
 @needs_zig
 def test_only_what_changed_is_written_and_only_its_own_files_go(folder):
     folder.write("built/mine.s", "mine")
@@ -129,6 +131,7 @@ def test_other_targets(folder):
     )
 
 
+@pytest.mark.slow
 @needs_zig
 def test_a_file_that_no_export_wrote_is_not_replaced(folder):
     for name in ("out/convs.s", "tunable_parameter_list.json"):
@@ -150,6 +153,7 @@ def test_nothing_is_written_over_the_config(folder):
     assert (folder / "convs.config").read_text() == misa_text("gfx90a", SECTIONS)
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_driver_runs_what_applies_and_prints_no_time(folder):
     output = conv(folder, *SMALL, "-t", "1")
@@ -187,6 +191,7 @@ def test_the_guides_commands(folder):
     assert done.returncode == 2 and "one of conv, convfp16" in done.stderr
 
 
+@pytest.mark.slow
 @needs_zig
 def test_the_librarys_configs_serve_any_convolution(project):
     kernmill(project, "add", "igemm_fwd", "igemm_bwd", "igemm_wrw")

@@ -271,9 +271,10 @@ def test_errors_in_yaml(text, cause):
 @needs_published
 def test_every_published_section_is_a_variant():
     for path in PUBLISHED.glob("*.config"):
-        found, is_later = list(expand(read(path.read_bytes()))), "gfx1030" in path.name
-        assert {bool(each.implementation.rejection) for each in found} == {is_later}
-        for each in () if is_later else found:
+        found = list(expand(read(path.read_bytes())))
+        is_unsupported = bool(re.search(r"arch = 'gfx(906|1030)'", path.read_text()))
+        assert {bool(each.implementation.rejection) for each in found} == {is_unsupported}
+        for each in () if is_unsupported else found:
             tile(each.tunables, each.target.name)
         if "nhwc_fp16" in path.name and "gfx90a" in path.name:
             assert len(found) == 110

@@ -79,6 +79,7 @@ def build_with_cmake(folder, library, packages=(), linked=""):
         subprocess.run(["cmake", *words], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 @needs_cmake
 def test_a_program_finds_both_libraries_through_cmake_after_a_move(built, tmp_path):
     moved = shutil.copytree(built / "generated/clib", tmp_path / "moved here")
@@ -104,6 +105,7 @@ def test_the_header_is_clean_and_pkg_config_finds_it(built, tmp_path, compiler):
     run_program(tmp_path / "a.out")
 
 
+@pytest.mark.slow
 def test_two_libraries_keep_their_own_kernels_and_bytes_are_equal(built, project, tmp_path):
     library_of(built / "generated/bundle", tmp_path / "again", "mykernels")
     assert tree(tmp_path / "again/wrapping/generated/clib") == tree(built / "generated/clib")
@@ -129,6 +131,7 @@ def test_two_libraries_keep_their_own_kernels_and_bytes_are_equal(built, project
     assert not (project / "generated/clib").exists()
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_compiled_and_the_soname_follows_the_prototypes(project, tmp_path):
     log = tmp_path / "log"
     project.wrap_compiler(before=f'echo "$source" >> {log}')
@@ -166,6 +169,7 @@ def test_the_sources_also_compile_as_one_file(built, tmp_path):
     run_program(tmp_path / "a.out")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
 @pytest.mark.parametrize("name", ["a b $c #d", "it's", 'say "so" \\ ${x} #$y\t(z);&*'])
 def test_pkg_config_gives_a_folder_of_any_name(built, tmp_path, name):
@@ -194,6 +198,7 @@ def test_bad_calls_are_codes_with_messages(built):
     assert library.mykernels_twice(None, None, ctypes.c_int64(0)) == 0
 
 
+@pytest.mark.slow
 def test_names_are_kept_apart_or_refused(project):
     for name in ("fft", "fft_plan"):
         project.kernel(name, top="options: {thread_local: [1, 2], M_PI: [1]}")
@@ -204,6 +209,7 @@ def test_names_are_kept_apart_or_refused(project):
     assert "rename last_error" in project.fail("clib")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cc", [pytest.param("clang", marks=needs_clang), pytest.param(ZIG, marks=needs_zig), "cc -flto"]
 )
@@ -302,6 +308,7 @@ def random_kernel(rng, entry):
     return entry | {"variants": variants, "dispatch": tables}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 CPU")
 def test_c_and_python_choose_the_same_variant(project, tmp_path):
     text = "{{ signature }} { for (int64_t i = 0; i < m * n; i++) out[i] = x[i]; }"
@@ -327,6 +334,7 @@ def test_c_and_python_choose_the_same_variant(project, tmp_path):
     assert all(outcomes[f"v{n}"] > 20 for n in range(12)) and outcomes["refused"], outcomes
 
 
+@pytest.mark.slow
 @needs_triton
 @needs_nvrtc
 def test_a_driver_gets_the_same_launches_from_c_and_python(library_project, tmp_path):

@@ -86,6 +86,7 @@ def test_the_tag_is_auditwheels(wheels):
         assert "manylinux" in said.split('"')[1]
 
 
+@pytest.mark.slow
 @needs_linux
 @pytest.mark.skipif(not importlib.util.find_spec("mypy"), reason="needs mypy")
 def test_the_stubs_type_a_call(wheels, tmp_path):
@@ -116,6 +117,7 @@ def test_equal_inputs_give_equal_bytes(wheels, tmp_path):
     assert not (copy / "generated/dist").exists()
 
 
+@pytest.mark.slow
 @needs_linux
 def test_a_patched_binary_is_verified_again(project, tmp_path):
     """The kernel's library answers wrongly under any other name than its own, once told to."""

@@ -309,6 +309,7 @@ def test_text_from_users_stays_text(sample, visit):
     assert page.evaluate("window.ran") is None
 
 
+@pytest.mark.slow
 @needs_chromium
 def test_ten_thousand_variants_filter_and_sort_in_a_small_document(sample, visit):
     add_ten_thousand(sample, SHAPES[:3])

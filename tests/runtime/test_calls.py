@@ -157,6 +157,7 @@ def test_only_a_new_kind_of_call_passes_through_python(lib, call_path):
     assert len(slow) == (1 if call_path == "extension" else 50)
 
 
+@pytest.mark.slow
 def test_more_shapes_than_the_cache_holds(lib):
     memory = np.arange(3000, dtype=np.float32)
     for length in [*range(1, 3000), *range(1, 3000, 7)]:
@@ -196,6 +197,7 @@ def test_debug_levels(calls_bundle, monkeypatch, capsys, level):
     assert log.count(" took ") == (3 if level == "2" else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["1", "2"])
 def test_debug_levels_of_the_builder(project, level):
     project.kernel()
@@ -227,6 +229,7 @@ def test_verification_covers_them(project, kernel, file, old, new, cause):
     assert cause in project.fail(f"verify:{kernel}")
 
 
+@pytest.mark.slow
 def test_a_default_of_infinity_and_outputs_past_any_memory(project):
     project.write(
         "configs/capped.yaml",
@@ -268,6 +271,7 @@ def test_a_default_of_infinity_and_outputs_past_any_memory(project):
     assert (op(x).tolist(), op(x, cap=2).tolist()) == ([[10, 0, -10]], [[2, 0, -10]])
 
 
+@pytest.mark.slow
 def test_options_reach_sizes_guards_constraints_and_plain_files(project):
     project.write(
         "configs/take.yaml",

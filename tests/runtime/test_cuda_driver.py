@@ -85,6 +85,7 @@ def test_a_cooperative_launch_is_one_and_must_fit(script):
     """)
 
 
+@pytest.mark.slow
 def test_only_checked_machine_code_starts_early(script, tmp_path):
     script('assert all("early 1" in each for each in both("early"))')
     from_ptx = """

@@ -128,6 +128,7 @@ def test_torchs_oddities_are_refused_after_a_plan_is_cached(lib, torch):
         torch.vmap(lib.affine)(x[None])
 
 
+@pytest.mark.slow
 def test_torch_compile_traces_through_an_op(calls_bundle, torch):
     lib = kernmill_runtime.load(calls_bundle)
     affine, total, await_flag = (lib[n].torch_op() for n in ("affine", "total", "await_flag"))

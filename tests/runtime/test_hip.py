@@ -98,6 +98,7 @@ def test_the_layout_of_the_properties(script):
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_extension", [True, False])
 def test_cupy_arrays(script, has_extension):
     if has_extension and not extension:
@@ -153,6 +154,7 @@ def test_dlpack_copies_workspaces_counters_and_refusals(script):
     """)
 
 
+@pytest.mark.slow
 def test_torch_for_rocm(script, torch):
     """Its tensors say that they are on cuda. These are the CPU's, made to say the same."""
     script("""
@@ -179,6 +181,7 @@ def test_without_hip():
     )
 
 
+@pytest.mark.slow
 def test_generated_convolutions_are_called_by_direction_and_guard(library, project):
     sections = [PLAIN | {"nxe": 0}, PLAIN, PLAIN | {"direction": "bwd", "precision": "int8"}]
     sections.append(PLAIN | {"direction": "wrw", "tensor_layout": "nchw", "gemm_k_global_split": 1})
@@ -206,6 +209,7 @@ def test_generated_convolutions_are_called_by_direction_and_guard(library, proje
     run_python(START + textwrap.dedent(text), *arguments, env=variables)
 
 
+@pytest.mark.slow
 def test_the_driver_checks_and_times_on_a_gpu(library, project):
     """Its workers load HIP, so each Python of this test starts with the stand-in."""
     starting = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r})\n"

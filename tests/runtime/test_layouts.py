@@ -139,6 +139,7 @@ def test_help_and_counters(built):
     assert kernel.counters().bytes == 3 * a.nbytes
 
 
+@pytest.mark.slow
 def test_torch(lib, torch, call_path):
     a, b = (torch.from_numpy(whole_numbers(2, 4, 4 + n)) for n in (0, 1))
     slow = count_slow_calls(lib.product)
@@ -151,6 +152,7 @@ def test_torch(lib, torch, call_path):
         torch.library.opcheck(op, given, test_utils=["test_schema", "test_faketensor"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "condition",
     [
@@ -180,6 +182,7 @@ def test_a_template_cannot_read_a_dynamic_option(project):
     assert f"{SOURCE}:7: has_bias is dynamic" in project.fail()
 
 
+@pytest.mark.slow
 def test_shapes_with_options_are_tuned_packed_timed_and_shown(project):
     project.copy_in(LAYOUTS)
     project.edit("configs/product.yaml", "[float32, int32]", "float32")
@@ -205,6 +208,7 @@ def test_shapes_with_options_are_tuned_packed_timed_and_shown(project):
     assert "activation:relu" in (project / "generated/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_tree_branches_on_a_dynamic_option(project):
     only_product(project)
     project.edit("configs/product.yaml", "{tile: 4}", "{likes: [0, 1]}")

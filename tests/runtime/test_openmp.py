@@ -107,6 +107,7 @@ def test_a_forked_child_gets_its_whole_team(built, way, steps):
     assert take_steps(built, way, steps, THREE_THREADS) == [3] * steps.count("k")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", ["o1kfk", "1kokfk", "1ko2kfk", "o12bkfk", "o1kf2kfk", "of12kfk"])
 def test_wheels_fork_in_any_order_beside_a_global_openmp_library(built, steps):
     assert take_steps(built, "extension", steps, THREE_THREADS) == [3] * steps.count("k")
@@ -126,6 +127,7 @@ def test_a_fork_with_a_libgomp_that_cannot_pause(built, way, tmp_path):
     assert take_steps(built, way, "bkfkfk", env) == [3, 3, 3]
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_wheel_in_the_workers_of_a_program_that_imported_torch_first(built):
     script = """
@@ -178,6 +180,7 @@ GROUPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["extension", "C"])
 @pytest.mark.parametrize(("membership", "files", "cores"), GROUPS.values(), ids=GROUPS)
 def test_the_tightest_quota_limits_a_team(built, tmp_path, way, membership, files, cores):

@@ -31,6 +31,7 @@ def pythons():
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="only 3.11 counts references to None")
 def test_an_extension_built_with_newer_headers_runs_on_the_oldest_python(
     pythons, calls_bundle, tmp_path

@@ -211,6 +211,7 @@ TRACERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_tracers_record_calls(kernels, lib, tracer):
     affine, accumulate = kernels
@@ -252,6 +253,7 @@ def test_what_a_tracer_cannot_record_is_refused(lib):
         exported(lib.affine, x, strict=True)
 
 
+@pytest.mark.slow
 def test_a_compiled_forward_pass_works_on_parameters(kernels):
     affine, accumulate = kernels
 
@@ -295,6 +297,7 @@ def test_tensors_without_memory_are_refused(lib):
             lib.affine(x, out=bad)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["op", "torch.ops"])
 def test_torch_compiles_cache_follows_the_signature(tmp_path, monkeypatch, spelling):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))

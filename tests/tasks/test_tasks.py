@@ -235,6 +235,7 @@ def test_a_broken_config_fails_the_build_but_not_the_other_kernels(project):
     project.run("clean")
 
 
+@pytest.mark.slow
 def test_kernmill_does_what_doit_does_from_anywhere_in_the_project(project):
     assert project.work(program="kernmill", cwd=project / "kernels/double") == (3, 3)
     assert project.work() == (0, 0)
@@ -247,6 +248,7 @@ def test_other_reporters_and_no_threads(project):
     assert len(project.report()) == 3
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_no_lines(project):
     ours, theirs = pty.openpty()
     with project.start(stdout=theirs, stderr=theirs, env={"TERM": "xterm"}) as process:

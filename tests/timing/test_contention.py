@@ -13,6 +13,7 @@ from support import tree
 from temp_project import DOUBLE_C
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
 def test_tune_records_no_time_while_another_program_takes_its_core(project):
     spinning = "while (n == 1001 && clock() < started + CLOCKS_PER_SEC / 50);"

@@ -32,6 +32,7 @@ def run_kit(project, folder, *words):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_kit_tunes_the_same_bytes_with_numpy_alone(project, tmp_path):
     wasteful(project, f"{SHAPES}\nbuild: tuned").run("pack")
     done = run_kit(project, tmp_path)
@@ -53,6 +54,7 @@ def test_a_kit_tunes_the_same_bytes_with_numpy_alone(project, tmp_path):
     assert after.later_failures.keys() == before.results.keys()
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
 def test_without_the_gpu_a_kit_and_tune_say_so(project, tmp_path):
@@ -62,6 +64,7 @@ def test_without_the_gpu_a_kit_and_tune_say_so(project, tmp_path):
     assert "runs none of the kit's targets: sm_90" in run_kit(project, tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_kit_carries_a_package_that_the_reference_imports(project, tmp_path):
     wasteful(project, "shapes: {n: 16}", [LIGHT]).write("shop/__init__.py", "")
     import_the_factor(project, 2, "shop/numbers.py", "shop.numbers")
@@ -81,6 +84,7 @@ def test_a_kit_that_lacks_a_package_blames_no_variant(project, tmp_path):
     assert not (tmp_path / "configs").exists()
 
 
+@pytest.mark.slow
 @needs_x86
 def test_a_kit_for_another_level_keeps_the_timings_of_this_one(project, tmp_path):
     wasteful(project).run("tune")

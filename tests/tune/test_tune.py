@@ -101,6 +101,7 @@ def test_a_new_variant_that_clearly_wins_takes_over(project):
     assert shipped(project) == ["each50-setup0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forcing", [["-a", "tune"], ["tune", "force=true"]])
 def test_a_forced_tune_replaces_a_winner_that_is_clearly_beaten(tuned, forcing):
     path = record_file(tuned)
@@ -125,6 +126,7 @@ def test_a_stale_record_is_named_and_kept_as_a_hint(tuned):
     assert "6 new timings" in tuned.run("tune", "bundle", "stale=error")
 
 
+@pytest.mark.slow
 def test_a_further_requirement_keeps_the_evidence_and_a_weaker_one_does_not(tuned):
     tuned.edit("configs/double.yaml", "implementations:", "requires: n < 2 ** 30\nimplementations:")
     tuned.run("stale=error")
@@ -134,6 +136,7 @@ def test_a_further_requirement_keeps_the_evidence_and_a_weaker_one_does_not(tune
     assert "the rules of verification changed" in tuned.fail("stale=error")
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_reference_is_verified_again_and_not_timed_again(tuned):
     times = {name: result.us for name, result in record(tuned).results.items()}
     tuned.write("kernels/double/helper.py", "TWO = 2\n")
@@ -148,6 +151,7 @@ def test_an_edit_to_the_reference_is_verified_again_and_not_timed_again(tuned):
     tuned.fail("stale=error")
 
 
+@pytest.mark.slow
 def test_a_new_tunable_inherits_the_hints(tuned):
     tuned.edit("configs/double.yaml", "{setup", "{unused: [1, 2], setup")
     assert "no longer has the winner" in tuned.run()
@@ -254,6 +258,7 @@ def bowl(project):
     return wasteful(project, "shapes: {n: 16}\nbuild: tuned", [space], text=steps + WASTEFUL)
 
 
+@pytest.mark.slow
 def test_a_large_space_is_searched_and_only_what_is_visited_is_compiled(project):
     bowl(project).run("tune")
     assert len(record(project).results) <= 30
@@ -268,6 +273,7 @@ def test_a_large_space_is_searched_and_only_what_is_visited_is_compiled(project)
     assert len(project.report()) == 1
 
 
+@pytest.mark.slow
 def test_a_budget_cuts_a_search_short_and_a_larger_one_goes_on(project):
     assert "the budget ran out" in bowl(project).run("tune", "budget=0.01s")
     before, visited = tree(project / "configs"), len(record(project).results)
@@ -388,6 +394,7 @@ def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
     project.run("tune", "bundle", "stale=error")
 
 
+@pytest.mark.slow
 def test_a_forced_run_that_is_killed_is_finished_by_the_next(project):
     """The first race has 16 of the variants, and the last variant waits in the second."""
     gate, came = project / "closed", project / "came"
@@ -452,6 +459,7 @@ def test_a_shape_that_requires_rules_out_later_is_dropped_and_fails_no_variant(t
     assert winners(tuned) == {"n:65536": "each0-setup100000"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_not_recorded_as_the_failure_of_a_variant(project):
     gate, came = project / "open", project / "came"
     waiting = f'while (n == 777777 && access("{gate}", 0)) mkdir("{came}", 0700), usleep(1000);'
@@ -465,6 +473,7 @@ def test_ctrl_c_is_not_recorded_as_the_failure_of_a_variant(project):
     assert [result.failure for result in record(project).results.values()] == [None]
 
 
+@pytest.mark.slow
 def test_a_new_variant_makes_the_record_stale_until_it_has_raced(tuned):
     tuned.run("stale=error")
     tuned.edit("configs/double.yaml", HEAVY, f"{HEAVY}, {{setup: 500000, each: 500}}")
@@ -476,6 +485,7 @@ def test_a_new_variant_makes_the_record_stale_until_it_has_raced(tuned):
 SOURCE, REFERENCE = "kernels/double/loop.c.j2", "kernels/double/reference.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "good", "bad", "words"),
     [
@@ -498,6 +508,7 @@ def test_a_failed_tune_keeps_every_measurement(original, tuned, path, good, bad,
     assert tree(tuned / "configs") == tree(original / "configs")
 
 
+@pytest.mark.slow
 def test_a_failure_is_recorded_beside_the_measurements_of_the_earlier_binary(original, tuned):
     tuned.edit(SOURCE, "2 * x[i]", "(n == 2500001 ? 3 : 2) * x[i]")
     tuned.fail("tune", "shape=n:2500001")
@@ -510,6 +521,7 @@ def test_a_failure_is_recorded_beside_the_measurements_of_the_earlier_binary(ori
     assert chosen(tuned, 16) == "each50-setup0"
 
 
+@pytest.mark.slow
 def test_tuning_one_shape_of_a_stale_record_keeps_the_others_and_leaves_it_stale(original, tuned):
     tuned.edit(SOURCE, "2 * x[i]", "x[n - 1 - (n - 1 - i)] * 4 / 2")
     tuned.run("tune", "shape=n:16")

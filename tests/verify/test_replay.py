@@ -33,6 +33,7 @@ def test_the_printed_command_runs_that_case_alone(project):
     assert "did you mean" in replay(project, ["replay", command[1] + "x"], succeeds=False)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
 def test_under_gdb(project):
     project.kernel(text=DOUBLE_C.replace("2 * x[i]", "*(volatile float *)8"))
@@ -43,6 +44,7 @@ def test_under_gdb(project):
     assert "out[i] = *(volatile float *)8;" in output
 
 
+@pytest.mark.slow
 def test_under_address_sanitizer(project):
     scratch = "volatile float few[8];\n    few[n < 9 ? 0 : 8] = 1;\n    for"
     project.kernel(text=DOUBLE_C.replace("for", scratch))
@@ -55,6 +57,7 @@ def test_under_address_sanitizer(project):
     assert "loop.c:" in output
 
 
+@pytest.mark.slow
 @needs_triton
 def test_a_triton_variant(project):
     project.triton_kernel(wanted="3 * x")
