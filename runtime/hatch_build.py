@@ -22,7 +22,7 @@ def compile_extension(output: Path, flags: Sequence[str] = ()) -> None:
     command = [
         *shlex.split(os.environ.get("CC") or "cc"),
         *("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", *flags),
-        *["-undefined", "dynamic_lookup"] * (sys.platform == "darwin"),
+        *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []),
         *(f"-I{sysconfig.get_path('include')}", "native/module.c", "-o", str(output), "-lm"),
     ]
     subprocess.run(command, cwd=RUNTIME, check=True, capture_output=True, text=True)

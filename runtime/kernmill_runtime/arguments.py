@@ -9,15 +9,15 @@ from .errors import ArgumentTypeError, ArgumentValueError
 from .signature import Signature, presence_option
 
 
-class Passed(NamedTuple):
-    named: dict[str, Any]  # as they came, and without defaults
+class MatchedArguments(NamedTuple):
+    named: dict[str, Any]  # as the caller passed them, without defaults
     arrays: dict[str, Any]  # in the signature's order
     numbers: dict[str, float]
     options: dict[str, Any]
 
 
 def _unwrap(name: str, value: Any) -> Any:
-    """What a NumPy scalar or an array with no axes holds. Anything else stays as it is."""
+    """The value in a NumPy scalar or a 0-dimensional array. Other values are left as they are."""
     if getattr(value, "ndim", None) != 0 or not hasattr(value, "item"):
         return value
     # For a time or a masked value, `item` gives a number that is not the value.
@@ -26,7 +26,7 @@ def _unwrap(name: str, value: Any) -> Any:
         raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
     try:
         return value.item()
-    except (RuntimeError, TypeError) as error:  # it is traced, or on no real device
+    except (RuntimeError, TypeError) as error:  # it is traced, or on the meta device
         raise ArgumentTypeError(f"{name} has no value to read: {error}") from None
 
 
@@ -76,8 +76,10 @@ class Matcher:
             named[name] = value
         return named
 
-    def match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Passed:
-        passed = named, arrays, scalars, options = Passed(self.by_name(args, kwargs), {}, {}, {})
+    def match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> MatchedArguments:
+        passed = named, arrays, scalars, options = MatchedArguments(
+            self.by_name(args, kwargs), {}, {}, {}
+        )
         for name, choices in self._signature.keywords.items():
             options[name] = _as_option(name, named.get(name, choices[0]), choices)
         for name, argument in self._signature.arguments.items():

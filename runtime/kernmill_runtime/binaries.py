@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,18 +12,13 @@ from .forks import import_module
 
 T = TypeVar("T")
 
-# Beside the bundle. A rebuild moves the binaries that it replaces here, named by their
-# digests, and deletes them only when no application holds the bundle's folder locked.
+# A folder beside the bundle. A rebuild moves the binaries that it replaces there, named by their
+# digests, and deletes them only when no application holds a lock on the bundle's folder.
 RETIRED = ".retired"
-_WORTH_OPENSSL = 1 << 19
 
 
 def sha256_of(content: bytes | memoryview) -> str:
-    """hashlib is faster, but loading OpenSSL for it takes longer than hashing a small file."""
-    if "hashlib" not in sys.modules and len(content) < _WORTH_OPENSSL:
-        with contextlib.suppress(ImportError):
-            plain = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
-            return str(plain.sha256(content).hexdigest())
+    """hashlib is imported at its first use, which keeps the import of the runtime short."""
     return str(import_module("hashlib").sha256(content).hexdigest())
 
 
@@ -59,7 +53,8 @@ class BinaryFile:
             raise BundleError(f"the manifest names {self.path}, which is outside the bundle")
         current = os.path.join(self.folder.path, self.path)
         retired = os.path.join(os.path.dirname(self.folder.path), RETIRED, self.digest)
-        for path in (current, retired, current):  # a rebuild can move it either way meanwhile
+        # A concurrent rebuild may move it, or move it back.
+        for path in (current, retired, current):
             with contextlib.suppress(FileNotFoundError):
                 return loader(path, self._read(path))
         raise BundleError(f"{current} is missing; build or copy the bundle again")

@@ -1,6 +1,6 @@
-"""One call in Python: check the arguments, provide the memory, launch the plan.
+"""Runs one call in Python: checks the arguments, allocates memory and launches the plan.
 
-This path decides everything. The C extension only replays what has passed through here.
+Every decision is made here. The C extension only repeats calls that have run here before.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from .signature import layout_option
 from .variant import Plan
 
 _MAX_BINDINGS = 256
-_MAX_BYTES = 1 << 62  # from here on, frameworks overflow in ways of their own
+_MAX_BYTES = 1 << 62  # larger sizes overflow inside the frameworks
 
 Runner = Callable[[Plan, Device, Mapping[str, Any], int], None]
 
@@ -36,7 +36,7 @@ def _check_size(name: str, shape: Shape, itemsize: int) -> None:
 
 
 class Resolver:
-    """What one kernel's calls share."""
+    """Holds a kernel's catalog and argument matcher, and caches its bindings between calls."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -48,11 +48,11 @@ class Resolver:
         views: Mapping[str, View],
         numbers: Mapping[str, float],
         options: Mapping[str, Any],
-        part: Device | None = None,
+        partition: Device | None = None,
     ) -> Binding:
-        """`part` stands for the arrays' device, if the call runs on only a part of it."""
+        """`partition` replaces the arrays' device if the call runs in a green context."""
         key = (
-            part,
+            partition,
             *[(name, view[1:4]) for name, view in views.items()],
             *[repr(numbers[name]) for name in self.catalog.deciding_scalars],  # 0.0 is not -0.0
             *options.values(),
@@ -66,20 +66,20 @@ class Resolver:
                         f"{name} is on {view.device.name}, but {first} is on {device.name}"
                     )
             arrays = {name: (view.dtype, view.shape) for name, view in views.items()}
-            binding = Binding(self.catalog, part or device, options, arrays, numbers)
+            binding = Binding(self.catalog, partition or device, options, arrays, numbers)
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[key] = binding
         return binding
 
 
-def _aptness(error: Exception) -> int:
-    """Of the errors for several layouts, the one that came after the most checks is the cause."""
+def _error_priority(error: Exception) -> int:
+    """When every layout fails, the error that came after the most checks is reported."""
     return 0 if isinstance(error, NotBuiltError) else 1 if isinstance(error, TypeError) else 2
 
 
 class Call:
-    """Making one checks everything, and writes nothing."""
+    """The constructor checks the arguments and chooses a variant. Only `run` writes anything."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Call:
         kwargs: dict[str, Any],
         transposed: Sequence[str] | None = None,
     ) -> None:
-        """`transposed` decides which tensors go in that form, where their arrays leave a choice."""
+        """`transposed` forces which tensors are passed transposed. By default it is chosen here."""
         self.resolver = resolver
         self.passed = passed = resolver.matcher.match(args, kwargs)
         self.kinds: dict[str, ArrayKind] = {}
@@ -99,12 +99,12 @@ class Call:
         self.like = next(iter(passed.arrays.values()), None)
         self.kind = next(iter(self.kinds.values()), None) or default_kind()
         self.allocators: dict[str, Allocator] = {}
-        self.part: Device | None = None
+        self.partition: Device | None = None
         self._choose(transposed)
         if self.choice.plan and self.choice.plan.needs_many_multiprocessors:
             device = self.binding.device
-            if (part := device.part_for(self.kind.stream_getter(device)())) is not device:
-                self.part = part
+            if (partition := device.partition_for(self.kind.stream_getter(device)())) is not device:
+                self.partition = partition
                 self._choose(transposed)
 
     def _choose(self, transposed: Sequence[str] | None) -> None:
@@ -113,13 +113,13 @@ class Call:
         else:
             self._resolve((), ())
 
-    def _resolve(self, transposed: Sequence[str], lying_so: Collection[str]) -> None:
-        """For these tensors in transposed form. Those `lying_so` need no copy for that."""
+    def _resolve(self, transposed: Sequence[str], already_transposed: Collection[str]) -> None:
+        """Chooses a variant that takes the tensors in `transposed` in that layout."""
         passed, views, options = self.passed, self.views, self.passed.options
         for name in self.resolver.catalog.signature.transposable:
             options[layout_option(name)] = name in transposed
         self.transposed = tuple(transposed)
-        self.binding = binding = self.resolver.bind(views, passed.numbers, options, self.part)
+        self.binding = binding = self.resolver.bind(views, passed.numbers, options, self.partition)
         self.scalars = {
             name: convert_scalar(name, binding.dtypes[name], number)
             for name, number in passed.numbers.items()
@@ -128,7 +128,7 @@ class Call:
         ready = {
             name: view.address
             for name, view in views.items()
-            if (name in lying_so if name in transposed else view.strides is None)
+            if (name in already_transposed if name in transposed else view.strides is None)
         }
         self.choice: Choice = binding.choose(ready)
         self.copied = [name for name in views if name not in ready or name in self.choice.realigned]
@@ -137,10 +137,13 @@ class Call:
         """Takes the layouts that some variant accepts, and that need the least copying."""
         views, arrays = self.views, self.passed.arrays
         names = [name for name in self.resolver.catalog.signature.transposable if name in views]
-        lying_so = [n for n in names if self.kinds[n].is_transposed(arrays[n], views[n])]
+        already_transposed = [n for n in names if self.kinds[n].is_transposed(arrays[n], views[n])]
 
         def copying(transposed: Sequence[str]) -> int:
-            fits = (n in lying_so if n in transposed else views[n].strides is None for n in names)
+            fits = (
+                n in already_transposed if n in transposed else views[n].strides is None
+                for n in names
+            )
             return sum(
                 math.prod(views[n].shape) for n, fit in zip(names, fits, strict=True) if not fit
             )
@@ -149,11 +152,11 @@ class Call:
         errors: list[Exception] = []
         for transposed in sorted(subsets, key=copying) if decided is None else [decided]:
             try:
-                return self._resolve(transposed, lying_so)
+                return self._resolve(transposed, already_transposed)
             except (ArgumentTypeError, ArgumentValueError, DeviceError) as error:
                 errors.append(error)
         try:
-            raise max(errors, key=_aptness)
+            raise max(errors, key=_error_priority)
         finally:
             errors.clear()  # or their tracebacks would keep the arrays alive in a cycle
 
@@ -185,7 +188,7 @@ class Call:
                 arrays[name] = self._allocate(name, allocator)
                 views[name] = view = kind_of(arrays[name]).view(arrays[name])
                 if view.strides is not None or view.address % alignment:
-                    self.copied.append(name)  # its framework could do no better
+                    self.copied.append(name)  # its framework cannot allocate it as needed
         return arrays, views
 
     def _provide_workspace(self, plan: Plan, values: dict[str, Any]) -> list[Any]:
@@ -207,7 +210,8 @@ class Call:
             runner(plan, device, values, 0)
             return
         stream, kinds = self.kind.stream_getter(device)(), {self.kind, *self.kinds.values()}
-        # Two frameworks order nothing between their streams.
+        # The streams of two frameworks are not ordered with each other, so the others are waited
+        # for.
         others = {kind.stream_getter(device)() for kind in kinds - {self.kind}} - {stream}
         with device.current(next(view.address for view in self.views.values())):
             for other in others:

@@ -1,4 +1,4 @@
-"""A kernel's variants, sorted by the calls that they could take."""
+"""A kernel's variants, grouped by the device, dtypes and options that they serve."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -19,12 +19,13 @@ class VariantGroup(NamedTuple):
     signature: Signature
     types: Mapping[str, str]
     binaries: Mapping[str, LoadedVariant]  # by id, in the untuned order
-    as_ptx: Callable[[], list[LoadedVariant]]  # seldom needed
+    # Computed on demand, since few calls fall back to PTX.
+    as_ptx: Callable[[], list[LoadedVariant]]
     table: Table | None
 
 
-def _inventory(variants: Sequence[LoadedVariant]) -> str:
-    held = {"+".join(each.needs) + " with PTX" * each.has_ptx for each in variants}
+def _list_targets(variants: Sequence[LoadedVariant]) -> str:
+    held = {"+".join(each.needs) + (" with PTX" if each.has_ptx else "") for each in variants}
     return ", ".join(sorted(held))
 
 
@@ -47,41 +48,43 @@ class Catalog:
         self.variants = variants
         self._tables = tables
         self._accepted = EVIDENCE[EVIDENCE.index(require) :]
-        self._shelves: dict[tuple[object, ...], list[VariantGroup]] = {}
+        self._groups: dict[tuple[object, ...], list[VariantGroup]] = {}
 
     @cached_property
     def deciding_scalars(self) -> list[str]:
-        """Those that a plan can depend on. The others only pass through it."""
+        """The scalars that dispatch or launch geometry can depend on. Others are only passed on."""
         if not self.signature.scalars:
             return []
         names = [scalar.name for scalar in self.signature.scalars]
         texts = {text for variant in self.variants for text in variant.texts()}
         texts.update(text for table in self._tables for text in sizes_read(table["tree"]))
-        suspects = [text for text in texts if any(name in text for name in names)]
-        expressions = [*self.signature.expressions(), *map(parse, suspects)]
+        candidates = [text for text in texts if any(name in text for name in names)]
+        expressions = [*self.signature.expressions(), *map(parse, candidates)]
         read = {name for expression in expressions for name in expression.names}
         return [name for name in names if name in read]
 
     def describe(self, device: Device) -> str:
-        """For errors that a new driver or another build would cure."""
+        """Compares the bundle's targets with the device, for an error message."""
         return (
-            f"the bundle has {_inventory(self.variants)}; {device.name} is {device.description}, "
+            f"the bundle has {_list_targets(self.variants)}; {device.name} is {device.description}, "
             f"for which kernmill builds with targets={device.architecture}"
         )
 
-    def _shelf(
+    def _make_group(
         self, variants: Sequence[LoadedVariant], device: Device, options: Options
     ) -> VariantGroup:
         first = variants[0]
         binaries = {v.id: v for v in variants if device.provides.issuperset(v.needs)}
-        flavor = (first.types, first.options)
-        tables = [table for table in self._tables if (table["types"], table["options"]) == flavor]
+        combination = (first.types, first.options)
+        tables = [
+            table for table in self._tables if (table["types"], table["options"]) == combination
+        ]
         best = next(iter(binaries.values()), first)
         table = nearest_table(tables, device, best.entry["target"]) if tables else None
         as_ptx = functools.partial(_as_ptx, variants, device, self._accepted)
         return VariantGroup(self.signature.given(options), first.types, binaries, as_ptx, table)
 
-    def _stock(self, device: Device, options: Options) -> list[VariantGroup]:
+    def _make_groups(self, device: Device, options: Options) -> list[VariantGroup]:
         runs = device.provides.issuperset
         others = [variant for variant in self.variants if not runs(variant.needs)]
         by_ptx = set(_as_ptx(others, device, self._accepted))
@@ -93,7 +96,7 @@ class Catalog:
             )
         by_types: dict[object, list[LoadedVariant]] = {}
         for variant in runnable:
-            if variant.options.items() <= options.items():  # the others are dynamic
+            if variant.options.items() <= options.items():  # other options are dynamic
                 by_types.setdefault(tuple(variant.types.items()), []).append(variant)
         if not by_types:
             chosen = ", ".join(f"{name}={value!r}" for name, value in options.items())
@@ -102,17 +105,19 @@ class Catalog:
         groups = list(by_types.values())
         if groups[1:]:
             groups.sort(key=lambda group: min(variant.entry["order"] for variant in group))
-        return [self._shelf(group, device, options) for group in groups]
+        return [self._make_group(group, device, options) for group in groups]
 
-    def shelf(self, device: Device, options: Options, dtypes: Mapping[str, str]) -> VariantGroup:
+    def variant_group(
+        self, device: Device, options: Options, dtypes: Mapping[str, str]
+    ) -> VariantGroup:
         """`dtypes` are those of the arrays that a call passes."""
         key = (device, *options.values())
-        if key not in self._shelves:
-            self._shelves[key] = self._stock(device, options)
-        shelves, matched = self._shelves[key], list[str]()
+        if key not in self._groups:
+            self._groups[key] = self._make_groups(device, options)
+        groups, matched = self._groups[key], list[str]()
         for name, dtype in dtypes.items():
-            held = [self.signature.arguments[name].dtype(each.types) for each in shelves]
-            fitting = [s for s, each in zip(shelves, held, strict=True) if each.held_in == dtype]
+            held = [self.signature.arguments[name].dtype(each.types) for each in groups]
+            fitting = [s for s, each in zip(groups, held, strict=True) if each.held_in == dtype]
             if not fitting:
                 allowed = dict.fromkeys(
                     f"uint8 that holds {each.name}" if each.is_packed else each.name
@@ -123,7 +128,7 @@ class Catalog:
                     f"{name} is {dtype}, but on {device.name}{beside} "
                     f"it must be {' or '.join(allowed)}"
                 )
-            if len(fitting) < len(shelves):
+            if len(fitting) < len(groups):
                 matched.append(f"{name} of {dtype}")
-            shelves = fitting
-        return shelves[0]
+            groups = fitting
+        return groups[0]

@@ -22,15 +22,15 @@ _ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_X
 
 
 def status_error(status: int, entries: Mapping[int, Callable[[None], int]]) -> DeviceError:
-    """`entries` are by launch. Given NULL, one that has caught an exception returns its text byte
-    by byte, but only to the thread that got the status."""
+    """`entries` are keyed by launch number. An entry that caught a C++ exception returns its text
+    when called with NULL, one byte for each call, and only on the same thread."""
     if entry := entries.get(status - THROWN):
         text = bytes(iter(lambda: entry(None), 0)).decode(errors="replace")
         return DeviceError(f"the kernel threw an exception: {text}")
     return DeviceError(f"the kernel ended with status {status}")
 
 
-class _Entry:
+class _CpuLauncher:
     def __init__(self, entry: Any, launch: Launch, openmp: Sequence[OpenMp]) -> None:
         self.handle = ctypes.cast(entry, ctypes.c_void_p).value
         self.by_launch = {launch.number: entry}
@@ -46,14 +46,14 @@ class _Entry:
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
         status = self._entry(frame[0])
-        self._frames.give_back(frame)
+        self._frames.release(frame)
         if status:
             raise status_error(status, self.by_launch)
 
 
 @functools.cache
 def _may_use_amx() -> bool:
-    """Linux makes its instructions illegal until a process has asked for them."""
+    """Linux treats AMX instructions as illegal until the process has asked for permission."""
     return sys.platform != "linux" or not ctypes.CDLL(None).syscall(*_ASK_FOR_TILES)
 
 
@@ -83,7 +83,7 @@ class Cpu(Device):
             raise UnfitBinaryError("the system does not let this process use AMX")
         try:
             library, openmp = binary.load(self, _open_library)
-            return _Entry(getattr(library, launch.symbol), launch, openmp)
+            return _CpuLauncher(getattr(library, launch.symbol), launch, openmp)
         except AttributeError as error:
             raise BundleError(f"the manifest does not fit its binary: {error}") from None
 
@@ -105,5 +105,5 @@ _CPU: dict[None, Cpu] = {}
 
 
 def cpu() -> Cpu:
-    """Always the same object, also where threads race for the first."""
+    """The one Cpu object, even if several threads ask for it at the same time."""
     return _CPU.get(None) or _CPU.setdefault(None, Cpu())

@@ -1,4 +1,4 @@
-"""An NVIDIA GPU as a device. Its binaries belong to no context, and so serve every one."""
+"""An NVIDIA GPU as a device. Binaries are loaded as CUDA libraries, which work in any context."""
 
 import contextlib
 import copy
@@ -47,7 +47,7 @@ class _LaunchConfig(ctypes.Structure):
 
 class _CudaLauncher:
     def __init__(self, gpu: "Gpu", image: Image, launch: Launch) -> None:
-        self._image = image  # which stays loaded while this lives
+        self._image = image  # keeps the image loaded
         self._gpu = gpu
         self._kernel = image.kernel(gpu.driver, gpu.handle, launch)
         self._frames = Frames(launch.types)
@@ -65,7 +65,7 @@ class _CudaLauncher:
 
     @functools.cached_property
     def handle(self) -> int:
-        """Its function in the primary context, which saves each replay a look-up."""
+        """The CUfunction in the primary context, which saves each cached call a look-up."""
         with self._gpu.inside(self._gpu.primary_context) as cuda:
             return int(cuda.get("cuKernelGetFunction", self._kernel))
 
@@ -99,7 +99,7 @@ class _CudaLauncher:
             cuda.call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
         else:
             cuda.call("cuLaunchKernelEx", self._config(stream), self._kernel, frame[0], None)
-        self._frames.give_back(frame)
+        self._frames.release(frame)
 
 
 class Gpu(Device):
@@ -118,8 +118,8 @@ class Gpu(Device):
         own = f"{self.architecture}a"
         self.provides = frozenset({own, *(f"sm_{major}{step}" for step in range(minor + 1))})
         self.compiles = frozenset({own, *(f"sm_{n}" for n in range(50, self._capability + 1))})
-        self._context = 0  # of a part of a GPU; see `part_for`
-        self._parts: dict[int, Gpu] = {}  # by the driver's number for each context
+        self._context = 0  # set only for a partition; see `partition_for`
+        self._partitions: dict[int, Gpu] = {}  # by the driver's context id
 
     def _attribute(self, which: int) -> int:
         return int(self.driver.get("cuDeviceGetAttribute", which, self.handle))
@@ -144,7 +144,7 @@ class Gpu(Device):
 
     @functools.cached_property
     def primary_context(self) -> int:
-        """The one that torch, CuPy and JAX use."""
+        """The context that torch, CuPy and JAX use."""
         return int(self.driver.get("cuDevicePrimaryCtxRetain", self.handle))
 
     @contextlib.contextmanager
@@ -156,7 +156,7 @@ class Gpu(Device):
             self.driver.get("cuCtxPopCurrent_v2")
 
     def _owner_of(self, address: int) -> int:
-        """The context that allocated it, or 0 for memory from a pool."""
+        """The context that allocated the address, or 0 for memory from a pool."""
         try:
             return int(self.driver.get("cuPointerGetAttribute", _POINTER_CONTEXT, address))
         except DriverError:
@@ -164,11 +164,11 @@ class Gpu(Device):
 
     @contextlib.contextmanager
     def current(self, address: int = 0) -> Iterator[Driver]:
-        """Makes this GPU the thread's own for a while.
+        """Makes a context of this GPU current on the calling thread, inside the `with` block.
 
-        A context that the application has made current on it stays, since its default stream is
-        where the application's work is queued. Only memory of another context forces a switch. A
-        green context needs none, because it shares the primary context's memory.
+        If the application has made a context current on this GPU, that one stays, since its default
+        stream holds the application's work. Only memory of another context forces a switch. A green
+        context needs none, because it shares the primary context's memory.
         """
         cuda = self.driver
         if (current := cuda.get("cuCtxGetCurrent")) == self.primary_context:
@@ -178,25 +178,25 @@ class Gpu(Device):
                 yield cuda
         elif cuda.is_in_a_green_context() or (owner := self._owner_of(address)) in (0, current):
             yield cuda
-        else:  # nothing orders the default streams of two contexts, so both are waited for
+        else:  # the default streams of two contexts are not ordered, so both are waited for
             cuda.call("cuStreamSynchronize", None)
             with self.inside(owner):
                 yield cuda
                 cuda.call("cuStreamSynchronize", None)
 
-    def part_for(self, stream: int) -> "Gpu":
-        """A green context has only some of the multiprocessors, so it chooses variants apart."""
+    def partition_for(self, stream: int) -> "Gpu":
+        """A green context has fewer multiprocessors, so it gets a device object of its own."""
         context, number = ctypes.c_void_p(), ctypes.c_uint64()
         with self.current() as cuda:
             cuda.call("cuStreamGetCtx", stream, ctypes.byref(context))
         if (context.value or self.primary_context) == self.primary_context:
             return self
-        cuda.call("cuCtxGetId", context, ctypes.byref(number))  # which no later context reuses
-        if number.value not in self._parts:
-            part = copy.copy(self)
-            part._context = context.value or 0
-            self._parts[number.value] = part
-        return self._parts[number.value]
+        cuda.call("cuCtxGetId", context, ctypes.byref(number))  # ids are never reused
+        if number.value not in self._partitions:
+            partition = copy.copy(self)
+            partition._context = context.value or 0
+            self._partitions[number.value] = partition
+        return self._partitions[number.value]
 
     def _check_occupancy(self, launcher: _CudaLauncher, launch: Launch) -> None:
         cluster, blocks = math.prod(launch.cluster), math.prod(launch.grid)
@@ -211,7 +211,7 @@ class Gpu(Device):
             )
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
-        """What it returns is to be called inside `current`, and so is `zero`."""
+        """The launcher must be called inside `current`, and so must `zero`."""
         if any(count > limit for count, limit in zip(launch.grid, _GRID_LIMITS, strict=True)):
             raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
         if launch.shared > (limit := self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)):

@@ -26,7 +26,7 @@ class _Capture(NamedTuple):
     kept: dict[int, object]  # by id
 
 
-_captures: dict[int, _Capture] = {}  # by the driver's number for each
+_captures: dict[int, _Capture] = {}  # by the driver's capture id
 _lock = threading.RLock()
 
 
@@ -45,7 +45,7 @@ def release_destroyed_graphs() -> None:
                 _libc().free(capture.semaphore)
 
 
-def _watch(cuda: Driver, graph: c_void_p) -> _Capture:
+def _track_graph(cuda: Driver, graph: c_void_p) -> _Capture:
     libc = _libc()
     semaphore = c_void_p(libc.malloc(_SEMAPHORE_BYTES))
     libc.sem_init(semaphore, 0, 0)
@@ -58,7 +58,7 @@ def _watch(cuda: Driver, graph: c_void_p) -> _Capture:
 
 
 def keep_for_graph(cuda: Driver, stream: int, objects: Iterable[object]) -> None:
-    """Ties the objects to the graph that the stream is capturing."""
+    """Keeps the objects alive for as long as the graph that the stream is capturing."""
     status, number, graph = c_int(), c_uint64(), c_void_p()
     wanted = (status, number, graph, c_void_p(), c_size_t())
     cuda.call("cuStreamGetCaptureInfo_v2", stream, *map(byref, wanted))
@@ -67,5 +67,5 @@ def keep_for_graph(cuda: Driver, stream: int, objects: Iterable[object]) -> None
     with _lock:
         if number.value not in _captures:
             release_destroyed_graphs()
-            _captures[number.value] = _watch(cuda, graph)
+            _captures[number.value] = _track_graph(cuda, graph)
         _captures[number.value].kept.update((id(each), each) for each in objects)

@@ -36,8 +36,8 @@ class Image:
         self._content = content
         self._library = 0
         self._kernels: dict[str, int] = {}
-        self._shared: dict[str, int] = {}  # the most that each has been allowed
-        self._refusal: str | None = None
+        self._shared: dict[str, int] = {}  # each kernel's current shared memory limit
+        self._load_error: str | None = None
         self._lock = threading.Lock()
 
     def _describe(self, error: DriverError) -> str:
@@ -54,18 +54,18 @@ class Image:
                 self._library = cuda.get("cuLibraryLoadData", self._content, *no_options)
                 cuda.unload_after(self, self._library, self._content)
             kernel: int = cuda.get("cuLibraryGetKernel", self._library, symbol.encode())
-            cuda.get("cuKernelGetFunction", kernel)  # only now does it really load
+            cuda.get("cuKernelGetFunction", kernel)  # forces the lazy load, and so its errors
         except DriverError as error:
             if error.status not in _UNFIT_IMAGE:
                 raise
-            self._refusal = self._describe(error)
-            raise UnfitBinaryError(self._refusal) from None
+            self._load_error = self._describe(error)
+            raise UnfitBinaryError(self._load_error) from None
         return kernel
 
     def kernel(self, cuda: Driver, device: int, launch: Launch) -> int:
         with self._lock:
-            if self._refusal:
-                raise UnfitBinaryError(self._refusal)
+            if self._load_error:
+                raise UnfitBinaryError(self._load_error)
             if launch.symbol not in self._kernels:
                 self._kernels[launch.symbol] = self._find(cuda, launch.symbol)
             kernel = self._kernels[launch.symbol]

@@ -1,4 +1,4 @@
-"""What the call path needs of a place where kernels run."""
+"""The interface of a device that runs kernels, and the values that describe a launch."""
 
 import ctypes
 import struct
@@ -11,13 +11,13 @@ from .dtypes import DTYPES
 T = TypeVar("T")
 LARGEST_PORTABLE_CLUSTER = 8
 
-# Takes one value for each of a launch's parameters, and a stream. One that the C extension
-# can replay also has a `handle`: the address of an entry, or a GPU's function.
+# A launcher takes one value for each of a launch's parameters, and a stream. For the C extension it
+# also has a `handle`: the address of a CPU entry point, or a GPU function.
 Launcher = Callable[[list[Any], int], None]
 
 
 class Descriptor(NamedTuple):
-    """A parameter whose value is a tensor's address, and which gets a TMA descriptor of it."""
+    """A parameter that is passed as a TMA descriptor of the tensor at the given address."""
 
     position: int
     dtype: str
@@ -39,22 +39,22 @@ class Launch(NamedTuple):
     needs: Sequence[str]
     cluster: tuple[int, int, int] = (1, 1, 1)
     descriptors: Sequence[Descriptor] = ()
-    starts_early: bool = False  # the function itself waits for the launch before it
+    starts_early: bool = False  # programmatic dependent launch
     is_cooperative: bool = False  # all of its blocks run at the same time
     cuda: str | None = None  # the oldest CUDA whose driver takes its binary
 
 
 class Binary(Protocol):
     def load(self, device: object, loader: Callable[[str, bytes], T]) -> T:
-        """Once for each device, hands the checked file's path and bytes to `loader`."""
+        """Calls `loader` with the file's path and verified bytes, once for each device."""
 
 
 class Device:
-    """This base is a device whose memory is the host's."""
+    """The defaults in this base class are those of a device that uses host memory."""
 
     name: str
-    provides: frozenset[str]  # a variant runs here if this holds all that it needs
-    compiles: frozenset[str] = frozenset()  # likewise for a variant's PTX
+    provides: frozenset[str]  # a variant runs here if its `needs` are a subset of this
+    compiles: frozenset[str] = frozenset()  # the same, for a variant's PTX
     is_host = True
 
     @property
@@ -75,11 +75,11 @@ class Device:
         raise NotImplementedError
 
     def current(self, address: int = 0) -> AbstractContextManager[Any]:
-        """Launches happen inside this."""
+        """A context manager that makes the device current. Launches must happen inside it."""
         return nullcontext()
 
-    def part_for(self, stream: int) -> "Device":
-        """The part of this device that runs the stream's work, which is all of it as a rule."""
+    def partition_for(self, stream: int) -> "Device":
+        """The partition of this device that runs the stream's work. Usually that is all of it."""
         return self
 
     def is_capturing(self, stream: int) -> bool:
@@ -87,10 +87,10 @@ class Device:
         return False
 
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
-        """Keeps them alive for as long as the graph that the stream is capturing."""
+        """Keeps the objects alive for as long as the graph that the stream is capturing."""
 
     def unload_unused(self) -> None:
-        """Unloads the binaries that nothing refers to any more. Not during a capture."""
+        """Unloads binaries that are no longer referenced. Must not be called during a capture."""
 
     def wait(self, stream: int) -> None:
         """Returns when the stream's work is done."""
@@ -118,7 +118,7 @@ class Frames:
             for name in types
         ]
         self._layout = struct.Struct("=" + "".join(slots))
-        # The floats that the struct module does not know go as their bits.
+        # Float types that the struct module lacks are packed as their bit patterns.
         self._encoded = [
             (slot, DTYPES[name].encode)
             for slot, name in enumerate(types)
@@ -126,12 +126,12 @@ class Frames:
         ]
         self._count = len(types)
         # A frame serves one call at a time, and calls come from any thread.
-        self._spare: list[tuple[Any, Any]] = []
+        self._free: list[tuple[Any, Any]] = []
 
     def take(self, values: list[Any]) -> tuple[Any, Any]:
-        """Returns the pointers and the memory that they point to. Give both back after use."""
+        """Returns the pointers and the memory that they point to. Pass them to `release` later."""
         try:
-            frame = self._spare.pop()
+            frame = self._free.pop()
         except IndexError:
             memory = (ctypes.c_uint64 * self._count)()
             start = ctypes.addressof(memory)
@@ -142,5 +142,5 @@ class Frames:
         self._layout.pack_into(frame[1], 0, *values)
         return frame
 
-    def give_back(self, frame: tuple[Any, Any]) -> None:
-        self._spare.append(frame)
+    def release(self, frame: tuple[Any, Any]) -> None:
+        self._free.append(frame)

@@ -17,7 +17,7 @@ from .variant import LoadedVariant, Plan, VariantScope
 _MAX_LISTED = 12
 _MAX_CHOICES = 64
 
-Asked = Mapping[str, set[int]]
+TestedAlignments = Mapping[str, set[int]]
 
 
 def convert_scalar(name: str, dtype: DType, number: float) -> float:
@@ -36,17 +36,17 @@ def _alignments(addresses: Mapping[str, int]) -> dict[str, int]:
 
 class Choice(NamedTuple):
     plan: Plan | None  # None if there is nothing to write
-    path: Sequence[str]  # through the tuned tree
-    asked: Asked  # for each tensor, the alignments that could have made a difference
-    realigned: tuple[str, ...] = ()  # tensors that no variant takes where they lie
+    path: Sequence[str]  # the branches taken in the tuned decision tree
+    tested_alignments: TestedAlignments  # for each tensor, those that guards tested
+    realigned: tuple[str, ...] = ()  # tensors that must be copied to an aligned address
 
     def alignment(self, tensor: str) -> int:
-        """What memory that the runtime provides for the tensor must have."""
-        return max(self.asked[tensor], default=1)
+        """The alignment that the runtime must give the tensor when it allocates or copies it."""
+        return max(self.tested_alignments[tensor], default=1)
 
 
 class Binding:
-    """All that follows from a call before its addresses are known."""
+    """A call's dtypes, sizes and candidate variants: all that does not depend on addresses."""
 
     def __init__(
         self,
@@ -58,14 +58,16 @@ class Binding:
     ) -> None:
         self._catalog = catalog
         self.device = device
-        self.shelf = catalog.shelf(device, options, {n: each[0] for n, each in arrays.items()})
-        self.signature, types = self.shelf[:2]
+        self.group = catalog.variant_group(
+            device, options, {n: each[0] for n, each in arrays.items()}
+        )
+        self.signature, types = self.group[:2]
         self.dtypes = {name: a.dtype(types) for name, a in self.signature.arguments.items()}
         scalars = {name: convert_scalar(name, self.dtypes[name], numbers[name]) for name in numbers}
         shapes = {name: each[1] for name, each in arrays.items()}
         packed = [name for name in shapes if self.dtypes[name].is_packed]
         self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed)
-        # Of the arrays that hold the tensors.
+        # These are the shapes of the arrays, which differ from the tensors' for packed dtypes.
         lacks_axis = self.signature.lacks_optional_axis(shapes)
         self.shapes = {
             name: self.signature.array_shape(
@@ -77,87 +79,94 @@ class Binding:
         self._choices: dict[tuple[int, ...], Choice] = {}
         self._for_any_address: Choice | None = None
 
-    def _routes(self, leaf: Sequence[str]) -> Iterator[tuple[LoadedVariant, bool]]:
+    def _in_dispatch_order(self, leaf: Sequence[str]) -> Iterator[tuple[LoadedVariant, bool]]:
         """Each variant in the order in which it is tried, and whether as PTX."""
-        binaries = self.shelf.binaries
+        binaries = self.group.binaries
         untuned = (name for name in binaries if name not in leaf)
         for name in itertools.chain(filter(binaries.__contains__, leaf), untuned):
             yield binaries[name], False
         rank = {name: place for place, name in enumerate(leaf)}
-        for variant in sorted(self.shelf.as_ptx(), key=lambda each: rank.get(each.id, len(leaf))):
+        for variant in sorted(self.group.as_ptx(), key=lambda each: rank.get(each.id, len(leaf))):
             yield variant, True
 
     def _candidates(
-        self, leaf: Sequence[str], scope: Scope, refusals: dict[str, str], is_curt: bool
+        self, leaf: Sequence[str], scope: Scope, rejections: dict[str, str], skip_reasons: bool
     ) -> Iterator[tuple[LoadedVariant, bool, VariantScope]]:
-        """The routes, with those last whose variants the call does not suit."""
+        """The variants in dispatch order. Those whose `suits` conditions fail come last."""
         shared: dict[str, Any] = {}
         unsuited = []
-        for variant, as_ptx in self._routes(leaf):
+        for variant, as_ptx in self._in_dispatch_order(leaf):
             own = VariantScope(variant.entry, scope, shared)
-            if objection := variant.objection("suits", own, is_curt):
-                refusals[variant.id] = objection
+            if reason := variant.failed_condition("suits", own, skip_reasons):
+                rejections[variant.id] = reason
                 unsuited.append((variant, as_ptx, own))
             else:
                 yield variant, as_ptx, own
         for variant, as_ptx, own in unsuited:
-            if not as_ptx or variant.id not in self.shelf.binaries:
-                del refusals[variant.id]
+            if not as_ptx or variant.id not in self.group.binaries:
+                del rejections[variant.id]
             yield variant, as_ptx, own
 
-    def _scope_with(self, alignments: Mapping[str, int], asked: Asked) -> Scope:
+    def _scope_with(
+        self, alignments: Mapping[str, int], tested_alignments: TestedAlignments
+    ) -> Scope:
         layouts = {
             name: self.scope[name]._replace(
-                alignment=alignments.get(name, MAX_ALIGNMENT), asked=asked[name]
+                alignment=alignments.get(name, MAX_ALIGNMENT),
+                tested_alignments=tested_alignments[name],
             )
             for name in self.shapes
         }
         return self.scope | layouts
 
     def _try(
-        self, alignments: Mapping[str, int], asked: Asked, refusals: dict[str, str] | None = None
+        self,
+        alignments: Mapping[str, int],
+        tested_alignments: TestedAlignments,
+        rejections: dict[str, str] | None = None,
     ) -> Choice:
-        """`refusals` gathers why each variant is passed, which takes longer than passing it."""
-        signature, scope = self.signature, self._scope_with(alignments, asked)
+        """If given, `rejections` collects why each variant is skipped, which takes longer."""
+        signature, scope = self.signature, self._scope_with(alignments, tested_alignments)
         signature.check_requires(scope)
         if all(0 in self.shapes[tensor.name] for tensor in signature.written):
-            return Choice(None, (), asked)
-        zeros, table = signature.zero_sizes(scope), self.shelf.table
+            return Choice(None, (), tested_alignments)
+        zeros, table = signature.zero_sizes(scope), self.group.table
         leaf, path = walk(table["tree"], scope) if table else ([], [])
-        is_curt, refusals = refusals is None, {} if refusals is None else refusals
-        is_the_devices_fault = False
-        for variant, as_ptx, own in self._candidates(leaf, scope, refusals, is_curt):
-            plan = variant.plan(own, zeros, signature.arguments, is_curt)
+        skip_reasons, rejections = rejections is None, {} if rejections is None else rejections
+        is_device_error = False
+        for variant, as_ptx, own in self._candidates(leaf, scope, rejections, skip_reasons):
+            plan = variant.plan(own, zeros, signature.arguments, skip_reasons)
             if isinstance(plan, str):
-                refusals[variant.id] = plan
+                rejections[variant.id] = plan
                 continue
             try:
                 plan.load(self.device, as_ptx)
             except (OverflowError, UnfitBinaryError) as error:
-                is_the_devices_fault |= isinstance(error, UnfitBinaryError)
-                reasons = dict.fromkeys([refusals.get(variant.id, str(error)), str(error)])
-                refusals[variant.id] = "; and ".join(reasons)
+                is_device_error |= isinstance(error, UnfitBinaryError)
+                reasons = dict.fromkeys([rejections.get(variant.id, str(error)), str(error)])
+                rejections[variant.id] = "; and ".join(reasons)
             else:
-                return Choice(plan, path, asked)
-        if is_curt:
-            return self._try(alignments, asked, {})
-        if is_the_devices_fault:
-            inventory = self._catalog.describe(self.device)
-            raise DeviceError(f"no variant loads: {inventory}\n{list_refusals(refusals)}")
-        raise ArgumentValueError("no variant takes this call:\n" + list_refusals(refusals))
+                return Choice(plan, path, tested_alignments)
+        if skip_reasons:
+            return self._try(alignments, tested_alignments, {})
+        if is_device_error:
+            built_targets = self._catalog.describe(self.device)
+            raise DeviceError(f"no variant loads: {built_targets}\n{list_rejections(rejections)}")
+        raise ArgumentValueError("no variant takes this call:\n" + list_rejections(rejections))
 
     def _choose(self, alignments: Mapping[str, int]) -> Choice:
-        asked: Asked = {name: set() for name in self.shapes}
+        tested_alignments: TestedAlignments = {name: set() for name in self.shapes}
         try:
-            return self._try(alignments, asked)
+            return self._try(alignments, tested_alignments)
         except (ArgumentValueError, DeviceError):
-            if not any(asked.values()):
+            if not any(tested_alignments.values()):
                 raise
-        # Copies may help: first of every tensor, and then of only those that it takes.
-        choice, left = self._try({}, asked), dict[str, int]()
+        # Aligned copies may help. Assume that every tensor is copied, then spare those that can
+        # stay.
+        choice, left = self._try({}, tested_alignments), dict[str, int]()
         for name, alignment in alignments.items():
             try:
-                choice = self._try(left | {name: alignment}, asked)
+                choice = self._try(left | {name: alignment}, tested_alignments)
             except (ArgumentValueError, DeviceError):
                 continue
             left[name] = alignment
@@ -165,7 +174,7 @@ class Binding:
         return choice._replace(realigned=realigned)
 
     def choose(self, addresses: Mapping[str, int]) -> Choice:
-        """For the tensors that would be passed as they are. The rest will be aligned to suit."""
+        """`addresses` are of the tensors that need no copy. The runtime aligns the others."""
         if self._for_any_address:
             return self._for_any_address
         alignments = _alignments(addresses)
@@ -174,20 +183,20 @@ class Binding:
             if len(self._choices) >= _MAX_CHOICES:
                 self._choices.clear()
             choice = self._choices[key] = self._choose(alignments)
-            if not any(choice.asked.values()):
+            if not any(choice.tested_alignments.values()):
                 self._for_any_address = choice
         return choice
 
-    def refusals(self, addresses: Mapping[str, int]) -> dict[str, str]:
-        """Why each variant that comes before the chosen one is passed."""
+    def rejections(self, addresses: Mapping[str, int]) -> dict[str, str]:
+        """Why each variant that comes before the chosen one is skipped."""
         found: dict[str, str] = {}
         self._try(_alignments(addresses), {name: set() for name in self.shapes}, found)
         return found
 
 
-def list_refusals(refusals: Mapping[str, Any]) -> str:
+def list_rejections(rejections: Mapping[str, Any]) -> str:
     by_reason: dict[str, list[str]] = {}
-    for variant, reason in refusals.items():
+    for variant, reason in rejections.items():
         by_reason.setdefault(reason, []).append(variant)
     lines = [
         f"  {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {reason}"

@@ -1,4 +1,4 @@
-"""NVIDIA's driver library, as far as kernmill uses it."""
+"""ctypes bindings for the functions of NVIDIA's driver that kernmill uses."""
 
 import collections
 import contextlib
@@ -116,7 +116,7 @@ class Driver:
         return collections.deque()
 
     def unload_after(self, owner: object, handle: int, content: bytes) -> None:
-        """Once `owner` is gone, leaves a binary to `unload_unused`.
+        """Queues a binary for `unload_unused` once `owner` has been garbage collected.
 
         Unloading at once is not possible: it would break a graph capture that is under way.
         `content` is kept until then, since the driver loads lazily and may still read it.
@@ -124,10 +124,10 @@ class Driver:
         weakref.finalize(owner, self._unused.append, (handle, content)).atexit = False
 
     def unload_unused(self) -> None:
-        """Not while this thread captures a graph. The driver first waits for the GPU's work."""
+        """Must not be called while this thread captures a graph. Waits for the GPU's work."""
         if not self._unused:
             return
-        mode = c_int(_CAPTURE_MODE_RELAXED)  # or the captures of other threads would forbid it
+        mode = c_int(_CAPTURE_MODE_RELAXED)  # else another thread's capture forbids unloading
         self.call("cuThreadExchangeStreamCaptureMode", byref(mode))
         try:
             with contextlib.suppress(IndexError):  # the queue is empty

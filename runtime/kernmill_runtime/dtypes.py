@@ -1,4 +1,8 @@
-"""The one table of dtype facts."""
+"""The one table of dtype facts. Sizes, ranges and encodings are computed from a dtype's row.
+
+A new dtype needs a row in `DTYPES`. If it is narrower than 32 bits and CUDA has a type for it, that
+type and its header go in `_NARROW` in kernmill/backends/cuda/unit.py.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,18 +10,19 @@ from typing import NamedTuple
 
 class DType(NamedTuple):
     name: str
-    short: str
+    short: str  # as in variant ids
     kind: str  # "bool", "int", "uint" or "float"
     bits: int
     fraction_bits: int
     code: str | None  # the struct module's code for a scalar; None if it cannot be one
-    c: str
-    triton: str
-    dlpack: int  # its type code there
+    c: str  # the C backend defines the types that start with kernmill_
+    triton: str  # in a Triton signature
+    dlpack: int  # DLPack's type code
+    triton_alias: str = ""  # its name in `triton.language`, if that is another
 
     @property
     def size(self) -> int:
-        """In bytes, of an element of the array that holds it."""
+        """The bytes of one element of the array that holds this dtype."""
         return max(self.bits // 8, 1)
 
     @property
@@ -37,6 +42,10 @@ class DType(NamedTuple):
         """The dtype of an array of this type."""
         return "uint8" if self.is_packed else self.name
 
+    @property
+    def triton_type(self) -> str:
+        return f"tl.{self.triton_alias or self.held_in}"
+
     def held_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], (shape[-1] + 1) // 2) if self.is_packed else shape
 
@@ -46,7 +55,7 @@ class DType(NamedTuple):
 
     @property
     def least_exponent(self) -> int:
-        """That of the least normal value of a float type."""
+        """The exponent of a float type's smallest normal value."""
         return 2 - (1 << (self.bits - 2 - self.fraction_bits))
 
     @property
@@ -60,13 +69,13 @@ class DType(NamedTuple):
 
     @property
     def largest_encoding(self) -> int:
-        """That of a float type's largest finite value."""
-        spent = 1 << self.fraction_bits if self.has_infinity else 1
-        return (1 << self.bits - 1) - 1 - spent
+        """The bit pattern of a float type's largest finite value."""
+        reserved = 1 << self.fraction_bits if self.has_infinity else 1
+        return (1 << self.bits - 1) - 1 - reserved
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and the greatest value of a type that is no float."""
+        """The minimum and the maximum of an integer or bool type."""
         if self.kind == "bool":
             return 0, 1
         half = 1 << self.bits - 1
@@ -80,14 +89,14 @@ class DType(NamedTuple):
             raise TypeError(f"must be an integer, not {number!r}")
         least, greatest = self.bounds
         if not least <= number <= greatest:
-            raise self._misfit(number)
+            raise self._overflow(number)
         return number
 
     def encode(self, number: float) -> int:
         """The bits of a number that `convert` accepts."""
         return self._round(number)[1] if self.is_float else int(number) % (1 << self.bits)
 
-    def _misfit(self, number: float) -> OverflowError:
+    def _overflow(self, number: float) -> OverflowError:
         is_long = isinstance(number, int) and number.bit_length() > 256
         return OverflowError(f"is {'huge' if is_long else number}, which does not fit {self.name}")
 
@@ -96,7 +105,7 @@ class DType(NamedTuple):
         try:
             number = float(given)
         except OverflowError:
-            raise self._misfit(given) from None
+            raise self._overflow(given) from None
         sign = (math.copysign(1, number) < 0) << self.bits - 1
         if math.isfinite(number):
             exponent = max(math.frexp(number or self.smallest)[1] - 1, self.least_exponent)
@@ -110,13 +119,13 @@ class DType(NamedTuple):
             return number, sign | self.largest_encoding + 1 | 1 << self.fraction_bits - 1
         elif self.has_infinity:
             return number, sign | self.largest_encoding + 1
-        raise self._misfit(given)
+        raise self._overflow(given)
 
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("bool", "bool", "bool", 8, 0, "?", "_Bool", "u1", 6),
+        DType("bool", "bool", "bool", 8, 0, "?", "_Bool", "u1", 6, "int1"),
         DType("int4", "i4", "int", 4, 0, None, "kernmill_int4", "u8", 0),
         DType("int8", "i8", "int", 8, 0, "b", "int8_t", "i8", 0),
         DType("int16", "i16", "int", 16, 0, "h", "int16_t", "i16", 0),
@@ -130,10 +139,12 @@ DTYPES = {
         DType("bfloat16", "bf16", "float", 16, 7, "H", "kernmill_bfloat16", "bf16", 4),
         DType("float32", "f32", "float", 32, 23, "f", "float", "fp32", 2),
         DType("float64", "f64", "float", 64, 52, "d", "double", "fp64", 2),
-        DType("float8_e4m3fn", "e4m3", "float", 8, 3, "B", "kernmill_float8_e4m3fn", "fp8e4nv", 10),
-        DType("float8_e5m2", "e5m2", "float", 8, 2, "B", "kernmill_float8_e5m2", "fp8e5", 12),
+        DType("float8_e4m3fn", "e4m3", "float", 8, 3, "B", "kernmill_float8_e4m3fn", "fp8e4nv", 10,
+              "float8e4nv"),
+        DType("float8_e5m2", "e5m2", "float", 8, 2, "B", "kernmill_float8_e5m2", "fp8e5", 12,
+              "float8e5"),
     )
-}
+}  # fmt: skip
 
 _SPELLINGS = {
     spelling: dtype

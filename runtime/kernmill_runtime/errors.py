@@ -14,7 +14,7 @@ class ArgumentValueError(KernmillError, ValueError):
 
 
 class NotBuiltError(ArgumentValueError):
-    """No variant has a call's options. It may have one for another layout of its tensors."""
+    """No variant was built with a call's options. One may exist for another tensor layout."""
 
 
 class BundleError(KernmillError):
@@ -26,7 +26,7 @@ class DeviceError(KernmillError):
 
 
 class UnfitBinaryError(DeviceError):
-    """A device cannot take one binary, and may well take another."""
+    """A device cannot load this binary. Dispatch then tries the next variant."""
 
 
 class NoGradientError(KernmillError, RuntimeError):

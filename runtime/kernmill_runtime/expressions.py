@@ -16,18 +16,18 @@ MAX_BITS = 256
 MAX_ALIGNMENT = 4096
 _SMALL = 1 << 64
 _MAX_SHOWN = 200
-_NO_NUMBERS = (str, tuple, complex)
+_NON_NUMERIC = (str, tuple, complex)
 
 Scope = Mapping[str, Any]
 _Evaluate = Callable[[Scope], Any]
 
 
 class Layout(NamedTuple):
-    """All that an expression can know of a tensor, whose elements lie without gaps."""
+    """What an expression can know about a tensor. Its elements are contiguous in memory."""
 
     shape: tuple[int, ...]
     alignment: int = MAX_ALIGNMENT
-    asked: set[int] | None = None  # gathers the boundaries that `aligned` is asked about
+    tested_alignments: set[int] | None = None  # collects the values that `aligned` tests
     is_transposed: bool = False  # its last two axes are swapped in memory
 
 
@@ -38,8 +38,8 @@ def _layout(value: Any) -> Layout:
 
 
 def _number(value: Any) -> Any:
-    """Lets symbolic sizes through, as torch.compile passes them."""
-    if isinstance(value, _NO_NUMBERS):
+    """Raises TypeError for a non-number. The symbolic sizes of torch.compile are accepted."""
+    if isinstance(value, _NON_NUMERIC):
         what = "a tensor" if isinstance(value, Layout) else repr(value)
         raise TypeError(f"{what} is not a number")
     return value
@@ -49,8 +49,8 @@ def _aligned(tensor: Any, boundary: int) -> bool:
     if not 0 < boundary <= MAX_ALIGNMENT or boundary & (boundary - 1):
         raise ValueError(f"an alignment is a power of two up to {MAX_ALIGNMENT}, not {boundary}")
     layout = _layout(tensor)
-    if layout.asked is not None:
-        layout.asked.add(boundary)
+    if layout.tested_alignments is not None:
+        layout.tested_alignments.add(boundary)
     return layout.alignment >= boundary
 
 
@@ -171,7 +171,7 @@ def _chain(
     return True
 
 
-def _first_that_is(truth: bool, operands: list[_Evaluate], scope: Scope) -> Any:
+def _short_circuit(truth: bool, operands: list[_Evaluate], scope: Scope) -> Any:
     for operand in operands[:-1]:
         value = operand(scope)
         if bool(value) is truth:
@@ -222,7 +222,7 @@ class Expression:
 
     @property
     def shown(self) -> str:
-        """For messages."""
+        """The text in backticks and shortened, for messages."""
         text, half = self.text, _MAX_SHOWN // 2
         return f"`{text[:half]} ... {text[-half:]}`" if text[_MAX_SHOWN:] else f"`{text}`"
 
@@ -275,7 +275,7 @@ class Expression:
                 (left, right), apply = parts(first, second), _OPERATORS[type(op)]
                 return _arithmetic(left, apply, right)
             case ast.BoolOp(op=op, values=values):
-                return functools.partial(_first_that_is, isinstance(op, ast.Or), parts(*values))
+                return functools.partial(_short_circuit, isinstance(op, ast.Or), parts(*values))
             case ast.Compare(ops=[only], comparators=[second]) if type(only) in _OPERATORS:
                 (left, right), apply = parts(node.left, second), _OPERATORS[type(only)]
                 return lambda scope: apply(left(scope), right(scope))
@@ -293,7 +293,8 @@ class Expression:
         raise ExpressionError(f"`{ast.unparse(node)}` is outside the subset of expressions")
 
     def _least(self, node: ast.GeneratorExp, depth: int) -> _Evaluate:
-        """How a manifest spells `least`: `min(a * n for (a,) in ((1,), (2,)))`."""
+        """Compiles a config's `least`. A manifest has it as `min(a * n for (a,) in ((1,),
+        (2,)))`."""
         match node.generators:
             case [ast.comprehension(ast.Tuple(targets), ast.Tuple(rows), [], 0)] if all(
                 isinstance(each, ast.Name) for each in targets

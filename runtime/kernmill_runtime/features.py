@@ -1,4 +1,4 @@
-"""Which instructions this CPU has. Features go by the compilers' names."""
+"""Detects this CPU's instruction set extensions, under the names that compilers use."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ CPUID = {
 }  # fmt: skip
 X86_FEATURES = tuple(name for bits in CPUID.values() for name in bits)
 
-# The registers that the system must save, as bits of XCR0, for features that start like this.
+# By the prefix of a feature's name: the XCR0 bits of the registers that the OS must save.
 _SAVED_STATE = {
     ("avx", "fma", "f16c", "vaes", "vpclmul"): 0x6,
     ("avx512",): 0xE6,
@@ -46,7 +46,7 @@ _LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm", "sha": "shani", "p
 
 @functools.cache
 def first_core() -> dict[str, str]:
-    """What Linux says of it."""
+    """The fields of the first core in /proc/cpuinfo."""
     fields = {}
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
@@ -86,7 +86,7 @@ def features_by_cpuid() -> set[str]:
 
 
 def provided() -> list[str]:
-    """Features, and then levels from the lowest."""
+    """The CPU's features, followed by its x86-64 levels in ascending order."""
     machine = os.uname().machine
     if machine not in ("x86_64", "amd64"):
         return ["aarch64" if machine == "arm64" else machine]

@@ -4,35 +4,35 @@ A child gets every lock in the state that it had, but only the thread that forke
 another thread held stays held, and the child's next call would wait for it for ever.
 """
 
-import _thread
 import functools
 import importlib
 import os
 import sys
+import threading
 import weakref
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-_importing = _thread.RLock()
+_importing = threading.RLock()
 _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
 def import_module(name: str, package: str | None = None) -> ModuleType:
-    """As importlib's, but a fork waits for it, since Python locks a module while it imports it."""
+    """Like importlib's, but a fork waits for it, so that no child inherits a locked module."""
     with _importing:
         return importlib.import_module(name, package)
 
 
 class Lock:
-    """A lock that is free in a forked child. What it guards must be whole at every step."""
+    """A lock that is free in a forked child. The guarded data must be valid at every step."""
 
     def __init__(self) -> None:
         self.reset()
         _locks.add(self)
 
     def reset(self) -> None:
-        self._lock = _thread.allocate_lock()
+        self._lock = threading.Lock()
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -55,7 +55,7 @@ else:
 
 def _after_fork_in_child() -> None:
     global _importing
-    _importing = _thread.RLock()
+    _importing = threading.RLock()
     for lock in _locks:
         lock.reset()
 

@@ -18,28 +18,28 @@ UNFIT_IMAGE = (200, 209, 218, 300, 303)
 _MAX_THREADS = 2**32 - 1  # along each axis of a grid
 
 
-class _Module:
-    """A code object on one GPU, which HIP has taken or refused."""
+class _HipModule:
+    """A code object on one GPU. It is loaded at its first use, and a failure is remembered."""
 
     def __init__(self, path: str, content: bytes) -> None:
         self._content = content
         self._module = 0
         self._functions: dict[str, int] = {}
-        self._refusal: str | None = None
+        self._load_error: str | None = None
         self._lock = threading.Lock()
 
     def function(self, hip: Driver, symbol: str) -> int:
         with self._lock:
-            if not self._module and not self._refusal:
+            if not self._module and not self._load_error:
                 try:
                     self._module = hip.get("hipModuleLoadData", self._content)
                     hip.unload_after(self, self._module, self._content)
                 except DriverError as error:
                     if error.status not in UNFIT_IMAGE:
                         raise
-                    self._refusal = f"HIP refuses its code object ({error})"
-            if self._refusal:
-                raise UnfitBinaryError(self._refusal)
+                    self._load_error = f"HIP refuses its code object ({error})"
+            if self._load_error:
+                raise UnfitBinaryError(self._load_error)
             if symbol not in self._functions:
                 found = hip.get("hipModuleGetFunction", self._module, symbol.encode())
                 self._functions[symbol] = found
@@ -47,9 +47,9 @@ class _Module:
 
 
 class _HipLauncher:
-    def __init__(self, hip: Driver, module: _Module, launch: Launch) -> None:
+    def __init__(self, hip: Driver, module: _HipModule, launch: Launch) -> None:
         self.handle = module.function(hip, launch.symbol)
-        self._module = module  # which stays loaded while this lives
+        self._module = module  # keeps the module loaded
         self._hip = hip
         self._frames = Frames(launch.types)
         self._geometry = (*launch.grid, *launch.block, launch.shared)
@@ -57,12 +57,12 @@ class _HipLauncher:
     def __call__(self, values: list[Any], stream: int) -> None:
         frame = self._frames.take(values)
         self._hip.call("cuLaunchKernel", self.handle, *self._geometry, stream, frame[0], None)
-        self._frames.give_back(frame)
+        self._frames.release(frame)
 
 
 class AmdGpu(Device):
     is_host = False
-    primary_context = 0  # HIP has a current device, and no contexts to speak of
+    primary_context = 0  # HIP has a current device in place of contexts
 
     def __init__(self, ordinal: int) -> None:
         self.name = f"hip:{ordinal}"
@@ -91,7 +91,7 @@ class AmdGpu(Device):
 
     @contextlib.contextmanager
     def current(self, address: int = 0) -> Iterator[Driver]:
-        """Makes this GPU the thread's own for a while."""
+        """Makes this GPU the calling thread's current device, inside the `with` block."""
         if (before := self.driver.get("cuCtxGetDevice")) == self.ordinal:
             yield self.driver
             return
@@ -102,7 +102,7 @@ class AmdGpu(Device):
             self.driver.call("hipSetDevice", before)
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
-        """What it returns is to be called inside `current`, and so is `zero`."""
+        """The launcher must be called inside `current`, and so must `zero`."""
         axes = zip(launch.grid, launch.block, strict=True)
         if any(blocks * threads > _MAX_THREADS for blocks, threads in axes):
             raise OverflowError(
@@ -113,13 +113,13 @@ class AmdGpu(Device):
         if launch.shared > limit:
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         with self.current() as hip:
-            return _HipLauncher(hip, binary.load(self, _Module), launch)
+            return _HipLauncher(hip, binary.load(self, _HipModule), launch)
 
     def is_capturing(self, stream: int) -> bool:
         return self.driver.is_capturing(stream)
 
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
-        """For the life of the process, since nothing here tells when a HIP graph is destroyed."""
+        """Keeps them until the process ends, since a HIP graph's destruction is not tracked."""
         self._captured.update((id(each), each) for each in objects)
 
     def unload_unused(self) -> None:

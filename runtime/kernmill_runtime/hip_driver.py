@@ -11,7 +11,7 @@ from typing import Any
 from .driver import PROTOTYPES, Driver, DriverError
 from .errors import DeviceError
 
-# Each takes the same parameters as its twin, so code that needs no more serves both.
+# Each HIP function takes the same parameters as the CUDA one, so the same code can call either.
 MIRRORED = {
     "cuInit": "hipInit",
     "cuDriverGetVersion": "hipRuntimeGetVersion",
@@ -48,7 +48,7 @@ _FILES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
 
 
 def _open() -> ctypes.CDLL:
-    """A second copy would know nothing of the framework's memory, so a loaded one comes first."""
+    """Prefers a copy that is already loaded: a second one cannot use the framework's memory."""
     paths: list[str] = []
     with contextlib.suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
         paths += re.findall(r"(?m) (/.*/libamdhip64[^/\n]*\.so[.\d]*)$", maps.read())[:1]
@@ -63,10 +63,8 @@ class HipDriver(Driver):
     unloading = "hipModuleUnload"
 
     def __init__(self) -> None:
-        library, prototypes = (
-            _open(),
-            {name: PROTOTYPES[name] for name in MIRRORED} | OWN_PROTOTYPES,
-        )
+        library = _open()
+        prototypes = {name: PROTOTYPES[name] for name in MIRRORED} | OWN_PROTOTYPES
         try:
             self.functions = {name: library[MIRRORED.get(name, name)] for name in prototypes}
         except AttributeError as error:

@@ -1,4 +1,4 @@
-"""A kernel, as applications see it."""
+"""The `Kernel` object that applications call."""
 
 import functools
 import operator
@@ -6,10 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from .cached_plans import describe_arguments, make_cached_plan
 from .call import Call, Resolver
 from .catalog import Catalog
 from .debug import debug_level
-from .dispatch import list_refusals
+from .dispatch import list_rejections
 from .errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -21,7 +22,6 @@ from .errors import (
 )
 from .forks import cached_property, import_module
 from .native import extension
-from .recipes import describe_arguments, make_recipe
 from .signature import Signature
 from .variant import EVIDENCE, LoadedVariant
 
@@ -34,23 +34,23 @@ if TYPE_CHECKING:
 class Explanation(NamedTuple):
     variant: str | None  # None where the outputs are empty and nothing would run
     evidence: str | None
-    refused: Mapping[str, str]  # the variants that come first, and why each was passed
+    refused: Mapping[str, str]  # the variants that come first, and why each was skipped
     copied: tuple[str, ...]  # arguments that would go through a contiguous, aligned copy
     tuned_on: str | None = None  # the device whose timings decide the order
-    path: tuple[str, ...] = ()  # the turns that the call takes in that device's tree
+    path: tuple[str, ...] = ()  # the branches that the call takes in that device's tree
     is_ptx: bool = False
     transposed: tuple[str, ...] = ()  # inputs that it would get with their last two axes swapped
 
     def __str__(self) -> str:
         if self.variant is None:
             return "nothing would run: the outputs are empty"
-        form = " from its PTX" * self.is_ptx
+        form = " from its PTX" if self.is_ptx else ""
         lines = [f"{self.variant} would run{form} (evidence: {self.evidence})"]
         if self.tuned_on:
-            turns = ", then ".join(self.path) or "one order serves every size"
-            lines.append(f"as tuned on {self.tuned_on}: {turns}")
+            branches = ", then ".join(self.path) or "one order serves every size"
+            lines.append(f"as tuned on {self.tuned_on}: {branches}")
         if self.refused:
-            lines += ["passed over:", list_refusals(self.refused)]
+            lines += ["passed over:", list_rejections(self.refused)]
         if self.transposed:
             lines.append(f"passed in transposed form: {', '.join(self.transposed)}")
         if self.copied:
@@ -58,8 +58,8 @@ class Explanation(NamedTuple):
         return "\n".join(lines)
 
 
-class _Plain:
-    """Stands in for the extension's class, whose calls end in `_call` only if they are new."""
+class _PythonDispatcher:
+    """The base class without the C extension. The extension's calls `_call` on a cache miss."""
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -68,29 +68,29 @@ class _Plain:
 
 
 if TYPE_CHECKING:
-    _Base = _Plain
+    _Base = _PythonDispatcher
 else:
-    _Base = extension.Replayer if extension else _Plain
+    _Base = extension.Replayer if extension else _PythonDispatcher
 
 
-class _Docstring:
-    """Worked out on demand, since few processes ask."""
+class _LazyDocstring:
+    """A descriptor that writes a kernel's docstring on demand, since few programs read it."""
 
-    def __init__(self, of_the_class: str) -> None:
-        self._of_the_class = of_the_class
+    def __init__(self, class_docstring: str) -> None:
+        self._class_docstring = class_docstring
 
     def __get__(self, kernel: "Kernel | None", owner: type) -> str:
-        from .describing import docstring
+        from .docstrings import docstring
 
         if kernel is None:
-            return self._of_the_class
+            return self._class_docstring
         catalog = kernel._resolver.catalog
         description = kernel._entry.get("description")
         return docstring(kernel.name, description, catalog.signature, catalog.variants)
 
 
 class Kernel(_Base):
-    __doc__ = _Docstring(
+    __doc__ = _LazyDocstring(
         "Call it with inputs, then updates, by position or name; outputs and options go by name."
     )
 
@@ -107,17 +107,17 @@ class Kernel(_Base):
         counters: bool = False,
         bundle: object = None,
     ) -> None:
-        """`bundle` is what unpickles as the kernel's library."""
+        """`bundle` is an object that unpickles as the kernel's library."""
         self._bundle = bundle
         self.name = self.__name__ = self.__qualname__ = name
         self._entry = entry or {}
         tables = self._entry.get("dispatch", ())
         self._resolver = Resolver(Catalog(signature, variants, tables, require))
         self._is_counted, level = counters, debug_level()
-        self._observer: Observer | None = None
+        self._monitor: Observer | None = None
         if counters or level:
             observing = import_module(".observing", __package__)
-            self._observer = observing.Observer(name, self._entry.get("flops"), level)
+            self._monitor = observing.Observer(name, self._entry.get("flops"), level)
         self._torch_ops: dict[str | None, Any] = {}
 
     def __repr__(self) -> str:
@@ -128,7 +128,7 @@ class Kernel(_Base):
 
     @property
     def origins(self) -> list[dict[str, Any]]:
-        """What made its binaries, and what ran them, for each implementation and target."""
+        """For each implementation and target: the tools that built it, and its evidence."""
         evidence: dict[tuple[str, str], dict[str, int]] = {}
         for each in self._entry.get("variants", ()):
             counts = evidence.setdefault((each["implementation"], each["target"]), {})
@@ -141,7 +141,7 @@ class Kernel(_Base):
         ]
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """Makes `help()` take it for a function. It never binds."""
+        """Makes `help()` treat the kernel as a function. It is never bound to an instance."""
         return self
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -156,13 +156,13 @@ class Kernel(_Base):
 
     @cached_property
     def __signature__(self) -> "inspect.Signature":
-        from .describing import python_signature
+        from .docstrings import python_signature
 
         return python_signature(self._resolver.catalog.signature)
 
     @cached_property
     def _slots(self) -> list[str]:
-        """The arguments' names, as the extension has been told them; none if it cannot serve."""
+        """Configures the extension, and returns the argument names. Empty if it cannot be used."""
         described = describe_arguments(self._resolver) if extension else []
         if not described or len(described) > extension.MAX_SLOTS:
             return []
@@ -173,7 +173,8 @@ class Kernel(_Base):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         torch: Any = sys.modules.get("torch")
         if "torch._dynamo" in sys.modules and torch.compiler.is_dynamo_compiling():
-            # A graph break, with a real call in it. Dynamo would trace the runtime itself.
+            # Causes a graph break around the call. Otherwise Dynamo would trace the runtime's own
+            # code.
             return torch.compiler.disable(self._route)(args, kwargs)
         return self._route(args, kwargs)
 
@@ -188,35 +189,35 @@ class Kernel(_Base):
         try:
             return self._resolver.matcher.by_name(args, kwargs)
         except KernmillError as error:
-            raise self._named(error) from None
+            raise self._with_kernel_name(error) from None
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call = self._check(args, kwargs)
         try:
-            if self._observer:
-                return self._observer.run(call)
+            if self._monitor:
+                return self._monitor.run(call)
             result = call.run()
         except (KernmillError, MemoryError) as error:
-            raise self._named(error) from None
-        if self._slots and (recipe := make_recipe(self.name, call, self._slots)):
+            raise self._with_kernel_name(error) from None
+        if self._slots and (plan := make_cached_plan(self.name, call, self._slots)):
             passed = tuple(call.passed.named.get(name, ...) for name in self._slots)
-            boundaries = sum(set[int]().union(*call.choice.asked.values()))
-            extension.remember(self, recipe, boundaries, passed)
+            boundaries = sum(set[int]().union(*call.choice.tested_alignments.values()))
+            extension.remember(self, plan, boundaries, passed)
         return result
 
     def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         try:
             return Call(self._resolver, args, kwargs)
         except KernmillError as error:
-            raise self._named(error) from None
+            raise self._with_kernel_name(error) from None
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            if not _arose_in_the_manifest(error):
+            if not _is_from_manifest(error):
                 raise
             raise BundleError(
                 f"the manifest's entry for {self.name} is damaged: {error!r}"
             ) from None
 
-    def _named(self, error: Exception) -> KernmillError:
+    def _with_kernel_name(self, error: Exception) -> KernmillError:
         is_public = isinstance(error, KernmillError)
         is_public &= not isinstance(error, ExpressionError | NotBuiltError)
         kind: Any = type(error) if is_public else ArgumentValueError
@@ -230,10 +231,10 @@ class Kernel(_Base):
         plan, path, *_ = call.choice
         if plan is None:
             return Explanation(None, None, {}, ())
-        table = call.binding.shelf.table
+        table = call.binding.group.table
         kept = {name: view.address for name, view in call.views.items() if name not in call.copied}
         why = (
-            call.binding.refusals(kept),
+            call.binding.rejections(kept),
             tuple(call.copied),
             table["device"] if table else None,
             tuple(path),
@@ -242,9 +243,9 @@ class Kernel(_Base):
 
     def counters(self, reset: bool = False) -> "Counters":
         """The totals since loading, or since the last reset. Waits for launches on a GPU."""
-        if not (self._is_counted and self._observer):
+        if not (self._is_counted and self._monitor):
             raise ArgumentValueError(f"{self.name}: load the bundle with counters=True")
-        return self._observer.read(reset)
+        return self._monitor.read(reset)
 
     def torch_op(self, name: str | None = None) -> Any:
         """This kernel as a custom op, which torch.compile traces through. It has no gradient."""
@@ -256,7 +257,7 @@ class Kernel(_Base):
 
                 self._torch_ops[name] = register(self, name)
             except KernmillError as error:
-                raise self._named(error) from None
+                raise self._with_kernel_name(error) from None
         return self._torch_ops[name]
 
 
@@ -265,8 +266,8 @@ def _torch_calls() -> Any:
     return import_module(".torch_calls", __package__)
 
 
-def _arose_in_the_manifest(error: Exception) -> bool:
-    """Its entries are read only as calls need them, so damage can show this late."""
+def _is_from_manifest(error: Exception) -> bool:
+    """Manifest entries are read lazily, so a damaged one may first raise during dispatch."""
     import traceback
 
     modules = {frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)}

@@ -9,7 +9,7 @@ from .binaries import Folder
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .forks import import_module
 from .kernel import Kernel
-from .manifest import FORMAT, MANIFEST, Entry, read_manifest
+from .manifest import FORMAT, MANIFEST, KernelEntry, read_manifest
 from .pickling import BundleReference
 from .signature import Signature
 from .variant import EVIDENCE, LoadedVariant
@@ -23,7 +23,7 @@ class Library:
     def __init__(
         self,
         folder: Folder,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, KernelEntry],
         require: str,
         counters: bool,
         reference: BundleReference,
@@ -66,7 +66,7 @@ class Library:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ([self.__reference], 0)  # whatever the reference unpickles as
+        return operator.getitem, ([self.__reference], 0)  # unpickles as the reference does
 
     def __open(self, name: str) -> Kernel:
         if name not in self.__entries:
@@ -110,12 +110,12 @@ def open_library(
     sha256: str | None,
     require: str,
     counters: bool,
-    entries: Mapping[str, Entry] | None = None,
+    entries: Mapping[str, KernelEntry] | None = None,
 ) -> Library:
-    """`entries` take the place of the manifest that the bundle has now."""
+    """If `entries` are given, they are used in place of the bundle's current manifest."""
     path = source
     if not os.path.isdir(source) or sha256:
-        # Its imports would double the time to a first call.
+        # This module is imported late, since its imports would double the time to a first call.
         path = import_module(".sources", __package__).bundle_folder(source, sha256)
     folder = Folder(path)
     folder.hold()

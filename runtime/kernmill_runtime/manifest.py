@@ -5,9 +5,7 @@ then starts a line with its quoted name, and no other line starts with a quote. 
 was saved in another layout is parsed whole, and its entries are checked in the written layout.
 """
 
-import contextlib
 import gc
-import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,17 +16,9 @@ from .forks import import_module
 FORMAT = 4
 MANIFEST = "manifest.json"
 
-_FIRST_WITH_DIGESTS = 4
+_RELEASED_FORMAT = 3  # that of kernmill 0.1, which has no digests
 _START = b'"kernels": {\n'
 _END = b"\n}}\n"
-_HOOKS = types.SimpleNamespace(
-    strict=True,
-    object_hook=None,
-    object_pairs_hook=None,
-    parse_float=float,
-    parse_int=int,
-    parse_constant=float,
-)
 
 
 def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
@@ -52,22 +42,12 @@ def format_manifest(texts: Mapping[str, bytes]) -> bytes:
     return b'{%s, "sha256": "%s", %s%s%s' % (head, sha256_of(head).encode(), _START, kernels, _END)
 
 
-def _loads(content: bytes | memoryview) -> Any:
-    """Importing `json` is a fifth of a first call, so its scanner is tried alone."""
-    with contextlib.suppress(Exception):  # `json` then says what is wrong, if anything is
-        text = str(content, "utf-8")
-        value, end = import_module("_json").make_scanner(_HOOKS)(text, 0)
-        if not text[end:].strip():
-            return value
-    return import_module("json").loads(bytes(content))
-
-
 def _parse(content: bytes | memoryview) -> Any:
-    """Parsing makes no garbage, but would set off collections that walk the whole application."""
+    """Pauses the garbage collector, which would scan the whole application and find nothing."""
     if was_enabled := gc.isenabled():  # else another thread may be about to enable it again
         gc.disable()
     try:
-        return _loads(content)
+        return import_module("json").loads(bytes(content))
     finally:
         if was_enabled:
             gc.enable()
@@ -79,7 +59,7 @@ def _changed(path: str, change: str) -> BundleError:
     )
 
 
-class Entry:
+class KernelEntry:
     """One kernel of a manifest, as its text or, if the whole file had to be parsed, its value."""
 
     def __init__(self, path: str, name: str, content: Any, digest: str | None) -> None:
@@ -95,22 +75,22 @@ class Entry:
         return self._path, self._name, content, self._digest
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Entry) and self._state() == other._state()
+        return isinstance(other, KernelEntry) and self._state() == other._state()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, self._state()
+        return KernelEntry, self._state()
 
     def parse(self) -> Any:
         """Raises BundleError unless the entry is the one that was written."""
         entry = self._content
-        is_intact = self._digest is None  # the earlier formats have no digests
+        is_intact = self._digest is None  # format 3 has no digests
         if isinstance(entry, memoryview | bytes):
             is_intact = is_intact or sha256_of(entry) == self._digest
             entry = _parse(entry[len(f'"{self._name}": '.encode()) :])
         if not is_intact and sha256_of(format_entry(self._name, entry)) != self._digest:
             raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
         if self._digest is None:
-            # Nor had their builds checked the machine code of a launch that starts early.
+            # Builds of format 3 did not check that a programmatic dependent launch is safe.
             for variant in entry["variants"]:
                 for launch in variant["launches"]:
                     launch.pop("starts_early", None)
@@ -138,7 +118,7 @@ def _split(content: bytes) -> dict[str, Any]:
 
 def _checked_digests(path: str, manifest: Mapping[str, Any]) -> Mapping[str, str]:
     """The SHA-256 of each kernel, after checking that these are the kernels that were written."""
-    if manifest["format"] < _FIRST_WITH_DIGESTS and "digests" not in manifest:
+    if manifest["format"] == _RELEASED_FORMAT and "digests" not in manifest:
         return {}
     digests: Mapping[str, str] = manifest.get("digests", {})
     if sha256_of(_format_digests(manifest["format"], digests)) != manifest.get("sha256"):
@@ -151,7 +131,7 @@ def _checked_digests(path: str, manifest: Mapping[str, Any]) -> Mapping[str, str
     return digests
 
 
-def read_manifest(path: str) -> dict[str, Entry]:
+def read_manifest(path: str) -> dict[str, KernelEntry]:
     try:
         with open(path, "rb") as file:
             content = file.read()
@@ -164,8 +144,12 @@ def read_manifest(path: str) -> dict[str, Entry]:
                 f"{path} has format {version}, and this runtime reads up to {FORMAT}; "
                 "upgrade the runtime"
             )
+        if version < _RELEASED_FORMAT:
+            raise BundleError(f"{path} has the unsupported format {version}; build it again")
         digests, kernels = _checked_digests(path, manifest), manifest["kernels"]
-        return {name: Entry(path, name, each, digests.get(name)) for name, each in kernels.items()}
+        return {
+            name: KernelEntry(path, name, each, digests.get(name)) for name, each in kernels.items()
+        }
     except OSError as error:
         is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
         advice = "; load takes the folder that a build writes, generated/bundle"

@@ -1,4 +1,4 @@
-"""Counters, and the log of KERNMILL_DEBUG. A kernel that has either always calls through Python."""
+"""Performance counters and the KERNMILL_DEBUG log. With either, calls bypass the C extension."""
 
 import collections
 import operator
@@ -25,7 +25,7 @@ class Counters(NamedTuple):
 
 
 class _Interval(NamedTuple):
-    """Between two events on a GPU's stream."""
+    """The time between two events on a GPU's stream."""
 
     gpu: Any
     start: int
@@ -64,13 +64,13 @@ class Observer:
     def _add(self, *amounts: Any) -> None:
         self._totals = Counters(*map(operator.add, self._totals, Counters(*amounts)))
 
-    def _settle(self, keep: int) -> None:
+    def _collect_intervals(self, keep: int) -> None:
         while len(self._pending) > keep:
             self._add(0, 0, 0, self._pending.popleft().seconds())
 
     def read(self, reset: bool = False) -> Counters:
         with self._lock:
-            self._settle(0)
+            self._collect_intervals(0)
             totals = self._totals
             if reset:
                 self._totals = Counters()
@@ -78,7 +78,7 @@ class Observer:
 
     def _work(self, call: Call) -> tuple[float, int]:
         binding = call.binding
-        passes = {a.name: 1 + (a.role == "update") for a in binding.signature.tensors}
+        passes = {a.name: 2 if a.role == "update" else 1 for a in binding.signature.tensors}
         moved = sum(size * passes[name] for name, size in binding.nbytes.items())
         try:
             return parse(self._flops or "0")(binding.scope | call.scalars), moved
@@ -92,9 +92,13 @@ class Observer:
         for launch, _, _ in plan.launches:
             words = [f"launch {self._kernel}/{plan.variant.id} on {binding.device.name}", *sizes]
             if not binding.device.is_host:
-                words += [f"{launch.symbol}{' from PTX' * plan.is_ptx}", f"grid={launch.grid}"]
+                words += [
+                    f"{launch.symbol}{' from PTX' if plan.is_ptx else ''}",
+                    f"grid={launch.grid}",
+                ]
                 words += [f"block={launch.block}", f"shared={launch.shared}", f"stream={stream:#x}"]
-                words += [f"cluster={launch.cluster}"] * (launch.cluster != (1, 1, 1))
+                if launch.cluster != (1, 1, 1):
+                    words.append(f"cluster={launch.cluster}")
             log(", ".join(words + copies))
 
     def run(self, call: Call, workspace: Mapping[str, int] | None = None) -> Any:
@@ -109,7 +113,7 @@ class Observer:
                 self._add(0, *self._work(call), 0 if isinstance(taken, _Interval) else taken)
                 if isinstance(taken, _Interval):
                     self._pending.append(taken)
-                    self._settle(_MAX_PENDING)
+                    self._collect_intervals(_MAX_PENDING)
 
         result = call.run(runner, workspace)
         with self._lock:

@@ -95,7 +95,7 @@ _libraries: dict[bytes, OpenMp] = {}  # by path
 
 
 def _library_in(scope: ctypes.CDLL) -> OpenMp | None:
-    """The first that defines OpenMP's functions, among a library and those that it depends on."""
+    """The first library that defines OpenMP's functions, among `scope` and its dependencies."""
     place = (ctypes.c_void_p * 4)()  # a Dl_info, which starts with the file's path
     try:
         if not ctypes.CDLL(None).dladdr(scope.omp_get_max_threads, place):
@@ -108,7 +108,7 @@ def _library_in(scope: ctypes.CDLL) -> OpenMp | None:
 
 
 def libraries_of(kernel: ctypes.CDLL) -> list[OpenMp]:
-    """Those that a loaded binary's OpenMP calls can reach.
+    """The OpenMP libraries that a loaded binary's calls can reach.
 
     The loader prefers a library that is global, as torch's is, to the one that the binary links.
     But the binary may have been loaded before that one was, so both count.
@@ -120,7 +120,7 @@ def libraries_of(kernel: ctypes.CDLL) -> list[OpenMp]:
 
 
 def _loaded_libraries() -> list[OpenMp]:
-    """Those of the kernels that are loaded, and those that a later kernel would share."""
+    """The OpenMP libraries of the loaded kernels, and those that a later kernel would share."""
     _library_in(ctypes.CDLL(None))
     with contextlib.suppress(OSError):
         _library_in(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
@@ -159,7 +159,7 @@ def _after_fork() -> None:
 
 
 def _watch_forks() -> None:
-    """From the import on, since a child's first kernel can meet a pool that torch has started."""
+    """Runs at import, since a child's first kernel may use a pool that torch has started."""
     if (found := _loaded_libraries()) and _may_have_inherited_a_pool():
         for library in found:
             library.after_fork(was_paused=False)

@@ -1,4 +1,4 @@
-"""Keeps what a kernel writes apart from all else that it gets."""
+"""Checks that the tensors that a kernel writes do not overlap its other arguments."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,8 @@ from .arrays import View
 from .errors import ArgumentValueError
 from .signature import Signature
 
-# Telling strided arrays apart is NP-complete. Past this much work, they count as overlapping.
+# The exact overlap test for strided arrays is NP-complete. Past this limit they count as
+# overlapping.
 _MAX_WORK: Any = 100_000
 
 
@@ -38,5 +39,5 @@ def check_overlap(
             if name == written.name or (may_coincide and _coincide(target, other)):
                 continue
             if _overlap(target, other, (nbytes[written.name], nbytes[name])):
-                limit = "; it may be that very array, but no other part" * may_coincide
+                limit = "; it may be that very array, but no other part" if may_coincide else ""
                 raise ArgumentValueError(f"{written.name} is written, but overlaps {name}{limit}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .errors import BundleError
-from .manifest import MANIFEST, Entry, read_manifest
+from .manifest import MANIFEST, KernelEntry, read_manifest
 
 # In a wheel this is the package's folder, which holds the bundle beside the runtime.
 _HOME = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -30,10 +30,10 @@ class BundleReference:
         source: str,
         sha256: str | None,
         folder: str,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, KernelEntry],
         settings: tuple[str, bool],
     ) -> None:
-        """`source` is what was loaded, and `folder` where that lies unpacked."""
+        """`source` is the path or URL that was loaded, and `folder` holds its unpacked files."""
         self._source = source if "://" in source else os.path.abspath(source)
         self._sha256 = sha256
         self._folder = folder

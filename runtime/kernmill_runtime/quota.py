@@ -32,7 +32,7 @@ def _group_and_parents(mount: str, group: str) -> Iterator[str]:
 
 
 def _folders() -> Iterator[str]:
-    """Of each group that can limit this process, in both versions of control groups."""
+    """The folder of each control group that can limit this process, in cgroup v1 and v2."""
     for line in _read("/proc/self/cgroup").split("\n"):
         controllers, _, group = line.partition(":")[2].partition(":")
         if line.startswith("0::"):

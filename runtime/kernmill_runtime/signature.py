@@ -30,7 +30,7 @@ class Argument(NamedTuple):
     shape: tuple[Expression, ...] | None  # None for a scalar
     default: float | None = None
     is_optional: bool = False
-    in_place: tuple[str, ...] = ()  # the inputs whose very memory this output may be
+    in_place: tuple[str, ...] = ()  # the inputs whose memory this output may reuse
     is_transposable: bool = False
     has_optional_axis: bool = False  # a call may leave out its first axis
     is_transposed: bool = False  # only in what `Signature.given` returns
@@ -41,7 +41,7 @@ class Argument(NamedTuple):
         default = entry.get("default")
         default = float(default) if isinstance(default, str) else default
         if entry["role"] not in ("input", "output", "update"):
-            raise ValueError(f"{entry['role']!r} is no role")
+            raise ValueError(f"{entry['role']!r} is not an argument's role")
         traits = entry.get("optional", False), tuple(entry.get("in_place", ()))
         forms = entry.get("transposable", False), entry.get("optional_axis", False)
         return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits, *forms)
@@ -79,7 +79,7 @@ class Argument(NamedTuple):
 
 
 def type_names(types: Mapping[str, str]) -> dict[str, Any]:
-    """What expressions know of the type variables."""
+    """The names through which expressions read the type variables: T, T.size, T.bits."""
     names: dict[str, Any] = {}
     for variable, name in types.items():
         names[variable] = names[f"{variable}.name"] = DTypeName(name)
@@ -104,7 +104,7 @@ class Signature:
         constants: Scope | None = None,
     ) -> None:
         self.arguments = {argument.name: argument for argument in arguments}
-        self.derived = dict(derived)  # each after those that it reads
+        self.derived = dict(derived)  # in dependency order
         self.requires = tuple(requires)
         self.keywords = dict(keywords or {})  # the options that a caller names, and their values
         self.constants = dict(constants or {})
@@ -130,7 +130,7 @@ class Signature:
     def from_json(cls, data: Mapping[str, Any]) -> "Signature":
         arguments = map(Argument.from_json, data["arguments"])
         derived = {name: parse(text) for name, text in data["sizes"]}
-        options = dict(data.get("options", ()))
+        options = dict(data["options"])
         if not all(map(set, options.values())):
             raise ValueError("an option has no values")
         return cls(arguments, derived, map(parse, data["requires"]), options)
@@ -144,9 +144,9 @@ class Signature:
         }
 
     def given(self, options: Options) -> "Signature":
-        """For calls with these options: they become constants, and absent tensors empty ones.
+        """The signature with these options fixed as constants, and absent tensors made empty.
 
-        Those that are not among them stay open.
+        Options that are not given stay open.
         """
         chosen = {name: options[name] for name in self.options if name in options}
         if not chosen:
@@ -173,7 +173,7 @@ class Signature:
         return Signature(kept, self.derived, self.requires, keywords, constants)
 
     def lacks_optional_axis(self, shapes: Mapping[str, Shape]) -> bool:
-        """Whether a call's arrays leave that axis out. They have to agree."""
+        """Whether a call's arrays leave the optional axis out. Either all do, or none."""
         missing = {
             name: len(tensor.shape or ()) - len(shapes[name])
             for name, tensor in self.arguments.items()
@@ -189,12 +189,13 @@ class Signature:
         return bool(lacking)
 
     def array_shape(self, name: str, scope: Scope, is_packed: bool, lacks_axis: bool) -> Shape:
-        """Of the array that holds a tensor in a call."""
+        """The shape of the array that holds a tensor in a call."""
         shape = DTYPES["int4" if is_packed else "int8"].held_shape(scope[name].shape)
         return shape[1:] if lacks_axis and self.arguments[name].has_optional_axis else shape
 
     def implied(self, types: Mapping[str, str]) -> list[Expression]:
-        """A size that only the packed axes of int4 tensors give can never be odd."""
+        """Implied requirements: a size that appears only as the last axis of int4 tensors is
+        even."""
         loose = {
             size.text
             for tensor in self.tensors
@@ -240,7 +241,7 @@ class Signature:
         try:
             self.complete(scope)
         except KernmillError:
-            self._blame_requires(scope)
+            self._check_known_requires(scope)
             raise
         for name, shape in shapes.items():
             wanted = self.array_shape(name, scope, name in packed, lacks_axis)
@@ -261,8 +262,8 @@ class Signature:
                 )
         return scope
 
-    def _blame_requires(self, scope: Scope) -> None:
-        """Where sizes cannot be computed, a broken requirement is the better explanation."""
+    def _check_known_requires(self, scope: Scope) -> None:
+        """If sizes cannot be computed, a violated `requires` explains the cause better."""
         for condition in self.requires:
             with contextlib.suppress(ExpressionError):  # it reads what is not known yet
                 if not condition(scope):

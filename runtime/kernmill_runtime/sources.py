@@ -1,4 +1,4 @@
-"""Bundles that are an archive, here or at a URL. Each is unpacked once, into the cache."""
+"""Loads bundles from an archive, local or at a URL. Each is unpacked once, into the cache."""
 
 import base64
 import contextlib
@@ -22,15 +22,15 @@ from .errors import ArgumentValueError, BundleError
 
 MAX_BYTES = 16 << 30  # unpacked
 _MANIFEST = "manifest.json"
-_LISTING = ".files"  # of all that was unpacked, since a cache's cleaner may take any
+_LISTING = ".files"  # lists the unpacked files, since a cache cleaner may delete some
 _CREDENTIALS = r"(?<=://)([^/?]*|[^/:?\[]*:(?!\d+/)[^@]*)@"  # a password may hold a slash
-_SECONDS = 30  # of silence
+_TIMEOUT_SECONDS = 30
 _CHUNK, _BAR = 1 << 18, 30
-Member = tuple[str, int, Callable[[], Any]]  # its name and size, and what opens it
+Member = tuple[str, int, Callable[[], Any]]  # its name, its size, and a function that opens it
 
 
 def cache_folder() -> str:
-    """The builder's store. It has its own copy of this, since an idle build imports no runtime."""
+    """The cache folder. The builder has a copy of this, since a no-op build imports no runtime."""
     if chosen := os.environ.get("KERNMILL_CACHE"):
         return os.path.abspath(os.path.expanduser(chosen))
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
@@ -38,7 +38,7 @@ def cache_folder() -> str:
 
 
 def without_credentials(url: str) -> str:
-    """Without the credentials or the token that it may have."""
+    """The URL without its user, password, query and fragment, any of which may be secret."""
     return re.sub(_CREDENTIALS, "", re.split(r"[?#]", url)[0])
 
 
@@ -61,7 +61,7 @@ def _request(url: str) -> urllib.request.Request:
 def _download(url: str, into: IO[bytes]) -> None:
     name = posixpath.basename(without_credentials(url))
     try:
-        with urllib.request.urlopen(_request(url), timeout=_SECONDS) as response:
+        with urllib.request.urlopen(_request(url), timeout=_TIMEOUT_SECONDS) as response:
             total = int(response.headers.get("Content-Length") or 0)
             while into.tell() <= MAX_BYTES and (chunk := response.read(_CHUNK)):
                 into.write(chunk)
@@ -77,7 +77,7 @@ def _download(url: str, into: IO[bytes]) -> None:
 
 @contextlib.contextmanager
 def _members(file: IO[bytes]) -> Iterator[list[Member]]:
-    """Only plain files, and so no link."""
+    """Lists only regular files, so that no link is ever unpacked."""
     file.seek(0)
     is_zip = file.read(2) == b"PK"
     file.seek(0)
@@ -113,7 +113,7 @@ def _unpack(file: IO[bytes], name: str, folder: str) -> None:
         raise
     except Exception:  # each decompressor has errors of its own, and a Python may lack any of them
         advice = "load takes the folder that a build writes, generated/bundle, or an archive of it"
-        raise BundleError(f"{name} is no whole zip or tar archive; {advice}") from None
+        raise BundleError(f"{name} is not a complete zip or tar archive; {advice}") from None
 
 
 def _digest(file: Any, name: str, wanted: str | None) -> str:
@@ -124,7 +124,7 @@ def _digest(file: Any, name: str, wanted: str | None) -> str:
     return found
 
 
-def _is_whole(folder: str) -> bool:
+def _is_complete(folder: str) -> bool:
     try:
         with open(f"{folder}/{_LISTING}", "rb") as file:
             names = os.fsdecode(file.read()).split("\0")
@@ -133,29 +133,29 @@ def _is_whole(folder: str) -> bool:
     return all(os.path.isfile(f"{folder}/{name}") for name in names)
 
 
-def _keep(file: IO[bytes], name: str, folder: str) -> None:
-    """It appears by rename, so processes may race for it."""
-    os.makedirs(shelf := os.path.dirname(folder), exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=shelf) as scratch:
+def _unpack_into_cache(file: IO[bytes], name: str, folder: str) -> None:
+    """The folder is renamed into place, so several processes can unpack it at once."""
+    os.makedirs(cache := os.path.dirname(folder), exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
         _unpack(file, name, fresh := f"{scratch}/bundle")
         paths = [f"{inner}/{each}" for inner, _, names in os.walk(fresh) for each in names]
         with open(f"{fresh}/{_LISTING}", "wb") as listing:
             listing.write(os.fsencode("\0".join(os.path.relpath(each, fresh) for each in paths)))
-        if not _is_whole(folder):
-            with contextlib.suppress(OSError):  # what a cleaner has left of it
+        if not _is_complete(folder):
+            with contextlib.suppress(OSError):  # moves an incomplete folder away
                 os.rename(folder, f"{scratch}/damaged")
             with contextlib.suppress(OSError):  # another process was first
                 os.rename(fresh, folder)
 
 
 def bundle_folder(source: str, sha256: str | None) -> str:
-    """Where the bundle lies, after it has been fetched and unpacked if need be."""
+    """The bundle's folder. An archive is first downloaded and unpacked, if necessary."""
     if is_url := source.lower().startswith(("http://", "https://", "file://")):
         source, _, fragment = source.partition("#")
         sha256 = sha256 or urllib.parse.parse_qs(fragment).get("sha256", [""])[0]
         if not sha256:
             raise ArgumentValueError(
-                f"loading runs its code, so {without_credentials(source)} needs sha256="
+                f"loading a bundle runs its code, so {without_credentials(source)} needs sha256="
             )
     if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256 := str(sha256).strip().lower()):
         raise ArgumentValueError("sha256 is 64 hexadecimal digits")
@@ -163,16 +163,16 @@ def bundle_folder(source: str, sha256: str | None) -> str:
         if sha256 and os.path.isdir(source):
             raise ArgumentValueError(f"sha256 is that of an archive, and {source} is a folder")
         return source
-    name, shelf = without_credentials(source) if is_url else source, f"{cache_folder()}/bundles"
-    if is_url and _is_whole(f"{shelf}/{sha256}"):
-        return f"{shelf}/{sha256}"
+    name, cache = without_credentials(source) if is_url else source, f"{cache_folder()}/bundles"
+    if is_url and _is_complete(f"{cache}/{sha256}"):
+        return f"{cache}/{sha256}"
     try:
         with tempfile.TemporaryFile() if is_url else open(source, "rb") as file:
             if is_url:
                 _download(source, file)
-            folder = f"{shelf}/{_digest(file, name, sha256)}"
-            if not _is_whole(folder):
-                _keep(file, name, folder)
+            folder = f"{cache}/{_digest(file, name, sha256)}"
+            if not _is_complete(folder):
+                _unpack_into_cache(file, name, folder)
     except OSError as error:
-        raise BundleError(f"cannot unpack {name} into {shelf}: {error}") from None
+        raise BundleError(f"cannot unpack {name} into {cache}: {error}") from None
     return folder

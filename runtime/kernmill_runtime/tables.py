@@ -1,4 +1,4 @@
-"""Tuned dispatch: the table that suits a device, and the way through its tree."""
+"""Tuned dispatch: picks the table for a device, and walks its decision tree."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,19 +16,19 @@ def _words(model: str) -> set[str]:
 
 
 def nearest_table(tables: Sequence[Table], device: Device, best_target: str) -> Table | None:
-    """The device's own, or else the nearest that has timed the best target which it runs."""
+    """The table of this device, or else of the most similar one that timed `best_target`."""
 
-    def nearness(table: Table) -> tuple[bool, bool, float]:
+    def similarity(table: Table) -> tuple[bool, bool, float]:
         theirs, ours = _words(table["device"]), _words(device.model)
         shared = len(theirs & ours) / len(theirs | ours)
         return table["architecture"] == device.architecture, table["device"] == device.model, shared
 
     fitting = [table for table in tables if best_target in table["targets"]]
-    return max(fitting, key=nearness, default=None)
+    return max(fitting, key=similarity, default=None)
 
 
 def walk(tree: Tree, scope: Scope) -> tuple[list[str], list[str]]:
-    """The leaf for a call, and a sentence for each turn on the way."""
+    """Returns the leaf for a call, and a description of each branch taken."""
     path = []
     while not isinstance(tree, list):
         value, bound = parse(tree["size"])(scope), tree["below"]

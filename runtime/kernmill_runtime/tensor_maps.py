@@ -11,7 +11,7 @@ from .dtypes import DTYPES
 
 MAX_RANK = 5
 _BYTES = 128
-# From cuda.h. A copy only moves bytes; the type matters to a copy that also adds.
+# CUtensorMapDataType, from cuda.h. Beyond its size, the type matters only to a TMA reduction.
 _TYPES = {
     "uint32": 2, "int32": 3, "uint64": 4, "int64": 5,
     "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9,
@@ -26,7 +26,7 @@ _FAULTY_BIT = 1 << 21
 
 
 class TensorMap(NamedTuple):
-    """The arguments of the driver's encoders, innermost axis first. native/recipe.h has a twin."""
+    """The arguments of cuTensorMapEncode*, innermost axis first, as in native/cached_plan.h."""
 
     position: int
     type: int
@@ -38,7 +38,7 @@ class TensorMap(NamedTuple):
     box: tuple[int, ...]
     steps: tuple[int, ...]
     is_im2col: bool
-    corners: tuple[int, ...]  # for im2col, of where windows start: the lower, then the upper
+    corners: tuple[int, ...]  # for im2col: the lower corner, then the upper corner
 
     def encode(self, driver: Driver, address: int) -> Any:
         memory = ctypes.create_string_buffer(2 * _BYTES)
@@ -46,17 +46,17 @@ class TensorMap(NamedTuple):
         words = (ctypes.c_uint64 * (_BYTES // 8)).from_buffer(memory, skipped)
         wide, narrow = ctypes.c_uint64 * MAX_RANK, ctypes.c_uint32 * MAX_RANK
         head = words, self.type, self.rank, address, wide(*self.sizes), wide(*self.strides)
-        manner = narrow(*self.steps), 0, self.swizzle, _PROMOTING_128_BYTES, 0
+        modes = narrow(*self.steps), 0, self.swizzle, _PROMOTING_128_BYTES, 0
         if self.is_im2col:
             lower, upper = ((ctypes.c_int * 2)(*self.corners[at : at + 2]) for at in (0, 2))
-            driver.call("cuTensorMapEncodeIm2col", *head, lower, upper, *self.box[:2], *manner)
+            driver.call("cuTensorMapEncodeIm2col", *head, lower, upper, *self.box[:2], *modes)
         else:
-            driver.call("cuTensorMapEncodeTiled", *head, narrow(*self.box), *manner)
+            driver.call("cuTensorMapEncodeTiled", *head, narrow(*self.box), *modes)
         words[1] &= ~self.cleared_bits
         return words
 
 
-def _for_all_axes(numbers: Sequence[int]) -> tuple[int, ...]:
+def _padded_to_max_rank(numbers: Sequence[int]) -> tuple[int, ...]:
     return (*numbers, *[0] * MAX_RANK)[:MAX_RANK]
 
 
@@ -75,10 +75,10 @@ def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
         element_type(descriptor.dtype),
         len(sizes),
         SWIZZLES[descriptor.swizzle],
-        _FAULTY_BIT * is_faulty,
-        _for_all_axes(sizes),
-        _for_all_axes(strides),
-        _for_all_axes(descriptor.block[::-1]),
+        _FAULTY_BIT if is_faulty else 0,
+        _padded_to_max_rank(sizes),
+        _padded_to_max_rank(strides),
+        _padded_to_max_rank(descriptor.block[::-1]),
         (1, across, down, 1, 1),
         bool(descriptor.windows),
         (-beside, -above, beside - width + 1, above - height + 1),

@@ -72,7 +72,7 @@ def refuse_tangents(kernel: str, tensors: Iterable[Any]) -> None:
 
 
 def gradient_sources(tensors: Iterable[Any]) -> list[Any]:
-    """Those that autograd would differentiate a result by."""
+    """The tensors that require a gradient, if autograd is recording."""
     if not torch.is_grad_enabled() or _is_excluded(_AUTOGRAD):
         return []
     return [each for each in tensors if each.requires_grad]
@@ -84,8 +84,8 @@ def _is_parameter(tensor: Any) -> bool:
     return bool((tensor.is_leaf and tensor.requires_grad) or (base.is_leaf and base.requires_grad))
 
 
-def _why_no_history(tensor: Any) -> str | None:
-    """torch refuses to record a write to these, for its own operations too."""
+def _why_unrecordable(tensor: Any) -> str | None:
+    """Describes a tensor to which torch cannot record a write, even by its own operations."""
     if tensor.is_inference():
         return "an inference tensor"
     views = torch._C._autograd
@@ -100,7 +100,7 @@ def _gets_a_history(value: Any) -> bool:
 
 
 def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]) -> None:
-    """Raises where the error could not wait for the backward pass.
+    """Raises now in the cases where the error cannot be deferred to the backward pass.
 
     A kernel may update parameters, as an optimizer does, if no other argument requires a gradient.
     """
@@ -110,20 +110,20 @@ def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]
     if parameters and any(id(each) not in parameters for each in sources):
         raise _no_gradient(kernel, "it cannot write to a leaf from tensors that require gradients")
     for tensor in filter(_gets_a_history, written):
-        if reason := _why_no_history(tensor):
+        if reason := _why_unrecordable(tensor):
             raise _no_gradient(kernel, f"while autograd records, it cannot write to {reason}")
 
 
 def drop_history(output: Any, sources: Sequence[Any]) -> None:
-    """For an output that a kernel has overwritten without reading it. A buffer that is passed to
-    call after call would otherwise keep the graphs of them all alive."""
+    """Detaches an output that a kernel has overwritten without reading it. Otherwise a buffer that
+    is reused in many calls would keep all of their graphs alive."""
     is_from_a_kernel = isinstance(output.grad_fn, KernelWithoutGradient._backward_cls)
     if is_from_a_kernel and not output._is_view() and all(s._base is not output for s in sources):
         output.detach_()
 
 
 def record(kernel: str, sources: Sequence[Any], written: Sequence[Any], result: Any) -> None:
-    """After the launch, gives all that it wrote a history whose backward pass raises."""
+    """After the launch, gives each written tensor a history whose backward pass raises."""
     if torch._C._are_functorch_transforms_active():  # the sources are from outside the transform
         with torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack():
             return record(kernel, sources, written, result)

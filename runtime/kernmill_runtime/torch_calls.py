@@ -1,5 +1,5 @@
-"""Direct calls with torch's tensors, which autograd and tracers must see. Every call for which
-that makes no difference can be replayed by the extension, and native/torch.h tells them apart."""
+"""Makes direct calls with torch tensors visible to autograd and tracers. Calls that neither needs
+to see are replayed by the C extension, after the checks in native/torch.h."""
 
 import sys
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def _call_through_the_op(kernel: "Kernel", named: dict[str, Any]) -> Any:
     try:
         result = kernel.torch_op()(**named)
     except KernmillError as error:
-        raise kernel._named(error) from None
+        raise kernel._with_kernel_name(error) from None
     outputs = list(result) if len(names) > 1 else [result] if names else []
     for position, (name, target) in enumerate(zip(names, passed, strict=True)):
         if target is not None:

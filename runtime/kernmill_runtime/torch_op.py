@@ -24,7 +24,7 @@ torch: Any = sys.modules["torch"]
 
 
 class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
-    """Like its kernel, it is shared by copies of a model, and registered again where unpickled."""
+    """A kernel's custom op. Copies of a model share it, and unpickling registers it again."""
 
     kernel: "Kernel"
     chosen_name: str | None
@@ -33,8 +33,8 @@ class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for name, position in self.scalar_positions.items():
             value = args[position] if position < len(args) else kwargs.get(name)
-            # torch would make a plain number of it. A direct call records it, or refuses.
-            if isinstance(value, torch.Tensor) and _is_followed(self.kernel.name, value):
+            # torch would convert it to a number and lose its history. A direct call records it.
+            if isinstance(value, torch.Tensor) and _is_tracked(self.kernel.name, value):
                 return self.kernel(*args, **kwargs)
         return self._opoverload(*args, **kwargs)
 
@@ -48,7 +48,7 @@ class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
 _registered: dict[str, KernelOp] = {}  # by name; torch keeps them for as long as the process lives
 
 
-def _is_followed(kernel: str, tensor: Any) -> bool:
+def _is_tracked(kernel: str, tensor: Any) -> bool:
     """Whether autograd or torch.jit.trace has to know what is computed from it."""
     torch_autograd.refuse_tangents(kernel, [tensor])
     return torch.jit.is_tracing() or bool(torch_autograd.gradient_sources([tensor]))
@@ -72,11 +72,11 @@ def _scalar_type(values: Sequence[Any]) -> str:
     if kinds == {int, float}:
         return "Scalar"
     if len(kinds) > 1:
-        raise ArgumentTypeError(f"torch has no one type for the values {list(values)}")
+        raise ArgumentTypeError(f"torch has no single type for the values {list(values)}")
     return kinds.pop().__name__
 
 
-def _can_be_spelt(default: float | None) -> bool:
+def _fits_schema(default: float | None) -> bool:
     """A schema has no infinity, no NaN, and no integer past int64."""
     return default is None or abs(default) < 2**63
 
@@ -90,13 +90,14 @@ def _declare(argument: Argument, catalog: Catalog, may_have_default: bool) -> st
         kind = "SymInt" if kind == "int" else kind
         if not may_have_default or argument.default is None:
             return f"{kind} {argument.name}"
-        if not _can_be_spelt(argument.default):
+        if not _fits_schema(argument.default):
             return f"{kind}? {argument.name}=None"
         return f"{kind} {argument.name}={default}"
     if argument.role == "update":
         return f"Tensor({argument.name}!) {argument.name}"
-    optional = argument.is_optional
-    return f"Tensor{'?' * optional} {argument.name}{'=None' * (optional and may_have_default)}"
+    if not argument.is_optional:
+        return f"Tensor {argument.name}"
+    return f"Tensor? {argument.name}{'=None' if may_have_default else ''}"
 
 
 def _schema(catalog: Catalog, matcher: Matcher) -> str:
@@ -111,21 +112,21 @@ def _schema(catalog: Catalog, matcher: Matcher) -> str:
         for name, values in signature.keywords.items()
     ]
     returned = ", ".join("Tensor" for _ in matcher.outputs)
-    parameters = ", ".join([*reversed(declared), *["*"] * bool(options), *options])
+    parameters = ", ".join([*reversed(declared), *(["*", *options] if options else [])])
     return f"({parameters}) -> {returned if len(matcher.outputs) == 1 else f'({returned})'}"
 
 
-def _any_shelf(
+def _any_variant_group(
     catalog: Catalog, device: Device, options: Options, dtypes: Mapping[str, str]
 ) -> VariantGroup:
-    """Which tensors are transposed makes no difference to the outputs."""
+    """The variant group for any layout, since the layout does not affect the outputs."""
     names = [layout_option(name) for name in catalog.signature.transposable]
     layouts = itertools.product((False, True), repeat=len(names))
     choices = [{**options, **dict(zip(names, each, strict=True))} for each in layouts]
     for chosen in choices:
         with contextlib.suppress(ArgumentTypeError, ArgumentValueError):
-            return catalog.shelf(device, chosen, dtypes)
-    return catalog.shelf(device, choices[0], dtypes)  # which says why not
+            return catalog.variant_group(device, chosen, dtypes)
+    return catalog.variant_group(device, choices[0], dtypes)  # raises the error
 
 
 def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
@@ -140,11 +141,11 @@ def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
     dtypes = {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in tensors.items()}
     is_amd = torch.version.hip is not None
     device = find_gpu(place.index or 0, is_amd) if place.type == "cuda" else cpu()
-    shelf = _any_shelf(catalog, device, options, dtypes)
-    held = {a.name: a.dtype(shelf.types) for a in signature.tensors}
+    group = _any_variant_group(catalog, device, options, dtypes)
+    held = {a.name: a.dtype(group.types) for a in signature.tensors}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     packed = [name for name in shapes if held[name].is_packed]
-    scope = shelf.signature.bind(shapes, type_names(shelf.types) | scalars, packed)
+    scope = group.signature.bind(shapes, type_names(group.types) | scalars, packed)
     lacks_axis = signature.lacks_optional_axis(shapes)
     outputs = [
         torch.empty(
@@ -158,7 +159,7 @@ def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
 
 
 def _unused_name(kernel: str) -> str:
-    """Under a name that is taken, torch would send the earlier op's calls to the new kernel."""
+    """If a name were reused, torch would send the earlier op's calls to the new kernel."""
     stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), torch.ops.kernmill
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return "kernmill::" + next(name for name in names if not hasattr(taken, name))
@@ -167,8 +168,10 @@ def _unused_name(kernel: str) -> str:
 def _signature_digest(catalog: Catalog) -> str:
     """Covers all that decides an op's schema, and the dtypes and shapes of its outputs."""
     variants = sorted(catalog.variants, key=lambda each: each.entry["order"])
-    flavors = dict.fromkeys(repr((each.types, each.options, each.needs)) for each in variants)
-    return hashlib.sha256(repr((catalog.signature.to_json(), flavors)).encode()).hexdigest()[:16]
+    combinations = dict.fromkeys(repr((each.types, each.options, each.needs)) for each in variants)
+    return hashlib.sha256(repr((catalog.signature.to_json(), combinations)).encode()).hexdigest()[
+        :16
+    ]
 
 
 def _add_to_cache_key(name: str, digest: str) -> None:
@@ -223,14 +226,14 @@ def register(kernel: "Kernel", chosen_name: str | None) -> Any:
         raise ArgumentTypeError("it takes no tensor, so nothing tells torch where it runs")
 
     def by_name(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """In a schema, None stands for a default that cannot be spelt."""
+        """In a schema, None stands for a default that the schema cannot express."""
         named = dict(zip(matcher.positional, args, strict=False)) | kwargs
         return {key: value for key, value in named.items() if value is not None}
 
-    is_all_spelt = all(_can_be_spelt(scalar.default) for scalar in catalog.signature.scalars)
+    defaults_fit_schema = all(_fits_schema(scalar.default) for scalar in catalog.signature.scalars)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return kernel(*args, **kwargs) if is_all_spelt else kernel(**by_name(args, kwargs))
+        return kernel(*args, **kwargs) if defaults_fit_schema else kernel(**by_name(args, kwargs))
 
     digest = _signature_digest(catalog)
 

@@ -12,7 +12,7 @@ from .expressions import Layout, Scope, parse, quote
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
-_OBJECTIONS = {"guards": "needs", "suits": "is meant for calls with"}
+_CONDITION_VERBS = {"guards": "needs", "suits": "is meant for calls with"}
 
 
 def _integers(texts: Sequence[str | int], scope: Scope) -> tuple[int, ...]:
@@ -30,10 +30,10 @@ def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
 
 
 class VariantScope(dict[str, Any]):
-    """A call as one variant sees it. The names of its `let` are evaluated when first read."""
+    """The names that one variant's expressions can read. Its `let` names are evaluated lazily."""
 
     def __init__(self, entry: Mapping[str, Any], call: Scope, shared: dict[str, Any]) -> None:
-        """`shared` keeps, by their text, the values that are the same for all variants."""
+        """`shared` caches, by expression text, the values that are the same for all variants."""
         super().__init__(call, **entry["constants"])
         self._let, self._call, self._shared = entry.get("let", {}), call, shared
 
@@ -65,14 +65,14 @@ class LaunchStep(NamedTuple):
 
 
 class Plan:
-    """A variant's launches with all worked out but the addresses and scalars."""
+    """A variant's launches for one call, complete except for addresses and scalar values."""
 
     def __init__(
         self, variant: "LoadedVariant", scope: VariantScope, arguments: Collection[str]
     ) -> None:
         self.variant = variant
         self.workspace: dict[str, Scratch] = {}
-        for entry in variant.entry.get("workspace", ()):
+        for entry in variant.entry["workspace"]:
             shape = _integers(entry["shape"], scope)
             self.workspace[entry["name"]] = Scratch(DTYPES[entry["type"]], shape, entry["zeroed"])
             scope[entry["name"]] = Layout(shape)
@@ -94,7 +94,7 @@ class Plan:
                 descriptors.append(Descriptor(position, own["type"], *layout))
                 text, type_name = parameters[position] = own["tensor"], "pointer"
             is_tensor = isinstance(scope.get(text), Layout)
-            if is_tensor != (type_name == "pointer"):  # only damage does this, and it would crash
+            if is_tensor != (type_name == "pointer"):  # a damaged manifest, which would crash
                 raise LookupError(f"the parameter {text} cannot be of type {type_name}")
         for position, size in enumerate(entry.get("scratch", ())):
             name = f"the scratch memory {number}.{position}"
@@ -166,7 +166,7 @@ class LoadedVariant:
         self.entry = entry
         self.id: str = entry["id"]
         self.types: dict[str, str] = entry["types"]
-        self.options: dict[str, Any] = entry.get("options", {})
+        self.options: dict[str, Any] = entry["options"]
         self.needs: list[str] = entry["needs"]
         self.evidence: str = entry["binary"]["evidence"]
         self._folder = folder
@@ -178,7 +178,8 @@ class LoadedVariant:
 
     @property
     def ptx_evidence(self) -> str:
-        """A driver makes a binary of its own from PTX, so at best the source has run."""
+        """The driver compiles PTX to a binary that was never verified, so the evidence is
+        capped."""
         return min(self.evidence, "interpreted", key=EVIDENCE.index)
 
     def file(self, launch: int, as_ptx: bool) -> BinaryFile:
@@ -188,10 +189,11 @@ class LoadedVariant:
         return self._files.setdefault(file.path, file)
 
     def texts(self) -> Iterator[str]:
-        """Every expression whose value is part of a plan, bar the bare names of parameters."""
+        """Every expression whose value is part of a plan, except parameters that are plain
+        names."""
         yield from (*self.entry["guards"], *self.entry.get("suits", ()))
         yield from self.entry.get("let", {}).values()
-        for scratch in self.entry.get("workspace", ()):
+        for scratch in self.entry["workspace"]:
             yield from scratch["shape"]
         for launch in self.entry["launches"]:
             for text, type_name in launch["parameters"]:
@@ -204,12 +206,18 @@ class LoadedVariant:
                 yield from launch.get(axes, ())
             yield launch.get("shared", "0")
 
-    def objection(self, kind: str, scope: VariantScope, is_curt: bool = False) -> str | None:
-        """To a call, by its "guards" or by its "suits". A curt one takes less time."""
+    def failed_condition(
+        self, kind: str, scope: VariantScope, skip_reasons: bool = False
+    ) -> str | None:
+        """Why the call fails the "guards" or "suits", or None. `skip_reasons` saves formatting."""
         try:
             for condition in map(parse, self.entry.get(kind, ())):
                 if not condition(scope):
-                    return kind if is_curt else f"{_OBJECTIONS[kind]} {quote(condition, scope)}"
+                    return (
+                        kind
+                        if skip_reasons
+                        else f"{_CONDITION_VERBS[kind]} {quote(condition, scope)}"
+                    )
         except ExpressionError as error:
             return str(error)
         return None
@@ -219,12 +227,14 @@ class LoadedVariant:
         scope: VariantScope,
         zeros: set[str],
         arguments: Collection[str],
-        is_curt: bool = False,
+        skip_reasons: bool = False,
     ) -> Plan | str:
         """The plan for a call, or the reason why this variant must not get it."""
         if zeros and (unchecked := zeros.difference(self.entry["zeros"])):
             return f"{min(unchecked)} is 0, and the config's `shapes` list no such case"
         try:
-            return self.objection("guards", scope, is_curt) or Plan(self, scope, arguments)
+            return self.failed_condition("guards", scope, skip_reasons) or Plan(
+                self, scope, arguments
+            )
         except ExpressionError as error:
             return str(error)

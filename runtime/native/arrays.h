@@ -1,4 +1,4 @@
-/* Reads where an array lies. One that is neither contiguous nor transposed is left to Python. */
+/* Reads an array's address and layout. Arrays that need a copy are left to Python. */
 
 #include "torch.h"
 
@@ -8,7 +8,7 @@
 
 typedef struct {
     uint64_t address;
-    uint64_t traits; /* stands for the dtype, the device and the layout, among arrays of one class */
+    uint64_t traits; /* encodes the dtype, the device and the layout, within one array class */
     const void *torch_tensor; /* its TensorImpl, or NULL */
     uint64_t class_number;
     int rank;
@@ -56,7 +56,7 @@ typedef struct {
 
 enum { DLPACK_CUDA = 2 };
 
-/* NULL unless the object is such a table, and of use here. */
+/* NULL unless the object is a DLPack 1 exchange table with a `view` function. */
 static const DlpackExchange *as_exchange(PyObject *capsule) {
     static const char name[] = "dlpack_exchange_api";
     const DlpackExchange *exchange =
@@ -120,8 +120,8 @@ static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
-/* If the array would be contiguous with its last two axes swapped: bits for its traits, which hold
-   its finest stride. With the shape, that gives all the others. Otherwise 0. */
+/* If the array is contiguous with its last two axes swapped, returns bits for its traits that hold
+   its smallest stride, from which the shape gives the others. Otherwise returns 0. */
 static uint64_t transposed_traits(int rank, const int64_t *shape, const int64_t *strides) {
     if (rank < 2 || strides[rank - 2] < 1 || strides[rank - 2] > MAX_ITEM_BYTES)
         return 0;
@@ -174,7 +174,7 @@ static int read_by_function(const ArrayType *type, PyObject *object, Array *arra
     return is_read && array->address && !PyErr_Occurred();
 }
 
-/* Says whether it could. If not, an exception may be set. */
+/* Returns 0 if the array cannot be read, and an exception may then be set. */
 static inline int read_array(PyObject *object, Array *array) {
     int number = 0;
     while (number < array_type_count && array_types[number].type != Py_TYPE(object))

@@ -1,4 +1,4 @@
-/* A kernel's recipes, by key. It never grows past its sets, and a look-up tries only one of them. */
+/* A set-associative cache of a kernel's plans, with LRU replacement within each set. */
 
 #define CACHE_SETS 512
 #define CACHE_WAYS 4
@@ -11,14 +11,14 @@ typedef struct {
 } Key;
 
 typedef struct {
-    Recipe *recipe;
+    CachedPlan *plan;
     uint64_t hash;
     int length;
     uint64_t words[];
-} Entry;
+} CacheEntry;
 
 typedef struct {
-    Entry *sets[CACHE_SETS][CACHE_WAYS]; /* in each, the most recently used first */
+    CacheEntry *sets[CACHE_SETS][CACHE_WAYS]; /* in each, the most recently used first */
 } Cache;
 
 static inline uint64_t mix(uint64_t hash, uint64_t word) {
@@ -30,44 +30,44 @@ static inline void add_word(Key *key, uint64_t word) {
     key->hash = mix(key->hash, word);
 }
 
-static inline Entry **set_of(Cache *cache, const Key *key) {
+static inline CacheEntry **set_of(Cache *cache, const Key *key) {
     return cache->sets[(key->hash >> 40) % CACHE_SETS];
 }
 
-static inline void move_to_front(Entry **set, int way, Entry *entry) {
+static inline void move_to_front(CacheEntry **set, int way, CacheEntry *entry) {
     for (; way > 0; way--)
         set[way] = set[way - 1];
     set[0] = entry;
 }
 
-static inline Recipe *look_up(Cache *cache, const Key *key) {
-    Entry **set = set_of(cache, key);
+static inline CachedPlan *look_up(Cache *cache, const Key *key) {
+    CacheEntry **set = set_of(cache, key);
     for (int way = 0; way < CACHE_WAYS && set[way]; way++) {
-        Entry *entry = set[way];
+        CacheEntry *entry = set[way];
         if (entry->hash == key->hash && entry->length == key->length &&
             memcmp(entry->words, key->words, key->length * sizeof(uint64_t)) == 0) {
             move_to_front(set, way, entry);
-            return entry->recipe;
+            return entry->plan;
         }
     }
     return NULL;
 }
 
-/* This can run Python code, so the entry must be out of reach first. */
-static void free_entry(Entry *entry) {
+/* This can run Python code, so the entry must already be unlinked from the cache. */
+static void free_entry(CacheEntry *entry) {
     if (entry)
-        release_recipe(entry->recipe);
+        release_plan(entry->plan);
     PyMem_Free(entry);
 }
 
-static int insert(Cache *cache, const Key *key, Recipe *recipe) {
-    Entry *entry = PyMem_Malloc(sizeof *entry + key->length * sizeof(uint64_t));
+static int insert(Cache *cache, const Key *key, CachedPlan *plan) {
+    CacheEntry *entry = PyMem_Malloc(sizeof *entry + key->length * sizeof(uint64_t));
     if (!entry)
         return 0;
-    *entry = (Entry){recipe, key->hash, key->length};
+    *entry = (CacheEntry){plan, key->hash, key->length};
     memcpy(entry->words, key->words, key->length * sizeof(uint64_t));
-    recipe->holders++;
-    Entry **set = set_of(cache, key), *evicted = set[CACHE_WAYS - 1];
+    plan->references++;
+    CacheEntry **set = set_of(cache, key), *evicted = set[CACHE_WAYS - 1];
     move_to_front(set, CACHE_WAYS - 1, entry);
     free_entry(evicted);
     return 1;

@@ -1,8 +1,9 @@
-/* Runs a recipe's launches. `cells` holds the address or the scalar of each slot. */
+/* Runs a plan's launches. `cells` holds the address or the scalar of each slot. */
 
-/* Giving up the GIL costs more than such a call, and up to 5 ms if another thread takes it. */
-#define BRIEF_NANOSECONDS 2000
-#define ERRATIC_NANOSECONDS 20000000
+/* Releasing the GIL costs more than a call this short, and up to 5 ms if another thread takes
+   it. */
+#define SHORT_NANOSECONDS 2000
+#define LONG_NANOSECONDS 20000000
 #ifndef CLOCK_MONOTONIC_COARSE
 #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
 #endif
@@ -20,53 +21,54 @@ static inline void point_at_parameters(const Launch *launch, uint64_t *cells, vo
     }
 }
 
-static int call_entries(const Recipe *recipe, uint64_t *cells) {
+static int call_entries(const CachedPlan *plan, uint64_t *cells) {
     void *pointers[MAX_PARAMETERS];
     int status = 0;
-    for (Py_ssize_t i = 0; i < recipe->slot_count; i++)
-        if (recipe->slots[i].is_zeroed)
-            memset((void *)(uintptr_t)cells[i], 0, recipe->slots[i].bytes);
-    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++) {
-        point_at_parameters(&recipe->launches[i], cells, pointers);
-        status = ((int (*)(void **))(uintptr_t)recipe->launches[i].handle)(pointers);
+    for (Py_ssize_t i = 0; i < plan->slot_count; i++)
+        if (plan->slots[i].is_zeroed)
+            memset((void *)(uintptr_t)cells[i], 0, plan->slots[i].bytes);
+    for (Py_ssize_t i = 0; !status && i < plan->launch_count; i++) {
+        point_at_parameters(&plan->launches[i], cells, pointers);
+        status = ((int (*)(void **))(uintptr_t)plan->launches[i].handle)(pointers);
     }
     return status;
 }
 
-/* Keeps the GIL only for a call that was brief when last timed, with these same scalars. If its
-   data makes such a call long after all, the recipe never keeps the GIL again. */
-static inline int run_on_cpu(Recipe *recipe, uint64_t *cells, uint64_t scalars) {
-    if (recipe->pace == BRIEF && recipe->timed_scalars == scalars) {
+/* Keeps the GIL only for a call that was short when last timed, with these same scalars. If such a
+   call then turns out long, because of its data, the plan never keeps the GIL again. */
+static inline int run_on_cpu(CachedPlan *plan, uint64_t *cells, uint64_t scalars) {
+    if (plan->duration == SHORT && plan->timed_scalars == scalars) {
         int64_t started = nanoseconds(CLOCK_MONOTONIC_COARSE);
-        int status = call_entries(recipe, cells);
-        if (nanoseconds(CLOCK_MONOTONIC_COARSE) - started > ERRATIC_NANOSECONDS)
-            recipe->pace = ERRATIC;
+        int status = call_entries(plan, cells);
+        if (nanoseconds(CLOCK_MONOTONIC_COARSE) - started > LONG_NANOSECONDS)
+            plan->duration = UNPREDICTABLE;
         return status;
     }
-    /* Scalars that change at every call are not worth the clock. */
-    int is_timed = recipe->pace != ERRATIC && recipe->timed_scalars == scalars;
+    /* A call is not timed while its scalars keep changing. */
+    int is_timed = plan->duration != UNPREDICTABLE && plan->timed_scalars == scalars;
     PyThreadState *thread = PyEval_SaveThread();
     int64_t started = is_timed ? nanoseconds(CLOCK_MONOTONIC) : 0;
-    int status = call_entries(recipe, cells);
-    int is_brief = is_timed && nanoseconds(CLOCK_MONOTONIC) - started < BRIEF_NANOSECONDS;
+    int status = call_entries(plan, cells);
+    int is_short = is_timed && nanoseconds(CLOCK_MONOTONIC) - started < SHORT_NANOSECONDS;
     PyEval_RestoreThread(thread);
-    if (recipe->pace != ERRATIC)
-        recipe->pace = is_brief ? BRIEF : UNTIMED;
-    recipe->timed_scalars = scalars;
+    if (plan->duration != UNPREDICTABLE)
+        plan->duration = is_short ? SHORT : UNTIMED;
+    plan->timed_scalars = scalars;
     return status;
 }
 
-enum context { PRIMARY, NONE_ON_THIS_GPU, THE_APPLICATIONS };
+enum context { PRIMARY_CONTEXT, NO_CONTEXT, APPLICATION_CONTEXT };
 
 static inline enum context current_context(const Gpu *gpu) {
     void *context = NULL;
     int device;
     if (!gpu->get_context) /* HIP, where Python has to switch to another device */
-        return gpu->get_device(&device) == 0 && device == gpu->device ? PRIMARY : THE_APPLICATIONS;
+        return gpu->get_device(&device) == 0 && device == gpu->device ? PRIMARY_CONTEXT
+                                                                      : APPLICATION_CONTEXT;
     if (gpu->get_context(&context) == 0 && context == gpu->primary_context)
-        return PRIMARY;
+        return PRIMARY_CONTEXT;
     int is_on_it = context && gpu->get_device(&device) == 0 && device == gpu->device;
-    return is_on_it ? THE_APPLICATIONS : NONE_ON_THIS_GPU;
+    return is_on_it ? APPLICATION_CONTEXT : NO_CONTEXT;
 }
 
 /* Python serves a stream that is being captured, since the graph must keep binaries and memory
@@ -133,21 +135,21 @@ static int launch_on_gpu(const Gpu *gpu, const Launch *launch, uint64_t *cells, 
         return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
                            NULL);
     LaunchConfig config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, attributes, count};
-    return gpu->launch_with(&config, function, pointers, NULL);
+    return gpu->launch_ex(&config, function, pointers, NULL);
 }
 
 /* Always without the GIL: a launch blocks while the driver's queue is full. */
-static int run_on_gpu(const Recipe *recipe, uint64_t *cells, void *stream, int needs_context) {
-    const Gpu *gpu = &recipe->gpu;
+static int run_on_gpu(const CachedPlan *plan, uint64_t *cells, void *stream, int needs_context) {
+    const Gpu *gpu = &plan->gpu;
     void *popped;
     PyThreadState *thread = PyEval_SaveThread();
     int status = needs_context ? gpu->push_context(gpu->primary_context) : 0;
     int has_pushed = needs_context && !status;
-    for (Py_ssize_t i = 0; !status && i < recipe->slot_count; i++)
-        if (recipe->slots[i].is_zeroed && recipe->slots[i].bytes)
-            status = gpu->set_bytes(cells[i], 0, recipe->slots[i].bytes, stream);
-    for (Py_ssize_t i = 0; !status && i < recipe->launch_count; i++)
-        status = launch_on_gpu(gpu, &recipe->launches[i], cells, stream);
+    for (Py_ssize_t i = 0; !status && i < plan->slot_count; i++)
+        if (plan->slots[i].is_zeroed && plan->slots[i].bytes)
+            status = gpu->set_bytes(cells[i], 0, plan->slots[i].bytes, stream);
+    for (Py_ssize_t i = 0; !status && i < plan->launch_count; i++)
+        status = launch_on_gpu(gpu, &plan->launches[i], cells, stream);
     if (has_pushed)
         gpu->pop_context(&popped);
     PyEval_RestoreThread(thread);

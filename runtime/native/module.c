@@ -45,7 +45,7 @@ PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
 #include "arrays.h"
 #include "scalars.h"
 
-#include "recipe.h"
+#include "cached_plan.h"
 
 #include "cache.h"
 #include "launch.h"

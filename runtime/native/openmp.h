@@ -9,7 +9,8 @@ typedef struct {
     int thread_limit, has_lost_threads;
 } OpenMpSettings;
 
-/* It is an entry itself. Its parameters are the settings, the entry to call, and then that one's. */
+/* An entry point itself. Its parameters are the settings, the kernel's entry, and the kernel's
+   own. */
 static int call_with_openmp(void **arguments) {
     const OpenMpSettings *settings;
     int (*entry)(void **);

@@ -1,5 +1,6 @@
-/* The base of a kernel. A call that matches a recipe and passes its checks is replayed here.
-   Any other goes to the method `_call`, which also words every error about arguments. */
+/* The base class of a kernel. A call that matches a cached plan and passes its checks is replayed
+   here. Any other goes to the Python method `_call`, which also raises all errors about
+   arguments. */
 
 typedef struct {
     PyObject_HEAD
@@ -9,7 +10,7 @@ typedef struct {
     char roles[MAX_SLOTS];
     PyObject *names[MAX_SLOTS];
     PyObject *defaults[MAX_SLOTS]; /* for an option, a dict from each value to its number */
-    uint64_t boundaries;           /* a bit for each alignment that a guard has asked about */
+    uint64_t boundaries;           /* a bit for each alignment that a guard has tested */
     Cache *cache;
 } Replayer;
 
@@ -67,7 +68,7 @@ static inline int add_tensor(const Replayer *self, int i, Call *call) {
     return array.is_writable || role == INPUT || role == OPTIONAL_INPUT;
 }
 
-static inline int add_choice(const Replayer *self, int i, Call *call) {
+static inline int add_option(const Replayer *self, int i, Call *call) {
     PyObject *value = call->values[i], *number = NULL;
     if (value && (PyBool_Check(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
                   PyUnicode_CheckExact(value)))
@@ -76,7 +77,7 @@ static inline int add_choice(const Replayer *self, int i, Call *call) {
     return !value || number;
 }
 
-/* Says whether it could. If not, an exception may be set. */
+/* Returns 0 if the call has no key, and an exception may then be set. */
 static inline int make_key(const Replayer *self, Call *call) {
     call->key.length = 0;
     call->key.hash = 0;
@@ -92,18 +93,18 @@ static inline int make_key(const Replayer *self, Call *call) {
                 add_word(&call->key, call->numbers[i].kind);
                 add_word(&call->key, call->numbers[i].bits);
             }
-        } else if (!(role == CHOICE ? add_choice(self, i, call) : add_tensor(self, i, call))) {
+        } else if (!(role == OPTION ? add_option(self, i, call) : add_tensor(self, i, call))) {
             return 0;
         }
     }
     return 1;
 }
 
-static inline int overlaps(const Recipe *recipe, const uint64_t *cells, int written) {
-    const Slot *slot = &recipe->slots[written];
+static inline int overlaps(const CachedPlan *plan, const uint64_t *cells, int written) {
+    const Slot *slot = &plan->slots[written];
     for (uint64_t others = slot->bytes ? slot->apart_from : 0; others; others &= others - 1) {
         int other = __builtin_ctzll(others);
-        uint64_t bytes = recipe->slots[other].bytes;
+        uint64_t bytes = plan->slots[other].bytes;
         if (bytes && cells[written] < cells[other] + bytes &&
             cells[other] < cells[written] + slot->bytes &&
             !(cells[written] == cells[other] && slot->may_coincide_with >> other & 1))
@@ -112,17 +113,17 @@ static inline int overlaps(const Recipe *recipe, const uint64_t *cells, int writ
     return 0;
 }
 
-/* What the key does not cover: addresses, and the values of scalars, whose hash it also gives. */
-static inline int passes_checks(const Replayer *self, const Recipe *recipe, Call *call,
+/* Checks what the key does not cover: addresses and scalar values. Also hashes the scalars. */
+static inline int passes_checks(const Replayer *self, const CachedPlan *plan, Call *call,
                                 uint64_t *scalars) {
     for (int i = 0; i < self->count; i++) {
-        const Slot *slot = &recipe->slots[i];
+        const Slot *slot = &plan->slots[i];
         if (slot->format.bits) {
             if (!encode_number(call->numbers[i], &slot->format, &call->cells[i]))
                 return 0;
             *scalars = mix(*scalars, call->cells[i]);
-        } else if (call->values[i] && self->roles[i] != CHOICE) {
-            if (call->cells[i] & (slot->alignment - 1) || overlaps(recipe, call->cells, i))
+        } else if (call->values[i] && self->roles[i] != OPTION) {
+            if (call->cells[i] & (slot->alignment - 1) || overlaps(plan, call->cells, i))
                 return 0;
         }
     }
@@ -130,10 +131,10 @@ static inline int passes_checks(const Replayer *self, const Recipe *recipe, Call
 }
 
 /* Whether each tensor lies within its storage, and neither autograd nor a tracer needs the call. */
-static inline int passes_torch_checks(const Recipe *recipe, const Call *call) {
+static inline int passes_torch_checks(const CachedPlan *plan, const Call *call) {
     for (uint64_t slots = call->torch_slots; slots; slots &= slots - 1) {
         int i = __builtin_ctzll(slots);
-        if (call->cells[i] + recipe->slots[i].bytes > storage_end(call->torch_tensors[i]) ||
+        if (call->cells[i] + plan->slots[i].bytes > storage_end(call->torch_tensors[i]) ||
             may_be_differentiated(call->torch_tensors[i]))
             return 0;
     }
@@ -148,16 +149,16 @@ static inline void increment_versions(const Replayer *self, const Call *call) {
     }
 }
 
-/* `made` gets the new references, of which there are `*count`. */
-static inline int allocate(const Recipe *recipe, Call *call, PyObject **made, int *count) {
-    for (Py_ssize_t i = 0; i < recipe->slot_count; i++) {
-        const Slot *slot = &recipe->slots[i];
+/* Allocates outputs and workspaces. `allocated` receives the `*count` new references. */
+static inline int allocate(const CachedPlan *plan, Call *call, PyObject **allocated, int *count) {
+    for (Py_ssize_t i = 0; i < plan->slot_count; i++) {
+        const Slot *slot = &plan->slots[i];
         Array array;
         if (!slot->allocator)
             continue;
         if (!(call->values[i] = PyObject_CallNoArgs(slot->allocator)))
             return 0;
-        made[(*count)++] = call->values[i];
+        allocated[(*count)++] = call->values[i];
         if (!read_array(call->values[i], &array) || array.address & (slot->alignment - 1))
             return 0;
         call->cells[i] = array.address;
@@ -184,41 +185,41 @@ static int find_stream(const Gpu *gpu, void **stream) {
     return !PyErr_Occurred();
 }
 
-static PyObject *raise_status(const Recipe *recipe, int status) {
-    PyObject *error = PyObject_CallFunction(recipe->explain_status, "i", status);
+static PyObject *raise_status(const CachedPlan *plan, int status) {
+    PyObject *error = PyObject_CallFunction(plan->status_to_error, "i", status);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
     return NULL;
 }
 
-/* Says whether it launched, and only then gives a result. */
-static inline int replay(Replayer *self, Recipe *recipe, Call *call, PyObject **result) {
-    const Gpu *gpu = recipe->gpu.current_stream ? &recipe->gpu : NULL;
-    enum context context = gpu ? current_context(gpu) : PRIMARY;
+/* Returns whether it launched. Only then is `*result` set. */
+static inline int replay(Replayer *self, CachedPlan *plan, Call *call, PyObject **result) {
+    const Gpu *gpu = plan->gpu.current_stream ? &plan->gpu : NULL;
+    enum context context = gpu ? current_context(gpu) : PRIMARY_CONTEXT;
     uint64_t scalars = 0;
-    if (context == THE_APPLICATIONS || !passes_checks(self, recipe, call, &scalars) ||
-        (call->torch_slots && !passes_torch_checks(recipe, call)))
+    if (context == APPLICATION_CONTEXT || !passes_checks(self, plan, call, &scalars) ||
+        (call->torch_slots && !passes_torch_checks(plan, call)))
         return 0;
-    PyObject *made[MAX_SLOTS];
-    int made_count = 0;
+    PyObject *allocated[MAX_SLOTS];
+    int allocated_count = 0;
     void *stream = NULL;
-    recipe->holders++; /* another thread may evict it from here on */
+    plan->references++; /* another thread may evict it from here on */
     int is_ready = (!gpu || (find_stream(gpu, &stream) && is_ordinary_stream(gpu, stream))) &&
-                   allocate(recipe, call, made, &made_count);
+                   allocate(plan, call, allocated, &allocated_count);
     if (is_ready) {
         increment_versions(self, call);
-        int status = gpu ? run_on_gpu(recipe, call->cells, stream, context != PRIMARY)
-                         : run_on_cpu(recipe, call->cells, scalars);
-        *result = status ? raise_status(recipe, status) : gather_outputs(self, call);
+        int status = gpu ? run_on_gpu(plan, call->cells, stream, context != PRIMARY_CONTEXT)
+                         : run_on_cpu(plan, call->cells, scalars);
+        *result = status ? raise_status(plan, status) : gather_outputs(self, call);
     }
-    while (made_count)
-        Py_DECREF(made[--made_count]);
-    release_recipe(recipe);
+    while (allocated_count)
+        Py_DECREF(allocated[--allocated_count]);
+    release_plan(plan);
     return is_ready;
 }
 
-/* Python will meet an ordinary error again and word it, but an interrupt has to get through. */
+/* Clears an ordinary error, which the Python path will raise again. An interrupt is kept. */
 static int is_interrupted(void) {
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return 1;
@@ -234,8 +235,8 @@ static PyObject *call_kernel(PyObject *object, PyObject *const *given, size_t fl
     Call call;
     if (self->cache && match_arguments(self, given, by_position, keywords, &call) &&
         make_key(self, &call)) {
-        Recipe *recipe = look_up(self->cache, &call.key);
-        if (recipe && replay(self, recipe, &call, &result))
+        CachedPlan *plan = look_up(self->cache, &call.key);
+        if (plan && replay(self, plan, &call, &result))
             return result;
     }
     PyObject *method = is_interrupted() ? NULL : PyObject_GetAttrString(object, "_call");
@@ -286,7 +287,7 @@ static PyObject *configure(PyObject *module, PyObject *fields) {
     Py_RETURN_NONE;
 }
 
-/* remember(kernel, recipe, boundaries, a tuple of each argument as it was passed, or ...) */
+/* remember(kernel, plan, boundaries, a tuple of each argument as it was passed, or ...) */
 static PyObject *remember(PyObject *module, PyObject *fields) {
     Replayer *self;
     PyObject *written, *passed;
@@ -296,7 +297,7 @@ static PyObject *remember(PyObject *module, PyObject *fields) {
         return NULL;
     if (!self->arguments || PyTuple_Size(passed) != self->count)
         return PyErr_Format(PyExc_ValueError, "the kernel is not configured for these arguments");
-    if (!self->cache || boundaries & ~self->boundaries) { /* the old keys tell too little apart */
+    if (!self->cache || boundaries & ~self->boundaries) { /* old keys lack the new alignments */
         Cache *fresh = PyMem_Calloc(1, sizeof *fresh), *old = self->cache;
         if (!fresh)
             return PyErr_NoMemory();
@@ -304,17 +305,17 @@ static PyObject *remember(PyObject *module, PyObject *fields) {
         self->boundaries |= boundaries;
         free_cache(old);
     }
-    Recipe *recipe = parse_recipe(written);
-    if (!recipe)
+    CachedPlan *plan = parse_plan(written);
+    if (!plan)
         return NULL;
     Call call;
     for (int i = 0; i < self->count; i++) {
         PyObject *value = PyTuple_GetItem(passed, i);
         call.values[i] = value == Py_Ellipsis ? NULL : value;
     }
-    if (recipe->slot_count >= self->count && make_key(self, &call) && !look_up(self->cache, &call.key))
-        insert(self->cache, &call.key, recipe);
-    release_recipe(recipe);
+    if (plan->slot_count >= self->count && make_key(self, &call) && !look_up(self->cache, &call.key))
+        insert(self->cache, &call.key, plan);
+    release_plan(plan);
     if (is_interrupted())
         return NULL;
     Py_RETURN_NONE;

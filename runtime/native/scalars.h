@@ -9,7 +9,7 @@ typedef struct {
     int bits, fraction_bits, has_infinity; /* an integer has no fraction bits */
     long long least;
     unsigned long long greatest; /* for a float, the encoding of its largest finite value */
-} Format;
+} ScalarFormat;
 
 static PyTypeObject *numpy_integer, *numpy_floating;
 
@@ -24,20 +24,20 @@ static PyObject *add_scalar_types(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static inline int is_of(PyObject *object, PyTypeObject *type) {
+static inline int is_instance(PyObject *object, PyTypeObject *type) {
     return type && PyType_IsSubtype(Py_TYPE(object), type);
 }
 
-/* Says whether it could. If not, an exception may be set. */
+/* Returns 0 if the object is not a number that fits, and an exception may then be set. */
 static inline int read_number(PyObject *object, Number *number) {
     int is_int = PyLong_CheckExact(object) || PyBool_Check(object);
-    if (!is_int && (PyFloat_CheckExact(object) || is_of(object, numpy_floating))) {
+    if (!is_int && (PyFloat_CheckExact(object) || is_instance(object, numpy_floating))) {
         double real = PyFloat_AsDouble(object);
         number->kind = REAL;
         memcpy(&number->bits, &real, sizeof real);
         return real != -1 || !PyErr_Occurred();
     }
-    if (!is_int && !is_of(object, numpy_integer))
+    if (!is_int && !is_instance(object, numpy_integer))
         return 0;
     int overflow;
     number->bits = (uint64_t)PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -47,7 +47,7 @@ static inline int read_number(PyObject *object, Number *number) {
     return number->bits != UINT64_MAX || !PyErr_Occurred();
 }
 
-static int encode_narrow_float(double real, const Format *format, uint64_t *cell) {
+static int encode_narrow_float(double real, const ScalarFormat *format, uint64_t *cell) {
     int least_exponent = 2 - (1 << (format->bits - 2 - format->fraction_bits));
     int exponent = real == 0 || ilogb(real) < least_exponent ? least_exponent : ilogb(real);
     uint64_t units = (uint64_t)nearbyint(ldexp(fabs(real), format->fraction_bits - exponent));
@@ -57,7 +57,7 @@ static int encode_narrow_float(double real, const Format *format, uint64_t *cell
 }
 
 /* A cell is little-endian, so a parameter of any width can be read from its start. */
-static inline int encode_number(Number number, const Format *format, uint64_t *cell) {
+static inline int encode_number(Number number, const ScalarFormat *format, uint64_t *cell) {
     if (!format->fraction_bits) {
         *cell = number.bits;
         if (number.kind == SIGNED && (int64_t)number.bits < 0)

@@ -101,11 +101,11 @@ def test_merging_harms_neither_other_files_nor_an_application(jobs, project, tmp
     assert tree(first).keys() == tree(second).keys()
 
 
-def test_bundles_of_earlier_formats_merge(tmp_path):
-    earlier = [str(CHECKOUT / f"tests/released/bundle-{number}") for number in (1, 2, 3)]
+def test_released_bundles_merge(tmp_path):
+    earlier = [str(CHECKOUT / f"tests/released/{name}") for name in ("bundle-3", "bundle-3-merged")]
     merge_into(str(tmp_path / "merged"), [*earlier])
     merged = kernmill_runtime.load(tmp_path / "merged")
     assert set(merged) == {name for path in earlier for name in kernmill_runtime.load(path)}
     x = np.ones((2, 3), "float32")
-    assert np.array_equal(merged.affine(x), kernmill_runtime.load(earlier[1]).affine(x))
+    assert merged.total(np.int32([1, 2])) == 3
     assert np.array_equal(merged.rescale(x, 3), 3 * x)

@@ -81,7 +81,7 @@ def test_archives_that_are_amiss(archive, tmp_path):
     packed = bytearray(lzma.compress(odd.read_bytes()))
     packed[len(packed) // 2] ^= 1
     (tmp_path / "flipped.tar.xz").write_bytes(packed)
-    causes = dict.fromkeys(["cut.tar.gz", "flipped.tar.xz"], "no whole zip or tar")
+    causes = dict.fromkeys(["cut.tar.gz", "flipped.tar.xz"], "not a complete zip or tar")
     for name, cause in {"empty.zip": "holds no bundle", **causes}.items():
         with pytest.raises(BundleError, match=cause):
             kernmill_runtime.load(tmp_path / name)

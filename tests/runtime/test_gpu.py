@@ -363,8 +363,8 @@ def test_counters_and_the_log(bundle, torch, monkeypatch, capsys):
     assert " took " in log
 
 
-def test_a_bundle_of_format_1(torch, call_path):
-    lib = kernmill_runtime.load(CHECKOUT / "tests/released/bundle-1")
+def test_a_released_bundle(torch, call_path):
+    lib = kernmill_runtime.load(CHECKOUT / "tests/released/bundle-3-merged")
     x = torch.randn(301, 260, device="cuda")
     assert all(torch.equal(lib.copy(x), x) for _ in range(2))
 

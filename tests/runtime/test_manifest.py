@@ -89,6 +89,7 @@ def swap(manifest):
         (swap, "the entry for affine does not match"),
         (remove_with_its_digest, "its list of kernels do not match"),
         (lambda manifest: manifest.pop("digests"), "its list of kernels do not match"),
+        (lambda manifest: manifest.update(format=2), "unsupported format 2"),
         (lambda manifest: manifest.update(format=3), "its format and"),
         (lambda manifest: manifest.update(format=FORMAT + 1), "upgrade the runtime"),
     ],

@@ -120,28 +120,15 @@ def test_an_older_cpu_gets_an_older_binary_or_an_error(project):
 
 @needs_x86
 @pytest.mark.skipif(sys.platform != "linux", reason="its binaries are for Linux")
-def test_a_bundle_of_format_1_still_works(call_path):
-    folder = CHECKOUT / "tests/released/bundle-1"
-    assert json.loads((folder / "manifest.json").read_text())["format"] == 1
-    lib, x, counts = kernmill_runtime.load(folder), np.arange(4.0), np.zeros(2, np.uint8)
+def test_a_released_bundle_with_a_table_a_workspace_and_a_cubin_still_works(call_path):
+    folder = CHECKOUT / "tests/released/bundle-3-merged"
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 3
+    lib, x = kernmill_runtime.load(folder), np.arange(4.0)
     for _ in range(2):
         assert lib.axpy(x, x, 2).tolist() == [0, 3, 6, 9]
-        assert lib.pad(np.int16([5]), 1)[0].tolist() == [0, 5, 0]
-        lib.count(True, counts)
-    assert counts.tolist() == [2, 2]
-    assert "out: float32[m, n]" in lib.copy.__doc__
-
-
-@needs_x86
-@pytest.mark.skipif(sys.platform != "linux", reason="its binaries are for Linux")
-def test_a_bundle_of_format_2_still_works(call_path):
-    folder = CHECKOUT / "tests/released/bundle-2"
-    assert json.loads((folder / "manifest.json").read_text())["format"] == 2
-    affine, x = kernmill_runtime.load(folder).affine, np.float32([[1, -2]])
-    for _ in range(2):
-        assert affine(x, 3).tolist() == [[3, -6]]
-        assert affine(x, bias=x[0], activation="relu").tolist() == [[2, 0]]
-    assert affine.explain(x).tuned_on.startswith("AMD EPYC")
+        assert lib.total(np.arange(100, dtype="int32")) == 4950
+    assert lib.axpy.explain(x, x).tuned_on.startswith("AMD EPYC")
+    assert "Built for sm_90" in lib.copy.__doc__
 
 
 @needs_x86

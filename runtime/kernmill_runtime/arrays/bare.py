@@ -1,4 +1,4 @@
-"""Bare `Tensor`s, and the copies and scratch memory of any kind that cannot make its own."""
+"""Bare `Tensor`s. Also provides copies and scratch memory for kinds that cannot allocate."""
 
 import functools
 from typing import Any
@@ -8,11 +8,11 @@ from . import of_numpy
 from .kind import Allocator, ArrayKind, Shape, View
 from .strided_copies import download, upload
 
-_HOST = of_numpy.Kind()
+_HOST = of_numpy.NumpyKind()
 
 
 class _GpuMemory:
-    """Ordered on the default stream, which is where these kinds launch."""
+    """Stream-ordered memory on the default stream, which is where these kinds launch."""
 
     _start = 0
 
@@ -28,7 +28,7 @@ class _GpuMemory:
                 cuda.functions["cuMemFreeAsync"](self._start, None)
 
 
-class Kind(ArrayKind):
+class BareTensorKind(ArrayKind):
     def view(self, array: Any) -> View:
         return View(*array)
 
@@ -50,7 +50,7 @@ class Kind(ArrayKind):
         return scratch.address if isinstance(scratch, _GpuMemory) else _HOST.address(scratch)
 
     def stage(self, array: Any, view: View, alignment: int, keeps_values: bool) -> Any:
-        """With no framework to ask, a GPU's array is gathered by way of the host."""
+        """Without a framework, a strided GPU array is made contiguous by way of the host."""
         staged = self._memory(view.nbytes, view, alignment)()
         if keeps_values and view.nbytes and view.device.is_host:
             staged.view(f"u{view.itemsize}").reshape(view.shape)[...] = view.as_numpy()

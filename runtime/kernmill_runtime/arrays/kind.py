@@ -1,4 +1,4 @@
-"""What the call path needs of a kind of array."""
+"""The interface that adapts a framework's arrays to the runtime."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ Allocator = Callable[[], Any]
 
 
 class View(NamedTuple):
-    """Where an array's elements lie."""
+    """An array's address and layout."""
 
     address: int
     dtype: str
@@ -23,7 +23,7 @@ class View(NamedTuple):
     device: Device
     strides: Shape | None = None  # in bytes; None if it is laid out as kernels expect
     is_writable: bool = True
-    lease: Any = None  # keeps the memory where it is
+    owner: Any = None  # keeps the memory alive
 
     @property
     def itemsize(self) -> int:
@@ -44,10 +44,10 @@ class View(NamedTuple):
 
         interface = {"version": 3, "typestr": f"=u{self.itemsize}", "data": (self.address, False)}
         interface |= {"shape": self.shape, "strides": self.strides}
-        return np.asarray(_Exposed(interface))
+        return np.asarray(_ArrayInterface(interface))
 
 
-class _Exposed:
+class _ArrayInterface:
     def __init__(self, interface: dict[str, Any]) -> None:
         self.__array_interface__ = interface
 
@@ -99,7 +99,7 @@ def find_gpu(ordinal: int, is_amd: bool = False) -> Device:
 
 
 class ArrayKind:
-    # Whether its framework knows nothing of the stream that the launch goes to.
+    # Whether a call must synchronize, because the framework does not know the launch's stream.
     needs_waiting = False
     # Whether memory that is allocated while a graph is captured stays reserved for that graph.
     keeps_graph_memory = False
@@ -108,7 +108,7 @@ class ArrayKind:
         raise NotImplementedError
 
     def is_transposed(self, array: Any, view: View) -> bool:
-        """Whether a variant that takes the transposed form can be given it where it lies."""
+        """Whether a variant that takes the transposed layout can use this array without a copy."""
         if view.strides is None:
             return 0 in view.shape or 1 in view.shape[-2:]
         if view.dtype not in DTYPES or view.address % view.itemsize:
@@ -116,16 +116,17 @@ class ArrayKind:
         return lies_transposed(view.shape, view.strides, view.itemsize)
 
     def swapped(self, array: Any) -> Any:
-        """What `stage` takes beside the array's swapped view."""
+        """The array with its last two axes swapped, to pass to `stage` with the swapped view."""
         return array.swapaxes(-1, -2)
 
     def why_unwritable(self, array: Any, view: View) -> str | None:
-        """For an array that a caller passes as an output or an update."""
+        """Why the array cannot be an output or an update, or None if it can."""
         if not view.is_writable:
             return "is read-only"
         if view.strides is None or 0 in view.shape or view.dtype not in DTYPES:
             return None
-        # Slicing and transposing leave each axis stepping over all that the finer ones span.
+        # After slicing and transposing, each stride is at least the span of the smaller strides'
+        # axes.
         span = view.itemsize
         for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
             if length > 1 and step == 0:
@@ -139,19 +140,20 @@ class ArrayKind:
         """Tells the framework that a kernel changes an array that the caller passed."""
 
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
-        """Makes arrays on the device of `like`, and keeps no reference to it."""
+        """Returns a function that allocates on the device of `like`, without keeping `like`
+        alive."""
         raise NotImplementedError
 
     def scratch_allocator(self, size: int, like: Any, alignment: int) -> Allocator:
-        """Makes memory for one call, which is safe to drop once the launch is on its stream."""
+        """Like `allocator`, for memory that may be released as soon as the launch is enqueued."""
         return self.allocator((size,), "uint8", like, alignment)
 
     def address(self, scratch: Any) -> int:
-        """Of what `scratch_allocator` or `stage` made."""
+        """The address of memory from `scratch_allocator` or `stage`."""
         return self.view(scratch).address
 
     def stage(self, array: Any, view: View, alignment: int, keeps_values: bool) -> Any:
-        """A contiguous stand-in for the array."""
+        """A contiguous, aligned temporary for the array, with its values if `keeps_values`."""
         copy = self.allocator(view.shape, view.dtype, array, alignment)()
         if keeps_values:
             self.assign(copy, array)
@@ -164,13 +166,14 @@ class ArrayKind:
         array[...] = source
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
-        """What gives the framework's current stream on a GPU."""
+        """A function that returns the framework's current stream on a GPU."""
         return int
 
     def native_stream_getter(self, device: Any) -> Any:
-        """For the C extension, which can also ask a capsule of DLPack's exchange interface."""
+        """Like `stream_getter`, for the C extension, which also accepts a DLPack exchange
+        capsule."""
         return self.stream_getter(device)
 
-    def teach(self, array_type: type) -> bool:
+    def register_with_extension(self, array_type: type) -> bool:
         """Tells the C extension how to read arrays of this class, if it can."""
         return False

@@ -20,7 +20,7 @@ from .kind import (
 
 cupy: Any = sys.modules["cupy"]
 
-_ALIGNMENT = 256  # of what CuPy allocates
+_ALIGNMENT = 256  # of CuPy's allocations
 
 
 def _empty(shape: Shape, dtype: Any, ordinal: int, alignment: int) -> Any:
@@ -48,7 +48,7 @@ def _read(array: Any) -> tuple[int, int, Shape] | None:
     return (memory.ptr, ~traits, array.shape) if is_transposed else None
 
 
-class Kind(ArrayKind):
+class CupyKind(ArrayKind):
     def view(self, array: Any) -> View:
         address, device = array.data.ptr, find_gpu(array.device.id, cupy.cuda.runtime.is_hip)
         is_plain = array.flags.c_contiguous and address % array.itemsize == 0
@@ -68,5 +68,5 @@ class Kind(ArrayKind):
         current, ordinal = cupy.cuda.get_current_stream, device.ordinal
         return lambda: current(ordinal).ptr
 
-    def teach(self, array_type: type) -> bool:
+    def register_with_extension(self, array_type: type) -> bool:
         return all(extension.add_described_type(t, _read) for t in (cupy.ndarray, array_type))

@@ -19,7 +19,7 @@ _READ_ONLY, _IS_COPIED = 1, 2
 _NAMES = {(dtype.dlpack, dtype.bits, 1): dtype.name for dtype in DTYPES.values()}
 
 
-class _Tensor(ctypes.Structure):
+class _DlpackTensor(ctypes.Structure):
     _fields_ = (
         ("data", c_uint64), ("device_type", c_int32), ("device_id", c_int32), ("ndim", c_int32),
         ("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16),
@@ -27,10 +27,10 @@ class _Tensor(ctypes.Structure):
     )  # fmt: skip
 
 
-class _Versioned(ctypes.Structure):
+class _VersionedDlpackTensor(ctypes.Structure):
     _fields_ = (
         ("major", c_uint32), ("minor", c_uint32), ("manager", c_uint64), ("deleter", c_uint64),
-        ("flags", c_uint64), ("tensor", _Tensor),
+        ("flags", c_uint64), ("tensor", _DlpackTensor),
     )  # fmt: skip
 
 
@@ -52,14 +52,16 @@ def _export(array: Any) -> Any:
         return array.__dlpack__(**stream)
 
 
-def _open(capsule: Any) -> tuple[_Tensor, int]:
-    """The capsule is not consumed, so it frees the tensor when it goes."""
+def _open(capsule: Any) -> tuple[_DlpackTensor, int]:
+    """The capsule is not consumed, so it frees the tensor when it is garbage collected."""
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
-    versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+        return _DlpackTensor.from_address(_capsule_pointer(capsule, name)), 0
+    versioned = _VersionedDlpackTensor.from_address(
+        _capsule_pointer(capsule, b"dltensor_versioned")
+    )
     if versioned.major != 1:
-        raise BufferError(f"it speaks DLPack {versioned.major}")
+        raise BufferError(f"it uses the unsupported DLPack version {versioned.major}")
     return versioned.tensor, versioned.flags
 
 
@@ -67,7 +69,7 @@ def _converted(convert: Any, make: Allocator) -> Any:
     return convert(make())
 
 
-class Kind(bare.Kind):
+class DlpackKind(bare.BareTensorKind):
     needs_waiting = True
 
     def view(self, array: Any) -> View:
@@ -77,7 +79,7 @@ class Kind(bare.Kind):
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise ArgumentTypeError(f"cannot be read through DLPack: {error}") from None
         if (kind := tensor.device_type) not in (*_ON_THE_HOST, *_DEFAULT_STREAMS):
-            raise ArgumentValueError("is on a device that is no CPU and no NVIDIA or AMD GPU")
+            raise ArgumentValueError("is not on a CPU, an NVIDIA GPU or an AMD GPU")
         device = cpu() if kind in _ON_THE_HOST else find_gpu(tensor.device_id, kind == _ROCM)
         code = (tensor.code, tensor.bits, tensor.lanes)
         dtype = _NAMES.get(code, f"DLPack's type {code}")
@@ -99,7 +101,7 @@ class Kind(bare.Kind):
             return functools.partial(space.empty, shape, dtype=element, device=like.device)  # type: ignore[union-attr]
         if not self.view(like).device.is_host:
             name = type(like).__name__
-            raise ArgumentTypeError(f"pass the outputs, since nothing says how to make a {name}")
+            raise ArgumentTypeError(f"pass the outputs, since kernmill cannot allocate a {name}")
         make = default_kind().allocator(shape, dtype, None, alignment)
         package = sys.modules.get(type(like).__module__.partition(".")[0])
         for owner in (type(like), space, package):

@@ -18,7 +18,7 @@ def _fresh(shape: Shape, dtype: Any, device: Any) -> Any:
         return jax.block_until_ready(array if shape else array.copy())
 
 
-class Kind(of_dlpack.Kind):
+class JaxKind(of_dlpack.DlpackKind):
     def view(self, array: Any) -> View:
         if isinstance(array, jax.core.Tracer):
             raise ArgumentTypeError("is traced; under jax.jit, call through jax.pure_callback")

@@ -12,10 +12,10 @@ from ..native import extension
 from .kind import Allocator, ArrayKind, Shape, View, dtype_name, numpy_dtype
 
 _WRITEABLE = 0x400  # `flags.writeable` would warn about what broadcast_arrays returns
-_OF_MALLOC = 16
+_MALLOC_ALIGNMENT = 16
 _CACHE_LINE = 64
 # From this size it pays to keep the stores of a wide vector from straddling two cache lines.
-_WORTH_ALIGNING = 1 << 16
+_MIN_BYTES_TO_ALIGN = 1 << 16
 
 
 def _address(array: Any) -> int:
@@ -30,7 +30,7 @@ def _aligned_empty(shape: Shape, dtype: Any, size: int, alignment: int) -> Any:
     return np.ndarray(shape, dtype, memory, -_address(memory) % alignment)
 
 
-class Kind(ArrayKind):
+class NumpyKind(ArrayKind):
     def view(self, array: Any) -> View:
         flags = array.flags
         strides = None if flags.c_contiguous and flags.aligned else array.strides
@@ -44,16 +44,16 @@ class Kind(ArrayKind):
     def allocator(self, shape: Shape, dtype: str, like: Any, alignment: int) -> Allocator:
         element = numpy_dtype(dtype)
         size = math.prod(shape) * element.itemsize
-        if alignment <= _OF_MALLOC and size < _WORTH_ALIGNING:
+        if alignment <= _MALLOC_ALIGNMENT and size < _MIN_BYTES_TO_ALIGN:
             return functools.partial(np.empty, shape, element)
         return functools.partial(_aligned_empty, shape, element, size, max(alignment, _CACHE_LINE))
 
     def assign(self, array: Any, source: Any) -> None:
         np.copyto(np.asarray(array), np.asarray(source))
 
-    def teach(self, array_type: type) -> bool:
+    def register_with_extension(self, array_type: type) -> bool:
         # The extension reads NumPy's structures, whose layout is fixed within these versions.
         is_known = np.__version__.partition(".")[0] in ("1", "2")
-        is_known &= issubclass(array_type, np.ndarray)  # a proxy only says that it is one
+        is_known &= issubclass(array_type, np.ndarray)  # a proxy may fake `__class__`
         extension.add_scalar_types(np.integer, np.floating)
         return is_known and all(map(extension.add_numpy_type, (np.ndarray, array_type)))

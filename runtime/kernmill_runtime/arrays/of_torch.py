@@ -25,7 +25,7 @@ from .torch_layout import describe_torch
 torch: Any = sys.modules["torch"]
 
 _EXCHANGE: Any = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-_ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of what torch allocates
+_ALIGNMENTS = {"cpu": 64, "cuda": 256}  # of torch's allocations
 
 
 def _is_rocm() -> bool:
@@ -37,7 +37,7 @@ def _aligned_empty(shape: Shape, dtype: Any, device: Any, alignment: int) -> Any
     size = math.prod(shape) * dtype.itemsize
     memory = torch.empty(size + alignment, dtype=torch.uint8, device=device)
     start = -memory.data_ptr() % alignment
-    return memory[start : start + size].view(dtype).view(shape).data  # no view, for autograd
+    return memory[start : start + size].view(dtype).view(shape).data  # not a view to autograd
 
 
 @functools.cache
@@ -88,7 +88,7 @@ def _read(tensor: Any) -> tuple[int, int, Any] | None:
     return None
 
 
-class Kind(ArrayKind):
+class TorchKind(ArrayKind):
     keeps_graph_memory = True
 
     def view(self, array: Any) -> View:
@@ -101,7 +101,7 @@ class Kind(ArrayKind):
             device = cpu()
         else:
             raise ArgumentValueError(
-                f"is on {array.device}, which is no CPU and no NVIDIA or AMD GPU"
+                f"is on {array.device}, not on a CPU, an NVIDIA GPU or an AMD GPU"
             )
         address, size = _address(array), array.element_size()
         is_plain = array.is_contiguous() and not array.is_neg() and address % size == 0
@@ -123,7 +123,7 @@ class Kind(ArrayKind):
         return functools.partial(torch.empty, shape, dtype=element, device=device)
 
     def assign(self, array: Any, source: Any) -> None:
-        array.data.copy_(source.data)  # past autograd, as the kernel itself goes
+        array.data.copy_(source.data)  # bypasses autograd, as the kernel does
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
         if raw := getattr(torch._C, "_cuda_getCurrentRawStream", None):
@@ -131,10 +131,10 @@ class Kind(ArrayKind):
         return lambda: int(torch.cuda.current_stream(device.ordinal).cuda_stream)
 
     def native_stream_getter(self, device: Any) -> Any:
-        can_ask = extension.is_exchange(_EXCHANGE) and not _is_rocm()  # it would ask for CUDA's
+        can_ask = extension.is_exchange(_EXCHANGE) and not _is_rocm()  # it queries only CUDA
         return _EXCHANGE if can_ask else self.stream_getter(device)
 
-    def teach(self, array_type: type) -> bool:
+    def register_with_extension(self, array_type: type) -> bool:
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything
             return False
         if not (description := describe_torch()):

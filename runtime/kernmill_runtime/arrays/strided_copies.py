@@ -14,7 +14,7 @@ _HOST, _DEVICE = 1, 2  # CUmemorytype
 _MAX_PITCH = 2**31 - 1
 
 
-class _Side(ctypes.Structure):
+class _CopyEndpoint(ctypes.Structure):
     _fields_ = (
         ("x", c_size_t), ("y", c_size_t), ("memory_type", c_int), ("host", c_uint64),
         ("device", c_uint64), ("array", c_uint64), ("pitch", c_size_t),
@@ -24,7 +24,12 @@ class _Side(ctypes.Structure):
 class _Copy2d(ctypes.Structure):
     """CUDA_MEMCPY2D, which HIP mirrors."""
 
-    _fields_ = (("source", _Side), ("target", _Side), ("width", c_size_t), ("height", c_size_t))
+    _fields_ = (
+        ("source", _CopyEndpoint),
+        ("target", _CopyEndpoint),
+        ("width", c_size_t),
+        ("height", c_size_t),
+    )
 
 
 def download(view: View) -> Any:
@@ -77,8 +82,8 @@ def upload(view: View, elements: Any) -> None:
             if height == 1:
                 cuda.call("cuMemcpyHtoD_v2", start, block.ctypes.data, width)
             else:
-                source = _Side(memory_type=_HOST, host=block.ctypes.data, pitch=width)
-                target = _Side(memory_type=_DEVICE, device=start, pitch=pitch)
+                source = _CopyEndpoint(memory_type=_HOST, host=block.ctypes.data, pitch=width)
+                target = _CopyEndpoint(memory_type=_DEVICE, device=start, pitch=pitch)
                 copy = _Copy2d(source, target, width, height)
                 cuda.call("cuMemcpy2DUnaligned_v2", ctypes.byref(copy))
         # A copy from pageable memory returns once it is staged, before it has reached the GPU.

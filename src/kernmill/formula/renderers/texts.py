@@ -15,6 +15,7 @@ _BINDINGS |= {"+": ADDED, "-": ADDED, "*": MULTIPLIED, "/": MULTIPLIED}
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "bitwise_and": "&"}
 _SIGNS |= {"bitwise_or": "|", "bitwise_xor": "^", "less": "<", "less_equal": "<=", "greater": ">"}
 _SIGNS |= {"greater_equal": ">=", "equal": "==", "not_equal": "!="}
+SHORT_INTEGERS = [each.name for each in DTYPES.values() if each.is_integer and 8 <= each.bits < 32]
 # The spellings that most languages share.
 OPERATORS = {name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()}
 OPERATORS |= {"negative": "-{0}", "invert": "~{0}"}

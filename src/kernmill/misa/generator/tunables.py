@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from kernmill_runtime.dtypes import DTYPES
+
 Tunables = Mapping[str, Any]
 
 TARGETS = ("gfx908", "gfx90a", "gfx942")
@@ -12,17 +14,23 @@ LAYOUTS = ("nchw", "nhwc")
 
 class Precision(NamedTuple):
     dtype: str
-    size: int
     stored: str  # the result's dtype
-    stored_size: int
     summed: str
+
+    @property
+    def size(self) -> int:
+        return DTYPES[self.dtype].size
+
+    @property
+    def stored_size(self) -> int:
+        return DTYPES[self.stored].size
 
 
 PRECISIONS = {
-    "fp32": Precision("float32", 4, "float32", 4, "float32"),
-    "fp16": Precision("float16", 2, "float16", 2, "float32"),
-    "bf16": Precision("bfloat16", 2, "bfloat16", 2, "float32"),
-    "int8": Precision("int8", 1, "int32", 4, "int32"),
+    "fp32": Precision("float32", "float32", "float32"),
+    "fp16": Precision("float16", "float16", "float32"),
+    "bf16": Precision("bfloat16", "bfloat16", "float32"),
+    "int8": Precision("int8", "int32", "int32"),
 }
 
 WORDS = {"direction": DIRECTIONS, "precision": tuple(PRECISIONS), "tensor_layout": LAYOUTS}

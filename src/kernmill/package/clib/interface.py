@@ -12,13 +12,12 @@ from .spelling import comment, identifier, plain
 
 CPU, CUDA = "cpu", "cuda"
 _DEVICES = {"cpu": CPU, "nvidia": CUDA}
-_FLOATS = {"float32": "float", "float64": "double"}
 TEXT = "const char *"
 
 
 def _plain_type(dtype: DType) -> str | None:
     if dtype.is_float:
-        return _FLOATS.get(dtype.name)
+        return dtype.c if dtype.bits >= 32 else None
     return "bool" if dtype.kind == "bool" else f"{dtype.held_in}_t"
 
 

@@ -7,13 +7,12 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...operations import FUNCTIONS, converted
 from ...ops import INDEX
-from ..texts import OPERATORS, literal
+from ..texts import OPERATORS, SHORT_INTEGERS, literal
 from .functions import SUFFIX
 
 _BUILT_IN = {"absolute": "fabs", "floor": "floor", "ceil": "ceil", "rint": "rint", "sqrt": "sqrt"}
 _ON_TWO = ("minimum", "maximum", "floor_divide", "remainder", "power", "left_shift", "right_shift")
-_SUPPLIED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
-_SHORT_INTEGERS = ("int8", "int16", "uint8", "uint16")
+_SUPPLIED = [d.name for d in DTYPES.values() if d.is_float and d.c.startswith("kernmill_")]
 SPELLINGS = {
     **OPERATORS,
     **{name: f"{name}_$t({{0}})" for name in (*FUNCTIONS, "absolute")},
@@ -33,7 +32,7 @@ SPELLINGS = {
     **{f"cast {name}": f"kernmill_{name}_to_float({{0}})" for name in _SUPPLIED},
     **{f"cast float to {name}": f"kernmill_{name}_from_float({{0}})" for name in _SUPPLIED},
     # A float that does not fit wraps, as NumPy has it on x86.
-    **{f"cast float to {name}": "($T)(int32_t){0}" for name in _SHORT_INTEGERS},
+    **{f"cast float to {name}": "($T)(int32_t){0}" for name in SHORT_INTEGERS},
     "cast float to uint32": "($T)(int64_t){0}",
     "cast float to uint64": "to_uint64_$t({0})",
 }

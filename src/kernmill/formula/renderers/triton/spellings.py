@@ -8,12 +8,11 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...operations import COMPARISONS, FUNCTIONS, ROUNDINGS, SHIFTS, converted
 from ...ops import Arithmetic, Program
-from ..texts import OPERATORS, literal
+from ..texts import OPERATORS, SHORT_INTEGERS, literal
 from .functions import NAMES
 
 _BUILT_IN = ("sqrt", "exp", "exp2", "log", "log2", "sin", "cos", "erf", "floor", "ceil")
 _DIVISIONS, _EXTREMES = ("floor_divide", "remainder"), ("minimum", "maximum")
-_SHORT_INTEGERS = ("int8", "int16", "uint8", "uint16")
 _SPELLINGS = {
     **OPERATORS,
     **{name: f"tl.{name}({{0}})" for name in _BUILT_IN},
@@ -32,7 +31,7 @@ _SPELLINGS = {
     "where": "tl.where({0}, {1}, {2})",
     "cast": "{0}.to($T)",
     "cast index": "tl.cast({0}, $T)",
-    **{f"cast float to {name}": "{0}.to(tl.int32).to($T)" for name in _SHORT_INTEGERS},
+    **{f"cast float to {name}": "{0}.to(tl.int32).to($T)" for name in SHORT_INTEGERS},
     "cast float to uint32": "{0}.to(tl.int64).to($T)",
     "cast float to float8_e4m3fn": "to_float8_e4m3fn({0})",
     "cast float to uint64": "to_uint64({0})",
@@ -41,7 +40,6 @@ ROUNDED_DIVISION, SHARED_DIVISION = "divide({0}, {1})", "divide_by_shared({0}, {
 _ROUNDED = {"divide float32": ROUNDED_DIVISION, "sqrt float32": "sqrt({0}, True)"}
 # These come out right even where libdevice flushes subnormal numbers, which makes it quicker.
 _RIGHT_WHEN_FLUSHED = ("sqrt", "exp", "exp2", "tanh", "rint")
-_TYPES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
 FOLDS = {"add": "tl.sum", "minimum": "tl.min", "maximum": "tl.max"}
 RESERVED = re.compile("|".join([*keyword.kwlist, *NAMES, "tl|triton|range|min|float"]))
 
@@ -62,7 +60,7 @@ def needs_subnormals_in_libdevice(program: Program) -> bool:
 
 
 def spell_type(dtype: str) -> str:
-    return f"tl.{_TYPES.get(dtype, dtype)}"
+    return DTYPES[dtype].triton_type
 
 
 def spell_number(value: float, dtype: str) -> str:

@@ -1,20 +1,20 @@
-/* A recipe: all that Python worked out for a call, bar the addresses and the scalars.
-   recipes.py writes them, and says what each field means. */
+/* A cached plan: all that Python computed for a call, except addresses and scalar values.
+   cached_plans.py writes its fields, and says what each means. */
 
-#define MAX_SLOTS 64       /* arguments, options and workspaces; a set of them fits a word */
+#define MAX_SLOTS 64       /* arguments, options and workspaces; a bit mask has 64 bits */
 #define MAX_PARAMETERS 128 /* of one launch */
-#define MAX_TENSOR_MAPS 16 /* likewise */
+#define MAX_TENSOR_MAPS 16 /* of one launch */
 
 enum role {
     INPUT = 'i', OPTIONAL_INPUT = '?', UPDATE = 'u', OUTPUT = 'o',
-    SCALAR = 's', DECIDING_SCALAR = 'd', CHOICE = 'c',
+    SCALAR = 's', DECIDING_SCALAR = 'd', OPTION = 'c',
 };
 
 typedef struct {
     unsigned long long bytes, alignment, apart_from, may_coincide_with;
     PyObject *allocator; /* NULL if the caller passes it */
     int is_zeroed;
-    Format format;
+    ScalarFormat format;
 } Slot;
 
 typedef struct {
@@ -41,7 +41,7 @@ typedef struct {
 
 typedef struct {
     PyObject *current_stream; /* NULL on the CPU */
-    const DlpackExchange *exchange; /* if that is no function, but such a table */
+    const DlpackExchange *exchange; /* set if `current_stream` is a DLPack exchange table */
     void *primary_context;
     int device;
     int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
@@ -51,7 +51,7 @@ typedef struct {
     int (*get_device)(int *);
     int (*push_context)(void *);
     int (*pop_context)(void **);
-    int (*launch_with)(const void *, void *, void **, void **);
+    int (*launch_ex)(const void *, void *, void **, void **);
     int (*encode_map)(void *, unsigned, unsigned, uint64_t, const unsigned long long *,
                       const unsigned long long *, const unsigned *, const unsigned *, int, unsigned,
                       int, int);
@@ -63,46 +63,46 @@ typedef struct {
 } Gpu;
 
 typedef struct {
-    Py_ssize_t holders; /* its cache, and each call that runs it; counted under the GIL */
+    Py_ssize_t references; /* held by the cache and by each running call; guarded by the GIL */
     Py_ssize_t slot_count, launch_count;
     Slot *slots;
     Launch *launches;
     Gpu gpu;
-    PyObject *explain_status;
-    enum { UNTIMED, BRIEF, ERRATIC } pace; /* see run_on_cpu */
+    PyObject *status_to_error;
+    enum { UNTIMED, SHORT, UNPREDICTABLE } duration; /* see run_on_cpu */
     uint64_t timed_scalars;
-} Recipe;
+} CachedPlan;
 
-static void release_recipe(Recipe *recipe) {
-    if (!recipe || --recipe->holders)
+static void release_plan(CachedPlan *plan) {
+    if (!plan || --plan->references)
         return;
-    for (Py_ssize_t i = 0; i < recipe->slot_count; i++)
-        Py_XDECREF(recipe->slots[i].allocator);
-    for (Py_ssize_t i = 0; i < recipe->launch_count; i++) {
-        PyMem_Free(recipe->launches[i].parameters);
-        PyMem_Free(recipe->launches[i].maps);
+    for (Py_ssize_t i = 0; i < plan->slot_count; i++)
+        Py_XDECREF(plan->slots[i].allocator);
+    for (Py_ssize_t i = 0; i < plan->launch_count; i++) {
+        PyMem_Free(plan->launches[i].parameters);
+        PyMem_Free(plan->launches[i].maps);
     }
-    Py_XDECREF(recipe->gpu.current_stream);
-    Py_XDECREF(recipe->explain_status);
-    PyMem_Free(recipe->slots);
-    PyMem_Free(recipe->launches);
-    PyMem_Free(recipe);
+    Py_XDECREF(plan->gpu.current_stream);
+    Py_XDECREF(plan->status_to_error);
+    PyMem_Free(plan->slots);
+    PyMem_Free(plan->launches);
+    PyMem_Free(plan);
 }
 
-/* Zeroed room for the items of a list. */
-static void *room_for(PyObject *list, size_t size, Py_ssize_t most, Py_ssize_t *count) {
+/* Allocates a zeroed array with one element for each item of the list. */
+static void *allocate_items(PyObject *list, size_t size, Py_ssize_t most, Py_ssize_t *count) {
     if (PyList_Size(list) > most) {
-        PyErr_SetString(PyExc_ValueError, "the recipe is past the extension's limits");
+        PyErr_SetString(PyExc_ValueError, "the plan exceeds the extension's limits");
         return NULL;
     }
-    void *room = PyMem_Calloc(PyList_Size(list) + 1, size);
-    *count = room ? PyList_Size(list) : 0;
-    return room ? room : PyErr_NoMemory();
+    void *items = PyMem_Calloc(PyList_Size(list) + 1, size);
+    *count = items ? PyList_Size(list) : 0;
+    return items ? items : PyErr_NoMemory();
 }
 
 static int parse_slot(PyObject *fields, Slot *slot) {
     PyObject *allocator;
-    Format *format = &slot->format;
+    ScalarFormat *format = &slot->format;
     if (!PyArg_ParseTuple(fields, "KKOpKK(iipLK)", &slot->bytes, &slot->alignment, &allocator,
                           &slot->is_zeroed, &slot->apart_from, &slot->may_coincide_with,
                           &format->bits, &format->fraction_bits, &format->has_infinity,
@@ -130,13 +130,14 @@ static int parse_launch(PyObject *fields, Launch *launch) {
                           g + 4, g + 5, g + 6, c, c + 1, c + 2, &PyList_Type, &listed, &PyList_Type,
                           &maps, &launch->starts_early, &launch->is_cooperative))
         return 0;
-    if (!(launch->maps = room_for(maps, sizeof(TensorMap), MAX_TENSOR_MAPS, &launch->map_count)))
+    launch->maps = allocate_items(maps, sizeof(TensorMap), MAX_TENSOR_MAPS, &launch->map_count);
+    if (!launch->maps)
         return 0;
     for (Py_ssize_t i = 0; i < launch->map_count; i++)
         if (!parse_map(PyList_GetItem(maps, i), &launch->maps[i]))
             return 0;
     launch->parameters =
-        room_for(listed, sizeof(Parameter), MAX_PARAMETERS, &launch->parameter_count);
+        allocate_items(listed, sizeof(Parameter), MAX_PARAMETERS, &launch->parameter_count);
     for (Py_ssize_t i = 0; i < launch->parameter_count; i++) {
         Parameter *parameter = &launch->parameters[i];
         if (!PyArg_ParseTuple(PyList_GetItem(listed, i), "iK", &parameter->slot,
@@ -152,7 +153,7 @@ static int parse_gpu(PyObject *fields, Gpu *gpu) {
                           &gpu->primary_context, &gpu->device, to_pointer, &gpu->launch,
                           to_pointer, &gpu->set_bytes, to_pointer, &gpu->get_context, to_pointer,
                           &gpu->get_device, to_pointer, &gpu->push_context, to_pointer,
-                          &gpu->pop_context, to_pointer, &gpu->launch_with, to_pointer,
+                          &gpu->pop_context, to_pointer, &gpu->launch_ex, to_pointer,
                           &gpu->encode_map, to_pointer, &gpu->encode_im2col, to_pointer,
                           &gpu->is_capturing, to_pointer, &gpu->stream_context))
         return 0;
@@ -162,26 +163,26 @@ static int parse_gpu(PyObject *fields, Gpu *gpu) {
 }
 
 /* From the tuple (slots, launches, GPU or None, what turns a status into an exception). */
-static Recipe *parse_recipe(PyObject *fields) {
-    PyObject *slots, *launches, *gpu, *explain_status;
+static CachedPlan *parse_plan(PyObject *fields) {
+    PyObject *slots, *launches, *gpu, *status_to_error;
     if (!PyArg_ParseTuple(fields, "O!O!OO", &PyList_Type, &slots, &PyList_Type, &launches, &gpu,
-                          &explain_status))
+                          &status_to_error))
         return NULL;
-    Recipe *recipe = PyMem_Calloc(1, sizeof *recipe);
-    if (!recipe)
-        return (Recipe *)PyErr_NoMemory();
-    recipe->holders = 1;
-    recipe->explain_status = Py_NewRef(explain_status);
-    int is_whole =
-        (recipe->slots = room_for(slots, sizeof(Slot), MAX_SLOTS, &recipe->slot_count)) &&
-        (recipe->launches = room_for(launches, sizeof(Launch), INT_MAX, &recipe->launch_count)) &&
-        (gpu == Py_None || parse_gpu(gpu, &recipe->gpu));
-    for (Py_ssize_t i = 0; is_whole && i < recipe->slot_count; i++)
-        is_whole = parse_slot(PyList_GetItem(slots, i), &recipe->slots[i]);
-    for (Py_ssize_t i = 0; is_whole && i < recipe->launch_count; i++)
-        is_whole = parse_launch(PyList_GetItem(launches, i), &recipe->launches[i]);
-    if (is_whole)
-        return recipe;
-    release_recipe(recipe);
+    CachedPlan *plan = PyMem_Calloc(1, sizeof *plan);
+    if (!plan)
+        return (CachedPlan *)PyErr_NoMemory();
+    plan->references = 1;
+    plan->status_to_error = Py_NewRef(status_to_error);
+    int is_parsed =
+        (plan->slots = allocate_items(slots, sizeof(Slot), MAX_SLOTS, &plan->slot_count)) &&
+        (plan->launches = allocate_items(launches, sizeof(Launch), INT_MAX, &plan->launch_count)) &&
+        (gpu == Py_None || parse_gpu(gpu, &plan->gpu));
+    for (Py_ssize_t i = 0; is_parsed && i < plan->slot_count; i++)
+        is_parsed = parse_slot(PyList_GetItem(slots, i), &plan->slots[i]);
+    for (Py_ssize_t i = 0; is_parsed && i < plan->launch_count; i++)
+        is_parsed = parse_launch(PyList_GetItem(launches, i), &plan->launches[i]);
+    if (is_parsed)
+        return plan;
+    release_plan(plan);
     return NULL;
 }

@@ -30,19 +30,24 @@ def python_signature(signature: Signature) -> inspect.Signature:
     return inspect.Signature(parameters, __validate_parameters__=False)
 
 
-def _remarks(argument: Argument) -> str:
-    remarks = {"output": ["allocated if left out"], "update": ["changed in place"]}
-    words = remarks.get(argument.role, []) + ["optional"] * argument.is_optional
-    words += ["may be transposed without a copy"] * argument.is_transposable
-    words += [f"may be {' or '.join(argument.in_place)} itself"] * bool(argument.in_place)
-    return "".join(f", {word}" for word in words)
+def _argument_notes(argument: Argument) -> str:
+    notes = {
+        "allocated if left out": argument.role == "output",
+        "changed in place": argument.role == "update",
+        "optional": argument.is_optional,
+        "may be transposed without a copy": argument.is_transposable,
+        f"may be {' or '.join(argument.in_place)} itself": bool(argument.in_place),
+    }
+    return "".join(f", {note}" for note, applies in notes.items() if applies)
 
 
 def docstring(
     name: str, description: str | None, signature: Signature, variants: Sequence[LoadedVariant]
 ) -> str:
     lines = [description or f"The kernel {name}.", ""]
-    lines += [f"{a.name}: {a.declaration}{_remarks(a)}" for a in signature.arguments.values()]
+    lines += [
+        f"{a.name}: {a.declaration}{_argument_notes(a)}" for a in signature.arguments.values()
+    ]
     lines += [f"{n}: {' or '.join(map(repr, values))}" for n, values in signature.keywords.items()]
     outputs = [a.name for a in signature.written if a.role == "output"]
     lines += ["", f"Returns {', '.join(outputs) or None}."]
@@ -53,7 +58,7 @@ def docstring(
     built: dict[str, dict[str, None]] = {}
     for variant in sorted(variants, key=lambda each: each.entry["order"]):
         types = ", ".join(f"{variable}={dtype}" for variable, dtype in variant.types.items())
-        built.setdefault(variant.entry.get("target", variant.needs[-1]), {})[types] = None
+        built.setdefault(variant.entry["target"], {})[types] = None
     for target, listed in built.items():
-        lines.append(f"Built for {target}{' with ' * any(listed)}{'; '.join(listed)}.")
+        lines.append(f"Built for {target}{' with ' if any(listed) else ''}{'; '.join(listed)}.")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Turns a call that has run into a recipe, which the C extension replays for calls like it."""
+"""Turns a call that has run into a cached plan, which the C extension replays for like calls."""
 
 import functools
 from typing import Any
@@ -20,7 +20,7 @@ _NO_FORMAT = (0, 0, 0, 0, 0)
 def describe_arguments(resolver: Resolver) -> list[tuple[str, str, Any]]:
     """Name, role and default of each argument: first those that can go by position.
 
-    The roles are those of `enum role` in native/recipe.h.
+    The roles are those of `enum role` in native/cached_plan.h.
     """
     signature, matcher = resolver.catalog.signature, resolver.matcher
     described: list[tuple[str, str, Any]] = []
@@ -44,8 +44,8 @@ def _scalar_format(dtype: DType) -> tuple[int, int, int, int, int]:
 
 
 def _slot(call: Call, name: str, places: dict[str, int]) -> tuple[Any, ...]:
-    """Bytes, alignment, allocator, whether to zero it, the slots that it must not overlap, those
-    that it may coincide with, and a scalar's format."""
+    """The fields of a `Slot` in C: bytes, alignment, allocator, whether to zero it, the slots that
+    it must not overlap, those that it may coincide with, and a scalar's format."""
     binding, allocator = call.binding, call.allocators.get(name)
     if call.choice.plan and (scratch := call.choice.plan.workspace.get(name)):
         return scratch.nbytes, 1, allocator, scratch.is_zeroed, 0, 0, _NO_FORMAT
@@ -64,7 +64,7 @@ def _slot(call: Call, name: str, places: dict[str, int]) -> tuple[Any, ...]:
 
 
 def _launches(call: Call, places: dict[str, int]) -> list[tuple[Any, ...]]:
-    """A parameter is a slot, or -1 and the bits of a constant."""
+    """The fields of each `Launch` in C. A parameter is (slot, 0), or (-1, a constant's bits)."""
     plan, launches = call.choice.plan, []
     for launcher, step in zip(plan.launchers, plan.launches, strict=True) if plan else ():
         launch, passed = step.launch, dict(step.passed)
@@ -94,18 +94,18 @@ def _failure(kernel: str, gpu: Any, launchers: list[Any], status: int) -> Kernmi
 
 
 @functools.lru_cache(maxsize=256)
-def _teach(kind: Any, array_type: type) -> bool:
-    return bool(kind.teach(array_type))
+def _register_array_type(kind: Any, array_type: type) -> bool:
+    return bool(kind.register_with_extension(array_type))
 
 
-def make_recipe(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | None:
-    """None for a call that has to pass through Python every time."""
+def make_cached_plan(kernel: str, call: Call, names: list[str]) -> tuple[Any, ...] | None:
+    """The fields of a `CachedPlan` in C, or None if the call must always go through Python."""
     import numpy
 
     classes: list[Any] = [type(array) for array in call.passed.arrays.values()] or [numpy.ndarray]
-    if call.copied or call.part or any(kind is not call.kind for kind in call.kinds.values()):
+    if call.copied or call.partition or any(kind is not call.kind for kind in call.kinds.values()):
         return None
-    if not all(_teach(call.kind, each) for each in classes):
+    if not all(_register_array_type(call.kind, each) for each in classes):
         return None
     plan, device = call.choice.plan, call.binding.device
     places = {name: place for place, name in enumerate([*names, *(plan.workspace if plan else ())])}
