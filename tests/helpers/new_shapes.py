@@ -19,7 +19,11 @@ REPEATS = 1000
 
 def references():
     gc.collect()
-    sys._clear_type_cache()  # each of its slots holds None until it is first used
+    # Each slot of the type cache holds None until it is first used.
+    if sys.version_info >= (3, 13):
+        sys._clear_internal_caches()
+    else:
+        sys._clear_type_cache()
     return [sys.getrefcount(each) for each in CONSTANTS]
 
 

@@ -181,7 +181,7 @@ def test_damaged_files_give_only_clear_errors():
         except BuildError as error:
             assert re.match(r"configs/k.config:\d+: ", str(error))
             outcomes.add("error")
-    assert outcomes == {"Program", "str", "error"}
+    assert outcomes == {"ConvProgram", "str", "error"}
 
 
 def sequence(**keys):
