@@ -79,6 +79,7 @@ def test_a_clash_is_an_error(jobs, project, tmp_path, path, old, new, cause):
     assert not (tmp_path / "merged").exists()
 
 
+@pytest.mark.slow
 @needs_x86
 @needs_linux
 @needs_x86
