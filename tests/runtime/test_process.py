@@ -100,7 +100,7 @@ def test_cpuid_agrees_with_linux():
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 def test_an_older_cpu_gets_an_older_binary_or_an_error(project):
     project.kernel(keys="targets: [x86-64-v2, x86-64-v3, x86-64-v4]")
-    project.kernel("modern", keys="targets: x86-64-v3")
+    project.kernel("modern", keys="targets: x86-64-v4")
     project.run()
     script = """
         import sys, numpy, kernmill_runtime
@@ -111,11 +111,11 @@ def test_an_older_cpu_gets_an_older_binary_or_an_error(project):
         except kernmill_runtime.KernmillError as error:
             print(error)
     """
-    older = ("qemu-x86_64", "-cpu", "Nehalem")
+    older = ("qemu-x86_64", "-cpu", "Haswell")  # it has AVX2, and no AVX-512
     output = run_python(script, project / "generated/bundle", prefix=older).stdout
-    assert "main-x86-64-v2 198.0" in output
-    assert "the bundle has linux+x86-64-v3" in output
-    assert "targets=x86-64-v2" in output
+    assert "main-x86-64-v3 198.0" in output
+    assert "the bundle has linux+x86-64-v4" in output
+    assert "targets=x86-64-v3" in output
 
 
 @needs_x86
