@@ -156,7 +156,11 @@ def test_a_patched_binary_is_verified_again(project, tmp_path):
     )
     assert "with less evidence" in other.run("wheel", words)
     assert evidence(other) == ["compiled"]
-    assert "only `compiled`" in other.fail("wheel", words, "require=device")
+    refusal = other.fail("wheel", words, "require=device")
+    assert "only `compiled`, since this project has no such variant" in refusal
+    kept = shutil.copytree(project / "generated/bundle", tmp_path / "kept")
+    refusal = project.fail("wheel", f"bundle={kept}", "require=device", env={"CFLAGS": "-O0"})
+    assert "since this project does not compile it to those bytes" in refusal
     make_library(1)
     project.run()
     assert "fails with the wheel's own libraries" in project.fail("wheel")

@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.variant import EVIDENCE
 
@@ -23,35 +24,43 @@ from .variant import VariantBuild
 _FOLDER = f"{SCRATCH}/wheel"
 
 
+class _Outcome(NamedTuple):
+    evidence: str
+    cause: str  # why the evidence is no stronger, and what would make it so
+
+
 def _originals(build: Build, binaries: Sequence[Patched]) -> list[VariantBuild | None]:
-    """For each, the project's variant that compiles to the bytes which were patched."""
+    """For each, the project's variant of that name, compiled."""
     build.load(dict.fromkeys(each.kernel for each in binaries if each.kernel in build.kernels))
     known = {each.name: each for kernel in build.loaded.values() for each in kernel.variants}
     found = [known.get(f"{each.kernel}/{each.variant}") for each in binaries]
     for variant in filter(None, found):
         variant.shop.outputs.make_folder(kernel_folder(variant.variant.kernel.name))
     run_steps([variant.compile for variant in found if variant])
-    return [
-        variant
-        if variant
-        and variant.compile.is_done
-        and variant.compile.artifact().binary_digest == each.as_built
-        else None
-        for variant, each in zip(found, binaries, strict=True)
-    ]
+    return found
 
 
-def _evidence(
+def _verify(
     runner: Runner, libraries: Sequence[str], binary: Patched, original: VariantBuild | None
-) -> str:
+) -> _Outcome:
     """Raises BuildError if the binary is wrong."""
-    plan = original and original.shop.planner.plan(original.compile.artifact(), original.backend)
+    remedy = "write the wheel in the project that built the bundle, with the same compiler"
+    if original is None:
+        return _Outcome(EVIDENCE[0], f"this project has no such variant to verify; {remedy}")
+    artifact = original.compile.artifact() if original.compile.is_done else None
+    if artifact is None or artifact.binary_digest != binary.as_built:
+        return _Outcome(EVIDENCE[0], f"this project does not compile it to those bytes; {remedy}")
+    plan = original.shop.planner.plan(artifact, original.backend)
+    cause = (
+        f"this machine does not run {artifact.variant.target.name} itself; write the wheel on "
+        "one that does, or leave that target out with targets="
+    )
     if not isinstance(plan, Action) or HERE not in plan.devices:
-        return EVIDENCE[0]
+        return _Outcome(EVIDENCE[0], cause)
     action = with_binary(plan, f"{_FOLDER}/{binary.path}", binary.sha256)
     action = action._replace(key=dataclasses.replace(action.key, libraries=libraries))
     try:
-        return runner.obtain(action).result.value.evidence
+        return _Outcome(runner.obtain(action).result.value.evidence, cause)
     except BuildError as error:
         name = f"{binary.kernel}/{binary.variant}"
         raise BuildError(f"{name} fails with the wheel's own libraries: {error}") from None
@@ -68,18 +77,16 @@ def verify_patched(
     digests = sorted(map(digest, libraries.values()))
     threads = concurrent.futures.ThreadPoolExecutor(at_once())
     try:
-        found = list(
-            threads.map(functools.partial(_evidence, runner, digests), binaries, originals)
-        )
+        found = list(threads.map(functools.partial(_verify, runner, digests), binaries, originals))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     outputs.remove(_FOLDER)
     require = build.settings.require
-    for binary, evidence in zip(binaries, found, strict=True):
+    for binary, (evidence, cause) in zip(binaries, found, strict=True):
         if EVIDENCE.index(evidence) < EVIDENCE.index(require):
             raise BuildError(
                 f"require={require}, but {binary.kernel}/{binary.variant} is patched for the "
-                f"wheel's own libraries, and its evidence is then only `{evidence}`. Write the "
-                "wheel in the project that built it, on a machine that runs it"
+                "wheel's own libraries, so no record or earlier run speaks for it. Its evidence is "
+                f"then only `{evidence}`, since {cause}"
             )
-    return found
+    return [outcome.evidence for outcome in found]
