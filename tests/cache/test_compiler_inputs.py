@@ -78,6 +78,53 @@ def test_what_gcc_and_its_helpers_read(project):
     }
 
 
+def test_what_a_wrapper_script_reads(project):
+    """Each edit changes only what the linker is told, which no question to the compiler shows."""
+    project.kernel(text=FROM_A_LIBRARY + SCALED, top="shapes: [{n: 5}]")
+    for factor in (2, 3):
+        project.write("factor.c", f"int factor(void) {{ return {factor}; }}")
+        command = [REAL_CC, "-fPIC", "-c", "factor.c", "-o", f"{factor}.o"]
+        subprocess.run(command, cwd=project.root, check=True)
+    script = f"""\
+        #!/bin/sh
+        . "$(dirname "$0")/settings"
+        echo "$@" >> log
+        exec {REAL_CC} "$@" -Wl,${{OVERRIDE:-${{SOURCED:-$(cat tools/object)}}}}.o
+    """
+    project.write("tools/cc", script).chmod(0o755)
+    project.write("tools/settings", "SOURCED=")
+    project.write("tools/object", "2")
+    project.env |= {"CC": "tools/cc"}
+    project.run()
+    assert project.work() == (0, 0)
+    assert "are wrong" in project.fail(env={"OVERRIDE": "3"})
+    project.write("tools/object", "3")
+    assert "are wrong" in project.fail()
+    project.write("tools/settings", "SOURCED=2")
+    project.run()
+
+
+@pytest.mark.parametrize(
+    "compiler, flags, outer, inner",
+    [
+        ("gcc", "-specs=options/outer", "%include <{}/options/inner>\n", "*cpp:\n+ -DF=2\n\n"),
+        ("clang", "--config options/outer", "@inner", "-DF=2"),
+    ],
+    ids=["specs", "configuration"],
+)
+def test_files_that_a_drivers_options_include(project, compiler, flags, outer, inner):
+    about = shutil.which(compiler) and subprocess.getoutput(f"{compiler} -v")
+    if f"{compiler} version" not in (about or ""):
+        pytest.skip(f"needs {compiler}")
+    project.kernel(text=SCALED, top="shapes: [{n: 5}]", keys=f"flags: {flags.split()}")
+    project.write("options/outer", outer.format(project.root))
+    project.write("options/inner", inner)
+    project.env["CC"] = compiler
+    project.run()
+    project.edit_unseen("options/inner", "2", "3")
+    assert "are wrong" in project.fail()
+
+
 def test_the_files_among_flags(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("script", "specs", "out.map", "ptxas.txt", "header.h"):

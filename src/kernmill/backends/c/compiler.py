@@ -162,7 +162,9 @@ def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
 
 def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
     platform, compiler = platform_of(job.key.system), job.local_paths.compiler
-    linking = Invocation(job.scratch, compiler.command, compiler.lists_libraries)
+    linking = Invocation(
+        job.scratch, compiler.command, compiler.lists_libraries, compiler.variables
+    )
     objects = [linking.put(name, content) for name, content in job.local_paths.files.items()]
     library, named = f"{job.scratch}/{platform.library}", job.key.libraries
     before, after = platform.around_libraries

@@ -17,7 +17,7 @@ from .headers import not_the_systems, parse_linker_rule, parse_rule, shadows
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
 from .programs import in_project
-from .toolchain import run_tool
+from .toolchain import observing, run_tool
 from .unlisted import Unlisted, inline_assembly, may_embed_files
 
 _SHOWN_LINES = 12
@@ -43,9 +43,14 @@ def _listed(path: str) -> str:
 
 class Invocation:
     def __init__(
-        self, scratch: str, compiler: Sequence[str], lists_libraries: bool = False
+        self,
+        scratch: str,
+        compiler: Sequence[str],
+        lists_libraries: bool = False,
+        variables: Sequence[str] = (),
     ) -> None:
-        self.scratch = scratch
+        """`variables` are those that the compiler's wrapper scripts read."""
+        self.scratch, self._variables = scratch, observing(variables)
         self._compiler, self._lists_libraries = compiler, lists_libraries
         self.command: list[str] = []
         self.status = 0
@@ -84,7 +89,7 @@ class Invocation:
             unlisted.add_thin_members(library)
         unlisted.add_library_search()
         read = self.lasting([*libraries, *unlisted.read])
-        return ActionInputs(read, self.lasting(sorted(unlisted.probed)), {})
+        return ActionInputs(read, self.lasting(sorted(unlisted.probed)), self._variables)
 
     def error(self, made: str, lines: Sequence[str] = ()) -> BuildError:
         """`lines` replace the compiler's own first errors."""
@@ -111,7 +116,9 @@ class Compilation(Invocation):
 
     def __init__(self, job: Job[UnitKey, CompilerPaths], name: str | None = None) -> None:
         compiler = job.local_paths.compiler
-        super().__init__(job.scratch, compiler.command, compiler.lists_libraries)
+        super().__init__(
+            job.scratch, compiler.command, compiler.lists_libraries, compiler.variables
+        )
         self.job = job
         self.language = language_of(job.key.file_name)
         # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
@@ -170,7 +177,9 @@ class Compilation(Invocation):
         probed = shadows(source, headers, self.job.key.include, system)
         probed.update(in_project(path) for path in unlisted.probed if self.scratch not in path)
         return ActionInputs(
-            self.lasting([*headers, *unlisted.read]), sorted(probed), unlisted.observed
+            self.lasting([*headers, *unlisted.read]),
+            sorted(probed),
+            unlisted.observed | self._variables,
         )
 
     def failure(self, made: str, lines: Sequence[str] = ()) -> Product[Any]:

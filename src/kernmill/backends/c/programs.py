@@ -4,10 +4,19 @@ import os
 import re
 from collections.abc import Sequence
 
-from .flag_files import Flags
+from ...cache.observations import describes_the_machine
+from ...util.files import read_or_none
+from .flag_files import Flags, split_response_file
 
 _COMPILER_NAME = re.compile(r"[\w.-]*(cc|clang|zig)[\w.-]*")
 _SCRIPT_BYTES = 1 << 16
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+# A shell's ways to read a file, as in `. ./env`, `$(cat flags)` or `@"$(dirname "$0")/flags"`.
+_READS_A_FILE = re.compile(
+    r"""(?P<how>(?<![^\s;(`])(?:\.|source|cat)[ \t]+|(?<!<)<[ \t]*|@)["']?
+    (?P<folder>\$\([^)]*\)|\$\{[^}]*\}|\$\w+)?["']?(?P<path>[\w./+-]+)""",
+    re.VERBOSE,
+)
 
 
 def in_project(path: str) -> str:
@@ -30,6 +39,8 @@ class Programs:
     def __init__(self) -> None:
         self.found: list[str] = []
         self.probed: list[str] = []
+        self.variables: set[str] = set()  # of the environment, which scripts read
+        self._configurations: set[str] = set()
 
     def add_command(self, word: str, watch_earlier: bool = True) -> bool:
         for path in map(in_project, candidates(word)):
@@ -50,12 +61,43 @@ class Programs:
         if not is_script and not text.startswith("#!"):
             return
         text = re.sub(r"(?m)^\s*#.*", "", text)
+        self._add_script_inputs(path, text)
         quoted = re.findall(r"""["'](/[^"'$\n]+)["']""", text)
         for word in dict.fromkeys(quoted + re.findall(r"[\w./+-]+", text)):
-            # Only executables count: a script's logs come and go.
+            # Of other words, only executables count: a script's logs come and go.
             self.add_command(word, watch_earlier=bool(_COMPILER_NAME.fullmatch(word)))
             if word.startswith("/"):  # as in $(dirname $0)/neighbour
                 self.add_command((os.path.dirname(path) or ".") + word, watch_earlier=False)
+
+    def _add_script_inputs(self, script: str, text: str) -> None:
+        """A file in a computed folder is taken to lie beside the script."""
+        names = _VARIABLE.findall(text)
+        self.variables.update(name for name in names if not describes_the_machine(name))
+        for found in _READS_A_FILE.finditer(text):
+            folder = (os.path.dirname(script) or ".") if found["folder"] else ""
+            path = in_project(os.path.normpath(folder + found["path"]))
+            if path.startswith(("/dev/", "/proc/", "/sys/")):
+                continue
+            if found["how"].strip() in (".", "source") and os.path.isfile(path):
+                self.add_program(path, is_script=True)
+            else:
+                self.add_named_by([f"@{path}"])
+
+    def add_reported(self, report: str) -> None:
+        """The files of options that a driver names under -v: gcc's specs, clang's configuration."""
+        self.found += map(in_project, re.findall(r"(?m)^Reading specs from (.+)$", report))
+        for path in re.findall(r"(?m)^Configuration file: (.+)$", report):
+            self._add_configuration(path)
+
+    def _add_configuration(self, path: str) -> None:
+        """Unlike a response file, it names others from its own folder."""
+        if (path := in_project(os.path.abspath(path))) not in self._configurations:
+            self._configurations.add(path)
+            self.found.append(path)
+            text = re.sub(r"(?m)^\s*#.*", "", os.fsdecode(read_or_none(path) or b""))
+            for word in split_response_file(text):
+                if word.startswith("@"):
+                    self._add_configuration(os.path.join(os.path.dirname(path), word[1:]))
 
     def add_named_by(self, flags: Sequence[str]) -> None:
         """A response file, a specs file or a plugin changes what the compiler does."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
 
+from ...cache.observations import VARIABLE, observation
 from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
@@ -40,6 +41,7 @@ class CompilerInfo(NamedTuple):
     platform: Sequence[str]  # the system and the architecture that it builds for
     announces_float16: bool
     programs: Sequence[str]  # the driver, the compiler proper, the assembler and the linker
+    variables: Sequence[str]  # those of the environment that wrapper scripts read
     behaviour: str  # a digest of its version, its default options and its macros
     header_folders: Sequence[str]
     needs: Sequence[str]  # the instruction sets that it may use
@@ -49,6 +51,11 @@ class CompilerInfo(NamedTuple):
 class Sanitizer(NamedTuple):
     library: str
     flags: Sequence[str]
+
+
+def observing(variables: Sequence[str]) -> dict[str, str]:
+    """These variables as inputs of an action. The pool fills in their states."""
+    return {observation(VARIABLE, name): "" for name in variables}
 
 
 def run_tool(command: Sequence[str]) -> tuple[int, str]:
@@ -162,6 +169,7 @@ def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
         lists_libraries = not run_tool([*asking, listing, "-E", "-x", language, os.devnull])[0]
     else:
         lists_libraries = _add_helpers(programs, asking)
+    programs.add_reported(report)
     programs.add_named_by([*arguments, *job.key.flags])
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
     options = [word for word in proper if "/" not in word and word != "."]
@@ -172,12 +180,14 @@ def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
         platform=platform_in(defined),
         announces_float16="__FLT16_MANT_DIG__" in defined,
         programs=programs.found,
+        variables=sorted(programs.variables),
         behaviour=digest_json([arguments, versions, options, macros]),
         header_folders=_header_folders(report),
         needs=_needs(defined),
         lists_libraries=lists_libraries,
     )
-    return Product(info, read=programs.found, probed=programs.probed)
+    observed = observing(info.variables)
+    return Product(info, read=programs.found, probed=programs.probed, observed=observed)
 
 
 def find_sanitizer(job: Job[Sequence[str], None]) -> Product[Sanitizer]:
