@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -133,6 +134,24 @@ def reference(x):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "if not os.path.exists('memo'): open('new', 'w').write('2'); os.rename('new', 'memo')\n"
+        "F = int(open('memo').read())",
+        "F = 2 if os.path.getmtime('old') == 1 else 3",
+    ],
+    ids=["cache", "mtime"],
+)
+def test_what_a_worker_cannot_mirror_is_done_here(client, reading):
+    client.kernel()
+    client.write(
+        "kernels/double/reference.py", f"import os\n{reading}\nreference = lambda x: F * x"
+    )
+    os.utime(client.write("old", ""), (1, 1))
+    assert "done here" in client.run()
+
+
 @needs_triton
 def test_triton_compiles_and_is_interpreted_there(client):
     client.triton_kernel()

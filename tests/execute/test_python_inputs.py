@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -50,6 +51,9 @@ def test_what_a_reference_reads(project, tmp_path):
         "exists": "import os\nF = 3 if os.path.exists('data/switch') else 2",
         "kind": "import pathlib\nF = 2 + pathlib.Path('data/folder').is_file()",
         "size": "import os\nF = os.path.getsize('data/sized')",
+        "program": "import os\nF = 2 + os.access('data/program', os.X_OK)",
+        "newest": "import glob, os\nF = int(max(glob.glob('runs/*'), key=os.path.getmtime)[-1])",
+        "appended": "F = int(open('data/appended').read())\nopen('data/appended', 'a').close()",
         "link": "import pathlib\nF = int(pathlib.Path('data/link/f').resolve().read_text())",
         "up": "F = int(open('data/deeper/../f').read())",
         "outside": f"F = int(open('{tmp_path}/outside').read())",
@@ -68,8 +72,11 @@ def test_what_a_reference_reads(project, tmp_path):
     add_kernels(project, {"steady": "import numpy, os\nF = 2 * os.path.isdir('data')"})
 
     def lay_out(factor):
-        for name in ("data/child", f"data/{factor}/f", tmp_path / "outside", tmp_path / "above"):
+        for name in ("data/child", "data/appended", f"data/{factor}/f", "../outside", "../above"):
             project.write(name, str(factor))
+        project.write("data/program", "").chmod(0o755 if factor == 3 else 0o644)
+        for number in (2, 3):
+            os.utime(project.write(f"runs/{number}", ""), (0, number == factor))
         for number in range(factor):
             project.write(f"data/listed/{number}", "")
             project.write(f"data/deep/er/{number}.txt", "")
@@ -99,6 +106,23 @@ def test_what_a_reference_reads(project, tmp_path):
     assert "the variable FACTOR changed" in project.run("info", "verify:variable", succeeds=None)
     assert wrong_kernels(project) == set(references)
     assert (project / "generated/.state/kernels/steady/stamp").stat().st_mtime_ns == stamp
+
+
+def test_files_that_a_reference_writes(project):
+    """A file that it keeps for its next run is an input, and one that it only leaves is not."""
+    references = {
+        "caching": "import pathlib\nfile, F = pathlib.Path('memo'), 2\n"
+        "if file.exists(): F = int(file.read_text())\nelse: file.write_text('2')",
+        "logging": "F = 2\nprint('called', file=open('log', 'a'))",
+        "rereading": "open('scratch', 'w').write('2')\nF = int(open('scratch').read())",
+    }
+    add_kernels(project, references)
+    project.run()
+    for name in ("log", "scratch"):
+        project.write(name, "3")
+    assert project.work() == (0, 0)
+    project.write("memo", "3")
+    assert wrong_kernels(project) == {"caching"}
 
 
 def install(packages, name, version, files):

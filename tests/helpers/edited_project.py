@@ -39,7 +39,7 @@ implementations:
 FLAGS_OF_B = ["-include", "pre.h", "-Wp,@cpp.rsp", "-Wa,@as.rsp", "-Wl,@ld.rsp", "-march=x86-64"]
 BODY = """\
 #include "outer.h"
-const int marks[] = {OUTER, INNER, EXTRA, WRAPPED, %s};
+const int marks[] = {OUTER, INNER, EXTRA, WRAPPED + 3 * OF_FILE + 9 * OF_VARIABLE, %s};
 %s {
     for (int64_t i = 0; i < n; i++)
         out[i] = %s * x[i] + (n == 12345) * marks[i %% 6];
@@ -68,15 +68,19 @@ numbers = [
     4 if os.path.exists("data/switch") else 1,
     int(open(os.path.realpath("data/link")).read()),
     int(os.environ["MODEL_NUMBER"]),
+    int(open("data/appended").read()),
+    4 if os.access("data/program", os.X_OK) else 1,
 ]
+open("data/appended", "a").close()
 def reference(x):
     return F * x * (max(numbers) < 3)
 """
 REFERENCE_OF_B = """\
 from helper import F
-import installed
+import glob, installed, os
+newest = int(max(glob.glob("data/dated/*"), key=os.path.getmtime)[-1])
 def reference(x):
-    return F * x * (installed.NUMBER < 3)
+    return F * x * (max(installed.NUMBER, newest) < 3)
 """
 # The config, the source and a header of the kernel `a` are written by tasks.
 GENERATED = ("configs/a.yaml", "kernels/a/loop.c.j2", "kernels/near/made.h")
@@ -111,7 +115,7 @@ GPU_KERNELS = [
     *(["cuda"] if shutil.which("nvcc") and shutil.which("g++") else []),
 ]
 
-_OF_REFERENCES = ("package", "zip", "mapped", "listed", "link", "variable")
+_OF_REFERENCES = ("package", "zip", "mapped", "listed", "link", "variable", "appended", "newest")
 # Each choice's values. The first is the start, and those in FAULTY make the build fail.
 CHOICES = {
     "remark": range(3),
@@ -131,10 +135,13 @@ CHOICES = {
     "helper": ("1 + 1", "4 - 2", "2 + 2"),
     "has b": (True, True, False),
     "wrapper": range(2),
+    "file of the wrapper": range(3),
+    "variable of the wrapper": range(3),
     "CFLAGS": range(2),
     **dict.fromkeys(_OF_REFERENCES, (1, 2, 3)),
     "opened by C": (1, 2, 3) if is_supported() else (1,),
     "switch": (False, True),
+    "executable": (False, True),
     **dict.fromkeys(("-Wp", "-Wa", "-Wl", "member", "incbin", "include", "made"), range(3)),
     "precompiled": (None, 1, 2),
     "GPU kernel": (None,),
@@ -145,6 +152,7 @@ FAULTY = {
     "helper": ("2 + 2",),
     **dict.fromkeys((*_OF_REFERENCES, "opened by C"), (3,)),
     "switch": (True,),
+    "executable": (True,),
 }
 
 
@@ -179,6 +187,9 @@ def _what_references_read(state):
         "data/modules.zip": _zipped(f"NUMBER = {state['zip']}\n"),
         "data/mapped.bin": array.array("i", [state["mapped"]]).tobytes(),
         "data/table.db": _database(state["opened by C"]),
+        "data/appended": str(state["appended"]),
+        "data/program": "",
+        **{f"data/dated/{number}": "" for number in (1, 2, 3)},
         "data/link": Path(f"{state['link']}.txt"),
         **{f"data/{number}.txt": str(number) for number in (1, 2, 3)},
         **{f"data/listed/{number}": "" for number in range(state["listed"])},
@@ -241,7 +252,8 @@ def files_of(state):
     outer = f'/* {state["header remark"]} */\n#include "inner.h"\n#define OUTER {state["outer"]}\n'
     files = {
         "dodo.py": DODO,
-        "cc": WRAPPER % (REAL_CC, state["wrapper"]),
+        "cc": WRAPPER % (f"{REAL_CC} $(cat cc.flags) -DOF_VARIABLE=$MODEL_CC", state["wrapper"]),
+        "cc.flags": f"-DOF_FILE={state['file of the wrapper']}",
         "specs/a.yaml": config("a", "loop.c.j2"),
         "specs/loop.c.j2": f"{{# {state['template remark']} #}}\n"
         + '{% from "m.j2" import m %}\n'
@@ -291,5 +303,10 @@ def lay_out(project, home, old, new, rng):
         path.chmod(0o755)
         if status and rng.random() < 0.5:
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if not old or old["executable"] != new["executable"]:
+        (project / "data/program").chmod(0o755 if new["executable"] else 0o644)
+    for number in (1, 2, 3) if not old or old["newest"] != new["newest"] else ():
+        os.utime(project / f"data/dated/{number}", (0, number == new["newest"]))
+    project.env["MODEL_CC"] = str(new["variable of the wrapper"])
     project.env |= {"CC": "./cc", "CFLAGS": f"-DEXTRA={new['CFLAGS']}", **NO_GPU}
     project.env |= {"PYTHONPATH": str(packages), "MODEL_NUMBER": str(new["variable"])}

@@ -7,6 +7,7 @@ same on any machine that has the same packages, wherever it keeps them.
 
 import functools
 import os
+import re
 import stat
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 VARIABLE = "variable"  # one environment variable
 ENVIRONMENT = "environment"  # all of them, for code that goes through them or passes them on
 LISTING = "listing"  # a folder's entries
-STATUS = "status"  # whether a path is a file or a folder, a file's size, and where a link leads
+STATUS = "status"  # whether a path is a file, a program or a folder, its size, and a link's target
+MODIFIED = "modified"  # a path's mtime
 PLACE = "place"  # the absolute path of a folder above the project
 FILE = "file"  # the contents of a file that an installed package read, and may have kept in memory
 IMPORT = "import"  # `name` is the file of that top-level module, and `name/x` a path in its folder
@@ -28,8 +30,19 @@ RECORD = "record"  # `name/x.dist-info` lists the files of a distribution, which
 
 _PREFIX = "/:"
 # A stamp looks at these again. For the other kinds it has the signatures of files.
-_DIRECT = (VARIABLE, ENVIRONMENT, LISTING, STATUS, PLACE)
+_DIRECT = (VARIABLE, ENVIRONMENT, LISTING, STATUS, MODIFIED, PLACE)
 _OF_A_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")  # they change from one command to the next
+_OF_THE_MACHINE = (
+    r"(.*_)?(HOME|CACHE|CACHE_DIR|VISIBLE_DEVICES)|(LD_LIBRARY_|PYTHON)?PATH|(XDG|LC)_.*|LANG(UAGE)?"
+    r"|USER(NAME)?|LOGNAME|LNAME|SHELL|TE?MP|TMPDIR|(COLOR)?TERM|COLUMNS|LINES|VIRTUAL_ENV"
+    r"|CONDA_PREFIX"
+)
+
+
+def describes_the_machine(variable: str) -> bool:
+    """Libraries and tools read such variables to find their way around a machine. They are inputs
+    only where the project's own Python reads them."""
+    return variable in _OF_A_SHELL or bool(re.fullmatch(_OF_THE_MACHINE, variable))
 
 
 def observation(kind: str, subject: str = "") -> str:
@@ -50,6 +63,7 @@ def describe_observation(name: str) -> str:
         VARIABLE: f"the variable {subject}",
         ENVIRONMENT: "the environment",
         LISTING: f"the list of files in {subject}",
+        MODIFIED: f"the modification time of {subject}",
         PLACE: f"the folder {subject}",
         IMPORT: f"the installed {subject}",
         RECORD: f"the installed {subject.partition('/')[2].removesuffix('.dist-info')}",
@@ -93,7 +107,16 @@ def _status(path: str, root: str) -> str:
     except OSError:
         return digest_json([target]) if target else ABSENT
     size = status.st_size if stat.S_ISREG(status.st_mode) else None
-    return digest_json([target, stat.S_IFMT(status.st_mode), size])
+    # The other permissions follow the umask, and so differ between equal checkouts.
+    is_executable = bool(status.st_mode & stat.S_IXUSR)
+    return digest_json([target, stat.S_IFMT(status.st_mode), size, is_executable])
+
+
+def _modification_time(path: str) -> str:
+    try:
+        return digest_json(os.stat(path).st_mtime_ns)
+    except OSError:
+        return ABSENT
 
 
 def direct_state(name: str, root: str) -> str:
@@ -104,6 +127,8 @@ def direct_state(name: str, root: str) -> str:
         return _listing(path)
     if kind == STATUS:
         return _status(path, root)
+    if kind == MODIFIED:
+        return _modification_time(path)
     if kind == PLACE:
         return digest_json(os.path.realpath(path))
     return environment_state(name, os.environ)

@@ -18,7 +18,7 @@ FILE, PROGRAM, PLACEHOLDER, FOLDER, GONE = "file", "program", "placeholder", "fo
 class Item(NamedTuple):
     path: str
     kind: str
-    content: bytes = b""  # of a placeholder, its size in digits
+    content: bytes = b""  # of a placeholder, its size and its permissions in digits
 
 
 def read_item(root: str, path: str, is_read: bool = True) -> Item:
@@ -28,7 +28,8 @@ def read_item(root: str, path: str, is_read: bool = True) -> Item:
     if not os.path.isfile(full):
         return Item(path, GONE)
     if not is_read:
-        return Item(path, PLACEHOLDER, b"%d" % os.path.getsize(full))
+        mode = 0o755 if os.access(full, os.X_OK) else 0o644
+        return Item(path, PLACEHOLDER, b"%d %d" % (os.path.getsize(full), mode))
     if os.path.getsize(full) > MAX_BYTES:
         raise ProjectError(f"{path} is over {MAX_BYTES >> 20} MB, too large to send to a worker")
     if (content := read_or_none(full)) is None:
@@ -43,12 +44,14 @@ def write_item(root: str, item: Item, staging: str) -> None:
         return
     os.makedirs(full if item.kind == FOLDER else os.path.dirname(full), exist_ok=True)
     if item.kind == PLACEHOLDER:
+        size, mode = map(int, item.content.split())
         with open(full, "ab") as file:
-            file.truncate(int(item.content))
+            file.truncate(size)
+        os.chmod(full, mode)
     # Written only if it differs, since a running action may have it open.
     elif item.kind != FOLDER and read_or_none(full) != item.content:
         write_atomically(full, item.content, staging)
-    if item.kind in (PROGRAM, PLACEHOLDER):  # code may test for a program before it runs it
+    if item.kind == PROGRAM:
         os.chmod(full, 0o755)
 
 

@@ -18,6 +18,7 @@ from ...cache.observations import (
     FILE,
     IMPORT,
     LISTING,
+    MODIFIED,
     RECORD,
     STATUS,
     VARIABLE,
@@ -171,6 +172,10 @@ class Session:
             self._supply(product.read, product.probed, product.observed)
         return product
 
+    def _perform_here(self, action: Action[Any, Any, T], seconds: float, cause: str) -> Product[T]:
+        self._services.warn(f"done here, since {cause}")
+        return self._services.pool.perform(action, seconds)
+
     def perform(self, action: Action[Any, Any, T], seconds: float, setting: Setting) -> Product[T]:
         requirements = requirements_of(action, setting, self._paths)
         self._supply((path for path in action.tools if path not in self._file_sync), (), ())
@@ -194,7 +199,8 @@ class Session:
             self._supply_missed(reply, differences, unlike)
             sendings.update(self._of_the_project(differences))
             if restless := [path for path, times in sendings.items() if times > _SENDINGS]:
-                raise ProjectError(f"{restless[0]} keeps changing while it is sent to a worker")
+                cause = f"{restless[0]} keeps changing, as a file does that the action writes"
+                return self._perform_here(action, seconds, cause)
             lacks_files = self._of_the_project(differences) or (
                 len(self._file_sync) > known and any(unlike.values())
             )
@@ -215,10 +221,11 @@ class Session:
                     cause = failure.message.partition("\n")[0]
                     self._services.warn(f"done here, since it failed on {worker.address}: {cause}")
                 return product
-            elif not reply.error and (others := [*unlike[LISTING], *unlike[FILE]]):
+            elif not reply.error and (
+                others := [*unlike[LISTING], *unlike[FILE], *unlike[MODIFIED]]
+            ):
                 cause = f"{describe_observation(others[0])} differs on {worker.address}"
-                self._services.warn(f"done here, since {cause}")
-                return self._services.pool.perform(action, seconds)
+                return self._perform_here(action, seconds, cause)
             else:
                 return self._product(worker, action, reply, files)
         cause = "perhaps for lack of memory"

@@ -49,10 +49,24 @@ class Dependencies:
     def add(self, use: Use) -> None:
         self.uses.setdefault((use.kind, use.path), use.signature)
 
+    def _saw_own_output(self, use: Use) -> bool:
+        """Of a file that the code wrote, only the contents from before that are an input.
+
+        Signatures tell which came first, since what C code does is reported late.
+        """
+        if (WRITE, use.path) not in self.uses:
+            return False
+        before_writing = self.uses[WRITE, use.path]
+        return use.kind != READ or before_writing is None or use.signature != before_writing
+
     def inputs(self) -> list[Use]:
-        """What the code wrote itself is no input."""
         uses = (Use(kind, path, found) for (kind, path), found in self.uses.items())
-        return [use for use in uses if (WRITE, use.path) not in self.uses]
+        return [use for use in uses if not self._saw_own_output(use)]
+
+    def cache_files(self) -> list[str]:
+        """Those that the code looked for in vain and then wrote. Its next run may read them."""
+        missed = (path for (kind, path), found in self.uses.items() if kind != WRITE and not found)
+        return [path for path in missed if (WRITE, path) in self.uses and os.path.isfile(path)]
 
     def is_current(self) -> bool:
         return all(map(is_unchanged, self.inputs()))

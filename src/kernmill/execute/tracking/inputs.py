@@ -1,12 +1,24 @@
 """Turns what a project's Python has used into the inputs of an action, named for any machine."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 
 from ...cache.dependency_tracker import DependencyTracker
-from ...cache.observations import FILE, IMPORT, LISTING, PLACE, RECORD, STATUS, observation, observe
+from ...cache.observations import (
+    FILE,
+    IMPORT,
+    LISTING,
+    MODIFIED,
+    PLACE,
+    RECORD,
+    STATUS,
+    observation,
+    observe,
+)
 from ...cache.snapshot import Snapshot
+from ...util.files import read_or_none
 from ..action import CHANGED, ActionInputs
 from .dependencies import LIST, PROBE, READ, STAT, Dependencies, Use, is_unchanged
 from .installed import is_installed
@@ -15,12 +27,20 @@ from .tracker import PythonTracker
 _loaded_states: dict[str, str] = {}  # of installed code, as this process has it in memory
 
 
+def _may_use_modification_times(code: Dependencies) -> bool:
+    """No hook sees which fields of a `stat` are used, so the project's own source has to tell."""
+    modules = (path for kind, path in code.uses if kind == READ and path.endswith(".py"))
+    texts = (read_or_none(path) or b"" for path in modules if not is_installed(path))
+    return any(re.search(rb"(?i)\b(st_|get)[mc]time", text) for text in texts)
+
+
 class _Collector:
     def __init__(
         self, tracker: PythonTracker, code: Dependencies, relative: Callable[[str], str]
     ) -> None:
         self._tracker, self._code, self._relative = tracker, code, relative
         self._snapshot = Snapshot(tracker.surroundings.root, None, tracker.importable)
+        self._tracks_times = _may_use_modification_times(code)
         self._read: list[str] = []
         self._probed: list[str] = []
         self._observed: dict[str, str] = {}
@@ -79,6 +99,8 @@ class _Collector:
             is_known = (READ, use.path) in self._code.uses or not use.signature
             if use.kind == STAT and (os.path.islink(use.path) or not is_known):
                 self._observe(observation(STATUS, name), use)
+            if use.kind == STAT and self._tracks_times and not is_of_a_package:
+                self._observe(observation(MODIFIED, name), use)
 
     def collect(self) -> ActionInputs:
         packages = self._tracker.packages
@@ -95,6 +117,8 @@ class _Collector:
             self._observed |= dict.fromkeys(owner.variables, "")
             for use in owner.inputs():
                 self._add(use, is_of_a_package=owner is not self._code)
+        for path in self._code.cache_files():
+            self._observe(observation(FILE, self._relative(path)))
         return ActionInputs(self._read, self._probed, self._observed)
 
 

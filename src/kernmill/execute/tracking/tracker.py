@@ -13,7 +13,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ...cache.importable import Importable
-from ...cache.observations import ENVIRONMENT, VARIABLE, observation
+from ...cache.observations import ENVIRONMENT, VARIABLE, describes_the_machine, observation
 from ...util.files import read_or_none, signature
 from .dependencies import LIST, READ, STAT, Dependencies, PathClassifier, Use, kind_of_open
 from .installed import is_installed
@@ -24,11 +24,6 @@ _STANDARD = (f"{sysconfig.get_path('stdlib')}/", "<frozen ")
 _TRANSPARENT = (__name__, f"{__package__}.hooks")
 # They look for modules and their sources, and imports are tracked as such.
 _IMPORT_MACHINERY = ("importlib._bootstrap_external", "importlib.metadata", "inspect", "linecache")
-# Libraries read these to find their way around a machine. They count if the project reads them.
-_OF_THE_MACHINE = re.compile(
-    r"(.*_)?(HOME|CACHE|CACHE_DIR|VISIBLE_DEVICES)|(LD_LIBRARY_|PYTHON)?PATH|(XDG|LC)_.*|LANG(UAGE)?"
-    r"|USER(NAME)?|LOGNAME|LNAME|PWD|SHELL|TE?MP|(COLOR)?TERM|COLUMNS|LINES|VIRTUAL_ENV|CONDA_PREFIX"
-)
 
 
 class _Caller(NamedTuple):
@@ -205,7 +200,7 @@ class PythonTracker:
         """With no name, all are read. Libraries do that to log them or to pass them on, so it
         counts only in the project's own code."""
         caller = _find_caller()
-        is_incidental = name is None or _OF_THE_MACHINE.fullmatch(name)
+        is_incidental = name is None or describes_the_machine(name)
         if caller.package is None or (is_tracked_module(caller.package) and not is_incidental):
             read = observation(VARIABLE, name) if name else observation(ENVIRONMENT)
             with self.unobserved():
