@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.manifest import format_entry
-from kernmill_runtime.variant import EVIDENCE
 
 from ..backends.artifact import Artifact
 from ..model.spec import KernelSpec
 from ..model.variants import Variant
+from ..select.untuned_order import in_untuned_order
 from .abbreviated import abbreviated
 from .bundle import DIGEST_IN_NAME, FILE_KINDS
 
@@ -77,19 +77,15 @@ def manifest_fragment(
     origins: Sequence[Mapping[str, Any]] = (),
 ) -> bytes:
     """Lists the variants in the order that holds without a table. Empty if none ships."""
-    ranked = []
+    entries = []
     orders = {variant: order for order, variant in enumerate(expanded)}
     for position, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
         is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
         if is_shipped and isinstance(artifact, Artifact):
-            order = orders.get(variant, position)
-            height = (variant.target.level, len(variant.target.features))
-            rank = (EVIDENCE.index(evidence), height, not variant.is_unhinted, -order)
-            ranked.append((rank, _manifest_entry(artifact, evidence, order)))
-    if not ranked:
+            entries.append(_manifest_entry(artifact, evidence, orders.get(variant, position)))
+    if not entries:
         return b""
-    entries = [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
     about = {"flops": kernel.flops and kernel.flops.text, "description": kernel.description}
     lists = {"dispatch": list(tables), "origins": list(origins)}
-    whole = kernel.signature.to_json() | about | lists | {"variants": entries}
+    whole = kernel.signature.to_json() | about | lists | {"variants": in_untuned_order(entries)}
     return format_entry(kernel.name, whole)

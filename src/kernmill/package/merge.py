@@ -5,14 +5,12 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from kernmill_runtime.library import MANIFEST
-from kernmill_runtime.variant import EVIDENCE
 
 from ..cache.recognition import is_bundled_binary, is_manifest, is_named_like_a_binary
 from ..errors import BuildError
-from ..model.targets import find_target
+from ..select.untuned_order import evidence_level, in_untuned_order
 from ..util.files import digest, digest_json, entries, write_atomically
 from ..util.text import count
 from .bundle import is_in_use
@@ -21,10 +19,6 @@ from .contents import Contents, Entry, read_contents, zipped
 _UNFINISHED = re.compile(r"\.[0-9a-f]{12}-\d+")  # a file that `write_atomically` was writing
 _OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
 _OF_A_TABLE = ("device", "types", "options")
-
-
-def _strength(variant: Entry) -> int:
-    return EVIDENCE.index(variant["binary"]["evidence"])
 
 
 def _meaning(variant: Entry) -> Entry:
@@ -39,13 +33,6 @@ def _meaning(variant: Entry) -> Entry:
         "cuda": None,
         "launches": launches,
     }
-
-
-def _rank(variant: Entry) -> tuple[Any, ...]:
-    """As a build orders them."""
-    target = find_target(variant["target"])
-    is_hinted = not variant["id"].endswith("-unhinted")
-    return _strength(variant), target.level, len(target.features), is_hinted, -variant["order"]
 
 
 class _MergedKernel:
@@ -68,7 +55,7 @@ class _MergedKernel:
                 is_same = known["binary"]["sha256"] == variant["binary"]["sha256"]
                 what = "guards or launches" if is_same else "binaries"
                 raise self._clash(f"{what} for {variant['id']}", [origin, source])
-            self._variants[variant["id"]] = max(known, variant, key=_strength), origin
+            self._variants[variant["id"]] = max(known, variant, key=evidence_level), origin
         for each in entry.get("origins", ()):
             self._origins[each["implementation"], each["target"], digest_json(each)] = each
         for table in entry.get("dispatch", ()):
@@ -83,7 +70,7 @@ class _MergedKernel:
         return self._first | {
             "dispatch": tables,
             "origins": [self._origins[key] for key in sorted(self._origins)],
-            "variants": sorted(variants, key=_rank, reverse=True),
+            "variants": in_untuned_order(variants),
         }
 
 
