@@ -5,13 +5,11 @@ import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from kernmill.bench.baseline import Baseline
-from kernmill.bench.clocks import GpuClock
 from kernmill.bench.frameworks import Torch
 from kernmill.errors import BuildError
 from kernmill.model.workloads import misfit, parse_workload
@@ -167,7 +165,12 @@ def test_a_regression_fails_and_leaves_its_baseline(project):
     output = project.fail("bench:double", *own)
     assert output.count("measuring again") == 2
     assert "error: bench:double\n    double n:1000 has regressed" in output
+    assert "an earlier kernmill" not in output
     assert (project / "generated/bench.json").read_text() == saved
+
+    project.write("earlier.json", saved.replace('"method": 2, ', ""))
+    output = project.fail("bench:double", "baseline=earlier.json", "slower=2000%")
+    assert "timed by an earlier kernmill" in output
 
     assert "matches nothing in this run: its shapes" in project.fail("bench", "shape=n:9", *own)
     project.write("elsewhere.json", saved.replace(results(project)[0]["device"], "Z80"))
@@ -201,32 +204,12 @@ def test_a_bad_baseline_is_named(tmp_path):
     changes = ({"us": 0}, {"us": "1"}, {"noise": None}, {"shape": [1]}, {"device": {}})
     damaged += [json.dumps({"format": 1, "results": [ROW | change]}) for change in changes]
     for text in damaged:
-        with pytest.raises(BuildError, match=r"saved\.json is damaged"):
+        with pytest.raises(BuildError, match=r"saved\.json is not a bench\.json, or is damaged"):
             Baseline(saved_run(tmp_path, text), None)
     with pytest.raises(BuildError, match="has format 2"):
         Baseline(saved_run(tmp_path, '{"format": 2}'), None)
     with pytest.raises(BuildError, match=r"cannot read baseline=.*No such file"):
         Baseline(str(tmp_path / "none"), None)
-
-
-def test_a_gpus_timing_is_repeated_until_the_host_is_ahead():
-    log = []
-
-    def logs(word):
-        return lambda: log.append(word)
-
-    def sweeps():
-        return log[::-1].index("restore") - 3
-
-    framework = SimpleNamespace(
-        zeros=lambda floats: SimpleNamespace(sum=logs("sweep")),
-        event=lambda: SimpleNamespace(record=logs("record"), synchronize=logs("wait")),
-        has_passed=lambda event: sweeps() < 5,
-        seconds_between=lambda start, end: log.count("call"),
-    )
-    contender = SimpleNamespace(restore=logs("restore"), call=logs("call"))
-    assert GpuClock(framework).time_one_call(contender) == 3
-    assert log[-13:] == ["restore", *["sweep"] * 8, "record", "call", "record", "wait"]
 
 
 @needs_triton
@@ -252,6 +235,18 @@ def test_torch_takes_and_gives_every_dtype():
     torch = Torch(None)
     for name in {dtype.held_in for dtype in DTYPES.values()}:  # peers get int4 packed in uint8
         for values in (1, [[1, 0, 1], [0, 0, 1]]):
-            tensor = torch.copy_in(np.array(values).astype(numpy_dtype(name)))
+            tensor = torch.copy_in(np.array(values).astype(numpy_dtype(name)), 64)
             assert str(tensor.dtype) == f"torch.{name}"
             assert torch.copy_out(tensor).tolist() == values
+
+
+def test_a_variant_that_needs_a_wide_alignment_gets_it_in_every_copy(project):
+    source = DOUBLE_C.replace(
+        "for (", "if ({{ boundary }} == 4 && n == 1000) usleep(20000);\nfor ("
+    )
+    keys = "tunables: {boundary: [1024, 4]}\nguard: aligned(x, boundary)"
+    project.kernel(text=f"#include <unistd.h>\n{source}", top=SHAPES, keys=keys)
+    project.run("bench")
+    (row,) = results(project)
+    assert "boundary1024" in row["variant"]
+    assert row["us"] < 10_000

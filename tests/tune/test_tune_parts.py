@@ -20,7 +20,7 @@ from kernmill.select.candidates import Candidate
 from kernmill.select.generality import covers, fallbacks
 from kernmill.select.timings import Timings
 from kernmill.select.tree import fit_tree
-from kernmill.timing.interleaved_timing import run_heats
+from kernmill.timing.interleaved_timing import find_fastest
 from kernmill.tune.beam_search import BeamSearch
 from kernmill_runtime.tables import walk
 
@@ -143,7 +143,7 @@ def test_fallbacks_take_every_call_that_any_variant_takes():
     assert [each.id for each in fallbacks(grids, lambda each: 0)] == ["128"]
 
 
-def test_heats_drop_clear_losers_early_and_see_through_drift():
+def test_clear_losers_are_dropped_early_and_drift_favours_none():
     rng, calls = random.Random(0), dict.fromkeys(("best", "close", "slow", "hopeless"), 0)
 
     def sampler(name, seconds):
@@ -154,11 +154,11 @@ def test_heats_drop_clear_losers_early_and_see_through_drift():
 
         return sample
 
-    standings = run_heats(
+    timings = find_fastest(
         {n: sampler(n, s) for n, s in zip(calls, (1, 1.02, 1.6, 9), strict=True)}, None
     )
-    assert sorted(standings, key=standings.get) == list(calls)
-    assert standings["slow"].seconds / standings["best"].seconds == pytest.approx(1.6, rel=0.05)
+    assert sorted(timings, key=timings.get) == list(calls)
+    assert timings["slow"].seconds / timings["best"].seconds == pytest.approx(1.6, rel=0.05)
     assert (calls["hopeless"], calls["slow"]) == (1, 2)
     assert calls["close"] >= 6
 
@@ -167,8 +167,8 @@ def test_one_interruption_does_not_put_the_best_out():
     def sampler(*seconds):
         return itertools.chain(seconds, itertools.repeat(seconds[-1])).__next__
 
-    standings = run_heats({"best": sampler(9e-3, 1e-4), "other": sampler(2e-4)}, None)
-    assert (standings["best"].seconds, standings["other"].seconds) == pytest.approx((1e-4, 2e-4))
+    timings = find_fastest({"best": sampler(9e-3, 1e-4), "other": sampler(2e-4)}, None)
+    assert (timings["best"].seconds, timings["other"].seconds) == pytest.approx((1e-4, 2e-4))
 
 
 @pytest.mark.parametrize("seed", range(8))

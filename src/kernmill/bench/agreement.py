@@ -1,4 +1,4 @@
-"""Whether a peer computes the same thing as the kernel. How precisely is its own affair."""
+"""Checks that a peer computes the same function as the kernel. It may do so less precisely."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,11 @@ import numpy as np
 from kernmill_runtime.dtypes import DTYPES
 
 from ..verify.data import Array
-from .contenders import BenchProblem
+from .problem import BenchProblem
 
-_PLAINLY = 0.01  # lets TF32 and approximations of a function pass
+_TOLERANCE = 0.01  # wide enough for TF32, and for approximations of a function
 _ROUNDINGS = 8
-_AT_MOST = 0.25  # however coarse the dtype
+_MAX_TOLERANCE = 0.25  # however coarse the dtype is
 
 
 def _difference(ours: Array, theirs: Array, is_float: bool, allowed: float) -> str | None:
@@ -22,11 +22,11 @@ def _difference(ours: Array, theirs: Array, is_float: bool, allowed: float) -> s
     ours, theirs = ours.reshape(-1), theirs.reshape(-1)
     if not is_float:
         share = float(np.mean(ours != theirs))
-        return f"differs in {share:.0%} of its elements" if share > _PLAINLY else None
+        return f"differs in {share:.0%} of its elements" if share > _TOLERANCE else None
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     unlike = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    if (share := float(np.mean(unlike))) > _PLAINLY:
+    if (share := float(np.mean(unlike))) > _TOLERANCE:
         return f"differs by NaN or infinity in {share:.0%} of its elements"
     ours, theirs = ours[finite], theirs[finite]
     distance, size = np.linalg.norm(ours - theirs), max(map(np.linalg.norm, (ours, theirs)))
@@ -40,7 +40,8 @@ def disagreement(
     tolerance: Mapping[str, float] | None,
 ) -> str | None:
     epsilon = max((DTYPES[d].epsilon for d in problem.dtypes if DTYPES[d].is_float), default=0)
-    allowed = max(_PLAINLY, min(_ROUNDINGS * epsilon, _AT_MOST), (tolerance or {}).get("rtol", 0))
+    rounding = min(_ROUNDINGS * epsilon, _MAX_TOLERANCE)
+    allowed = max(_TOLERANCE, rounding, (tolerance or {}).get("rtol", 0))
     for name, array in ours.items():
         if name not in theirs:
             return f"it does not return {name}"

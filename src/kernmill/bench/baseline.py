@@ -1,4 +1,4 @@
-"""A saved run, and whether a timing is a regression against it."""
+"""Reads a saved bench.json, and decides whether a timing has regressed against it."""
 
 import json
 import math
@@ -12,6 +12,7 @@ from ..util.text import decode_file
 from .plan import BenchCase, identify
 
 FORMAT = 1
+METHOD = 2  # of timing. Results without the field had warm caches on a CPU, and a clean L2 on a GPU
 _DEFAULT_SLOWER = "10%"
 _DEVIATIONS = 2
 
@@ -30,12 +31,12 @@ def _parse_slower(text: str) -> float:
 
 
 def _check(row: Row) -> Row:
-    """Raises what a wrong type or a missing key raises."""
+    """Raises KeyError, TypeError or ValueError for a damaged row."""
     for name in ("kernel", "device"):
         if not isinstance(row[name], str):
             raise TypeError(f"{name} must be a string")
     if not (0 < float(row["us"] + 0) < math.inf and 0 <= row["noise"] < math.inf):
-        raise ValueError(f"{row['us']} us with the noise {row['noise']} is no timing")
+        raise ValueError(f"{row['us']} us with the noise {row['noise']} is not a valid timing")
     return row
 
 
@@ -56,7 +57,10 @@ def _read(path: str) -> dict[str, Row]:
         ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError,
     ) as error:  # fmt: skip
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise BuildError(f"baseline={path} is damaged, or no file of bench's: {cause}") from None
+        raise BuildError(
+            f"baseline={path} is not a bench.json, or is damaged ({cause}). "
+            "Write one with `kernmill bench`."
+        ) from None
 
 
 class Baseline:
@@ -68,7 +72,7 @@ class Baseline:
     def require_match(self, calls: Sequence[BenchCase]) -> None:
         if any(call.key in self.rows for call in calls):
             return
-        cause = "its shapes, types or options are other ones"
+        cause = "its shapes, types or options differ"
         for field, verb in (("kernel", "has timings of"), ("device", "was timed on")):
             saved = {row[field] for row in self.rows.values()}
             wanted = {call.identity[field] for call in calls}
@@ -78,8 +82,11 @@ class Baseline:
                 break
         raise BuildError(f"baseline={self.path} matches nothing in this run: {cause}")
 
+    def has_earlier_method(self, row: Row) -> bool:
+        return bool(self.rows[key_of(row)].get("method") != METHOD)
+
     def compare(self, row: Row) -> dict[str, Any] | None:
-        """None where the saved run has no such timing."""
+        """The `baseline` field of a result. None if the saved run has no such timing."""
         if (saved := self.rows.get(key_of(row))) is None:
             return None
         allowed = max(self._slower, _DEVIATIONS * math.hypot(saved["noise"], row["noise"]))

@@ -1,4 +1,7 @@
-"""Each framework's own arrays, and on a GPU its events."""
+"""The arrays of each framework that a peer may use.
+
+On a GPU, torch and CuPy queue their work on the default stream, where the timer's events are.
+"""
 
 import abc
 import importlib
@@ -10,15 +13,12 @@ import numpy as np
 from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 
+from ..timing.cpu import staggered_copy
 from ..verify.data import Array
 
 
 class Unavailable(Exception):
-    """This machine cannot time it, and the project is not at fault."""
-
-
-def is_numpys_own(dtype: str) -> bool:
-    return dtype == "bool" or hasattr(np, dtype)
+    """This machine cannot time a call, through no fault of the project."""
 
 
 class Framework(abc.ABC):
@@ -29,18 +29,20 @@ class Framework(abc.ABC):
             self.module: Any = importlib.import_module(self.name)
         except (ImportError, OSError) as error:
             is_absent = isinstance(error, ModuleNotFoundError) and error.name == self.name
-            fate = "is not installed" if is_absent else f"does not load: {error}"
-            raise Unavailable(f"{self.name} {fate}") from None
+            problem = "is not installed" if is_absent else f"does not load: {error}"
+            raise Unavailable(f"{self.name} {problem}") from None
+        self._rng = np.random.default_rng(0)
 
     def require(self, dtypes: Iterable[str]) -> None:
         if lacking := [dtype for dtype in dtypes if not self._has(dtype)]:
             raise Unavailable(f"{self.name} has no {lacking[0]}")
 
     def _has(self, dtype: str) -> bool:
-        return is_numpys_own(dtype)
+        return dtype == "bool" or hasattr(np, dtype)
 
     @abc.abstractmethod
-    def copy_in(self, array: Array) -> Any: ...
+    def copy_in(self, array: Array, alignment: int) -> Any:
+        """`alignment` applies on a CPU. On a GPU, the framework's allocator decides."""
 
     @abc.abstractmethod
     def copy_out(self, array: Any) -> Array: ...
@@ -52,31 +54,11 @@ class Framework(abc.ABC):
         array[...] = source
 
 
-class GpuFramework(Framework):
-    """All work and events go to the default stream, which torch and CuPy share."""
-
-    @abc.abstractmethod
-    def event(self) -> Any:
-        """It has `record` and `synchronize`."""
-
-    @abc.abstractmethod
-    def has_passed(self, event: Any) -> bool: ...
-
-    @abc.abstractmethod
-    def seconds_between(self, start: Any, end: Any) -> float: ...
-
-    @abc.abstractmethod
-    def zeros(self, floats: int) -> Any: ...
-
-
 class NumPy(Framework):
     name = "numpy"
 
-    def copy_in(self, array: Array) -> Array:
-        """Aligned, or the allocator's luck would decide the variant and its time."""
-        copy = self.empty_like(array)
-        copy[...] = array
-        return copy
+    def copy_in(self, array: Array, alignment: int) -> Array:
+        return staggered_copy(array, alignment, self._rng)
 
     def copy_out(self, array: Any) -> Array:
         return np.array(array)
@@ -86,7 +68,7 @@ class NumPy(Framework):
         return np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % MAX_ALIGNMENT)
 
 
-class Torch(GpuFramework):
+class Torch(Framework):
     name = "torch"
 
     def __init__(self, gpu: int | None) -> None:
@@ -100,9 +82,10 @@ class Torch(GpuFramework):
     def _has(self, dtype: str) -> bool:
         return hasattr(self.module, dtype)
 
-    def copy_in(self, array: Array) -> Any:
-        """As bytes, since torch takes no bfloat16 or float8 from NumPy."""
-        raw = self.module.from_numpy(array.reshape(-1).view(np.uint8)).to(self._device, copy=True)
+    def copy_in(self, array: Array, alignment: int) -> Any:
+        """Goes through bytes, since torch takes no bfloat16 or float8 from NumPy."""
+        copy = staggered_copy(array, alignment, self._rng)
+        raw = self.module.from_numpy(copy.reshape(-1).view(np.uint8)).to(self._device)
         return raw.view(getattr(self.module, array.dtype.name)).reshape(array.shape)
 
     def copy_out(self, array: Any) -> Array:
@@ -116,20 +99,8 @@ class Torch(GpuFramework):
     def assign(self, array: Any, source: Any) -> None:
         array.copy_(source)
 
-    def event(self) -> Any:
-        return self.module.cuda.Event(enable_timing=True)
 
-    def has_passed(self, event: Any) -> bool:
-        return bool(event.query())
-
-    def seconds_between(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end)) / 1e3
-
-    def zeros(self, floats: int) -> Any:
-        return self.module.zeros(floats, dtype=self.module.float32, device=self._device)
-
-
-class CuPy(GpuFramework):
+class CuPy(Framework):
     name = "cupy"
 
     def __init__(self, gpu: int | None) -> None:
@@ -139,7 +110,7 @@ class CuPy(GpuFramework):
         except RuntimeError as error:
             raise Unavailable(f"cupy cannot use this GPU: {error}") from None
 
-    def copy_in(self, array: Array) -> Any:
+    def copy_in(self, array: Array, alignment: int) -> Any:
         return self.module.array(array)
 
     def copy_out(self, array: Any) -> Array:
@@ -148,23 +119,11 @@ class CuPy(GpuFramework):
     def empty_like(self, array: Any) -> Any:
         return self.module.empty_like(array)
 
-    def event(self) -> Any:
-        return self.module.cuda.Event()
-
-    def has_passed(self, event: Any) -> bool:
-        return bool(event.done)
-
-    def seconds_between(self, start: Any, end: Any) -> float:
-        return float(self.module.cuda.get_elapsed_time(start, end)) / 1e3
-
-    def zeros(self, floats: int) -> Any:
-        return self.module.zeros(floats, np.float32)
-
 
 FRAMEWORKS: dict[str, type[Framework]] = {"numpy": NumPy, "torch": Torch, "cupy": CuPy}
 
 
-def open_gpu_framework(gpu: int, dtypes: Iterable[str]) -> GpuFramework:
+def open_gpu_framework(gpu: int, dtypes: Iterable[str]) -> Framework:
     reasons = []
     for kind in (Torch, CuPy):
         try:

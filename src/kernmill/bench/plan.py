@@ -27,7 +27,7 @@ class BenchDevice(NamedTuple):
 def identify(
     kernel: str, device: str, types: Types, options: Mapping[str, Any], shape: Workload
 ) -> str:
-    """Equal for the timings of two runs that can be compared."""
+    """A key that is equal for the timings of two runs that can be compared."""
     numbers = {name: v if isinstance(v, str) else float(v) for name, v in shape.items()}
     return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
 
@@ -65,7 +65,7 @@ class BenchCase(NamedTuple):
     types: Types
     options: Mapping[str, Any]
     shape: Workload
-    variants: Sequence[str]  # those of these types and options
+    variants: Sequence[str]  # the shipped variants that have these types and options
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -105,12 +105,12 @@ class BenchCase(NamedTuple):
             timeout=kernel.timeout,
             peers=[peer for peer in kernel.peers if peer.framework in frameworks],
         )
-        # Undoes the limit that workers get. OpenBLAS takes an empty value for none.
+        # Lifts the thread limit that workers get. To OpenBLAS, an empty value means no limit.
         threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}
         return Action(measure, key, None, (), threads, "bench", runs_kernels=True)
 
 
-class Machine:
+class LocalDevices:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._cpu = BenchDevice(cpu().model, None)
@@ -123,18 +123,18 @@ class Machine:
         return found.gpus
 
     def device_for(self, variant: Mapping[str, Any]) -> BenchDevice | None:
-        """Takes an entry of the manifest."""
+        """The device here that runs a variant, given as its entry in the manifest."""
         target = find_target(variant["target"])
         if target.kind == "nvidia":
-            able = (gpu for gpu in self._gpus if gpu.provides.issuperset(variant["needs"]))
-            return next((BenchDevice(gpu.model, gpu.ordinal) for gpu in able), None)
+            capable = (gpu for gpu in self._gpus if gpu.provides.issuperset(variant["needs"]))
+            return next((BenchDevice(gpu.model, gpu.ordinal) for gpu in capable), None)
         return self._cpu if target.runs_on_this_cpu else None
 
 
 def plan_calls(
     kernel: KernelSpec,
     shipped: Sequence[Mapping[str, Any]],
-    machine: Machine,
+    devices: LocalDevices,
     requested: Mapping[str, Workload],
 ) -> tuple[list[BenchCase], list[str]]:
     """The calls in the config's order, and notes on what ships but is left out."""
@@ -143,7 +143,7 @@ def plan_calls(
     calls: dict[str, BenchCase] = {}
     absent, shapeless = set(), set()
     for variant in sorted(shipped, key=lambda entry: entry["order"]):
-        if (device := machine.device_for(variant)) is None:
+        if (device := devices.device_for(variant)) is None:
             absent.add(variant["target"])
             continue
         types, options = variant["types"], variant.get("options", {})

@@ -1,4 +1,4 @@
-"""One run of `bench`, from its variables to its file."""
+"""One run of `bench`: plans the calls, times and prints them, and writes bench.json."""
 
 import json
 import os
@@ -13,12 +13,16 @@ from ..model.spec import KernelSpec
 from ..model.workloads import misfit, parse_workload, requested_workloads
 from ..util.printable import printable
 from ..util.text import count
-from .baseline import FORMAT, Baseline, Row
-from .plan import BenchCase, Machine, plan_calls
+from .baseline import FORMAT, METHOD, Baseline, Row
+from .plan import BenchCase, LocalDevices, plan_calls
 from .table import describe, describe_change
 
 _RETRIES = 2
 _SETUP_SECONDS = 120
+_EARLIER_METHOD = (
+    "the baseline was timed by an earlier kernmill, with another treatment of caches; "
+    "save a new one"
+)
 
 
 def _open_specs(build: Build, kernels: Sequence[str]) -> list[KernelSpec]:
@@ -53,10 +57,10 @@ class _BenchRun:
                 shipped = json.load(file)["kernels"]
         except OSError as error:
             raise BuildError(f"cannot read {describe_os_error(error)}") from None
-        machine, calls = Machine(self._services), []
+        devices, calls = LocalDevices(self._services), []
         for spec in specs:
             variants = shipped.get(spec.name, {}).get("variants", [])
-            planned, notes = plan_calls(spec, variants, machine, requested)
+            planned, notes = plan_calls(spec, variants, devices, requested)
             if shape is not None and spec.name not in requested:
                 notes.append(f"shape= does not apply: {misfit(spec, parse_workload(shape))}")
             calls += planned
@@ -69,12 +73,12 @@ class _BenchRun:
         result = self._services.pool.perform(call.action(), _SETUP_SECONDS).value
         if result.skipped:
             return {"skipped": result.skipped}
-        row = call.identity | dict(result.figures)
+        row = call.identity | {"method": METHOD, **result.figures}
         if self._baseline:
             row["baseline"] = self._baseline.compare(row)
         return row
 
-    def _measure_until_sure(self, call: BenchCase) -> Row:
+    def _measure_with_retries(self, call: BenchCase) -> Row:
         """Another program can slow one measurement, so a regression has to show in several."""
         rows = [self._measure(call)]
         while _has_regressed(rows[-1]) and len(rows) <= _RETRIES:
@@ -88,7 +92,7 @@ class _BenchRun:
     def time(self, call: BenchCase) -> None:
         self._say(f"{call.title} on {call.device.model}")
         try:
-            row = self._measure_until_sure(call)
+            row = self._measure_with_retries(call)
         except BuildError as error:
             self._say("    FAILED")
             self._fail(call, f"{call.title}: {error}")
@@ -104,6 +108,8 @@ class _BenchRun:
                 self._fail(call, f"the peer {peer['name']} failed: {peer['note']}")
         if _has_regressed(row):
             self._fail(call, f"{call.title} has regressed: {describe_change(row)}")
+            if self._baseline and self._baseline.has_earlier_method(row):
+                self._fail(call, _EARLIER_METHOD)
 
     def require_timings(self) -> None:
         if not self.rows and not self.failures:
@@ -139,7 +145,7 @@ def run_bench(
     variable: Callable[[str], str | None],
     say: Callable[[str], None],
 ) -> dict[str, str]:
-    """Returns the failures by kernel, and raises one that is the whole run's."""
+    """Returns the failures by kernel. Raises BuildError if the run as a whole fails."""
     path, slower = variable("baseline"), variable("slower")
     if path is None and slower is not None:
         raise BuildError("slower= needs a saved run to compare with: baseline=FILE")

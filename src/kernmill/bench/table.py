@@ -1,4 +1,4 @@
-"""A timing as lines of text."""
+"""Formats a result of `bench` as lines of text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ _VERDICTS = {"skipped": "is skipped", "differs": "is NOT COMPARED", "failed": "F
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:
-    """With three digits. Each unit is a thousand of the one before."""
+    """Rounds to three digits. Each unit is a thousand times the one before it."""
     while value >= 999.5 and units[1:]:
         value, units = value / 1000, units[1:]
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {units[0]}"
@@ -45,7 +45,8 @@ def describe(row: Row) -> list[str]:
         else:
             lines.append(f"    {peer['name']} {_VERDICTS[peer['status']]}: {peer['note']}")
     if row.get("baseline"):
-        lines.append(f"    {'REGRESSED: ' * row['baseline']['regressed']}{describe_change(row)}")
+        mark = "REGRESSED: " if row["baseline"]["regressed"] else ""
+        lines.append(f"    {mark}{describe_change(row)}")
     elif "baseline" in row:
         lines.append("    the baseline has no such timing")
     return lines

@@ -14,11 +14,11 @@ from ..errors import BuildError, suggestion
 from ..model.project import KERNELS, KIT
 from ..model.workloads import requested_workloads
 from ..tune import kit, kit_main
-from ..tune.supply import BuiltVariant, Unfit
+from ..tune.provider import BuiltVariant, Unusable
 from ..util.text import count
 from .build import Build, describe_remarks
 from .kernel import KernelBuild
-from .tuning import ProjectSupply
+from .tuning import ProjectProvider
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _NEVER = (1980, 1, 1, 0, 0, 0)
@@ -65,13 +65,13 @@ def _is_inside(path: str) -> bool:
 def _pack_kernel(
     kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
 ) -> tuple[kit.PackedKernel, list[str]]:
-    supply = ProjectSupply(kernel, requested)
-    if not _is_inside(reference := supply.spec.reference[0]):
+    provider = ProjectProvider(kernel, requested)
+    if not _is_inside(reference := provider.spec.reference[0]):
         raise BuildError(f"{kernel.name}: a kit cannot carry {reference}; move it into the project")
-    say(f"{kernel.name}: compiling {count(len(supply.candidates), 'variant')}")
-    outcomes = supply.build([candidate.id for candidate in supply.candidates])
+    say(f"{kernel.name}: compiling {count(len(provider.candidates), 'variant')}")
+    outcomes = provider.build([candidate.id for candidate in provider.candidates])
     for name, outcome in outcomes.items():
-        if isinstance(outcome, Unfit) and outcome.is_failure and not supply.may_fail:
+        if isinstance(outcome, Unusable) and outcome.is_failure and not provider.may_fail:
             raise BuildError(f"{kernel.name}/{name}: {outcome.reason}")
     for line in describe_remarks(kernel.remarks()):
         say(line)
@@ -84,10 +84,10 @@ def _pack_kernel(
         later = (each["binary"]["path"] for each in launches if "binary" in each)
         paths += [binary, *(f"{os.path.dirname(binary)}/{name}" for name in later)]
     contents = kit.PackedKernel(
-        signature=supply.signature.to_json(),
-        candidates=[each for each in supply.candidates if each.id in built],
-        others=supply.others | (outcomes.keys() - built.keys()),
-        may_fail=supply.may_fail,
+        signature=provider.signature.to_json(),
+        candidates=[each for each in provider.candidates if each.id in built],
+        others=provider.others | (outcomes.keys() - built.keys()),
+        may_fail=provider.may_fail,
         has_shape=kernel.name in requested,
         built=built,
     )

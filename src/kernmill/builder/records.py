@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..cache.dependency_tracker import DependencyTracker
 from ..records.record import DeviceResult, Record, is_record_name, parse_record, record_folder
-from ..select.fingerprints import digest_references, is_of, vouches
+from ..select.fingerprints import digest_references, timings_apply, verification_applies
 from ..util.text import count
 from ..verify.action import Verification
 
@@ -32,7 +32,7 @@ class Records:
             (path, result)
             for path, record in self.by_path.items()
             for result in (record.results.get(variant), record.later_failures.get(variant))
-            if result and vouches(result, verification, self._references[path])
+            if result and verification_applies(result, verification, self._references[path])
         ]
         return max(found, key=lambda each: bool(each[1].failure), default=None)
 
@@ -40,11 +40,13 @@ class Records:
         self, path: str, record: Record, built: Mapping[str, Verification], gone: Collection[str]
     ) -> list[str]:
         results = {name: record.results[name] for name in built if name in record.results}
-        changed = [name for name, result in results.items() if not is_of(result, built[name])]
+        changed = [
+            name for name, result in results.items() if not timings_apply(result, built[name])
+        ]
         unchecked = [
             name
             for name in results.keys() - changed
-            if not vouches(results[name], built[name], self._references[path])
+            if not verification_applies(results[name], built[name], self._references[path])
         ]
         complaints = []
         if changed:

@@ -11,9 +11,9 @@ from ..model.spec import Workload
 from ..model.workloads import requested_workloads
 from ..records.record import DeviceModel
 from ..select.candidates import describe
-from ..tune.session import Visit, tune_everywhere
-from ..tune.supply import BuiltVariant, Supply, TuningDevice, Unfit
-from ..tune.tuner import Manner
+from ..tune.options import TuneOptions
+from ..tune.provider import BuiltVariant, TuningDevice, Unusable, VariantProvider
+from ..tune.session import TuneSummary, tune_on_all_devices
 from ..util.files import read_or_none
 from .build import Build
 from .kernel import KernelBuild, run_steps
@@ -24,7 +24,7 @@ Variables = Callable[[str], str | None]
 Say = Callable[[str], None]
 
 
-class ProjectSupply(Supply):
+class ProjectProvider(VariantProvider):
     def __init__(self, kernel: KernelBuild, requested: Mapping[str, Workload]) -> None:
         if kernel.spec is None:
             raise BuildError(str(kernel.error))
@@ -40,7 +40,7 @@ class ProjectSupply(Supply):
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._shop.runner.carry_out(action, seconds)
 
-    def offered(self) -> Sequence[TuningDevice]:
+    def cluster_devices(self) -> Sequence[TuningDevice]:
         delegate = self._shop.runner.services.delegate
         declared = {d.model: d for d in (delegate.devices() if delegate else ()) if d.is_declared}
         return [
@@ -53,37 +53,39 @@ class ProjectSupply(Supply):
             for d in declared.values()
         ]
 
-    def _unfit(self, variant: VariantBuild) -> Unfit | None:
+    def _unusable(self, variant: VariantBuild) -> Unusable | None:
         if variant.failure and variant.is_the_projects_fault:
             raise ProjectError(variant.failure)
         if variant.failure:
-            return Unfit(variant.failure.partition(REPLAY_LINE)[0], True)
+            return Unusable(variant.failure.partition(REPLAY_LINE)[0], True)
         return None
 
-    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]:
+    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unusable]:
         run_steps([self._variants[name].compile for name in names])
-        outcomes: dict[str, BuiltVariant | Unfit] = {}
+        outcomes: dict[str, BuiltVariant | Unusable] = {}
         for name in names:
-            if unfit := self._unfit(self._variants[name]):
-                outcomes[name] = unfit
+            if unusable := self._unusable(self._variants[name]):
+                outcomes[name] = unusable
             elif (artifact := self._variants[name].compile.artifact()).compiled.rejected:
-                outcomes[name] = Unfit(artifact.compiled.rejected, False)
+                outcomes[name] = Unusable(artifact.compiled.rejected, False)
             else:
                 outcomes[name] = BuiltVariant(
                     self._shop.planner.verification(artifact), artifact.binary_path
                 )
         return outcomes
 
-    def _verdict(self, variant: VariantBuild) -> Sequence[str] | Unfit:
+    def _verdict(self, variant: VariantBuild) -> Sequence[str] | Unusable:
         verdict, result = variant.verify.verdict, variant.verify.result
-        if unfit := self._unfit(variant):
-            return unfit
+        if unusable := self._unusable(variant):
+            return unusable
         if verdict.evidence != "device" or result is None:
-            return Unfit(verdict.rejected or verdict.note or "it did not run", False)
+            return Unusable(verdict.rejected or verdict.note or "it did not run", False)
         states = self._shop.runner.services.snapshot.load_states(result.inputs) or {}
         return [path for path, state in states.items() if state not in ("present", "absent")]
 
-    def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
+    def verify(
+        self, names: Sequence[str], device: TuningDevice
+    ) -> dict[str, Sequence[str] | Unusable]:
         run_steps([self._variants[name].verify for name in names])
         return {name: self._verdict(self._variants[name]) for name in names}
 
@@ -94,7 +96,7 @@ class ProjectSupply(Supply):
 def tune_kernel(
     build: Build, name: str, variable: Variables, is_forced: bool, is_named: bool, say: Say
 ) -> None:
-    manner = Manner.read(variable, is_forced)
+    options = TuneOptions.read(variable, is_forced)
     kernel = build.open_whole(name)
     if kernel.spec is None or kernel.records is None:
         raise BuildError(str(kernel.error))
@@ -108,12 +110,12 @@ def tune_kernel(
     if not kernel.records.by_path:  # before the time is spent on measuring it all again
         for sentence in build.orphans.renamed:
             say(sentence)
-    build.visits[name] = Visit(has_searched=True)  # as far as a failure leaves it
-    supply, services = ProjectSupply(kernel, requested), kernel.shop.runner.services
+    build.visits[name] = TuneSummary(has_searched=True)  # as far as a failure leaves it
+    provider, services = ProjectProvider(kernel, requested), kernel.shop.runner.services
     records = list(kernel.records.by_path.items())
     try:
-        visit = tune_everywhere(
-            supply, records, build.root, manner, bool(requested), services.ask_once, say
+        visit = tune_on_all_devices(
+            provider, records, build.root, options, bool(requested), services.ask_once, say
         )
     finally:
         build.reopen(name)
@@ -121,7 +123,7 @@ def tune_kernel(
         has_searched=visit.has_searched and kernel.spec.build == "all"
     )
     if not visit.has_device:
-        targets = ", ".join(sorted({each.target for each in supply.candidates}))
+        targets = ", ".join(sorted({each.target for each in provider.candidates}))
         message = f"{name} is built for {targets}, which this machine does not run; see `pack`"
         if not targets:
             message = f"targets={','.join(build.settings.targets)} selects no variant of {name}"
@@ -134,12 +136,16 @@ def tune_kernel(
 
 def conclude(build: Build, say: Say) -> None:
     """Brings the bundle up to date, unless that would build what was not asked for."""
-    visits = [visit for visit in build.visits.values() if isinstance(visit, Visit)]
+    visits = [visit for visit in build.visits.values() if isinstance(visit, TuneSummary)]
     if build.visits and not visits:
         raise BuildError("\n".join(dict.fromkeys(map(str, build.visits.values()))))
     if not visits or build.will_bundle:
         return
-    done = [name for name, v in build.visits.items() if isinstance(v, Visit) and not v.has_searched]
+    done = [
+        name
+        for name, v in build.visits.items()
+        if isinstance(v, TuneSummary) and not v.has_searched
+    ]
     if set(build.stale()) <= set(done):
         build.load(build.stale())
         build.check_targets()

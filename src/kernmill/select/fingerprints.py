@@ -1,4 +1,4 @@
-"""What records say of a binary. It holds only for the bytes and the checks it was said of."""
+"""The digests that tie a recorded result to a binary, its launch and its verification settings."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ _DIGITS = 12
 
 
 def digest_references(paths: Collection[str], read: Callable[[str], bytes | None]) -> str:
-    """Blind to line endings and byte order marks, which a checkout may change."""
+    """Ignores line endings and byte order marks, which a checkout may change."""
     contents = {path: read(path) for path in sorted(paths)}
     return digest_json(
         {p: None if c is None else digest(encode(decode(c))) for p, c in contents.items()}
@@ -36,13 +36,13 @@ def checks_digest(verification: Verification, references: str) -> str:
     return digest_json([references, *rules])[:_DIGITS]
 
 
-def is_of(result: DeviceResult, verification: Verification) -> bool:
-    """Whether its timings are of this binary, launched this way."""
+def timings_apply(result: DeviceResult, verification: Verification) -> bool:
+    """Whether the result's timings are of this binary, launched this space."""
     return (result.sha256, result.launch) == (verification.binary, launch_digest(verification))
 
 
-def vouches(result: DeviceResult, verification: Verification, references: str) -> bool:
-    """Whether it is the recorded result for this binary under today's verification settings.
+def verification_applies(result: DeviceResult, verification: Verification, references: str) -> bool:
+    """Whether it is the recorded result for this binary under the current verification settings.
 
     A condition that was appended to `requires` only removes calls, so a pass still holds. A failure
     does not, since it may have been on one of those calls.
@@ -53,30 +53,28 @@ def vouches(result: DeviceResult, verification: Verification, references: str) -
             verification, signature={**verification.signature, "requires": requires[:count]}
         )
         if result.checks == checks_digest(earlier, references):
-            return is_of(result, verification)
+            return timings_apply(result, verification)
     return False
 
 
-def space_digest(
-    is_searched: bool, field: Sequence[Candidate], absent: Collection[str] = ()
-) -> str:
-    """Of the variants that a winner was chosen from. The `absent` did not compile or fit."""
-    space = digest_json([is_searched, sorted(candidate.id for candidate in field)])[:8]
+def space_digest(is_beam: bool, compared: Sequence[Candidate], absent: Collection[str] = ()) -> str:
+    """A digest of the variants that a winner was chosen from. The `absent` could not be built."""
+    space = digest_json([is_beam, sorted(candidate.id for candidate in compared)])[:8]
     return digest_json([space, sorted(absent)])[:8] if absent else space
 
 
 def newcomers(record: Record, candidates: Sequence[Candidate]) -> list[str]:
-    """The variants that the record's winners were not chosen from, and that could have raced."""
+    """The variants that the config has gained since the record's winners were chosen."""
     tuned = {(result.flavor, result.target) for result in record.results.values()}
     found: list[str] = []
     for flavor in sorted({flavor for flavor, _ in record.winners}):
         own = [c for c in candidates if c.flavor == flavor and (flavor, c.target) in tuned]
         if {(flavor, c.target) for c in own} != {each for each in tuned if each[0] == flavor}:
-            continue  # `targets=` leaves out some of those that raced
+            continue  # `targets=` leaves out some of those that were timed
         shape, winner = next((s, w) for (of, s), w in record.winners.items() if of == flavor)
-        field = [candidate for candidate in own if shape in candidate.shapes] or own
-        absent = [candidate.id for candidate in field if candidate.id not in record.results]
-        ways = (False, field), (True, field), (False, field, absent)
-        if winner.space not in (space_digest(*way) for way in ways):
+        compared = [candidate for candidate in own if shape in candidate.shapes] or own
+        absent = [candidate.id for candidate in compared if candidate.id not in record.results]
+        spaces = (False, compared), (True, compared), (False, compared, absent)
+        if winner.space not in (space_digest(*space) for space in spaces):
             found += absent
     return found

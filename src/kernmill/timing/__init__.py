@@ -1,1 +1,8 @@
-"""The one way to time a call. `tune` and `bench` both use it."""
+"""The one way to time a call. `tune`, `bench`, MISA's driver and the benchmarks all use it.
+
+A timer (`cpu`, `gpu`) warms a call up and turns it into a sampler, which takes one measurement each
+time it is called. The timer also keeps a call from finding its tensors in a cache.
+`interleaved_timing` runs several samplers in rounds, and compares them round by round.
+
+A kit runs this package, so it may need nothing but NumPy and the runtime.
+"""

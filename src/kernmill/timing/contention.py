@@ -11,11 +11,11 @@ from ..errors import ProjectError
 IGNORE_LOAD = "KERNMILL_IGNORE_LOAD"
 
 _THREADS = "/proc/self/task"
-_TOLERATED = 0.15  # of a sample's time, for the system's own chores
+_TOLERATED = 0.15  # the share of a sample's time that the system may take for itself
 _CLOCK_TICK = 0.01  # seconds; some systems count CPU time no finer
-_PATIENCE_SECONDS = 10
-_FEWEST_ATTEMPTS = 5
-_LONGEST_PAUSE = 0.2
+_TIME_LIMIT_SECONDS = 10
+_MIN_ATTEMPTS = 5
+_MAX_PAUSE_SECONDS = 0.2
 
 
 class Contention(contextlib.ExitStack):
@@ -23,7 +23,7 @@ class Contention(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        # The files stay open. If a look took long, OpenMP's threads would fall asleep meanwhile.
+        # The files stay open, since OpenMP's threads would fall asleep during a slow read.
         self._statistics: list[int] = []
         for thread in os.listdir(_THREADS) if os.path.isdir(_THREADS) else ():
             with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ class Contention(contextlib.ExitStack):
                 self.callback(os.close, self._statistics[-1])
 
     def _waits(self) -> dict[int, float]:
-        """For each thread, the seconds that it was ready and had no core. Only Linux tells."""
+        """For each thread, the seconds that it has waited for a core. Only Linux reports them."""
         waits = {}
         for descriptor in self._statistics:
             with contextlib.suppress(OSError):  # the thread has ended
@@ -41,7 +41,7 @@ class Contention(contextlib.ExitStack):
     def _watch(self, measure: Callable[[], float]) -> tuple[float, float]:
         """The measurement, and the share of its time for which a thread was kept from running.
 
-        The longest wait counts, since a team of threads is as slow as its slowest."""
+        The longest wait counts, since a parallel region ends with its slowest thread."""
         preemptions = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
         before, used, start = self._waits(), time.process_time(), time.perf_counter()
         value = measure()
@@ -54,7 +54,7 @@ class Contention(contextlib.ExitStack):
         return value, min(lost / elapsed, 1)
 
     def once(self, measure: Callable[[], float]) -> float | None:
-        """None if the measurement was disturbed."""
+        """Measures once. Returns None if the measurement was disturbed."""
         value, share = self._watch(measure)
         return value if share <= _TOLERATED else None
 
@@ -66,13 +66,13 @@ class Contention(contextlib.ExitStack):
             if share <= _TOLERATED:
                 return value
             attempt, spent = attempt + 1, time.monotonic() - start
-            if attempt >= _FEWEST_ATTEMPTS and spent > _PATIENCE_SECONDS:
+            if attempt >= _MIN_ATTEMPTS and spent > _TIME_LIMIT_SECONDS:
                 raise ProjectError(
                     f"this machine is too busy to time {subject}: in {attempt} attempts over "
-                    f"{spent:.0f} s it had to wait for a core, lately for {share:.0%} of the time. "
+                    f"{spent:.0f} s it had to wait for a core, last for {share:.0%} of the time. "
                     "Those times were not recorded. Stop other programs, use no more threads than "
                     "cores (OMP_NUM_THREADS), and tune again; it goes on from here. To record "
-                    f"disturbed times all the same, set {IGNORE_LOAD}=1"
+                    f"disturbed times anyway, set {IGNORE_LOAD}=1"
                 )
-            if attempt >= _FEWEST_ATTEMPTS:  # the first repeats come at once, while caches are warm
-                time.sleep(min(spent / 4, _LONGEST_PAUSE))
+            if attempt >= _MIN_ATTEMPTS:  # the first repeats come at once, while caches are warm
+                time.sleep(min(spent / 4, _MAX_PAUSE_SECONDS))

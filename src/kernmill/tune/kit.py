@@ -24,9 +24,9 @@ from ..select.candidates import Candidate
 from ..util.files import digest, entries, read_or_none
 from ..util.machine import cores
 from ..verify.action import VerifyKey, VerifyPaths, verify_action
-from .session import tune_everywhere
-from .supply import BuiltVariant, Supply, TuningDevice, Unfit
-from .tuner import Manner
+from .options import TuneOptions
+from .provider import BuiltVariant, TuningDevice, Unusable, VariantProvider
+from .session import tune_on_all_devices
 
 CONTENTS = "kit.json"  # a PackedKernel by name; only the code in the same kit reads it
 _SCRATCH = "scratch"
@@ -43,13 +43,13 @@ FOLDER, or else under the working folder. Copy them into the project, and build.
 class PackedKernel(NamedTuple):
     signature: Mapping[str, Any]  # `Signature.to_json`
     candidates: Sequence[Candidate]
-    others: frozenset[str]  # as in Supply
+    others: frozenset[str]  # as in VariantProvider
     may_fail: bool
     has_shape: bool  # whether `pack` was given one
     built: Mapping[str, BuiltVariant]
 
 
-class _Packed(Supply):
+class _KitProvider(VariantProvider):
     def __init__(self, kernel: str, contents: PackedKernel, folder: str, pool: Pool) -> None:
         self.kernel, self._pool, self._folder = kernel, pool, folder
         self.signature = Signature.from_json(contents.signature)
@@ -58,14 +58,15 @@ class _Packed(Supply):
         self.may_fail = contents.may_fail
         self._built = contents.built
 
-    def spare_other_targets(self, records: Iterable[Record]) -> None:
-        """`host` may have meant another level here than where the kit was packed."""
+    def keep_other_targets(self, records: Iterable[Record]) -> None:
+        """Keeps the results of targets that the kit lacks. `host` may have meant another level
+        where they were recorded."""
         targets = {candidate.target for candidate in self.candidates}
         results = (result for record in records for result in record.results.values())
         self.others |= {result.variant for result in results if result.target not in targets}
 
     def _check_dtypes(self, built: BuiltVariant) -> None:
-        """A missing package must not go on record as the failure of a variant."""
+        """A missing package must not be recorded as the failure of a variant."""
         launch = built.verification.launch
         try:
             for tensor in self.signature.given(launch["options"]).tensors:
@@ -76,7 +77,7 @@ class _Packed(Supply):
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._pool.perform(action, seconds)
 
-    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]:
+    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unusable]:
         for built in map(self._built.__getitem__, names):
             self._check_dtypes(built)
             if built.binary.endswith(".so") and (cause := explain_noexec(self._folder, _OTHER_TMP)):
@@ -85,23 +86,25 @@ class _Packed(Supply):
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}
 
-    def _verify(self, name: str, place: TuningDevice) -> Sequence[str] | Unfit:
+    def _verify(self, name: str, device: TuningDevice) -> Sequence[str] | Unusable:
         built = self._built[name]
-        action = verify_action(VerifyKey(built.verification), VerifyPaths(built.binary, place.gpu))
+        action = verify_action(VerifyKey(built.verification), VerifyPaths(built.binary, device.gpu))
         try:
             product = self.perform(action, _SECONDS)
             result = product.value
         except ProjectError:
             raise
         except BuildError as error:
-            return Unfit(str(error), True)
+            return Unusable(str(error), True)
         if result.evidence != "device":
-            return Unfit(result.unreached or result.note or "it did not run", False)
+            return Unusable(result.unreached or result.note or "it did not run", False)
         return product.read
 
-    def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
+    def verify(
+        self, names: Sequence[str], device: TuningDevice
+    ) -> dict[str, Sequence[str] | Unusable]:
         with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
-            outcomes = threads.map(self._verify, names, [place] * len(names))
+            outcomes = threads.map(self._verify, names, [device] * len(names))
             return dict(zip(names, outcomes, strict=True))
 
     def read(self, path: str) -> bytes | None:
@@ -109,7 +112,7 @@ class _Packed(Supply):
 
 
 def _records(kernel: str, folders: Sequence[str]) -> list[tuple[str, Record]]:
-    """Those that were packed, unless an earlier run has left a later state of them here."""
+    """The kernel's records. One that an earlier run wrote here replaces the packed one."""
     contents: dict[str, bytes] = {}
     for top in folders:
         for name in filter(is_record_name, entries(os.path.join(top, record_folder(kernel)))):
@@ -131,7 +134,7 @@ def _run(folder: str, words: Sequence[str]) -> int:
     ):
         for name in set(given).difference(known):
             raise BuildError(f"the kit has no {what} {name}{suggestion(name, known)}")
-    manner, root = Manner.read(variables.get), os.path.abspath(variables.get("into", "."))
+    options, root = TuneOptions.read(variables.get), os.path.abspath(variables.get("into", "."))
     os.mkdir(os.path.join(folder, _SCRATCH))
     pool, status, has_device = Pool(folder, _SCRATCH), 0, False
 
@@ -144,11 +147,16 @@ def _run(folder: str, words: Sequence[str]) -> int:
     try:
         for kernel in kernels:
             own = contents[kernel]
-            supply, records = _Packed(kernel, own, folder, pool), _records(kernel, [folder, root])
-            supply.spare_other_targets(record for _, record in records)
+            provider, records = (
+                _KitProvider(kernel, own, folder, pool),
+                _records(kernel, [folder, root]),
+            )
+            provider.keep_other_targets(record for _, record in records)
             try:
-                visit = tune_everywhere(supply, records, root, manner, own.has_shape, ask, say)
-                has_device |= visit.has_device
+                summary = tune_on_all_devices(
+                    provider, records, root, options, own.has_shape, ask, say
+                )
+                has_device |= summary.has_device
             except BuildError as error:
                 print(f"error: {error}", file=sys.stderr)
                 status, has_device = 1, True

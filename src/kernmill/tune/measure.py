@@ -1,20 +1,19 @@
-"""One race, in a worker: each entrant is verified on the shape, and then they are timed."""
+"""One comparison, in a worker: each variant is verified on the shape, and then all are timed."""
 
 import functools
-import gc
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime import KernmillError
 from kernmill_runtime.expressions import parse
 
 from ..errors import BuildError, ProjectError
-from ..execute.action import Job, Product
+from ..execute.action import Job, Product, T
 from ..model.workloads import workload_scope
 from ..records.record import parse_shape
 from ..timing.contention import Contention
-from ..timing.interleaved_timing import Standing, run_heats
-from ..timing.timers import Sampler, copy_rate, open_rig
+from ..timing.interleaved_timing import Timing, find_fastest
+from ..timing.timer import Sampler
 from ..util.machine import total_memory
 from ..verify.action import Verification, VerifyJob, VerifyKey, VerifyPaths
 from ..verify.cases import Case, memory_needed
@@ -22,56 +21,58 @@ from ..verify.reference import open_reference
 from ..verify.runs import OWN_SECONDS, Memo
 from ..verify.solver import Solver, attempt
 from ..verify.trial import Trial, open_solver
+from .operands import open_operands
 
-_PATIENCE = 10  # shapes to tune on are larger than the cases that `timeout` is meant for
+_TIMEOUT_FACTOR = 10  # shapes to tune on are larger than the cases that `timeout` is meant for
 
-_memo = Memo()  # lives on, since the races on one shape follow each other
+_memo = Memo()  # keeps the reference's results, since comparisons on a shape follow each other
 
 
-class RaceEntry(NamedTuple):
+class ComparedVariant(NamedTuple):
     verification: Verification
-    is_checked: bool  # whether it has been verified on the race's shape already
+    is_checked: bool  # whether it has been verified on this shape already
 
 
-class RaceKey(NamedTuple):
+class ComparisonKey(NamedTuple):
     shape: str
-    entrants: Mapping[str, RaceEntry]  # by variant
+    variants: Mapping[str, ComparedVariant]  # by id
     known: str | None  # the variant whose time is on record
-    is_timed: bool  # False if the entrants are only verified
+    is_timed: bool  # False if the variants are only verified
     wants_copy_rate: bool
     ignores_load: bool
 
 
-class RaceResult(NamedTuple):
+class ComparisonResult(NamedTuple):
     refusing: Sequence[str] = ()  # the variants whose guards refuse the shape
-    standings: Mapping[str, Standing] = {}
+    timings: Mapping[str, Timing] = {}
     copy_rate: float | None = None
 
 
-RaceJob = Job[RaceKey, Mapping[str, VerifyPaths]]
+ComparisonJob = Job[ComparisonKey, Mapping[str, VerifyPaths]]
 
 
-class _Entrant(NamedTuple):
+class _ReadyVariant(NamedTuple):
     trial: Trial
     solver: Solver
     case: Case
 
 
-def culprit_mark(variant: str) -> str:
-    """Starts the name of whatever a variant does, so that a crash or a hang is laid at its door."""
+def variant_prefix(variant: str) -> str:
+    """Starts each of a variant's activities and errors, so a crash or hang can be traced to it."""
     return f"{variant}: "
 
 
-def _own_job(job: RaceJob, name: str) -> VerifyJob:
+def _verify_job(job: ComparisonJob, name: str) -> VerifyJob:
     def announce(activity: str, seconds: float) -> None:
-        job.announce(culprit_mark(name) * ("the reference" not in activity) + activity, seconds)
+        prefix = "" if "the reference" in activity else variant_prefix(name)
+        job.announce(prefix + activity, seconds)
 
-    key = VerifyKey(job.key.entrants[name].verification)
+    key = VerifyKey(job.key.variants[name].verification)
     return Job(key, job.local_paths[name], (), job.scratch, announce)
 
 
-def _enter(job: VerifyJob, shape: str, is_checked: bool) -> _Entrant | None:
-    """None if its guards refuse the shape."""
+def _prepare(job: VerifyJob, shape: str, is_checked: bool) -> _ReadyVariant | None:
+    """Verifies a variant on the shape, unless that is done. None if its guards refuse it."""
     solver = open_solver(job.key.verification)
     signature = solver.signature
     scope = workload_scope(signature, job.key.verification.launch["types"], parse_shape(shape))
@@ -84,70 +85,66 @@ def _enter(job: VerifyJob, shape: str, is_checked: bool) -> _Entrant | None:
         raise ProjectError(
             f"verifying {shape} takes {needed >> 30} GiB, more than this machine has"
         )
-    entrant = _Entrant(Trial(job, solver, _memo), solver, Case(0, values, is_tuned=True))
+    variant = _ReadyVariant(Trial(job, solver, _memo), solver, Case(0, values, is_tuned=True))
     if not is_checked:
-        entrant.trial.run(entrant.case)
-    return entrant
+        variant.trial.run(variant.case)
+    return variant
 
 
-def _announced(job: RaceJob, name: str, seconds: float, work: Any) -> Any:
-    job.announce(f"{culprit_mark(name)}while it was timed, the kernel", seconds)
+def _on_behalf(job: ComparisonJob, name: str, work: Callable[[], T]) -> T:
+    """Runs `work`, and blames the variant for any error, crash or hang."""
+    seconds = _TIMEOUT_FACTOR * job.key.variants[name].verification.timeout
+    job.announce(f"{variant_prefix(name)}while it was timed, the kernel", seconds)
     try:
         return work()
     except KernmillError as error:
-        raise BuildError(f"{culprit_mark(name)}while it was timed, {error}") from None
+        raise BuildError(f"{variant_prefix(name)}while it was timed, {error}") from None
 
 
-def _time(job: RaceJob, entrants: Mapping[str, _Entrant]) -> RaceResult:
-    first = next(iter(entrants.values()))
-    question, expectation = first.trial.pose(first.case)
-    needs = (
-        each.solver.weakest_alignments(each.case.values).values() for each in entrants.values()
+def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> ComparisonResult:
+    first = next(iter(variants.values()))
+    test_case, expectation = first.trial.pose(first.case)
+    alignment = max(
+        max(each.solver.weakest_alignments(each.case.values).values()) for each in variants.values()
     )
     job.announce("preparing to time", OWN_SECONDS)
-    with open_rig(first.trial.device, question, expectation.given, max(map(max, needs))) as rig:
+    with open_operands(first.trial.device, test_case, expectation.given, alignment) as operands:
         samplers: dict[str, Sampler] = {}
-        for name, entrant in entrants.items():
-            seconds = _PATIENCE * job.key.entrants[name].verification.timeout
-            watched = functools.partial(_announced, job, name, seconds)
-            sampler = watched(functools.partial(rig.sampler, entrant.trial.subject))
-            samplers[name] = functools.partial(watched, sampler)
+        for name, variant in variants.items():
+            make = functools.partial(operands.sampler, variant.trial.subject)
+            samplers[name] = functools.partial(_on_behalf, job, name, _on_behalf(job, name, make))
         with Contention() as contention:
             is_watched = first.trial.device.is_host and not job.key.ignores_load
             for name, sampler in samplers.items() if is_watched else ():
                 subject = f"{name} on {job.key.shape}" if job.key.shape else name
                 samplers[name] = functools.partial(contention.undisturbed, sampler, subject)
-            gc.disable()
-            try:
-                standings = run_heats(samplers, job.key.known)
-            finally:
-                gc.enable()
-            rate = None
+            timings, rate = find_fastest(samplers, job.key.known), None
             if job.key.wants_copy_rate:
                 job.announce("timing a copy", OWN_SECONDS)
-                rate = contention.once(lambda: copy_rate(rig)) if is_watched else copy_rate(rig)
-    return RaceResult((), standings, rate)
+                copy_rate = operands.timer.copy_rate
+                rate = contention.once(copy_rate) if is_watched else copy_rate()
+    return ComparisonResult((), timings, rate)
 
 
 def load_reference(job: Job[Verification, None]) -> Product[None]:
-    """Only to learn its files, which a variant that crashes cannot tell."""
+    """Lists the reference's files, which a verification that crashed could not report."""
     codes = open_reference(job.key.reference, job.key.data).codes
     return Product(None, {}, [path for code in codes for path in code.inputs().read])
 
 
-def race(job: RaceJob) -> Product[RaceResult]:
-    entrants, refusing = {}, []
-    for name, entry in job.key.entrants.items():
+def compare_variants(job: ComparisonJob) -> Product[ComparisonResult]:
+    variants, refusing = {}, []
+    for name, entry in job.key.variants.items():
         try:
-            entrant = _enter(_own_job(job, name), job.key.shape, entry.is_checked)
+            variant = _prepare(_verify_job(job, name), job.key.shape, entry.is_checked)
         except ProjectError:
             raise
         except BuildError as error:
-            raise BuildError(f"{culprit_mark(name)}{error}", error.log) from None
-        if entrant:
-            entrants[name] = entrant
+            raise BuildError(f"{variant_prefix(name)}{error}", error.log) from None
+        if variant:
+            variants[name] = variant
         else:
             refusing.append(name)
-    is_timed = job.key.is_timed and entrants.keys() - {job.key.known}
-    result = _time(job, entrants) if is_timed else RaceResult()
+    is_timed = job.key.is_timed and variants.keys() - {job.key.known}
+    result = _time(job, variants) if is_timed else ComparisonResult()
     return Product(result._replace(refusing=refusing))

@@ -9,20 +9,19 @@ from ..errors import BuildError
 from ..execute.action import Action
 from ..execute.gpus import GpuListing
 from ..records.record import SUFFIX, Record
-from .devices import divide
+from .devices import assign_devices
+from .options import TuneOptions
+from .provider import VariantProvider
 from .recorder import Recorder
-from .supply import Supply
-from .tuner import Manner, Tuner
+from .tuner import Tuner
 
 _SHOWN_FAILURES = 8
 
 
-class Visit(NamedTuple):
-    """What tuning a kernel came to."""
-
-    has_device: bool = False
+class TuneSummary(NamedTuple):
+    has_device: bool = False  # whether any device runs a variant of the kernel
     has_shapes: bool = False
-    has_searched: bool = False
+    has_searched: bool = False  # whether a search may have left variants uncompiled
 
 
 def _describe_failures(kernel: str, failures: Mapping[str, str]) -> str:
@@ -33,44 +32,47 @@ def _describe_failures(kernel: str, failures: Mapping[str, str]) -> str:
         f"{kernel}/{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
         for reason, names in by_reason.items()
     ]
-    more = [f"and {len(lines) - _SHOWN_FAILURES} more causes"] * (len(lines) > _SHOWN_FAILURES)
-    return "\n".join(lines[:_SHOWN_FAILURES] + more)
+    if len(lines) > _SHOWN_FAILURES:
+        lines[_SHOWN_FAILURES:] = [f"and {len(lines) - _SHOWN_FAILURES} more causes"]
+    return "\n".join(lines)
 
 
 def _free_path(record: Record, taken: Collection[str]) -> str:
-    """A file says inside which device it is of, so its name may be that of another."""
+    """A record's device is named inside the file, so another device's may have the usual name."""
     stem = record.path.removesuffix(SUFFIX)
-    paths = (f"{stem}{f'-{number}' * (number > 1)}{SUFFIX}" for number in itertools.count(1))
-    return next(path for path in paths if path not in taken)
+    numbered = (f"{stem}-{number}{SUFFIX}" for number in itertools.count(2))
+    return next(path for path in itertools.chain([record.path], numbered) if path not in taken)
 
 
-def tune_everywhere(
-    supply: Supply,
+def tune_on_all_devices(
+    provider: VariantProvider,
     records: Sequence[tuple[str, Record]],
     root: str,
-    manner: Manner,
+    options: TuneOptions,
     has_own_shape: bool,
     ask: Callable[[Action[None, None, GpuListing]], GpuListing],
     say: Callable[[str], None],
-) -> Visit:
+) -> TuneSummary:
     """`records` are those that exist, with their paths under `root`."""
     tuners, failures = [], dict[str, str]()
-    for place, candidates in divide(supply.candidates, ask, supply.offered()):
-        fresh = Record(supply.kernel, place.model)
-        own = ((path, each) for path, each in records if each.device[:2] == place.model[:2])
+    for device, candidates in assign_devices(provider.candidates, ask, provider.cluster_devices()):
+        fresh = Record(provider.kernel, device.model)
+        own = ((path, each) for path, each in records if each.device[:2] == device.model[:2])
         path, record = next(own, (_free_path(fresh, dict(records)), fresh))
-        record.kernel = supply.kernel
-        logbook = Recorder(supply, place, record, os.path.join(root, path), candidates)
-        tuners.append(Tuner(supply, logbook, manner, say))
+        record.kernel = provider.kernel
+        recorder = Recorder(provider, device, record, os.path.join(root, path), candidates)
+        tuners.append(Tuner(provider, recorder, options, say))
         tuners[-1].run(has_own_shape)
-        if logbook.failed_flavors() and record.results:
-            say(f"{supply.kernel}: where variants failed, {path} keeps its winners and timings")
-        elif logbook.record.results:
+        if recorder.failed_flavors() and record.results:
+            say(f"{provider.kernel}: where variants failed, {path} keeps its winners and timings")
+        elif recorder.record.results:
             say(tuners[-1].summary(path))
-        failures |= {name: each.reason for name, each in logbook.unfit.items() if each.is_failure}
-    if failures and not supply.may_fail:
-        raise BuildError(_describe_failures(supply.kernel, failures))
+        failures |= {
+            name: each.reason for name, each in recorder.unusable.items() if each.is_failure
+        }
+    if failures and not provider.may_fail:
+        raise BuildError(_describe_failures(provider.kernel, failures))
     if failures:
-        say(f"skipped: {_describe_failures(supply.kernel, failures)}")
+        say(f"skipped: {_describe_failures(provider.kernel, failures)}")
     has_shapes = any(tuner.has_shapes for tuner in tuners)
-    return Visit(bool(tuners), has_shapes, any(tuner.has_searched for tuner in tuners))
+    return TuneSummary(bool(tuners), has_shapes, any(tuner.has_searched for tuner in tuners))

@@ -13,11 +13,11 @@ from ...errors import BuildError
 from ...execute.action import Action
 from ...util.text import count
 from ...verify.action import VerifyPaths
-from ...verify.drive import LIST_AMD_GPUS, DriveKey, drive
 from ..backend import call_for
 from ..config.signature import FLOPS
 from ..generator.program import ConvProgram
 from ..generator.tensors import SIZES
+from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
 from .flags import COMMANDS, Order, read_order
 from .opening import backend_of, bring_about, in_parallel, opened, warn
 

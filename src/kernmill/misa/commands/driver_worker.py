@@ -1,5 +1,6 @@
-"""Runs one variant on one call that a user has chosen, in a worker, and times it on an AMD GPU."""
+"""The driver's part in a worker: runs a variant on one convolution, and times it on an AMD GPU."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,14 +9,15 @@ from kernmill_runtime.call import Call
 from kernmill_runtime.errors import DeviceError
 from kernmill_runtime.hip_driver import hip_driver
 
-from ..errors import BuildError, StandInLimitError
-from ..execute.action import Action, Job, Product
-from ..execute.gpus import GpuInfo, GpuListing
-from .action import VerifyKey, VerifyPaths
-from .cases import Case
-from .runs import Memo
-from .subject import Subject
-from .trial import Trial, open_solver
+from ...errors import BuildError, StandInLimitError
+from ...execute.action import Action, Job, Product
+from ...execute.gpus import GpuInfo, GpuListing
+from ...timing.gpu import open_gpu_timer
+from ...verify.action import VerifyKey, VerifyPaths
+from ...verify.cases import Case
+from ...verify.runs import Memo
+from ...verify.subject import Subject
+from ...verify.trial import Trial, open_solver
 
 
 def list_amd_gpus(job: Job[None, None]) -> Product[GpuListing]:
@@ -35,8 +37,8 @@ class DriveKey(NamedTuple):
     iterations: int  # how many runs are timed
 
 
-class _Timed(Subject):
-    """After a first run, it runs some more times between two events."""
+class _TimedSubject(Subject):
+    """Times back-to-back runs on the tensors that are verified, so caches are warm."""
 
     def __init__(self, key: DriveKey, binary_path: str, ordinal: int) -> None:
         super().__init__(key.verify, binary_path)
@@ -44,24 +46,16 @@ class _Timed(Subject):
         self.seconds = 0.0
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
-        super().run(call, workspace)
-        with self._gpu.current() as driver:
-            start, stop = events = [driver.get("cuEventCreate", 0) for _ in range(2)]
-            driver.call("cuEventRecord", start, None)
-            for _ in range(self._iterations):
-                super().run(call, workspace)
-            driver.call("cuEventRecord", stop, None)
-            driver.call("cuEventSynchronize", stop)
-            self.seconds = driver.get("cuEventElapsedTime", start, stop) / 1e3 / self._iterations
-            for event in events:
-                driver.call("cuEventDestroy_v2", event)
+        run = functools.partial(super().run, call, workspace)
+        with open_gpu_timer(self._gpu) as timer:
+            self.seconds = timer.back_to_back_sampler([run], self._iterations)()
 
 
 def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
     """Returns the seconds that one run takes, if it was timed."""
     key, paths, timed = job.key.verify, job.local_paths, None
     if job.key.iterations and paths.hip is not None:
-        timed = _Timed(job.key, paths.binary, paths.hip)
+        timed = _TimedSubject(job.key, paths.binary, paths.hip)
     trial = Trial(
         Job(key, paths, job.sources, job.scratch, job.announce),
         open_solver(key.verification),

@@ -26,32 +26,34 @@ class BuiltVariant(NamedTuple):
     binary: str  # relative to the working folder of actions
 
 
-class Unfit(NamedTuple):
+class Unusable(NamedTuple):
     reason: str
-    is_failure: bool  # and not merely rejected
+    is_failure: bool  # False if it was only rejected
 
 
-class Supply(abc.ABC):
+class VariantProvider(abc.ABC):
     kernel: str
     signature: Signature
     candidates: Sequence[Candidate]
     others: frozenset[str]  # the variants of the config that `targets=` has left out
-    may_fail: bool
+    may_fail: bool  # whether the config has `on_failure: skip`
 
     @abc.abstractmethod
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]: ...
 
-    def offered(self) -> Sequence[TuningDevice]:
-        """The devices that other machines lend for timing."""
+    def cluster_devices(self) -> Sequence[TuningDevice]:
+        """The devices of a cluster's workers that may be used for timing."""
         return ()
 
     @abc.abstractmethod
-    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unfit]: ...
+    def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unusable]: ...
 
     @abc.abstractmethod
-    def verify(self, names: Sequence[str], place: TuningDevice) -> dict[str, Sequence[str] | Unfit]:
+    def verify(
+        self, names: Sequence[str], device: TuningDevice
+    ) -> dict[str, Sequence[str] | Unusable]:
         """For each one that passes, the files that its verification read."""
 
     @abc.abstractmethod
     def read(self, path: str) -> bytes | None:
-        """One of the project's files."""
+        """The content of one of the project's files, or None if it is missing."""

@@ -1,25 +1,30 @@
-"""The kernel and its peers, each with arrays of its own and ready to be called."""
+"""Calls the kernel and its peers, each with arrays of its own."""
 
+import abc
 import contextlib
 import functools
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import numpy as np
 
 from kernmill_runtime import ArgumentTypeError, ArgumentValueError, Kernel
 from kernmill_runtime.arrays import numpy_dtype
-from kernmill_runtime.signature import Signature, presence_option
+from kernmill_runtime.expressions import MAX_ALIGNMENT
+from kernmill_runtime.kernel import Explanation
 
 from ..errors import BuildError, suggestion
 from ..execute.tracking.modules import ProjectCode
 from ..model.project import KERNELS
-from ..model.spec import Peer, Types
+from ..model.spec import Peer
+from ..timing.cpu import CACHE_LINE
+from ..timing.timer import TimedCall
 from ..verify.data import Array
 from .frameworks import Framework, Unavailable
+from .problem import BenchProblem
 
 # How torch, NumPy and CuPy say that a function does not take a dtype.
 _LACKS_THE_DTYPE = re.compile(
@@ -28,112 +33,111 @@ _LACKS_THE_DTYPE = re.compile(
 )
 
 
-class BenchProblem(NamedTuple):
-    """One call, with its data."""
-
-    signature: Signature
-    types: Types
-    options: Mapping[str, Any]
-    scope: Mapping[str, Any]
-    given: Mapping[str, Array]  # the inputs and updates that are tensors
-
-    def is_passed(self, name: str) -> bool:
-        return bool(self.options.get(presence_option(name), True))
-
-    def tensors(self, *roles: str) -> list[str]:
-        return [
-            t.name for t in self.signature.tensors if t.role in roles and self.is_passed(t.name)
-        ]
-
-    def dtype(self, name: str) -> str:
-        return self.signature.arguments[name].dtype(self.types).held_in
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        """An optional axis of length 1 is left out, as a caller would."""
-        signature = self.signature
-        is_packed = signature.arguments[name].dtype(self.types).is_packed
-        lacks_axis = self.scope.get(signature.optional_axis or "") == 1
-        return signature.array_shape(name, self.scope, is_packed, lacks_axis)
-
-    def array(self, name: str, framework: Framework) -> Any:
-        if not self.scope[name].is_transposed:
-            return framework.copy_in(self.given[name])
-        return framework.copy_in(self.given[name].swapaxes(-1, -2).copy()).swapaxes(-1, -2)
-
-    @property
-    def dtypes(self) -> list[str]:
-        return [self.dtype(name) for name in self.tensors("input", "output", "update")]
+Arguments = dict[str, Any]
 
 
-class Contender:
+class Caller(abc.ABC):
     name: str
-    call: Callable[[], Any]
 
     def __init__(self, problem: BenchProblem, framework: Framework) -> None:
         self._problem = problem
         self._framework = framework
-        self._arguments: dict[str, Any] = {}
+        self._originals = {name: self._array(name) for name in problem.tensors("update")}
+
+    def _array(self, name: str, alignment: int = CACHE_LINE) -> Any:
+        given, copy_in = self._problem.given[name], self._framework.copy_in
+        if self._problem.scope[name].is_transposed:
+            return copy_in(given.swapaxes(-1, -2).copy(), alignment).swapaxes(-1, -2)
+        return copy_in(given, alignment)
+
+    def _new_arguments(self, alignment: int = CACHE_LINE) -> Arguments:
+        """A fresh copy of the inputs and updates, in the signature's order."""
+        problem, arguments = self._problem, Arguments()
         for name, argument in problem.signature.arguments.items():
             if argument.shape is None:
-                is_bool = problem.dtype(name) == "bool"
-                self._arguments[name] = (
-                    bool(problem.scope[name]) if is_bool else problem.scope[name]
-                )
+                value = problem.scope[name]
+                arguments[name] = bool(value) if problem.dtype(name) == "bool" else value
             elif argument.role != "output":
-                is_passed = problem.is_passed(name)
-                self._arguments[name] = problem.array(name, framework) if is_passed else None
-        self._originals = {
-            name: framework.copy_in(problem.given[name]) for name in problem.tensors("update")
-        }
+                arguments[name] = self._array(name, alignment) if problem.is_passed(name) else None
+        return arguments
 
-    def restore(self) -> None:
+    @abc.abstractmethod
+    def _bind(self, arguments: Arguments) -> Callable[[], Any]: ...
+
+    def _restore(self, arguments: Arguments) -> None:
         for name, original in self._originals.items():
-            self._framework.assign(self._arguments[name], original)
+            self._framework.assign(arguments[name], original)
+
+    def timed_call(self) -> TimedCall:
+        """A call with its own copy of the arguments."""
+        arguments = self._new_arguments()
+        restore = functools.partial(self._restore, arguments) if self._originals else None
+        return TimedCall(self._bind(arguments), restore)
 
     def running(self) -> contextlib.AbstractContextManager[None]:
-        """Calls are made in here."""
+        """The context in which calls are made."""
         return contextlib.nullcontext()
 
     def results(self) -> dict[str, Array]:
         """A function returns outputs, then updates; but it may leave the updates in place."""
+        arguments = self._new_arguments()
         with self.running():
-            self.restore()
-            returned = self.call()
+            returned = self._bind(arguments)()
             values = returned if isinstance(returned, tuple | list) else [returned]
             names = self._problem.tensors("output") + self._problem.tensors("update")
-            found = {name: self._arguments[name] for name in self._originals}
+            found = {name: arguments[name] for name in self._originals}
             found |= zip(names, (value for value in values if value is not None), strict=False)
             return {name: self._framework.copy_out(value) for name, value in found.items()}
 
 
-class KernelContender(Contender):
-    """The kernel, as an application calls it. Its name is that of the variant that runs."""
+class KernelCaller(Caller):
+    """Calls the kernel as an application does. Its name is that of the variant that runs."""
 
     def __init__(
         self, problem: BenchProblem, framework: Framework, kernel: Kernel, variants: Collection[str]
     ) -> None:
         super().__init__(problem, framework)
-        options = {name: problem.options[name] for name in problem.signature.keywords}
-        values = list(self._arguments.values())
-        self.call = call = functools.partial(kernel, *values, **options)
-        explain = functools.partial(kernel.explain, *values, **options)
-        with contextlib.suppress(ArgumentTypeError, ArgumentValueError):
-            if (variant := explain().variant) in variants:
-                self.name = str(variant)
-                return
-        # The inputs leave an output's size, dtype or device open, so the caller allocates it.
-        outputs = {
-            name: framework.copy_in(np.empty(problem.shape(name), numpy_dtype(problem.dtype(name))))
-            for name in problem.tensors("output")
-        }
+        self._kernel = kernel
+        self._options = {name: problem.options[name] for name in problem.signature.keywords}
+        self._outputs: Arguments = {}
+        aligned = super()._new_arguments(MAX_ALIGNMENT)
+        if self._route(aligned)[0] not in variants:
+            # The inputs leave an output's size, dtype or device open, so the caller allocates it.
+            for name in problem.tensors("output"):
+                blank = np.empty(problem.shape(name), numpy_dtype(problem.dtype(name)))
+                self._outputs[name] = framework.copy_in(blank, MAX_ALIGNMENT)
         try:
-            variant = explain(**outputs).variant
+            explanation = self._explain(aligned)
         except ArgumentValueError as error:
             raise Unavailable(str(error)) from None
-        if variant not in variants:
+        if (variant := explanation.variant) not in variants:
             raise Unavailable(f"such a call runs {variant or 'nothing'}, which has other types")
-        self.name = str(variant)
-        self.call = lambda: call(**{k: framework.empty_like(v) for k, v in outputs.items()})
+        self.name, self._aligned_route = str(variant), self._route(aligned)
+
+    def _explain(self, arguments: Arguments) -> Explanation:
+        return self._kernel.explain(*arguments.values(), **self._options, **self._outputs)
+
+    def _route(self, arguments: Arguments) -> tuple[str | None, tuple[str, ...]]:
+        """The variant that would run, and the arguments that would be copied for it."""
+        try:
+            explanation = self._explain(arguments)
+        except (ArgumentTypeError, ArgumentValueError):
+            return None, ()
+        return explanation.variant, explanation.copied
+
+    def _new_arguments(self, alignment: int = CACHE_LINE) -> Arguments:
+        """More strictly aligned where needed, or addresses would decide which variant is timed."""
+        arguments = super()._new_arguments(alignment)
+        if self._route(arguments) == self._aligned_route:
+            return arguments
+        return super()._new_arguments(MAX_ALIGNMENT)
+
+    def _bind(self, arguments: Arguments) -> Callable[[], Any]:
+        call = functools.partial(self._kernel, *arguments.values(), **self._options)
+        if not (outputs := self._outputs):
+            return call
+        empty_like = self._framework.empty_like
+        return lambda: call(**{name: empty_like(output) for name, output in outputs.items()})
 
 
 def peer_name(peer: Peer) -> str:
@@ -142,17 +146,20 @@ def peer_name(peer: Peer) -> str:
     )
 
 
-class Rival(Contender):
+class PeerCaller(Caller):
     def __init__(self, problem: BenchProblem, framework: Framework, peer: Peer) -> None:
         super().__init__(problem, framework)
         self.name = peer_name(peer)
         self._code = ProjectCode(peer.file, is_tracked=False) if peer.file else None
         if self._code is None:
             self._function = self._import(peer.function)
-            self.call = functools.partial(self._function, *self._arguments.values())
         else:
             self._function = self._load(self._code, peer.function)
-            self.call = functools.partial(self._function, **self._arguments, **self._asked_for())
+
+    def _bind(self, arguments: Arguments) -> Callable[[], Any]:
+        if self._code is None:
+            return functools.partial(self._function, *arguments.values())
+        return functools.partial(self._function, **arguments, **self._named_sizes_and_options())
 
     def _import(self, dotted: str) -> Any:
         try:
@@ -176,8 +183,8 @@ class Rival(Contender):
             raise BuildError(f"it does not exist{suggestion(function, functions)}")
         return getattr(module, function)
 
-    def _asked_for(self) -> dict[str, Any]:
-        """The sizes and options that the function names."""
+    def _named_sizes_and_options(self) -> dict[str, Any]:
+        """Those that the function has parameters for."""
         try:
             parameters = set(inspect.signature(self._function).parameters)
         except ValueError:  # as for a built-in function
