@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def matmul(a: Any, b: Any) -> Any:
+    return a @ b
