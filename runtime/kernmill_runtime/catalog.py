@@ -66,8 +66,8 @@ class Catalog:
     def describe(self, device: Device) -> str:
         """Compares the bundle's targets with the device, for an error message."""
         return (
-            f"the bundle has {_list_targets(self.variants)}; {device.name} is {device.description}, "
-            f"for which kernmill builds with targets={device.architecture}"
+            f"the bundle has {_list_targets(self.variants)}; {device.name} is "
+            f"{device.description}, for which kernmill builds with targets={device.architecture}"
         )
 
     def _make_group(

@@ -28,7 +28,7 @@ from .variant import EVIDENCE, LoadedVariant
 if TYPE_CHECKING:
     import inspect
 
-    from .observing import Counters, Observer
+    from .monitoring import CallMonitor, Counters
 
 
 class Explanation(NamedTuple):
@@ -114,10 +114,10 @@ class Kernel(_Base):
         tables = self._entry.get("dispatch", ())
         self._resolver = Resolver(Catalog(signature, variants, tables, require))
         self._is_counted, level = counters, debug_level()
-        self._monitor: Observer | None = None
+        self._monitor: CallMonitor | None = None
         if counters or level:
-            observing = import_module(".observing", __package__)
-            self._monitor = observing.Observer(name, self._entry.get("flops"), level)
+            monitoring = import_module(".monitoring", __package__)
+            self._monitor = monitoring.CallMonitor(name, self._entry.get("flops"), level)
         self._torch_ops: dict[str | None, Any] = {}
 
     def __repr__(self) -> str:

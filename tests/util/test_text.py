@@ -44,3 +44,12 @@ def test_a_build_names_a_template_in_another_encoding(project, path):
     project.kernel(text='{% include "part.j2" %}')
     (project / path).write_bytes(b"\n// caf\xe9\n")
     assert project.fail().count(f"{path}:2: the file is not UTF-8 text") == 1
+
+
+def test_a_reference_in_another_encoding_must_declare_it(project):
+    project.kernel()
+    path = project / "kernels/double/reference.py"
+    path.write_bytes(content := path.read_bytes() + b"# caf\xe9\n")
+    assert "kernels/double/reference.py:3: the file is not UTF-8 text" in project.fail()
+    path.write_bytes(b"# coding: latin-1\n" + content)
+    project.run()

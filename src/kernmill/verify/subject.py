@@ -8,8 +8,8 @@ from kernmill_runtime.binaries import Folder
 from kernmill_runtime.call import Call, Resolver
 from kernmill_runtime.catalog import Catalog
 from kernmill_runtime.debug import debug_level
+from kernmill_runtime.monitoring import CallMonitor
 from kernmill_runtime.mounts import explain_noexec
-from kernmill_runtime.observing import Observer
 from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import LoadedVariant
 
@@ -44,6 +44,6 @@ class Subject:
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
         if level := debug_level():
-            Observer(self._kernel, None, level).run(call, workspace)
+            CallMonitor(self._kernel, None, level).run(call, workspace)
         else:
             call.run(workspace=workspace)

@@ -2,6 +2,8 @@
 
 import re
 
+from kernmill_runtime.dtypes import DTYPES
+
 from ...cache.dependency_tracker import DependencyTracker
 from ...model.variants import Variant
 from ...util.text import decode
@@ -11,11 +13,7 @@ from .compilers import Compiler
 from .languages import include_folders, language_of, without_linker_flags
 
 # A plain file is read without kernmill's prelude, so these stand in for its storage types.
-_STORAGE = {
-    "kernmill_bfloat16": "uint16_t",
-    "kernmill_float8": "uint8_t",
-    "kernmill_int4": "uint8_t",
-}
+_STORAGE = {d.c: f"uint{8 * d.size}_t" for d in DTYPES.values() if d.c.startswith("kernmill_")}
 
 
 def _macros(variant: Variant, tracker: DependencyTracker) -> list[str]:

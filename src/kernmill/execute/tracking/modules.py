@@ -23,7 +23,7 @@ from typing import Any
 from ...cache.observations import LISTING, observation
 from ...errors import BuildError
 from ...model.project import BUILT_IN, KERNELS
-from ...util.text import decode, readable
+from ...util.text import decode_file, readable
 from ..action import SOURCE, ActionInputs
 from .dependencies import LIST, PROBE, READ, STAT, Dependencies
 from .hooks import Hooks
@@ -71,7 +71,12 @@ def _get_code(loader: importlib.machinery.SourceFileLoader, name: str) -> CodeTy
         with tracker.unobserved():
             if not _active or not tracker.packages.may_be_edited(package, path):
                 return _read_bytecode(loader, name)
-    return _compile(decode(loader.get_data(path)), path)
+    content = loader.get_data(path)
+    try:
+        text = importlib.util.decode_source(content)  # honours a `coding:` line, as Python does
+    except (SyntaxError, UnicodeDecodeError):
+        text = decode_file(os.path.relpath(path), content)  # raises if the encoding is the cause
+    return _compile(text, path)
 
 
 class _Finder(importlib.machinery.FileFinder):

@@ -7,7 +7,7 @@ import re
 from kernmill_runtime.dtypes import DTYPES
 
 from ...operations import COMPARISONS, FUNCTIONS, ROUNDINGS, SHIFTS, converted
-from ...ops import Arithmetic, Program
+from ...ops import INDEX, Arithmetic, Program
 from ..texts import OPERATORS, SHORT_INTEGERS, literal
 from .functions import NAMES
 
@@ -60,7 +60,8 @@ def needs_subnormals_in_libdevice(program: Program) -> bool:
 
 
 def spell_type(dtype: str) -> str:
-    return DTYPES[dtype].triton_type
+    """Indices take the type of the sizes, so no operation is spelled with theirs."""
+    return "" if dtype == INDEX else DTYPES[dtype].triton_type
 
 
 def spell_number(value: float, dtype: str) -> str:

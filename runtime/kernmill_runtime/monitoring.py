@@ -52,7 +52,7 @@ def _timed(plan: Plan, device: Any, values: Mapping[str, Any], stream: int) -> f
     return _Interval(device, start, stop)
 
 
-class Observer:
+class CallMonitor:
     def __init__(self, kernel: str, flops: str | None, level: int) -> None:
         self._kernel = kernel
         self._flops = flops
