@@ -12,7 +12,7 @@ from amd import ARCHITECTURES, ROUNDS, launch, link
 from convolutions import tensors_of
 from kernmill.emulator.errors import KernelFaultError
 from kernmill.misa.backend.source import assembly
-from kernmill.misa.generator.arithmetic import magic_of
+from kernmill.misa.generator.arithmetic import magic_number
 from kernmill.misa.generator.problems import ConvProblem, problems
 from kernmill.misa.generator.program import generate
 from kernmill.misa.generator.reference import convolve
@@ -86,7 +86,7 @@ def test_the_reference_is_torchs_convolution_and_its_gradients(torch):
 
 
 def test_a_multiplication_stands_in_for_any_division():
-    rng, magic = random.Random(0), parse(magic_of("d"))
+    rng, magic = random.Random(0), parse(magic_number("d"))
     edges = [(1 << bits) + off for bits in range(1, 31) for off in (-1, 0, 1)]
     for d in [*edges, *(rng.randrange(1, 1 << rng.randint(1, 31)) for _ in range(500))]:
         factor, shift, last = magic({"d": d}), (d - 1).bit_length(), (2**31 - 1) // d * d

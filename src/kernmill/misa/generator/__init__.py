@@ -1,12 +1,12 @@
-"""Writes convolutions as implicit matrix products, in assembly for AMD's CDNA GPUs.
+"""Generates convolutions as implicit GEMMs, in assembly for AMD's CDNA GPUs.
 
-`program.generate` turns a `tiling.Tiling` into a program. Nothing here knows of configs or builds.
+`program.generate` turns a `tiling.Tiling` into kernels. Nothing here knows of configs or builds.
 
-- tunables, tiling, mfma, sequencer: the keys, their arithmetic, and the tilings of a block
-- forward, backward_data, backward_weights: each as a matrix product over `views` of its `tensors`
-- workgroup, shares, fetch, staging, main_loop, epilogue: a kernel, from its start to its stores
-- code, arithmetic: instructions on named registers; divisions as multiplications
-- registers, waits, listing: number the registers by lifetime, and add each s_waitcnt and s_nop
-- flat, program: zeroing and casting; a variant's launches and guards
-- problems, reference: what verification runs, and what it should give
+- tunables, tiling, mfma, sequencer: MISA's keys, and how they divide a block among waves
+- forward, backward_data, backward_weights: each direction as a GEMM over `views` of its `tensors`
+- workgroup, thread_layouts, global_loads, staging, main_loop, epilogue: the parts of a kernel
+- code, arithmetic: emit instructions on named registers, and divide by magic numbers
+- registers, waits, listing: allocate the registers, and insert each s_waitcnt and s_nop
+- split_k, program: the kernels that zero and cast split sums; a variant's launches and guards
+- problems, reference: the convolutions that verification runs, and their expected results
 """

@@ -1,4 +1,4 @@
-"""Arithmetic on indices, in as few instructions as its constants allow."""
+"""Emits index arithmetic, in as few instructions as its constants allow."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,14 +6,15 @@ from typing import NamedTuple
 from .code import Code, Scalar
 from .registers import Register
 
-# A number's digits from the lowest on, each as its radix and what one of it is worth.
-Weights = Iterable[tuple[int, int]]
+# A number in mixed radix: the radix and the weight of each digit, from the lowest on.
+DigitWeights = Iterable[tuple[int, int]]
 
 _SMALL_SHIFT = 20  # divides exactly while a number times its divisor is below 2**20
 
 
 class Divisor(NamedTuple):
-    """For 0 <= n < 2**31, n // size is (n + high half of n * magic) >> shift."""
+    """Division by a magic number: for 0 <= n < 2**31, n // size is (n + mulhi(n, magic)) >>
+    shift."""
 
     size: Scalar
     magic: Scalar
@@ -26,26 +27,26 @@ def _log2(number: Scalar) -> int | None:
     return None
 
 
-def magic_of(size: str) -> str:
+def magic_number(size: str) -> str:
     whole = size if size.isidentifier() else f"({size})"
     return f"2 ** 32 * (next_pow2({size}) - {whole}) // {whole} + 1"
 
 
-def shift_of(code: Code, name: str, size: Scalar) -> Register:
+def magic_shift(code: Code, name: str, size: Scalar) -> Register:
     shift = code.scalar(f"{name}_shift")
-    code("s_lshl1_add_u32", shift, size, -1, why=f"ceil(log2({name}))")
+    code("s_lshl1_add_u32", shift, size, -1, comment=f"ceil(log2({name}))")
     code("s_flbit_i32_b32", shift, shift)
     code("s_sub_u32", shift, 31, shift)
     return shift
 
 
 def divisor(code: Code, name: str, size: str) -> Divisor:
-    """Of a size that the host knows."""
+    """The divisor for a size. The host computes its magic number, and passes it as an argument."""
     value = code.argument(name, size)
-    magic = code.argument(f"{name}_magic", magic_of(size), "uint32")
+    magic = code.argument(f"{name}_magic", magic_number(size), "uint32")
     if f"s_{name}_shift" not in code.registers:
-        with code.aside():
-            shift_of(code, name, value)
+        with code.redirect():
+            magic_shift(code, name, value)
     return Divisor(value, magic, code.scalar(f"{name}_shift"))
 
 
@@ -101,15 +102,18 @@ def _digit(code: Code, number: Register, below: int, radix: int) -> Register:
     return digit
 
 
-def weigh(
-    code: Code, into: Register, number: Register, weights: Weights, plus: Scalar = 0
+def weighted_digits(
+    code: Code, into: Register, number: Register, weights: DigitWeights, plus: Scalar = 0
 ) -> Register:
-    """into = plus + each digit of the number times its weight."""
+    """into = plus + the sum of each digit of the number times its weight.
+
+    With the weights [(4, 16), (2, 1)], the number 6 has the digits 2 and 1, and gives 2 * 16 + 1.
+    """
     terms: list[tuple[int, int, int]] = []
     below = 1
     for radix, weight in weights:
         start, width, worth = terms[-1] if terms else (0, 0, 0)
-        if start * width == below and worth * width == weight:  # two digits that count as one
+        if start * width == below and worth * width == weight:  # the two digits merge
             terms[-1] = start, width * radix, worth
         elif radix > 1 and weight:
             terms.append((below, radix, weight))

@@ -1,17 +1,18 @@
 """x[pixel, channel] is the sum over taps and filters of y[(pixel - tap) / stride] * weight.
 
-With a stride, only some taps reach a pixel. So the pixels are sorted into phases by remainder,
-and each phase is a dense product over its own taps. One with no taps writes zeros.
+With a stride, only some taps reach a pixel. So the pixels are grouped into phases by their position
+modulo the stride, and each phase is a dense GEMM over its own taps. A phase with no taps writes
+zeros.
 """
 
 from typing import NamedTuple
 
-from .arithmetic import Divisor, divide_scalar, divisor, magic_of, shift_of
+from .arithmetic import Divisor, divide_scalar, divisor, magic_number, magic_shift
 from .code import Code, Scalar
 from .registers import Register
 from .tensors import ConvTensor, with_pixels_last
 from .tiling import Tiling
-from .views import Gemm, Run, SizeOperand
+from .views import Contiguity, Gemm, SizeOperand
 
 
 class _Axis:
@@ -23,14 +24,14 @@ class _Axis:
         self.dilation = f"dilation{suffix}"
         common = f"gcd({self.stride}, {self.dilation})"
         self.period = f"({self.stride} // {common})"  # from one tap of a phase to the next
-        self.retreat = f"-({self.dilation} // {common})"  # and what that means in y
+        self.source_step = f"-({self.dilation} // {common})"  # the same step, in pixels of y
         self.most_taps = f"cdiv({taps}, {self.period})"
         self.pixels = SizeOperand(f"phase_{name}", f"cdiv({name}, {self.stride})")
 
 
 class _Phase(NamedTuple):
-    """Along one axis. Its pixel i is first_pixel + i * stride in x, and meets its tap j, which is
-    first_tap + j * period, at first_source + i + j * retreat in y."""
+    """A phase along one axis. Its pixel i is first_pixel + i * stride in x. Its tap j is
+    first_tap + j * period in the filter, and reads y at first_source + i + j * source_step."""
 
     first_pixel: Register
     first_tap: Register
@@ -38,14 +39,15 @@ class _Phase(NamedTuple):
     taps: Register
     stride: Scalar
     period: Scalar
-    retreat: Scalar
+    source_step: Scalar
 
 
 _WIDTH, _HEIGHT = _Axis("w", "s", "_x"), _Axis("h", "r", "")
 
 
-def _enter(code: Code, axis: _Axis, number: Register) -> _Phase:
-    """The phases below the period start at that tap. The others get the pixels between theirs."""
+def _enter_phase(code: Code, axis: _Axis, number: Register) -> _Phase:
+    """Emits the setup of phase `number`. Below the period, that is also its first tap. The later
+    phases have no taps, and get the pixels that lie between those of the others."""
     name, padding = axis.name, axis.padding
     stride, period = (
         divisor(code, axis.stride, axis.stride),
@@ -65,22 +67,25 @@ def _enter(code: Code, axis: _Axis, number: Register) -> _Phase:
     )
     taps = code.scalar(f"{name}_taps")
     fuller = code.argument(f"{name}_fuller", f"({axis.taps} - 1) % {axis.period} + 1")
-    code("s_cmp_ge_u32", first_tap, fuller, why="later phases have one tap fewer")
+    code("s_cmp_ge_u32", first_tap, fuller, comment="later phases have one tap fewer")
     code("s_subb_u32", taps, code.argument(f"{name}_most_taps", axis.most_taps), 0)
     code("s_cmp_eq_u32", gap, 0)
     code("s_cselect_b32", taps, taps, 0)
-    retreat = code.argument(f"{name}_retreat", axis.retreat)
-    return _Phase(first_pixel, first_tap, source, taps, stride.size, period.size, retreat)
+    source_step = code.argument(f"{name}_retreat", axis.source_step)
+    return _Phase(first_pixel, first_tap, source, taps, stride.size, period.size, source_step)
 
 
-def _by_taps(code: Code, taps: Scalar) -> Divisor:
-    """A phase's width has the most taps or one fewer, so the host has both magic numbers ready."""
+def _taps_divisor(code: Code, taps: Scalar) -> Divisor:
+    """A phase has the maximum number of taps or one fewer, so the host passes both magic
+    numbers."""
     most, magic = _WIDTH.most_taps, code.scalar("w_taps_magic")
     counts = {"most": most, "fewer": f"max({most} - 1, 1)"}
     code("s_cmp_eq_u32", taps, code.argument("w_most_taps", most))
-    magics = (code.argument(f"{name}_magic", magic_of(n), "uint32") for name, n in counts.items())
+    magics = (
+        code.argument(f"{name}_magic", magic_number(n), "uint32") for name, n in counts.items()
+    )
     code("s_cselect_b32", magic, *magics)
-    return Divisor(taps, magic, shift_of(code, "w_taps", taps))
+    return Divisor(taps, magic, magic_shift(code, "w_taps", taps))
 
 
 def _in_phases(
@@ -89,15 +94,20 @@ def _in_phases(
     code.comment("This workgroup's phase: its pixels, and the taps that reach them.")
     by_width = divisor(code, _WIDTH.stride, _WIDTH.stride)
     down, across = divide_scalar(code, code.grid[2], by_width, "h_phase", "w_phase")
-    phases = _enter(code, _WIDTH, across), _enter(code, _HEIGHT, down)
-    first_pixel, first_tap, first_source, taps, stride, period, retreat = zip(*phases, strict=True)
+    phases = _enter_phase(code, _WIDTH, across), _enter_phase(code, _HEIGHT, down)
+    first_pixel, first_tap, first_source, taps, stride, period, source_step = zip(
+        *phases, strict=True
+    )
     counts = _WIDTH.pixels, _HEIGHT.pixels
     sources = [*y.moving(counts, origins=first_source), y.image()]
     written = [*x.moving(counts, stride, first_pixel), x.image()]
-    sizes = _by_taps(code, taps[0]) if tiling.merges_taps else None, None
-    y_taps, weight_taps = y.moving(sizes, retreat), weight.moving(sizes, period, first_tap)
+    sizes = _taps_divisor(code, taps[0]) if tiling.merges_taps else None, None
+    y_taps, weight_taps = y.moving(sizes, source_step), weight.moving(sizes, period, first_tap)
     filters = weight.image()._replace(size=SizeOperand("kg", "kg"))
-    y_run, weight_run = y.run(True, is_dense=False), Run(False, "cg", int(not x.is_channels_last))
+    y_run, weight_run = (
+        y.run(True, is_dense=False),
+        Contiguity(False, "cg", int(not x.is_channels_last)),
+    )
     most_taps, own_k = f"{_WIDTH.most_taps} * {_HEIGHT.most_taps}", code.scalar("own_k")
     code("s_mul_i32", own_k, *taps)
     if not tiling.merges_taps:
@@ -124,7 +134,7 @@ def backward_data(code: Code, tiling: Tiling) -> Gemm:
     if tiling.is_pointwise:
         gemm = Gemm(
             y.view(y.pixels(), [y.channel()], y.run(True)),
-            weight.view([weight.flat()], [weight.image()], Run(False, "cg")),
+            weight.view([weight.flat()], [weight.image()], Contiguity(False, "cg")),
             x.view(x.pixels(), [x.channel()], x.run(True)),
             "batch * h * w",
             "cg",

@@ -3,7 +3,7 @@
 from .code import Code
 from .tensors import ConvTensor, scalars, sizes
 from .tiling import Tiling
-from .views import Gemm, Run
+from .views import Contiguity, Gemm
 
 
 def backward_weights(code: Code, tiling: Tiling) -> Gemm:
@@ -16,5 +16,5 @@ def backward_weights(code: Code, tiling: Tiling) -> Gemm:
         taps = x.moving(sizes("s", "r"), scalars(code, "dilation"), scalars(code, "padding", "-"))
         pixels = [*x.moving(sizes("wo", "ho"), scalars(code, "stride")), x.image()]
         images = x.view(x.in_order(taps), pixels, x.run(False, is_dense=False))
-    result = weight.view([weight.image()], [weight.flat()], Run(True, "cg * r * s"))
+    result = weight.view([weight.image()], [weight.flat()], Contiguity(True, "cg * r * s"))
     return Gemm(gradients, images, result, "kg", "cg * r * s", "batch * ho * wo")

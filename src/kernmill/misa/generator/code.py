@@ -1,4 +1,4 @@
-"""A kernel while it is written: its instructions, registers and arguments."""
+"""Collects a kernel's instructions, registers and arguments while it is generated."""
 
 import contextlib
 import functools
@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from .registers import ACCUMULATOR, SCALAR, VECTOR, Register
 
-Scalar = int | Register  # the same for all of a workgroup
+Scalar = int | Register  # uniform across a workgroup
 Operand = Scalar | str
 
-# What runs an instruction.
+# The hardware unit that executes an instruction.
 SALU, VALU, MATRIX, TRANSFER, SMEM, LDS, LOAD, STORE, BARRIER, NOTHING = range(10)
 _UNITS = (
     ("s_load", SMEM, 1), ("s_barrier", BARRIER, 0), ("s_cmp", SALU, 0), ("s_", SALU, 1),
     ("v_mfma", MATRIX, 1), ("v_accvgpr", TRANSFER, 1), ("v_", VALU, 1), ("ds_read", LDS, 1),
     ("ds_bpermute", LDS, 1), ("ds_", LDS, 0), ("buffer_load", LOAD, 1), ("buffer_", STORE, 0),
 )  # fmt: skip
-_FIRST_ARGUMENT = 8  # a register, after those that the hardware fills
+_FIRST_ARGUMENT = 8  # the first SGPR after those that the hardware fills
 _COMMENT_COLUMN = 64
 
 
@@ -37,13 +37,13 @@ class AsmArgument(NamedTuple):
 
 @functools.cache
 def _unit(name: str) -> tuple[int, int]:
-    """And how many of its operands are results."""
+    """The instruction's hardware unit, and how many of its operands are results."""
     return next((unit, results) for start, unit, results in _UNITS if name.startswith(start))
 
 
 class Code:
     def __init__(self, label: str, tensors: Sequence[str]) -> None:
-        """`label` sets its labels apart from those of other kernels in a file."""
+        """`label` is the suffix that keeps its labels apart from those of other kernels."""
         self.label = label
         self.body: list[AsmInstruction] = []
         self.registers: dict[str, Register] = {}
@@ -53,9 +53,9 @@ class Code:
         self._bits = 1
         self.vcc = Register(SCALAR, "vcc", 1, 1)
         self.vcc.text = "vcc"
-        self.thread = self._given(VECTOR, "thread", 0)
-        self._segment = self._given(SCALAR, "arguments", 0, 2)
-        self.grid = [self._given(SCALAR, f"grid_{axis}", 2 + n) for n, axis in enumerate("xyz")]
+        self.thread = self._preloaded(VECTOR, "thread", 0)
+        self._segment = self._preloaded(SCALAR, "arguments", 0, 2)
+        self.grid = [self._preloaded(SCALAR, f"grid_{axis}", 2 + n) for n, axis in enumerate("xyz")]
 
     def _register(self, kind: str, name: str, size: int) -> Register:
         if (name := f"{kind}_{name}") not in self.registers:
@@ -63,13 +63,13 @@ class Code:
             self._bits += size
         return self.registers[name]
 
-    def _given(self, kind: str, name: str, number: int, size: int = 1) -> Register:
+    def _preloaded(self, kind: str, name: str, number: int, size: int = 1) -> Register:
         register = self._register(kind, name, size)
         register.number = number
         return register
 
     def vector(self, name: str, size: int = 1) -> Register:
-        """A name always means the same register. It is taken from its first use to its last."""
+        """The VGPRs of this name. They are live from their first use to their last."""
         return self._register(VECTOR, name, size)
 
     def scalar(self, name: str, size: int = 1) -> Register:
@@ -78,8 +78,10 @@ class Code:
     def accumulator(self, name: str, size: int) -> Register:
         return self._register(ACCUMULATOR, name, size)
 
-    def __call__(self, name: str, *operands: Operand, then: str = "", why: str = "") -> None:
-        """`then` are modifiers, and `why` is a comment."""
+    def __call__(
+        self, name: str, *operands: Operand, modifiers: str = "", comment: str = ""
+    ) -> None:
+        """Emits one instruction."""
         unit, results = _unit(name)
         text, registers, writes, reads = f"    {name} ", [], 0, 0
         for each in operands:
@@ -93,27 +95,27 @@ class Code:
             else:
                 text += f"{each}, "
             results = 0
-        text = f"{text[:-2]} {then}" if then else text.rstrip(", ")
-        if why:
-            text = f"{text:{_COMMENT_COLUMN}} ; {why}"
+        text = f"{text[:-2]} {modifiers}" if modifiers else text.rstrip(", ")
+        if comment:
+            text = f"{text:{_COMMENT_COLUMN}} ; {comment}"
         self.body.append(AsmInstruction(text, unit, writes, reads, registers))
 
     def comment(self, text: str) -> None:
         self.body.append(AsmInstruction(f"\n    ; {text}", NOTHING))
 
-    def place(self, name: str) -> str:
+    def local_label(self, name: str) -> str:
         return f".L{name}_{self.label}"
 
-    def mark(self, name: str) -> None:
-        self.body.append(AsmInstruction(f"{self.place(name)}:", NOTHING))
+    def emit_label(self, name: str) -> None:
+        self.body.append(AsmInstruction(f"{self.local_label(name)}:", NOTHING))
 
-    def need(self, registers: Sequence[Register]) -> None:
-        """Has one wait serve for all of them."""
+    def wait_for_all(self, registers: Sequence[Register]) -> None:
+        """Marks the registers as read here, so that one s_waitcnt covers them all."""
         self.body.append(AsmInstruction("", NOTHING, 0, sum(each.mask for each in registers)))
 
     @contextlib.contextmanager
-    def aside(self, into: list[AsmInstruction] | None = None) -> Iterator[None]:
-        """What is written meanwhile goes there, or else to the kernel's start."""
+    def redirect(self, into: list[AsmInstruction] | None = None) -> Iterator[None]:
+        """Inside this block, instructions go to `into`, or by default to the kernel's prologue."""
         body, self.body = self.body, self._setup if into is None else into
         try:
             yield
@@ -121,29 +123,29 @@ class Code:
             self.body = body
 
     def constant(self, name: str, value: int) -> Register:
-        """For an instruction that has no room for a literal."""
+        """An SGPR that holds the value, for instructions that cannot encode a literal."""
         if f"s_{name}" not in self.registers:
-            with self.aside():
+            with self.redirect():
                 self("s_mov_b32", self.scalar(name), hex(value))
         return self.scalar(name)
 
     def argument(self, name: str, value: str, dtype: str = "int32") -> Scalar:
-        """The host works it out, once for each shape."""
+        """A kernel argument, which the host computes from the sizes. A constant stays one."""
         if value.isdecimal():
             return int(value)
         if f"s_{name}" not in self.registers:
-            self._given(SCALAR, name, _FIRST_ARGUMENT + len(self.arguments) - self._tensors)
+            self._preloaded(SCALAR, name, _FIRST_ARGUMENT + len(self.arguments) - self._tensors)
             self.arguments.append(AsmArgument(name, dtype, value))
         return self.scalar(name)
 
     def buffer(self, tensor: str) -> Register:
-        """Its first two registers get the tensor's address."""
+        """The tensor's buffer descriptor. Its first two registers are loaded with the address."""
         return self.scalar(f"{tensor}_buffer", 4)
 
     def instructions(self) -> list[AsmInstruction]:
-        """All of them, from the loads of the arguments on."""
+        """The whole kernel: the loads of the arguments, the prologue and the body."""
         loads: list[AsmInstruction] = []
-        with self.aside(loads):
+        with self.redirect(loads):
             for number, tensor in enumerate(self.arguments[: self._tensors]):
                 self(
                     "s_load_dwordx2", self.buffer(tensor.name).part(0, 2), self._segment, 8 * number
@@ -161,5 +163,5 @@ class Code:
 
 
 def words(size: int) -> str:
-    """How instructions spell so many bytes."""
+    """The suffix of a memory instruction that moves `size` bytes."""
     return "dword" if size == 4 else f"dwordx{size // 4}"

@@ -3,12 +3,12 @@
 from .code import Code
 from .tensors import ConvTensor, scalars, sizes, with_pixels_last
 from .tiling import Tiling
-from .views import Gemm, Run
+from .views import Contiguity, Gemm
 
 
 def forward(code: Code, tiling: Tiling) -> Gemm:
     x, weight, y = (ConvTensor(code, tiling, name) for name in ("x", "weight", "y"))
-    along_filter = Run(True, "cg" if x.is_channels_last else "cg * r * s")
+    along_filter = Contiguity(True, "cg" if x.is_channels_last else "cg * r * s")
     filters = weight.view([weight.image()], [weight.flat()], along_filter)
     result = y.view(y.pixels(), [y.channel()], y.run(True))
     gemm = Gemm(filters, filters, result, "batch * ho * wo", "kg", "cg * r * s")

@@ -1,4 +1,4 @@
-"""Finishes a kernel's code: numbers its registers, adds its waits, and counts what it costs."""
+"""Finishes a kernel: allocates its registers, inserts its waits, and counts its resources."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,13 +23,14 @@ class KernelListing(NamedTuple):
     vgprs: int
     agprs: int
     sgprs: int
-    code: str  # after the lines that number its registers
+    code: str  # the .set lines for its registers, and then its instructions
     instructions_per_mfma: float | None  # in its main loop, waits and MFMAs included
 
 
 def _mark_lifetimes(code: Code, instructions: Sequence[AsmInstruction]) -> None:
-    """What the loop inherits, it keeps to its end."""
-    labels = {f"{code.place(name)}:": 0 for name in (LOOP, AFTER_THE_LOOP)}
+    """Sets each register's live range. One that is live into the main loop stays live to its
+    end."""
+    labels = {f"{code.local_label(name)}:": 0 for name in (LOOP, AFTER_THE_LOOP)}
     for place, (text, _, _, _, registers) in enumerate(instructions):
         if not registers and text in labels:
             labels[text] = place
@@ -44,14 +45,14 @@ def _mark_lifetimes(code: Code, instructions: Sequence[AsmInstruction]) -> None:
 
 
 def _per_mfma(code: Code, lines: list[str]) -> float | None:
-    start, end = (f"{code.place(name)}:" for name in (LOOP, AFTER_THE_LOOP))
+    start, end = (f"{code.local_label(name)}:" for name in (LOOP, AFTER_THE_LOOP))
     if start not in lines:
         return None
     loop = [line for line in lines[lines.index(start) : lines.index(end)] if line[0] == " "]
     return round(len(loop) / sum("v_mfma" in line for line in loop), 2)
 
 
-def _check_room(target: str, threads: int, vgprs: int, agprs: int) -> None:
+def _check_register_file(target: str, threads: int, vgprs: int, agprs: int) -> None:
     """A workgroup's waves share four SIMDs. gfx908 has a file of 256 for each kind of register."""
     each = 2 * max(vgprs, agprs) if target == "gfx908" else vgprs + -vgprs % 4 + agprs
     if (room := 4 * LANES * (512 // (each + -each % 8))) < threads:
@@ -74,7 +75,7 @@ def finish(
         if counts[-1] > most:
             raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
     vgprs, agprs, sgprs = counts
-    _check_room(tiling.target, threads, vgprs, agprs)
+    _check_register_file(tiling.target, threads, vgprs, agprs)
     if lds > LDS_BYTES:
         raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
     numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)

@@ -1,10 +1,10 @@
-"""The loop over gemm_k. While one block is multiplied, the next is on its way from memory."""
+"""The main loop over gemm_k. It loads the next block from memory while it multiplies this one."""
 
 import itertools
 from collections.abc import Sequence
 
 from .code import MATRIX, AsmInstruction, Code
-from .fetch import Fetch
+from .global_loads import GlobalLoader
 from .mfma import LANES
 from .registers import Register
 from .staging import LdsStage, lds_bytes
@@ -12,7 +12,7 @@ from .tiling import LDS_BYTES, Tiling
 from .workgroup import Workgroup
 
 LOOP, AFTER_THE_LOOP = "loop", "summed"
-_REGISTERS_OF_A_UNIT = 4 * 512 * LANES
+_REGISTERS_PER_CU = 4 * 512 * LANES
 _USUAL_VGPRS = 64
 
 Accumulators = dict[tuple[int, int], Register]  # by the wave's tile along gemm_m and gemm_n
@@ -28,8 +28,8 @@ def _block_bytes(tiling: Tiling) -> int:
 
 
 def _buffers(tiling: Tiling) -> int:
-    """A second one saves a barrier, and is taken where registers limit the occupancy as much."""
-    workgroups = _REGISTERS_OF_A_UNIT // ((tiling.accumulators + _USUAL_VGPRS) * tiling.threads)
+    """Double buffering saves a barrier. It is used where its LDS does not lower the occupancy."""
+    workgroups = _REGISTERS_PER_CU // ((tiling.accumulators + _USUAL_VGPRS) * tiling.threads)
     has_room = 0 < 2 * _block_bytes(tiling) * max(workgroups, 1) <= LDS_BYTES
     return 2 if has_room and tiling.threads > LANES else 1
 
@@ -57,7 +57,8 @@ def _clear(code: Code, tiling: Tiling) -> Accumulators:
 
 
 def _multiply(code: Code, tiling: Tiling, stages: Sequence[LdsStage], sums: Accumulators) -> None:
-    """Each step's reads from the LDS go out before the step before it is multiplied."""
+    """Emits one block's MFMAs. Each step's LDS reads are issued before the previous step's
+    MFMAs."""
     mfma, steps = tiling.mfma, tiling.depth // (tiling.mfma.groups * tiling.pack)
     words = mfma.per_lane * tiling.types.size // 4
     ahead = [stage.read(0) for stage in stages]
@@ -65,67 +66,69 @@ def _multiply(code: Code, tiling: Tiling, stages: Sequence[LdsStage], sums: Accu
         a, b = ahead
         if step + 1 < steps:
             ahead = [stage.read(step + 1) for stage in stages]
-        code.need([*a, *b])
+        code.wait_for_all([*a, *b])
         for word in range(0, a[0].size, words):
             left, right = ([each.part(word, words) for each in side] for side in (a, b))
             for (m, n), tile in sums.items():
                 code(mfma.name, tile, left[m], right[n], tile)
 
 
-def _woven(
+def _interleave(
     products: Sequence[AsmInstruction], loads: Sequence[AsmInstruction]
 ) -> list[AsmInstruction]:
-    """The loads, with their arithmetic, go in the shadows of the first half of the MFMAs."""
+    """Spreads the loads and their arithmetic over the first half of the MFMAs, which hide them."""
     gaps = max(sum(each.unit == MATRIX for each in products) // 2, 1)
-    share, woven, done = -(-len(loads) // gaps), [], 0
+    share, interleaved, done = -(-len(loads) // gaps), [], 0
     for instruction in products:
-        woven.append(instruction)
+        interleaved.append(instruction)
         if instruction.unit == MATRIX:
-            woven += loads[done : (done := done + share)]
-    return woven
+            interleaved += loads[done : (done := done + share)]
+    return interleaved
 
 
 def main_loop(
-    code: Code, tiling: Tiling, workgroup: Workgroup, fetches: Sequence[Fetch]
+    code: Code, tiling: Tiling, workgroup: Workgroup, loaders: Sequence[GlobalLoader]
 ) -> Accumulators:
-    code.comment("The first block sets out.")
-    for fetch in fetches:
-        fetch.load()
+    code.comment("Start to load the first block.")
+    for loader in loaders:
+        loader.load()
     code.comment("Where this thread writes and reads in the LDS.")
     starts = 0, lds_bytes(tiling, tiling.a)
-    sides = zip((tiling.a, tiling.b), fetches, starts, strict=True)
+    sides = zip((tiling.a, tiling.b), loaders, starts, strict=True)
     stages = [LdsStage(code, tiling, *each) for each in sides]
     flip = code.scalar("to_other_buffer") if _buffers(tiling) == 2 else None
     if flip:
         code("s_mov_b32", flip, _block_bytes(tiling))
     sums = _clear(code, tiling)
     workgroup.compare()
-    code("s_cbranch_scc0", code.place(AFTER_THE_LOOP))
+    code("s_cbranch_scc0", code.local_label(AFTER_THE_LOOP))
 
-    code.mark(LOOP)
+    code.emit_label(LOOP)
     code.comment("Stage the block that has arrived.")
     is_shared = _block_bytes(tiling) > 0
     if is_shared and not flip:
         barrier(code, tiling)
     for stage in stages:
         stage.put()
-    workgroup.advance([fetch.turn_to_tap for fetch in fetches])
+    workgroup.advance([loader.set_tap for loader in loaders])
     if is_shared:
         barrier(code, tiling)
     code.comment("Multiply it, and load the next.")
     loads, products = list[AsmInstruction](), list[AsmInstruction]()
-    with code.aside(loads):
-        for fetch in fetches:
-            fetch.load()
-    with code.aside(products):
+    with code.redirect(loads):
+        for loader in loaders:
+            loader.load()
+    with code.redirect(products):
         _multiply(code, tiling, stages, sums)
-    code.body += _woven(products, loads)
+    code.body += _interleave(products, loads)
     if flip:
         for address in (address for stage in stages for address in stage.addresses):
             code("v_add_u32", address, flip, address)
         code("s_sub_u32", flip, 0, flip)
     workgroup.compare()
-    code("s_cbranch_scc1", code.place(LOOP))
-    code.mark(AFTER_THE_LOOP)
-    code.need([fetch.registers for fetch in fetches])  # the last loads got nothing, but still write
+    code("s_cbranch_scc1", code.local_label(LOOP))
+    code.emit_label(AFTER_THE_LOOP)
+    code.wait_for_all(
+        [loader.registers for loader in loaders]
+    )  # the last loads are masked, but still write
     return sums

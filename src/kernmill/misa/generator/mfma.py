@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .tunables import PRECISIONS, UnfitError
 
 LANES = 64
-# By a tile's area, the side of each block of the instruction that has several.
+# For an MFMA with several blocks: the side of each block, by the wave tile's area.
 _SIDES = {2048: 32, 1024: 16, 256: 4}
 _SPELLINGS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "i8"}
 
@@ -18,7 +18,7 @@ class Mfma(NamedTuple):
 
     @property
     def groups(self) -> int:
-        """Of lanes, which hold different parts of gemm_k."""
+        """The number of lane groups, each of which holds a different part of gemm_k."""
         return LANES // (self.side * self.blocks)
 
     @property
@@ -27,15 +27,15 @@ class Mfma(NamedTuple):
 
     @property
     def results(self) -> int:
-        """Registers."""
+        """The number of result registers."""
         return self.blocks * self.side**2 // LANES
 
 
 def _mfma(side: int, blocks: int, precision: str, target: str) -> Mfma:
     kind, per_lane = _SPELLINGS[precision], 1 if precision == "fp32" else 4
     if target == "gfx942":
-        per_lane *= 1 + (precision == "int8" and blocks == 1)
-        kind = f"_{blocks}b" * (blocks > 1) + f"_{kind}"
+        per_lane = 8 if precision == "int8" and blocks == 1 else per_lane
+        kind = f"_{blocks}b_{kind}" if blocks > 1 else f"_{kind}"
     elif precision == "bf16":
         per_lane, kind = (2, kind) if target == "gfx908" else (4, f"{kind}_1k")
     result, depth = "i32" if precision == "int8" else "f32", LANES // (side * blocks) * per_lane
@@ -48,10 +48,10 @@ def shallow_depth(precision: str) -> int:
 
 
 def choose_mfma(m: int, n: int, k: int, depth: int, precision: str, target: str) -> Mfma:
-    """For a tile of m x n x k, in a block whose gemm_k is `depth`.
+    """The MFMA for a wave tile of m x n x k, in a block whose gemm_k is `depth`.
 
-    Published files give k as gfx90a has it. Where a GPU's own instruction for that tile is deeper
-    or shallower, it stands in.
+    MISA's configs give k as gfx90a has it. Where the target's instruction for that tile has another
+    k, that instruction is used.
     """
     side = _SIDES.get(m * n, 0)
     several = _mfma(side, m * n // side**2, precision, target) if side else None

@@ -1,4 +1,4 @@
-"""Convolutions to try a program on: few, since an emulator runs them, and each aimed at an edge."""
+"""The convolutions that verify a program. An emulator runs them, so they are few edge cases."""
 
 import math
 import random
@@ -28,7 +28,7 @@ class ConvProblem(NamedTuple):
 
     @property
     def sizes(self) -> dict[str, int]:
-        """With those that follow from it."""
+        """Its fields, and the sizes that are derived from them."""
         ho = (self.h + 2 * self.padding - self.dilation * (self.r - 1) - 1) // self.stride + 1
         wo = (self.w + 2 * self.padding_x - self.dilation_x * (self.s - 1) - 1) // self.stride_x + 1
         derived = {"c": self.cg * self.groups, "kg": self.k // self.groups, "ho": ho, "wo": wo}
@@ -36,7 +36,7 @@ class ConvProblem(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """Along one axis."""
+    """The filter's geometry along one axis."""
 
     taps: int = 1
     stride: int = 1
@@ -44,11 +44,12 @@ class _Window(NamedTuple):
     dilation: int = 1
 
     def image(self, outputs: int) -> int:
-        """As long as can be, so that the last window leaves some pixels out."""
+        """The longest input that gives so many outputs, so that the last window leaves pixels
+        out."""
         return outputs * self.stride + self.dilation * (self.taps - 1) - 2 * self.padding
 
 
-class _Aim(NamedTuple):
+class _Coverage(NamedTuple):
     blocks: tuple[float, float, float]  # along gemm_m, gemm_n and gemm_k
     batch: int = 1
     groups: int = 1
@@ -56,35 +57,38 @@ class _Aim(NamedTuple):
     across: _Window = _Window()
 
 
-_AIMS = (
-    _Aim((0, 0, 0)),
-    _Aim((1.2, 1.2, 4.3), 3, 1, _Window(2, 1, 1), _Window(3, 1, 1, 2)),
-    _Aim((0.4, 0.6, 2.2), 2, 2, _Window(3, 2, 1), _Window(2, 3, 2, 2)),
+_COVERAGES = (
+    _Coverage((0, 0, 0)),
+    _Coverage((1.2, 1.2, 4.3), 3, 1, _Window(2, 1, 1), _Window(3, 1, 1, 2)),
+    _Coverage((0.4, 0.6, 2.2), 2, 2, _Window(3, 2, 1), _Window(2, 3, 2, 2)),
     # Strides that share a factor with the dilation, or that are longer than the filter.
-    _Aim((0.2, 0.3, 1.1), 1, 3, _Window(2, 2, 0, 2), _Window(3, 4, 3)),
-    _Aim((1, 1, 4), 1, 1, _Window(1, 2)),
+    _Coverage((0.2, 0.3, 1.1), 1, 3, _Window(2, 2, 0, 2), _Window(3, 4, 3)),
+    _Coverage((1, 1, 4), 1, 1, _Window(1, 2)),
 )
 
 
-def _problem(program: ConvProgram, aim: _Aim) -> ConvProblem:
+def _problem(program: ConvProgram, coverage: _Coverage) -> ConvProblem:
     tiling, multiples = program.tiling, program.multiples
-    down, across = (_Window(), _Window()) if tiling.is_pointwise else (aim.down, aim.across)
+    down, across = (
+        (_Window(), _Window()) if tiling.is_pointwise else (coverage.down, coverage.across)
+    )
     blocks = tiling.a.block, tiling.b.block, tiling.depth
     m, n, depth = (
-        int(share * size) + (share % 1 > 0) for share, size in zip(aim.blocks, blocks, strict=True)
+        int(share * size) + (share % 1 > 0)
+        for share, size in zip(coverage.blocks, blocks, strict=True)
     )
     if tiling.direction != "wrw" and tiling.layout == "nchw":
         m, n = n, m
     taps = down.taps * across.taps
-    # With a tap at a time, each should still span more than one block of channels.
+    # Where the loop takes one tap at a time, each should span more than one block of channels.
     channels = -(-depth // (taps if program.merges_taps else min(taps, 3)))
     pixels, kg, cg = {
         "fwd": (m, n, channels),
         "bwd": (m, channels, n),
         "wrw": (depth, m, -(-n // taps)),
     }[tiling.direction]
-    plane = max(-(-pixels // aim.batch), 1)
-    ho = math.isqrt(plane) if aim.blocks[0] % 1 else math.gcd(plane, 4)
+    plane = max(-(-pixels // coverage.batch), 1)
+    ho = math.isqrt(plane) if coverage.blocks[0] % 1 else math.gcd(plane, 4)
     wo = -(-plane // ho)
     while down.image(ho) < 1:
         ho += 1
@@ -95,11 +99,17 @@ def _problem(program: ConvProgram, aim: _Aim) -> ConvProblem:
     kg = max(kg, 1) + -max(kg, 1) % multiples.get("kg", 1)
     windows = (value for pair in zip(down, across, strict=True) for value in pair)
     return ConvProblem(
-        aim.batch, down.image(ho), across.image(wo), cg, kg * aim.groups, *windows, aim.groups
+        coverage.batch,
+        down.image(ho),
+        across.image(wo),
+        cg,
+        kg * coverage.groups,
+        *windows,
+        coverage.groups,
     )  # type: ignore[call-arg]
 
 
-def _random_aims(seed: str) -> Iterator[_Aim]:
+def _random_coverages(seed: str) -> Iterator[_Coverage]:
     rng = random.Random(seed)
 
     def window() -> _Window:
@@ -107,9 +117,9 @@ def _random_aims(seed: str) -> Iterator[_Aim]:
 
     for _ in range(_RANDOM):
         blocks = rng.uniform(0, 2.2), rng.uniform(0, 2.2), rng.uniform(0, 6)
-        yield _Aim(blocks, rng.randint(1, 4), rng.randint(1, 3), window(), window())
+        yield _Coverage(blocks, rng.randint(1, 4), rng.randint(1, 3), window(), window())
 
 
 def problems(program: ConvProgram, is_full: bool) -> list[ConvProblem]:
-    aims = (*_AIMS, *(_random_aims(program.tiling.symbol) if is_full else ()))
-    return list(dict.fromkeys(_problem(program, aim) for aim in aims))
+    coverages = (*_COVERAGES, *(_random_coverages(program.tiling.symbol) if is_full else ()))
+    return list(dict.fromkeys(_problem(program, coverage) for coverage in coverages))

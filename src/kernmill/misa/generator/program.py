@@ -1,17 +1,17 @@
-"""All that one tiling comes to: its kernels in the order of launch, and the calls it serves."""
+"""Generates a tiling's kernels in the order of launch, and the guards on the calls they take."""
 
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import flat
+from . import split_k
 from .backward_data import backward_data
 from .backward_weights import backward_weights
 from .code import Code
 from .epilogue import Epilogue, store_width
-from .fetch import Fetch
 from .forward import forward
+from .global_loads import GlobalLoader
 from .listing import KernelListing, finish
 from .main_loop import loop_bytes, main_loop
 from .tensors import ROLES, SIZES, element_size
@@ -31,7 +31,7 @@ class ConvProgram(NamedTuple):
     tiling: Tiling
     kernels: Sequence[KernelListing]
     guards: Sequence[str]  # on the sizes
-    multiples: Mapping[str, int]  # those of the guards that wide accesses make, by expression
+    multiples: Mapping[str, int]  # what wide accesses need each expression to be a multiple of
     alignments: Mapping[str, int]  # in bytes, by tensor
     merges_taps: bool
 
@@ -40,23 +40,23 @@ def _elements(tensor: str) -> str:
     return " * ".join(SIZES[tensor])
 
 
-def _around_a_split(
+def _split_k_kernels(
     tiling: Tiling, label: str, main: KernelListing, width: int
 ) -> list[KernelListing]:
     result = ROLES[tiling.direction][2]
     summed, elements = SUMS if tiling.needs_a_cast else result, _elements(result)
 
     def finished(code: Code, name: str, each: int) -> KernelListing:
-        grid = [f"cdiv({elements}, {flat.THREADS * each})"]
-        return finish(code, tiling, f"{main.symbol}_{name}", grid, flat.THREADS)
+        grid = [f"cdiv({elements}, {split_k.THREADS * each})"]
+        return finish(code, tiling, f"{main.symbol}_{name}", grid, split_k.THREADS)
 
-    flat.zero(zeroing := Code(label, [summed]), summed, elements)
-    kernels = [finished(zeroing, "zero", flat.ZEROED), main]
+    split_k.zero(zeroing := Code(label, [summed]), summed, elements)
+    kernels = [finished(zeroing, "zero", split_k.ZEROED), main]
     if tiling.needs_a_cast:
         summing = [a._replace(value=SUMS) if a.name == result else a for a in main.arguments]
         kernels[1] = main._replace(arguments=summing)
         casting = Code(label, [SUMS, result])
-        flat.cast(casting, SUMS, result, elements, tiling.types.stored, width)
+        split_k.cast(casting, SUMS, result, elements, tiling.types.stored, width)
         kernels.append(finished(casting, "cast", width))
     return kernels
 
@@ -67,8 +67,8 @@ def generate(tiling: Tiling) -> ConvProgram:
     code = Code(label := hashlib.sha256(symbol.encode()).hexdigest()[:10], tensors)
     gemm = _DIRECTIONS[tiling.direction](code, tiling)
     workgroup = Workgroup(code, tiling, gemm)
-    a = Fetch(code, tiling, tiling.a, gemm.a, gemm.m, workgroup)
-    b = Fetch(code, tiling, tiling.b, gemm.b, gemm.n, workgroup)
+    a = GlobalLoader(code, tiling, tiling.a, gemm.a, gemm.m, workgroup)
+    b = GlobalLoader(code, tiling, tiling.b, gemm.b, gemm.n, workgroup)
     sums = main_loop(code, tiling, workgroup, [a, b])
     wanted = store_width(tiling, gemm, b.share.width)
     width, lds = Epilogue(code, tiling, gemm, workgroup, sums).write(wanted)
@@ -76,7 +76,7 @@ def generate(tiling: Tiling) -> ConvProgram:
     kernels = [finish(code, tiling, symbol, workgroup.grid, tiling.threads, lds)]
     if tiling.is_split:
         width = wanted if tiling.needs_a_cast else 1
-        kernels = _around_a_split(tiling, label, kernels[0], width)
+        kernels = _split_k_kernels(tiling, label, kernels[0], width)
 
     multiples, alignments = dict[str, int](), dict[str, int]()
     for view, each in ((gemm.a, a.share.width), (gemm.b, b.share.width), (gemm.c, width)):
@@ -86,7 +86,8 @@ def generate(tiling: Tiling) -> ConvProgram:
         if (alignment := min(each * size, 4)) > size:
             alignments[view.tensor] = alignment
     guards = [POINTWISE if tiling.is_pointwise else _WINDOWS]
-    guards += [_PHASES] * (tiling.direction == "bwd" and not tiling.is_pointwise)
+    if tiling.direction == "bwd" and not tiling.is_pointwise:
+        guards.append(_PHASES)
     guards += (f"{length} % {each} == 0" for length, each in multiples.items())
     guards += (f"{_elements(t)} * {element_size(tiling, t)} < 2 ** 31" for t in tensors)
     guards += (f"{axis} <= {_MAX_GRID}" for axis in workgroup.grid[1:] if axis != "1")

@@ -1,4 +1,4 @@
-"""Named registers, and the numbers that they get once a kernel's code is complete."""
+"""Named registers, and the linear-scan allocator that numbers them."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ VECTOR, SCALAR, ACCUMULATOR = "v", "s", "a"
 
 
 class Register:
-    """One or several in a row. Its text names it by a symbol, so its number can wait."""
+    """One or more consecutive registers. The text uses a symbol, so they can be numbered later."""
 
     __slots__ = (
         "first",
@@ -25,7 +25,7 @@ class Register:
         self, kind: str, name: str, size: int, mask: int, whole: "Register | None" = None,
         offset: int = 0,
     ) -> None:  # fmt: skip
-        """`mask` has a bit for each, which no other register of the kernel has."""
+        """`mask` has one bit for each register, which is unique within the kernel."""
         self.kind, self.name, self.size, self.mask = kind, name, size, mask
         self.whole, self.offset = whole or self, offset
         self.number = self.first = self.last = -1
@@ -44,9 +44,9 @@ def _alignment(register: Register) -> int:
 
 
 def allocate(registers: Sequence[Register]) -> int:
-    """Numbers those of one kind by their lifetimes, and returns how many that takes.
+    """Numbers the registers of one kind by their live ranges, and returns how many it used.
 
-    One that is filled at the start has its number already. Nothing is ever spilled.
+    Those that are filled before the kernel starts have their numbers already. Nothing is spilled.
     """
     live = [each for each in registers if each.number >= 0]
     taken = sum((1 << each.size) - 1 << each.number for each in live)

@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .mfma import LANES, choose_mfma, shallow_depth
-from .tiling import WIDEST, tile
+from .tiling import MAX_ACCESS_BYTES, tile
 from .tunables import BLOCK, LENGTHS, PRECISIONS, WAVE, Tunables, UnfitError
 
 OPTIONS = ("lmk", "cgt", "exv", "bev")
-# What the sequencer works out. A section may list the values that it will take for each.
+# The keys that the sequencer chooses. A section may list the allowed values for each.
 CHOSEN = (*WAVE, "wave_tile_k", "nxe", "nxb", *LENGTHS)
 
 # The largest first, since those read the least from the LDS for each product.
-_ONE_BLOCK = ((32, 32), (16, 16))
-_SEVERAL = (
+_SINGLE_BLOCK_TILES = ((32, 32), (16, 16))
+_MULTI_BLOCK_TILES = (
     (64, 32), (32, 64), (32, 32), (64, 16), (16, 64), (16, 16), (32, 8), (8, 32), (64, 4), (4, 64),
 )  # fmt: skip
-_MOST_ELEMENTS = 32  # of one operand in one thread, or the registers run out
+_MAX_ELEMENTS = 32  # of one operand in one thread, or the registers run out
 Listed = Mapping[str, Sequence[Any]]
 
 
@@ -28,7 +28,7 @@ def _allowed(tunables: Tunables, listed: Listed) -> bool:
 
 
 def _arrangements(m: int, n: int, tile_m: int, tile_n: int) -> Iterator[dict[str, int]]:
-    """Of up to four waves. The most waves come first, and then the squarest share for each."""
+    """The ways to arrange up to four waves: the most waves first, then the squarest wave blocks."""
     grids = [(i, j) for i in (1, 2, 4) for j in (1, 2, 4) if i * j <= 4]
     fitting = [(i, j) for i, j in grids if not m % (i * tile_m) and not n % (j * tile_n)]
     for i, j in sorted(fitting, key=lambda grid: (-math.prod(grid), m // grid[0] + n // grid[1])):
@@ -43,12 +43,14 @@ def _threads(base: Tunables, waves: Tunables) -> int:
 
 
 def _wave_tilings(base: Tunables, target: str, listed: Listed, lmk: int) -> Iterator[Tunables]:
-    """The best with each of the two kinds of MFMA, or all that the section's own lists allow."""
+    """The best tiling for each of the two kinds of MFMA, or all that the section's lists allow."""
     (m, n, k), precision = (base[key] for key in BLOCK), base["precision"]
-    for tiles in (_ONE_BLOCK, _SEVERAL):
+    for tiles in (_SINGLE_BLOCK_TILES, _MULTI_BLOCK_TILES):
         found: list[Tunables] = []
         for tile_m, tile_n in tiles:
-            depth = shallow_depth(precision) * (LANES // tile_m if tiles is _ONE_BLOCK else 1)
+            depth = shallow_depth(precision) * (
+                LANES // tile_m if tiles is _SINGLE_BLOCK_TILES else 1
+            )
             with contextlib.suppress(UnfitError):
                 own = choose_mfma(tile_m, tile_n, depth, k, precision, target).depth
                 if k // max(depth, own) >= max(lmk, 1):
@@ -64,7 +66,7 @@ def _wave_tilings(base: Tunables, target: str, listed: Listed, lmk: int) -> Iter
 
 
 def _lengths(rows: int, depth: int, threads: int, along_k: int, along_rows: int) -> tuple[Any, ...]:
-    """A thread's and the cluster's, with runs as near to those two as the block allows."""
+    """The thread and cluster lengths whose contiguous runs are closest to the two wanted ones."""
     elements = rows * depth // threads
     along_rows = math.gcd(along_rows, elements, rows)
     along_k = max(math.gcd(along_k, elements // along_rows, depth), -(-depth // threads))
@@ -75,7 +77,7 @@ def _lengths(rows: int, depth: int, threads: int, along_k: int, along_rows: int)
 
 
 def _runs_along_rows(direction: str, layout: str, nxe: int) -> tuple[bool, bool]:
-    """Whether a, and whether b, has neighbours in memory along its rows and not along gemm_k."""
+    """For a and for b, whether it is contiguous along its rows rather than along gemm_k."""
     if layout == "nhwc":
         return direction == "wrw", direction != "fwd"
     return direction == "bwd" and not nxe, direction != "wrw"
@@ -83,7 +85,7 @@ def _runs_along_rows(direction: str, layout: str, nxe: int) -> tuple[bool, bool]
 
 def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
     a_thread, a_cluster, b_thread, b_cluster = (tunables[key] for key in LENGTHS)
-    if max(math.prod(a_thread), math.prod(b_thread)) > _MOST_ELEMENTS:
+    if max(math.prod(a_thread), math.prod(b_thread)) > _MAX_ELEMENTS:
         return False
     for thread, cluster in (
         ((a_thread, a_cluster), (b_thread, b_cluster)) if options.get("cgt") else ()
@@ -101,10 +103,10 @@ def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
     return along_pixels <= max(tunables["nxb"], 1) or not options.get("bev")
 
 
-def _forms(base: Tunables, threads: int, listed: Listed) -> Iterator[Tunables]:
-    """Threads take single elements, or runs as wide as a load, along gemm_k and along the rows."""
+def _thread_layouts(base: Tunables, threads: int, listed: Listed) -> Iterator[Tunables]:
+    """Threads load single elements or full vectors, along gemm_k and along the rows."""
     (m, n, k), layout = (base[key] for key in BLOCK), base["tensor_layout"]
-    widest = WIDEST // PRECISIONS[base["precision"]].size
+    widest = MAX_ACCESS_BYTES // PRECISIONS[base["precision"]].size
     runs = itertools.product(listed.get("nxe", (0, 1)), (widest, 1), (widest, 1))
     for nxe, along_k, along_rows in runs:
         is_wide = _runs_along_rows(base["direction"], layout, nxe)
@@ -119,11 +121,12 @@ def _forms(base: Tunables, threads: int, listed: Listed) -> Iterator[Tunables]:
 def sequence(
     base: Tunables, target: str, listed: Listed, options: Mapping[str, int]
 ) -> Iterator[Tunables]:
-    """`base` has a block, and one value for each key that is not `CHOSEN`. Some may repeat."""
+    """Yields the valid tunables for `base`, which has the block's sizes and one value for each
+    key that is not `CHOSEN`. Some may be yielded twice."""
     if min(base[key] for key in BLOCK) < 1:
         return
     for waves in _wave_tilings(base, target, listed, options.get("lmk", 1)):
-        for form in _forms(base, _threads(base, waves), listed):
+        for form in _thread_layouts(base, _threads(base, waves), listed):
             if _is_wanted(tunables := {**base, **waves, **form}, options):
                 with contextlib.suppress(UnfitError):
                     tile(tunables, target)

@@ -1,17 +1,17 @@
-"""Takes an operand from the registers that it was loaded into to those that the MFMAs read.
+"""Moves an operand from its loaded registers, through the LDS, to those that the MFMAs read.
 
-In the LDS a block is [gemm_k / pack][rows][pack], so a wave reads one unbroken stretch.
+In the LDS a block is [gemm_k / pack][rows][pack], so a wave reads one contiguous range.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 
-from .arithmetic import weigh
+from .arithmetic import weighted_digits
 from .code import Code
-from .fetch import Fetch
+from .global_loads import GlobalLoader
 from .registers import Register
-from .shares import Share, multiplied
-from .tiling import LDS_BYTES, WIDEST, Side, Tiling
+from .thread_layouts import ThreadLayout, mfma_layout
+from .tiling import LDS_BYTES, MAX_ACCESS_BYTES, Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
 
@@ -22,18 +22,18 @@ _ZERO_BYTE = 0x0C  # in a selector of v_perm_b32
 def _plane(tiling: Tiling, side: Side) -> int:
     """The bytes from one pack of gemm_k to the next. Its padding spreads writes over the banks."""
     unit, planes = tiling.pack * tiling.types.size, tiling.depth // tiling.pack
-    padding = max(unit, _BANKS_BYTES // planes) * (planes > 1)
+    padding = max(unit, _BANKS_BYTES // planes) if planes > 1 else 0
     has_room = tiling.staged_bytes + 2 * planes * padding <= LDS_BYTES
-    return side.block * unit + padding * has_room
+    return side.block * unit + (padding if has_room else 0)
 
 
 def lds_bytes(tiling: Tiling, side: Side) -> int:
     size = 0 if side.passes_through else tiling.depth // tiling.pack * _plane(tiling, side)
-    return size + -size % WIDEST
+    return size + -size % MAX_ACCESS_BYTES
 
 
 def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]) -> None:
-    """Up to four bytes, from at most two registers."""
+    """Gathers up to four bytes from at most two registers."""
     low, high = sources[0][0], sources[-1][0]
     places = [byte + 4 * (register.mask != low.mask) for register, byte in sources]
     selector = int.from_bytes(bytes([*places, *[_ZERO_BYTE] * (4 - len(places))]), "little")
@@ -56,15 +56,17 @@ def _gather(code: Code, into: Register, loaded: Register, wanted: Sequence[Byte]
 
 
 class LdsStage:
-    def __init__(self, code: Code, tiling: Tiling, side: Side, fetch: Fetch, start: int) -> None:
-        """`start` is its place in the LDS."""
-        self._code, self._tiling, self._side, self._fetch = code, tiling, side, fetch
+    def __init__(
+        self, code: Code, tiling: Tiling, side: Side, loader: GlobalLoader, start: int
+    ) -> None:
+        """`start` is its offset in the LDS."""
+        self._code, self._tiling, self._side, self._fetch = code, tiling, side, loader
         self._start, self._size = start, tiling.types.size
         self._words = tiling.pack * self._size // 4  # of a fragment
         self.addresses: list[Register] = []
         if not side.passes_through:
-            self._write = self._address("write", fetch.share)
-            self._read = self._address("read", multiplied(tiling, side))
+            self._write = self._address("write", loader.share)
+            self._read = self._address("read", mfma_layout(tiling, side))
 
     def _offset(self, k: int, row: int) -> int:
         plane, within = divmod(k, self._tiling.pack)
@@ -73,18 +75,18 @@ class LdsStage:
             + (row * self._tiling.pack + within) * self._size
         )
 
-    def _weights(self, share: Share) -> Iterator[tuple[int, int]]:
-        """Along gemm_k it goes bit by bit, since a digit may span several packs."""
+    def _weights(self, share: ThreadLayout) -> Iterator[tuple[int, int]]:
+        """Weights along gemm_k are given for each bit, since a digit may span several packs."""
         for radix, k, row in share.digits:
             if k:
                 yield from ((2, self._offset(k << bit, 0)) for bit in range(radix.bit_length() - 1))
             else:
                 yield radix, self._offset(0, row)
 
-    def _address(self, name: str, share: Share) -> Register:
+    def _address(self, name: str, share: ThreadLayout) -> Register:
         code = self._code
         self.addresses.append(address := code.vector(f"{self._side.name}_{name}"))
-        return weigh(code, address, code.thread, self._weights(share))
+        return weighted_digits(code, address, code.thread, self._weights(share))
 
     def _bytes(self, k: int, count: int, row: int) -> list[Byte]:
         elements = (self._fetch.element(k + n, row) for n in range(count))
@@ -96,18 +98,19 @@ class LdsStage:
         count = max(size // 4, 1)
         is_in_a_row = wanted == [divmod(4 * first + byte + n, 4) for n in range(size)]
         if is_in_a_row and byte % 2 == 0:
-            data, suffix = loaded.part(first, count), "_d16_hi" * bool(byte)
+            data, suffix = loaded.part(first, count), "_d16_hi" if byte else ""
         else:
             _gather(code, data := code.vector(f"packed{count}", count), loaded, wanted)
-        code(f"ds_write_b{8 * size}{suffix}", self._write, data, then=f"offset:{offset}")
+        code(f"ds_write_b{8 * size}{suffix}", self._write, data, modifiers=f"offset:{offset}")
 
     def _fragment(self, step: int, tile: int) -> Register:
-        """Two sets take turns, unless all of them come straight from memory."""
+        """A tile's operand registers. They are double buffered, unless it bypasses the LDS."""
         turn = step if self._side.passes_through else step % 2
         return self._code.vector(f"{self._side.name}_tile{tile}_{turn}", self._words)
 
     def put(self) -> None:
-        """Frees the loaded registers for the next block, in the order that they were loaded in."""
+        """Writes the loaded block to the LDS, in the order of the loads, and so frees its
+        registers."""
         share, side, pack = self._fetch.share, self._side, self._tiling.pack
         count = pack if side.passes_through else math.gcd(side.thread[1], pack)
         for k in range(0, len(share.ks), count):
@@ -121,12 +124,12 @@ class LdsStage:
                     self._store(wanted, self._start + self._offset(share.ks[k], share.rows[row]))
 
     def read(self, step: int) -> list[Register]:
-        """For each of the wave's tiles, a lane's pack of gemm_k."""
+        """Reads a lane's pack of gemm_k for each of the wave's tiles."""
         rows = self._side.tiles
         fragments = [self._fragment(step, tile) for tile in range(len(rows))]
         for fragment, row in () if self._side.passes_through else zip(fragments, rows, strict=True):
             offset = self._start + self._offset(step * self._tiling.pack, row)
             self._code(
-                f"ds_read_b{32 * self._words}", fragment, self._read, then=f"offset:{offset}"
+                f"ds_read_b{32 * self._words}", fragment, self._read, modifiers=f"offset:{offset}"
             )
         return fragments

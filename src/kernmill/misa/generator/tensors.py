@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .arithmetic import Divisor
 from .code import Code, Scalar
 from .tiling import Tiling
-from .views import Digit, Gemm, MatrixView, Move, Run, SizeOperand
+from .views import Contiguity, Digit, Gemm, MatrixView, Move, SizeOperand
 
 # Each tensor's sizes, in the order of NHWC. The weights have filters in place of images.
 SIZES = {
@@ -24,7 +24,7 @@ def shape_of(tensor: str, layout: str) -> tuple[str, ...]:
 
 
 def element_size(tiling: Tiling, tensor: str) -> int:
-    """As the main kernel sees it."""
+    """The bytes of an element in the main kernel. A split-K result is summed in 4 bytes."""
     if tensor != ROLES[tiling.direction][2]:
         return tiling.types.size
     return 4 if tiling.is_split else tiling.types.stored_size
@@ -52,11 +52,11 @@ class ConvTensor:
         return Digit(SizeOperand(count, count), self._stride(self._channels))
 
     def flat(self) -> Digit:
-        """All of a filter, as it lies in memory."""
+        """One digit for a whole filter, in memory order."""
         return Digit(None, self._size)
 
     def pixels(self) -> list[Digit]:
-        """Each pixel of each image."""
+        """The digits of an index over all pixels of all images."""
         if self.is_channels_last:
             return [Digit(None, self._stride(self._width))]
         return [Digit(SizeOperand("plane", "ho * wo"), self._size), self.image()]
@@ -67,7 +67,7 @@ class ConvTensor:
         steps: Sequence[Scalar] = (1, 1),
         origins: Sequence[Scalar] = (0, 0),
     ) -> list[Digit]:
-        """Each of the three is for the width, and then for the height."""
+        """The two digits that move over the image. Each argument has the width, then the height."""
         axes = zip("wh", (self._width, self._height), sizes, steps, origins, strict=True)
         return [
             Digit(size, self._stride(own), Move(axis, step, origin))
@@ -75,18 +75,24 @@ class ConvTensor:
         ]
 
     def in_order(self, taps: Sequence[Digit]) -> list[Digit]:
-        """The taps with the channels, as a filter has them in memory."""
+        """The taps' digits and the channel's, in the order that a filter has in memory."""
         return [self.channel(), *taps] if self.is_channels_last else [*taps, self.channel()]
 
-    def run(self, has_channels_across: bool, is_dense: bool = True) -> Run:
-        """For a view with channels on one side and pixels on the other. `is_dense` says whether
-        its pixels follow each other as they do in the image."""
+    def run(self, has_channels_across: bool, is_dense: bool = True) -> Contiguity:
+        """The contiguity of a view with channels on one side and pixels on the other. `is_dense`
+        says whether its pixels are consecutive in the image."""
         if self.is_channels_last:
-            return Run(has_channels_across, _IN_A_GROUP[self.name])
-        return Run(not has_channels_across, "ho * wo", max(self._tiling.nxb * is_dense, 1))
+            return Contiguity(has_channels_across, _IN_A_GROUP[self.name])
+        return Contiguity(
+            not has_channels_across, "ho * wo", max(self._tiling.nxb, 1) if is_dense else 1
+        )
 
     def view(
-        self, rows: Sequence[Digit], across: Sequence[Digit], run: Run, taps: Sequence[Digit] = ()
+        self,
+        rows: Sequence[Digit],
+        across: Sequence[Digit],
+        run: Contiguity,
+        taps: Sequence[Digit] = (),
     ) -> MatrixView:
         count, axis = (
             ("kg", "k") if self.name == "weight" else (_IN_A_GROUP[self.name], self._channels)
@@ -101,7 +107,7 @@ class ConvTensor:
 
 def scalars(code: Code, name: str, sign: str = "") -> list[Scalar]:
     """The stride, padding or dilation along the width, and along the height."""
-    prefix = "minus_" * bool(sign)
+    prefix = "minus_" if sign else ""
     return [code.argument(prefix + each, sign + each) for each in (f"{name}_x", name)]
 
 

@@ -1,4 +1,4 @@
-"""The arithmetic of a section: how its block is divided among waves and threads."""
+"""Checks a section's tunables, and derives how its block is divided among waves and threads."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .mfma import LANES, Mfma, choose_mfma, shallow_depth
 from .tunables import BLOCK, DEFAULTS, LENGTHS, PRECISIONS, WAVE, Precision, Tunables, UnfitError
 
-WIDEST = 16  # the bytes of a load or a store
+MAX_ACCESS_BYTES = 16  # of one load or store
 LDS_BYTES = 65536
 _MAX_THREADS = _MAX_BLOCK = 1024
 _MAX_ACCUMULATORS = 256
@@ -21,7 +21,7 @@ class Side(NamedTuple):
     block: int
     tile: int
     step: int  # tiles of a wave that lie side by side
-    repeat: int  # times that all the waves' tiles recur
+    repeat: int  # how often the pattern of all waves' tiles repeats
     thread: tuple[int, ...]  # two lengths along gemm_k, and two along this side
     cluster: tuple[int, ...]
     passes_through: bool
@@ -69,18 +69,18 @@ class Tiling:
 
     @property
     def staged_bytes(self) -> int:
-        """Of one block of the operands that go through the LDS, with no padding."""
+        """The bytes of one block of the operands that go through the LDS, with no padding."""
         rows = sum(side.block for side in (self.a, self.b) if not side.passes_through)
         return rows * self.depth * self.types.size
 
     @functools.cached_property
     def pack(self) -> int:
         """The consecutive elements of gemm_k that a lane reads from the LDS at once."""
-        return min(WIDEST // self.types.size, self.depth // self.mfma.groups)
+        return min(MAX_ACCESS_BYTES // self.types.size, self.depth // self.mfma.groups)
 
     @property
     def needs_a_cast(self) -> bool:
-        """Parts of a split sum are never rounded to a narrow type."""
+        """Split-K sums are added in 32 bits, so a narrow result needs a kernel that casts them."""
         return self.is_split and self.types.stored != self.types.summed
 
     @property
@@ -148,7 +148,7 @@ def _side(tunables: Tunables, name: str, axis: str) -> Side:
     return side
 
 
-def _check_whole(tiling: Tiling) -> None:
+def _check_resources(tiling: Tiling) -> None:
     if (threads := tiling.threads) > _MAX_THREADS:
         raise UnfitError(f"needs {threads:,} threads, and a workgroup has {_MAX_THREADS:,}")
     for side in (tiling.a, tiling.b):
@@ -168,7 +168,7 @@ def _check_whole(tiling: Tiling) -> None:
 
 
 def tile(tunables: Tunables, target: str) -> Tiling:
-    """Of tunables that have the required keys, each of its right type. Raises UnfitError."""
+    """The tiling for tunables whose keys and types have been checked. Raises UnfitError."""
     _check_ranges(tunables)
     given: Tunables = {**{k: v for k, v in DEFAULTS.items() if v is not None}, **tunables}
     direction, layout, precision = given["direction"], given["tensor_layout"], given["precision"]
@@ -193,5 +193,5 @@ def tile(tunables: Tunables, target: str) -> Tiling:
             given.get("source_access_order", (direction, layout) == ("fwd", "nchw"))
         ),
     )
-    _check_whole(tiling)
+    _check_resources(tiling)
     return tiling

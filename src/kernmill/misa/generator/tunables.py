@@ -50,7 +50,7 @@ DEFAULTS: dict[str, int | None] = {
     "tensor_b_pass_through": 0,
     "source_access_order": None,
 }
-# They choose among ways that MISA has, where this generator has one.
+# These keys choose among code paths of MISA's, where this generator has only one.
 WITHOUT_EFFECT = (
     "multihead", "allow_lds_reorder", "precache_soffset", "vector_c", "wavefront_size", "cumode",
     *(f"gemm_{axis}_unmerge_cluster" for axis in "mnk"),
@@ -64,7 +64,7 @@ class UnfitError(Exception):
 
 
 def unsupported(tunables: Tunables, target: str) -> str | None:
-    """What of it this generator cannot write yet, whatever its other keys are."""
+    """Names what the section uses that this generator does not support, if anything."""
     layout = str(tunables.get("tensor_layout", ""))
     has_no_mfma = "wave_tile_m" not in tunables and any(key in tunables for key in _WITHOUT_MFMA)
     uses = {

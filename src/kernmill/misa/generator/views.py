@@ -1,7 +1,7 @@
-"""A tensor seen as a matrix, and the code that finds an element of it.
+"""A tensor viewed as a matrix, and the code that computes the address of an element.
 
-An index along gemm_m, gemm_n or gemm_k is a number of several digits, such as image, row and
-column. Each digit moves the address by its stride, and some move a window over the image.
+An index along gemm_m, gemm_n or gemm_k is a mixed-radix number, with digits such as image, row and
+column. Each digit adds its stride to the address, and some move a window over the image.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from .arithmetic import Divisor, divide, divisor, scale
 from .code import Code, Scalar
 from .registers import Register
 
-# A buffer ends here. From there on a load gives zeros and a store is dropped, so nothing branches.
+# The size of every buffer. Past it a load gives zeros and a store is dropped, so masking an access
+# takes no branch.
 OUTSIDE = "0x80000000"
 _RAW_WORDS = "0x20000"  # a buffer's format
 
@@ -22,7 +23,7 @@ class SizeOperand(NamedTuple):
 
 
 class Move(NamedTuple):
-    """The digit times `step`, plus `origin`, is a share of a coordinate in the image."""
+    """The digit times `step`, plus `origin`, is added to a coordinate in the image."""
 
     axis: str  # "h" or "w"
     step: Scalar = 1
@@ -35,11 +36,11 @@ class Digit(NamedTuple):
     move: Move | None = None
 
 
-class Run(NamedTuple):
-    """Where neighbours in memory lie."""
+class Contiguity(NamedTuple):
+    """The direction in which a view's elements are contiguous in memory."""
 
     is_across: bool  # along the view's `across`, or else along its rows
-    length: str = "1"  # an access must divide it
+    length: str = "1"  # the width of an access must divide it
     most: int = 0  # elements in one access; 0 for as many as fit
 
 
@@ -48,8 +49,8 @@ class MatrixView(NamedTuple):
     group_stride: Scalar
     rows: Sequence[Digit]  # the lowest first
     across: Sequence[Digit]  # gemm_k for an operand, and gemm_n for the result
-    run: Run
-    taps: Sequence[Digit] = ()  # of the filter, if gemm_k is gone through once for each
+    run: Contiguity
+    taps: Sequence[Digit] = ()  # of the filter, if the loop over gemm_k runs once for each
     window: dict[str, Scalar] | None = None  # the bounds of the coordinates
 
 
@@ -59,8 +60,8 @@ class Gemm(NamedTuple):
     c: MatrixView
     m: str
     n: str
-    k: str  # or the most that it is, if `own_k` is given
-    phases: str = "1"  # products that one launch works out, along the grid's z
+    k: str  # its maximum, if `own_k` is given
+    phases: str = "1"  # the GEMMs of one launch, along the grid's z
     own_k: Scalar | None = None
     taps: Sequence[Scalar] = ()  # how many there are along the width, and along the height
     all_taps: str = "1"
@@ -77,8 +78,8 @@ class TilePosition(NamedTuple):
 
 def outside(code: Code) -> Register:
     if "v_outside" not in code.registers:
-        with code.aside():
-            code("v_mov_b32", code.vector("outside"), OUTSIDE, why="an offset past any buffer")
+        with code.redirect():
+            code("v_mov_b32", code.vector("outside"), OUTSIDE, comment="an offset past any buffer")
     return code.vector("outside")
 
 
@@ -86,7 +87,7 @@ def open_buffer(code: Code, tensor: str, group: Scalar = 0, group_stride: Scalar
     buffer = code.buffer(tensor)
     low, high, size, flags = map(buffer.part, range(4))
     if group_stride:
-        code("s_mul_i32", size, group, group_stride, why=f"this group's part of {tensor}")
+        code("s_mul_i32", size, group, group_stride, comment=f"this group's part of {tensor}")
         code("s_add_u32", low, low, size)
         code("s_addc_u32", high, high, 0)
     code("s_mov_b32", size, OUTSIDE)
@@ -97,7 +98,7 @@ def open_buffer(code: Code, tensor: str, group: Scalar = 0, group_stride: Scalar
 def locate(
     code: Code, name: str, digits: Sequence[Digit], index: Register, plus: Scalar = 0
 ) -> TilePosition:
-    """Of each lane's index, in registers whose names start with `name`."""
+    """Computes the position of each lane's index, in registers whose names start with `name`."""
     place = TilePosition(code.vector(f"{name}_offset"), {})
     for number, (size, stride, move) in enumerate(digits):
         digit = index
@@ -144,7 +145,7 @@ def locate_tap(
 def join(
     code: Code, into: Register, view: MatrixView, row: TilePosition, other: TilePosition
 ) -> None:
-    """The offset of an element from its two shares, or `OUTSIDE` if it lies in the padding."""
+    """Adds the two parts of an element's offset. An element in the padding gets `OUTSIDE`."""
     if not view.window:
         code("v_add_u32", into, other.offset, row.offset)
         return
@@ -157,7 +158,7 @@ def join(
     code("v_cndmask_b32", into, outside(code), into, code.vcc)
 
 
-def drop_from(code: Code, register: Register, value: Register, bound: Scalar) -> None:
+def mask_from(code: Code, register: Register, value: Register, bound: Scalar) -> None:
     """The register becomes `OUTSIDE` in the lanes whose value has reached the bound."""
     code("v_cmp_gt_u32", code.vcc, bound, value)
     code("v_cndmask_b32", register, outside(code), register, code.vcc)

@@ -1,6 +1,6 @@
-"""Puts in the s_waitcnt and s_nop that a kernel's instructions need, each as late as can be.
+"""Inserts the s_waitcnt and s_nop that a kernel's instructions need, each as late as possible.
 
-It reads straight through, so a loop has to leave in flight just what was in flight at its start.
+It ignores branches, so a loop must end with the same accesses in flight as it began with.
 """
 
 from collections.abc import Sequence
@@ -8,48 +8,48 @@ from collections.abc import Sequence
 from .code import BARRIER, LDS, LOAD, MATRIX, NOTHING, SMEM, STORE, TRANSFER, VALU, AsmInstruction
 from .mfma import Mfma
 
-_MOST_VMCNT, _MOST_LGKMCNT = 62, 14  # one more would wait for nothing
-_AFTER_AN_MFMA = 19  # until anything else may read its result, for the longest on any GPU
-_NEAR = 2  # every other hazard takes at most so many wait states
+_MAX_VMCNT, _MAX_LGKMCNT = 62, 14  # one more would wait for nothing
+_MFMA_WAIT_STATES = 19  # before its result may be read; the longest on any GPU
+_MAX_WAIT_STATES = 2  # every other hazard takes at most so many wait states
 _LONGEST_NOP = 8
 
 
-class _Queue:
-    """Accesses that answer in order."""
+class _InOrderQueue:
+    """Memory accesses in flight, which complete in order."""
 
     def __init__(self) -> None:
         self.results: list[int] = []
-        self.awaited = 0
+        self.pending = 0
 
     def issue(self, results: int) -> None:
         self.results.append(results)
-        self.awaited |= results
+        self.pending |= results
 
     def wait_for(self, registers: int, most: int) -> int:
-        """Returns how many may still be on their way."""
+        """Returns the count for s_waitcnt: how many later accesses may stay in flight."""
         later = (n for n, each in enumerate(reversed(self.results)) if each & registers)
         count = min(next(later, 0), most)
         self.results = self.results[len(self.results) - count :]
-        self.awaited = 0
+        self.pending = 0
         for each in self.results:
-            self.awaited |= each
+            self.pending |= each
         return count
 
 
 class _Counters:
     def __init__(self) -> None:
-        self._memory, self._lds, self._arguments = _Queue(), _Queue(), 0
+        self._memory, self._lds, self._arguments = _InOrderQueue(), _InOrderQueue(), 0
 
     def wait_before(self, instruction: AsmInstruction) -> str | None:
         memory, lds, unit, counts = self._memory, self._lds, instruction.unit, []
         touched = instruction.reads | instruction.writes
-        if touched & memory.awaited:
-            counts.append(f"vmcnt({memory.wait_for(touched, _MOST_VMCNT)})")
+        if touched & memory.pending:
+            counts.append(f"vmcnt({memory.wait_for(touched, _MAX_VMCNT)})")
         if touched & self._arguments or (unit == BARRIER and lds.results):
             self._arguments = lds.wait_for(0, 0)  # scalar loads answer in any order
             counts.append("lgkmcnt(0)")
-        elif touched & lds.awaited:
-            counts.append(f"lgkmcnt({lds.wait_for(touched, _MOST_LGKMCNT)})")
+        elif touched & lds.pending:
+            counts.append(f"lgkmcnt({lds.wait_for(touched, _MAX_LGKMCNT)})")
         if unit in (LOAD, STORE):
             memory.issue(instruction.writes)
         elif unit == LDS:
@@ -60,7 +60,7 @@ class _Counters:
 
 
 class _Hazards:
-    """The dependencies that the hardware does not see, among those that this generator makes."""
+    """The hazards that need wait states in software, as far as this generator can cause them."""
 
     def __init__(self, target: str, mfma: Mfma, scalars: int) -> None:
         self._target, self._scalars = target, scalars
@@ -69,27 +69,27 @@ class _Hazards:
         self._products, self._last_product = 0, 0
         self.clock = 0
 
-    def _is_hazard(self, first: AsmInstruction, then: AsmInstruction) -> bool:
-        passed = first.writes & then.reads
+    def _is_hazard(self, first: AsmInstruction, second: AsmInstruction) -> bool:
+        passed = first.writes & second.reads
         if first.unit == VALU:
             is_scalar = passed & self._scalars and self._target == "gfx942"
-            return bool(passed and (then.unit == MATRIX or (then.unit == VALU and is_scalar)))
+            return bool(passed and (second.unit == MATRIX or (second.unit == VALU and is_scalar)))
         if first.unit == TRANSFER:
-            return self._target == "gfx908" and then.unit in (LDS, LOAD, STORE, MATRIX)
+            return self._target == "gfx908" and second.unit in (LDS, LOAD, STORE, MATRIX)
         if first.unit == MATRIX:
             return bool(passed and self._chains_stall)
         # A wide store reads its data late, and any result might get those registers next.
-        return first.unit == STORE and "dwordx4" in first.text and then.unit in (VALU, TRANSFER)
+        return first.unit == STORE and "dwordx4" in first.text and second.unit in (VALU, TRANSFER)
 
     def states_before(self, instruction: AsmInstruction) -> int:
         ready = self.clock
         for since, first in self._recent:
-            if since + _NEAR > ready and self._is_hazard(first, instruction):
-                ready = since + _NEAR
+            if since + _MAX_WAIT_STATES > ready and self._is_hazard(first, instruction):
+                ready = since + _MAX_WAIT_STATES
         if instruction.unit != MATRIX and instruction.reads & self._products:
-            ready = max(ready, self._last_product + _AFTER_AN_MFMA)
+            ready = max(ready, self._last_product + _MFMA_WAIT_STATES)
         states, self.clock = ready - self.clock, ready + 1
-        self._recent = [*self._recent[1 - _NEAR :], (self.clock, instruction)]
+        self._recent = [*self._recent[1 - _MAX_WAIT_STATES :], (self.clock, instruction)]
         if instruction.unit == MATRIX:
             self._products, self._last_product = self._products | instruction.writes, self.clock
         return states

@@ -1,4 +1,4 @@
-"""The grid, a workgroup's part of the product, and its way along gemm_k."""
+"""The grid, a workgroup's block of the GEMM, and its loop counters along gemm_k."""
 
 from collections.abc import Callable, Sequence
 
@@ -38,7 +38,7 @@ class Workgroup:
             code("s_mov_b32", digit, 0)
 
     def _split(self, length: Scalar) -> None:
-        """Each part is whole blocks of gemm_k, and two turns of the main loop or more."""
+        """Split-K. Each part is whole blocks of gemm_k, and at least two iterations of the loop."""
         code, gemm, depth = self._code, self._gemm, self._tiling.depth
         blocks = f"cdiv({gemm.k}, {depth})"
         wanted = f"cdiv({_ENOUGH_WORKGROUPS}, {' * '.join(self.grid)})"
@@ -64,14 +64,22 @@ class Workgroup:
             return
         (s, r), (width, height) = self.tap, self._gemm.taps
         self.compare()
-        code("s_cbranch_scc1", code.place("same_tap"))
-        code("s_mov_b32", self.k, self._start, why="the channels are done, so on to the next tap")
+        code("s_cbranch_scc1", code.local_label("same_tap"))
+        code(
+            "s_mov_b32", self.k, self._start, comment="the channels are done, so on to the next tap"
+        )
         code("s_add_u32", s, s, 1)
         code("s_cmp_eq_u32", s, width)
         code("s_cselect_b32", s, 0, s)
         code("s_addc_u32", r, r, 0)
         code("s_cmp_eq_u32", r, height)
-        code("s_cselect_b32", self.end, 0, self.end, why="after the last, nothing is left to load")
+        code(
+            "s_cselect_b32",
+            self.end,
+            0,
+            self.end,
+            comment="after the last, nothing is left to load",
+        )
         for turn in on_a_new_tap:
             turn()
-        code.mark("same_tap")
+        code.emit_label("same_tap")

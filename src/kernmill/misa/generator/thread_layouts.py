@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .tiling import WIDEST, Side, Tiling
-from .views import Run
+from .tiling import MAX_ACCESS_BYTES, Side, Tiling
+from .views import Contiguity
 
 
-class Share(NamedTuple):
+class ThreadLayout(NamedTuple):
     # The digits of a thread's number: radix, and what one is worth along gemm_k and along the rows.
     digits: Sequence[tuple[int, int, int]]
     ks: Sequence[int]  # of the first thread's elements
@@ -29,19 +29,19 @@ class Share(NamedTuple):
         return self.k_width * self.row_width
 
 
-def multiplied(tiling: Tiling, side: Side) -> Share:
-    """What the MFMAs want in each lane. Each group of lanes has one stretch of gemm_k."""
+def mfma_layout(tiling: Tiling, side: Side) -> ThreadLayout:
+    """The layout that the MFMAs read. Each group of lanes has one contiguous range of gemm_k."""
     a, b, mfma = tiling.a, tiling.b, tiling.mfma
     stretch, is_a = tiling.depth // mfma.groups, side.name == "a"
     digits = [
         (mfma.side, 0, 1),
-        (a.tile // mfma.side, 0, mfma.side * is_a),
-        (b.tile // mfma.side, 0, mfma.side * (not is_a)),
+        (a.tile // mfma.side, 0, mfma.side if is_a else 0),
+        (b.tile // mfma.side, 0, 0 if is_a else mfma.side),
         (mfma.groups, stretch, 0),
-        (b.waves, 0, b.step * b.tile * (not is_a)),
-        (a.waves, 0, a.step * a.tile * is_a),
+        (b.waves, 0, 0 if is_a else b.step * b.tile),
+        (a.waves, 0, a.step * a.tile if is_a else 0),
     ]
-    return Share(digits, range(stretch), side.tiles)
+    return ThreadLayout(digits, range(stretch), side.tiles)
 
 
 def _along(
@@ -53,17 +53,18 @@ def _along(
     return digits, [i * inner + j for i in range(thread[0]) for j in range(thread[1])]
 
 
-def loaded(tiling: Tiling, side: Side, run: Run) -> Share:
-    """Neighbouring threads take neighbours in memory, and so do a thread's own wide loads."""
-    most = math.gcd(WIDEST // tiling.types.size, run.most)
+def load_layout(tiling: Tiling, side: Side, run: Contiguity) -> ThreadLayout:
+    """The layout of global loads, which is coalesced: neighbouring threads load neighbouring
+    data."""
+    most = math.gcd(MAX_ACCESS_BYTES // tiling.types.size, run.most)
     k_width = math.gcd(side.thread[1], most) if run.is_across else 1
     if side.passes_through:
-        share = multiplied(tiling, side)
+        share = mfma_layout(tiling, side)
         return share._replace(k_width=math.gcd(k_width, len(share.ks)))
     k_digits, ks = _along(side.thread[:2], side.cluster[:2])
     row_digits, rows = _along(side.thread[2:], side.cluster[2:])
     deep = [(radix, weight, 0) for radix, weight in k_digits]
     wide = [(radix, 0, weight) for radix, weight in row_digits]
     if run.is_across:
-        return Share(deep + wide, ks, rows, k_width=k_width)
-    return Share(wide + deep, ks, rows, row_width=math.gcd(side.thread[3], most))
+        return ThreadLayout(deep + wide, ks, rows, k_width=k_width)
+    return ThreadLayout(wide + deep, ks, rows, row_width=math.gcd(side.thread[3], most))

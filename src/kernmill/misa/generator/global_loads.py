@@ -1,20 +1,20 @@
-"""Loads a thread's share of an operand's block from memory into registers."""
+"""Loads a thread's part of an operand's block from global memory into registers."""
 
 from collections.abc import Iterator
 
-from .arithmetic import scale, weigh
+from .arithmetic import scale, weighted_digits
 from .code import Code, Scalar, words
 from .mfma import LANES
 from .registers import Register
-from .shares import loaded
+from .thread_layouts import load_layout
 from .tiling import Side, Tiling
 from .views import (
     MatrixView,
     TilePosition,
-    drop_from,
     join,
     locate,
     locate_tap,
+    mask_from,
     open_buffer,
     outside,
 )
@@ -24,9 +24,9 @@ _NARROW = {1: "ubyte", 2: "ushort"}
 _MAX_IMMEDIATE = 4095
 
 
-class Fetch:
-    """Past the end of gemm_k and in the padding it gets zeros. Past the last row it gets that row
-    again, since those results are never stored."""
+class GlobalLoader:
+    """Past the end of gemm_k and in the padding it loads zeros. Past the last row it loads that
+    row again, since those results are never stored."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Fetch:
         workgroup: Workgroup,
     ) -> None:
         self._code, self._view, self._workgroup, self._name = code, view, workgroup, side.name
-        self.share = share = loaded(tiling, side, view.run)
+        self.share = share = load_layout(tiling, side, view.run)
         self._size, self._depth = tiling.types.size, tiling.depth
         self._ks, self._row_starts = share.ks[:: share.k_width], share.rows[:: share.row_width]
         self._bytes = share.width * self._size
@@ -49,15 +49,15 @@ class Fetch:
         self._tap_offset: Scalar = 0
         code.comment(f"Where this thread's elements of {side.name} lie in {view.tensor}.")
         self._buffer = open_buffer(code, view.tensor, workgroup.group, view.group_stride)
-        self._k = weigh(code, code.vector(f"{side.name}_k"), code.thread, share.k_weights)
+        self._k = weighted_digits(code, code.vector(f"{side.name}_k"), code.thread, share.k_weights)
         self._rows = self._locate_rows(rows)
         self._offsets = [row.offset for row in self._rows]
-        self.turn_to_tap()
+        self.set_tap()
 
     def _locate_rows(self, rows: str) -> list[TilePosition]:
         code, name, share = self._code, self._name, self.share
         first, index = code.vector("first_row"), code.vector("index")
-        weigh(code, first, code.thread, share.row_weights, self._workgroup.first[name])
+        weighted_digits(code, first, code.thread, share.row_weights, self._workgroup.first[name])
         last = code.argument(f"{name}_last_row", f"{rows} - {share.row_width}")
         along_k: Scalar = 0
         if self._is_linear:
@@ -70,8 +70,8 @@ class Fetch:
             places.append(locate(code, f"{name}_row{row}", self._view.rows, index, along_k))
         return places
 
-    def turn_to_tap(self) -> None:
-        """The padding is looked at here, and so not for each block of channels."""
+    def set_tap(self) -> None:
+        """Updates the offsets for a new tap. The padding is checked here, once for each tap."""
         code, view = self._code, self._view
         if not view.taps:
             return
@@ -84,7 +84,7 @@ class Fetch:
             join(code, offset, view, row, tap)
 
     def element(self, k: int, row: int) -> tuple[int, int]:
-        """By its places in the share: its register among `registers`, and its byte there."""
+        """The register among `registers` that holds this element of the thread, and its byte."""
         (k, deep), (row, wide) = divmod(k, self.share.k_width), divmod(row, self.share.row_width)
         word, byte = divmod((deep + wide) * self._size, 4)
         return (row * len(self._ks) + k) * self._words + word, byte
@@ -92,11 +92,11 @@ class Fetch:
     def _load(self, k: int, row: int, offset: Register, shared: Scalar = 0, fixed: int = 0) -> None:
         into = self.registers.part((row * len(self._ks) + k) * self._words, self._words)
         name = f"buffer_load_{_NARROW.get(self._bytes) or words(self._bytes)}"
-        modifiers = "offen" + f" offset:{fixed}" * bool(fixed)
-        self._code(name, into, offset, self._buffer, shared, then=modifiers)
+        modifiers = f"offen offset:{fixed}" if fixed else "offen"
+        self._code(name, into, offset, self._buffer, shared, modifiers=modifiers)
 
-    def _along_a_line(self) -> None:
-        """With one stride along gemm_k, scalar registers can follow it."""
+    def _load_linear(self) -> None:
+        """Where gemm_k has a single stride, its offset is kept in scalar registers."""
         code, stride, workgroup = self._code, self._view.across[0].stride, self._workgroup
         left, offset = code.vector("k_left"), code.vector("offset")
         shared, step = code.scalar("k_offset"), code.scalar("share")
@@ -116,26 +116,26 @@ class Fetch:
                 reached = k
             for row, row_offset in enumerate(self._offsets):
                 code("v_cndmask_b32", offset, outside(code), row_offset, code.vcc)
-                self._load(number, row, offset, shared, fixed * (k > reached))
+                self._load(number, row, offset, shared, fixed if k > reached else 0)
 
     def _locate_k(self, within: Register) -> TilePosition:
-        """Of each lane's place within the block."""
+        """The position of each lane's index along gemm_k, given relative to the block."""
         code, view, index = self._code, self._view, self._code.vector("index")
         code("v_add_u32", index, self._workgroup.k, within)
         place = locate(code, "k", view.across, index)
         dropped = place.coordinates["h"] if view.window else place.offset
-        drop_from(code, dropped, index, self._workgroup.end)
+        mask_from(code, dropped, index, self._workgroup.end)
         return place if view.window else place._replace(coordinates={})
 
-    def _one_by_one(self) -> Iterator[TilePosition]:
+    def _positions_by_division(self) -> Iterator[TilePosition]:
         code, within = self._code, self._code.vector("index")
         for k in self._ks:
             if k:
                 code("v_add_u32", within, k, self._k)
             yield self._locate_k(within if k else self._k)
 
-    def _from_other_lanes(self) -> Iterator[TilePosition]:
-        """Each lane divides for one place of the block, and asks others for those that it needs."""
+    def _positions_by_permute(self) -> Iterator[TilePosition]:
+        """Each lane decomposes one index of the block, and gets the others by ds_bpermute."""
         code, source, depth = self._code, self._code.vector("source_lane"), self._depth
         code("v_and_b32", within := code.vector("index"), depth - 1, code.thread)
         own = self._locate_k(within)
@@ -146,25 +146,25 @@ class Fetch:
             coordinates = {axis: code.vector(f"{name}_{axis}") for axis in own.coordinates}
             place = TilePosition(code.vector(f"{name}_offset"), coordinates)
             for into, held in zip(place.registers, own.registers, strict=True):
-                code("ds_bpermute_b32", into, source, held, then=f"offset:{4 * k}")
+                code("ds_bpermute_b32", into, source, held, modifiers=f"offset:{4 * k}")
             return place
 
         ahead = ask(0)
         for number in range(1, len(self._ks) + 1):
             place, ahead = ahead, ask(number) if number < len(self._ks) else ahead
-            code.need(place.registers)
+            code.wait_for_all(place.registers)
             yield place
 
-    def _by_digits(self) -> None:
+    def _load_decomposed(self) -> None:
         code, offset = self._code, self._code.vector("offset")
         can_share = len(self._ks) > 1 and self._depth <= LANES
         for number, place in enumerate(
-            self._from_other_lanes() if can_share else self._one_by_one()
+            self._positions_by_permute() if can_share else self._positions_by_division()
         ):
             for row, row_place in enumerate(self._rows):
                 join(code, offset, self._view, row_place, place)
                 self._load(number, row, offset)
 
     def load(self) -> None:
-        """The block at the workgroup's `k`."""
-        (self._along_a_line if self._is_linear else self._by_digits)()
+        """Loads the block at the workgroup's `k`."""
+        (self._load_linear if self._is_linear else self._load_decomposed)()
