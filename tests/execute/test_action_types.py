@@ -1,0 +1,37 @@
+"""An action's function decides what it may be given and what it returns."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support import CHECKOUT
+
+PROGRAM = """\
+from kernmill.execute.action import Action, Job, Product, Subactions
+from kernmill.execute.runner import Runner
+
+
+def measure(job: Job[int, str]) -> Product[float]:
+    return Product("long")  # wrong
+
+
+def use(runner: Runner, subactions: Subactions) -> None:
+    seconds: float = runner.ask(Action(measure, 1, "path")).value
+    text: str = runner.ask(Action(measure, 1, "path")).value  # wrong
+    runner.ask(Action(measure, "one", "path"))  # wrong
+    runner.ask(Action(measure, 1, 2))  # wrong
+    runner.obtain(Action(measure, "one", "path"))  # wrong
+    runner.services.ask_once(Action(measure, "one", "path"))  # wrong
+    subactions.run(Action(measure, "one", "path"))  # wrong
+"""
+
+
+@pytest.mark.slow
+def test_mypy_refuses_another_key_path_or_result(tmp_path):
+    (file := tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", f"--cache-dir={tmp_path}/cache", str(file)]
+    output = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout
+    refused = {int(line.split(":")[1]) for line in output.splitlines() if ": error: " in line}
+    lines = enumerate(PROGRAM.splitlines(), 1)
+    assert refused == {number for number, line in lines if line.endswith("# wrong")}, output
