@@ -1,1 +1,1 @@
-"""Results by content, and the record of which files they were made from."""
+"""The cache of action results, and the tracking of the inputs that they depend on."""

@@ -1,6 +1,6 @@
 """The folders under the store in which `kernmill.build` works.
 
-Whoever uses one holds its lock. `gc` passes over those, and any whose bundle is still loaded.
+A folder is locked while it is in use. `gc` skips those, and any whose bundle is still loaded.
 """
 
 import contextlib
@@ -32,8 +32,8 @@ def _locked(path: str, flags: int, waits: bool) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _take(folder: str, waits: bool, stack: contextlib.ExitStack) -> None:
-    """Raises FileNotFoundError if `gc` got there first."""
+def _lock_folder(folder: str, waits: bool, stack: contextlib.ExitStack) -> None:
+    """Raises FileNotFoundError if `gc` has removed the folder meanwhile."""
     lock = f"{folder}/lock"
     descriptor = stack.enter_context(_locked(lock, os.O_RDWR | os.O_CREAT, waits))
     if not os.path.samestat(os.fstat(descriptor), os.stat(lock)):
@@ -42,12 +42,12 @@ def _take(folder: str, waits: bool, stack: contextlib.ExitStack) -> None:
 
 @contextlib.contextmanager
 def occupied(folder: str) -> Iterator[None]:
-    """Makes the folder if need be, and waits until no other thread or process is in it."""
+    """Creates the folder if it is missing, and locks it against other threads and processes."""
     while True:
         os.makedirs(folder, exist_ok=True)
         with contextlib.ExitStack() as stack:
             try:
-                _take(folder, True, stack)
+                _lock_folder(folder, True, stack)
             except FileNotFoundError:
                 continue
             with contextlib.suppress(PermissionError):
@@ -56,7 +56,7 @@ def occupied(folder: str) -> Iterator[None]:
             return
 
 
-def room_taken(folder: str) -> int:
+def disk_usage(folder: str) -> int:
     total = 0
     for parent, folders, files in os.walk(folder):
         for name in (*folders, *files):
@@ -66,16 +66,16 @@ def room_taken(folder: str) -> int:
 
 
 def discard(folder: str) -> bool:
-    """Says whether the folder was free to go."""
+    """Removes the folder unless it is in use, and returns whether it did."""
     with contextlib.ExitStack() as stack:
         try:
-            _take(folder, False, stack)
+            _lock_folder(folder, False, stack)
             with contextlib.suppress(FileNotFoundError):
                 stack.enter_context(_locked(f"{folder}/{BUNDLE}", os.O_RDONLY, waits=False))
         except OSError:
             return False
         for name in sorted(os.listdir(folder), key=lambda name: name == "lock"):
             remove(f"{folder}/{name}")
-        with contextlib.suppress(OSError):  # a build has come in already
+        with contextlib.suppress(OSError):  # a new build is using it already
             os.rmdir(folder)
     return True

@@ -1,10 +1,10 @@
-"""Every look at the world on behalf of one kernel goes through here, and so into its stamp."""
+"""Records each file and environment variable that a kernel's build reads, for its stamp."""
 
 import importlib.util
 import threading
 
 from ..errors import BuildError
-from .importable import Location
+from .importable import ModuleLocation
 from .observations import observe, parse_observation
 from .snapshot import ABSENT, PRESENT, FileState, Snapshot, States
 from .stamps import Watched, variables
@@ -15,46 +15,46 @@ class DependencyTracker:
         self.snapshot = snapshot
         self.watched = Watched()
         self.inputs_unchanged = True  # False once an input has changed under this build
-        self._sights: dict[str, FileState] = {}
+        self._first_states: dict[str, FileState] = {}
         self._matches: dict[str, bool] = {}
         self._lock = threading.Lock()
 
-    def _note(self, path: str, sight: FileState, was_read: bool) -> None:
+    def _record(self, path: str, found: FileState, was_read: bool) -> None:
         with self._lock:
-            if sight.state in (ABSENT, PRESENT):
-                exists = sight.state == PRESENT
+            if found.state in (ABSENT, PRESENT):
+                exists = found.state == PRESENT
                 if self.watched.presences.setdefault(path, exists) != exists:
                     self.inputs_unchanged = False
-            elif sight.signature is None or (
-                self.watched.signatures.setdefault(path, sight.signature) != sight.signature
+            elif found.signature is None or (
+                self.watched.signatures.setdefault(path, found.signature) != found.signature
             ):
                 self.inputs_unchanged = False
             if was_read:
-                self._sights.setdefault(path, sight)
+                self._first_states.setdefault(path, found)
 
     def read(self, path: str) -> bytes:
         try:
-            content, sight = self.snapshot.read(path)
+            content, found = self.snapshot.read(path)
         except OSError as error:
             self.inputs_unchanged = False
             raise BuildError(f"cannot read {path}: {error.strerror}") from None
-        self._note(path, sight, was_read=True)
+        self._record(path, found, was_read=True)
         return content
 
     def digest(self, path: str) -> str:
         """The file's digest, or ABSENT."""
-        sight = self.snapshot.content(path)
-        self._note(path, sight, was_read=True)
-        return sight.state
+        found = self.snapshot.content(path)
+        self._record(path, found, was_read=True)
+        return found.state
 
     def exists(self, path: str) -> bool:
-        sight = self.snapshot.presence(path)
-        self._note(path, sight, was_read=False)
-        return sight.state == PRESENT
+        found = self.snapshot.presence(path)
+        self._record(path, found, was_read=False)
+        return found.state == PRESENT
 
     def entries(self, folder: str) -> list[str]:
-        names, sight = self.snapshot.listing(folder)
-        self._note(folder, sight, was_read=False)
+        names, found = self.snapshot.listing(folder)
+        self._record(folder, found, was_read=False)
         return names
 
     def variables(self, *patterns: str) -> dict[str, str]:
@@ -72,31 +72,31 @@ class DependencyTracker:
         self.digest(f"{folder}/{version_file}")
         return folder
 
-    def locate(self, name: str) -> Location:
+    def locate(self, name: str) -> ModuleLocation:
         """Where a worker would find this top-level module."""
-        for path, sight in self.snapshot.search_path.items():
-            self._note(path, sight, was_read=False)
-        return self.snapshot.importable.locate(name) if name else Location()
+        for path, found in self.snapshot.search_path.items():
+            self._record(path, found, was_read=False)
+        return self.snapshot.locator.locate(name) if name else ModuleLocation()
 
-    def _state(self, name: str, like: str) -> str:
-        """Of a path or an observation. Where `like` says only whether a path exists, so does it."""
+    def _state(self, name: str, recorded: str) -> str:
+        """The current state of a path or an observation, in as much detail as `recorded` has."""
         if parse_observation(name)[0]:
             return observe(name, self)
-        if like in (ABSENT, PRESENT):
+        if recorded in (ABSENT, PRESENT):
             return PRESENT if self.exists(name) else ABSENT
         return self.digest(name)
 
     def is_unchanged(self, path: str) -> bool:
         """Whether a file is still as it was when first read."""
-        return self.snapshot.is_unchanged(path, self._sights[path])
+        return self.snapshot.is_unchanged(path, self._first_states[path])
 
     def changes(self, states: States) -> list[str]:
-        """The inputs that are no longer in these states. None of them is watched for that."""
-        aside = DependencyTracker(self.snapshot)
-        return [name for name, was in states.items() if aside._state(name, was) != was]
+        """Returns the inputs that are no longer in these states, without watching any."""
+        unwatched = DependencyTracker(self.snapshot)
+        return [name for name, was in states.items() if unwatched._state(name, was) != was]
 
     def matches(self, inputs: str) -> bool:
-        """Whether a stored set of states holds now. If so, its paths are watched."""
+        """Whether a stored result's inputs are unchanged. If so, they are watched from now on."""
         if inputs not in self._matches:
             states = self.snapshot.load_states(inputs)
             if states is None:

@@ -1,4 +1,4 @@
-"""Trims the store. A build that runs meanwhile sees only misses."""
+"""Trims the store. For a build that runs meanwhile, this only causes cache misses."""
 
 import contextlib
 import glob
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..util.quantities import parse_age, parse_size
 from ..util.text import count
-from .api_folders import PRIVATE, discard, room_taken
-from .store import LAYOUT, SHELVES, STAGING
+from .api_folders import PRIVATE, discard, disk_usage
+from .store import LAYOUT, SECTIONS, STAGING
 
 DEFAULT_SIZE = "10G"
 _ABANDONED_AFTER = 3600
@@ -36,25 +36,25 @@ def collect(folder: str, size: str | None, age: str | None) -> str:
     """Removes what is older than `age`, then the least recently used down to `size`."""
     if size is None and age is None:
         size = DEFAULT_SIZE
-    room = float("inf") if size is None else parse_size(size)
+    bytes_left = float("inf") if size is None else parse_size(size)
     oldest = float("-inf") if age is None else time.time() - parse_age(age)
     hexadecimal = "[0-9a-f]"
     stored = f"{hexadecimal * 2}/{hexadecimal * 62}"
-    entries = [entry for shelf in SHELVES for entry in _find(folder, f"{shelf}/{stored}")]
+    entries = [entry for section in SECTIONS for entry in _find(folder, f"{section}/{stored}")]
     private = _find(folder, f"{PRIVATE}/{hexadecimal * 32}")
-    entries += [entry._replace(size=room_taken(entry.path)) for entry in private]
+    entries += [entry._replace(size=disk_usage(entry.path)) for entry in private]
     folders = {entry.path for entry in private}
     staged = _find(folder, f"{STAGING}/{hexadecimal * 12}-*")
-    doomed = [entry for entry in staged if entry.used < time.time() - _ABANDONED_AFTER]
+    expired = [entry for entry in staged if entry.used < time.time() - _ABANDONED_AFTER]
     kept = 0
     for entry in sorted(entries, reverse=True):
-        room -= entry.size
-        if room < 0 or entry.used < oldest:
-            doomed.append(entry)
+        bytes_left -= entry.size
+        if bytes_left < 0 or entry.used < oldest:
+            expired.append(entry)
         else:
             kept += entry.size
-    files, discarded = [entry for entry in doomed if entry.path not in folders], []
-    for entry in doomed:
+    files, discarded = [entry for entry in expired if entry.path not in folders], []
+    for entry in expired:
         if entry.path not in folders:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(entry.path)

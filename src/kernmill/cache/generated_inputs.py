@@ -1,4 +1,4 @@
-"""What the build knows of inputs that a user's own tasks write."""
+"""The interface to the inputs that a user's own doit tasks generate."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -6,11 +6,11 @@ from typing import Protocol
 
 class GeneratedInputs(Protocol):
     def update(self, names: Iterable[str]) -> int:
-        """Brings up to date whatever of these paths and observations a task writes. Each task runs
-        at most once. Returns when the last of them ended, in nanoseconds, or 0 if none had to run.
+        """Runs the tasks that write any of these paths or observations, each at most once.
 
+        Returns the time in nanoseconds at which the last one ended, or 0 if none had to run.
         Raises BuildError if one has failed.
         """
 
     def named_in(self, message: str) -> list[str]:
-        """The targets that an error mentions, as a compiler does with a header that it misses."""
+        """Returns the tasks' targets that an error message names, such as a missing header."""

@@ -23,7 +23,7 @@ _LOADERS = (
 )
 
 
-class Location(NamedTuple):
+class ModuleLocation(NamedTuple):
     file: str | None = None  # the module, the package's __init__, or the zip file that holds it
     folders: tuple[str, ...] = ()  # a package has one, and a namespace package may have several
 
@@ -42,14 +42,14 @@ def _archive_of(path: str) -> str | None:
     return path if os.path.isfile(path) else None
 
 
-def _location(spec: machinery.ModuleSpec | None) -> Location:
+def _location(spec: machinery.ModuleSpec | None) -> ModuleLocation:
     if spec is None:
-        return Location()
+        return ModuleLocation()
     folders = (each for each in spec.submodule_search_locations or () if os.path.isdir(each))
-    return Location(spec.origin if spec.has_location else None, tuple(folders))
+    return ModuleLocation(spec.origin if spec.has_location else None, tuple(folders))
 
 
-def _in_archive(entry: str, name: str) -> Location:
+def _in_archive(entry: str, name: str) -> ModuleLocation:
     try:
         importer = zipimport.zipimporter(entry)
         importer.invalidate_caches()
@@ -58,19 +58,19 @@ def _in_archive(entry: str, name: str) -> Location:
         is_there = True
     except (ImportError, OSError):
         is_there = False
-    return Location(_archive_of(entry)) if is_there else Location()
+    return ModuleLocation(_archive_of(entry)) if is_there else ModuleLocation()
 
 
-class Importable:
+class ModuleLocator:
     """Remembers its answers, so an instance should last for one build at most."""
 
     def __init__(self, root: str) -> None:
         self.entries = search_path(root)
         self.archives = {each: found for each in self.entries if (found := _archive_of(each))}
         self._finders = {each: machinery.FileFinder(each, *_LOADERS) for each in self.entries}
-        self._found: dict[str, Location] = {}
+        self._found: dict[str, ModuleLocation] = {}
 
-    def _on_the_search_path(self, name: str) -> Location:
+    def _on_the_search_path(self, name: str) -> ModuleLocation:
         portions: list[str] = []
         for entry, finder in self._finders.items():
             is_archive = entry in self.archives
@@ -78,9 +78,9 @@ class Importable:
             if found.file:
                 return found
             portions += found.folders
-        return Location(None, tuple(portions))
+        return ModuleLocation(None, tuple(portions))
 
-    def _candidates(self, name: str) -> Iterator[Location]:
+    def _candidates(self, name: str) -> Iterator[ModuleLocation]:
         """An editable install may bring a finder of its own."""
         for finder in _FINDERS:
             if finder is machinery.PathFinder:
@@ -91,7 +91,7 @@ class Importable:
                 except Exception:  # then the import fails too, and says why
                     continue
 
-    def locate(self, name: str) -> Location:
+    def locate(self, name: str) -> ModuleLocation:
         if name not in self._found:
-            self._found[name] = next(filter(any, self._candidates(name)), Location())
+            self._found[name] = next(filter(any, self._candidates(name)), ModuleLocation())
         return self._found[name]

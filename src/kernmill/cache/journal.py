@@ -24,7 +24,7 @@ class Journal:
         self._lock = threading.RLock()
         self._paths: set[str] | None = None
         self._signature: Signature | None = None
-        self._is_on_disk = False  # whether the file has a sound first line
+        self._is_on_disk = False  # whether the file has an undamaged first line
         self._has_changed = False  # since that line was written
 
     def _current(self) -> set[str]:
@@ -78,7 +78,7 @@ class Journal:
                 self._has_changed = True
 
     def close(self) -> None:
-        """Folds the appended paths into the first line. If that fails, they still hold."""
+        """Merges the appended paths into the first line. If that fails, they remain listed."""
         with self._lock, contextlib.suppress(OSError):
             is_worth_writing = self._has_changed and (self._paths or self._is_on_disk)
             if is_worth_writing and self._paths is not None:

@@ -1,6 +1,6 @@
 """Inputs of an action that are not simply a path's contents or existence.
 
-An observation stands among a result's inputs like a path, under the name `/:KIND:SUBJECT`. Its
+Such an observation is listed among the inputs like a path, with the name `/:KIND:SUBJECT`. Its
 state is a digest or ABSENT, so no variable's value gets into a store. Names and states are the
 same on any machine that has the same packages, wherever it keeps them.
 """
@@ -23,16 +23,16 @@ ENVIRONMENT = "environment"  # all of them, for code that goes through them or p
 LISTING = "listing"  # a folder's entries
 STATUS = "status"  # whether a path is a file, a program or a folder, its size, and a link's target
 MODIFIED = "modified"  # a path's mtime
-PLACE = "place"  # the absolute path of a folder above the project
+PARENT = "parent"  # the absolute path of a folder above the project
 FILE = "file"  # the contents of a file that an installed package read, and may have kept in memory
 IMPORT = "import"  # `name` is the file of that top-level module, and `name/x` a path in its folder
 RECORD = "record"  # `name/x.dist-info` lists the files of a distribution, which lies beside `name`
 
 _PREFIX = "/:"
-# A stamp looks at these again. For the other kinds it has the signatures of files.
-_DIRECT = (VARIABLE, ENVIRONMENT, LISTING, STATUS, MODIFIED, PLACE)
-_OF_A_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")  # they change from one command to the next
-_OF_THE_MACHINE = (
+# Checking a stamp computes these anew. File signatures cover the other kinds.
+_DIRECT = (VARIABLE, ENVIRONMENT, LISTING, STATUS, MODIFIED, PARENT)
+_SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")  # they change from one command to the next
+_MACHINE_VARIABLES = (
     r"(.*_)?(HOME|CACHE|CACHE_DIR|VISIBLE_DEVICES)|(LD_LIBRARY_|PYTHON)?PATH|(XDG|LC)_.*|LANG(UAGE)?"
     r"|USER(NAME)?|LOGNAME|LNAME|SHELL|TE?MP|TMPDIR|(COLOR)?TERM|COLUMNS|LINES|VIRTUAL_ENV"
     r"|CONDA_PREFIX"
@@ -42,7 +42,7 @@ _OF_THE_MACHINE = (
 def describes_the_machine(variable: str) -> bool:
     """Libraries and tools read such variables to find their way around a machine. They are inputs
     only where the project's own Python reads them."""
-    return variable in _OF_A_SHELL or bool(re.fullmatch(_OF_THE_MACHINE, variable))
+    return variable in _SET_BY_THE_SHELL or bool(re.fullmatch(_MACHINE_VARIABLES, variable))
 
 
 def observation(kind: str, subject: str = "") -> str:
@@ -64,7 +64,7 @@ def describe_observation(name: str) -> str:
         ENVIRONMENT: "the environment",
         LISTING: f"the list of files in {subject}",
         MODIFIED: f"the modification time of {subject}",
-        PLACE: f"the folder {subject}",
+        PARENT: f"the folder {subject}",
         IMPORT: f"the installed {subject}",
         RECORD: f"the installed {subject.partition('/')[2].removesuffix('.dist-info')}",
     }.get(kind, subject)
@@ -79,7 +79,7 @@ def environment_state(name: str, variables: Mapping[str, str]) -> str:
     kind, subject = parse_observation(name)
     if kind == VARIABLE:
         return digest_json(variables[subject]) if subject in variables else ABSENT
-    return digest_json({key: variables[key] for key in variables if key not in _OF_A_SHELL})
+    return digest_json({key: variables[key] for key in variables if key not in _SET_BY_THE_SHELL})
 
 
 def _listing(folder: str) -> str:
@@ -92,7 +92,7 @@ def _listing(folder: str) -> str:
 
 
 def _link_target(path: str, root: str) -> str | None:
-    """The links of a mirror only lead to the project's own files, and so do not count."""
+    """Ignores the links by which `kernmill.build` mirrors a project's own files."""
     if not os.path.islink(path):
         return None
     origin = os.path.realpath(f"{root}/{ORIGIN}")
@@ -129,13 +129,13 @@ def direct_state(name: str, root: str) -> str:
         return _status(path, root)
     if kind == MODIFIED:
         return _modification_time(path)
-    if kind == PLACE:
+    if kind == PARENT:
         return digest_json(os.path.realpath(path))
     return environment_state(name, os.environ)
 
 
 def record_fingerprint(content: bytes) -> str:
-    """Of a wheel's RECORD, without the lines that tell where and how it was installed."""
+    """A digest of a wheel's RECORD, without the lines on where and how it was installed."""
     lines = (line for line in content.splitlines() if b",sha" in line and line[:2] != b"..")
     return digest(
         b"\n".join(sorted(e for e in lines if not e.partition(b"/")[0].endswith(b"-info")))
@@ -147,12 +147,12 @@ def _fingerprint_of(path: str, version: str) -> str:
     return record_fingerprint(read_or_none(path) or b"")
 
 
-def _importable_state(kind: str, subject: str, tracker: "DependencyTracker") -> str:
+def _module_state(kind: str, subject: str, tracker: "DependencyTracker") -> str:
     name, slash, inner = subject.partition("/")
     file, folders = tracker.locate(name)
     if kind == RECORD:
-        beside = [os.path.dirname(place) for place in folders or filter(None, [file])]
-        for folder in beside if name else tracker.snapshot.importable.entries:
+        beside = [os.path.dirname(each) for each in folders or filter(None, [file])]
+        for folder in beside if name else tracker.snapshot.locator.entries:
             path = f"{folder}/{inner}/RECORD"
             if (version := tracker.digest(path)) != ABSENT:
                 return _fingerprint_of(path, version)
@@ -172,12 +172,12 @@ def _importable_state(kind: str, subject: str, tracker: "DependencyTracker") -> 
 
 
 def observe(name: str, tracker: "DependencyTracker") -> str:
-    """The present state of an observation. The tracker watches whatever that rests on."""
+    """The present state of an observation. The tracker watches the files behind it."""
     kind, subject = parse_observation(name)
     if kind == FILE:
         return tracker.digest(subject)
     if kind in (IMPORT, RECORD):
-        return _importable_state(kind, subject, tracker)
+        return _module_state(kind, subject, tracker)
     tracker.snapshot.update(name)
     state = direct_state(name, tracker.snapshot.root)
     if tracker.watched.observations.setdefault(name, state) != state:

@@ -1,6 +1,6 @@
 """Writes files under generated/, and remembers their signatures for a stamp.
 
-It replaces and removes only what kernmill wrote. All that lies in generated/.state counts as that.
+It replaces and removes only what kernmill wrote. That includes all of generated/.state.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ def _is_state(path: str) -> bool:
     return path == STATE or path.startswith(f"{STATE}/")
 
 
-def _is_of_a_variant(path: str) -> bool:
-    """Such a path has a variant's id in it, so it was not chosen by anything but a build."""
+def _is_in_a_variant_folder(path: str) -> bool:
+    """Such a path contains a variant's id, so only a build can have chosen it."""
     return path.count("/") == 3 and not path.startswith((f"{BUNDLE}/", f"{CLIB}/", f"{DIST}/"))
 
 
@@ -79,7 +79,7 @@ class Outputs:
         """Raises OSError if writing the file would destroy something of a user's."""
         if _is_state(path) or not os.path.lexists(full := self.full(path)):
             return
-        is_replaceable = _is_of_a_variant(path) or self.owns(path)
+        is_replaceable = _is_in_a_variant_folder(path) or self.owns(path)
         if not is_replaceable or (_is_folder(full) and entries(full)):
             raise _in_the_way(path)
 
@@ -95,7 +95,7 @@ class Outputs:
         self.watch(path)
 
     def ensure(self, path: str, content: bytes) -> bool:
-        """Leaves a file that is already right alone, and says whether it wrote."""
+        """Writes the file unless it already has this content, and returns whether it wrote."""
         if self.holds(path, digest(content)):
             self.claim(path)
             return False
@@ -114,7 +114,7 @@ class Outputs:
         self.watched.signatures[path] = signature_of(os.stat(self.full(path)))
 
     def make_folder(self, path: str) -> None:
-        """No link may stay in its place, or writes and sweeps would reach a user's folder."""
+        """Replaces a link at this path, or writes and removals would reach a user's folder."""
         full = self.full(path)
         try:
             mode = os.lstat(full).st_mode
@@ -133,7 +133,7 @@ class Outputs:
         return [] if os.path.islink(self.full(folder)) else entries(self.full(folder))
 
     def _remove_own(self, path: str) -> bool:
-        """Says whether it is gone."""
+        """Returns whether nothing is left at the path."""
         if _is_folder(full := self.full(path)):
             removed = [self._remove_own(f"{path}/{name}") for name in entries(full)]
             if not all(removed) or not (removed or f"{path}/" in self.journal):

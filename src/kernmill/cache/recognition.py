@@ -16,7 +16,7 @@ from ..model.project import BUNDLE, CLIB, DIST, GENERATED, KERNEL_STATES, RETIRE
 from ..util.files import digest, entries, read_or_none
 
 _BINARY = re.compile(r".+\.([0-9a-f]{12})\.([\w.]+\.)?(so|dylib|cubin|ptx|hsaco)")
-_OF_A_VARIANT = re.compile(r"kernel\.[\w.]+|(render|compile|verify)\.log|.+\.(c|cc|cpp|cu|py|s|S)")
+_VARIANT_FILE = re.compile(r"kernel\.[\w.]+|(render|compile|verify)\.log|.+\.(c|cc|cpp|cu|py|s|S)")
 _MANIFEST_START = rb'\{"format": \d+, "(kernels": \{\n|digests": \{)'
 _VARIANTS_START = rb'\{"format": 1, "kernel": "[^"]+", "variants": \[\n'
 _STARTS = {
@@ -28,7 +28,12 @@ _STARTS = {
     project.REPORT_PAGE: rb"(?s)<!doctype html>.*<title>kernmill report</title>",
     project.KIT: rb"(?s)PK\x03\x04.{26}kit\.json",
 }
-_OF_EVERY_BUILD = (project.MANIFEST, project.REPORT, project.JUNIT, project.COMPILE_COMMANDS)
+_WRITTEN_BY_EVERY_BUILD = (
+    project.MANIFEST,
+    project.REPORT,
+    project.JUNIT,
+    project.COMPILE_COMMANDS,
+)
 
 
 def _starts_with(full: str, pattern: bytes) -> bool:
@@ -67,7 +72,7 @@ def is_recognized(root: str, path: str) -> bool:
 
 
 def _rows(full: str) -> Iterator[dict[str, Any]]:
-    """The sound ones, of a file that has one JSON object on each line."""
+    """Yields the undamaged rows of a file that has one JSON object on each line."""
     for line in (read_or_none(full) or b"").splitlines():
         try:
             row = json.loads(line.rstrip(b","))
@@ -77,7 +82,7 @@ def _rows(full: str) -> Iterator[dict[str, Any]]:
             yield row
 
 
-def _of_kernel(root: str, kernel: str, reported: list[dict[str, Any]]) -> Iterator[str]:
+def _kernel_outputs(root: str, kernel: str, reported: list[dict[str, Any]]) -> Iterator[str]:
     folder, listing = project.kernel_folder(kernel), project.variants_file(kernel)
     yield from (f"{folder}/", listing)
     rows = [row for row in reported if row.get("kernel") == kernel]
@@ -90,13 +95,13 @@ def _of_kernel(root: str, kernel: str, reported: list[dict[str, Any]]) -> Iterat
             yield f"{variant}/"
             for name in entries(f"{root}/{variant}"):
                 # `tune` and `pack` also build variants that no report has.
-                is_unreported = variant not in built and _OF_A_VARIANT.fullmatch(name)
+                is_unreported = variant not in built and _VARIANT_FILE.fullmatch(name)
                 if is_unreported or f"{variant}/{name}" in files:
                     yield f"{variant}/{name}"
 
 
-def _of_the_bundle(root: str) -> Iterator[str]:
-    """By their names alone, since they may be damaged."""
+def _bundle_outputs(root: str) -> Iterator[str]:
+    """Recognizes binaries by their names alone, since they may be damaged."""
     for folder in (f"{BUNDLE}/{name}" for name in entries(f"{root}/{BUNDLE}")):
         if names := list(filter(is_named_like_a_binary, entries(f"{root}/{folder}"))):
             yield from (f"{BUNDLE}/", f"{folder}/", *(f"{folder}/{name}" for name in names))
@@ -137,7 +142,7 @@ def earlier_output(root: str) -> list[str]:
     if not has_state and not kernels:
         return []
     reported = list(_rows(f"{root}/{project.REPORT}"))
-    found = [path for kernel in kernels for path in _of_kernel(root, kernel, reported)]
-    found += (*_of_the_bundle(root), *_wheels(root), *_c_libraries(root))
-    found += _OF_EVERY_BUILD if has_state else ()
+    found = [path for kernel in kernels for path in _kernel_outputs(root, kernel, reported)]
+    found += (*_bundle_outputs(root), *_wheels(root), *_c_libraries(root))
+    found += _WRITTEN_BY_EVERY_BUILD if has_state else ()
     return [path for path in found if os.path.lexists(f"{root}/{path.rstrip('/')}")]

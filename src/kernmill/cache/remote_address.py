@@ -10,16 +10,16 @@ VARIABLE, READ_ONLY = "KERNMILL_REMOTE_CACHE", "KERNMILL_REMOTE_READ_ONLY"
 WEB = ("http", "https")
 
 
-class Address(NamedTuple):
+class RemoteAddress(NamedTuple):
     scheme: str
-    place: str
+    location: str
     is_writable: bool
     credentials: str = ""  # user:password
     query: str = ""
 
     @property
     def shown(self) -> str:
-        return self.place if self.scheme == "file" else f"{self.scheme}://{self.place}"
+        return self.location if self.scheme == "file" else f"{self.scheme}://{self.location}"
 
     def __repr__(self) -> str:
         return self.shown
@@ -36,7 +36,7 @@ def _split_credentials(scheme: str, text: str) -> tuple[str, str]:
     return text[: text.index("@")], text[text.index("@") + 1 :]
 
 
-def remote_address() -> Address | None:
+def remote_address() -> RemoteAddress | None:
     if not (text := os.environ.get(VARIABLE, "").strip()):
         return None
     may_write = os.environ.get(READ_ONLY, "").strip().lower() in ("", "0", "false", "no", "off")
@@ -44,9 +44,11 @@ def remote_address() -> Address | None:
         raise BuildError(f"{VARIABLE} is a folder, or a URL that starts like s3:// or https://")
     scheme, _, rest = text.partition("://") if "://" in text else ("file", "", text)
     if (scheme := scheme.lower()) == "file":
-        return Address(scheme, os.path.abspath(os.path.expanduser(rest)), may_write)
+        return RemoteAddress(scheme, os.path.abspath(os.path.expanduser(rest)), may_write)
     credentials, rest = _split_credentials(scheme, rest)
     if "?" in credentials:
         raise BuildError(f"{VARIABLE} has a ? before an @; write one of them as %3F or %40")
-    place, _, query = rest.partition("?")
-    return Address(scheme, place.rstrip("/"), may_write and scheme not in WEB, credentials, query)
+    location, _, query = rest.partition("?")
+    return RemoteAddress(
+        scheme, location.rstrip("/"), may_write and scheme not in WEB, credentials, query
+    )

@@ -1,7 +1,7 @@
-"""Stamps: proof, from `stat` alone, that nothing some work looked at or wrote has changed.
+"""A stamp shows, by `stat` alone, that no input or output of some work has changed since.
 
 A stamp only ever lets a build skip work. When one is missing, damaged or out of date, the
-build falls back on contents.
+build compares file contents instead.
 """
 
 import os
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from .generated_inputs import GeneratedInputs
 
 _FORMAT = 2
-_STAMPS_PER_INSPECTOR = 16
-_MAX_INSPECTORS = 4
+_STAMPS_PER_PROCESS = 16
+_MAX_PROCESSES = 4
 
 
 def variables(patterns: Iterable[str]) -> dict[str, str]:
@@ -28,13 +28,13 @@ def variables(patterns: Iterable[str]) -> dict[str, str]:
 
 
 class Watched:
-    """What a stamp vouches for."""
+    """The files and variables that a stamp covers."""
 
     def __init__(self) -> None:
         self.signatures: dict[str, Signature] = {}
         self.presences: dict[str, bool] = {}
         self.variables: dict[tuple[str, ...], dict[str, str]] = {}
-        self.observations: dict[str, str] = {}  # the states of those that are looked at again
+        self.observations: dict[str, str] = {}  # by name, for the direct kinds
 
 
 def _split(joined: str) -> list[str]:
@@ -46,10 +46,10 @@ class Stamps:
         self._root = root
         self.generated: GeneratedInputs | None = None
         # Kernels watch the same toolchain, headers and variables: check those once.
-        self._verdicts: dict[tuple[Any, ...], bool] = {}
+        self._checked_groups: dict[tuple[Any, ...], bool] = {}
         self._variables: dict[tuple[str, ...], dict[str, str]] = {}
         self._observations: dict[str, str] = {}
-        self._ahead: dict[str, Sequence[Any] | None] = {}
+        self._prefetched: dict[str, Sequence[Any] | None] = {}
 
     def _first_missing(self, path: str) -> str:
         """A hundred headers that are absent from one absent folder need one check."""
@@ -59,23 +59,23 @@ class Stamps:
             path = parent
         return path
 
-    def make(self, context: str, watched: Watched, facts: Any = None) -> bytes:
+    def make(self, context: str, watched: Watched, result: Any = None) -> bytes:
         absent = {self._first_missing(p) for p, there in watched.presences.items() if not there}
         present = [path for path, there in watched.presences.items() if there]
         groups = []
         for outside in (False, True):
-            stated, missing, existing = (
+            signed, missing, existing = (
                 sorted(path for path in paths if path.startswith("/") == outside)
                 for paths in (watched.signatures, absent, present)
             )
-            expected = hash(tuple(watched.signatures[path] for path in stated))
-            groups.append(["\0".join(stated), expected, "\0".join(missing), "\0".join(existing)])
+            expected = hash(tuple(watched.signatures[path] for path in signed))
+            groups.append(["\0".join(signed), expected, "\0".join(missing), "\0".join(existing)])
         variables = list(watched.variables.items())
-        return seal([_FORMAT, context, facts, variables, watched.observations, groups])
+        return seal([_FORMAT, context, result, variables, watched.observations, groups])
 
     def check(self, path: str, context: str) -> Any:
-        """The stamp's facts (True if it has none) while it holds, and else None."""
-        found = self._ahead.pop(path) if path in self._ahead else self._inspect(path)
+        """Returns the result kept in a valid stamp (True if it has none), and else None."""
+        found = self._prefetched.pop(path) if path in self._prefetched else self._inspect(path)
         if found is None or found[0] != context:
             return None
         return True if found[1] is None else found[1]
@@ -85,15 +85,15 @@ class Stamps:
         starts: it forks, since threads would only queue for the GIL."""
         if self.generated:  # then `check` may run a task, which a forked process must not
             return
-        count = min(cores, _MAX_INSPECTORS, len(paths) // _STAMPS_PER_INSPECTOR)
-        helpers = []
+        count = min(cores, _MAX_PROCESSES, len(paths) // _STAMPS_PER_PROCESS)
+        children = []
         for share in (paths[index::count] for index in range(1, count)):
             reading, writing = os.pipe()
             try:
-                helper = os.fork()
+                child = os.fork()
             except OSError:  # then `check` does this share
-                helper = None
-            if helper == 0:
+                child = None
+            if child == 0:
                 try:
                     os.close(reading)
                     with open(writing, "wb") as pipe:
@@ -101,20 +101,20 @@ class Stamps:
                 finally:
                     os._exit(0)
             os.close(writing)
-            helpers.append((helper, reading))
-        self._ahead = {path: self._inspect(path) for path in paths[:: max(count, 1)]}
-        for helper, reading in helpers:
+            children.append((child, reading))
+        self._prefetched = {path: self._inspect(path) for path in paths[:: max(count, 1)]}
+        for child, reading in children:
             with open(reading, "rb") as pipe:
-                self._ahead |= unseal(pipe.read()) or {}
-            if helper:
-                os.waitpid(helper, 0)
+                self._prefetched |= unseal(pipe.read()) or {}
+            if child:
+                os.waitpid(child, 0)
 
     def _inspect(self, path: str) -> Sequence[Any] | None:
-        """The context and facts of a stamp whose files and variables are unchanged."""
+        """The context and result of a stamp whose files and variables are unchanged."""
         stamp = unseal(read_or_none(f"{self._root}/{path}"))
         if stamp is None or stamp[0] != _FORMAT:
             return None
-        _, context, facts, environment, observations, (inside, outside) = stamp
+        _, context, result, environment, observations, (inside, outside) = stamp
         if self.generated:
             lists = (group[position] for group in (inside, outside) for position in (0, 2, 3))
             try:
@@ -133,15 +133,19 @@ class Stamps:
                 self._variables[key] = variables(key)
             if self._variables[key] != values:
                 return None
-        if (shared := tuple(outside)) not in self._verdicts:
-            self._verdicts[shared] = self._holds(outside)
-        return (context, facts) if self._verdicts[shared] and self._holds(inside) else None
+        if (shared := tuple(outside)) not in self._checked_groups:
+            self._checked_groups[shared] = self._is_unchanged(outside)
+        return (
+            (context, result)
+            if self._checked_groups[shared] and self._is_unchanged(inside)
+            else None
+        )
 
-    def _holds(self, group: Sequence[Any]) -> bool:
-        stated, expected, missing, existing = group
+    def _is_unchanged(self, group: Sequence[Any]) -> bool:
+        signed, expected, missing, existing = group
         root = os.open(self._root, os.O_RDONLY)
         try:
-            found = [os.stat(path, dir_fd=root) for path in _split(stated)]
+            found = [os.stat(path, dir_fd=root) for path in _split(signed)]
             return (
                 hash(tuple(map(signature_of, found))) == expected
                 and not any(os.access(path, os.F_OK, dir_fd=root) for path in _split(missing))

@@ -1,7 +1,7 @@
-"""The local store: a key leads to results, and a digest to bytes.
+"""The local store, which maps a cache key to action results, and a digest to bytes.
 
 Any number of builds and `gc` share it without locks. Files appear by rename and are checked
-when read, so the worst that a race, a kill or damage can cause is a miss.
+when read, so the worst that a race, a kill or damage can cause is a cache miss.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from .result import ActionResult
 from .serialization import to_json
 
 LAYOUT = "v1"
-SHELVES = ("actions", "blobs", "digests")
+SECTIONS = ("actions", "blobs", "digests")
 STAGING = "tmp"
 _RESULTS_PER_KEY = 64
 
@@ -23,21 +23,21 @@ class LocalStore:
     def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
         self._folder = folder
         self._warn = warn
-        self._unwritten: dict[str, bytes] = {}  # lets this build go on when the store cannot
+        self._unwritten: dict[str, bytes] = {}  # kept in memory if the store cannot be written
 
-    def _path(self, shelf: str, name: str) -> str:
-        return f"{self._folder}/{LAYOUT}/{shelf}/{name[:2]}/{name[2:]}"
+    def _path(self, section: str, name: str) -> str:
+        return f"{self._folder}/{LAYOUT}/{section}/{name[:2]}/{name[2:]}"
 
-    def _read(self, shelf: str, name: str) -> bytes | None:
-        path = self._path(shelf, name)
+    def _read(self, section: str, name: str) -> bytes | None:
+        path = self._path(section, name)
         content = read_or_none(path)
         if content is not None:
             with contextlib.suppress(OSError):
                 os.utime(path)  # `gc` removes what has not been used for longest
         return self._unwritten.get(path, content)
 
-    def _write(self, shelf: str, name: str, content: bytes) -> None:
-        path = self._path(shelf, name)
+    def _write(self, section: str, name: str, content: bytes) -> None:
+        path = self._path(section, name)
         try:
             write_atomically(path, content, f"{self._folder}/{LAYOUT}/{STAGING}")
         except OSError as error:
@@ -57,12 +57,12 @@ class LocalStore:
             self._write("blobs", name, content)
         return name
 
-    def _entry(self, shelf: str, key: str) -> Any:
-        entry = unseal(self._read(shelf, key))
+    def _entry(self, section: str, key: str) -> Any:
+        entry = unseal(self._read(section, key))
         return entry[1] if entry and entry[0] == key else None
 
     def results(self, key: str) -> list[ActionResult[Any]]:
-        """Newest first. There is one for each state of the headers that the key has met."""
+        """Returns one result for each state of the inputs, such as headers; the newest first."""
         return [ActionResult.from_json(fields) for fields in self._entry("actions", key) or ()]
 
     def remember(self, key: str, result: ActionResult[Any]) -> None:
@@ -70,19 +70,20 @@ class LocalStore:
         self._write("actions", key, seal([key, to_json([result, *others][:_RESULTS_PER_KEY])]))
 
     def forget(self, key: str) -> None:
-        """Leaves an empty entry, so that no remote cache stands in for running it again."""
+        """Leaves an empty entry, so that the action runs again even if a remote cache has it."""
         self._write("actions", key, seal([key, []]))
 
     def is_forgotten(self, key: str) -> bool:
         return bool(self._entry("actions", key) == [])
 
     def mark(self, name: str) -> None:
+        """Sets a persistent flag, such as for a result that has been uploaded."""
         self._write("digests", name, seal([name, True]))
 
     def is_marked(self, name: str) -> bool:
         return bool(self._entry("digests", name))
 
-    def large_digest(self, key: str, compute: Callable[[], str]) -> str:
+    def cached_digest(self, key: str, compute: Callable[[], str]) -> str:
         """Saves hashing a compiler again in every build. `key` covers the file's signature."""
         known: str | None = self._entry("digests", key)
         if known is None:

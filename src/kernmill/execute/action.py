@@ -32,8 +32,11 @@ CHANGED = "changed while in use"  # no input ever has this state, so such a resu
 Key = TypeVar("Key", covariant=True)
 LocalPaths = TypeVar("LocalPaths", covariant=True)
 Result = TypeVar("Result", covariant=True)
-Item = TypeVar("Item")
+# For functions that take any action. With Any, mypy would not check one that is made in the call.
+K = TypeVar("K")
+L = TypeVar("L")
 T = TypeVar("T")
+Item = TypeVar("Item")
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -152,7 +155,7 @@ AnyAction = Action[Any, Any, Any]
 class Subactions(Protocol):
     """Runs the subactions of a composite action. Their inputs count as the composite's too."""
 
-    def run(self, action: Action[Any, Any, T]) -> Product[T]:
+    def run(self, action: Action[K, L, T]) -> Product[T]:
         """Returns a failure that is sure to recur, and raises any other."""
 
     def map(self, function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:

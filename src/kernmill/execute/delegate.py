@@ -1,36 +1,36 @@
-"""What the build knows of other machines that perform its actions."""
+"""The interface through which a build runs actions on other machines."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..cache.snapshot import States
-from .action import Action, Product, T
+from .action import Action, K, L, Product, T
 
 
 class RemoteDevice(NamedTuple):
-    """A model of CPU or GPU that some of them have."""
+    """A model of CPU or GPU that at least one of those machines has."""
 
     identity: str
     model: str
     architecture: str
     provides: frozenset[str]
     driver: int | None = None  # only a GPU has one
-    is_declared: bool = False  # a CPU runs kernels regardless, but is timed only then
+    is_declared: bool = False  # as a Dask resource; only such a CPU is used for timing
 
 
-class Setting(NamedTuple):
-    """What this machine would give an action unasked, and so what another has to match."""
+class ClientEnvironment(NamedTuple):
+    """What a local action would get from this machine, and so what a worker has to match."""
 
     code: Mapping[str, str]  # a digest for each of kernmill's packages and its backends'
     variables: Mapping[tuple[str, ...], Mapping[str, str]]  # those set, by the patterns watched
-    toolchain: States  # what the questions about its tools read and looked for
+    toolchain: States  # the inputs of the queries about the action's tools
 
 
 class Delegate(Protocol):
     def devices(self) -> Sequence[RemoteDevice]: ...
 
     def perform(
-        self, action: Action[Any, Any, T], seconds: float, setting: Setting
+        self, action: Action[K, L, T], seconds: float, client: ClientEnvironment
     ) -> Product[T]: ...
 
     def close(self) -> None: ...

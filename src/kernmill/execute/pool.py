@@ -1,4 +1,4 @@
-"""Supervises worker processes. A crash or a hang costs the one action that caused it."""
+"""Supervises worker processes. A crash or a hang fails only the action that caused it."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from kernmill_runtime.debug import PREFIX, debug_level, log
 
@@ -19,10 +19,8 @@ from ..errors import BuildError, ProjectError
 from ..util.files import remove
 from ..util.machine import quota_variables
 from ..util.text import readable
-from .action import Action, Product
+from .action import Action, K, L, Product, T
 from .protocol import ActionRequest, WorkerReply, read_status, receive, send, write_status
-
-T = TypeVar("T")
 
 # Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
 _ACTIONS_PER_WORKER = 2000
@@ -59,7 +57,7 @@ class _Worker:
         self._status = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         self._log = stack.enter_context(tempfile.TemporaryFile(dir=self._folder)).fileno()
         requests, replies, lifeline = os.pipe(), os.pipe(), os.pipe()
-        theirs = (requests[0], replies[1], lifeline[0])
+        child_ends = (requests[0], replies[1], lifeline[0])
         self._requests = stack.enter_context(open(requests[1], "wb"))
         self._replies = stack.enter_context(open(replies[0], "rb"))
         self._lifeline = stack.enter_context(open(lifeline[1], "wb", buffering=0))
@@ -67,7 +65,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [
                     *(sys.executable, "-P", "-m", "kernmill.execute.worker"),
-                    *map(str, (*theirs, self._status)),
+                    *map(str, (*child_ends, self._status)),
                     os.path.join(scratch, os.path.basename(self._folder)),
                 ],
                 cwd=root,
@@ -75,11 +73,11 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=(*theirs, self._status),
+                pass_fds=(*child_ends, self._status),
                 start_new_session=True,
             )
         finally:
-            for descriptor in theirs:
+            for descriptor in child_ends:
                 os.close(descriptor)
 
     def _output(self) -> str:
@@ -102,7 +100,7 @@ class _Worker:
                 raise BuildError(f"{activity} timed out after {seconds:g} s", self._output())
 
     def _with_variables(self, observed: Mapping[str, str]) -> dict[str, str]:
-        """A variable counts as the worker inherited it, and not at all if kernmill sets it."""
+        """Fills in the states of inherited variables, and drops those that kernmill sets."""
         own = {observation(VARIABLE, name) for name in self._own_variables}
         return {
             name: state or environment_state(name, self._inherited)
@@ -124,9 +122,9 @@ class _Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.kill()
-            fate = f"{read_status(self._status).activity} {describe_exit(self._process.wait())}"
+            summary = f"{read_status(self._status).activity} {describe_exit(self._process.wait())}"
             output = self._output()
-            raise BuildError("\n".join([fate, *output.splitlines()[-3:]]), output) from None
+            raise BuildError("\n".join([summary, *output.splitlines()[-3:]]), output) from None
         if raised := reply.error:
             kind = ProjectError if raised.is_project_error else _ActionError
             error = kind(raised.message, self._output() + raised.log)
@@ -148,11 +146,12 @@ class _Worker:
 
 
 class _ActionError(BuildError):
-    """The action failed, and its worker lived to say why."""
+    """The action has raised an error, and its worker is still alive."""
 
 
 def _take(idle: list[_Worker], action: ActionRequest) -> _Worker | None:
-    """A worker that has run a reference has its system calls traced, which slows a compiler."""
+    """Picks an idle worker. Never one that has run kernels for a compile: its system calls are
+    traced, which would slow the compiler."""
     alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
     if not (usable := alike or (idle if action.runs_kernels else [])):
         return None
@@ -164,13 +163,13 @@ class Pool:
     """Starts a worker for each thread that needs one, and keeps it between actions."""
 
     def __init__(self, root: str, scratch: str, inherited: Mapping[str, str] = os.environ) -> None:
-        self._place = root, scratch, inherited
+        self._worker_arguments = root, scratch, inherited
         self._idle: dict[tuple[tuple[str, str], ...], list[_Worker]] = {}
         self._busy: set[_Worker] = set()
         self._closed = False
         self._lock = threading.Lock()
 
-    def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
+    def perform(self, action: Action[K, L, T], seconds: float) -> Product[T]:
         product = self.perform_request(ActionRequest.of(action), seconds)
         return Product(action.decode(product.outcome), *product[1:])
 
@@ -180,7 +179,7 @@ class Pool:
             if self._closed:
                 raise BuildError("the build was interrupted")
             idle = self._idle.setdefault(tuple(action.environment.items()), [])
-            worker = _take(idle, action) or _Worker(*self._place, action.environment)
+            worker = _take(idle, action) or _Worker(*self._worker_arguments, action.environment)
             self._busy.add(worker)
         healthy, level, started = False, debug_level(), time.monotonic()
         if level >= 2 and action.sources and not action.runs_kernels:

@@ -1,4 +1,4 @@
-"""Turns an action into its result: from the store if it is there, and else by a worker."""
+"""Turns an action into its result: from the cache on a hit, and else from a worker."""
 
 import contextlib
 import functools
@@ -21,8 +21,8 @@ from ..cache.store import LocalStore
 from ..errors import BuildError
 from ..model.project import Settings
 from ..util.files import digest, digest_json
-from .action import HERE, Action, AnyAction, Product, Result, T, function_name
-from .delegate import Delegate, Setting
+from .action import HERE, Action, AnyAction, K, L, Product, Result, T, function_name
+from .delegate import ClientEnvironment, Delegate
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -59,9 +59,7 @@ def _call_digest(action: AnyAction, *context: object) -> str:
     return digest(dumps([*context, *call], sort_keys=True))
 
 
-def _decoded(
-    action: Action[Any, Any, T], stored: ActionResult[Any] | None
-) -> ActionResult[T] | None:
+def _decoded(action: Action[K, L, T], stored: ActionResult[Any] | None) -> ActionResult[T] | None:
     """A result of another structure can only come from a damaged cache, and counts as a miss."""
     try:
         return stored and stored._replace(outcome=action.decode(stored.outcome))
@@ -86,30 +84,30 @@ class Services:
         self.pool = Pool(root, scratch)
         self.remote = _open_remote(self.store, warn)
         self.delegate: Delegate | None = None
-        self.local_turns: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self.local_slots: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
         self.warn = warn
         self._answers: dict[str, Any] = {}
         self._in_flight: set[str] = set()
-        self._landed = threading.Condition()
+        self._finished = threading.Condition()
 
     @contextlib.contextmanager
     def alone(self, key: str) -> Iterator[None]:
-        """Equal actions take turns, so that the second finds the first one's result."""
-        with self._landed:
-            self._landed.wait_for(lambda: key not in self._in_flight)
+        """Lets one action with this key run at a time, so that the next gets a cache hit."""
+        with self._finished:
+            self._finished.wait_for(lambda: key not in self._in_flight)
             self._in_flight.add(key)
         try:
             yield
         finally:
-            with self._landed:
+            with self._finished:
                 self._in_flight.remove(key)
-                self._landed.notify_all()
+                self._finished.notify_all()
 
-    def delegate_to(self, delegate: Delegate, at_once_here: int) -> None:
-        """The build then has more threads than this machine has cores."""
-        self.delegate, self.local_turns = delegate, threading.Semaphore(at_once_here)
+    def delegate_to(self, delegate: Delegate, local_limit: int) -> None:
+        """The build then has more threads than cores, so `local_limit` bounds local actions."""
+        self.delegate, self.local_slots = delegate, threading.Semaphore(local_limit)
 
     def close(self) -> None:
         self.pool.close()
@@ -118,7 +116,7 @@ class Services:
         if self.remote:
             self.remote.close()
 
-    def ask_once(self, action: Action[Any, Any, T]) -> T:
+    def ask_once(self, action: Action[K, L, T]) -> T:
         """For a query whose answer holds for this build only, such as which GPUs there are."""
         with self.alone(key := _call_digest(action)):
             if key not in self._answers:
@@ -128,35 +126,35 @@ class Services:
 
 
 class Runner:
-    """Runs one kernel's actions. Its tracker learns of all that they depend on."""
+    """Runs one kernel's actions. Its tracker records all that they depend on."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
         self.tracker = DependencyTracker(services.snapshot)
         self.questions: set[str] = set()  # the keys that `ask` has used
-        self._answers: dict[str, States] = {}  # what their results read, by the digest of that
-        self._versions: dict[str, str] = {}
+        self._query_inputs: dict[str, States] = {}  # their results' inputs, by digest
+        self._code_digests: dict[str, str] = {}
         self.include_code(kernmill_runtime)
         self.include_code(sys.modules["kernmill"])
 
     def include_code(self, module: ModuleType) -> None:
         """Makes the code of the module's whole package a part of every key."""
         package = sys.modules[module.__name__.partition(".")[0]]
-        if package.__name__ not in self._versions:
+        if package.__name__ not in self._code_digests:
             digests = [self.tracker.digest(path) for path in package_sources(package)]
-            self._versions[package.__name__] = digest_json(digests)
+            self._code_digests[package.__name__] = digest_json(digests)
 
     def key(self, action: AnyAction) -> str:
         """The cache key: a digest of the action's own key, its function and kernmill's code."""
-        return _call_digest(action, self._versions)
+        return _call_digest(action, self._code_digests)
 
-    def look_up(self, action: Action[Any, Any, T], key: str) -> ActionResult[T] | None:
+    def look_up(self, action: Action[K, L, T], key: str) -> ActionResult[T] | None:
         """Returns the local store's result whose inputs are as they are now, if there is one."""
         results = self.services.store.results(key)
         return _decoded(action, next((r for r in results if self.tracker.matches(r.inputs)), None))
 
     def fetch(
-        self, action: Action[Any, Any, T], key: str, is_likely: bool = True
+        self, action: Action[K, L, T], key: str, is_likely: bool = True
     ) -> ActionResult[T] | None:
         """Like `look_up`, but downloads the result from the remote cache into the store."""
         remote = self.services.remote
@@ -172,34 +170,37 @@ class Runner:
         files = {name: content for name, content in stored.items() if content is not None}
         return Performed(result, files) if len(files) == len(stored) else None
 
-    def obtain(self, action: Action[Any, Any, T]) -> Performed[T]:
+    def obtain(self, action: Action[K, L, T]) -> Performed[T]:
         """Returns the result and its files from the local store, or else performs the action."""
         key = self.key(action)
         return self.with_files(self.look_up(action, key)) or self.perform(action, key)
 
     def publish(self, key: str, result: ActionResult[Any], seconds: float | None = None) -> None:
-        """`seconds` is given for a result that is new."""
+        """Uploads to the remote cache, if any. `seconds` is given for a result that is new."""
         if self.services.remote:
             self.services.remote.publish(key, result, seconds)
 
-    def _setting(self, action: AnyAction) -> Setting:
-        answers = (each for each in list(self._answers.values()) if each.keys() & action.tools)
+    def _client_environment(self, action: AnyAction) -> ClientEnvironment:
+        answers = (each for each in list(self._query_inputs.values()) if each.keys() & action.tools)
         toolchain = {path: state for each in answers for path, state in each.items()}
-        return Setting(dict(self._versions), dict(self.tracker.watched.variables), toolchain)
+        return ClientEnvironment(
+            dict(self._code_digests), dict(self.tracker.watched.variables), toolchain
+        )
 
-    def carry_out(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
-        """Here or on a cluster, and without the store."""
+    def carry_out(self, action: Action[K, L, T], seconds: float) -> Product[T]:
+        """Runs the action here or on a cluster, and leaves the cache out."""
         services = self.services
         if services.delegate and HERE not in action.devices:
-            return services.delegate.perform(action, seconds, self._setting(action))
-        with services.local_turns:
+            return services.delegate.perform(action, seconds, self._client_environment(action))
+        with services.local_slots:
             return services.pool.perform(action, seconds)
 
-    def _carry_out_with_generated_inputs(
-        self, action: Action[Any, Any, T]
-    ) -> tuple[int, Product[T]]:
-        """Only running an action tells that it needs a task's target. It then runs again, after
-        that task. Also returns when the last run started."""
+    def _execute_with_generated_inputs(self, action: Action[K, L, T]) -> tuple[int, Product[T]]:
+        """Returns the time at which the action's last run started, and its product.
+
+        Only a run shows that an action needs a file which a user's task generates. The task is
+        then run, and the action again.
+        """
         snapshot = self.services.snapshot
         while True:
             started = time.time_ns()
@@ -214,12 +215,15 @@ class Runner:
                     return started, product
 
     def perform(
-        self, action: Action[Any, Any, T], key: str, keeps_failures: bool = False
+        self, action: Action[K, L, T], key: str, keeps_failures: bool = False
     ) -> Performed[T]:
-        """Raises a passing fault. A lasting failure is a result, which is stored if asked for."""
+        """Runs the action, and caches its result unless an input changed meanwhile.
+
+        A Failure is cached only with `keeps_failures`. A raised BuildError is never cached.
+        """
         services, tracker = self.services, self.tracker
         for _ in range(_ATTEMPTS):
-            started, product = self._carry_out_with_generated_inputs(action)
+            started, product = self._execute_with_generated_inputs(action)
             if not all(map(tracker.is_unchanged, action.tools)):
                 break
             states = services.snapshot.states_since(started, product.read, product.probed)
@@ -237,13 +241,15 @@ class Runner:
         outputs = {name: digest(data) for name, data in product.files.items()}
         return Performed(ActionResult("", outputs, product.outcome), product.files)
 
-    def ask(self, action: Action[Any, Any, T]) -> ActionResult[T]:
-        """For actions that make no files, such as a question to a compiler."""
+    def ask(self, action: Action[K, L, T]) -> ActionResult[T]:
+        """Runs a cached query on this machine, such as what a compiler is. It makes no files."""
         key = self.key(action)
         self.questions.add(key)
         with self.services.alone(key):
             here = action._replace(devices=[HERE])
             result = self.look_up(here, key) or self.perform(here, key).result
         if self.services.delegate and result.inputs:
-            self._answers[result.inputs] = self.services.snapshot.load_states(result.inputs) or {}
+            self._query_inputs[result.inputs] = (
+                self.services.snapshot.load_states(result.inputs) or {}
+            )
         return result

@@ -1,7 +1,7 @@
-"""Sees to it that a worker and all that it started end when the build does.
+"""Makes sure that a worker and all that it started end when the build does.
 
-The keeper is the worker's parent and the leader of its session. It runs no foreign code, so it
-answers even while a kernel spins with the GIL held.
+The supervisor is the worker's parent and the leader of its session. It runs no user code, so it
+responds even while a kernel spins with the GIL held.
 """
 
 import contextlib
@@ -11,20 +11,20 @@ import threading
 from typing import NoReturn
 
 from ..util.files import entries
-from .tracking.syscalls import Tracer
+from .tracking.syscalls import SyscallTracer
 
 
 def _end_session() -> None:
     """A wrapper such as `timeout` leaves the process group, but stays in the session."""
-    keeper = os.getpid()
+    supervisor = os.getpid()
     for process in (int(name) for name in entries("/proc") if name.isdigit()):
         with contextlib.suppress(OSError):
-            if process != keeper and os.getsid(process) == keeper:
+            if process != supervisor and os.getsid(process) == supervisor:
                 os.kill(process, signal.SIGKILL)
 
 
-def keep(worker: int, lifeline: int, tracer: Tracer) -> NoReturn:
-    """Ends as the worker did. The build closes `lifeline` to stop it, or dies, which closes it."""
+def supervise(worker: int, lifeline: int, tracer: SyscallTracer) -> NoReturn:
+    """Exits as the worker did. It kills the worker once the build closes `lifeline`, or dies."""
 
     def end_worker() -> None:
         with contextlib.suppress(OSError):
@@ -36,8 +36,8 @@ def keep(worker: int, lifeline: int, tracer: Tracer) -> NoReturn:
 
     with contextlib.suppress(OSError):
         os.setpgid(worker, worker)
-    for duty in (watch, tracer.serve):
-        threading.Thread(target=duty, daemon=True).start()
+    for target in (watch, tracer.serve):
+        threading.Thread(target=target, daemon=True).start()
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     end_worker()
     _end_session()

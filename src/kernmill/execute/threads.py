@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from kernmill_runtime.openmp import libraries_of
 
-# Of a case's runs on the CPU, in order. The first two have to agree to the bit.
+# The OpenMP team size for each run of a case on the CPU. The first two runs must agree to the bit.
 TEAMS = (3, 3, 1, 4)
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": str(TEAMS[0]),
@@ -26,7 +26,7 @@ def thread_variables(has_openmp: bool) -> Mapping[str, str]:
 
 
 def team_setter(binary: str) -> Callable[[int], object] | None:
-    """None if the binary links no OpenMP library."""
+    """Returns a function that sets the team size, or None if the binary does not use OpenMP."""
     try:
         libraries = libraries_of(ctypes.CDLL(os.path.abspath(binary)))
     except OSError:  # the launch will say why

@@ -11,13 +11,13 @@ from ..cache.serialization import from_json
 from ..errors import BuildError, ProjectError, describe_os_error
 from .action import Job, Product, annotated_types, import_function
 from .protocol import ActionRequest, RaisedError, WorkerReply, receive, send, write_status
-from .supervisor import keep
+from .supervisor import supervise
 from .tracking import modules
-from .tracking.syscalls import Tracer
+from .tracking.syscalls import SyscallTracer
 
 
 def _empty(scratch: str) -> None:
-    """Folders stay: making and removing them costs a tenth of a small compile."""
+    """Removes only files, since remaking the folders would cost a tenth of a small compile."""
     for folder, _, names in os.walk(scratch):
         for name in names:
             os.unlink(f"{folder}/{name}")
@@ -51,11 +51,11 @@ def main() -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
-    tracer = modules.tracer = Tracer()
+    tracer = modules.tracer = SyscallTracer()
     if worker := os.fork():
         os.close(requests)
         os.close(replies)
-        keep(worker, lifeline, tracer)
+        supervise(worker, lifeline, tracer)
     os.setpgid(0, 0)
     root, scratch = os.getcwd(), f"{sys.argv[5]}/job"
     os.mkdir(scratch)
@@ -66,7 +66,7 @@ def main() -> None:
             except EOFError:
                 return
             reply = _perform(request, scratch, status)
-            os.chdir(root)  # a reference may have wandered off
+            os.chdir(root)  # a reference may have changed it
             _empty(scratch)
             send(outgoing, *reply)
 

@@ -7,15 +7,15 @@ from typing import Any, Protocol
 from urllib.parse import parse_qsl, unquote
 
 from ...util.files import write_atomically
-from ..remote_address import WEB, Address
-from .transfers import AT_ONCE
+from ..remote_address import WEB, RemoteAddress
+from .transfers import MAX_THREADS
 
 _SECONDS = 5  # for a connection, or for the next bytes
 
 
 class RemoteFilesystem(Protocol):
     def read(self, path: str) -> bytes | None:
-        """None if it has no such file."""
+        """Returns None if there is no such file."""
 
     def write(self, path: str, content: bytes) -> None: ...
 
@@ -33,7 +33,7 @@ class _LocalFolder:
         write_atomically(f"{self._folder}/{path}", content, f"{self._folder}/tmp")
 
 
-def _options(address: Address) -> dict[str, Any]:
+def _options(address: RemoteAddress) -> dict[str, Any]:
     user, _, password = map(unquote, address.credentials.partition(":"))
     if address.scheme in WEB:
         token = base64.b64encode(f"{user}:{password}".encode()).decode()
@@ -42,7 +42,7 @@ def _options(address: Address) -> dict[str, Any]:
     options: dict[str, Any] = dict(parse_qsl(address.query))
     if address.scheme in ("s3", "s3a"):
         limits = {"connect_timeout": _SECONDS, "read_timeout": _SECONDS}
-        limits["max_pool_connections"] = AT_ONCE
+        limits["max_pool_connections"] = MAX_THREADS
         options["config_kwargs"] = limits | {"retries": {"total_max_attempts": 1}}
         options["max_concurrency"] = 1  # or each read first asks for the file's size
         options |= {"key": user, "secret": password} if address.credentials else {}
@@ -53,7 +53,7 @@ def _options(address: Address) -> dict[str, Any]:
 
 
 class _Fsspec:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: RemoteAddress) -> None:
         import fsspec
 
         self._system, root = fsspec.url_to_fs(address.shown, **_options(address))
@@ -76,15 +76,15 @@ class _Fsspec:
         self._system.pipe_file(f"{self._root}/{path}", content)
 
 
-def open_shelf(address: Address) -> RemoteFilesystem:
+def open_filesystem(address: RemoteAddress) -> RemoteFilesystem:
     if address.scheme != "file":
         return _Fsspec(address)
     if not address.is_writable:
-        os.stat(address.place)
-    return _LocalFolder(address.place)
+        os.stat(address.location)
+    return _LocalFolder(address.location)
 
 
-def trouble_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Completes "the cache ...". A library's own message may quote a secret, so none is used."""
     if isinstance(error, ImportError):
         return "needs a package that is missing (for S3 and HTTP: pip install 'kernmill[remote]')"

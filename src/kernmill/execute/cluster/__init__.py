@@ -2,28 +2,27 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 from ...errors import ProjectError
-from ..action import Action, Product, T
-from ..delegate import RemoteDevice, Setting
+from ..action import Action, K, L, Product, T
+from ..delegate import ClientEnvironment, RemoteDevice
 from ..runner import Services
-from .session import Session
+from .session import ClusterSession
 
 
 class Cluster:
     """Connects when it is first needed."""
 
     def __init__(self, address: str, services: Services) -> None:
-        self._opening = address, services
-        self._session: Session | ProjectError | None = None
+        self._session_arguments = address, services
+        self._session: ClusterSession | ProjectError | None = None
         self._lock = threading.Lock()
 
-    def _open(self) -> Session:
+    def _open(self) -> ClusterSession:
         with self._lock:
             if self._session is None:
                 try:
-                    self._session = Session(*self._opening)
+                    self._session = ClusterSession(*self._session_arguments)
                 except ProjectError as error:
                     self._session = error
             if isinstance(self._session, ProjectError):
@@ -33,11 +32,13 @@ class Cluster:
     def devices(self) -> Sequence[RemoteDevice]:
         return self._open().registry.devices()
 
-    def perform(self, action: Action[Any, Any, T], seconds: float, setting: Setting) -> Product[T]:
-        return self._open().perform(action, seconds, setting)
+    def perform(
+        self, action: Action[K, L, T], seconds: float, client: ClientEnvironment
+    ) -> Product[T]:
+        return self._open().perform(action, seconds, client)
 
     def close(self) -> None:
         with self._lock:
             session, self._session = self._session, ProjectError("the build was interrupted")
-        if isinstance(session, Session):
+        if isinstance(session, ClusterSession):
             session.close()

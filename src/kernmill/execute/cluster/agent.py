@@ -26,49 +26,49 @@ from .. import gpus
 from ..delegate import RemoteDevice
 from ..pool import Pool
 from ..protocol import RaisedError
-from .file_sync import Item, write_item
+from .file_sync import SyncedFile, write_file
 from .messages import AgentReply, AgentRequest, Variables, packed, unpacked
-from .paths import Paths, respelled, respelled_list
-from .requirements import Requirements, shortcoming
+from .paths import PortablePaths, map_path_list, map_paths
+from .requirements import Requirements, unmet_requirement
 
 CPU, GPU = "CPU", "GPU"  # as `dask worker --resources` declares them
-_LEVELS_ABOVE = 8  # that a project's paths may climb
-_IDLE_SECONDS = 600  # after which a build is taken for killed
+_LEVELS_ABOVE = 8  # how many folders above its root a project's paths may lead
+_IDLE_SECONDS = 600  # after this long, a build is assumed to have been killed
 _LISTING_SECONDS = 60
 
 
-def _environment(variables: Variables, paths: Paths) -> dict[str, str]:
-    """This worker's, with the client's in place of all that the build watches."""
+def _environment(variables: Variables, paths: PortablePaths) -> dict[str, str]:
+    """This worker's environment, with the client's values for the variables that are watched."""
     environment = dict(os.environ)
     for patterns, values in variables:
         for pattern in patterns:
             for name in fnmatch.filter(list(environment), pattern):
                 del environment[name]
-        environment |= {name: respelled_list(each, paths.local) for name, each in values.items()}
+        environment |= {name: map_path_list(each, paths.local) for name, each in values.items()}
     if own := os.environ.get("PYTHONPATH"):  # it may be how kernmill is found here
         folders = [environment.get("PYTHONPATH"), own]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
     return environment
 
 
-class _Mirror:
+class _ProjectCopy:
     def __init__(self, parent: str) -> None:
         self._top = os.path.realpath(tempfile.mkdtemp(prefix="kernmill-", dir=parent))
         self.root = os.path.join(self._top, *["_"] * _LEVELS_ABOVE)
         os.makedirs(f"{self.root}/{SCRATCH}")
-        self.paths = Paths(self.root)
-        self.position = 0  # in the client's parcel
-        self.arrivals: list[str] = []  # the paths and listings that the parcel has changed
+        self.paths = PortablePaths(self.root)
+        self.position = 0  # in the client's FileSync log
+        self.arrivals: list[str] = []  # the paths and listings that synced files have changed
         self.users, self.last_used = 0, time.monotonic()
         self._pools: dict[str, Pool] = {}
         self._lock = threading.Lock()
 
-    def _write(self, item: Item) -> None:
+    def _write(self, item: SyncedFile) -> None:
         if not os.path.normpath(os.path.join(self.root, item.path)).startswith(f"{self._top}/"):
             raise ProjectError(f"{item.path} lies over {_LEVELS_ABOVE} folders above the project")
-        write_item(self.root, item, f"{self.root}/{SCRATCH}")
+        write_file(self.root, item, f"{self.root}/{SCRATCH}")
 
-    def _note_arrival(self, item: Item) -> None:
+    def _note_arrival(self, item: SyncedFile) -> None:
         path = os.path.normpath(item.path)
         self.arrivals.append(path)
         while not os.path.exists(os.path.normpath(f"{self.root}/{path}")):
@@ -76,21 +76,21 @@ class _Mirror:
             self.arrivals += [path, observation(LISTING, folder)]
             path = folder
 
-    def receive(self, start: int, parcel: Sequence[Item], own: Sequence[Item]) -> int:
+    def receive(self, start: int, synced: Sequence[SyncedFile], built: Sequence[SyncedFile]) -> int:
         """Returns how many arrivals there have been."""
         with self._lock:
-            for item in parcel[self.position - start :]:
+            for item in synced[self.position - start :]:
                 self._note_arrival(item)
                 self._write(item)
-            for item in own:
+            for item in built:
                 self._write(item)
-            self.position = max(self.position, start + len(parcel))
+            self.position = max(self.position, start + len(synced))
             return len(self.arrivals)
 
-    def is_overtaken(self, reply: AgentReply, earlier: int) -> bool:
-        """Whether a file that an action used has arrived while it ran, for another action's sake.
+    def has_outdated_inputs(self, reply: AgentReply, earlier: int) -> bool:
+        """Whether a file that an action used was replaced while it ran, by another request.
 
-        The reply then tells of the new file, and the action may have met the old one.
+        The reply then has the state of the new file, but the action may have read the old one.
         """
         with self._lock:
             arrived = set(self.arrivals[earlier:])
@@ -119,7 +119,7 @@ class _Mirror:
             remove(self._top)
 
 
-_mirrors: dict[str, _Mirror] = {}
+_copies: dict[str, _ProjectCopy] = {}
 _lock = threading.Lock()
 
 
@@ -128,41 +128,41 @@ def _sweep() -> None:
         time.sleep(_IDLE_SECONDS / 10)
         with _lock:
             limit = time.monotonic() - _IDLE_SECONDS
-            for build in [b for b, m in _mirrors.items() if not m.users and m.last_used < limit]:
-                _mirrors.pop(build).close()
+            for build in [b for b, m in _copies.items() if not m.users and m.last_used < limit]:
+                _copies.pop(build).close()
 
 
 _sweeper = threading.Thread(target=_sweep, daemon=True)
 
 
 @contextlib.contextmanager
-def _using(build: str, parent: str) -> Iterator[_Mirror]:
+def _using(build: str, parent: str) -> Iterator[_ProjectCopy]:
     with _lock:
         if not _sweeper.is_alive():
             _sweeper.start()
-        if build not in _mirrors:
-            _mirrors[build] = _Mirror(parent)
-        mirror = _mirrors[build]
-        mirror.users += 1
+        if build not in _copies:
+            _copies[build] = _ProjectCopy(parent)
+        copy = _copies[build]
+        copy.users += 1
     try:
-        yield mirror
+        yield copy
     finally:
         with _lock:
-            mirror.users, mirror.last_used = mirror.users - 1, time.monotonic()
+            copy.users, copy.last_used = copy.users - 1, time.monotonic()
 
 
-def _perform(mirror: _Mirror, request: AgentRequest) -> tuple[AgentReply, Mapping[str, bytes]]:
-    paths = mirror.paths
-    action = request.action._replace(local_paths=respelled(request.action.local_paths, paths.local))
+def _perform(copy: _ProjectCopy, request: AgentRequest) -> tuple[AgentReply, Mapping[str, bytes]]:
+    paths = copy.paths
+    action = request.action._replace(local_paths=map_paths(request.action.local_paths, paths.local))
 
     def states(read: Iterable[str], probed: Iterable[str]) -> AgentReply:
         return AgentReply(
-            read={path: paths.content(path) for path in map(mirror.portable, read)},
-            probed={path: paths.presence(path) for path in map(mirror.portable, probed)},
+            read={path: paths.content(path) for path in map(copy.portable, read)},
+            probed={path: paths.presence(path) for path in map(copy.portable, probed)},
         )
 
     try:
-        product = mirror.pool(request.variables).perform_request(action, request.seconds)
+        product = copy.pool(request.variables).perform_request(action, request.seconds)
     except BuildError as error:
         raised = RaisedError(str(error), error.log, isinstance(error, ProjectError))
         return states(error.opened, error.looked_at)._replace(error=raised), {}
@@ -176,15 +176,17 @@ def perform(content: bytes) -> bytes:
     from distributed import get_worker
 
     request, files = unpacked(content, AgentRequest)
-    items = [Item(*each, files[str(n)]) for n, each in enumerate([*request.synced, *request.built])]
+    items = [
+        SyncedFile(*each, files[str(n)]) for n, each in enumerate([*request.synced, *request.built])
+    ]
     synced, built = items[: len(request.synced)], items[len(request.synced) :]
     try:
-        with _using(request.build, get_worker().local_directory) as mirror:
-            if mirror.position < request.start:
+        with _using(request.build, get_worker().local_directory) as copy:
+            if copy.position < request.start:
                 return packed(AgentReply(should_retry=True, has_files=False), {})
-            earlier = mirror.receive(request.start, synced, built)
-            reply, made = _perform(mirror, request)
-            if mirror.is_overtaken(reply, earlier):
+            earlier = copy.receive(request.start, synced, built)
+            reply, made = _perform(copy, request)
+            if copy.has_outdated_inputs(reply, earlier):
                 return packed(AgentReply(should_retry=True), {})
             return packed(reply, made)
     except ProjectError as error:
@@ -204,8 +206,8 @@ def _describe(build: str, worker: Any) -> WorkerDescription:
     declared = {name: worker.state.total_resources.get(name, 0) for name in (CPU, GPU)}
     listing, own = gpus.GpuListing(), cpu()
     if declared[GPU]:
-        with _using(build, worker.local_directory) as mirror:
-            listing = mirror.pool([]).perform(gpus.LIST_GPUS, _LISTING_SECONDS).value
+        with _using(build, worker.local_directory) as copy:
+            listing = copy.pool([]).perform(gpus.LIST_GPUS, _LISTING_SECONDS).value
     names = cpu_identity(), own.model, own.architecture
     devices = [RemoteDevice(*names, frozenset(own.provides), is_declared=bool(declared[CPU]))]
     for gpu in listing.gpus[:1]:
@@ -214,7 +216,7 @@ def _describe(build: str, worker: Any) -> WorkerDescription:
     return WorkerDescription(devices, declared, listing.trouble)
 
 
-# Dask calls these on the worker's event loop, which they must not hold up.
+# Dask calls these on the worker's event loop, which they must not block.
 
 
 async def describe(build: str, dask_worker: Any) -> Any:
@@ -225,11 +227,11 @@ async def describe(build: str, dask_worker: Any) -> Any:
 async def examine(data: Any) -> str | None:
     """Takes Requirements as JSON."""
     requirements = from_json(Requirements, data)
-    return await asyncio.to_thread(shortcoming, requirements, Paths(os.devnull))
+    return await asyncio.to_thread(unmet_requirement, requirements, PortablePaths(os.devnull))
 
 
 async def release(build: str) -> None:
     with _lock:
-        mirror = _mirrors.pop(build, None)
-    if mirror:
-        await asyncio.to_thread(mirror.close)
+        copy = _copies.pop(build, None)
+    if copy:
+        await asyncio.to_thread(copy.close)

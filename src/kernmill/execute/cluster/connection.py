@@ -1,4 +1,4 @@
-"""The only module that speaks to Dask."""
+"""The connection to a Dask scheduler. No other module of the client calls Dask."""
 
 import concurrent.futures
 import contextlib
@@ -19,7 +19,7 @@ _RELEASE_SECONDS = 3
 _POLL_SECONDS = 1
 
 
-class Connection:
+class DaskConnection:
     def __init__(self, address: str) -> None:
         try:
             import distributed
@@ -27,10 +27,10 @@ class Connection:
             remedy = "pip install 'kernmill[cluster]'"
             raise MissingToolError(f"{SCHEDULER} needs Dask", remedy) from None
         self.address = address
-        self._fault: ProjectError | None = None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # its tracebacks
-        with self._speaking("cannot reach"), warnings.catch_warnings():
-            # Of all versions, kernmill compares those that matter to an action.
+        self._error: ProjectError | None = None
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # hides its tracebacks
+        with self._reporting_errors("cannot reach"), warnings.catch_warnings():
+            # Dask warns of any version mismatch, but kernmill compares those that matter.
             warnings.simplefilter("ignore")
             self._client = client = distributed.Client.__new__(distributed.Client)
             try:
@@ -40,26 +40,26 @@ class Connection:
                 raise
 
     @contextlib.contextmanager
-    def _speaking(self, verb: str = "lost") -> Iterator[None]:
-        """The first fault stands for the rest of the build, so that it is waited for once."""
-        if self._fault:
-            raise ProjectError(str(self._fault))
+    def _reporting_errors(self, verb: str = "lost") -> Iterator[None]:
+        """Raises the first error again from then on, so that a timeout is waited for once."""
+        if self._error:
+            raise ProjectError(str(self._error))
         try:
             yield
         except Exception as error:
-            self._fault = self._fault or ProjectError(
+            self._error = self._error or ProjectError(
                 f"{verb} the Dask scheduler at {self.address}; unset {SCHEDULER} to build here",
                 repr(error),
             )
-            raise ProjectError(str(self._fault), self._fault.log) from None
+            raise ProjectError(str(self._error), self._error.log) from None
 
     def workers(self) -> Mapping[str, int]:
-        """The threads of each."""
-        with self._speaking():
+        """Returns each worker's number of threads, by its address."""
+        with self._reporting_errors():
             return dict(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
 
     def ask(self, workers: Collection[str], function: Any, *arguments: Any) -> Mapping[str, Any]:
-        """Each one's answer, or its exception."""
+        """Calls the function on each worker, and returns its answer or its exception."""
         options = {"on_error": "return", "callback_timeout": _ANSWER_SECONDS}
 
         def answer(worker: str) -> Any:
@@ -68,18 +68,22 @@ class Connection:
             except Exception as error:
                 return error
 
-        # One by one, so that a silent worker costs only itself.
+        # Each gets a call of its own, so that a silent worker does not fail the others.
         with concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE) as threads:
             return dict(zip(workers, threads.map(answer, workers), strict=True))
 
     def perform(
-        self, worker: str, claim: Mapping[str, float], request: bytes, is_there: Callable[[], bool]
+        self,
+        worker: str,
+        resources: Mapping[str, float],
+        request: bytes,
+        is_alive: Callable[[], bool],
     ) -> bytes | Exception | None:
-        """None if the worker has gone."""
+        """Returns None if the worker has gone."""
         import distributed
 
-        with self._speaking():
-            options = {"workers": [worker], "resources": claim or None}
+        with self._reporting_errors():
+            options = {"workers": [worker], "resources": resources or None}
             future = self._client.submit(
                 agent.perform, request, key=f"kernmill-{uuid.uuid4().hex}", **options
             )
@@ -88,7 +92,7 @@ class Connection:
                 try:
                     return bytes(future.result(_POLL_SECONDS))
                 except TimeoutError:
-                    if not is_there():
+                    if not is_alive():
                         return None
         except ProjectError:
             raise
@@ -101,9 +105,9 @@ class Connection:
 
     def close(self, workers: Collection[str], build: str) -> None:
         with contextlib.suppress(Exception):
-            if workers and not self._fault:
+            if workers and not self._error:
                 options = {"on_error": "ignore", "callback_timeout": _RELEASE_SECONDS}
                 self._client.run(agent.release, build, workers=list(workers), **options)
-        self._fault = ProjectError("the build was interrupted")
+        self._error = ProjectError("the build was interrupted")
         with contextlib.suppress(Exception):
             self._client.close(_RELEASE_SECONDS)

@@ -15,29 +15,29 @@ MAX_BYTES = 128 << 20
 FILE, PROGRAM, PLACEHOLDER, FOLDER, GONE = "file", "program", "placeholder", "folder", "gone"
 
 
-class Item(NamedTuple):
+class SyncedFile(NamedTuple):
     path: str
     kind: str
-    content: bytes = b""  # of a placeholder, its size and its permissions in digits
+    content: bytes = b""  # for a placeholder, the file's size and permissions in digits
 
 
-def read_item(root: str, path: str, is_read: bool = True) -> Item:
+def read_file(root: str, path: str, is_read: bool = True) -> SyncedFile:
     full = os.path.join(root, path)
     if os.path.isdir(full):
-        return Item(path, FOLDER)
+        return SyncedFile(path, FOLDER)
     if not os.path.isfile(full):
-        return Item(path, GONE)
+        return SyncedFile(path, GONE)
     if not is_read:
         mode = 0o755 if os.access(full, os.X_OK) else 0o644
-        return Item(path, PLACEHOLDER, b"%d %d" % (os.path.getsize(full), mode))
+        return SyncedFile(path, PLACEHOLDER, b"%d %d" % (os.path.getsize(full), mode))
     if os.path.getsize(full) > MAX_BYTES:
         raise ProjectError(f"{path} is over {MAX_BYTES >> 20} MB, too large to send to a worker")
     if (content := read_or_none(full)) is None:
-        return Item(path, GONE)
-    return Item(path, PROGRAM if os.access(full, os.X_OK) else FILE, content)
+        return SyncedFile(path, GONE)
+    return SyncedFile(path, PROGRAM if os.access(full, os.X_OK) else FILE, content)
 
 
-def write_item(root: str, item: Item, staging: str) -> None:
+def write_file(root: str, item: SyncedFile, staging: str) -> None:
     full = os.path.join(root, item.path)
     if item.kind == GONE:
         remove(full)
@@ -56,38 +56,40 @@ def write_item(root: str, item: Item, staging: str) -> None:
 
 
 class FileSync:
+    """A log of files, of which each worker is sent the entries that it does not have yet."""
+
     def __init__(self, root: str) -> None:
         self._root = root
-        self._log: list[Item] = []
-        self._latest: dict[str, Item] = {}
+        self._log: list[SyncedFile] = []
+        self._latest: dict[str, SyncedFile] = {}
         self._read: set[str] = set()
         self._lock = threading.Lock()
 
     def supply(
         self, read: Iterable[str] = (), probed: Iterable[str] = (), listed: Sequence[str] = ()
     ) -> None:
-        """Adds what actions have read, looked for and listed, where workers lack its state."""
+        """Logs the paths that actions have read, looked for or listed, unless they are known."""
         names = [f"{each}/{name}" for each in listed for name in entries(f"{self._root}/{each}")]
         with self._lock:
-            self._read.update(read := [*map(_tidy, read)])
-            for path in (*read, *map(_tidy, (*probed, *listed, *names))):
-                item = read_item(self._root, path, path in self._read)
-                if self._latest.get(path, Item(path, GONE)) != item:
+            self._read.update(read := [*map(_normalize, read)])
+            for path in (*read, *map(_normalize, (*probed, *listed, *names))):
+                item = read_file(self._root, path, path in self._read)
+                if self._latest.get(path, SyncedFile(path, GONE)) != item:
                     self._latest[path] = item
                     self._log.append(item)
 
     def __len__(self) -> int:
-        """It only grows: a file that changes is listed again."""
+        """The log only grows, since a file that changes is logged again."""
         return len(self._log)
 
     def __contains__(self, path: str) -> bool:
         return path in self._read
 
-    def since(self, position: int) -> Sequence[Item]:
+    def since(self, position: int) -> Sequence[SyncedFile]:
         with self._lock:
             return self._log[position:]
 
 
-def _tidy(path: str) -> str:
+def _normalize(path: str) -> str:
     """One spelling for each path. A `..` stays, since the folder before it may be a link."""
     return "/".join(part for part in path.split("/") if part not in ("", ".")) or "."

@@ -1,4 +1,4 @@
-"""Names files in ways that hold on two machines."""
+"""Converts between local paths and portable ones, which mean the same on any machine."""
 
 import hashlib
 import os
@@ -10,24 +10,24 @@ from ...cache.snapshot import ABSENT, PRESENT
 from ...util.files import Signature, signature
 from ..tracking.installed import PACKAGE_FOLDERS
 
-# No path has a zero in it.
+# No real path contains a NUL, so these prefixes are unambiguous.
 _PACKAGES, _ROOT = "\0packages/", "\0root/"
 
 
-class Paths:
-    """One machine's. The project and Python's packages may lie anywhere, and all else may not."""
+class PortablePaths:
+    """The project and Python's packages may lie anywhere. Other paths must be the same."""
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._spellings = [
-            f"{spelling}/"
+        self._package_prefixes = [
+            f"{prefix}/"
             for folder in PACKAGE_FOLDERS
-            for spelling in dict.fromkeys([folder, folder.removeprefix(f"{root}/")])
+            for prefix in dict.fromkeys([folder, folder.removeprefix(f"{root}/")])
         ]
         self._digests: dict[str, tuple[Signature, str]] = {}
 
     def portable(self, path: str) -> str:
-        for folder in self._spellings:
+        for folder in self._package_prefixes:
             if path.startswith(folder):
                 return _PACKAGES + path.removeprefix(folder)
         is_own = f"{path}/".startswith(f"{self._root}/")
@@ -38,11 +38,11 @@ class Paths:
             return f"{self._root}/{path.removeprefix(_ROOT)}"
         if not path.startswith(_PACKAGES):
             return path
-        places = [f"{folder}/{path.removeprefix(_PACKAGES)}" for folder in PACKAGE_FOLDERS]
-        return next(filter(os.path.exists, places), places[0])
+        candidates = [f"{folder}/{path.removeprefix(_PACKAGES)}" for folder in PACKAGE_FOLDERS]
+        return next(filter(os.path.exists, candidates), candidates[0])
 
     def as_keyed(self, path: str) -> str:
-        """Local, and relative where it lies in the project."""
+        """The local path as a result's inputs list it: relative if it lies in the project."""
         return self.local(path).removeprefix(f"{self._root}/")
 
     def full(self, path: str) -> str:
@@ -61,8 +61,8 @@ class Paths:
             known = self._digests[full] = now, _fingerprint(full)
         return known[1]
 
-    def state(self, path: str, like: str) -> str:
-        return self.presence(path) if like in (ABSENT, PRESENT) else self.content(path)
+    def state(self, path: str, recorded: str) -> str:
+        return self.presence(path) if recorded in (ABSENT, PRESENT) else self.content(path)
 
 
 def _fingerprint(path: str) -> str:
@@ -84,15 +84,15 @@ def shown(portable: str) -> str:
     return portable.replace(_PACKAGES, "site-packages/").replace(_ROOT, "")
 
 
-def respelled(value: Any, spell: Callable[[str], str]) -> Any:
-    """Applies `spell` to each string in the JSON of an action's local paths."""
+def map_paths(value: Any, convert: Callable[[str], str]) -> Any:
+    """Applies `convert` to each string in the JSON of an action's local paths."""
     if isinstance(value, dict):
-        return {name: respelled(each, spell) for name, each in value.items()}
+        return {name: map_paths(each, convert) for name, each in value.items()}
     if isinstance(value, list):
-        return [respelled(each, spell) for each in value]
-    return spell(value) if isinstance(value, str) else value
+        return [map_paths(each, convert) for each in value]
+    return convert(value) if isinstance(value, str) else value
 
 
-def respelled_list(value: str, spell: Callable[[str], str]) -> str:
-    """A variable, which may be a list of folders."""
-    return os.pathsep.join(map(spell, value.split(os.pathsep)))
+def map_path_list(value: str, convert: Callable[[str], str]) -> str:
+    """Applies `convert` to a variable's value, which may be a list of folders."""
+    return os.pathsep.join(map(convert, value.split(os.pathsep)))

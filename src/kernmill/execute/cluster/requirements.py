@@ -1,4 +1,4 @@
-"""What an action demands of a worker, and whether a worker meets it."""
+"""What an action requires of a worker, and whether a worker meets it."""
 
 import functools
 import importlib
@@ -13,12 +13,12 @@ from ...cache.snapshot import ABSENT, PRESENT
 from ...util.files import digest, digest_json, read_or_none
 from ...util.machine import cpu_identity
 from ..action import AnyAction
-from ..delegate import Setting
+from ..delegate import ClientEnvironment
 from ..runner import package_sources
-from .paths import Paths, is_installed_path, shown
+from .paths import PortablePaths, is_installed_path, shown
 
 _SCRIPT_BYTES = 1 << 16
-_OF_REFERENCES = ("numpy", "ml_dtypes")
+_USED_BY_REFERENCES = ("numpy", "ml_dtypes")
 
 
 class Requirements(NamedTuple):
@@ -40,7 +40,7 @@ def _version(name: str) -> str:
         return "none"
 
 
-def _code(package: str) -> str | None:
+def _code_digest(package: str) -> str | None:
     try:
         sources = package_sources(importlib.import_module(package))
     except ImportError:
@@ -48,8 +48,8 @@ def _code(package: str) -> str | None:
     return digest_json([digest(read_or_none(path) or b"") for path in sources])
 
 
-def _is_for_this_cpu(action: AnyAction, paths: Paths) -> bool:
-    """The flag may also stand in a response file or a wrapper script."""
+def _is_for_this_cpu(action: AnyAction, paths: PortablePaths) -> bool:
+    """Looks for -march=native and its kin, also in response files and wrapper scripts."""
     texts = [dumps([action.key, action.local_paths])]
     for tool in map(paths.full, action.tools):
         if os.path.isfile(tool) and os.path.getsize(tool) <= _SCRIPT_BYTES:
@@ -57,19 +57,21 @@ def _is_for_this_cpu(action: AnyAction, paths: Paths) -> bool:
     return any(re.search(rb"(arch|cpu|tune)=native", text) for text in texts)
 
 
-def requirements_of(action: AnyAction, setting: Setting, paths: Paths) -> Requirements:
-    files = {**dict.fromkeys(action.tools, ""), **setting.toolchain}
+def requirements_of(
+    action: AnyAction, client: ClientEnvironment, paths: PortablePaths
+) -> Requirements:
+    files = {**dict.fromkeys(action.tools, ""), **client.toolchain}
     portable = {paths.portable(path): state for path, state in files.items()}
-    names = ("Python", *_OF_REFERENCES) if action.runs_kernels else ()
+    names = ("Python", *_USED_BY_REFERENCES) if action.runs_kernels else ()
     return Requirements(
-        setting.code,
+        client.code,
         {name: _version(name) for name in names},
         {p: paths.state(p, state) for p, state in portable.items() if is_installed_path(p)},
         cpu_identity() if _is_for_this_cpu(action, paths) else None,
     )
 
 
-def difference(path: str, here: str, there: str) -> str:
+def describe_difference(path: str, here: str, there: str) -> str:
     """Completes "the worker ..."."""
     if there == ABSENT:
         return f"has no {shown(path)}"
@@ -80,18 +82,18 @@ def difference(path: str, here: str, there: str) -> str:
     )
 
 
-def shortcoming(requirements: Requirements, paths: Paths) -> str | None:
-    """On a worker. Completes "the worker ..."."""
+def unmet_requirement(requirements: Requirements, paths: PortablePaths) -> str | None:
+    """Runs on a worker. The result completes "the worker ..."."""
     for package, wanted in requirements.code.items():
-        if _code(package) != wanted:
+        if _code_digest(package) != wanted:
             return f"has another version of {package}"
     for name, wanted in requirements.versions.items():
         if _version(name) != wanted:
             return f"has {name} {_version(name)}, and not {wanted}"
-    # A program that differs says more than a file that lies beside it.
+    # Files whose contents count come first, since they make the more useful message.
     for path, wanted in sorted(requirements.files.items(), key=lambda f: f[1] in (ABSENT, PRESENT)):
         if (found := paths.state(path, wanted)) != wanted:
-            return difference(path, wanted, found)
+            return describe_difference(path, wanted, found)
     if requirements.cpu not in (None, cpu_identity()):
         return "has another CPU, which `native` in the flags would build for"
     return None

@@ -10,12 +10,12 @@ from ...model.project import GENERATED, ORIGIN
 from ...util.files import Signature, signature
 from .installed import is_installed
 
-# Of a PROBE only the existence matters. A STAT may also tell a size, or where a link leads.
+# For a PROBE only the path's existence matters. A STAT may also tell a size, or where a link leads.
 READ, WRITE, LIST, PROBE, STAT = "read", "write", "list", "probe", "stat"
 
 _NEVER_INPUTS = ("/proc/", "/sys/")
 # The loader and the C library use these for any program, and they differ on every machine.
-_OF_THE_SYSTEM = (
+_SYSTEM_FOLDERS = (
     "/dev/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib/",
     "/usr/lib64/", "/usr/libexec/", "/usr/share/locale", "/usr/share/zoneinfo/", "/var/run/",
     *(f"{prefix}/{sub}/" for prefix in (sys.prefix, sys.base_prefix) for sub in ("bin", "lib")),
@@ -24,7 +24,7 @@ _OF_THE_SYSTEM = (
 
 
 def kind_of_open(flags: int, existed: bool) -> str:
-    """A file that is opened for both, as by NumPy's `memmap` or SQLite, counts as read."""
+    """A file that is opened read-write, as by NumPy's `memmap` or SQLite, counts as read."""
     if flags & (os.O_WRONLY | os.O_TRUNC) or (flags & os.O_CREAT and not existed):
         return WRITE
     if flags & getattr(os, "O_PATH", 0):
@@ -32,24 +32,24 @@ def kind_of_open(flags: int, existed: bool) -> str:
     return LIST if flags & os.O_DIRECTORY else READ
 
 
-class Use(NamedTuple):
+class PathUse(NamedTuple):
     kind: str
     path: str  # absolute
     signature: Signature | None  # when it was used
 
 
 class Dependencies:
-    """Those of one file of the project, or of one installed package."""
+    """What one file of the project, or one installed package, has used."""
 
     def __init__(self) -> None:
         self.uses: dict[tuple[str, str], Signature | None] = {}  # by kind and path
         self.variables: set[str] = set()  # names of observations
         self.imports: set[str] = set()  # top-level modules, also those that were not found
 
-    def add(self, use: Use) -> None:
+    def add(self, use: PathUse) -> None:
         self.uses.setdefault((use.kind, use.path), use.signature)
 
-    def _saw_own_output(self, use: Use) -> bool:
+    def _saw_own_output(self, use: PathUse) -> bool:
         """Of a file that the code wrote, only the contents from before that are an input.
 
         Signatures tell which came first, since what C code does is reported late.
@@ -59,8 +59,8 @@ class Dependencies:
         before_writing = self.uses[WRITE, use.path]
         return use.kind != READ or before_writing is None or use.signature != before_writing
 
-    def inputs(self) -> list[Use]:
-        uses = (Use(kind, path, found) for (kind, path), found in self.uses.items())
+    def inputs(self) -> list[PathUse]:
+        uses = (PathUse(kind, path, found) for (kind, path), found in self.uses.items())
         return [use for use in uses if not self._saw_own_output(use)]
 
     def cache_files(self) -> list[str]:
@@ -72,7 +72,7 @@ class Dependencies:
         return all(map(is_unchanged, self.inputs()))
 
 
-def is_unchanged(use: Use) -> bool:
+def is_unchanged(use: PathUse) -> bool:
     now = signature(use.path)
     if use.kind == PROBE or (use.kind == STAT and os.path.isdir(use.path)):
         return (now is None) == (use.signature is None)
@@ -112,7 +112,7 @@ class PathClassifier:
         return tidy
 
     def relative(self, path: str) -> str:
-        """Code that resolves the links of a mirror gets to the same files by another way."""
+        """Also strips the root of a project that `kernmill.build` mirrors with links."""
         if path in (self.root, self._origin):
             return "."
         return path.removeprefix(f"{self.root}/").removeprefix(f"{self._origin}/")
@@ -124,7 +124,7 @@ class PathClassifier:
         """Whether `realpath` looks at this folder on its way to the project or to a package."""
         return path in self._passed_through
 
-    def can_be_an_input(self, use: Use, is_by_the_project: bool) -> bool:
+    def can_be_an_input(self, use: PathUse, is_by_the_project: bool) -> bool:
         """`is_by_the_project` says that the project's own Python named the path."""
         path = f"{use.path}/"
         if use.kind == STAT and self.is_passed_through(use.path):
@@ -135,4 +135,4 @@ class PathClassifier:
             return True
         if path.startswith((*_NEVER_INPUTS, f"{self._temporary}/")):
             return False
-        return is_by_the_project or not path.startswith(_OF_THE_SYSTEM)
+        return is_by_the_project or not path.startswith(_SYSTEM_FOLDERS)

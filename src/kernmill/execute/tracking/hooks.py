@@ -1,7 +1,7 @@
-"""Has Python tell a tracker of the files, variables and modules that running code asks for.
+"""Hooks that report to a tracker the files, variables and modules that running code asks for.
 
 Audit events cover opening and listing. Python raises none for `stat`, for the environment, or for
-the import of a module that is loaded already, so those functions are replaced for the time.
+the import of a module that is loaded already, so those functions are replaced meanwhile.
 """
 
 import builtins
@@ -19,7 +19,7 @@ from .packages import is_tracked_module
 from .syscalls import UNTRACED
 from .tracker import PythonTracker
 
-_ABILITIES = (
+_OS_SUPPORT_SETS = (
     os.supports_dir_fd, os.supports_effective_ids, os.supports_fd, os.supports_follow_symlinks,
 )  # fmt: skip
 _STARTS_A_PROGRAM = ("os.system", "os.posix_spawn", "subprocess.Popen")
@@ -47,33 +47,33 @@ def _audit(tracker: PythonTracker, event: str, arguments: tuple[Any, ...]) -> No
 
 
 def _untraced(function: Callable[..., Any], path: Any, *arguments: Any, **options: Any) -> Any:
-    """For a call that the tracer need not report."""
+    """Calls the function in a way that the system call tracer ignores."""
     if sys.platform == "linux" and isinstance(path, str) and path.startswith("/"):
         options["dir_fd"] = UNTRACED
     return function(path, *arguments, **options)
 
 
-def _noting_its_path(tracker: PythonTracker, function: Callable[..., Any]) -> Callable[..., Any]:
+def _tracking_its_path(tracker: PythonTracker, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
-    def noted(path: Any, *arguments: Any, **options: Any) -> Any:
+    def tracked(path: Any, *arguments: Any, **options: Any) -> Any:
         if not tracker.has_owners or options.get("dir_fd") is not None:
             return function(path, *arguments, **options)
         if tracker.is_listening and (text := _as_path(path)):
             tracker.note_path(STAT, text)
         return _untraced(function, path, *arguments, **options)
 
-    for functions in (each for each in _ABILITIES if function in each):
-        functions.add(noted)
-    return noted
+    for functions in (each for each in _OS_SUPPORT_SETS if function in each):
+        functions.add(tracked)
+    return tracked
 
 
-def _noting_environment(tracker: PythonTracker) -> type:
+def _tracking_environment(tracker: PythonTracker) -> type:
     """A class for `os.environ` and `os.environb`."""
     listed: dict[int, Any] = {}  # the very objects that the last iteration gave, by identity
 
     class Environment(os._Environ):  # type: ignore[type-arg]
         def __getitem__(self, key: Any) -> Any:
-            is_by_name = id(key) not in listed and _as_path(key) != "_"  # which is the shell's
+            is_by_name = id(key) not in listed and _as_path(key) != "_"  # the shell sets `_`
             if tracker.is_listening and is_by_name and (name := _as_path(key)):
                 tracker.note_variable(name)
             return super().__getitem__(key)
@@ -89,27 +89,27 @@ def _noting_environment(tracker: PythonTracker) -> type:
     return Environment
 
 
-class Hooks:
+class PythonHooks:
     def __init__(self, tracker: PythonTracker, before_import: Callable[[str], None]) -> None:
         """`before_import` gets each top-level module that the project's own code asks for."""
         self._tracker, self._before_import = tracker, before_import
-        environment = _noting_environment(tracker)
+        environment = _tracking_environment(tracker)
         import_machinery = sys.modules["_frozen_importlib_external"]
         self._replacements: list[tuple[object, str, Any]] = [
             *(
-                (os, name, _noting_its_path(tracker, getattr(os, name)))
+                (os, name, _tracking_its_path(tracker, getattr(os, name)))
                 for name in ("stat", "lstat", "access", "readlink")
             ),
             (import_machinery, "_path_stat", functools.partial(_untraced, os.stat)),
             (os.environ, "__class__", environment),
             (os.environb, "__class__", environment),
-            (builtins, "__import__", self._statement(builtins.__import__)),
-            (importlib, "import_module", self._function(importlib.import_module)),
-            (importlib.util, "find_spec", self._function(importlib.util.find_spec)),
+            (builtins, "__import__", self._wrap_import_statement(builtins.__import__)),
+            (importlib, "import_module", self._wrap_import_function(importlib.import_module)),
+            (importlib.util, "find_spec", self._wrap_import_function(importlib.util.find_spec)),
         ]
         sys.addaudithook(functools.partial(_audit, tracker))
 
-    def _noted(self, module: str, names: Sequence[str], perform: Callable[[], Any]) -> Any:
+    def _tracked_import(self, module: str, names: Sequence[str], perform: Callable[[], Any]) -> Any:
         name = module.partition(".")[0]
         if not is_tracked_module(name) or not self._tracker.wants_import(name):
             return perform()
@@ -118,31 +118,31 @@ class Hooks:
                 self._before_import(name)
             return perform()
 
-    def _statement(self, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_import_statement(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def __import__(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
         ) -> Any:
             module = (globals or {}).get("__package__") or "" if level else name
-            perform = functools.partial(stock, name, globals, locals, fromlist, level)
-            return self._noted(module, () if level else fromlist or (), perform)
+            perform = functools.partial(original, name, globals, locals, fromlist, level)
+            return self._tracked_import(module, () if level else fromlist or (), perform)
 
         return __import__
 
-    def _function(self, stock: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(stock)
-        def noted(name: str, package: str | None = None) -> Any:
+    def _wrap_import_function(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def tracked(name: str, package: str | None = None) -> Any:
             module = package or "" if name.startswith(".") else name
-            return self._noted(module, (), functools.partial(stock, name, package))
+            return self._tracked_import(module, (), functools.partial(original, name, package))
 
-        return noted
+        return tracked
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        stock = [(owner, name, getattr(owner, name)) for owner, name, _ in self._replacements]
+        originals = [(owner, name, getattr(owner, name)) for owner, name, _ in self._replacements]
         for replacement in self._replacements:
             setattr(*replacement)
         try:
             yield
         finally:
-            for original in stock:
+            for original in originals:
                 setattr(*original)

@@ -1,4 +1,4 @@
-"""Turns what a project's Python has used into the inputs of an action, named for any machine."""
+"""Turns what a project's Python has used into the inputs of an action, with portable names."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from ...cache.observations import (
     IMPORT,
     LISTING,
     MODIFIED,
-    PLACE,
+    PARENT,
     RECORD,
     STATUS,
     observation,
@@ -20,7 +20,7 @@ from ...cache.observations import (
 from ...cache.snapshot import Snapshot
 from ...util.files import read_or_none
 from ..action import CHANGED, ActionInputs
-from .dependencies import LIST, PROBE, READ, STAT, Dependencies, Use, is_unchanged
+from .dependencies import LIST, PROBE, READ, STAT, Dependencies, PathUse, is_unchanged
 from .installed import is_installed
 from .tracker import PythonTracker
 
@@ -39,13 +39,13 @@ class _Collector:
         self, tracker: PythonTracker, code: Dependencies, relative: Callable[[str], str]
     ) -> None:
         self._tracker, self._code, self._relative = tracker, code, relative
-        self._snapshot = Snapshot(tracker.surroundings.root, None, tracker.importable)
+        self._snapshot = Snapshot(tracker.classifier.root, None, tracker.locator)
         self._tracks_times = _may_use_modification_times(code)
         self._read: list[str] = []
         self._probed: list[str] = []
         self._observed: dict[str, str] = {}
 
-    def _observe(self, name: str, use: Use | None = None) -> None:
+    def _observe(self, name: str, use: PathUse | None = None) -> None:
         if use and not is_unchanged(use):
             self._observed[name] = CHANGED
         elif name not in self._observed:
@@ -65,7 +65,7 @@ class _Collector:
             _loaded_states[name] = CHANGED if is_new else state
         self._observed[name] = _loaded_states[name]
 
-    def _add_importable(self, use: Use) -> bool:
+    def _add_importable(self, use: PathUse) -> bool:
         """Returns whether the path belongs to a module on the search path."""
         subject = self._tracker.packages.import_path(use.path, self._code.imports)
         if subject:
@@ -76,18 +76,18 @@ class _Collector:
             return True
         elif use.kind == PROBE:  # the observation of its top-level module says as much
             folders = (os.path.dirname(use.path), os.path.dirname(os.path.dirname(use.path)))
-            return any(folder in self._tracker.importable.entries for folder in folders)
+            return any(folder in self._tracker.locator.entries for folder in folders)
         return bool(subject)
 
-    def _add(self, use: Use, is_of_a_package: bool) -> None:
-        name, root = self._relative(use.path), self._tracker.surroundings.root
-        # A module of the project's keeps its own path as well, by which records know it.
+    def _add(self, use: PathUse, is_of_a_package: bool) -> None:
+        name, root = self._relative(use.path), self._tracker.classifier.root
+        # A module of the project's keeps its own path as well, since tuning records list that.
         if self._add_importable(use) and (is_installed(use.path) or os.path.isabs(name)):
             return
-        # Code may have come here from its own file, and would not from another checkout.
+        # Code may have derived this path from `__file__`, so it may differ in another checkout.
         is_outside = os.path.isabs(name) and use.signature is not None
         if is_outside and (common := os.path.commonpath([root, name])) != "/":
-            self._observe(observation(PLACE, os.path.relpath(common, root)))
+            self._observe(observation(PARENT, os.path.relpath(common, root)))
         if use.kind == READ and is_of_a_package:
             self._observe(observation(FILE, name), use)
         elif use.kind == READ:

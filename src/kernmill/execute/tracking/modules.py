@@ -26,10 +26,10 @@ from ...model.project import BUILT_IN, KERNELS
 from ...util.text import decode_file, readable
 from ..action import SOURCE, ActionInputs
 from .dependencies import LIST, PROBE, READ, STAT, Dependencies
-from .hooks import Hooks
+from .hooks import PythonHooks
 from .inputs import inputs_of
 from .installed import is_installed
-from .syscalls import Tracer
+from .syscalls import SyscallTracer
 from .tracker import PythonTracker
 
 _PACKAGE = "kernmill_project"  # stands for the root, so that relative imports work
@@ -37,7 +37,7 @@ _STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstd
 _NEEDED_BY_WORKERS = ("numpy", "ml_dtypes", "triton")  # so no module of a project can replace them
 _active: "list[ProjectCode]" = []
 has_run: "set[ProjectCode]" = set()  # a worker empties it before each action
-tracer: Tracer | None = None  # a worker sets it
+tracer: SyscallTracer | None = None  # a worker sets it
 
 
 def looked_at() -> set[str]:
@@ -106,8 +106,8 @@ def _tracker() -> PythonTracker:
 
 
 @functools.cache
-def _hooks() -> Hooks:
-    hooks = Hooks(_tracker(), lambda name: _active[-1].prefer_own_module(name))
+def _hooks() -> PythonHooks:
+    hooks = PythonHooks(_tracker(), lambda name: _active[-1].prefer_own_module(name))
     importlib.machinery.SourceFileLoader.get_code = _get_code  # type: ignore[assignment, method-assign]
     sys.path_hooks.insert(0, _path_hook)
     sys.path_importer_cache.clear()
@@ -129,15 +129,15 @@ def _is_project_module(module: object) -> bool:
     spec = getattr(module, "__spec__", None)
     if spec is None:
         return False
-    places = [spec.origin] if spec.has_location else spec.submodule_search_locations
-    return bool(places) and not all(map(is_installed, places))
+    paths = [spec.origin] if spec.has_location else spec.submodule_search_locations
+    return bool(paths) and not all(map(is_installed, paths))
 
 
 class ProjectCode:
     """One file of the project with the modules that it imports, kept apart from all others."""
 
     def __init__(self, path: str, is_tracked: bool = True) -> None:
-        """Code that is timed goes untracked."""
+        """Code that is timed passes `is_tracked=False`, since tracking would slow it."""
         self._root = os.getcwd()
         self._is_tracked = is_tracked
         self._built_in = path.startswith(BUILT_IN) and path.replace(":", ".")
@@ -150,13 +150,13 @@ class ProjectCode:
         self._dependencies = Dependencies()
 
     def _relative(self, path: str) -> str:
-        path = _tracker().surroundings.relative(path)
+        path = _tracker().classifier.relative(path)
         if self._is_above and path.startswith(f"{os.path.dirname(self._path)}/"):
             return os.path.relpath(path, self._root)  # as the key has it, which others may share
         return path
 
     def paths(self, *kinds: str) -> list[str]:
-        """Those that it has used in these ways, apart from installed packages."""
+        """The paths that the code has used in these ways, outside installed packages."""
         uses = (use for use in self._dependencies.inputs() if use.kind in kinds)
         return [self._relative(use.path) for use in uses if not is_installed(use.path)]
 
@@ -177,7 +177,7 @@ class ProjectCode:
             self._hidden[key] = sys.modules.pop(key)
 
     def prefer_own_module(self, name: str) -> None:
-        """An installed package that an earlier action has loaded must not come before it."""
+        """Hides an installed package of this name, if the project has such a module itself."""
         loaded = sys.modules.get(name)
         if loaded is not None and name not in _NEEDED_BY_WORKERS and not _is_project_module(loaded):
             own = itertools.takewhile(lambda f: not _is_package_folder(f), sys.path)
@@ -187,7 +187,7 @@ class ProjectCode:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The project's modules can be imported only in here."""
+        """The project's modules can be imported only inside this block."""
         if self._built_in:  # all of kernmill's code is in every key
             yield
             return

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...cache.importable import Importable
+from ...cache.importable import ModuleLocator
 from ...cache.observations import IMPORT, RECORD, observation
 from ...util.files import entries, read_or_none
 from .dependencies import Dependencies
@@ -40,7 +40,7 @@ class _Distributions(NamedTuple):
 
 @functools.cache
 def _distributions(folder: str, entry: str, is_namespace: bool) -> _Distributions:
-    """Those that installed `entry` into `folder`. Most are named after it."""
+    """Finds the distributions that installed `entry` into `folder`; most are named after it."""
     infos = [name for name in entries(folder) if name.endswith(".dist-info")]
     infos.sort(key=lambda name: name.partition("-")[0].lower() != entry.lower())
     starts, names, digests = (f"{entry}/", f"{entry},"), [], dict[str, str]()
@@ -57,32 +57,32 @@ def _distributions(folder: str, entry: str, is_namespace: bool) -> _Distribution
 
 
 def file_of(module: object) -> str | None:
-    """Never makes a lazy module load."""
+    """The module's `__file__`, read in a way that does not load a lazy module."""
     with contextlib.suppress(AttributeError):
         path = object.__getattribute__(module, "__dict__").get("__file__")
         return path if isinstance(path, str) else None
     return None
 
 
-class Packages:
-    def __init__(self, importable: Importable) -> None:
-        self._importable = importable
+class InstalledPackages:
+    def __init__(self, locator: ModuleLocator) -> None:
+        self._locator = locator
         self._dependencies: dict[str, Dependencies | None] = {}
         self._installers: dict[str, list[_Distributions]] = {}
 
     def dependencies(self, name: str) -> Dependencies | None:
-        """None unless the top-level module of this name is installed."""
+        """What the package has used so far, or None if no such top-level module is installed."""
         if name not in self._dependencies:
-            file, folders = self._importable.locate(name)
+            file, folders = self._locator.locate(name)
             is_there = is_tracked_module(name) and any(map(is_installed, [file or "", *folders]))
             self._dependencies[name] = Dependencies() if is_there else None
         return self._dependencies[name]
 
     def _installed_by(self, name: str) -> list[_Distributions]:
         if name not in self._installers:
-            file, folders = self._importable.locate(name)
-            places = folders or [*filter(None, [file])]
-            self._installers[name] = [_distributions(*os.path.split(p), not file) for p in places]
+            file, folders = self._locator.locate(name)
+            paths = folders or [*filter(None, [file])]
+            self._installers[name] = [_distributions(*os.path.split(p), not file) for p in paths]
         return self._installers[name]
 
     def is_large(self, name: str) -> bool:
@@ -99,7 +99,7 @@ class Packages:
         return not (is_large_file and self._recorded_digest(name, path))
 
     def may_be_edited(self, name: str, path: str) -> bool:
-        """Then its `.pyc` is not to be trusted, which goes by size and mtime."""
+        """Whether the file differs from its RECORD, so that its `.pyc` cannot be trusted."""
         if self.dependencies(name) is None or self.is_large(name):
             return False
         actual = base64.urlsafe_b64encode(hashlib.sha256(read_or_none(path) or b"").digest())
@@ -110,10 +110,10 @@ class Packages:
 
         `imported` are top-level modules that may lie outside the search path.
         """
-        inside = (e for e in self._importable.entries if path.startswith(f"{e}/"))
+        inside = (e for e in self._locator.entries if path.startswith(f"{e}/"))
         guesses = [path[len(entry) + 1 :].partition("/")[0].partition(".")[0] for entry in inside]
         for name in filter(is_tracked_module, (*guesses, *imported)):
-            file, folders = self._importable.locate(name)
+            file, folders = self._locator.locate(name)
             if path == file:
                 return name
             for folder in folders:

@@ -1,7 +1,7 @@
 """Reports the paths that a worker's C code and child processes use, which Python cannot see.
 
-A seccomp filter hands each system call that takes a path to the worker's keeper. The keeper notes
-the path, and lets the call go on unchanged. This needs Linux 5.5 on x86-64 or AArch64, and no
+A seccomp filter hands each system call that takes a path to the worker's supervisor, which logs
+the path and lets the call go on unchanged. This needs Linux 5.5 on x86-64 or AArch64, and no
 privileges. Where it is refused, nothing is reported.
 """
 
@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...util.files import Signature, signature
 
-# Importing torch makes 20,000 calls, and each that is handed over waits for the keeper's turn. The
+# Importing torch makes 20,000 calls, and each that is handed over waits for the supervisor. The
 # kernel ignores the folder's descriptor for an absolute path, so this one marks a call to let pass.
 UNTRACED = -0x6B6D
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
@@ -106,7 +106,7 @@ def _filter_program(architecture: _Architecture) -> bytes:
 
 
 def _install_filter(architecture: _Architecture) -> int | None:
-    """For this thread and all that it starts. Returns the descriptor that the calls arrive on."""
+    """Filters this thread and all that it starts. Returns the descriptor that calls arrive on."""
     import ctypes
 
     libc, program = ctypes.CDLL(None), _filter_program(architecture)
@@ -120,13 +120,13 @@ def _install_filter(architecture: _Architecture) -> int | None:
     return None
 
 
-class Tracer:
-    """Made before the fork. The keeper then calls `serve`, and the worker all other methods."""
+class SyscallTracer:
+    """Create it before the fork. The supervisor calls `serve`, and the worker the rest."""
 
     def __init__(self) -> None:
         self._root = os.getcwd()
         self._architecture = _this_architecture()
-        self._worker_end, self._keeper_end = socket.socketpair()
+        self._worker_end, self._supervisor_end = socket.socketpair()
         self._switch = mmap.mmap(-1, _SWITCH.size)  # both processes share it
         self._log = tempfile.TemporaryFile()
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
@@ -142,7 +142,7 @@ class Tracer:
         self._switch[:] = _SWITCH.pack(is_wanted, except_for)
 
     def accesses(self) -> list[FileAccess]:
-        """Those since the last look. The keeper writes each one down before its call goes on."""
+        """Returns the accesses since the last call. Each is logged before it is carried out."""
         content = b""
         while more := os.pread(self._log.fileno(), 1 << 16, self._position + len(content)):
             content += more
@@ -180,7 +180,7 @@ class Tracer:
 
     def serve(self) -> None:
         """Answers calls until the process ends."""
-        listeners = socket.recv_fds(self._keeper_end, 1, 1)[1]
+        listeners = socket.recv_fds(self._supervisor_end, 1, 1)[1]
         if listeners and self._architecture:
             with contextlib.suppress(OSError):  # it saves time since Linux 6.6
                 fcntl.ioctl(listeners[0], _SET_FLAGS, _WAKE_ON_THIS_CPU)

@@ -1,4 +1,4 @@
-"""Decides whose dependency each file, variable and import is while a project's Python runs."""
+"""Attributes each file, variable and import to the project's code or to an installed package."""
 
 import contextlib
 import importlib.util
@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
-from ...cache.importable import Importable
+from ...cache.importable import ModuleLocator
 from ...cache.observations import ENVIRONMENT, VARIABLE, describes_the_machine, observation
 from ...util.files import read_or_none, signature
-from .dependencies import LIST, READ, STAT, Dependencies, PathClassifier, Use, kind_of_open
+from .dependencies import LIST, READ, STAT, Dependencies, PathClassifier, PathUse, kind_of_open
 from .installed import is_installed
-from .packages import Packages, file_of, is_tracked_module
-from .syscalls import Tracer
+from .packages import InstalledPackages, file_of, is_tracked_module
+from .syscalls import SyscallTracer
 
 _STANDARD = (f"{sysconfig.get_path('stdlib')}/", "<frozen ")
 _TRANSPARENT = (__name__, f"{__package__}.hooks")
@@ -44,27 +44,27 @@ def _find_caller() -> _Caller:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         is_standard = file.startswith(_STANDARD) and "-packages/" not in file
         if not is_standard and module not in _TRANSPARENT:
-            is_theirs = is_installed(str(frame.f_globals.get("__file__") or file))
-            return _Caller(module.partition(".")[0] if is_theirs else None, file, is_looking)
+            is_a_package = is_installed(str(frame.f_globals.get("__file__") or file))
+            return _Caller(module.partition(".")[0] if is_a_package else None, file, is_looking)
         is_looking |= module in _IMPORT_MACHINERY
         frame = frame.f_back
     return _Caller(None)  # a thread that runs a function of the standard library
 
 
 def _may_read_variables(path: str) -> bool:
-    """Which ones a shared library asks for cannot be seen, so all of them count."""
+    """Whether this is a shared library that calls getenv, so that every variable is an input."""
     is_a_library = re.search(r"\.(so[.\d]*|dylib)$", path)
     return bool(is_a_library) and b"getenv\0" in (read_or_none(path) or b"")
 
 
 class PythonTracker:
-    """A process has one. Python's hooks call it, and it collects what the tracer saw."""
+    """Each process has one. The Python hooks call it, and it reads the system call log."""
 
-    def __init__(self, tracer: Tracer | None) -> None:
+    def __init__(self, tracer: SyscallTracer | None) -> None:
         self.started = time.time_ns()  # before any project code has imported anything
-        self.importable = Importable(os.getcwd())
-        self.surroundings = PathClassifier(self.importable.entries)
-        self.packages = Packages(self.importable)
+        self.locator = ModuleLocator(os.getcwd())
+        self.classifier = PathClassifier(self.locator.entries)
+        self.packages = InstalledPackages(self.locator)
         self._tracer = tracer
         self._owners: list[Dependencies] = []  # the project's code, then packages being imported
         self._imported: dict[str, Dependencies] = {}  # of installed packages, by name
@@ -72,9 +72,9 @@ class PythonTracker:
         self._seen_by_python: set[tuple[str, str]] = set()
         self._lock = threading.RLock()
         self._busy_thread = 0
-        os.register_at_fork(after_in_child=self._leave_to_the_tracer)
+        os.register_at_fork(after_in_child=self._stop_in_child)
 
-    def _leave_to_the_tracer(self) -> None:
+    def _stop_in_child(self) -> None:
         self._owners, self._tracer, self._lock = [], None, threading.RLock()
 
     @property
@@ -87,31 +87,31 @@ class PythonTracker:
 
     @contextlib.contextmanager
     def unobserved(self) -> Iterator[None]:
-        """What this thread does in here is nobody's dependency."""
+        """Nothing that this thread does inside the block is recorded."""
         with self._lock:
             before, self._busy_thread = self._busy_thread, threading.get_native_id()
-            self._tell_the_tracer()
+            self._update_tracer()
             try:
                 yield
             finally:
                 self._busy_thread = before
-                self._tell_the_tracer()
+                self._update_tracer()
 
-    def _tell_the_tracer(self) -> None:
+    def _update_tracer(self) -> None:
         if self._tracer:
             self._tracer.record(bool(self._owners), except_for=self._busy_thread)
 
     def _collect(self) -> None:
         for path, flags, found in self._tracer.accesses() if self._tracer else ():
-            if self._is_routine(path):
+            if self._is_large_package_import(path):
                 continue
             kind = STAT if flags is None else kind_of_open(flags, existed=found is not None)
-            full = self.surroundings.absolute(os.path.join(self.surroundings.root, path))
+            full = self.classifier.absolute(os.path.join(self.classifier.root, path))
             if full.endswith(".pyc") and not is_installed(full):  # a child Python's, for its source
                 with contextlib.suppress(ValueError):
                     found = signature(full := importlib.util.source_from_cache(full))
             if self._owners and (kind, full) not in self._seen_by_python:
-                self._add(Use(kind, full, found), _NATIVE_CODE)
+                self._add(PathUse(kind, full, found), _NATIVE_CODE)
         self._seen_by_python.clear()
 
     @contextlib.contextmanager
@@ -124,10 +124,10 @@ class PythonTracker:
         finally:
             with self.unobserved():
                 self._collect()
-                # Its last place in the list, since imports may nest in a circle.
-                places = [number for number, each in enumerate(self._owners) if each is owner]
-                if places:
-                    del self._owners[places[-1]]
+                # Removes the last occurrence, since imports may be circular.
+                positions = [number for number, each in enumerate(self._owners) if each is owner]
+                if positions:
+                    del self._owners[positions[-1]]
 
     def _owners_for(self, caller: _Caller) -> list[Dependencies]:
         """A package may keep what it has read, and serve it to other code later."""
@@ -136,7 +136,7 @@ class PythonTracker:
         own = self.packages.dependencies(caller.package) if caller.package else None
         return self._owners[-1:] + ([own] if own else [])
 
-    def _add_installed(self, use: Use, caller: _Caller) -> None:
+    def _add_installed(self, use: PathUse, caller: _Caller) -> None:
         """Python finds and loads modules without hooks, so most of these are of no interest."""
         if subject := self.packages.import_path(use.path):
             name = subject.partition("/")[0]
@@ -151,8 +151,8 @@ class PythonTracker:
         elif caller.package is None and use.kind == READ and not use.path.endswith(".py"):
             self._owners[0].add(use)  # a loose file, or a distribution's metadata
 
-    def _add(self, use: Use, caller: _Caller) -> None:
-        if not self.surroundings.can_be_an_input(use, is_by_the_project=caller.package is None):
+    def _add(self, use: PathUse, caller: _Caller) -> None:
+        if not self.classifier.can_be_an_input(use, is_by_the_project=caller.package is None):
             return
         if use.kind == READ and not os.path.isfile(use.path):
             use = use._replace(kind=STAT)
@@ -167,33 +167,35 @@ class PythonTracker:
         if packages and not (caller.package and self.packages.is_large(caller.package)):
             packages[0].uses[use.kind, use.path] = use.signature
 
-    def _is_routine(self, path: str) -> bool:
+    def _is_large_package_import(self, path: str) -> bool:
         """As a large package loads, it looks at thousands of installed modules."""
         is_a_module = path.endswith((".py", ".pyc")) or "." not in os.path.basename(path)
         return is_a_module and not self._large.isdisjoint(self._owners[-1:]) and is_installed(path)
 
     def note_path(self, kind: str, path: str, flags: int | None = None) -> None:
         """`flags` are those of an `open`, and decide the kind."""
-        if self._is_routine(path) or (kind == STAT and self.surroundings.is_passed_through(path)):
+        if self._is_large_package_import(path) or (
+            kind == STAT and self.classifier.is_passed_through(path)
+        ):
             return
         caller = _find_caller()
         with self.unobserved():
-            full = self.surroundings.absolute(path)
+            full = self.classifier.absolute(path)
             found = signature(full)
             kind = kind if flags is None else kind_of_open(flags, existed=found is not None)
             self._seen_by_python.add((kind, full))
             is_a_search = caller.is_looking_for_modules and kind in (STAT, LIST)
             if self._owners and caller.package != "kernmill" and not is_a_search:
-                self._add(Use(kind, full, found), caller)
+                self._add(PathUse(kind, full, found), caller)
 
     def note_module(self, kind: str, path: str) -> None:
-        """A module that is not installed was read, or was looked for."""
+        """Records that a module which is not installed was read or looked for."""
         with self.unobserved():
-            use = Use(kind, path, signature(path))
+            use = PathUse(kind, path, signature(path))
             if kind == READ:  # an installed package may be what imports it
                 for owner in self._owners_for(_Caller(None)):
                     owner.add(use)
-            elif self._owners and self.surroundings.can_be_an_input(use, is_by_the_project=False):
+            elif self._owners and self.classifier.can_be_an_input(use, is_by_the_project=False):
                 self._owners[0].add(use)
 
     def note_variable(self, name: str | None) -> None:
@@ -216,15 +218,15 @@ class PythonTracker:
             path = file_of(sys.modules.get(key))
             is_source = is_tracked_module(key.partition(".")[0]) and str(path).endswith(".py")
             if path and is_source and is_installed(path) and self._owners:
-                self._owners[0].add(Use(READ, path, signature(path)))
+                self._owners[0].add(PathUse(READ, path, signature(path)))
 
     def wants_import(self, name: str) -> bool:
-        """Not while the package of this name is loading, since it then imports its own modules."""
+        """False while the package of this name is loading, since it then imports itself."""
         return self.is_listening and self._owners[-1] is not self._imported.get(name)
 
     @contextlib.contextmanager
     def importing(self, module: str, names: Sequence[str]) -> Iterator[bool]:
-        """Around any import, also of a module that is loaded. Gives whether the project asks."""
+        """Wraps any import, even of a loaded module. Yields whether the project's code asks."""
         caller, name = _find_caller(), module.partition(".")[0]
         with self.unobserved():
             package = self.packages.dependencies(name)
@@ -236,7 +238,7 @@ class PythonTracker:
                     owner.imports.add(name)
             user = self.packages.dependencies(caller.package) if caller.package else None
             if user and name == "triton" != caller.package:  # this file may hold kernels
-                user.add(Use(READ, caller.file, signature(caller.file)))
+                user.add(PathUse(READ, caller.file, signature(caller.file)))
         with self.recording(package) if package else contextlib.nullcontext():
             yield caller.package is None
         if caller.package is None:
