@@ -1,7 +1,7 @@
 """Runs code objects for AMD's gfx908, gfx90a and gfx942 on the CPU, and checks what they do.
 
-It knows nothing of the rest of kernmill. NumPy is imported by the modules that run code, so that
-reading a code object needs only `code_object`.
+It depends on no other stage of kernmill. `code_object` reads a file without NumPy, `scheduler.run`
+runs a launch, and `hazards`, `counters`, `lds` and `memory` hold the checks.
 
 Waves that have taken the same path run as one array of waves by lanes, and share their counters and
 hazards. A branch on which they differ splits them for good. Each instruction is decoded once, and

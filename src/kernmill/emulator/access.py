@@ -1,4 +1,4 @@
-"""Reads and writes an operand for all waves and lanes, as its type and modifiers have it."""
+"""Reads and writes an operand for all waves and lanes, applying its type and modifiers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +30,7 @@ Reader = Callable[[Waves], Array]
 # Takes the lanes to write, or None for all.
 Writer = Callable[[Waves, Any, Array | None], None]
 
-# Flat addresses with these upper halves mean the LDS and scratch memory. No host has them.
+# Flat addresses in these ranges mean the LDS and scratch memory. No host address is this high.
 SHARED_APERTURE, PRIVATE_APERTURE = 1 << 48, 2 << 48
 _APERTURES = {
     SHARED_BASE: SHARED_APERTURE,
@@ -52,7 +52,7 @@ def bits_of(values: Array) -> Array:
 
 
 def _constant(operand: Operand) -> int:
-    """Its bits, in a register or two."""
+    """The bit pattern of an inline constant or a literal, in 32 or 64 bits."""
     code, is_wide = operand.code, operand.words == 2
     if code == LITERAL and is_wide:
         sign = operand.literal >> 31 if operand.type == "i64" else 0
@@ -91,7 +91,7 @@ def _then(read: Reader, change: Callable[[Array], Array]) -> Reader:
 
 
 def reader(operand: Operand) -> Reader:
-    """What it gives may be a view of a register, and broadcasts to waves and lanes."""
+    """The reader's result broadcasts to [wave, lane], and may be a view of a register."""
     if operand.type == "mask" and operand.is_register:
         return lambda waves: unpack_mask(waves.rows(operand.code, 2)[:, :, 0].T)
     if operand.type == "mask":
@@ -123,7 +123,7 @@ def _write_scc(waves: Waves, values: Any, lanes: Array | None) -> None:
 
 
 def writer(operand: Operand) -> Writer:
-    """It converts as NumPy's `astype` does."""
+    """The writer converts values to the operand's type as NumPy's `astype` does."""
     code, words = operand.code, operand.words
     if code == SCC:
         return _write_scc

@@ -18,7 +18,7 @@ _NUMBERS = (
 )  # fmt: skip
 _MAX_METADATA_NUMBER = 1 << 20
 SCRATCH_BYTES = (1 << 17) - 16  # for each lane
-_OFF = 2  # of XNACK and of SRAM ECC, which may also be on, or either
+_OFF = 2  # the e_flags value for XNACK or SRAM ECC being off, as opposed to on or any
 
 
 def bits(word: int, low: int, count: int = 1) -> int:
@@ -60,7 +60,7 @@ class Registers(NamedTuple):
     scalar: int
     vector: int
     accumulation: int
-    first_accumulation: int  # where those start among the rows
+    first_accumulation: int  # the row of a0 in the unified register file
     rows: int  # vector and accumulation registers, as they are allocated
 
 
@@ -166,13 +166,15 @@ class CodeObject:
 
     def _registers(self, descriptor: KernelDescriptor, metadata: Mapping[str, Any]) -> Registers:
         def declared(key: str, blocks: int, step: int) -> int:
-            """The descriptor counts in steps. The metadata is exact, if it agrees with that."""
+            """The descriptor rounds counts up to a granule. The metadata's count is used if it
+            fits."""
             most = (blocks + 1) * step
             return int(metadata[key]) if most - step < metadata.get(key, 0) <= most else most
 
         scalar_blocks = bits(descriptor.resources1, 6, 4)
         # VCC, XNACK_MASK and FLAT_SCRATCH come out of the same allocation.
-        reserved = 6 if self.architecture == "gfx942" else 4 * (bits(self._flags, 8, 2) != _OFF)
+        may_use_xnack = bits(self._flags, 8, 2) != _OFF
+        reserved = 6 if self.architecture == "gfx942" else 4 if may_use_xnack else 0
         scalar = min(declared(".sgpr_count", scalar_blocks, 8), 8 * scalar_blocks + 8 - reserved)
         blocks = bits(descriptor.resources1, 0, 6)
         if self.architecture == "gfx908":  # two files of one size

@@ -1,4 +1,4 @@
-"""Which accesses are still on their way, as far as the s_waitcnt so far have made sure."""
+"""Models vmcnt and lgkmcnt, to find registers that are used before their s_waitcnt."""
 
 import functools
 import operator
@@ -7,34 +7,34 @@ from collections.abc import Iterator, Sequence
 from .errors import KernelFaultError
 from .instruction import Instruction
 from .lds import LdsAccess
-from .operands import first_of
+from .operands import first_register
 
-# Vector memory answers in order, and so does the LDS. Scalar memory and flat accesses do not.
+# Vector memory and the LDS return results in order. Scalar memory and flat accesses do not.
 _QUEUES = {"vmem": ("vmem",), "lds": ("lds",), "smem": ("smem",), "flat": ("vmem", "lds")}
 _COUNTER = {"vmem": "vmcnt", "lds": "lgkmcnt", "smem": "lgkmcnt"}
-_MOST = {"vmem": 63, "lds": 15, "smem": 0}  # the highest count waits for nothing
-_REMEMBERED_STORES = 64  # more than a counter holds
+_MAX_COUNT = {"vmem": 63, "lds": 15, "smem": 0}  # the highest count waits for nothing
+_MAX_TRACKED_STORES = 64  # more than a counter holds
 
 
 class WaitCounters:
     def __init__(self) -> None:
         self._queues: dict[str, list[tuple[Instruction, Sequence[LdsAccess]]]]
         self._queues = {kind: [] for kind in _COUNTER}
-        self.awaited = 0  # registers
-        self.accesses: list[LdsAccess] = []  # to the LDS, of the instruction at hand
+        self.pending_registers = 0  # registers
+        self.accesses: list[LdsAccess] = []  # the current instruction's LDS accesses
 
     def copy(self) -> "WaitCounters":
         other = WaitCounters()
         other._queues = {kind: queue.copy() for kind, queue in self._queues.items()}
-        other.awaited = self.awaited
+        other.pending_registers = self.pending_registers
         return other
 
     def issue(self, instruction: Instruction) -> None:
         for kind in _QUEUES[instruction.unit]:
             (queue := self._queues[kind]).append((instruction, self.accesses))
-            if len(queue) > _REMEMBERED_STORES and not queue[0][0].writes:
+            if len(queue) > _MAX_TRACKED_STORES and not queue[0][0].writes:
                 del queue[0]
-        self.awaited |= instruction.writes
+        self.pending_registers |= instruction.writes
         self.accesses = []
 
     def lds_accesses(self) -> Iterator[LdsAccess]:
@@ -44,21 +44,22 @@ class WaitCounters:
         for kind, queue in self._queues.items():
             if not (count := vmcnt if kind == "vmem" else lgkmcnt):
                 queue.clear()
-            elif count < _MOST[kind]:
+            elif count < _MAX_COUNT[kind]:
                 queue[:-count] = [each for each in queue[:-count] if each[0].unit == "flat"]
         loads = (each.writes for queue in self._queues.values() for each, _ in queue)
-        self.awaited = functools.reduce(operator.or_, loads, 0)
+        self.pending_registers = functools.reduce(operator.or_, loads, 0)
 
     def check(self, instruction: Instruction) -> None:
-        """A later load may aim at the same register, if it is sure to arrive later."""
+        """Raises if it touches a pending register. Only a load that completes later may write
+        one."""
         for kind, queue in self._queues.items():
-            is_behind = instruction.unit == kind != "smem"
-            touched = instruction.reads | instruction.writes * (not is_behind)
+            is_ordered_after = instruction.unit == kind != "smem"
+            touched = instruction.reads | (0 if is_ordered_after else instruction.writes)
             for later, (load, _) in enumerate(reversed(queue)):
                 if early := load.writes & touched:
                     verb = "reads" if early & instruction.reads else "overwrites"
-                    count = min(later, max(_MOST[kind] - 1, 0)) * (load.unit != "flat")
+                    count = 0 if load.unit == "flat" else min(later, max(_MAX_COUNT[kind] - 1, 0))
                     raise KernelFaultError(
-                        f"{verb} {first_of(early)} before `{load.text}` has delivered it; "
+                        f"{verb} {first_register(early)} before `{load.text}` has delivered it; "
                         f"that takes s_waitcnt {_COUNTER[kind]}({count})"
                     )

@@ -1,4 +1,4 @@
-"""The ways in which a run ends early."""
+"""The emulator's errors."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ class EmulatorError(Exception):
 
 
 class CodeObjectError(EmulatorError):
-    """The file is no code object, or it cannot be launched in that way."""
+    """The file is not a valid code object, or the launch does not fit its kernel."""
 
 
 class FaultLocation(NamedTuple):
@@ -27,8 +27,8 @@ class FaultLocation(NamedTuple):
 
 
 class RunError(EmulatorError):
-    """The cause completes "the instruction ...". Whoever raises it says which of the waves at
-    hand, and the scheduler adds the place."""
+    """An error at one instruction, whose text the `cause` follows in the message. `wave` is an
+    index among the waves that run together, from which the scheduler finds the location."""
 
     def __init__(self, cause: str, wave: int = 0, lane: int | None = None) -> None:
         super().__init__(cause)
@@ -42,7 +42,7 @@ class RunError(EmulatorError):
 
 
 class KernelFaultError(RunError):
-    """The kernel did what is wrong on hardware too, though hardware may not show it."""
+    """The kernel did something that is wrong on hardware too, even if it goes unnoticed there."""
 
 
 class UnsupportedError(RunError):

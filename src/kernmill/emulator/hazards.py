@@ -1,4 +1,4 @@
-"""Dependencies that the hardware does not see, and that need instructions or s_nop in between.
+"""Finds missing wait states: dependencies that the hardware does not resolve by itself.
 
 The counts are those of LLVM's GCNHazardRecognizer. An instruction is one wait state, and `s_nop N`
 is N + 1.
@@ -8,22 +8,22 @@ from collections.abc import Iterator
 
 from .errors import KernelFaultError
 from .instruction import Instruction
-from .operands import A0, EXEC, V0, VCC, first_of, registers_of
+from .operands import A0, EXEC, V0, VCC, first_register, registers_of
 
 _SCALARS, _EXEC, _VCC = (1 << V0) - 1, 3 << EXEC, 3 << VCC
 _VECTORS = (1 << A0) - (1 << V0)
-_REACH = {"matrix": 19, "vector": 5, "vmem": 2, "flat": 2}
+_MAX_WAIT_STATES = {"matrix": 19, "vector": 5, "vmem": 2, "flat": 2}
 _MEMORY = ("vmem", "flat", "lds")
 
 # The registers that two instructions share, and the wait states that they then need.
 Rules = Iterator[tuple[int, int]]
 
 
-def _factors(mfma: Instruction) -> int:
+def _sources_a_and_b(mfma: Instruction) -> int:
     return registers_of(mfma.sources[:2])
 
 
-def _addend(mfma: Instruction) -> int:
+def _source_c(mfma: Instruction) -> int:
     return mfma.sources[2].registers
 
 
@@ -43,37 +43,36 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
     if then.unit == "matrix" or (is_gfx908 and then.name == "v_accvgpr_write_b32"):
         yield written & _EXEC, 4
         is_forwarded = first.name.startswith("v_dot") and not is_gfx908
-        yield written & then.reads & (_VECTORS if is_gfx908 else ~_SCALARS), 2 * (not is_forwarded)
+        if not is_forwarded:
+            yield written & then.reads & (_VECTORS if is_gfx908 else ~_SCALARS), 2
     if is_gfx908 and first.name == "v_accvgpr_write_b32":
         yield written & then.reads, 1 if then.unit == "matrix" else 3
-        yield written & _factors(then) if then.unit == "matrix" else 0, 3
+        yield written & _sources_a_and_b(then) if then.unit == "matrix" else 0, 3
     if is_gfx908 and first.name == "v_accvgpr_read_b32" and then.unit in _MEMORY:
         yield written & then.reads, 2
     if not is_gfx908 and first.name.startswith("v_dot") and then.unit != "matrix":
         is_chain = first.name == then.name
-        yield (
-            written & (registers_of(then.sources[:2]) if is_chain else then.reads | then.writes),
-            3,
-        )
+        touched = registers_of(then.sources[:2]) if is_chain else then.reads | then.writes
+        yield written & touched, 3
 
 
 def _after_a_store(first: Instruction, then: Instruction) -> Rules:
-    """It reads more than two registers of data late, unless it has a scalar offset to add."""
+    """A store of more than 64 bits reads its data late, unless it has an SGPR offset."""
     offset = first.address[-1] if first.unit == "vmem" and first.name.startswith("buffer") else None
     if then.unit not in _MEMORY and not (offset and offset.is_register):
         for data in (each for each in first.sources[:1] if each.words > 2):
-            yield data.registers & then.writes, 1 + (first.architecture == "gfx942")
+            yield data.registers & then.writes, 2 if first.architecture == "gfx942" else 1
 
 
 def _after_matrix_on_gfx908(first: Instruction, then: Instruction) -> Rules:
     written, passes = first.writes, first.function.passes(first.architecture)
     if then.unit == "matrix":
-        yield written & _factors(then), 4
-        yield written & _addend(then), 2 * (written != _addend(then))
+        yield written & _sources_a_and_b(then), 4
+        yield written & _source_c(then), 0 if written == _source_c(then) else 2
     else:
         yield written & then.reads, passes + 2
         yield written & then.writes, passes - 1
-        yield _addend(first) & then.writes, passes - 3
+        yield _source_c(first) & then.writes, passes - 3
 
 
 def _after_matrix(first: Instruction, then: Instruction) -> Rules:
@@ -86,20 +85,21 @@ def _after_matrix(first: Instruction, then: Instruction) -> Rules:
         is_stored_double = shape.is_double and then.unit in _MEMORY
         yield written & then.reads, {4: 9, 8: 18}[passes] if is_stored_double else to_read
         yield written & then.writes, to_read
-        yield then.writes, 2 * (shape.is_double and then.name in ("v_fma_f64", "v_fmac_f64"))
-        yield _addend(first) & then.writes, 0 if shape.is_double or is_short else passes - 1
+        if shape.is_double and then.name in ("v_fma_f64", "v_fmac_f64"):
+            yield then.writes, 2
+        yield _source_c(first) & then.writes, 0 if shape.is_double or is_short else passes - 1
         return
-    yield written & _factors(then), to_read
+    yield written & _sources_a_and_b(then), to_read
     is_long = not then.function.is_double and not (is_gfx942 and then.function.source == "f32")
-    if written == _addend(then):
+    if written == _source_c(then):
         is_small_double = shape.is_double and passes == 4 and then.name == first.name
-        yield written, 4 if is_small_double else 2 * (is_gfx942 and passes == 2)
+        yield written, 4 if is_small_double else 2 if is_gfx942 and passes == 2 else 0
     elif shape.is_double:
-        yield written & _addend(then), 0 if is_long else {4: 4, 8: 9}[passes]
+        yield written & _source_c(then), 0 if is_long else {4: 4, 8: 9}[passes]
     elif is_gfx942:
-        yield written & _addend(then), passes * (not is_long) if is_short else passes + 1
+        yield written & _source_c(then), (0 if is_long else passes) if is_short else passes + 1
     else:
-        yield written & _addend(then), passes + then.function.is_double
+        yield written & _source_c(then), passes + then.function.is_double
 
 
 def _needs(first: Instruction, then: Instruction) -> tuple[int, int]:
@@ -124,10 +124,10 @@ class Hazards:
 
     def issue(self, then: Instruction) -> None:
         clock, recent = self._clock, self._recent
-        while recent and clock - recent[0][0] >= _REACH[recent[0][1].unit]:
+        while recent and clock - recent[0][0] >= _MAX_WAIT_STATES[recent[0][1].unit]:
             del recent[0]
         if then.unit not in ("scalar", "smem"):
-            superseded = 0  # by a later MFMA, which has itself waited for what came before
+            superseded = 0  # registers that a later MFMA wrote, after waiting itself
             for since, first in reversed(recent):
                 if (needs := then.hazards.get(first)) is None:
                     needs = then.hazards[first] = _needs(first, then)
@@ -136,9 +136,9 @@ class Hazards:
                 if is_early:
                     raise KernelFaultError(
                         f"comes {clock - since} wait states after `{first.text}`, and needs "
-                        f"{needs[0]} for {first_of(needs[1])}; "
+                        f"{needs[0]} for {first_register(needs[1])}; "
                         "put s_nop or other work between them"
                     )
         self._clock += 1
-        if then.unit in _REACH and (then.unit not in _MEMORY or then.sources):
+        if then.unit in _MAX_WAIT_STATES and (then.unit not in _MEMORY or then.sources):
             recent.append((self._clock, then))

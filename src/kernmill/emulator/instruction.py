@@ -1,4 +1,4 @@
-"""What an instruction means, and one as it was decoded."""
+"""An operation's definition, and a decoded instruction."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Instruction:
     def __post_init__(self) -> None:
         self.reads = registers_of((*self.sources, *self.address))
         self.writes = registers_of(self.results)
-        self.hazards: dict[Instruction, tuple[int, int]] = {}  # by an earlier one, once known
+        self.hazards: dict[Instruction, tuple[int, int]] = {}  # cached, by earlier instruction
 
     @property
     def function(self) -> Any:

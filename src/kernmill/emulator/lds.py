@@ -1,4 +1,4 @@
-"""The workgroups' local memory, and who has touched it since their last barrier."""
+"""The workgroups' LDS, with detection of races between waves since their last barrier."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .memory import Array, BadAccessError, as_windows, windows
 
 READ, WRITTEN, UPDATED = range(3)
 _VERBS = ("read", "wrote", "updated atomically")
-_WIDEST = _MOST_WAVES = 16
+_WIDEST = _MAX_WAVES = 16
 
 
 class LdsAccess(NamedTuple):
@@ -20,7 +20,8 @@ class LdsAccess(NamedTuple):
 
 
 def _mark(marks: Array, cells: Array, own: Array) -> None:
-    """Where several waves meet in a cell, only one's mark lasts, so the others go again."""
+    """Sets each wave's bit. NumPy keeps one of several writes to a cell, so the rest are
+    retried."""
     while cells.size:
         marks[cells] = marks.take(cells) | own
         is_lost = np.flatnonzero(marks.take(cells) & own == 0)
@@ -36,16 +37,16 @@ class Lds:
         self._is_shared = is_shared
         self._cell = _WIDEST  # bytes; it shrinks to the finest access
         # For each kind of access and each cell, a bit for each wave.
-        self._marks = np.zeros((3, len(self.content) // _WIDEST * is_shared), np.uint16)
+        self._marks = np.zeros((3, len(self.content) // _WIDEST if is_shared else 0), np.uint16)
 
     def pass_barrier(self, workgroups: Array) -> None:
         if self._marks.size:
             self._marks.reshape(3, -1, self._stride // self._cell)[:, workgroups] = 0
 
     def keep(self, access: LdsAccess, workgroups: Array, waves: Array) -> None:
-        """After a barrier, for an access that these waves had not waited for."""
-        keys = access.places // self._stride * _MOST_WAVES + access.waves
-        if self._is_shared and (is_theirs := np.isin(keys, workgroups * _MOST_WAVES + waves)).any():
+        """Marks an access again after a barrier, because these waves had not waited for it."""
+        keys = access.places // self._stride * _MAX_WAVES + access.waves
+        if self._is_shared and (is_theirs := np.isin(keys, workgroups * _MAX_WAVES + waves)).any():
             cells = self._cells(access.places[is_theirs], access.waves[is_theirs], access.size)
             _mark(self._marks[access.kind], *cells)
 
@@ -68,15 +69,13 @@ class Lds:
         cells = (places // self._cell)[:, None] + np.arange(count)
         return cells.ravel(), (1 << waves).astype(np.uint16).repeat(count)
 
-    def _refuse(self, verb: str, kind: int, others: Array, cells: Array, size: int) -> None:
+    def _check_race(self, verb: str, kind: int, others: Array, cells: Array, size: int) -> None:
         if others.any():
             first = int(others.astype(bool).argmax())
-            address, wave = (
-                cells[first] * self._cell % self._stride,
-                int(others[first]).bit_length(),
-            )
+            address = cells[first] * self._cell % self._stride
+            wave = int(others[first]).bit_length() - 1
             raise BadAccessError(
-                f"{verb} LDS address {address:,}, which wave {wave - 1} {_VERBS[kind]} "
+                f"{verb} LDS address {address:,}, which wave {wave} {_VERBS[kind]} "
                 "with no s_waitcnt lgkmcnt and s_barrier between them",
                 first // (size // self._cell),
             )
@@ -91,13 +90,13 @@ class Lds:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
             writers = self._marks[WRITTEN].take(cells)
-            self._refuse("reads", WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("reads", UPDATED, self._marks[UPDATED].take(cells) & ~own, cells, size)
+            self._check_race("reads", WRITTEN, writers * (writers & own == 0), cells, size)
+            self._check_race("reads", UPDATED, self._marks[UPDATED].take(cells) & ~own, cells, size)
             _mark(self._marks[READ], cells, own)
         return self.peek(places, size)
 
     def write(self, places: Array, waves: Array, values: Array) -> None:
-        """Waves may write equal values to one place, as compilers have them do."""
+        """Several waves may write the same value to one address, since compilers generate that."""
         size = values.shape[1]
         if not self._is_shared:
             return self.poke(places, values)
@@ -108,19 +107,19 @@ class Lds:
             return unequal
 
         if (marks := self._marks.take(cells, axis=1)).any():
-            is_news = differs() | (marks[WRITTEN] == 0)
+            changes_value = differs() | (marks[WRITTEN] == 0)
             for kind in (WRITTEN, READ, UPDATED):
-                self._refuse("writes", kind, (marks[kind] & ~own) * is_news, cells, size)
+                self._check_race("writes", kind, (marks[kind] & ~own) * changes_value, cells, size)
         self.poke(places, values)
         _mark(self._marks[WRITTEN], cells, own)
         if (others := self._marks[WRITTEN].take(cells) & ~own).any():
-            self._refuse("writes", WRITTEN, others * differs(), cells, size)
+            self._check_race("writes", WRITTEN, others * differs(), cells, size)
         return None
 
     def note_atomic(self, places: Array, waves: Array, size: int) -> None:
         if self._is_shared:
             cells, own = self._cells(places, waves, size)
             writers = self._marks[WRITTEN].take(cells)
-            self._refuse("updates", WRITTEN, writers * (writers & own == 0), cells, size)
-            self._refuse("updates", READ, self._marks[READ].take(cells) & ~own, cells, size)
+            self._check_race("updates", WRITTEN, writers * (writers & own == 0), cells, size)
+            self._check_race("updates", READ, self._marks[READ].take(cells) & ~own, cells, size)
             _mark(self._marks[UPDATED], cells, own)

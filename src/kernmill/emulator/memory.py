@@ -1,4 +1,4 @@
-"""The memory that a kernel may touch: stretches of the host's own, at the host's addresses."""
+"""The memory that a kernel may access: regions of host memory, at their host addresses."""
 
 import ctypes
 import functools
@@ -9,7 +9,7 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-_NEAR = 1 << 32
+_MAX_NEAR_DISTANCE = 1 << 32
 
 
 class Region(NamedTuple):
@@ -26,7 +26,7 @@ class Region(NamedTuple):
 
 
 class BadAccessError(Exception):
-    """At this place among the addresses."""
+    """An invalid access. `place` is the index of the offending address."""
 
     def __init__(self, cause: str, place: int) -> None:
         super().__init__(cause)
@@ -34,7 +34,7 @@ class BadAccessError(Exception):
 
 
 def windows(content: Any, size: int) -> Array:
-    """An element for every run of so many bytes, at any alignment."""
+    """A view with an element of `size` bytes at every byte offset, for unaligned gathers."""
     return np.ndarray((max(len(content) - size + 1, 0),), f"V{size}", content, strides=(1,))
 
 
@@ -54,19 +54,20 @@ def _windows_in(region: Region, size: int) -> Array:
 
 class Memory:
     def __init__(self, regions: Sequence[Region]) -> None:
-        # Of two at one address, the writable one counts: an output in place of its input.
+        # If an output shares its address with an input, the writable region takes precedence.
         self._regions = sorted(
             (each for each in regions if each.size), key=lambda r: (r.address, r.is_writable)
         )
         self._starts = np.array([each.address for each in self._regions], np.uint64)
 
-    def _complaint(self, address: int, size: int, is_store: bool) -> str:
+    def _describe_fault(self, address: int, size: int, is_store: bool) -> str:
         def distance(region: Region) -> int:
             return max(region.address - address, address - region.address - region.size + 1, 0)
 
         region = min(reversed(self._regions), key=distance)
-        access, offset = f"{('reads', 'writes')[is_store]} {size} bytes", address - region.address
-        if distance(region) > _NEAR:
+        access = f"{'writes' if is_store else 'reads'} {size} bytes"
+        offset = address - region.address
+        if distance(region) > _MAX_NEAR_DISTANCE:
             return f"{access} at {address:#x}, which is in no tensor"
         if offset < 0:
             return f"{access}, starting {-offset:,} before the start of {region.name}"
@@ -94,7 +95,9 @@ class Memory:
                 is_bad |= offsets % region.period + size > region.period // 2
             if is_bad.any() or (is_store and not region.is_writable):
                 place = int(np.arange(len(addresses))[chosen][is_bad.argmax()])
-                raise BadAccessError(self._complaint(int(addresses[place]), size, is_store), place)
+                raise BadAccessError(
+                    self._describe_fault(int(addresses[place]), size, is_store), place
+                )
             yield _windows_in(region, size), chosen, offsets
 
     def load(self, addresses: Array, size: int, for_a_store: bool = False) -> Array:
@@ -109,8 +112,8 @@ class Memory:
             content[offsets] = as_windows(values)[chosen]
 
     def load_padded(self, address: int, size: int) -> Array:
-        """A compiler widens a scalar load that starts in a tensor, as far as no page can end.
-        What it gets from past the end must not matter, and so is all ones."""
+        """A scalar load that starts in a tensor may run past its end, since compilers widen aligned
+        loads. The bytes past the end must not matter, so they read as all ones."""
         region = self._regions[self._starts.searchsorted(np.uint64(address), "right") - 1]
         length = region.address + region.size - address
         if not 0 < length < size or address % size:

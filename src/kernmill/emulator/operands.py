@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     is_absolute: bool = False
     field: str = "DWORD"
     is_extended: bool = False  # the field's sign fills the bits above it
-    preserves: bool = False  # a result leaves the bits outside its field
+    preserves: bool = False  # a write keeps the bits outside the field
 
     @property
     def words(self) -> int:
@@ -92,5 +92,5 @@ def registers_of(operands: Iterable[Operand | None]) -> int:
     return registers
 
 
-def first_of(registers: int) -> Operand:
+def first_register(registers: int) -> Operand:
     return Operand((registers & -registers).bit_length() - 1)

@@ -9,7 +9,7 @@ from .decoding import decode
 from .errors import CodeObjectError, KernelFaultError, UnsupportedError
 from .instruction import Instruction, Step
 from .memory import Array, Region
-from .operands import A0, FLAT_SCRATCH, SCALAR_REGISTERS, V0, first_of
+from .operands import A0, FLAT_SCRATCH, SCALAR_REGISTERS, V0, first_register
 
 _PAGE = 4096
 _MAX_IMAGE_BYTES = 1 << 30
@@ -35,9 +35,8 @@ def _check_registers(instruction: Instruction, kernel: KernelCode) -> None:
     used = instruction.reads | instruction.writes
     for first, declared, most, kind in files:
         if beyond := used & _span(first, most) & ~_span(first, declared):
-            raise KernelFaultError(
-                f"uses {first_of(beyond)}, but the kernel declares {declared} {kind} registers"
-            )
+            cause = f"the kernel declares {declared} {kind} registers"
+            raise KernelFaultError(f"uses {first_register(beyond)}, but {cause}")
     for each in filter(None, (*instruction.results, *instruction.sources, *instruction.address)):
         end = SCALAR_REGISTERS if each.code < V0 else each.code // 256 * 256 + 256
         if each.is_register and each.code + each.words > end:
@@ -72,7 +71,7 @@ class Program:
 
     @property
     def regions(self) -> list[Region]:
-        """Its constants and its variables."""
+        """The code object's own constants and variables."""
         return [
             Region("the code object's data", self.address + start, size, is_writable)
             for start, size, _, is_writable in self.code.segments
@@ -87,23 +86,24 @@ class Program:
         return decode(self._image[offset : offset + 8].tobytes(), self.code.architecture)
 
     def unknown_instructions(self, name: str) -> list[str]:
-        """Of all that a kernel's branches lead to, whether or not a run takes them. Where it calls
-        a function, only a run can tell."""
+        """The unsupported instructions that a kernel's branches can reach. Calls are not followed,
+        so an instruction in a called function is found only when it runs."""
         unseen, seen, unknown = [self.code.kernel(name).address], set(), []
         while unseen:
             if (offset := unseen.pop()) in seen or not self._is_code(offset):
                 continue
             seen.add(offset)
             found = self.decode(offset)
-            unknown += [] if found.operation else [found.name]
-            if found.operation and "branch" in found.name:
+            if not found.operation:
+                unknown.append(found.name)
+            elif "branch" in found.name:
                 unseen.append(offset + 4 + 4 * found.modifiers["immediate"])
             if found.name not in ("s_endpgm", "s_branch", "s_setpc_b64"):
                 unseen.append(offset + found.size)
         return list(dict.fromkeys(unknown))
 
     def steps(self, kernel: KernelCode) -> dict[int, tuple[Instruction, Step]]:
-        """Those that have been prepared so far, by their offset in the image."""
+        """The kernel's instructions that have been decoded so far, by their offset in the image."""
         return self._steps.setdefault(kernel.name, {})
 
     def prepare(self, instruction: Instruction, kernel: KernelCode) -> Step:

@@ -14,13 +14,13 @@ from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH
 from .program import Program, aligned_zeros
-from .waves import CLAMPS_OVERFLOW, LANE, Batch, Waves, pack_mask
+from .waves import CLAMPS_OVERFLOW, LANE, BatchState, Waves, pack_mask
 
 Triple = tuple[int, int, int]
 
 _ARGUMENT_PADDING = 64  # compilers round their loads up
 _DYNAMIC_STACK_BYTES = 1024  # HIP's default
-_PRELOAD_HEADER_BYTES = 256  # is for firmware that preloads no arguments
+_PRELOAD_HEADER_BYTES = 256  # the prologue for firmware without kernarg preload
 # A scratch descriptor's flags: swizzled, with a stride of 64 lanes and the lane's own index.
 _SWIZZLED, _BY_LANE = 1 << 31, 7 << 21
 _QUEUE_BYTES, _APERTURES_IN_QUEUE = 256, 0x40
@@ -33,7 +33,7 @@ class Geometry(NamedTuple):
 
     @property
     def waves(self) -> int:
-        """Of a workgroup."""
+        """The number of waves in a workgroup."""
         return -(-math.prod(self.block) // LANES)
 
 
@@ -45,9 +45,11 @@ def check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) ->
         wanted = kernel.metadata[".reqd_workgroup_size"]
         raise CodeObjectError(f"{name} takes workgroups of {wanted}, not {list(geometry.block)}")
     if (lds := kernel.descriptor.lds_bytes + geometry.shared) > LDS_BYTES:
-        raise CodeObjectError(f"{name} would have {lds:,} bytes of LDS, of {LDS_BYTES:,}")
+        raise CodeObjectError(f"{name} would have {lds:,} bytes of LDS, over {LDS_BYTES:,}")
     if (scratch := kernel.descriptor.scratch_bytes) > SCRATCH_BYTES:
-        raise CodeObjectError(f"{name} asks for {scratch:,} bytes of scratch, of {SCRATCH_BYTES:,}")
+        raise CodeObjectError(
+            f"{name} asks for {scratch:,} bytes of scratch, over {SCRATCH_BYTES:,}"
+        )
     if (sizes := [each[".size"] for each in kernel.arguments]) != [*map(len, arguments)]:
         given = [*map(len, arguments)]
         raise CodeObjectError(f"{name} takes arguments of {sizes} bytes, not {given}")
@@ -66,7 +68,8 @@ class LaunchState:
         self.program, self.kernel, self.geometry = program, kernel, geometry
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared
         self._scratch_bytes = kernel.descriptor.scratch_bytes
-        self._scratch_bytes += _DYNAMIC_STACK_BYTES * bits(kernel.descriptor.properties, 11)
+        if bits(kernel.descriptor.properties, 11):  # USES_DYNAMIC_STACK
+            self._scratch_bytes += _DYNAMIC_STACK_BYTES
         self._scratch_bytes += -self._scratch_bytes % 4
         self._arguments = self._lay_out(arguments)
         self._queue, self._packet = aligned_zeros(_QUEUE_BYTES), aligned_zeros(64)
@@ -92,7 +95,7 @@ class LaunchState:
         size = max((each[".offset"] + each[".size"] for each in listed), default=0)
         size = max(size, self.kernel.metadata.get(".kernarg_segment_size", 0))
         laid_out = aligned_zeros(size + -size % _ARGUMENT_PADDING + _ARGUMENT_PADDING)
-        laid_out[...] = 0xFF  # so that a load which is too wide shows
+        laid_out[...] = 0xFF  # exposes loads that are too wide
         for each in listed:
             kind, start, size = each[".value_kind"], each[".offset"], each[".size"]
             value = hidden.get(kind.removeprefix("hidden_"), 0).to_bytes(size, "little")
@@ -103,7 +106,7 @@ class LaunchState:
 
     def _user_registers(self, scratch: int) -> list[int]:
         descriptor, low_and_high = self.kernel.descriptor, _words(scratch)
-        offered = (
+        available = (
             [low_and_high[0], low_and_high[1] | _SWIZZLED, 0xFFFFFFFF, _BY_LANE],
             _words(self._packet.ctypes.data),
             _words(self._queue.ctypes.data),
@@ -112,10 +115,10 @@ class LaunchState:
             low_and_high,
             [self._scratch_bytes],
         )
-        asked = [each for bit, each in enumerate(offered) if bits(descriptor.properties, bit)]
+        enabled = [each for bit, each in enumerate(available) if bits(descriptor.properties, bit)]
         first, count = bits(descriptor.preload, 7, 9), bits(descriptor.preload, 0, 7)
         preloaded = self._arguments[4 * first :][: 4 * count].view("<u4").tolist()
-        words = [word for each in (*asked, preloaded) for word in each]
+        words = [word for each in (*enabled, preloaded) for word in each]
         return words[: bits(descriptor.resources2, 1, 5)]
 
     def _set_scalars(self, waves: Waves, workgroups: Array, scratch: int, offsets: Array) -> None:
@@ -145,7 +148,7 @@ class LaunchState:
     def start(self, workgroups: Array, regions: Sequence[Region]) -> tuple[Waves, Array]:
         """The waves of these workgroups, and their scratch memory, which the caller keeps."""
         kernel, count = self.kernel, self.geometry.waves
-        period = 2 * self._scratch_bytes * LANES  # the gap shows an overrun
+        period = 2 * self._scratch_bytes * LANES  # a gap after each wave exposes overruns
         scratch = aligned_zeros(period * count * len(workgroups))
         scratch[...] = 0xFF
         own = [
@@ -156,20 +159,18 @@ class LaunchState:
         ]
         memory = Memory([*regions, *self.program.regions, *own])
         lds = Lds(self._lds_bytes, len(workgroups), count > 1)
-        batch = Batch(self.program.code, kernel, memory, lds, self.program.address)
+        batch = BatchState(self.program.code, kernel, memory, lds, self.program.address)
         waves = Waves(batch, *divmod(np.arange(len(workgroups) * count), count))
-        base, offsets = scratch.ctypes.data * bool(period), np.arange(len(waves)) * period
+        base, offsets = scratch.ctypes.data if period else 0, np.arange(len(waves)) * period
         waves.scratch[:, 0] = base + offsets
         self._set_scalars(waves, workgroups, base, offsets)
         self._set_lanes(waves)
         resources = kernel.descriptor.resources1
         if bits(resources, 12, 4):
-            raise UnsupportedError(
-                "the descriptor asks for directed rounding, which the emulator lacks"
-            )
+            raise UnsupportedError("the emulator lacks the descriptor's directed rounding")
         waves.mode = bits(resources, 12, 8) | bits(resources, 21) << 8 | bits(resources, 23) << 9
         waves.mode |= bits(resources, 26) << CLAMPS_OVERFLOW
-        waves.pc = kernel.address + _PRELOAD_HEADER_BYTES * bool(
-            bits(kernel.descriptor.preload, 0, 7)
-        )
+        waves.pc = kernel.address
+        if bits(kernel.descriptor.preload, 0, 7):
+            waves.pc += _PRELOAD_HEADER_BYTES
         return waves, scratch

@@ -1,7 +1,7 @@
-"""Waves that run in step: they have taken the same path, so each instruction serves them all."""
+"""Waves that have taken the same path, and therefore run each instruction together."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ LANE = np.arange(LANES, dtype=np.uint32)
 
 
 def unpack_mask(words: Array) -> Array:
-    """A pair of words for each wave, as a truth for each lane."""
+    """Turns a pair of 32-bit words for each wave into a bool for each lane."""
     return np.unpackbits(words.copy().view(np.uint8), axis=1, bitorder="little").view(bool)
 
 
@@ -27,34 +27,34 @@ def pack_mask(lanes: Array) -> Array:
     return np.packbits(lanes, axis=1, bitorder="little").view("<u8")
 
 
-class Batch:
-    """What the workgroups that are resident together share."""
+class BatchState(NamedTuple):
+    """What the workgroups of one batch share."""
 
-    def __init__(
-        self, code: CodeObject, kernel: KernelCode, memory: Memory, lds: Lds, image_address: int
-    ) -> None:
-        self.code, self.kernel, self.memory, self.lds = code, kernel, memory, lds
-        self.image_address = image_address
+    code: CodeObject
+    kernel: KernelCode
+    memory: Memory
+    lds: Lds
+    image_address: int
 
 
 class Waves:
     """Each array has an axis for the waves, and then one for the lanes, or of length 1."""
 
-    def __init__(self, batch: Batch, workgroup: Array, number: Array) -> None:
+    def __init__(self, batch: BatchState, workgroup: Array, number: Array) -> None:
         count, registers = len(number), batch.kernel.registers
         self.batch = batch
         self.workgroup, self.number = workgroup, number  # within the batch; within the workgroup
         self.scalars = np.full((SCALAR_REGISTERS, count, 1), POISON, np.uint32)
         self.vectors = np.full((registers.rows, count, LANES), POISON, np.uint32)
         self.scc = np.zeros((count, 1), np.uint32)
-        self.scratch = np.zeros((count, 1), np.uint64)  # the address of each wave's own
+        self.scratch = np.zeros((count, 1), np.uint64)  # each wave's scratch address
         self.active: Array = np.zeros((count, LANES), bool)
         self.is_full = False
         self.mode = 0
         self.pc = self.steps = 0
         self.loop = 0  # the last branch that went back
         self.has_ended = self.is_at_barrier = False
-        self.parted: list[Waves] = []  # those that took another branch, for the scheduler
+        self.diverged: list[Waves] = []  # those that took another branch, for the scheduler
         self.counters, self.hazards = WaitCounters(), Hazards()
         self._accumulation = A0 - registers.first_accumulation
 
@@ -81,14 +81,18 @@ class Waves:
 
     def split_off(self, chosen: Array) -> "Waves":
         other = copy.copy(self)
-        other.parted, other.counters, other.hazards = [], self.counters.copy(), self.hazards.copy()
+        other.diverged, other.counters, other.hazards = (
+            [],
+            self.counters.copy(),
+            self.hazards.copy(),
+        )
         other.keep(chosen)
         self.keep(~chosen)
         return other
 
     def jump(self, targets: Any) -> None:
-        """To an offset in the image for each wave."""
+        """Jumps to each wave's target offset. Waves with another target are split off."""
         while not (is_first := targets == targets[0]).all():
-            self.parted.append(self.split_off(is_first))
-            self.parted[-1].pc, targets = int(targets[0]), targets[~is_first]
+            self.diverged.append(self.split_off(is_first))
+            self.diverged[-1].pc, targets = int(targets[0]), targets[~is_first]
         self.pc = int(targets[0])

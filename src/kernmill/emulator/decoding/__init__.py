@@ -1,9 +1,9 @@
-"""Machine code to instructions."""
+"""Decodes machine code into instructions."""
 
 from ..code_object import bits
 from ..instruction import Instruction
 from . import memory, scalar, vector
-from .words import Words
+from .words import InstructionBits
 
 # By an instruction's leading bits. The longest that matches counts.
 _ENCODINGS = {
@@ -27,7 +27,7 @@ _ENCODINGS = {
 
 def decode(code: bytes, architecture: str) -> Instruction:
     """The first instruction in `code`, which has at most 8 bytes."""
-    words = Words(int.from_bytes(code[:8], "little"), architecture)
+    words = InstructionBits(int.from_bytes(code[:8], "little"), architecture)
     leading = f"{bits(words.value, 23, 9):09b}"
     for prefix, read in _ENCODINGS.items():
         if leading.startswith(prefix):

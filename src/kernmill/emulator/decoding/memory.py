@@ -3,7 +3,7 @@
 from ..instruction import Instruction, Operation
 from ..isa import OPERATIONS
 from ..operands import A0, V0, Operand
-from .words import Words
+from .words import InstructionBits
 
 _OFF = 0x7F
 _SEGMENTS = ("flat", "scratch", "global", "")
@@ -13,19 +13,19 @@ def _offset(value: int, name: str = "offset") -> str:
     return f"{name}:{value}" if value else ""
 
 
-def _policy(words: Words, glc: int, slc: int, scc: int) -> list[str]:
-    """The bits that say how to cache."""
+def _policy(words: InstructionBits, glc: int, slc: int, scc: int) -> list[str]:
+    """The names of the cache policy bits that are set."""
     names = ("sc0", "nt", "sc1") if words.architecture == "gfx942" else ("glc", "slc", "scc")
     return [name for name, is_set in zip(names, (glc, slc, scc), strict=True) if is_set]
 
 
 def _returning(operation: Operation, glc: int) -> Operation:
-    """An atomic gives the old value only if it is asked to."""
-    is_mute = "is atomic" in operation.traits and not glc
-    return operation._replace(results=[]) if is_mute else operation
+    """An atomic returns the old value only if its GLC bit is set."""
+    returns_nothing = "is atomic" in operation.traits and not glc
+    return operation._replace(results=[]) if returns_nothing else operation
 
 
-def smem(words: Words) -> Instruction:
+def smem(words: InstructionBits) -> Instruction:
     name, operation = words.look_up("SMEM", words(18, 8))
     if not operation:
         return words.unknown(name, 8)
@@ -33,21 +33,21 @@ def smem(words: Words) -> Instruction:
     if "_load_" not in name:
         return words.instruction(name, "smem", 8, bound)
     base = Operand(2 * words(0, 6), "b128" if "buffer" in name else "u64")
-    offset = words.signed(32, 21) * words(17)
+    offset = words.signed(32, 21) if words(17) else 0
     index = Operand(words(57 if words(14) else 32, 7)) if words(14) or not words(17) else None
     bound.shown.extend([str(base), str(index or hex(offset))])
-    spelled = [_offset(offset) * bool(index), "glc" * words(16)]
+    spelled = [_offset(offset) if index else "", words.flag("glc", 16)]
     return words.instruction(name, "smem", 8, bound, spelled, address=(base, index), offset=offset)
 
 
-def ds(words: Words) -> Instruction:
+def ds(words: InstructionBits) -> Instruction:
     name, operation = words.look_up("DS", words(17, 8))
     if not operation or words(16):
-        return words.unknown(name + " gds" * bool(name and words(16)), 8)
+        return words.unknown(f"{name} gds" if name and words(16) else name, 8)
     first = A0 if words(25) else V0
     data = [Operand(first + words(low, 8)) for low in (40, 48)]
     bound = words.bind(operation, [Operand(first + words(56, 8))], data)
-    address = [Operand(V0 + words(32, 8))] * ("has no address" not in operation.traits)
+    address = [] if "has no address" in operation.traits else [Operand(V0 + words(32, 8))]
     bound.shown[len(bound.results) : len(bound.results)] = map(str, address)
     spelled = [_offset(words(0, 16))]
     if "is double" in operation.traits:
@@ -55,7 +55,7 @@ def ds(words: Words) -> Instruction:
     return words.instruction(name, "lds", 8, bound, spelled, address=address, offset=words(0, 16))
 
 
-def flat(words: Words) -> Instruction:
+def flat(words: InstructionBits) -> Instruction:
     segment, has_base = _SEGMENTS[words(14, 2)], words(48, 7) != _OFF
     name = words.look_up("GLOBAL", words(18, 7))[0].replace("global", segment)
     is_gfx942 = words.architecture == "gfx942"
@@ -74,14 +74,15 @@ def flat(words: Words) -> Instruction:
         is_used = segment == "global" or (words(13) if is_gfx942 else not base)
         lane = Operand(V0 + words(32, 8)) if is_used else None
     bound.shown.insert(len(bound.results), str(lane or "off"))
-    bound.shown.extend([str(base or "off")] * (segment != "flat"))
+    if segment != "flat":
+        bound.shown.append(str(base or "off"))
     offset = words(0, 12) if segment == "flat" else words.signed(0, 13)
     spelled = [_offset(offset), *_policy(words, words(16), words(17), words(25))]
     unit = "flat" if segment == "flat" else "vmem"
     return words.instruction(name, unit, 8, bound, spelled, address=(lane, base), offset=offset)
 
 
-def mubuf(words: Words) -> Instruction:
+def mubuf(words: InstructionBits) -> Instruction:
     name, operation = words.look_up("MUBUF", words(18, 7))
     if not operation:
         return words.unknown(name, 8)
@@ -98,10 +99,10 @@ def mubuf(words: Words) -> Instruction:
     both = Operand(first, "b64") if index and lane else index or lane or "off"
     resource, base = Operand(4 * words(48, 5), "b128"), Operand(words(56, 8))
     bound.shown[:] = bound.shown[-1], str(both), str(resource), str(base)
-    spelled = ["idxen" * has_index, "offen" * has_offset, _offset(words(0, 12)), *policy]
+    spelled = [words.flag("idxen", 13), words.flag("offen", 12), _offset(words(0, 12)), *policy]
     address = index, lane, resource, base
     return words.instruction(name, "vmem", 8, bound, spelled, address=address, offset=words(0, 12))
 
 
-def mtbuf(words: Words) -> Instruction:
+def mtbuf(words: InstructionBits) -> Instruction:
     return words.unknown(words.look_up("MTBUF", words(15, 4))[0], 8)

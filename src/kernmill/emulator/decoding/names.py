@@ -1,4 +1,4 @@
-"""The mnemonics of each encoding, in the order of their opcodes, bar the vector comparisons.
+"""The mnemonics of each encoding, in the order of their opcodes, except v_cmp.
 
 @N goes on at opcode N. a|b|c is what gfx908, gfx90a and gfx942 have there.
 """

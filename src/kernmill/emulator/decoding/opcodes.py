@@ -36,7 +36,7 @@ def mnemonics(architecture: str) -> dict[str, dict[int, str]]:
             if word.startswith("@"):
                 opcode = int(word[1:])
                 continue
-            if name := word.split("|")[column * ("|" in word)]:
+            if name := (word.split("|")[column] if "|" in word else word):
                 table[opcode] = name
             opcode += 1
     for encoding, first in IN_VOP3.items():

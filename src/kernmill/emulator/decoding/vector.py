@@ -6,7 +6,7 @@ from ..instruction import Instruction, Operation
 from ..isa.permutations import dpp_control
 from ..operands import A0, DPP, FIELDS, HALVES, LITERAL, SDWA, V0, VCC, Operand
 from .opcodes import IN_VOP3
-from .words import Bound, Words, explicit, size_with_literal
+from .words import InstructionBits, explicit, size_with_literal
 
 _SELECTIONS = (*FIELDS, "DWORD")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "UNUSED_PAD")
@@ -21,19 +21,21 @@ def _destination(operation: Operation, number: int) -> Operand:
 
 def _as_accumulation(operand: Operand, is_wanted: object = True) -> Operand:
     is_vector = V0 <= operand.code < A0
-    return operand._replace(code=operand.code + (A0 - V0) * bool(is_wanted and is_vector))
+    return operand._replace(code=operand.code + A0 - V0) if is_wanted and is_vector else operand
 
 
-def _listed(name: str, value: int, count: int, usual: int = 0) -> str:
+def _bit_list(name: str, value: int, count: int, usual: int = 0) -> str:
     """A modifier with a bit for each operand."""
     each = [value >> place & 1 for place in range(count)]
     return "" if each == [usual] * count else f"{name}:[{','.join(map(str, each))}]"
 
 
-def _sdwa(words: Words, name: str, operation: Operation, is_comparison: bool) -> Instruction:
+def _sdwa(
+    words: InstructionBits, name: str, operation: Operation, is_comparison: bool
+) -> Instruction:
     sources = [
         Operand(
-            number + V0 * (not words(low + 7)),
+            number if words(low + 7) else V0 + number,
             field=_SELECTIONS[words(low, 3)],
             is_extended=bool(words(low + 3)),
             is_negated=bool(words(low + 4)),
@@ -45,20 +47,13 @@ def _sdwa(words: Words, name: str, operation: Operation, is_comparison: bool) ->
     if is_comparison:
         result, clamp, scale = Operand(words(40, 7) if words(47) else VCC), 0, 0
     else:
-        field, unused, clamp, scale = (
-            _SELECTIONS[words(40, 3)],
-            words(43, 2),
-            words(45),
-            words(46, 2),
-        )
+        field, unused = _SELECTIONS[words(40, 3)], words(43, 2)
+        clamp, scale = words(45), words(46, 2)
         result = Operand(
             V0 + words(17, 8), field=field, is_extended=unused == 1, preserves=unused == 2
         )
-        spelled[:0] = (
-            "clamp" * clamp,
-            _SCALES[scale],
-            f"dst_sel:{field} dst_unused:{_UNUSED[unused]}",
-        )
+        destination = f"dst_sel:{field} dst_unused:{_UNUSED[unused]}"
+        spelled[:0] = words.flag("clamp", 45), _SCALES[scale], destination
     bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
     if any(each.type.endswith("64") for each in bound.sources):
         return words.unknown(f"{name}_sdwa", 8)
@@ -67,7 +62,7 @@ def _sdwa(words: Words, name: str, operation: Operation, is_comparison: bool) ->
     )
 
 
-def _dpp(words: Words, name: str, operation: Operation, result: Operand) -> Instruction:
+def _dpp(words: InstructionBits, name: str, operation: Operation, result: Operand) -> Instruction:
     if (control := dpp_control(words(40, 9))) is None:
         return words.unknown(f"{name}_dpp with the control {words(40, 9):#x}", 8)
     sources = [
@@ -76,14 +71,15 @@ def _dpp(words: Words, name: str, operation: Operation, result: Operand) -> Inst
     ]
     bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
     rows, banks, fills = words(60, 4), words(56, 4), words(51)
-    spelled = control.text, f"row_mask:{rows:#x} bank_mask:{banks:#x}", "bound_ctrl:1" * fills
+    masks = f"row_mask:{rows:#x} bank_mask:{banks:#x}"
+    spelled = control.text, masks, words.flag("bound_ctrl:1", 51)
     return words.instruction(
         name, "vector", 8, bound, spelled, suffix="_dpp",
         dpp=words(40, 9), rows=rows, banks=banks, fills=fills,
     )  # fmt: skip
 
 
-def _short(words: Words, encoding: str, opcode: int) -> Instruction:
+def _short(words: InstructionBits, encoding: str, opcode: int) -> Instruction:
     name, operation = words.look_up(encoding, opcode)
     first = words.operand(0, 9)
     if not operation:
@@ -104,19 +100,19 @@ def _short(words: Words, encoding: str, opcode: int) -> Instruction:
     return words.instruction(name, "vector", size_with_literal(bound.sources), bound, suffix=suffix)
 
 
-def vop1(words: Words) -> Instruction:
+def vop1(words: InstructionBits) -> Instruction:
     return _short(words, "VOP1", words(9, 8))
 
 
-def vop2(words: Words) -> Instruction:
+def vop2(words: InstructionBits) -> Instruction:
     return _short(words, "VOP2", words(25, 6))
 
 
-def vopc(words: Words) -> Instruction:
+def vopc(words: InstructionBits) -> Instruction:
     return _short(words, "VOPC", words(17, 8))
 
 
-def _three_sources(words: Words, negated: int = 0, absolute: int = 0) -> list[Operand]:
+def _three_sources(words: InstructionBits, negated: int = 0, absolute: int = 0) -> list[Operand]:
     return [
         Operand(
             words(32 + 9 * place, 9),
@@ -128,11 +124,11 @@ def _three_sources(words: Words, negated: int = 0, absolute: int = 0) -> list[Op
 
 
 def _has_literal(sources: Sequence[Operand]) -> bool:
-    """No long encoding has room for one."""
+    """The 64-bit encodings have no room for a literal."""
     return size_with_literal(sources) > 4
 
 
-def vop3(words: Words) -> Instruction:
+def vop3(words: InstructionBits) -> Instruction:
     opcode = words(16, 10)
     name, operation = words.look_up("VOP3", opcode)
     has_short_form = opcode < IN_VOP3["VOP1"] + 128
@@ -149,18 +145,18 @@ def vop3(words: Words) -> Instruction:
         ]
         if operation.results[0].endswith("16"):
             result = result._replace(field=HALVES[words(14)], preserves=True)
-        spelled = [_listed("op_sel", words(11, count) | words(14) << count, count + 1)]
+        spelled = [_bit_list("op_sel", words(11, count) | words(14) << count, count + 1)]
     bound = words.bind(operation, [result, Operand(words(8, 7))], sources)
     if _has_literal(bound.sources):
         return words.unknown(name, 8)
     clamp, scale = words(15), words(59, 2)
     return words.instruction(
-        name, "vector", 8, bound, [*spelled, "clamp" * clamp, _SCALES[scale]],
-        suffix="_e64" * has_short_form, clamp=clamp, scale=scale,
+        name, "vector", 8, bound, [*spelled, words.flag("clamp", 15), _SCALES[scale]],
+        suffix="_e64" if has_short_form else "", clamp=clamp, scale=scale,
     )  # fmt: skip
 
 
-def _matrix(words: Words, name: str, operation: Operation) -> Instruction:
+def _matrix(words: InstructionBits, name: str, operation: Operation) -> Instruction:
     accumulates = words(15) or words.architecture == "gfx908"
     kinds = zip(_three_sources(words), (words(59), words(60), accumulates), strict=True)
     sources = [_as_accumulation(each, is_wanted) for each, is_wanted in kinds]
@@ -172,36 +168,37 @@ def _matrix(words: Words, name: str, operation: Operation) -> Instruction:
     spelled = [f"{key}:{value}" for key, value in named.items() if value]
     bound = words.bind(operation, [result], sources)
     return words.instruction(
-        name, "matrix", 8, bound, [*spelled, _listed("neg", negated, 3)],
+        name, "matrix", 8, bound, [*spelled, _bit_list("neg", negated, 3)],
         cbsz=cbsz, abid=abid, blgp=blgp, negated=negated,
     )  # fmt: skip
 
 
-def vop3p(words: Words) -> Instruction:
+def vop3p(words: InstructionBits) -> Instruction:
     name, operation = words.look_up("VOP3P", words(16, 7))
     if not operation or _has_literal(_three_sources(words)[: len(explicit(operation.sources))]):
         return words.unknown(name, 8)
     if name.startswith("v_mfma"):
         return _matrix(words, name, operation)
     result, count = _destination(operation, words(0, 8)), len(explicit(operation.sources))
-    bound: Bound
     if name.startswith("v_accvgpr"):
         source = _as_accumulation(words.operand(32, 9), "from accumulation" in operation.traits)
         return words.instruction(name, "vector", 8, words.bind(operation, [result], [source]))
     low, high = words(11, count), (words(59, 2) | words(14) << 2) & (1 << count) - 1
     is_mixed = "_mix" in name  # its bits for negating high halves take absolute values instead
     negated = (0, 0) if is_mixed else (words(61, count), words(8, count))
-    sources = _three_sources(words, words(61, 3) * is_mixed, words(8, 3) * is_mixed)
+    sources = (
+        _three_sources(words, words(61, 3), words(8, 3)) if is_mixed else _three_sources(words)
+    )
     spelled = [
-        _listed("op_sel", low, count),
-        _listed("op_sel_hi", high, count, not is_mixed),
-        _listed("neg_lo", negated[0], count),
-        _listed("neg_hi", negated[1], count),
+        _bit_list("op_sel", low, count),
+        _bit_list("op_sel_hi", high, count, not is_mixed),
+        _bit_list("neg_lo", negated[0], count),
+        _bit_list("neg_hi", negated[1], count),
     ]
     bound = words.bind(operation, [result], sources)
     if name.startswith("v_dot") and any(spelled):
         return words.unknown(f"{name} with op_sel or neg", 8)
     return words.instruction(
-        name, "vector", 8, bound, [*spelled, "clamp" * words(15)], clamp=words(15),
+        name, "vector", 8, bound, [*spelled, words.flag("clamp", 15)], clamp=words(15),
         op_sel=low, op_sel_hi=high, neg_lo=negated[0], neg_hi=negated[1],
     )  # fmt: skip

@@ -1,4 +1,4 @@
-"""What the encodings' readers share."""
+"""Reads the bit fields of an instruction, and binds them to an operation's operands."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,17 +18,17 @@ _IMPLICIT = {
 
 
 def explicit(types: Sequence[str]) -> list[str]:
-    """Those that have a field. "self" is the first result's old value, and "K" a literal."""
+    """The operands that the encoding names. "self" is the old destination, and "K" a literal."""
     return [each for each in types if each not in (*_IMPLICIT, "self", "K")]
 
 
-class Bound(NamedTuple):
+class BoundOperands(NamedTuple):
     results: list[Operand]
     sources: list[Operand]
     shown: list[str]
 
 
-class Words(NamedTuple):
+class InstructionBits(NamedTuple):
     value: int
     architecture: str
 
@@ -38,9 +38,13 @@ class Words(NamedTuple):
     def signed(self, low: int, count: int) -> int:
         return self(low, count) - (self(low + count - 1) << count)
 
+    def flag(self, name: str, bit: int) -> str:
+        """A modifier's name if its bit is set, and otherwise nothing."""
+        return name if self(bit) else ""
+
     def operand(self, low: int, count: int = 8) -> Operand:
         code = self(low, count)
-        return Operand(code, literal=self(32, 32) * (code == LITERAL))
+        return Operand(code, literal=self(32, 32) if code == LITERAL else 0)
 
     def look_up(self, encoding: str, opcode: int) -> tuple[str, Operation | None]:
         name = mnemonics(self.architecture)[encoding].get(opcode, "")
@@ -52,9 +56,9 @@ class Words(NamedTuple):
 
     def bind(
         self, operation: Operation, results: Sequence[Operand], sources: Sequence[Operand]
-    ) -> Bound:
+    ) -> BoundOperands:
         """Gives each of the operation's explicit operands the next of these fields."""
-        bound = Bound([], [], [])
+        bound = BoundOperands([], [], [])
         for types, fields, operands in (
             (operation.results, iter(results), bound.results),
             (operation.sources, iter(sources), bound.sources),
@@ -78,7 +82,7 @@ class Words(NamedTuple):
         name: str,
         unit: str,
         size: int,
-        bound: Bound,
+        bound: BoundOperands,
         words: Sequence[str] = (),
         *,
         suffix: str = "",

@@ -16,7 +16,7 @@ from .table import define
 
 Function = Callable[..., Any]
 
-# In the MODE register, whose bits say that subnormal inputs, and results, are kept.
+# For each type, the MODE bit that keeps subnormal inputs. The next bit is for results.
 KEEPS_SUBNORMALS = {"f32": 4, "f16": 6, "f64": 6}
 _SCALES = (1, 2, 4, 0.5)
 
@@ -28,7 +28,7 @@ def flushed(values: Array) -> Array:
 
 
 def within(values: Array, most: float) -> Array:
-    """True infinities stay."""
+    """Clamps finite values to +-most, and keeps infinities."""
     return np.where(np.isinf(values), values, values.clip(-most, most))
 
 
@@ -56,9 +56,7 @@ def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array
     def finish(waves: Waves, values: Array) -> Array:
         if type_name == "f16" and waves.mode >> CLAMPS_OVERFLOW & 1:
             if values.dtype == dtype and np.isinf(values).any():
-                raise UnsupportedError(
-                    "may overflow under FP16_OVFL, which the emulator cannot tell"
-                )
+                raise UnsupportedError("may overflow under FP16_OVFL, which is not emulated")
             values = within(values, float(np.finfo(dtype).max))
         values = values.astype(dtype, copy=False)
         keeps = waves.mode >> bit & 1
@@ -73,7 +71,7 @@ def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array
 
 
 def _permuting(instruction: Instruction) -> Callable[[Waves, Array], tuple[Array, Array]]:
-    """Gives the first source as other lanes have it, and the lanes that get a result."""
+    """Applies DPP: returns the permuted first source, and the lanes that get a result."""
     modifiers = instruction.modifiers
     control = dpp_control(modifiers["dpp"])
     assert control
@@ -90,11 +88,11 @@ def _permuting(instruction: Instruction) -> Callable[[Waves, Array], tuple[Array
 
 def build(instruction: Instruction) -> Step:
     function, results = instruction.function, list(instruction.results)
-    if instruction.has("keeps the high half") and not instruction.text.count("_sdwa"):
+    if instruction.has("keeps the high half") and "_sdwa" not in instruction.text:
         results[0] = results[0]._replace(field="WORD_0", preserves=True)
     readers = [source(instruction, each) for each in instruction.sources]
-    outlets = [(finisher(instruction, each.type), writer(each)) for each in results]
-    (finish, write), *others = outlets
+    outputs = [(finisher(instruction, each.type), writer(each)) for each in results]
+    (finish, write), *others = outputs
     permute = _permuting(instruction) if "dpp" in instruction.modifiers else None
 
     def step(waves: Waves) -> None:
@@ -103,10 +101,9 @@ def build(instruction: Instruction) -> Step:
             values[0], lanes = permute(waves, values[0])
         made = function(*values)
         write(waves, finish(waves, made[0] if others else made), lanes)
-        for (finish_other, write_other), each in (
-            zip(others, made[1:], strict=True) if others else ()
-        ):
-            write_other(waves, finish_other(waves, each), lanes)
+        if others:
+            for (finish_other, write_other), each in zip(others, made[1:], strict=True):
+                write_other(waves, finish_other(waves, each), lanes)
 
     return step
 

@@ -40,12 +40,12 @@ def reverse_bits(values: Array) -> Array:
 
 
 def lowest_one(values: Array) -> Array:
-    """-1 if there is none."""
+    """The position of the lowest set bit, or -1 if there is none."""
     return np.where(values == 0, -1, count_ones(~values & values - values.dtype.type(1)))
 
 
 def highest_one(values: Array) -> Array:
-    """Counted from the top. In a negative number, it is the highest zero."""
+    """The position of the highest set bit, from the top. For negatives, of the highest zero."""
     return lowest_one(reverse_bits(bits_of(np.where(values < 0, ~values, values))))
 
 
@@ -68,6 +68,6 @@ def product_high(a: Array, b: Array) -> Any:
 
 
 def sum_and_carry(*terms: Array) -> tuple[Array, Array]:
-    """Also a difference and its borrow, with terms that are negative."""
+    """With negated terms, this gives a difference and its borrow."""
     total: Any = sum(map(wide, terms))
     return total, total >> 32 != 0

@@ -7,14 +7,14 @@ from ..code_object import bits
 from ..errors import KernelFaultError, UnsupportedError
 from ..instruction import Instruction, Step
 from ..waves import Waves
-from .table import define, does_nothing, whole
+from .table import define, no_op, on_waves
 
 _MODE, _MEMORY_BASES = 1, 15
 _ROUNDING = 15
 
 
 def _branch(instruction: Instruction) -> Step:
-    """Its function says whether a condition of zero takes the branch."""
+    """The operation's `function` is True if the branch is taken on a condition of zero."""
     distance, (condition,) = 4 * instruction.modifiers["immediate"], instruction.sources
     read = reader(condition._replace(type="u64"))
 
@@ -28,7 +28,7 @@ def _branch(instruction: Instruction) -> Step:
     return step
 
 
-def _skip(waves: Waves, instruction: Instruction) -> None:
+def _jump(waves: Waves, instruction: Instruction) -> None:
     waves.pc += 4 * instruction.modifiers["immediate"]
 
 
@@ -71,7 +71,7 @@ def _end(waves: Waves, instruction: Instruction) -> None:
     waves.has_ended = True
 
 
-def _arrive(waves: Waves, instruction: Instruction) -> None:
+def _barrier(waves: Waves, instruction: Instruction) -> None:
     waves.is_at_barrier = True
 
 
@@ -83,26 +83,26 @@ def _wait(waves: Waves, instruction: Instruction) -> None:
     waves.counters.wait(**instruction.modifiers)
 
 
-def _pause(waves: Waves, instruction: Instruction) -> None:
+def _nop(waves: Waves, instruction: Instruction) -> None:
     waves.hazards.pause(instruction.modifiers["immediate"] & 15)
 
 
-for name, operand in (("scc", "scc"), ("vcc", "vcc"), ("exec", "exec")):
+for name in ("scc", "vcc", "exec"):
     if_zero, if_not = ("0", "1") if name == "scc" else ("z", "nz")
-    define(f"s_cbranch_{name}{if_zero}", f"= {operand}", True, _branch)
-    define(f"s_cbranch_{name}{if_not}", f"= {operand}", False, _branch)
-define("s_branch", "", _skip, whole)
-define("s_getpc_b64", "u64 =", _call, whole)
-define("s_setpc_b64", "= u64", _call, whole)
-define("s_swappc_b64", "u64 = u64", _call, whole)
-define("s_getreg_b32", "u32 = u32", _get_register, whole)
-define("s_setreg_b32 s_setreg_imm32_b32", "= u32", _set_register, whole)
-define("s_endpgm", "", _end, whole, "is bare")
-define("s_barrier", "", _arrive, whole, "is bare")
-define("s_trap", "", _trap, whole)
-define("s_waitcnt", "", _wait, whole)
-define("s_nop", "", _pause, whole)
+    define(f"s_cbranch_{name}{if_zero}", f"= {name}", True, _branch)
+    define(f"s_cbranch_{name}{if_not}", f"= {name}", False, _branch)
+define("s_branch", "", _jump, on_waves)
+define("s_getpc_b64", "u64 =", _call, on_waves)
+define("s_setpc_b64", "= u64", _call, on_waves)
+define("s_swappc_b64", "u64 = u64", _call, on_waves)
+define("s_getreg_b32", "u32 = u32", _get_register, on_waves)
+define("s_setreg_b32 s_setreg_imm32_b32", "= u32", _set_register, on_waves)
+define("s_endpgm", "", _end, on_waves, "is bare")
+define("s_barrier", "", _barrier, on_waves, "is bare")
+define("s_trap", "", _trap, on_waves)
+define("s_waitcnt", "", _wait, on_waves)
+define("s_nop", "", _nop, on_waves)
 # These change only the timing.
-define("s_sleep s_setprio s_incperflevel s_decperflevel", "", does_nothing, whole)
-define("s_wakeup s_icache_inv", "", does_nothing, whole, "is bare")
-define("v_nop v_clrexcp", "", does_nothing, whole, "is plain")
+define("s_sleep s_setprio s_incperflevel s_decperflevel", "", no_op, on_waves)
+define("s_wakeup s_icache_inv", "", no_op, on_waves, "is bare")
+define("v_nop v_clrexcp", "", no_op, on_waves, "is plain")

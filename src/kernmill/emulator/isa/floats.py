@@ -1,4 +1,4 @@
-"""Floating-point arithmetic. What hardware approximates to one last place is rounded here."""
+"""Floating-point arithmetic. What hardware approximates to 1 ULP is correctly rounded here."""
 
 import functools
 import operator
@@ -16,7 +16,7 @@ _PI_BITS = 1280
 
 
 def minimum(a: Array, b: Array) -> Array:
-    """A NaN loses, and -0 is less than 0."""
+    """Ignores a NaN operand, and treats -0 as less than 0."""
     return np.where(a == b, (bits_of(a) | bits_of(b)).view(a.dtype), np.fmin(a, b))
 
 
@@ -41,54 +41,60 @@ def _fraction(a: Array) -> Any:
     return np.minimum(a - np.floor(a), np.nextafter(a.dtype.type(1), a.dtype.type(0)))
 
 
-def _exactly(function: Function) -> Function:
+def _in_float64(function: Function) -> Function:
     return lambda a: function(a.astype(np.float64))
 
 
-def _of_turns(function: Function) -> Function:
-    return _exactly(lambda a: function((a - np.rint(a)) * _TURN))
+def _in_revolutions(function: Function) -> Function:
+    return _in_float64(lambda a: function((a - np.rint(a)) * _TURN))
 
 
 def _exponent(values: Array) -> Any:
-    """With its bias, as the encoding has it."""
+    """The biased exponent field."""
     limits = np.finfo(values.dtype)
     return (bits_of(values) >> limits.nmant).astype(np.int64) & (1 << limits.nexp) - 1
 
 
-def _division_step(dtype: Any) -> int:
+def _division_scale_exponent(dtype: Any) -> int:
     return 64 if dtype == np.float32 else 128
 
 
-def _scale_for_division(value: Array, below: Array, above: Array) -> tuple[Array, Array]:
-    """`value` is one of the other two. The mask says that the quotient has to be scaled back."""
-    limits, step = np.finfo(value.dtype), _division_step(value.dtype)
-    is_below, is_above = value == below, value == above
-    is_inverse_tiny = abs(1 / below) < limits.tiny
-    is_quotient_tiny = abs(above / below) < limits.tiny
-    # The first that holds: its condition, the power of two, and the mask.
+def _scale_for_division(value: Array, denominator: Array, numerator: Array) -> tuple[Array, Array]:
+    """v_div_scale. `value` is one of the others. The mask tells v_div_fmas to scale back."""
+    limits, step = np.finfo(value.dtype), _division_scale_exponent(value.dtype)
+    is_denominator, is_numerator = value == denominator, value == numerator
+    is_inverse_tiny = abs(1 / denominator) < limits.tiny
+    is_quotient_tiny = abs(numerator / denominator) < limits.tiny
+    # The first case that holds applies. Each has its condition, a power of two, and the mask.
     cases = (
-        (_exponent(above) - _exponent(below) >= limits.maxexp * 3 // 4, step * is_below, True),
-        (_exponent(below) == 0, step, False),
-        (is_inverse_tiny & is_quotient_tiny, -step * is_below, True),
+        (
+            _exponent(numerator) - _exponent(denominator) >= limits.maxexp * 3 // 4,
+            step * is_denominator,
+            True,
+        ),
+        (_exponent(denominator) == 0, step, False),
+        (is_inverse_tiny & is_quotient_tiny, -step * is_denominator, True),
         (is_inverse_tiny, -step, False),
-        (is_quotient_tiny, step * is_above, True),
-        (_exponent(above) <= limits.nmant + 1, step, False),
+        (is_quotient_tiny, step * is_numerator, True),
+        (_exponent(numerator) <= limits.nmant + 1, step, False),
     )
     conditions, powers, masks = zip(*cases, strict=True)
-    has_zero = (below == 0) | (above == 0)
+    has_zero = (denominator == 0) | (numerator == 0)
     scaled = np.where(has_zero, np.nan, np.ldexp(value, np.select(conditions, powers, 0)))
     return scaled, np.select(conditions, masks, False) & ~has_zero
 
 
 def _last_step_of_division(a: Array, b: Array, quotient: Array, was_scaled: Array) -> Any:
-    step = _division_step(a.dtype)
+    step = _division_scale_exponent(a.dtype)
     return fused(a, b, quotient, np.where(abs(quotient) >= 2, step, -step) * was_scaled)
 
 
-def _fix_up_division(quotient: Array, below: Array, above: Array) -> Array:
-    true, limits = above / below, np.finfo(quotient.dtype)
-    is_special = ~np.isfinite(above) | ~np.isfinite(below) | (above == 0) | (below == 0)
-    vanishes = _exponent(above) - _exponent(below) < limits.minexp - limits.nmant - 1
+def _fix_up_division(quotient: Array, denominator: Array, numerator: Array) -> Array:
+    true, limits = numerator / denominator, np.finfo(quotient.dtype)
+    is_special = (
+        ~np.isfinite(numerator) | ~np.isfinite(denominator) | (numerator == 0) | (denominator == 0)
+    )
+    vanishes = _exponent(numerator) - _exponent(denominator) < limits.minexp - limits.nmant - 1
     ordinary = np.copysign(np.where(np.isnan(quotient), np.inf, quotient), true)
     return np.where(is_special | vanishes, true, ordinary)
 
@@ -125,13 +131,13 @@ _ROOTS: dict[str, Function] = {
 _OTHERS: dict[str, Function] = {
     "exp": np.exp2,
     "log": np.log2,
-    "sin": _of_turns(np.sin),
-    "cos": _of_turns(np.cos),
+    "sin": _in_revolutions(np.sin),
+    "cos": _in_revolutions(np.cos),
 }
 
 for t in ("f16", "f32", "f64"):
     one, two, three = (f"{t} = {f'{t} ' * count}" for count in (1, 2, 3))
-    halves = ["selects halves"] * (t == "f16")
+    halves = ["selects halves"] if t == "f16" else []
     integer = "i16" if t == "f16" else "i32"
     alu(f"v_add_{t}", two, operator.add)
     alu(f"v_mul_{t}", two, operator.mul)
@@ -144,14 +150,14 @@ for t in ("f16", "f32", "f64"):
     for name, function in _ROUNDINGS.items():
         alu(f"v_{name}_{t}", one, function)
     for name, function in (_ROOTS if t == "f64" else _ROOTS | _OTHERS).items():
-        flushes = t == "f32" and name not in ("sin", "cos")
-        alu(f"v_{name}_{t}", one, _exactly(function), *["flushes"] * flushes)
+        flushes = ["flushes"] if t == "f32" and name not in ("sin", "cos") else []
+        alu(f"v_{name}_{t}", one, _in_float64(function), *flushes)
     if t != "f16":
         alu(f"v_fmac_{t}", f"{two} self", fused)
         alu(f"v_div_scale_{t}", f"{t} mask = {t} {t} {t}", _scale_for_division, "keeps subnormals")
         alu(f"v_div_fmas_{t}", f"{three} vcc", _last_step_of_division, "keeps subnormals")
     if t != "f64":
-        kept = ["keeps the high half"] * (t == "f16")
+        kept = ["keeps the high half"] if t == "f16" else []
         alu(f"v_sub_{t}", two, operator.sub)
         alu(f"v_subrev_{t}", two, reverse(operator.sub))
         alu(f"v_min3_{t}", three, lambda a, b, c: minimum(minimum(a, b), c), *halves)

@@ -121,9 +121,9 @@ for n in (16, 32, 64):
     alu(f"v_ashrrev_i{n}", f"i{n} = {amount} i{n}", reverse(shift_right))
 
 for t in ("u16", "i16", "u32", "i32"):
-    halves = ["selects halves"] * t.endswith("16")
-    alu(f"v_add_{t}", f"{t} = {t} {t}", operator.add, *halves * (t == "i16"))
-    alu(f"v_sub_{t}", f"{t} = {t} {t}", operator.sub, *halves * (t == "i16"))
+    halves = ["selects halves"] if t.endswith("16") else []
+    alu(f"v_add_{t}", f"{t} = {t} {t}", operator.add, *(halves if t == "i16" else []))
+    alu(f"v_sub_{t}", f"{t} = {t} {t}", operator.sub, *(halves if t == "i16" else []))
     alu(f"v_min_{t}", f"{t} = {t} {t}", np.minimum)
     alu(f"v_max_{t}", f"{t} = {t} {t}", np.maximum)
     three = f"{t} = {t} {t} {t}"

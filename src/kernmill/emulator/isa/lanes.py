@@ -12,11 +12,11 @@ from ..memory import Array
 from ..waves import LANE, Waves
 from .alu import alu
 from .permutations import swizzle
-from .table import define, whole
+from .table import define, on_waves
 
 
-def _across(instruction: Instruction) -> Step:
-    """Its function takes the waves and the operands, and gives the lanes to write with them."""
+def _cross_lane(instruction: Instruction) -> Step:
+    """The operation's `function` returns the values to write, and the lanes to write them to."""
     readers = [reader(each) for each in (*instruction.address, *instruction.sources) if each]
     write = writer(instruction.results[0])
 
@@ -43,11 +43,11 @@ def _write_lane(waves: Waves, _: None, value: Array, lane: Array) -> Any:
     return value, lane & 63 == LANE
 
 
-def _pull(waves: Waves, offset: int, address: Array, values: Array) -> Any:
+def _backward_permute(waves: Waves, offset: int, address: Array, values: Array) -> Any:
     return _pick(values * waves.active, address + offset >> 2 & 63), waves.active
 
 
-def _push(waves: Waves, offset: int, address: Array, values: Array) -> Any:
+def _forward_permute(waves: Waves, offset: int, address: Array, values: Array) -> Any:
     """Of several lanes that send to one, the highest wins."""
     received = np.zeros(waves.active.shape, np.uint32)
     senders = waves.active.nonzero()
@@ -70,13 +70,13 @@ _MOVES: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
     "v_readfirstlane_b32": ("b32 = b32", _first_lane, ("to scalar", "is plain")),
     "v_readlane_b32": ("b32 = b32 u32", _read_lane, ("to scalar",)),
     "v_writelane_b32": ("b32 = b32 u32", _write_lane, ()),
-    "ds_bpermute_b32": ("b32 = b32", _pull, ()),
-    "ds_permute_b32": ("b32 = b32", _push, ()),
+    "ds_bpermute_b32": ("b32 = b32", _backward_permute, ()),
+    "ds_permute_b32": ("b32 = b32", _forward_permute, ()),
     "ds_swizzle_b32": ("b32 =", _swizzle, ()),
 }
 for name, (signature, function, traits) in _MOVES.items():
-    define(name, signature, function, _across, *traits)
-define("v_swap_b32", "b32 = b32 self", _swap, whole, "is plain")
+    define(name, signature, function, _cross_lane, *traits)
+define("v_swap_b32", "b32 = b32 self", _swap, on_waves, "is plain")
 alu("v_accvgpr_read_b32", "b32 = b32", np.copy, "from accumulation")
 alu("v_accvgpr_write_b32", "b32 = b32", np.copy, "to accumulation")
 alu("v_accvgpr_mov_b32", "b32 = b32", np.copy, "from accumulation", "to accumulation", "is plain")

@@ -8,8 +8,8 @@ from ..instruction import Instruction, Step
 from ..operands import M0, Operand
 from ..waves import LANE, Waves
 from . import atomics
-from .spaces import Local
-from .table import define, does_nothing, whole
+from .spaces import LocalMemory
+from .table import define, no_op, on_waves
 from .transfers import Atomic, Lanes, Transfer
 from .vector_memory import move
 
@@ -39,7 +39,7 @@ def _build(instruction: Instruction) -> Step:
         lanes = Lanes(waves)
         base = read(waves) if instruction.address else (read(waves) & 0xFFFF) + 4 * LANE
         deliveries = [
-            move(Local(lanes, base + offset), instruction.function, result, *data)
+            move(LocalMemory(lanes, base + offset), instruction.function, result, *data)
             for offset, result, data in parts
         ]
         for deliver in deliveries:
@@ -88,4 +88,4 @@ for n in (32, 64):
         data = f"{t} " * atomic.operands
         define(f"ds_{name}_{suffix}", f"= {data}", atomic, _build)
         define(f"ds_{name}_rtn_{suffix}", f"{t} = {data}", atomic, _build)
-define("ds_nop", "", does_nothing, whole, "has no address")
+define("ds_nop", "", no_op, on_waves, "has no address")

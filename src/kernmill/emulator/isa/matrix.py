@@ -29,7 +29,7 @@ _B_LANES = (
 )
 
 
-class Shape(NamedTuple):
+class MfmaShape(NamedTuple):
     size: int  # the rows and the columns of a block
     depth: int
     blocks: int
@@ -46,7 +46,7 @@ class Shape(NamedTuple):
 
     @property
     def per_lane(self) -> int:
-        """Elements of A, and of B."""
+        """How many elements of A, and of B, each lane holds."""
         return self.size * self.depth * self.blocks // LANES
 
     def passes(self, architecture: str) -> int:
@@ -80,7 +80,7 @@ def _elements(waves: Waves, operand: Operand, dtype: Any) -> Any:
 
 def _factor(waves: Waves, instruction: Instruction, place: int, lanes: Array) -> Any:
     """As [wave, block, row of A or column of B, depth]."""
-    shape: Shape = instruction.function
+    shape: MfmaShape = instruction.function
     kind = (shape.source, shape.second_source)[place]
     values = _elements(waves, instruction.sources[place], numpy_type(kind))[:, lanes]
     if kind == "xf32":
@@ -93,10 +93,10 @@ def _factor(waves: Waves, instruction: Instruction, place: int, lanes: Array) ->
 
 
 def _multiply(instruction: Instruction) -> Step:
-    shape: Shape = instruction.function
+    shape: MfmaShape = instruction.function
     modifiers, (result,) = instruction.modifiers, instruction.results
     places, dtype = shape.result_places().T, dtype_of(shape.result)
-    # cbsz and abid have runs of blocks share the A of one of them.
+    # With cbsz and abid, a group of blocks shares the A operand of one of them.
     run = 1 if shape.is_double else min(1 << modifiers["cbsz"], shape.blocks)
     group = LANE // shape.size
     a_lanes = (group - group % run + modifiers["abid"] % run) * shape.size + LANE % shape.size
@@ -117,11 +117,12 @@ def _multiply(instruction: Instruction) -> Step:
 
 
 def _define(size: int, depth: int, blocks: int, source: str, *spellings: str) -> None:
-    """gfx942 names the blocks, and its forerunners do not."""
+    """gfx942's mnemonics name the number of blocks. `spellings` end those of earlier GPUs."""
     first, _, second = source.partition("_")
-    shape = Shape(size, depth, blocks, first, second or first)
+    shape = MfmaShape(size, depth, blocks, first, second or first)
     stem = f"v_mfma_{shape.result}_{size}x{size}x{depth}"
-    names = [f"{stem}{f'_{blocks}b' * (blocks > 1)}_{source}", *(stem + each for each in spellings)]
+    gfx942_name = f"{stem}_{blocks}b_{source}" if blocks > 1 else f"{stem}_{source}"
+    names = [gfx942_name, *(stem + each for each in spellings)]
     factor = f"b{8 * BYTES[first] * shape.per_lane}"
     total = f"b{8 * dtype_of(shape.result).itemsize * blocks * size * size // LANES}"
     define(" ".join(names), f"{total} = {factor} {factor} {total}", shape, _multiply)

@@ -29,7 +29,7 @@ def _half(operand: Operand, which: int, is_negated: int = 0) -> Operand:
     return half._replace(code=_ZERO) if which else half
 
 
-def _twice(instruction: Instruction) -> Step:
+def _per_half(instruction: Instruction) -> Step:
     modifiers, sources = instruction.modifiers, list(enumerate(instruction.sources))
     lows, highs = (
         [
@@ -87,7 +87,7 @@ def _half_dot(a: Array, b: Array, c: Array) -> Any:
 
 def _define(name: str, count: int, function: Function) -> None:
     pair = f"v2{name.rpartition('_')[2]}"
-    define(f"v_pk_{name}", f"{pair} = {f'{pair} ' * count}", function, _twice)
+    define(f"v_pk_{name}", f"{pair} = {f'{pair} ' * count}", function, _per_half)
 
 
 for t in ("f16", "f32"):
@@ -107,7 +107,7 @@ _define("lshlrev_b16", 2, reverse(shift_left))
 _define("lshrrev_b16", 2, reverse(shift_right))
 _define("ashrrev_i16", 2, reverse(shift_right))
 _define("mov_b32", 2, np.copy)
-define("v_pk_fmac_f16", "v2f16 = v2f16 v2f16 self", fused, _twice, "is plain")
+define("v_pk_fmac_f16", "v2f16 = v2f16 v2f16 self", fused, _per_half, "is plain")
 define("v_fma_mix_f32", "f32 = f32 f32 f32", "DWORD", _mixed)
 define("v_fma_mixlo_f16", "f16 = f32 f32 f32", "WORD_0", _mixed)
 define("v_fma_mixhi_f16", "f16 = f32 f32 f32", "WORD_1", _mixed)

@@ -11,7 +11,7 @@ _LANE = np.arange(LANES)
 _ROW, _IN_ROW = _LANE & 48, _LANE & 15
 
 
-class Control(NamedTuple):
+class DppControl(NamedTuple):
     text: str
     sources: Array  # for each lane; -1 where it has none
 
@@ -25,25 +25,25 @@ def within_quads(selection: int) -> Array:
     return sources
 
 
-def _controls() -> dict[int, Control]:
+def _controls() -> dict[int, DppControl]:
     controls = {
-        code: Control(f"quad_perm:[{','.join(map(str, sources[:4]))}]", sources)
+        code: DppControl(f"quad_perm:[{','.join(map(str, sources[:4]))}]", sources)
         for code, sources in enumerate(map(within_quads, range(256)))
     }
     for n in range(1, 16):
-        controls[0x100 + n] = Control(f"row_shl:{n}", _within(_LANE + n, _IN_ROW + n < 16))
-        controls[0x110 + n] = Control(f"row_shr:{n}", _within(_LANE - n, n <= _IN_ROW))
-        controls[0x120 + n] = Control(f"row_ror:{n}", _ROW | _LANE - n & 15)
+        controls[0x100 + n] = DppControl(f"row_shl:{n}", _within(_LANE + n, _IN_ROW + n < 16))
+        controls[0x110 + n] = DppControl(f"row_shr:{n}", _within(_LANE - n, n <= _IN_ROW))
+        controls[0x120 + n] = DppControl(f"row_ror:{n}", _ROW | _LANE - n & 15)
     return controls | {
-        0x130: Control("wave_shl:1", _within(_LANE + 1, _LANE < 63)),
-        0x134: Control("wave_rol:1", _LANE + 1 & 63),
-        0x138: Control("wave_shr:1", _LANE - 1),
-        0x13C: Control("wave_ror:1", _LANE - 1 & 63),
-        0x140: Control("row_mirror", _LANE ^ 15),
-        0x141: Control("row_half_mirror", _LANE ^ 7),
-        0x142: Control("row_bcast:15", _ROW - 1),
-        0x143: Control("row_bcast:31", (_LANE & 32) - 1),
-        **{0x150 + n: Control(f"row_newbcast:{n}", _ROW | n) for n in range(16)},
+        0x130: DppControl("wave_shl:1", _within(_LANE + 1, _LANE < 63)),
+        0x134: DppControl("wave_rol:1", _LANE + 1 & 63),
+        0x138: DppControl("wave_shr:1", _LANE - 1),
+        0x13C: DppControl("wave_ror:1", _LANE - 1 & 63),
+        0x140: DppControl("row_mirror", _LANE ^ 15),
+        0x141: DppControl("row_half_mirror", _LANE ^ 7),
+        0x142: DppControl("row_bcast:15", _ROW - 1),
+        0x143: DppControl("row_bcast:31", (_LANE & 32) - 1),
+        **{0x150 + n: DppControl(f"row_newbcast:{n}", _ROW | n) for n in range(16)},
     }
 
 
@@ -51,7 +51,7 @@ dpp_control = _controls().get
 
 
 def swizzle(pattern: int) -> Array | None:
-    """Of ds_swizzle_b32. Its rotations and its FFT pattern are not known here."""
+    """Each lane's source in ds_swizzle_b32, or None for the unsupported rotate and FFT modes."""
     if pattern >= 0x8000:
         return within_quads(pattern & 0xFF) if pattern < 0xC000 else None
     sources: Array = _LANE & 32 | (_LANE & pattern & 31 | pattern >> 5 & 31) ^ pattern >> 10

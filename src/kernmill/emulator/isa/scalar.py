@@ -27,7 +27,7 @@ _TESTS = {
 }  # fmt: skip
 
 
-def _tested(function: Function) -> Function:
+def _setting_scc(function: Function) -> Function:
     """SCC says whether the result is other than zero."""
     return lambda *values: (function(*values),) * 2
 
@@ -62,8 +62,8 @@ alu("s_addk_i32", "i32 scc = self i32", lambda a, b: _overflowing(wide(a) + b))
 alu("s_sub_i32", "i32 scc = i32 i32", lambda a, b: _overflowing(wide(a) - b))
 alu("s_mul_i32", "i32 = i32 i32", operator.mul)
 alu("s_mulk_i32", "i32 = self i32", operator.mul)
-alu("s_abs_i32", "i32 scc = i32", _tested(abs))
-alu("s_absdiff_i32", "i32 scc = i32 i32", _tested(lambda a, b: abs(a - b)))
+alu("s_abs_i32", "i32 scc = i32", _setting_scc(abs))
+alu("s_absdiff_i32", "i32 scc = i32 i32", _setting_scc(lambda a, b: abs(a - b)))
 alu("s_movk_i32", "i32 = i32", np.copy)
 alu("s_cmovk_i32", "i32 = scc i32 self", np.where)
 alu("s_sext_i32_i8", "i32 = i32", lambda a: a.astype(np.int8))
@@ -87,20 +87,24 @@ for t in ("i32", "u32"):
         alu(f"s_cmp_{name}_{t} s_cmpk_{name}_{t}", f"scc = {t} {t}", test)
 
 for t in ("i32", "u32", "i64", "u64"):
-    alu(f"s_bfe_{t}", f"{t} scc = {t} u32", _tested(lambda a, b: bits.extract(a, b, b >> 16 & 127)))
+    alu(
+        f"s_bfe_{t}",
+        f"{t} scc = {t} u32",
+        _setting_scc(lambda a, b: bits.extract(a, b, b >> 16 & 127)),
+    )
 
 for t, signed in (("b32", "i32"), ("b64", "i64")):
     alu(f"s_mov_{t}", f"{t} = {t}", np.copy)
     alu(f"s_cmov_{t}", f"{t} = scc {t} self", np.where)
     alu(f"s_cselect_{t}", f"{t} = scc {t} {t}", np.where)
-    alu(f"s_not_{t}", f"{t} scc = {t}", _tested(operator.invert))
-    alu(f"s_lshl_{t}", f"{t} scc = {t} u32", _tested(bits.shift_left))
-    alu(f"s_lshr_{t}", f"{t} scc = {t} u32", _tested(bits.shift_right))
-    alu(f"s_ashr_{signed}", f"{signed} scc = {signed} u32", _tested(bits.shift_right))
+    alu(f"s_not_{t}", f"{t} scc = {t}", _setting_scc(operator.invert))
+    alu(f"s_lshl_{t}", f"{t} scc = {t} u32", _setting_scc(bits.shift_left))
+    alu(f"s_lshr_{t}", f"{t} scc = {t} u32", _setting_scc(bits.shift_right))
+    alu(f"s_ashr_{signed}", f"{signed} scc = {signed} u32", _setting_scc(bits.shift_right))
     alu(f"s_bfm_{t}", f"{t} = u32 u32", _field_mask(np.uint32 if t == "b32" else np.uint64))
     alu(f"s_brev_{t}", f"{t} = {t}", bits.reverse_bits)
-    alu(f"s_bcnt0_i32_{t}", f"i32 scc = {t}", _tested(lambda a: bits.count_ones(~a)))
-    alu(f"s_bcnt1_i32_{t}", f"i32 scc = {t}", _tested(bits.count_ones))
+    alu(f"s_bcnt0_i32_{t}", f"i32 scc = {t}", _setting_scc(lambda a: bits.count_ones(~a)))
+    alu(f"s_bcnt1_i32_{t}", f"i32 scc = {t}", _setting_scc(bits.count_ones))
     alu(f"s_ff0_i32_{t}", f"i32 = {t}", lambda a: bits.lowest_one(~a))
     alu(f"s_ff1_i32_{t}", f"i32 = {t}", bits.lowest_one)
     alu(f"s_flbit_i32_{t}", f"i32 = {t}", bits.highest_one)
@@ -109,7 +113,7 @@ for t, signed in (("b32", "i32"), ("b64", "i64")):
     alu(f"s_bitcmp0_{t}", f"scc = {t} u32", lambda a, place: ~a & _bit(a, place))
     alu(f"s_bitcmp1_{t}", f"scc = {t} u32", lambda a, place: a & _bit(a, place))
     for name, function in _LOGIC.items():
-        alu(f"s_{name}_{t}", f"{t} scc = {t} {t}", _tested(function))
+        alu(f"s_{name}_{t}", f"{t} scc = {t} {t}", _setting_scc(function))
 
 for name, function in _ON_EXEC.items():
     alu(f"s_{name}_saveexec_b64", "b64 exec scc = b64 exec", _saving_exec(function))

@@ -7,11 +7,11 @@ from ..errors import KernelFaultError
 from ..instruction import Instruction
 from ..memory import Array, BadAccessError
 from ..waves import Waves
-from .table import define, does_nothing, whole
+from .table import define, no_op, on_waves
 
 
-def _fetch(waves: Waves, addresses: Array, count: int, chosen: Array) -> Array:
-    """So many words for each wave, or zeros where it is not chosen."""
+def _load_words(waves: Waves, addresses: Array, count: int, chosen: Array) -> Array:
+    """Loads `count` words for each chosen wave. The other waves get zeros."""
     words = np.zeros((len(waves), count), np.uint32)
     for address in np.unique(addresses[chosen]):
         asking = chosen & (addresses == address)
@@ -31,20 +31,22 @@ def _load(waves: Waves, instruction: Instruction) -> None:
         offsets += reader(index)(waves)[:, 0]
     low, high, *resource = waves.rows(base.code, base.words)[:, :, 0].astype(np.int64)
     if not resource:
-        words = _fetch(waves, (low | high << 32) + offsets, result.words, np.ones(len(waves), bool))
+        words = _load_words(
+            waves, (low | high << 32) + offsets, result.words, np.ones(len(waves), bool)
+        )
     else:
         size = np.maximum(high >> 16 & 0x3FFF, 1) * resource[0]
         start, places = (low | (high & 0xFFFF) << 32) + offsets, range(0, 4 * result.words, 4)
-        words = np.hstack([_fetch(waves, start + n, 1, offsets + n < size) for n in places])
+        words = np.hstack([_load_words(waves, start + n, 1, offsets + n < size) for n in places])
     waves.rows(result.code, result.words)[:, :, 0] = words.T
 
 
-def _tell_time(waves: Waves, instruction: Instruction) -> None:
+def _read_clock(waves: Waves, instruction: Instruction) -> None:
     writer(instruction.results[0])(waves, np.full((1, 1), waves.steps), None)
 
 
 for count in (1, 2, 4, 8, 16):
-    suffix = f"x{count}" * (count > 1)
-    define(f"s_load_dword{suffix} s_buffer_load_dword{suffix}", f"b{32 * count} =", _load, whole)
-define("s_memtime s_memrealtime", "u64 =", _tell_time, whole)
-define("s_dcache_inv s_dcache_wb s_dcache_inv_vol s_dcache_wb_vol", "", does_nothing, whole)
+    suffix = f"x{count}" if count > 1 else ""
+    define(f"s_load_dword{suffix} s_buffer_load_dword{suffix}", f"b{32 * count} =", _load, on_waves)
+define("s_memtime s_memrealtime", "u64 =", _read_clock, on_waves)
+define("s_dcache_inv s_dcache_wb s_dcache_inv_vol s_dcache_wb_vol", "", no_op, on_waves)

@@ -12,8 +12,8 @@ from ..waves import LANE
 from .transfers import Atomic, Lanes, update
 
 
-class Global:
-    """Some lanes, and an address for each."""
+class GlobalMemory:
+    """Global memory, as some lanes address it."""
 
     def __init__(self, lanes: Lanes, addresses: Array) -> None:
         self.lanes, self._addresses = lanes, lanes.of(addresses)
@@ -28,13 +28,13 @@ class Global:
     def update(self, atomic: Atomic, operands: Array) -> Array:
         size = operands.shape[1] // atomic.operands
         if (is_misaligned := self._addresses % np.uint64(size) != 0).any():
-            cause = f"updates {size} bytes at an address that is no multiple of {size}"
+            cause = f"updates {size} bytes at an address that is not a multiple of {size}"
             raise BadAccessError(cause, int(is_misaligned.argmax()))
         self._memory.load(self._addresses, size, for_a_store=True)
         return update(atomic, self._addresses, operands, self._memory.load, self._memory.store)
 
 
-class Local:
+class LocalMemory:
     def __init__(self, lanes: Lanes, addresses: Array) -> None:
         waves = lanes.waves
         self.lanes, self._lds = lanes, waves.batch.lds
@@ -45,9 +45,8 @@ class Local:
     def _access(self, kind: int, size: int) -> LdsAccess:
         verb = ("reads", "writes", "updates")[kind]
         places = self._lds.locate(self._workgroups, self._addresses, size, verb)
-        self.lanes.waves.counters.accesses.append(
-            access := LdsAccess(kind, places, self._waves, size)
-        )
+        access = LdsAccess(kind, places, self._waves, size)
+        self.lanes.waves.counters.accesses.append(access)
         return access
 
     def load(self, size: int) -> Array:
@@ -63,7 +62,7 @@ class Local:
 
 
 class ScratchMemory:
-    """Each lane's own memory. The lanes of a wave take turns in it, four bytes at a time."""
+    """Each lane's private memory. A wave's lanes are interleaved in it, four bytes at a time."""
 
     def __init__(self, lanes: Lanes, base: Array, offsets: Array) -> None:
         self.lanes, self._memory = lanes, lanes.waves.batch.memory
@@ -72,14 +71,13 @@ class ScratchMemory:
 
     def _pieces(self, size: int) -> list[tuple[Array, slice]]:
         if not self.lanes.waves.scratch.any():
-            raise KernelFaultError("uses scratch memory, of which its descriptor asks for none")
+            raise KernelFaultError("uses scratch memory, but its kernel descriptor requests none")
         step = min(size, 4) if not (self._offsets % np.uint64(min(size, 4))).any() else 1
         pieces = []
         for start in range(0, size, step):
             word, byte = divmod(self._offsets + np.uint64(start), np.uint64(4))
-            pieces.append(
-                (self._own + word * np.uint64(4 * LANES) + byte, slice(start, start + step))
-            )
+            addresses = self._own + word * np.uint64(4 * LANES) + byte
+            pieces.append((addresses, slice(start, start + step)))
         return pieces
 
     def load(self, size: int) -> Array:
@@ -94,4 +92,4 @@ class ScratchMemory:
         raise UnsupportedError("is an atomic on scratch memory, which the emulator lacks")
 
 
-Space = Global | Local | ScratchMemory
+Space = GlobalMemory | LocalMemory | ScratchMemory

@@ -20,10 +20,10 @@ def define(
         )
 
 
-def whole(instruction: Instruction) -> Step:
-    """For a function that takes the waves and the instruction themselves."""
+def on_waves(instruction: Instruction) -> Step:
+    """A builder for an operation whose function takes the waves and the instruction."""
     return lambda waves: instruction.function(waves, instruction)
 
 
-def does_nothing(*anything: object) -> None:
+def no_op(*anything: object) -> None:
     pass

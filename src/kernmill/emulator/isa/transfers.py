@@ -17,7 +17,7 @@ from ..waves import Waves
 class Transfer(NamedTuple):
     size: int  # bytes
     is_signed: bool = False
-    half: int | None = None  # of the register, if it is about only one
+    half: int | None = None  # for d16, the half of the register
 
     @property
     def type(self) -> str:
@@ -31,7 +31,7 @@ class Atomic(NamedTuple):
 
 
 class Lanes:
-    """Some of the waves' lanes, in a row."""
+    """A flat selection of the waves' lanes. By default, the active ones."""
 
     def __init__(self, waves: Waves, chosen: Array | None = None) -> None:
         self.waves, is_all = waves, chosen is None and waves.is_full
@@ -48,7 +48,7 @@ class Lanes:
         return chosen
 
     @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
+    def reporting_faults(self) -> Iterator[None]:
         try:
             yield
         except BadAccessError as error:
@@ -84,7 +84,7 @@ def update(
     load: Callable[[Array, int], Array],
     store: Callable[[Array, Array], None],
 ) -> Array:
-    """Applies each lane's operands, as if one lane came after another. Returns what each found."""
+    """Applies the atomic as if lane after lane. Returns the old value that each lane saw."""
     dtype = dtype_of(atomic.type)
     found, operands = load(addresses, dtype.itemsize), operands.view(dtype)
 

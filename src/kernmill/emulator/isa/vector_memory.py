@@ -12,8 +12,8 @@ from ..memory import Array
 from ..operands import FLAT_SCRATCH, Operand
 from ..waves import LANE, Waves
 from . import atomics
-from .spaces import Global, Local, ScratchMemory, Space
-from .table import define, does_nothing, whole
+from .spaces import GlobalMemory, LocalMemory, ScratchMemory, Space
+from .table import define, no_op, on_waves
 from .transfers import Atomic, Lanes, Transfer
 
 # The lanes that go to each space, and which register of several they move, or None for all.
@@ -25,7 +25,7 @@ _read_flat_scratch = reader(Operand(FLAT_SCRATCH, "u64"))
 
 
 def _values(waves: Waves, instruction: Instruction) -> list[Any]:
-    """Of its address's operands, in 64 bits. One that is off is zero."""
+    """The values of the address operands, in 64 bits. An operand that is `off` is zero."""
     none = np.zeros((1, 1), np.int64)
     return [
         none if each is None or each.words > 2 else reader(each)(waves).astype(np.int64)
@@ -40,7 +40,7 @@ def _sum(waves: Waves, instruction: Instruction) -> Array:
 
 
 def _global(waves: Waves, instruction: Instruction, size: int) -> Parts:
-    yield Global(Lanes(waves), _sum(waves, instruction)), None
+    yield GlobalMemory(Lanes(waves), _sum(waves, instruction)), None
 
 
 def _scratch(waves: Waves, instruction: Instruction, size: int) -> Parts:
@@ -51,14 +51,10 @@ def _flat(waves: Waves, instruction: Instruction, size: int) -> Parts:
     addresses = _sum(waves, instruction)
     aperture = addresses.view(np.int64) >> 32 << 32
     is_local, is_private = aperture == SHARED_APERTURE, aperture == PRIVATE_APERTURE
-    yield Global(Lanes(waves, waves.active & ~is_local & ~is_private), addresses), None
-    yield Local(Lanes(waves, waves.active & is_local), addresses), None
-    yield (
-        ScratchMemory(
-            Lanes(waves, waves.active & is_private), _read_flat_scratch(waves), addresses
-        ),
-        None,
-    )
+    yield GlobalMemory(Lanes(waves, waves.active & ~is_local & ~is_private), addresses), None
+    yield LocalMemory(Lanes(waves, waves.active & is_local), addresses), None
+    private = Lanes(waves, waves.active & is_private)
+    yield ScratchMemory(private, _read_flat_scratch(waves), addresses), None
 
 
 def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
@@ -82,7 +78,7 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
     has_records = (stride != 0) & (bool(instruction.address[0]) | (adds_lane != 0))
     room = np.where(has_records, (index < records) * size, records - offset) * waves.active
     if (is_unbound := (room > 0) & (flags >> 15 & 15 == 0) & (adds_lane == 0)).any():
-        cause = "has a buffer whose data format is 0; its fourth word should be such as 0x20000"
+        cause = "has a buffer whose data format is 0; its fourth word is usually 0x20000"
         raise KernelFaultError(cause, *divmod(int(is_unbound.argmax()), len(LANE)))
     if instruction.results and (room < size).any():
         result = instruction.results[0]
@@ -92,29 +88,29 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
             missing.deliver(result, np.zeros((missing.count, size), np.uint8), transfer)
         else:
             put(waves.rows(result.code, result.words), np.uint32(0), waves.active & (room < size))
-    yield Global(Lanes(waves, room >= size), addresses), None
+    yield GlobalMemory(Lanes(waves, room >= size), addresses), None
     if isinstance(instruction.function, Transfer) and ((room >= 4) & (room < size)).any():
         for word in range(size // 4 - 1):
             chosen = (room >= 4 * word + 4) & (room < size)
-            yield Global(Lanes(waves, chosen), addresses + np.uint64(4 * word)), word
+            yield GlobalMemory(Lanes(waves, chosen), addresses + np.uint64(4 * word)), word
 
 
 def move(
     space: Space, what: Transfer | Atomic, result: Operand | None, *data: Operand
 ) -> Callable[[], None]:
-    """Returns what delivers the result, since another part may still need those registers."""
+    """Does the access. Returns a function that writes the result, once all inputs are read."""
     lanes = space.lanes
     if not lanes.count:
-        return does_nothing
-    with lanes.blamed():
+        return no_op
+    with lanes.reporting_faults():
         if isinstance(what, Atomic):
             found = space.update(what, np.hstack([lanes.bytes_in(each) for each in data]))
-            return (lambda: lanes.deliver(result, found)) if result else does_nothing
+            return (lambda: lanes.deliver(result, found)) if result else no_op
         if result:
             loaded = space.load(what.size)
             return lambda: lanes.deliver(result, loaded, what)
         space.store(lanes.bytes_in(data[0], what))
-        return does_nothing
+        return no_op
 
 
 def _builder(parts: Callable[[Waves, Instruction, int], Parts]) -> Callable[[Instruction], Step]:
@@ -136,21 +132,19 @@ def _builder(parts: Callable[[Waves, Instruction, int], Parts]) -> Callable[[Ins
     return build
 
 
+def _compare_and_swap(old: Array, new: Array, expected: Array) -> Array:
+    return atomics.swap_if_equal(old, expected, new)
+
+
 def _atomics() -> Iterator[tuple[str, Atomic]]:
+    unsigned = atomics.OF_UNSIGNED | atomics.OF_BITS | {"swap": atomics.swap}
     for suffix, n in (("", 32), ("_x2", 64)):
-        for name, function in (
-            atomics.OF_UNSIGNED | atomics.OF_BITS | {"swap": atomics.swap}
-        ).items():
+        for name, function in unsigned.items():
             yield name + suffix, Atomic(f"u{n}", function)
         for name, function in atomics.EXTREMES.items():
             yield f"u{name}{suffix}", Atomic(f"u{n}", function)
             yield f"s{name}{suffix}", Atomic(f"i{n}", function)
-        yield (
-            f"cmpswap{suffix}",
-            Atomic(
-                f"u{n}", lambda old, new, expected: atomics.swap_if_equal(old, expected, new), 2
-            ),
-        )
+        yield f"cmpswap{suffix}", Atomic(f"u{n}", _compare_and_swap, 2)
     yield "add_f32", Atomic("f32", atomics.OF_FLOATS["add"])
     yield from ((f"{name}_f64", Atomic("f64", each)) for name, each in atomics.OF_FLOATS.items())
     yield from ((f"pk_add_{name}", Atomic("u32", each)) for name, each in atomics.OF_PAIRS.items())
@@ -169,12 +163,8 @@ def _transfers() -> Iterator[tuple[str, Transfer]]:
         yield f"load_{name}_d16_hi", Transfer(*transfer, 1)
 
 
-for prefix, parts in {
-    "global": _global,
-    "scratch": _scratch,
-    "flat": _flat,
-    "buffer": _buffer,
-}.items():
+_ADDRESSING = {"global": _global, "scratch": _scratch, "flat": _flat, "buffer": _buffer}
+for prefix, parts in _ADDRESSING.items():
     for name, transfer in _transfers():
         signature = f"{transfer.type} =" if name.startswith("load") else f"= {transfer.type}"
         define(f"{prefix}_{name}", signature, transfer, _builder(parts))
@@ -184,6 +174,4 @@ for prefix, parts in {
         define(f"{prefix}_atomic_{name}", signature, atomic, _builder(parts), "is atomic")
 
 # The emulator has no caches.
-define(
-    "buffer_wbl2 buffer_invl2 buffer_inv buffer_wbinvl1 buffer_wbinvl1_vol", "", does_nothing, whole
-)
+define("buffer_wbl2 buffer_invl2 buffer_inv buffer_wbinvl1 buffer_wbinvl1_vol", "", no_op, on_waves)

@@ -1,4 +1,4 @@
-"""Workgroups that have started together. All their waves at one instruction go in step."""
+"""A batch of workgroups that are resident together. Waves at one instruction run as an array."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,12 +13,12 @@ from .operands import EXEC
 from .startup import LaunchState
 from .waves import Waves
 
-TURN = 2000  # instructions; waves that wait for a lock must let its holder run
+TIME_SLICE = 2000  # instructions; waves that wait for a lock must let its holder run
 _EXEC = 3 << EXEC
 _COUNTED = ("vmem", "flat", "lds", "smem")
 
 
-class Residents:
+class WorkgroupBatch:
     def __init__(self, launch: LaunchState, workgroups: Array, regions: Sequence[Region]) -> None:
         self._launch, self._workgroups = launch, workgroups
         self._prepared = launch.program.steps(launch.kernel)
@@ -30,13 +30,13 @@ class Residents:
         return max(waves.steps for waves in self.live)
 
     def state(self) -> Iterator[Any]:
-        """All that decides how they go on, bar the tensors, as buffers."""
+        """The batch's whole state apart from the tensors, as buffers to hash."""
         yield from (self._lds.content, self._scratch)
         for waves in self.live:
             yield repr((waves.pc, waves.mode, waves.is_at_barrier)).encode()
             yield from (waves.scc, waves.scalars, waves.vectors)
 
-    def _placed(self, error: RunError, waves: Waves, pc: int, text: str) -> RunError:
+    def _located(self, error: RunError, waves: Waves, pc: int, text: str) -> RunError:
         program, kernel, wave = self._launch.program, self._launch.kernel, error.wave
         number, grid = self._workgroups[waves.workgroup[wave]], self._launch.geometry.grid
         workgroup = tuple(map(int, np.unravel_index(number, grid, order="F")))
@@ -47,22 +47,23 @@ class Residents:
         )
         return error
 
-    def at_its_loop(self, error: RunError) -> RunError:
+    def locate_at_loop(self, error: RunError) -> RunError:
         waves = max(self.live, key=lambda each: each.steps)
-        return self._placed(error, waves, waves.loop, self._prepared[waves.loop][0].text)
+        return self._located(error, waves, waves.loop, self._prepared[waves.loop][0].text)
 
     def _advance(self, waves: Waves) -> int:
-        """For one turn, or up to a barrier, the end or a parting. Returns the instructions."""
+        """Runs a time slice, or up to a barrier, the end or a divergence. Counts the
+        instructions."""
         program, kernel, prepared = self._launch.program, self._launch.kernel, self._prepared
         pc, started, counters, hazards = waves.pc, waves.steps, waves.counters, waves.hazards
         instruction = Instruction("", "the entry", 0, "scalar")
         try:
-            while not (waves.has_ended or waves.is_at_barrier or waves.parted):
+            while not (waves.has_ended or waves.is_at_barrier or waves.diverged):
                 if waves.pc not in prepared:
                     instruction, pc = program.decode(waves.pc), waves.pc
                     prepared[pc] = instruction, program.prepare(instruction, kernel)
                 instruction, step = prepared[pc := waves.pc]
-                if counters.awaited & (instruction.reads | instruction.writes):
+                if counters.pending_registers & (instruction.reads | instruction.writes):
                     counters.check(instruction)
                 hazards.issue(instruction)
                 waves.pc += instruction.size
@@ -74,14 +75,15 @@ class Residents:
                     waves.read_exec()
                 if waves.pc <= pc or not waves.loop:
                     waves.loop = pc
-                    if waves.steps - started > TURN:
+                    if waves.steps - started > TIME_SLICE:
                         break
         except RunError as error:
-            raise self._placed(error, waves, pc, instruction.text) from None
-        return (waves.steps - started) * sum(map(len, (waves, *waves.parted)))
+            raise self._located(error, waves, pc, instruction.text) from None
+        return (waves.steps - started) * sum(map(len, (waves, *waves.diverged)))
 
     def _pass_barriers(self) -> None:
-        """A barrier waits for all waves of the workgroup that have not ended, and for no access."""
+        """A barrier waits for the workgroup's waves that have not ended, but not for their
+        memory."""
         is_ready: Array = np.ones(len(self._workgroups), bool)
         for waves in self.live:
             is_ready[waves.workgroup] &= waves.is_at_barrier
@@ -95,15 +97,15 @@ class Residents:
             for access in waves.counters.lds_accesses():
                 self._lds.keep(access, waves.workgroup, waves.number)
 
-    def take_turns(self) -> int:
+    def run_time_slice(self) -> int:
         instructions = 0
-        for waves in self.live:  # which grows meanwhile
+        for waves in self.live:  # grows as waves diverge
             while not (waves.has_ended or waves.is_at_barrier):
                 instructions += self._advance(waves)
-                if not waves.parted:
+                if not waves.diverged:
                     break
-                self.live += waves.parted
-                waves.parted.clear()
+                self.live += waves.diverged
+                waves.diverged.clear()
         self.live = [waves for waves in self.live if not waves.has_ended]
         self._pass_barriers()
         return instructions
