@@ -24,7 +24,10 @@ def test_a_config_is_read():
     assert spec.signature.arguments["pad"].default == 1
     assert spec.tolerance == {"rtol": 1e-5, "atol": 0}
     assert spec.reference == ("kernels/k/reference.py", "padded")
-    assert [axis.expression.text for axis in spec.implementations[1].grid] == ["cdiv(h, 8)", "w"]
+    assert [axis.expression.text for axis in spec.implementations[1].launches[0].grid] == [
+        "cdiv(h, 8)",
+        "w",
+    ]
     assert ids()[:2] == ["cpu-f32-tile2-x86-64-v2", "cpu-f32-tile4-x86-64-v2"]
     assert ids()[8:] == ["gpu-f32-sm_90", "gpu-f32-sm_90-unhinted"]
 

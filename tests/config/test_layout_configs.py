@@ -118,7 +118,9 @@ def test_descriptors_strides_and_hints_follow_the_memory():
     keys += "descriptors: {tiles: {tensor: a, block: [1, 16, 16]}}"
     sizes = {"batch": 2, "m": 3, "k": 5}
     for variant, innermost in zip(gpu_variants(keys), "km", strict=True):
-        shape = describe_descriptor(variant.implementation.descriptors[0], variant)["shape"]
+        shape = describe_descriptor(variant.implementation.backend_options.descriptors[0], variant)[
+            "shape"
+        ]
         assert parse(shape[-1])(sizes | variant.options) == sizes[innermost]
         offered = offers(variant)
         strides = [each.get("value", each["divisor"]) for each in offered["in order"]]

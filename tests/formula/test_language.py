@@ -250,7 +250,7 @@ def test_a_config_overrides_what_is_proposed():
         assert "#define LANES 16" in variant.implementation.generated.source
         assert "n % LANES == 0" in [each.expression.text for each in variant.implementation.guards]
     for variant in expand(spec_of(formula, implementations={"gpu": BOTH["gpu"] | {"grid": 3}})):
-        assert [axis.expression.text for axis in variant.implementation.grid] == ["3"]
+        assert [axis.expression.text for axis in variant.launch_spec.grid] == ["3"]
 
 
 def proposed(formula, names, own=(), **keys):

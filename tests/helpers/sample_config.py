@@ -1,8 +1,8 @@
 """A config with a C and a Triton implementation, and a reader that needs no project."""
 
 from kernmill.backends.interface import find_backend
-from kernmill.config.paths import ConfigContext
-from kernmill.config.reader import read_config
+from kernmill.builder.specs import load_spec
+from kernmill.config.backend_keys import ConfigContext
 
 CONFIG = """\
 types:
@@ -39,9 +39,9 @@ implementations:
 
 
 def read(content=CONFIG, suffix="yaml"):
-    surroundings = ConfigContext(lambda path: "lost" not in path, lambda n: find_backend(n).traits)
+    context = ConfigContext(lambda path: "lost" not in path, find_backend)
     raw = content if isinstance(content, bytes) else content.encode()
-    return read_config("k", f"configs/k.{suffix}", raw, surroundings)
+    return load_spec("k", f"configs/k.{suffix}", raw, context)
 
 
 def changed(old, new):

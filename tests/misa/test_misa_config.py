@@ -273,7 +273,9 @@ def test_every_published_section_is_a_variant():
     for path in PUBLISHED.glob("*.config"):
         found = list(expand(read(path.read_bytes())))
         is_unsupported = bool(re.search(r"arch = 'gfx(906|1030)'", path.read_text()))
-        assert {bool(each.implementation.rejection) for each in found} == {is_unsupported}
+        assert {bool(each.implementation.backend_options.rejection) for each in found} == {
+            is_unsupported
+        }
         for each in () if is_unsupported else found:
             tile(each.tunables, each.target.name)
         if "nhwc_fp16" in path.name and "gfx90a" in path.name:

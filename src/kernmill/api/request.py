@@ -4,17 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..config.discovery import check_kernel_name, config_suffixes, find_configs
+from ..config.settings import read_settings
 from ..errors import BuildError, suggestion
-from ..model.project import (
-    CONFIG_SUFFIXES,
-    CONFIGS,
-    GENERATED,
-    KERNELS,
-    Settings,
-    check_kernel_name,
-    find_configs,
-    read_settings,
-)
+from ..model.project import CONFIGS, GENERATED, KERNELS, Settings
 from ..util.files import digest, digest_json, entries
 from ..util.text import encode
 from .generated_file import GeneratedFile
@@ -96,7 +89,7 @@ def _locate(path: str, name: str | None) -> tuple[str, dict[str, list[str]], Seq
         return path, configs, _IN_A_PROJECT
     folder, file = os.path.split(path)
     if not os.path.isfile(path):
-        hint = suggestion(file, [n for n in entries(folder) if n.endswith(CONFIG_SUFFIXES)])
+        hint = suggestion(file, [n for n in entries(folder) if n.endswith(config_suffixes())])
         raise BuildError(f"{path} does not exist{hint}")
     name, root = _name(name, os.path.splitext(file)[0], path), os.path.dirname(folder)
     marks = (f"{root}/{mark}" for mark in ("dodo.py", KERNELS))

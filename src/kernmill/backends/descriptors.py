@@ -6,8 +6,9 @@ from typing import Any
 from kernmill_runtime.signature import type_names
 
 from ..errors import BuildError
-from ..model.spec import Clause, DescriptorSpec
+from ..model.spec import Clause
 from ..model.variants import Variant
+from .descriptor_options import DescriptorSpec, declared_descriptors
 from .parameters import bracketed, elements_of, product_of
 
 _ALIGNMENT = 16
@@ -66,7 +67,7 @@ def _guards_of_a_call(described: Mapping[str, Any], element_bytes: int) -> Itera
 
 def descriptor_guards(variant: Variant) -> list[str]:
     guards = []
-    for descriptor in variant.implementation.descriptors:
+    for descriptor in declared_descriptors(variant.implementation):
         tensor = variant.tensors[descriptor.tensor]
         shape = (described := describe_descriptor(descriptor, variant))["shape"]
         if tensor.role != "workspace":  # the runtime aligns those

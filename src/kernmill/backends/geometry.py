@@ -28,13 +28,12 @@ def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] |
 
 def check_numbers(launch: Variant) -> None:
     """Without a GPU nothing evaluates these, so the mistake would wait for the first call."""
-    own = launch.implementation
-    descriptors = {each.name for each in own.descriptors}.difference(launch.tensors)
-    geometry = (*own.grid, *own.block, *own.cluster, *([own.shared] if own.shared else []))
+    descriptors = set(launch.implementation.backend_options.defined_names) - launch.tensors.keys()
+    geometry = launch.launch_spec.geometry
     for expression, place in geometry:
         if (name := expression.bare_name) in {*launch.tensors, *descriptors}:
             raise BuildError(f"{place}: {name} is no number")
-    for expression, place in (*geometry, *(own.call or ())):
+    for expression, place in (*geometry, *(launch.launch_spec.call or ())):
         for name in () if expression.bare_name else descriptors.intersection(expression.names):
             raise BuildError(f"{place}: the descriptor {name} can only be passed as it is")
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from ..errors import BuildError, suggestion
+from ..cache.entry_points import BACKENDS, load_entry_point
+from ..config.backend_keys import KernelReader
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
 from ..execute.action import Action
 from ..execute.runner import Runner
@@ -16,7 +17,6 @@ from ..model.targets import Target
 from ..model.variants import Variant
 from .compiled import CompileResult
 
-ENTRY_POINTS = "kernmill.backends"
 Compiled = TypeVar("Compiled", bound=CompileResult)
 
 
@@ -66,7 +66,8 @@ class CompileCommand(NamedTuple):
 class Backend(abc.ABC, Generic[Compiled]):
     """An instance serves one kernel. It looks at files and variables through `runner` alone."""
 
-    traits: ClassVar[BackendTraits]
+    traits: ClassVar[BackendTraits]  # its name, its targets and its own config keys
+    kernel_reader: ClassVar[KernelReader | None] = None  # replaces the usual reader of its configs
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
@@ -78,7 +79,7 @@ class Backend(abc.ABC, Generic[Compiled]):
     def complete(self, variant: Variant, text: str) -> Source:
         """Puts around the user's text what the compiler needs. Called for each of `by_source`.
 
-        A backend that `writes_its_source` gets no text, and returns all of it.
+        A backend that `generates_source` gets no text, and returns all of it.
         """
 
     @abc.abstractmethod
@@ -128,10 +129,5 @@ class Backend(abc.ABC, Generic[Compiled]):
 
 @functools.cache
 def find_backend(name: str) -> type[Backend[Any]]:
-    import importlib.metadata  # slow to import, and no worker needs it
-
-    installed = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    if name not in installed.names:
-        raise BuildError(f"unknown backend {name}{suggestion(name, sorted(installed.names))}")
-    backend: type[Backend[Any]] = installed[name].load()
+    backend: type[Backend[Any]] = load_entry_point(BACKENDS, name, "backend")
     return backend

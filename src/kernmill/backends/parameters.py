@@ -11,6 +11,7 @@ from kernmill_runtime.signature import Argument
 
 from ..model.spec import Value
 from ..model.variants import Variant
+from .descriptor_options import declared_descriptors
 
 
 class Parameter(NamedTuple):
@@ -56,7 +57,9 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
 
 
 def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
-    if any(expression.bare_name == each.name for each in variant.implementation.descriptors):
+    if any(
+        expression.bare_name == each.name for each in declared_descriptors(variant.implementation)
+    ):
         return Parameter(parse(expression.bare_name or ""), "descriptor")
     named = variant.kernel.signature.arguments | variant.tensors
     if argument := named.get(expression.bare_name or ""):
@@ -77,7 +80,7 @@ def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
     """Each argument, size (of the type `integer`), dynamic option, workspace and descriptor."""
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
-    descriptors = (each.name for each in variant.implementation.descriptors)
+    descriptors = (each.name for each in declared_descriptors(variant.implementation))
     # A descriptor that is named after its tensor takes that tensor's place.
     numbers = (*signature.sizes, *variant.implementation.dynamic)
     names = dict.fromkeys((*signature.arguments, *numbers, *scratch, *descriptors))
@@ -86,7 +89,7 @@ def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
 
 def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter] | None:
     """The config's `call`. An expression with no cast has the type `integer` or `real`."""
-    call = variant.implementation.call
+    call = variant.launch_spec.call
     return None if call is None else [_typed(c.expression, variant, integer, real) for c in call]
 
 

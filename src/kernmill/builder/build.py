@@ -12,6 +12,7 @@ from ..cache.importable import search_path
 from ..cache.outputs import Outputs
 from ..cache.remote_address import remote_address
 from ..cache.stamps import Stamps
+from ..config.discovery import find_configs
 from ..errors import BuildError
 from ..model import project
 from ..model.project import BUNDLE_STAMP, KERNEL_STATES, MANIFEST, REPORT, SCRATCH, STATE, Settings
@@ -146,7 +147,7 @@ class Build:
             KernelState, root, starts=starts, stamps=self.stamps, context=context
         )
         self.kernels: dict[str, KernelState] = {}
-        self.set_configs(configs or project.find_configs(root))
+        self.set_configs(configs or find_configs(root))
         self.owned = Ownership(root, self.kernels)
 
     def set_configs(self, configs: Mapping[str, Sequence[str]]) -> None:

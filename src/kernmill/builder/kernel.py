@@ -12,12 +12,11 @@ from typing import Any, Literal
 from ..backends.interface import Backend, find_backend
 from ..backends.render import Renderer
 from ..cache.outputs import Outputs
-from ..config.paths import ConfigContext
-from ..config.reader import read_config
+from ..config.backend_keys import ConfigContext
 from ..errors import BuildError
 from ..execute.runner import Runner, Services
 from ..model.project import Settings, kernel_folder, variants_file
-from ..model.spec import BackendTraits, KernelSpec
+from ..model.spec import KernelSpec
 from ..model.target_selection import targets_of
 from ..model.targets import SUCCESSION, SUCCESSORS
 from ..model.variants import Variant, expand
@@ -34,6 +33,7 @@ from .optional import Sifted, sift
 from .origins import origins
 from .records import Records
 from .shipping import Shipment, Shipping
+from .specs import load_spec
 from .stages import BuildContext
 from .state import KernelResult, KernelState
 from .step import BuildStep
@@ -187,12 +187,12 @@ class KernelBuild:
         running = () if only_lists_variants else self.variants
         self.steps = [self.config, self.expand, *(step for each in running for step in each.steps)]
 
-    def _traits(self, name: str) -> BackendTraits:
+    def _backend(self, name: str) -> Backend[Any]:
         if name not in self._backends:
             backend = find_backend(name)
             self._backends[name] = backend(self.shop.runner)
             self.shop.runner.include_code(sys.modules[backend.__module__])
-        return self._backends[name].traits
+        return self._backends[name]
 
     def _entries(self, folder: str) -> list[str]:
         return entries(os.path.join(self.shop.runner.services.root, folder))
@@ -206,9 +206,9 @@ class KernelBuild:
         content = self._tracker.read(path)
         self.config_digests = {path: digest(content)}
         surroundings = ConfigContext(
-            self._tracker.exists, self._traits, self._entries, self._state.starts
+            self._tracker.exists, self._backend, self._entries, self._state.starts
         )
-        spec = read_config(self.name, path, content, surroundings)
+        spec = load_spec(self.name, path, content, surroundings, self.shop.runner.include_code)
         self._renderers = {each.name: Renderer(self._tracker) for each in spec.implementations}
         self.records = Records(self._tracker, self.name)
         self.config_digests |= {path: digest(text) for path, text in self.records.contents.items()}

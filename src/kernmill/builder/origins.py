@@ -33,7 +33,7 @@ def _included(snapshot: Snapshot, variants: Sequence[VariantBuild]) -> set[str]:
 def _origin(snapshot: Snapshot, variants: Sequence[VariantBuild]) -> dict[str, Any]:
     first, included = variants[0], _included(snapshot, variants)
     implementation = first.variant.implementation
-    is_generated = first.backend.traits.writes_its_source or implementation.generated
+    is_generated = first.backend.traits.generates_source or implementation.generated
     named = () if is_generated else (*implementation.sources, *first.renderer.digests)
     by_compiler = {
         each.compile.result.value.compiler: each for each in variants if each.compile.result

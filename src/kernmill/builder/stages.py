@@ -126,7 +126,7 @@ class RenderStep(_VariantStep):
 
     def _complete(self, variant: Variant) -> Source:
         backend = self.owner.backend
-        if backend.traits.writes_its_source:
+        if backend.traits.generates_source:
             return backend.complete(variant, "")
         text = self.owner.renderer.render(variant, backend.language(variant))
         return backend.complete(variant, text)

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.project import CONFIGS, REPORT, TUNED, find_configs
+from ..config.discovery import find_configs
+from ..model.project import CONFIGS, REPORT, TUNED
 from ..util.files import entries
 
 _SHOWN_KERNELS = 3

@@ -51,7 +51,7 @@ class VariantBuild:
         return message
 
     def _point_into(self, number: int, variant: Variant, message: str) -> str:
-        if self.backend.traits.writes_its_source or variant.implementation.generated:
+        if self.backend.traits.generates_source or variant.implementation.generated:
             return message.replace(source_mark(number), self.render.products[number])
         # The numbers beside a compiler's excerpt are those of the rendered file.
         message = re.sub(r"(?m)^ *\d+ \|", lambda found: "|".rjust(len(found[0])), message)

@@ -5,10 +5,12 @@ Each command imports its code when it runs, so that a no-op build loads none of 
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 
 from .. import __version__
+from ..cache import entry_points
 from ..errors import BuildError, describe_os_error
 from ..util.text import escape_unencodable
 
@@ -22,7 +24,7 @@ def _find_project() -> str | None:
     return folder
 
 
-def _require_project() -> str:
+def require_project() -> str:
     root = _find_project()
     if root is None:
         raise BuildError("no dodo.py here or above; start a project with `kernmill init DIR`")
@@ -52,7 +54,7 @@ def _add(arguments: Sequence[str]) -> None:
     parser = argument_parser("add")
     parser.add_argument("names", metavar="NAME", nargs="*", help=", ".join(library_kernels()))
     names = parser.parse_args(arguments).names
-    print(add(_require_project(), names) if names else describe_library())
+    print(add(require_project(), names) if names else describe_library())
 
 
 def _merge(arguments: Sequence[str]) -> None:
@@ -66,29 +68,23 @@ def _merge(arguments: Sequence[str]) -> None:
     print(merge_into(options.output, options.bundles))
 
 
-def _misa(arguments: Sequence[str]) -> int:
-    from ..misa.commands.export import export
-
-    return export(arguments)
-
-
-def _conv(command: str, arguments: Sequence[str]) -> int:
-    from ..misa.commands.driver import run_driver
-
-    return run_driver(command, arguments, _require_project)
-
-
 # The commands that parse their own flags, `--help` among them. Each may return an exit status.
 COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "init": _init,
     "add": _add,
     "merge": _merge,
-    "misa": _misa,
-    **{
-        name: functools.partial(_conv, name)
-        for name in ("conv", "convfp16", "convbfp16", "convint8")
-    },
 }
+
+
+def _find_command(name: str) -> Callable[[Sequence[str]], int | None] | None:
+    """One of COMMANDS, or else one that an installed package provides."""
+    if name in COMMANDS or not re.fullmatch(r"\w[\w-]*", name):
+        return COMMANDS.get(name)
+    if name not in entry_points.entry_point_names(entry_points.COMMANDS):
+        return None
+    from .help import TOPICS, plugin_command
+
+    return None if name in TOPICS else functools.partial(plugin_command(name).run, name)
 
 
 def _variables(words: Sequence[str]) -> dict[str, str]:
@@ -118,7 +114,7 @@ def _run_doit(words: list[str], needs_project: bool = True) -> int:
     from ..tasks import run_doit
 
     if not any(word.startswith(("-f", "--file")) for word in words):
-        os.chdir(_require_project() if needs_project else _find_project() or ".")
+        os.chdir(require_project() if needs_project else _find_project() or ".")
     return run_doit(words)
 
 
@@ -127,8 +123,8 @@ def _help(name: str | None) -> int | None:
 
     if name is None:
         print(overview())
-    elif name in COMMANDS:
-        return COMMANDS[name](["--help"])
+    elif command := _find_command(name):
+        return command(["--help"])
     elif topic := find_topic(name):
         print(describe(topic))
     else:  # one of doit's own commands, or a user's task
@@ -149,11 +145,11 @@ def _dispatch(words: list[str]) -> int | None:
     match words:
         case ["--version", *_]:
             print(f"kernmill {__version__}")
-        case [name, *arguments] if name in COMMANDS:
-            return COMMANDS[name](arguments)
+        case [name, *arguments] if command := _find_command(name):
+            return command(arguments)
         case _ if _asks_for_help(words):
             return _help(next((w for w in words if w[:1] != "-" and "=" not in w), None))
-        case ["help", name] if name in COMMANDS or _find_project() is None:
+        case ["help", name] if _find_command(name) or _find_project() is None:
             return _help(name)
         case ["help", *_]:
             return _run_doit(words, needs_project=False)

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import importlib.metadata
 import os
 import platform
 import sys
@@ -15,11 +14,13 @@ from kernmill_runtime.cpu import cpu
 from kernmill_runtime.native import extension, has_stable_abi
 
 from .. import __version__
-from ..backends.interface import ENTRY_POINTS, Backend, Finding, find_backend
+from ..backends.interface import Backend, Finding, find_backend
+from ..cache.entry_points import BACKENDS, entry_point_names
+from ..config.settings import read_settings
 from ..errors import BuildError, MissingToolError
 from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner, Services
-from ..model.project import Settings, cache_folder, read_settings
+from ..model.project import Settings, cache_folder
 from ..model.targets import HOST, NAMES, Target, find_target
 from ..util.machine import cores
 
@@ -138,6 +139,6 @@ def doctor(root: str, variable: Callable[[str], str | None], say: Callable[[str]
             say(f"kernmill {__version__}, on Python {platform.python_version()}")
             machine = {"CPU": cpu().description, "GPU": about_gpus, "runtime": _extension()}
             say("\n".join(_table([*machine.items(), ("store", cache_folder())])))
-            for name in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names):
+            for name in entry_point_names(BACKENDS):
                 say(f"\nbackend {name}")
                 say("\n".join(_section(name, services, targets, gpus)))

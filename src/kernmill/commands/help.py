@@ -5,8 +5,11 @@ A new command or task needs an entry in TOPICS.
 
 import argparse
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+
+from ..cache.entry_points import COMMANDS, entry_point_names, load_entry_point
+from ..errors import BuildError
 
 _WIDTH = 100
 
@@ -16,6 +19,13 @@ class Topic(NamedTuple):
     summary: str
     example: str
     settings: Mapping[str, str] = {}  # a command that uses `argument_parser` lists its own
+
+
+class PluginCommand(NamedTuple):
+    """What an entry point in the group `kernmill.commands` refers to."""
+
+    topic: Topic
+    run: Callable[[str, Sequence[str]], int | None]  # from its name and arguments to an exit status
 
 
 _TARGETS = {"targets=host,sm_90": "Select among the targets that the configs list."}
@@ -45,7 +55,6 @@ _PACKAGING = _TARGETS | {
     "bundle=PATH": "Package this bundle, such as a merged one, and not the project's.",
 }
 _VARIANTS = "[:KERNEL[/VARIANT]]"
-_CONV = "-n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout NHWC"
 
 TOPICS = {
     "init": Topic(" [DIR]", "start a project", "init my-kernels --github"),
@@ -146,24 +155,6 @@ TOPICS = {
         "make one bundle of several, such as those of a CPU job and a GPU job",
         "merge cpu/bundle gpu/bundle -o kernels.zip",
     ),
-    "misa": Topic(
-        " FILE",
-        "build one of MISA's configs, and lay out its kernels as MISA does",
-        "misa igemm_fwd.config -d out -output",
-    ),
-    **{
-        name: Topic(
-            " [FLAG...]",
-            f"check the generated {dtype} convolutions, with MIOpenDriver's flags",
-            f"{name} {_CONV}",
-        )
-        for name, dtype in (
-            ("conv", "fp32"),
-            ("convfp16", "fp16"),
-            ("convbfp16", "bf16"),
-            ("convint8", "int8"),
-        )
-    },
     "list": Topic(
         " [TASK...]",
         "list the tasks",
@@ -212,6 +203,22 @@ TOPICS = {
 }
 
 
+def plugin_command(name: str) -> PluginCommand:
+    command: PluginCommand = load_entry_point(COMMANDS, name, "command")
+    return command
+
+
+def _topic(name: str) -> Topic:
+    return TOPICS[name] if name in TOPICS else plugin_command(name).topic
+
+
+def _summary(name: str) -> str:
+    try:
+        return _topic(name).summary
+    except BuildError as error:  # one broken package must not hide the other commands
+        return str(error)
+
+
 def find_topic(word: str) -> str | None:
     """The topic of a command or of a task, such as `tune` for tune:matmul."""
     name = word.partition(":")[0]
@@ -229,7 +236,7 @@ def _table(rows: Mapping[str, str]) -> str:
 
 
 def _example(name: str) -> str:
-    return f"example:\n  kernmill {TOPICS[name].example}"
+    return f"example:\n  kernmill {_topic(name).example}"
 
 
 def describe(name: str) -> str:
@@ -245,15 +252,15 @@ def argument_parser(name: str) -> argparse.ArgumentParser:
     """For a command that takes flags. Its `--help` has the topic's summary and example."""
     return argparse.ArgumentParser(
         f"kernmill {name}",
-        description=TOPICS[name].summary,
+        description=_topic(name).summary,
         epilog=_example(name),
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=name in ("init", "merge"),  # MISA's and MIOpenDriver's flags must be exact
+        allow_abbrev=name in ("init", "merge"),  # a plugin may copy another tool's flags
     )
 
 
 def overview() -> str:
-    commands = _table({name: topic.summary for name, topic in TOPICS.items()})
+    commands = _table({name: _summary(name) for name in (*TOPICS, *entry_point_names(COMMANDS))})
     return (
         "kernmill builds compute kernels ahead of time.\n\n"
         f"usage: kernmill [COMMAND or TASK...] [SETTING=VALUE...]\n\n{commands}\n\n"

@@ -13,9 +13,12 @@ from typing import Any
 import yaml
 
 from .. import __version__
-from ..config.keys import json_schema
+from ..backends.interface import find_backend
+from ..cache.entry_points import BACKENDS, entry_point_names
+from ..config.discovery import find_configs
+from ..config.schema import json_schema
 from ..errors import BuildError, suggestion
-from ..model.project import CONFIGS, GENERATED, KERNELS, TUNED, find_configs
+from ..model.project import CONFIGS, GENERATED, KERNELS, TUNED
 from ..util.files import read_or_none
 
 SCHEMA = "kernmill.schema.json"
@@ -42,7 +45,7 @@ def _pretty(value: object) -> str:
 
 
 def schema() -> str:
-    return _pretty(json_schema())
+    return _pretty(json_schema([find_backend(name) for name in entry_point_names(BACKENDS)]))
 
 
 def _library() -> Path:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import parse
 
+from ..backends.amdgcn import AmdgcnBackend
 from ..builder.build import Build
 from ..builder.lookup import look_up
 from ..builder.variant import VariantBuild
@@ -32,7 +33,7 @@ def _read(path: str) -> str:
 
 
 def _is_assembly(chosen: VariantBuild) -> bool:
-    return chosen.variant.implementation.backend.name in ("amdgcn", "igemm")
+    return isinstance(chosen.backend, AmdgcnBackend)
 
 
 class _Binary:

@@ -8,9 +8,10 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ..model.spec import DataRule, Types
 from . import keys
+from .backend_keys import ConfigContext
 from .document import Fields, YamlNode
 from .names import Namespace
-from .paths import ConfigContext, read_function
+from .paths import read_function
 
 _SPECIALS = ("nan", "inf", "-inf")
 _UNBOUNDED = ("inf", "-inf", "+inf")
@@ -47,7 +48,7 @@ def _read_special(node: YamlNode) -> list[str]:
 
 
 def _read_rule(
-    node: YamlNode, signature: Signature, namespace: Namespace, surroundings: ConfigContext
+    node: YamlNode, signature: Signature, namespace: Namespace, context: ConfigContext
 ) -> DataRule:
     if not node.is_mapping:
         if node.is_list or node.text() != "positive":
@@ -58,13 +59,15 @@ def _read_rule(
         raise node.error(f"give {node.label} a range or a generator, not both")
     rule: dict[str, Any] = {
         "range": fields.read("range", lambda n: _read_range(n, signature, namespace), None),
-        "generator": fields.read("generator", lambda n: read_function(n, surroundings), None),
+        "generator": fields.read("generator", lambda n: read_function(n, context), None),
         "special": fields.read("special", _read_special, None),
     }
     return {key: value for key, value in rule.items() if value}
 
 
-def _check_fits(rule: DataRule, argument: Argument, types: Sequence[Types], node: YamlNode) -> None:
+def _check_applies(
+    rule: DataRule, argument: Argument, types: Sequence[Types], node: YamlNode
+) -> None:
     if argument.shape is None:
         raise node.error(f"{argument.name} is a scalar; limit it in `requires`")
     if "special" in rule and not any(argument.dtype(each).is_float for each in types):
@@ -76,12 +79,12 @@ def read_data(
     signature: Signature,
     types: Sequence[Types],
     namespace: Namespace,
-    surroundings: ConfigContext,
+    context: ConfigContext,
 ) -> dict[str, DataRule]:
     given = {a.name: a for a in signature.arguments.values() if a.role != "output"}
     rules = {}
     for name, value in node.mapping(given).items():
-        with node.noting_errors():
-            rules[name] = _read_rule(value, signature, namespace, surroundings)
-            _check_fits(rules[name], given[name], types, value)
+        with node.collecting_errors():
+            rules[name] = _read_rule(value, signature, namespace, context)
+            _check_applies(rules[name], given[name], types, value)
     return rules

@@ -1,4 +1,4 @@
-"""YAML as a tree of nodes that know their lines."""
+"""YAML nodes that know their file and line, and the list of a file's errors."""
 
 import ast
 import difflib
@@ -6,9 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-import yaml
+from typing import TYPE_CHECKING, TypeVar
 
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.expressions import Expression, parse
@@ -16,7 +14,9 @@ from kernmill_runtime.expressions import Expression, parse
 from ..errors import BuildError, suggestion
 from ..model.spec import Clause, Value
 from .keys import ANCHOR_PREFIXES, KERNEL
-from .loading import load_tree
+
+if TYPE_CHECKING:  # workers and kits import the backends' options, and must not need PyYAML
+    import yaml
 
 T = TypeVar("T")
 
@@ -24,26 +24,26 @@ MAX_ERRORS = 50
 
 # YAML 1.2's scalars. PyYAML follows 1.1, where `no` is false and `1e-5` is a string.
 _BOOLEANS = {"true": True, "false": False}
-_SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
+_BOOLEAN_WORDS = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 _NULL = re.compile(r"|~|null", re.IGNORECASE)
 _INTEGER = re.compile(r"[-+]?(\d+(_\d+)*|0x[0-9a-f]+)", re.IGNORECASE | re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)", re.IGNORECASE | re.ASCII)
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse_and_try(text: str) -> Expression:
-    """A power or a shift that reads no name can fail now, and not only when a call gets to it."""
+def _parse_checked(text: str) -> Expression:
+    """Evaluates constant powers and shifts, so that an oversized one fails here, not in a call."""
     expression = parse(text)
     for part in ast.walk(expression.tree):
         if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Pow | ast.LShift):
-            piece = parse(ast.unparse(part))
-            if not piece.names:
-                piece({})
+            operation = parse(ast.unparse(part))
+            if not operation.names:
+                operation({})
     return expression
 
 
 class Document:
-    """Gathers a file's errors, so that they are all told at once."""
+    """Collects a file's errors, so that they are all reported at once."""
 
     def __init__(self, path: str, anchor_lines: set[int], content: bytes = b"") -> None:
         self.path, self.content = path, content
@@ -57,37 +57,42 @@ class Document:
         if self.errors:
             raise BuildError("\n".join(sorted(self.errors, key=line)))
 
-    def note(self, error: BuildError) -> None:
+    def report(self, error: BuildError) -> None:
         if len(self.errors) < MAX_ERRORS:
             self.errors[str(error)] = None
 
 
 class YamlNode:
+    """One value of a config. `label` is its key, and `place` is its file and line."""
+
     def __init__(
-        self, document: Document, node: yaml.Node, label: str, line: int | None = None
+        self, document: Document, node: "yaml.Node", label: str, line: int | None = None
     ) -> None:
         self.document = document
         self._node = node
+        self._kind: str = node.id  # type: ignore[attr-defined]
+        self._is_quoted = bool(getattr(node, "style", None))
         self.label = label
         self.place = f"{document.path}:{line or node.start_mark.line + 1}"
 
-    def note(self, message: str) -> None:
-        """Records an error that reading can go on from."""
-        self.document.note(self.error(message))
+    def report(self, message: str) -> None:
+        """Records an error at this node, without stopping the reader."""
+        self.document.report(self.error(message))
 
     @contextmanager
-    def noting_errors(self) -> Iterator[None]:
+    def collecting_errors(self) -> Iterator[None]:
+        """Records a BuildError from the block, and goes on after the block."""
         try:
             yield
         except BuildError as error:
-            self.document.note(error)
+            self.document.report(error)
 
     def error(self, message: str) -> BuildError:
         return BuildError(f"{self.place}: {message}")
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Puts this node's place before any error from the block."""
+    def locating_errors(self) -> Iterator[None]:
+        """Puts this node's file and line before the message of any error from the block."""
         try:
             yield
         except (BuildError, KernmillError) as error:
@@ -95,20 +100,16 @@ class YamlNode:
 
     @property
     def is_mapping(self) -> bool:
-        return isinstance(self._node, yaml.MappingNode)
+        return self._kind == "mapping"
 
     @property
     def is_list(self) -> bool:
-        return isinstance(self._node, yaml.SequenceNode)
+        return self._kind == "sequence"
 
     @property
     def is_null(self) -> bool:
-        node = self._node
-        return (
-            isinstance(node, yaml.ScalarNode)
-            and not node.style
-            and bool(_NULL.fullmatch(node.value))
-        )
+        is_plain = self._kind == "scalar" and not self._is_quoted
+        return is_plain and bool(_NULL.fullmatch(self._node.value))
 
     def _entries(self) -> dict[str, "YamlNode"]:
         if self.is_null:
@@ -124,7 +125,7 @@ class YamlNode:
                 for parent in value.items():
                     merged = parent._entries() | merged
             elif name in own:
-                value.note(f"duplicate key {name}; it is also at {own[name].place}")
+                value.report(f"duplicate key {name}; it is also at {own[name].place}")
             else:
                 own[name] = value
         return merged | own
@@ -143,43 +144,45 @@ class YamlNode:
             elif (
                 not self._only_holds_anchors(name, value) and len(self.document.errors) < MAX_ERRORS
             ):
-                value.note(f"unknown key {name} in {self.label}{suggestion(name, keys)}")
-                # Read as the key that was meant, it causes no further errors.
+                value.report(f"unknown key {name} in {self.label}{suggestion(name, keys)}")
+                # Read it as the key that was probably meant, to avoid follow-on errors.
                 for meant in difflib.get_close_matches(name, keys, n=1):
                     if meant not in entries:
                         known[meant] = value
         return known
 
     def items(self) -> list["YamlNode"]:
-        """The items of a list. One value will do for a list of one."""
+        """The items of a list. A single value counts as a list of one."""
         if not self.is_list:
             return [] if self.is_null else [self]
         return [YamlNode(self.document, item, self.label) for item in self._node.value]
 
-    def piece(self, text: str) -> "YamlNode":
-        """A part of this node's text, as a value of its own."""
+    def with_text(self, text: str) -> "YamlNode":
+        """A plain value at this node's place, such as a part of its text."""
+        import yaml
+
         start = self._node.start_mark
         return YamlNode(self.document, yaml.ScalarNode("", text, start, start), self.label)
 
     def text(self) -> str:
-        if not isinstance(self._node, yaml.ScalarNode):
+        if self._kind != "scalar":
             raise self.error(f"{self.label} must be one value, not a list or a mapping")
         if self.is_null and not self._node.value:
             raise self.error(f"{self.label} has no value")
         return str(self._node.value).strip()
 
     def block(self) -> str:
-        """As `text`, with the indentation that its first line has."""
+        """Like `text`, but keeps the indentation of the first line."""
         return self.text() and str(self._node.value)
 
-    def word(self, *words: str) -> str:
-        if self.text() not in words:
-            raise self.error(f"{self.label} is {' or '.join(words)}, not {self.text()}")
+    def choice(self, *choices: str) -> str:
+        if self.text() not in choices:
+            raise self.error(f"{self.label} is {' or '.join(choices)}, not {self.text()}")
         return self.text()
 
     def value(self) -> Value:
         text = self.text()
-        if getattr(self._node, "style", None) or len(text) > 100:
+        if self._is_quoted or len(text) > 100:
             return text
         if _INTEGER.fullmatch(text):
             return int(text, 16 if "x" in text.lower() else 10)
@@ -188,31 +191,31 @@ class YamlNode:
         return _BOOLEANS.get(text.lower(), text)
 
     def number(self) -> float:
-        value = self.piece(self.text()).value()  # also in quotes
+        value = self.with_text(self.text()).value()  # also in quotes
         if isinstance(value, str):
             raise self.error(f"{self.label} must be a number, not {value}")
         return value
 
     def boolean(self) -> bool:
-        if self.text().lower() not in _SWITCHES:
+        if self.text().lower() not in _BOOLEAN_WORDS:
             raise self.error(f"{self.label} must be true or false, not {self.text()}")
-        return _SWITCHES[self.text().lower()]
+        return _BOOLEAN_WORDS[self.text().lower()]
 
     @property
-    def is_switch(self) -> bool:
-        return not getattr(self._node, "style", None) and self.text().lower() in _SWITCHES
+    def is_boolean(self) -> bool:
+        return not self._is_quoted and self.text().lower() in _BOOLEAN_WORDS
 
     def clause(self, text: str | None = None) -> Clause:
         text = self.text() if text is None else text
-        with self.blamed():
-            return Clause(_parse_and_try(text), self.place)
+        with self.locating_errors():
+            return Clause(_parse_checked(text), self.place)
 
     def joined_items(self) -> Iterator[tuple[str, "YamlNode"]]:
         """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance."""
         pieces: list[str] = []
         depth = 0
         for item in self.items():
-            pieces.append(item._as_typed() if pieces else item.text())
+            pieces.append(item._as_written() if pieces else item.text())
             depth += pieces[-1].count("(") - pieces[-1].count(")")
             if depth <= 0:
                 yield ", ".join(pieces), item
@@ -223,12 +226,12 @@ class YamlNode:
     def clauses(self) -> tuple[Clause, ...]:
         clauses = []
         for text, item in self.joined_items():
-            with self.noting_errors():
+            with self.collecting_errors():
                 clauses.append(item.clause(text))
         return tuple(clauses)
 
-    def _as_typed(self) -> str:
-        return repr(self.text()) if getattr(self._node, "style", None) else self.text()
+    def _as_written(self) -> str:
+        return repr(self.text()) if self._is_quoted else self.text()
 
 
 class Fields:
@@ -243,21 +246,16 @@ class Fields:
 
     def __getitem__(self, key: str) -> YamlNode:
         """An absent field reads as an empty one."""
-        return self._nodes.get(key) or self.node.piece("")
+        return self._nodes.get(key) or self.node.with_text("")
 
     def read(self, key: str, reader: Callable[[YamlNode], T], default: T) -> T:
-        """`default` stands for a field that is absent, or wrong."""
+        """Returns `default` if the field is absent, or if `reader` raises an error."""
         if key in self._nodes:
-            with self.node.noting_errors():
+            with self.node.collecting_errors():
                 return reader(self._nodes[key])
         return default
 
     def require(self, *keys: str) -> None:
         for key in keys:
             if not self[key].items():
-                self.node.note(f"{self.node.label} lacks `{key}`")
-
-
-def parse_document(path: str, content: bytes) -> YamlNode:
-    root, anchors = load_tree(path, content)
-    return YamlNode(Document(path, anchors, content), root, "the config")
+                self.node.report(f"{self.node.label} lacks `{key}`")

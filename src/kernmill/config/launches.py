@@ -15,7 +15,7 @@ _CXX_NAME = re.compile(rf"{_QUALIFIED} *(<[\w:<>,.()*/%+\- ]*>(::[A-Za-z_]\w*)*)
 
 
 def _read_entry(node: YamlNode) -> str:
-    """It becomes part of generated code, so it must be a name and nothing more."""
+    """The entry becomes part of generated code, so it must be a name and nothing more."""
     entry = re.sub(r"\{\{ *(\w+) *\}\}", r"\1", node.text().strip())
     if not _CXX_NAME.fullmatch(entry) or re.search(r"/[/*]", entry):
         raise node.error(f"an entry is a name such as f, ns::f or f<T, TILE>, unlike `{entry}`")
@@ -25,43 +25,49 @@ def _read_entry(node: YamlNode) -> str:
 def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
     def clauses(key: str) -> tuple[Clause, ...]:
         found: tuple[Clause, ...] = fields.read(key, YamlNode.clauses, ())
-        return tuple(namespace.check(clause, known, dtypes_too=True) for clause in found)
+        return tuple(namespace.check(clause, known, allow_dtypes=True) for clause in found)
 
     def axes(key: str) -> tuple[Clause, ...]:
         if len(found := clauses(key)) > 3:
-            fields[key].note(f"a {key} has at most 3 axes, not {len(found)}")
+            fields[key].report(f"a {key} has at most 3 axes, not {len(found)}")
         return found
 
     entry = fields.read("entry", _read_entry, None)
     call = clauses("call") if "call" in fields else None
     shared, *more = clauses("shared") or (None,)
     if more:
-        fields["shared"].note("shared is one number of bytes")
+        fields["shared"].report("shared is one number of bytes")
     return LaunchSpec(entry, call, axes("grid"), axes("block"), shared, axes("cluster"))
+
+
+def required_geometry(backend: BackendTraits) -> list[str]:
+    return [key for key in ("grid", "block") if backend.name and key in backend.geometry]
 
 
 def read_launches(
     fields: Fields, backend: BackendTraits, namespace: Namespace, known: Sequence[str]
-) -> list[LaunchSpec]:
-    """At least one."""
-    geometry = [key for key in keys.GEOMETRY if key in backend.keys]
+) -> tuple[LaunchSpec, ...]:
+    """Those under `launches`, or else the one whose keys stand in the implementation itself."""
+    launch_keys = (*keys.LAUNCH, *backend.geometry)
     listed, launches = fields["launches"], []
     if "launches" in fields:
-        for key in filter(fields.__contains__, (*keys.LAUNCH, *geometry)):
-            fields[key].note(f"with `launches`, {key} belongs in each launch")
+        for key in filter(fields.__contains__, launch_keys):
+            fields[key].report(f"with `launches`, {key} belongs in each launch")
         if not 0 < len(listed.items()) <= MAX_LAUNCHES:
-            listed.note(f"launches lists 1 to {MAX_LAUNCHES} launches, not {len(listed.items())}")
+            listed.report(f"launches lists 1 to {MAX_LAUNCHES} launches, not {len(listed.items())}")
     for item in listed.items()[:MAX_LAUNCHES]:
-        with item.noting_errors():
-            own = Fields(item, (*keys.LAUNCH, *geometry))
-            own.require(*(key for key in geometry if key in backend.required_keys))
+        with item.collecting_errors():
+            own = Fields(item, launch_keys)
+            own.require(*required_geometry(backend))
             launches.append(_read_launch(own, namespace, known))
-    return launches or [_read_launch(fields, namespace, known)]
+    return tuple(launches) or (_read_launch(fields, namespace, known),)
 
 
-def _read_scratch(name: str, node: YamlNode, types: Sequence[Types]) -> Workspace:
+def _read_one_workspace(name: str, node: YamlNode, types: Sequence[Types]) -> Workspace:
     fields = node.mapping(keys.WORKSPACE) if node.is_mapping else {"type": node}
-    tensor, default = read_declaration(name, "workspace", fields.get("type", node.piece("")), types)
+    tensor, default = read_declaration(
+        name, "workspace", fields.get("type", node.with_text("")), types
+    )
     is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
     if tensor.is_optional or tensor.has_optional_axis or (default and default.number() != 0):
         raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
@@ -78,10 +84,10 @@ def read_workspace(
     workspace = []
     with namespace.declaring():
         for name, each in node.mapping().items():
-            namespace.check_free(name, each, "a workspace")
+            namespace.check_unused(name, each, "a workspace")
             if name in tunables:
                 raise each.error(f"{name} is already a tunable, so it cannot be a workspace")
-            workspace.append(_read_scratch(name, each, types))
+            workspace.append(_read_one_workspace(name, each, types))
             if sizes := (tensor := workspace[-1].tensor).shape:
                 checked = (namespace.check(Clause(size, each.place), known, True) for size in sizes)
                 tensor = tensor._replace(shape=tuple(clause.expression for clause in checked))

@@ -21,7 +21,7 @@ _MAX_CHOICES = 64
 def _choices(
     names: Sequence[str], tunables: Groups, constraints: Sequence[Clause]
 ) -> Iterator[tuple[Value, ...]]:
-    """The values of these tunables, bar those that constraints rule out for all types."""
+    """The values of these tunables, except those that the constraints exclude for all types."""
     for group in tunables:
         own = [each for each in constraints if group.keys() >= set(each.expression.names)]
         read = {*names, *(name for each in own for name in each.expression.names)}
@@ -43,9 +43,9 @@ def _least(term: Expression, tunables: Groups, constraints: Sequence[Clause]) ->
         rows[repr(choice)] = None
         if len(rows) > _MAX_CHOICES:
             raise BuildError(f"`least` compares at most {_MAX_CHOICES} choices of tunables")
-    if not rows:  # the constraints are to blame
+    if not rows:  # the constraints leave no variant, which is reported later
         return parse("0")
-    # Under other names, so that a variant's own tunables are not taken for them.
+    # Rename the loop variables, so that they are not mistaken for a variant's own tunables.
     prefix = "_"
     while any(name.startswith(prefix) for name in term.names):
         prefix += "_"
@@ -61,20 +61,23 @@ def read_let(
     tunables: Groups,
     constraints: Sequence[Clause],
 ) -> None:
-    """Each name may use those before it."""
+    """Adds the names to the namespace. Each definition may use the names before it."""
     with namespace.declaring():
         for name, each in node.mapping().items():
-            namespace.check_free(name, each, "a name in `let`")
+            namespace.check_unused(name, each, "a name in `let`")
             if any(name in group for group in tunables):
                 raise each.error(f"{name} is already a tunable, so it cannot be a name in `let`")
             fields = Fields(each, keys.LEAST) if each.is_mapping else None
             if each.is_null or each.is_list or (fields and "least" not in fields):
                 raise each.error(f"{name} is an expression, or {{least: an expression}}")
             term = (fields["least"] if fields else each).clause()
-            with each.blamed():  # one that is too long ends the list, since later ones would be too
-                meaning = written_out(term.expression, namespace.abbreviations)
-            namespace.check(term, known, dtypes_too=True)
+            # A definition that is too long ends the list, since later ones would be too long too.
+            with each.locating_errors():
+                definition = written_out(term.expression, namespace.abbreviations)
+            namespace.check(term, known, allow_dtypes=True)
             if fields:
-                with each.blamed():
-                    meaning = _least(meaning, tunables, [*map(namespace.written_out, constraints)])
-            namespace.abbreviations[name] = meaning
+                with each.locating_errors():
+                    definition = _least(
+                        definition, tunables, [*map(namespace.expanded, constraints)]
+                    )
+            namespace.abbreviations[name] = definition

@@ -10,7 +10,7 @@ from ..util.text import EncodingError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
-MAX_NODES = 200_000  # with every alias counted as what it stands for
+MAX_NODES = 200_000  # with every alias expanded
 
 _TOO_DEEP = f"a config may be nested at most {MAX_DEPTH} deep"
 _QUOTED_OR_NBSP = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")
@@ -19,7 +19,7 @@ _Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def _check_limits(path: str, text: str) -> set[int]:
-    """Looks at the events alone, before any tree exists. Returns the lines of anchors in use."""
+    """Checks depth and size before any tree is built. Returns the lines of the anchors in use."""
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str, int] = {}
     lines: dict[str, int] = {}

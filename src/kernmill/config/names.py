@@ -35,7 +35,7 @@ def read_dtype(text: str, node: YamlNode, variables: Collection[str] = ()) -> st
         return text
     if dtype := find_dtype(re.sub(r"^(np|numpy|torch|tl|jnp)\.|_t$", "", text)):
         return dtype.name
-    node.note(f"unknown dtype {text}{suggestion(text, [*variables, *DTYPES])}")
+    node.report(f"unknown dtype {text}{suggestion(text, [*variables, *DTYPES])}")
     return "int64"  # lets the rest of the config be checked
 
 
@@ -44,56 +44,62 @@ class Namespace:
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self.kinds: dict[str, str] = {}
-        self.is_whole = True  # False once a declaration could not be read
+        self.kinds: dict[str, str] = {}  # what each name is, such as "a size"
+        self.is_complete = True  # False once a declaration could not be read
         self.abbreviations: dict[str, Expression] = {}  # the current implementation's `let`
 
-    def _note(self, clause: Clause, message: str) -> None:
-        self._document.note(BuildError(f"{clause.place}: {message}"))
+    def _report(self, clause: Clause, message: str) -> None:
+        self._document.report(BuildError(f"{clause.place}: {message}"))
 
-    def written_out(self, clause: Clause) -> Clause:
+    def expanded(self, clause: Clause) -> Clause:
         try:
             return Clause(written_out(clause.expression, self.abbreviations), clause.place)
         except ExpressionError as error:
-            self._note(clause, str(error))
+            self._report(clause, str(error))
             return Clause(parse("1"), clause.place)
 
-    def check(self, clause: Clause, known: Collection[str], dtypes_too: bool = False) -> Clause:
-        """Notes each undefined name, unless a broken declaration might have defined it."""
-        known = [*known, *self.abbreviations]
-        for name in clause.expression.names if self.is_whole else ():
-            if name not in known and not (dtypes_too and find_dtype(name)):
-                hint = suggestion(name, [each for each in known if "." not in each or "." in name])
-                self._note(clause, f"undefined name {name} in `{clause.expression.text}`{hint}")
-        return self.written_out(clause)
+    def check(self, clause: Clause, known: Collection[str], allow_dtypes: bool = False) -> Clause:
+        """Reports undefined names, unless a broken declaration might have defined them.
 
-    def check_fixed(
-        self, clause: Clause, known: Collection[str], dtypes_too: bool = False
+        Returns the clause with the names from `let` expanded.
+        """
+        known = [*known, *self.abbreviations]
+        for name in clause.expression.names if self.is_complete else ():
+            if name not in known and not (allow_dtypes and find_dtype(name)):
+                hint = suggestion(name, [each for each in known if "." not in each or "." in name])
+                self._report(clause, f"undefined name {name} in `{clause.expression.text}`{hint}")
+        return self.expanded(clause)
+
+    def check_constant(
+        self, clause: Clause, known: Collection[str], allow_dtypes: bool = False
     ) -> Clause:
-        """For an expression that follows from a variant alone. An option that is not among the
-        `known` names is dynamic."""
+        """Like `check`, for an expression that is evaluated at compile time.
+
+        An option that is not among the `known` names is dynamic.
+        """
         expression = clause.expression
         opening = f"`{expression.text}` is worked out before any call, so it cannot read"
         dynamic = [name for name in expression.names if self.kinds.get(name) == "an option"]
         for name in (name for name in dynamic if name not in known):
             advice = "limit calls with `guard` or `requires`"
-            self._note(clause, f"{opening} the dynamic option {name}; {advice}")
+            self._report(clause, f"{opening} the dynamic option {name}; {advice}")
         for name in filter(self.abbreviations.__contains__, expression.names):
             read = self.abbreviations[name].names
             if late := [each for each in read if each in self.kinds and each not in known]:
-                self._note(clause, f"{opening} {name}, which depends on {late[0]}")
+                self._report(clause, f"{opening} {name}, which depends on {late[0]}")
                 return Clause(parse("1"), clause.place)
-        return self.check(clause, [*known, *dynamic], dtypes_too)
+        return self.check(clause, [*known, *dynamic], allow_dtypes)
 
     @contextmanager
     def declaring(self) -> Iterator[None]:
+        """Collects an error from the block, after which some names may be missing."""
         try:
             yield
         except BuildError as error:
-            self._document.note(error)
-            self.is_whole = False
+            self._document.report(error)
+            self.is_complete = False
 
-    def check_free(self, name: str, node: YamlNode, what: str) -> str:
+    def check_unused(self, name: str, node: YamlNode, what: str) -> str:
         identifier(name, node, what)
         if keyword.iskeyword(name) or name in ("true", "false", "target"):
             raise node.error(f"{name} is a reserved word, so {what} cannot have that name")
@@ -104,5 +110,5 @@ class Namespace:
         return name
 
     def define(self, name: str, node: YamlNode, what: str) -> str:
-        self.kinds[self.check_free(name, node, what)] = what
+        self.kinds[self.check_unused(name, node, what)] = what
         return name

@@ -3,24 +3,25 @@
 import re
 
 from ..model.spec import Peer
+from .backend_keys import ConfigContext
 from .document import YamlNode
-from .paths import ConfigContext, read_function
+from .paths import read_function
 
 FRAMEWORKS = ("numpy", "torch", "cupy")
 
 
-def _read_peer(framework: str, node: YamlNode, surroundings: ConfigContext) -> Peer:
+def _read_peer(framework: str, node: YamlNode, context: ConfigContext) -> Peer:
     if ":" in node.text():
-        return Peer(framework, *read_function(node, surroundings))
+        return Peer(framework, *read_function(node, context))
     if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", node.text(), re.ASCII):
         raise node.error(f"write a peer as `{framework}.function` or `file.py:function`")
     return Peer(framework, None, node.text())
 
 
-def read_peers(node: YamlNode, surroundings: ConfigContext) -> tuple[Peer, ...]:
+def read_peers(node: YamlNode, context: ConfigContext) -> tuple[Peer, ...]:
     peers = []
     for framework, listed in node.mapping(FRAMEWORKS).items():
         for item in listed.items():
-            with node.noting_errors():
-                peers.append(_read_peer(framework, item, surroundings))
+            with node.collecting_errors():
+                peers.append(_read_peer(framework, item, context))
     return tuple(peers)

@@ -1,24 +1,34 @@
-"""Reads a whole config."""
+"""Reads a whole YAML config."""
 
 import contextlib
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from ..errors import BuildError
-from ..model.project import is_misa_file
-from ..model.spec import DEFAULT_TIMEOUT, DataRule, Implementation, KernelSpec, Trim, Types
+from ..model.spec import DataRule, Implementation, KernelSpec, Trim, Types
 from ..model.targets import find_target
 from ..util.quantities import parse_share, parse_size
 from . import keys, names
+from .backend_keys import BackendInfo, ConfigContext
 from .data import read_data
-from .document import Fields, YamlNode, parse_document
-from .implementation import KernelFacts, read_implementation
+from .document import Document, Fields, YamlNode
+from .implementation import KernelScope, read_implementation
+from .loading import load_tree
 from .names import Namespace
-from .paths import ConfigContext, read_function
+from .paths import read_function
 from .peers import read_peers
 from .signature import read_signature, read_types
+
+
+class ParsedConfig(NamedTuple):
+    """The caller may compile the formula, and must then call `raise_errors` on the document."""
+
+    spec: KernelSpec  # incomplete if the document has errors
+    fields: Fields
+    has_formula: bool  # and a valid signature to compile it with
 
 
 def _read_kernel_types(node: YamlNode, namespace: Namespace) -> tuple[Types, ...]:
@@ -47,7 +57,7 @@ def _read_tolerance(node: YamlNode) -> Mapping[str, float]:
 
 def _read_trim(node: YamlNode) -> Trim:
     def read(parse: Callable[[str, str], float], value: YamlNode) -> float:
-        with value.blamed():
+        with value.locating_errors():
             return parse(value.text(), f"{value.label}: ")
 
     given = Fields(node, keys.TRIM)
@@ -63,7 +73,7 @@ def _compete(first: Implementation, second: Implementation) -> bool:
 
 
 def _check_dynamic_agrees(implementations: Sequence[Implementation], node: YamlNode) -> None:
-    """Variants are timed against each other only within a flavor."""
+    """Variants are timed against each other only if they have the same options compiled in."""
     for first, second in itertools.combinations(implementations, 2):
         if (uneven := set(first.dynamic) ^ set(second.dynamic)) and _compete(first, second):
             raise node.mapping()[second.name].error(
@@ -73,97 +83,89 @@ def _check_dynamic_agrees(implementations: Sequence[Implementation], node: YamlN
 
 
 def _read_implementations(
-    node: YamlNode, kernel: KernelFacts, surroundings: ConfigContext
+    node: YamlNode, kernel: KernelScope, context: ConfigContext
 ) -> tuple[Implementation, ...]:
     implementations = []
     if not node.mapping():
         raise node.error("implementations is empty")
     for name, each in node.mapping().items():
-        with node.noting_errors():
-            implementations.append(read_implementation(name, each, kernel, surroundings))
+        with node.collecting_errors():
+            implementations.append(read_implementation(name, each, kernel, context))
     if not node.document.errors:
         _check_dynamic_agrees(implementations, node)
     return tuple(implementations)
 
 
-def _read_kernel(name: str, path: str, fields: Fields, surroundings: ConfigContext) -> KernelSpec:
-    """With all but what a generated kernel has too."""
+def _read_kernel(name: str, path: str, fields: Fields, context: ConfigContext) -> ParsedConfig:
+    """Reads all top-level keys but those that a config with a KernelReader has too."""
     root, namespace = fields.node, Namespace(fields.node.document)
-    has_a_formula = "formula" in fields
-    fields.require(*["reference"] * (not has_a_formula), "implementations")
-    errors_before_the_signature = len(root.document.errors)
+    has_formula = "formula" in fields
+    if not has_formula:
+        fields.require("reference")
+    fields.require("implementations")
+    errors_before = len(root.document.errors)
     types: tuple[Types, ...] = ({},)
     with namespace.declaring():
         types = _read_kernel_types(fields["types"], namespace)
     signature = read_signature(fields, types, namespace)
-    is_sound = len(root.document.errors) == errors_before_the_signature
-    kernel = KernelFacts(signature, types, (), namespace, is_sound, has_a_formula=has_a_formula)
+    is_valid = len(root.document.errors) == errors_before
+    kernel = KernelScope(signature, types, (), namespace, is_valid, has_formula=has_formula)
     shapes = kernel.read_shapes(fields["shapes"], types)
     spread = fields.read("spread", kernel.read_spread, kernel.spread)
     kernel = dataclasses.replace(kernel, shapes=shapes, spread=spread)
     known = [*namespace.kinds, *names.type_names(types[0])]
 
     def data(node: YamlNode) -> dict[str, DataRule]:
-        arguments = signature, types, namespace, surroundings
-        return read_data(node, *arguments) if namespace.is_whole else {}
+        arguments = signature, types, namespace, context
+        return read_data(node, *arguments) if namespace.is_complete else {}
 
     spec = KernelSpec(
         name=name,
         path=path,
         signature=signature,
         types=types,
-        reference=fields.read("reference", lambda n: read_function(n, surroundings), ("", "")),
+        reference=fields.read("reference", lambda n: read_function(n, context), ("", "")),
         data=fields.read("data", data, {}),
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
-        tolerance=None,
-        timeout=DEFAULT_TIMEOUT,
-        on_failure="stop",
-        build=fields.read("build", lambda node: node.word("all", "tuned"), "all"),
+        build=fields.read("build", lambda node: node.choice("all", "tuned"), "all"),
         trim=fields.read("trim", _read_trim, Trim()),
         implementations=fields.read(
-            "implementations", lambda node: _read_implementations(node, kernel, surroundings), ()
+            "implementations", lambda node: _read_implementations(node, kernel, context), ()
         ),
-        peers=fields.read("peers", lambda node: read_peers(node, surroundings), ()),
+        peers=fields.read("peers", lambda node: read_peers(node, context), ()),
     )
-    if has_a_formula and is_sound:
-        from .formula import with_formula  # other projects need not wait for its compiler
-
-        with root.noting_errors():
-            return with_formula(spec, fields)
-    return spec
+    return ParsedConfig(spec, fields, has_formula and is_valid)
 
 
-def _uses_the_generator(fields: Fields) -> bool:
-    with contextlib.suppress(BuildError):  # the usual reader will tell what is wrong
-        named = (
-            each.mapping().get("backend") for each in fields["implementations"].mapping().values()
-        )
-        return any(each and each.text().lower() == keys.GENERATOR for each in named)
-    return False
+def _backend_with_reader(fields: Fields, context: ConfigContext) -> BackendInfo | None:
+    """The first of the config's backends that has a KernelReader."""
+    implementations = fields["implementations"]
+    for node in implementations.mapping().values() if implementations.is_mapping else ():
+        with contextlib.suppress(BuildError, KeyError):  # the reader reports these in their turn
+            backend = context.backend(node.mapping()["backend"].text().lower())
+            if backend.kernel_reader:
+                return backend
+    return None
 
 
-def read_config(name: str, path: str, content: bytes, surroundings: ConfigContext) -> KernelSpec:
-    """Raises one BuildError, with a line for each of the file's errors."""
-    if is_misa_file(path):
-        from ..misa.config.from_config_file import (
-            read_misa,  # other projects need not wait for the generator
-        )
-
-        return read_misa(name, path, content, surroundings)
-    root = parse_document(path, content)
-    fields = Fields(root, keys.KERNEL)
-    if _uses_the_generator(fields):
-        from ..misa.config.from_yaml import read_generated
-
-        spec = read_generated(name, path, fields, surroundings)
+def read_config(name: str, path: str, content: bytes, context: ConfigContext) -> ParsedConfig:
+    """Raises BuildError if the file is not YAML. Other errors are collected in the document."""
+    root, anchor_lines = load_tree(path, content)
+    document = Document(path, anchor_lines, content)
+    fields = Fields(YamlNode(document, root, "the config"), keys.KERNEL)
+    backend = _backend_with_reader(fields, context)
+    if backend and backend.kernel_reader:
+        for key in keys.KERNEL:
+            if key in fields and key not in keys.WITH_KERNEL_READER:
+                fields[key].report(f"with backend: {backend.traits.name}, a config has no {key}")
+        spec, has_formula = backend.kernel_reader.read(name, path, fields, context), False
     else:
-        spec = _read_kernel(name, path, fields, surroundings)
+        spec, _, has_formula = _read_kernel(name, path, fields, context)
     spec = dataclasses.replace(
         spec,
-        tolerance=fields.read("tolerance", _read_tolerance, None),
+        tolerance=fields.read("tolerance", _read_tolerance, spec.tolerance),
         timeout=fields.read("timeout", _read_positive, spec.timeout),
-        on_failure=fields.read("on_failure", lambda node: node.word("stop", "skip"), "stop"),
+        on_failure=fields.read("on_failure", lambda node: node.choice("stop", "skip"), "stop"),
         description=fields.read("description", YamlNode.text, spec.description),
     )
-    root.document.raise_errors()
-    return spec
+    return ParsedConfig(spec, fields, has_formula)

@@ -14,14 +14,14 @@ from .document import YamlNode
 
 def read_option(name: str, node: YamlNode, signature: Signature) -> Value:
     choices = signature.options[name]
-    is_switch = node.is_switch and node.text() not in choices
-    given = node.boolean() if is_switch else node.value()
-    with node.blamed():
+    is_boolean = node.is_boolean and node.text() not in choices
+    given = node.boolean() if is_boolean else node.value()
+    with node.locating_errors():
         return find_value(name, given, choices)
 
 
 def _read_workload(
-    node: YamlNode, signature: Signature, types: Sequence[Types], is_sound: bool
+    node: YamlNode, signature: Signature, types: Sequence[Types], is_valid: bool
 ) -> Workload:
     scalars = {scalar.name: scalar for scalar in signature.scalars}
     given: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
@@ -39,14 +39,18 @@ def _read_workload(
         raise node.error(f"this shape lacks {', '.join(missing)}")
     known = {a.name: a.default for a in scalars.values() if a.default is not None} | given
     read = {name for expression in signature.expressions() for name in expression.names}
-    with node.blamed():
+    with node.locating_errors():
         for combination, name in itertools.product(types, scalars.keys() & given.keys()):
             convert_scalar(name, scalars[name].dtype(combination), given[name])
-    # With a scalar left open, or for one type only, a shape may hold where this cannot tell.
-    is_closed = read <= {*known, *signature.sizes, *(tensor.name for tensor in signature.tensors)}
-    if is_closed and is_sound:
+    # `requires` cannot be checked here if it reads a type, or a scalar that has no value.
+    is_decidable = read <= {
+        *known,
+        *signature.sizes,
+        *(tensor.name for tensor in signature.tensors),
+    }
+    if is_decidable and is_valid:
         scope = dict(known)
-        with node.blamed():
+        with node.locating_errors():
             signature.complete(scope)
             signature.check_requires(scope)
         for name in signature.derived:
@@ -56,11 +60,11 @@ def _read_workload(
 
 
 def read_shapes(
-    node: YamlNode, signature: Signature, types: Sequence[Types], is_sound: bool
+    node: YamlNode, signature: Signature, types: Sequence[Types], is_valid: bool
 ) -> tuple[Workload, ...]:
-    """Only a signature that `is_sound` is evaluated on them."""
+    """The shapes are checked against `requires` only if the signature `is_valid`."""
     shapes = []
     for item in node.items():
-        with node.noting_errors():
-            shapes.append(_read_workload(item, signature, types, is_sound))
+        with node.collecting_errors():
+            shapes.append(_read_workload(item, signature, types, is_valid))
     return tuple(shapes)

@@ -52,7 +52,7 @@ def _read_axes(text: str, node: YamlNode) -> tuple[Expression, ...]:
 
 def _read_default(argument: Argument, default: YamlNode, types: Sequence[Types]) -> float:
     number = default.number()
-    with default.blamed():
+    with default.locating_errors():
         for combination in types:
             convert_scalar(f"the default of {argument.name}", argument.dtype(combination), number)
     return number
@@ -64,7 +64,7 @@ def read_declaration(
     """From text such as `T[m, n]`, `T[n]?` or `T = 1`: the argument, and its default."""
     match = None if node.is_null else _DECLARATION.fullmatch(node.text())
     if match is None:
-        optional = "; an optional input ends in `?`" * (role == "input")
+        optional = "; an optional input ends in `?`" if role == "input" else ""
         forms = "`float32[m, n]`, `float32` or `float32 = 1.0`"
         raise node.error(f"declare {name} as {forms}{optional}")
     axes, marks = _OPTIONAL_AXIS.subn(r"\1", match[2] or "")
@@ -77,7 +77,7 @@ def read_declaration(
     argument = argument._replace(has_optional_axis=bool(marks))
     if not (shape or ())[marks:] and any(argument.dtype(each).is_packed for each in types):
         raise node.error(f"{name} needs an axis, since int4 is held in pairs along the last")
-    return argument, node.piece(match[4]) if match[4] and not is_none else None
+    return argument, node.with_text(match[4]) if match[4] and not is_none else None
 
 
 def _check_transposable(argument: Argument, types: Sequence[Types], node: YamlNode) -> None:
@@ -92,7 +92,7 @@ def _check_transposable(argument: Argument, types: Sequence[Types], node: YamlNo
 
 def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types]) -> Argument:
     fields = node.mapping(keys.ARGUMENT) if node.is_mapping else {"type": node}
-    argument, default = read_declaration(name, role, fields.get("type", node.piece("")), types)
+    argument, default = read_declaration(name, role, fields.get("type", node.with_text("")), types)
     if "optional" in fields:
         argument = argument._replace(is_optional=fields["optional"].boolean())
     if argument.is_optional and (role != "input" or argument.shape is None):
@@ -108,7 +108,7 @@ def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types])
         return argument
     if argument.shape is not None:
         raise node.error(f"only an input scalar can have a default, and {name} is not one")
-    with node.noting_errors():
+    with node.collecting_errors():
         return argument._replace(default=_read_default(argument, default, types))
     return argument
 
@@ -117,12 +117,14 @@ def _check_in_place(output: Argument, arguments: Sequence[Argument], node: YamlN
     inputs = {a.name: a for a in arguments if a.role == "input" and a.shape is not None}
     for name in output.in_place:
         if name not in inputs:
-            node.note(f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}")
+            node.report(
+                f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}"
+            )
         elif inputs[name].is_transposable:
-            node.note(f"{name} is transposable, so {output.name} cannot be in place of it")
+            node.report(f"{name} is transposable, so {output.name} cannot be in place of it")
         elif len(inputs[name].shape or ()) != len(output.shape or ()):
             own, other = output.declaration, inputs[name].declaration
-            node.note(f"{output.name} is {own}, so it can never be {name}, which is {other}")
+            node.report(f"{output.name} is {own}, so it can never be {name}, which is {other}")
 
 
 def _check_optional_axis(signature: Signature, nodes: Mapping[str, YamlNode]) -> None:
@@ -130,19 +132,21 @@ def _check_optional_axis(signature: Signature, nodes: Mapping[str, YamlNode]) ->
         return
     marked = [tensor for tensor in signature.tensors if tensor.has_optional_axis]
     if axis not in signature.free_sizes:
-        nodes[marked[0].name].note(f"{axis} is no size that a call gives, so it cannot be optional")
+        nodes[marked[0].name].report(
+            f"{axis} is no size that a call gives, so it cannot be optional"
+        )
     elif all(tensor.role == "output" or tensor.is_optional for tensor in marked):
-        nodes[marked[0].name].note(f"{axis}? must also be in a tensor that every call passes")
+        nodes[marked[0].name].report(f"{axis}? must also be in a tensor that every call passes")
     for tensor in signature.tensors:
         first = tensor.shape[0].text if tensor.shape else None
         if tensor.has_optional_axis and first != axis:
-            nodes[tensor.name].note(f"only one axis can be optional, and that is {axis}")
+            nodes[tensor.name].report(f"only one axis can be optional, and that is {axis}")
         elif first == axis and not tensor.has_optional_axis:
-            nodes[tensor.name].note(f"{axis} is optional, so write {axis}? in {tensor.name} too")
+            nodes[tensor.name].report(f"{axis} is optional, so write {axis}? in {tensor.name} too")
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: YamlNode) -> dict[str, Expression]:
-    """The config's order, where that works."""
+    """Keeps the config's order, except where a size reads one that is defined later."""
     ordered: dict[str, Expression] = {}
     needs = {name: derived.keys() & size.expression.names for name, size in derived.items()}
     try:
@@ -169,7 +173,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
                 nodes[name] = node
                 arguments.append(_read_argument(name, role, node, types))
                 axes += [(Clause(axis, node.place), node) for axis in arguments[-1].shape or ()]
-                if namespace.is_whole:
+                if namespace.is_complete:
                     _check_in_place(arguments[-1], arguments, node)
                 if arguments[-1].is_optional:
                     namespace.define(presence_option(name), node, "an option")
@@ -181,8 +185,8 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
             options[namespace.define(name, node, "an option")] = read_values(node, "option")
             if len(set(options[name])) < len(options[name]):
                 raise node.error(f"a caller could not tell the values of {name} apart")
-    if namespace.is_whole and all(argument.role == "input" for argument in arguments):
-        fields.node.note("a kernel needs at least one of `outputs` and `updates`")
+    if namespace.is_complete and all(argument.role == "input" for argument in arguments):
+        fields.node.report("a kernel needs at least one of `outputs` and `updates`")
     for name, node in entries("sizes").items():
         with namespace.declaring():
             derived[namespace.define(name, node, "a size")] = node.clause()
@@ -207,6 +211,6 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
         "sizes", lambda node: _in_dependency_order(derived, node), {}
     )
     signature = Signature(arguments, ordered, (clause.expression for clause in requires), options)
-    if namespace.is_whole:
+    if namespace.is_complete:
         _check_optional_axis(signature, nodes)
     return signature

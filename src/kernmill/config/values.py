@@ -17,7 +17,10 @@ def check_macro_name(name: str, node: YamlNode, what: str) -> None:
 
 
 def _check_is_one_value(text: str, node: YamlNode, what: str) -> None:
-    """As one word, `false, true` would quietly be true. A tunable's `A | B` may be meant for C."""
+    """Refuses a list without brackets: as one string, `false, true` would silently be true.
+
+    `A | B` is allowed for a tunable, since it may be a C expression.
+    """
     listed = text
     if what == "option":
         listed = "false, true" if text == "bool" else re.sub(r" *\| *", ", ", text)
@@ -27,10 +30,10 @@ def _check_is_one_value(text: str, node: YamlNode, what: str) -> None:
 
 def read_values(node: YamlNode, what: str) -> tuple[Value, ...]:
     values = {}
-    # `[on, off]` is meant as booleans, and as words both would be true.
-    are_switches = all(item.is_switch for item in node.items())
+    # Read `[on, off]` as booleans, because as strings both would be true.
+    are_booleans = all(item.is_boolean for item in node.items())
     for item in node.items():
-        value = item.boolean() if are_switches else item.value()
+        value = item.boolean() if are_booleans else item.value()
         if isinstance(value, str) and not node.is_list:
             _check_is_one_value(value, item, what)
         if isinstance(value, str) and _BREAKS_A_LINE.search(value):

@@ -1,7 +1,7 @@
 """The names that `let` gives to expressions.
 
-They are written out as a config is read, so that nothing which reasons about expressions need know
-of them. They are put back for the manifest, where each is then evaluated once, and for people.
+They are expanded as a config is read, so that code which analyses expressions need not know of
+them. They are put back in messages, and in the manifest, where each is then evaluated only once.
 """
 
 import ast
@@ -11,50 +11,50 @@ from collections.abc import Collection, Mapping
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 
-Abbreviations = Mapping[str, Expression]  # each written out
+Abbreviations = Mapping[str, Expression]  # each already expanded
 
 # The guards that a backend derives join several expressions, and must fit the runtime's limit.
 MAX_WRITTEN_OUT = 5000
 
 
 class _Substitution(ast.NodeTransformer):
-    def __init__(self, meanings: Abbreviations, length: int) -> None:
-        self._meanings = meanings
+    def __init__(self, definitions: Abbreviations, length: int) -> None:
+        self._definitions = definitions
         self._length = length
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id not in self._meanings:
+        if node.id not in self._definitions:
             return node
-        self._length += len(self._meanings[node.id].text) - len(node.id)
+        self._length += len(self._definitions[node.id].text) - len(node.id)
         if self._length > MAX_WRITTEN_OUT:
             raise ExpressionError(
                 f"with {node.id} written out, this has more than {MAX_WRITTEN_OUT:,} characters; "
                 "what reads no tunable can go under `sizes`, which are not written out"
             )
-        return self._meanings[node.id].tree
+        return self._definitions[node.id].tree
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
 
 
-def written_out(expression: Expression, meanings: Abbreviations) -> Expression:
-    """Raises ExpressionError."""
-    if meanings.keys().isdisjoint(expression.names):
+def written_out(expression: Expression, definitions: Abbreviations) -> Expression:
+    """Replaces each abbreviation by its definition. Raises ExpressionError if that is too long."""
+    if definitions.keys().isdisjoint(expression.names):
         return expression
-    substitution = _Substitution(meanings, len(expression.text))
+    substitution = _Substitution(definitions, len(expression.text))
     return parse(ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval"))))
 
 
 @functools.lru_cache(maxsize=1024)
-def _structure(meaning: Expression) -> str:
-    return ast.dump(meaning.tree)
+def _structure(definition: Expression) -> str:
+    return ast.dump(definition.tree)
 
 
 class _Shortening(ast.NodeTransformer):
-    def __init__(self, meanings: Collection[tuple[str, Expression]]) -> None:
-        self._names = {_structure(each): name for name, each in reversed([*meanings])}
-        self._kinds = {type(each.tree) for _, each in meanings}
-        self._kinds -= {ast.Name, ast.Attribute, ast.Constant}  # as short as they can be
+    def __init__(self, definitions: Collection[tuple[str, Expression]]) -> None:
+        self._names = {_structure(each): name for name, each in reversed([*definitions])}
+        self._kinds = {type(each.tree) for _, each in definitions}
+        self._kinds -= {ast.Name, ast.Attribute, ast.Constant}  # a name would be no shorter
         self.has_changed = False
 
     def visit(self, node: ast.AST) -> ast.AST:
@@ -65,12 +65,12 @@ class _Shortening(ast.NodeTransformer):
 
 
 @functools.lru_cache(maxsize=4096)
-def _shortened(text: str, *meanings: tuple[str, Expression]) -> str:
-    shortening = _Shortening(meanings)
+def _shortened(text: str, *definitions: tuple[str, Expression]) -> str:
+    shortening = _Shortening(definitions)
     tree = shortening.visit(ast.parse(text, mode="eval"))
     return ast.unparse(tree) if shortening.has_changed else text
 
 
-def shortened(text: str, meanings: Abbreviations) -> str:
+def shortened(text: str, definitions: Abbreviations) -> str:
     """The reverse of `written_out`."""
-    return _shortened(text, *meanings.items()) if meanings else text
+    return _shortened(text, *definitions.items()) if definitions else text

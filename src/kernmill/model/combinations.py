@@ -40,7 +40,7 @@ def constants(
 
 
 def _tunings(implementation: Implementation) -> Iterator[dict[str, Value]]:
-    """Each once, also where the products of a union overlap."""
+    """Each choice of tunables once, even where the products of a union overlap."""
     groups, seen = implementation.tunables, set()
     for group in groups:
         for values in itertools.product(*group.values()):
@@ -55,54 +55,61 @@ def _tunings(implementation: Implementation) -> Iterator[dict[str, Value]]:
 def combinations(
     implementation: Implementation, targets: Sequence[Target]
 ) -> Iterator[Combination | Clause]:
-    """Each combination, or else the first constraint that it misses."""
+    """Yields each combination, or in its place the first constraint that it violates."""
     constraints = implementation.constraints
     flavors = itertools.product(implementation.types, implementation.options, targets)
     for types, options, target in flavors:
         fixed = constants(options, target, constraints, types) | type_names(types)
         for tunables in _tunings(implementation):
             scope = fixed | tunables
-            missed = next((clause for clause in constraints if not clause(scope)), None)
-            yield missed or Combination(types, target, tunables, options)
+            violated = next((clause for clause in constraints if not clause(scope)), None)
+            yield violated or Combination(types, target, tunables, options)
 
 
-def product(implementation: Implementation) -> int:
+def _count_combinations(implementation: Implementation) -> int:
     """The number of combinations before the constraints."""
     tunings = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
     flavors = len(implementation.types) * len(implementation.options)
     return tunings * flavors * len(implementation.targets)
 
 
-def _missed(implementation: Implementation, constraints: tuple[Clause, ...]) -> list[Clause]:
-    """The constraints that leave no variant; none if one is left. Varies only what they read."""
+def _violated(implementation: Implementation, constraints: tuple[Clause, ...]) -> list[Clause]:
+    """The constraints that exclude every variant, or none if a variant is left.
+
+    For speed, it varies only the tunables that the constraints read.
+    """
     read = {name for clause in constraints for name in clause.expression.names}
     groups = tuple({k: v for k, v in each.items() if k in read} for each in implementation.tunables)
     narrowed = dataclasses.replace(implementation, tunables=groups, constraints=constraints)
-    missed: dict[Clause, None] = {}
+    violated: dict[Clause, None] = {}
     for outcome in combinations(narrowed, [find_target(name) for name in narrowed.targets]):
         if isinstance(outcome, Combination):
             return []
-        missed[outcome] = None
-    return list(missed)
+        violated[outcome] = None
+    return list(violated)
 
 
-def _no_variant(implementation: Implementation, missed: Sequence[Clause]) -> BuildError:
-    quoted = " and ".join(f"`{clause.expression.text}`" for clause in missed)
+def _no_variant(implementation: Implementation, violated: Sequence[Clause]) -> BuildError:
+    quoted = " and ".join(f"`{clause.expression.text}`" for clause in violated)
     return BuildError(
-        f"{missed[0].place}: {implementation.name} has no variant that meets {quoted}"
+        f"{violated[0].place}: {implementation.name} has no variant that meets {quoted}"
     )
 
 
 def check_space(implementation: Implementation) -> None:
-    """Judged on the listed targets, so that `targets=` cannot make a config wrong."""
-    if product(implementation) > MAX_PRODUCT:
+    """Raises BuildError if there are too many variants, or none.
+
+    It uses the listed targets, so that `targets=` cannot make a config wrong.
+    """
+    if (count := _count_combinations(implementation)) > MAX_PRODUCT:
         raise BuildError(
-            f"{implementation.place}: {implementation.name} has {product(implementation):,} "
+            f"{implementation.place}: {implementation.name} has {count:,} "
             f"combinations of tunables, types and targets; the limit is {MAX_PRODUCT:,}"
         )
-    if missed := _missed(implementation, implementation.constraints):
-        for clause in reversed(missed):
-            # Alone, it may lack an earlier constraint that keeps it from dividing by zero.
+    if violated := _violated(implementation, implementation.constraints):
+        for clause in reversed(violated):
+            # Name one constraint if that alone excludes everything. Without the constraints before
+            # it, it may fail, as by dividing by zero.
             with contextlib.suppress(BuildError):
-                missed = _missed(implementation, (clause,)) or missed
-        raise _no_variant(implementation, missed)
+                violated = _violated(implementation, (clause,)) or violated
+        raise _no_variant(implementation, violated)

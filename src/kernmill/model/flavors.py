@@ -1,4 +1,4 @@
-"""How shapes name options. One that is compiled in selects a flavor; a dynamic one, a call."""
+"""Options in shapes. A flavor is one choice of types, and of the options that are compiled in."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from .spec import Value, Workload
 
 
 def find_value(option: str, given: Value, choices: Sequence[Value]) -> Value:
-    """The option's own value. In the text of a shape, a word may have been read as a number."""
+    """The choice that `given` names. In a shape, a string choice may have been read as a number."""
     for choice in choices:
         if choice == given or str(choice) == str(given):
             if re.search(r"[,:\s]", str(choice)):
@@ -21,7 +21,7 @@ def find_value(option: str, given: Value, choices: Sequence[Value]) -> Value:
 
 
 def for_shape(signature: Signature, shape: Workload) -> Signature:
-    """With each option that is still open as the shape has it, or else at its default."""
+    """The signature with each open option set to the shape's value, or else to its default."""
     return signature.given(
         {
             name: find_value(name, shape[name], choices) if name in shape else choices[0]
@@ -33,8 +33,11 @@ def for_shape(signature: Signature, shape: Workload) -> Signature:
 def shapes_of_flavor(
     signature: Signature, compiled: Options, shapes: Iterable[Workload]
 ) -> list[Workload]:
-    """Those that apply where these options are compiled in. Each then names only the dynamic
-    options that are not at their defaults, so that equal calls have equal shapes."""
+    """The shapes that apply where these options are compiled in.
+
+    Each names only the dynamic options that differ from their defaults, so that equal calls have
+    equal shapes.
+    """
     known = {name: choices[0] for name, choices in signature.options.items()} | dict(compiled)
     return [
         {name: value for name, value in shape.items() if name not in known or value != known[name]}

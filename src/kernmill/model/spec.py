@@ -1,9 +1,9 @@
-"""What a config says, once it has been checked."""
+"""The checked contents of a config: a KernelSpec and its Implementations."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, Scope
@@ -40,48 +40,75 @@ class Peer(NamedTuple):
 
 
 @dataclass(frozen=True)
+class BackendOptions:
+    """The values of a backend's own config keys.
+
+    A backend subclasses this, and declares each key as a field with `config_key`. The properties
+    below are all that the other stages may ask of these values.
+    """
+
+    @classmethod
+    def of(cls, implementation: "Implementation") -> Self:
+        options = implementation.backend_options
+        assert isinstance(options, cls), f"{implementation.name} has no {cls.__name__}"
+        return options
+
+    @property
+    def defined_names(self) -> tuple[str, ...]:
+        """The names that these keys define, which a launch may pass in its `call`."""
+        return ()
+
+    @property
+    def call_clauses(self) -> tuple[Clause, ...]:
+        """The expressions in these keys that the runtime evaluates on a call."""
+        return ()
+
+    @property
+    def uses_openmp(self) -> bool:
+        """If so, verification also runs the binary with several numbers of threads."""
+        return False
+
+    def restrictions(self, implementation: str) -> list[str]:
+        """Labels for the settings that limit where a variant runs, beyond its guards and target.
+
+        A variant can serve as the fallback for another only if it has no further restriction.
+        """
+        return []
+
+
+@dataclass(frozen=True)
 class BackendTraits:
     """What reading and expanding a config need to know of a backend."""
 
     name: str
     target_kinds: tuple[str, ...]
-    default_targets: tuple[str, ...]  # empty if the config must list them
-    keys: tuple[str, ...]  # the keys that it takes beyond those of every backend
-    required_keys: tuple[str, ...] = ()
-    has_hints: bool = False  # each variant is built with alignment hints, and without
+    default_targets: tuple[str, ...] = ()  # if there are none, the config must list its targets
+    options: type[BackendOptions] = BackendOptions  # declares the backend's own config keys
+    geometry: tuple[str, ...] = ()  # which of grid, block, shared and cluster a launch takes
+    has_hints: bool = False  # each variant is built twice: with alignment hints, and without
     has_one_source: bool = False
-    only_targets: tuple[str, ...] = ()  # if it builds not all of its kinds
-    writes_its_source: bool = False  # an implementation's `source` then only names the result
+    only_targets: tuple[str, ...] = ()  # if it builds for only some targets of its kinds
+    generates_source: bool = False  # an implementation's `source` then only names the result
 
     def builds(self, target: Target) -> bool:
-        return target.kind in self.target_kinds and target.name in (
-            self.only_targets or [target.name]
-        )
+        is_listed = not self.only_targets or target.name in self.only_targets
+        return target.kind in self.target_kinds and is_listed
 
 
 class LaunchSpec(NamedTuple):
-    entry: str | None
-    call: tuple[Clause, ...] | None
-    grid: tuple[Clause, ...]
+    """One function that a call runs, with its arguments and, on a GPU, its geometry."""
+
+    entry: str | None = None
+    call: tuple[Clause, ...] | None = None
+    grid: tuple[Clause, ...] = ()
     block: tuple[Clause, ...] = ()
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
 
     @property
-    def clauses(self) -> tuple[Clause, ...]:
+    def geometry(self) -> tuple[Clause, ...]:
         shared = (self.shared,) if self.shared else ()
-        return (*(self.call or ()), *self.grid, *self.block, *shared, *self.cluster)
-
-
-class DescriptorSpec(NamedTuple):
-    name: str
-    tensor: str
-    shape: tuple[Clause, ...]
-    block: tuple[Clause, ...]
-    swizzle: Clause | None  # it follows from the variant alone
-    place: str
-    varying: tuple[Clause, ...] = ()  # those sizes of the block that depend on the call
-    windows: tuple[Clause, ...] = ()  # size, stride and padding, each for the height and the width
+        return (*self.grid, *self.block, *shared, *self.cluster)
 
 
 class Workspace(NamedTuple):
@@ -91,14 +118,14 @@ class Workspace(NamedTuple):
 
 
 class Trim(NamedTuple):
-    """How far a tuned kernel's winners may be thinned out."""
+    """Limits for shipping fewer of a tuned kernel's winners."""
 
-    loss: float | None = None  # the share of speed that may go, on any tuned shape
+    loss: float | None = None  # the fraction of speed that any tuned shape may lose
     size: float | None = None  # the bytes that its binaries may take
 
 
 class Generated(NamedTuple):
-    """What a formula came to."""
+    """The code that was generated from a formula."""
 
     source: str
     ops: str
@@ -110,45 +137,26 @@ class Implementation:
     name: str
     place: str
     backend: BackendTraits
+    backend_options: BackendOptions
     sources: tuple[str, ...]  # like every path here, relative to the project
-    source: str  # the one at hand, which is the first except under `Variant.by_source`
+    source: str  # the first of them, except in the copies that `Variant.by_source` makes
     targets: tuple[str, ...]
-    types: tuple[Types, ...]
-    shapes: tuple[Workload, ...]
-    tunables: tuple[Mapping[str, tuple[Value, ...]], ...]
-    constraints: tuple[Clause, ...]
-    guards: tuple[Clause, ...]
-    entry: str | None  # these three, and block, shared and cluster, are the first launch's
-    call: tuple[Clause, ...] | None
-    grid: tuple[Clause, ...]
-    flags: tuple[str, ...]
-    include: tuple[str, ...]
-    openmp: bool | Literal["auto"]
-    atomic: bool
-    block: tuple[Clause, ...] = ()
-    shared: Clause | None = None
-    cluster: tuple[Clause, ...] = ()
-    descriptors: tuple[DescriptorSpec, ...] = ()
-    suits: tuple[Clause, ...] = ()  # like guards, but only about speed
-    abbreviations: Mapping[str, Expression] = field(default_factory=dict)  # `let`, written out
-    starts_early: bool | None = None  # None leaves it to the kind of source
-    compiler: str = "auto"
-    is_optional: bool = False  # it is left out where its compiler is missing
-    libraries: tuple[str, ...] = ()  # a path has a slash, and a name has none
-    plugins: tuple[str, ...] = ()
-    spread: tuple[Workload, ...] = ()  # more shapes, for tuning alone
-    later_launches: tuple[LaunchSpec, ...] = ()
-    workspace: tuple[Workspace, ...] = ()
+    types: tuple[Types, ...] = ({},)
     options: tuple[Mapping[str, Value], ...] = ({},)  # each combination of those compiled in
     dynamic: tuple[str, ...] = ()  # the other options, which its function gets as parameters
-    label: str | None = None  # of one with a single choice of tunables: its id, but for the target
-    rejection: str | None = None  # why it cannot be built for any target
+    tunables: tuple[Mapping[str, tuple[Value, ...]], ...] = ({},)  # a union of products
+    shapes: tuple[Workload, ...] = ()
+    spread: tuple[Workload, ...] = ()  # more shapes, for tuning only
+    constraints: tuple[Clause, ...] = ()
+    guards: tuple[Clause, ...] = ()
+    suits: tuple[Clause, ...] = ()  # like guards, but only about speed
+    abbreviations: Mapping[str, Expression] = field(default_factory=dict)  # the names in `let`
+    launches: tuple[LaunchSpec, ...] = (LaunchSpec(),)
+    workspace: tuple[Workspace, ...] = ()
+    atomic: bool = False
+    is_optional: bool = False  # it is left out where its compiler is missing
+    label: str | None = None  # replaces all but the target in the id; for one choice of tunables
     generated: Generated | None = None  # `source` then only names the rendered file
-
-    @property
-    def launches(self) -> tuple[LaunchSpec, ...]:
-        first = LaunchSpec(self.entry, self.call, self.grid, self.block, self.shared, self.cluster)
-        return (first, *self.later_launches)
 
     @property
     def is_template(self) -> bool:
@@ -162,14 +170,9 @@ class Implementation:
     @property
     def call_clauses(self) -> tuple[Clause, ...]:
         """The expressions that the runtime evaluates."""
-        launched = (c for each in self.launches for c in each.clauses)
-        viewed = (
-            size
-            for each in self.descriptors
-            for size in (*each.shape, *each.varying, *each.windows)
-        )
+        launched = (c for each in self.launches for c in (*(each.call or ()), *each.geometry))
         sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
-        return (*self.guards, *self.suits, *launched, *sizes, *viewed)
+        return (*self.guards, *self.suits, *launched, *sizes, *self.backend_options.call_clauses)
 
 
 @dataclass(frozen=True)
@@ -179,15 +182,15 @@ class KernelSpec:
     signature: Signature
     types: tuple[Types, ...]
     reference: tuple[str, str]  # file and function
-    data: Mapping[str, DataRule]
-    flops: Expression | None
-    tolerance: Mapping[str, float] | None
-    timeout: float
-    on_failure: str
     implementations: tuple[Implementation, ...]
+    data: Mapping[str, DataRule] = field(default_factory=dict)
+    flops: Expression | None = None
+    tolerance: Mapping[str, float] | None = None
+    timeout: float = DEFAULT_TIMEOUT  # seconds for one verification run
+    on_failure: str = "stop"
     peers: tuple[Peer, ...] = ()
     description: str | None = None
-    remark: str | None = None  # what a build says of the file
+    remark: str | None = None  # a note about the config file, which a build prints
     build: str = "all"
     trim: Trim = Trim()  # noqa: RUF009
     temporary: Expression | None = None  # the elements of a formula's largest array

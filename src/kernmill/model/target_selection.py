@@ -28,26 +28,28 @@ def _listed(implementation: Implementation) -> Iterator[Target]:
 
 
 def _unlisted(
-    kernel: KernelSpec, chosen: Implementation, selector: str, is_for_elsewhere: bool
+    kernel: KernelSpec, implementation: Implementation, selector: str, is_for_elsewhere: bool
 ) -> Iterator[Target]:
+    """The targets that a selector adds to those which the config lists."""
     fixed = (find_target(name) for name in kernel.listed_targets if not is_relative(name))
     is_listed, target = any(_selects(selector, each) for each in fixed), find_target(selector)
     if target.kind != "cpu":
-        yield from [target] * (chosen.backend.builds(target) and not is_listed)
+        if implementation.backend.builds(target) and not is_listed:
+            yield target
     elif selector != HOST and (is_for_elsewhere or not is_listed):
-        yield from _on_another_cpu(chosen, target)
+        yield from _on_another_cpu(implementation, target)
 
 
 def targets_of(
     kernel: KernelSpec,
-    chosen: Implementation,
+    implementation: Implementation,
     selection: Sequence[str],
     is_for_elsewhere: bool = False,
 ) -> list[Target]:
-    """In a kit for elsewhere, a named CPU stands for `host` even if the kernel also lists it."""
-    targets = list(_listed(chosen))
+    """In a kit for another machine, a named CPU replaces `host` even if the kernel lists it too."""
+    targets = list(_listed(implementation))
     if selection:
         targets = [t for t in targets if any(_selects(selector, t) for selector in selection)]
         for selector in selection:
-            targets += _unlisted(kernel, chosen, selector, is_for_elsewhere)
+            targets += _unlisted(kernel, implementation, selector, is_for_elsewhere)
     return list(dict.fromkeys(targets))

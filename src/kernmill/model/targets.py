@@ -44,9 +44,9 @@ _AMD = {
 SUCCESSORS = {"gfx940": "gfx942", "gfx941": "gfx942"}
 SUCCESSION = "LLVM knows neither gfx940 nor gfx941 any more, so gfx942 stands for them"
 OLD_CODE_OBJECT = "LLVM knows no code object version {} any more, so it is built as version 5"
-# MISA's files may name these. No backend builds for them.
-_ONLY_NAMED = ("gfx900", "gfx906", "gfx1030")
-AMD_NAMES = (*_AMD, *SUCCESSORS, *_ONLY_NAMED)
+# Older AMD GPUs. A config may name them, but no backend builds for them.
+_UNSUPPORTED = ("gfx900", "gfx906", "gfx1030")
+AMD_NAMES = (*_AMD, *SUCCESSORS, *_UNSUPPORTED)
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
 # Any CPU level can have the suffix; these are the two that Macs are sold with.
 _FOR_MACS = (f"aarch64{_MACOS_SUFFIX}", f"x86-64-v3{_MACOS_SUFFIX}")
@@ -66,12 +66,14 @@ class Target:
 
     @property
     def name(self) -> str:
-        return "+".join((self.base + _MACOS_SUFFIX * (self.system == MACOS), *self.features))
+        suffix = _MACOS_SUFFIX if self.system == MACOS else ""
+        return "+".join((self.base + suffix, *self.features))
 
     @property
     def needs(self) -> tuple[str, ...]:
         """What a device of the runtime provides if it runs this target."""
-        return (*[self.system] * (self.kind == "cpu"), self.base, *self.features)
+        system = (self.system,) if self.kind == "cpu" else ()
+        return (*system, self.base, *self.features)
 
     @property
     def facts(self) -> dict[str, str | int]:
@@ -80,7 +82,7 @@ class Target:
 
     @property
     def architecture(self) -> str:
-        """Of a CPU target, as compilers spell it."""
+        """A CPU target's architecture, as compilers spell it."""
         return "x86_64" if self.base in X86_LEVELS else self.base
 
     @property
@@ -91,7 +93,7 @@ class Target:
 
     @property
     def has_clusters(self) -> bool:
-        """And TMA, which came with them."""
+        """Whether it has thread block clusters, and with them TMA."""
         return self.kind == "nvidia" and self.level >= list(_NVIDIA).index("sm_90")
 
     @property
@@ -108,13 +110,13 @@ def _host_level() -> str:
     levels = [level for level in _VECTOR_BYTES if level in cpu().provides]
     if not levels:
         raise BuildError("this machine's CPU is neither x86-64 nor aarch64, so it has no `host`")
-    return levels[-1] + _MACOS_SUFFIX * (sys.platform == MACOS)
+    return levels[-1] + _MACOS_SUFFIX if sys.platform == MACOS else levels[-1]
 
 
 @functools.cache
 def find_target(name: str) -> Target:
     base, *features = name.lower().split("+")
-    if base == HOST:  # features are x86's, so elsewhere this names a target that does not run
+    if base == HOST:  # features are for x86, so on another CPU host+FEATURE does not run
         base = _host_level() if not features or "x86-64" in cpu().provides else "x86-64"
     base = SUCCESSORS.get(base, base).replace("x86_64", "x86-64")
     system = _PLAIN_SYSTEM
@@ -134,6 +136,6 @@ def find_target(name: str) -> Target:
     if base in _AMD:
         warp_size = 64 if base.startswith("gfx9") else 32
         return Target(base, "amd", list(_AMD).index(base), (), 16, warp_size, _AMD[base])
-    if base in _ONLY_NAMED:
+    if base in _UNSUPPORTED:
         return Target(base, "other", 0)
     raise BuildError(f"unknown target {name}; known: {', '.join(NAMES)}")

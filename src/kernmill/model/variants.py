@@ -15,7 +15,7 @@ from ..errors import BuildError
 from ..util.files import digest_json
 from .combinations import Combination, combinations, constants
 from .flavors import shapes_of_flavor
-from .spec import Clause, Implementation, KernelSpec, Types, Value, Workload
+from .spec import Clause, Implementation, KernelSpec, LaunchSpec, Types, Value, Workload
 from .target_selection import targets_of
 from .targets import Target
 
@@ -30,6 +30,8 @@ def as_symbol(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """One implementation with one choice of types, options, tunables and target."""
+
     kernel: KernelSpec
     implementation: Implementation
     types: Types
@@ -67,21 +69,26 @@ class Variant:
 
     @property
     def is_unhinted(self) -> bool:
-        """Whether it is the slow twin of a hinted one. Most backends have neither."""
+        """Whether it is the fallback of a variant with alignment hints, for unaligned calls."""
         return self.implementation.backend.has_hints and not self.hinted
 
     @property
     def symbol(self) -> str:
         """The function that the source defines."""
-        implementation = self.implementation
-        if implementation.entry:
-            return implementation.entry
-        has_template = any(source.endswith(".j2") for source in implementation.sources)
-        return as_symbol(self.kernel.name + f"_{implementation.name}" * has_template)
+        if self.launch_spec.entry:
+            return self.launch_spec.entry
+        if any(source.endswith(".j2") for source in self.implementation.sources):
+            return as_symbol(f"{self.kernel.name}_{self.implementation.name}")
+        return as_symbol(self.kernel.name)
+
+    @property
+    def launch_spec(self) -> LaunchSpec:
+        """Its first launch, which is the only one in the copies that `by_launch` makes."""
+        return self.implementation.launches[0]
 
     @property
     def choices(self) -> dict[str, Value]:
-        """Its options and tunables, which a source sees alike."""
+        """Its options and tunables together, since a source reads both in the same way."""
         return {**self.options, **self.tunables}
 
     @property
@@ -90,28 +97,26 @@ class Variant:
         return self.kernel.signature.given(self.options)
 
     def own(self, shapes: Sequence[Workload]) -> Sequence[Workload]:
-        """Those of the shapes that apply to its flavor."""
+        """The shapes that apply with this variant's options."""
         signature = self.kernel.signature
         return shapes_of_flavor(signature, self.options, shapes) if signature.options else shapes
 
     @property
     def tensors(self) -> dict[str, Argument]:
-        """All that a launch can be given a pointer to."""
+        """The kernel's tensors and the workspace: all that a launch can get a pointer to."""
         scratch = (each.tensor for each in self.implementation.workspace)
         return {tensor.name: tensor for tensor in (*self.kernel.signature.tensors, *scratch)}
 
     def by_launch(self) -> list["Variant"]:
-        """For each launch, this variant as if that were its only one."""
-        if not self.implementation.later_launches:
+        """A copy of this variant for each of its launches, which has only that launch."""
+        launches = self.implementation.launches
+        if not launches[1:]:
             return [self]
-        narrowed = (
-            dataclasses.replace(self.implementation, **launch._asdict(), later_launches=())
-            for launch in self.implementation.launches
-        )
+        narrowed = (dataclasses.replace(self.implementation, launches=(each,)) for each in launches)
         return [dataclasses.replace(self, implementation=each) for each in narrowed]
 
     def by_source(self) -> list["Variant"]:
-        """For each source, this variant with that one as its implementation's `source`."""
+        """A copy of this variant for each of its sources, which has that one as `source`."""
         sources = self.implementation.sources
         if not sources[1:]:
             return [self]
@@ -138,7 +143,7 @@ class Variant:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _word(name: str, value: Value, text: str) -> tuple[str, bool]:
+def _id_part(name: str, value: Value, text: str) -> tuple[str, bool]:
     """One tunable's part of an id, and whether no other value could be spelled so."""
     plain = type(value) is int and value >= 0 and not name[-1].isdigit()
     is_word = isinstance(value, str) and re.fullmatch("(?!true$|false$)[a-z]+", value)
@@ -148,8 +153,8 @@ def _word(name: str, value: Value, text: str) -> tuple[str, bool]:
 
 
 def _spell(tunables: Mapping[str, Value]) -> str:
-    """Readable, with a digest added wherever the spelling alone could fit other tunables."""
-    words = [_word(name, value, str(value)) for name, value in sorted(tunables.items())]
+    """The tunables' part of an id. A digest is added if other values could be spelled the same."""
+    words = [_id_part(name, value, str(value)) for name, value in sorted(tunables.items())]
     spelling, is_exact = "-".join([word for word, _ in words]), all(exact for _, exact in words)
     if len(spelling) > _MAX_TUNABLES_IN_ID:
         values = "x".join(re.sub(r"[^A-Za-z0-9.]", "", str(v)) for _, v in sorted(tunables.items()))

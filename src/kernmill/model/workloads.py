@@ -14,8 +14,8 @@ from .flavors import find_value, for_shape, shapes_of_flavor
 from .spec import Implementation, KernelSpec, Types, Workload
 
 # For a scalar with no value and no default. Not 1, for which a library may skip a multiplication.
-_OPEN_FLOAT = 0.75
-_SHOWN_MISFITS = 8
+_DEFAULT_FLOAT = 0.75
+_MAX_REASONS = 8
 
 
 def _parse_number(text: str) -> float:
@@ -55,7 +55,7 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
         dtype = scalar.dtype(types)
         value = workload.get(scalar.name, scalar.default)
         if value is None:
-            value = _OPEN_FLOAT if dtype.is_float else 1
+            value = _DEFAULT_FLOAT if dtype.is_float else 1
         try:
             scope[scalar.name] = dtype.convert(value)
         except (TypeError, OverflowError) as error:
@@ -74,8 +74,8 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
     return scope
 
 
-def _spelled_out(signature: Signature, workload: Workload) -> Workload:
-    """As if it stood in the config's `shapes`. Raises BuildError."""
+def _normalized(signature: Signature, workload: Workload) -> Workload:
+    """The workload in the form that the config's `shapes` have. Raises BuildError."""
     shape: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
     return shape | {
         name: find_value(name, value, signature.options[name])
@@ -87,7 +87,7 @@ def _spelled_out(signature: Signature, workload: Workload) -> Workload:
 
 
 def misfit(kernel: KernelSpec, workload: Workload) -> str | None:
-    """Why the workload is no call of this kernel, with any of its types."""
+    """Why the workload is not a valid call of this kernel for any of its types, or None."""
     signature = kernel.signature
     known = [*signature.sizes, *(scalar.name for scalar in signature.scalars), *signature.options]
     for name, value in workload.items():
@@ -105,7 +105,7 @@ def misfit(kernel: KernelSpec, workload: Workload) -> str | None:
     flavors = (options for each in kernel.implementations for options in each.options)
     for types, options in itertools.product(kernel.types, flavors):
         try:
-            shape = _spelled_out(signature, workload)
+            shape = _normalized(signature, workload)
             workload_scope(signature, types, {**options, **workload, **shape})
         except BuildError as error:
             reasons.append(str(error))
@@ -122,11 +122,11 @@ def requested_workloads(text: str | None, kernels: Sequence[KernelSpec]) -> dict
     reasons = {kernel.name: misfit(kernel, workload) for kernel in kernels}
     if all(reasons.values()):
         lines = [f"shape={text} does not fit {name}: {why}" for name, why in reasons.items()]
-        if len(lines) > _SHOWN_MISFITS:
-            lines[_SHOWN_MISFITS:] = [f"nor the {len(lines) - _SHOWN_MISFITS} other kernels"]
+        if len(lines) > _MAX_REASONS:
+            lines[_MAX_REASONS:] = [f"nor the {len(lines) - _MAX_REASONS} other kernels"]
         raise BuildError("\n".join(lines) or f"shape={text} fits no kernel, since there is none")
     return {
-        kernel.name: _spelled_out(kernel.signature, workload)
+        kernel.name: _normalized(kernel.signature, workload)
         for kernel in kernels
         if not reasons[kernel.name]
     }
@@ -136,7 +136,7 @@ def zero_sizes(signature: Signature, types: Types, workload: Workload) -> set[st
     try:
         scope = workload_scope(signature, types, workload)
         return for_shape(signature, workload).zero_sizes(scope)
-    except BuildError:  # the caller meets this again, and can say so
+    except BuildError:  # the caller gets this error again later, and reports it
         return {name for name in signature.free_sizes if workload[name] == 0}
 
 
@@ -147,13 +147,13 @@ def workloads_for(
     options: Options,
     requested: Mapping[str, Workload],
 ) -> list[Workload]:
-    """For the flavor with these options compiled in. Leaves out the shapes that have a size of
-    zero. A kernel with no sizes needs no shapes."""
+    """The shapes to time the flavor on that has these options compiled in.
+
+    Shapes with a size of zero are left out. A kernel with no sizes has one shape, which is empty.
+    """
     if kernel.name in requested:
         return shapes_of_flavor(kernel.signature, options, [requested[kernel.name]])
     listed = implementation.shapes or (() if kernel.signature.free_sizes else ({},))
-    shapes, signature = (
-        shapes_of_flavor(kernel.signature, options, listed),
-        kernel.signature.given(options),
-    )
+    shapes = shapes_of_flavor(kernel.signature, options, listed)
+    signature = kernel.signature.given(options)
     return [shape for shape in shapes if not zero_sizes(signature, types, shape)]

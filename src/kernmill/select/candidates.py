@@ -137,12 +137,10 @@ def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
 
 def _implicit_limits(variant: Variant) -> list[str]:
     implementation = variant.implementation
-    labels = [f"the descriptors of {implementation.name}"] if implementation.descriptors else []
+    labels = implementation.backend_options.restrictions(implementation.name)
     if implementation.backend.has_hints:  # the widths of its integer parameters limit calls too
         labels.append(f"the launches of {implementation.name}")
         return [*labels, "hints"] if variant.hinted else labels
-    if variant.target.kind == "cpu":  # an -m flag may need more features than the target has
-        labels += [flag for flag in implementation.flags if flag.startswith("-m")]
     for clause in (clause for each in implementation.launches for clause in each.call or ()):
         if clause.expression.cast:  # what fits `int16(n // tile)` depends on the tile
             constants = variant.constants([clause])

@@ -23,18 +23,10 @@ from doit.task import Task
 from ..builder.build import Build
 from ..builder.lock import lock_project
 from ..builder.step import BUNDLE_STEP, STAGES
+from ..config.discovery import find_configs
+from ..config.settings import read_settings
 from ..errors import BuildError, describe_os_error
-from ..model.project import (
-    BENCH_RESULTS,
-    CLIB,
-    CONFIGS,
-    DIST,
-    GENERATED,
-    KIT,
-    REPORT_PAGE,
-    find_configs,
-    read_settings,
-)
+from ..model.project import BENCH_RESULTS, CLIB, CONFIGS, DIST, GENERATED, KIT, REPORT_PAGE
 from ..util.machine import at_once
 from .commands import Commands, consult_doctor
 from .freshness import Freshness, format_reasons

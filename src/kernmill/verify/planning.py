@@ -80,7 +80,7 @@ class Planner:
             tiles=_tiles(variant),
             memory=self._memory,
             atomic=implementation.atomic,
-            openmp=bool(implementation.openmp) or "-fopenmp" in implementation.flags,
+            openmp=implementation.backend_options.uses_openmp,
             tolerance=kernel.tolerance,
             timeout=kernel.timeout,
         )

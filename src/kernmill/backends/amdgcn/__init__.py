@@ -13,6 +13,7 @@ from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.text import decode
 from ..c.flag_files import Flags, with_response_files
+from ..compiler_options import CompilerOptions
 from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import c_parameters
 from . import legacy, limits, unit
@@ -28,9 +29,8 @@ class AmdgcnBackend(Backend[AmdResult]):
     traits = BackendTraits(
         "amdgcn",
         ("amd",),
-        (),
-        keys=("grid", "block", "shared", "flags", "include"),
-        required_keys=("grid", "block"),
+        options=CompilerOptions,
+        geometry=("grid", "block", "shared"),
         has_one_source=True,
         only_targets=EMULATED,
     )
@@ -61,17 +61,17 @@ class AmdgcnBackend(Backend[AmdResult]):
         return Action(assemble, key, commands, toolchain.programs, activity="the assembler")
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
-        own = variant.implementation
+        own = CompilerOptions.of(variant.implementation)
         flags = with_response_files(own.flags, lambda path: decode(self.runner.tracker.read(path)))
         named = Flags(flags).values("-I")
         launches = [limits.demands(launch) for launch in variant.by_launch()]
-        include = [os.path.dirname(own.source), *own.include, *named]
+        include = [os.path.dirname(variant.implementation.source), *own.include, *named]
         return self.assembling(variant.target, launches, flags, include)
 
     def calling(self, variant: Variant, compiled: AmdResult) -> Calling:
         launches, guards = [], list[str]()
         for launch, kernel in zip(variant.by_launch(), compiled.kernels, strict=True):
-            own = launch.implementation
+            own = launch.launch_spec
             guards += limits.guards(launch, kernel)
             launches.append(
                 {

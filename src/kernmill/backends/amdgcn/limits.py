@@ -38,7 +38,7 @@ class AmdKernel(NamedTuple):
 
 def demands(launch: Variant) -> AmdLaunch:
     """All of a launch that its kernel is checked against."""
-    own = launch.implementation
+    own = launch.launch_spec
     check_numbers(launch)
     written = {tensor.name for tensor in launch.signature.written}
     parameters = [
@@ -132,7 +132,7 @@ def rejections(demanded: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[
 
 
 def guards(launch: Variant, kernel: AmdKernel) -> Iterator[str]:
-    own = launch.implementation
+    own = launch.launch_spec
     axes = [axis.expression.text for axis in own.block]
     if needs_a_guard(own.block, launch):
         yield f"0 < {product_of(axes)} <= {min(_MAX_THREADS, kernel.bound, kernel.room)}"

@@ -41,7 +41,7 @@ class _TemplateKernel:
         self, *, vgprs: int, sgprs: int, agprs: int = 0, lds: int = 0, **others: int
     ) -> str:
         """`others` are further .amdhsa_ directives, or replace the usual ones."""
-        launch, block = self._launch, self._launch.implementation.block
+        launch, block = self._launch, self._launch.launch_spec.block
         given = {"vgprs": vgprs, "sgprs": sgprs, "agprs": agprs, "lds": lds}
         counts = {name: _count(name, value) for name, value in given.items()}
         others = {"system_vgpr_workitem_id": len(block) - 1} | others

@@ -22,6 +22,7 @@ from .emulation import Emulations
 from .findings import survey
 from .keys import CompilerPaths, CResult, SingleSourceKey
 from .languages import ASSEMBLY, CXX, C, language_of
+from .options import COptions
 from .toolchain import find_sanitizer
 
 _FLAGS = (
@@ -39,9 +40,7 @@ def _languages(implementation: Implementation) -> list[str]:
 
 
 class CBackend(Backend[CResult]):
-    traits = BackendTraits(
-        "c", ("cpu",), (HOST,), keys=("flags", "include", "libraries", "plugins", "openmp")
-    )
+    traits = BackendTraits("c", ("cpu",), default_targets=(HOST,), options=COptions)
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
@@ -63,7 +62,7 @@ class CBackend(Backend[CResult]):
                 f"{implementation.source} is a header, which `source` does not list; "
                 "it is found beside a source, or in a folder of `include`"
             )
-        if stray := languages.sources_among(implementation.flags):
+        if stray := languages.sources_among(COptions.of(implementation).flags):
             raise BuildError(
                 f"`flags` names the source {stray[0]}, where edits to it would go unseen; "
                 "list it in `source`"
@@ -78,13 +77,13 @@ class CBackend(Backend[CResult]):
     def _find(self, variant: Variant, language: str, has_openmp: bool) -> Compiler:
         implementation = variant.implementation
         own = [*_FLAGS, _OF_A_LANGUAGE[language], *["-fopenmp"] * has_openmp]
-        flags = languages.flags_for(language, implementation.flags)
-        wants_clang = bool(implementation.plugins)
+        flags = languages.flags_for(language, COptions.of(implementation).flags)
+        wants_clang = bool(COptions.of(implementation).plugins)
         return self._compilers.find(language, variant.target, own, flags, wants_clang)
 
     def _lack_of_openmp(self, variant: Variant) -> MissingToolError | None:
         """Why `openmp: auto` goes without. All of a library's compilers must have it."""
-        if variant.implementation.openmp == "auto":
+        if COptions.of(variant.implementation).openmp == "auto":
             try:
                 for language in _languages(variant.implementation):
                     self._find(variant, language, has_openmp=True)
@@ -93,7 +92,9 @@ class CBackend(Backend[CResult]):
         return None
 
     def _compiler(self, variant: Variant, language: str) -> Compiler:
-        has_openmp = bool(variant.implementation.openmp) and not self._lack_of_openmp(variant)
+        has_openmp = bool(COptions.of(variant.implementation).openmp) and not self._lack_of_openmp(
+            variant
+        )
         return self._find(variant, language, has_openmp)
 
     def caveat(self, variant: Variant) -> str | None:
@@ -108,14 +109,14 @@ class CBackend(Backend[CResult]):
         compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
         used = [need for compiler in compilers.values() for need in compiler.info.needs]
         llvm, llvm_identity = None, None
-        if implementation.plugins:
+        if COptions.of(implementation).plugins:
             llvm, llvm_identity = plugins.find_llvm(self.runner, [*compilers.values()])
         key = library.LibraryKey(
             compilers={language: compiler.identity for language, compiler in compilers.items()},
             sources=implementation.sources,
-            include=implementation.include,
-            libraries=implementation.libraries,
-            plugins=implementation.plugins,
+            include=COptions.of(implementation).include,
+            libraries=COptions.of(implementation).libraries,
+            plugins=COptions.of(implementation).plugins,
             llvm=llvm_identity,
             macros=[unit.macros(each) for each in variant.by_source()],
             passed=unit.passed_choices(variant),
@@ -168,7 +169,9 @@ class CBackend(Backend[CResult]):
             # Python itself is not built with the sanitizer, and frees little at its exit.
             environment = {"LD_PRELOAD": found.library, "ASAN_OPTIONS": "detect_leaks=0"}
         implementation = variant.implementation
-        implementation = dataclasses.replace(implementation, flags=(*implementation.flags, *flags))
+        options = COptions.of(implementation)
+        options = dataclasses.replace(options, flags=(*options.flags, *flags))
+        implementation = dataclasses.replace(implementation, backend_options=options)
         instrumented = dataclasses.replace(variant, implementation=implementation)
         return self.compile_action(instrumented), environment
 

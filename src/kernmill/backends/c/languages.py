@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ...model.spec import Implementation
+from .options import COptions
 
 # As a compiler's -x names them.
 C, CXX, ASSEMBLY = "c", "c++", "assembler-with-cpp"
@@ -26,20 +27,24 @@ def language_of(source: str) -> str:
 
 def is_one_unit(implementation: Implementation) -> bool:
     """Whether one call of the C compiler makes the whole library."""
-    has_more = implementation.sources[1:] or implementation.libraries or implementation.plugins
-    is_fast = not _FAST_MATH.keys().isdisjoint(implementation.flags)
+    has_more = (
+        implementation.sources[1:]
+        or COptions.of(implementation).libraries
+        or COptions.of(implementation).plugins
+    )
+    is_fast = not _FAST_MATH.keys().isdisjoint(COptions.of(implementation).flags)
     return not has_more and not is_fast and language_of(implementation.source) == C
 
 
 def uses_cxx(implementation: Implementation) -> bool:
     """Whether it needs C++'s library, and may throw."""
-    is_named = not {"stdc++", "c++"}.isdisjoint(implementation.libraries)
+    is_named = not {"stdc++", "c++"}.isdisjoint(COptions.of(implementation).libraries)
     return is_named or CXX in map(language_of, implementation.sources)
 
 
 def include_folders(implementation: Implementation) -> list[str]:
     """For the source at hand."""
-    return [os.path.dirname(implementation.source) or ".", *implementation.include]
+    return [os.path.dirname(implementation.source) or ".", *COptions.of(implementation).include]
 
 
 def flags_for(language: str, flags: Sequence[str]) -> list[str]:

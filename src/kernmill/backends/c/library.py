@@ -29,6 +29,7 @@ from .compilers import Compiler, CompilerIdentity
 from .declarations import base_name
 from .keys import CompilerPaths, CResult, LinkKey, ObjectKey, UnitKey
 from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx, without_fast_math
+from .options import COptions
 from .plugins import LlvmIdentity
 from .preprocess import ASSEMBLES, DEFINES, MENTIONS, PreprocessKey, preprocess
 
@@ -163,7 +164,9 @@ class _Library:
         if each.language == ASSEMBLY and not self._compilers[C].info.name.startswith("gcc"):
             each = each._replace(flags=["-g0"])  # clang's assembler would record our scratch folder
         is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
-        is_alone = not self._implementation.sources[1:] and not self._implementation.libraries
+        is_alone = (
+            not self._implementation.sources[1:] and not COptions.of(self._implementation).libraries
+        )
         if not offered and each.language != ASSEMBLY and (is_evident or is_alone):
             known = {base_name(call.function): DEFINES for call in self._calls}
             return each._replace(knowledge=known, dtypes=storage.mentioned(text))
@@ -182,7 +185,9 @@ class _Library:
             for each in units
             if (rank := each.knowledge.get(base_name(name))) is not None
         ]
-        may_be_hidden = self._implementation.libraries or ASSEMBLY in (u.language for u in units)
+        may_be_hidden = COptions.of(self._implementation).libraries or ASSEMBLY in (
+            u.language for u in units
+        )
         if not found and may_be_hidden and call.function.isidentifier():
             return _Home(call, [])
         if not found and units[1:]:

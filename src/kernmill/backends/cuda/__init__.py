@@ -25,9 +25,9 @@ from .attempt import CudaCompiler
 from .compiler import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
 from .flags import for_nvcc, with_files_read
 from .launches import describe_launch
+from .options import COMPILERS, CudaOptions
 from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, examine, examine_flags
 
-_COMPILERS = ("nvrtc", "nvcc")
 # nvcc and its host compiler read these.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
 _MAY_NAME_A_FILE = re.compile(r"@|-(ccbin|compiler-bindir|optf|options-file|specs|fplugin)")
@@ -35,17 +35,11 @@ _MAY_NAME_A_FILE = re.compile(r"@|-(ccbin|compiler-bindir|optf|options-file|spec
 
 def _folders(implementation: Implementation) -> list[str]:
     own = (os.path.dirname(source) or "." for source in implementation.sources)
-    return list(dict.fromkeys([*own, *implementation.include]))
+    return list(dict.fromkeys([*own, *CudaOptions.of(implementation).include]))
 
 
 class CudaBackend(Backend[CudaResult]):
-    traits = BackendTraits(
-        "cuda",
-        ("nvidia",),
-        (),
-        keys=(*GEOMETRY, "descriptors", "flags", "include", "compiler", "starts_early"),
-        required_keys=("grid", "block"),
-    )
+    traits = BackendTraits("cuda", ("nvidia",), options=CudaOptions, geometry=tuple(GEOMETRY))
 
     def language(self, variant: Variant) -> Language:
         launches = variant.by_launch()
@@ -74,9 +68,9 @@ class CudaBackend(Backend[CudaResult]):
         """Those that may be tried, in order."""
         if wanted == "auto":
             wanted = self.runner.services.tools.get("cuda_compiler", "auto")
-        if wanted not in ("auto", *_COMPILERS):
+        if wanted not in ("auto", *COMPILERS):
             raise MissingToolError(f"cuda_compiler is auto, nvrtc or nvcc, not {wanted}")
-        names = _COMPILERS if wanted == "auto" else (wanted,)
+        names = COMPILERS if wanted == "auto" else (wanted,)
         usable, troubles = {}, []
         for name, found in ((name, self._found[name]) for name in names):
             if isinstance(found, str):
@@ -133,9 +127,9 @@ class CudaBackend(Backend[CudaResult]):
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, CudaResult]:
         implementation = variant.implementation
-        compilers = self._compilers(implementation.compiler, variant.target)
+        compilers = self._compilers(CudaOptions.of(implementation).compiler, variant.target)
         programs = [path for found in compilers.values() for path in found.programs]
-        flags = self._flags(implementation.flags, implementation.place)
+        flags = self._flags(CudaOptions.of(implementation).flags, implementation.place)
         programs += self._named_by(flags, compilers)
         key = CudaKey(
             compiler=digest_json([*map(self.runner.tracker.digest, programs)]),
@@ -160,7 +154,7 @@ class CudaBackend(Backend[CudaResult]):
         arguments = ["nvcc" if isinstance(nvcc, str) else nvcc.path, f"-arch={variant.target.name}"]
         folders = (*_folders(implementation), *(() if isinstance(nvrtc, str) else nvrtc.headers))
         arguments += ["-std=c++17", *(f"-I{folder}" for folder in folders)]
-        flags = for_nvcc([*self._nvccflags, *implementation.flags])
+        flags = for_nvcc([*self._nvccflags, *CudaOptions.of(implementation).flags])
         arguments += [re.sub(r"^(-[IDU])=", r"\1", flag) for flag in flags]
         if implementation.is_template:
             return CompileCommand(rendered, [*arguments, "-x", "cu", "-c", rendered])

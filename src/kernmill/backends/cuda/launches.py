@@ -6,9 +6,11 @@ from typing import Any
 from ...errors import BuildError
 from ...model.spec import Implementation
 from ...model.variants import Variant
+from ..descriptor_options import declared_descriptors
 from ..descriptors import MAX_BOX, describe_descriptor
 from ..parameters import c_parameters
 from .functions import CudaFunction
+from .options import CudaOptions
 
 
 def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
@@ -27,7 +29,7 @@ def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) ->
 def descriptors_of(launch: Variant) -> dict[str, Any]:
     passed = {each.expression.text for each in c_parameters(launch) if each.type == "descriptor"}
     descriptors = {}
-    for each in launch.implementation.descriptors:
+    for each in declared_descriptors(launch.implementation):
         if each.name in passed:
             descriptors[each.name] = describe_descriptor(each, launch)
             size = launch.tensors[each.tensor].dtype(launch.types).size
@@ -36,19 +38,19 @@ def descriptors_of(launch: Variant) -> dict[str, Any]:
 
 
 def cluster_of(launch: Variant, function: CudaFunction) -> list[str]:
-    given = [axis.expression.text for axis in launch.implementation.cluster]
+    given = [axis.expression.text for axis in launch.launch_spec.cluster]
     return given or [*map(str, function.cluster)]
 
 
 def may_start_early(implementation: Implementation) -> bool:
     """Code that was written for another launcher may wait only when that launcher tells it to."""
-    if implementation.starts_early is None:
+    if (chosen := CudaOptions.of(implementation).starts_early) is None:
         return all(source.endswith(".j2") for source in implementation.sources)
-    return implementation.starts_early
+    return chosen
 
 
 def describe_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
-    own = launch.implementation
+    own = launch.launch_spec
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),

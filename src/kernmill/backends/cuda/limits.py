@@ -23,7 +23,7 @@ _REGISTER_STEP = 8
 
 def demands(launch: Variant) -> CudaLaunch:
     """All of a launch that its compiled function is checked against."""
-    own = launch.implementation
+    own = launch.launch_spec
     check_numbers(launch)
     shared = fixed([own.shared] if own.shared else [], launch, 0)
     grid = [fixed([axis], launch, 0) for axis in own.grid]
@@ -36,7 +36,7 @@ def demands(launch: Variant) -> CudaLaunch:
         has_shared=own.shared is not None,
         cluster=fixed(own.cluster, launch, 1),
         has_descriptors=bool(descriptors_of(launch)),
-        may_start_early=may_start_early(own),
+        may_start_early=may_start_early(launch.implementation),
     )
 
 
@@ -83,7 +83,7 @@ def rejections(demanded: CudaLaunch, function: CudaFunction, target: Target) -> 
 
 
 def _limits(launch: Variant, function: CudaFunction) -> Iterator[tuple[Sequence[Clause], str]]:
-    own = launch.implementation
+    own = launch.launch_spec
     threads = product_of(axis.expression.text for axis in own.block)
     yield own.block, f"0 < {threads} <= {_most_threads(function)}"
     yield own.block[2:], f"{product_of(a.expression.text for a in own.block[2:])} <= {_MAX_DEPTH}"

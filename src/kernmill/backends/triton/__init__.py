@@ -19,6 +19,7 @@ from ...model.variants import Variant
 from ...util.files import digest_json
 from ...util.text import decode
 from ..amdgcn import EMULATED
+from ..descriptor_options import DescriptorOptions
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import bracketed, elements_of
@@ -54,7 +55,7 @@ def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[
         return []
     own = launch.implementation
     small = [f"{elements_of(tensor)} < 2 ** 31" for tensor in launch.tensors.values()]
-    grid = [bracketed(axis.expression.text) for axis in own.grid]
+    grid = [bracketed(axis.expression.text) for axis in launch.launch_spec.grid]
     exact = " and ".join(conditions or ()).format(*grid, 1, 1)
     # Guards are evaluated before workspaces exist, so they cannot name one.
     if not exact or {each.tensor.name for each in own.workspace}.intersection(parse(exact).names):
@@ -66,9 +67,8 @@ class TritonBackend(Backend[TritonResult]):
     traits = BackendTraits(
         "triton",
         ("nvidia", "amd"),
-        (),
-        keys=("grid", "descriptors"),
-        required_keys=("grid",),
+        options=DescriptorOptions,
+        geometry=("grid",),
         has_hints=True,
         has_one_source=True,
     )
@@ -125,7 +125,7 @@ class TritonBackend(Backend[TritonResult]):
             tunables={**(generated.compiler_options if generated else {}), **variant.tunables},
             options=dict(variant.options),
             arguments=[
-                {"entry": each.implementation.entry, "name": each.symbol, **offers(each)}
+                {"entry": each.launch_spec.entry, "name": each.symbol, **offers(each)}
                 for each in variant.by_launch()
             ],
             variables=self._switches,

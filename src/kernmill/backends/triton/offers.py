@@ -13,6 +13,7 @@ from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import Argument, presence_option, type_names
 
 from ...model.variants import Variant
+from ..descriptor_options import declared_descriptors
 from ..descriptors import describe_descriptor
 from ..parameters import Parameter, call_parameters, named_parameters
 
@@ -74,7 +75,7 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
 def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
     expression = parameter.expression
     offer: dict[str, Any] = {"text": parameter.text, "type": parameter.type, "divisor": 1}
-    for descriptor in variant.implementation.descriptors:
+    for descriptor in declared_descriptors(variant.implementation):
         if descriptor.name == expression.text:
             return offer | {"descriptor": describe_descriptor(descriptor, variant)}
     if parameter.pointee:
@@ -91,7 +92,7 @@ def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
     if expression.text in variant.types:
         return offer | {"dtype": variant.types[expression.text], "always_constant": True}
     try:
-        known = variant.constants(variant.implementation.call or ()) | type_names(variant.types)
+        known = variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
         return offer | {"value": expression(known)}
     except ExpressionError:  # it depends on the call
         if variant.hinted and "int" in parameter.type:

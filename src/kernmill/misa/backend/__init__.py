@@ -8,14 +8,16 @@ from ...backends.amdgcn import AmdgcnBackend
 from ...backends.amdgcn.assembler import CODE_OBJECT, AmdResult, reject
 from ...backends.amdgcn.conformity import AmdLaunch
 from ...backends.interface import Calling
-from ...config.keys import GENERATOR
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.source import Source
 from ...model.spec import BackendTraits
 from ...model.variants import Variant
 from ...util.files import digest
+from .. import BACKEND_NAME
+from ..config.from_yaml import YAML_READER
 from ..config.signature import call_of
+from ..config.spec import IgemmOptions
 from ..generator.listing import KernelListing
 from ..generator.problems import ConvProblem, problems
 from ..generator.program import SUMS, ConvProgram, generate
@@ -28,7 +30,7 @@ from .source import assembly
 
 def program_of(variant: Variant) -> ConvProgram | str:
     """Or the reason why it is rejected."""
-    reason = variant.implementation.rejection
+    reason = IgemmOptions.of(variant.implementation).rejection
     try:
         if reason is None:
             return generate(tile(variant.tunables, variant.target.name))
@@ -70,8 +72,9 @@ class Combined(NamedTuple):
 
 class IgemmBackend(AmdgcnBackend):
     traits = BackendTraits(
-        GENERATOR, ("amd",), (), (), only_targets=TARGETS, writes_its_source=True
+        BACKEND_NAME, ("amd",), options=IgemmOptions, only_targets=TARGETS, generates_source=True
     )
+    kernel_reader = YAML_READER
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)

@@ -20,11 +20,12 @@ def _preface(program: ConvProgram, kernel: KernelListing) -> Iterator[str]:
     yield from (f";   {axis}: {size}" for axis, size in zip("xyz", kernel.grid, strict=False))
     yield "; Its arguments, by their offsets:"
     for slot, (name, _, value) in zip(slots_of(kernel), kernel.arguments, strict=True):
-        yield f";   {slot.offset:3}  {slot.type:7}  {name}" + f" = {value}" * (value != name)
+        definition = name if value == name else f"{name} = {value}"
+        yield f";   {slot.offset:3}  {slot.type:7}  {definition}"
 
 
 def assembly(programs: Iterable[ConvProgram]) -> str:
-    """For one target. Sections that come to the same kernel share it."""
+    """The programs must have one target. A kernel that several of them have is written once."""
     lines, descriptions = [_HEAD], dict[str, Description]()
     for program in programs:
         for kernel in (each for each in program.kernels if each.symbol not in descriptions):

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from kernmill_runtime.expressions import parse, quote
 
 from ...builder.variant import VariantBuild
+from ...commands.cli import require_project
 from ...errors import BuildError
 from ...execute.action import Action
 from ...util.text import count
 from ...verify.action import VerifyPaths
 from ..backend import call_for
 from ..config.signature import FLOPS
+from ..config.spec import IgemmOptions
 from ..generator.program import ConvProgram
 from ..generator.tensors import SIZES
 from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
@@ -48,7 +50,11 @@ def _flavor(variant: VariantBuild) -> tuple[Any, ...]:
 def _inventory(variants: Sequence[VariantBuild]) -> str:
     """The flags that would find something."""
     commands = {precision: command for command, precision in COMMANDS.items()}
-    found = {_flavor(each) for each in variants if not each.variant.implementation.rejection}
+    found = {
+        _flavor(each)
+        for each in variants
+        if not IgemmOptions.of(each.variant.implementation).rejection
+    }
     flags = (
         f"{d} for `{commands[p]} --in_layout {layout.upper()}`" for p, layout, d in sorted(found)
     )
@@ -142,9 +148,9 @@ class _Driver:
         return results
 
 
-def run_driver(command: str, arguments: Sequence[str], find_project: Callable[[], str]) -> int:
+def run_driver(command: str, arguments: Sequence[str]) -> int:
     order = read_order(command, arguments)
-    with opened(order.config or find_project(), order.targets) as (kernels, reword):
+    with opened(order.config or require_project(), order.targets) as (kernels, reword):
         variants = [variant for kernel in kernels for variant in kernel.variants]
         if not variants:
             raise BuildError("no variant is left to run")

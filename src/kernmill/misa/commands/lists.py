@@ -15,7 +15,7 @@ _MIOPEN_TYPES["int8"] = "miopenInt8"
 
 
 def c_row(tunables: Tunables, program: ConvProgram) -> str:
-    """With the fields of MISA's rows, in their order and with its defaults."""
+    """One C initialiser with the fields, order and defaults of MISA's rows."""
     tiling, a, b = program.tiling, program.tiling.a, program.tiling.b
     has_heads = (tiling.direction, tiling.layout, tiling.is_pointwise) == ("bwd", "nhwc", False)
     numbers = (
@@ -34,7 +34,7 @@ def c_row(tunables: Tunables, program: ConvProgram) -> str:
 def launches_of(
     program: ConvProgram, resources: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
-    """All that a host needs to launch them."""
+    """All that a host program needs to launch the program's kernels."""
     return [
         {
             "symbol": kernel.symbol,
@@ -67,7 +67,7 @@ def is_list_of_rows(content: bytes) -> bool:
 
 
 def files_listed(content: bytes | None) -> list[str]:
-    """By an earlier document, if that is what this is."""
+    """The files that an earlier export lists, or none if this is not such a document."""
     if not content or not is_document(content):
         return []
     try:

@@ -12,12 +12,12 @@ from ...api.request import read_request
 from ...builder.kernel import KernelBuild
 from ...builder.step import BuildStep
 from ...builder.variant import VariantBuild
-from ...config.keys import GENERATOR
+from ...config.discovery import config_suffixes
 from ...config.loading import yaml_text
 from ...errors import BuildError
-from ...model.project import CONFIG_SUFFIXES, is_misa_file
 from ...util.files import read_or_none
 from ...util.machine import cores
+from .. import BACKEND_NAME, FILE_SUFFIX
 from ..backend import IgemmBackend
 
 Item = TypeVar("Item")
@@ -40,7 +40,7 @@ def backend_of(variant: VariantBuild) -> IgemmBackend:
 
 def _is_generated(kernel: KernelBuild) -> bool:
     assert kernel.spec is not None
-    return kernel.spec.implementations[0].backend.name == GENERATOR
+    return kernel.spec.implementations[0].backend.name == BACKEND_NAME
 
 
 @contextlib.contextmanager
@@ -50,13 +50,13 @@ def opened(path: str, targets: str | None) -> Iterator[Opened]:
     configs = {
         name: paths
         for name, paths in request.configs.items()
-        if is_misa_file(paths[0])
-        or GENERATOR
+        if paths[0].lower().endswith(FILE_SUFFIX)
+        or BACKEND_NAME
         in yaml_text(paths[0], read_or_none(f"{request.origin}/{paths[0]}") or b"").lower()
     }
-    nothing = BuildError(f"{path} has no .config file, and no config with backend: {GENERATOR}")
-    if os.path.isfile(path) and not path.endswith(CONFIG_SUFFIXES):
-        raise BuildError(f"{path}: a config's name ends in {' or '.join(CONFIG_SUFFIXES)}")
+    nothing = BuildError(f"{path} has no .config file, and no config with backend: {BACKEND_NAME}")
+    if os.path.isfile(path) and not path.endswith(config_suffixes()):
+        raise BuildError(f"{path}: a config's name ends in {' or '.join(config_suffixes())}")
     if not configs:
         raise nothing
     with private_build(request._replace(configs=configs), warn) as (build, reword):

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...config.backend_keys import ConfigContext
 from ...config.document import Document
-from ...config.keys import GENERATOR
-from ...config.paths import ConfigContext
 from ...errors import BuildError, suggestion
 from ...model.spec import Implementation, KernelSpec
 from ...model.targets import AMD_NAMES, OLD_CODE_OBJECT, find_target
-from .sections import Reader, Wanted
-from .spec import blank, convolution_spec
+from .. import BACKEND_NAME
+from .sections import SectionReader, TilingRequest
+from .spec import base_implementation, convolution_spec
 from .syntax import ConfigSection, parse_sections
 
 _ROOT = "codegen"
@@ -25,48 +25,53 @@ _SETTINGS: dict[str, Sequence[Any]] = {
 }
 
 
-def _settings(root: ConfigSection, reader: Reader) -> dict[str, Any]:
-    if "arch" not in (*root.entries, *reader.sift_keys(root.entries, _SETTINGS)):
-        reader.note(root.place, f"[{_ROOT}] lacks arch")
+def _settings(root: ConfigSection, reader: SectionReader) -> dict[str, Any]:
+    if "arch" not in (*root.entries, *reader.check_keys(root.entries, _SETTINGS)):
+        reader.report(root.place, f"[{_ROOT}] lacks arch")
     settings = {key: values[0] for key, values in _SETTINGS.items()}
     for key in _SETTINGS.keys() & root.entries.keys():
         value, place, fault = root.entries[key]
         settings[key] = value = value.lower() if isinstance(value, str) else value
         if fault or value not in _SETTINGS[key]:
             hint = suggestion(str(value), map(str, _SETTINGS[key]))
-            reader.note(place, f"{key} {fault}" if fault else f"unknown {key} {value}{hint}")
+            reader.report(place, f"{key} {fault}" if fault else f"unknown {key} {value}{hint}")
     return settings
 
 
-def _remark(code_object: str, reader: Reader) -> str | None:
-    remarks = [OLD_CODE_OBJECT.format(code_object[-1])] * (code_object in ("cov2", "cov3"))
-    remarks += ["it is built as code object version 5, and not 4"] * (code_object == "cov4")
+def _note_for_build(code_object: str, reader: SectionReader) -> str | None:
+    remarks = []
+    if code_object in ("cov2", "cov3"):
+        remarks.append(OLD_CODE_OBJECT.format(code_object[-1]))
+    elif code_object == "cov4":
+        remarks.append("it is built as code object version 5, and not 4")
     unknown = (f"{key} ({place})" for key, place in sorted(reader.ignored.items()))
     if listed := ", ".join(unknown):
         remarks.append(f"these keys are unknown, and have no effect: {listed}")
     return "; ".join(remarks) or None
 
 
-def read_misa(name: str, path: str, content: bytes, surroundings: ConfigContext) -> KernelSpec:
+def read_config_file(name: str, path: str, content: bytes, context: ConfigContext) -> KernelSpec:
     """Raises one BuildError, with a line for each of the file's errors."""
     document = Document(path, set())
-    reader, sections = Reader(document), parse_sections(document, content)
+    reader, sections = SectionReader(document), parse_sections(document, content)
     roots = [section for section in sections if section.name == _ROOT]
     if not roots:
-        reader.note(f"{path}:1", f"it has no [{_ROOT}] section, with arch = 'gfx90a' or the like")
+        reader.report(f"{path}:1", f"it has no [{_ROOT}] section, with arch = 'gfx90a' or the like")
     elif len(roots) == len(sections):
-        reader.note(roots[0].place, f"it has no section besides [{_ROOT}]")
+        reader.report(roots[0].place, f"it has no section besides [{_ROOT}]")
     settings, *repeats = [_settings(root, reader) for root in roots] or [{}]
     for root, repeat in zip(roots[1:], repeats, strict=True):
         if repeat != settings:
-            reader.note(root.place, f"this [{_ROOT}] differs from that at {roots[0].place}")
+            reader.report(root.place, f"this [{_ROOT}] differs from that at {roots[0].place}")
     if settings.get("arch") not in AMD_NAMES or settings["mode"] not in _SETTINGS["mode"]:
         document.raise_errors()
     target, is_sequence = find_target(settings["arch"]).name, settings["mode"] in _SEQUENCES
-    common = blank(GENERATOR, roots[0].place, surroundings.backend(GENERATOR), [settings["arch"]])
+    common = base_implementation(
+        BACKEND_NAME, roots[0].place, context.backend(BACKEND_NAME).traits, [settings["arch"]]
+    )
     common = dataclasses.replace(common, is_optional=bool(settings["optional"]))
 
-    def requests() -> Iterator[tuple[Implementation, Wanted]]:
+    def requests() -> Iterator[tuple[Implementation, TilingRequest]]:
         for section in sections:
             if section.name != _ROOT:
                 yield from ((common, each) for each in reader.read(section, target, is_sequence))
@@ -74,6 +79,6 @@ def read_misa(name: str, path: str, content: bytes, surroundings: ConfigContext)
     try:
         spec = convolution_spec(name, path, requests())
     except BuildError as error:
-        document.note(error)
+        document.report(error)
     document.raise_errors()
-    return dataclasses.replace(spec, remark=_remark(settings["code_object"], reader))
+    return dataclasses.replace(spec, remark=_note_for_build(settings["code_object"], reader))

@@ -6,24 +6,45 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...config import keys
+from ...config.backend_keys import ConfigContext, KernelReader
 from ...config.document import Fields, YamlNode
 from ...config.implementation import check_name, read_targets
-from ...config.paths import ConfigContext
+from ...config.keys import Key
 from ...errors import suggestion
 from ...model.combinations import Combination, combinations
 from ...model.spec import Implementation, KernelSpec
 from ...model.targets import find_target
+from .. import BACKEND_NAME
 from ..generator.sequencer import CHOSEN, OPTIONS
 from ..generator.tunables import DEFAULTS, KNOWN
-from .sections import Reader, Wanted
-from .spec import blank, convolution_spec, types_of
+from .sections import SectionReader, TilingRequest
+from .spec import base_implementation, convolution_spec, types_of
 from .syntax import ConfigEntry, ConfigSection
+
+_SEQUENCE = {
+    "lmk": Key("gemm_k_per_block is at least so many times an MFMA's depth.", keys.NUMBER),
+    "cgt": Key("No thread length is above its cluster length.", keys.VALUE),
+    "exv": Key("With nxe, no vector loads along the pixels.", keys.VALUE),
+    "bev": Key("Without nxe, no vector load along the pixels is wider than nxb.", keys.VALUE),
+}
+_KEYS = {
+    "backend": Key("The convolution generator.", {"enum": [BACKEND_NAME]}),
+    **{key: keys.IMPLEMENTATION[key] for key in ("targets", "optional", "constraints")},
+    "tunables": Key(
+        "MISA's keys. The variants are the product; a list is a union of products.",
+        keys.one_or_more(keys.by_name(keys.one_or_more(keys.EXPRESSIONS))),
+    ),
+    "sequence": Key(
+        "Enumerates the tilings of each block: true, or the sequencer's options.",
+        {"anyOf": [keys.BOOLEAN, keys.table(_SEQUENCE)]},
+    ),
+}
 
 
 def _plain(node: YamlNode) -> Any:
     if node.is_list:
         return tuple(map(_plain, node.items()))
-    return int(node.boolean()) if node.is_switch else node.value()
+    return int(node.boolean()) if node.is_boolean else node.value()
 
 
 def _section(name: str, group: YamlNode, sequence: YamlNode | None) -> ConfigSection:
@@ -39,34 +60,34 @@ def _section(name: str, group: YamlNode, sequence: YamlNode | None) -> ConfigSec
     return ConfigSection(name, group.place, entries)
 
 
-def _is_admitted(common: Implementation, wanted: Wanted) -> bool:
-    """On some target. Expanding it decides on which."""
-    tunables = ({key: (value,) for key, value in wanted.tunables.items()},)
-    own = dataclasses.replace(common, types=(types_of(wanted),), tunables=tunables)
+def _is_admitted(common: Implementation, request: TilingRequest) -> bool:
+    """Whether it meets the constraints on some target. `expand` decides on which."""
+    tunables = ({key: (value,) for key, value in request.tunables.items()},)
+    own = dataclasses.replace(common, types=(types_of(request),), tunables=tunables)
     outcomes = combinations(own, [find_target(name) for name in own.targets])
     return any(isinstance(outcome, Combination) for outcome in outcomes)
 
 
 def _requests(
-    name: str, node: YamlNode, reader: Reader, surroundings: ConfigContext
-) -> Iterator[tuple[Implementation, Wanted]]:
+    name: str, node: YamlNode, reader: SectionReader, context: ConfigContext
+) -> Iterator[tuple[Implementation, TilingRequest]]:
     check_name(name, node)
-    fields, backend = Fields(node, keys.OF_A_GENERATOR), surroundings.backend(keys.GENERATOR)
-    if "backend" not in fields or fields["backend"].text().lower() != keys.GENERATOR:
+    fields, backend = Fields(node, _KEYS), context.backend(BACKEND_NAME).traits
+    if "backend" not in fields or fields["backend"].text().lower() != BACKEND_NAME:
         raise node.error(
-            f"the generator gives the signature, so {name} needs backend: {keys.GENERATOR} too"
+            f"the generator gives the signature, so {name} needs backend: {BACKEND_NAME} too"
         )
     if "targets" not in fields or "tunables" not in fields:
         return fields.require("targets", "tunables")
     common = dataclasses.replace(
-        blank(name, node.place, backend, read_targets(fields["targets"], backend)),
+        base_implementation(name, node.place, backend, read_targets(fields["targets"], backend)),
         is_optional=fields.read("optional", YamlNode.boolean, False),
         constraints=fields.read("constraints", YamlNode.clauses, ()),
     )
     known = [*KNOWN, "T", "Out", "target"]
     for expression, place in common.constraints:
         for unknown in {each.partition(".")[0] for each in expression.names}.difference(known):
-            reader.note(place, f"unknown name {unknown}{suggestion(unknown, known)}")
+            reader.report(place, f"unknown name {unknown}{suggestion(unknown, known)}")
     is_sequence = fields.read("sequence", lambda each: each.is_mapping or each.boolean(), False)
     sequence = fields["sequence"] if is_sequence else None
     sections = [_section(name, group, sequence) for group in fields["tunables"].items()]
@@ -79,11 +100,11 @@ def _requests(
             section.entries.setdefault(key, ConfigEntry(DEFAULTS[key], section.place))
     target, is_empty = find_target(common.targets[0]).name, True
     for section in sections:
-        for wanted in reader.read(section, target, is_sequence, takes_lists=True):
-            if wanted.rejection:
-                yield dataclasses.replace(common, constraints=()), wanted
-            elif _is_admitted(common, wanted):
-                yield common, wanted
+        for request in reader.read(section, target, is_sequence, takes_lists=True):
+            if request.rejection:
+                yield dataclasses.replace(common, constraints=()), request
+            elif _is_admitted(common, request):
+                yield common, request
             else:
                 continue
             is_empty = False
@@ -91,15 +112,15 @@ def _requests(
         raise node.error(f"{name} has no variant that meets its constraints")
 
 
-def read_generated(name: str, path: str, fields: Fields, surroundings: ConfigContext) -> KernelSpec:
-    """With only what follows from its implementations."""
-    reader = Reader(fields.node.document)
-    for key in filter(fields.__contains__, keys.KERNEL.keys() - set(keys.BESIDE_A_GENERATOR)):
-        fields[key].note(f"with backend: {keys.GENERATOR}, a config has no {key}")
+def _read_kernel(name: str, path: str, fields: Fields, context: ConfigContext) -> KernelSpec:
+    reader = SectionReader(fields.node.document)
 
-    def requests() -> Iterator[tuple[Implementation, Wanted]]:
+    def requests() -> Iterator[tuple[Implementation, TilingRequest]]:
         for own, node in fields["implementations"].mapping().items():
-            with node.noting_errors():
-                yield from _requests(own, node, reader, surroundings)
+            with node.collecting_errors():
+                yield from _requests(own, node, reader, context)
 
     return convolution_spec(name, path, requests())
+
+
+YAML_READER = KernelReader(keys.table(_KEYS, "backend", "targets", "tunables"), _read_kernel)

@@ -15,16 +15,16 @@ from .syntax import ConfigEntry, ConfigSection
 MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
 _LAYOUT, _ALIAS, _OPTIONS = "tensor_layout", "layout", "options"
 _DEFAULT_LAYOUT = ConfigEntry("nchw", "")
-_NEAR = 0.85  # so alike that it is taken for a slip of the finger
+_TYPO_SIMILARITY = 0.85  # an unknown key this similar to a known one is an error
 
 
-class Wanted(NamedTuple):
-    """One variant for each target."""
+class TilingRequest(NamedTuple):
+    """One tiling that a section asks for. It becomes one variant for each target."""
 
     tunables: Tunables
     place: str
     rejection: str | None = None
-    family: str = ""  # the section's name, where that and not a key says what it is
+    family: str = ""  # the section's name, if that names the algorithm, as v4r1 does
 
 
 def _values(key: str, entry: ConfigEntry) -> tuple[Any, ...]:
@@ -37,17 +37,19 @@ def _values(key: str, entry: ConfigEntry) -> tuple[Any, ...]:
     )
 
 
-def _shown(value: Any) -> str:
+def _quoted(value: Any) -> str:
     return str(list(value) if isinstance(value, tuple) else value)[:60]
 
 
-def _fault(key: str, value: Any) -> str | None:
+def _value_error(key: str, value: Any) -> str | None:
     if key in WORDS:
-        return None if value in WORDS[key] else f"is {' or '.join(WORDS[key])}, not {_shown(value)}"
+        return (
+            None if value in WORDS[key] else f"is {' or '.join(WORDS[key])}, not {_quoted(value)}"
+        )
     if key in LENGTHS:
         is_list = isinstance(value, tuple) and all(type(each) is int for each in value)
-        return None if is_list else f"is a list of four whole numbers, not {_shown(value)}"
-    return None if type(value) is int else f"is a whole number, not {_shown(value)}"
+        return None if is_list else f"is a list of four whole numbers, not {_quoted(value)}"
+    return None if type(value) is int else f"is a whole number, not {_quoted(value)}"
 
 
 def _with_layout(section: ConfigSection) -> ConfigSection:
@@ -57,57 +59,57 @@ def _with_layout(section: ConfigSection) -> ConfigSection:
     return section._replace(entries=entries)
 
 
-class Reader:
-    """Reads the sections of one file. Errors are noted in its document."""
+class SectionReader:
+    """Reads the sections of one file. Errors are collected in its document."""
 
     def __init__(self, document: Document) -> None:
         self._document, self._has_failed = document, False
         self.ignored: dict[str, str] = {}  # the first place of each unknown key
 
-    def note(self, place: str, message: str) -> None:
+    def report(self, place: str, message: str) -> None:
         self._has_failed = True
-        self._document.note(BuildError(f"{place}: {message}"))
+        self._document.report(BuildError(f"{place}: {message}"))
 
-    def sift_keys(self, entries: Mapping[str, ConfigEntry], known: Collection[str]) -> set[str]:
-        """MISA passes over a key that it does not know. Returns those that seem misspelt."""
+    def check_keys(self, entries: Mapping[str, ConfigEntry], known: Collection[str]) -> set[str]:
+        """Ignores unknown keys as MISA does, except typos. Returns the keys that those meant."""
         meant = set()
         for key in entries.keys() - set(known):
             absent = [each for each in known if each not in entries]
-            if near := difflib.get_close_matches(key, absent, 1, _NEAR):
-                self.note(entries[key].place, f"unknown key {key}; did you mean {near[0]}?")
+            if near := difflib.get_close_matches(key, absent, 1, _TYPO_SIMILARITY):
+                self.report(entries[key].place, f"unknown key {key}; did you mean {near[0]}?")
                 meant.add(near[0])
             else:
                 self.ignored.setdefault(key, entries[key].place)
         return meant
 
-    def _is_sound(
+    def _is_valid(
         self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], required: Sequence[str]
     ) -> bool:
         self._has_failed, entries = False, section.entries
         written = {key: entry for key, entry in entries.items() if entry is not _DEFAULT_LAYOUT}
-        meant = self.sift_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
+        meant = self.check_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
         if _ALIAS in entries:
-            self.note(entries[_ALIAS].place, f"{_ALIAS} repeats {_LAYOUT}; keep one of them")
+            self.report(entries[_ALIAS].place, f"{_ALIAS} repeats {_LAYOUT}; keep one of them")
         if missing := [key for key in required if key not in choices and key not in meant]:
-            self.note(section.place, f"{section.name} lacks {', '.join(missing)}")
+            self.report(section.place, f"{section.name} lacks {', '.join(missing)}")
         for key, entry in entries.items():
             if key in KNOWN:
-                faults = (_fault(key, value) for value in choices[key])
+                faults = (_value_error(key, value) for value in choices[key])
                 fault = entry.fault or next(filter(None, faults), None)
-                if fault := fault or "has no values" * (not choices[key]):
-                    self.note(entry.place, f"{key} {fault}")
+                if fault or not choices[key]:
+                    self.report(entry.place, f"{key} {fault or 'has no values'}")
         return not self._has_failed
 
     def _options(self, section: ConfigSection) -> Mapping[str, int]:
         options, place, fault = section.entries.get(_OPTIONS, ConfigEntry({}, ""))
         if not isinstance(options, dict):
-            self.note(place, f"""options {fault or 'is a table such as { "lmk" = 4 }'}""")
+            self.report(place, f"""options {fault or 'is a table such as { "lmk" = 4 }'}""")
             return {}
         for name, value in options.items():
             if name not in sequencer.OPTIONS:
-                self.note(place, f"unknown option {name}{suggestion(name, sequencer.OPTIONS)}")
+                self.report(place, f"unknown option {name}{suggestion(name, sequencer.OPTIONS)}")
             elif type(value) is not int:
-                self.note(place, f"the option {name} is a whole number, not {_shown(value)}")
+                self.report(place, f"the option {name} is a whole number, not {_quoted(value)}")
         return options
 
     def _combinations(
@@ -121,7 +123,7 @@ class Reader:
 
     def _sequence(
         self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], target: str
-    ) -> Iterator[Wanted]:
+    ) -> Iterator[TilingRequest]:
         options, is_empty = self._options(section), True
         if self._has_failed:
             return
@@ -130,33 +132,33 @@ class Reader:
         for base in self._combinations(section, fixed):
             for tunables in sequencer.sequence(base, target, listed, options):
                 is_empty = False
-                yield Wanted(tunables, section.place)
+                yield TilingRequest(tunables, section.place)
         if is_empty:
             reason = "has no block that can be tiled, with these options and lists"
             yield _rejected(section, {}, reason)
 
     def _flat(
         self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], takes_lists: bool
-    ) -> Iterator[Wanted]:
+    ) -> Iterator[TilingRequest]:
         for key, entry in section.entries.items():
             if key == _OPTIONS:
-                self.note(entry.place, "options are for mode = 'seq'")
+                self.report(entry.place, "options are for mode = 'seq'")
             elif len(choices[key]) > 1 and key != _LAYOUT and not takes_lists:
-                self.note(entry.place, f"a list in {key} is for mode = 'seq'")
+                self.report(entry.place, f"a list in {key} is for mode = 'seq'")
         if not self._has_failed:
             for tunables in self._combinations(section, choices):
-                yield Wanted(tunables, section.place)
+                yield TilingRequest(tunables, section.place)
 
     def read(
         self, section: ConfigSection, target: str, is_sequence: bool, takes_lists: bool = False
-    ) -> Iterator[Wanted]:
+    ) -> Iterator[TilingRequest]:
         """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
         section = _with_layout(section)
         choices = {
             key: _values(key, entry) if key in KNOWN else (entry.value,)
             for key, entry in section.entries.items()
         }
-        # Support goes by these keys, so a section may be supported in only some of its forms.
+        # These keys decide what is supported, so only some of their combinations may be built.
         deciding = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
         listed = {key: choices[key] for key in deciding if choices.get(key)}
         first = {key: values[0] for key, values in choices.items() if values}
@@ -171,7 +173,7 @@ class Reader:
             return
         choices |= {key: tuple(dict.fromkeys(form[key] for form in supported)) for key in listed}
         required = ("direction", "precision", *BLOCK) if is_sequence else REQUIRED
-        if not self._is_sound(section, choices, required):
+        if not self._is_valid(section, choices, required):
             return
         if is_sequence:
             yield from self._sequence(section, choices, target)
@@ -188,6 +190,6 @@ def _as_written(section: ConfigSection) -> dict[str, Any]:
     return {key: entry.value for key, entry in section.entries.items()}
 
 
-def _rejected(section: ConfigSection, form: Tunables, reason: str) -> Wanted:
-    family = section.name * section.name.startswith("v4r1")
-    return Wanted(_as_written(section) | dict(form), section.place, reason, family)
+def _rejected(section: ConfigSection, form: Tunables, reason: str) -> TilingRequest:
+    family = section.name if section.name.startswith("v4r1") else ""
+    return TilingRequest(_as_written(section) | dict(form), section.place, reason, family)

@@ -38,14 +38,14 @@ def _shapes(direction: str, layout: str) -> list[tuple[str, ...]]:
 
 
 def _by_flavor(texts: Mapping[Flavor, str]) -> str:
-    """One expression that is each of these, for its own flavor."""
+    """One conditional expression that picks among these by direction and layout."""
     *others, last = texts.items()
     tests = (f"{t} if (direction, layout) == {f} else " for f, t in others if t != last[1])
     return "".join(tests) + last[1]
 
 
 def convolution_signature(directions: Sequence[str], layouts: Sequence[str]) -> Signature:
-    """With several flavors an axis has no one meaning, so it is named by its place."""
+    """With several flavors, an axis's meaning varies, so axes are named by position, as in a_0."""
     shapes = {flavor: _shapes(*flavor) for flavor in itertools.product(directions, layouts)}
     names = ["a", "b"] if directions[1:] else [_NAMES[role] for role in ROLES[directions[0]][:2]]
     axes = [list(shape) for shape in next(iter(shapes.values()))]

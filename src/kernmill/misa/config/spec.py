@@ -1,4 +1,4 @@
-"""Turns the wanted tilings into a kernel, with an implementation for each."""
+"""Turns the requested tilings into a kernel, with an implementation for each."""
 
 import dataclasses
 import itertools
@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Argument
 
-from ...config.keys import GENERATOR
 from ...errors import BuildError
 from ...model.project import BUILT_IN
-from ...model.spec import DEFAULT_TIMEOUT, BackendTraits, Implementation, KernelSpec, Workspace
+from ...model.spec import BackendOptions, BackendTraits, Implementation, KernelSpec, Workspace
 from ...util.files import digest_json
+from .. import BACKEND_NAME
 from ..generator.program import SUMS
 from ..generator.tensors import ROLES, shape_of
 from ..generator.tunables import BLOCK, DIRECTIONS, LAYOUTS, PRECISIONS
-from .sections import MAX_TILINGS, Wanted
+from .sections import MAX_TILINGS, TilingRequest
 from .signature import FLOPS, convolution_signature
 
 _SOURCE = "kernel.s"  # only a name, for the generated file
@@ -26,26 +26,29 @@ _DESCRIPTION = (
 )
 
 
-def blank(name: str, place: str, backend: BackendTraits, targets: Sequence[str]) -> Implementation:
+@dataclasses.dataclass(frozen=True)
+class IgemmOptions(BackendOptions):
+    rejection: str | None = None  # why this tiling cannot be built for any target
+
+
+def base_implementation(
+    name: str, place: str, backend: BackendTraits, targets: Sequence[str]
+) -> Implementation:
     """What the implementations of several tilings have in common."""
-    return Implementation(
-        name, place, backend, (_SOURCE,), _SOURCE, tuple(targets), types=(), shapes=(), tunables=(),
-        constraints=(), guards=(), entry=None, call=None, grid=(), flags=(), include=(),
-        openmp=False, atomic=False,
-    )  # fmt: skip
+    return Implementation(name, place, backend, IgemmOptions(), (_SOURCE,), _SOURCE, tuple(targets))
 
 
-def types_of(wanted: Wanted) -> dict[str, str]:
-    if (precision := str(wanted.tunables.get("precision"))) == "int4":
+def types_of(request: TilingRequest) -> dict[str, str]:
+    if (precision := str(request.tunables.get("precision"))) == "int4":
         return {"T": "int4", "Out": "int32"}
     types = PRECISIONS.get(precision, PRECISIONS["fp32"])
     return {"T": types.dtype, "Out": types.stored}
 
 
-def _label(common: Implementation, wanted: Wanted) -> str:
-    """It has no line in it, so a variant keeps its name when its section moves."""
-    tunables = wanted.tunables
-    words: list[object] = [wanted.family, common.name != GENERATOR and common.name]
+def _label(common: Implementation, request: TilingRequest) -> str:
+    """The label has no line number in it, so a variant keeps its name when its section moves."""
+    tunables = request.tunables
+    words: list[object] = [request.family, common.name != BACKEND_NAME and common.name]
     words += [tunables.get(key) for key in ("direction", "tensor_layout", "precision")]
     if all(type(tunables.get(key)) is int for key in BLOCK):
         words.append("x".join(str(tunables[key]) for key in BLOCK))
@@ -54,45 +57,45 @@ def _label(common: Implementation, wanted: Wanted) -> str:
         for word in words
         if isinstance(word, str) and re.fullmatch(r"[\w.-]{1,40}", word, re.ASCII)
     )
-    return "-".join([*plain, digest_json([wanted.family, tunables])[:8]])
+    return "-".join([*plain, digest_json([request.family, tunables])[:8]])
 
 
-def _implementation(common: Implementation, wanted: Wanted) -> Implementation:
-    tunables = wanted.tunables
+def _implementation(common: Implementation, request: TilingRequest) -> Implementation:
+    tunables = request.tunables
     implementation = dataclasses.replace(
         common,
-        place=wanted.place,
-        types=(types_of(wanted),),
+        place=request.place,
+        types=(types_of(request),),
         tunables=({key: (value,) for key, value in tunables.items()},),
-        label=_label(common, wanted),
-        rejection=wanted.rejection,
+        label=_label(common, request),
+        backend_options=IgemmOptions(request.rejection),
     )
-    if wanted.rejection:
+    if request.rejection:
         return implementation
     direction, layout = tunables["direction"], tunables["tensor_layout"]
     types, is_split = PRECISIONS[tunables["precision"]], bool(tunables.get("gemm_k_global_split"))
     shape = tuple(map(parse, shape_of(ROLES[direction][2], layout)))
-    sums = Workspace(Argument(SUMS, "workspace", types.summed, shape), False, wanted.place)
+    sums = Workspace(Argument(SUMS, "workspace", types.summed, shape), False, request.place)
     return dataclasses.replace(
         implementation,
         options=({"direction": direction, "layout": layout},),
         atomic=is_split,
-        workspace=(sums,) * (is_split and types.stored != types.summed),
+        workspace=(sums,) if is_split and types.stored != types.summed else (),
     )
 
 
 def convolution_spec(
-    name: str, path: str, requests: Iterable[tuple[Implementation, Wanted]]
+    name: str, path: str, requests: Iterable[tuple[Implementation, TilingRequest]]
 ) -> KernelSpec:
-    """An exact repeat counts once."""
+    """A tiling that is requested twice is built once."""
     by_label: dict[str | None, Implementation] = {}
-    for common, wanted in requests:
-        implementation = _implementation(common, wanted)
+    for common, request in requests:
+        implementation = _implementation(common, request)
         by_label.setdefault(implementation.label, implementation)
         if len(by_label) > MAX_TILINGS:
-            raise BuildError(f"{wanted.place}: a config may have at most {MAX_TILINGS:,} tilings")
+            raise BuildError(f"{request.place}: a config may have at most {MAX_TILINGS:,} tilings")
     implementations = tuple(by_label.values())
-    flavors = [each.options[0] for each in implementations if not each.rejection]
+    flavors = [each.options[0] for each in implementations if not IgemmOptions.of(each).rejection]
     directions, layouts = (
         list(dict.fromkeys(str(flavor[key]) for flavor in flavors)) or [known[0]]
         for key, known in (("direction", DIRECTIONS), ("layout", LAYOUTS))
@@ -103,12 +106,8 @@ def convolution_spec(
         path=path,
         signature=convolution_signature(directions, layouts),
         types=tuple(types.values()),
-        reference=(f"{BUILT_IN}igemm.reference", "reference"),
-        data={},
+        reference=(f"{BUILT_IN}misa.generator.reference", "reference"),
         flops=parse(FLOPS),
-        tolerance=None,
-        timeout=DEFAULT_TIMEOUT,
-        on_failure="stop",
         implementations=implementations,
         description=_DESCRIPTION,
     )

@@ -25,9 +25,9 @@ _SWITCHES = {"true": 1, "false": 0}
 
 
 class ConfigEntry(NamedTuple):
-    value: Any  # a number, a word, a tuple or a table; or the text as it is, if it has a fault
+    value: Any  # a number, a word, a tuple or a table; or the raw text, if it cannot be parsed
     place: str
-    fault: str | None = None  # it matters only where the value is needed
+    fault: str | None = None  # why it cannot be parsed; an error only if the value is used
 
 
 class ConfigSection(NamedTuple):
@@ -108,22 +108,22 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
 
 
 def parse_sections(document: Document, content: bytes) -> list[ConfigSection]:
-    """Errors are noted in the document."""
+    """Errors are collected in the document."""
     if len(content) > MAX_BYTES:
         raise BuildError(f"{document.path}:1: a config may have at most {MAX_BYTES:,} bytes")
     sections: list[ConfigSection] = []
     for number, text in _statements(decode_file(document.path, content).translate(_TYPOGRAPHY)):
-        place, trouble = f"{document.path}:{number}", None
+        place, problem = f"{document.path}:{number}", None
         if heading := _HEADING.fullmatch(text):
             sections.append(ConfigSection(heading[1].lower(), place, {}))
         elif not (entry := _ENTRY.fullmatch(text)):
-            trouble = f"{text[:60]!r} is neither a [section] nor `key = value`"
+            problem = f"{text[:60]!r} is neither a [section] nor `key = value`"
         elif not sections:
-            trouble = f"{entry[1]} comes before the first [section]"
+            problem = f"{entry[1]} comes before the first [section]"
         elif earlier := sections[-1].entries.get(key := entry[1].lower()):
-            trouble = f"duplicate key {key}; it is also at {earlier.place}"
+            problem = f"duplicate key {key}; it is also at {earlier.place}"
         else:
             sections[-1].entries[key] = _entry(entry[2], place)
-        if trouble:
-            document.note(BuildError(f"{place}: {trouble}"))
+        if problem:
+            document.report(BuildError(f"{place}: {problem}"))
     return sections

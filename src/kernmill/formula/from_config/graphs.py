@@ -5,20 +5,20 @@ from collections.abc import Mapping
 
 from kernmill_runtime.signature import Signature
 
+from ...config.document import YamlNode
+from ...config.loading import yaml_text
 from ...errors import BuildError
-from ...formula.language.graph import Graph
-from ...formula.language.syntax import Formula, FormulaError
-from ...formula.language.tracing import trace
 from ...model.spec import Types, Value
-from ..document import YamlNode
-from ..loading import yaml_text
+from ..language.graph import Graph
+from ..language.syntax import Formula, FormulaError
+from ..language.tracing import trace
 
 MAX_CHARACTERS = 20_000  # as the config has it; the canonical text may be longer
 MAX_FLAVORS = 512
 
 
-def _blamed(node: YamlNode, error: FormulaError, remark: str = "") -> BuildError:
-    """At its line and column in the config, if the formula's line stands there as it is."""
+def _located(node: YamlNode, error: FormulaError, remark: str = "") -> BuildError:
+    """Names the line and column in the config, if the formula's line appears there unchanged."""
     path, _, first = node.place.rpartition(":")
     lines, text = yaml_text(path, node.document.content).split("\n"), error.text.strip()
     if not text:
@@ -46,15 +46,15 @@ def _parse(node: YamlNode) -> Formula:
         formula = Formula(text)
     except FormulaError as error:
         is_joined = "\n" not in text.strip() and len(re.findall(r"\s=\s", text)) > 1
-        advice = "; to keep its lines apart, write `formula: |`" * is_joined
-        raise _blamed(node, error, advice) from None
+        advice = "; to keep its lines apart, write `formula: |`" if is_joined else ""
+        raise _located(node, error, advice) from None
     if not formula.statements:
         raise node.error("the formula is empty")
     return formula
 
 
 class Graphs:
-    """The formula for each choice of types and options."""
+    """The formula's graph for each choice of types and options."""
 
     def __init__(self, signature: Signature, node: YamlNode) -> None:
         self._signature, self._node, self.formula = signature, node, _parse(node)
@@ -70,7 +70,7 @@ class Graphs:
             return trace(self.formula, signature, types)
         except FormulaError as error:
             chosen = ", ".join(f"{name} = {value}" for name, value in {**types, **options}.items())
-            raise _blamed(node, error, f" (with {chosen})" * bool(chosen)) from None
+            raise _located(node, error, f" (with {chosen})" if chosen else "") from None
 
     def of(self, types: Types, options: Mapping[str, Value]) -> Graph:
         if (key := repr([types, sorted(options.items())])) not in self.made:

@@ -1,0 +1,64 @@
+"""The entry points through which installed packages extend kernmill."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+from ..errors import BuildError, suggestion
+from ..model.project import cache_folder
+from ..util.files import (
+    digest_json,
+    entries,
+    read_or_none,
+    seal,
+    signature,
+    unseal,
+    write_atomically,
+)
+
+BACKENDS = "kernmill.backends"
+CONFIG_READERS = "kernmill.config_readers"  # each is named after a file suffix, without the dot
+COMMANDS = "kernmill.commands"
+
+
+def load_entry_point(group: str, name: str, kind: str) -> Any:
+    """`kind` is what error messages call the object, such as "backend"."""
+    import importlib.metadata  # slow to import, and neither workers nor no-op builds need it
+
+    installed = importlib.metadata.entry_points(group=group)
+    if name not in installed.names:
+        raise BuildError(f"unknown {kind} {name}{suggestion(name, sorted(installed.names))}")
+    try:
+        return installed[name].load()
+    except Exception as error:  # importing another package can raise anything
+        cause = f"{type(error).__name__}: {error}"
+        raise BuildError(
+            f"cannot load the {kind} {name} ({installed[name].value}): {cause}"
+        ) from None
+
+
+def _installed_state() -> str:
+    """A digest that changes when any package on `sys.path` gains or loses an entry point."""
+    files = [entry for entry in sys.path if os.path.isfile(entry)]  # zip archives
+    for folder in sys.path:
+        packages = (n for n in entries(folder or ".") if n.endswith((".dist-info", ".egg-info")))
+        files += (f"{folder or '.'}/{name}/entry_points.txt" for name in packages)
+    return digest_json({path: found for path in files if (found := signature(path))})
+
+
+def entry_point_names(group: str) -> list[str]:
+    """Kept in the cache folder, since a real look-up would add much to a no-op build's time."""
+    folder = f"{cache_folder()}/entry-points"
+    path, state = f"{folder}/{digest_json([sys.prefix, group])[:16]}", _installed_state()
+    known = unseal(read_or_none(path))
+    if not known or known["state"] != state:
+        import importlib.metadata
+
+        known = {
+            "state": state,
+            "names": sorted(importlib.metadata.entry_points(group=group).names),
+        }
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            write_atomically(path, seal(known), folder)
+    return list(known["names"])

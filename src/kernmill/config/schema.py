@@ -1,0 +1,51 @@
+"""The JSON Schema of configs, for editors. It includes the keys of every installed backend."""
+
+from collections.abc import Sequence
+
+from . import keys
+from .backend_keys import BackendInfo, declared_keys
+from .keys import Key, Schema, by_name, table
+
+
+def _has_backend(backend: BackendInfo) -> Schema:
+    return {"properties": {"backend": {"const": backend.traits.name}}, "required": ["backend"]}
+
+
+def _kernel(names: Sequence[str], implementation: Schema) -> Schema:
+    own = {name: keys.KERNEL[name] for name in names}
+    own["implementations"] = Key(own["implementations"].description, by_name(implementation))
+    anchors = "|".join(prefix.replace(".", r"\.") for prefix in keys.ANCHOR_PREFIXES)
+    return table(own, "implementations") | {"patternProperties": {f"^({anchors})": {}}}
+
+
+def _implementation(backends: Sequence[BackendInfo]) -> Schema:
+    branches = []
+    for backend in backends:
+        own = {key: keys.GEOMETRY[key] for key in backend.traits.geometry}
+        own |= declared_keys(backend.traits.options)
+        allowed = {"propertyNames": {"enum": [*keys.IMPLEMENTATION, *own]}}
+        then = {"properties": table(own)["properties"], **allowed}
+        branches.append({"if": _has_backend(backend), "then": then})
+    return table(keys.IMPLEMENTATION, "backend") | {"additionalProperties": True, "allOf": branches}
+
+
+def json_schema(backends: Sequence[BackendInfo]) -> Schema:
+    with_sources = {"implementations": {"additionalProperties": {"required": ["source"]}}}
+    ordinary = [backend for backend in backends if not backend.kernel_reader]
+    schema = _kernel(list(keys.KERNEL), _implementation(ordinary)) | {
+        "if": {"not": {"required": ["formula"]}},
+        "then": {"required": ["reference"], "properties": with_sources},
+    }
+    for backend in backends:
+        if reader := backend.kernel_reader:
+            all_use_it = {"minProperties": 1, "additionalProperties": _has_backend(backend)}
+            schema = {
+                "if": {
+                    "properties": {"implementations": all_use_it},
+                    "required": ["implementations"],
+                },
+                "then": _kernel(keys.WITH_KERNEL_READER, reader.implementation_schema),
+                "else": schema,
+            }
+    draft = "http://json-schema.org/draft-07/schema#"
+    return {"$schema": draft, "title": "A kernmill config", **schema}
