@@ -96,16 +96,18 @@ class Scheduler:
         graph, signature = self._graph, self._signature
         tuning = {name: given.get(name, usual) for name, usual in TUNABLES[self._is_gpu].items()}
         cuts = [each for each in self._cuttable if each.level <= tuning["SPLIT"]]
-        parts = {cut.node: self._parts(cut, tuning) for cut in cuts}
-        parts = {node: count for node, count in parts.items() if count != ONE}
+        part_counts = {cut.node: self._parts(cut, tuning) for cut in cuts}
+        part_counts = {node: count for node, count in part_counts.items() if count != ONE}
         aliases = {
             t.name: (t.name,) if t.role == "update" else t.in_place for t in signature.written
         }
         parameters = Parameters(signature, self._types, graph.sizes, tuning)
-        stages, workspace = plan(graph, parts, aliases, parameters.names, packs=not self._is_gpu)
+        stages, workspace = plan(
+            graph, part_counts, aliases, parameters.names, packs=not self._is_gpu
+        )
         for name, (dtype, elements) in workspace.items():
             parameters.add_workspace(name, dtype, elements)
-        for count in parts.values():
+        for count in part_counts.values():
             parameters.add_parts(count)
         style, ops = (
             Style(self._is_gpu, bool(tuning.get("HOLD")), bool(tuning.get("ACROSS"))),
@@ -119,8 +121,8 @@ class Scheduler:
         program = Program(
             listed, ops[1:], {k: v for k, v in tuning.items() if k in used}, is_in_place
         )
-        deciding = (c for c in cuts if c.level == tuning["SPLIT"] and c.node in parts)
-        reasons = dict.fromkeys(self._pays(cut, parts[cut.node], tuning) for cut in deciding)
+        deciding = (c for c in cuts if c.level == tuning["SPLIT"] and c.node in part_counts)
+        reasons = dict.fromkeys(self._pays(cut, part_counts[cut.node], tuning) for cut in deciding)
         if tuning.get("ACROSS") and not reasons:
             return Scheduled(program, _are_short(stages))
         return Scheduled(program, " or ".join(reasons) or None)

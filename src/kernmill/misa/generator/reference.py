@@ -15,9 +15,9 @@ Array = NDArray[Any]
 def _inside(taps: int, outputs: int, length: int, stride: int, padding: int, dilation: int) -> Any:
     """For each tap along an axis: the outputs at which it lies in the image, and where."""
     for tap in range(taps):
-        places = np.arange(outputs) * stride + tap * dilation - padding
-        met = np.flatnonzero((places >= 0) & (places < length))
-        yield tap, met, places[met]
+        positions = np.arange(outputs) * stride + tap * dilation - padding
+        met = np.flatnonzero((positions >= 0) & (positions < length))
+        yield tap, met, positions[met]
 
 
 def convolve(
