@@ -137,7 +137,10 @@ class SyscallTracer:
         if is_wanted and not self._has_started:
             self._has_started = True
             if self._architecture and (listener := _install_filter(self._architecture)):
-                socket.send_fds(self._worker_end, [b"."], [listener])
+                # Until the supervisor has the listener, opening a file would wait forever. That
+                # rules out `socket.send_fds`, which imports a module on Python 3.14.
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
+                self._worker_end.sendmsg([b"."], [rights])
                 os.close(listener)
         self._switch[:] = _SWITCH.pack(is_wanted, except_for)
 
