@@ -11,7 +11,8 @@ from kernmill_runtime.native import extension  # noqa: E402
 from support import CHECKOUT  # noqa: E402, noqa, E402
 from temp_project import Project  # noqa: E402
 
-# The tests share the machine with each other, and their winners lead by more than load can hide.
+# Tests run in parallel, so tuning must not wait for an idle machine. Their fastest variants win
+# by more than the load can change.
 os.environ["KERNMILL_IGNORE_LOAD"] = "1"
 
 
@@ -36,7 +37,7 @@ def project(tmp_path):
 
 @pytest.fixture(params=["extension", "ctypes"])
 def call_path(request, monkeypatch):
-    """Kernels that are first called after this go one way or the other."""
+    """Makes kernels that are first called after this use the C extension, or ctypes."""
     if request.param == "ctypes":
         monkeypatch.setattr("kernmill_runtime.kernel.extension", None)
     elif not extension:

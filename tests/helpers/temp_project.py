@@ -130,7 +130,7 @@ class Project:
         env = self.env | (env or {})
         is_warm = not cold and options.keys() <= {"program"} and warm.can_start(env)
         run = self._run_warm if is_warm else self._run_cold
-        with warm.lending_digests(self.cache):
+        with warm.shared_digests(self.cache):
             output, status = run(*arguments, env=env, **options)
         assert "Traceback" not in output, output
         return output, status
@@ -164,7 +164,7 @@ class Project:
         return script
 
     def compiles(self):
-        """How many times the wrapped compiler has compiled since the last look."""
+        """How many times the wrapped compiler has compiled since the last call of this."""
         number = self._compile_log.stat().st_size if self._compile_log.exists() else 0
         self._compile_log.unlink(missing_ok=True)
         return number

@@ -28,19 +28,19 @@ from pathlib import Path
 # Python, NumPy and Triton read these as they start, so each set of values has its own server.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OPENBLAS", "OMP_NUM", "NPY_", "TRITON_INTERPRET")
 _READ_AT_START += ("KERNMILL_NO_EXTENSION",)
-_NAME_FILES = ("PYTHONPATH", "LD_PRELOAD")  # which may change while a server lives
+_PATH_VARIABLES = ("PYTHONPATH", "LD_PRELOAD")  # their files may change while a server runs
 UNTOUCHED_PACKAGES = "/only for references/site-packages"  # a server imports nothing from there
 _WORKER = "kernmill.execute.worker"
-_OF_A_BUILD = (
+_BUILD_IMPORTS = (
     "doit.doit_cmd kernmill.commands.cli kernmill.tasks kernmill.builder.kernel "
     "kernmill.builder.tuning kernmill.tasks.commands kernmill.backends.c kernmill.backends.cuda "
     "kernmill.backends.triton concurrent.futures.thread jinja2.debug"
 )
-_OF_A_WORKER = (
+_WORKER_IMPORTS = (
     "kernmill.execute.supervisor kernmill.execute.protocol kernmill.backends.c "
     "kernmill.tune.measure kernmill.backends.cuda kernmill.verify.trial ml_dtypes"
 )
-_OF_TRITON = {
+_TRITON_IMPORTS = {
     "0": " kernmill.backends.triton.compiler",
     "1": " kernmill.backends.triton.interpreter",
 }
@@ -51,7 +51,7 @@ _starts = 0
 
 
 def can_start(env):
-    named = (env[name] for name in _NAME_FILES if name in env)
+    named = (env[name] for name in _PATH_VARIABLES if name in env)
     return bool(_home) and all(value.endswith(UNTOUCHED_PACKAGES) for value in named)
 
 
@@ -89,9 +89,9 @@ class Process:
     def __init__(self, command, cwd, env, stdout, pass_fds=(), **unused):
         module = command[command.index("-m") + 1]
         if module == _WORKER:
-            imports = _OF_A_WORKER + _OF_TRITON.get(env.get("TRITON_INTERPRET"), "")
+            imports = _WORKER_IMPORTS + _TRITON_IMPORTS.get(env.get("TRITON_INTERPRET"), "")
         else:
-            imports = _OF_A_BUILD
+            imports = _BUILD_IMPORTS
         self.args, self.returncode = command, None
         self._connection, self._waiting = _connect(imports, env), threading.Lock()
         socket.send_fds(self._connection, [b"."], [stdout, stdout, *pass_fds])
@@ -135,8 +135,8 @@ def use(folder, owner=None):
 
 
 @contextlib.contextmanager
-def lending_digests(store):
-    """Each test has a new store, which would hash the compilers' hundreds of megabytes again."""
+def shared_digests(store):
+    """Copies known file digests into a new store, so that it need not hash the compilers again."""
     if not _home:
         yield
         return
@@ -153,8 +153,8 @@ def lending_digests(store):
                 shutil.copy(path, kept)
 
 
-def _become(command, cwd, env, numbers, descriptors):
-    """Returns the exit status."""
+def _run_module(command, cwd, env, numbers, descriptors):
+    """Runs the command in this forked process, and returns its exit status."""
     os.setsid()
     spares = [fcntl.fcntl(each, fcntl.F_DUPFD, _FIRST_SPARE_DESCRIPTOR) for each in descriptors]
     os.closerange(3, _FIRST_SPARE_DESCRIPTOR)
@@ -182,15 +182,15 @@ def _become(command, cwd, env, numbers, descriptors):
     return status
 
 
-def _attend(connection):
-    """Starts the process that is asked for, and tells its number and then its status."""
+def _handle_request(connection):
+    """Starts the requested process, and sends its process id and then its exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     descriptors = socket.recv_fds(connection, 1, 16)[1]
     with connection.makefile("rb") as lines:
         request = json.loads(lines.readline())
     if not (child := os.fork()):
         connection.close()
-        return _become(*request, descriptors)
+        return _run_module(*request, descriptors)
     for descriptor in descriptors:
         os.close(descriptor)
     connection.sendall(b"%16d" % child)
@@ -216,7 +216,7 @@ def _serve(descriptor, imports, home):
                 if not os.fork():
                     try:
                         listener.close()
-                        os._exit(_attend(connection))
+                        os._exit(_handle_request(connection))
                     finally:
                         os._exit(1)
 
