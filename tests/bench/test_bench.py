@@ -77,6 +77,7 @@ def test_a_kernel_beside_its_peers(project):
     assert int((project / "threads").read_text()) == int(alone)
 
 
+@pytest.mark.slow
 def test_updates_are_restored_and_a_broken_peer_fails_only_its_kernel(project):
     project.kernel(top=SHAPES + "peers: {numpy: [numpy.negativ, peers.py:broken]}")
     project.write(
@@ -220,6 +221,7 @@ def test_a_kernel_that_cannot_run_here_is_noted(project):
     assert not os.path.exists(project / "generated/bench.json")
 
 
+@pytest.mark.slow
 def test_a_torch_peer_gets_tensors_or_is_skipped(project):
     project.kernel(top=SHAPES + 'peers: {torch: "peers.py:twice"}')
     project.write("kernels/peers.py", "import torch\ndef twice(x):\n    return torch.add(x, x)\n")

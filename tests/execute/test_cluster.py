@@ -152,6 +152,7 @@ def test_what_a_worker_cannot_mirror_is_done_here(client, reading):
     assert "done here" in client.run()
 
 
+@pytest.mark.slow
 @needs_triton
 def test_triton_compiles_and_is_interpreted_there(client):
     client.triton_kernel()

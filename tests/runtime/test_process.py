@@ -95,6 +95,7 @@ def test_cpuid_agrees_with_linux():
     assert features.features_by_cpuid() == features.features_by_linux()
 
 
+@pytest.mark.slow
 @needs_x86
 @needs_extension
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
@@ -144,6 +145,7 @@ def test_a_bundle_of_format_3_still_works(call_path):
         rescale(np.ones((1, 2000), "f"))
 
 
+@pytest.mark.slow
 def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
     """STRESS_ROUNDS makes it longer."""
     hook = pytest.importorskip("hatch_build")
