@@ -99,9 +99,10 @@ def test_list(project):
     def names(*arguments):
         return [line.split()[0] for line in project.run("list", *arguments).splitlines()]
 
-    errands = ["bench", "clib", "doctor", "gc", "pack", "replay", "report", "show", "tune", "wheel"]
+    commands = ["bench", "build", "clib", "doctor", "gc", "pack", "replay", "report", "show"]
+    commands += ["tune", "wheel"]
     assert names() == sorted(
-        ["bundle", "compile", "config", "expand", "render", "verify", *errands]
+        ["bundle", "compile", "config", "expand", "render", "verify", *commands]
     )
     listed = names("--all")
     assert {"config:double", "expand:other", f"render:{FIRST}", f"verify:{FIRST}"} <= set(listed)
@@ -109,7 +110,7 @@ def test_list(project):
     assert set(names("--all", "--status")) == {"R"}
     project.run()
     assert names("--all") == listed
-    assert names("--all", "--status").count("R") == len(errands) + 4  # bench:K and tune:K
+    assert names("--all", "--status").count("R") == len(commands) + 4  # bench:K and tune:K
 
 
 def test_forget_makes_tasks_really_run(project):
@@ -278,15 +279,18 @@ def busy(*words):
     log("start", *words)
     time.sleep(0.1)
     log("end", *words)
-def tune_kernel(build, name, variable, is_forced, is_named, say):
-    busy(name)
-    say(f"{name}: forced={is_forced} named={is_named} loaded={len(build.loaded)}")
-    if variable("broken") == name:
-        raise BuildError("it is out of tune")
-def conclude(build, say):
-    busy("conclude", os.path.exists("generated/bundle"))
-    if get_var("regret"):
-        raise BuildError(get_var("regret"))
+class ProjectTuning:
+    def __init__(self, build, variable, is_forced, say):
+        self.loaded, self.is_forced, self.say = build.loaded, is_forced, say
+    def tune(self, name, is_named):
+        busy(name)
+        self.say(f"{name}: forced={self.is_forced} named={is_named} loaded={len(self.loaded)}")
+        if get_var("broken") == name:
+            raise BuildError("it is out of tune")
+    def conclude(self, will_bundle):
+        busy("conclude", os.path.exists("generated/bundle"))
+        if get_var("regret"):
+            raise BuildError(get_var("regret"))
 def write_page(root):
     log("page", os.path.exists(f"{root}/generated/report.json"))
     return "generated/report.html"

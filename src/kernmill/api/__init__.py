@@ -7,8 +7,6 @@ from typing import Any
 
 from kernmill_runtime import KernmillError, Library, load
 
-from ..builder.failures import describe_failures
-from ..builder.scheduler import run_build
 from ..errors import BuildError, describe_os_error
 from ..model.project import BUNDLE
 from .private import private_build
@@ -29,10 +27,10 @@ class BuildWarning(UserWarning):
 
 def _build_and_load(request: BuildRequest, notes: list[str], counters: bool) -> Library:
     with private_build(request, notes.append) as (project, reword):
-        errors = run_build(project)
-        tally = project.tally(list(project.kernels))
-        notes += [*tally.remarks, *tally.stale]
-        failures = [*map(reword, describe_failures(errors, tally.failures))]
+        errors = project.run()
+        summary = project.summary(project.kernels)
+        notes += summary.warnings()
+        failures = [*map(reword, summary.failures(errors))]
         if errors:
             raise BuildError("\n".join(failures).removeprefix("error: "))
         notes += failures

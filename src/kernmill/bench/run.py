@@ -25,16 +25,6 @@ _EARLIER_METHOD = (
 )
 
 
-def _open_specs(build: Build, kernels: Sequence[str]) -> list[KernelSpec]:
-    build.load(kernels)
-    specs = []
-    for kernel in (build.loaded[name] for name in kernels):
-        if kernel.spec is None:
-            raise BuildError(str(kernel.error))
-        specs.append(kernel.spec)
-    return specs
-
-
 class _BenchRun:
     def __init__(
         self, services: Services, baseline: Baseline | None, say: Callable[[str], None]
@@ -151,8 +141,8 @@ def run_bench(
         raise BuildError("slower= needs a saved run to compare with: baseline=FILE")
     baseline = None if path is None else Baseline(path, slower)
     Outputs(build.root).require_free(BENCH_RESULTS)  # before any time is spent
-    specs = _open_specs(build, kernels)
-    run = _BenchRun(build.loaded[kernels[0]].shop.runner.services, baseline, say)
+    specs = [kernel.spec for kernel in build.load(kernels)]
+    run = _BenchRun(build.services, baseline, say)
     calls = run.plan(specs, variable("shape"))
     if baseline and calls:
         baseline.require_match(calls)

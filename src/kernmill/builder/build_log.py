@@ -1,8 +1,8 @@
-"""What each step of a kernel was last built from. It explains builds, and never decides one."""
+"""What each step of a kernel was last built from. It only explains rebuilds, for `info`."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..cache.dependency_tracker import DependencyTracker
 from ..cache.observations import describe_observation
@@ -14,8 +14,13 @@ from ..util.files import canonical, digest, read_or_none, seal, unseal
 _SHOWN_CHARACTERS = 60
 
 
+class LogEntry(NamedTuple):
+    summary: Mapping[str, str]  # of the step's cache key
+    inputs: str = ""  # the digest of the states of the files that it read
+
+
 def summarize(parts: Mapping[str, Any]) -> dict[str, str]:
-    """Short values as they are, and long ones by digest."""
+    """Keeps short values as they are, and replaces long ones with # and a digest."""
     texts = {name: canonical(value) for name, value in parts.items()}
     return {
         name: text.decode() if len(text) <= _SHOWN_CHARACTERS else f"#{digest(text)[:12]}"
@@ -34,15 +39,11 @@ class BuildLog:
         self._path = f"{kernel_state(kernel)}/build-log"
         self._tracker = tracker
         self._outputs = outputs
-        self._steps: dict[str, tuple[dict[str, str], str]] = {}
 
     @functools.cached_property
     def _earlier(self) -> dict[str, Any]:
         found = unseal(read_or_none(self._outputs.full(self._path)))
         return found or {"steps": {}, "states": {}}
-
-    def record(self, step: str, summary: dict[str, str], inputs: str = "") -> None:
-        self._steps[step] = summary, inputs
 
     def changes(self, step: str, summary: Mapping[str, str]) -> dict[str, str] | None:
         """A sentence for each part and file that differs; None if the step has never run here."""
@@ -57,20 +58,19 @@ class BuildLog:
         states: States = self._earlier["states"].get(inputs) or {}
         for path in self._tracker.changes(states):
             is_gone = states[path] == PRESENT or not self._tracker.changes({path: ABSENT})
-            fate = "is new" if states[path] == ABSENT else "is gone" if is_gone else "changed"
-            found[path] = f"{describe_observation(path)} {fate}"
+            change = "is new" if states[path] == ABSENT else "is gone" if is_gone else "changed"
+            found[path] = f"{describe_observation(path)} {change}"
         return found
 
     def discard(self) -> None:
         self._outputs.remove(self._path)
 
-    def save(self, existing: set[str]) -> None:
-        """Keeps the earlier entries of `existing` steps that this build did not get to."""
-        steps = dict(self._steps)
-        states = {
-            name: self._tracker.snapshot.load_states(name) for _, name in steps.values() if name
-        }
-        for step in existing - steps.keys():
+    def save(self, entries: Mapping[str, LogEntry | None]) -> None:
+        """A step whose entry is None keeps its earlier one."""
+        steps = {step: entry for step, entry in entries.items() if entry}
+        inputs = {entry.inputs for entry in steps.values() if entry.inputs}
+        states = {name: self._tracker.snapshot.load_states(name) for name in inputs}
+        for step in entries.keys() - steps.keys():
             if entry := self._earlier["steps"].get(step):
                 steps[step] = entry
                 states.setdefault(entry[1], self._earlier["states"].get(entry[1]))

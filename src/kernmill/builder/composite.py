@@ -1,7 +1,7 @@
-"""Performs actions that are made of others, such as a library of several objects.
+"""Performs composite actions, such as a library that is linked from several objects.
 
-The whole is stored like any action, with the inputs of all its pieces as its own. So a build that
-finds it in the store never looks at the pieces.
+A composite is cached like any action, with the inputs of all its subactions as its own. So a build
+that finds it in the cache never looks at the subactions.
 """
 
 import concurrent.futures
@@ -18,12 +18,12 @@ from ..execute.runner import Performed, Runner
 from ..util.files import digest_json
 from ..util.machine import cores
 
-# Every variant's thread may start threads of its own, and together they get one tool for a core.
-_TURNS = threading.Semaphore(cores())
+# Each variant's thread may start threads of its own. Together they run one tool for each core.
+_CORES = threading.Semaphore(cores())
 
 
 def _merged(each: Sequence[States]) -> States | None:
-    """None if a file changed between two pieces."""
+    """None if a file changed between two subactions."""
     merged: States = {}
     for states in each:
         for path, state in states.items():
@@ -35,7 +35,7 @@ def _merged(each: Sequence[States]) -> States | None:
     return merged
 
 
-class _Pieces:
+class _SubactionRunner:
     def __init__(self, obtain: Callable[[AnyAction], tuple[str, Performed[Any]]]) -> None:
         self._obtain = obtain
         self.inputs: dict[str, str] = {}  # by key
@@ -71,7 +71,7 @@ class Composites:
         key = self._runner.key(action)
         with self._runner.services.alone(key):
             if (performed := self._load(action, key)) is None:
-                with contextlib.nullcontext() if self._runner.services.delegate else _TURNS:
+                with contextlib.nullcontext() if self._runner.services.delegate else _CORES:
                     started = time.monotonic()
                     performed = self._runner.perform(action, key)
                 self._runner.publish(key, performed.result, time.monotonic() - started)
@@ -79,25 +79,27 @@ class Composites:
                     self._made[key] = performed.result
         return key, performed
 
-    def conduct(self, action: Action[Any, Any, T]) -> Product[T]:
-        """Stores only the pieces."""
-        return action.compose(_Pieces(self._obtain))
+    def run_uncached(self, action: Action[Any, Any, T]) -> Product[T]:
+        """Caches only the subactions, and not the composite's own result."""
+        return action.compose(_SubactionRunner(self._obtain))
 
-    def _key_of_pieces(self, step: str) -> str:
-        """Follows from the step's name, so that it outlasts edits as a shared piece does."""
-        return digest_json(["pieces", self._runner.services.root, step])
+    def _key_of_last_run(self, step: str) -> str:
+        """Lists the step's last subactions. Unlike its cache key, this key survives edits."""
+        return digest_json(["subactions", self._runner.services.root, step])
 
     def perform(self, step: str, action: Action[Any, Any, T], keeps_failures: bool) -> Performed[T]:
         """As `Runner.perform` does for a simple action."""
-        runner, pieces = self._runner, _Pieces(self._obtain)
+        runner, subactions = self._runner, _SubactionRunner(self._obtain)
         try:
-            product = action.compose(pieces)
+            product = action.compose(subactions)
         finally:
-            listed = ActionResult("", {}, None, sorted(pieces.inputs))
-            self._store.remember(self._key_of_pieces(step), listed)
+            listed = ActionResult("", {}, None, sorted(subactions.inputs))
+            self._store.remember(self._key_of_last_run(step), listed)
         outputs = {name: self._store.put(data) for name, data in product.files.items()}
         snapshot = runner.services.snapshot
-        loaded = [snapshot.load_states(name) if name else None for name in pieces.inputs.values()]
+        loaded = [
+            snapshot.load_states(name) if name else None for name in subactions.inputs.values()
+        ]
         states = None if None in loaded else _merged([each or {} for each in loaded])
         if states is None or not all(map(runner.tracker.is_unchanged, action.tools)):
             runner.tracker.inputs_unchanged = False
@@ -110,8 +112,8 @@ class Composites:
         return Performed(result, product.files)
 
     def forget(self, step: str, key: str | None) -> None:
-        """The pieces of the results under its key, and those that the step last worked with."""
-        for listing in filter(None, (key, self._key_of_pieces(step))):
+        """Forgets the subactions of the results under `key`, and those of the step's last run."""
+        for listing in filter(None, (key, self._key_of_last_run(step))):
             for result in self._store.results(listing):
-                for piece in result.subactions:
-                    self._store.forget(piece)
+                for subaction in result.subactions:
+                    self._store.forget(subaction)

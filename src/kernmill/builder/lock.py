@@ -1,4 +1,4 @@
-"""One build at a time in a project. The kernel drops the lock however its holder ends."""
+"""Allows one build at a time in a project. The OS drops the lock if its holder dies."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""Finds the variants that a user names, for the tasks that look at one."""
+"""Finds the variants that a user names, for `show` and `replay`."""
 
 import fnmatch
 
@@ -8,19 +8,19 @@ from .variant import VariantBuild
 
 
 def look_up(build: Build, selector: str) -> list[VariantBuild]:
-    """Takes KERNEL, or KERNEL/ and a variant's id, its start or a pattern. Finds one or more."""
-    name = selector.partition("/")[0]
-    if name not in build.kernels:
-        raise BuildError(f"there is no kernel {name}{suggestion(name, build.kernels)}")
-    build.load([name])
-    kernel = build.loaded[name]
+    """Takes KERNEL, or KERNEL/ and a variant's name or id, the start of one, or a pattern.
+
+    Returns at least one variant, or raises BuildError.
+    """
+    (kernel,) = build.load([selector.partition("/")[0]])
     if kernel.error:
         raise kernel.error
-    variants = {f"{name}/{variant.id}": variant for variant in kernel.expanded}
-    found = [selector] if selector in variants else fnmatch.filter(variants, selector)
-    found = found or fnmatch.filter(variants, f"{selector}*")
-    if not found:
-        raise BuildError(f"there is no variant {selector}{suggestion(selector, variants)}")
-    kernel.expand.run()
-    planned = {each.name: each for each in kernel.variants}
-    return [planned.get(each) or kernel.open_variant(variants[each]) for each in found]
+    by_name = {f"{kernel.name}/{variant.name}": variant for variant in kernel.expanded}
+    known = by_name | {f"{kernel.name}/{variant.id}": variant for variant in kernel.expanded}
+    matches = fnmatch.filter(known, selector) or fnmatch.filter(known, f"{selector}*")
+    if not matches:
+        raise BuildError(f"there is no variant {selector}{suggestion(selector, by_name)}")
+    kernel.prepare()
+    opened = {each.variant: each for each in kernel.variants}
+    found = dict.fromkeys(known[match] for match in matches)
+    return [opened.get(variant) or kernel.open_variant(variant) for variant in found]

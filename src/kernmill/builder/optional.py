@@ -11,14 +11,14 @@ from ..model.targets import HOST, Target
 from ..model.variants import Variant
 
 
-class Sifted(NamedTuple):
+class Availability(NamedTuple):
     kept: list[Variant]
     left_out: list[Variant]
     remarks: dict[str, str]  # by implementation and target
 
 
-def _lack(variant: Variant, backend: Backend[Any]) -> str | None:
-    with contextlib.suppress(BuildError):  # any other trouble is for the variant's steps to tell
+def _missing_tool(variant: Variant, backend: Backend[Any]) -> str | None:
+    with contextlib.suppress(BuildError):  # the variant's steps report any other error
         try:
             backend.compile_action(variant)
         except MissingToolError as error:
@@ -27,22 +27,24 @@ def _lack(variant: Variant, backend: Backend[Any]) -> str | None:
     return None
 
 
-def sift(
+def check_compilers(
     variants: Sequence[Variant], backends: Mapping[str, Backend[Any]], selection: Sequence[str]
-) -> Sifted:
+) -> Availability:
     """A target that `selection` names is kept, so that its missing compiler is an error."""
     named = [selector for selector in selection if selector != HOST]
-    lacks: dict[tuple[str, Target], str | None] = {}
-    sifted = Sifted([], [], {})
+    missing: dict[tuple[str, Target], str | None] = {}
+    found = Availability([], [], {})
     for variant in variants:
         implementation, target = variant.implementation, variant.target
-        if implementation.is_optional and (implementation.name, target) not in lacks:
+        if implementation.is_optional and (implementation.name, target) not in missing:
             is_named = named and target in targets_of(variant.kernel, implementation, named, True)
             backend = backends[implementation.backend.name]
-            lacks[implementation.name, target] = None if is_named else _lack(variant, backend)
-        if lack := lacks.get((implementation.name, target)):
-            sifted.left_out.append(variant)
-            sifted.remarks[f"{implementation.name} for {target.name}"] = f"left out, since {lack}"
+            missing[implementation.name, target] = (
+                None if is_named else _missing_tool(variant, backend)
+            )
+        if reason := missing.get((implementation.name, target)):
+            found.left_out.append(variant)
+            found.remarks[f"{implementation.name} for {target.name}"] = f"left out, since {reason}"
         else:
-            sifted.kept.append(variant)
-    return sifted
+            found.kept.append(variant)
+    return found

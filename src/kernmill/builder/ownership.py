@@ -21,13 +21,14 @@ class Ownership:
         self._outputs = Outputs(root)
         self._kernels = kernels
         self._shared = list(_SHARED)
+        self.has_cleaned = False
 
     def disown(self, path: str) -> None:
-        """For the file of a task that a user's own has replaced."""
+        """Leaves a command's output alone, since a user's task has replaced the command."""
         self._shared.remove(path)
 
     def of_kernel(self, name: str) -> list[str]:
-        """In the order of removal. The state goes last, since it tells that the kernel was here."""
+        """In the order of removal. The state goes last, since it marks the folder as a kernel's."""
         return [project.kernel_folder(name), project.kernel_state(name)]
 
     def of_removed_kernels(self) -> list[str]:
@@ -39,11 +40,11 @@ class Ownership:
         return [path for name in sorted(removed) for path in self.of_kernel(name)]
 
     def of_the_project(self) -> list[str]:
-        """All that belongs to no current kernel."""
+        """The outputs that belong to no current kernel."""
         return [*self.of_removed_kernels(), *self._shared]
 
     def present(self, paths: Iterable[str]) -> list[str]:
-        """Those at or under which there is something of kernmill's."""
+        """The paths that are, or that contain, a file which kernmill wrote."""
         return [path for path in paths if self._outputs.has_own(path)]
 
     def _remove_empty_folders(self, path: str) -> None:
@@ -64,6 +65,11 @@ class Ownership:
         if project.BUNDLE in paths and not is_needed:  # an earlier clean may have left it empty
             self._remove_empty_folders(project.MANIFEST)
         return not is_needed
+
+    def clean(self, paths: Collection[str]) -> bool:
+        """Like `remove`, but has the build call `finish_cleaning` when it closes."""
+        self.has_cleaned = True
+        return self.remove(paths)
 
     def finish_cleaning(self) -> None:
         """The journal and the scratch folder go last, and with them generated/ if it is empty."""

@@ -10,18 +10,19 @@ import kernmill_runtime
 
 from ..cache.outputs import Outputs
 from ..cache.serialization import dumps
-from ..errors import BuildError, suggestion
+from ..errors import BuildError
 from ..model.project import KERNELS, KIT
 from ..model.workloads import requested_workloads
 from ..tune import kit, kit_main
-from ..tune.provider import BuiltVariant, Unusable
+from ..tune.provider import BuiltVariant
 from ..util.text import count
-from .build import Build, describe_remarks
+from .build import Build
 from .kernel import KernelBuild
+from .summary import describe_remarks
 from .tuning import ProjectProvider
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_NEVER = (1980, 1, 1, 0, 0, 0)
+_FIXED_DATE = (1980, 1, 1, 0, 0, 0)
 
 
 def _files_under(top: str, *endings: str) -> Iterator[str]:
@@ -32,7 +33,7 @@ def _files_under(top: str, *endings: str) -> Iterator[str]:
 
 
 def _code() -> dict[str, str]:
-    """The kit brings its own, so the two machines cannot disagree about anything."""
+    """kernmill's own files. The kit carries them, so that both machines run the same code."""
     files = {"__main__.py": kit_main.__file__}
     for top in (_PACKAGE, kernmill_runtime.__path__[0]):
         for path in _files_under(top, ".py", ".so"):
@@ -46,7 +47,6 @@ def _reference_files(root: str, kernels: Sequence[KernelBuild]) -> list[str]:
     tops += [name for name in os.listdir(root) if os.path.isfile(f"{root}/{name}/__init__.py")]
     paths = [name for name in os.listdir(root) if name.endswith(".py")]
     for kernel in kernels:
-        assert kernel.spec and kernel.records
         generators = (
             rule["generator"] for rule in kernel.spec.data.values() if "generator" in rule
         )
@@ -70,15 +70,16 @@ def _pack_kernel(
         raise BuildError(f"{kernel.name}: a kit cannot carry {reference}; move it into the project")
     say(f"{kernel.name}: compiling {count(len(provider.candidates), 'variant')}")
     outcomes = provider.build([candidate.id for candidate in provider.candidates])
-    for name, outcome in outcomes.items():
-        if isinstance(outcome, Unusable) and outcome.is_failure and not provider.may_fail:
-            raise BuildError(f"{kernel.name}/{name}: {outcome.reason}")
-    for line in describe_remarks(kernel.remarks()):
+    for each in kernel.variants:
+        if each.compile.error:
+            raise BuildError(f"{each.name}: {each.compile.error}")
+    compiled = (each.variant for each in kernel.variants if each.artifact)
+    for line in describe_remarks(kernel.remarks(compiled)):
         say(line)
     built = {
         name: outcome for name, outcome in outcomes.items() if isinstance(outcome, BuiltVariant)
     }
-    paths = list(kernel.records.contents) if kernel.records else []
+    paths = list(kernel.records.contents)
     for verification, binary in built.values():
         launches = verification.launch["launches"]
         later = (each["binary"]["path"] for each in launches if "binary" in each)
@@ -98,20 +99,20 @@ def _archive(files: Mapping[str, str], contents: bytes) -> bytes:
     """Equal contents give equal bytes."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
-        writer.writestr(zipfile.ZipInfo(kit.CONTENTS, _NEVER), contents, zipfile.ZIP_DEFLATED)
+        writer.writestr(zipfile.ZipInfo(kit.CONTENTS, _FIXED_DATE), contents, zipfile.ZIP_DEFLATED)
         for name in sorted(files):
             with open(files[name], "rb") as file:
-                writer.writestr(zipfile.ZipInfo(name, _NEVER), file.read(), zipfile.ZIP_DEFLATED)
+                writer.writestr(
+                    zipfile.ZipInfo(name, _FIXED_DATE), file.read(), zipfile.ZIP_DEFLATED
+                )
     return archive.getvalue()
 
 
 def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[str], None]) -> None:
-    for name in set(names).difference(build.kernels):
-        raise BuildError(f"there is no kernel {name}{suggestion(name, build.kernels)}")
-    kernels = [build.open_whole(name, for_elsewhere=True) for name in names or build.kernels]
+    kernels = [build.open_kernel(name, "pack") for name in names or build.kernels]
     if errors := [str(kernel.error) for kernel in kernels if kernel.error]:
         raise BuildError("\n".join(errors))
-    requested = requested_workloads(shape, [kernel.spec for kernel in kernels if kernel.spec])
+    requested = requested_workloads(shape, [kernel.spec for kernel in kernels])
     kernels = [each for each in kernels if each.variants and (not shape or each.name in requested)]
     if not kernels:
         raise BuildError("there is no variant to pack for these targets")
@@ -120,7 +121,7 @@ def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[s
     for kernel in kernels:
         packed[kernel.name], own = _pack_kernel(kernel, requested, say)
         paths += own
-        build.reopen(kernel.name)
+        build.reload(kernel.name)
     files = {path: outputs.full(path) for path in paths} | _code()
     archive = _archive(files, dumps(packed))
     outputs.ensure(KIT, archive)

@@ -1,8 +1,9 @@
-"""A kernel's records in a build: the evidence that they lend, and whether they are stale."""
+"""A kernel's tuning records in a build: the evidence in them, and whether they are stale."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 from ..cache.dependency_tracker import DependencyTracker
+from ..model.variants import Variant
 from ..records.record import DeviceResult, Record, is_record_name, parse_record, record_folder
 from ..select.fingerprints import digest_references, timings_apply, verification_applies
 from ..util.text import count
@@ -26,8 +27,11 @@ class Records:
     def _read(self, path: str) -> bytes | None:
         return self._tracker.read(path) if path and self._tracker.exists(path) else None
 
-    def about(self, variant: str, verification: Verification) -> tuple[str, DeviceResult] | None:
-        """A record's word on this very binary under these very checks; a failure comes first."""
+    def result_for(
+        self, variant: str, verification: Verification
+    ) -> tuple[str, DeviceResult] | None:
+        """The recorded result for this binary, and its record's path, if the verification
+        settings are unchanged. A failure takes precedence over a pass."""
         found = [
             (path, result)
             for path, record in self.by_path.items()
@@ -36,53 +40,63 @@ class Records:
         ]
         return max(found, key=lambda each: bool(each[1].failure), default=None)
 
-    def _complaints(
-        self, path: str, record: Record, built: Mapping[str, Verification], gone: Collection[str]
+    def _changes(
+        self,
+        path: str,
+        record: Record,
+        built: Mapping[Variant, Verification],
+        gone: Collection[str],
     ) -> list[str]:
-        results = {name: record.results[name] for name in built if name in record.results}
+        results = {each: record.results[each.id] for each in built if each.id in record.results}
         changed = [
-            name for name, result in results.items() if not timings_apply(result, built[name])
+            variant
+            for variant, result in results.items()
+            if not timings_apply(result, built[variant])
         ]
         unchecked = [
-            name
-            for name in results.keys() - changed
-            if not verification_applies(results[name], built[name], self._references[path])
+            variant
+            for variant in results.keys() - changed
+            if not verification_applies(results[variant], built[variant], self._references[path])
         ]
-        complaints = []
+        changes = []
         if changed:
             some = f"{len(changed):,} of {count(len(results), 'variant')}"
-            complaints.append(f"the binary or the guards of {some} changed, such as {changed[0]}")
+            changes.append(f"the binary or the guards of {some} changed, such as {changed[0].name}")
         elif outdated := {shape for result in results.values() for shape in result.outdated}:
-            complaints.append(f"the last tuning did not finish {count(len(outdated), 'shape')}")
+            changes.append(f"the last tuning did not finish {count(len(outdated), 'shape')}")
         if unchecked:
-            complaints.append("the reference or the rules of verification changed")
+            changes.append("the reference or the rules of verification changed")
         if gone:
-            complaints.append(f"the config no longer has the winner {min(gone)}")
-        return complaints
+            changes.append(f"the config no longer has the winner {min(gone)}")
+        return changes
 
     def staleness(
         self,
-        built: Mapping[str, Verification],
+        built: Mapping[Variant, Verification],
+        selected: Sequence[Variant],
         known: Collection[str],
-        targets: Collection[str],
-        newcomers: Mapping[str, Sequence[str]],
+        untimed: Mapping[str, Sequence[str]],
     ) -> list[str]:
-        """`built` has each compiled variant's verification, `known` is all that the
-        config has, and only the `targets` that are being built count."""
+        """A sentence for each stale record.
+
+        `selected` are the variants for this build's targets, and `known` has the ids for all.
+        """
+        targets = {variant.target.name for variant in selected}
         sentences = []
         for path, record in self.by_path.items():
             winners = record.results.keys() & {each.winner for each in record.winners.values()}
             gone = [n for n in winners if n not in known and record.results[n].target in targets]
-            if complaints := self._complaints(path, record, built, gone):
+            if changes := self._changes(path, record, built, gone):
                 sentences.append(
-                    f"{path} is stale: {'; '.join(complaints)}. Its choice of tunables is kept as "
+                    f"{path} is stale: {'; '.join(changes)}. Its choice of tunables is kept as "
                     f"a hint, and its evidence is not; tune {self._kernel} again on "
                     f"{record.device.name}"
                 )
-            elif new := newcomers[path]:
+            elif new := untimed[path]:
+                example = next(variant.name for variant in selected if variant.id == new[0])
                 sentences.append(
                     f"{path} is stale: the config's variants have changed, and it has no timing of "
-                    f"{count(len(new), 'variant')}, such as {new[0]}. Its winners and evidence "
+                    f"{count(len(new), 'variant')}, such as {example}. Its winners and evidence "
                     f"hold; tune {self._kernel} again on {record.device.name}"
                 )
         return sentences

@@ -22,10 +22,10 @@ _FOLDER = f"{SCRATCH}/replay"
 
 
 def _find(build: Build, name: str) -> VariantBuild:
-    chosen, *others = look_up(build, name)
+    variant, *others = look_up(build, name)
     if others:
-        raise BuildError(f"{name} could be {chosen.name} or {count(len(others), 'other')}")
-    return chosen
+        raise BuildError(f"{name} could be {variant.name} or {count(len(others), 'other')}")
+    return variant
 
 
 def _program(name: str) -> str:
@@ -34,32 +34,40 @@ def _program(name: str) -> str:
     return path
 
 
-def _prefix(tool: str | None, chosen: VariantBuild) -> list[str]:
+def _prefix(tool: str | None, variant: VariantBuild) -> list[str]:
     if tool == "gdb":
         unattended = [] if sys.stdin.isatty() else ["-batch", "-ex", "backtrace 8"]
-        options = ["-q", "-return-child-result", "-d", chosen.folder, "-ex", "run", *unattended]
+        options = [
+            "-q",
+            "-return-child-result",
+            "-d",
+            variant.source.folder,
+            "-ex",
+            "run",
+            *unattended,
+        ]
         return [_program("gdb"), *options, "--args"]
     return [_program("compute-sanitizer"), "--error-exitcode", "1"] if tool == "sanitizer" else []
 
 
-def _instrumented(chosen: VariantBuild, action: VerifyAction, tool: str) -> VerifyAction:
+def _instrumented(variant: VariantBuild, action: VerifyAction, tool: str) -> VerifyAction:
     """The same verification, of a binary that is built for the tool."""
-    instrumented = chosen.backend.instrument(chosen.variant, tool)
+    instrumented = variant.backend.instrument(variant.variant, tool)
     if instrumented is None:
         if tool == "asan":
-            raise BuildError(f"{chosen.name} cannot be built with AddressSanitizer")
+            raise BuildError(f"{variant.name} cannot be built with AddressSanitizer")
         return action
     compiling, environment = instrumented
-    compiling = compiling._replace(sources=chosen.render.texts())
-    services = chosen.shop.runner.services
+    compiling = compiling._replace(sources=variant.source.texts())
+    services = variant.context.runner.services
     if compiling.is_composite:
-        product = chosen.shop.composites.conduct(compiling)
+        product = variant.context.composites.run_uncached(compiling)
     else:
         product = services.pool.perform(compiling, services.seconds)
     if product.failure:
-        raise BuildError(chosen.point_at_origins(product.failure.message))
-    name = os.path.basename(chosen.compile.products[0])
-    chosen.shop.outputs.write(f"{_FOLDER}/{name}", product.files[name])
+        raise BuildError(variant.source.point_at_origins(product.failure.message))
+    name = os.path.basename(variant.compile.products[0])
+    variant.context.outputs.write(f"{_FOLDER}/{name}", product.files[name])
     action = with_binary(action, f"{_FOLDER}/{name}", digest(product.files[name]))
     return action._replace(environment={**action.environment, **environment})
 
@@ -67,32 +75,32 @@ def _instrumented(chosen: VariantBuild, action: VerifyAction, tool: str) -> Veri
 def replay(build: Build, names: list[str], case: str | None, tool: str | None) -> None:
     if len(names) != 1 or not (case is None or case.isdecimal()) or tool not in (None, *_TOOLS):
         raise BuildError(f"usage: replay KERNEL/VARIANT [case=NUMBER] [under={'|'.join(_TOOLS)}]")
-    chosen = _find(build, names[0].removeprefix("verify:"))
-    if not chosen.compile.is_current():
-        chosen.compile.run()
-    if chosen.failure:
-        raise BuildError(chosen.failure)
-    action = chosen.shop.planner.plan(chosen.compile.artifact(), chosen.backend)
+    variant = _find(build, names[0].removeprefix("verify:"))
+    build.scheduler.run([variant.compile])
+    if variant.failure:
+        raise BuildError(variant.failure.message)
+    assert variant.artifact is not None
+    action = variant.context.planner.plan(variant.artifact, variant.backend)
     if isinstance(action, Verdict):
-        raise BuildError(f"{chosen.name} cannot run here: {action.rejected or action.note}")
+        raise BuildError(f"{variant.name} cannot run here: {action.rejected or action.note}")
     if tool == "sanitizer" and action.local_paths.gpu is None:
-        raise BuildError(f"compute-sanitizer needs a GPU, and {chosen.name} runs on none here")
+        raise BuildError(f"compute-sanitizer needs a GPU, and {variant.name} runs on none here")
     if tool and action.key.machine.evidence == "emulated":
-        raise BuildError(f"{chosen.name} runs in an emulator here, where {tool} cannot follow it")
-    action = _instrumented(chosen, action, tool) if tool else action
+        raise BuildError(f"{variant.name} runs in an emulator here, where {tool} cannot follow it")
+    action = _instrumented(variant, action, tool) if tool else action
     paths = action.local_paths._replace(is_under_sanitizer=tool == "sanitizer")
     number = None if case is None else int(case)
-    request = ReplayRequest(action.key, paths, chosen.render.texts(), f"{_FOLDER}/job", number)
-    chosen.shop.outputs.write(f"{_FOLDER}/request.json", dumps(request))
+    request = ReplayRequest(action.key, paths, variant.source.texts(), f"{_FOLDER}/job", number)
+    variant.context.outputs.write(f"{_FOLDER}/request.json", dumps(request))
     python = [sys.executable, "-P", "-m", "kernmill.verify.replay", f"{_FOLDER}/request.json"]
     environment = {**os.environ, **action.environment}
     with subprocess.Popen(
-        [*_prefix(tool, chosen), *python], cwd=build.root, env=environment
+        [*_prefix(tool, variant), *python], cwd=build.root, env=environment
     ) as child:
         while child.poll() is None:
             try:
                 child.wait()
-            except KeyboardInterrupt:  # it was meant for the child, and gdb lives on after one
+            except KeyboardInterrupt:  # Ctrl-C is meant for the child, and gdb survives it
                 continue
     if not child.returncode and os.path.exists(f"{build.root}/{_FOLDER}/request.json"):
         raise BuildError("the replay ended before its checks had passed")

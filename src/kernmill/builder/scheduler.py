@@ -1,49 +1,52 @@
-"""Runs a build's steps as doit would, but prints nothing and leaves the process as it was."""
+"""Runs steps in their order, on all cores. Everything but doit's own runner uses this."""
 
-import concurrent.futures
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from ..errors import BuildError, describe_os_error
 from ..util.machine import at_once
-from .build import Build
-from .step import BuildStep
+from .step import BUNDLE_STEP, KERNEL_STAGES, ORDER, VARIANT_STAGES, BuildStep
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
-def _run_in_order(steps: Sequence[BuildStep], errors: dict[str, str]) -> bool:
-    """Stops at the first that fails, and says whether none did."""
-    for step in steps:
-        try:
-            if not step.is_current():
-                step.run()
-        except BuildError as error:
-            errors[step.name] = str(error)
-        except OSError as error:
-            errors[step.name] = f"cannot write {describe_os_error(error)}"
-        if step.name in errors:
-            return False
-    return True
+def _first_error(chain: Sequence[BuildStep]) -> tuple[BuildStep, str] | None:
+    """Runs the steps one after another, until one fails."""
+    for step in chain:
+        if error := step.update().error:
+            return step, error
+    return None
 
 
-def run_build(build: Build) -> dict[str, str]:
-    """Returns a message for each step that failed. No thread or worker outlives it."""
-    errors: dict[str, str] = {}
-    threads = concurrent.futures.ThreadPoolExecutor(at_once(), "kernmill")
-    try:
-        build.load(build.stale())
-        build.check_targets()
-        running = [
-            threads.submit(_run_in_order, variant.steps, errors)
-            for kernel in build.loaded.values()
-            if _run_in_order((kernel.config, kernel.expand), errors)
-            for variant in kernel.variants
-        ]
-        for each in running:
-            each.result()
-        if errors or not _run_in_order((build.bundle,), errors):
-            build.write_report()
-    finally:
-        # After Ctrl-C the threads wait for workers, so those have to end first.
-        threads.shutdown(wait=False, cancel_futures=True)
-        build.close()
-        threads.shutdown()
-    return errors
+class Scheduler:
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(at_once(), "kernmill")
+
+    def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+        """Yields the values in order, each as soon as it is ready. `work` must not call this."""
+        return self._threads.map(work, items) if len(items) > 1 else map(work, items)
+
+    def run(self, steps: Iterable[BuildStep]) -> dict[BuildStep, str]:
+        """Brings the steps up to date, and returns the errors of those that failed.
+
+        A failure stops the later steps of its own kernel or variant, and the bundle.
+        """
+        ordered = sorted(steps, key=lambda step: ORDER.index(step.stage))
+        errors: dict[BuildStep, str] = {}
+        for stages in (KERNEL_STAGES, VARIANT_STAGES, (BUNDLE_STEP,)):
+            failed_kernels = {step.kernel for step in errors}
+            chains: dict[tuple[str, str], list[BuildStep]] = {}
+            for step in ordered:
+                is_blocked = step.kernel in failed_kernels if step.kernel else bool(errors)
+                if step.stage in stages and not is_blocked:
+                    chains.setdefault((step.kernel, step.variant_id), []).append(step)
+            errors.update(filter(None, self.map(_first_error, list(chains.values()))))
+        return errors
+
+    def cancel(self) -> None:
+        """Drops the work that has not started."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def join(self) -> None:
+        self._threads.shutdown()

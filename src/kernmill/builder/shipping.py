@@ -19,7 +19,7 @@ from ..select.selection import Selection
 class Shipment(NamedTuple):
     variants: Collection[str] | None  # None stands for every one that is ok
     tables: Sequence[dict[str, Any]] = ()
-    excess: str | None = None  # says why it is past its size budget
+    size_error: str | None = None  # set if it exceeds the size budget
 
 
 class Shipping:
@@ -27,18 +27,18 @@ class Shipping:
         self, root: str, spec: KernelSpec, variants: Sequence[Variant], records: Sequence[Record]
     ) -> None:
         self._root, self._spec, self._variants, self._records = root, spec, variants, records
-        self._lineups: dict[frozenset[str], Selection] = {}
+        self._selections: dict[frozenset[str], Selection] = {}
         self._binding = BindingGuards()
 
     @functools.cached_property
     def _candidates(self) -> list[Candidate]:
         return describe(self._variants, {})
 
-    def _lineup(self, unusable: Collection[str]) -> Selection:
-        if (key := frozenset(unusable)) not in self._lineups:
+    def _selection(self, unusable: Collection[str]) -> Selection:
+        if (key := frozenset(unusable)) not in self._selections:
             usable = [each for each in self._candidates if each.id not in key]
-            self._lineups[key] = Selection(self._spec, usable, self._records)
-        return self._lineups[key]
+            self._selections[key] = Selection(self._spec, usable, self._records)
+        return self._selections[key]
 
     def _guards_of(self, outcomes: Sequence[Outcome]) -> GuardsOf:
         artifacts = {each.variant.id: each.artifact for each in outcomes if each.status == "ok"}
@@ -53,16 +53,17 @@ class Shipping:
         return guards_of
 
     def to_build(self, outcomes: Sequence[Outcome] = ()) -> list[Variant]:
-        """Given the `outcomes` so far, others step in for variants that have failed, were
-        rejected, or take fewer calls than their config says."""
+        """Given the `outcomes` so far, adds replacements for the variants that have failed, were
+        rejected, or accept fewer calls than their config says."""
         if self._spec.build == "all":
             return list(self._variants)
         unusable = [each.variant.id for each in outcomes if each.status != "ok"]
-        lineup = self._lineup(unusable)
-        wanted = {*lineup.shipped, *unusable, *lineup.to_try(self._guards_of(outcomes))}
+        selection = self._selection(unusable)
+        wanted = {*selection.shipped, *unusable, *selection.to_try(self._guards_of(outcomes))}
         return [variant for variant in self._variants if variant.id in wanted]
 
-    def newcomers(self, records: Mapping[str, Record]) -> dict[str, list[str]]:
+    def untimed(self, records: Mapping[str, Record]) -> dict[str, list[str]]:
+        """For each record, the ids of the variants that were added since it was tuned."""
         return {path: newcomers(record, self._candidates) for path, record in records.items()}
 
     def _size(self, outcome: Outcome) -> int:
@@ -73,14 +74,16 @@ class Shipping:
         return sum(os.path.getsize(f"{self._root}/{folder}/{name}") for name in names)
 
     def shipment(self, outcomes: Sequence[Outcome]) -> Shipment:
-        """`outcomes` are those of all that had to be built."""
+        """`outcomes` must cover every variant that `to_build` has asked for."""
         if not self._records and self._spec.build == "all" and self._spec.trim.size is None:
             return Shipment(None)
-        lineup = self._lineup([each.variant.id for each in outcomes if each.status != "ok"])
-        self._lineups.clear()  # what follows changes it
-        lineup.add_more_general(self._guards_of(outcomes))
-        shipped = [each for each in outcomes if each.variant.id in lineup.shipped]
-        excess = None
+        selection = self._selection([each.variant.id for each in outcomes if each.status != "ok"])
+        self._selections.clear()  # the calls below change this selection
+        selection.add_more_general(self._guards_of(outcomes))
+        shipped = [each for each in outcomes if each.variant.id in selection.shipped]
+        size_error = None
         if self._spec.trim.size is not None:
-            excess = lineup.fit_into_budget({each.variant.id: self._size(each) for each in shipped})
-        return Shipment(lineup.shipped, lineup.tables(), excess)
+            size_error = selection.fit_into_budget(
+                {each.variant.id: self._size(each) for each in shipped}
+            )
+        return Shipment(selection.shipped, selection.tables(), size_error)

@@ -1,8 +1,8 @@
-"""What earlier builds left of a kernel under generated/.state, read without opening its config."""
+"""A kernel's result, and the copy of it in generated/.state that lets later builds skip it."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..cache.outputs import Outputs
 from ..cache.stamps import Stamps
@@ -11,35 +11,54 @@ from ..model.project import kernel_stamp, kernel_state
 from ..package.bundle import Fragment
 from ..util.files import digest, read_or_none
 
+if TYPE_CHECKING:
+    from ..model.targets import Target
+
 NO_FRAGMENT = digest(b"")
 
 
+class KernelSummary(NamedTuple):
+    """What a build says about a kernel. A stamp holds this as JSON."""
+
+    statuses: Mapping[str, int] = {}  # these three count variants
+    evidence: Mapping[str, int] = {}
+    notes: Mapping[str, int] = {}  # why variants did not run, or not on every shape
+    failures: Mapping[str, str] = {}  # messages, by KERNEL/VARIANT
+    remarks: Mapping[str, str] = {}  # by KERNEL/IMPLEMENTATION
+    stale_records: Sequence[str] = ()  # a sentence for each
+    size_error: str | None = None  # set if the shipped binaries exceed the config's size budget
+    targets: Sequence[str] = ()
+    matched_selectors: Sequence[str] = ()  # the items of `targets=` that select a variant
+
+
+class Fragments(NamedTuple):
+    """A kernel's part of each file that covers the whole project."""
+
+    manifest: Fragment
+    report: Fragment
+    junit: Fragment
+    commands: Fragment
+
+
 class KernelResult(NamedTuple):
-    """A kernel's share of the build's result."""
-
-    facts: Mapping[str, Any]  # counts of statuses and evidence, and the targets matched
-    fragments: Mapping[str, Fragment]  # of "manifest", "report", "junit" and "commands"
+    summary: KernelSummary
+    fragments: Fragments
     is_complete: bool  # every variant has been verified, or has failed
+    compiled_now: int = 0  # these count the variants that no cache had
+    verified_now: int = 0
+    targets_lacking_tools: "Collection[Target]" = ()
 
-    @classmethod
-    def of(cls, facts: Mapping[str, Any], is_complete: bool, **texts: bytes) -> "KernelResult":
-        fragments = {n: Fragment(digest(t), functools.partial(bytes, t)) for n, t in texts.items()}
-        return cls(facts, fragments, is_complete)
+
+def fragment_of(content: bytes) -> Fragment:
+    return Fragment(digest(content), lambda: content)
 
 
 class KernelState:
     def __init__(
-        self,
-        root: str,
-        name: str,
-        configs: Sequence[str],
-        starts: Sequence[str],
-        stamps: Stamps,
-        context: str,
+        self, root: str, name: str, configs: Sequence[str], stamps: Stamps, context: str
     ) -> None:
         self.name = name
         self.configs = configs
-        self.starts = starts  # the folders where the config's paths may start
         self._folder = kernel_state(name)
         self._outputs = Outputs(root)
         self._stamps = stamps
@@ -60,22 +79,21 @@ class KernelState:
         found = self._stamps.check(kernel_stamp(self.name), self._context)
         if found is None:
             return None
-        facts, digests = found
-        fragments = {name: self._fragment(name, expected) for name, expected in digests.items()}
-        return KernelResult(facts, fragments, is_complete=True)
+        summary, digests = found
+        fragments = Fragments(*map(self._fragment, Fragments._fields, digests))
+        return KernelResult(KernelSummary(*summary), fragments, is_complete=True)
 
-    def keep_commands(self, settled: KernelResult) -> None:
-        self._outputs.ensure(f"{self._folder}/commands", settled.fragments["commands"].read())
+    def save_commands(self, result: KernelResult) -> None:
+        self._outputs.ensure(f"{self._folder}/commands", result.fragments.commands.read())
 
-    def kept_commands(self) -> Fragment:
-        """Editors go on with these while the kernel is out of date, and builds pass it by."""
-        content = read_or_none(self._outputs.full(f"{self._folder}/commands")) or b""
-        return Fragment(digest(content), lambda: content)
+    def saved_commands(self) -> Fragment:
+        """The last known compile commands, which editors need even if the kernel is out of date."""
+        return fragment_of(read_or_none(self._outputs.full(f"{self._folder}/commands")) or b"")
 
-    def stamp(self, outputs: Outputs, settled: KernelResult) -> None:
-        """`outputs` has watched all that the kernel's build read and wrote."""
-        for name, fragment in settled.fragments.items():
+    def stamp(self, outputs: Outputs, result: KernelResult) -> None:
+        """`outputs` must have watched every file that the kernel's build read or wrote."""
+        for name, fragment in result.fragments._asdict().items():
             outputs.ensure(f"{self._folder}/{name}", fragment.read())
-        facts = [settled.facts, {name: each.digest for name, each in settled.fragments.items()}]
-        stamp = self._stamps.make(self._context, outputs.watched, facts)
+        contents = [list(result.summary), [fragment.digest for fragment in result.fragments]]
+        stamp = self._stamps.make(self._context, outputs.watched, contents)
         self._outputs.write(kernel_stamp(self.name), stamp)

@@ -1,6 +1,5 @@
 """`show`: a variant's source, PTX or assembly, and then what it uses of its device."""
 
-import contextlib
 import functools
 import os
 import textwrap
@@ -10,6 +9,7 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import parse
 
 from ..backends.amdgcn import AmdgcnBackend
+from ..backends.artifact import Artifact
 from ..builder.build import Build
 from ..builder.lookup import look_up
 from ..builder.variant import VariantBuild
@@ -32,20 +32,20 @@ def _read(path: str) -> str:
         raise BuildError(f"cannot read {describe_os_error(error)}") from None
 
 
-def _is_assembly(chosen: VariantBuild) -> bool:
-    return isinstance(chosen.backend, AmdgcnBackend)
+def _is_assembly(variant: VariantBuild) -> bool:
+    return isinstance(variant.backend, AmdgcnBackend)
 
 
 class _Binary:
     """One file of machine code, and the launch that it serves."""
 
-    def __init__(self, chosen: VariantBuild, name: str, number: int = 0) -> None:
+    def __init__(self, artifact: Artifact, name: str, number: int = 0) -> None:
         self.name = name
-        self._chosen = chosen
+        self._artifact = artifact
         self._number = number
-        self._launch = chosen.compile.artifact().calling.launches[number]
-        self._target = chosen.variant.target
-        self._path = f"{chosen.folder}/{name}"
+        self._launch = artifact.calling.launches[number]
+        self._target = artifact.variant.target
+        self._path = f"{os.path.dirname(artifact.binary_path)}/{name}"
 
     def _beside(self, suffix: str) -> str:
         return _read(os.path.splitext(self._path)[0] + suffix)
@@ -66,99 +66,97 @@ class _Binary:
     def _dynamic_shared(self) -> int | str:
         text: str = self._launch.get("shared", "0")
         try:
-            return parse(text).integer(self._chosen.compile.artifact().launch_entry()["constants"])
+            return parse(text).integer(self._artifact.launch_entry()["constants"])
         except ExpressionError:
-            return shortened(text, self._chosen.variant.implementation.abbreviations)
+            return shortened(text, self._artifact.variant.implementation.abbreviations)
 
     def figures(self) -> resources.Figures:
         if self._target.kind == "cpu":
             return resources.cpu_figures(self._functions, self._target.base)
         if self._target.kind == "amd":
-            used = self._chosen.compile.artifact().compiled.resources[self._number]
+            used = self._artifact.compiled.resources[self._number]
             return resources.amd_figures(used, self._dynamic_shared())
         usage, symbol = disassembly.cubin_usage(self._path), self._launch["symbol"]
         dynamic = self._dynamic_shared()
         return resources.nvidia_figures(usage, self._assembly, symbol, self._target.base, dynamic)
 
 
-def _binaries(chosen: VariantBuild) -> list[_Binary]:
+def _binaries(variant: VariantBuild) -> list[_Binary]:
     """Empty if the variant did not compile."""
-    if chosen.compile.result is None:
+    if not (artifact := variant.artifact):
         return []
-    artifact, kind = chosen.compile.artifact(), chosen.variant.target.kind
+    kind = variant.variant.target.kind
     if kind == "cpu":
-        return [_Binary(chosen, os.path.basename(artifact.binary_path))]
-    names = [name for name in chosen.compile.result.outputs if name.endswith(_BINARIES[kind])]
+        return [_Binary(artifact, os.path.basename(artifact.binary_path))]
+    names = [name for name in artifact.digests if name.endswith(_BINARIES[kind])]
     names.sort(key=lambda name: (len(name), name))  # kernel.cubin, kernel.1.cubin, ...
-    if _is_assembly(chosen):  # one file holds all of its kernels
+    if _is_assembly(variant):  # one file holds all of its kernels
         names *= len(artifact.calling.launches)
-    return [_Binary(chosen, name, number) for number, name in enumerate(names)]
+    return [_Binary(artifact, name, number) for number, name in enumerate(names)]
 
 
-def _bring_up_to_date(chosen: VariantBuild) -> None:
-    """A failed verification is repeated, since what it failed on may have been mended."""
-    with contextlib.suppress(BuildError):  # the variant keeps it as its failure
-        if not chosen.render.is_current():
-            chosen.render.run()
-        if not chosen.compile.is_current():
-            chosen.compile.run()
-        if os.path.exists(f"{chosen.folder}/{chosen.verify.stage}.log"):
-            chosen.verify.run()
+def _bring_up_to_date(build: Build, variant: VariantBuild) -> None:
+    """Repeats a failed verification too, since its cause may have been fixed."""
+    has_failed = os.path.exists(f"{variant.source.folder}/{variant.verify.stage}.log")
+    build.scheduler.run(variant.steps if has_failed else (variant.render, variant.compile))
 
 
-def _summary(chosen: VariantBuild, binaries: Sequence[_Binary]) -> str:
-    lines = [chosen.name]
+def _summary(variant: VariantBuild, binaries: Sequence[_Binary]) -> str:
+    lines = [variant.name]
     for number, binary in enumerate(binaries, 1):
-        lines += [f"launch {number}, {binary.name}"] * (len(binaries) > 1)
+        if len(binaries) > 1:
+            lines.append(f"launch {number}, {binary.name}")
         try:
             lines += [f"  {name + ':':<15}{text}" for name, text in binary.figures().items()]
         except BuildError as error:
             lines.append(f"  registers and spills are unknown: {error}")
-    if chosen.compile.result and (rejection := chosen.compile.artifact().compiled.rejected):
+    if variant.artifact and (rejection := variant.artifact.compiled.rejected):
         lines.append(f"rejected: it {rejection}")
-    if chosen.failure:
-        lines.append(f"failed: {chosen.failure}")
+    if variant.failure:
+        lines.append(f"failed: {variant.failure.message}")
     return "\n".join(lines)
 
 
-def _source(chosen: VariantBuild) -> str:
-    """The templates themselves, if one does not render."""
+def _source(variant: VariantBuild) -> str:
+    """The rendered sources, or the templates themselves if one does not render."""
     try:
-        texts = [source.text for source in chosen.render.sources()]
+        texts = variant.source.texts()
     except BuildError:
-        texts = [_read(source) for source in chosen.variant.implementation.sources]
+        texts = [_read(source) for source in variant.variant.implementation.sources]
     return "\n".join(texts)
 
 
-def _show_variant(chosen: VariantBuild, form: str) -> None:
-    target = chosen.variant.target
+def _show_variant(build: Build, variant: VariantBuild, form: str) -> None:
+    target = variant.variant.target
     if form == "ptx" and target.kind != "nvidia":
-        raise BuildError(f"{chosen.name} is for {target.name}, which has no PTX; try as=asm")
-    generated = chosen.variant.implementation.generated
+        raise BuildError(f"{variant.name} is for {target.name}, which has no PTX; try as=asm")
+    generated = variant.variant.implementation.generated
     if form == "ops":
         if not generated:
-            raise BuildError(f"{chosen.name} comes of no formula, so it has no micro-operations")
+            raise BuildError(
+                f"{variant.name} is not generated from a formula, so it has no micro-operations"
+            )
         print(generated.ops, flush=True)
         return
-    _bring_up_to_date(chosen)
-    binaries = _binaries(chosen)
-    if _is_assembly(chosen):
-        language, comment, code = ASSEMBLY, "; ", _source(chosen)
+    _bring_up_to_date(build, variant)
+    binaries = _binaries(variant)
+    if _is_assembly(variant):
+        language, comment, code = ASSEMBLY, "; ", _source(variant)
     elif form == "source" or not binaries:
-        is_python = chosen.render.products[0].endswith(".py")
+        is_python = variant.render.products[0].endswith(".py")
         language, comment = ("python", "# ") if is_python else ("c", "// ")
         code = f"{textwrap.indent(generated.ops, comment)}\n\n" if generated else ""
-        code += _source(chosen)
+        code += _source(variant)
     else:
         language, comment = ASSEMBLY, "; " if target.kind == "amd" else "// "
-        headings = [f"{comment}{binary.name}\n" * (len(binaries) > 1) for binary in binaries]
+        headings = [f"{comment}{each.name}\n" if len(binaries) > 1 else "" for each in binaries]
         code = "\n".join(h + b.code(form) for h, b in zip(headings, binaries, strict=True))
     print_code(code, language)
-    # Comments, so that the output still compiles; and last, where a terminal stops.
-    summary = textwrap.indent(_summary(chosen, binaries), comment)
+    # The summary is a comment, so that the output still compiles. It comes last, to stay on screen.
+    summary = textwrap.indent(_summary(variant, binaries), comment)
     print(f"\n{printable(summary)}", flush=True)
     if form != "source" and not binaries:
-        raise BuildError(f"{chosen.name} has no {form}, since it did not compile")
+        raise BuildError(f"{variant.name} has no {form}, since it did not compile")
 
 
 def show(build: Build, selectors: Sequence[str], form: str | None) -> None:
@@ -168,6 +166,6 @@ def show(build: Build, selectors: Sequence[str], form: str | None) -> None:
     for selector in selectors:
         found = look_up(build, selector)
         if len(found) == 1 and selector.partition("/")[2]:
-            _show_variant(found[0], form or "source")
+            _show_variant(build, found[0], form or "source")
         else:
             print("\n".join(each.name for each in found), flush=True)

@@ -1,4 +1,4 @@
-"""Hands the chain to doit. This is the only code that imports it."""
+"""Presents a build's steps and kernmill's commands as doit tasks. No other package imports doit."""
 
 from doit.doit_cmd import DoitMain
 from doit.exceptions import InvalidDodoFile
@@ -20,7 +20,7 @@ def run_doit(arguments: list[str]) -> int:
 def task_kernmill() -> None:
     """Importing this into dodo.py asks `Loader` for kernmill's tasks.
 
-    Only doit's stock loader ever calls it, and that loader could not keep a build exact.
+    `Loader` never calls it. Only doit's default loader does, and kernmill cannot work with that.
     """
     raise InvalidDodoFile(
         "kernmill's tasks need its loader, which pyproject.toml selects. Run doit in the "

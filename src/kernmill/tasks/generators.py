@@ -1,28 +1,30 @@
-"""Runs a user's task at the moment when a kernel's build first looks at one of its targets.
+"""Runs a generator, which is a user's task with targets, when a build first looks at one of those.
 
-doit's graph cannot hold this order. Configs and stamps are read before there is a graph, and only a
-compile tells which headers it needs. So these tasks get a runner of their own.
+doit's graph cannot express that order: configs and stamps are read before there is a graph, and
+only a compile tells which headers it needs. So these tasks get a runner of their own.
 """
 
 import collections
 import contextlib
-import copy
 import os
 import re
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from doit.control import TaskControl
 from doit.loader import generate_tasks
 from doit.reporter import ExecutedOnlyReporter
-from doit.runner import Runner
 from doit.task import Stream, Task
 
+from ..builder.build import Build
 from ..cache.observations import FILE, LISTING, STATUS, parse_observation
-from ..errors import ProjectError
-from .freshness import Freshness
+from ..config.discovery import find_configs
+from ..errors import BuildError, ProjectError
+from ..model.project import CONFIGS
+from .doit_patches import Freshness, GeneratorRunner
+from .selection import TaskSelection
+from .terminal import warn
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -30,36 +32,7 @@ def _folders_above(path: str) -> Iterator[str]:
         yield (path := folder)
 
 
-class _Once:
-    """A task's `execute`, which this module and doit's own runner may both come to."""
-
-    def __init__(self, execute: Callable[[Stream], Any]) -> None:
-        self._execute, self._lock = execute, threading.Lock()
-        self._failure: Any = None
-        self.ended = 0
-
-    def __call__(self, stream: Stream) -> Any:
-        with self._lock:
-            if not self.ended:
-                self._failure = self._execute(stream)
-                self.ended = time.time_ns()
-            return self._failure
-
-
-class _Runner(Runner):  # type: ignore[misc]
-    """Passes by the gate that doit's own runner puts before a task, since its caller is inside."""
-
-    executes: dict[str, _Once]
-
-    def execute_task(self, task: Task) -> Any:
-        if not self.executes[task.name].ended:
-            self.reporter.execute_task(task)
-            if task.teardown:
-                self.teardown_list.append(task)
-        return self.executes[task.name](self.stream)
-
-
-def with_created_tasks(tasks: Sequence[Task], placeholder: Task) -> list[Task]:
+def _with_created_tasks(tasks: Sequence[Task], placeholder: Task) -> list[Task]:
     """The tasks, with those that a `create_after` function makes instead of its placeholders."""
     creator, arguments = placeholder.loader.creator, placeholder.loader.kwargs or {}
     created = generate_tasks(placeholder.name, creator(**arguments), creator.__doc__)
@@ -73,35 +46,65 @@ def with_created_tasks(tasks: Sequence[Task], placeholder: Task) -> list[Task]:
 
 class Generators:
     def __init__(
-        self,
-        freshness: Freshness,
-        options: Mapping[str, Any],
-        output: IO[str],
-        warn: Callable[[str], None],
+        self, build: Build, freshness: Freshness, options: Mapping[str, Any], output: IO[str]
     ) -> None:
-        self._root, self._lock, self._warn = os.getcwd(), threading.Lock(), warn
+        self._build, self._freshness = build, freshness
+        self._root, self._lock = build.root, threading.Lock()
         self._real_folders: dict[str, str] = {}
         self._has_passed: dict[str, bool] = {}
-        reporter = ExecutedOnlyReporter(output, options)
-        stream = Stream(options.get("verbosity"), False)
-        # The copy shares the database, and is not given the gate.
-        self._runner = _Runner(copy.copy(freshness), reporter, True, options.get("always"), stream)
-        self._runner.executes = {}
-        self.set_tasks([], [])
+        self._runner = GeneratorRunner(
+            freshness.without_gate(),
+            ExecutedOnlyReporter(output, options),
+            continue_=True,
+            always_execute=options.get("always"),
+            stream=Stream(options.get("verbosity"), False),
+        )
 
-    def set_tasks(self, tasks: Sequence[Task], too_late: Sequence[Task]) -> None:
-        """`tasks` need none of kernmill's. Those that are `too_late` do, and cannot run first."""
-        self._control = TaskControl(list(tasks))
-        self._makers = {os.path.realpath(t): task.name for task in tasks for t in task.targets}
-        self._late = {os.path.realpath(t): task.name for task in too_late for t in task.targets}
+    def _select(self, words: Sequence[str], tasks: Sequence[Task]) -> TaskSelection:
+        """Indexes the tasks' targets, and tells the build of the configs among them."""
+        targets = [os.path.relpath(target) for task in tasks for target in task.targets]
+        self._build.set_configs(find_configs(self._root, targets))
+        selection = TaskSelection(words, tasks, self._build, True)
+        late = [task for task in tasks if selection.needs_kernmill(task)]  # cannot run first
+        early = [task for task in tasks if task not in late and selection.is_complete(task)]
+        for task in early:
+            self._freshness.guard(task)
+        self._control = TaskControl(early)
+        self._makers = {os.path.realpath(t): task.name for task in early for t in task.targets}
+        self._late = {os.path.realpath(t): task.name for task in late for t in task.targets}
         self._inside: dict[str, list[str]] = collections.defaultdict(list)  # targets by folder
         for target in self._makers:
             for folder in _folders_above(target):
                 self._inside[folder].append(target)
         self._needed: dict[str, list[str]] = {}  # targets, by the path or observation
-        for task in tasks:
-            if task.name not in self._runner.executes:
-                task.execute = self._runner.executes[task.name] = _Once(task.execute)
+        return selection
+
+    def start(
+        self, words: Sequence[str], tasks: list[Task], loading: contextlib.ExitStack
+    ) -> TaskSelection:
+        """From here on, a task runs as soon as the build looks at one of its targets.
+
+        Adds the selected tasks of `create_after` to `tasks`, since doit would create them only
+        after kernels have read their targets. Close `loading` before doit's runner starts.
+        """
+        selection = self._select(words, tasks)
+        while placeholder := selection.next_to_create():
+            with self._with_options(selection.options):
+                if not all(map(self._run_once, placeholder.task_dep)):
+                    raise BuildError(
+                        f"the task {placeholder.loader.task_dep} has failed, so the task "
+                        f"{placeholder.name} cannot be created"
+                    )
+            tasks[:] = _with_created_tasks(tasks, placeholder)
+            selection = self._select(words, tasks)
+        self._build.stamps.generated = self
+        writes_configs = any(os.path.relpath(t) == CONFIGS for task in tasks for t in task.targets)
+        if writes_configs and selection.has_kernmills_tasks:  # it decides which kernels exist
+            with self._with_options(selection.options):
+                self.update([CONFIGS])
+            selection = self._select(words, tasks)
+        loading.enter_context(self._with_options(selection.options))
+        return selection
 
     def _real_path(self, path: str) -> str:
         folder, name = os.path.split(full := os.path.join(self._root, path))
@@ -117,7 +120,7 @@ class Generators:
             return []
         path = self._real_path(subject)
         if path in self._late:
-            self._warn(
+            warn(
                 f"a kernel reads {subject}, but its task {self._late[path]} depends on kernmill's "
                 "tasks, and so cannot run before them"
             )
@@ -130,7 +133,7 @@ class Generators:
         return targets
 
     def _run(self, task: str) -> bool:
-        """With the tasks that it depends on. Returns whether all of them passed."""
+        """Runs the task and those that it depends on. Returns whether all of them passed."""
         self._control.selected_tasks = [task]
         dispatcher, reporter = self._control.task_dispatcher(), self._runner.reporter
         self._runner.run_tasks(dispatcher)
@@ -139,7 +142,7 @@ class Generators:
         reporter.outstream.flush()
         return bool(dispatcher.nodes[task].run_status != "failure")
 
-    def run_once(self, task: str) -> bool:
+    def _run_once(self, task: str) -> bool:
         """Returns whether the task has passed, now or earlier."""
         with self._lock:
             if task not in self._has_passed:
@@ -147,19 +150,22 @@ class Generators:
             return self._has_passed[task]
 
     def update(self, names: Iterable[str]) -> int:
+        """Runs the tasks that write these inputs. Returns when the last of them ended, in ns."""
         ended = 0
         for name in names:
             if name not in self._needed:
                 self._needed[name] = self._targets_behind(name)
             for target in self._needed[name]:
                 task = self._makers[target]
-                if not self.run_once(task):
+                if not self._run_once(task):
                     shown = os.path.relpath(target, self._root)
                     raise ProjectError(f"the task {task}, which writes {shown}, has failed")
-                ended = max(ended, self._runner.executes[task].ended)
+                ended = max(ended, self._control.tasks[task].execute.ended_ns)
         return ended
 
     def named_in(self, message: str) -> list[str]:
+        """The targets that an error mentions, by their file name or as -lNAME."""
+
         def is_named(target: str) -> bool:
             name = re.escape(os.path.basename(target))
             return bool(re.search(rf"(?<![\w.-]){name}(?![\w-]|\.\w)", message))
@@ -172,9 +178,9 @@ class Generators:
         ]
 
     @contextlib.contextmanager
-    def with_options(self, words: Mapping[str, Sequence[str]]) -> Iterator[None]:
+    def _with_options(self, words: Mapping[str, Sequence[str]]) -> Iterator[None]:
         """Gives tasks their options from the command line. doit parses those only for a task that
-        has none yet, so they are taken away again before it starts."""
+        has none yet, so they are removed again before its own runner starts."""
         for name in words.keys() & self._control.tasks.keys():
             self._control.tasks[name].init_options(list(words[name]))
         yield

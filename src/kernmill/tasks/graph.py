@@ -1,4 +1,4 @@
-"""The chain's steps as doit tasks."""
+"""kernmill's kinds of doit task, and the tasks for a build's steps."""
 
 from collections.abc import Callable, Sequence
 from typing import IO, Any
@@ -8,87 +8,113 @@ from doit.exceptions import TaskFailed
 from doit.task import Task
 
 from ..builder.build import Build
-from ..builder.step import BUNDLE_STEP, STAGES, BuildStep
-from ..errors import BuildError, describe_os_error
+from ..builder.step import BUNDLE_STEP, STAGES, BuildStep, StepResult, attempt, steps_before
 from ..model.project import RETIRED
+from .gate import Gate
+
+Work = Callable[[], StepResult | None]
 
 
-class Work(BaseAction):  # type: ignore[misc]
+class _WorkAction(BaseAction):  # type: ignore[misc]
     """doit's own Python action swaps sys.stdout, which is not safe among threads."""
 
     out = err = result = None
+    step_result = StepResult()
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work = work
+    def __init__(self, work: Work, gate: Gate, runs_alone: bool) -> None:
+        self._work, self._gate, self._runs_alone = work, gate, runs_alone
         self.values: dict[str, Any] = {}
 
     def execute(self, out: IO[str] | None = None, err: IO[str] | None = None) -> Any:
-        try:
-            self._work()
-        except BuildError as error:
-            return TaskFailed(str(error))
-        except BrokenPipeError:  # as under `| head`, which ends the whole command
-            raise
-        except OSError as error:
-            return TaskFailed(f"cannot write {describe_os_error(error)}")
-        return None
+        with self._gate.entered(self._runs_alone):
+            self.step_result = attempt(self._work)
+        return TaskFailed(self.step_result.error) if self.step_result.error else None
 
 
-def remove_output(
-    task: str, build: Build, paths: Sequence[str], outstream: IO[str], dryrun: bool
-) -> None:
-    """What `clean` does for a task."""
-    existing = build.owned.present(paths)
-    more = f" and {len(existing) - 1} more" if existing[1:] and not dryrun else ""
-    for path in existing if dryrun else existing[:1]:
-        outstream.write(f"{task} - removing {path}{more}\n")
-    if not dryrun:
-        build.has_cleaned = True
-        if not build.owned.remove(paths):
+class OwnTask(Task):  # type: ignore[misc]
+    """Any task that is not a user's. Unless it is a StepTask, it is never up to date."""
+
+    def __init__(
+        self,
+        name: str,
+        build: Build,
+        gate: Gate,
+        work: Work | None = None,
+        runs_alone: bool = False,
+        output: str | None = None,
+        **details: Any,
+    ) -> None:
+        super().__init__(name, [_WorkAction(work, gate, runs_alone)] if work else None, **details)
+        self._build, self._output = build, output
+
+    @property
+    def label(self) -> str:
+        """Its name in messages. A private task, such as _tune, goes by its command's name."""
+        return str(self.name.lstrip("_"))
+
+    @property
+    def step_result(self) -> StepResult:
+        return self.actions[0].step_result if self.actions else StepResult()
+
+    def _outputs(self) -> Sequence[str]:
+        return [self._output] if self._output else []
+
+    def clean(self, outstream: IO[str], dryrun: bool) -> None:
+        paths = self._outputs()
+        existing = self._build.owned.present(paths)
+        more = f" and {len(existing) - 1} more" if existing[1:] and not dryrun else ""
+        for path in existing if dryrun else existing[:1]:
+            outstream.write(f"{self.name} - removing {path}{more}\n")
+        if not dryrun and not self._build.owned.clean(paths):
             outstream.write(
-                f"{task} - an application has the bundle loaded, so its binaries wait in "
+                f"{self.name} - an application has the bundle loaded, so its binaries wait in "
                 f"{RETIRED} for a later build or clean\n"
             )
 
 
-class OwnTask(Task):  # type: ignore[misc]
-    """A task of kernmill's. One that stands for a whole stage has no step."""
+class StepTask(OwnTask):
+    """Runs one step. Without a step, it is the group of all the tasks of one stage."""
 
     def __init__(
-        self, name: str, build: Build, step: BuildStep | None = None, **details: Any
+        self, name: str, build: Build, gate: Gate, step: BuildStep | None = None, **details: Any
     ) -> None:
         if step:
-            details |= {"task_dep": step.needs, "targets": step.products}
-        super().__init__(name, [Work(step.run)] if step else None, **details)
+            details |= {"work": step.run, "task_dep": step.needs, "targets": step.products}
+        super().__init__(name, build, gate, **details)
         self.step = step
-        self._build = build
 
-    def _output(self) -> Sequence[str]:
+    @property
+    def label(self) -> str:
+        return self.step.label if self.step else super().label
+
+    def reasons(self) -> list[str]:
+        return self.step.reasons() if self.step else self._build.pending_steps([self.name])
+
+    def may_skip(self, is_building: bool) -> bool:
+        """Whether it is up to date. A build then reuses the step's output."""
+        if not (step := self.step):  # a build reaches a group only after all of its members
+            return self._build.is_writable or not self.reasons()
+        if step.kernel and self._build.kernels[step.kernel].stamped:
+            return True
+        return step.is_current() and not (is_building and attempt(step.reuse).error)
+
+    def _outputs(self) -> Sequence[str]:
         stage, _, kernel = self.name.partition(":")
         if stage == "expand":
             kernels = [kernel] if kernel else self._build.kernels
             return [path for name in kernels for path in self._build.owned.of_kernel(name)]
         return self._build.owned.of_the_project() if stage == BUNDLE_STEP else list(self.targets)
 
-    def clean(self, outstream: IO[str], dryrun: bool) -> None:
-        remove_output(self.name, self._build, self._output(), outstream, dryrun)
 
-
-def make_tasks(build: Build, before_bundle: Sequence[str]) -> list[Task]:
-    """A kernel that is not loaded gets no tasks of its own: the stage's task stands for them."""
-    members: dict[str, list[Task]] = {stage: [] for stage in STAGES}
-    for kernel in build.loaded.values():
-        for step in kernel.steps:
-            stage = step.name.partition(":")[0]
-            members[stage].append(OwnTask(step.name, build, step, subtask_of=stage))
+def step_tasks(build: Build, gate: Gate, before_bundle: Sequence[str]) -> list[Task]:
+    """A kernel that is not loaded gets no tasks of its own: each stage's group stands for them."""
+    steps = [step for kernel in build.loaded.values() for step in kernel.steps]
     tasks: list[Task] = []
-    earlier: list[str] = []
-    for stage, purpose in STAGES.items():
-        needs = [*earlier, *(task.name for task in members[stage])]
-        tasks += [OwnTask(stage, build, task_dep=needs, has_subtask=True, doc=purpose)]
-        tasks += members[stage]
-        earlier = [stage]
-    bundling = "gather the verified variants into generated/bundle (the default)"
-    bundle = OwnTask(BUNDLE_STEP, build, build.bundle, doc=bundling)
+    for stage in STAGES:
+        own = [step for step in steps if step.stage == stage]
+        needs = [*steps_before(stage), *(step.name for step in own)]
+        tasks.append(StepTask(stage, build, gate, task_dep=needs, has_subtask=True))
+        tasks += [StepTask(step.name, build, gate, step, subtask_of=stage) for step in own]
+    bundle = StepTask(BUNDLE_STEP, build, gate, build.bundle)
     bundle.task_dep[:0] = before_bundle
     return [*tasks, bundle]

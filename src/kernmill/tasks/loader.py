@@ -1,19 +1,19 @@
-"""The doit loader: makes tasks for the kernels that need them, and sees a command through."""
+"""The doit loader: makes the tasks that a command needs, and cleans up after the command."""
 
 import contextlib
-import functools
 import gc
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from doit import Globals, get_var
+from doit import get_var
 from doit.cmd_base import DodoTaskLoader
 from doit.cmd_clean import Clean
 from doit.cmd_forget import Forget
+from doit.cmd_help import Help
 from doit.cmd_info import Info
 from doit.cmd_list import List
 from doit.cmd_run import Run
@@ -22,57 +22,32 @@ from doit.task import Task
 
 from ..builder.build import Build
 from ..builder.lock import lock_project
-from ..builder.step import BUNDLE_STEP, STAGES
-from ..config.discovery import find_configs
+from ..builder.step import BUNDLE_STEP, attempt, describe_error
 from ..config.settings import read_settings
-from ..errors import BuildError, describe_os_error
-from ..model.project import BENCH_RESULTS, CLIB, CONFIGS, DIST, GENERATED, KIT, REPORT_PAGE
+from ..errors import BuildError
+from ..model.project import GENERATED
 from ..util.machine import at_once
-from .commands import Commands, consult_doctor
-from .freshness import Freshness, format_reasons
-from .gate import install_gate
-from .graph import make_tasks
-from .names import BENCH, C_LIBRARY, DOCTOR, GC, PACK, REPLAY, REPORT, WHEEL
+from .commands import Commands, run_doctor
+from .doit_patches import Freshness, set_selection, wrap_command
+from .graph import OwnTask, StepTask, step_tasks
+from .names import DOCTOR, GC, OUTPUTS, REPLAY
 from .selection import TaskSelection, expand_patterns
-from .terminal import Terminal, complain, warn
-
-if TYPE_CHECKING:
-    from .generators import Generators
+from .terminal import Terminal, print_error, warn
 
 _MARKER = "task_kernmill"
 _COMMANDS_THAT_WRITE = ("clean", "forget", "ignore", "reset-dep")
-_WRITTEN = {BENCH: BENCH_RESULTS, REPORT: REPORT_PAGE, PACK: KIT, WHEEL: DIST, C_LIBRARY: CLIB}
-# Only warned of, since a variable may belong to a user's task.
+# These give only a warning, since the variable may be meant for a user's task.
 _MISSPELLINGS = {"target": "targets", "requires": "require", "case": "cases", "shapes": "shape"}
-
-
-def _targets_of(tasks: Iterable[Task]) -> list[str]:
-    return [os.path.relpath(target) for task in tasks for target in task.targets]
-
-
-def _make_safe_for_threads(task: Task, turn: contextlib.AbstractContextManager[Any]) -> None:
-    """A user's task did not ask for threads. Among them doit would mix up the tasks' captured
-    output, and run each teardown once in every thread."""
-    execute, teardown, main = task.execute, task.execute_teardown, threading.main_thread()
-
-    def execute_in_turn(stream: Any) -> Any:
-        with turn:
-            return execute(stream)
-
-    task.execute = execute_in_turn
-    task.execute_teardown = lambda s: teardown(s) if threading.current_thread() is main else None
 
 
 @contextlib.contextmanager
 def _without_traceback() -> Iterator[None]:
     try:
         yield
-    except BuildError as error:
-        raise InvalidCommand(str(error)) from None
     except BrokenPipeError:  # as under `| head`
         os._exit(141)
-    except OSError as error:
-        raise InvalidCommand(f"cannot write {describe_os_error(error)}") from None
+    except (BuildError, OSError) as error:
+        raise InvalidCommand(describe_error(error)) from None
 
 
 def _quiet_interrupt(kind: type[BaseException], error: BaseException, trace: Any) -> None:
@@ -82,12 +57,41 @@ def _quiet_interrupt(kind: type[BaseException], error: BaseException, trace: Any
         sys.__excepthook__(kind, error, trace)
 
 
+def _instead_of_tasks(cmd: Any, work: Callable[[], None]) -> list[Task]:
+    def wrapper(execute: Callable[[], int]) -> int:
+        with _without_traceback():
+            work()
+        return 0
+
+    wrap_command(cmd, wrapper)
+    return []
+
+
+def _help_task(name: str, user_tasks: Sequence[Task]) -> Task | None:
+    """A task whose `doc` is the whole help of kernmill's task of this name, if there is one."""
+    from ..commands.help import describe, find_topic
+
+    if not (topic := find_topic(name)) or any(task.name == topic for task in user_tasks):
+        return None
+    task = Task(name, None)
+    task.doc = describe(topic)  # the constructor would keep only the first line
+    return task
+
+
+def _add_summaries(tasks: Sequence[Task]) -> None:
+    from ..commands.help import TOPICS
+
+    for task in tasks:
+        if isinstance(task, OwnTask) and task.name in TOPICS:
+            task.doc = TOPICS[task.name].summary
+
+
 class Loader(DodoTaskLoader):  # type: ignore[misc]
-    def setup(self, opt_values: Mapping[str, Any]) -> None:
+    def setup(self, opt_values: dict[str, Any]) -> None:
         self._started = time.monotonic()
-        self._options = opt_values
+        self._options = opt_values  # doit reads them only after `load_tasks`
         sys.excepthook = _quiet_interrupt
-        gc.freeze()  # or each collection, and the exit, would go through all that was imported
+        gc.freeze()  # otherwise each collection, and the exit, would scan all that was imported
         super().setup(opt_values)
         self._is_wanted = self.namespace.pop(_MARKER, None) is not None
 
@@ -102,148 +106,93 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         return defaults | own | {"backend": "json", "dep_file": ""}
 
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
+        if self._is_wanted and isinstance(cmd, Run) and pos_args == [DOCTOR]:
+            # It must work in a project that cannot be opened, or that a build has locked.
+            return _instead_of_tasks(cmd, run_doctor)
         if not self._is_wanted:
             return list(super().load_tasks(cmd, pos_args))
-        if isinstance(cmd, Run) and pos_args == [DOCTOR]:
-            # It must work in a project that cannot be opened, or that a build has locked.
-            cmd._execute = _without_traceback()(consult_doctor)
-            return []
+        if isinstance(cmd, Help) or (isinstance(cmd, Run) and pos_args[1:] == ["--help"]):
+            user_tasks = list(super().load_tasks(cmd, pos_args))
+            task = _help_task(pos_args[0], user_tasks)
+            if isinstance(cmd, Help):
+                return [task] if task else user_tasks
+            if task:
+                return _instead_of_tasks(cmd, lambda: print(task.doc))
         with contextlib.ExitStack() as cleanups, _without_traceback():
-            tasks = self._load(cmd, pos_args, cleanups)
-            if hasattr(cmd, "_execute"):
-                cmd._execute = self._supervised(cmd, cleanups.pop_all())
-            return tasks
+            self._load(cmd, pos_args, cleanups)
+            self._cleanups = cleanups.pop_all()
+            wrap_command(cmd, self._execute)
+            return self._tasks
 
-    def _load(self, cmd: Any, pos_args: list[str], cleanups: contextlib.ExitStack) -> list[Task]:
+    def _load(self, cmd: Any, pos_args: list[str], cleanups: contextlib.ExitStack) -> None:
+        self._cmd, options = cmd, self._options
         words = list(pos_args if isinstance(cmd, List | Info) else cmd.sel_tasks or [BUNDLE_STEP])
-        self._is_replay = words[:1] == [REPLAY]
-        build = self._build = self._open_build(cmd, words, cleanups)
-        cmd.dep_manager = Globals.dep_manager = Freshness(build, type(cmd.dep_manager.checker))
-        is_serial = self._options.get("num_process") == at_once()
-        self._user_task_lock = threading.Lock() if is_serial else contextlib.nullcontext()
+        build = self._build = self._open_build(words, cleanups)
+        # Users' tasks run one at a time, unless the user has asked for threads with -n.
+        is_serial = options.get("num_process") == at_once()
+        turn = threading.Lock() if is_serial else contextlib.nullcontext()
+        freshness = Freshness(cmd, options["check_file_uptodate"], build.is_writable, turn)
+        self._set_run_options(words)
         user_tasks: list[Task] = super().load_tasks(cmd, pos_args)
-        self._prepare_user_tasks(user_tasks)
-        loading = cleanups.enter_context(contextlib.ExitStack())
-        selection = self._selection = self._select(cmd, words, user_tasks, cleanups, loading)
-        for errand, path in _WRITTEN.items():
-            if errand not in selection.errands:
-                build.owned.disown(path)
-        build.will_bundle = selection.will_bundle
-        self._load_kernels(cmd, selection, words)
-        loading.close()
-        errands = self._errands = Commands(build, selection, bool(self._options.get("always")))
-        tasks = make_tasks(build, errands.before_bundle) + errands.tasks() + user_tasks
-        if isinstance(cmd, Run) and selection.may_measure:
-            install_gate(cmd.dep_manager)
-        selection.mend_dependencies(tasks)
-        self._aim(cmd, pos_args, selection.resolve(tasks), tasks)
-        return tasks
+        with contextlib.ExitStack() as loading:
+            selection = self._selection = TaskSelection(words, user_tasks, build, cmd.execute_tasks)
+            may_generate = any(task.targets or task.loader for task in user_tasks)
+            if may_generate and isinstance(cmd, Run) and not options.get("single"):
+                from .generators import Generators
 
-    def _open_build(self, cmd: Any, words: list[str], cleanups: contextlib.ExitStack) -> Build:
-        root, is_run = os.getcwd(), isinstance(cmd, Run)
-        is_writable = words != [GC] and (is_run or cmd.name in _COMMANDS_THAT_WRITE)
+                output = options["outfile"] if self._terminal else sys.stderr
+                generators = Generators(build, freshness, options, output)
+                cleanups.callback(generators.tear_down)
+                selection = self._selection = generators.start(words, user_tasks, loading)
+            self._load_kernels(words)
+        for name in OUTPUTS.keys() & selection.replaced:
+            build.owned.disown(OUTPUTS[name])
+        self._commands = Commands(build, freshness.gate, selection, bool(options.get("always")))
+        tasks = step_tasks(build, freshness.gate, self._commands.before_bundle)
+        tasks = self._tasks = tasks + self._commands.tasks() + user_tasks
+        selection.resolve_dependencies(tasks)
+        words = selection.resolve(tasks)
+        if isinstance(cmd, Forget) and not cmd.sel_tasks:
+            words = [task.name for task in tasks]
+        elif isinstance(cmd, Forget | Info | List):
+            words = expand_patterns(words, tasks)
+        if isinstance(cmd, Info | List):
+            _add_summaries(tasks)
+        set_selection(cmd, pos_args, words)
+
+    def _open_build(self, words: list[str], cleanups: contextlib.ExitStack) -> Build:
+        cmd, root = self._cmd, os.getcwd()
+        is_writable = words != [GC] and (isinstance(cmd, Run) or cmd.name in _COMMANDS_THAT_WRITE)
         if is_writable:
             cleanups.callback(lock_project(root, warn))
-            if is_run or isinstance(cmd, Forget):
+            if isinstance(cmd, Run | Forget):
                 os.makedirs(GENERATED, exist_ok=True)
         for misspelt, setting in _MISSPELLINGS.items():
-            if get_var(misspelt) is not None and not self._is_replay:
+            if get_var(misspelt) is not None and words[:1] != [REPLAY]:
                 warn(f"{misspelt}= means nothing to kernmill; its setting is {setting}=")
         build = Build(root, read_settings(root, get_var), warn, is_writable)
         cleanups.callback(build.close)
         return build
 
-    def _prepare_user_tasks(self, tasks: Iterable[Task]) -> None:
-        for task in tasks:
-            if task.name in (*STAGES, BUNDLE_STEP, DOCTOR, GC, REPLAY):
-                raise BuildError(f"dodo.py: rename task_{task.name}; kernmill has such a task")
-            _make_safe_for_threads(task, self._user_task_lock)
+    def _set_run_options(self, words: Sequence[str]) -> None:
+        options, self._terminal = self._options, None
+        if isinstance(self._cmd, Run) and "outfile" in options:  # `strace` is a Run without it
+            options["par_type"] = "thread"  # the steps share state; their work is in processes
+            if words[:1] == [REPLAY]:  # in the main thread, Ctrl-C can be left to a debugger
+                options["num_process"] = 0
+            if options["reporter"] is Terminal and not isinstance(options["outfile"], str):
+                self._terminal = options["reporter"] = Terminal(options["outfile"], options)
 
-    def _offer_targets(
-        self, generators: "Generators", words: Sequence[str], user_tasks: Sequence[Task]
-    ) -> TaskSelection:
-        """Tells the generators of these tasks, and the build of the configs that they write."""
-        self._build.set_configs(find_configs(self._build.root, _targets_of(user_tasks)))
-        selection = TaskSelection(words, user_tasks, self._build, True)
-        late = [task for task in user_tasks if selection.needs_kernmill(task)]
-        early = [task for task in user_tasks if task not in late and selection.is_complete(task)]
-        generators.set_tasks(early, late)
-        return selection
-
-    def _create_delayed_tasks(
-        self, generators: "Generators", words: Sequence[str], user_tasks: list[Task]
-    ) -> TaskSelection:
-        """Adds the selected tasks of `create_after` to `user_tasks`. doit would create them during
-        the run, after kernels have read their targets."""
-        from .generators import with_created_tasks
-
-        selection = self._offer_targets(generators, words, user_tasks)
-        while placeholder := selection.next_to_create():
-            with generators.with_options(selection.options):
-                if not all(map(generators.run_once, placeholder.task_dep)):
-                    raise BuildError(
-                        f"the task {placeholder.loader.task_dep} has failed, so the task "
-                        f"{placeholder.name} cannot be created"
-                    )
-            known = {id(task) for task in user_tasks}
-            user_tasks[:] = with_created_tasks(user_tasks, placeholder)
-            self._prepare_user_tasks(task for task in user_tasks if id(task) not in known)
-            selection = self._offer_targets(generators, words, user_tasks)
-        return selection
-
-    def _select(
-        self,
-        cmd: Any,
-        words: Sequence[str],
-        user_tasks: list[Task],
-        cleanups: contextlib.ExitStack,
-        loading: contextlib.ExitStack,
-    ) -> TaskSelection:
-        """From here on, a user's task runs as soon as the build looks at one of its targets."""
-        build, options, is_run = self._build, self._options, isinstance(cmd, Run)
-        may_generate = any(task.targets or task.loader for task in user_tasks)
-        if not may_generate or not is_run or options.get("single"):
-            return TaskSelection(words, user_tasks, build, is_run)
-        from .generators import Generators
-
-        is_plain = options["reporter"] is Terminal and not isinstance(options["outfile"], str)
-        output = options["outfile"] if is_plain else sys.stderr
-        generators = Generators(cmd.dep_manager, options, output, warn)
-        cleanups.callback(generators.tear_down)
-        selection = self._create_delayed_tasks(generators, words, user_tasks)
-        loading.enter_context(generators.with_options(selection.options))
-        build.stamps.generated = generators
-        targets = _targets_of(user_tasks)
-        if CONFIGS in targets and selection.has_kernmills_tasks:  # which kernels exist is open
-            generators.update([CONFIGS])
-            build.set_configs(find_configs(build.root, targets))
-            return TaskSelection(words, user_tasks, build, is_run)
-        return selection
-
-    def _aim(self, cmd: Any, pos_args: list[str], words: list[str], tasks: list[Task]) -> None:
-        """Hands the selection back to the command, in the form that it understands."""
-        if isinstance(cmd, Forget | Info | List):
-            words = expand_patterns(words, tasks)
-        if isinstance(cmd, Forget) and not cmd.sel_tasks:
-            words = [task.name for task in tasks]
-        if isinstance(cmd, Forget) or self._options.get("cleanforget"):
-            cmd.dep_manager.listen_to_forget(tasks)
-        if isinstance(cmd, Info):
-            stock = cmd.get_reasons
-            cmd.get_reasons = lambda reasons: format_reasons(reasons) or stock(reasons)
-        if pos_args:
-            pos_args[:] = words
-        cmd.sel_tasks = words
-
-    def _load_kernels(self, cmd: Any, selection: TaskSelection, words: Sequence[str]) -> None:
-        build, options = self._build, self._options
-        build.only_lists_variants = selection.only_lists_variants
+    def _load_kernels(self, words: Sequence[str]) -> None:
+        """Loads as few as the command allows, since that is what makes a no-op build fast."""
+        cmd, build, options, selection = self._cmd, self._build, self._options, self._selection
+        purpose: Any = "list" if selection.only_lists_variants else "bundle"
         if isinstance(cmd, Run):
             if options.get("always"):
-                build.load(selection.kernels, force=True)
+                build.load(selection.kernels, purpose, force=True)
             if selection.is_whole:
                 build.inspect_stamps()
-                build.load(build.stale())
+                build.load(build.unstamped(), purpose)
                 build.check_targets()
         elif isinstance(cmd, Forget) or options.get("cleanforget"):
             build.load(build.kernels if options.get("forget_all") else selection.kernels)
@@ -251,55 +200,46 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
             if {"render", "compile"} & set(words):
                 build.load(build.kernels)
         elif isinstance(cmd, Info) and selection.is_whole:
-            build.load(build.stale())
+            build.load(build.unstamped())
         elif isinstance(cmd, List) and (options["subtasks"] or options["status"]):
-            build.load(build.kernels)
-            for kernel in build.loaded.values():
+            for kernel in build.load(build.kernels):
                 if kernel.error:
                     warn(str(kernel.error))
-        build.load(selection.must_exist())
+        build.load(selection.must_exist(), purpose)
 
-    def _supervised(self, cmd: Any, cleanups: contextlib.ExitStack) -> Callable[..., int]:
-        """Wraps the command's work, since doit has no hook that runs however a command ends."""
-        execute = cmd._execute
+    def _execute(self, execute: Callable[[], int]) -> int:
+        cmd = self._cmd
+        with _without_traceback(), self._cleanups:
+            status = execute()
+            cmd.dep_manager.close()
+            if isinstance(cmd, Run):
+                return self._finish_run(status)
+            forgotten = filter(cmd.dep_manager.is_forgotten, self._tasks)
+            if steps := [
+                task.step for task in forgotten if isinstance(task, StepTask) and task.step
+            ]:
+                self._build.forget(steps)
+            return status
 
-        @functools.wraps(execute)
-        def supervised(**options: Any) -> int:
-            with _without_traceback(), cleanups:
-                if isinstance(cmd, Run) and "par_type" in options:
-                    return self._run(execute, options)
-                status = execute(**options)
-                cmd.dep_manager.close()
-                return status or 0
+    def _write_report(self) -> None:
+        if self._selection.is_whole:  # `tune` and `pack` unload the kernels that they change
+            self._build.load(self._build.unstamped())
+        self._build.write_report()
 
-        return supervised
-
-    def _run(self, execute: Callable[..., int], options: dict[str, Any]) -> int:
-        build, selection = self._build, self._selection
-        options["par_type"] = "thread"  # the steps share state; their real work is in processes
-        if self._is_replay:  # in the main thread, where Ctrl-C can be left to a debugger
-            options["num_process"] = 0
-        terminal = None
-        if options["reporter"] is Terminal and not isinstance(options["outfile"], str):
-            verbosity = {"failure_verbosity": options["failure_verbosity"]}
-            terminal = options["reporter"] = Terminal(options["outfile"], verbosity)
-        status = execute(**options)
+    def _finish_run(self, status: int) -> int:
+        selection, terminal = self._selection, self._terminal
         has_kernels = selection.is_whole or bool(selection.kernels)
-        try:
-            if has_kernels:
-                build.write_report()
-        except OSError as error:
-            complain(f"cannot write {describe_os_error(error)}")
+        if has_kernels and (error := attempt(self._write_report).error):
+            print_error(error)
             status = status or 1
-        for name, message in self._errands.finish(has_failed=bool(status)).items():
-            status = status or 1
-            if terminal:
-                terminal.errors[name] = message
-            else:
-                complain(f"{name}: {message}")
-        if terminal:
-            tally = build.tally(selection.kernels)
-            terminal.show_failures(tally.failures)
-            if has_kernels:
-                terminal.summarize(tally, build.bundle.did_work, time.monotonic() - self._started)
-        return min(status, 1) if terminal and terminal.errors else status
+        errors = self._commands.finish(has_failed=bool(status))
+        if not terminal:
+            for name, message in errors.items():
+                print_error(f"{name}: {message}")
+            return status or int(bool(errors))
+        terminal.errors |= errors
+        summary = self._build.summary(selection.kernels)
+        terminal.show_failures(summary)
+        if has_kernels:
+            terminal.show_summary(summary, time.monotonic() - self._started)
+        return 1 if terminal.errors else status

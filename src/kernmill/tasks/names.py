@@ -1,5 +1,8 @@
-"""The names of the tasks that are no step of a build."""
+"""The names of the command tasks, which are the tasks that are not steps of a build."""
 
+from ..model import project
+
+BUILD = "build"
 DOCTOR = "doctor"
 GC = "gc"
 REPLAY = "replay"
@@ -11,6 +14,16 @@ PACK = "pack"
 WHEEL = "wheel"
 C_LIBRARY = "clib"
 
-# A dodo.py may have tasks of these names, and they then replace kernmill's.
-REPLACEABLE = (TUNE, BENCH, REPORT, SHOW, PACK, WHEEL, C_LIBRARY)
-PER_KERNEL = (TUNE, BENCH)
+RESERVED = (DOCTOR, GC, REPLAY)
+# A task of one of these names in dodo.py replaces kernmill's.
+REPLACEABLE = (BUILD, TUNE, BENCH, REPORT, SHOW, PACK, WHEEL, C_LIBRARY)
+PER_KERNEL = (TUNE, BENCH)  # these have a subtask NAME:KERNEL for each kernel
+WITH_ARGUMENTS = (REPLAY, SHOW, PACK)  # these take the rest of the command line
+# These are not doit targets, or a user's task that reads one would start the command.
+OUTPUTS = {
+    BENCH: project.BENCH_RESULTS,
+    REPORT: project.REPORT_PAGE,
+    PACK: project.KIT,
+    WHEEL: project.DIST,
+    C_LIBRARY: project.CLIB,
+}

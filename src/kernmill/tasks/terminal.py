@@ -11,24 +11,21 @@ from doit.exceptions import UnmetDependency
 from doit.reporter import ConsoleReporter
 from doit.task import Task
 
-from ..builder.build import Tally
-from ..builder.failures import describe_failures
 from ..builder.step import BUNDLE_STEP
+from ..builder.summary import BuildSummary
 from ..model.project import BUNDLE, REPORT
-from ..util.text import count, escape_unencodable
-from .commands import Command
-from .graph import OwnTask
+from ..util.text import escape_unencodable
+from .graph import OwnTask, StepTask
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SLOW_STAGES = ("compile:", "verify:")
-_SHOWN_NOTES = 3
 _warned: set[str] = set()
 
 
 def _printable(text: str) -> str:
-    """A build with nothing to do prints only plain text, and is spared the import."""
+    """Imports the escaping only if it is needed, which a no-op build never does."""
     if text.replace("\n", "").isprintable():
         return text
     from ..util.printable import printable
@@ -42,7 +39,7 @@ def warn(message: str) -> None:
         print(f"kernmill: {message}", file=sys.stderr, flush=True)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"error: {_printable(message)}", file=sys.stderr, flush=True)
 
 
@@ -63,8 +60,8 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
     def __init__(self, outstream: IO[str], options: Mapping[str, Any]) -> None:
         super().__init__(outstream, options)
         escape_unencodable(outstream)
-        self.errors: dict[str, str] = {}  # task -> message
-        self.has_bundled = False
+        self.errors: dict[str, str] = {}  # by the task's label
+        self._bundle_line: str | None = None
         self._wants_bar = outstream.isatty() and not os.environ.get("CI")
         self._wants_bar &= os.environ.get("TERM") != "dumb"
         self._bar: Progress | None = None
@@ -82,7 +79,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
     def initialize(self, tasks: Mapping[str, Task], selected_tasks: Sequence[str]) -> None:
         self._total = _count_slow_tasks(tasks, selected_tasks)
 
-    def _show_bar(self, task: Task) -> None:
+    def _show_bar(self, task: StepTask) -> None:
         if self._bar is None:
             from rich import progress
             from rich.console import Console
@@ -101,9 +98,10 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             )
             self._bar.add_task("", total=self._total, completed=self._finished)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], description=task.name)
+        self._bar.update(self._bar.task_ids[0], description=task.label)
 
-    def _advance(self, task: Task, verdict: str | None) -> None:
+    def _advance(self, task: OwnTask, verdict: str | None) -> None:
+        """Without a bar, prints a line for the task if there is a `verdict`."""
         if not task.name.startswith(_SLOW_STAGES):
             return
         with self._lock:
@@ -114,14 +112,14 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             elif verdict and started is not None:
                 seconds = time.monotonic() - started
                 self.write(
-                    f"[{self._finished}/{self._total}] {task.name} {verdict}{seconds:.1f} s\n"
+                    f"[{self._finished}/{self._total}] {task.label} {verdict} {seconds:.1f} s\n"
                 )
 
     def execute_task(self, task: Task) -> None:
-        if isinstance(task, Command):
-            self._hide_bar()  # it prints lines of its own, and redrawing would disturb its timings
-        elif not isinstance(task, OwnTask):
+        if not isinstance(task, OwnTask):
             super().execute_task(task)
+        elif not isinstance(task, StepTask):
+            self._hide_bar()  # a command prints its own lines, and redrawing would disturb timings
         elif task.name.startswith(_SLOW_STAGES):
             with self._lock:
                 self._started[task.name] = time.monotonic()
@@ -130,8 +128,10 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def add_success(self, task: Task) -> None:
         if isinstance(task, OwnTask):
-            self.has_bundled |= task.name == BUNDLE_STEP
-            self._advance(task, "in " if task.step and task.step.did_work else None)
+            did_work = task.step_result.did_work
+            if task.name == BUNDLE_STEP:
+                self._bundle_line = f"{BUNDLE} {'was written' if did_work else 'is up to date'}"
+            self._advance(task, "in" if did_work else None)
 
     def skip_uptodate(self, task: Task) -> None:
         if isinstance(task, OwnTask):
@@ -140,14 +140,14 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             super().skip_uptodate(task)
 
     def add_failure(self, task: Task, fail: Any) -> None:
-        if not isinstance(task, OwnTask | Command):
+        if not isinstance(task, OwnTask):
             super().add_failure(task, fail)
         elif isinstance(fail, UnmetDependency):
             self._advance(task, None)
         else:
-            self.errors[task.label if isinstance(task, Command) else task.name] = fail.message
-            is_shared = isinstance(task, OwnTask) and task.step and task.step.lacks_a_tool
-            self._advance(task, None if is_shared else "failed after ")
+            self.errors[task.label] = fail.message
+            # A missing compiler fails many tasks at once, and the summary reports it once.
+            self._advance(task, None if task.step_result.lacks_tool else "failed after")
 
     def _hide_bar(self) -> None:
         with self._lock:
@@ -161,30 +161,16 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
         self._hide_bar()
         super().complete_run()
 
-    def show_failures(self, skipped: Mapping[str, str]) -> None:
-        for paragraph in describe_failures(self.errors, skipped):
+    def show_failures(self, summary: BuildSummary) -> None:
+        for paragraph in summary.failures(self.errors):
             print(_printable(paragraph), file=sys.stderr, flush=True)
 
-    def summarize(self, tally: Tally, bundle_changed: bool, seconds: float) -> None:
-        statuses = tally.statuses
-        parts = [f"{tally.compiled:,} built", f"{statuses['ok'] - tally.compiled:,} reused"]
-        parts += [f"{statuses['rejected']:,} rejected"] * bool(statuses["rejected"])
-        parts += [f"{statuses['failed']:,} failed"]
-        lines = [f"{count(statuses.total(), 'variant')}: {', '.join(parts)} ({seconds:.1f} s)"]
-        if tally.evidence:
-            kinds = [
-                k for k in ("device", "emulated", "interpreted", "compiled") if tally.evidence[k]
-            ]
-            ran = f" ({tally.verified:,} verified now)" if tally.verified else ""
-            lines.append(f"evidence: {', '.join(f'{tally.evidence[k]:,} {k}' for k in kinds)}{ran}")
-        for note, number in tally.notes.most_common(_SHOWN_NOTES):
-            lines.append(f"note on {count(number, 'variant')}: {note}")
-        lines += tally.remarks
-        lines += tally.stale
-        if self.has_bundled:
-            lines.append(f"{BUNDLE} {'was written' if bundle_changed else 'is up to date'}")
+    def show_summary(self, summary: BuildSummary, seconds: float) -> None:
+        lines = [*summary.counts(seconds), *summary.warnings()]
+        if self._bundle_line:
+            lines.append(self._bundle_line)
         elif self.errors:
             lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
-        if tally.buildable:
-            lines.append(f"to build the rest: kernmill targets={','.join(tally.buildable)}")
+        if targets := summary.buildable_targets():
+            lines.append(f"to build the rest: kernmill targets={','.join(targets)}")
         self.write(_printable("\n".join(lines)) + "\n")

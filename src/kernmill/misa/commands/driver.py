@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import parse, quote
 
+from ...builder.scheduler import Scheduler
 from ...builder.variant import VariantBuild
 from ...commands.cli import require_project
 from ...errors import BuildError
@@ -21,7 +22,7 @@ from ..generator.program import ConvProgram
 from ..generator.tensors import SIZES
 from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
 from .flags import COMMANDS, Order, read_order
-from .opening import backend_of, bring_about, in_parallel, opened, warn
+from .opening import backend_of, opened, warn
 
 # At this much, one variant takes the emulator minutes.
 MAX_EMULATED_FLOPS, MAX_EMULATED_ELEMENTS = 1 << 32, 1 << 24
@@ -63,12 +64,17 @@ def _inventory(variants: Sequence[VariantBuild]) -> str:
 
 class _Driver:
     def __init__(
-        self, order: Order, variants: Sequence[VariantBuild], reword: Callable[[str], str]
+        self,
+        order: Order,
+        scheduler: Scheduler,
+        variants: Sequence[VariantBuild],
+        reword: Callable[[str], str],
     ) -> None:
         self._order, self._variants, self._reword = order, variants, reword
+        self._scheduler = scheduler
         self._sizes = order.problem.sizes
         self._flops = parse(FLOPS).integer(self._sizes)
-        self._services = variants[0].shop.runner.services
+        self._services = variants[0].context.runner.services
         found = self._services.ask_once(LIST_AMD_GPUS)
         if found.trouble:
             warn(f"no GPU is used, since {found.trouble}")
@@ -77,7 +83,8 @@ class _Driver:
 
     def _action(self, variant: VariantBuild) -> Action[DriveKey, VerifyPaths, float | None]:
         order, own = self._order, variant.variant
-        action = variant.shop.planner.plan(variant.compile.artifact(), variant.backend)
+        assert variant.artifact is not None
+        action = variant.context.planner.plan(variant.artifact, variant.backend)
         assert isinstance(action, Action)
         settings = action.key.machine.stand_in_settings | {"timeout": _SECONDS}
         verify = replace(
@@ -90,15 +97,16 @@ class _Driver:
         paths = action.local_paths._replace(hip=gpu.ordinal if gpu else None)
         key = DriveKey(verify, order.is_checked, order.iterations)
         driving = Action(drive, key, paths, (), action.environment, action.activity, True)
-        return driving._replace(sources=variant.render.texts())
+        return driving._replace(sources=variant.source.texts())
 
     def _run(self, variant: VariantBuild) -> _Result:
         if variant.failure:
-            return _Result(variant, variant.failure)
+            return _Result(variant, variant.failure.message)
         try:
-            product = self._services.pool.perform(self._action(variant), _SECONDS)
+            with self._services.local_slots:
+                product = self._services.pool.perform(self._action(variant), _SECONDS)
         except BuildError as error:
-            return _Result(variant, variant.point_at_origins(str(error)))
+            return _Result(variant, variant.source.point_at_origins(str(error)))
         return _Result(variant, None, product.value)
 
     def _check_affordable(self, target: str) -> None:
@@ -138,9 +146,13 @@ class _Driver:
         reasons = collections.Counter(filter(None, objections.values()))
         for reason, number in reasons.most_common(_SHOWN_REASONS):
             print(f"  {number} {reason}")
-        list(in_parallel(lambda variant: bring_about(variant, variant.compile), chosen))
+        self._scheduler.run(variant.compile for variant in chosen)
+        for variant in chosen:
+            variant.raise_project_fault()
         results = []
-        for result in in_parallel(self._run, chosen, 1 if self._gpus else None):
+        for result in (
+            map(self._run, chosen) if self._gpus else self._scheduler.map(self._run, chosen)
+        ):
             print(self._line(result), flush=True)
             results.append(result)
         if timed := [result for result in results if result.seconds]:
@@ -154,7 +166,7 @@ def run_driver(command: str, arguments: Sequence[str]) -> int:
         variants = [variant for kernel in kernels for variant in kernel.variants]
         if not variants:
             raise BuildError("no variant is left to run")
-        driver = _Driver(order, variants, reword)
+        driver = _Driver(order, kernels[0].scheduler, variants, reword)
         results = {direction: driver.run(direction) for direction in order.directions}
     ran = [result for own in results.values() for result in own]
     failed = sum(bool(result.failure) for result in ran)

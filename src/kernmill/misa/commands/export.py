@@ -15,7 +15,7 @@ from ...util.text import count
 from ..generator.program import ConvProgram
 from . import lists
 from .flags import COMMANDS
-from .opening import backend_of, bring_about, in_parallel, opened, warn
+from .opening import backend_of, opened, warn
 
 DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
 _DRIVER_START = "#!/bin/sh\n# Written by kernmill misa."
@@ -42,6 +42,11 @@ def _figures(resources: Sequence[Mapping[str, Any]]) -> str:
     return "".join(f"{main[key]:>7}" for key in _COLUMNS)
 
 
+def _evidence(variant: VariantBuild) -> str:
+    verified = variant.verify.output() if variant.verify.is_done else None
+    return verified.verdict.evidence if verified else "compiled"
+
+
 class _Export:
     def __init__(self, kernel: KernelBuild, options: argparse.Namespace) -> None:
         self._kernel, self._options = kernel, options
@@ -54,22 +59,24 @@ class _Export:
     def _build(self, variant: VariantBuild) -> VariantBuild:
         is_fit = isinstance(backend_of(variant).program(variant.variant), ConvProgram)
         if is_fit and (self._options.split_kernel or not self._options.no_verify):
-            bring_about(variant, variant.compile if self._options.no_verify else variant.verify)
-            if variant.compile.result:
-                self._resources[variant] = variant.compile.result.value.resources
+            (variant.compile if self._options.no_verify else variant.verify).update()
+            variant.raise_project_fault()
+            if variant.artifact:
+                self._resources[variant] = variant.artifact.compiled.resources
         return variant
 
     def _show(self, variant: VariantBuild) -> None:
         if isinstance(program := backend_of(variant).program(variant.variant), str):
-            print(f"{'':42}  rejected  {variant.variant.id}: it {program}")
+            print(f"{'':42}  rejected  {variant.variant.name}: it {program}")
         elif variant in self._resources:
-            state = "failed" if variant.failure else variant.verify.verdict.evidence
+            state = "failed" if variant.failure else _evidence(variant)
             print(
-                f"{_figures(self._resources[variant])}  {state:8}  {variant.variant.id}", flush=True
+                f"{_figures(self._resources[variant])}  {state:8}  {variant.variant.name}",
+                flush=True,
             )
 
     def _gather(self, target: str, variants: Sequence[VariantBuild], is_alone: bool) -> None:
-        backend, read = backend_of(variants[0]), self._kernel.shop.outputs.full
+        backend, read = backend_of(variants[0]), self._kernel.context.outputs.full
         if self._options.split_kernel:
             for variant in variants:
                 stem = backend.fit_program(variant.variant).tiling.symbol + f"_{target}" * (
@@ -95,10 +102,11 @@ class _Export:
         own, program = variant.variant, backend_of(variant).program(variant.variant)
         entry = {"id": own.id, "target": own.target.name, "tunables": own.tunables}
         if isinstance(program, str) or variant.failure:
+            reason = variant.failure.message if variant.failure else program
             status = "failed" if variant.failure else "rejected"
-            self.entries.append(entry | {"status": status, "reason": variant.failure or program})
+            self.entries.append(entry | {"status": status, "reason": reason})
             return
-        entry |= {"status": "ok", "evidence": variant.verify.verdict.evidence}
+        entry |= {"status": "ok", "evidence": _evidence(variant)}
         entry |= {"code_object": f"{self._homes[variant]}.hsaco", "guards": program.guards}
         entry |= {"alignments": program.alignments, "types": own.types}
         self.entries.append(
@@ -109,10 +117,10 @@ class _Export:
     def run(self, reword: Callable[[str], str]) -> None:
         variants = self._kernel.variants
         print("".join(f"{title:>7}" for title in _COLUMNS.values()) + "  evidence  variant")
-        for variant in in_parallel(self._build, variants):
+        for variant in self._kernel.scheduler.map(self._build, variants):
             self._show(variant)
-        failures = [reword(f"{v.variant.id}: {v.failure}") for v in variants if v.failure]
-        if any(variant.failure and not variant.may_fail for variant in variants):
+        failures = [reword(f"{v.variant.name}: {v.failure.message}") for v in variants if v.failure]
+        if any(variant.failure and not variant.failure.is_skipped for variant in variants):
             raise BuildError("\n".join([*failures, f"nothing in {self._options.dir} was changed"]))
         for failure in failures:
             warn(failure)
@@ -192,7 +200,7 @@ def export(arguments: Sequence[str]) -> int:
     destinations = _destinations(options)
     with opened(options.config, options.targets) as ((kernel,), reword):
         (made := _Export(kernel, options)).run(reword)
-        remarks = kernel.remarks(kernel.variants)
+        remarks = kernel.remarks(each.variant for each in kernel.variants)
     index, folder = f"{kernel.name}.json", options.dir
     listed = lists.document(kernel.name, list(made.files), made.entries)
     earlier = set(lists.files_listed(read_or_none(f"{folder}/{index}")))

@@ -1,27 +1,21 @@
-"""Opens the generated convolutions of a config or a project, and works on them in parallel."""
+"""Opens the generated convolutions of a config or a project."""
 
-import concurrent.futures
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ...api.private import private_build
 from ...api.request import read_request
 from ...builder.kernel import KernelBuild
-from ...builder.step import BuildStep
 from ...builder.variant import VariantBuild
 from ...config.discovery import config_suffixes
 from ...config.loading import yaml_text
 from ...errors import BuildError
 from ...util.files import read_or_none
-from ...util.machine import cores
 from .. import BACKEND_NAME, FILE_SUFFIX
 from ..backend import IgemmBackend
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Opened(NamedTuple):
@@ -39,7 +33,6 @@ def backend_of(variant: VariantBuild) -> IgemmBackend:
 
 
 def _is_generated(kernel: KernelBuild) -> bool:
-    assert kernel.spec is not None
     return kernel.spec.implementations[0].backend.name == BACKEND_NAME
 
 
@@ -60,35 +53,11 @@ def opened(path: str, targets: str | None) -> Iterator[Opened]:
     if not configs:
         raise nothing
     with private_build(request._replace(configs=configs), warn) as (build, reword):
-        build.load(configs)
-        for kernel in build.loaded.values():
-            kernel.config.run()
-        if not (kernels := list(filter(_is_generated, build.loaded.values()))):
+        if not (kernels := list(filter(_is_generated, build.load(configs)))):
             raise nothing
         build.check_targets()
         for kernel in kernels:
-            kernel.expand.run()
-            for remark in kernel.left_out.values():
+            kernel.prepare()
+            for remark in kernel.availability.remarks.values():
                 warn(f"{kernel.name} is {remark}")
         yield Opened(kernels, reword)
-
-
-def bring_about(variant: VariantBuild, step: BuildStep) -> None:
-    """A failure stays with the variant, unless it is no fault of that variant's."""
-    try:
-        if not step.is_current():
-            step.run()
-    except BuildError:
-        if variant.is_the_projects_fault:
-            raise
-
-
-def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], at_once: int | None = None
-) -> Iterator[Result]:
-    """In order, each as soon as it is there."""
-    threads = concurrent.futures.ThreadPoolExecutor(at_once or cores() + 1)
-    try:
-        yield from threads.map(work, items)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)

@@ -1,19 +1,17 @@
-"""What a build says of the project's records as a whole: the stale ones, and those of no kernel."""
+"""Finds the folders of tuning records that belong to no kernel."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..config.discovery import find_configs
-from ..model.project import CONFIGS, REPORT, TUNED
+from ..model.project import CONFIGS, TUNED
 from ..util.files import entries
-
-_SHOWN_KERNELS = 3
 
 
 class Orphans(NamedTuple):
-    """Folders of records that no config has the name of. Each is described by a sentence."""
+    """A sentence for each folder."""
 
-    renamed: Sequence[str] = ()  # a kernel has no records, so it may be missing these
+    renamed: Sequence[str] = ()  # some kernel has no records, so these may have been its
     unused: Sequence[str] = ()
 
 
@@ -43,18 +41,3 @@ def find_orphans(root: str, kernels: Collection[str]) -> Orphans:
         else:
             sentences.append(f"{start}, so nothing reads these records; delete the folder")
     return Orphans(renamed=sentences) if untuned else Orphans(unused=sentences)
-
-
-def summarize_stale(sentences: Mapping[str, Sequence[str]]) -> list[str]:
-    """One line, however many records are stale. `sentences` has one for each, by kernel."""
-    every = [sentence for own in sentences.values() for sentence in own]
-    if len(every) <= 1:
-        return every
-    kernels = [name for name, own in sentences.items() if own]
-    named = ", ".join(kernels[:_SHOWN_KERNELS])
-    if len(kernels) > _SHOWN_KERNELS:
-        named += f" and {len(kernels) - _SHOWN_KERNELS} more"
-    return [
-        f"{len(every)} tuning records are stale ({named}), as after an edit or with another "
-        f"compiler; their choices still ship, and {REPORT} has the details"
-    ]
