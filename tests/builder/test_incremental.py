@@ -159,7 +159,7 @@ def test_wrappers_of_other_kinds(project, tmp_path):
 def test_forget_asks_the_compiler_again(project):
     tagged(project, "#define TAG 1", keys="targets: x86-64")
     project.write("options", "")
-    project.wrap_compiler(flags="$(cat options)")
+    project.wrap_compiler(flags="$(head options)")  # a way of reading that is not tracked
     project.run()
     project.write("options", "-msse3")
     project.run("forget")
@@ -291,7 +291,7 @@ def test_native_is_resolved_before_hashing(project, tmp_path):
 def test_an_edit_while_the_compiler_runs(project, moment, is_known):
     tagged(project, '#include "tag.h"')
     header = project.write("kernels/double/tag.h", "#define TAG 1\n")
-    edit = "if [ -e edit ]; then cat edit > kernels/double/tag.h; rm edit; fi"
+    edit = "if [ -e edit ]; then cp edit kernels/double/tag.h; rm edit; fi"
     project.wrap_compiler(**{moment: edit})
     if is_known:
         header.write_text("#define TAG 0\n")
