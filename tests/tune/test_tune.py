@@ -382,6 +382,19 @@ def test_a_recorded_failure_is_current_and_is_retried_under_new_checks(project):
     assert winners(project) == {"n:16": "each50-setup0"}
 
 
+def test_skip_does_not_pass_a_run_in_which_every_variant_fails(project):
+    top = "shapes: {n: 16}\non_failure: skip"
+    import_the_factor(wasteful(project, top, (LIGHT, SLOW)), 2)
+    project.run("tune")
+    before, bundle = winners(project), tree(project / "generated/bundle")
+    import_the_factor(project, 3)
+    for _ in range(2):  # the second run knows the failures from the record
+        assert "no variant of double works" in project.fail("tune")
+    import_the_factor(project, 2)
+    assert "no variant of double works" in project.fail("tune", env={"CFLAGS": "-Dout=1"})
+    assert (winners(project), tree(project / "generated/bundle")) == (before, bundle)
+
+
 def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
     reference = project / "kernels/double/reference.py"
     editing = f'FILE *f = fopen("{reference}", "a"); fputs("#\\n", f); fclose(f);'

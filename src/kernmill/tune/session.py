@@ -55,6 +55,7 @@ def tune_on_all_devices(
 ) -> TuneSummary:
     """`records` are those that exist, with their paths under `root`."""
     tuners, failures = [], dict[str, str]()
+    has_working_variant = False
     for device, candidates in assign_devices(provider.candidates, ask, provider.cluster_devices()):
         fresh = Record(provider.kernel, device.model)
         own = ((path, each) for path, each in records if each.device[:2] == device.model[:2])
@@ -67,12 +68,19 @@ def tune_on_all_devices(
             say(f"{provider.kernel}: where variants failed, {path} keeps its winners and timings")
         elif recorder.record.results:
             say(tuners[-1].summary(path))
+        has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
         failures |= {
             name: each.reason for name, each in recorder.unusable.items() if each.is_failure
         }
-    if failures and not provider.may_fail:
-        raise BuildError(_describe_failures(provider.kernel, failures))
     if failures:
-        say(f"skipped: {_describe_failures(provider.kernel, failures)}")
+        causes = _describe_failures(provider.kernel, failures)
+        if not provider.may_fail:
+            raise BuildError(causes)
+        if not has_working_variant:
+            raise BuildError(
+                f"nothing was tuned, since no variant of {provider.kernel} works here; "
+                f"`on_failure: skip` needs one that does\n{causes}"
+            )
+        say(f"skipped: {causes}")
     has_shapes = any(tuner.has_shapes for tuner in tuners)
     return TuneSummary(bool(tuners), has_shapes, any(tuner.has_searched for tuner in tuners))
