@@ -12,7 +12,7 @@ from amd import ROUNDS
 from formula_configs import BOTH, HEAD, program_of, spec_of, text_of
 from kernmill.errors import BuildError
 from kernmill.formula.language.evaluation import evaluate
-from kernmill.formula.language.promotion import LITERAL, Kind, Promotion
+from kernmill.formula.language.promotion import LITERAL, Promotion, TypeClass
 from kernmill.formula.language.syntax import Formula
 from kernmill.formula.language.tracing import trace
 from kernmill.formula.lowering import schedules
@@ -39,8 +39,10 @@ def test_promotion_is_numpys():
     promotion = Promotion(spec_of("out = x").signature, {})
     integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
     dtypes = ["bool", *integers, "float32", "float64"]
-    operands = [(Kind(name), np.ones(1, name)) for name in dtypes]
-    literals = [(Kind(k, LITERAL), v) for k, v in (("bool", True), ("int64", 1), ("float64", 1.0))]
+    operands = [(TypeClass(name), np.ones(1, name)) for name in dtypes]
+    literals = [
+        (TypeClass(k, LITERAL), v) for k, v in (("bool", True), ("int64", 1), ("float64", 1.0))
+    ]
     for (first, a), (second, b) in itertools.product(operands, operands + literals):
         for name in ("add", "divide", "floor_divide", "maximum"):
             assert promotion.operands(name, [first, second]).dtype == getattr(np, name)(a, b).dtype
@@ -50,7 +52,7 @@ def test_promotion_is_numpys():
 @pytest.mark.parametrize("seed", range(4 * ROUNDS))
 def test_the_reference_and_every_schedule_agree_with_plain_numpy(seed, monkeypatch):
     """The micro-operations run as Python, and blocks are so small that reductions have parts."""
-    monkeypatch.setattr(schedules, "_LEAST_ROWS", 2)
+    monkeypatch.setattr(schedules, "_MIN_ROWS", 2)
     rng = random.Random(seed)
     for _ in range(25):
         config = random_formula(rng)
@@ -78,7 +80,7 @@ def test_the_reference_and_every_schedule_agree_with_plain_numpy(seed, monkeypat
         ("out = x * wieght", "wieght", "undefined name wieght"),
         ("out = x.T", "out", r"out is float32\[m, n\], but this has the shape \[n, m\]"),
         ("out = w", "out", r"write out\[...\] ="),
-        ("out = x @ y", "x @", "two inner sizes"),
+        ("out = x @ y", "x @", "inner sizes that differ"),
         ("out = x[:, : n // 2] + x[:, n // 2 :]", "x[:, : n", "differ where n = "),
         ("out = x - sum(x, axis=2)", "sum", "no axis 2 among 2"),
         ("out = x - sum(x, axes=1)", "axes", "did you mean axis"),

@@ -1,4 +1,4 @@
-"""Checks a list of micro-operations, so that a renderer can take it for sound."""
+"""Validates a list of micro-operations, so that renderers can assume that it is well formed."""
 
 import ast
 import re
@@ -30,9 +30,9 @@ from .ops import (
 _INDEX_NODES = (ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, ast.Add, ast.Sub, ast.Mult, ast.USub)
 
 
-def _require(condition: object, complaint: str) -> None:
+def _require(condition: object, message: str) -> None:
     if not condition:
-        raise ValueError(complaint)
+        raise ValueError(message)
 
 
 def _is_narrow(dtype: str) -> bool:
@@ -53,7 +53,10 @@ def _check_arithmetic(op: Arithmetic, given: Sequence[str]) -> None:
     _require(len(given) == ARITY[op.operation], f"it takes {ARITY[op.operation]} operands")
     if op.operation == "cast":
         is_narrow = _is_narrow(op.dtype) or _is_narrow(given[0])
-        _require(not is_narrow or "float32" in (op.dtype, *given), "narrow floats go by float32")
+        _require(
+            not is_narrow or "float32" in (op.dtype, *given),
+            "a narrow float can be cast only to and from float32",
+        )
         _require(op.dtype not in ("bool", INDEX), "nothing is cast to a bool or an index")
         return
     if op.operation == "where":
@@ -64,32 +67,34 @@ def _check_arithmetic(op: Arithmetic, given: Sequence[str]) -> None:
     _require(op.dtype == result, f"its result is {result}")
     is_bitwise = op.operation in (*BITWISE, "invert")
     if dtype == INDEX or _is_narrow(dtype):
-        is_fit = False
+        is_supported = False
     elif DTYPES[dtype].is_float:
-        is_fit = not is_bitwise and op.operation not in SHIFTS
+        is_supported = not is_bitwise and op.operation not in SHIFTS
     else:
-        is_fit = (
+        is_supported = (
             is_bitwise or op.operation == "where"
             if dtype == "bool"
             else op.operation not in ON_FLOATS
         )
-    _require(is_fit, f"it does not take {dtype}; cast first")
+    _require(is_supported, f"it does not take {dtype}; cast first")
 
 
-class _Launch:
+class _LaunchChecker:
     def __init__(self, program: Program) -> None:
         self._tunables = program.tunables
         self._tensors = {p.name: p.dtype for p in program.parameters if isinstance(p, Tensor)}
         known = {p.name: p.dtype for p in program.parameters if p.name not in self._tensors}
         self._scopes = [known | dict.fromkeys(program.tunables, INDEX)]
         self._defined = {*self._tensors, *self._scopes[0]}
-        self._of_a_call = set(self._scopes[0])
-        self._varying: set[str] = set()  # from lane to lane
+        self._launch_constants = set(self._scopes[0])
+        self._varying: set[str] = set()  # the values that differ from lane to lane
         self._loops: list[Loop] = []
         self._ended: set[Loop] = set()
-        self._open: dict[str, tuple[int, bool]] = {}  # accumulators: the depth, and whether fed
+        self._open: dict[
+            str, tuple[int, bool]
+        ] = {}  # unfinished accumulators: (loop depth, is fed)
         self._previous: Op | None = None
-        self._is_over = False
+        self._follows_parallel_loop = False
 
     def _dtype(self, name: str) -> str:
         _require(name not in self._open, f"{name} has no value until the loop that feeds it ends")
@@ -119,7 +124,9 @@ class _Launch:
         _require(loop.lanes is None or loop.lanes in self._tunables, "its lanes are no tunable")
         _require(self._varying.isdisjoint(reads(loop)), "its bounds differ from lane to lane")
         if loop.parallel or loop.once:
-            _require(self._of_a_call.issuperset(reads(loop)), "its bounds may read only sizes")
+            _require(
+                self._launch_constants.issuperset(reads(loop)), "its bounds may read only sizes"
+            )
             _require(
                 loop.start == "0" and (loop.lanes or not loop.once),
                 "it needs the start 0, and lanes for once",
@@ -141,7 +148,7 @@ class _Launch:
     def _leave(self) -> None:
         _require(self._loops, "no loop is open")
         self._ended.add(loop := self._loops.pop())
-        self._is_over = loop.parallel
+        self._follows_parallel_loop = loop.parallel
         _require(self._open.keys().isdisjoint(self._scopes.pop()), "an accumulator was never fed")
         depth = len(self._loops)
         self._open = {name: s for name, s in self._open.items() if s != (depth, True)}
@@ -169,7 +176,8 @@ class _Launch:
                 _check_arithmetic(op, [*map(self._dtype, op.operands)])
             case Accumulator():
                 _require(
-                    op.operation in ("add", "minimum", "maximum"), "it adds, or keeps an extreme"
+                    op.operation in ("add", "minimum", "maximum"),
+                    "its operation must be add, minimum or maximum",
                 )
                 _check_arithmetic(Arithmetic("", op.dtype, op.operation, ()), [op.dtype] * 2)
                 self._open[op.name] = len(self._loops), False
@@ -178,7 +186,7 @@ class _Launch:
 
     def check(self, op: Op) -> None:
         _require(
-            isinstance(op, End) or not self._is_over,
+            isinstance(op, End) or not self._follows_parallel_loop,
             "it follows a parallel loop; put a barrier first",
         )
         match op:
@@ -229,7 +237,7 @@ def check(program: Program) -> None:
             _check_name(name, INDEX)
             _require(type(value) is int and value > 0, f"{name} is no whole number above 0")
         for ops in launches(program.ops):
-            launch = _Launch(program)
+            launch = _LaunchChecker(program)
             for op in ops:
                 subject = f"`{op}`"
                 launch.check(op)

@@ -1,4 +1,4 @@
-"""From a list of micro-operations to what a config's implementation has."""
+"""Renders a list of micro-operations as the keys of a config's implementation."""
 
 from typing import Any
 

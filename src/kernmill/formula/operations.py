@@ -19,7 +19,7 @@ _MAX_BITS = 1100
 def _power(base: float, exponent: float) -> float:
     if isinstance(base, float) or isinstance(exponent, float) or exponent < 0:
         return math.pow(base, exponent)
-    return base ** min(exponent, _MAX_BITS + exponent % 2)  # which no float holds either
+    return base ** min(exponent, _MAX_BITS + exponent % 2)  # already too large for any float
 
 
 def _or_nan(choose: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +60,7 @@ ARITY = {name: count for name, (count, _) in _ON_NUMBERS.items()} | {"where": 3,
 
 
 def fold(operation: str, *numbers: float) -> float | None:
-    """None where Python has no answer, as for log(0)."""
+    """The result on constants, or None where Python raises an error, as for log(0)."""
     try:
         result: float = _ON_NUMBERS[operation][1](*numbers)
     except (ArithmeticError, ValueError, TypeError):
@@ -69,7 +69,7 @@ def fold(operation: str, *numbers: float) -> float | None:
 
 
 def converted(number: float, dtype: str) -> float:
-    """As a cast does it: integers wrap, and floats round, or overflow to infinity."""
+    """The number cast to `dtype`: integers wrap, and floats round or overflow to infinity."""
     kind = DTYPES[dtype]
     if dtype == "bool":
         return bool(number)

@@ -1,7 +1,7 @@
-"""The micro-operations: a typed, linear list that means what its plain nested loops would do.
+"""The micro-operations: a typed, linear IR whose meaning is that of its plain nested loops.
 
-A value is named by the operation that defines it, and is known until its loop ends. Bounds and
-offsets are texts of whole numbers, sizes, tunables and indices, with + - * // % and min.
+A value is named by the operation that defines it, and is in scope until its loop ends. Bounds and
+offsets are expressions of integers, sizes, tunables and indices, with + - * // % and min.
 """
 
 import itertools
@@ -17,14 +17,14 @@ class Loop:
     index: str
     stop: str
     start: str = "0"
-    parallel: bool = False  # its turns may run in any order, on different threads
-    lanes: str | None = None  # a tunable: so many turns may run side by side
-    once: bool = False  # a promise that it has no more turns than lanes
+    parallel: bool = False  # its iterations may run in any order, on different threads
+    lanes: str | None = None  # a tunable: so many iterations may run as one vector
+    once: bool = False  # a promise that it has no more iterations than lanes
 
     def __str__(self) -> str:
-        traits = ["parallel"] * self.parallel + [f"{self.lanes} lanes"] * bool(self.lanes)
+        traits = {"parallel": self.parallel, f"{self.lanes} lanes": self.lanes, "once": self.once}
         heading = f"loop {self.index} from {self.start} to {self.stop}"
-        return ", ".join([heading, *traits, *["once"] * self.once])
+        return ", ".join([heading, *(trait for trait, is_set in traits.items() if is_set)])
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class End:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Outside of all loops. What follows it is another launch, which sees all earlier stores."""
+    """Ends a launch. It stands outside all loops, and the next launch sees all earlier stores."""
 
     def __str__(self) -> str:
         return "barrier"
@@ -144,9 +144,8 @@ class Program:
     def _lines(self) -> Iterator[str]:
         for each in self.parameters:
             if isinstance(each, Scalar):
-                yield f"scalar {each.name}: {each.dtype}" + f" = {each.expression}" * bool(
-                    each.expression
-                )
+                value = f" = {each.expression}" if each.expression else ""
+                yield f"scalar {each.name}: {each.dtype}{value}"
             elif each.elements:
                 yield f"workspace {each.name}: {each.dtype}[{each.elements}]"
             else:
@@ -166,7 +165,7 @@ NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")  # in a bound or an offset
 
 
 def reads(op: Op) -> list[str]:
-    """Each name that it uses, as often as it does."""
+    """The names that the operation reads, each as often as it occurs."""
     match op:
         case Loop():
             return NAME.findall(f"{op.start} {op.stop} {op.lanes or ''}")
@@ -201,17 +200,17 @@ class Names:
         self._in_launches: set[str] = set()
 
     def for_a_launch(self) -> "Names":
-        """Its names may be another launch's too, but are never a parameter's."""
+        """A scope whose names may be reused by other launches, but never clash with a parameter."""
         return Names(around=self)
 
     def _is_free(self, name: str) -> bool:
         others = self._around._taken if self._around else self._in_launches
         return name not in self._taken and name not in others
 
-    def fresh(self, *wishes: str) -> str:
-        stem = wishes[0] + "_" * wishes[0][-1].isdigit()
+    def fresh(self, *preferred: str) -> str:
+        stem = f"{preferred[0]}_" if preferred[0][-1].isdigit() else preferred[0]
         numbered = (f"{stem}{number}" for number in itertools.count(2))
-        name = next(filter(self._is_free, itertools.chain(wishes, numbered)))
+        name = next(filter(self._is_free, itertools.chain(preferred, numbered)))
         self._taken.add(name)
         (self._around or self)._in_launches.add(name)
         return name

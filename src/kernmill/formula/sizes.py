@@ -54,7 +54,7 @@ class Size:
         return frozenset(factor for factors, _ in self.terms for factor in factors)
 
     def coefficient(self, name: str) -> "Size":
-        """Of an index, in which an offset is linear."""
+        """The stride of the index `name` in an offset that is linear in it."""
         own = (term for term in self.terms if name in term[0])
         return _summed((tuple(f for f in factors if f != name), n) for factors, n in own)
 
@@ -72,7 +72,7 @@ class Size:
     def __str__(self) -> str:
         text = ""
         for factors, number in self.terms:
-            words = [str(abs(number))] * (abs(number) != 1 or not factors) + list(factors)
+            words = factors if factors and abs(number) == 1 else (str(abs(number)), *factors)
             text += f" {'-' if number < 0 else '+'} {' * '.join(words)}"
         return "-" + text[3:] if text.startswith(" - ") else text[3:] or "0"
 
@@ -97,7 +97,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
-    """Of one of a config's expressions."""
+    """The polynomial for an expression of a config."""
     match tree:
         case ast.Constant(value=int(number)):
             return Size.of(number)
@@ -111,7 +111,7 @@ def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
 
 
 def may_hold(condition: str) -> bool:
-    """False where the sizes that are fixed rule it out."""
+    """False only if the condition is false for all sizes because of its constants."""
     tree = ast.parse(condition, mode="eval").body
     if isinstance(tree, ast.BoolOp):
         combine = all if isinstance(tree.op, ast.And) else any

@@ -1,4 +1,4 @@
-"""Makes the nodes of a graph. Equal ones are made once, and constants are folded."""
+"""Creates a graph's nodes, with common subexpressions shared and constants folded."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,22 +13,22 @@ from .syntax import MisuseError
 
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or"}
 _ON_BOOLS |= {"multiply": "bitwise_and", "minimum": "bitwise_and"}
-_NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}  # on the right
+_RIGHT_IDENTITY = {"multiply": 1, "divide": 1, "subtract": 0}  # on the right
 _NO_NEGATIVE_POWER = "an integer has no negative power; make the base a float, as in 2.0"
-_MOST_MULTIPLIED = 16  # a power up to this is written as a product
+_MAX_UNROLLED_POWER = 16  # a power up to this is written as a product
 
 
-class Builder:
+class GraphBuilder:
     def __init__(self) -> None:
-        self._made: dict[tuple[Any, ...], Node] = {}
+        self._nodes: dict[tuple[Any, ...], Node] = {}
 
     def node(
         self, operation: str, dtype: str, shape: Shape, *operands: Node, detail: Any = None
     ) -> Node:
         key = operation, dtype, shape, operands, repr(detail)  # which tells 0.0 from -0.0
-        if key not in self._made:
-            self._made[key] = Node(operation, dtype, shape, operands, detail)
-        return self._made[key]
+        if key not in self._nodes:
+            self._nodes[key] = Node(operation, dtype, shape, operands, detail)
+        return self._nodes[key]
 
     def constant(self, number: float, dtype: str) -> Node:
         return self.node("constant", dtype, (), detail=converted(number, dtype))
@@ -43,7 +43,7 @@ class Builder:
         return self.view(node, shape, [ZERO if size == ONE else axis(n) for n, size in own])
 
     def cast(self, node: Node, dtype: str) -> Node:
-        """Narrow floats are reached only from float32, and left only for it."""
+        """Casts to and from narrow floats go through float32."""
         if node.dtype == dtype:
             return node
         if node.operation == "constant":
@@ -71,7 +71,7 @@ class Builder:
             return self.elementwise("sqrt", shape, base)
         if exponent in (0, 1):
             return base if exponent else self.expanded(one, shape)
-        if exponent not in range(_MOST_MULTIPLIED + 1):
+        if exponent not in range(_MAX_UNROLLED_POWER + 1):
             return None
         half, rest = (self._power(shape, base, n) for n in (exponent // 2, (exponent + 1) // 2))
         assert half and rest
@@ -91,15 +91,15 @@ class Builder:
                 return written_out
         elif None not in numbers and (number := fold(operation, *numbers)) is not None:
             return self.constant(number, "bool" if operation in COMPARISONS else dtype.name)
-        if operation in _NEUTRAL and numbers[-1] == _NEUTRAL[operation]:
+        if operation in _RIGHT_IDENTITY and numbers[-1] == _RIGHT_IDENTITY[operation]:
             return first
         if operation == "multiply" and numbers[0] == 1:
             return last
-        is_idle = operation == "absolute" and dtype.kind in ("uint", "bool")
-        return first if is_idle or (operation in ROUNDINGS and not dtype.is_float) else None
+        is_no_op = operation == "absolute" and dtype.kind in ("uint", "bool")
+        return first if is_no_op or (operation in ROUNDINGS and not dtype.is_float) else None
 
     def elementwise(self, operation: str, shape: Shape, *operands: Node) -> Node:
-        """The operands have the dtype that it works in, and broadcast to the shape."""
+        """The operands must already have the dtype of the operation, and broadcast to `shape`."""
         dtype = operands[-1].dtype
         if simpler := self._simplified(operation, shape, operands):
             return self.expanded(simpler, shape)
@@ -107,7 +107,7 @@ class Builder:
         return self.node(operation, "bool" if operation in COMPARISONS else dtype, shape, *operands)
 
     def reduced(self, operation: str, node: Node, count: int) -> Node:
-        """Over its last axes."""
+        """Reduces the node over its last `count` axes."""
         kept, lengths = node.shape[: len(node.shape) - count], node.shape[len(node.shape) - count :]
         if all(length == ONE for length in lengths):
             return self.view(node, kept, [*map(axis, range(len(kept))), *[ZERO] * count])

@@ -13,8 +13,8 @@ from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.signature import Argument, Signature
 
 from ..operations import COMPARISONS, ROUNDINGS
-from .promotion import LITERAL, SCALAR, TENSOR, Kind, Number, kind_of
-from .reading import Reading
+from .interpreter import Interpreter
+from .promotion import LITERAL, SCALAR, TENSOR, Number, TypeClass, type_class_of
 from .syntax import Formula
 
 Array = NDArray[Any]
@@ -30,7 +30,7 @@ class _Value:
     dtype overflows or underflows. `precise` is what the kernel's result is measured against.
     """
 
-    kind: Kind
+    kind: TypeClass
     rounded: Array
     precise: Array
 
@@ -48,7 +48,7 @@ def _function(operation: str, is_float: bool) -> Callable[..., Any]:
 
 
 def _to_integer(array: Array, dtype: str) -> Array:
-    """A float that does not fit wraps, as far as 32 or 64 bits reach."""
+    """A float that does not fit is converted to 32 or 64 bits, and then wraps."""
     if array.dtype.kind != "f" or dtype == "bool":
         return array.astype(dtype)
     if dtype == "uint64":
@@ -56,17 +56,17 @@ def _to_integer(array: Array, dtype: str) -> Array:
     return array.astype(np.int64 if dtype in ("int64", "uint32") else np.int32).astype(dtype)
 
 
-class _Evaluation(Reading[_Value]):
+class _NumPyInterpreter(Interpreter[_Value]):
     def __init__(
         self,
         formula: Formula,
         signature: Signature,
         types: Mapping[str, str],
         given: Mapping[str, Any],
-        nudge: Callable[[Array], Array],
+        perturb: Callable[[Array], Array],
     ) -> None:
         super().__init__(formula, signature, types)
-        self._nudge, self._given = nudge, given
+        self._perturb, self._given = perturb, given
         self.names |= {name: given[name] for name in signature.sizes}
         for name, argument in signature.arguments.items():
             if argument.role != "output":
@@ -75,7 +75,7 @@ class _Evaluation(Reading[_Value]):
                 array = np.asarray(given[name], float if kind.is_float else dtype)
                 self.names[name] = self._value(kind, array, array)
 
-    def _value(self, kind: Kind, rounded: Any, precise: Any) -> _Value:
+    def _value(self, kind: TypeClass, rounded: Any, precise: Any) -> _Value:
         rounded, precise = np.asarray(rounded), np.asarray(precise)
         if kind.dtype == "float32":
             rounded = rounded.astype(np.float32).astype(float)
@@ -85,20 +85,20 @@ class _Evaluation(Reading[_Value]):
             )
         return _Value(kind, rounded, precise)
 
-    def _computed(self, kind: Kind, function: Callable[..., Any], *values: _Value) -> _Value:
-        """Nudging each result shows how much its rounding matters."""
+    def _computed(self, kind: TypeClass, function: Callable[..., Any], *values: _Value) -> _Value:
+        """Perturbs each result, which shows how much its rounding affects the outputs."""
         precise = np.asarray(function(*(each.precise for each in values)))
         if not kind.is_float:
             return _Value(kind, precise, precise)
         is_same = all(each.rounded is each.precise for each in values)
         rounded = precise if is_same else function(*(each.rounded for each in values))
-        return self._value(kind, self._nudge(np.asarray(rounded)), self._nudge(precise))
+        return self._value(kind, self._perturb(np.asarray(rounded)), self._perturb(precise))
 
     def _terms(self, value: _Value) -> _Value:
-        """A sum rounds at each term, so one that cancels moves by more than its own last place."""
+        """Perturbs each term of a sum, since with cancellation its error exceeds its own ulp."""
         return self._computed(value.kind, np.asarray, value)
 
-    def _as(self, value: _Value, kind: Kind) -> _Value:
+    def _as(self, value: _Value, kind: TypeClass) -> _Value:
         if value.kind.dtype == kind.dtype:
             return _Value(kind, value.rounded, value.precise)
         if not kind.is_float:
@@ -107,21 +107,23 @@ class _Evaluation(Reading[_Value]):
         return self._value(
             kind,
             rounded,
-            value.precise if value.kind.is_float and value.kind.firmness > LITERAL else rounded,
+            value.precise if value.kind.is_float and value.kind.priority > LITERAL else rounded,
         )
 
     def lift(self, number: Number) -> _Value:
         is_huge = isinstance(number, int) and not -(2**63) <= number < 2**64
-        return _Value(kind_of(number), *[np.asarray(float(number) if is_huge else number)] * 2)
+        return _Value(
+            type_class_of(number), *[np.asarray(float(number) if is_huge else number)] * 2
+        )
 
     def shape(self, array: _Value) -> tuple[Any, ...]:
         return tuple(array.rounded.shape)
 
-    def kind(self, array: _Value) -> Kind:
+    def kind(self, array: _Value) -> TypeClass:
         return array.kind
 
     def checked(self, number: Number) -> Number:
-        """A size may make an integer of any length."""
+        """Arithmetic on sizes can give any integer. One too large for a float becomes infinite."""
         if isinstance(number, float) or abs(number) < 2**1000:
             return number
         return math.inf if number > 0 else -math.inf
@@ -135,10 +137,10 @@ class _Evaluation(Reading[_Value]):
         if operation in COMPARISONS:
             are_whole = not any(each.kind.is_float for each in arrays)
             truth = function(*(each.rounded for each in (arrays if are_whole else values)))
-            return self._value(Kind("bool", kind.firmness), truth, truth)
+            return self._value(TypeClass("bool", kind.priority), truth, truth)
         if operation in _EXACT:
             tests = [each.rounded for each in conditions]
-            kind = Kind(kind.dtype, max(kind.firmness, SCALAR if conditions else LITERAL))
+            kind = TypeClass(kind.dtype, max(kind.priority, SCALAR if conditions else LITERAL))
             rounded = function(*tests, *(each.rounded for each in values))
             return self._value(kind, rounded, function(*tests, *(each.precise for each in values)))
         if operation in (*ROUNDINGS, "floor_divide", "remainder"):
@@ -148,14 +150,14 @@ class _Evaluation(Reading[_Value]):
         return self._computed(kind, function, *values)
 
     def cast(self, array: _Value, dtype: str) -> _Value:
-        firmness = TENSOR if dtype == "float64" else max(array.kind.firmness, SCALAR)
-        kind = Kind(self.promotion.widened(dtype), firmness)
+        priority = TENSOR if dtype == "float64" else max(array.kind.priority, SCALAR)
+        kind = TypeClass(self.promotion.widened(dtype), priority)
         if kind.dtype == dtype:
             return self._as(array, kind)
         rounded = array.rounded.astype(np.float32).astype(numpy_dtype(dtype)).astype(float)
-        # A last place before the rounding can be a whole one after it.
+        # An error of one ulp before the rounding can become one ulp of the narrow type after it.
         moved = (
-            (self._nudge(rounded) - rounded) * DTYPES[dtype].epsilon / DTYPES[kind.dtype].epsilon
+            (self._perturb(rounded) - rounded) * DTYPES[dtype].epsilon / DTYPES[kind.dtype].epsilon
         )
         return _Value(kind, rounded, rounded + np.where(np.isfinite(moved), moved, 0))
 
@@ -201,9 +203,9 @@ def evaluate(
     signature: Signature,
     types: Mapping[str, str],
     given: Mapping[str, Any],
-    nudge: Callable[[Array], Array] = np.asarray,
+    perturb: Callable[[Array], Array] = np.asarray,
 ) -> tuple[Array, ...]:
     """The outputs and then the updates. `given` has the arguments and the sizes."""
     with np.errstate(all="ignore"):
-        results = _Evaluation(formula, signature, types, given, nudge).results()
+        results = _NumPyInterpreter(formula, signature, types, given, perturb).results()
     return tuple(each.precise for each in results.values())

@@ -10,7 +10,7 @@ _serials = itertools.count()
 
 
 def axis(number: int) -> Size:
-    """Stands for a view's own index along that axis."""
+    """The symbol for a view's own index along that axis."""
     return Size.of(f"#{number}")
 
 
@@ -35,15 +35,15 @@ class Node:
 
 
 class Graph(NamedTuple):
-    results: dict[str, Node]  # in the dtypes that are stored
-    names: dict[Node, str]  # as the formula has them
-    products: dict[Node, tuple[Node, Node]]  # the reductions that `@` made, of these matrices
+    results: dict[str, Node]  # cast to the outputs' dtypes
+    names: dict[Node, str]  # the variable names in the formula
+    products: dict[Node, tuple[Node, Node]]  # each reduction that `@` made, with its two matrices
     sizes: dict[str, Size]  # those that the config names
     conditions: list[str]  # on a call's sizes, under which the shapes agree
 
 
 def temporaries(graph: Graph) -> list[Size]:
-    """The elements of each array that NumPy makes for it."""
+    """The number of elements of each temporary array that NumPy would allocate."""
     nodes = ancestors(*graph.results.values())
     terms = {node.operands[0] for node in graph.products}
     made = (
@@ -53,13 +53,13 @@ def temporaries(graph: Graph) -> list[Size]:
 
 
 def multiplications(graph: Graph) -> Size:
-    """Those of its matrix products."""
+    """The number of multiplications in the graph's matrix products."""
     nodes = (node for node in ancestors(*graph.results.values()) if node in graph.products)
     return sum((product(node.operands[0].shape) for node in nodes), ZERO)
 
 
 def ancestors(*nodes: Node) -> list[Node]:
-    """With these themselves, and each after its operands."""
+    """These nodes and all that they depend on, in topological order."""
     found, waiting = set(nodes), list(nodes)
     while waiting:
         unseen = set(waiting.pop().operands) - found

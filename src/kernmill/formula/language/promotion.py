@@ -1,4 +1,4 @@
-"""The dtype that an operation works in. These are NumPy 2's rules, whichever NumPy is installed."""
+"""Type promotion. These are NumPy 2's rules, whichever NumPy is installed."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,25 +11,25 @@ from ..operations import BITWISE, COMPARISONS, ON_FLOATS, SHIFTS
 from .syntax import MisuseError
 
 Number = bool | int | float
-# How firmly a value holds to its dtype. A literal takes that of the other operand, as a Python
-# number does. A scalar does so only beside a float tensor, which it would otherwise widen.
+# A value's priority in promotion. A literal is weakly typed, like a Python number: it takes the
+# other operand's dtype. A scalar is weak only beside a float tensor, which it would else widen.
 LITERAL, SCALAR, TENSOR = range(3)
 _NOT_ON_BOOLS = {"subtract": "^", "negative": "~"}
-_COUNTING = ("add", "subtract", "multiply", "negative")
+_ARITHMETIC_ON_LITERALS = ("add", "subtract", "multiply", "negative")
 _BOOLS_AS_INT8 = ("floor_divide", "remainder", "power", *SHIFTS)
 
 
-class Kind(NamedTuple):
+class TypeClass(NamedTuple):
     dtype: str
-    firmness: int = TENSOR
+    priority: int = TENSOR
 
     @property
     def is_float(self) -> bool:
         return DTYPES[self.dtype].is_float
 
 
-def kind_of(number: Number) -> Kind:
-    return Kind({bool: "bool", int: "int64", float: "float64"}[type(number)], LITERAL)
+def type_class_of(number: Number) -> TypeClass:
+    return TypeClass({bool: "bool", int: "int64", float: "float64"}[type(number)], LITERAL)
 
 
 def computed_in(dtype: str) -> str:
@@ -49,10 +49,10 @@ def _promoted(first: str, second: str) -> str:
     return f"int{bits}" if bits <= 64 else "float64"
 
 
-def _common(kinds: Sequence[Kind]) -> str:
-    has_floats = any(kind.is_float and kind.firmness == TENSOR for kind in kinds)
-    firm = [kind.dtype for kind in kinds if kind.firmness >= (TENSOR if has_floats else SCALAR)]
-    dtype = functools.reduce(_promoted, firm, "bool")
+def _common(kinds: Sequence[TypeClass]) -> str:
+    has_floats = any(kind.is_float and kind.priority == TENSOR for kind in kinds)
+    deciding = [kind.dtype for kind in kinds if kind.priority >= (TENSOR if has_floats else SCALAR)]
+    dtype = functools.reduce(_promoted, deciding, "bool")
     for kind in kinds:
         if not DTYPES[dtype].is_float and (kind.is_float or dtype == "bool"):
             dtype = _promoted(dtype, kind.dtype)
@@ -60,11 +60,11 @@ def _common(kinds: Sequence[Kind]) -> str:
 
 
 class Promotion:
-    """For one choice of a kernel's types."""
+    """The rules for one choice of a kernel's types."""
 
     def __init__(self, signature: Signature, types: Mapping[str, str]) -> None:
         read = (a.dtype(types) for a in signature.arguments.values() if a.role != "output")
-        # A result in float64 that no coarser float went into is held to float64's accuracy.
+        # If all float inputs and some output are float64, everything is computed in float64.
         self._is_double = all(each.size == 8 for each in read if each.is_float) and any(
             each.dtype(types).name == "float64" for each in signature.written
         )
@@ -72,14 +72,15 @@ class Promotion:
     def widened(self, dtype: str) -> str:
         return "float64" if self._is_double and DTYPES[dtype].is_float else computed_in(dtype)
 
-    def argument(self, dtype: str, is_tensor: bool) -> Kind:
-        return Kind(computed_in(dtype), TENSOR if is_tensor or dtype == "float64" else SCALAR)
+    def argument(self, dtype: str, is_tensor: bool) -> TypeClass:
+        return TypeClass(computed_in(dtype), TENSOR if is_tensor or dtype == "float64" else SCALAR)
 
-    def operands(self, operation: str, kinds: Sequence[Kind]) -> Kind:
-        """What the operands are converted to. It is the result's kind too, but for a comparison."""
-        dtype, firmness = _common(kinds), max(kind.firmness for kind in kinds)
+    def operands(self, operation: str, kinds: Sequence[TypeClass]) -> TypeClass:
+        """The type that the operands are converted to. Except for comparisons, the result has it
+        too."""
+        dtype, priority = _common(kinds), max(kind.priority for kind in kinds)
         is_float = DTYPES[dtype].is_float
-        if (dtype, firmness) == ("bool", LITERAL) and operation in _COUNTING:
+        if (dtype, priority) == ("bool", LITERAL) and operation in _ARITHMETIC_ON_LITERALS:
             dtype = "int64"  # as Python's bools do
         if is_float and operation in (*BITWISE, *SHIFTS, "invert"):
             raise MisuseError(f"a bit operation takes integers or bools, and this is {dtype}")
@@ -91,13 +92,13 @@ class Promotion:
             is_single = operation != "divide" and DTYPES[dtype].bits < 32
             dtype = "float32" if is_single else "float64"
         elif not is_float and operation in COMPARISONS and dtype != "uint64":
-            has_literal = any(kind.firmness == LITERAL for kind in kinds)
-            dtype = "int64" if has_literal else dtype  # which need not fit the other's dtype
-        return Kind(self.widened(dtype), firmness)
+            has_literal = any(kind.priority == LITERAL for kind in kinds)
+            dtype = "int64" if has_literal else dtype  # the literal need not fit the other dtype
+        return TypeClass(self.widened(dtype), priority)
 
-    def reduced(self, operation: str, kind: Kind) -> Kind:
+    def reduced(self, operation: str, kind: TypeClass) -> TypeClass:
         dtype = DTYPES[kind.dtype]
         if dtype.is_float or operation in ("max", "min"):
-            return Kind(kind.dtype, max(kind.firmness, SCALAR))
+            return TypeClass(kind.dtype, max(kind.priority, SCALAR))
         summed = "uint64" if dtype.kind == "uint" else "int64"
-        return Kind("float64" if operation == "mean" else summed, max(kind.firmness, SCALAR))
+        return TypeClass("float64" if operation == "mean" else summed, max(kind.priority, SCALAR))

@@ -13,12 +13,13 @@ from kernmill_runtime.signature import Argument, Signature, type_names
 from ..sizes import ONE, Shape, Size, shown, size_of, unbracketed
 from .syntax import MisuseError
 
-_TRIES, _ENOUGH = 4000, 60
+_MAX_DRAWS, _SAMPLE_CALLS = 4000, 60
 
 
 class Shapes:
-    """Equal polynomials are equal sizes. Others, as `n - n // 2` and `n // 2`, are tried on calls
-    that meet `requires`. If none tells them apart, their equality becomes a condition."""
+    """Equal polynomials are equal sizes. Other pairs, such as `n - n // 2` and `n // 2`, are
+    compared on random calls that meet `requires`. If none differs, their equality becomes a
+    condition on calls."""
 
     def __init__(self, signature: Signature, types: Mapping[str, str]) -> None:
         self._signature, self._types = signature, types
@@ -42,12 +43,12 @@ class Shapes:
     @functools.cached_property
     def _calls(self) -> list[dict[str, Any]]:
         rng, calls = random.Random(0), list[dict[str, Any]]()
-        for _ in range(_TRIES):
+        for _ in range(_MAX_DRAWS):
             with contextlib.suppress(KernmillError):
                 self._signature.complete(scope := self._draw(rng))
                 self._signature.check_requires(scope)
                 calls.append(scope)
-            if len(calls) == _ENOUGH:
+            if len(calls) == _SAMPLE_CALLS:
                 break
         return calls
 
@@ -61,7 +62,7 @@ class Shapes:
         return None if calls else ""
 
     def difference(self, first: Size, second: Size) -> str | None:
-        """None if they are equal. Else what to say of it, which may be nothing."""
+        """None if they are equal. Otherwise the end of an error message, which may be empty."""
         if first == second:
             return None
         if (first - second).constant is not None:
@@ -71,15 +72,13 @@ class Shapes:
             self.conditions[condition] = None
             return None
         sizes = f"{unbracketed(first)} and {unbracketed(second)}"
-        return f"; {sizes} differ where {example}, which `requires` does not rule out" * bool(
-            example
-        )
+        return example and f"; {sizes} differ where {example}, which `requires` does not rule out"
 
-    def at_least(self, size: Size, least: int, complaint: str) -> None:
-        """Any size is taken to be at least 0. An integer scalar may be anything."""
+    def at_least(self, size: Size, least: int, message: str) -> None:
+        """Requires size >= least. Sizes are never negative, but integer scalars may be."""
         margin = size - least
         if margin.constant is not None and margin.constant < 0:
-            raise MisuseError(complaint)
+            raise MisuseError(message)
         is_plain = margin.factors <= set(self._signature.free_sizes)
         if not is_plain or any(number < 0 for _, number in margin.terms):
             self.conditions[f"{size} >= {least}"] = None

@@ -1,4 +1,4 @@
-"""Parses a formula. Python's parser makes the tree, and nothing ever runs it."""
+"""Parses a formula with Python's parser. The tree is never executed as Python."""
 
 import ast
 import textwrap
@@ -8,7 +8,7 @@ MAX_DEPTH = 200  # of the syntax tree of one statement
 
 
 class MisuseError(Exception):
-    """A mistake in a formula, whose place is not known yet."""
+    """A mistake in a formula. The interpreter adds its position, and raises FormulaError."""
 
 
 class FormulaError(Exception):
@@ -39,12 +39,12 @@ class Formula:
 
     @property
     def canonical(self) -> str:
-        """Without its comments and its layout."""
+        """The text without comments and formatting."""
         return "\n".join(map(ast.unparse, self.statements))
 
     def error(self, node: ast.stmt | ast.expr | ast.keyword, message: str) -> FormulaError:
         text = self._lines[node.lineno - 1]
         end = node.end_col_offset if node.end_lineno == node.lineno else None
-        # The tree counts bytes.
+        # The syntax tree's columns count UTF-8 bytes.
         columns = (len(text.encode()[:offset].decode()) for offset in (node.col_offset, end))
         return FormulaError(message, node.lineno, text, *columns)

@@ -1,4 +1,4 @@
-"""Reads a formula into a graph, and so checks its shapes and dtypes."""
+"""Traces a formula into a graph, which also checks its shapes and dtypes."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,15 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ..operations import COMPARISONS, ROUNDINGS
 from ..sizes import ONE, ZERO, Shape, Size, product, shown, unbracketed
-from .builder import Builder
+from .builder import GraphBuilder
 from .graph import Graph, Node, axis
-from .promotion import LITERAL, SCALAR, TENSOR, Kind, Number, kind_of
-from .reading import Reading, is_number
+from .interpreter import Interpreter, is_number
+from .promotion import LITERAL, SCALAR, TENSOR, Number, TypeClass, type_class_of
 from .shapes import Shapes
 from .syntax import Formula, MisuseError
 
 _COMBINING = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
-_MOST_FACTORS = 8
+_MAX_FACTORS = 8
 _ON_SIZES: dict[str, Any] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -34,12 +34,12 @@ _ON_SIZES: dict[str, Any] = {
 @dataclass(frozen=True, eq=False)
 class _Traced:
     node: Node
-    firmness: int = TENSOR
+    priority: int = TENSOR
     size: Size | None = None  # of an integer that is known before the launch
 
     @property
-    def kind(self) -> Kind:
-        return Kind(self.node.dtype, self.firmness)
+    def kind(self) -> TypeClass:
+        return TypeClass(self.node.dtype, self.priority)
 
 
 def _strides(shape: Shape, is_transposed: bool) -> Shape:
@@ -48,10 +48,10 @@ def _strides(shape: Shape, is_transposed: bool) -> Shape:
     return (*_strides(shape, False)[:-2], ONE, shape[-2])
 
 
-class _Tracing(Reading[_Traced]):
+class _TracingInterpreter(Interpreter[_Traced]):
     def __init__(self, formula: Formula, signature: Signature, types: Mapping[str, str]) -> None:
         super().__init__(formula, signature, types)
-        self.shapes, self._make = Shapes(signature, types), Builder()
+        self.shapes, self._make = Shapes(signature, types), GraphBuilder()
         self.labels: dict[Node, str] = {}
         self.products: dict[Node, tuple[Node, Node]] = {}
         self.names |= {name: self._of_size(self.shapes.sizes[name]) for name in signature.sizes}
@@ -64,7 +64,7 @@ class _Tracing(Reading[_Traced]):
         kind = self.promotion.argument(dtype, argument.shape is not None)
         if argument.shape is None:
             node = self._make.node("scalar", kind.dtype, (), detail=name)
-            return _Traced(node, kind.firmness, self.shapes.sizes.get(name))
+            return _Traced(node, kind.priority, self.shapes.sizes.get(name))
         shape = self.shapes.of(argument)
         layout = name, _strides(shape, argument.is_transposed)
         node = self._make.node("tensor", dtype, shape, detail=layout)
@@ -76,26 +76,26 @@ class _Tracing(Reading[_Traced]):
         return _Traced(self._make.node("size", "int64", (), detail=size), LITERAL, size)
 
     def lift(self, number: Number) -> _Traced:
-        node = self._make.node("constant", kind_of(number).dtype, (), detail=number)
+        node = self._make.node("constant", type_class_of(number).dtype, (), detail=number)
         return _Traced(node, LITERAL, Size.of(number) if type(number) is int else None)
 
     def shape(self, array: _Traced) -> tuple[Any, ...]:
         return tuple(map(self._of_size, array.node.shape))
 
-    def kind(self, array: _Traced) -> Kind:
+    def kind(self, array: _Traced) -> TypeClass:
         return array.kind
 
     def named(self, array: _Traced, name: str) -> None:
         self.labels.setdefault(array.node, name)
 
     def _as(self, array: _Traced, dtype: str) -> Node:
-        """NumPy refuses a Python integer that does not fit."""
-        size = array.size if array.firmness == LITERAL and DTYPES[dtype].is_integer else None
+        """Casts an operand. As in NumPy, a literal integer must fit the dtype."""
+        size = array.size if array.priority == LITERAL and DTYPES[dtype].is_integer else None
         if size is not None and (size.constant is not None or dtype != "int64"):
             least, greatest = DTYPES[dtype].bounds
-            complaint = f"{unbracketed(size)} does not fit {dtype}; cast the other operand"
-            self.shapes.at_least(size - least, 0, complaint)
-            self.shapes.at_least(size * -1 + greatest, 0, complaint)
+            message = f"{unbracketed(size)} does not fit {dtype}; cast the other operand"
+            self.shapes.at_least(size - least, 0, message)
+            self.shapes.at_least(size * -1 + greatest, 0, message)
         return self._make.cast(array.node, dtype)
 
     def _where(self, condition: _Traced, *choices: _Traced) -> _Traced:
@@ -106,11 +106,11 @@ class _Tracing(Reading[_Traced]):
             (self._as(c, kind.dtype) for c in choices),
         )
         return _Traced(
-            self._make.elementwise("where", shape, test, *nodes), max(kind.firmness, SCALAR)
+            self._make.elementwise("where", shape, test, *nodes), max(kind.priority, SCALAR)
         )
 
-    def _across_signs(self, operation: str, shape: Shape, arrays: Sequence[_Traced]) -> Node:
-        """Compares a uint64 with a signed integer, which no dtype holds both of."""
+    def _compare_mixed_signs(self, operation: str, shape: Shape, arrays: Sequence[_Traced]) -> Node:
+        """Compares a uint64 with a signed integer. No dtype holds both ranges."""
         make = self._make
         place, signed = next((n, a) for n, a in enumerate(arrays) if a.node.dtype != "uint64")
         unsigned = (make.cast(each.node, "uint64") for each in arrays)
@@ -120,12 +120,14 @@ class _Tracing(Reading[_Traced]):
         compared = make.elementwise(operation, shape, *unsigned)
         return make.elementwise("where", shape, is_negative, make.constant(holds, "bool"), compared)
 
-    def _multiplied(self, left: _Traced, right: _Traced) -> _Traced:
+    def _matmul(self, left: _Traced, right: _Traced) -> _Traced:
         first, second = left.node.shape, right.node.shape
         if not first or not second:
             raise MisuseError("`@` takes no scalar")
         if (reason := self.shapes.difference(first[-1], second[-2:][0])) is not None:
-            raise MisuseError(f"{shown(first)} @ {shown(second)} has two inner sizes{reason}")
+            raise MisuseError(
+                f"{shown(first)} @ {shown(second)} has inner sizes that differ{reason}"
+            )
         dtype = self.promotion.operands("matmul", [left.kind, right.kind]).dtype
         left, right = (_Traced(self._make.cast(each.node, dtype)) for each in (left, right))
         whole, matrices = slice(None), (left.node, right.node)
@@ -143,19 +145,19 @@ class _Tracing(Reading[_Traced]):
         return _Traced(node)
 
     def _power_of_sizes(self, base: _Traced, exponent: _Traced) -> _Traced:
-        """Python's would be a long integer or a float, which an int64 cannot stand for."""
+        """A small constant power stays a size. Any other may not fit int64, and is a float."""
         assert base.size and exponent.size
-        if (count := exponent.size.constant) is not None and 0 <= count <= _MOST_FACTORS:
+        if (count := exponent.size.constant) is not None and 0 <= count <= _MAX_FACTORS:
             return self._array(self._of_size(product([base.size] * count)))
         floats = (_Traced(self._make.cast(a.node, "float64"), LITERAL) for a in (base, exponent))
         return self.apply("power", *floats)
 
     def apply(self, operation: str, *arrays: _Traced) -> _Traced:
         if operation in ("where", "matmul"):
-            return self._where(*arrays) if operation == "where" else self._multiplied(*arrays)
+            return self._where(*arrays) if operation == "where" else self._matmul(*arrays)
         if operation in ROUNDINGS and not arrays[0].kind.is_float:
             return arrays[0]
-        if operation == "power" and all(a.size and a.firmness == LITERAL for a in arrays):
+        if operation == "power" and all(a.size and a.priority == LITERAL for a in arrays):
             return self._power_of_sizes(*arrays)
         kind = self.promotion.operands(operation, [each.kind for each in arrays])
         shape, sizes = (
@@ -168,28 +170,28 @@ class _Tracing(Reading[_Traced]):
             if operation in ("floor_divide", "remainder") and sizes[1] == ZERO:
                 raise MisuseError("this divides by zero")
             size = _ON_SIZES[operation](*sizes)
-            if kind.firmness == LITERAL:
+            if kind.priority == LITERAL:
                 return self._array(self._of_size(size))
         kinds = {DTYPES[each.node.dtype].kind for each in arrays}
         has_uint64 = any(each.node.dtype == "uint64" for each in arrays)
         is_unsigned = any(each.size and (each.size.constant or 0) > 0 for each in arrays)
         if operation in COMPARISONS and has_uint64 and "int" in kinds and not is_unsigned:
-            return _Traced(self._across_signs(operation, shape, arrays), kind.firmness)
+            return _Traced(self._compare_mixed_signs(operation, shape, arrays), kind.priority)
         nodes = (self._as(each, kind.dtype) for each in arrays)
-        return _Traced(self._make.elementwise(operation, shape, *nodes), kind.firmness, size)
+        return _Traced(self._make.elementwise(operation, shape, *nodes), kind.priority, size)
 
     def cast(self, array: _Traced, dtype: str) -> _Traced:
         node = self._make.cast(self._make.cast(array.node, dtype), self.promotion.widened(dtype))
-        return _Traced(node, TENSOR if dtype == "float64" else max(array.firmness, SCALAR))
+        return _Traced(node, TENSOR if dtype == "float64" else max(array.priority, SCALAR))
 
     def reduce(self, operation: str, array: _Traced, axes: Sequence[int]) -> _Traced:
         shape, kind = array.node.shape, self.promotion.reduced(operation, array.kind)
         order = [*(each for each in range(len(shape)) if each not in axes), *axes]
         moved = self._make.cast(self.transpose(array, order).node, kind.dtype)
-        total = _Traced(self._make.reduced(_COMBINING[operation], moved, len(axes)), kind.firmness)
+        total = _Traced(self._make.reduced(_COMBINING[operation], moved, len(axes)), kind.priority)
         count = product(shape[each] for each in axes)
         if operation in ("max", "min"):
-            self.shapes.at_least(count, 1, f"nothing has no {operation}")
+            self.shapes.at_least(count, 1, f"an empty axis has no {operation}")
         return (
             self.apply("divide", total, self._array(self._of_size(count)))
             if operation == "mean"
@@ -197,7 +199,7 @@ class _Tracing(Reading[_Traced]):
         )
 
     def _position(self, item: Any, length: Size) -> Size:
-        """One that is plainly negative counts from the end."""
+        """An index as a size. One that is always negative counts from the end."""
         size = self.lift(item).size if is_number(item) else getattr(item, "size", None)
         if not isinstance(size, Size):
             raise MisuseError("an index is made of whole numbers, sizes and integer scalars")
@@ -207,7 +209,7 @@ class _Tracing(Reading[_Traced]):
         return size
 
     def _sliced(self, item: slice, length: Size) -> tuple[Size, Size, int]:
-        """Its first index, its length and its step."""
+        """The slice's first index, length and step."""
         step = 1 if item.step is None else item.step
         if type(step) is not int or not step:
             raise MisuseError(
@@ -219,9 +221,9 @@ class _Tracing(Reading[_Traced]):
                 end, least, most = self._position(given, length), -(step < 0), length - (step < 0)
                 if end.constant is not None and most.constant is not None:
                     end = Size.of(min(max(end.constant, least), most.constant))
-                complaint = f"this slice does not lie inside an axis of {unbracketed(length)}"
-                self.shapes.at_least(end, 0 if step > 0 else -1, complaint)
-                self.shapes.at_least(most - end, 0, complaint)
+                message = f"this slice does not lie inside an axis of {unbracketed(length)}"
+                self.shapes.at_least(end, 0 if step > 0 else -1, message)
+                self.shapes.at_least(most - end, 0, message)
                 ends[place] = end
         span = ends[1] - ends[0] if step > 0 else ends[0] - ends[1]
         if item.start is not None and item.stop is not None:
@@ -239,15 +241,15 @@ class _Tracing(Reading[_Traced]):
                 shape.append(count)
             else:
                 indices.append(place := self._position(item, length := next(lengths)))
-                complaint = f"this index lies outside an axis of {unbracketed(length)}"
-                self.shapes.at_least(place, 0, complaint)
-                self.shapes.at_least(length - place, 1, complaint)
-        return _Traced(self._make.view(array.node, tuple(shape), indices), array.firmness)
+                message = f"this index lies outside an axis of {unbracketed(length)}"
+                self.shapes.at_least(place, 0, message)
+                self.shapes.at_least(length - place, 1, message)
+        return _Traced(self._make.view(array.node, tuple(shape), indices), array.priority)
 
     def transpose(self, array: _Traced, axes: Sequence[int]) -> _Traced:
         shape = tuple(array.node.shape[each] for each in axes)
         indices = [axis(list(axes).index(each)) for each in range(len(axes))]
-        return _Traced(self._make.view(array.node, shape, indices), array.firmness)
+        return _Traced(self._make.view(array.node, shape, indices), array.priority)
 
     def result(self, array: _Traced, argument: Argument, broadcasts: bool) -> _Traced:
         own, wanted = array.node.shape, self.shapes.of(argument)
@@ -256,7 +258,7 @@ class _Tracing(Reading[_Traced]):
         can_broadcast = len(own) <= len(wanted) and all(reason is None for reason in reasons)
         is_equal = len(own) == len(wanted) and all(a != ONE or b == ONE for a, b in pairs)
         if not can_broadcast or not (broadcasts or is_equal or not own):
-            advice = f"; to broadcast it, write {argument.name}[...] = " * can_broadcast
+            advice = f"; to broadcast it, write {argument.name}[...] = " if can_broadcast else ""
             raise MisuseError(
                 f"{argument.name} is {argument.declaration}, but this has the shape {shown(own)}"
                 + (advice or next(filter(None, reasons), ""))
@@ -267,8 +269,8 @@ class _Tracing(Reading[_Traced]):
 
 
 def trace(formula: Formula, signature: Signature, types: Mapping[str, str]) -> Graph:
-    """The signature has all of its options given. Raises FormulaError."""
-    tracing = _Tracing(formula, signature, types)
+    """All options of the signature must have values. Raises FormulaError."""
+    tracing = _TracingInterpreter(formula, signature, types)
     results = {name: each.node for name, each in tracing.results().items()}
     shapes = tracing.shapes
     return Graph(results, tracing.labels, tracing.products, shapes.sizes, list(shapes.conditions))

@@ -1,1 +1,1 @@
-"""From a formula's graph to micro-operations: what shares a pass, and in which loops."""
+"""Lowers a formula's graph to micro-operations: fusion, loop order and tiling."""

@@ -10,7 +10,7 @@ from ..language.syntax import MisuseError
 from ..sizes import ONE, ZERO, Shape, Size, product
 
 MAX_ELEMENTS = 20_000
-_MOST_NESTED = 64  # calls of `Elements.of`, which keeps them far from Python's recursion limit
+_MAX_RECURSION = 64  # of `Elements.of`, far below Python's recursion limit
 Indices = tuple[Size, ...]
 
 
@@ -26,14 +26,15 @@ Nest = tuple[Variable, ...]
 
 @dataclass(frozen=True, eq=False)
 class Element:
-    """As a `Node`, with "load" (a tensor, an offset) and "fold" (an operation, a nest)."""
+    """Like a `Node`, but scalar. A "load" has the detail (tensor, offset), and a "fold", which
+    is a reduction, has (operation, nest)."""
 
     operation: str
     dtype: str
     operands: tuple["Element", ...]
     detail: Any
     variables: frozenset[str]  # that it depends on
-    phase: int  # how many folds, one after the other, it has to wait for
+    phase: int  # the length of the longest chain of folds that it depends on
     origin: Node
 
 
@@ -45,16 +46,17 @@ def row_major(shape: Shape, indices: Sequence[Size]) -> Size:
     return sum((index * product(shape[n + 1 :]) for n, index in enumerate(indices)), ZERO)
 
 
-def spread(shape: Shape, variables: Iterable[Variable]) -> Indices:
-    """An axis of length 1 has no loop."""
+def loop_indices(shape: Shape, variables: Iterable[Variable]) -> Indices:
+    """An index for each axis, from these loops. An axis of length 1 has no loop, and the index
+    0."""
     names = (variable.name for variable in variables)
     return tuple(ZERO if size == ONE else Size.of(next(names)) for size in shape)
 
 
-def in_order(
+def topological_order(
     roots: Iterable[Element], operands_of: Callable[[Element], Sequence[Element]]
 ) -> list[Element]:
-    """Each once, and after its operands. It does not recurse, since chains can be long."""
+    """Each element once, after its operands. It does not recurse, since chains can be long."""
     found: dict[Element, None] = {}
     waiting = [(root, False) for root in roots][::-1]
     while waiting:
@@ -67,34 +69,37 @@ def in_order(
     return list(found)
 
 
-def within(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:
-    return in_order(roots, lambda e: e.operands if into_folds or e.operation != "fold" else ())
+def subexpressions(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:
+    return topological_order(
+        roots, lambda e: e.operands if into_folds or e.operation != "fold" else ()
+    )
 
 
 def folds_in(*roots: Element) -> list[Element]:
-    return [each for each in within(roots) if each.operation == "fold"]
+    return [each for each in subexpressions(roots) if each.operation == "fold"]
 
 
 def offsets(roots: Iterable[Element]) -> Iterator[Size]:
-    return (each.detail[1] for each in within(roots) if each.operation == "load")
+    return (each.detail[1] for each in subexpressions(roots) if each.operation == "load")
 
 
-def along_memory(accesses: Iterable[Size]) -> Counter[str]:
-    """For each variable, how much would be read in order if its loop were the innermost."""
-    votes = Counter[str]()
+def contiguity_scores(accesses: Iterable[Size]) -> Counter[str]:
+    """Scores each variable by how much would be read contiguously if its loop were the
+    innermost."""
+    scores = Counter[str]()
     for offset in accesses:
         steps = {name: offset.coefficient(name).constant for name in sorted(variables_of(offset))}
         if near := {name: abs(step) for name, step in steps.items() if step}:
-            votes[min(near, key=near.__getitem__)] += 8 ** len(steps)
-    return votes
+            scores[min(near, key=near.__getitem__)] += 8 ** len(steps)
+    return scores
 
 
 class _TooDeepError(Exception):
-    """Its arguments are a node and its indices, whose element is to be made first."""
+    """Its arguments are a node and indices, whose element must be made first."""
 
 
 class Elements:
-    """Equal elements are made once. `special` is asked first about each node."""
+    """Makes elements, and shares equal ones. `special` may override the element of any node."""
 
     def __init__(self, special: Callable[["Elements", Node, Indices], Element | None]) -> None:
         self._special = special
@@ -113,7 +118,7 @@ class Elements:
         key = operation, origin.dtype, tuple(operands), repr(detail), variables, owner
         if key not in self._made:
             if len(self._made) > MAX_ELEMENTS:
-                raise MisuseError(f"it comes to more than {MAX_ELEMENTS:,} operations")
+                raise MisuseError(f"it expands to more than {MAX_ELEMENTS:,} operations")
             phase = max((each.phase for each in operands), default=0) + (operation == "fold")
             self._made[key] = Element(*key[:3], detail, variables, phase, origin)
         return self._made[key]
@@ -123,7 +128,7 @@ class Elements:
 
     def _find(self, node: Node, indices: Indices) -> Element:
         if (node, indices) not in self._found:
-            if self._nested == _MOST_NESTED:
+            if self._nested == _MAX_RECURSION:
                 raise _TooDeepError(node, indices)
             self._nested += 1
             try:
@@ -134,7 +139,7 @@ class Elements:
         return self._found[node, indices]
 
     def of(self, node: Node, indices: Indices) -> Element:
-        """The outermost call works through a long chain in pieces, from its far end."""
+        """The node's element at these indices. The outermost call takes a long chain in pieces."""
         if self._nested:
             return self._find(node, indices)
         waiting = [(node, indices)]

@@ -9,10 +9,10 @@ from ..language.graph import Node
 from ..operations import FUNCTIONS
 from ..ops import Accumulate, Accumulator, Arithmetic, Constant, End, Index, Load, Loop, Op, Store
 from ..sizes import ZERO, Size
-from .elements import Element, Nest, Variable, in_order, variables_of, within
-from .loops import Span, along_memory_last, linear, runs
+from .elements import Element, Nest, Variable, subexpressions, topological_order, variables_of
+from .loops import Span, contiguous_last, linear, runs
 from .parameters import Parameters
-from .placing import MATRIX
+from .stage_builder import MATRIX
 from .stages import COLUMNS, MAP, PART, PRODUCT, ROWS, TILES, Stage, Write
 
 _LETTERS = "ijklpqrs"
@@ -22,7 +22,7 @@ _ON_A_CPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: ([], "LA
 _ON_A_CPU |= {COLUMNS: (["WIDTH"], None), PRODUCT: (["BN", "BM"], None)}
 _ON_A_GPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: (["ROWS"], "COLUMNS")}
 _ON_A_GPU |= {COLUMNS: (["WIDTH"], "DEPTH"), PRODUCT: (["BM", "BN"], "BK")}
-# Parts are few and in the cache, so what counts is to wait for them only once.
+# Partial results are few and cached, so they are loaded in one block, with one latency.
 _COMBINING = (["RESULTS"], "PARTS")
 
 
@@ -45,11 +45,11 @@ class _Scope:
 
 @dataclass
 class _Pass:
-    """All that one run of an inner nest does."""
+    """The reductions and writes of one pass through the inner loops."""
 
     folds: list[Element] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
-    parked: dict[Element, Write] = field(default_factory=dict)  # what it reads back from an output
+    cached: dict[Element, Write] = field(default_factory=dict)  # values reloaded from an output
 
 
 class Emitter:
@@ -67,7 +67,7 @@ class Emitter:
         if style.is_gpu and stage.kind == COLUMNS and all(map(self._is_over_parts, stage.nests)):
             self._outer_lanes, self._inner_lanes = _COMBINING
         self._body, self._inner = _Scope(), _Scope()
-        self._parked: Mapping[Element, Write] = {}
+        self._cached: Mapping[Element, Write] = {}
         self._constants = (f"c{number}" for number in itertools.count())
         self._inner_spans: dict[tuple[Nest, str | None], list[Span]] = {}
         self._temporaries = (f"t{number}" for number in itertools.count())
@@ -90,7 +90,7 @@ class Emitter:
         for scope in (self._body, self._inner):
             for span in scope.spans:
                 strides = [offset.coefficient(each.name) for each in span.axes]
-                if span.is_straight(offset):
+                if span.is_linear(offset):
                     terms.append((span.name, strides[-1]))
                 else:
                     used = (each for each in enumerate(strides) if each[1] != ZERO)
@@ -115,21 +115,21 @@ class Emitter:
         return Load(name, element.dtype, tensor, self._offset(offset))
 
     def _cast_size(self, size: Size, dtype: str) -> str:
-        """What is cast. A plain size needs no parameter of its own, and a float no int64."""
+        """The operand for casting a size. The host converts any size that is not a plain name."""
         if str(size) in size.factors:
             return self._size(size)
         return self._parameters.number(size, "float64" if "float" in dtype else "int64")
 
     def _scope_of(self, element: Element) -> _Scope:
-        """The outermost place where it can be."""
+        """The outermost scope that the element can be hoisted to."""
         return self._inner if element.variables & self._inner.variables else self._body
 
     def _needed_by(self, element: Element) -> Sequence[Element]:
-        is_at_hand = element in self._scope_of(element).known or element in self._parked
+        is_at_hand = element in self._scope_of(element).known or element in self._cached
         return () if is_at_hand else [e for e in element.operands if e.operation != "size"]
 
     def _value(self, element: Element) -> str:
-        return [self._define(each) for each in in_order([element], self._needed_by)][-1]
+        return [self._define(each) for each in topological_order([element], self._needed_by)][-1]
 
     def _define(self, element: Element) -> str:
         """Returns its name. Its operands are defined already."""
@@ -142,8 +142,8 @@ class Emitter:
             return str(detail)
         if operation == "size":
             return self._parameters.number(detail, "int64")
-        if element in self._parked:
-            op = self._load(element, *self._parked[element][:2])
+        if element in self._cached:
+            op = self._load(element, *self._cached[element][:2])
         elif operation == "load":
             op = self._load(element, *detail)
         elif operation == "constant":
@@ -159,7 +159,7 @@ class Emitter:
         return op.name
 
     def _store(self, scope: _Scope, writes: Sequence[Write]) -> None:
-        """After all values, since they may need what is overwritten."""
+        """Emits the stores after all the values, which may read what the stores overwrite."""
         values = [self._value(write.value) for write in writes]
         places = [self._offset(write.offset) for write in writes]
         scope.ops += map(Store, (write.tensor for write in writes), places, values)
@@ -167,11 +167,11 @@ class Emitter:
     def _spans(self, groups: Sequence[Nest], first_letter: int) -> list[Span]:
         letters = (_LETTERS[(first_letter + n) % len(_LETTERS) :] for n in range(len(groups)))
         return [
-            Span(self._names.fresh(*wishes), g) for wishes, g in zip(letters, groups, strict=True)
+            Span(self._names.fresh(*names), g) for names, g in zip(letters, groups, strict=True)
         ]
 
     def _lanes_of(self, nest: Nest, work: _Pass) -> str | None:
-        if self._stage.kind == PRODUCT:  # only tensor cores gain from a deeper block
+        if self._stage.kind == PRODUCT:  # only tensor cores gain from a block along k
             is_matrix = nest[0].name.startswith(MATRIX) and all(
                 f.dtype == "float32" for f in work.folds
             )
@@ -192,13 +192,13 @@ class Emitter:
         return loops
 
     def _run(self, nest: Nest, work: _Pass) -> None:
-        ordered = along_memory_last(nest, self._accesses)
+        ordered = contiguous_last(nest, self._accesses)
         groups = [ordered] if self._style.is_gpu else runs(ordered, self._accesses)
         if (key := (nest, self._lanes_of(nest, work))) not in self._inner_spans:
             self._inner_spans[key] = self._spans(
                 groups, sum(s.axes[0].name != PART for s in self._body.spans)
             )
-        self._inner, self._parked = _Scope(self._inner_spans[key]), work.parked
+        self._inner, self._cached = _Scope(self._inner_spans[key]), work.cached
         totals = [self._name(fold, _TOTALS[fold.detail[0]]) for fold in work.folds]
         terms = [self._value(fold.operands[0]) for fold in work.folds]
         self._inner.ops += map(Accumulate, totals, terms)
@@ -208,17 +208,18 @@ class Emitter:
             self._body.ops.append(Accumulator(total, fold.dtype, fold.detail[0]))
             self._body.known[fold] = total
         self._body.ops += [*loops, *self._inner.ops, *[End()] * len(loops)]
-        self._inner, self._parked = _Scope(), {}
+        self._inner, self._cached = _Scope(), {}
 
-    def _park(self, earlier: _Pass, later: _Pass, nest: Nest) -> None:
-        """Where both need a costly value, the output holds it until it is overwritten."""
-        made = within((fold.operands[0] for fold in earlier.folds), into_folds=False)
+    def _cache_in_output(self, earlier: _Pass, later: _Pass, nest: Nest) -> None:
+        """If both passes need a costly value, the earlier one stores it in the later one's
+        output."""
+        made = subexpressions((fold.operands[0] for fold in earlier.folds), into_folds=False)
         for write in (each for each in later.writes if each.tensor not in self._stage.overwrites):
-            for element in reversed(within([write.value], into_folds=False)):
+            for element in reversed(subexpressions([write.value], into_folds=False)):
                 is_costly = element.operation in FUNCTIONS and nest[-1].name in element.variables
-                is_free = element not in later.parked and element.dtype == write.value.dtype
+                is_free = element not in later.cached and element.dtype == write.value.dtype
                 if is_costly and is_free and element in made:
-                    later.parked[element] = write
+                    later.cached[element] = write
                     earlier.writes.append(write._replace(value=element))
                     break
 
@@ -237,13 +238,13 @@ class Emitter:
             found.setdefault((phase, write.nest), _Pass()).writes.append(write)
         for (phase, nest), later in found.items():
             if self._inner_lanes == "LANES" and (phase - 1, nest) in found:
-                self._park(found[phase - 1, nest], later, nest)
+                self._cache_in_output(found[phase - 1, nest], later, nest)
         return [(key[1], found[key]) for key in sorted(found, key=lambda key: key[0])]
 
     def _outer_loops(self) -> list[Loop]:
         stage, lanes = self._stage, self._outer_lanes
         rest, tiled = (stage.outer[:-2], stage.outer[-2:]) if lanes[1:] else (stage.outer, ())
-        groups = [rest] * bool(rest) if self._style.is_gpu else runs(rest, self._accesses)
+        groups = [rest] if rest and self._style.is_gpu else runs(rest, self._accesses)
         # On a CPU, a panel of the right matrix stays in the cache while the rows go by.
         groups += ((each,) for each in (tiled[::-1] if lanes[:1] == ["BN"] else tiled))
         spans = self._spans(groups, 0)

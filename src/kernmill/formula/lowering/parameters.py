@@ -1,4 +1,4 @@
-"""The parameters of a program. The host works out every size that is no polynomial."""
+"""The parameters of a program. The host computes every size that is not a polynomial."""
 
 from collections.abc import Mapping
 
@@ -33,9 +33,9 @@ class Parameters:
     def listed(self) -> list[Tensor | Scalar]:
         return [*self.tensors.values(), *self._scalars.values()]
 
-    def _scalar(self, size: Size, wish: str) -> str:
+    def _scalar(self, size: Size, preferred_name: str) -> str:
         if (key := (str(size), INDEX)) not in self._scalars:
-            self._scalars[key] = Scalar(self.names.fresh(wish), INDEX, unbracketed(size))
+            self._scalars[key] = Scalar(self.names.fresh(preferred_name), INDEX, unbracketed(size))
         return self._scalars[key].name
 
     def add_workspace(self, name: str, dtype: str, elements: Size) -> None:
@@ -49,18 +49,18 @@ class Parameters:
         return bool(extent.factors & self._parts)
 
     def spelled(self, size: Size) -> Size:
-        """With only parameters as its factors."""
+        """The same size, with each factor replaced by the name of a parameter."""
         names = {each: self._scalar(Size.of(each), "size") for each in sorted(size.factors)}
         return size.substituted({factor: Size.of(name) for factor, name in names.items()})
 
     def number(self, size: Size, dtype: str) -> str:
-        """A size that a formula computes with."""
+        """The parameter for a size that the formula uses as a value."""
         if (key := (str(size), dtype)) not in self._scalars:
             self._scalars[key] = Scalar(self.names.fresh("count"), dtype, f"{dtype}({size})")
         return self._scalars[key].name
 
     def share(self, extent: Size, parts: Size, lanes: str | None) -> str:
-        """The turns of a loop that each part takes. It is whole blocks of lanes."""
+        """The iterations of a loop that each part takes, in whole blocks of lanes."""
         unit = self._tunables[lanes] if lanes else 1
         steps = self._scalar(Size.opaque(f"cdiv({extent}, {parts * unit})"), "steps")
         return f"{steps} * {lanes}" if lanes else steps

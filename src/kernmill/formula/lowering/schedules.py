@@ -1,4 +1,4 @@
-"""The ways to run a graph that are worth building, and the program for each."""
+"""Proposes the schedules of a graph that are worth building, and lowers each to a program."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from . import tilings
 from .emission import Emitter, Style
 from .fusion import plan, reductions
 from .parameters import Parameters
-from .placing import Placer, reduced_shape
+from .stage_builder import StageBuilder, reduced_shape
 from .stages import ROWS, Stage
 from .tilings import Listed, Proposal, Tuning
 
@@ -30,11 +30,11 @@ SWITCHES = {
     "ACROSS": (0, 1),
 }  # all others are counts
 
-_ENOUGH_BLOCKS = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
-_LEAST_ROWS = 64  # of a part of a column
+_BLOCKS_TO_FILL = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
+_MIN_ROWS = 64  # of a part of a column
 _SHORT_ROW = 48
-_MOST_REDUCTIONS_ACROSS = 16  # with more, the variant for short rows takes minutes to compile
-_SHORT = 64  # a reduction of this many elements is never cut
+_MAX_REDUCTIONS_ACROSS = 16  # with more, the variant for short rows takes minutes to compile
+_MAX_UNSPLIT = 64  # a reduction of up to this many elements is never split
 
 
 class Scheduled(NamedTuple):
@@ -42,13 +42,14 @@ class Scheduled(NamedTuple):
     suits: str | None
 
 
-class _Cuttable(NamedTuple):
+class _Splittable(NamedTuple):
     node: Node
     is_along_rows: bool
 
     @property
     def level(self) -> int:
-        """Of SPLIT. Rows have the highest, since to cut them costs their fusion."""
+        """The SPLIT from which it is split. Rows come last, since splitting prevents their
+        fusion."""
         return 2 if self.is_along_rows and product(self.node.shape) != ONE else 1
 
 
@@ -65,19 +66,19 @@ class Scheduler:
         self, graph: Graph, signature: Signature, types: Mapping[str, str], is_gpu: bool
     ) -> None:
         self._graph, self._signature, self._types, self._is_gpu = graph, signature, types, is_gpu
-        placer = Placer(graph, {}, {})
-        self._cuttable = [
-            _Cuttable(node, placer.runs_along_rows(node))
+        builder = StageBuilder(graph, {}, {})
+        self._splittable = [
+            _Splittable(node, builder.runs_along_rows(node))
             for node in reductions(graph)
             if node not in graph.products
-            and (product(reduced_shape(node)).constant or _SHORT + 1) > _SHORT
+            and (product(reduced_shape(node)).constant or _MAX_UNSPLIT + 1) > _MAX_UNSPLIT
         ]
 
-    def _parts(self, cut: _Cuttable, tuning: Tuning) -> Size:
-        length, results = product(reduced_shape(cut.node)), product(cut.node.shape)
-        least, blocks, enough = tuning["CHUNK"], results, _ENOUGH_BLOCKS[self._is_gpu]
-        if not cut.is_along_rows:
-            least = max(_LEAST_ROWS, tuning.get("DEPTH", 1))
+    def _parts(self, split: _Splittable, tuning: Tuning) -> Size:
+        length, results = product(reduced_shape(split.node)), product(split.node.shape)
+        least, blocks, enough = tuning["CHUNK"], results, _BLOCKS_TO_FILL[self._is_gpu]
+        if not split.is_along_rows:
+            least = max(_MIN_ROWS, tuning.get("DEPTH", 1))
             blocks = Size.opaque(f"cdiv({results}, {tuning['WIDTH']})")
             enough = tilings.column_blocks(tuning) if self._is_gpu else enough
         most = Size.opaque(f"{enough} // max({blocks}, 1)")
@@ -85,18 +86,18 @@ class Scheduler:
             return ONE
         return Size.opaque(f"max(min({length // least}, {most}), 1)")
 
-    def _pays(self, cut: _Cuttable, parts: Size, tuning: Tuning) -> str:
-        results, work = product(cut.node.shape), product(cut.node.operands[0].shape)
-        if cut.level == 2:
-            return f"{parts} > 1 and {results} < {_ENOUGH_BLOCKS[self._is_gpu] // 8}"
+    def _condition_to_split(self, split: _Splittable, parts: Size, tuning: Tuning) -> str:
+        results, work = product(split.node.shape), product(split.node.operands[0].shape)
+        if split.level == 2:
+            return f"{parts} > 1 and {results} < {_BLOCKS_TO_FILL[self._is_gpu] // 8}"
         return f"{parts} > 1 and {work} >= {(2 if self._is_gpu else 8) * tuning['CHUNK']}"
 
     def schedule(self, given: Tuning) -> Scheduled:
-        """Tunables that are not given have their usual values. Raises MisuseError."""
+        """Tunables that are not given have their defaults. Raises MisuseError."""
         graph, signature = self._graph, self._signature
         tuning = {name: given.get(name, usual) for name, usual in TUNABLES[self._is_gpu].items()}
-        cuts = [each for each in self._cuttable if each.level <= tuning["SPLIT"]]
-        part_counts = {cut.node: self._parts(cut, tuning) for cut in cuts}
+        splits = [each for each in self._splittable if each.level <= tuning["SPLIT"]]
+        part_counts = {split.node: self._parts(split, tuning) for split in splits}
         part_counts = {node: count for node, count in part_counts.items() if count != ONE}
         aliases = {
             t.name: (t.name,) if t.role == "update" else t.in_place for t in signature.written
@@ -121,8 +122,10 @@ class Scheduler:
         program = Program(
             listed, ops[1:], {k: v for k, v in tuning.items() if k in used}, is_in_place
         )
-        deciding = (c for c in cuts if c.level == tuning["SPLIT"] and c.node in part_counts)
-        reasons = dict.fromkeys(self._pays(cut, part_counts[cut.node], tuning) for cut in deciding)
+        deciding = (c for c in splits if c.level == tuning["SPLIT"] and c.node in part_counts)
+        reasons = dict.fromkeys(
+            self._condition_to_split(split, part_counts[split.node], tuning) for split in deciding
+        )
         if tuning.get("ACROSS") and not reasons:
             return Scheduled(program, _are_short(stages))
         return Scheduled(program, " or ".join(reasons) or None)
@@ -150,16 +153,16 @@ class Scheduler:
             yield rows._replace(tuning=tuning, settled=("HOLD", "COLUMNS"))
 
     def _switches(self) -> Iterator[Proposal]:
-        """The more special come first."""
+        """The settings of the switches, from the most specialised to the most general."""
         tile: Tuning = {}
-        if self._is_gpu and self._cuttable and not any(c.is_along_rows for c in self._cuttable):
-            nodes = [each.node for each in self._cuttable]
+        if self._is_gpu and self._splittable and not any(c.is_along_rows for c in self._splittable):
+            nodes = [each.node for each in self._splittable]
             if {"DEPTH", "WIDTH"} == set(self.schedule({}).program.tunables) - {"BLOCK", "TILE"}:
                 yield from tilings.whole_columns(nodes)
                 tile = tilings.deep_columns(nodes)
-        for level in sorted({each.level for each in self._cuttable}, reverse=True):
+        for level in sorted({each.level for each in self._splittable}, reverse=True):
             yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"], **tile})
-        if not self._is_gpu and len(reductions(self._graph)) <= _MOST_REDUCTIONS_ACROSS:
+        if not self._is_gpu and len(reductions(self._graph)) <= _MAX_REDUCTIONS_ACROSS:
             yield Proposal({"ACROSS": 1})
         yield Proposal({})
 

@@ -1,20 +1,20 @@
-"""A stage is one launch: parallel outer loops, and for each of their turns some inner ones."""
+"""A stage is one launch: parallel outer loops, with sequential inner loops inside them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..sizes import Size
-from .elements import Element, Nest, folds_in, offsets, within
+from .elements import Element, Nest, folds_in, offsets, subexpressions
 
-# How a stage meets memory.
+# The memory access patterns of a stage.
 MAP = "map"  # it has no inner loop
-TILES = "tiles"  # nor has this, but its tensors run along two different axes
-ROWS = "rows"  # memory runs along the inner loops
-COLUMNS = "columns"  # or along the last outer one
+TILES = "tiles"  # no inner loop, but its tensors are contiguous along two different axes
+ROWS = "rows"  # the inner loops are contiguous
+COLUMNS = "columns"  # the last outer loop is contiguous
 PRODUCT = "product"  # a matrix product over the last two outer loops
 
-PART = "@part"  # the outermost index of a stage that shares its inner loop out
+PART = "@part"  # the outermost index of a stage that splits its inner loop
 
 
 class Write(NamedTuple):
@@ -30,12 +30,12 @@ class Stage:
     outer: Nest
     writes: list[Write]
     parts: Size | None = None
-    wave: int = 0  # it comes after those of lower waves
+    level: int = 0  # it runs after all stages of lower levels
     overwrites: set[str] = field(default_factory=set)  # tensors that may hold an input
 
     @property
     def elements(self) -> list[Element]:
-        return within(write.value for write in self.writes)
+        return subexpressions(write.value for write in self.writes)
 
     @property
     def loads(self) -> list[Element]:

@@ -1,1 +1,1 @@
-"""From micro-operations to source text. Each language is a table of spellings and one walk."""
+"""Renders micro-operations as source text. Each language is a table of spellings and a `Walk`."""

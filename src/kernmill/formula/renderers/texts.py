@@ -7,8 +7,8 @@ from typing import NamedTuple
 from kernmill_runtime.dtypes import DTYPES
 
 WIDTH = 100
-_LARGEST_SINGLE = 3.4028235e38
-# How tightly a text binds. C and Python differ on bit operations, so those always get brackets.
+_MAX_FLOAT32 = 3.4028235e38
+# Operator precedence. C and Python differ on bit operations, so those always get brackets.
 LOOSE, COMPARED, ADDED, MULTIPLIED, PREFIXED, ATOM = range(6)
 _BINDINGS = dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARED)
 _BINDINGS |= {"+": ADDED, "-": ADDED, "*": MULTIPLIED, "/": MULTIPLIED}
@@ -56,16 +56,17 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
         return [whole]
     lines = [opening, "   "]
     for item in items:
-        lines += ["   "] * (len(lines[-1]) + len(item) > WIDTH - 3)
+        if len(lines[-1]) + len(item) > WIDTH - 3:
+            lines.append("   ")
         lines[-1] += f" {item},"
     return [*lines[:-1], lines[-1].removesuffix(","), closing]
 
 
 def literal(number: float, dtype: str) -> str:
     """The fewest digits that read back as this float."""
-    for digits in range(1, 10 * (dtype != "float64")):
+    for digits in () if dtype == "float64" else range(1, 10):
         if (
-            abs(short := float(f"{number:.{digits}g}")) <= _LARGEST_SINGLE
+            abs(short := float(f"{number:.{digits}g}")) <= _MAX_FLOAT32
             and DTYPES["float32"].convert(short) == number
         ):
             return repr(short)

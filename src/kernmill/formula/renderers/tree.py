@@ -1,4 +1,4 @@
-"""A launch's list as a tree of loops."""
+"""Turns a launch's linear list of operations into a tree of loops."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Nest(NamedTuple):
 
     @property
     def together(self) -> list["Nest"]:
-        """With the parallel loops right inside it, which are shared out as one."""
+        """This loop and the parallel loops directly inside it, which are collapsed into one."""
         inner = self.body[0] if self.body else None
         return (
             [self, *inner.together] if isinstance(inner, Nest) and inner.loop.parallel else [self]

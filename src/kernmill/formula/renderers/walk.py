@@ -1,4 +1,4 @@
-"""The walk that all renderers share. It inlines the values that are used once."""
+"""The tree walk that all renderers share. It inlines the values that are used once."""
 
 import abc
 import math
@@ -73,16 +73,16 @@ class Walk(abc.ABC):
         self._renamed = {n: self.names.fresh(f"v{n}" if n[0] == "_" else f"{n}_") for n in taken}
         self.inlined = {name for name, op in self.definitions.items() if isinstance(op, Constant)}
         self.lanes: dict[str, frozenset[str]] = {}  # the loops among whose lanes a value differs
-        self._survey(self.items, frozenset())
+        self._find_inlined(self.items, frozenset())
 
-    def _survey(self, items: Sequence[Item], around: frozenset[str]) -> None:
+    def _find_inlined(self, items: Sequence[Item], around: frozenset[str]) -> None:
         """A value may move to its one use, unless a store or a loop lies between them."""
         movable: set[str] = set()
         for item in items:
             if isinstance(item, Nest):
                 own = frozenset([item.loop.index] if self.has_lanes(item) else [])
                 self.lanes[item.loop.index], movable = own, set()
-                self._survey(item.body, around | own)
+                self._find_inlined(item.body, around | own)
                 continue
             is_value = isinstance(item, Definition) and not isinstance(item, Accumulator)
             lanes = self.lanes_of(item) if is_value else around
@@ -99,7 +99,7 @@ class Walk(abc.ABC):
                 movable |= {item.name} if is_plain and self.uses[item.name] == 1 else set()
 
     def _may_move(self, name: str, lanes: frozenset[str]) -> bool:
-        """Not into more lanes, each of which would repeat its work."""
+        """A value must not move into more lanes, each of which would repeat its work."""
         op = self.definitions[name]
         is_free = isinstance(op, Load) or self.made_by(name, "cast") is not None
         return self.lanes[name] == lanes or (is_free and self.inlined.isdisjoint(reads(op)))
@@ -122,7 +122,7 @@ class Walk(abc.ABC):
         return self._renamed.get(name, name)
 
     def line(self, text: str) -> None:
-        """One that is too long goes on after a comma, which is always inside brackets."""
+        """Adds a line. A long one is wrapped after a comma, which is always inside brackets."""
         text, margin = "    " * self._indent + text, "    " * (self._indent + 1)
         while len(text) > WIDTH and "#" not in text and ", " in text[:WIDTH]:
             place = text.rindex(", ", 0, WIDTH)
@@ -149,7 +149,9 @@ class Walk(abc.ABC):
     def spelling(self, operation: str, dtype: str, result: str) -> str:
         kinds, short = [dtype], dtype
         if facts := DTYPES.get(dtype):
-            kinds, short = [dtype, facts.kind, *["integer"] * facts.is_integer], facts.short
+            kinds, short = [dtype, facts.kind], facts.short
+            if facts.is_integer:
+                kinds.append("integer")
         keys = [f"{operation} {kind}{to}" for to in (f" to {result}", "") for kind in kinds]
         text = next(filter(None, map(self.spellings.get, [*keys, operation])))
         return text.replace("$T", self.type(result)).replace("$t", short)
@@ -175,7 +177,8 @@ class Walk(abc.ABC):
         return Text(self.variable(name))
 
     def stays_inlined(self, op: Definition) -> bool:
-        """Decided in the order of the list. A long text gets a line of its own after all."""
+        """Call this in the order of the list. A value whose text is long is not inlined after
+        all."""
         is_movable = op.name in self.inlined and not isinstance(op, Constant)
         if is_movable and len(self.expression(op).text) > _LONGEST_INLINED:
             self.inlined.remove(op.name)
@@ -200,11 +203,12 @@ class Walk(abc.ABC):
         return [feed.accumulator for feed in self.feeds.values() if feed.inside[0] is nest]
 
     def fed_in(self, nest: Nest) -> list[Accumulator]:
-        """The accumulators that get a term in each turn of this very loop."""
+        """The accumulators that get a term in each iteration of this very loop."""
         return [feed.accumulator for feed in self.feeds.values() if feed.inside[-1] is nest]
 
     def terms_per_carry(self, op: Accumulator) -> int | None:
-        """None for an accumulator that never rounds, or that gets only one term in each lane."""
+        """The terms between compensations, or None if it never rounds or gets one term in each
+        lane."""
         feed = self.feeds[op.name]
         is_once = all(nest.loop.once and self.has_lanes(nest) for nest in feed.inside)
         if op.operation != "add" or not DTYPES[op.dtype].is_float or is_once:
@@ -222,7 +226,7 @@ class Walk(abc.ABC):
         return Constant("", op.dtype, start)
 
     def passed(self, parameter: Tensor | Scalar) -> str:
-        """The expression that a launch's `call` has for it."""
+        """The expression that a launch's `call` passes for the parameter."""
         given = parameter.expression if isinstance(parameter, Scalar) else None
         return given or parameter.name
 

@@ -17,7 +17,7 @@ def render_c(program: Program, name: str) -> Rendered:
     code = "\n\n".join(map(CWalk.function, walks, entries))
     helpers = functions.definitions(code)
     macros = [f"#define {walks[0].name(key)} {value}" for key, value in program.tunables.items()]
-    head = "\n".join([*macros, *[functions.INLINE] * bool(helpers)])
+    head = "\n".join([*macros, functions.INLINE] if helpers else macros)
     computed = (op.dtype for op in program.ops if isinstance(op, Arithmetic | Accumulator))
     wraps = any(DTYPES[dtype].is_integer for dtype in computed)
     listed = [
@@ -25,4 +25,5 @@ def render_c(program: Program, name: str) -> Rendered:
         for entry, walk in zip(entries, walks, strict=True)
     ]
     source = "\n\n".join([head, *helpers, code]).lstrip() + "\n"
-    return Rendered(source, listed, {"flags": [*_FLAGS, *["-fwrapv"] * wraps], "openmp": "auto"})
+    flags = [*_FLAGS, "-fwrapv"] if wraps else [*_FLAGS]
+    return Rendered(source, listed, {"flags": flags, "openmp": "auto"})

@@ -1,4 +1,5 @@
-"""The functions that generated C calls. Those on floats choose without branching, to vectorise."""
+"""The functions that generated C calls. Those on floats have no branches, so that they
+vectorise."""
 
 import re
 from collections.abc import Iterator
@@ -292,7 +293,7 @@ def _horner(found: re.Match[str], dtype: DType) -> str:
     first, *others = (number + suffix for number in found[4].split())
     lines = [f"    {dtype.c} {name} = {first};"]
     lines += (f"    {name} = fused_{dtype.short}({name}, {found[3]}, {each});" for each in others)
-    return "\n".join(lines + [f"    return {name};"] * (not found[2]))
+    return "\n".join(lines if found[2] else [*lines, f"    return {name};"])
 
 
 def _instances(dtype: DType, operation: str) -> Iterator[str]:
@@ -314,7 +315,7 @@ def _definition(name: str) -> str:
 
 
 def definitions(code: str) -> list[str]:
-    """Of what this code calls, each after those that it calls in turn."""
+    """The definitions of the functions that this code calls, each after those that it calls."""
     found: dict[str, str] = {}
 
     def add(text: str, own: str) -> None:

@@ -36,6 +36,7 @@ SPELLINGS = {
     "cast float to uint32": "($T)(int64_t){0}",
     "cast float to uint64": "to_uint64_$t({0})",
 }
+_SUFFIXES = {"float32": "f", "uint32": "u", "int64": "LL", "uint64": "uLL"}
 _WORDS = (
     "alignas alignof asm auto bool break case char const constexpr continue default defined do "
     "double else enum extern false float for goto i386 if inline int linux long nullptr offsetof "
@@ -50,15 +51,15 @@ def spell_type(dtype: str) -> str:
 
 
 def spell_number(value: float, name: str) -> str:
-    dtype, number, suffix = DTYPES[name], converted(value, name), "f" * (name == "float32")
+    dtype, number, suffix = DTYPES[name], converted(value, name), _SUFFIXES.get(name, "")
     if not dtype.is_float:
         if dtype.size >= 4 and 0 > number == dtype.bounds[0]:
             return f"INT{dtype.bits}_MIN"
-        return f"{int(number)}{'u' * (name in ('uint32', 'uint64'))}{'LL' * (dtype.size == 8)}"
+        return f"{int(number)}{suffix}"
     if dtype.size < 4:
         return hex(dtype.encode(number))
     if math.isnan(number):
         return f'__builtin_nan{suffix}("")'
     if math.isinf(number):
-        return f"{'-' * (number < 0)}__builtin_inf{suffix}()"
+        return f"{'-' if number < 0 else ''}__builtin_inf{suffix}()"
     return literal(number, name) + suffix

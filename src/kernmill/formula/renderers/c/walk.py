@@ -1,7 +1,7 @@
-"""One launch as a C function: plain loops, which OpenMP shares out and the compiler vectorises.
+"""Renders one launch as a C function: plain loops for OpenMP and the compiler's vectoriser.
 
-A loop with lanes is cut into blocks. Within a block, each run of straight code gets a loop over the
-lanes, and a value that outlives its run is an array.
+A loop with lanes is strip-mined into blocks. Within a block, each run of straight-line code gets a
+loop over the lanes, and a value that outlives its run is an array.
 """
 
 import itertools
@@ -58,7 +58,7 @@ class CWalk(Walk):
         }
 
     def has_lanes(self, nest: Nest) -> bool:
-        """Those of parallel loops come first, and else an innermost loop keeps its own."""
+        """Only parallel loops get lanes or, if none of those has any, the innermost loops."""
         is_leaf = not any(isinstance(item, Nest) for item in nest.body)
         return bool(nest.loop.lanes) and (nest.loop.parallel or (is_leaf and not self._has_blocks))
 
@@ -87,7 +87,7 @@ class CWalk(Walk):
         return filled(f"({result.c}){{0}}", [text]) if is_promoted and text.binding < ATOM else text
 
     def define(self, op: Definition) -> None:
-        declared = f"{self.type(op.dtype)} " * (op.name not in self._arrays)
+        declared = "" if op.name in self._arrays else f"{self.type(op.dtype)} "
         self.line(f"{declared}{self.variable(op.name)} = {self.expression(op).text};")
 
     def store(self, op: Store) -> None:
@@ -117,7 +117,7 @@ class CWalk(Walk):
             self._declare(op.name, self.names.fresh(f"{op.name}_lanes"), [index])
             self._reset_lanes(op)
         else:
-            declared = f"{self.type(op.dtype)} " * (op.name not in self._arrays)
+            declared = "" if op.name in self._arrays else f"{self.type(op.dtype)} "
             start = self.constant(self.start_of(op)).text
             self.line(f"{declared}{self.variable(op.name)} = {start};")
 
@@ -133,7 +133,7 @@ class CWalk(Walk):
         self.line(f"int {terms} = 0, {has_carried} = 0;")
 
     def _carry_when_due(self, op: Accumulator) -> None:
-        """This comes before a run of terms, so that a short sum never touches its second total."""
+        """Emitted before a run of terms, so that a short sum never touches its second total."""
         carried, terms, has_carried = self._carries[op.name]
         carry, total = f"carry_{DTYPES[op.dtype].short}", self._element(carried, self._open)
         with self.block(f"if ({terms} >= {self.terms_per_carry(op)}) {{", "}"):
@@ -174,7 +174,7 @@ class CWalk(Walk):
         else:
             self.line(f"{total} += {self.value(value).text};")
 
-    def _counting(
+    def _for_loop(
         self, name: str, start: str, stop: str, step: str = ""
     ) -> AbstractContextManager[None]:
         advance = f"{name} += {step}" if step else f"{name}++"
@@ -191,11 +191,11 @@ class CWalk(Walk):
                     self.line("#pragma omp simd")
                 elif self._is_whole:
                     self.line("#pragma GCC unroll 16")
-                stack.enter_context(self._counting(self.name(index), start, end))
+                stack.enter_context(self._for_loop(self.name(index), start, end))
             yield
 
     def _run(self, ops: Sequence[Item], indices: Sequence[str]) -> None:
-        """Straight code. What is the same in all lanes of a loop comes before that loop."""
+        """Emits straight-line code. What is the same in all lanes is hoisted out of their loop."""
         if not indices:
             super().walk(ops)
             return
@@ -229,8 +229,8 @@ class CWalk(Walk):
                     self._declare(op.name, self.name(op.name), indices)
             self._run(run, self._open)
 
-    def _whole_or_ragged(self, items: Sequence[Item]) -> None:
-        """With a known number of lanes, accumulators stay in registers."""
+    def _full_or_partial_tile(self, items: Sequence[Item]) -> None:
+        """Emits a version for full tiles, whose constant size keeps accumulators in registers."""
         tests = (f"{self._ends[i]} - {self._starts[i]} == {self.count(i)}" for i in self._open)
         with self.block(f"if ({' && '.join(tests)}) {{"):
             self._is_whole = True
@@ -244,8 +244,8 @@ class CWalk(Walk):
         for loop in (nest.loop for nest in nests):
             name = self._starts[loop.index] if loop in blocked else self.name(loop.index)
             start, stop = self.index(loop.start), self.index(loop.stop)
-            step = self.count(loop.index) * (loop in blocked)
-            stack.enter_context(self._counting(name, start, stop, step))
+            step = self.count(loop.index) if loop in blocked else ""
+            stack.enter_context(self._for_loop(name, start, stop, step))
         for loop in blocked:
             whole = f"{self._starts[loop.index]} + {self.count(loop.index)}"
             end = f"minimum_i64({whole}, {self.index(loop.stop)})"
@@ -273,19 +273,19 @@ class CWalk(Walk):
         loop, has_lanes = nest.loop, self.has_lanes(nest)
         first, end = self.names.fresh(f"{loop.index}_run"), self._ends[loop.index]
         length = str(min(filter(None, map(self.terms_per_carry, sums))))
-        turns, stop = f"{end} - {first}", self.index(loop.stop)
+        iterations, stop = f"{end} - {first}", self.index(loop.stop)
         if has_lanes:
             length += f" * {self.count(loop.index)}"
-            turns = f"({turns} - 1) / {self.count(loop.index)} + 1"
-        with self._counting(first, self.index(loop.start), stop, length):
+            iterations = f"({iterations} - 1) / {self.count(loop.index)} + 1"
+        with self._for_loop(first, self.index(loop.start), stop, length):
             self.line(f"int64_t {end} = minimum_i64({first} + {length}, {stop});")
             for op in sums:
                 self._carry_when_due(op)
-                self.line(f"{self._carries[op.name].terms} += {turns};")
+                self.line(f"{self._carries[op.name].terms} += {iterations};")
             if has_lanes:
                 self._whole_blocks_first(nest, first, end)
             else:
-                with self._counting(self.name(loop.index), first, end):
+                with self._for_loop(self.name(loop.index), first, end):
                     self.walk(nest.body)
 
     def loop(self, nest: Nest) -> None:
@@ -295,13 +295,13 @@ class CWalk(Walk):
         )
         if loop.parallel:
             sizes = [*self.program.tunables, *(each.name for each in self.parameters)]
-            collapse = f" collapse({len(nests)})" * bool(nests[1:])
+            collapse = f" collapse({len(nests)})" if nests[1:] else ""
             self.line(
                 f"#pragma omp parallel for{collapse} if ({self.index(is_large(nest, sizes))})"
             )
         elif self.has_lanes(nest) and not sums:  # it needs no blocks
             self.line("#pragma omp simd")
-            with self._counting(
+            with self._for_loop(
                 self.name(loop.index), self.index(loop.start), self.index(loop.stop)
             ):
                 self.walk(nest.body)
@@ -315,7 +315,7 @@ class CWalk(Walk):
             with ExitStack() as stack:
                 self._enter(stack, nests)
                 is_tile = loop.parallel and sums and len(self._open) > 1
-                (self._whole_or_ragged if is_tile else self.walk)(nests[-1].body)
+                (self._full_or_partial_tile if is_tile else self.walk)(nests[-1].body)
         for op in self.completed_by(nest):
             self._complete(op)
 
@@ -323,10 +323,8 @@ class CWalk(Walk):
         self.walk(self.items)
         declared = []
         for each in self.parameters:
-            is_tensor = isinstance(each, Tensor)
-            const = "const " * (is_tensor and each.name not in self.written)
-            declared.append(
-                f"{const}{self.type(each.dtype)} {'*' * is_tensor}{self.name(each.name)}"
-            )
+            pointer = "*" if isinstance(each, Tensor) else ""
+            const = "const " if pointer and each.name not in self.written else ""
+            declared.append(f"{const}{self.type(each.dtype)} {pointer}{self.name(each.name)}")
         heading = wrapped(f"void {entry}(", declared or ["void"], ") {")
         return "\n".join([*heading, *self.lines, "}"])

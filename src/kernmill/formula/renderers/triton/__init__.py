@@ -3,8 +3,8 @@
 from ...ops import Program, launches
 from ..walk import Rendered, entry_names
 from . import functions
-from .holding import without_repeats
 from .spellings import needs_subnormals_in_libdevice
+from .subexpressions import eliminate_common_subexpressions
 from .walk import TritonWalk
 
 
@@ -20,7 +20,7 @@ def render_triton(
     With `is_shallow`, a matrix product keeps no second total, and a guard limits its depth.
     """
     walks = [
-        TritonWalk(program, without_repeats(ops), is_wide, strides, is_shallow)
+        TritonWalk(program, eliminate_common_subexpressions(ops), is_wide, strides, is_shallow)
         for ops in launches(program.ops)
     ]
     entries = entry_names(name, len(walks))

@@ -11,8 +11,8 @@ from ..walk import Walk
 from . import spellings
 
 
-class Blocks(Walk):
-    """The straight code of a launch."""
+class BlockWalk(Walk):
+    """Renders the straight-line code of a launch."""
 
     reserved, inlines_loads = spellings.RESERVED, False
 
@@ -49,7 +49,7 @@ class Blocks(Walk):
         return super().index(text).replace("min(", "tl.minimum(")
 
     def mask(self, lanes: Sequence[str]) -> str:
-        """One of several loops gets a line of its own, where it is first needed."""
+        """The mask of these loops. A combined mask is defined where it is first needed."""
         if (key := tuple(lanes)) not in self.masks:
             with self.over(lanes):
                 joined = " & ".join(self.mask([each]) for each in lanes)
@@ -61,7 +61,7 @@ class Blocks(Walk):
         return Text(spellings.spell_constant(op.value, op.dtype))
 
     def operand(self, op: Constant) -> Text:
-        """Of a constant that stands beside a tensor."""
+        """The text of a constant whose other operand is a tensor."""
         if spellings.may_be_bare(op.value, op.dtype):
             return Text.number(spellings.spell_number(op.value, op.dtype))
         return self.constant(op)
@@ -93,15 +93,14 @@ class Blocks(Walk):
     def _address(self, op: Load | Store) -> str:
         offset = self.index(op.offset)
         offset = f"({offset})" if "-" in offset else offset
-        return self.name(op.tensor) + f" + {offset}" * (offset != "0")
+        return self.name(op.tensor) if offset == "0" else f"{self.name(op.tensor)} + {offset}"
 
     def load(self, op: Load) -> Text:
         self.may_have_read, arguments = True, [self._address(op)]
         if self.axes:
-            arguments += [
-                self.mask(self.axes),
-                *["0.0"] * (self.loads_zeros and DTYPES[op.dtype].is_float),
-            ]
+            arguments.append(self.mask(self.axes))
+            if self.loads_zeros and DTYPES[op.dtype].is_float:
+                arguments.append("0.0")
         text = Text(f"tl.load({', '.join(arguments)})")
         return filled("{0} != 0", [text]) if op.dtype == "bool" else text
 

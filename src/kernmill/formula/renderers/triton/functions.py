@@ -134,7 +134,7 @@ _CALLED = re.compile(rf"(?<![\w.])(?<!def )({'|'.join(NAMES)})[()]")
 
 
 def definitions(code: str) -> list[str]:
-    """Of what this code calls, and of what those call."""
+    """The definitions of the functions that this code calls, directly or not."""
     called = _CALLED.findall(code)
     called += (name for each in called.copy() for name in _CALLED.findall(_DEFINITIONS[each]))
     return [f"@triton.jit\n{text}" for name, text in _DEFINITIONS.items() if name in called]

@@ -45,7 +45,7 @@ RESERVED = re.compile("|".join([*keyword.kwlist, *NAMES, "tl|triton|range|min|fl
 
 
 def spellings_for(program: Program) -> dict[str, str]:
-    """Where a last place could decide a comparison or a rounding, the quicker forms will not do."""
+    """Uses correctly rounded forms if one ulp could change a comparison or a rounding."""
     for op in (each for each in program.ops if isinstance(each, Arithmetic)):
         truncates = op.operation == "cast" and DTYPES[op.dtype].is_integer
         if truncates or op.operation in (*COMPARISONS, *ROUNDINGS, *_DIVISIONS):
@@ -54,7 +54,7 @@ def spellings_for(program: Program) -> dict[str, str]:
 
 
 def needs_subnormals_in_libdevice(program: Program) -> bool:
-    """On NVIDIA, Triton's functions come from libdevice, which by default takes them for zero."""
+    """On NVIDIA, Triton's functions come from libdevice, which flushes subnormals by default."""
     used = {op.operation for op in program.ops if isinstance(op, Arithmetic)}
     return not used.difference(_RIGHT_WHEN_FLUSHED).isdisjoint([*FUNCTIONS, *ROUNDINGS, "power"])
 

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from ...ops import INDEX, NAME, Loop, Op, Program
 from ..texts import wrapped
 from ..tree import Nest
-from .sums import Sums
+from .reductions import ReductionWalk
 
-_MOST_TURNS = "2 ** 31 - 2 ** 24"  # a block past the end must not overflow its index
-_MOST_UNCARRIED = 32768  # products, whose plain sum is still as accurate as a float16 can show
+_MAX_TRIP_COUNT = "2 ** 31 - 2 ** 24"  # a block past the end must not overflow its index
+_MAX_UNCOMPENSATED = 32768  # products, whose plain sum is still as accurate as a float16 can show
 
 
 def _blocks(stop: str, lanes: str | None, cdiv: str) -> str:
@@ -19,17 +19,18 @@ def _blocks(stop: str, lanes: str | None, cdiv: str) -> str:
     return stop if re.fullmatch(r"\w+", stop) else f"({stop})"
 
 
-class TritonWalk(Sums):
+class TritonWalk(ReductionWalk):
     def __init__(
         self, program: Program, ops: Sequence[Op], is_wide: bool, strides: bool, is_shallow: bool
     ) -> None:
         super().__init__(program, ops, is_shallow)
         self._is_wide, self._strides = is_wide, strides
+        self._widening = ".to(tl.int64)" if is_wide else ""
         self._starts = {index: self.names.fresh(f"{index}_start") for index in self.order}
-        self._held: set[Loop] = set()  # loops of one turn, whose index is still there
+        self._held: set[Loop] = set()  # loops of one iteration, whose index is still in scope
         self.grid = "1"
 
-    def _of_a_call(self, text: str) -> str:
+    def _in_config_terms(self, text: str) -> str:
         """A bound that reads only sizes, as an expression of a config."""
         passed = {each.name: self.passed(each) for each in self.parameters}
         texts = {
@@ -42,21 +43,25 @@ class TritonWalk(Sums):
         if not loop.lanes:
             self.line(f"{name} = {start}")
             return
-        lanes = f"tl.arange(0, {self.count(loop.index)})" + ".to(tl.int64)" * self._is_wide
+        lanes = f"tl.arange(0, {self.count(loop.index)}){self._widening}"
         self.line(f"{name} = {lanes}" if start == "0" else f"{name} = {start} + {lanes}")
         self.line(f"{self.masks[loop.index,]} = {name} < {self.index(loop.stop)}")
 
     def _programs(self, stack: ExitStack, loops: Sequence[Loop]) -> None:
-        """The last loop's blocks follow each other fastest."""
-        self.grid = " * ".join(_blocks(self._of_a_call(e.stop), e.lanes, "cdiv") for e in loops)
+        """Maps the parallel loops to program ids. The last loop varies fastest."""
+        self.grid = " * ".join(
+            _blocks(self._in_config_terms(e.stop), e.lanes, "cdiv") for e in loops
+        )
         counts = [_blocks(self.index(e.stop), self.count(e.index), "tl.cdiv") for e in loops]
-        number = "tl.program_id(0)" + ".to(tl.int64)" * self._is_wide
+        number = f"tl.program_id(0){self._widening}"
         if self._strides:
             bounds = f"{number}, {' * '.join(counts)}, tl.num_programs(0)"
             number = self.names.fresh("program")
             stack.enter_context(self.block(f"for {number} in range({bounds}):"))
         for place, loop in enumerate(loops):
-            digit = " // ".join([number, *counts[:place:-1]]) + f" % {counts[place]}" * bool(place)
+            digit = " // ".join([number, *counts[:place:-1]])
+            if place:
+                digit += f" % {counts[place]}"
             self._enter(loop, f"{digit} * {self.count(loop.index)}" if loop.lanes else digit)
 
     def loop(self, nest: Nest) -> None:
@@ -94,7 +99,7 @@ class TritonWalk(Sums):
         return "\n".join(["@triton.jit", *heading, *(self.lines or ["    pass"])])
 
     def call(self) -> list[str]:
-        """A size goes as an int32 unless it is cast."""
+        """The launch's arguments. A size is passed as int32 unless it is cast."""
         widened = ((each, each.dtype == INDEX and self._is_wide) for each in self.parameters)
         return [f"int64({self.passed(p)})" if is_wide else self.passed(p) for p, is_wide in widened]
 
@@ -104,9 +109,9 @@ class TritonWalk(Sums):
             stop = re.sub(r"^min\(.*, (.*)\)$", r"\1", loop.stop)  # of a part, that of the whole
             names = set(NAME.findall(stop))
             if loop.once:
-                found.append(f"{self._of_a_call(stop)} <= {loop.lanes}")
+                found.append(f"{self._in_config_terms(stop)} <= {loop.lanes}")
             elif loop in self.uncarried_loops:
-                found.append(f"{self._of_a_call(stop)} <= {_MOST_UNCARRIED}")
+                found.append(f"{self._in_config_terms(stop)} <= {_MAX_UNCOMPENSATED}")
             elif names and names <= sizes and not self._is_wide:
-                found.append(f"{self._of_a_call(stop)} < {_MOST_TURNS}")
+                found.append(f"{self._in_config_terms(stop)} < {_MAX_TRIP_COUNT}")
         return found

@@ -1,4 +1,4 @@
-"""Gives one array its own stage: which axes are outer, and how the loops meet memory."""
+"""Builds the stage that computes one array: its outer axes, and its memory access pattern."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from .elements import (
     Indices,
     Nest,
     Variable,
-    along_memory,
+    contiguity_scores,
     folds_in,
+    loop_indices,
     offsets,
     row_major,
-    spread,
     variables_of,
 )
 from .stages import COLUMNS, MAP, PART, PRODUCT, ROWS, TILES, Stage, Write
@@ -26,24 +26,24 @@ MATRIX = "@product"  # starts the name of a matrix product's inner index
 class Task(NamedTuple):
     tensor: str
     node: Node
-    is_partial: bool = False  # of a reduction, whose parts it stores
+    is_partial: bool = False  # whether it stores the parts of a split reduction
 
 
-class Cut(NamedTuple):
-    """A reduction that is done in parts, which a later stage combines."""
+class SplitReduction(NamedTuple):
+    """A reduction that is computed in parts, which a later stage combines."""
 
     workspace: str
     parts: Size
 
 
 class NotFusedError(Exception):
-    """The reduction would be repeated for each turn of some loop, so it has to be stored."""
+    """The reduction would be recomputed in each iteration of some loop, so it must be stored."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
-def _long(shape: Shape) -> Shape:
+def _without_unit_axes(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != ONE)
 
 
@@ -60,7 +60,7 @@ def _last(outer: Nest, *names: str) -> Nest:
     return (*(each for each in outer if each.name not in names), *map(by_name.__getitem__, names))
 
 
-def _oriented(outer: Nest, write: Write) -> tuple[str, Nest]:
+def _access_pattern(outer: Nest, write: Write) -> tuple[str, Nest]:
     stage, names = Stage(MAP, outer, [write]), {each.name for each in outer}
     for fold in stage.folds:
         if fold.detail[1][0].name.startswith(MATRIX) and fold.operands[0].operation == "multiply":
@@ -69,83 +69,90 @@ def _oriented(outer: Nest, write: Write) -> tuple[str, Nest]:
             if rows and columns:
                 return PRODUCT, _last(outer, rows[-1], columns[-1])
     if stage.nests:
-        votes = along_memory(each for each in stage.accesses if variables_of(each) - names - {PART})
-        best = max(sorted(votes, key=names.__contains__), key=votes.__getitem__, default="")
+        scores = contiguity_scores(
+            each for each in stage.accesses if variables_of(each) - names - {PART}
+        )
+        best = max(sorted(scores, key=names.__contains__), key=scores.__getitem__, default="")
         return (COLUMNS, _last(outer, best)) if best in names else (ROWS, outer)
     whole = (each for each in stage.accesses if variables_of(each) >= names)
-    others = sorted(along_memory(whole).keys() - {each.name for each in outer[-1:]})
+    others = sorted(contiguity_scores(whole).keys() - {each.name for each in outer[-1:]})
     return (TILES, _last(outer, others[0], outer[-1].name)) if others else (MAP, outer)
 
 
-class Placer:
-    """A reduction is fused if it is needed once for each turn of the outer loops."""
+class StageBuilder:
+    """A reduction is fused if each iteration of the outer loops needs exactly one of its
+    results."""
 
-    def __init__(self, graph: Graph, kept: Mapping[Node, str], cuts: Mapping[Node, Cut]) -> None:
-        self._graph, self._kept, self._cuts = graph, kept, cuts
+    def __init__(
+        self, graph: Graph, materialized: Mapping[Node, str], splits: Mapping[Node, SplitReduction]
+    ) -> None:
+        self._graph, self._materialized, self._splits = graph, materialized, splits
         self._nests: dict[tuple[str, Shape], Nest] = {}
         self._elements: dict[Shape, Elements] = {}
         self._outline = Elements(self._opaque)
 
     def nest(self, extents: Shape, prefix: str = "@inner") -> Nest:
         """Loops of equal extents have equal indices, and so can become one."""
-        number, extents = len(self._nests), _long(extents)
+        number, extents = len(self._nests), _without_unit_axes(extents)
         variables = (Variable(f"{prefix}{number}.{n}", size) for n, size in enumerate(extents))
         return self._nests.setdefault((prefix, extents), tuple(variables))
 
     def _stored(self, elements: Elements, node: Node, indices: Indices) -> Element | None:
-        if node not in self._kept:
+        if node not in self._materialized:
             return None
-        return elements.load(node, self._kept[node], row_major(node.shape, indices))
+        return elements.load(node, self._materialized[node], row_major(node.shape, indices))
 
     def _opaque(self, elements: Elements, node: Node, indices: Indices) -> Element | None:
-        if node.operation == "reduce" and node not in self._kept:
+        if node.operation == "reduce" and node not in self._materialized:
             return elements.make("fold", node, (), None, *indices)
         return self._stored(elements, node, indices)
 
-    def _fold(self, elements: Elements, node: Node, indices: Indices, cut: Cut | None) -> Element:
-        if cut:
-            (part,) = nest = self.nest((cut.parts,))
-            offset = row_major((cut.parts, *node.shape), (Size.of(part.name), *indices))
-            term = elements.load(node, cut.workspace, offset)
+    def _fold(
+        self, elements: Elements, node: Node, indices: Indices, split: SplitReduction | None
+    ) -> Element:
+        if split:
+            (part,) = nest = self.nest((split.parts,))
+            offset = row_major((split.parts, *node.shape), (Size.of(part.name), *indices))
+            term = elements.load(node, split.workspace, offset)
         else:
             lengths = reduced_shape(node)
             nest = self.nest(lengths, MATRIX if node in self._graph.products else "@inner")
-            term = elements.of(node.operands[0], indices + spread(lengths, nest))
+            term = elements.of(node.operands[0], indices + loop_indices(lengths, nest))
         return elements.make("fold", node, [term], (node.detail[0], nest), *indices)
 
     def _inside(self, outer: Nest) -> Elements:
         names = {each.name for each in outer}
 
         def special(elements: Elements, node: Node, indices: Indices) -> Element | None:
-            if node.operation != "reduce" or node in self._kept:
+            if node.operation != "reduce" or node in self._materialized:
                 return self._stored(elements, node, indices)
             if variables_of(*indices) != names:
                 raise NotFusedError(node)
-            return self._fold(elements, node, indices, self._cuts.get(node))
+            return self._fold(elements, node, indices, self._splits.get(node))
 
         extents = tuple(each.extent for each in sorted(outer))
         return self._elements.setdefault(extents, Elements(special))
 
     def _outer_axes(self, task: Task) -> Sequence[int]:
-        """Among those longer than 1. They are those of the reduction that has the most."""
-        every = _outer(_long(task.node.shape))
+        """The axes that become outer loops: those of the fused reduction that keeps the most."""
+        every = _outer(_without_unit_axes(task.node.shape))
         if task.node.operation == "reduce" and (task.is_partial or self._is_own(task)):
             return range(len(every))
-        indices = spread(task.node.shape, every)
+        indices = loop_indices(task.node.shape, every)
         root = (self._outline.plain if self._is_own(task) else self._outline.of)(task.node, indices)
         widest = max((each.variables for each in folds_in(root)), key=len, default=None)
         return [n for n, each in enumerate(every) if not widest or each.name in widest]
 
     def _is_own(self, task: Task) -> bool:
-        return self._kept.get(task.node) == task.tensor
+        return self._materialized.get(task.node) == task.tensor
 
     def write(self, task: Task, axes: Sequence[int]) -> Write:
-        """With these of its long axes as the outer loops."""
-        node, extents = task.node, _long(task.node.shape)
+        """The task's write, with these of its axes longer than 1 as the outer loops."""
+        node, extents = task.node, _without_unit_axes(task.node.shape)
         outer = _outer(tuple(extents[each] for each in axes))
         nest = self.nest(tuple(size for n, size in enumerate(extents) if n not in axes))
         sources = {True: iter(outer), False: iter(nest)}
-        indices = spread(node.shape, (next(sources[n in axes]) for n in range(len(extents))))
+        indices = loop_indices(node.shape, (next(sources[n in axes]) for n in range(len(extents))))
         elements, offset = self._inside(outer), row_major(node.shape, indices)
         if task.is_partial:
             value = self._fold(elements, node, indices, None)
@@ -153,33 +160,39 @@ class Placer:
                 raise NotFusedError(earlier[0].origin)  # each part would repeat it
             offset += Size.of(PART) * product(node.shape)
         elif self._is_own(task) and node.operation == "reduce":
-            value = self._fold(elements, node, indices, self._cuts.get(node))
+            value = self._fold(elements, node, indices, self._splits.get(node))
         else:
             value = (elements.plain if self._is_own(task) else elements.of)(node, indices)
         for fold in folds_in(value):
-            if fold.origin in self._cuts and not task.is_partial and self._is_busy(nest, value):
-                raise NotFusedError(fold.origin)  # it was cut since the outer loops are too short
+            if (
+                fold.origin in self._splits
+                and not task.is_partial
+                and self._has_other_work(nest, value)
+            ):
+                raise NotFusedError(fold.origin)  # it was split because the outer loops are short
         return Write(task.tensor, offset, value, nest)
 
-    def _is_busy(self, nest: Nest, value: Element) -> bool:
-        return bool(nest) or any(fold.origin not in self._cuts for fold in folds_in(value))
+    def _has_other_work(self, nest: Nest, value: Element) -> bool:
+        return bool(nest) or any(fold.origin not in self._splits for fold in folds_in(value))
 
     def stage(self, task: Task) -> Stage:
         """Raises NotFusedError."""
-        axes, extents = self._outer_axes(task), _long(task.node.shape)
+        axes, extents = self._outer_axes(task), _without_unit_axes(task.node.shape)
         write = self.write(task, axes)
-        kind, outer = _oriented(_outer(tuple(extents[each] for each in axes)), write)
-        return Stage(kind, outer, [write], self._cuts[task.node].parts if task.is_partial else None)
+        kind, outer = _access_pattern(_outer(tuple(extents[each] for each in axes)), write)
+        return Stage(
+            kind, outer, [write], self._splits[task.node].parts if task.is_partial else None
+        )
 
     def runs_along_rows(self, node: Node) -> bool:
-        """Whether memory runs along what this reduction removes."""
-        outer, lengths = _outer(_long(node.shape)), reduced_shape(node)
-        indices = spread(node.shape, outer) + spread(lengths, self.nest(lengths))
-        votes = along_memory(offsets([self._outline.of(node.operands[0], indices)]))
-        along = (votes[each.name] for each in self.nest(lengths))
-        return max(along) >= max((votes[each.name] for each in outer), default=0)
+        """Whether the reduced axes are the contiguous ones."""
+        outer, lengths = _outer(_without_unit_axes(node.shape)), reduced_shape(node)
+        indices = loop_indices(node.shape, outer) + loop_indices(lengths, self.nest(lengths))
+        scores = contiguity_scores(offsets([self._outline.of(node.operands[0], indices)]))
+        along = (scores[each.name] for each in self.nest(lengths))
+        return max(along) >= max((scores[each.name] for each in outer), default=0)
 
     def element(self, node: Node) -> tuple[Element, Indices]:
-        """At its own indices, with no reduction written out."""
-        indices = spread(node.shape, _outer(_long(node.shape)))
+        """The node's element at its own indices, with its reductions left unexpanded."""
+        indices = loop_indices(node.shape, _outer(_without_unit_axes(node.shape)))
         return self._outline.of(node, indices), indices

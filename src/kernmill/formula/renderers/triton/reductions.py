@@ -7,17 +7,17 @@ from kernmill_runtime.dtypes import DTYPES
 from ...ops import Accumulator, Arithmetic, Definition, Load, Loop, Op, Program
 from ..texts import Text, filled
 from ..tree import Feed
-from .blocks import Blocks
+from .blocks import BlockWalk
 from .spellings import FOLDS, spell_number
 
-_LEAST_FOR_A_DOT = 16
+_MIN_DOT_SIZE = 16
 
 
 def _with_lanes(feed: Feed) -> list[str]:
     return [nest.loop.index for nest in (*feed.outside, *feed.inside) if nest.loop.lanes]
 
 
-class Sums(Blocks):
+class ReductionWalk(BlockWalk):
     def __init__(self, program: Program, ops: Sequence[Op], is_shallow: bool) -> None:
         super().__init__(program, ops)
         self._is_shallow = is_shallow
@@ -40,7 +40,7 @@ class Sums(Blocks):
 
     @property
     def uncarried_loops(self) -> list[Loop]:
-        """Those of the products that are added in one run, and so must be short."""
+        """The loops of products that are summed without compensation, and so must be short."""
         names = (name for name in self._dots if name not in self._carried)
         return [nest.loop for name in names for nest in self.feeds[name].inside]
 
@@ -52,14 +52,14 @@ class Sums(Blocks):
         sides = {self.lanes.get(each) for each in term.operands}
         is_product = sides == {frozenset([rows, depth]), frozenset([columns, depth])}
         least = min(self.program.tunables[self.loops[each].lanes or ""] for each in lanes)
-        fits = least >= _LEAST_FOR_A_DOT and self.lanes[op.name] == {rows, columns}
+        fits = least >= _MIN_DOT_SIZE and self.lanes[op.name] == {rows, columns}
         return term if is_product and fits and feed.value in self.inlined else None
 
     def _lanes_while_fed(self, name: str) -> list[str]:
         return _with_lanes(self.feeds[name])[: 2 if name in self._dots else None]
 
     def _is_fed_once(self, name: str) -> bool:
-        """With a block of its own shape, so that it needs no starting value."""
+        """Whether it gets just one block of its own shape, and so needs no initial value."""
         feed = self.feeds[name]
         is_whole = self.lanes.get(feed.value, frozenset()) >= self.lanes[name]
         return is_whole and name not in self._dots and all(each.loop.once for each in feed.inside)
@@ -82,7 +82,7 @@ class Sums(Blocks):
             self.line(f"{self._terms[op.name]} = 0")
 
     def carry_when_due(self, op: Accumulator) -> None:
-        """This follows the terms of a turn."""
+        """Emitted after the terms of an iteration."""
         if op.name not in self._carried:
             return
         block, carried, terms = self._blocks[op.name], self._carried[op.name], self._terms[op.name]
@@ -112,7 +112,7 @@ class Sums(Blocks):
                 factors.append(
                     text if is_zeroed else f"tl.where({self.mask(lanes[2:])}, {text}, 0.0)"
                 )
-        precision = ', input_precision="ieee"' * (not is_narrow)
+        precision = "" if is_narrow else ', input_precision="ieee"'
         self.line(f"{total} = tl.dot({', '.join(factors)}, {total}{precision})")
 
     def accumulate(self, op: Accumulator, value: str) -> None:
@@ -123,8 +123,8 @@ class Sums(Blocks):
         with self.over(self._lanes_while_fed(op.name)):
             term = self.value(value)
             if folded := [each for each in self.axes if each not in self.lanes[op.name]]:
-                idle = self.operand(self.start_of(op)).text
-                term = Text(f"tl.where({self.mask(folded)}, {term.text}, {idle})")
+                identity = self.operand(self.start_of(op)).text
+                term = Text(f"tl.where({self.mask(folded)}, {term.text}, {identity})")
         if self._is_fed_once(op.name):
             self.line(f"{total} = {term.text}")
         elif op.operation == "add":

@@ -1,4 +1,4 @@
-"""Goes through a formula's statements. What an array is, is left to a subclass."""
+"""Interprets a formula's statements. Subclasses define the arrays: NumPy's, or graph nodes."""
 
 import abc
 import ast
@@ -12,7 +12,7 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ...errors import suggestion
 from ..operations import ARITY, fold
-from .promotion import Kind, Number, Promotion
+from .promotion import Number, Promotion, TypeClass
 from .syntax import Formula, MisuseError
 
 Array = TypeVar("Array")
@@ -50,14 +50,16 @@ def is_number(value: object) -> bool:
     return isinstance(value, Number)
 
 
-def _whole(value: object, what: str) -> int:
+def _literal_integer(value: object, what: str) -> int:
     if type(value) is not int:
         raise MisuseError(f"{what} must be a whole number that is written out")
     return value
 
 
 def _axes(given: object, rank: int) -> list[int]:
-    listed = [_whole(each, "an axis") for each in (given if type(given) is tuple else [given])]
+    listed = [
+        _literal_integer(each, "an axis") for each in (given if type(given) is tuple else [given])
+    ]
     if outside := [axis for axis in listed if not -rank <= axis < rank]:
         raise MisuseError(f"there is no axis {outside[0]} among {rank}")
     axes = [axis % rank for axis in listed]
@@ -66,11 +68,11 @@ def _axes(given: object, rank: int) -> list[int]:
     return axes
 
 
-class Reading(abc.ABC, Generic[Array]):
-    """Besides arrays there are only constants: numbers, words, None, dtypes and tuples."""
+class Interpreter(abc.ABC, Generic[Array]):
+    """Besides arrays, the only values are constants: numbers, strings, None, dtypes and tuples."""
 
     def __init__(self, formula: Formula, signature: Signature, types: Mapping[str, str]) -> None:
-        """The signature has all of its options given."""
+        """All options of the signature must have values."""
         self.formula, self.signature, self.types = formula, signature, types
         self.promotion = Promotion(signature, types)
         self.names: dict[str, Any] = {name: DTypeName(dtype) for name, dtype in types.items()}
@@ -85,7 +87,7 @@ class Reading(abc.ABC, Generic[Array]):
     def shape(self, array: Array) -> tuple[Any, ...]: ...
 
     @abc.abstractmethod
-    def kind(self, array: Array) -> Kind: ...
+    def kind(self, array: Array) -> TypeClass: ...
 
     @abc.abstractmethod
     def apply(self, operation: str, *arrays: Array) -> Array: ...
@@ -133,7 +135,7 @@ class Reading(abc.ABC, Generic[Array]):
         array = self._array(x)
         rank = len(self.shape(array))
         if name in ("max", "min") and axis is not None and type(axis) is not tuple:
-            if not rank:  # as Python has it, for two sizes
+            if not rank:  # Python's max(a, b), as for two sizes
                 return self._operate(f"{name}imum", x, axis)
             if type(axis) is not int:
                 raise MisuseError(f"{name} takes an axis; for two operands, use {name}imum")
@@ -152,14 +154,14 @@ class Reading(abc.ABC, Generic[Array]):
         return self.transpose(array, order)
 
     def _clip(self, x: Any, **bounds: Any) -> Any:
-        """As in NumPy, a bound that lies beyond an integer dtype is none."""
+        """As in NumPy, a bound outside the range of an integer dtype is ignored."""
         dtype = DTYPES[self.kind(self._array(x)).dtype]
         for name, operation, side in (("min", "maximum", -1), ("max", "minimum", 1)):
             bound, is_narrow = bounds.get(name), dtype.is_integer and dtype.size < 8
-            is_idle = (
+            is_no_op = (
                 type(bound) is int and is_narrow and side * (bound - dtype.bounds[side > 0]) > 0
             )
-            x = x if bound is None or is_idle else self._operate(operation, x, bound)
+            x = x if bound is None or is_no_op else self._operate(operation, x, bound)
         return x
 
     def _function(self, name: str, given: dict[str, Any]) -> Any:
@@ -240,7 +242,7 @@ class Reading(abc.ABC, Generic[Array]):
 
     def _subscript(self, value: Any, key: Any) -> Any:
         if type(value) is tuple:
-            return value[_axes(_whole(key, "an axis"), len(value))[0]]
+            return value[_axes(_literal_integer(key, "an axis"), len(value))[0]]
         rank = len(self.shape(array := self._array(value)))
         items = list(key if type(key) is tuple else [key])
         if not (rests := [place for place, item in enumerate(items) if item is Ellipsis]):
@@ -261,12 +263,12 @@ class Reading(abc.ABC, Generic[Array]):
         if node.ops[1:]:
             raise MisuseError("comparisons cannot be chained; write (a < b) & (b < c)")
         how, left, right = type(node.ops[0]), *map(self._visit, (node.left, *node.comparators))
-        is_worded = any(isinstance(each, str | None) for each in (left, right))
+        is_option = any(isinstance(each, str | None) for each in (left, right))
         if how in (ast.In, ast.NotIn) and not (
             type(right) is tuple and isinstance(left, Number | str)
         ):
             raise MisuseError("`in` takes an option and a list")
-        if how in _ON_OPTIONS and (is_worded or how not in _OPERATORS):
+        if how in _ON_OPTIONS and (is_option or how not in _OPERATORS):
             return _ON_OPTIONS[how](left, right)
         return self._operate(_OPERATORS[how], left, right)
 
@@ -357,7 +359,7 @@ class Reading(abc.ABC, Generic[Array]):
                 raise self.formula.error(statement, str(error)) from None
 
     def results(self) -> dict[str, Array]:
-        """For the outputs and then the updates."""
+        """Runs the formula, and returns the values of the outputs and then of the updates."""
         self._run(self.formula.statements)
         found = {}
         for argument in self.signature.written:

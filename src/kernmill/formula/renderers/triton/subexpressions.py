@@ -1,4 +1,4 @@
-"""A loop of one turn is straight code in Triton, so later ones can use the values that it made."""
+"""A loop of one iteration is straight-line code in Triton, so later loops can reuse its values."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ...ops import NAME, Accumulate, Arithmetic, End, Index, Load, Loop, Op, Store
 
 
-def _reading(op: Op, names: Mapping[str, str]) -> Op:
+def _with_renamed_operands(op: Op, names: Mapping[str, str]) -> Op:
     def text(index: str) -> str:
         return NAME.sub(lambda found: names.get(found[0], found[0]), index)
 
@@ -26,12 +26,12 @@ def _reading(op: Op, names: Mapping[str, str]) -> Op:
     return op
 
 
-def without_repeats(ops: Sequence[Op]) -> list[Op]:
+def eliminate_common_subexpressions(ops: Sequence[Op]) -> list[Op]:
     kept: list[Op] = []
     around: list[Loop] = []
     made: dict[tuple[Op, ...], str] = {}  # by the nameless operation, and the loops around it
     earlier: dict[str, str] = {}
-    for op in (_reading(each, earlier) for each in ops):
+    for op in (_with_renamed_operands(each, earlier) for each in ops):
         if isinstance(op, Loop):
             around.append(op)
         elif isinstance(op, End):
