@@ -24,6 +24,7 @@ SIGNATURE = {
     ],
     "sizes": [],
     "requires": [],
+    "options": [],
     "flops": "2 * m * n * k",
 }
 SHAPES = [

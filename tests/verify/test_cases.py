@@ -14,6 +14,7 @@ def solver_for(sizes, guards=(), dtype="float32", shapes=()):
     shape = tuple(map(parse, sizes))
     tensors = [Argument("x", "input", dtype, shape), Argument("out", "output", dtype, shape)]
     entry = {"id": "v", "types": {}, "guards": guards, "constants": {}, "zeros": [], "needs": []}
+    entry |= {"options": {}, "workspace": []}
     entry |= {"launches": [], "binary": {"path": "", "sha256": "", "evidence": ""}}
     return Solver(Signature(tensors, {}, ()), LoadedVariant(entry, Folder(".")), shapes)
 

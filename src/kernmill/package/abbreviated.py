@@ -1,4 +1,4 @@
-"""Puts the names of an implementation's `let` back into a variant's entry in the manifest."""
+"""Shortens a variant's manifest entry by writing its `let` names in place of their expansions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,14 +14,14 @@ _LISTS = ("guards", "suits", "shape", "grid", "block", "cluster", "windows")
 
 class _Abbreviator:
     def __init__(self, variant: Variant, constants: Mapping[str, Any]) -> None:
-        meanings = variant.implementation.abbreviations.items()
+        definitions = variant.implementation.abbreviations.items()
         # A name such as `half` may also stand for a dtype.
-        self._meanings = {name: each for name, each in meanings if name not in constants}
+        self._definitions = {name: each for name, each in definitions if name not in constants}
         self._tunables = variant.tunables
         self._read: set[str] = set()
 
     def _text(self, text: str) -> str:
-        if (short := shortened(text, self._meanings)) != text:
+        if (short := shortened(text, self._definitions)) != text:
             self._read.update(parse(short).names)
         return short
 
@@ -42,14 +42,14 @@ class _Abbreviator:
         return short
 
     def definitions(self) -> dict[str, str]:
-        """Of the names that have been used. One that reads no tunable stays written out, which is
-        how the runtime knows that all variants can share its value."""
+        """The definitions of the names in use. One that reads no tunable stays expanded, which
+        tells the runtime that all variants can share its value."""
         definitions = {}
-        while self._meanings:
-            name, meaning = self._meanings.popitem()  # the last, which no other can read
+        while self._definitions:
+            name, definition = self._definitions.popitem()  # the last, on which no other depends
             if name in self._read:
-                is_shared = self._tunables.keys().isdisjoint(meaning.names)
-                definitions[name] = meaning.text if is_shared else self._text(meaning.text)
+                is_shared = self._tunables.keys().isdisjoint(definition.names)
+                definitions[name] = definition.text if is_shared else self._text(definition.text)
         return definitions
 
 

@@ -1,11 +1,11 @@
-"""Publishes the bundle. Renaming the manifest into place is the one step that changes it."""
+"""Publishes the bundle. It changes atomically, when the manifest is renamed into place."""
 
 import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .. import __version__
 from ..cache.outputs import Outputs
@@ -14,7 +14,7 @@ from ..errors import BuildError
 from ..model.project import BUNDLE, BUNDLE_STAMP, MANIFEST, RETIRED, kernel_folder, shipped_stamp
 from ..util.files import digest, digest_json, read_or_none
 
-FILE_KINDS = ("binary", "ptx")  # what a launch may have files of its own for
+FILE_KINDS = ("binary", "ptx")  # the keys under which a launch can name a file
 DIGEST_IN_NAME = 12
 
 
@@ -23,12 +23,17 @@ class Fragment(NamedTuple):
     read: Callable[[], bytes]
 
 
+def files_of(variant: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The files that a variant's manifest entry names. Each has a `path` and a `sha256`."""
+    for holder in (variant, *variant["launches"]):
+        yield from (holder[kind] for kind in FILE_KINDS if kind in holder)
+
+
 def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
     """For each path in the bundle: the file that it is a copy of, and their digest."""
     binaries = {}
     for variant in json.loads(b"{%s}" % fragment.read())[kernel]["variants"]:
-        holders = (variant, *variant["launches"])
-        for file in (holder[kind] for holder in holders for kind in FILE_KINDS if kind in holder):
+        for file in files_of(variant):
             ending = file["path"].removeprefix(f"{kernel}/{variant['id']}.")[DIGEST_IN_NAME:]
             origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{ending}"
             binaries[f"{BUNDLE}/{file['path']}"] = origin, file["sha256"]
@@ -61,9 +66,9 @@ def _retire(outputs: Outputs, path: str) -> None:
 
 
 def withdraw(outputs: Outputs) -> bool:
-    """Ends the bundle for new applications, and says whether none that runs still needs it.
+    """Removes the manifest, and returns whether no running application still uses the bundle.
 
-    If one does, the binaries are retired. The folder must then stay, since that holds its lock.
+    If one does, the binaries are moved to RETIRED. The folder must stay, since it holds the lock.
     """
     outputs.remove(MANIFEST)
     if not os.path.isdir(outputs.full(BUNDLE)) or not is_in_use(outputs.full(BUNDLE)):
@@ -83,21 +88,21 @@ class Bundle:
         self.removed_packages: list[str] = []  # the folders that `publish` has emptied
         digests = {kernel: fragment.digest for kernel, fragment in fragments.items()}
         self._context = digest_json([__version__, digests])
-        self._unvouched = [
+        self._unstamped = [
             kernel
             for kernel, fragment in fragments.items()
             if not stamps.check(shipped_stamp(kernel), fragment.digest)
         ]
 
     def is_stamped(self) -> bool:
-        return not self._unvouched and bool(self._stamps.check(BUNDLE_STAMP, self._context))
+        return not self._unstamped and bool(self._stamps.check(BUNDLE_STAMP, self._context))
 
     def _manifest(self) -> bytes:
-        from kernmill_runtime.manifest import format_manifest  # an idle build imports no runtime
+        from kernmill_runtime.manifest import format_manifest  # a no-op build must not import it
 
         return format_manifest({name: each.read() for name, each in self._fragments.items()})
 
-    def _strays(self, binaries: Mapping[str, Mapping[str, object]]) -> list[str]:
+    def _stray_files(self, binaries: Mapping[str, Mapping[str, object]]) -> list[str]:
         kept = {os.path.basename(MANIFEST), *self._fragments}
         strays = [f"{BUNDLE}/{name}" for name in self._outputs.entries(BUNDLE) if name not in kept]
         for kernel, paths in binaries.items():
@@ -108,50 +113,50 @@ class Bundle:
 
     def differences(self) -> list[str]:
         """What `publish` would change."""
-        binaries = {k: _binaries(k, self._fragments[k]) for k in self._unvouched}
+        binaries = {k: _binaries(k, self._fragments[k]) for k in self._unstamped}
         wanted = {path: sha for paths in binaries.values() for path, (_, sha) in paths.items()}
         wanted[MANIFEST] = digest(self._manifest())
         wrong = [path for path, sha in wanted.items() if not self._outputs.holds(path, sha)]
         return [f"{path} is missing or out of date" for path in wrong] + [
-            f"{path} does not belong in the bundle" for path in self._strays(binaries)
+            f"{path} does not belong in the bundle" for path in self._stray_files(binaries)
         ]
 
-    def _copy(self, kernel: str, binaries: Mapping[str, tuple[str, str]], shelf: Outputs) -> bool:
-        shelf.make_folder(f"{BUNDLE}/{kernel}")
-        missing = [path for path, (_, sha) in binaries.items() if not shelf.holds(path, sha)]
+    def _copy(self, kernel: str, binaries: Mapping[str, tuple[str, str]], outputs: Outputs) -> bool:
+        outputs.make_folder(f"{BUNDLE}/{kernel}")
+        missing = [path for path, (_, sha) in binaries.items() if not outputs.holds(path, sha)]
         for path in missing:
             content = Outputs(self._root).read(*binaries[path])
             if content is None:
                 raise BuildError(f"{binaries[path][0]} changed during the build; build again")
-            shelf.write(path, content)
+            outputs.write(path, content)
         return bool(missing)
 
     def publish(self) -> bool:
-        """Says whether anything changed."""
+        """Returns whether anything changed."""
         from .packages import remove_outdated
 
         outputs = self._outputs
         outputs.make_folder(BUNDLE)
         outputs.require_free(MANIFEST)
         binaries = {
-            kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unvouched
+            kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unstamped
         }
-        shelves = {kernel: Outputs(self._root) for kernel in binaries}
-        copied = [self._copy(kernel, binaries[kernel], shelves[kernel]) for kernel in binaries]
+        by_kernel = {kernel: Outputs(self._root) for kernel in binaries}
+        copied = [self._copy(kernel, binaries[kernel], by_kernel[kernel]) for kernel in binaries]
         manifest = self._manifest()
         self.removed_packages += remove_outdated(outputs, manifest)
         replaced = outputs.ensure(MANIFEST, manifest)
-        strays, in_use = self._strays(binaries), is_in_use(outputs.full(BUNDLE))
+        strays, in_use = self._stray_files(binaries), is_in_use(outputs.full(BUNDLE))
         for path in strays:
             if in_use:
                 _retire(outputs, path)
             outputs.remove(path)
         if not in_use:
             outputs.remove(RETIRED)
-        for kernel, shelf in shelves.items():
-            shelf.watch(f"{BUNDLE}/{kernel}")
-            stamp = self._stamps.make(self._fragments[kernel].digest, shelf.watched)
-            shelf.write(shipped_stamp(kernel), stamp)
+        for kernel, own in by_kernel.items():
+            own.watch(f"{BUNDLE}/{kernel}")
+            stamp = self._stamps.make(self._fragments[kernel].digest, own.watched)
+            own.write(shipped_stamp(kernel), stamp)
         outputs.watch(BUNDLE)
         if in_use or not os.path.lexists(outputs.full(RETIRED)):
             outputs.watched.presences[RETIRED] = False  # while it is there, each build tries again

@@ -1,4 +1,4 @@
-"""A whole bundle in memory, to merge it or to put it into another form."""
+"""A whole bundle in memory, to merge it or to package it as a wheel or a C library."""
 
 import io
 import os
@@ -17,16 +17,10 @@ from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
 from ..model.targets import find_target
-from .bundle import FILE_KINDS
+from .bundle import files_of
 
 Entry = dict[str, Any]
-_NEVER = (1980, 1, 1, 0, 0, 0)
-
-
-def files_of(variant: Entry) -> Iterator[Entry]:
-    """Each has a `path` and a `sha256`."""
-    for holder in (variant, *variant["launches"]):
-        yield from (holder[kind] for kind in FILE_KINDS if kind in holder)
+_FIXED_DATE = (1980, 1, 1, 0, 0, 0)
 
 
 class Contents(NamedTuple):
@@ -62,7 +56,7 @@ class Contents(NamedTuple):
 
 
 def read_contents(source: str) -> Contents:
-    """Of a folder or an archive. Each binary is checked against its digest."""
+    """Reads a bundle's folder or archive. Each binary is checked against its digest."""
     if "://" not in source and not os.path.exists(source):
         raise BuildError(f"{source} does not exist")
     try:
@@ -71,7 +65,7 @@ def read_contents(source: str) -> Contents:
         contents = Contents({name: entry.parse() for name, entry in entries.items()}, {})
         for binary in (variant["binary"] for variant in contents.variants):
             if binary["evidence"] not in EVIDENCE:
-                raise ValueError(f"{binary['evidence']} is no evidence")
+                raise ValueError(f"{binary['evidence']} is not an evidence level")
             if "as_built" in binary:
                 raise BuildError(f"{source} is a wheel's bundle, which needs the wheel's libraries")
         for file in (each for variant in contents.variants for each in files_of(variant)):
@@ -85,11 +79,11 @@ def read_contents(source: str) -> Contents:
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
-    """In their order. Equal files give equal bytes."""
+    """A reproducible zip archive of the files, in their order."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
         for name, content in files.items():
-            entry = zipfile.ZipInfo(name, _NEVER)
+            entry = zipfile.ZipInfo(name, _FIXED_DATE)
             entry.external_attr = 0o100644 << 16
             writer.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return archive.getvalue()

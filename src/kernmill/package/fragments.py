@@ -1,4 +1,4 @@
-"""One kernel's share of the manifest and of the report.
+"""One kernel's fragments of the manifest and of the report.
 
 They are kept as text, so that a build need not parse the kernels that it did not touch.
 """
@@ -76,7 +76,7 @@ def manifest_fragment(
     tables: Sequence[Mapping[str, Any]] = (),
     origins: Sequence[Mapping[str, Any]] = (),
 ) -> bytes:
-    """Lists the variants in the order that holds without a table. Empty if none ships."""
+    """Lists the variants in their untuned dispatch order. It is empty if none ships."""
     entries = []
     orders = {variant: order for order, variant in enumerate(expanded)}
     for position, (variant, status, evidence, *_, artifact) in enumerate(outcomes):

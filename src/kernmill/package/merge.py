@@ -17,14 +17,14 @@ from .bundle import is_in_use
 from .contents import Contents, Entry, read_contents, zipped
 
 _UNFINISHED = re.compile(r"\.[0-9a-f]{12}-\d+")  # a file that `write_atomically` was writing
-_OF_A_SIGNATURE = ("arguments", "sizes", "requires", "options")
-_OF_A_TABLE = ("device", "types", "options")
+_SIGNATURE_KEYS = ("arguments", "sizes", "requires", "options")
+_TABLE_KEYS = ("device", "types", "options")
 
 
-def _meaning(variant: Entry) -> Entry:
-    """Without what depends on the job: the evidence, and the place among that job's variants.
+def _comparable(variant: Entry) -> Entry:
+    """A variant's entry without what may differ between builds: its evidence and its order.
 
-    Also without what only newer builds work out from the same bytes.
+    It also lacks the fields that manifests of format 3 did not have, or had not checked.
     """
     launches = [each | {"starts_early": None} for each in variant["launches"]]
     return variant | {
@@ -42,27 +42,27 @@ class _MergedKernel:
         self._tables: dict[str, tuple[Entry, str]] = {}
         self._origins: dict[tuple[str, ...], Entry] = {}
 
-    def _clash(self, what: str, sources: Sequence[str]) -> BuildError:
+    def _conflict(self, what: str, sources: Sequence[str]) -> BuildError:
         return BuildError(f"{self._name}: {' and '.join(sources)} have different {what}")
 
     def add(self, entry: Entry, source: str) -> None:
-        for key in _OF_A_SIGNATURE:
-            if (entry.get(key) or []) != (self._first.get(key) or []):
-                raise self._clash(f"`{key}`", [self._source, source])
+        for key in _SIGNATURE_KEYS:
+            if entry[key] != self._first[key]:
+                raise self._conflict(f"`{key}`", [self._source, source])
         for variant in entry["variants"]:
             known, origin = self._variants.setdefault(variant["id"], (variant, source))
-            if _meaning(known) != _meaning(variant):
+            if _comparable(known) != _comparable(variant):
                 is_same = known["binary"]["sha256"] == variant["binary"]["sha256"]
                 what = "guards or launches" if is_same else "binaries"
-                raise self._clash(f"{what} for {variant['id']}", [origin, source])
+                raise self._conflict(f"{what} for {variant['id']}", [origin, source])
             self._variants[variant["id"]] = max(known, variant, key=evidence_level), origin
-        for each in entry.get("origins", ()):
+        for each in entry["origins"]:
             self._origins[each["implementation"], each["target"], digest_json(each)] = each
-        for table in entry.get("dispatch", ()):
-            key = repr([table[each] for each in _OF_A_TABLE])
+        for table in entry["dispatch"]:
+            key = repr([table[each] for each in _TABLE_KEYS])
             known, origin = self._tables.setdefault(key, (table, source))
             if known != table:
-                raise self._clash(f"tuned tables for {table['device']}", [origin, source])
+                raise self._conflict(f"tuned tables for {table['device']}", [origin, source])
 
     def merged(self) -> Entry:
         variants = sorted((each for each, _ in self._variants.values()), key=lambda v: v["id"])
@@ -108,7 +108,7 @@ def _write_folder(folder: str, contents: Contents) -> None:
     """The manifest comes last, so a bundle that was there stays whole until then."""
     own, files = _own_files(folder), contents.files()
     if os.path.isfile(f"{folder}/{MANIFEST}"):
-        read_contents(folder)  # any tool may have a manifest.json
+        read_contents(folder)  # fails if the manifest.json is another tool's
     elif not _has_nothing_else(folder, own):
         raise BuildError(f"{folder} is neither empty nor a bundle, so nothing was written")
     for path, content in files.items():
@@ -128,7 +128,7 @@ def _holds_only_a_bundle(path: str) -> bool:
 
 
 def _write_zip(path: str, contents: Contents) -> str:
-    """Returns its digest."""
+    """Returns the archive's SHA-256."""
     if os.path.isdir(path):
         raise BuildError(f"{path} is a folder, so nothing was written")
     if os.path.exists(path) and os.path.getsize(path) and not _holds_only_a_bundle(path):
@@ -142,10 +142,10 @@ def merge_into(output: str, bundles: Sequence[str]) -> str:
     """Writes the merged bundle, and returns a line that describes it."""
     if not output or re.search(r"\.(tar|tgz|gz|bz2|xz|zst|whl)$", output):
         raise BuildError("-o names a folder, or a file ending in .zip")
-    contents, remark = merge(bundles), ""
+    contents, suffix = merge(bundles), ""
     if output.lower().endswith(".zip"):
-        remark = f", whose SHA-256 is {_write_zip(output, contents)}"
+        suffix = f", whose SHA-256 is {_write_zip(output, contents)}"
     else:
         _write_folder(output, contents)
     variants = count(len(list(contents.variants)), "variant")
-    return f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{remark}"
+    return f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{suffix}"

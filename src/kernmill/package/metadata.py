@@ -14,7 +14,7 @@ from ..util.text import decode_file
 _VERSION = re.compile(
     r"(\d+!)?\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z\d.]+)?", re.ASCII
 )
-_TAKEN = ("kernmill", "kernmill_runtime", "numpy", "test", *sys.stdlib_module_names)
+_RESERVED_NAMES = ("kernmill", "kernmill_runtime", "numpy", "test", *sys.stdlib_module_names)
 
 
 class Metadata(NamedTuple):
@@ -42,7 +42,7 @@ def read_metadata(root: str, name: str | None, version: str | None) -> Metadata:
     version = str(version or table.get("version", "0.1.0")).strip().lower().removeprefix("v")
     about = Metadata(name, version, " ".join(str(table.get("description", "")).split()))
     is_plain = re.fullmatch(r"[A-Za-z]([\w.-]*[A-Za-z0-9])?", name, re.ASCII)
-    if not is_plain or keyword.iskeyword(about.package) or about.package in _TAKEN:
+    if not is_plain or keyword.iskeyword(about.package) or about.package in _RESERVED_NAMES:
         raise BuildError(
             f"a package named {name} could not be imported, or would hide another; "
             "change [project] name in pyproject.toml, or give name=NAME"

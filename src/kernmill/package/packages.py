@@ -1,4 +1,4 @@
-"""Keeps a wheel or a C library from staying beside a newer bundle than the one that it holds."""
+"""Removes a wheel or a C library once the bundle that it was made from is replaced."""
 
 import os
 
@@ -7,7 +7,7 @@ from ..model.project import BUNDLE, CLIB, DIST, MANIFEST, PACKAGE_STATES
 from ..util.files import digest, read_or_none
 
 _TASKS = {DIST: "wheel", CLIB: "clib"}  # by the folder that each writes to
-_OF_ANOTHER_BUNDLE = b"bundle="
+_FOREIGN_BUNDLE = b"bundle="
 
 
 def _state(folder: str) -> str:
@@ -30,12 +30,12 @@ def finish_package(outputs: Outputs, folder: str, source: str | None) -> None:
     """`source` is the value of `bundle=`. A package of another bundle is left alone by builds."""
     is_own = not source or os.path.realpath(source) == os.path.realpath(outputs.full(BUNDLE))
     manifest = digest(read_or_none(outputs.full(MANIFEST)) or b"").encode()
-    outputs.write(_state(folder), manifest if is_own else _OF_ANOTHER_BUNDLE)
+    outputs.write(_state(folder), manifest if is_own else _FOREIGN_BUNDLE)
 
 
 def remove_outdated(outputs: Outputs, manifest: bytes) -> list[str]:
     """Call it before the manifest is published. Returns the folders whose packages it removed."""
-    current = digest(manifest).encode(), _OF_ANOTHER_BUNDLE
+    current = digest(manifest).encode(), _FOREIGN_BUNDLE
     outdated = [
         folder
         for folder in _TASKS

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 
-# A kernel's share holds no absolute path, so that it stays right when the project moves.
+# A kernel's fragment holds no absolute path, so that it stays valid when the project moves.
 _IN_THE_ROOT = b'{"directory": "."'
 
 
 def commands_fragment(commands: Iterable[tuple[str, Sequence[str]]]) -> bytes:
-    """Of those for one file, the first counts."""
+    """If several commands compile one file, the first is used."""
     by_file: dict[str, Sequence[str]] = {}
     for file, arguments in commands:
         by_file.setdefault(file, arguments)

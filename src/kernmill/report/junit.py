@@ -1,4 +1,4 @@
-"""One kernel's share of junit.xml: a test suite, with a test case for each variant."""
+"""One kernel's fragment of junit.xml: a test suite, with a test case for each variant."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def _case(suite: ElementTree.Element, name: str, tag: str | None, text: str) -> 
 def junit_fragment(
     kernel: str, outcomes: Sequence[Outcome], shortfalls: dict[str, str], error: str | None = None
 ) -> bytes:
-    """A variant that nothing ran is skipped, and never a pass."""
+    """A variant that was only compiled is reported as skipped, never as passed."""
     suite = ElementTree.Element("testsuite", name=kernel)
     suite.text = "\n"
     if error:

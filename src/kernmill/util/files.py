@@ -1,4 +1,4 @@
-"""Digests, signatures, and writes that happen whole or not at all."""
+"""Digests, stat signatures and atomic writes."""
 
 import contextlib
 import hashlib
@@ -82,7 +82,7 @@ def entries(folder: str) -> list[str]:
 
 def write_atomically(path: str, content: bytes, staging: str, hidden: bool = False) -> None:
     """`staging` is a folder on the same file system, where a killed writer's file is harmless."""
-    temporary = f"{staging}/{'.' * hidden}{_PROCESS}-{next(_serials)}"
+    temporary = f"{staging}/{'.' if hidden else ''}{_PROCESS}-{next(_serials)}"
     try:
         try:
             file = open(temporary, "wb")

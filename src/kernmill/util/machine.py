@@ -1,4 +1,4 @@
-"""What this machine can run, told cheaply enough for a build that has nothing to do."""
+"""Facts about this machine that are cheap enough to read in a no-op build."""
 
 import functools
 import importlib.machinery
@@ -17,7 +17,7 @@ _CPU_FIELDS = (b"vendor_id", b"model", b"cpu family", b"flags", b"Features", b"C
 
 @functools.cache
 def _cpu_quota() -> int | None:
-    """From the runtime's `quota` module. An idle build has no time to import its whole package."""
+    """Loads only the runtime's `quota` module. Importing the package would slow a no-op build."""
     package = importlib.util.find_spec("kernmill_runtime")
     assert package
     spec = importlib.machinery.PathFinder.find_spec("quota", package.submodule_search_locations)
@@ -32,12 +32,12 @@ def _allowed_cores() -> int:
 
 
 def cores() -> int:
-    """How many this process can keep busy, by its affinity and by a container's CPU quota."""
+    """How many cores this process can use, given its affinity and a container's CPU quota."""
     return min(_allowed_cores(), _cpu_quota() or sys.maxsize)
 
 
 def quota_variables(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Holds OpenBLAS, MKL and torch in a worker to the quota, unless the user chose a number."""
+    """Limits OpenBLAS, MKL and torch in a worker to the quota, unless the user chose a number."""
     is_needed = cores() < _allowed_cores() and not inherited.get("OMP_NUM_THREADS")
     return {"OMP_NUM_THREADS": str(cores())} if is_needed else {}
 
@@ -47,7 +47,7 @@ def scheduler() -> str | None:
 
 
 def at_once() -> int:
-    """One more than cores, since each action spends some of its time between two processes."""
+    """How many actions run at once: one more than cores, since each spends time on IPC."""
     return max(cores() + 1, _AT_ONCE_ON_A_CLUSTER if scheduler() else 0)
 
 

@@ -1,4 +1,4 @@
-"""Keeps a project's text from steering the terminal."""
+"""Escapes control characters, so that a project's text cannot send commands to the terminal."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Sizes, times and shares, as people type them. `label` starts the message about a wrong one."""
+"""Parses sizes, durations and percentages. `label` is the prefix of the error message."""
 
 import re
 

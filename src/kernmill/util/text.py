@@ -1,4 +1,4 @@
-"""Converts between bytes and text, and has two small helpers for text."""
+"""Converts between bytes and text. Files are UTF-8, and nothing guesses at other encodings."""
 
 import io
 import re

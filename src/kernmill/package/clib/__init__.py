@@ -22,7 +22,7 @@ from ..metadata import read_metadata
 from ..packages import begin_package, finish_package, package_stamp
 from .compiling import compile_library, toolchain_identity
 from .interface import Function, all_functions
-from .packages import packages
+from .package_configs import package_configs
 from .sources import soname
 
 
@@ -52,7 +52,7 @@ def _publish(outputs: Outputs, files: Mapping[str, bytes], links: Mapping[str, s
 
 
 def write_clib(runner: Runner, name: str | None, version: str | None, source: str | None) -> str:
-    """Of the project's bundle, or of another. Returns what to say of it."""
+    """Packages the project's bundle, or the one at `source`. Returns a message for the user."""
     if sys.platform != "linux":
         raise BuildError("C libraries are written only on Linux")
     about = read_metadata(root := runner.services.root, name, version)
@@ -72,14 +72,13 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     _check_names(name, functions)
     shared, outputs = soname(name, functions), Outputs(root, runner.tracker.watched)
     files = compile_library(runner, compiler, name, shared, contents)
-    _publish(
-        outputs, files | packages(about, shared, outputs.full(CLIB)), {f"lib/lib{name}.so": shared}
-    )
+    files |= package_configs(about, shared, outputs.full(CLIB))
+    _publish(outputs, files, {f"lib/lib{name}.so": shared})
     finish_package(outputs, CLIB, source)
     if runner.tracker.inputs_unchanged:
         outputs.write(package_stamp(CLIB), stamps.make(context, outputs.watched))
     dropped = total - sum(len(each.variants) for each in functions)
-    remark = f", without {count(dropped, 'variant')} for AMD GPUs or other platforms" * bool(
-        dropped
-    )
-    return f"wrote {CLIB} with {count(len(functions), 'function')} in {name}.h{remark}"
+    message = f"wrote {CLIB} with {count(len(functions), 'function')} in {name}.h"
+    if dropped:
+        message += f", without {count(dropped, 'variant')} for AMD GPUs or other platforms"
+    return message

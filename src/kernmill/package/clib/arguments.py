@@ -1,4 +1,4 @@
-"""The C that takes a call: it checks the arguments, and works out sizes and layouts."""
+"""Generates a function's C entry point, which checks the arguments and computes sizes."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from kernmill_runtime.signature import Argument, layout_option, presence_option,
 from ...errors import BuildError
 from .expressions import FAULT, CExpression, CTensor, Known, Translator, Value, bare
 from .interface import CUDA, TEXT, Function, declared, option_text, option_type
-from .spelling import block, identifier, string
+from .spelling import block, identifier, initializer, string
 
 _MASK_BITS = 64
 
@@ -33,23 +33,23 @@ class Arguments:
             raise BuildError(f"a C library takes up to {_MASK_BITS} tensors, and as many axes")
         self._lines = [*self._options(), *self._scalars(), *self._sizes(), *self._tensors()]
 
-    def _keep(self, name: str, kind: str, value: str) -> str:
+    def _assign(self, name: str, kind: str, value: str) -> str:
         self.fields[name] = kind
         self.scope[name] = CExpression(f"c->{identifier(name)}", kind)
         return f"c->{identifier(name)} = {value};"
 
-    def _refuse(self, condition: str, cause: str) -> str:
+    def _reject_if(self, condition: str, cause: str) -> str:
         message = string(f"{self._function.kernel}: {cause}")
         return f'if ({condition})\n    return km_error(KM_BAD_ARGUMENT, "%s", {message});'
 
     def _options(self) -> Iterator[str]:
         code = self._translator.code
         for tensor in (each.name for each in self._signature.tensors if each.is_optional):
-            yield self._keep(presence_option(tensor), "bool", f"{identifier(tensor)} != NULL")
+            yield self._assign(presence_option(tensor), "bool", f"{identifier(tensor)} != NULL")
         for name, values in self._function.options.items():
             own, kind = identifier(name), option_type(values)
             if kind == "bool":
-                yield self._keep(name, kind, own)
+                yield self._assign(name, kind, own)
                 continue
             tests = [f"{own} == {code(Known(each)).text}" for each in values]
             value = own
@@ -58,8 +58,9 @@ class Arguments:
                 pairs = zip(tests, (code(Known(each)).text for each in values), strict=True)
                 value = "".join(f"{test} ? {then}\n    : " for test, then in pairs) + "0"
             cause = f"{name} is one of {', '.join(map(option_text, values))}"
-            yield self._refuse(f"{f'!{own} || ' * (kind == TEXT)}!({' || '.join(tests)})", cause)
-            yield self._keep(name, "double" if float in map(type, values) else "km_int", value)
+            is_null = f"!{own} || " if kind == TEXT else ""
+            yield self._reject_if(f"{is_null}!({' || '.join(tests)})", cause)
+            yield self._assign(name, "double" if float in map(type, values) else "km_int", value)
             if kind == TEXT:
                 self.scope[name] = code(self.scope[name])._replace(values=tuple(values))
 
@@ -68,10 +69,10 @@ class Arguments:
             dtype, own = scalar.dtype(self._function.types), identifier(scalar.name)
             if dtype.is_float and dtype.bits < 32:
                 rounded = self._translator.cast(dtype, CExpression(own, "double"))
-                yield self._keep(scalar.name, "double", rounded.text)
-                yield self._refuse("c->fault", f"{scalar.name} does not fit {dtype.name}")
+                yield self._assign(scalar.name, "double", rounded.text)
+                yield self._reject_if("c->fault", f"{scalar.name} does not fit {dtype.name}")
             else:
-                yield self._keep(scalar.name, "double" if dtype.is_float else "km_int", own)
+                yield self._assign(scalar.name, "double" if dtype.is_float else "km_int", own)
 
     def _integer(self, text: str) -> CExpression:
         return self._translator.integer(self._translator.translate(text, self.scope))
@@ -79,14 +80,14 @@ class Arguments:
     def _sizes(self) -> Iterator[str]:
         signature = self._signature
         for name in signature.free_sizes:
-            givers = [t for t in signature.tensors if name in [s.bare_name for s in t.shape or ()]]
+            sources = [t for t in signature.tensors if name in [s.bare_name for s in t.shape or ()]]
             value = identifier(name)
-            if all(each.is_optional for each in givers):
-                value = f"{' || '.join(identifier(each.name) for each in givers)} ? {value} : 0"
-            yield self._keep(name, "km_int", value)
-            yield self._refuse(f"c->{identifier(name)} < 0", f"{name} is negative")
+            if all(each.is_optional for each in sources):
+                value = f"{' || '.join(identifier(each.name) for each in sources)} ? {value} : 0"
+            yield self._assign(name, "km_int", value)
+            yield self._reject_if(f"c->{identifier(name)} < 0", f"{name} is negative")
         for name, size in signature.derived.items():
-            yield self._keep(name, "km_int", bare(self._integer(size.text)))
+            yield self._assign(name, "km_int", bare(self._integer(size.text)))
 
     def _shape(self, tensor: Argument) -> list[CExpression]:
         shape = [self._integer(size.text) for size in tensor.shape or ()]
@@ -98,46 +99,34 @@ class Arguments:
         ]
 
     def _requirements(self) -> Iterator[str]:
-        for condition in (
-            *self._signature.requires,
-            *self._signature.implied(self._function.types),
-        ):
+        implied = self._signature.implied(self._function.types)
+        for condition in (*self._signature.requires, *implied):
             holds = self._translator.truth(self._translator.translate(condition.text, self.scope))
             if holds.text != "true":
-                yield self._refuse(
-                    f"!KM_HOLDS({bare(holds)})", f"the kernel requires {condition.shown}"
-                )
+                cause = f"the kernel requires {condition.shown}"
+                yield self._reject_if(f"!KM_HOLDS({bare(holds)})", cause)
 
     def _tensors(self) -> Iterator[str]:
         tensors, rows = self._signature.tensors, []
         for tensor in tensors:
-            own, dtype, shape = (
-                identifier(tensor.name),
-                tensor.dtype(self._function.types),
-                self._shape(tensor),
-            )
-            yield self._keep(tensor.name, "const void *", own)
-            layout = (
-                self.scope[layout_option(tensor.name)] if tensor.is_transposable else Known(False)
-            )
-            self.scope[tensor.name] = CTensor(shape, f"c->{own}", layout)
-            in_place = sum(
-                1 << n for n, other in enumerate(tensors) if other.name in tensor.in_place
-            )
-            size = (
-                f"{own} ? " * tensor.is_optional
-                + array_bytes(dtype.size, dtype.is_packed, shape)
-                + " : 0" * tensor.is_optional
-            )
+            own, shape = identifier(tensor.name), self._shape(tensor)
+            dtype = tensor.dtype(self._function.types)
+            yield self._assign(tensor.name, "const void *", own)
+            layout = self.scope.get(layout_option(tensor.name)) if tensor.is_transposable else None
+            self.scope[tensor.name] = CTensor(shape, f"c->{own}", layout or Known(False))
+            in_place = sum(1 << n for n, each in enumerate(tensors) if each.name in tensor.in_place)
+            size = array_bytes(dtype.size, dtype.is_packed, shape)
+            if tensor.is_optional:
+                size = f"{own} ? {size} : 0"
             traits = f"{dtype.size}, {str(tensor.role != 'input').lower()}, {in_place}u"
-            rows.append(f"{{{string(tensor.name)}, {own}, {size}, {traits}}},")
-        yield block("const km_tensor tensors[] =", rows) + ";"
+            rows.append(f"{{{string(tensor.name)}, {own}, {size}, {traits}}}")
+        yield initializer("const km_tensor tensors[]", rows)
         yield "bool km_has_shapes = !c->fault;"
         yield from self._requirements()
-        yield self._refuse("!km_has_shapes", "these sizes give a shape that no array can have")
+        yield self._reject_if("!km_has_shapes", "these sizes give a shape that no array can have")
 
     def _zeros(self) -> Iterator[str]:
-        """A bit for each axis that is empty."""
+        """The C that computes `zeros`, a mask with a bit for each empty axis."""
         yield "uint64_t zeros = 0;"
         for bit, axis in enumerate(self.axes):
             owners = [t for t in self._signature.tensors if axis in [s.text for s in t.shape or ()]]

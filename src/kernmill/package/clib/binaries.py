@@ -19,15 +19,15 @@ _EMBED = r"""/* The zero after each is for PTX, which the driver reads as a stri
 
 class Binaries:
     def __init__(self, library: str) -> None:
-        self._prefix = (
-            f"km{len(library)}_{library}_image"  # static libraries may be linked together
-        )
+        # The prefix is unique, since several static libraries may be linked into one program.
+        self._prefix = f"km{len(library)}_{library}_image"
         self._images: dict[str, tuple[int, str]] = {}  # a number and a path, by digest
         self._cuda: dict[int, int] = {}  # for each image, in the driver's form: 13000 for 13.0
         self._functions: dict[tuple[int, str], int] = {}
 
     def function(self, file: Entry | None, symbol: str, cuda: str | None) -> str:
-        """The C for its address. `cuda` is the oldest version whose driver takes the file."""
+        """The C expression for its address. `cuda` is the oldest CUDA whose driver loads the
+        file."""
         if file is None:
             return "NULL"
         image, _ = self._images.setdefault(file["sha256"], (len(self._images), file["path"]))

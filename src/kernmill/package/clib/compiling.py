@@ -19,13 +19,14 @@ from ...errors import BuildError, MissingToolError
 from ...execute.action import HERE, Action, Job, Product
 from ...execute.runner import Runner
 from ...util.files import digest_json
-from ..contents import Contents, Entry, files_of
+from ..bundle import files_of
+from ..contents import Contents, Entry
 from .binaries import IMAGES, SEPARATE_IMAGES, Binaries
 from .interface import all_functions
-from .packages import SYSTEM_LIBRARIES
+from .package_configs import SYSTEM_LIBRARIES
 from .sources import header, runtime_headers, sources
 
-# After the user's own. An object for link-time optimization would look for the binaries again.
+# These come after the user's flags. With LTO, the linker would look for embedded binaries again.
 _FLAGS = (
     "-std=gnu11", "-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-fast-math",
     "-ffp-contract=off", "-fno-lto",
@@ -55,12 +56,11 @@ def _run(command: Sequence[str], folder: Path) -> None:
     except OSError as error:
         raise MissingToolError(f"a C library needs {command[0]}: {error.strerror}") from None
     if done.returncode:
-        raise BuildError(
-            "\n".join([f"{command[0]} failed:", *done.stderr.splitlines()[:_SHOWN_LINES]])
-        )
+        lines = done.stderr.splitlines()[:_SHOWN_LINES]
+        raise BuildError("\n".join([f"{command[0]} failed:", *lines]))
 
 
-def _lay_out(top: str, files: Mapping[str, bytes]) -> Path:
+def _write_files(top: str, files: Mapping[str, bytes]) -> Path:
     """Returns the folder that the compiler runs in."""
     for path, content in files.items():
         (file := Path(top, path)).parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ def _lay_out(top: str, files: Mapping[str, bytes]) -> Path:
 
 
 def _tools(root: str, compiler: Compiler) -> tuple[list[str], list[str]]:
-    """The compiler and the archiver, as commands that hold in another folder."""
+    """The commands of the compiler and the archiver, with paths that work from any folder."""
     words = compiler.info.command
     cc = [f"{root}/{w}" if "/" in w and os.path.isfile(f"{root}/{w}") else w for w in words]
     is_zig = "cc" in cc[1:] and "zig" in compiler.info.name
@@ -77,7 +77,7 @@ def _tools(root: str, compiler: Compiler) -> tuple[list[str], list[str]]:
     return [*cc, *compiler.flags], shlex.split(os.environ.get("AR", "")) or ar
 
 
-def _outline(contents: Contents) -> tuple[dict[str, Entry], list[bytes]]:
+def _without_binaries(contents: Contents) -> tuple[dict[str, Entry], list[bytes]]:
     """The kernels with a number in place of each binary, and the binaries by those numbers."""
     outline = Contents(copy.deepcopy(contents.kernels), {})
     numbers: dict[str, int] = {}
@@ -99,7 +99,7 @@ def compile_code(job: Job[CodeKey, CodePaths]) -> Product[Mapping[str, str]]:
     functions, binaries = all_functions(name, job.local_paths.kernels), Binaries(name)
     files = {f"src/{path}": content for path, content in sources(name, functions, binaries).items()}
     files[f"include/{name}.h"] = header(name, functions).encode()
-    folder = _lay_out(job.scratch, files)
+    folder = _write_files(job.scratch, files)
     arguments = [*_FLAGS, f"-D{SEPARATE_IMAGES}", "-MD", "-MF", "code.d", "-o", _OBJECT]
     _run([*job.local_paths.compiler, *arguments, "-c", f"{name}.c"], folder)
     own = os.path.realpath(job.scratch) + "/"
@@ -119,7 +119,7 @@ def compile_library(
 ) -> dict[str, bytes]:
     """The header, the sources, and the shared and static libraries, by their paths."""
     cc, ar = _tools(runner.services.root, compiler)
-    kernels, binaries = _outline(contents)
+    kernels, binaries = _without_binaries(contents)
     key = CodeKey(toolchain_identity(runner, compiler), name, digest_json(kernels))
     result, made = runner.obtain(Action(compile_code, key, CodePaths(cc, kernels), devices=[HERE]))
     embedded = {f"src/{path}": binaries[int(number)] for path, number in result.value.items()}
@@ -127,7 +127,7 @@ def compile_library(
     code, objects = files.pop(_OBJECT), [f"{name}.o", f"{name}_images.o"]
     static = f"lib{name}.a"
     with tempfile.TemporaryDirectory() as scratch:
-        folder = _lay_out(scratch, {**files, f"src/{objects[0]}": code})
+        folder = _write_files(scratch, {**files, f"src/{objects[0]}": code})
         _run([*cc, *_FLAGS, "-c", "-x", "c", IMAGES, "-o", objects[1]], folder)
         linking = [*_LINK_FLAGS, f"-Wl,-soname,{soname}", *SYSTEM_LIBRARIES]
         _run([*cc, *objects, *linking, "-o", soname], folder)

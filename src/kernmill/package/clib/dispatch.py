@@ -1,4 +1,4 @@
-"""The C that chooses among a function's variants: options, decision trees, `suits` and guards."""
+"""Generates the C that chooses a variant: by options, decision trees, `suits` and guards."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,10 +9,10 @@ from kernmill_runtime.tables import Tree
 from ..contents import Entry
 from .arguments import Arguments
 from .binaries import Binaries
-from .expressions import CExpression, Known, Lazy, Scope, Translator, Value, bare
+from .expressions import CExpression, Known, LetScope, Scope, Translator, Value, bare
 from .interface import Function
 from .plans import PlanWriter
-from .spelling import block, comment, string, strings
+from .spelling import block, comment, initializer, string, strings
 
 
 class DispatchWriter:
@@ -25,7 +25,7 @@ class DispatchWriter:
         targets = {variant["target"] for variant in function.variants}
         self._tables = [
             table
-            for table in function.entry.get("dispatch", ())
+            for table in function.entry["dispatch"]
             if table["types"] == function.types
             and self._choice(table) in self._choices
             and not targets.isdisjoint(table["targets"])
@@ -33,9 +33,9 @@ class DispatchWriter:
 
     @staticmethod
     def _choice(owner: Mapping[str, Any]) -> str:
-        return json.dumps(owner.get("options", {}), sort_keys=True)
+        return json.dumps(owner["options"], sort_keys=True)
 
-    def _scope(self, variant: Entry) -> Lazy:
+    def _scope(self, variant: Entry) -> LetScope:
         let = variant.get("let", {})
 
         def define(name: str, scope: Scope) -> Value:
@@ -48,34 +48,33 @@ class DispatchWriter:
             return value._replace(text=f"{self._function.prefix}_{field}(c)")
 
         constants = {name: Known(value) for name, value in variant["constants"].items()}
-        return Lazy(self._arguments.scope | constants, let, define)
+        return LetScope(self._arguments.scope | constants, let, define)
 
     def _switch(self, head: str, cases: Iterable[tuple[str, Sequence[str]]], last: str) -> str:
-        """Cases that say the same are joined."""
+        """A C function that switches on a number. Cases with equal bodies are merged."""
         bodies: dict[tuple[str, ...], list[str]] = {}
-        for number, (remark, body) in enumerate(cases):
-            bodies.setdefault(tuple(body), []).append(f"case {number}: {comment(remark[:90])}")
+        for number, (note, body) in enumerate(cases):
+            bodies.setdefault(tuple(body), []).append(f"case {number}: {comment(note[:90])}")
         bodies.pop((last,), None)
         lines = [
             line
             for body, labels in bodies.items()
             for line in (*labels, *(f"    {each}".replace("\n", "\n    ") for each in body))
         ]
-        opening = [
-            f"{self._function.prefix}_call *c = call;",
-            *["km_launch *launch;"] * ("km_plan" in head),
-            "(void)c;",
-        ]
+        opening = [f"{self._function.prefix}_call *c = call;", "(void)c;"]
+        if "km_plan" in head:
+            opening.insert(1, "km_launch *launch;")
         switch = "\n".join(["switch (number) {", *lines, "}"]) if lines else "(void)number;"
         return block(f"static {head}", [*opening, switch, last])
 
     def _holds(self, conditions: Iterable[Value]) -> list[str]:
         truths = [each for each in map(self._translator.truth, conditions) if each.text != "true"]
-        return [
-            f"return KM_HOLDS({' && '.join(each.text for each in truths)});"
-            if truths
-            else "return true;"
-        ]
+        test = " && ".join(each.text for each in truths)
+        return [f"return KM_HOLDS({test});" if test else "return true;"]
+
+    def _suits(self, variant: Entry, scope: Scope) -> list[str]:
+        conditions = variant.get("suits", ())
+        return self._holds(self._translator.translate(each, scope) for each in conditions)
 
     def _has_choice(self, choice: str) -> list[str]:
         pairs = ((self._arguments.scope[n], Known(v)) for n, v in json.loads(choice).items())
@@ -84,13 +83,8 @@ class DispatchWriter:
     def _tree(self, tree: Tree) -> Iterator[str]:
         if isinstance(tree, list):
             numbers = [self._numbers[each] for each in tree if each in self._numbers]
-            yield block(
-                "",
-                [
-                    f"static const int leaf[] = {{{', '.join(map(str, [*numbers, -1]))}}};",
-                    "return leaf;",
-                ],
-            ).strip()
+            leaf = f"static const int leaf[] = {{{', '.join(map(str, [*numbers, -1]))}}};"
+            yield block("", [leaf, "return leaf;"]).strip()
             return
         size = self._translator.translate(tree["size"], self._arguments.scope)
         test = self._translator.combine("size < bound", size=size, bound=Known(tree["below"]))
@@ -106,12 +100,12 @@ class DispatchWriter:
         has_ptx = all("ptx" in launch for launch in variant["launches"])
         facts = f"{self._choices.index(self._choice(variant))}, {zeros}u, {str(has_ptx).lower()}"
         names = f"{string(variant['id'])}, {string(variant['target'])}"
-        return f"{{{names}, {facts},\n {strings(variant['needs'])}}},"
+        return f"{{{names}, {facts},\n {strings(variant['needs'])}}}"
 
     def _table_row(self, table: Entry) -> str:
         device = f"{string(table['device'])}, {string(table['architecture'])}"
         choice = self._choices.index(self._choice(table))
-        return f"{{{device}, {choice},\n {strings(table['targets'])}}},"
+        return f"{{{device}, {choice},\n {strings(table['targets'])}}}"
 
     def _decisions(self) -> Iterator[str]:
         name, translator = self._function.prefix, self._translator
@@ -128,13 +122,7 @@ class DispatchWriter:
         )
         yield self._switch(
             f"bool {name}_suits(void *call, int number)",
-            (
-                (
-                    v["id"],
-                    self._holds(translator.translate(each, scope) for each in v.get("suits", ())),
-                )
-                for v, scope in variants
-            ),
+            ((v["id"], self._suits(v, scope)) for v, scope in variants),
             "return true;",
         )
         yield self._switch(
@@ -156,41 +144,18 @@ class DispatchWriter:
             body = f"KM_LET({code.kind}, {field}, {code.text});"
             yield f"{comment(original)}\n{block(head, [body])}"
         yield from decisions
-        yield (
-            block(
-                f"static const km_variant {name}_variants[] =",
-                map(self._variant_row, function.variants),
-            )
-            + ";"
-        )
+        variants = map(self._variant_row, function.variants)
+        yield initializer(f"static const km_variant {name}_variants[]", variants)
+        members = ["variants", "has_choice", "leaf", "suits", "plan"]
         if self._tables:
-            yield (
-                block(
-                    f"static const km_table {name}_tables[] =", map(self._table_row, self._tables)
-                )
-                + ";"
-            )
-        fields = {
-            "name": string(function.kernel),
-            "variant_count": len(function.variants),
-            "table_count": len(self._tables),
-            **{
-                key: f"{name}_{key}"
-                for key in (
-                    "variants",
-                    *["tables"] * bool(self._tables),
-                    "has_choice",
-                    "leaf",
-                    "suits",
-                    "plan",
-                )
-            },
-        }
-        yield (
-            block(
-                f"static km_kernel {name}_kernel =",
-                (f".{key} = {value}," for key, value in fields.items()),
-            )
-            + ";"
-        )
+            tables = map(self._table_row, self._tables)
+            yield initializer(f"static const km_table {name}_tables[]", tables)
+            members.insert(1, "tables")
+        fields = [
+            f".name = {string(function.kernel)}",
+            f".variant_count = {len(function.variants)}",
+            f".table_count = {len(self._tables)}",
+            *(f".{member} = {name}_{member}" for member in members),
+        ]
+        yield initializer(f"static km_kernel {name}_kernel", fields)
         yield self._arguments.definition()

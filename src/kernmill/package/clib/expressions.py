@@ -1,4 +1,4 @@
-"""Turns the manifest's expressions into C, with all that is constant worked out by the runtime."""
+"""Translates the manifest's expressions to C. Constants are folded by the runtime's evaluator."""
 
 import ast
 import copy
@@ -15,7 +15,7 @@ from ...errors import BuildError
 from .spelling import comment
 
 FAULT = "&c->fault"
-_SIGNS: dict[type, str] = {
+_OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
 }  # fmt: skip
@@ -23,14 +23,14 @@ _CHECKED: dict[type, str] = {
     ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
     ast.LShift: "shift_left", ast.RShift: "shift_right",
 }  # fmt: skip
-_OF_INTEGERS = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
+_INTEGER_OPERATORS = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
 _NO_INTEGER = "an operation on integers may get a float; put int64() around it"
 
 
 class CExpression(NamedTuple):
     text: str
     kind: str = "km_int"  # or "double", "bool", or "int" for one that is too narrow to compute in
-    values: Sequence[Any] = ()  # all that it can have, if a string is among them
+    values: Sequence[Any] = ()  # for a string option, all of its values
 
     @property
     def is_real(self) -> bool:
@@ -41,7 +41,7 @@ class Known(NamedTuple):
     value: Any
 
 
-class Items(NamedTuple):
+class ValueList(NamedTuple):
     values: Sequence["Value"]
 
 
@@ -51,7 +51,7 @@ class CTensor(NamedTuple):
     is_transposed: "Value" = Known(False)
 
 
-Value = CExpression | Known | Items | CTensor
+Value = CExpression | Known | ValueList | CTensor
 Scope = Mapping[str, Value]
 FAILURE = CExpression(f"km_fail({FAULT})")
 
@@ -62,7 +62,7 @@ def _call(name: str, kind: str, *arguments: CExpression | str) -> CExpression:
 
 
 def bare(code: CExpression) -> str:
-    """Only an operator's text starts with a bracket, and that is the last to close."""
+    """Without the outer parentheses. Only an operator's text starts with one."""
     return code.text[1:-1] if code.text.startswith("(") else code.text
 
 
@@ -97,7 +97,7 @@ class Translator:
                 size = "NAN" if math.isnan(number) else repr(abs(float(number)))
                 size = size.replace("inf", "INFINITY")
                 return CExpression(f"(-{size})" if math.copysign(1, number) < 0 else size, "double")
-        raise BuildError("C has no list or tensor that depends on the call")
+        raise BuildError("a C library cannot use a list or a tensor as a value at run time")
 
     def truth(self, value: Value) -> CExpression:
         if isinstance(value, Known):
@@ -130,11 +130,8 @@ class Translator:
         return self.translate(text, values)
 
     def product(self, factors: Sequence[Value]) -> Value:
-        return (
-            functools.reduce(lambda a, b: self.combine("a * b", a=a, b=b), factors[1:], factors[0])
-            if factors
-            else Known(1)
-        )
+        first, *others = factors or [Known(1)]
+        return functools.reduce(lambda a, b: self.combine("a * b", a=a, b=b), others, first)
 
     def _value(self, node: ast.expr, scope: Scope) -> Value:
         match node:
@@ -147,26 +144,26 @@ class Translator:
             case ast.Tuple(elements) | ast.List(elements) | ast.Set(elements):
                 values = [self._value(each, scope) for each in elements]
                 known = tuple(each.value for each in values if isinstance(each, Known))
-                return Known(known) if len(known) == len(values) else Items(values)
+                return Known(known) if len(known) == len(values) else ValueList(values)
             case ast.BoolOp(operator, operands):
                 values = [self._value(each, scope) for each in operands]
-                return self._either(isinstance(operator, ast.Or), values)
+                return self._logical(isinstance(operator, ast.Or), values)
             case ast.IfExp(test, then, otherwise):
                 return self._choose(*(self._value(each, scope) for each in (test, then, otherwise)))
             case ast.Compare(left, operators, rights) if operators[1:]:
                 links = zip([left, *rights], operators, rights, strict=False)
-                return self._either(
+                return self._logical(
                     False, [self._value(ast.Compare(a, [o], [b]), scope) for a, o, b in links]
                 )
             case ast.Call(ast.Name("min"), [ast.GeneratorExp(term, [loop])]):
                 return self._least(term, loop, scope)
         return self._operation(node, scope)
 
-    def _either(self, is_or: bool, values: Sequence[Value]) -> Value:
+    def _logical(self, is_or: bool, values: Sequence[Value]) -> Value:
         first, *others = values
         if not others or (isinstance(first, Known) and bool(first.value) == is_or):
             return first
-        rest = self._either(is_or, others)
+        rest = self._logical(is_or, others)
         if isinstance(first, Known):
             return rest
         if _common(left := self.code(first), right := self.code(rest)) == "bool":
@@ -192,13 +189,13 @@ class Translator:
         outer = {name: scope[name] for name in free - {*names} if name in scope}
         rows = (self._items(self._value(row, scope)) for row in loop.iter.elts)
         terms = [self._value(term, outer | dict(zip(names, row, strict=True))) for row in rows]
-        return self._extreme("min", [*map(self.code, terms)])
+        return self._min_or_max("min", [*map(self.code, terms)])
 
-    def _extreme(self, name: str, codes: Sequence[CExpression]) -> CExpression:
-        """By halves, since compilers limit the depth of brackets."""
+    def _min_or_max(self, name: str, codes: Sequence[CExpression]) -> CExpression:
+        """Builds a balanced tree of calls, since compilers limit the nesting of parentheses."""
         if not (half := len(codes) // 2):
             return codes[0]
-        pair = self._extreme(name, codes[:half]), self._extreme(name, codes[half:])
+        pair = self._min_or_max(name, codes[:half]), self._min_or_max(name, codes[half:])
         if _common(*pair) == "double":
             return _call(f"km_{name}_real", "double", *pair)
         return _call(f"km_{name}", "km_int", *pair)
@@ -206,33 +203,30 @@ class Translator:
     def _items(self, value: Value) -> Sequence[Value]:
         if isinstance(value, Known) and isinstance(value.value, tuple):
             return [*map(Known, value.value)]
-        return value.values if isinstance(value, Items) else ()
+        return value.values if isinstance(value, ValueList) else ()
 
     def _operation(self, node: ast.expr, scope: Scope) -> Value:
-        shell, names = copy.copy(node), (ast.Name(f"_{n}") for n in range(1 << 16))
-        match shell:
+        template, names = copy.copy(node), (ast.Name(f"_{n}") for n in range(1 << 16))
+        match template:
             case ast.UnaryOp():
-                operands, shell.operand = [shell.operand], next(names)
+                operands, template.operand = [template.operand], next(names)
             case ast.BinOp():
-                operands, shell.left, shell.right = (
-                    [shell.left, shell.right],
-                    next(names),
-                    next(names),
-                )
+                operands = [template.left, template.right]
+                template.left, template.right = next(names), next(names)
             case ast.Compare():
-                operands = [shell.left, *shell.comparators]
-                shell.left, shell.comparators = next(names), [next(names)]
+                operands = [template.left, *template.comparators]
+                template.left, template.comparators = next(names), [next(names)]
             case _:
-                assert isinstance(shell, ast.Call)
-                operands, shell.args = shell.args, [next(names) for _ in shell.args]
+                assert isinstance(template, ast.Call)
+                operands, template.args = template.args, [next(names) for _ in template.args]
         values = [self._value(each, scope) for each in operands]
         known = {f"_{n}": each.value for n, each in enumerate(values) if isinstance(each, Known)}
         if len(known) == len(values):
             try:
-                return Known(parse(ast.unparse(shell))(known))
+                return Known(parse(ast.unparse(template))(known))
             except ExpressionError:
                 return FAILURE
-        match shell:
+        match template:
             case ast.UnaryOp(ast.Not()):
                 return CExpression(f"(!{self.truth(values[0]).text})", "bool")
             case ast.UnaryOp(operator):
@@ -243,26 +237,24 @@ class Translator:
                 return self._arithmetic(type(operator), *values)
             case ast.Compare(ops=[operator]):
                 return self._compare(type(operator), *values)
-        assert isinstance(shell, ast.Call)
-        return self._function(ast.unparse(shell.func), values)
+        assert isinstance(template, ast.Call)
+        return self._function(ast.unparse(template.func), values)
 
     def _arithmetic(self, operator: type, *values: Value) -> CExpression:
         left, right = map(self.code, values)
         kind = _common(left, right)
         if operator is ast.Pow and isinstance(values[1], Known) and right.text.startswith("(-"):
             kind = "double"
-        if kind == "double" and operator in _OF_INTEGERS:
+        if kind == "double" and operator in _INTEGER_OPERATORS:
             raise BuildError(_NO_INTEGER)
         if operator is ast.Div:
             return _call("km_divide", "double", FAULT, left, right)
         widest = "double" if kind == "double" else "km_int"
         if operator in _CHECKED:
-            return _call(
-                f"km_{_CHECKED[operator]}{'_real' * (kind == 'double')}", widest, FAULT, left, right
-            )
-        return CExpression(
-            f"({'(km_int)' * (kind != widest)}{left.text} {_SIGNS[operator]} {right.text})", widest
-        )
+            suffix = "_real" if kind == "double" else ""
+            return _call(f"km_{_CHECKED[operator]}{suffix}", widest, FAULT, left, right)
+        cast = "" if kind == widest else "(km_int)"
+        return CExpression(f"({cast}{left.text} {_OPERATORS[operator]} {right.text})", widest)
 
     def _equal(self, left: Value, right: Value) -> Value:
         if isinstance(left, Known) and isinstance(right, Known):
@@ -271,11 +263,11 @@ class Translator:
         if len(first) != len(second):
             return Known(False)
         if first:
-            return self._either(False, [*map(self._equal, first, second)])
+            return self._logical(False, [*map(self._equal, first, second)])
         return CExpression(f"({self.code(left).text} == {self.code(right).text})", "bool")
 
     def _for_each_string(self, operator: type, left: Value, right: Value) -> Value | None:
-        """A string is a number in C, so Python has to look into it or order it."""
+        """Strings are numbers in C, so `in` and `<` on them are evaluated here, for each value."""
         text = ast.unparse(ast.Compare(ast.Name("a"), [operator()], [ast.Name("b")]))
         sides = {"a": left, "b": right}
         for name, side in sides.items():
@@ -285,24 +277,24 @@ class Translator:
                     side, [(k, self.translate(text, sides | {name: k})) for k in known]
                 )
         has_text = any(isinstance(s, Known) and isinstance(s.value, str) for s in sides.values())
-        if has_text or operator not in _SIGNS:
+        if has_text or operator not in _OPERATORS:
             raise BuildError("only an option's own value can be searched or ordered as a string")
         return None
 
     def _compare(self, operator: type, *values: Value) -> Value:
         left, right = values
-        is_list = isinstance(right, Items) or (
+        is_list = isinstance(right, ValueList) or (
             isinstance(right, Known) and type(right.value) is tuple
         )
-        is_equality = operator in (ast.Eq, ast.NotEq) or (is_list and operator not in _SIGNS)
+        is_equality = operator in (ast.Eq, ast.NotEq) or (is_list and operator not in _OPERATORS)
         if not is_equality and (cases := self._for_each_string(operator, left, right)) is not None:
             return cases
-        if operator in _SIGNS:
+        if operator in _OPERATORS:
             return CExpression(
-                f"({self.code(left).text} {_SIGNS[operator]} {self.code(right).text})", "bool"
+                f"({self.code(left).text} {_OPERATORS[operator]} {self.code(right).text})", "bool"
             )
         choices = [right] if operator in (ast.Eq, ast.NotEq) else self._items(right)
-        found = self._either(True, [self._equal(left, each) for each in choices] or [Known(False)])
+        found = self._logical(True, [self._equal(left, each) for each in choices] or [Known(False)])
         return found if operator in (ast.Eq, ast.In) else self.combine("not found", found=found)
 
     def _of_a_tensor(self, name: str, tensor: CTensor, rest: Sequence[Value]) -> Value:
@@ -338,7 +330,7 @@ class Translator:
         codes = [*map(self.code, values)]
         is_real = _common(*codes) == "double"
         if name in ("min", "max"):
-            return self._extreme(name, codes)
+            return self._min_or_max(name, codes)
         if is_real and name == "next_pow2":
             codes = [_call("km_truncate", "km_int", FAULT, _call("ceil", "double", *codes))]
         elif is_real and name == "abs":
@@ -348,7 +340,7 @@ class Translator:
         return _call(f"km_{name}", "km_int", *codes)
 
 
-class Lazy(dict[str, Value]):
+class LetScope(dict[str, Value]):
     """A scope in which the names of a `let` are translated when first read."""
 
     def __init__(

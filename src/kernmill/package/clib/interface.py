@@ -33,7 +33,7 @@ def option_text(value: Any) -> str:
 
 
 def declared(kind: str, name: str) -> str:
-    return f"{kind}{' ' * (not kind.endswith('*'))}{identifier(name)}"
+    return f"{kind}{'' if kind.endswith('*') else ' '}{identifier(name)}"
 
 
 class Function(NamedTuple):
@@ -48,12 +48,12 @@ class Function(NamedTuple):
     @property
     def name(self) -> str:
         types = [DTYPES[self.types[each]].short for each in self._type_variables()]
-        words = [self.library, self.kernel, *types, *[CUDA] * (self.device == CUDA)]
+        words = [self.library, self.kernel, *types, *([CUDA] if self.device == CUDA else [])]
         return plain("_".join(words))
 
     @property
     def prefix(self) -> str:
-        """Of its private names. No kernel's name can make another's."""
+        """The prefix of its private C names. The length keeps two kernels' names from colliding."""
         return f"km{len(self.name)}_{self.name}"
 
     def _type_variables(self) -> list[str]:
@@ -63,7 +63,7 @@ class Function(NamedTuple):
 
     @property
     def options(self) -> dict[str, Sequence[Any]]:
-        """Those that a caller gives. NULL tells that a tensor is absent."""
+        """The options that are parameters. An absent optional tensor is passed as NULL instead."""
         layouts = map(layout_option, self.signature.transposable)
         return self.signature.keywords | dict.fromkeys(layouts, (False, True))
 
@@ -71,10 +71,10 @@ class Function(NamedTuple):
         spelt = _plain_type(argument.dtype(self.types))
         if argument.shape is None:
             return spelt or "float"
-        return f"{'const ' * (argument.role == 'input')}{spelt or 'void'} *"
+        return f"{'const ' if argument.role == 'input' else ''}{spelt or 'void'} *"
 
     def parameters(self) -> list[tuple[str, str]]:
-        """Each one's type and name."""
+        """The C type and the name of each parameter."""
         signature = self.signature
         return [
             *((self.argument_type(each), name) for name, each in signature.arguments.items()),
@@ -84,12 +84,13 @@ class Function(NamedTuple):
 
     def prototype(self) -> str:
         parameters = [declared(*each) for each in self.parameters()]
-        parameters += ["void *stream"] * (self.device == CUDA)
+        if self.device == CUDA:
+            parameters.append("void *stream")
         lines = [f"{self.library}_status {self.name}("]
         for text in (*(f"{each}," for each in parameters[:-1]), f"{parameters[-1]})"):
             if len(lines[-1]) + len(text) > 98:
                 lines.append("   ")
-            lines[-1] += " " * (not lines[-1].endswith("(")) + text
+            lines[-1] += text if lines[-1].endswith("(") else f" {text}"
         return "\n".join(lines)
 
 
@@ -109,7 +110,7 @@ def all_functions(library: str, kernels: Mapping[str, Entry]) -> list[Function]:
     return [each for name in sorted(kernels) for each in functions_of(library, name, kernels[name])]
 
 
-def _remarks(argument: Argument) -> Iterator[str]:
+def _notes(argument: Argument) -> Iterator[str]:
     if argument.is_optional:
         yield "may be NULL"
     if argument.default is not None:
@@ -119,19 +120,11 @@ def _remarks(argument: Argument) -> Iterator[str]:
 
 
 def description(function: Function) -> str:
-    signature, lines = (
-        function.signature,
-        [function.entry.get("description") or function.kernel, ""],
-    )
+    signature = function.signature
+    lines = [function.entry["description"] or function.kernel, ""]
     for name, argument in signature.arguments.items():
-        lines.append(
-            "; ".join(
-                [
-                    f"{name}: {argument.role} {argument.declaration.replace('?', '')}",
-                    *_remarks(argument),
-                ]
-            )
-        )
+        declaration = f"{name}: {argument.role} {argument.declaration.replace('?', '')}"
+        lines.append("; ".join([declaration, *_notes(argument)]))
     lines += [f"{name} = {size.text}" for name, size in signature.derived.items()]
     lines += [
         f"{name}: {', '.join(map(option_text, values))}"

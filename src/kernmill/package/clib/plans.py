@@ -1,4 +1,4 @@
-"""The C that works out one variant's workspace and launches for a call."""
+"""Generates the C that computes one variant's workspace and launches for a call."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,17 +9,26 @@ from kernmill_runtime.tensor_maps import SWIZZLES, element_type
 from ..contents import Entry
 from .arguments import array_bytes
 from .binaries import Binaries
-from .expressions import FAULT, CExpression, CTensor, Known, Lazy, Translator, bare, float_format
+from .expressions import (
+    FAULT,
+    CExpression,
+    CTensor,
+    Known,
+    LetScope,
+    Translator,
+    bare,
+    float_format,
+)
 from .spelling import string
 
 
 class PlanWriter:
     def __init__(
-        self, variant: Entry, scope: Lazy, translator: Translator, binaries: Binaries
+        self, variant: Entry, scope: LetScope, translator: Translator, binaries: Binaries
     ) -> None:
         self._variant, self._scope = variant, scope
         self._translator, self._binaries = translator, binaries
-        self._workspace = [each["name"] for each in variant.get("workspace", ())]
+        self._workspace = [each["name"] for each in variant["workspace"]]
 
     def _count(self, text: Any) -> CExpression:
         code = self._translator.integer(self._translator.translate(str(text), self._scope))
@@ -80,10 +89,10 @@ class PlanWriter:
         translator = self._translator
         for guard in self._variant["guards"]:
             if (holds := translator.truth(translator.translate(guard, self._scope))).text != "true":
-                objection = string(f"needs `{guard[:200]}`")
-                yield f"if (!KM_HOLDS({bare(holds)}))\n    return {objection};"
+                reason = string(f"needs `{guard[:200]}`")
+                yield f"if (!KM_HOLDS({bare(holds)}))\n    return {reason};"
         yield "c->fault = false;"
-        for each in self._variant.get("workspace", ()):
+        for each in self._variant["workspace"]:
             dtype, shape = DTYPES[each["type"]], [*map(self._count, each["shape"])]
             self._scope[each["name"]] = CTensor(shape, "NULL", Known(False))
             size = array_bytes(dtype.size, dtype.is_packed, shape)
@@ -94,6 +103,6 @@ class PlanWriter:
 
 
 def _designated(fields: Entry) -> str:
-    """C makes zeros of the rest."""
+    """Designated initializers for the fields that are not zero."""
     stated = {name: value for name, value in fields.items() if str(value) not in ("0", "NULL")}
     return ",".join(f"\n    .{name} = {value}" for name, value in stated.items())

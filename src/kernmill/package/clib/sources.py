@@ -10,7 +10,7 @@ from ...util.files import digest_json
 from .binaries import IMAGES, Binaries
 from .dispatch import DispatchWriter
 from .interface import CPU, Function, description
-from .spelling import block, plain
+from .spelling import block, initializer, plain
 
 _RUNTIME = Path(__file__).parent / "runtime"
 _SYSTEM_HEADERS = (
@@ -86,14 +86,12 @@ def _features() -> Iterator[str]:
     yield block("typedef struct", fields) + " km_feature;\n"
     rows = [
         f'{{"{name}", {leaf:#x}, {subleaf}, {register}, {bit}, '
-        f"{saved_state_for(name):#x}, {levels.get(name, 0)}}},"
+        f"{saved_state_for(name):#x}, {levels.get(name, 0)}}}"
         for (leaf, subleaf, register), bits in CPUID.items()
         for name, bit in bits.items()
     ]
-    yield block("static const km_feature km_features[] =", [*rows, "{0},"]) + ";"
-    yield (
-        block("static const char *const km_levels[] =", [f'"{each}",' for each in X86_LEVELS]) + ";"
-    )
+    yield initializer("static const km_feature km_features[]", [*rows, "{0}"])
+    yield initializer("static const char *const km_levels[]", (f'"{each}"' for each in X86_LEVELS))
     yield "#endif"
 
 
@@ -107,8 +105,7 @@ def _limits(functions: Sequence[Function]) -> Iterator[str]:
             sum(kind == "descriptor" for _, kind in each["parameters"]) for each in launches
         ),
         "SCRATCH": (
-            len(v.get("workspace", ()))
-            + sum(len(each.get("scratch", ())) for each in v["launches"])
+            len(v["workspace"]) + sum(len(each.get("scratch", ())) for each in v["launches"])
             for v in variants
         ),
     }
@@ -133,7 +130,7 @@ def _runtime(*names: str) -> dict[str, str]:
 
 
 def sources(name: str, functions: Sequence[Function], binaries: Binaries) -> dict[str, bytes]:
-    """By their paths under src/. `NAME.c` includes the rest."""
+    """The library's sources, by their paths under src/. `NAME.c` includes all the others."""
     devices = sorted({each.device for each in functions})
     kernels = {
         f"kernels/{plain(kernel)}.h": _kernel(

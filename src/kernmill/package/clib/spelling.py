@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-# Of C and C++, of the headers that are included, and of the generated functions.
+# Keywords of C and C++, and names from the included headers and the generated code.
 _RESERVED = frozenset(
     """alignas alignof and asm auto bitand bitor bool break c call case catch char class compl
     concept const constexpr continue decltype default delete device do double else enum errno
@@ -15,7 +15,7 @@ _RESERVED = frozenset(
     virtual void volatile while xor zeros ceil fabs strcmp
     consteval constinit I""".split()  # noqa: SIM905
 )
-_MAY_BE_TAKEN = re.compile(r"[A-Z][A-Z0-9_]{2,}|(km_|co_|_[A-Z_]).*|.*_(t|cast|eq|assert|local)")
+_MAY_BE_A_MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|(km_|co_|_[A-Z_]).*|.*_(t|cast|eq|assert|local)")
 
 
 def plain(name: str) -> str:
@@ -23,9 +23,10 @@ def plain(name: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """For a parameter. A system's header may have any macro or type that looks like one."""
+    """A parameter's name in C. It gets an underscore if it could clash with a keyword or a
+    macro."""
     own = plain(name)
-    return f"{own}_" if own in _RESERVED or _MAY_BE_TAKEN.fullmatch(own) else own
+    return f"{own}_" if own in _RESERVED or _MAY_BE_A_MACRO.fullmatch(own) else own
 
 
 def string(text: str) -> str:
@@ -42,13 +43,20 @@ def strings(texts: Iterable[str]) -> str:
 
 
 def comment(*lines: str) -> str:
-    tame = (re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|[^ -~]", r" ", each) for each in lines)
+    escaped = (re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|[^ -~]", r" ", each) for each in lines)
     wrapped = [
-        part for line in tame for part in textwrap.wrap(line, 94, subsequent_indent="    ") or [""]
+        part
+        for line in escaped
+        for part in textwrap.wrap(line, 94, subsequent_indent="    ") or [""]
     ]
     if len(wrapped) == 1:
         return f"/* {wrapped[0]} */"
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in wrapped), " */"])
+
+
+def initializer(declaration: str, items: Iterable[str]) -> str:
+    """The definition of an array or a struct, with a line for each item."""
+    return block(f"{declaration} =", (f"{item}," for item in items)) + ";"
 
 
 def block(head: str, lines: Iterable[str]) -> str:

@@ -42,7 +42,7 @@ Verifier = Callable[[Sequence[Patched], Mapping[str, bytes]], Sequence[str]]
 
 
 def _verify_again(contents: Contents, libraries: Mapping[str, bytes], verify: Verifier) -> int:
-    """Gives the patched binaries their own evidence. Returns how many had more before."""
+    """Verifies the patched binaries. Returns how many now have weaker evidence."""
     entries, patched = [], []
     for kernel, entry in contents.kernels.items():
         for variant in (each for each in entry["variants"] if "as_built" in each["binary"]):
@@ -81,7 +81,7 @@ def _with_records(files: Mapping[str, bytes], about: Metadata, tag: str) -> dict
 def write_wheel(
     root: str, verify: Verifier, name: str | None, version: str | None, source: str | None
 ) -> str:
-    """Of the project's bundle, or of another. Returns what to say of it."""
+    """Packages the project's bundle, or the one at `source`. Returns a message for the user."""
     if sys.platform != "linux":
         raise BuildError("wheels are written only on Linux")
     about = read_metadata(root, name, version)
@@ -109,10 +109,10 @@ def write_wheel(
         if other != path:
             outputs.remove(other)
     finish_package(outputs, DIST, source)
-    remark = f", without {count(dropped, 'variant')} for other platforms" * bool(dropped)
+    note = f", without {count(dropped, 'variant')} for other platforms" if dropped else ""
     if weakened:
-        remark += (
+        note += (
             f"\nnote on {count(weakened, 'variant')}: patched for the wheel's own libraries, and "
             "with less evidence for that, since this project and machine cannot run them again"
         )
-    return f"wrote {path} ({os.path.getsize(outputs.full(path)):,} bytes){remark}"
+    return f"wrote {path} ({os.path.getsize(outputs.full(path)):,} bytes){note}"

@@ -1,4 +1,4 @@
-"""Takes along the shared libraries that not every Linux has, such as OpenMP's."""
+"""Vendors the shared libraries that manylinux does not promise, such as OpenMP's."""
 
 import os
 import re
@@ -14,13 +14,13 @@ from ..contents import Contents
 from .needs import needs_of
 
 # Those that manylinux promises, and a GPU's driver, which must be the machine's own.
-_LEFT_TO_THE_SYSTEM = re.compile(
+_SYSTEM_LIBRARIES = re.compile(
     r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|atomic|z|cuda|amdhip64)|ld-linux.*)\.so.*"
 )
 
 
-def _foreign(content: bytes) -> list[str]:
-    return [name for name in needs_of(content).libraries if not _LEFT_TO_THE_SYSTEM.fullmatch(name)]
+def _to_vendor(content: bytes) -> list[str]:
+    return [name for name in needs_of(content).libraries if not _SYSTEM_LIBRARIES.fullmatch(name)]
 
 
 def _run(*command: str | Path) -> str:
@@ -30,8 +30,8 @@ def _run(*command: str | Path) -> str:
     return done.stdout
 
 
-class _Vendor:
-    """A copy is named for its content, so that it meets no other package's copy."""
+class _VendoredLibraries:
+    """Each copy has its digest in its name, so that it cannot clash with another package's."""
 
     def __init__(self, scratch: str) -> None:
         self.files: dict[str, bytes] = {}
@@ -48,10 +48,12 @@ class _Vendor:
     def patched(self, content: bytes, search: str, name: str = "", original: str = "") -> bytes:
         folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         if not (patchelf := shutil.which("patchelf", path=folders)):
-            raise MissingToolError("taking a library along needs patchelf", "pip install patchelf")
+            raise MissingToolError(
+                "bundling a library into a wheel needs patchelf", "pip install patchelf"
+            )
         (path := self._scratch / digest(content)).write_bytes(content)
         found = dict(re.findall(r"(?m)^\s*(\S+) => (/.*) \(0x", _run("ldd", original or path)))
-        for needed in _foreign(content):
+        for needed in _to_vendor(content):
             if needed not in found:
                 raise BuildError(f"a kernel needs {needed}, which this machine does not have")
             _run(patchelf, "--replace-needed", needed, self._copy(found[needed], needed), path)
@@ -64,10 +66,10 @@ class _Vendor:
 def vendor(contents: Contents, search: str) -> dict[str, bytes]:
     """Returns the libraries by name, and makes the bundle's binaries look for them at `search`."""
     with tempfile.TemporaryDirectory() as scratch:
-        copies = _Vendor(scratch)
+        copies = _VendoredLibraries(scratch)
         for binary in (variant["binary"] for variant in contents.variants):
             path = binary["path"]
-            if path.endswith(".so") and _foreign(contents.binaries[path]):
+            if path.endswith(".so") and _to_vendor(contents.binaries[path]):
                 contents.binaries[path] = copies.patched(contents.binaries[path], search)
                 binary |= {"as_built": binary["sha256"], "sha256": digest(contents.binaries[path])}
     return copies.files

@@ -1,4 +1,4 @@
-"""The Python of a wheel: its `__init__`, and the type stubs of its kernels."""
+"""The Python sources of a wheel: its `__init__`, and the type stubs of its kernels."""
 
 import keyword
 from collections.abc import Iterator, Mapping
@@ -71,27 +71,21 @@ def _stub(name: str, kernel: Entry) -> Iterator[str]:
         # Python lets no required parameter follow a default, as a kernel's update may.
         has_default |= argument.is_optional or argument.default is not None
         kind = _scalar_type(argument, kernel) if argument.shape is None else "_Any"
-        parameters.append(
-            f"{argument.name}: {array if argument is first else kind}{' = ...' * has_default}"
-        )
+        default = " = ..." if has_default else ""
+        parameters.append(f"{argument.name}: {array if argument is first else kind}{default}")
     named = [f"{each.name}: _Any = ..." for each in outputs]
     for option, values in signature.keywords.items():
-        kind = (
-            "float" if float in map(type, values) else f"_Literal[{', '.join(map(repr, values))}]"
-        )
-        named.append(f"{option}: {kind} = ...")
-    result = (
-        f"tuple[{', '.join([array] * len(outputs))}]"
-        if outputs[1:]
-        else array
-        if outputs
-        else "None"
-    )
+        literal = f"_Literal[{', '.join(map(repr, values))}]"
+        named.append(f"{option}: {'float' if float in map(type, values) else literal} = ...")
+    if named:
+        parameters += ["*", *named]
+    results = ", ".join(array for _ in outputs)
+    result = f"tuple[{results}]" if len(outputs) > 1 else results or "None"
     declared = (f"{each.name}: {each.declaration}" for each in signature.arguments.values())
     yield f"\nclass _kernel_{name}(_runtime.Kernel):"
     yield f"    {' '.join(filter(None, [kernel.get('description'), '; '.join(declared)]))!r}\n"
     yield "    def __call__(  # type: ignore[override, unused-ignore]"
-    yield from (f"        {each}," for each in (*parameters, *["*"] * bool(named), *named))
+    yield from (f"        {each}," for each in parameters)
     yield f"    ) -> {result}: ...\n"
     yield f"{name}: _kernel_{name}"
 

@@ -30,15 +30,16 @@ def _newest(versions: Iterable[str]) -> dict[str, list[int]]:
 
 
 def platform_tag(binaries: Iterable[bytes]) -> str:
-    """One that no policy covers is tagged for a system like this one."""
+    """If no manylinux policy covers the binaries, the tag is plain `linux`."""
     needs = [*map(needs_of, binaries)]
     versions = [version for each in needs for version in each.versions]
-    versions += ["GLIBC_2.36"] * ("GLIBC_ABI_DT_RELR" in versions)
+    if "GLIBC_ABI_DT_RELR" in versions:
+        versions.append("GLIBC_2.36")
     versions += ["GLIBC_2.24" for each in needs if "libmvec.so.1" in each.libraries]
     used, machine = _newest(versions), os.uname().machine
-    for minor, others in (
-        _POLICIES.items() if "GLIBC" in used and "GLIBC_PRIVATE" not in versions else ()
-    ):
+    if "GLIBC" not in used or "GLIBC_PRIVATE" in versions:
+        return f"linux_{machine}"
+    for minor, others in _POLICIES.items():
         limits = _newest([f"GLIBC_2.{minor}", *others.split()])
         if all(version <= limits[family] for family, version in used.items()):
             return f"manylinux_2_{minor}_{machine}"

@@ -2,11 +2,11 @@
 
 from ...cache.outputs import Outputs
 from ...model.project import REPORT_PAGE
-from .comparisons import list_contests
 from .document import document
 from .excerpts import Excerpts
 from .inputs import read_inputs
 from .rows import by_column, list_rows
+from .tunings import list_tunings
 
 
 def write_page(root: str) -> str:
@@ -20,7 +20,7 @@ def write_page(root: str) -> str:
             "stale": [excerpts.message(text) for text in inputs.stale],
             "unreadable": [excerpts.message(text) for text in inputs.unreadable],
             "variants": by_column(list(rows.values())),
-            "contests": list_contests(inputs, {key: index for index, key in enumerate(rows)}),
+            "tunings": list_tunings(inputs, {key: index for index, key in enumerate(rows)}),
         }
     )
     Outputs(root).ensure(REPORT_PAGE, content)

@@ -16,18 +16,18 @@ Pieces = tuple[str, ...]
 
 
 class _Budget:
-    """Charges for each distinct text once, since the page stores it once."""
+    """Limits the characters in the page. Equal texts count once, since they are stored once."""
 
     def __init__(self, characters: int) -> None:
         self._left = characters
-        self._paid: set[Pieces] = set()
+        self._stored: set[Pieces] = set()
 
-    def admits(self, pieces: Pieces) -> bool:
+    def fits(self, pieces: Pieces) -> bool:
         size = sum(map(len, pieces))
-        if pieces not in self._paid and size <= self._left:
+        if pieces not in self._stored and size <= self._left:
             self._left -= size
-            self._paid.add(pieces)
-        return pieces in self._paid
+            self._stored.add(pieces)
+        return pieces in self._stored
 
 
 def _clip(text: str, length: int) -> str:
@@ -60,19 +60,19 @@ class Excerpts:
         return _clip(self._prefix.sub("", text), MAX_MESSAGE)
 
     def reason(self, text: str, variant: str) -> Pieces:
-        """Only the beginning, once the page holds too many."""
+        """A failure's reason. It is shortened once the page's budget for reasons is used up."""
         text = self.message(text)
         whole = _split(text, variant)
-        return whole if self._reasons.admits(whole) else _split(_clip(text, SHORT_MESSAGE), variant)
+        return whole if self._reasons.fits(whole) else _split(_clip(text, SHORT_MESSAGE), variant)
 
     def log(self, path: str, variant: str) -> Pieces | None:
-        """None if it cannot be read, or the page holds too many."""
+        """A log's head and tail. None if it is unreadable, or the budget for logs is used up."""
         try:
             real = os.path.realpath(os.path.join(self._root, path))
-            # People pass the page on, so a link must not bring another file into it.
+            # The page gets shared, so a symbolic link must not pull another file into it.
             if not real.startswith(self._generated) or not os.path.isfile(real):
                 return None
             pieces = _split(self._prefix.sub("", _head_and_tail(real)), variant)
         except (OSError, ValueError):
             return None
-        return pieces if self._logs.admits(pieces) else None
+        return pieces if self._logs.fits(pieces) else None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Signature
+from kernmill_runtime.tables import Tree
 
 from ...errors import BuildError
 from ...model.project import MANIFEST, REPORT, TUNED
@@ -20,7 +21,6 @@ from ...records.record import (
     record_folder,
 )
 from ...util.files import entries
-from .trees import Tree, read_tree
 
 _DAMAGE = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
@@ -107,10 +107,20 @@ def _shipped(entry: Mapping[str, Any]) -> ShippedVariant:
     return ShippedVariant(Identity.from_json(entry), str(binary["sha256"]), str(binary["evidence"]))
 
 
+def _checked_tree(node: Any) -> Tree:
+    """Raises KeyError, TypeError or ValueError for a damaged one."""
+    if isinstance(node, list):
+        return [str(variant) for variant in node]
+    if not abs(node["below"]) < 1e300:
+        raise ValueError(f"{node['below']} is not a size")
+    branches = {key: _checked_tree(node[key]) for key in ("then", "else")}
+    return {"size": parse(node["size"]).text, "below": node["below"], **branches}
+
+
 def _dispatch(entry: Mapping[str, Any]) -> DispatchTable:
     device = str(entry["device"]), str(entry["architecture"])
     targets = [str(target) for target in entry["targets"]]
-    return DispatchTable(*device, _flavor(entry), targets, read_tree(entry["tree"]))
+    return DispatchTable(*device, _flavor(entry), targets, _checked_tree(entry["tree"]))
 
 
 def _bundled_kernel(entry: Mapping[str, Any]) -> BundledKernel:
@@ -122,7 +132,7 @@ def _bundled_kernel(entry: Mapping[str, Any]) -> BundledKernel:
     )
 
 
-def _take_report(inputs: PageInputs, path: str, content: bytes) -> None:
+def _read_report(inputs: PageInputs, path: str, content: bytes) -> None:
     report = json.loads(content)
     inputs.errors = [str(text) for text in report.get("errors", ())]
     inputs.stale = [str(text) for text in report.get("stale", ())]
@@ -130,12 +140,12 @@ def _take_report(inputs: PageInputs, path: str, content: bytes) -> None:
     inputs.has_report = True
 
 
-def _take_manifest(inputs: PageInputs, path: str, content: bytes) -> None:
+def _read_manifest(inputs: PageInputs, path: str, content: bytes) -> None:
     kernels = json.loads(content)["kernels"]
     inputs.bundle = {name: _bundled_kernel(entry) for name, entry in kernels.items()}
 
 
-def _take_record(inputs: PageInputs, path: str, content: bytes) -> None:
+def _read_record(inputs: PageInputs, path: str, content: bytes) -> None:
     record = parse_record(path, content)
     record.kernel = path.split("/")[-2]  # the folder decides, as when a kernel was renamed
     inputs.records[path] = record
@@ -143,17 +153,17 @@ def _take_record(inputs: PageInputs, path: str, content: bytes) -> None:
 
 def read_inputs(root: str) -> PageInputs:
     readers: dict[str, Callable[[PageInputs, str, bytes], None]] = {
-        REPORT: _take_report,
-        MANIFEST: _take_manifest,
+        REPORT: _read_report,
+        MANIFEST: _read_manifest,
     }
     for folder in map(record_folder, entries(os.path.join(root, TUNED))):
         for name in filter(is_record_name, entries(os.path.join(root, folder))):
-            readers[f"{folder}/{name}"] = _take_record
+            readers[f"{folder}/{name}"] = _read_record
     inputs = PageInputs()
-    for path, take in readers.items():
+    for path, read in readers.items():
         try:
             with open(os.path.join(root, path), "rb") as file:
-                take(inputs, path, file.read())
+                read(inputs, path, file.read())
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:

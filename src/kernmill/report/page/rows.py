@@ -47,7 +47,7 @@ def _row(kernel: str, identity: Identity) -> Row:
 
 
 def _cause(built: ReportedVariant) -> tuple[str, str, str]:
-    """Equal for variants whose reasons begin alike but for their numbers."""
+    """A key that groups failures whose first lines differ only in their numbers."""
     headline = built.reason.partition("\n")[0][:200].replace(built.identity.id, "")
     return built.kernel, built.status, _NUMBER.sub("0", headline)
 

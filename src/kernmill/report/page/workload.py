@@ -1,4 +1,4 @@
-"""What a call of one flavor of a kernel amounts to at a shape: its flops, bytes and sizes."""
+"""The FLOPs, bytes and sizes of a call of one flavor of a kernel, at a given shape."""
 
 import json
 import math
@@ -48,7 +48,7 @@ class Workload:
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        """Those that the kernel reads, which decide the rate that a device can reach."""
+        """The dtypes that the kernel reads, which decide the rate that a device can reach."""
         tensors = self._kernel.signature.tensors if self._kernel else []
         read = [tensor for tensor in tensors if tensor.role != "output"] or tensors
         return tuple(sorted({self._types.get(tensor.type, tensor.type) for tensor in read}))

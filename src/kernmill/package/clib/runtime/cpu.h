@@ -127,7 +127,7 @@ static km_device km_cpu = {
     .launch = km_cpu_launch,
 };
 
-/* As a tuning record names it. */
+/* Writes the CPU's model name, spelled as in tuning records. */
 static void km_name_cpu(char *model, size_t size) {
     static const char *const keys[] = {"model name", "cpu family", "model", "CPU implementer",
                                        "CPU part"};

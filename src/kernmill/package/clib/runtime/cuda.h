@@ -71,7 +71,7 @@ typedef struct {
 static struct {
     KM_DRIVER(KM_FIELD)
     int version;
-    char trouble[300];
+    char error[300];
 } km_cuda;
 
 static int km_cuda_error(const char *function, int result) {
@@ -103,16 +103,16 @@ static int km_open_driver(void) {
 
 static void km_start_driver(void) {
     if (km_open_driver())
-        snprintf(km_cuda.trouble, sizeof km_cuda.trouble, "%.299s", km_message);
+        snprintf(km_cuda.error, sizeof km_cuda.error, "%.299s", km_message);
 }
 
 typedef struct {
     km_device device;
-    int major, minor, most_shared, multiprocessors;
+    int major, minor, max_shared, multiprocessors;
     _Atomic bool is_known;
 } km_gpu;
 
-/* A cubin runs on later GPUs of its major version and PTX on all later ones, bar `a` targets. */
+/* Except for `a` targets, a cubin runs on later GPUs of its major version, PTX on all later. */
 static km_route km_gpu_route(const km_device *device, const char *need) {
     const km_gpu *gpu = (const km_gpu *)device;
     int wanted, own = 10 * gpu->major + gpu->minor;
@@ -128,8 +128,8 @@ static int km_find_kernel(km_function *function) {
     km_image *image = function->image;
     void *kernel = NULL, *loaded;
     int failed = 0;
-    if (*image->refusal)
-        return km_error(KM_NO_VARIANT, "%s", image->refusal);
+    if (*image->error)
+        return km_error(KM_NO_VARIANT, "%s", image->error);
     if (image->cuda > km_cuda.version)
         return km_error(KM_NO_VARIANT,
                         "needs a driver for CUDA %d.%d%s or later, and this one is for CUDA %d.%d",
@@ -141,18 +141,17 @@ static int km_find_kernel(km_function *function) {
             km_cuda.cuLibraryLoadData(&image->loaded, image->start, NULL, NULL, 0, NULL, NULL, 0);
     failed = failed ? failed : km_cuda.cuLibraryGetKernel(&kernel, image->loaded, function->symbol);
     failed =
-        failed ? failed : km_cuda.cuKernelGetFunction(&loaded, kernel); /* now it really loads */
+        failed ? failed : km_cuda.cuKernelGetFunction(&loaded, kernel); /* forces the lazy load */
     if (!failed) {
         function->loaded = kernel;
         return KM_OK;
     }
     int status = km_cuda_error("loading a kernel", failed);
-    /* An invalid image, none for this GPU, bad PTX, no JIT, PTX too new, JIT off, invalid source.
-     */
+    /* Invalid image, no image for this GPU, bad PTX, no JIT, PTX too new, JIT off, bad source. */
     if (failed != 200 && failed != 209 && failed != 218 && (failed < 221 || failed > 223) &&
         failed != 300)
         return status;
-    snprintf(image->refusal, sizeof image->refusal, "%.80s; a newer driver may take it",
+    snprintf(image->error, sizeof image->error, "%.80s; a newer driver may take it",
              km_message);
     return KM_NO_VARIANT;
 }
@@ -194,22 +193,22 @@ static km_config km_configure(const km_geometry *at, km_attribute *attributes, v
 }
 
 /* Fills in `blocks`, for the current context. */
-static int km_ask_occupancy(const km_gpu *gpu, const km_launch *launch, km_occupancy *asked) {
+static int km_get_occupancy(const km_gpu *gpu, const km_launch *launch, km_occupancy *query) {
     km_attribute attributes[KM_MAX_ATTRIBUTES];
     km_config config = km_configure(&launch->at, attributes, NULL);
     void *function;
     int count = 0;
     KM_CALL(cuKernelGetFunction, &function, launch->function->loaded);
-    if (asked->cluster == 1) {
-        KM_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function, (int)asked->threads,
-                asked->shared);
-        asked->blocks = (int64_t)count * gpu->multiprocessors;
+    if (query->cluster == 1) {
+        KM_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &count, function, (int)query->threads,
+                query->shared);
+        query->blocks = (int64_t)count * gpu->multiprocessors;
         return KM_OK;
     }
     int failed = km_cuda.cuOccupancyMaxActiveClusters(&count, function, &config);
     if (failed && failed != KM_INVALID_CLUSTER_SIZE)
         return km_cuda_error("cuOccupancyMaxActiveClusters", failed);
-    asked->blocks = failed ? 0 : count * (int64_t)asked->cluster;
+    query->blocks = failed ? 0 : count * (int64_t)query->cluster;
     return KM_OK;
 }
 
@@ -223,17 +222,17 @@ static int km_check_occupancy(const km_gpu *gpu, const km_launch *launch) {
         return KM_OK;
     KM_CALL(cuStreamGetCtx, launch->stream, &context);
     KM_CALL(cuCtxGetId, context, &number);
-    km_occupancy asked = {number, (uint64_t)(at->block[0] * at->block[1] * at->block[2]),
+    km_occupancy query = {number, (uint64_t)(at->block[0] * at->block[1] * at->block[2]),
                           (uint64_t)at->shared, (uint64_t)cluster, 0};
-    uint64_t hash = asked.context + asked.threads + asked.shared + asked.cluster;
+    uint64_t hash = query.context + query.threads + query.shared + query.cluster;
     km_occupancy *kept = &launch->function->occupancy[hash % KM_KEPT_OCCUPANCIES];
-    if (memcmp(kept, &asked, sizeof asked - sizeof asked.blocks)) {
+    if (memcmp(kept, &query, sizeof query - sizeof query.blocks)) {
         KM_CALL(cuCtxPushCurrent_v2, context);
-        int status = km_ask_occupancy(gpu, launch, &asked);
+        int status = km_get_occupancy(gpu, launch, &query);
         km_cuda.cuCtxPopCurrent_v2(&context);
         if (status)
             return status;
-        *kept = asked;
+        *kept = query;
     }
     if (kept->blocks < cluster)
         return km_error(KM_NO_VARIANT, "the GPU has no room for a cluster of %d of its blocks",
@@ -251,7 +250,7 @@ static int km_gpu_load(const km_device *device, km_launch *launch, const char *c
     (void)needs;
     if (grid[0] > INT32_MAX || grid[1] > UINT16_MAX || grid[2] > UINT16_MAX)
         return km_error(KM_NO_VARIANT, "its grid is past CUDA's limit");
-    if (launch->at.shared > ((const km_gpu *)device)->most_shared)
+    if (launch->at.shared > ((const km_gpu *)device)->max_shared)
         return km_error(KM_NO_VARIANT, "needs more shared memory than the GPU has");
     pthread_mutex_lock(&km_loading);
     int status = km_prepare_kernel(device->number, launch);
@@ -325,7 +324,7 @@ static int km_describe_gpu(km_gpu *gpu, int number) {
     KM_CALL(cuDeviceGetName, gpu->device.model, sizeof gpu->device.model, number);
     KM_CALL(cuDeviceGetAttribute, &gpu->major, KM_CAPABILITY_MAJOR, number);
     KM_CALL(cuDeviceGetAttribute, &gpu->minor, KM_CAPABILITY_MINOR, number);
-    KM_CALL(cuDeviceGetAttribute, &gpu->most_shared, KM_MAX_SHARED_OPTIN, number);
+    KM_CALL(cuDeviceGetAttribute, &gpu->max_shared, KM_MAX_SHARED_OPTIN, number);
     KM_CALL(cuDeviceGetAttribute, &gpu->multiprocessors, KM_MULTIPROCESSORS, number);
     snprintf(gpu->device.architecture, sizeof gpu->device.architecture, "sm_%d",
              10 * gpu->major + gpu->minor);
@@ -333,15 +332,15 @@ static int km_describe_gpu(km_gpu *gpu, int number) {
     return KM_OK;
 }
 
-/* That of the thread's context. A thread with none gets the first GPU's, as in CUDA's runtime. */
+/* The device of the thread's context. Without one it is GPU 0, as in the CUDA runtime. */
 static int km_find_cuda(const km_device **device) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static km_gpu gpus[KM_MAX_DEVICES];
     void *context;
     int number, status = KM_OK;
     pthread_once(&once, km_start_driver);
-    if (*km_cuda.trouble)
-        return km_error(KM_DEVICE_ERROR, "%s", km_cuda.trouble);
+    if (*km_cuda.error)
+        return km_error(KM_DEVICE_ERROR, "%s", km_cuda.error);
     KM_CALL(cuCtxGetCurrent, &context);
     if (!context) {
         KM_CALL(cuDeviceGet, &number, 0);

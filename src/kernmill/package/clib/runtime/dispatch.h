@@ -6,7 +6,7 @@ typedef struct {
     km_int bytes;
     int itemsize;
     bool is_written;
-    uint64_t in_place; /* a bit for each tensor whose very memory it may be */
+    uint64_t in_place; /* a bit for each tensor whose memory it may reuse */
 } km_tensor;
 
 static int km_check_tensors(const char *kernel, int count, const km_tensor *tensors) {
@@ -34,7 +34,7 @@ static const char *km_next_word(const char *text, size_t *length) {
     return text;
 }
 
-/* Where the word first stands in the text, or NULL. */
+/* The first occurrence of the word in the text, or NULL. */
 static const char *km_find_word(const char *text, const char *word, size_t length) {
     for (size_t own; *(text = km_next_word(text, &own)); text += own)
         if (own == length && !strncasecmp(text, word, length))
@@ -70,39 +70,39 @@ static km_route km_route_of(const km_variant *variant, const km_device *device) 
     return route;
 }
 
-static const km_shelf *km_shelf_of(km_kernel *kernel, const km_device *device) {
-    km_shelf *shelf = kernel->shelves[device->number], *none = NULL;
+static const km_device_fit *km_fit_of(km_kernel *kernel, const km_device *device) {
+    km_device_fit *fit = kernel->fits[device->number], *none = NULL;
     size_t tables = (size_t)kernel->table_count, variants = (size_t)kernel->variant_count;
-    if (shelf ||
-        !(shelf = malloc(sizeof *shelf + tables * sizeof(double) + variants * sizeof(km_route))))
-        return shelf;
-    shelf->nearness = (double *)(shelf + 1);
-    shelf->routes = (km_route *)(shelf->nearness + tables);
+    if (fit ||
+        !(fit = malloc(sizeof *fit + tables * sizeof(double) + variants * sizeof(km_route))))
+        return fit;
+    fit->nearness = (double *)(fit + 1);
+    fit->routes = (km_route *)(fit->nearness + tables);
     for (size_t each = 0; each < tables; each++)
-        shelf->nearness[each] = km_nearness(&kernel->tables[each], device);
+        fit->nearness[each] = km_nearness(&kernel->tables[each], device);
     for (size_t each = 0; each < variants; each++)
-        shelf->routes[each] = km_route_of(&kernel->variants[each], device);
-    if (atomic_compare_exchange_strong(&kernel->shelves[device->number], &none, shelf))
-        return shelf;
-    free(shelf);
+        fit->routes[each] = km_route_of(&kernel->variants[each], device);
+    if (atomic_compare_exchange_strong(&kernel->fits[device->number], &none, fit))
+        return fit;
+    free(fit);
     return none; /* now the one that another thread made */
 }
 
 typedef struct {
     km_kernel *kernel;
     const km_device *device;
-    const km_shelf *shelf;
+    const km_device_fit *fit;
     void *call, *stream;
     uint64_t zeros;
     km_plan *plan;
     int status; /* of the search */
-    size_t said;
-    char refusals[800];
+    size_t used;
+    char reasons[800];
 } km_search;
 
 static bool km_serves(const km_search *search, int variant) {
     int choice = search->kernel->variants[variant].choice;
-    return search->shelf->routes[variant] && search->kernel->has_choice(search->call, choice);
+    return search->fit->routes[variant] && search->kernel->has_choice(search->call, choice);
 }
 
 /* The leaf of the nearest table that has timed the best target. NULL if no variant serves. */
@@ -113,12 +113,12 @@ static const int *km_leaf(const km_search *search) {
     for (int each = 0; each < kernel->variant_count && best < 0; each++)
         if (km_serves(search, each)) {
             first = first < 0 ? each : first;
-            best = search->shelf->routes[each] == KM_AS_BINARY ? each : best;
+            best = search->fit->routes[each] == KM_AS_BINARY ? each : best;
         }
     if (first < 0)
         return NULL;
     const char *target = kernel->variants[best < 0 ? first : best].target;
-    const double *nearness = search->shelf->nearness;
+    const double *nearness = search->fit->nearness;
     for (int each = 0; each < kernel->table_count; each++)
         if (kernel->tables[each].choice == kernel->variants[first].choice)
             for (const char *const *timed = kernel->tables[each].targets; *timed; timed++)
@@ -127,15 +127,15 @@ static const int *km_leaf(const km_search *search) {
     return nearest < 0 ? untuned : kernel->leaf(search->call, nearest);
 }
 
-/* Says whether the search is over. */
+/* Tries one variant. Returns true if it was chosen, or if an error ends the search. */
 static bool km_try(km_search *search, int number, bool as_ptx, bool wants_reasons) {
     const km_variant *variant = &search->kernel->variants[number];
     km_plan *plan = search->plan;
     plan->count = plan->scratch_count = 0;
-    const char *objection = search->zeros & ~variant->zeros
+    const char *reason = search->zeros & ~variant->zeros
                                 ? "a size is 0, and the config's `shapes` list no such case"
                                 : search->kernel->plan(search->call, number, plan);
-    for (km_launch *each = plan->launches; !objection && each < plan->launches + plan->count;
+    for (km_launch *each = plan->launches; !reason && each < plan->launches + plan->count;
          each++) {
         each->function = as_ptx ? each->at.ptx : each->at.binary;
         /* The build has not seen the machine code that a driver makes from PTX. */
@@ -144,16 +144,16 @@ static bool km_try(km_search *search, int number, bool as_ptx, bool wants_reason
         int status =
             km_blocks(each) ? search->device->load(search->device, each, variant->needs) : KM_OK;
         if (status == KM_NO_VARIANT)
-            objection = km_message;
+            reason = km_message;
         else if (status)
             return search->status = status, true;
     }
-    if (!objection)
+    if (!reason)
         return km_last_variant = variant->id, search->status = KM_OK, true;
-    if (wants_reasons && search->said < sizeof search->refusals)
-        search->said += (size_t)snprintf(search->refusals + search->said,
-                                         sizeof search->refusals - search->said, "\n  %s: %s",
-                                         variant->id, objection);
+    if (wants_reasons && search->used < sizeof search->reasons)
+        search->used += (size_t)snprintf(search->reasons + search->used,
+                                         sizeof search->reasons - search->used, "\n  %s: %s",
+                                         variant->id, reason);
     return false;
 }
 
@@ -174,7 +174,7 @@ static bool km_try_all(km_search *search, const int *leaf, bool wants_reasons) {
             int each = place < listed ? leaf[place] : place - listed;
             bool as_ptx = round % 2, is_suited = round < 2;
             bool has_form = as_ptx ? kernel->variants[each].has_ptx
-                                   : search->shelf->routes[each] == KM_AS_BINARY;
+                                   : search->fit->routes[each] == KM_AS_BINARY;
             if (has_form && km_serves(search, each) && (place < listed || !km_is_in(leaf, each)) &&
                 kernel->suits(search->call, each) == is_suited &&
                 km_try(search, each, as_ptx, wants_reasons))
@@ -208,8 +208,8 @@ static int km_dispatch(km_kernel *kernel, const km_device *device, void *call, u
     km_plan plan;
     km_search search;
     search.kernel = kernel, search.device = device, search.call = call, search.zeros = zeros;
-    search.plan = &plan, search.stream = stream, search.said = 0, search.refusals[0] = 0;
-    if (!(search.shelf = km_shelf_of(kernel, device)))
+    search.plan = &plan, search.stream = stream, search.used = 0, search.reasons[0] = 0;
+    if (!(search.fit = km_fit_of(kernel, device)))
         return km_error(KM_NO_MEMORY, "%s: there is no memory", kernel->name);
     const int *leaf = km_leaf(&search);
     if (!leaf)
@@ -217,6 +217,6 @@ static int km_dispatch(km_kernel *kernel, const km_device *device, void *call, u
                         kernel->name, device->model, device->architecture);
     if (!km_try_all(&search, leaf, false) && !km_try_all(&search, leaf, true))
         return km_error(KM_NO_VARIANT, "%s: no variant takes this call:%s", kernel->name,
-                        search.refusals);
+                        search.reasons);
     return search.status ? search.status : km_run(device, &plan, stream);
 }

@@ -1,5 +1,4 @@
-/* Python's arithmetic, for the manifest's expressions. Where Python would raise, `*fault` is set.
- */
+/* Python's arithmetic for the manifest's expressions. Errors set `*fault`. */
 
 __extension__ typedef __int128 km_int;
 
@@ -96,7 +95,7 @@ KM_HELPER km_int km_within(bool *fault, km_int a, km_int least, km_int most) {
 
 KM_HELPER km_int km_count(bool *fault, km_int a) { return km_within(fault, a, 0, INT64_MAX); }
 
-/* Of an array, and so below 2^62. */
+/* The bytes of an array. A size of 2^62 or more is a fault. */
 KM_HELPER km_int km_bytes(bool *fault, km_int itemsize, int rank, const km_int *shape) {
     bool is_empty = false;
     for (int axis = 0; axis < rank; axis++) {

@@ -18,10 +18,10 @@ typedef struct km_openmp {
     struct km_openmp *next;
 } km_openmp;
 
-/* Those that the loaded kernels can reach. One is added only while km_loading is held. */
+/* The OpenMP libraries that the loaded kernels use. Additions happen under km_loading. */
 static km_openmp *_Atomic km_openmp_libraries;
 
-static bool km_is_a_fork(void) {
+static bool km_is_forked_child(void) {
     char line[1024];
     unsigned flags = 0;
     FILE *file = fopen("/proc/self/stat", "re");
@@ -73,7 +73,7 @@ static bool km_add_openmp(void *scope, bool was_loaded) {
     added->thread_limit = added->set_num_threads ? km_thread_limit(library, added) : 0;
     /* LLVM's and Intel's libraries handle forks themselves. */
     added->has_pool = added->start_region && !dlsym(library, "__kmpc_fork_call");
-    added->has_lost_threads = added->has_pool && was_loaded && km_is_a_fork();
+    added->has_lost_threads = added->has_pool && was_loaded && km_is_forked_child();
     added->next = km_openmp_libraries;
     km_openmp_libraries = added;
     return true;

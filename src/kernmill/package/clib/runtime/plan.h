@@ -19,7 +19,7 @@ typedef struct {
     const unsigned char *start, *end;
     int cuda; /* the oldest version whose driver takes it */
     void *loaded;
-    char refusal[120]; /* a driver's, which stands */
+    char error[120]; /* why the driver refused it; it is not tried again */
 } km_image;
 
 /* How many blocks of a kernel run at the same time, and what that depends on. */
@@ -32,7 +32,7 @@ typedef struct {
     km_image *image;
     const char *symbol;
     void *_Atomic loaded;
-    int shared[KM_MAX_DEVICES]; /* the most that it has been allowed on each GPU */
+    int shared[KM_MAX_DEVICES]; /* its current shared memory limit on each GPU */
     km_occupancy occupancy[KM_KEPT_OCCUPANCIES];
 } km_function;
 
@@ -55,7 +55,7 @@ typedef struct {
     void *stream;
     int count, descriptor_count;
     uint64_t values[KM_MAX_PARAMETERS];
-    short scratch[KM_MAX_PARAMETERS]; /* whose address is the value, or -1 */
+    short scratch[KM_MAX_PARAMETERS]; /* the workspace whose address is passed, or -1 */
     km_descriptor descriptors[KM_MAX_DESCRIPTORS];
 } km_launch;
 
@@ -128,11 +128,11 @@ typedef struct {
     const char *const *targets;
 } km_table;
 
-/* What holds of a kernel on one device. */
+/* Cached for each device: how it runs each variant, and how near each table's device is. */
 typedef struct {
     km_route *routes;
     double *nearness;
-} km_shelf;
+} km_device_fit;
 
 /* For one choice of types and one kind of device. */
 typedef struct {
@@ -143,6 +143,6 @@ typedef struct {
     bool (*has_choice)(void *call, int choice);
     const int *(*leaf)(void *call, int table); /* ends with -1 */
     bool (*suits)(void *call, int variant);
-    const char *(*plan)(void *call, int variant, km_plan *); /* returns an objection, or NULL */
-    km_shelf *_Atomic shelves[KM_MAX_DEVICES];
+    const char *(*plan)(void *call, int variant, km_plan *); /* returns why not, or NULL */
+    km_device_fit *_Atomic fits[KM_MAX_DEVICES];
 } km_kernel;

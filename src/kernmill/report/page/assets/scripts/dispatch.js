@@ -1,35 +1,35 @@
 // How the bundle chooses a variant for a call: its tree, as text and as a map.
 
-function leafView(contest, leaf) {
+function leafView(tuning, leaf) {
   const link = (id, label) => {
-    const variant = findVariant(contest.kernel, id);
+    const variant = findVariant(tuning.kernel, id);
     return variant ? variantLink(variant, label) : html("span.mono", { title: id }, label);
   };
   if (!leaf.length) return muted("no variant");
   const [first, ...fallbacks] = leaf;
-  const fallback = (id) => [" ", link(id, contest.marks.get(id)?.letter ?? "other")];
+  const fallback = (id) => [" ", link(id, tuning.marks.get(id)?.letter ?? "other")];
   return html(
     "span.leaf",
     {},
-    markBadge(contest, first),
+    markBadge(tuning, first),
     link(first, first),
     fallbacks.length > 0 &&
       muted("then", fallbacks.slice(0, 6).map(fallback), fallbacks.length > 6 && " …"),
   );
 }
 
-// A split on one value of an option compares a truth with 1.
+// A split on an option's value is stored as `(option == value) < 1`.
 function conditionText({ size, below }, sign) {
   if (!/^\w+ == /.test(size)) return `${size} ${sign} ${exact(below)}`;
   return sign === "<" ? size.replace("==", "≠") : size.replace("==", "=");
 }
 
-function nodeView(contest, node, focusedLeaf) {
-  if (Array.isArray(node)) return leafView(contest, node);
+function nodeView(tuning, node, focusedLeaf) {
+  if (Array.isArray(node)) return leafView(tuning, node);
   const branch = (sign, child) => {
     const condition = html("code", {}, conditionText(node, sign));
     const classes = when(Array.isArray(child), "end") + when(child === focusedLeaf, "focused");
-    return html(`li${classes}`, {}, condition, nodeView(contest, child, focusedLeaf));
+    return html(`li${classes}`, {}, condition, nodeView(tuning, child, focusedLeaf));
   };
   return html("ul", {}, branch("<", node.then), branch("≥", node.else));
 }
@@ -41,24 +41,24 @@ function leafOfShape(tree, shape) {
 }
 
 // What following the tree costs against always running the fastest variant.
-function treeVerdict(contest, tree) {
+function treeSummary(tuning, tree) {
   const speedAt = (shape) => {
-    const accepts = (id) => contest.byId.get(id)?.us[shape.index] !== REFUSED;
-    return relativeSpeed(contest.byId.get(leafOfShape(tree, shape)?.find(accepts)), shape);
+    const accepts = (id) => tuning.byId.get(id)?.us[shape.index] !== REFUSED;
+    return relativeSpeed(tuning.byId.get(leafOfShape(tree, shape)?.find(accepts)), shape);
   };
-  const speeds = contest.shapes.map(speedAt).filter(Boolean);
+  const speeds = tuning.shapes.map(speedAt).filter(Boolean);
   if (!speeds.length) return "";
   const [mean, worst] = [geometricMean(speeds), least(speeds)].map(percent);
   return ` On ${count(speeds.length, "timed shape")} its choice runs at ${mean} of the fastest, and ${worst} at worst.`;
 }
 
-function treeCard({ contest, shape }, tree) {
-  const caption = `For ${tree.targets.join(", ")}. A leaf's first variant whose guards hold runs.`;
-  const nodes = nodeView(contest, tree.root, shape && leafOfShape(tree, shape));
+function treeCard({ tuning, shape }, tree) {
+  const caption = `For ${tree.targets.join(", ")}. A call runs its leaf's first variant whose guards hold.`;
+  const nodes = nodeView(tuning, tree.root, shape && leafOfShape(tree, shape));
   return card(
     "dispatch",
     "Dispatch tree",
-    caption + treeVerdict(contest, tree),
+    caption + treeSummary(tuning, tree),
     html("div.tree", {}, nodes),
   );
 }

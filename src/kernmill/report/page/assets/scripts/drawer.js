@@ -5,7 +5,7 @@ const drawer = html("dialog.drawer", {
   onclick: (event) => event.target === drawer && drawer.close(),
 });
 
-// The page lies in generated/. Anything that could lead elsewhere stays plain text.
+// The page is in generated/. A path that could lead out of that folder gets no link.
 function fileLink(variant, file) {
   const path = file.replace(/^\.\//, () => `generated/${variant.kernel}/${variant.id}/`);
   if (!/^generated(\/\w[\w.+-]*)+$/.test(path)) return html("code", {}, path);
@@ -22,7 +22,7 @@ function logViews(variant) {
     pieces
       ? html("pre.log", { tabindex: 0 }, textOf(variant, pieces))
       : gap(
-          "This log is not in the page: it could not be read, or the page's room for logs is spent.",
+          "This log is not included: it could not be read, or the page already holds too many.",
         ),
   ]);
 }
@@ -41,20 +41,20 @@ function timeCells(entry, shape) {
   if (!us) return html("td.muted", { colspan: 3 }, "its guards refuse this shape");
   return [
     html("td.number", {}, duration(us)),
-    html("td.number", {}, rateText(entry.contest, shape, us)),
+    html("td.number", {}, rateText(entry.tuning, shape, us)),
     html("td", {}, meter(relativeSpeed(entry, shape)), shape.winner === entry && badge("wins")),
   ];
 }
 
 function timingsView(entry) {
-  const shapes = entry.contest.shapes.filter((shape) => entry.us[shape.index] !== undefined);
+  const shapes = entry.tuning.shapes.filter((shape) => entry.us[shape.index] !== undefined);
   const row = (shape) =>
     html("tr", {}, html("td.mono", {}, shapeText(shape)), timeCells(entry, shape));
   const headings = ["Shape", numberHeading("Time"), numberHeading("Rate"), "Of the fastest"];
   return [
-    html("h4", {}, deviceText(entry.contest), " ", entry.stale && badge("stale")),
+    html("h4", {}, deviceText(entry.tuning), " ", entry.stale && badge("stale")),
     entry.stale &&
-      gap("These times are of another binary than the one that ships. Run `kernmill tune`."),
+      gap("These times are of a different binary than the one that ships. Run `kernmill tune`."),
     paged(shapes, 30, (some) => table(headings, some.map(row))),
   ];
 }
@@ -63,7 +63,7 @@ function absenceNote(variant) {
   if (variant.status !== "not built") return "";
   return variant.ships
     ? "The bundle holds it from an earlier build."
-    : "A record knows it, but the last build did not make it.";
+    : "A tuning record lists it, but the last build did not make it.";
 }
 
 function statusBadges(variant) {

@@ -1,4 +1,4 @@
-// Works out what each tunable does to speed.
+// Computes each tunable's effect on speed.
 
 // What an implementation's variants can differ in. Targets and hints act as tunables do.
 function settingsOf(variant) {
@@ -7,7 +7,7 @@ function settingsOf(variant) {
 }
 
 // The geometric mean, over the shapes, of the best speed that any of the entries has there.
-function bestReach(entries, shapes) {
+function bestSpeed(entries, shapes) {
   const bestAt = (shape) =>
     entries.reduce((best, entry) => Math.max(best, relativeSpeed(entry, shape)), 0);
   const speeds = shapes.map(bestAt).filter(Boolean);
@@ -16,25 +16,25 @@ function bestReach(entries, shapes) {
 
 // A search visits good regions most, so a value's plain mean misleads. This compares only
 // variants that differ in nothing else, at shapes where both were timed.
-function pairedRatio(runners, baseline, shapes) {
+function pairedRatio(samples, baseline, shapes) {
   let [logs, pairs] = [0, 0];
-  for (const { entry, rest } of runners) {
-    const twin = baseline.get(rest);
-    for (const { index } of twin ? shapes : []) {
-      if (!entry.us[index] || !twin.us[index]) continue;
-      logs += Math.log(twin.us[index] / entry.us[index]);
+  for (const { entry, rest } of samples) {
+    const partner = baseline.get(rest);
+    for (const { index } of partner ? shapes : []) {
+      if (!entry.us[index] || !partner.us[index]) continue;
+      logs += Math.log(partner.us[index] / entry.us[index]);
       pairs += 1;
     }
   }
   return { pairs, ratio: pairs ? Math.exp(logs / pairs) : null };
 }
 
-// A runner is {entry, speed, value, rest}; `rest` is equal for those that differ only in `value`.
-function effectOf(name, implementation, runners, shapes) {
-  const levels = [...groupBy(runners, (runner) => runner.value)].map(([value, members]) => ({
+// A sample is {entry, speed, value, rest}; `rest` is equal for those that differ only in `value`.
+function effectOf(name, implementation, samples, shapes) {
+  const levels = [...groupBy(samples, (sample) => sample.value)].map(([value, members]) => ({
     value,
     members,
-    ...bestReach(
+    ...bestSpeed(
       members.map((member) => member.entry),
       shapes,
     ),
@@ -56,17 +56,17 @@ function implementationEffects(implementation, timed, shapes) {
   );
   const lists = settings.map((each) => varied.map((name) => each.get(name) ?? "(unset)"));
   return varied.map((name, axis) => {
-    const runners = timed.map(({ entry, speed }, i) => {
+    const samples = timed.map(({ entry, speed }, i) => {
       const rest = lists[i].filter((_, other) => other !== axis).join("\0");
       return { entry, speed, value: lists[i][axis], rest };
     });
-    return effectOf(name, implementation, runners, shapes);
+    return effectOf(name, implementation, samples, shapes);
   });
 }
 
 // The strongest first.
-function tunableEffects(contest, shapes) {
-  const timed = contest.entries
+function tunableEffects(tuning, shapes) {
+  const timed = tuning.entries
     .map((entry) => ({ entry, speed: meanSpeed(entry, shapes) }))
     .filter(({ speed }) => speed);
   const groups = groupBy(timed, ({ entry }) => entry.variant.implementation);
@@ -75,10 +75,10 @@ function tunableEffects(contest, shapes) {
   );
   effects.sort((a, b) => b.spread - a.spread);
   if (groups.size < 2) return effects;
-  const runners = timed.map((each) => ({
+  const samples = timed.map((each) => ({
     ...each,
     value: each.entry.variant.implementation,
     rest: each.entry,
   }));
-  return [effectOf("(implementation)", "", runners, shapes), ...effects];
+  return [effectOf("(implementation)", "", samples, shapes), ...effects];
 }

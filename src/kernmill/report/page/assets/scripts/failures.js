@@ -44,7 +44,7 @@ function deviceCauses() {
 }
 
 // The settings that all of a cause's variants share and some of their siblings lack.
-function suspects(members) {
+function sharedSettings(members) {
   const wordsOf = (variant) => [
     ...tunableWords(variant),
     ...pairsText(variant.flavor).split(" "),
@@ -65,7 +65,7 @@ function causeBody({ members }) {
   const show = ({ variant, draw }) => fill(shown, html("h4", {}, variantLink(variant)), draw());
   show(members[0]);
   if (members.length === 1) return shown;
-  const shared = suspects(members).map((word) => html("code", {}, word));
+  const shared = sharedSettings(members).map((word) => html("code", {}, word));
   const item = (member) =>
     html(
       "li",

@@ -27,11 +27,11 @@ function duration(us) {
 // A shape or a flavor: "m:64,n:96" becomes "m=64 n=96".
 const pairsText = (text) => text.replace(/(^|,)(\w+):/g, " $2=").trim();
 const shapeText = (shape) => pairsText(shape.text) || "no sizes";
-const deviceText = (contest) => `${contest.device} · ${contest.architecture}`;
+const deviceText = (tuning) => `${tuning.device} · ${tuning.architecture}`;
 const tunableWords = (variant) => variant.names.map((name, i) => `${name}=${variant.values[i]}`);
 
 // In flops where the config counts them, else in bytes; null if neither is known.
-function rateText(contest, shape, us) {
-  const [work, unit] = contest.hasFlops ? [shape.flops, "FLOP/s"] : [shape.bytes, "B/s"];
+function rateText(tuning, shape, us) {
+  const [work, unit] = tuning.hasFlops ? [shape.flops, "FLOP/s"] : [shape.bytes, "B/s"];
   return work > 0 && us ? prefixed((work / us) * 1e6, unit) : null;
 }

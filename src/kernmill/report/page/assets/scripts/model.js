@@ -1,4 +1,4 @@
-// Unpacks the page's data, and links variants, contests and shapes to each other.
+// Unpacks the page's data, and links variants, tunings and shapes to each other.
 
 const REFUSED = 0;
 const PALETTE_SIZE = 10;
@@ -20,7 +20,7 @@ const geometricMean = (numbers) => Math.exp(sum(numbers.map(Math.log)) / numbers
 const distinct = (items) => [...new Set(items)];
 
 // At most `limit` of the items, evenly spread, with the first and the last.
-function thin(items, limit) {
+function thinOut(items, limit) {
   if (items.length <= limit) return items;
   const step = (items.length - 1) / (limit - 1);
   return Array.from({ length: limit }, (_, i) => items[Math.round(i * step)]);
@@ -35,11 +35,11 @@ function unpackVariants({ count, columns }) {
   });
 }
 
-// An entry is one variant in one contest. Its `us` has a hole for each shape that was not timed.
-function unpackEntry(contest, [row, stale, ...times]) {
-  const entry = { contest, variant: variants[row], stale: Boolean(stale), us: [], wins: 0 };
+// An entry is one variant in one tuning. Its `us` has a hole for each shape that was not timed.
+function unpackEntry(tuning, [row, stale, ...times]) {
+  const entry = { tuning, variant: variants[row], stale: Boolean(stale), us: [], wins: 0 };
   for (let i = 0; i < times.length; i += 2) {
-    const shape = contest.shapes[times[i]];
+    const shape = tuning.shapes[times[i]];
     const us = (entry.us[shape.index] = times[i + 1]);
     if (us === REFUSED) continue;
     shape.timed += 1;
@@ -62,9 +62,9 @@ const leavesOf = (node) =>
 
 // Winners and the trees' first choices get a letter and a colour, which all charts share.
 // Letters follow the shapes, from small to large.
-function assignMarks(contest) {
-  const winners = contest.shapes.flatMap((shape) => shape.winner?.variant.id ?? []);
-  const chosen = contest.trees
+function assignMarks(tuning) {
+  const winners = tuning.shapes.flatMap((shape) => shape.winner?.variant.id ?? []);
+  const chosen = tuning.trees
     .flatMap((tree) => leavesOf(tree.root))
     .flatMap((leaf) => leaf.slice(0, 1));
   const letter = (i) => String.fromCharCode(65 + (i % 26)) + (i < 26 ? "" : Math.floor(i / 26));
@@ -72,35 +72,35 @@ function assignMarks(contest) {
   const byColour = distinct([...chosen, ...winners]);
   const colour = (id) => `var(--series-${byColour.indexOf(id) % PALETTE_SIZE})`;
   const mark = (id, i) => [id, { letter: letter(i), colour: colour(id) }];
-  contest.marks = new Map(distinct([...winners, ...chosen]).map(mark));
-  contest.marked = [...contest.marks.keys()].flatMap((id) => contest.byId.get(id) ?? []);
+  tuning.marks = new Map(distinct([...winners, ...chosen]).map(mark));
+  tuning.marked = [...tuning.marks.keys()].flatMap((id) => tuning.byId.get(id) ?? []);
 }
 
 const NO_MARK = { letter: "·", colour: "var(--series-other)" };
-const markOf = (contest, id) => contest.marks.get(id) ?? NO_MARK;
+const markOf = (tuning, id) => tuning.marks.get(id) ?? NO_MARK;
 
-function linkContest(contest) {
-  contest.shapes.forEach((shape, index) =>
+function linkTuning(tuning) {
+  tuning.shapes.forEach((shape, index) =>
     Object.assign(shape, { index, timed: 0, leastTime: Infinity }),
   );
-  contest.entries = contest.entries.map((packed) => unpackEntry(contest, packed));
-  contest.byId = new Map(contest.entries.map((entry) => [entry.variant.id, entry]));
-  for (const shape of contest.shapes) {
-    const recorded = contest.byId.get(shape.winnerId);
+  tuning.entries = tuning.entries.map((packed) => unpackEntry(tuning, packed));
+  tuning.byId = new Map(tuning.entries.map((entry) => [entry.variant.id, entry]));
+  for (const shape of tuning.shapes) {
+    const recorded = tuning.byId.get(shape.winnerId);
     shape.winner = recorded?.us[shape.index] ? recorded : shape.fastest;
     shape.time = shape.winner?.us[shape.index];
     if (shape.winner) shape.winner.wins += 1;
   }
-  for (const entry of contest.entries) {
+  for (const entry of tuning.entries) {
     const { variant } = entry;
-    entry.speed = meanSpeed(entry, contest.shapes);
+    entry.speed = meanSpeed(entry, tuning.shapes);
     variant.entries.push(entry);
     variant.wins += entry.wins;
     variant.stale ||= entry.stale;
     if (entry.speed > variant.speed) variant.speed = entry.speed;
   }
-  assignMarks(contest);
-  return contest;
+  assignMarks(tuning);
+  return tuning;
 }
 
 // Texts are stored split at their variant's id.
@@ -110,4 +110,4 @@ const findVariant = (kernel, id) => kernels.get(kernel)?.find((variant) => varia
 const data = JSON.parse(document.getElementById("data").textContent);
 const variants = unpackVariants(data.variants);
 const kernels = groupBy(variants, (variant) => variant.kernel);
-const contests = data.contests.map(linkContest);
+const tunings = data.tunings.map(linkTuning);

@@ -42,7 +42,7 @@ function gradeKey({ grade, number, text }) {
   return html(`button.key.${toneOf(grade)}`, { onclick }, html("strong", {}, whole(number)), text);
 }
 
-// Its tone and its text.
+// The headline's colour class and its text.
 function verdict() {
   const faultyCount = variants.filter(
     (variant) => variant.faults.length && variant.status !== "failed",
@@ -67,13 +67,13 @@ function notice(tone, title, messages) {
 }
 
 function kernelRow([name, group]) {
-  const own = contests.filter((contest) => contest.kernel === name);
-  const best = fastestContest(own);
+  const own = tunings.filter((tuning) => tuning.kernel === name);
+  const best = fastestTuning(own);
   const showBest = () => {
-    chooseContest(FACETS.map(([, facetOf]) => facetOf(best)));
+    chooseTuning(FACETS.map(([, facetOf]) => facetOf(best)));
     document.getElementById("performance").scrollIntoView();
   };
-  const devices = distinct(own.map((contest) => contest.device));
+  const devices = distinct(own.map((tuning) => tuning.device));
   return html(
     "tr",
     {},
@@ -110,12 +110,12 @@ function kernelRow([name, group]) {
 function overview() {
   const [tone, text] = verdict();
   const shipping = variants.filter((variant) => variant.ships).length;
-  const timings = sum(contests.flatMap((contest) => contest.shapes.map((shape) => shape.timed)));
+  const timings = sum(tunings.flatMap((tuning) => tuning.shapes.map((shape) => shape.timed)));
   const facts = [
     count(kernels.size, "kernel"),
     shipping ? `${count(shipping, "variant")} in the bundle` : "no bundle",
     timings > 0 &&
-      `${count(timings, "timing")} on ${count(distinct(contests.map(deviceText)).length, "device")}`,
+      `${count(timings, "timing")} on ${count(distinct(tunings.map(deviceText)).length, "device")}`,
   ];
   const headings = [
     "Kernel",

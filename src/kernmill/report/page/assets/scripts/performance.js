@@ -1,41 +1,41 @@
-// Chooses a contest and a shape, and lays out their charts. The address keeps the choice.
+// Chooses a tuning and a shape, and lays out their charts. The choice is kept in the URL.
 
 const FACETS = [
-  ["Kernel", (contest) => contest.kernel],
+  ["Kernel", (tuning) => tuning.kernel],
   ["Device", deviceText],
-  ["Flavor", (contest) => pairsText(contest.flavor)],
+  ["Flavor", (tuning) => pairsText(tuning.flavor)],
 ];
 
-const fastestContest = (some) => some.reduce((a, b) => (b.bestRate > a.bestRate ? b : a), some[0]);
+const fastestTuning = (some) => some.reduce((a, b) => (b.bestRate > a.bestRate ? b : a), some[0]);
 
-// Keeps to each wanted facet in turn, as far as some contest has it or a part of it.
-function nearestContest(wanted) {
-  let candidates = contests;
+// Narrows by each facet in turn: to exact matches, else to partial ones, else not at all.
+function nearestTuning(wanted) {
+  let candidates = tunings;
   FACETS.forEach(([, facetOf], i) => {
-    const equal = candidates.filter((contest) => facetOf(contest) === wanted[i]);
-    const alike = candidates.filter((contest) => wanted[i] && facetOf(contest).includes(wanted[i]));
+    const equal = candidates.filter((tuning) => facetOf(tuning) === wanted[i]);
+    const alike = candidates.filter((tuning) => wanted[i] && facetOf(tuning).includes(wanted[i]));
     candidates = [equal, alike, candidates].find((each) => each.length);
   });
-  return fastestContest(candidates);
+  return fastestTuning(candidates);
 }
 
-function facetChoosers(contest) {
-  const current = FACETS.map(([, facetOf]) => facetOf(contest));
-  let candidates = contests;
+function facetChoosers(tuning) {
+  const current = FACETS.map(([, facetOf]) => facetOf(tuning));
+  let candidates = tunings;
   return FACETS.map(([name, facetOf], i) => {
     const labels = distinct(candidates.map(facetOf));
     candidates = candidates.filter((each) => facetOf(each) === current[i]);
     const choose = (chosen) =>
-      chooseContest(current.map((old, j) => (j === i ? labels[chosen] : old)));
+      chooseTuning(current.map((old, j) => (j === i ? labels[chosen] : old)));
     return labels.some(Boolean) && chooser(name, labels, labels.indexOf(current[i]), choose);
   });
 }
 
-function contestCards(view) {
-  const { contest } = view;
-  const maps = contest.trees.map((tree) => mapCard(view, tree)).filter(Boolean);
-  const trees = contest.trees.map((tree) => treeCard(view, tree));
-  if (!contest.shapes.length) {
+function tuningCards(view) {
+  const { tuning } = view;
+  const maps = tuning.trees.map((tree) => mapCard(view, tree)).filter(Boolean);
+  const trees = tuning.trees.map((tree) => treeCard(view, tree));
+  if (!tuning.shapes.length) {
     return [
       gap("No record holds the timings behind this tree. Run `kernmill tune`."),
       html("div.pair", {}, maps, trees),
@@ -47,7 +47,7 @@ function contestCards(view) {
   const [first, ...rest] = [...maps, rankingCard(view), ...trees];
   return [
     html("div.pair", {}, rooflineCard(view), first),
-    html("div.card", {}, legend(contest)),
+    html("div.card", {}, legend(tuning)),
     winnersCard(view),
     tunablesCard(view),
     trees.length ? html("div.pair", {}, rest) : noTree,
@@ -56,31 +56,31 @@ function contestCards(view) {
 
 const performanceBody = html("div.stack");
 
-function showContest(contest, shape = null) {
+function showTuning(tuning, shape = null) {
   const view = {
-    contest,
+    tuning,
     shape,
-    toggleShape: (other) => showContest(contest, other === shape ? null : other),
+    toggleShape: (other) => showTuning(tuning, other === shape ? null : other),
   };
-  const labels = ["All shapes", ...contest.shapes.map(shapeText)];
+  const labels = ["All shapes", ...tuning.shapes.map(shapeText)];
   const shapeMenu = menu("Shape", labels, shape ? shape.index + 1 : 0, (i) =>
-    showContest(contest, contest.shapes[i - 1]),
+    showTuning(tuning, tuning.shapes[i - 1]),
   );
   const controls = html(
     "div.controls",
     {},
-    facetChoosers(contest),
+    facetChoosers(tuning),
     html("label.chooser", {}, muted("Shape"), shapeMenu),
   );
   tooltip.hidden = true;
-  refill(performanceBody, controls, contestCards(view));
+  refill(performanceBody, controls, tuningCards(view));
 }
 
-function chooseContest(wanted) {
-  const contest = nearestContest(wanted);
+function chooseTuning(wanted) {
+  const tuning = nearestTuning(wanted);
   const query = new URLSearchParams(location.search);
-  for (const [name, facetOf] of FACETS) query.set(name.toLowerCase(), facetOf(contest));
-  showContest(contest);
+  for (const [name, facetOf] of FACETS) query.set(name.toLowerCase(), facetOf(tuning));
+  showTuning(tuning);
   try {
     history.replaceState(null, "", `?${query}${location.hash}`);
   } catch {
@@ -89,12 +89,12 @@ function chooseContest(wanted) {
 }
 
 function performanceSection() {
-  if (!contests.length) {
+  if (!tunings.length) {
     return gap(
       "Nothing is timed yet. Run `kernmill tune` for a roofline, each tunable's effect, and which variant wins where.",
     );
   }
   const query = new URLSearchParams(location.search);
-  showContest(nearestContest(FACETS.map(([name]) => query.get(name.toLowerCase()))));
+  showTuning(nearestTuning(FACETS.map(([name]) => query.get(name.toLowerCase()))));
   return performanceBody;
 }

@@ -61,13 +61,13 @@ const dotsPath = (points) => points.map(([x, y]) => `M${x.toFixed(1)} ${y.toFixe
 
 // A tuned shape, marked as its winner. A click puts the shape in focus.
 function shapePoint(view, shape, x, y, classes = "") {
-  const { contest } = view;
+  const { tuning } = view;
   const { id } = shape.winner.variant;
-  const { letter, colour } = markOf(contest, id);
+  const { letter, colour } = markOf(tuning, id);
   const describe = () => [
     shapeText(shape),
     id,
-    [duration(shape.time), rateText(contest, shape, shape.time)].filter(Boolean).join(" · "),
+    [duration(shape.time), rateText(tuning, shape, shape.time)].filter(Boolean).join(" · "),
     shape.winner.stale && "stale: measured on another binary",
   ];
   const attributes = {

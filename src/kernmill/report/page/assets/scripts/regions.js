@@ -45,10 +45,10 @@ function sizeLabel(value) {
     : `${value / 1024 ** step}${["", "Ki", "Mi", "Gi", "Ti", "Pi"][step]}`;
 }
 
-function regionView(contest, { leaf, ranges }, x, y) {
+function regionView(tuning, { leaf, ranges }, x, y) {
   const [left, right] = ranges[0].map(x);
   const [bottom, top] = y ? ranges[1].map(y) : [PLOT.bottom, PLOT.top];
-  const { letter, colour } = markOf(contest, leaf[0]);
+  const { letter, colour } = markOf(tuning, leaf[0]);
   const describe = () => leaf.map((id, i) => (i ? `else ${id}` : id));
   return svg(
     "g.region",
@@ -59,9 +59,9 @@ function regionView(contest, { leaf, ranges }, x, y) {
 }
 
 function regionMap(view, tree, axes) {
-  const { contest } = view;
+  const { tuning } = view;
   const pointOf = (shape) => tree.points[shape.index];
-  const placed = contest.shapes.filter((shape) => shape.winner && !pointOf(shape).includes(null));
+  const placed = tuning.shapes.filter((shape) => shape.winner && !pointOf(shape).includes(null));
   const valuesOf = (size) => [
     ...thresholdsOf(tree.root, tree.sizes[size]),
     ...placed.map((shape) => pointOf(shape)[size]),
@@ -83,9 +83,9 @@ function regionMap(view, tree, axes) {
     return leafAt(tree, moved) === leafAt(tree, pointOf(shape));
   };
   // With more than two sizes the map is a slice: through the shape in focus, or the one that shows most.
-  const anchors = placed.includes(view.shape) ? [view.shape] : thin(placed, 40);
-  const fullness = anchors.map((shape) => placed.filter(liesIn(pointOf(shape))).length);
-  const anchor = anchors[fullness.indexOf(greatest(fullness))];
+  const anchors = placed.includes(view.shape) ? [view.shape] : thinOut(placed, 40);
+  const coverage = anchors.map((shape) => placed.filter(liesIn(pointOf(shape))).length);
+  const anchor = anchors[coverage.indexOf(greatest(coverage))];
   const held = anchor ? pointOf(anchor) : tree.sizes.map((_, size) => valuesOf(size)[0]);
 
   const point = (shape) => {
@@ -102,16 +102,16 @@ function regionMap(view, tree, axes) {
     );
   };
   const regions = regionsOf(tree, axes, held).map((region) =>
-    regionView(contest, region, x.scale, y?.scale),
+    regionView(tuning, region, x.scale, y?.scale),
   );
   const fixed = tree.sizes.flatMap((text, size) =>
     axes.includes(size) ? [] : `${text} = ${exact(held[size])}`,
   );
   const footnote = fixed.length
     ? `Splits on other sizes are taken as for ${fixed.join(", ")}. Faint shapes go another way; click one to follow it.`
-    : "A point whose letter is not its region's has another winner than the tree picks.";
+    : "Where a point's letter differs from its region's, the tree does not pick the winner.";
   return [
-    plot("Map of the dispatch tree", x, y, regions, thin(placed, MAX_POINTS).map(point)),
+    plot("Map of the dispatch tree", x, y, regions, thinOut(placed, MAX_POINTS).map(point)),
     html("p.footnote", {}, footnote),
   ];
 }

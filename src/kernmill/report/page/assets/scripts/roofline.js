@@ -4,10 +4,10 @@ const MAX_POINTS = 300;
 const MAX_OTHERS = 3000;
 
 // The share of its roof that the winner reaches; null if no roof is known.
-function shareOfRoof(contest, shape) {
+function shareOfRoof(tuning, shape) {
   const seconds = [
-    contest.copyRate > 0 && shape.bytes / contest.copyRate,
-    contest.hasFlops && contest.roof.rate > 0 && shape.flops / contest.roof.rate,
+    tuning.copyRate > 0 && shape.bytes / tuning.copyRate,
+    tuning.hasFlops && tuning.roof.rate > 0 && shape.flops / tuning.roof.rate,
   ].filter((each) => each > 0);
   return seconds.length && shape.time ? (greatest(seconds) * 1e6) / shape.time : null;
 }
@@ -58,7 +58,7 @@ function flopsChart({ copyRate, roof, dtypes }) {
     work: (shape) => shape.flops,
     place: (shape) => shape.flops / shape.bytes,
     titles: ["FLOP per byte", "FLOP/s"],
-    landmarks: [
+    mustShow: [
       copyRate ? [roof.rate / copyRate / 2, (roof.rate / copyRate) * 2] : [],
       [roof.rate],
     ],
@@ -74,42 +74,42 @@ function bytesChart({ copyRate }) {
     work: (shape) => shape.bytes,
     place: (shape) => shape.bytes,
     titles: ["bytes read and written", "bytes/s"],
-    landmarks: [[], [copyRate]],
+    mustShow: [[], [copyRate]],
     drawRoof: copyRoof,
   };
 }
 
 function rooflineCard(view) {
-  const { contest } = view;
-  const chart = contest.hasFlops ? flopsChart(contest) : bytesChart(contest);
+  const { tuning } = view;
+  const chart = tuning.hasFlops ? flopsChart(tuning) : bytesChart(tuning);
   const rate = (shape, us) => (chart.work(shape) / us) * 1e6;
   const isPlaceable = (shape) => shape.winner && shape.bytes > 0 && chart.work(shape) > 0;
-  const placeable = contest.shapes.filter(isPlaceable);
+  const placeable = tuning.shapes.filter(isPlaceable);
   if (!placeable.length) {
-    const text = contest.inBundle
+    const text = tuning.inBundle
       ? "No timed shape has a size that the config can evaluate. Run `kernmill tune`."
       : "Rates need the kernel's signature, which is in the bundle. Run `kernmill` until the build passes.";
     return card("roofline", "Roofline", null, gap(text));
   }
-  const shapes = thin(placeable, MAX_POINTS);
+  const shapes = thinOut(placeable, MAX_POINTS);
   const rates = shapes.map((shape) => rate(shape, shape.time));
   const x = scaleAround(
-    [...shapes.map(chart.place), ...chart.landmarks[0]],
+    [...shapes.map(chart.place), ...chart.mustShow[0]],
     1.7,
     PLOT.left,
     PLOT.right,
   );
   const y = scaleAround(
-    [...rates, least(rates) / 2, ...chart.landmarks[1]],
+    [...rates, least(rates) / 2, ...chart.mustShow[1]],
     2,
     PLOT.bottom,
     PLOT.top,
   );
   const others = shapes.flatMap((shape) => {
     const times = Float64Array.from(
-      contest.entries.map((entry) => entry.us[shape.index]).filter(Boolean),
+      tuning.entries.map((entry) => entry.us[shape.index]).filter(Boolean),
     );
-    const shown = thin([...times.sort()], Math.min(40, Math.floor(MAX_OTHERS / shapes.length)));
+    const shown = thinOut([...times.sort()], Math.min(40, Math.floor(MAX_OTHERS / shapes.length)));
     const inView = shown.map((us) => rate(shape, us)).filter((each) => each >= y.low);
     return inView.map((each) => [x(chart.place(shape)), y(each)]);
   });
@@ -118,11 +118,11 @@ function rooflineCard(view) {
     "Roofline",
     axis(x, chart.titles[0]),
     axis(y, chart.titles[1]),
-    chart.drawRoof(contest, x, y),
+    chart.drawRoof(tuning, x, y),
     svg("path.others", { d: dotsPath(others) }),
     shapes.map((shape, i) => shapePoint(view, shape, x(chart.place(shape)), y(rates[i]))),
   );
-  const omitted = contest.shapes.length - shapes.length;
+  const omitted = tuning.shapes.length - shapes.length;
   const footnote = `Letters are winners, and grey dots the other variants.${omitted ? ` ${count(omitted, "shape")} not drawn.` : ""}`;
   return card("roofline", "Roofline", chart.caption, figure, html("p.footnote", {}, footnote));
 }

@@ -47,7 +47,7 @@ const tableBody = html("div");
 const tableControls = html("div.controls");
 
 function searchText(v) {
-  const remarks = [v.reason, v.note, ...v.faults.map(([, pieces]) => pieces)].map((pieces) =>
+  const messages = [v.reason, v.note, ...v.faults.map(([, pieces]) => pieces)].map((pieces) =>
     textOf(v, pieces),
   );
   const words = [
@@ -59,7 +59,7 @@ function searchText(v) {
     pairsText(v.flavor),
     ...tunableWords(v),
   ];
-  return ` ${[...words, ...remarks].join(" ")} `.toLowerCase();
+  return ` ${[...words, ...messages].join(" ")} `.toLowerCase();
 }
 
 function matchingVariants() {
@@ -85,7 +85,7 @@ function sortBy(column) {
 }
 
 function drawTable() {
-  const columns = contests.length ? COLUMNS : COLUMNS.slice(0, -2);
+  const columns = tunings.length ? COLUMNS : COLUMNS.slice(0, -2);
   const heading = (column) => {
     const sort =
       column === tableState.column ? (tableState.direction > 0 ? "ascending" : "descending") : null;

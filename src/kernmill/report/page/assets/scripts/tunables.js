@@ -5,7 +5,7 @@ const STRIP = { width: 160, height: 20, dots: 48 };
 
 function strip(level) {
   const { width, height, dots } = STRIP;
-  const speeds = thin([...Float64Array.from(level.members, (member) => member.speed).sort()], dots);
+  const speeds = thinOut([...Float64Array.from(level.members, (member) => member.speed).sort()], dots);
   // The golden ratio scatters the dots evenly, and the same way each time.
   const points = speeds.map((speed, i) => [
     2 + speed * (width - 4),
@@ -69,9 +69,9 @@ function effectPanel(effect, shapeCount) {
   );
 }
 
-function tunablesCard({ contest, shape }) {
-  const shapes = shape ? [shape] : contest.shapes;
-  const effects = tunableEffects(contest, shapes);
+function tunablesCard({ tuning, shape }) {
+  const shapes = shape ? [shape] : tuning.shapes;
+  const effects = tunableEffects(tuning, shapes);
   const title = `What each tunable does ${shape ? `at ${shapeText(shape)}` : "over all shapes"}`;
   if (!effects.length) {
     const text =

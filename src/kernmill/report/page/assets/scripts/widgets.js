@@ -16,10 +16,10 @@ const toneOf = (word) => TONES.get(word) ?? "faint";
 const badge = (word) => html(`span.badge.${toneOf(word)}`, {}, word);
 const muted = (...children) => html("span.muted", {}, children);
 
-// Sets what stands between backquotes as code.
+// Renders text between backquotes as code.
 const prose = (text) => text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
 
-// Says what is missing, and what would fill the gap.
+// A placeholder that says what is missing, and how to get it.
 const gap = (text) => html("p.gap", {}, prose(text));
 
 function card(name, title, caption, ...content) {
@@ -41,8 +41,8 @@ function table(headings, rows) {
 
 const numberHeading = (text, title) => html("th.number", { title }, text);
 
-function markBadge(contest, id) {
-  const { letter, colour } = markOf(contest, id);
+function markBadge(tuning, id) {
+  const { letter, colour } = markOf(tuning, id);
   return html("span.mark", { style: { "--colour": colour }, title: id }, letter);
 }
 

@@ -1,6 +1,6 @@
 // Which variant wins each shape, and how the winners fare on each other's shapes.
 
-const MAX_RIVALS = 16;
+const MAX_COMPARED = 16;
 
 // Tunables on which all the marked variants agree say nothing about any of them.
 function distinguishingWords(marked) {
@@ -18,14 +18,14 @@ function distinguishingWords(marked) {
   };
 }
 
-function legend(contest) {
-  const entries = contest.marked;
+function legend(tuning) {
+  const entries = tuning.marked;
   const labelOf = distinguishingWords(entries.map((entry) => entry.variant));
   const item = ({ variant, wins, stale }) =>
     html(
       "li",
       {},
-      markBadge(contest, variant.id),
+      markBadge(tuning, variant.id),
       variantLink(variant, labelOf(variant)),
       stale && badge("stale"),
       muted(count(wins, "win")),
@@ -46,15 +46,15 @@ function heatCell(entry, shape) {
   return html(`td.heat${when(shape.winner === entry, "won")}`, attributes, Math.round(speed * 100));
 }
 
-function winnerCells(contest, shape) {
+function winnerCells(tuning, shape) {
   if (!shape.winner) return html("td.muted", { colspan: 4 }, "every timed variant refuses it");
-  const share = shareOfRoof(contest, shape);
+  const share = shareOfRoof(tuning, shape);
   const isRecorded = shape.winner.variant.id === shape.winnerId;
   return [
     html(
       "td",
       {},
-      markBadge(contest, shape.winner.variant.id),
+      markBadge(tuning, shape.winner.variant.id),
       muted(` of ${whole(shape.timed)} `),
       shape.winner.stale && badge("stale"),
       !isRecorded &&
@@ -72,22 +72,22 @@ function winnerCells(contest, shape) {
       duration(shape.time),
       shape.noise > 0 && muted(` ±${(shape.noise * 100).toFixed(1)}%`),
     ),
-    html("td.number", {}, rateText(contest, shape, shape.time)),
+    html("td.number", {}, rateText(tuning, shape, shape.time)),
     html("td", {}, share !== null && meter(share)),
   ];
 }
 
 function winnersCard(view) {
-  const { contest } = view;
-  const mostWins = [...contest.marked].sort((a, b) => b.wins - a.wins).slice(0, MAX_RIVALS);
-  const rivals = contest.marked.filter((entry) => mostWins.includes(entry));
+  const { tuning } = view;
+  const mostWins = [...tuning.marked].sort((a, b) => b.wins - a.wins).slice(0, MAX_COMPARED);
+  const compared = tuning.marked.filter((entry) => mostWins.includes(entry));
   const headings = [
     "Shape",
     "Winner",
     numberHeading("Time"),
     numberHeading("Rate"),
     "Of the roof",
-    ...rivals.map((entry) => html("th.heat", {}, markBadge(contest, entry.variant.id))),
+    ...compared.map((entry) => html("th.heat", {}, markBadge(tuning, entry.variant.id))),
   ];
   const row = (shape) => {
     const attributes = {
@@ -98,20 +98,20 @@ function winnersCard(view) {
       `tr${when(shape === view.shape, "focused")}`,
       {},
       html("td", {}, html("button.link.mono", attributes, shapeText(shape))),
-      winnerCells(contest, shape),
-      rivals.map((entry) => heatCell(entry, shape)),
+      winnerCells(tuning, shape),
+      compared.map((entry) => heatCell(entry, shape)),
     );
   };
   const caption =
     "Each cell is a winner's speed as a percentage of the fastest at that shape. × is refused by its guards, and · not timed.";
-  const rows = paged(contest.shapes, 20, (some) => table(headings, some.map(row)), view.shape);
+  const rows = paged(tuning.shapes, 20, (some) => table(headings, some.map(row)), view.shape);
   return card("winners", "Which variant wins where", caption, rows);
 }
 
-function rankingCard({ contest, shape }) {
+function rankingCard({ tuning, shape }) {
   const speedOf = (entry) => (shape ? relativeSpeed(entry, shape) : entry.speed);
   const coverage = (entry) => (shape ? 1 : entry.us.filter(Boolean).length);
-  const ranked = contest.entries
+  const ranked = tuning.entries
     .filter(speedOf)
     .map((entry) => ({ entry, speed: speedOf(entry), covered: coverage(entry) }))
     .sort((a, b) => b.covered - a.covered || b.speed - a.speed);
@@ -125,7 +125,7 @@ function rankingCard({ contest, shape }) {
         html(
           "span.leaf",
           {},
-          markBadge(contest, entry.variant.id),
+          markBadge(tuning, entry.variant.id),
           variantLink(entry.variant),
           entry.stale && badge("stale"),
         ),
@@ -133,7 +133,7 @@ function rankingCard({ contest, shape }) {
       html(
         "td.number",
         {},
-        shape ? duration(entry.us[shape.index]) : `${covered} of ${contest.shapes.length}`,
+        shape ? duration(entry.us[shape.index]) : `${covered} of ${tuning.shapes.length}`,
       ),
       html("td", {}, meter(speed)),
     );

@@ -1,4 +1,4 @@
-"""What CMake and pkg-config find a library by. Both find the folder from their own place."""
+"""The library's CMake and pkg-config files. They use relative paths, so the folder can move."""
 
 import re
 
@@ -56,12 +56,10 @@ def _prefix(folder: str) -> str:
     return re.sub(r"""(['"\\#{ \t\v\f])""", r"\\\1", folder)
 
 
-def packages(about: Metadata, soname: str, folder: str) -> dict[str, bytes]:
+def package_configs(about: Metadata, soname: str, folder: str) -> dict[str, bytes]:
     """`folder` is where the library is written to."""
-    name, summary = (
-        about.package,
-        re.sub(r"[$#\\]", " ", about.summary) or "Kernels built by kernmill",
-    )
+    name = about.package
+    summary = re.sub(r"[$#\\]", " ", about.summary) or "Kernels built by kernmill"
     numbers = re.findall(r"\d+(?:\.\d+)*", about.version.rpartition("!")[2])[0]
     texts = {
         f"lib/cmake/{name}/{name}-config.cmake": _CMAKE.format(

@@ -1,15 +1,16 @@
-"""Contests: the variants of one flavor of a kernel, timed against each other on one device."""
+"""The page's tunings. A tuning holds the timings of one flavor of a kernel on one device."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from kernmill_runtime.tables import sizes_read
+
 from ...records.record import DeviceModel, DeviceResult, Record, shape_order
 from .inputs import BundledKernel, DispatchTable, PageInputs
 from .rows import Key
-from .trees import sizes_of
 from .workload import Workload, finite
 
-Contest = dict[str, Any]
+Tuning = dict[str, Any]
 REFUSED = 0  # in place of a time, where the variant's guards turn the shape away
 
 
@@ -38,7 +39,7 @@ def _shape(record: Record, flavor: str, shape: str, workload: Workload) -> dict[
 
 
 def _tree(dispatch: DispatchTable, shapes: list[str], workload: Workload) -> dict[str, Any]:
-    sizes = sizes_of(dispatch.tree)
+    sizes = list(dict.fromkeys(sizes_read(dispatch.tree)))
     points = [
         [workload.value(size, scope) for size in sizes] for scope in map(workload.scope, shapes)
     ]
@@ -46,15 +47,15 @@ def _tree(dispatch: DispatchTable, shapes: list[str], workload: Workload) -> dic
 
 
 def _best_rate(results: list[DeviceResult], shapes: Mapping[str, Mapping[str, Any]]) -> float:
-    """In flops a second."""
+    """The highest rate of any variant at any shape, in FLOP/s."""
     flops = {text: shape["flops"] or 0 for text, shape in shapes.items()}
     rates = (flops[shape] / time for each in results for shape, time in each.us.items() if time)
     return finite(max(rates, default=0) * 1e6) or 0
 
 
-def _contests_of(
+def _tunings_of(
     record: Record, bundled: BundledKernel | None, rows: Mapping[Key, int]
-) -> Iterator[Contest]:
+) -> Iterator[Tuning]:
     device = record.device.name, str(record.device.architecture)
     dispatch = [each for each in (bundled.dispatch if bundled else ()) if each[:2] == device]
     by_flavor: dict[str, list[DeviceResult]] = {each.flavor: [] for each in dispatch}
@@ -96,20 +97,20 @@ def _with_unrecorded_devices(inputs: PageInputs) -> list[Record]:
     return records
 
 
-def _add_roofs(contests: list[Contest]) -> None:
+def _add_roofs(tunings: list[Tuning]) -> None:
     """No peak rate is known, so the roof is the best that any kernel reached with those dtypes."""
     roofs: dict[Any, dict[str, Any]] = {}
-    for contest in sorted(contests, key=lambda each: -each["bestRate"]):
-        key = contest["device"], contest["architecture"], contest["dtypes"]
-        own = {"rate": contest["bestRate"], "kernel": contest["kernel"]}
-        contest["roof"] = roofs.setdefault(key, own)
+    for tuning in sorted(tunings, key=lambda each: -each["bestRate"]):
+        key = tuning["device"], tuning["architecture"], tuning["dtypes"]
+        own = {"rate": tuning["bestRate"], "kernel": tuning["kernel"]}
+        tuning["roof"] = roofs.setdefault(key, own)
 
 
-def list_contests(inputs: PageInputs, rows: Mapping[Key, int]) -> list[Contest]:
-    contests = [
-        contest
+def list_tunings(inputs: PageInputs, rows: Mapping[Key, int]) -> list[Tuning]:
+    tunings = [
+        tuning
         for record in _with_unrecorded_devices(inputs)
-        for contest in _contests_of(record, inputs.bundle.get(record.kernel), rows)
+        for tuning in _tunings_of(record, inputs.bundle.get(record.kernel), rows)
     ]
-    _add_roofs(contests)
-    return contests
+    _add_roofs(tunings)
+    return tunings
