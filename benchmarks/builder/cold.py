@@ -9,11 +9,12 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benchmarks.helpers.many_kernels import VARIANTS_PER_KERNEL, write_project
 from benchmarks.helpers.processes import measure, tool
 
+from kernmill.backends.compiled import LaunchEntry
 from kernmill.execute.action import Job
 from kernmill.verify.action import Verification, VerifyKey, VerifyPaths, verify
 
@@ -35,11 +36,11 @@ def bare_compiles(root: Path, variants: list[dict[str, Any]]) -> float:
 
 
 def verify_kernel(name: str, kernel: dict[str, Any]) -> None:
-    launch_keys = ("types", "options", "needs", "constants", "guards", "zeros", "launches")
+    launch_keys = LaunchEntry.__required_keys__
     for variant in kernel["variants"]:
         verification = Verification(
             binary=variant["binary"]["sha256"],
-            launch={key: variant[key] for key in launch_keys},
+            launch=cast(LaunchEntry, {key: variant[key] for key in launch_keys}),
             signature={key: kernel[key] for key in ("arguments", "sizes", "requires")},
             reference=(f"kernels/{name}/reference.py", "shifted"),
             tiles={key: value for key, value in variant["tunables"].items() if value >= 2},

@@ -123,11 +123,11 @@ def test_descriptors_strides_and_hints_follow_the_memory():
         ]
         assert parse(shape[-1])(sizes | variant.options) == sizes[innermost]
         offered = offers(variant)
-        strides = [each.get("value", each["divisor"]) for each in offered["in order"]]
+        strides = [e.constant.value if e.constant else e.divisor for e in offered.in_order]
         assert strides == ([4, 1] if innermost == "k" else [1, 4])
-        assert offered["by name"]["m"]["divisor"] == (4 if innermost == "m" else 1)
+        assert offered.by_name["m"].divisor == (4 if innermost == "m" else 1)
     (dynamic,) = gpu_variants(f"{DYNAMIC}, call: [stride(a, 1), stride(a, -1)]")
-    assert not any("value" in each for each in offers(dynamic)["in order"])
+    assert not any(each.constant for each in offers(dynamic).in_order)
 
 
 def test_every_admitted_combination_gets_a_case():
@@ -142,6 +142,7 @@ def test_every_admitted_combination_gets_a_case():
         pairs = list(zip(rng.sample(conditions, 2), rng.sample(limits, 2), strict=True))
         launch = {"types": {"T": "float32"}, "options": {}, "needs": [], "constants": {}}
         launch |= {"guards": [" or ".join(pair) for pair in pairs], "zeros": [], "launches": []}
+        launch["workspace"] = []
         solver = open_solver(Verification("", launch, signature.to_json(), ("", "")))
         cases = CaseFinder(solver, CaseOptions([16], None, True)).find().cases
         calls = [case.values for case in cases if case.data == NORMAL]

@@ -254,9 +254,9 @@ def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
         x, y = (rng.normal(size=(2, 144)) * 10 ** rng.uniform(-reach, reach)).astype(dtype)
         y[:] = rng.permuted(y.reshape(3, -1), axis=1).reshape(-1)
         out = np.empty_like(x)
-        pointers = (_as_tensor({"pointee": dtype}, each.ctypes.data) for each in (x, y, out))
+        pointers = (_as_tensor(dtype, each.ctypes.data, True) for each in (x, y, out))
         with np.errstate(all="ignore"):
-            runpy.run_path(sys.argv[1])["run"][(1,)](*pointers, _as_tensor({"type": "int32"}, 144))
+            runpy.run_path(sys.argv[1])["run"][(1,)](*pointers, _as_tensor("int32", 144))
         np.testing.assert_array_equal(out, x % y)
     """
     run_python(script, tmp_path / "kernel.py", dtype, env={"TRITON_INTERPRET": "1"})

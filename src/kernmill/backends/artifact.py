@@ -10,7 +10,7 @@ from kernmill_runtime.signature import type_names
 from ..model.flavors import for_shape
 from ..model.spec import Workload
 from ..model.variants import Variant
-from .compiled import CompileResult
+from .compiled import CompileResult, LaunchEntry
 from .interface import Calling
 
 
@@ -41,13 +41,12 @@ class Artifact(NamedTuple):
             for tensor, is_zeroed, _ in self.variant.implementation.workspace
         ]
 
-    def launch_entry(self) -> dict[str, Any]:
-        """The part of a manifest entry that decides which calls it gets, and how."""
+    def launch_entry(self) -> LaunchEntry:
         implementation = self.variant.implementation
         guards = [guard.expression.text for guard in implementation.guards]
         suits = [condition.expression.text for condition in implementation.suits]
         shapes = self.variant.own(implementation.shapes)
-        return {
+        entry: LaunchEntry = {
             "types": dict(self.variant.types),
             "options": dict(self.variant.options),
             "needs": list(self.calling.needs),
@@ -56,8 +55,10 @@ class Artifact(NamedTuple):
             "zeros": sorted({size for shape in shapes for size in self._zeros(shape)}),
             "launches": self.launches("binary"),
             "workspace": self._workspace(),
-            **({"suits": suits} if suits else {}),
         }
+        if suits:
+            entry["suits"] = suits
+        return entry
 
     def _zeros(self, shape: Workload) -> set[str]:
         signature = for_shape(self.variant.signature, shape)

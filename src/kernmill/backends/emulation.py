@@ -3,9 +3,22 @@
 import abc
 import mmap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from kernmill_runtime.device import Device
+
+StandInSettings = TypeVar("StandInSettings", covariant=True)
+StandInPaths = TypeVar("StandInPaths", covariant=True)
+
+
+class StandInRequest(NamedTuple, Generic[StandInSettings, StandInPaths]):
+    """What a worker gives the function that opens a stand-in."""
+
+    settings: StandInSettings
+    local_paths: StandInPaths
+    source: str  # the variant's first rendered source
+    needs: frozenset[str]  # what the stand-in has to say that it provides
+    timeout: float
 
 
 class Emulator(Device, abc.ABC):

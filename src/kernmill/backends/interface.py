@@ -2,9 +2,11 @@
 
 import abc
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from kernmill_runtime.device import Device
 
 from ..cache.entry_points import BACKENDS, load_entry_point
 from ..config.backend_keys import KernelReader
@@ -16,6 +18,7 @@ from ..model.spec import BackendTraits
 from ..model.targets import Target
 from ..model.variants import Variant
 from .compiled import CompileResult
+from .emulation import StandInPaths, StandInRequest, StandInSettings
 
 Compiled = TypeVar("Compiled", bound=CompileResult)
 
@@ -34,14 +37,14 @@ class Calling(NamedTuple):
     foreseen: Collection[str] = ()
 
 
-class StandIn(NamedTuple):
-    """A way to run a variant where its device is missing."""
+class StandIn(NamedTuple, Generic[StandInSettings, StandInPaths]):
+    """A way to run a variant where its device is missing. It is typed as an Action is."""
 
     evidence: str
-    device: str  # "module:name" of a runtime Device, made from settings, source and needs
-    settings: Mapping[str, Any]
-    environment: Mapping[str, str]
-    places: Mapping[str, Any] = MappingProxyType({})  # further settings, which are in no key
+    open: Callable[[StandInRequest[StandInSettings, StandInPaths]], Device]  # runs in a worker
+    settings: StandInSettings  # part of the verification's key
+    local_paths: StandInPaths
+    environment: Mapping[str, str] = MappingProxyType({})
     note: str | None = None  # why nothing stronger runs it
     tools: Sequence[str] = ()  # as an action's; a cluster's worker must have the same
 
@@ -122,7 +125,7 @@ class Backend(abc.ABC, Generic[Compiled]):
         """How to compile for `replay` under a tool, and the variables that the run then needs."""
         return None
 
-    def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn | str:
+    def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn[Any, Any] | str:
         """What runs the variant without its device, or the reason why nothing can."""
         return f"this machine cannot run {variant.target.name}"
 

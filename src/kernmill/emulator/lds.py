@@ -14,7 +14,7 @@ _WIDEST = _MAX_WAVES = 16
 
 class LdsAccess(NamedTuple):
     kind: int
-    places: Array
+    offsets: Array
     waves: Array
     size: int
 
@@ -45,9 +45,9 @@ class Lds:
 
     def keep(self, access: LdsAccess, workgroups: Array, waves: Array) -> None:
         """Marks an access again after a barrier, because these waves had not waited for it."""
-        keys = access.places // self._stride * _MAX_WAVES + access.waves
+        keys = access.offsets // self._stride * _MAX_WAVES + access.waves
         if self._is_shared and (is_theirs := np.isin(keys, workgroups * _MAX_WAVES + waves)).any():
-            cells = self._cells(access.places[is_theirs], access.waves[is_theirs], access.size)
+            cells = self._cells(access.offsets[is_theirs], access.waves[is_theirs], access.size)
             _mark(self._marks[access.kind], *cells)
 
     def locate(self, workgroups: Array, addresses: Array, size: int, verb: str) -> Array:
@@ -61,12 +61,12 @@ class Lds:
         located: Array = workgroups * self._stride + addresses
         return located
 
-    def _cells(self, places: Array, waves: Array, size: int) -> tuple[Array, Array]:
-        finest = math.gcd(self._cell, size, int(np.bitwise_or.reduce(places)))
+    def _cells(self, offsets: Array, waves: Array, size: int) -> tuple[Array, Array]:
+        finest = math.gcd(self._cell, size, int(np.bitwise_or.reduce(offsets)))
         if finest < self._cell:
             self._marks, self._cell = self._marks.repeat(self._cell // finest, axis=1), finest
         count = size // self._cell
-        cells = (places // self._cell)[:, None] + np.arange(count)
+        cells = (offsets // self._cell)[:, None] + np.arange(count)
         return cells.ravel(), (1 << waves).astype(np.uint16).repeat(count)
 
     def _check_race(self, verb: str, kind: int, others: Array, cells: Array, size: int) -> None:
@@ -80,45 +80,47 @@ class Lds:
                 first // (size // self._cell),
             )
 
-    def peek(self, places: Array, size: int) -> Array:
-        return windows(self.content, size)[places].view(np.uint8).reshape(-1, size)
+    def peek(self, offsets: Array, size: int) -> Array:
+        return windows(self.content, size)[offsets].view(np.uint8).reshape(-1, size)
 
-    def poke(self, places: Array, values: Array) -> None:
-        windows(self.content, values.shape[1])[places] = as_windows(values)
+    def poke(self, offsets: Array, values: Array) -> None:
+        windows(self.content, values.shape[1])[offsets] = as_windows(values)
 
-    def read(self, places: Array, waves: Array, size: int) -> Array:
+    def read(self, offsets: Array, waves: Array, size: int) -> Array:
         if self._is_shared:
-            cells, own = self._cells(places, waves, size)
+            cells, own = self._cells(offsets, waves, size)
             writers = self._marks[WRITTEN].take(cells)
             self._check_race("reads", WRITTEN, writers * (writers & own == 0), cells, size)
             self._check_race("reads", UPDATED, self._marks[UPDATED].take(cells) & ~own, cells, size)
             _mark(self._marks[READ], cells, own)
-        return self.peek(places, size)
+        return self.peek(offsets, size)
 
-    def write(self, places: Array, waves: Array, values: Array) -> None:
+    def write(self, offsets: Array, waves: Array, values: Array) -> None:
         """Several waves may write the same value to one address, since compilers generate that."""
         size = values.shape[1]
         if not self._is_shared:
-            return self.poke(places, values)
-        cells, own = self._cells(places, waves, size)
+            return self.poke(offsets, values)
+        cells, own = self._cells(offsets, waves, size)
 
         def differs() -> Array:
-            unequal: Array = (self.peek(places, size) != values).reshape(len(cells), -1).any(axis=1)
+            unequal: Array = (
+                (self.peek(offsets, size) != values).reshape(len(cells), -1).any(axis=1)
+            )
             return unequal
 
         if (marks := self._marks.take(cells, axis=1)).any():
             changes_value = differs() | (marks[WRITTEN] == 0)
             for kind in (WRITTEN, READ, UPDATED):
                 self._check_race("writes", kind, (marks[kind] & ~own) * changes_value, cells, size)
-        self.poke(places, values)
+        self.poke(offsets, values)
         _mark(self._marks[WRITTEN], cells, own)
         if (others := self._marks[WRITTEN].take(cells) & ~own).any():
             self._check_race("writes", WRITTEN, others * differs(), cells, size)
         return None
 
-    def note_atomic(self, places: Array, waves: Array, size: int) -> None:
+    def note_atomic(self, offsets: Array, waves: Array, size: int) -> None:
         if self._is_shared:
-            cells, own = self._cells(places, waves, size)
+            cells, own = self._cells(offsets, waves, size)
             writers = self._marks[WRITTEN].take(cells)
             self._check_race("updates", WRITTEN, writers * (writers & own == 0), cells, size)
             self._check_race("updates", READ, self._marks[READ].take(cells) & ~own, cells, size)

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ..backends.compiled import LaunchEntry
 from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
-from ..execute.threads import thread_variables
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
+from .threads import thread_variables
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Verification:
     """
 
     binary: str  # its digest
-    launch: Mapping[str, Any]  # `Artifact.launch_entry`, in the manifest's format
+    launch: LaunchEntry
     signature: Mapping[str, Any]  # `Signature.to_json`
     reference: tuple[str, str]  # file and function
     shapes: Sequence[Workload] = ()

@@ -10,7 +10,7 @@ from kernmill_runtime.cpu import cpu
 
 from ..backends.artifact import Artifact
 from ..backends.interface import Backend
-from ..execute.action import HERE
+from ..execute.action import HERE, function_name
 from ..execute.delegate import RemoteDevice
 from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner
@@ -114,11 +114,11 @@ class Planner:
             machine = VerifyMachine(
                 stand_in.evidence,
                 " or ".join(hosts) or cpu_identity(),
-                stand_in=stand_in.device,
+                stand_in=function_name(stand_in.open),
                 stand_in_settings=stand_in.settings,
                 note=stand_in.note,
             )
-            environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.places)
+            environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.local_paths)
         self._runner.tracker.variables("PYTHONPATH")  # so that a cluster's workers are given it
         calls = backend.calls(variant, self._memory is not None)
         key = VerifyKey(self.verification(artifact), machine, self._libraries, calls)

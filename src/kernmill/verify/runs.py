@@ -15,13 +15,13 @@ from kernmill_runtime.signature import Argument
 
 from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
-from ..execute.threads import TEAMS
 from .buffers import Buffer, Placement, Setup
 from .compare import Judge, same_bits
 from .data import Array
 from .diagnosis import describe, where
 from .reference import Expectation, Reference, TestCase
 from .subject import Subject
+from .threads import TEAMS
 
 OWN_SECONDS = 600  # for kernmill's part of the work, which `timeout` is not about
 _RESULTS_REMEMBERED = 6

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,17 +18,17 @@ from kernmill_runtime.device import Device
 from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
-from ..backends.emulation import Emulator, GpuEmulator
+from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
 from ..cache.serialization import dumps, from_json
 from ..errors import ProjectError, StandInLimitError
-from ..execute.action import ActionInputs, Product, failed, import_function
-from ..execute.threads import team_setter
+from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
 from .action import Verification, VerifyJob, VerifyKey, VerifyResult
 from .cases import NORMAL, ON_A_DEVICE, PROBING, WIDE, Case, CaseFinder, CaseOptions, Cases
 from .reference import Expectation, TestCase, open_reference
 from .runs import OWN_SECONDS, Bench, CaseRuns, Memo, WrongResultError, setups_for
 from .solver import Solver
 from .subject import Subject, as_variant
+from .threads import team_setter
 
 _REFERENCE_GRACE = 10
 _PATIENCE_WHEN_LARGE = 10
@@ -67,12 +66,16 @@ def find_cases(key: VerifyKey) -> tuple[Solver, Cases, bool]:
     return _find_cases(dumps(replace(key.verification, binary="")), not key.machine.stand_in)
 
 
-class _Adopted(Device):
-    """A backend's stand-in needs only a name, what it provides, and a launcher."""
-
-    def __init__(self, stand_in: Any) -> None:
-        self.name, self.provides = stand_in.name, stand_in.provides
-        self.launcher = stand_in.launcher  # type: ignore[method-assign]
+def _open_stand_in(job: VerifyJob, name: str) -> Device:
+    function, wanted = import_function(name), job.key.verification
+    settings_type, paths_type = annotated_types(function)
+    settings = from_json(settings_type, job.key.machine.stand_in_settings)
+    paths = from_json(paths_type, job.local_paths.stand_in)
+    needs = frozenset(wanted.launch["needs"])
+    device: Device = function(
+        StandInRequest(settings, paths, job.sources[0], needs, wanted.timeout)
+    )
+    return device
 
 
 def _open_device(job: VerifyJob) -> tuple[str, Device]:
@@ -83,14 +86,8 @@ def _open_device(job: VerifyJob) -> tuple[str, Device]:
         return "gpu", hip.gpu(paths.hip)
     if not machine.stand_in:
         return "cpu", cpu()
-    settings, needs = (
-        machine.stand_in_settings | paths.stand_in,
-        job.key.verification.launch["needs"],
-    )
-    made = import_function(machine.stand_in)(settings, job.sources[0], needs)
-    if isinstance(made, Emulator):
-        return "cpu", made
-    return "stand-in", made if isinstance(made, Device) else _Adopted(made)
+    device = _open_stand_in(job, machine.stand_in)
+    return "cpu" if isinstance(device, Emulator) else "stand-in", device
 
 
 def _share_of_nan(expectation: Expectation) -> float:

@@ -1,8 +1,10 @@
 """The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from kernmill_runtime.device import Device
 
 from ...emulator.code_object import ARCHITECTURES
 from ...execute.action import Action
@@ -14,6 +16,7 @@ from ...model.variants import Variant
 from ...util.text import decode
 from ..c.flag_files import Flags, with_response_files
 from ..compiler_options import CompilerOptions
+from ..emulation import StandInRequest
 from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import c_parameters
 from . import legacy, limits, unit
@@ -22,7 +25,13 @@ from .conformity import AmdLaunch
 from .toolchain import Toolchains
 
 EMULATED = tuple(ARCHITECTURES.values())
-EMULATOR = f"{__name__}.emulation:EmulatedAssembly"
+
+
+def open_emulator(request: StandInRequest[Mapping[str, int], str]) -> Device:
+    """The settings are each kernel's SGPRs, and the local path is the rendered source's name."""
+    from .emulation import EmulatedAssembly
+
+    return EmulatedAssembly(request, request.local_paths, request.settings)
 
 
 class AmdgcnBackend(Backend[AmdResult]):
@@ -54,7 +63,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         launches: Sequence[AmdLaunch],
         flags: Sequence[str] = (),
         include: Sequence[str] = (),
-    ) -> Action[Any, Any, AmdResult]:
+    ) -> Action[AssembleKey, LlvmCommands, AmdResult]:
         toolchain = self._toolchains.find(target)
         key = AssembleKey(toolchain.identity, target.name, flags, include, launches)
         commands = LlvmCommands(toolchain.clang, toolchain.linker)
@@ -93,8 +102,9 @@ class AmdgcnBackend(Backend[AmdResult]):
     def survey(self, target: Target) -> Finding:
         return Finding(self._toolchains.find(target).label, stand_in="emulated")
 
-    def stand_in(self, variant: Variant, compiled: AmdResult) -> StandIn | str:
+    def stand_in(
+        self, variant: Variant, compiled: AmdResult
+    ) -> StandIn[Mapping[str, int], str] | str:
         name = os.path.basename(variant.implementation.source).removesuffix(".j2")
         sgprs = {kernel.symbol: kernel.sgprs for kernel in compiled.kernels}
-        settings = {"timeout": variant.kernel.timeout, "sgprs": sgprs}
-        return StandIn("emulated", EMULATOR, settings, {}, {"rendered": name})
+        return StandIn("emulated", open_emulator, sgprs, name)

@@ -22,7 +22,7 @@ from ...emulator.startup import Geometry
 from ...errors import KernelEndedError, StandInLimitError
 from ...execute.action import SOURCE
 from ...util.files import read_or_none
-from ..emulation import GpuEmulator
+from ..emulation import GpuEmulator, StandInRequest
 from .assembler import OBJECT
 
 # Turns `timeout` into a count, so that the verdict on a long loop is the same on any machine.
@@ -42,8 +42,12 @@ def _as_bytes(type_name: str, value: Any) -> bytes:
 class EmulatedAssembly(GpuEmulator):
     name = "the emulator"
 
-    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
-        self.provides, self.settings, self.source = frozenset(needs), settings, source
+    def __init__(
+        self, request: StandInRequest[object, object], rendered: str, sgprs: Mapping[str, int]
+    ) -> None:
+        """`rendered` is the source's file name. `sgprs` has exact counts, where a binary rounds."""
+        self.provides, self._timeout = request.needs, request.timeout
+        self._rendered, self._sgprs = rendered, sgprs
         self._lacks: dict[tuple[str, str], str | None] = {}
 
     def find_line(
@@ -55,9 +59,7 @@ class EmulatedAssembly(GpuEmulator):
 
     def _describe(self, error: RunError, path: str, program: Program, launch: Launch) -> str:
         if error.place and (line := self.find_line(path, program, launch, error.place)):
-            rendered = os.path.relpath(
-                os.path.join(os.path.dirname(path), self.settings["rendered"])
-            )
+            rendered = os.path.relpath(os.path.join(os.path.dirname(path), self._rendered))
             error.place = error.place._replace(line=line.replace(SOURCE, rendered))
         return str(error)
 
@@ -66,7 +68,7 @@ class EmulatedAssembly(GpuEmulator):
             program = Program(content)
         except CodeObjectError as error:
             raise StandInLimitError(f"the emulator cannot load it: {error}") from None
-        for name, count in self.settings.get("sgprs", {}).items():
+        for name, count in self._sgprs.items():
             kernel = program.code.kernel(name)
             program.code.kernels[name] = kernel._replace(
                 registers=kernel.registers._replace(scalar=count)
@@ -80,7 +82,7 @@ class EmulatedAssembly(GpuEmulator):
         if lack := self._lacks[key]:
             raise StandInLimitError(lack)
         geometry = Geometry(launch.grid, launch.block, launch.shared)
-        limit = int(_INSTRUCTIONS_A_SECOND * self.settings["timeout"])
+        limit = int(_INSTRUCTIONS_A_SECOND * self._timeout)
 
         def start(values: list[Any], stream: int) -> None:
             arguments = list(map(_as_bytes, launch.types, values))

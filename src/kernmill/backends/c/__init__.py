@@ -104,7 +104,9 @@ class CBackend(Backend[CResult]):
         remedy = f" ({lack.remedy})" if lack.remedy else ""
         return f"built without OpenMP, and so for one thread, since {cause}{remedy}"
 
-    def _in_pieces(self, variant: Variant) -> Action[Any, Any, CResult]:
+    def _in_pieces(
+        self, variant: Variant
+    ) -> Action[library.LibraryKey, library.LibraryContext, CResult]:
         implementation, target = variant.implementation, variant.target
         compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
         used = [need for compiler in compilers.values() for need in compiler.info.needs]
@@ -131,9 +133,12 @@ class CBackend(Backend[CResult]):
         return Action(library.build_library, key, context, tools, is_composite=True)
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, CResult]:
+        if languages.is_one_unit(variant.implementation):
+            return self._in_one_call(variant)
+        return self._in_pieces(variant)
+
+    def _in_one_call(self, variant: Variant) -> Action[SingleSourceKey, CompilerPaths, CResult]:
         implementation, target = variant.implementation, variant.target
-        if not languages.is_one_unit(implementation):
-            return self._in_pieces(variant)
         compiler = self._compiler(variant, C)
         key = SingleSourceKey(
             compiler=compiler.identity,
@@ -185,7 +190,7 @@ class CBackend(Backend[CResult]):
         ]
         return Calling(compiled.needs, compiled.guards, launches)
 
-    def stand_in(self, variant: Variant, compiled: CResult) -> StandIn | str:
+    def stand_in(self, variant: Variant, compiled: CResult) -> StandIn[Any, Any] | str:
         return self._emulations.stand_in(variant.target) or super().stand_in(variant, compiled)
 
     def survey(self, target: Target) -> Finding:

@@ -4,14 +4,17 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from kernmill_runtime.device import Device
 
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action, Job, Product
 from ...execute.runner import Runner
 from ...model.targets import Target
 from ...util.files import digest, digest_json, read_or_none
+from ..emulation import StandInRequest
 from ..interface import StandIn
 from .compilers import CompilerIdentity, Compilers
 from .programs import in_project
@@ -28,8 +31,25 @@ _CPU = "cortex-a72"
 _GUEST = f"{os.path.dirname(__file__)}/guest.c"
 
 
+class QemuSettings(NamedTuple):
+    cpu: str
+    qemu: str  # this and the next two are digests
+    libraries: str
+    guest: str
+    variables: Mapping[str, str]
+
+
+class QemuPaths(NamedTuple):
+    program: str
+    root: str  # of the C library
+    guest: bytes  # compressed
+
+
+QemuStandIn = StandIn[QemuSettings, QemuPaths]
+
+
 class Emulation(NamedTuple):
-    stand_in: StandIn
+    stand_in: QemuStandIn
     tool: str
 
 
@@ -73,6 +93,12 @@ def build_guest(job: Job[GuestKey, GuestPaths]) -> Product[Guest]:
     return Product(built, probed=[in_project(loader)] if root else [])
 
 
+def open_qemu(request: StandInRequest[QemuSettings, QemuPaths]) -> Device:
+    from .qemu import Qemu
+
+    return Qemu(request.settings.cpu, *request.local_paths, request.needs)
+
+
 def _libraries(runner: Runner, root: str) -> str:
     """Stands for those that a kernel can load."""
     tracker, found = runner.tracker, {}
@@ -106,16 +132,12 @@ def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emul
     if root is None:
         trouble = "qemu has no aarch64 C library to load it with; QEMU_LD_PREFIX can name one"
         raise MissingToolError(trouble, apt("libc6-arm64-cross"))
-    settings = {
-        "cpu": variables.get("QEMU_CPU") or _CPU,
-        "qemu": key.qemu,
-        "libraries": _libraries(runner, root),
-        "the guest": digest(built.program),
-        "variables": variables,
-    }
-    where = {"program": program, "root": root, "guest": built.program}
+    cpu, libraries = variables.get("QEMU_CPU") or _CPU, _libraries(runner, root)
+    settings = QemuSettings(cpu, key.qemu, libraries, digest(built.program), variables)
     tools = [program, os.path.join(root, "lib", _LOADER)]
-    stand_in = StandIn("emulated", f"{__package__}.qemu:Qemu", settings, {}, where, tools=tools)
+    stand_in = StandIn(
+        "emulated", open_qemu, settings, QemuPaths(program, root, built.program), tools=tools
+    )
     return Emulation(stand_in, f"qemu {built.qemu_version} ({program})")
 
 
@@ -125,16 +147,16 @@ class Emulations:
     def __init__(self, runner: Runner, compilers: Compilers) -> None:
         self._runner = runner
         self._compilers = compilers
-        self._known: dict[Target, StandIn | str] = {}
+        self._known: dict[Target, QemuStandIn | str] = {}
 
-    def _find(self, target: Target) -> StandIn | str:
+    def _find(self, target: Target) -> QemuStandIn | str:
         try:
             return find_emulation(self._runner, self._compilers, target).stand_in
         except MissingToolError as error:
             remedy = f" ({error.remedy})" if error.remedy else ""
             return f"no {target.name} here, and {error.trouble}{remedy}"
 
-    def stand_in(self, target: Target) -> StandIn | str | None:
+    def stand_in(self, target: Target) -> QemuStandIn | str | None:
         """A string says what is missing. None where no emulator would do."""
         if target not in self._known and can_emulate(target):
             self._known[target] = self._find(target)

@@ -1,6 +1,5 @@
 """qemu-user as a device of the runtime. It runs `guest.c`, which calls the real binary."""
 
-import base64
 import contextlib
 import ctypes
 import enum
@@ -11,7 +10,6 @@ import struct
 import subprocess
 import tempfile
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 from kernmill_runtime.cpu import status_error
@@ -32,27 +30,28 @@ class _Command(enum.IntEnum):
 class Qemu(Emulator):
     name = "qemu"
 
-    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
-        self.provides = frozenset(needs)
-        self._cpu = settings["cpu"]
+    def __init__(
+        self, cpu: str, program: str, root: str, packed_guest: bytes, needs: frozenset[str]
+    ) -> None:
+        self.provides = needs
+        self._cpu = cpu
         self._mode = 0
         self._shared: dict[int, mmap.mmap] = {}  # by the guest's address
         self._resources = stack = contextlib.ExitStack()
         guest = f"{stack.enter_context(tempfile.TemporaryDirectory())}/guest"
         with open(os.open(guest, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
-            file.write(zlib.decompress(base64.b64decode(settings["guest"])))
+            file.write(zlib.decompress(packed_guest))
         self._memory = os.memfd_create("tensors")
         stack.callback(os.close, self._memory)
         requests, replies = os.pipe(), os.pipe()
         self._requests = stack.enter_context(open(requests[1], "wb", buffering=0))
         self._replies = stack.enter_context(open(replies[0], "rb"))
         theirs = (requests[0], replies[1], self._memory)
-        root = settings["root"]
         # The libraries that these variables name are for this machine's CPU.
         options = ["-cpu", self._cpu, "-L", root, "-U", "LD_PRELOAD"]
         options += ["-E", f"LD_LIBRARY_PATH={root}/lib:{root}/lib64:{root}/usr/lib"]
         try:
-            command = [settings["program"], *options, guest, *map(str, theirs)]
+            command = [program, *options, guest, *map(str, theirs)]
             self._process = subprocess.Popen(command, pass_fds=theirs)
         finally:
             os.close(requests[0])
@@ -64,7 +63,7 @@ class Qemu(Emulator):
         except KernelEndedError as error:
             self.close()
             raise ProjectError(
-                f"{settings['program']} -cpu {self._cpu} -L {root} {error} before any kernel ran"
+                f"{program} -cpu {self._cpu} -L {root} {error} before any kernel ran"
             ) from None
 
     def close(self) -> None:

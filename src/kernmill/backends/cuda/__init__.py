@@ -125,7 +125,9 @@ class CudaBackend(Backend[CudaResult]):
         query = FlagsQuery(words, nvcc, self.runner.tracker.variables("PATH"))
         return self.runner.ask(Action(examine_flags, query, None)).value
 
-    def compile_action(self, variant: Variant) -> Action[Any, Any, CudaResult]:
+    def compile_action(
+        self, variant: Variant
+    ) -> Action[CudaKey, Mapping[str, CudaCompiler], CudaResult]:
         implementation = variant.implementation
         compilers = self._compilers(CudaOptions.of(implementation).compiler, variant.target)
         programs = [path for found in compilers.values() for path in found.programs]

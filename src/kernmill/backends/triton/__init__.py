@@ -4,8 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import parse
@@ -23,7 +22,16 @@ from ..descriptor_options import DescriptorOptions
 from ..descriptors import descriptor_guards
 from ..interface import Backend, Calling, Finding, StandIn
 from ..parameters import bracketed, elements_of
-from .actions import TritonKey, TritonResult, compile_variant, examine_installation
+from .actions import (
+    InterpreterSettings,
+    TritonFunction,
+    TritonKey,
+    TritonResult,
+    compile_variant,
+    examine_installation,
+    open_emulator,
+    open_interpreter,
+)
 from .files import file_names
 from .offers import has_wide_sizes, offers, scalar_names
 
@@ -124,10 +132,7 @@ class TritonBackend(Backend[TritonResult]):
             types=dict(variant.types),
             tunables={**(generated.compiler_options if generated else {}), **variant.tunables},
             options=dict(variant.options),
-            arguments=[
-                {"entry": each.launch_spec.entry, "name": each.symbol, **offers(each)}
-                for each in variant.by_launch()
-            ],
+            arguments=[offers(each) for each in variant.by_launch()],
             variables=self._switches,
         )
         return Action(compile_variant, key, None, files, _COMPILING, activity="Triton")
@@ -154,25 +159,21 @@ class TritonBackend(Backend[TritonResult]):
         for own, function in zip(variant.by_launch(), compiled.functions, strict=True):
             overflow = _overflow_guards(own, function.large_tensor_conditions)
             guards += [*function.hint_guards, *overflow]
-            if overflow and not self._always_has_narrow_sizes(
-                own, function.name, function.bindings
-            ):
+            if overflow and not self._always_has_narrow_sizes(own, function):
                 unforeseen.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
         foreseen = set(guards) - unforeseen
         return Calling(compiled.needs, guards, launches, files, compiled.cuda, foreseen)
 
-    def _always_has_narrow_sizes(
-        self, launch: Variant, function: str, bindings: Sequence[Mapping[str, Any]]
-    ) -> bool:
+    def _always_has_narrow_sizes(self, launch: Variant, function: TritonFunction) -> bool:
         """Whether every variant of this implementation gets the guard against large tensors."""
         own = launch.implementation
-        if has_wide_sizes([each for each in bindings if "text" in each], scalar_names(launch)):
+        if has_wide_sizes(function.bindings.passed, scalar_names(launch)):
             return False
         if own.generated or not own.source.endswith(".j2"):
             return True  # a formula's own guards tell its narrow variants from the wide ones
         template = decode(self.runner.tracker.read(own.source))
-        headings = re.findall(rf"(?s)\bdef {re.escape(function)}\(.*?\):", template)
+        headings = re.findall(rf"(?s)\bdef {re.escape(function.name)}\(.*?\):", template)
         return len(headings) == 1 and "{" not in headings[0]
 
     def survey(self, target: Target) -> Finding:
@@ -187,26 +188,18 @@ class TritonBackend(Backend[TritonResult]):
         stand_in = "emulated" if target.name in EMULATED else "interpreted"
         return Finding(f"Triton {found.version} ({folder})", stand_in=stand_in)
 
-    def stand_in(self, variant: Variant, compiled: TritonResult) -> StandIn | str:
+    def stand_in(
+        self, variant: Variant, compiled: TritonResult
+    ) -> StandIn[None, TritonKey] | StandIn[InterpreterSettings, None] | str:
         file, lack = variant.implementation.source.removesuffix(".j2"), compiled.emulator_lacks
         if variant.target.name in EMULATED and not lack:
-            timeout = {"timeout": variant.kernel.timeout}
-            places = {
-                "rendered": os.path.basename(file),
-                "compile": self.compile_action(variant).key,
-            }
-            return StandIn("emulated", f"{__name__}.emulation:EmulatedTriton", timeout, {}, places)
+            return StandIn("emulated", open_emulator, None, self.compile_action(variant).key)
         if compiled.interpreter_lacks:
             lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
             return f"{lacks}, and {compiled.interpreter_lacks}"
-        settings = {
-            "Triton": self._installation[0],
-            "file": file,
-            "functions": [(each.name, each.bindings) for each in compiled.functions],
-            "program": compiled.program,
-            "uses_tf32": compiled.uses_tf32,
-        }
-        device = f"{__name__}.interpreter:Interpreter"
-        return StandIn(
-            "interpreted", device, settings, _INTERPRETING, {}, lack, self._installation[1]
+        identity, files = self._installation
+        functions = [(each.name, each.bindings) for each in compiled.functions]
+        settings = InterpreterSettings(
+            identity, file, functions, compiled.program, compiled.uses_tf32
         )
+        return StandIn("interpreted", open_interpreter, settings, None, _INTERPRETING, lack, files)

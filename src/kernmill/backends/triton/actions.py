@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kernmill_runtime.device import Device
+
 from ...execute.action import Job, Product
 from ...model.spec import Types, Value
 from ..compiled import CompileResult
+from ..emulation import StandInRequest
+from .offers import Bindings, LaunchOffers
 
 
 class TritonKey(NamedTuple):
@@ -16,7 +20,7 @@ class TritonKey(NamedTuple):
     types: Types
     tunables: Mapping[str, Value]
     options: Mapping[str, Value]
-    arguments: Sequence[Mapping[str, Any]]  # for each launch
+    arguments: Sequence[LaunchOffers]  # for each launch
     variables: Mapping[str, str]
 
 
@@ -24,7 +28,7 @@ class TritonFunction(NamedTuple):
     """One launch's compiled function."""
 
     name: str
-    bindings: Sequence[dict[str, Any]]
+    bindings: Bindings
     launch: Mapping[str, Any]  # as the manifest has it, but without the grid
     hint_guards: Sequence[str]
     # What a call with 2**31 elements or more must meet, or None if the function takes none.
@@ -45,6 +49,27 @@ class TritonResult(CompileResult):
 class TritonInstallation(NamedTuple):
     version: str
     troubles: Mapping[str, str]  # why it cannot build for a kind of target
+
+
+class InterpreterSettings(NamedTuple):
+    Triton: str
+    file_name: str
+    functions: Sequence[tuple[str, Bindings]]  # for each launch
+    program: str
+    uses_tf32: bool
+
+
+def open_interpreter(request: StandInRequest[InterpreterSettings, None]) -> Device:
+    from .interpreter import Interpreter
+
+    return Interpreter(request.settings, request.source, request.needs)
+
+
+def open_emulator(request: StandInRequest[None, TritonKey]) -> Device:
+    """The compile's key serves only to find the line of a fault, so it is no setting."""
+    from .emulation import EmulatedTriton
+
+    return EmulatedTriton(request)
 
 
 def compile_variant(job: Job[TritonKey, None]) -> Product[TritonResult]:

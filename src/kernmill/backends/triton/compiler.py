@@ -24,8 +24,8 @@ from ..sass import early_start_hazard
 from .actions import TritonFunction, TritonKey, TritonResult
 from .descriptors import spell_out
 from .files import file_names
-from .function import Binding, bind, constant, find_function, load_source, triton_type, unwrap
-from .offers import has_wide_sizes
+from .function import bind, constant_values, find_function, load_source, triton_type, unwrap
+from .offers import Bindings, LaunchOffers, Offer, has_wide_sizes
 from .options import compiler_options, gpu_target, missing_feature
 from .overflow import exactness_conditions
 
@@ -43,21 +43,21 @@ _INTERPRETER_LACKS = {
 
 class _Built(NamedTuple):
     name: str
-    bindings: list[Binding]
-    offers: Mapping[str, Any]
+    bindings: Bindings
+    offers: LaunchOffers
     compiled: Any
 
 
-def _ast_source(function: Any, bindings: Sequence[Binding]) -> ASTSource:
+def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
+    passed, values = {each.parameter: each for each in bindings.passed}, constant_values(bindings)
     signature, constants, attributes = {}, {}, {}
-    for position, binding in enumerate(bindings):
-        name = binding["name"]
-        signature[name] = triton_type(binding) if "text" in binding else "constexpr"
-        if "text" not in binding:
-            default = function.params[position].default
-            constants[name] = default if "default" in binding else constant(binding)
-        elif binding["divisor"] > 1:
-            attributes[position,] = [["tt.divisibility", binding["divisor"]]]
+    for position, parameter in enumerate(function.params):
+        offer = passed.get(parameter.name)
+        signature[parameter.name] = triton_type(offer) if offer else "constexpr"
+        if not offer:
+            constants[parameter.name] = values.get(parameter.name, parameter.default)
+        elif offer.divisor > 1:
+            attributes[position,] = [["tt.divisibility", offer.divisor]]
     return ASTSource(function, signature, constants, attributes)
 
 
@@ -75,26 +75,23 @@ def _blame(error: Exception, code: ProjectCode, config: str) -> BuildError:
     return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
 
 
-def _hint_guards(passed: Sequence[Binding]) -> list[str]:
-    guards = []
-    for binding in passed:
-        text, divisor = binding["text"], binding["divisor"]
-        if binding.get("is_sure"):
-            continue
-        if divisor > 1 and "pointee" in binding:
-            guards.append(f"aligned({text}, {divisor})")
-        elif divisor > 1:
-            guards.append(f"{bracketed(text)} % {divisor} == 0")
-    return guards
+def _hint_guards(passed: Sequence[Offer]) -> list[str]:
+    return [
+        f"aligned({each.text}, {each.divisor})"
+        if each.pointee
+        else f"{bracketed(each.text)} % {each.divisor} == 0"
+        for each in passed
+        if each.divisor > 1 and each.needs_guard
+    ]
 
 
 def _large_tensor_conditions(
-    passed: Sequence[Binding], offers: Mapping[str, Any], ttir: str
+    passed: Sequence[Offer], offers: LaunchOffers, ttir: str
 ) -> list[str] | None:
     """What a call with 2**31 elements or more must meet, or None if the function takes none."""
-    if not has_wide_sizes(passed, offers["scalars"]):
+    if not has_wide_sizes(passed, offers.scalars):
         return None
-    return exactness_conditions(ttir, {each["name"]: each["text"] for each in passed})
+    return exactness_conditions(ttir, {each.parameter: each.text for each in passed})
 
 
 def _count_parameters(assembly: str, target: Target) -> int:
@@ -128,10 +125,9 @@ def _program_digest(source: str, code: ProjectCode) -> str:
 
 
 def _describe_launch(
-    compiled: Any, assembly: str, passed: Sequence[Binding], target: Target
+    compiled: Any, assembly: str, spelled: Mapping[str, Any], target: Target
 ) -> Any:
     metadata = compiled.metadata
-    spelled = spell_out(passed, metadata)
     hidden = _count_parameters(assembly, target) - len(spelled["parameters"])
     scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
     return {
@@ -168,8 +164,9 @@ def _gather(built: Sequence[_Built], target: Target) -> tuple[TritonResult, dict
     for number, (name, bindings, offers, compiled) in enumerate(built):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
-        passed = [binding for binding in bindings if "text" in binding]
-        launch = _describe_launch(compiled, assembly, passed, target)
+        spelled, passed = spell_out(bindings.passed, compiled.metadata)
+        bindings = bindings._replace(passed=passed)
+        launch = _describe_launch(compiled, assembly, spelled, target)
         conditions = _large_tensor_conditions(passed, offers, compiled.asm["ttir"])
         functions.append(TritonFunction(name, bindings, launch, _hint_guards(passed), conditions))
     operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
@@ -203,9 +200,9 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     with code.running():
         module = load_source(code, text)
         for offers in key.arguments:
-            name = find_function(module, offers["entry"], offers["name"])
+            name = find_function(module, offers.entry, offers.default_entry)
             function = unwrap(getattr(module, name))
-            bindings = bind(function, offers, key._asdict(), CALL)
+            bindings = bind(function, offers, key)
             options = compiler_options(key.tunables, function.arg_names, target)
             try:
                 source = _ast_source(function, bindings)

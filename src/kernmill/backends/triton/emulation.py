@@ -6,7 +6,6 @@ from unittest import mock
 
 from kernmill_runtime.device import Launch
 
-from ...cache.serialization import from_json
 from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
 from ...emulator.program import Program
@@ -14,27 +13,31 @@ from ...execute.action import SOURCE
 from ...model.targets import find_target
 from ...util.elf import section_bytes
 from ..amdgcn import emulation
+from ..emulation import StandInRequest
 from .actions import TritonKey
 from .files import file_names
 
 
 class EmulatedTriton(emulation.EmulatedAssembly):
+    def __init__(self, request: StandInRequest[None, TritonKey]) -> None:
+        super().__init__(request, os.path.basename(request.local_paths.file_name), {})
+        self._key, self._source = request.local_paths, request.source
+
     def find_line(
         self, path: str, program: Program, launch: Launch, place: FaultLocation
     ) -> str | None:
         """What ships has no line table, so it is compiled again with one."""
         from .compiler import compile_functions  # only a fault is worth importing Triton for
 
-        key = from_json(TritonKey, self.settings["compile"])
         with (
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.dict(os.environ, TRITON_DISABLE_LINE_INFO="0"),
         ):
-            files = compile_functions(key, self.source, scratch).files
-        again = files.get(file_names(find_target(key.target), launch.number)[0])
+            files = compile_functions(self._key, self._source, scratch).files
+        again = files.get(file_names(find_target(self._key.target), launch.number)[0])
         if not again or section_bytes(again, ".text") != section_bytes(
             program.code.content, ".text"
         ):
             return None
         line = find_line(again, place.kernel, place.offset)
-        return line and os.path.relpath(line).replace(key.file_name, SOURCE)
+        return line and os.path.relpath(line).replace(self._key.file_name, SOURCE)

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.abc
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -15,10 +15,10 @@ import triton.language as tl
 from kernmill_runtime.dtypes import DTYPES, find_dtype
 
 from ...errors import BuildError, suggestion
-from ...execute.action import SOURCE
+from ...execute.action import CALL, SOURCE
 from ...execute.tracking.modules import ProjectCode
-
-Binding = dict[str, Any]  # a parameter's name, and an offer or a constant for it
+from .actions import TritonKey
+from .offers import Bindings, Constant, LaunchOffers, Offer
 
 
 class _AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -81,60 +81,58 @@ def triton_dtype(name: str) -> Any:
     return tl.str_to_ty(DTYPES[name].triton, None)
 
 
-def triton_type(binding: Binding) -> str:
-    if descriptor := binding.get("descriptor"):
+def triton_type(offer: Offer) -> str:
+    if descriptor := offer.descriptor:
         return f"tensordesc<{DTYPES[descriptor['type']].triton}{descriptor['block']}>"
-    if "pointee" in binding:
-        return f"*{DTYPES[binding['pointee']].triton}"
-    return DTYPES[binding["type"]].triton
+    return f"*{DTYPES[offer.pointee].triton}" if offer.pointee else DTYPES[offer.type].triton
 
 
-def constant(binding: Binding) -> Any:
-    return triton_dtype(binding["dtype"]) if "dtype" in binding else binding["value"]
+def constant_values(bindings: Bindings) -> dict[str, Any]:
+    return {
+        name: triton_dtype(each.dtype) if each.dtype else each.value
+        for name, each in bindings.constants.items()
+    }
 
 
-def _bind(parameter: Any, offer: Mapping[str, Any], place: str) -> Binding:
-    name = parameter.name
-    is_known = "value" in offer or "dtype" in offer
-    if parameter.is_constexpr and not is_known:
+def _bind(parameter: Any, offer: Offer | Constant) -> Offer | Constant:
+    if isinstance(offer, Constant):
+        return offer
+    if offer.constant and (parameter.is_constexpr or offer.always_constant):
+        return offer.constant
+    if parameter.is_constexpr:
         raise BuildError(
-            f"{place}: the parameter {name} is a tl.constexpr, but {offer['text']} is known only "
-            "at the call; make it a tunable, or drop the annotation"
+            f"{CALL}: the parameter {parameter.name} is a tl.constexpr, but {offer.text} is known "
+            "only at the call; make it a tunable, or drop the annotation"
         )
-    if is_known and (parameter.is_constexpr or offer.get("always_constant")):
-        return {"name": name} | {key: offer[key] for key in ("value", "dtype") if key in offer}
-    binding = {"name": name} | {key: offer[key] for key in offer if key != "value"}
     annotated = find_dtype(parameter.annotation_type or "")
-    if annotated and annotated.name != offer["type"] and offer["type"] in DTYPES:
-        binding |= {"text": f"{annotated.name}({offer['text']})", "type": annotated.name}
-    return binding
+    if annotated and annotated.name != offer.type and offer.type in DTYPES:
+        offer = offer._replace(text=f"{annotated.name}({offer.text})", type=annotated.name)
+    return offer._replace(parameter=parameter.name, constant=None)
 
 
-def bind(
-    function: Any, offers: Mapping[str, Any], parts: Mapping[str, Any], place: str
-) -> list[Binding]:
-    """By position as far as `call` goes, and from there by name."""
-    in_order = offers["in order"] or []
-    by_name = dict(offers["by name"])
-    choices = parts["options"] | parts["tunables"]
-    by_name |= {k: {"value": v, "always_constant": True} for k, v in choices.items()}
-    by_name |= {k: {"dtype": v, "always_constant": True} for k, v in parts["types"].items()}
+def bind(function: Any, offers: LaunchOffers, key: TritonKey) -> Bindings:
+    """Binds by position as far as `call` goes, and from there by name."""
+    in_order = offers.in_order
+    by_name: dict[str, Offer | Constant] = {
+        **offers.by_name,
+        **{name: Constant(value) for name, value in {**key.options, **key.tunables}.items()},
+        **{name: Constant(dtype=dtype) for name, dtype in key.types.items()},
+    }
     if len(in_order) > len(function.params):
         raise BuildError(
-            f"{place}: `call` has {len(in_order)} arguments, but the function takes "
+            f"{CALL}: `call` has {len(in_order)} arguments, but the function takes "
             f"{len(function.params)}: {', '.join(function.arg_names)}"
         )
-    bindings = []
+    bound = {}
     for position, parameter in enumerate(function.params):
         if position < len(in_order):
-            bindings.append(_bind(parameter, in_order[position], place))
+            bound[parameter.name] = _bind(parameter, in_order[position])
         elif parameter.name in by_name:
-            bindings.append(_bind(parameter, by_name[parameter.name], place))
-        elif parameter.has_default:
-            bindings.append({"name": parameter.name, "default": True})
-        else:
+            bound[parameter.name] = _bind(parameter, by_name[parameter.name])
+        elif not parameter.has_default:
             raise BuildError(
-                f"{place}: the function's parameter {parameter.name} is no argument, size or "
+                f"{CALL}: the function's parameter {parameter.name} is no argument, size or "
                 f"tunable, and `call` does not give it{suggestion(parameter.name, by_name)}"
             )
-    return bindings
+    passed = [each for each in bound.values() if isinstance(each, Offer)]
+    return Bindings(passed, {n: each for n, each in bound.items() if isinstance(each, Constant)})

@@ -12,33 +12,36 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
 from kernmill_runtime.device import Binary, Device, Launch, Launcher
+from kernmill_runtime.dtypes import DTYPES
 
 from ...errors import BuildError, StandInLimitError
 from ...execute.tracking.modules import ProjectCode
-from .function import Binding, constant, load_source, triton_type, unwrap
+from .actions import InterpreterSettings
+from .function import constant_values, load_source, unwrap
+from .offers import Offer
 
 
-def _as_tensor(binding: Binding, value: float) -> Any:
+def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
     """Typed as the binary's parameter is. Given a Python number, the interpreter would guess."""
-    kind = tl.str_to_ty(triton_type(binding), None)
-    data = np.array([value], "uint64" if "pointee" in binding else binding["type"])
+    kind = tl.str_to_ty(f"*{DTYPES[dtype].triton}" if is_pointer else DTYPES[dtype].triton, None)
+    data = np.array([value], "uint64" if is_pointer else dtype)
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
 
 
 def _as_descriptor(descriptor: Mapping[str, Any], values: Sequence[int]) -> Any:
     rank = len(descriptor["block"])
-    base = _as_tensor({"pointee": descriptor["type"]}, values[0])
-    shape = [_as_tensor({"type": "int32"}, size) for size in values[1 : 1 + rank]]
-    strides = [_as_tensor({"type": "int64"}, stride) for stride in values[1 + rank : 2 * rank]]
+    base = _as_tensor(descriptor["type"], values[0], is_pointer=True)
+    shape = [_as_tensor("int32", size) for size in values[1 : 1 + rank]]
+    strides = [_as_tensor("int64", stride) for stride in values[1 + rank : 2 * rank]]
     block = [*map(tl.constexpr, descriptor["block"])]
     semantic = TritonSemantic(interpreter.interpreter_builder)
     return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block)
 
 
-def _as_argument(binding: Binding, values: Iterator[Any]) -> Any:
-    if "descriptor" in binding:
-        return _as_descriptor(binding["descriptor"], [*itertools.islice(values, binding["count"])])
-    return _as_tensor(binding, next(values))
+def _as_argument(offer: Offer, values: Iterator[Any]) -> Any:
+    if offer.descriptor:
+        return _as_descriptor(offer.descriptor, [*itertools.islice(values, offer.width)])
+    return _as_tensor(offer.pointee or offer.type, next(values), is_pointer=bool(offer.pointee))
 
 
 _stock_patch = interpreter._patch_lang_tensor
@@ -117,33 +120,32 @@ def _drop_needless_work() -> None:
 class Interpreter(Device):
     name = "Triton's interpreter"
 
-    def __init__(self, settings: Mapping[str, Any], source: str, needs: list[str]) -> None:
-        self.provides = frozenset(needs)
+    def __init__(self, settings: InterpreterSettings, source: str, needs: frozenset[str]) -> None:
+        self.provides = needs
         _drop_needless_work()
         interpreter._patch_lang_tensor = _patch_tensors
         interpreter.InterpreterBuilder.binary_op = _binary
         interpreter.ReduceOps.generic_reduce = _reduce_in_pairs
         interpreter.InterpreterBuilder.create_dot = (
-            _dot_in_tf32 if settings["uses_tf32"] else _stock_dot
+            _dot_in_tf32 if settings.uses_tf32 else _stock_dot
         )
-        self._code = ProjectCode(settings["file"])
+        self._code = ProjectCode(settings.file_name)
         with self._code.running():
             module = load_source(self._code, source)
         self._functions = [
-            (unwrap(getattr(module, name)), bindings) for name, bindings in settings["functions"]
+            (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
         ]
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         function, bindings = self._functions[launch.number]
-        passed = [binding for binding in bindings if "text" in binding]
-        fixed = {b["name"]: constant(b) for b in bindings if "value" in b or "dtype" in b}
+        fixed = constant_values(bindings)
         programs = (launch.grid[0] // launch.cluster[0], *launch.grid[1:])
 
         def run(values: list[Any], stream: int) -> None:
             left = iter(values)  # the hidden pointers, which come last, are the binary's alone
             _patched_modules.clear()
             try:
-                given = {binding["name"]: _as_argument(binding, left) for binding in passed}
+                given = {each.parameter: _as_argument(each, left) for each in bindings.passed}
                 with np.errstate(all="ignore"):
                     function[programs](**given, **fixed)
             except Exception as error:

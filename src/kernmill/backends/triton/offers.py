@@ -5,7 +5,7 @@ Only the worker sees the function's parameters, so it chooses among these offers
 
 import ast
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
@@ -22,6 +22,43 @@ VECTOR_BYTES = 16
 _MOST_FOR_A_FORMULA = (
     8  # elements, so that one tensor of bytes does not cost the others their hints
 )
+
+
+class Constant(NamedTuple):
+    """A value or a dtype that is known when the variant is compiled."""
+
+    value: Any = None
+    dtype: str | None = None
+
+
+class Offer(NamedTuple):
+    """An expression that can be passed to a parameter."""
+
+    text: str
+    type: str
+    divisor: int = 1  # what the compiler may assume to divide it, or a pointer's alignment
+    pointee: str | None = None
+    descriptor: Mapping[str, Any] | None = None  # as the manifest has it
+    needs_guard: bool = True  # False if the divisor holds for every call
+    constant: Constant | None = None
+    always_constant: bool = False  # even for a parameter that is no tl.constexpr
+    parameter: str = ""  # the name of the one that it has been bound to
+    width: int = 1  # how many parameters of the binary it then takes up
+
+
+class LaunchOffers(NamedTuple):
+    entry: str | None
+    default_entry: str
+    by_name: Mapping[str, Offer]
+    in_order: Sequence[Offer]  # those of `call`
+    scalars: Sequence[str]
+
+
+class Bindings(NamedTuple):
+    """What a function's parameters get. Those in neither field keep their defaults."""
+
+    passed: Sequence[Offer]  # at each launch, in order
+    constants: Mapping[str, Constant]
 
 
 def _in_memory(tensor: Argument) -> tuple[Expression, ...]:
@@ -72,31 +109,37 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
     return max((_divisor(factor, variant, rows) for factor in factors), default=1)
 
 
-def _offer(parameter: Parameter, variant: Variant) -> dict[str, Any]:
+def _offer(parameter: Parameter, variant: Variant) -> Offer:
     expression = parameter.expression
-    offer: dict[str, Any] = {"text": parameter.text, "type": parameter.type, "divisor": 1}
+    offer = Offer(parameter.text, parameter.type)
     for descriptor in declared_descriptors(variant.implementation):
         if descriptor.name == expression.text:
-            return offer | {"descriptor": describe_descriptor(descriptor, variant)}
+            return offer._replace(descriptor=describe_descriptor(descriptor, variant))
     if parameter.pointee:
         tensor = variant.tensors[expression.text]
         if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
-            return offer | {"value": None, "always_constant": True}
+            return offer._replace(constant=Constant(None), always_constant=True)
         if tensor.role == "workspace":  # the runtime aligns it
-            return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES, "is_sure": True}
-        return offer | {"pointee": parameter.pointee, "divisor": VECTOR_BYTES * variant.hinted or 1}
+            return offer._replace(
+                pointee=parameter.pointee, divisor=VECTOR_BYTES, needs_guard=False
+            )
+        divisor = VECTOR_BYTES if variant.hinted else 1
+        return offer._replace(pointee=parameter.pointee, divisor=divisor)
     if expression.text in variant.implementation.dynamic:
         return offer
     if _stride_axes(expression.tree, variant) == []:
-        return offer | {"value": 1, "always_constant": True}  # tensors are contiguous
+        return offer._replace(constant=Constant(1), always_constant=True)  # tensors are contiguous
     if expression.text in variant.types:
-        return offer | {"dtype": variant.types[expression.text], "always_constant": True}
+        dtype = Constant(dtype=variant.types[expression.text])
+        return offer._replace(constant=dtype, always_constant=True)
     try:
         known = variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
-        return offer | {"value": expression(known)}
+        return offer._replace(constant=Constant(expression(known)))
     except ExpressionError:  # it depends on the call
         if variant.hinted and "int" in parameter.type:
-            offer["divisor"] = _divisor(expression.tree, variant, _row_divisors(variant))
+            return offer._replace(
+                divisor=_divisor(expression.tree, variant, _row_divisors(variant))
+            )
         return offer
 
 
@@ -107,17 +150,19 @@ def scalar_names(variant: Variant) -> list[str]:
     return [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic]
 
 
-def has_wide_sizes(passed: Sequence[Mapping[str, Any]], scalars: Collection[str]) -> bool:
+def has_wide_sizes(passed: Sequence[Offer], scalars: Collection[str]) -> bool:
     """Whether a function takes its sizes in 64 bits, which a tensor past 2**31 elements needs."""
-    sizes = [binding["type"] for binding in passed if binding["text"] not in scalars]
+    sizes = [each.type for each in passed if each.text not in scalars]
     return "int64" in sizes and "int32" not in sizes
 
 
-def offers(variant: Variant) -> dict[str, Any]:
+def offers(variant: Variant) -> LaunchOffers:
     call = call_parameters(variant, "int32", "float32")
     named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    return {
-        "by name": {name: _offer(each, variant) for name, each in named.items()},
-        "in order": None if call is None else [_offer(p, variant) for p in call],
-        "scalars": scalar_names(variant),
-    }
+    by_name, in_order = (
+        {name: _offer(each, variant) for name, each in named.items()},
+        [_offer(p, variant) for p in call or ()],
+    )
+    return LaunchOffers(
+        variant.launch_spec.entry, variant.symbol, by_name, in_order, scalar_names(variant)
+    )

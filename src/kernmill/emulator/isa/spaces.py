@@ -44,21 +44,21 @@ class LocalMemory:
 
     def _access(self, kind: int, size: int) -> LdsAccess:
         verb = ("reads", "writes", "updates")[kind]
-        places = self._lds.locate(self._workgroups, self._addresses, size, verb)
-        access = LdsAccess(kind, places, self._waves, size)
+        offsets = self._lds.locate(self._workgroups, self._addresses, size, verb)
+        access = LdsAccess(kind, offsets, self._waves, size)
         self.lanes.waves.counters.accesses.append(access)
         return access
 
     def load(self, size: int) -> Array:
-        return self._lds.read(self._access(READ, size).places, self._waves, size)
+        return self._lds.read(self._access(READ, size).offsets, self._waves, size)
 
     def store(self, values: Array) -> None:
-        self._lds.write(self._access(WRITTEN, values.shape[1]).places, self._waves, values)
+        self._lds.write(self._access(WRITTEN, values.shape[1]).offsets, self._waves, values)
 
     def update(self, atomic: Atomic, operands: Array) -> Array:
-        _, places, waves, size = self._access(UPDATED, operands.shape[1] // atomic.operands)
-        self._lds.note_atomic(places, waves, size)
-        return update(atomic, places, operands, self._lds.peek, self._lds.poke)
+        _, offsets, waves, size = self._access(UPDATED, operands.shape[1] // atomic.operands)
+        self._lds.note_atomic(offsets, waves, size)
+        return update(atomic, offsets, operands, self._lds.peek, self._lds.poke)
 
 
 class ScratchMemory:

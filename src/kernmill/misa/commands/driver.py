@@ -86,11 +86,9 @@ class _Driver:
         assert variant.artifact is not None
         action = variant.context.planner.plan(variant.artifact, variant.backend)
         assert isinstance(action, Action)
-        settings = action.key.machine.stand_in_settings | {"timeout": _SECONDS}
         verify = replace(
             action.key,
             verification=replace(action.key.verification, timeout=_SECONDS),
-            machine=replace(action.key.machine, stand_in_settings=settings),
             calls=[call_for(own, order.problem)],
         )
         gpu = self._gpus.get(own.target.name)

@@ -52,14 +52,18 @@ def convolution_signature(directions: Sequence[str], layouts: Sequence[str]) -> 
     derived, requires = dict[str, str](), list(_REQUIRES)
     if len(shapes) > 1:
         axes = [[f"{name}_{axis}" for axis in range(4)] for name in (*names, "out")]
-        places = [name for shape in axes for name in shape]
+        axis_names = [name for shape in axes for name in shape]
         meanings = {flavor: list(itertools.chain(*own)) for flavor, own in shapes.items()}
         for size in _GIVEN:
-            derived[size] = _by_flavor({f: places[own.index(size)] for f, own in meanings.items()})
+            derived[size] = _by_flavor(
+                {f: axis_names[own.index(size)] for f, own in meanings.items()}
+            )
         wanted = [_by_flavor({f: own[n] for f, own in meanings.items()}) for n in range(12)]
         if list(directions) == ["fwd"]:  # the inputs give all sizes, so `out` can be left out
-            axes[2], places = wanted[8:], places[:8]
-        requires += (f"{place} == ({size})" for place, size in zip(places, wanted, strict=False))
+            axes[2], axis_names = wanted[8:], axis_names[:8]
+        requires += (
+            f"{place} == ({size})" for place, size in zip(axis_names, wanted, strict=False)
+        )
     first, second, out = (tuple(map(parse, shape)) for shape in axes)
     arguments = [
         Argument(names[0], "input", "T", first),
