@@ -132,6 +132,7 @@ def test_past_a_limit_it_refuses(formula):
         read(text_of(formula))
 
 
+@pytest.mark.slow
 def test_a_long_chain_within_the_limits():
     formula = "x=x*1.5+y\n" * 1500 + "out = x"
     program = program_of(formula)
@@ -139,6 +140,7 @@ def test_a_long_chain_within_the_limits():
     assert len(Formula(spec_of(formula).reference[1]).statements) == 1501
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["x = x / sum(x)", "x = tanh(x @ y.T @ y)"])
 def test_as_many_reductions_as_the_limit_allows(step):
     """Each needs two launches: for its parts, or for its packed operand."""
@@ -147,6 +149,7 @@ def test_as_many_reductions_as_the_limit_allows(step):
     assert max(len(each.implementation.launches) for each in variants) > 64
 
 
+@pytest.mark.slow
 def test_damaged_formulas_give_only_clear_errors():
     rng, outcomes = random.Random(0), set()
     formula = "t = sum(x[:, ::-1] * w, axis=1, keepdims=True)\nout = where(i > 0, t, y.T.T) ** 2"
