@@ -99,7 +99,7 @@ class Device:
         ctypes.memset(address, 0, size)
 
 
-class Tensor(NamedTuple):
+class BareTensor(NamedTuple):
     """Memory on a device. Kernels take one wherever they take an array."""
 
     address: int

@@ -10,7 +10,7 @@ import yaml
 from cuda_kernels import DOUBLE, kernel, ptx
 from kernmill.backends.cuda.includes import scan
 from kernmill.errors import BuildError
-from kernmill_runtime.device import Device, Tensor
+from kernmill_runtime.device import BareTensor, Device
 from needs import needs_nvcc, needs_nvrtc, needs_triton
 from sample_config import read
 from support import CHECKOUT, NO_GPU, tree
@@ -106,9 +106,9 @@ def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
     patches, device = project.load().patches, Recorder()
 
     def plan(size, stride, padding, side=5):
-        x = Tensor(1 << 30, "float32", (1, side, side, 8), device)
+        x = BareTensor(1 << 30, "float32", (1, side, side, 8), device)
         across = (side + 2 * padding - size) // stride + 1
-        out = Tensor(1 << 40, "float32", (size, size, 1, across, across, 8), device)
+        out = BareTensor(1 << 40, "float32", (size, size, 1, across, across, 8), device)
         patches.explain(x, size, stride, padding, out=out)
         return device.launch.descriptors[0]
 

@@ -44,7 +44,7 @@ def test_init_adds_to_a_folder_and_overwrites_nothing(tmp_path):
         ("pyproject.toml", b'[project]\nname = "mine', "cannot be read"),
         ("pyproject.toml", "[project]\n".encode("utf-16"), "UTF-16"),
         ("pyproject.toml", "[project]\n".encode("utf-8-sig"), "byte order mark"),
-        ("pyproject.toml", b"[project]\n# caf\xe9\n", "line 2 is not UTF-8"),
+        ("pyproject.toml", b"[project]\n# caf\xe9\n", "toml:2: the file is not UTF-8"),
         ("pyproject.toml", b"tool = {ruff = {}}\n", "cannot be extended"),
         ("pyproject.toml", b'  [ "tool" . doit ]\nverbosity = 2\n', "already sets up doit"),
         ("pyproject.toml", b"[tool]\ndoit.verbosity = 2\n", "already sets up doit"),

@@ -141,6 +141,7 @@ def test_every_admitted_combination_gets_a_case():
     for _ in range(12):
         pairs = list(zip(rng.sample(conditions, 2), rng.sample(limits, 2), strict=True))
         launch = {"types": {"T": "float32"}, "options": {}, "needs": [], "constants": {}}
+        launch |= {"workspace": []}
         launch |= {"guards": [" or ".join(pair) for pair in pairs], "zeros": [], "launches": []}
         launch["workspace"] = []
         solver = open_solver(Verification("", launch, signature.to_json(), ("", "")))

@@ -14,7 +14,7 @@ from kernmill.emulator.errors import (
     KernelFaultError,
     UnsupportedError,
 )
-from kernmill.emulator.program import Program
+from kernmill.emulator.program import LoadedProgram
 from needs import needs_zig
 
 pytestmark = needs_zig
@@ -306,7 +306,9 @@ def test_damaged_code_objects_raise_only_the_emulators_errors():
         damaged = np.frombuffer(content, "u1").copy()
         damaged[rng.choice(used, 2)] = rng.integers(0, 256, 2)
         try:
-            launch(Program(damaged.tobytes()), "k", 1, 64, np.zeros(64), np.zeros(64), limit=100)
+            launch(
+                LoadedProgram(damaged.tobytes()), "k", 1, 64, np.zeros(64), np.zeros(64), limit=100
+            )
         except EmulatorError as error:
             outcomes.add(type(error))
     assert outcomes == {CodeObjectError, KernelFaultError, UnsupportedError}

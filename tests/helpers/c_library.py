@@ -23,7 +23,7 @@ from kernmill.package.clib.interface import TEXT, functions_of, option_text
 from kernmill.package.contents import read_contents
 from kernmill_runtime import cuda, driver
 from kernmill_runtime.arrays import numpy_dtype
-from kernmill_runtime.device import Tensor
+from kernmill_runtime.device import BareTensor
 from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.signature import type_names
 
@@ -77,7 +77,7 @@ def on_the_gpu(tensor, shape, dtype, address):
     stored = stored_shape(tensor, shape)
     strides = [dtype.size * math.prod(stored[axis + 1 :]) for axis in range(len(shape))]
     swapped = (*strides[:-2], strides[-1], strides[-2]) if tensor.is_transposed else None
-    return Tensor(address, dtype.held_in, shape, cuda.gpu(0), swapped)
+    return BareTensor(address, dtype.held_in, shape, cuda.gpu(0), swapped)
 
 
 class Placed(NamedTuple):

@@ -10,7 +10,7 @@ import pytest
 
 from amd import launch
 from kernmill.emulator.code_object import CodeObject
-from kernmill.emulator.program import Program
+from kernmill.emulator.program import LoadedProgram
 from kernmill.errors import BuildError
 from kernmill.misa.commands.flags import read_order
 from kernmill.misa.generator.problems import ConvProblem
@@ -64,7 +64,10 @@ def test_the_list_has_all_that_a_host_needs_to_launch(folder):
     assert json.loads((folder / "tunable_parameter_list.json").read_text()) == listed
     assert [each["status"] for each in listed["variants"]] == ["ok"] * 3 + ["rejected"]
     split, problem = listed["variants"][2], ConvProblem(3, 9, 8, 4, 8, 3, 2, padding=1)
-    program, sizes = Program((folder / "out" / split["code_object"]).read_bytes()), problem.sizes
+    program, sizes = (
+        LoadedProgram((folder / "out" / split["code_object"]).read_bytes()),
+        problem.sizes,
+    )
     assert len(program.code.kernels) == 5
     x, y = (np.random.default_rng(0).integers(-3, 4, s) for s in ((3, 9, 8, 4), (3, 9, 7, 8)))
     tensors = {"x": x.astype("f2"), "y": y.astype("f2"), "weight": np.ones((8, 3, 2, 4), "f2")}

@@ -21,7 +21,7 @@ START = """
 import ctypes, gc, sys
 import c_library, kernmill_runtime
 from kernmill_runtime import cuda
-from kernmill_runtime.device import Tensor
+from kernmill_runtime.device import BareTensor
 
 recorder, in_c = c_library.Recorder(CAPABILITY), ctypes.CDLL(sys.argv[2])
 in_c.mine_last_error.restype = ctypes.c_char_p
@@ -30,7 +30,7 @@ def setting(name):
     return ctypes.c_int.in_dll(recorder._driver, name)
 
 def from_python(name, n):
-    x, out = (Tensor(address, "float32", (n,), cuda.gpu(0)) for address in (1 << 40, 2 << 40))
+    x, out = (BareTensor(address, "float32", (n,), cuda.gpu(0)) for address in (1 << 40, 2 << 40))
     try:
         kernmill_runtime.load(sys.argv[1])[name](x, out=out)
     except kernmill_runtime.KernmillError as error:

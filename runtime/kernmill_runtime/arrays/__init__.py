@@ -5,7 +5,7 @@ import numbers
 import sys
 from typing import Any
 
-from ..device import Tensor
+from ..device import BareTensor
 from ..errors import ArgumentTypeError
 from ..forks import import_module
 from .kind import ArrayKind, View, numpy_dtype
@@ -29,7 +29,7 @@ def _load_kind(path: str) -> ArrayKind:
 
 @functools.lru_cache(maxsize=256)
 def _kind_of_type(array_type: type) -> ArrayKind:
-    if array_type is Tensor:
+    if array_type is BareTensor:
         return _load_kind("bare.BareTensorKind")
     if issubclass(array_type, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise ArgumentTypeError("has a mask, which a kernel would ignore; pass .filled() or .data")

@@ -1,4 +1,4 @@
-"""Bare `Tensor`s. Also provides copies and scratch memory for kinds that cannot allocate."""
+"""`BareTensor`s. Also provides copies and scratch memory for kinds that cannot allocate."""
 
 import functools
 from typing import Any

@@ -20,6 +20,7 @@ from ..config.schema import json_schema
 from ..errors import BuildError, suggestion
 from ..model.project import CONFIGS, GENERATED, KERNELS, TUNED
 from ..util.files import read_or_none
+from ..util.text import EncodingError, decode_file
 
 SCHEMA = "kernmill.schema.json"
 _COMMON = "common"  # the folder under kernels/ for what several kernels share
@@ -118,14 +119,9 @@ def _read_settings(path: Path) -> dict[str, Any]:
     try:
         if content.startswith(codecs.BOM_UTF8):
             raise ValueError("it starts with a byte order mark; save it as UTF-8 without one")
-        if b"\0" in content:
-            raise ValueError("it seems to be UTF-16; save it as UTF-8")
-        return tomllib.loads(content.decode())
-    except UnicodeDecodeError as error:
-        cause = f"line {content.count(10, 0, error.start) + 1} is not UTF-8; save it as UTF-8"
-    except (ValueError, RecursionError) as error:
-        cause = str(error)
-    raise BuildError(f"{path} cannot be read, so nothing was written: {cause}")
+        return tomllib.loads(decode_file(path.name, content))
+    except (EncodingError, ValueError, RecursionError) as error:
+        raise BuildError(f"{path} cannot be read, so nothing was written: {error}") from None
 
 
 def _look_up(table: Any, dotted_key: str) -> Any:

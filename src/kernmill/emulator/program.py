@@ -57,7 +57,7 @@ def _load(code: CodeObject) -> Array:
     return image
 
 
-class Program:
+class LoadedProgram:
     def __init__(self, content: bytes) -> None:
         self.code = CodeObject(content)
         if not self.code.architecture:

@@ -10,7 +10,7 @@ from .batch import TIME_SLICE, WorkgroupBatch
 from .code_object import LANES
 from .errors import KernelFaultError, UnsupportedError
 from .memory import Region, content_of
-from .program import Program
+from .program import LoadedProgram
 from .startup import Geometry, LaunchState, check
 
 _WAVES_PER_BATCH = 128  # more would not fit the CPU's cache
@@ -80,7 +80,7 @@ class _Scheduler:
 
 
 def run(
-    program: Program,
+    program: LoadedProgram,
     name: str,
     geometry: Geometry,
     arguments: Sequence[bytes],

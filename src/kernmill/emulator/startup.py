@@ -13,7 +13,7 @@ from .errors import CodeObjectError, UnsupportedError
 from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH
-from .program import Program, aligned_zeros
+from .program import LoadedProgram, aligned_zeros
 from .waves import CLAMPS_OVERFLOW, LANE, BatchState, Waves, pack_mask
 
 Triple = tuple[int, int, int]
@@ -63,7 +63,11 @@ class LaunchState:
     """What all workgroups of a launch start from."""
 
     def __init__(
-        self, program: Program, kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]
+        self,
+        program: LoadedProgram,
+        kernel: KernelCode,
+        geometry: Geometry,
+        arguments: Sequence[bytes],
     ) -> None:
         self.program, self.kernel, self.geometry = program, kernel, geometry
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared

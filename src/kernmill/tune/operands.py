@@ -11,7 +11,7 @@ import numpy as np
 from kernmill_runtime import Kernel
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.cuda import Gpu
-from kernmill_runtime.device import Device, Tensor
+from kernmill_runtime.device import BareTensor, Device
 
 from ..timing.cpu import CACHE_LINE, CpuTimer, staggered_copy
 from ..timing.gpu import GpuTimer, open_gpu_timer
@@ -91,11 +91,11 @@ class _GpuOperands(Operands):
         self._tensors = {name: self._upload(name) for name in self._contents}
         self._originals = {name: self._upload(name) for name in self._updates}
 
-    def _upload(self, name: str) -> Tensor:
+    def _upload(self, name: str) -> BareTensor:
         array = self._view(name, self._contents[name])
         address = self.timer.allocate(array.nbytes)
         self._gpu.driver.call("cuMemcpyHtoD_v2", address, array.ctypes.data, array.nbytes)
-        tensor = Tensor(address, array.dtype.name, array.shape, self._gpu)
+        tensor = BareTensor(address, array.dtype.name, array.shape, self._gpu)
         return tensor._replace(strides=array.strides) if name in self._transposed else tensor
 
     def _restore(self) -> None:

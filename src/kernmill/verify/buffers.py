@@ -12,7 +12,7 @@ import numpy as np
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.arrays.kind import transposed_strides
 from kernmill_runtime.cuda import Gpu
-from kernmill_runtime.device import Device, Tensor
+from kernmill_runtime.device import BareTensor, Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import MAX_ALIGNMENT
 from kernmill_runtime.hip import AmdGpu
@@ -123,7 +123,7 @@ class Buffer:
                 room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
                 self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
             self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
-        self.tensor = Tensor(self._base + self._start, dtype.held_in, shape, device, strides)
+        self.tensor = BareTensor(self._base + self._start, dtype.held_in, shape, device, strides)
 
     @property
     def array(self) -> Array:

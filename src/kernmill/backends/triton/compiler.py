@@ -144,7 +144,7 @@ def _describe_launch(
 
 def _with_amd_details(result: TritonResult, built: Sequence[_Built]) -> TritonResult:
     from ...emulator.code_object import CodeObject
-    from ...emulator.program import Program
+    from ...emulator.program import LoadedProgram
     from ..amdgcn.emulation import lack_of
     from ..amdgcn.resources import resources_of
 
@@ -153,7 +153,7 @@ def _with_amd_details(result: TritonResult, built: Sequence[_Built]) -> TritonRe
         binary, metadata = each.compiled.asm["hsaco"], each.compiled.metadata
         code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
         resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
-        lacks += [lack_of(Program(binary), metadata.name)] if code.architecture else []
+        lacks += [lack_of(LoadedProgram(binary), metadata.name)] if code.architecture else []
     return replace(result, resources=resources, emulator_lacks=next(filter(None, lacks), None))
 
 

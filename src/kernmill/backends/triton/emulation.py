@@ -8,7 +8,7 @@ from kernmill_runtime.device import Launch
 
 from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
-from ...emulator.program import Program
+from ...emulator.program import LoadedProgram
 from ...execute.action import SOURCE
 from ...model.targets import find_target
 from ...util.elf import section_bytes
@@ -24,7 +24,7 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         self._key, self._source = request.local_paths, request.source
 
     def find_line(
-        self, path: str, program: Program, launch: Launch, place: FaultLocation
+        self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
     ) -> str | None:
         """What ships has no line table, so it is compiled again with one."""
         from .compiler import compile_functions  # only a fault is worth importing Triton for
