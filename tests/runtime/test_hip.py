@@ -254,3 +254,17 @@ def test_the_binaries_of_a_dropped_library_are_unloaded(script):
             gc.collect()
         assert ctypes.c_int.in_dll(hip.library, "modules").value == 1
     """)
+
+
+@pytest.mark.slow
+def test_misas_driver_times_a_variant_that_it_runs_through_hip(library, project):
+    startup = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r})\n"
+    project.write("startup/sitecustomize.py", startup)
+    project.write("convs.config", misa_text("gfx90a", [PLAIN]))
+    flags = shlex.split(
+        "--config convs.config -c 8 -H 4 -W 4 -k 16 -n 1 --in_layout NHWC -F 1 -t 1 -i 2"
+    )
+    variables = {"PYTHONPATH": f"{project / 'startup'}:{HELPERS}"}
+    output = project.run("convfp16", *flags, program="kernmill", cold=True, env=variables)
+    assert float(re.search(r"ok .* on An emulated Instinct  ([\d.]+) ms", output)[1]) > 0
+    assert "1 passed, 0 failed" in output
