@@ -18,10 +18,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import fsspec
+
 from benchmarks.helpers.many_variants import write_project
 from benchmarks.helpers.processes import free_port
 from benchmarks.helpers.tables import print_head, print_row
-
 from kernmill.util.text import count
 
 _DELAYS = (0, 0.03, 0.1, 0.3, 1, 3, 1000)  # seconds, before each request is passed on

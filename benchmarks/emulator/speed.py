@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 import triton
-from benchmarks.helpers.tables import print_head, print_row
 
+from benchmarks.helpers.tables import print_head, print_row
 from kernmill.emulator.memory import Region
 from kernmill.emulator.program import LoadedProgram
 from kernmill.emulator.scheduler import run

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import distributed
+
 from benchmarks.helpers.many_variants import write_project
 from benchmarks.helpers.processes import free_port
-
 from kernmill.util.machine import SCHEDULER, cores
 
 _ROUNDS = 3

@@ -16,11 +16,11 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads it once
 import numpy as np
 import scipy.special
 import torch
+
+import kernmill
 from benchmarks.formula.cases import CASES, ROWS, Case
 from benchmarks.helpers.cpu_timing import Call, seconds_on_cpu
 from benchmarks.helpers.tables import print_head, print_row
-
-import kernmill
 from kernmill_runtime.cpu import cpu
 
 PRODUCTS = ((197, 384, 1152), (512, 512, 512), (1024, 1024, 1024), (16, 4096, 1024))

@@ -7,12 +7,12 @@ import argparse
 from typing import Any
 
 import torch
-from benchmarks.formula.cases import CASES, ON_A_GPU, Case
-from benchmarks.helpers.gpu_timing import check, input_sets, seconds_on_gpu
-from benchmarks.helpers.tables import RatioTable
 
 import kernmill
 import kernmill_runtime
+from benchmarks.formula.cases import CASES, ON_A_GPU, Case
+from benchmarks.helpers.gpu_timing import check, input_sets, seconds_on_gpu
+from benchmarks.helpers.tables import RatioTable
 
 TRITON = {"backend": "triton", "targets": "sm_90"}
 PRODUCTS = ((4096, 4096, 4096), (8191, 1024, 3072), (512, 8192, 1024))

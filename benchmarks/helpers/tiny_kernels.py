@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 from benchmarks.helpers.processes import measure
-
 from kernmill.commands import scaffold
 
 CONFIG = """\

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
 from benchmarks.helpers.cpu_timing import seconds_on_cpu
 from benchmarks.helpers.tables import print_head, print_row, print_summary
 from benchmarks.library.peak import peak_gflops
-
 from kernmill_runtime import Library
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
+
 from benchmarks.helpers.cpu_timing import Call, seconds_on_cpu
 from benchmarks.helpers.tables import print_head, print_row, print_summary
-from torch.nn import functional
 
 # None of these is in a config.
 SHAPES = (

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 import transformers
-from benchmarks.helpers.cpu_timing import seconds_on_cpu
-from benchmarks.helpers.tables import print_head, print_row
 from torch.nn import functional
 
+from benchmarks.helpers.cpu_timing import seconds_on_cpu
+from benchmarks.helpers.tables import print_head, print_row
 from kernmill_runtime.cpu import cpu
 
 PROMPTS = (

@@ -6,9 +6,9 @@ It needs torch with CUDA, and the bundle that `./run` builds. The tables are Mar
 import argparse
 
 import torch
-from benchmarks.library import gpu_attention, gpu_cold_start, gpu_conv2d, gpu_matmul, gpu_rows
 
 import kernmill_runtime
+from benchmarks.library import gpu_attention, gpu_cold_start, gpu_conv2d, gpu_matmul, gpu_rows
 
 KERNELS = {"matmul": gpu_matmul, "conv2d": gpu_conv2d, "attention": gpu_attention, "rows": gpu_rows}
 PARTS = (*KERNELS, "cold_start")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from benchmarks.helpers.gpu_timing import check, input_sets, seconds_on_gpu
-from benchmarks.helpers.tables import RatioTable, summary
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+
+from benchmarks.helpers.gpu_timing import check, input_sets, seconds_on_gpu
+from benchmarks.helpers.tables import RatioTable, summary
 
 
 class Shape(NamedTuple):

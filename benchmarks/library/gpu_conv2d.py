@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+
 from benchmarks.helpers.gpu_timing import check, input_sets, seconds_on_gpu
 from benchmarks.helpers.tables import RatioTable
 from benchmarks.library.layers import Layer, resnet_50

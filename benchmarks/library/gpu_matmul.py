@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import functional
+
 from benchmarks.helpers.gpu_timing import Call, check, input_sets, seconds_on_gpu
 from benchmarks.helpers.tables import RatioTable, summary
-from torch.nn import functional
 
 ACTIVATIONS: dict[str, Call] = {
     "none": lambda x: x,

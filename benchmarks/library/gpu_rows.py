@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
+from torch.nn import functional
+
 from benchmarks.helpers.gpu_timing import Call, check, input_sets, seconds_on_gpu
 from benchmarks.helpers.tables import print_head, print_row, summary
-from torch.nn import functional
 
 LARGE_BYTES = 2**28
 LENGTHS = (24, 50, 128, 333, 768, 1000, 4096, 5001, 14336, 32000, 50001, 128256, 250000)

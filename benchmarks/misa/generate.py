@@ -19,7 +19,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.helpers.tables import print_head, print_row
-
 from kernmill.backends.amdgcn.assembler import run_llvm
 from kernmill.commands import scaffold
 from kernmill.util.machine import cores

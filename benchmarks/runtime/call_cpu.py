@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarks.helpers.cpu_timing import statement_sampler
-from benchmarks.helpers.tiny_kernels import build_bundle
 
 import kernmill_runtime
+from benchmarks.helpers.cpu_timing import statement_sampler
+from benchmarks.helpers.tiny_kernels import build_bundle
 from kernmill.timing.interleaved_timing import time_all
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.native import extension

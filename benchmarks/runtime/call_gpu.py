@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from benchmarks.helpers.cpu_timing import statement_sampler
-from benchmarks.helpers.tiny_kernels import build_bundle
 
 import kernmill_runtime
+from benchmarks.helpers.cpu_timing import statement_sampler
+from benchmarks.helpers.tiny_kernels import build_bundle
 from kernmill.timing.interleaved_timing import time_all
 from kernmill_runtime.cuda import gpu
 

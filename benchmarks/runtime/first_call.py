@@ -11,9 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.helpers.tiny_kernels import build_bundle
-
 import kernmill_runtime
+from benchmarks.helpers.tiny_kernels import build_bundle
 from kernmill_runtime.manifest import format_entry, format_manifest
 
 ON_THE_CPU = 'import numpy; x = numpy.ones(1024, "float32"); wait = int'

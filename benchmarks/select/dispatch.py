@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from benchmarks.helpers.processes import measure, tool
-from benchmarks.helpers.tables import print_head, print_row
 
 import kernmill_runtime
+from benchmarks.helpers.processes import measure, tool
+from benchmarks.helpers.tables import print_head, print_row
 from kernmill.commands import scaffold
 from kernmill.records.record import Record, parse_record, parse_shape
 

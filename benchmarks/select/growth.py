@@ -14,7 +14,6 @@ from pathlib import Path
 
 from benchmarks.helpers.processes import measure, tool
 from benchmarks.helpers.tables import print_head, print_row
-
 from kernmill.commands import scaffold
 from kernmill.records.record import Winner, parse_record, shape_text
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
 from benchmarks.helpers.processes import measure, tool
 from benchmarks.select.dispatch import CONFIG, read_record
-
 from kernmill.commands import scaffold
 from kernmill.records.record import Record
 from kernmill_runtime.cpu import cpu
