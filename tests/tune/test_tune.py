@@ -409,7 +409,7 @@ def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
 
 @pytest.mark.slow
 def test_a_forced_run_that_is_killed_is_finished_by_the_next(project):
-    """The first race has 16 of the variants, and the last variant waits in the second."""
+    """The first comparison has 16 of the variants, and the last variant waits in the second."""
     gate, came = project / "closed", project / "came"
     waiting = f'while (n == 16 && !access("{gate}", 0)) mkdir("{came}", 0700), usleep(1000);'
     text = "#include <sys/stat.h>\n#include <unistd.h>\n" + WASTEFUL[:-2]

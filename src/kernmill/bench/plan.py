@@ -1,27 +1,18 @@
 """Which calls are timed: each shape, for each flavor of a kernel that a device here can run."""
 
-import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernmill_runtime.cpu import cpu
-
-from ..execute import gpus
 from ..execute.action import Action, Job, Product
-from ..execute.runner import Services
 from ..model.spec import DataRule, KernelSpec, Peer, Types, Workload
-from ..model.targets import find_target
 from ..model.workloads import workloads_for
 from ..records.record import flavor_text
+from ..tune.devices import devices_with
+from ..tune.provider import TuningDevice
 
 _FRAMEWORKS = {"cpu": ("numpy", "torch"), "gpu": ("torch", "cupy")}
-
-
-class BenchDevice(NamedTuple):
-    model: str
-    gpu: int | None  # its ordinal
 
 
 def identify(
@@ -61,7 +52,7 @@ def measure(job: Job[BenchKey, None]) -> Product[BenchResult]:
 
 class BenchCase(NamedTuple):
     kernel: KernelSpec
-    device: BenchDevice
+    device: TuningDevice
     types: Types
     options: Mapping[str, Any]
     shape: Workload
@@ -71,7 +62,7 @@ class BenchCase(NamedTuple):
     def identity(self) -> dict[str, Any]:
         return {
             "kernel": self.kernel.name,
-            "device": self.device.model,
+            "device": self.device.model.name,
             "types": dict(self.types),
             "options": dict(self.options),
             "shape": dict(self.shape),
@@ -110,40 +101,19 @@ class BenchCase(NamedTuple):
         return Action(measure, key, None, (), threads, "bench", runs_kernels=True)
 
 
-class LocalDevices:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._cpu = BenchDevice(cpu().model, None)
-
-    @functools.cached_property
-    def _gpus(self) -> Sequence[gpus.GpuInfo]:
-        found = self._services.ask_once(gpus.LIST_GPUS)
-        if found.trouble:
-            self._services.warn(f"no GPU is used, since {found.trouble}")
-        return found.gpus
-
-    def device_for(self, variant: Mapping[str, Any]) -> BenchDevice | None:
-        """The device here that runs a variant, given as its entry in the manifest."""
-        target = find_target(variant["target"])
-        if target.kind == "nvidia":
-            capable = (gpu for gpu in self._gpus if gpu.provides.issuperset(variant["needs"]))
-            return next((BenchDevice(gpu.model, gpu.ordinal) for gpu in capable), None)
-        return self._cpu if target.runs_on_this_cpu else None
-
-
 def plan_calls(
     kernel: KernelSpec,
     shipped: Sequence[Mapping[str, Any]],
-    devices: LocalDevices,
+    devices: Sequence[TuningDevice],
     requested: Mapping[str, Workload],
 ) -> tuple[list[BenchCase], list[str]]:
     """The calls in the config's order, and notes on what ships but is left out."""
     implementations = {each.name: each for each in kernel.implementations}
-    flavors: dict[tuple[BenchDevice, str], list[str]] = {}
+    flavors: dict[tuple[TuningDevice, str], list[str]] = {}
     calls: dict[str, BenchCase] = {}
     absent, shapeless = set(), set()
     for variant in sorted(shipped, key=lambda entry: entry["order"]):
-        if (device := devices.device_for(variant)) is None:
+        if (device := next(iter(devices_with(variant["needs"], devices)), None)) is None:
             absent.add(variant["target"])
             continue
         types, options = variant["types"], variant.get("options", {})

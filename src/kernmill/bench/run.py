@@ -7,14 +7,17 @@ from collections.abc import Callable, Sequence
 from ..builder.build import Build
 from ..cache.outputs import Outputs
 from ..errors import BuildError, describe_os_error
+from ..execute.action import Action
+from ..execute.gpus import GpuListing
 from ..execute.runner import Services
 from ..model.project import BENCH_RESULTS, MANIFEST
 from ..model.spec import KernelSpec
 from ..model.workloads import misfit, parse_workload, requested_workloads
+from ..tune.devices import local_devices
 from ..util.printable import printable
 from ..util.text import count
 from .baseline import FORMAT, METHOD, Baseline, Row
-from .plan import BenchCase, LocalDevices, plan_calls
+from .plan import BenchCase, plan_calls
 from .table import describe, describe_change
 
 _RETRIES = 2
@@ -40,6 +43,11 @@ class _BenchRun:
     def _say(self, text: str) -> None:
         self._print(printable(text))
 
+    def _list_gpus(self, action: Action[None, None, GpuListing]) -> GpuListing:
+        if (found := self._services.ask_once(action)).trouble:
+            self._services.warn(f"no GPU is used, since {found.trouble}")
+        return found
+
     def plan(self, specs: Sequence[KernelSpec], shape: str | None) -> list[BenchCase]:
         requested = requested_workloads(shape, specs)
         try:
@@ -47,10 +55,11 @@ class _BenchRun:
                 shipped = json.load(file)["kernels"]
         except OSError as error:
             raise BuildError(f"cannot read {describe_os_error(error)}") from None
-        devices, calls = LocalDevices(self._services), []
+        variants = {spec.name: shipped.get(spec.name, {}).get("variants", []) for spec in specs}
+        targets = (variant["target"] for own in variants.values() for variant in own)
+        devices, calls = local_devices(targets, self._list_gpus), []
         for spec in specs:
-            variants = shipped.get(spec.name, {}).get("variants", [])
-            planned, notes = plan_calls(spec, variants, devices, requested)
+            planned, notes = plan_calls(spec, variants[spec.name], devices, requested)
             if shape is not None and spec.name not in requested:
                 notes.append(f"shape= does not apply: {misfit(spec, parse_workload(shape))}")
             calls += planned
@@ -80,7 +89,7 @@ class _BenchRun:
         self.failures.setdefault(call.kernel.name, []).append(printable(message))
 
     def time(self, call: BenchCase) -> None:
-        self._say(f"{call.title} on {call.device.model}")
+        self._say(f"{call.title} on {call.device.model.name}")
         try:
             row = self._measure_with_retries(call)
         except BuildError as error:

@@ -1,6 +1,6 @@
-"""The devices that a kernel is tuned on."""
+"""The devices that a kernel is tuned or benchmarked on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from kernmill_runtime.cpu import cpu
 
@@ -11,25 +11,31 @@ from ..records.record import DeviceModel
 from ..select.candidates import Candidate
 from .provider import TuningDevice
 
+ListGpus = Callable[[Action[None, None, GpuListing]], GpuListing]
+
+
+def local_devices(targets: Iterable[str], list_gpus: ListGpus) -> list[TuningDevice]:
+    """This machine's CPU, and its GPUs if any of the targets is NVIDIA's."""
+    devices = [TuningDevice(DeviceModel(cpu().model, cpu().architecture), cpu().provides, None)]
+    if any(find_target(target).kind == "nvidia" for target in targets):
+        for gpu in list_gpus(LIST_GPUS).gpus:
+            model = DeviceModel(gpu.model, gpu.architecture)
+            devices.append(TuningDevice(model, gpu.provides, gpu.ordinal))
+    return devices
+
+
+def devices_with(needs: Collection[str], devices: Iterable[TuningDevice]) -> list[TuningDevice]:
+    return [device for device in devices if device.provides.issuperset(needs)]
+
 
 def assign_devices(
-    candidates: Sequence[Candidate],
-    ask: Callable[[Action[None, None, GpuListing]], GpuListing],
-    of_cluster: Sequence[TuningDevice] = (),
+    candidates: Sequence[Candidate], list_gpus: ListGpus, of_cluster: Sequence[TuningDevice]
 ) -> list[tuple[TuningDevice, list[Candidate]]]:
     """A candidate goes to each cluster device that runs it, or else to the first local one."""
-    local = [TuningDevice(DeviceModel(cpu().model, cpu().architecture), cpu().provides, None)]
-    targets = {name: find_target(name) for name in {candidate.target for candidate in candidates}}
-    if any(target.kind == "nvidia" for target in targets.values()):
-        for gpu in ask(LIST_GPUS).gpus:
-            model = DeviceModel(gpu.model, gpu.architecture)
-            local.append(TuningDevice(model, gpu.provides, gpu.ordinal))
-    by_target = {
-        name: [d for d in of_cluster if d.provides >= {*target.needs}]
-        or [d for d in local if d.provides >= {*target.needs}][:1]
-        for name, target in targets.items()
-    }
-    assigned = [
-        (d, [c for c in candidates if d in by_target[c.target]]) for d in (*of_cluster, *local)
-    ]
-    return [(device, own) for device, own in assigned if own]
+    local = local_devices((candidate.target for candidate in candidates), list_gpus)
+    assigned: dict[TuningDevice, list[Candidate]] = {device: [] for device in (*of_cluster, *local)}
+    for candidate in candidates:
+        needs = find_target(candidate.target).needs
+        for device in devices_with(needs, of_cluster) or devices_with(needs, local)[:1]:
+            assigned[device].append(candidate)
+    return [(device, own) for device, own in assigned.items() if own]

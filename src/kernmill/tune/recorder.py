@@ -70,16 +70,15 @@ class Recorder:
         # Each file is read once, or an edit during the run would be recorded as verified.
         self._read = functools.cache(provider.read)
 
+    def failures(self) -> dict[str, str]:
+        """The reason of each variant that has failed."""
+        return {name: each.reason for name, each in self.unusable.items() if each.is_failure}
+
     def failed_flavors(self) -> set[str]:
         """Under `on_failure: skip`, a flavor has failed only if none of its variants works."""
-        failed = {
-            self.candidates[name].flavor for name, why in self.unusable.items() if why.is_failure
-        }
-        if self._provider.may_fail:
-            failed -= {
-                self.candidates[name].flavor for name in self.built.keys() - self.unusable.keys()
-            }
-        return failed
+        failed = {self.candidates[name].flavor for name in self.failures()}
+        working = self.built.keys() - self.unusable.keys() if self._provider.may_fail else ()
+        return failed - {self.candidates[name].flavor for name in working}
 
     def save(self) -> None:
         record = self.revision.merged(self.failed_flavors())
@@ -100,19 +99,16 @@ class Recorder:
             if isinstance(outcome, Unusable):
                 self.unusable[name] = outcome
             elif missing := set(outcome.verification.launch["needs"]) - self._device.provides:
-                self.unusable[name] = Unusable(
-                    f"this machine lacks {', '.join(sorted(missing))}", False
-                )
+                reason = f"this machine lacks {', '.join(sorted(missing))}"
+                self.unusable[name] = Unusable(reason, is_failure=False)
             else:
                 self.built[name] = outcome
                 self._read(outcome.verification.reference[0])
 
     def is_current(self, name: str) -> bool:
         """Whether the record's timings are of the variant as it is built now."""
-        result = self.record.results.get(name)
-        return bool(
-            result and name in self.built and timings_apply(result, self.built[name].verification)
-        )
+        result, built = self.record.results.get(name), self.built.get(name)
+        return bool(result and built and timings_apply(result, built.verification))
 
     def _is_result_of(self, name: str, result: DeviceResult | None, references: str) -> bool:
         built = self.built.get(name)
@@ -188,9 +184,8 @@ class Recorder:
             self.fail(name, reason)
         timed = {name: self._timed_shapes(name) for name in passed if self.is_current(name)}
         for shape in sorted({shape for shapes in timed.values() for shape in shapes}):
-            self._run_comparison(
-                shape, [name for name in timed if shape in timed[name]], None, False
-            )
+            on_shape = [name for name in timed if shape in timed[name]]
+            self._run_comparison(shape, on_shape, None, is_timed=False)
         after = self._references()
         for name, result in self.record.results.items() if after != before else ():
             # Files were added to the list and none has changed, so earlier results still hold.
@@ -215,15 +210,12 @@ class Recorder:
         self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
     ) -> Action[ComparisonKey, Mapping[str, VerifyPaths], ComparisonResult]:
         built, gpu = self.built, self._device.gpu
-        variants = {
-            n: ComparedVariant(built[n].verification, (n, shape) in self._checked) for n in names
-        }
+        checked = self._checked
+        variants = {n: ComparedVariant(built[n].verification, (n, shape) in checked) for n in names}
         wants_copy_rate = not self.record.device.copy_rate
         ignores_load = os.environ.get(IGNORE_LOAD, "") not in ("", "0")
         key = ComparisonKey(shape, variants, known, is_timed, wants_copy_rate, ignores_load)
-        paths: Mapping[str, VerifyPaths] = {
-            name: VerifyPaths(built[name].binary, gpu) for name in names
-        }
+        paths: Mapping[str, VerifyPaths] = {n: VerifyPaths(built[n].binary, gpu) for n in names}
         # A large reference may use every core, but its threads must then sleep at once.
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
         environment = threads | ({} if gpu is None else ON_GPU)
@@ -258,10 +250,9 @@ class Recorder:
 
     def forget_times(self, shape: str, names: Iterable[str]) -> None:
         for name in self.record.results.keys() & names:
-            times = {
-                key: time for key, time in self.record.results[name].us.items() if key != shape
-            }
-            self.record.results[name] = dataclasses.replace(self.record.results[name], us=times)
+            result = self.record.results[name]
+            times = {key: time for key, time in result.us.items() if key != shape}
+            self.record.results[name] = dataclasses.replace(result, us=times)
 
     def compare(self, shape: str, names: Sequence[str], fastest: str | None) -> dict[str, Timing]:
         """Times the variants beside the `fastest` so far, and records their times.
@@ -270,7 +261,7 @@ class Recorder:
         A variant's time is then its geometric mean over all its comparisons.
         """
         compared = list(dict.fromkeys(filter(None, (fastest, *names))))
-        outcome = self._run_comparison(shape, compared, fastest, True)
+        outcome = self._run_comparison(shape, compared, fastest, is_timed=True)
         timings = dict(outcome.timings)
         fresh = {name: math.log(1e6 * timing.seconds) for name, timing in timings.items()}
         known = {name: math.log(us) for name in fresh if (us := self.record.time(name, shape))}

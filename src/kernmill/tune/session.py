@@ -6,10 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
-from ..execute.action import Action
-from ..execute.gpus import GpuListing
 from ..records.record import SUFFIX, Record
-from .devices import assign_devices
+from .devices import ListGpus, assign_devices
 from .options import TuneOptions
 from .provider import VariantProvider
 from .recorder import Recorder
@@ -50,7 +48,7 @@ def tune_on_all_devices(
     root: str,
     options: TuneOptions,
     has_own_shape: bool,
-    ask: Callable[[Action[None, None, GpuListing]], GpuListing],
+    ask: ListGpus,
     say: Callable[[str], None],
 ) -> TuneSummary:
     """`records` are those that exist, with their paths under `root`."""
@@ -69,9 +67,7 @@ def tune_on_all_devices(
         elif recorder.record.results:
             say(tuners[-1].summary(path))
         has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
-        failures |= {
-            name: each.reason for name, each in recorder.unusable.items() if each.is_failure
-        }
+        failures |= recorder.failures()
     if failures:
         causes = _describe_failures(provider.kernel, failures)
         if not provider.may_fail:

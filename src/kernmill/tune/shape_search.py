@@ -48,7 +48,7 @@ class ShapeSearch:
         self.shape = shape
         self.key = candidates[0].flavor, shape
         self._scope = scope
-        self._candidates = {candidate.id: candidate for candidate in candidates}
+        self.candidates = {candidate.id: candidate for candidate in candidates}
         self._recorded = self._record.winners.get(self.key)
         self._noise = self._recorded.noise if self._recorded else 0.0
         self._comparisons = 0
@@ -56,12 +56,12 @@ class ShapeSearch:
         self._is_drawn = all(marks) if marks else bool(self._recorded and self._recorded.drawn)
 
     def times(self) -> dict[str, float]:
-        names = (name for name in self._candidates if name not in self._recorder.unusable)
+        names = (name for name in self.candidates if name not in self._recorder.unusable)
         return {name: found for name in names if (found := self._record.time(name, self.shape))}
 
     def untried(self) -> list[str]:
         results = self._record.results
-        usable = (name for name in self._candidates if name not in self._recorder.unusable)
+        usable = (name for name in self.candidates if name not in self._recorder.unusable)
         return [n for n in usable if n not in results or self.shape not in results[n].us]
 
     def _fastest(self) -> str | None:
@@ -97,20 +97,20 @@ class ShapeSearch:
         or because another of their family refused it for its divisibility hints."""
         results = self._record.results
         refused = [
-            self._candidates[name]
-            for name in self._candidates.keys() & results.keys()
+            self.candidates[name]
+            for name in self.candidates.keys() & results.keys()
             if results[name].us.get(self.shape, 0) is None
         ]
         hinted = {each.family for each in refused if each.hinted and not each.refuses(self._scope)}
-        untried = map(self._candidates.__getitem__, self.untried())
+        untried = map(self.candidates.__getitem__, self.untried())
         return [c.id for c in untried if c.family not in hinted and not c.refuses(self._scope)]
 
     def beam_search(self, hints: Sequence[str], budget: SearchBudget) -> bool:
         """Returns whether it finished before the deadline."""
-        search, recorder = BeamSearch(list(self._candidates.values())), self._recorder
+        search, recorder = BeamSearch(list(self.candidates.values())), self._recorder
         batch = min(max(budget.visits // 10, 2), max(cores(), 8))
-        families = {each.family: each.id for each in reversed(self._candidates.values())}
-        general = [each.id for each in fallbacks(list(self._candidates.values()), lambda each: 0)]
+        families = {each.family: each.id for each in reversed(self.candidates.values())}
+        general = [each.id for each in fallbacks(list(self.candidates.values()), lambda each: 0)]
         starts = hints[:_MAX_HINTS] or [*reversed(families.values()), *general[:2]]
         worth_trying = set(self._worth_trying())
         self.time_variants([name for name in dict.fromkeys(starts) if name in worth_trying])
@@ -119,7 +119,7 @@ class ShapeSearch:
             times, left = self.times(), budget.visits - len(self.times())
             if time.monotonic() > budget.deadline and times:
                 return False
-            compiled = self._candidates.keys() & (recorder.built.keys() | recorder.unusable.keys())
+            compiled = self.candidates.keys() & (recorder.built.keys() | recorder.unusable.keys())
             if times and (room := budget.builds - len(compiled)) < batch:
                 allowed = [name for name in allowed if name in compiled or room > 0]
             wanted = sample_size - len(times)
@@ -171,7 +171,7 @@ class ShapeSearch:
         unusable = self._recorder.unusable
         # It was not timed in this run if `targets=` leaves it out, or if it does not compile now.
         has_failed = recorded in unusable and unusable[recorded].is_failure
-        is_absent = has_failed or recorded not in self._candidates
+        is_absent = has_failed or recorded not in self.candidates
         if recorded and is_absent and (us := self._record.time(recorded, self.shape)):
             times[recorded] = us
         if not times:
@@ -185,7 +185,7 @@ class ShapeSearch:
             if recorded in slowdowns and slowdowns[recorded] <= needed_lead:
                 winner = recorded
             self._set_winner(winner, space, time_limit)
-        if times or not self._candidates.keys() & unusable.keys():
+        if times or not self.candidates.keys() & unusable.keys():
             self._recorder.revision.decided.add(self.key)
         self._recorded, self._comparisons = self._record.winners.get(self.key), 0
         self._recorder.save()

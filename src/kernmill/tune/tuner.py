@@ -76,14 +76,13 @@ class Tuner:
                 continue
             for key, winner in record.winners.items():
                 if key[0] == result.flavor and (shapes is None or key[1] in shapes):
-                    holds = winner.winner in record.results or winner.winner in recorded
-                    record.winners[key] = dataclasses.replace(
-                        winner, space=UNSETTLED if holds else ""
-                    )
+                    stays = winner.winner in record.results or winner.winner in recorded
+                    space = UNSETTLED if stays else ""
+                    record.winners[key] = dataclasses.replace(winner, space=space)
 
-    def _uses_beam_search(self, candidates: Sequence[Candidate]) -> bool:
-        search = self._options.search
-        return search == "beam" or (search == "auto" and len(candidates) > _LARGE_SPACE)
+    def _uses_beam_search(self, search: ShapeSearch) -> bool:
+        mode = self._options.search
+        return mode == "beam" or (mode == "auto" and len(search.candidates) > _LARGE_SPACE)
 
     def _is_settled(self, search: ShapeSearch, space: str) -> bool:
         winner = self._record.winners.get(search.key)
@@ -101,24 +100,21 @@ class Tuner:
         own = [self._hints[search.key]] if search.key in self._hints else []
         return list(dict.fromkeys([*own, *(hints[key] for key in keys)]))
 
-    def _time_shape(
-        self, search: ShapeSearch, candidates: Sequence[Candidate], progress: float
-    ) -> bool:
+    def _time_shape(self, search: ShapeSearch, progress: float) -> bool:
         """Times variants on a shape, and returns whether it finished within the budget.
 
         `progress` is the share of the flavor's compiles that may be spent by now.
         """
-        names = {candidate.id for candidate in candidates}
-        hints = [name for name in self._hints_for(search) if name in names]
-        is_beam = self._uses_beam_search(candidates)
+        hints = [name for name in self._hints_for(search) if name in search.candidates]
+        is_beam = self._uses_beam_search(search)
         if not is_beam and not self._options.budget:
             untried = list(dict.fromkeys([*hints, *search.untried()]))
             for start in range(0, len(untried), _CHUNK):
                 search.time_variants(untried[start : start + _CHUNK])
             return True
         self.has_searched = True
-        visits = min(max(int(_VISITED_SHARE * len(candidates)), _MIN_VISITS), _MAX_VISITS)
-        builds = math.ceil(visits * progress) if is_beam else len(candidates)
+        visits = min(max(int(_VISITED_SHARE * len(search.candidates)), _MIN_VISITS), _MAX_VISITS)
+        builds = math.ceil(visits * progress) if is_beam else len(search.candidates)
         # The first shapes get more time, since they compile for all the others.
         now = time.monotonic()
         deadline = now + (self._deadline - now) * 2 / (self._shapes_left + 1)
@@ -130,25 +126,19 @@ class Tuner:
         others = {w.winner for key, w in winners.items() if key[0] == flavor and key != search.key}
         search.decide(others, space, time_limit)
 
-    def _tune_shape(
-        self, search: ShapeSearch, candidates: Sequence[Candidate], progress: float
-    ) -> None:
-        is_beam = self._uses_beam_search(candidates)
+    def _tune_shape(self, search: ShapeSearch, progress: float) -> None:
+        candidates, is_beam = list(search.candidates.values()), self._uses_beam_search(search)
         space = space_digest(is_beam, candidates)
         recorder, winners = self._recorder, self._record.winners
         former, timed = winners.get(search.key), recorder.timed
         if self._options.is_forced:
-            recorder.forget_times(
-                search.shape, {each.id for each in candidates} - recorder.unusable.keys()
-            )
+            recorder.forget_times(search.shape, search.candidates.keys() - recorder.unusable.keys())
             if former:  # or a kill would leave the shape settled, with most of its times outdated
                 winners[search.key] = dataclasses.replace(former, space=UNSETTLED)
         elif self._is_settled(search, space):
             return
-        is_finished = self._time_shape(search, candidates, progress)
-        absent = (recorder.unusable.keys() - self._record.results.keys()) & {
-            c.id for c in candidates
-        }
+        is_finished = self._time_shape(search, progress)
+        absent = (recorder.unusable.keys() - self._record.results.keys()) & search.candidates.keys()
         if absent and is_finished and not is_beam:  # they are timed once they compile
             space = space_digest(is_beam, candidates, absent)
         self._decide(search, space, None if is_finished else self._options.budget)
@@ -209,7 +199,7 @@ class Tuner:
             searches.append(ShapeSearch(self._recorder, shape, scopes[shape], own))
             later = number / (len(scopes) - 1) if len(scopes) > 1 else 1
             progress = _SHARE_FOR_THE_FIRST_SHAPE + (1 - _SHARE_FOR_THE_FIRST_SHAPE) * later
-            self._tune_shape(searches[-1], own, progress)
+            self._tune_shape(searches[-1], progress)
             self._shapes_left = max(self._shapes_left - 1, 1)
         self._time_all_that_ship(candidates, searches)
         self._recorder.revision.finished_flavors.add(flavor)
@@ -222,13 +212,9 @@ class Tuner:
             self._recorder.revision.drop_other_flavors(flavors | self._flavors.keys())
         record.winners = {key: each for key, each in record.winners.items() if key[0] in flavors}
         for name, result in record.results.items():
-            dropped = [
-                s
-                for s, time in result.us.items()
-                if time and (result.flavor, s) not in record.winners
-            ]
-            for shape in dropped:
-                self._recorder.forget_times(shape, [name])
+            for shape, us in result.us.items():
+                if us and (result.flavor, shape) not in record.winners:
+                    self._recorder.forget_times(shape, [name])
 
     def run(self, only_listed_shapes: bool) -> None:
         recorder = self._recorder
@@ -246,6 +232,4 @@ class Tuner:
         outcome = f"{count(len(winners), 'winner')} on {count(len(record.winners), 'shape')}"
         if not self.has_shapes:
             outcome = "evidence alone, since there are no `shapes` to time on"
-        return (
-            f"{self._provider.kernel} on {record.device.name}: {new_timings}, {outcome}; see {path}"
-        )
+        return f"{record.kernel} on {record.device.name}: {new_timings}, {outcome}; see {path}"
