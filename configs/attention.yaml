@@ -79,6 +79,7 @@ implementations:
     backend: triton
     source: attention/tiled.py
     targets: sm_90
+    optional: true
     dynamic: causal
     tunables: {BM: 64, BN: 32, D: 128, num_warps: 4, num_stages: 2}
     suits: d % 8

@@ -168,6 +168,7 @@ implementations:
     backend: triton
     source: conv2d/gathered.py
     targets: sm_90
+    optional: true
     types: {T: [bfloat16, float16]}
     dynamic: [has_bias, activation]
     tunables: {BM: 128, BN: 64, BK: 32, num_warps: 4, num_stages: 1}

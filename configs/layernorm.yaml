@@ -98,6 +98,7 @@ implementations:
     backend: triton
     source: layernorm/passes.py
     targets: sm_90
+    optional: true
     dynamic: [has_weight, has_bias]
     tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144

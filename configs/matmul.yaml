@@ -206,6 +206,7 @@ implementations:
     backend: triton
     source: matmul/tiled.py
     targets: sm_90
+    optional: true
     types: {T: [bfloat16, float16, float8_e4m3fn]}
     dynamic: [has_bias, activation]
     constraints:

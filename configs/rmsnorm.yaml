@@ -94,6 +94,7 @@ implementations:
     backend: triton
     source: rmsnorm/passes.py
     targets: sm_90
+    optional: true
     dynamic: has_weight
     tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144

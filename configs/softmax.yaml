@@ -83,6 +83,7 @@ implementations:
     backend: triton
     source: softmax/passes.py
     targets: sm_90
+    optional: true
     tunables: {BLOCK: 2048, num_warps: 8}
     suits: n > 262144
     grid: m
