@@ -13,8 +13,8 @@ from typing import Any, cast
 
 from benchmarks.helpers.many_kernels import VARIANTS_PER_KERNEL, write_project
 from benchmarks.helpers.processes import measure, tool
-from kernmill.backends.compiled import LaunchEntry
 from kernmill.execute.action import Job
+from kernmill.model.artifact import LaunchEntry
 from kernmill.verify.action import Verification, VerifyKey, VerifyPaths, verify
 
 CORES = len(os.sched_getaffinity(0))

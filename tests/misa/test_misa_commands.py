@@ -12,7 +12,7 @@ from amd import launch
 from kernmill.emulator.code_object import CodeObject
 from kernmill.emulator.program import LoadedProgram
 from kernmill.errors import BuildError
-from kernmill.misa.commands.flags import read_order
+from kernmill.misa.commands.flags import parse_driver_options
 from kernmill.misa.generator.problems import ConvProblem
 from kernmill.misa.generator.reference import convolve
 from kernmill_runtime.expressions import parse
@@ -152,7 +152,7 @@ def test_nothing_is_written_over_the_config(folder):
     assert "would replace" in misa(folder, "-output", "convs.config", succeeds=False)
     assert "is no folder" in misa(folder, "-d", "convs.config", succeeds=False)
     assert "is no folder" in misa(folder, "-d", "", succeeds=False)
-    assert "pass for none" in misa(folder, "-output", "out/convs.s", succeeds=False)
+    assert "so it cannot be out/convs.s" in misa(folder, "-output", "out/convs.s", succeeds=False)
     assert (folder / "convs.config").read_text() == misa_text("gfx90a", SECTIONS)
 
 
@@ -208,7 +208,7 @@ def test_a_line_of_miopens_log():
         "-n 16 -c 12 -H 28 -W 27 -k 24 -y 3 -x 2 -p 1 -q 0 -u 2 -v 3 -l 4 -j 5 --in_layout NHWC "
         "--fil_layout NHWC --out_layout NHWC -m conv -g 3 -F 6 -t 1 -i 7 -V 0"
     )
-    order = read_order("convbfp16", line.split())
+    order = parse_driver_options("convbfp16", line.split())
     assert order.problem == ConvProblem(16, 28, 27, 4, 24, 3, 2, 2, 3, 1, 0, 4, 5, 3)
     assert order[1:7] == ("bf16", "nhwc", ["bwd", "wrw"], True, False, 7)
 
@@ -224,4 +224,4 @@ def test_a_line_of_miopens_log():
 )
 def test_problems_that_are_none(line, cause):
     with pytest.raises(BuildError, match=cause):
-        read_order("conv", line.split())
+        parse_driver_options("conv", line.split())

@@ -1,8 +1,11 @@
-"""What a backend provides, and how one is found."""
+"""The class that every backend implements, and how one is found by name.
+
+A backend declares its own config keys in `traits.options`; `c.options` is an example.
+"""
 
 import abc
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,50 +16,36 @@ from ..config.backend_keys import KernelReader
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
 from ..execute.action import Action
 from ..execute.runner import Runner
+from ..model.artifact import CallSpec, CompileResult
 from ..model.source import Language, Source
 from ..model.spec import BackendTraits
 from ..model.targets import Target
 from ..model.variants import Variant
-from .compiled import CompileResult
 from .emulation import StandInPaths, StandInRequest, StandInSettings
 
 Compiled = TypeVar("Compiled", bound=CompileResult)
 
 
-class Calling(NamedTuple):
-    """How the runtime calls a binary, in the manifest's terms."""
-
-    needs: Sequence[str]  # of the device
-    guards: Sequence[str]  # beyond the config's own
-    launches: Sequence[Mapping[str, Any]]
-    # For each launch, the names of its `ptx`, and of its `binary` if that is not the first one.
-    files: Sequence[Mapping[str, str]] = ()
-    # The oldest CUDA whose driver takes its `binary`, and its `ptx`.
-    cuda: Mapping[str, str] | None = None
-    # Those of `guards` that the config alone decides, and that the choice of fallbacks allows for.
-    foreseen: Collection[str] = ()
-
-
 class StandIn(NamedTuple, Generic[StandInSettings, StandInPaths]):
-    """A way to run a variant where its device is missing. It is typed as an Action is."""
+    """An emulator or an interpreter that verifies a variant where its real device is missing."""
 
-    evidence: str
+    evidence: str  # "emulated" or "interpreted"
     open: Callable[[StandInRequest[StandInSettings, StandInPaths]], Device]  # runs in a worker
-    settings: StandInSettings  # part of the verification's key
-    local_paths: StandInPaths
+    settings: StandInSettings  # part of the verification's cache key
+    local_paths: StandInPaths  # not part of the key
     environment: Mapping[str, str] = MappingProxyType({})
-    note: str | None = None  # why nothing stronger runs it
-    tools: Sequence[str] = ()  # as an action's; a cluster's worker must have the same
+    note: str | None = None  # why there is no stronger evidence
+    tools: Sequence[str] = ()  # programs that it runs; a cluster's worker must have the same
 
 
-class Finding(NamedTuple):
-    """What `doctor` says of building for one target."""
+class ToolStatus(NamedTuple):
+    """What `kernmill doctor` reports about building for one target."""
 
-    tool: str | None  # its name, version and path; None if nothing here can build
+    tool: str | None  # the compiler's name, version and path; None if this machine has none
     trouble: str | None = None  # what is missing or broken, even if the rest works
-    remedy: str | None = None  # a command that installs it
-    stand_in: str | None = None  # the evidence that can be had without the target's device
-    others: Sequence["Finding"] = ()  # of further tools, and of optional features
+    remedy: str | None = None  # a command that installs what is missing
+    stand_in: str | None = None  # the evidence that is available without the target's device
+    others: Sequence["ToolStatus"] = ()  # for further tools and optional features
 
 
 class CompileCommand(NamedTuple):
@@ -67,7 +56,11 @@ class CompileCommand(NamedTuple):
 
 
 class Backend(abc.ABC, Generic[Compiled]):
-    """An instance serves one kernel. It looks at files and variables through `runner` alone."""
+    """Compiles variants, and says how to launch them. An instance serves one kernel.
+
+    It must read files and environment variables only through `runner`, so that a change to one of
+    them causes a rebuild.
+    """
 
     traits: ClassVar[BackendTraits]  # its name, its targets and its own config keys
     kernel_reader: ClassVar[KernelReader | None] = None  # replaces the usual reader of its configs
@@ -76,11 +69,12 @@ class Backend(abc.ABC, Generic[Compiled]):
         self.runner = runner
 
     @abc.abstractmethod
-    def language(self, variant: Variant) -> Language: ...
+    def language(self, variant: Variant) -> Language:
+        """How dtypes and values are written in this variant's templates."""
 
     @abc.abstractmethod
-    def complete(self, variant: Variant, text: str) -> Source:
-        """Puts around the user's text what the compiler needs. Called for each of `by_source`.
+    def wrap_source(self, variant: Variant, text: str) -> Source:
+        """Adds to the rendered text what the compiler needs. It is called for each source.
 
         A backend that `generates_source` gets no text, and returns all of it.
         """
@@ -93,36 +87,38 @@ class Backend(abc.ABC, Generic[Compiled]):
     def compile_action(self, variant: Variant) -> Action[Any, Any, Compiled]:
         """The build adds the rendered sources, which the function gets as `job.sources`.
 
+        Any option that affects the binary must be in the action's key or in the sources.
         Raises MissingToolError if the compiler is missing.
         """
 
     @abc.abstractmethod
-    def calling(self, variant: Variant, compiled: Compiled) -> Calling: ...
+    def call_spec(self, variant: Variant, compiled: Compiled) -> CallSpec:
+        """How the runtime launches the compiled variant, and which calls it may get."""
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        """What compiled it, with versions and no paths. `compiler` is from the CompileResult."""
+        """The tools that compiled it, with versions. `compiler` is from the CompileResult."""
         return [f"the backend {self.traits.name}"]
 
-    def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
-        """The sizes and scalars to verify on, if it knows better ones than a search would find."""
+    def verification_calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
+        """Sizes and scalars to verify on. By default, verification searches for its own."""
         return ()
 
-    def caveat(self, variant: Variant) -> str | None:
-        """What a build says of an implementation on this target, such as a feature it lacks."""
+    def build_note(self, variant: Variant) -> str | None:
+        """A note for the build to print, such as about a feature that the compiler lacks."""
         return None
 
-    def survey(self, target: Target) -> Finding:
-        """Whether a variant could be built for a target of the backend's kinds, and with what."""
-        return Finding(f"the backend {self.traits.name}")
+    def check_tools(self, target: Target) -> ToolStatus:
+        """Whether this machine can build for the target, and with which tools."""
+        return ToolStatus(f"the backend {self.traits.name}")
 
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand | None:
-        """For compile_commands.json, and for each of `by_source`. `rendered` is its file."""
+        """One source's entry in compile_commands.json. `rendered` is the rendered file's path."""
         return None
 
     def instrument(
         self, variant: Variant, tool: str
     ) -> tuple[Action[Any, Any, Compiled], Mapping[str, str]] | None:
-        """How to compile for `replay` under a tool, and the variables that the run then needs."""
+        """The compile action for `replay under=TOOL`, and the environment that its run needs."""
         return None
 
     def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn[Any, Any] | str:

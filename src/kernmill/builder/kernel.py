@@ -179,7 +179,7 @@ class KernelBuild:
         for variant in {(each.implementation.name, each.target): each for each in built}.values():
             own, target, caveat = variant.implementation, variant.target.name, ""
             with contextlib.suppress(BuildError):
-                caveat = self._backends[own.backend.name].caveat(variant) or ""
+                caveat = self._backends[own.backend.name].build_note(variant) or ""
             named = (*own.targets, *self.context.settings.targets)
             if SUCCESSION not in caveat and any(SUCCESSORS.get(n.lower()) == target for n in named):
                 caveat = "; ".join(filter(None, (SUCCESSION, caveat)))

@@ -46,8 +46,8 @@ class Shipping:
         def guards_of(candidate: Candidate) -> list[str] | None:
             if (artifact := artifacts.get(candidate.id)) is None:
                 return None
-            calling = artifact.calling
-            guards = (guard for guard in calling.guards if guard not in calling.foreseen)
+            call_spec = artifact.call_spec
+            guards = (guard for guard in call_spec.guards if guard not in call_spec.static_guards)
             return self._binding.of(artifact.variant, candidate, guards)
 
         return guards_of

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ..backends.artifact import Artifact
 from ..backends.interface import Backend, CompileCommand
 from ..backends.render import Renderer
 from ..errors import BuildError, ProjectError
+from ..model.artifact import Artifact
 from ..model.variants import Variant
 from ..package.fragments import Outcome
 from ..verify.planning import Verdict

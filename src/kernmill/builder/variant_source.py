@@ -53,9 +53,9 @@ class VariantSource:
 
     def _render_one(self, variant: Variant) -> Source:
         if self.backend.traits.generates_source:
-            return self.backend.complete(variant, "")
+            return self.backend.wrap_source(variant, "")
         text = self.renderer.render(variant, self.backend.language(variant))
-        return self.backend.complete(variant, text)
+        return self.backend.wrap_source(variant, text)
 
     def render(self) -> list[Source]:
         if self._kept:

@@ -12,11 +12,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from kernmill_runtime.variant import EVIDENCE
 
-from ..backends.artifact import Artifact
-from ..backends.compiled import CompileResult
-from ..backends.interface import Calling
 from ..errors import BuildError
 from ..execute.action import COMPILE_LOG
+from ..model.artifact import Artifact, CallSpec, CompileResult
 from ..util.text import encode
 from ..verify.action import VerifyResult
 from ..verify.planning import Verdict
@@ -209,10 +207,10 @@ class CompileStep(VariantStep[Compiled]):
     def _compiled(self, run: ActionRun[CompileResult]) -> Compiled:
         variant, result, path = self._source.variant, run.result.value, self.products[0]
         if not (digests := run.result.outputs):  # it was rejected before there was a binary
-            return Compiled(Artifact(variant, path, "", result, Calling((), (), ())), run)
-        calling = self._source.backend.calling(variant, result)
+            return Compiled(Artifact(variant, path, "", result, CallSpec((), (), ())), run)
+        call_spec = self._source.backend.call_spec(variant, result)
         binary = digests[os.path.basename(path)]
-        return Compiled(Artifact(variant, path, binary, result, calling, digests), run)
+        return Compiled(Artifact(variant, path, binary, result, call_spec, digests), run)
 
     def _find(self) -> Compiled | None:
         return self._compiled(run) if (run := self._action().find()) else None

@@ -14,7 +14,7 @@ from kernmill_runtime.cpu import cpu
 from kernmill_runtime.native import extension, has_stable_abi
 
 from .. import __version__
-from ..backends.interface import Backend, Finding, find_backend
+from ..backends.interface import Backend, ToolStatus, find_backend
 from ..cache.entry_points import BACKENDS, entry_point_names
 from ..config.settings import read_settings
 from ..errors import BuildError, MissingToolError
@@ -61,18 +61,18 @@ def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target
     return found
 
 
-def _survey(backend: Backend[Any], target: Target) -> Finding:
+def _survey(backend: Backend[Any], target: Target) -> ToolStatus:
     try:
-        return backend.survey(target)
+        return backend.check_tools(target)
     except MissingToolError as error:
-        return Finding(None, error.trouble, error.remedy)
+        return ToolStatus(None, error.trouble, error.remedy)
     except BuildError as error:
-        return Finding(None, str(error))
+        return ToolStatus(None, str(error))
     except Exception as error:  # one broken backend must not hide the others
-        return Finding(None, f"its survey failed: {error!r}")
+        return ToolStatus(None, f"its survey failed: {error!r}")
 
 
-def _how_it_runs(target: Target, finding: Finding, gpus: _Gpus) -> str:
+def _how_it_runs(target: Target, finding: ToolStatus, gpus: _Gpus) -> str:
     on_a_gpu = any(gpu.provides.issuperset(target.needs) for gpu in gpus)
     return "device" if target.runs_on_this_cpu or on_a_gpu else finding.stand_in or "no"
 
@@ -83,7 +83,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _remarks(finding: Finding) -> Iterator[str]:
+def _remarks(finding: ToolStatus) -> Iterator[str]:
     for each in (finding, *finding.others):
         if each is not finding and each.tool:
             yield each.tool
@@ -93,7 +93,7 @@ def _remarks(finding: Finding) -> Iterator[str]:
             yield f"  install it with: {each.remedy}"
 
 
-def _details(findings: Mapping[str, Finding]) -> Iterator[str]:
+def _details(findings: Mapping[str, ToolStatus]) -> Iterator[str]:
     """Once for all the targets that they hold for."""
     groups: dict[str, list[str]] = {}
     for name, finding in findings.items():

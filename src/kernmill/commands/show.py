@@ -9,12 +9,12 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import parse
 
 from ..backends.amdgcn import AmdgcnBackend
-from ..backends.artifact import Artifact
 from ..builder.build import Build
 from ..builder.lookup import look_up
 from ..builder.variant import VariantBuild
 from ..errors import BuildError, describe_os_error
 from ..model.abbreviations import shortened
+from ..model.artifact import Artifact
 from ..util.printable import printable
 from ..util.text import decode
 from . import disassembly, resources
@@ -43,7 +43,7 @@ class _Binary:
         self.name = name
         self._artifact = artifact
         self._number = number
-        self._launch = artifact.calling.launches[number]
+        self._launch = artifact.call_spec.launches[number]
         self._target = artifact.variant.target
         self._path = f"{os.path.dirname(artifact.binary_path)}/{name}"
 
@@ -91,7 +91,7 @@ def _binaries(variant: VariantBuild) -> list[_Binary]:
     names = [name for name in artifact.digests if name.endswith(_BINARIES[kind])]
     names.sort(key=lambda name: (len(name), name))  # kernel.cubin, kernel.1.cubin, ...
     if _is_assembly(variant):  # one file holds all of its kernels
-        names *= len(artifact.calling.launches)
+        names *= len(artifact.call_spec.launches)
     return [_Binary(artifact, name, number) for number, name in enumerate(names)]
 
 

@@ -96,7 +96,7 @@ class Variant:
         """The kernel's, with only the dynamic options left open."""
         return self.kernel.signature.given(self.options)
 
-    def own(self, shapes: Sequence[Workload]) -> Sequence[Workload]:
+    def applicable_shapes(self, shapes: Sequence[Workload]) -> Sequence[Workload]:
         """The shapes that apply with this variant's options."""
         signature = self.kernel.signature
         return shapes_of_flavor(signature, self.options, shapes) if signature.options else shapes

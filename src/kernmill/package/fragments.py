@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.manifest import format_entry
 
-from ..backends.artifact import Artifact
+from ..model.artifact import Artifact
 from ..model.spec import KernelSpec
 from ..model.variants import Variant
 from ..select.untuned_order import in_untuned_order
@@ -63,8 +63,8 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     for launch in launches:
         launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
     own = {"order": order, "binary": shipped(binary), "launches": launches}
-    if artifact.calling.cuda:
-        own["cuda"] = artifact.calling.cuda
+    if artifact.call_spec.cuda:
+        own["cuda"] = artifact.call_spec.cuda
     return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)
 
 

@@ -151,7 +151,7 @@ def _implicit_limits(variant: Variant) -> list[str]:
 
 def _zeros(variant: Variant) -> list[str]:
     zeros = set[str]()
-    for shape in variant.own(variant.implementation.shapes):
+    for shape in variant.applicable_shapes(variant.implementation.shapes):
         zeros |= zero_sizes(variant.signature, variant.types, shape)
     return sorted(zeros)
 
@@ -168,7 +168,9 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
                 kernel, implementation, variant.types, variant.options, requested
             )
             named = list(map(shape_text, shapes))
-            spread = () if kernel.name in requested else variant.own(implementation.spread)
+            spread = (
+                () if kernel.name in requested else variant.applicable_shapes(implementation.spread)
+            )
             drawn = [shape for shape in map(shape_text, spread) if shape not in named]
             shared[key] = _zeros(variant), list(dict.fromkeys(named + drawn)), drawn
         names = variant.id, implementation.name, variant.target.name, variant.hinted

@@ -38,7 +38,7 @@ def _scaled_calls(variant: Variant) -> Iterator[Scope]:
     signature = variant.signature
     integers = [a.name for a in signature.scalars if a.dtype(variant.types).is_integer]
     names = [*signature.free_sizes, *integers]
-    shape = dict(next(iter(variant.own(variant.implementation.shapes)), {}))
+    shape = dict(next(iter(variant.applicable_shapes(variant.implementation.shapes)), {}))
     start = {name: shape.get(name) or _USUAL_SIZE for name in names}
     scalings = [*(([name], 1) for name in names), *(([name], -1) for name in integers), (names, 1)]
     for (changed, sign), power in itertools.product(scalings, _POWERS):

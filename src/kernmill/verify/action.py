@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ..backends.compiled import LaunchEntry
 from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
+from ..model.artifact import LaunchEntry
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
 from .threads import thread_variables
 

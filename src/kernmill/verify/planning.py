@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.cpu import cpu
 
-from ..backends.artifact import Artifact
 from ..backends.interface import Backend
 from ..execute.action import HERE, function_name
 from ..execute.delegate import RemoteDevice
 from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner
+from ..model.artifact import Artifact
 from ..model.project import Settings
 from ..model.variants import Variant
 from ..util.machine import cpu_identity, total_memory
@@ -73,7 +73,7 @@ class Planner:
             launch=artifact.launch_entry(),
             signature=kernel.signature.to_json(),
             reference=kernel.reference,
-            shapes=variant.own(implementation.shapes),
+            shapes=variant.applicable_shapes(implementation.shapes),
             flops=kernel.flops.text if kernel.flops else None,
             temporary=kernel.temporary.text if kernel.temporary else None,
             data=kernel.data,
@@ -89,7 +89,7 @@ class Planner:
         """The action that verifies the artifact, or the verdict if nothing here can run it."""
         if artifact.compiled.rejected:
             return Verdict("compiled", rejected=artifact.compiled.rejected)
-        variant, needs = artifact.variant, list(artifact.calling.needs)
+        variant, needs = artifact.variant, list(artifact.call_spec.needs)
         machine, paths = VerifyMachine(cpu=cpu_identity()), VerifyPaths(artifact.binary_path)
         environment: Mapping[str, str] = {}
         tools: Sequence[str] = ()
@@ -120,6 +120,6 @@ class Planner:
             )
             environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.local_paths)
         self._runner.tracker.variables("PYTHONPATH")  # so that a cluster's workers are given it
-        calls = backend.calls(variant, self._memory is not None)
+        calls = backend.verification_calls(variant, self._memory is not None)
         key = VerifyKey(self.verification(artifact), machine, self._libraries, calls)
         return verify_action(key, paths, environment)._replace(tools=tools, devices=devices)

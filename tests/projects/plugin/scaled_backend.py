@@ -24,9 +24,9 @@ class ScaledOptions(COptions):
 class ScaledBackend(CBackend):
     traits = dataclasses.replace(CBackend.traits, name="scaled", options=ScaledOptions)
 
-    def complete(self, variant, text):
+    def wrap_source(self, variant, text):
         scale = ScaledOptions.of(variant.implementation).scale
-        source = super().complete(variant, text)
+        source = super().wrap_source(variant, text)
         return Source(f"#define SCALE {scale}\n{source.text}", source.lines_before + 1)
 
 

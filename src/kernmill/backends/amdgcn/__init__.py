@@ -9,6 +9,7 @@ from kernmill_runtime.device import Device
 from ...emulator.code_object import ARCHITECTURES
 from ...execute.action import Action
 from ...execute.runner import Runner
+from ...model.artifact import CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits
 from ...model.targets import Target
@@ -17,7 +18,7 @@ from ...util.text import decode
 from ..c.flag_files import Flags, with_response_files
 from ..compiler_options import CompilerOptions
 from ..emulation import StandInRequest
-from ..interface import Backend, Calling, Finding, StandIn
+from ..interface import Backend, StandIn, ToolStatus
 from ..parameters import c_parameters
 from . import legacy, limits, unit
 from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
@@ -51,7 +52,7 @@ class AmdgcnBackend(Backend[AmdResult]):
     def language(self, variant: Variant) -> Language:
         return unit.language(variant)
 
-    def complete(self, variant: Variant, text: str) -> Source:
+    def wrap_source(self, variant: Variant, text: str) -> Source:
         return unit.complete(variant, legacy.updated(text))
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
@@ -77,7 +78,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         include = [os.path.dirname(variant.implementation.source), *own.include, *named]
         return self.assembling(variant.target, launches, flags, include)
 
-    def calling(self, variant: Variant, compiled: AmdResult) -> Calling:
+    def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         launches, guards = [], list[str]()
         for launch, kernel in zip(variant.by_launch(), compiled.kernels, strict=True):
             own = launch.launch_spec
@@ -91,16 +92,16 @@ class AmdgcnBackend(Backend[AmdResult]):
                     "shared": own.shared.expression.text if own.shared else "0",
                 }
             )
-        return Calling([variant.target.name], list(dict.fromkeys(guards)), launches)
+        return CallSpec([variant.target.name], list(dict.fromkeys(guards)), launches)
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         return [self._toolchains.find(variant.target).label.partition(" (")[0]]
 
-    def caveat(self, variant: Variant) -> str | None:
+    def build_note(self, variant: Variant) -> str | None:
         return legacy.remark(decode(self.runner.tracker.read(variant.implementation.source)))
 
-    def survey(self, target: Target) -> Finding:
-        return Finding(self._toolchains.find(target).label, stand_in="emulated")
+    def check_tools(self, target: Target) -> ToolStatus:
+        return ToolStatus(self._toolchains.find(target).label, stand_in="emulated")
 
     def stand_in(
         self, variant: Variant, compiled: AmdResult

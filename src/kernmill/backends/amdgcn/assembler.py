@@ -14,9 +14,9 @@ from ...emulator.code_object import CodeObject
 from ...emulator.errors import CodeObjectError
 from ...errors import BuildError
 from ...execute.action import COMPILE_LOG, SOURCE, Job, Product, failed
+from ...model.artifact import CompileResult
 from ...util.files import read_or_none
 from ...util.text import encode
-from ..compiled import CompileResult
 from . import limits
 from .conformity import AmdLaunch, check_kernel, find_kernel
 from .includes import Copies

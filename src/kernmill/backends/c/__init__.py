@@ -9,11 +9,12 @@ from typing import Any
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
 from ...execute.runner import Runner
+from ...model.artifact import CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import HOST, Target
 from ...model.variants import Variant
-from ..interface import Backend, Calling, CompileCommand, Finding, StandIn
+from ..interface import Backend, CompileCommand, StandIn, ToolStatus
 from ..parameters import c_parameters
 from . import calls, editors, languages, library, platforms, plugins, storage, unit
 from .compiler import compile_library
@@ -55,7 +56,7 @@ class CBackend(Backend[CResult]):
         spell = functools.partial(calls.c_type, language=language_of(variant.implementation.source))
         return Language(spell, unit.c_value, names, storage.conversions)
 
-    def complete(self, variant: Variant, text: str) -> Source:
+    def wrap_source(self, variant: Variant, text: str) -> Source:
         implementation = variant.implementation
         if implementation.sources[1:] and implementation.source.endswith((".h", ".h.j2")):
             raise BuildError(
@@ -97,7 +98,7 @@ class CBackend(Backend[CResult]):
         )
         return self._find(variant, language, has_openmp)
 
-    def caveat(self, variant: Variant) -> str | None:
+    def build_note(self, variant: Variant) -> str | None:
         if (lack := self._lack_of_openmp(variant)) is None:
             return None
         cause = lack.trouble.partition(";")[0].partition("\n")[0]
@@ -180,7 +181,7 @@ class CBackend(Backend[CResult]):
         instrumented = dataclasses.replace(variant, implementation=implementation)
         return self.compile_action(instrumented), environment
 
-    def calling(self, variant: Variant, compiled: CResult) -> Calling:
+    def call_spec(self, variant: Variant, compiled: CResult) -> CallSpec:
         launches = [
             {
                 "symbol": unit.entry_symbol(number),
@@ -188,10 +189,10 @@ class CBackend(Backend[CResult]):
             }
             for number, launch in enumerate(variant.by_launch())
         ]
-        return Calling(compiled.needs, compiled.guards, launches)
+        return CallSpec(compiled.needs, compiled.guards, launches)
 
     def stand_in(self, variant: Variant, compiled: CResult) -> StandIn[Any, Any] | str:
         return self._emulations.stand_in(variant.target) or super().stand_in(variant, compiled)
 
-    def survey(self, target: Target) -> Finding:
+    def check_tools(self, target: Target) -> ToolStatus:
         return survey(self.runner, self._compilers, target)

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from ...errors import BuildError, MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import Target
-from ..interface import Finding
+from ..interface import ToolStatus
 from .compilers import Compilers
 from .emulation import can_emulate, find_emulation
 from .search import LANGUAGES, choose
 
 
-def _attempt(topic: str, describe: Callable[[], str]) -> Finding:
+def _attempt(topic: str, describe: Callable[[], str]) -> ToolStatus:
     try:
-        return Finding(topic + describe())
+        return ToolStatus(topic + describe())
     except MissingToolError as error:
-        return Finding(None, topic + error.trouble, error.remedy)
+        return ToolStatus(None, topic + error.trouble, error.remedy)
     except BuildError as error:
-        return Finding(None, f"{topic}{error}")
+        return ToolStatus(None, f"{topic}{error}")
 
 
-def survey(runner: Runner, compilers: Compilers, target: Target) -> Finding:
+def survey(runner: Runner, compilers: Compilers, target: Target) -> ToolStatus:
     def compiler(language: str) -> str:
         # zig would take a minute to build its C++ library, which it cannot lack.
         if language == "c++" and (choice := choose(runner, language, target)).is_zig:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..compiled import CompileResult
+from ...model.artifact import CompileResult
 from .calls import WrapperCall
 from .compilers import CompilerIdentity
 from .toolchain import CompilerInfo

@@ -11,6 +11,7 @@ from typing import Any
 from ...config.keys import GEOMETRY
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
+from ...model.artifact import CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import Target
@@ -19,7 +20,7 @@ from ...util.files import digest_json
 from ...util.text import decode
 from ..c.unit import c_value
 from ..descriptors import descriptor_guards
-from ..interface import Backend, Calling, CompileCommand, Finding
+from ..interface import Backend, CompileCommand, ToolStatus
 from . import limits, unit
 from .attempt import CudaCompiler
 from .compiler import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
@@ -48,7 +49,7 @@ class CudaBackend(Backend[CudaResult]):
             names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
         return Language(unit.cuda_type, c_value, names, unit.conversions)
 
-    def complete(self, variant: Variant, text: str) -> Source:
+    def wrap_source(self, variant: Variant, text: str) -> Source:
         return unit.complete(variant, text)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
@@ -83,16 +84,16 @@ class CudaBackend(Backend[CudaResult]):
             raise MissingToolError(f"cannot build CUDA: {'; '.join(troubles)}", REMEDIES[names[0]])
         return usable
 
-    def survey(self, target: Target) -> Finding:
+    def check_tools(self, target: Target) -> ToolStatus:
         try:
             usable = self._compilers("auto", target)
         except MissingToolError as error:
-            return Finding(None, error.trouble, error.remedy)
+            return ToolStatus(None, error.trouble, error.remedy)
         tool = "; ".join(found.label for found in usable.values())
         if isinstance(trouble := self._found["nvcc"], str):
             lack = f"files with host code need nvcc, and {trouble}"
-            return Finding(tool, lack, REMEDIES["nvcc"])
-        return Finding(tool)
+            return ToolStatus(tool, lack, REMEDIES["nvcc"])
+        return ToolStatus(tool)
 
     @functools.cached_property
     def _nvccflags(self) -> list[str]:
@@ -166,11 +167,13 @@ class CudaBackend(Backend[CudaResult]):
         arguments += [f"-D{name}={value}" for name, value in macros.items()]
         return CompileCommand(file, [*arguments, "-x", "cu", "-c", file])
 
-    def calling(self, variant: Variant, compiled: CudaResult) -> Calling:
+    def call_spec(self, variant: Variant, compiled: CudaResult) -> CallSpec:
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
         launches = [describe_launch(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in limits.guards(*pair)]
-        foreseen = list(descriptor_guards(variant))
-        guards = list(dict.fromkeys([*foreseen, *guards]))
+        static_guards = list(descriptor_guards(variant))
+        guards = list(dict.fromkeys([*static_guards, *guards]))
         files = [{"ptx": PTX}] * len(launches)
-        return Calling([variant.target.name], guards, launches, files, compiled.cuda, foreseen)
+        return CallSpec(
+            [variant.target.name], guards, launches, files, compiled.cuda, static_guards
+        )

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ...errors import BuildError
 from ...execute.action import CALL, COMPILE_LOG, Job, Product, failed, source_mark
+from ...model.artifact import CompileResult
 from ...model.targets import find_target
 from ...util.text import encode
-from ..compiled import CompileResult
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
 from . import limits

@@ -11,6 +11,7 @@ from kernmill_runtime.expressions import parse
 
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
+from ...model.artifact import CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits
 from ...model.targets import Target
@@ -20,7 +21,7 @@ from ...util.text import decode
 from ..amdgcn import EMULATED
 from ..descriptor_options import DescriptorOptions
 from ..descriptors import descriptor_guards
-from ..interface import Backend, Calling, Finding, StandIn
+from ..interface import Backend, StandIn, ToolStatus
 from ..parameters import bracketed, elements_of
 from .actions import (
     InterpreterSettings,
@@ -84,7 +85,7 @@ class TritonBackend(Backend[TritonResult]):
     def language(self, variant: Variant) -> Language:
         return Language(_spell_dtype, lambda value: value, {})
 
-    def complete(self, variant: Variant, text: str) -> Source:
+    def wrap_source(self, variant: Variant, text: str) -> Source:
         origin = variant.implementation.origin
         return Source(f"# Written by kernmill from {origin!r}. Edit that file instead.\n{text}", 1)
 
@@ -141,7 +142,7 @@ class TritonBackend(Backend[TritonResult]):
         text = decode(self.runner.tracker.read(self._installation[1][0]))
         return [" ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])]
 
-    def calling(self, variant: Variant, compiled: TritonResult) -> Calling:
+    def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
             grid = [axis.expression.text for axis in launch.grid]
@@ -155,15 +156,15 @@ class TritonBackend(Backend[TritonResult]):
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
         guards: list[str] = []
-        unforeseen: set[str] = set()
+        compiled_guards: set[str] = set()
         for own, function in zip(variant.by_launch(), compiled.functions, strict=True):
             overflow = _overflow_guards(own, function.large_tensor_conditions)
             guards += [*function.hint_guards, *overflow]
             if overflow and not self._always_has_narrow_sizes(own, function):
-                unforeseen.update(overflow)
+                compiled_guards.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
-        foreseen = set(guards) - unforeseen
-        return Calling(compiled.needs, guards, launches, files, compiled.cuda, foreseen)
+        static_guards = set(guards) - compiled_guards
+        return CallSpec(compiled.needs, guards, launches, files, compiled.cuda, static_guards)
 
     def _always_has_narrow_sizes(self, launch: Variant, function: TritonFunction) -> bool:
         """Whether every variant of this implementation gets the guard against large tensors."""
@@ -176,17 +177,17 @@ class TritonBackend(Backend[TritonResult]):
         headings = re.findall(rf"(?s)\bdef {re.escape(function.name)}\(.*?\):", template)
         return len(headings) == 1 and "{" not in headings[0]
 
-    def survey(self, target: Target) -> Finding:
+    def check_tools(self, target: Target) -> ToolStatus:
         folder = os.path.dirname(self._installation[1][0])
         question = Action(examine_installation, None, None, (), _COMPILING, "Triton")
         try:
             found = self.runner.services.ask_once(question)
         except BuildError as error:
-            return Finding(None, str(error), f"{_REMEDY} --force-reinstall")
+            return ToolStatus(None, str(error), f"{_REMEDY} --force-reinstall")
         if trouble := found.troubles.get(target.kind):
-            return Finding(None, trouble, f"{_REMEDY} --force-reinstall")
+            return ToolStatus(None, trouble, f"{_REMEDY} --force-reinstall")
         stand_in = "emulated" if target.name in EMULATED else "interpreted"
-        return Finding(f"Triton {found.version} ({folder})", stand_in=stand_in)
+        return ToolStatus(f"Triton {found.version} ({folder})", stand_in=stand_in)
 
     def stand_in(
         self, variant: Variant, compiled: TritonResult

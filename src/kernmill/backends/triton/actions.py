@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from kernmill_runtime.device import Device
 
 from ...execute.action import Job, Product
+from ...model.artifact import CompileResult
 from ...model.spec import Types, Value
-from ..compiled import CompileResult
 from ..emulation import StandInRequest
 from .offers import Bindings, LaunchOffers
 

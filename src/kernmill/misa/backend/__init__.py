@@ -1,4 +1,4 @@
-"""The backend `igemm`: convolutions that are generated, and then go the way of `amdgcn`."""
+"""The backend `igemm`: it generates a convolution's assembly, and builds that as `amdgcn` does."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ...backends.amdgcn import AmdgcnBackend
 from ...backends.amdgcn.assembler import CODE_OBJECT, AmdResult, reject
 from ...backends.amdgcn.conformity import AmdLaunch
-from ...backends.interface import Calling
 from ...execute.action import Action
 from ...execute.runner import Runner
+from ...model.artifact import CallSpec
 from ...model.source import Source
 from ...model.spec import BackendTraits
 from ...model.variants import Variant
@@ -29,7 +29,7 @@ from .source import assembly
 
 
 def program_of(variant: Variant) -> ConvProgram | str:
-    """Or the reason why it is rejected."""
+    """The generated program, or the reason why the variant is rejected."""
     reason = IgemmOptions.of(variant.implementation).rejection
     try:
         if reason is None:
@@ -45,26 +45,26 @@ def call_for(variant: Variant, problem: ConvProblem) -> dict[str, int]:
 
 
 def _tensor_names(variant: Variant) -> dict[str, str]:
-    """The kernel's name for each of the generator's."""
+    """Maps the generator's names of tensors to those in the kernel's signature."""
     names = (tensor.name for tensor in variant.kernel.signature.tensors)
     return dict(zip(ROLES[str(variant.options["direction"])], names, strict=True)) | {SUMS: SUMS}
 
 
 def _demands(kernel: KernelListing) -> AmdLaunch:
-    figures: dict[str, float] = {"vgprs": kernel.vgprs}  # which a binary tells only roughly
+    figures: dict[str, float] = {"vgprs": kernel.vgprs}  # a binary gives it only rounded up
     if kernel.instructions_per_mfma:
         figures["instructions_per_mfma"] = kernel.instructions_per_mfma
     return AmdLaunch(kernel.symbol, True, [kernel.threads], shared=0, figures=figures)
 
 
-class _Written(NamedTuple):
-    """Small enough to keep for each of thousands of variants."""
+class _CompressedProgram(NamedTuple):
+    """A program in a form that is small enough to keep for thousands of variants."""
 
     program: ConvProgram | str  # without its code
     code: Sequence[bytes] = ()  # of each kernel, compressed
 
 
-class Combined(NamedTuple):
+class CombinedKernels(NamedTuple):
     source: bytes
     code_object: bytes
     resources: Sequence[Sequence[Mapping[str, Any]]]  # for each variant, those of its launches
@@ -78,37 +78,40 @@ class IgemmBackend(AmdgcnBackend):
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
-        self._written: dict[Variant, _Written] = {}
+        self._programs: dict[Variant, _CompressedProgram] = {}
 
-    def _write(self, variant: Variant) -> _Written:
-        if variant not in self._written:
+    def _generate(self, variant: Variant) -> _CompressedProgram:
+        if variant not in self._programs:
             if isinstance(program := program_of(variant), str):
-                return _Written(program)
+                return _CompressedProgram(program)
             code = [zlib.compress(kernel.code.encode(), 1) for kernel in program.kernels]
             bare = [kernel._replace(code="") for kernel in program.kernels]
-            self._written[variant] = _Written(program._replace(kernels=bare), code)
-        return self._written[variant]
+            self._programs[variant] = _CompressedProgram(program._replace(kernels=bare), code)
+        return self._programs[variant]
 
     def _with_code(self, variant: Variant) -> ConvProgram:
-        program, texts = self.fit_program(variant), map(zlib.decompress, self._write(variant).code)
+        program, texts = (
+            self.fit_program(variant),
+            map(zlib.decompress, self._generate(variant).code),
+        )
         pairs = zip(program.kernels, texts, strict=True)
         return program._replace(kernels=[each._replace(code=text.decode()) for each, text in pairs])
 
     def program(self, variant: Variant) -> ConvProgram | str:
-        return self._write(variant).program
+        return self._generate(variant).program
 
     def fit_program(self, variant: Variant) -> ConvProgram:
         program = self.program(variant)
         assert not isinstance(program, str)
         return program
 
-    def complete(self, variant: Variant, text: str) -> Source:
+    def wrap_source(self, variant: Variant, text: str) -> Source:
         if isinstance(reason := self.program(variant), str):
             return Source(f"; It {reason}\n")
         return Source(assembly([self._with_code(variant)]))
 
-    def combine(self, variants: Sequence[Variant], verified: Iterable[bytes]) -> Combined:
-        """Of one target, in one file. `verified` are code objects that it has to agree with."""
+    def combine(self, variants: Sequence[Variant], verified: Iterable[bytes]) -> CombinedKernels:
+        """Assembles variants of one target into one file, and checks it against `verified`."""
         runner, text = self.runner, assembly(map(self._with_code, variants))
         programs = [self.fit_program(variant) for variant in variants]
         launches = [_demands(kernel) for program in programs for kernel in program.kernels]
@@ -117,14 +120,16 @@ class IgemmBackend(AmdgcnBackend):
         result, files = runner.obtain(action)
         used, content = iter(result.value.resources), files[CODE_OBJECT]
         check_same_kernels(content, verified)
-        return Combined(text.encode(), content, [[next(used) for _ in p.kernels] for p in programs])
+        return CombinedKernels(
+            text.encode(), content, [[next(used) for _ in p.kernels] for p in programs]
+        )
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         if isinstance(program := self.program(variant), str):
             return Action(reject, program, None)
         return self.assembling(variant.target, [*map(_demands, program.kernels)])
 
-    def calling(self, variant: Variant, compiled: AmdResult) -> Calling:
+    def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         program, names = self.fit_program(variant), _tensor_names(variant)
         aligned = (f"aligned({names[role]}, {size})" for role, size in program.alignments.items())
         launches = [
@@ -140,10 +145,10 @@ class IgemmBackend(AmdgcnBackend):
             }
             for kernel in program.kernels
         ]
-        return Calling([variant.target.name], [*program.guards, *aligned], launches)
+        return CallSpec([variant.target.name], [*program.guards, *aligned], launches)
 
-    def calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
+    def verification_calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
         return [call_for(variant, each) for each in problems(self.fit_program(variant), is_full)]
 
-    def caveat(self, variant: Variant) -> str | None:
+    def build_note(self, variant: Variant) -> str | None:
         return variant.kernel.remark

@@ -1,4 +1,4 @@
-"""Checks that a code object of many kernels holds the very kernels that were verified apart."""
+"""Checks that a combined code object holds the same kernels that were verified one by one."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ def check_same_kernels(combined: bytes, parts: Iterable[bytes]) -> None:
     whole = CodeObject(combined)
     for part in map(CodeObject, parts):
         for name, kernel in part.kernels.items():
-            twin = whole.kernel(name)
-            is_same = (kernel.registers, kernel.metadata) == (twin.registers, twin.metadata)
-            if not is_same or _instructions(part, kernel) != _instructions(whole, twin):
-                raise BuildError(f"{name} came out otherwise among the others than it did alone")
+            merged = whole.kernel(name)
+            is_same = (kernel.registers, kernel.metadata) == (merged.registers, merged.metadata)
+            if not is_same or _instructions(part, kernel) != _instructions(whole, merged):
+                raise BuildError(f"{name} differs between the combined code object and its own")

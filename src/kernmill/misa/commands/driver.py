@@ -1,4 +1,4 @@
-"""`kernmill conv` and its kin: run each variant that applies on one convolution, and check it."""
+"""`kernmill conv` and `convfp16` etc.: run and check each variant that fits one convolution."""
 
 import collections
 import math
@@ -21,22 +21,22 @@ from ..config.spec import IgemmOptions
 from ..generator.program import ConvProgram
 from ..generator.tensors import SIZES
 from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
-from .flags import COMMANDS, Order, read_order
-from .opening import backend_of, opened, warn
+from .flags import COMMANDS, DriverOptions, parse_driver_options
+from .opening import backend_of, open_convolutions, warn
 
-# At this much, one variant takes the emulator minutes.
+# At these limits, the emulator takes minutes for one variant.
 MAX_EMULATED_FLOPS, MAX_EMULATED_ELEMENTS = 1 << 32, 1 << 24
 _SECONDS = 600.0
 _SHOWN_REASONS = 3
 
 
-class _Result(NamedTuple):
+class _DriverResult(NamedTuple):
     variant: VariantBuild
     failure: str | None
     seconds: float | None = None
 
 
-def _objection(variant: VariantBuild, sizes: Mapping[str, int]) -> str | None:
+def _why_unusable(variant: VariantBuild, sizes: Mapping[str, int]) -> str | None:
     program = backend_of(variant).program(variant.variant)
     if not isinstance(program, ConvProgram):
         return "are rejected"
@@ -48,8 +48,8 @@ def _flavor(variant: VariantBuild) -> tuple[Any, ...]:
     return tuple(map(variant.variant.tunables.get, ("precision", "tensor_layout", "direction")))
 
 
-def _inventory(variants: Sequence[VariantBuild]) -> str:
-    """The flags that would find something."""
+def _available_flags(variants: Sequence[VariantBuild]) -> str:
+    """The commands and flags for which there are variants."""
     commands = {precision: command for command, precision in COMMANDS.items()}
     found = {
         _flavor(each)
@@ -65,14 +65,14 @@ def _inventory(variants: Sequence[VariantBuild]) -> str:
 class _Driver:
     def __init__(
         self,
-        order: Order,
+        options: DriverOptions,
         scheduler: Scheduler,
         variants: Sequence[VariantBuild],
         reword: Callable[[str], str],
     ) -> None:
-        self._order, self._variants, self._reword = order, variants, reword
+        self._options, self._variants, self._reword = options, variants, reword
         self._scheduler = scheduler
-        self._sizes = order.problem.sizes
+        self._sizes = options.problem.sizes
         self._flops = parse(FLOPS).integer(self._sizes)
         self._services = variants[0].context.runner.services
         found = self._services.ask_once(LIST_AMD_GPUS)
@@ -82,32 +82,32 @@ class _Driver:
         self.has_emulated = False
 
     def _action(self, variant: VariantBuild) -> Action[DriveKey, VerifyPaths, float | None]:
-        order, own = self._order, variant.variant
+        options, own = self._options, variant.variant
         assert variant.artifact is not None
         action = variant.context.planner.plan(variant.artifact, variant.backend)
         assert isinstance(action, Action)
         verify = replace(
             action.key,
             verification=replace(action.key.verification, timeout=_SECONDS),
-            calls=[call_for(own, order.problem)],
+            calls=[call_for(own, options.problem)],
         )
         gpu = self._gpus.get(own.target.name)
         paths = action.local_paths._replace(hip=gpu.ordinal if gpu else None)
-        key = DriveKey(verify, order.is_checked, order.iterations)
+        key = DriveKey(verify, options.is_checked, options.iterations)
         driving = Action(drive, key, paths, (), action.environment, action.activity, True)
         return driving._replace(sources=variant.source.texts())
 
-    def _run(self, variant: VariantBuild) -> _Result:
+    def _run(self, variant: VariantBuild) -> _DriverResult:
         if variant.failure:
-            return _Result(variant, variant.failure.message)
+            return _DriverResult(variant, variant.failure.message)
         try:
             with self._services.local_slots:
                 product = self._services.pool.perform(self._action(variant), _SECONDS)
         except BuildError as error:
-            return _Result(variant, variant.source.point_at_origins(str(error)))
-        return _Result(variant, None, product.value)
+            return _DriverResult(variant, variant.source.point_at_origins(str(error)))
+        return _DriverResult(variant, None, product.value)
 
-    def _check_affordable(self, target: str) -> None:
+    def _check_emulator_limit(self, target: str) -> None:
         elements = sum(math.prod(self._sizes[name] for name in shape) for shape in SIZES.values())
         if self._flops > MAX_EMULATED_FLOPS or elements > MAX_EMULATED_ELEMENTS:
             raise BuildError(
@@ -116,32 +116,32 @@ class _Driver:
                 f"{elements:,}; try a smaller -n"
             )
 
-    def _line(self, result: _Result) -> str:
-        target, verdict = (
-            result.variant.variant.target.name,
-            "ok" if self._order.is_checked else "ran",
-        )
+    def _line(self, result: _DriverResult) -> str:
+        target = result.variant.variant.target.name
+        verdict = "ok" if self._options.is_checked else "ran"
         place = self._gpus[target].model if target in self._gpus else "the emulator"
         line = f"  {'FAILED' if result.failure else verdict:6}  {result.variant.name}  on {place}"
         if result.seconds:
             rate = self._flops / result.seconds / 1e12
             line += f"  {1e3 * result.seconds:.4f} ms  {rate:.2f} TFLOP/s"
-        told = self._reword(result.failure).splitlines() if result.failure else []
-        return "\n      ".join([line, *told])
+        details = self._reword(result.failure).splitlines() if result.failure else []
+        return "\n      ".join([line, *details])
 
-    def run(self, direction: str) -> list[_Result]:
-        flavor = self._order.precision, self._order.layout, direction
-        objections = {v: _objection(v, self._sizes) for v in self._variants if _flavor(v) == flavor}
-        chosen = [variant for variant, objection in objections.items() if not objection]
+    def run(self, direction: str) -> list[_DriverResult]:
+        flavor = self._options.precision, self._options.layout, direction
+        unusable = {
+            v: _why_unusable(v, self._sizes) for v in self._variants if _flavor(v) == flavor
+        }
+        chosen = [variant for variant, reason in unusable.items() if not reason]
         emulated = sorted({each.variant.target.name for each in chosen} - self._gpus.keys())
         for target in emulated:
-            self._check_affordable(target)
+            self._check_emulator_limit(target)
             self.has_emulated = True
-        if not objections:
+        if not unusable:
             return []
-        known = count(len(objections), "variant")
+        known = count(len(unusable), "variant")
         print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
-        reasons = collections.Counter(filter(None, objections.values()))
+        reasons = collections.Counter(filter(None, unusable.values()))
         for reason, number in reasons.most_common(_SHOWN_REASONS):
             print(f"  {number} {reason}")
         self._scheduler.run(variant.compile for variant in chosen)
@@ -159,21 +159,25 @@ class _Driver:
 
 
 def run_driver(command: str, arguments: Sequence[str]) -> int:
-    order = read_order(command, arguments)
-    with opened(order.config or require_project(), order.targets) as (kernels, reword):
+    options = parse_driver_options(command, arguments)
+    with open_convolutions(options.config or require_project(), options.targets) as (
+        kernels,
+        reword,
+    ):
         variants = [variant for kernel in kernels for variant in kernel.variants]
         if not variants:
             raise BuildError("no variant is left to run")
-        driver = _Driver(order, kernels[0].scheduler, variants, reword)
-        results = {direction: driver.run(direction) for direction in order.directions}
+        driver = _Driver(options, kernels[0].scheduler, variants, reword)
+        results = {direction: driver.run(direction) for direction in options.directions}
     ran = [result for own in results.values() for result in own]
     failed = sum(bool(result.failure) for result in ran)
     unserved = [direction for direction, own in results.items() if not own]
     if ran:
-        checked = "none was checked" if not order.is_checked else f"{len(ran) - failed} passed"
+        checked = "none was checked" if not options.is_checked else f"{len(ran) - failed} passed"
         print(f"{count(len(ran), 'variant')} ran: {checked}, {failed} failed")
-    if order.iterations and driver.has_emulated:
+    if options.iterations and driver.has_emulated:
         print("the emulator models no time, so times come only from a GPU")
-    if is_lacking := not ran or (unserved and order.needs_all):
-        warn(f"no variant serves {', '.join(unserved)} of this; there is {_inventory(variants)}")
+    if is_lacking := not ran or (unserved and options.needs_all):
+        available = _available_flags(variants)
+        warn(f"no variant serves {', '.join(unserved)} of this; there is {available}")
     return int(bool(failed or is_lacking))

@@ -9,13 +9,14 @@ from typing import Any
 
 from ...builder.kernel import KernelBuild
 from ...builder.variant import VariantBuild
+from ...commands.help import argument_parser
 from ...errors import BuildError
 from ...util.files import entries, read_or_none, remove, write_atomically
 from ...util.text import count
 from ..generator.program import ConvProgram
 from . import lists
 from .flags import COMMANDS
-from .opening import backend_of, opened, warn
+from .opening import backend_of, open_convolutions, warn
 
 DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
 _DRIVER_START = "#!/bin/sh\n# Written by kernmill misa."
@@ -24,7 +25,7 @@ _COLUMNS |= {"occupancy": "waves", "instructions_per_mfma": "/MFMA"}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("kernmill misa", description=__doc__, allow_abbrev=False)
+    parser = argument_parser("misa")
     parser.add_argument("config", help="one of MISA's files, or YAML with backend: igemm")
     parser.add_argument("-d", "--dir", default="out", help="the output folder (default: out)")
     parser.add_argument("-s", "--split_kernel", action="store_true", help="files for each kernel")
@@ -53,7 +54,7 @@ class _Export:
         self.files: dict[str, bytes] = {}
         self.entries: list[dict[str, Any]] = []
         self.rows: list[str] = []
-        self._homes: dict[VariantBuild, str] = {}
+        self._file_stems: dict[VariantBuild, str] = {}
         self._resources: dict[VariantBuild, Sequence[Mapping[str, Any]]] = {}
 
     def _build(self, variant: VariantBuild) -> VariantBuild:
@@ -75,30 +76,31 @@ class _Export:
                 flush=True,
             )
 
-    def _gather(self, target: str, variants: Sequence[VariantBuild], is_alone: bool) -> None:
+    def _collect_files(
+        self, target: str, variants: Sequence[VariantBuild], is_only_target: bool
+    ) -> None:
         backend, read = backend_of(variants[0]), self._kernel.context.outputs.full
+        target_suffix = "" if is_only_target else f"_{target}"
         if self._options.split_kernel:
             for variant in variants:
-                stem = backend.fit_program(variant.variant).tiling.symbol + f"_{target}" * (
-                    not is_alone
-                )
-                self._homes[variant] = stem
+                stem = backend.fit_program(variant.variant).tiling.symbol + target_suffix
+                self._file_stems[variant] = stem
                 for suffix, step in ((".s", variant.render), (".hsaco", variant.compile)):
                     self.files[stem + suffix] = read_or_none(read(step.products[0])) or b""
             return
-        stem = self._kernel.name + f"_{target}" * (not is_alone)
+        stem = self._kernel.name + target_suffix
         verified = (
             read_or_none(read(v.compile.products[0])) or b"" for v in variants if v.verify.is_done
         )
         whole = backend.combine([each.variant for each in variants], verified)
         self.files |= {f"{stem}.s": whole.source, f"{stem}.hsaco": whole.code_object}
-        self._homes |= dict.fromkeys(variants, stem)
+        self._file_stems |= dict.fromkeys(variants, stem)
         for variant, resources in zip(variants, whole.resources, strict=True):
             if variant not in self._resources:
                 self._resources[variant] = resources
                 self._show(variant)
 
-    def _list(self, variant: VariantBuild) -> None:
+    def _add_to_lists(self, variant: VariantBuild) -> None:
         own, program = variant.variant, backend_of(variant).program(variant.variant)
         entry = {"id": own.id, "target": own.target.name, "tunables": own.tunables}
         if isinstance(program, str) or variant.failure:
@@ -107,7 +109,7 @@ class _Export:
             self.entries.append(entry | {"status": status, "reason": reason})
             return
         entry |= {"status": "ok", "evidence": _evidence(variant)}
-        entry |= {"code_object": f"{self._homes[variant]}.hsaco", "guards": program.guards}
+        entry |= {"code_object": f"{self._file_stems[variant]}.hsaco", "guards": program.guards}
         entry |= {"alignments": program.alignments, "types": own.types}
         self.entries.append(
             entry | {"launches": lists.launches_of(program, self._resources[variant])}
@@ -129,12 +131,12 @@ class _Export:
             if not each.failure and isinstance(backend_of(each).program(each.variant), ConvProgram):
                 by_target.setdefault(each.variant.target.name, []).append(each)
         for target, own in by_target.items():
-            self._gather(target, own, len(by_target) == 1)
+            self._collect_files(target, own, len(by_target) == 1)
         for variant in variants:
-            self._list(variant)
+            self._add_to_lists(variant)
 
 
-def _ensure(path: str, content: bytes) -> bool:
+def _write_if_changed(path: str, content: bytes) -> bool:
     """Leaves a file that is already right alone, so that `make` sees no change."""
     if read_or_none(path) == content:
         return False
@@ -145,7 +147,7 @@ def _ensure(path: str, content: bytes) -> bool:
     return True
 
 
-def _driver(options: argparse.Namespace) -> bytes:
+def _driver_script(options: argparse.Namespace) -> bytes:
     chosen = ["--config", os.path.abspath(options.config)]
     chosen += ["--targets", options.targets] if options.targets else []
     command = shlex.join([sys.executable, "-P", "-m", "kernmill"])
@@ -162,7 +164,7 @@ def _driver(options: argparse.Namespace) -> bytes:
 
 
 def _destinations(options: argparse.Namespace) -> list[str]:
-    """Of the C rows and of their JSON."""
+    """The paths for the C rows and for their JSON, or none without -output."""
     if os.path.isdir(options.config):
         raise BuildError(f"{options.config} is a folder; name one config")
     if not options.dir or (os.path.exists(options.dir) and not os.path.isdir(options.dir)):
@@ -175,7 +177,7 @@ def _destinations(options: argparse.Namespace) -> list[str]:
         if os.path.isdir(path) or os.path.realpath(path) == os.path.realpath(options.config):
             raise BuildError(f"-output would replace {path}")
         if path.endswith((".config", ".s", ".hsaco", DRIVER)):
-            raise BuildError(f"-output names a list of tunables, and {path} would pass for none")
+            raise BuildError(f"-output names a list of tunables, so it cannot be {path}")
     return paths
 
 
@@ -198,31 +200,31 @@ def _check_replaceable(files: Mapping[str, bytes], folder: str) -> None:
 def export(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     destinations = _destinations(options)
-    with opened(options.config, options.targets) as ((kernel,), reword):
+    with open_convolutions(options.config, options.targets) as ((kernel,), reword):
         (made := _Export(kernel, options)).run(reword)
         remarks = kernel.remarks(each.variant for each in kernel.variants)
     index, folder = f"{kernel.name}.json", options.dir
     listed = lists.document(kernel.name, list(made.files), made.entries)
     earlier = set(lists.files_listed(read_or_none(f"{folder}/{index}")))
-    files = made.files | {DRIVER: _driver(options), index: listed}
+    files = made.files | {DRIVER: _driver_script(options), index: listed}
     files = {f"{folder}/{name}": content for name, content in files.items()}
     extras = dict(zip(destinations, ("".join(made.rows).encode(), listed), strict=False))
     _check_replaceable(files | extras, folder)
     if made.files.keys() - earlier:  # so that the next run knows them if this one is killed
-        _ensure(
+        _write_if_changed(
             f"{folder}/{index}", lists.document(kernel.name, sorted({*earlier, *made.files}), [])
         )
     for name in earlier.difference(made.files):
         if os.path.isfile(path := f"{folder}/{name}"):
             remove(path)
-    written = sum(_ensure(path, content) for path, content in files.items())
+    written = sum(_write_if_changed(path, content) for path, content in files.items())
     os.chmod(f"{folder}/{DRIVER}", 0o755)
     for path, content in extras.items():
-        _ensure(path, content)
+        _write_if_changed(path, content)
     for remark in dict.fromkeys(remarks.values()):
         print(f"note: {remark}")
     left_out = len(made.entries) - len(made.rows)
-    others = f", and {left_out} left out" * bool(left_out)
+    others = f", and {left_out} left out" if left_out else ""
     print(
         f"{count(len(made.rows), 'variant')} in {folder}{others}; {count(written, 'file')} changed"
     )

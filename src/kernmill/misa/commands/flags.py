@@ -11,7 +11,7 @@ from ..generator.tunables import DIRECTIONS, LAYOUTS
 
 COMMANDS = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16", "convint8": "int8"}
 
-# Each with its default and its least value.
+# Each flag's default and its least value.
 _NUMBERS = {
     "-n --batchsize": (100, 1),
     "-c --in_channels": (3, 1),
@@ -30,7 +30,7 @@ _NUMBERS = {
     "-i --iter": (10, 1),
 }
 _LAYOUTS = ("-I --in_layout", "-f --fil_layout", "-O --out_layout")
-# MIOpen's logs have these. Any other value would be another operation.
+# MIOpen's logs have these flags. Any other value would mean an operation that is not supported.
 _FIXED = {
     "-m --mode": "conv",
     "-_ --spatial_dim": "2",
@@ -39,15 +39,16 @@ _FIXED = {
     "-b --bias": "0",
     "-Z --tensor_vect": "0",
 }
-_ABOUT_MIOPEN_ITSELF = ("-s --search", "-S --solution", "-w --wall", "-P --printconv")
+# These control MIOpen itself.
+_IGNORED = ("-s --search", "-S --solution", "-w --wall", "-P --printconv")
 
 
-class Order(NamedTuple):
+class DriverOptions(NamedTuple):
     problem: ConvProblem
     precision: str
     layout: str
     directions: Sequence[str]
-    needs_all: bool  # whether the directions were named
+    needs_all: bool  # -F named the directions, so each must have a variant
     is_checked: bool
     iterations: int  # 0 if no times are wanted
     config: str | None
@@ -59,24 +60,18 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     for names, (default, _) in _NUMBERS.items():
         add(*names.split(), type=int, default=default, metavar="N", help=f"default: {default}")
-    add(
-        "-F",
-        "--forw",
-        type=int,
-        choices=range(8),
-        default=0,
-        help="1 fwd + 2 bwd + 4 wrw; 0 is all",
-    )
+    directions = "1 fwd + 2 bwd + 4 wrw; 0 is all"
+    add("-F", "--forw", type=int, choices=range(8), default=0, help=directions)
     add("-V", "--verify", type=int, choices=(0, 1), default=1, help="compare with NumPy")
     add("-t", "--time", type=int, choices=(0, 1), default=0, help="print times, from a GPU only")
     for names in _LAYOUTS:
         add(*names.split(), type=str.lower, choices=LAYOUTS, help="default: nchw, or as the others")
     for names, value in _FIXED.items():
         add(*names.split(), choices=[value], help=argparse.SUPPRESS)
-    for names in _ABOUT_MIOPEN_ITSELF:
+    for names in _IGNORED:
         add(*names.split(), type=int, help=argparse.SUPPRESS)
-    add("--config", metavar="FILE", help="take its variants, and not the project's")
-    add("--targets", help="take or build those for these, such as gfx942")
+    add("--config", metavar="FILE", help="use this config's variants, and not the project's")
+    add("--targets", help="use the variants for these targets, such as gfx942")
     return parser
 
 
@@ -98,15 +93,20 @@ def _problem(given: argparse.Namespace) -> ConvProblem:
     return problem
 
 
-def read_order(command: str, arguments: Sequence[str]) -> Order:
+def parse_driver_options(command: str, arguments: Sequence[str]) -> DriverOptions:
     given = _parser(command).parse_args(arguments)
-    layout, *others = sorted({given.in_layout, given.fil_layout, given.out_layout} - {None}) or [
-        "nchw"
-    ]
-    if others:
+    layouts = {given.in_layout, given.fil_layout, given.out_layout} - {None}
+    if len(layouts) > 1:
         raise BuildError("the three tensors must have one layout, either NCHW or NHWC")
     directions = [name for bit, name in enumerate(DIRECTIONS) if (given.forw or 7) >> bit & 1]
-    wishes = bool(given.forw), bool(given.verify), given.iter * given.time
-    return Order(
-        _problem(given), COMMANDS[command], layout, directions, *wishes, given.config, given.targets
+    return DriverOptions(
+        problem=_problem(given),
+        precision=COMMANDS[command],
+        layout=next(iter(layouts), "nchw"),
+        directions=directions,
+        needs_all=bool(given.forw),
+        is_checked=bool(given.verify),
+        iterations=given.iter if given.time else 0,
+        config=given.config,
+        targets=given.targets,
     )

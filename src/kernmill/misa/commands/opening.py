@@ -18,9 +18,9 @@ from .. import BACKEND_NAME, FILE_SUFFIX
 from ..backend import IgemmBackend
 
 
-class Opened(NamedTuple):
+class Convolutions(NamedTuple):
     kernels: list[KernelBuild]
-    reword: Callable[[str], str]
+    reword: Callable[[str], str]  # puts the user's own paths into a message
 
 
 def warn(text: str) -> None:
@@ -32,32 +32,39 @@ def backend_of(variant: VariantBuild) -> IgemmBackend:
     return variant.backend
 
 
+def _may_be_generated(root: str, path: str) -> bool:
+    """A quick test, so that a project's other configs need not be read."""
+    if path.lower().endswith(FILE_SUFFIX):
+        return True
+    return BACKEND_NAME in yaml_text(path, read_or_none(f"{root}/{path}") or b"").lower()
+
+
 def _is_generated(kernel: KernelBuild) -> bool:
     return kernel.spec.implementations[0].backend.name == BACKEND_NAME
 
 
 @contextlib.contextmanager
-def opened(path: str, targets: str | None) -> Iterator[Opened]:
-    """`path` is a config's or a project's."""
+def open_convolutions(path: str, targets: str | None) -> Iterator[Convolutions]:
+    """`path` names a config file or a project's folder."""
     request = read_request(path, None, None, None, {"targets": targets or ""})
     configs = {
         name: paths
         for name, paths in request.configs.items()
-        if paths[0].lower().endswith(FILE_SUFFIX)
-        or BACKEND_NAME
-        in yaml_text(paths[0], read_or_none(f"{request.origin}/{paths[0]}") or b"").lower()
+        if _may_be_generated(request.origin, paths[0])
     }
-    nothing = BuildError(f"{path} has no .config file, and no config with backend: {BACKEND_NAME}")
+    none_found = BuildError(
+        f"{path} has no .config file, and no config with backend: {BACKEND_NAME}"
+    )
     if os.path.isfile(path) and not path.endswith(config_suffixes()):
         raise BuildError(f"{path}: a config's name ends in {' or '.join(config_suffixes())}")
     if not configs:
-        raise nothing
+        raise none_found
     with private_build(request._replace(configs=configs), warn) as (build, reword):
         if not (kernels := list(filter(_is_generated, build.load(configs)))):
-            raise nothing
+            raise none_found
         build.check_targets()
         for kernel in kernels:
             kernel.prepare()
             for remark in kernel.availability.remarks.values():
                 warn(f"{kernel.name} is {remark}")
-        yield Opened(kernels, reword)
+        yield Convolutions(kernels, reword)
