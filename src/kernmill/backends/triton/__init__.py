@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Sequence
 
-from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import parse
 
 from ...errors import BuildError, MissingToolError
@@ -53,11 +52,6 @@ _INTERPRETING = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
 
 
-def _spell_dtype(dtype: DType) -> str:
-    special = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
-    return f"tl.{special.get(dtype.name, dtype.held_in)}"
-
-
 def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[str]:
     """Keeps tensors of 2**31 elements and more from a function whose indices could overflow."""
     if conditions == []:
@@ -83,7 +77,7 @@ class TritonBackend(Backend[TritonResult]):
     )
 
     def language(self, variant: Variant) -> Language:
-        return Language(_spell_dtype, lambda value: value, {})
+        return Language(lambda dtype: dtype.triton_type, lambda value: value, {})
 
     def wrap_source(self, variant: Variant, text: str) -> Source:
         origin = variant.implementation.origin
