@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..builder.build import Build
 from ..cache.outputs import Outputs
@@ -88,7 +88,8 @@ class _BenchRun:
     def _fail(self, call: BenchCase, message: str) -> None:
         self.failures.setdefault(call.kernel.name, []).append(printable(message))
 
-    def time(self, call: BenchCase) -> None:
+    def time(self, call: BenchCase, names: Mapping[str, str]) -> None:
+        """`names` has what messages call each of the kernel's variants, by id."""
         self._say(f"{call.title} on {call.device.model.name}")
         try:
             row = self._measure_with_retries(call)
@@ -101,7 +102,7 @@ class _BenchRun:
             self._notes.append(f"{call.title}: {row['skipped']}")
             return
         self.rows[call.key] = row
-        self._say("\n".join(describe(row)))
+        self._say("\n".join(describe(row, names.get(row["variant"], row["variant"]))))
         for peer in row["peers"]:
             if peer["status"] == "failed":
                 self._fail(call, f"the peer {peer['name']} failed: {peer['note']}")
@@ -156,7 +157,7 @@ def run_bench(
     if baseline and calls:
         baseline.require_match(calls)
     for call in calls:
-        run.time(call)
+        run.time(call, {each.id: each.name for each in build.loaded[call.kernel.name].expanded})
     run.require_timings()
     if baseline and not run.failures:  # the calls that matched may all have been skipped
         baseline.require_match([call for call in calls if call.key in run.rows])

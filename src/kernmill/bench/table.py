@@ -37,8 +37,8 @@ def describe_change(row: Row) -> str:
     )
 
 
-def describe(row: Row) -> list[str]:
-    lines = [_line(row, row["variant"])]
+def describe(row: Row, variant_name: str) -> list[str]:
+    lines = [_line(row, variant_name)]
     for peer in row["peers"]:
         if peer["status"] == "ok":
             lines.append(_line(peer, peer["name"]))

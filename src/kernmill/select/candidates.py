@@ -39,6 +39,7 @@ class Candidate:
     shapes: Sequence[str]  # the shapes to time it on
     drawn: Sequence[str] = ()  # those shapes that come only from `spread`
     suits: Sequence[str] = ()  # those limits that only concern speed
+    name: str = ""  # what messages call it
 
     @functools.cached_property
     def flavor(self) -> str:
@@ -180,7 +181,13 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         suits = [each for each in folded(implementation.suits, variant) if each not in limits]
         candidates.append(
             Candidate(
-                *names, *choices, suits + limits, _implicit_limits(variant), *shared[key], suits
+                *names,
+                *choices,
+                suits + limits,
+                _implicit_limits(variant),
+                *shared[key],
+                suits,
+                variant.name,
             )
         )
     return candidates

@@ -31,6 +31,7 @@ _memo = Memo()  # keeps the reference's results, since comparisons on a shape fo
 class ComparedVariant(NamedTuple):
     verification: Verification
     is_checked: bool  # whether it has been verified on this shape already
+    name: str  # what messages call it
 
 
 class ComparisonKey(NamedTuple):
@@ -116,7 +117,8 @@ def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> Comparis
         with Contention() as contention:
             is_watched = first.trial.device.is_host and not job.key.ignores_load
             for name, sampler in samplers.items() if is_watched else ():
-                subject = f"{name} on {job.key.shape}" if job.key.shape else name
+                shown = job.key.variants[name].name
+                subject = f"{shown} on {job.key.shape}" if job.key.shape else shown
                 samplers[name] = functools.partial(contention.undisturbed, sampler, subject)
             timings, rate = find_fastest(samplers, job.key.known), None
             if job.key.wants_copy_rate:

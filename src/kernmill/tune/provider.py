@@ -1,6 +1,7 @@
 """Where a tuner gets its binaries: a project compiles them on demand, and a kit has them ready."""
 
 import abc
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,14 @@ class VariantProvider(abc.ABC):
     candidates: Sequence[Candidate]
     others: frozenset[str]  # the variants of the config that `targets=` has left out
     may_fail: bool  # whether the config has `on_failure: skip`
+
+    @functools.cached_property
+    def _names(self) -> dict[str, str]:
+        return {candidate.id: candidate.name for candidate in self.candidates}
+
+    def name_of(self, variant_id: str) -> str:
+        """The variant's name in messages. One that is only in a record goes by its id."""
+        return self._names.get(variant_id) or variant_id
 
     @abc.abstractmethod
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]: ...

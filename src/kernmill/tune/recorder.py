@@ -210,8 +210,11 @@ class Recorder:
         self, shape: str, names: Sequence[str], known: str | None, is_timed: bool
     ) -> Action[ComparisonKey, Mapping[str, VerifyPaths], ComparisonResult]:
         built, gpu = self.built, self._device.gpu
-        checked = self._checked
-        variants = {n: ComparedVariant(built[n].verification, (n, shape) in checked) for n in names}
+        checked, name_of = self._checked, self._provider.name_of
+        variants = {
+            n: ComparedVariant(built[n].verification, (n, shape) in checked, name_of(n))
+            for n in names
+        }
         wants_copy_rate = not self.record.device.copy_rate
         ignores_load = os.environ.get(IGNORE_LOAD, "") not in ("", "0")
         key = ComparisonKey(shape, variants, known, is_timed, wants_copy_rate, ignores_load)

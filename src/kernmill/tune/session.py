@@ -22,12 +22,12 @@ class TuneSummary(NamedTuple):
     has_searched: bool = False  # whether a search may have left variants uncompiled
 
 
-def _describe_failures(kernel: str, failures: Mapping[str, str]) -> str:
+def _describe_failures(provider: VariantProvider, failures: Mapping[str, str]) -> str:
     by_reason: dict[str, list[str]] = {}
-    for name, reason in failures.items():
-        by_reason.setdefault(reason, []).append(name)
+    for variant_id, reason in failures.items():
+        by_reason.setdefault(reason, []).append(f"{provider.kernel}/{provider.name_of(variant_id)}")
     lines = [
-        f"{kernel}/{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
         for reason, names in by_reason.items()
     ]
     if len(lines) > _SHOWN_FAILURES:
@@ -69,7 +69,7 @@ def tune_on_all_devices(
         has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
         failures |= recorder.failures()
     if failures:
-        causes = _describe_failures(provider.kernel, failures)
+        causes = _describe_failures(provider, failures)
         if not provider.may_fail:
             raise BuildError(causes)
         if not has_working_variant:

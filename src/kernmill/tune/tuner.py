@@ -149,7 +149,8 @@ class Tuner:
             taken = self._record.time(winner.winner, search.shape)
             tried = f"{len(search.times()):,} of {len(candidates):,} timed"
             cut = "" if is_finished else "; the budget ran out"
-            self._say(f"{label}: {winner.winner} takes {taken:,g} us ({tried}{cut})")
+            name = self._provider.name_of(winner.winner)
+            self._say(f"{label}: {name} takes {taken:,g} us ({tried}{cut})")
 
     def _may_ship(self, candidates: Sequence[Candidate], shapes: Sequence[str]) -> list[str]:
         """The variants that may ship: the winners, their unhinted forms, and the fallbacks."""
