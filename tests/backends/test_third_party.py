@@ -1,6 +1,7 @@
 """A package from outside kernmill extends it through entry points."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -116,3 +117,13 @@ def test_a_backend_that_cannot_be_imported_is_named(project, packages):
     output = project.fail("config")
     assert "cannot load the backend scaled (scaled_backend:ScaledBackend)" in output
     assert "its_missing_dependency" in output
+
+
+def test_a_plugins_own_mistakes_get_clear_errors(project, packages):
+    install(packages)
+    module = packages / "scaled_backend.py"
+    module.write_text(module.read_text().replace("node.number()", "int(node.text())"))
+    project.edit(CONFIG, "scale: 3", "scale: much")
+    assert re.search(rf"{CONFIG}:\d+: scale: invalid literal for int", project.fail("config"))
+    module.write_text(module.read_text().replace('name="scaled", ', ""))
+    assert "the backend scaled has the name c in its traits" in project.fail("config")

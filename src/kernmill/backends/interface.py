@@ -13,6 +13,7 @@ from kernmill_runtime.device import Device
 
 from ..cache.entry_points import BACKENDS, load_entry_point
 from ..config.backend_keys import KernelReader
+from ..errors import BuildError
 from ..errors import StandInLimitError as StandInLimitError  # for backends to raise
 from ..execute.action import Action
 from ..execute.runner import Runner
@@ -129,4 +130,9 @@ class Backend(abc.ABC, Generic[Compiled]):
 @functools.cache
 def find_backend(name: str) -> type[Backend[Any]]:
     backend: type[Backend[Any]] = load_entry_point(BACKENDS, name, "backend")
+    if backend.traits.name != name:
+        raise BuildError(
+            f"the backend {name} has the name {backend.traits.name} in its traits; "
+            "give it the name of its entry point"
+        )
     return backend

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BuildError, suggestion
 from ..model.project import cache_folder
@@ -17,25 +17,34 @@ from ..util.files import (
     write_atomically,
 )
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 BACKENDS = "kernmill.backends"
 CONFIG_READERS = "kernmill.config_readers"  # each is named after a file suffix, without the dot
 COMMANDS = "kernmill.commands"
 
 
+def _entry_points(group: str) -> dict[str, "EntryPoint"]:
+    import importlib.metadata  # slow to import, and no worker needs it
+
+    return {each.name: each for each in importlib.metadata.entry_points(group=group)}
+
+
+def entry_point_names(group: str) -> list[str]:
+    return sorted(_entry_points(group))
+
+
 def load_entry_point(group: str, name: str, kind: str) -> Any:
     """`kind` is what error messages call the object, such as "backend"."""
-    import importlib.metadata  # slow to import, and neither workers nor no-op builds need it
-
-    installed = importlib.metadata.entry_points(group=group)
-    if name not in installed.names:
-        raise BuildError(f"unknown {kind} {name}{suggestion(name, sorted(installed.names))}")
+    installed = _entry_points(group)
+    if name not in installed:
+        raise BuildError(f"unknown {kind} {name}{suggestion(name, sorted(installed))}")
     try:
         return installed[name].load()
     except Exception as error:  # importing another package can raise anything
-        cause = f"{type(error).__name__}: {error}"
-        raise BuildError(
-            f"cannot load the {kind} {name} ({installed[name].value}): {cause}"
-        ) from None
+        subject = f"the {kind} {name} ({installed[name].value})"
+        raise BuildError(f"cannot load {subject}: {type(error).__name__}: {error}") from None
 
 
 def _installed_state() -> str:
@@ -47,18 +56,13 @@ def _installed_state() -> str:
     return digest_json({path: found for path in files if (found := signature(path))})
 
 
-def entry_point_names(group: str) -> list[str]:
+def cached_entry_point_names(group: str) -> list[str]:
     """Kept in the cache folder, since a real look-up would add much to a no-op build's time."""
     folder = f"{cache_folder()}/entry-points"
     path, state = f"{folder}/{digest_json([sys.prefix, group])[:16]}", _installed_state()
     known = unseal(read_or_none(path))
     if not known or known["state"] != state:
-        import importlib.metadata
-
-        known = {
-            "state": state,
-            "names": sorted(importlib.metadata.entry_points(group=group).names),
-        }
+        known = {"state": state, "names": entry_point_names(group)}
         with contextlib.suppress(OSError):  # the cache may be read-only
             write_atomically(path, seal(known), folder)
     return list(known["names"])

@@ -80,7 +80,7 @@ def _find_command(name: str) -> Callable[[Sequence[str]], int | None] | None:
     """One of COMMANDS, or else one that an installed package provides."""
     if name in COMMANDS or not re.fullmatch(r"\w[\w-]*", name):
         return COMMANDS.get(name)
-    if name not in entry_points.entry_point_names(entry_points.COMMANDS):
+    if name not in entry_points.cached_entry_point_names(entry_points.COMMANDS):
         return None
     from .help import TOPICS, plugin_command
 

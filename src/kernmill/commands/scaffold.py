@@ -15,7 +15,7 @@ import yaml
 from .. import __version__
 from ..backends.interface import find_backend
 from ..cache.entry_points import BACKENDS, entry_point_names
-from ..config.discovery import find_configs
+from ..config.discovery import find_configs, reader_name
 from ..config.schema import json_schema
 from ..errors import BuildError, suggestion
 from ..model.project import CONFIGS, GENERATED, KERNELS, TUNED
@@ -60,9 +60,9 @@ def library_kernels() -> list[str]:
 
 
 def _first_sentence(config: Path) -> str:
-    """Of a config's `description`, or of the comment that starts one of MISA's configs."""
+    """Of a config's `description`, or of the first comment in a config that is not YAML."""
     text = config.read_text(encoding="utf-8")
-    if config.suffix == ".config":
+    if reader_name(str(config)):
         return text.partition("\n")[0].lstrip("# ")
     return re.split(r"(?<=\.)\s", yaml.safe_load(text)["description"], maxsplit=1)[0]
 

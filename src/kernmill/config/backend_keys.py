@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from kernmill_runtime.signature import Argument
 
+from ..errors import BuildError
 from ..model.project import KERNELS
 from ..model.spec import BackendOptions, BackendTraits, KernelSpec
 from .document import Fields, YamlNode
@@ -63,6 +64,7 @@ def config_key(
     """Declares a field of a BackendOptions dataclass as the config key of the same name.
 
     `read` returns the key's value, or raises `node.error(...)`, which names the file and line.
+    A ValueError is reported at the key's line too.
     """
     metadata = {"key": Key(description, schema), "read": read}
     return dataclasses.field(default=default, metadata=metadata)
@@ -77,6 +79,11 @@ def read_options(options: type[BackendOptions], fields: Fields, scope: KeyScope)
     values = {}
     for field in dataclasses.fields(options):
         if "key" in field.metadata and field.name in fields:
-            with fields.node.collecting_errors():
-                values[field.name] = field.metadata["read"](fields[field.name], scope)
+            node = fields[field.name]
+            try:
+                values[field.name] = field.metadata["read"](node, scope)
+            except (BuildError, ValueError) as error:
+                has_place = str(error).startswith(f"{node.document.path}:")
+                located = str(error) if has_place else f"{node.place}: {field.name}: {error}"
+                node.document.report(BuildError(located))
     return options(**values)

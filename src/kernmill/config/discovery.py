@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from ..cache.entry_points import CONFIG_READERS, entry_point_names
+from ..cache.entry_points import CONFIG_READERS, cached_entry_point_names
 from ..errors import BuildError
 from ..model.project import CONFIGS, GENERATED
 
@@ -37,11 +37,13 @@ def reader_name(path: str) -> str | None:
     """The entry point that reads this file, if an installed package has one for its suffix."""
     suffix = os.path.splitext(path)[1].lower()
     is_other = suffix and suffix not in _YAML_SUFFIXES
-    return suffix[1:] if is_other and suffix[1:] in entry_point_names(CONFIG_READERS) else None
+    return (
+        suffix[1:] if is_other and suffix[1:] in cached_entry_point_names(CONFIG_READERS) else None
+    )
 
 
 def config_suffixes() -> tuple[str, ...]:
-    return (*_YAML_SUFFIXES, *(f".{name}" for name in entry_point_names(CONFIG_READERS)))
+    return (*_YAML_SUFFIXES, *(f".{name}" for name in cached_entry_point_names(CONFIG_READERS)))
 
 
 def find_configs(root: str, expected: Iterable[str] = ()) -> dict[str, list[str]]:

@@ -157,6 +157,14 @@ class YamlNode:
             return [] if self.is_null else [self]
         return [YamlNode(self.document, item, self.label) for item in self._node.value]
 
+    def read_items(self, read: Callable[["YamlNode"], T]) -> tuple[T, ...]:
+        """Reads each item of a list. An item with an error is reported and left out."""
+        values = []
+        for item in self.items():
+            with self.collecting_errors():
+                values.append(read(item))
+        return tuple(values)
+
     def with_text(self, text: str) -> "YamlNode":
         """A plain value at this node's place, such as a part of its text."""
         import yaml

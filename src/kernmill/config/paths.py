@@ -23,11 +23,7 @@ def read_path(text: str, node: YamlNode, context: ConfigContext) -> str:
 
 
 def read_paths(node: YamlNode, context: ConfigContext) -> tuple[str, ...]:
-    found = []
-    for item in node.items():
-        with item.collecting_errors():
-            found.append(read_path(item.text(), item, context))
-    return tuple(found)
+    return node.read_items(lambda item: read_path(item.text(), item, context))
 
 
 def read_sources(node: YamlNode, backend: BackendTraits, context: ConfigContext) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Reads `peers`: the functions that `bench` times beside a kernel."""
 
+import functools
 import re
 
 from ..model.spec import Peer
@@ -19,9 +20,8 @@ def _read_peer(framework: str, node: YamlNode, context: ConfigContext) -> Peer:
 
 
 def read_peers(node: YamlNode, context: ConfigContext) -> tuple[Peer, ...]:
-    peers = []
-    for framework, listed in node.mapping(FRAMEWORKS).items():
-        for item in listed.items():
-            with node.collecting_errors():
-                peers.append(_read_peer(framework, item, context))
-    return tuple(peers)
+    return tuple(
+        peer
+        for framework, listed in node.mapping(FRAMEWORKS).items()
+        for peer in listed.read_items(functools.partial(_read_peer, framework, context=context))
+    )

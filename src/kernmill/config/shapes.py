@@ -63,8 +63,4 @@ def read_shapes(
     node: YamlNode, signature: Signature, types: Sequence[Types], is_valid: bool
 ) -> tuple[Workload, ...]:
     """The shapes are checked against `requires` only if the signature `is_valid`."""
-    shapes = []
-    for item in node.items():
-        with node.collecting_errors():
-            shapes.append(_read_workload(item, signature, types, is_valid))
-    return tuple(shapes)
+    return node.read_items(lambda item: _read_workload(item, signature, types, is_valid))

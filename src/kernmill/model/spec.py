@@ -110,6 +110,13 @@ class LaunchSpec(NamedTuple):
         shared = (self.shared,) if self.shared else ()
         return (*self.grid, *self.block, *shared, *self.cluster)
 
+    def manifest_geometry(self) -> dict[str, Any]:
+        return {
+            "grid": [axis.expression.text for axis in self.grid],
+            "block": [axis.expression.text for axis in self.block],
+            "shared": self.shared.expression.text if self.shared else "0",
+        }
+
 
 class Workspace(NamedTuple):
     tensor: Argument

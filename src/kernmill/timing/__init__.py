@@ -1,4 +1,4 @@
-"""The one way to time a call. `tune`, `bench`, MISA's driver and the benchmarks all use it.
+"""The one way to time a call. `tune`, `bench` and the benchmarks all use it.
 
 A timer (`cpu`, `gpu`) warms a call up and turns it into a sampler, which takes one measurement each
 time it is called. The timer also keeps a call from finding its tensors in a cache.

@@ -81,15 +81,12 @@ class AmdgcnBackend(Backend[AmdResult]):
     def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         launches, guards = [], list[str]()
         for launch, kernel in zip(variant.by_launch(), compiled.kernels, strict=True):
-            own = launch.launch_spec
             guards += limits.guards(launch, kernel)
             launches.append(
                 {
                     "symbol": kernel.symbol,
                     "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
-                    "grid": [axis.expression.text for axis in own.grid],
-                    "block": [axis.expression.text for axis in own.block],
-                    "shared": own.shared.expression.text if own.shared else "0",
+                    **launch.launch_spec.manifest_geometry(),
                 }
             )
         return CallSpec([variant.target.name], list(dict.fromkeys(guards)), launches)

@@ -27,14 +27,6 @@ def _read_library(node: YamlNode, context: ConfigContext) -> str:
     return text
 
 
-def _read_libraries(node: YamlNode, scope: KeyScope) -> tuple[str, ...]:
-    found = []
-    for item in node.items():
-        with item.collecting_errors():
-            found.append(_read_library(item, scope.context))
-    return tuple(found)
-
-
 def _read_openmp(node: YamlNode, scope: KeyScope) -> bool | Literal["auto"]:
     if node.text() == "auto":
         return "auto"
@@ -48,7 +40,7 @@ class COptions(CompilerOptions):
     libraries: tuple[str, ...] = config_key(
         "What to link: names such as m, or .a and .o files under kernels/.",
         TEXTS,
-        _read_libraries,
+        lambda node, scope: node.read_items(lambda item: _read_library(item, scope.context)),
         default=(),
     )
     plugins: tuple[str, ...] = config_key(

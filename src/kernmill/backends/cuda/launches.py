@@ -50,7 +50,6 @@ def may_start_early(implementation: Implementation) -> bool:
 
 
 def describe_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
-    own = launch.launch_spec
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
@@ -59,8 +58,6 @@ def describe_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
     return {
         "symbol": function.symbol,
         "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
-        "grid": [axis.expression.text for axis in own.grid],
-        "block": [axis.expression.text for axis in own.block],
-        "shared": own.shared.expression.text if own.shared else "0",
+        **launch.launch_spec.manifest_geometry(),
         **{key: value for key, value in optional.items() if value},
     }

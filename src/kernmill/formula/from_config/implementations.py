@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from ...model.combinations import Combination, check_space, combinations
 from ...model.project import KERNELS
 from ...model.spec import Clause, Generated, Implementation, KernelSpec, LaunchSpec, Workspace
 from ...model.targets import find_target
+from ...model.variants import as_symbol
 from ..implementation import implementation
 from ..lowering.schedules import Scheduled, Scheduler
 from ..ops import Loop, Tensor
@@ -59,7 +59,7 @@ def _rendered(
         "strides": given_grid,
         "is_shallow": tuning.get("SHALLOW"),
     }
-    name = re.sub(r"\W|^(?=\d)", "_", f"{kernel}_{declared.name}")
+    name = as_symbol(f"{kernel}_{declared.name}")
     with node.locating_errors():
         keys = implementation(program, backend, name, **{k: True for k, v in options.items() if v})
     if given_grid and (keys["launches"][1:] or given_grid[1:]):
