@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ..model.project import BUNDLE
 from ..util.files import remove
-from .store import LAYOUT
+from . import LAYOUT
 
 PRIVATE = "private"
 

@@ -16,6 +16,7 @@ from ..util.files import (
     unseal,
     write_atomically,
 )
+from . import LAYOUT
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -58,8 +59,9 @@ def _installed_state() -> str:
 
 def cached_entry_point_names(group: str) -> list[str]:
     """Kept in the cache folder, since a real look-up would add much to a no-op build's time."""
-    folder = f"{cache_folder()}/entry-points"
-    path, state = f"{folder}/{digest_json([sys.prefix, group])[:16]}", _installed_state()
+    name, state = digest_json([sys.prefix, group]), _installed_state()
+    folder = f"{cache_folder()}/{LAYOUT}/entry-points/{name[:2]}"  # as in the store, so gc trims it
+    path = f"{folder}/{name[2:]}"
     known = unseal(read_or_none(path))
     if not known or known["state"] != state:
         known = {"state": state, "names": entry_point_names(group)}

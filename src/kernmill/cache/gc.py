@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ..util.quantities import parse_age, parse_size
 from ..util.text import count
+from . import LAYOUT
 from .api_folders import PRIVATE, discard, disk_usage
-from .store import LAYOUT, SECTIONS, STAGING
+from .store import SECTIONS, STAGING
 
 DEFAULT_SIZE = "10G"
 _ABANDONED_AFTER = 3600

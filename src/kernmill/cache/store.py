@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..util.files import digest, read_or_none, seal, unseal, write_atomically
+from . import LAYOUT
 from .result import ActionResult
 from .serialization import to_json
 
-LAYOUT = "v1"
-SECTIONS = ("actions", "blobs", "digests")
+SECTIONS = ("actions", "blobs", "digests", "entry-points")
 STAGING = "tmp"
 _RESULTS_PER_KEY = 64
 
