@@ -16,7 +16,7 @@ from kernmill.records.record import parse_shape, shape_text
 from kernmill.select.candidates import describe
 from kernmill.verify.action import Verification
 from kernmill.verify.cases import NORMAL, CaseFinder, CaseOptions
-from kernmill.verify.trial import open_solver
+from kernmill.verify.verifier import open_solver
 from kernmill_runtime.expressions import parse
 from sample_config import read
 from support import CHECKOUT
@@ -148,7 +148,7 @@ def test_every_admitted_combination_gets_a_case():
         cases = CaseFinder(solver, CaseOptions([16], None, True)).find().cases
         calls = [case.values for case in cases if case.data == NORMAL]
         assert len(cases) < 110
-        assert not any(solver.faults(case.values) for case in cases)
+        assert not any(solver.violations(case.values) for case in cases)
         for options in every:
             is_admitted = all(parse(c)(options) or limit != "False" for c, limit in pairs)
             assert any(options.items() <= each.items() for each in calls) == is_admitted

@@ -38,7 +38,7 @@ _BUILD_IMPORTS = (
 )
 _WORKER_IMPORTS = (
     "kernmill.execute.supervisor kernmill.execute.protocol kernmill.backends.c "
-    "kernmill.tune.measure kernmill.backends.cuda kernmill.verify.trial ml_dtypes"
+    "kernmill.tune.measure kernmill.backends.cuda kernmill.verify.verifier ml_dtypes"
 )
 _TRITON_IMPORTS = {
     "0": " kernmill.backends.triton.compiler",

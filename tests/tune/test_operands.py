@@ -24,7 +24,7 @@ from kernmill.tune.operands import open_operands
 from kernmill.verify.action import VerifyKey
 from kernmill.verify.cases import Case
 from kernmill.verify.reference import TestCase
-from kernmill.verify.subject import Subject
+from kernmill.verify.variant_under_test import VariantUnderTest
 from kernmill_runtime import cuda
 
 recorder, log, pages = c_library.Recorder(90), [], itertools.count(1)
@@ -36,7 +36,7 @@ gpu.driver.get = lambda name, *given: next(pages) << 32 if "MemAlloc" in name el
 packed = from_json(dict[str, PackedKernel], json.load(open(f"{sys.argv[1]}/kit.json")))["add"]
 built = next(e for e in packed.built.values() if e.verification.launch["options"]["step_transposed"])
 launch, sizes = built.verification.launch, {"m": 2, "n": 3}
-subject = Subject(VerifyKey(built.verification), f"{sys.argv[1]}/{built.binary}")
+subject = VariantUnderTest(VerifyKey(built.verification), f"{sys.argv[1]}/{built.binary}")
 signature = subject.signature.given(launch["options"])
 case = TestCase(signature, {}, {}, Case(0, sizes), workload_scope(signature, {}, sizes))
 recorder.expect(launch)

@@ -39,7 +39,7 @@ IN_TRITON = {
     "stores_to_input": "changed its input y",
     "tf32": "are wrong",
     "ragged_depth": "are wrong",
-    "unmasked_load": "made from memory outside a tensor|are wrong",
+    "unmasked_load": "computed from memory outside a tensor|are wrong",
     "pads_with_zero": "are wrong",
     "missing_guard": "cols=1638[78], .* are wrong",
 }

@@ -16,16 +16,17 @@ from ..timing.interleaved_timing import Timing, find_fastest
 from ..timing.timer import Sampler
 from ..util.machine import total_memory
 from ..verify.action import Verification, VerifyJob, VerifyKey, VerifyPaths
-from ..verify.cases import Case, memory_needed
+from ..verify.budgets import memory_needed
+from ..verify.cases import Case
+from ..verify.checks import HOUSEKEEPING_SECONDS, ShapeCache
 from ..verify.reference import open_reference
-from ..verify.runs import OWN_SECONDS, Memo
-from ..verify.solver import Solver, attempt
-from ..verify.trial import Trial, open_solver
+from ..verify.solver import Solver, try_evaluate
+from ..verify.verifier import Verifier, open_solver
 from .operands import open_operands
 
 _TIMEOUT_FACTOR = 10  # shapes to tune on are larger than the cases that `timeout` is meant for
 
-_memo = Memo()  # keeps the reference's results, since comparisons on a shape follow each other
+_shape_cache = ShapeCache()  # one is enough, since the comparisons on a shape follow each other
 
 
 class ComparedVariant(NamedTuple):
@@ -53,7 +54,7 @@ ComparisonJob = Job[ComparisonKey, Mapping[str, VerifyPaths]]
 
 
 class _ReadyVariant(NamedTuple):
-    trial: Trial
+    verifier: Verifier
     solver: Solver
     case: Case
 
@@ -80,15 +81,18 @@ def _prepare(job: VerifyJob, shape: str, is_checked: bool) -> _ReadyVariant | No
     names = (*signature.free_sizes, *(a.name for a in signature.scalars), *signature.options)
     values = {name: scope[name] for name in names}
     suits = map(parse, job.key.verification.launch.get("suits", ()))
-    if solver.faults(values) or not all(attempt(each, solver.scope(values)) for each in suits):
+    if solver.violations(values):
+        return None
+    if not all(try_evaluate(each, solver.scope(values)) for each in suits):
         return None
     if (needed := memory_needed(solver, values)) > total_memory():
         raise ProjectError(
             f"verifying {shape} takes {needed >> 30} GiB, more than this machine has"
         )
-    variant = _ReadyVariant(Trial(job, solver, _memo), solver, Case(0, values, is_tuned=True))
+    case = Case(0, values, is_tuned=True)
+    variant = _ReadyVariant(Verifier(job, solver, _shape_cache), solver, case)
     if not is_checked:
-        variant.trial.run(variant.case)
+        variant.verifier.run(variant.case)
     return variant
 
 
@@ -104,25 +108,25 @@ def _on_behalf(job: ComparisonJob, name: str, work: Callable[[], T]) -> T:
 
 def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> ComparisonResult:
     first = next(iter(variants.values()))
-    test_case, expectation = first.trial.pose(first.case)
+    test_case, expectation = first.verifier.prepare_tuned_shape(first.case)
     alignment = max(
         max(each.solver.weakest_alignments(each.case.values).values()) for each in variants.values()
     )
-    job.announce("preparing to time", OWN_SECONDS)
-    with open_operands(first.trial.device, test_case, expectation.given, alignment) as operands:
+    job.announce("preparing to time", HOUSEKEEPING_SECONDS)
+    with open_operands(first.verifier.device, test_case, expectation.given, alignment) as operands:
         samplers: dict[str, Sampler] = {}
         for name, variant in variants.items():
-            make = functools.partial(operands.sampler, variant.trial.subject)
+            make = functools.partial(operands.sampler, variant.verifier.subject)
             samplers[name] = functools.partial(_on_behalf, job, name, _on_behalf(job, name, make))
         with Contention() as contention:
-            is_watched = first.trial.device.is_host and not job.key.ignores_load
+            is_watched = first.verifier.device.is_host and not job.key.ignores_load
             for name, sampler in samplers.items() if is_watched else ():
                 shown = job.key.variants[name].name
                 subject = f"{shown} on {job.key.shape}" if job.key.shape else shown
                 samplers[name] = functools.partial(contention.undisturbed, sampler, subject)
             timings, rate = find_fastest(samplers, job.key.known), None
             if job.key.wants_copy_rate:
-                job.announce("timing a copy", OWN_SECONDS)
+                job.announce("timing a copy", HOUSEKEEPING_SECONDS)
                 copy_rate = operands.timer.copy_rate
                 rate = contention.once(copy_rate) if is_watched else copy_rate()
     return ComparisonResult((), timings, rate)

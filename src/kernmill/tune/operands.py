@@ -18,7 +18,7 @@ from ..timing.gpu import GpuTimer, open_gpu_timer
 from ..timing.timer import Sampler, TimedCall, Timer
 from ..verify.data import Array, as_held
 from ..verify.reference import TestCase
-from ..verify.subject import Subject
+from ..verify.variant_under_test import VariantUnderTest
 
 
 def _contents(case: TestCase, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -48,10 +48,10 @@ class Operands(abc.ABC):
         return array.swapaxes(-1, -2) if name in self._transposed else array
 
     @abc.abstractmethod
-    def calls(self, subject: Subject) -> list[TimedCall]:
+    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
         """Binds a variant to each copy of the operands, through the runtime's own launcher."""
 
-    def sampler(self, subject: Subject) -> Sampler:
+    def sampler(self, subject: VariantUnderTest) -> Sampler:
         return self.timer.sampler(self.calls(subject))
 
 
@@ -70,7 +70,7 @@ class _CpuOperands(Operands):
         for name in self._updates:
             arrays[name][...] = self._contents[name]
 
-    def calls(self, subject: Subject) -> list[TimedCall]:
+    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
         kernel = Kernel("the launch", subject.signature, [subject.variant])
         fixed, calls = self._scalars | subject.keywords(self._signature), []
         for arrays in self._copies:
@@ -103,7 +103,7 @@ class _GpuOperands(Operands):
             arguments = self._tensors[name].address, original.address, self._contents[name].nbytes
             self._gpu.driver.call("cuMemcpyDtoDAsync_v2", *arguments, None)
 
-    def calls(self, subject: Subject) -> list[TimedCall]:
+    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
         call = subject.check(self._signature, self._scalars | self._tensors)
         plan = call.choice.plan
         assert plan is not None

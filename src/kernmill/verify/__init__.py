@@ -1,1 +1,9 @@
-"""Runs a variant through the runtime's own launcher, and compares it with the reference."""
+"""Runs a variant through the runtime's own launcher, and compares it with the reference.
+
+- cases: the sizes, scalars and options to call it with. A new verification case goes there.
+- budgets, solver, option_coverage: fit those cases to a cost limit, the guards and the options
+- data, reference: each case's input values, and its expected results
+- checks, buffers, openmp: the runs of one case, and what is checked after each
+- compare, tolerance, diagnosis: whether a result is right, and the message if it is not
+- planning, action, verifier, replay: choose a device, and run all cases in a worker or a debugger
+"""

@@ -12,12 +12,12 @@ from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
 from ..model.artifact import LaunchEntry
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
-from .threads import thread_variables
+from .openmp import thread_variables
 
 
 @dataclass(frozen=True)
 class Verification:
-    """A binary and the settings that it is checked under. It is the same on every machine.
+    """A binary and the settings that it is verified with. It is the same on every machine.
 
     Tuning records hold digests of some of these fields; see `select.fingerprints`.
     """
@@ -40,15 +40,15 @@ class Verification:
 
 @dataclass(frozen=True)
 class VerifyMachine:
-    """What runs the binary."""
+    """The device, emulator or interpreter that runs the binary."""
 
     evidence: str = "device"
     cpu: str | None = None
     gpu: str | None = None
     driver: int | None = None
-    stand_in: str | None = None  # the name of the function that opens it
-    stand_in_settings: Any = None  # which that function's annotation decodes
-    note: str | None = None  # why nothing stronger runs it
+    stand_in: str | None = None  # the name of the function that opens the stand-in
+    stand_in_settings: Any = None  # decoded by that function's type annotation
+    note: str | None = None  # why no stronger evidence is possible here
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class VerifyKey:
     machine: VerifyMachine = VerifyMachine()
     python_or_numpy: Sequence[str | None] = ()  # the versions that compute the reference
     calls: Sequence[Workload] = ()  # if there are any, they replace the search for cases
-    libraries: Sequence[str] = ()  # the digests of those that a wheel ships beside the binary
+    libraries: Sequence[str] = ()  # digests of the libraries that a wheel ships with it
 
 
 class VerifyPaths(NamedTuple):
@@ -89,7 +89,7 @@ VerifyAction = Action[VerifyKey, VerifyPaths, VerifyResult]
 
 
 def verify(job: VerifyJob) -> Product[VerifyResult]:
-    from .trial import run_cases
+    from .verifier import run_cases
 
     return run_cases(job)
 
@@ -105,7 +105,7 @@ def verify_action(
 
 
 def with_binary(action: VerifyAction, path: str, digest: str) -> VerifyAction:
-    """The same verification of another build of the variant."""
+    """Returns the same verification for another build of the variant."""
     verification = replace(action.key.verification, binary=digest)
     return action._replace(
         key=replace(action.key, verification=verification),

@@ -1,4 +1,4 @@
-"""Tensors between red zones and guard pages, in the host's memory, an emulator's or a GPU's."""
+"""Allocates tensors between red zones and guard pages, which reveal out-of-bounds accesses."""
 
 import ctypes
 import enum
@@ -21,38 +21,40 @@ from ..backends.emulation import Emulator
 from ..util.text import count
 from .data import Array, pack, unpack
 
-_GUARD_BYTES = 16 << 20  # address space only, so it can be wide enough for a stray row
-_KEPT_BYTES = 64 << 20
+_GUARD_BYTES = 16 << 20  # only address space, so it can be wide enough to catch a whole row
+_MAX_REUSED_BYTES = 64 << 20
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class Placement(enum.Enum):
-    BETWEEN_RED_ZONES = ""  # with exactly the alignment that was promised
-    BEFORE_A_GUARD = "with a guard page after each tensor, "
-    AFTER_A_GUARD = "with a guard page before each tensor, "
+    BETWEEN_RED_ZONES = ""  # with no more alignment than the guards require
+    BEFORE_GUARD_PAGE = "with a guard page after each tensor, "
+    AFTER_GUARD_PAGE = "with a guard page before each tensor, "
 
 
-class Setup(NamedTuple):
+class RunSetup(NamedTuple):
     """How one run lays out its tensors."""
 
     placement: Placement
     red_zone: int
-    poison: int  # which of the two; an element can match one by chance, but not both
-    in_place: tuple[tuple[str, str], ...] = ()  # outputs, and the inputs that they are
-    threads: int = 0  # of OpenMP; 0 leaves them as they are
+    poison: int  # which of two fill patterns; a result can match one by chance, but not both
+    in_place: tuple[
+        tuple[str, str], ...
+    ] = ()  # pairs of an output and the input that it overwrites
+    threads: int = 0  # the OpenMP thread count; 0 leaves it unchanged
 
     def __str__(self) -> str:
         shared = (f"with {output} in place of {input}, " for output, input in self.in_place)
-        return self.placement.value + self.team + "".join(shared)
+        return self.placement.value + self.thread_note + "".join(shared)
 
     @property
-    def team(self) -> str:
+    def thread_note(self) -> str:
         return f"on {count(self.threads, 'thread')}, " if self.threads else ""
 
 
 class _Arena:
-    """Memory between two stretches that fault on any access by a kernel."""
+    """Memory between two guard regions, which fault on any access."""
 
     def __init__(self, size: int, emulator: Emulator | None) -> None:
         size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -69,13 +71,13 @@ class _Arena:
                 raise OSError(ctypes.get_errno(), "cannot protect a guard page")
 
 
-_arenas: dict[int, _Arena] = {}  # by the tensor's position; fresh pages would cost their faults
+_arenas: dict[int, _Arena] = {}  # by tensor position; reused, since new pages cost page faults
 _emulated: weakref.WeakKeyDictionary[Emulator, dict[int, _Arena]] = weakref.WeakKeyDictionary()
 
 
 def _arena(device: Device, slot: int, size: int) -> _Arena:
     emulator = device if isinstance(device, Emulator) else None
-    if size > _KEPT_BYTES and not emulator:  # which gives no memory back until it is closed
+    if size > _MAX_REUSED_BYTES and not emulator:  # an emulator frees nothing until it closes
         return _Arena(size, None)
     kept = _emulated.setdefault(emulator, {}) if emulator else _arenas
     if slot not in kept or kept[slot].bytes.size < size:
@@ -84,7 +86,7 @@ def _arena(device: Device, slot: int, size: int) -> _Arena:
 
 
 class Buffer:
-    """Starts out poisoned, with NaN or a huge number if it holds floats."""
+    """One tensor and its red zones, filled with poison: for floats, NaN or a huge number."""
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class Buffer:
         dtype: DType,
         shape: tuple[int, ...],
         alignment: int,
-        setup: Setup,
+        setup: RunSetup,
         is_transposed: bool = False,
     ) -> None:
         self._gpu = device if isinstance(device, Gpu | AmdGpu) else None
@@ -102,9 +104,9 @@ class Buffer:
         shape = dtype.held_shape(shape)
         size, zone = math.prod(shape) * dtype.size, setup.red_zone
         arena = _arena(device, slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
-        if setup.placement is Placement.BEFORE_A_GUARD:
+        if setup.placement is Placement.BEFORE_GUARD_PAGE:
             start = (arena.bytes.size - size) // alignment * alignment
-        elif setup.placement is Placement.AFTER_A_GUARD or zone == 0:
+        elif setup.placement is Placement.AFTER_GUARD_PAGE or zone == 0:
             start = 0
         else:
             start = zone + alignment
@@ -138,15 +140,15 @@ class Buffer:
             with self._gpu.current() as cuda:
                 cuda.call("cuMemcpyHtoD_v2", self._base, self._host, self._bytes.size)
 
-    def collect(self) -> None:
-        """Waits for the kernel, and brings what it left into `array`."""
+    def read_back(self) -> None:
+        """Waits for the kernel, copies a GPU's tensor to `array`, and frees it on the GPU."""
         if self._gpu:
             with self._gpu.current() as cuda:
                 cuda.call("cuCtxSynchronize")
                 cuda.call("cuMemcpyDtoH_v2", self._host, self._base, self._bytes.size)
                 cuda.call("cuMemFree_v2", self._allocation)
 
-    def stray_write(self) -> str | None:
+    def out_of_bounds_write(self) -> str | None:
         before, after = self._bytes[: self._start], self._bytes[self._stop :]
         for zone, step, where in (
             (after, 1, "past the end of"),

@@ -1,4 +1,9 @@
-"""The calls that a variant is tried on."""
+"""The verification cases: the sizes, scalars and options that each variant is called with.
+
+To add a shape, add a pattern to `_PATTERNS`. To add a family of cases, write a `_..._cases` method
+and list it in `CaseFinder.find`. To add a kind of input values, name it below, draw it in data.py,
+and list it in `_extreme_data_cases`.
+"""
 
 import functools
 import itertools
@@ -7,54 +12,29 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kernmill_runtime.device import Launch
-from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import layout_option
 
-from .rotation import Rotation
-from .solver import Solver, Values, attempt
+from . import budgets
+from .budgets import Budget, CostModel
+from .option_coverage import OptionCoverage
+from .solver import Solver, Values
 
-
-class Budget(NamedTuple):
-    """The most that one case may cost."""
-
-    elements: float
-    flops: float
-    blocks: float
-
-
-class Budgets(NamedTuple):
-    edge: Budget  # for the many cases around tile sizes
-    derived: Budget
-    configured: Budget
-
-
-_ANY = math.inf
-ON_A_DEVICE = Budgets(
-    Budget(1 << 16, 1 << 26, _ANY), Budget(1 << 18, 1 << 30, _ANY), Budget(1 << 22, 1 << 32, _ANY)
-)
-ON_A_STAND_IN = Budgets(
-    Budget(1 << 16, 1 << 24, 16), Budget(1 << 17, 1 << 26, 24), Budget(1 << 18, 1 << 27, 128)
-)
-_FULL_ON_A_STAND_IN = Budget(1 << 22, 1 << 32, 4096)
-_IDLE_BLOCKS_FOR_ONE = 64
-_HUGE_FLOPS = 1 << 37
-_BYTES_OF_A_FORMULA = 128  # for each element: NumPy holds several arrays, each twice in float64
 _RESTARTS = 30
-_SEED_OF_SHAPES = 1000
+_CONFIGURED_SEED = 1000
 _RANDOM_SHAPES = 16
 
-# Sizes to aim for. Neighbours differ, so that a swapped pair of sizes shows.
+# Each pattern is repeated over the sizes. Neighbours differ, to reveal swapped sizes.
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
 _RAGGED = _PATTERNS[2]
-_FOR_OTHER_DATA = (263, 37, 19, 5)
-_LONG = 4099
+_EXTREME_DATA_SIZES = (263, 37, 19, 5)
+_LONG_AXIS = 4099
 _BATCHES = (1, 3, 2, 1, 2)
 
 # The kinds of data that `data.draw` makes.
 NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
 NEGATIVE, POSITIVE, TIED = "negative", "positive", "tied"
-PROBING = "probing"  # normal data, with a float scalar at 0 or 1
+SCALAR_EDGE = "probing"  # normal data, with a float scalar at 0 or 1
 
 
 class Case(NamedTuple):
@@ -63,8 +43,8 @@ class Case(NamedTuple):
     data: str = NORMAL
     is_huge: bool = False
     is_tuned: bool = False  # a shape that is being tuned, and so has no number among the cases
-    # For a shape of the config. Its place among the cases differs from variant to variant, and
-    # with one seed they can all share the reference's answer.
+    # Set for a shape of the config, whose number differs between variants. With one seed, all
+    # variants can share the reference's results.
     shared_seed: int | None = None
 
     @property
@@ -73,7 +53,8 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
-        shown += [f"{self.data} values"] * (self.data not in (NORMAL, PROBING))
+        if self.data not in (NORMAL, SCALAR_EDGE):
+            shown.append(f"{self.data} values")
         if self.is_tuned:
             return f"the shape {', '.join(shown)}"
         return f"case {self.number} ({', '.join([*shown, f'seed {self.seed}'])})"
@@ -90,21 +71,11 @@ class CaseOptions(NamedTuple):
 
 class Cases(NamedTuple):
     cases: list[Case]
-    omitted: list[str]  # what was wanted, and could not be afforded
-
-
-def memory_needed(solver: Solver, values: Values) -> int:
-    """Each tensor exists as itself, as the reference's copy, and in its temporaries."""
-    scope, needed = solver.scope(values), 0
-    for name, *_ in solver.signature.tensors:
-        dtype = solver.dtypes[name]
-        each = 2 * dtype.size + (16 if dtype.is_float else dtype.size)
-        needed += math.prod(scope[name].shape) * each
-    return needed
+    omitted: list[str]  # notes on the cases that exceeded the budget
 
 
 class CaseFinder:
-    def __init__(self, solver: Solver, wishes: CaseOptions) -> None:
+    def __init__(self, solver: Solver, options: CaseOptions) -> None:
         self._solver = solver
         self._signature = solver.signature
         axes = {size.text for tensor in solver.signature.tensors for size in tensor.shape or ()}
@@ -114,62 +85,30 @@ class CaseFinder:
         self._batch = solver.signature.optional_axis
         self._sizes = [name for name in self._all_sizes if name != self._batch]
         self._batches = itertools.cycle(_BATCHES)
-        self._wishes = wishes
-        self._budgets = ON_A_DEVICE if wishes.on_device else ON_A_STAND_IN
+        self._settings = options
+        self._budgets = budgets.DEVICE if options.on_device else budgets.STAND_IN
+        self._costs = CostModel(solver, options.flops, options.temporary, options.memory)
         self._random = random.Random(0)
-        self._turns = itertools.count()
-        self._rotation = Rotation(solver.combinations())
+        self._scalar_draws = itertools.count()
+        self._coverage = OptionCoverage(solver.combinations())
         self._layouts = [layout_option(name) for name in solver.signature.transposable]
-        self._is_beyond_reach = False  # with some options, a stand-in can run none of its calls
-        self.is_too_costly = False  # whether a valid call was found, but past the budget
+        self._is_unrunnable = False  # for some options, every call is too large for a stand-in
+        self.is_too_costly = False  # whether a valid call was found that exceeds the budget
 
-    def _elements(self, values: Values) -> dict[str, int]:
-        scope = self._solver.scope(values)
-        return {t.name: math.prod(scope[t.name].shape) for t in self._signature.tensors}
-
-    def _temporary(self, values: Values) -> int:
-        wanted = self._wishes.temporary
-        return (attempt(wanted, self._solver.scope(values)) if wanted else 0) or 0
-
-    def _blocks(self, launch: Launch) -> float:
-        """Those of a persistent kernel, which no smaller call would spare, are mostly idle."""
-        texts = self._solver.variant.entry["launches"][launch.number].get("grid", ())
-        of_a_call = {*self._signature.sizes, *(tensor.name for tensor in self._signature.tensors)}
-        axes = zip(texts, launch.grid, strict=False)
-        fixed = math.prod(n for text, n in axes if of_a_call.isdisjoint(parse(text).names))
-        return math.prod(launch.grid) / min(fixed, _IDLE_BLOCKS_FOR_ONE)
-
-    def _cost(self, values: Values, budget: Budget) -> float:
-        """The share of the budget that a valid call takes."""
-        scope = self._solver.scope(values)
-        plan = self._solver.plan(scope)
-        launches = [] if isinstance(plan, str) else plan.launches
-        flops = attempt(self._wishes.flops, scope) if self._wishes.flops else 0
-        return max(
-            sum(self._elements(values).values()) / budget.elements,
-            sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
-            (flops or 0) / budget.flops,
-            self._temporary(values) / budget.elements,
-        )
-
-    def _fits_in_memory(self, values: Values) -> bool:
-        needed = memory_needed(self._solver, values) + _BYTES_OF_A_FORMULA * self._temporary(values)
-        return needed <= (self._wishes.memory or 0)
-
-    def _scalars(self, usual: bool | None = None) -> Values:
-        """Configured values and defaults in every other case. In the rest each scalar goes its
-        own way, so that one that is ignored or mistaken for another shows."""
-        turn, rng = next(self._turns), self._random
+    def _scalars(self, use_known: bool | None = None) -> Values:
+        """Every second case uses the configured values and defaults. The others get a random
+        value for each scalar, which reveals one that is ignored or confused with another."""
+        draw, rng = next(self._scalar_draws), self._random
         scalars: Values = {}
         for scalar in self._signature.scalars:
             name, dtype = scalar.name, self._solver.dtypes[scalar.name]
             known = [shape[name] for shape in self._solver.shapes if name in shape]
             known += [] if scalar.default is None else [scalar.default]
-            if known and (turn % 2 == 0 if usual is None else usual):
-                scalars[name] = known[turn // 2 % len(known)]
+            if known and (draw % 2 == 0 if use_known is None else use_known):
+                scalars[name] = known[draw // 2 % len(known)]
             elif dtype.is_float:
                 base = (known and known[0]) or (rng.choice((1, 1, 1, -1)) if not known else 1)
-                base = base if math.isfinite(base) else 1  # any share of infinity is infinite
+                base = base if math.isfinite(base) else 1  # a fraction of infinity is infinite
                 scalars[name] = dtype.convert(base * rng.uniform(0.25, 0.9))
             elif dtype.kind == "bool":
                 scalars[name] = rng.randrange(2)
@@ -178,199 +117,205 @@ class CaseFinder:
                 scalars[name] = min(base + rng.randrange(3), dtype.bounds[1])
         return scalars
 
-    def _aim(self, pattern: Sequence[int], chosen: Mapping[str, int] | None = None) -> Values:
+    def _goal(self, pattern: Sequence[int], chosen: Mapping[str, int] | None = None) -> Values:
+        """The call to aim for, which need not meet the guards yet."""
         sizes = {name: pattern[index % len(pattern)] for index, name in enumerate(self._sizes)}
         sizes = ({self._batch: next(self._batches)} if self._batch else {}) | sizes
         scalars = {k: v for k, v in self._scalars().items() if k not in sizes}
         return sizes | dict(chosen or {}) | scalars
 
-    def _fit(self, aim: Values, budget: Budget) -> Values | None:
+    def _fit_budget(self, goal: Values, budget: Budget) -> Values | None:
         """Halves the largest size until the nearest valid call is cheap enough."""
-        while (values := self._solver.repair(aim)) is not None:
-            if self._cost(values, budget) <= 1:
+        while (values := self._solver.nearest_valid(goal)) is not None:
+            if self._costs.fits(values, budget):
                 return values
             self.is_too_costly = True
-            if all(aim[name] == 1 for name in self._all_sizes):
+            if all(goal[name] == 1 for name in self._all_sizes):
                 break
-            largest = max(self._all_sizes, key=aim.__getitem__)
-            aim = aim | {largest: aim[largest] // 2 | 1 if aim[largest] > 3 else 1}
+            largest = max(self._all_sizes, key=goal.__getitem__)
+            goal = goal | {largest: goal[largest] // 2 | 1 if goal[largest] > 3 else 1}
         return None
 
-    def _near(
+    def _calls_near(
         self,
         pattern: Sequence[int],
         budget: Budget,
         covered: Collection[str] = (),
         chosen: Mapping[str, int] | None = None,
     ) -> list[Values]:
-        """Calls of about these sizes, among which each `covered` option has each of its values."""
-        aim = self._aim(pattern, chosen)
-        return list(self._rotation.share(lambda own: self._fit(aim | own, budget), covered))
+        """Valid calls of about these sizes, which use every value of each `covered` option."""
+        goal = self._goal(pattern, chosen)
+        return list(self._coverage.calls(lambda own: self._fit_budget(goal | own, budget), covered))
 
-    def _long(self, covered: Collection[str]) -> Iterator[Values]:
-        long = max([_LONG, *(2 * tile + 3 for tile in self._wishes.tiles)])
+    def _long_axis_cases(self, covered: Collection[str]) -> Iterator[Values]:
+        long = max([_LONG_AXIS, *(2 * tile + 3 for tile in self._settings.tiles)])
         for name in self._all_sizes:
-            yield from self._near((2, 3, 4), self._budgets.derived, covered, {name: long})
+            yield from self._calls_near((2, 3, 4), self._budgets.derived, covered, {name: long})
 
-    def _with_other_data(self, fallback: Values) -> Iterator[tuple[Values, str]]:
-        # A keyword may choose another formula, which has extremes of its own.
+    def _extreme_data_cases(self, fallback: Values) -> Iterator[tuple[Values, str]]:
+        # A keyword option may select another formula, which overflows on other values.
         keywords = self._signature.keywords
-        near = functools.partial(self._near, budget=self._budgets.edge, covered=keywords)
-        for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *[SPECIAL] * self._wishes.wants_special):
-            calls = near(_FOR_OTHER_DATA) or near(_PATTERNS[1])
+        near = functools.partial(self._calls_near, budget=self._budgets.edge, covered=keywords)
+        special = [SPECIAL] if self._settings.wants_special else []
+        for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *special):
+            calls = near(_EXTREME_DATA_SIZES) or near(_PATTERNS[1])
             yield from ((values, kind) for values in calls or [fallback])
-        # Where nothing cancels, a narrow accumulator soon stops growing.
-        yield from ((values, POSITIVE) for values in self._long(()))
+        # A long sum of positive terms reveals an accumulator that is too narrow.
+        yield from ((values, POSITIVE) for values in self._long_axis_cases(()))
         dtypes = self._solver.dtypes
         if all(dtypes[tensor.name].is_float for tensor in self._signature.written):
             floats = [a.name for a in self._signature.scalars if dtypes[a.name].is_float]
-            for name, value in itertools.product(floats, (0.0, 1.0)):  # these get fast paths
-                for values in self._near(_RAGGED, self._budgets.edge):
-                    if not self._solver.faults(values | {name: value}):
-                        yield values | {name: value}, PROBING
+            for name, value in itertools.product(floats, (0.0, 1.0)):  # kernels special-case these
+                for values in self._calls_near(_RAGGED, self._budgets.edge):
+                    if not self._solver.violations(values | {name: value}):
+                        yield values | {name: value}, SCALAR_EDGE
 
-    def _general(self) -> Iterator[Values]:
+    def _shape_cases(self) -> Iterator[Values]:
         budget = self._budgets.derived
         for pattern in _PATTERNS:
-            yield from self._near(pattern, budget, self._layouts)
-        yield from self._long(self._layouts)
-        for _ in range(_RANDOM_SHAPES if self._wishes.memory else 0):
+            yield from self._calls_near(pattern, budget, self._layouts)
+        yield from self._long_axis_cases(self._layouts)
+        for _ in range(_RANDOM_SHAPES if self._settings.memory else 0):
             drawn = [int(2 ** self._random.uniform(0, 10)) for _ in self._sizes]
-            yield from self._near(drawn, budget)
+            yield from self._calls_near(drawn, budget)
 
-    def _at_an_edge(self, aim: Values, lean: int, budget: Budget) -> list[Values]:
+    def _calls_at_edge(self, goal: Values, sign: int, budget: Budget) -> list[Values]:
         def make(options: Values) -> Values | None:
-            values = self._solver.repair(aim | options, lean)
-            return values if values is not None and self._cost(values, budget) <= 1 else None
+            values = self._solver.nearest_valid(goal | options, sign)
+            return values if values is not None and self._costs.fits(values, budget) else None
 
-        return list(self._rotation.share(make, self._layouts))
+        return list(self._coverage.calls(make, self._layouts))
 
-    def _around_tiles(self) -> Iterator[Values]:
-        """All sizes at an edge together where that is cheap, and else one size at a time."""
-        is_full, budgets = bool(self._wishes.memory), self._budgets
-        edges = [tile * times for tile in self._wishes.tiles for times in (1, 2)[: 1 + is_full]]
-        for edge, lean in itertools.product(edges, (-1, 0, 1)):
-            together = self._at_an_edge(self._aim((edge + lean,)), lean, budgets.edge)
+    def _tile_edge_cases(self) -> Iterator[Values]:
+        """Sizes at and next to each tile size: all at once if that is cheap, else one by one."""
+        is_full = bool(self._settings.memory)
+        multiples = (1, 2) if is_full else (1,)
+        edges = [tile * times for tile in self._settings.tiles for times in multiples]
+        for edge, sign in itertools.product(edges, (-1, 0, 1)):
+            together = self._calls_at_edge(self._goal((edge + sign,)), sign, self._budgets.edge)
             yield from together
             for name in () if together and not is_full else self._sizes:
-                aim = self._aim((3, 2), {name: edge + lean})
-                yield from self._at_an_edge(aim, lean, budgets.derived)
+                goal = self._goal((3, 2), {name: edge + sign})
+                yield from self._calls_at_edge(goal, sign, self._budgets.derived)
 
-    def _rare(self, options: Values) -> Iterator[Values | None]:
-        """For conditions that no small call meets, or that no single change gets closer to."""
+    def _random_restarts(self, options: Values) -> Iterator[Values | None]:
+        """Other starting points, for guards that the solver cannot meet from a small call."""
         for shape in self._solver.shapes:
             sizes = {name: max(shape.get(name, 1), 1) for name in self._all_sizes}
-            aim = self._scalars(True) | dict(shape) | sizes | options
-            yield self._fit(aim, self._budgets.configured)
+            goal = self._scalars(True) | dict(shape) | sizes | options
+            yield self._fit_budget(goal, self._budgets.configured)
         for _ in range(_RESTARTS):
             pattern = [1 << self._random.randrange(7) for _ in self._sizes]
-            yield self._fit(self._aim(pattern) | options, self._budgets.configured)
+            yield self._fit_budget(self._goal(pattern) | options, self._budgets.configured)
 
-    def _for_the_rest(self, calls: Sequence[Values]) -> Iterator[Values]:
-        """A call for each combination of the dynamic options that none of these does justice to."""
-        substantial = [values for values in calls if self._is_substantial(values)]
-        for options in self._rotation.combinations:
-            if any(options.items() <= values.items() for values in substantial):
+    def _remaining_option_cases(self, calls: Sequence[Values]) -> Iterator[Values]:
+        """A call for each combination of the dynamic options that `calls` do not cover."""
+        covering = [values for values in calls if self._has_no_unit_axis(values)]
+        for options in self._coverage.combinations:
+            if any(options.items() <= values.items() for values in covering):
                 continue
-            small = self._fit(
-                self._aim(_RAGGED, {self._batch: 2} if self._batch else {}) | options,
-                self._budgets.edge,
-            )
-            if small is not None:
+            goal = self._goal(_RAGGED, {self._batch: 2} if self._batch else {}) | options
+            if (small := self._fit_budget(goal, self._budgets.edge)) is not None:
                 yield small
             elif not any(options.items() <= values.items() for values in calls):
-                yield from itertools.islice((v for v in self._rare(options) if v is not None), 1)
+                found = (each for each in self._random_restarts(options) if each is not None)
+                yield from itertools.islice(found, 1)
 
-    def _is_substantial(self, values: Values) -> bool:
+    def _has_no_unit_axis(self, values: Values) -> bool:
         """With an axis of length 1, a wrong stride or a wrong index goes unseen."""
         return not self._signature.options or all(values[name] > 1 for name in self._all_sizes)
 
-    def _configured(self) -> Iterator[Values]:
-        """With the default options, or the first that the variant takes. A size of zero is
-        admitted with any, so there each of their values gets a call."""
+    def _configured_cases(self) -> Iterator[Values]:
+        """The config's shapes, with the first options that the variant accepts. A shape with a
+        size of zero is allowed with any options, so it runs with each of their values."""
         solver = self._solver
         defaults = {a.name: a.default for a in self._signature.scalars if a.default is not None}
 
         def make(given: Values, options: Values) -> Values | None:
-            return None if solver.faults(given | options, may_be_empty=True) else given | options
+            values = given | options
+            return None if solver.violations(values, may_be_empty=True) else values
 
         for shape in solver.shapes:
             given = self._scalars(True) | defaults | dict(shape)
             named = {name: given[name] for name in self._signature.options if name in given}
-            fitting = (c for c in self._rotation.combinations if named.items() <= c.items())
+            fitting = (c for c in self._coverage.combinations if named.items() <= c.items())
             found = (values for c in fitting if (values := make(given, c)) is not None)
             for values in itertools.islice(found, 1):
                 yield values
-                if solver.faults(values):
+                if solver.violations(values):
                     everything = self._signature.options
-                    yield from self._rotation.share(functools.partial(make, given), everything)
+                    yield from self._coverage.calls(functools.partial(make, given), everything)
 
-    def _huge(self, options: Values) -> Values | None:
+    def _huge_case(self, options: Values) -> Values | None:
         """A call with a tensor of over 2**31 elements or, failing that, as many bytes."""
         for in_bytes, others, name in itertools.product((False, True), (61, 3), self._all_sizes):
-            aim = self._aim((others,), {name: 1 << 12}) | options
-            if (small := self._solver.repair(aim)) is None:
+            goal = self._goal((others,), {name: 1 << 12}) | options
+            if (small := self._solver.nearest_valid(goal)) is None:
                 continue
             units = {n: self._solver.dtypes[n].size if in_bytes else 1 for n in self._solver.dtypes}
 
             def span(values: Values, units: Mapping[str, int] = units) -> int:
-                return max(count * units[n] for n, count in self._elements(values).items())
+                return max(count * units[n] for n, count in self._costs.elements(values).items())
 
             length = math.ceil(small[name] * 1.01 * 2**31 / max(span(small), 1)) | 1
-            values = self._solver.repair(small | {name: length}, lean=1)
-            if values is None or span(values) <= 2**31 or not self._fits_in_memory(values):
+            values = self._solver.nearest_valid(small | {name: length}, sign=1)
+            if values is None or span(values) <= 2**31 or not self._costs.fits_in_memory(values):
                 continue
-            if self._cost(values, Budget(_ANY, _HUGE_FLOPS, _ANY)) <= 1:
+            if self._costs.fits(values, budgets.HUGE):
                 return values
         return None
 
     def _can_afford(self, configured: Values) -> bool:
-        if not self._wishes.memory:
-            return self._cost(configured, self._budgets.configured) <= 1
-        if self._wishes.on_device:
-            return self._fits_in_memory(configured)
-        return self._cost(configured, _FULL_ON_A_STAND_IN) <= 1
+        if not self._settings.memory:
+            return self._costs.fits(configured, self._budgets.configured)
+        if self._settings.on_device:
+            return self._costs.fits_in_memory(configured)
+        return self._costs.fits(configured, budgets.FULL_STAND_IN)
 
-    def _least_costly(self, options: Values, configured: Sequence[Values]) -> list[Values]:
-        """For options with which it takes only large calls."""
+    def _cheapest_case(self, options: Values, configured: Sequence[Values]) -> list[Values]:
+        """The cheapest call with these options, for a variant that accepts only large calls."""
         costly = [values for values in configured if options.items() <= values.items()]
-        costly = costly or list(filter(None, [self._solver.repair(self._aim((1,)) | options)]))
-        calls = sorted(costly, key=lambda values: self._cost(values, ON_A_DEVICE.derived))[:1]
-        if self._wishes.on_device or not calls or self._cost(calls[0], _FULL_ON_A_STAND_IN) <= 1:
-            return calls
-        self._is_beyond_reach = self.is_too_costly = True
+        if not costly and (smallest := self._solver.nearest_valid(self._goal((1,)) | options)):
+            costly = [smallest]
+        if not costly:
+            return []
+        cheapest = min(costly, key=lambda values: self._costs.share(values, budgets.DEVICE.derived))
+        if self._settings.on_device or self._costs.fits(cheapest, budgets.FULL_STAND_IN):
+            return [cheapest]
+        self._is_unrunnable = self.is_too_costly = True
         return []
 
     def find(self) -> Cases:
-        wishes = self._wishes
-        derived = [*self._general(), *self._around_tiles()]
-        derived += self._for_the_rest(derived)
-        configured = list(self._configured())
+        memory, on_device = self._settings.memory, self._settings.on_device
+        derived = [*self._shape_cases(), *self._tile_edge_cases()]
+        derived += self._remaining_option_cases(derived)
+        configured = list(self._configured_cases())
         self.is_too_costly |= bool(configured)
         calls = derived + [values for values in configured if self._can_afford(values)]
-        left_out = [values for values in configured if values not in calls]
-        if wishes.on_device:  # each in its place runs at the largest size that fits
-            calls += filter(None, (self._fit(each, self._budgets.configured) for each in left_out))
-        for options in self._rotation.combinations:
+        over_budget = [values for values in configured if values not in calls]
+        if on_device:  # replace each with the largest similar shape that fits
+            shrunk = (self._fit_budget(each, self._budgets.configured) for each in over_budget)
+            calls += filter(None, shrunk)
+        for options in self._coverage.combinations:
             if not any(options.items() <= values.items() for values in calls):
-                calls += self._least_costly(options, configured)
-        if self._is_beyond_reach:
+                calls += self._cheapest_case(options, configured)
+        if self._is_unrunnable:
             return Cases([], [])
         distinct = list({tuple(sorted(values.items())): values for values in calls}.values())
-        tried = [(values, NORMAL, False) for values in distinct]
-        if tried and self._cost(distinct[0], self._budgets.configured) <= 1:
-            tried += [(values, kind, False) for values, kind in self._with_other_data(distinct[0])]
+        found = [(values, NORMAL, False) for values in distinct]
+        if found and self._costs.fits(distinct[0], self._budgets.configured):
+            found += ((each, kind, False) for each, kind in self._extreme_data_cases(distinct[0]))
         omitted = []
-        if missing := sum(values not in calls for values in left_out):
-            remedy = "" if wishes.memory else "; cases=full runs them"
+        if missing := sum(values not in calls for values in over_budget):
+            remedy = "" if memory else "; cases=full runs them"
             omitted.append(f"{missing} of the config's shapes did not fit the budget{remedy}")
-        if tried and wishes.memory and wishes.on_device and self._sizes:
-            if huge := list(self._rotation.share(self._huge, self._layouts)):
-                tried += [(values, NORMAL, True) for values in huge]
+        if found and memory and on_device and self._sizes:
+            if huge := list(self._coverage.calls(self._huge_case, self._layouts)):
+                found += [(values, NORMAL, True) for values in huge]
             else:
                 omitted.append("no call with offsets past 2**31 fits its guards and this memory")
-        cases = [Case(number, *each) for number, each in enumerate(tried)]
+        cases = [Case(number, *each) for number, each in enumerate(found)]
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
-                cases[case.number] = case._replace(shared_seed=_SEED_OF_SHAPES)
+                cases[case.number] = case._replace(shared_seed=_CONFIGURED_SEED)
         return Cases(cases, omitted)

@@ -1,4 +1,4 @@
-"""Decides whether a result is right."""
+"""Compares a kernel's result with the reference's, element by element."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,16 +8,16 @@ import numpy as np
 from .cases import NORMAL, SPECIAL
 from .data import Array
 from .reference import Expectation, Reference, TestCase
-from .tolerance import Allowance, summing_epsilon
+from .tolerance import Tolerances, summing_epsilon
 
 _CHUNK = 1 << 22
-_NUDGES_AT_A_JUMP = 16
+_PERTURBED_RUNS = 16
 _ROUNDINGS = 8
-_BEYOND_THE_NUDGES = 2  # since a few draws do not find the farthest
+_PERTURBATION_MARGIN = 2  # a few random perturbations do not find the worst case
 
 
 def chunks(size: int) -> Iterator[slice]:
-    """Keeps the temporaries of a huge tensor small."""
+    """Slices of a flat array, which keep the temporaries of a huge tensor small."""
     return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
 
 
@@ -30,7 +30,7 @@ def same_bits(first: Array, second: Array) -> bool:
 
 
 def _wrong_integers(got: Array, wanted: Array) -> Array:
-    if got.dtype.kind == "b":  # NumPy would take any poison for True
+    if got.dtype.kind == "b":  # as a bool, NumPy would read any poison byte as True
         return np.asarray(got.view(np.uint8) != wanted)
     # An integer reference may be wider, and then wraps as the kernel's arithmetic does.
     return np.asarray(got != (wanted if wanted.dtype.kind == "f" else wanted.astype(got.dtype)))
@@ -42,37 +42,37 @@ def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
     wrong = ~(np.abs(widened - wanted) <= allowance)
     if wrong.any():
         wrong &= ~(np.isnan(widened) & np.isnan(wanted))
-        for reach in (0, np.copysign(allowance, wanted)):
-            wrong &= widened != (wanted + reach).astype(got.dtype).astype(np.float64)
+        for spread in (0, np.copysign(allowance, wanted)):
+            wrong &= widened != (wanted + spread).astype(got.dtype).astype(np.float64)
     return np.asarray(wrong)
 
 
-class Judge:
-    """Judges one written tensor of one case."""
+class ResultComparer:
+    """Finds the wrong elements of one output of one case."""
 
     def __init__(
         self,
         reference: Reference,
-        question: TestCase,
+        test: TestCase,
         expectation: Expectation,
         name: str,
         tolerance: Mapping[str, float] | None,
     ) -> None:
         self._reference = reference
-        self._question = question
+        self._test = test
         self._expectation = expectation
         self._name = name
-        self._dtype = question.signature.arguments[name].dtype(question.types)
+        self._dtype = test.signature.arguments[name].dtype(test.types)
         self._tolerance = tolerance
         self.wanted = expectation.wanted[name]
-        self.allowance = Allowance(question, name, expectation, tolerance)
+        self.allowance = Tolerances(test, name, expectation, tolerance)
 
-    def _excuse_jumps(self, got: Array, wrong: Array) -> None:
-        """Where the reference itself jumps under rounding, as `round(x / s)` does, either side
-        of the jump is right. That is rare, so many such elements are a fault."""
-        question, given = self._question, self._expectation.given
-        dtypes = [question.signature.arguments[name].dtype(question.types) for name in given]
-        if question.case.is_huge or not any(each.is_float for each in dtypes):
+    def _accept_discontinuities(self, got: Array, wrong: Array) -> None:
+        """Unmarks elements at a discontinuity of the reference, such as `round(x / s)` has,
+        where either side is right. That is rare, so many such elements still count as wrong."""
+        test, given = self._test, self._expectation.given
+        dtypes = [test.signature.arguments[name].dtype(test.types) for name in given]
+        if test.case.is_huge or not any(each.is_float for each in dtypes):
             return
         suspects = np.flatnonzero(wrong)
         if suspects.size > max(2, wrong.size // 1000):
@@ -80,33 +80,33 @@ class Judge:
         if not self._dtype.is_float:  # a tie between indices must be broken as the reference does
             distances = got[suspects].astype(np.float64) - self.wanted.reshape(-1)[suspects]
             suspects = suspects[np.abs(distances) <= 1]
-        size = _ROUNDINGS * summing_epsilon(question, self._dtype)
+        size = _ROUNDINGS * summing_epsilon(test, self._dtype)
         allowance = self.allowance[:][suspects]
-        for results in self._reference.nudged(question, given, size, _NUDGES_AT_A_JUMP):
+        for results in self._reference.perturbed(test, given, size, _PERTURBED_RUNS):
             other = results[self._name].reshape(-1)[suspects]
             if self._dtype.is_float:
-                is_number = np.isfinite(other)  # leaving a function's domain is no jump
+                is_number = np.isfinite(other)  # NaN from outside the domain is no excuse
                 wrong[suspects] &= _wrong_floats(got[suspects], other, allowance) | ~is_number
             else:
                 wrong[suspects] &= _wrong_integers(got[suspects], other)
 
-    def _excuse_roundings(self, got: Array, wrong: Array) -> None:
-        """A formula shows where it rounds, and so how far right arithmetic can move a result, also
-        an integer. A result that no rounding reaches stays exact."""
-        question, given, suspects = self._question, self._expectation.given, np.flatnonzero(wrong)
+    def _accept_rounding_errors(self, got: Array, wrong: Array) -> None:
+        """Unmarks elements, integers too, that differ by no more than rounding the formula's
+        intermediate results can explain. An element that no rounding affects must be exact."""
+        test, given, suspects = self._test, self._expectation.given, np.flatnonzero(wrong)
         longest = max((max(array.shape, default=1) for array in given.values()), default=1)
-        epsilon = summing_epsilon(question, self._dtype) or np.finfo(np.float32).eps
+        epsilon = summing_epsilon(test, self._dtype) or np.finfo(np.float32).eps
         size = max(_ROUNDINGS, math.sqrt(longest)) * float(epsilon)
         wanted = self.wanted.reshape(-1)[suspects].astype(np.float64)
-        reach = np.zeros(wanted.shape)
-        for results in self._reference.nudged(question, given, size, _NUDGES_AT_A_JUMP, False):
+        spread = np.zeros(wanted.shape)
+        for results in self._reference.perturbed(test, given, size, _PERTURBED_RUNS, False):
             moved = np.abs(results[self._name].reshape(-1)[suspects] - wanted)
-            reach = np.maximum(reach, np.where(np.isfinite(moved), moved, 0))
+            spread = np.maximum(spread, np.where(np.isfinite(moved), moved, 0))
         distance = np.abs(got[suspects].astype(np.float64) - wanted)
-        wrong[suspects] &= ~((reach > 0) & (distance <= _BEYOND_THE_NUDGES * reach))
+        wrong[suspects] &= ~((spread > 0) & (distance <= _PERTURBATION_MARGIN * spread))
 
     def wrong(self, result: Array) -> Array:
-        """Marks the wrong elements."""
+        """Returns a mask of the wrong elements."""
         got, wanted = result.reshape(-1), self.wanted.reshape(-1)
         wrong = np.empty(got.size, bool)
         with np.errstate(all="ignore"):
@@ -115,17 +115,17 @@ class Judge:
                     wrong[part] = _wrong_integers(got[part], wanted[part])
                     continue
                 wrong[part] = _wrong_floats(got[part], wanted[part], self.allowance[part])
-                if self._question.case.data not in (NORMAL, SPECIAL):
+                if self._test.case.data not in (NORMAL, SPECIAL):
                     # A plain reference can overflow on such data where a careful kernel does not.
                     wrong[part] &= np.isfinite(wanted[part])
-            if wrong.any() and self._dtype.is_float and self._expectation.is_rough:
-                self._expectation = self._reference.refine(self._question, self._expectation)
-                self.allowance = Allowance(
-                    self._question, self._name, self._expectation, self._tolerance
+            if wrong.any() and self._dtype.is_float and self._expectation.is_estimate:
+                self._expectation = self._reference.refine(self._test, self._expectation)
+                self.allowance = Tolerances(
+                    self._test, self._name, self._expectation, self._tolerance
                 )
                 return self.wrong(result)
             if wrong.any() and not (self._tolerance is not None and self._dtype.is_float):
-                self._excuse_jumps(got, wrong)
-                if wrong.any() and self._reference.is_formula and not self._question.case.is_huge:
-                    self._excuse_roundings(got, wrong)
+                self._accept_discontinuities(got, wrong)
+                if wrong.any() and self._reference.is_formula and not self._test.case.is_huge:
+                    self._accept_rounding_errors(got, wrong)
         return wrong.reshape(result.shape)

@@ -1,4 +1,4 @@
-"""Draws the values of a case's inputs."""
+"""Draws the random values of a case's inputs, for each kind of data that cases.py names."""
 
 import math
 from collections.abc import Mapping
@@ -18,13 +18,13 @@ from .cases import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, SPECIAL, TIED, WIDE
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-# A huge tensor repeats one block. Its length is prime, so an offset that wraps lands elsewhere.
+# A huge tensor repeats one block. Its length is prime, so a wrapped offset reads other values.
 _BLOCK = 1_000_003
 _SMALL_INTEGERS = 100
 
 
 def element_type(dtype: DType) -> Any:
-    """NumPy's dtype for the values. Only a kernel sees int4 in pairs."""
+    """The NumPy dtype of the unpacked values. Only the kernel sees int4 packed in pairs."""
     return numpy_dtype("int8" if dtype.is_packed else dtype.name)
 
 
@@ -35,7 +35,7 @@ def unpack(pairs: Array, length: int) -> Array:
 
 
 def pack(values: Array, pairs: Array) -> None:
-    """The spare half of an odd row's last byte stays as it is."""
+    """Packs int4 values into `pairs`. In a row of odd length, the last four bits are kept."""
     nibbles = values.astype(np.uint8) & 15
     whole = nibbles.shape[-1] // 2
     pairs[...] = pairs & 0xF0 | nibbles[..., ::2]
@@ -43,7 +43,7 @@ def pack(values: Array, pairs: Array) -> None:
 
 
 def as_held(values: Array, dtype: DType) -> Array:
-    """As the array that a kernel is given."""
+    """Returns the values as the kernel gets them, which for int4 means packed."""
     if not dtype.is_packed:
         return values
     pairs = np.zeros(dtype.held_shape(values.shape), np.uint8)
@@ -70,8 +70,8 @@ def _integer_bounds(dtype: DType, kind: str) -> tuple[int, int]:
     if dtype.size == 1 or (kind == WIDE and (dtype.size == 2 or least == 0)):
         return least, greatest
     # Wide signed values leave room for sums, whose overflow C does not define.
-    reach = 1 << 8 * dtype.size - 7 if kind == WIDE else _SMALL_INTEGERS
-    return max(least, -reach), reach
+    limit = 1 << 8 * dtype.size - 7 if kind == WIDE else _SMALL_INTEGERS
+    return max(least, -limit), limit
 
 
 def _integers(
@@ -109,9 +109,8 @@ def _bounded_floats(
         return rounded
     # Rounding to the dtype can carry a value over a bound.
     exact = rounded.astype(np.float64)
-    inside = (exact >= (-np.inf if low is None else low)) & (
-        exact < (np.inf if high is None else high)
-    )
+    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    inside = (exact >= low) & (exact < high)
     if not inside.any():
         raise ValueError
     rounded[~inside] = rounded[inside][0]
@@ -139,19 +138,19 @@ def draw(
         values = make(rng, count, dtype, case.data, low, high)
     except (OverflowError, ValueError):
         raise ProjectError(
-            f"on {case}, no {dtype.name} fits the range of {name} in `data`"
+            f"on {case}, the range that `data` gives {name} contains no {dtype.name} value"
         ) from None
     values = np.resize(values, size)
     if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
-        # A maximum or a minimum that drops its tail shows only if the extreme lies there.
+        # Put the extremes last, to reveal a maximum or a minimum that skips the tail.
         values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)
     return values.reshape(shape)
 
 
-def sprinkle(
+def insert_special_values(
     rng: np.random.Generator, array: Array, dtype: DType, rule: DataRule, case: Case
 ) -> None:
-    """Few enough that most sums stay finite."""
+    """Inserts the rule's `special` values, such as NaN, so sparsely that most sums stay finite."""
     if case.data == SPECIAL and dtype.is_float and array.size:
         for word in rule.get("special", ()):
             array.flat[rng.integers(0, array.size, 1 + array.size // 2000)] = float(word)

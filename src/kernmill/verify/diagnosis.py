@@ -1,16 +1,16 @@
-"""Describes wrong elements so that their cause can be guessed."""
+"""Writes the message for a wrong result: where the wrong elements lie, and a likely cause."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .compare import Judge
+from .compare import ResultComparer
 from .data import Array
 
-_EXAMINED = 1 << 22
+_MAX_EXAMINED = 1 << 22
 
 
-def _along_an_axis(marked: Array, noun: str, size: str, tiles: Mapping[str, int]) -> str | None:
+def _span_on_axis(marked: Array, noun: str, size: str, tiles: Mapping[str, int]) -> str | None:
     """`marked` says for each position on the axis whether anything is wrong there."""
     length, first = marked.size, int(np.argmax(marked))
     last = length - 1 - int(np.argmax(marked[::-1]))
@@ -30,21 +30,21 @@ def _along_an_axis(marked: Array, noun: str, size: str, tiles: Mapping[str, int]
     return span
 
 
-def where(wrong: Array, sizes: Sequence[str], tiles: Mapping[str, int]) -> str:
+def locate(wrong: Array, sizes: Sequence[str], tiles: Mapping[str, int]) -> str:
     nouns = ["element"] if wrong.ndim == 1 else [*["slice"] * (wrong.ndim - 2), "row", "column"]
     places = []
     for axis in range(wrong.ndim):
         marked = wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis))
-        places.append(_along_an_axis(np.asarray(marked), nouns[axis], sizes[axis], tiles))
+        places.append(_span_on_axis(np.asarray(marked), nouns[axis], sizes[axis], tiles))
     return " and ".join(f"in {place}" for place in places if place) or "all over"
 
 
 def describe(
-    name: str, got: Array, wrong: Array, judge: Judge, poison: Array, location: str
+    name: str, got: Array, wrong: Array, comparer: ResultComparer, poison: Array, location: str
 ) -> str:
-    flat, wanted = got.reshape(-1), judge.wanted.reshape(-1)
+    flat, wanted = got.reshape(-1), comparer.wanted.reshape(-1)
     first = int(np.argmax(wrong))
-    examined = first + np.flatnonzero(wrong.reshape(-1)[first : first + _EXAMINED])
+    examined = first + np.flatnonzero(wrong.reshape(-1)[first : first + _MAX_EXAMINED])
     with np.errstate(all="ignore"):
         distances = np.abs(flat[examined].astype(np.float64) - wanted[examined])
     worst = int(examined[np.argmax(np.nan_to_num(distances, nan=np.inf))])
@@ -54,7 +54,7 @@ def describe(
         if got.dtype.kind in "iub":
             value = flat.view(np.uint8)[index] if got.dtype.kind == "b" else flat[index]
             return f"{name}{position}: got {value}, wanted {wanted[index]}"
-        allowed = float(judge.allowance[index : index + 1][0])
+        allowed = float(comparer.allowance[index : index + 1][0])
         values = f"got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
         return f"{name}{position}: {values} within {allowed:.2g}"
 
@@ -63,7 +63,7 @@ def describe(
     ]
     lines += [f"first: {line(first)}", f"worst: {line(worst)}"]
     if flat[first : first + 1].tobytes() == poison.tobytes():
-        lines.append("the first was never written, or was made from memory outside a tensor")
+        lines.append("the first was never written, or was computed from memory outside a tensor")
     elif wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:
         lines.append(f"the reference computed in {wanted.dtype}, where it may have overflowed")
     elif not np.isfinite(distances[0]):

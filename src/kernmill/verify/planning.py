@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 def _tiles(variant: Variant) -> dict[str, int]:
-    """Nothing says which tunables are tile sizes, so every one that could be is taken for one."""
+    """The tunables that could be tile sizes. A config does not say which of them are."""
     return {
         name: value
         for name, value in sorted(variant.tunables.items())
@@ -43,8 +43,7 @@ class Planner:
         self._runner = runner
 
     @functools.cached_property
-    def _libraries(self) -> list[str | None]:
-        """What computes the reference."""
+    def _reference_versions(self) -> list[str | None]:
         tracker = self._runner.tracker
         versions: list[str | None] = [sys.version]
         for package, file in (("numpy", "version.py"), ("ml_dtypes", "__init__.py")):
@@ -56,11 +55,11 @@ class Planner:
         found = self._runner.services.ask_once(LIST_GPUS)
         if found.trouble:
             self._runner.services.warn(f"no GPU is used, since {found.trouble}")
-            self._runner.tracker.inputs_unchanged = False  # the trouble may pass, so ask again
+            self._runner.tracker.inputs_unchanged = False  # the error may be transient
         return next((gpu for gpu in found.gpus if gpu.provides.issuperset(needs)), None)
 
-    def _offered(self, needs: Sequence[str], is_gpu: bool) -> list[RemoteDevice]:
-        """A cluster's devices that have all of `needs`."""
+    def _cluster_devices(self, needs: Sequence[str], is_gpu: bool) -> list[RemoteDevice]:
+        """The cluster's devices that provide all of `needs`."""
         delegate = self._runner.services.delegate
         devices = delegate.devices() if delegate else ()
         return [d for d in devices if bool(d.driver) == is_gpu and d.provides.issuperset(needs)]
@@ -94,22 +93,22 @@ class Planner:
         environment: Mapping[str, str] = {}
         tools: Sequence[str] = ()
         devices, is_nvidia = [HERE], variant.target.kind == "nvidia"
-        if (offered := self._offered(needs, is_nvidia)) and is_nvidia:
-            devices, paths = [offered[0].identity], paths._replace(gpu=0)
-            machine = VerifyMachine(gpu=offered[0].model, driver=offered[0].driver)
-        elif offered:
-            devices = sorted({each.identity for each in offered})
+        if (remote := self._cluster_devices(needs, is_nvidia)) and is_nvidia:
+            devices, paths = [remote[0].identity], paths._replace(gpu=0)
+            machine = VerifyMachine(gpu=remote[0].model, driver=remote[0].driver)
+        elif remote:
+            devices = sorted({each.identity for each in remote})
             machine = VerifyMachine(cpu=" or ".join(devices))
         elif is_nvidia and (gpu := self._gpu(needs)):
             machine = replace(machine, gpu=gpu.model, driver=gpu.driver)
             paths = paths._replace(gpu=gpu.ordinal)
         elif not cpu().provides.issuperset(needs):
             if self._runner.services.delegate and variant.target.kind != "amd":
-                self._runner.tracker.inputs_unchanged = False  # no stamp sees a worker join
+                self._runner.tracker.inputs_unchanged = False  # a worker may join later
             stand_in = backend.stand_in(variant, artifact.compiled)
             if isinstance(stand_in, str):
                 return Verdict("compiled", note=stand_in)
-            if hosts := sorted({each.identity for each in self._offered((), False)}):
+            if hosts := sorted({each.identity for each in self._cluster_devices((), False)}):
                 devices, tools = hosts, stand_in.tools
             machine = VerifyMachine(
                 stand_in.evidence,
@@ -119,7 +118,7 @@ class Planner:
                 note=stand_in.note,
             )
             environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.local_paths)
-        self._runner.tracker.variables("PYTHONPATH")  # so that a cluster's workers are given it
+        self._runner.tracker.variables("PYTHONPATH")  # tracked, so cluster workers receive it
         calls = backend.verification_calls(variant, self._memory is not None)
-        key = VerifyKey(self.verification(artifact), machine, self._libraries, calls)
+        key = VerifyKey(self.verification(artifact), machine, self._reference_versions, calls)
         return verify_action(key, paths, environment)._replace(tools=tools, devices=devices)

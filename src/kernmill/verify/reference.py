@@ -1,4 +1,4 @@
-"""Has the project's reference say what a case's results should be."""
+"""Runs the project's reference function or formula, to get a case's expected results."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -17,14 +17,16 @@ from ..model.project import FORMULA
 from ..model.spec import DataRule
 from ..util.files import digest_json
 from .cases import Case
-from .data import Array, draw, element_type, sprinkle
+from .data import Array, draw, element_type, insert_special_values
 
 _CACHE_BYTES = 256 << 20
-_NUDGE = 2.0**-30
+_PERTURBATION = 2.0**-30
 _FEW_ELEMENTS = 1 << 16
 
 
 class TestCase(NamedTuple):
+    """A case together with all that it takes to draw its inputs."""
+
     signature: Signature
     types: Mapping[str, str]
     rules: Mapping[str, DataRule]
@@ -41,15 +43,15 @@ class Expectation(NamedTuple):
     wanted: Mapping[str, Array]  # the outputs and updates, floats in float64
     # How far each wanted float moves for a small relative change in the inputs, per unit of it.
     sensitivity: Mapping[str, Array]
-    is_rough: bool = False  # from one nudge. More of them can only raise it.
+    is_estimate: bool = False  # from one perturbation; more of them can only raise it
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for group in self[:3] for array in group.values())
 
 
-class _Function:
-    """A function of the project's, whose faults are told as its own."""
+class _ProjectFunction:
+    """A reference or data generator. Its exceptions become errors that name its file and line."""
 
     def __init__(self, role: str, path: str, name: str) -> None:
         self.code = ProjectCode(path)
@@ -69,25 +71,25 @@ class _Function:
             self._parameters = {}
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
 
-    def __call__(self, question: TestCase, arguments: Mapping[str, Any]) -> Any:
+    def __call__(self, test: TestCase, arguments: Mapping[str, Any]) -> Any:
         """Also passes the sizes, scalars and options that the function names."""
-        offered = (*question.signature.sizes, *(a.name for a in question.signature.scalars))
-        named = {name: question.scope[name] for name in offered if name in self._parameters}
-        for name, value in question.signature.constants.items():
+        offered = (*test.signature.sizes, *(a.name for a in test.signature.scalars))
+        named = {name: test.scope[name] for name in offered if name in self._parameters}
+        for name, value in test.signature.constants.items():
             if not isinstance(value, Layout) and (self._takes_any or name in self._parameters):
                 named[name] = value
         try:
             with self.code.running(), np.errstate(all="ignore"):
                 return self._function(**{**named, **arguments})
         except (Exception, SystemExit) as error:
-            blamed = self.code.blame(error, getattr(self._function, "__code__", None))
+            located = self.code.blame(error, getattr(self._function, "__code__", None))
             hint = "; give indices a range under `data`" if isinstance(error, IndexError) else ""
-            message = f"{blamed}\n{self.label} failed on {question.case}{hint}"
-            raise ProjectError(message, blamed.log) from None
+            message = f"{located}\n{self.label} failed on {test.case}{hint}"
+            raise ProjectError(message, located.log) from None
 
 
-class _Formula:
-    """Stands in for a reference function."""
+class _FormulaReference:
+    """Evaluates the kernel's formula with NumPy, in place of a reference function."""
 
     label = "the formula"
 
@@ -95,78 +97,81 @@ class _Formula:
         self.code, self._formula = ProjectCode(FORMULA), Formula(text)
 
     def __call__(
-        self, question: TestCase, arguments: Mapping[str, Any], nudge: Callable[[Array], Array]
+        self, test: TestCase, arguments: Mapping[str, Any], perturb: Callable[[Array], Array]
     ) -> Any:
-        given = {**question.scope, **arguments}
+        given = {**test.scope, **arguments}
         try:
-            return evaluate(self._formula, question.signature, question.types, given, nudge)
+            return evaluate(self._formula, test.signature, test.types, given, perturb)
         except (FormulaError, ArithmeticError, IndexError, ValueError) as error:
             raise ProjectError(
-                f"NumPy cannot evaluate the formula on {question.case}: {error}"
+                f"NumPy cannot evaluate the formula on {test.case}: {error}"
             ) from None
 
 
 class Reference:
-    """Lives on between actions, since the variants of a kernel mostly share their cases."""
+    """A worker keeps this between actions, since a kernel's variants share most of their cases."""
 
     def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
-        is_formula = self.is_formula = location[0] == FORMULA
-        self._function = _Formula(location[1]) if is_formula else _Function("reference", *location)
+        self.is_formula = location[0] == FORMULA
+        self._function: _FormulaReference | _ProjectFunction
+        if self.is_formula:
+            self._function = _FormulaReference(location[1])
+        else:
+            self._function = _ProjectFunction("reference", *location)
         self.label = self._function.label
         self._generators = {
-            name: _Function("generator", *rule["generator"])
+            name: _ProjectFunction("generator", *rule["generator"])
             for name, rule in rules.items()
             if "generator" in rule
         }
         self.codes = [each.code for each in (self._function, *self._generators.values())]
         self._expectations: dict[str, Expectation] = {}
-        self._kept_bytes = 0
-        self._kept_for: object = None  # the types of the case that they last made room for
+        self._cached_bytes = 0
+        self._cached_types: object = None  # the types for which the cache was last cleared
 
-    def _generate(self, name: str, question: TestCase, rng: np.random.Generator) -> Array:
-        generator, shape = self._generators[name], question.scope[name].shape
-        dtype = question.signature.arguments[name].dtype(question.types)
-        made = np.asarray(generator(question, {"rng": rng, "shape": shape}))
+    def _generate(self, name: str, test: TestCase, rng: np.random.Generator) -> Array:
+        generator, shape = self._generators[name], test.scope[name].shape
+        dtype = test.signature.arguments[name].dtype(test.types)
+        made = np.asarray(generator(test, {"rng": rng, "shape": shape}))
         if made.shape != shape or made.dtype.kind in "OSUc":
             raise ProjectError(
                 f"{generator.label} returned {made.dtype} of shape {made.shape} on "
-                f"{question.case}, but {name} has the shape {shape}"
+                f"{test.case}, but {name} has the shape {shape}"
             )
         return made.astype(element_type(dtype))
 
-    def inputs(self, question: TestCase, redraw: int = 0) -> dict[str, Array]:
-        rng, given = np.random.default_rng(question.case.seed + (redraw << 20)), {}
-        for tensor in question.signature.tensors:
-            name, dtype = tensor.name, tensor.dtype(question.types)
+    def inputs(self, test: TestCase, redraw: int = 0) -> dict[str, Array]:
+        rng, given = np.random.default_rng(test.case.seed + (redraw << 20)), {}
+        for tensor in test.signature.tensors:
+            name, dtype = tensor.name, tensor.dtype(test.types)
             if tensor.role != "output":
-                rule = question.rules.get(name, {})
+                rule = test.rules.get(name, {})
                 if name in self._generators:
-                    given[name] = self._generate(name, question, rng)
+                    given[name] = self._generate(name, test, rng)
                 else:
-                    given[name] = draw(rng, name, dtype, rule, question.case, question.scope)
-                sprinkle(rng, given[name], dtype, rule, question.case)
+                    given[name] = draw(rng, name, dtype, rule, test.case, test.scope)
+                insert_special_values(rng, given[name], dtype, rule, test.case)
         return given
 
     def _results(
         self,
-        question: TestCase,
+        test: TestCase,
         given: Mapping[str, Array],
         change: Callable[[Array], Array],
         changes_inputs: bool = True,
     ) -> dict[str, Array]:
-        signature, label = question.signature, self._function.label
-        arguments = {a.name: question.scope[a.name] for a in signature.scalars}
+        signature, label = test.signature, self._function.label
+        arguments = {a.name: test.scope[a.name] for a in signature.scalars}
         arguments |= {n: None for n, v in signature.constants.items() if isinstance(v, Layout)}
         for name, array in given.items():
-            is_float = signature.arguments[name].dtype(question.types).is_float
+            is_float = signature.arguments[name].dtype(test.types).is_float
             arguments[name] = array.astype(np.float64) if is_float else array.copy()
-            arguments[name] = (
-                change(arguments[name]) if is_float and changes_inputs else arguments[name]
-            )
-        if isinstance(self._function, _Formula):
-            returned = self._function(question, arguments, change)
+            if is_float and changes_inputs:
+                arguments[name] = change(arguments[name])
+        if isinstance(self._function, _FormulaReference):
+            returned = self._function(test, arguments, change)
         else:
-            returned = self._function(question, arguments)
+            returned = self._function(test, arguments)
         del arguments
         count = len(signature.written)
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
@@ -177,90 +182,91 @@ class Reference:
             raise ProjectError(f"{label} returned None; it must return outputs and updates")
         results = {}
         for tensor, result in zip(signature.written, map(np.asarray, returned), strict=True):
-            shape = question.scope[tensor.name].shape
+            shape = test.scope[tensor.name].shape
             if result.shape != shape or result.dtype.kind in "OSUc":
                 raise ProjectError(
                     f"{label} returned {result.dtype} of shape {result.shape} for {tensor.name} "
-                    f"on {question.case}, but the config says {shape}"
+                    f"on {test.case}, but the config says {shape}"
                 )
-            kind = np.float64 if tensor.dtype(question.types).is_float else result.dtype
-            if tensor.dtype(question.types).is_packed and result.dtype.kind in "iu":
+            kind = np.float64 if tensor.dtype(test.types).is_float else result.dtype
+            if tensor.dtype(test.types).is_packed and result.dtype.kind in "iu":
                 result = result.astype(np.int8) << 4 >> 4  # it wraps, as wider integers do
-            # A copy, since a reference may hand out the same buffer every time.
-            results[tensor.name] = result.astype(kind, "C", copy=not question.case.is_huge)
+            # Copied, since a reference may return the same buffer every time.
+            results[tensor.name] = result.astype(kind, "C", copy=not test.case.is_huge)
         return results
 
-    def nudged(
+    def perturbed(
         self,
-        question: TestCase,
+        test: TestCase,
         given: Mapping[str, Array],
         size: float,
         times: int,
         changes_inputs: bool = True,
     ) -> Iterator[dict[str, Array]]:
-        """The results for inputs that are each off by about `size`, relatively. A formula's
-        intermediate results are too."""
-        rng = np.random.default_rng([question.case.seed, 1])
+        """Yields the results for inputs with random relative errors of about `size`. A formula's
+        intermediate results get such errors too."""
+        rng = np.random.default_rng([test.case.seed, 1])
 
-        def nudge(array: Array) -> Array:
+        def perturb(array: Array) -> Array:
             steps = rng.uniform(-1, 1, array.shape)
             return np.asarray(array * (1 + size * (steps + np.copysign(0.5, steps))))
 
         try:
             for _ in range(times):
-                yield self._results(question, given, nudge, changes_inputs)
-        except BuildError:  # a reference may insist on exact inputs; then no slack is claimed
+                yield self._results(test, given, perturb, changes_inputs)
+        except BuildError:  # a reference that needs exact inputs gets no extra tolerance
             return
 
     def _with_sensitivity(
         self,
-        question: TestCase,
+        test: TestCase,
         given: Mapping[str, Array],
         wanted: Mapping[str, Array],
         times: int,
     ) -> Expectation:
-        floats = [t.name for t in question.signature.written if t.dtype(question.types).is_float]
-        if question.case.is_huge or not floats:
+        floats = [t.name for t in test.signature.written if t.dtype(test.types).is_float]
+        if test.case.is_huge or not floats:
             return Expectation(given, wanted, {})
-        moves = {name: np.zeros(wanted[name].shape) for name in floats}
-        probes = [(self.nudged(question, given, _NUDGE, times), _NUDGE)]
+        sensitivity = {name: np.zeros(wanted[name].shape) for name in floats}
+        probes = [(self.perturbed(test, given, _PERTURBATION, times), _PERTURBATION)]
         if any(array.dtype.kind in "iub" for array in given.values()):
-            # Integers cannot be nudged, so other draws show how large the terms are.
-            redrawn = (self.inputs(question, redraw) for redraw in range(1, times + 1))
-            probes.append(((self._results(question, each, np.asarray) for each in redrawn), 1))
+            # Integers cannot be perturbed, so other draws show how large the terms are.
+            redrawn = (self.inputs(test, redraw) for redraw in range(1, times + 1))
+            probes.append(((self._results(test, each, np.asarray) for each in redrawn), 1))
         for probe, step in probes:
             for results, name in ((results, name) for results in probe for name in floats):
                 with np.errstate(all="ignore"):
                     distance = np.abs(results[name] - wanted[name]) / step
-                np.fmax(moves[name], np.where(np.isfinite(distance), distance, 0), out=moves[name])
-        return Expectation(given, wanted, moves, is_rough=times == 1)
+                distance = np.where(np.isfinite(distance), distance, 0)
+                np.fmax(sensitivity[name], distance, out=sensitivity[name])
+        return Expectation(given, wanted, sensitivity, is_estimate=times == 1)
 
-    def _keep(self, question: TestCase, expectation: Expectation) -> None:
-        """Each variant of a flavor goes through much the same cases. So where not all of them
-        fit, the first ones stay: to replace them would lose each before it is asked for again."""
-        key, size = question.digest(), expectation.nbytes
+    def _cache(self, test: TestCase, expectation: Expectation) -> None:
+        """The variants of a flavor run nearly the same cases in order. When the cache is full it
+        keeps its first entries, since LRU would evict each one just before its next use."""
+        key, size = test.digest(), expectation.nbytes
         if key not in self._expectations:
-            if self._kept_bytes + size > _CACHE_BYTES:
-                if question.case.is_tuned or self._kept_for != question.types:
+            if self._cached_bytes + size > _CACHE_BYTES:
+                if test.case.is_tuned or self._cached_types != test.types:
                     self._expectations.clear()
-                    self._kept_bytes, self._kept_for = 0, question.types
-                if self._kept_bytes + size > _CACHE_BYTES and not question.case.is_tuned:
+                    self._cached_bytes, self._cached_types = 0, test.types
+                if self._cached_bytes + size > _CACHE_BYTES and not test.case.is_tuned:
                     return
-            self._kept_bytes += size
+            self._cached_bytes += size
         self._expectations[key] = expectation
 
-    def expect(self, question: TestCase) -> Expectation:
-        if (expectation := self._expectations.get(question.digest())) is None:
-            given = self.inputs(question)
-            wanted = self._results(question, given, np.asarray)
-            self._keep(question, expectation := self._with_sensitivity(question, given, wanted, 1))
+    def expect(self, test: TestCase) -> Expectation:
+        if (expectation := self._expectations.get(test.digest())) is None:
+            given = self.inputs(test)
+            wanted = self._results(test, given, np.asarray)
+            self._cache(test, expectation := self._with_sensitivity(test, given, wanted, 1))
         return expectation
 
-    def refine(self, question: TestCase, rough: Expectation) -> Expectation:
-        """For a result that the rough sensitivity does not excuse."""
-        is_small = sum(array.size for array in rough.given.values()) <= _FEW_ELEMENTS
-        refined = self._with_sensitivity(question, rough.given, rough.wanted, 4 if is_small else 2)
-        self._keep(question, refined)
+    def refine(self, test: TestCase, estimate: Expectation) -> Expectation:
+        """Measures the sensitivity more exactly, for a result that failed under the estimate."""
+        times = 4 if sum(array.size for array in estimate.given.values()) <= _FEW_ELEMENTS else 2
+        refined = self._with_sensitivity(test, estimate.given, estimate.wanted, times)
+        self._cache(test, refined)
         return refined
 
 

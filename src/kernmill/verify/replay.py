@@ -10,7 +10,7 @@ from ..errors import BuildError, StandInLimitError
 from ..execute.action import Job
 from ..util.text import escape_unencodable
 from .action import ReplayRequest
-from .trial import Trial, find_cases
+from .verifier import Verifier, find_cases
 
 
 def main(request_file: str) -> int:
@@ -26,15 +26,15 @@ def main(request_file: str) -> int:
         solver, (cases, _), _ = find_cases(key)
         if number is not None and not 0 <= number < len(cases):
             raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
-        trial = Trial(Job(key, local_paths, sources, scratch, announce), solver)
-        with contextlib.closing(trial):
+        verifier = Verifier(Job(key, local_paths, sources, scratch, announce), solver)
+        with contextlib.closing(verifier):
             for case in cases if number is None else [cases[number]]:
-                trial.run(case)
+                verifier.run(case)
                 print(f"{case} passed", flush=True)
     except (BuildError, StandInLimitError) as error:
         print(error, flush=True)
         return 1
-    os.unlink(request_file)  # says that this ran to its end, which exit(0) in a kernel does not
+    os.unlink(request_file)  # tells the caller that no kernel ended the process with exit(0)
     return 0
 
 

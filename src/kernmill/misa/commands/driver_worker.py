@@ -15,9 +15,9 @@ from ...execute.gpus import GpuInfo, GpuListing
 from ...timing.gpu import open_gpu_timer
 from ...verify.action import VerifyKey, VerifyPaths
 from ...verify.cases import Case
-from ...verify.runs import Memo
-from ...verify.subject import Subject
-from ...verify.trial import Trial, open_solver
+from ...verify.checks import ShapeCache
+from ...verify.variant_under_test import VariantUnderTest
+from ...verify.verifier import Verifier, open_solver
 
 
 def list_amd_gpus(job: Job[None, None]) -> Product[GpuListing]:
@@ -37,7 +37,7 @@ class DriveKey(NamedTuple):
     iterations: int  # how many runs are timed
 
 
-class _TimedSubject(Subject):
+class _TimedVariant(VariantUnderTest):
     """Times back-to-back runs on the tensors that are verified, so caches are warm."""
 
     def __init__(self, key: DriveKey, binary_path: str, ordinal: int) -> None:
@@ -55,16 +55,16 @@ def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
     """Returns the seconds that one run takes, if it was timed."""
     key, paths, timed = job.key.verify, job.local_paths, None
     if job.key.iterations and paths.hip is not None:
-        timed = _TimedSubject(job.key, paths.binary, paths.hip)
-    trial = Trial(
+        timed = _TimedVariant(job.key, paths.binary, paths.hip)
+    verifier = Verifier(
         Job(key, paths, job.sources, job.scratch, job.announce),
         open_solver(key.verification),
-        Memo(),
+        ShapeCache(),
         timed,
     )
     case = Case(0, dict(key.calls[0]), is_tuned=True)
     try:
-        (trial.run if job.key.is_checked else trial.run_unchecked)(case)
+        (verifier.run if job.key.is_checked else verifier.run_unchecked)(case)
     except StandInLimitError as error:
         raise BuildError(str(error)) from None
     return Product(timed.seconds if timed else None)

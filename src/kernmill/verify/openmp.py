@@ -1,4 +1,4 @@
-"""The threads that an OpenMP variant is verified on, whatever the machine and the user have."""
+"""Fixes the thread counts that an OpenMP variant is verified with, whatever the machine has."""
 
 import ctypes
 import os
@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 from kernmill_runtime.openmp import libraries_of
 
-# The OpenMP team size for each run of a case on the CPU. The first two runs must agree to the bit.
-TEAMS = (3, 3, 1, 4)
+# The thread count for each run of a case. The first two runs must agree bit for bit.
+THREAD_COUNTS = (3, 3, 1, 4)
 _ENVIRONMENT = {
-    "OMP_NUM_THREADS": str(TEAMS[0]),
+    "OMP_NUM_THREADS": str(THREAD_COUNTS[0]),
     "OMP_THREAD_LIMIT": "1024",
     "OMP_DYNAMIC": "false",
     "OMP_PROC_BIND": "false",
@@ -25,15 +25,15 @@ def thread_variables(has_openmp: bool) -> Mapping[str, str]:
     return _ENVIRONMENT if has_openmp else {}
 
 
-def team_setter(binary: str) -> Callable[[int], object] | None:
-    """Returns a function that sets the team size, or None if the binary does not use OpenMP."""
+def thread_count_setter(binary: str) -> Callable[[int], object] | None:
+    """Returns a function that sets the thread count, or None if the binary has no OpenMP."""
     try:
         libraries = libraries_of(ctypes.CDLL(os.path.abspath(binary)))
-    except OSError:  # the launch will say why
+    except OSError:  # the launch will report the error
         return None
 
-    def set_team(threads: int) -> None:
+    def set_threads(threads: int) -> None:
         for library in libraries:
             library.settings.omp_set_num_threads(threads)
 
-    return set_team if libraries else None
+    return set_threads if libraries else None

@@ -1,4 +1,4 @@
-"""One variant behind the runtime's own call path, so that what is checked is what ships."""
+"""Calls one variant through the runtime, so that verification tests the code that ships."""
 
 import os
 from collections.abc import Mapping
@@ -17,25 +17,25 @@ from ..errors import ProjectError
 from .action import VerifyKey
 
 
-def as_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> LoadedVariant:
+def load_variant(launch: Mapping[str, Any], path: str = "", digest: str = "") -> LoadedVariant:
     folder, name = os.path.split(path)
     binary = {"path": name, "sha256": digest, "evidence": "compiled"}
     entry = {**launch, "id": os.path.basename(folder), "order": 0, "binary": binary}
     return LoadedVariant(entry, Folder(folder))
 
 
-class Subject:
+class VariantUnderTest:
     def __init__(self, key: VerifyKey, binary_path: str) -> None:
         is_loaded_here = binary_path.endswith(".so") and not key.machine.stand_in
         if is_loaded_here and (cause := explain_noexec(binary_path)):
-            raise ProjectError(cause)  # it must not go on record as a failure of the variant
+            raise ProjectError(cause)  # a ProjectError is not recorded against the variant
         self.signature = Signature.from_json(key.verification.signature)
-        self.variant = as_variant(key.verification.launch, binary_path, key.verification.binary)
+        self.variant = load_variant(key.verification.launch, binary_path, key.verification.binary)
         self._resolver = Resolver(Catalog(self.signature, [self.variant]))
         self._kernel = os.path.basename(os.path.dirname(os.path.dirname(binary_path)))
 
     def keywords(self, narrowed: Signature) -> dict[str, Any]:
-        """`narrowed` is the signature, given all of a call's options."""
+        """The call's keyword options. `narrowed` is the signature with all options fixed."""
         return {name: narrowed.constants[name] for name in self.signature.keywords}
 
     def check(self, narrowed: Signature, arguments: Mapping[str, Any]) -> Call:

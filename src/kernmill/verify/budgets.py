@@ -1,0 +1,80 @@
+"""Limits on the cost of a verification case, and estimates of what a call costs."""
+
+import math
+from typing import NamedTuple
+
+from kernmill_runtime.device import Launch
+from kernmill_runtime.expressions import Expression, parse
+
+from .solver import Solver, Values, try_evaluate
+
+
+class Budget(NamedTuple):
+    elements: float
+    flops: float
+    blocks: float = math.inf
+
+
+class Budgets(NamedTuple):
+    edge: Budget  # for the many cases around tile sizes
+    derived: Budget  # for other generated shapes
+    configured: Budget  # for the config's shapes
+
+
+DEVICE = Budgets(Budget(2**16, 2**26), Budget(2**18, 2**30), Budget(2**22, 2**32))
+STAND_IN = Budgets(Budget(2**16, 2**24, 16), Budget(2**17, 2**26, 24), Budget(2**18, 2**27, 128))
+FULL_STAND_IN = Budget(2**22, 2**32, 4096)  # for the config's shapes, with `cases=full`
+HUGE = Budget(math.inf, 2**37)  # for the case with offsets past 2**31
+_IDLE_BLOCKS_PER_BLOCK = 64  # this many idle blocks cost as much as a working one
+_FORMULA_BYTES = 128  # for each element: NumPy holds several arrays, each twice in float64
+
+
+def memory_needed(solver: Solver, values: Values) -> int:
+    """The bytes for each tensor, for the reference's copy of it, and for its temporaries."""
+    scope, needed = solver.scope(values), 0
+    for name, *_ in solver.signature.tensors:
+        dtype = solver.dtypes[name]
+        each = 2 * dtype.size + (16 if dtype.is_float else dtype.size)
+        needed += math.prod(scope[name].shape) * each
+    return needed
+
+
+class CostModel(NamedTuple):
+    solver: Solver
+    flops: Expression | None
+    temporary: Expression | None  # the elements of the reference's largest array
+    memory: int | None
+
+    def elements(self, values: Values) -> dict[str, int]:
+        scope = self.solver.scope(values)
+        return {t.name: math.prod(scope[t.name].shape) for t in self.solver.signature.tensors}
+
+    def _evaluate(self, expression: Expression | None, values: Values) -> float:
+        return (try_evaluate(expression, self.solver.scope(values)) if expression else 0) or 0
+
+    def _blocks(self, launch: Launch) -> float:
+        """Discounts a persistent kernel's fixed grid, whose blocks a small call leaves idle."""
+        signature = self.solver.signature
+        texts = self.solver.variant.entry["launches"][launch.number].get("grid", ())
+        call_names = {*signature.sizes, *(tensor.name for tensor in signature.tensors)}
+        axes = zip(texts, launch.grid, strict=False)
+        fixed = math.prod(n for text, n in axes if call_names.isdisjoint(parse(text).names))
+        return math.prod(launch.grid) / min(fixed, _IDLE_BLOCKS_PER_BLOCK)
+
+    def share(self, values: Values, budget: Budget) -> float:
+        """The fraction of the budget that a valid call takes."""
+        plan = self.solver.plan(self.solver.scope(values))
+        launches = [] if isinstance(plan, str) else plan.launches
+        return max(
+            sum(self.elements(values).values()) / budget.elements,
+            sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
+            self._evaluate(self.flops, values) / budget.flops,
+            self._evaluate(self.temporary, values) / budget.elements,
+        )
+
+    def fits(self, values: Values, budget: Budget) -> bool:
+        return self.share(values, budget) <= 1
+
+    def fits_in_memory(self, values: Values) -> bool:
+        temporaries = _FORMULA_BYTES * self._evaluate(self.temporary, values)
+        return memory_needed(self.solver, values) + temporaries <= (self.memory or 0)

@@ -1,0 +1,236 @@
+"""Runs a variant on one case, in several memory layouts, and checks each run.
+
+A new check of a kernel's behaviour goes in `CaseChecker._find_error`, and a new way to run a case
+in `setups_for`.
+"""
+
+import itertools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kernmill_runtime import KernmillError
+from kernmill_runtime.call import workspace_alignment
+from kernmill_runtime.device import Device
+from kernmill_runtime.dtypes import DType
+from kernmill_runtime.signature import Argument
+
+from ..backends.emulation import Emulator, Extent, GpuEmulator
+from ..errors import BuildError, KernelEndedError
+from .action import Verification
+from .buffers import Buffer, Placement, RunSetup
+from .compare import ResultComparer, same_bits
+from .data import Array
+from .diagnosis import describe, locate
+from .openmp import THREAD_COUNTS
+from .reference import Expectation, Reference, TestCase
+from .variant_under_test import VariantUnderTest
+
+HOUSEKEEPING_SECONDS = 600  # the time limit for kernmill's own steps, which `timeout` omits
+_MAX_CACHED_RESULTS = 6
+
+Alignments = Mapping[str, int]  # in bytes, by tensor
+
+
+class WrongResultError(BuildError):
+    """The kernel finished, but its results or its side effects are wrong."""
+
+
+class ShapeCache:
+    """What the variants that are verified on one large shape share."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self.test: TestCase | None = None  # with positive inputs, if others gave NaN
+        self.accepted: dict[str, list[Array]] = {}  # results that passed, by tensor
+
+    def reset_unless_for(self, key: object) -> None:
+        if key != self._key:
+            self._key, self.test, self.accepted = key, None, {}
+
+
+class RunContext(NamedTuple):
+    """What all cases of one variant share."""
+
+    subject: VariantUnderTest
+    device: Device
+    reference: Reference
+    settings: Verification
+    announce: Callable[[str, float], None]
+    shape_cache: ShapeCache | None = None
+    set_threads: Callable[[int], object] | None = None
+
+
+def _floating_point_mode(device: Device) -> str | None:
+    if isinstance(device, Emulator):
+        flushes, is_nearest = device.flushes_to_zero(), device.rounds_to_nearest()
+    else:  # Python's own arithmetic runs in the thread's mode, so it shows a change
+        tiny, step = sys.float_info.min, sys.float_info.epsilon
+        flushes, is_nearest = tiny / 2 * 2 != tiny, 1 + step / 4 == 1 != 1 + step * 3 / 4
+    if flushes:
+        return "subnormal numbers are now flushed to zero, as after linking with -ffast-math"
+    if not is_nearest:
+        return "rounding is no longer to the nearest"
+    return None
+
+
+class CaseChecker:
+    def __init__(self, context: RunContext, test: TestCase, expectation: Expectation) -> None:
+        self._context = context
+        self._test = test
+        self._expectation = expectation
+        self._accepted: dict[str, Array] = {}  # each output's first result that passed
+
+    def _launch(self, setup: RunSetup, alignments: Alignments, seconds: float) -> dict[str, Buffer]:
+        context, (signature, types, _, case, scope) = self._context, self._test
+        buffers: dict[str, Buffer] = {}
+
+        def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
+            is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
+            layout = dtype, shape, alignment, setup, is_transposed
+            buffers[name] = Buffer(context.device, len(buffers), *layout)
+            buffers[name].fill(self._expectation.given.get(name))
+
+        shared = dict(setup.in_place)
+        for tensor in signature.tensors:
+            name = tensor.name
+            if name in shared:
+                buffers[name] = buffers[shared[name]]
+            else:
+                aliases = [name, *(output for output in shared if shared[output] == name)]
+                alignment = max(alignments[each] for each in aliases)
+                add(name, tensor.dtype(types), scope[name].shape, alignment)
+        scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
+        context.announce(f"on {case}, {setup}the kernel", seconds)
+        tensors = {name: each.tensor for name, each in buffers.items()}
+        call = context.subject.check(signature, scalars | tensors)
+        workspace = call.choice.plan.workspace if call.choice.plan else {}
+        for name, scratch in workspace.items():
+            add(name, scratch.dtype, scratch.shape, workspace_alignment(context.device))
+        if context.set_threads:
+            context.set_threads(setup.threads)
+        if isinstance(context.device, GpuEmulator):
+            inputs = {tensor.name for tensor in signature.tensors if tensor.role == "input"}
+            context.device.tensors = [
+                Extent(name, each.tensor.address, each.held.nbytes, name not in inputs)
+                for name, each in buffers.items()
+            ]
+        context.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
+        for buffer in set(buffers.values()):
+            buffer.read_back()
+        context.announce(f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS)
+        return buffers
+
+    def launch(self, setup: RunSetup, alignments: Alignments, seconds: float) -> dict[str, Buffer]:
+        try:
+            return self._launch(setup, alignments, seconds)
+        except KernmillError as error:
+            raise BuildError(f"on {self._test.case}, {error}") from None
+        except KernelEndedError as error:
+            raise BuildError(f"on {self._test.case}, {setup}the kernel {error}") from None
+
+    def _check_result(self, tensor: Argument, buffer: Buffer, is_repeat: bool) -> str | None:
+        context, name, got = self._context, tensor.name, buffer.array
+        earlier = self._accepted.get(name)
+        if earlier is not None and same_bits(got, earlier):
+            return None
+        accepted = context.shape_cache.accepted.setdefault(name, []) if context.shape_cache else []
+        if earlier is None and (same := [each for each in accepted if same_bits(got, each)]):
+            self._accepted[name] = same[0]
+            return None
+        tolerance = context.settings.tolerance
+        comparer = ResultComparer(context.reference, self._test, self._expectation, name, tolerance)
+        sizes = [size.text for size in tensor.shape or ()]
+        if (wrong := comparer.wrong(got)).any():
+            location = locate(wrong, sizes, context.settings.tiles)
+            return describe(name, got, wrong, comparer, buffer.poison, location)
+        if earlier is None:
+            if not self._test.case.is_huge:
+                self._accepted[name] = got.copy()
+                accepted[:] = [self._accepted[name], *accepted][:_MAX_CACHED_RESULTS]
+        elif is_repeat and not context.settings.atomic:
+            differs = np.asarray((got != earlier) & ((got == got) | (earlier == earlier)))
+            if differs.any():
+                return (
+                    f"two runs on the same inputs differ in {np.count_nonzero(differs):,} elements "
+                    f"of {name}, {locate(differs, sizes, context.settings.tiles)}\n"
+                    "if the kernel sums atomically, declare `atomic: true`; else it has a data race"
+                )
+        return None
+
+    def _find_error(
+        self, buffers: Mapping[str, Buffer], setup: RunSetup, is_repeat: bool
+    ) -> str | None:
+        if mode := _floating_point_mode(self._context.device):
+            return f"the library changed the process's floating-point mode: {mode}"
+        for name, buffer in buffers.items():
+            if overrun := buffer.out_of_bounds_write():
+                return f"the kernel wrote {overrun} {name}"
+        for tensor in self._test.signature.tensors:
+            buffer = buffers[tensor.name]
+            if tensor.role != "input":
+                if message := self._check_result(tensor, buffer, is_repeat):
+                    return message
+            elif any(tensor.name == overwritten for _, overwritten in setup.in_place):
+                continue
+            elif not same_bits(buffer.array, self._expectation.given[tensor.name]):
+                return f"the kernel changed its input {tensor.name}"
+        return None
+
+    def run(self, setups: Sequence[RunSetup], alignments: Alignments, seconds: float) -> None:
+        """Runs with equal setups must agree bit for bit. Others may sum in another order."""
+        case = self._test.case
+        if self._context.set_threads:
+            counts = itertools.cycle(THREAD_COUNTS)
+            setups = [setup._replace(threads=next(counts)) for setup in setups]
+        for number, setup in enumerate(setups):
+            buffers = self.launch(setup, alignments, seconds)
+            is_repeat = number > 0 and str(setup) == str(setups[0])
+            if message := self._find_error(buffers, setup, is_repeat):
+                layout = setup if setup.in_place else setup.thread_note
+                raise WrongResultError(f"on {case}, {layout}{message}")
+
+
+def _in_place_choices(test: TestCase) -> list[tuple[tuple[str, str], ...]]:
+    """Each allowed pair of an output and an input, and then as many pairs as fit together."""
+    arguments, scope = test.signature.arguments, test.scope
+
+    def layout(name: str) -> tuple[object, ...]:
+        dtype = arguments[name].dtype(test.types)
+        return dtype.held_in, dtype.held_shape(scope[name].shape)
+
+    pairs = [
+        (output.name, name)
+        for output in test.signature.written
+        for name in output.in_place
+        if name in arguments and layout(name) == layout(output.name)
+    ]
+    together: dict[str, str] = {}
+    for output, name in pairs:
+        if name not in together.values():
+            together.setdefault(output, name)
+    singles: list[tuple[tuple[str, str], ...]] = [(pair,) for pair in pairs]
+    return [*singles, tuple(together.items())] if len(together) > 1 else singles
+
+
+def setups_for(test: TestCase, kind: str) -> list[RunSetup]:
+    """`kind` is "cpu", "gpu", "stand-in" or "sanitizer"."""
+    separate = _separate_setups(test, kind)
+    return separate + [separate[0]._replace(in_place=pairs) for pairs in _in_place_choices(test)]
+
+
+def _separate_setups(test: TestCase, kind: str) -> list[RunSetup]:
+    case = test.case
+    if kind == "sanitizer":
+        return [RunSetup(Placement.BETWEEN_RED_ZONES, 0, 0)]
+    is_once = case.is_huge or case.is_tuned
+    zone = 4096 if kind == "cpu" else 65536
+    twice = [RunSetup(Placement.BETWEEN_RED_ZONES, zone, poison) for poison in (0, 1)]
+    if kind == "cpu":
+        sides = Placement.BEFORE_GUARD_PAGE, Placement.AFTER_GUARD_PAGE
+        guarded = [RunSetup(side, zone, 0) for side in sides]
+        return guarded[:1] if is_once else twice + guarded
+    # A stand-in is slow and deterministic, so it runs each case once.
+    return twice if kind == "gpu" and not is_once else [twice[case.number % 2]]

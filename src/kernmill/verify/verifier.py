@@ -1,0 +1,239 @@
+"""Verifies one variant on all of its cases, in a worker."""
+
+import contextlib
+import fcntl
+import functools
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernmill_runtime import hip
+from kernmill_runtime.cpu import cpu
+from kernmill_runtime.cuda import gpu
+from kernmill_runtime.device import Device
+from kernmill_runtime.expressions import parse
+from kernmill_runtime.signature import Signature
+
+from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
+from ..cache.serialization import dumps, from_json
+from ..errors import ProjectError, StandInLimitError
+from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
+from . import budgets
+from .action import Verification, VerifyJob, VerifyKey, VerifyResult
+from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, CaseOptions, Cases
+from .checks import (
+    HOUSEKEEPING_SECONDS,
+    CaseChecker,
+    RunContext,
+    ShapeCache,
+    WrongResultError,
+    setups_for,
+)
+from .openmp import thread_count_setter
+from .reference import Expectation, TestCase, open_reference
+from .solver import Solver
+from .variant_under_test import VariantUnderTest, load_variant
+
+_REFERENCE_EXTRA_SECONDS = 10
+_LARGE_TIMEOUT_FACTOR = 10
+_EMULATED_TIMEOUT_FACTOR = 10
+
+
+def open_solver(verification: Verification) -> Solver:
+    signature = Signature.from_json(verification.signature).given(verification.launch["options"])
+    return Solver(signature, load_variant(verification.launch), verification.shapes)
+
+
+@functools.lru_cache(maxsize=64)
+def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases, bool]:
+    """Takes a Verification as JSON, since the cache needs a hashable key."""
+    settings = from_json(Verification, json.loads(encoded))
+    solver, tiles = open_solver(settings), sorted(set(settings.tiles.values()))
+    wants_special = any("special" in rule for rule in settings.data.values())
+    flops, temporary = (
+        parse(text) if text else None for text in (settings.flops, settings.temporary)
+    )
+    options = CaseOptions(tiles, flops, on_device, wants_special, settings.memory, temporary)
+    finder = CaseFinder(solver, options)
+    return solver, finder.find(), finder.is_too_costly
+
+
+def find_cases(key: VerifyKey) -> tuple[Solver, Cases, bool]:
+    """Returns the solver, the cases, and whether valid calls were dropped as too costly."""
+    if key.calls:  # a backend's own calls; every fifth gets values of many magnitudes
+        kinds = itertools.cycle([NORMAL] * 4 + [WIDE])
+        cases = [Case(number, dict(call), next(kinds)) for number, call in enumerate(key.calls)]
+        return open_solver(key.verification), Cases(cases, []), False
+    # Variants that differ only in their binaries share one search.
+    return _find_cases(dumps(replace(key.verification, binary="")), not key.machine.stand_in)
+
+
+def _open_stand_in(job: VerifyJob, name: str) -> Device:
+    function, settings = import_function(name), job.key.verification
+    settings_type, paths_type = annotated_types(function)
+    stand_in_settings = from_json(settings_type, job.key.machine.stand_in_settings)
+    paths = from_json(paths_type, job.local_paths.stand_in)
+    needs = frozenset(settings.launch["needs"])
+    request = StandInRequest(stand_in_settings, paths, job.sources[0], needs, settings.timeout)
+    device: Device = function(request)
+    return device
+
+
+def _open_device(job: VerifyJob) -> tuple[str, Device]:
+    machine, paths = job.key.machine, job.local_paths
+    if paths.gpu is not None:
+        return "sanitizer" if paths.is_under_sanitizer else "gpu", gpu(paths.gpu)
+    if paths.hip is not None:
+        return "gpu", hip.gpu(paths.hip)
+    if not machine.stand_in:
+        return "cpu", cpu()
+    device = _open_stand_in(job, machine.stand_in)
+    return "cpu" if isinstance(device, Emulator) else "stand-in", device
+
+
+def _share_of_nan(expectation: Expectation) -> float:
+    """The largest fraction of NaN in any expected output."""
+    floats = [each for each in expectation.wanted.values() if each.dtype.kind == "f" and each.size]
+    return max((np.count_nonzero(np.isnan(each)) / each.size for each in floats), default=0)
+
+
+class Verifier:
+    def __init__(
+        self,
+        job: VerifyJob,
+        solver: Solver,
+        shape_cache: ShapeCache | None = None,
+        subject: VariantUnderTest | None = None,
+    ) -> None:
+        self._verification = settings = job.key.verification
+        self._job = job
+        self._solver = solver
+        self._shape_cache = shape_cache
+        self.subject = subject or VariantUnderTest(job.key, job.local_paths.binary)
+        self._kind, self.device = _open_device(job)
+        job.announce("loading the reference", settings.timeout + _REFERENCE_EXTRA_SECONDS)
+        self.reference = open_reference(settings.reference, settings.data)
+        set_threads = None
+        # A shape that is being tuned keeps the thread count that it is timed with.
+        if settings.openmp and self.device is cpu() and shape_cache is None:
+            job.announce("loading the kernel", settings.timeout)
+            set_threads = thread_count_setter(job.local_paths.binary)
+        self._context = RunContext(
+            self.subject,
+            self.device,
+            self.reference,
+            settings,
+            job.announce,
+            shape_cache,
+            set_threads,
+        )
+        self.numeric_cases = 0  # cases in which no output was mostly NaN
+
+    def close(self) -> None:
+        if isinstance(self.device, Emulator):
+            self.device.close()
+
+    @contextlib.contextmanager
+    def _memory_lock(self) -> Iterator[None]:
+        """Lets one worker at a time run a large case, which may take most of the memory."""
+        self._job.announce("waiting for memory", float("inf"))
+        folder = os.open(os.path.dirname(os.path.dirname(self._job.scratch)), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
+
+    def _check(self, test: TestCase, seconds: float) -> float:
+        """Runs and checks one case. Returns the fraction of NaN in its expected results."""
+        self._job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
+        try:
+            expectation = self.reference.expect(test)
+        except ProjectError:
+            if test.case.data != SCALAR_EDGE:
+                raise
+            return 0  # the reference rejects this scalar, so no caller will pass it
+        self._job.announce("verification", HOUSEKEEPING_SECONDS)
+        alignments = self._solver.weakest_alignments(test.case.values)
+        checker = CaseChecker(self._context, test, expectation)
+        checker.run(setups_for(test, self._kind), alignments, seconds)
+        share = 0 if test.case.is_tuned else _share_of_nan(expectation)
+        self.numeric_cases += share < 0.5
+        return share
+
+    def _test_case(self, case: Case) -> TestCase:
+        settings, scope = self._verification, self._solver.scope(case.values)
+        signature = self._solver.signature.given(case.values)
+        return TestCase(signature, settings.launch["types"], settings.data, case, scope)
+
+    def _with_positive_data(self, test: TestCase) -> TestCase:
+        """NaN most likely comes from a root or a logarithm, and would hide a wrong result."""
+        floats = [t.name for t in test.signature.tensors if t.dtype(test.types).is_float]
+        rules = {name: {"positive": True} for name in floats}
+        return test._replace(rules=rules | dict(test.rules))
+
+    def prepare_tuned_shape(self, case: Case) -> tuple[TestCase, Expectation]:
+        """Returns the inputs and results that all variants are verified and timed with."""
+        assert self._shape_cache is not None
+        test, settings = self._test_case(case), self._verification
+        self._shape_cache.reset_unless_for((self.reference, test.digest(), settings.tolerance))
+        seconds = _LARGE_TIMEOUT_FACTOR * settings.timeout + _REFERENCE_EXTRA_SECONDS
+        self._job.announce(f"on {case}, the reference", seconds)
+        if self._shape_cache.test is None:
+            has_nan = _share_of_nan(self.reference.expect(test)) > 0
+            self._shape_cache.test = self._with_positive_data(test) if has_nan else test
+        return self._shape_cache.test, self.reference.expect(self._shape_cache.test)
+
+    def run_unchecked(self, case: Case) -> None:
+        test = self._test_case(case)
+        checker = CaseChecker(self._context, test, Expectation(self.reference.inputs(test), {}, {}))
+        alignments = self._solver.weakest_alignments(case.values)
+        checker.launch(setups_for(test, self._kind)[0], alignments, self._verification.timeout)
+
+    def run(self, case: Case) -> None:
+        settings, signature = self._verification, self._solver.signature
+        test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
+        elements = sum(math.prod(test.scope[tensor.name].shape) for tensor in signature.tensors)
+        is_large = elements > 4 * budgets.DEVICE.configured.elements
+        seconds = settings.timeout * (_LARGE_TIMEOUT_FACTOR if is_large else 1)
+        if isinstance(self.device, Emulator | GpuEmulator):
+            seconds *= _EMULATED_TIMEOUT_FACTOR
+        with self._memory_lock() if is_large else contextlib.nullcontext():
+            if self._check(test, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
+                self._check(self._with_positive_data(test), seconds)
+
+
+def run_cases(job: VerifyJob) -> Product[VerifyResult]:
+    job.announce("verification", HOUSEKEEPING_SECONDS)
+    solver, (cases, omitted), is_too_costly = find_cases(job.key)
+    if not cases and is_too_costly:
+        note = "the calls that it takes are too large to run without its device"
+        return Product(VerifyResult("compiled", note))
+    if not cases:
+        return Product(VerifyResult("compiled", unreached=solver.last_violation))
+    verifier = Verifier(job, solver)
+
+    def observed() -> ActionInputs:
+        return ActionInputs.joined(code.inputs() for code in verifier.reference.codes)
+
+    try:
+        for case in cases:
+            verifier.run(case)
+    except StandInLimitError as error:
+        return Product(VerifyResult("compiled", str(error)), {}, *observed())
+    except WrongResultError as error:
+        return failed(error, *observed())
+    finally:
+        verifier.close()
+    if not verifier.numeric_cases:
+        raise ProjectError(
+            f"{verifier.reference.label} gives mostly NaN on every case, so nothing was checked; "
+            "limit the inputs under `data`"
+        )
+    notes = "; ".join(filter(None, (job.key.machine.note, *omitted)))
+    return Product(VerifyResult(job.key.machine.evidence, notes or None), {}, *observed())
