@@ -12,7 +12,7 @@ import types
 import pytest
 
 import servers
-from kernmill.cache.remote import Remote, _decode, _encode, _path, _RemoteEntry
+from kernmill.cache.remote import RemoteCache, _decode, _encode, _path, _RemoteEntry
 from kernmill.cache.remote_address import RemoteAddress, remote_address
 from kernmill.cache.result import ActionResult
 from kernmill.cache.store import LocalStore
@@ -219,7 +219,9 @@ def test_unlikely_results_are_waited_for_only_while_some_are_there(tmp_path):
     store, answering = LocalStore(str(tmp_path / "store"), pytest.fail), threading.Event()
     result = ActionResult(store.put(b"inputs"), {}, {})
     files = {_path("actions", "there"): _encode("there", [_RemoteEntry(result, 1)])}
-    remote = Remote(RemoteAddress("file", str(tmp_path), is_writable=False), store, pytest.fail)
+    remote = RemoteCache(
+        RemoteAddress("file", str(tmp_path), is_writable=False), store, pytest.fail
+    )
     remote._opened = types.SimpleNamespace(read=lambda path: answering.wait() and files.get(path))
 
     def fetch(key):

@@ -63,8 +63,8 @@ def test_types_that_json_cannot_carry_are_refused():
 
 def test_a_failure_comes_back_from_the_store_and_has_no_value(tmp_path):
     store = LocalStore(str(tmp_path), pytest.fail)
-    store.remember("key", ActionResult("old", {}, Missing("why")))
-    store.remember("key", ActionResult("new", {}, Failure("wrong", "the log", 1)))
+    store.add_result("key", ActionResult("old", {}, Missing("why")))
+    store.add_result("key", ActionResult("new", {}, Failure("wrong", "the log", 1)))
     failed, passed = store.results("key")
     assert failed.failure == Failure("wrong", "the log", 1)
     with pytest.raises(BuildError, match="wrong"):

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from ..builder.build import Build
-from ..cache.api_folders import occupied, private_folder
+from ..cache.api_folders import locked_folder, private_folder
 from ..model.project import cache_folder
 from .locations import reword
 from .mirror import make_mirror
@@ -31,10 +31,10 @@ def _temporary_store(process: int) -> str:
 def _lock_private_folder(request: BuildRequest, stack: contextlib.ExitStack) -> str:
     folder = private_folder(cache_folder(), request.key)
     try:
-        stack.enter_context(occupied(folder))
+        stack.enter_context(locked_folder(folder))
     except OSError:  # the cache is not writable; the build goes on and warns about that
         folder = private_folder(_temporary_store(os.getpid()), request.key)
-        stack.enter_context(occupied(folder))
+        stack.enter_context(locked_folder(folder))
     return folder
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ..cache.importable import search_path
+from ..cache.module_locator import search_path
 from ..cache.outputs import Outputs
 from ..cache.remote_address import remote_address
 from ..cache.stamps import Stamps
@@ -173,12 +173,12 @@ class Build:
         if address := machine.scheduler():
             from ..execute.cluster import Cluster
 
-            services.delegate_to(Cluster(address, services), machine.cores() + 1)
+            services.use_cluster(Cluster(address, services), machine.cores() + 1)
         return services
 
     def _close_services(self, services: "Services") -> None:
         services.close()
-        if self.is_writable and services.remote and services.remote.owed:
+        if self.is_writable and services.remote and services.remote.pending_uploads:
             self._remove_stamps(self.loaded)  # so that the next build tries the uploads again
 
     def _remove_stamps(self, kernels: Iterable[str]) -> None:

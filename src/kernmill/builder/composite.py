@@ -14,7 +14,7 @@ from typing import Any
 from ..cache.result import ActionResult
 from ..cache.snapshot import ABSENT, PRESENT, States
 from ..execute.action import Action, AnyAction, Item, Product, T
-from ..execute.runner import Performed, Runner
+from ..execute.runner import ResultWithFiles, Runner
 from ..util.files import digest_json
 from ..util.machine import cores
 
@@ -36,7 +36,7 @@ def _merged(each: Sequence[States]) -> States | None:
 
 
 class _SubactionRunner:
-    def __init__(self, obtain: Callable[[AnyAction], tuple[str, Performed[Any]]]) -> None:
+    def __init__(self, obtain: Callable[[AnyAction], tuple[str, ResultWithFiles[Any]]]) -> None:
         self._obtain = obtain
         self.inputs: dict[str, str] = {}  # by key
 
@@ -61,17 +61,17 @@ class Composites:
         self._force = force
         self._made: dict[str, ActionResult[Any]] = {}  # in this build, with uncached failures
 
-    def _load(self, action: Action[Any, Any, T], key: str) -> Performed[T] | None:
+    def _load(self, action: Action[Any, Any, T], key: str) -> ResultWithFiles[T] | None:
         result = self._made.get(key)
         if result is None and not self._force:
             result = self._runner.look_up(action, key) or self._runner.fetch(action, key)
         return self._runner.with_files(result)
 
-    def _obtain(self, action: Action[Any, Any, T]) -> tuple[str, Performed[T]]:
+    def _obtain(self, action: Action[Any, Any, T]) -> tuple[str, ResultWithFiles[T]]:
         key = self._runner.key(action)
-        with self._runner.services.alone(key):
+        with self._runner.services.exclusive(key):
             if (performed := self._load(action, key)) is None:
-                with contextlib.nullcontext() if self._runner.services.delegate else _CORES:
+                with contextlib.nullcontext() if self._runner.services.cluster else _CORES:
                     started = time.monotonic()
                     performed = self._runner.perform(action, key)
                 self._runner.publish(key, performed.result, time.monotonic() - started)
@@ -87,14 +87,16 @@ class Composites:
         """Lists the step's last subactions. Unlike its cache key, this key survives edits."""
         return digest_json(["subactions", self._runner.services.root, step])
 
-    def perform(self, step: str, action: Action[Any, Any, T], keeps_failures: bool) -> Performed[T]:
+    def perform(
+        self, step: str, action: Action[Any, Any, T], keeps_failures: bool
+    ) -> ResultWithFiles[T]:
         """As `Runner.perform` does for a simple action."""
         runner, subactions = self._runner, _SubactionRunner(self._obtain)
         try:
             product = action.compose(subactions)
         finally:
             listed = ActionResult("", {}, None, sorted(subactions.inputs))
-            self._store.remember(self._key_of_last_run(step), listed)
+            self._store.add_result(self._key_of_last_run(step), listed)
         outputs = {name: self._store.put(data) for name, data in product.files.items()}
         snapshot = runner.services.snapshot
         loaded = [
@@ -103,13 +105,13 @@ class Composites:
         states = None if None in loaded else _merged([each or {} for each in loaded])
         if states is None or not all(map(runner.tracker.is_unchanged, action.tools)):
             runner.tracker.inputs_unchanged = False
-            return Performed(ActionResult("", outputs, product.outcome), product.files)
+            return ResultWithFiles(ActionResult("", outputs, product.outcome), product.files)
         result = ActionResult(
             snapshot.save_states(states), outputs, product.outcome, listed.subactions
         )
         if keeps_failures or not result.failure:
-            self._store.remember(runner.key(action), result)
-        return Performed(result, product.files)
+            self._store.add_result(runner.key(action), result)
+        return ResultWithFiles(result, product.files)
 
     def forget(self, step: str, key: str | None) -> None:
         """Forgets the subactions of the results under `key`, and those of the step's last run."""

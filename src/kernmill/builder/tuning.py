@@ -35,11 +35,11 @@ class ProjectProvider(VariantProvider):
         kernel.prepare()
 
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
-        return self._context.runner.carry_out(action, seconds)
+        return self._context.runner.execute(action, seconds)
 
     def cluster_devices(self) -> Sequence[TuningDevice]:
-        delegate = self._context.runner.services.delegate
-        declared = {d.model: d for d in (delegate.devices() if delegate else ()) if d.is_declared}
+        cluster = self._context.runner.services.cluster
+        declared = {d.model: d for d in (cluster.devices() if cluster else ()) if d.is_declared}
         return [
             TuningDevice(
                 DeviceModel(d.model, d.architecture),

@@ -96,7 +96,7 @@ class VariantAction(Generic[T]):
 
     def obtain(self, is_likely_remote: bool = True) -> ActionRun[T] | StepError:
         """Puts the files into the variant's folder, and runs the action only if it has to."""
-        with self._runner.services.alone(self.key):
+        with self._runner.services.exclusive(self.key):
             cached = None if self._context.force else self._from_caches(is_likely_remote)
             try:
                 result = cached or self._perform()

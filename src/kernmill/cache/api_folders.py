@@ -41,7 +41,7 @@ def _lock_folder(folder: str, waits: bool, stack: contextlib.ExitStack) -> None:
 
 
 @contextlib.contextmanager
-def occupied(folder: str) -> Iterator[None]:
+def locked_folder(folder: str) -> Iterator[None]:
     """Creates the folder if it is missing, and locks it against other threads and processes."""
     while True:
         os.makedirs(folder, exist_ok=True)

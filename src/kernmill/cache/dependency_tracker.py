@@ -4,7 +4,7 @@ import importlib.util
 import threading
 
 from ..errors import BuildError
-from .importable import ModuleLocation
+from .module_locator import ModuleLocation
 from .observations import observe, parse_observation
 from .snapshot import ABSENT, PRESENT, FileState, Snapshot, States
 from .stamps import Watched, variables

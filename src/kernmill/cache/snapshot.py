@@ -14,7 +14,7 @@ from ..util.files import ABSENT as ABSENT
 from ..util.files import PRESENT as PRESENT
 from ..util.files import Signature, canonical, digest, digest_json, entries, signature, signature_of
 from .generated_inputs import GeneratedInputs
-from .importable import ModuleLocator
+from .module_locator import ModuleLocator
 from .observations import LISTING, observation
 from .store import LocalStore
 

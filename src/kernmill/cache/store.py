@@ -65,7 +65,7 @@ class LocalStore:
         """Returns one result for each state of the inputs, such as headers; the newest first."""
         return [ActionResult.from_json(fields) for fields in self._entry("actions", key) or ()]
 
-    def remember(self, key: str, result: ActionResult[Any]) -> None:
+    def add_result(self, key: str, result: ActionResult[Any]) -> None:
         others = [old for old in self.results(key) if old.inputs != result.inputs]
         self._write("actions", key, seal([key, to_json([result, *others][:_RESULTS_PER_KEY])]))
 

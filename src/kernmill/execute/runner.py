@@ -22,11 +22,11 @@ from ..errors import BuildError
 from ..model.project import Settings
 from ..util.files import digest, digest_json
 from .action import HERE, Action, AnyAction, K, L, Product, Result, T, function_name
-from .delegate import ClientEnvironment, Delegate
 from .pool import Pool
+from .remote_executor import ClientEnvironment, RemoteExecutor
 
 if TYPE_CHECKING:
-    from ..cache.remote import Remote
+    from ..cache.remote import RemoteCache
 
 # An action whose inputs change under it runs again, but a file may never stop changing.
 _ATTEMPTS = 3
@@ -46,12 +46,12 @@ def package_sources(package: ModuleType) -> list[str]:
     ]
 
 
-def _open_remote(store: LocalStore, warn: Callable[[str], None]) -> "Remote | None":
+def _open_remote(store: LocalStore, warn: Callable[[str], None]) -> "RemoteCache | None":
     if (address := remote_address()) is None:
         return None
-    from ..cache.remote import Remote
+    from ..cache.remote import RemoteCache
 
-    return Remote(address, store, warn)
+    return RemoteCache(address, store, warn)
 
 
 def _call_digest(action: AnyAction, *context: object) -> str:
@@ -67,7 +67,7 @@ def _decoded(action: Action[K, L, T], stored: ActionResult[Any] | None) -> Actio
         return None
 
 
-class Performed(NamedTuple, Generic[Result]):
+class ResultWithFiles(NamedTuple, Generic[Result]):
     result: ActionResult[Result]
     files: Mapping[str, bytes]
 
@@ -83,7 +83,7 @@ class Services:
         self.snapshot = Snapshot(root, self.store)
         self.pool = Pool(root, scratch)
         self.remote = _open_remote(self.store, warn)
-        self.delegate: Delegate | None = None
+        self.cluster: RemoteExecutor | None = None
         self.local_slots: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
@@ -93,7 +93,7 @@ class Services:
         self._finished = threading.Condition()
 
     @contextlib.contextmanager
-    def alone(self, key: str) -> Iterator[None]:
+    def exclusive(self, key: str) -> Iterator[None]:
         """Lets one action with this key run at a time, so that the next gets a cache hit."""
         with self._finished:
             self._finished.wait_for(lambda: key not in self._in_flight)
@@ -105,20 +105,20 @@ class Services:
                 self._in_flight.remove(key)
                 self._finished.notify_all()
 
-    def delegate_to(self, delegate: Delegate, local_limit: int) -> None:
+    def use_cluster(self, cluster: RemoteExecutor, local_limit: int) -> None:
         """The build then has more threads than cores, so `local_limit` bounds local actions."""
-        self.delegate, self.local_slots = delegate, threading.Semaphore(local_limit)
+        self.cluster, self.local_slots = cluster, threading.Semaphore(local_limit)
 
     def close(self) -> None:
         self.pool.close()
-        if self.delegate:
-            self.delegate.close()
+        if self.cluster:
+            self.cluster.close()
         if self.remote:
             self.remote.close()
 
     def ask_once(self, action: Action[K, L, T]) -> T:
         """For a query whose answer holds for this build only, such as which GPUs there are."""
-        with self.alone(key := _call_digest(action)):
+        with self.exclusive(key := _call_digest(action)):
             if key not in self._answers:
                 self._answers[key] = self.pool.perform(action, self.seconds).value
             answer: T = self._answers[key]
@@ -162,15 +162,15 @@ class Runner:
             return None
         return _decoded(action, remote.fetch(key, self.tracker.matches, is_likely))
 
-    def with_files(self, result: ActionResult[T] | None) -> Performed[T] | None:
+    def with_files(self, result: ActionResult[T] | None) -> ResultWithFiles[T] | None:
         """Loads the files of a result. Returns None if the store has lost any of them."""
         if result is None:
             return None
         stored = {name: self.services.store.get(sha) for name, sha in result.outputs.items()}
         files = {name: content for name, content in stored.items() if content is not None}
-        return Performed(result, files) if len(files) == len(stored) else None
+        return ResultWithFiles(result, files) if len(files) == len(stored) else None
 
-    def obtain(self, action: Action[K, L, T]) -> Performed[T]:
+    def obtain(self, action: Action[K, L, T]) -> ResultWithFiles[T]:
         """Returns the result and its files from the local store, or else performs the action."""
         key = self.key(action)
         return self.with_files(self.look_up(action, key)) or self.perform(action, key)
@@ -187,11 +187,11 @@ class Runner:
             dict(self._code_digests), dict(self.tracker.watched.variables), toolchain
         )
 
-    def carry_out(self, action: Action[K, L, T], seconds: float) -> Product[T]:
+    def execute(self, action: Action[K, L, T], seconds: float) -> Product[T]:
         """Runs the action here or on a cluster, and leaves the cache out."""
         services = self.services
-        if services.delegate and HERE not in action.devices:
-            return services.delegate.perform(action, seconds, self._client_environment(action))
+        if services.cluster and HERE not in action.devices:
+            return services.cluster.perform(action, seconds, self._client_environment(action))
         with services.local_slots:
             return services.pool.perform(action, seconds)
 
@@ -205,7 +205,7 @@ class Runner:
         while True:
             started = time.time_ns()
             try:
-                product = self.carry_out(action, self.services.seconds)
+                product = self.execute(action, self.services.seconds)
             except BuildError as error:
                 named = snapshot.generated.named_in(str(error)) if snapshot.generated else ()
                 if snapshot.update(*error.looked_at, *named) < started:
@@ -216,7 +216,7 @@ class Runner:
 
     def perform(
         self, action: Action[K, L, T], key: str, keeps_failures: bool = False
-    ) -> Performed[T]:
+    ) -> ResultWithFiles[T]:
         """Runs the action, and caches its result unless an input changed meanwhile.
 
         A Failure is cached only with `keeps_failures`. A raised BuildError is never cached.
@@ -234,21 +234,21 @@ class Runner:
                     services.snapshot.save_states(states), outputs, product.outcome
                 )
                 if keeps_failures or not result.failure:
-                    services.store.remember(key, result)
+                    services.store.add_result(key, result)
                 tracker.adopt(result.inputs, states)
-                return Performed(result, product.files)
+                return ResultWithFiles(result, product.files)
         tracker.inputs_unchanged = False
         outputs = {name: digest(data) for name, data in product.files.items()}
-        return Performed(ActionResult("", outputs, product.outcome), product.files)
+        return ResultWithFiles(ActionResult("", outputs, product.outcome), product.files)
 
     def ask(self, action: Action[K, L, T]) -> ActionResult[T]:
         """Runs a cached query on this machine, such as what a compiler is. It makes no files."""
         key = self.key(action)
         self.questions.add(key)
-        with self.services.alone(key):
+        with self.services.exclusive(key):
             here = action._replace(devices=[HERE])
             result = self.look_up(here, key) or self.perform(here, key).result
-        if self.services.delegate and result.inputs:
+        if self.services.cluster and result.inputs:
             self._query_inputs[result.inputs] = (
                 self.services.snapshot.load_states(result.inputs) or {}
             )

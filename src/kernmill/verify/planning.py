@@ -10,8 +10,8 @@ from kernmill_runtime.cpu import cpu
 
 from ..backends.interface import Backend
 from ..execute.action import HERE, function_name
-from ..execute.delegate import RemoteDevice
 from ..execute.gpus import LIST_GPUS, GpuInfo
+from ..execute.remote_executor import RemoteDevice
 from ..execute.runner import Runner
 from ..model.artifact import Artifact
 from ..model.project import Settings
@@ -60,8 +60,8 @@ class Planner:
 
     def _cluster_devices(self, needs: Sequence[str], is_gpu: bool) -> list[RemoteDevice]:
         """The cluster's devices that provide all of `needs`."""
-        delegate = self._runner.services.delegate
-        devices = delegate.devices() if delegate else ()
+        cluster = self._runner.services.cluster
+        devices = cluster.devices() if cluster else ()
         return [d for d in devices if bool(d.driver) == is_gpu and d.provides.issuperset(needs)]
 
     def verification(self, artifact: Artifact) -> Verification:
@@ -103,7 +103,7 @@ class Planner:
             machine = replace(machine, gpu=gpu.model, driver=gpu.driver)
             paths = paths._replace(gpu=gpu.ordinal)
         elif not cpu().provides.issuperset(needs):
-            if self._runner.services.delegate and variant.target.kind != "amd":
+            if self._runner.services.cluster and variant.target.kind != "amd":
                 self._runner.tracker.inputs_unchanged = False  # a worker may join later
             stand_in = backend.stand_in(variant, artifact.compiled)
             if isinstance(stand_in, str):

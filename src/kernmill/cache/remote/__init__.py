@@ -59,7 +59,7 @@ def _path(section: str, name: str) -> str:
     return f"{LAYOUT}/{section}/{name[:2]}/{name[2:]}"
 
 
-class Remote:
+class RemoteCache:
     """Downloads go into the local store, and uploads come from it."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Remote:
         self._started: dict[tuple[str, str], Future[Any]] = {}
         self._sent: set[str] = set()
         self._misses = 0
-        self.owed: set[str] = set()  # the marks of the uploads that have not finished
+        self.pending_uploads: set[str] = set()  # the marks of the uploads that have not finished
         self._opening = threading.Lock()
         self._opened: RemoteFilesystem | None = None
 
@@ -151,7 +151,7 @@ class Remote:
                     and matches(result.inputs)
                     and self._download(*entry.blobs)
                 ):
-                    self._store.remember(key, result)
+                    self._store.add_result(key, result)
                     self._store.mark(self._mark(key, result))
                     self._transfers.credit(entry.seconds / ((os.cpu_count() or 1) + 1))
                     return result
@@ -177,7 +177,7 @@ class Remote:
             _path("actions", key), _encode(key, [entry, *others][:_RESULTS_PER_KEY])
         )
         self._store.mark(mark := self._mark(key, entry.result))
-        self.owed.discard(mark)
+        self.pending_uploads.discard(mark)
 
     def _try_upload(self, key: str, entry: _RemoteEntry) -> None:
         """After a failed upload the cache becomes read-only, since downloads may still work."""
@@ -194,7 +194,7 @@ class Remote:
             return
         if seconds is not None or not self._store.is_marked(self._mark(key, result)):
             entry = _RemoteEntry(result, round(seconds or _USUAL_SECONDS, 3))
-            self.owed.add(self._mark(key, result))
+            self.pending_uploads.add(self._mark(key, result))
             self._transfers.start(Future(), functools.partial(self._try_upload, key, entry), UPLOAD)
 
     def close(self) -> None:

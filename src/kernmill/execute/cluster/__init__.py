@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...errors import ProjectError
 from ..action import Action, K, L, Product, T
-from ..delegate import ClientEnvironment, RemoteDevice
+from ..remote_executor import ClientEnvironment, RemoteDevice
 from ..runner import Services
 from .session import ClusterSession
 

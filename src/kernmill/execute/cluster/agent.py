@@ -23,9 +23,9 @@ from ...model.project import SCRATCH
 from ...util.files import digest_json, remove
 from ...util.machine import cpu_identity
 from .. import gpus
-from ..delegate import RemoteDevice
 from ..pool import Pool
 from ..protocol import RaisedError
+from ..remote_executor import RemoteDevice
 from .file_sync import SyncedFile, write_file
 from .messages import AgentReply, AgentRequest, Variables, packed, unpacked
 from .paths import PortablePaths, map_path_list, map_paths

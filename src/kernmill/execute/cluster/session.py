@@ -32,8 +32,8 @@ from ...errors import BuildError, ProjectError
 from ...util.files import ABSENT, entries
 from ...util.machine import cores
 from ..action import Action, AnyAction, K, L, Product, T
-from ..delegate import ClientEnvironment
 from ..protocol import ActionRequest
+from ..remote_executor import ClientEnvironment
 from ..runner import Services
 from .connection import DaskConnection
 from .file_sync import FileSync, read_file

@@ -12,7 +12,7 @@ from ...cache.serialization import from_json, to_json
 from ...errors import ProjectError
 from ...util.files import digest_json
 from ..action import AnyAction
-from ..delegate import RemoteDevice
+from ..remote_executor import RemoteDevice
 from . import agent
 from .connection import DaskConnection
 from .requirements import Requirements

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...cache.importable import ModuleLocator
+from ...cache.module_locator import ModuleLocator
 from ...cache.observations import IMPORT, RECORD, observation
 from ...util.files import entries, read_or_none
 from .dependencies import Dependencies

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
-from ...cache.importable import ModuleLocator
+from ...cache.module_locator import ModuleLocator
 from ...cache.observations import ENVIRONMENT, VARIABLE, describes_the_machine, observation
 from ...util.files import read_or_none, signature
 from .dependencies import LIST, READ, STAT, Dependencies, PathClassifier, PathUse, kind_of_open

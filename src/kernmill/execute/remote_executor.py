@@ -26,7 +26,7 @@ class ClientEnvironment(NamedTuple):
     toolchain: States  # the inputs of the queries about the action's tools
 
 
-class Delegate(Protocol):
+class RemoteExecutor(Protocol):
     def devices(self) -> Sequence[RemoteDevice]: ...
 
     def perform(
