@@ -198,3 +198,9 @@ def test_another_triton_rebuilds(project, tmp_path):
     newer = (twin / "__init__.py").read_text().replace(triton.__version__, "3.99.0")
     (twin / "__init__.py").write_text(newer)
     assert project.work("compile") == (2, 0)
+
+
+def test_a_fault_in_the_amd_emulator_names_the_line_of_the_source(project):
+    unmasked = DOUBLE_TRITON.replace("mask=lanes < n), mask=lanes < n)", "mask=lanes < n))")
+    project.triton_kernel(text=unmasked, targets="gfx942")
+    assert "kernels/double/block.py:8" in project.fail()

@@ -1,10 +1,15 @@
 """An action's function decides what it may be given and what it returns."""
 
+import contextlib
 import subprocess
 import sys
 
 import pytest
 
+from kernmill.backends.amdgcn.assembler import AmdResult, reject
+from kernmill.execute.action import Action
+from kernmill.execute.runner import Runner, Services
+from kernmill.model.project import Settings
 from support import CHECKOUT
 
 PROGRAM = """\
@@ -35,3 +40,18 @@ def test_mypy_refuses_another_key_path_or_result(tmp_path):
     refused = {int(line.split(":")[1]) for line in output.splitlines() if ": error: " in line}
     lines = enumerate(PROGRAM.splitlines(), 1)
     assert refused == {number for number, line in lines if line.endswith("# wrong")}, output
+
+
+def test_a_result_has_its_type_from_a_worker_and_from_the_store(tmp_path):
+    services = Services(str(tmp_path), str(tmp_path / "store"), ".", Settings(), pytest.fail)
+    with contextlib.closing(services):
+        runner, action = Runner(services), Action(reject, "is too large", None)
+        key = runner.key(action)
+        assert runner.look_up(action, key) is None
+        result = runner.obtain(action).result
+    assert result.value == AmdResult([], rejected="is too large", resources=[])
+    assert runner.look_up(action, key) == result
+    assert runner.key(action._replace(key="is too small")) != key
+    assert runner.key(action._replace(local_paths="elsewhere")) == key
+    services.store.add_result(key, result._replace(outcome={"unknown": 1}))
+    assert runner.look_up(action, key) is None
