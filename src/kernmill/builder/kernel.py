@@ -240,12 +240,10 @@ class KernelBuild:
             targets=sorted({variant.target.name for variant in self.expanded}),
             matched_selectors=self.matched_selectors(),
         )
-        passed_ids = {outcome.variant.id for outcome in passed}
-        shipped_ids = passed_ids.intersection(
-            passed_ids if shipment.variants is None else shipment.variants
-        )
-        shipped = [r for r in results if is_complete and r.source.variant.id in shipped_ids]
-        made_by = origins(self._tracker.snapshot, shipped)
+        shipped = [
+            each for each in results if each.is_ok and shipment.includes(each.source.variant)
+        ]
+        made_by = origins(self._tracker.snapshot, shipped if is_complete else ())
         shortfalls = {each.source.variant.id: each.shortfall for each in results if each.shortfall}
         contents = (
             manifest_fragment(
@@ -255,9 +253,7 @@ class KernelBuild:
             junit_fragment(self.name, outcomes, shortfalls),
             commands_fragment(command for each in results for command in each.compile_commands()),
         )
-        compiles = [
-            r.compiled.run for r in results if r.compiled and r.source.variant.id in passed_ids
-        ]
+        compiles = [each.compiled.run for each in results if each.compiled and each.is_ok]
         verifications = [each.verified.run for each in results if each.verified]
         return KernelResult(
             summary,

@@ -21,6 +21,9 @@ class Shipment(NamedTuple):
     tables: Sequence[dict[str, Any]] = ()
     size_error: str | None = None  # set if it exceeds the size budget
 
+    def includes(self, variant: Variant) -> bool:
+        return self.variants is None or variant.id in self.variants
+
 
 class Shipping:
     def __init__(

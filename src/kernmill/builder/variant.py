@@ -40,6 +40,12 @@ class VariantResult(NamedTuple):
         return self.verified.shortfall if self.verified else None
 
     @property
+    def is_ok(self) -> bool:
+        """Whether it has a binary, and has been neither failed nor rejected."""
+        is_rejected = self.verified and self.verified.verdict.rejected
+        return bool(self.compiled) and not self.failure and not is_rejected
+
+    @property
     def is_complete(self) -> bool:
         return bool(self.failure or (self.verified and not self.shortfall))
 

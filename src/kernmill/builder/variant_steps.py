@@ -27,7 +27,7 @@ from .variant_source import VariantSource
 
 class Rendered(NamedTuple):
     files: Sequence[str]
-    run: None = None  # rendering is no cached action
+    run: None = None  # rendering is not a cached action
 
 
 class Compiled(NamedTuple):
@@ -61,7 +61,7 @@ class VariantStep(BuildStep, Generic[Output]):
 
     @abc.abstractmethod
     def _make(self) -> Output | StepError:
-        """Is called only after the previous step has succeeded."""
+        """Does the work. The previous step has succeeded."""
 
     @abc.abstractmethod
     def _reasons(self) -> list[str]: ...
@@ -125,7 +125,7 @@ class VariantStep(BuildStep, Generic[Output]):
         return StepResult(bool(run and run.did_work), self.error)
 
     def reuse(self) -> StepResult:
-        """Offers the result to the remote cache, which may be newer than the result."""
+        """Uploads the result, which may date from before the remote cache was set up."""
         if self._output and self._output.run and not self._is_uploaded:
             self._is_uploaded = True
             self._context.runner.publish(self._output.run.key, self._output.run.result)
@@ -240,7 +240,7 @@ class VerifyStep(VariantStep[Verified]):
     stage = "verify"
     _previous: CompileStep
 
-    def _plan(self, artifact: Artifact) -> VariantAction[VerifyResult] | Verdict | StepError:
+    def _plan(self, artifact: Artifact) -> VariantAction[VerifyResult] | Verified | StepError:
         """A tuning record's pass counts if no device here can run the binary. Its failure always
         counts, since it may be on a shape that the verification here does not try."""
         planner, records = self._context.planner, self._context.records
@@ -252,10 +252,10 @@ class VerifyStep(VariantStep[Verified]):
             advice = "if that was a transient fault, tune again with force=true"
             error = BuildError(f"as {recorded[0]} records: {recorded[1].failure}\n{advice}")
             return StepError(error, will_recur=True, evidence="device")
+        if recorded and (isinstance(plan, Verdict) or plan.key.machine.stand_in):
+            return self._verified(Verdict("device"))
         if isinstance(plan, Verdict):
-            return Verdict("device") if recorded else plan
-        if recorded and plan.key.machine.stand_in:
-            return Verdict("device")
+            return self._verified(plan)
         return VariantAction(self._context, self._source, self.name, plan)
 
     def _verified(self, verdict: Verdict, run: ActionRun[VerifyResult] | None = None) -> Verified:
@@ -280,21 +280,20 @@ class VerifyStep(VariantStep[Verified]):
         plan = self._plan(compiled.artifact) if (compiled := self._previous.output()) else None
         return plan if isinstance(plan, VariantAction) else None
 
-    def _find(self) -> Verified | None:
+    def _without_running(self) -> VariantAction[VerifyResult] | Verified | StepError | None:
+        """The result if the cache or a record has it, and otherwise the action that must run."""
         plan = self._plan(compiled.artifact) if (compiled := self._previous.output()) else None
-        if isinstance(plan, Verdict):
-            return self._verified(plan)
         run = plan.find() if isinstance(plan, VariantAction) else None
-        judged = self._judge(run) if run else None
-        return judged if isinstance(judged, Verified) else None
+        return self._judge(run) if run else plan
+
+    def _find(self) -> Verified | None:
+        return found if isinstance(found := self._without_running(), Verified) else None
 
     def _make(self) -> Verified | StepError:
         compiled = self._previous.output()
         assert compiled is not None
         plan = self._plan(compiled.artifact)
-        if isinstance(plan, Verdict):
-            return self._verified(plan)
-        if isinstance(plan, StepError):
+        if not isinstance(plan, VariantAction):
             return plan
         # A binary that had to be compiled here has seldom been verified elsewhere.
         run = plan.obtain(is_likely_remote=not compiled.run.did_work)
@@ -311,12 +310,11 @@ class VerifyStep(VariantStep[Verified]):
         return self._output.shortfall if self._output else super().error
 
     def _reasons(self) -> list[str]:
-        if not (compiled := self._previous.output()):
-            return [f"{self._previous.label} runs first: {why}" for why in self._previous.reasons()]
-        if verified := self.output():
-            return [verified.shortfall] if verified.shortfall else []
-        plan = self._plan(compiled.artifact)
-        found = plan.find() if isinstance(plan, VariantAction) else None
-        if isinstance(failed := self._judge(found) if found else plan, StepError):
-            return [f"it will fail: {failed.error}"]
-        return plan.reasons() if isinstance(plan, VariantAction) else []
+        match self._without_running():
+            case VariantAction() as action:
+                return action.reasons()
+            case StepError(error):
+                return [f"it will fail: {error}"]
+            case Verified(shortfall=shortfall):
+                return [shortfall] if shortfall else []
+        return [f"{self._previous.label} runs first: {why}" for why in self._previous.reasons()]

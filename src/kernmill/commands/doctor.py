@@ -27,7 +27,7 @@ from ..util.machine import cores
 _Gpus = Sequence[GpuInfo]
 
 
-def _extension() -> str:
+def _describe_extension() -> str:
     if extension:
         return "its C extension is there"
     if not has_stable_abi():
@@ -61,7 +61,7 @@ def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target
     return found
 
 
-def _survey(backend: Backend[Any], target: Target) -> ToolStatus:
+def _check_tools(backend: Backend[Any], target: Target) -> ToolStatus:
     try:
         return backend.check_tools(target)
     except MissingToolError as error:
@@ -69,12 +69,12 @@ def _survey(backend: Backend[Any], target: Target) -> ToolStatus:
     except BuildError as error:
         return ToolStatus(None, str(error))
     except Exception as error:  # one broken backend must not hide the others
-        return ToolStatus(None, f"its survey failed: {error!r}")
+        return ToolStatus(None, f"checking its tools failed: {error!r}")
 
 
-def _how_it_runs(target: Target, finding: ToolStatus, gpus: _Gpus) -> str:
+def _how_it_runs(target: Target, status: ToolStatus, gpus: _Gpus) -> str:
     on_a_gpu = any(gpu.provides.issuperset(target.needs) for gpu in gpus)
-    return "device" if target.runs_on_this_cpu or on_a_gpu else finding.stand_in or "no"
+    return "device" if target.runs_on_this_cpu or on_a_gpu else status.stand_in or "no"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -83,9 +83,9 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _remarks(finding: ToolStatus) -> Iterator[str]:
-    for each in (finding, *finding.others):
-        if each is not finding and each.tool:
+def _remarks(status: ToolStatus) -> Iterator[str]:
+    for each in (status, *status.others):
+        if each is not status and each.tool:
             yield each.tool
         if each.trouble:
             yield each.trouble
@@ -93,35 +93,35 @@ def _remarks(finding: ToolStatus) -> Iterator[str]:
             yield f"  install it with: {each.remedy}"
 
 
-def _details(findings: Mapping[str, ToolStatus]) -> Iterator[str]:
-    """Once for all the targets that they hold for."""
+def _details(statuses: Mapping[str, ToolStatus]) -> Iterator[str]:
+    """The remarks on a backend's tools. Targets with the same remarks share one paragraph."""
     groups: dict[str, list[str]] = {}
-    for name, finding in findings.items():
-        if text := "\n".join(_remarks(finding)):
+    for name, status in statuses.items():
+        if text := "\n".join(_remarks(status)):
             groups.setdefault(text, []).append(name)
     for text, names in groups.items():
         yield f"  for {', '.join(names)}:\n{textwrap.indent(text, '    ')}"
 
 
-def _section(
+def _describe_backend(
     name: str, services: Services, targets: Mapping[str, Target], gpus: _Gpus
 ) -> list[str]:
     try:
-        kind, runner = find_backend(name), Runner(services)
-        backend = kind(runner)
-        runner.include_code(sys.modules[kind.__module__])
+        backend_class, runner = find_backend(name), Runner(services)
+        backend = backend_class(runner)
+        runner.include_code(sys.modules[backend_class.__module__])
     except Exception as error:
         return [f"  it cannot be loaded: {error!r}"]
-    own = {label: t for label, t in targets.items() if kind.traits.builds(t)}
+    own = {label: t for label, t in targets.items() if backend_class.traits.builds(t)}
     with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
-        surveys = threads.map(lambda target: _survey(backend, target), own.values())
-        findings = dict(zip(own, surveys, strict=True))
+        checks = threads.map(lambda target: _check_tools(backend, target), own.values())
+        statuses = dict(zip(own, checks, strict=True))
     rows = [("target", "builds", "runs", "with")]
-    for label, finding in findings.items():
+    for label, status in statuses.items():
         shown = f"{label} ({own[label].name})" if label == HOST else label
-        runs = _how_it_runs(own[label], finding, gpus)
-        rows.append((shown, "yes" if finding.tool else "no", runs, finding.tool or ""))
-    return [*_table(rows), *_details(findings)] if own else ["  builds none of these targets"]
+        runs = _how_it_runs(own[label], status, gpus)
+        rows.append((shown, "yes" if status.tool else "no", runs, status.tool or ""))
+    return [*_table(rows), *_details(statuses)] if own else ["  builds none of these targets"]
 
 
 def doctor(root: str, variable: Callable[[str], str | None], say: Callable[[str], None]) -> None:
@@ -137,8 +137,12 @@ def doctor(root: str, variable: Callable[[str], str | None], say: Callable[[str]
         with contextlib.closing(services.pool):
             gpus, about_gpus = _gpus(services)
             say(f"kernmill {__version__}, on Python {platform.python_version()}")
-            machine = {"CPU": cpu().description, "GPU": about_gpus, "runtime": _extension()}
+            machine = {
+                "CPU": cpu().description,
+                "GPU": about_gpus,
+                "runtime": _describe_extension(),
+            }
             say("\n".join(_table([*machine.items(), ("store", cache_folder())])))
             for name in entry_point_names(BACKENDS):
                 say(f"\nbackend {name}")
-                say("\n".join(_section(name, services, targets, gpus)))
+                say("\n".join(_describe_backend(name, services, targets, gpus)))
