@@ -3,11 +3,14 @@
 import contextlib
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
 from kernmill.backends.amdgcn.assembler import AmdResult, reject
+from kernmill.errors import ProjectError
 from kernmill.execute.action import Action
+from kernmill.execute.pool import Pool
 from kernmill.execute.runner import Runner, Services
 from kernmill.model.project import Settings
 from support import CHECKOUT
@@ -55,3 +58,9 @@ def test_a_result_has_its_type_from_a_worker_and_from_the_store(tmp_path):
     assert runner.key(action._replace(local_paths="elsewhere")) == key
     services.store.add_result(key, result._replace(outcome={"unknown": 1}))
     assert runner.look_up(action, key) is None
+
+
+def test_a_function_without_the_annotations_is_named(tmp_path):
+    error = pytest.raises(ProjectError, match="textwrap:dedent must be annotated as")
+    with contextlib.closing(Pool(str(tmp_path), ".")) as pool, error:
+        pool.perform(Action(textwrap.dedent, None, None), 60)

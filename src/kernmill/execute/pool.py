@@ -150,8 +150,7 @@ class _ActionError(BuildError):
 
 
 def _take(idle: list[_Worker], action: ActionRequest) -> _Worker | None:
-    """Picks an idle worker. Never one that has run kernels for a compile: its system calls are
-    traced, which would slow the compiler."""
+    """A compile never gets a worker that has run kernels, since tracing slows its system calls."""
     alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
     if not (usable := alike or (idle if action.runs_kernels else [])):
         return None

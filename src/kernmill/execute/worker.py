@@ -29,7 +29,10 @@ def _perform(
     modules.has_run.clear()
     try:
         function = import_function(request.function)
-        key_type, paths_type, _ = annotated_types(function)
+        if len(types := annotated_types(function)) != 3:
+            form = "(job: Job[Key, LocalPaths]) -> Product[Result]"
+            raise ProjectError(f"the action {request.function} must be annotated as {form}")
+        key_type, paths_type, _ = types
         key, paths = from_json(key_type, request.key), from_json(paths_type, request.local_paths)
         announce = functools.partial(write_status, status)
         product: Product[object] = function(Job(key, paths, request.sources, scratch, announce))

@@ -187,6 +187,11 @@ class ClusterSession:
     def perform(
         self, action: Action[K, L, T], seconds: float, client: ClientEnvironment
     ) -> Product[T]:
+        """Sends the action until a worker has run it on the same inputs as this machine has.
+
+        Each reply shows what that worker lacked. Project files and variables are then sent to it.
+        If its installed packages differ, another worker is chosen.
+        """
         requirements = requirements_of(action, client, self._paths)
         self._supply((path for path in action.tools if path not in self._file_sync), (), ())
         refused: dict[ClusterWorker, str] = {}
