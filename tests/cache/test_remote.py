@@ -108,7 +108,7 @@ def test_uploads_that_failed_are_made_by_the_next_build(machine, tmp_path):
 )
 def test_an_at_sign_ends_credentials_only_before_the_path(monkeypatch, url, credentials, place):
     monkeypatch.setenv("KERNMILL_REMOTE_CACHE", url)
-    assert (remote_address().credentials, remote_address().place) == (credentials, place)
+    assert (remote_address().credentials, remote_address().location) == (credentials, place)
 
 
 @pytest.mark.parametrize("url", ["s3:/bucket/x", "user:secret@127.0.0.1:9/cache"])
