@@ -7,7 +7,7 @@ import pytest
 
 from amd_samples import take
 from cuda_kernels import DOUBLE, kernel, ptx
-from kernmill.backends.c.flag_files import Flags, split_response_file
+from kernmill.backends.tools.flag_files import Flags, split_response_file
 from needs import needs_nvcc, needs_x86, needs_zig
 from support import NO_GPU, REAL_CC
 from temp_project import DOUBLE_C

@@ -8,7 +8,7 @@ import pytest
 
 from kernmill.backends.descriptors import describe_descriptor
 from kernmill.backends.parameters import c_parameters
-from kernmill.backends.triton.offers import offers
+from kernmill.backends.triton.arguments import offers
 from kernmill.errors import BuildError
 from kernmill.model.variants import expand
 from kernmill.model.workloads import requested_workloads, workload_scope

@@ -64,7 +64,7 @@ def test_a_project_fails_no_variant_on_record_and_builds_once_it_may(project):
 
 def test_the_folder_that_clang_would_load_a_plugin_from(built):
     script = (
-        "from kernmill.backends.c.compiler import compile_object;"
+        "from kernmill.backends.c.compile import compile_object;"
         "from types import SimpleNamespace as S;"
         "compile_object(S(key=S(plugins=['any']), scratch='generated'))"
     )

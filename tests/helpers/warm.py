@@ -41,7 +41,7 @@ _WORKER_IMPORTS = (
     "kernmill.tune.measure kernmill.backends.cuda kernmill.verify.verifier ml_dtypes"
 )
 _TRITON_IMPORTS = {
-    "0": " kernmill.backends.triton.compiler",
+    "0": " kernmill.backends.triton.compile",
     "1": " kernmill.backends.triton.interpreter",
 }
 _FIRST_SPARE_DESCRIPTOR = 500

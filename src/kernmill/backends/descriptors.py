@@ -55,9 +55,10 @@ def _guards_of_a_call(described: Mapping[str, Any], element_bytes: int) -> Itera
     if isinstance(block[-1], str):
         row = f"{bracketed(block[-1])} * {element_bytes}"
         yield f"{row} % {_ALIGNMENT} == 0"
-        yield from [f"{row} <= {described['swizzle']}"] * bool(described["swizzle"])
+        if swizzle := described["swizzle"]:
+            yield f"{row} <= {swizzle}"
     windows = [*map(bracketed, described.get("windows", ()))]
-    for axis in range(2 * bool(windows)):
+    for axis in (0, 1) if windows else ():
         size, stride, padding = windows[axis::2]
         # The corners of the region in which windows start are signed bytes.
         yield f"0 <= {padding} <= 128 and -128 <= {padding} - {size} + 1 <= 127"

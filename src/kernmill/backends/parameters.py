@@ -57,20 +57,19 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
 
 
 def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
-    if any(
-        expression.bare_name == each.name for each in declared_descriptors(variant.implementation)
-    ):
-        return Parameter(parse(expression.bare_name or ""), "descriptor")
+    name = expression.bare_name or ""
+    if any(name == each.name for each in declared_descriptors(variant.implementation)):
+        return Parameter(parse(name), "descriptor")
     named = variant.kernel.signature.arguments | variant.tensors
-    if argument := named.get(expression.bare_name or ""):
-        dtype, bare = argument.dtype(variant.types).name, parse(argument.name)
-        return (
-            Parameter(bare, dtype) if argument.shape is None else Parameter(bare, "pointer", dtype)
-        )
-    if (option := expression.bare_name or "") in variant.implementation.dynamic:
-        choices = tuple(variant.kernel.signature.options[option])
+    if argument := named.get(name):
+        dtype = argument.dtype(variant.types).name
+        if argument.shape is None:
+            return Parameter(parse(name), dtype)
+        return Parameter(parse(name), "pointer", dtype)
+    if name in variant.implementation.dynamic:
+        choices = tuple(variant.kernel.signature.options[name])
         is_boolean = all(isinstance(choice, bool) for choice in choices)
-        return Parameter(parse(option), "int32", choices=() if is_boolean else choices)
+        return Parameter(parse(name), "int32", choices=() if is_boolean else choices)
     if expression.cast:
         return Parameter(expression, expression.cast.name)
     return Parameter(expression, real if _is_float(expression, variant) else integer)
@@ -132,8 +131,8 @@ def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict
     declared, parameters = [], zip(parameter_names(variant), c_parameters(variant), strict=True)
     for name, (expression, type_name, pointee, _) in parameters:
         if pointee:
-            const = "const " * (tensors[expression.text].role == "input")
-            alone = f"{restrict} " * (expression.text not in may_coincide)
+            const = "const " if tensors[expression.text].role == "input" else ""
+            alone = "" if expression.text in may_coincide else f"{restrict} "
             spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{alone}"
         elif type_name == "descriptor":
             spelling = "const __grid_constant__ CUtensorMap "

@@ -72,7 +72,7 @@ class _WholeLines(jinja2.ext.Extension):
         pieces, line, position = [], "", 0
         for tag in _TAG.finditer(source):
             between, text = source[position : tag.start()], tag[0]
-            line = (line + between + "x" * text.startswith("{{")).rpartition("\n")[2]
+            line = (line + between + ("x" if text.startswith("{{") else "")).rpartition("\n")[2]
             position = tag.end()
             ends_a_line = line.strip() and source.startswith("\n", position)
             if ends_a_line and not text.startswith("{{") and text[-3] not in "+-":
@@ -100,11 +100,11 @@ class _Environment(jinja2.sandbox.SandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**"))
 
     def __init__(self, renderer: "Renderer", language: Language, marks: bool) -> None:
+        extensions: list[Any] = [_WholeLines, "jinja2.ext.do", "jinja2.ext.loopcontrols"]
         super().__init__(
             loader=jinja2.FunctionLoader(renderer.template),
             undefined=jinja2.StrictUndefined,
-            extensions=[_WholeLines, "jinja2.ext.do", "jinja2.ext.loopcontrols"]
-            + [_LineMarks] * marks,
+            extensions=[*extensions, _LineMarks] if marks else extensions,
             finalize=language.spell_value,
             trim_blocks=True,
             lstrip_blocks=True,

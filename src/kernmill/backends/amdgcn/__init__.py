@@ -1,5 +1,6 @@
 """The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,15 +16,15 @@ from ...model.spec import BackendTraits
 from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.text import decode
-from ..c.flag_files import Flags, with_response_files
 from ..compiler_options import CompilerOptions
 from ..emulation import StandInRequest
 from ..interface import Backend, StandIn, ToolStatus
-from ..parameters import c_parameters
+from ..launch import describe_launch
+from ..tools.flag_files import Flags, with_response_files
 from . import legacy, limits, unit
 from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
-from .conformity import AmdLaunch
-from .toolchain import Toolchains
+from .metadata_checks import AmdLaunch
+from .toolchain import find_toolchain
 
 EMULATED = tuple(ARCHITECTURES.values())
 
@@ -47,7 +48,7 @@ class AmdgcnBackend(Backend[AmdResult]):
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
-        self._toolchains = Toolchains(runner)
+        self._toolchain = functools.cache(functools.partial(find_toolchain, runner))
 
     def language(self, variant: Variant) -> Language:
         return unit.language(variant)
@@ -65,7 +66,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         flags: Sequence[str] = (),
         include: Sequence[str] = (),
     ) -> Action[AssembleKey, LlvmCommands, AmdResult]:
-        toolchain = self._toolchains.find(target)
+        toolchain = self._toolchain(target)
         key = AssembleKey(toolchain.identity, target.name, flags, include, launches)
         commands = LlvmCommands(toolchain.clang, toolchain.linker)
         return Action(assemble, key, commands, toolchain.programs, activity="the assembler")
@@ -82,23 +83,17 @@ class AmdgcnBackend(Backend[AmdResult]):
         launches, guards = [], list[str]()
         for launch, kernel in zip(variant.by_launch(), compiled.kernels, strict=True):
             guards += limits.guards(launch, kernel)
-            launches.append(
-                {
-                    "symbol": kernel.symbol,
-                    "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
-                    **launch.launch_spec.manifest_geometry(),
-                }
-            )
+            launches.append(describe_launch(launch, kernel.symbol))
         return CallSpec([variant.target.name], list(dict.fromkeys(guards)), launches)
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        return [self._toolchains.find(variant.target).label.partition(" (")[0]]
+        return [self._toolchain(variant.target).label.partition(" (")[0]]
 
     def build_note(self, variant: Variant) -> str | None:
         return legacy.remark(decode(self.runner.tracker.read(variant.implementation.source)))
 
     def check_tools(self, target: Target) -> ToolStatus:
-        return ToolStatus(self._toolchains.find(target).label, stand_in="emulated")
+        return ToolStatus(self._toolchain(target).label, stand_in="emulated")
 
     def stand_in(
         self, variant: Variant, compiled: AmdResult

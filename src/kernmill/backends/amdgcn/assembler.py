@@ -17,9 +17,10 @@ from ...execute.action import COMPILE_LOG, SOURCE, Job, Product, failed
 from ...model.artifact import CompileResult
 from ...util.files import read_or_none
 from ...util.text import encode
+from ..tools.process import error_excerpt
 from . import limits
-from .conformity import AmdLaunch, check_kernel, find_kernel
 from .includes import Copies
+from .metadata_checks import AmdLaunch, check_kernel, find_kernel
 from .resources import resources_of
 
 # Only the object has a line table, so that no comment changes what ships.
@@ -33,7 +34,6 @@ _LINKING = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
 _PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 _STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
 _STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
-_SHOWN_LINES = 12
 _OF_A_KERNEL = (
     ".name, .symbol, .kernarg_segment_size, .kernarg_segment_align, .group_segment_fixed_size, "
     ".private_segment_fixed_size, .wavefront_size, .sgpr_count, .vgpr_count and "
@@ -96,13 +96,11 @@ def _readable(said: str) -> str:
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> BuildError:
-    lines = _readable(done.stdout).splitlines()
-    first = next((number for number, line in enumerate(lines) if "error" in line), 0)
-    shown = lines[first : first + _SHOWN_LINES] or [f"LLVM exited with status {done.returncode}"]
-    shown += ["..."] * (len(lines) > first + _SHOWN_LINES)
+    output = _readable(done.stdout)
+    shown = error_excerpt(output, "error") or [f"LLVM exited with status {done.returncode}"]
     if "invalid HSA metadata" in shown[0]:
         shown.append(f"each kernel needs {_OF_A_KERNEL}; each argument .size, .offset, .value_kind")
-    return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{_readable(done.stdout)}")
+    return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{output}")
 
 
 def _judge(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdResult:

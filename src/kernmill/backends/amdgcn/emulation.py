@@ -70,9 +70,8 @@ class EmulatedAssembly(GpuEmulator):
             raise StandInLimitError(f"the emulator cannot load it: {error}") from None
         for name, count in self._sgprs.items():
             kernel = program.code.kernel(name)
-            program.code.kernels[name] = kernel._replace(
-                registers=kernel.registers._replace(scalar=count)
-            )
+            registers = kernel.registers._replace(scalar=count)
+            program.code.kernels[name] = kernel._replace(registers=registers)
         return path, program
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
@@ -93,8 +92,9 @@ class EmulatedAssembly(GpuEmulator):
                 raise StandInLimitError(str(error).partition("\n")[0]) from None
             except KernelFaultError as error:
                 fault = self._describe(error, path, program, launch)
-                advice = "\nif it is only long, raise `timeout`" * ("may never end" in fault)
-                raise KernelEndedError(f"has a fault: {fault}{advice}") from None
+                if "may never end" in fault:
+                    fault += "\nif the loop does end, raise `timeout`"
+                raise KernelEndedError(f"has a fault: {fault}") from None
             except CodeObjectError as error:
                 raise KernelEndedError(f"cannot be launched: {error}") from None
 

@@ -6,6 +6,7 @@ The assembler does not report what it has read. There, it can read nothing that 
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...errors import BuildError
 from ...model.project import KERNELS
@@ -53,19 +54,16 @@ class Copies:
         if (path, is_text) not in self._names:
             copy = self._names[path, is_text] = f"included.{len(self._names)}"
             self.read.append(path)
-            with open(path, "rb") as file:
-                content = file.read()
+            content = Path(path).read_bytes()
             if is_text:
-                self.add(
-                    copy, legacy.updated(decode_file(path, content)), path, os.path.dirname(path)
-                )
+                text = legacy.updated(decode_file(path, content))
+                self.add(copy, text, path, os.path.dirname(path))
             else:
                 self._write(copy, content)
         return self._names[path, is_text]
 
     def _write(self, name: str, content: bytes) -> None:
-        with open(os.path.join(self._scratch, name), "wb") as file:
-            file.write(content)
+        Path(self._scratch, name).write_bytes(content)
 
     def add_generated(self, copy: str, text: str, shown: str) -> None:
         """It includes nothing, so it need not be searched."""

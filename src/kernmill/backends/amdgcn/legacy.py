@@ -11,16 +11,18 @@ _OLD_METADATA = re.compile(r"(amdhsa\.version:\s*(?:\[\s*1\s*,|-\s*1\s*-)\s*)0\b
 _OLD_FEATURES = re.compile(r"(amdhsa--gfx\w+)(?=\+)(\+xnack)?(\+sram-ecc)?")
 
 
+def _with_new_features(found: re.Match[str]) -> str:
+    return found[1] + (":sramecc+" if found[3] else "") + (":xnack+" if found[2] else "")
+
+
 def updated(text: str) -> str:
     text = _OLD_TARGET.sub(lambda found: SUCCESSORS[found[0]], text)
     text = _OLD_METADATA.sub(r"\g<1>2", _OLD_DIRECTIVE.sub(r"\g<1>5", text))
-    return _OLD_FEATURES.sub(
-        lambda found: found[1] + ":sramecc+" * bool(found[3]) + ":xnack+" * bool(found[2]), text
-    )
+    return _OLD_FEATURES.sub(_with_new_features, text)
 
 
 def remark(text: str) -> str | None:
-    remarks = [SUCCESSION] * bool(_OLD_TARGET.search(text))
+    remarks = [SUCCESSION] if _OLD_TARGET.search(text) else []
     if any(each.search(text) for each in (_OLD_DIRECTIVE, _OLD_METADATA, _OLD_FEATURES)):
         remarks.append(OLD_CODE_OBJECT.format(3))
     return "; ".join(remarks) or None

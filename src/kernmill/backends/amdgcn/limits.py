@@ -10,13 +10,24 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
 from ...model.variants import Variant
-from ..geometry import check_numbers, fixed, needs_a_guard
-from ..parameters import bracketed, c_parameters, parameter_names, product_of
-from .conformity import AmdLaunch, AmdParameter
-from .description import size_of
+from ..launch import (
+    MAX_THREADS,
+    check_numbers,
+    dynamic_shared_bytes,
+    fixed,
+    needs_a_guard,
+    over_limit,
+    over_registers,
+    shared_memory_guard,
+    texts,
+    thread_guard,
+)
+from ..parameters import bracketed, c_parameters, parameter_names
+from .metadata import size_of
+from .metadata_checks import AmdLaunch, AmdParameter
 from .resources import waves_by_registers
 
-_MAX_THREADS, _MAX_SGPRS, _MAX_OF_A_KIND = 1024, 102, 256
+_MAX_SGPRS, _MAX_OF_A_KIND = 102, 256
 _DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")
 _OUT_OF_RANGE = re.compile(
     r"error: .*(?:out of range|should be in range).*\n\s*\.amdhsa_(next_free_[sv]gpr|accum_offset)"
@@ -58,7 +69,7 @@ def demands(launch: Variant) -> AmdLaunch:
         has_call=own.call is not None,
         parameters=parameters,
         block=fixed(own.block, launch, 1),
-        shared=sum(fixed([own.shared] if own.shared else [], launch, 0) or ()),
+        shared=dynamic_shared_bytes(launch),
     )
 
 
@@ -114,29 +125,19 @@ def describe(code: CodeObject, kernel: KernelCode, stated: str) -> AmdKernel:
 def rejections(demanded: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[str]:
     block = demanded.block
     threads, lds = math.prod(block or [1]), demanded.shared + kernel.lds
-    if lds > LDS_BYTES:
-        yield f"needs {lds:,} bytes of LDS, and {target} has {LDS_BYTES:,}"
-    if kernel.scratch > SCRATCH_BYTES:
-        yield f"needs {kernel.scratch:,} bytes of scratch, and {target} has {SCRATCH_BYTES:,}"
-    if threads > _MAX_THREADS:
-        yield f"needs {threads:,} threads in a block, and {target} has {_MAX_THREADS:,}"
+    yield from over_limit(lds, LDS_BYTES, "bytes of LDS", target)
+    yield from over_limit(kernel.scratch, SCRATCH_BYTES, "bytes of scratch", target)
+    yield from over_limit(threads, MAX_THREADS, "threads in a block", target)
     if threads > kernel.bound:
         yield f"needs {threads} threads in a block, and its metadata allows {kernel.bound}"
-    if threads > kernel.room:
-        yield (
-            f"needs {threads} threads of {kernel.registers} registers each, "
-            f"and {target} has room for {kernel.room}"
-        )
+    yield from over_registers(threads, kernel.registers, kernel.room, target)
     if block and kernel.block and [*block, 1, 1][:3] != kernel.block:
         yield f"needs a block of {block}, and its metadata requires {kernel.block}"
 
 
 def guards(launch: Variant, kernel: AmdKernel) -> Iterator[str]:
-    own = launch.launch_spec
-    axes = [axis.expression.text for axis in own.block]
-    if needs_a_guard(own.block, launch):
-        yield f"0 < {product_of(axes)} <= {min(_MAX_THREADS, kernel.bound, kernel.room)}"
-        required = zip([*axes, "1", "1"], kernel.block or (), strict=False)
+    yield from thread_guard(launch, min(MAX_THREADS, kernel.bound, kernel.room))
+    if needs_a_guard(block := launch.launch_spec.block, launch):
+        required = zip([*texts(block), "1", "1"], kernel.block or (), strict=False)
         yield from (f"{bracketed(axis)} == {size}" for axis, size in required)
-    if own.shared and needs_a_guard([own.shared], launch):
-        yield f"0 <= {bracketed(own.shared.expression.text)} <= {LDS_BYTES - kernel.lds}"
+    yield from shared_memory_guard(launch, LDS_BYTES - kernel.lds)

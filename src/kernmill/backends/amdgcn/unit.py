@@ -8,9 +8,10 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...model.source import Language, Source
 from ...model.variants import Variant
-from ..geometry import fixed
+from ..c_syntax import c_value
+from ..launch import fixed
 from ..parameters import c_parameters, parameter_names
-from .description import Description, label, lay_out, metadata
+from .metadata import Description, label, lay_out, metadata
 
 
 def _count(name: str, value: Any) -> int:
@@ -62,7 +63,7 @@ def language(variant: Variant) -> Language:
     if kernels[1:]:
         symbols = (launch.symbol for launch in variant.by_launch())
         names["kernels"] = dict(zip(symbols, kernels, strict=True))
-    return Language(lambda dtype: dtype.short, lambda v: int(v) if type(v) is bool else v, names)
+    return Language(lambda dtype: dtype.short, c_value, names)
 
 
 def complete(variant: Variant, text: str) -> Source:
@@ -73,10 +74,8 @@ def complete(variant: Variant, text: str) -> Source:
         numbers = {name: v for name, v in variant.choices.items() if isinstance(v, int)}
         numbers |= {f"{name}.size": DTYPES[dtype].size for name, dtype in variant.types.items()}
         lines += [f".set {name}, {int(value)}" for name, value in numbers.items()]
-        for name in numbers:  # the file's own value gives way
-            own = (
-                rf"(?m)^[ \t]*(\.(set|equ)[ \t]+{re.escape(name)}[ \t]*,|{re.escape(name)}[ \t]*=)"
-            )
+        for name in map(re.escape, numbers):  # comment out the file's own definition
+            own = rf"(?m)^[ \t]*(\.(set|equ)[ \t]+{name}[ \t]*,|{name}[ \t]*=)"
             text = re.sub(own, r"; \g<0>", text, count=1)
         words = {name: v for name, v in variant.choices.items() if isinstance(v, str)}
         pairs = (*words.items(), *variant.types.items())

@@ -14,17 +14,18 @@ from ...model.source import Language, Source
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import HOST, Target
 from ...model.variants import Variant
+from ..c_syntax import c_value, signature_names
 from ..interface import Backend, CompileCommand, StandIn, ToolStatus
 from ..parameters import c_parameters
-from . import calls, editors, languages, library, platforms, plugins, storage, unit
-from .compiler import compile_library
+from . import calls, editor_flags, languages, multi_source, platforms, plugins, storage, unit
+from .compile import compile_library
+from .compiler_info import find_sanitizer
 from .compilers import Compiler, Compilers
-from .emulation import Emulations
-from .findings import survey
+from .doctor import survey
+from .emulation import can_emulate, qemu_stand_in
 from .keys import CompilerPaths, CResult, SingleSourceKey
 from .languages import ASSEMBLY, CXX, C, language_of
 from .options import COptions
-from .toolchain import find_sanitizer
 
 _FLAGS = (
     "-O3",
@@ -46,15 +47,12 @@ class CBackend(Backend[CResult]):
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._compilers = Compilers(runner)
-        self._emulations = Emulations(runner, self._compilers)
+        self._qemu = functools.cache(functools.partial(qemu_stand_in, runner, self._compilers))
 
     def language(self, variant: Variant) -> Language:
-        launches = variant.by_launch()
-        names: dict[str, Any] = {"signature": calls.declarator(variant)}
-        if launches[1:]:
-            names["signatures"] = {each.symbol: calls.declarator(each) for each in launches}
+        names = signature_names(variant, calls.declarator)
         spell = functools.partial(calls.c_type, language=language_of(variant.implementation.source))
-        return Language(spell, unit.c_value, names, storage.conversions)
+        return Language(spell, c_value, names, storage.conversions)
 
     def wrap_source(self, variant: Variant, text: str) -> Source:
         implementation = variant.implementation
@@ -76,11 +74,10 @@ class CBackend(Backend[CResult]):
         return (platforms.platform_of(variant.target.system).library,)
 
     def _find(self, variant: Variant, language: str, has_openmp: bool) -> Compiler:
-        implementation = variant.implementation
-        own = [*_FLAGS, _OF_A_LANGUAGE[language], *["-fopenmp"] * has_openmp]
-        flags = languages.flags_for(language, COptions.of(implementation).flags)
-        wants_clang = bool(COptions.of(implementation).plugins)
-        return self._compilers.find(language, variant.target, own, flags, wants_clang)
+        options = COptions.of(variant.implementation)
+        own = [*_FLAGS, _OF_A_LANGUAGE[language], *(["-fopenmp"] if has_openmp else [])]
+        flags = languages.flags_for(language, options.flags)
+        return self._compilers.find(language, variant.target, own, flags, bool(options.plugins))
 
     def _lack_of_openmp(self, variant: Variant) -> MissingToolError | None:
         """Why `openmp: auto` goes without. All of a library's compilers must have it."""
@@ -93,10 +90,8 @@ class CBackend(Backend[CResult]):
         return None
 
     def _compiler(self, variant: Variant, language: str) -> Compiler:
-        has_openmp = bool(COptions.of(variant.implementation).openmp) and not self._lack_of_openmp(
-            variant
-        )
-        return self._find(variant, language, has_openmp)
+        wants_openmp = bool(COptions.of(variant.implementation).openmp)
+        return self._find(variant, language, wants_openmp and not self._lack_of_openmp(variant))
 
     def build_note(self, variant: Variant) -> str | None:
         if (lack := self._lack_of_openmp(variant)) is None:
@@ -107,19 +102,19 @@ class CBackend(Backend[CResult]):
 
     def _in_pieces(
         self, variant: Variant
-    ) -> Action[library.LibraryKey, library.LibraryContext, CResult]:
+    ) -> Action[multi_source.LibraryKey, multi_source.LibraryContext, CResult]:
         implementation, target = variant.implementation, variant.target
         compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
         used = [need for compiler in compilers.values() for need in compiler.info.needs]
-        llvm, llvm_identity = None, None
-        if COptions.of(implementation).plugins:
+        options, llvm, llvm_identity = COptions.of(implementation), None, None
+        if options.plugins:
             llvm, llvm_identity = plugins.find_llvm(self.runner, [*compilers.values()])
-        key = library.LibraryKey(
+        key = multi_source.LibraryKey(
             compilers={language: compiler.identity for language, compiler in compilers.items()},
             sources=implementation.sources,
-            include=COptions.of(implementation).include,
-            libraries=COptions.of(implementation).libraries,
-            plugins=COptions.of(implementation).plugins,
+            include=options.include,
+            libraries=options.libraries,
+            plugins=options.plugins,
             llvm=llvm_identity,
             macros=[unit.macros(each) for each in variant.by_source()],
             passed=unit.passed_choices(variant),
@@ -130,8 +125,8 @@ class CBackend(Backend[CResult]):
             needs=platforms.needs(target, used),
         )
         tools = [path for compiler in compilers.values() for path in compiler.info.programs]
-        context = library.LibraryContext(variant, compilers, llvm)
-        return Action(library.build_library, key, context, tools, is_composite=True)
+        context = multi_source.LibraryContext(variant, compilers, llvm)
+        return Action(multi_source.build_library, key, context, tools, is_composite=True)
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, CResult]:
         if languages.is_one_unit(variant.implementation):
@@ -162,7 +157,7 @@ class CBackend(Backend[CResult]):
         if (language := language_of(variant.implementation.source)) == ASSEMBLY:
             return None
         compiler = self._compiler(variant, language)
-        return editors.compile_command(variant, rendered, compiler, self.runner.tracker)
+        return editor_flags.compile_command(variant, rendered, compiler, self.runner.tracker)
 
     def instrument(
         self, variant: Variant, tool: str
@@ -192,7 +187,8 @@ class CBackend(Backend[CResult]):
         return CallSpec(compiled.needs, compiled.guards, launches)
 
     def stand_in(self, variant: Variant, compiled: CResult) -> StandIn[Any, Any] | str:
-        return self._emulations.stand_in(variant.target) or super().stand_in(variant, compiled)
+        target = variant.target
+        return self._qemu(target) if can_emulate(target) else super().stand_in(variant, compiled)
 
     def check_tools(self, target: Target) -> ToolStatus:
         return survey(self.runner, self._compilers, target)

@@ -12,10 +12,12 @@ from ...execute.runner import Runner, Services
 from ...model.targets import Target
 from ...util.files import digest_json
 from ...util.machine import cpu_identity
+from ..tools.flag_files import split_flags
+from ..tools.programs import apt, on_the_path
+from .compiler_info import CompilerInfo, CompilerQuery, examine
+from .compiler_search import CompilerChoice, choose
+from .feature_tests import OPENMP, ProbeKey, probe
 from .platforms import instruction_flags
-from .probes import OPENMP, ProbeKey, probe
-from .search import CompilerChoice, apt, choose, on_the_path, split
-from .toolchain import CompilerInfo, CompilerQuery, examine
 
 # Variables that gcc, clang, zig or their linkers read, and that can change a binary.
 _VARIABLES = (
@@ -101,7 +103,7 @@ class Compilers:
                 flags = (*own, *spelling, *chosen, *users)
                 return spelling, self._examine(language, choice, flags)
             except BuildError as error:
-                if cause := _blames(error, ["-fopenmp"] * ("-fopenmp" in own)):
+                if cause := _blames(error, ["-fopenmp"] if "-fopenmp" in own else []):
                     raise _no_openmp(choice, choice.command[0], cause) from None
                 if not (cause := _blames(error, [flag.rpartition("=")[2] for flag in spelling])):
                     raise
@@ -148,8 +150,8 @@ class Compilers:
         _, target, own, users, _ = request
         tracker = self._runner.tracker
         variable = choice.flags_variable
-        chosen = split(variable, tracker.variables(variable).get(variable, ""))
-        own = (*own, *_ZIG_FLAGS * choice.is_zig)
+        chosen = split_flags(variable, tracker.variables(variable).get(variable, ""))
+        own = (*own, *_ZIG_FLAGS) if choice.is_zig else own
         spelling, info = self._spell_target(request._replace(own=own), choice, chosen)
         if info.platform != [target.system, target.architecture]:
             raise MissingToolError(
@@ -186,9 +188,7 @@ class Compilers:
             if choice.is_zig and "-fopenmp" in own:  # it takes the flag, and links no library
                 raise _no_openmp(choice, "zig", "")
             if missing := self._missing.get(request):
-                self._runner.tracker.inputs_unchanged = (
-                    False  # nothing says which file would cure it
-                )
+                self._runner.tracker.inputs_unchanged = False  # an install may add any file
                 raise MissingToolError(missing.trouble, missing.remedy)
             # One crash of the compiler must not cost every variant, nor each wait for a hang.
             if len(faults) >= 2:

@@ -5,6 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from kernmill_runtime.device import Device
@@ -16,10 +17,9 @@ from ...model.targets import Target
 from ...util.files import digest, digest_json, read_or_none
 from ..emulation import StandInRequest
 from ..interface import StandIn
+from ..tools.process import run_tool
+from ..tools.programs import apt, in_project, on_the_path
 from .compilers import CompilerIdentity, Compilers
-from .programs import in_project
-from .search import apt, on_the_path
-from .toolchain import run_tool
 
 _PROGRAMS = ("qemu-aarch64", "qemu-aarch64-static")
 _LOADER = "ld-linux-aarch64.so.1"
@@ -75,13 +75,9 @@ def can_emulate(target: Target) -> bool:
 
 
 def build_guest(job: Job[GuestKey, GuestPaths]) -> Product[Guest]:
-    command, source, guest = (
-        job.local_paths.command,
-        f"{job.scratch}/source",
-        f"{job.scratch}/guest",
-    )
-    with open(source, "w", encoding="utf-8") as file:
-        file.write(job.key.source)
+    command = job.local_paths.command
+    source, guest = f"{job.scratch}/source", f"{job.scratch}/guest"
+    Path(source).write_text(job.key.source, encoding="utf-8")
     status, output = run_tool([*command, "-w", "-s", "-x", "c", source, "-ldl", "-o", guest])
     if status:
         raise BuildError(f"{command[0]} cannot link a program: {output.strip()}")
@@ -135,29 +131,15 @@ def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emul
     cpu, libraries = variables.get("QEMU_CPU") or _CPU, _libraries(runner, root)
     settings = QemuSettings(cpu, key.qemu, libraries, digest(built.program), variables)
     tools = [program, os.path.join(root, "lib", _LOADER)]
-    stand_in = StandIn(
-        "emulated", open_qemu, settings, QemuPaths(program, root, built.program), tools=tools
-    )
+    qemu_paths = QemuPaths(program, root, built.program)
+    stand_in = StandIn("emulated", open_qemu, settings, qemu_paths, tools=tools)
     return Emulation(stand_in, f"qemu {built.qemu_version} ({program})")
 
 
-class Emulations:
-    """An instance serves one kernel."""
-
-    def __init__(self, runner: Runner, compilers: Compilers) -> None:
-        self._runner = runner
-        self._compilers = compilers
-        self._known: dict[Target, QemuStandIn | str] = {}
-
-    def _find(self, target: Target) -> QemuStandIn | str:
-        try:
-            return find_emulation(self._runner, self._compilers, target).stand_in
-        except MissingToolError as error:
-            remedy = f" ({error.remedy})" if error.remedy else ""
-            return f"no {target.name} here, and {error.trouble}{remedy}"
-
-    def stand_in(self, target: Target) -> QemuStandIn | str | None:
-        """A string says what is missing. None where no emulator would do."""
-        if target not in self._known and can_emulate(target):
-            self._known[target] = self._find(target)
-        return self._known.get(target)
+def qemu_stand_in(runner: Runner, compilers: Compilers, target: Target) -> QemuStandIn | str:
+    """The stand-in for a target that `can_emulate`, or a note that says what is missing."""
+    try:
+        return find_emulation(runner, compilers, target).stand_in
+    except MissingToolError as error:
+        remedy = f" ({error.remedy})" if error.remedy else ""
+        return f"no {target.name} here, and {error.trouble}{remedy}"

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ...errors import BuildError
@@ -12,33 +13,34 @@ from ...execute.action import SOURCE, ActionInputs, Job, Product, failed
 from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 from ...util.text import encode
+from ..tools.headers import not_the_systems, parse_linker_rule, parse_rule, shadows
+from ..tools.process import error_excerpt, read_text, run_tool
+from ..tools.programs import in_project
+from .compiler_info import observing
 from .declarations import without_system_headers
-from .headers import not_the_systems, parse_linker_rule, parse_rule, shadows
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
-from .programs import in_project
-from .toolchain import observing, run_tool
-from .unlisted import Unlisted, inline_assembly, may_embed_files
+from .unlisted_inputs import Unlisted, inline_assembly, may_embed_files
 
-_SHOWN_LINES = 12
 _PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
-_ERROR = re.compile(r"\b[Ee]rror: ")
 
 
 def first_errors(output: str) -> list[str]:
-    lines = output.splitlines()
-    first = next((n for n, line in enumerate(lines) if _ERROR.search(line)), 0)
-    if lines and re.search("ld returned|linker command failed", lines[first]):
-        first = 0
-    shown = lines[first : first + _SHOWN_LINES]
-    return shown + ["..."] * (len(lines) > first + _SHOWN_LINES)
+    shown = error_excerpt(output, r"\b[Ee]rror: ")
+    if shown and re.search("ld returned|linker command failed", shown[0]):
+        return error_excerpt(output, "")  # the linker's own messages come before that summary
+    return shown
+
+
+def hide_project_path() -> list[str]:
+    """The flag that keeps the project's path out of a binary. It cannot hold a path with `=`."""
+    return [] if "=" in os.getcwd() else [f"-ffile-prefix-map={os.getcwd()}=."]
 
 
 def _listed(path: str) -> str:
-    content = read_or_none(path)
-    if not content:
+    if not (text := read_text(path)):
         raise BuildError("the compiler did not list the files that it read; it must support -MD")
-    return os.fsdecode(content)
+    return text
 
 
 class Invocation:
@@ -59,8 +61,7 @@ class Invocation:
         self._headers_file = f"{scratch}/cc.d"
 
     def put(self, name: str, content: bytes) -> str:
-        with open(path := f"{self.scratch}/{name}", "wb") as file:
-            file.write(content)
+        Path(path := f"{self.scratch}/{name}").write_bytes(content)
         return path
 
     def run(self, *arguments: str) -> None:
@@ -106,8 +107,8 @@ class Invocation:
 
     def _listed_so_far(self) -> list[str]:
         """What a command that has failed is known to have read."""
-        libraries = parse_linker_rule(os.fsdecode(read_or_none(self._libraries_file) or b""))
-        headers = parse_rule(os.fsdecode(read_or_none(self._headers_file) or b""))
+        libraries = parse_linker_rule(read_text(self._libraries_file))
+        headers = parse_rule(read_text(self._headers_file))
         return [path for path in self.lasting([*libraries, *headers]) if not os.path.isabs(path)]
 
 
@@ -130,19 +131,19 @@ class Compilation(Invocation):
         os.makedirs(self._nest, exist_ok=True)
 
     def write(self, name: str, text: str) -> str:
-        with open(path := f"{self._nest}/{name}", "wb") as file:
-            file.write(encode(text))
+        Path(path := f"{self._nest}/{name}").write_bytes(encode(text))
         return path
 
     def compile(self, text: str, *flags: str) -> None:
         self._compiled = text, flags
         source = self.write(os.path.basename(self._source), text)
+        is_linking = {"-c", "-E"}.isdisjoint(flags)
         self.run(
             *(f"-I{folder}" for folder in self.job.key.include),
             *([source] if source.endswith(".c") else ["-x", self.language, source]),
-            *["-x", "none"] * (not source.endswith(".c") and {"-c", "-E"}.isdisjoint(flags)),
+            *(["-x", "none"] if not source.endswith(".c") and is_linking else []),
             *flags,  # after the source, where libraries have to stand
-            *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
+            *hide_project_path(),
             # The second is how compilers spell a file of `-include`.
             *(f"-ffile-prefix-map={nest}/=" for nest in (self._nest, f"./{self._nest}")),
             *("-MD", "-MF", self._headers_file, "-MT", "kernel"),
@@ -161,7 +162,7 @@ class Compilation(Invocation):
         pairs = itertools.pairwise(["", *without_linker_flags(flags)])
         kept = [flag for before, flag in pairs if "-o" not in (before, flag) and flag != "-c"]
         Compilation(self.job).compile(text, *kept, "-E", "-o", path)
-        code = os.fsdecode(read_or_none(path) or b"")
+        code = read_text(path)
         return code if self.language == ASSEMBLY else inline_assembly(without_system_headers(code))
 
     def inputs(self) -> ActionInputs:
@@ -176,18 +177,13 @@ class Compilation(Invocation):
             self.embedded = unlisted.read[known:]
         probed = shadows(source, headers, self.job.key.include, system)
         probed.update(in_project(path) for path in unlisted.probed if self.scratch not in path)
-        return ActionInputs(
-            self.lasting([*headers, *unlisted.read]),
-            sorted(probed),
-            unlisted.observed | self._variables,
-        )
+        read = self.lasting([*headers, *unlisted.read])
+        return ActionInputs(read, sorted(probed), unlisted.observed | self._variables)
 
     def failure(self, made: str, lines: Sequence[str] = ()) -> Product[Any]:
         """Raises it, unless it is sure to recur."""
         has_errors = re.search(r":\d+: [Ee]rror: ", self.output) and self.status == 1
-        is_lasting = (has_errors and not _PASSING.search(self.output)) or (
-            lines and not self.status
-        )
-        if is_lasting and self.has_listed_headers:
+        is_lasting = has_errors and not _PASSING.search(self.output)
+        if (is_lasting or (lines and not self.status)) and self.has_listed_headers:
             return failed(self.error(made, lines), *self.inputs())
         raise self.error(made, lines)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...model.artifact import CompileResult
 from .calls import WrapperCall
+from .compiler_info import CompilerInfo
 from .compilers import CompilerIdentity
-from .toolchain import CompilerInfo
 
 
 class CompilerPaths(NamedTuple):

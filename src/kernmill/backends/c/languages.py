@@ -27,12 +27,9 @@ def language_of(source: str) -> str:
 
 def is_one_unit(implementation: Implementation) -> bool:
     """Whether one call of the C compiler makes the whole library."""
-    has_more = (
-        implementation.sources[1:]
-        or COptions.of(implementation).libraries
-        or COptions.of(implementation).plugins
-    )
-    is_fast = not _FAST_MATH.keys().isdisjoint(COptions.of(implementation).flags)
+    options = COptions.of(implementation)
+    has_more = implementation.sources[1:] or options.libraries or options.plugins
+    is_fast = not _FAST_MATH.keys().isdisjoint(options.flags)
     return not has_more and not is_fast and language_of(implementation.source) == C
 
 

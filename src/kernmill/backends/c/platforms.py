@@ -75,7 +75,7 @@ def platform_of(system: str) -> Platform:
 
 def plugin_link_flags() -> list[str]:
     """For this machine. LLVM's symbols stay undefined, and come from the clang that loads it."""
-    return ["-shared", *["-Wl,-undefined,dynamic_lookup"] * (sys.platform == MACOS)]
+    return ["-shared", "-Wl,-undefined,dynamic_lookup"] if sys.platform == MACOS else ["-shared"]
 
 
 def triple(target: Target, for_zig: bool = False) -> str:

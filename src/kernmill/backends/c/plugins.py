@@ -11,13 +11,13 @@ from ...errors import BuildError, MissingToolError
 from ...execute.action import Action, Job, Product, Subactions, failed
 from ...execute.runner import Runner
 from ...util.files import read_or_none
+from ..tools.headers import parse_rule, shadows
+from ..tools.process import run_tool
+from ..tools.programs import Programs, apt
+from .compiler_search import CLANG_PACKAGES
 from .compilers import Compiler
-from .headers import parse_rule, shadows
 from .invocation import Invocation
 from .platforms import plugin_link_flags
-from .programs import Programs
-from .search import CLANG_PACKAGES, apt
-from .toolchain import run_tool
 
 PLUGIN = "plugin.so"
 _HEADER = "llvm/Passes/PassPlugin.h"
@@ -115,7 +115,7 @@ def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
     compiling.run(
         *("-x", "c++", source),
         *(re.sub(r"^-I", "-isystem", flag) for flag in job.key.llvm.llvm_flags),
-        *["-std=c++17"] * ("-std=c++14" in job.key.llvm.llvm_flags),
+        *(["-std=c++17"] if "-std=c++14" in job.key.llvm.llvm_flags else []),
         *("-fPIC", *plugin_link_flags(), "-o", plugin, "-MD", "-MF", listing, "-MT", PLUGIN),
     )
     content, listed = read_or_none(plugin), read_or_none(listing)

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from ...execute.action import SOURCE, Job, Product
 from ...util.files import read_or_none
 from ...util.text import decode
+from ..tools.headers import not_the_systems
 from . import prototype, storage
 from .declarations import declarations, mentions, taken_names, without_system_headers
-from .headers import not_the_systems
 from .invocation import Compilation
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, CXX, without_linker_flags

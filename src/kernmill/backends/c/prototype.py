@@ -49,7 +49,7 @@ def quiet() -> list[str]:
 
 
 def _constant(passed: PassedArgument, value: int | str) -> str:
-    suffix = "u" * (isinstance(value, int) and value >= 1 << 63)
+    suffix = "u" if isinstance(value, int) and value >= 1 << 63 else ""
     return f"({c_type(DTYPES[passed.dtype])}){value}{suffix}"
 
 
@@ -82,7 +82,9 @@ def _trials(passed: PassedArgument, real: str, language: str) -> dict[int | str,
     if dtype.is_float:
         return {_AS_PASSED: real}
     least, most = dtype.bounds
-    values = [*(value for value in _GREATEST if value <= most), most // 2 + 1, *[-1] * (least < 0)]
+    values = [*(value for value in _GREATEST if value <= most), most // 2 + 1]
+    if least < 0:
+        values.append(-1)
     return {value: _constant(passed, value) for value in values}
 
 

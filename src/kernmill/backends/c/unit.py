@@ -5,14 +5,11 @@ Being in one unit with the function, the entry's call is converted by its real p
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-from kernmill_runtime.dtypes import DTYPES
 
 from ...execute.action import CALL
 from ...model.source import Source
 from ...model.variants import Variant
-from ..literals import c_string
+from ..c_syntax import c_string, macro_values, template_arguments
 from . import cxx, prototype, storage
 from .calls import WrapperCall, c_type, calls, declares
 from .declarations import declared, mentions, taken_names
@@ -41,15 +38,11 @@ def inner_symbol(launch: int) -> str:
     return f"kernmill_call_{launch}"
 
 
-def c_value(value: Any) -> Any:
-    return int(value) if isinstance(value, bool) else value
-
-
 def passed_choices(variant: Variant) -> list[str]:
     """The options and tunables that `call` or `entry` hands to the function."""
-    texts = [text for call in calls(variant) for text in (each.text for each in call.passed)]
-    texts += (launch.symbol.partition("<")[2] for launch in variant.by_launch())
-    return sorted(set(re.findall(r"\w+", " ".join(texts))).intersection(variant.choices))
+    passed = " ".join(each.text for call in calls(variant) for each in call.passed)
+    names = template_arguments(variant).union(re.findall(r"\w+", passed))
+    return sorted(names.intersection(variant.choices))
 
 
 def macros(variant: Variant, text: str = "") -> dict[str, str]:
@@ -57,9 +50,7 @@ def macros(variant: Variant, text: str = "") -> dict[str, str]:
     if variant.implementation.is_template:
         return {}
     language = language_of(variant.implementation.source)
-    found = {name: c_type(DTYPES[dtype], language) for name, dtype in variant.types.items()}
-    found |= {name: str(c_value(value)) for name, value in variant.choices.items()}
-    found |= storage.macros(variant)
+    found = macro_values(variant, lambda dtype: c_type(dtype, language)) | storage.macros(variant)
     taken = taken_names(text, passed_choices(variant), language == CXX) if found and text else ()
     return {name: found[name] for name in sorted(found) if name not in taken}
 
@@ -85,7 +76,7 @@ def aliases(variant: Variant, values: Mapping[str, str], text: str) -> list[str]
 def undefines(values: Mapping[str, str], text: str) -> list[str]:
     """Each is first defined once more, which draws a warning if even a system's header has
     changed it. A text that undefines one means to."""
-    lines = [f'#line 1 "{CALL}"'] * bool(values)
+    lines = [f'#line 1 "{CALL}"'] if values else []
     for name, value in values.items():
         lines += defines({} if _undefines(text, name) else {name: value})
         lines.append(f"#undef {name}")
@@ -115,7 +106,7 @@ def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
         lines.append(cxx.way_to_pass(call.launch, f"{call.function}({tried})"))
     exported = f'__attribute__((visibility("default"))) int {entry_symbol(call.launch)}'
     head = f"int {inner_symbol(call.launch)}" if is_inner else exported
-    linkage = 'extern "C" ' * (language == CXX)
+    linkage = 'extern "C" ' if language == CXX else ""
     lines += [f"{linkage}{head}(void **kernmill_args) {{", f"    {call.function}("]
     for position, value in enumerate(call.arguments(language)):
         comma = "," if position + 1 < len(call.passed) else ""
@@ -126,16 +117,16 @@ def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
 
 def entries(made: Sequence[WrapperCall], language: str, is_inner: bool) -> list[str]:
     """What follows the text of one of several sources, if it holds these calls' functions."""
-    lines = [*HEADERS, *prototype.quiet(), f'#line 1 "{CALL}"', *[cxx.POINTERS] * (language == CXX)]
+    lines = [*HEADERS, *prototype.quiet(), f'#line 1 "{CALL}"']
+    if language == CXX:
+        lines.append(cxx.POINTERS)
     return lines + [line for call in made for line in _entry(call, language, is_inner)]
 
 
 def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
     """The first lines, and the headers that have to wait until after the text."""
     source = variant.implementation.source
-    origin = c_string(variant.implementation.origin).replace(
-        "*", "?"
-    )  # which could end the comment
+    origin = c_string(variant.implementation.origin).replace("*", "?")  # */ would end the comment
     comment = f"/* Written by kernmill from {origin}. Edit that file instead. */"
     if language_of(source) == ASSEMBLY:
         return [comment], []
@@ -156,7 +147,8 @@ def complete(variant: Variant, text: str) -> Source:
     """The one unit of a library."""
     made, given = calls(variant), macros(variant, text)
     before, late = _opening(variant, text)
-    before += [_SOME_GO_UNUSED] * bool(variant.implementation.generated)
+    if variant.implementation.generated:
+        before.append(_SOME_GO_UNUSED)
     before += storage.definitions(dtypes_of(variant, made), text)
     before += [*defines(given), _last_before_the_text(variant)]
     after = [*undefines(given, text), *late]

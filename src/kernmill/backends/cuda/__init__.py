@@ -3,10 +3,8 @@
 import functools
 import os
 import re
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ...config.keys import GEOMETRY
 from ...errors import BuildError, MissingToolError
@@ -18,15 +16,16 @@ from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.files import digest_json
 from ...util.text import decode
-from ..c.unit import c_value
+from ..c_syntax import c_value, signature_names
 from ..descriptors import descriptor_guards
 from ..interface import Backend, CompileCommand, ToolStatus
+from ..tools.flag_files import split_flags
 from . import limits, unit
-from .attempt import CudaCompiler
-from .compiler import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
+from .compile import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
 from .flags import for_nvcc, with_files_read
-from .launches import describe_launch
+from .launches import describe_cuda_launch
 from .options import COMPILERS, CudaOptions
+from .request import CudaCompiler
 from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, examine, examine_flags
 
 # nvcc and its host compiler read these.
@@ -43,10 +42,7 @@ class CudaBackend(Backend[CudaResult]):
     traits = BackendTraits("cuda", ("nvidia",), options=CudaOptions, geometry=tuple(GEOMETRY))
 
     def language(self, variant: Variant) -> Language:
-        launches = variant.by_launch()
-        names: dict[str, Any] = {"signature": unit.declarator(variant)}
-        if launches[1:]:
-            names["signatures"] = {each.symbol: unit.declarator(each) for each in launches}
+        names = signature_names(variant, unit.declarator)
         return Language(unit.cuda_type, c_value, names, unit.conversions)
 
     def wrap_source(self, variant: Variant, text: str) -> Source:
@@ -58,10 +54,8 @@ class CudaBackend(Backend[CudaResult]):
     @functools.cached_property
     def _found(self) -> Mapping[str, CudaCompiler | str]:
         """Each compiler by its name, or the reason why it cannot be used."""
-        tools, variables = (
-            self.runner.services.tools,
-            self.runner.tracker.variables(*SEARCH_VARIABLES),
-        )
+        tools = self.runner.services.tools
+        variables = self.runner.tracker.variables(*SEARCH_VARIABLES)
         query = ToolkitQuery(tools.get("nvcc"), tools.get("cuda_home"), variables, sys.executable)
         return self.runner.ask(Action(examine, query, None)).value
 
@@ -97,12 +91,10 @@ class CudaBackend(Backend[CudaResult]):
 
     @functools.cached_property
     def _nvccflags(self) -> list[str]:
-        tracker = self.runner.tracker
-        try:
-            flags = shlex.split(tracker.variables("NVCCFLAGS").get("NVCCFLAGS", ""))
-        except ValueError as error:
-            raise BuildError(f"cannot split NVCCFLAGS: {error}") from None
-        return self._flags(flags, "NVCCFLAGS")
+        return self._flags(self._flags_in("NVCCFLAGS"), "NVCCFLAGS")
+
+    def _flags_in(self, variable: str) -> list[str]:
+        return split_flags(variable, self.runner.tracker.variables(variable).get(variable, ""))
 
     def _flags(self, words: Sequence[str], place: str) -> list[str]:
         try:
@@ -114,11 +106,7 @@ class CudaBackend(Backend[CudaResult]):
         self, flags: Sequence[str], compilers: Mapping[str, CudaCompiler]
     ) -> Sequence[str]:
         """The files and the host compiler that these flags name, or those in the environment."""
-        given = self.runner.tracker.variables(*_VARIABLES)
-        try:
-            before, after = (shlex.split(given.get(name, "")) for name in _VARIABLES[:2])
-        except ValueError as error:
-            raise BuildError(f"cannot split {' or '.join(_VARIABLES[:2])}: {error}") from None
+        before, after = map(self._flags_in, _VARIABLES[:2])
         words = [*before, *self._nvccflags, *flags, *after]
         if not any(map(_MAY_NAME_A_FILE.search, words)):
             return []
@@ -169,7 +157,7 @@ class CudaBackend(Backend[CudaResult]):
 
     def call_spec(self, variant: Variant, compiled: CudaResult) -> CallSpec:
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
-        launches = [describe_launch(launch, function) for launch, function in pairs]
+        launches = [describe_cuda_launch(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in limits.guards(*pair)]
         static_guards = list(descriptor_guards(variant))
         guards = list(dict.fromkeys([*static_guards, *guards]))

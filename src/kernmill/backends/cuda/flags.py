@@ -82,6 +82,10 @@ def values_of(words: Sequence[str], *names: str) -> list[str]:
     return [value for name, _, value in pairs if name in names]
 
 
+def default_standard(words: Sequence[str]) -> list[str]:
+    return [] if values_of(words, "-std") else ["-std=c++17"]
+
+
 def for_nvcc(words: Sequence[str]) -> list[str]:
     flags = (flag for flag in _joined(words) if not _POINTLESS.fullmatch(flag))
     return [f"-Xcompiler={flag}" if _FOR_THE_HOST.fullmatch(flag) else flag for flag in flags]
@@ -95,5 +99,5 @@ def for_nvrtc(words: Sequence[str]) -> list[str]:
         name, equals, value = flag.partition("=")
         if not _NOT_FOR_NVRTC.fullmatch(flag):
             name = _NVRTC_SPELLINGS.get(name, name)
-            kept.append(name + equals * (name not in ("-I", "-D", "-U")) + value)
+            kept.append(name + ("" if name in ("-I", "-D", "-U") else equals) + value)
     return kept

@@ -120,7 +120,7 @@ def check_function(function: CudaFunction, demanded: CudaLaunch) -> None:
         lines = [f"{CALL}: {entry} does not take the parameters that the config passes"]
         lines.append(f"      {'the binary takes':<18}the config passes")
         for number, (taken, given) in enumerate(rows, 1):
-            mark = "  <-- differs" * (taken != given.partition(":")[0])
+            mark = "" if taken == given.partition(":")[0] else "  <-- differs"
             lines.append(f"  {number:>2}  {taken:<18}{given}{mark}")
         raise BuildError("\n".join([*lines, _advice(passed, widths, wanted)]))
     ours, own = demanded.cluster, function.cluster

@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...util.files import Signature, read_or_none, signature
-from ..c.headers import NAMED_BY_A_MACRO
-from ..c.programs import in_project
+from ...util.files import Signature, signature
+from ..tools.headers import NAMED_BY_A_MACRO
+from ..tools.process import read_text
+from ..tools.programs import in_project
 
 _INTEGERS = "".join(
     f"typedef signed {kind} int{bits}_t; typedef unsigned {kind} uint{bits}_t;\n"
@@ -60,7 +61,7 @@ def _directives(text: str) -> tuple[list[str], bool]:
 
 @functools.lru_cache(maxsize=8192)
 def _directives_in(path: str, version: Signature | None) -> tuple[list[str], bool]:
-    return _directives(os.fsdecode(read_or_none(path) or b""))
+    return _directives(read_text(path))
 
 
 def _files_under(folders: Sequence[str]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from ...model.spec import Implementation
 from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import MAX_BOX, describe_descriptor
+from ..launch import describe_launch, texts
 from ..parameters import c_parameters
 from .functions import CudaFunction
 from .options import CudaOptions
@@ -38,8 +39,7 @@ def descriptors_of(launch: Variant) -> dict[str, Any]:
 
 
 def cluster_of(launch: Variant, function: CudaFunction) -> list[str]:
-    given = [axis.expression.text for axis in launch.launch_spec.cluster]
-    return given or [*map(str, function.cluster)]
+    return texts(launch.launch_spec.cluster) or [*map(str, function.cluster)]
 
 
 def may_start_early(implementation: Implementation) -> bool:
@@ -49,15 +49,11 @@ def may_start_early(implementation: Implementation) -> bool:
     return chosen
 
 
-def describe_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
+def describe_cuda_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
         "starts_early": function.starts_early,
     }
-    return {
-        "symbol": function.symbol,
-        "parameters": [parameter.to_json() for parameter in c_parameters(launch)],
-        **launch.launch_spec.manifest_geometry(),
-        **{key: value for key, value in optional.items() if value},
-    }
+    present = {key: value for key, value in optional.items() if value}
+    return describe_launch(launch, function.symbol) | present

@@ -2,18 +2,27 @@
 depends on the call, the limit becomes a guard."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ...model.spec import Clause
 from ...model.targets import Target
 from ...model.variants import Variant
-from ..geometry import check_numbers, fixed, needs_a_guard
+from ..launch import (
+    MAX_THREADS,
+    check_numbers,
+    dynamic_shared_bytes,
+    fixed,
+    needs_a_guard,
+    over_limit,
+    over_registers,
+    shared_memory_guard,
+    texts,
+    thread_guard,
+)
 from ..parameters import bracketed, c_parameters, product_of, spelled_entry
 from .functions import CudaFunction, CudaLaunch
 from .launches import cluster_of, descriptors_of, may_start_early
 from .unit import cuda_type
 
-_MAX_THREADS = 1024
 _MAX_DEPTH = 64  # of a block
 _MAX_CLUSTER = 16
 # Each of a multiprocessor's four parts has this many registers, and gives them out by the warp.
@@ -25,14 +34,14 @@ def demands(launch: Variant) -> CudaLaunch:
     """All of a launch that its compiled function is checked against."""
     own = launch.launch_spec
     check_numbers(launch)
-    shared = fixed([own.shared] if own.shared else [], launch, 0)
+    shared = dynamic_shared_bytes(launch)
     grid = [fixed([axis], launch, 0) for axis in own.grid]
     return CudaLaunch(
         entry=spelled_entry(launch, cuda_type),
         parameters=[parameter.to_json() for parameter in c_parameters(launch)],
         block=fixed(own.block, launch, 1),
         grid=[*(axis[0] if axis else None for axis in grid), 1, 1][:3],
-        shared=sum(shared or ()),
+        shared=shared,
         has_shared=own.shared is not None,
         cluster=fixed(own.cluster, launch, 1),
         has_descriptors=bool(descriptors_of(launch)),
@@ -58,46 +67,32 @@ def _threads_by_registers(function: CudaFunction) -> int:
     return int(4 * 32 * (_REGISTERS_OF_A_PART // (32 * each)))
 
 
-def _most_threads(function: CudaFunction) -> int:
-    return min(_MAX_THREADS, function.bound or _MAX_THREADS, _threads_by_registers(function))
-
-
 def rejections(demanded: CudaLaunch, function: CudaFunction, target: Target) -> Iterator[str]:
     block = demanded.block or [1]
     threads, shared = math.prod(block), demanded.shared + function.shared
-    if shared > (room := target.shared_bytes):
-        yield f"needs {shared:,} bytes of shared memory, and {target.name} has {room:,}"
-    if threads > _MAX_THREADS:
-        yield f"needs {threads:,} threads in a block, and {target.name} has {_MAX_THREADS:,}"
+    yield from over_limit(shared, target.shared_bytes, "bytes of shared memory", target.name)
+    yield from over_limit(threads, MAX_THREADS, "threads in a block", target.name)
     if block[2:] and block[2] > _MAX_DEPTH:
         yield f"needs a block {block[2]} threads deep, and {target.name} has {_MAX_DEPTH}"
-    if threads > (function.bound or _MAX_THREADS):
+    if threads > (function.bound or MAX_THREADS):
         yield f"needs {threads} threads in a block, and its launch bounds are {function.bound}"
-    if threads > (most := _threads_by_registers(function)):
-        yield (
-            f"needs {threads} threads of {function.registers} registers each, "
-            f"and {target.name} has room for {most}"
-        )
-    if (blocks := math.prod(demanded.cluster or function.cluster)) > _MAX_CLUSTER:
-        yield f"needs {blocks} blocks in a cluster, and {target.name} has {_MAX_CLUSTER}"
-
-
-def _limits(launch: Variant, function: CudaFunction) -> Iterator[tuple[Sequence[Clause], str]]:
-    own = launch.launch_spec
-    threads = product_of(axis.expression.text for axis in own.block)
-    yield own.block, f"0 < {threads} <= {_most_threads(function)}"
-    yield own.block[2:], f"{product_of(a.expression.text for a in own.block[2:])} <= {_MAX_DEPTH}"
-    if own.shared:
-        room = launch.target.shared_bytes - function.shared
-        yield [own.shared], f"0 <= {bracketed(own.shared.expression.text)} <= {room}"
-    blocks = product_of(axis.expression.text for axis in own.cluster)
-    yield own.cluster, f"0 < {blocks} <= {_MAX_CLUSTER if launch.target.has_clusters else 1}"
-    for axis, size in enumerate(cluster_of(launch, function)):
-        grid = own.grid[axis : axis + 1]
-        if size not in ("1", *(each.expression.text for each in grid)):
-            count = product_of(each.expression.text for each in grid)
-            yield [*grid, *own.cluster[axis : axis + 1]], f"{count} % {bracketed(size)} == 0"
+    room = _threads_by_registers(function)
+    yield from over_registers(threads, function.registers, room, target.name)
+    blocks = math.prod(demanded.cluster or function.cluster)
+    yield from over_limit(blocks, _MAX_CLUSTER, "blocks in a cluster", target.name)
 
 
 def guards(launch: Variant, function: CudaFunction) -> Iterator[str]:
-    return (guard for clauses, guard in _limits(launch, function) if needs_a_guard(clauses, launch))
+    own, target = launch.launch_spec, launch.target
+    threads = min(MAX_THREADS, function.bound or MAX_THREADS, _threads_by_registers(function))
+    yield from thread_guard(launch, threads)
+    if needs_a_guard(own.block[2:], launch):
+        yield f"{product_of(texts(own.block[2:]))} <= {_MAX_DEPTH}"
+    yield from shared_memory_guard(launch, target.shared_bytes - function.shared)
+    if needs_a_guard(own.cluster, launch):
+        blocks = _MAX_CLUSTER if target.has_clusters else 1
+        yield f"0 < {product_of(texts(own.cluster))} <= {blocks}"
+    for axis, size in enumerate(cluster_of(launch, function)):
+        grid, cluster = own.grid[axis : axis + 1], own.cluster[axis : axis + 1]
+        if size not in ("1", *texts(grid)) and needs_a_guard([*grid, *cluster], launch):
+            yield f"{product_of(texts(grid))} % {bracketed(size)} == 0"

@@ -4,16 +4,17 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...execute.action import CALL
 from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 from ...util.text import decode, encode
-from ..c.headers import parse_rule, shadows
-from ..c.programs import in_project
-from ..c.toolchain import run_tool
-from .attempt import Attempt, CompileRequest
-from .flags import for_nvcc, values_of
+from ..tools.headers import parse_rule, shadows
+from ..tools.process import read_text, run_tool
+from ..tools.programs import in_project
+from .flags import default_standard, for_nvcc, values_of
+from .request import Attempt, CompileRequest
 
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
 _POINTER = "__device__ auto kernmill_entry_{} = {};\n"
@@ -48,8 +49,8 @@ def _folder_flags(folders: Sequence[str], file: str) -> list[str]:
     """nvcc splits a folder at commas, and gives it to a shell. Its host's compiler does neither."""
     if not re.search(r"""[,'"`$\\]""", "".join(folders)):
         return [f"-I{folder}" for folder in folders]
-    with open(file, "wb") as listing:
-        listing.write(encode(" ".join(re.sub(r"(\W)", r"\\\1", f"-I{each}") for each in folders)))
+    escaped = (re.sub(r"(\W)", r"\\\1", f"-I{each}") for each in folders)
+    Path(file).write_bytes(encode(" ".join(escaped)))
     return [f'-Xcompiler="\\"@{file}\\""']
 
 
@@ -61,18 +62,17 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     )
     os.makedirs(nest, exist_ok=True)
     pointers = "".join(_POINTER.format(*each) for each in enumerate(request.entries))
-    with open(source, "wb") as file:
-        file.write(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
+    Path(source).write_bytes(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
     command = [
         request.tool.path,
         *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
-        *["-std=c++17"] * (not values_of(request.flags, "-std")),
+        *default_standard(request.flags),
         *_folder_flags(request.folders, f"{nest}/kernmill_folders"),
         *for_nvcc(request.flags),
         *("-MD", "-MF", listing, "-o", ptx_file, source),
     ]
     status, output = run_tool(command)
-    listed = [in_project(path) for path in parse_rule(decode(read_or_none(listing) or b""))]
+    listed = [in_project(path) for path in parse_rule(read_text(listing))]
     read = [path for path in listed if not path.startswith((request.scratch, "<"))]
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
     probed = sorted(shadows(request.text, read, folders, request.tool.headers))
@@ -82,13 +82,13 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     ptx = re.sub(r'(?m)^\s*\.file\s.*"$', r"\g<0>, 1, 1", ptx)
     symbols = dict(_POINTER_IN_PTX.findall(ptx))
     if status == 0:
-        with open(ptx_file, "wb") as file:
-            file.write(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
+        Path(ptx_file).write_bytes(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
         flags = _assembling_flags(request, command) if request.flags else []
         flags = flags or [f"-arch={request.target}", "-m64"]
         status, report = run_tool([request.tool.ptxas, "-v", *flags, ptx_file, "-o", cubin_file])
         output += report
-    output += f"the compiler {describe_exit(status)}\n" * (status != 0)
+    if status != 0:
+        output += f"the compiler {describe_exit(status)}\n"
     is_lasting = bool(read) and status in (1, 2, 255) and not _PASSING.search(output)
     shown = (text.replace(f"{nest}/", "") for text in (shlex.join(command), output))
     attempt = Attempt(next(shown), next(shown), read, probed, is_lasting)

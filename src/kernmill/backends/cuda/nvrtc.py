@@ -12,9 +12,9 @@ from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
 from ...util.text import decode, encode
-from .attempt import Attempt, CompileRequest
-from .flags import for_nvrtc, values_of
+from .flags import default_standard, for_nvrtc, values_of
 from .includes import HOST_HEADERS, scan
+from .request import Attempt, CompileRequest
 
 _LASTING = (0, 5, 6)  # success, an invalid option, an error in the source
 _FIRST_WITH_A_CACHE = (12, 9)
@@ -60,8 +60,9 @@ class Nvrtc:
     def _options(self, request: CompileRequest, folders: Sequence[str]) -> list[str]:
         own = for_nvrtc(request.flags)
         options = [f"-arch={request.target}", "--ptxas-options=-v", "-default-device"]
-        options += ["-std=c++17"] * (not values_of(request.flags, "-std"))
-        options += ["--no-cache", "--frandom-seed=0"] * (self.version >= _FIRST_WITH_A_CACHE)
+        options += default_standard(request.flags)
+        if self.version >= _FIRST_WITH_A_CACHE:
+            options += ["--no-cache", "--frandom-seed=0"]
         return options + [f"-I{each}" for each in folders] + [f for f in own if f[:2] != "-I"]
 
     def compile(self, request: CompileRequest) -> Attempt:
@@ -94,9 +95,7 @@ class Nvrtc:
             library.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-@functools.cache
-def open_nvrtc(path: str) -> Nvrtc:
-    return Nvrtc(path)
+open_nvrtc = functools.cache(Nvrtc)
 
 
 def compile_with_nvrtc(request: CompileRequest) -> Attempt:

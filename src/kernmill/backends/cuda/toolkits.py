@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from ...errors import BuildError, ProjectError
 from ...execute.action import Job, Product
-from ..c.programs import Programs, candidates, in_project
-from ..c.toolchain import run_tool
-from .attempt import CudaCompiler
+from ..tools.process import run_tool
+from ..tools.programs import Programs, candidates, in_project
 from .flags import for_nvcc, values_of
 from .nvrtc import open_nvrtc
+from .request import CudaCompiler
 
 SEARCH_VARIABLES = (
     "CUDA_HOME", "CUDA_PATH", "CUDACXX", "PATH", "PYTHONPATH", "NVCC_CCBIN", "NVCCFLAGS",
@@ -113,7 +113,7 @@ class _Search:
             last_line = plan.strip().rpartition("\n")[2]
             return f"{path} does not work: {last_line}"
         here = values["_HERE_"]
-        self._home_of_nvcc = [[os.path.dirname(here)]] * bool(self._others)
+        self._home_of_nvcc = [[os.path.dirname(here)]] if self._others else []
         front_end = f"{values.get('CICC_PATH', f'{here}/../nvvm/bin')}/cicc"
         ptxas = f"{here}/ptxas" if os.path.exists(f"{here}/ptxas") else "ptxas"
         for program in (f"{here}/nvcc", front_end, ptxas):

@@ -9,8 +9,7 @@ from ...execute.action import CALL
 from ...model.source import Source
 from ...model.variants import Variant
 from ..c.declarations import base_name, template_parameters
-from ..c.unit import c_value
-from ..literals import c_string
+from ..c_syntax import c_string, macro_values, template_arguments
 from ..parameters import c_parameters, declarations, spelled_entry
 
 _NARROW = {
@@ -71,7 +70,8 @@ def cuda_type(dtype: DType) -> str:
 
 
 def conversions(dtype: DType) -> dict[str, str]:
-    return {"to_float": "(float)" * (dtype.name in _NARROW), "from_float": f"({cuda_type(dtype)})"}
+    to_float = "(float)" if dtype.name in _NARROW else ""
+    return {"to_float": to_float, "from_float": f"({cuda_type(dtype)})"}
 
 
 def declarator(launch: Variant) -> str:
@@ -96,7 +96,7 @@ def _choice(number: int, launch: Variant) -> Iterator[str]:
     loose, exact = [], []
     for position, (expression, type_name, pointee, _) in enumerate(c_parameters(launch)):
         if pointee:
-            const = "const " * (launch.tensors[expression.text].role == "input")
+            const = "const " if launch.tensors[expression.text].role == "input" else ""
             exact.append(f"{const}{cuda_type(DTYPES[pointee])} *")
         else:
             exact.append(cuda_type(DTYPES[type_name]) if type_name in DTYPES else "CUtensorMap")
@@ -131,21 +131,15 @@ def _checks(number: int, launch: Variant) -> Iterator[str]:
         yield f"              {c_string(complaint + ', but is declared as something else')});"
 
 
-def _template_arguments(variant: Variant) -> set[str]:
-    arguments = " ".join(launch.symbol.partition("<")[2] for launch in variant.by_launch())
-    return set(re.findall(r"\w+", arguments))
-
-
 def macros(variant: Variant, text: str) -> dict[str, str]:
     """Those of a plain file. A name is left out where it goes to a template instead."""
     if variant.implementation.is_template:
         return {}
     code = _COMMENT.sub(" ", text)
     declared = re.findall(r"\w[ \t]+(\w+)\s*=(?!=)", code)
-    for_a_header = _template_arguments(variant) - set(re.findall(r"\w+", code)).difference(declared)
+    for_a_header = template_arguments(variant) - set(re.findall(r"\w+", code)).difference(declared)
     taken = {*template_parameters(text), *for_a_header}
-    values = {name: cuda_type(DTYPES[dtype]) for name, dtype in variant.types.items()}
-    values |= {name: str(c_value(value)) for name, value in variant.choices.items()}
+    values = macro_values(variant, cuda_type)
     return {name: values[name] for name in sorted(values.keys() - taken)}
 
 
@@ -153,7 +147,7 @@ def headers(variant: Variant) -> list[str]:
     passed = (each for launch in variant.by_launch() for each in c_parameters(launch))
     used = {*variant.types.values(), *(each.pointee or each.type for each in passed)}
     narrow = sorted({_NARROW[name][1] for name in used & _NARROW.keys()})
-    return ["stdint.h", *narrow, *["cuda.h"] * ("descriptor" in used)]
+    return ["stdint.h", *narrow, *(["cuda.h"] if "descriptor" in used else [])]
 
 
 def _hidden_from_libraries(text: str, values: Mapping[str, str], origin: str) -> str:
@@ -175,7 +169,7 @@ def _hidden_from_libraries(text: str, values: Mapping[str, str], origin: str) ->
 
 def _macro_checks(variant: Variant, given: Mapping[str, str]) -> Iterator[str]:
     """The launch would follow the config's value, and the code the file's own."""
-    for name in sorted((given.keys() & variant.choices.keys()) - _template_arguments(variant)):
+    for name in sorted((given.keys() & variant.choices.keys()) - template_arguments(variant)):
         complaint = (
             f"the config sets {name} to {given[name]}, but {variant.implementation.source} or a "
             f"header defines it anew; put #ifndef {name} around that, or give the same value"
@@ -195,7 +189,8 @@ def complete(variant: Variant, text: str) -> Source:
     for name, value in given.items():
         # A macro named T would wreck the templates of every header that follows.
         is_type = name in variant.types
-        before += [f"using {name} = {value};"] * is_type
+        if is_type:
+            before.append(f"using {name} = {value};")
         before.append(f"#define {name} {name if is_type else value}")
     before.append("" if implementation.is_template else f"#line 1 {origin}")
     after = ["", f'#line 1 "{CALL}"']  # a last line may end in a backslash

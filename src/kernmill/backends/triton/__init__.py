@@ -21,6 +21,7 @@ from ..amdgcn import EMULATED
 from ..descriptor_options import DescriptorOptions
 from ..descriptors import descriptor_guards
 from ..interface import Backend, StandIn, ToolStatus
+from ..launch import texts
 from ..parameters import bracketed, elements_of
 from .actions import (
     InterpreterSettings,
@@ -29,11 +30,11 @@ from .actions import (
     TritonResult,
     compile_variant,
     examine_installation,
+    file_names,
     open_emulator,
     open_interpreter,
 )
-from .files import file_names
-from .offers import has_wide_sizes, offers, scalar_names
+from .arguments import has_wide_sizes, offers, scalar_names
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
 _VARIABLES = (
@@ -109,10 +110,8 @@ class TritonBackend(Backend[TritonResult]):
         """A variable that names a tool, such as TRITON_PTXAS_PATH, stands for that tool's bytes."""
         tracker = self.runner.tracker
         return {
-            name: tracker.digest(value)
-            if name.endswith("_PATH") and os.path.isfile(value)
-            else value
-            for name, value in tracker.variables(*_VARIABLES).items()
+            name: tracker.digest(text) if name.endswith("_PATH") and os.path.isfile(text) else text
+            for name, text in tracker.variables(*_VARIABLES).items()
             if name not in _HARMLESS and name not in _COMPILING
         }
 
@@ -139,12 +138,10 @@ class TritonBackend(Backend[TritonResult]):
     def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
         launches, files = [], []
         for number, launch in enumerate(variant.implementation.launches):
-            grid = [axis.expression.text for axis in launch.grid]
-            for blocks in compiled.functions[number].launch.get(
-                "cluster", ()
-            ):  # a program is a cluster
+            grid, described = texts(launch.grid), compiled.functions[number].launch
+            for blocks in described.get("cluster", ()):  # each Triton program is a whole cluster
                 grid[0] = f"{bracketed(grid[0])} * {blocks}"
-            launches.append({**compiled.functions[number].launch, "grid": grid})
+            launches.append({**described, "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":

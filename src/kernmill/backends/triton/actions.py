@@ -9,8 +9,9 @@ from kernmill_runtime.device import Device
 from ...execute.action import Job, Product
 from ...model.artifact import CompileResult
 from ...model.spec import Types, Value
+from ...model.targets import Target
 from ..emulation import StandInRequest
-from .offers import Bindings, LaunchOffers
+from .arguments import Bindings, LaunchOffers
 
 
 class TritonKey(NamedTuple):
@@ -59,6 +60,13 @@ class InterpreterSettings(NamedTuple):
     uses_tf32: bool
 
 
+def file_names(target: Target, launch: int) -> tuple[str, str]:
+    """The names of one launch's binary and assembly."""
+    stem = f"kernel.{launch}" if launch else "kernel"
+    binary, assembly = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "s")
+    return f"{stem}.{binary}", f"{stem}.{assembly}"
+
+
 def open_interpreter(request: StandInRequest[InterpreterSettings, None]) -> Device:
     from .interpreter import Interpreter
 
@@ -73,7 +81,7 @@ def open_emulator(request: StandInRequest[None, TritonKey]) -> Device:
 
 
 def compile_variant(job: Job[TritonKey, None]) -> Product[TritonResult]:
-    from .compiler import compile_functions
+    from .compile import compile_functions
 
     return compile_functions(job.key, job.sources[0], job.scratch)
 

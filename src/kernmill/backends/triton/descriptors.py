@@ -7,7 +7,7 @@ from typing import Any
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..parameters import product_of
-from .offers import Offer
+from .arguments import Offer
 
 _SWIZZLE_BYTES = (0, 32, 64, 128)
 

@@ -14,8 +14,7 @@ from ...model.targets import find_target
 from ...util.elf import section_bytes
 from ..amdgcn import emulation
 from ..emulation import StandInRequest
-from .actions import TritonKey
-from .files import file_names
+from .actions import TritonKey, file_names
 
 
 class EmulatedTriton(emulation.EmulatedAssembly):
@@ -27,7 +26,7 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
     ) -> str | None:
         """What ships has no line table, so it is compiled again with one."""
-        from .compiler import compile_functions  # only a fault is worth importing Triton for
+        from .compile import compile_functions  # only a fault is worth importing Triton for
 
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -35,9 +34,8 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         ):
             files = compile_functions(self._key, self._source, scratch).files
         again = files.get(file_names(find_target(self._key.target), launch.number)[0])
-        if not again or section_bytes(again, ".text") != section_bytes(
-            program.code.content, ".text"
-        ):
+        shipped = section_bytes(program.code.content, ".text")
+        if not again or section_bytes(again, ".text") != shipped:
             return None
         line = find_line(again, place.kernel, place.offset)
         return line and os.path.relpath(line).replace(self._key.file_name, SOURCE)

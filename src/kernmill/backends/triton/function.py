@@ -18,7 +18,7 @@ from ...errors import BuildError, suggestion
 from ...execute.action import CALL, SOURCE
 from ...execute.tracking.modules import ProjectCode
 from .actions import TritonKey
-from .offers import Bindings, Constant, LaunchOffers, Offer
+from .arguments import Bindings, Constant, LaunchOffers, Offer
 
 
 class _AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -17,8 +17,8 @@ from kernmill_runtime.dtypes import DTYPES
 from ...errors import BuildError, StandInLimitError
 from ...execute.tracking.modules import ProjectCode
 from .actions import InterpreterSettings
+from .arguments import Offer
 from .function import constant_values, load_source, unwrap
-from .offers import Offer
 
 
 def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
@@ -126,9 +126,8 @@ class Interpreter(Device):
         interpreter._patch_lang_tensor = _patch_tensors
         interpreter.InterpreterBuilder.binary_op = _binary
         interpreter.ReduceOps.generic_reduce = _reduce_in_pairs
-        interpreter.InterpreterBuilder.create_dot = (
-            _dot_in_tf32 if settings.uses_tf32 else _stock_dot
-        )
+        dot = _dot_in_tf32 if settings.uses_tf32 else _stock_dot
+        interpreter.InterpreterBuilder.create_dot = dot
         self._code = ProjectCode(settings.file_name)
         with self._code.running():
             module = load_source(self._code, source)

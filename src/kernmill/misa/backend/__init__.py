@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...backends.amdgcn import AmdgcnBackend
 from ...backends.amdgcn.assembler import CODE_OBJECT, AmdResult, reject
-from ...backends.amdgcn.conformity import AmdLaunch
+from ...backends.amdgcn.metadata_checks import AmdLaunch
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.artifact import CallSpec

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...backends.amdgcn.description import Description, Slot, label, lay_out, metadata
+from ...backends.amdgcn.metadata import Description, Slot, label, lay_out, metadata
 from ..generator.listing import KernelListing
 from ..generator.program import ConvProgram
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...backends.c.compilers import Compiler, CompilerIdentity
-from ...backends.c.headers import parse_rule
+from ...backends.tools.headers import parse_rule
 from ...errors import BuildError, MissingToolError
 from ...execute.action import HERE, Action, Job, Product
 from ...execute.runner import Runner

@@ -9,27 +9,17 @@ from typing import NamedTuple, TypeVar
 
 from ...cache.result import Failure
 from ...errors import BuildError
-from ...execute.action import (
-    CALL,
-    COMPILE_LOG,
-    SOURCE,
-    Action,
-    Job,
-    Product,
-    T,
-    source_mark,
-)
+from ...execute.action import CALL, COMPILE_LOG, SOURCE, Action, Job, Product, T, source_mark
 from ...model.variants import Variant, as_symbol
 from ...util.files import digest
 from ...util.text import encode
 from . import cxx, plugins, storage, unit
 from .calls import WrapperCall, calls, declarator, declares
-from .compiler import OBJECT, compile_object, link_library
+from .compile import OBJECT, compile_object, link_library
 from .compilers import Compiler, CompilerIdentity
 from .declarations import base_name
 from .keys import CompilerPaths, CResult, LinkKey, ObjectKey, UnitKey
 from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx, without_fast_math
-from .options import COptions
 from .plugins import LlvmIdentity
 from .preprocess import ASSEMBLES, DEFINES, MENTIONS, PreprocessKey, preprocess
 
@@ -82,6 +72,9 @@ class _Unit(NamedTuple):
     def language(self) -> str:
         return language_of(self.path)
 
+    def marked(self, message: str) -> str:
+        return message.replace(SOURCE, self.mark)
+
 
 class _Home(NamedTuple):
     """Where a call may be compiled. With no units, the call is its function's declaration."""
@@ -107,12 +100,8 @@ class _Library:
 
     def _unit_key(self, each: _Unit) -> tuple[CompilerIdentity, str, Sequence[str], Sequence[str]]:
         """The fields of a UnitKey."""
-        return (
-            self._compiler(each).identity,
-            each.path.removesuffix(".j2"),
-            each.include,
-            each.flags,
-        )
+        file_name = each.path.removesuffix(".j2")
+        return self._compiler(each).identity, file_name, each.include, each.flags
 
     def _run(
         self,
@@ -125,11 +114,15 @@ class _Library:
         files = {f"plugin{number}.so": content for number, content in enumerate(loaded)}
         paths = CompilerPaths(compiler.info, [*compiler.flags, *each.flags], files)
         action = Action(function, key, paths, compiler.info.programs, sources=[each.text])
-        return self._pieces.run(action._replace(source_digest=digest(encode(each.text))))
+        try:
+            return self._pieces.run(action._replace(source_digest=digest(encode(each.text))))
+        except BuildError as error:
+            raise type(error)(each.marked(str(error)), each.marked(error.log)) from None
 
     def _names(self, call: WrapperCall) -> list[str]:
         has_entry = self._implementation.launches[call.launch].entry
-        return list(dict.fromkeys([call.function, *[self._plain_name] * (not has_entry)]))
+        names = [call.function] if has_entry else [call.function, self._plain_name]
+        return list(dict.fromkeys(names))
 
     def _preprocess(self, each: _Unit, offered: Mapping[str, str]) -> _Unit:
         """Gives values to the macros that turn out to be used, until no more do."""
@@ -147,14 +140,12 @@ class _Library:
                 given = dict(offered)  # one may name a header
                 continue
             taken = {n: v for n, v in offered.items() if n in found.taken}
-            each = each._replace(
-                aliases=[*each.aliases, *unit.aliases(self._variant, taken, each.text)]
-            )
+            aliases = unit.aliases(self._variant, taken, each.text)
+            each = each._replace(aliases=[*each.aliases, *aliases])
             offered = {n: v for n, v in offered.items() if n not in taken}
             used = {n: v for n, v in offered.items() if n in found.used or n in given}
             if used == given:
-                dtypes = found.dtypes
-                return each._replace(macros=used, dtypes=dtypes, knowledge=found.functions)
+                return each._replace(macros=used, dtypes=found.dtypes, knowledge=found.functions)
             given = used
 
     def _study(self, source: tuple[int, Variant, str]) -> _Unit:
@@ -164,19 +155,11 @@ class _Library:
         if each.language == ASSEMBLY and not self._compilers[C].info.name.startswith("gcc"):
             each = each._replace(flags=["-g0"])  # clang's assembler would record our scratch folder
         is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
-        is_alone = (
-            not self._implementation.sources[1:] and not COptions.of(self._implementation).libraries
-        )
+        is_alone = not self._implementation.sources[1:] and not self._job.key.libraries
         if not offered and each.language != ASSEMBLY and (is_evident or is_alone):
             known = {base_name(call.function): DEFINES for call in self._calls}
             return each._replace(knowledge=known, dtypes=storage.mentioned(text))
-        try:
-            return self._preprocess(each, offered)
-        except BuildError as error:
-            raise self._marked(error, each) from None
-
-    def _marked(self, error: BuildError, each: _Unit) -> BuildError:
-        return type(error)(*(text.replace(SOURCE, each.mark) for text in (str(error), error.log)))
+        return self._preprocess(each, offered)
 
     def _home(self, call: WrapperCall, units: Sequence[_Unit]) -> _Home:
         found = [
@@ -185,9 +168,7 @@ class _Library:
             for each in units
             if (rank := each.knowledge.get(base_name(name))) is not None
         ]
-        may_be_hidden = COptions.of(self._implementation).libraries or ASSEMBLY in (
-            u.language for u in units
-        )
+        may_be_hidden = self._job.key.libraries or any(u.language == ASSEMBLY for u in units)
         if not found and may_be_hidden and call.function.isidentifier():
             return _Home(call, [])
         if not found and units[1:]:
@@ -203,10 +184,9 @@ class _Library:
 
     def _compile(self, work: tuple[_Unit, Sequence[WrapperCall]]) -> Product[CResult]:
         each, made = work
-        dtypes = {
-            *each.dtypes,
-            *(unit.dtypes_of(self._variant, made) if made or each.aliases else ()),
-        }
+        dtypes = set(each.dtypes)
+        if made or each.aliases:
+            dtypes |= unit.dtypes_of(self._variant, made)
         prelude = [*each.aliases, *unit.defines(each.macros)]
         if each.language != ASSEMBLY:
             prelude[:0] = storage.guarded_definitions(dtypes)
@@ -222,31 +202,22 @@ class _Library:
             entries="\n".join(["", *entries, ""]),
             plugins=list(map(digest, loaded)),
         )
-        try:
-            product = self._run(compile_object, key, each, loaded)
-        except BuildError as error:
-            raise self._marked(error, each) from None
+        product = self._run(compile_object, key, each, loaded)
         if failure := product.failure:
-            message, log = (t.replace(SOURCE, each.mark) for t in (failure.message, failure.log))
-            return product._replace(outcome=Failure(message, log, failure.code))
+            marked = Failure(each.marked(failure.message), each.marked(failure.log), failure.code)
+            return product._replace(outcome=marked)
         return product
 
     def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[WrapperCall]]]:
         work: list[tuple[_Unit, Sequence[WrapperCall]]] = []
         if homeless := [home.call for home in homes if not home.units]:
             language = C if C in self._compilers else CXX
-            linkage = 'extern "C" ' * (language == CXX)
-            types = (
-                ", ".join(each.spelling(language) for each in call.passed) for call in homeless
-            )
-            declared = [
-                f"{linkage}void {call.function}({listed or 'void'});"
-                for call, listed in zip(homeless, types, strict=True)
-            ]
-            text = "\n".join([*unit.HEADERS, *declared, ""])
-            work.append(
-                (_Unit(f"kernmill_calls.{'c' if language == C else 'cpp'}", text), homeless)
-            )
+            linkage, suffix = ('extern "C" ', "cpp") if language == CXX else ("", "c")
+            lines = list(unit.HEADERS)
+            for call in homeless:
+                listed = ", ".join(each.spelling(language) for each in call.passed)
+                lines.append(f"{linkage}void {call.function}({listed or 'void'});")
+            work.append((_Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""])), homeless))
         if self._catches:
             names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(homes))]
             flags = ("-fexceptions", "-w")  # whatever the user's own code is held to

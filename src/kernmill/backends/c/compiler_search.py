@@ -2,19 +2,17 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...cache.snapshot import ABSENT
-from ...errors import BuildError, MissingToolError
+from ...errors import MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import MACOS, Target
+from ..tools.flag_files import split_flags
+from ..tools.programs import ZIG_REMEDY, apt, on_the_path, zig_from_wheel
 from .platforms import triple
-from .programs import candidates, in_project
 
-ZIG_REMEDY = "pip install ziglang"
 CLANG_PACKAGES = ("clang", "llvm-dev")
 
 
@@ -44,26 +42,6 @@ class CompilerChoice(NamedTuple):
         return _is_zig(self.command)
 
 
-def apt(*packages: str) -> str | None:
-    """Other systems have other names for their packages."""
-    return f"apt-get install {' '.join(packages)}" if os.path.exists("/etc/apt") else None
-
-
-def on_the_path(runner: Runner, word: str) -> list[str]:
-    """Which files can run decides which one does, and a digest does not show a chmod."""
-    tracker, root = runner.tracker, runner.services.root
-    tracker.variables("PATH")
-    present = [path for path in candidates(word) if tracker.digest(path) != ABSENT]
-    return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
-
-
-def split(name: str, text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise BuildError(f"cannot split {name}: {error}") from None
-
-
 def _is_zig(command: Sequence[str]) -> bool:
     return any(os.path.basename(word) in ("zig", "ziglang", "python-zig") for word in command)
 
@@ -82,7 +60,9 @@ def _aimed(command: Sequence[str], target: Target) -> tuple[str, ...]:
     if _is_zig(command):  # also for this machine, or it would use all that this CPU has
         return (*command, f"--target={triple(target, for_zig=True)}")
     is_clang = any(os.path.basename(word).startswith("clang") for word in command)
-    return (*command, *[f"--target={triple(target)}"] * (is_clang and not target.is_native))
+    if is_clang and not target.is_native:
+        return (*command, f"--target={triple(target)}")
+    return tuple(command)
 
 
 def _has_what_clang_links_with(runner: Runner, target: Target) -> bool:
@@ -102,8 +82,7 @@ def _defaults(runner: Runner, language: CompilerLanguage, target: Target) -> Ite
         if _has_what_clang_links_with(runner, target):
             yield [language.clang]
     yield ["zig", language.plain]
-    if wheel := runner.tracker.package("ziglang"):
-        yield [in_project(f"{wheel}/zig"), language.plain]
+    yield from ([zig, language.plain] for zig in zig_from_wheel(runner))
 
 
 def _remedy(language: CompilerLanguage, target: Target) -> str:
@@ -125,7 +104,7 @@ def choose(
     origin, text = f"the setting {variable.lower()}", runner.services.tools.get(variable.lower())
     if text is None:
         origin, text = variable, runner.tracker.variables(variable).get(variable, "")
-    if command := split(origin, text):
+    if command := split_flags(origin, text):
         if not on_the_path(runner, command[0]):
             trouble = f"the {known.name} compiler {command[0]} was not found; {origin} names it"
             raise MissingToolError(trouble)

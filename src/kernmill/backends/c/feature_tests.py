@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ...cache.result import Failure
 from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
+from ..tools.process import run_tool
+from .compiler_info import without_forced_includes
 from .platforms import platform_of
-from .toolchain import run_tool, without_forced_includes
 
 LIBRARIES, OPENMP, FLOAT16 = range(3)
 _FIRST_LINK_SECONDS = 900  # zig first builds its own libraries for the platform
@@ -56,12 +58,11 @@ ProbeJob = Job[ProbeKey, Sequence[str]]  # its local paths are the system's head
 
 def _objection(job: ProbeJob, features: list[int]) -> str | None:
     source, platform = f"{job.scratch}/probe", platform_of(job.key.system)
-    with open(source, "w", encoding="ascii") as file:
-        file.writelines(_SOURCES[feature] for feature in features)
+    Path(source).write_text("".join(_SOURCES[each] for each in features), encoding="ascii")
     status, output = run_tool(
         [
             *job.key.command,
-            *("-O3", "-fPIC", *["-fopenmp"] * (OPENMP in features)),
+            *("-O3", "-fPIC", *(["-fopenmp"] if OPENMP in features else [])),
             *("-x", job.key.language, source, "-x", "none"),
             *without_forced_includes(job.key.flags),
             *("-w", "-o", f"{job.scratch}/{platform.library}", *platform.link_flags),

@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ...cache.observations import LISTING, direct_state, observation
-from ...util.files import entries, read_or_none
-from .flag_files import Flags
+from ...util.files import entries
+from ..tools.flag_files import Flags
+from ..tools.process import read_text
 
 _MAY_EMBED = re.compile(r"(?i)incbin|\.include\b")
 _DIRECTIVE = re.compile(r'(?i)\.(include|incbin)\s*"([^"\n]+)"')
@@ -29,12 +30,8 @@ _THIN_ARCHIVE = b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
 
 
-def _text_of(path: str) -> str:
-    return os.fsdecode(read_or_none(path) or b"")
-
-
 def may_embed_files(source: str, headers: Iterable[str], flags: Sequence[str]) -> bool:
-    return any(map(_MAY_EMBED.search, (source, *flags, *map(_text_of, headers))))
+    return any(map(_MAY_EMBED.search, (source, *flags, *map(read_text, headers))))
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -79,13 +76,13 @@ class Unlisted:
         for text in texts:  # the list grows with each included file
             for directive, name in _DIRECTIVE.findall(text):
                 if (path := self._search(name, folders)) and directive.lower() == "include":
-                    texts.append(_text_of(path))
+                    texts.append(read_text(path))
         if _COMPUTED_NAME.search(whole := "\n".join(texts)):
             words = {*re.findall(r'"([^"\n]+)"', whole), *re.findall(r"[\w./+-]+", whole)}
             for name in sorted(words):
                 is_a_file = any(os.path.isfile(os.path.join(f, name)) for f in ("", *folders))
                 if is_a_file and (path := self._search(name, folders)):
-                    self.add_embedded(_text_of(path))
+                    self.add_embedded(read_text(path))
 
     def add_precompiled(self, source: str, system_headers: Sequence[str]) -> None:
         """A header's `.gch` or `.pch` is taken in its place, and then neither of them is listed.

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,17 +19,16 @@ from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
 from ...util.text import decode, readable
 from ..cuda_versions import cuda_versions
+from ..launch import MAX_THREADS, over_limit
 from ..parameters import bracketed
 from ..sass import early_start_hazard
-from .actions import TritonFunction, TritonKey, TritonResult
+from .actions import TritonFunction, TritonKey, TritonResult, file_names
+from .arguments import Bindings, LaunchOffers, Offer, has_wide_sizes
 from .descriptors import spell_out
-from .files import file_names
 from .function import bind, constant_values, find_function, load_source, triton_type, unwrap
-from .offers import Bindings, LaunchOffers, Offer, has_wide_sizes
 from .options import compiler_options, gpu_target, missing_feature
 from .overflow import exactness_conditions
 
-_MAX_THREADS = 1024
 _MAX_TENSOR_MEMORY = 512
 
 # What Triton's interpreter gets wrong without a word, or lacks, as it shows in Triton's IR.
@@ -61,9 +60,9 @@ def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
     return ASTSource(function, signature, constants, attributes)
 
 
-def _blame(error: Exception, code: ProjectCode, config: str) -> BuildError:
+def _blame(error: Exception, code: ProjectCode) -> BuildError:
     """Triton counts lines from a function's `def`, and wraps the errors of the ones it calls."""
-    place, cause = config, str(error)
+    place, cause = CALL, str(error)
     link: BaseException | None = error
     while link is not None:
         cause = f"{type(link).__name__}: {link}"
@@ -100,21 +99,16 @@ def _count_parameters(assembly: str, target: Target) -> int:
     return len(re.findall(r"\.value_kind:\s+(?!hidden)\w", assembly))
 
 
-def _rejection(compiled: Any, target: Target) -> str | None:
-    metadata = compiled.metadata
-    demands = (
-        (metadata.shared, target.shared_bytes, "bytes of shared memory"),
-        (metadata.num_warps * target.warp_size, _MAX_THREADS, "threads in a block"),
-        (getattr(metadata, "tmem_size", 0) or 0, _MAX_TENSOR_MEMORY, "columns of tensor memory"),
-    )
-    for wanted, limit, what in demands:
-        if wanted > limit:
-            return f"needs {wanted:,} {what}, and {target.name} has {limit:,}"
+def _rejections(compiled: Any, target: Target) -> Iterator[str]:
+    metadata, name = compiled.metadata, target.name
+    threads, columns = metadata.num_warps * target.warp_size, getattr(metadata, "tmem_size", 0) or 0
+    yield from over_limit(metadata.shared, target.shared_bytes, "bytes of shared memory", name)
+    yield from over_limit(threads, MAX_THREADS, "threads in a block", name)
+    yield from over_limit(columns, _MAX_TENSOR_MEMORY, "columns of tensor memory", name)
     if getattr(metadata, "launch_pdl", False) and (
-        hazard := early_start_hazard(compiled.asm["cubin"], metadata.name, target.name)
+        hazard := early_start_hazard(compiled.asm["cubin"], metadata.name, name)
     ):
-        return f"has launch_pdl, but cannot start early: {hazard}"
-    return None
+        yield f"has launch_pdl, but cannot start early: {hazard}"
 
 
 def _program_digest(source: str, code: ProjectCode) -> str:
@@ -175,11 +169,11 @@ def _gather(built: Sequence[_Built], target: Target) -> tuple[TritonResult, dict
         lacks.append(
             "Triton's interpreter runs one program at a time, and these may wait for others"
         )
-    rejections = (_rejection(each.compiled, target) for each in built)
+    rejections = (reason for each in built for reason in _rejections(each.compiled, target))
     result = TritonResult(
         functions=functions,
         needs=re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
-        rejected=next(filter(None, rejections), None),
+        rejected=next(rejections, None),
         uses_tf32="inputPrecision = tf32" in operations,
         interpreter_lacks=next(iter(lacks), None),
     )
@@ -211,8 +205,8 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                 compiled = triton.compile(source, gpu_target(target), options)
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return failed(_blame(error, code, CALL), *code.inputs())
-                raise _blame(error, code, CALL) from None
+                    return failed(_blame(error, code), *code.inputs())
+                raise _blame(error, code) from None
             built.append(_Built(name, bindings, offers, compiled))
     result, files = _gather(built, target)
     return Product(replace(result, program=_program_digest(text, code)), files, *code.inputs())

@@ -6,9 +6,9 @@ from ...errors import BuildError, MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import Target
 from ..interface import ToolStatus
+from .compiler_search import LANGUAGES, choose
 from .compilers import Compilers
 from .emulation import can_emulate, find_emulation
-from .search import LANGUAGES, choose
 
 
 def _attempt(topic: str, describe: Callable[[], str]) -> ToolStatus:

@@ -1,12 +1,11 @@
 """How an editor should read a C or C++ source."""
 
-import re
-
 from kernmill_runtime.dtypes import DTYPES
 
 from ...cache.dependency_tracker import DependencyTracker
 from ...model.variants import Variant
 from ...util.text import decode
+from ..c_syntax import template_arguments
 from ..interface import CompileCommand
 from . import unit
 from .compilers import Compiler
@@ -18,9 +17,8 @@ _STORAGE = {d.c: f"uint{8 * d.size}_t" for d in DTYPES.values() if d.c.startswit
 
 def _macros(variant: Variant, tracker: DependencyTracker) -> list[str]:
     macros = unit.macros(variant, decode(tracker.read(variant.implementation.source)))
-    for launch in variant.by_launch():  # a template may lie in a header
-        for name in re.findall(r"\w+", launch.symbol.partition("<")[2]):
-            macros.pop(name, None)
+    for name in template_arguments(variant):  # the template may be in a header
+        macros.pop(name, None)
     flags = []
     for name, value in macros.items():
         held = next((c for prefix, c in _STORAGE.items() if value.startswith(prefix)), value)

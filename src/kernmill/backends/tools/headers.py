@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from ...util.files import Signature, read_or_none, signature
+from ...util.files import Signature, signature
+from .process import read_text
 
 # In a make rule, a run of backslashes before a space is halved, and an odd one escapes it.
 _WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")
@@ -39,7 +40,7 @@ def parse_linker_rule(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _asked_for(path: str, version: Signature | None) -> list[str]:
-    return _optional_headers(os.fsdecode(read_or_none(path) or b""))
+    return _optional_headers(read_text(path))
 
 
 def _spellings(path: str) -> tuple[str, str, str]:

@@ -1,6 +1,11 @@
-"""A launch's grid, block and shared memory, as far as they are known before a call."""
+"""What the GPU backends share about a launch: its geometry, its limits and its manifest entry.
 
-from collections.abc import Sequence
+A limit that is exceeded at build time rejects the variant. One that depends on the call becomes a
+guard.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.signature import type_names
@@ -8,6 +13,19 @@ from kernmill_runtime.signature import type_names
 from ..errors import BuildError
 from ..model.spec import Clause
 from ..model.variants import Variant
+from .parameters import bracketed, c_parameters, product_of
+
+MAX_THREADS = 1024  # in a block
+
+
+def texts(clauses: Sequence[Clause]) -> list[str]:
+    return [clause.expression.text for clause in clauses]
+
+
+def describe_launch(launch: Variant, symbol: str) -> dict[str, Any]:
+    """The launch as the manifest holds it."""
+    parameters = [parameter.to_json() for parameter in c_parameters(launch)]
+    return {"symbol": symbol, "parameters": parameters, **launch.launch_spec.manifest_geometry()}
 
 
 def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
@@ -24,6 +42,12 @@ def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] |
         if numbers[-1] < least:
             raise BuildError(f"{place}: `{expression.text}` is {numbers[-1]}, less than {least}")
     return numbers
+
+
+def dynamic_shared_bytes(launch: Variant) -> int:
+    """0 if the call decides them."""
+    shared = launch.launch_spec.shared
+    return sum(fixed([shared] if shared else [], launch, 0) or ())
 
 
 def check_numbers(launch: Variant) -> None:
@@ -43,3 +67,25 @@ def needs_a_guard(clauses: Sequence[Clause], launch: Variant) -> bool:
     workspace = {each.tensor.name for each in launch.implementation.workspace}
     names = {name for clause in clauses for name in clause.expression.names}
     return workspace.isdisjoint(names) and fixed(clauses, launch, 0) is None
+
+
+def thread_guard(launch: Variant, limit: int) -> Iterator[str]:
+    if needs_a_guard(block := launch.launch_spec.block, launch):
+        yield f"0 < {product_of(texts(block))} <= {limit}"
+
+
+def shared_memory_guard(launch: Variant, limit: int) -> Iterator[str]:
+    if (shared := launch.launch_spec.shared) and needs_a_guard([shared], launch):
+        yield f"0 <= {bracketed(shared.expression.text)} <= {limit}"
+
+
+def over_limit(wanted: int, limit: int, what: str, target: str) -> Iterator[str]:
+    """Yields the reason for rejecting a variant that needs more than `limit`."""
+    if wanted > limit:
+        yield f"needs {wanted:,} {what}, and {target} has {limit:,}"
+
+
+def over_registers(threads: int, registers: int, limit: int, target: str) -> Iterator[str]:
+    if threads > limit:
+        wanted = f"{threads} threads of {registers} registers each"
+        yield f"needs {wanted}, and {target} has room for {limit}"

@@ -1,6 +1,5 @@
 """Compiles and links, in a worker."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from ...util.text import decode, encode
 from . import prototype
 from .calls import WrapperCall, declares
 from .declarations import base_name, declarations, declared, without_system_headers
-from .invocation import Compilation, Invocation, first_errors
+from .invocation import Compilation, Invocation, first_errors, hide_project_path
 from .keys import CheckedUnitKey, CompilerPaths, CResult, LinkKey, ObjectKey, SingleSourceKey
 from .languages import without_linker_flags
 from .platforms import Platform, platform_of
@@ -120,8 +119,7 @@ class _CheckedCompilation(Compilation):
 
 def _linking(invocation: Invocation, platform: Platform, library: str) -> list[str]:
     """A function that stayed exported could lose its calls to a namesake in the process."""
-    with open(exports := f"{invocation.scratch}/exports", "w") as file:
-        file.write(platform.exports)
+    exports = invocation.put("exports", encode(platform.exports))
     hiding = (flag.replace("{}", exports) for flag in platform.export_flags)
     return ["-o", library, *platform.link_flags, *hiding, *invocation.listing_libraries()]
 
@@ -173,7 +171,7 @@ def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
         *(*before, *(each if "/" in each else f"-l{each}" for each in named), *after),
         *job.local_paths.flags,
         *_linking(linking, platform, library),
-        *[f"-ffile-prefix-map={os.getcwd()}=."] * ("=" not in os.getcwd()),
+        *hide_project_path(),
     )
     content = read_or_none(library) or b""
     if linking.status or not platform.is_whole(content):

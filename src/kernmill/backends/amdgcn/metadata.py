@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ..launch import MAX_THREADS
+
 # VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
 _SPECIAL_SGPRS = 6
-_MAX_THREADS = 1024
 _KEEPS_SUBNORMALS = 3
 
 
@@ -86,7 +87,7 @@ class Description(NamedTuple):
             "group_segment_fixed_size": directives["group_segment_fixed_size"],
             "private_segment_fixed_size": directives.get("private_segment_fixed_size", 0),
             "wavefront_size": 64,
-            "max_flat_workgroup_size": min(math.prod(self.block or [_MAX_THREADS]), _MAX_THREADS),
+            "max_flat_workgroup_size": min(math.prod(self.block or [MAX_THREADS]), MAX_THREADS),
             "sgpr_count": directives["next_free_sgpr"] + _SPECIAL_SGPRS,
             "vgpr_count": directives["next_free_vgpr"],
             "agpr_count": self.agprs,
@@ -103,15 +104,7 @@ class Description(NamedTuple):
 
 def metadata(descriptions: Sequence[Description]) -> list[str]:
     """For kernels of one target."""
-    triple = f"amdgcn-amd-amdhsa--{descriptions[0].target}"
-    head = (
-        ".amdgpu_metadata",
-        "amdhsa.version: [1, 2]",
-        f"amdhsa.target: {triple}",
-        "amdhsa.kernels:",
-    )
-    return [
-        *head,
-        *(line for each in descriptions for line in each.entry()),
-        ".end_amdgpu_metadata",
-    ]
+    target = f"amdhsa.target: amdgcn-amd-amdhsa--{descriptions[0].target}"
+    head = ".amdgpu_metadata", "amdhsa.version: [1, 2]", target, "amdhsa.kernels:"
+    kernels = (line for each in descriptions for line in each.entry())
+    return [*head, *kernels, ".end_amdgpu_metadata"]

@@ -12,8 +12,8 @@ from ...model.targets import find_target
 from ...util.text import encode
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
+from ..tools.process import error_excerpt
 from . import limits
-from .attempt import Attempt, CompileRequest, CudaCompiler
 from .functions import (
     CudaFunction,
     CudaLaunch,
@@ -24,6 +24,7 @@ from .functions import (
 )
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
+from .request import Attempt, CompileRequest, CudaCompiler
 from .unit import PRELUDE, address
 
 CUBIN, PTX = "kernel.cubin", "kernel.ptx"
@@ -32,7 +33,6 @@ REMEDIES = {
     "nvrtc": "pip install 'kernmill[cuda]'",
     "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
 }
-_SHOWN_LINES = 12
 _OF_THE_TOOLKIT = re.compile(
     r'open source file "((cuda/std|crt|nv)/|cuda(_fp16|_bf16|_runtime)?\.h)'
 )
@@ -87,13 +87,10 @@ def _about_the_call(line: str) -> str:
 
 
 def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
-    lines = _readable([*attempts.values()][-1].log).splitlines()
-    first = next((n for n, line in enumerate(lines) if re.search(r"error|fatal", line)), 0)
-    shown = lines[first : first + _SHOWN_LINES] or ["the compiler failed without a word"]
+    log = _readable([*attempts.values()][-1].log)
+    shown = error_excerpt(log, "error|fatal") or ["the compiler failed and printed nothing"]
     if shown[0].startswith(CALL):  # what follows would quote generated code
         shown = [_about_the_call(shown[0])]
-    elif len(lines) > first + _SHOWN_LINES:
-        shown.append("...")
     if "nvcc" not in attempts and "\ufeff" in "".join(shown[:2]):
         shown[1:] = ["NVRTC takes no byte order mark in a header; drop it, or compile with nvcc"]
     if _ONLY_ON_ONE_GPU.search(shown[0]):

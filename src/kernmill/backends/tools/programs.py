@@ -5,9 +5,12 @@ import re
 from collections.abc import Sequence
 
 from ...cache.observations import describes_the_machine
-from ...util.files import read_or_none
+from ...cache.snapshot import ABSENT
+from ...execute.runner import Runner
 from .flag_files import Flags, split_response_file
+from .process import read_text
 
+ZIG_REMEDY = "pip install ziglang"
 _COMPILER_NAME = re.compile(r"[\w.-]*(cc|clang|zig)[\w.-]*")
 _SCRIPT_BYTES = 1 << 16
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
@@ -29,6 +32,25 @@ def candidates(word: str) -> list[str]:
     """Where a shell would look for this command, in order."""
     folders = [""] if "/" in word else [folder or "." for folder in os.get_exec_path()]
     return [os.path.join(folder, word) for folder in folders]
+
+
+def on_the_path(runner: Runner, word: str) -> list[str]:
+    """Every executable that a command may mean. The result changes with a chmod too."""
+    tracker, root = runner.tracker, runner.services.root
+    tracker.variables("PATH")
+    present = [path for path in candidates(word) if tracker.digest(path) != ABSENT]
+    return [path for path in present if os.access(os.path.join(root, path), os.X_OK)]
+
+
+def zig_from_wheel(runner: Runner) -> list[str]:
+    """The program of the ziglang package, if that is installed."""
+    wheel = runner.tracker.package("ziglang")
+    return [in_project(f"{wheel}/zig")] if wheel else []
+
+
+def apt(*packages: str) -> str | None:
+    """The command that installs Debian packages, or None on a system without apt."""
+    return f"apt-get install {' '.join(packages)}" if os.path.exists("/etc/apt") else None
 
 
 def _is_executable(path: str) -> bool:
@@ -94,7 +116,7 @@ class Programs:
         if (path := in_project(os.path.abspath(path))) not in self._configurations:
             self._configurations.add(path)
             self.found.append(path)
-            text = re.sub(r"(?m)^\s*#.*", "", os.fsdecode(read_or_none(path) or b""))
+            text = re.sub(r"(?m)^\s*#.*", "", read_text(path))
             for word in split_response_file(text):
                 if word.startswith("@"):
                     self._add_configuration(os.path.join(os.path.dirname(path), word[1:]))
@@ -102,7 +124,6 @@ class Programs:
     def add_named_by(self, flags: Sequence[str]) -> None:
         """A response file, a specs file or a plugin changes what the compiler does."""
         unwrapped = Flags(flags)
-        self.found += [
-            path for path in map(in_project, unwrapped.files()) if path not in self.found
-        ]
+        named = map(in_project, unwrapped.files())
+        self.found += [path for path in named if path not in self.found]
         self.probed += map(in_project, unwrapped.response_files)

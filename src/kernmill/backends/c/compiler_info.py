@@ -3,14 +3,9 @@
 import os
 import re
 import shlex
-import shutil
-import subprocess
-import tempfile
-import uuid
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kernmill_runtime.debug import debug_level, log
 from kernmill_runtime.features import X86_FEATURES, X86_LEVELS
 
 from ...cache.observations import VARIABLE, observation
@@ -18,11 +13,9 @@ from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
 from ...util.files import digest_json
+from ..tools.process import read_text, run_tool
+from ..tools.programs import Programs, in_project
 from .platforms import platform_in
-from .programs import Programs, in_project
-
-# Compilers put $PWD into debug information, and this name for it is the same everywhere.
-_HERE = "/proc/self/cwd"
 
 
 class CompilerQuery(NamedTuple):
@@ -56,24 +49,6 @@ class Sanitizer(NamedTuple):
 def observing(variables: Sequence[str]) -> dict[str, str]:
     """These variables as inputs of an action. The pool fills in their states."""
     return {observation(VARIABLE, name): "" for name in variables}
-
-
-def run_tool(command: Sequence[str]) -> tuple[int, str]:
-    """Output goes to a file: a pipe would stay open under a compiler cache's daemon."""
-    # A fixed date keeps __DATE__ from making equal sources give different binaries.
-    environment = {"SOURCE_DATE_EPOCH": "0", **os.environ, "LC_ALL": "C", "PWD": _HERE}
-    # zig's cache of objects misses files that only the assembler reads, so each run gets its own.
-    cache = environment["ZIG_LOCAL_CACHE_DIR"] = f"{tempfile.gettempdir()}/{uuid.uuid4().hex}"
-    if debug_level():
-        log(shlex.join(command))
-    with tempfile.TemporaryFile() as output:
-        try:
-            status = subprocess.call(command, stdout=output, stderr=output, env=environment)
-        except OSError as error:
-            raise BuildError(f"cannot run {command[0]}: {error.strerror}") from None
-        shutil.rmtree(cache, ignore_errors=True)
-        output.seek(0)
-        return status, os.fsdecode(output.read())
 
 
 def _header_folders(report: str) -> list[str]:
@@ -158,8 +133,7 @@ def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
         causes = [line for line in report.splitlines() if "error" in line and line[:1] != " "]
         summary = f"`{shlex.join(asking)}` {describe_exit(status)} on an empty file"
         raise BuildError("\n".join([summary, *(causes or report.splitlines()[-3:])[:5]]), report)
-    with open(macro_file, encoding="utf-8", errors="replace") as file:
-        macros = sorted(file)
+    macros = sorted(read_text(macro_file).splitlines(keepends=True))
     proper = _proper_command(report)
     if proper:
         programs.add_command(proper[0])

@@ -3,11 +3,12 @@
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...errors import BuildError
-from ...util.files import read_or_none
+from .process import read_text
 
 # Each hands a list of words to another program. The last three are nvcc's.
 _PASSED_ON = re.compile(r"-W[lpa],|-X(?:compiler|ptxas|cudafe)=")
@@ -21,6 +22,14 @@ _NO_INPUT = re.compile(
     r"|foptimization-record-file|fprofile-(generate|instr-generate|note)|include|imacros|D.*)"
 )
 _MAX_NESTING = 32
+
+
+def split_flags(origin: str, text: str) -> list[str]:
+    """Splits as a shell would. `origin` is the variable or setting that holds the text."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise BuildError(f"cannot split {origin}: {error}") from None
 
 
 def _unquoted(found: re.Match[str]) -> str:
@@ -72,8 +81,8 @@ class Flags:
             elif prefix := _RESPONSE_FILE.match(flag):
                 if (path := flag[prefix.end() :]) and path not in self.response_files:
                     self.response_files.append(path)
-                    text = os.fsdecode(read_or_none(path) or b"")
-                    yield from self._unwrap(split_response_file(text), is_in_a_file=True)
+                    words = split_response_file(read_text(path))
+                    yield from self._unwrap(words, is_in_a_file=True)
             elif flag not in ("-Xlinker", "-Xassembler", "-Xpreprocessor", "-Xclang"):
                 yield Word(flag, is_in_a_file)
 

@@ -19,9 +19,8 @@ from ..parameters import Parameter, call_parameters, named_parameters
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
-_MOST_FOR_A_FORMULA = (
-    8  # elements, so that one tensor of bytes does not cost the others their hints
-)
+# So that a formula's one tensor of bytes does not demand multiples of 16 of all the others.
+_MOST_FOR_A_FORMULA = 8
 
 
 class Constant(NamedTuple):
@@ -119,12 +118,11 @@ def _offer(parameter: Parameter, variant: Variant) -> Offer:
         tensor = variant.tensors[expression.text]
         if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
             return offer._replace(constant=Constant(None), always_constant=True)
-        if tensor.role == "workspace":  # the runtime aligns it
-            return offer._replace(
-                pointee=parameter.pointee, divisor=VECTOR_BYTES, needs_guard=False
-            )
-        divisor = VECTOR_BYTES if variant.hinted else 1
-        return offer._replace(pointee=parameter.pointee, divisor=divisor)
+        is_workspace = tensor.role == "workspace"  # the runtime aligns those
+        divisor = VECTOR_BYTES if variant.hinted or is_workspace else 1
+        return offer._replace(
+            pointee=parameter.pointee, divisor=divisor, needs_guard=not is_workspace
+        )
     if expression.text in variant.implementation.dynamic:
         return offer
     if _stride_axes(expression.tree, variant) == []:
@@ -137,9 +135,8 @@ def _offer(parameter: Parameter, variant: Variant) -> Offer:
         return offer._replace(constant=Constant(expression(known)))
     except ExpressionError:  # it depends on the call
         if variant.hinted and "int" in parameter.type:
-            return offer._replace(
-                divisor=_divisor(expression.tree, variant, _row_divisors(variant))
-            )
+            divisor = _divisor(expression.tree, variant, _row_divisors(variant))
+            return offer._replace(divisor=divisor)
         return offer
 
 
@@ -159,10 +156,7 @@ def has_wide_sizes(passed: Sequence[Offer], scalars: Collection[str]) -> bool:
 def offers(variant: Variant) -> LaunchOffers:
     call = call_parameters(variant, "int32", "float32")
     named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    by_name, in_order = (
-        {name: _offer(each, variant) for name, each in named.items()},
-        [_offer(p, variant) for p in call or ()],
-    )
-    return LaunchOffers(
-        variant.launch_spec.entry, variant.symbol, by_name, in_order, scalar_names(variant)
-    )
+    by_name = {name: _offer(each, variant) for name, each in named.items()}
+    in_order = [_offer(each, variant) for each in call or ()]
+    entry = variant.launch_spec.entry
+    return LaunchOffers(entry, variant.symbol, by_name, in_order, scalar_names(variant))
