@@ -111,7 +111,12 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
     [
         ("configs/matmul.yaml", ", int32(k)]", "]", "lists 5 arguments, and it would get 4: a, b"),
         ("configs/matmul.yaml", "int32(k)]", "k]", "5 (depth) of gemm_nt has 4 bytes"),
-        ("configs/matmul.yaml", "[a, b, out,", "[a, out, b,", "2 (p_b) of gemm_nt is only read"),
+        (
+            "configs/matmul.yaml",
+            "[a, b, out,",
+            "[a, out, b,",
+            "2 (p_b) of gemm_nt is declared read-only",
+        ),
         ("configs/matmul.yaml", "[a, b, out,", "[a, b, m,", "is a pointer, and would get m"),
         ("configs/matmul.yaml", "block: 64", "block: 64\n    entry: gemm", "did you mean gemm_nt"),
         ("configs/matmul.yaml", "gfx90a", "gfx1100", "amdgcn cannot build for gfx1100"),
@@ -122,7 +127,7 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
         (MATMUL, ".sgpr_count: 18", "", "each kernel needs .name, .symbol"),
         (MATMUL, ".globl gemm_nt", "", "gemm_nt.kd, which it lacks; is the kernel .globl?"),
         (MATMUL, ".set s_n, 10", "#define s_n 10", "matmul.s:3: no C preprocessor runs here"),
-        (MATMUL, ".set s_n, 10", '.include "\\name"', "matmul.s:3: .include needs a file's name"),
+        (MATMUL, ".set s_n, 10", '.include "\\name"', "matmul.s:3: .include needs a literal file"),
         (MATMUL, ".set s_n, 10", '.include "no.inc"', "matmul.s:3:10: error: Could not find"),
         (MATMUL, "v_and_b32 v1", "v_an_b32 v1", "kernels/matmul.s:12:5: error: invalid instr"),
     ],

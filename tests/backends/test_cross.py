@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernmill.backends.c.platforms import platform_of
+from kernmill.backends.c.platforms import library_format
 from needs import needs_clang, needs_x86, needs_zig
 from support import run_python, tree
 from temp_project import DOUBLE_C, Project
@@ -159,9 +159,9 @@ def test_a_dylib_is_the_same_everywhere_and_only_for_a_mac(project, tmp_path):
     assert binary(project, entry)[:8] == struct.pack("<II", 0xFEEDFACF, 0x0100000C)  # arm64
     if shutil.which("llvm-objdump"):
         assert "kernmill_entry>:" in project.run("show", "double/main-aarch64-macos", "as=asm")
-    is_whole = platform_of("darwin").is_whole
-    assert is_whole(binary(project, entry))
-    assert not any(is_whole(binary(project, entry)[:end]) for end in (0, 20, 100, -1))
+    is_complete = library_format("darwin").is_complete
+    assert is_complete(binary(project, entry))
+    assert not any(is_complete(binary(project, entry)[:end]) for end in (0, 20, 100, -1))
     on_a_mac = """
         import os, sys, types
         import kernmill_runtime.cpu, kernmill.model.targets as targets, importlib

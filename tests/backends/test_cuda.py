@@ -119,7 +119,7 @@ def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
             plan(*call)
     config = (project / "configs/patches.yaml").read_text()
     for old, new, cause in [
-        ("stride: [stride, stride]", "stride: stride", "stride as [for the height, for the width]"),
+        ("stride: [stride, stride]", "stride: stride", "`stride` as a pair: [height, width]"),
         ("[pixels_in_tile, 8]", "[1, 1, 1, 8]", "a block is [pixels, channels]"),
         ("backend: cuda", "backend: triton", "only the backend cuda takes"),
     ]:
@@ -190,7 +190,7 @@ def test_host_code_goes_to_nvcc(project):
 def test_without_nvcc_host_code_is_explained(project):
     output = only(project, "saxpy").fail("targets=sm_90", "cuda_compiler=nvrtc")
     assert "kernels/program.cu:1: " in output
-    assert "takes no host code" in output
+    assert "cannot compile host code" in output
 
 
 @pytest.mark.slow

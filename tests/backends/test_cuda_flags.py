@@ -1,6 +1,6 @@
 """Users' flags, translated for nvcc and NVRTC."""
 
-from kernmill.backends.cuda.flags import for_nvcc, for_nvrtc, with_files_read
+from kernmill.backends.cuda.flags import expand_option_files, for_nvcc, for_nvrtc
 
 
 def test_flags_as_each_compiler_needs_them():
@@ -18,7 +18,7 @@ def test_flags_as_each_compiler_needs_them():
 def test_flags_as_cmake_writes_them():
     words = "-MD -MT a.o -MF a.d -c -o a.o -rdc=true -std=gnu++11 -Werror=return-type --ftz true"
     files = {"all.rsp": "-I 'a b,c' -Xptxas -v,-O2"}
-    flags = with_files_read([*words.split(), "--options-file", "all.rsp"], files.__getitem__)
+    flags = expand_option_files([*words.split(), "--options-file", "all.rsp"], files.__getitem__)
     assert for_nvcc(flags)[:3] == ["-std=c++14", "-Xcompiler=-Werror=return-type", "-ftz=true"]
     assert for_nvrtc(flags) == [
         *("-std=c++14", "-ftz=true", "-Ia b", "-Ic"),

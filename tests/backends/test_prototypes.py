@@ -79,7 +79,7 @@ def test_a_call_that_does_not_fit_is_refused(built):
 def test_a_call_that_disagrees_shows_both_sides(built, name):
     declared, _, said = REFUSED[name]
     (row,) = built.report(name)
-    assert row["reason"].startswith(f"configs/{name}.yaml:8: error: the call does not agree")
+    assert row["reason"].startswith(f"configs/{name}.yaml:8: error: the call does not match")
     assert f"declared: void {name}({' '.join(declared.split())})" in row["reason"]
     assert said in row["reason"]
     assert "trial" not in row["reason"]

@@ -60,7 +60,7 @@ def test_cxx_has_its_own_compiler_and_flags(project):
     project.kernel(text=DOUBLE_C.replace("2 *", "(ONE + OTHER) *"), source="loop.cc.j2")
     project.run(env={"CXX": "c++ -DONE=1", "CXXFLAGS": "-DOTHER=1", "CFLAGS": "-DONE=5"})
     np.testing.assert_array_equal(project.load().double(X), 2 * X)
-    assert "absent was not found; the setting cxx names it" in project.fail("cxx=absent")
+    assert "absent was not found; check the setting cxx" in project.fail("cxx=absent")
 
 
 @pytest.mark.slow

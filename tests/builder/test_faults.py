@@ -129,7 +129,7 @@ def test_a_task_that_starts_a_second_build_does_not_wait_for_ever(project):
         ("kill -KILL $PPID", "the compiler was killed"),
         ("sleep 600", "the compiler timed out after 4 s"),
         ("echo 'error: No space left on device' >&2; exit 1", "No space left on device"),
-        ("exit 0", "left no whole library"),
+        ("exit 0", "left no complete library"),
     ],
 )
 def test_a_compilers_fault_costs_one_variant_and_is_not_remembered(project, trouble, cause):

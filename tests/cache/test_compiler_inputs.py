@@ -7,7 +7,7 @@ import pytest
 
 from amd_samples import take
 from cuda_kernels import DOUBLE, kernel, ptx
-from kernmill.backends.tools.flag_files import Flags, split_response_file
+from kernmill.backends.tools.flag_files import FlagReader, split_response_file
 from needs import needs_nvcc, needs_x86, needs_zig
 from support import NO_GPU, REAL_CC
 from temp_project import DOUBLE_C
@@ -131,7 +131,7 @@ def test_the_files_among_flags(tmp_path, monkeypatch):
         (tmp_path / name).touch()
     (tmp_path / "loop.rsp").write_text("@loop.rsp -Map out.map -T script @absent.rsp")
     words = "-Wl,-Map=out.map,@loop.rsp -specs=specs -include header.h -Xptxas=-optf,ptxas.txt"
-    flags = Flags(words.split())
+    flags = FlagReader(words.split())
     assert sorted(flags.files()) == ["loop.rsp", "ptxas.txt", "script", "specs"]
     assert "absent.rsp" in flags.response_files
     assert split_response_file("a\\ b 'c \\' d'\n-D\"e f\"g") == ["a b", "c ' d", "-De fg"]

@@ -8,7 +8,7 @@ import pytest
 
 from kernmill.backends.descriptors import describe_descriptor
 from kernmill.backends.parameters import c_parameters
-from kernmill.backends.triton.arguments import offers
+from kernmill.backends.triton.arguments import launch_arguments
 from kernmill.errors import BuildError
 from kernmill.model.variants import expand
 from kernmill.model.workloads import requested_workloads, workload_scope
@@ -122,12 +122,12 @@ def test_descriptors_strides_and_hints_follow_the_memory():
             "shape"
         ]
         assert parse(shape[-1])(sizes | variant.options) == sizes[innermost]
-        offered = offers(variant)
+        offered = launch_arguments(variant)
         strides = [e.constant.value if e.constant else e.divisor for e in offered.in_order]
         assert strides == ([4, 1] if innermost == "k" else [1, 4])
         assert offered.by_name["m"].divisor == (4 if innermost == "m" else 1)
     (dynamic,) = gpu_variants(f"{DYNAMIC}, call: [stride(a, 1), stride(a, -1)]")
-    assert not any(each.constant for each in offers(dynamic).in_order)
+    assert not any(each.constant for each in launch_arguments(dynamic).in_order)
 
 
 def test_every_admitted_combination_gets_a_case():

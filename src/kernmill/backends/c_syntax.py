@@ -37,5 +37,6 @@ def signature_names(variant: Variant, declarator: Callable[[Variant], str]) -> d
 
 
 def c_string(text: str) -> str:
+    """A string literal. Any byte that could mean something to a compiler is escaped."""
     pieces = (bytes([byte]) for byte in encode(text))
     return '"' + "".join(p.decode() if _PLAIN.match(p) else f"\\{p[0]:03o}" for p in pieces) + '"'

@@ -2,13 +2,13 @@
 
 import re
 
-_OLDEST = (12, 0)  # that the runtime works with
+_OLDEST = (12, 0)  # the oldest CUDA that the runtime supports
 # PTX ISA 8.x came with CUDA 12.x and 9.x with 13.x, except for these.
 _CUDA_OF_PTX = {(8, 6): (12, 7), (8, 7): (12, 8), (8, 8): (12, 9)}
 
 
 def cuda_versions(cubin: bytes, ptx: str) -> dict[str, str]:
-    """As the manifest has them. A cubin loads on any driver of its toolkit's major version."""
+    """Returns both in the manifest's form. A cubin loads on any driver of its major version."""
     major, minor = map(int, re.findall(r"(?m)^\.version (\d+)\.(\d+)", ptx)[0])
     for_ptx = max(_CUDA_OF_PTX.get((major, minor), (major + 4, minor)), _OLDEST)
     # Since CUDA 12.8, ptxas names its own release in the cubin.

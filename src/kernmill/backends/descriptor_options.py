@@ -35,7 +35,7 @@ class DescriptorSpec(NamedTuple):
     block: tuple[Clause, ...]
     swizzle: Clause | None  # known at compile time
     place: str
-    varying: tuple[Clause, ...]  # those sizes of the block that depend on the call
+    varying: tuple[Clause, ...]  # the block's sizes that depend on the call
     windows: tuple[Clause, ...]  # size, stride and padding, each for the height and the width
 
 
@@ -54,7 +54,7 @@ def _read_windows(node: YamlNode, scope: KeyScope) -> tuple[Clause, ...]:
     fields, clauses = Fields(node, _WINDOWS), list[Clause]()
     for key in _WINDOWS:
         if len(pair := fields[key].clauses()) != 2:
-            raise node.error(f"windows needs {key} as [for the height, for the width]")
+            raise node.error(f"`windows` needs `{key}` as a pair: [height, width]")
         clauses += (scope.namespace.check(clause, scope.call_names) for clause in pair)
     return tuple(clauses)
 

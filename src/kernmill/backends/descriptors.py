@@ -1,4 +1,4 @@
-"""TMA descriptors as a manifest has them, and what they ask of a call."""
+"""Describes TMA descriptors for the manifest, and derives the guards that they need."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ..errors import BuildError
 from ..model.spec import Clause
 from ..model.variants import Variant
 from .descriptor_options import DescriptorSpec, declared_descriptors
-from .parameters import bracketed, elements_of, product_of
+from .parameters import elements_of, in_parens, product_of
 
 _ALIGNMENT = 16
 MAX_BOX = 256
@@ -28,7 +28,7 @@ def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
 def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[str, Any]:
     dtype = variant.tensors[descriptor.tensor].dtype(variant.types)
     shape = [size.expression.text for size in descriptor.shape]
-    if dtype.is_packed:  # it is moved as the bytes that hold it
+    if dtype.is_packed:  # TMA copies packed values as bytes
         shape[-1] = f"cdiv({shape[-1]}, 2)"
     (swizzle,) = _constants([descriptor.swizzle], variant) if descriptor.swizzle else (0,)
     if swizzle not in (0, 32, 64, 128):
@@ -48,21 +48,21 @@ def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[st
     }
 
 
-def _guards_of_a_call(described: Mapping[str, Any], element_bytes: int) -> Iterator[str]:
-    """What the driver asks of a block and of windows that only a call decides."""
+def _dynamic_guards(described: Mapping[str, Any], element_bytes: int) -> Iterator[str]:
+    """The driver's limits on the block sizes and the im2col windows that depend on the call."""
     block = described["block"]
-    yield from (f"0 < {bracketed(size)} <= {MAX_BOX}" for size in block if isinstance(size, str))
+    yield from (f"0 < {in_parens(size)} <= {MAX_BOX}" for size in block if isinstance(size, str))
     if isinstance(block[-1], str):
-        row = f"{bracketed(block[-1])} * {element_bytes}"
+        row = f"{in_parens(block[-1])} * {element_bytes}"
         yield f"{row} % {_ALIGNMENT} == 0"
         if swizzle := described["swizzle"]:
             yield f"{row} <= {swizzle}"
-    windows = [*map(bracketed, described.get("windows", ()))]
+    windows = [*map(in_parens, described.get("windows", ()))]
     for axis in (0, 1) if windows else ():
         size, stride, padding = windows[axis::2]
         # The corners of the region in which windows start are signed bytes.
         yield f"0 <= {padding} <= 128 and -128 <= {padding} - {size} + 1 <= 127"
-        yield f"0 < {size} <= min(256, {bracketed(described['shape'][1 + axis])} + 2 * {padding})"
+        yield f"0 < {size} <= min(256, {in_parens(described['shape'][1 + axis])} + 2 * {padding})"
         yield f"0 < {stride} <= 8"
 
 
@@ -71,13 +71,13 @@ def descriptor_guards(variant: Variant) -> list[str]:
     for descriptor in declared_descriptors(variant.implementation):
         tensor = variant.tensors[descriptor.tensor]
         shape = (described := describe_descriptor(descriptor, variant))["shape"]
-        if tensor.role != "workspace":  # the runtime aligns those
+        if tensor.role != "workspace":  # the runtime aligns workspaces
             guards.append(f"aligned({tensor.name}, {_ALIGNMENT})")
         if shape[1:]:
             row = _ALIGNMENT // tensor.dtype(variant.types).size
-            guards.append(f"{bracketed(shape[-1])} % {row} == 0")
-        guards += [f"0 < {bracketed(size)} < 2 ** 31" for size in shape]  # coordinates are int32
-        guards += _guards_of_a_call(described, tensor.dtype(variant.types).size)
+            guards.append(f"{in_parens(shape[-1])} % {row} == 0")
+        guards += [f"0 < {in_parens(size)} < 2 ** 31" for size in shape]  # coordinates are int32
+        guards += _dynamic_guards(described, tensor.dtype(variant.types).size)
         viewed = [size.expression.text for size in descriptor.shape]
         if viewed != [size.text for size in tensor.shape or ()]:
             guards.append(f"{product_of(viewed)} <= {elements_of(tensor)}")

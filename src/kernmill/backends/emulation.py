@@ -1,4 +1,4 @@
-"""What verification asks of an emulator. A kit imports this, and has nothing but NumPy."""
+"""The interfaces between verification and emulators. Kits import it, so it loads no backend."""
 
 import abc
 import mmap
@@ -17,19 +17,19 @@ class StandInRequest(NamedTuple, Generic[StandInSettings, StandInPaths]):
     settings: StandInSettings
     local_paths: StandInPaths
     source: str  # the variant's first rendered source
-    needs: frozenset[str]  # what the stand-in has to say that it provides
+    needs: frozenset[str]  # the device features that the stand-in must report
     timeout: float
 
 
 class Emulator(Device, abc.ABC):
-    """A stand-in that runs a CPU's binary in another process, and so gets a CPU's checks.
+    """A stand-in that runs a CPU binary in another process, and gets all of a CPU's checks.
 
-    If that process ends, any of its methods raises KernelEndedError.
+    If that process ends, each method raises KernelEndedError.
     """
 
     @abc.abstractmethod
     def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
-        """Whole pages, and their address for a kernel, where `guard` bytes on each side fault."""
+        """Returns whole pages and their guest address. `guard` bytes on each side fault."""
 
     @abc.abstractmethod
     def flushes_to_zero(self) -> bool: ...

@@ -1,10 +1,6 @@
-"""What the GPU backends share about a launch: its geometry, its limits and its manifest entry.
+"""A GPU launch's grid, block and shared memory, as far as they are known at build time."""
 
-A limit that is exceeded at build time rejects the variant. One that depends on the call becomes a
-guard.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from kernmill_runtime.errors import ExpressionError
@@ -13,9 +9,7 @@ from kernmill_runtime.signature import type_names
 from ..errors import BuildError
 from ..model.spec import Clause
 from ..model.variants import Variant
-from .parameters import bracketed, c_parameters, product_of
-
-MAX_THREADS = 1024  # in a block
+from .parameters import c_parameters
 
 
 def texts(clauses: Sequence[Clause]) -> list[str]:
@@ -28,8 +22,8 @@ def describe_launch(launch: Variant, symbol: str) -> dict[str, Any]:
     return {"symbol": symbol, "parameters": parameters, **launch.launch_spec.manifest_geometry()}
 
 
-def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
-    """None if they depend on the call."""
+def constant_sizes(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
+    """The clauses' values, which must be at least `least`, or None if they depend on the call."""
     known = launch.constants(clauses) | type_names(launch.types)
     if not all(known.keys() >= set(clause.expression.names) for clause in clauses):
         return None
@@ -44,48 +38,27 @@ def fixed(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] |
     return numbers
 
 
-def dynamic_shared_bytes(launch: Variant) -> int:
+def dynamic_shared(launch: Variant) -> int:
     """0 if the call decides them."""
     shared = launch.launch_spec.shared
-    return sum(fixed([shared] if shared else [], launch, 0) or ())
+    return sum(constant_sizes([shared] if shared else [], launch, 0) or ())
 
 
-def check_numbers(launch: Variant) -> None:
-    """Without a GPU nothing evaluates these, so the mistake would wait for the first call."""
+def check_expressions(launch: Variant) -> None:
+    """Reports a tensor or a descriptor that is used as a number. Without a GPU nothing evaluates
+    these expressions, so the mistake would otherwise show only at the first call."""
     descriptors = set(launch.implementation.backend_options.defined_names) - launch.tensors.keys()
     geometry = launch.launch_spec.geometry
     for expression, place in geometry:
         if (name := expression.bare_name) in {*launch.tensors, *descriptors}:
-            raise BuildError(f"{place}: {name} is no number")
+            raise BuildError(f"{place}: {name} is not a number, so it cannot be a launch size")
     for expression, place in (*geometry, *(launch.launch_spec.call or ())):
         for name in () if expression.bare_name else descriptors.intersection(expression.names):
-            raise BuildError(f"{place}: the descriptor {name} can only be passed as it is")
+            raise BuildError(f"{place}: the descriptor {name} cannot be part of an expression")
 
 
-def needs_a_guard(clauses: Sequence[Clause], launch: Variant) -> bool:
-    """Guards come before workspaces, so they cannot name one."""
+def depends_on_call(clauses: Sequence[Clause], launch: Variant) -> bool:
+    """False if they name a workspace, since guards are evaluated before workspaces exist."""
     workspace = {each.tensor.name for each in launch.implementation.workspace}
     names = {name for clause in clauses for name in clause.expression.names}
-    return workspace.isdisjoint(names) and fixed(clauses, launch, 0) is None
-
-
-def thread_guard(launch: Variant, limit: int) -> Iterator[str]:
-    if needs_a_guard(block := launch.launch_spec.block, launch):
-        yield f"0 < {product_of(texts(block))} <= {limit}"
-
-
-def shared_memory_guard(launch: Variant, limit: int) -> Iterator[str]:
-    if (shared := launch.launch_spec.shared) and needs_a_guard([shared], launch):
-        yield f"0 <= {bracketed(shared.expression.text)} <= {limit}"
-
-
-def over_limit(wanted: int, limit: int, what: str, target: str) -> Iterator[str]:
-    """Yields the reason for rejecting a variant that needs more than `limit`."""
-    if wanted > limit:
-        yield f"needs {wanted:,} {what}, and {target} has {limit:,}"
-
-
-def over_registers(threads: int, registers: int, limit: int, target: str) -> Iterator[str]:
-    if threads > limit:
-        wanted = f"{threads} threads of {registers} registers each"
-        yield f"needs {wanted}, and {target} has room for {limit}"
+    return workspace.isdisjoint(names) and constant_sizes(clauses, launch, 0) is None

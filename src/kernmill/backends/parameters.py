@@ -1,4 +1,4 @@
-"""The values that a kernel's function is given, and their types."""
+"""The arguments that a kernel's function is called with, and their types."""
 
 import ast
 import re
@@ -18,11 +18,11 @@ class Parameter(NamedTuple):
     expression: Expression
     type: str  # "pointer", "descriptor", or a dtype's name
     pointee: str | None = None
-    choices: tuple[Value, ...] = ()  # of a dynamic option, which goes as its place among them
+    choices: tuple[Value, ...] = ()  # a dynamic option's values; its index among them is passed
 
     @property
     def text(self) -> str:
-        """What the runtime evaluates."""
+        """The expression that the runtime evaluates."""
         name = self.expression.text
         return f"index({name}, {list(self.choices)})" if self.choices else name
 
@@ -30,16 +30,16 @@ class Parameter(NamedTuple):
         return [self.text, self.type]
 
 
-def bracketed(text: str) -> str:
+def in_parens(text: str) -> str:
     return text if re.fullmatch(r"\w+", text) else f"({text})"
 
 
 def product_of(factors: Iterable[str]) -> str:
-    return " * ".join(map(bracketed, factors)) or "1"
+    return " * ".join(map(in_parens, factors)) or "1"
 
 
 def elements_of(tensor: Argument) -> str:
-    """For a guard. Guards come before workspaces, so they cannot name one."""
+    """A guard's expression for a tensor's elements. Guards cannot name a workspace."""
     if tensor.role != "workspace":
         return f"numel({tensor.name})"
     return product_of(size.text for size in tensor.shape or ())
@@ -92,7 +92,7 @@ def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter
     return None if call is None else [_typed(c.expression, variant, integer, real) for c in call]
 
 
-def spelled_entry(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
+def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
     """The function's C++ name, with the variant's types and tunables in its angle brackets."""
     values = {name: spell_dtype(DTYPES[dtype]) for name, dtype in variant.types.items()}
     for name, value in variant.choices.items():
@@ -102,13 +102,13 @@ def spelled_entry(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
 
 
 def c_parameters(variant: Variant) -> list[Parameter]:
-    """Of a function in C, C++ or CUDA."""
+    """The parameters of a function in C, C++, CUDA or assembly."""
     given = call_parameters(variant, "int64", "float64")
     return named_parameters(variant, "int64") if given is None else given
 
 
 def _cast_name(expression: Expression) -> str | None:
-    """`n`, for `int32(n)`."""
+    """Returns `n` for the expression `int32(n)`."""
     match expression.tree:
         case ast.Call(args=[ast.Name(id=name)]) if expression.cast:
             return name
@@ -116,7 +116,7 @@ def _cast_name(expression: Expression) -> str | None:
 
 
 def parameter_names(variant: Variant) -> list[str]:
-    """One for each of `c_parameters`."""
+    """A name for each of `c_parameters`."""
     names: list[str] = []
     for position, (expression, *_) in enumerate(c_parameters(variant)):
         name = expression.bare_name or _cast_name(expression) or ""
@@ -125,15 +125,16 @@ def parameter_names(variant: Variant) -> list[str]:
 
 
 def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict: str) -> str:
-    """`restrict` is sound: the runtime refuses any overlap that `in_place` does not allow."""
+    """A C parameter list. `restrict` is sound, since the runtime refuses any overlap of tensors
+    that `in_place` does not allow."""
     tensors = variant.tensors
-    may_coincide = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
+    may_alias = {n for a in tensors.values() if a.in_place for n in (a.name, *a.in_place)}
     declared, parameters = [], zip(parameter_names(variant), c_parameters(variant), strict=True)
     for name, (expression, type_name, pointee, _) in parameters:
         if pointee:
             const = "const " if tensors[expression.text].role == "input" else ""
-            alone = "" if expression.text in may_coincide else f"{restrict} "
-            spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{alone}"
+            qualifier = "" if expression.text in may_alias else f"{restrict} "
+            spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{qualifier}"
         elif type_name == "descriptor":
             spelling = "const __grid_constant__ CUtensorMap "
         else:

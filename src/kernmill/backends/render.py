@@ -1,4 +1,4 @@
-"""Turns a variant into the text of its source."""
+"""Expands a variant's Jinja template, or reads its plain source."""
 
 import posixpath
 import re
@@ -30,7 +30,7 @@ _TOO_LONG = f"a rendered source may have at most {MAX_CHARACTERS:,} characters"
 
 _CODE = r"\{%[-+]?\s*raw\b.*?\bendraw\s*[-+]?%\}|\{%.*?%\}|\{\{.*?\}\}"
 _TAG = re.compile(_CODE + r"|\{#.*?#\}", re.DOTALL)
-# A comment that shares its line goes with the spaces that were typed for it, and leaves no trace.
+# A comment that shares its line with code is removed together with the spaces beside it.
 _ONE_LINE = r"\{#(?!-)(?:(?!#\})[^\n])*(?<!-)#\}"
 _INLINE_COMMENT = re.compile(
     rf"(?<=\S)[ \t]+{_ONE_LINE}[ \t]*$|(?<!\S){_ONE_LINE}[ \t]*(?=\S)|(?P<kept>{_TAG.pattern})",
@@ -39,12 +39,12 @@ _INLINE_COMMENT = re.compile(
 _MARK = re.compile("\0([^\0]*)\0")
 
 
-class _Named:
-    """Prints as one spelling, compares equal to its names, and has facts as attributes."""
+class _TemplateObject:
+    """A dtype or a target in a template. It prints as `spelling`, and equals that or its name."""
 
-    def __init__(self, spelling: str, facts: Mapping[str, Any]) -> None:
+    def __init__(self, spelling: str, attributes: Mapping[str, Any]) -> None:
         self._spelling = spelling
-        self.__dict__.update(facts)
+        self.__dict__.update(attributes)
 
     def __str__(self) -> str:
         return self._spelling
@@ -56,13 +56,16 @@ class _Named:
         return hash(self.__dict__["name"])
 
 
-def _only_at_the_call(option: str) -> jinja2.Undefined:
-    hint = f"{option} is dynamic, so only the function gets it; options.{option} lists its values"
+def _dynamic_option(option: str) -> jinja2.Undefined:
+    hint = (
+        f"{option} is dynamic, so a template cannot read it; use the function's parameter, or "
+        f"options.{option} for the list of its values"
+    )
     return jinja2.StrictUndefined(hint)
 
 
 class _WholeLines(jinja2.ext.Extension):
-    """A line of nothing but tags vanishes; every other line keeps its newline.
+    """Removes each line that holds only tags, and keeps the newline of every other line.
 
     `trim_blocks` alone would join `#pragma x {% endif %}` to the next line.
     """
@@ -82,7 +85,7 @@ class _WholeLines(jinja2.ext.Extension):
 
 
 class _LineMarks(jinja2.ext.Extension):
-    """Starts every line of a template's own text with that line's place."""
+    """Starts each line of a template's literal text with its file name and line number."""
 
     def filter_stream(self, stream: jinja2.lexer.TokenStream) -> Iterable[jinja2.lexer.Token]:
         for token in stream:
@@ -95,7 +98,7 @@ class _LineMarks(jinja2.ext.Extension):
 
 
 class _Environment(jinja2.sandbox.SandboxedEnvironment):
-    """The sandbox keeps templates pure: they can read nothing that the build does not watch."""
+    """The sandbox keeps templates from reading anything that the build does not track."""
 
     intercepted_binops = frozenset(("*", "**"))
 
@@ -114,14 +117,14 @@ class _Environment(jinja2.sandbox.SandboxedEnvironment):
         self._exists = renderer.tracker.exists
         self.globals.update({name: FUNCTIONS[name][0] for name in ("cdiv", "next_pow2")})
         self.globals.update(min=min, max=max, abs=abs, range=self._range)
-        self.spent = threading.local()  # the loop iterations of the render that a thread is at
+        self.counters = threading.local()  # the loop iterations of each thread's current render
         del self.globals["lipsum"], self.filters["random"]
 
     def _range(self, *bounds: Any) -> range:
-        # `+` makes an undefined bound say its name.
+        # `+` makes an undefined bound raise an error that names it.
         numbers = range(*(+bound for bound in bounds))
-        self.spent.iterations += len(numbers)
-        if self.spent.iterations > MAX_ITERATIONS:
+        self.counters.iterations += len(numbers)
+        if self.counters.iterations > MAX_ITERATIONS:
             raise OverflowError(f"a template may loop at most {MAX_ITERATIONS:,} times")
         return numbers
 
@@ -165,18 +168,18 @@ class Renderer:
             self._environments.setdefault(marks, _Environment(self, language, marks))
         names = {
             "options": types.SimpleNamespace(**variant.kernel.signature.options),
-            **{name: _only_at_the_call(name) for name in variant.implementation.dynamic},
+            **{name: _dynamic_option(name) for name in variant.implementation.dynamic},
             **variant.choices,
             **language.names,
             "name": variant.symbol,
-            "target": _Named(variant.target.name, variant.target.facts),
+            "target": _TemplateObject(variant.target.name, variant.target.facts),
         }
         for variable, dtype in variant.types.items():
-            facts = {"name": DTypeName(dtype), "size": DTYPES[dtype].size}
-            facts |= {"bits": DTYPES[dtype].bits, **language.dtype_facts(DTYPES[dtype])}
-            names[variable] = _Named(language.spell_dtype(DTYPES[dtype]), facts)
+            attributes = {"name": DTypeName(dtype), "size": DTYPES[dtype].size}
+            attributes |= {"bits": DTYPES[dtype].bits, **language.dtype_facts(DTYPES[dtype])}
+            names[variable] = _TemplateObject(language.spell_dtype(DTYPES[dtype]), attributes)
         pieces, length = [], 0
-        self._environments[marks].spent.iterations = 0
+        self._environments[marks].counters.iterations = 0
         template = self._environments[marks].get_template(variant.implementation.source)
         for piece in template.generate(names):
             pieces.append(piece)
@@ -184,7 +187,7 @@ class Renderer:
                 raise OverflowError(_TOO_LONG)
         return "".join(pieces)
 
-    def _blame(self, error: Exception, source: str) -> BuildError:
+    def _located_error(self, error: Exception, source: str) -> BuildError:
         if isinstance(error, EncodingError):
             return error
         if isinstance(error, jinja2.TemplateSyntaxError):
@@ -204,7 +207,7 @@ class Renderer:
         try:
             return self._expand(variant, language, marks=False).strip("\n").rstrip() + "\n"
         except Exception as error:  # a template can raise anything that Python can
-            raise self._blame(error, source) from None
+            raise self._located_error(error, source) from None
 
     def origins(self, variant: Variant, language: Language) -> list[str | None]:
         """For each line of `render`'s text, the file and line that it came from, if known."""
@@ -213,12 +216,12 @@ class Renderer:
             return [f"{variant.implementation.source}:{n + 1}" for n in range(len(lines))]
         try:
             marked = self._expand(variant, language, marks=True).split("\n")
-        except Exception:  # the marks can upset a filter
+        except Exception:  # the marks can make a filter fail
             marked = []
         while marked and not _MARK.sub("", marked[0]):
             del marked[0]
         origins: list[str | None] = [None] * len(lines)
-        for number, (line, twin) in enumerate(zip(lines, marked, strict=False)):
-            if _MARK.sub("", twin).split() == line.split():
-                origins[number] = next(reversed(_MARK.findall(twin)), None)
+        for number, (line, marked_line) in enumerate(zip(lines, marked, strict=False)):
+            if _MARK.sub("", marked_line).split() == line.split():
+                origins[number] = next(reversed(_MARK.findall(marked_line)), None)
         return origins

@@ -26,13 +26,13 @@ BRANCH = 0x147
 _RELATIVE_CALL = 0x944
 _PLAIN_BRANCH = 0x947
 _CACHE_CONTROL = 0x18F
-# Two of its forms are no hints. A prefetch into L1 may leave a stale line there, and a discard
-# destroys data.
+# Two forms of CCTL are more than hints: a prefetch into L1 may leave a stale line there, and a
+# discard destroys data.
 _PREFETCH_INTO_L1, _DISCARD = 0, 11
 
 # Every operation below this number works on registers, barriers or shared memory.
 FIRST_MEMORY_OPERATION = 0x120
-# Those above it that touch no global memory and go on to the next instruction.
+# The operations above it that touch no global memory and do not branch.
 HARMLESS = {
     0x141: "BSYNC", 0x142: "BREAK", 0x145: "BSSY", 0x146: "YIELD", 0x148: "WARPSYNC",
     0x14E: "LEPC", 0x155: "BMOV", 0x156: "BMOV", 0x157: "BMOV", 0x15D: "NANOSLEEP",
@@ -91,7 +91,7 @@ class SassInstruction(NamedTuple):
 
 
 def instructions(cubin: bytes, symbol: str) -> dict[int, SassInstruction]:
-    """Those of one kernel and of the functions that it calls, by address."""
+    """The instructions of one kernel and of the functions that it calls, by address."""
     code = section_bytes(cubin, f".text.{symbol}")
     return {
         address: SassInstruction(

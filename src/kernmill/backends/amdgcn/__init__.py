@@ -1,4 +1,4 @@
-"""The backend `amdgcn`: assembly for AMD's CDNA GPUs to a code object, which an emulator runs."""
+"""The backend `amdgcn`: assembles code objects for AMD's CDNA GPUs, and verifies them emulated."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ from ..compiler_options import CompilerOptions
 from ..emulation import StandInRequest
 from ..interface import Backend, StandIn, ToolStatus
 from ..launch import describe_launch
-from ..tools.flag_files import Flags, with_response_files
+from ..tools.flag_files import FlagReader, expand_response_files
 from . import legacy, limits, unit
 from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
 from .metadata_checks import AmdLaunch
@@ -50,16 +50,19 @@ class AmdgcnBackend(Backend[AmdResult]):
         super().__init__(runner)
         self._toolchain = functools.cache(functools.partial(find_toolchain, runner))
 
+    def _read(self, path: str) -> str:
+        return decode(self.runner.tracker.read(path))
+
     def language(self, variant: Variant) -> Language:
         return unit.language(variant)
 
     def wrap_source(self, variant: Variant, text: str) -> Source:
-        return unit.complete(variant, legacy.updated(text))
+        return unit.wrap_source(variant, legacy.upgrade(text))
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return CODE_OBJECT, OBJECT
 
-    def assembling(
+    def assemble_action(
         self,
         target: Target,
         launches: Sequence[AmdLaunch],
@@ -73,11 +76,11 @@ class AmdgcnBackend(Backend[AmdResult]):
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         own = CompilerOptions.of(variant.implementation)
-        flags = with_response_files(own.flags, lambda path: decode(self.runner.tracker.read(path)))
-        named = Flags(flags).values("-I")
-        launches = [limits.demands(launch) for launch in variant.by_launch()]
+        flags = expand_response_files(own.flags, self._read)
+        named = FlagReader(flags).values("-I")
+        launches = [limits.expected_launch(launch) for launch in variant.by_launch()]
         include = [os.path.dirname(variant.implementation.source), *own.include, *named]
-        return self.assembling(variant.target, launches, flags, include)
+        return self.assemble_action(variant.target, launches, flags, include)
 
     def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         launches, guards = [], list[str]()
@@ -90,7 +93,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         return [self._toolchain(variant.target).label.partition(" (")[0]]
 
     def build_note(self, variant: Variant) -> str | None:
-        return legacy.remark(decode(self.runner.tracker.read(variant.implementation.source)))
+        return legacy.upgrade_note(self._read(variant.implementation.source))
 
     def check_tools(self, target: Target) -> ToolStatus:
         return ToolStatus(self._toolchain(target).label, stand_in="emulated")

@@ -19,25 +19,25 @@ from ...util.files import read_or_none
 from ...util.text import encode
 from ..tools.process import error_excerpt
 from . import limits
-from .includes import Copies
+from .includes import SourceCopier
 from .metadata_checks import AmdLaunch, check_kernel, find_kernel
 from .resources import resources_of
 
-# Only the object has a line table, so that no comment changes what ships.
+# Only the object has a line table, so editing a comment does not change the shipped binary.
 CODE_OBJECT, OBJECT = "kernel.hsaco", "kernel.o"
-_ASSEMBLING = (
+_ASSEMBLER_FLAGS = (
     "-x", "assembler", "-c", "--target=amdgcn-amd-amdhsa", "-mcode-object-version=5",
     "-gdwarf-4", "-fdebug-compilation-dir=.",
 )  # fmt: skip
-_LINKING = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
-# Others, such as CCC_OVERRIDE_OPTIONS, could change the binary without being in its key.
-_PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
+_LINKER_FLAGS = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
+# Other variables, such as CCC_OVERRIDE_OPTIONS, could change the binary without being in its key.
+_FORWARDED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 _STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
 _STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
-_OF_A_KERNEL = (
-    ".name, .symbol, .kernarg_segment_size, .kernarg_segment_align, .group_segment_fixed_size, "
-    ".private_segment_fixed_size, .wavefront_size, .sgpr_count, .vgpr_count and "
-    ".max_flat_workgroup_size"
+_METADATA_ADVICE = (
+    "each kernel needs .name, .symbol, .kernarg_segment_size, .kernarg_segment_align, "
+    ".group_segment_fixed_size, .private_segment_fixed_size, .wavefront_size, .sgpr_count, "
+    ".vgpr_count and .max_flat_workgroup_size; each argument needs .size, .offset and .value_kind"
 )
 
 
@@ -62,6 +62,10 @@ class AmdResult(CompileResult):
 AssembleJob = Job[AssembleKey, LlvmCommands]
 
 
+class _TransientError(Exception):
+    """Wraps a BuildError that may not recur, and so must not be cached."""
+
+
 def run_llvm(
     clang: Sequence[str],
     linker: Sequence[str],
@@ -70,12 +74,13 @@ def run_llvm(
     target: str,
     flags: Sequence[str],
 ) -> subprocess.CompletedProcess[str]:
-    """The last step that ran, with what all of them said."""
+    """Assembles and links. Returns the last step that ran, with the output of all steps."""
     steps = (
-        [*clang, *_ASSEMBLING, f"-mcpu={target}", *flags, source, "-o", OBJECT],
-        [*linker, *_LINKING, OBJECT, "-o", CODE_OBJECT],
+        [*clang, *_ASSEMBLER_FLAGS, f"-mcpu={target}", *flags, source, "-o", OBJECT],
+        [*linker, *_LINKER_FLAGS, OBJECT, "-o", CODE_OBJECT],
     )
-    environment, said = {name: os.environ[name] for name in _PASSED if name in os.environ}, ""
+    environment = {name: os.environ[name] for name in _FORWARDED_VARIABLES if name in os.environ}
+    output = ""
     for program, *arguments in steps:
         command = [os.path.abspath(program), *arguments]
         if debug_level():
@@ -84,82 +89,81 @@ def run_llvm(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace",
         )  # fmt: skip
-        done.stdout = said = said + done.stdout
+        done.stdout = output = output + done.stdout
         if done.returncode:
             break
     return done
 
 
-def _readable(said: str) -> str:
-    said = re.sub(r"(?m)^Included from .*\n", "", said).replace("<not found> ", "")
-    return said.strip()
+def _clean_log(output: str) -> str:
+    output = re.sub(r"(?m)^Included from .*\n", "", output).replace("<not found> ", "")
+    return output.strip()
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> BuildError:
-    output = _readable(done.stdout)
+    output = _clean_log(done.stdout)
     shown = error_excerpt(output, "error") or [f"LLVM exited with status {done.returncode}"]
     if "invalid HSA metadata" in shown[0]:
-        shown.append(f"each kernel needs {_OF_A_KERNEL}; each argument .size, .offset, .value_kind")
+        shown.append(_METADATA_ADVICE)
     return BuildError("\n".join(shown), f"{shlex.join(done.args)}\n{output}")
 
 
-def _judge(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdResult:
+def _check_result(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdResult:
     try:
         code = CodeObject(files[CODE_OBJECT])
     except CodeObjectError as error:
         raise BuildError(f"{SOURCE}: {error}") from None
     kernels, resources, rejections = [], [], list[str]()
-    stated = limits.descriptors_in(text)
-    for demanded in job.key.launches:
-        kernel = find_kernel(code, demanded)
-        if demanded.parameters is not None:
-            check_kernel(kernel, demanded)
-        kernels.append(limits.describe(code, kernel, stated.get(kernel.name, "")))
-        used = resources_of(code, kernel, demanded.block, demanded.shared)
-        resources.append({**used, **demanded.figures})
-        rejections += limits.rejections(demanded, kernels[-1], job.key.target)
+    declared = limits.descriptors_in(text)
+    for expected in job.key.launches:
+        kernel = find_kernel(code, expected)
+        if expected.parameters is not None:
+            check_kernel(kernel, expected)
+        kernels.append(limits.describe(code, kernel, declared.get(kernel.name, "")))
+        used = resources_of(code, kernel, expected.block, expected.shared)
+        resources.append({**used, **expected.figures})
+        rejections += limits.rejections(expected, kernels[-1], job.key.target)
     return AmdResult(kernels, resources=resources, rejected=next(iter(rejections), None))
 
 
-def _build(job: AssembleJob, copies: Copies) -> tuple[AmdResult, dict[str, bytes]] | BuildError:
-    """Raises what is sure to recur, and returns what may not."""
+def _build(job: AssembleJob, copies: SourceCopier) -> tuple[AmdResult, dict[str, bytes]]:
     key, source = job.key, "source.s"
     if key.include:
         copies.add(source, job.sources[0], SOURCE, key.include[0])
     else:
         copies.add_generated(source, job.sources[0], SOURCE)
     code, target = "\n".join(copies.texts), key.target
-    stated = _STATED_TARGET.findall(code)  # several, if .if chooses among them
-    if stated and target not in dict(stated):
-        return AmdResult(rejected=f"is written for {stated[0][0]}, as its .amdgcn_target says"), {}
+    declared = _STATED_TARGET.findall(code)  # several, if .if chooses among them
+    if declared and target not in dict(declared):
+        reason = f"is written for {declared[0][0]}, as its .amdgcn_target says"
+        return AmdResult(rejected=reason), {}
     if excess := limits.declared_excess(code, target):
         return AmdResult(rejected=excess), {}
-    target += dict(stated).get(target, "")  # features, such as :xnack-
+    target += dict(declared).get(target, "")  # features, such as :xnack-
     flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
     done = run_llvm(*job.local_paths, job.scratch, source, target, [*flags, *key.flags])
     if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
-        return _failure(done)
+        raise _TransientError(_failure(done))
     if done.returncode and (excess := limits.reported_excess(done.stdout, key.target)):
         return AmdResult(rejected=excess), {}
     if done.returncode:
         raise _failure(done)
     files = {name: read_or_none(f"{job.scratch}/{name}") or b"" for name in (CODE_OBJECT, OBJECT)}
-    if warnings := _readable(done.stdout):
+    if warnings := _clean_log(done.stdout):
         files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "rendered source") + "\n")
-    return _judge(job, code, files), files
+    return _check_result(job, code, files), files
 
 
 def assemble(job: AssembleJob) -> Product[AmdResult]:
-    copies = Copies(job.scratch, job.key.include)
+    copies = SourceCopier(job.scratch, job.key.include)
     try:
-        built = _build(job, copies)
+        return Product(*_build(job, copies), copies.read, copies.probed)
+    except _TransientError as transient:
+        raise transient.args[0] from None
     except BuildError as error:
         return failed(error, copies.read, copies.probed)
-    if isinstance(built, BuildError):
-        raise built
-    return Product(*built, copies.read, copies.probed)
 
 
 def reject(job: Job[str, None]) -> Product[AmdResult]:
-    """Compiles a variant that has no code. The key is the reason."""
+    """The compile action of a variant that has no code. The key is the reason."""
     return Product(AmdResult(rejected=job.key))

@@ -1,4 +1,4 @@
-"""The emulator as a device of the runtime, so that it gets the plan that a GPU would."""
+"""Wraps the AMD emulator as a device of the runtime, so that it gets the same launches as a GPU."""
 
 import os
 from collections.abc import Mapping
@@ -25,11 +25,11 @@ from ...util.files import read_or_none
 from ..emulation import GpuEmulator, StandInRequest
 from .assembler import OBJECT
 
-# Turns `timeout` into a count, so that the verdict on a long loop is the same on any machine.
-_INSTRUCTIONS_A_SECOND = 50_000
+# Turns `timeout` into an instruction count, so that a long loop ends equally on any machine.
+_INSTRUCTIONS_PER_SECOND = 50_000
 
 
-def lack_of(program: LoadedProgram, symbol: str) -> str | None:
+def unsupported_instructions(program: LoadedProgram, symbol: str) -> str | None:
     unknown = program.unknown_instructions(symbol)
     return f"the emulator does not know {', '.join(unknown)}" if unknown else None
 
@@ -45,15 +45,15 @@ class EmulatedAssembly(GpuEmulator):
     def __init__(
         self, request: StandInRequest[object, object], rendered: str, sgprs: Mapping[str, int]
     ) -> None:
-        """`rendered` is the source's file name. `sgprs` has exact counts, where a binary rounds."""
+        """`rendered` is the source's file name. `sgprs` are exact counts; the binary rounds."""
         self.provides, self._timeout = request.needs, request.timeout
         self._rendered, self._sgprs = rendered, sgprs
-        self._lacks: dict[tuple[str, str], str | None] = {}
+        self._unsupported: dict[tuple[str, str], str | None] = {}
 
     def find_line(
         self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
     ) -> str | None:
-        """`path` is the binary's. The rendered source goes by SOURCE."""
+        """The source line of a fault in the binary at `path`. SOURCE is the rendered source."""
         content = read_or_none(os.path.join(os.path.dirname(path), OBJECT))
         return find_line(content, place.kernel, place.offset) if content else None
 
@@ -76,12 +76,12 @@ class EmulatedAssembly(GpuEmulator):
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         path, program = binary.load(self, self._load)
-        if (key := (path, launch.symbol)) not in self._lacks:
-            self._lacks[key] = lack_of(program, launch.symbol)
-        if lack := self._lacks[key]:
-            raise StandInLimitError(lack)
+        if (key := (path, launch.symbol)) not in self._unsupported:
+            self._unsupported[key] = unsupported_instructions(program, launch.symbol)
+        if reason := self._unsupported[key]:
+            raise StandInLimitError(reason)
         geometry = Geometry(launch.grid, launch.block, launch.shared)
-        limit = int(_INSTRUCTIONS_A_SECOND * self._timeout)
+        limit = int(_INSTRUCTIONS_PER_SECOND * self._timeout)
 
         def start(values: list[Any], stream: int) -> None:
             arguments = list(map(_as_bytes, launch.types, values))

@@ -1,6 +1,6 @@
-"""Copies a source and all that it includes to a folder of their own.
+"""Copies a source and all that it includes to a scratch folder.
 
-The assembler does not report what it has read. There, it can read nothing that is not tracked.
+The assembler does not report what it reads, but in that folder it can read only tracked files.
 """
 
 import os
@@ -21,7 +21,7 @@ _PREPROCESSOR = re.compile(r"(?m)^[ \t]*#(include[ \t]*[<\"]|define[ \t]|ifn?def
 
 
 def _without_comments(text: str) -> str:
-    """All else stays in its place, and so does what was meant for a C preprocessor."""
+    """Blanks out comments, which keeps all positions. C preprocessor directives are kept."""
 
     def blanked(found: re.Match[str]) -> str:
         is_kept = found[0][0] == '"' or _PREPROCESSOR.match(found[0])
@@ -31,11 +31,11 @@ def _without_comments(text: str) -> str:
 
 
 def _line_mark(name: str, line: int) -> str:
-    """Has the assembler's errors and its line table name the original."""
+    """A line marker, so that the assembler's errors and line table name the original file."""
     return '# {} "{}"\n'.format(line, re.sub(r'["\\\n]', "_", name))
 
 
-class Copies:
+class SourceCopier:
     def __init__(self, scratch: str, folders: Sequence[str]) -> None:
         self._scratch, self._folders = scratch, [*folders, KERNELS]
         self._names: dict[tuple[str, bool], str] = {}
@@ -44,7 +44,7 @@ class Copies:
         self.texts: list[str] = []  # without their comments
 
     def _include(self, name: str, beside: str, is_text: bool) -> str:
-        """The copy's name. The assembler reports a missing file, since an .if may skip it."""
+        """Returns the copy's name. A missing file is left to the assembler, as .if may skip it."""
         for folder in dict.fromkeys([beside, *self._folders]):
             if os.path.isfile(path := os.path.normpath(os.path.join(folder, name))):
                 break
@@ -56,7 +56,7 @@ class Copies:
             self.read.append(path)
             content = Path(path).read_bytes()
             if is_text:
-                text = legacy.updated(decode_file(path, content))
+                text = legacy.upgrade(decode_file(path, content))
                 self.add(copy, text, path, os.path.dirname(path))
             else:
                 self._write(copy, content)
@@ -66,12 +66,12 @@ class Copies:
         Path(self._scratch, name).write_bytes(content)
 
     def add_generated(self, copy: str, text: str, shown: str) -> None:
-        """It includes nothing, so it need not be searched."""
+        """A generated source includes nothing, so it is not searched."""
         self.texts.append(text)
         self._write(copy, encode(_line_mark(shown, 1) + text))
 
     def add(self, copy: str, text: str, shown: str, beside: str) -> None:
-        # Text from a web page has spaces that the assembler does not take for any.
+        # Text from a web page has no-break spaces, which the assembler does not accept.
         text = re.sub(r'("[^"\n]*")|\xa0', lambda found: found[1] or " ", text)
         code = _without_comments(text)
         self.texts.append(code)
@@ -88,7 +88,7 @@ class Copies:
                 lines.append(f"{line}\n")
                 continue
             if not found[2] or "\\" in found[2]:
-                raise BuildError(f"{shown}:{number}: .{found[1]} needs a file's name as it is")
+                raise BuildError(f"{shown}:{number}: .{found[1]} needs a literal file name")
             name = self._include(found[2][1:-1], beside, found[1].lower() == "include")
             rest = bare[found.end(2) :].rstrip()
             lines += [f'{line[: found.start(2)]}"{name}"{rest}\n', _line_mark(shown, number + 1)]

@@ -1,4 +1,4 @@
-"""Brings files for gfx940 or code object version 3 to what LLVM knows, line for line."""
+"""Upgrades sources for gfx940 or code object version 3 for today's LLVM, keeping line numbers."""
 
 import re
 
@@ -15,14 +15,14 @@ def _with_new_features(found: re.Match[str]) -> str:
     return found[1] + (":sramecc+" if found[3] else "") + (":xnack+" if found[2] else "")
 
 
-def updated(text: str) -> str:
+def upgrade(text: str) -> str:
     text = _OLD_TARGET.sub(lambda found: SUCCESSORS[found[0]], text)
     text = _OLD_METADATA.sub(r"\g<1>2", _OLD_DIRECTIVE.sub(r"\g<1>5", text))
     return _OLD_FEATURES.sub(_with_new_features, text)
 
 
-def remark(text: str) -> str | None:
-    remarks = [SUCCESSION] if _OLD_TARGET.search(text) else []
+def upgrade_note(text: str) -> str | None:
+    notes = [SUCCESSION] if _OLD_TARGET.search(text) else []
     if any(each.search(text) for each in (_OLD_DIRECTIVE, _OLD_METADATA, _OLD_FEATURES)):
-        remarks.append(OLD_CODE_OBJECT.format(3))
-    return "; ".join(remarks) or None
+        notes.append(OLD_CODE_OBJECT.format(3))
+    return "; ".join(notes) or None

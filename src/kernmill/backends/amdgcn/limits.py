@@ -1,5 +1,4 @@
-"""What a launch asks of an AMD GPU. Past a limit that is known now, a variant is rejected; where
-it depends on the call, the limit becomes a guard."""
+"""Checks a launch against the limits of an AMD GPU, and derives guards for dynamic sizes."""
 
 import math
 import re
@@ -10,24 +9,14 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
 from ...model.variants import Variant
-from ..launch import (
-    MAX_THREADS,
-    check_numbers,
-    dynamic_shared_bytes,
-    fixed,
-    needs_a_guard,
-    over_limit,
-    over_registers,
-    shared_memory_guard,
-    texts,
-    thread_guard,
-)
-from ..parameters import bracketed, c_parameters, parameter_names
+from ..launch import check_expressions, constant_sizes, depends_on_call, dynamic_shared, texts
+from ..limits import MAX_THREADS, over_limit, over_registers, shared_memory_guard, thread_guard
+from ..parameters import c_parameters, in_parens, parameter_names
 from .metadata import size_of
 from .metadata_checks import AmdLaunch, AmdParameter
 from .resources import waves_by_registers
 
-_MAX_SGPRS, _MAX_OF_A_KIND = 102, 256
+_MAX_SGPRS, _MAX_VGPRS = 102, 256
 _DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")
 _OUT_OF_RANGE = re.compile(
     r"error: .*(?:out of range|should be in range).*\n\s*\.amdhsa_(next_free_[sv]gpr|accum_offset)"
@@ -42,15 +31,15 @@ class AmdKernel(NamedTuple):
     lds: int
     scratch: int
     registers: int
-    room: int  # the most threads that a compute unit has registers for
+    register_bound: int  # the most threads that a compute unit has registers for
     bound: int  # the most threads that its metadata allows
-    block: Sequence[int] | None  # the only one that its metadata allows
+    block: Sequence[int] | None  # the block size that its metadata requires, if any
 
 
-def demands(launch: Variant) -> AmdLaunch:
-    """All of a launch that its kernel is checked against."""
-    own = launch.launch_spec
-    check_numbers(launch)
+def expected_launch(launch: Variant) -> AmdLaunch:
+    """What the config says of a launch, to check its kernel against."""
+    spec = launch.launch_spec
+    check_expressions(launch)
     written = {tensor.name for tensor in launch.signature.written}
     parameters = [
         AmdParameter(
@@ -65,16 +54,16 @@ def demands(launch: Variant) -> AmdLaunch:
     ]
     return AmdLaunch(
         entry=launch.symbol,
-        is_named=own.entry is not None,
-        has_call=own.call is not None,
+        is_named=spec.entry is not None,
+        has_call=spec.call is not None,
         parameters=parameters,
-        block=fixed(own.block, launch, 1),
-        shared=dynamic_shared_bytes(launch),
+        block=constant_sizes(spec.block, launch, 1),
+        shared=dynamic_shared(launch),
     )
 
 
 def declared_excess(code: str, target: str) -> str | None:
-    """Past these, the assembler would refuse every line that names such a register."""
+    """Rejects a descriptor with too many registers, before the assembler reports every use."""
     if ".if" in code:  # the descriptor may not be the one that counts
         return None
     for descriptor in _DESCRIPTOR.findall(code):
@@ -82,8 +71,8 @@ def declared_excess(code: str, target: str) -> str | None:
         total = numbers.get("next_free_vgpr", 0)
         vector = numbers.get("accum_offset", total if target == "gfx908" else min(total, 256))
         for wanted, most, kind in (
-            (vector, _MAX_OF_A_KIND, "VGPRs or AGPRs" if target == "gfx908" else "VGPRs"),
-            (total - vector, _MAX_OF_A_KIND, "AGPRs"),
+            (vector, _MAX_VGPRS, "VGPRs or AGPRs" if target == "gfx908" else "VGPRs"),
+            (total - vector, _MAX_VGPRS, "AGPRs"),
             (numbers.get("next_free_sgpr", 0), _MAX_SGPRS, "SGPRs"),
         ):
             if wanted > most:
@@ -91,15 +80,15 @@ def declared_excess(code: str, target: str) -> str | None:
     return None
 
 
-def reported_excess(said: str, target: str) -> str | None:
-    """For a count that only the assembler can work out."""
-    if found := _OUT_OF_RANGE.search(said):
+def reported_excess(output: str, target: str) -> str | None:
+    """Rejects too many registers whose count is an expression that only the assembler knows."""
+    if found := _OUT_OF_RANGE.search(output):
         return f"needs more {'SGPRs' if 'sgpr' in found[1] else 'VGPRs'} than {target} has"
     return None
 
 
 def descriptors_in(text: str) -> dict[str, str]:
-    """By kernel. One has several where an .if chooses among them."""
+    """Each kernel's descriptor text. A kernel has several if an .if chooses among them."""
     found: dict[str, str] = {}
     for each in _DESCRIPTOR.findall(text):
         name = "".join(each.split(maxsplit=1)[:1])
@@ -107,37 +96,37 @@ def descriptors_in(text: str) -> dict[str, str]:
     return found
 
 
-def describe(code: CodeObject, kernel: KernelCode, stated: str) -> AmdKernel:
-    """Its descriptor in the source says exactly how many SGPRs it has, where the binary rounds."""
-    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", stated)
+def describe(code: CodeObject, kernel: KernelCode, declared: str) -> AmdKernel:
+    """`declared` is the descriptor's source, which has the exact SGPR count; the binary rounds."""
+    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", declared)
     return AmdKernel(
         sgprs=max(map(int, sgprs), default=kernel.registers.scalar),
         symbol=kernel.name,
         lds=kernel.descriptor.lds_bytes,
         scratch=kernel.descriptor.scratch_bytes,
         registers=kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
-        room=LANES * waves_by_registers(code, kernel),
+        register_bound=LANES * waves_by_registers(code, kernel),
         bound=kernel.metadata[".max_flat_workgroup_size"],
         block=kernel.metadata.get(".reqd_workgroup_size"),
     )
 
 
-def rejections(demanded: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[str]:
-    block = demanded.block
-    threads, lds = math.prod(block or [1]), demanded.shared + kernel.lds
+def rejections(expected: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[str]:
+    block = expected.block
+    threads, lds = math.prod(block or [1]), expected.shared + kernel.lds
     yield from over_limit(lds, LDS_BYTES, "bytes of LDS", target)
     yield from over_limit(kernel.scratch, SCRATCH_BYTES, "bytes of scratch", target)
     yield from over_limit(threads, MAX_THREADS, "threads in a block", target)
     if threads > kernel.bound:
         yield f"needs {threads} threads in a block, and its metadata allows {kernel.bound}"
-    yield from over_registers(threads, kernel.registers, kernel.room, target)
+    yield from over_registers(threads, kernel.registers, kernel.register_bound, target)
     if block and kernel.block and [*block, 1, 1][:3] != kernel.block:
         yield f"needs a block of {block}, and its metadata requires {kernel.block}"
 
 
 def guards(launch: Variant, kernel: AmdKernel) -> Iterator[str]:
-    yield from thread_guard(launch, min(MAX_THREADS, kernel.bound, kernel.room))
-    if needs_a_guard(block := launch.launch_spec.block, launch):
+    yield from thread_guard(launch, min(MAX_THREADS, kernel.bound, kernel.register_bound))
+    if depends_on_call(block := launch.launch_spec.block, launch):
         required = zip([*texts(block), "1", "1"], kernel.block or (), strict=False)
-        yield from (f"{bracketed(axis)} == {size}" for axis, size in required)
+        yield from (f"{in_parens(axis)} == {size}" for axis, size in required)
     yield from shared_memory_guard(launch, LDS_BYTES - kernel.lds)

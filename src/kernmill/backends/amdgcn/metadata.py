@@ -1,4 +1,4 @@
-"""What surrounds a kernel's code in a source: its label, its descriptor and its metadata."""
+"""Writes the assembly that surrounds a kernel's code: its label, descriptor and metadata."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ..launch import MAX_THREADS
+from ..limits import MAX_THREADS
 
 # VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
 _SPECIAL_SGPRS = 6
@@ -14,7 +14,7 @@ _KEEPS_SUBNORMALS = 3
 
 
 class Slot(NamedTuple):
-    """An argument, and its place among the others."""
+    """A kernel argument, and its offset in the kernarg segment."""
 
     name: str
     type: str  # "pointer", or a dtype's name
@@ -27,7 +27,7 @@ def size_of(type_name: str) -> int:
 
 
 def lay_out(arguments: Iterable[tuple[str, str]]) -> list[Slot]:
-    """Of names and types. Each is aligned to its size."""
+    """Lays out arguments, given as names and types. Each is aligned to its size."""
     slots, end = [], 0
     for name, type_name in arguments:
         size = size_of(type_name)
@@ -63,7 +63,7 @@ class Description(NamedTuple):
             "next_free_sgpr": self.sgprs,
             "next_free_vgpr": max(self.vgprs, self.agprs),
         }
-        if self.target != "gfx908":  # one file holds both kinds
+        if self.target != "gfx908":  # VGPRs and AGPRs share one register file
             first = directives["accum_offset"] = max(self.vgprs + -self.vgprs % 4, 4)
             directives["next_free_vgpr"] = first + self.agprs if self.agprs else self.vgprs
         return directives | dict(self.others)
@@ -78,9 +78,9 @@ class Description(NamedTuple):
         return [*head, *directives, ".end_amdhsa_kernel"]
 
     def entry(self) -> Iterator[str]:
-        """In the metadata's list of kernels."""
+        """The kernel's entry in the metadata's list."""
         directives = self._directives
-        facts = {
+        properties = {
             "symbol": f"{self.symbol}.kd",
             "kernarg_segment_size": self._bytes,
             "kernarg_segment_align": 8,
@@ -93,7 +93,7 @@ class Description(NamedTuple):
             "agpr_count": self.agprs,
         }
         yield f"- .name: !str {self.symbol}"
-        yield from (f"  .{key}: {value}" for key, value in facts.items())
+        yield from (f"  .{key}: {value}" for key, value in properties.items())
         yield "  .args:"
         for name, type_name, offset, size in self.slots:
             kind = "global_buffer, .address_space: global" if type_name == "pointer" else "by_value"
@@ -103,7 +103,7 @@ class Description(NamedTuple):
 
 
 def metadata(descriptions: Sequence[Description]) -> list[str]:
-    """For kernels of one target."""
+    """The metadata block for kernels of one target."""
     target = f"amdhsa.target: amdgcn-amd-amdhsa--{descriptions[0].target}"
     head = ".amdgpu_metadata", "amdhsa.version: [1, 2]", target, "amdhsa.kernels:"
     kernels = (line for each in descriptions for line in each.entry())

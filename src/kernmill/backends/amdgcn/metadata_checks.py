@@ -10,7 +10,7 @@ from ...errors import BuildError, suggestion
 from ...execute.action import CALL, SOURCE
 from ...util.text import count
 
-_ASKS_FOR_ARGUMENTS = 3  # a bit of the descriptor's properties
+_KERNARG_POINTER_BIT = 3  # a bit of the descriptor's properties
 
 
 class AmdParameter(NamedTuple):
@@ -31,26 +31,26 @@ class AmdLaunch(NamedTuple):
     shared: int
     parameters: Sequence[AmdParameter] | None = None  # None for a generated source
     has_call: bool = False
-    figures: Mapping[str, float] = {}  # resources that a generator knows better than the binary
+    figures: Mapping[str, float] = {}  # resource figures that only a generator knows
 
 
-def find_kernel(code: CodeObject, demanded: AmdLaunch) -> KernelCode:
-    wanted = demanded.entry
+def find_kernel(code: CodeObject, expected: AmdLaunch) -> KernelCode:
+    wanted = expected.entry
     if not code.kernels:
         raise BuildError(
-            f"{SOURCE}: it describes no kernel; a template ends in {{{{ descriptor(vgprs=..., "
-            "sgprs=...) }}, and any other file needs .amdhsa_kernel and .amdgpu_metadata"
+            f"{SOURCE}: it describes no kernel; end a template with {{{{ descriptor(vgprs=..., "
+            "sgprs=...) }}, or give a plain file .amdhsa_kernel and .amdgpu_metadata"
         )
     if wanted in code.kernels:
         return code.kernels[wanted]
-    if not demanded.is_named and len(code.kernels) == 1:
+    if not expected.is_named and len(code.kernels) == 1:
         return next(iter(code.kernels.values()))
-    if not demanded.is_named:
+    if not expected.is_named:
         raise BuildError(f"{CALL}: choose one of {', '.join(code.kernels)} with `entry`")
     raise BuildError(f"{CALL}: the file has no kernel {wanted}{suggestion(wanted, code.kernels)}")
 
 
-def _disagreement(argument: Mapping[str, Any], given: AmdParameter, names: list[str]) -> str | None:
+def _mismatch(argument: Mapping[str, Any], given: AmdParameter, names: list[str]) -> str | None:
     kind, name = argument[".value_kind"], argument.get(".name")
     passed = f"{given.name}, a {'pointer' if given.is_pointer else given.type}"
     if kind not in ("by_value", "global_buffer"):
@@ -61,37 +61,37 @@ def _disagreement(argument: Mapping[str, Any], given: AmdParameter, names: list[
         advice = "" if given.is_pointer else "; cast it in `call`, as in int32(n)"
         return f"has {count(argument['.size'], 'byte')}, and would get {passed}{advice}"
     if name in names and name != given.name:
-        return f"would get {passed}; `call` gives the order"
+        return f"would get {passed}; set the order with `call`"
     is_read_only = argument.get(".is_const") or argument.get(".actual_access") == "read_only"
     if is_read_only and given.is_written:
-        return f"is only read, and would get {given.name}, which the kernel is to write"
-    stated = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
-    if kind == "by_value" and stated and stated.is_float != given.is_float:
-        return f"is a {stated.name}, and would get {passed}"
+        return f"is declared read-only, and would get the output {given.name}"
+    declared = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
+    if kind == "by_value" and declared and declared.is_float != given.is_float:
+        return f"is a {declared.name}, and would get {passed}"
     return None
 
 
-def _mistakes(kernel: KernelCode, demanded: AmdLaunch) -> Iterator[str]:
-    parameters, arguments, metadata = demanded.parameters or (), kernel.arguments, kernel.metadata
+def _errors(kernel: KernelCode, expected: AmdLaunch) -> Iterator[str]:
+    parameters, arguments, metadata = expected.parameters or (), kernel.arguments, kernel.metadata
     names = [each.name for each in parameters]
     if len(arguments) != len(parameters):
         yield (
-            f"{CALL}: the metadata of {kernel.name} lists {count(len(arguments), 'argument')}, and "
-            f"it would get {len(parameters)}: {', '.join(names)}; `call` gives others"
+            f"{CALL}: the metadata of {kernel.name} lists {count(len(arguments), 'argument')}, "
+            f"and it would get {len(parameters)}: {', '.join(names)}; choose them with `call`"
         )
     for number, (argument, given) in enumerate(zip(arguments, parameters, strict=False), 1):
-        if trouble := _disagreement(argument, given, [] if demanded.has_call else names):
+        if problem := _mismatch(argument, given, [] if expected.has_call else names):
             label = f" ({argument['.name']})" if ".name" in argument else ""
-            yield f"{CALL}: by its metadata, argument {number}{label} of {kernel.name} {trouble}"
+            yield f"{CALL}: by its metadata, argument {number}{label} of {kernel.name} {problem}"
     end = 0
     for argument in sorted(metadata.get(".args", ()), key=lambda each: each[".offset"]):
         if argument[".offset"] < end:
             yield f"{SOURCE}: arguments of {kernel.name} overlap at offset {argument['.offset']}"
         end = argument[".offset"] + argument[".size"]
-    if end > (room := metadata[".kernarg_segment_size"]):
-        yield f"{SOURCE}: the arguments of {kernel.name} take {end} bytes, but it reserves {room}"
+    if end > (size := metadata[".kernarg_segment_size"]):
+        yield f"{SOURCE}: the arguments of {kernel.name} take {end} bytes, but it reserves {size}"
     descriptor = kernel.descriptor
-    if arguments and not (bits(descriptor.properties, _ASKS_FOR_ARGUMENTS) or descriptor.preload):
+    if arguments and not (bits(descriptor.properties, _KERNARG_POINTER_BIT) or descriptor.preload):
         yield f"{SOURCE}: {kernel.name} lacks .amdhsa_user_sgpr_kernarg_segment_ptr 1"
     for key, value in (
         (".group_segment_fixed_size", descriptor.lds_bytes),
@@ -104,6 +104,6 @@ def _mistakes(kernel: KernelCode, demanded: AmdLaunch) -> Iterator[str]:
         yield f"{SOURCE}: {kernel.name} must start at a multiple of 256; put .p2align 8 before it"
 
 
-def check_kernel(kernel: KernelCode, demanded: AmdLaunch) -> None:
-    for mistake in _mistakes(kernel, demanded):
-        raise BuildError(mistake)
+def check_kernel(kernel: KernelCode, expected: AmdLaunch) -> None:
+    for message in _errors(kernel, expected):
+        raise BuildError(message)

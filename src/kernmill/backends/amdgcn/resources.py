@@ -7,20 +7,20 @@ from typing import Any
 from ...emulator.code_object import LANES, LDS_BYTES, CodeObject, KernelCode
 
 _SIMDS = 4
-_SGPRS_OF_A_SIMD, _SGPR_STEP, _LDS_STEP = 800, 16, 512
+_SGPRS_PER_SIMD, _SGPR_STEP, _LDS_STEP = 800, 16, 512
 
 
 def waves_by_registers(code: CodeObject, kernel: KernelCode) -> int:
-    """In a compute unit. gfx908 has two files of 256 registers, and the others one of 512."""
+    """The waves per compute unit. gfx908 has two files of 256 registers; the others, one of 512."""
     scalars = _SGPR_STEP * math.ceil((kernel.registers.scalar + 1) / _SGPR_STEP)
     slots = 10 if code.architecture == "gfx908" else 8
-    return _SIMDS * min(slots, 512 // kernel.registers.rows, _SGPRS_OF_A_SIMD // scalars)
+    return _SIMDS * min(slots, 512 // kernel.registers.rows, _SGPRS_PER_SIMD // scalars)
 
 
 def resources_of(
     code: CodeObject, kernel: KernelCode, block: Sequence[int] | None, dynamic_lds: int
 ) -> dict[str, Any]:
-    """With no block, the occupancy is that of the largest which the kernel takes."""
+    """Without a `block`, the occupancy is for the largest block that the kernel allows."""
     metadata, descriptor = kernel.metadata, kernel.descriptor
     found = {
         "vgprs": metadata[".vgpr_count"],

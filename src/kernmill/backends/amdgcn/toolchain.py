@@ -11,11 +11,11 @@ from ...execute.action import Action, Job, Product
 from ...execute.runner import Runner
 from ...model.targets import Target
 from ...util.files import digest_json
-from ..tools.programs import ZIG_REMEDY, on_the_path, zig_from_wheel
+from ..tools.programs import ZIG_REMEDY, find_executables, zig_from_wheel
 from .assembler import run_llvm
 
 _USUAL_ROCM = "/opt/rocm"
-_TRIAL = """
+_TEST_KERNEL = """
 .globl trial
 .p2align 8
 trial: s_endpgm
@@ -54,10 +54,10 @@ class AssemblerInfo(NamedTuple):
     trouble: str | None = None
 
 
-def examine(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
-    """In a worker: whether it builds a kernel of code object version 5 for the target."""
+def test_assembler(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
+    """Tests, in a worker, whether it builds a kernel of code object version 5 for the target."""
     target = job.key.target
-    source = _TRIAL.format("" if target == "gfx908" else ".amdhsa_accum_offset 4")
+    source = _TEST_KERNEL.format("" if target == "gfx908" else ".amdhsa_accum_offset 4")
     Path(job.scratch, "trial.s").write_text(source, encoding="ascii")
     try:
         done = run_llvm(job.key.clang, job.key.linker, job.scratch, "trial.s", target, ())
@@ -72,7 +72,7 @@ def examine(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
 
 
 def _in_folder(runner: Runner, folder: str) -> Iterator[Toolchain]:
-    clang, linker = (on_the_path(runner, f"{folder}/{name}") for name in ("clang", "ld.lld"))
+    clang, linker = (find_executables(runner, f"{folder}/{name}") for name in ("clang", "ld.lld"))
     if clang and linker:
         yield Toolchain(clang, linker)
 
@@ -86,10 +86,10 @@ def _candidates(runner: Runner) -> Iterator[Toolchain]:
         return
     rocm = runner.tracker.variables("ROCM_PATH").get("ROCM_PATH") or _USUAL_ROCM
     yield from _in_folder(runner, f"{rocm}/llvm/bin")
-    for clang in on_the_path(runner, "clang")[:1]:
+    for clang in find_executables(runner, "clang")[:1]:
         yield from _in_folder(runner, os.path.dirname(os.path.realpath(clang)))
-        yield from (Toolchain([clang], [each]) for each in on_the_path(runner, "ld.lld")[:1])
-    for zig in (*on_the_path(runner, "zig")[:1], *zig_from_wheel(runner)):
+        yield from (Toolchain([clang], [each]) for each in find_executables(runner, "ld.lld")[:1])
+    for zig in (*find_executables(runner, "zig")[:1], *zig_from_wheel(runner)):
         yield Toolchain([zig, "clang"], [zig, "ld.lld"])
 
 
@@ -98,7 +98,7 @@ def find_toolchain(runner: Runner, target: Target) -> Toolchain:
     for each in _candidates(runner):
         digests = [*map(runner.tracker.digest, each.programs)]
         query = AssemblerQuery(each.clang, each.linker, target.name, digests)
-        found = runner.ask(Action(examine, query, None)).value
+        found = runner.ask(Action(test_assembler, query, None)).value
         if found.trouble is None:
             identity = digest_json([digests, found.label])
             return each._replace(label=f"{found.label} ({each.clang[0]})", identity=identity)

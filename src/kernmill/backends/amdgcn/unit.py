@@ -1,4 +1,4 @@
-"""What a template gets from the config's signature, and what goes before a plain file."""
+"""The names that an assembly template gets, and the `.set` lines that precede a plain source."""
 
 import re
 from types import SimpleNamespace
@@ -9,14 +9,14 @@ from kernmill_runtime.dtypes import DTYPES
 from ...model.source import Language, Source
 from ...model.variants import Variant
 from ..c_syntax import c_value
-from ..launch import fixed
+from ..launch import constant_sizes
 from ..parameters import c_parameters, parameter_names
 from .metadata import Description, label, lay_out, metadata
 
 
 def _count(name: str, value: Any) -> int:
     if not isinstance(value, int) or value < 0:
-        raise ValueError(f"descriptor: {name} is a whole number, not {value!r}")
+        raise ValueError(f"descriptor: {name} must be a whole number, not {value!r}")
     return int(value)
 
 
@@ -50,7 +50,7 @@ class _TemplateKernel:
             launch.symbol,
             launch.target.name,
             self._slots,
-            fixed(block, launch, 1),
+            constant_sizes(block, launch, 1),
             others={name: _count(name, value) for name, value in others.items()},
             **counts,
         )
@@ -66,7 +66,7 @@ def language(variant: Variant) -> Language:
     return Language(lambda dtype: dtype.short, c_value, names)
 
 
-def complete(variant: Variant, text: str) -> Source:
+def wrap_source(variant: Variant, text: str) -> Source:
     implementation = variant.implementation
     origin = implementation.source.replace("\n", " ")
     lines = [f"; Written by kernmill from {origin}. Edit that file instead."]

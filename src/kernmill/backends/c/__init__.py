@@ -1,4 +1,4 @@
-"""The backend `c`: files and templates of C, C++ and assembly to a shared library."""
+"""The backend `c`: compiles C, C++ and assembly, plain or templated, to a shared library."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ from . import calls, editor_flags, languages, multi_source, platforms, plugins, 
 from .compile import compile_library
 from .compiler_info import find_sanitizer
 from .compilers import Compiler, Compilers
-from .doctor import survey
+from .doctor import check_tools
 from .emulation import can_emulate, qemu_stand_in
 from .keys import CompilerPaths, CResult, SingleSourceKey
 from .languages import ASSEMBLY, CXX, C, language_of
@@ -31,9 +31,9 @@ _FLAGS = (
     "-O3",
     "-fPIC",
     "-fvisibility=hidden",
-    "-ffp-contract=fast",  # as GNU C has it; a -std=c11 in `flags` would turn FMA off
+    "-ffp-contract=fast",  # GNU C's default; a -std=c11 in `flags` would turn FMA off
 )
-_OF_A_LANGUAGE = {C: "-Werror=implicit-function-declaration", CXX: "-std=gnu++17"}
+_LANGUAGE_FLAGS = {C: "-Werror=implicit-function-declaration", CXX: "-std=gnu++17"}
 
 
 def _languages(implementation: Implementation) -> list[str]:
@@ -58,29 +58,29 @@ class CBackend(Backend[CResult]):
         implementation = variant.implementation
         if implementation.sources[1:] and implementation.source.endswith((".h", ".h.j2")):
             raise BuildError(
-                f"{implementation.source} is a header, which `source` does not list; "
-                "it is found beside a source, or in a folder of `include`"
+                f"{implementation.source} is a header; remove it from `source`, and put it beside "
+                "a source or in a folder of `include`"
             )
-        if stray := languages.sources_among(COptions.of(implementation).flags):
+        if sources := languages.sources_among(COptions.of(implementation).flags):
             raise BuildError(
-                f"`flags` names the source {stray[0]}, where edits to it would go unseen; "
-                "list it in `source`"
+                f"`flags` names the source {sources[0]}, whose changes the build would not see; "
+                "list it in `source` instead"
             )
-        if languages.is_one_unit(implementation):
-            return unit.complete(variant, text)
-        return unit.complete_one_of_many(variant, text)
+        if languages.is_single_source(implementation):
+            return unit.wrap_single_source(variant, text)
+        return unit.wrap_one_of_many(variant, text)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
-        return (platforms.platform_of(variant.target.system).library,)
+        return (platforms.library_format(variant.target.system).library,)
 
     def _find(self, variant: Variant, language: str, has_openmp: bool) -> Compiler:
         options = COptions.of(variant.implementation)
-        own = [*_FLAGS, _OF_A_LANGUAGE[language], *(["-fopenmp"] if has_openmp else [])]
+        own = [*_FLAGS, _LANGUAGE_FLAGS[language], *(["-fopenmp"] if has_openmp else [])]
         flags = languages.flags_for(language, options.flags)
         return self._compilers.find(language, variant.target, own, flags, bool(options.plugins))
 
-    def _lack_of_openmp(self, variant: Variant) -> MissingToolError | None:
-        """Why `openmp: auto` goes without. All of a library's compilers must have it."""
+    def _openmp_error(self, variant: Variant) -> MissingToolError | None:
+        """Why `openmp: auto` builds without OpenMP, if any of the library's compilers lacks it."""
         if COptions.of(variant.implementation).openmp == "auto":
             try:
                 for language in _languages(variant.implementation):
@@ -91,16 +91,16 @@ class CBackend(Backend[CResult]):
 
     def _compiler(self, variant: Variant, language: str) -> Compiler:
         wants_openmp = bool(COptions.of(variant.implementation).openmp)
-        return self._find(variant, language, wants_openmp and not self._lack_of_openmp(variant))
+        return self._find(variant, language, wants_openmp and not self._openmp_error(variant))
 
     def build_note(self, variant: Variant) -> str | None:
-        if (lack := self._lack_of_openmp(variant)) is None:
+        if (error := self._openmp_error(variant)) is None:
             return None
-        cause = lack.trouble.partition(";")[0].partition("\n")[0]
-        remedy = f" ({lack.remedy})" if lack.remedy else ""
+        cause = error.trouble.partition(";")[0].partition("\n")[0]
+        remedy = f" ({error.remedy})" if error.remedy else ""
         return f"built without OpenMP, and so for one thread, since {cause}{remedy}"
 
-    def _in_pieces(
+    def _multi_source_action(
         self, variant: Variant
     ) -> Action[multi_source.LibraryKey, multi_source.LibraryContext, CResult]:
         implementation, target = variant.implementation, variant.target
@@ -129,11 +129,13 @@ class CBackend(Backend[CResult]):
         return Action(multi_source.build_library, key, context, tools, is_composite=True)
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, CResult]:
-        if languages.is_one_unit(variant.implementation):
-            return self._in_one_call(variant)
-        return self._in_pieces(variant)
+        if languages.is_single_source(variant.implementation):
+            return self._single_source_action(variant)
+        return self._multi_source_action(variant)
 
-    def _in_one_call(self, variant: Variant) -> Action[SingleSourceKey, CompilerPaths, CResult]:
+    def _single_source_action(
+        self, variant: Variant
+    ) -> Action[SingleSourceKey, CompilerPaths, CResult]:
         implementation, target = variant.implementation, variant.target
         compiler = self._compiler(variant, C)
         key = SingleSourceKey(
@@ -167,7 +169,7 @@ class CBackend(Backend[CResult]):
             linker = self._compiler(variant, _languages(variant.implementation)[-1])
             found = self.runner.services.ask_once(Action(find_sanitizer, linker.info.command, None))
             flags += ["-fsanitize=address", "-fno-omit-frame-pointer", *found.flags]
-            # Python itself is not built with the sanitizer, and frees little at its exit.
+            # Python is not built with the sanitizer, and leaves memory allocated at exit.
             environment = {"LD_PRELOAD": found.library, "ASAN_OPTIONS": "detect_leaks=0"}
         implementation = variant.implementation
         options = COptions.of(implementation)
@@ -191,4 +193,4 @@ class CBackend(Backend[CResult]):
         return self._qemu(target) if can_emulate(target) else super().stand_in(variant, compiled)
 
     def check_tools(self, target: Target) -> ToolStatus:
-        return survey(self.runner, self._compilers, target)
+        return check_tools(self.runner, self._compilers, target)

@@ -1,4 +1,4 @@
-"""A launch's call of the user's function, and its spelling in C and C++."""
+"""The generated call of the user's function for each launch, spelled in C and C++."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernmill_runtime.dtypes import DTYPES, DType
 
 from ...model.variants import Variant
-from ..parameters import Parameter, c_parameters, declarations, spelled_entry
+from ..parameters import Parameter, c_parameters, declarations, entry_expression
 from . import storage
 from .declarations import base_name
 from .languages import CXX, C, language_of
@@ -25,7 +25,7 @@ def declarator(variant: Variant) -> str:
 
 
 def declares(text: str, signature: str, endings: str = "{;") -> bool:
-    """Whether a rendered template has `signature` as code, so that the call has to agree."""
+    """Whether the text has `signature` outside comments, so that the call needs no check."""
     in_code = rf"(?m)^[^/*#\n]*{re.escape(signature)}\s*[{endings}]"
     return signature in text and bool(re.search(in_code, re.sub(r"(?s)/\*.*?\*/", "", text)))
 
@@ -34,13 +34,13 @@ class PassedArgument(NamedTuple):
     text: str  # its expression
     dtype: str
     rank: int | None  # None for a scalar
-    is_size: bool  # and so is never negative
+    is_size: bool  # sizes are never negative
     literal: str | None  # its value, if it is a plain number
 
     @property
     def is_opaque(self) -> bool:
-        """Existing code has types of its own for what C lacks."""
-        return self.rank is not None and storage.is_supplied(DTYPES[self.dtype])
+        """Whether it points to a dtype that C lacks, for which a source may have its own type."""
+        return self.rank is not None and storage.is_storage_type(DTYPES[self.dtype])
 
     def spelling(self, language: str) -> str:
         return c_type(DTYPES[self.dtype], language) + (" " if self.rank is None else " *")
@@ -57,13 +57,13 @@ class WrapperCall(NamedTuple):
         return f"{self.function}({listed})"
 
     def arguments(self, language: str, way: str = "", args: str = "kernmill_args") -> list[str]:
-        """Read from the entry's parameter `args`. `way` is as `cxx.way_to_pass` defines it."""
+        """Expressions that read the arguments from `args`. For `way`, see `cxx.pointer_policy`."""
         way, values = way or f"kernmill_way_{self.launch}", []
         for position, passed in enumerate(self.passed):
             is_void = passed.is_opaque and language == C
             spelling = "void *" if is_void else passed.spelling(language)
             value = f"*({spelling}*){args}[{position}]"
-            if language == CXX and passed.rank is None:  # a copy, which no reference can change
+            if language == CXX and passed.rank is None:  # a copy, so a reference cannot change it
                 value = f"({spelling.strip()}){value}"
             elif language == CXX:
                 is_opaque = str(passed.is_opaque).lower()
@@ -88,7 +88,7 @@ def calls(variant: Variant) -> list[WrapperCall]:
     return [
         WrapperCall(
             number,
-            spelled_entry(launch, lambda dtype: c_type(dtype, CXX)),
+            entry_expression(launch, lambda dtype: c_type(dtype, CXX)),
             [_passed(parameter, launch, ranks) for parameter in c_parameters(launch)],
             declarator(launch),
         )

@@ -1,4 +1,4 @@
-"""Compiles and links, in a worker."""
+"""Compiles and links C and C++, in a worker."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from .declarations import base_name, declarations, declared, without_system_head
 from .invocation import Compilation, Invocation, first_errors, hide_project_path
 from .keys import CheckedUnitKey, CompilerPaths, CResult, LinkKey, ObjectKey, SingleSourceKey
 from .languages import without_linker_flags
-from .platforms import Platform, platform_of
+from .platforms import LibraryFormat, library_format
 
 OBJECT = "object"
 _PRELUDE = "kernmill_prelude.h"
@@ -33,33 +33,33 @@ class _CheckedCompilation(Compilation):
         self._macros = job.key.macros
         self._calls = [call for call in job.key.calls if not declares(text, call.signature)]
         self._text, self._flags = text, list(flags)
-        self._heard = prototype.Heard("", set(), set(), is_whole=True)
+        self._warnings = prototype.TrialWarnings("", set(), set(), is_complete=True)
 
     def build(self, *flags: str) -> None:
         if not self._calls:
             self.compile(self._text, *self._flags, *flags)
             return
-        text = self._text + prototype.trials(self._calls, self.language)
+        text = self._text + prototype.trial_calls(self._calls, self.language)
         self.compile(text, *prototype.with_warnings(self._flags), *flags)
-        self._heard = prototype.listen(self.output)
-        if not self.status or "error: " in self._heard.rest:
-            self.output = self._heard.rest
+        self._warnings = prototype.parse_warnings(self.output)
+        if not self.status or "error: " in self._warnings.rest:
+            self.output = self._warnings.rest
 
     def _declared(self, call: WrapperCall) -> list[str]:
-        again, path = Compilation(self.job), f"{self.job.scratch}/preprocessed"
-        again.compile(self._text, *without_linker_flags(self._flags), "-E", "-o", path)
+        preprocessing, path = Compilation(self.job), f"{self.job.scratch}/preprocessed"
+        preprocessing.compile(self._text, *without_linker_flags(self._flags), "-E", "-o", path)
         text, name = decode(read_or_none(path) or b""), base_name(call.function)
         found = [*declarations(without_system_headers(text), name)] or declarations(text, name)
         return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
-    def _disagreement(self, call: WrapperCall, causes: Sequence[str]) -> Product[CResult]:
+    def _call_mismatch(self, call: WrapperCall, causes: Sequence[str]) -> Product[CResult]:
         """A failure whose code is the number of the launch that makes the call."""
         found = self._declared(call)
-        trouble = "does not agree with its function"
+        problem = "does not match the function's prototype"
         if not found or re.search("undeclared|not (been )?declared", causes[0]):
-            trouble = "finds no function; see `entry`"
+            problem = "finds no function; name it with `entry`"
         lines = [
-            f"{CALL}: error: the call {trouble}",
+            f"{CALL}: error: the call {problem}",
             f"  passed:   {call.describe(self.language)}",
             *(f"  declared: {text}" for text in found),
             *causes,
@@ -67,8 +67,8 @@ class _CheckedCompilation(Compilation):
         product = self.failure("call", lines)
         return product._replace(outcome=replace(product.outcome, code=call.launch))
 
-    def _overruled(self) -> list[str]:
-        """The error for a macro of the config's that has been given another value."""
+    def _redefined_macro(self) -> list[str]:
+        """The error message if the source redefines a macro that the config sets."""
         for name in self._macros:
             warning = rf"(?m)^.*['\"]{name}['\"] (?:macro )?redefined[\s\S]*?previous"
             if pairs := re.findall(warning, self.output):
@@ -89,17 +89,17 @@ class _CheckedCompilation(Compilation):
         ]
         return [*advice, *errors] if advice else []
 
-    def product(self, name: str, content: bytes | None, made: str) -> Product[CResult]:
-        """`content` is None if it is missing or cut."""
-        if self.status in (0, 1) and (overruled := self._overruled()):
-            return self.failure(made, overruled)
+    def product(self, name: str, content: bytes | None, output_kind: str) -> Product[CResult]:
+        """`content` is None if the output is missing or truncated."""
+        if self.status in (0, 1) and (redefined := self._redefined_macro()):
+            return self.failure(output_kind, redefined)
         errors = first_errors(self.output) if self.status == 1 else []
         if self._calls and errors and errors[0].startswith(CALL):
-            refused = (call for call in self._calls if call.launch in self._heard.refused)
-            return self._disagreement(next(refused, self._calls[0]), errors)
+            refused = (call for call in self._calls if call.launch in self._warnings.refused)
+            return self._call_mismatch(next(refused, self._calls[0]), errors)
         if self.status or content is None:
-            return self.failure(made, self._with_advice(errors))
-        if not self._heard.is_whole:
+            return self.failure(output_kind, self._with_advice(errors))
+        if not self._warnings.is_complete:
             raise BuildError(
                 "the compiler's warnings are switched off or unreadable, and without them "
                 "the call cannot be compared with the function's prototype",
@@ -107,32 +107,32 @@ class _CheckedCompilation(Compilation):
             )
         guards = []
         for call in self._calls:
-            verdict = prototype.judge(call, self.language, self._heard.warned)
-            if verdict.objections:
-                return self._disagreement(call, verdict.objections)
-            guards += verdict.guards
+            check = prototype.check_call(call, self.language, self._warnings.warned)
+            if check.errors:
+                return self._call_mismatch(call, check.errors)
+            guards += check.guards
         files = {name: content}
         if self.output.strip() and "-w" not in self._flags:
             files[COMPILE_LOG] = encode(self.output.replace(SOURCE, self.name))
         return Product(CResult(list(dict.fromkeys(guards))), files, *self.inputs())
 
 
-def _linking(invocation: Invocation, platform: Platform, library: str) -> list[str]:
-    """A function that stayed exported could lose its calls to a namesake in the process."""
-    exports = invocation.put("exports", encode(platform.exports))
-    hiding = (flag.replace("{}", exports) for flag in platform.export_flags)
-    return ["-o", library, *platform.link_flags, *hiding, *invocation.listing_libraries()]
+def _link_flags(invocation: Invocation, platform: LibraryFormat, library: str) -> list[str]:
+    """Exports only the entries. Another library could interpose any other exported function."""
+    (exports,) = invocation.write_files({"exports": encode(platform.exports)})
+    export_flags = (flag.replace("{}", exports) for flag in platform.export_flags)
+    return ["-o", library, *platform.link_flags, *export_flags, *invocation.listing_libraries()]
 
 
 def compile_library(job: Job[SingleSourceKey, CompilerPaths]) -> Product[CResult]:
-    """From one C source, in one call."""
-    platform = platform_of(job.key.system)
+    """Compiles and links a single C source with one compiler command."""
+    platform = library_format(job.key.system)
     compilation = _CheckedCompilation(job, job.sources[0], job.local_paths.flags)
     library = f"{job.scratch}/{platform.library}"
-    compilation.build(*_linking(compilation, platform, library))
+    compilation.build(*_link_flags(compilation, platform, library))
     content = read_or_none(library) or b""
-    whole = content if platform.is_whole(content) else None
-    product = compilation.product(platform.library, whole, "library")
+    complete = content if platform.is_complete(content) else None
+    product = compilation.product(platform.library, complete, "library")
     if product.failure:
         return product
     result = replace(product.value, needs=job.key.needs)
@@ -144,37 +144,37 @@ def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
     if job.key.plugins and (cause := explain_noexec(job.scratch)):
         raise ProjectError(f"clang cannot load `plugins`: {cause}")
     flags = without_linker_flags(job.local_paths.flags)
-    if prelude := job.key.prelude:  # in a file of its own, so that no line's number moves
+    if prelude := job.key.prelude:  # in a separate file, which keeps the line numbers
         flags += ["-include", Compilation(job).write(_PRELUDE, prelude)]
     compilation = _CheckedCompilation(job, job.sources[0] + job.key.entries, flags)
-    plugins = [f"-fpass-plugin={compilation.put(*each)}" for each in job.local_paths.files.items()]
+    plugins = [f"-fpass-plugin={path}" for path in compilation.write_files(job.local_paths.files)]
     path = f"{job.scratch}/{OBJECT}"
     compilation.build(*plugins, "-c", "-o", path)
     product = compilation.product(OBJECT, read_or_none(path) or None, "object")
     if product.failure or not any(flag.startswith("-flto") for flag in flags):
         return product
-    # Such an object is assembled only by the link, which then reads what it embeds.
+    # With LTO, the link runs the assembler, and so reads the files that `.incbin` embeds.
     embedded = [digest(read_or_none(file) or b"") for file in compilation.embedded]
     return product._replace(outcome=replace(product.value, embedded=embedded))
 
 
 def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
-    platform, compiler = platform_of(job.key.system), job.local_paths.compiler
+    platform, compiler = library_format(job.key.system), job.local_paths.compiler
     linking = Invocation(
         job.scratch, compiler.command, compiler.lists_libraries, compiler.variables
     )
-    objects = [linking.put(name, content) for name, content in job.local_paths.files.items()]
+    objects = linking.write_files(job.local_paths.files)
     library, named = f"{job.scratch}/{platform.library}", job.key.libraries
     before, after = platform.around_libraries
     linking.run(
         *objects,
         *(*before, *(each if "/" in each else f"-l{each}" for each in named), *after),
         *job.local_paths.flags,
-        *_linking(linking, platform, library),
+        *_link_flags(linking, platform, library),
         *hide_project_path(),
     )
     content = read_or_none(library) or b""
-    if linking.status or not platform.is_whole(content):
+    if linking.status or not platform.is_complete(content):
         raise linking.error("library")
     files = {platform.library: content}
     if linking.output.strip():

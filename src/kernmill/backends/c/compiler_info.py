@@ -1,4 +1,4 @@
-"""Asks a C compiler what it is, in a worker: its programs, its defaults, its header folders."""
+"""Queries a C compiler for its programs, its defaults and its header folders, in a worker."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class CompilerQuery(NamedTuple):
     language: str
     command: Sequence[str]
     flags: Sequence[str]
-    # The answer holds for this machine only. The keys of compiles are derived from it.
+    # The result is valid on this machine only. The keys of compiles are derived from it.
     cpu: str
     found: Sequence[str]  # the programs on the PATH that the command may mean
     variables: Mapping[str, str]
@@ -32,9 +32,9 @@ class CompilerInfo(NamedTuple):
     command: Sequence[str]
     name: str  # with its version
     platform: Sequence[str]  # the system and the architecture that it builds for
-    announces_float16: bool
+    defines_float16: bool
     programs: Sequence[str]  # the driver, the compiler proper, the assembler and the linker
-    variables: Sequence[str]  # those of the environment that wrapper scripts read
+    variables: Sequence[str]  # the environment variables that wrapper scripts read
     behaviour: str  # a digest of its version, its default options and its macros
     header_folders: Sequence[str]
     needs: Sequence[str]  # the instruction sets that it may use
@@ -46,13 +46,13 @@ class Sanitizer(NamedTuple):
     flags: Sequence[str]
 
 
-def observing(variables: Sequence[str]) -> dict[str, str]:
-    """These variables as inputs of an action. The pool fills in their states."""
+def variable_inputs(variables: Sequence[str]) -> dict[str, str]:
+    """Declares variables as inputs of an action. The worker pool fills in their values."""
     return {observation(VARIABLE, name): "" for name in variables}
 
 
 def _header_folders(report: str) -> list[str]:
-    """In search order. Those that do not exist yet could come anywhere, so they stand twice."""
+    """In search order. A missing folder's place is unknown, so it is listed first and last."""
     missing = re.findall(r'^ignoring nonexistent directory "(.*)"$', report, re.MULTILINE)
     listing = report.partition('#include "..." search starts here:')[2]
     lines = listing.partition("End of search list.")[0].splitlines()
@@ -71,7 +71,7 @@ def _needs(macros: set[str]) -> list[str]:
     return needs + used
 
 
-def _proper_command(report: str) -> list[str]:
+def _cc1_command(report: str) -> list[str]:
     """The compiler proper's command line, where `native` has become a CPU and its features."""
     for line in report.splitlines():
         if line.startswith(" ") and re.search(r'/cc1(plus)?"? | -cc1 ', line):
@@ -88,32 +88,33 @@ def without_forced_includes(flags: Sequence[str]) -> list[str]:
     return [flag for before, flag in pairs if flag not in forced and before not in forced]
 
 
-def _ask(command: Sequence[str]) -> str:
-    """A tool need not know the question, but one that was killed has given no answer."""
+def _tool_output(command: Sequence[str]) -> str:
+    """An error status only means that the tool lacks the option, but a signal is raised."""
     status, answer = run_tool(command)
     if not 0 <= status < 128:
         raise BuildError(f"`{shlex.join(command)}` {describe_exit(status)}", answer)
     return answer
 
 
-def _add_helpers(programs: Programs, asking: Sequence[str]) -> bool:
-    """The assembler and the linker. Returns whether that one can list the files that it reads."""
-    chosen_linkers = [flag[9:] for flag in asking if flag.startswith("-fuse-ld=")]
+def _add_assembler_and_linker(programs: Programs, invocation: Sequence[str]) -> bool:
+    """Returns whether the linker can list the files that it reads."""
+    chosen_linkers = [flag[9:] for flag in invocation if flag.startswith("-fuse-ld=")]
     for helper in ("as", f"ld.{chosen_linkers[-1]}" if chosen_linkers else "ld"):
-        helper_path = _ask([*asking, f"-print-prog-name={helper}"]).strip().split("\n")[-1]
+        output = _tool_output([*invocation, f"-print-prog-name={helper}"])
+        helper_path = output.strip().split("\n")[-1]
         has_helper = bool(helper_path) and programs.add_command(helper_path)
-    return has_helper and "--dependency-file" in _ask([helper_path, "--help"])
+    return has_helper and "--dependency-file" in _tool_output([helper_path, "--help"])
 
 
 def _name(command: Sequence[str], zig: str | None, versions: Sequence[str]) -> str:
     """With its version, for people to read."""
     if zig:
-        return f"zig {_ask([os.path.abspath(zig), 'version']).strip()}"
+        return f"zig {_tool_output([os.path.abspath(zig), 'version']).strip()}"
     found = re.search(r"(gcc|clang) version (\S+)", "\n".join(versions))
     return f"{found[1]} {found[2]}" if found else command[0]
 
 
-def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
+def query_compiler(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
     programs, language = Programs(), job.key.language
     command = job.key.command
     if not programs.add_command(command[0]):
@@ -124,35 +125,35 @@ def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
             arguments.append(word)
         elif os.path.isfile(word):  # as in CC="sh wrapper.sh"
             programs.add_program(in_project(word), is_script=not os.access(word, os.X_OK))
-    asking = [*command, *without_forced_includes(job.key.flags)]
+    invocation = [*command, *without_forced_includes(job.key.flags)]
     macro_file = f"{job.scratch}/macros"
     status, report = run_tool(
-        [*asking, "-E", "-dM", "-v", "-x", language, os.devnull, "-o", macro_file]
+        [*invocation, "-E", "-dM", "-v", "-x", language, os.devnull, "-o", macro_file]
     )
     if status != 0:
         causes = [line for line in report.splitlines() if "error" in line and line[:1] != " "]
-        summary = f"`{shlex.join(asking)}` {describe_exit(status)} on an empty file"
+        summary = f"`{shlex.join(invocation)}` {describe_exit(status)} on an empty file"
         raise BuildError("\n".join([summary, *(causes or report.splitlines()[-3:])[:5]]), report)
     macros = sorted(read_text(macro_file).splitlines(keepends=True))
-    proper = _proper_command(report)
-    if proper:
-        programs.add_command(proper[0])
+    cc1 = _cc1_command(report)
+    if cc1:
+        programs.add_command(cc1[0])
     zig = next((path for path in programs.found if os.path.basename(path) == "zig"), None)
-    if zig:  # it assembles and links by itself, though it would name the system's programs
+    if zig:  # zig assembles and links by itself, though it reports the system's programs
         listing = f"-Wl,--dependency-file={job.scratch}/listing"
-        lists_libraries = not run_tool([*asking, listing, "-E", "-x", language, os.devnull])[0]
+        lists_libraries = not run_tool([*invocation, listing, "-E", "-x", language, os.devnull])[0]
     else:
-        lists_libraries = _add_helpers(programs, asking)
-    programs.add_reported(report)
-    programs.add_named_by([*arguments, *job.key.flags])
+        lists_libraries = _add_assembler_and_linker(programs, invocation)
+    programs.add_reported_files(report)
+    programs.add_flag_files([*arguments, *job.key.flags])
     versions = [line for line in report.splitlines() if re.search(r"(gcc|clang) version", line)]
-    options = [word for word in proper if "/" not in word and word != "."]
+    options = [word for word in cc1 if "/" not in word and word != "."]
     defined = {line.split()[1] for line in macros if line.startswith("#define")}
     info = CompilerInfo(
         command=command,
         name=_name(command, zig, versions),
         platform=platform_in(defined),
-        announces_float16="__FLT16_MANT_DIG__" in defined,
+        defines_float16="__FLT16_MANT_DIG__" in defined,
         programs=programs.found,
         variables=sorted(programs.variables),
         behaviour=digest_json([arguments, versions, options, macros]),
@@ -160,16 +161,16 @@ def examine(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
         needs=_needs(defined),
         lists_libraries=lists_libraries,
     )
-    observed = observing(info.variables)
+    observed = variable_inputs(info.variables)
     return Product(info, read=programs.found, probed=programs.probed, observed=observed)
 
 
 def find_sanitizer(job: Job[Sequence[str], None]) -> Product[Sanitizer]:
     """Finds AddressSanitizer's shared library for the compiler whose command is the key."""
     command = job.key
-    is_clang = "clang" in _ask([*command, "--version"])
+    is_clang = "clang" in _tool_output([*command, "--version"])
     names = [f"libclang_rt.asan-{os.uname().machine}.so", "libclang_rt.asan.so"]
     for name in names if is_clang else ["libasan.so"]:
-        if os.path.isfile(path := _ask([*command, f"-print-file-name={name}"]).strip()):
+        if os.path.isfile(path := _tool_output([*command, f"-print-file-name={name}"]).strip()):
             return Product(Sanitizer(path, ["-shared-libasan"] if is_clang else []))
     raise BuildError(f"{command[0]} has no AddressSanitizer library; install its sanitizer runtime")

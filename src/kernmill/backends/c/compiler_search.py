@@ -10,7 +10,7 @@ from ...errors import MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import MACOS, Target
 from ..tools.flag_files import split_flags
-from ..tools.programs import ZIG_REMEDY, apt, on_the_path, zig_from_wheel
+from ..tools.programs import ZIG_REMEDY, apt, find_executables, zig_from_wheel
 from .platforms import triple
 
 CLANG_PACKAGES = ("clang", "llvm-dev")
@@ -32,10 +32,10 @@ LANGUAGES = {
 
 
 class CompilerChoice(NamedTuple):
-    command: tuple[str, ...]  # with the option that aims it at the target's platform
-    variable: str  # would name another
+    command: tuple[str, ...]  # with the option that selects the target's platform
+    variable: str  # the environment variable that overrides it
     flags_variable: str
-    remedy: str | None  # installs a compiler that works
+    remedy: str | None  # a command that installs a working compiler
 
     @property
     def is_zig(self) -> bool:
@@ -46,18 +46,18 @@ def _is_zig(command: Sequence[str]) -> bool:
     return any(os.path.basename(word) in ("zig", "ziglang", "python-zig") for word in command)
 
 
-def _suffix(target: Target) -> str:
-    """What is set for this machine's compiler would only harm another's."""
+def _variable_suffix(target: Target) -> str:
+    """A cross compiler has its own variables, such as CC_AARCH64, and ignores CC and CFLAGS."""
     if target.is_native:
         return ""
     return "_MACOS" if target.system == MACOS else f"_{target.architecture.upper()}"
 
 
-def _aimed(command: Sequence[str], target: Target) -> tuple[str, ...]:
-    """clang and zig build for any platform, and have to be told which."""
+def _with_target(command: Sequence[str], target: Target) -> tuple[str, ...]:
+    """clang and zig can build for any platform, and need to be told which."""
     if any(re.match("--?target", word) for word in command):
         return tuple(command)
-    if _is_zig(command):  # also for this machine, or it would use all that this CPU has
+    if _is_zig(command):  # natively too, or it would use every feature of this CPU
         return (*command, f"--target={triple(target, for_zig=True)}")
     is_clang = any(os.path.basename(word).startswith("clang") for word in command)
     if is_clang and not target.is_native:
@@ -65,21 +65,21 @@ def _aimed(command: Sequence[str], target: Target) -> tuple[str, ...]:
     return tuple(command)
 
 
-def _has_what_clang_links_with(runner: Runner, target: Target) -> bool:
+def _has_cross_linker(runner: Runner, target: Target) -> bool:
     if target.system == MACOS:
         return sys.platform == MACOS
     has_libc = runner.tracker.exists(f"/usr/{triple(target)}/lib/crti.o")
-    return has_libc and bool(on_the_path(runner, f"{triple(target)}-ld"))
+    return has_libc and bool(find_executables(runner, f"{triple(target)}-ld"))
 
 
 def _defaults(runner: Runner, language: CompilerLanguage, target: Target) -> Iterator[list[str]]:
-    """Each is looked for only if those before it are missing."""
+    """In order of preference. A later one is looked for only if the earlier ones are missing."""
     if target.is_native:
         yield from ([language.plain], [language.gnu], [language.clang])
     else:
         if target.system != MACOS:
             yield [f"{triple(target)}-{language.gnu}"]
-        if _has_what_clang_links_with(runner, target):
+        if _has_cross_linker(runner, target):
             yield [language.clang]
     yield ["zig", language.plain]
     yield from ([zig, language.plain] for zig in zig_from_wheel(runner))
@@ -95,29 +95,30 @@ def _remedy(language: CompilerLanguage, target: Target) -> str:
     return apt(compiler, f"libc6-dev-{debian}-cross") or ZIG_REMEDY
 
 
-def choose(
+def choose_compiler(
     runner: Runner, language: str, target: Target, wants_clang: bool = False
 ) -> CompilerChoice:
-    """`wants_clang` counts only where no setting or variable names a compiler."""
-    known, suffix = LANGUAGES[language], _suffix(target)
-    variable, remedy = known.variable + suffix, _remedy(known, target)
+    """`wants_clang` applies only if no setting or variable names a compiler."""
+    names, suffix = LANGUAGES[language], _variable_suffix(target)
+    variable, remedy = names.variable + suffix, _remedy(names, target)
     origin, text = f"the setting {variable.lower()}", runner.services.tools.get(variable.lower())
     if text is None:
         origin, text = variable, runner.tracker.variables(variable).get(variable, "")
     if command := split_flags(origin, text):
-        if not on_the_path(runner, command[0]):
-            trouble = f"the {known.name} compiler {command[0]} was not found; {origin} names it"
+        if not find_executables(runner, command[0]):
+            trouble = f"the {names.name} compiler {command[0]} was not found; check {origin}"
             raise MissingToolError(trouble)
     elif wants_clang:
-        if not on_the_path(runner, known.clang):
-            trouble = f"`plugins` need {known.clang}, which was not found; {variable} can name it"
+        if not find_executables(runner, names.clang):
+            trouble = f"`plugins` need {names.clang}, which was not found; set {variable} to it"
             raise MissingToolError(trouble, apt(*CLANG_PACKAGES))
-        command = [known.clang]
+        command = [names.clang]
     else:
-        found = (each for each in _defaults(runner, known, target) if on_the_path(runner, each[0]))
+        found = (c for c in _defaults(runner, names, target) if find_executables(runner, c[0]))
         if not (command := next(found, [])):
             platform = "macOS" if target.system == MACOS else f"{target.architecture} Linux"
             purpose = "" if target.is_native else f" for {platform}"
-            trouble = f"no {known.name} compiler{purpose} was found; {variable} can name one"
+            trouble = f"no {names.name} compiler{purpose} was found; {variable} can name one"
             raise MissingToolError(trouble, remedy)
-    return CompilerChoice(_aimed(command, target), variable, known.flags_variable + suffix, remedy)
+    flags_variable = names.flags_variable + suffix
+    return CompilerChoice(_with_target(command, target), variable, flags_variable, remedy)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernmill_runtime.cpu import THROWN
 
-# These come after the user's text, and so after its macros. Hence the long names.
+# This follows the user's source and its macros, so all names are long enough not to collide.
 POINTERS = """\
 #include <type_traits>
 template <class KernmillHeld, bool kernmill_is_opaque> struct kernmill_alike {
@@ -33,7 +33,7 @@ struct kernmill_loosely {
     kernmill_pass(KernmillHeld *kernmill_it) { return {kernmill_it}; }
 };"""
 
-_CATCHER = """\
+_EXCEPTION_WRAPPER = """\
 #include <exception>
 static thread_local char message[4096];
 static thread_local unsigned position;
@@ -61,11 +61,12 @@ template <int (*call)(void **), int status> static int catching(void **args) {
 """
 
 
-def way_to_pass(launch: int, call: str) -> str:
-    """Defines kernmill_way_LAUNCH. `call` passes its pointers through KernmillWay.
+def pointer_policy(launch: int, call: str) -> str:
+    """Defines kernmill_way_LAUNCH, the class that converts the pointers in `call`.
 
-    Pointers keep their own types, which overloads and deduction need, unless the function takes
-    only others that hold the same: rows of an array, `long long`, or its own type for a float16.
+    Pointers keep their exact types, which overloads and template deduction need. They are converted
+    only if the function takes nothing but another type with the same bytes: rows of an array, `long
+    long`, or its own float16 type.
     """
     takes = f"kernmill_takes_{launch}"
     return (
@@ -78,10 +79,11 @@ def way_to_pass(launch: int, call: str) -> str:
     )
 
 
-def catcher(entries: Sequence[tuple[str, str]]) -> str:
-    """A unit of its own, since C sources pass exceptions on too. `entries` pairs each exported
-    name with the one that it calls. The runtime's `status_error` is the other side."""
-    return _CATCHER + "".join(
+def exception_wrappers(entries: Sequence[tuple[str, str]]) -> str:
+    """The source of exported entries that turn a C++ exception into a status, which the
+    runtime's `status_error` decodes. It is a separate unit, since exceptions also pass through C
+    sources. `entries` pairs each exported name with the function that it calls."""
+    return _EXCEPTION_WRAPPER + "".join(
         f'extern "C" int {inner}(void **);\n'
         f'extern "C" __attribute__((visibility("default"))) int {outer}(void **args) {{\n'
         f"    return catching<{inner}, {THROWN + number}>(args);\n}}\n"

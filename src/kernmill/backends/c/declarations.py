@@ -1,4 +1,4 @@
-"""Finds names in preprocessed C and C++. The compiler has the last word on whatever is found."""
+"""Finds declarations in C and C++ with regular expressions. The compiler checks the results."""
 
 import functools
 import re
@@ -27,7 +27,7 @@ class Declaration(NamedTuple):
 
 
 def base_name(entry: str) -> str:
-    """`f`, of `ns::f<int>` and of `Class<int>::f`."""
+    """Returns `f` for `ns::f<int>` and for `Class<int>::f`."""
     return re.sub(r"<.*>", "", entry).rpartition("::")[2].strip()
 
 
@@ -39,7 +39,7 @@ def without_system_headers(text: str) -> str:
     pieces, system = _LINE_MARKER.split(text), set()
     kept = pieces[:1]
     for file, flags, code in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        if {"1", "3"} <= set(flags.split()):  # it is entered, and is a system's
+        if {"1", "3"} <= set(flags.split()):  # the marker's flags for entering a system header
             system.add(file)
         if file not in system:
             kept.append(code)
@@ -56,7 +56,7 @@ def _closing(code: str, start: int, brackets: str) -> int:
 
 
 def declarations(text: str, name: str) -> Iterator[Declaration]:
-    """Those of functions with this unqualified name."""
+    """The declarations of functions with this unqualified name."""
     code = c_code(text) if name in text else ""
     for found in re.finditer(rf"\b{re.escape(name)}\s*(<[^;{{}}()]*>\s*)?\(", code):
         head = re.split("[;{}]", code[max(found.start() - _LOOK_BEHIND, 0) : found.start()])[-1]
@@ -69,12 +69,12 @@ def declarations(text: str, name: str) -> Iterator[Declaration]:
 
 
 def declared(text: str, names: Collection[str]) -> set[str]:
-    """Those that follow a type, as in `int block`, where a macro's value would make no sense."""
+    """The `names` that follow a type, as in `int block`, and so cannot be macros."""
     return set(names).intersection(_A_DECLARED_NAME.findall(c_code(text))) if names else set()
 
 
-def taken_names(text: str, passed: Collection[str], has_templates: bool) -> set[str]:
-    """What cannot be a macro in this text. `passed` reach the function through its call."""
+def conflicting_names(text: str, passed: Collection[str], has_templates: bool) -> set[str]:
+    """The names that cannot be macros in this text. `passed` are also arguments of the call."""
     return declared(text, passed).union(template_parameters(text) if has_templates else ())
 
 

@@ -1,4 +1,4 @@
-"""What `doctor` says of the backend `c`."""
+"""What `kernmill doctor` reports on the tools of the backend `c`."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,12 @@ from ...errors import BuildError, MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import Target
 from ..interface import ToolStatus
-from .compiler_search import LANGUAGES, choose
+from .compiler_search import LANGUAGES, choose_compiler
 from .compilers import Compilers
 from .emulation import can_emulate, find_emulation
 
 
-def _attempt(topic: str, describe: Callable[[], str]) -> ToolStatus:
+def _status(topic: str, describe: Callable[[], str]) -> ToolStatus:
     try:
         return ToolStatus(topic + describe())
     except MissingToolError as error:
@@ -20,10 +20,10 @@ def _attempt(topic: str, describe: Callable[[], str]) -> ToolStatus:
         return ToolStatus(None, f"{topic}{error}")
 
 
-def survey(runner: Runner, compilers: Compilers, target: Target) -> ToolStatus:
+def check_tools(runner: Runner, compilers: Compilers, target: Target) -> ToolStatus:
     def compiler(language: str) -> str:
-        # zig would take a minute to build its C++ library, which it cannot lack.
-        if language == "c++" and (choice := choose(runner, language, target)).is_zig:
+        # zig always has a C++ library, and a test would take a minute to build it.
+        if language == "c++" and (choice := choose_compiler(runner, language, target)).is_zig:
             return f"zig ({choice.command[0]})"
         found = compilers.find(language, target, [], [])
         return f"{found.info.name} ({found.info.programs[0]})"
@@ -34,15 +34,15 @@ def survey(runner: Runner, compilers: Compilers, target: Target) -> ToolStatus:
 
     def float16() -> str:
         found = compilers.find("c", target, [], [])
-        is_native = found.has_float16 and found.info.announces_float16
+        is_native = found.has_float16 and found.info.defines_float16
         return "_Float16" if is_native else "a storage type, since the compiler lacks _Float16"
 
-    main = _attempt("", lambda: compiler("c"))
-    others = [_attempt(f"{LANGUAGES['c++'].name}: ", lambda: compiler("c++"))]
+    main = _status("", lambda: compiler("c"))
+    others = [_status(f"{LANGUAGES['c++'].name}: ", lambda: compiler("c++"))]
     if main.tool is None:
         return main._replace(others=others)
-    others += [_attempt("OpenMP: ", openmp), _attempt("float16: ", float16)]
+    others += [_status("OpenMP: ", openmp), _status("float16: ", float16)]
     if target.runs_on_this_cpu or not can_emulate(target):
         return main._replace(others=others)
-    emulator = _attempt("emulator: ", lambda: find_emulation(runner, compilers, target).tool)
+    emulator = _status("emulator: ", lambda: find_emulation(runner, compilers, target).tool)
     return main._replace(stand_in=emulator.tool and "emulated", others=[*others, emulator])

@@ -1,4 +1,4 @@
-"""How an editor should read a C or C++ source."""
+"""The entry of compile_commands.json for a C or C++ source, which editors read."""
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -30,7 +30,7 @@ def _macros(variant: Variant, tracker: DependencyTracker) -> list[str]:
 def compile_command(
     variant: Variant, rendered: str, compiler: Compiler, tracker: DependencyTracker
 ) -> CompileCommand:
-    """For a plain source itself, since that is what people edit; for a template, its output."""
+    """Names a plain source itself, since people edit that, and a template's rendered output."""
     implementation = variant.implementation
     file = rendered if implementation.is_template else implementation.source
     arguments = [

@@ -1,4 +1,4 @@
-"""Finds what it takes to run an aarch64 library here: qemu-user, a C library, and a guest."""
+"""Finds what it takes to run an aarch64 library here: qemu-user, a C library and guest.c."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from ...util.files import digest, digest_json, read_or_none
 from ..emulation import StandInRequest
 from ..interface import StandIn
 from ..tools.process import run_tool
-from ..tools.programs import apt, in_project, on_the_path
+from ..tools.programs import apt, find_executables, in_project
 from .compilers import CompilerIdentity, Compilers
 
 _PROGRAMS = ("qemu-aarch64", "qemu-aarch64-static")
@@ -41,7 +41,7 @@ class QemuSettings(NamedTuple):
 
 class QemuPaths(NamedTuple):
     program: str
-    root: str  # of the C library
+    root: str  # the C library's sysroot
     guest: bytes  # compressed
 
 
@@ -96,7 +96,7 @@ def open_qemu(request: StandInRequest[QemuSettings, QemuPaths]) -> Device:
 
 
 def _libraries(runner: Runner, root: str) -> str:
-    """Stands for those that a kernel can load."""
+    """A digest of the runtime libraries that a kernel can load."""
     tracker, found = runner.tracker, {}
     for folder in (os.path.join(root, name) for name in _LIBRARY_FOLDERS):
         for name in tracker.entries(folder):
@@ -106,15 +106,15 @@ def _libraries(runner: Runner, root: str) -> str:
 
 
 def find_emulation(runner: Runner, compilers: Compilers, target: Target) -> Emulation:
-    """Raises BuildError with the reason why there is none."""
+    """Raises MissingToolError if a part is missing."""
     tracker = runner.tracker
-    program = next((path for name in _PROGRAMS for path in on_the_path(runner, name)), None)
+    program = next((path for name in _PROGRAMS for path in find_executables(runner, name)), None)
     if program is None:
         raise MissingToolError(f"{_PROGRAMS[0]} was not found", apt("qemu-user"))
     try:
         compiler = compilers.find("c", target, ["-O3"], [])
     except MissingToolError:
-        tracker.inputs_unchanged = False  # an install may mend it in ways that no stamp sees
+        tracker.inputs_unchanged = False  # an install may add any file
         raise
     key = GuestKey(tracker.read(_GUEST).decode(), compiler.identity, tracker.digest(program))
     paths = GuestPaths([*compiler.info.command, *compiler.flags], program)

@@ -1,4 +1,4 @@
-"""Tries what a toolchain may lack, in a worker. One that has it all is run just once."""
+"""Tests a compiler for a C library, OpenMP and _Float16, in one run if it has them all."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
 from ..tools.process import run_tool
 from .compiler_info import without_forced_includes
-from .platforms import platform_of
+from .platforms import library_format
 
 LIBRARIES, OPENMP, FLOAT16 = range(3)
 _FIRST_LINK_SECONDS = 900  # zig first builds its own libraries for the platform
@@ -33,7 +33,7 @@ void count(int *threads) {
     *threads = omp_get_num_threads();
 }
 """,
-    # A compiler may announce the type and lack it, as g++ 12 does for aarch64.
+    # A compiler may define the type's macros but lack the type, as g++ 12 does for aarch64.
     FLOAT16: """
 #ifdef __FLT16_MANT_DIG__
 float halved(float x) { volatile _Float16 half = (_Float16)x; return (float)half / 2; }
@@ -56,8 +56,8 @@ class ProbeKey(NamedTuple):
 ProbeJob = Job[ProbeKey, Sequence[str]]  # its local paths are the system's header folders
 
 
-def _objection(job: ProbeJob, features: list[int]) -> str | None:
-    source, platform = f"{job.scratch}/probe", platform_of(job.key.system)
+def _first_error(job: ProbeJob, features: list[int]) -> str | None:
+    source, platform = f"{job.scratch}/probe", library_format(job.key.system)
     Path(source).write_text("".join(_SOURCES[each] for each in features), encoding="ascii")
     status, output = run_tool(
         [
@@ -69,7 +69,7 @@ def _objection(job: ProbeJob, features: list[int]) -> str | None:
         ]
     )
     if status not in (0, 1):
-        raise BuildError(f"the compiler {describe_exit(status)} on a trial file", output)
+        raise BuildError(f"the compiler {describe_exit(status)} on a test program", output)
     lines = re.sub(rf"{re.escape(source)}[:\d]*:? ?", "", output).splitlines() or ["no message"]
     causes = (line for line in lines if re.search("error|cannot find|undefined", line))
     return next(causes, lines[-1]) if status else None
@@ -78,18 +78,18 @@ def _objection(job: ProbeJob, features: list[int]) -> str | None:
 def probe(job: ProbeJob) -> Product[bool]:
     """Returns whether _Float16 works.
 
-    A failure has the missing feature as its code. It is not cached, so an install mends it.
+    A failure has the missing feature as its code. It is not cached, so installing that helps.
     """
     if job.key.is_zig:
         job.announce("zig's first link", _FIRST_LINK_SECONDS)
     needed = [LIBRARIES, OPENMP] if job.key.openmp else [LIBRARIES]
     names = ("math.h", "new", "omp.h")
     headers = [os.path.join(folder, name) for folder in job.local_paths for name in names]
-    if not (objection := _objection(job, [*needed, FLOAT16])):
+    if not (error := _first_error(job, [*needed, FLOAT16])):
         return Product(True, probed=headers)
     for count, feature in enumerate(needed, 1):
-        if cause := _objection(job, needed[:count]):
+        if cause := _first_error(job, needed[:count]):
             return Product(Failure(cause, code=feature))
-    if not _objection(job, [*needed, FLOAT16]):  # a passing fault must not change the binaries
-        raise BuildError(f"the compiler failed once on a trial file: {objection}")
+    if not _first_error(job, [*needed, FLOAT16]):  # a transient error must not alter binaries
+        raise BuildError(f"the compiler failed once on a test program: {error}")
     return Product(False, probed=headers)

@@ -1,10 +1,10 @@
-"""One call of a compiler in a worker: its command, what it read, and how it failed."""
+"""Runs one compiler command in a worker, and collects the files that it read and its errors."""
 
 import itertools
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,16 @@ from ...execute.action import SOURCE, ActionInputs, Job, Product, failed
 from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 from ...util.text import encode
-from ..tools.headers import not_the_systems, parse_linker_rule, parse_rule, shadows
+from ..tools.headers import non_system_headers, parse_linker_rule, parse_rule, shadowing_paths
 from ..tools.process import error_excerpt, read_text, run_tool
 from ..tools.programs import in_project
-from .compiler_info import observing
+from .compiler_info import variable_inputs
 from .declarations import without_system_headers
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
-from .unlisted_inputs import Unlisted, inline_assembly, may_embed_files
+from .unlisted_inputs import UnlistedInputs, inline_assembly, may_embed_files
 
-_PASSING = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
+_TRANSIENT = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
 
 
 def first_errors(output: str) -> list[str]:
@@ -37,7 +37,7 @@ def hide_project_path() -> list[str]:
     return [] if "=" in os.getcwd() else [f"-ffile-prefix-map={os.getcwd()}=."]
 
 
-def _listed(path: str) -> str:
+def _dependency_file(path: str) -> str:
     if not (text := read_text(path)):
         raise BuildError("the compiler did not list the files that it read; it must support -MD")
     return text
@@ -52,7 +52,7 @@ class Invocation:
         variables: Sequence[str] = (),
     ) -> None:
         """`variables` are those that the compiler's wrapper scripts read."""
-        self.scratch, self._variables = scratch, observing(variables)
+        self.scratch, self._variables = scratch, variable_inputs(variables)
         self._compiler, self._lists_libraries = compiler, lists_libraries
         self.command: list[str] = []
         self.status = 0
@@ -60,20 +60,22 @@ class Invocation:
         self._libraries_file = f"{scratch}/ld.d"
         self._headers_file = f"{scratch}/cc.d"
 
-    def put(self, name: str, content: bytes) -> str:
-        Path(path := f"{self.scratch}/{name}").write_bytes(content)
-        return path
+    def write_files(self, files: Mapping[str, bytes]) -> list[str]:
+        for name, content in files.items():
+            Path(self.scratch, name).write_bytes(content)
+        return [f"{self.scratch}/{name}" for name in files]
 
     def run(self, *arguments: str) -> None:
         self.command = [*self._compiler, *arguments]
         self.status, output = run_tool(self.command)
-        self.output = self.tidy(re.sub(r"\x1b\[[\d;]*[mK]", "", output))
+        self.output = self.shorten_paths(re.sub(r"\x1b\[[\d;]*[mK]", "", output))
 
-    def tidy(self, text: str) -> str:
+    def shorten_paths(self, text: str) -> str:
         temporary = re.escape(os.path.abspath(f"{self.scratch}/..")) + r"/[\w.-]+\.o\b"
         return re.sub(temporary, "kernel.o", text.replace(f"{self.scratch}/", ""))
 
-    def lasting(self, paths: Sequence[str]) -> list[str]:
+    def tracked_paths(self, paths: Sequence[str]) -> list[str]:
+        """The paths as keys hold them, without duplicates and scratch files."""
         temporary = (f"{os.path.dirname(self.scratch)}/", "<")
         named = dict.fromkeys(map(in_project, dict.fromkeys(paths)))
         return [path for path in named if not path.startswith(temporary)]
@@ -83,33 +85,35 @@ class Invocation:
         return [flag] if self._lists_libraries else []
 
     def libraries(self, named: Sequence[str] = ()) -> ActionInputs:
-        """What the linker read. `named` are files that it was given."""
-        listed = parse_linker_rule(_listed(self._libraries_file)) if self._lists_libraries else []
-        libraries, unlisted = self.lasting([*named, *listed]), Unlisted(self.command[1:])
+        """The files that the linker read. `named` are those on its command line."""
+        listing = _dependency_file(self._libraries_file) if self._lists_libraries else ""
+        libraries = self.tracked_paths([*named, *parse_linker_rule(listing)])
+        unlisted = UnlistedInputs(self.command[1:])
         for library in libraries:
             unlisted.add_thin_members(library)
         unlisted.add_library_search()
-        read = self.lasting([*libraries, *unlisted.read])
-        return ActionInputs(read, self.lasting(sorted(unlisted.probed)), self._variables)
+        read = self.tracked_paths([*libraries, *unlisted.read])
+        return ActionInputs(read, self.tracked_paths(sorted(unlisted.probed)), self._variables)
 
-    def error(self, made: str, lines: Sequence[str] = ()) -> BuildError:
+    def error(self, output_kind: str, lines: Sequence[str] = ()) -> BuildError:
         """`lines` replace the compiler's own first errors."""
-        fate = describe_exit(self.status) if self.status else f"left no whole {made}"
+        outcome = describe_exit(self.status) if self.status else f"left no complete {output_kind}"
         shown = list(lines) or first_errors(self.output)
         if not lines and (self.status != 1 or not shown):
-            shown.insert(0, f"the compiler {fate}")
-        log = f"{self.tidy(shlex.join(self.command))}\n{self.output}"
+            shown.insert(0, f"the compiler {outcome}")
+        log = f"{self.shorten_paths(shlex.join(self.command))}\n{self.output}"
         if self.status or not lines:
-            log += f"the compiler {fate}\n"
+            log += f"the compiler {outcome}\n"
         error = BuildError("\n".join(shown), log)
-        error.looked_at = self._listed_so_far()
+        error.looked_at = self._known_inputs()
         return error
 
-    def _listed_so_far(self) -> list[str]:
-        """What a command that has failed is known to have read."""
+    def _known_inputs(self) -> list[str]:
+        """The project's files that a failed command is known to have read."""
         libraries = parse_linker_rule(read_text(self._libraries_file))
         headers = parse_rule(read_text(self._headers_file))
-        return [path for path in self.lasting([*libraries, *headers]) if not os.path.isabs(path)]
+        known = self.tracked_paths([*libraries, *headers])
+        return [path for path in known if not os.path.isabs(path)]
 
 
 class Compilation(Invocation):
@@ -122,16 +126,16 @@ class Compilation(Invocation):
         )
         self.job = job
         self.language = language_of(job.key.file_name)
-        # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
+        # As deep as the original, so that `#include "../x.h"` cannot leave the scratch folder.
         *parents, self.name = job.key.file_name.split("/")
-        self._nest = job.scratch + "/_" * len(parents)
-        self._source = f"{self._nest}/{name or self.name}"
+        self._folder = job.scratch + "/_" * len(parents)
+        self._source = f"{self._folder}/{name or self.name}"
         self._compiled: tuple[str, Sequence[str]] = "", ()  # the last text and flags
-        self.embedded: Sequence[str] = ()  # the files of `.incbin` and `.include`, after `inputs`
-        os.makedirs(self._nest, exist_ok=True)
+        self.embedded: Sequence[str] = ()  # the files of `.incbin` and `.include`; set by `inputs`
+        os.makedirs(self._folder, exist_ok=True)
 
     def write(self, name: str, text: str) -> str:
-        Path(path := f"{self._nest}/{name}").write_bytes(encode(text))
+        Path(path := f"{self._folder}/{name}").write_bytes(encode(text))
         return path
 
     def compile(self, text: str, *flags: str) -> None:
@@ -145,19 +149,21 @@ class Compilation(Invocation):
             *flags,  # after the source, where libraries have to stand
             *hide_project_path(),
             # The second is how compilers spell a file of `-include`.
-            *(f"-ffile-prefix-map={nest}/=" for nest in (self._nest, f"./{self._nest}")),
+            *(f"-ffile-prefix-map={folder}/=" for folder in (self._folder, f"./{self._folder}")),
             *("-MD", "-MF", self._headers_file, "-MT", "kernel"),
         )
 
-    def tidy(self, text: str) -> str:
-        return super().tidy(text.replace(self._source, SOURCE).replace(f"{self._nest}/", ""))
+    def shorten_paths(self, text: str) -> str:
+        return super().shorten_paths(
+            text.replace(self._source, SOURCE).replace(f"{self._folder}/", "")
+        )
 
     @property
     def has_listed_headers(self) -> bool:
         return bool(read_or_none(self._headers_file))
 
     def _assembly(self) -> str:
-        """What the assembler got from the user's own code. Macros may have put it together."""
+        """The user's own assembly, after preprocessing, since macros may build its directives."""
         (text, flags), path = self._compiled, f"{self.scratch}/embedding"
         pairs = itertools.pairwise(["", *without_linker_flags(flags)])
         kept = [flag for before, flag in pairs if "-o" not in (before, flag) and flag != "-c"]
@@ -167,23 +173,23 @@ class Compilation(Invocation):
 
     def inputs(self) -> ActionInputs:
         """The files that were read, and the places where others would have been."""
-        headers = self.lasting(parse_rule(_listed(self._headers_file)))
+        headers = self.tracked_paths(parse_rule(_dependency_file(self._headers_file)))
         source, system = self.job.sources[0], self.job.local_paths.compiler.header_folders
-        own, unlisted = not_the_systems(headers, system), Unlisted(self.command[1:])
+        own, unlisted = non_system_headers(headers, system), UnlistedInputs(self.command[1:])
         unlisted.add_precompiled(source, [*set(headers).difference(own)])
         if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
             known = len(unlisted.read)
             unlisted.add_embedded(self._assembly())
             self.embedded = unlisted.read[known:]
-        probed = shadows(source, headers, self.job.key.include, system)
+        probed = shadowing_paths(source, headers, self.job.key.include, system)
         probed.update(in_project(path) for path in unlisted.probed if self.scratch not in path)
-        read = self.lasting([*headers, *unlisted.read])
+        read = self.tracked_paths([*headers, *unlisted.read])
         return ActionInputs(read, sorted(probed), unlisted.observed | self._variables)
 
-    def failure(self, made: str, lines: Sequence[str] = ()) -> Product[Any]:
-        """Raises it, unless it is sure to recur."""
+    def failure(self, output_kind: str, lines: Sequence[str] = ()) -> Product[Any]:
+        """Returns a deterministic failure, which is cached. Raises any other."""
         has_errors = re.search(r":\d+: [Ee]rror: ", self.output) and self.status == 1
-        is_lasting = has_errors and not _PASSING.search(self.output)
-        if (is_lasting or (lines and not self.status)) and self.has_listed_headers:
-            return failed(self.error(made, lines), *self.inputs())
-        raise self.error(made, lines)
+        is_deterministic = has_errors and not _TRANSIENT.search(self.output)
+        if (is_deterministic or (lines and not self.status)) and self.has_listed_headers:
+            return failed(self.error(output_kind, lines), *self.inputs())
+        raise self.error(output_kind, lines)

@@ -1,4 +1,4 @@
-"""What the actions that compile and link C are given, and what they return."""
+"""The keys, local paths and results of the actions that compile and link C."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -57,6 +57,6 @@ class LinkKey(NamedTuple):
 
 @dataclass(frozen=True)
 class CResult(CompileResult):
-    guards: Sequence[str] = ()  # what the function's parameter types demand of a call
+    guards: Sequence[str] = ()  # from the ranges of the function's parameter types
     needs: Sequence[str] = ()  # the instruction sets that a library uses
     embedded: Sequence[str] = ()  # the digests of files that only the link will read

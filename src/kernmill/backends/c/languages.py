@@ -25,8 +25,8 @@ def language_of(source: str) -> str:
     return CXX if name.endswith(_CXX_SUFFIXES) else ASSEMBLY if name.endswith((".S", ".s")) else C
 
 
-def is_one_unit(implementation: Implementation) -> bool:
-    """Whether one call of the C compiler makes the whole library."""
+def is_single_source(implementation: Implementation) -> bool:
+    """Whether one command of the C compiler can build the whole library."""
     options = COptions.of(implementation)
     has_more = implementation.sources[1:] or options.libraries or options.plugins
     is_fast = not _FAST_MATH.keys().isdisjoint(options.flags)
@@ -34,23 +34,23 @@ def is_one_unit(implementation: Implementation) -> bool:
 
 
 def uses_cxx(implementation: Implementation) -> bool:
-    """Whether it needs C++'s library, and may throw."""
+    """Whether the library links the C++ standard library, and so may throw."""
     is_named = not {"stdc++", "c++"}.isdisjoint(COptions.of(implementation).libraries)
     return is_named or CXX in map(language_of, implementation.sources)
 
 
 def include_folders(implementation: Implementation) -> list[str]:
-    """For the source at hand."""
+    """The source's own folder, and then those of `include`."""
     return [os.path.dirname(implementation.source) or ".", *COptions.of(implementation).include]
 
 
 def flags_for(language: str, flags: Sequence[str]) -> list[str]:
-    """Without the other language's standard, which clang would refuse."""
+    """Drops a -std flag for the other language, which clang would refuse."""
     return [f for f in flags if not f.startswith("-std=") or ("++" in f) == (language == CXX)]
 
 
 def without_fast_math(flags: Sequence[str]) -> list[str]:
-    """For the link, which would add code that has the whole process flush subnormals to zero."""
+    """At the link, these flags add code that makes the whole process flush subnormals to zero."""
     return [word for flag in flags for word in _FAST_MATH.get(flag, [flag])]
 
 

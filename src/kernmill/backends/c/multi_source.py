@@ -1,6 +1,6 @@
-"""Builds a library in pieces: an object for each source, and then the link.
+"""Builds a library of several sources, or of C++: an object for each source, and then the link.
 
-An object's key holds only the macros that its source uses, so variants share what they can.
+An object's key holds only the macros that its source uses, so variants share objects.
 """
 
 import functools
@@ -50,8 +50,8 @@ class LibraryContext(NamedTuple):
     llvm: plugins.Llvm | None
 
 
-class _Failed(Exception):
-    """A piece has failed in a way that is sure to recur."""
+class _DeterministicFailure(Exception):
+    """Carries a subaction's cacheable failure out of the build."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
@@ -61,11 +61,11 @@ class _Unit(NamedTuple):
     path: str
     text: str
     include: Sequence[str] = ()
-    mark: str = CALL  # stands for it in messages
-    macros: Mapping[str, str] = {}  # those that it uses
-    dtypes: Sequence[str] = ()  # those whose storage types it uses
-    knowledge: Mapping[str, int | None] = {}  # of each function, by its unqualified name
-    aliases: Sequence[str] = ()  # stand in for macros whose names its headers have taken
+    mark: str = CALL  # its placeholder in messages
+    macros: Mapping[str, str] = {}  # the config's macros that it uses
+    dtypes: Sequence[str] = ()  # the dtypes whose storage types it uses
+    functions: Mapping[str, int | None] = {}  # such as DEFINES, by function name
+    aliases: Sequence[str] = ()  # replace macros whose names collide in its headers
     flags: Sequence[str] = ()  # after the compiler's
 
     @property
@@ -76,23 +76,27 @@ class _Unit(NamedTuple):
         return message.replace(SOURCE, self.mark)
 
 
-class _Home(NamedTuple):
-    """Where a call may be compiled. With no units, the call is its function's declaration."""
+_CompileWork = tuple[_Unit, Sequence[WrapperCall]]  # a unit, and the calls that it gets
+
+
+class _CallSite(NamedTuple):
+    """The units that a call may be compiled in. With none, kernmill declares the function."""
 
     call: WrapperCall
     units: list[_Unit]
 
 
-class _Library:
+class _LibraryBuilder:
     def __init__(self, job: Job[LibraryKey, LibraryContext]) -> None:
         assert job.subactions is not None
         variant = job.local_paths.variant
         self._variant, self._implementation = variant, variant.implementation
-        self._compilers, self._job, self._pieces = job.local_paths.compilers, job, job.subactions
+        self._job, self._subactions = job, job.subactions
+        self._compilers = job.local_paths.compilers
         self._calls = calls(variant)
-        self._catches = uses_cxx(self._implementation)
+        self._may_throw = uses_cxx(self._implementation)
         self._plugins: list[bytes] = []
-        # A template's function has the implementation's name too, and a plain file's has not.
+        # A plain source may name its function after the kernel alone, without the implementation.
         self._plain_name = as_symbol(variant.kernel.name)
 
     def _compiler(self, each: _Unit) -> Compiler:
@@ -115,7 +119,7 @@ class _Library:
         paths = CompilerPaths(compiler.info, [*compiler.flags, *each.flags], files)
         action = Action(function, key, paths, compiler.info.programs, sources=[each.text])
         try:
-            return self._pieces.run(action._replace(source_digest=digest(encode(each.text))))
+            return self._subactions.run(action._replace(source_digest=digest(encode(each.text))))
         except BuildError as error:
             raise type(error)(each.marked(str(error)), each.marked(error.log)) from None
 
@@ -124,79 +128,79 @@ class _Library:
         names = [call.function] if has_entry else [call.function, self._plain_name]
         return list(dict.fromkeys(names))
 
-    def _preprocess(self, each: _Unit, offered: Mapping[str, str]) -> _Unit:
-        """Gives values to the macros that turn out to be used, until no more do."""
+    def _preprocess(self, each: _Unit, available: Mapping[str, str]) -> _Unit:
+        """Finds the macros that a unit uses. One's value may reveal another, so this repeats."""
         functions = sorted({base_name(name) for call in self._calls for name in self._names(call)})
         passed = self._job.key.passed
         given: dict[str, str] = {}
         while True:
-            macros = {name: given.get(name, name) for name in offered}
+            macros = {name: given.get(name, name) for name in available}
             key = PreprocessKey(*self._unit_key(each), macros, functions, passed)
             try:
                 found = self._run(preprocess, key, each).value
             except BuildError:
-                if given == offered:
+                if given == available:
                     raise
-                given = dict(offered)  # one may name a header
+                given = dict(available)  # a macro may name a header
                 continue
-            taken = {n: v for n, v in offered.items() if n in found.taken}
+            taken = {n: v for n, v in available.items() if n in found.taken}
             aliases = unit.aliases(self._variant, taken, each.text)
             each = each._replace(aliases=[*each.aliases, *aliases])
-            offered = {n: v for n, v in offered.items() if n not in taken}
-            used = {n: v for n, v in offered.items() if n in found.used or n in given}
+            available = {n: v for n, v in available.items() if n not in taken}
+            used = {n: v for n, v in available.items() if n in found.used or n in given}
             if used == given:
-                return each._replace(macros=used, dtypes=found.dtypes, knowledge=found.functions)
+                return each._replace(macros=used, dtypes=found.dtypes, functions=found.functions)
             given = used
 
-    def _study(self, source: tuple[int, Variant, str]) -> _Unit:
+    def _analyze(self, source: tuple[int, Variant, str]) -> _Unit:
         number, variant, text = source
-        path, offered = variant.implementation.source, unit.macros(variant, text)
+        path, available = variant.implementation.source, unit.macros(variant, text)
         each = _Unit(path, text, include_folders(variant.implementation), source_mark(number))
         if each.language == ASSEMBLY and not self._compilers[C].info.name.startswith("gcc"):
-            each = each._replace(flags=["-g0"])  # clang's assembler would record our scratch folder
-        is_evident = all(declares(text, declarator(one), "{") for one in variant.by_launch())
+            each = each._replace(flags=["-g0"])  # clang's assembler would record the scratch path
+        defines_all = all(declares(text, declarator(one), "{") for one in variant.by_launch())
         is_alone = not self._implementation.sources[1:] and not self._job.key.libraries
-        if not offered and each.language != ASSEMBLY and (is_evident or is_alone):
+        if not available and each.language != ASSEMBLY and (defines_all or is_alone):
             known = {base_name(call.function): DEFINES for call in self._calls}
-            return each._replace(knowledge=known, dtypes=storage.mentioned(text))
-        return self._preprocess(each, offered)
+            return each._replace(functions=known, dtypes=storage.types_used_in(text))
+        return self._preprocess(each, available)
 
-    def _home(self, call: WrapperCall, units: Sequence[_Unit]) -> _Home:
+    def _call_site(self, call: WrapperCall, units: Sequence[_Unit]) -> _CallSite:
         found = [
             ((rank == MENTIONS, order, rank), each.path, name, each)
             for order, name in enumerate(self._names(call))
             for each in units
-            if (rank := each.knowledge.get(base_name(name))) is not None
+            if (rank := each.functions.get(base_name(name))) is not None
         ]
-        may_be_hidden = self._job.key.libraries or any(u.language == ASSEMBLY for u in units)
-        if not found and may_be_hidden and call.function.isidentifier():
-            return _Home(call, [])
+        may_be_external = self._job.key.libraries or any(u.language == ASSEMBLY for u in units)
+        if not found and may_be_external and call.function.isidentifier():
+            return _CallSite(call, [])
         if not found and units[1:]:
             raise BuildError(f"{CALL}: no source declares {call.function}; name it with `entry`")
-        if not found:  # the compiler may know what was meant
-            return _Home(call, list(units))
+        if not found:  # let the compiler report it, with its own suggestions
+            return _CallSite(call, list(units))
         best, _, name, first = min(found, key=lambda one: one[:2])
         if best[2] == ASSEMBLES:
-            return _Home(call._replace(function=name), [])
+            return _CallSite(call._replace(function=name), [])
         # Only C++ has overloads, which may lie in different sources.
         others = [u for key, *_, u in found if key == best and u is not first and u.language == CXX]
-        return _Home(call._replace(function=name), [first, *others])
+        return _CallSite(call._replace(function=name), [first, *others])
 
-    def _compile(self, work: tuple[_Unit, Sequence[WrapperCall]]) -> Product[CResult]:
-        each, made = work
+    def _compile(self, work: _CompileWork) -> Product[CResult]:
+        each, unit_calls = work
         dtypes = set(each.dtypes)
-        if made or each.aliases:
-            dtypes |= unit.dtypes_of(self._variant, made)
+        if unit_calls or each.aliases:
+            dtypes |= unit.dtypes_of(self._variant, unit_calls)
         prelude = [*each.aliases, *unit.defines(each.macros)]
         if each.language != ASSEMBLY:
             prelude[:0] = storage.guarded_definitions(dtypes)
         entries = unit.undefines(each.macros, each.text)
-        entries += unit.entries(made, each.language, self._catches) if made else []
+        entries += unit.entries(unit_calls, each.language, self._may_throw) if unit_calls else []
         is_users_code = each.mark != CALL and each.language != ASSEMBLY
         loaded = self._plugins if is_users_code else []
         key = ObjectKey(
             *self._unit_key(each),
-            calls=made if each.mark != CALL else [],
+            calls=unit_calls if each.mark != CALL else [],
             macros=[*each.macros],
             prelude="".join(f"{line}\n" for line in prelude),
             entries="\n".join(["", *entries, ""]),
@@ -208,45 +212,46 @@ class _Library:
             return product._replace(outcome=marked)
         return product
 
-    def _own_units(self, homes: Sequence[_Home]) -> list[tuple[_Unit, Sequence[WrapperCall]]]:
-        work: list[tuple[_Unit, Sequence[WrapperCall]]] = []
-        if homeless := [home.call for home in homes if not home.units]:
+    def _generated_units(self, sites: Sequence[_CallSite]) -> list[_CompileWork]:
+        work: list[_CompileWork] = []
+        if undeclared := [site.call for site in sites if not site.units]:
             language = C if C in self._compilers else CXX
             linkage, suffix = ('extern "C" ', "cpp") if language == CXX else ("", "c")
             lines = list(unit.HEADERS)
-            for call in homeless:
+            for call in undeclared:
                 listed = ", ".join(each.spelling(language) for each in call.passed)
                 lines.append(f"{linkage}void {call.function}({listed or 'void'});")
-            work.append((_Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""])), homeless))
-        if self._catches:
-            names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(homes))]
-            flags = ("-fexceptions", "-w")  # whatever the user's own code is held to
-            work.append((_Unit("kernmill_entries.cpp", cxx.catcher(names), flags=flags), ()))
+            work.append((_Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""])), undeclared))
+        if self._may_throw:
+            names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(sites))]
+            flags = ("-fexceptions", "-w")  # overriding the config's flags
+            text = cxx.exception_wrappers(names)
+            work.append((_Unit("kernmill_entries.cpp", text, flags=flags), ()))
         return work
 
     def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product[CResult]]]:
-        homes = [self._home(call, units) for call in self._calls]
+        sites = [self._call_site(call, units) for call in self._calls]
         first_failure = None
         while True:
-            work: list[tuple[_Unit, Sequence[WrapperCall]]] = [
-                (each, [home.call for home in homes if home.units and home.units[0] is each])
+            work: list[_CompileWork] = [
+                (each, [site.call for site in sites if site.units and site.units[0] is each])
                 for each in units
             ]
-            work += self._own_units(homes)
-            products = self._pieces.map(self._compile, work)
+            work += self._generated_units(sites)
+            products = self._subactions.map(self._compile, work)
             failure = next((each.failure for each in products if each.failure), None)
             if failure is None:
                 return [(each.path, made) for (each, _), made in zip(work, products, strict=True)]
             if failure.code is None:
-                raise _Failed(failure)
+                raise _DeterministicFailure(failure)
             first_failure = first_failure or failure
-            candidates = homes[failure.code].units
+            candidates = sites[failure.code].units
             del candidates[0]
             if not candidates:
-                raise _Failed(first_failure)
+                raise _DeterministicFailure(first_failure)
 
     def _link(self, objects: Sequence[tuple[str, Product[CResult]]]) -> Product[None]:
-        compiler = self._compilers[CXX if self._catches else C]
+        compiler = self._compilers[CXX if self._may_throw else C]
         contents = {
             f"{number}.{path.rpartition('/')[2].removesuffix('.j2')}.o": product.files[OBJECT]
             for number, (path, product) in enumerate(objects, 1)
@@ -260,19 +265,19 @@ class _Library:
         )
         paths = CompilerPaths(compiler.info, without_fast_math(compiler.flags), contents)
         tools = compiler.info.programs
-        return self._pieces.run(Action(link_library, key, paths, tools, activity="the linker"))
+        return self._subactions.run(Action(link_library, key, paths, tools, activity="the linker"))
 
     def build(self) -> Product[CResult]:
         key, llvm = self._job.key, self._job.local_paths.llvm
         if llvm and key.llvm:
-            build_plugin = functools.partial(plugins.build, llvm, key.llvm, self._pieces)
-            for product in self._pieces.map(build_plugin, key.plugins):
+            build_plugin = functools.partial(plugins.build, llvm, key.llvm, self._subactions)
+            for product in self._subactions.map(build_plugin, key.plugins):
                 if product.failure:
-                    raise _Failed(product.failure)
+                    raise _DeterministicFailure(product.failure)
                 self._plugins.append(product.files[plugins.PLUGIN])
         texts = self._job.sources
         sources = [(n, each, texts[n]) for n, each in enumerate(self._variant.by_source())]
-        objects = self._objects(self._pieces.map(self._study, sources))
+        objects = self._objects(self._subactions.map(self._analyze, sources))
         linked, compiled = self._link(objects), [product for _, product in objects]
         files = dict(linked.files)
         if log := b"".join(each.files.get(COMPILE_LOG, b"") for each in (*compiled, linked)):
@@ -283,6 +288,6 @@ class _Library:
 
 def build_library(job: Job[LibraryKey, LibraryContext]) -> Product[CResult]:
     try:
-        return _Library(job).build()
-    except _Failed as error:
+        return _LibraryBuilder(job).build()
+    except _DeterministicFailure as error:
         return Product(error.failure)

@@ -12,7 +12,7 @@ from ..compiler_options import CompilerOptions
 
 
 def _read_library(node: YamlNode, context: ConfigContext) -> str:
-    """A path, which always has a slash, or the name of a system library, which has none."""
+    """Returns a path, which always has a slash, or a system library's name, which has none."""
     text = node.text()
     if re.search(r"\.(so(\.\d+)*|dylib)$", text):
         raise node.error(

@@ -14,7 +14,7 @@ _MACH_O_SEGMENT = 0x19
 _OLDEST_MACOS = "11.0"  # the first for Apple's own CPUs
 
 
-def _is_whole_elf(library: bytes) -> bool:
+def _is_complete_elf(library: bytes) -> bool:
     """The section table comes last in the file, so the header shows whether it was truncated."""
     try:
         elf = open_elf(library)
@@ -23,8 +23,8 @@ def _is_whole_elf(library: bytes) -> bool:
     return bool(elf["e_shoff"] + elf["e_shentsize"] * elf["e_shnum"] <= len(library))
 
 
-def _is_whole_mach_o(library: bytes) -> bool:
-    """Its segments cover the whole file."""
+def _is_complete_mach_o(library: bytes) -> bool:
+    """The segments cover the whole file, so their ends show whether it was truncated."""
     if not library.startswith(b"\xcf\xfa\xed\xfe"):
         return False
     position, ends = 32, []
@@ -39,42 +39,41 @@ def _is_whole_mach_o(library: bytes) -> bool:
     return bool(ends) and max(ends) <= len(library)
 
 
-class Platform(NamedTuple):
+class LibraryFormat(NamedTuple):
     library: str  # the binary's file name
     link_flags: tuple[str, ...]  # make a shared library in which no symbol is left undefined
-    is_whole: Callable[[bytes], bool]
-    exports: str  # the text of a file that has the entries alone exported
+    is_complete: Callable[[bytes], bool]
+    exports: str  # the text of a linker file that exports only the entries
     export_flags: tuple[str, ...]  # {} stands for that file
-    around_libraries: tuple[tuple[str, ...], tuple[str, ...]]  # let them come in any order
+    around_libraries: tuple[tuple[str, ...], tuple[str, ...]]  # allow libraries in any order
 
 
-_ELF = Platform(
+_ELF = LibraryFormat(
     "kernel.so",
     ("-shared", "-lm", "-Wl,-z,defs"),
-    _is_whole_elf,
+    _is_complete_elf,
     "{ global: kernmill_entry*; local: *; };\n",
-    # Assembly that says nothing of its stack would get an executable one, which glibc refuses.
+    # Assembly without a stack note would get an executable stack, which glibc refuses.
     ("-Xlinker", "--version-script={}", "-Wl,-z,noexecstack"),
     (("-Wl,--start-group",), ("-Wl,--end-group",)),
 )
-# Without a name of its own, a library would hold the path that it was written to.
-_MACH_O = Platform(
+# Without an install name, a library would hold the path that it was written to.
+_MACH_O = LibraryFormat(
     "kernel.dylib",
     ("-shared", "-Wl,-install_name,@rpath/kernel.dylib"),
-    _is_whole_mach_o,
+    _is_complete_mach_o,
     "_kernmill_entry*\n",
     ("-Xlinker", "-exported_symbols_list", "-Xlinker", "{}"),
     ((), ()),
 )
 
 
-def platform_of(system: str) -> Platform:
-    """`system` is a target's."""
+def library_format(system: str) -> LibraryFormat:
     return _MACH_O if system == MACOS else _ELF
 
 
 def plugin_link_flags() -> list[str]:
-    """For this machine. LLVM's symbols stay undefined, and come from the clang that loads it."""
+    """LLVM's symbols stay undefined in a plugin, and come from the clang that loads it."""
     return ["-shared", "-Wl,-undefined,dynamic_lookup"] if sys.platform == MACOS else ["-shared"]
 
 
@@ -85,7 +84,7 @@ def triple(target: Target, for_zig: bool = False) -> str:
 
 
 def instruction_flags(target: Target, for_zig: bool) -> list[list[str]]:
-    """The ways to ask for the target's instructions. Later ones are for older compilers."""
+    """Alternative flags for the target's instruction sets. Later ones suit older compilers."""
     features = [f"-m{feature}" for feature in target.features]
     if target.base not in X86_LEVELS:
         return [["-mcpu=baseline" if for_zig else "-march=armv8-a"]]
@@ -105,5 +104,5 @@ def platform_in(macros: Collection[str]) -> list[str]:
 
 
 def needs(target: Target, used: Sequence[str]) -> list[str]:
-    """Flags such as -march=native can have `used` more of the CPU than the target names."""
+    """The target's features and those `used`, which can be more with flags like -march=native."""
     return list(dict.fromkeys([*target.needs, *used]))

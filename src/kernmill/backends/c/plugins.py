@@ -11,7 +11,7 @@ from ...errors import BuildError, MissingToolError
 from ...execute.action import Action, Job, Product, Subactions, failed
 from ...execute.runner import Runner
 from ...util.files import read_or_none
-from ..tools.headers import parse_rule, shadows
+from ..tools.headers import parse_rule, shadowing_paths
 from ..tools.process import run_tool
 from ..tools.programs import Programs, apt
 from .compiler_search import CLANG_PACKAGES
@@ -42,11 +42,11 @@ class Llvm:
 @dataclass(frozen=True)
 class MissingLlvm:
     trouble: str
-    packages: Sequence[str]  # Debian's, which would mend it
+    packages: Sequence[str]  # the Debian packages to install
 
 
 class LlvmIdentity(NamedTuple):
-    """Stands for an Llvm in a key."""
+    """Identifies an Llvm in a key."""
 
     llvm: Sequence[str]  # its version, and the digests of its programs
     llvm_flags: Sequence[str]
@@ -57,33 +57,33 @@ class PluginKey(NamedTuple):
     llvm: LlvmIdentity
 
 
-def _answer(*command: str) -> str:
+def _tool_output(*command: str) -> str:
     status, output = run_tool(command)
     if status:
         raise BuildError(f"`{shlex.join(command)}` failed", output)
     return output.strip()
 
 
-def examine_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
-    """In a worker. A plugin suits only the LLVM of its clang's own major version."""
+def query_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
+    """Finds the headers for a plugin, which must be of clang's own major version."""
     command, programs = job.key.command, Programs()
-    about = _answer(*command, "--version")
+    about = _tool_output(*command, "--version")
     if not (version := re.search(r"clang version (\d+)", about)):
-        trouble = f"`plugins` need clang, not {shlex.join(command)}; choose it, or no compiler"
+        trouble = f"`plugins` need clang, not {shlex.join(command)}; set CC to clang, or unset it"
         return Product(MissingLlvm(trouble, CLANG_PACKAGES))
     major, beside = version[1], re.findall(r"(?m)^InstalledDir: (.*)", about)
-    homes = [os.path.dirname(os.path.realpath(f"{folder}/clang")) for folder in beside]
-    for name in (*(f"{home}/llvm-config" for home in homes), f"llvm-config-{major}", "llvm-config"):
-        if not programs.add_command(name) or _answer(name, "--version").split(".")[0] != major:
+    own = [os.path.dirname(os.path.realpath(f"{each}/clang")) + "/llvm-config" for each in beside]
+    for name in (*own, f"llvm-config-{major}", "llvm-config"):
+        if not programs.add_command(name) or _tool_output(name, "--version").split(".")[0] != major:
             continue
-        headers, folder = _answer(name, "--includedir", "--bindir").split("\n")
+        headers, folder = _tool_output(name, "--includedir", "--bindir").split("\n")
         # The header has moved in later versions.
         wanted = [f"{headers}/{_HEADER}", f"{headers}/{_HEADER.replace('Passes', 'Plugins')}"]
         programs.probed += wanted
         if any(map(os.path.isfile, wanted)):
             has_own = programs.add_command(f"{folder}/clang++")
             compiler = [f"{folder}/clang++"] if has_own else [*command, "--driver-mode=g++"]
-            flags = shlex.split(_answer(name, "--cxxflags"))
+            flags = shlex.split(_tool_output(name, "--cxxflags"))
             llvm = Llvm(compiler, flags, programs.found, about.partition("\n")[0])
             return Product(llvm, read=programs.found, probed=programs.probed)
     trouble = f"`plugins` need llvm-config and the headers of LLVM {major}"
@@ -93,14 +93,14 @@ def examine_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
 
 def _llvm_of(runner: Runner, clang: Compiler) -> Llvm:
     query = LlvmQuery(clang.info.command, clang.identity.compiler, runner.tracker.variables("PATH"))
-    found = runner.ask(Action(examine_llvm, query, None)).value
+    found = runner.ask(Action(query_llvm, query, None)).value
     if isinstance(found, MissingLlvm):
         raise MissingToolError(found.trouble, apt(*found.packages))
     return found
 
 
 def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> tuple[Llvm, LlvmIdentity]:
-    """Each compiler has to be a clang, and one plugin has to suit them all."""
+    """All compilers must be the same clang, since they load the same plugin."""
     first, *others = (_llvm_of(runner, compiler) for compiler in compilers)
     if any(other.version != first.version for other in others):
         raise MissingToolError("`plugins` need CC and CXX to be one version of clang")
@@ -109,7 +109,7 @@ def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> tuple[Llvm, Llvm
 
 
 def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
-    """In a worker. A pass runs for moments, and takes seconds to optimize, so it is not."""
+    """Compiles without optimization, which would take longer than the pass ever runs."""
     compiling, source = Invocation(job.scratch, job.local_paths.command), job.key.source
     plugin, listing = f"{job.scratch}/{PLUGIN}", f"{job.scratch}/cc.d"
     compiling.run(
@@ -121,10 +121,10 @@ def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
     content, listed = read_or_none(plugin), read_or_none(listing)
     if not listed or compiling.status not in (0, 1):
         raise compiling.error("plugin")
-    read = compiling.lasting(parse_rule(os.fsdecode(listed)))
+    read = compiling.tracked_paths(parse_rule(os.fsdecode(listed)))
     system = [flag[2:] for flag in job.key.llvm.llvm_flags if flag.startswith("-I")]
-    system += ["/usr/include", "/usr/lib"]  # nobody puts a header beside one of these
-    probed = sorted(shadows("", read, [], system))
+    system += ["/usr/include", "/usr/lib"]  # no need to track new headers in these
+    probed = sorted(shadowing_paths("", read, [], system))
     if compiling.status and re.search(r":\d+: error: ", compiling.output):
         return failed(compiling.error("plugin"), read, probed)
     if compiling.status or not content:

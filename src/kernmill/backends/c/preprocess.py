@@ -1,8 +1,8 @@
 """Preprocesses a source in a worker, to learn which macros it uses and what it declares.
 
-A macro whose value is not given is defined as its own name. If the preprocessor never touches it,
-no value of it can change the text. Silence counts as use, so a compiler that does not report
-unused macros only loses the sharing.
+A macro whose value is not given is defined as its own name. If -Wunused-macros reports it, no value
+of it can change the text. Any other macro counts as used, so a compiler without that warning only
+loses the sharing of objects.
 """
 
 import re
@@ -13,14 +13,14 @@ from typing import NamedTuple
 from ...execute.action import SOURCE, Job, Product
 from ...util.files import read_or_none
 from ...util.text import decode
-from ..tools.headers import not_the_systems
+from ..tools.headers import non_system_headers
 from . import prototype, storage
-from .declarations import declarations, mentions, taken_names, without_system_headers
+from .declarations import conflicting_names, declarations, mentions, without_system_headers
 from .invocation import Compilation
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, CXX, without_linker_flags
 
-# How a source may know a function, the surest first.
+# How a function may appear in a source, from the strongest evidence to the weakest.
 DEFINES, DEFINES_STATIC, DECLARES, ASSEMBLES, MENTIONS = range(5)
 
 
@@ -33,12 +33,12 @@ class PreprocessKey(UnitKey):
 
 class Preprocessed(NamedTuple):
     used: Sequence[str]  # the macros that the source uses
-    taken: Sequence[str]  # those of them whose names it declares as something else
-    dtypes: Sequence[str]  # those whose storage types it uses
-    functions: Mapping[str, int | None]  # how it knows each, such as DEFINES
+    taken: Sequence[str]  # the used macros whose names it also declares
+    dtypes: Sequence[str]  # the dtypes whose storage types it uses
+    functions: Mapping[str, int | None]  # how each appears, such as DEFINES
 
 
-def _knowledge(text: str, own: str, name: str, language: str) -> int | None:
+def _find_function(text: str, own: str, name: str, language: str) -> int | None:
     if language == ASSEMBLY:
         return ASSEMBLES if re.search(rf"(?<![\w.])_?{name}\b", own) else None
     found = [
@@ -69,17 +69,17 @@ def preprocess(job: Job[PreprocessKey, CompilerPaths]) -> Product[Preprocessed]:
     raw = _as_written(job.sources[0], read) if unused or compilation.status else ""
     # It may fail on an #error about a macro that has no value yet.
     text = raw if compilation.status else decode(read_or_none(path) or b"")
-    # Some pragmas expand their macros only when they are compiled, and one puts them aside.
+    # Some pragmas expand their macros only at compile time, and push_macro hides a use.
     unused -= set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^[ \t]*#[ \t]*pragma.*", text))))
     unused -= set(re.findall(r'push_macro\s*\(\s*\\?"(\w+)', raw))
-    own_headers = not_the_systems(read, job.local_paths.compiler.header_folders)
-    spoken = set(re.findall(r"\w+", _as_written(job.sources[0], own_headers)))
-    # One that a header defines anew is given too, so that the compile can object.
-    used = set(macros) - (unused - spoken.intersection(re.findall(r"define[ \t]+(\w+)", raw)))
-    # What only the system's headers speak of, such as `width`, is meant for another source.
-    optional = [*job.key.passed, *used - spoken]
-    taken = used & taken_names(text, optional, compilation.language == CXX) if used else set()
+    own_headers = non_system_headers(read, job.local_paths.compiler.header_folders)
+    own_words = set(re.findall(r"\w+", _as_written(job.sources[0], own_headers)))
+    # A macro that a header redefines counts as used, so that the compile reports it.
+    used = set(macros) - (unused - own_words.intersection(re.findall(r"define[ \t]+(\w+)", raw)))
+    # A name that only system headers have, such as `width`, is meant for another source.
+    optional = [*job.key.passed, *used - own_words]
+    taken = used & conflicting_names(text, optional, compilation.language == CXX) if used else set()
     own = without_system_headers(text)
-    dtypes = storage.mentioned(own) + (["float16"] if "_Float16" in own else [])
-    known = {name: _knowledge(text, own, name, compilation.language) for name in functions}
-    return Product(Preprocessed(sorted(used), sorted(taken), dtypes, known), {}, *inputs)
+    dtypes = storage.types_used_in(own) + (["float16"] if "_Float16" in own else [])
+    found = {name: _find_function(text, own, name, compilation.language) for name in functions}
+    return Product(Preprocessed(sorted(used), sorted(taken), dtypes, found), {}, *inputs)

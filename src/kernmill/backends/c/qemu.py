@@ -46,20 +46,20 @@ class Qemu(Emulator):
         requests, replies = os.pipe(), os.pipe()
         self._requests = stack.enter_context(open(requests[1], "wb", buffering=0))
         self._replies = stack.enter_context(open(replies[0], "rb"))
-        theirs = (requests[0], replies[1], self._memory)
+        guest_fds = (requests[0], replies[1], self._memory)
         # The libraries that these variables name are for this machine's CPU.
         options = ["-cpu", self._cpu, "-L", root, "-U", "LD_PRELOAD"]
         options += ["-E", f"LD_LIBRARY_PATH={root}/lib:{root}/lib64:{root}/usr/lib"]
         try:
-            command = [program, *options, guest, *map(str, theirs)]
-            self._process = subprocess.Popen(command, pass_fds=theirs)
+            command = [program, *options, guest, *map(str, guest_fds)]
+            self._process = subprocess.Popen(command, pass_fds=guest_fds)
         finally:
             os.close(requests[0])
             os.close(replies[1])
         stack.callback(self._process.wait)
         stack.callback(self._process.kill)
         try:
-            self._ask(_Command.FIND, data=b"malloc")
+            self._request(_Command.FIND, data=b"malloc")
         except KernelEndedError as error:
             self.close()
             raise ProjectError(
@@ -69,7 +69,7 @@ class Qemu(Emulator):
     def close(self) -> None:
         self._resources.close()
 
-    def _ask(
+    def _request(
         self, command: _Command, first: int = 0, second: int = 0, data: bytes = b""
     ) -> tuple[int, str]:
         with contextlib.suppress(BrokenPipeError):
@@ -77,17 +77,17 @@ class Qemu(Emulator):
         reply = self._replies.read(_REPLY.size)
         if len(reply) < _REPLY.size:
             status = self._process.wait()
-            fate = describe_exit(status)
+            outcome = describe_exit(status)
             if status == -signal.SIGILL and self._cpu != "max":
-                fate += f" on an emulated {self._cpu}; QEMU_CPU=max has every later instruction"
-            raise KernelEndedError(fate)
+                outcome += f" on an emulated {self._cpu}; QEMU_CPU=max enables all instructions"
+            raise KernelEndedError(outcome)
         value, self._mode, length = _REPLY.unpack(reply)
         return value, os.fsdecode(self._replies.read(length))
 
     def allocate(self, size: int, guard: int) -> tuple[mmap.mmap, int]:
         offset = os.fstat(self._memory).st_size
         os.ftruncate(self._memory, offset + size)
-        address, _ = self._ask(_Command.MAP, offset, size, struct.pack("<Q", guard))
+        address, _ = self._request(_Command.MAP, offset, size, struct.pack("<Q", guard))
         if not address:
             raise BuildError(f"qemu could not map {size:,} bytes")
         self._shared[address] = mmap.mmap(self._memory, size, offset=offset)
@@ -104,23 +104,23 @@ class Qemu(Emulator):
         return not self._mode & _ROUNDING
 
     def _open(self, path: str, content: bytes) -> int:
-        library, error = self._ask(_Command.OPEN, data=os.fsencode(path))
-        if not library:  # it linked with nothing undefined, so this machine lacks a library
+        library, error = self._request(_Command.OPEN, data=os.fsencode(path))
+        if not library:  # the link allowed no undefined symbols, so a library is missing here
             raise StandInLimitError(f"qemu cannot load it: {error.replace(f'{path}: ', '')}")
         return library
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         library = binary.load(self, self._open)
-        entry, _ = self._ask(_Command.FIND, library, data=launch.symbol.encode())
+        entry, _ = self._request(_Command.FIND, library, data=launch.symbol.encode())
         if not entry:
             raise BuildError(f"the library does not export {launch.symbol}")
         frames = Frames(launch.types)
 
         def next_byte(null: None) -> int:
-            return self._ask(_Command.CALL_WITH_NULL, entry)[0]
+            return self._request(_Command.CALL_WITH_NULL, entry)[0]
 
         def run(values: list[Any], stream: int) -> None:
-            status, _ = self._ask(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
+            status, _ = self._request(_Command.CALL, entry, data=bytes(frames.take(values)[1]))
             if status:
                 raise status_error(ctypes.c_int(status).value, {launch.number: next_byte})
 

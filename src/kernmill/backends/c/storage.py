@@ -7,7 +7,7 @@ from kernmill_runtime.dtypes import DTYPES, DType
 
 from ...model.variants import Variant
 
-# These name no header's types, since a source's own feature macros must come before any header.
+# These use no header's types, since a source's feature test macros must precede all headers.
 _BITS = """\
 static inline unsigned kernmill_bits(float value) {
     union { float value; unsigned bits; } both = {value};
@@ -69,7 +69,7 @@ static inline void kernmill_int4_set(kernmill_int4 *row, long long i, int value)
 }"""
 
 
-def is_supplied(dtype: DType) -> bool:
+def is_storage_type(dtype: DType) -> bool:
     return dtype.is_packed or (dtype.is_float and dtype.bits < 32)
 
 
@@ -98,24 +98,24 @@ def _definition(dtype: DType) -> str:
     return {"int4": _INT4, "bfloat16": _BFLOAT16}.get(dtype.name) or _narrow_float(dtype)
 
 
-def mentioned(text: str) -> list[str]:
-    return [d.name for d in DTYPES.values() if is_supplied(d) and f"kernmill_{d.name}" in text]
+def types_used_in(text: str) -> list[str]:
+    return [d.name for d in DTYPES.values() if is_storage_type(d) and f"kernmill_{d.name}" in text]
 
 
 def _parts(used: Collection[str]) -> dict[str, str]:
-    wanted = [dtype for dtype in DTYPES.values() if is_supplied(dtype) and dtype.name in used]
+    wanted = [dtype for dtype in DTYPES.values() if is_storage_type(dtype) and dtype.name in used]
     helpers = {"bits": _BITS} if any(dtype.is_float for dtype in wanted) else {}
     return helpers | {dtype.name: _definition(dtype) for dtype in wanted}
 
 
 def definitions(used: Collection[str], text: str) -> list[str]:
     """The lines for the dtypes that a variant has, or that its source mentions."""
-    parts = _parts({*used, *mentioned(text)})
+    parts = _parts({*used, *types_used_in(text)})
     return [line for part in parts.values() for line in part.split("\n")]
 
 
 def guarded_definitions(used: Collection[str]) -> list[str]:
-    """Lines that a unit may get twice."""
+    """The lines for these dtypes inside include guards, since a unit may get them twice."""
     lines = []
     for name, part in _parts(used).items():
         guard = f"KERNMILL_HAS_{name.upper()}"
@@ -124,8 +124,8 @@ def guarded_definitions(used: Collection[str]) -> list[str]:
 
 
 def conversions(dtype: DType) -> dict[str, str]:
-    """What to put before a value in brackets. Other types are computed in as they are."""
-    if dtype.is_float and is_supplied(dtype):
+    """The prefixes that convert a parenthesized value. Other types are used as they are."""
+    if dtype.is_float and is_storage_type(dtype):
         return {way: f"kernmill_{dtype.name}_{way}" for way in ("to_float", "from_float")}
     return {"to_float": "", "from_float": f"({dtype.c})"}
 
@@ -135,6 +135,6 @@ def macros(variant: Variant) -> dict[str, str]:
     return {
         f"{variable}_{way}": spelling
         for variable, name in variant.types.items()
-        if any(is_supplied(DTYPES[types[variable]]) for types in variant.kernel.types)
+        if any(is_storage_type(DTYPES[types[variable]]) for types in variant.kernel.types)
         for way, spelling in conversions(DTYPES[name]).items()
     }

@@ -1,6 +1,7 @@
-"""A translation unit: the user's text between a prelude and the entry that the runtime calls.
+"""Wraps the user's source between a prelude and the entry that the runtime calls.
 
-Being in one unit with the function, the entry's call is converted by its real prototype.
+The entry is in the same translation unit as the function, so its call is converted by the
+function's real prototype.
 """
 
 import re
@@ -12,13 +13,13 @@ from ...model.variants import Variant
 from ..c_syntax import c_string, macro_values, template_arguments
 from . import cxx, prototype, storage
 from .calls import WrapperCall, c_type, calls, declares
-from .declarations import declared, mentions, taken_names
+from .declarations import conflicting_names, declared, mentions
 from .languages import ASSEMBLY, CXX, C, language_of
 
 HEADERS = ["#include <stddef.h>", "#include <stdint.h>"]
-_SOME_GO_UNUSED = '#pragma GCC diagnostic ignored "-Wunused-function"'
+_ALLOW_UNUSED_FUNCTIONS = '#pragma GCC diagnostic ignored "-Wunused-function"'
 _FEATURE_TEST = re.compile(r"(?m)^\s*#\s*define\s+(_\w+_SOURCE\b|__STDC_WANT_|_FILE_OFFSET_BITS)")
-# All that needs no header of the C library.
+# The types of stdint.h, declared without any header of the C library.
 _BARE_TYPES = [
     HEADERS[0],
     *(
@@ -34,7 +35,7 @@ def entry_symbol(launch: int) -> str:
 
 
 def inner_symbol(launch: int) -> str:
-    """What the entry is called where another, which catches exceptions, is put around it."""
+    """The entry's name when an exported wrapper that catches exceptions calls it."""
     return f"kernmill_call_{launch}"
 
 
@@ -46,12 +47,14 @@ def passed_choices(variant: Variant) -> list[str]:
 
 
 def macros(variant: Variant, text: str = "") -> dict[str, str]:
-    """Those that the source at hand gets, but for names that its `text` has another use for."""
+    """The macros that a plain source gets, except for names that `text` declares itself."""
     if variant.implementation.is_template:
         return {}
     language = language_of(variant.implementation.source)
     found = macro_values(variant, lambda dtype: c_type(dtype, language)) | storage.macros(variant)
-    taken = taken_names(text, passed_choices(variant), language == CXX) if found and text else ()
+    if not found or not text:
+        return dict(sorted(found.items()))
+    taken = conflicting_names(text, passed_choices(variant), language == CXX)
     return {name: found[name] for name in sorted(found) if name not in taken}
 
 
@@ -60,7 +63,8 @@ def defines(values: Mapping[str, str]) -> list[str]:
 
 
 def aliases(variant: Variant, values: Mapping[str, str], text: str) -> list[str]:
-    """C++ for those of the `values` that `text` needs. Unlike macros, they hide no parameter."""
+    """C++ typedefs and constants for the `values` that `text` needs. Unlike macros, they can be
+    shadowed by a parameter."""
     own = declared(text, values).union(passed_choices(variant))
     lines = []
     for name, value in values.items():
@@ -74,8 +78,8 @@ def aliases(variant: Variant, values: Mapping[str, str], text: str) -> list[str]
 
 
 def undefines(values: Mapping[str, str], text: str) -> list[str]:
-    """Each is first defined once more, which draws a warning if even a system's header has
-    changed it. A text that undefines one means to."""
+    """Undefines the macros. Each is first defined again, which warns if any header has changed
+    it. That is skipped for a macro that the source itself undefines."""
     lines = [f'#line 1 "{CALL}"'] if values else []
     for name, value in values.items():
         lines += defines({} if _undefines(text, name) else {name: value})
@@ -87,15 +91,15 @@ def _undefines(text: str, name: str) -> bool:
     return bool(re.search(rf"#[ \t]*undef[ \t]+{name}\b", text))
 
 
-def _giving_way(text: str, names: Iterable[str]) -> str:
-    """With its own `#define BLOCK 32` put aside, which would replace the config's value."""
+def _without_own_defines(text: str, names: Iterable[str]) -> str:
+    """Renames the source's own `#define BLOCK 32`, which would replace the config's value."""
     for name in (name for name in names if not _undefines(text, name)):
         text = re.sub(rf"(?m)^([ \t]*#[ \t]*define[ \t]+)(?={name}\s)", r"\1kernmill_not_", text)
     return text
 
 
-def dtypes_of(variant: Variant, made: Iterable[WrapperCall]) -> set[str]:
-    return {*variant.types.values(), *(each.dtype for call in made for each in call.passed)}
+def dtypes_of(variant: Variant, unit_calls: Iterable[WrapperCall]) -> set[str]:
+    return {*variant.types.values(), *(each.dtype for call in unit_calls for each in call.passed)}
 
 
 def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
@@ -103,28 +107,28 @@ def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
     lines.append(f'#line 1 "{CALL}"')
     if language == CXX:
         tried = ", ".join(call.arguments(CXX, "KernmillWay", "((void **)nullptr)"))
-        lines.append(cxx.way_to_pass(call.launch, f"{call.function}({tried})"))
+        lines.append(cxx.pointer_policy(call.launch, f"{call.function}({tried})"))
     exported = f'__attribute__((visibility("default"))) int {entry_symbol(call.launch)}'
     head = f"int {inner_symbol(call.launch)}" if is_inner else exported
     linkage = 'extern "C" ' if language == CXX else ""
     lines += [f"{linkage}{head}(void **kernmill_args) {{", f"    {call.function}("]
     for position, value in enumerate(call.arguments(language)):
         comma = "," if position + 1 < len(call.passed) else ""
-        remark = re.sub(r"[^\w ()+*,.<>=%-]", "?", call.passed[position].text, flags=re.ASCII)
-        lines.append(f"        {value}{comma} /* {remark} */")
+        comment = re.sub(r"[^\w ()+*,.<>=%-]", "?", call.passed[position].text, flags=re.ASCII)
+        lines.append(f"        {value}{comma} /* {comment} */")
     return [*lines, "    );", "    return 0;", "}"]
 
 
-def entries(made: Sequence[WrapperCall], language: str, is_inner: bool) -> list[str]:
-    """What follows the text of one of several sources, if it holds these calls' functions."""
-    lines = [*HEADERS, *prototype.quiet(), f'#line 1 "{CALL}"']
+def entries(unit_calls: Sequence[WrapperCall], language: str, is_inner: bool) -> list[str]:
+    """The lines that follow one of several sources, if it has these calls' functions."""
+    lines = [*HEADERS, *prototype.silencing_pragmas(), f'#line 1 "{CALL}"']
     if language == CXX:
         lines.append(cxx.POINTERS)
-    return lines + [line for call in made for line in _entry(call, language, is_inner)]
+    return lines + [line for call in unit_calls for line in _entry(call, language, is_inner)]
 
 
-def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
-    """The first lines, and the headers that have to wait until after the text."""
+def _header_lines(variant: Variant, text: str) -> tuple[list[str], list[str]]:
+    """The lines before the source, and the headers that must come after it."""
     source = variant.implementation.source
     origin = c_string(variant.implementation.origin).replace("*", "?")  # */ would end the comment
     comment = f"/* Written by kernmill from {origin}. Edit that file instead. */"
@@ -138,33 +142,34 @@ def _opening(variant: Variant, text: str) -> tuple[list[str], list[str]]:
     return [comment, *HEADERS], []
 
 
-def _last_before_the_text(variant: Variant) -> str:
+def _line_directive(variant: Variant) -> str:
     implementation = variant.implementation
     return "" if implementation.is_template else f"#line 1 {c_string(implementation.source)}"
 
 
-def complete(variant: Variant, text: str) -> Source:
-    """The one unit of a library."""
-    made, given = calls(variant), macros(variant, text)
-    before, late = _opening(variant, text)
+def wrap_single_source(variant: Variant, text: str) -> Source:
+    """Returns the only translation unit of a library."""
+    unit_calls, given = calls(variant), macros(variant, text)
+    before, late_headers = _header_lines(variant, text)
     if variant.implementation.generated:
-        before.append(_SOME_GO_UNUSED)
-    before += storage.definitions(dtypes_of(variant, made), text)
-    before += [*defines(given), _last_before_the_text(variant)]
-    after = [*undefines(given, text), *late]
-    is_sure = variant.implementation.generated or all(declares(text, c.signature) for c in made)
-    if not is_sure:
-        after += prototype.quiet()
-    after += (line for call in made for line in _entry(call, C, is_inner=False))
-    return Source("\n".join([*before, _giving_way(text, given), *after, ""]), len(before))
+        before.append(_ALLOW_UNUSED_FUNCTIONS)
+    before += storage.definitions(dtypes_of(variant, unit_calls), text)
+    before += [*defines(given), _line_directive(variant)]
+    after = [*undefines(given, text), *late_headers]
+    is_declared = all(declares(text, call.signature) for call in unit_calls)
+    if not (variant.implementation.generated or is_declared):
+        after += prototype.silencing_pragmas()
+    after += (line for call in unit_calls for line in _entry(call, C, is_inner=False))
+    return Source("\n".join([*before, _without_own_defines(text, given), *after, ""]), len(before))
 
 
-def complete_one_of_many(variant: Variant, text: str) -> Source:
+def wrap_one_of_many(variant: Variant, text: str) -> Source:
     """Adds nothing that differs between variants, so that they can share its object."""
-    before, _ = _opening(variant, text)
+    before, _ = _header_lines(variant, text)
     if language_of(variant.implementation.source) != ASSEMBLY:
-        before += storage.guarded_definitions(storage.mentioned(text))
-    before.append(_last_before_the_text(variant))
+        before += storage.guarded_definitions(storage.types_used_in(text))
+    before.append(_line_directive(variant))
     if variant.implementation.source.removesuffix(".j2").endswith(".s"):
         text = re.sub(r"(?m)^[ \t]*#[ \t].*", "", text)  # `# if n is 0` is a comment there
-    return Source("\n".join([*before, _giving_way(text, macros(variant, text))]), len(before))
+    text = _without_own_defines(text, macros(variant, text))
+    return Source("\n".join([*before, text]), len(before))

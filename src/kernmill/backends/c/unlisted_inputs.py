@@ -1,7 +1,7 @@
-"""What compilers and linkers read and leave out of their lists of dependencies.
+"""Finds the inputs that compilers and linkers leave out of their dependency files.
 
 Those are the files of an assembler's `.include` and `.incbin`, precompiled headers, the members of
-thin archives, and the places where another library would have been found first.
+thin archives, and the paths where another library would have been found first.
 """
 
 import os
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from ...cache.observations import LISTING, direct_state, observation
 from ...util.files import entries
-from ..tools.flag_files import Flags
+from ..tools.flag_files import FlagReader
 from ..tools.process import read_text
 
 _MAY_EMBED = re.compile(r"(?i)incbin|\.include\b")
@@ -49,11 +49,11 @@ def inline_assembly(preprocessed: str) -> str:
     return "".join(pieces)
 
 
-class Unlisted:
+class UnlistedInputs:
     """Collects the inputs of one command."""
 
     def __init__(self, flags: Sequence[str]) -> None:
-        self._flags = Flags(flags)
+        self._flags = FlagReader(flags)
         self.read: list[str] = []
         self.probed: set[str] = set()
         self.observed: dict[str, str] = {}
@@ -71,7 +71,7 @@ class Unlisted:
         return None
 
     def add_embedded(self, assembly: str) -> None:
-        """Where an assembler's macro supplies the name, any word that names a file may be meant."""
+        """If an assembler macro supplies a name, every word that names a file counts as read."""
         folders, texts = self._flags.values("-I"), [assembly]
         for text in texts:  # the list grows with each included file
             for directive, name in _DIRECTIVE.findall(text):
@@ -85,9 +85,9 @@ class Unlisted:
                     self.add_embedded(read_text(path))
 
     def add_precompiled(self, source: str, system_headers: Sequence[str]) -> None:
-        """A header's `.gch` or `.pch` is taken in its place, and then neither of them is listed.
+        """A compiler may read a header's `.gch` or `.pch` instead, and then lists neither.
 
-        That happens only for a header that is forced in, or that the source itself includes.
+        That happens only for a header of `-include`, or one that the source itself includes.
         """
         forced = [name for name in self._flags.values("-include") if name != "-pch"]
         folders = ["", *(f for o in ("-iquote", "-I", "-isystem") for f in self._flags.values(o))]
@@ -123,7 +123,7 @@ class Unlisted:
                 self.add_thin_members(path)
 
     def add_library_search(self) -> None:
-        """For each -l, both kinds of library in each folder that the user has named."""
+        """Probes the shared and the static library of each -l, in each of the user's folders."""
         listed = os.environ.get("LIBRARY_PATH", "").split(os.pathsep)
         for name in self._flags.values("-l"):
             files = [name[1:]] if name[0] == ":" else [f"lib{name}.so", f"lib{name}.a"]

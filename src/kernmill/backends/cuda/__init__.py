@@ -1,4 +1,4 @@
-"""The backend `cuda`: CUDA C++ to PTX and a cubin, with no GPU present."""
+"""The backend `cuda`: compiles CUDA C++ to PTX and a cubin, and needs no GPU for that."""
 
 import functools
 import os
@@ -22,11 +22,11 @@ from ..interface import Backend, CompileCommand, ToolStatus
 from ..tools.flag_files import split_flags
 from . import limits, unit
 from .compile import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
-from .flags import for_nvcc, with_files_read
+from .flags import expand_option_files, for_nvcc
 from .launches import describe_cuda_launch
 from .options import COMPILERS, CudaOptions
 from .request import CudaCompiler
-from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, examine, examine_flags
+from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, find_compilers, find_flag_inputs
 
 # nvcc and its host compiler read these.
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
@@ -46,36 +46,36 @@ class CudaBackend(Backend[CudaResult]):
         return Language(unit.cuda_type, c_value, names, unit.conversions)
 
     def wrap_source(self, variant: Variant, text: str) -> Source:
-        return unit.complete(variant, text)
+        return unit.wrap_source(variant, text)
 
     def artifact_names(self, variant: Variant) -> Sequence[str]:
         return CUBIN, PTX
 
     @functools.cached_property
-    def _found(self) -> Mapping[str, CudaCompiler | str]:
+    def _installed(self) -> Mapping[str, CudaCompiler | str]:
         """Each compiler by its name, or the reason why it cannot be used."""
         tools = self.runner.services.tools
         variables = self.runner.tracker.variables(*SEARCH_VARIABLES)
         query = ToolkitQuery(tools.get("nvcc"), tools.get("cuda_home"), variables, sys.executable)
-        return self.runner.ask(Action(examine, query, None)).value
+        return self.runner.ask(Action(find_compilers, query, None)).value
 
     def _compilers(self, wanted: str, target: Target) -> dict[str, CudaCompiler]:
-        """Those that may be tried, in order."""
+        """The compilers to try, in order."""
         if wanted == "auto":
             wanted = self.runner.services.tools.get("cuda_compiler", "auto")
         if wanted not in ("auto", *COMPILERS):
-            raise MissingToolError(f"cuda_compiler is auto, nvrtc or nvcc, not {wanted}")
+            raise MissingToolError(f"cuda_compiler must be auto, nvrtc or nvcc, not {wanted}")
         names = COMPILERS if wanted == "auto" else (wanted,)
-        usable, troubles = {}, []
-        for name, found in ((name, self._found[name]) for name in names):
+        usable, problems = {}, []
+        for name, found in ((name, self._installed[name]) for name in names):
             if isinstance(found, str):
-                troubles.append(found)
+                problems.append(found)
             elif target.name.removesuffix("a") not in found.targets:
-                troubles.append(f"{found.label} does not know {target.name}")
+                problems.append(f"{found.label} does not support {target.name}")
             else:
                 usable[name] = found
         if not usable:
-            raise MissingToolError(f"cannot build CUDA: {'; '.join(troubles)}", REMEDIES[names[0]])
+            raise MissingToolError(f"cannot build CUDA: {'; '.join(problems)}", REMEDIES[names[0]])
         return usable
 
     def check_tools(self, target: Target) -> ToolStatus:
@@ -84,9 +84,9 @@ class CudaBackend(Backend[CudaResult]):
         except MissingToolError as error:
             return ToolStatus(None, error.trouble, error.remedy)
         tool = "; ".join(found.label for found in usable.values())
-        if isinstance(trouble := self._found["nvcc"], str):
-            lack = f"files with host code need nvcc, and {trouble}"
-            return ToolStatus(tool, lack, REMEDIES["nvcc"])
+        if isinstance(trouble := self._installed["nvcc"], str):
+            problem = f"files with host code need nvcc, and {trouble}"
+            return ToolStatus(tool, problem, REMEDIES["nvcc"])
         return ToolStatus(tool)
 
     @functools.cached_property
@@ -98,21 +98,21 @@ class CudaBackend(Backend[CudaResult]):
 
     def _flags(self, words: Sequence[str], place: str) -> list[str]:
         try:
-            return with_files_read(words, lambda path: decode(self.runner.tracker.read(path)))
+            return expand_option_files(words, lambda path: decode(self.runner.tracker.read(path)))
         except (BuildError, ValueError) as error:
             raise BuildError(f"{place}: --options-file: {error}") from None
 
-    def _named_by(
+    def _flag_inputs(
         self, flags: Sequence[str], compilers: Mapping[str, CudaCompiler]
     ) -> Sequence[str]:
-        """The files and the host compiler that these flags name, or those in the environment."""
+        """The files and the host compiler that these flags or the environment's flags name."""
         before, after = map(self._flags_in, _VARIABLES[:2])
         words = [*before, *self._nvccflags, *flags, *after]
         if not any(map(_MAY_NAME_A_FILE.search, words)):
             return []
         nvcc = compilers["nvcc"].path if "nvcc" in compilers else None
         query = FlagsQuery(words, nvcc, self.runner.tracker.variables("PATH"))
-        return self.runner.ask(Action(examine_flags, query, None)).value
+        return self.runner.ask(Action(find_flag_inputs, query, None)).value
 
     def compile_action(
         self, variant: Variant
@@ -121,14 +121,14 @@ class CudaBackend(Backend[CudaResult]):
         compilers = self._compilers(CudaOptions.of(implementation).compiler, variant.target)
         programs = [path for found in compilers.values() for path in found.programs]
         flags = self._flags(CudaOptions.of(implementation).flags, implementation.place)
-        programs += self._named_by(flags, compilers)
+        programs += self._flag_inputs(flags, compilers)
         key = CudaKey(
             compiler=digest_json([*map(self.runner.tracker.digest, programs)]),
             compilers_to_try=list(compilers),
             target=variant.target.name,
             flags=flags,
             include=_folders(implementation),
-            launches=[limits.demands(launch) for launch in variant.by_launch()],
+            launches=[limits.expected_launch(launch) for launch in variant.by_launch()],
             NVCCFLAGS=self._nvccflags,
             variables=self.runner.tracker.variables(*_VARIABLES),
         )
@@ -139,9 +139,9 @@ class CudaBackend(Backend[CudaResult]):
         return [found.label.partition(" (")[0] for found in used.values()]
 
     def compile_command(self, variant: Variant, rendered: str) -> CompileCommand:
-        """In nvcc's words, which editors know, whichever compiler is used."""
+        """Always uses nvcc's flags, which editors understand, even if NVRTC compiles."""
         implementation = variant.implementation
-        nvcc, nvrtc = self._found["nvcc"], self._found["nvrtc"]
+        nvcc, nvrtc = self._installed["nvcc"], self._installed["nvrtc"]
         arguments = ["nvcc" if isinstance(nvcc, str) else nvcc.path, f"-arch={variant.target.name}"]
         folders = (*_folders(implementation), *(() if isinstance(nvrtc, str) else nvrtc.headers))
         arguments += ["-std=c++17", *(f"-I{folder}" for folder in folders)]

@@ -1,4 +1,4 @@
-"""Compiles one CUDA source, in a worker: with NVRTC, and where that cannot, with nvcc."""
+"""Compiles one CUDA source in a worker, with NVRTC, or with nvcc if NVRTC fails."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from .functions import (
     CudaFunction,
     CudaLaunch,
     check_function,
-    check_needs,
+    check_host_dependencies,
     describe_function,
     waits_for_earlier_launches,
 )
@@ -33,16 +33,16 @@ REMEDIES = {
     "nvrtc": "pip install 'kernmill[cuda]'",
     "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
 }
-_OF_THE_TOOLKIT = re.compile(
+_MISSING_TOOLKIT_HEADER = re.compile(
     r'open source file "((cuda/std|crt|nv)/|cuda(_fp16|_bf16|_runtime)?\.h)'
 )
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
 _HOST_CODE = re.compile(
     r"not open source|host function|undefined|launch|has no member|namespace name"
 )
-_ONLY_ON_ONE_GPU = re.compile(r"not supported on \.target|requires \.target")
+_NEEDS_OTHER_TARGET = re.compile(r"not supported on \.target|requires \.target")
 _NO_CLUSTERS = "__cluster_dims__ is not supported for this GPU architecture"
-_REPORT = re.compile(
+_PTXAS_REPORT = re.compile(
     r"(?m)^(ptxas info|ptxas +\. | +\d+ bytes stack frame|\d+ .* detected in).*\n?"
 )
 
@@ -67,40 +67,40 @@ class CudaResult(CompileResult):
 CudaJob = Job[CudaKey, Mapping[str, CudaCompiler]]
 
 
-def _readable(log: str) -> str:
-    """With places as other compilers write them, and without ptxas's figures."""
-    log = re.sub(r"(?m)^(\S.*?)\((\d+)\): ", r"\1:\2: ", _REPORT.sub("", log))
+def _clean_log(log: str) -> str:
+    """Writes locations as file:line, like other compilers, and drops ptxas's statistics."""
+    log = re.sub(r"(?m)^(\S.*?)\((\d+)\): ", r"\1:\2: ", _PTXAS_REPORT.sub("", log))
     return log.replace("__nv_name_map", CALL).strip()
 
 
-def _about_the_call(line: str) -> str:
+def _entry_error(line: str) -> str:
     if asserted := re.search(r'static assertion failed with "(.*)"', line):
         return f"{CALL}: {asserted[1]}"
     if "kernmill_choose" in line:
         return (
-            f"{CALL}: `entry` names a template or several functions, and none takes just the "
-            "config's types; give the template's arguments, or cast in `call`"
+            f"{CALL}: `entry` names a template or an overloaded function, and no instance takes "
+            "exactly the config's types; give the template's arguments, or cast in `call`"
         )
     if re.search("kernmill|_name_map|in device code", line):
         return f"{CALL}: `entry` names something other than a __global__ function"
-    return f"{line}\n`entry` names the __global__ function"
+    return f"{line}\nset `entry` to the name of the __global__ function"
 
 
 def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
-    log = _readable([*attempts.values()][-1].log)
+    log = _clean_log([*attempts.values()][-1].log)
     shown = error_excerpt(log, "error|fatal") or ["the compiler failed and printed nothing"]
     if shown[0].startswith(CALL):  # what follows would quote generated code
-        shown = [_about_the_call(shown[0])]
+        shown = [_entry_error(shown[0])]
     if "nvcc" not in attempts and "\ufeff" in "".join(shown[:2]):
-        shown[1:] = ["NVRTC takes no byte order mark in a header; drop it, or compile with nvcc"]
-    if _ONLY_ON_ONE_GPU.search(shown[0]):
+        shown[1:] = ["NVRTC refuses a byte order mark in a header; remove it, or use nvcc"]
+    if _NEEDS_OTHER_TARGET.search(shown[0]):
         shown.append("it may need a later target, or one that ends in `a`, such as sm_90a")
-    if _OF_THE_TOOLKIT.search(shown[0]):
-        shown.append(f"that header is the toolkit's: {REMEDIES['nvrtc']}")
+    if _MISSING_TOOLKIT_HEADER.search(shown[0]):
+        shown.append(f"that header is part of the CUDA toolkit: {REMEDIES['nvrtc']}")
     elif "nvcc" not in attempts and not shown[0].startswith(CALL) and _HOST_CODE.search(shown[0]):
-        shown.append("this was NVRTC, which takes no host code; choose nvcc for that, or bring it:")
+        shown.append("NVRTC cannot compile host code; set `compiler: nvcc`, or install nvcc:")
         shown.append(REMEDIES["nvcc"])
-    logs = (f"{each.command}\n{_readable(each.log)}\n" for each in attempts.values())
+    logs = (f"{each.command}\n{_clean_log(each.log)}\n" for each in attempts.values())
     return BuildError("\n".join(shown), "\n".join(logs))
 
 
@@ -108,8 +108,8 @@ def _hazards(job: CudaJob, attempt: Attempt) -> dict[str, str | None]:
     """For each function that is meant to start early, why it cannot, or None if it can."""
     return {
         symbol: early_start_hazard(attempt.cubin, symbol, job.key.target)
-        for demanded, symbol in zip(job.key.launches, attempt.symbols, strict=True)
-        if demanded.may_start_early and waits_for_earlier_launches(symbol, attempt.ptx)
+        for expected, symbol in zip(job.key.launches, attempt.symbols, strict=True)
+        if expected.may_start_early and waits_for_earlier_launches(symbol, attempt.ptx)
     }
 
 
@@ -118,30 +118,31 @@ def _with_loads_after_the_wait(
 ) -> Attempt:
     """Compiles again without `__restrict__`, if that is what keeps a function from starting early.
 
-    It lets the compiler take an input for constant, and load it before griddepcontrol.wait.
+    `__restrict__` lets the compiler treat an input as constant, and load it before
+    griddepcontrol.wait.
     """
     if not any(_hazards(job, first).values()):
         return first
     second = _COMPILERS[compiler](request._replace(text=f"#define __restrict__\n{request.text}"))
-    if not second.is_lasting and not second.cubin:
+    if not second.is_deterministic and not second.cubin:
         raise _failure({compiler: second})
     return second if second.cubin and not any(_hazards(job, second).values()) else first
 
 
-def _judge(
+def _check_result(
     job: CudaJob, text: str, attempt: Attempt, compiler: str
 ) -> tuple[CudaResult, dict[str, bytes]]:
-    """Raises BuildError."""
+    """Checks each function against its launch, and raises BuildError on a mismatch."""
     target, functions, rejections = find_target(job.key.target), [], list[str]()
     hazards, log = _hazards(job, attempt), attempt.log
-    for demanded, symbol in zip(job.key.launches, attempt.symbols, strict=True):
-        function = describe_function(demanded.entry, symbol, attempt.ptx, attempt.log)
+    for expected, symbol in zip(job.key.launches, attempt.symbols, strict=True):
+        function = describe_function(expected.entry, symbol, attempt.ptx, attempt.log)
         functions.append(function._replace(starts_early=symbol in hazards and not hazards[symbol]))
         if hazard := hazards.get(symbol):
-            log += f"\nwarning: {demanded.entry} does not start early, because {hazard}"
-        check_function(functions[-1], demanded)
-        check_needs(symbol, text, attempt.ptx, demanded)
-        rejections += limits.rejections(demanded, functions[-1], target)
+            log += f"\nwarning: {expected.entry} does not start early, because {hazard}"
+        check_function(functions[-1], expected)
+        check_host_dependencies(symbol, text, attempt.ptx, expected)
+        rejections += limits.rejections(expected, functions[-1], target)
     resources = [
         {"registers": f.registers, "spilled": f.spilled, "stack": f.stack, "shared": f.shared}
         for f in functions
@@ -149,27 +150,27 @@ def _judge(
     cuda, rejected = cuda_versions(attempt.cubin, attempt.ptx), next(iter(rejections), None)
     result = CudaResult(functions, cuda, rejected=rejected, resources=resources, compiler=compiler)
     files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
-    if warnings := _readable(log):
+    if warnings := _clean_log(log):
         files[COMPILE_LOG] = encode(re.sub(r"<(source( \d+)?)>", r"rendered \1", warnings) + "\n")
     return result, files
 
 
 def compile_module(job: CudaJob) -> Product[CudaResult]:
     key, target = job.key, find_target(job.key.target)
-    for demanded in key.launches:
-        if lack := limits.lack(demanded, target):
-            return Product(CudaResult(rejected=lack))
+    for expected in key.launches:
+        if reason := limits.missing_feature(expected, target):
+            return Product(CudaResult(rejected=reason))
     sources = enumerate(job.sources)
     marked = (f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
     text = "".join([f"{PRELUDE}\n", *marked])
     entries = [address(number, each.entry) for number, each in enumerate(key.launches)]
-    asked = text, entries, target.name, key.include, [*key.NVCCFLAGS, *key.flags]
+    common = text, entries, target.name, key.include, [*key.NVCCFLAGS, *key.flags]
     attempts: dict[str, Attempt] = {}
     for name in key.compilers_to_try:
-        request = CompileRequest(job.local_paths[name], *asked, job.scratch)
+        request = CompileRequest(job.local_paths[name], *common, job.scratch)
         attempts[name] = last = _COMPILERS[name](request)
-        # Passing on after a passing fault would make the binary depend on luck.
-        if last.cubin or not last.is_lasting or _TOO_MUCH_SHARED.search(last.log):
+        # Trying the next compiler after a transient error would make the binary nondeterministic.
+        if last.cubin or not last.is_deterministic or _TOO_MUCH_SHARED.search(last.log):
             break
     read = sorted({path for attempt in attempts.values() for path in attempt.read})
     probed = sorted({path for each in attempts.values() for path in each.probed} - set(read))
@@ -179,12 +180,12 @@ def compile_module(job: CudaJob) -> Product[CudaResult]:
         return Product(CudaResult(rejected=reason), {}, read, probed)
     if not last.cubin and _NO_CLUSTERS in last.log:
         return Product(CudaResult(rejected=limits.without_clusters(target)), {}, read, probed)
-    if not last.cubin and not last.is_lasting:
+    if not last.cubin and not last.is_deterministic:
         raise _failure(attempts)
     if not last.cubin:
         return failed(_failure(attempts), read, probed)
     last = _with_loads_after_the_wait(job, name, request, last)
     try:
-        return Product(*_judge(job, text, last, name), read, probed)
+        return Product(*_check_result(job, text, last, name), read, probed)
     except BuildError as error:
         return failed(error, read, probed)

@@ -1,10 +1,10 @@
-"""Flags as people give them to nvcc or to a host compiler, for each of the two compilers."""
+"""Translates flags that were written for nvcc or a host compiler, for nvcc and for NVRTC."""
 
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-# Those whose value may be the next word, with their long names.
+# The flags whose value may be the next word, with their long names.
 _WITH_VALUES = {
     "-Xcompiler": "--compiler-options", "-Xlinker": "--linker-options",
     "-Xptxas": "--ptxas-options", "-ccbin": "--compiler-bindir", "-arch": "--gpu-architecture",
@@ -24,8 +24,8 @@ _KINDS_OF_WERROR = re.compile(
     r"(all-warnings|cross-execution-space-call|reorder|default-stream-launch|ext-lambda-captures-this"
     r"|missing-launch-bounds|deprecated-declarations|,)+"
 )
-# The target is the config's to choose, the outputs are fixed, and nothing is linked.
-_POINTLESS = re.compile(
+# The config chooses the target, the outputs are fixed, and nothing is linked.
+_IGNORED = re.compile(
     r"-(arch|code|gencode|Xlinker|Xfatbin|Xnvlink|L|l|cudart|t|x|rdc|o|odir|MF|MT|keep-dir)(=.*)?"
     r"|-Wl,.*|-t\d+|-M(M?D|P)|--?(shared|c|compile|rdynamic|static|dc|device-c|dlto|cubin|ptx|fatbin)"
     r"|--?(keep|save-temps|res-usage|resource-usage|v|verbose)"
@@ -35,7 +35,7 @@ _FOR_THE_HOST = re.compile(
     r"|-O(s|z|g|fast)|-f(?!tz|mad|orward|random-seed).*"
     r"|-m(?!axrregcount|64).*|-pthread|-pedantic|-pipe|-g\d"
 )
-# What means nothing where there is no host code, or is NVRTC's way in any case.
+# Flags that apply only to host code, or that are NVRTC's default.
 _NOT_FOR_NVRTC = re.compile(
     r"-(Xcompiler|Xcudafe|ccbin|Werror|default-stream)=.*|--?allow-unsupported-compiler"
     r"|-O\w?|-g|-m64|--?forward-unknown-to-host-.*"
@@ -45,7 +45,7 @@ _MAX_NESTING = 8
 _NVRTC_SPELLINGS = {"-Xptxas": "--ptxas-options", "-isystem": "-I"}
 
 
-def _joined(words: Sequence[str]) -> Iterator[str]:
+def _normalized(words: Sequence[str]) -> Iterator[str]:
     """Each flag as one word: its short name, and `=` before any value."""
     left = list(words)
     while left:
@@ -55,30 +55,34 @@ def _joined(words: Sequence[str]) -> Iterator[str]:
             name, equals, value = "-Werror", "=", "all-warnings"
         elif name in _WITH_VALUES and not equals and left:
             equals, value = "=", left.pop(0)
-        elif glued := re.fullmatch(r"(?!-line|-lto)(-isystem|-[IDULl])(.+)", name):
-            name, equals, value = glued[1], "=", glued[2] + equals + value
+        elif attached := re.fullmatch(r"(?!-line|-lto)(-isystem|-[IDULl])(.+)", name):
+            name, equals, value = attached[1], "=", attached[2] + equals + value
         if name == "-std":  # the checks of a function's types are C++14
             value = re.sub(r"(98|03|0x|11)$", "14", value.replace("gnu++", "c++"))
         is_a_list = name in ("-I", "-isystem", "-include", "-optf", "-Xptxas")
         yield from (name + equals + each for each in (value.split(",") if is_a_list else [value]))
 
 
-def with_files_read(words: Sequence[str], read: Callable[[str], str], depth: int = 0) -> list[str]:
-    """With the flags in each `--options-file` in its place. Raises ValueError."""
+def expand_option_files(
+    words: Sequence[str], read: Callable[[str], str], depth: int = 0
+) -> list[str]:
+    """Replaces each `--options-file` by the flags in it. Raises ValueError."""
     if not values_of(words, "-optf"):
         return list(words)
     if depth > _MAX_NESTING:
         raise ValueError("an options file names itself")
     found = []
-    for flag in _joined(words):
+    for flag in _normalized(words):
         name, _, path = flag.partition("=")
-        is_a_file = name == "-optf"
-        found += with_files_read(shlex.split(read(path)), read, depth + 1) if is_a_file else [flag]
+        if name == "-optf":
+            found += expand_option_files(shlex.split(read(path)), read, depth + 1)
+        else:
+            found.append(flag)
     return found
 
 
 def values_of(words: Sequence[str], *names: str) -> list[str]:
-    pairs = (flag.partition("=") for flag in _joined(words))
+    pairs = (flag.partition("=") for flag in _normalized(words))
     return [value for name, _, value in pairs if name in names]
 
 
@@ -87,7 +91,7 @@ def default_standard(words: Sequence[str]) -> list[str]:
 
 
 def for_nvcc(words: Sequence[str]) -> list[str]:
-    flags = (flag for flag in _joined(words) if not _POINTLESS.fullmatch(flag))
+    flags = (flag for flag in _normalized(words) if not _IGNORED.fullmatch(flag))
     return [f"-Xcompiler={flag}" if _FOR_THE_HOST.fullmatch(flag) else flag for flag in flags]
 
 

@@ -1,4 +1,4 @@
-"""What the PTX and ptxas say of a function, and whether it takes what the config passes."""
+"""Reads a compiled function's properties from PTX and ptxas, and checks them against the config."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from ...execute.action import CALL
 from ...util.text import count
 
 _WIDTHS = {"pointer": 8, "descriptor": 128}
-_AS_A_DESCRIPTOR = "a descriptor goes to a `const __grid_constant__ CUtensorMap`"
+_DESCRIPTOR_ADVICE = "declare a descriptor as `const __grid_constant__ CUtensorMap`"
 _CASTS = {("int64", 4): "int32", ("float64", 4): "float32"}
 _DYNAMIC_SHARED = re.compile(r"(?m)^\.extern \.shared .* ([\w$]+)\[\];")
 # Objects of one byte are mostly empty ones, which libraries use as tags.
@@ -78,7 +78,7 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> CudaFuncti
             f"ptxas did not report on {entry}; is a flag keeping it from running?", log
         )
 
-    def figure(what: str) -> int:
+    def total(what: str) -> int:
         return sum(map(int, re.findall(rf"(\d+) {what}", usage[1])))
 
     bounds = _numbers("(?:maxntid|reqntid)", found[2])
@@ -87,30 +87,30 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> CudaFuncti
         widths=[_width(each) for each in found[1].split(".param")[1:]],
         bound=math.prod(bounds) if bounds else None,
         cluster=_numbers("reqnctapercluster", found[2]),
-        registers=figure("registers"),
-        spilled=figure("bytes spill stores"),
-        stack=figure("bytes stack frame"),
-        shared=figure("bytes smem"),
+        registers=total("registers"),
+        spilled=total("bytes spill stores"),
+        stack=total("bytes stack frame"),
+        shared=total("bytes smem"),
     )
 
 
 def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequence[int]) -> str:
     if any(width not in (1, 2, 4, 8, 128) for width in widths):
-        return "a struct cannot be passed by value; a function that takes its members can be called"
+        return "a struct cannot be passed by value; add a function that takes its members"
     if len(passed) != len(widths):
         return "give its arguments in order with `call`"
     call = []
     for (text, type_name), width, own in zip(passed, widths, wanted, strict=True):
         if width != own and type_name == "descriptor":
-            return _AS_A_DESCRIPTOR
+            return _DESCRIPTOR_ADVICE
         if width != own and (type_name, width) not in _CASTS:
             return "give its arguments in order with `call`, and cast them as in int32(n)"
         call.append(text if width == own else f"{_CASTS[type_name, width]}({text})")
     return f"if their order is right, write call: [{', '.join(call)}]"
 
 
-def check_function(function: CudaFunction, demanded: CudaLaunch) -> None:
-    entry, passed, widths = demanded.entry, demanded.parameters, function.widths
+def check_function(function: CudaFunction, expected: CudaLaunch) -> None:
+    entry, passed, widths = expected.entry, expected.parameters, function.widths
     wanted = [_WIDTHS.get(type_name) or DTYPES[type_name].size for _, type_name in passed]
     if widths != wanted:
         listed = [
@@ -123,38 +123,38 @@ def check_function(function: CudaFunction, demanded: CudaLaunch) -> None:
             mark = "" if taken == given.partition(":")[0] else "  <-- differs"
             lines.append(f"  {number:>2}  {taken:<18}{given}{mark}")
         raise BuildError("\n".join([*lines, _advice(passed, widths, wanted)]))
-    ours, own = demanded.cluster, function.cluster
-    if ours and own and [*ours, 1, 1][:3] != [*own, 1, 1][:3]:
-        raise BuildError(f"{CALL}: cluster is {ours}, but {entry} has __cluster_dims__ {own}")
-    for axis, (size, blocks) in enumerate(zip(demanded.grid, ours or own, strict=False)):
+    configured, own = expected.cluster, function.cluster
+    if configured and own and [*configured, 1, 1][:3] != [*own, 1, 1][:3]:
+        raise BuildError(f"{CALL}: cluster is {configured}, but {entry} has __cluster_dims__ {own}")
+    for axis, (size, blocks) in enumerate(zip(expected.grid, configured or own, strict=False)):
         if size is not None and size % blocks:
             trouble = f"axis {axis} of the grid is {size}, not a multiple of the cluster's {blocks}"
             raise BuildError(f"{CALL}: {trouble}")
 
 
 def _is_copied(parameter: str, body: str) -> bool:
-    """To the stack, where the copy engine cannot read it."""
+    """Whether a descriptor is copied to the stack, where TMA cannot read it."""
     return f"[{parameter}+" in body and bool(re.search(r"\.local \.align (64|128)\b", body))
 
 
-def check_needs(symbol: str, source: str, ptx: str, demanded: CudaLaunch) -> None:
-    """What the file's host code would have provided, and a launch from the config does not."""
+def check_host_dependencies(symbol: str, source: str, ptx: str, expected: CudaLaunch) -> None:
+    """Reports what the function needs from host code, which a launch from the config lacks."""
     body = _body(symbol, ptx)
-    used, who = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {demanded.entry}"
-    if not demanded.has_shared and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
-        raise BuildError(f"{who} uses extern __shared__ memory; give its bytes with `shared`")
+    used, prefix = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {expected.entry}"
+    if not expected.has_shared and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
+        raise BuildError(f"{prefix} uses extern __shared__ memory; give its bytes with `shared`")
     for name in sorted(used.intersection(_UNSET_CONSTANT.findall(ptx))):
         if any(own == name or f"{len(own)}{own}E" in name for own in _SET_CONSTANT.findall(source)):
             continue  # it is zero on purpose
         raise BuildError(
-            f"{who} reads the __constant__ {name}, which no host code will fill; "
+            f"{prefix} reads the __constant__ {name}, which no host code will fill; "
             "give it values in the source, or pass them as an argument"
         )
-    for position, (text, type_name) in enumerate(demanded.parameters):
+    for position, (text, type_name) in enumerate(expected.parameters):
         if type_name == "descriptor" and _is_copied(f"{symbol}_param_{position}", body):
-            raise BuildError(f"{who} copies the descriptor {text}; {_AS_A_DESCRIPTOR}")
+            raise BuildError(f"{prefix} copies the descriptor {text}; {_DESCRIPTOR_ADVICE}")
     if "%envreg1" in used and "trap" in used:
         raise BuildError(
-            f"{who} synchronizes the whole grid, which takes a cooperative launch; "
+            f"{prefix} synchronizes the whole grid, which takes a cooperative launch; "
             "split it into several `launches`"
         )

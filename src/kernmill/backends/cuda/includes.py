@@ -1,4 +1,4 @@
-"""Headers under NVRTC, which has none of the host's, and does not say which files it read."""
+"""Supplies the host headers that NVRTC lacks, and finds the files that it reads but never lists."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...util.files import Signature, signature
-from ..tools.headers import NAMED_BY_A_MACRO
+from ..tools.headers import HEADER_NAME_MACRO
 from ..tools.process import read_text
 from ..tools.programs import in_project
 
@@ -32,7 +32,7 @@ _MATH = {
     "M_SQRT2": math.sqrt(2),
     "M_SQRT1_2": math.sqrt(0.5),
 }
-# What device code wants of these is built into NVRTC. A source that wants more goes to nvcc.
+# NVRTC has built in what device code needs of these. A source that needs more goes to nvcc.
 HOST_HEADERS = {
     "stdint.h": _STDINT,
     "cstdint": f"#pragma once\n#include <stdint.h>\nnamespace std {{\n{_INTEGERS}}}\n",
@@ -46,17 +46,17 @@ HOST_HEADERS = {
     **dict.fromkeys(("assert.h", "cassert", "stddef.h", "stdio.h", "cstdio", "stdlib.h"), ""),
 }
 
-_GAP = r"(?:[ \t]|/\*.*?\*/)*"
+_SPACE = r"(?:[ \t]|/\*.*?\*/)*"
 _NAMED = re.compile(
-    rf"(?:#{_GAP}include(?:_next)?|__has_include(?:_next)?\s*\(){_GAP}[<\"]([^>\"\n]+)[>\"]"
+    rf"(?:#{_SPACE}include(?:_next)?|__has_include(?:_next)?\s*\(){_SPACE}[<\"]([^>\"\n]+)[>\"]"
 )
-_COMPUTED = re.compile(rf"(?m)^{_GAP}#{_GAP}include\b{_GAP}[A-Za-z_]")
+_COMPUTED = re.compile(rf"(?m)^{_SPACE}#{_SPACE}include\b{_SPACE}[A-Za-z_]")
 
 
 def _directives(text: str) -> tuple[list[str], bool]:
-    """The headers that it names, and whether a macro names any."""
+    """The headers that a text names, and whether it includes one through a macro."""
     text = re.sub(r"\\\r?\n", "", text)
-    return _NAMED.findall(text) + NAMED_BY_A_MACRO.findall(text), bool(_COMPUTED.search(text))
+    return _NAMED.findall(text) + HEADER_NAME_MACRO.findall(text), bool(_COMPUTED.search(text))
 
 
 @functools.lru_cache(maxsize=8192)
@@ -65,14 +65,14 @@ def _directives_in(path: str, version: Signature | None) -> tuple[list[str], boo
 
 
 def _files_under(folders: Sequence[str]) -> Iterator[str]:
-    """Without hidden ones such as `.env`, since a cluster gets all that a compile reads."""
+    """Skips hidden files such as `.env`, since a cluster is sent all that a compile reads."""
     for folder, inner, names in (each for top in folders for each in os.walk(top)):
         inner[:] = (name for name in inner if not name.startswith("."))
         visible = (name for name in names if not name.startswith(".") and not name.endswith(".pyc"))
         yield from (os.path.join(folder, name) for name in visible)
 
 
-class _Scan:
+class _IncludeScanner:
     def __init__(self, folders: Sequence[str], toolkit: Sequence[str]) -> None:
         self._order, self._toolkit = (*folders, *toolkit), tuple(toolkit)
         self.read: set[str] = set()
@@ -81,26 +81,26 @@ class _Scan:
         self._pending: list[tuple[str, str]] = []  # a name, and the folder of the file that has it
         self._seen: set[tuple[str, str]] = set()
 
-    def want(self, names: Iterable[str], beside: str) -> None:
+    def enqueue(self, names: Iterable[str], beside: str) -> None:
         wanted = {(name, beside) for name in names} - self._seen
         self._seen |= wanted
         self._pending += wanted
 
     def open(self, path: str) -> None:
-        # Headers that include each other through `..` would else have paths without end.
-        tidy = os.path.normpath(path)
-        path = tidy if os.path.exists(tidy) and os.path.samefile(path, tidy) else path
+        # Headers that include each other through `..` would otherwise have ever longer paths.
+        short = os.path.normpath(path)
+        path = short if os.path.exists(short) and os.path.samefile(path, short) else path
         if path not in self.read:
             self.read.add(path)
             names, is_computed = _directives_in(path, signature(path))
             self.is_computed |= is_computed and not path.startswith(self._toolkit)
-            self.want(names, os.path.dirname(path))
+            self.enqueue(names, os.path.dirname(path))
 
     def finish(self) -> None:
         while self._pending:
             name, beside = self._pending.pop()
-            self.want(_directives(HOST_HEADERS.get(name, ""))[0], self._order[0])
-            # What lies beside a file counts only for quotes, so the search goes on past it.
+            self.enqueue(_directives(HOST_HEADERS.get(name, ""))[0], self._order[0])
+            # The including file's folder applies only to quoted names, so the search continues.
             for number, folder in enumerate((beside, *self._order)):
                 if os.path.isfile(path := os.path.join(folder, name)):
                     self.open(path)
@@ -108,7 +108,7 @@ class _Scan:
                         break
                 elif not path.startswith(self._toolkit):
                     self.probed.add(path)
-            else:  # a library that is installed later may bring it
+            else:  # a package that is installed later may add it
                 missed = (os.path.join(folder, name) for folder in self._toolkit)
                 self.probed.update(missed if name not in HOST_HEADERS else ())
 
@@ -116,15 +116,15 @@ class _Scan:
 def scan(
     text: str, forced: Sequence[str], folders: Sequence[str], toolkit: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """The files that a compile may read, and the places where others would be found first.
+    """The files that a compile may read, and the paths where others would be found first.
 
-    It follows every include, whatever conditions stand around it. Where a macro names a header,
-    any file in the project's folders may be meant.
+    It follows every include, whatever #if surrounds it. If a macro names a header, every file in
+    the project's folders counts as read.
     """
-    found = _Scan(folders, toolkit)
+    found = _IncludeScanner(folders, toolkit)
     names, found.is_computed = _directives(text)
-    found.want(forced, ".")
-    found.want(names, folders[0])
+    found.enqueue(forced, ".")
+    found.enqueue(names, folders[0])
     found.finish()
     for path in _files_under(folders) if found.is_computed else ():
         found.open(path)

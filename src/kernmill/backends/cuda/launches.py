@@ -1,4 +1,4 @@
-"""One launch of a CUDA variant, as the manifest has it."""
+"""Describes one launch of a CUDA variant for the manifest."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,11 +15,11 @@ from .options import CudaOptions
 
 
 def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
-    """The driver would refuse these with no word of why."""
+    """The driver would refuse these blocks without giving a reason."""
     block, swizzle = descriptor["block"], descriptor["swizzle"]
     if not all(0 < size <= MAX_BOX for size in block if isinstance(size, int)):
         raise BuildError(f"{place}: a descriptor's block has sizes of 1 to {MAX_BOX}, not {block}")
-    if isinstance(block[-1], str):  # guards see to it
+    if isinstance(block[-1], str):  # the guards check a size that depends on the call
         return
     if (row := block[-1] * element_bytes) % 16:
         raise BuildError(f"{place}: a row of the block has {row} bytes, not a multiple of 16")
@@ -43,7 +43,7 @@ def cluster_of(launch: Variant, function: CudaFunction) -> list[str]:
 
 
 def may_start_early(implementation: Implementation) -> bool:
-    """Code that was written for another launcher may wait only when that launcher tells it to."""
+    """Off by default for plain sources, which may wait only when their own launcher asks."""
     if (chosen := CudaOptions.of(implementation).starts_early) is None:
         return all(source.endswith(".j2") for source in implementation.sources)
     return chosen

@@ -1,4 +1,4 @@
-"""nvcc, for sources that have host code or host headers. Only their device code is kept."""
+"""Compiles with nvcc, for sources with host code or host headers. Only device code is kept."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from ...execute.action import CALL
 from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 from ...util.text import decode, encode
-from ..tools.headers import parse_rule, shadows
+from ..tools.headers import parse_rule, shadowing_paths
 from ..tools.process import read_text, run_tool
 from ..tools.programs import in_project
 from .flags import default_standard, for_nvcc, values_of
@@ -21,24 +21,24 @@ _POINTER = "__device__ auto kernmill_entry_{} = {};\n"
 _POINTER_IN_PTX = re.compile(r"(?m)^.*\.u64 kernmill_entry_(\d+) = ([\w$]+);\n")
 _PRIVATE = re.compile(r"(\d\d)(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernmill_unit_cu_\w+)")
 _LISTED_NAME = re.compile(r"(\$L__info_string\d+:\n)((?:\.b8 [\d,]+\n)+)")
-_PASSING = re.compile("internal (compiler )?error|out of memory|No space|Killed|died|Input/output")
+_TRANSIENT = "internal (compiler )?error|out of memory|No space|Killed|died|Input/output"
 
 
 def _without_private_names(ptx: str) -> str:
-    """nvcc names a file's own namespaces after its path and the process."""
+    """nvcc names a file's anonymous namespaces after its path and the process id."""
     for length, rest, kind in set(_PRIVATE.findall(ptx)):
         ptx = ptx.replace(length + rest[: int(length)], f"{len(kind) + 2}_{kind}1")
     return ptx
 
 
-def _steady_name(string: re.Match[str]) -> str:
+def _reproducible_name(string: re.Match[str]) -> str:
     """Under -lineinfo, names are also spelt as lists of bytes."""
-    spelt = bytes(map(int, re.findall(r"(?<!\.b)\d+", string[2])))
-    steady = encode(_without_private_names(decode(spelt)))
-    return f"{string[1]}.b8 {','.join(map(str, steady))}\n"
+    spelled = bytes(map(int, re.findall(r"(?<!\.b)\d+", string[2])))
+    reproducible = encode(_without_private_names(decode(spelled)))
+    return f"{string[1]}.b8 {','.join(map(str, reproducible))}\n"
 
 
-def _assembling_flags(request: CompileRequest, command: list[str]) -> list[str]:
+def _ptxas_flags(request: CompileRequest, command: list[str]) -> list[str]:
     """What nvcc would give ptxas for these flags."""
     plan = run_tool([word if word != "-ptx" else "-cubin" for word in [*command, "--dryrun"]])[1]
     words = shlex.split("".join(re.findall(r"(?m)^#\$ ptxas (.*)", plan)[:1]))
@@ -46,28 +46,29 @@ def _assembling_flags(request: CompileRequest, command: list[str]) -> list[str]:
 
 
 def _folder_flags(folders: Sequence[str], file: str) -> list[str]:
-    """nvcc splits a folder at commas, and gives it to a shell. Its host's compiler does neither."""
+    """nvcc splits a folder at commas and passes it to a shell, so the host compiler gets a
+    folder with such characters through a response file."""
     if not re.search(r"""[,'"`$\\]""", "".join(folders)):
-        return [f"-I{folder}" for folder in folders]
+        return [f"-I{each}" for each in folders]
     escaped = (re.sub(r"(\W)", r"\\\1", f"-I{each}") for each in folders)
     Path(file).write_bytes(encode(" ".join(escaped)))
     return [f'-Xcompiler="\\"@{file}\\""']
 
 
 def compile_with_nvcc(request: CompileRequest) -> Attempt:
-    # As deep as the original, so that `#include "../x.h"` finds no stranger's file up there.
-    nest = request.scratch + "/_" * len(request.folders[0].split("/"))
+    # As deep as the original folder, so that `#include "../x.h"` cannot leave the scratch folder.
+    folder = request.scratch + "/_" * len(request.folders[0].split("/"))
     source, ptx_file, cubin_file, listing = (
-        f"{nest}/kernmill_unit.{suffix}" for suffix in ("cu", "ptx", "cubin", "d")
+        f"{folder}/kernmill_unit.{suffix}" for suffix in ("cu", "ptx", "cubin", "d")
     )
-    os.makedirs(nest, exist_ok=True)
+    os.makedirs(folder, exist_ok=True)
     pointers = "".join(_POINTER.format(*each) for each in enumerate(request.entries))
     Path(source).write_bytes(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
     command = [
         request.tool.path,
         *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
         *default_standard(request.flags),
-        *_folder_flags(request.folders, f"{nest}/kernmill_folders"),
+        *_folder_flags(request.folders, f"{folder}/kernmill_folders"),
         *for_nvcc(request.flags),
         *("-MD", "-MF", listing, "-o", ptx_file, source),
     ]
@@ -75,23 +76,23 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     listed = [in_project(path) for path in parse_rule(read_text(listing))]
     read = [path for path in listed if not path.startswith((request.scratch, "<"))]
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
-    probed = sorted(shadows(request.text, read, folders, request.tool.headers))
+    probed = sorted(shadowing_paths(request.text, read, folders, request.tool.headers))
     ptx = _without_private_names(decode(read_or_none(ptx_file) or b""))
-    ptx = _LISTED_NAME.sub(_steady_name, ptx)
+    ptx = _LISTED_NAME.sub(_reproducible_name, ptx)
     # Unless it is given a file's time and size, ptxas records the real ones.
     ptx = re.sub(r'(?m)^\s*\.file\s.*"$', r"\g<0>, 1, 1", ptx)
     symbols = dict(_POINTER_IN_PTX.findall(ptx))
     if status == 0:
         Path(ptx_file).write_bytes(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
-        flags = _assembling_flags(request, command) if request.flags else []
+        flags = _ptxas_flags(request, command) if request.flags else []
         flags = flags or [f"-arch={request.target}", "-m64"]
         status, report = run_tool([request.tool.ptxas, "-v", *flags, ptx_file, "-o", cubin_file])
         output += report
     if status != 0:
         output += f"the compiler {describe_exit(status)}\n"
-    is_lasting = bool(read) and status in (1, 2, 255) and not _PASSING.search(output)
-    shown = (text.replace(f"{nest}/", "") for text in (shlex.join(command), output))
-    attempt = Attempt(next(shown), next(shown), read, probed, is_lasting)
+    is_deterministic = bool(read) and status in (1, 2, 255) and not re.search(_TRANSIENT, output)
+    shown = (text.replace(f"{folder}/", "") for text in (shlex.join(command), output))
+    attempt = Attempt(next(shown), next(shown), read, probed, is_deterministic)
     if status != 0:
         return attempt
     ordered = [symbols.get(str(number), "") for number in range(len(request.entries))]

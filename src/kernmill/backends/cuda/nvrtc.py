@@ -1,4 +1,4 @@
-"""NVRTC, NVIDIA's compiler as a library. It is quick, and it takes no host code."""
+"""Compiles with NVRTC, NVIDIA's compiler library, which is fast but takes no host code."""
 
 import ctypes
 import functools
@@ -16,7 +16,7 @@ from .flags import default_standard, for_nvrtc, values_of
 from .includes import HOST_HEADERS, scan
 from .request import Attempt, CompileRequest
 
-_LASTING = (0, 5, 6)  # success, an invalid option, an error in the source
+_DETERMINISTIC_STATUSES = (0, 5, 6)  # success, an invalid option, an error in the source
 _FIRST_WITH_A_CACHE = (12, 9)
 
 
@@ -26,7 +26,7 @@ def _strings(texts: Sequence[str]) -> Any:
 
 class Nvrtc:
     def __init__(self, path: str) -> None:
-        # It looks for its other half by name alone, and a wheel's folder is on no search path.
+        # NVRTC loads its builtins library by name, and a wheel's folder is on no search path.
         builtins = sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so.*"))
         self.files = [*builtins[-1:], path]
         try:
@@ -83,7 +83,7 @@ class Nvrtc:
                 library.nvrtcAddNameExpression(program, encode(entry))
             status = library.nvrtcCompileProgram(program, len(options), _strings(options))
             output = decode(self._get(program, "ProgramLog").rstrip(b"\0"))
-            attempt = Attempt(command, output, read, probed, status in _LASTING)
+            attempt = Attempt(command, output, read, probed, status in _DETERMINISTIC_STATUSES)
             if status:
                 return attempt
             return attempt._replace(

@@ -1,4 +1,4 @@
-"""What either compiler is asked, and what it answers."""
+"""The request that NVRTC and nvcc both take, and the result that both return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class CudaCompiler:
     path: str
     targets: Sequence[str]
     headers: Sequence[str]  # its own folders
-    programs: Sequence[str]  # the files that decide what it makes
+    programs: Sequence[str]  # the files that determine its output
     ptxas: str = ""  # only nvcc needs it
 
 
@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
     log: str
     read: Sequence[str]
     probed: Sequence[str]
-    is_lasting: bool = True  # whether a failure is sure to recur
+    is_deterministic: bool = True  # whether a failure would recur, and so may be cached
     ptx: str = ""
     cubin: bytes = b""
-    symbols: Sequence[str] = ()  # of the entries
+    symbols: Sequence[str] = ()  # the entries' mangled names

@@ -1,4 +1,4 @@
-"""Finds NVRTC and nvcc, and asks them what they are, in a worker."""
+"""Finds NVRTC and nvcc, and queries their versions, targets and headers, in a worker."""
 
 import itertools
 import os
@@ -21,8 +21,8 @@ SEARCH_VARIABLES = (
 )  # fmt: skip
 _USUAL_HOME = "/usr/local/cuda"
 _MAJOR_VERSIONS = (14, 13, 12)
-_OWN = f"targets/{os.uname().machine}-linux"
-_HEADER_FOLDERS = ("include", "include/cccl", f"{_OWN}/include", f"{_OWN}/include/cccl")
+_ARCH = f"targets/{os.uname().machine}-linux"
+_HEADER_FOLDERS = ("include", "include/cccl", f"{_ARCH}/include", f"{_ARCH}/include/cccl")
 _VERSIONED_HEADERS = ("cuda_runtime_api.h", "crt/host_config.h", "cuda/std/__cccl/version.h")
 # Up to CUDA 12, each wheel has a folder of its own.
 _WHEEL_PARTS = ("cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc")
@@ -64,7 +64,7 @@ def _add_host_compiler(programs: Programs, steps: Sequence[str]) -> None:
     programs.add_command(run_tool([host, "-print-prog-name=cc1plus"])[1].strip())
 
 
-class _Search:
+class _ToolkitSearch:
     def __init__(self, settings: ToolkitQuery, scratch: str) -> None:
         self.programs = Programs()
         self._settings, self._scratch = settings, scratch
@@ -81,14 +81,14 @@ class _Search:
         self.programs.probed.append(in_project(path))
         return os.path.exists(path)
 
-    def _versions(self, folders: Iterable[str]) -> list[str]:
-        """A compiler's headers come in packages of their own, which these files tell apart."""
+    def _version_headers(self, folders: Iterable[str]) -> list[str]:
+        """Headers come in separate packages, whose versions these files identify."""
         paths = (f"{folder}/{name}" for folder in folders for name in _VERSIONED_HEADERS)
         found = [in_project(path) for path in paths if self._exists(path)]
         self.programs.found += found
         return found
 
-    def _places_of_nvcc(self) -> list[str]:
+    def _nvcc_candidates(self) -> list[str]:
         def within(toolkits: Sequence[Toolkit]) -> list[str]:
             return [f"{folder}/bin/nvcc" for toolkit in toolkits for folder in toolkit]
 
@@ -102,7 +102,7 @@ class _Search:
 
     def nvcc(self) -> CudaCompiler | str:
         start = len(self.programs.found)
-        path = next(filter(self.programs.add_command, self._places_of_nvcc()), None)
+        path = next(filter(self.programs.add_command, self._nvcc_candidates()), None)
         if path is None:
             name = self._settings.nvcc or os.environ.get("CUDACXX") or "nvcc"
             return f"{name} was not found"
@@ -124,7 +124,7 @@ class _Search:
         version = re.findall(r"\bV(\d[\d.]*)", run_tool([path, "--version"])[1])
         folders = shlex.split(f"{values.get('INCLUDES', '')} {values.get('SYSTEM_INCLUDES', '')}")
         headers = [each.removeprefix("-I") for each in folders if each != "-isystem"]
-        self._versions(headers)
+        self._version_headers(headers)
         return CudaCompiler(
             label=" ".join(["nvcc", *version[:1], f"({path})"]),
             path=path,
@@ -134,7 +134,7 @@ class _Search:
             programs=self.programs.found[start:],
         )
 
-    def _examine_nvrtc(self, path: str, toolkit: Toolkit) -> CudaCompiler | str:
+    def _describe_nvrtc(self, path: str, toolkit: Toolkit) -> CudaCompiler | str:
         try:
             nvrtc = open_nvrtc(path)
         except BuildError as error:
@@ -147,37 +147,37 @@ class _Search:
             path=path,
             targets=nvrtc.targets(),
             headers=list(headers),
-            programs=[*nvrtc.files, *self._versions(headers)],
+            programs=[*nvrtc.files, *self._version_headers(headers)],
         )
 
     def nvrtc(self) -> CudaCompiler | str:
-        """After `nvcc`, whose toolkit may have it. A wheel that a project has pinned comes before
-        a toolkit that merely happens to be on the PATH."""
+        """Call this after `nvcc`, whose toolkit may have NVRTC. An installed wheel is preferred
+        to a toolkit that is only on the PATH."""
         is_chosen = self._settings.nvcc or os.environ.get("CUDACXX")
         pinned = [] if is_chosen else self._wheels
         for toolkit in (*self._named, *pinned, *self._home_of_nvcc, *self._others):
-            for sub, major in itertools.product(("lib64", "lib", f"{_OWN}/lib"), _MAJOR_VERSIONS):
+            for sub, major in itertools.product(("lib64", "lib", f"{_ARCH}/lib"), _MAJOR_VERSIONS):
                 if self._exists(path := f"{toolkit[0]}/{sub}/libnvrtc.so.{major}"):
-                    return self._examine_nvrtc(path, toolkit)
+                    return self._describe_nvrtc(path, toolkit)
         return "NVRTC was not found"
 
 
-def examine(job: Job[ToolkitQuery, None]) -> Product[Mapping[str, CudaCompiler | str]]:
+def find_compilers(job: Job[ToolkitQuery, None]) -> Product[Mapping[str, CudaCompiler | str]]:
     """Returns each compiler by its name, or the reason why it cannot be used."""
-    search = _Search(job.key, job.scratch)
+    search = _ToolkitSearch(job.key, job.scratch)
     found = {"nvcc": search.nvcc(), "nvrtc": search.nvrtc()}
     return Product(found, read=search.programs.found, probed=search.programs.probed)
 
 
-def examine_flags(job: Job[FlagsQuery, None]) -> Product[Sequence[str]]:
+def find_flag_inputs(job: Job[FlagsQuery, None]) -> Product[Sequence[str]]:
     """The files that flags name, and the host compiler that a `-ccbin` among them chooses."""
     programs, flags, nvcc = Programs(), job.key.flags, job.key.nvcc
-    programs.add_named_by(for_nvcc(flags))
+    programs.add_flag_files(for_nvcc(flags))
     if nvcc and (hosts := values_of(flags, "-ccbin")):
         status, _, steps = _dry_run(nvcc, flags, job.scratch)
         if status == 0:
             _add_host_compiler(programs, steps)
-        else:  # a compile with nvcc will say why, and one with NVRTC does not mind
+        else:  # a compile with nvcc will report it, and NVRTC needs no host compiler
             for host in hosts:
                 for place in (host, f"{host}/gcc"):
                     programs.add_command(place)

@@ -1,4 +1,4 @@
-"""The translation unit: the user's text between a prelude and checks of each function's types."""
+"""Wraps the user's source between a prelude and compile-time checks of each function's types."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from ...model.source import Source
 from ...model.variants import Variant
 from ..c.declarations import base_name, template_parameters
 from ..c_syntax import c_string, macro_values, template_arguments
-from ..parameters import c_parameters, declarations, spelled_entry
+from ..parameters import c_parameters, declarations, entry_expression
 
 _NARROW = {
     "float16": ("__half", "cuda_fp16.h"),
@@ -19,8 +19,8 @@ _NARROW = {
     "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
 }
 
-# Widths are compared in the compiled code. This compares what that cannot show. It goes before
-# all sources, out of reach of their macros.
+# Parameter widths are checked in the PTX. This checks the types, which the PTX does not show. It
+# comes before all sources, so that their macros cannot affect it.
 PRELUDE = """\
 struct __half;
 struct __nv_bfloat16;
@@ -79,20 +79,20 @@ def declarator(launch: Variant) -> str:
     return f"__global__ void {base_name(launch.symbol)}({listed})"
 
 
-def _code(dtype: DType) -> int:
-    """As `kind` has it."""
+def _type_code(dtype: DType) -> int:
+    """The code that `kind` in the prelude gives this dtype."""
     if dtype.size < 4:
         return {"float16": 102, "bfloat16": 103}.get(dtype.name, 0)
     return (100 if dtype.is_float else 200) + dtype.size
 
 
 def address(number: int, entry: str) -> str:
-    """Of the function of the launch with this number."""
+    """An expression for the address of the function of launch `number`."""
     return f"static_cast<kernmill_function_{number}>(&{entry})"
 
 
-def _choice(number: int, launch: Variant) -> Iterator[str]:
-    """Of several functions, the one with the config's pointers, or else with all its types."""
+def _overload_selection(number: int, launch: Variant) -> Iterator[str]:
+    """C++ that selects the overload with the config's pointer types, or else with all its types."""
     loose, exact = [], []
     for position, (expression, type_name, pointee, _) in enumerate(c_parameters(launch)):
         if pointee:
@@ -102,7 +102,7 @@ def _choice(number: int, launch: Variant) -> Iterator[str]:
             exact.append(cuda_type(DTYPES[type_name]) if type_name in DTYPES else "CUtensorMap")
         loose.append(exact[-1] if pointee else f"Kernmill{position}")
     unknowns = "".join(f"class {name}, " for name in loose if not name.endswith("*"))
-    choose, entry = f"kernmill_choose_{number}", spelled_entry(launch, cuda_type)
+    choose, entry = f"kernmill_choose_{number}", entry_expression(launch, cuda_type)
     yield f"template <class Kernmill> Kernmill *{choose}(Kernmill *, int);"
     for types, head, rank in (
         (loose, f"template <{unknowns}int = 0> ", "long"),
@@ -115,24 +115,24 @@ def _choice(number: int, launch: Variant) -> Iterator[str]:
     yield f"using kernmill_function_{number} = decltype({choose}(&{entry}, 0));"
 
 
-def _checks(number: int, launch: Variant) -> Iterator[str]:
-    given, entry = c_parameters(launch), spelled_entry(launch, cuda_type)
-    yield from _choice(number, launch)
+def _type_checks(number: int, launch: Variant) -> Iterator[str]:
+    given, entry = c_parameters(launch), entry_expression(launch, cuda_type)
+    yield from _overload_selection(number, launch)
     for position, (expression, type_name, pointee, _) in enumerate(given):
         if pointee:
-            facts, what = (8, 1000 + _code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
-        elif type_name in DTYPES and (code := _code(DTYPES[type_name])):
+            facts, what = (8, 1000 + _type_code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
+        elif type_name in DTYPES and (code := _type_code(DTYPES[type_name])):
             facts, what = (DTYPES[type_name].size, code, code), f"of type {type_name}"
         else:
             continue
-        complaint = f"parameter {position + 1} of {entry} gets {expression.text}, which is {what}"
+        message = f"parameter {position + 1} of {entry} gets {expression.text}, which is {what}"
         arguments = ", ".join(map(str, (f"kernmill_function_{number}()", position, *facts)))
         yield f"static_assert(kernmill::agrees<{len(given)}>({arguments}),"
-        yield f"              {c_string(complaint + ', but is declared as something else')});"
+        yield f"              {c_string(message + ', but is declared as something else')});"
 
 
 def macros(variant: Variant, text: str) -> dict[str, str]:
-    """Those of a plain file. A name is left out where it goes to a template instead."""
+    """The macros that a plain source gets, except for names that are template parameters."""
     if variant.implementation.is_template:
         return {}
     code = _COMMENT.sub(" ", text)
@@ -150,8 +150,8 @@ def headers(variant: Variant) -> list[str]:
     return ["stdint.h", *narrow, *(["cuda.h"] if "descriptor" in used else [])]
 
 
-def _hidden_from_libraries(text: str, values: Mapping[str, str], origin: str) -> str:
-    """A file's own macros, such as BLOCK_THREADS, are also names of these libraries' parameters."""
+def _hide_macros_from_libraries(text: str, values: Mapping[str, str], origin: str) -> str:
+    """Undefines macros like BLOCK_THREADS around CUB and others, which use the same names."""
     own = [name for name in values if re.search(rf"\b{name}\b", text)]
     lines, has_grown = text.split("\n"), False
     for index, line in enumerate(lines if own else ()):
@@ -161,26 +161,26 @@ def _hidden_from_libraries(text: str, values: Mapping[str, str], origin: str) ->
             hide = "".join(f"#undef {name}\n" for name in own)
             restore = "".join(f"\n#define {name} {values[name]}" for name in own)
             lines[index], has_grown = f"{hide}#line {index + 1} {origin}\n{line}{restore}", True
-        # A #line is skipped with its branch, so the count is also put right after each branch.
+        # A #line in a skipped branch has no effect, so one also follows each branch.
         if has_grown and re.match(_WHOLE_DIRECTIVE.format(f"{_LIBRARY}|el|endif"), line):
             lines[index] += f"\n#line {index + 2} {origin}"
     return "\n".join(lines)
 
 
 def _macro_checks(variant: Variant, given: Mapping[str, str]) -> Iterator[str]:
-    """The launch would follow the config's value, and the code the file's own."""
+    """Fails if the source redefines a macro, since the launch would use another value."""
     for name in sorted((given.keys() & variant.choices.keys()) - template_arguments(variant)):
-        complaint = (
+        message = (
             f"the config sets {name} to {given[name]}, but {variant.implementation.source} or a "
             f"header defines it anew; put #ifndef {name} around that, or give the same value"
         )
         texts = f"KERNMILL_TEXT({name}), KERNMILL_TEXT({given[name]})"
         yield f"#ifdef {name}"
-        yield f"static_assert(kernmill::same_text({texts}), {c_string(complaint)});"
+        yield f"static_assert(kernmill::same_text({texts}), {c_string(message)});"
         yield "#endif"
 
 
-def complete(variant: Variant, text: str) -> Source:
+def wrap_source(variant: Variant, text: str) -> Source:
     """Several sources are compiled as one, so the checks follow the last."""
     implementation, given = variant.implementation, macros(variant, text)
     origin = c_string(implementation.source)
@@ -197,7 +197,7 @@ def complete(variant: Variant, text: str) -> Source:
     after += _macro_checks(variant, given)
     after += [f"#undef {name}" for name in given]
     if implementation.source == implementation.sources[-1]:
-        after += [line for each in enumerate(variant.by_launch()) for line in _checks(*each)]
+        after += [line for each in enumerate(variant.by_launch()) for line in _type_checks(*each)]
     chosen = {name: value for name, value in given.items() if name in variant.choices}
-    text = _hidden_from_libraries(text, chosen, origin)
+    text = _hide_macros_from_libraries(text, chosen, origin)
     return Source("\n".join([*before, text, *after, ""]), len(before))

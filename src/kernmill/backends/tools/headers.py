@@ -1,4 +1,4 @@
-"""Which files a compile read, and where a new file would have been read instead."""
+"""Finds the headers that a compile read, and the paths where a new header would shadow one."""
 
 import functools
 import os
@@ -12,12 +12,12 @@ from .process import read_text
 _WORD = re.compile(r"(?:\\\\|\\[ \t]|[^ \t\n])+")
 _HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)[>"]')
 
-# A macro that stands for a file's name, which `__has_include(MACRO)` may ask for.
-NAMED_BY_A_MACRO = re.compile(r'#[ \t]*define[ \t]+\w+[ \t]+[<"]([\w./-]+\.[A-Za-z]\w*)[>"]')
+# A macro that expands to a header's name, which `__has_include(MACRO)` may test.
+HEADER_NAME_MACRO = re.compile(r'#[ \t]*define[ \t]+\w+[ \t]+[<"]([\w./-]+\.[A-Za-z]\w*)[>"]')
 
 
 def _optional_headers(text: str) -> list[str]:
-    return _HAS_INCLUDE.findall(text) + NAMED_BY_A_MACRO.findall(text)
+    return _HAS_INCLUDE.findall(text) + HEADER_NAME_MACRO.findall(text)
 
 
 def _unescape(word: str) -> str:
@@ -39,44 +39,44 @@ def parse_linker_rule(text: str) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _asked_for(path: str, version: Signature | None) -> list[str]:
+def _optional_in(path: str, version: Signature | None) -> list[str]:
     return _optional_headers(read_text(path))
 
 
 def _spellings(path: str) -> tuple[str, str, str]:
-    """Compilers tidy a header's path, or resolve its links, but list folders as they were given."""
+    """Compilers normalize a header's path or resolve its links, but list folders as given."""
     return os.path.join(os.getcwd(), path), os.path.abspath(path), os.path.realpath(path)
 
 
 @functools.lru_cache(maxsize=64)
-def _earlier_places(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[str]:
-    places: set[str] = set()
+def _earlier_paths(headers: tuple[str, ...], folders: tuple[str, ...]) -> set[str]:
+    paths: set[str] = set()
     prefixes = [{f"{spelling}/" for spelling in _spellings(folder)} for folder in folders]
     for header in {spelling for path in headers for spelling in _spellings(path)[:2]}:
         for position, spellings in enumerate(prefixes):
             for name in (header[len(each) :] for each in spellings if header.startswith(each)):
-                places.update(f"{earlier}/{name}" for earlier in folders[:position])
-    return places
+                paths.update(f"{earlier}/{name}" for earlier in folders[:position])
+    return paths
 
 
-def not_the_systems(headers: Sequence[str], system: Sequence[str]) -> list[str]:
+def non_system_headers(headers: Sequence[str], system: Sequence[str]) -> list[str]:
     prefixes = tuple(f"{folder}/" for folder in system if folder.startswith("/usr/"))
     return [header for header in headers if not header.startswith(prefixes)]
 
 
-def shadows(
+def shadowing_paths(
     source: str, headers: Sequence[str], folders: Sequence[str], system: Sequence[str]
 ) -> set[str]:
-    """The paths whose appearance could change the compile.
+    """The paths at which a new file could change the compile.
 
-    Compilers list the headers that they found, and not the names that they looked for. So every
-    name that a header could have been found by is tried in every folder that comes earlier,
-    and a quoted include looks beside its own file before anywhere else.
+    Compilers list the headers that they found, and not the names that they searched for. So each
+    name that could have led to a header is joined with each folder that is searched earlier. For a
+    quoted include, that is first of all the folder of the including file.
     """
-    own = not_the_systems(headers, system)
+    own = non_system_headers(headers, system)
     beside = dict.fromkeys(os.path.dirname(header) or "." for header in own)
     order = (*beside, *folders, *system)
     optional = set(_optional_headers(source))
-    optional.update(name for header in own for name in _asked_for(header, signature(header)))
-    places = {os.path.join(folder, name) for folder in order for name in optional}
-    return (places | _earlier_places(tuple(headers), order)) - set(headers)
+    optional.update(name for header in own for name in _optional_in(header, signature(header)))
+    paths = {os.path.join(folder, name) for folder in order for name in optional}
+    return (paths | _earlier_paths(tuple(headers), order)) - set(headers)

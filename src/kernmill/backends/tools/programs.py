@@ -1,4 +1,4 @@
-"""The files behind a compiler's command, and the places where another would be found first."""
+"""Finds programs, and the files behind a compiler's command, such as wrapper scripts."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...cache.observations import describes_the_machine
 from ...cache.snapshot import ABSENT
 from ...execute.runner import Runner
-from .flag_files import Flags, split_response_file
+from .flag_files import FlagReader, split_response_file
 from .process import read_text
 
 ZIG_REMEDY = "pip install ziglang"
@@ -34,7 +34,7 @@ def candidates(word: str) -> list[str]:
     return [os.path.join(folder, word) for folder in folders]
 
 
-def on_the_path(runner: Runner, word: str) -> list[str]:
+def find_executables(runner: Runner, word: str) -> list[str]:
     """Every executable that a command may mean. The result changes with a chmod too."""
     tracker, root = runner.tracker, runner.services.root
     tracker.variables("PATH")
@@ -58,18 +58,20 @@ def _is_executable(path: str) -> bool:
 
 
 class Programs:
+    """Collects the files that decide what a command does, and the paths tried without success."""
+
     def __init__(self) -> None:
         self.found: list[str] = []
         self.probed: list[str] = []
-        self.variables: set[str] = set()  # of the environment, which scripts read
+        self.variables: set[str] = set()  # the environment variables that wrapper scripts read
         self._configurations: set[str] = set()
 
-    def add_command(self, word: str, watch_earlier: bool = True) -> bool:
+    def add_command(self, word: str, probe_missing: bool = True) -> bool:
         for path in map(in_project, candidates(word)):
             if _is_executable(path):
                 self.add_program(path)
                 return True
-            if watch_earlier:
+            if probe_missing:
                 self.probed.append(path)
         return False
 
@@ -86,13 +88,14 @@ class Programs:
         self._add_script_inputs(path, text)
         quoted = re.findall(r"""["'](/[^"'$\n]+)["']""", text)
         for word in dict.fromkeys(quoted + re.findall(r"[\w./+-]+", text)):
-            # Of other words, only executables count: a script's logs come and go.
-            self.add_command(word, watch_earlier=bool(_COMPILER_NAME.fullmatch(word)))
+            # Other words count only if they are executables, since a script also names its logs.
+            self.add_command(word, probe_missing=bool(_COMPILER_NAME.fullmatch(word)))
             if word.startswith("/"):  # as in $(dirname $0)/neighbour
-                self.add_command((os.path.dirname(path) or ".") + word, watch_earlier=False)
+                self.add_command((os.path.dirname(path) or ".") + word, probe_missing=False)
 
     def _add_script_inputs(self, script: str, text: str) -> None:
-        """A file in a computed folder is taken to lie beside the script."""
+        """Adds the variables and files that a script reads. A file in a computed folder is
+        assumed to be beside the script."""
         names = _VARIABLE.findall(text)
         self.variables.update(name for name in names if not describes_the_machine(name))
         for found in _READS_A_FILE.finditer(text):
@@ -103,16 +106,16 @@ class Programs:
             if found["how"].strip() in (".", "source") and os.path.isfile(path):
                 self.add_program(path, is_script=True)
             else:
-                self.add_named_by([f"@{path}"])
+                self.add_flag_files([f"@{path}"])
 
-    def add_reported(self, report: str) -> None:
-        """The files of options that a driver names under -v: gcc's specs, clang's configuration."""
+    def add_reported_files(self, report: str) -> None:
+        """Adds the gcc specs files and clang configuration files that `-v` has reported."""
         self.found += map(in_project, re.findall(r"(?m)^Reading specs from (.+)$", report))
         for path in re.findall(r"(?m)^Configuration file: (.+)$", report):
             self._add_configuration(path)
 
     def _add_configuration(self, path: str) -> None:
-        """Unlike a response file, it names others from its own folder."""
+        """Adds a clang configuration file. Its `@file` paths are relative to its own folder."""
         if (path := in_project(os.path.abspath(path))) not in self._configurations:
             self._configurations.add(path)
             self.found.append(path)
@@ -121,9 +124,9 @@ class Programs:
                 if word.startswith("@"):
                     self._add_configuration(os.path.join(os.path.dirname(path), word[1:]))
 
-    def add_named_by(self, flags: Sequence[str]) -> None:
+    def add_flag_files(self, flags: Sequence[str]) -> None:
         """A response file, a specs file or a plugin changes what the compiler does."""
-        unwrapped = Flags(flags)
+        unwrapped = FlagReader(flags)
         named = map(in_project, unwrapped.files())
         self.found += [path for path in named if path not in self.found]
         self.probed += map(in_project, unwrapped.response_files)

@@ -1,4 +1,4 @@
-"""The backend `triton`: a Triton function to NVIDIA or AMD binaries, with no GPU present."""
+"""The backend `triton`: compiles a Triton function for NVIDIA or AMD, and needs no GPU for that."""
 
 import functools
 import glob
@@ -22,19 +22,19 @@ from ..descriptor_options import DescriptorOptions
 from ..descriptors import descriptor_guards
 from ..interface import Backend, StandIn, ToolStatus
 from ..launch import texts
-from ..parameters import bracketed, elements_of
+from ..parameters import elements_of, in_parens
 from .actions import (
     InterpreterSettings,
     TritonFunction,
     TritonKey,
     TritonResult,
     compile_variant,
-    examine_installation,
     file_names,
     open_emulator,
     open_interpreter,
+    query_installation,
 )
-from .arguments import has_wide_sizes, offers, scalar_names
+from .arguments import has_wide_sizes, launch_arguments, scalar_names
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
 _VARIABLES = (
@@ -42,24 +42,24 @@ _VARIABLES = (
     "LLVM_*", "NVPTX_*", "MLIR_*", "USE_IR_LOC", "ALLOW_LHS_TMEM_*", "STORE_TMEM_*",
     "PYTHONPATH",
 )  # fmt: skip
-# Where modules are found is no part of the key, since the modules themselves are.
-_HARMLESS = (
+# These change no binary. PYTHONPATH is left out since the modules themselves are tracked.
+_NOT_IN_KEY = (
     "TRITON_CACHE_DIR", "TRITON_HOME", "TRITON_INTERPRET", "TRITON_PRINT_AUTOTUNING", "PYTHONPATH",
 )  # fmt: skip
 
 # Line information would put the source's path into the binary.
-_COMPILING = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
-_INTERPRETING = {"TRITON_INTERPRET": "1"}
+_COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
+_INTERPRET_MODE = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
 
 
 def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[str]:
-    """Keeps tensors of 2**31 elements and more from a function whose indices could overflow."""
+    """Guards against tensors of 2**31 elements or more, if the indices could overflow."""
     if conditions == []:
         return []
     own = launch.implementation
     small = [f"{elements_of(tensor)} < 2 ** 31" for tensor in launch.tensors.values()]
-    grid = [bracketed(axis.expression.text) for axis in launch.launch_spec.grid]
+    grid = [in_parens(axis.expression.text) for axis in launch.launch_spec.grid]
     exact = " and ".join(conditions or ()).format(*grid, 1, 1)
     # Guards are evaluated before workspaces exist, so they cannot name one.
     if not exact or {each.tensor.name for each in own.workspace}.intersection(parse(exact).names):
@@ -106,13 +106,13 @@ class TritonBackend(Backend[TritonResult]):
         return digest_json([tracker.digest(file) for file in files]), files[:1]
 
     @functools.cached_property
-    def _switches(self) -> dict[str, str]:
-        """A variable that names a tool, such as TRITON_PTXAS_PATH, stands for that tool's bytes."""
+    def _key_variables(self) -> dict[str, str]:
+        """A variable that names a tool, such as TRITON_PTXAS_PATH, counts as the tool's digest."""
         tracker = self.runner.tracker
         return {
             name: tracker.digest(text) if name.endswith("_PATH") and os.path.isfile(text) else text
             for name, text in tracker.variables(*_VARIABLES).items()
-            if name not in _HARMLESS and name not in _COMPILING
+            if name not in _NOT_IN_KEY and name not in _COMPILE_MODE
         }
 
     def compile_action(self, variant: Variant) -> Action[TritonKey, None, TritonResult]:
@@ -126,10 +126,10 @@ class TritonBackend(Backend[TritonResult]):
             types=dict(variant.types),
             tunables={**(generated.compiler_options if generated else {}), **variant.tunables},
             options=dict(variant.options),
-            arguments=[offers(each) for each in variant.by_launch()],
-            variables=self._switches,
+            arguments=[launch_arguments(each) for each in variant.by_launch()],
+            variables=self._key_variables,
         )
-        return Action(compile_variant, key, None, files, _COMPILING, activity="Triton")
+        return Action(compile_variant, key, None, files, _COMPILE_MODE, activity="Triton")
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         text = decode(self.runner.tracker.read(self._installation[1][0]))
@@ -140,7 +140,7 @@ class TritonBackend(Backend[TritonResult]):
         for number, launch in enumerate(variant.implementation.launches):
             grid, described = texts(launch.grid), compiled.functions[number].launch
             for blocks in described.get("cluster", ()):  # each Triton program is a whole cluster
-                grid[0] = f"{bracketed(grid[0])} * {blocks}"
+                grid[0] = f"{in_parens(grid[0])} * {blocks}"
             launches.append({**described, "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
@@ -170,9 +170,9 @@ class TritonBackend(Backend[TritonResult]):
 
     def check_tools(self, target: Target) -> ToolStatus:
         folder = os.path.dirname(self._installation[1][0])
-        question = Action(examine_installation, None, None, (), _COMPILING, "Triton")
+        query = Action(query_installation, None, None, (), _COMPILE_MODE, "Triton")
         try:
-            found = self.runner.services.ask_once(question)
+            found = self.runner.services.ask_once(query)
         except BuildError as error:
             return ToolStatus(None, str(error), f"{_REMEDY} --force-reinstall")
         if trouble := found.troubles.get(target.kind):
@@ -183,15 +183,17 @@ class TritonBackend(Backend[TritonResult]):
     def stand_in(
         self, variant: Variant, compiled: TritonResult
     ) -> StandIn[None, TritonKey] | StandIn[InterpreterSettings, None] | str:
-        file, lack = variant.implementation.source.removesuffix(".j2"), compiled.emulator_lacks
-        if variant.target.name in EMULATED and not lack:
+        file, limit = variant.implementation.source.removesuffix(".j2"), compiled.emulator_limit
+        if variant.target.name in EMULATED and not limit:
             return StandIn("emulated", open_emulator, None, self.compile_action(variant).key)
-        if compiled.interpreter_lacks:
-            lacks = ", ".join(filter(None, (f"no {variant.target.name} here", lack)))
-            return f"{lacks}, and {compiled.interpreter_lacks}"
+        if compiled.interpreter_limit:
+            reasons = ", ".join(filter(None, (f"no {variant.target.name} here", limit)))
+            return f"{reasons}, and {compiled.interpreter_limit}"
         identity, files = self._installation
         functions = [(each.name, each.bindings) for each in compiled.functions]
         settings = InterpreterSettings(
             identity, file, functions, compiled.program, compiled.uses_tf32
         )
-        return StandIn("interpreted", open_interpreter, settings, None, _INTERPRETING, lack, files)
+        return StandIn(
+            "interpreted", open_interpreter, settings, None, _INTERPRET_MODE, limit, files
+        )

@@ -11,7 +11,7 @@ from ...model.artifact import CompileResult
 from ...model.spec import Types, Value
 from ...model.targets import Target
 from ..emulation import StandInRequest
-from .arguments import Bindings, LaunchOffers
+from .arguments import Bindings, LaunchArguments
 
 
 class TritonKey(NamedTuple):
@@ -21,7 +21,7 @@ class TritonKey(NamedTuple):
     types: Types
     tunables: Mapping[str, Value]
     options: Mapping[str, Value]
-    arguments: Sequence[LaunchOffers]  # for each launch
+    arguments: Sequence[LaunchArguments]  # for each launch
     variables: Mapping[str, str]
 
 
@@ -42,8 +42,8 @@ class TritonResult(CompileResult):
     needs: Sequence[str] = ()
     program: str = ""  # a digest of the Python that the interpreter would run
     uses_tf32: bool = False
-    interpreter_lacks: str | None = None  # why the interpreter cannot stand in for the GPU
-    emulator_lacks: str | None = None
+    interpreter_limit: str | None = None  # why the interpreter cannot stand in for the GPU
+    emulator_limit: str | None = None
     cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
 
 
@@ -68,13 +68,13 @@ def file_names(target: Target, launch: int) -> tuple[str, str]:
 
 
 def open_interpreter(request: StandInRequest[InterpreterSettings, None]) -> Device:
-    from .interpreter import Interpreter
+    from .interpreter import TritonInterpreter
 
-    return Interpreter(request.settings, request.source, request.needs)
+    return TritonInterpreter(request.settings, request.source, request.needs)
 
 
 def open_emulator(request: StandInRequest[None, TritonKey]) -> Device:
-    """The compile's key serves only to find the line of a fault, so it is no setting."""
+    """The compile's key is only used to find the line of a fault, so it is a local path."""
     from .emulation import EmulatedTriton
 
     return EmulatedTriton(request)
@@ -86,7 +86,7 @@ def compile_variant(job: Job[TritonKey, None]) -> Product[TritonResult]:
     return compile_functions(job.key, job.sources[0], job.scratch)
 
 
-def examine_installation(job: Job[None, None]) -> Product[TritonInstallation]:
+def query_installation(job: Job[None, None]) -> Product[TritonInstallation]:
     import triton
     from triton.backends import backends
 

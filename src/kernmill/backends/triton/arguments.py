@@ -1,6 +1,6 @@
-"""What a variant can pass to a Triton function, and what a hinted variant may assume of each.
+"""The values that a variant can pass to a Triton function, with their divisibility hints.
 
-Only the worker sees the function's parameters, so it chooses among these offers.
+Only the worker sees the function's parameters, so it is the one to bind these to them.
 """
 
 import ast
@@ -20,17 +20,17 @@ from ..parameters import Parameter, call_parameters, named_parameters
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
 # So that a formula's one tensor of bytes does not demand multiples of 16 of all the others.
-_MOST_FOR_A_FORMULA = 8
+_MAX_FORMULA_DIVISOR = 8
 
 
-class Constant(NamedTuple):
+class Constexpr(NamedTuple):
     """A value or a dtype that is known when the variant is compiled."""
 
     value: Any = None
     dtype: str | None = None
 
 
-class Offer(NamedTuple):
+class TritonArgument(NamedTuple):
     """An expression that can be passed to a parameter."""
 
     text: str
@@ -39,28 +39,28 @@ class Offer(NamedTuple):
     pointee: str | None = None
     descriptor: Mapping[str, Any] | None = None  # as the manifest has it
     needs_guard: bool = True  # False if the divisor holds for every call
-    constant: Constant | None = None
+    constant: Constexpr | None = None
     always_constant: bool = False  # even for a parameter that is no tl.constexpr
-    parameter: str = ""  # the name of the one that it has been bound to
-    width: int = 1  # how many parameters of the binary it then takes up
+    parameter: str = ""  # the name of the parameter that it is bound to
+    width: int = 1  # the number of the binary's parameters that it takes
 
 
-class LaunchOffers(NamedTuple):
+class LaunchArguments(NamedTuple):
     entry: str | None
     default_entry: str
-    by_name: Mapping[str, Offer]
-    in_order: Sequence[Offer]  # those of `call`
+    by_name: Mapping[str, TritonArgument]
+    in_order: Sequence[TritonArgument]  # those of `call`
     scalars: Sequence[str]
 
 
 class Bindings(NamedTuple):
     """What a function's parameters get. Those in neither field keep their defaults."""
 
-    passed: Sequence[Offer]  # at each launch, in order
-    constants: Mapping[str, Constant]
+    passed: Sequence[TritonArgument]  # at each launch, in order
+    constants: Mapping[str, Constexpr]
 
 
-def _in_memory(tensor: Argument) -> tuple[Expression, ...]:
+def _sizes_in_memory(tensor: Argument) -> tuple[Expression, ...]:
     sizes = tensor.shape or ()
     return (*sizes[:-2], sizes[-1], sizes[-2]) if tensor.is_transposed else sizes
 
@@ -71,9 +71,9 @@ def _row_divisors(variant: Variant) -> dict[str, int]:
     for tensor in variant.signature.tensors:
         sizes, elements = tensor.shape or (), 8 * VECTOR_BYTES // tensor.dtype(variant.types).bits
         if variant.implementation.generated:
-            elements = min(elements, _MOST_FOR_A_FORMULA)
+            elements = min(elements, _MAX_FORMULA_DIVISOR)
         # With a dynamic layout, either of the last two may be the innermost.
-        innermost = sizes[-2:] if tensor.is_transposable else _in_memory(tensor)[-1:]
+        innermost = sizes[-2:] if tensor.is_transposable else _sizes_in_memory(tensor)[-1:]
         for size in (size.text for size in innermost if size.names):
             divisors[size] = max(divisors.get(size, 1), elements)
     return divisors
@@ -91,7 +91,7 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
                     return None  # it depends on the call
                 if first > len(tensor.shape) - 2 and tensor.is_transposed:
                     first = 2 * len(tensor.shape) - 1 - first
-                return [size.tree for size in _in_memory(tensor)[first:]]
+                return [size.tree for size in _sizes_in_memory(tensor)[first:]]
     return None
 
 
@@ -108,36 +108,35 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
     return max((_divisor(factor, variant, rows) for factor in factors), default=1)
 
 
-def _offer(parameter: Parameter, variant: Variant) -> Offer:
+def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
     expression = parameter.expression
-    offer = Offer(parameter.text, parameter.type)
+    argument = TritonArgument(parameter.text, parameter.type)
     for descriptor in declared_descriptors(variant.implementation):
         if descriptor.name == expression.text:
-            return offer._replace(descriptor=describe_descriptor(descriptor, variant))
+            return argument._replace(descriptor=describe_descriptor(descriptor, variant))
     if parameter.pointee:
         tensor = variant.tensors[expression.text]
         if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
-            return offer._replace(constant=Constant(None), always_constant=True)
+            return argument._replace(constant=Constexpr(None), always_constant=True)
         is_workspace = tensor.role == "workspace"  # the runtime aligns those
         divisor = VECTOR_BYTES if variant.hinted or is_workspace else 1
-        return offer._replace(
-            pointee=parameter.pointee, divisor=divisor, needs_guard=not is_workspace
-        )
+        argument = argument._replace(pointee=parameter.pointee, divisor=divisor)
+        return argument._replace(needs_guard=not is_workspace)
     if expression.text in variant.implementation.dynamic:
-        return offer
+        return argument
     if _stride_axes(expression.tree, variant) == []:
-        return offer._replace(constant=Constant(1), always_constant=True)  # tensors are contiguous
+        return argument._replace(constant=Constexpr(1), always_constant=True)  # it is contiguous
     if expression.text in variant.types:
-        dtype = Constant(dtype=variant.types[expression.text])
-        return offer._replace(constant=dtype, always_constant=True)
+        dtype = Constexpr(dtype=variant.types[expression.text])
+        return argument._replace(constant=dtype, always_constant=True)
     try:
         known = variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
-        return offer._replace(constant=Constant(expression(known)))
+        return argument._replace(constant=Constexpr(expression(known)))
     except ExpressionError:  # it depends on the call
         if variant.hinted and "int" in parameter.type:
             divisor = _divisor(expression.tree, variant, _row_divisors(variant))
-            return offer._replace(divisor=divisor)
-        return offer
+            return argument._replace(divisor=divisor)
+        return argument
 
 
 def scalar_names(variant: Variant) -> list[str]:
@@ -147,16 +146,16 @@ def scalar_names(variant: Variant) -> list[str]:
     return [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic]
 
 
-def has_wide_sizes(passed: Sequence[Offer], scalars: Collection[str]) -> bool:
+def has_wide_sizes(passed: Sequence[TritonArgument], scalars: Collection[str]) -> bool:
     """Whether a function takes its sizes in 64 bits, which a tensor past 2**31 elements needs."""
     sizes = [each.type for each in passed if each.text not in scalars]
     return "int64" in sizes and "int32" not in sizes
 
 
-def offers(variant: Variant) -> LaunchOffers:
+def launch_arguments(variant: Variant) -> LaunchArguments:
     call = call_parameters(variant, "int32", "float32")
     named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    by_name = {name: _offer(each, variant) for name, each in named.items()}
-    in_order = [_offer(each, variant) for each in call or ()]
+    by_name = {name: _argument(each, variant) for name, each in named.items()}
+    in_order = [_argument(each, variant) for each in call or ()]
     entry = variant.launch_spec.entry
-    return LaunchOffers(entry, variant.symbol, by_name, in_order, scalar_names(variant))
+    return LaunchArguments(entry, variant.symbol, by_name, in_order, scalar_names(variant))

@@ -19,20 +19,20 @@ from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
 from ...util.text import decode, readable
 from ..cuda_versions import cuda_versions
-from ..launch import MAX_THREADS, over_limit
-from ..parameters import bracketed
+from ..limits import MAX_THREADS, over_limit
+from ..parameters import in_parens
 from ..sass import early_start_hazard
 from .actions import TritonFunction, TritonKey, TritonResult, file_names
-from .arguments import Bindings, LaunchOffers, Offer, has_wide_sizes
-from .descriptors import spell_out
+from .arguments import Bindings, LaunchArguments, TritonArgument, has_wide_sizes
+from .descriptors import expand_descriptors
 from .function import bind, constant_values, find_function, load_source, triton_type, unwrap
 from .options import compiler_options, gpu_target, missing_feature
 from .overflow import exactness_conditions
 
 _MAX_TENSOR_MEMORY = 512
 
-# What Triton's interpreter gets wrong without a word, or lacks, as it shows in Triton's IR.
-_INTERPRETER_LACKS = {
+# Patterns in Triton's IR for what its interpreter lacks, or silently computes wrongly.
+_INTERPRETER_LIMITS = {
     r"\b(\d+x)*bf16\b": "Triton's interpreter computes bfloat16 wrongly",
     r"\b(\d+x)*f8E": "Triton's interpreter converts float8 wrongly",
     r"tt\.extern_elementwise": "Triton's interpreter lacks libdevice",
@@ -40,10 +40,10 @@ _INTERPRETER_LACKS = {
 }
 
 
-class _Built(NamedTuple):
+class _CompiledFunction(NamedTuple):
     name: str
     bindings: Bindings
-    offers: LaunchOffers
+    arguments: LaunchArguments
     compiled: Any
 
 
@@ -51,16 +51,16 @@ def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
     passed, values = {each.parameter: each for each in bindings.passed}, constant_values(bindings)
     signature, constants, attributes = {}, {}, {}
     for position, parameter in enumerate(function.params):
-        offer = passed.get(parameter.name)
-        signature[parameter.name] = triton_type(offer) if offer else "constexpr"
-        if not offer:
+        argument = passed.get(parameter.name)
+        signature[parameter.name] = triton_type(argument) if argument else "constexpr"
+        if not argument:
             constants[parameter.name] = values.get(parameter.name, parameter.default)
-        elif offer.divisor > 1:
-            attributes[position,] = [["tt.divisibility", offer.divisor]]
+        elif argument.divisor > 1:
+            attributes[position,] = [["tt.divisibility", argument.divisor]]
     return ASTSource(function, signature, constants, attributes)
 
 
-def _blame(error: Exception, code: ProjectCode) -> BuildError:
+def _located_error(error: Exception, code: ProjectCode) -> BuildError:
     """Triton counts lines from a function's `def`, and wraps the errors of the ones it calls."""
     place, cause = CALL, str(error)
     link: BaseException | None = error
@@ -74,21 +74,21 @@ def _blame(error: Exception, code: ProjectCode) -> BuildError:
     return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
 
 
-def _hint_guards(passed: Sequence[Offer]) -> list[str]:
+def _hint_guards(passed: Sequence[TritonArgument]) -> list[str]:
     return [
         f"aligned({each.text}, {each.divisor})"
         if each.pointee
-        else f"{bracketed(each.text)} % {each.divisor} == 0"
+        else f"{in_parens(each.text)} % {each.divisor} == 0"
         for each in passed
         if each.divisor > 1 and each.needs_guard
     ]
 
 
 def _large_tensor_conditions(
-    passed: Sequence[Offer], offers: LaunchOffers, ttir: str
+    passed: Sequence[TritonArgument], arguments: LaunchArguments, ttir: str
 ) -> list[str] | None:
     """What a call with 2**31 elements or more must meet, or None if the function takes none."""
-    if not has_wide_sizes(passed, offers.scalars):
+    if not has_wide_sizes(passed, arguments.scalars):
         return None
     return exactness_conditions(ttir, {each.parameter: each.text for each in passed})
 
@@ -112,21 +112,21 @@ def _rejections(compiled: Any, target: Target) -> Iterator[str]:
 
 
 def _program_digest(source: str, code: ProjectCode) -> str:
-    """Stands for what the interpreter runs. As with a binary, comments make no difference."""
+    """A digest of the Python that the interpreter runs. As in a binary, comments do not count."""
     modules = (read_or_none(path) or b"" for path in code.inputs().read if path.endswith(".py"))
     texts = (source, *map(decode, modules))
     return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
 
 
 def _describe_launch(
-    compiled: Any, assembly: str, spelled: Mapping[str, Any], target: Target
+    compiled: Any, assembly: str, expanded: Mapping[str, Any], target: Target
 ) -> Any:
     metadata = compiled.metadata
-    hidden = _count_parameters(assembly, target) - len(spelled["parameters"])
+    hidden = _count_parameters(assembly, target) - len(expanded["parameters"])
     scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
     return {
         "symbol": metadata.name,
-        **spelled,
+        **expanded,
         **({"cluster": [str(metadata.num_ctas)]} if metadata.num_ctas > 1 else {}),
         **({"starts_early": True} if getattr(metadata, "launch_pdl", False) else {}),
         **({"cooperative": True} if metadata.launch_cooperative_grid else {}),
@@ -136,37 +136,40 @@ def _describe_launch(
     }
 
 
-def _with_amd_details(result: TritonResult, built: Sequence[_Built]) -> TritonResult:
+def _with_amd_details(result: TritonResult, built: Sequence[_CompiledFunction]) -> TritonResult:
     from ...emulator.code_object import CodeObject
     from ...emulator.program import LoadedProgram
-    from ..amdgcn.emulation import lack_of
+    from ..amdgcn.emulation import unsupported_instructions
     from ..amdgcn.resources import resources_of
 
-    resources, lacks = [], []
+    resources, limits = [], []
     for each in built:
         binary, metadata = each.compiled.asm["hsaco"], each.compiled.metadata
         code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
         resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
-        lacks += [lack_of(LoadedProgram(binary), metadata.name)] if code.architecture else []
-    return replace(result, resources=resources, emulator_lacks=next(filter(None, lacks), None))
+        if code.architecture:
+            limits.append(unsupported_instructions(LoadedProgram(binary), metadata.name))
+    return replace(result, resources=resources, emulator_limit=next(filter(None, limits), None))
 
 
-def _gather(built: Sequence[_Built], target: Target) -> tuple[TritonResult, dict[str, bytes]]:
+def _collect_results(
+    built: Sequence[_CompiledFunction], target: Target
+) -> tuple[TritonResult, dict[str, bytes]]:
     files: dict[str, bytes] = {}
     functions = []
     stages = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "amdgcn")
-    for number, (name, bindings, offers, compiled) in enumerate(built):
+    for number, (name, bindings, arguments, compiled) in enumerate(built):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
-        spelled, passed = spell_out(bindings.passed, compiled.metadata)
+        expanded, passed = expand_descriptors(bindings.passed, compiled.metadata)
         bindings = bindings._replace(passed=passed)
-        launch = _describe_launch(compiled, assembly, spelled, target)
-        conditions = _large_tensor_conditions(passed, offers, compiled.asm["ttir"])
+        launch = _describe_launch(compiled, assembly, expanded, target)
+        conditions = _large_tensor_conditions(passed, arguments, compiled.asm["ttir"])
         functions.append(TritonFunction(name, bindings, launch, _hint_guards(passed), conditions))
     operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
-    lacks = [reason for sign, reason in _INTERPRETER_LACKS.items() if re.search(sign, operations)]
+    limits = [why for pattern, why in _INTERPRETER_LIMITS.items() if re.search(pattern, operations)]
     if "scf.while" in operations and any("cooperative" in each.launch for each in functions):
-        lacks.append(
+        limits.append(
             "Triton's interpreter runs one program at a time, and these may wait for others"
         )
     rejections = (reason for each in built for reason in _rejections(each.compiled, target))
@@ -175,7 +178,7 @@ def _gather(built: Sequence[_Built], target: Target) -> tuple[TritonResult, dict
         needs=re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
         rejected=next(rejections, None),
         uses_tf32="inputPrecision = tf32" in operations,
-        interpreter_lacks=next(iter(lacks), None),
+        interpreter_limit=next(iter(limits), None),
     )
     if target.kind == "amd":
         return _with_amd_details(result, built), files
@@ -193,10 +196,10 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     code, built = ProjectCode(key.file_name), []
     with code.running():
         module = load_source(code, text)
-        for offers in key.arguments:
-            name = find_function(module, offers.entry, offers.default_entry)
+        for arguments in key.arguments:
+            name = find_function(module, arguments.entry, arguments.default_entry)
             function = unwrap(getattr(module, name))
-            bindings = bind(function, offers, key)
+            bindings = bind(function, arguments, key)
             options = compiler_options(key.tunables, function.arg_names, target)
             try:
                 source = _ast_source(function, bindings)
@@ -205,8 +208,8 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                 compiled = triton.compile(source, gpu_target(target), options)
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return failed(_blame(error, code), *code.inputs())
-                raise _blame(error, code) from None
-            built.append(_Built(name, bindings, offers, compiled))
-    result, files = _gather(built, target)
+                    return failed(_located_error(error, code), *code.inputs())
+                raise _located_error(error, code) from None
+            built.append(_CompiledFunction(name, bindings, arguments, compiled))
+    result, files = _collect_results(built, target)
     return Product(replace(result, program=_program_digest(text, code)), files, *code.inputs())

@@ -25,8 +25,8 @@ class EmulatedTriton(emulation.EmulatedAssembly):
     def find_line(
         self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
     ) -> str | None:
-        """What ships has no line table, so it is compiled again with one."""
-        from .compile import compile_functions  # only a fault is worth importing Triton for
+        """The shipped binary has no line table, so this compiles it again with one."""
+        from .compile import compile_functions  # imports Triton, which only a fault needs
 
         with (
             tempfile.TemporaryDirectory() as scratch,

@@ -18,10 +18,10 @@ from ...errors import BuildError, suggestion
 from ...execute.action import CALL, SOURCE
 from ...execute.tracking.modules import ProjectCode
 from .actions import TritonKey
-from .arguments import Bindings, Constant, LaunchOffers, Offer
+from .arguments import Bindings, Constexpr, LaunchArguments, TritonArgument
 
 
-class _AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _TorchMockFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Existing files import torch for their launch code, which a build never needs."""
 
     def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -36,8 +36,8 @@ class _AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 @contextlib.contextmanager
-def _as_if_torch_were_there() -> Iterator[None]:
-    finder = _AbsentTorch()
+def _mock_missing_torch() -> Iterator[None]:
+    finder = _TorchMockFinder()
     sys.meta_path.append(finder)  # last, so that a real torch comes first
     try:
         yield
@@ -49,9 +49,9 @@ def _as_if_torch_were_there() -> Iterator[None]:
 
 
 def load_source(code: ProjectCode, text: str) -> ModuleType:
-    """Many files also ask for the current GPU, or launch something, as they load."""
+    """Loads with a mock driver, since many files query the GPU or launch a kernel at import."""
     with (
-        _as_if_torch_were_there(),
+        _mock_missing_torch(),
         mock.patch.object(triton.runtime, "driver", mock.MagicMock()),
         mock.patch.object(triton.KernelInterface, "__getitem__", mock.MagicMock()),
     ):
@@ -81,10 +81,11 @@ def triton_dtype(name: str) -> Any:
     return tl.str_to_ty(DTYPES[name].triton, None)
 
 
-def triton_type(offer: Offer) -> str:
-    if descriptor := offer.descriptor:
+def triton_type(argument: TritonArgument) -> str:
+    if descriptor := argument.descriptor:
         return f"tensordesc<{DTYPES[descriptor['type']].triton}{descriptor['block']}>"
-    return f"*{DTYPES[offer.pointee].triton}" if offer.pointee else DTYPES[offer.type].triton
+    element = DTYPES[argument.pointee or argument.type].triton
+    return f"*{element}" if argument.pointee else element
 
 
 def constant_values(bindings: Bindings) -> dict[str, Any]:
@@ -94,29 +95,29 @@ def constant_values(bindings: Bindings) -> dict[str, Any]:
     }
 
 
-def _bind(parameter: Any, offer: Offer | Constant) -> Offer | Constant:
-    if isinstance(offer, Constant):
-        return offer
-    if offer.constant and (parameter.is_constexpr or offer.always_constant):
-        return offer.constant
+def _bind(parameter: Any, argument: TritonArgument | Constexpr) -> TritonArgument | Constexpr:
+    if isinstance(argument, Constexpr):
+        return argument
+    if argument.constant and (parameter.is_constexpr or argument.always_constant):
+        return argument.constant
     if parameter.is_constexpr:
         raise BuildError(
-            f"{CALL}: the parameter {parameter.name} is a tl.constexpr, but {offer.text} is known "
-            "only at the call; make it a tunable, or drop the annotation"
+            f"{CALL}: the parameter {parameter.name} is a tl.constexpr, but {argument.text} is "
+            "known only at the call; make it a tunable, or drop the annotation"
         )
     annotated = find_dtype(parameter.annotation_type or "")
-    if annotated and annotated.name != offer.type and offer.type in DTYPES:
-        offer = offer._replace(text=f"{annotated.name}({offer.text})", type=annotated.name)
-    return offer._replace(parameter=parameter.name, constant=None)
+    if annotated and annotated.name != argument.type and argument.type in DTYPES:
+        argument = argument._replace(text=f"{annotated.name}({argument.text})", type=annotated.name)
+    return argument._replace(parameter=parameter.name, constant=None)
 
 
-def bind(function: Any, offers: LaunchOffers, key: TritonKey) -> Bindings:
+def bind(function: Any, arguments: LaunchArguments, key: TritonKey) -> Bindings:
     """Binds by position as far as `call` goes, and from there by name."""
-    in_order = offers.in_order
-    by_name: dict[str, Offer | Constant] = {
-        **offers.by_name,
-        **{name: Constant(value) for name, value in {**key.options, **key.tunables}.items()},
-        **{name: Constant(dtype=dtype) for name, dtype in key.types.items()},
+    in_order = arguments.in_order
+    by_name: dict[str, TritonArgument | Constexpr] = {
+        **arguments.by_name,
+        **{name: Constexpr(value) for name, value in {**key.options, **key.tunables}.items()},
+        **{name: Constexpr(dtype=dtype) for name, dtype in key.types.items()},
     }
     if len(in_order) > len(function.params):
         raise BuildError(
@@ -131,8 +132,8 @@ def bind(function: Any, offers: LaunchOffers, key: TritonKey) -> Bindings:
             bound[parameter.name] = _bind(parameter, by_name[parameter.name])
         elif not parameter.has_default:
             raise BuildError(
-                f"{CALL}: the function's parameter {parameter.name} is no argument, size or "
+                f"{CALL}: the function's parameter {parameter.name} is not an argument, size or "
                 f"tunable, and `call` does not give it{suggestion(parameter.name, by_name)}"
             )
-    passed = [each for each in bound.values() if isinstance(each, Offer)]
-    return Bindings(passed, {n: each for n, each in bound.items() if isinstance(each, Constant)})
+    passed = [each for each in bound.values() if isinstance(each, TritonArgument)]
+    return Bindings(passed, {n: each for n, each in bound.items() if isinstance(each, Constexpr)})

@@ -1,4 +1,4 @@
-"""Triton's interpreter as a device of the runtime, so that it gets the plan that a GPU would."""
+"""Wraps Triton's interpreter as a device of the runtime, and patches its bugs and slow paths."""
 
 import dataclasses
 import dis
@@ -17,12 +17,12 @@ from kernmill_runtime.dtypes import DTYPES
 from ...errors import BuildError, StandInLimitError
 from ...execute.tracking.modules import ProjectCode
 from .actions import InterpreterSettings
-from .arguments import Offer
+from .arguments import TritonArgument
 from .function import constant_values, load_source, unwrap
 
 
 def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
-    """Typed as the binary's parameter is. Given a Python number, the interpreter would guess."""
+    """A scalar with the type of the binary's parameter, which the interpreter would else guess."""
     kind = tl.str_to_ty(f"*{DTYPES[dtype].triton}" if is_pointer else DTYPES[dtype].triton, None)
     data = np.array([value], "uint64" if is_pointer else dtype)
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
@@ -38,23 +38,23 @@ def _as_descriptor(descriptor: Mapping[str, Any], values: Sequence[int]) -> Any:
     return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block)
 
 
-def _as_argument(offer: Offer, values: Iterator[Any]) -> Any:
-    if offer.descriptor:
-        return _as_descriptor(offer.descriptor, [*itertools.islice(values, offer.width)])
-    return _as_tensor(offer.pointee or offer.type, next(values), is_pointer=bool(offer.pointee))
+def _as_argument(argument: TritonArgument, values: Iterator[Any]) -> Any:
+    if argument.descriptor:
+        return _as_descriptor(argument.descriptor, [*itertools.islice(values, argument.width)])
+    return _as_tensor(argument.pointee or argument.type, next(values), bool(argument.pointee))
 
 
-_stock_patch = interpreter._patch_lang_tensor
-_stock_patch_language = interpreter._patch_lang
-_stock_dtype = interpreter._get_np_dtype
-_stock_dot = interpreter.InterpreterBuilder.create_dot
-_stock_binary = interpreter.InterpreterBuilder.binary_op
-_stock_reduce = interpreter.ReduceOps.generic_reduce
+_original_patch = interpreter._patch_lang_tensor
+_original_patch_language = interpreter._patch_lang
+_original_dtype = interpreter._get_np_dtype
+_original_dot = interpreter.InterpreterBuilder.create_dot
+_original_binary = interpreter.InterpreterBuilder.binary_op
+_original_reduce = interpreter.ReduceOps.generic_reduce
 
 
 def _patch_tensors(tensor: Any, scope: Any) -> None:
     """Triton 3.6 calls int() on an array, which NumPy 2.4 refuses: no loop bound would work."""
-    _stock_patch(tensor, scope)
+    _original_patch(tensor, scope)
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
@@ -63,17 +63,17 @@ def _dot_in_tf32(builder: Any, a: Any, b: Any, total: Any, precision: Any, *rest
     if a.data.dtype == np.float32 and precision.name == "TF32":
         cut = (np.ascontiguousarray(x.data).view(np.uint32) >> 13 << 13 for x in (a, b))
         a, b = (interpreter.TensorHandle(bits.view(np.float32), a.dtype) for bits in cut)
-    return _stock_dot(builder, a, b, total, precision, *rest)
+    return _original_dot(builder, a, b, total, precision, *rest)
 
 
 def _binary(builder: Any, *operands: Any) -> Any:
     """The interpreter gives a comparison its operands' dtype, and a broadcast converts to that."""
-    result = _stock_binary(builder, *operands)
+    result = _original_binary(builder, *operands)
     return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
 
-def _takes_blocks(function: Any) -> bool:
-    """Whether it has no branch, and calls nothing but the language."""
+def _is_vectorizable(function: Any) -> bool:
+    """Whether a function has no branch, and calls nothing but triton.language."""
     steps = list(dis.get_instructions(function))
     named = (function.__globals__.get(e.argval) for e in steps if e.opname == "LOAD_GLOBAL")
     has_jumps = any("JUMP" in each.opname for each in steps)
@@ -83,8 +83,8 @@ def _takes_blocks(function: Any) -> bool:
 def _reduce_in_pairs(reduction: Any, blocks: Sequence[Any]) -> Any:
     """The interpreter would call the combining function once for each element."""
     (block, *others), axis, combine = blocks, reduction.axis, reduction.combine_fn.fn
-    if others or axis is None or not _takes_blocks(combine):
-        return _stock_reduce(reduction, blocks)
+    if others or axis is None or not _is_vectorizable(combine):
+        return _original_reduce(reduction, blocks)
     while (length := (data := block.handle.data).shape[axis]) > 1:
         halves = (data.take(range(first, length, 2), axis) for first in (0, 1))
         block = combine(*(reduction.to_tensor(each, block.dtype) for each in halves))
@@ -97,7 +97,7 @@ _patched_modules: set[int] = set()  # in the current launch
 
 def _numpy_dtype(kind: Any) -> Any:
     if (name := kind.scalar.name) not in _numpy_dtypes:
-        _numpy_dtypes[name] = _stock_dtype(kind)
+        _numpy_dtypes[name] = _original_dtype(kind)
     return _numpy_dtypes[name]
 
 
@@ -105,10 +105,10 @@ def _patch_language_once(function: Any) -> Any:
     if id(function.__globals__) in _patched_modules:
         return None
     _patched_modules.add(id(function.__globals__))
-    return _stock_patch_language(function)
+    return _original_patch_language(function)
 
 
-def _drop_needless_work() -> None:
+def _patch_slow_paths() -> None:
     """The interpreter makes a table of dtypes for each operation, patches the whole language for
     each call of a function, and tests for overflows that only its debug mode would report."""
     interpreter._get_np_dtype = _numpy_dtype
@@ -117,16 +117,16 @@ def _drop_needless_work() -> None:
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
 
-class Interpreter(Device):
+class TritonInterpreter(Device):
     name = "Triton's interpreter"
 
     def __init__(self, settings: InterpreterSettings, source: str, needs: frozenset[str]) -> None:
         self.provides = needs
-        _drop_needless_work()
+        _patch_slow_paths()
         interpreter._patch_lang_tensor = _patch_tensors
         interpreter.InterpreterBuilder.binary_op = _binary
         interpreter.ReduceOps.generic_reduce = _reduce_in_pairs
-        dot = _dot_in_tf32 if settings.uses_tf32 else _stock_dot
+        dot = _dot_in_tf32 if settings.uses_tf32 else _original_dot
         interpreter.InterpreterBuilder.create_dot = dot
         self._code = ProjectCode(settings.file_name)
         with self._code.running():
@@ -141,10 +141,10 @@ class Interpreter(Device):
         programs = (launch.grid[0] // launch.cluster[0], *launch.grid[1:])
 
         def run(values: list[Any], stream: int) -> None:
-            left = iter(values)  # the hidden pointers, which come last, are the binary's alone
+            remaining = iter(values)  # the trailing scratch pointers are only for the binary
             _patched_modules.clear()
             try:
-                given = {each.parameter: _as_argument(each, left) for each in bindings.passed}
+                given = {each.parameter: _as_argument(each, remaining) for each in bindings.passed}
                 with np.errstate(all="ignore"):
                     function[programs](**given, **fixed)
             except Exception as error:
@@ -153,7 +153,7 @@ class Interpreter(Device):
                     cause = cause.__cause__
                 if isinstance(cause, MemoryError | OSError):
                     raise BuildError(f"Triton's interpreter failed: {cause!r}") from None
-                # The source has compiled, so what fails here is the interpreter's shortcoming.
+                # The source has compiled, so an error here is a limit of the interpreter.
                 raise StandInLimitError(f"Triton's interpreter cannot run it: {cause!r}") from None
 
         return run

@@ -12,7 +12,7 @@ from ...execute.action import CALL
 from ...model.targets import Target
 
 _BY_THE_TARGET = "`targets` decides it"
-# The options that no build can honour, and why.
+# The options that a config cannot set, and why.
 _REFUSED = {
     "arch": _BY_THE_TARGET,
     "backend_name": _BY_THE_TARGET,
@@ -51,7 +51,7 @@ def missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
 def compiler_options(
     tunables: Mapping[str, Any], parameters: Collection[str], target: Target
 ) -> dict[str, Any]:
-    """Those that this Triton knows for the target. `parameters` are the function's own."""
+    """The tunables that are options of this Triton. `parameters` are the function's own."""
     defaults = make_backend(gpu_target(target)).parse_options({"enable_fp_fusion": True})
     known = {each.name for each in dataclasses.fields(defaults)}
     for name in sorted(_REFUSED.keys() & tunables.keys() - {*parameters}):

@@ -7,7 +7,7 @@
 
 `at` wraps around even if `n` is int64. Its magnitude is at most `grid[0] * 1024 + 1024`, so the
 condition is that this stays below 2 ** 31. Only arithmetic that reaches an address, a mask or the
-control flow counts. What the kernel does to its data is its own business.
+control flow counts. Arithmetic on the kernel's data is not checked.
 """
 
 import re
@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 PROGRAMS = {"x": "{0}", "y": "{1}", "z": "{2}"}
 
 Bound = int | str | None  # of a magnitude: a number, an expression over the call, or unknown
-_LONGEST_BOUND = 500
+_MAX_BOUND_LENGTH = 500
 
 _NAME = r"%[\w.$#-]+"
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+\.[\w.]+)"?(.*)')
@@ -54,7 +54,7 @@ class _IrRegion:
 
 
 def _integer_bits(text: str) -> int | None:
-    """Of the last type in an operation's text, if that is an integer or a tensor of integers."""
+    """The width of the last type in an operation, if it is an integer or a tensor of them."""
     found = re.search(r"[ x]i(\d+)>?$", text.rstrip(" {"))
     return int(found[1]) if found else None
 
@@ -65,7 +65,7 @@ def _combine(spelling: str, first: Bound, second: Bound) -> Bound:
     if isinstance(first, int) and isinstance(second, int):
         return {"+": first + second, "*": first * second, "max": max(first, second)}[spelling]
     text = f"max({first}, {second})" if spelling == "max" else f"({first} {spelling} {second})"
-    return text if len(text) <= _LONGEST_BOUND else None
+    return text if len(text) <= _MAX_BOUND_LENGTH else None
 
 
 def _bound(operation: str, text: str, operands: Sequence[Bound]) -> Bound:
@@ -198,7 +198,7 @@ def _result_names(text: str) -> list[str]:
 
 
 def exactness_conditions(ttir: str, parameters: Mapping[str, str]) -> list[str] | None:
-    """The conditions under which no index overflows, or None if they cannot be told.
+    """The conditions under which no index overflows, or None if they are unknown.
 
     `parameters` has the expression that each integer parameter of the function gets.
     """

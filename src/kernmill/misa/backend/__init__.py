@@ -115,7 +115,7 @@ class IgemmBackend(AmdgcnBackend):
         runner, text = self.runner, assembly(map(self._with_code, variants))
         programs = [self.fit_program(variant) for variant in variants]
         launches = [_demands(kernel) for program in programs for kernel in program.kernels]
-        action = self.assembling(variants[0].target, launches)
+        action = self.assemble_action(variants[0].target, launches)
         action = action._replace(source_digest=digest(text.encode()), sources=[text])
         result, files = runner.obtain(action)
         used, content = iter(result.value.resources), files[CODE_OBJECT]
@@ -127,7 +127,7 @@ class IgemmBackend(AmdgcnBackend):
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         if isinstance(program := self.program(variant), str):
             return Action(reject, program, None)
-        return self.assembling(variant.target, [*map(_demands, program.kernels)])
+        return self.assemble_action(variant.target, [*map(_demands, program.kernels)])
 
     def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         program, names = self.fit_program(variant), _tensor_names(variant)
