@@ -1,17 +1,14 @@
 """Reads `data`: what verification may draw for an input."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
-from kernmill_runtime.signature import Argument, Signature
-
-from ..model.spec import DataRule, Types
+from ..model.spec import DataRule
 from . import keys
 from .backend_keys import ConfigContext
 from .document import Fields, YamlNode
-from .names import Namespace
 from .paths import read_function
+from .signature import KernelScope
 
 _SPECIALS = ("nan", "inf", "-inf")
 _UNBOUNDED = ("inf", "-inf", "+inf")
@@ -22,18 +19,17 @@ def _plain(text: str) -> str:
     return text.lower().replace(".", "")
 
 
-def _read_range(node: YamlNode, signature: Signature, namespace: Namespace) -> list[str | None]:
+def _read_range(node: YamlNode, kernel: KernelScope) -> list[str | None]:
     texts = [text for text, _ in node.joined_items()]
     if len(texts) != 2:
         raise node.error("write a range as [low, high]")
     with contextlib.suppress(ValueError):
         if float(texts[0]) >= float(texts[1]):
             raise node.error(f"the range [{texts[0]}, {texts[1]}] is empty")
+    signature, check = kernel.signature, kernel.namespace.check
     known = [*signature.sizes, *signature.options, *(scalar.name for scalar in signature.scalars)]
     return [
-        None
-        if _plain(text) in _UNBOUNDED
-        else namespace.check(node.clause(text), known).expression.text
+        None if _plain(text) in _UNBOUNDED else check(node.clause(text), known).expression.text
         for text in texts
     ]
 
@@ -47,9 +43,7 @@ def _read_special(node: YamlNode) -> list[str]:
     return list(_SPECIALS) if node.boolean() else []
 
 
-def _read_rule(
-    node: YamlNode, signature: Signature, namespace: Namespace, context: ConfigContext
-) -> DataRule:
+def _read_rule(node: YamlNode, kernel: KernelScope, context: ConfigContext) -> DataRule:
     if not node.is_mapping:
         if node.is_list or node.text() != "positive":
             raise node.error(f"write `positive`, or a mapping with {', '.join(keys.DATA)}")
@@ -58,33 +52,24 @@ def _read_rule(
     if "range" in fields and "generator" in fields:
         raise node.error(f"give {node.label} a range or a generator, not both")
     rule: dict[str, Any] = {
-        "range": fields.read("range", lambda n: _read_range(n, signature, namespace), None),
+        "range": fields.read("range", lambda n: _read_range(n, kernel), None),
         "generator": fields.read("generator", lambda n: read_function(n, context), None),
         "special": fields.read("special", _read_special, None),
     }
     return {key: value for key, value in rule.items() if value}
 
 
-def _check_applies(
-    rule: DataRule, argument: Argument, types: Sequence[Types], node: YamlNode
-) -> None:
-    if argument.shape is None:
-        raise node.error(f"{argument.name} is a scalar; limit it in `requires`")
-    if "special" in rule and not any(argument.dtype(each).is_float for each in types):
-        raise node.error(f"{argument.name} holds no floats, so it has no NaN or infinity")
-
-
-def read_data(
-    node: YamlNode,
-    signature: Signature,
-    types: Sequence[Types],
-    namespace: Namespace,
-    context: ConfigContext,
-) -> dict[str, DataRule]:
-    given = {a.name: a for a in signature.arguments.values() if a.role != "output"}
+def read_data(node: YamlNode, kernel: KernelScope, context: ConfigContext) -> dict[str, DataRule]:
+    if not kernel.namespace.is_complete:
+        return {}
+    given = {a.name: a for a in kernel.signature.arguments.values() if a.role != "output"}
     rules = {}
     for name, value in node.mapping(given).items():
         with node.collecting_errors():
-            rules[name] = _read_rule(value, signature, namespace, context)
-            _check_applies(rules[name], given[name], types, value)
+            rules[name] = _read_rule(value, kernel, context)
+            has_floats = any(given[name].dtype(types).is_float for types in kernel.types)
+            if given[name].shape is None:
+                value.report(f"{name} is a scalar; limit it in `requires`")
+            elif "special" in rules[name] and not has_floats:
+                value.report(f"{name} holds no floats, so it has no NaN or infinity")
     return rules

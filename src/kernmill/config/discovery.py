@@ -6,21 +6,10 @@ from collections.abc import Iterable
 
 from ..cache.entry_points import CONFIG_READERS, cached_entry_point_names
 from ..errors import BuildError
-from ..model.project import CONFIGS, GENERATED
+from ..model.project import CONFIGS, SHARED_OUTPUTS, kernel_folder
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _KERNEL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
-_RESERVED_NAMES = (
-    "bundle",
-    "clib",
-    "dist",
-    "report.json",
-    "report.html",
-    "bench.json",
-    "kit.pyz",
-    "junit.xml",
-    "compile_commands.json",
-)
 
 
 def check_kernel_name(name: str, place: str) -> None:
@@ -29,17 +18,16 @@ def check_kernel_name(name: str, place: str) -> None:
             f"{place}: a config's name is its kernel's, so rename it with up to 100 ASCII "
             "letters, digits, `_`, `-` and `.`"
         )
-    if name.lower() in _RESERVED_NAMES:
-        raise BuildError(f"{place}: rename it; {GENERATED}/{name} is taken by other output")
+    if kernel_folder(name.lower()) in SHARED_OUTPUTS:
+        raise BuildError(f"{place}: rename it; {kernel_folder(name)} is taken by other output")
 
 
 def reader_name(path: str) -> str | None:
     """The entry point that reads this file, if an installed package has one for its suffix."""
     suffix = os.path.splitext(path)[1].lower()
-    is_other = suffix and suffix not in _YAML_SUFFIXES
-    return (
-        suffix[1:] if is_other and suffix[1:] in cached_entry_point_names(CONFIG_READERS) else None
-    )
+    if not suffix or suffix in _YAML_SUFFIXES:
+        return None
+    return suffix[1:] if suffix in config_suffixes() else None
 
 
 def config_suffixes() -> tuple[str, ...]:

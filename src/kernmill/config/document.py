@@ -57,8 +57,12 @@ class Document:
         if self.errors:
             raise BuildError("\n".join(sorted(self.errors, key=line)))
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.errors) >= MAX_ERRORS
+
     def report(self, error: BuildError) -> None:
-        if len(self.errors) < MAX_ERRORS:
+        if not self.is_full:
             self.errors[str(error)] = None
 
 
@@ -141,9 +145,7 @@ class YamlNode:
         for name, value in entries.items():
             if keys is None or name in keys:
                 known[name] = value
-            elif (
-                not self._only_holds_anchors(name, value) and len(self.document.errors) < MAX_ERRORS
-            ):
+            elif not self._only_holds_anchors(name, value) and not self.document.is_full:
                 value.report(f"unknown key {name} in {self.label}{suggestion(name, keys)}")
                 # Read it as the key that was probably meant, to avoid follow-on errors.
                 for meant in difflib.get_close_matches(name, keys, n=1):
@@ -223,7 +225,8 @@ class YamlNode:
         pieces: list[str] = []
         depth = 0
         for item in self.items():
-            pieces.append(item._as_written() if pieces else item.text())
+            keeps_quotes = pieces and item._is_quoted
+            pieces.append(repr(item.text()) if keeps_quotes else item.text())
             depth += pieces[-1].count("(") - pieces[-1].count(")")
             if depth <= 0:
                 yield ", ".join(pieces), item
@@ -237,9 +240,6 @@ class YamlNode:
             with self.collecting_errors():
                 clauses.append(item.clause(text))
         return tuple(clauses)
-
-    def _as_written(self) -> str:
-        return repr(self.text()) if self._is_quoted else self.text()
 
 
 class Fields:
@@ -262,6 +262,9 @@ class Fields:
             with self.node.collecting_errors():
                 return reader(self._nodes[key])
         return default
+
+    def clauses(self, key: str) -> tuple[Clause, ...]:
+        return self.read(key, YamlNode.clauses, ())
 
     def require(self, *keys: str) -> None:
         for key in keys:

@@ -1,58 +1,33 @@
 """Reads one entry of `implementations`."""
 
 import difflib
+import functools
 import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kernmill_runtime.signature import Signature
 
 from ..errors import suggestion
 from ..model.combinations import check_space
-from ..model.spec import BackendTraits, Clause, Implementation, Types, Value, Workload
+from ..model.spec import BackendTraits, Implementation, Types, Value
 from ..model.targets import find_target
 from . import keys, names
 from .backend_keys import ConfigContext, KeyScope, declared_keys, read_options
-from .document import MAX_ERRORS, Fields, YamlNode
+from .document import Fields, YamlNode
 from .launches import read_launches, read_workspace, required_geometry
 from .let import read_let
 from .names import TARGET_NAMES, Namespace
 from .paths import read_sources
-from .shapes import read_shapes
-from .signature import read_types
-from .spread import read_spread
-from .values import check_macro_name, read_values
+from .shapes import read_shapes, read_spread
+from .signature import KernelScope, check_macro_name, read_types, read_values
 
 MAX_OPTION_COMBINATIONS = 4096
 # Replaces a misspelt backend, so that the keys which all backends share are still checked.
 _UNKNOWN_BACKEND = BackendTraits(
     "", ("cpu", "nvidia", "amd"), ("host",), geometry=tuple(keys.GEOMETRY)
 )
-
-
-@dataclass(frozen=True)
-class KernelScope:
-    """What an implementation inherits from its kernel."""
-
-    signature: Signature
-    types: tuple[Types, ...]
-    shapes: tuple[Workload, ...]
-    namespace: Namespace
-    is_valid: bool  # types and signature had no errors
-    spread: tuple[Workload, ...] = ()
-    has_formula: bool = False
-
-    def read_spread(self, node: YamlNode) -> tuple[Workload, ...]:
-        return (
-            read_spread(node, self.signature, self.is_valid) if self.namespace.is_complete else ()
-        )
-
-    def read_shapes(self, node: YamlNode, types: Sequence[Types]) -> tuple[Workload, ...]:
-        if not self.namespace.is_complete:  # the sizes that a shape must give are unknown
-            return ()
-        return read_shapes(node, self.signature, types, self.is_valid)
 
 
 def read_targets(node: YamlNode, backend: BackendTraits) -> tuple[str, ...]:
@@ -130,16 +105,13 @@ def check_name(name: str, node: YamlNode) -> None:
         node.report("name an implementation with up to 40 ASCII letters, digits, `_` and `-`")
 
 
-def _resembles_shared_key(key: str) -> bool:
-    return bool(difflib.get_close_matches(key, keys.IMPLEMENTATION, cutoff=0.8))
-
-
 def _read_fields(node: YamlNode, backend: BackendTraits, has_formula: bool) -> Fields:
     """Reports unknown keys, missing keys, and those that do not go with a formula."""
     own = (*backend.geometry, *declared_keys(backend.options))
     unchecked = []
     if not backend.name:  # any key may be the unknown backend's, unless it looks like a typo
-        unchecked = [key for key in node.mapping() if not _resembles_shared_key(key)]
+        near = functools.partial(difflib.get_close_matches, cutoff=0.8)
+        unchecked = [key for key in node.mapping() if not near(key, keys.IMPLEMENTATION)]
     fields = Fields(node, (*keys.IMPLEMENTATION, *own, *unchecked))
     fields.require("backend")
     if has_formula and "source" not in fields:
@@ -158,46 +130,42 @@ def _read_fields(node: YamlNode, backend: BackendTraits, has_formula: bool) -> F
     return fields
 
 
-def _read_implementation(
+def read_implementation(
     name: str, node: YamlNode, kernel: KernelScope, context: ConfigContext
 ) -> Implementation:
     check_name(name, node)
     errors, namespace = node.document.errors, kernel.namespace
+    namespace.tunables, namespace.abbreviations = (), {}  # forget the last implementation's
     backend = _read_backend(node, context)
     fields = _read_fields(node, backend, kernel.has_formula)
     is_generated = kernel.has_formula and "source" not in fields
-
-    def clauses(key: str) -> tuple[Clause, ...]:
-        return fields.read(key, YamlNode.clauses, ())
 
     errors_before = len(errors)
     tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
         "tunables", lambda each: _read_tunables(each, namespace), ({},)
     )
-    tunable_names = list(dict.fromkeys(key for group in tunables for key in group))
+    namespace.tunables = list(dict.fromkeys(key for group in tunables for key in group))
     dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
     constant_names = [
-        *(key for key in tunable_names if all(key in group for group in tunables)),
+        *(key for key in namespace.tunables if all(key in group for group in tunables)),
         *(keys.FORMULA_TUNABLES.get(backend.name, ()) if is_generated else ()),
         *names.type_names(kernel.types[0]),
         *TARGET_NAMES,
         *(option for option in kernel.signature.options if option not in dynamic),
     ]
     call_names = [*namespace.kinds, *constant_names]
-    conditions = clauses("constraints")
+    conditions = fields.clauses("constraints")
     read_let(fields["let"], namespace, call_names, tunables, conditions)
-    known = [*constant_names, *tunable_names]
+    known = [*constant_names, *namespace.tunables]
     constraints = tuple(namespace.check_constant(each, known, True) for each in conditions)
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: read_targets(n, backend), backend.default_targets)
     can_expand = namespace.is_complete and targets and len(errors) == errors_before
 
-    workspace = read_workspace(
-        fields["workspace"], kernel.types, namespace, call_names, tunable_names
-    )
+    workspace = read_workspace(fields["workspace"], kernel, call_names)
     scratch = {each.tensor.name: each.tensor for each in workspace}
     tensors = {tensor.name: tensor for tensor in kernel.signature.tensors} | scratch
-    scope = KeyScope(context, namespace, tensors, call_names, constant_names, tunable_names)
+    scope = KeyScope(context, namespace, tensors, call_names, constant_names, namespace.tunables)
     backend_options = read_options(backend.options, fields, scope)
     known = [*call_names, *scratch, *backend_options.defined_names]
     if not backend.name:  # the unknown backend's own keys may define names, as `descriptors` does
@@ -219,27 +187,18 @@ def _read_implementation(
         options=_combine_options(kernel.signature, dynamic, node),
         dynamic=dynamic,
         tunables=tunables,
-        shapes=fields.read("shapes", lambda each: kernel.read_shapes(each, types), kernel.shapes),
-        spread=fields.read("spread", kernel.read_spread, kernel.spread),
+        shapes=fields.read("shapes", lambda n: read_shapes(n, kernel, types), kernel.shapes),
+        spread=fields.read("spread", lambda n: read_spread(n, kernel), kernel.spread),
         constraints=constraints,
-        guards=tuple(namespace.check(each, call_names, True) for each in clauses("guard")),
-        suits=tuple(namespace.check(each, call_names, True) for each in clauses("suits")),
+        guards=tuple(namespace.check(each, call_names, True) for each in fields.clauses("guard")),
+        suits=tuple(namespace.check(each, call_names, True) for each in fields.clauses("suits")),
         abbreviations=namespace.abbreviations,
         launches=launches,
-        workspace=workspace,
+        workspace=tuple(workspace),
         atomic=fields.read("atomic", YamlNode.boolean, False),
         is_optional=fields.read("optional", YamlNode.boolean, False),
     )
-    if can_expand and not is_generated and len(errors) < MAX_ERRORS:
+    if can_expand and not is_generated and not node.document.is_full:
         with node.collecting_errors():
             check_space(implementation)
     return implementation
-
-
-def read_implementation(
-    name: str, node: YamlNode, kernel: KernelScope, context: ConfigContext
-) -> Implementation:
-    try:
-        return _read_implementation(name, node, kernel, context)
-    finally:
-        kernel.namespace.abbreviations = {}  # the names in `let` belong to one implementation

@@ -138,23 +138,13 @@ FORMULA_IMPLEMENTATION = (
     "backend", "targets", "optional", "types", "shapes", "spread", "tunables", "constraints", "let",
     "guard", "suits", "grid", "flags", "openmp",
 )  # fmt: skip
-_TILES = ("BLOCK", "TILE", "WIDTH", "BM", "BN", "SPLIT", "CHUNK")
-FORMULA_TUNABLES = {
-    "c": (*_TILES, "LANES", "ACROSS", "ROWS"),
-    "triton": (
-        *_TILES,
-        "ROWS",
-        "COLUMNS",
-        "HOLD",
-        "DEPTH",
-        "RESULTS",
-        "PARTS",
-        "BK",
-        "WIDE",
-        "SHALLOW",
-        "num_warps",
-    ),
-}
+# The tunables of the code that is generated for each backend, with their defaults.
+_FOR_C = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "BN": 64}
+_FOR_C |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
+_FOR_TRITON = {"BLOCK": 2048, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
+_FOR_TRITON |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
+_FOR_TRITON |= {"RESULTS": 16, "PARTS": 64, "WIDE": 0, "SHALLOW": 0, "num_warps": 4}
+FORMULA_TUNABLES = {"c": _FOR_C, "triton": _FOR_TRITON}
 # The only top-level keys of a config whose backend has a KernelReader.
 WITH_KERNEL_READER = ("description", "tolerance", "timeout", "on_failure", "implementations")
 

@@ -1,13 +1,13 @@
 """Reads how an implementation is launched, and the workspace that its launches share."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from ..model.spec import BackendTraits, Clause, LaunchSpec, Types, Workspace
+from ..model.spec import BackendTraits, Clause, LaunchSpec, Workspace
 from . import keys
 from .document import Fields, YamlNode
 from .names import Namespace
-from .signature import read_declaration
+from .signature import KernelScope, read_declaration
 
 MAX_LAUNCHES = 64
 _QUALIFIED = r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)*"
@@ -24,8 +24,7 @@ def _read_entry(node: YamlNode) -> str:
 
 def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
     def clauses(key: str) -> tuple[Clause, ...]:
-        found: tuple[Clause, ...] = fields.read(key, YamlNode.clauses, ())
-        return tuple(namespace.check(clause, known, allow_dtypes=True) for clause in found)
+        return tuple(namespace.check(c, known, allow_dtypes=True) for c in fields.clauses(key))
 
     def axes(key: str) -> tuple[Clause, ...]:
         if len(found := clauses(key)) > 3:
@@ -63,33 +62,24 @@ def read_launches(
     return tuple(launches) or (_read_launch(fields, namespace, known),)
 
 
-def _read_one_workspace(name: str, node: YamlNode, types: Sequence[Types]) -> Workspace:
+def _read_scratch(
+    name: str, node: YamlNode, kernel: KernelScope, known: Sequence[str]
+) -> Workspace:
+    kernel.namespace.check_unused(name, node, "a workspace")
     fields = node.mapping(keys.WORKSPACE) if node.is_mapping else {"type": node}
-    tensor, default = read_declaration(
-        name, "workspace", fields.get("type", node.with_text("")), types
-    )
+    declaration = fields.get("type", node.with_text(""))
+    tensor, default = read_declaration(name, "workspace", declaration, kernel.types)
     is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
     if tensor.is_optional or tensor.has_optional_axis or (default and default.number() != 0):
         raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
-    return Workspace(tensor, is_zeroed or default is not None, node.place)
+    sizes = (Clause(size, node.place) for size in tensor.shape or ())
+    shape = tuple(kernel.namespace.check(size, known, True).expression for size in sizes)
+    return Workspace(tensor._replace(shape=shape), is_zeroed or default is not None, node.place)
 
 
-def read_workspace(
-    node: YamlNode,
-    types: Sequence[Types],
-    namespace: Namespace,
-    known: Sequence[str],
-    tunables: Collection[str],
-) -> tuple[Workspace, ...]:
+def read_workspace(node: YamlNode, kernel: KernelScope, known: Sequence[str]) -> list[Workspace]:
     workspace = []
-    with namespace.declaring():
+    with kernel.namespace.declaring():
         for name, each in node.mapping().items():
-            namespace.check_unused(name, each, "a workspace")
-            if name in tunables:
-                raise each.error(f"{name} is already a tunable, so it cannot be a workspace")
-            workspace.append(_read_one_workspace(name, each, types))
-            if sizes := (tensor := workspace[-1].tensor).shape:
-                checked = (namespace.check(Clause(size, each.place), known, True) for size in sizes)
-                tensor = tensor._replace(shape=tuple(clause.expression for clause in checked))
-                workspace[-1] = workspace[-1]._replace(tensor=tensor)
-    return tuple(workspace)
+            workspace.append(_read_scratch(name, each, kernel, known))
+    return workspace

@@ -65,8 +65,6 @@ def read_let(
     with namespace.declaring():
         for name, each in node.mapping().items():
             namespace.check_unused(name, each, "a name in `let`")
-            if any(name in group for group in tunables):
-                raise each.error(f"{name} is already a tunable, so it cannot be a name in `let`")
             fields = Fields(each, keys.LEAST) if each.is_mapping else None
             if each.is_null or each.is_list or (fields and "least" not in fields):
                 raise each.error(f"{name} is an expression, or {{least: an expression}}")
@@ -77,7 +75,6 @@ def read_let(
             namespace.check(term, known, allow_dtypes=True)
             if fields:
                 with each.locating_errors():
-                    definition = _least(
-                        definition, tunables, [*map(namespace.expanded, constraints)]
-                    )
+                    expanded = [namespace.expanded(clause) for clause in constraints]
+                    definition = _least(definition, tunables, expanded)
             namespace.abbreviations[name] = definition

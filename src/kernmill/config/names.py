@@ -18,12 +18,6 @@ TARGET_NAMES = ("target", "target.name", "target.vector_bytes", "target.warp_siz
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def identifier(name: str, node: YamlNode, what: str) -> str:
-    if not _IDENTIFIER.fullmatch(name):
-        raise node.error(f"{what} is named with ASCII letters, digits and `_`, unlike `{name}`")
-    return name
-
-
 def type_names(variables: Iterable[str]) -> list[str]:
     facts = ("", ".name", ".size", ".bits")
     return [f"{variable}{fact}" for variable in variables for fact in facts]
@@ -46,7 +40,9 @@ class Namespace:
         self._document = document
         self.kinds: dict[str, str] = {}  # what each name is, such as "a size"
         self.is_complete = True  # False once a declaration could not be read
-        self.abbreviations: dict[str, Expression] = {}  # the current implementation's `let`
+        # The current implementation's own names: its tunables, and those in its `let`.
+        self.tunables: Collection[str] = ()
+        self.abbreviations: dict[str, Expression] = {}
 
     def _report(self, clause: Clause, message: str) -> None:
         self._document.report(BuildError(f"{clause.place}: {message}"))
@@ -99,16 +95,19 @@ class Namespace:
             self._document.report(error)
             self.is_complete = False
 
-    def check_unused(self, name: str, node: YamlNode, what: str) -> str:
-        identifier(name, node, what)
+    def check_unused(self, name: str, node: YamlNode, what: str) -> None:
+        if not _IDENTIFIER.fullmatch(name):
+            raise node.error(f"{what} is named with ASCII letters, digits and `_`, unlike `{name}`")
         if keyword.iskeyword(name) or name in ("true", "false", "target"):
             raise node.error(f"{name} is a reserved word, so {what} cannot have that name")
         if name in self.abbreviations:
             raise node.error(f"{name} is already a name in `let`, so it cannot be {what}")
         if name in self.kinds:
             raise node.error(f"{name} is already {self.kinds[name]}, so it cannot be {what}")
-        return name
+        if name in self.tunables:
+            raise node.error(f"{name} is already a tunable, so it cannot be {what}")
 
     def define(self, name: str, node: YamlNode, what: str) -> str:
-        self.kinds[self.check_unused(name, node, what)] = what
+        self.check_unused(name, node, what)
+        self.kinds[name] = what
         return name

@@ -4,23 +4,42 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
-from ..model.spec import DataRule, Implementation, KernelSpec, Trim, Types
+from ..model.spec import Implementation, KernelSpec, Peer, Trim, Types
 from ..model.targets import find_target
 from ..util.quantities import parse_share, parse_size
 from . import keys, names
 from .backend_keys import BackendInfo, ConfigContext
 from .data import read_data
 from .document import Document, Fields, YamlNode
-from .implementation import KernelScope, read_implementation
+from .implementation import read_implementation
 from .loading import load_tree
 from .names import Namespace
 from .paths import read_function
-from .peers import read_peers
-from .signature import read_signature, read_types
+from .shapes import read_shapes, read_spread
+from .signature import KernelScope, read_signature, read_types
+
+_FRAMEWORKS = ("numpy", "torch", "cupy")
+
+
+def _read_peer(framework: str, node: YamlNode, context: ConfigContext) -> Peer:
+    if ":" in node.text():
+        return Peer(framework, *read_function(node, context))
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", node.text(), re.ASCII):
+        raise node.error(f"write a peer as `{framework}.function` or `file.py:function`")
+    return Peer(framework, None, node.text())
+
+
+def _read_peers(node: YamlNode, context: ConfigContext) -> tuple[Peer, ...]:
+    return tuple(
+        peer
+        for framework, listed in node.mapping(_FRAMEWORKS).items()
+        for peer in listed.read_items(functools.partial(_read_peer, framework, context=context))
+    )
 
 
 class ParsedConfig(NamedTuple):
@@ -109,30 +128,26 @@ def _read_kernel(name: str, path: str, fields: Fields, context: ConfigContext) -
         types = _read_kernel_types(fields["types"], namespace)
     signature = read_signature(fields, types, namespace)
     is_valid = len(root.document.errors) == errors_before
-    kernel = KernelScope(signature, types, (), namespace, is_valid, has_formula=has_formula)
-    shapes = kernel.read_shapes(fields["shapes"], types)
-    spread = fields.read("spread", kernel.read_spread, kernel.spread)
-    kernel = dataclasses.replace(kernel, shapes=shapes, spread=spread)
+    kernel = KernelScope(signature, types, namespace, is_valid, has_formula)
+    kernel = kernel._replace(
+        shapes=read_shapes(fields["shapes"], kernel, types),
+        spread=fields.read("spread", lambda node: read_spread(node, kernel), ()),
+    )
     known = [*namespace.kinds, *names.type_names(types[0])]
-
-    def data(node: YamlNode) -> dict[str, DataRule]:
-        arguments = signature, types, namespace, context
-        return read_data(node, *arguments) if namespace.is_complete else {}
-
     spec = KernelSpec(
         name=name,
         path=path,
         signature=signature,
         types=types,
         reference=fields.read("reference", lambda n: read_function(n, context), ("", "")),
-        data=fields.read("data", data, {}),
+        data=fields.read("data", lambda node: read_data(node, kernel, context), {}),
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
         build=fields.read("build", lambda node: node.choice("all", "tuned"), "all"),
         trim=fields.read("trim", _read_trim, Trim()),
         implementations=fields.read(
             "implementations", lambda node: _read_implementations(node, kernel, context), ()
         ),
-        peers=fields.read("peers", lambda node: read_peers(node, context), ()),
+        peers=fields.read("peers", lambda node: _read_peers(node, context), ()),
     )
     return ParsedConfig(spec, fields, has_formula and is_valid)
 

@@ -6,22 +6,73 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.dispatch import convert_scalar
 from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import Argument, Signature, layout_option, presence_option
 
 from ..errors import suggestion
-from ..model.spec import Clause, Types
+from ..model.spec import Clause, Types, Value, Workload
 from . import keys, names
 from .document import Fields, YamlNode
 from .names import Namespace, read_dtype
-from .values import check_macro_name, read_values
 
+_TEMPLATE_NAMES = ("name", "signature")
+# A value may become the body of a macro, and must end where its line does.
+_BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f]|/\*|//|\\$")
 MAX_TYPE_COMBINATIONS = 4096
 _ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
 _DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(\?)?\s*(?:=\s*(\S+))?", re.DOTALL)
 _OPTIONAL_AXIS = re.compile(r"^\s*([A-Za-z_]\w*)\s*\?(?=\s*(,|$))")
+
+
+class KernelScope(NamedTuple):
+    """What the keys that are read after the signature may refer to, and inherit."""
+
+    signature: Signature
+    types: tuple[Types, ...]
+    namespace: Namespace
+    is_valid: bool  # types and signature had no errors, so shapes can be checked against them
+    has_formula: bool
+    shapes: tuple[Workload, ...] = ()
+    spread: tuple[Workload, ...] = ()
+
+
+def check_macro_name(name: str, node: YamlNode, what: str) -> None:
+    if name in _TEMPLATE_NAMES:
+        raise node.error(f"templates already get {name}, so rename this {what}")
+
+
+def _check_is_one_value(text: str, node: YamlNode, what: str) -> None:
+    """Refuses a list without brackets: as one string, `false, true` would silently be true.
+
+    `A | B` is allowed for a tunable, since it may be a C expression.
+    """
+    listed = text
+    if what == "option":
+        listed = "false, true" if text == "bool" else re.sub(r" *\| *", ", ", text)
+    if re.fullmatch(r"[\w.+-]+( *, *[\w.+-]+)+", listed):
+        raise node.error(f"write several values as a list: [{listed}]")
+
+
+def read_values(node: YamlNode, what: str) -> tuple[Value, ...]:
+    """The values of an option or a tunable."""
+    values = {}
+    # Read `[on, off]` as booleans, because as strings both would be true.
+    are_booleans = all(item.is_boolean for item in node.items())
+    for item in node.items():
+        value = item.boolean() if are_booleans else item.value()
+        if isinstance(value, str) and not node.is_list:
+            _check_is_one_value(value, item, what)
+        if isinstance(value, str) and _BREAKS_A_LINE.search(value):
+            raise item.error(f"a value of {node.label} must be one line, with no C comment in it")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise item.error(f"a value of {node.label} must be finite")
+        values[repr(value)] = value
+    if not values:
+        raise node.error(f"the {what} {node.label} has no values")
+    return tuple(values.values())
 
 
 def read_types(node: YamlNode) -> tuple[Types, ...]:
@@ -48,14 +99,6 @@ def _read_axes(text: str, node: YamlNode) -> tuple[Expression, ...]:
     if not isinstance(whole.tree, ast.List):
         raise node.error(f"`{whole.text}` is not a list of sizes")
     return tuple(node.clause(ast.unparse(axis)).expression for axis in whole.tree.elts)
-
-
-def _read_default(argument: Argument, default: YamlNode, types: Sequence[Types]) -> float:
-    number = default.number()
-    with default.locating_errors():
-        for combination in types:
-            convert_scalar(f"the default of {argument.name}", argument.dtype(combination), number)
-    return number
 
 
 def read_declaration(
@@ -109,7 +152,11 @@ def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types])
     if argument.shape is not None:
         raise node.error(f"only an input scalar can have a default, and {name} is not one")
     with node.collecting_errors():
-        return argument._replace(default=_read_default(argument, default, types))
+        number = default.number()
+        with default.locating_errors():
+            for combination in types:
+                convert_scalar(f"the default of {name}", argument.dtype(combination), number)
+        argument = argument._replace(default=number)
     return argument
 
 
@@ -117,9 +164,8 @@ def _check_in_place(output: Argument, arguments: Sequence[Argument], node: YamlN
     inputs = {a.name: a for a in arguments if a.role == "input" and a.shape is not None}
     for name in output.in_place:
         if name not in inputs:
-            node.report(
-                f"in_place names {name}, which is no input tensor{suggestion(name, inputs)}"
-            )
+            hint = suggestion(name, inputs)
+            node.report(f"in_place names {name}, which is no input tensor{hint}")
         elif inputs[name].is_transposable:
             node.report(f"{name} is transposable, so {output.name} cannot be in place of it")
         elif len(inputs[name].shape or ()) != len(output.shape or ()):
@@ -131,12 +177,11 @@ def _check_optional_axis(signature: Signature, nodes: Mapping[str, YamlNode]) ->
     if (axis := signature.optional_axis) is None:
         return
     marked = [tensor for tensor in signature.tensors if tensor.has_optional_axis]
+    node = nodes[marked[0].name]
     if axis not in signature.free_sizes:
-        nodes[marked[0].name].report(
-            f"{axis} is no size that a call gives, so it cannot be optional"
-        )
+        node.report(f"{axis} is no size that a call gives, so it cannot be optional")
     elif all(tensor.role == "output" or tensor.is_optional for tensor in marked):
-        nodes[marked[0].name].report(f"{axis}? must also be in a tensor that every call passes")
+        node.report(f"{axis}? must also be in a tensor that every call passes")
     for tensor in signature.tensors:
         first = tensor.shape[0].text if tensor.shape else None
         if tensor.has_optional_axis and first != axis:
@@ -204,7 +249,7 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     sizes = [name for name, kind in namespace.kinds.items() if kind == "a size"]
     for clause in (*(axis for axis, _ in axes), *derived.values()):
         namespace.check(clause, [*sizes, *integers, *names.type_names(types[0])])
-    requires: tuple[Clause, ...] = fields.read("requires", YamlNode.clauses, ())
+    requires = fields.clauses("requires")
     for clause in requires:
         namespace.check(clause, [*namespace.kinds, *names.type_names(types[0])])
     ordered: dict[str, Expression] = fields.read(

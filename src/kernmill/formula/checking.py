@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernmill_runtime.dtypes import DTYPES
 
 from ..errors import BuildError
-from .operations import ARITY, BITWISE, COMPARISONS, ON_FLOATS, SHIFTS, converted
+from .operations import ARITY, BITWISE, COMPARISONS, ON_FLOATS, SHIFTS, converted, is_narrow
 from .ops import (
     INDEX,
     Accumulate,
@@ -27,7 +27,8 @@ from .ops import (
     reads,
 )
 
-_INDEX_NODES = (ast.BinOp, ast.UnaryOp, ast.Name, ast.Load, ast.Add, ast.Sub, ast.Mult, ast.USub)
+_INDEX_NODES = ast.BinOp | ast.UnaryOp | ast.Name | ast.Load
+_INDEX_OPERATORS = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod | ast.USub
 
 
 def _require(condition: object, message: str) -> None:
@@ -35,8 +36,11 @@ def _require(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
-def _is_narrow(dtype: str) -> bool:
-    return dtype != INDEX and DTYPES[dtype].is_float and DTYPES[dtype].size < 4
+def _is_value_of(number: float, dtype: str) -> bool:
+    """A float may be rounded, but an integer or a bool must be exact."""
+    if dtype == INDEX:
+        return False
+    return DTYPES[dtype].is_float or repr(float(converted(number, dtype))) == repr(float(number))
 
 
 def _is_index_node(node: ast.AST) -> bool:
@@ -45,18 +49,16 @@ def _is_index_node(node: ast.AST) -> bool:
             return type(value) is int
         case ast.Call(func=ast.Name(id="min"), args=[_, _], keywords=[]):
             return True
-    return isinstance(node, (*_INDEX_NODES, ast.FloorDiv, ast.Mod))
+    return isinstance(node, _INDEX_NODES | _INDEX_OPERATORS)
 
 
 def _check_arithmetic(op: Arithmetic, given: Sequence[str]) -> None:
     _require(op.operation in ARITY, f"the operations are {', '.join(ARITY)}")
     _require(len(given) == ARITY[op.operation], f"it takes {ARITY[op.operation]} operands")
     if op.operation == "cast":
-        is_narrow = _is_narrow(op.dtype) or _is_narrow(given[0])
-        _require(
-            not is_narrow or "float32" in (op.dtype, *given),
-            "a narrow float can be cast only to and from float32",
-        )
+        if is_narrow(op.dtype) or is_narrow(given[0]):
+            has_float32 = "float32" in (op.dtype, given[0])
+            _require(has_float32, "a narrow float can be cast only to and from float32")
         _require(op.dtype not in ("bool", INDEX), "nothing is cast to a bool or an index")
         return
     if op.operation == "where":
@@ -66,16 +68,14 @@ def _check_arithmetic(op: Arithmetic, given: Sequence[str]) -> None:
     _require(len(set(given)) == 1, f"its operands are {' and '.join(given)}")
     _require(op.dtype == result, f"its result is {result}")
     is_bitwise = op.operation in (*BITWISE, "invert")
-    if dtype == INDEX or _is_narrow(dtype):
+    if dtype == INDEX or is_narrow(dtype):
         is_supported = False
     elif DTYPES[dtype].is_float:
         is_supported = not is_bitwise and op.operation not in SHIFTS
+    elif dtype == "bool":
+        is_supported = is_bitwise or op.operation == "where"
     else:
-        is_supported = (
-            is_bitwise or op.operation == "where"
-            if dtype == "bool"
-            else op.operation not in ON_FLOATS
-        )
+        is_supported = op.operation not in ON_FLOATS
     _require(is_supported, f"it does not take {dtype}; cast first")
 
 
@@ -90,9 +90,8 @@ class _LaunchChecker:
         self._varying: set[str] = set()  # the values that differ from lane to lane
         self._loops: list[Loop] = []
         self._ended: set[Loop] = set()
-        self._open: dict[
-            str, tuple[int, bool]
-        ] = {}  # unfinished accumulators: (loop depth, is fed)
+        # The unfinished accumulators, each with its loop depth and whether it has been fed.
+        self._open: dict[str, tuple[int, bool]] = {}
         self._previous: Op | None = None
         self._follows_parallel_loop = False
 
@@ -112,6 +111,9 @@ class _LaunchChecker:
         for name in reads(Index("", text)):
             _require(self._dtype(name) == INDEX, f"{name} is no index")
 
+    def _tensor(self, name: str, dtype: str) -> None:
+        _require(self._tensors.get(name) == dtype, f"{name} is no tensor of {dtype}")
+
     def _define(self, name: str, dtype: str) -> None:
         _require(name not in self._defined, f"{name} is defined twice")
         _check_name(name, dtype)
@@ -124,26 +126,24 @@ class _LaunchChecker:
         _require(loop.lanes is None or loop.lanes in self._tunables, "its lanes are no tunable")
         _require(self._varying.isdisjoint(reads(loop)), "its bounds differ from lane to lane")
         if loop.parallel or loop.once:
+            reads_only_sizes = self._launch_constants.issuperset(reads(loop))
+            _require(reads_only_sizes, "its bounds may read only sizes")
+            lacks_lanes = loop.once and not loop.lanes
             _require(
-                self._launch_constants.issuperset(reads(loop)), "its bounds may read only sizes"
-            )
-            _require(
-                loop.start == "0" and (loop.lanes or not loop.once),
-                "it needs the start 0, and lanes for once",
+                loop.start == "0" and not lacks_lanes, "it needs the start 0, and lanes for once"
             )
         if loop.parallel:
-            is_outermost = self._previous == (self._loops[-1] if self._loops else None)
-            _require(
-                is_outermost and all(each.parallel for each in self._loops),
-                "parallel loops come first, with nothing between them",
-            )
+            is_first = self._previous == (self._loops[-1] if self._loops else None)
+            is_outermost = is_first and all(each.parallel for each in self._loops)
+            _require(is_outermost, "parallel loops come first, with nothing between them")
         self._loops.append(loop)
         self._scopes.append({})
         if loop in self._ended:  # an equal loop may have the same index
             self._defined.remove(loop.index)
             self._ended.remove(loop)
         self._define(loop.index, INDEX)
-        self._varying |= {loop.index} if loop.lanes else set()
+        if loop.lanes:
+            self._varying.add(loop.index)
 
     def _leave(self) -> None:
         _require(self._loops, "no loop is open")
@@ -159,36 +159,24 @@ class _LaunchChecker:
             case Index():
                 self._index(op.expression)
             case Constant():
-                is_held = op.dtype != INDEX and repr(float(converted(op.value, op.dtype))) == repr(
-                    float(op.value)
-                )
-                _require(
-                    is_held or (op.dtype != INDEX and DTYPES[op.dtype].is_float),
-                    f"it is no {op.dtype}",
-                )
+                _require(_is_value_of(op.value, op.dtype), f"it is no {op.dtype}")
             case Load():
                 self._index(op.offset)
-                _require(
-                    self._tensors.get(op.tensor) == op.dtype,
-                    f"{op.tensor} is no tensor of {op.dtype}",
-                )
+                self._tensor(op.tensor, op.dtype)
             case Arithmetic():
                 _check_arithmetic(op, [*map(self._dtype, op.operands)])
             case Accumulator():
-                _require(
-                    op.operation in ("add", "minimum", "maximum"),
-                    "its operation must be add, minimum or maximum",
-                )
+                is_reduction = op.operation in ("add", "minimum", "maximum")
+                _require(is_reduction, "its operation must be add, minimum or maximum")
                 _check_arithmetic(Arithmetic("", op.dtype, op.operation, ()), [op.dtype] * 2)
                 self._open[op.name] = len(self._loops), False
         self._define(op.name, op.dtype)
-        self._varying |= set() if self._varying.isdisjoint(reads(op)) else {op.name}
+        if not self._varying.isdisjoint(reads(op)):
+            self._varying.add(op.name)
 
     def check(self, op: Op) -> None:
-        _require(
-            isinstance(op, End) or not self._follows_parallel_loop,
-            "it follows a parallel loop; put a barrier first",
-        )
+        if self._follows_parallel_loop:
+            _require(isinstance(op, End), "it follows a parallel loop; put a barrier first")
         match op:
             case Loop():
                 self._enter(op)
@@ -196,16 +184,11 @@ class _LaunchChecker:
                 self._leave()
             case Store():
                 self._index(op.offset)
-                dtype = self._dtype(op.value)
-                _require(
-                    self._tensors.get(op.tensor) == dtype, f"{op.tensor} is no tensor of {dtype}"
-                )
+                self._tensor(op.tensor, self._dtype(op.value))
             case Accumulate(accumulator=name):
                 depth, is_fed = self._open.get(name, (0, True))
-                _require(
-                    not is_fed and depth < len(self._loops),
-                    f"{name} is fed once, in a loop after it",
-                )
+                is_in_later_loop = depth < len(self._loops)
+                _require(not is_fed and is_in_later_loop, f"{name} is fed once, in a loop after it")
                 _require(self._dtype(op.value) == self._scopes[depth][name], "the dtypes differ")
                 counts = (self._tunables[e.lanes] for e in self._loops[depth:] if e.lanes)
                 _require(all(n.bit_count() == 1 for n in counts), "its lanes are no power of two")

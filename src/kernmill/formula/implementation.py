@@ -16,9 +16,8 @@ def implementation(
 ) -> dict[str, Any]:
     """The keys of an implementation, with its source as text. `kernmill.build` takes them."""
     if backend not in RENDERERS:
-        raise BuildError(
-            f"micro-operations cannot be rendered for {backend}{suggestion(backend, RENDERERS)}"
-        )
+        hint = suggestion(backend, RENDERERS)
+        raise BuildError(f"micro-operations cannot be rendered for {backend}{hint}")
     check(program)
     source, launches, keys = RENDERERS[backend](program, name, **options)
     scratch = (each for each in program.parameters if isinstance(each, Tensor) and each.elements)

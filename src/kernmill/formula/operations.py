@@ -68,6 +68,11 @@ def fold(operation: str, *numbers: float) -> float | None:
     return result
 
 
+def is_narrow(dtype: str) -> bool:
+    """Whether it is a float of fewer than 32 bits, which is only stored and never computed in."""
+    return dtype in DTYPES and DTYPES[dtype].is_float and DTYPES[dtype].size < 4
+
+
 def converted(number: float, dtype: str) -> float:
     """The number cast to `dtype`: integers wrap, and floats round or overflow to infinity."""
     kind = DTYPES[dtype]

@@ -1,6 +1,7 @@
 """Sizes and offsets as polynomials, so that equal ones compare equal."""
 
 import ast
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -87,13 +88,12 @@ def _summed(terms: Iterable[Term]) -> Size:
 
 ZERO, ONE = Size(), Size.of(1)
 Shape = tuple[Size, ...]
+_OPERATORS = {ast.Add: Size.__add__, ast.Sub: Size.__sub__, ast.Mult: Size.__mul__}
+_OPERATORS |= {ast.FloorDiv: Size.__floordiv__, ast.Mod: Size.__mod__}
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total = ONE
-    for size in sizes:
-        total *= size
-    return total
+    return math.prod(sizes, start=ONE)
 
 
 def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
@@ -103,10 +103,8 @@ def size_of(tree: ast.expr, names: Mapping[str, Size]) -> Size:
             return Size.of(number)
         case ast.Name(id=name) if name in names:
             return names[name]
-        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod() as how):
-            method = f"__{type(how).__name__.lower().replace('mult', 'mul')}__"
-            result: Size = getattr(size_of(tree.left, names), method)(size_of(tree.right, names))
-            return result
+        case ast.BinOp(left=left, op=how, right=right) if type(how) in _OPERATORS:
+            return _OPERATORS[type(how)](size_of(left, names), size_of(right, names))
     return Size.opaque(ast.unparse(tree))
 
 

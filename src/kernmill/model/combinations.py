@@ -66,13 +66,6 @@ def combinations(
             yield violated or Combination(types, target, tunables, options)
 
 
-def _count_combinations(implementation: Implementation) -> int:
-    """The number of combinations before the constraints."""
-    tunings = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
-    flavors = len(implementation.types) * len(implementation.options)
-    return tunings * flavors * len(implementation.targets)
-
-
 def _violated(implementation: Implementation, constraints: tuple[Clause, ...]) -> list[Clause]:
     """The constraints that exclude every variant, or none if a variant is left.
 
@@ -89,19 +82,14 @@ def _violated(implementation: Implementation, constraints: tuple[Clause, ...]) -
     return list(violated)
 
 
-def _no_variant(implementation: Implementation, violated: Sequence[Clause]) -> BuildError:
-    quoted = " and ".join(f"`{clause.expression.text}`" for clause in violated)
-    return BuildError(
-        f"{violated[0].place}: {implementation.name} has no variant that meets {quoted}"
-    )
-
-
 def check_space(implementation: Implementation) -> None:
     """Raises BuildError if there are too many variants, or none.
 
     It uses the listed targets, so that `targets=` cannot make a config wrong.
     """
-    if (count := _count_combinations(implementation)) > MAX_PRODUCT:
+    tunings = sum(math.prod(map(len, group.values())) for group in implementation.tunables)
+    flavors = len(implementation.types) * len(implementation.options)
+    if (count := tunings * flavors * len(implementation.targets)) > MAX_PRODUCT:
         raise BuildError(
             f"{implementation.place}: {implementation.name} has {count:,} "
             f"combinations of tunables, types and targets; the limit is {MAX_PRODUCT:,}"
@@ -112,4 +100,6 @@ def check_space(implementation: Implementation) -> None:
             # it, it may fail, as by dividing by zero.
             with contextlib.suppress(BuildError):
                 violated = _violated(implementation, (clause,)) or violated
-        raise _no_variant(implementation, violated)
+        quoted = " and ".join(f"`{clause.expression.text}`" for clause in violated)
+        place = violated[0].place
+        raise BuildError(f"{place}: {implementation.name} has no variant that meets {quoted}")

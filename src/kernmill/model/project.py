@@ -18,6 +18,9 @@ DIST = f"{GENERATED}/dist"
 CLIB = f"{GENERATED}/clib"
 JUNIT = f"{GENERATED}/junit.xml"
 COMPILE_COMMANDS = f"{GENERATED}/compile_commands.json"
+# What lies beside the kernels' folders, so that no kernel can have its name.
+SHARED_OUTPUTS = {BUNDLE, DIST, CLIB, KIT}
+SHARED_OUTPUTS |= {REPORT, REPORT_PAGE, BENCH_RESULTS, JUNIT, COMPILE_COMMANDS}
 STATE = f"{GENERATED}/.state"
 BUNDLE_STAMP = f"{STATE}/bundle"
 REPORT_STAMP = f"{STATE}/report"

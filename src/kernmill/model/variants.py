@@ -58,14 +58,12 @@ class Variant:
     def name(self) -> str:
         """Names it in messages: the id without the tunables that have only one value."""
         groups = self.implementation.tunables
-        return self._name_with(
-            {
-                name: value
-                for name, value in self.tunables.items()
-                # By repr, since 1, 1.0 and True are equal but are different choices.
-                if any(repr(group.get(name)) != repr((value,)) for group in groups)
-            }
-        )
+
+        def varies(name: str, value: Value) -> bool:
+            # By repr, since 1, 1.0 and True are equal but are different choices.
+            return any(repr(group.get(name)) != repr((value,)) for group in groups)
+
+        return self._name_with({k: v for k, v in self.tunables.items() if varies(k, v)})
 
     @property
     def is_unhinted(self) -> bool:
@@ -179,10 +177,8 @@ def expand(
                 f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
             )
         variants += [
-            Variant(
-                kernel, implementation, each.types, each.tunables, each.target, hinted, each.options
-            )
-            for each in kept
+            Variant(kernel, implementation, types, tunables, target, hinted, options)
+            for types, target, tunables, options in kept
             for hinted in hints
         ]
     by_id: dict[str, Variant] = {}

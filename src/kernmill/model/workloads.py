@@ -77,13 +77,12 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
 def _normalized(signature: Signature, workload: Workload) -> Workload:
     """The workload in the form that the config's `shapes` have. Raises BuildError."""
     shape: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
-    return shape | {
-        name: find_value(name, value, signature.options[name])
-        if name in signature.options
-        else value
-        for name, value in workload.items()
-        if name not in signature.derived
-    }
+    for name, value in workload.items():
+        if name in signature.options:
+            shape[name] = find_value(name, value, signature.options[name])
+        elif name not in signature.derived:
+            shape[name] = value
+    return shape
 
 
 def misfit(kernel: KernelSpec, workload: Workload) -> str | None:

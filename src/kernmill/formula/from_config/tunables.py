@@ -1,14 +1,14 @@
 """The tunables of generated code: the scheduler's proposals, overridden by the config."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...config.document import YamlNode
 from ...config.keys import FORMULA_TUNABLES
 from ...errors import suggestion
 from ...model.spec import Implementation, KernelSpec, Value
-from ..lowering.schedules import SWITCHES, TUNABLES, Scheduler
+from ..lowering.schedules import SWITCHES, Scheduler
 from ..lowering.tilings import Proposal
 
 _MAX_LANES = 1 << 16
@@ -29,10 +29,8 @@ def _check(backend: str, name: str, values: Sequence[Value], node: YamlNode) -> 
     if name in SWITCHES:
         allowed, wanted = SWITCHES[name], " or ".join(map(str, SWITCHES[name]))
     elif name != "CHUNK" and (backend == "triton" or name == "LANES"):
-        allowed, wanted = (
-            [1 << n for n in range(most.bit_length())],
-            f"a power of two up to {most:,}",
-        )
+        allowed = [1 << n for n in range(most.bit_length())]
+        wanted = f"a power of two up to {most:,}"
     if wrong := [value for value in values if type(value) is not int or value not in allowed]:
         raise node.error(f"{name} is {wanted}, not {wrong[0]}")
 
@@ -40,12 +38,8 @@ def _check(backend: str, name: str, values: Sequence[Value], node: YamlNode) -> 
 def check_tunables(spec: KernelSpec, declared: Implementation, node: YamlNode) -> None:
     for name, values in itertools.chain(*(group.items() for group in declared.tunables)):
         _check(declared.backend.name, name, values, node.mapping()["tunables"])
-    taken = {
-        *spec.signature.arguments,
-        *spec.signature.sizes,
-        *spec.signature.options,
-        *spec.types[0],
-    }
+    signature = spec.signature
+    taken = {*signature.arguments, *signature.sizes, *signature.options, *spec.types[0]}
     for name in filter(taken.__contains__, FORMULA_TUNABLES[declared.backend.name]):
         raise node.error(f"{name} is a tunable of generated code, so give yours another name")
 
@@ -54,29 +48,20 @@ def default_values(declared: Implementation) -> dict[str, Any]:
     """Defaults for the tunables that the config's expressions read, which each variant needs."""
     clauses = *declared.constraints, *declared.guards, *declared.suits, *declared.launches[0].grid
     read = {name for clause in clauses for name in clause.expression.names}
-    defaults = TUNABLES[declared.backend.name == "triton"]
+    defaults = FORMULA_TUNABLES[declared.backend.name]
     return {name: value for name, value in defaults.items() if name in read}
 
 
-def _overridden(
-    declared: Implementation, proposal: Proposal, group: Mapping[str, Sequence[Value]]
-) -> Iterator[Proposal]:
-    proposed = dict(proposal.tuning)
-    if declared.launches[0].grid and proposed.get("SPLIT"):  # SPLIT needs two launches
-        return
-    if (
-        declared.backend.name == "triton"
-        and proposal.suits
-        and not _TILE_TUNABLES.isdisjoint(group)
-    ):
-        return  # special cases were meant for the generator's own tiles
-    left = {name: values for name, values in group.items() if name not in proposal.settled}
-    for values in itertools.product(*left.values()):
-        chosen: dict[str, Any] = dict(zip(left, values, strict=True))
-        yield proposal._replace(tuning={**default_values(declared), **proposed, **chosen})
-
-
 def tunings(declared: Implementation, scheduler: Scheduler) -> Iterator[Proposal]:
+    defaults = default_values(declared)
     for group in declared.tunables:
+        sets_tile = declared.backend.name == "triton" and not _TILE_TUNABLES.isdisjoint(group)
         for proposal in scheduler.proposals(group):
-            yield from _overridden(declared, proposal, group)
+            if declared.launches[0].grid and proposal.tuning.get("SPLIT"):
+                continue  # SPLIT needs two launches
+            if sets_tile and proposal.suits:
+                continue  # special cases were meant for the generator's own tiles
+            left = {name: values for name, values in group.items() if name not in proposal.settled}
+            for values in itertools.product(*left.values()):
+                chosen: dict[str, Any] = dict(zip(left, values, strict=True))
+                yield proposal._replace(tuning={**defaults, **proposal.tuning, **chosen})

@@ -104,17 +104,13 @@ class _NumPyInterpreter(Interpreter[_Value]):
         if not kind.is_float:
             return _Value(kind, *[_to_integer(value.rounded, kind.dtype)] * 2)
         rounded = value.rounded.astype(kind.dtype).astype(float)
-        return self._value(
-            kind,
-            rounded,
-            value.precise if value.kind.is_float and value.kind.priority > LITERAL else rounded,
-        )
+        has_precise = value.kind.is_float and value.kind.priority > LITERAL
+        return self._value(kind, rounded, value.precise if has_precise else rounded)
 
     def lift(self, number: Number) -> _Value:
         is_huge = isinstance(number, int) and not -(2**63) <= number < 2**64
-        return _Value(
-            type_class_of(number), *[np.asarray(float(number) if is_huge else number)] * 2
-        )
+        array = np.asarray(float(number) if is_huge else number)
+        return _Value(type_class_of(number), array, array)
 
     def shape(self, array: _Value) -> tuple[Any, ...]:
         return tuple(array.rounded.shape)
@@ -156,9 +152,8 @@ class _NumPyInterpreter(Interpreter[_Value]):
             return self._as(array, kind)
         rounded = array.rounded.astype(np.float32).astype(numpy_dtype(dtype)).astype(float)
         # An error of one ulp before the rounding can become one ulp of the narrow type after it.
-        moved = (
-            (self._perturb(rounded) - rounded) * DTYPES[dtype].epsilon / DTYPES[kind.dtype].epsilon
-        )
+        error = self._perturb(rounded) - rounded
+        moved = error * DTYPES[dtype].epsilon / DTYPES[kind.dtype].epsilon
         return _Value(kind, rounded, rounded + np.where(np.isfinite(moved), moved, 0))
 
     def reduce(self, operation: str, array: _Value, axes: Sequence[int]) -> _Value:
@@ -193,9 +188,8 @@ class _NumPyInterpreter(Interpreter[_Value]):
         elif not dtype.has_infinity:
             is_lost = np.isnan(self.cast(array, dtype.name).rounded)
             array = _Value(array.kind, array.rounded, np.where(is_lost, np.nan, array.precise))
-        return _Value(
-            array.kind, *(np.broadcast_to(a, shape) for a in (array.rounded, array.precise))
-        )
+        rounded, precise = (np.broadcast_to(a, shape) for a in (array.rounded, array.precise))
+        return _Value(array.kind, rounded, precise)
 
 
 def evaluate(

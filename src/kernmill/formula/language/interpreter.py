@@ -57,9 +57,8 @@ def _literal_integer(value: object, what: str) -> int:
 
 
 def _axes(given: object, rank: int) -> list[int]:
-    listed = [
-        _literal_integer(each, "an axis") for each in (given if type(given) is tuple else [given])
-    ]
+    items = given if type(given) is tuple else [given]
+    listed = [_literal_integer(each, "an axis") for each in items]
     if outside := [axis for axis in listed if not -rank <= axis < rank]:
         raise MisuseError(f"there is no axis {outside[0]} among {rank}")
     axes = [axis % rank for axis in listed]
@@ -157,11 +156,10 @@ class Interpreter(abc.ABC, Generic[Array]):
         """As in NumPy, a bound outside the range of an integer dtype is ignored."""
         dtype = DTYPES[self.kind(self._array(x)).dtype]
         for name, operation, side in (("min", "maximum", -1), ("max", "minimum", 1)):
-            bound, is_narrow = bounds.get(name), dtype.is_integer and dtype.size < 8
-            is_no_op = (
-                type(bound) is int and is_narrow and side * (bound - dtype.bounds[side > 0]) > 0
-            )
-            x = x if bound is None or is_no_op else self._operate(operation, x, bound)
+            bound, is_short = bounds.get(name), dtype.is_integer and dtype.size < 8
+            if type(bound) is int and is_short and side * (bound - dtype.bounds[side > 0]) > 0:
+                continue
+            x = x if bound is None else self._operate(operation, x, bound)
         return x
 
     def _function(self, name: str, given: dict[str, Any]) -> Any:
@@ -196,11 +194,9 @@ class Interpreter(abc.ABC, Generic[Array]):
                 raise MisuseError("this is no function")
         dtype = self.types.get(name) or (name if find_dtype(name) and not receiver else None)
         if not dtype and name not in _PARAMETERS:
-            hint = (
-                "; a cast names its width, as int32 does"
-                if name == "int"
-                else suggestion(name, [*_PARAMETERS, *self.types])
-            )
+            hint = suggestion(name, [*_PARAMETERS, *self.types])
+            if name == "int":
+                hint = "; a cast names its width, as int32 does"
             raise self.formula.error(node.func, f"unknown function {name}{hint}")
         values = receiver + [self._visit(each) for each in node.args]
         if dtype:
@@ -264,9 +260,8 @@ class Interpreter(abc.ABC, Generic[Array]):
             raise MisuseError("comparisons cannot be chained; write (a < b) & (b < c)")
         how, left, right = type(node.ops[0]), *map(self._visit, (node.left, *node.comparators))
         is_option = any(isinstance(each, str | None) for each in (left, right))
-        if how in (ast.In, ast.NotIn) and not (
-            type(right) is tuple and isinstance(left, Number | str)
-        ):
+        is_lookup = type(right) is tuple and isinstance(left, Number | str)
+        if how in (ast.In, ast.NotIn) and not is_lookup:
             raise MisuseError("`in` takes an option and a list")
         if how in _ON_OPTIONS and (is_option or how not in _OPERATORS):
             return _ON_OPTIONS[how](left, right)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernmill_runtime.dtypes import DTYPES
 from kernmill_runtime.signature import Signature
 
-from ..operations import BITWISE, COMPARISONS, ON_FLOATS, SHIFTS
+from ..operations import BITWISE, COMPARISONS, ON_FLOATS, SHIFTS, is_narrow
 from .syntax import MisuseError
 
 Number = bool | int | float
@@ -33,7 +33,7 @@ def type_class_of(number: Number) -> TypeClass:
 
 
 def computed_in(dtype: str) -> str:
-    return "float32" if DTYPES[dtype].is_float and DTYPES[dtype].size < 4 else dtype
+    return "float32" if is_narrow(dtype) else dtype
 
 
 def _promoted(first: str, second: str) -> str:
@@ -76,8 +76,7 @@ class Promotion:
         return TypeClass(computed_in(dtype), TENSOR if is_tensor or dtype == "float64" else SCALAR)
 
     def operands(self, operation: str, kinds: Sequence[TypeClass]) -> TypeClass:
-        """The type that the operands are converted to. Except for comparisons, the result has it
-        too."""
+        """The type that the operands are converted to, and the result's unless it compares."""
         dtype, priority = _common(kinds), max(kind.priority for kind in kinds)
         is_float = DTYPES[dtype].is_float
         if (dtype, priority) == ("bool", LITERAL) and operation in _ARITHMETIC_ON_LITERALS:

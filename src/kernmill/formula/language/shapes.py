@@ -26,8 +26,7 @@ class Shapes:
         self._integers = [a.name for a in signature.scalars if a.dtype(types).is_integer]
         self.conditions: dict[str, None] = {}
         self.sizes = {name: Size.of(name) for name in (*signature.free_sizes, *self._integers)}
-        for name, value in signature.constants.items():
-            self.sizes |= {name: Size.of(value)} if isinstance(value, int) else {}
+        self.sizes |= {n: Size.of(v) for n, v in signature.constants.items() if isinstance(v, int)}
         for name, expression in signature.derived.items():
             self.sizes[name] = size_of(expression.tree, self.sizes)
 

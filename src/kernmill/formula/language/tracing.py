@@ -10,8 +10,7 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ..operations import COMPARISONS, ROUNDINGS
 from ..sizes import ONE, ZERO, Shape, Size, product, shown, unbracketed
-from .builder import GraphBuilder
-from .graph import Graph, Node, axis
+from .graph import Graph, GraphBuilder, Node, axis
 from .interpreter import Interpreter, is_number
 from .promotion import LITERAL, SCALAR, TENSOR, Number, TypeClass, type_class_of
 from .shapes import Shapes
@@ -101,13 +100,10 @@ class _TracingInterpreter(Interpreter[_Traced]):
     def _where(self, condition: _Traced, *choices: _Traced) -> _Traced:
         kind = self.promotion.operands("where", [each.kind for each in choices])
         shape = self.shapes.broadcast(*(each.node.shape for each in (condition, *choices)))
-        test, nodes = (
-            self._make.cast(condition.node, "bool"),
-            (self._as(c, kind.dtype) for c in choices),
-        )
-        return _Traced(
-            self._make.elementwise("where", shape, test, *nodes), max(kind.priority, SCALAR)
-        )
+        test = self._make.cast(condition.node, "bool")
+        nodes = (self._as(each, kind.dtype) for each in choices)
+        node = self._make.elementwise("where", shape, test, *nodes)
+        return _Traced(node, max(kind.priority, SCALAR))
 
     def _compare_mixed_signs(self, operation: str, shape: Shape, arrays: Sequence[_Traced]) -> Node:
         """Compares a uint64 with a signed integer. No dtype holds both ranges."""
@@ -125,9 +121,8 @@ class _TracingInterpreter(Interpreter[_Traced]):
         if not first or not second:
             raise MisuseError("`@` takes no scalar")
         if (reason := self.shapes.difference(first[-1], second[-2:][0])) is not None:
-            raise MisuseError(
-                f"{shown(first)} @ {shown(second)} has inner sizes that differ{reason}"
-            )
+            operands = f"{shown(first)} @ {shown(second)}"
+            raise MisuseError(f"{operands} has inner sizes that differ{reason}")
         dtype = self.promotion.operands("matmul", [left.kind, right.kind]).dtype
         left, right = (_Traced(self._make.cast(each.node, dtype)) for each in (left, right))
         whole, matrices = slice(None), (left.node, right.node)
@@ -160,10 +155,8 @@ class _TracingInterpreter(Interpreter[_Traced]):
         if operation == "power" and all(a.size and a.priority == LITERAL for a in arrays):
             return self._power_of_sizes(*arrays)
         kind = self.promotion.operands(operation, [each.kind for each in arrays])
-        shape, sizes = (
-            self.shapes.broadcast(*(a.node.shape for a in arrays)),
-            [a.size for a in arrays],
-        )
+        shape = self.shapes.broadcast(*(each.node.shape for each in arrays))
+        sizes = [each.size for each in arrays]
         size = None
         may_wrap = DTYPES[kind.dtype].size < 4
         if operation in _ON_SIZES and None not in sizes and not may_wrap:
@@ -192,11 +185,9 @@ class _TracingInterpreter(Interpreter[_Traced]):
         count = product(shape[each] for each in axes)
         if operation in ("max", "min"):
             self.shapes.at_least(count, 1, f"an empty axis has no {operation}")
-        return (
-            self.apply("divide", total, self._array(self._of_size(count)))
-            if operation == "mean"
-            else total
-        )
+        if operation == "mean":
+            return self.apply("divide", total, self._array(self._of_size(count)))
+        return total
 
     def _position(self, item: Any, length: Size) -> Size:
         """An index as a size. One that is always negative counts from the end."""

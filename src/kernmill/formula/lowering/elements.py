@@ -1,7 +1,7 @@
 """One element of an array, as an expression of loads at offsets."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,8 +47,7 @@ def row_major(shape: Shape, indices: Sequence[Size]) -> Size:
 
 
 def loop_indices(shape: Shape, variables: Iterable[Variable]) -> Indices:
-    """An index for each axis, from these loops. An axis of length 1 has no loop, and the index
-    0."""
+    """An index for each axis, from these loops. An axis of length 1 has no loop, and gets 0."""
     names = (variable.name for variable in variables)
     return tuple(ZERO if size == ONE else Size.of(next(names)) for size in shape)
 
@@ -79,13 +78,12 @@ def folds_in(*roots: Element) -> list[Element]:
     return [each for each in subexpressions(roots) if each.operation == "fold"]
 
 
-def offsets(roots: Iterable[Element]) -> Iterator[Size]:
-    return (each.detail[1] for each in subexpressions(roots) if each.operation == "load")
+def loads_in(*roots: Element) -> list[Element]:
+    return [each for each in subexpressions(roots) if each.operation == "load"]
 
 
 def contiguity_scores(accesses: Iterable[Size]) -> Counter[str]:
-    """Scores each variable by how much would be read contiguously if its loop were the
-    innermost."""
+    """Scores each variable by how much would be contiguous if its loop were the innermost."""
     scores = Counter[str]()
     for offset in accesses:
         steps = {name: offset.coefficient(name).constant for name in sorted(variables_of(offset))}

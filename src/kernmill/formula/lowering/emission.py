@@ -1,19 +1,25 @@
-"""Writes one stage as micro-operations."""
+"""Writes one stage as micro-operations, with its axes merged into as few loops as possible."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..language.graph import Node
 from ..operations import FUNCTIONS
 from ..ops import Accumulate, Accumulator, Arithmetic, Constant, End, Index, Load, Loop, Op, Store
-from ..sizes import ZERO, Size
-from .elements import Element, Nest, Variable, subexpressions, topological_order, variables_of
-from .loops import Span, contiguous_last, linear, runs
+from ..sizes import ZERO, Size, product
+from .elements import (
+    Element,
+    Nest,
+    Variable,
+    contiguity_scores,
+    subexpressions,
+    topological_order,
+    variables_of,
+)
 from .parameters import Parameters
-from .stage_builder import MATRIX
-from .stages import COLUMNS, MAP, PART, PRODUCT, ROWS, TILES, Stage, Write
+from .stages import COLUMNS, MAP, MATRIX, PART, PRODUCT, ROWS, TILES, Stage, Write
 
 _LETTERS = "ijklpqrs"
 _TOTALS = {"add": "total", "maximum": "highest", "minimum": "lowest"}
@@ -24,6 +30,54 @@ _ON_A_GPU = {MAP: (["BLOCK"], None), TILES: (["TILE"] * 2, None), ROWS: (["ROWS"
 _ON_A_GPU |= {COLUMNS: (["WIDTH"], "DEPTH"), PRODUCT: (["BM", "BN"], "BK")}
 # Partial results are few and cached, so they are loaded in one block, with one latency.
 _COMBINING = (["RESULTS"], "PARTS")
+
+
+def _continues(outer: Variable, inner: Variable, offset: Size) -> bool:
+    return offset.coefficient(outer.name) == offset.coefficient(inner.name) * inner.extent
+
+
+class Span(NamedTuple):
+    """The axes that one loop goes through, the outermost first."""
+
+    name: str  # of its index
+    axes: Nest
+
+    @property
+    def extent(self) -> Size:
+        return product(each.extent for each in self.axes)
+
+    def is_linear(self, offset: Size) -> bool:
+        return all(_continues(*pair, offset) for pair in itertools.pairwise(self.axes))
+
+    def digit(self, place: int, spell: Callable[[Size], str]) -> str:
+        """The expression for one axis's index, from the loop's index."""
+        below = product(each.extent for each in self.axes[place + 1 :])
+        text = f"{self.name} // {spell(below)}" if self.axes[place + 1 :] else self.name
+        return f"{text} % {spell(self.axes[place].extent)}" if place else text
+
+
+def _runs(nest: Nest, accesses: Sequence[Size]) -> list[Nest]:
+    """Groups neighbouring axes that can be one loop, because every access is linear across them."""
+    found: list[Nest] = []
+    for variable in nest:
+        if found and all(_continues(found[-1][-1], variable, each) for each in accesses):
+            found[-1] += (variable,)
+        else:
+            found.append((variable,))
+    return found
+
+
+def _linear(terms: Sequence[tuple[str, Size]], rest: Size) -> str:
+    """The text of an offset: each index times its stride, in order, plus `rest`."""
+    text = ""
+    for index, stride in (term for term in terms if term[1] != ZERO):
+        sign = "-" if all(number < 0 for _, number in stride.terms) else "+"
+        stride = stride * -1 if sign == "-" else stride
+        factor = str(stride) if len(stride.terms) == 1 else stride.bracketed
+        text += f" {sign} {index}" if factor == "1" else f" {sign} {index} * {factor}"
+    if rest != ZERO or not text:
+        text += f" - {str(rest)[1:]}" if str(rest).startswith("-") else f" + {rest}"
+    return text.removeprefix(" + ").strip()
 
 
 class Style(NamedTuple):
@@ -58,10 +112,9 @@ class Emitter:
     ) -> None:
         self._stage, self._style, self._parameters, self._labels = stage, style, parameters, labels
         self._names = parameters.names.for_a_launch()
-        self._accesses = list(stage.accesses)
-        self._outer_lanes, self._inner_lanes = (_ON_A_GPU if style.is_gpu else _ON_A_CPU)[
-            stage.kind
-        ]
+        self._accesses = stage.accesses
+        lanes = _ON_A_GPU if style.is_gpu else _ON_A_CPU
+        self._outer_lanes, self._inner_lanes = lanes[stage.kind]
         if style.is_across and stage.kind == ROWS and stage.outer:
             self._outer_lanes, self._inner_lanes = ["ROWS"], None
         if style.is_gpu and stage.kind == COLUMNS and all(map(self._is_over_parts, stage.nests)):
@@ -98,15 +151,15 @@ class Emitter:
         rest = offset.substituted(dict.fromkeys(variables_of(offset), ZERO))
         terms.sort(key=lambda term: -max((len(f) for f, _ in term[1].terms), default=0))
         spelled = self._parameters.spelled
-        return linear([(index, spelled(stride)) for index, stride in terms], spelled(rest))
+        return _linear([(index, spelled(stride)) for index, stride in terms], spelled(rest))
 
     def _name(self, element: Element, otherwise: str | None = None) -> str:
         label = self._labels.get(element.origin, "")
         if label in self._parameters.tensors:
             label += "_new" if label in self._stage.overwrites else "_value"
-        return self._names.fresh(
-            label if label.isascii() and label else otherwise or next(self._temporaries)
-        )
+        if label and label.isascii():
+            return self._names.fresh(label)
+        return self._names.fresh(otherwise or next(self._temporaries))
 
     def _load(self, element: Element, tensor: str, offset: Size) -> Load:
         spans = (*self._body.spans, *self._inner.spans)
@@ -165,17 +218,14 @@ class Emitter:
         scope.ops += map(Store, (write.tensor for write in writes), places, values)
 
     def _spans(self, groups: Sequence[Nest], first_letter: int) -> list[Span]:
-        letters = (_LETTERS[(first_letter + n) % len(_LETTERS) :] for n in range(len(groups)))
-        return [
-            Span(self._names.fresh(*names), g) for names, g in zip(letters, groups, strict=True)
-        ]
+        places = ((first_letter + n) % len(_LETTERS) for n in range(len(groups)))
+        names = (self._names.fresh(*_LETTERS[place:]) for place in places)
+        return list(map(Span, names, groups))
 
     def _lanes_of(self, nest: Nest, work: _Pass) -> str | None:
         if self._stage.kind == PRODUCT:  # only tensor cores gain from a block along k
-            is_matrix = nest[0].name.startswith(MATRIX) and all(
-                f.dtype == "float32" for f in work.folds
-            )
-            return self._inner_lanes if is_matrix else None
+            are_float32 = all(fold.dtype == "float32" for fold in work.folds)
+            return self._inner_lanes if nest[0].name.startswith(MATRIX) and are_float32 else None
         return "BLOCK" if self._style.is_gpu and not self._stage.outer else self._inner_lanes
 
     def _inner_loops(self, nest: Nest, work: _Pass) -> list[Loop]:
@@ -192,12 +242,12 @@ class Emitter:
         return loops
 
     def _run(self, nest: Nest, work: _Pass) -> None:
-        ordered = contiguous_last(nest, self._accesses)
-        groups = [ordered] if self._style.is_gpu else runs(ordered, self._accesses)
+        scores = contiguity_scores(self._accesses)
+        ordered = tuple(sorted(nest, key=lambda each: scores[each.name]))  # contiguous axis last
+        groups = [ordered] if self._style.is_gpu else _runs(ordered, self._accesses)
         if (key := (nest, self._lanes_of(nest, work))) not in self._inner_spans:
-            self._inner_spans[key] = self._spans(
-                groups, sum(s.axes[0].name != PART for s in self._body.spans)
-            )
+            outer_count = sum(span.axes[0].name != PART for span in self._body.spans)
+            self._inner_spans[key] = self._spans(groups, outer_count)
         self._inner, self._cached = _Scope(self._inner_spans[key]), work.cached
         totals = [self._name(fold, _TOTALS[fold.detail[0]]) for fold in work.folds]
         terms = [self._value(fold.operands[0]) for fold in work.folds]
@@ -211,8 +261,7 @@ class Emitter:
         self._inner, self._cached = _Scope(), {}
 
     def _cache_in_output(self, earlier: _Pass, later: _Pass, nest: Nest) -> None:
-        """If both passes need a costly value, the earlier one stores it in the later one's
-        output."""
+        """If both passes need a costly value, the first stores it in the second's output."""
         made = subexpressions((fold.operands[0] for fold in earlier.folds), into_folds=False)
         for write in (each for each in later.writes if each.tensor not in self._stage.overwrites):
             for element in reversed(subexpressions([write.value], into_folds=False)):
@@ -228,13 +277,11 @@ class Emitter:
         for fold in stage.folds:
             found.setdefault((fold.phase - 1, fold.detail[1]), _Pass()).folds.append(fold)
         inner = [write for write in stage.writes if write.nest]
-        last = max(
-            [*(phase for phase, _ in found), *(each.value.phase for each in inner)], default=0
-        )
+        phases = [*(phase for phase, _ in found), *(write.value.phase for write in inner)]
         for write in inner:
             # Triton shares the loads of a held row only if no store comes between them.
             is_late = write.tensor in stage.overwrites or self._style.holds_rows
-            phase = last if is_late else write.value.phase
+            phase = max(phases) if is_late else write.value.phase
             found.setdefault((phase, write.nest), _Pass()).writes.append(write)
         for (phase, nest), later in found.items():
             if self._inner_lanes == "LANES" and (phase - 1, nest) in found:
@@ -244,14 +291,13 @@ class Emitter:
     def _outer_loops(self) -> list[Loop]:
         stage, lanes = self._stage, self._outer_lanes
         rest, tiled = (stage.outer[:-2], stage.outer[-2:]) if lanes[1:] else (stage.outer, ())
-        groups = [rest] if rest and self._style.is_gpu else runs(rest, self._accesses)
+        groups = [rest] if rest and self._style.is_gpu else _runs(rest, self._accesses)
         # On a CPU, a panel of the right matrix stays in the cache while the rows go by.
         groups += ((each,) for each in (tiled[::-1] if lanes[:1] == ["BN"] else tiled))
         spans = self._spans(groups, 0)
         if lanes[:1] == ["BN"]:
-            spans[-2:] = (
-                a._replace(name=b.name) for a, b in zip(spans[-2:], spans[:-3:-1], strict=True)
-            )
+            columns, rows = spans[-2:]  # the rows keep the earlier letter
+            spans[-2:] = Span(rows.name, columns.axes), Span(columns.name, rows.axes)
         widths: list[str | None] = [*[None] * len(spans), *lanes][len(lanes) :] if spans else []
         if stage.parts:
             spans.insert(0, Span(self._names.fresh("part"), (Variable(PART, stage.parts),)))

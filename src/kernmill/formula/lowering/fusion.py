@@ -2,23 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from ..language.graph import Graph, Node, ancestors, axis
 from ..language.syntax import MisuseError
-from ..ops import Names
 from ..sizes import ONE, Size, product
-from .elements import subexpressions
-from .stage_builder import NotFusedError, SplitReduction, StageBuilder, Task
-from .stages import MAP, PRODUCT, Stage, Write
+from .elements import loads_in
+from .parameters import Parameters
+from .stages import MAP, PRODUCT, NotFusedError, SplitReduction, Stage, StageBuilder, Task, Write
 
 MAX_REDUCTIONS = 48
 Aliases = Mapping[str, Sequence[str]]  # for a written tensor, the inputs that may be its memory
-
-
-class FusionPlan(NamedTuple):
-    stages: list[Stage]
-    workspace: dict[str, tuple[str, Size]]  # each with its dtype and its elements
 
 
 def reductions(graph: Graph) -> list[Node]:
@@ -46,24 +39,23 @@ def _packed(graph: Graph) -> Iterator[Node]:
                 yield right
 
 
-class _Planner:
+class FusionPlanner:
     def __init__(
-        self, graph: Graph, parts: Mapping[Node, Size], aliases: Aliases, names: Names
+        self, graph: Graph, parts: Mapping[Node, Size], aliases: Aliases, parameters: Parameters
     ) -> None:
-        self._graph, self._aliases, self._names = graph, dict(aliases), names
+        """`parts` has the reductions that are split, each with its number of parts."""
+        self._graph, self._aliases, self._parameters = graph, aliases, parameters
+        self._names = parameters.names
         self._results = dict(graph.results)
         self._materialized: dict[Node, str] = {}
         self._copied: list[str] = []  # results written to a workspace, and copied out at the end
-        self._splits = {
-            node: SplitReduction(names.fresh("partial"), count) for node, count in parts.items()
-        }
+        self._splits = {n: SplitReduction(self._names.fresh("partial"), parts[n]) for n in parts}
 
-    def materialize(self, node: Node, preferred_name: str = "kept") -> None:
+    def _materialize(self, node: Node, preferred_name: str = "kept") -> None:
         label = self._graph.names.get(node, preferred_name)
+        name = label if label.isascii() else preferred_name
         if node not in self._materialized:
-            self._materialized[node] = self._names.fresh(
-                label if label.isascii() else preferred_name
-            )
+            self._materialized[node] = self._names.fresh(name)
 
     def _tasks(self) -> list[Task]:
         """The arrays to compute, each after those that it reads."""
@@ -77,31 +69,28 @@ class _Planner:
         stages = {task: builder.stage(task) for task in self._tasks()}
         levels: dict[str, int] = {}
         for task, stage in stages.items():
-            stage.level = max(
-                (levels.get(load.detail[0], -1) + 1 for load in stage.loads), default=0
-            )
+            sources = (load.detail[0] for load in stage.loads)
+            stage.level = max((levels.get(tensor, -1) + 1 for tensor in sources), default=0)
             if task.tensor not in self._results:
                 levels[task.tensor] = stage.level
         for task, stage in stages.items():
             if inputs := self._aliases.get(task.tensor):
                 stage.overwrites = {task.tensor}
-                readers = (
-                    s for s in stages.values() if any(e.detail[0] in inputs for e in s.loads)
-                )
-                stage.level = max([stage.level, *(each.level for each in readers)])
+                for reader in stages.values():
+                    if any(load.detail[0] in inputs for load in reader.loads):
+                        stage.level = max(stage.level, reader.level)
         return stages
 
     def _writes_inside(
         self, builder: StageBuilder, task: Task, own: Stage, other: Stage
     ) -> list[Write]:
-        """The write of an elementwise result, if `other`'s loops already load some of its
-        inputs."""
+        """The write of an elementwise result, if `other` already loads some of its inputs."""
         extents, wanted = ([v.extent for v in sorted(s.outer)] for s in (own, other))
         for axes in itertools.combinations(range(len(extents)), len(wanted)):
             if [extents[each] for each in axes] == wanted:
                 write = builder.write(task, axes)
                 fits = write.nest in other.nests or not (write.nest or other.parts)
-                shared = set(subexpressions([write.value])).intersection(other.loads)
+                shared = set(loads_in(write.value)).intersection(other.loads)
                 inner = {each.name for each in write.nest}
                 if fits and any(load.variables >= inner for load in shared):
                     return [write]
@@ -116,17 +105,17 @@ class _Planner:
         writes = own.writes if is_alike and (not own.parts or own.nests == other.nests) else []
         if not writes and own.kind == MAP and not own.nests and other.kind != PRODUCT:
             writes = self._writes_inside(builder, task, own, other) if other.nests else []
-        other.writes += writes
-        other.overwrites |= own.overwrites if writes else set()
+        if writes:
+            other.writes += writes
+            other.overwrites |= own.overwrites
         return bool(writes)
 
     def _fused(self) -> list[Stage]:
         builder, stages = StageBuilder(self._graph, self._materialized, self._splits), list[Stage]()
         alone = self._separate_stages(builder)
         copies = [alone.pop(Task(name, self._results[name])) for name in self._copied]
-        for task, own in sorted(
-            alone.items(), key=lambda each: (not each[1].nests, -each[1].level)
-        ):
+        ordered = sorted(alone.items(), key=lambda each: (not each[1].nests, -each[1].level))
+        for task, own in ordered:
             if not any(self._try_to_fuse(builder, task, own, other) for other in stages):
                 stages.append(own)
         return sorted(stages, key=lambda stage: (stage.level, bool(stage.overwrites))) + copies
@@ -149,32 +138,25 @@ class _Planner:
         self._materialized[copy] = self._names.fresh(f"new_{tensor}")
         self._copied.append(tensor)
 
-    def plan(self) -> FusionPlan:
+    def plan(self, packs: bool) -> list[Stage]:
+        """Also adds the workspace to the parameters. A CPU `packs` the operands of products."""
+        for node in ancestors(*(each.operands[0] for each in reductions(self._graph))):
+            if node in self._graph.products:  # a product is tiled only at the top of a stage
+                self._materialize(node)
+        for node in _packed(self._graph) if packs else ():
+            self._materialize(node, "packed")
         while True:
             try:
                 stages = self._fused()
             except NotFusedError as error:
-                self.materialize(error.node)
+                self._materialize(error.node)
                 continue
             if (tensor := self._overwritten_too_early(stages)) is None:
                 break
             self._write_through_workspace(tensor)
-        workspace = {
-            name: (node.dtype, product(node.shape)) for node, name in self._materialized.items()
-        }
+        for node, name in self._materialized.items():
+            self._parameters.add_workspace(name, node.dtype, product(node.shape))
         for node, (name, parts) in self._splits.items():
-            workspace[name] = node.dtype, parts * product(node.shape)
-        return FusionPlan(stages, workspace)
-
-
-def plan(
-    graph: Graph, parts: Mapping[Node, Size], aliases: Aliases, names: Names, packs: bool
-) -> FusionPlan:
-    """`parts` has the reductions that are split, each with its number of parts."""
-    planner = _Planner(graph, parts, aliases, names)
-    for node in ancestors(*(each.operands[0] for each in reductions(graph))):
-        if node in graph.products:  # a product is tiled only at the top of a stage
-            planner.materialize(node)
-    for node in _packed(graph) if packs else ():
-        planner.materialize(node, "packed")
-    return planner.plan()
+            self._parameters.add_workspace(name, node.dtype, parts * product(node.shape))
+            self._parameters.add_parts(parts)
+        return stages

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from kernmill_runtime.signature import Signature
 
 from ..language.promotion import computed_in
+from ..operations import is_narrow
 from ..ops import INDEX, Names, Scalar, Tensor
 from ..sizes import Size, unbracketed
 
@@ -24,7 +25,7 @@ class Parameters:
         self._parts: set[str] = set()
         for argument in signature.scalars:
             name, dtype = argument.name, argument.dtype(types).name
-            passed = f"float32({name})" if computed_in(dtype) != dtype else None
+            passed = f"float32({name})" if is_narrow(dtype) else None
             self._scalars[name, "argument"] = Scalar(name, computed_in(dtype), passed)
         for name in (name for name in signature.sizes if str(sizes[name]) in sizes[name].factors):
             self._scalars.setdefault((str(sizes[name]), INDEX), Scalar(name))

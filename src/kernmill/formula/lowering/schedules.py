@@ -5,30 +5,19 @@ from typing import NamedTuple
 
 from kernmill_runtime.signature import Signature
 
+from ...config.keys import FORMULA_TUNABLES
 from ..language.graph import Graph, Node
 from ..ops import Barrier, Loop, Op, Program, reads
 from ..sizes import ONE, Size, may_hold, product
 from . import tilings
 from .emission import Emitter, Style
-from .fusion import plan, reductions
+from .fusion import FusionPlanner, reductions
 from .parameters import Parameters
-from .stage_builder import StageBuilder, reduced_shape
-from .stages import ROWS, Stage
+from .stages import ROWS, Stage, StageBuilder, reduced_shape
 from .tilings import Listed, Proposal, Tuning
 
-_FOR_A_CPU = {"BLOCK": 4096, "TILE": 32, "LANES": 64, "WIDTH": 2048, "BM": 6, "BN": 64}
-_FOR_A_CPU |= {"SPLIT": 0, "CHUNK": 16384, "ACROSS": 0, "ROWS": 32}
-_FOR_A_GPU = {"BLOCK": 2048, "TILE": 32, "ROWS": 1, "COLUMNS": 4096, "WIDTH": 128, "DEPTH": 16}
-_FOR_A_GPU |= {"BM": 128, "BN": 128, "BK": 32, "SPLIT": 0, "CHUNK": 8192, "HOLD": 0}
-_FOR_A_GPU |= {"RESULTS": 16, "PARTS": 64, "WIDE": 0, "SHALLOW": 0, "num_warps": 4}
-TUNABLES = {False: _FOR_A_CPU, True: _FOR_A_GPU}
-SWITCHES = {
-    "SPLIT": (0, 1, 2),
-    "HOLD": (0, 1),
-    "WIDE": (0, 1),
-    "SHALLOW": (0, 1),
-    "ACROSS": (0, 1),
-}  # all others are counts
+# The tunables that choose among ways to compute. All others are counts.
+SWITCHES = {"SPLIT": (0, 1, 2), **dict.fromkeys(("HOLD", "WIDE", "SHALLOW", "ACROSS"), (0, 1))}
 
 _BLOCKS_TO_FILL = {False: 64, True: 1024}  # to keep all cores, or all of a GPU, busy
 _MIN_ROWS = 64  # of a part of a column
@@ -48,12 +37,11 @@ class _Splittable(NamedTuple):
 
     @property
     def level(self) -> int:
-        """The SPLIT from which it is split. Rows come last, since splitting prevents their
-        fusion."""
+        """The least SPLIT that splits it. Rows come last, as splitting prevents their fusion."""
         return 2 if self.is_along_rows and product(self.node.shape) != ONE else 1
 
 
-def _are_short(stages: Sequence[Stage]) -> str | None:
+def _condition_for_short_rows(stages: Sequence[Stage]) -> str | None:
     nests = (nest for s in stages if s.kind == ROWS and s.outer for nest in s.nests)
     lengths = dict.fromkeys(product(each.extent for each in nest) for nest in nests)
     if any((length.constant or 0) >= _SHORT_ROW for length in lengths):
@@ -66,6 +54,7 @@ class Scheduler:
         self, graph: Graph, signature: Signature, types: Mapping[str, str], is_gpu: bool
     ) -> None:
         self._graph, self._signature, self._types, self._is_gpu = graph, signature, types, is_gpu
+        self._defaults = FORMULA_TUNABLES["triton" if is_gpu else "c"]
         builder = StageBuilder(graph, {}, {})
         self._splittable = [
             _Splittable(node, builder.runs_along_rows(node))
@@ -95,39 +84,29 @@ class Scheduler:
     def schedule(self, given: Tuning) -> Scheduled:
         """Tunables that are not given have their defaults. Raises MisuseError."""
         graph, signature = self._graph, self._signature
-        tuning = {name: given.get(name, usual) for name, usual in TUNABLES[self._is_gpu].items()}
+        tuning = {name: given.get(name, default) for name, default in self._defaults.items()}
         splits = [each for each in self._splittable if each.level <= tuning["SPLIT"]]
         part_counts = {split.node: self._parts(split, tuning) for split in splits}
         part_counts = {node: count for node, count in part_counts.items() if count != ONE}
-        aliases = {
-            t.name: (t.name,) if t.role == "update" else t.in_place for t in signature.written
-        }
+        written = signature.written
+        aliases = {t.name: (t.name,) if t.role == "update" else t.in_place for t in written}
         parameters = Parameters(signature, self._types, graph.sizes, tuning)
-        stages, workspace = plan(
-            graph, part_counts, aliases, parameters.names, packs=not self._is_gpu
-        )
-        for name, (dtype, elements) in workspace.items():
-            parameters.add_workspace(name, dtype, elements)
-        for count in part_counts.values():
-            parameters.add_parts(count)
-        style, ops = (
-            Style(self._is_gpu, bool(tuning.get("HOLD")), bool(tuning.get("ACROSS"))),
-            list[Op](),
-        )
+        stages = FusionPlanner(graph, part_counts, aliases, parameters).plan(packs=not self._is_gpu)
+        style = Style(self._is_gpu, bool(tuning.get("HOLD")), bool(tuning.get("ACROSS")))
+        ops: list[Op] = []
         for stage in stages:
             ops += [Barrier(), *Emitter(stage, style, parameters, graph.names).ops()]
         used = {name for op in ops for name in reads(op)}
         listed = [each for each in parameters.listed if each.name in used]
-        is_in_place = any(each.in_place for each in signature.written)
-        program = Program(
-            listed, ops[1:], {k: v for k, v in tuning.items() if k in used}, is_in_place
-        )
+        is_in_place = any(each.in_place for each in written)
+        tunables = {name: value for name, value in tuning.items() if name in used}
+        program = Program(listed, ops[1:], tunables, is_in_place)
         deciding = (c for c in splits if c.level == tuning["SPLIT"] and c.node in part_counts)
         reasons = dict.fromkeys(
             self._condition_to_split(split, part_counts[split.node], tuning) for split in deciding
         )
         if tuning.get("ACROSS") and not reasons:
-            return Scheduled(program, _are_short(stages))
+            return Scheduled(program, _condition_for_short_rows(stages))
         return Scheduled(program, " or ".join(reasons) or None)
 
     def _tiles(self, program: Program, listed: Listed) -> Iterator[Proposal]:
@@ -146,7 +125,7 @@ class Scheduler:
         # Rows take a variant for each length, so they get only the tile that suits all calls.
         other = dict(tiles[-1].tuning)
         if "BM" in other:  # launches share their warps, and a product depends most on them
-            other.setdefault("num_warps", _FOR_A_GPU["num_warps"])
+            other.setdefault("num_warps", self._defaults["num_warps"])
         warps = other["num_warps"] if "BM" in other else None
         for rows in tilings.rows(program, listed, warps):
             tuning = {**rows.tuning, **other} if warps else {**other, **rows.tuning}
@@ -161,7 +140,7 @@ class Scheduler:
                 yield from tilings.whole_columns(nodes)
                 tile = tilings.deep_columns(nodes)
         for level in sorted({each.level for each in self._splittable}, reverse=True):
-            yield Proposal({"SPLIT": level, "CHUNK": TUNABLES[self._is_gpu]["CHUNK"], **tile})
+            yield Proposal({"SPLIT": level, "CHUNK": self._defaults["CHUNK"], **tile})
         if not self._is_gpu and len(reductions(self._graph)) <= _MAX_REDUCTIONS_ACROSS:
             yield Proposal({"ACROSS": 1})
         yield Proposal({})

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from kernmill_runtime.dtypes import DTYPES
 
 from ..language.graph import Node, ancestors
-from ..language.promotion import computed_in
+from ..operations import is_narrow
 from ..ops import Arithmetic, Load, Loop, Program
 from ..sizes import product
-from .stage_builder import reduced_shape
+from .stages import reduced_shape
 
 Tuning = Mapping[str, int]
 Listed = Mapping[str, Sequence[Any]]  # the values that a config gives
@@ -54,11 +54,11 @@ def rows(program: Program, listed: Listed, warps: int | None) -> Iterator[Propos
     most_rows, holds = max(listed.get("ROWS", [1])), listed.get("HOLD", (0, 1))
     most = _MAX_HELD_BYTES // itemsize
     most = min(most, 2 * _PER_WARP * warps) if warps else most
-    is_ours = not warps and listed.keys().isdisjoint(["ROWS", "COLUMNS", "num_warps"])
+    is_unrestricted = not warps and listed.keys().isdisjoint(["ROWS", "COLUMNS", "num_warps"])
     held = listed.get("COLUMNS") or _held_lengths(program, most // most_rows, 0 in holds)
     for columns in sorted(held) if 1 in holds else ():
         tuning = _of_rows(1, columns, listed)
-        if is_ours and columns >= 8192 and itemsize == 2:
+        if is_unrestricted and columns >= 8192 and itemsize == 2:
             # With more registers, only one block would fit on an SM.
             tuning |= {"num_warps": min(columns // _PER_WARP // 2, 32), "maxnreg": 64}
         is_portable = tuning["num_warps"] <= _MAX_WARPS
@@ -93,10 +93,9 @@ def blocks(program: Program) -> Proposal:
     loops = (op for op in program.ops if isinstance(op, Loop))
     if any(loop.lanes == "BLOCK" and not loop.parallel for loop in loops):
         return Proposal({"BLOCK": 4096, "num_warps": 8})
-    is_long = any(
-        isinstance(op, Arithmetic) and op.operation in ("sin", "cos") for op in program.ops
-    )
-    return Proposal({"BLOCK": 1024} if is_long and "BLOCK" in program.tunables else {})
+    operations = {op.operation for op in program.ops if isinstance(op, Arithmetic)}
+    has_long_code = not operations.isdisjoint(["sin", "cos"])
+    return Proposal({"BLOCK": 1024} if has_long_code and "BLOCK" in program.tunables else {})
 
 
 def _are_plain_halves(matrices: Sequence[Node]) -> bool:
@@ -117,7 +116,7 @@ def products_on_a_gpu(
     if not all(map(_are_plain_halves, products.values())):
         yield Proposal({"BM": 64, "BN": 64})
         return
-    are_narrow = all(computed_in(node.dtype) != node.dtype for node in results)
+    are_narrow = all(is_narrow(node.dtype) for node in results)
     shallow = {"SHALLOW": 1} if are_narrow else {}
     general = {"BM": 128, "BN": 64, "num_warps": 8}
     if len(products) > 1:

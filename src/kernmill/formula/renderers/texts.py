@@ -65,9 +65,7 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
 def literal(number: float, dtype: str) -> str:
     """The fewest digits that read back as this float."""
     for digits in () if dtype == "float64" else range(1, 10):
-        if (
-            abs(short := float(f"{number:.{digits}g}")) <= _MAX_FLOAT32
-            and DTYPES["float32"].convert(short) == number
-        ):
+        short = float(f"{number:.{digits}g}")
+        if abs(short) <= _MAX_FLOAT32 and DTYPES["float32"].convert(short) == number:
             return repr(short)
     return repr(float(number))

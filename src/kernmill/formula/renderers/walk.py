@@ -18,6 +18,7 @@ from ..ops import (
     Arithmetic,
     Constant,
     Definition,
+    End,
     Index,
     Load,
     Loop,
@@ -30,7 +31,6 @@ from ..ops import (
     reads,
 )
 from .texts import LOOSE, WIDTH, Text, filled
-from .tree import Item, Nest, feeds, nested
 
 _LONGEST_INLINED = 50
 # The rounding error of a plain sum grows with its length. So an accumulator adds only this many
@@ -39,7 +39,69 @@ _TERMS_PER_CARRY = 32
 _PRODUCTS_PER_CARRY = 256  # in a matrix product, which BLAS libraries also add in runs of hundreds
 
 
-class Rendered(NamedTuple):
+class Nest(NamedTuple):
+    loop: Loop
+    body: list["Item"]
+
+    @property
+    def together(self) -> list["Nest"]:
+        """This loop and the parallel loops directly inside it, which are collapsed into one."""
+        inner = self.body[0] if self.body else None
+        if isinstance(inner, Nest) and inner.loop.parallel:
+            return [self, *inner.together]
+        return [self]
+
+
+Item = Nest | Definition | Accumulate | Store
+
+
+class Feed(NamedTuple):
+    """How an accumulator gets its terms."""
+
+    accumulator: Accumulator
+    value: str
+    outside: list[Nest]  # the loops around the accumulator
+    inside: list[Nest]  # and those between it and its terms
+
+
+def _nested(ops: Sequence[Op]) -> list[Item]:
+    """Turns a launch's linear list of operations into a tree of loops."""
+    bodies: list[list[Item]] = [[]]
+    for op in ops:
+        if isinstance(op, Loop):
+            bodies[-1].append(nest := Nest(op, []))
+            bodies.append(nest.body)
+        elif isinstance(op, End):
+            bodies.pop()
+        elif isinstance(op, Definition | Accumulate | Store):
+            bodies[-1].append(op)
+    return bodies[0]
+
+
+def flattened(items: Sequence[Item]) -> Iterator[Op]:
+    for item in items:
+        yield from (item.loop, *flattened(item.body)) if isinstance(item, Nest) else (item,)
+
+
+def _feeds(items: Sequence[Item]) -> dict[str, Feed]:
+    found: dict[str, Feed] = {}
+
+    def visit(items: Sequence[Item], around: list[Nest]) -> None:
+        for item in items:
+            if isinstance(item, Nest):
+                visit(item.body, [*around, item])
+            elif isinstance(item, Accumulator):
+                found[item.name] = Feed(item, "", around, [])
+            elif isinstance(item, Accumulate):
+                feed = found[item.accumulator]
+                inside = around[len(feed.outside) :]
+                found[item.accumulator] = feed._replace(value=item.value, inside=inside)
+
+    visit(items, [])
+    return found
+
+
+class RenderedProgram(NamedTuple):
     source: str
     launches: list[dict[str, Any]]  # as a config has them
     keys: dict[str, Any]  # other keys that its implementation needs
@@ -56,7 +118,7 @@ class Walk(abc.ABC):
     inlines_loads: ClassVar[bool] = True
 
     def __init__(self, program: Program, ops: Sequence[Op]) -> None:
-        self.program, self.items = program, nested(ops)
+        self.program, self.items = program, _nested(ops)
         self.lines: list[str] = []
         self._indent = 1
         self.uses = Counter(name for op in ops for name in reads(op))
@@ -64,7 +126,7 @@ class Walk(abc.ABC):
         self.written = {op.tensor for op in ops if isinstance(op, Store)}
         self.definitions = {op.name: op for op in ops if isinstance(op, Definition)}
         self.loops = {op.index: op for op in ops if isinstance(op, Loop)}
-        self.feeds = feeds(self.items)
+        self.feeds = _feeds(self.items)
         self.dtypes = {each.name: each.dtype for each in self.parameters}
         self.dtypes |= {name: op.dtype for name, op in self.definitions.items()}
         self.dtypes |= dict.fromkeys((*self.loops, *program.tunables), INDEX)
@@ -86,17 +148,15 @@ class Walk(abc.ABC):
                 continue
             is_value = isinstance(item, Definition) and not isinstance(item, Accumulator)
             lanes = self.lanes_of(item) if is_value else around
-            self.inlined |= {
-                n for n in movable.intersection(reads(item)) if self._may_move(n, lanes)
-            }
+            operands = movable.intersection(reads(item))
+            self.inlined |= {name for name in operands if self._may_move(name, lanes)}
             if isinstance(item, Store):
                 movable = set()
             elif isinstance(item, Definition):
                 self.lanes[item.name] = lanes
-                is_plain = isinstance(
-                    item, (Arithmetic, Load) if self.inlines_loads else Arithmetic
-                )
-                movable |= {item.name} if is_plain and self.uses[item.name] == 1 else set()
+                is_inlined_load = isinstance(item, Load) and self.inlines_loads
+                if (isinstance(item, Arithmetic) or is_inlined_load) and self.uses[item.name] == 1:
+                    movable.add(item.name)
 
     def _may_move(self, name: str, lanes: frozenset[str]) -> bool:
         """A value must not move into more lanes, each of which would repeat its work."""
@@ -177,8 +237,7 @@ class Walk(abc.ABC):
         return Text(self.variable(name))
 
     def stays_inlined(self, op: Definition) -> bool:
-        """Call this in the order of the list. A value whose text is long is not inlined after
-        all."""
+        """A value with a long text is not inlined after all. Call this in the list's order."""
         is_movable = op.name in self.inlined and not isinstance(op, Constant)
         if is_movable and len(self.expression(op).text) > _LONGEST_INLINED:
             self.inlined.remove(op.name)
@@ -207,8 +266,7 @@ class Walk(abc.ABC):
         return [feed.accumulator for feed in self.feeds.values() if feed.inside[-1] is nest]
 
     def terms_per_carry(self, op: Accumulator) -> int | None:
-        """The terms between compensations, or None if it never rounds or gets one term in each
-        lane."""
+        """The terms between compensations; None if it never rounds, or each lane has one term."""
         feed = self.feeds[op.name]
         is_once = all(nest.loop.once and self.has_lanes(nest) for nest in feed.inside)
         if op.operation != "add" or not DTYPES[op.dtype].is_float or is_once:

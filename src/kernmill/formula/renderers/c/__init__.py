@@ -3,7 +3,7 @@
 from kernmill_runtime.dtypes import DTYPES
 
 from ...ops import Accumulator, Arithmetic, Program, launches
-from ..walk import Rendered, entry_names
+from ..walk import RenderedProgram, entry_names
 from . import functions
 from .walk import CWalk
 
@@ -11,7 +11,7 @@ from .walk import CWalk
 _FLAGS = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd")
 
 
-def render_c(program: Program, name: str) -> Rendered:
+def render_c(program: Program, name: str) -> RenderedProgram:
     walks = [CWalk(program, ops) for ops in launches(program.ops)]
     entries = entry_names(name, len(walks))
     code = "\n\n".join(map(CWalk.function, walks, entries))
@@ -26,4 +26,4 @@ def render_c(program: Program, name: str) -> Rendered:
     ]
     source = "\n\n".join([head, *helpers, code]).lstrip() + "\n"
     flags = [*_FLAGS, "-fwrapv"] if wraps else [*_FLAGS]
-    return Rendered(source, listed, {"flags": flags, "openmp": "auto"})
+    return RenderedProgram(source, listed, {"flags": flags, "openmp": "auto"})

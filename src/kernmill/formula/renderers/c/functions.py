@@ -1,5 +1,4 @@
-"""The functions that generated C calls. Those on floats have no branches, so that they
-vectorise."""
+"""The functions that generated C calls. To vectorise, those on floats have no branches."""
 
 import re
 from collections.abc import Iterator

@@ -6,7 +6,6 @@ import re
 from kernmill_runtime.dtypes import DTYPES
 
 from ...operations import FUNCTIONS, converted
-from ...ops import INDEX
 from ..texts import OPERATORS, SHORT_INTEGERS, literal
 from .functions import SUFFIX
 
@@ -44,10 +43,6 @@ _WORDS = (
     "true typedef typeof union unix unsigned void volatile while INLINE NULL"
 )
 RESERVED = re.compile(rf"{_WORDS.replace(' ', '|')}|_\w+|kernmill\w*|\w+(_t|_MIN|_MAX|{SUFFIX})")
-
-
-def spell_type(dtype: str) -> str:
-    return {INDEX: "int64_t", "float16": "uint16_t"}.get(dtype) or DTYPES[dtype].c
 
 
 def spell_number(value: float, name: str) -> str:

@@ -5,13 +5,17 @@ loop over the lanes, and a value that outlives its run is an array.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ...operations import FUNCTIONS
 from ...ops import (
+    INDEX,
+    NAME,
     Accumulator,
     Arithmetic,
     Constant,
@@ -25,10 +29,38 @@ from ...ops import (
     reads,
 )
 from ..texts import ATOM, Text, filled, wrapped
-from ..tree import Item, Nest, flattened
-from ..walk import Walk
-from .spellings import RESERVED, SPELLINGS, spell_number, spell_type
-from .threads import is_large
+from ..walk import Item, Nest, Walk, flattened
+from .spellings import RESERVED, SPELLINGS, spell_number
+
+_MIN_PARALLEL_WORK = 400_000  # operations on elements, which take about 10 microseconds
+_COST_OF_A_FUNCTION = 16
+
+
+def _trip_count(loop: Loop, sizes: Collection[str]) -> list[str]:
+    """The loop's iterations as a factor, if known. From `part * share` on, they are `share`."""
+    iterations = loop.stop if loop.start == "0" else loop.start.partition(" * ")[2]
+    if not iterations or not all(name in sizes for name in NAME.findall(iterations)):
+        return []
+    return [iterations if re.fullmatch(r"[\w *]+", iterations) else f"({iterations})"]
+
+
+def _costs(items: Sequence[Item], sizes: Collection[str]) -> Iterator[tuple[list[str], int]]:
+    """For each operation, the factors of how often it runs, and what it costs."""
+    for item in items:
+        if isinstance(item, Nest):
+            own = _trip_count(item.loop, sizes)
+            yield from ((own + factors, cost) for factors, cost in _costs(item.body, sizes))
+        else:
+            is_costly = isinstance(item, Arithmetic) and item.operation in (*FUNCTIONS, "power")
+            yield [], _COST_OF_A_FUNCTION if is_costly else 1
+
+
+def _condition_for_threads(nest: Nest, sizes: Collection[str]) -> str:
+    """When a parallel loop has enough work to pay for threads. Only the deepest loops count."""
+    costs = list(_costs([nest], sizes)) or [(["0"], 1)]
+    deepest = max((factors for factors, _ in costs), key=len)
+    each = sum(cost for factors, cost in costs if len(factors) == len(deepest))
+    return f"{' * '.join(deepest)} > {_MIN_PARALLEL_WORK // each}"
 
 
 class _Carry(NamedTuple):
@@ -63,7 +95,7 @@ class CWalk(Walk):
         return bool(nest.loop.lanes) and (nest.loop.parallel or (is_leaf and not self._has_blocks))
 
     def type(self, dtype: str) -> str:
-        return spell_type(dtype)
+        return {INDEX: "int64_t", "float16": "uint16_t"}.get(dtype) or DTYPES[dtype].c
 
     def index(self, text: str) -> str:
         return super().index(text).replace("//", "/").replace("min(", "minimum_i64(")
@@ -117,9 +149,7 @@ class CWalk(Walk):
             self._declare(op.name, self.names.fresh(f"{op.name}_lanes"), [index])
             self._reset_lanes(op)
         else:
-            declared = "" if op.name in self._arrays else f"{self.type(op.dtype)} "
-            start = self.constant(self.start_of(op)).text
-            self.line(f"{declared}{self.variable(op.name)} = {start};")
+            self.define(Constant(op.name, op.dtype, self.start_of(op).value))
 
     def terms_per_carry(self, op: Accumulator) -> int | None:
         """Runs are longer where each lane has its own total, since a carry then visits them all."""
@@ -161,11 +191,8 @@ class CWalk(Walk):
                 self.line(f"{self.variable(op.name)} += {self._element(carried, self._open)};")
 
     def accumulate(self, op: Accumulator, value: str) -> None:
-        total, dtype, term = (
-            self.variable(op.name),
-            DTYPES[op.dtype],
-            self.made_by(value, "multiply"),
-        )
+        total, dtype = self.variable(op.name), DTYPES[op.dtype]
+        term = self.made_by(value, "multiply")
         if op.operation != "add":
             self.line(f"{total} = {op.operation}_{dtype.short}({total}, {self.value(value).text});")
         elif dtype.is_float and term and value in self.inlined:
@@ -200,11 +227,8 @@ class CWalk(Walk):
             super().walk(ops)
             return
         early = itertools.takewhile(lambda op: not isinstance(op, Store), ops)
-        before = [
-            op
-            for op in early
-            if isinstance(op, Definition) and self.lanes[op.name].isdisjoint(indices)
-        ]
+        values = (op for op in early if isinstance(op, Definition))
+        before = [op for op in values if self.lanes[op.name].isdisjoint(indices)]
         super().walk(before)
         rest = [op for op in ops if op not in before]
         if any(not isinstance(op, Definition) or op.name not in self.inlined for op in rest):
@@ -220,9 +244,8 @@ class CWalk(Walk):
             if isinstance(run[0], Nest):
                 super().walk(run)
                 continue
-            later = {
-                name for rest in runs[place + 1 :] for op in flattened(rest) for name in reads(op)
-            }
+            rest = [item for each in runs[place + 1 :] for item in each]
+            later = {name for op in flattened(rest) for name in reads(op)}
             for op in run:
                 if isinstance(op, Definition) and op.name in later and op.name not in self.inlined:
                     indices = [each for each in self._open if each in self.lanes[op.name]]
@@ -290,20 +313,17 @@ class CWalk(Walk):
 
     def loop(self, nest: Nest) -> None:
         loop, nests = nest.loop, nest.together
-        sums = any(
-            nest is each for feed in self.feeds.values() for each in (*feed.outside, *feed.inside)
-        )
+        around_terms = (n for feed in self.feeds.values() for n in (*feed.outside, *feed.inside))
+        sums = any(nest is each for each in around_terms)
         if loop.parallel:
             sizes = [*self.program.tunables, *(each.name for each in self.parameters)]
             collapse = f" collapse({len(nests)})" if nests[1:] else ""
-            self.line(
-                f"#pragma omp parallel for{collapse} if ({self.index(is_large(nest, sizes))})"
-            )
+            condition = self.index(_condition_for_threads(nest, sizes))
+            self.line(f"#pragma omp parallel for{collapse} if ({condition})")
         elif self.has_lanes(nest) and not sums:  # it needs no blocks
             self.line("#pragma omp simd")
-            with self._for_loop(
-                self.name(loop.index), self.index(loop.start), self.index(loop.stop)
-            ):
+            start, stop = self.index(loop.start), self.index(loop.stop)
+            with self._for_loop(self.name(loop.index), start, stop):
                 self.walk(nest.body)
             return
         for op in self.completed_by(nest):

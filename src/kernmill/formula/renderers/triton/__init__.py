@@ -1,7 +1,7 @@
 """Micro-operations as Triton."""
 
 from ...ops import Program, launches
-from ..walk import Rendered, entry_names
+from ..walk import RenderedProgram, entry_names
 from . import functions
 from .spellings import needs_subnormals_in_libdevice
 from .subexpressions import eliminate_common_subexpressions
@@ -14,7 +14,7 @@ def render_triton(
     is_wide: bool = False,
     strides: bool = False,
     is_shallow: bool = False,
-) -> Rendered:
+) -> RenderedProgram:
     """`is_wide` gives indices 64 bits. With `strides`, parallel loops are right on any grid.
 
     With `is_shallow`, a matrix product keeps no second total, and a guard limits its depth.
@@ -35,4 +35,4 @@ def render_triton(
     options = {"enable_fp_fusion": False}  # NumPy rounds each product
     if needs_subnormals_in_libdevice(program):
         options["enable_reflect_ftz"] = False
-    return Rendered(source, listed, {"guard": guards, "tunables": options})
+    return RenderedProgram(source, listed, {"guard": guards, "tunables": options})

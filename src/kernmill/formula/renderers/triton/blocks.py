@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...ops import Arithmetic, Constant, Definition, Load, Op, Program, Store
+from ...operations import is_narrow
+from ...ops import INDEX, Arithmetic, Constant, Definition, Load, Op, Program, Store
 from ..texts import Text, filled
 from ..walk import Walk
 from . import spellings
@@ -29,7 +30,8 @@ class BlockWalk(Walk):
         self._overwrites = program.is_in_place or not self.written.isdisjoint(loaded)
 
     def type(self, dtype: str) -> str:
-        return spellings.spell_type(dtype)
+        """Indices take the type of the sizes, so no operation is spelled with theirs."""
+        return "" if dtype == INDEX else DTYPES[dtype].triton_type
 
     @contextmanager
     def over(self, lanes: Collection[str]) -> Iterator[None]:
@@ -58,11 +60,15 @@ class BlockWalk(Walk):
         return self.placed(self.masks[key], lanes)
 
     def constant(self, op: Constant) -> Text:
-        return Text(spellings.spell_constant(op.value, op.dtype))
+        number = spellings.spell_number(op.value, op.dtype)
+        if is_narrow(op.dtype):
+            return Text(f"tl.full([], {number}, tl.float32).to({self.type(op.dtype)})")
+        return Text(f"tl.full([], {number}, {self.type(op.dtype)})")
 
     def operand(self, op: Constant) -> Text:
         """The text of a constant whose other operand is a tensor."""
-        if spellings.may_be_bare(op.value, op.dtype):
+        # Triton gives a Python number the tensor's dtype only for these, and not if subnormal.
+        if op.dtype in ("float32", "int32") and not 0 < abs(op.value) < 2.0**-126:
             return Text.number(spellings.spell_number(op.value, op.dtype))
         return self.constant(op)
 
@@ -110,6 +116,5 @@ class BlockWalk(Walk):
         self.may_have_read = False
         with self.over(self.lanes_of(op)):
             mask = [self.mask(self.axes)] if self.axes else []
-            self.line(
-                f"tl.store({', '.join([self._address(op), self.value(op.value).text, *mask])})"
-            )
+            arguments = [self._address(op), self.value(op.value).text, *mask]
+            self.line(f"tl.store({', '.join(arguments)})")

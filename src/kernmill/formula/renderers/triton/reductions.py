@@ -6,7 +6,7 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ...ops import Accumulator, Arithmetic, Definition, Load, Loop, Op, Program
 from ..texts import Text, filled
-from ..tree import Feed
+from ..walk import Feed
 from .blocks import BlockWalk
 from .spellings import FOLDS, spell_number
 
@@ -104,15 +104,14 @@ class ReductionWalk(BlockWalk):
         """Products of 16-bit floats are exact in float32, so tensor cores get those as they are."""
         names = sorted(term.operands, key=lambda each: lanes[0] not in self.lanes[each])
         sources = [cast.operands[0] for name in names if (cast := self.made_by(name, "cast"))]
-        is_narrow = [self.dtypes[each] for each in sources] in (["float16"] * 2, ["bfloat16"] * 2)
+        are_halves = [self.dtypes[each] for each in sources] in (["float16"] * 2, ["bfloat16"] * 2)
         factors = []
-        for name in sources if is_narrow else names:
+        for name in sources if are_halves else names:
             with self.over(self.lanes[name]):
                 text, is_zeroed = self.value(name).text, isinstance(self.definitions[name], Load)
-                factors.append(
-                    text if is_zeroed else f"tl.where({self.mask(lanes[2:])}, {text}, 0.0)"
-                )
-        precision = "" if is_narrow else ', input_precision="ieee"'
+                masked = text if is_zeroed else f"tl.where({self.mask(lanes[2:])}, {text}, 0.0)"
+                factors.append(masked)
+        precision = "" if are_halves else ', input_precision="ieee"'
         self.line(f"{total} = tl.dot({', '.join(factors)}, {total}{precision})")
 
     def accumulate(self, op: Accumulator, value: str) -> None:

@@ -7,7 +7,7 @@ import re
 from kernmill_runtime.dtypes import DTYPES
 
 from ...operations import COMPARISONS, FUNCTIONS, ROUNDINGS, SHIFTS, converted
-from ...ops import INDEX, Arithmetic, Program
+from ...ops import Arithmetic, Program
 from ..texts import OPERATORS, SHORT_INTEGERS, literal
 from .functions import NAMES
 
@@ -59,24 +59,8 @@ def needs_subnormals_in_libdevice(program: Program) -> bool:
     return not used.difference(_RIGHT_WHEN_FLUSHED).isdisjoint([*FUNCTIONS, *ROUNDINGS, "power"])
 
 
-def spell_type(dtype: str) -> str:
-    """Indices take the type of the sizes, so no operation is spelled with theirs."""
-    return "" if dtype == INDEX else DTYPES[dtype].triton_type
-
-
 def spell_number(value: float, dtype: str) -> str:
     number = converted(value, dtype)
     if not DTYPES[dtype].is_float:
         return str(number)
     return literal(number, dtype) if math.isfinite(number) else f'float("{number}")'
-
-
-def spell_constant(value: float, dtype: str) -> str:
-    if DTYPES[dtype].is_float and DTYPES[dtype].size < 4:
-        return f"tl.full([], {spell_number(value, dtype)}, tl.float32).to({spell_type(dtype)})"
-    return f"tl.full([], {spell_number(value, dtype)}, {spell_type(dtype)})"
-
-
-def may_be_bare(value: float, dtype: str) -> bool:
-    """Whether Triton gives a Python number that stands beside a tensor this very dtype."""
-    return dtype in ("float32", "int32") and not 0 < abs(value) < 2.0**-126

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from ...ops import INDEX, NAME, Loop, Op, Program
 from ..texts import wrapped
-from ..tree import Nest
+from ..walk import Nest
 from .reductions import ReductionWalk
 
 _MAX_TRIP_COUNT = "2 ** 31 - 2 ** 24"  # a block past the end must not overflow its index
@@ -33,9 +33,7 @@ class TritonWalk(ReductionWalk):
     def _in_config_terms(self, text: str) -> str:
         """A bound that reads only sizes, as an expression of a config."""
         passed = {each.name: self.passed(each) for each in self.parameters}
-        texts = {
-            name: each if each.isidentifier() else f"({each})" for name, each in passed.items()
-        }
+        texts = {name: e if e.isidentifier() else f"({e})" for name, e in passed.items()}
         return NAME.sub(lambda found: texts.get(found[0], found[0]), text)
 
     def _enter(self, loop: Loop, start: str) -> None:
@@ -49,9 +47,8 @@ class TritonWalk(ReductionWalk):
 
     def _programs(self, stack: ExitStack, loops: Sequence[Loop]) -> None:
         """Maps the parallel loops to program ids. The last loop varies fastest."""
-        self.grid = " * ".join(
-            _blocks(self._in_config_terms(e.stop), e.lanes, "cdiv") for e in loops
-        )
+        blocks = (_blocks(self._in_config_terms(e.stop), e.lanes, "cdiv") for e in loops)
+        self.grid = " * ".join(blocks)
         counts = [_blocks(self.index(e.stop), self.count(e.index), "tl.cdiv") for e in loops]
         number = f"tl.program_id(0){self._widening}"
         if self._strides:
@@ -72,9 +69,7 @@ class TritonWalk(ReductionWalk):
                 self._programs(stack, [each.loop for each in nests])
             elif not loop.once:
                 name = self._starts.get(loop.index, self.name(loop.index))
-                bounds = ", ".join(
-                    self.index(each) for each in (loop.start, loop.stop, loop.lanes) if each
-                )
+                bounds = ", ".join(self.index(e) for e in (loop.start, loop.stop, loop.lanes) if e)
                 stack.enter_context(self.block(f"for {name} in range({bounds}):"))
                 if loop.lanes:
                     self._enter(loop, name)
