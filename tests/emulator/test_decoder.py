@@ -46,6 +46,7 @@ def test_random_instructions_survive_llvms_assembler(architecture):
         ("buffer_load_dword off, s[0:3], 0 lds", "buffer_load_dword lds"),
         ("v_smfmac_f32_16x16x32_f16 a[0:3], v[0:1], v[2:5], v6", "v_smfmac_f32_16x16x32_f16"),
         (".long 0xfc000000", ".long 0xfc000000"),
+        (".long 0xddfca000, 0", ".long 0xddfca000"),  # no such opcode, with the LDS bit set
     ],
 )
 def test_what_cannot_run_has_a_name(text, name):

@@ -1,5 +1,6 @@
 """Reads and writes an operand for all waves and lanes, applying its type and modifiers."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,17 +8,14 @@ import numpy as np
 
 from .memory import Array
 from .operands import (
+    APERTURES,
     EXEC,
     EXECZ,
     FIELDS,
     FLOATS,
     INTEGERS,
     LITERAL,
-    PRIVATE_BASE,
-    PRIVATE_LIMIT,
     SCC,
-    SHARED_BASE,
-    SHARED_LIMIT,
     V0,
     VCC,
     VCCZ,
@@ -30,20 +28,20 @@ Reader = Callable[[Waves], Array]
 # Takes the lanes to write, or None for all.
 Writer = Callable[[Waves, Any, Array | None], None]
 
-# Flat addresses in these ranges mean the LDS and scratch memory. No host address is this high.
-SHARED_APERTURE, PRIVATE_APERTURE = 1 << 48, 2 << 48
-_APERTURES = {
-    SHARED_BASE: SHARED_APERTURE,
-    SHARED_LIMIT: SHARED_APERTURE + 0xFFFFFFFF,
-    PRIVATE_BASE: PRIVATE_APERTURE,
-    PRIVATE_LIMIT: PRIVATE_APERTURE + 0xFFFFFFFF,
-}
+# gfx942's 8-bit floats have one NaN, and neither infinities nor a negative zero.
+_OF_ML_DTYPES = {"bf16": "bfloat16", "fp8": "float8_e4m3fnuz", "bf8": "float8_e5m2fnuz"}
 _32 = np.uint64(32)
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
+@functools.cache
 def dtype_of(type_name: str) -> np.dtype[Any]:
-    kind = "u" if type_name[0] in "bv" else type_name[0]
+    if type_name in _OF_ML_DTYPES:
+        import ml_dtypes  # slow to import, and most kernels need none of it
+
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _OF_ML_DTYPES[type_name]))
+        return found
+    kind = {"b": "u", "v": "u", "x": "f"}.get(type_name[0], type_name[0])
     return np.dtype(f"{kind}{width_of(type_name) // 8}")
 
 
@@ -60,7 +58,7 @@ def _constant(operand: Operand) -> int:
     if code in FLOATS:
         spelled = "f8" if is_wide else "f2" if operand.type.endswith("f16") else "f4"
         return int(bits_of(np.array(FLOATS[code], spelled)))
-    return operand.literal if code == LITERAL else (INTEGERS | _APERTURES)[code]
+    return operand.literal if code == LITERAL else (INTEGERS | APERTURES)[code]
 
 
 def _raw_reader(operand: Operand) -> Reader:

@@ -16,6 +16,7 @@ _NUMBERS = (
     ".sgpr_count", ".vgpr_count", ".agpr_count", ".kernarg_segment_size",
     ".max_flat_workgroup_size",
 )  # fmt: skip
+_DESCRIPTOR = struct.Struct("<III4xq20xIIIHH")
 _MAX_METADATA_NUMBER = 1 << 20
 SCRATCH_BYTES = (1 << 17) - 16  # for each lane
 _OFF = 2  # the e_flags value for XNACK or SRAM ECC being off, as opposed to on or any
@@ -33,8 +34,6 @@ class Segment(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """One that the loader applies."""
-
     offset: int
     type: int
     symbol: str
@@ -96,15 +95,15 @@ def _segments(elf: Any, content: bytes) -> Iterator[Segment]:
 
 
 def _relocations(sections: Sequence[Any]) -> Iterator[Relocation]:
+    """Those that the loader applies."""
     for table in sections:
         if table["sh_type"] == "SHT_RELA" and table["sh_info"] == 0:
             for each in table.iter_relocations():
                 symbol = sections[table["sh_link"]].get_symbol(each["r_info_sym"])
-                is_defined = symbol["st_shndx"] != "SHN_UNDEF"
+                offset, kind = each["r_offset"], each["r_info_type"]
                 value = symbol["st_value"] + each["r_addend"]
-                yield Relocation(
-                    each["r_offset"], each["r_info_type"], symbol.name, is_defined, value
-                )
+                is_defined = symbol["st_shndx"] != "SHN_UNDEF"
+                yield Relocation(offset, kind, symbol.name, is_defined, value)
 
 
 def _kernel_metadata(sections: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
@@ -157,17 +156,14 @@ class CodeObject:
             _check_types(metadata)
             section = sections[symbol["st_shndx"]]
             offset = section["sh_offset"] + symbol["st_value"] - section["sh_addr"]
-            descriptor = KernelDescriptor(
-                *struct.unpack_from("<III4xq20xIIIHH", self.content, offset)
-            )
+            descriptor = KernelDescriptor(*_DESCRIPTOR.unpack_from(self.content, offset))
             registers = self._registers(descriptor, metadata)
             address = symbol["st_value"] + descriptor.entry
             yield KernelCode(metadata[".name"], address, descriptor, metadata, registers)
 
     def _registers(self, descriptor: KernelDescriptor, metadata: Mapping[str, Any]) -> Registers:
         def declared(key: str, blocks: int, step: int) -> int:
-            """The descriptor rounds counts up to a granule. The metadata's count is used if it
-            fits."""
+            """The descriptor's count is rounded up. The metadata's is exact, if they agree."""
             most = (blocks + 1) * step
             return int(metadata[key]) if most - step < metadata.get(key, 0) <= most else most
 
@@ -179,16 +175,15 @@ class CodeObject:
         blocks = bits(descriptor.resources1, 0, 6)
         if self.architecture == "gfx908":  # two files of one size
             count, rows = declared(".vgpr_count", blocks, 4), 4 * blocks + 4
-            return Registers(
-                scalar, count, min(metadata.get(".agpr_count", rows), rows), rows, 2 * rows
-            )
+            accumulation = min(metadata.get(".agpr_count", rows), rows)
+            return Registers(scalar, count, accumulation, rows, 2 * rows)
         count, rows = declared(".vgpr_count", blocks, 8), 8 * blocks + 8
         first = 4 * bits(descriptor.resources3, 0, 6) + 4
         if accumulation := metadata.get(".agpr_count", 0):
-            return Registers(
-                scalar, min(count, first), min(accumulation, rows - first), first, rows
-            )
-        return Registers(scalar, count, max(rows - first, 0), first, rows)
+            count, accumulation = min(count, first), min(accumulation, rows - first)
+        else:
+            accumulation = max(rows - first, 0)
+        return Registers(scalar, count, accumulation, first, rows)
 
     def kernel(self, name: str) -> KernelCode:
         if name not in self.kernels:

@@ -20,7 +20,7 @@ class WaitCounters:
     def __init__(self) -> None:
         self._queues: dict[str, list[tuple[Instruction, Sequence[LdsAccess]]]]
         self._queues = {kind: [] for kind in _COUNTER}
-        self.pending_registers = 0  # registers
+        self.pending_registers = 0  # a bit for each that a load has yet to write
         self.accesses: list[LdsAccess] = []  # the current instruction's LDS accesses
 
     def copy(self) -> "WaitCounters":
@@ -50,8 +50,7 @@ class WaitCounters:
         self.pending_registers = functools.reduce(operator.or_, loads, 0)
 
     def check(self, instruction: Instruction) -> None:
-        """Raises if it touches a pending register. Only a load that completes later may write
-        one."""
+        """Raises if it reads a pending register, or writes one other than by a later load."""
         for kind, queue in self._queues.items():
             is_ordered_after = instruction.unit == kind != "smem"
             touched = instruction.reads | (0 if is_ordered_after else instruction.writes)

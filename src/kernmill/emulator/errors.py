@@ -36,9 +36,8 @@ class RunError(EmulatorError):
         self.place: FaultLocation | None = None
 
     def __str__(self) -> str:
-        return (
-            f"`{self.place.instruction}` {self.cause}\n{self.place}" if self.place else self.cause
-        )
+        place = self.place
+        return f"`{place.instruction}` {self.cause}\n{place}" if place else self.cause
 
 
 class KernelFaultError(RunError):

@@ -1,4 +1,4 @@
-"""An operation's definition, and a decoded instruction."""
+"""The table of operations by mnemonic, and a decoded instruction."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .operands import Operand, registers_of
 
 Step = Callable[[Any], None]  # performs one instruction on some Waves
+OPERATIONS: dict[str, "Operation"] = {}  # the modules of `isa` fill it
 
 
 class Operation(NamedTuple):
@@ -42,3 +43,24 @@ class Instruction:
 
     def has(self, trait: str) -> bool:
         return bool(self.operation and trait in self.operation.traits)
+
+
+def define(
+    names: str, signature: str, function: Any, build: Callable[[Instruction], Step], *traits: str
+) -> None:
+    """`signature` is "results = sources", each a type or an implicit operand."""
+    results, _, sources = signature.partition("=")
+    for name in names.split():
+        assert name not in OPERATIONS, name
+        OPERATIONS[name] = Operation(
+            results.split(), sources.split(), function, build, frozenset(traits)
+        )
+
+
+def on_waves(instruction: Instruction) -> Step:
+    """A builder for an operation whose function takes the waves and the instruction."""
+    return lambda waves: instruction.function(waves, instruction)
+
+
+def no_op(*anything: object) -> None:
+    pass

@@ -1,14 +1,15 @@
 """The workgroups' LDS, with detection of races between waves since their last barrier."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .memory import Array, BadAccessError, as_windows, windows
 
 READ, WRITTEN, UPDATED = range(3)
-_VERBS = ("read", "wrote", "updated atomically")
+_VERBS = ("reads", "writes", "updates")
+_PAST_VERBS = ("read", "wrote", "updated atomically")
 _WIDEST = _MAX_WAVES = 16
 
 
@@ -20,8 +21,7 @@ class LdsAccess(NamedTuple):
 
 
 def _mark(marks: Array, cells: Array, own: Array) -> None:
-    """Sets each wave's bit. NumPy keeps one of several writes to a cell, so the rest are
-    retried."""
+    """Sets each wave's bit. NumPy keeps only one write to a cell, so lost ones are retried."""
     while cells.size:
         marks[cells] = marks.take(cells) | own
         is_lost = np.flatnonzero(marks.take(cells) & own == 0)
@@ -50,11 +50,11 @@ class Lds:
             cells = self._cells(access.offsets[is_theirs], access.waves[is_theirs], access.size)
             _mark(self._marks[access.kind], *cells)
 
-    def locate(self, workgroups: Array, addresses: Array, size: int, verb: str) -> Array:
+    def locate(self, workgroups: Array, addresses: Array, size: int, kind: int) -> Array:
         if (is_outside := addresses > self.size - size).any():
             address = int(addresses[place := int(is_outside.argmax())])
             raise BadAccessError(
-                f"{verb} {size} bytes at LDS address {address:,}, "
+                f"{_VERBS[kind]} {size} bytes at LDS address {address:,}, "
                 f"but its workgroup has {self.size:,} bytes of LDS",
                 place,
             )
@@ -69,15 +69,16 @@ class Lds:
         cells = (offsets // self._cell)[:, None] + np.arange(count)
         return cells.ravel(), (1 << waves).astype(np.uint16).repeat(count)
 
-    def _check_race(self, verb: str, kind: int, others: Array, cells: Array, size: int) -> None:
+    def _check_race(self, access: LdsAccess, earlier: int, others: Array, cells: Array) -> None:
+        """`others` has, for each cell, the waves whose access of the kind `earlier` conflicts."""
         if others.any():
             first = int(others.astype(bool).argmax())
             address = cells[first] * self._cell % self._stride
             wave = int(others[first]).bit_length() - 1
             raise BadAccessError(
-                f"{verb} LDS address {address:,}, which wave {wave} {_VERBS[kind]} "
-                "with no s_waitcnt lgkmcnt and s_barrier between them",
-                first // (size // self._cell),
+                f"{_VERBS[access.kind]} LDS address {address:,}, which wave {wave} "
+                f"{_PAST_VERBS[earlier]} with no s_waitcnt lgkmcnt and s_barrier between them",
+                first // (access.size // self._cell),
             )
 
     def peek(self, offsets: Array, size: int) -> Array:
@@ -86,42 +87,33 @@ class Lds:
     def poke(self, offsets: Array, values: Array) -> None:
         windows(self.content, values.shape[1])[offsets] = as_windows(values)
 
-    def read(self, offsets: Array, waves: Array, size: int) -> Array:
+    def record(self, access: LdsAccess) -> Array:
+        """Checks and marks a read or an atomic update, and returns its offsets."""
+        kind, offsets, waves, size = access
         if self._is_shared:
             cells, own = self._cells(offsets, waves, size)
-            writers = self._marks[WRITTEN].take(cells)
-            self._check_race("reads", WRITTEN, writers * (writers & own == 0), cells, size)
-            self._check_race("reads", UPDATED, self._marks[UPDATED].take(cells) & ~own, cells, size)
-            _mark(self._marks[READ], cells, own)
-        return self.peek(offsets, size)
+            writers, other = self._marks[WRITTEN].take(cells), UPDATED if kind == READ else READ
+            self._check_race(access, WRITTEN, writers * (writers & own == 0), cells)
+            self._check_race(access, other, self._marks[other].take(cells) & ~own, cells)
+            _mark(self._marks[kind], cells, own)
+        return offsets
 
-    def write(self, offsets: Array, waves: Array, values: Array) -> None:
+    def write(self, access: LdsAccess, values: Array) -> None:
         """Several waves may write the same value to one address, since compilers generate that."""
-        size = values.shape[1]
+        _, offsets, waves, size = access
         if not self._is_shared:
-            return self.poke(offsets, values)
+            self.poke(offsets, values)
+            return
         cells, own = self._cells(offsets, waves, size)
 
-        def differs() -> Array:
-            unequal: Array = (
-                (self.peek(offsets, size) != values).reshape(len(cells), -1).any(axis=1)
-            )
-            return unequal
+        def differs() -> Any:
+            return (self.peek(offsets, size) != values).reshape(len(cells), -1).any(axis=1)
 
         if (marks := self._marks.take(cells, axis=1)).any():
             changes_value = differs() | (marks[WRITTEN] == 0)
             for kind in (WRITTEN, READ, UPDATED):
-                self._check_race("writes", kind, (marks[kind] & ~own) * changes_value, cells, size)
+                self._check_race(access, kind, (marks[kind] & ~own) * changes_value, cells)
         self.poke(offsets, values)
         _mark(self._marks[WRITTEN], cells, own)
         if (others := self._marks[WRITTEN].take(cells) & ~own).any():
-            self._check_race("writes", WRITTEN, others * differs(), cells, size)
-        return None
-
-    def note_atomic(self, offsets: Array, waves: Array, size: int) -> None:
-        if self._is_shared:
-            cells, own = self._cells(offsets, waves, size)
-            writers = self._marks[WRITTEN].take(cells)
-            self._check_race("updates", WRITTEN, writers * (writers & own == 0), cells, size)
-            self._check_race("updates", READ, self._marks[READ].take(cells) & ~own, cells, size)
-            _mark(self._marks[UPDATED], cells, own)
+            self._check_race(access, WRITTEN, others * differs(), cells)

@@ -118,8 +118,5 @@ class Memory:
         length = region.address + region.size - address
         if not 0 < length < size or address % size:
             length = size
-        return np.pad(
-            self.load(np.array([address], np.uint64), length)[0],
-            (0, size - length),
-            constant_values=0xFF,
-        )
+        loaded = self.load(np.array([address], np.uint64), length)[0]
+        return np.pad(loaded, (0, size - length), constant_values=0xFF)

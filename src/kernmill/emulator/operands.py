@@ -1,6 +1,7 @@
 """Registers and constants, numbered as in an instruction's 9-bit source field."""
 
 import functools
+import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,9 +16,14 @@ FIELDS = {
     "BYTE_0": (0, 8), "BYTE_1": (8, 8), "BYTE_2": (16, 8), "BYTE_3": (24, 8),
     "WORD_0": (0, 16), "WORD_1": (16, 16), "DWORD": (0, 32),
 }  # fmt: skip
+BYTE_FLOATS = ("fp8", "bf8")
 HALVES = ("WORD_0", "WORD_1")
 INTEGERS = {128 + n: n for n in range(65)} | {192 + n: -n for n in range(1, 17)}
 FLOATS = dict(enumerate((0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532), 240))
+# Flat addresses in these ranges mean the LDS and scratch memory. No host address is this high.
+SHARED_APERTURE, PRIVATE_APERTURE = 1 << 48, 2 << 48
+APERTURES = {SHARED_BASE: SHARED_APERTURE, SHARED_LIMIT: SHARED_APERTURE + 0xFFFFFFFF}
+APERTURES |= {PRIVATE_BASE: PRIVATE_APERTURE, PRIVATE_LIMIT: PRIVATE_APERTURE + 0xFFFFFFFF}
 
 _PAIRS = {FLAT_SCRATCH: "flat_scratch", 104: "xnack_mask", VCC: "vcc", EXEC: "exec"}
 _NAMES = {
@@ -33,7 +39,7 @@ def width_of(type_name: str) -> int:
     """Types are spelled as in mnemonics: u16, f32, b128. v2f16 is a pair, and mask a bit a lane."""
     if type_name.startswith("v2"):
         return 2 * width_of(type_name[2:])
-    return 64 if type_name == "mask" else int(type_name[1:])
+    return 64 if type_name == "mask" else int(type_name.lstrip(string.ascii_lowercase))
 
 
 class Operand(NamedTuple):

@@ -1,6 +1,7 @@
 """A code object in memory. Each instruction is decoded when a wave first reaches it."""
 
 import struct
+from collections import defaultdict
 
 import numpy as np
 
@@ -67,7 +68,8 @@ class LoadedProgram:
         except (ValueError, IndexError, OverflowError, struct.error):
             raise CodeObjectError("cannot load the code object: it is damaged") from None
         self.address = self._image.ctypes.data
-        self._steps: dict[str, dict[int, tuple[Instruction, Step]]] = {}
+        # For each kernel, the instructions that have been decoded, by their offset in the image.
+        self.steps: dict[str, dict[int, tuple[Instruction, Step]]] = defaultdict(dict)
 
     @property
     def regions(self) -> list[Region]:
@@ -101,10 +103,6 @@ class LoadedProgram:
             if found.name not in ("s_endpgm", "s_branch", "s_setpc_b64"):
                 unseen.append(offset + found.size)
         return list(dict.fromkeys(unknown))
-
-    def steps(self, kernel: KernelCode) -> dict[int, tuple[Instruction, Step]]:
-        """The kernel's instructions that have been decoded so far, by their offset in the image."""
-        return self._steps.setdefault(kernel.name, {})
 
     def prepare(self, instruction: Instruction, kernel: KernelCode) -> Step:
         if not instruction.operation:

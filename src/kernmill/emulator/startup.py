@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .access import PRIVATE_APERTURE, SHARED_APERTURE
 from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
 from .errors import CodeObjectError, UnsupportedError
 from .lds import Lds
 from .memory import Array, Memory, Region
-from .operands import EXEC, FLAT_SCRATCH
+from .operands import EXEC, FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE
 from .program import LoadedProgram, aligned_zeros
 from .waves import CLAMPS_OVERFLOW, LANE, BatchState, Waves, pack_mask
 
@@ -37,7 +36,7 @@ class Geometry(NamedTuple):
         return -(-math.prod(self.block) // LANES)
 
 
-def check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) -> None:
+def _check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) -> None:
     name, threads = kernel.name, math.prod(geometry.block)
     if not 0 < threads <= (most := kernel.metadata.get(".max_flat_workgroup_size", 1024)):
         raise CodeObjectError(f"{name} takes workgroups of 1 to {most} threads, not {threads}")
@@ -50,8 +49,8 @@ def check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) ->
         raise CodeObjectError(
             f"{name} asks for {scratch:,} bytes of scratch, over {SCRATCH_BYTES:,}"
         )
-    if (sizes := [each[".size"] for each in kernel.arguments]) != [*map(len, arguments)]:
-        given = [*map(len, arguments)]
+    sizes, given = [each[".size"] for each in kernel.arguments], [*map(len, arguments)]
+    if sizes != given:
         raise CodeObjectError(f"{name} takes arguments of {sizes} bytes, not {given}")
 
 
@@ -69,6 +68,7 @@ class LaunchState:
         geometry: Geometry,
         arguments: Sequence[bytes],
     ) -> None:
+        _check(kernel, geometry, arguments)
         self.program, self.kernel, self.geometry = program, kernel, geometry
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared
         self._scratch_bytes = kernel.descriptor.scratch_bytes

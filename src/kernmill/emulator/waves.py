@@ -81,11 +81,8 @@ class Waves:
 
     def split_off(self, chosen: Array) -> "Waves":
         other = copy.copy(self)
-        other.diverged, other.counters, other.hazards = (
-            [],
-            self.counters.copy(),
-            self.hazards.copy(),
-        )
+        other.counters, other.hazards = self.counters.copy(), self.hazards.copy()
+        other.diverged = []
         other.keep(chosen)
         self.keep(~chosen)
         return other

@@ -3,33 +3,36 @@
 from ..code_object import bits
 from ..instruction import Instruction
 from . import memory, scalar, vector
-from .words import InstructionBits
+from .decoder import Decoder
+from .opcodes import mnemonics
 
-# By an instruction's leading bits. The longest that matches counts.
+# By an instruction's leading bits, of which the longest match counts: its encoding, the first bit
+# and the width of its opcode, and the function that decodes the rest.
 _ENCODINGS = {
-    "101111101": scalar.sop1,
-    "101111110": scalar.sopc,
-    "101111111": scalar.sopp,
-    "110100111": vector.vop3p,
-    "0111110": vector.vopc,
-    "0111111": vector.vop1,
-    "110000": memory.smem,
-    "110100": vector.vop3,
-    "110110": memory.ds,
-    "110111": memory.flat,
-    "111000": memory.mubuf,
-    "111010": memory.mtbuf,
-    "1011": scalar.sopk,
-    "10": scalar.sop2,
-    "0": vector.vop2,
+    "101111101": ("SOP1", 8, 8, scalar.alu),
+    "101111110": ("SOPC", 16, 7, scalar.alu),
+    "101111111": ("SOPP", 16, 7, scalar.sopp),
+    "110100111": ("VOP3P", 16, 7, vector.vop3p),
+    "0111110": ("VOPC", 17, 8, vector.short_form),
+    "0111111": ("VOP1", 9, 8, vector.short_form),
+    "110000": ("SMEM", 18, 8, memory.smem),
+    "110100": ("VOP3", 16, 10, vector.vop3),
+    "110110": ("DS", 17, 8, memory.ds),
+    "110111": ("GLOBAL", 18, 7, memory.flat),
+    "111000": ("MUBUF", 18, 7, memory.mubuf),
+    "111010": ("MTBUF", 15, 4, Decoder.unknown),
+    "1011": ("SOPK", 23, 5, scalar.sopk),
+    "10": ("SOP2", 23, 7, scalar.alu),
+    "0": ("VOP2", 25, 6, vector.short_form),
 }
 
 
 def decode(code: bytes, architecture: str) -> Instruction:
     """The first instruction in `code`, which has at most 8 bytes."""
-    words = InstructionBits(int.from_bytes(code[:8], "little"), architecture)
-    leading = f"{bits(words.value, 23, 9):09b}"
-    for prefix, read in _ENCODINGS.items():
+    value = int.from_bytes(code[:8], "little")
+    leading = f"{bits(value, 23, 9):09b}"
+    for prefix, (encoding, low, width, decode_rest) in _ENCODINGS.items():
         if leading.startswith(prefix):
-            return read(words)
-    return words.unknown(None, 4)
+            name = mnemonics(architecture)[encoding].get(bits(value, low, width), "")
+            return decode_rest(Decoder(value, architecture, encoding, name))
+    return Decoder(value, architecture, "", "").unknown(size=4)

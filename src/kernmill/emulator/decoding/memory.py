@@ -1,9 +1,8 @@
 """The encodings of loads, stores and atomics."""
 
 from ..instruction import Instruction, Operation
-from ..isa import OPERATIONS
 from ..operands import A0, V0, Operand
-from .words import InstructionBits
+from .decoder import Decoder
 
 _OFF = 0x7F
 _SEGMENTS = ("flat", "scratch", "global", "")
@@ -13,7 +12,7 @@ def _offset(value: int, name: str = "offset") -> str:
     return f"{name}:{value}" if value else ""
 
 
-def _policy(words: InstructionBits, glc: int, slc: int, scc: int) -> list[str]:
+def _policy(words: Decoder, glc: int, slc: int, scc: int) -> list[str]:
     """The names of the cache policy bits that are set."""
     names = ("sc0", "nt", "sc1") if words.architecture == "gfx942" else ("glc", "slc", "scc")
     return [name for name, is_set in zip(names, (glc, slc, scc), strict=True) if is_set]
@@ -25,47 +24,47 @@ def _returning(operation: Operation, glc: int) -> Operation:
     return operation._replace(results=[]) if returns_nothing else operation
 
 
-def smem(words: InstructionBits) -> Instruction:
-    name, operation = words.look_up("SMEM", words(18, 8))
-    if not operation:
-        return words.unknown(name, 8)
-    bound = words.bind(operation, [words.operand(6, 7)], [])
-    if "_load_" not in name:
-        return words.instruction(name, "smem", 8, bound)
-    base = Operand(2 * words(0, 6), "b128" if "buffer" in name else "u64")
+def smem(words: Decoder) -> Instruction:
+    if not (operation := words.operation):
+        return words.unknown()
+    words.bind(operation, [words.operand(6, 7)], [])
+    if "_load_" not in words.name:
+        return words.instruction("smem")
+    base = Operand(2 * words(0, 6), "b128" if "buffer" in words.name else "u64")
     offset = words.signed(32, 21) if words(17) else 0
     index = Operand(words(57 if words(14) else 32, 7)) if words(14) or not words(17) else None
-    bound.shown.extend([str(base), str(index or hex(offset))])
+    words.shown.extend([str(base), str(index or hex(offset))])
     spelled = [_offset(offset) if index else "", words.flag("glc", 16)]
-    return words.instruction(name, "smem", 8, bound, spelled, address=(base, index), offset=offset)
+    return words.instruction("smem", spelled, address=(base, index), offset=offset)
 
 
-def ds(words: InstructionBits) -> Instruction:
-    name, operation = words.look_up("DS", words(17, 8))
-    if not operation or words(16):
-        return words.unknown(f"{name} gds" if name and words(16) else name, 8)
+def ds(words: Decoder) -> Instruction:
+    if words(16) and words.name:
+        return words.unknown(f"{words.name} gds")
+    if not (operation := words.operation):
+        return words.unknown()
     first = A0 if words(25) else V0
     data = [Operand(first + words(low, 8)) for low in (40, 48)]
-    bound = words.bind(operation, [Operand(first + words(56, 8))], data)
+    words.bind(operation, [Operand(first + words(56, 8))], data)
     address = [] if "has no address" in operation.traits else [Operand(V0 + words(32, 8))]
-    bound.shown[len(bound.results) : len(bound.results)] = map(str, address)
+    words.shown[len(words.results) : len(words.results)] = map(str, address)
     spelled = [_offset(words(0, 16))]
     if "is double" in operation.traits:
         spelled = [_offset(words(0, 8), "offset0"), _offset(words(8, 8), "offset1")]
-    return words.instruction(name, "lds", 8, bound, spelled, address=address, offset=words(0, 16))
+    return words.instruction("lds", spelled, address=address, offset=words(0, 16))
 
 
-def flat(words: InstructionBits) -> Instruction:
+def flat(words: Decoder) -> Instruction:
     segment, has_base = _SEGMENTS[words(14, 2)], words(48, 7) != _OFF
-    name = words.look_up("GLOBAL", words(18, 7))[0].replace("global", segment)
+    words.name = words.name.replace("global", segment) if segment else ""
     is_gfx942 = words.architecture == "gfx942"
-    if words(13) and not (is_gfx942 and segment == "scratch"):
-        return words.unknown(f"{name} lds", 8)
-    if not (operation := OPERATIONS.get(name)):
-        return words.unknown(segment and name, 8)
+    if words.name and words(13) and not (is_gfx942 and segment == "scratch"):
+        return words.unknown(f"{words.name} lds")
+    if not (operation := words.operation):
+        return words.unknown()
     first = A0 if words(55) else V0
     fields = [Operand(first + words(56, 8))], [Operand(first + words(40, 8))]
-    bound = words.bind(_returning(operation, words(16)), *fields)
+    words.bind(_returning(operation, words(16)), *fields)
     lane: Operand | None = Operand(V0 + words(32, 8), "u64")
     base = None
     if segment != "flat" and has_base:
@@ -73,36 +72,31 @@ def flat(words: InstructionBits) -> Instruction:
     if base or segment == "scratch":
         is_used = segment == "global" or (words(13) if is_gfx942 else not base)
         lane = Operand(V0 + words(32, 8)) if is_used else None
-    bound.shown.insert(len(bound.results), str(lane or "off"))
+    words.shown.insert(len(words.results), str(lane or "off"))
     if segment != "flat":
-        bound.shown.append(str(base or "off"))
+        words.shown.append(str(base or "off"))
     offset = words(0, 12) if segment == "flat" else words.signed(0, 13)
     spelled = [_offset(offset), *_policy(words, words(16), words(17), words(25))]
     unit = "flat" if segment == "flat" else "vmem"
-    return words.instruction(name, unit, 8, bound, spelled, address=(lane, base), offset=offset)
+    return words.instruction(unit, spelled, address=(lane, base), offset=offset)
 
 
-def mubuf(words: InstructionBits) -> Instruction:
-    name, operation = words.look_up("MUBUF", words(18, 7))
-    if not operation:
-        return words.unknown(name, 8)
+def mubuf(words: Decoder) -> Instruction:
+    if not (operation := words.operation):
+        return words.unknown()
     if words(16) or (words(55) and words.architecture == "gfx908"):
-        return words.unknown(f"{name} {'lds' if words(16) else 'tfe'}", 8)
+        return words.unknown(f"{words.name} {'lds' if words(16) else 'tfe'}")
     data = Operand((A0 if words(55) else V0) + words(40, 8))
-    bound = words.bind(_returning(operation, words(14)), [data], [data])
+    words.bind(_returning(operation, words(14)), [data], [data])
     policy = _policy(words, words(14), words(17), words(15))
-    if not bound.shown:
-        return words.instruction(name, "vmem", 8, bound, policy)
+    if not words.shown:
+        return words.instruction("vmem", policy)
     has_offset, has_index, first = words(12), words(13), V0 + words(32, 8)
     index = Operand(first) if has_index else None
     lane = Operand(first + has_index) if has_offset else None
     both = Operand(first, "b64") if index and lane else index or lane or "off"
     resource, base = Operand(4 * words(48, 5), "b128"), Operand(words(56, 8))
-    bound.shown[:] = bound.shown[-1], str(both), str(resource), str(base)
+    words.shown[:] = words.shown[-1], str(both), str(resource), str(base)
     spelled = [words.flag("idxen", 13), words.flag("offen", 12), _offset(words(0, 12)), *policy]
     address = index, lane, resource, base
-    return words.instruction(name, "vmem", 8, bound, spelled, address=address, offset=words(0, 12))
-
-
-def mtbuf(words: InstructionBits) -> Instruction:
-    return words.unknown(words.look_up("MTBUF", words(15, 4))[0], 8)
+    return words.instruction("vmem", spelled, address=address, offset=words(0, 12))

@@ -1,12 +1,10 @@
 """The encodings of the vector and matrix units."""
 
-from collections.abc import Sequence
-
 from ..instruction import Instruction, Operation
 from ..isa.permutations import dpp_control
 from ..operands import A0, DPP, FIELDS, HALVES, LITERAL, SDWA, V0, VCC, Operand
+from .decoder import Decoder, explicit, size_with_literal
 from .opcodes import IN_VOP3
-from .words import InstructionBits, explicit, size_with_literal
 
 _SELECTIONS = (*FIELDS, "DWORD")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "UNUSED_PAD")
@@ -30,9 +28,7 @@ def _bit_list(name: str, value: int, count: int, usual: int = 0) -> str:
     return "" if each == [usual] * count else f"{name}:[{','.join(map(str, each))}]"
 
 
-def _sdwa(
-    words: InstructionBits, name: str, operation: Operation, is_comparison: bool
-) -> Instruction:
+def _sdwa(words: Decoder, operation: Operation) -> Instruction:
     sources = [
         Operand(
             number if words(low + 7) else V0 + number,
@@ -44,7 +40,7 @@ def _sdwa(
         for number, low in ((words(32, 8), 48), (words(9, 8), 56))
     ][: min(len(explicit(operation.sources)), 2)]
     spelled = [f"src{place}_sel:{each.field}" for place, each in enumerate(sources)]
-    if is_comparison:
+    if words.encoding == "VOPC":
         result, clamp, scale = Operand(words(40, 7) if words(47) else VCC), 0, 0
     else:
         field, unused = _SELECTIONS[words(40, 3)], words(43, 2)
@@ -54,65 +50,48 @@ def _sdwa(
         )
         destination = f"dst_sel:{field} dst_unused:{_UNUSED[unused]}"
         spelled[:0] = words.flag("clamp", 45), _SCALES[scale], destination
-    bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
-    if any(each.type.endswith("64") for each in bound.sources):
-        return words.unknown(f"{name}_sdwa", 8)
-    return words.instruction(
-        name, "vector", 8, bound, spelled, suffix="_sdwa", clamp=clamp, scale=scale
-    )
+    words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    if any(each.type.endswith("64") for each in words.sources):
+        return words.unknown(f"{words.name}_sdwa")
+    return words.instruction("vector", spelled, suffix="_sdwa", clamp=clamp, scale=scale)
 
 
-def _dpp(words: InstructionBits, name: str, operation: Operation, result: Operand) -> Instruction:
+def _dpp(words: Decoder, operation: Operation, result: Operand) -> Instruction:
     if (control := dpp_control(words(40, 9))) is None:
-        return words.unknown(f"{name}_dpp with the control {words(40, 9):#x}", 8)
+        return words.unknown(f"{words.name}_dpp with the control {words(40, 9):#x}")
     sources = [
         Operand(V0 + number, is_negated=bool(words(low)), is_absolute=bool(words(low + 1)))
         for number, low in ((words(32, 8), 52), (words(9, 8), 54))
     ]
-    bound = words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
     rows, banks, fills = words(60, 4), words(56, 4), words(51)
-    masks = f"row_mask:{rows:#x} bank_mask:{banks:#x}"
-    spelled = control.text, masks, words.flag("bound_ctrl:1", 51)
+    text = f"{control.text} row_mask:{rows:#x} bank_mask:{banks:#x}"
+    spelled = text, words.flag("bound_ctrl:1", 51)
     return words.instruction(
-        name, "vector", 8, bound, spelled, suffix="_dpp",
-        dpp=words(40, 9), rows=rows, banks=banks, fills=fills,
-    )  # fmt: skip
+        "vector", spelled, suffix="_dpp", dpp=words(40, 9), rows=rows, banks=banks, fills=fills
+    )
 
 
-def _short(words: InstructionBits, encoding: str, opcode: int) -> Instruction:
-    name, operation = words.look_up(encoding, opcode)
+def short_form(words: Decoder) -> Instruction:
+    """VOP1, VOP2 and VOPC, with their SDWA and DPP forms."""
     first = words.operand(0, 9)
-    if not operation:
-        return words.unknown(name, 8 if first.code in (SDWA, DPP, LITERAL) else 4)
-    result = Operand(VCC) if encoding == "VOPC" else _destination(operation, words(17, 8))
-    if first.code in (SDWA, DPP) and operation.sources and not operation.traits & {"is plain"}:
-        if first.code == SDWA:
-            return _sdwa(words, name, operation, encoding == "VOPC")
-        return _dpp(words, name, operation, result)
+    if not (operation := words.operation):
+        return words.unknown(size=8 if first.code in (SDWA, DPP, LITERAL) else 4)
+    result = Operand(VCC) if words.encoding == "VOPC" else _destination(operation, words(17, 8))
+    if first.code in (SDWA, DPP) and operation.sources and "is plain" not in operation.traits:
+        return _sdwa(words, operation) if first.code == SDWA else _dpp(words, operation, result)
     first = _as_accumulation(first, "from accumulation" in operation.traits)
     sources = [first, Operand(V0 + words(9, 8)), Operand(VCC)]
-    bound = words.bind(operation, [result, Operand(VCC)], sources)
-    if name == "v_swap_b32":
+    words.bind(operation, [result, Operand(VCC)], sources)
+    if words.name == "v_swap_b32":
         if first.code < V0:
-            return words.unknown(f"{name} of {first}", 4)
-        bound.results.append(first)
+            return words.unknown(f"{words.name} of {first}", 4)
+        words.results.append(first)
     suffix = "" if "is plain" in operation.traits else "_e32"
-    return words.instruction(name, "vector", size_with_literal(bound.sources), bound, suffix=suffix)
+    return words.instruction("vector", size=size_with_literal(words.sources), suffix=suffix)
 
 
-def vop1(words: InstructionBits) -> Instruction:
-    return _short(words, "VOP1", words(9, 8))
-
-
-def vop2(words: InstructionBits) -> Instruction:
-    return _short(words, "VOP2", words(25, 6))
-
-
-def vopc(words: InstructionBits) -> Instruction:
-    return _short(words, "VOPC", words(17, 8))
-
-
-def _three_sources(words: InstructionBits, negated: int = 0, absolute: int = 0) -> list[Operand]:
+def _three_sources(words: Decoder, negated: int = 0, absolute: int = 0) -> list[Operand]:
     return [
         Operand(
             words(32 + 9 * place, 9),
@@ -123,17 +102,10 @@ def _three_sources(words: InstructionBits, negated: int = 0, absolute: int = 0) 
     ]
 
 
-def _has_literal(sources: Sequence[Operand]) -> bool:
-    """The 64-bit encodings have no room for a literal."""
-    return size_with_literal(sources) > 4
-
-
-def vop3(words: InstructionBits) -> Instruction:
-    opcode = words(16, 10)
-    name, operation = words.look_up("VOP3", opcode)
-    has_short_form = opcode < IN_VOP3["VOP1"] + 128
+def vop3(words: Decoder) -> Instruction:
+    operation, has_short_form = words.operation, words(16, 10) < IN_VOP3["VOP1"] + 128
     if not operation or (has_short_form and "is plain" in operation.traits):
-        return words.unknown(name, 8)
+        return words.unknown()
     has_carry = len(explicit(operation.results)) > 1
     result = _destination(operation, words(0, 8))
     sources = _three_sources(words, words(61, 3), 0 if has_carry else words(8, 3))
@@ -146,59 +118,57 @@ def vop3(words: InstructionBits) -> Instruction:
         if operation.results[0].endswith("16"):
             result = result._replace(field=HALVES[words(14)], preserves=True)
         spelled = [_bit_list("op_sel", words(11, count) | words(14) << count, count + 1)]
-    bound = words.bind(operation, [result, Operand(words(8, 7))], sources)
-    if _has_literal(bound.sources):
-        return words.unknown(name, 8)
-    clamp, scale = words(15), words(59, 2)
-    return words.instruction(
-        name, "vector", 8, bound, [*spelled, words.flag("clamp", 15), _SCALES[scale]],
-        suffix="_e64" if has_short_form else "", clamp=clamp, scale=scale,
-    )  # fmt: skip
+    words.bind(operation, [result, Operand(words(8, 7))], sources)
+    if size_with_literal(words.sources) > 4:  # this encoding has no room for a literal
+        return words.unknown()
+    clamp, scale, suffix = words(15), words(59, 2), "_e64" if has_short_form else ""
+    spelled += words.flag("clamp", 15), _SCALES[scale]
+    return words.instruction("vector", spelled, suffix=suffix, clamp=clamp, scale=scale)
 
 
-def _matrix(words: InstructionBits, name: str, operation: Operation) -> Instruction:
+def _matrix(words: Decoder, operation: Operation) -> Instruction:
     accumulates = words(15) or words.architecture == "gfx908"
     kinds = zip(_three_sources(words), (words(59), words(60), accumulates), strict=True)
     sources = [_as_accumulation(each, is_wanted) for each, is_wanted in kinds]
     result = _as_accumulation(Operand(V0 + words(0, 8)), accumulates)
     cbsz, abid, blgp, negated = words(8, 3), words(11, 4), words(61, 3), 0
-    if name.startswith("v_mfma_f64") and words.architecture == "gfx942":
+    if words.name.startswith("v_mfma_f64") and words.architecture == "gfx942":
         blgp, negated = 0, blgp
     named = {"cbsz": cbsz, "abid": abid, "blgp": blgp}
     spelled = [f"{key}:{value}" for key, value in named.items() if value]
-    bound = words.bind(operation, [result], sources)
-    return words.instruction(
-        name, "matrix", 8, bound, [*spelled, _bit_list("neg", negated, 3)],
-        cbsz=cbsz, abid=abid, blgp=blgp, negated=negated,
-    )  # fmt: skip
+    spelled.append(_bit_list("neg", negated, 3))
+    words.bind(operation, [result], sources)
+    return words.instruction("matrix", spelled, cbsz=cbsz, abid=abid, blgp=blgp, negated=negated)
 
 
-def vop3p(words: InstructionBits) -> Instruction:
-    name, operation = words.look_up("VOP3P", words(16, 7))
-    if not operation or _has_literal(_three_sources(words)[: len(explicit(operation.sources))]):
-        return words.unknown(name, 8)
-    if name.startswith("v_mfma"):
-        return _matrix(words, name, operation)
-    result, count = _destination(operation, words(0, 8)), len(explicit(operation.sources))
-    if name.startswith("v_accvgpr"):
+def vop3p(words: Decoder) -> Instruction:
+    if not (operation := words.operation):
+        return words.unknown()
+    count = len(explicit(operation.sources))
+    if size_with_literal(_three_sources(words)[:count]) > 4:  # it has no room for a literal
+        return words.unknown()
+    if words.name.startswith("v_mfma"):
+        return _matrix(words, operation)
+    result = _destination(operation, words(0, 8))
+    if words.name.startswith("v_accvgpr"):
         source = _as_accumulation(words.operand(32, 9), "from accumulation" in operation.traits)
-        return words.instruction(name, "vector", 8, words.bind(operation, [result], [source]))
+        words.bind(operation, [result], [source])
+        return words.instruction("vector")
     low, high = words(11, count), (words(59, 2) | words(14) << 2) & (1 << count) - 1
-    is_mixed = "_mix" in name  # its bits for negating high halves take absolute values instead
-    negated = (0, 0) if is_mixed else (words(61, count), words(8, count))
-    sources = (
-        _three_sources(words, words(61, 3), words(8, 3)) if is_mixed else _three_sources(words)
-    )
+    is_mixed = "_mix" in words.name
+    neg_lo, neg_hi, sources = words(61, count), words(8, count), _three_sources(words)
+    if is_mixed:  # its bits for negating high halves take absolute values instead
+        neg_lo, neg_hi, sources = 0, 0, _three_sources(words, neg_lo, neg_hi)
     spelled = [
         _bit_list("op_sel", low, count),
         _bit_list("op_sel_hi", high, count, not is_mixed),
-        _bit_list("neg_lo", negated[0], count),
-        _bit_list("neg_hi", negated[1], count),
+        _bit_list("neg_lo", neg_lo, count),
+        _bit_list("neg_hi", neg_hi, count),
     ]
-    bound = words.bind(operation, [result], sources)
-    if name.startswith("v_dot") and any(spelled):
-        return words.unknown(f"{name} with op_sel or neg", 8)
+    words.bind(operation, [result], sources)
+    if words.name.startswith("v_dot") and any(spelled):
+        return words.unknown(f"{words.name} with op_sel or neg")
+    spelled.append(words.flag("clamp", 15))
     return words.instruction(
-        name, "vector", 8, bound, [*spelled, words.flag("clamp", 15)], clamp=words(15),
-        op_sel=low, op_sel_hi=high, neg_lo=negated[0], neg_hi=negated[1],
-    )  # fmt: skip
+        "vector", spelled, clamp=words(15), op_sel=low, op_sel_hi=high, neg_lo=neg_lo, neg_hi=neg_hi
+    )

@@ -1,6 +1,7 @@
 """What each instruction does. Each module fills in its family."""
 
-from . import (
+from ..instruction import OPERATIONS
+from . import (  # noqa: F401
     comparisons,
     control,
     conversions,
@@ -14,10 +15,5 @@ from . import (
     scalar_memory,
     vector_memory,
 )
-from .table import OPERATIONS
 
-FAMILIES = (
-    comparisons, control, conversions, floats, integers, lanes, local_memory, matrix, packed,
-    scalar, scalar_memory, vector_memory,
-)  # fmt: skip
 __all__ = ["OPERATIONS"]

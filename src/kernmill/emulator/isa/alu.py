@@ -7,12 +7,11 @@ import numpy as np
 
 from ..access import Reader, dtype_of, reader, writer
 from ..errors import UnsupportedError
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define
 from ..memory import Array
 from ..operands import Operand
 from ..waves import CLAMPS_NAN, CLAMPS_OVERFLOW, IS_IEEE, LANE, Waves
 from .permutations import dpp_control
-from .table import define
 
 Function = Callable[..., Any]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..access import dtype_of
 from ..memory import Array
 from . import floats
 from .alu import Function
-from .formats import numpy_type
 
 OF_UNSIGNED: dict[str, Function] = {
     "add": operator.add,
@@ -31,7 +31,7 @@ def swap_if_equal(old: Array, expected: Array, new: Array) -> Array:
 
 def _add_pairs(name: str) -> Function:
     def add(old: Array, other: Array) -> Any:
-        first, second = (np.ascontiguousarray(each).view(numpy_type(name)) for each in (old, other))
+        first, second = (np.ascontiguousarray(each).view(dtype_of(name)) for each in (old, other))
         return (first + second).view(np.uint32)
 
     return add

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..access import PRIVATE_APERTURE, SHARED_APERTURE, reader, writer
+from ..access import reader, writer
 from ..code_object import bits
 from ..errors import KernelFaultError, UnsupportedError
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define, no_op, on_waves
+from ..operands import PRIVATE_APERTURE, SHARED_APERTURE
 from ..waves import Waves
-from .table import define, no_op, on_waves
 
 _MODE, _MEMORY_BASES = 1, 15
 _ROUNDING = 15

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..access import bits_of, dtype_of, reader, writer
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define
 from ..memory import Array
+from ..operands import BYTE_FLOATS
 from ..waves import CLAMPS_OVERFLOW, Waves
 from .alu import Function, alu, within
-from .formats import BYTE_FLOATS, numpy_type
-from .table import define
 
 _LARGEST = {"fp8": 240, "bf8": 57344}
 
@@ -48,7 +47,7 @@ def _insert_byte(value: Array, place: Array, old: Array) -> Any:
 
 
 def _from_byte_float(name: str) -> Function:
-    return lambda a: a.astype(np.uint8).view(numpy_type(name)).astype(np.float32)
+    return lambda a: a.astype(np.uint8).view(dtype_of(name)).astype(np.float32)
 
 
 def _two_from_byte_floats(name: str) -> Function:
@@ -66,7 +65,7 @@ def _two_to_byte_floats(instruction: Instruction) -> Step:
         values, name = [read(waves) for read in readers], instruction.function
         if waves.mode >> CLAMPS_OVERFLOW & 1:
             values = [within(each, _LARGEST[name]) for each in values]
-        low, high = (bits_of(each.astype(numpy_type(name))).astype(np.uint16) for each in values)
+        low, high = (bits_of(each.astype(dtype_of(name))).astype(np.uint16) for each in values)
         write(waves, low | high << 8, waves.active)
 
     return step

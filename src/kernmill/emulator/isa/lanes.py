@@ -1,18 +1,16 @@
 """Moves between lanes, and between the register files."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..access import reader, writer
 from ..errors import UnsupportedError
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define, on_waves
 from ..memory import Array
 from ..waves import LANE, Waves
 from .alu import alu
 from .permutations import swizzle
-from .table import define, on_waves
 
 
 def _cross_lane(instruction: Instruction) -> Step:
@@ -66,16 +64,12 @@ def _swap(waves: Waves, instruction: Instruction) -> None:
     rows[0][waves.active], rows[1][waves.active] = rows[1][waves.active], rows[0][waves.active]
 
 
-_MOVES: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
-    "v_readfirstlane_b32": ("b32 = b32", _first_lane, ("to scalar", "is plain")),
-    "v_readlane_b32": ("b32 = b32 u32", _read_lane, ("to scalar",)),
-    "v_writelane_b32": ("b32 = b32 u32", _write_lane, ()),
-    "ds_bpermute_b32": ("b32 = b32", _backward_permute, ()),
-    "ds_permute_b32": ("b32 = b32", _forward_permute, ()),
-    "ds_swizzle_b32": ("b32 =", _swizzle, ()),
-}
-for name, (signature, function, traits) in _MOVES.items():
-    define(name, signature, function, _cross_lane, *traits)
+define("v_readfirstlane_b32", "b32 = b32", _first_lane, _cross_lane, "to scalar", "is plain")
+define("v_readlane_b32", "b32 = b32 u32", _read_lane, _cross_lane, "to scalar")
+define("v_writelane_b32", "b32 = b32 u32", _write_lane, _cross_lane)
+define("ds_bpermute_b32", "b32 = b32", _backward_permute, _cross_lane)
+define("ds_permute_b32", "b32 = b32", _forward_permute, _cross_lane)
+define("ds_swizzle_b32", "b32 =", _swizzle, _cross_lane)
 define("v_swap_b32", "b32 = b32 self", _swap, on_waves, "is plain")
 alu("v_accvgpr_read_b32", "b32 = b32", np.copy, "from accumulation")
 alu("v_accvgpr_write_b32", "b32 = b32", np.copy, "to accumulation")

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..access import reader
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define, no_op, on_waves
 from ..operands import M0, Operand
 from ..waves import LANE, Waves
 from . import atomics
-from .spaces import LocalMemory
-from .table import define, no_op, on_waves
-from .transfers import Atomic, Lanes, Transfer
-from .vector_memory import move
+from .transfers import Atomic, Lanes, LocalMemory, Transfer, move
 
 
 def _parts(instruction: Instruction) -> list[tuple[int, Operand | None, Any]]:

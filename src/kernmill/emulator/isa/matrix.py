@@ -10,23 +10,16 @@ import numpy as np
 
 from ..access import dtype_of, put, reader
 from ..code_object import LANES
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define
 from ..memory import Array
-from ..operands import Operand
+from ..operands import BYTE_FLOATS, Operand, width_of
 from ..waves import LANE, Waves
-from .formats import BYTE_FLOATS, BYTES, numpy_type
-from .table import define
 
 _SMALLEST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 _XF32_BITS = np.uint32(0xFFFFE000)
 # For each value of blgp, the lane whose part of B each lane takes.
-_B_LANES = (
-    LANE,
-    LANE % 32,
-    LANE % 32 + 32,
-    (LANE + 16) % 64,
-    *(LANE % 16 + 16 * n for n in range(4)),
-)
+_B_LANES = [LANE, LANE % 32, LANE % 32 + 32, (LANE + 16) % 64]
+_B_LANES += (LANE % 16 + 16 * n for n in range(4))
 
 
 class MfmaShape(NamedTuple):
@@ -82,7 +75,7 @@ def _factor(waves: Waves, instruction: Instruction, place: int, lanes: Array) ->
     """As [wave, block, row of A or column of B, depth]."""
     shape: MfmaShape = instruction.function
     kind = (shape.source, shape.second_source)[place]
-    values = _elements(waves, instruction.sources[place], numpy_type(kind))[:, lanes]
+    values = _elements(waves, instruction.sources[place], dtype_of(kind))[:, lanes]
     if kind == "xf32":
         values = (values.view(np.uint32) & _XF32_BITS).view(np.float32)
     values = values.astype(np.float64)
@@ -123,8 +116,8 @@ def _define(size: int, depth: int, blocks: int, source: str, *spellings: str) ->
     stem = f"v_mfma_{shape.result}_{size}x{size}x{depth}"
     gfx942_name = f"{stem}_{blocks}b_{source}" if blocks > 1 else f"{stem}_{source}"
     names = [gfx942_name, *(stem + each for each in spellings)]
-    factor = f"b{8 * BYTES[first] * shape.per_lane}"
-    total = f"b{8 * dtype_of(shape.result).itemsize * blocks * size * size // LANES}"
+    factor = f"b{width_of(first) * shape.per_lane}"
+    total = f"b{width_of(shape.result) * blocks * size * size // LANES}"
     define(" ".join(names), f"{total} = {factor} {factor} {total}", shape, _multiply)
 
 

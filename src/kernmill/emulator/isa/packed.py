@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..access import bits_of, writer
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define
 from ..memory import Array
 from ..operands import HALVES, INTEGERS, Operand
 from ..waves import Waves
-from . import floats
 from .alu import Function, alu, finisher, reverse, source
 from .bits import shift_left, shift_right, wide
+from .floats import fused, maximum, minimum
 from .integers import multiply_add
-from .rounding import fused
-from .table import define
 
 _ZERO = next(code for code, value in INTEGERS.items() if value == 0)
 
@@ -100,8 +98,8 @@ for t in ("i16", "u16"):
     _define(f"min_{t}", 2, np.minimum)
     _define(f"max_{t}", 2, np.maximum)
     _define(f"mad_{t}", 3, multiply_add)
-_define("min_f16", 2, floats.minimum)
-_define("max_f16", 2, floats.maximum)
+_define("min_f16", 2, minimum)
+_define("max_f16", 2, maximum)
 _define("mul_lo_u16", 2, operator.mul)
 _define("lshlrev_b16", 2, reverse(shift_left))
 _define("lshrrev_b16", 2, reverse(shift_right))

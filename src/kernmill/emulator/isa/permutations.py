@@ -16,10 +16,6 @@ class DppControl(NamedTuple):
     sources: Array  # for each lane; -1 where it has none
 
 
-def _within(sources: Array, is_valid: Array) -> Array:
-    return np.where(is_valid, sources, -1)
-
-
 def within_quads(selection: int) -> Array:
     sources: Array = _LANE & 60 | selection >> 2 * (_LANE & 3) & 3
     return sources
@@ -31,11 +27,11 @@ def _controls() -> dict[int, DppControl]:
         for code, sources in enumerate(map(within_quads, range(256)))
     }
     for n in range(1, 16):
-        controls[0x100 + n] = DppControl(f"row_shl:{n}", _within(_LANE + n, _IN_ROW + n < 16))
-        controls[0x110 + n] = DppControl(f"row_shr:{n}", _within(_LANE - n, n <= _IN_ROW))
+        controls[0x100 + n] = DppControl(f"row_shl:{n}", np.where(_IN_ROW + n < 16, _LANE + n, -1))
+        controls[0x110 + n] = DppControl(f"row_shr:{n}", np.where(n <= _IN_ROW, _LANE - n, -1))
         controls[0x120 + n] = DppControl(f"row_ror:{n}", _ROW | _LANE - n & 15)
     return controls | {
-        0x130: DppControl("wave_shl:1", _within(_LANE + 1, _LANE < 63)),
+        0x130: DppControl("wave_shl:1", np.where(_LANE < 63, _LANE + 1, -1)),
         0x134: DppControl("wave_rol:1", _LANE + 1 & 63),
         0x138: DppControl("wave_shr:1", _LANE - 1),
         0x13C: DppControl("wave_ror:1", _LANE - 1 & 63),

@@ -87,11 +87,8 @@ for t in ("i32", "u32"):
         alu(f"s_cmp_{name}_{t} s_cmpk_{name}_{t}", f"scc = {t} {t}", test)
 
 for t in ("i32", "u32", "i64", "u64"):
-    alu(
-        f"s_bfe_{t}",
-        f"{t} scc = {t} u32",
-        _setting_scc(lambda a, b: bits.extract(a, b, b >> 16 & 127)),
-    )
+    extract = _setting_scc(lambda a, b: bits.extract(a, b, b >> 16 & 127))
+    alu(f"s_bfe_{t}", f"{t} scc = {t} u32", extract)
 
 for t, signed in (("b32", "i32"), ("b64", "i64")):
     alu(f"s_mov_{t}", f"{t} = {t}", np.copy)

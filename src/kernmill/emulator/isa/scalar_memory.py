@@ -4,10 +4,9 @@ import numpy as np
 
 from ..access import reader, writer
 from ..errors import KernelFaultError
-from ..instruction import Instruction
+from ..instruction import Instruction, define, no_op, on_waves
 from ..memory import Array, BadAccessError
 from ..waves import Waves
-from .table import define, no_op, on_waves
 
 
 def _load_words(waves: Waves, addresses: Array, count: int, chosen: Array) -> Array:
@@ -31,9 +30,8 @@ def _load(waves: Waves, instruction: Instruction) -> None:
         offsets += reader(index)(waves)[:, 0]
     low, high, *resource = waves.rows(base.code, base.words)[:, :, 0].astype(np.int64)
     if not resource:
-        words = _load_words(
-            waves, (low | high << 32) + offsets, result.words, np.ones(len(waves), bool)
-        )
+        everywhere = np.ones(len(waves), bool)
+        words = _load_words(waves, (low | high << 32) + offsets, result.words, everywhere)
     else:
         size = np.maximum(high >> 16 & 0x3FFF, 1) * resource[0]
         start, places = (low | (high & 0xFFFF) << 32) + offsets, range(0, 4 * result.words, 4)

@@ -1,4 +1,4 @@
-"""What all loads, stores and atomics have in common: lanes' registers as rows of bytes."""
+"""What all loads, stores and atomics share: they move bytes between lanes and a memory space."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,10 +8,12 @@ import numpy as np
 
 from ..access import dtype_of
 from ..code_object import LANES
-from ..errors import KernelFaultError
+from ..errors import KernelFaultError, UnsupportedError
+from ..instruction import no_op
+from ..lds import READ, UPDATED, WRITTEN, LdsAccess
 from ..memory import Array, BadAccessError
 from ..operands import Operand
-from ..waves import Waves
+from ..waves import LANE, Waves
 
 
 class Transfer(NamedTuple):
@@ -77,7 +79,7 @@ class Lanes:
         rows[0, self._which] = words
 
 
-def update(
+def _update(
     atomic: Atomic,
     addresses: Array,
     operands: Array,
@@ -107,3 +109,102 @@ def update(
         if not len(left := left[(applied(left) != found[left]).any(axis=1)]):
             break
     return found
+
+
+class GlobalMemory:
+    """Global memory, as some lanes address it."""
+
+    def __init__(self, lanes: Lanes, addresses: Array) -> None:
+        self.lanes, self._addresses = lanes, lanes.of(addresses)
+        self._memory = lanes.waves.batch.memory
+
+    def load(self, size: int) -> Array:
+        return self._memory.load(self._addresses, size)
+
+    def store(self, values: Array) -> None:
+        self._memory.store(self._addresses, values)
+
+    def update(self, atomic: Atomic, operands: Array) -> Array:
+        size = operands.shape[1] // atomic.operands
+        if (is_misaligned := self._addresses % np.uint64(size) != 0).any():
+            cause = f"updates {size} bytes at an address that is not a multiple of {size}"
+            raise BadAccessError(cause, int(is_misaligned.argmax()))
+        self._memory.load(self._addresses, size, for_a_store=True)
+        return _update(atomic, self._addresses, operands, self._memory.load, self._memory.store)
+
+
+class LocalMemory:
+    def __init__(self, lanes: Lanes, addresses: Array) -> None:
+        waves = lanes.waves
+        self.lanes, self._lds = lanes, waves.batch.lds
+        self._addresses = lanes.of(addresses).astype(np.uint32).astype(np.int64)
+        self._workgroups = lanes.of(waves.workgroup[:, None])
+        self._waves = lanes.of(waves.number[:, None])
+
+    def _access(self, kind: int, size: int) -> LdsAccess:
+        offsets = self._lds.locate(self._workgroups, self._addresses, size, kind)
+        access = LdsAccess(kind, offsets, self._waves, size)
+        self.lanes.waves.counters.accesses.append(access)
+        return access
+
+    def load(self, size: int) -> Array:
+        return self._lds.peek(self._lds.record(self._access(READ, size)), size)
+
+    def store(self, values: Array) -> None:
+        self._lds.write(self._access(WRITTEN, values.shape[1]), values)
+
+    def update(self, atomic: Atomic, operands: Array) -> Array:
+        offsets = self._lds.record(self._access(UPDATED, operands.shape[1] // atomic.operands))
+        return _update(atomic, offsets, operands, self._lds.peek, self._lds.poke)
+
+
+class ScratchMemory:
+    """Each lane's private memory. A wave's lanes are interleaved in it, four bytes at a time."""
+
+    def __init__(self, lanes: Lanes, base: Array, offsets: Array) -> None:
+        self.lanes, self._memory = lanes, lanes.waves.batch.memory
+        self._own = lanes.of(base + 4 * LANE.astype(np.uint64))
+        self._offsets = lanes.of(offsets).astype(np.uint32).astype(np.uint64)
+
+    def _pieces(self, size: int) -> list[tuple[Array, slice]]:
+        if not self.lanes.waves.scratch.any():
+            raise KernelFaultError("uses scratch memory, but its kernel descriptor requests none")
+        step = min(size, 4) if not (self._offsets % np.uint64(min(size, 4))).any() else 1
+        pieces = []
+        for start in range(0, size, step):
+            word, byte = divmod(self._offsets + np.uint64(start), np.uint64(4))
+            addresses = self._own + word * np.uint64(4 * LANES) + byte
+            pieces.append((addresses, slice(start, start + step)))
+        return pieces
+
+    def load(self, size: int) -> Array:
+        pieces = self._pieces(size)
+        return np.hstack([self._memory.load(at, part.stop - part.start) for at, part in pieces])
+
+    def store(self, values: Array) -> None:
+        for addresses, part in self._pieces(values.shape[1]):
+            self._memory.store(addresses, values[:, part])
+
+    def update(self, atomic: Atomic, operands: Array) -> Any:
+        raise UnsupportedError("is an atomic on scratch memory, which the emulator lacks")
+
+
+Space = GlobalMemory | LocalMemory | ScratchMemory
+
+
+def move(
+    space: Space, what: Transfer | Atomic, result: Operand | None, *data: Operand
+) -> Callable[[], None]:
+    """Does the access. Returns a function that writes the result, once all inputs are read."""
+    lanes = space.lanes
+    if not lanes.count:
+        return no_op
+    with lanes.reporting_faults():
+        if isinstance(what, Atomic):
+            found = space.update(what, np.hstack([lanes.bytes_in(each) for each in data]))
+            return (lambda: lanes.deliver(result, found)) if result else no_op
+        if result:
+            loaded = space.load(what.size)
+            return lambda: lanes.deliver(result, loaded, what)
+        space.store(lanes.bytes_in(data[0], what))
+        return no_op

@@ -1,20 +1,28 @@
 """Loads, stores and atomics through buffers and through global, scratch and flat addresses."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..access import PRIVATE_APERTURE, SHARED_APERTURE, put, reader
+from ..access import put, reader
 from ..errors import KernelFaultError, UnsupportedError
-from ..instruction import Instruction, Step
+from ..instruction import Instruction, Step, define, no_op, on_waves
 from ..memory import Array
-from ..operands import FLAT_SCRATCH, Operand
+from ..operands import FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE, Operand, width_of
 from ..waves import LANE, Waves
 from . import atomics
-from .spaces import GlobalMemory, LocalMemory, ScratchMemory, Space
-from .table import define, no_op, on_waves
-from .transfers import Atomic, Lanes, Transfer
+from .transfers import (
+    Atomic,
+    GlobalMemory,
+    Lanes,
+    LocalMemory,
+    ScratchMemory,
+    Space,
+    Transfer,
+    move,
+)
 
 # The lanes that go to each space, and which register of several they move, or None for all.
 Parts = Iterator[tuple[Space, int | None]]
@@ -95,41 +103,20 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
             yield GlobalMemory(Lanes(waves, chosen), addresses + np.uint64(4 * word)), word
 
 
-def move(
-    space: Space, what: Transfer | Atomic, result: Operand | None, *data: Operand
-) -> Callable[[], None]:
-    """Does the access. Returns a function that writes the result, once all inputs are read."""
-    lanes = space.lanes
-    if not lanes.count:
-        return no_op
-    with lanes.reporting_faults():
-        if isinstance(what, Atomic):
-            found = space.update(what, np.hstack([lanes.bytes_in(each) for each in data]))
-            return (lambda: lanes.deliver(result, found)) if result else no_op
-        if result:
-            loaded = space.load(what.size)
-            return lambda: lanes.deliver(result, loaded, what)
-        space.store(lanes.bytes_in(data[0], what))
-        return no_op
+def _build(parts: Callable[[Waves, Instruction, int], Parts], instruction: Instruction) -> Step:
+    what, data = instruction.function, instruction.sources
+    result = next(iter(instruction.results), None)
+    size = what.size if isinstance(what, Transfer) else width_of(what.type) // 8
 
+    def step(waves: Waves) -> None:
+        for space, word in parts(waves, instruction, size):
+            if word is None:
+                move(space, what, result, *data)()
+            else:
+                single = Operand((result or data[0]).code + word)
+                move(space, Transfer(4), result and single, single)()
 
-def _builder(parts: Callable[[Waves, Instruction, int], Parts]) -> Callable[[Instruction], Step]:
-    def build(instruction: Instruction) -> Step:
-        what, data = instruction.function, instruction.sources
-        result = next(iter(instruction.results), None)
-        size = what.size if isinstance(what, Transfer) else int(what.type[1:]) // 8
-
-        def step(waves: Waves) -> None:
-            for space, word in parts(waves, instruction, size):
-                if word is None:
-                    move(space, what, result, *data)()
-                else:
-                    single = Operand((result or data[0]).code + word)
-                    move(space, Transfer(4), result and single, single)()
-
-        return step
-
-    return build
+    return step
 
 
 def _compare_and_swap(old: Array, new: Array, expected: Array) -> Array:
@@ -167,11 +154,11 @@ _ADDRESSING = {"global": _global, "scratch": _scratch, "flat": _flat, "buffer": 
 for prefix, parts in _ADDRESSING.items():
     for name, transfer in _transfers():
         signature = f"{transfer.type} =" if name.startswith("load") else f"= {transfer.type}"
-        define(f"{prefix}_{name}", signature, transfer, _builder(parts))
+        define(f"{prefix}_{name}", signature, transfer, partial(_build, parts))
     for name, atomic in _atomics() if prefix != "scratch" else ():
-        width = int(atomic.type[1:])
+        width = width_of(atomic.type)
         signature = f"b{width} = b{width * atomic.operands}"
-        define(f"{prefix}_atomic_{name}", signature, atomic, _builder(parts), "is atomic")
+        define(f"{prefix}_atomic_{name}", signature, atomic, partial(_build, parts), "is atomic")
 
 # The emulator has no caches.
 define("buffer_wbl2 buffer_invl2 buffer_inv buffer_wbinvl1 buffer_wbinvl1_vol", "", no_op, on_waves)

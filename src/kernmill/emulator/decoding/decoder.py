@@ -1,13 +1,11 @@
 """Reads the bit fields of an instruction, and binds them to an operation's operands."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..code_object import bits
 from ..instruction import Instruction, Operation
 from ..isa import OPERATIONS
 from ..operands import EXEC, LITERAL, SCC, VCC, Operand
-from .opcodes import mnemonics
 
 _IMPLICIT = {
     "scc": Operand(SCC, "u32"),
@@ -22,18 +20,22 @@ def explicit(types: Sequence[str]) -> list[str]:
     return [each for each in types if each not in (*_IMPLICIT, "self", "K")]
 
 
-class BoundOperands(NamedTuple):
-    results: list[Operand]
-    sources: list[Operand]
-    shown: list[str]
+class Decoder:
+    """Decodes one instruction. Calling it reads a field, by its first bit and its width."""
 
+    def __init__(self, value: int, architecture: str, encoding: str, name: str) -> None:
+        self._value, self.architecture, self.encoding = value, architecture, encoding
+        self.name = name  # empty if the opcode has none
+        self.results: list[Operand] = []
+        self.sources: list[Operand] = []
+        self.shown: list[str] = []  # the operands in the instruction's text
 
-class InstructionBits(NamedTuple):
-    value: int
-    architecture: str
+    @property
+    def operation(self) -> Operation | None:
+        return OPERATIONS.get(self.name)
 
     def __call__(self, low: int, count: int = 1) -> int:
-        return bits(self.value, low, count)
+        return bits(self._value, low, count)
 
     def signed(self, low: int, count: int) -> int:
         return self(low, count) - (self(low + count - 1) << count)
@@ -46,59 +48,51 @@ class InstructionBits(NamedTuple):
         code = self(low, count)
         return Operand(code, literal=self(32, 32) if code == LITERAL else 0)
 
-    def look_up(self, encoding: str, opcode: int) -> tuple[str, Operation | None]:
-        name = mnemonics(self.architecture)[encoding].get(opcode, "")
-        return name, OPERATIONS.get(name)
-
-    def unknown(self, name: str | None, size: int) -> Instruction:
-        text = name or f".long {self(0, 32):#010x}"
+    def unknown(self, name: str | None = None, size: int = 8) -> Instruction:
+        """An instruction that the emulator cannot run. `name` replaces its mnemonic."""
+        text = name or self.name or f".long {self(0, 32):#010x}"
         return Instruction(text, text, size, "scalar")
 
     def bind(
         self, operation: Operation, results: Sequence[Operand], sources: Sequence[Operand]
-    ) -> BoundOperands:
+    ) -> None:
         """Gives each of the operation's explicit operands the next of these fields."""
-        bound = BoundOperands([], [], [])
         for types, fields, operands in (
-            (operation.results, iter(results), bound.results),
-            (operation.sources, iter(sources), bound.sources),
+            (operation.results, iter(results), self.results),
+            (operation.sources, iter(sources), self.sources),
         ):
             for kind in types:
                 if kind == "self":
-                    operands.append(Operand(*bound.results[0][:2]))
+                    operands.append(Operand(*self.results[0][:2]))
                 elif kind in _IMPLICIT:
                     operands.append(_IMPLICIT[kind])
                 elif kind == "K":
                     operands.append(Operand(LITERAL, operation.results[0], self(32, 32)))
-                    bound.shown.append(str(operands[-1]))
+                    self.shown.append(str(operands[-1]))
                 else:
                     operands.append(each := next(fields)._replace(type=kind))
-                    is_extended = each.is_extended and operands is bound.sources
-                    bound.shown.append(f"sext({each})" if is_extended else str(each))
-        return bound
+                    is_extended = each.is_extended and operands is self.sources
+                    self.shown.append(f"sext({each})" if is_extended else str(each))
 
     def instruction(
         self,
-        name: str,
         unit: str,
-        size: int,
-        bound: BoundOperands,
-        words: Sequence[str] = (),
+        spelled: Sequence[str] = (),
         *,
+        size: int = 8,
         suffix: str = "",
         address: Sequence[Operand | None] = (),
         **modifiers: int,
     ) -> Instruction:
-        """`words` spell the modifiers."""
-        text = " ".join(filter(None, (name + suffix, ", ".join(bound.shown), *words)))
-        is_known = all(each.is_known for each in filter(None, (*bound.sources, *address)))
-        if not is_known or not all(
-            each.is_register or each is _IMPLICIT["scc"] for each in bound.results
-        ):
+        """The instruction with the bound operands. `spelled` is the text of the modifiers."""
+        text = " ".join(filter(None, (self.name + suffix, ", ".join(self.shown), *spelled)))
+        is_known = all(each.is_known for each in filter(None, (*self.sources, *address)))
+        is_writable = all(each.is_register or each is _IMPLICIT["scc"] for each in self.results)
+        if not (is_known and is_writable):
             return self.unknown(text, size)
-        operands = bound.results, bound.sources, address
+        operands = self.results, self.sources, address
         return Instruction(
-            name, text, size, unit, OPERATIONS[name], *operands, modifiers, self.architecture
+            self.name, text, size, unit, self.operation, *operands, modifiers, self.architecture
         )
 
 
