@@ -11,7 +11,7 @@ import pytest
 from amd import ARCHITECTURES, ROUNDS, launch, link
 from convolutions import tensors_of
 from kernmill.emulator.errors import KernelFaultError
-from kernmill.misa.backend.source import assembly
+from kernmill.misa.backend import assembly
 from kernmill.misa.generator.arithmetic import magic_number
 from kernmill.misa.generator.problems import ConvProblem, problems
 from kernmill.misa.generator.program import generate

@@ -107,6 +107,8 @@ def test_layouts():
         ("'flat'", "'flta'", "unknown mode flta"),
         ("a_thread_lengths = [1, 4, 1, 1]", "a_thread_lengths = [1, 4, 1, 1", "lacks its closing"),
         ("a_thread_lengths = [1, 4, 1, 1]", "a_thread_lengths = [1, 4 1, 1]", "lacks a comma"),
+        ("[1, 4, 1, 64]", "'[1, 4, 1, 64]'", r"not the text '\[1, 4, 1, 64]'; remove the quotes"),
+        ("nxe = 1", 'nxe = "(0, 2)"', "nxe is a whole number, not the text .*; remove the quotes"),
         ("[igemm_gtc]\ndirection = 'fwd'", "[igemm_gtc]", "lacks direction"),
     ],
 )

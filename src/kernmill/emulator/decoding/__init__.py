@@ -1,5 +1,7 @@
 """Decodes machine code into instructions."""
 
+from collections.abc import Callable
+
 from ..code_object import bits
 from ..instruction import Instruction
 from . import memory, scalar, vector
@@ -8,7 +10,7 @@ from .opcodes import mnemonics
 
 # By an instruction's leading bits, of which the longest match counts: its encoding, the first bit
 # and the width of its opcode, and the function that decodes the rest.
-_ENCODINGS = {
+_ENCODINGS: dict[str, tuple[str, int, int, Callable[[Decoder], Instruction]]] = {
     "101111101": ("SOP1", 8, 8, scalar.alu),
     "101111110": ("SOPC", 16, 7, scalar.alu),
     "101111111": ("SOPP", 16, 7, scalar.sopp),

@@ -2,13 +2,13 @@
 
 import collections
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import parse, quote
 
-from ...builder.scheduler import Scheduler
+from ...builder.kernel import KernelBuild
 from ...builder.variant import VariantBuild
 from ...commands.cli import require_project
 from ...errors import BuildError
@@ -18,11 +18,10 @@ from ...verify.action import VerifyPaths
 from ..backend import call_for
 from ..config.signature import FLOPS
 from ..config.spec import IgemmOptions
-from ..generator.program import ConvProgram
 from ..generator.tensors import SIZES
 from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
 from .flags import COMMANDS, DriverOptions, parse_driver_options
-from .opening import backend_of, open_convolutions, warn
+from .opening import Reword, open_convolutions, program_for, warn
 
 # At these limits, the emulator takes minutes for one variant.
 MAX_EMULATED_FLOPS, MAX_EMULATED_ELEMENTS = 1 << 32, 1 << 24
@@ -37,8 +36,8 @@ class _DriverResult(NamedTuple):
 
 
 def _why_unusable(variant: VariantBuild, sizes: Mapping[str, int]) -> str | None:
-    program = backend_of(variant).program(variant.variant)
-    if not isinstance(program, ConvProgram):
+    program = program_for(variant)
+    if isinstance(program, str):
         return "are rejected"
     missed = (guard for guard in map(parse, program.guards) if not guard(sizes))
     return next((f"need {quote(guard, sizes)}" for guard in missed), None)
@@ -51,11 +50,8 @@ def _flavor(variant: VariantBuild) -> tuple[Any, ...]:
 def _available_flags(variants: Sequence[VariantBuild]) -> str:
     """The commands and flags for which there are variants."""
     commands = {precision: command for command, precision in COMMANDS.items()}
-    found = {
-        _flavor(each)
-        for each in variants
-        if not IgemmOptions.of(each.variant.implementation).rejection
-    }
+    accepted = (v for v in variants if not IgemmOptions.of(v.variant.implementation).rejection)
+    found = set(map(_flavor, accepted))
     flags = (
         f"{d} for `{commands[p]} --in_layout {layout.upper()}`" for p, layout, d in sorted(found)
     )
@@ -64,17 +60,15 @@ def _available_flags(variants: Sequence[VariantBuild]) -> str:
 
 class _Driver:
     def __init__(
-        self,
-        options: DriverOptions,
-        scheduler: Scheduler,
-        variants: Sequence[VariantBuild],
-        reword: Callable[[str], str],
+        self, options: DriverOptions, kernels: Sequence[KernelBuild], reword: Reword
     ) -> None:
-        self._options, self._variants, self._reword = options, variants, reword
-        self._scheduler = scheduler
+        self._options, self._reword, self._scheduler = options, reword, kernels[0].scheduler
+        self.variants = [variant for kernel in kernels for variant in kernel.variants]
+        if not self.variants:
+            raise BuildError("no variant is left to run")
         self._sizes = options.problem.sizes
         self._flops = parse(FLOPS).integer(self._sizes)
-        self._services = variants[0].context.runner.services
+        self._services = kernels[0].context.runner.services
         found = self._services.ask_once(LIST_AMD_GPUS)
         if found.trouble:
             warn(f"no GPU is used, since {found.trouble}")
@@ -129,16 +123,14 @@ class _Driver:
 
     def run(self, direction: str) -> list[_DriverResult]:
         flavor = self._options.precision, self._options.layout, direction
-        unusable = {
-            v: _why_unusable(v, self._sizes) for v in self._variants if _flavor(v) == flavor
-        }
+        unusable = {v: _why_unusable(v, self._sizes) for v in self.variants if _flavor(v) == flavor}
+        if not unusable:
+            return []
         chosen = [variant for variant, reason in unusable.items() if not reason]
         emulated = sorted({each.variant.target.name for each in chosen} - self._gpus.keys())
         for target in emulated:
             self._check_emulator_limit(target)
             self.has_emulated = True
-        if not unusable:
-            return []
         known = count(len(unusable), "variant")
         print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
         reasons = collections.Counter(filter(None, unusable.values()))
@@ -148,9 +140,8 @@ class _Driver:
         for variant in chosen:
             variant.raise_project_fault()
         results = []
-        for result in (
-            map(self._run, chosen) if self._gpus else self._scheduler.map(self._run, chosen)
-        ):
+        run_all = map if self._gpus else self._scheduler.map  # a GPU times one at a time
+        for result in run_all(self._run, chosen):
             print(self._line(result), flush=True)
             results.append(result)
         if timed := [result for result in results if result.seconds]:
@@ -160,14 +151,9 @@ class _Driver:
 
 def run_driver(command: str, arguments: Sequence[str]) -> int:
     options = parse_driver_options(command, arguments)
-    with open_convolutions(options.config or require_project(), options.targets) as (
-        kernels,
-        reword,
-    ):
-        variants = [variant for kernel in kernels for variant in kernel.variants]
-        if not variants:
-            raise BuildError("no variant is left to run")
-        driver = _Driver(options, kernels[0].scheduler, variants, reword)
+    path = options.config or require_project()
+    with open_convolutions(path, options.targets) as (kernels, reword):
+        driver = _Driver(options, kernels, reword)
         results = {direction: driver.run(direction) for direction in options.directions}
     ran = [result for own in results.values() for result in own]
     failed = sum(bool(result.failure) for result in ran)
@@ -178,6 +164,6 @@ def run_driver(command: str, arguments: Sequence[str]) -> int:
     if options.iterations and driver.has_emulated:
         print("the emulator models no time, so times come only from a GPU")
     if is_lacking := not ran or (unserved and options.needs_all):
-        available = _available_flags(variants)
+        available = _available_flags(driver.variants)
         warn(f"no variant serves {', '.join(unserved)} of this; there is {available}")
     return int(bool(failed or is_lacking))

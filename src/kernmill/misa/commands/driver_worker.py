@@ -56,12 +56,8 @@ def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
     key, paths, timed = job.key.verify, job.local_paths, None
     if job.key.iterations and paths.hip is not None:
         timed = _TimedVariant(job.key, paths.binary, paths.hip)
-    verifier = Verifier(
-        Job(key, paths, job.sources, job.scratch, job.announce),
-        open_solver(key.verification),
-        ShapeCache(),
-        timed,
-    )
+    verifying = Job(key, paths, job.sources, job.scratch, job.announce)
+    verifier = Verifier(verifying, open_solver(key.verification), ShapeCache(), timed)
     case = Case(0, dict(key.calls[0]), is_tuned=True)
     try:
         (verifier.run if job.key.is_checked else verifier.run_unchecked)(case)

@@ -4,7 +4,7 @@ import argparse
 import os
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...builder.kernel import KernelBuild
@@ -16,7 +16,7 @@ from ...util.text import count
 from ..generator.program import ConvProgram
 from . import lists
 from .flags import COMMANDS
-from .opening import backend_of, open_convolutions, warn
+from .opening import Reword, backend_of, open_convolutions, program_for, warn
 
 DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
 _DRIVER_START = "#!/bin/sh\n# Written by kernmill misa."
@@ -58,8 +58,8 @@ class _Export:
         self._resources: dict[VariantBuild, Sequence[Mapping[str, Any]]] = {}
 
     def _build(self, variant: VariantBuild) -> VariantBuild:
-        is_fit = isinstance(backend_of(variant).program(variant.variant), ConvProgram)
-        if is_fit and (self._options.split_kernel or not self._options.no_verify):
+        is_accepted = isinstance(program_for(variant), ConvProgram)
+        if is_accepted and (self._options.split_kernel or not self._options.no_verify):
             (variant.compile if self._options.no_verify else variant.verify).update()
             variant.raise_project_fault()
             if variant.artifact:
@@ -67,31 +67,28 @@ class _Export:
         return variant
 
     def _show(self, variant: VariantBuild) -> None:
-        if isinstance(program := backend_of(variant).program(variant.variant), str):
+        if isinstance(program := program_for(variant), str):
             print(f"{'':42}  rejected  {variant.variant.name}: it {program}")
         elif variant in self._resources:
             state = "failed" if variant.failure else _evidence(variant)
-            print(
-                f"{_figures(self._resources[variant])}  {state:8}  {variant.variant.name}",
-                flush=True,
-            )
+            figures = _figures(self._resources[variant])
+            print(f"{figures}  {state:8}  {variant.variant.name}", flush=True)
 
     def _collect_files(
         self, target: str, variants: Sequence[VariantBuild], is_only_target: bool
     ) -> None:
-        backend, read = backend_of(variants[0]), self._kernel.context.outputs.full
+        backend, full_path = backend_of(variants[0]), self._kernel.context.outputs.full
         target_suffix = "" if is_only_target else f"_{target}"
         if self._options.split_kernel:
             for variant in variants:
-                stem = backend.fit_program(variant.variant).tiling.symbol + target_suffix
+                stem = backend.accepted_program(variant.variant).tiling.symbol + target_suffix
                 self._file_stems[variant] = stem
                 for suffix, step in ((".s", variant.render), (".hsaco", variant.compile)):
-                    self.files[stem + suffix] = read_or_none(read(step.products[0])) or b""
+                    self.files[stem + suffix] = read_or_none(full_path(step.products[0])) or b""
             return
         stem = self._kernel.name + target_suffix
-        verified = (
-            read_or_none(read(v.compile.products[0])) or b"" for v in variants if v.verify.is_done
-        )
+        binaries = (full_path(v.compile.products[0]) for v in variants if v.verify.is_done)
+        verified = (read_or_none(path) or b"" for path in binaries)
         whole = backend.combine([each.variant for each in variants], verified)
         self.files |= {f"{stem}.s": whole.source, f"{stem}.hsaco": whole.code_object}
         self._file_stems |= dict.fromkeys(variants, stem)
@@ -101,7 +98,7 @@ class _Export:
                 self._show(variant)
 
     def _add_to_lists(self, variant: VariantBuild) -> None:
-        own, program = variant.variant, backend_of(variant).program(variant.variant)
+        own, program = variant.variant, program_for(variant)
         entry = {"id": own.id, "target": own.target.name, "tunables": own.tunables}
         if isinstance(program, str) or variant.failure:
             reason = variant.failure.message if variant.failure else program
@@ -111,12 +108,11 @@ class _Export:
         entry |= {"status": "ok", "evidence": _evidence(variant)}
         entry |= {"code_object": f"{self._file_stems[variant]}.hsaco", "guards": program.guards}
         entry |= {"alignments": program.alignments, "types": own.types}
-        self.entries.append(
-            entry | {"launches": lists.launches_of(program, self._resources[variant])}
-        )
+        launches = lists.launches_of(program, self._resources[variant])
+        self.entries.append(entry | {"launches": launches})
         self.rows.append(lists.c_row(own.tunables, program))
 
-    def run(self, reword: Callable[[str], str]) -> None:
+    def run(self, reword: Reword) -> None:
         variants = self._kernel.variants
         print("".join(f"{title:>7}" for title in _COLUMNS.values()) + "  evidence  variant")
         for variant in self._kernel.scheduler.map(self._build, variants):
@@ -128,7 +124,7 @@ class _Export:
             warn(failure)
         by_target: dict[str, list[VariantBuild]] = {}
         for each in variants:
-            if not each.failure and isinstance(backend_of(each).program(each.variant), ConvProgram):
+            if not each.failure and isinstance(program_for(each), ConvProgram):
                 by_target.setdefault(each.variant.target.name, []).append(each)
         for target, own in by_target.items():
             self._collect_files(target, own, len(by_target) == 1)
@@ -189,11 +185,8 @@ def _check_replaceable(files: Mapping[str, bytes], folder: str) -> None:
     for path, content in files.items():
         if not (old := read_or_none(path)) or old == content or path in listed:
             continue
-        if not (
-            lists.is_document(old)
-            or lists.is_list_of_rows(old)
-            or old.startswith(_DRIVER_START.encode())
-        ):
+        is_list = lists.is_document(old) or lists.is_list_of_rows(old)
+        if not is_list and not old.startswith(_DRIVER_START.encode()):
             raise BuildError(f"{path} was not written by kernmill misa, so nothing was written")
 
 
@@ -211,9 +204,8 @@ def export(arguments: Sequence[str]) -> int:
     extras = dict(zip(destinations, ("".join(made.rows).encode(), listed), strict=False))
     _check_replaceable(files | extras, folder)
     if made.files.keys() - earlier:  # so that the next run knows them if this one is killed
-        _write_if_changed(
-            f"{folder}/{index}", lists.document(kernel.name, sorted({*earlier, *made.files}), [])
-        )
+        names = sorted({*earlier, *made.files})
+        _write_if_changed(f"{folder}/{index}", lists.document(kernel.name, names, []))
     for name in earlier.difference(made.files):
         if os.path.isfile(path := f"{folder}/{name}"):
             remove(path)
@@ -225,7 +217,6 @@ def export(arguments: Sequence[str]) -> int:
         print(f"note: {remark}")
     left_out = len(made.entries) - len(made.rows)
     others = f", and {left_out} left out" if left_out else ""
-    print(
-        f"{count(len(made.rows), 'variant')} in {folder}{others}; {count(written, 'file')} changed"
-    )
+    exported = count(len(made.rows), "variant")
+    print(f"{exported} in {folder}{others}; {count(written, 'file')} changed")
     return 0

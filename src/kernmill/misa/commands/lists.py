@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..backend.source import slots_of
+from ..backend import slots_of
 from ..generator.program import ConvProgram
 from ..generator.tunables import LENGTHS, Tunables
 

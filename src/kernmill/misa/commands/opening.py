@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from ...api.private import private_build
 from ...api.request import read_request
@@ -16,11 +15,9 @@ from ...errors import BuildError
 from ...util.files import read_or_none
 from .. import BACKEND_NAME, FILE_SUFFIX
 from ..backend import IgemmBackend
+from ..generator.program import ConvProgram
 
-
-class Convolutions(NamedTuple):
-    kernels: list[KernelBuild]
-    reword: Callable[[str], str]  # puts the user's own paths into a message
+Reword = Callable[[str], str]  # puts the user's own paths into a message
 
 
 def warn(text: str) -> None:
@@ -30,6 +27,11 @@ def warn(text: str) -> None:
 def backend_of(variant: VariantBuild) -> IgemmBackend:
     assert isinstance(variant.backend, IgemmBackend)
     return variant.backend
+
+
+def program_for(variant: VariantBuild) -> ConvProgram | str:
+    """The generated program, or the reason why the variant is rejected."""
+    return backend_of(variant).program(variant.variant)
 
 
 def _may_be_generated(root: str, path: str) -> bool:
@@ -44,7 +46,7 @@ def _is_generated(kernel: KernelBuild) -> bool:
 
 
 @contextlib.contextmanager
-def open_convolutions(path: str, targets: str | None) -> Iterator[Convolutions]:
+def open_convolutions(path: str, targets: str | None) -> Iterator[tuple[list[KernelBuild], Reword]]:
     """`path` names a config file or a project's folder."""
     request = read_request(path, None, None, None, {"targets": targets or ""})
     configs = {
@@ -52,19 +54,17 @@ def open_convolutions(path: str, targets: str | None) -> Iterator[Convolutions]:
         for name, paths in request.configs.items()
         if _may_be_generated(request.origin, paths[0])
     }
-    none_found = BuildError(
-        f"{path} has no .config file, and no config with backend: {BACKEND_NAME}"
-    )
+    none_found = f"{path} has no .config file, and no config with backend: {BACKEND_NAME}"
     if os.path.isfile(path) and not path.endswith(config_suffixes()):
         raise BuildError(f"{path}: a config's name ends in {' or '.join(config_suffixes())}")
     if not configs:
-        raise none_found
+        raise BuildError(none_found)
     with private_build(request._replace(configs=configs), warn) as (build, reword):
         if not (kernels := list(filter(_is_generated, build.load(configs)))):
-            raise none_found
+            raise BuildError(none_found)
         build.check_targets()
         for kernel in kernels:
             kernel.prepare()
             for remark in kernel.availability.remarks.values():
                 warn(f"{kernel.name} is {remark}")
-        yield Convolutions(kernels, reword)
+        yield kernels, reword

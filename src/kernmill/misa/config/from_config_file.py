@@ -1,16 +1,16 @@
 """Reads `configs/NAME.config`, a file of MISA's."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...config.backend_keys import ConfigContext
 from ...config.document import Document
 from ...errors import BuildError, suggestion
-from ...model.spec import Implementation, KernelSpec
+from ...model.spec import KernelSpec
 from ...model.targets import AMD_NAMES, OLD_CODE_OBJECT, find_target
 from .. import BACKEND_NAME
-from .sections import SectionReader, TilingRequest
+from .sections import SectionReader
 from .spec import base_implementation, convolution_spec
 from .syntax import ConfigSection, parse_sections
 
@@ -71,13 +71,10 @@ def read_config_file(name: str, path: str, content: bytes, context: ConfigContex
     )
     common = dataclasses.replace(common, is_optional=bool(settings["optional"]))
 
-    def requests() -> Iterator[tuple[Implementation, TilingRequest]]:
-        for section in sections:
-            if section.name != _ROOT:
-                yield from ((common, each) for each in reader.read(section, target, is_sequence))
-
+    others = (section for section in sections if section.name != _ROOT)
+    requests = (each for section in others for each in reader.read(section, target, is_sequence))
     try:
-        spec = convolution_spec(name, path, requests())
+        spec = convolution_spec(name, path, ((common, request) for request in requests))
     except BuildError as error:
         document.report(error)
     document.raise_errors()

@@ -54,9 +54,8 @@ def _section(name: str, group: YamlNode, sequence: YamlNode | None) -> ConfigSec
     }
     if sequence:
         given = sequence.mapping(OPTIONS) if sequence.is_mapping else {}
-        entries["options"] = ConfigEntry(
-            {key: _plain(each) for key, each in given.items()}, sequence.place
-        )
+        options = {key: _plain(each) for key, each in given.items()}
+        entries["options"] = ConfigEntry(options, sequence.place)
     return ConfigSection(name, group.place, entries)
 
 
@@ -98,16 +97,13 @@ def _requests(
         is_sequenced = is_sequence and key in CHOSEN
         if DEFAULTS[key] is not None and not is_sequenced:
             section.entries.setdefault(key, ConfigEntry(DEFAULTS[key], section.place))
+    unconstrained = dataclasses.replace(common, constraints=())
     target, is_empty = find_target(common.targets[0]).name, True
     for section in sections:
         for request in reader.read(section, target, is_sequence, takes_lists=True):
-            if request.rejection:
-                yield dataclasses.replace(common, constraints=()), request
-            elif _is_admitted(common, request):
-                yield common, request
-            else:
-                continue
-            is_empty = False
+            if request.rejection or _is_admitted(common, request):
+                is_empty = False
+                yield unconstrained if request.rejection else common, request
     if is_empty and not node.document.errors:
         raise node.error(f"{name} has no variant that meets its constraints")
 

@@ -3,18 +3,21 @@
 import difflib
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...config.document import Document
 from ...errors import BuildError, suggestion
 from ..generator import sequencer
+from ..generator.sequencer import Choices
 from ..generator.tunables import BLOCK, KNOWN, LENGTHS, REQUIRED, WORDS, Tunables, unsupported
 from .syntax import ConfigEntry, ConfigSection
 
 MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
 _LAYOUT, _ALIAS, _OPTIONS = "tensor_layout", "layout", "options"
 _DEFAULT_LAYOUT = ConfigEntry("nchw", "")
+_LIST_OR_NUMBER = re.compile(r"[\[(].*[\])]|[-+]?\d{1,18}")
 _TYPO_SIMILARITY = 0.85  # an unknown key this similar to a known one is an error
 
 
@@ -37,19 +40,29 @@ def _values(key: str, entry: ConfigEntry) -> tuple[Any, ...]:
     )
 
 
-def _quoted(value: Any) -> str:
+def _shown(value: Any) -> str:
+    if isinstance(value, str) and _LIST_OR_NUMBER.fullmatch(value):
+        return f"the text {value[:60]!r}; remove the quotes"
     return str(list(value) if isinstance(value, tuple) else value)[:60]
 
 
 def _value_error(key: str, value: Any) -> str | None:
     if key in WORDS:
-        return (
-            None if value in WORDS[key] else f"is {' or '.join(WORDS[key])}, not {_quoted(value)}"
-        )
-    if key in LENGTHS:
-        is_list = isinstance(value, tuple) and all(type(each) is int for each in value)
-        return None if is_list else f"is a list of four whole numbers, not {_quoted(value)}"
-    return None if type(value) is int else f"is a whole number, not {_quoted(value)}"
+        wanted, is_valid = " or ".join(WORDS[key]), value in WORDS[key]
+    elif key in LENGTHS:
+        wanted = "a list of four whole numbers"
+        is_valid = isinstance(value, tuple) and all(type(each) is int for each in value)
+    else:
+        wanted, is_valid = "a whole number", type(value) is int
+    return None if is_valid else f"is {wanted}, not {_shown(value)}"
+
+
+def _combinations(section: ConfigSection, choices: Choices) -> Iterator[dict[str, Any]]:
+    if (count := math.prod(map(len, choices.values()))) > MAX_TILINGS:
+        message = f"its lists make {count:,} combinations; the limit is {MAX_TILINGS:,}"
+        raise BuildError(f"{section.place}: {message}")
+    for values in itertools.product(*choices.values()):
+        yield dict(zip(choices, values, strict=True))
 
 
 def _with_layout(section: ConfigSection) -> ConfigSection:
@@ -82,9 +95,7 @@ class SectionReader:
                 self.ignored.setdefault(key, entries[key].place)
         return meant
 
-    def _is_valid(
-        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], required: Sequence[str]
-    ) -> bool:
+    def _is_valid(self, section: ConfigSection, choices: Choices, required: Sequence[str]) -> bool:
         self._has_failed, entries = False, section.entries
         written = {key: entry for key, entry in entries.items() if entry is not _DEFAULT_LAYOUT}
         meant = self.check_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
@@ -109,27 +120,18 @@ class SectionReader:
             if name not in sequencer.OPTIONS:
                 self.report(place, f"unknown option {name}{suggestion(name, sequencer.OPTIONS)}")
             elif type(value) is not int:
-                self.report(place, f"the option {name} is a whole number, not {_quoted(value)}")
+                self.report(place, f"the option {name} is a whole number, not {_shown(value)}")
         return options
 
-    def _combinations(
-        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]]
-    ) -> Iterator[dict[str, Any]]:
-        if (count := math.prod(map(len, choices.values()))) > MAX_TILINGS:
-            message = f"its lists make {count:,} combinations; the limit is {MAX_TILINGS:,}"
-            raise BuildError(f"{section.place}: {message}")
-        for values in itertools.product(*choices.values()):
-            yield dict(zip(choices, values, strict=True))
-
     def _sequence(
-        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], target: str
+        self, section: ConfigSection, choices: Choices, target: str
     ) -> Iterator[TilingRequest]:
         options, is_empty = self._options(section), True
         if self._has_failed:
             return
         listed = {key: choices[key] for key in sequencer.CHOSEN if key in choices}
         fixed = {key: each for key, each in choices.items() if key not in (*listed, _OPTIONS)}
-        for base in self._combinations(section, fixed):
+        for base in _combinations(section, fixed):
             for tunables in sequencer.sequence(base, target, listed, options):
                 is_empty = False
                 yield TilingRequest(tunables, section.place)
@@ -138,7 +140,7 @@ class SectionReader:
             yield _rejected(section, {}, reason)
 
     def _flat(
-        self, section: ConfigSection, choices: Mapping[str, Sequence[Any]], takes_lists: bool
+        self, section: ConfigSection, choices: Choices, takes_lists: bool
     ) -> Iterator[TilingRequest]:
         for key, entry in section.entries.items():
             if key == _OPTIONS:
@@ -146,7 +148,7 @@ class SectionReader:
             elif len(choices[key]) > 1 and key != _LAYOUT and not takes_lists:
                 self.report(entry.place, f"a list in {key} is for mode = 'seq'")
         if not self._has_failed:
-            for tunables in self._combinations(section, choices):
+            for tunables in _combinations(section, choices):
                 yield TilingRequest(tunables, section.place)
 
     def read(
@@ -163,7 +165,7 @@ class SectionReader:
         listed = {key: choices[key] for key in deciding if choices.get(key)}
         first = {key: values[0] for key, values in choices.items() if values}
         supported, rejected = [], []
-        for form in self._combinations(section, listed):
+        for form in _combinations(section, listed):
             if reason := _unsupported(section, first | form, target):
                 rejected.append(_rejected(section, {} if is_sequence else form, reason))
             else:
@@ -186,10 +188,7 @@ def _unsupported(section: ConfigSection, tunables: Tunables, target: str) -> str
     return lack and f"is for {lack}, which the generator does not support yet"
 
 
-def _as_written(section: ConfigSection) -> dict[str, Any]:
-    return {key: entry.value for key, entry in section.entries.items()}
-
-
 def _rejected(section: ConfigSection, form: Tunables, reason: str) -> TilingRequest:
     family = section.name if section.name.startswith("v4r1") else ""
-    return TilingRequest(_as_written(section) | dict(form), section.place, reason, family)
+    written = {key: entry.value for key, entry in section.entries.items()}
+    return TilingRequest(written | dict(form), section.place, reason, family)

@@ -20,6 +20,7 @@ from .sections import MAX_TILINGS, TilingRequest
 from .signature import FLOPS, convolution_signature
 
 _SOURCE = "kernel.s"  # only a name, for the generated file
+_PLAIN_WORD = re.compile(r"[\w.-]{1,40}", re.ASCII)
 _DESCRIPTION = (
     "A convolution of images, or its gradient for the images (bwd) or for the weights (wrw). The "
     "last three scalars set the width apart from the height, unless they are -1."
@@ -52,11 +53,7 @@ def _label(common: Implementation, request: TilingRequest) -> str:
     words += [tunables.get(key) for key in ("direction", "tensor_layout", "precision")]
     if all(type(tunables.get(key)) is int for key in BLOCK):
         words.append("x".join(str(tunables[key]) for key in BLOCK))
-    plain = (
-        word
-        for word in words
-        if isinstance(word, str) and re.fullmatch(r"[\w.-]{1,40}", word, re.ASCII)
-    )
+    plain = (word for word in words if isinstance(word, str) and _PLAIN_WORD.fullmatch(word))
     return "-".join([*plain, digest_json([request.family, tunables])[:8]])
 
 

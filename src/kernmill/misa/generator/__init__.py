@@ -3,10 +3,10 @@
 `program.generate` turns a `tiling.Tiling` into kernels. Nothing here knows of configs or builds.
 
 - tunables, tiling, mfma, sequencer: MISA's keys, and how they divide a block among waves
-- forward, backward_data, backward_weights: each direction as a GEMM over `views` of its `tensors`
+- directions: forward, backward data and backward weights, each as a GEMM over `views` of `tensors`
 - workgroup, thread_layouts, global_loads, staging, main_loop, epilogue: the parts of a kernel
 - code, arithmetic: emit instructions on named registers, and divide by magic numbers
-- registers, waits, listing: allocate the registers, and insert each s_waitcnt and s_nop
+- listing, waits: allocate the registers, and insert each s_waitcnt and s_nop
 - split_k, program: the kernels that zero and cast split sums; a variant's launches and guards
 - problems, reference: the convolutions that verification runs, and their expected results
 """

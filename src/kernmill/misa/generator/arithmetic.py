@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .code import Code, Scalar
-from .registers import Register
+from .code import Code, Register, Scalar
 
 # A number in mixed radix: the radix and the weight of each digit, from the lowest on.
 DigitWeights = Iterable[tuple[int, int]]
@@ -13,8 +12,7 @@ _SMALL_SHIFT = 20  # divides exactly while a number times its divisor is below 2
 
 
 class Divisor(NamedTuple):
-    """Division by a magic number: for 0 <= n < 2**31, n // size is (n + mulhi(n, magic)) >>
-    shift."""
+    """For 0 <= n < 2**31, n // size is (n + mulhi(n, magic)) >> shift."""
 
     size: Scalar
     magic: Scalar
@@ -80,9 +78,8 @@ def scale(code: Code, into: Register, number: Register, factor: Scalar, plus: Sc
     if shift is not None:
         code("v_lshlrev_b32", product, shift, number)
     else:
-        code(
-            "v_mul_u32_u24" if isinstance(factor, int) else "v_mul_lo_u32", product, factor, number
-        )
+        multiply = "v_mul_u32_u24" if isinstance(factor, int) else "v_mul_lo_u32"
+        code(multiply, product, factor, number)
     if plus != 0:
         code("v_add_u32", into, plus, product)
 

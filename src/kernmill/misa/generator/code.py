@@ -1,14 +1,11 @@
-"""Collects a kernel's instructions, registers and arguments while it is generated."""
+"""Collects a kernel's instructions, named registers and arguments while it is generated."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .registers import ACCUMULATOR, SCALAR, VECTOR, Register
-
-Scalar = int | Register  # uniform across a workgroup
-Operand = Scalar | str
+VECTOR, SCALAR, ACCUMULATOR = "v", "s", "a"
 
 # The hardware unit that executes an instruction.
 SALU, VALU, MATRIX, TRANSFER, SMEM, LDS, LOAD, STORE, BARRIER, NOTHING = range(10)
@@ -19,6 +16,30 @@ _UNITS = (
 )  # fmt: skip
 _FIRST_ARGUMENT = 8  # the first SGPR after those that the hardware fills
 _COMMENT_COLUMN = 64
+
+
+class Register:
+    """One or more consecutive registers. The text uses a symbol, so they can be numbered later."""
+
+    def __init__(
+        self, kind: str, name: str, size: int, mask: int, whole: "Register | None" = None,
+        offset: int = 0,
+    ) -> None:  # fmt: skip
+        """`mask` has one bit for each register, which is unique within the kernel."""
+        self.kind, self.name, self.size, self.mask = kind, name, size, mask
+        self.whole, self.offset = whole or self, offset
+        self.number = self.first = self.last = -1
+        start = f"{name}+{offset}" if offset else name
+        span = f"{start}:{name}+{offset + size - 1}" if size > 1 else start
+        self.text = f"{kind}[{span}]"
+
+    def part(self, start: int, size: int = 1) -> "Register":
+        mask = (self.mask & -self.mask) * ((1 << size) - 1) << start
+        return Register(self.kind, self.name, size, mask, self.whole, self.offset + start)
+
+
+Scalar = int | Register  # uniform across a workgroup
+Operand = Scalar | str
 
 
 class AsmInstruction(NamedTuple):
@@ -100,6 +121,10 @@ class Code:
             text = f"{text:{_COMMENT_COLUMN}} ; {comment}"
         self.body.append(AsmInstruction(text, unit, writes, reads, registers))
 
+    def lds(self, name: str, *operands: Operand, offset: int) -> None:
+        """Emits a DS instruction, with a constant offset in bytes."""
+        self(name, *operands, modifiers=f"offset:{offset}")
+
     def comment(self, text: str) -> None:
         self.body.append(AsmInstruction(f"\n    ; {text}", NOTHING))
 
@@ -147,9 +172,8 @@ class Code:
         loads: list[AsmInstruction] = []
         with self.redirect(loads):
             for number, tensor in enumerate(self.arguments[: self._tensors]):
-                self(
-                    "s_load_dwordx2", self.buffer(tensor.name).part(0, 2), self._segment, 8 * number
-                )
+                address = self.buffer(tensor.name).part(0, 2)
+                self("s_load_dwordx2", address, self._segment, 8 * number)
             scalars = [self.scalar(each.name) for each in self.arguments[self._tensors :]]
             while scalars:
                 size = next(size for size in (16, 8, 4, 2, 1) if size <= len(scalars))

@@ -6,12 +6,11 @@ LDS. One thread computes each row's offset, and shares it through a table in the
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .arithmetic import weighted_digits
-from .code import Code, Scalar, words
+from .code import Code, Register, Scalar, words
 from .main_loop import Accumulators, barrier, loop_bytes
-from .registers import Register
 from .tensors import ROLES, element_size
 from .tiling import MAX_ACCESS_BYTES, Tiling
 from .views import Digit, Gemm, locate, mask_from, open_buffer
@@ -32,8 +31,7 @@ def narrow(code: Code, into: Register, value: Register, dtype: str) -> None:
 
 
 def store_width(tiling: Tiling, gemm: Gemm, b_width: int) -> int:
-    """The elements in one store. Without vector_store, it needs no more alignment than the
-    loads."""
+    """The elements in one store. By default it needs no more alignment than the loads do."""
     if tiling.layout == "nchw":
         usual = 1 if tiling.direction == "wrw" else 0
     else:
@@ -60,6 +58,7 @@ class Epilogue:
         radices = side, self._lane_groups, beside, b.waves, a.waves
         self._row_group_digits = list(zip(radices, (0, 1, 0, 0, self._lane_groups), strict=True))
         self._column_digits = list(zip(radices, (1, 0, side, b.step * b.tile, 0), strict=True))
+        self._pitch = b.block * self._size + MAX_ACCESS_BYTES  # of a row in the LDS
         self._table = 0
 
     def _columns(self, slot: int) -> Iterator[tuple[int, Register]]:
@@ -71,12 +70,15 @@ class Epilogue:
             for block, quad in enumerate(range(first, tiling.mfma.results // _SLOT, in_a_tile)):
                 yield start + block * tiling.mfma.side, self._sums[m, n].part(_SLOT * quad, _SLOT)
 
-    def _offset(self, name: str, digits: list[Digit], index: Register, bound: Scalar) -> Register:
+    def _offset(
+        self, name: str, digits: Sequence[Digit], index: Register, bound: Scalar
+    ) -> Register:
         code, window = self._code, self._gemm.c.window
         place = locate(code, name, digits, index)
         mask_from(code, place.offset, index, bound)
-        for axis, coordinate in place.coordinates.items() if window else ():
-            mask_from(code, place.offset, coordinate, (window or {})[axis])
+        if window:
+            for axis, coordinate in place.coordinates.items():
+                mask_from(code, place.offset, coordinate, window[axis])
         return place.offset
 
     def _write_table(self) -> None:
@@ -96,13 +98,13 @@ class Epilogue:
                 code("v_min_u32", entry, a.block - 1, entry)
             weighted_digits(code, row, entry, weights, self._workgroup.first["a"])
             bound = code.argument("gemm_m", self._gemm.m)
-            offset = self._offset("c_row", list(self._gemm.c.rows), row, bound)
+            row_offset = self._offset("c_row", self._gemm.c.rows, row, bound)
             code("v_lshlrev_b32", entry, 2, entry)
-            code("ds_write_b32", entry, offset, modifiers=f"offset:{self._table}")
+            code.lds("ds_write_b32", entry, row_offset, offset=self._table)
 
     def _column_offset(self, name: str, column: Register) -> Register:
         bound = self._code.argument("gemm_n", self._gemm.n)
-        return self._offset(name, list(self._gemm.c.across), column, bound)
+        return self._offset(name, self._gemm.c.across, column, bound)
 
     def _values(self, sums: Register) -> tuple[list[Register], str]:
         """The sums converted to the stored type, and the suffix for the store instruction."""
@@ -120,34 +122,27 @@ class Epilogue:
 
     def _store(self, name: str, data: Register, row: Register, column: Register) -> None:
         code, offset = self._code, self._code.vector("offset")
-        code(
-            "v_add_u32", offset, row, column, modifiers="clamp"
-        )  # so that two OUTSIDE stay outside
+        code("v_add_u32", offset, row, column, modifiers="clamp")  # OUTSIDE + OUTSIDE must not wrap
         code(name, data, offset, self._buffer, 0, modifiers="offen")
 
     def _store_directly(self) -> None:
         code, tiling = self._code, self._tiling
         name = f"buffer_store_{'short' if self._size == 2 else 'dword'}"
         if tiling.is_split:
-            name = (
-                "buffer_atomic_add_f32" if tiling.types.summed == "float32" else "buffer_atomic_add"
-            )
+            is_float = tiling.types.summed == "float32"
+            name = "buffer_atomic_add_f32" if is_float else "buffer_atomic_add"
         first = code.vector("first_column")
         weighted_digits(code, first, code.thread, self._column_digits, self._workgroup.first["b"])
         offsets = {}
         for column, _ in self._columns(0):
             code("v_add_u32", index := code.vector("index"), column, first)
             offsets[column] = self._column_offset(f"c_column{column}", index)
-        entry = weighted_digits(
-            code,
-            code.vector("entry"),
-            code.thread,
-            ((r, 16 * w) for r, w in self._row_group_digits),
-        )
+        weights = ((radix, 16 * weight) for radix, weight in self._row_group_digits)
+        entry = weighted_digits(code, code.vector("entry"), code.thread, weights)
         rows = code.vector("c_rows", _SLOT)
         barrier(code, tiling)
         for slot in range(self._slots):
-            code("ds_read_b128", rows, entry, modifiers=f"offset:{16 * self._row_groups * slot}")
+            code.lds("ds_read_b128", rows, entry, offset=16 * self._row_groups * slot)
             for column, sums in self._columns(slot):
                 values, suffix = self._values(sums)
                 for row, value in enumerate(values):
@@ -160,16 +155,10 @@ class Epilogue:
         if width == 1 or rest or tiling.is_split:
             return 0
         room = max(loop_bytes(tiling), _MIN_LDS_BYTES) - 4 * tiling.a.block
-        whole = [
-            n for n in range(1, self._slots + 1) if not self._slots % n and not n * rows % sweep
-        ]
-        return max(
-            (n for n in whole if n * rows * self._pitch <= room), default=min(whole, default=0)
-        )
-
-    @property
-    def _pitch(self) -> int:
-        return self._tiling.b.block * self._size + MAX_ACCESS_BYTES
+        divisors = (n for n in range(1, self._slots + 1) if not self._slots % n)
+        whole = [n for n in divisors if not n * rows % sweep]
+        fitting = (n for n in whole if n * rows * self._pitch <= room)
+        return max(fitting, default=min(whole, default=0))
 
     def _store_through_lds(self, width: int, slots: int) -> None:
         code, tiling, pitch, size = self._code, self._tiling, self._pitch, self._size
@@ -194,12 +183,7 @@ class Epilogue:
                     values, suffix = self._values(sums)
                     for row, value in enumerate(values):
                         place = (_SLOT * self._row_groups * slot + row) * pitch + start * size
-                        code(
-                            f"ds_write_b{8 * size}{suffix}",
-                            write,
-                            value,
-                            modifiers=f"offset:{place}",
-                        )
+                        code.lds(f"ds_write_b{8 * size}{suffix}", write, value, offset=place)
             barrier(code, tiling)
             table = self._table + 4 * _SLOT * self._row_groups * first
             for batch in range(0, rows, _SLOT * sweep):
@@ -207,10 +191,8 @@ class Epilogue:
                 for turn, row in enumerate(range(batch, min(batch + _SLOT * sweep, rows), sweep)):
                     data = code.vector(f"c_data{turn}", width * size // 4)
                     taken.append((data, row_offset := code.vector(f"c_row{turn}")))
-                    code("ds_read_b32", row_offset, entry, modifiers=f"offset:{table + 4 * row}")
-                    code(
-                        f"ds_read_b{32 * data.size}", data, read, modifiers=f"offset:{row * pitch}"
-                    )
+                    code.lds("ds_read_b32", row_offset, entry, offset=table + 4 * row)
+                    code.lds(f"ds_read_b{32 * data.size}", data, read, offset=row * pitch)
                 code.wait_for_all([register for pair in taken for register in pair])
                 for _, row_offset in taken:
                     code("v_add_u32", row_offset, row_offset, offset, modifiers="clamp")

@@ -3,21 +3,11 @@
 from collections.abc import Iterator
 
 from .arithmetic import scale, weighted_digits
-from .code import Code, Scalar, words
+from .code import Code, Register, Scalar, words
 from .mfma import LANES
-from .registers import Register
 from .thread_layouts import load_layout
 from .tiling import Side, Tiling
-from .views import (
-    MatrixView,
-    TilePosition,
-    join,
-    locate,
-    locate_tap,
-    mask_from,
-    open_buffer,
-    outside,
-)
+from .views import Gemm, TilePosition, join, locate, locate_tap, mask_from, open_buffer, outside
 from .workgroup import Workgroup
 
 _NARROW = {1: "ubyte", 2: "ushort"}
@@ -29,14 +19,9 @@ class GlobalLoader:
     row again, since those results are never stored."""
 
     def __init__(
-        self,
-        code: Code,
-        tiling: Tiling,
-        side: Side,
-        view: MatrixView,
-        rows: str,
-        workgroup: Workgroup,
+        self, code: Code, tiling: Tiling, side: Side, gemm: Gemm, workgroup: Workgroup
     ) -> None:
+        view, rows = (gemm.a, gemm.m) if side.name == "a" else (gemm.b, gemm.n)
         self._code, self._view, self._workgroup, self._name = code, view, workgroup, side.name
         self.share = share = load_layout(tiling, side, view.run)
         self._size, self._depth = tiling.types.size, tiling.depth
@@ -146,7 +131,7 @@ class GlobalLoader:
             coordinates = {axis: code.vector(f"{name}_{axis}") for axis in own.coordinates}
             place = TilePosition(code.vector(f"{name}_offset"), coordinates)
             for into, held in zip(place.registers, own.registers, strict=True):
-                code("ds_bpermute_b32", into, source, held, modifiers=f"offset:{4 * k}")
+                code.lds("ds_bpermute_b32", into, source, held, offset=4 * k)
             return place
 
         ahead = ask(0)
@@ -158,9 +143,8 @@ class GlobalLoader:
     def _load_decomposed(self) -> None:
         code, offset = self._code, self._code.vector("offset")
         can_share = len(self._ks) > 1 and self._depth <= LANES
-        for number, place in enumerate(
-            self._positions_by_permute() if can_share else self._positions_by_division()
-        ):
+        places = self._positions_by_permute() if can_share else self._positions_by_division()
+        for number, place in enumerate(places):
             for row, row_place in enumerate(self._rows):
                 join(code, offset, self._view, row_place, place)
                 self._load(number, row, offset)

@@ -1,12 +1,12 @@
 """Finishes a kernel: allocates its registers, inserts its waits, and counts its resources."""
 
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .code import AsmArgument, AsmInstruction, Code
+from .code import ACCUMULATOR, SCALAR, VECTOR, AsmArgument, AsmInstruction, Code, Register
 from .main_loop import AFTER_THE_LOOP, LOOP
 from .mfma import LANES
-from .registers import ACCUMULATOR, SCALAR, VECTOR, allocate
 from .tiling import LDS_BYTES, Tiling
 from .tunables import UnfitError
 from .waits import with_waits
@@ -23,13 +23,17 @@ class KernelListing(NamedTuple):
     vgprs: int
     agprs: int
     sgprs: int
-    code: str  # the .set lines for its registers, and then its instructions
+    compressed_code: bytes  # a build keeps the listings of thousands of variants
     instructions_per_mfma: float | None  # in its main loop, waits and MFMAs included
+
+    @property
+    def code(self) -> str:
+        """The .set lines for its registers, and then its instructions."""
+        return zlib.decompress(self.compressed_code).decode()
 
 
 def _mark_lifetimes(code: Code, instructions: Sequence[AsmInstruction]) -> None:
-    """Sets each register's live range. One that is live into the main loop stays live to its
-    end."""
+    """Sets each register's live range. One that is live into the loop stays live to its end."""
     labels = {f"{code.local_label(name)}:": 0 for name in (LOOP, AFTER_THE_LOOP)}
     for place, (text, _, _, _, registers) in enumerate(instructions):
         if not registers and text in labels:
@@ -42,6 +46,32 @@ def _mark_lifetimes(code: Code, instructions: Sequence[AsmInstruction]) -> None:
     for register in code.registers.values():
         if (register.first < start or register.number >= 0) and start <= register.last:
             register.last = max(register.last, end)
+
+
+def _alignment(register: Register) -> int:
+    return min(register.size, 4 if register.kind == SCALAR else 2)
+
+
+def _allocate(registers: Sequence[Register]) -> int:
+    """Numbers the registers of one kind by their live ranges, and returns how many it used.
+
+    Those that are filled before the kernel starts have their numbers already. Nothing is spilled.
+    """
+    live = [each for each in registers if each.number >= 0]
+    taken = sum((1 << each.size) - 1 << each.number for each in live)
+    highest = taken.bit_length()
+    unnumbered = (each for each in registers if each.number < 0 and each.last >= 0)
+    for register in sorted(unnumbered, key=lambda each: each.first):
+        for ended in [each for each in live if each.last < register.first]:
+            live.remove(ended)
+            taken &= ~((1 << ended.size) - 1 << ended.number)
+        span, number, step = (1 << register.size) - 1, 0, _alignment(register)
+        while taken >> number & span:
+            number += step
+        register.number, taken = number, taken | span << number
+        highest = max(highest, number + register.size)
+        live.append(register)
+    return highest
 
 
 def _per_mfma(code: Code, lines: list[str]) -> float | None:
@@ -71,7 +101,7 @@ def finish(
     _mark_lifetimes(code, instructions)
     registers = list(code.registers.values())
     for kind, (most, name) in _LIMITS.items():
-        counts.append(allocate([each for each in registers if each.kind == kind]))
+        counts.append(_allocate([each for each in registers if each.kind == kind]))
         if counts[-1] > most:
             raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
     vgprs, agprs, sgprs = counts
@@ -82,5 +112,6 @@ def finish(
     names = [f".set {name}, {number}" for _, number, name in numbered]
     scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
     lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)
-    figures = lds, vgprs, agprs, sgprs, "\n".join([*names, "", *lines]), _per_mfma(code, lines)
+    compressed = zlib.compress("\n".join([*names, "", *lines]).encode(), 1)
+    figures = lds, vgprs, agprs, sgprs, compressed, _per_mfma(code, lines)
     return KernelListing(symbol, code.arguments, grid, threads, *figures)

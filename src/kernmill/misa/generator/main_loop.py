@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from .code import MATRIX, AsmInstruction, Code
+from .code import MATRIX, AsmInstruction, Code, Register
 from .global_loads import GlobalLoader
 from .mfma import LANES
-from .registers import Register
 from .staging import LdsStage, lds_bytes
 from .tiling import LDS_BYTES, Tiling
 from .workgroup import Workgroup
@@ -57,8 +56,7 @@ def _clear(code: Code, tiling: Tiling) -> Accumulators:
 
 
 def _multiply(code: Code, tiling: Tiling, stages: Sequence[LdsStage], sums: Accumulators) -> None:
-    """Emits one block's MFMAs. Each step's LDS reads are issued before the previous step's
-    MFMAs."""
+    """Emits one block's MFMAs, and issues each step's LDS reads one step ahead."""
     mfma, steps = tiling.mfma, tiling.depth // (tiling.mfma.groups * tiling.pack)
     words = mfma.per_lane * tiling.types.size // 4
     ahead = [stage.read(0) for stage in stages]
@@ -128,7 +126,6 @@ def main_loop(
     workgroup.compare()
     code("s_cbranch_scc1", code.local_label(LOOP))
     code.emit_label(AFTER_THE_LOOP)
-    code.wait_for_all(
-        [loader.registers for loader in loaders]
-    )  # the last loads are masked, but still write
+    # The last loads are masked, but they still write their registers.
+    code.wait_for_all([loader.registers for loader in loaders])
     return sums

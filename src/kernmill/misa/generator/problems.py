@@ -44,8 +44,7 @@ class _Window(NamedTuple):
     dilation: int = 1
 
     def image(self, outputs: int) -> int:
-        """The longest input that gives so many outputs, so that the last window leaves pixels
-        out."""
+        """The longest input with so many outputs, so that pixels lie past the last window."""
         return outputs * self.stride + self.dilation * (self.taps - 1) - 2 * self.padding
 
 
@@ -69,9 +68,9 @@ _COVERAGES = (
 
 def _problem(program: ConvProgram, coverage: _Coverage) -> ConvProblem:
     tiling, multiples = program.tiling, program.multiples
-    down, across = (
-        (_Window(), _Window()) if tiling.is_pointwise else (coverage.down, coverage.across)
-    )
+    if tiling.is_pointwise:
+        coverage = coverage._replace(down=_Window(), across=_Window())
+    down, across = coverage.down, coverage.across
     blocks = tiling.a.block, tiling.b.block, tiling.depth
     m, n, depth = (
         int(share * size) + (share % 1 > 0)
@@ -98,15 +97,8 @@ def _problem(program: ConvProgram, coverage: _Coverage) -> ConvProblem:
         cg += 1
     kg = max(kg, 1) + -max(kg, 1) % multiples.get("kg", 1)
     windows = (value for pair in zip(down, across, strict=True) for value in pair)
-    return ConvProblem(
-        coverage.batch,
-        down.image(ho),
-        across.image(wo),
-        cg,
-        kg * coverage.groups,
-        *windows,
-        coverage.groups,
-    )  # type: ignore[call-arg]
+    sizes = coverage.batch, down.image(ho), across.image(wo), cg, kg * coverage.groups
+    return ConvProblem._make((*sizes, *windows, coverage.groups))
 
 
 def _random_coverages(seed: str) -> Iterator[_Coverage]:

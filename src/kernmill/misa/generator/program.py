@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import split_k
-from .backward_data import backward_data
-from .backward_weights import backward_weights
 from .code import Code
+from .directions import backward_data, backward_weights, forward
 from .epilogue import Epilogue, store_width
-from .forward import forward
 from .global_loads import GlobalLoader
 from .listing import KernelListing, finish
 from .main_loop import loop_bytes, main_loop
@@ -67,8 +65,7 @@ def generate(tiling: Tiling) -> ConvProgram:
     code = Code(label := hashlib.sha256(symbol.encode()).hexdigest()[:10], tensors)
     gemm = _DIRECTIONS[tiling.direction](code, tiling)
     workgroup = Workgroup(code, tiling, gemm)
-    a = GlobalLoader(code, tiling, tiling.a, gemm.a, gemm.m, workgroup)
-    b = GlobalLoader(code, tiling, tiling.b, gemm.b, gemm.n, workgroup)
+    a, b = (GlobalLoader(code, tiling, side, gemm, workgroup) for side in (tiling.a, tiling.b))
     sums = main_loop(code, tiling, workgroup, [a, b])
     wanted = store_width(tiling, gemm, b.share.width)
     width, lds = Epilogue(code, tiling, gemm, workgroup, sums).write(wanted)

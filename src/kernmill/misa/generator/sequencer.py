@@ -20,10 +20,10 @@ _MULTI_BLOCK_TILES = (
     (64, 32), (32, 64), (32, 32), (64, 16), (16, 64), (16, 16), (32, 8), (8, 32), (64, 4), (4, 64),
 )  # fmt: skip
 _MAX_ELEMENTS = 32  # of one operand in one thread, or the registers run out
-Listed = Mapping[str, Sequence[Any]]
+Choices = Mapping[str, Sequence[Any]]  # the allowed values of each key
 
 
-def _allowed(tunables: Tunables, listed: Listed) -> bool:
+def _allowed(tunables: Tunables, listed: Choices) -> bool:
     return all(value in listed.get(key, [value]) for key, value in tunables.items())
 
 
@@ -42,21 +42,19 @@ def _threads(base: Tunables, waves: Tunables) -> int:
     return int(LANES * base[BLOCK[0]] * base[BLOCK[1]] // math.prod(waves[key] for key in WAVE))
 
 
-def _wave_tilings(base: Tunables, target: str, listed: Listed, lmk: int) -> Iterator[Tunables]:
+def _wave_tilings(base: Tunables, target: str, listed: Choices, lmk: int) -> Iterator[Tunables]:
     """The best tiling for each of the two kinds of MFMA, or all that the section's lists allow."""
     (m, n, k), precision = (base[key] for key in BLOCK), base["precision"]
     for tiles in (_SINGLE_BLOCK_TILES, _MULTI_BLOCK_TILES):
         found: list[Tunables] = []
         for tile_m, tile_n in tiles:
-            depth = shallow_depth(precision) * (
-                LANES // tile_m if tiles is _SINGLE_BLOCK_TILES else 1
-            )
+            groups = LANES // tile_m if tiles is _SINGLE_BLOCK_TILES else 1
+            depth = shallow_depth(precision) * groups
             with contextlib.suppress(UnfitError):
                 own = choose_mfma(tile_m, tile_n, depth, k, precision, target).depth
                 if k // max(depth, own) >= max(lmk, 1):
-                    found += (
-                        w | {"wave_tile_k": depth} for w in _arrangements(m, n, tile_m, tile_n)
-                    )
+                    arrangements = _arrangements(m, n, tile_m, tile_n)
+                    found += (each | {"wave_tile_k": depth} for each in arrangements)
         # Each thread must have something to load.
         found = [w for w in found if _allowed(w, listed) and _threads(base, w) <= min(m, n) * k]
         if listed.keys() & {*WAVE, "wave_tile_k"}:
@@ -87,12 +85,9 @@ def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
     a_thread, a_cluster, b_thread, b_cluster = (tunables[key] for key in LENGTHS)
     if max(math.prod(a_thread), math.prod(b_thread)) > _MAX_ELEMENTS:
         return False
-    for thread, cluster in (
-        ((a_thread, a_cluster), (b_thread, b_cluster)) if options.get("cgt") else ()
-    ):
-        if any(
-            math.prod(cluster[part]) < math.prod(thread[part]) for part in (slice(2), slice(2, 4))
-        ):
+    lengths = (a_thread, a_cluster), (b_thread, b_cluster)
+    for (thread, cluster), part in itertools.product(lengths, (slice(2), slice(2, 4))):
+        if options.get("cgt") and math.prod(cluster[part]) < math.prod(thread[part]):
             return False
     if tunables["tensor_layout"] != "nchw":
         return True
@@ -103,7 +98,7 @@ def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
     return along_pixels <= max(tunables["nxb"], 1) or not options.get("bev")
 
 
-def _thread_layouts(base: Tunables, threads: int, listed: Listed) -> Iterator[Tunables]:
+def _thread_layouts(base: Tunables, threads: int, listed: Choices) -> Iterator[Tunables]:
     """Threads load single elements or full vectors, along gemm_k and along the rows."""
     (m, n, k), layout = (base[key] for key in BLOCK), base["tensor_layout"]
     widest = MAX_ACCESS_BYTES // PRECISIONS[base["precision"]].size
@@ -119,7 +114,7 @@ def _thread_layouts(base: Tunables, threads: int, listed: Listed) -> Iterator[Tu
 
 
 def sequence(
-    base: Tunables, target: str, listed: Listed, options: Mapping[str, int]
+    base: Tunables, target: str, listed: Choices, options: Mapping[str, int]
 ) -> Iterator[Tunables]:
     """Yields the valid tunables for `base`, which has the block's sizes and one value for each
     key that is not `CHOSEN`. Some may be yielded twice."""

@@ -1,8 +1,7 @@
 """The kernels around a split-K GEMM: one zeroes the sums, and one casts them to a narrow type."""
 
-from .code import Code, words
+from .code import Code, Register, words
 from .epilogue import narrow
-from .registers import Register
 from .views import open_buffer
 
 THREADS = 256
@@ -44,11 +43,5 @@ def cast(code: Code, source: str, tensor: str, elements: str, dtype: str, width:
         code("v_perm_b32", values.part(pair), *halves, code.constant("halves", _HALVES[dtype]))
     single = "short_d16_hi" if dtype == "bfloat16" else "short"
     name = words(2 * width) if width > 1 else single
-    code(
-        f"buffer_store_{name}",
-        values.part(0, max(width // 2, 1)),
-        write,
-        buffer,
-        0,
-        modifiers="offen",
-    )
+    packed = values.part(0, max(width // 2, 1))
+    code(f"buffer_store_{name}", packed, write, buffer, 0, modifiers="offen")

@@ -7,9 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from .arithmetic import weighted_digits
-from .code import Code
+from .code import Code, Register
 from .global_loads import GlobalLoader
-from .registers import Register
 from .thread_layouts import ThreadLayout, mfma_layout
 from .tiling import LDS_BYTES, MAX_ACCESS_BYTES, Side, Tiling
 
@@ -60,7 +59,7 @@ class LdsStage:
         self, code: Code, tiling: Tiling, side: Side, loader: GlobalLoader, start: int
     ) -> None:
         """`start` is its offset in the LDS."""
-        self._code, self._tiling, self._side, self._fetch = code, tiling, side, loader
+        self._code, self._tiling, self._side, self._loader = code, tiling, side, loader
         self._start, self._size = start, tiling.types.size
         self._words = tiling.pack * self._size // 4  # of a fragment
         self.addresses: list[Register] = []
@@ -69,11 +68,9 @@ class LdsStage:
             self._read = self._address("read", mfma_layout(tiling, side))
 
     def _offset(self, k: int, row: int) -> int:
-        plane, within = divmod(k, self._tiling.pack)
-        return (
-            plane * _plane(self._tiling, self._side)
-            + (row * self._tiling.pack + within) * self._size
-        )
+        tiling = self._tiling
+        plane, within = divmod(k, tiling.pack)
+        return plane * _plane(tiling, self._side) + (row * tiling.pack + within) * self._size
 
     def _weights(self, share: ThreadLayout) -> Iterator[tuple[int, int]]:
         """Weights along gemm_k are given for each bit, since a digit may span several packs."""
@@ -89,11 +86,11 @@ class LdsStage:
         return weighted_digits(code, address, code.thread, self._weights(share))
 
     def _bytes(self, k: int, count: int, row: int) -> list[Byte]:
-        elements = (self._fetch.element(k + n, row) for n in range(count))
+        elements = (self._loader.element(k + n, row) for n in range(count))
         return [(register, byte + n) for register, byte in elements for n in range(self._size)]
 
     def _store(self, wanted: Sequence[Byte], offset: int) -> None:
-        code, loaded, (first, byte) = self._code, self._fetch.registers, wanted[0]
+        code, loaded, (first, byte) = self._code, self._loader.registers, wanted[0]
         size, suffix = len(wanted), ""
         count = max(size // 4, 1)
         is_in_a_row = wanted == [divmod(4 * first + byte + n, 4) for n in range(size)]
@@ -101,7 +98,7 @@ class LdsStage:
             data, suffix = loaded.part(first, count), "_d16_hi" if byte else ""
         else:
             _gather(code, data := code.vector(f"packed{count}", count), loaded, wanted)
-        code(f"ds_write_b{8 * size}{suffix}", self._write, data, modifiers=f"offset:{offset}")
+        code.lds(f"ds_write_b{8 * size}{suffix}", self._write, data, offset=offset)
 
     def _fragment(self, step: int, tile: int) -> Register:
         """A tile's operand registers. They are double buffered, unless it bypasses the LDS."""
@@ -109,17 +106,15 @@ class LdsStage:
         return self._code.vector(f"{self._side.name}_tile{tile}_{turn}", self._words)
 
     def put(self) -> None:
-        """Writes the loaded block to the LDS, in the order of the loads, and so frees its
-        registers."""
-        share, side, pack = self._fetch.share, self._side, self._tiling.pack
+        """Writes the loaded block to the LDS in the order of the loads, freeing its registers."""
+        share, side, pack = self._loader.share, self._side, self._tiling.pack
         count = pack if side.passes_through else math.gcd(side.thread[1], pack)
         for k in range(0, len(share.ks), count):
             for row in range(len(share.rows)):
                 wanted = self._bytes(k, count, row)
                 if side.passes_through:
-                    _gather(
-                        self._code, self._fragment(k // pack, row), self._fetch.registers, wanted
-                    )
+                    fragment = self._fragment(k // pack, row)
+                    _gather(self._code, fragment, self._loader.registers, wanted)
                 else:
                     self._store(wanted, self._start + self._offset(share.ks[k], share.rows[row]))
 
@@ -129,7 +124,5 @@ class LdsStage:
         fragments = [self._fragment(step, tile) for tile in range(len(rows))]
         for fragment, row in () if self._side.passes_through else zip(fragments, rows, strict=True):
             offset = self._start + self._offset(step * self._tiling.pack, row)
-            self._code(
-                f"ds_read_b{32 * self._words}", fragment, self._read, modifiers=f"offset:{offset}"
-            )
+            self._code.lds(f"ds_read_b{32 * self._words}", fragment, self._read, offset=offset)
         return fragments

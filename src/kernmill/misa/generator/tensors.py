@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .arithmetic import Divisor
 from .code import Code, Scalar
 from .tiling import Tiling
-from .views import Contiguity, Digit, Gemm, MatrixView, Move, SizeOperand
+from .views import Contiguity, Digit, MatrixView, Move, SizeOperand
 
 # Each tensor's sizes, in the order of NHWC. The weights have filters in place of images.
 SIZES = {
@@ -83,9 +83,8 @@ class ConvTensor:
         says whether its pixels are consecutive in the image."""
         if self.is_channels_last:
             return Contiguity(has_channels_across, _IN_A_GROUP[self.name])
-        return Contiguity(
-            not has_channels_across, "ho * wo", max(self._tiling.nxb, 1) if is_dense else 1
-        )
+        most = max(self._tiling.nxb, 1) if is_dense else 1
+        return Contiguity(not has_channels_across, "ho * wo", most)
 
     def view(
         self,
@@ -94,29 +93,12 @@ class ConvTensor:
         run: Contiguity,
         taps: Sequence[Digit] = (),
     ) -> MatrixView:
-        count, axis = (
-            ("kg", "k") if self.name == "weight" else (_IN_A_GROUP[self.name], self._channels)
-        )
+        count, axis = _IN_A_GROUP[self.name], self._channels
+        if self.name == "weight":  # its groups lie along the filters
+            count, axis = "kg", "k"
         group = self._code.argument(f"{self.name}_group_stride", f"{count} * {self._bytes(axis)}")
         window = None
         if self.name != "weight" and any(digit.move for digit in (*rows, *across)):
             sizes = {"h": self._height, "w": self._width}
             window = {axis: self._code.argument(size, size) for axis, size in sizes.items()}
         return MatrixView(self.name, group, rows, across, run, taps, window)
-
-
-def scalars(code: Code, name: str, sign: str = "") -> list[Scalar]:
-    """The stride, padding or dilation along the width, and along the height."""
-    prefix = "minus_" if sign else ""
-    return [code.argument(prefix + each, sign + each) for each in (f"{name}_x", name)]
-
-
-def sizes(*names: str) -> list[SizeOperand]:
-    return [SizeOperand(name, name) for name in names]
-
-
-def with_pixels_last(gemm: Gemm) -> Gemm:
-    """NCHW has the weights as a and the images as b, so that gemm_n runs along memory."""
-    c = gemm.c
-    c = c._replace(rows=c.across, across=c.rows, run=c.run._replace(is_across=True))
-    return gemm._replace(a=gemm.b, b=gemm.a, c=c, m=gemm.n, n=gemm.m)

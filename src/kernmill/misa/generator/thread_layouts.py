@@ -54,8 +54,7 @@ def _along(
 
 
 def load_layout(tiling: Tiling, side: Side, run: Contiguity) -> ThreadLayout:
-    """The layout of global loads, which is coalesced: neighbouring threads load neighbouring
-    data."""
+    """The coalesced layout of global loads: neighbouring threads load neighbouring data."""
     most = math.gcd(MAX_ACCESS_BYTES // tiling.types.size, run.most)
     k_width = math.gcd(side.thread[1], most) if run.is_across else 1
     if side.passes_through:

@@ -174,6 +174,7 @@ def tile(tunables: Tunables, target: str) -> Tiling:
     direction, layout, precision = given["direction"], given["tensor_layout"], given["precision"]
     a, b, depth = _side(given, "a", "m"), _side(given, "b", "n"), given["gemm_k_per_block"]
     tile_depth = given.get("wave_tile_k", shallow_depth(precision))
+    usual_order = (direction, layout) == ("fwd", "nchw")
     tiling = Tiling(
         target,
         direction,
@@ -189,9 +190,7 @@ def tile(tunables: Tunables, target: str) -> Tiling:
         merges_taps=bool(given["merge_e"]),
         vector_store=given["vector_store"],
         is_split=bool(given["gemm_k_global_split"]),
-        walks_m_first=bool(
-            given.get("source_access_order", (direction, layout) == ("fwd", "nchw"))
-        ),
+        walks_m_first=bool(given.get("source_access_order", usual_order)),
     )
     _check_resources(tiling)
     return tiling

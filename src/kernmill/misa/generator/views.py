@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .arithmetic import Divisor, divide, divisor, scale
-from .code import Code, Scalar
-from .registers import Register
+from .code import Code, Register, Scalar
 
 # The size of every buffer. Past it a load gives zeros and a store is dropped, so masking an access
 # takes no branch.

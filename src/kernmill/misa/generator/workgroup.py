@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from .arithmetic import divide_scalar, divisor
-from .code import Code, Scalar
-from .registers import Register
+from .code import Code, Register, Scalar
 from .tiling import Tiling
 from .views import Gemm
 
@@ -65,21 +64,15 @@ class Workgroup:
         (s, r), (width, height) = self.tap, self._gemm.taps
         self.compare()
         code("s_cbranch_scc1", code.local_label("same_tap"))
-        code(
-            "s_mov_b32", self.k, self._start, comment="the channels are done, so on to the next tap"
-        )
+        remark = "the channels are done, so on to the next tap"
+        code("s_mov_b32", self.k, self._start, comment=remark)
         code("s_add_u32", s, s, 1)
         code("s_cmp_eq_u32", s, width)
         code("s_cselect_b32", s, 0, s)
         code("s_addc_u32", r, r, 0)
         code("s_cmp_eq_u32", r, height)
-        code(
-            "s_cselect_b32",
-            self.end,
-            0,
-            self.end,
-            comment="after the last, nothing is left to load",
-        )
-        for turn in on_a_new_tap:
-            turn()
+        remark = "after the last, nothing is left to load"
+        code("s_cselect_b32", self.end, 0, self.end, comment=remark)
+        for callback in on_a_new_tap:
+            callback()
         code.emit_label("same_tap")
