@@ -16,7 +16,7 @@ from kernmill.formula.language.promotion import LITERAL, Promotion, TypeClass
 from kernmill.formula.language.syntax import Formula
 from kernmill.formula.language.tracing import trace
 from kernmill.formula.lowering import schedules
-from kernmill.formula.lowering.schedules import Scheduler
+from kernmill.formula.lowering.schedules import LoopScheduler
 from kernmill.formula.ops import Arithmetic, Barrier, Load, Loop, Tensor
 from kernmill.model.variants import expand
 from random_formulas import SIZES, agrees, draw, in_numpy, needs_numpy_2, random_formula
@@ -67,7 +67,7 @@ def test_the_reference_and_every_schedule_agree_with_plain_numpy(seed, monkeypat
             tuning = {"SPLIT": split, "CHUNK": 2, "LANES": 2, "BLOCK": 2, "DEPTH": 2, "COLUMNS": 2}
             arrays = {name: np.copy(given[name]) for name in declared}
             arrays |= {name: draw(rng, text, SIZES) for name, text in config["outputs"].items()}
-            program = Scheduler(graph, signature, {}, is_gpu).schedule(tuning).program
+            program = LoopScheduler(graph, signature, {}, is_gpu).schedule(tuning).program
             python_renderer.run(program, SIZES | arrays)
             assert all(agrees(arrays[name], wanted[name]) for name in names), (config, str(program))
 

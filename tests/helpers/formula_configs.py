@@ -4,7 +4,7 @@ import yaml
 
 from kernmill.formula.language.syntax import Formula
 from kernmill.formula.language.tracing import trace
-from kernmill.formula.lowering.schedules import Scheduler
+from kernmill.formula.lowering.schedules import LoopScheduler
 from kernmill.formula.ops import (
     Arithmetic,
     End,
@@ -51,7 +51,7 @@ def spec_of(formula, **keys):
 
 def program_of(formula, is_gpu=False, tuning=None, **keys):
     signature = spec_of(formula, **keys).signature
-    scheduler = Scheduler(trace(Formula(formula), signature, {}), signature, {}, is_gpu)
+    scheduler = LoopScheduler(trace(Formula(formula), signature, {}), signature, {}, is_gpu)
     return scheduler.schedule(tuning or {}).program
 
 

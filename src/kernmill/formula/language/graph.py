@@ -1,9 +1,9 @@
 """A formula as a graph of whole arrays, each with a dtype and a symbolic shape."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kernmill_runtime.dtypes import DTYPES
 
@@ -11,6 +11,7 @@ from ..operations import COMPARISONS, ROUNDINGS, converted, fold, is_narrow
 from ..sizes import ONE, ZERO, Shape, Size, product
 from .syntax import MisuseError
 
+T = TypeVar("T")
 _serials = itertools.count()
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or"}
 _ON_BOOLS |= {"multiply": "bitwise_and", "minimum": "bitwise_and"}
@@ -66,13 +67,23 @@ def multiplications(graph: Graph) -> Size:
     return sum((product(node.operands[0].shape) for node in nodes), ZERO)
 
 
-def ancestors(*nodes: Node) -> list[Node]:
-    """These nodes and all that they depend on, in topological order."""
-    found, waiting = set(nodes), list(nodes)
+def topological_order(roots: Iterable[T], operands_of: Callable[[T], Sequence[T]]) -> list[T]:
+    """Each node once, after its operands. It does not recurse, since chains can be long."""
+    found: dict[T, None] = {}
+    waiting = [(root, False) for root in roots][::-1]
     while waiting:
-        unseen = set(waiting.pop().operands) - found
-        found |= unseen
-        waiting += unseen
+        node, has_operands = waiting.pop()
+        if has_operands:
+            found[node] = None
+        elif node not in found:
+            waiting.append((node, True))
+            waiting += ((operand, False) for operand in reversed(operands_of(node)))
+    return list(found)
+
+
+def ancestors(*nodes: Node) -> list[Node]:
+    """These nodes and all that they depend on, in the order of their creation."""
+    found = topological_order(nodes, lambda node: node.operands)
     return sorted(found, key=lambda node: node.serial)
 
 

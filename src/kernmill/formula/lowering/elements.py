@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..language.graph import Node, axis
+from ..language.graph import Node, axis, topological_order
 from ..language.syntax import MisuseError
 from ..sizes import ONE, ZERO, Shape, Size, product
 
@@ -50,22 +50,6 @@ def loop_indices(shape: Shape, variables: Iterable[Variable]) -> Indices:
     """An index for each axis, from these loops. An axis of length 1 has no loop, and gets 0."""
     names = (variable.name for variable in variables)
     return tuple(ZERO if size == ONE else Size.of(next(names)) for size in shape)
-
-
-def topological_order(
-    roots: Iterable[Element], operands_of: Callable[[Element], Sequence[Element]]
-) -> list[Element]:
-    """Each element once, after its operands. It does not recurse, since chains can be long."""
-    found: dict[Element, None] = {}
-    waiting = [(root, False) for root in roots][::-1]
-    while waiting:
-        element, has_operands = waiting.pop()
-        if has_operands:
-            found[element] = None
-        elif element not in found:
-            waiting.append((element, True))
-            waiting += ((operand, False) for operand in reversed(operands_of(element)))
-    return list(found)
 
 
 def subexpressions(roots: Iterable[Element], into_folds: bool = True) -> list[Element]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..language.graph import Node
+from ..language.graph import Node, topological_order
 from ..operations import FUNCTIONS
 from ..ops import Accumulate, Accumulator, Arithmetic, Constant, End, Index, Load, Loop, Op, Store
 from ..sizes import ZERO, Size, product
@@ -15,7 +15,6 @@ from .elements import (
     Variable,
     contiguity_scores,
     subexpressions,
-    topological_order,
     variables_of,
 )
 from .parameters import Parameters

@@ -49,7 +49,7 @@ def _condition_for_short_rows(stages: Sequence[Stage]) -> str | None:
     return " and ".join(f"{length} < {_SHORT_ROW}" for length in lengths) or None
 
 
-class Scheduler:
+class LoopScheduler:
     def __init__(
         self, graph: Graph, signature: Signature, types: Mapping[str, str], is_gpu: bool
     ) -> None:
