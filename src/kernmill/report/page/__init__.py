@@ -1,5 +1,7 @@
 """`report`: one HTML page of what the last build made and what the records measured."""
 
+from pathlib import Path
+
 from ...cache.outputs import Outputs
 from ...model.project import REPORT_PAGE
 from .document import document
@@ -11,7 +13,7 @@ from .tunings import list_tunings
 
 def write_page(root: str) -> str:
     """Returns the page's path in the project. Any input may be missing or damaged."""
-    inputs, excerpts = read_inputs(root), Excerpts(root)
+    inputs, excerpts = read_inputs(Path(root)), Excerpts(root)
     rows = list_rows(inputs, excerpts)
     content = document(
         {

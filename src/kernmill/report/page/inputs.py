@@ -1,47 +1,33 @@
 """Reads the report, the manifest and the records. One that is damaged is named and left out."""
 
+import contextlib
 import json
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 from kernmill_runtime.tables import Tree
 
 from ...errors import BuildError
 from ...model.project import MANIFEST, REPORT, TUNED
-from ...records.record import (
-    DeviceResult,
-    Record,
-    flavor_text,
-    is_record_name,
-    parse_record,
-    record_folder,
-)
+from ...records.record import Record, flavor_text, is_record_name, parse_record, record_folder
 from ...util.files import entries
 
 _DAMAGE = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 class Identity(NamedTuple):
-    id: str
+    """A record's DeviceResult has these fields too."""
+
+    variant: str
     implementation: str
     target: str
     flavor: str
     hinted: bool
     tunables: Mapping[str, Any]
-
-    @classmethod
-    def from_json(cls, entry: Mapping[str, Any]) -> "Identity":
-        names = str(entry["id"]), str(entry["implementation"]), str(entry["target"])
-        return cls(*names, _flavor(entry), bool(entry["hinted"]), dict(entry["tunables"]))
-
-    @classmethod
-    def from_result(cls, result: DeviceResult) -> "Identity":
-        names = result.variant, result.implementation, result.target
-        return cls(*names, result.flavor, bool(result.hinted), result.tunables)
 
 
 class ReportedVariant(NamedTuple):
@@ -70,7 +56,7 @@ class DispatchTable(NamedTuple):
 
 class BundledKernel(NamedTuple):
     signature: Signature
-    flops: Expression | None
+    flops: str | None
     variants: dict[str, ShippedVariant]
     dispatch: list[DispatchTable]
 
@@ -82,7 +68,7 @@ class PageInputs:
     errors: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
     bundle: dict[str, BundledKernel] = field(default_factory=dict)
-    records: dict[str, Record] = field(default_factory=dict)  # by path
+    records: list[Record] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
 
@@ -90,10 +76,15 @@ def _flavor(entry: Mapping[str, Any]) -> str:
     return flavor_text(entry["types"], entry.get("options") or {})
 
 
+def _identity(entry: Mapping[str, Any]) -> Identity:
+    names = str(entry["id"]), str(entry["implementation"]), str(entry["target"])
+    return Identity(*names, _flavor(entry), entry["hinted"], dict(entry["tunables"]))
+
+
 def _built(entry: Mapping[str, Any]) -> ReportedVariant:
     return ReportedVariant(
         str(entry["kernel"]),
-        Identity.from_json(entry),
+        _identity(entry),
         str(entry["status"]),
         str(entry["evidence"]),
         [str(path) for path in entry["files"]],
@@ -104,7 +95,7 @@ def _built(entry: Mapping[str, Any]) -> ReportedVariant:
 
 def _shipped(entry: Mapping[str, Any]) -> ShippedVariant:
     binary = entry["binary"]
-    return ShippedVariant(Identity.from_json(entry), str(binary["sha256"]), str(binary["evidence"]))
+    return ShippedVariant(_identity(entry), str(binary["sha256"]), str(binary["evidence"]))
 
 
 def _checked_tree(node: Any) -> Tree:
@@ -126,51 +117,42 @@ def _dispatch(entry: Mapping[str, Any]) -> DispatchTable:
 def _bundled_kernel(entry: Mapping[str, Any]) -> BundledKernel:
     return BundledKernel(
         Signature.from_json(entry),
-        parse(entry["flops"]) if entry.get("flops") else None,
-        {each.identity.id: each for each in map(_shipped, entry["variants"])},
+        parse(entry["flops"]).text if entry.get("flops") else None,
+        {each.identity.variant: each for each in map(_shipped, entry["variants"])},
         [_dispatch(each) for each in entry.get("dispatch") or ()],
     )
 
 
-def _read_report(inputs: PageInputs, path: str, content: bytes) -> None:
-    report = json.loads(content)
-    inputs.errors = [str(text) for text in report.get("errors", ())]
-    inputs.stale = [str(text) for text in report.get("stale", ())]
-    inputs.built = [_built(entry) for entry in report["variants"]]
-    inputs.has_report = True
+@contextlib.contextmanager
+def _noting_damage(path: str, unreadable: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        unreadable.append(f"{path}: {error.strerror}")
+    except BuildError as error:
+        unreadable.append(str(error))
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        unreadable.append(f"{path} is damaged: {cause}")
 
 
-def _read_manifest(inputs: PageInputs, path: str, content: bytes) -> None:
-    kernels = json.loads(content)["kernels"]
-    inputs.bundle = {name: _bundled_kernel(entry) for name, entry in kernels.items()}
-
-
-def _read_record(inputs: PageInputs, path: str, content: bytes) -> None:
-    record = parse_record(path, content)
-    record.kernel = path.split("/")[-2]  # the folder decides, as when a kernel was renamed
-    inputs.records[path] = record
-
-
-def read_inputs(root: str) -> PageInputs:
-    readers: dict[str, Callable[[PageInputs, str, bytes], None]] = {
-        REPORT: _read_report,
-        MANIFEST: _read_manifest,
-    }
-    for folder in map(record_folder, entries(os.path.join(root, TUNED))):
-        for name in filter(is_record_name, entries(os.path.join(root, folder))):
-            readers[f"{folder}/{name}"] = _read_record
+def read_inputs(root: Path) -> PageInputs:
     inputs = PageInputs()
-    for path, read in readers.items():
-        try:
-            with open(os.path.join(root, path), "rb") as file:
-                read(inputs, path, file.read())
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except OSError as error:
-            inputs.unreadable.append(f"{path}: {error.strerror}")
-        except BuildError as error:
-            inputs.unreadable.append(str(error))
-        except _DAMAGE as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            inputs.unreadable.append(f"{path} is damaged: {cause}")
+    with _noting_damage(REPORT, inputs.unreadable):
+        report = json.loads((root / REPORT).read_bytes())
+        inputs.errors = [str(text) for text in report.get("errors", ())]
+        inputs.stale = [str(text) for text in report.get("stale", ())]
+        inputs.built = [_built(entry) for entry in report["variants"]]
+        inputs.has_report = True
+    with _noting_damage(MANIFEST, inputs.unreadable):
+        kernels = json.loads((root / MANIFEST).read_bytes())["kernels"]
+        inputs.bundle = {name: _bundled_kernel(entry) for name, entry in kernels.items()}
+    for kernel in entries(f"{root}/{TUNED}"):
+        for name in filter(is_record_name, entries(f"{root}/{record_folder(kernel)}")):
+            with _noting_damage(path := f"{record_folder(kernel)}/{name}", inputs.unreadable):
+                record = parse_record(path, (root / path).read_bytes())
+                record.kernel = kernel  # the folder decides, as when a kernel was renamed
+                inputs.records.append(record)
     return inputs

@@ -7,34 +7,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...model.project import kernel_folder
+from ...records.record import DeviceResult
 from .excerpts import Excerpts
 from .inputs import Identity, PageInputs, ReportedVariant
 
 Key = tuple[str, str]  # kernel and variant
 Row = dict[str, Any]  # its values are hashable, so that `by_column` can share them
 
-NOT_BUILT = "not built"
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?|\b(?:nan|inf)\b")
 
 
-def _value_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return str(value) if type(value) is int else json.dumps(value)
-
-
-def _row(kernel: str, identity: Identity) -> Row:
+def _row(kernel: str, identity: Identity | DeviceResult) -> Row:
     names = tuple(sorted(identity.tunables))
+    values = (identity.tunables[name] for name in names)
     return {
         "kernel": kernel,
-        "id": identity.id,
+        "id": identity.variant,
         "implementation": identity.implementation,
         "target": identity.target,
         "flavor": identity.flavor,
-        "hinted": identity.hinted,
+        "hinted": bool(identity.hinted),
         "names": names,
-        "values": tuple(_value_text(identity.tunables[name]) for name in names),
-        "status": NOT_BUILT,
+        "values": tuple(each if isinstance(each, str) else json.dumps(each) for each in values),
+        "status": "not built",
         "evidence": "",
         "ships": False,
         "cause": None,
@@ -48,12 +43,12 @@ def _row(kernel: str, identity: Identity) -> Row:
 
 def _cause(built: ReportedVariant) -> tuple[str, str, str]:
     """A key that groups failures whose first lines differ only in their numbers."""
-    headline = built.reason.partition("\n")[0][:200].replace(built.identity.id, "")
+    headline = built.reason.partition("\n")[0][:200].replace(built.identity.variant, "")
     return built.kernel, built.status, _NUMBER.sub("0", headline)
 
 
 def _add_outcome(row: Row, built: ReportedVariant, excerpts: Excerpts) -> None:
-    variant = built.identity.id
+    variant = built.identity.variant
     folder = f"{kernel_folder(built.kernel)}/{variant}/"
     # `./` stands for the variant's folder, which makes most lists of files equal.
     files = {path: path.replace(folder, "./", 1) for path in built.files}
@@ -74,7 +69,7 @@ def _built_rows(all_built: Sequence[ReportedVariant], excerpts: Excerpts) -> dic
     repeats: collections.Counter[int | None] = collections.Counter()
     queue = []
     for built in all_built:
-        row = rows[built.kernel, built.identity.id] = _row(built.kernel, built.identity)
+        row = rows[built.kernel, built.identity.variant] = _row(built.kernel, built.identity)
         if built.status != "ok":
             row["cause"] = causes.setdefault(_cause(built), len(causes))
         repeats[row["cause"]] += 1
@@ -93,11 +88,11 @@ def list_rows(inputs: PageInputs, excerpts: Excerpts) -> dict[Key, Row]:
                 rows[kernel, variant] = _row(kernel, shipped.identity)
                 rows[kernel, variant]["evidence"] = shipped.evidence
             rows[kernel, variant]["ships"] = True
-    for record in inputs.records.values():
+    for record in inputs.records:
         for variant, result in sorted(record.results.items()):
             key = record.kernel, variant
             if key not in rows:
-                rows[key] = _row(record.kernel, Identity.from_result(result))
+                rows[key] = _row(record.kernel, result)
             if result.failure:
                 reason = excerpts.reason(str(result.failure), variant)
                 rows[key]["faults"] += ((record.device.name, reason),)

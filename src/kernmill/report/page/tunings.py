@@ -8,7 +8,7 @@ from kernmill_runtime.tables import sizes_read
 from ...records.record import DeviceModel, DeviceResult, Record, shape_order
 from .inputs import BundledKernel, DispatchTable, PageInputs
 from .rows import Key
-from .workload import Workload, finite
+from .workload import Workload, evaluate, finite
 
 Tuning = dict[str, Any]
 REFUSED = 0  # in place of a time, where the variant's guards turn the shape away
@@ -30,7 +30,7 @@ def _shape(record: Record, flavor: str, shape: str, workload: Workload) -> dict[
     scope, winner = workload.scope(shape), record.winners.get((flavor, shape))
     return {
         "text": workload.spell(shape),
-        "flops": workload.flops(scope),
+        "flops": evaluate(workload.flops, scope),
         "bytes": workload.bytes(scope),
         "winnerId": winner and winner.winner,
         "noise": winner and finite(winner.noise),
@@ -40,9 +40,7 @@ def _shape(record: Record, flavor: str, shape: str, workload: Workload) -> dict[
 
 def _tree(dispatch: DispatchTable, shapes: list[str], workload: Workload) -> dict[str, Any]:
     sizes = list(dict.fromkeys(sizes_read(dispatch.tree)))
-    points = [
-        [workload.value(size, scope) for size in sizes] for scope in map(workload.scope, shapes)
-    ]
+    points = [[evaluate(size, scope) for size in sizes] for scope in map(workload.scope, shapes)]
     return {"targets": dispatch.targets, "root": dispatch.tree, "sizes": sizes, "points": points}
 
 
@@ -74,7 +72,7 @@ def _tunings_of(
             "flavor": flavor,
             "dtypes": workload.dtypes,
             "inBundle": bundled is not None,
-            "hasFlops": bool(bundled and bundled.flops),
+            "hasFlops": bool(workload.flops),
             "copyRate": max(finite(record.device.copy_rate * 1e9) or 0, 0),
             "bestRate": _best_rate(results, shapes),
             "shapes": list(shapes.values()),
@@ -88,7 +86,7 @@ def _tunings_of(
 
 def _with_unrecorded_devices(inputs: PageInputs) -> list[Record]:
     """The bundle's trees are worth seeing also where their record is gone or damaged."""
-    records = list(inputs.records.values())
+    records = list(inputs.records)
     known = {(each.kernel, each.device.name, str(each.device.architecture)) for each in records}
     for kernel, bundled in inputs.bundle.items():
         for device in dict.fromkeys((each.device, each.architecture) for each in bundled.dispatch):
@@ -97,20 +95,14 @@ def _with_unrecorded_devices(inputs: PageInputs) -> list[Record]:
     return records
 
 
-def _add_roofs(tunings: list[Tuning]) -> None:
-    """No peak rate is known, so the roof is the best that any kernel reached with those dtypes."""
+def list_tunings(inputs: PageInputs, rows: Mapping[Key, int]) -> list[Tuning]:
+    tunings: list[Tuning] = []
+    for record in _with_unrecorded_devices(inputs):
+        tunings += _tunings_of(record, inputs.bundle.get(record.kernel), rows)
+    # No peak rate is known, so the roof is the best that any kernel reached with those dtypes.
     roofs: dict[Any, dict[str, Any]] = {}
     for tuning in sorted(tunings, key=lambda each: -each["bestRate"]):
         key = tuning["device"], tuning["architecture"], tuning["dtypes"]
         own = {"rate": tuning["bestRate"], "kernel": tuning["kernel"]}
         tuning["roof"] = roofs.setdefault(key, own)
-
-
-def list_tunings(inputs: PageInputs, rows: Mapping[Key, int]) -> list[Tuning]:
-    tunings = [
-        tuning
-        for record in _with_unrecorded_devices(inputs)
-        for tuning in _tunings_of(record, inputs.bundle.get(record.kernel), rows)
-    ]
-    _add_roofs(tunings)
     return tunings

@@ -21,8 +21,14 @@ def finite(number: Any) -> float | None:
     return number if type(number) in (int, float) and abs(number) < 1e300 else None
 
 
-def _as_number(value: Any) -> Any:
-    return int(value) if isinstance(value, bool) else value
+def evaluate(expression: str | None, scope: Scope | None) -> float | None:
+    if expression is None or scope is None:
+        return None
+    try:
+        value = parse(expression)(scope)
+    except KernmillError:
+        return None
+    return finite(int(value) if isinstance(value, bool) else value)
 
 
 def _option(text: str) -> Any:
@@ -43,6 +49,7 @@ class Workload:
     """Each answer is None where it cannot be known, as for a shape of an older config."""
 
     def __init__(self, kernel: BundledKernel | None, flavor: str) -> None:
+        self.flops = kernel.flops if kernel else None
         self._kernel = kernel
         self._types, self._options = parse_flavor(flavor)
 
@@ -70,16 +77,6 @@ class Workload:
         except (BuildError, KernmillError, TypeError):
             return None
         return scope
-
-    def value(self, expression: str, scope: Scope | None) -> float | None:
-        try:
-            return None if scope is None else finite(_as_number(parse(expression)(scope)))
-        except KernmillError:
-            return None
-
-    def flops(self, scope: Scope | None) -> float | None:
-        flops = self._kernel.flops if self._kernel else None
-        return self.value(flops.text, scope) if flops else None
 
     def bytes(self, scope: Scope | None) -> float | None:
         """The least traffic: each tensor once, and an update twice."""

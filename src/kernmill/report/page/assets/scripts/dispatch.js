@@ -8,14 +8,8 @@ function leafView(tuning, leaf) {
   if (!leaf.length) return muted("no variant");
   const [first, ...fallbacks] = leaf;
   const fallback = (id) => [" ", link(id, tuning.marks.get(id)?.letter ?? "other")];
-  return html(
-    "span.leaf",
-    {},
-    markBadge(tuning, first),
-    link(first, first),
-    fallbacks.length > 0 &&
-      muted("then", fallbacks.slice(0, 6).map(fallback), fallbacks.length > 6 && " …"),
-  );
+  const rest = muted("then", fallbacks.slice(0, 6).map(fallback), fallbacks.length > 6 && " …");
+  return html("span.leaf", markBadge(tuning, first), link(first, first), leaf.length > 1 && rest);
 }
 
 // A split on an option's value is stored as `(option == value) < 1`.
@@ -27,11 +21,11 @@ function conditionText({ size, below }, sign) {
 function nodeView(tuning, node, focusedLeaf) {
   if (Array.isArray(node)) return leafView(tuning, node);
   const branch = (sign, child) => {
-    const condition = html("code", {}, conditionText(node, sign));
+    const condition = code(conditionText(node, sign));
     const classes = when(Array.isArray(child), "end") + when(child === focusedLeaf, "focused");
-    return html(`li${classes}`, {}, condition, nodeView(tuning, child, focusedLeaf));
+    return html(`li${classes}`, condition, nodeView(tuning, child, focusedLeaf));
   };
-  return html("ul", {}, branch("<", node.then), branch("≥", node.else));
+  return html("ul", branch("<", node.then), branch("≥", node.else));
 }
 
 // The leaf that a tuned shape reaches; null if one of the tree's sizes has no value there.
@@ -55,12 +49,8 @@ function treeSummary(tuning, tree) {
 function treeCard({ tuning, shape }, tree) {
   const caption = `For ${tree.targets.join(", ")}. A call runs its leaf's first variant whose guards hold.`;
   const nodes = nodeView(tuning, tree.root, shape && leafOfShape(tree, shape));
-  return card(
-    "dispatch",
-    "Dispatch tree",
-    caption + treeSummary(tuning, tree),
-    html("div.tree", {}, nodes),
-  );
+  const summary = treeSummary(tuning, tree);
+  return card("dispatch", "Dispatch tree", caption + summary, html("div.tree", nodes));
 }
 
 // Null if the tree never splits.
@@ -73,14 +63,10 @@ function mapCard(view, tree) {
     tree.axes[axis] = size;
     draw();
   };
-  const axisMenu = (name, axis) =>
-    html("label.chooser", {}, muted(name), menu(name, tree.sizes, tree.axes[axis], choose(axis)));
+  const axisMenu = (name, axis) => labelledMenu(name, tree.sizes, tree.axes[axis], choose(axis));
+  const controls = () => html("div.controls", ["Across", "Up"].map(axisMenu));
   const draw = () =>
-    refill(
-      body,
-      regionMap(view, tree, tree.axes),
-      tree.sizes.length > 2 && html("div.controls", {}, ["Across", "Up"].map(axisMenu)),
-    );
+    refill(body, regionMap(view, tree, tree.axes), tree.sizes.length > 2 && controls());
   draw();
   const caption =
     "Regions show the variant that the bundle tries first for a call of any size. Points are the tuned shapes, marked as their winners.";

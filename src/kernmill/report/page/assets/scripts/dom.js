@@ -1,8 +1,10 @@
 // Makes elements. A string always becomes a text node: no script here parses markup.
 
+const isPresent = (value) => value !== null && value !== undefined;
+
 function fill(element, ...children) {
-  const present = (child) => child !== null && child !== undefined && child !== false;
-  element.replaceChildren(...children.flat(Infinity).filter(present));
+  const shown = children.flat(Infinity).filter((child) => isPresent(child) && child !== false);
+  element.replaceChildren(...shown);
   return element;
 }
 
@@ -15,30 +17,22 @@ function refill(element, ...children) {
   controls.find((control) => labelOf(control) === focused)?.focus({ preventScroll: true });
 }
 
-function decorate(element, classes, attributes, children) {
+// `selector` is a tag and its classes, as in "td.number". Attributes, if any, precede the children.
+function createElement(namespace, selector, children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElementNS(namespace, tag);
   element.classList.add(...classes.filter(Boolean));
+  const { style = {}, ...attributes } = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [property, text] of Object.entries(style)) element.style.setProperty(property, text);
   for (const [name, value] of Object.entries(attributes)) {
-    if (value === null || value === undefined) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name !== "style") element.setAttribute(name, value);
-    else
-      for (const [property, text] of Object.entries(value))
-        element.style.setProperty(property, text);
+    else if (isPresent(value)) element.setAttribute(name, value);
   }
   return fill(element, children);
 }
 
-// `selector` is a tag and its classes, as in "td.number".
-function html(selector, attributes = {}, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  return decorate(document.createElement(tag), classes, attributes, children);
-}
-
-function svg(selector, attributes = {}, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  return decorate(element, classes, attributes, children);
-}
+const html = (selector, ...rest) => createElement("http://www.w3.org/1999/xhtml", selector, rest);
+const svg = (selector, ...rest) => createElement("http://www.w3.org/2000/svg", selector, rest);
 
 // The class, if the condition holds.
 const when = (condition, name) => (condition ? `.${name}` : "");

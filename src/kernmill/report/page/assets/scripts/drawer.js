@@ -8,22 +8,17 @@ const drawer = html("dialog.drawer", {
 // The page is in generated/. A path that could lead out of that folder gets no link.
 function fileLink(variant, file) {
   const path = file.replace(/^\.\//, () => `generated/${variant.kernel}/${variant.id}/`);
-  if (!/^generated(\/\w[\w.+-]*)+$/.test(path)) return html("code", {}, path);
-  return html(
-    "a",
-    { href: `./${path.slice("generated/".length)}`, title: path },
-    path.split("/").pop(),
-  );
+  if (!/^generated(\/\w[\w.+-]*)+$/.test(path)) return code(path);
+  const href = `./${path.slice("generated/".length)}`;
+  return html("a", { href, title: path }, path.split("/").pop());
 }
 
 function logViews(variant) {
   return variant.logs.map(([file, pieces]) => [
-    html("h4", {}, fileLink(variant, file)),
+    html("h4", fileLink(variant, file)),
     pieces
       ? html("pre.log", { tabindex: 0 }, textOf(variant, pieces))
-      : gap(
-          "This log is not included: it could not be read, or the page already holds too many.",
-        ),
+      : gap("This log is not included: it could not be read, or the page already holds too many."),
   ]);
 }
 
@@ -33,29 +28,28 @@ function failureView(variant) {
   const isInLog = variant.logs.some(
     ([, pieces]) => pieces && textOf(variant, pieces).startsWith(reason),
   );
-  return [reason !== "" && !isInLog && html("pre.reason", {}, reason), logViews(variant)];
+  return [reason !== "" && !isInLog && html("pre.reason", reason), logViews(variant)];
 }
 
 function timeCells(entry, shape) {
   const us = entry.us[shape.index];
   if (!us) return html("td.muted", { colspan: 3 }, "its guards refuse this shape");
   return [
-    html("td.number", {}, duration(us)),
-    html("td.number", {}, rateText(entry.tuning, shape, us)),
-    html("td", {}, meter(relativeSpeed(entry, shape)), shape.winner === entry && badge("wins")),
+    numberCell(duration(us)),
+    numberCell(rateText(entry.tuning, shape, us)),
+    html("td", meter(relativeSpeed(entry, shape)), shape.winner === entry && badge("wins")),
   ];
 }
 
 function timingsView(entry) {
   const shapes = entry.tuning.shapes.filter((shape) => entry.us[shape.index] !== undefined);
-  const row = (shape) =>
-    html("tr", {}, html("td.mono", {}, shapeText(shape)), timeCells(entry, shape));
+  const row = (shape) => html("tr", html("td.mono", shapeText(shape)), timeCells(entry, shape));
   const headings = ["Shape", numberHeading("Time"), numberHeading("Rate"), "Of the fastest"];
   return [
-    html("h4", {}, deviceText(entry.tuning), " ", entry.stale && badge("stale")),
+    html("h4", deviceText(entry.tuning), " ", entry.stale && badge("stale")),
     entry.stale &&
       gap("These times are of a different binary than the one that ships. Run `kernmill tune`."),
-    paged(shapes, 30, (some) => table(headings, some.map(row))),
+    pagedTable(headings, shapes, 30, row),
   ];
 }
 
@@ -66,14 +60,17 @@ function absenceNote(variant) {
     : "A tuning record lists it, but the last build did not make it.";
 }
 
-function statusBadges(variant) {
-  return [
-    badge(variant.status),
-    variant.ships && badge("ships"),
-    variant.faults.length > 0 && badge("failed on a device"),
-    variant.stale && badge("stale"),
+function statesOf({ status, ships, faults, stale }) {
+  const states = [
+    status,
+    ships && "ships",
+    faults.length > 0 && "failed on a device",
+    stale && "stale",
   ];
+  return states.filter(Boolean);
 }
+
+const statusBadges = (variant) => statesOf(variant).map(badge);
 
 function openVariant(variant) {
   const facts = [
@@ -81,36 +78,28 @@ function openVariant(variant) {
     ["Implementation", variant.implementation],
     ["Target", variant.target + (variant.hinted ? ", hinted" : "")],
     ["Flavor", pairsText(variant.flavor)],
-    ["Tunables", tunableWords(variant).map((word) => html("code", {}, word))],
+    ["Tunables", tunableWords(variant).map(code)],
     ["Evidence", variant.evidence && [badge(variant.evidence)]],
     ["Note", textOf(variant, variant.note) || absenceNote(variant)],
     ["Files", variant.files.map((file) => fileLink(variant, file))],
   ].filter(([, value]) => value.length);
+  const definition = ([name, value]) => [html("dt", name), html("dd", value)];
   const close = html("button", { onclick: () => drawer.close() }, "Close");
   const content = [
-    html("header", {}, html("h2.mono", {}, variant.id), close),
-    html("p", {}, statusBadges(variant)),
-    html(
-      "dl",
-      {},
-      facts.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
-    ),
+    html("header", html("h2.mono", variant.id), close),
+    html("p", statusBadges(variant)),
+    html("dl", facts.map(definition)),
     failureView(variant),
     variant.faults.map(([device, pieces]) => [
-      html("h4", {}, `Failed on ${device}`),
-      html("pre.reason", {}, textOf(variant, pieces)),
+      html("h4", `Failed on ${device}`),
+      html("pre.reason", textOf(variant, pieces)),
     ]),
     variant.entries.map(timingsView),
   ];
-  fill(drawer, html("div", {}, content));
+  fill(drawer, html("div", content));
   tooltip.hidden = true;
   drawer.showModal();
 }
 
-function variantLink(variant, label = variant.id) {
-  return html(
-    "button.link.mono",
-    { title: variant.id, onclick: () => openVariant(variant) },
-    label,
-  );
-}
+const variantLink = (variant, label = variant.id, onclick = () => openVariant(variant)) =>
+  html("button.link.mono", { title: variant.id, onclick }, label);

@@ -6,10 +6,9 @@ function settingsOf(variant) {
   return settings.set("(target)", variant.target).set("(hinted)", String(variant.hinted));
 }
 
-// The geometric mean, over the shapes, of the best speed that any of the entries has there.
-function bestSpeed(entries, shapes) {
-  const bestAt = (shape) =>
-    entries.reduce((best, entry) => Math.max(best, relativeSpeed(entry, shape)), 0);
+// The geometric mean, over the shapes, of the best speed that any of the samples has there.
+function bestSpeed(samples, shapes) {
+  const bestAt = (shape) => greatest(samples.map(({ entry }) => relativeSpeed(entry, shape)));
   const speeds = shapes.map(bestAt).filter(Boolean);
   return { reach: geometricMean(speeds), covered: speeds.length };
 }
@@ -31,14 +30,8 @@ function pairedRatio(samples, baseline, shapes) {
 
 // A sample is {entry, speed, value, rest}; `rest` is equal for those that differ only in `value`.
 function effectOf(name, implementation, samples, shapes) {
-  const levels = [...groupBy(samples, (sample) => sample.value)].map(([value, members]) => ({
-    value,
-    members,
-    ...bestSpeed(
-      members.map((member) => member.entry),
-      shapes,
-    ),
-  }));
+  const levelOf = ([value, members]) => ({ value, members, ...bestSpeed(members, shapes) });
+  const levels = [...Map.groupBy(samples, (sample) => sample.value)].map(levelOf);
   levels.sort((a, b) => b.covered - a.covered || b.reach - a.reach);
   const [best] = levels;
   const baseline = new Map(best.members.map(({ entry, rest }) => [rest, entry]));
@@ -48,16 +41,14 @@ function effectOf(name, implementation, samples, shapes) {
   return { name, implementation, levels, best, spread };
 }
 
-function implementationEffects(implementation, timed, shapes) {
+function implementationEffects([implementation, timed], shapes) {
   const settings = timed.map(({ entry }) => settingsOf(entry.variant));
   const names = distinct(settings.flatMap((each) => [...each.keys()]));
-  const varied = names.filter((name) =>
-    settings.some((each) => each.get(name) !== settings[0].get(name)),
-  );
+  const varied = names.filter((name) => distinct(settings.map((own) => own.get(name))).length > 1);
   const lists = settings.map((each) => varied.map((name) => each.get(name) ?? "(unset)"));
   return varied.map((name, axis) => {
     const samples = timed.map(({ entry, speed }, i) => {
-      const rest = lists[i].filter((_, other) => other !== axis).join("\0");
+      const rest = lists[i].toSpliced(axis, 1).join("\0");
       return { entry, speed, value: lists[i][axis], rest };
     });
     return effectOf(name, implementation, samples, shapes);
@@ -69,16 +60,12 @@ function tunableEffects(tuning, shapes) {
   const timed = tuning.entries
     .map((entry) => ({ entry, speed: meanSpeed(entry, shapes) }))
     .filter(({ speed }) => speed);
-  const groups = groupBy(timed, ({ entry }) => entry.variant.implementation);
-  const effects = [...groups].flatMap(([name, members]) =>
-    implementationEffects(name, members, shapes),
-  );
+  const groups = Map.groupBy(timed, ({ entry }) => entry.variant.implementation);
+  const effects = [...groups].flatMap((group) => implementationEffects(group, shapes));
   effects.sort((a, b) => b.spread - a.spread);
   if (groups.size < 2) return effects;
-  const samples = timed.map((each) => ({
-    ...each,
-    value: each.entry.variant.implementation,
-    rest: each.entry,
-  }));
+  const samples = [...groups].flatMap(([value, members]) =>
+    members.map((each) => ({ ...each, value, rest: each.entry })),
+  );
   return [effectOf("(implementation)", "", samples, shapes), ...effects];
 }

@@ -2,99 +2,52 @@
 
 const headline = (text) => text.trim().split("\n", 1)[0];
 
-// A cause is {status, place, members}, and a member {variant, reason, draw}.
-function buildCauses() {
-  const groups = groupBy(
-    variants.filter((variant) => variant.cause !== null),
-    (variant) => variant.cause,
-  );
-  const member = (variant) => ({
-    variant,
-    reason: textOf(variant, variant.reason),
-    draw: () => failureView(variant),
+// A failure is {variant, status, place, reason, key, draw}. Those with equal keys are one cause.
+function failuresOf(variant) {
+  const onDevices = variant.faults.map(([device, pieces]) => {
+    const [place, reason] = [`${variant.kernel} on ${device}`, textOf(variant, pieces)];
+    const key = place + headline(reason).replace(/[\d.]+/g, "0");
+    const draw = () => html("pre.reason", reason);
+    return { variant, status: "failed on a device", place, reason, key, draw };
   });
-  return [...groups.values()].map((group) => ({
-    status: group[0].status,
-    place: group[0].kernel,
-    members: group.map(member),
-  }));
-}
-
-function deviceCauses() {
-  const members = variants.flatMap((variant) =>
-    variant.faults.map(([device, pieces]) => {
-      const reason = textOf(variant, pieces);
-      return {
-        variant,
-        reason,
-        place: `${variant.kernel} on ${device}`,
-        draw: () => html("pre.reason", {}, reason),
-      };
-    }),
-  );
-  const groups = groupBy(
-    members,
-    ({ place, reason }) => place + headline(reason).replace(/[\d.]+/g, "0"),
-  );
-  return [...groups.values()].map((group) => ({
-    status: "failed on a device",
-    place: group[0].place,
-    members: group,
-  }));
+  if (variant.cause === null) return onDevices;
+  const { status, kernel: place, cause: key } = variant;
+  const [reason, draw] = [textOf(variant, variant.reason), () => failureView(variant)];
+  return [{ variant, status, place, reason, key, draw }, ...onDevices];
 }
 
 // The settings that all of a cause's variants share and some of their siblings lack.
 function sharedSettings(members) {
-  const wordsOf = (variant) => [
-    ...tunableWords(variant),
-    ...pairsText(variant.flavor).split(" "),
-    variant.target,
-    variant.hinted ? "hinted" : "unhinted",
-  ];
+  const flavorWords = (each) => pairsText(each.flavor).split(" ");
+  const wordsOf = (each) => [...tunableWords(each), ...flavorWords(each), ...targetWords(each)];
   const { kernel, implementation } = members[0].variant;
-  const siblings = kernels
-    .get(kernel)
-    .filter((variant) => variant.implementation === implementation);
+  const siblings = kernels.get(kernel).filter((each) => each.implementation === implementation);
   const allHave = (group, word) => group.every((variant) => wordsOf(variant).includes(word));
   const failed = members.map((member) => member.variant);
   return wordsOf(failed[0]).filter((word) => allHave(failed, word) && !allHave(siblings, word));
 }
 
-function causeBody({ members }) {
+function causeBody(members) {
   const shown = html("div");
-  const show = ({ variant, draw }) => fill(shown, html("h4", {}, variantLink(variant)), draw());
+  const show = ({ variant, draw }) => fill(shown, html("h4", variantLink(variant)), draw());
   show(members[0]);
   if (members.length === 1) return shown;
-  const shared = sharedSettings(members).map((word) => html("code", {}, word));
-  const item = (member) =>
-    html(
-      "li",
-      {},
-      html(
-        "button.link.mono",
-        { title: member.variant.id, onclick: () => show(member) },
-        member.variant.id,
-      ),
-    );
-  const list = paged(members, 10, (some) => html("ul.members", {}, some.map(item)));
-  return html(
-    "div.split",
-    {},
-    html("div", {}, shared.length > 0 && html("p.shared", {}, muted("All have"), shared), list),
-    shown,
-  );
+  const shared = sharedSettings(members).map(code);
+  const link = (each) => variantLink(each.variant, each.variant.id, () => show(each));
+  const list = pagedList("ul.members", members, 10, (each) => html("li", link(each)));
+  const summary = shared.length > 0 && html("p.shared", muted("All have"), shared);
+  return html("div.split", html("div", summary, list), shown);
 }
 
 // The body is made on opening, since logs are long.
 function causeView(cause, isOpen) {
-  const { status, place, members } = cause;
+  const { status, place, reason } = cause[0];
   const summary = html(
     "summary",
-    {},
     badge(status),
-    html("strong", {}, place),
-    html("span.mono.headline", {}, headline(members[0].reason)),
-    muted(count(members.length, "variant")),
+    html("strong", place),
+    html("span.mono.headline", headline(reason)),
+    muted(count(cause.length, "variant")),
   );
   const open = () => details.childElementCount === 1 && details.append(causeBody(cause));
   const details = html("details.card.cause", { open: isOpen ? "" : null, ontoggle: open }, summary);
@@ -102,14 +55,11 @@ function causeView(cause, isOpen) {
   return details;
 }
 
-const CAUSE_ORDER = ["failed", "failed on a device", "rejected"];
-const causes = [...buildCauses(), ...deviceCauses()].sort(
-  (a, b) =>
-    CAUSE_ORDER.indexOf(a.status) - CAUSE_ORDER.indexOf(b.status) ||
-    b.members.length - a.members.length,
-);
+const urgency = ([{ status }]) => ["failed", "failed on a device", "rejected"].indexOf(status);
+const causes = [...Map.groupBy(variants.flatMap(failuresOf), ({ key }) => key).values()];
+causes.sort((a, b) => urgency(a) - urgency(b) || b.length - a.length);
 
 function failuresSection() {
-  const view = (cause) => causeView(cause, cause === causes[0] && cause.status === "failed");
-  return paged(causes, 10, (some) => html("div.stack.tight", {}, some.map(view)));
+  const view = (cause) => causeView(cause, cause === causes[0] && cause[0].status === "failed");
+  return pagedList("div.stack.tight", causes, 10, view);
 }

@@ -29,6 +29,7 @@ const pairsText = (text) => text.replace(/(^|,)(\w+):/g, " $2=").trim();
 const shapeText = (shape) => pairsText(shape.text) || "no sizes";
 const deviceText = (tuning) => `${tuning.device} · ${tuning.architecture}`;
 const tunableWords = (variant) => variant.names.map((name, i) => `${name}=${variant.values[i]}`);
+const targetWords = (variant) => [variant.target, variant.hinted ? "hinted" : "unhinted"];
 
 // In flops where the config counts them, else in bytes; null if neither is known.
 function rateText(tuning, shape, us) {

@@ -18,11 +18,11 @@ function showPage() {
   ];
   const link = ([title]) => html("a", { href: `#${title.toLowerCase()}` }, title);
   const section = ([title, draw]) =>
-    html("section", { id: title.toLowerCase() }, html("h2", {}, title), draw());
+    html("section", { id: title.toLowerCase() }, html("h2", title), draw());
   const brand = html("a.brand", { href: "#overview" }, "kernmill ", muted("report"));
   document.body.append(
-    html("nav", {}, html("div", {}, brand, sections.map(link), themeButton())),
-    html("main", {}, overview(), sections.map(section)),
+    html("nav", html("div", brand, sections.map(link), themeButton())),
+    html("main", overview(), sections.map(section)),
     drawer,
     tooltip,
   );

@@ -3,20 +3,11 @@
 const REFUSED = 0;
 const PALETTE_SIZE = 10;
 
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (groups.has(key)) groups.get(key).push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
-}
-
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
 const greatest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
 const geometricMean = (numbers) => Math.exp(sum(numbers.map(Math.log)) / numbers.length);
+const ascending = (numbers) => numbers.toSorted((a, b) => a - b);
 const distinct = (items) => [...new Set(items)];
 
 // At most `limit` of the items, evenly spread, with the first and the last.
@@ -57,16 +48,16 @@ function meanSpeed(entry, shapes) {
   return speeds.length ? geometricMean(speeds) : null;
 }
 
-const leavesOf = (node) =>
-  Array.isArray(node) ? [node] : [...leavesOf(node.then), ...leavesOf(node.else)];
+// A tree's splits and leaves, in order. A leaf is a list of variants' ids.
+const nodesOf = (node) =>
+  Array.isArray(node) ? [node] : [node, ...nodesOf(node.then), ...nodesOf(node.else)];
 
 // Winners and the trees' first choices get a letter and a colour, which all charts share.
 // Letters follow the shapes, from small to large.
 function assignMarks(tuning) {
   const winners = tuning.shapes.flatMap((shape) => shape.winner?.variant.id ?? []);
-  const chosen = tuning.trees
-    .flatMap((tree) => leavesOf(tree.root))
-    .flatMap((leaf) => leaf.slice(0, 1));
+  const leaves = tuning.trees.flatMap((tree) => nodesOf(tree.root)).filter(Array.isArray);
+  const chosen = leaves.flatMap((leaf) => leaf.slice(0, 1));
   const letter = (i) => String.fromCharCode(65 + (i % 26)) + (i < 26 ? "" : Math.floor(i / 26));
   // Colours go to the trees' choices first, so that they do not repeat among a map's regions.
   const byColour = distinct([...chosen, ...winners]);
@@ -109,5 +100,5 @@ const findVariant = (kernel, id) => kernels.get(kernel)?.find((variant) => varia
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const variants = unpackVariants(data.variants);
-const kernels = groupBy(variants, (variant) => variant.kernel);
+const kernels = Map.groupBy(variants, (variant) => variant.kernel);
 const tunings = data.tunings.map(linkTuning);

@@ -9,25 +9,21 @@ const GRADE_TEXTS = new Map([
   ["not built", "not in this build"],
 ]);
 const gradeOf = (variant) => (variant.status === "ok" ? variant.evidence : variant.status);
-const failedCount = variants.filter((variant) => variant.status === "failed").length;
+const hasFailed = (variant) => variant.status === "failed";
+const failedCount = variants.filter(hasFailed).length;
 
 function gradesOf(group) {
-  const groups = groupBy(group, gradeOf);
+  const groups = Map.groupBy(group, gradeOf);
   const grades = distinct([...GRADES, ...groups.keys()]).filter((grade) => groups.has(grade));
-  return grades.map((grade) => ({
-    grade,
-    number: groups.get(grade).length,
-    text: GRADE_TEXTS.get(grade) ?? grade,
-  }));
+  return grades.map((grade) => [grade, groups.get(grade).length, GRADE_TEXTS.get(grade) ?? grade]);
 }
 
 function gradeBar(group) {
-  const part = ({ grade, number, text }) =>
-    html(`i.${toneOf(grade)}`, {
-      style: { "flex-grow": number },
-      title: `${whole(number)} ${text}`,
-    });
-  return html("div.grades", {}, gradesOf(group).map(part));
+  const part = ([grade, number, text]) => {
+    const attributes = { style: { "flex-grow": number }, title: `${whole(number)} ${text}` };
+    return html(`i.${toneOf(grade)}`, attributes);
+  };
+  return html("div.grades", gradesOf(group).map(part));
 }
 
 function goToVariants(chosen) {
@@ -35,18 +31,16 @@ function goToVariants(chosen) {
   document.getElementById("variants").scrollIntoView();
 }
 
-function gradeKey({ grade, number, text }) {
+function gradeKey([grade, number, text]) {
   const isEvidence = GRADES.slice(0, 4).includes(grade);
   const onclick = () =>
     goToVariants(isEvidence ? { status: "ok", evidence: grade } : { status: grade });
-  return html(`button.key.${toneOf(grade)}`, { onclick }, html("strong", {}, whole(number)), text);
+  return html(`button.key.${toneOf(grade)}`, { onclick }, html("strong", whole(number)), text);
 }
 
 // The headline's colour class and its text.
 function verdict() {
-  const faultyCount = variants.filter(
-    (variant) => variant.faults.length && variant.status !== "failed",
-  ).length;
+  const faultyCount = variants.filter((each) => each.faults.length && !hasFailed(each)).length;
   const problems = [
     failedCount > 0 && `${count(failedCount, "variant")} failed`,
     faultyCount > 0 && `${count(faultyCount, "variant")} failed on a device`,
@@ -59,51 +53,37 @@ function verdict() {
 }
 
 function notice(tone, title, messages) {
-  const draw = (some) => some.map((message) => html("pre", {}, message));
-  return (
-    messages.length > 0 &&
-    html(`div.notice.${tone}`, {}, html("h3", {}, title), paged(messages, 5, draw))
-  );
+  if (!messages.length) return null;
+  const draw = (some) => some.map((message) => html("pre", message));
+  return html(`div.notice.${tone}`, html("h3", title), paged(messages, 5, draw));
 }
 
-function kernelRow([name, group]) {
-  const own = tunings.filter((tuning) => tuning.kernel === name);
+// How many devices the kernel is tuned on, and its best rate.
+function tuningCells(kernel) {
+  const own = tunings.filter((tuning) => tuning.kernel === kernel);
+  if (!own.length) return [html("td", muted("no")), numberCell()];
   const best = fastestTuning(own);
-  const showBest = () => {
-    chooseTuning(FACETS.map(([, facetOf]) => facetOf(best)));
+  const onclick = () => {
+    chooseTuning(facetsOf(best));
     document.getElementById("performance").scrollIntoView();
   };
   const devices = distinct(own.map((tuning) => tuning.device));
+  const title = devices.join("\n");
+  const rate = [prefixed(best.bestRate, "FLOP/s"), muted(` ${clip(best.dtypes.join(", "), 30)}`)];
+  return [
+    html("td", html("button.link", { title, onclick }, count(devices.length, "device"))),
+    numberCell(best.bestRate > 0 && rate),
+  ];
+}
+
+function kernelRow([kernel, group]) {
   return html(
     "tr",
-    {},
-    html(
-      "td",
-      {},
-      html("button.link.name", { onclick: () => goToVariants({ kernel: name }) }, name),
-    ),
-    html("td.number", {}, whole(group.length)),
-    html("td.wide", {}, gradeBar(group)),
-    html("td.number", {}, whole(group.filter((variant) => variant.ships).length)),
-    html(
-      "td",
-      {},
-      best
-        ? html(
-            "button.link",
-            { title: devices.join("\n"), onclick: showBest },
-            count(devices.length, "device"),
-          )
-        : muted("no"),
-    ),
-    html(
-      "td.number",
-      {},
-      best?.bestRate > 0 && [
-        prefixed(best.bestRate, "FLOP/s"),
-        muted(` ${clip(best.dtypes.join(", "), 30)}`),
-      ],
-    ),
+    html("td", html("button.link.name", { onclick: () => goToVariants({ kernel }) }, kernel)),
+    numberCell(whole(group.length)),
+    html("td.wide", gradeBar(group)),
+    numberCell(whole(group.filter((variant) => variant.ships).length)),
+    tuningCells(kernel),
   );
 }
 
@@ -125,28 +105,17 @@ function overview() {
     "Tuned",
     numberHeading("Best rate"),
   ];
-  const hasFailure = (group) => group.some((variant) => variant.status === "failed");
-  const ordered = [...kernels].sort(([, a], [, b]) => hasFailure(b) - hasFailure(a));
-  const title = html(
-    "div",
-    {},
-    html(`h1.${tone}`, {}, text),
-    html("p.muted", {}, facts.filter(Boolean).join(" · ")),
-  );
+  const ordered = [...kernels].sort(([, a], [, b]) => b.some(hasFailed) - a.some(hasFailed));
+  const title = [html(`h1.${tone}`, text), html("p.muted", facts.filter(Boolean).join(" · "))];
   return html(
     "section.stack",
     { id: "overview" },
-    html("div.hero", {}, title, html("div.keys", {}, gradesOf(variants).map(gradeKey))),
+    html("div.hero", html("div", title), html("div.keys", gradesOf(variants).map(gradeKey))),
     !data.hasReport &&
       gap("There is no readable `generated/report.json`. Run `kernmill` to build."),
     notice("bad", "Errors", data.errors),
     notice("bad", "Files that could not be read", data.unreadable),
     notice("warn", "Stale records", data.stale),
-    kernels.size > 0 &&
-      html(
-        "div.card.kernels",
-        {},
-        paged(ordered, 8, (some) => table(headings, some.map(kernelRow))),
-      ),
+    kernels.size > 0 && html("div.card.kernels", pagedTable(headings, ordered, 8, kernelRow)),
   );
 }

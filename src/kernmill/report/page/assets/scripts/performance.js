@@ -6,7 +6,8 @@ const FACETS = [
   ["Flavor", (tuning) => pairsText(tuning.flavor)],
 ];
 
-const fastestTuning = (some) => some.reduce((a, b) => (b.bestRate > a.bestRate ? b : a), some[0]);
+const facetsOf = (tuning) => FACETS.map(([, facetOf]) => facetOf(tuning));
+const fastestTuning = (some) => some.reduce((a, b) => (b.bestRate > a.bestRate ? b : a));
 
 // Narrows by each facet in turn: to exact matches, else to partial ones, else not at all.
 function nearestTuning(wanted) {
@@ -20,13 +21,12 @@ function nearestTuning(wanted) {
 }
 
 function facetChoosers(tuning) {
-  const current = FACETS.map(([, facetOf]) => facetOf(tuning));
+  const current = facetsOf(tuning);
   let candidates = tunings;
   return FACETS.map(([name, facetOf], i) => {
     const labels = distinct(candidates.map(facetOf));
     candidates = candidates.filter((each) => facetOf(each) === current[i]);
-    const choose = (chosen) =>
-      chooseTuning(current.map((old, j) => (j === i ? labels[chosen] : old)));
+    const choose = (chosen) => chooseTuning(current.with(i, labels[chosen]));
     return labels.some(Boolean) && chooser(name, labels, labels.indexOf(current[i]), choose);
   });
 }
@@ -38,7 +38,7 @@ function tuningCards(view) {
   if (!tuning.shapes.length) {
     return [
       gap("No record holds the timings behind this tree. Run `kernmill tune`."),
-      html("div.pair", {}, maps, trees),
+      html("div.pair", maps, trees),
     ];
   }
   const noTree = gap(
@@ -46,34 +46,24 @@ function tuningCards(view) {
   );
   const [first, ...rest] = [...maps, rankingCard(view), ...trees];
   return [
-    html("div.pair", {}, rooflineCard(view), first),
-    html("div.card", {}, legend(tuning)),
+    html("div.pair", rooflineCard(view), first),
+    html("div.card", legend(tuning)),
     winnersCard(view),
     tunablesCard(view),
-    trees.length ? html("div.pair", {}, rest) : noTree,
+    trees.length ? html("div.pair", rest) : noTree,
   ];
 }
 
 const performanceBody = html("div.stack");
 
 function showTuning(tuning, shape = null) {
-  const view = {
-    tuning,
-    shape,
-    toggleShape: (other) => showTuning(tuning, other === shape ? null : other),
-  };
+  const toggleShape = (other) => showTuning(tuning, other === shape ? null : other);
   const labels = ["All shapes", ...tuning.shapes.map(shapeText)];
-  const shapeMenu = menu("Shape", labels, shape ? shape.index + 1 : 0, (i) =>
-    showTuning(tuning, tuning.shapes[i - 1]),
-  );
-  const controls = html(
-    "div.controls",
-    {},
-    facetChoosers(tuning),
-    html("label.chooser", {}, muted("Shape"), shapeMenu),
-  );
+  const chooseShape = (i) => showTuning(tuning, tuning.shapes[i - 1]);
+  const shapeMenu = labelledMenu("Shape", labels, shape ? shape.index + 1 : 0, chooseShape);
+  const controls = html("div.controls", facetChoosers(tuning), shapeMenu);
   tooltip.hidden = true;
-  refill(performanceBody, controls, tuningCards(view));
+  refill(performanceBody, controls, tuningCards({ tuning, shape, toggleShape }));
 }
 
 function chooseTuning(wanted) {

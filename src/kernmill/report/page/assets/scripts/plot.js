@@ -1,21 +1,20 @@
 // A frame with logarithmic axes.
 
 const PLOT = { width: 640, height: 400, left: 58, right: 626, top: 14, bottom: 356 };
+const ACROSS = [PLOT.left, PLOT.right];
+const UP = [PLOT.bottom, PLOT.top];
 
-// Maps [low, high] to [from, to]; what lies outside goes to the nearer end.
-function logScale(low, high, from, to) {
+// A logarithmic scale for the positive values, with a factor of `margin` to spare at each end.
+// What lies outside goes to the nearer end.
+function scaleAround(values, margin, [from, to]) {
+  const positive = values.filter((value) => value > 0 && value < Infinity);
+  if (!positive.length) positive.push(1);
+  const [low, high] = [least(positive) / margin, greatest(positive) * margin];
   const scale = (value) => {
     const share = Math.log(Math.min(Math.max(value, low), high) / low) / Math.log(high / low);
     return from + share * (to - from);
   };
   return Object.assign(scale, { low, high });
-}
-
-// A scale that holds the positive values, with a factor of `margin` to spare at each end.
-function scaleAround(values, margin, from, to) {
-  const positive = values.filter((value) => value > 0 && value < Infinity);
-  if (!positive.length) positive.push(1);
-  return logScale(least(positive) / margin, greatest(positive) * margin, from, to);
 }
 
 function ticks({ low, high }, base, steps = [1]) {
@@ -32,17 +31,14 @@ const decimalTicks = (scale) => ticks(scale, 10, scale.high / scale.low < 300 ? 
 // An axis is {scale, ticks, label, title}. Without `y`, there is only the one below.
 function plot(description, x, y, ...content) {
   const { width, height, left, right, top, bottom } = PLOT;
+  const tick = (label, x, y, anchor) => svg("text.tick", { x, y, "text-anchor": anchor }, label);
   const xTick = (value) => [
     svg("line.grid", { x1: x.scale(value), x2: x.scale(value), y1: top, y2: bottom }),
-    svg(
-      "text.tick",
-      { x: x.scale(value), y: bottom + 17, "text-anchor": "middle" },
-      x.label(value),
-    ),
+    tick(x.label(value), x.scale(value), bottom + 17, "middle"),
   ];
   const yTick = (value) => [
     svg("line.grid", { x1: left, x2: right, y1: y.scale(value), y2: y.scale(value) }),
-    svg("text.tick", { x: left - 7, y: y.scale(value) + 4, "text-anchor": "end" }, y.label(value)),
+    tick(y.label(value), left - 7, y.scale(value) + 4, "end"),
   ];
   const title = (text, transform) =>
     svg("text.title", { transform, "text-anchor": "middle" }, text);
@@ -74,13 +70,9 @@ function shapePoint(view, shape, x, y, classes = "") {
     transform: `translate(${x} ${y})`,
     style: { "--colour": colour },
     onclick: () => view.toggleShape(shape),
-    ...hint(describe),
+    ...withTooltip(describe),
   };
   const states = when(view.shape === shape, "focused") + when(shape.winner.stale, "stale");
-  return svg(
-    `g.point${states}${classes}`,
-    attributes,
-    svg("circle", { r: 9 }),
-    svg("text", { y: 3.7 }, letter),
-  );
+  const mark = [svg("circle", { r: 9 }), svg("text", { y: 3.7 }, letter)];
+  return svg(`g.point${states}${classes}`, attributes, mark);
 }

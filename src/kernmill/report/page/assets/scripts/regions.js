@@ -8,14 +8,8 @@ function leafAt(tree, point) {
   return node;
 }
 
-const thresholdsOf = (node, size) =>
-  Array.isArray(node)
-    ? []
-    : [
-        ...(node.size === size ? [node.below] : []),
-        ...thresholdsOf(node.then, size),
-        ...thresholdsOf(node.else, size),
-      ];
+const thresholdsOf = (root, size) =>
+  nodesOf(root).flatMap((node) => (node.size === size ? node.below : []));
 
 // The leaves that can be reached along `axes` while the other sizes stay as in `held`.
 function regionsOf(tree, axes, held) {
@@ -26,33 +20,29 @@ function regionsOf(tree, axes, held) {
     const axis = axes.indexOf(size);
     if (axis < 0) return walk(held[size] < node.below ? node.then : node.else, ranges);
     const [low, high] = ranges[axis];
-    const within = (range) => ranges.map((old, i) => (i === axis ? range : old));
     return [
-      ...walk(node.then, within([low, Math.min(high, node.below)])),
-      ...walk(node.else, within([Math.max(low, node.below), high])),
+      ...walk(node.then, ranges.with(axis, [low, Math.min(high, node.below)])),
+      ...walk(node.else, ranges.with(axis, [Math.max(low, node.below), high])),
     ];
   };
-  return walk(tree.root, [
-    [0, Infinity],
-    [0, Infinity],
-  ]);
+  const unbounded = [0, Infinity];
+  return walk(tree.root, [unbounded, unbounded]);
 }
 
 function sizeLabel(value) {
   const step = Math.max(0, Math.min(5, Math.floor(Math.log2(value) / 10)));
-  return value < 10000
-    ? String(value)
-    : `${value / 1024 ** step}${["", "Ki", "Mi", "Gi", "Ti", "Pi"][step]}`;
+  const prefix = ["", "Ki", "Mi", "Gi", "Ti", "Pi"][step];
+  return value < 10000 ? String(value) : `${value / 1024 ** step}${prefix}`;
 }
 
 function regionView(tuning, { leaf, ranges }, x, y) {
   const [left, right] = ranges[0].map(x);
-  const [bottom, top] = y ? ranges[1].map(y) : [PLOT.bottom, PLOT.top];
+  const [bottom, top] = y ? ranges[1].map(y) : UP;
   const { letter, colour } = markOf(tuning, leaf[0]);
   const describe = () => leaf.map((id, i) => (i ? `else ${id}` : id));
   return svg(
     "g.region",
-    { style: { "--colour": colour }, ...hint(describe) },
+    { style: { "--colour": colour }, ...withTooltip(describe) },
     svg("rect", { x: left, y: top, width: right - left, height: bottom - top, rx: 4 }),
     right - left > 26 && bottom - top > 26 && svg("text", { x: left + 8, y: top + 20 }, letter),
   );
@@ -66,17 +56,13 @@ function regionMap(view, tree, axes) {
     ...thresholdsOf(tree.root, tree.sizes[size]),
     ...placed.map((shape) => pointOf(shape)[size]),
   ];
-  const axisOf = (size, from, to) => {
-    const scale = scaleAround(valuesOf(size), 2, from, to);
-    return {
-      scale,
-      ticks: ticks(scale, 2).filter((v) => v >= 1),
-      label: sizeLabel,
-      title: clip(tree.sizes[size], 50),
-    };
+  const axisOf = (size, extent) => {
+    const scale = scaleAround(valuesOf(size), 2, extent);
+    const powers = ticks(scale, 2).filter((value) => value >= 1);
+    return { scale, ticks: powers, label: sizeLabel, title: clip(tree.sizes[size], 50) };
   };
-  const x = axisOf(axes[0], PLOT.left, PLOT.right);
-  const y = axes.length > 1 ? axisOf(axes[1], PLOT.bottom, PLOT.top) : null;
+  const x = axisOf(axes[0], ACROSS);
+  const y = axes.length > 1 ? axisOf(axes[1], UP) : null;
 
   const liesIn = (held) => (shape) => {
     const moved = pointOf(shape).map((value, size) => (axes.includes(size) ? value : held[size]));
@@ -90,16 +76,9 @@ function regionMap(view, tree, axes) {
 
   const point = (shape) => {
     const [across, up] = axes.map((size) => pointOf(shape)[size]);
-    const height = y
-      ? y.scale(up)
-      : PLOT.top + 50 + ((shape.index * 0.618) % 1) * (PLOT.bottom - PLOT.top - 80);
-    return shapePoint(
-      view,
-      shape,
-      x.scale(across),
-      height,
-      when(!liesIn(held)(shape), "elsewhere"),
-    );
+    const scattered = PLOT.top + 50 + ((shape.index * 0.618) % 1) * (PLOT.bottom - PLOT.top - 80);
+    const classes = when(!liesIn(held)(shape), "elsewhere");
+    return shapePoint(view, shape, x.scale(across), y ? y.scale(up) : scattered, classes);
   };
   const regions = regionsOf(tree, axes, held).map((region) =>
     regionView(tuning, region, x.scale, y?.scale),
@@ -112,6 +91,6 @@ function regionMap(view, tree, axes) {
     : "Where a point's letter differs from its region's, the tree does not pick the winner.";
   return [
     plot("Map of the dispatch tree", x, y, regions, thinOut(placed, MAX_POINTS).map(point)),
-    html("p.footnote", {}, footnote),
+    html("p.footnote", footnote),
   ];
 }

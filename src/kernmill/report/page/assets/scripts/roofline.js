@@ -30,10 +30,8 @@ function computeRoof({ copyRate, roof }, x, y) {
   const label = flatLabel(`best measured: ${prefixed(roof.rate, "FLOP/s")}`, flat[1]);
   if (!copyRate) return [roofShape([[x(x.low), flat[1]], flat], x), label];
   const first = Math.max(x.low, y.low / copyRate);
-  const [start, ridge] = [
-    [x(first), y(first * copyRate)],
-    [x(roof.rate / copyRate), flat[1]],
-  ];
+  const start = [x(first), y(first * copyRate)];
+  const ridge = [x(roof.rate / copyRate), flat[1]];
   const angle = (Math.atan2(ridge[1] - start[1], ridge[0] - start[0]) * 180) / Math.PI;
   const transform = `translate(${(start[0] + ridge[0]) / 2} ${(start[1] + ridge[1]) / 2}) rotate(${angle})`;
   const text = `copy: ${prefixed(copyRate, "B/s")}`;
@@ -48,6 +46,7 @@ function copyRoof({ copyRate }, x, y) {
 }
 
 function flopsChart({ copyRate, roof, dtypes }) {
+  const ridge = roof.rate / copyRate;
   const slope = copyRate
     ? "The slope is the device's measured copy rate; data in cache can beat it."
     : "The record has no copy rate, so there is no slope.";
@@ -58,23 +57,20 @@ function flopsChart({ copyRate, roof, dtypes }) {
     work: (shape) => shape.flops,
     place: (shape) => shape.flops / shape.bytes,
     titles: ["FLOP per byte", "FLOP/s"],
-    mustShow: [
-      copyRate ? [roof.rate / copyRate / 2, (roof.rate / copyRate) * 2] : [],
-      [roof.rate],
-    ],
+    inView: { x: copyRate ? [ridge / 2, ridge * 2] : [], y: [roof.rate] },
     drawRoof: computeRoof,
   };
 }
 
 function bytesChart({ copyRate }) {
+  const caption =
+    "The config has no `flops`, so this shows bandwidth. Add that key to get a roofline.";
   return {
-    caption: prose(
-      "The config has no `flops`, so this shows bandwidth. Add that key to get a roofline.",
-    ),
+    caption: prose(caption),
     work: (shape) => shape.bytes,
     place: (shape) => shape.bytes,
     titles: ["bytes read and written", "bytes/s"],
-    mustShow: [[], [copyRate]],
+    inView: { x: [], y: [copyRate] },
     drawRoof: copyRoof,
   };
 }
@@ -93,23 +89,11 @@ function rooflineCard(view) {
   }
   const shapes = thinOut(placeable, MAX_POINTS);
   const rates = shapes.map((shape) => rate(shape, shape.time));
-  const x = scaleAround(
-    [...shapes.map(chart.place), ...chart.mustShow[0]],
-    1.7,
-    PLOT.left,
-    PLOT.right,
-  );
-  const y = scaleAround(
-    [...rates, least(rates) / 2, ...chart.mustShow[1]],
-    2,
-    PLOT.bottom,
-    PLOT.top,
-  );
+  const x = scaleAround([...shapes.map(chart.place), ...chart.inView.x], 1.7, ACROSS);
+  const y = scaleAround([...rates, least(rates) / 2, ...chart.inView.y], 2, UP);
   const others = shapes.flatMap((shape) => {
-    const times = Float64Array.from(
-      tuning.entries.map((entry) => entry.us[shape.index]).filter(Boolean),
-    );
-    const shown = thinOut([...times.sort()], Math.min(40, Math.floor(MAX_OTHERS / shapes.length)));
+    const times = tuning.entries.map((entry) => entry.us[shape.index]).filter(Boolean);
+    const shown = thinOut(ascending(times), Math.min(40, Math.floor(MAX_OTHERS / shapes.length)));
     const inView = shown.map((us) => rate(shape, us)).filter((each) => each >= y.low);
     return inView.map((each) => [x(chart.place(shape)), y(each)]);
   });
@@ -124,5 +108,5 @@ function rooflineCard(view) {
   );
   const omitted = tuning.shapes.length - shapes.length;
   const footnote = `Letters are winners, and grey dots the other variants.${omitted ? ` ${count(omitted, "shape")} not drawn.` : ""}`;
-  return card("roofline", "Roofline", chart.caption, figure, html("p.footnote", {}, footnote));
+  return card("roofline", "Roofline", chart.caption, figure, html("p.footnote", footnote));
 }

@@ -16,7 +16,7 @@ const COLUMNS = [
   {
     title: "Evidence",
     compare: byRank(["compiled", "interpreted", "emulated", "device", ""], "evidence"),
-    cell: (v) => v.evidence && html("span", { title: textOf(v, v.note) }, badge(v.evidence)),
+    cell: (v) => v.evidence && explainedBadge(v.evidence, textOf(v, v.note)),
   },
   { title: "Wins", direction: -1, compare: (a, b) => a.wins - b.wins, cell: (v) => v.wins || "" },
   {
@@ -26,14 +26,6 @@ const COLUMNS = [
     cell: (v) => v.speed && meter(v.speed),
   },
 ];
-
-const statesOf = (v) =>
-  [
-    v.status,
-    v.ships && "ships",
-    v.stale && "stale",
-    v.faults.length > 0 && "failed on a device",
-  ].filter(Boolean);
 
 const FILTERS = [
   { name: "kernel", all: "All kernels", valuesOf: (v) => [v.kernel] },
@@ -47,28 +39,16 @@ const tableBody = html("div");
 const tableControls = html("div.controls");
 
 function searchText(v) {
-  const messages = [v.reason, v.note, ...v.faults.map(([, pieces]) => pieces)].map((pieces) =>
-    textOf(v, pieces),
-  );
-  const words = [
-    v.kernel,
-    v.id,
-    v.target,
-    v.evidence,
-    ...statesOf(v),
-    pairsText(v.flavor),
-    ...tunableWords(v),
-  ];
-  return ` ${[...words, ...messages].join(" ")} `.toLowerCase();
+  const texts = [v.reason, v.note, ...v.faults.map(([, pieces]) => pieces)];
+  const messages = texts.map((pieces) => textOf(v, pieces));
+  const names = [v.kernel, v.id, v.target, v.evidence, ...statesOf(v), pairsText(v.flavor)];
+  return ` ${[...names, ...tunableWords(v), ...messages].join(" ")} `.toLowerCase();
 }
 
 function matchingVariants() {
+  const words = tableState.search.toLowerCase().match(/\S+/g) ?? [];
   // A whole setting matches exactly, so that `bm=16` leaves out `bm=160`.
-  const terms = tableState.search
-    .toLowerCase()
-    .split(/\s+/)
-    .filter(Boolean)
-    .map((term) => (/^\w+=.+/.test(term) ? ` ${term} ` : term));
+  const terms = words.map((term) => (/^\w+=.+/.test(term) ? ` ${term} ` : term));
   const filters = FILTERS.filter(({ name }) => tableState.chosen.get(name) !== undefined);
   return tableState.order.filter(
     (v) =>
@@ -79,31 +59,22 @@ function matchingVariants() {
 
 function sortBy(column) {
   const direction = tableState.column === column ? -tableState.direction : (column.direction ?? 1);
-  const order = [...variants].sort((a, b) => direction * column.compare(a, b));
+  const order = variants.toSorted((a, b) => direction * column.compare(a, b));
   Object.assign(tableState, { column, direction, order });
   drawTable();
 }
 
 function drawTable() {
   const columns = tunings.length ? COLUMNS : COLUMNS.slice(0, -2);
-  const heading = (column) => {
-    const sort =
-      column === tableState.column ? (tableState.direction > 0 ? "ascending" : "descending") : null;
-    return html(
-      "th",
-      { "aria-sort": sort },
-      html("button.link", { onclick: () => sortBy(column) }, column.title),
-    );
-  };
-  const row = (variant) =>
-    html(
-      "tr",
-      {},
-      columns.map((column) => html("td", {}, column.cell(variant))),
-    );
+  const order = tableState.direction > 0 ? "ascending" : "descending";
+  const headings = columns.map((column) => {
+    const button = html("button.link", { onclick: () => sortBy(column) }, column.title);
+    return html("th", { "aria-sort": column === tableState.column ? order : null }, button);
+  });
+  const cells = (variant) => columns.map((column) => html("td", column.cell(variant)));
   const matching = matchingVariants();
-  const draw = (some) => table(columns.map(heading), some.map(row));
-  refill(tableBody, matching.length ? paged(matching, 25, draw) : gap("No variant matches."));
+  const found = pagedTable(headings, matching, 25, (variant) => html("tr", cells(variant)));
+  refill(tableBody, matching.length ? found : gap("No variant matches."));
 }
 
 function filterMenu({ name, all, valuesOf }) {
@@ -122,11 +93,8 @@ function filterVariants(chosen) {
     drawTable();
   };
   const placeholder = "Search names, reasons, or settings such as unroll=4";
-  fill(
-    tableControls,
-    html("input", { type: "search", "aria-label": "Search", placeholder, oninput }),
-    FILTERS.map(filterMenu),
-  );
+  const search = html("input", { type: "search", "aria-label": "Search", placeholder, oninput });
+  fill(tableControls, search, FILTERS.map(filterMenu));
   drawTable();
 }
 
@@ -134,5 +102,5 @@ function variantsSection() {
   if (!variants.length)
     return gap("There are no variants. Add a config under `configs/`, and run `kernmill`.");
   filterVariants({});
-  return html("div.card", {}, tableControls, tableBody);
+  return html("div.card", tableControls, tableBody);
 }

@@ -5,7 +5,7 @@ const STRIP = { width: 160, height: 20, dots: 48 };
 
 function strip(level) {
   const { width, height, dots } = STRIP;
-  const speeds = thinOut([...Float64Array.from(level.members, (member) => member.speed).sort()], dots);
+  const speeds = thinOut(ascending(level.members.map((member) => member.speed)), dots);
   // The golden ratio scatters the dots evenly, and the same way each time.
   const points = speeds.map((speed, i) => [
     2 + speed * (width - 4),
@@ -36,36 +36,25 @@ function levelRow(effect, level, shapeCount) {
   ];
   return html(
     `tr${when(level === effect.best, "best")}`,
-    hint(describe),
-    html("td.mono.value", {}, level.value),
-    html("td.wide", {}, strip(level)),
-    html("td.number", {}, percent(level.reach), level.covered < effect.best.covered && "*"),
-    html("td.number", {}, pairedText(effect, level)),
+    withTooltip(describe),
+    html("td.mono.value", level.value),
+    html("td.wide", strip(level)),
+    numberCell(percent(level.reach), level.covered < effect.best.covered && "*"),
+    numberCell(pairedText(effect, level)),
   );
 }
 
 function effectPanel(effect, shapeCount) {
   const levels = effect.levels.slice(0, MAX_LEVELS).sort((a, b) => naturalOrder(a.value, b.value));
   const omitted = effect.levels.length - levels.length;
-  const title = html(
-    "h4",
-    {},
-    html("span.mono", {}, effect.name),
-    muted(effect.implementation),
-    effect.spread &&
-      html(
-        "span.spread",
-        { title: "Paired, its fastest value over its slowest" },
-        `${effect.spread.toFixed(2)}×`,
-      ),
-  );
+  const title = "Paired, its fastest value over its slowest";
+  const spread = effect.spread && html("span.spread", { title }, `${effect.spread.toFixed(2)}×`);
   const rows = levels.map((level) => levelRow(effect, level, shapeCount));
   return html(
     "div.effect",
-    {},
-    title,
+    html("h4", html("span.mono", effect.name), muted(effect.implementation), spread),
     table(["", "", numberHeading("Best"), numberHeading("Paired")], rows),
-    omitted > 0 && html("p.footnote", {}, `and ${count(omitted, "lesser value")}`),
+    omitted > 0 && html("p.footnote", `and ${count(omitted, "lesser value")}`),
   );
 }
 
@@ -81,11 +70,6 @@ function tunablesCard({ tuning, shape }) {
   const caption =
     "Dots are variants, from slow to the fastest. Best is the speed left if the tunable is fixed at that value " +
     "(* on fewer shapes). Paired is the change from the base among variants that differ in nothing else.";
-  const draw = (some) =>
-    html(
-      "div.effects",
-      {},
-      some.map((effect) => effectPanel(effect, shapes.length)),
-    );
-  return card("tunables", title, caption, paged(effects, 12, draw));
+  const panel = (effect) => effectPanel(effect, shapes.length);
+  return card("tunables", title, caption, pagedList("div.effects", effects, 12, panel));
 }

@@ -4,12 +4,7 @@ const MAX_COMPARED = 16;
 
 // Tunables on which all the marked variants agree say nothing about any of them.
 function distinguishingWords(marked) {
-  const wordsOf = (variant) => [
-    variant.implementation,
-    ...tunableWords(variant),
-    variant.target,
-    variant.hinted ? "hinted" : "unhinted",
-  ];
+  const wordsOf = (each) => [each.implementation, ...tunableWords(each), ...targetWords(each)];
   const lists = marked.map(wordsOf);
   const common = (lists[0] ?? []).filter((word) => lists.every((list) => list.includes(word)));
   return (variant) => {
@@ -24,13 +19,12 @@ function legend(tuning) {
   const item = ({ variant, wins, stale }) =>
     html(
       "li",
-      {},
       markBadge(tuning, variant.id),
       variantLink(variant, labelOf(variant)),
       stale && badge("stale"),
       muted(count(wins, "win")),
     );
-  return paged(entries, 24, (some) => html("ul.legend", {}, some.map(item)));
+  return pagedList("ul.legend", entries, 24, item);
 }
 
 function heatCell(entry, shape) {
@@ -41,45 +35,33 @@ function heatCell(entry, shape) {
   const attributes = {
     // Cubed, since the differences that matter are near the top.
     style: { "--heat": percent(0.04 + 0.5 * speed ** 3) },
-    ...hint(() => [shapeText(shape), entry.variant.id, duration(us)]),
+    ...withTooltip(() => [shapeText(shape), entry.variant.id, duration(us)]),
   };
   return html(`td.heat${when(shape.winner === entry, "won")}`, attributes, Math.round(speed * 100));
 }
 
 function winnerCells(tuning, shape) {
   if (!shape.winner) return html("td.muted", { colspan: 4 }, "every timed variant refuses it");
+  const { variant, stale } = shape.winner;
   const share = shareOfRoof(tuning, shape);
-  const isRecorded = shape.winner.variant.id === shape.winnerId;
+  const badges = [
+    stale && badge("stale"),
+    variant.id !== shape.winnerId &&
+      explainedBadge("undecided", "The record names no winner; this is the fastest."),
+    shape.budget > 0 && explainedBadge("cut short", `The search ended after ${shape.budget} s.`),
+  ];
+  const noise = shape.noise > 0 && muted(` ±${(shape.noise * 100).toFixed(1)}%`);
   return [
-    html(
-      "td",
-      {},
-      markBadge(tuning, shape.winner.variant.id),
-      muted(` of ${whole(shape.timed)} `),
-      shape.winner.stale && badge("stale"),
-      !isRecorded &&
-        html(
-          "span",
-          { title: "The record names no winner; this is the fastest." },
-          badge("undecided"),
-        ),
-      shape.budget > 0 &&
-        html("span", { title: `The search ended after ${shape.budget} s.` }, badge("cut short")),
-    ),
-    html(
-      "td.number",
-      {},
-      duration(shape.time),
-      shape.noise > 0 && muted(` ±${(shape.noise * 100).toFixed(1)}%`),
-    ),
-    html("td.number", {}, rateText(tuning, shape, shape.time)),
-    html("td", {}, share !== null && meter(share)),
+    html("td", markBadge(tuning, variant.id), muted(` of ${whole(shape.timed)} `), badges),
+    numberCell(duration(shape.time), noise),
+    numberCell(rateText(tuning, shape, shape.time)),
+    html("td", share !== null && meter(share)),
   ];
 }
 
 function winnersCard(view) {
   const { tuning } = view;
-  const mostWins = [...tuning.marked].sort((a, b) => b.wins - a.wins).slice(0, MAX_COMPARED);
+  const mostWins = tuning.marked.toSorted((a, b) => b.wins - a.wins).slice(0, MAX_COMPARED);
   const compared = tuning.marked.filter((entry) => mostWins.includes(entry));
   const headings = [
     "Shape",
@@ -87,24 +69,21 @@ function winnersCard(view) {
     numberHeading("Time"),
     numberHeading("Rate"),
     "Of the roof",
-    ...compared.map((entry) => html("th.heat", {}, markBadge(tuning, entry.variant.id))),
+    ...compared.map((entry) => html("th.heat", markBadge(tuning, entry.variant.id))),
   ];
   const row = (shape) => {
-    const attributes = {
-      "aria-pressed": shape === view.shape,
-      onclick: () => view.toggleShape(shape),
-    };
+    const isFocused = shape === view.shape;
+    const attributes = { "aria-pressed": isFocused, onclick: () => view.toggleShape(shape) };
     return html(
-      `tr${when(shape === view.shape, "focused")}`,
-      {},
-      html("td", {}, html("button.link.mono", attributes, shapeText(shape))),
+      `tr${when(isFocused, "focused")}`,
+      html("td", html("button.link.mono", attributes, shapeText(shape))),
       winnerCells(tuning, shape),
       compared.map((entry) => heatCell(entry, shape)),
     );
   };
   const caption =
     "Each cell is a winner's speed as a percentage of the fastest at that shape. × is refused by its guards, and · not timed.";
-  const rows = paged(tuning.shapes, 20, (some) => table(headings, some.map(row)), view.shape);
+  const rows = pagedTable(headings, tuning.shapes, 20, row, view.shape);
   return card("winners", "Which variant wins where", caption, rows);
 }
 
@@ -115,39 +94,19 @@ function rankingCard({ tuning, shape }) {
     .filter(speedOf)
     .map((entry) => ({ entry, speed: speedOf(entry), covered: coverage(entry) }))
     .sort((a, b) => b.covered - a.covered || b.speed - a.speed);
-  const row = ({ entry, speed, covered }) =>
-    html(
+  const row = ({ entry: { variant, stale, us }, speed, covered }) => {
+    const name = [markBadge(tuning, variant.id), variantLink(variant), stale && badge("stale")];
+    return html(
       "tr",
-      {},
-      html(
-        "td.fills",
-        {},
-        html(
-          "span.leaf",
-          {},
-          markBadge(tuning, entry.variant.id),
-          variantLink(entry.variant),
-          entry.stale && badge("stale"),
-        ),
-      ),
-      html(
-        "td.number",
-        {},
-        shape ? duration(entry.us[shape.index]) : `${covered} of ${tuning.shapes.length}`,
-      ),
-      html("td", {}, meter(speed)),
+      html("td.fills", html("span.leaf", name)),
+      numberCell(shape ? duration(us[shape.index]) : `${covered} of ${tuning.shapes.length}`),
+      html("td", meter(speed)),
     );
+  };
   const headings = ["Variant", numberHeading(shape ? "Time" : "Shapes"), "Of the fastest"];
-  const [title, caption] = shape
-    ? [`Fastest at ${shapeText(shape)}`, null]
-    : [
-        "Best all-rounders",
-        "Those timed on the most shapes, by their geometric mean. Choose a shape to rank it alone.",
-      ];
-  return card(
-    "ranking",
-    title,
-    caption,
-    paged(ranked, 10, (some) => table(headings, some.map(row))),
-  );
+  const rows = pagedTable(headings, ranked, 10, row);
+  if (shape) return card("ranking", `Fastest at ${shapeText(shape)}`, null, rows);
+  const caption =
+    "Those timed on the most shapes, by their geometric mean. Choose a shape to rank it alone.";
+  return card("ranking", "Best all-rounders", caption, rows);
 }
