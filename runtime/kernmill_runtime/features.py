@@ -49,7 +49,8 @@ def first_core() -> dict[str, str]:
     """The fields of the first core in /proc/cpuinfo."""
     fields = {}
     try:
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
+        # Any other encoding would have to import its codec.
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
             for line in iter(lines.readline, "\n"):
                 if not line:
                     break

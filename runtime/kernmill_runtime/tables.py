@@ -24,6 +24,8 @@ def nearest_table(tables: Sequence[Table], device: Device, best_target: str) -> 
         return table["architecture"] == device.architecture, table["device"] == device.model, shared
 
     fitting = [table for table in tables if best_target in table["targets"]]
+    if len(fitting) == 1:  # saves a first call from reading the device's model
+        return fitting[0]
     return max(fitting, key=similarity, default=None)
 
 
