@@ -20,7 +20,7 @@ from ..model.targets import SUCCESSION, SUCCESSORS
 from ..model.variants import Variant, expand
 from ..package.fragments import Outcome, manifest_fragment, report_fragment
 from ..records.record import flavor_text
-from ..report.compile_commands import commands_fragment
+from ..report.json_report import commands_fragment
 from ..report.junit import junit_fragment
 from ..util.files import digest, entries
 from ..verify.planning import Planner

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .. import __version__
@@ -23,17 +23,17 @@ class Fragment(NamedTuple):
     read: Callable[[], bytes]
 
 
-def files_of(variant: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The files that a variant's manifest entry names. Each has a `path` and a `sha256`."""
-    for holder in (variant, *variant["launches"]):
-        yield from (holder[kind] for kind in FILE_KINDS if kind in holder)
+def files_of(variants: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The files that these manifest entries name. Each has a `path` and a `sha256`."""
+    holders = (holder for variant in variants for holder in (variant, *variant["launches"]))
+    return [holder[kind] for holder in holders for kind in FILE_KINDS if kind in holder]
 
 
 def _binaries(kernel: str, fragment: Fragment) -> dict[str, tuple[str, str]]:
     """For each path in the bundle: the file that it is a copy of, and their digest."""
     binaries = {}
     for variant in json.loads(b"{%s}" % fragment.read())[kernel]["variants"]:
-        for file in files_of(variant):
+        for file in files_of([variant]):
             ending = file["path"].removeprefix(f"{kernel}/{variant['id']}.")[DIGEST_IN_NAME:]
             origin = f"{kernel_folder(kernel)}/{variant['id']}/kernel{ending}"
             binaries[f"{BUNDLE}/{file['path']}"] = origin, file["sha256"]
@@ -88,11 +88,11 @@ class Bundle:
         self.removed_packages: list[str] = []  # the folders that `publish` has emptied
         digests = {kernel: fragment.digest for kernel, fragment in fragments.items()}
         self._context = digest_json([__version__, digests])
-        self._unstamped = [
-            kernel
+        self._unstamped = {
+            kernel: fragment
             for kernel, fragment in fragments.items()
             if not stamps.check(shipped_stamp(kernel), fragment.digest)
-        ]
+        }
 
     def is_stamped(self) -> bool:
         return not self._unstamped and bool(self._stamps.check(BUNDLE_STAMP, self._context))
@@ -113,7 +113,7 @@ class Bundle:
 
     def differences(self) -> list[str]:
         """What `publish` would change."""
-        binaries = {k: _binaries(k, self._fragments[k]) for k in self._unstamped}
+        binaries = {name: _binaries(name, each) for name, each in self._unstamped.items()}
         wanted = {path: sha for paths in binaries.values() for path, (_, sha) in paths.items()}
         wanted[MANIFEST] = digest(self._manifest())
         wrong = [path for path, sha in wanted.items() if not self._outputs.holds(path, sha)]
@@ -138,9 +138,7 @@ class Bundle:
         outputs = self._outputs
         outputs.make_folder(BUNDLE)
         outputs.require_free(MANIFEST)
-        binaries = {
-            kernel: _binaries(kernel, self._fragments[kernel]) for kernel in self._unstamped
-        }
+        binaries = {name: _binaries(name, each) for name, each in self._unstamped.items()}
         by_kernel = {kernel: Outputs(self._root) for kernel in binaries}
         copied = [self._copy(kernel, binaries[kernel], by_kernel[kernel]) for kernel in binaries]
         manifest = self._manifest()

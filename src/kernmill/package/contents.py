@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kernmill_runtime.binaries import BinaryFile, Folder
@@ -28,8 +28,8 @@ class Contents(NamedTuple):
     binaries: dict[str, bytes]  # by path; one that no variant names is dropped
 
     @property
-    def variants(self) -> Iterator[Entry]:
-        return (variant for kernel in self.kernels.values() for variant in kernel["variants"])
+    def variants(self) -> list[Entry]:
+        return [variant for kernel in self.kernels.values() for variant in kernel["variants"]]
 
     def drop_other_platforms(self) -> int:
         """Drops the binaries of other systems and kinds of CPU, and returns how many."""
@@ -46,13 +46,10 @@ class Contents(NamedTuple):
             dropped, kernel["variants"] = dropped + len(kernel["variants"]) - len(kept), kept
         return dropped
 
-    def _manifest(self) -> bytes:
-        names = sorted(self.kernels)
-        return format_manifest({name: format_entry(name, self.kernels[name]) for name in names})
-
     def files(self) -> dict[str, bytes]:
-        named = (file["path"] for variant in self.variants for file in files_of(variant))
-        return {**{path: self.binaries[path] for path in named}, MANIFEST: self._manifest()}
+        named = (file["path"] for file in files_of(self.variants))
+        texts = {name: format_entry(name, self.kernels[name]) for name in sorted(self.kernels)}
+        return {path: self.binaries[path] for path in named} | {MANIFEST: format_manifest(texts)}
 
 
 def read_contents(source: str) -> Contents:
@@ -68,7 +65,7 @@ def read_contents(source: str) -> Contents:
                 raise ValueError(f"{binary['evidence']} is not an evidence level")
             if "as_built" in binary:
                 raise BuildError(f"{source} is a wheel's bundle, which needs the wheel's libraries")
-        for file in (each for variant in contents.variants for each in files_of(variant)):
+        for file in files_of(contents.variants):
             binary = BinaryFile(folder, file["path"], file["sha256"])
             contents.binaries[file["path"]] = binary.load(None, lambda path, content: content)
     except KernmillError as error:

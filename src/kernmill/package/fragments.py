@@ -71,10 +71,10 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
 def manifest_fragment(
     kernel: KernelSpec,
     outcomes: Sequence[Outcome],
-    expanded: Sequence[Variant] = (),
-    shipped: Collection[str] | None = None,
-    tables: Sequence[Mapping[str, Any]] = (),
-    origins: Sequence[Mapping[str, Any]] = (),
+    expanded: Sequence[Variant],
+    shipped: Collection[str] | None,
+    tables: Sequence[Mapping[str, Any]],
+    origins: Sequence[Mapping[str, Any]],
 ) -> bytes:
     """Lists the variants in their untuned dispatch order. It is empty if none ships."""
     entries = []

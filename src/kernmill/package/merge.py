@@ -27,12 +27,8 @@ def _comparable(variant: Entry) -> Entry:
     It also lacks the fields that manifests of format 3 did not have, or had not checked.
     """
     launches = [each | {"starts_early": None} for each in variant["launches"]]
-    return variant | {
-        "order": None,
-        "binary": variant["binary"]["sha256"],
-        "cuda": None,
-        "launches": launches,
-    }
+    binary = variant["binary"]["sha256"]
+    return variant | {"order": None, "binary": binary, "cuda": None, "launches": launches}
 
 
 class _MergedKernel:
@@ -147,5 +143,5 @@ def merge_into(output: str, bundles: Sequence[str]) -> str:
         suffix = f", whose SHA-256 is {_write_zip(output, contents)}"
     else:
         _write_folder(output, contents)
-    variants = count(len(list(contents.variants)), "variant")
+    variants = count(len(contents.variants), "variant")
     return f"{count(len(contents.kernels), 'kernel')} with {variants} in {output}{suffix}"

@@ -64,7 +64,7 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     context = digest_json([root, about, source, manifest, toolchain_identity(runner, compiler)])
     if (stamps := Stamps(root)).check(package_stamp(CLIB), context):
         return f"{CLIB} is up to date"
-    total = len([*contents.variants])
+    total = len(contents.variants)
     contents.drop_other_platforms()
     functions = all_functions(name, contents.kernels)
     if not functions:

@@ -26,9 +26,10 @@ class Arguments:
         self._function, self._signature, self._translator = function, function.signature, translator
         self.fields: dict[str, str] = {}
         self.scope: dict[str, Value] = {n: Known(v) for n, v in type_names(function.types).items()}
-        self.axes = list(
-            dict.fromkeys(size.text for t in self._signature.tensors for size in t.shape or ())
-        )
+        self.axes: dict[str, list[Argument]] = {}  # the tensors that have each size as an axis
+        for tensor in self._signature.tensors:
+            for text in dict.fromkeys(size.text for size in tensor.shape or ()):
+                self.axes.setdefault(text, []).append(tensor)
         if max(len(self.axes), len(self._signature.tensors)) > _MASK_BITS:
             raise BuildError(f"a C library takes up to {_MASK_BITS} tensors, and as many axes")
         self._lines = [*self._options(), *self._scalars(), *self._sizes(), *self._tensors()]
@@ -93,10 +94,8 @@ class Arguments:
         shape = [self._integer(size.text) for size in tensor.shape or ()]
         if not tensor.is_optional:
             return shape
-        return [
-            CExpression(f"(c->{identifier(tensor.name)} ? {size.text} : 0)", "int")
-            for size in shape
-        ]
+        address = f"c->{identifier(tensor.name)}"
+        return [CExpression(f"({address} ? {size.text} : 0)", "int") for size in shape]
 
     def _requirements(self) -> Iterator[str]:
         implied = self._signature.implied(self._function.types)
@@ -128,8 +127,7 @@ class Arguments:
     def _zeros(self) -> Iterator[str]:
         """The C that computes `zeros`, a mask with a bit for each empty axis."""
         yield "uint64_t zeros = 0;"
-        for bit, axis in enumerate(self.axes):
-            owners = [t for t in self._signature.tensors if axis in [s.text for s in t.shape or ()]]
+        for bit, (axis, owners) in enumerate(self.axes.items()):
             test = f"{self._integer(axis).text} == 0"
             if all(each.is_optional for each in owners):
                 test += f" && ({' || '.join(identifier(each.name) for each in owners)})"

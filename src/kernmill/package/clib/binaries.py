@@ -26,8 +26,7 @@ class Binaries:
         self._functions: dict[tuple[int, str], int] = {}
 
     def function(self, file: Entry | None, symbol: str, cuda: str | None) -> str:
-        """The C expression for its address. `cuda` is the oldest CUDA whose driver loads the
-        file."""
+        """The C for its address. `cuda` is the oldest CUDA whose driver loads the file."""
         if file is None:
             return "NULL"
         image, _ = self._images.setdefault(file["sha256"], (len(self._images), file["path"]))
@@ -35,8 +34,9 @@ class Binaries:
         self._cuda[image] = 1000 * major + 10 * minor
         return f"&km_functions[{self._functions.setdefault((image, symbol), len(self._functions))}]"
 
-    def _bounds(self, number: int) -> tuple[str, str]:
-        return f"{self._prefix}_{number}", f"{self._prefix}_{number}_end"
+    def _bounds(self) -> list[tuple[int, str, str]]:
+        """Each image's number, and the symbols of its start and its end."""
+        return [(n, f"{self._prefix}_{n}", f"{self._prefix}_{n}_end") for n in self._cuda]
 
     def paths(self) -> dict[str, str]:
         """For each file that is embedded, the `path` of its binary."""
@@ -44,20 +44,16 @@ class Binaries:
 
     def images(self) -> str:
         """The source that embeds them."""
-        numbers = (number for number, _ in self._images.values())
-        lines = (f'KM_EMBED({", ".join(self._bounds(n))}, "{FOLDER}/{n}")' for n in numbers)
+        lines = (f'KM_EMBED({start}, {end}, "{FOLDER}/{n}")' for n, start, end in self._bounds())
         return "\n".join([_EMBED, *lines])
 
     def source(self) -> Iterator[str]:
         yield f'#ifndef {SEPARATE_IMAGES}\n#include "{IMAGES}"\n#endif\n'
-        numbers = [number for number, _ in self._images.values()]
-        for start, end in map(self._bounds, numbers):
+        for _, start, end in self._bounds():
             yield f"extern {_HIDDEN} const unsigned char {start}[], {end}[];"
         yield "\nstatic km_image km_images[] = {"
-        for n in numbers:
-            start, end = self._bounds(n)
-            fields = f".start = {start}, .end = {end}, .cuda = {self._cuda[n]}"
-            yield f"    {{{fields}}},"
+        for number, start, end in self._bounds():
+            yield f"    {{.start = {start}, .end = {end}, .cuda = {self._cuda[number]}}},"
         yield "};\n\nstatic km_function km_functions[] = {"
         for image, symbol in self._functions:
             yield f"    {{.image = &km_images[{image}], .symbol = {string(symbol)}}},"

@@ -84,7 +84,7 @@ def _without_binaries(contents: Contents) -> tuple[dict[str, Entry], list[bytes]
     binaries: list[bytes] = []
     for kernel in outline.kernels.values():
         kernel.pop("origins", None)
-    for file in (each for variant in outline.variants for each in files_of(variant)):
+    for file in files_of(outline.variants):
         if (number := numbers.setdefault(file["sha256"], len(numbers))) == len(binaries):
             binaries.append(contents.binaries[file["path"]])
         file.update(path=str(number), sha256=str(number))

@@ -94,9 +94,8 @@ class DispatchWriter:
         yield from self._tree(tree["else"])
 
     def _variant_row(self, variant: Entry) -> str:
-        zeros = sum(
-            1 << n for n, axis in enumerate(self._arguments.axes) if axis in variant["zeros"]
-        )
+        axes = enumerate(self._arguments.axes)
+        zeros = sum(1 << bit for bit, axis in axes if axis in variant["zeros"])
         has_ptx = all("ptx" in launch for launch in variant["launches"])
         facts = f"{self._choices.index(self._choice(variant))}, {zeros}u, {str(has_ptx).lower()}"
         names = f"{string(variant['id'])}, {string(variant['target'])}"

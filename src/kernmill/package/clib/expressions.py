@@ -1,10 +1,10 @@
 """Translates the manifest's expressions to C. Constants are folded by the runtime's evaluator."""
 
 import ast
-import copy
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DType, find_dtype
@@ -52,13 +52,17 @@ class CTensor(NamedTuple):
 
 
 Value = CExpression | Known | ValueList | CTensor
-Scope = Mapping[str, Value]
+Scope = MutableMapping[str, Value]
 FAILURE = CExpression(f"km_fail({FAULT})")
 
 
 def _call(name: str, kind: str, *arguments: CExpression | str) -> CExpression:
     texts = (each if isinstance(each, str) else bare(each) for each in arguments)
     return CExpression(f"{name}({', '.join(texts)})", kind)
+
+
+def _predicate(left: CExpression, operator: str, right: CExpression) -> CExpression:
+    return CExpression(f"({left.text} {operator} {right.text})", "bool")
 
 
 def bare(code: CExpression) -> str:
@@ -74,6 +78,20 @@ def float_format(dtype: DType) -> str:
     return f"(km_format){{{dtype.bits}, {dtype.fraction_bits}, {int(dtype.has_infinity)}}}"
 
 
+def _split_operation(node: ast.expr) -> tuple[list[ast.expr], ast.expr]:
+    """The operands, and the same operation on the names `_0`, `_1` and so on."""
+    first, second = ast.Name("_0"), ast.Name("_1")
+    match node:
+        case ast.UnaryOp():
+            return [node.operand], ast.UnaryOp(node.op, first)
+        case ast.BinOp():
+            return [node.left, node.right], ast.BinOp(first, node.op, second)
+        case ast.Compare():
+            return [node.left, *node.comparators], ast.Compare(first, node.ops, [second])
+    assert isinstance(node, ast.Call)
+    return node.args, ast.Call(node.func, [ast.Name(f"_{n}") for n in range(len(node.args))], [])
+
+
 class Translator:
     def __init__(self) -> None:
         self._texts: dict[str, int] = {}
@@ -86,9 +104,8 @@ class Translator:
                 return CExpression(str(truth).lower(), "bool")
             case Known(str(text)):
                 number = self._texts.setdefault(str(text), len(self._texts))
-                return CExpression(
-                    f"KM_TEXT({number} {comment(text[:40])})" if text else "0", "int"
-                )
+                spelled = f"KM_TEXT({number} {comment(text[:40])})"
+                return CExpression(spelled if text else "0", "int")
             case Known(int(number)) if abs(number) < 2**63:
                 return CExpression(f"({number})" if number < 0 else str(number), "int")
             case Known(int(number)) if abs(number) < 2**126:
@@ -152,12 +169,12 @@ class Translator:
                 return self._choose(*(self._value(each, scope) for each in (test, then, otherwise)))
             case ast.Compare(left, operators, rights) if operators[1:]:
                 links = zip([left, *rights], operators, rights, strict=False)
-                return self._logical(
-                    False, [self._value(ast.Compare(a, [o], [b]), scope) for a, o, b in links]
-                )
+                values = [self._value(ast.Compare(a, [o], [b]), scope) for a, o, b in links]
+                return self._logical(False, values)
             case ast.Call(ast.Name("min"), [ast.GeneratorExp(term, [loop])]):
                 return self._least(term, loop, scope)
-        return self._operation(node, scope)
+        operands, template = _split_operation(node)
+        return self._operation(template, [self._value(each, scope) for each in operands])
 
     def _logical(self, is_or: bool, values: Sequence[Value]) -> Value:
         first, *others = values
@@ -167,28 +184,22 @@ class Translator:
         if isinstance(first, Known):
             return rest
         if _common(left := self.code(first), right := self.code(rest)) == "bool":
-            return CExpression(f"({left.text} {'||' if is_or else '&&'} {right.text})", "bool")
+            return _predicate(left, "||" if is_or else "&&", right)
         return self._choose(first, first, rest) if is_or else self._choose(first, rest, first)
 
     def _choose(self, test: Value, then: Value, otherwise: Value) -> Value:
         if isinstance(test, Known):
             return then if test.value else otherwise
         first, second = self.code(then), self.code(otherwise)
-        return CExpression(
-            f"({self.truth(test).text} ? {first.text} : {second.text})", _common(first, second)
-        )
+        text = f"({self.truth(test).text} ? {first.text} : {second.text})"
+        return CExpression(text, _common(first, second))
 
     def _least(self, term: ast.expr, loop: ast.comprehension, scope: Scope) -> Value:
         assert isinstance(loop.target, ast.Tuple) and isinstance(loop.iter, ast.Tuple)
         names = [*map(ast.unparse, loop.target.elts)]
-        free = {
-            ast.unparse(each)
-            for each in ast.walk(term)
-            if isinstance(each, ast.Name | ast.Attribute)
-        }
-        outer = {name: scope[name] for name in free - {*names} if name in scope}
         rows = (self._items(self._value(row, scope)) for row in loop.iter.elts)
-        terms = [self._value(term, outer | dict(zip(names, row, strict=True))) for row in rows]
+        scopes = (ChainMap(dict(zip(names, row, strict=True)), scope) for row in rows)
+        terms = [self._value(term, each) for each in scopes]
         return self._min_or_max("min", [*map(self.code, terms)])
 
     def _min_or_max(self, name: str, codes: Sequence[CExpression]) -> CExpression:
@@ -205,21 +216,7 @@ class Translator:
             return [*map(Known, value.value)]
         return value.values if isinstance(value, ValueList) else ()
 
-    def _operation(self, node: ast.expr, scope: Scope) -> Value:
-        template, names = copy.copy(node), (ast.Name(f"_{n}") for n in range(1 << 16))
-        match template:
-            case ast.UnaryOp():
-                operands, template.operand = [template.operand], next(names)
-            case ast.BinOp():
-                operands = [template.left, template.right]
-                template.left, template.right = next(names), next(names)
-            case ast.Compare():
-                operands = [template.left, *template.comparators]
-                template.left, template.comparators = next(names), [next(names)]
-            case _:
-                assert isinstance(template, ast.Call)
-                operands, template.args = template.args, [next(names) for _ in template.args]
-        values = [self._value(each, scope) for each in operands]
+    def _operation(self, template: ast.expr, values: Sequence[Value]) -> Value:
         known = {f"_{n}": each.value for n, each in enumerate(values) if isinstance(each, Known)}
         if len(known) == len(values):
             try:
@@ -230,9 +227,8 @@ class Translator:
             case ast.UnaryOp(ast.Not()):
                 return CExpression(f"(!{self.truth(values[0]).text})", "bool")
             case ast.UnaryOp(operator):
-                return self._arithmetic(
-                    ast.Sub if isinstance(operator, ast.USub) else ast.Add, Known(0), *values
-                )
+                binary = ast.Sub if isinstance(operator, ast.USub) else ast.Add
+                return self._arithmetic(binary, Known(0), *values)
             case ast.BinOp(op=operator):
                 return self._arithmetic(type(operator), *values)
             case ast.Compare(ops=[operator]):
@@ -264,7 +260,7 @@ class Translator:
             return Known(False)
         if first:
             return self._logical(False, [*map(self._equal, first, second)])
-        return CExpression(f"({self.code(left).text} == {self.code(right).text})", "bool")
+        return _predicate(self.code(left), "==", self.code(right))
 
     def _for_each_string(self, operator: type, left: Value, right: Value) -> Value | None:
         """Strings are numbers in C, so `in` and `<` on them are evaluated here, for each value."""
@@ -273,16 +269,14 @@ class Translator:
         for name, side in sides.items():
             if isinstance(side, CExpression) and side.values:
                 known = map(Known, side.values)
-                return self._select(
-                    side, [(k, self.translate(text, sides | {name: k})) for k in known]
-                )
+                cases = [(each, self.translate(text, sides | {name: each})) for each in known]
+                return self._select(side, cases)
         has_text = any(isinstance(s, Known) and isinstance(s.value, str) for s in sides.values())
         if has_text or operator not in _OPERATORS:
             raise BuildError("only an option's own value can be searched or ordered as a string")
         return None
 
-    def _compare(self, operator: type, *values: Value) -> Value:
-        left, right = values
+    def _compare(self, operator: type, left: Value, right: Value) -> Value:
         is_list = isinstance(right, ValueList) or (
             isinstance(right, Known) and type(right.value) is tuple
         )
@@ -290,14 +284,12 @@ class Translator:
         if not is_equality and (cases := self._for_each_string(operator, left, right)) is not None:
             return cases
         if operator in _OPERATORS:
-            return CExpression(
-                f"({self.code(left).text} {_OPERATORS[operator]} {self.code(right).text})", "bool"
-            )
+            return _predicate(self.code(left), _OPERATORS[operator], self.code(right))
         choices = [right] if operator in (ast.Eq, ast.NotEq) else self._items(right)
         found = self._logical(True, [self._equal(left, each) for each in choices] or [Known(False)])
         return found if operator in (ast.Eq, ast.In) else self.combine("not found", found=found)
 
-    def _of_a_tensor(self, name: str, tensor: CTensor, rest: Sequence[Value]) -> Value:
+    def _tensor_function(self, name: str, tensor: CTensor, rest: Sequence[Value]) -> Value:
         shape = tensor.shape
         if name == "numel":
             return self.product(shape)
@@ -307,9 +299,8 @@ class Translator:
         if shape[1:]:
             pairs = zip((Known(1), shape[-2]), strides[-2:], strict=True)
             strides[-2:] = [self._choose(tensor.is_transposed, *pair) for pair in pairs]
-        return self._select(
-            rest[0], [(Known(n), strides[n]) for n in range(-len(shape), len(shape))]
-        )
+        axes = range(-len(shape), len(shape))
+        return self._select(rest[0], [(Known(axis), strides[axis]) for axis in axes])
 
     def _select(self, key: Value, cases: Sequence[tuple[Value, Value]]) -> Value:
         chosen: Value = FAILURE
@@ -320,7 +311,9 @@ class Translator:
     def _function(self, name: str, values: Sequence[Value]) -> Value:
         first, *rest = values
         if name in ("aligned", "stride", "numel"):
-            return self._of_a_tensor(name, first, rest) if isinstance(first, CTensor) else FAILURE
+            return (
+                self._tensor_function(name, first, rest) if isinstance(first, CTensor) else FAILURE
+            )
         if name == "index":
             return self._select(first, [(v, Known(n)) for n, v in enumerate(self._items(rest[0]))])
         if name == "cdiv":

@@ -1,6 +1,6 @@
 """A kernel as C functions: one for each choice of types and kind of device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
@@ -47,19 +47,16 @@ class Function(NamedTuple):
 
     @property
     def name(self) -> str:
-        types = [DTYPES[self.types[each]].short for each in self._type_variables()]
-        words = [self.library, self.kernel, *types, *([CUDA] if self.device == CUDA else [])]
-        return plain("_".join(words))
+        """It lists the types in the order in which the arguments name them."""
+        named = [each.type for each in self.signature.arguments.values() if each.type in self.types]
+        variables = dict.fromkeys([*named, *sorted(self.types)])
+        words = [self.library, self.kernel, *(DTYPES[self.types[each]].short for each in variables)]
+        return plain("_".join([*words, CUDA] if self.device == CUDA else words))
 
     @property
     def prefix(self) -> str:
         """The prefix of its private C names. The length keeps two kernels' names from colliding."""
         return f"km{len(self.name)}_{self.name}"
-
-    def _type_variables(self) -> list[str]:
-        """In the order in which the arguments name them."""
-        named = [each.type for each in self.signature.arguments.values() if each.type in self.types]
-        return list(dict.fromkeys([*named, *sorted(self.types)]))
 
     @property
     def options(self) -> dict[str, Sequence[Any]]:
@@ -110,24 +107,19 @@ def all_functions(library: str, kernels: Mapping[str, Entry]) -> list[Function]:
     return [each for name in sorted(kernels) for each in functions_of(library, name, kernels[name])]
 
 
-def _notes(argument: Argument) -> Iterator[str]:
-    if argument.is_optional:
-        yield "may be NULL"
-    if argument.default is not None:
-        yield f"usually {argument.default}"
-    if argument.in_place:
-        yield f"may be {' or '.join(argument.in_place)}"
-
-
 def description(function: Function) -> str:
     signature = function.signature
     lines = [function.entry["description"] or function.kernel, ""]
     for name, argument in signature.arguments.items():
-        declaration = f"{name}: {argument.role} {argument.declaration.replace('?', '')}"
-        lines.append("; ".join([declaration, *_notes(argument)]))
+        line = f"{name}: {argument.role} {argument.declaration.replace('?', '')}"
+        if argument.is_optional:
+            line += "; may be NULL"
+        if argument.default is not None:
+            line += f"; usually {argument.default}"
+        if argument.in_place:
+            line += f"; may be {' or '.join(argument.in_place)}"
+        lines.append(line)
     lines += [f"{name} = {size.text}" for name, size in signature.derived.items()]
-    lines += [
-        f"{name}: {', '.join(map(option_text, values))}"
-        for name, values in signature.keywords.items()
-    ]
+    for name, values in signature.keywords.items():
+        lines.append(f"{name}: {', '.join(map(option_text, values))}")
     return comment(*lines, *(f"requires {each.text}" for each in signature.requires))

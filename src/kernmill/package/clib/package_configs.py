@@ -61,17 +61,13 @@ def package_configs(about: Metadata, soname: str, folder: str) -> dict[str, byte
     name = about.package
     summary = re.sub(r"[$#\\]", " ", about.summary) or "Kernels built by kernmill"
     numbers = re.findall(r"\d+(?:\.\d+)*", about.version.rpartition("!")[2])[0]
+    values = {"name": name, "soname": soname, "summary": summary, "prefix": _prefix(folder)}
+    cmake = f"lib/cmake/{name}/{name}-config"
     texts = {
-        f"lib/cmake/{name}/{name}-config.cmake": _CMAKE.format(
-            name=name, soname=soname, libraries=";".join(SYSTEM_LIBRARIES)
-        ),
-        f"lib/cmake/{name}/{name}-config-version.cmake": _CMAKE_VERSION.format(version=numbers),
+        f"{cmake}.cmake": _CMAKE.format(**values, libraries=";".join(SYSTEM_LIBRARIES)),
+        f"{cmake}-version.cmake": _CMAKE_VERSION.format(version=numbers),
         f"lib/pkgconfig/{name}.pc": _PKG_CONFIG.format(
-            name=name,
-            prefix=_prefix(folder),
-            summary=summary,
-            version=about.version,
-            libraries=" ".join(SYSTEM_LIBRARIES),
+            **values, version=about.version, libraries=" ".join(SYSTEM_LIBRARIES)
         ),
     }
     return {path: encode(text) for path, text in texts.items()}

@@ -9,22 +9,13 @@ from kernmill_runtime.tensor_maps import SWIZZLES, element_type
 from ..contents import Entry
 from .arguments import array_bytes
 from .binaries import Binaries
-from .expressions import (
-    FAULT,
-    CExpression,
-    CTensor,
-    Known,
-    LetScope,
-    Translator,
-    bare,
-    float_format,
-)
+from .expressions import FAULT, CExpression, CTensor, Scope, Translator, bare, float_format
 from .spelling import string
 
 
 class PlanWriter:
     def __init__(
-        self, variant: Entry, scope: LetScope, translator: Translator, binaries: Binaries
+        self, variant: Entry, scope: Scope, translator: Translator, binaries: Binaries
     ) -> None:
         self._variant, self._scope = variant, scope
         self._translator, self._binaries = translator, binaries
@@ -64,11 +55,10 @@ class PlanWriter:
 
     def _launch(self, number: int, entry: Entry) -> Iterator[str]:
         cuda = self._variant.get("cuda", {})
+        binary = entry.get("binary", self._variant["binary"])
         fields = {
             "number": number,
-            "binary": self._binaries.function(
-                entry.get("binary", self._variant["binary"]), entry["symbol"], cuda.get("binary")
-            ),
+            "binary": self._binaries.function(binary, entry["symbol"], cuda.get("binary")),
             "ptx": self._binaries.function(entry.get("ptx"), entry["symbol"], cuda.get("ptx")),
             **{key: self._counts(entry.get(key, ()), 3) for key in ("grid", "block", "cluster")},
             "shared": self._count(entry.get("shared", 0)).text,
@@ -94,7 +84,7 @@ class PlanWriter:
         yield "c->fault = false;"
         for each in self._variant["workspace"]:
             dtype, shape = DTYPES[each["type"]], [*map(self._count, each["shape"])]
-            self._scope[each["name"]] = CTensor(shape, "NULL", Known(False))
+            self._scope[each["name"]] = CTensor(shape, "NULL")
             size = array_bytes(dtype.size, dtype.is_packed, shape)
             yield f"km_add_scratch(plan, {size}, {str(each['zeroed']).lower()});"
         for number, launch in enumerate(self._variant["launches"]):

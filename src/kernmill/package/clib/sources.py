@@ -112,13 +112,12 @@ def _limits(functions: Sequence[Function]) -> Iterator[str]:
     return (f"#define KM_MAX_{name} {max(1, *counts)}" for name, counts in needed.items())
 
 
-def _kernel(functions: Sequence[Function], binaries: Binaries) -> str:
+def _kernel(kernel: str, functions: Sequence[Function], binaries: Binaries) -> str:
+    writers = (DispatchWriter(each, binaries) for each in functions if each.kernel == kernel)
     try:
-        return "\n\n".join(
-            part for each in functions for part in DispatchWriter(each, binaries).source()
-        )
+        return "\n\n".join(part for writer in writers for part in writer.source())
     except BuildError as error:
-        raise BuildError(f"{functions[0].kernel}: {error}") from None
+        raise BuildError(f"{kernel}: {error}") from None
 
 
 def runtime_headers() -> list[str]:
@@ -133,9 +132,7 @@ def sources(name: str, functions: Sequence[Function], binaries: Binaries) -> dic
     """The library's sources, by their paths under src/. `NAME.c` includes all the others."""
     devices = sorted({each.device for each in functions})
     kernels = {
-        f"kernels/{plain(kernel)}.h": _kernel(
-            [f for f in functions if f.kernel == kernel], binaries
-        )
+        f"kernels/{plain(kernel)}.h": _kernel(kernel, functions, binaries)
         for kernel in dict.fromkeys(each.kernel for each in functions)
     }
     texts = _runtime("numbers", "plan", "dispatch")

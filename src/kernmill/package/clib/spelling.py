@@ -23,8 +23,7 @@ def plain(name: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """A parameter's name in C. It gets an underscore if it could clash with a keyword or a
-    macro."""
+    """A parameter's name in C, with an underscore if it could clash with a keyword or a macro."""
     own = plain(name)
     return f"{own}_" if own in _RESERVED or _MAY_BE_A_MACRO.fullmatch(own) else own
 

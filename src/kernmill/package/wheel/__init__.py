@@ -21,7 +21,7 @@ from ..metadata import Metadata, read_metadata
 from ..packages import begin_package, finish_package
 from . import package
 from .libraries import vendor
-from .platform_tag import platform_tag
+from .manylinux import platform_tag
 
 _EXTENSION = "_replay.abi3.so"
 
@@ -48,9 +48,8 @@ def _verify_again(contents: Contents, libraries: Mapping[str, bytes], verify: Ve
         for variant in (each for each in entry["variants"] if "as_built" in each["binary"]):
             entries.append(binary := variant["binary"])
             file = f"{package.BUNDLE}/{binary['path']}", contents.binaries[binary["path"]]
-            patched.append(
-                Patched(kernel, variant["id"], *file, binary["sha256"], binary["as_built"])
-            )
+            digests = binary["sha256"], binary["as_built"]
+            patched.append(Patched(kernel, variant["id"], *file, *digests))
     placed = {f"{package.LIBRARIES}/{name}": content for name, content in libraries.items()}
     weakened = 0
     for binary, evidence in zip(entries, verify(patched, placed) if patched else (), strict=True):

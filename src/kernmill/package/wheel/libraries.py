@@ -11,16 +11,7 @@ from pathlib import Path
 from ...errors import BuildError, MissingToolError
 from ...util.files import digest
 from ..contents import Contents
-from .needs import needs_of
-
-# Those that manylinux promises, and a GPU's driver, which must be the machine's own.
-_SYSTEM_LIBRARIES = re.compile(
-    r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|atomic|z|cuda|amdhip64)|ld-linux.*)\.so.*"
-)
-
-
-def _to_vendor(content: bytes) -> list[str]:
-    return [name for name in needs_of(content).libraries if not _SYSTEM_LIBRARIES.fullmatch(name)]
+from .manylinux import libraries_to_vendor
 
 
 def _run(*command: str | Path) -> str:
@@ -53,7 +44,7 @@ class _VendoredLibraries:
             )
         (path := self._scratch / digest(content)).write_bytes(content)
         found = dict(re.findall(r"(?m)^\s*(\S+) => (/.*) \(0x", _run("ldd", original or path)))
-        for needed in _to_vendor(content):
+        for needed in libraries_to_vendor(content):
             if needed not in found:
                 raise BuildError(f"a kernel needs {needed}, which this machine does not have")
             _run(patchelf, "--replace-needed", needed, self._copy(found[needed], needed), path)
@@ -69,7 +60,7 @@ def vendor(contents: Contents, search: str) -> dict[str, bytes]:
         copies = _VendoredLibraries(scratch)
         for binary in (variant["binary"] for variant in contents.variants):
             path = binary["path"]
-            if path.endswith(".so") and _to_vendor(contents.binaries[path]):
+            if path.endswith(".so") and libraries_to_vendor(contents.binaries[path]):
                 contents.binaries[path] = copies.patched(contents.binaries[path], search)
                 binary |= {"as_built": binary["sha256"], "sha256": digest(contents.binaries[path])}
     return copies.files

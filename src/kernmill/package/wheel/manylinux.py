@@ -1,11 +1,17 @@
-"""The oldest manylinux whose libraries have every symbol that the binaries use."""
+"""What binaries need from the system, and which manylinux provides it."""
 
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from .needs import needs_of
+from ...errors import BuildError
+from ...util.elf import open_elf
 
+# Those that manylinux promises, and a GPU's driver, which must be the machine's own.
+_SYSTEM_LIBRARIES = re.compile(
+    r"(lib(c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|atomic|z|cuda|amdhip64)|ld-linux.*)\.so.*"
+)
 # By glibc's minor version, the newest of each that auditwheel's policy has on x86-64 and aarch64.
 _POLICIES = {
     17: "GLIBCXX_3.4.19 CXXABI_1.3.7 GCC_4.7.0",
@@ -24,18 +30,38 @@ _POLICIES = {
 _NUMBERED = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([\d.]+)")
 
 
+def _needs(*binaries: bytes) -> tuple[list[str], list[str]]:
+    """The libraries that they need, and the symbol versions, such as GLIBC_2.34."""
+    libraries, versions = [], []
+    try:
+        for content in binaries:
+            elf: Any = open_elf(content)
+            for section in elf.iter_sections("SHT_DYNAMIC"):
+                libraries += [tag.needed for tag in section.iter_tags("DT_NEEDED")]
+            for section in elf.iter_sections("SHT_GNU_verneed"):
+                versions += [each.name for _, needed in section.iter_versions() for each in needed]
+    except Exception as error:  # pyelftools raises many types for a damaged file
+        raise BuildError(f"cannot read a shared library for the wheel: {error}") from None
+    return libraries, versions
+
+
+def libraries_to_vendor(content: bytes) -> list[str]:
+    libraries, _ = _needs(content)
+    return [name for name in libraries if not _SYSTEM_LIBRARIES.fullmatch(name)]
+
+
 def _newest(versions: Iterable[str]) -> dict[str, list[int]]:
     found = filter(None, map(_NUMBERED.fullmatch, versions))
     return dict(sorted((each[1], [*map(int, each[2].split("."))]) for each in found))
 
 
 def platform_tag(binaries: Iterable[bytes]) -> str:
-    """If no manylinux policy covers the binaries, the tag is plain `linux`."""
-    needs = [*map(needs_of, binaries)]
-    versions = [version for each in needs for version in each.versions]
+    """The oldest manylinux that has every symbol that they use, or else plain `linux`."""
+    libraries, versions = _needs(*binaries)
     if "GLIBC_ABI_DT_RELR" in versions:
         versions.append("GLIBC_2.36")
-    versions += ["GLIBC_2.24" for each in needs if "libmvec.so.1" in each.libraries]
+    if "libmvec.so.1" in libraries:
+        versions.append("GLIBC_2.24")
     used, machine = _newest(versions), os.uname().machine
     if "GLIBC" not in used or "GLIBC_PRIVATE" in versions:
         return f"linux_{machine}"
