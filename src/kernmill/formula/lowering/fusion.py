@@ -41,15 +41,21 @@ def _packed(graph: Graph) -> Iterator[Node]:
 
 class FusionPlanner:
     def __init__(
-        self, graph: Graph, parts: Mapping[Node, Size], aliases: Aliases, parameters: Parameters
+        self,
+        graph: Graph,
+        part_counts: Mapping[Node, Size],
+        aliases: Aliases,
+        parameters: Parameters,
     ) -> None:
-        """`parts` has the reductions that are split, each with its number of parts."""
+        """`part_counts` has the reductions that are split, each with its number of parts."""
         self._graph, self._aliases, self._parameters = graph, aliases, parameters
         self._names = parameters.names
         self._results = dict(graph.results)
         self._materialized: dict[Node, str] = {}
         self._copied: list[str] = []  # results written to a workspace, and copied out at the end
-        self._splits = {n: SplitReduction(self._names.fresh("partial"), parts[n]) for n in parts}
+        self._splits = {
+            n: SplitReduction(self._names.fresh("partial"), part_counts[n]) for n in part_counts
+        }
 
     def _materialize(self, node: Node, preferred_name: str = "kept") -> None:
         label = self._graph.names.get(node, preferred_name)
