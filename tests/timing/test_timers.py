@@ -130,3 +130,9 @@ def test_back_to_back_calls_rotate_and_leave_the_host_out(gpu):
         sampler = timer.back_to_back_sampler(runs, 5)
         assert sampler() == pytest.approx(3 * MICROSECOND)
     assert gpu.log[-9:] == ["fill", "c", "event", *"abcab", "event"]
+
+
+def test_a_long_run_of_calls_that_are_slow_to_queue_leaves_the_host_out(gpu):
+    with open_gpu_timer(gpu) as timer:
+        sampler = timer.back_to_back_sampler([lambda: gpu.queue("call", 400, 3)], 40)
+        assert sampler() == pytest.approx(3 * MICROSECOND)
