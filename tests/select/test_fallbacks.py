@@ -23,7 +23,7 @@ def shipped(project):
 
 
 def test_a_prototype_with_long_ships_beside_one_with_int(project):
-    project.kernel(text=NARROW_OR_WIDE, top="build: tuned", keys="tunables: {bits: [32, 64, 65]}")
+    project.kernel(text=NARROW_OR_WIDE, top="build: tuned", keys="tunables: {bits: [32, 64, 256]}")
     project.run()
     assert shipped(project) == ["bits32", "bits64"]
     project.edit("configs/double.yaml", "build: tuned", "shapes: {n: 16}")
