@@ -280,11 +280,11 @@ def busy(*words):
     time.sleep(0.1)
     log("end", *words)
 class ProjectTuning:
-    def __init__(self, build, variable, is_forced, say):
-        self.loaded, self.is_forced, self.say = build.loaded, is_forced, say
+    def __init__(self, build, variable, is_forced):
+        self.loaded, self.is_forced = build.loaded, is_forced
     def tune(self, name, is_named):
         busy(name)
-        self.say(f"{name}: forced={self.is_forced} named={is_named} loaded={len(self.loaded)}")
+        print(f"{name}: forced={self.is_forced} named={is_named} loaded={len(self.loaded)}")
         if get_var("broken") == name:
             raise BuildError("it is out of tune")
     def conclude(self, will_bundle):

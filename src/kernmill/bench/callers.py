@@ -66,7 +66,7 @@ class Caller(abc.ABC):
 
     def _restore(self, arguments: Arguments) -> None:
         for name, original in self._originals.items():
-            self._framework.assign(arguments[name], original)
+            arguments[name][...] = original
 
     def timed_call(self) -> TimedCall:
         """A call with its own copy of the arguments."""
@@ -141,9 +141,8 @@ class KernelCaller(Caller):
 
 
 def peer_name(peer: Peer) -> str:
-    return (
-        f"{peer.file.removeprefix(f'{KERNELS}/')}:{peer.function}" if peer.file else peer.function
-    )
+    file = peer.file and peer.file.removeprefix(f"{KERNELS}/")
+    return f"{file}:{peer.function}" if file else peer.function
 
 
 class PeerCaller(Caller):

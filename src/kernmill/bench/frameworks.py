@@ -47,11 +47,8 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def copy_out(self, array: Any) -> Array: ...
 
-    @abc.abstractmethod
-    def empty_like(self, array: Any) -> Any: ...
-
-    def assign(self, array: Any, source: Any) -> None:
-        array[...] = source
+    def empty_like(self, array: Any) -> Any:
+        return self.module.empty_like(array)
 
 
 class NumPy(Framework):
@@ -93,12 +90,6 @@ class Torch(Framework):
         is_narrow = tensor.is_floating_point() and tensor.element_size() < DTYPES["float32"].size
         return np.array((tensor.float() if is_narrow else tensor).numpy())
 
-    def empty_like(self, array: Any) -> Any:
-        return self.module.empty_like(array)
-
-    def assign(self, array: Any, source: Any) -> None:
-        array.copy_(source)
-
 
 class CuPy(Framework):
     name = "cupy"
@@ -115,9 +106,6 @@ class CuPy(Framework):
 
     def copy_out(self, array: Any) -> Array:
         return np.array(self.module.asnumpy(array))
-
-    def empty_like(self, array: Any) -> Any:
-        return self.module.empty_like(array)
 
 
 FRAMEWORKS: dict[str, type[Framework]] = {"numpy": NumPy, "torch": Torch, "cupy": CuPy}

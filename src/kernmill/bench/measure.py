@@ -27,7 +27,7 @@ from ..verify.reference import TestCase, open_reference
 from .agreement import disagreement
 from .callers import Caller, KernelCaller, PeerCaller, peer_name
 from .frameworks import FRAMEWORKS, Framework, NumPy, Unavailable, open_gpu_framework
-from .plan import BenchKey, BenchResult
+from .plan import BenchCase, BenchResult
 from .problem import BenchProblem
 
 # A benchmark's shapes are larger than a verification's, and a peer may compile at its first call.
@@ -35,7 +35,7 @@ _MIN_TIMEOUT = 120
 _MAX_ROUNDS = 15
 _SECONDS_PER_CALLER = 0.5
 
-BenchJob = Job[BenchKey, None]
+BenchJob = Job[BenchCase, None]
 
 _open_bundle = functools.cache(kernmill_runtime.load)
 
@@ -44,7 +44,7 @@ def _announce(job: BenchJob, activity: str) -> None:
     job.announce(activity, max(job.key.timeout, _MIN_TIMEOUT))
 
 
-def _problem_without_data(key: BenchKey) -> BenchProblem:
+def _problem_without_data(key: BenchCase) -> BenchProblem:
     signature = Signature.from_json(key.signature)
     try:
         scope = workload_scope(signature.given(key.options), key.types, key.shape)
@@ -57,7 +57,7 @@ def _problem_without_data(key: BenchKey) -> BenchProblem:
     return problem
 
 
-def _with_data(key: BenchKey, problem: BenchProblem) -> BenchProblem:
+def _with_data(key: BenchCase, problem: BenchProblem) -> BenchProblem:
     case = Case(0, dict(key.shape))
     signature = problem.signature.given(problem.options)
     test_case = TestCase(signature, problem.types, key.data, case, problem.scope)

@@ -9,8 +9,7 @@ from ..execute.action import Action, Job, Product
 from ..model.spec import DataRule, KernelSpec, Peer, Types, Workload
 from ..model.workloads import workloads_for
 from ..records.record import flavor_text
-from ..tune.devices import devices_with
-from ..tune.provider import TuningDevice
+from ..tune.devices import TuningDevice, devices_with
 
 _FRAMEWORKS = {"cpu": ("numpy", "torch"), "gpu": ("torch", "cupy")}
 
@@ -23,13 +22,21 @@ def identify(
     return json.dumps([kernel, device, types, options, numbers], sort_keys=True)
 
 
-class BenchKey(NamedTuple):
+class BenchResult(NamedTuple):
+    figures: Mapping[str, Any] = {}  # the measured fields of the call's row in bench.json
+    skipped: str | None = None  # why nothing was measured
+
+
+class BenchCase(NamedTuple):
+    """One call to time, with all that a worker needs to know of its kernel."""
+
     kernel: str
+    device: str  # its model's name
+    gpu: int | None  # its ordinal
     types: Types
     options: Mapping[str, Any]
     shape: Workload
-    gpu: int | None  # its ordinal
-    variants: Sequence[str]
+    variants: Sequence[str]  # the shipped variants that have these types and options
     signature: Mapping[str, Any]  # `Signature.to_json`
     reference: tuple[str, str]
     data: Mapping[str, DataRule]
@@ -38,31 +45,11 @@ class BenchKey(NamedTuple):
     timeout: float
     peers: Sequence[Peer]
 
-
-class BenchResult(NamedTuple):
-    figures: Mapping[str, Any] = {}  # the measured fields of the call's row in bench.json
-    skipped: str | None = None  # why nothing was measured
-
-
-def measure(job: Job[BenchKey, None]) -> Product[BenchResult]:
-    from .measure import measure_call  # only the worker needs NumPy
-
-    return Product(measure_call(job))
-
-
-class BenchCase(NamedTuple):
-    kernel: KernelSpec
-    device: TuningDevice
-    types: Types
-    options: Mapping[str, Any]
-    shape: Workload
-    variants: Sequence[str]  # the shipped variants that have these types and options
-
     @property
     def identity(self) -> dict[str, Any]:
         return {
-            "kernel": self.kernel.name,
-            "device": self.device.model.name,
+            "kernel": self.kernel,
+            "device": self.device,
             "types": dict(self.types),
             "options": dict(self.options),
             "shape": dict(self.shape),
@@ -75,30 +62,19 @@ class BenchCase(NamedTuple):
     @property
     def title(self) -> str:
         shape = ",".join(f"{name}:{value}" for name, value in self.shape.items())
-        words = (self.kernel.name, flavor_text(self.types, self.options), shape)
+        words = (self.kernel, flavor_text(self.types, self.options), shape)
         return " ".join(filter(None, words))
 
-    def action(self) -> Action[BenchKey, None, BenchResult]:
-        kernel = self.kernel
-        frameworks = _FRAMEWORKS["cpu" if self.device.gpu is None else "gpu"]
-        key = BenchKey(
-            kernel=kernel.name,
-            types=self.types,
-            options=self.options,
-            shape=self.shape,
-            gpu=self.device.gpu,
-            variants=self.variants,
-            signature=kernel.signature.to_json(),
-            reference=kernel.reference,
-            data=kernel.data,
-            flops=kernel.flops.text if kernel.flops else None,
-            tolerance=kernel.tolerance,
-            timeout=kernel.timeout,
-            peers=[peer for peer in kernel.peers if peer.framework in frameworks],
-        )
+    def action(self) -> "Action[BenchCase, None, BenchResult]":
         # Lifts the thread limit that workers get. To OpenBLAS, an empty value means no limit.
         threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}
-        return Action(measure, key, None, (), threads, "bench", runs_kernels=True)
+        return Action(measure, self, None, (), threads, "bench", runs_kernels=True)
+
+
+def measure(job: Job[BenchCase, None]) -> Product[BenchResult]:
+    from .measure import measure_call  # only the worker needs NumPy
+
+    return Product(measure_call(job))
 
 
 def plan_calls(
@@ -109,6 +85,7 @@ def plan_calls(
 ) -> tuple[list[BenchCase], list[str]]:
     """The calls in the config's order, and notes on what ships but is left out."""
     implementations = {each.name: each for each in kernel.implementations}
+    signature = kernel.signature.to_json()
     flavors: dict[tuple[TuningDevice, str], list[str]] = {}
     calls: dict[str, BenchCase] = {}
     absent, shapeless = set(), set()
@@ -123,8 +100,24 @@ def plan_calls(
         shapes = workloads_for(kernel, implementation, types, options, requested)
         if not shapes and kernel.name not in requested:
             shapeless.add(implementation.name)
+        frameworks = _FRAMEWORKS["cpu" if device.gpu is None else "gpu"]
         for shape in shapes:
-            call = BenchCase(kernel, device, types, options, shape, variants)
+            call = BenchCase(
+                kernel=kernel.name,
+                device=device.model.name,
+                gpu=device.gpu,
+                types=types,
+                options=options,
+                shape=shape,
+                variants=variants,
+                signature=signature,
+                reference=kernel.reference,
+                data=kernel.data,
+                flops=kernel.flops.text if kernel.flops else None,
+                tolerance=kernel.tolerance,
+                timeout=kernel.timeout,
+                peers=[peer for peer in kernel.peers if peer.framework in frameworks],
+            )
             calls.setdefault(call.key, call)
     notes = [] if shipped else ["no variant ships"]
     if absent:

@@ -2,20 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from ..builder.build import Build
 from ..cache.outputs import Outputs
 from ..errors import BuildError, describe_os_error
-from ..execute.action import Action
-from ..execute.gpus import GpuListing
-from ..execute.runner import Services
+from ..execute.gpus import LIST_GPUS, GpuListing
 from ..model.project import BENCH_RESULTS, MANIFEST
 from ..model.spec import KernelSpec
 from ..model.workloads import misfit, parse_workload, requested_workloads
 from ..tune.devices import local_devices
 from ..util.printable import printable
-from ..util.text import count
+from ..util.text import count, say
 from .baseline import FORMAT, METHOD, Baseline, Row
 from .plan import BenchCase, plan_calls
 from .table import describe, describe_change
@@ -28,24 +26,22 @@ _EARLIER_METHOD = (
 )
 
 
+def _say(text: str) -> None:
+    say(printable(text))
+
+
 class _BenchRun:
-    def __init__(
-        self, services: Services, baseline: Baseline | None, say: Callable[[str], None]
-    ) -> None:
-        self._services = services
+    def __init__(self, build: Build, baseline: Baseline | None) -> None:
+        self._build = build
         self._baseline = baseline
-        self._print = say
-        self._outputs = Outputs(services.root)
+        self._outputs = Outputs(build.root)
         self._notes: list[str] = []
         self.rows: dict[str, Row] = {}
         self.failures: dict[str, list[str]] = {}
 
-    def _say(self, text: str) -> None:
-        self._print(printable(text))
-
-    def _list_gpus(self, action: Action[None, None, GpuListing]) -> GpuListing:
-        if (found := self._services.ask_once(action)).trouble:
-            self._services.warn(f"no GPU is used, since {found.trouble}")
+    def _list_gpus(self) -> GpuListing:
+        if (found := self._build.services.ask_once(LIST_GPUS)).trouble:
+            self._build.services.warn(f"no GPU is used, since {found.trouble}")
         return found
 
     def plan(self, specs: Sequence[KernelSpec], shape: str | None) -> list[BenchCase]:
@@ -65,11 +61,11 @@ class _BenchRun:
             calls += planned
             self._notes += [f"{spec.name}: {note}" for note in notes]
         for note in self._notes if calls else ():
-            self._say(f"note on {note}")
+            _say(f"note on {note}")
         return calls
 
     def _measure(self, call: BenchCase) -> Row:
-        result = self._services.pool.perform(call.action(), _SETUP_SECONDS).value
+        result = self._build.services.pool.perform(call.action(), _SETUP_SECONDS).value
         if result.skipped:
             return {"skipped": result.skipped}
         row = call.identity | {"method": METHOD, **result.figures}
@@ -81,28 +77,28 @@ class _BenchRun:
         """Another program can slow one measurement, so a regression has to show in several."""
         rows = [self._measure(call)]
         while _has_regressed(rows[-1]) and len(rows) <= _RETRIES:
-            self._say(f"    {describe_change(rows[-1])}; measuring again")
+            _say(f"    {describe_change(rows[-1])}; measuring again")
             rows.append(self._measure(call))
         return min(rows, key=lambda row: row["us"]) if _has_regressed(rows[-1]) else rows[-1]
 
     def _fail(self, call: BenchCase, message: str) -> None:
-        self.failures.setdefault(call.kernel.name, []).append(printable(message))
+        self.failures.setdefault(call.kernel, []).append(printable(message))
 
-    def time(self, call: BenchCase, names: Mapping[str, str]) -> None:
-        """`names` has what messages call each of the kernel's variants, by id."""
-        self._say(f"{call.title} on {call.device.model.name}")
+    def time(self, call: BenchCase) -> None:
+        _say(f"{call.title} on {call.device}")
         try:
             row = self._measure_with_retries(call)
         except BuildError as error:
-            self._say("    FAILED")
+            _say("    FAILED")
             self._fail(call, f"{call.title}: {error}")
             return
         if "skipped" in row:
-            self._say(f"    skipped: {row['skipped']}")
+            _say(f"    skipped: {row['skipped']}")
             self._notes.append(f"{call.title}: {row['skipped']}")
             return
         self.rows[call.key] = row
-        self._say("\n".join(describe(row, names.get(row["variant"], row["variant"]))))
+        names = {each.id: each.name for each in self._build.loaded[call.kernel].expanded}
+        _say("\n".join(describe(row, names.get(row["variant"]) or row["variant"])))
         for peer in row["peers"]:
             if peer["status"] == "failed":
                 self._fail(call, f"the peer {peer['name']} failed: {peer['note']}")
@@ -118,12 +114,12 @@ class _BenchRun:
     def save(self) -> None:
         path, baseline, rows = self._outputs.full(BENCH_RESULTS), self._baseline, self.rows
         if any("ratio" in peer for row in rows.values() for peer in row["peers"]):
-            self._say("a ratio is the peer's time over the kernel's: above 1, the kernel is faster")
+            _say("a ratio is the peer's time over the kernel's: above 1, the kernel is faster")
         if baseline and (left := len(baseline.rows.keys() - rows.keys())):
-            self._say(f"this run lacks {count(left, 'timing')} of the baseline's")
+            _say(f"this run lacks {count(left, 'timing')} of the baseline's")
         if baseline and os.path.realpath(baseline.path) == os.path.realpath(path):
             if self.failures:
-                self._say(f"{BENCH_RESULTS} is the baseline, and stays as it was")
+                _say(f"{BENCH_RESULTS} is the baseline, and stays as it was")
                 return
             rows = baseline.rows | rows  # the next run still needs the others
         lines = ",\n".join(map(json.dumps, rows.values()))
@@ -132,7 +128,7 @@ class _BenchRun:
             self._outputs.write(BENCH_RESULTS, document.encode())
         except OSError as error:
             raise BuildError(f"cannot write {describe_os_error(error)}") from None
-        self._say(f"{BENCH_RESULTS} was written")
+        _say(f"{BENCH_RESULTS} was written")
 
 
 def _has_regressed(row: Row) -> bool:
@@ -140,10 +136,7 @@ def _has_regressed(row: Row) -> bool:
 
 
 def run_bench(
-    build: Build,
-    kernels: Sequence[str],
-    variable: Callable[[str], str | None],
-    say: Callable[[str], None],
+    build: Build, kernels: Sequence[str], variable: Callable[[str], str | None]
 ) -> dict[str, str]:
     """Returns the failures by kernel. Raises BuildError if the run as a whole fails."""
     path, slower = variable("baseline"), variable("slower")
@@ -152,12 +145,12 @@ def run_bench(
     baseline = None if path is None else Baseline(path, slower)
     Outputs(build.root).require_free(BENCH_RESULTS)  # before any time is spent
     specs = [kernel.spec for kernel in build.load(kernels)]
-    run = _BenchRun(build.services, baseline, say)
+    run = _BenchRun(build, baseline)
     calls = run.plan(specs, variable("shape"))
     if baseline and calls:
         baseline.require_match(calls)
     for call in calls:
-        run.time(call, {each.id: each.name for each in build.loaded[call.kernel.name].expanded})
+        run.time(call)
     run.require_timings()
     if baseline and not run.failures:  # the calls that matched may all have been skipped
         baseline.require_match([call for call in calls if call.key in run.rows])

@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import kernmill_runtime
@@ -15,7 +15,7 @@ from ..model.project import KERNELS, KIT
 from ..model.workloads import requested_workloads
 from ..tune import kit, kit_main
 from ..tune.provider import BuiltVariant
-from ..util.text import count
+from ..util.text import count, say
 from .build import Build
 from .kernel import KernelBuild
 from .summary import describe_remarks
@@ -63,7 +63,7 @@ def _is_inside(path: str) -> bool:
 
 
 def _pack_kernel(
-    kernel: KernelBuild, requested: Mapping[str, Any], say: Callable[[str], None]
+    kernel: KernelBuild, requested: Mapping[str, Any]
 ) -> tuple[kit.PackedKernel, list[str]]:
     provider = ProjectProvider(kernel, requested)
     if not _is_inside(reference := provider.spec.reference[0]):
@@ -89,7 +89,7 @@ def _pack_kernel(
         candidates=[each for each in provider.candidates if each.id in built],
         others=provider.others | (outcomes.keys() - built.keys()),
         may_fail=provider.may_fail,
-        has_shape=kernel.name in requested,
+        has_shape=provider.has_shape,
         built=built,
     )
     return contents, paths
@@ -108,7 +108,7 @@ def _archive(files: Mapping[str, str], contents: bytes) -> bytes:
     return archive.getvalue()
 
 
-def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[str], None]) -> None:
+def pack(build: Build, names: Sequence[str], shape: str | None) -> None:
     kernels = [build.open_kernel(name, "pack") for name in names or build.kernels]
     if errors := [str(kernel.error) for kernel in kernels if kernel.error]:
         raise BuildError("\n".join(errors))
@@ -119,7 +119,7 @@ def pack(build: Build, names: Sequence[str], shape: str | None, say: Callable[[s
     packed, outputs = {}, Outputs(build.root)
     paths = _reference_files(build.root, kernels)
     for kernel in kernels:
-        packed[kernel.name], own = _pack_kernel(kernel, requested, say)
+        packed[kernel.name], own = _pack_kernel(kernel, requested)
         paths += own
         build.reload(kernel.name)
     files = {path: outputs.full(path) for path in paths} | _code()

@@ -6,22 +6,21 @@ from typing import Any
 from ..cache.snapshot import ABSENT, PRESENT
 from ..errors import BuildError
 from ..execute.action import Action, Product, T
+from ..execute.gpus import LIST_GPUS, GpuListing
 from ..model.project import BUNDLE
 from ..model.spec import Workload
 from ..model.workloads import requested_workloads
 from ..records.record import DeviceModel
 from ..select.candidates import describe
-from ..tune.options import TuneOptions
-from ..tune.provider import BuiltVariant, TuningDevice, Unusable, VariantProvider
-from ..tune.session import tune_on_all_devices
+from ..tune.devices import TuningDevice
+from ..tune.provider import BuiltVariant, Unusable, VariantProvider
+from ..tune.tuner import TuneOptions, tune_on_all_devices
 from ..util.files import read_or_none
+from ..util.text import say
 from .build import Build
 from .kernel import KernelBuild
 from .step import REPLAY_LINE
 from .variant import VariantBuild
-
-Variables = Callable[[str], str | None]
-Say = Callable[[str], None]
 
 
 class ProjectProvider(VariantProvider):
@@ -32,10 +31,15 @@ class ProjectProvider(VariantProvider):
         self.candidates = describe([each.variant for each in kernel.variants], requested)
         self.others = frozenset(kernel.known_variants() - self._variants.keys())
         self.may_fail = kernel.spec.on_failure == "skip"
+        self.has_shape = kernel.name in requested
+        self.records = kernel.records.by_path
         kernel.prepare()
 
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._context.runner.execute(action, seconds)
+
+    def list_gpus(self) -> GpuListing:
+        return self._context.runner.services.ask_once(LIST_GPUS)
 
     def cluster_devices(self) -> Sequence[TuningDevice]:
         cluster = self._context.runner.services.cluster
@@ -88,15 +92,17 @@ class ProjectProvider(VariantProvider):
 class ProjectTuning:
     """One `tune` command, which may cover several kernels."""
 
-    def __init__(self, build: Build, variable: Variables, is_forced: bool, say: Say) -> None:
-        self._build, self._variable, self._say = build, variable, say
+    def __init__(
+        self, build: Build, variable: Callable[[str], str | None], is_forced: bool
+    ) -> None:
+        self._build, self._variable = build, variable
         self._options = TuneOptions.read(variable, is_forced)
         self._skipped: list[str] = []  # why, for each kernel that cannot be tuned here
         self._tuned: dict[str, bool] = {}  # whether all that the bundle needs of it is compiled
 
     def tune(self, name: str, is_named: bool) -> None:
         """A kernel that cannot be tuned here is an error only if the command line names it."""
-        build, say = self._build, self._say
+        build = self._build
         kernel = build.open_kernel(name, "tune")
         spec = kernel.spec
         try:
@@ -110,12 +116,9 @@ class ProjectTuning:
             for sentence in build.orphans.renamed:
                 say(sentence)
         self._tuned[name] = False
-        provider, ask = ProjectProvider(kernel, requested), build.services.ask_once
-        records = list(kernel.records.by_path.items())
+        provider = ProjectProvider(kernel, requested)
         try:
-            summary = tune_on_all_devices(
-                provider, records, build.root, self._options, bool(requested), ask, say
-            )
+            summary = tune_on_all_devices(provider, build.root, self._options)
         finally:
             build.reload(name)
         if summary.has_device:
@@ -142,6 +145,6 @@ class ProjectTuning:
             build.load(build.unstamped())
             build.check_targets()
             has_changed = build.bundle.run().did_work
-            self._say(f"{BUNDLE} {'was written' if has_changed else 'is up to date'}")
+            say(f"{BUNDLE} {'was written' if has_changed else 'is up to date'}")
         else:
-            self._say("run kernmill to build the bundle from these records")
+            say("run kernmill to build the bundle from these records")

@@ -107,7 +107,7 @@ def _doctor(arguments: Sequence[str]) -> None:
     from .doctor import doctor
 
     os.chdir(_find_project() or ".")
-    doctor(os.getcwd(), _variables(arguments).get, lambda text: print(text, flush=True))
+    doctor(_variables(arguments).get)
 
 
 def _run_doit(words: list[str], needs_project: bool = True) -> int:

@@ -23,6 +23,7 @@ from ..execute.runner import Runner, Services
 from ..model.project import Settings, cache_folder
 from ..model.targets import HOST, NAMES, Target, find_target
 from ..util.machine import cores
+from ..util.text import say
 
 _Gpus = Sequence[GpuInfo]
 
@@ -51,7 +52,7 @@ def _gpus(services: Services) -> tuple[_Gpus, str]:
     return found.gpus, ", ".join(names) or "none"
 
 
-def _targets(settings: Settings, say: Callable[[str], None]) -> dict[str, Target]:
+def _targets(settings: Settings) -> dict[str, Target]:
     found = {}
     for name in settings.targets or NAMES:
         try:
@@ -124,14 +125,15 @@ def _describe_backend(
     return [*_table(rows), *_details(statuses)] if own else ["  builds none of these targets"]
 
 
-def doctor(root: str, variable: Callable[[str], str | None], say: Callable[[str], None]) -> None:
+def doctor(variable: Callable[[str], str | None]) -> None:
     """Reads no config, and writes nothing but the store."""
+    root = os.getcwd()
     try:
         settings = read_settings(root, variable)
     except BuildError as error:
         say(f"all settings are ignored: {error}")
         settings = Settings()
-    targets = _targets(settings, say)
+    targets = _targets(settings)
     with tempfile.TemporaryDirectory() as scratch:
         services = Services(root, cache_folder(), scratch, settings, say)
         with contextlib.closing(services.pool):

@@ -46,7 +46,8 @@ _BUILDING = {
     **_COMPILING,
     **_VERIFYING,
     "stale=error": "Fail if a tuning record is stale. The default is warn.",
-    "-n 4": "Run this many steps at once. It comes before any task. The default uses all cores.",
+    "-n 4": "Run this many steps at once. The default uses all cores. It comes before any task, "
+    "as in `kernmill -n 4 build`.",
     "-a": "Run every step, even if its result is cached. It comes before any task.",
 }
 _SHAPE = {"shape=m:64,n:96": "Use these sizes, scalars and options, and not the config's shapes."}

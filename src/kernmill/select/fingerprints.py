@@ -37,7 +37,7 @@ def checks_digest(verification: Verification, references: str) -> str:
 
 
 def timings_apply(result: DeviceResult, verification: Verification) -> bool:
-    """Whether the result's timings are of this binary, launched this space."""
+    """Whether the result's timings are of this binary, with these guards and this geometry."""
     return (result.sha256, result.launch) == (verification.binary, launch_digest(verification))
 
 

@@ -48,14 +48,13 @@ class Timings:
         winners = {s: w.winner for (of, s), w in record.winners.items() if of == flavor}
         names = {name: name for name in results}
         for name in sorted(set(winners.values()) - results.keys()):
-            if name in record.results and (
-                found := find_successor(record.results[name], candidates)
-            ):
+            result = record.results.get(name)
+            if result and (found := find_successor(result, candidates)):
                 names[name] = found.id
-                results.setdefault(found.id, record.results[name])
+                results.setdefault(found.id, result)
         results = {name: result for name, result in results.items() if not result.failure}
         self.ran = set(results)
-        self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant
+        self.times: dict[str, dict[str, float]] = {}  # by shape, then by variant, fastest first
         self.timed: dict[str, list[str]] = {}  # by variant, the shapes on which it was timed
         self._refusing: dict[str, frozenset[str]] = {}
         self.winners: dict[str, str] = {}
@@ -68,9 +67,8 @@ class Timings:
                 winner = winner if winner in times else min(times, key=times.__getitem__)
                 # A winner keeps its place against a lead that is within the noise.
                 floor = times[winner] * _WINNER_MARGIN
-                self.times[shape] = {
-                    n: t if n == winner else max(t, floor) for n, t in times.items()
-                }
+                times = {n: t if n == winner else max(t, floor) for n, t in times.items()}
+                self.times[shape] = dict(sorted(times.items(), key=lambda item: item[1]))
                 self._refusing[shape] = frozenset(recorded.keys() - times.keys())
                 self.winners[shape] = winner
                 for name in times:
@@ -78,7 +76,6 @@ class Timings:
         self.sizes = {shape: parse_shape(shape) for shape in self.times}
         self.drawn = frozenset(s for s in self.times if record.winners[flavor, s].drawn)
         self.winning = frozenset(self.winners.values())
-        self._head_to_head: dict[tuple[str, str], frozenset[bool]] = {}
         self._searches: dict[str, Callable[[str], str]] = {}  # by variant
         self._search_among = functools.cache(self._new_search)  # many variants share one
 
@@ -92,14 +89,6 @@ class Timings:
         if candidate.id in self.times[shape]:
             return False
         return candidate.id in self._refusing[shape] or candidate.refuses(self._scopes[shape])
-
-    def head_to_head(self, first: str, second: str) -> frozenset[bool]:
-        """Whether the first was the faster, over the shapes on which both were timed."""
-        if (first, second) not in self._head_to_head:
-            recorded = (self.times[shape] for shape in self.timed.get(first, ()))
-            outcomes = (times[first] < times[second] for times in recorded if second in times)
-            self._head_to_head[first, second] = frozenset(outcomes)
-        return self._head_to_head[first, second]
 
     def _new_search(self, shapes: tuple[str, ...]) -> Callable[[str], str]:
         names = sorted({name for sizes in self.sizes.values() for name in sizes})
@@ -124,20 +113,13 @@ class Timings:
         ratio = there[variant] / there.get(winner, there[self.winners[nearest]])
         return ratio if self.refuses(candidate, shape) else max(ratio, _WINNER_MARGIN)
 
-    @functools.cached_property
-    def _fastest_first(self) -> dict[str, list[str]]:
-        """The variants that were timed on each shape."""
-        return {shape: sorted(times, key=times.__getitem__) for shape, times in self.times.items()}
-
     def _log_regrets(self, shipped: Collection[str], shapes: Iterable[str]) -> list[float]:
         """Of the best shipped variant, on each of the shapes whose winner does not ship."""
         regrets = []
         for shape in shapes:
             if (winner := self.winners[shape]) not in shipped:
                 times = self.times[shape]
-                best = next(
-                    (times[n] for n in self._fastest_first[shape] if n in shipped), math.inf
-                )
+                best = next((time for n, time in times.items() if n in shipped), math.inf)
                 regrets.append(math.log(best) - math.log(times[winner]))
         return regrets
 

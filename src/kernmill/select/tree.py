@@ -9,6 +9,7 @@ variants that take a call. A leaf is scored on each tuned shape under every patt
 and not only under the shape's own.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -82,6 +83,7 @@ class _TreeFitter:
             for shape in timings.times
         }
         self._timings = timings
+        self._outranks = functools.cache(self._is_faster)
         self._config_order = [*dict.fromkeys(each.implementation for each in shipped)]
         self._patterns = sorted(set(self._own.values()) - {()})
         self._costs = {
@@ -152,11 +154,12 @@ class _TreeFitter:
                 int(losses.min()), int(mixed_pairs.min()), narrowness, position, size, below
             )
 
-    def _outranks(self, first: Candidate, second: Candidate) -> bool:
-        """Whether it was faster on every shape that both ran. If there is none, the config's
+    def _is_faster(self, first: Candidate, second: Candidate) -> bool:
+        """Whether the first was faster on every shape that both ran. If there is none, the config's
         order decides."""
-        if outcomes := self._timings.head_to_head(first.id, second.id):
-            return all(outcomes)
+        recorded = (self._timings.times[shape] for shape in self._timings.timed.get(first.id, ()))
+        if shared := [times for times in recorded if second.id in times]:
+            return all(times[first.id] < times[second.id] for times in shared)
         position = self._config_order.index
         return position(first.implementation) < position(second.implementation)
 

@@ -4,7 +4,6 @@ Each imports its code when it runs, so that a no-op build loads none of it.
 """
 
 import functools
-import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from ..builder.build import Build
 from ..builder.step import BUNDLE_STEP, attempt
 from ..errors import BuildError
 from ..model.project import cache_folder
+from ..util.text import say
 from . import names
 from .gate import Gate
 from .graph import OwnTask, Work
@@ -28,20 +28,16 @@ if TYPE_CHECKING:
 _AFTER_TUNING = f"_{TUNE}"
 
 
-def _say(text: str) -> None:
-    print(text, flush=True)
-
-
 def run_doctor() -> None:
     from ..commands.doctor import doctor
 
-    doctor(os.getcwd(), get_var, _say)
+    doctor(get_var)
 
 
 def _collect_garbage() -> None:
     from ..cache.gc import collect
 
-    _say(collect(cache_folder(), get_var("size"), get_var("age")))
+    say(collect(cache_folder(), get_var("size"), get_var("age")))
 
 
 class Commands:
@@ -73,17 +69,17 @@ class Commands:
         from ..report.page import write_page
 
         with self._writing:
-            _say(write_page(self._build.root))
+            say(write_page(self._build.root))
 
     def _pack(self) -> None:
         from ..builder.packing import pack
 
-        pack(self._build, self._selection.arguments, get_var("shape"), _say)
+        pack(self._build, self._selection.arguments, get_var("shape"))
 
     def _tune(self, kernel: str) -> None:
         from ..builder.tuning import ProjectTuning
 
-        self._tuning = self._tuning or ProjectTuning(self._build, get_var, self._is_forced, _say)
+        self._tuning = self._tuning or ProjectTuning(self._build, get_var, self._is_forced)
         self._tuning.tune(kernel, is_named=self._selection.is_named(f"{TUNE}:{kernel}"))
 
     def _conclude_tuning(self) -> None:
@@ -100,7 +96,7 @@ class Commands:
             selected = self._selection.members(BENCH)
             kernels = selected if kernel in selected else list(self._build.kernels)
             try:
-                failures = run_bench(self._build, kernels, get_var, _say)
+                failures = run_bench(self._build, kernels, get_var)
             except BuildError as error:
                 failures = dict.fromkeys(kernels, str(error))
             self._bench_failures |= {name: failures.get(name) for name in kernels}
@@ -114,7 +110,7 @@ class Commands:
         verify = functools.partial(verify_patched, self._build)
         settings = map(get_var, ("name", "version", "bundle"))
         with self._writing:
-            _say(write_wheel(self._build.root, verify, *settings))
+            say(write_wheel(self._build.root, verify, *settings))
 
     def _write_clib(self) -> None:
         from ..execute.runner import Runner
@@ -122,7 +118,7 @@ class Commands:
 
         settings = map(get_var, ("name", "version", "bundle"))
         with self._writing:
-            _say(write_clib(Runner(self._build.services), *settings))
+            say(write_clib(Runner(self._build.services), *settings))
 
     def _task(self, name: str, work: Work | None, *needs: str, **details: Any) -> Task:
         details |= {"task_dep": needs, "output": names.OUTPUTS.get(name)}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..select.candidates import Candidate
 
 _BEAM = 3
-_NEAREST = 8  # where constraints leave distances, these count as neighbours too
+_NEAREST = 8  # where constraints leave gaps, these count as neighbours too
 _MAX_FRONTIER = 2000
 _EXPLORATION = 1.0  # standard deviations
 _JITTER = 0.02

@@ -1,24 +1,33 @@
 """The devices that a kernel is tuned or benchmarked on."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.cpu import cpu
 
-from ..execute.action import Action
-from ..execute.gpus import LIST_GPUS, GpuListing
+from ..execute.action import HERE
+from ..execute.gpus import GpuListing
 from ..model.targets import find_target
 from ..records.record import DeviceModel
 from ..select.candidates import Candidate
-from .provider import TuningDevice
 
-ListGpus = Callable[[Action[None, None, GpuListing]], GpuListing]
+ListGpus = Callable[[], GpuListing]
+
+
+class TuningDevice(NamedTuple):
+    """A device of this machine, or of a cluster."""
+
+    model: DeviceModel
+    provides: frozenset[str]
+    gpu: int | None
+    identity: str = HERE
 
 
 def local_devices(targets: Iterable[str], list_gpus: ListGpus) -> list[TuningDevice]:
     """This machine's CPU, and its GPUs if any of the targets is NVIDIA's."""
     devices = [TuningDevice(DeviceModel(cpu().model, cpu().architecture), cpu().provides, None)]
     if any(find_target(target).kind == "nvidia" for target in targets):
-        for gpu in list_gpus(LIST_GPUS).gpus:
+        for gpu in list_gpus().gpus:
             model = DeviceModel(gpu.model, gpu.architecture)
             devices.append(TuningDevice(model, gpu.provides, gpu.ordinal))
     return devices

@@ -4,10 +4,11 @@ It needs NumPy, and for narrow floats ml_dtypes. It needs no compiler, no Triton
 """
 
 import concurrent.futures
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime import KernmillError
@@ -18,15 +19,16 @@ from kernmill_runtime.signature import Signature
 from ..cache.serialization import from_json
 from ..errors import BuildError, ProjectError, describe_os_error, suggestion
 from ..execute.action import Action, Product, T
+from ..execute.gpus import LIST_GPUS, GpuListing
 from ..execute.pool import Pool
 from ..records.record import Record, is_record_name, parse_record, record_folder
 from ..select.candidates import Candidate
 from ..util.files import digest, entries, read_or_none
 from ..util.machine import cores
 from ..verify.action import VerifyKey, VerifyPaths, verify_action
-from .options import TuneOptions
-from .provider import BuiltVariant, TuningDevice, Unusable, VariantProvider
-from .session import tune_on_all_devices
+from .devices import TuningDevice
+from .provider import BuiltVariant, Unusable, VariantProvider
+from .tuner import TuneOptions, tune_on_all_devices
 
 CONTENTS = "kit.json"  # a PackedKernel by name; only the code in the same kit reads it
 _SCRATCH = "scratch"
@@ -43,27 +45,28 @@ FOLDER, or else under the working folder. Copy them into the project, and build.
 class PackedKernel(NamedTuple):
     signature: Mapping[str, Any]  # `Signature.to_json`
     candidates: Sequence[Candidate]
-    others: frozenset[str]  # as in VariantProvider
+    others: frozenset[str]  # this and the next two are as in VariantProvider
     may_fail: bool
-    has_shape: bool  # whether `pack` was given one
+    has_shape: bool
     built: Mapping[str, BuiltVariant]
 
 
 class _KitProvider(VariantProvider):
-    def __init__(self, kernel: str, contents: PackedKernel, folder: str, pool: Pool) -> None:
+    def __init__(
+        self, kernel: str, packed: PackedKernel, folder: str, pool: Pool, root: str
+    ) -> None:
         self.kernel, self._pool, self._folder = kernel, pool, folder
-        self.signature = Signature.from_json(contents.signature)
-        self.candidates = contents.candidates
-        self.others = contents.others
-        self.may_fail = contents.may_fail
-        self._built = contents.built
-
-    def keep_other_targets(self, records: Iterable[Record]) -> None:
-        """Keeps the results of targets that the kit lacks. `host` may have meant another level
-        where they were recorded."""
+        self.signature = Signature.from_json(packed.signature)
+        self.candidates = packed.candidates
+        self.may_fail = packed.may_fail
+        self.has_shape = packed.has_shape
+        self.records = _records(kernel, [folder, root])
+        self._built = packed.built
+        # The results of targets that the kit lacks are kept. `host` may have meant another level
+        # where they were recorded.
         targets = {candidate.target for candidate in self.candidates}
-        results = (result for record in records for result in record.results.values())
-        self.others |= {result.variant for result in results if result.target not in targets}
+        results = (result for record in self.records.values() for result in record.results.values())
+        self.others = packed.others | {r.variant for r in results if r.target not in targets}
 
     def _check_dtypes(self, built: BuiltVariant) -> None:
         """A missing package must not be recorded as the failure of a variant."""
@@ -76,6 +79,9 @@ class _KitProvider(VariantProvider):
 
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]:
         return self._pool.perform(action, seconds)
+
+    def list_gpus(self) -> GpuListing:
+        return self.perform(LIST_GPUS, _SECONDS).value
 
     def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unusable]:
         for built in map(self._built.__getitem__, names):
@@ -111,14 +117,14 @@ class _KitProvider(VariantProvider):
         return read_or_none(os.path.join(self._folder, path))
 
 
-def _records(kernel: str, folders: Sequence[str]) -> list[tuple[str, Record]]:
+def _records(kernel: str, folders: Sequence[str]) -> dict[str, Record]:
     """The kernel's records. One that an earlier run wrote here replaces the packed one."""
     contents: dict[str, bytes] = {}
     for top in folders:
         for name in filter(is_record_name, entries(os.path.join(top, record_folder(kernel)))):
             path = f"{record_folder(kernel)}/{name}"
             contents[path] = read_or_none(os.path.join(top, path)) or b""
-    return [(path, parse_record(path, content)) for path, content in contents.items()]
+    return {path: parse_record(path, content) for path, content in contents.items()}
 
 
 def _run(folder: str, words: Sequence[str]) -> int:
@@ -128,40 +134,20 @@ def _run(folder: str, words: Sequence[str]) -> int:
     kernels = [word for word in words if "=" not in word] or list(contents)
     if "shape" in variables:
         raise BuildError("a kit's shapes are chosen when it is packed; give shape= to `pack`")
-    for given, known, what in (
-        (variables, _VARIABLES, "setting"),
-        (kernels, contents, "kernel"),
-    ):
+    for given, known, what in ((variables, _VARIABLES, "setting"), (kernels, contents, "kernel")):
         for name in set(given).difference(known):
             raise BuildError(f"the kit has no {what} {name}{suggestion(name, known)}")
     options, root = TuneOptions.read(variables.get), os.path.abspath(variables.get("into", "."))
     os.mkdir(os.path.join(folder, _SCRATCH))
-    pool, status, has_device = Pool(folder, _SCRATCH), 0, False
-
-    def ask(action: Action[Any, Any, T]) -> T:
-        return pool.perform(action, _SECONDS).value
-
-    def say(text: str) -> None:
-        print(text, flush=True)
-
-    try:
+    status, has_device = 0, False
+    with contextlib.closing(Pool(folder, _SCRATCH)) as pool:
         for kernel in kernels:
-            own = contents[kernel]
-            provider, records = (
-                _KitProvider(kernel, own, folder, pool),
-                _records(kernel, [folder, root]),
-            )
-            provider.keep_other_targets(record for _, record in records)
+            provider = _KitProvider(kernel, contents[kernel], folder, pool, root)
             try:
-                summary = tune_on_all_devices(
-                    provider, records, root, options, own.has_shape, ask, say
-                )
-                has_device |= summary.has_device
+                has_device |= tune_on_all_devices(provider, root, options).has_device
             except BuildError as error:
                 print(f"error: {error}", file=sys.stderr)
                 status, has_device = 1, True
-    finally:
-        pool.close()
     if not has_device:
         packed = (contents[kernel].candidates for kernel in kernels)
         targets = sorted({candidate.target for each in packed for candidate in each})

@@ -48,11 +48,8 @@ class Operands(abc.ABC):
         return array.swapaxes(-1, -2) if name in self._transposed else array
 
     @abc.abstractmethod
-    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
-        """Binds a variant to each copy of the operands, through the runtime's own launcher."""
-
     def sampler(self, subject: VariantUnderTest) -> Sampler:
-        return self.timer.sampler(self.calls(subject))
+        """Calls a variant on these operands, through the runtime's own launcher."""
 
 
 class _CpuOperands(Operands):
@@ -70,14 +67,14 @@ class _CpuOperands(Operands):
         for name in self._updates:
             arrays[name][...] = self._contents[name]
 
-    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
+    def sampler(self, subject: VariantUnderTest) -> Sampler:
         kernel = Kernel("the launch", subject.signature, [subject.variant])
         fixed, calls = self._scalars | subject.keywords(self._signature), []
         for arrays in self._copies:
             views = {name: self._view(name, array) for name, array in arrays.items()}
             restore = functools.partial(self._restore, arrays) if self._updates else None
             calls.append(TimedCall(functools.partial(kernel, **views, **fixed), restore))
-        return calls
+        return self.timer.sampler(calls)
 
 
 class _GpuOperands(Operands):
@@ -103,14 +100,15 @@ class _GpuOperands(Operands):
             arguments = self._tensors[name].address, original.address, self._contents[name].nbytes
             self._gpu.driver.call("cuMemcpyDtoDAsync_v2", *arguments, None)
 
-    def calls(self, subject: VariantUnderTest) -> list[TimedCall]:
+    def sampler(self, subject: VariantUnderTest) -> Sampler:
         call = subject.check(self._signature, self._scalars | self._tensors)
         plan = call.choice.plan
         assert plan is not None
         values: dict[str, Any] = dict(call.scalars)
         values |= {name: tensor.address for name, tensor in self._tensors.items()}
         values |= {name: self.timer.allocate(each.nbytes) for name, each in plan.workspace.items()}
-        return [TimedCall(functools.partial(plan.run, self._gpu, values, 0), self._restore)]
+        run = functools.partial(plan.run, self._gpu, values, 0)
+        return self.timer.sampler([TimedCall(run, self._restore)])
 
 
 @contextlib.contextmanager

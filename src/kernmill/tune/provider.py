@@ -2,24 +2,17 @@
 
 import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.signature import Signature
 
-from ..execute.action import HERE, Action, Product, T
-from ..records.record import DeviceModel
+from ..execute.action import Action, Product, T
+from ..execute.gpus import GpuListing
+from ..records.record import Record
 from ..select.candidates import Candidate
 from ..verify.action import Verification
-
-
-class TuningDevice(NamedTuple):
-    """A device of this machine, or of a cluster."""
-
-    model: DeviceModel
-    provides: frozenset[str]
-    gpu: int | None
-    identity: str = HERE
+from .devices import TuningDevice
 
 
 class BuiltVariant(NamedTuple):
@@ -38,6 +31,8 @@ class VariantProvider(abc.ABC):
     candidates: Sequence[Candidate]
     others: frozenset[str]  # the variants of the config that `targets=` has left out
     may_fail: bool  # whether the config has `on_failure: skip`
+    has_shape: bool  # whether `shape=` has replaced the config's shapes
+    records: Mapping[str, Record]  # those that exist, by path
 
     @functools.cached_property
     def _names(self) -> dict[str, str]:
@@ -49,6 +44,9 @@ class VariantProvider(abc.ABC):
 
     @abc.abstractmethod
     def perform(self, action: Action[Any, Any, T], seconds: float) -> Product[T]: ...
+
+    @abc.abstractmethod
+    def list_gpus(self) -> GpuListing: ...
 
     def cluster_devices(self) -> Sequence[TuningDevice]:
         """The devices of a cluster's workers that may be used for timing."""

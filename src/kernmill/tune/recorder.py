@@ -26,6 +26,7 @@ from ..timing.contention import IGNORE_LOAD
 from ..timing.interleaved_timing import Timing
 from ..util.files import read_or_none, write_atomically
 from ..verify.action import VerifyPaths
+from .devices import TuningDevice
 from .measure import (
     ComparedVariant,
     ComparisonKey,
@@ -34,7 +35,7 @@ from .measure import (
     load_reference,
     variant_prefix,
 )
-from .provider import BuiltVariant, TuningDevice, Unusable, VariantProvider
+from .provider import BuiltVariant, Unusable, VariantProvider
 
 _GIT_ATTRIBUTES = (
     "# A record has one fact on each line, so a merge keeps both sides.\n*.jsonl merge=union\n"
@@ -222,8 +223,8 @@ class Recorder:
         # A large reference may use every core, but its threads must then sleep at once.
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
         environment = threads | ({} if gpu is None else ON_GPU)
-        action = Action(compare_variants, key, paths, (), environment, "tuning", True)
-        folders = [os.path.dirname(self.built[name].binary) for name in names]
+        folders = [os.path.dirname(built[name].binary) for name in names]
+        action = Action(compare_variants, key, paths, (), environment, "tuning", runs_kernels=True)
         return action._replace(folders=folders, devices=[self._device.identity], is_timed=True)
 
     def _run_comparison(

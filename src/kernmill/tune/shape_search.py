@@ -163,8 +163,11 @@ class ShapeSearch:
                 self._time_again(recorded, count)
             self._time_again(recorded, _MIN_FINALISTS)
 
-    def decide(self, other_winners: Collection[str], space: str, time_limit: float | None) -> None:
-        """Records the winner. `other_winners` are those of the other shapes."""
+    def decide(self, space: str, time_limit: float | None) -> None:
+        """Records the winner."""
+        winners = self._record.winners
+        of_flavor = (each for each in winners.values() if each.flavor == self.key[0])
+        other_winners = {each.winner for each in of_flavor if each.shape != self.shape}
         recorded = self._recorded.winner if self._recorded and self._recorded.space else None
         self._compare_finalists(recorded)
         times = self.times()
@@ -175,7 +178,7 @@ class ShapeSearch:
         if recorded and is_absent and (us := self._record.time(recorded, self.shape)):
             times[recorded] = us
         if not times:
-            self._record.winners.pop(self.key, None)
+            winners.pop(self.key, None)
         else:
             ranked = sorted(times, key=times.__getitem__)
             slowdowns = {name: times[name] / times[ranked[0]] - 1 for name in ranked}
@@ -187,5 +190,5 @@ class ShapeSearch:
             self._set_winner(winner, space, time_limit)
         if times or not self.candidates.keys() & unusable.keys():
             self._recorder.revision.decided.add(self.key)
-        self._recorded, self._comparisons = self._record.winners.get(self.key), 0
+        self._recorded, self._comparisons = winners.get(self.key), 0
         self._recorder.save()

@@ -1,20 +1,25 @@
-"""Tunes one kernel on one device. It times only what the record lacks."""
+"""Tunes one kernel on each device that runs it. It times only what the record lacks."""
 
 import dataclasses
 import functools
+import itertools
 import math
+import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from ..records.record import UNSETTLED, parse_shape, shape_order
+from ..errors import BuildError
+from ..records.record import SUFFIX, UNSETTLED, Record, parse_shape, shape_order
 from ..select.candidates import Candidate
 from ..select.fingerprints import space_digest
 from ..select.generality import fallbacks
 from ..select.nearest import distance
 from ..select.selection import scopes_of
 from ..select.timings import Timings, find_successor, rank_as_fallback
-from ..util.text import count
-from .options import TuneOptions
+from ..util.quantities import parse_seconds
+from ..util.text import count, say
+from .devices import assign_devices
 from .provider import VariantProvider
 from .recorder import Recorder
 from .shape_search import SearchBudget, ShapeSearch
@@ -24,17 +29,38 @@ _VISITED_SHARE = 0.11  # of the variants, on each shape
 _MIN_VISITS, _MAX_VISITS = 24, 400
 _SHARE_FOR_THE_FIRST_SHAPE = 0.6  # of the compiles
 _CHUNK = 64  # so many variants are compiled and verified before any of them is timed
+_SHOWN_FAILURES = 8
 
 
-class Tuner:
-    def __init__(
-        self,
-        provider: VariantProvider,
-        recorder: Recorder,
-        options: TuneOptions,
-        say: Callable[[str], None],
-    ) -> None:
-        self._provider, self._recorder, self._options, self._say = provider, recorder, options, say
+class TuneOptions(NamedTuple):
+    """The settings of `tune`, which a kit takes too."""
+
+    budget: float | None = None  # seconds, for one kernel on one device
+    search: str = "auto"
+    is_forced: bool = False
+
+    @classmethod
+    def read(cls, variable: Callable[[str], str | None], is_forced: bool = False) -> "TuneOptions":
+        budget, search = variable("budget"), variable("search") or "auto"
+        force = (variable("force") or "false").lower()
+        if search not in ("auto", "all", "beam"):
+            raise BuildError(f"search is auto, all or beam, not {search}")
+        if force not in ("true", "false", "yes", "no", "1", "0"):
+            raise BuildError(f"force is true or false, not {force}")
+        seconds = None if budget is None else parse_seconds(budget, "budget=")
+        return cls(seconds, search, is_forced or force in ("true", "yes", "1"))
+
+
+class TuneSummary(NamedTuple):
+    has_device: bool  # whether any device runs a variant of the kernel
+    has_searched: bool  # whether a search may have left variants uncompiled
+
+
+class _Tuner:
+    """Tunes on one device."""
+
+    def __init__(self, provider: VariantProvider, recorder: Recorder, options: TuneOptions) -> None:
+        self._provider, self._recorder, self._options = provider, recorder, options
         self._record = recorder.record
         self._deadline = time.monotonic() + (options.budget or math.inf)
         self._hints: dict[tuple[str, str], str] = {}  # earlier winners, by flavor and shape
@@ -44,7 +70,7 @@ class Tuner:
         self._shapes_left = sum(
             len({shape for each in own for shape in each.shapes}) for own in self._flavors.values()
         )
-        self.has_shapes = bool(self._shapes_left)
+        self._has_shapes = bool(self._shapes_left)
         self.has_searched = False
 
     def _remove_stale_results(self) -> None:
@@ -120,12 +146,6 @@ class Tuner:
         deadline = now + (self._deadline - now) * 2 / (self._shapes_left + 1)
         return search.beam_search(hints, SearchBudget(visits, builds, deadline, not is_beam))
 
-    def _decide(self, search: ShapeSearch, space: str, time_limit: float | None) -> None:
-        flavor = search.key[0]
-        winners = self._record.winners
-        others = {w.winner for key, w in winners.items() if key[0] == flavor and key != search.key}
-        search.decide(others, space, time_limit)
-
     def _tune_shape(self, search: ShapeSearch, progress: float) -> None:
         candidates, is_beam = list(search.candidates.values()), self._uses_beam_search(search)
         space = space_digest(is_beam, candidates)
@@ -141,16 +161,16 @@ class Tuner:
         absent = (recorder.unusable.keys() - self._record.results.keys()) & search.candidates.keys()
         if absent and is_finished and not is_beam:  # they are timed once they compile
             space = space_digest(is_beam, candidates, absent)
-        self._decide(search, space, None if is_finished else self._options.budget)
+        search.decide(space, None if is_finished else self._options.budget)
         label = " ".join(filter(None, (self._provider.kernel, *search.key)))
         if not (winner := winners.get(search.key)):
-            self._say(f"{label}: nothing was timed, since no working variant takes this shape")
+            say(f"{label}: nothing was timed, since no working variant takes this shape")
         elif winner != former or recorder.timed > timed:
             taken = self._record.time(winner.winner, search.shape)
             tried = f"{len(search.times()):,} of {len(candidates):,} timed"
             cut = "" if is_finished else "; the budget ran out"
             name = self._provider.name_of(winner.winner)
-            self._say(f"{label}: {name} takes {taken:,g} us ({tried}{cut})")
+            say(f"{label}: {name} takes {taken:,g} us ({tried}{cut})")
 
     def _may_ship(self, candidates: Sequence[Candidate], shapes: Sequence[str]) -> list[str]:
         """The variants that may ship: the winners, their unhinted forms, and the fallbacks."""
@@ -179,13 +199,13 @@ class Tuner:
                 is_lost = winner and winner.winner in self._recorder.unusable
                 if winner and (is_lost or set(names) & set(search.untried())):
                     search.time_variants(names)
-                    self._decide(search, winner.space, winner.budget)
+                    search.decide(winner.space, winner.budget)
 
-    def _tune_flavor(self, candidates: Sequence[Candidate], only_listed_shapes: bool) -> None:
+    def _tune_flavor(self, candidates: Sequence[Candidate]) -> None:
         flavor, winners = candidates[0].flavor, self._record.winners
         listed = {shape for candidate in candidates for shape in candidate.shapes}
         # The shapes of an earlier `shape=` are kept up to date too.
-        extra = {s for of, s in winners if of == flavor and not only_listed_shapes} - listed
+        extra = {s for of, s in winners if of == flavor and not self._provider.has_shape} - listed
         scopes = scopes_of(self._provider.signature, candidates[0], listed | extra)
         for shape in extra - scopes.keys():
             del winners[flavor, shape]
@@ -193,7 +213,7 @@ class Tuner:
         if invalid := sorted(listed - scopes.keys(), key=shape_order):
             label = " ".join(filter(None, (self._provider.kernel, flavor)))
             more = f" and {len(invalid) - 1} more" if invalid[1:] else ""
-            self._say(f"{label}: left out {invalid[0]}{more}, since no call has such a shape")
+            say(f"{label}: left out {invalid[0]}{more}, since no call has such a shape")
         searches = []
         for number, shape in enumerate(sorted(scopes, key=shape_order)):
             own = [each for each in candidates if shape in extra or shape in each.shapes]
@@ -217,12 +237,12 @@ class Tuner:
                 if us and (result.flavor, shape) not in record.winners:
                     self._recorder.forget_times(shape, [name])
 
-    def run(self, only_listed_shapes: bool) -> None:
+    def run(self) -> None:
         recorder = self._recorder
         self._remove_stale_results()
         recorder.prepare([name for name in recorder.candidates if name in self._record.results])
         for candidates in self._flavors.values():
-            self._tune_flavor(candidates, only_listed_shapes)
+            self._tune_flavor(candidates)
         self._drop_unused_timings()
         recorder.save()
 
@@ -231,6 +251,61 @@ class Tuner:
         winners = {winner.winner for winner in record.winners.values()}
         new_timings = count(recorder.timed, "new timing")
         outcome = f"{count(len(winners), 'winner')} on {count(len(record.winners), 'shape')}"
-        if not self.has_shapes:
+        if not self._has_shapes:
             outcome = "evidence alone, since there are no `shapes` to time on"
         return f"{record.kernel} on {record.device.name}: {new_timings}, {outcome}; see {path}"
+
+
+def _describe_failures(provider: VariantProvider, failures: Mapping[str, str]) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for variant_id, reason in failures.items():
+        by_reason.setdefault(reason, []).append(f"{provider.kernel}/{provider.name_of(variant_id)}")
+    lines = [
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
+        for reason, names in by_reason.items()
+    ]
+    if len(lines) > _SHOWN_FAILURES:
+        lines[_SHOWN_FAILURES:] = [f"and {len(lines) - _SHOWN_FAILURES} more causes"]
+    return "\n".join(lines)
+
+
+def _free_path(record: Record, taken: Collection[str]) -> str:
+    """A record's device is named inside the file, so another device's may have the usual name."""
+    stem = record.path.removesuffix(SUFFIX)
+    numbered = (f"{stem}-{number}{SUFFIX}" for number in itertools.count(2))
+    return next(path for path in itertools.chain([record.path], numbered) if path not in taken)
+
+
+def tune_on_all_devices(provider: VariantProvider, root: str, options: TuneOptions) -> TuneSummary:
+    """Writes the records under the folder `root`."""
+    records = provider.records
+    assigned = assign_devices(provider.candidates, provider.list_gpus, provider.cluster_devices())
+    failures: dict[str, str] = {}
+    has_working_variant = has_searched = False
+    for device, candidates in assigned:
+        fresh = Record(provider.kernel, device.model)
+        own = (path for path, each in records.items() if each.device[:2] == device.model[:2])
+        path = next(own, _free_path(fresh, records))
+        record = records.get(path, fresh)
+        record.kernel = provider.kernel
+        recorder = Recorder(provider, device, record, os.path.join(root, path), candidates)
+        tuner = _Tuner(provider, recorder, options)
+        tuner.run()
+        has_searched |= tuner.has_searched
+        if recorder.failed_flavors() and record.results:
+            say(f"{provider.kernel}: where variants failed, {path} keeps its winners and timings")
+        elif recorder.record.results:
+            say(tuner.summary(path))
+        has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
+        failures |= recorder.failures()
+    if failures:
+        causes = _describe_failures(provider, failures)
+        if not provider.may_fail:
+            raise BuildError(causes)
+        if not has_working_variant:
+            raise BuildError(
+                f"nothing was tuned, since no variant of {provider.kernel} works here; "
+                f"`on_failure: skip` needs one that does\n{causes}"
+            )
+        say(f"skipped: {causes}")
+    return TuneSummary(bool(assigned), has_searched)

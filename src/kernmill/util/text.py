@@ -59,6 +59,11 @@ def escape_unencodable(stream: object) -> None:
         stream.reconfigure(errors="backslashreplace")
 
 
+def say(text: str) -> None:
+    """Prints a line at once, so that a long command's progress also shows through a pipe."""
+    print(text, flush=True)
+
+
 def c_code(text: str) -> str:
     """C or C++ without its comments, strings and directives."""
     return re.sub(r"(?m)^\s*#.*", "", _NO_CODE.sub(" ", text))
