@@ -12,7 +12,7 @@ from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
 from ..model.artifact import LaunchEntry
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
-from .openmp import thread_variables
+from .openmp import OPENMP_ENVIRONMENT
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def verify(job: VerifyJob) -> Product[VerifyResult]:
 def verify_action(
     key: VerifyKey, local_paths: VerifyPaths, environment: Mapping[str, str] | None = None
 ) -> VerifyAction:
-    variables = {**(environment or {}), **thread_variables(key.verification.openmp)}
+    variables = {**(environment or {}), **(OPENMP_ENVIRONMENT if key.verification.openmp else {})}
     if local_paths.gpu is not None:
         variables |= ON_GPU
     action = Action(verify, key, local_paths, (), variables, "verification", runs_kernels=True)
@@ -106,8 +106,5 @@ def verify_action(
 
 def with_binary(action: VerifyAction, path: str, digest: str) -> VerifyAction:
     """Returns the same verification for another build of the variant."""
-    verification = replace(action.key.verification, binary=digest)
-    return action._replace(
-        key=replace(action.key, verification=verification),
-        local_paths=action.local_paths._replace(binary=path),
-    )
+    key = replace(action.key, verification=replace(action.key.verification, binary=digest))
+    return action._replace(key=key, local_paths=action.local_paths._replace(binary=path))

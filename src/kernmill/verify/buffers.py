@@ -39,9 +39,7 @@ class RunSetup(NamedTuple):
     placement: Placement
     red_zone: int
     poison: int  # which of two fill patterns; a result can match one by chance, but not both
-    in_place: tuple[
-        tuple[str, str], ...
-    ] = ()  # pairs of an output and the input that it overwrites
+    in_place: tuple[tuple[str, str], ...] = ()  # each output, with the input that it overwrites
     threads: int = 0  # the OpenMP thread count; 0 leaves it unchanged
 
     def __str__(self) -> str:

@@ -210,7 +210,9 @@ class CaseFinder:
 
     def _remaining_option_cases(self, calls: Sequence[Values]) -> Iterator[Values]:
         """A call for each combination of the dynamic options that `calls` do not cover."""
-        covering = [values for values in calls if self._has_no_unit_axis(values)]
+        covering = calls
+        if self._signature.options:  # an axis of length 1 would hide a wrong stride or index
+            covering = [each for each in calls if all(each[name] > 1 for name in self._all_sizes)]
         for options in self._coverage.combinations:
             if any(options.items() <= values.items() for values in covering):
                 continue
@@ -220,10 +222,6 @@ class CaseFinder:
             elif not any(options.items() <= values.items() for values in calls):
                 found = (each for each in self._random_restarts(options) if each is not None)
                 yield from itertools.islice(found, 1)
-
-    def _has_no_unit_axis(self, values: Values) -> bool:
-        """With an axis of length 1, a wrong stride or a wrong index goes unseen."""
-        return not self._signature.options or all(values[name] > 1 for name in self._all_sizes)
 
     def _configured_cases(self) -> Iterator[Values]:
         """The config's shapes, with the first options that the variant accepts. A shape with a

@@ -7,6 +7,7 @@ in `setups_for`.
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,17 +39,17 @@ class WrongResultError(BuildError):
     """The kernel finished, but its results or its side effects are wrong."""
 
 
+@dataclass
 class ShapeCache:
     """What the variants that are verified on one large shape share."""
 
-    def __init__(self) -> None:
-        self._key: object = None
-        self.test: TestCase | None = None  # with positive inputs, if others gave NaN
-        self.accepted: dict[str, list[Array]] = {}  # results that passed, by tensor
+    key: object = None
+    test: TestCase | None = None  # with positive inputs, if others gave NaN
+    accepted: dict[str, list[Array]] = field(default_factory=dict)  # results that passed
 
     def reset_unless_for(self, key: object) -> None:
-        if key != self._key:
-            self._key, self.test, self.accepted = key, None, {}
+        if key != self.key:
+            self.key, self.test, self.accepted = key, None, {}
 
 
 class RunContext(NamedTuple):
@@ -71,9 +72,7 @@ def _floating_point_mode(device: Device) -> str | None:
         flushes, is_nearest = tiny / 2 * 2 != tiny, 1 + step / 4 == 1 != 1 + step * 3 / 4
     if flushes:
         return "subnormal numbers are now flushed to zero, as after linking with -ffast-math"
-    if not is_nearest:
-        return "rounding is no longer to the nearest"
-    return None
+    return None if is_nearest else "rounding is no longer to the nearest"
 
 
 class CaseChecker:
@@ -140,12 +139,11 @@ class CaseChecker:
         if earlier is None and (same := [each for each in accepted if same_bits(got, each)]):
             self._accepted[name] = same[0]
             return None
-        tolerance = context.settings.tolerance
+        tolerance, tiles = context.settings.tolerance, context.settings.tiles
         comparer = ResultComparer(context.reference, self._test, self._expectation, name, tolerance)
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := comparer.wrong(got)).any():
-            location = locate(wrong, sizes, context.settings.tiles)
-            return describe(name, got, wrong, comparer, buffer.poison, location)
+            return describe(comparer, got, wrong, buffer.poison, locate(wrong, sizes, tiles))
         if earlier is None:
             if not self._test.case.is_huge:
                 self._accepted[name] = got.copy()
@@ -155,7 +153,7 @@ class CaseChecker:
             if differs.any():
                 return (
                     f"two runs on the same inputs differ in {np.count_nonzero(differs):,} elements "
-                    f"of {name}, {locate(differs, sizes, context.settings.tiles)}\n"
+                    f"of {name}, {locate(differs, sizes, tiles)}\n"
                     "if the kernel sums atomically, declare `atomic: true`; else it has a data race"
                 )
         return None
@@ -198,8 +196,7 @@ def _in_place_choices(test: TestCase) -> list[tuple[tuple[str, str], ...]]:
     arguments, scope = test.signature.arguments, test.scope
 
     def layout(name: str) -> tuple[object, ...]:
-        dtype = arguments[name].dtype(test.types)
-        return dtype.held_in, dtype.held_shape(scope[name].shape)
+        return test.dtype(name).held_in, test.dtype(name).held_shape(scope[name].shape)
 
     pairs = [
         (output.name, name)

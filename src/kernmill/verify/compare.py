@@ -1,14 +1,15 @@
 """Compares a kernel's result with the reference's, element by element."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from .cases import NORMAL, SPECIAL
 from .data import Array
 from .reference import Expectation, Reference, TestCase
-from .tolerance import Tolerances, summing_epsilon
+from .tolerance import Configured, Tolerances, summing_epsilon
 
 _CHUNK = 1 << 22
 _PERTURBED_RUNS = 16
@@ -37,7 +38,7 @@ def _wrong_integers(got: Array, wanted: Array) -> Array:
 
 
 def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
-    """NaN equals only NaN, and an infinity only what rounds to it."""
+    """NaN matches only NaN, and an infinity matches only a value that rounds to it."""
     widened = got.astype(np.float64)
     wrong = ~(np.abs(widened - wanted) <= allowance)
     if wrong.any():
@@ -47,44 +48,37 @@ def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
     return np.asarray(wrong)
 
 
+@dataclass
 class ResultComparer:
     """Finds the wrong elements of one output of one case."""
 
-    def __init__(
-        self,
-        reference: Reference,
-        test: TestCase,
-        expectation: Expectation,
-        name: str,
-        tolerance: Mapping[str, float] | None,
-    ) -> None:
-        self._reference = reference
-        self._test = test
-        self._expectation = expectation
-        self._name = name
-        self._dtype = test.signature.arguments[name].dtype(test.types)
-        self._tolerance = tolerance
-        self.wanted = expectation.wanted[name]
-        self.allowance = Tolerances(test, name, expectation, tolerance)
+    reference: Reference
+    test: TestCase
+    expectation: Expectation
+    name: str
+    tolerance: Configured
+
+    def __post_init__(self) -> None:
+        self.dtype, self.wanted = self.test.dtype(self.name), self.expectation.wanted[self.name]
+        self.allowance = Tolerances(self.test, self.name, self.expectation, self.tolerance)
 
     def _accept_discontinuities(self, got: Array, wrong: Array) -> None:
         """Unmarks elements at a discontinuity of the reference, such as `round(x / s)` has,
         where either side is right. That is rare, so many such elements still count as wrong."""
-        test, given = self._test, self._expectation.given
-        dtypes = [test.signature.arguments[name].dtype(test.types) for name in given]
-        if test.case.is_huge or not any(each.is_float for each in dtypes):
+        test, given = self.test, self.expectation.given
+        if test.case.is_huge or not any(test.dtype(name).is_float for name in given):
             return
         suspects = np.flatnonzero(wrong)
         if suspects.size > max(2, wrong.size // 1000):
             return
-        if not self._dtype.is_float:  # a tie between indices must be broken as the reference does
+        if not self.dtype.is_float:  # a tie between indices must be broken as the reference does
             distances = got[suspects].astype(np.float64) - self.wanted.reshape(-1)[suspects]
             suspects = suspects[np.abs(distances) <= 1]
-        size = _ROUNDINGS * summing_epsilon(test, self._dtype)
+        size = _ROUNDINGS * summing_epsilon(test, self.dtype)
         allowance = self.allowance[:][suspects]
-        for results in self._reference.perturbed(test, given, size, _PERTURBED_RUNS):
-            other = results[self._name].reshape(-1)[suspects]
-            if self._dtype.is_float:
+        for results in self.reference.perturbed(test, given, size, _PERTURBED_RUNS):
+            other = results[self.name].reshape(-1)[suspects]
+            if self.dtype.is_float:
                 is_number = np.isfinite(other)  # NaN from outside the domain is no excuse
                 wrong[suspects] &= _wrong_floats(got[suspects], other, allowance) | ~is_number
             else:
@@ -93,14 +87,14 @@ class ResultComparer:
     def _accept_rounding_errors(self, got: Array, wrong: Array) -> None:
         """Unmarks elements, integers too, that differ by no more than rounding the formula's
         intermediate results can explain. An element that no rounding affects must be exact."""
-        test, given, suspects = self._test, self._expectation.given, np.flatnonzero(wrong)
+        test, given, suspects = self.test, self.expectation.given, np.flatnonzero(wrong)
         longest = max((max(array.shape, default=1) for array in given.values()), default=1)
-        epsilon = summing_epsilon(test, self._dtype) or np.finfo(np.float32).eps
+        epsilon = summing_epsilon(test, self.dtype) or np.finfo(np.float32).eps
         size = max(_ROUNDINGS, math.sqrt(longest)) * float(epsilon)
         wanted = self.wanted.reshape(-1)[suspects].astype(np.float64)
         spread = np.zeros(wanted.shape)
-        for results in self._reference.perturbed(test, given, size, _PERTURBED_RUNS, False):
-            moved = np.abs(results[self._name].reshape(-1)[suspects] - wanted)
+        for results in self.reference.perturbed(test, given, size, _PERTURBED_RUNS, False):
+            moved = np.abs(results[self.name].reshape(-1)[suspects] - wanted)
             spread = np.maximum(spread, np.where(np.isfinite(moved), moved, 0))
         distance = np.abs(got[suspects].astype(np.float64) - wanted)
         wrong[suspects] &= ~((spread > 0) & (distance <= _PERTURBATION_MARGIN * spread))
@@ -111,21 +105,19 @@ class ResultComparer:
         wrong = np.empty(got.size, bool)
         with np.errstate(all="ignore"):
             for part in chunks(got.size):
-                if not self._dtype.is_float:
+                if not self.dtype.is_float:
                     wrong[part] = _wrong_integers(got[part], wanted[part])
                     continue
                 wrong[part] = _wrong_floats(got[part], wanted[part], self.allowance[part])
-                if self._test.case.data not in (NORMAL, SPECIAL):
+                if self.test.case.data not in (NORMAL, SPECIAL):
                     # A plain reference can overflow on such data where a careful kernel does not.
                     wrong[part] &= np.isfinite(wanted[part])
-            if wrong.any() and self._dtype.is_float and self._expectation.is_estimate:
-                self._expectation = self._reference.refine(self._test, self._expectation)
-                self.allowance = Tolerances(
-                    self._test, self._name, self._expectation, self._tolerance
-                )
+            if wrong.any() and self.dtype.is_float and self.expectation.is_estimate:
+                self.expectation = self.reference.refine(self.test, self.expectation)
+                self.allowance = Tolerances(self.test, self.name, self.expectation, self.tolerance)
                 return self.wrong(result)
-            if wrong.any() and not (self._tolerance is not None and self._dtype.is_float):
+            if wrong.any() and not (self.tolerance is not None and self.dtype.is_float):
                 self._accept_discontinuities(got, wrong)
-                if wrong.any() and self._reference.is_formula and not self._test.case.is_huge:
+                if wrong.any() and self.reference.is_formula and not self.test.case.is_huge:
                     self._accept_rounding_errors(got, wrong)
         return wrong.reshape(result.shape)

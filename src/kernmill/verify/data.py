@@ -16,7 +16,6 @@ from ..model.spec import DataRule
 from .cases import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, SPECIAL, TIED, WIDE, Case
 
 Array = NDArray[Any]
-Shape = tuple[int, ...]
 
 # A huge tensor repeats one block. Its length is prime, so a wrapped offset reads other values.
 _BLOCK = 1_000_003
@@ -54,9 +53,9 @@ def as_held(values: Array, dtype: DType) -> Array:
 def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
     if kind == WIDE:
         return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))
-    if kind == LARGE:  # past where exp overflows in float32, and with squares that float16 holds
+    if kind == LARGE:  # overflows exp in float32, while float16 still holds the squares
         return np.clip(50 * rng.standard_normal(count), -200, 200)
-    if kind == NEGATIVE:  # all of them below where exp underflows
+    if kind == NEGATIVE:  # underflows exp in every element
         return np.asarray(-np.minimum(110 + 30 * np.abs(rng.standard_normal(count)), 200))
     if kind == POSITIVE:
         return np.asarray(np.abs(rng.standard_normal(count)))
@@ -80,8 +79,8 @@ def _integers(
     least, greatest = _integer_bounds(dtype, kind)
     first = least if low is None else math.ceil(low)
     last = greatest if high is None else math.ceil(high) - 1
-    if low is None:
-        first = min(first, last - _SMALL_INTEGERS) if last < first else first
+    if low is None and last < first:
+        first = last - _SMALL_INTEGERS
     elif high is None and last < first:
         last = first + _SMALL_INTEGERS
     first, last = max(first, dtype.bounds[0]), min(last, dtype.bounds[1])
@@ -125,7 +124,7 @@ def draw(
     case: Case,
     scope: Mapping[str, Any],
 ) -> Array:
-    shape: Shape = scope[name].shape
+    shape = scope[name].shape
     size = math.prod(shape)
     if size == 0:
         return np.empty(shape, element_type(dtype))
@@ -137,9 +136,8 @@ def draw(
         make = _bounded_floats if dtype.is_float else _integers
         values = make(rng, count, dtype, case.data, low, high)
     except (OverflowError, ValueError):
-        raise ProjectError(
-            f"on {case}, the range that `data` gives {name} contains no {dtype.name} value"
-        ) from None
+        problem = f"the range that `data` gives {name} contains no {dtype.name} value"
+        raise ProjectError(f"on {case}, {problem}") from None
     values = np.resize(values, size)
     if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
         # Put the extremes last, to reveal a maximum or a minimum that skips the tail.

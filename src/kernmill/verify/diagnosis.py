@@ -39,9 +39,8 @@ def locate(wrong: Array, sizes: Sequence[str], tiles: Mapping[str, int]) -> str:
     return " and ".join(f"in {place}" for place in places if place) or "all over"
 
 
-def describe(
-    name: str, got: Array, wrong: Array, comparer: ResultComparer, poison: Array, location: str
-) -> str:
+def describe(comparer: ResultComparer, got: Array, wrong: Array, poison: Array, where: str) -> str:
+    name = comparer.name
     flat, wanted = got.reshape(-1), comparer.wanted.reshape(-1)
     first = int(np.argmax(wrong))
     examined = first + np.flatnonzero(wrong.reshape(-1)[first : first + _MAX_EXAMINED])
@@ -58,10 +57,8 @@ def describe(
         values = f"got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
         return f"{name}{position}: {values} within {allowed:.2g}"
 
-    lines = [
-        f"{np.count_nonzero(wrong):,} of {got.size:,} elements of {name} are wrong, {location}"
-    ]
-    lines += [f"first: {line(first)}", f"worst: {line(worst)}"]
+    summary = f"{np.count_nonzero(wrong):,} of {got.size:,} elements of {name} are wrong, {where}"
+    lines = [summary, f"first: {line(first)}", f"worst: {line(worst)}"]
     if flat[first : first + 1].tobytes() == poison.tobytes():
         lines.append("the first was never written, or was computed from memory outside a tensor")
     elif wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:

@@ -2,13 +2,13 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from kernmill_runtime.openmp import libraries_of
 
 # The thread count for each run of a case. The first two runs must agree bit for bit.
 THREAD_COUNTS = (3, 3, 1, 4)
-_ENVIRONMENT = {
+OPENMP_ENVIRONMENT = {  # what the worker that verifies such a variant is started with
     "OMP_NUM_THREADS": str(THREAD_COUNTS[0]),
     "OMP_THREAD_LIMIT": "1024",
     "OMP_DYNAMIC": "false",
@@ -18,11 +18,6 @@ _ENVIRONMENT = {
     "GOMP_SPINCOUNT": "0",
     "KMP_BLOCKTIME": "0",
 }
-
-
-def thread_variables(has_openmp: bool) -> Mapping[str, str]:
-    """The variables that a verification's worker is started with."""
-    return _ENVIRONMENT if has_openmp else {}
 
 
 def thread_count_setter(binary: str) -> Callable[[int], object] | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernmill_runtime.dtypes import DType
 from kernmill_runtime.expressions import Layout
 from kernmill_runtime.signature import Signature
 
@@ -23,6 +24,9 @@ _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
 _FEW_ELEMENTS = 1 << 16
 
+Arrays = Mapping[str, Array]  # by tensor
+Change = Callable[[Array], Array]  # applied to inputs, and to a formula's intermediate results
+
 
 class TestCase(NamedTuple):
     """A case together with all that it takes to draw its inputs."""
@@ -33,16 +37,19 @@ class TestCase(NamedTuple):
     case: Case
     scope: Mapping[str, Any]
 
+    def dtype(self, name: str) -> DType:
+        return self.signature.arguments[name].dtype(self.types)
+
     def digest(self) -> str:
         case = self.case._replace(number=self.case.seed)
         return digest_json([self.signature.to_json(), self.signature.constants, *self[1:3], case])
 
 
 class Expectation(NamedTuple):
-    given: Mapping[str, Array]  # the inputs and updates that are tensors
-    wanted: Mapping[str, Array]  # the outputs and updates, floats in float64
-    # How far each wanted float moves for a small relative change in the inputs, per unit of it.
-    sensitivity: Mapping[str, Array]
+    given: Arrays  # the inputs and updates that are tensors
+    wanted: Arrays  # the outputs and updates, floats in float64
+    # For each float result, its change divided by a small relative change of the inputs.
+    sensitivity: Arrays
     is_estimate: bool = False  # from one perturbation; more of them can only raise it
 
     @property
@@ -88,24 +95,14 @@ class _ProjectFunction:
             raise ProjectError(message, located.log) from None
 
 
-class _FormulaReference:
-    """Evaluates the kernel's formula with NumPy, in place of a reference function."""
-
-    label = "the formula"
-
-    def __init__(self, text: str) -> None:
-        self.code, self._formula = ProjectCode(FORMULA), Formula(text)
-
-    def __call__(
-        self, test: TestCase, arguments: Mapping[str, Any], perturb: Callable[[Array], Array]
-    ) -> Any:
-        given = {**test.scope, **arguments}
-        try:
-            return evaluate(self._formula, test.signature, test.types, given, perturb)
-        except (FormulaError, ArithmeticError, IndexError, ValueError) as error:
-            raise ProjectError(
-                f"NumPy cannot evaluate the formula on {test.case}: {error}"
-            ) from None
+def _checked_array(result: Any, label: str, name: str, test: TestCase) -> Array:
+    array, shape = np.asarray(result), test.scope[name].shape
+    if array.shape != shape or array.dtype.kind in "OSUc":
+        raise ProjectError(
+            f"{label} returned {array.dtype} of shape {array.shape} for {name} "
+            f"on {test.case}, but the config says {shape}"
+        )
+    return array
 
 
 class Reference:
@@ -113,65 +110,57 @@ class Reference:
 
     def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
         self.is_formula = location[0] == FORMULA
-        self._function: _FormulaReference | _ProjectFunction
-        if self.is_formula:
-            self._function = _FormulaReference(location[1])
-        else:
-            self._function = _ProjectFunction("reference", *location)
-        self.label = self._function.label
+        source, name = location  # for a formula, `name` is its text
+        self._function = (
+            Formula(name) if self.is_formula else _ProjectFunction("reference", source, name)
+        )
+        self.label = "the formula" if self.is_formula else f"the reference {source}:{name}"
         self._generators = {
             name: _ProjectFunction("generator", *rule["generator"])
             for name, rule in rules.items()
             if "generator" in rule
         }
-        self.codes = [each.code for each in (self._function, *self._generators.values())]
+        functions = self._function, *self._generators.values()
+        self.codes = [each.code for each in functions if isinstance(each, _ProjectFunction)]
         self._expectations: dict[str, Expectation] = {}
         self._cached_bytes = 0
         self._cached_types: object = None  # the types for which the cache was last cleared
 
-    def _generate(self, name: str, test: TestCase, rng: np.random.Generator) -> Array:
-        generator, shape = self._generators[name], test.scope[name].shape
-        dtype = test.signature.arguments[name].dtype(test.types)
-        made = np.asarray(generator(test, {"rng": rng, "shape": shape}))
-        if made.shape != shape or made.dtype.kind in "OSUc":
-            raise ProjectError(
-                f"{generator.label} returned {made.dtype} of shape {made.shape} on "
-                f"{test.case}, but {name} has the shape {shape}"
-            )
-        return made.astype(element_type(dtype))
-
     def inputs(self, test: TestCase, redraw: int = 0) -> dict[str, Array]:
         rng, given = np.random.default_rng(test.case.seed + (redraw << 20)), {}
-        for tensor in test.signature.tensors:
-            name, dtype = tensor.name, tensor.dtype(test.types)
-            if tensor.role != "output":
-                rule = test.rules.get(name, {})
-                if name in self._generators:
-                    given[name] = self._generate(name, test, rng)
-                else:
-                    given[name] = draw(rng, name, dtype, rule, test.case, test.scope)
-                insert_special_values(rng, given[name], dtype, rule, test.case)
+        for name in (tensor.name for tensor in test.signature.tensors if tensor.role != "output"):
+            dtype, rule = test.dtype(name), test.rules.get(name, {})
+            if generator := self._generators.get(name):
+                made = generator(test, {"rng": rng, "shape": test.scope[name].shape})
+                made = _checked_array(made, generator.label, name, test)
+                given[name] = made.astype(element_type(dtype))
+            else:
+                given[name] = draw(rng, name, dtype, rule, test.case, test.scope)
+            insert_special_values(rng, given[name], dtype, rule, test.case)
         return given
 
+    def _call(self, test: TestCase, arguments: Mapping[str, Any], change: Change) -> Any:
+        if isinstance(self._function, _ProjectFunction):
+            return self._function(test, arguments)
+        given = {**test.scope, **arguments}
+        try:
+            return evaluate(self._function, test.signature, test.types, given, change)
+        except (FormulaError, ArithmeticError, IndexError, ValueError) as error:
+            message = f"NumPy cannot evaluate the formula on {test.case}: {error}"
+            raise ProjectError(message) from None
+
     def _results(
-        self,
-        test: TestCase,
-        given: Mapping[str, Array],
-        change: Callable[[Array], Array],
-        changes_inputs: bool = True,
+        self, test: TestCase, given: Arrays, change: Change, changes_inputs: bool = True
     ) -> dict[str, Array]:
-        signature, label = test.signature, self._function.label
+        signature, label = test.signature, self.label
         arguments = {a.name: test.scope[a.name] for a in signature.scalars}
         arguments |= {n: None for n, v in signature.constants.items() if isinstance(v, Layout)}
         for name, array in given.items():
-            is_float = signature.arguments[name].dtype(test.types).is_float
+            is_float = test.dtype(name).is_float
             arguments[name] = array.astype(np.float64) if is_float else array.copy()
             if is_float and changes_inputs:
                 arguments[name] = change(arguments[name])
-        if isinstance(self._function, _FormulaReference):
-            returned = self._function(test, arguments, change)
-        else:
-            returned = self._function(test, arguments)
+        returned = self._call(test, arguments, change)
         del arguments
         count = len(signature.written)
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
@@ -181,27 +170,17 @@ class Reference:
         if any(result is None for result in returned):
             raise ProjectError(f"{label} returned None; it must return outputs and updates")
         results = {}
-        for tensor, result in zip(signature.written, map(np.asarray, returned), strict=True):
-            shape = test.scope[tensor.name].shape
-            if result.shape != shape or result.dtype.kind in "OSUc":
-                raise ProjectError(
-                    f"{label} returned {result.dtype} of shape {result.shape} for {tensor.name} "
-                    f"on {test.case}, but the config says {shape}"
-                )
-            kind = np.float64 if tensor.dtype(test.types).is_float else result.dtype
-            if tensor.dtype(test.types).is_packed and result.dtype.kind in "iu":
-                result = result.astype(np.int8) << 4 >> 4  # it wraps, as wider integers do
+        for (name, *_), each in zip(signature.written, returned, strict=True):
+            result, dtype = _checked_array(each, label, name, test), test.dtype(name)
+            kind = np.float64 if dtype.is_float else result.dtype
+            if dtype.is_packed and result.dtype.kind in "iu":
+                result = result.astype(np.int8) << 4 >> 4  # int4 wraps, as wider integers do
             # Copied, since a reference may return the same buffer every time.
-            results[tensor.name] = result.astype(kind, "C", copy=not test.case.is_huge)
+            results[name] = result.astype(kind, "C", copy=not test.case.is_huge)
         return results
 
     def perturbed(
-        self,
-        test: TestCase,
-        given: Mapping[str, Array],
-        size: float,
-        times: int,
-        changes_inputs: bool = True,
+        self, test: TestCase, given: Arrays, size: float, times: int, changes_inputs: bool = True
     ) -> Iterator[dict[str, Array]]:
         """Yields the results for inputs with random relative errors of about `size`. A formula's
         intermediate results get such errors too."""
@@ -218,11 +197,7 @@ class Reference:
             return
 
     def _with_sensitivity(
-        self,
-        test: TestCase,
-        given: Mapping[str, Array],
-        wanted: Mapping[str, Array],
-        times: int,
+        self, test: TestCase, given: Arrays, wanted: Arrays, times: int
     ) -> Expectation:
         floats = [t.name for t in test.signature.written if t.dtype(test.types).is_float]
         if test.case.is_huge or not floats:

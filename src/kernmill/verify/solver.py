@@ -120,7 +120,7 @@ class Solver:
         if not may_be_empty and (zeros := self.signature.given(values).zero_sizes(scope)):
             violations.append(f"{min(zeros)} is 0")
         if not violations and isinstance(plan := self.plan(scope), str):
-            # A cast limits calls on purpose. Any other error would act as a guard by accident.
+            # A cast that does not fit is meant to refuse the call. Any other error is a mistake.
             if "does not fit" not in plan:
                 call = ", ".join(f"{name}={value}" for name, value in values.items())
                 raise BuildError(f"the call {call} meets every guard, but {plan}")

@@ -19,6 +19,8 @@ _MEDIAN_SAMPLES = 4096
 _EXTREME_DATA_FACTOR = 4
 _FLOAT32 = DTYPES["float32"]
 
+Configured = Mapping[str, float] | None  # the config's atol and rtol
+
 
 def _largest_epsilon(test: TestCase, dtype: DType) -> float:
     arguments = test.signature.arguments.values()
@@ -62,16 +64,12 @@ class Tolerances:
     and its sensitivity, so that a sum whose terms cancel is measured against those terms."""
 
     def __init__(
-        self,
-        test: TestCase,
-        name: str,
-        expectation: Expectation,
-        configured: Mapping[str, float] | None,
+        self, test: TestCase, name: str, expectation: Expectation, configured: Configured
     ) -> None:
         self._wanted = expectation.wanted[name].reshape(-1)
         self._sensitivity = expectation.sensitivity.get(name)
         self._configured = configured
-        self._dtype = dtype = test.signature.arguments[name].dtype(test.types)
+        self._dtype = dtype = test.dtype(name)
         self._is_normal = test.case.data == NORMAL
         if not dtype.is_float:
             return

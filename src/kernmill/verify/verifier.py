@@ -55,9 +55,7 @@ def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases, bool]:
     settings = from_json(Verification, json.loads(encoded))
     solver, tiles = open_solver(settings), sorted(set(settings.tiles.values()))
     wants_special = any("special" in rule for rule in settings.data.values())
-    flops, temporary = (
-        parse(text) if text else None for text in (settings.flops, settings.temporary)
-    )
+    flops, temporary = (parse(t) if t else None for t in (settings.flops, settings.temporary))
     options = CaseOptions(tiles, flops, on_device, wants_special, settings.memory, temporary)
     finder = CaseFinder(solver, options)
     return solver, finder.find(), finder.is_too_costly

@@ -63,7 +63,7 @@ AssembleJob = Job[AssembleKey, LlvmCommands]
 
 
 class _TransientError(Exception):
-    """Wraps a BuildError that may not recur, and so must not be cached."""
+    """Its argument is a BuildError that may not recur, and so must not be cached."""
 
 
 def run_llvm(
@@ -127,6 +127,7 @@ def _check_result(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdRe
 
 
 def _build(job: AssembleJob, copies: SourceCopier) -> tuple[AmdResult, dict[str, bytes]]:
+    """Raises BuildError for a failure that is cached, and _TransientError for any other."""
     key, source = job.key, "source.s"
     if key.include:
         copies.add(source, job.sources[0], SOURCE, key.include[0])

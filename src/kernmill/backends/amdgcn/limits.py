@@ -64,7 +64,7 @@ def expected_launch(launch: Variant) -> AmdLaunch:
 
 def declared_excess(code: str, target: str) -> str | None:
     """Rejects a descriptor with too many registers, before the assembler reports every use."""
-    if ".if" in code:  # the descriptor may not be the one that counts
+    if ".if" in code:  # the descriptor may be in a branch that is skipped
         return None
     for descriptor in _DESCRIPTOR.findall(code):
         numbers = {k: int(n) for k, n in re.findall(r"(?m)\.amdhsa_(\w+)\s+(\d+)\s*$", descriptor)}

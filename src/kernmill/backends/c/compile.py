@@ -160,9 +160,7 @@ def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
 
 def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
     platform, compiler = library_format(job.key.system), job.local_paths.compiler
-    linking = Invocation(
-        job.scratch, compiler.command, compiler.lists_libraries, compiler.variables
-    )
+    linking = Invocation(job.scratch, compiler.command, compiler)
     objects = linking.write_files(job.local_paths.files)
     library, named = f"{job.scratch}/{platform.library}", job.key.libraries
     before, after = platform.around_libraries

@@ -16,7 +16,7 @@ from ...util.text import encode
 from ..tools.headers import non_system_headers, parse_linker_rule, parse_rule, shadowing_paths
 from ..tools.process import error_excerpt, read_text, run_tool
 from ..tools.programs import in_project
-from .compiler_info import variable_inputs
+from .compiler_info import CompilerInfo, variable_inputs
 from .declarations import without_system_headers
 from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
@@ -45,15 +45,11 @@ def _dependency_file(path: str) -> str:
 
 class Invocation:
     def __init__(
-        self,
-        scratch: str,
-        compiler: Sequence[str],
-        lists_libraries: bool = False,
-        variables: Sequence[str] = (),
+        self, scratch: str, command: Sequence[str], compiler: CompilerInfo | None = None
     ) -> None:
-        """`variables` are those that the compiler's wrapper scripts read."""
-        self.scratch, self._variables = scratch, variable_inputs(variables)
-        self._compiler, self._lists_libraries = compiler, lists_libraries
+        self.scratch, self._compiler = scratch, command
+        self._lists_libraries = bool(compiler and compiler.lists_libraries)
+        self._variables = variable_inputs(compiler.variables if compiler else ())
         self.command: list[str] = []
         self.status = 0
         self.output = ""
@@ -121,9 +117,7 @@ class Compilation(Invocation):
 
     def __init__(self, job: Job[UnitKey, CompilerPaths], name: str | None = None) -> None:
         compiler = job.local_paths.compiler
-        super().__init__(
-            job.scratch, compiler.command, compiler.lists_libraries, compiler.variables
-        )
+        super().__init__(job.scratch, compiler.command, compiler)
         self.job = job
         self.language = language_of(job.key.file_name)
         # As deep as the original, so that `#include "../x.h"` cannot leave the scratch folder.

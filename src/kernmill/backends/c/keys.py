@@ -50,7 +50,7 @@ class ObjectKey(CheckedUnitKey):
 class LinkKey(NamedTuple):
     compiler: CompilerIdentity
     objects: Sequence[tuple[str, str]]  # the name and digest of each
-    embedded: Sequence[Sequence[str]]  # as in their CResult
+    embedded: Sequence[Sequence[str]]  # `CResult.embedded` of each object
     libraries: Sequence[str]
     system: str
 

@@ -169,7 +169,9 @@ def _check_integer(
     passed: PassedArgument, fits: Mapping[int | str, bool], check: PrototypeCheck
 ) -> None:
     least, most = DTYPES[passed.dtype].bounds
-    if fits[most // 2 + 1] and not fits[most]:  # a float, which holds any power of two
+    if (
+        fits[most // 2 + 1] and not fits[most]
+    ):  # the parameter is a float, which holds powers of two
         if not fits.get(_INTEGER_MAXIMA[4], False):
             check.errors.append(_narrowing_error(passed))
         return

@@ -20,10 +20,9 @@ from ..c_syntax import c_value, signature_names
 from ..descriptors import descriptor_guards
 from ..interface import Backend, CompileCommand, ToolStatus
 from ..tools.flag_files import split_flags
-from . import limits, unit
+from . import launches, unit
 from .compile import CUBIN, PTX, REMEDIES, CudaKey, CudaResult, compile_module
 from .flags import expand_option_files, for_nvcc
-from .launches import describe_cuda_launch
 from .options import COMPILERS, CudaOptions
 from .request import CudaCompiler
 from .toolkits import SEARCH_VARIABLES, FlagsQuery, ToolkitQuery, find_compilers, find_flag_inputs
@@ -128,7 +127,7 @@ class CudaBackend(Backend[CudaResult]):
             target=variant.target.name,
             flags=flags,
             include=_folders(implementation),
-            launches=[limits.expected_launch(launch) for launch in variant.by_launch()],
+            launches=[launches.expected_launch(launch) for launch in variant.by_launch()],
             NVCCFLAGS=self._nvccflags,
             variables=self.runner.tracker.variables(*_VARIABLES),
         )
@@ -157,11 +156,11 @@ class CudaBackend(Backend[CudaResult]):
 
     def call_spec(self, variant: Variant, compiled: CudaResult) -> CallSpec:
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
-        launches = [describe_cuda_launch(launch, function) for launch, function in pairs]
-        guards = [guard for pair in pairs for guard in limits.guards(*pair)]
+        described = [launches.describe(launch, function) for launch, function in pairs]
+        guards = [guard for pair in pairs for guard in launches.guards(*pair)]
         static_guards = list(descriptor_guards(variant))
         guards = list(dict.fromkeys([*static_guards, *guards]))
-        files = [{"ptx": PTX}] * len(launches)
+        files = [{"ptx": PTX}] * len(pairs)
         return CallSpec(
-            [variant.target.name], guards, launches, files, compiled.cuda, static_guards
+            [variant.target.name], guards, described, files, compiled.cuda, static_guards
         )

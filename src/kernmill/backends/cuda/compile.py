@@ -13,7 +13,7 @@ from ...util.text import encode
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
 from ..tools.process import error_excerpt
-from . import limits
+from . import launches
 from .functions import (
     CudaFunction,
     CudaLaunch,
@@ -142,7 +142,7 @@ def _check_result(
             log += f"\nwarning: {expected.entry} does not start early, because {hazard}"
         check_function(functions[-1], expected)
         check_host_dependencies(symbol, text, attempt.ptx, expected)
-        rejections += limits.rejections(expected, functions[-1], target)
+        rejections += launches.rejections(expected, functions[-1], target)
     resources = [
         {"registers": f.registers, "spilled": f.spilled, "stack": f.stack, "shared": f.shared}
         for f in functions
@@ -158,7 +158,7 @@ def _check_result(
 def compile_module(job: CudaJob) -> Product[CudaResult]:
     key, target = job.key, find_target(job.key.target)
     for expected in key.launches:
-        if reason := limits.missing_feature(expected, target):
+        if reason := launches.missing_feature(expected, target):
             return Product(CudaResult(rejected=reason))
     sources = enumerate(job.sources)
     marked = (f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
@@ -179,7 +179,7 @@ def compile_module(job: CudaJob) -> Product[CudaResult]:
         reason = f"needs {wanted} bytes of static shared memory, and {target.name} has {most}"
         return Product(CudaResult(rejected=reason), {}, read, probed)
     if not last.cubin and _NO_CLUSTERS in last.log:
-        return Product(CudaResult(rejected=limits.without_clusters(target)), {}, read, probed)
+        return Product(CudaResult(rejected=launches.without_clusters(target)), {}, read, probed)
     if not last.cubin and not last.is_deterministic:
         raise _failure(attempts)
     if not last.cubin:

@@ -1,17 +1,34 @@
-"""Describes one launch of a CUDA variant for the manifest."""
+"""Describes a CUDA launch for the manifest, and checks it against the limits of the GPU."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...errors import BuildError
 from ...model.spec import Implementation
+from ...model.targets import Target
 from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import MAX_BOX, describe_descriptor
-from ..launch import describe_launch, texts
-from ..parameters import c_parameters
-from .functions import CudaFunction
+from ..launch import (
+    check_expressions,
+    constant_sizes,
+    depends_on_call,
+    describe_launch,
+    dynamic_shared,
+    texts,
+)
+from ..limits import MAX_THREADS, over_limit, over_registers, shared_memory_guard, thread_guard
+from ..parameters import c_parameters, entry_expression, in_parens, product_of
+from .functions import CudaFunction, CudaLaunch
 from .options import CudaOptions
+from .unit import cuda_type
+
+_MAX_DEPTH = 64  # of a block
+_MAX_CLUSTER = 16
+# Each of an SM's four partitions has this many registers, and allocates them by the warp.
+_REGISTERS_PER_PARTITION = 16384
+_REGISTER_STEP = 8
 
 
 def _check_box(descriptor: Mapping[str, Any], element_bytes: int, place: str) -> None:
@@ -49,7 +66,7 @@ def may_start_early(implementation: Implementation) -> bool:
     return chosen
 
 
-def describe_cuda_launch(launch: Variant, function: CudaFunction) -> dict[str, Any]:
+def describe(launch: Variant, function: CudaFunction) -> dict[str, Any]:
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
@@ -57,3 +74,71 @@ def describe_cuda_launch(launch: Variant, function: CudaFunction) -> dict[str, A
     }
     present = {key: value for key, value in optional.items() if value}
     return describe_launch(launch, function.symbol) | present
+
+
+def expected_launch(launch: Variant) -> CudaLaunch:
+    """What the config says of a launch, to check its compiled function against."""
+    spec = launch.launch_spec
+    check_expressions(launch)
+    shared = dynamic_shared(launch)
+    grid = [constant_sizes([axis], launch, 0) for axis in spec.grid]
+    return CudaLaunch(
+        entry=entry_expression(launch, cuda_type),
+        parameters=[parameter.to_json() for parameter in c_parameters(launch)],
+        block=constant_sizes(spec.block, launch, 1),
+        grid=[*(axis[0] if axis else None for axis in grid), 1, 1][:3],
+        shared=shared,
+        has_shared=spec.shared is not None,
+        cluster=constant_sizes(spec.cluster, launch, 1),
+        has_descriptors=bool(descriptors_of(launch)),
+        may_start_early=may_start_early(launch.implementation),
+    )
+
+
+def without_clusters(target: Target) -> str:
+    return f"needs clusters, and {target.name} has none"
+
+
+def missing_feature(expected: CudaLaunch, target: Target) -> str | None:
+    """Why the variant is rejected before it is compiled, if it is."""
+    if not target.has_clusters and expected.has_descriptors:
+        return f"needs TMA for its descriptors, and {target.name} has none"
+    if not target.has_clusters and math.prod(expected.cluster or ()) > 1:
+        return without_clusters(target)
+    return None
+
+
+def _threads_by_registers(function: CudaFunction) -> int:
+    each = _REGISTER_STEP * math.ceil(max(function.registers, 1) / _REGISTER_STEP)
+    return int(4 * 32 * (_REGISTERS_PER_PARTITION // (32 * each)))
+
+
+def rejections(expected: CudaLaunch, function: CudaFunction, target: Target) -> Iterator[str]:
+    block = expected.block or [1]
+    threads, shared = math.prod(block), expected.shared + function.shared
+    yield from over_limit(shared, target.shared_bytes, "bytes of shared memory", target.name)
+    yield from over_limit(threads, MAX_THREADS, "threads in a block", target.name)
+    if block[2:] and block[2] > _MAX_DEPTH:
+        yield f"needs a block {block[2]} threads deep, and {target.name} has {_MAX_DEPTH}"
+    if threads > (function.bound or MAX_THREADS):
+        yield f"needs {threads} threads in a block, and its launch bounds are {function.bound}"
+    room = _threads_by_registers(function)
+    yield from over_registers(threads, function.registers, room, target.name)
+    blocks = math.prod(expected.cluster or function.cluster)
+    yield from over_limit(blocks, _MAX_CLUSTER, "blocks in a cluster", target.name)
+
+
+def guards(launch: Variant, function: CudaFunction) -> Iterator[str]:
+    spec, target = launch.launch_spec, launch.target
+    threads = min(MAX_THREADS, function.bound or MAX_THREADS, _threads_by_registers(function))
+    yield from thread_guard(launch, threads)
+    if depends_on_call(spec.block[2:], launch):
+        yield f"{product_of(texts(spec.block[2:]))} <= {_MAX_DEPTH}"
+    yield from shared_memory_guard(launch, target.shared_bytes - function.shared)
+    if depends_on_call(spec.cluster, launch):
+        blocks = _MAX_CLUSTER if target.has_clusters else 1
+        yield f"0 < {product_of(texts(spec.cluster))} <= {blocks}"
+    for axis, size in enumerate(cluster_of(launch, function)):
+        grid, cluster = spec.grid[axis : axis + 1], spec.cluster[axis : axis + 1]
+        if size not in ("1", *texts(grid)) and depends_on_call([*grid, *cluster], launch):
+            yield f"{product_of(texts(grid))} % {in_parens(size)} == 0"

@@ -187,7 +187,7 @@ def wrap_source(variant: Variant, text: str) -> Source:
     before = [f"// Written by kernmill from {origin}. Edit that file instead."]
     before += [f"#include <{header}>" for header in headers(variant)]
     for name, value in given.items():
-        # A macro named T would wreck the templates of every header that follows.
+        # A macro named T would break the templates of every header that follows.
         is_type = name in variant.types
         if is_type:
             before.append(f"using {name} = {value};")

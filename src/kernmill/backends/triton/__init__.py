@@ -163,7 +163,7 @@ class TritonBackend(Backend[TritonResult]):
         if has_wide_sizes(function.bindings.passed, scalar_names(launch)):
             return False
         if own.generated or not own.source.endswith(".j2"):
-            return True  # a formula's own guards tell its narrow variants from the wide ones
+            return True  # a formula's own guards separate its 32-bit and 64-bit variants
         template = decode(self.runner.tracker.read(own.source))
         headings = re.findall(rf"(?s)\bdef {re.escape(function.name)}\(.*?\):", template)
         return len(headings) == 1 and "{" not in headings[0]

@@ -40,7 +40,7 @@ class TritonArgument(NamedTuple):
     descriptor: Mapping[str, Any] | None = None  # as the manifest has it
     needs_guard: bool = True  # False if the divisor holds for every call
     constant: Constexpr | None = None
-    always_constant: bool = False  # even for a parameter that is no tl.constexpr
+    always_constant: bool = False  # even for a parameter that is not a tl.constexpr
     parameter: str = ""  # the name of the parameter that it is bound to
     width: int = 1  # the number of the binary's parameters that it takes
 

@@ -17,7 +17,7 @@ from ...execute.action import CALL, Product, failed
 from ...execute.tracking.modules import ProjectCode
 from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
-from ...util.text import decode, readable
+from ...util.text import encode
 from ..cuda_versions import cuda_versions
 from ..limits import MAX_THREADS, over_limit
 from ..parameters import in_parens
@@ -114,8 +114,7 @@ def _rejections(compiled: Any, target: Target) -> Iterator[str]:
 def _program_digest(source: str, code: ProjectCode) -> str:
     """A digest of the Python that the interpreter runs. As in a binary, comments do not count."""
     modules = (read_or_none(path) or b"" for path in code.inputs().read if path.endswith(".py"))
-    texts = (source, *map(decode, modules))
-    return digest_json([ast.dump(ast.parse(readable(text))) for text in texts])
+    return digest_json([ast.dump(ast.parse(each)) for each in (encode(source), *modules)])
 
 
 def _describe_launch(
