@@ -288,3 +288,10 @@ def test_targets_select_among_the_listed_and_add_gpus():
 def test_errors_in_options_workspaces_and_launches(old, new, message):
     with pytest.raises(BuildError, match=rf"configs/k.yaml:\d+: .*{re.escape(message)}"):
         read(changed(old, new))
+
+
+def test_a_malformed_name_of_an_implementation_does_not_hide_other_errors():
+    with pytest.raises(BuildError) as caught:
+        read(changed("  cpu:", "  [cpu]:").replace("flops: ho * w", "flops: ho * v"))
+    assert "undefined name v" in str(caught.value)
+    assert "a key must be one value" in str(caught.value)

@@ -154,9 +154,12 @@ def _read_kernel(name: str, path: str, fields: Fields, context: ConfigContext) -
 
 def _backend_with_reader(fields: Fields, context: ConfigContext) -> BackendInfo | None:
     """The first of the config's backends that has a KernelReader."""
-    implementations = fields["implementations"]
-    for node in implementations.mapping().values() if implementations.is_mapping else ():
-        with contextlib.suppress(BuildError, KeyError):  # the reader reports these in their turn
+    try:
+        implementations = fields["implementations"].mapping()
+    except BuildError:  # the reader reports this in its turn, with the file's other errors
+        return None
+    for node in implementations.values():
+        with contextlib.suppress(BuildError, KeyError):  # and these too
             backend = context.backend(node.mapping()["backend"].text().lower())
             if backend.kernel_reader:
                 return backend
