@@ -105,8 +105,6 @@ def _read_descriptors(node: YamlNode, scope: KeyScope, is_cuda: bool) -> tuple[D
         for name, each in node.mapping().items():
             if name not in scope.tensors:
                 scope.namespace.check_unused(name, each, "a descriptor")
-            if name in scope.tunables:
-                raise each.error(f"{name} is already a tunable, so it cannot be a descriptor")
             descriptors.append(_read_descriptor(name, each, scope, is_cuda))
     return tuple(filter(None, descriptors))
 

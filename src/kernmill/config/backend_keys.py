@@ -1,7 +1,7 @@
 """How a backend takes part in reading a config: with keys of its own, or with a whole reader."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from kernmill_runtime.signature import Argument
@@ -55,7 +55,6 @@ class KeyScope(NamedTuple):
     tensors: Mapping[str, Argument]  # the kernel's, and the implementation's workspace
     call_names: Sequence[str]  # the names that have a value once the call is known
     constant_names: Sequence[str]  # those of them that have a value at compile time
-    tunables: Collection[str]
 
 
 def config_key(

@@ -165,7 +165,7 @@ def read_implementation(
     workspace = read_workspace(fields["workspace"], kernel, call_names)
     scratch = {each.tensor.name: each.tensor for each in workspace}
     tensors = {tensor.name: tensor for tensor in kernel.signature.tensors} | scratch
-    scope = KeyScope(context, namespace, tensors, call_names, constant_names, namespace.tunables)
+    scope = KeyScope(context, namespace, tensors, call_names, constant_names)
     backend_options = read_options(backend.options, fields, scope)
     known = [*call_names, *scratch, *backend_options.defined_names]
     if not backend.name:  # the unknown backend's own keys may define names, as `descriptors` does
