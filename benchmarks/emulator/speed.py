@@ -18,7 +18,7 @@ import triton
 
 from benchmarks.helpers.tables import print_head, print_row
 from kernmill.emulator.memory import Region
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from kernmill.emulator.scheduler import run
 from kernmill.emulator.startup import Geometry
 
@@ -84,7 +84,7 @@ def emulate(title: str, architecture: str) -> tuple[float, int]:
     values = [(np.uint64(each.ctypes.data) if each.ndim else each).tobytes() for each in arguments]
     regions, times = [Region.of("a tensor", each) for each in arguments if each.ndim], []
     for _ in range(ROUNDS):
-        started, program = time.perf_counter(), LoadedProgram(compiled.asm["hsaco"])
+        started, program = time.perf_counter(), Program(compiled.asm["hsaco"])
         hidden = [bytes(8)] * (len(program.code.kernel(name).arguments) - len(values))
         instructions = run(program, name, geometry, values + hidden, regions)
         times.append(time.perf_counter() - started)

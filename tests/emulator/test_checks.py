@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,8 +16,9 @@ from kernmill.emulator.errors import (
     KernelFaultError,
     UnsupportedError,
 )
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from needs import needs_zig
+from support import CHECKOUT
 
 pytestmark = needs_zig
 
@@ -306,9 +309,17 @@ def test_damaged_code_objects_raise_only_the_emulators_errors():
         damaged = np.frombuffer(content, "u1").copy()
         damaged[rng.choice(used, 2)] = rng.integers(0, 256, 2)
         try:
-            launch(
-                LoadedProgram(damaged.tobytes()), "k", 1, 64, np.zeros(64), np.zeros(64), limit=100
-            )
+            launch(Program(damaged.tobytes()), "k", 1, 64, np.zeros(64), np.zeros(64), limit=100)
         except EmulatorError as error:
             outcomes.add(type(error))
     assert outcomes == {CodeObjectError, KernelFaultError, UnsupportedError}
+
+
+def test_the_guides_python_example(tmp_path):
+    pages = "".join(path.read_text() for path in (CHECKOUT / "docs").rglob("*.md"))
+    (example,) = (b for b in re.findall(r"(?s)```python\n(.*?)```", pages) if ".emulator." in b)
+    body = f"{SCALE}{LOAD}{WAIT}v_add_f32 v2, v2, v2\n{STORE}"
+    text = re.sub(r"\bk\b", "double_lanes", kernel_text(body, "gfx90a", pointers=3))
+    (tmp_path / "kernel.hsaco").write_bytes(link(text, "gfx90a").code.content)
+    script = f"{example}assert (out[:256] == 2).all()"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from amd import ROUNDS, launch
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 
 triton = pytest.importorskip("triton", reason="needs Triton")
 
@@ -62,7 +62,7 @@ def call(architecture, tmp_path, monkeypatch):
         source = triton.compiler.ASTSource(function, signature, constants, hints)
         target = triton.backends.compiler.GPUTarget("hip", architecture, 64)
         compiled = triton.compile(source, target, {"enable_fp_fusion": True} | named)
-        program, facts = LoadedProgram(compiled.asm["hsaco"]), compiled.metadata
+        program, facts = Program(compiled.asm["hsaco"]), compiled.metadata
         given += [np.uint64(0)] * (len(program.code.kernel(facts.name).arguments) - len(given))
         launch(program, facts.name, grid, 64 * facts.num_warps, *given, shared=facts.shared)
         return compiled.asm["amdgcn"]

@@ -10,7 +10,7 @@ import formula_numbers as numbers
 from amd import launch
 from formula_configs import TRITON, program_of, write
 from formula_numbers import LONG_SUMS, SUBNORMAL
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from kernmill.formula.implementation import implementation
 from kernmill.formula.ops import Tensor
 from needs import needs_triton
@@ -62,7 +62,7 @@ def emulated(tmp_path, monkeypatch):
         source = triton.compiler.ASTSource(function, signature, dict(program.tunables))
         target = triton.backends.compiler.GPUTarget("hip", "gfx942", 64)
         compiled = triton.compile(source, target, {"num_warps": 1, "enable_fp_fusion": False})
-        code = LoadedProgram(compiled.asm["hsaco"])
+        code = Program(compiled.asm["hsaco"])
 
         def call(*arrays):
             known = {**program.tunables, **dict(zip(inputs, arrays, strict=True))}

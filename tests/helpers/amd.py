@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kernmill.emulator.memory import Region
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from kernmill.emulator.scheduler import LIMIT, run
 from kernmill.emulator.startup import Geometry
 
@@ -44,7 +44,7 @@ def link(assembly, architecture):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(made)
         subprocess.run([ZIG, "ld.lld", "-shared", "in", "-o", "out"], cwd=folder, check=True)
-        return LoadedProgram(Path(folder, "out").read_bytes())
+        return Program(Path(folder, "out").read_bytes())
 
 
 def launch(program, name, grid, block, *arguments, shared=0, limit=LIMIT):

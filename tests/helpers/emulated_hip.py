@@ -10,7 +10,7 @@ import numpy as np
 
 from kernmill.emulator.errors import EmulatorError
 from kernmill.emulator.memory import Region
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from kernmill.emulator.scheduler import run
 from kernmill.emulator.startup import Geometry
 
@@ -34,7 +34,7 @@ class Hip:
     def _load_module(self, module, image, device):
         """As HIP does, it takes the size from the header: the table of sections comes last."""
         table, _, step, count = struct.unpack_from("<Q10sHH", ctypes.string_at(image, 64), 40)
-        program = LoadedProgram(ctypes.string_at(image, table + step * count))
+        program = Program(ctypes.string_at(image, table + step * count))
         if self.refuses or program.code.architecture != ("gfx942", "gfx90a")[device]:
             return _NO_BINARY
         module[0] = len(self._modules)

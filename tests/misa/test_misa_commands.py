@@ -10,7 +10,7 @@ import pytest
 
 from amd import launch
 from kernmill.emulator.code_object import CodeObject
-from kernmill.emulator.program import LoadedProgram
+from kernmill.emulator.program import Program
 from kernmill.errors import BuildError
 from kernmill.misa.commands.flags import parse_driver_options
 from kernmill.misa.generator.problems import ConvProblem
@@ -65,7 +65,7 @@ def test_the_list_has_all_that_a_host_needs_to_launch(folder):
     assert [each["status"] for each in listed["variants"]] == ["ok"] * 3 + ["rejected"]
     split, problem = listed["variants"][2], ConvProblem(3, 9, 8, 4, 8, 3, 2, padding=1)
     program, sizes = (
-        LoadedProgram((folder / "out" / split["code_object"]).read_bytes()),
+        Program((folder / "out" / split["code_object"]).read_bytes()),
         problem.sizes,
     )
     assert len(program.code.kernels) == 5

@@ -58,7 +58,7 @@ def _load(code: CodeObject) -> Array:
     return image
 
 
-class LoadedProgram:
+class Program:
     def __init__(self, content: bytes) -> None:
         self.code = CodeObject(content)
         if not self.code.architecture:

@@ -13,7 +13,7 @@ from .instruction import Instruction
 from .lines import find_line
 from .memory import Array, Region, content_of
 from .operands import EXEC
-from .program import LoadedProgram
+from .program import Program
 from .startup import Geometry, LaunchState
 from .waves import Waves
 
@@ -180,7 +180,7 @@ class _Scheduler:
 
 
 def run(
-    program: LoadedProgram,
+    program: Program,
     name: str,
     geometry: Geometry,
     arguments: Sequence[bytes],

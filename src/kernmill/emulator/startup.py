@@ -12,7 +12,7 @@ from .errors import CodeObjectError, UnsupportedError
 from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE
-from .program import LoadedProgram, aligned_zeros
+from .program import Program, aligned_zeros
 from .waves import CLAMPS_OVERFLOW, LANE, BatchState, Waves, pack_mask
 
 Triple = tuple[int, int, int]
@@ -63,7 +63,7 @@ class LaunchState:
 
     def __init__(
         self,
-        program: LoadedProgram,
+        program: Program,
         kernel: KernelCode,
         geometry: Geometry,
         arguments: Sequence[bytes],

@@ -16,7 +16,7 @@ from ...emulator.errors import (
 )
 from ...emulator.lines import find_line
 from ...emulator.memory import Region
-from ...emulator.program import LoadedProgram
+from ...emulator.program import Program
 from ...emulator.scheduler import run
 from ...emulator.startup import Geometry
 from ...errors import KernelEndedError, StandInLimitError
@@ -29,7 +29,7 @@ from .assembler import OBJECT
 _INSTRUCTIONS_PER_SECOND = 50_000
 
 
-def unsupported_instructions(program: LoadedProgram, symbol: str) -> str | None:
+def unsupported_instructions(program: Program, symbol: str) -> str | None:
     unknown = program.unknown_instructions(symbol)
     return f"the emulator does not know {', '.join(unknown)}" if unknown else None
 
@@ -51,21 +51,21 @@ class EmulatedAssembly(GpuEmulator):
         self._unsupported: dict[tuple[str, str], str | None] = {}
 
     def find_line(
-        self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
+        self, path: str, program: Program, launch: Launch, place: FaultLocation
     ) -> str | None:
         """The source line of a fault in the binary at `path`. SOURCE is the rendered source."""
         content = read_or_none(os.path.join(os.path.dirname(path), OBJECT))
         return find_line(content, place.kernel, place.offset) if content else None
 
-    def _describe(self, error: RunError, path: str, program: LoadedProgram, launch: Launch) -> str:
+    def _describe(self, error: RunError, path: str, program: Program, launch: Launch) -> str:
         if error.place and (line := self.find_line(path, program, launch, error.place)):
             rendered = os.path.relpath(os.path.join(os.path.dirname(path), self._rendered))
             error.place = error.place._replace(line=line.replace(SOURCE, rendered))
         return str(error)
 
-    def _load(self, path: str, content: bytes) -> tuple[str, LoadedProgram]:
+    def _load(self, path: str, content: bytes) -> tuple[str, Program]:
         try:
-            program = LoadedProgram(content)
+            program = Program(content)
         except CodeObjectError as error:
             raise StandInLimitError(f"the emulator cannot load it: {error}") from None
         for name, count in self._sgprs.items():

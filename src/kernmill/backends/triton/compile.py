@@ -137,7 +137,7 @@ def _describe_launch(
 
 def _with_amd_details(result: TritonResult, built: Sequence[_CompiledFunction]) -> TritonResult:
     from ...emulator.code_object import CodeObject
-    from ...emulator.program import LoadedProgram
+    from ...emulator.program import Program
     from ..amdgcn.emulation import unsupported_instructions
     from ..amdgcn.resources import resources_of
 
@@ -147,7 +147,7 @@ def _with_amd_details(result: TritonResult, built: Sequence[_CompiledFunction]) 
         code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
         resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
         if code.architecture:
-            limits.append(unsupported_instructions(LoadedProgram(binary), metadata.name))
+            limits.append(unsupported_instructions(Program(binary), metadata.name))
     return replace(result, resources=resources, emulator_limit=next(filter(None, limits), None))
 
 

@@ -8,7 +8,7 @@ from kernmill_runtime.device import Launch
 
 from ...emulator.errors import FaultLocation
 from ...emulator.lines import find_line
-from ...emulator.program import LoadedProgram
+from ...emulator.program import Program
 from ...execute.action import SOURCE
 from ...model.targets import find_target
 from ...util.elf import section_bytes
@@ -23,7 +23,7 @@ class EmulatedTriton(emulation.EmulatedAssembly):
         self._key, self._source = request.local_paths, request.source
 
     def find_line(
-        self, path: str, program: LoadedProgram, launch: Launch, place: FaultLocation
+        self, path: str, program: Program, launch: Launch, place: FaultLocation
     ) -> str | None:
         """The shipped binary has no line table, so this compiles it again with one."""
         from .compile import compile_functions  # imports Triton, which only a fault needs
