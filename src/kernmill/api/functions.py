@@ -82,12 +82,10 @@ def _import_path(value: object) -> tuple[ModuleType, str] | None:
     modules = [getattr(value, "__module__", None)]
     if isinstance(value, np.ufunc):
         modules += ["numpy", "scipy.special"]
+    if not isinstance(name, str):
+        return None
     for source in modules:
-        if (
-            isinstance(name, str)
-            and source != "__main__"
-            and (module := sys.modules.get(str(source)))
-        ):
+        if source != "__main__" and (module := sys.modules.get(str(source))):
             found: object = module
             for part in name.split("."):
                 found = getattr(found, part, None)
@@ -131,11 +129,8 @@ class _ModuleWriter:
     def _array(self, array: np.ndarray[Any, Any]) -> str:
         if array.nbytes > _MAX_ARRAY_BYTES:
             raise _UnwritableError("is an array of over 1 MiB; make it one of the inputs")
-        dtype, content = (
-            self._dtype(array.dtype),
-            f"_builtins.bytearray.fromhex('{array.tobytes().hex()}')",
-        )
-        return f"_numpy.frombuffer({content}, {dtype}).reshape({array.shape})"
+        content = f"_builtins.bytearray.fromhex('{array.tobytes().hex()}')"
+        return f"_numpy.frombuffer({content}, {self._dtype(array.dtype)}).reshape({array.shape})"
 
     def expression(self, value: Any, attributes: tuple[str, ...] = ()) -> str:
         """Code that rebuilds `value`. `attributes` are the names that may be looked up in it."""

@@ -3,7 +3,6 @@
 import ast
 import functools
 import json
-import math
 import numbers
 import os
 import re
@@ -24,6 +23,7 @@ CONFIG = f"{_PREFIX}.yaml"
 _MAX_DEPTH = 16
 _MAX_LINES = 200_000
 _SUFFIXES = {"triton": "py", "cuda": "cu", "amdgcn": "s"}  # any other is the backend's name
+_YAML_FLOATS = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}
 # A statement, or one name in braces. C's `{{a, b}, {c, d}}` and `{{0}}` are neither.
 _JINJA = re.compile(r"\{%[-+]?\s*[a-z]+\b|\{\{-?\s*[A-Za-z_][^,;{}]*\}\}")
 _CXX_ONLY = re.compile(
@@ -133,10 +133,7 @@ class _ConfigWriter:
         if isinstance(value, numbers.Integral):
             return str(int(value))
         if isinstance(value, numbers.Real):
-            number = float(value)
-            return (
-                repr(number) if math.isfinite(number) else re.sub(r"\b", ".", str(number), count=1)
-            )
+            return _YAML_FLOATS.get(text := repr(float(value)), text)
         return json.dumps(self._text(value, keys, backend), ensure_ascii=False)
 
     def _line(self, text: str, keys: Keys) -> None:

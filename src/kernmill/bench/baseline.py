@@ -15,6 +15,7 @@ FORMAT = 1
 METHOD = 2  # of timing. Results without the field had warm caches on a CPU, and a clean L2 on a GPU
 _DEFAULT_SLOWER = "10%"
 _DEVIATIONS = 2
+_DAMAGE = (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError)
 
 Row = Mapping[str, Any]  # an item of "results" in the file
 
@@ -53,9 +54,7 @@ def _read(path: str) -> dict[str, Row]:
     except OSError as error:
         hint = "" if os.path.isabs(path) else " (the path starts in the project's folder)"
         raise BuildError(f"cannot read baseline={path}: {error.strerror}{hint}") from None
-    except (
-        ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError,
-    ) as error:  # fmt: skip
+    except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise BuildError(
             f"baseline={path} is not a bench.json, or is damaged ({cause}). "

@@ -62,10 +62,8 @@ def amd_figures(used: Mapping[str, Any], dynamic: int | str) -> Figures:
 
 
 def _x86_use(function: str) -> tuple[set[str], int]:
-    has_frame = re.search(
-        r"\bmovq?\s+%rsp,\s*%rbp", function
-    )  # otherwise %rbp is a general register
-    stack = "%r[sb]p" if has_frame else "%rsp"
+    has_frame = re.search(r"\bmovq?\s+%rsp,\s*%rbp", function)
+    stack = "%r[sb]p" if has_frame else "%rsp"  # without a frame, %rbp is a general register
     stores = re.findall(rf"%[xyz]mm\d+,\s*(?:-?0x[0-9a-f]+)?\({stack}[,)]", function)
     return set(re.findall(r"%[xyz]mm(\d+)", function)), len(stores)
 

@@ -87,12 +87,8 @@ def _files_under(top: Path, folder: str) -> dict[str, bytes]:
 def _write_new(root: Path, files: Mapping[str, bytes]) -> list[str]:
     """Writes all of the files, or none if one would replace something else."""
     existing = {name for name in files if os.path.lexists(root / name)}
-    clashes = [
-        n
-        for n in sorted(existing)
-        if not (root / n).is_file() or (root / n).read_bytes() != files[n]
-    ]
-    if clashes:
+    same = {n for n in existing if (root / n).is_file() and (root / n).read_bytes() == files[n]}
+    if clashes := sorted(existing - same):
         raise BuildError(
             f"{root} already has a different {', '.join(clashes)}; nothing was written"
         )
@@ -234,9 +230,7 @@ def _mentions(text: bytes, path: str) -> bool:
 
 def _shared_files(library: Path, own: Mapping[str, bytes]) -> dict[str, bytes]:
     """The library's other files that these name, directly or through each other."""
-    others = {
-        path: text for path, text in _files_under(library, KERNELS).items() if path not in own
-    }
+    others = {p: text for p, text in _files_under(library, KERNELS).items() if p not in own}
     needed: dict[str, bytes] = {}
     unread = list(own.values())
     while unread:

@@ -49,7 +49,7 @@ def parse_shape(text: str) -> dict[str, Any]:
     return {name: _number_or_word(value) for name, value in pairs}
 
 
-def numbers_of(text: str) -> dict[str, float]:
+def _numbers_of(text: str) -> dict[str, float]:
     return {name: value for name, value in parse_shape(text).items() if not isinstance(value, str)}
 
 
@@ -126,7 +126,7 @@ def _from_entry(kind: Any, entry: Mapping[str, Any]) -> Any:
 
 @functools.lru_cache(maxsize=1 << 16)  # each variant's line names every shape again
 def _check_shape(text: str) -> None:
-    if any(map(math.isnan, numbers_of(text).values())):
+    if any(map(math.isnan, _numbers_of(text).values())):
         raise ValueError(f"{text} is not a shape")
 
 
@@ -232,9 +232,8 @@ def _merged(old: DeviceResult, new: DeviceResult) -> DeviceResult:
     for shape in sorted(old.us.keys() | new.us.keys()):
         sides = [each for each in (old, new) if shape in each.us]
         current = [each for each in sides if shape not in each.outdated]
-        times[shape] = min(
-            filter(None, (each.us[shape] for each in current or sides)), default=None
-        )
+        timed = (each.us[shape] for each in current or sides)
+        times[shape] = min(filter(None, timed), default=None)
         if not current:
             outdated.append(shape)
     failure = max(old.failure or "", new.failure or "") or None
@@ -243,7 +242,7 @@ def _merged(old: DeviceResult, new: DeviceResult) -> DeviceResult:
 
 def shape_order(text: str) -> tuple[float, str]:
     """Small shapes first."""
-    return math.prod(abs(value) or 1 for value in numbers_of(text).values()), text
+    return math.prod(abs(value) or 1 for value in _numbers_of(text).values()), text
 
 
 def _line(entry: Winner | DeviceResult) -> str:

@@ -144,9 +144,8 @@ class _TreeFitter:
             losses = self._losses(smaller) + self._losses(running[-1] - smaller)
             counts = counts[losses == losses.min()]
             named_below, named_above = named[counts - 1], named[-1] - named[counts - 1]
-            mixed_pairs = named_below * (counts - named_below) + named_above * (
-                len(rows) - counts - named_above
-            )
+            drawn_below, drawn_above = counts - named_below, len(rows) - counts - named_above
+            mixed_pairs = named_below * drawn_below + named_above * drawn_above
             tied = counts[mixed_pairs == mixed_pairs.min()].tolist()
             narrowness, count = min((_narrowness(values[n - 1], values[n]), n) for n in tied)
             below = _middle(values[count - 1], values[count])

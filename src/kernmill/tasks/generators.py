@@ -132,21 +132,17 @@ class Generators:
                 targets.append(target)
         return targets
 
-    def _run(self, task: str) -> bool:
-        """Runs the task and those that it depends on. Returns whether all of them passed."""
-        self._control.selected_tasks = [task]
-        dispatcher, reporter = self._control.task_dispatcher(), self._runner.reporter
-        self._runner.run_tasks(dispatcher)
-        reporter.complete_run()
-        reporter.failures.clear()
-        reporter.outstream.flush()
-        return bool(dispatcher.nodes[task].run_status != "failure")
-
     def _run_once(self, task: str) -> bool:
-        """Returns whether the task has passed, now or earlier."""
+        """Runs the task and its dependencies. Returns whether all have passed, now or earlier."""
         with self._lock:
             if task not in self._has_passed:
-                self._has_passed[task] = self._run(task)
+                self._control.selected_tasks = [task]
+                dispatcher, reporter = self._control.task_dispatcher(), self._runner.reporter
+                self._runner.run_tasks(dispatcher)
+                reporter.complete_run()
+                reporter.failures.clear()
+                reporter.outstream.flush()
+                self._has_passed[task] = dispatcher.nodes[task].run_status != "failure"
             return self._has_passed[task]
 
     def update(self, names: Iterable[str]) -> int:

@@ -106,11 +106,11 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         return defaults | own | {"backend": "json", "dep_file": ""}
 
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
-        if self._is_wanted and isinstance(cmd, Run) and pos_args == [DOCTOR]:
-            # It must work in a project that cannot be opened, or that a build has locked.
-            return _instead_of_tasks(cmd, run_doctor)
         if not self._is_wanted:
             return list(super().load_tasks(cmd, pos_args))
+        if isinstance(cmd, Run) and pos_args == [DOCTOR]:
+            # It must work in a project that cannot be opened, or that a build has locked.
+            return _instead_of_tasks(cmd, run_doctor)
         if isinstance(cmd, Help) or (isinstance(cmd, Run) and pos_args[1:] == ["--help"]):
             user_tasks = list(super().load_tasks(cmd, pos_args))
             task = _help_task(pos_args[0], user_tasks)
@@ -215,9 +215,8 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
             if isinstance(cmd, Run):
                 return self._finish_run(status)
             forgotten = filter(cmd.dep_manager.is_forgotten, self._tasks)
-            if steps := [
-                task.step for task in forgotten if isinstance(task, StepTask) and task.step
-            ]:
+            steps = [task.step for task in forgotten if isinstance(task, StepTask) and task.step]
+            if steps:
                 self._build.forget(steps)
             return status
 
