@@ -12,8 +12,7 @@ from ..model.project import BENCH_RESULTS, MANIFEST
 from ..model.spec import KernelSpec
 from ..model.workloads import misfit, parse_workload, requested_workloads
 from ..tune.devices import local_devices
-from ..util.printable import printable
-from ..util.text import count, say
+from ..util.text import count, printable, say
 from .baseline import FORMAT, METHOD, Baseline, Row
 from .plan import BenchCase, plan_calls
 from .table import describe, describe_change

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..util.printable import printable
+from ..util.text import printable
 
 ASSEMBLY = "assembly"
 

@@ -15,8 +15,7 @@ from ..builder.variant import VariantBuild
 from ..errors import BuildError, describe_os_error
 from ..model.abbreviations import shortened
 from ..model.artifact import Artifact
-from ..util.printable import printable
-from ..util.text import decode
+from ..util.text import decode, printable
 from . import disassembly, resources
 from .highlight import ASSEMBLY, print_code
 

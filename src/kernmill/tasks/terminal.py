@@ -14,7 +14,7 @@ from doit.task import Task
 from ..builder.step import BUNDLE_STEP
 from ..builder.summary import BuildSummary
 from ..model.project import BUNDLE, REPORT
-from ..util.text import escape_unencodable
+from ..util.text import escape_unencodable, printable
 from .graph import OwnTask, StepTask
 
 if TYPE_CHECKING:
@@ -24,15 +24,6 @@ _SLOW_STAGES = ("compile:", "verify:")
 _warned: set[str] = set()
 
 
-def _printable(text: str) -> str:
-    """Imports the escaping only if it is needed, which a no-op build never does."""
-    if text.replace("\n", "").isprintable():
-        return text
-    from ..util.printable import printable
-
-    return printable(text)
-
-
 def warn(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
@@ -40,7 +31,7 @@ def warn(message: str) -> None:
 
 
 def print_error(message: str) -> None:
-    print(f"error: {_printable(message)}", file=sys.stderr, flush=True)
+    print(f"error: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def _count_slow_tasks(tasks: Mapping[str, Task], selected: Sequence[str]) -> int:
@@ -163,7 +154,7 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
 
     def show_failures(self, summary: BuildSummary) -> None:
         for paragraph in summary.failures(self.errors):
-            print(_printable(paragraph), file=sys.stderr, flush=True)
+            print(printable(paragraph), file=sys.stderr, flush=True)
 
     def show_summary(self, summary: BuildSummary, seconds: float) -> None:
         lines = [*summary.counts(seconds), *summary.warnings()]
@@ -173,4 +164,4 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
             lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
         if targets := summary.buildable_targets():
             lines.append(f"to build the rest: kernmill targets={','.join(targets)}")
-        self.write(_printable("\n".join(lines)) + "\n")
+        self.write(printable("\n".join(lines)) + "\n")

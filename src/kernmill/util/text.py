@@ -7,6 +7,8 @@ from ..errors import BuildError
 
 # Half of a UTF-16 pair, which Python's strings may hold. The others stand for undecodable bytes.
 _LONE_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
+# Control characters but for tab and newline, and those that reorder a line.
+_UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _NO_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//[^\n]*|/\*[\s\S]*?\*/""")
 
 
@@ -51,6 +53,13 @@ def encode(text: str) -> bytes:
 def readable(text: str) -> str:
     """`text` with its undecodable bytes replaced, for a terminal or a parser."""
     return encode(text).decode("utf-8", "replace")
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a project's text cannot send commands to the terminal."""
+    if text.replace("\n", "").isprintable():  # saves a no-op build from compiling the pattern
+        return text
+    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], readable(text))
 
 
 def escape_unencodable(stream: object) -> None:
