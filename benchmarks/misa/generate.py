@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.helpers.tables import print_head, print_row
-from kernmill.backends.amdgcn.assembler import run_llvm
+from kernmill.backends.amdgcn.assembler import LlvmCommands, run_llvm
 from kernmill.commands import scaffold
 from kernmill.util.machine import cores
 
@@ -41,8 +41,8 @@ def assemble(sources: Sequence[Path], target: str) -> None:
 
     def one(source: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            tools = [zig, "clang"], [zig, "ld.lld"]
-            run_llvm(*tools, scratch, str(source), target, []).check_returncode()
+            tools = LlvmCommands([zig, "clang"], [zig, "ld.lld"])
+            run_llvm(tools, scratch, str(source), target, []).check_returncode()
 
     with concurrent.futures.ThreadPoolExecutor(cores()) as threads:
         list(threads.map(one, sources))

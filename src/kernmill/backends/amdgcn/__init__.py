@@ -69,10 +69,9 @@ class AmdgcnBackend(Backend[AmdResult]):
         flags: Sequence[str] = (),
         include: Sequence[str] = (),
     ) -> Action[AssembleKey, LlvmCommands, AmdResult]:
-        toolchain = self._toolchain(target)
-        key = AssembleKey(toolchain.identity, target.name, flags, include, launches)
-        commands = LlvmCommands(toolchain.clang, toolchain.linker)
-        return Action(assemble, key, commands, toolchain.programs, activity="the assembler")
+        commands, _, identity = self._toolchain(target)
+        key = AssembleKey(identity, target.name, flags, include, launches)
+        return Action(assemble, key, commands, commands.programs, activity="the assembler")
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
         own = CompilerOptions.of(variant.implementation)

@@ -53,6 +53,10 @@ class LlvmCommands(NamedTuple):
     clang: Sequence[str]
     linker: Sequence[str]
 
+    @property
+    def programs(self) -> list[str]:
+        return list(dict.fromkeys([self.clang[0], self.linker[0]]))
+
 
 @dataclass(frozen=True)
 class AmdResult(CompileResult):
@@ -67,17 +71,12 @@ class _TransientError(Exception):
 
 
 def run_llvm(
-    clang: Sequence[str],
-    linker: Sequence[str],
-    folder: str,
-    source: str,
-    target: str,
-    flags: Sequence[str],
+    llvm: LlvmCommands, folder: str, source: str, target: str, flags: Sequence[str]
 ) -> subprocess.CompletedProcess[str]:
     """Assembles and links. Returns the last step that ran, with the output of all steps."""
     steps = (
-        [*clang, *_ASSEMBLER_FLAGS, f"-mcpu={target}", *flags, source, "-o", OBJECT],
-        [*linker, *_LINKER_FLAGS, OBJECT, "-o", CODE_OBJECT],
+        [*llvm.clang, *_ASSEMBLER_FLAGS, f"-mcpu={target}", *flags, source, "-o", OBJECT],
+        [*llvm.linker, *_LINKER_FLAGS, OBJECT, "-o", CODE_OBJECT],
     )
     environment = {name: os.environ[name] for name in _FORWARDED_VARIABLES if name in os.environ}
     output = ""
@@ -142,7 +141,7 @@ def _build(job: AssembleJob, copies: SourceCopier) -> tuple[AmdResult, dict[str,
         return AmdResult(rejected=excess), {}
     target += dict(declared).get(target, "")  # features, such as :xnack-
     flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
-    done = run_llvm(*job.local_paths, job.scratch, source, target, [*flags, *key.flags])
+    done = run_llvm(job.local_paths, job.scratch, source, target, [*flags, *key.flags])
     if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
         raise _TransientError(_failure(done))
     if done.returncode and (excess := limits.reported_excess(done.stdout, key.target)):

@@ -12,7 +12,7 @@ from ...execute.runner import Runner
 from ...model.targets import Target
 from ...util.files import digest_json
 from ..tools.programs import ZIG_REMEDY, find_executables, zig_from_wheel
-from .assembler import run_llvm
+from .assembler import LlvmCommands, run_llvm
 
 _USUAL_ROCM = "/opt/rocm"
 _TEST_KERNEL = """
@@ -32,19 +32,13 @@ trial: s_endpgm
 
 
 class Toolchain(NamedTuple):
-    clang: Sequence[str]
-    linker: Sequence[str]
-    label: str = ""
-    identity: str = ""
-
-    @property
-    def programs(self) -> list[str]:
-        return list(dict.fromkeys([self.clang[0], self.linker[0]]))
+    commands: LlvmCommands
+    label: str
+    identity: str
 
 
 class AssemblerQuery(NamedTuple):
-    clang: Sequence[str]
-    linker: Sequence[str]
+    commands: LlvmCommands
     target: str
     digests: Sequence[str]  # of its programs
 
@@ -54,30 +48,30 @@ class AssemblerInfo(NamedTuple):
     trouble: str | None = None
 
 
-def test_assembler(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
+def query_assembler(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
     """Tests, in a worker, whether it builds a kernel of code object version 5 for the target."""
-    target = job.key.target
+    commands, target, _ = job.key
     source = _TEST_KERNEL.format("" if target == "gfx908" else ".amdhsa_accum_offset 4")
     Path(job.scratch, "trial.s").write_text(source, encoding="ascii")
     try:
-        done = run_llvm(job.key.clang, job.key.linker, job.scratch, "trial.s", target, ())
-        version = subprocess.run([*job.key.clang, "--version"], capture_output=True, text=True)
+        done = run_llvm(commands, job.scratch, "trial.s", target, ())
+        version = subprocess.run([*commands.clang, "--version"], capture_output=True, text=True)
     except OSError as error:
         return Product(AssemblerInfo(trouble=f"cannot run {error.filename}: {error.strerror}"))
-    label = version.stdout.partition("\n")[0] or job.key.clang[0]
+    label = version.stdout.partition("\n")[0] or commands.clang[0]
     if done.returncode:
         cause = next((line for line in done.stdout.splitlines() if "error" in line), "")
         return Product(AssemblerInfo(trouble=f"{label} does not build for {target}: {cause}"))
     return Product(AssemblerInfo(label))
 
 
-def _in_folder(runner: Runner, folder: str) -> Iterator[Toolchain]:
+def _in_folder(runner: Runner, folder: str) -> Iterator[LlvmCommands]:
     clang, linker = (find_executables(runner, f"{folder}/{name}") for name in ("clang", "ld.lld"))
     if clang and linker:
-        yield Toolchain(clang, linker)
+        yield LlvmCommands(clang, linker)
 
 
-def _candidates(runner: Runner) -> Iterator[Toolchain]:
+def _candidates(runner: Runner) -> Iterator[LlvmCommands]:
     """In order of preference. A later one is looked for only if the earlier ones fail."""
     if folder := runner.services.tools.get("amd_llvm"):
         if not (found := [*_in_folder(runner, folder), *_in_folder(runner, f"{folder}/bin")]):
@@ -88,20 +82,20 @@ def _candidates(runner: Runner) -> Iterator[Toolchain]:
     yield from _in_folder(runner, f"{rocm}/llvm/bin")
     for clang in find_executables(runner, "clang")[:1]:
         yield from _in_folder(runner, os.path.dirname(os.path.realpath(clang)))
-        yield from (Toolchain([clang], [each]) for each in find_executables(runner, "ld.lld")[:1])
+        yield from (LlvmCommands([clang], [ld]) for ld in find_executables(runner, "ld.lld")[:1])
     for zig in (*find_executables(runner, "zig")[:1], *zig_from_wheel(runner)):
-        yield Toolchain([zig, "clang"], [zig, "ld.lld"])
+        yield LlvmCommands([zig, "clang"], [zig, "ld.lld"])
 
 
 def find_toolchain(runner: Runner, target: Target) -> Toolchain:
     troubles = []
     for each in _candidates(runner):
         digests = [*map(runner.tracker.digest, each.programs)]
-        query = AssemblerQuery(each.clang, each.linker, target.name, digests)
-        found = runner.ask(Action(test_assembler, query, None)).value
+        query = AssemblerQuery(each, target.name, digests)
+        found = runner.ask(Action(query_assembler, query, None)).value
         if found.trouble is None:
             identity = digest_json([digests, found.label])
-            return each._replace(label=f"{found.label} ({each.clang[0]})", identity=identity)
+            return Toolchain(each, f"{found.label} ({each.clang[0]})", identity)
         troubles.append(found.trouble)
     runner.tracker.inputs_unchanged = False  # a wheel may be installed before the next build
     trouble = "; ".join(dict.fromkeys(troubles)) or "no clang with an ld.lld was found"

@@ -1,5 +1,6 @@
 """Queries a C compiler for its programs, its defaults and its header folders, in a worker."""
 
+import functools
 import os
 import re
 import shlex
@@ -13,9 +14,11 @@ from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
 from ...util.files import digest_json
-from ..tools.process import read_text, run_tool
+from ..tools.process import read_text, run_tool, tool_output
 from ..tools.programs import Programs, in_project
 from .platforms import platform_in
+
+_query = functools.partial(tool_output, may_fail=True)
 
 
 class CompilerQuery(NamedTuple):
@@ -88,28 +91,19 @@ def without_forced_includes(flags: Sequence[str]) -> list[str]:
     return [flag for before, flag in pairs if flag not in forced and before not in forced]
 
 
-def _tool_output(command: Sequence[str]) -> str:
-    """An error status only means that the tool lacks the option, but a signal is raised."""
-    status, answer = run_tool(command)
-    if not 0 <= status < 128:
-        raise BuildError(f"`{shlex.join(command)}` {describe_exit(status)}", answer)
-    return answer
-
-
 def _add_assembler_and_linker(programs: Programs, invocation: Sequence[str]) -> bool:
     """Returns whether the linker can list the files that it reads."""
     chosen_linkers = [flag[9:] for flag in invocation if flag.startswith("-fuse-ld=")]
     for helper in ("as", f"ld.{chosen_linkers[-1]}" if chosen_linkers else "ld"):
-        output = _tool_output([*invocation, f"-print-prog-name={helper}"])
-        helper_path = output.strip().split("\n")[-1]
+        helper_path = _query(*invocation, f"-print-prog-name={helper}").split("\n")[-1]
         has_helper = bool(helper_path) and programs.add_command(helper_path)
-    return has_helper and "--dependency-file" in _tool_output([helper_path, "--help"])
+    return has_helper and "--dependency-file" in _query(helper_path, "--help")
 
 
 def _name(command: Sequence[str], zig: str | None, versions: Sequence[str]) -> str:
     """With its version, for people to read."""
     if zig:
-        return f"zig {_tool_output([os.path.abspath(zig), 'version']).strip()}"
+        return f"zig {_query(os.path.abspath(zig), 'version')}"
     found = re.search(r"(gcc|clang) version (\S+)", "\n".join(versions))
     return f"{found[1]} {found[2]}" if found else command[0]
 
@@ -168,9 +162,9 @@ def query_compiler(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
 def find_sanitizer(job: Job[Sequence[str], None]) -> Product[Sanitizer]:
     """Finds AddressSanitizer's shared library for the compiler whose command is the key."""
     command = job.key
-    is_clang = "clang" in _tool_output([*command, "--version"])
+    is_clang = "clang" in _query(*command, "--version")
     names = [f"libclang_rt.asan-{os.uname().machine}.so", "libclang_rt.asan.so"]
     for name in names if is_clang else ["libasan.so"]:
-        if os.path.isfile(path := _tool_output([*command, f"-print-file-name={name}"]).strip()):
+        if os.path.isfile(path := _query(*command, f"-print-file-name={name}")):
             return Product(Sanitizer(path, ["-shared-libasan"] if is_clang else []))
     raise BuildError(f"{command[0]} has no AddressSanitizer library; install its sanitizer runtime")

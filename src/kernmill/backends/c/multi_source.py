@@ -3,7 +3,6 @@
 An object's key holds only the macros that its source uses, so variants share objects.
 """
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -270,8 +269,9 @@ class _LibraryBuilder:
     def build(self) -> Product[CResult]:
         key, llvm = self._job.key, self._job.local_paths.llvm
         if llvm and key.llvm:
-            build_plugin = functools.partial(plugins.build, llvm, key.llvm, self._subactions)
-            for product in self._subactions.map(build_plugin, key.plugins):
+            keys = (plugins.PluginKey(source, key.llvm) for source in key.plugins)
+            actions = [Action(plugins.compile_plugin, each, llvm, llvm.programs) for each in keys]
+            for product in self._subactions.map(self._subactions.run, actions):
                 if product.failure:
                     raise _DeterministicFailure(product.failure)
                 self._plugins.append(product.files[plugins.PLUGIN])

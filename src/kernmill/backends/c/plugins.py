@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...errors import BuildError, MissingToolError
-from ...execute.action import Action, Job, Product, Subactions, failed
+from ...errors import MissingToolError
+from ...execute.action import Action, Job, Product, failed
 from ...execute.runner import Runner
 from ...util.files import read_or_none
 from ..tools.headers import parse_rule, shadowing_paths
-from ..tools.process import run_tool
+from ..tools.process import tool_output
 from ..tools.programs import Programs, apt
 from .compiler_search import CLANG_PACKAGES
 from .compilers import Compiler
@@ -57,33 +57,26 @@ class PluginKey(NamedTuple):
     llvm: LlvmIdentity
 
 
-def _tool_output(*command: str) -> str:
-    status, output = run_tool(command)
-    if status:
-        raise BuildError(f"`{shlex.join(command)}` failed", output)
-    return output.strip()
-
-
 def query_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
     """Finds the headers for a plugin, which must be of clang's own major version."""
     command, programs = job.key.command, Programs()
-    about = _tool_output(*command, "--version")
+    about = tool_output(*command, "--version")
     if not (version := re.search(r"clang version (\d+)", about)):
         trouble = f"`plugins` need clang, not {shlex.join(command)}; set CC to clang, or unset it"
         return Product(MissingLlvm(trouble, CLANG_PACKAGES))
     major, beside = version[1], re.findall(r"(?m)^InstalledDir: (.*)", about)
     own = [os.path.dirname(os.path.realpath(f"{each}/clang")) + "/llvm-config" for each in beside]
     for name in (*own, f"llvm-config-{major}", "llvm-config"):
-        if not programs.add_command(name) or _tool_output(name, "--version").split(".")[0] != major:
+        if not programs.add_command(name) or tool_output(name, "--version").split(".")[0] != major:
             continue
-        headers, folder = _tool_output(name, "--includedir", "--bindir").split("\n")
+        headers, folder = tool_output(name, "--includedir", "--bindir").split("\n")
         # The header has moved in later versions.
         wanted = [f"{headers}/{_HEADER}", f"{headers}/{_HEADER.replace('Passes', 'Plugins')}"]
         programs.probed += wanted
         if any(map(os.path.isfile, wanted)):
             has_own = programs.add_command(f"{folder}/clang++")
             compiler = [f"{folder}/clang++"] if has_own else [*command, "--driver-mode=g++"]
-            flags = shlex.split(_tool_output(name, "--cxxflags"))
+            flags = shlex.split(tool_output(name, "--cxxflags"))
             llvm = Llvm(compiler, flags, programs.found, about.partition("\n")[0])
             return Product(llvm, read=programs.found, probed=programs.probed)
     trouble = f"`plugins` need llvm-config and the headers of LLVM {major}"
@@ -130,7 +123,3 @@ def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
     if compiling.status or not content:
         raise compiling.error("plugin")
     return Product(None, {PLUGIN: content}, read, probed)
-
-
-def build(llvm: Llvm, identity: LlvmIdentity, subactions: Subactions, source: str) -> Product[None]:
-    return subactions.run(Action(compile_plugin, PluginKey(source, identity), llvm, llvm.programs))

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from kernmill_runtime.debug import debug_level, log
 
 from ...errors import BuildError
+from ...execute.pool import describe_exit
 from ...util.files import read_or_none
 
 _SHOWN_LINES = 12
@@ -35,6 +36,14 @@ def run_tool(command: Sequence[str]) -> tuple[int, str]:
         shutil.rmtree(cache, ignore_errors=True)
         output.seek(0)
         return status, os.fsdecode(output.read())
+
+
+def tool_output(*command: str, may_fail: bool = False) -> str:
+    """With `may_fail`, the tool need not know the option, and only a signal is an error."""
+    status, output = run_tool(command)
+    if status and not (may_fail and 0 < status < 128):
+        raise BuildError(f"`{shlex.join(command)}` {describe_exit(status)}", output)
+    return output.strip()
 
 
 def error_excerpt(output: str, error_pattern: str) -> list[str]:
