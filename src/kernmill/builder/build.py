@@ -79,9 +79,9 @@ class BundleStep(BuildStep):
 
     def run(self) -> StepResult:
         self._build.finish_kernels()
-        has_changed = self._open().publish()
-        self._build.write_report()
-        return StepResult(has_changed)
+        bundle = self._open()
+        self._build.write_report()  # first, so that a build which fails leaves the bundle alone
+        return StepResult(bundle.publish())
 
     def reuse(self) -> StepResult:
         self._build.write_report()  # a user's task that runs after this one may read it
@@ -171,9 +171,7 @@ class Build:
         self._cleanups.callback(self._close_services, services)
         self._cleanups.callback(self.scheduler.cancel)
         if address := machine.scheduler():
-            from ..execute.cluster import Cluster
-
-            services.use_cluster(Cluster(address, services), machine.cores() + 1)
+            services.use_cluster(address)
         return services
 
     def _close_services(self, services: "Services") -> None:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from ..cache.dependency_tracker import DependencyTracker
 from ..cache.observations import describe_observation
 from ..cache.outputs import Outputs
+from ..cache.serialization import dumps, field_names
 from ..cache.snapshot import ABSENT, PRESENT, States
+from ..execute.action import AnyAction
 from ..model.project import kernel_state
-from ..util.files import canonical, digest, read_or_none, seal, unseal
+from ..util.files import digest, read_or_none, seal, unseal
 
 _SHOWN_CHARACTERS = 60
 
@@ -21,11 +23,32 @@ class LogEntry(NamedTuple):
 
 def summarize(parts: Mapping[str, Any]) -> dict[str, str]:
     """Keeps short values as they are, and replaces long ones with # and a digest."""
-    texts = {name: canonical(value) for name, value in parts.items()}
+    texts = {name: dumps(value, sort_keys=True) for name, value in parts.items()}
     return {
         name: text.decode() if len(text) <= _SHOWN_CHARACTERS else f"#{digest(text)[:12]}"
         for name, text in texts.items()
     }
+
+
+def _key_entries(key: Any) -> dict[str, Any]:
+    """The fields of an action's key, named for users, and those of the classes in it."""
+    entries: dict[str, Any] = {}
+    for name in field_names(key.__class__):
+        value = getattr(key, name)
+        if name == "variables":  # each environment variable goes by its own name
+            entries |= value
+        elif field_names(value.__class__):
+            entries |= _key_entries(value)
+        elif isinstance(value, dict) and any(map(field_names, map(type, value.values()))):
+            for owner, each in value.items():
+                entries |= {f"{n} of {owner.upper()}": v for n, v in _key_entries(each).items()}
+        elif value is not None:
+            entries[name.replace("_", " ")] = value
+    return entries
+
+
+def summarize_key(action: AnyAction) -> dict[str, str]:
+    return summarize({"source": action.source_digest, **_key_entries(action.key)})
 
 
 def _describe(name: str, old: str | None, new: str | None) -> str:

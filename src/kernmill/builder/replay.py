@@ -37,16 +37,8 @@ def _program(name: str) -> str:
 def _prefix(tool: str | None, variant: VariantBuild) -> list[str]:
     if tool == "gdb":
         unattended = [] if sys.stdin.isatty() else ["-batch", "-ex", "backtrace 8"]
-        options = [
-            "-q",
-            "-return-child-result",
-            "-d",
-            variant.source.folder,
-            "-ex",
-            "run",
-            *unattended,
-        ]
-        return [_program("gdb"), *options, "--args"]
+        options = ["-q", "-return-child-result", "-d", variant.source.folder, "-ex", "run"]
+        return [_program("gdb"), *options, *unattended, "--args"]
     return [_program("compute-sanitizer"), "--error-exitcode", "1"] if tool == "sanitizer" else []
 
 

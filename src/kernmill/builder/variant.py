@@ -95,8 +95,9 @@ class VariantBuild:
         self.backend = backend
         self.source = source = VariantSource(variant, backend, renderer)
         self.render = RenderStep(context, source, None)
-        self.compile = CompileStep(context, source, self.render, lambda: self.verify.prefetch())
-        self.verify: VerifyStep = VerifyStep(context, source, self.compile)
+        self.compile = CompileStep(context, source, self.render)
+        self.verify = VerifyStep(context, source, self.compile)
+        self.compile.on_compiled = self.verify.prefetch
         self.steps: tuple[VariantStep[Any], ...] = (self.render, self.compile, self.verify)
 
     @property

@@ -11,8 +11,7 @@ from ..cache.outputs import Outputs
 from ..cache.result import ActionResult
 from ..errors import BuildError
 from ..execute.action import Action, T
-from ..execute.explain import key_entries
-from .build_log import LogEntry, summarize
+from .build_log import LogEntry, summarize, summarize_key
 from .context import BuildContext
 from .variant_failure import StepError
 from .variant_source import VariantSource
@@ -54,7 +53,7 @@ class VariantAction(Generic[T]):
         return {f"{self._source.folder}/{name}": sha for name, sha in result.outputs.items()}
 
     def _log_entry(self, result: ActionResult[T]) -> LogEntry:
-        return LogEntry(summarize(key_entries(self.action)), result.inputs)
+        return LogEntry(summarize_key(self.action), result.inputs)
 
     def find(self) -> ActionRun[T] | None:
         """The cached result, if it is a success and its files are in place. Changes nothing."""
@@ -110,7 +109,7 @@ class VariantAction(Generic[T]):
     def reasons(self) -> list[str]:
         """Why `find` has nothing, as far as the build log can tell."""
         context = self._context
-        changes = context.build_log.changes(self._step, summarize(key_entries(self.action))) or {}
+        changes = context.build_log.changes(self._step, summarize_key(self.action)) or {}
         templates = changed_templates(context, self._source) if "source" in changes else []
         causes = [*templates, *changes.values()]
         result = self._runner.look_up(self.action, self.key)

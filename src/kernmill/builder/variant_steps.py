@@ -182,16 +182,7 @@ class RenderStep(VariantStep[Rendered]):
 
 class CompileStep(VariantStep[Compiled]):
     stage = "compile"
-
-    def __init__(
-        self,
-        context: BuildContext,
-        source: VariantSource,
-        previous: RenderStep,
-        on_compiled: Callable[[], None],
-    ) -> None:
-        super().__init__(context, source, previous)
-        self._on_compiled = on_compiled
+    on_compiled: Callable[[], None]
 
     @property
     def products(self) -> Sequence[str]:
@@ -225,14 +216,14 @@ class CompileStep(VariantStep[Compiled]):
     def run(self) -> StepResult:
         result = super().run()
         if self._output:
-            self._on_compiled()
+            self.on_compiled()
         return result
 
     def forget(self) -> None:
         self._context.composites.forget(self.name, self._key())
         super().forget()
         runner = self._context.runner
-        for key in runner.questions:  # a cached answer of the toolchain may be what is wrong
+        for key in runner.queries:  # a cached answer of the toolchain may be what is wrong
             runner.services.store.forget(key)
 
 
@@ -240,10 +231,12 @@ class VerifyStep(VariantStep[Verified]):
     stage = "verify"
     _previous: CompileStep
 
-    def _plan(self, artifact: Artifact) -> VariantAction[VerifyResult] | Verified | StepError:
+    def _plan(self) -> VariantAction[VerifyResult] | Verified | StepError | None:
         """A tuning record's pass counts if no device here can run the binary. Its failure always
         counts, since it may be on a shape that the verification here does not try."""
-        planner, records = self._context.planner, self._context.records
+        if not (compiled := self._previous.output()):
+            return None
+        planner, records, artifact = self._context.planner, self._context.records, compiled.artifact
         plan = planner.plan(artifact, self._source.backend)
         recorded = None
         if records and records.by_path:
@@ -277,12 +270,11 @@ class VerifyStep(VariantStep[Verified]):
         return StepError(error, did_work=run.did_work, log_entry=run.log_entry)
 
     def _action(self) -> VariantAction[VerifyResult] | None:
-        plan = self._plan(compiled.artifact) if (compiled := self._previous.output()) else None
-        return plan if isinstance(plan, VariantAction) else None
+        return plan if isinstance(plan := self._plan(), VariantAction) else None
 
     def _without_running(self) -> VariantAction[VerifyResult] | Verified | StepError | None:
         """The result if the cache or a record has it, and otherwise the action that must run."""
-        plan = self._plan(compiled.artifact) if (compiled := self._previous.output()) else None
+        plan = self._plan()
         run = plan.find() if isinstance(plan, VariantAction) else None
         return self._judge(run) if run else plan
 
@@ -290,9 +282,8 @@ class VerifyStep(VariantStep[Verified]):
         return found if isinstance(found := self._without_running(), Verified) else None
 
     def _make(self) -> Verified | StepError:
-        compiled = self._previous.output()
-        assert compiled is not None
-        plan = self._plan(compiled.artifact)
+        compiled, plan = self._previous.output(), self._plan()
+        assert compiled is not None and plan is not None
         if not isinstance(plan, VariantAction):
             return plan
         # A binary that had to be compiled here has seldom been verified elsewhere.

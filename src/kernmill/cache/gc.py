@@ -20,6 +20,7 @@ class _StoredFile(NamedTuple):
     used: float
     size: int
     path: str
+    is_folder: bool = False
 
 
 def _find(folder: str, pattern: str) -> list[_StoredFile]:
@@ -27,9 +28,8 @@ def _find(folder: str, pattern: str) -> list[_StoredFile]:
     for path in glob.iglob(f"{glob.escape(folder)}/{LAYOUT}/{pattern}"):
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(path)
-            found.append(
-                _StoredFile(status.st_mtime, max(status.st_size, 512 * status.st_blocks), path)
-            )
+            size = max(status.st_size, 512 * status.st_blocks)
+            found.append(_StoredFile(status.st_mtime, size, path))
     return found
 
 
@@ -43,8 +43,7 @@ def collect(folder: str, size: str | None, age: str | None) -> str:
     stored = f"{hexadecimal * 2}/{hexadecimal * 62}"
     entries = [entry for section in SECTIONS for entry in _find(folder, f"{section}/{stored}")]
     private = _find(folder, f"{PRIVATE}/{hexadecimal * 32}")
-    entries += [entry._replace(size=disk_usage(entry.path)) for entry in private]
-    folders = {entry.path for entry in private}
+    entries += [entry._replace(size=disk_usage(entry.path), is_folder=True) for entry in private]
     staged = _find(folder, f"{STAGING}/{hexadecimal * 12}-*")
     expired = [entry for entry in staged if entry.used < time.time() - _ABANDONED_AFTER]
     kept = 0
@@ -54,9 +53,9 @@ def collect(folder: str, size: str | None, age: str | None) -> str:
             expired.append(entry)
         else:
             kept += entry.size
-    files, discarded = [entry for entry in expired if entry.path not in folders], []
+    files, discarded = [entry for entry in expired if not entry.is_folder], []
     for entry in expired:
-        if entry.path not in folders:
+        if not entry.is_folder:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(entry.path)
         elif discard(entry.path):

@@ -18,15 +18,18 @@ _Decoder = Callable[[Any], Any]
 
 
 @functools.cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind))
+def field_names(kind: type) -> tuple[str, ...]:
+    """Those of a dataclass or a named tuple. Any other type has none."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return getattr(kind, "_fields", ())
 
 
 def _encode(value: object) -> object:
     """Converts one value of a type that the json module does not know."""
     kind: type = type(value)
     if dataclasses.is_dataclass(kind):
-        return {name: getattr(value, name) for name in _field_names(kind)}
+        return {name: getattr(value, name) for name in field_names(kind)}
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, frozenset):
@@ -36,9 +39,14 @@ def _encode(value: object) -> object:
     raise TypeError(f"a {kind.__name__} cannot be converted to JSON")
 
 
+@functools.cache
+def _encoder(sort_keys: bool) -> json.JSONEncoder:
+    return json.JSONEncoder(default=_encode, sort_keys=sort_keys, separators=(",", ":"))
+
+
 def dumps(value: object, sort_keys: bool = False) -> bytes:
     """With `sort_keys`, equal values give equal bytes, as a digest needs."""
-    return json.dumps(value, default=_encode, sort_keys=sort_keys, separators=(",", ":")).encode()
+    return _encoder(sort_keys).encode(value).encode()
 
 
 def to_json(value: object) -> Any:
@@ -53,7 +61,7 @@ def _unchanged(data: Any) -> Any:
 def _union_decoder(members: Sequence[Any]) -> _Decoder:
     """Dataclasses are told apart by their field names. One other member may need decoding."""
     dataclass_members: list[Any] = [m for m in members if dataclasses.is_dataclass(m)]
-    classes = {frozenset(_field_names(m)): m for m in dataclass_members}
+    classes = {frozenset(field_names(m)): m for m in dataclass_members}
     others = [_decoder(m) for m in members if m is not NoneType and m not in classes.values()]
     if len(set(others)) > 1:
         raise TypeError(f"JSON cannot tell these types apart: {members}")

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeVar
 from ..util.files import ABSENT as ABSENT
 from ..util.files import PRESENT as PRESENT
 from ..util.files import Signature, canonical, digest, digest_json, entries, signature, signature_of
-from .generated_inputs import GeneratedInputs
 from .module_locator import ModuleLocator
 from .observations import LISTING, observation
+from .stamps import GeneratedInputs
 from .store import LocalStore
 
 T = TypeVar("T")
@@ -35,6 +35,13 @@ class FileState(NamedTuple):
 def _timestamp_resolution(ctime: int) -> int:
     """The nanoseconds for which a file system may give further writes this same timestamp."""
     return 2 * _SECOND if ctime % _SECOND == 0 else _SECOND // 50
+
+
+def _wait_for_a_new_timestamp(current: Signature) -> None:
+    """Afterwards, any write changes the signature."""
+    resolution = _timestamp_resolution(current[0])
+    if time.time_ns() - current[0] < resolution:
+        time.sleep(resolution / _SECOND)
 
 
 def _hash_file(file: BufferedReader) -> str:
@@ -70,9 +77,7 @@ class Snapshot:
         for _ in range(3):
             with open(self._full(path), "rb") as file:
                 before: Signature = signature_of(os.fstat(file.fileno()))
-                resolution = _timestamp_resolution(before[0])
-                if time.time_ns() - before[0] < resolution:
-                    time.sleep(resolution / _SECOND)
+                _wait_for_a_new_timestamp(before)
                 value = use(file, before)
             if signature(self._full(path)) == before:
                 return value, before
@@ -115,8 +120,7 @@ class Snapshot:
         full = self._full(folder)
         if (before := signature(full)) is None:
             return [], FileState(ABSENT, None, time.time_ns())
-        if time.time_ns() - before[0] < (resolution := _timestamp_resolution(before[0])):
-            time.sleep(resolution / _SECOND)
+        _wait_for_a_new_timestamp(before)
         names = entries(full)
         listed_signature = before if signature(full) == before else None
         return names, FileState(digest_json(names), listed_signature, time.time_ns())

@@ -6,13 +6,10 @@ build compares file contents instead.
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..errors import BuildError
 from ..util.files import Signature, read_or_none, seal, signature_of, unseal
-
-if TYPE_CHECKING:
-    from .generated_inputs import GeneratedInputs
 
 _FORMAT = 2
 _STAMPS_PER_PROCESS = 16
@@ -25,6 +22,20 @@ def variables(patterns: Iterable[str]) -> dict[str, str]:
     if prefixes:
         names.update(name for name in os.environ if name.startswith(prefixes))
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+class GeneratedInputs(Protocol):
+    """The inputs that a user's own doit tasks generate."""
+
+    def update(self, names: Iterable[str]) -> int:
+        """Runs the tasks that write any of these paths or observations, each at most once.
+
+        Returns the time in nanoseconds at which the last one ended, or 0 if none had to run.
+        Raises BuildError if one has failed.
+        """
+
+    def named_in(self, message: str) -> list[str]:
+        """Returns the tasks' targets that an error message names, such as a missing header."""
 
 
 class Watched:
@@ -135,11 +146,8 @@ class Stamps:
                 return None
         if (shared := tuple(outside)) not in self._checked_groups:
             self._checked_groups[shared] = self._is_unchanged(outside)
-        return (
-            (context, result)
-            if self._checked_groups[shared] and self._is_unchanged(inside)
-            else None
-        )
+        is_valid = self._checked_groups[shared] and self._is_unchanged(inside)
+        return (context, result) if is_valid else None
 
     def _is_unchanged(self, group: Sequence[Any]) -> bool:
         signed, expected, missing, existing = group

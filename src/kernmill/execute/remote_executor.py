@@ -1,10 +1,9 @@
-"""The interface through which a build runs actions on other machines."""
+"""What a build knows of the other machines that run its actions, and they of this one."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from ..cache.snapshot import States
-from .action import Action, K, L, Product, T
 
 
 class RemoteDevice(NamedTuple):
@@ -24,13 +23,3 @@ class ClientEnvironment(NamedTuple):
     code: Mapping[str, str]  # a digest for each of kernmill's packages and its backends'
     variables: Mapping[tuple[str, ...], Mapping[str, str]]  # those set, by the patterns watched
     toolchain: States  # the inputs of the queries about the action's tools
-
-
-class RemoteExecutor(Protocol):
-    def devices(self) -> Sequence[RemoteDevice]: ...
-
-    def perform(
-        self, action: Action[K, L, T], seconds: float, client: ClientEnvironment
-    ) -> Product[T]: ...
-
-    def close(self) -> None: ...

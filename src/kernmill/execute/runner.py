@@ -16,17 +16,19 @@ from ..cache.dependency_tracker import DependencyTracker
 from ..cache.remote_address import remote_address
 from ..cache.result import ActionResult
 from ..cache.serialization import dumps
-from ..cache.snapshot import Snapshot, States
+from ..cache.snapshot import Snapshot
 from ..cache.store import LocalStore
 from ..errors import BuildError
 from ..model.project import Settings
 from ..util.files import digest, digest_json
+from ..util.machine import cores
 from .action import HERE, Action, AnyAction, K, L, Product, Result, T, function_name
 from .pool import Pool
-from .remote_executor import ClientEnvironment, RemoteExecutor
+from .remote_executor import ClientEnvironment
 
 if TYPE_CHECKING:
     from ..cache.remote import RemoteCache
+    from .cluster.session import ClusterSession
 
 # An action whose inputs change under it runs again, but a file may never stop changing.
 _ATTEMPTS = 3
@@ -83,7 +85,7 @@ class Services:
         self.snapshot = Snapshot(root, self.store)
         self.pool = Pool(root, scratch)
         self.remote = _open_remote(self.store, warn)
-        self.cluster: RemoteExecutor | None = None
+        self.cluster: ClusterSession | None = None
         self.local_slots: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.seconds = settings.compile_timeout
         self.tools = dict(settings.tools)
@@ -105,9 +107,12 @@ class Services:
                 self._in_flight.remove(key)
                 self._finished.notify_all()
 
-    def use_cluster(self, cluster: RemoteExecutor, local_limit: int) -> None:
-        """The build then has more threads than cores, so `local_limit` bounds local actions."""
-        self.cluster, self.local_slots = cluster, threading.Semaphore(local_limit)
+    def use_cluster(self, address: str) -> None:
+        """The build then has more threads than cores, so local actions need a limit."""
+        from .cluster.session import ClusterSession
+
+        self.cluster = ClusterSession(address, self)
+        self.local_slots = threading.Semaphore(cores() + 1)
 
     def close(self) -> None:
         self.pool.close()
@@ -131,8 +136,7 @@ class Runner:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.tracker = DependencyTracker(services.snapshot)
-        self.questions: set[str] = set()  # the keys that `ask` has used
-        self._query_inputs: dict[str, States] = {}  # their results' inputs, by digest
+        self.queries: dict[str, str] = {}  # the inputs of each result of `ask`, by its key
         self._code_digests: dict[str, str] = {}
         self.include_code(kernmill_runtime)
         self.include_code(sys.modules["kernmill"])
@@ -181,7 +185,8 @@ class Runner:
             self.services.remote.publish(key, result, seconds)
 
     def _client_environment(self, action: AnyAction) -> ClientEnvironment:
-        answers = (each for each in list(self._query_inputs.values()) if each.keys() & action.tools)
+        inputs = map(self.services.snapshot.load_states, list(self.queries.values()))
+        answers = (each for each in inputs if each and each.keys() & action.tools)
         toolchain = {path: state for each in answers for path, state in each.items()}
         return ClientEnvironment(
             dict(self._code_digests), dict(self.tracker.watched.variables), toolchain
@@ -244,12 +249,8 @@ class Runner:
     def ask(self, action: Action[K, L, T]) -> ActionResult[T]:
         """Runs a cached query on this machine, such as what a compiler is. It makes no files."""
         key = self.key(action)
-        self.questions.add(key)
         with self.services.exclusive(key):
             here = action._replace(devices=[HERE])
             result = self.look_up(here, key) or self.perform(here, key).result
-        if self.services.cluster and result.inputs:
-            self._query_inputs[result.inputs] = (
-                self.services.snapshot.load_states(result.inputs) or {}
-            )
+        self.queries[key] = result.inputs
         return result

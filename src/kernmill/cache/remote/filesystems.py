@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import os
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from ...util.files import write_atomically
@@ -11,13 +11,6 @@ from ..remote_address import WEB, RemoteAddress
 from .transfers import MAX_THREADS
 
 _SECONDS = 5  # for a connection, or for the next bytes
-
-
-class RemoteFilesystem(Protocol):
-    def read(self, path: str) -> bytes | None:
-        """Returns None if there is no such file."""
-
-    def write(self, path: str, content: bytes) -> None: ...
 
 
 class _LocalFolder:
@@ -74,6 +67,9 @@ class _Fsspec:
         if self._has_folders:
             self._system.makedirs(os.path.dirname(f"{self._root}/{path}"), exist_ok=True)
         self._system.pipe_file(f"{self._root}/{path}", content)
+
+
+RemoteFilesystem = _LocalFolder | _Fsspec  # `read` returns None if there is no such file
 
 
 def open_filesystem(address: RemoteAddress) -> RemoteFilesystem:

@@ -3,12 +3,13 @@
 import concurrent.futures
 import contextlib
 import logging
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from ...errors import MissingToolError, ProjectError
+from ...errors import ProjectError
 from ...util.machine import SCHEDULER
 from . import agent
 
@@ -20,30 +21,37 @@ _POLL_SECONDS = 1
 
 
 class DaskConnection:
+    """Connects when it is first asked for the workers."""
+
     def __init__(self, address: str) -> None:
+        self.address = address
+        self._client: Any = None
+        self._error: ProjectError | None = None
+        self._connecting = threading.Lock()
+
+    def _connect(self) -> None:
         try:
             import distributed
         except ImportError:
-            remedy = "pip install 'kernmill[cluster]'"
-            raise MissingToolError(f"{SCHEDULER} needs Dask", remedy) from None
-        self.address = address
-        self._error: ProjectError | None = None
+            remedy = "install it with: pip install 'kernmill[cluster]'"
+            raise ProjectError(f"{SCHEDULER} needs Dask\n{remedy}") from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # hides its tracebacks
         with self._reporting_errors("cannot reach"), warnings.catch_warnings():
             # Dask warns of any version mismatch, but kernmill compares those that matter.
             warnings.simplefilter("ignore")
-            self._client = client = distributed.Client.__new__(distributed.Client)
+            client = distributed.Client.__new__(distributed.Client)
             try:
-                client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                client.__init__(self.address, timeout=_CONNECT_SECONDS, set_as_default=False)
             except Exception:
                 client.status = "closed"  # or its finalizer waits for a connection, and complains
                 raise
+        self._client = client
 
     @contextlib.contextmanager
     def _reporting_errors(self, verb: str = "lost") -> Iterator[None]:
         """Raises the first error again from then on, so that a timeout is waited for once."""
         if self._error:
-            raise ProjectError(str(self._error))
+            raise ProjectError(str(self._error), self._error.log)
         try:
             yield
         except Exception as error:
@@ -55,6 +63,9 @@ class DaskConnection:
 
     def workers(self) -> Mapping[str, int]:
         """Returns each worker's number of threads, by its address."""
+        with self._connecting:
+            if self._client is None:
+                self._connect()
         with self._reporting_errors():
             return dict(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
 
@@ -108,6 +119,7 @@ class DaskConnection:
             if workers and not self._error:
                 options = {"on_error": "ignore", "callback_timeout": _RELEASE_SECONDS}
                 self._client.run(agent.release, build, workers=list(workers), **options)
-        self._error = ProjectError("the build was interrupted")
-        with contextlib.suppress(Exception):
-            self._client.close(_RELEASE_SECONDS)
+        with self._connecting, contextlib.suppress(Exception):
+            self._error = ProjectError("the build was interrupted")
+            if self._client:
+                self._client.close(_RELEASE_SECONDS)

@@ -6,9 +6,10 @@ how the build learns which files to send.
 """
 
 import collections
+import itertools
 import threading
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from kernmill_runtime.debug import debug_level, log
 
@@ -52,7 +53,8 @@ class ClusterSession:
         self._services, self._root, self._build = services, services.root, uuid.uuid4().hex
         self._file_sync, self._paths = FileSync(self._root), PortablePaths(self._root)
         self._connection = DaskConnection(address)
-        self.registry = WorkerRegistry(self._connection, self._build, services.warn)
+        self._registry = WorkerRegistry(self._connection, self._build, services.warn)
+        self.devices = self._registry.devices
         self._local_reruns = threading.Semaphore(cores())
         self._variables_read: set[str] = set()  # by project code; sent as they differ on workers
 
@@ -91,7 +93,7 @@ class ClusterSession:
             worker.address,
             worker.resources_for(action),
             sent,
-            lambda: self.registry.is_alive(worker),
+            lambda: self._registry.is_alive(worker),
         )
         if received is None:
             return None
@@ -156,16 +158,6 @@ class ClusterSession:
         groups = [*read, *subjects[FILE]], [*probed, *subjects[STATUS]], subjects[LISTING]
         self._file_sync.supply(*map(self._project_paths, groups))
 
-    def _supply_missed(
-        self,
-        reply: AgentReply,
-        differences: Collection[str],
-        changed: Mapping[str, list[str]],
-    ) -> None:
-        opened = {*reply.read, *reply.tools}
-        observed = (name for names in changed.values() for name in names)
-        self._supply(opened.intersection(differences), differences, observed)
-
     def _rerun_locally(
         self, action: Action[K, L, T], seconds: float, known: int
     ) -> Product[T] | None:
@@ -199,19 +191,20 @@ class ClusterSession:
         while deaths < _MAX_DEATHS:
             sent = set(self._variables_read)
             request = self._request(action, seconds, client)
-            with self.registry.reserve(action, requirements, refused) as worker:
+            with self._registry.reserve(action, requirements, refused) as worker:
                 known = len(self._file_sync)
                 answer = self._send(worker, action, request)
             if answer is None:
                 deaths += 1
-                self.registry.invalidate()
+                self._registry.invalidate()
                 continue
             reply, files = answer
             differences = self._differences(reply)
             failure = reply.error or failure_of(reply.outcome)
             changed = self._changed_observations(reply)
             unsent = {parse_observation(name)[1] for name in changed[VARIABLE]} - sent
-            self._supply_missed(reply, differences, changed)
+            opened = differences.keys() & {*reply.read, *reply.tools}
+            self._supply(opened, differences, itertools.chain(*changed.values()))
             sends.update(self._project_paths(differences))
             if unstable := [path for path, times in sends.items() if times > _MAX_SENDS]:
                 cause = f"{unstable[0]} keeps changing, as a file does that the action writes"
@@ -247,4 +240,4 @@ class ClusterSession:
         raise ProjectError(f"{_MAX_DEATHS} workers died during {action.activity}, {cause}")
 
     def close(self) -> None:
-        self._connection.close([worker.address for worker in self.registry.present()], self._build)
+        self._connection.close([each.address for each in self._registry.present()], self._build)

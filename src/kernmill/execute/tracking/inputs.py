@@ -34,10 +34,11 @@ def _may_use_modification_times(code: Dependencies) -> bool:
     return any(re.search(rb"(?i)\b(st_|get)[mc]time", text) for text in texts)
 
 
-class _Collector:
+class InputCollector:
     def __init__(
         self, tracker: PythonTracker, code: Dependencies, relative: Callable[[str], str]
     ) -> None:
+        """`relative` gives a path as keys hold it. Use the collector only while `unobserved`."""
         self._tracker, self._code, self._relative = tracker, code, relative
         self._snapshot = Snapshot(tracker.classifier.root, None, tracker.locator)
         self._tracks_times = _may_use_modification_times(code)
@@ -120,11 +121,3 @@ class _Collector:
         for path in self._code.cache_files():
             self._observe(observation(FILE, self._relative(path)))
         return ActionInputs(self._read, self._probed, self._observed)
-
-
-def inputs_of(
-    tracker: PythonTracker, code: Dependencies, relative: Callable[[str], str]
-) -> ActionInputs:
-    """`relative` gives a path as keys hold it."""
-    with tracker.unobserved():
-        return _Collector(tracker, code, relative).collect()

@@ -27,7 +27,7 @@ from ...util.text import decode_file, readable
 from ..action import SOURCE, ActionInputs
 from .dependencies import LIST, PROBE, READ, STAT, Dependencies
 from .hooks import PythonHooks
-from .inputs import inputs_of
+from .inputs import InputCollector
 from .installed import is_installed
 from .syscalls import SyscallTracer
 from .tracker import PythonTracker
@@ -167,7 +167,8 @@ class ProjectCode:
     def inputs(self) -> ActionInputs:
         if self._built_in:
             return ActionInputs((), (), {})
-        return inputs_of(_tracker(), self._dependencies, self._relative)
+        with _tracker().unobserved():
+            return InputCollector(_tracker(), self._dependencies, self._relative).collect()
 
     def is_current(self) -> bool:
         return self._dependencies.is_current()
