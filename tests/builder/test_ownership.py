@@ -82,7 +82,13 @@ def test_a_users_file_in_the_place_of_an_output_is_an_error(original, tmp_path, 
     mine = add_users_files(project, [name])
     stepped(project, 1)
     for _ in range(2):
-        assert "kernmill did not write" in project.fail()
+        output = project.fail()
+        assert "kernmill did not write" in output
+        if name == "report.json/x":
+            assert "generated/bundle is as it was" in output and "details are in" not in output
+        elif name == "bundle":
+            assert "details are in generated/report.json" in output
+        assert name.startswith("bundle") or not (project / "generated/bundle").exists()
     project.run("clean")
     assert tree(project / "generated") == mine
 

@@ -60,6 +60,22 @@ def test_a_build_and_then_nothing(project):
     assert times() == before
 
 
+def test_a_partial_build_counts_the_variants_that_it_leaves(project):
+    for stage in ("expand", "render"):
+        assert "3 variants: 0 built, 0 reused, 0 failed, 3 not compiled yet" in project.run(stage)
+    project.run(f"compile:{FIRST}")
+    assert "3 variants: 0 built, 1 reused, 0 failed, 2 not compiled yet" in project.run("expand")
+
+
+@pytest.mark.parametrize("task", ["build", "bundle"])
+def test_build_is_another_name_for_bundle(project, task):
+    assert "generated/bundle was written" in project.run("--single", task)
+    assert (project / "generated/bundle/manifest.json").exists()
+    project.run("clean", task)
+    assert not (project / "generated/bundle").exists()
+    assert (project / f"generated/{FIRST}/kernel.so").exists()
+
+
 def test_selectors(project):
     assert project.work("render") == (0, 0)
     assert project.work(f"compile:{FIRST}") == (1, 0)

@@ -114,6 +114,7 @@ class Build:
         self._warn = warn
         self._outputs = Outputs(root)
         self._results: dict[str, KernelResult] = {}
+        self._has_report = False
         self._cleanups = contextlib.ExitStack()
         python = [sys.version, sys.prefix, search_path(root), __file__]
         # A new remote cache invalidates the stamps, so that it gets this machine's results.
@@ -294,10 +295,12 @@ class Build:
             for name, state in self.kernels.items()
         ]
         write_reports(self.root, self.stamps, rows, suites, commands, errors, self.stale_records())
+        self._has_report = True
 
     def summary(self, kernels: Iterable[str]) -> BuildSummary:
         results = {name: self._results[name] for name in kernels if name in self._results}
-        return BuildSummary(results, [*self.orphans.renamed, *self.orphans.unused])
+        orphans = [*self.orphans.renamed, *self.orphans.unused]
+        return BuildSummary(results, orphans, self._has_report)
 
     def close(self) -> None:
         self._cleanups.close()

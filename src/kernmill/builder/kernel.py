@@ -83,7 +83,8 @@ class KernelBuild:
         self.config_digests: dict[str, str] = {}
         self.availability = Availability([], [], {})
         self.variants: list[VariantBuild] = []
-        self._has_unopened_variants = self._has_prefetched = False
+        self._unopened = 0  # the variants that are to be built, but not by this command
+        self._has_prefetched = False
         self._backends: dict[str, Backend[Any]] = {}
         try:
             self._read(purpose)
@@ -143,7 +144,7 @@ class KernelBuild:
             wanted = self._shipping.to_build()
         if purpose == "list":
             present = set(self.context.outputs.entries(kernel_folder(self.name)))
-            self._has_unopened_variants = any(variant.id not in present for variant in wanted)
+            self._unopened = sum(variant.id not in present for variant in wanted)
             wanted = [variant for variant in wanted if variant.id in present]
         self.variants = [self.open_variant(variant) for variant in wanted]
 
@@ -227,7 +228,7 @@ class KernelBuild:
         outcomes = [outcome for each in results if (outcome := each.outcome())]
         passed = [outcome for outcome in outcomes if outcome.status == "ok"]
         is_complete = all(each.is_complete for each in results)
-        is_complete = is_complete and not self._has_unopened_variants and not self._replacements()
+        is_complete = is_complete and not self._unopened and not self._replacements()
         shipment = self._shipping.shipment(outcomes) if is_complete else Shipment(None)
         summary = KernelSummary(
             statuses=collections.Counter(outcome.status for outcome in outcomes),
@@ -261,6 +262,7 @@ class KernelBuild:
             is_complete,
             compiled_now=sum(run.did_work for run in compiles),
             verified_now=sum(run.did_work for run in verifications if run),
+            not_compiled=self._unopened + len(results) - len(outcomes),
             targets_lacking_tools={
                 r.source.variant.target for r in results if r.failure and r.failure.lacks_tool
             },
@@ -280,7 +282,7 @@ class KernelBuild:
         }
         unbuilt = {each.source.variant.implementation.name for each in results if not each.compiled}
         for name, renderer in self._renderers.items():
-            is_built = name not in unbuilt and not self._has_unopened_variants
+            is_built = name not in unbuilt and not self._unopened
             log[f"sources:{name}"] = LogEntry(summarize(renderer.digests)) if is_built else None
         for each in self.variants:
             log |= each.log_entries()

@@ -46,6 +46,7 @@ class KernelResult(NamedTuple):
     is_complete: bool  # every variant has been verified, or has failed
     compiled_now: int = 0  # these count the variants that no cache had
     verified_now: int = 0
+    not_compiled: int = 0  # the variants that this command has left for a later one
     targets_lacking_tools: "Collection[Target]" = ()
 
 

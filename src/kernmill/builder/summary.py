@@ -34,8 +34,11 @@ def describe_remarks(remarks: Mapping[str, str]) -> list[str]:
 
 
 class BuildSummary:
-    def __init__(self, results: Mapping[str, KernelResult], orphans: Sequence[str]) -> None:
+    def __init__(
+        self, results: Mapping[str, KernelResult], orphans: Sequence[str], has_report: bool
+    ) -> None:
         """`results` are by kernel. `orphans` has a sentence for each folder of unused records."""
+        self.has_report = has_report  # whether report.json describes this build
         self._results = results
         self._summaries = [result.summary for result in results.values()]
         self._orphans = orphans
@@ -61,9 +64,12 @@ class BuildSummary:
         statuses = _total(summary.statuses for summary in self._summaries)
         built = sum(result.compiled_now for result in self._results.values())
         rejected = f"{statuses['rejected']:,} rejected, " if statuses["rejected"] else ""
+        waiting = sum(result.not_compiled for result in self._results.values())
+        rest = f", {waiting:,} not compiled yet" if waiting else ""
         yield (
-            f"{count(statuses.total(), 'variant')}: {built:,} built, {statuses['ok'] - built:,} "
-            f"reused, {rejected}{statuses['failed']:,} failed ({seconds:.1f} s)"
+            f"{count(statuses.total() + waiting, 'variant')}: {built:,} built, "
+            f"{statuses['ok'] - built:,} reused, {rejected}{statuses['failed']:,} failed{rest} "
+            f"({seconds:.1f} s)"
         )
         if evidence := _total(summary.evidence for summary in self._summaries):
             kinds = [k for k in ("device", "emulated", "interpreted", "compiled") if evidence[k]]

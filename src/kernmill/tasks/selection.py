@@ -210,6 +210,8 @@ class TaskSelection:
 
     def _resolve(self, word: str, tasks: Collection[str], files: Collection[str]) -> list[str]:
         """Returns the names or patterns that doit should take for `word`, or raises."""
+        if word == names.BUILD and word not in self.replaced:
+            return [BUNDLE_STEP]  # `clean` and `--single` do not follow a task's dependencies
         if word in tasks or word in files:
             return [word]
         stage, _, rest = word.partition(":")

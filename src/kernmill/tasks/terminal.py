@@ -161,7 +161,8 @@ class Terminal(ConsoleReporter):  # type: ignore[misc]
         if self._bundle_line:
             lines.append(self._bundle_line)
         elif self.errors:
-            lines.append(f"the build failed, and {BUNDLE} is as it was; details are in {REPORT}")
+            details = f"; details are in {REPORT}" if summary.has_report else ""
+            lines.append(f"the build failed, and {BUNDLE} is as it was{details}")
         if targets := summary.buildable_targets():
             lines.append(f"to build the rest: kernmill targets={','.join(targets)}")
         self.write(printable("\n".join(lines)) + "\n")
