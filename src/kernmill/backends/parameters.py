@@ -1,8 +1,9 @@
 """The arguments that a kernel's function is called with, and their types."""
 
 import ast
+import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
@@ -101,7 +102,8 @@ def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> s
     return name + bracket + re.sub(r"(?<![\w:])\w+", lambda n: values.get(n[0], n[0]), rest)
 
 
-def c_parameters(variant: Variant) -> list[Parameter]:
+@functools.lru_cache(maxsize=64)  # a variant's source and its cache key each ask several times
+def c_parameters(variant: Variant) -> Sequence[Parameter]:
     """The parameters of a function in C, C++, CUDA or assembly."""
     given = call_parameters(variant, "int64", "float64")
     return named_parameters(variant, "int64") if given is None else given

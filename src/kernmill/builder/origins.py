@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
-from ..cache.snapshot import ABSENT, PRESENT, Snapshot
+from ..cache.snapshot import Snapshot
 from ..execute.tracking.installed import is_installed
 from ..model.project import GENERATED
 from .variant import VariantResult
@@ -22,12 +22,8 @@ def _is_project_file(path: str, root: str) -> bool:
 def _included(snapshot: Snapshot, variants: Sequence[VariantResult]) -> set[str]:
     """The project's files that the compiler opened."""
     inputs = {each.compiled.run.result.inputs for each in variants if each.compiled}
-    return {
-        os.path.normpath(path)
-        for name in filter(None, inputs)
-        for path, state in (snapshot.load_states(name) or {}).items()
-        if state not in (ABSENT, PRESENT) and _is_project_file(path, snapshot.root)
-    }
+    read = (path for name in inputs for path in snapshot.inputs_read(name))
+    return {os.path.normpath(path) for path in read if _is_project_file(path, snapshot.root)}
 
 
 def _origin(snapshot: Snapshot, variants: Sequence[VariantResult]) -> dict[str, Any]:

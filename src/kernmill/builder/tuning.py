@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..cache.snapshot import ABSENT, PRESENT
 from ..errors import BuildError
 from ..execute.action import Action, Product, T
 from ..execute.gpus import LIST_GPUS, GpuListing
@@ -76,8 +75,7 @@ class ProjectProvider(VariantProvider):
         verdict, run = verified.verdict, verified.run
         if verdict.evidence != "device" or run is None:
             return Unusable(verdict.rejected or verdict.note or "it did not run", False)
-        states = self._context.runner.services.snapshot.load_states(run.result.inputs) or {}
-        return [path for path, state in states.items() if state not in (PRESENT, ABSENT)]
+        return self._context.runner.services.snapshot.inputs_read(run.result.inputs)
 
     def verify(
         self, names: Sequence[str], device: TuningDevice

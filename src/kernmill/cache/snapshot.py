@@ -191,3 +191,8 @@ class Snapshot:
         if self._store and name not in self._state_sets and (content := self._store.get(name)):
             self._state_sets[name] = json.loads(content)
         return self._state_sets.get(name)
+
+    def inputs_read(self, name: str) -> list[str]:
+        """Those of a result's inputs whose contents count, and not only their existence."""
+        states = self.load_states(name) or {}
+        return [path for path, state in states.items() if state not in (ABSENT, PRESENT)]

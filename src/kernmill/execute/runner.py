@@ -23,8 +23,8 @@ from ..model.project import Settings
 from ..util.files import digest, digest_json
 from ..util.machine import cores
 from .action import HERE, Action, AnyAction, K, L, Product, Result, T, function_name
+from .cluster.messages import ClientEnvironment
 from .pool import Pool
-from .remote_executor import ClientEnvironment
 
 if TYPE_CHECKING:
     from ..cache.remote import RemoteCache

@@ -10,8 +10,8 @@ from kernmill_runtime.cpu import cpu
 
 from ..backends.interface import Backend
 from ..execute.action import HERE, function_name
+from ..execute.cluster.messages import RemoteDevice
 from ..execute.gpus import LIST_GPUS, GpuInfo
-from ..execute.remote_executor import RemoteDevice
 from ..execute.runner import Runner
 from ..model.artifact import Artifact
 from ..model.project import Settings

@@ -25,9 +25,8 @@ from ...util.machine import cpu_identity
 from .. import gpus
 from ..pool import Pool
 from ..protocol import RaisedError
-from ..remote_executor import RemoteDevice
 from .file_sync import SyncedFile, write_file
-from .messages import AgentReply, AgentRequest, Variables, packed, unpacked
+from .messages import AgentReply, AgentRequest, RemoteDevice, Variables, packed, unpacked
 from .paths import PortablePaths, map_path_list, map_paths
 from .requirements import Requirements, unmet_requirement
 

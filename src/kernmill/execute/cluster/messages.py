@@ -6,12 +6,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...cache.result import Failure
+from ...cache.snapshot import States
 from ..protocol import ActionRequest, RaisedError, receive, send
 
 T = TypeVar("T")
 
 # Patterns of variable names, each with the matching variables that are set on the client.
 Variables = Sequence[tuple[Sequence[str], Mapping[str, str]]]
+
+
+class RemoteDevice(NamedTuple):
+    """A model of CPU or GPU that at least one of the workers has."""
+
+    identity: str
+    model: str
+    architecture: str
+    provides: frozenset[str]
+    driver: int | None = None  # only a GPU has one
+    is_declared: bool = False  # as a Dask resource; only such a CPU is used for timing
+
+
+class ClientEnvironment(NamedTuple):
+    """What a local action would get from this machine, and so what a worker has to match."""
+
+    code: Mapping[str, str]  # a digest for each of kernmill's packages and its backends'
+    variables: Mapping[tuple[str, ...], Mapping[str, str]]  # those set, by the patterns watched
+    toolchain: States  # the inputs of the queries about the action's tools
 
 
 class AgentRequest(NamedTuple):

@@ -13,8 +13,8 @@ from ...cache.snapshot import ABSENT, PRESENT
 from ...util.files import digest, digest_json, read_or_none
 from ...util.machine import cpu_identity
 from ..action import AnyAction
-from ..remote_executor import ClientEnvironment
 from ..runner import package_sources
+from .messages import ClientEnvironment
 from .paths import PortablePaths, is_installed_path, shown
 
 _SCRIPT_BYTES = 1 << 16

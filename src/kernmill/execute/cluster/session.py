@@ -34,11 +34,10 @@ from ...util.files import ABSENT, entries
 from ...util.machine import cores
 from ..action import Action, AnyAction, K, L, Product, T
 from ..protocol import ActionRequest
-from ..remote_executor import ClientEnvironment
 from ..runner import Services
 from .connection import DaskConnection
 from .file_sync import FileSync, read_file
-from .messages import AgentReply, AgentRequest, packed, unpacked
+from .messages import AgentReply, AgentRequest, ClientEnvironment, packed, unpacked
 from .paths import PortablePaths, is_installed_path, map_path_list, map_paths
 from .requirements import describe_difference, requirements_of
 from .worker_registry import ClusterWorker, WorkerRegistry

@@ -12,9 +12,9 @@ from ...cache.serialization import from_json, to_json
 from ...errors import ProjectError
 from ...util.files import digest_json
 from ..action import AnyAction
-from ..remote_executor import RemoteDevice
 from . import agent
 from .connection import DaskConnection
+from .messages import RemoteDevice
 from .requirements import Requirements
 
 _FRESH_SECONDS = 1
