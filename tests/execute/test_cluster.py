@@ -1,5 +1,6 @@
 """Builds on a real Dask scheduler and its workers."""
 
+import concurrent.futures
 import importlib.util
 import itertools
 import json
@@ -7,10 +8,12 @@ import os
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
 import servers
+from kernmill.execute.cluster import connection
 from needs import needs_gpu, needs_triton
 from support import CHECKOUT, NO_GPU, tree, wait_for
 from temp_project import DOUBLE_C, DOUBLE_TRITON, Project
@@ -78,6 +81,24 @@ def test_files_anywhere_reach_the_worker_and_the_bundle_is_a_local_one(client):
     assert client.work()[0] == 0
     (client / "../above/deep/inner.h").unlink()
     assert "deep/inner.h" in client.fail()
+
+
+@pytest.mark.slow
+def test_a_reply_arrives_however_long_its_transfer_takes(cluster, monkeypatch):
+    monkeypatch.setattr(connection, "_POLL_SECONDS", 0.001)
+    monkeypatch.setattr(connection.agent, "perform", bytes)  # replies with the request
+    dask, deadline = connection.DaskConnection(cluster.address), time.monotonic() + 30
+    (worker,) = dask.workers()
+    requests = [os.urandom(4 << 20) for _ in range(4)]
+
+    def is_echoed(request):
+        return dask.perform(worker, {}, request, lambda: time.monotonic() < deadline) == request
+
+    try:
+        with concurrent.futures.ThreadPoolExecutor() as threads:
+            assert all(threads.map(is_echoed, requests))
+    finally:
+        dask.close((), "")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The connection to a Dask scheduler. No other module of the client calls Dask."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import logging
@@ -93,21 +94,29 @@ class DaskConnection:
         """Returns None if the worker has gone."""
         import distributed
 
+        async def download() -> bytes:
+            return bytes(await future)
+
         with self._reporting_errors():
             options = {"workers": [worker], "resources": resources or None}
             future = self._client.submit(
                 agent.perform, request, key=f"kernmill-{uuid.uuid4().hex}", **options
             )
+            # A timeout of Dask's own would cancel the download, which other replies may share.
+            reply = asyncio.run_coroutine_threadsafe(download(), self._client.loop.asyncio_loop)
         try:
-            while True:
-                try:
-                    return bytes(future.result(_POLL_SECONDS))
-                except TimeoutError:
-                    if not is_alive():
-                        return None
+            while not concurrent.futures.wait([reply], _POLL_SECONDS).done:
+                if not is_alive():
+                    return None
+            return reply.result()
         except ProjectError:
             raise
-        except (distributed.KilledWorker, distributed.CancelledError, OSError):
+        except (
+            distributed.KilledWorker,
+            distributed.CancelledError,
+            asyncio.CancelledError,
+            OSError,
+        ):
             return None
         except Exception as error:
             return error
