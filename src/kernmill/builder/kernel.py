@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import fnmatch
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from ..backends.interface import Backend, find_backend
 from ..backends.render import Renderer
 from ..cache.outputs import Outputs
 from ..config.backend_keys import ConfigContext
-from ..errors import BuildError
+from ..errors import BuildError, suggestion
 from ..execute.runner import Runner
 from ..model.project import Settings, kernel_folder
 from ..model.spec import KernelSpec
@@ -158,6 +159,23 @@ class KernelBuild:
         backend = self._backends[variant.implementation.backend.name]
         renderer = self._renderers[variant.implementation.name]
         return VariantBuild(self.context, variant, backend, renderer)
+
+    def look_up(self, selector: str) -> list[VariantBuild]:
+        """Takes KERNEL, or KERNEL/ and a variant's name or id, the start of one, or a pattern.
+
+        Returns at least one variant, or raises BuildError.
+        """
+        if self.error:
+            raise self.error
+        by_name = {f"{self.name}/{variant.name}": variant for variant in self.expanded}
+        known = by_name | {f"{self.name}/{variant.id}": variant for variant in self.expanded}
+        matches = fnmatch.filter(known, selector) or fnmatch.filter(known, f"{selector}*")
+        if not matches:
+            raise BuildError(f"there is no variant {selector}{suggestion(selector, by_name)}")
+        self.prepare()
+        opened = {each.variant: each for each in self.variants}
+        found = dict.fromkeys(known[match] for match in matches)
+        return [opened.get(variant) or self.open_variant(variant) for variant in found]
 
     def known_variants(self) -> set[str]:
         """The ids of all variants, even those that `targets=` or a missing compiler leaves out."""

@@ -14,7 +14,6 @@ from ..util.text import count
 from ..verify.action import ReplayRequest, VerifyAction, with_binary
 from ..verify.planning import Verdict
 from .build import Build
-from .lookup import look_up
 from .variant import VariantBuild
 
 _TOOLS = ("gdb", "asan", "sanitizer")
@@ -22,7 +21,8 @@ _FOLDER = f"{SCRATCH}/replay"
 
 
 def _find(build: Build, name: str) -> VariantBuild:
-    variant, *others = look_up(build, name)
+    (kernel,) = build.load([name.partition("/")[0]])
+    variant, *others = kernel.look_up(name)
     if others:
         raise BuildError(f"{name} could be {variant.name} or {count(len(others), 'other')}")
     return variant

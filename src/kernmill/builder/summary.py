@@ -1,4 +1,4 @@
-"""Words what a build has come to, for the terminal and for `kernmill.build` alike."""
+"""The messages that end a build, for the terminal and for `kernmill.build` alike."""
 
 import collections
 import textwrap

@@ -1,4 +1,4 @@
-"""One variant in a build: its steps, and what has become of them."""
+"""One variant in a build: its steps, and their results."""
 
 from typing import Any, NamedTuple
 

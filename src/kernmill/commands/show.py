@@ -10,7 +10,6 @@ from kernmill_runtime.expressions import parse
 
 from ..backends.amdgcn import AmdgcnBackend
 from ..builder.build import Build
-from ..builder.lookup import look_up
 from ..builder.variant import VariantBuild
 from ..errors import BuildError, describe_os_error
 from ..model.abbreviations import shortened
@@ -163,7 +162,8 @@ def show(build: Build, selectors: Sequence[str], form: str | None) -> None:
         mistake = f"there is no as={form}; " if selectors else ""
         raise BuildError(f"{mistake}usage: show KERNEL[/VARIANT] [as={'|'.join(_FORMS)}]")
     for selector in selectors:
-        found = look_up(build, selector)
+        (kernel,) = build.load([selector.partition("/")[0]])
+        found = kernel.look_up(selector)
         if len(found) == 1 and selector.partition("/")[2]:
             _show_variant(build, found[0], form or "source")
         else:

@@ -20,12 +20,13 @@ from ..util.files import remove
 from ..util.machine import quota_variables
 from ..util.text import readable
 from .action import Action, K, L, Product, T
-from .protocol import ActionRequest, WorkerReply, read_status, receive, send, write_status
+from .protocol import ActionRequest, RaisedError, read_status, receive, send, write_status
 
 # Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
 _ACTIONS_PER_WORKER = 2000
 _POLL_MILLISECONDS = 100
 _LOG_BYTES = 64 * 1024
+_REPLY: Any = Product | RaisedError  # the result is still JSON, and the files follow the message
 
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
@@ -117,7 +118,7 @@ class _Worker:
         try:
             send(self._requests, action, {})
             self._await_reply()
-            reply, files = receive(self._replies, WorkerReply)
+            reply, files = receive(self._replies, _REPLY)
         except (EOFError, BrokenPipeError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
@@ -125,10 +126,10 @@ class _Worker:
             summary = f"{read_status(self._status).activity} {describe_exit(self._process.wait())}"
             output = self._output()
             raise BuildError("\n".join([summary, *output.splitlines()[-3:]]), output) from None
-        if raised := reply.error:
-            kind = ProjectError if raised.is_project_error else _ActionError
-            error = kind(raised.message, self._output() + raised.log)
-            error.looked_at, error.opened = raised.looked_at, raised.opened
+        if isinstance(reply, RaisedError):
+            kind = ProjectError if reply.is_project_error else _ActionError
+            error = kind(reply.message, self._output() + reply.log)
+            error.looked_at, error.opened = reply.looked_at, reply.opened
             raise error
         observed = self._with_variables(reply.observed)
         return Product(reply.outcome, files, reply.read, reply.probed, observed)

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeVar
 
-from ..cache.result import Failure
 from ..cache.serialization import dumps, from_json
 from .action import AnyAction, function_name
 
@@ -41,14 +40,6 @@ class RaisedError:
     is_project_error: bool = False
     looked_at: Sequence[str] = ()
     opened: Sequence[str] = ()
-
-
-class WorkerReply(NamedTuple):
-    outcome: Failure | Any = None  # a result is still JSON here
-    read: Sequence[str] = ()
-    probed: Sequence[str] = ()
-    observed: Mapping[str, str] = {}
-    error: RaisedError | None = None
 
 
 def send(stream: IO[bytes], message: object, files: Mapping[str, bytes]) -> None:

@@ -5,12 +5,11 @@ import os
 import resource
 import sys
 import traceback
-from collections.abc import Mapping
 
 from ..cache.serialization import from_json
 from ..errors import BuildError, ProjectError, describe_os_error
 from .action import Job, Product, annotated_types, import_function
-from .protocol import ActionRequest, RaisedError, WorkerReply, receive, send, write_status
+from .protocol import ActionRequest, RaisedError, receive, send, write_status
 from .supervisor import supervise
 from .tracking import modules
 from .tracking.syscalls import SyscallTracer
@@ -23,9 +22,7 @@ def _empty(scratch: str) -> None:
             os.unlink(f"{folder}/{name}")
 
 
-def _perform(
-    request: ActionRequest, scratch: str, status: int
-) -> tuple[WorkerReply, Mapping[str, bytes]]:
+def _perform(request: ActionRequest, scratch: str, status: int) -> Product[object] | RaisedError:
     modules.has_run.clear()
     try:
         function = import_function(request.function)
@@ -36,17 +33,14 @@ def _perform(
         key, paths = from_json(key_type, request.key), from_json(paths_type, request.local_paths)
         announce = functools.partial(write_status, status)
         product: Product[object] = function(Job(key, paths, request.sources, scratch, announce))
+        return product
     except BuildError as error:
         used = sorted({*error.looked_at, *modules.looked_at()}), sorted(modules.opened())
-        raised = RaisedError(str(error), error.log, isinstance(error, ProjectError), *used)
+        return RaisedError(str(error), error.log, isinstance(error, ProjectError), *used)
     except OSError as error:
-        raised = RaisedError(describe_os_error(error), traceback.format_exc())
+        return RaisedError(describe_os_error(error), traceback.format_exc())
     except Exception as error:
-        raised = RaisedError(f"{request.function} failed: {error!r}", traceback.format_exc())
-    else:
-        reply = WorkerReply(product.outcome, product.read, product.probed, product.observed)
-        return reply, product.files
-    return WorkerReply(error=raised), {}
+        return RaisedError(f"{request.function} failed: {error!r}", traceback.format_exc())
 
 
 def main() -> None:
@@ -71,7 +65,10 @@ def main() -> None:
             reply = _perform(request, scratch, status)
             os.chdir(root)  # a reference may have changed it
             _empty(scratch)
-            send(outgoing, *reply)
+            if isinstance(reply, RaisedError):
+                send(outgoing, reply, {})
+            else:
+                send(outgoing, reply._replace(files={}), reply.files)
 
 
 if __name__ == "__main__":

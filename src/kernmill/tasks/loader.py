@@ -21,7 +21,7 @@ from doit.exceptions import InvalidCommand
 from doit.task import Task
 
 from ..builder.build import Build
-from ..builder.lock import lock_project
+from ..builder.lock import locked_project
 from ..builder.step import BUNDLE_STEP, attempt, describe_error
 from ..config.settings import read_settings
 from ..errors import BuildError
@@ -164,7 +164,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         cmd, root = self._cmd, os.getcwd()
         is_writable = words != [GC] and (isinstance(cmd, Run) or cmd.name in _COMMANDS_THAT_WRITE)
         if is_writable:
-            cleanups.callback(lock_project(root, warn))
+            cleanups.enter_context(locked_project(root, warn))
             if isinstance(cmd, Run | Forget):
                 os.makedirs(GENERATED, exist_ok=True)
         for misspelt, setting in _MISSPELLINGS.items():
