@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -63,6 +64,18 @@ def test_a_backends_own_key_reaches_the_binary_and_a_change_rebuilds(project, pa
     project.edit(REFERENCE, "3 * x", "5 * x")
     assert project.work() == (0, 1)
     assert scale_of_the_binary(project) == 5
+
+
+def test_the_guides_backend(project, packages):
+    guide = (CHECKOUT / "docs/plugins.md").read_text()
+    blocks = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", guide))
+    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
+    install(packages)
+    (packages / "scaled_backend.py").write_text(blocks["python"])
+    entry_points = packages / "scaled_backend-1.0.dist-info/entry_points.txt"
+    entry_points.write_text(f"[{group}]\nscaled = {entries['scaled']}\n")
+    project.run()
+    assert scale_of_the_binary(project) == 3
 
 
 def test_wrong_keys_are_reported_by_line(project, packages):
