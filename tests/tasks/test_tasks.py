@@ -346,6 +346,27 @@ def test_tune_runs_alone_and_concludes_before_the_bundle(project):
     assert not (project / "log").exists()
 
 
+LOGGED_COMMANDS = """
+import time
+from kernmill.tasks.commands import Commands
+
+def logged(self):
+    for word in ("start", "end"):
+        with open("log", "a") as log:
+            print(word, file=log)
+        time.sleep(0.2)
+
+Commands._write_page = Commands._write_wheel = Commands._write_clib = logged
+Commands._show = logged
+"""
+
+
+def test_commands_take_turns_so_that_their_first_imports_cannot_race(project):
+    add_tasks(project, LOGGED_COMMANDS)
+    project.run("-n", "4", "report", "wheel", "clib", "show", "double")
+    assert take_log(project) == ["start", "end"] * 4
+
+
 def test_a_failed_tune_stops_neither_the_others_nor_the_conclusion(project):
     add_tasks(project, STAND_INS)
     assert "error: tune:double\n    it is out of tune" in project.fail("tune", "broken=double")

@@ -1,10 +1,10 @@
 """The command tasks, such as `tune` and `wheel`. They are never up to date.
 
-Each imports its code when it runs, so that a no-op build loads none of it.
+Each imports its code when it runs, so that a no-op build loads none of it. Each also runs alone.
+Timings need that, and two threads that first import one package at once can get half a module.
 """
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -46,8 +46,6 @@ class Commands:
         self._is_forced = is_forced
         self._tuning: ProjectTuning | None = None
         self._is_page_due = selection.has(REPORT)
-        # Held while writing a file, since a build empties the scratch folder when it starts work.
-        self._writing = threading.Lock()
         self._bench_failures: dict[str, str | None] = {}
 
     @property
@@ -68,8 +66,7 @@ class Commands:
         self._is_page_due = False
         from ..report.page import write_page
 
-        with self._writing:
-            say(write_page(self._build.root))
+        say(write_page(self._build.root))
 
     def _pack(self) -> None:
         from ..builder.packing import pack
@@ -109,29 +106,26 @@ class Commands:
 
         verify = functools.partial(verify_patched, self._build)
         settings = map(get_var, ("name", "version", "bundle"))
-        with self._writing:
-            say(write_wheel(self._build.root, verify, *settings))
+        say(write_wheel(self._build.root, verify, *settings))
 
     def _write_clib(self) -> None:
         from ..execute.runner import Runner
         from ..package.clib import write_clib
 
         settings = map(get_var, ("name", "version", "bundle"))
-        with self._writing:
-            say(write_clib(Runner(self._build.services), *settings))
+        say(write_clib(Runner(self._build.services), *settings))
 
     def _task(self, name: str, work: Work | None, *needs: str, **details: Any) -> Task:
-        details |= {"task_dep": needs, "output": names.OUTPUTS.get(name)}
+        details |= {"task_dep": needs, "output": names.OUTPUTS.get(name), "runs_alone": True}
         if name in names.WITH_ARGUMENTS:
             details["pos_arg"] = "arguments"
         return OwnTask(name, self._build, self._gate, work, **details)
 
     def _subtasks(self, group: str, work: Callable[[str], None], *needs: str) -> list[Task]:
         kernels = self._build.kernels if self._selection.may_need_members(group) else ()
-        details = {"runs_alone": True, "subtask_of": group}
         return [
-            self._task(f"{group}:{kernel}", functools.partial(work, kernel), *needs, **details)
-            for kernel in kernels
+            self._task(f"{group}:{name}", functools.partial(work, name), *needs, subtask_of=group)
+            for name in kernels
         ]
 
     def tasks(self) -> list[Task]:
@@ -149,17 +143,12 @@ class Commands:
             task(names.DOCTOR, run_doctor),
             task(TUNE, None, *all_tunings, _AFTER_TUNING, has_subtask=True),
             *tunings,
-            task(
-                _AFTER_TUNING,
-                self._conclude_tuning,
-                *selected_tunings or all_tunings,
-                runs_alone=True,
-            ),
+            task(_AFTER_TUNING, self._conclude_tuning, *selected_tunings or all_tunings),
             task(BENCH, None, *all_timings or [BUNDLE_STEP], has_subtask=True),
             *timings,
             task(REPORT, self._write_page, BUNDLE_STEP, *selected_timings),
             task(names.SHOW, self._show),
-            task(names.PACK, self._pack, runs_alone=True),
+            task(names.PACK, self._pack),
             task(names.WHEEL, self._write_wheel, *packaged),
             task(names.C_LIBRARY, self._write_clib, *packaged),
         ]
