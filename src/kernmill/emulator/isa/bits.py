@@ -58,7 +58,9 @@ def extract(values: Array, offset: Array, width: Array) -> Any:
     """A field, extended by its sign if the values have one."""
     mask = low_ones(width, bits_of(values).dtype)
     field = bits_of(shift_right(values, offset)) & mask
-    sign = (mask ^ mask >> mask.dtype.type(1)) * (values.dtype.kind == "i")
+    if values.dtype.kind != "i":
+        return field
+    sign = mask ^ mask >> mask.dtype.type(1)
     return (field ^ sign) - sign
 
 

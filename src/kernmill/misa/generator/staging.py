@@ -34,7 +34,7 @@ def lds_bytes(tiling: Tiling, side: Side) -> int:
 def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]) -> None:
     """Gathers up to four bytes from at most two registers."""
     low, high = sources[0][0], sources[-1][0]
-    places = [byte + 4 * (register.mask != low.mask) for register, byte in sources]
+    places = [byte if register.mask == low.mask else byte + 4 for register, byte in sources]
     selector = int.from_bytes(bytes([*places, *[_ZERO_BYTE] * (4 - len(places))]), "little")
     code("v_perm_b32", into, high, low, code.constant(f"bytes_{selector:08x}", selector))
 
