@@ -1,7 +1,9 @@
 """The one table of dtype facts. Sizes, ranges and encodings are computed from a dtype's row.
 
 A new dtype needs a row in `DTYPES`. If it is narrower than 32 bits and CUDA has a type for it, that
-type and its header go in `_NARROW` in kernmill/backends/cuda/unit.py.
+type and its header go in `_NARROW` in kernmill/backends/cuda/unit.py. A float must have IEEE 754's
+exponent bias, and also its infinities unless its name ends in "fn". docs/architecture.md lists what
+another encoding needs.
 """
 
 import math
