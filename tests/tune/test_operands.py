@@ -34,7 +34,8 @@ gpu.driver.call = lambda name, *given: (log.append([name, *map(str, given)]), ca
 gpu.driver.get = lambda name, *given: next(pages) << 32 if "MemAlloc" in name else get(name, *given)
 
 packed = from_json(dict[str, PackedKernel], json.load(open(f"{sys.argv[1]}/kit.json")))["add"]
-built = next(e for e in packed.built.values() if e.verification.launch["options"]["step_transposed"])
+variants = packed.built.values()
+built = next(each for each in variants if each.verification.launch["options"]["step_transposed"])
 launch, sizes = built.verification.launch, {"m": 2, "n": 3}
 subject = VariantUnderTest(VerifyKey(built.verification), f"{sys.argv[1]}/{built.binary}")
 signature = subject.signature.given(launch["options"])
