@@ -18,14 +18,14 @@ from ..c_syntax import c_value, signature_names
 from ..interface import Backend, CompileCommand, StandIn, ToolStatus
 from ..parameters import c_parameters
 from . import calls, editor_flags, languages, multi_source, platforms, plugins, storage, unit
-from .compile import compile_library
+from .compile import CompileKey, CResult, compile_library
 from .compiler_info import find_sanitizer
 from .compilers import Compiler, Compilers
 from .doctor import check_tools
-from .emulation import can_emulate, qemu_stand_in
-from .keys import CompilerPaths, CResult, SingleSourceKey
+from .invocation import CompilerPaths
 from .languages import ASSEMBLY, CXX, C, language_of
 from .options import COptions
+from .qemu import can_emulate, qemu_stand_in
 
 _FLAGS = (
     "-O3",
@@ -100,15 +100,12 @@ class CBackend(Backend[CResult]):
         remedy = f" ({error.remedy})" if error.remedy else ""
         return f"built without OpenMP, and so for one thread, since {cause}{remedy}"
 
-    def _multi_source_action(
-        self, variant: Variant
-    ) -> Action[multi_source.LibraryKey, multi_source.LibraryContext, CResult]:
-        implementation, target = variant.implementation, variant.target
+    def _multi_source_action(self, variant: Variant) -> Action[Any, Any, CResult]:
+        implementation = variant.implementation
         compilers = {each: self._compiler(variant, each) for each in _languages(implementation)}
-        used = [need for compiler in compilers.values() for need in compiler.info.needs]
-        options, llvm, llvm_identity = COptions.of(implementation), None, None
+        options, llvm, llvm_identity = COptions.of(implementation), None, list[str]()
         if options.plugins:
-            llvm, llvm_identity = plugins.find_llvm(self.runner, [*compilers.values()])
+            llvm, llvm_identity = plugins.find_llvm(self.runner, compilers.values())
         key = multi_source.LibraryKey(
             compilers={language: compiler.identity for language, compiler in compilers.items()},
             sources=implementation.sources,
@@ -121,32 +118,22 @@ class CBackend(Backend[CResult]):
             types=variant.types,
             calls=calls.calls(variant),
             entries=[variant.kernel.name, *(each.entry for each in implementation.launches)],
-            system=target.system,
-            needs=platforms.needs(target, used),
         )
         tools = [path for compiler in compilers.values() for path in compiler.info.programs]
         context = multi_source.LibraryContext(variant, compilers, llvm)
         return Action(multi_source.build_library, key, context, tools, is_composite=True)
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, CResult]:
-        if languages.is_single_source(variant.implementation):
-            return self._single_source_action(variant)
-        return self._multi_source_action(variant)
-
-    def _single_source_action(
-        self, variant: Variant
-    ) -> Action[SingleSourceKey, CompilerPaths, CResult]:
-        implementation, target = variant.implementation, variant.target
+        implementation = variant.implementation
+        if not languages.is_single_source(implementation):
+            return self._multi_source_action(variant)
         compiler = self._compiler(variant, C)
-        key = SingleSourceKey(
+        key = CompileKey(
             compiler=compiler.identity,
             file_name=implementation.source.removesuffix(".j2"),
             include=languages.include_folders(implementation),
-            own_flags=(),
             calls=calls.calls(variant),
             macros=[*unit.macros(variant)],
-            system=target.system,
-            needs=platforms.needs(target, compiler.info.needs),
         )
         paths = CompilerPaths(compiler.info, compiler.flags)
         return Action(compile_library, key, paths, compiler.info.programs)
@@ -167,10 +154,12 @@ class CBackend(Backend[CResult]):
         flags, environment = ["-g"], {}
         if tool == "asan":
             linker = self._compiler(variant, _languages(variant.implementation)[-1])
-            found = self.runner.services.ask_once(Action(find_sanitizer, linker.info.command, None))
-            flags += ["-fsanitize=address", "-fno-omit-frame-pointer", *found.flags]
+            path = self.runner.services.ask_once(Action(find_sanitizer, linker.info.command, None))
+            flags += ["-fsanitize=address", "-fno-omit-frame-pointer"]
+            if os.path.basename(path).startswith("libclang_rt"):
+                flags.append("-shared-libasan")
             # Python is not built with the sanitizer, and leaves memory allocated at exit.
-            environment = {"LD_PRELOAD": found.library, "ASAN_OPTIONS": "detect_leaks=0"}
+            environment = {"LD_PRELOAD": path, "ASAN_OPTIONS": "detect_leaks=0"}
         implementation = variant.implementation
         options = COptions.of(implementation)
         options = dataclasses.replace(options, flags=(*options.flags, *flags))
@@ -186,7 +175,9 @@ class CBackend(Backend[CResult]):
             }
             for number, launch in enumerate(variant.by_launch())
         ]
-        return CallSpec(compiled.needs, compiled.guards, launches)
+        # With a flag such as -march=native, the compiler uses more than the target's features.
+        needs = list(dict.fromkeys([*variant.target.needs, *compiled.needs]))
+        return CallSpec(needs, compiled.guards, launches)
 
     def stand_in(self, variant: Variant, compiled: CResult) -> StandIn[Any, Any] | str:
         target = variant.target

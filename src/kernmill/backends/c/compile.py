@@ -2,19 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from kernmill_runtime.mounts import explain_noexec
 
 from ...errors import BuildError, ProjectError
 from ...execute.action import CALL, COMPILE_LOG, SOURCE, ActionInputs, Job, Product
+from ...model.artifact import CompileResult
 from ...util.files import digest, read_or_none
 from ...util.text import decode, encode
 from . import prototype
 from .calls import WrapperCall, declares
+from .compilers import CompilerIdentity
 from .declarations import base_name, declarations, declared, without_system_headers
-from .invocation import Compilation, Invocation, first_errors, hide_project_path
-from .keys import CheckedUnitKey, CompilerPaths, CResult, LinkKey, ObjectKey, SingleSourceKey
+from .invocation import (
+    Compilation,
+    CompilerPaths,
+    Invocation,
+    UnitKey,
+    first_errors,
+    hide_project_path,
+)
 from .languages import without_linker_flags
 from .platforms import LibraryFormat, library_format
 
@@ -23,32 +32,50 @@ _PRELUDE = "kernmill_prelude.h"
 _SHOWN_DECLARATIONS = 6
 
 
+@dataclass(frozen=True)
+class CompileKey(UnitKey):
+    calls: Sequence[WrapperCall]  # those to check against the source's prototypes
+    macros: Sequence[str]  # the names that the config defines
+    prelude: str = ""  # the text before an object's source
+    entries: str = ""  # the text after it
+    plugins: Sequence[str] = ()  # their digests
+
+
+class LinkKey(NamedTuple):
+    compiler: CompilerIdentity
+    objects: Sequence[tuple[str, str]]  # the name and digest of each
+    embedded: Sequence[Sequence[str]]  # `CResult.embedded` of each object
+    libraries: Sequence[str]
+
+
+@dataclass(frozen=True)
+class CResult(CompileResult):
+    guards: Sequence[str] = ()  # from the ranges of the function's parameter types
+    needs: Sequence[str] = ()  # the instruction sets that its compilers may have used
+    embedded: Sequence[str] = ()  # the digests of files that only the link will read
+
+
 class _CheckedCompilation(Compilation):
     """Also compares the job's `calls` with the prototypes that the unit sees."""
 
-    def __init__(
-        self, job: Job[CheckedUnitKey, CompilerPaths], text: str, flags: Sequence[str]
-    ) -> None:
-        super().__init__(job)
+    def __init__(self, job: Job[CompileKey, CompilerPaths], flags: list[str]) -> None:
+        super().__init__(job, job.sources[0] + job.key.entries, flags)
         self._macros = job.key.macros
-        self._calls = [call for call in job.key.calls if not declares(text, call.signature)]
-        self._text, self._flags = text, list(flags)
+        self._calls = [call for call in job.key.calls if not declares(self.text, call.signature)]
         self._warnings = prototype.TrialWarnings("", set(), set(), is_complete=True)
 
-    def build(self, *flags: str) -> None:
+    def build(self, *outputs: str) -> None:
         if not self._calls:
-            self.compile(self._text, *self._flags, *flags)
+            self.compile(*outputs)
             return
-        text = self._text + prototype.trial_calls(self._calls, self.language)
-        self.compile(text, *prototype.with_warnings(self._flags), *flags)
+        self.flags = prototype.with_warnings(self.flags)
+        self.compile(*outputs, appended=prototype.trial_calls(self._calls, self.language))
         self._warnings = prototype.parse_warnings(self.output)
         if not self.status or "error: " in self._warnings.rest:
             self.output = self._warnings.rest
 
     def _declared(self, call: WrapperCall) -> list[str]:
-        preprocessing, path = Compilation(self.job), f"{self.job.scratch}/preprocessed"
-        preprocessing.compile(self._text, *without_linker_flags(self._flags), "-E", "-o", path)
-        text, name = decode(read_or_none(path) or b""), base_name(call.function)
+        text, name = decode(self.preprocessed()), base_name(call.function)
         found = [*declarations(without_system_headers(text), name)] or declarations(text, name)
         return list(dict.fromkeys(each.text for each in found))[:_SHOWN_DECLARATIONS]
 
@@ -85,7 +112,7 @@ class _CheckedCompilation(Compilation):
         advice = [
             f"{CALL}: error: {self.name} declares {name}, which the config makes a macro; "
             "pass the value in `call`, or choose another name in the config"
-            for name in sorted(declared(self._text, macros))
+            for name in sorted(declared(self.text, macros))
         ]
         return [*advice, *errors] if advice else []
 
@@ -107,12 +134,12 @@ class _CheckedCompilation(Compilation):
             )
         guards = []
         for call in self._calls:
-            check = prototype.check_call(call, self.language, self._warnings.warned)
-            if check.errors:
-                return self._call_mismatch(call, check.errors)
-            guards += check.guards
+            ranges, mismatches = prototype.check_call(call, self.language, self._warnings.warned)
+            if mismatches:
+                return self._call_mismatch(call, mismatches)
+            guards += ranges
         files = {name: content}
-        if self.output.strip() and "-w" not in self._flags:
+        if self.output.strip() and "-w" not in self.job.local_paths.flags:
             files[COMPILE_LOG] = encode(self.output.replace(SOURCE, self.name))
         return Product(CResult(list(dict.fromkeys(guards))), files, *self.inputs())
 
@@ -124,10 +151,10 @@ def _link_flags(invocation: Invocation, platform: LibraryFormat, library: str) -
     return ["-o", library, *platform.link_flags, *export_flags, *invocation.listing_libraries()]
 
 
-def compile_library(job: Job[SingleSourceKey, CompilerPaths]) -> Product[CResult]:
+def compile_library(job: Job[CompileKey, CompilerPaths]) -> Product[CResult]:
     """Compiles and links a single C source with one compiler command."""
-    platform = library_format(job.key.system)
-    compilation = _CheckedCompilation(job, job.sources[0], job.local_paths.flags)
+    platform = library_format(job.local_paths.compiler.system)
+    compilation = _CheckedCompilation(job, list(job.local_paths.flags))
     library = f"{job.scratch}/{platform.library}"
     compilation.build(*_link_flags(compilation, platform, library))
     content = read_or_none(library) or b""
@@ -135,18 +162,18 @@ def compile_library(job: Job[SingleSourceKey, CompilerPaths]) -> Product[CResult
     product = compilation.product(platform.library, complete, "library")
     if product.failure:
         return product
-    result = replace(product.value, needs=job.key.needs)
+    result = replace(product.value, needs=job.local_paths.compiler.needs)
     compiled = ActionInputs(product.read, product.probed, product.observed)
     return Product(result, product.files, *ActionInputs.joined([compiled, compilation.libraries()]))
 
 
-def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
+def compile_object(job: Job[CompileKey, CompilerPaths]) -> Product[CResult]:
     if job.key.plugins and (cause := explain_noexec(job.scratch)):
         raise ProjectError(f"clang cannot load `plugins`: {cause}")
     flags = without_linker_flags(job.local_paths.flags)
+    compilation = _CheckedCompilation(job, flags)
     if prelude := job.key.prelude:  # in a separate file, which keeps the line numbers
-        flags += ["-include", Compilation(job).write(_PRELUDE, prelude)]
-    compilation = _CheckedCompilation(job, job.sources[0] + job.key.entries, flags)
+        compilation.flags += ["-include", compilation.write(_PRELUDE, prelude)]
     plugins = [f"-fpass-plugin={path}" for path in compilation.write_files(job.local_paths.files)]
     path = f"{job.scratch}/{OBJECT}"
     compilation.build(*plugins, "-c", "-o", path)
@@ -159,7 +186,8 @@ def compile_object(job: Job[ObjectKey, CompilerPaths]) -> Product[CResult]:
 
 
 def link_library(job: Job[LinkKey, CompilerPaths]) -> Product[None]:
-    platform, compiler = library_format(job.key.system), job.local_paths.compiler
+    compiler = job.local_paths.compiler
+    platform = library_format(compiler.system)
     linking = Invocation(job.scratch, compiler.command, compiler)
     objects = linking.write_files(job.local_paths.files)
     library, named = f"{job.scratch}/{platform.library}", job.key.libraries

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from ...cache.observations import VARIABLE, observation
 from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
+from ...model.targets import MACOS
 from ...util.files import digest_json
 from ..tools.process import read_text, run_tool, tool_output
 from ..tools.programs import Programs, in_project
-from .platforms import platform_in
 
+_SYSTEMS = {"__APPLE__": MACOS, "__linux__": "linux", "_WIN32": "win32"}
+_ARCHITECTURES = ("x86_64", "aarch64", "i386", "arm")
 _query = functools.partial(tool_output, may_fail=True)
 
 
@@ -34,19 +37,15 @@ class CompilerQuery(NamedTuple):
 class CompilerInfo(NamedTuple):
     command: Sequence[str]
     name: str  # with its version
-    platform: Sequence[str]  # the system and the architecture that it builds for
-    defines_float16: bool
+    system: str  # the one that it builds for
+    architecture: str
+    has_float16: bool
     programs: Sequence[str]  # the driver, the compiler proper, the assembler and the linker
     variables: Sequence[str]  # the environment variables that wrapper scripts read
     behaviour: str  # a digest of its version, its default options and its macros
     header_folders: Sequence[str]
     needs: Sequence[str]  # the instruction sets that it may use
     lists_libraries: bool  # whether its linker can list the files that it reads
-
-
-class Sanitizer(NamedTuple):
-    library: str
-    flags: Sequence[str]
 
 
 def variable_inputs(variables: Sequence[str]) -> dict[str, str]:
@@ -146,8 +145,9 @@ def query_compiler(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
     info = CompilerInfo(
         command=command,
         name=_name(command, zig, versions),
-        platform=platform_in(defined),
-        defines_float16="__FLT16_MANT_DIG__" in defined,
+        system=next((name for macro, name in _SYSTEMS.items() if macro in defined), sys.platform),
+        architecture=next((name for name in _ARCHITECTURES if f"__{name}__" in defined), ""),
+        has_float16="__FLT16_MANT_DIG__" in defined,
         programs=programs.found,
         variables=sorted(programs.variables),
         behaviour=digest_json([arguments, versions, options, macros]),
@@ -159,12 +159,11 @@ def query_compiler(job: Job[CompilerQuery, None]) -> Product[CompilerInfo]:
     return Product(info, read=programs.found, probed=programs.probed, observed=observed)
 
 
-def find_sanitizer(job: Job[Sequence[str], None]) -> Product[Sanitizer]:
+def find_sanitizer(job: Job[Sequence[str], None]) -> Product[str]:
     """Finds AddressSanitizer's shared library for the compiler whose command is the key."""
     command = job.key
-    is_clang = "clang" in _query(*command, "--version")
     names = [f"libclang_rt.asan-{os.uname().machine}.so", "libclang_rt.asan.so"]
-    for name in names if is_clang else ["libasan.so"]:
+    for name in names if "clang" in _query(*command, "--version") else ["libasan.so"]:
         if os.path.isfile(path := _query(*command, f"-print-file-name={name}")):
-            return Product(Sanitizer(path, ["-shared-libasan"] if is_clang else []))
+            return Product(path)
     raise BuildError(f"{command[0]} has no AddressSanitizer library; install its sanitizer runtime")

@@ -16,7 +16,7 @@ from .platforms import triple
 CLANG_PACKAGES = ("clang", "llvm-dev")
 
 
-class CompilerLanguage(NamedTuple):
+class _Names(NamedTuple):
     name: str
     variable: str
     flags_variable: str
@@ -25,9 +25,9 @@ class CompilerLanguage(NamedTuple):
     clang: str
 
 
-LANGUAGES = {
-    "c": CompilerLanguage("C", "CC", "CFLAGS", "cc", "gcc", "clang"),
-    "c++": CompilerLanguage("C++", "CXX", "CXXFLAGS", "c++", "g++", "clang++"),
+_LANGUAGES = {
+    "c": _Names("C", "CC", "CFLAGS", "cc", "gcc", "clang"),
+    "c++": _Names("C++", "CXX", "CXXFLAGS", "c++", "g++", "clang++"),
 }
 
 
@@ -72,7 +72,7 @@ def _has_cross_linker(runner: Runner, target: Target) -> bool:
     return has_libc and bool(find_executables(runner, f"{triple(target)}-ld"))
 
 
-def _defaults(runner: Runner, language: CompilerLanguage, target: Target) -> Iterator[list[str]]:
+def _defaults(runner: Runner, language: _Names, target: Target) -> Iterator[list[str]]:
     """In order of preference. A later one is looked for only if the earlier ones are missing."""
     if target.is_native:
         yield from ([language.plain], [language.gnu], [language.clang])
@@ -85,7 +85,7 @@ def _defaults(runner: Runner, language: CompilerLanguage, target: Target) -> Ite
     yield from ([zig, language.plain] for zig in zig_from_wheel(runner))
 
 
-def _remedy(language: CompilerLanguage, target: Target) -> str:
+def _remedy(language: _Names, target: Target) -> str:
     if target.system == MACOS:
         return "xcode-select --install" if sys.platform == MACOS else ZIG_REMEDY
     if target.is_native:
@@ -99,7 +99,7 @@ def choose_compiler(
     runner: Runner, language: str, target: Target, wants_clang: bool = False
 ) -> CompilerChoice:
     """`wants_clang` applies only if no setting or variable names a compiler."""
-    names, suffix = LANGUAGES[language], _variable_suffix(target)
+    names, suffix = _LANGUAGES[language], _variable_suffix(target)
     variable, remedy = names.variable + suffix, _remedy(names, target)
     origin, text = f"the setting {variable.lower()}", runner.services.tools.get(variable.lower())
     if text is None:

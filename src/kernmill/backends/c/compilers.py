@@ -42,7 +42,10 @@ class Compiler(NamedTuple):
     info: CompilerInfo
     flags: tuple[str, ...]  # all of them, in order
     identity: CompilerIdentity
-    has_float16: bool = True  # False if it defines the macros of _Float16 but lacks the type
+
+    def with_flags(self, flags: Sequence[str]) -> "Compiler":
+        identity = self.identity._replace(flags=[*self.identity.flags, *flags])
+        return Compiler(self.info, (*self.flags, *flags), identity)
 
 
 class _Request(NamedTuple):
@@ -87,21 +90,18 @@ class Compilers:
     def _variables(self) -> dict[str, str]:
         return self._runner.tracker.variables(*_VARIABLES)
 
-    def _query(self, language: str, choice: CompilerChoice, flags: Sequence[str]) -> CompilerInfo:
-        found = find_executables(self._runner, choice.command[0])
-        variables = self._variables | self._runner.tracker.variables("PATH")
-        query = CompilerQuery(language, choice.command, flags, cpu_identity(), found, variables)
-        return self._runner.ask(Action(query_compiler, query, None)).value
-
     def _instruction_flags(
         self, request: _Request, choice: CompilerChoice, cflags: Sequence[str]
     ) -> tuple[list[str], CompilerInfo]:
         """The first flags for the target's instruction sets that the compiler accepts."""
         language, target, base_flags, config_flags, _ = request
+        found = find_executables(self._runner, choice.command[0])
+        variables = self._variables | self._runner.tracker.variables("PATH")
         for spelling in instruction_flags(target, choice.is_zig):
+            flags = (*base_flags, *spelling, *cflags, *config_flags)
+            query = CompilerQuery(language, choice.command, flags, cpu_identity(), found, variables)
             try:
-                flags = (*base_flags, *spelling, *cflags, *config_flags)
-                return spelling, self._query(language, choice, flags)
+                return spelling, self._runner.ask(Action(query_compiler, query, None)).value
             except BuildError as error:
                 if cause := _error_about(error, ["-fopenmp"] if "-fopenmp" in base_flags else []):
                     raise _missing_openmp(choice, choice.command[0], cause) from None
@@ -156,9 +156,10 @@ class Compilers:
             base_flags = (*base_flags, *_ZIG_FLAGS)
             request = request._replace(base_flags=base_flags)
         spelling, info = self._instruction_flags(request, choice, cflags)
-        if info.platform != [target.system, target.architecture]:
+        if (info.system, info.architecture) != (target.system, target.architecture):
+            architecture = info.architecture or "another architecture on"
             raise MissingToolError(
-                f"{info.name} builds for {' '.join(info.platform[::-1])}, and not for "
+                f"{info.name} builds for {architecture} {info.system}, and not for "
                 f"{target.architecture} {target.system}; set {choice.variable} to another compiler"
             )
         identity = CompilerIdentity(
@@ -172,7 +173,7 @@ class Compilers:
             return compiler
         no_float16 = "-U__FLT16_MANT_DIG__"  # which makes float16 a storage type
         identity = identity._replace(flags=[no_float16, *identity.flags])
-        return Compiler(info, (no_float16, *compiler.flags), identity, has_float16=False)
+        return Compiler(info._replace(has_float16=False), (no_float16, *compiler.flags), identity)
 
     def find(
         self,

@@ -6,9 +6,9 @@ from ...errors import BuildError, MissingToolError
 from ...execute.runner import Runner
 from ...model.targets import Target
 from ..interface import ToolStatus
-from .compiler_search import LANGUAGES, choose_compiler
+from .compiler_search import choose_compiler
 from .compilers import Compilers
-from .emulation import can_emulate, find_emulation
+from .qemu import can_emulate, find_emulation
 
 
 def _status(topic: str, describe: Callable[[], str]) -> ToolStatus:
@@ -33,16 +33,15 @@ def check_tools(runner: Runner, compilers: Compilers, target: Target) -> ToolSta
         return "yes"
 
     def float16() -> str:
-        found = compilers.find("c", target, [], [])
-        is_native = found.has_float16 and found.info.defines_float16
+        is_native = compilers.find("c", target, [], []).info.has_float16
         return "_Float16" if is_native else "a storage type, since the compiler lacks _Float16"
 
     main = _status("", lambda: compiler("c"))
-    others = [_status(f"{LANGUAGES['c++'].name}: ", lambda: compiler("c++"))]
+    others = [_status("C++: ", lambda: compiler("c++"))]
     if main.tool is None:
         return main._replace(others=others)
     others += [_status("OpenMP: ", openmp), _status("float16: ", float16)]
     if target.runs_on_this_cpu or not can_emulate(target):
         return main._replace(others=others)
-    emulator = _status("emulator: ", lambda: find_emulation(runner, compilers, target).tool)
+    emulator = _status("emulator: ", lambda: find_emulation(runner, compilers, target)[1])
     return main._replace(stand_in=emulator.tool and "emulated", others=[*others, emulator])

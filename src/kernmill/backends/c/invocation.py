@@ -1,12 +1,12 @@
 """Runs one compiler command in a worker, and collects the files that it read and its errors."""
 
-import itertools
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import BuildError
 from ...execute.action import SOURCE, ActionInputs, Job, Product, failed
@@ -17,12 +17,27 @@ from ..tools.headers import non_system_headers, parse_linker_rule, parse_rule, s
 from ..tools.process import error_excerpt, read_text, run_tool
 from ..tools.programs import in_project
 from .compiler_info import CompilerInfo, variable_inputs
+from .compilers import CompilerIdentity
 from .declarations import without_system_headers
-from .keys import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, language_of, without_linker_flags
 from .unlisted_inputs import UnlistedInputs, inline_assembly, may_embed_files
 
 _TRANSIENT = re.compile("fatal error|internal compiler error|memory|No space|Killed|Input/output")
+
+
+class CompilerPaths(NamedTuple):
+    compiler: CompilerInfo
+    flags: Sequence[str]
+    files: Mapping[str, bytes] = {}  # the plugins to load or the objects to link, by name
+
+
+@dataclass(frozen=True)
+class UnitKey:
+    """What every compile of one source has in its key."""
+
+    compiler: CompilerIdentity
+    file_name: str
+    include: Sequence[str]
 
 
 def first_errors(output: str) -> list[str]:
@@ -113,18 +128,19 @@ class Invocation:
 
 
 class Compilation(Invocation):
-    """Compiles the job's source, which is written out under the key's `file_name`."""
+    """Compiles `text`, which is written out under the key's `file_name`."""
 
-    def __init__(self, job: Job[UnitKey, CompilerPaths], name: str | None = None) -> None:
+    def __init__(
+        self, job: Job[UnitKey, CompilerPaths], text: str, flags: list[str], name: str | None = None
+    ) -> None:
         compiler = job.local_paths.compiler
         super().__init__(job.scratch, compiler.command, compiler)
-        self.job = job
+        self.job, self.text, self.flags = job, text, flags
         self.language = language_of(job.key.file_name)
         # As deep as the original, so that `#include "../x.h"` cannot leave the scratch folder.
         *parents, self.name = job.key.file_name.split("/")
         self._folder = job.scratch + "/_" * len(parents)
         self._source = f"{self._folder}/{name or self.name}"
-        self._compiled: tuple[str, Sequence[str]] = "", ()  # the last text and flags
         self.embedded: Sequence[str] = ()  # the files of `.incbin` and `.include`; set by `inputs`
         os.makedirs(self._folder, exist_ok=True)
 
@@ -132,9 +148,9 @@ class Compilation(Invocation):
         Path(path := f"{self._folder}/{name}").write_bytes(encode(text))
         return path
 
-    def compile(self, text: str, *flags: str) -> None:
-        self._compiled = text, flags
-        source = self.write(os.path.basename(self._source), text)
+    def compile(self, *outputs: str, appended: str = "") -> None:
+        flags = [*self.flags, *outputs]
+        source = self.write(os.path.basename(self._source), self.text + appended)
         is_linking = {"-c", "-E"}.isdisjoint(flags)
         self.run(
             *(f"-I{folder}" for folder in self.job.key.include),
@@ -156,13 +172,14 @@ class Compilation(Invocation):
     def has_listed_headers(self) -> bool:
         return bool(read_or_none(self._headers_file))
 
+    def preprocessed(self) -> bytes:
+        path, flags = f"{self.scratch}/preprocessed", without_linker_flags(self.flags)
+        Compilation(self.job, self.text, flags).compile("-E", "-o", path)
+        return read_or_none(path) or b""
+
     def _assembly(self) -> str:
         """The user's own assembly, after preprocessing, since macros may build its directives."""
-        (text, flags), path = self._compiled, f"{self.scratch}/embedding"
-        pairs = itertools.pairwise(["", *without_linker_flags(flags)])
-        kept = [flag for before, flag in pairs if "-o" not in (before, flag) and flag != "-c"]
-        Compilation(self.job).compile(text, *kept, "-E", "-o", path)
-        code = read_text(path)
+        code = os.fsdecode(self.preprocessed())
         return code if self.language == ASSEMBLY else inline_assembly(without_system_headers(code))
 
     def inputs(self) -> ActionInputs:
@@ -171,7 +188,7 @@ class Compilation(Invocation):
         source, system = self.job.sources[0], self.job.local_paths.compiler.header_folders
         own, unlisted = non_system_headers(headers, system), UnlistedInputs(self.command[1:])
         unlisted.add_precompiled(source, [*set(headers).difference(own)])
-        if "-E" not in self._compiled[1] and may_embed_files(source, own, self.command):
+        if "-E" not in self.command and may_embed_files(source, own, self.command):
             known = len(unlisted.read)
             unlisted.add_embedded(self._assembly())
             self.embedded = unlisted.read[known:]

@@ -3,7 +3,7 @@
 An object's key holds only the macros that its source uses, so variants share objects.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...cache.result import Failure
@@ -13,13 +13,12 @@ from ...model.variants import Variant, as_symbol
 from ...util.files import digest
 from ...util.text import encode
 from . import cxx, plugins, storage, unit
-from .calls import WrapperCall, calls, declarator, declares
-from .compile import OBJECT, compile_object, link_library
+from .calls import WrapperCall, declarator, declares
+from .compile import OBJECT, CompileKey, CResult, LinkKey, compile_object, link_library
 from .compilers import Compiler, CompilerIdentity
 from .declarations import base_name
-from .keys import CompilerPaths, CResult, LinkKey, ObjectKey, UnitKey
+from .invocation import CompilerPaths, UnitKey
 from .languages import ASSEMBLY, CXX, C, include_folders, language_of, uses_cxx, without_fast_math
-from .plugins import LlvmIdentity
 from .preprocess import ASSEMBLES, DEFINES, MENTIONS, PreprocessKey, preprocess
 
 _Key = TypeVar("_Key", bound=UnitKey)
@@ -31,14 +30,12 @@ class LibraryKey(NamedTuple):
     include: Sequence[str]
     libraries: Sequence[str]
     plugins: Sequence[str]
-    llvm: LlvmIdentity | None
+    llvm: Sequence[str]  # its identity, if there are plugins
     macros: Sequence[Mapping[str, str]]  # for each source
     passed: Sequence[str]
     types: Mapping[str, str]
     calls: Sequence[WrapperCall]
     entries: Sequence[str | None]
-    system: str
-    needs: Sequence[str]
 
 
 class LibraryContext(NamedTuple):
@@ -66,6 +63,7 @@ class _Unit(NamedTuple):
     functions: Mapping[str, int | None] = {}  # such as DEFINES, by function name
     aliases: Sequence[str] = ()  # replace macros whose names collide in its headers
     flags: Sequence[str] = ()  # after the compiler's
+    calls: Sequence[WrapperCall] = ()  # those that are compiled in it
 
     @property
     def language(self) -> str:
@@ -73,9 +71,6 @@ class _Unit(NamedTuple):
 
     def marked(self, message: str) -> str:
         return message.replace(SOURCE, self.mark)
-
-
-_CompileWork = tuple[_Unit, Sequence[WrapperCall]]  # a unit, and the calls that it gets
 
 
 class _CallSite(NamedTuple):
@@ -92,19 +87,18 @@ class _LibraryBuilder:
         self._variant, self._implementation = variant, variant.implementation
         self._job, self._subactions = job, job.subactions
         self._compilers = job.local_paths.compilers
-        self._calls = calls(variant)
+        self._calls = job.key.calls
         self._may_throw = uses_cxx(self._implementation)
         self._plugins: list[bytes] = []
         # A plain source may name its function after the kernel alone, without the implementation.
         self._plain_name = as_symbol(variant.kernel.name)
 
     def _compiler(self, each: _Unit) -> Compiler:
-        return self._compilers[CXX if each.language == CXX else C]
+        return self._compilers[CXX if each.language == CXX else C].with_flags(each.flags)
 
-    def _unit_key(self, each: _Unit) -> tuple[CompilerIdentity, str, Sequence[str], Sequence[str]]:
+    def _unit_key(self, each: _Unit) -> tuple[CompilerIdentity, str, Sequence[str]]:
         """The fields of a UnitKey."""
-        file_name = each.path.removesuffix(".j2")
-        return self._compiler(each).identity, file_name, each.include, each.flags
+        return self._compiler(each).identity, each.path.removesuffix(".j2"), each.include
 
     def _run(
         self,
@@ -115,7 +109,7 @@ class _LibraryBuilder:
     ) -> Product[T]:
         compiler = self._compiler(each)
         files = {f"plugin{number}.so": content for number, content in enumerate(loaded)}
-        paths = CompilerPaths(compiler.info, [*compiler.flags, *each.flags], files)
+        paths = CompilerPaths(compiler.info, compiler.flags, files)
         action = Action(function, key, paths, compiler.info.programs, sources=[each.text])
         try:
             return self._subactions.run(action._replace(source_digest=digest(encode(each.text))))
@@ -185,21 +179,20 @@ class _LibraryBuilder:
         others = [u for key, *_, u in found if key == best and u is not first and u.language == CXX]
         return _CallSite(call._replace(function=name), [first, *others])
 
-    def _compile(self, work: _CompileWork) -> Product[CResult]:
-        each, unit_calls = work
+    def _compile(self, each: _Unit) -> Product[CResult]:
         dtypes = set(each.dtypes)
-        if unit_calls or each.aliases:
-            dtypes |= unit.dtypes_of(self._variant, unit_calls)
+        if each.calls or each.aliases:
+            dtypes |= unit.dtypes_of(self._variant, each.calls)
         prelude = [*each.aliases, *unit.defines(each.macros)]
         if each.language != ASSEMBLY:
             prelude[:0] = storage.guarded_definitions(dtypes)
         entries = unit.undefines(each.macros, each.text)
-        entries += unit.entries(unit_calls, each.language, self._may_throw) if unit_calls else []
+        entries += unit.entries(each.calls, each.language, self._may_throw) if each.calls else []
         is_users_code = each.mark != CALL and each.language != ASSEMBLY
         loaded = self._plugins if is_users_code else []
-        key = ObjectKey(
+        key = CompileKey(
             *self._unit_key(each),
-            calls=unit_calls if each.mark != CALL else [],
+            calls=each.calls if each.mark != CALL else [],
             macros=[*each.macros],
             prelude="".join(f"{line}\n" for line in prelude),
             entries="\n".join(["", *entries, ""]),
@@ -211,8 +204,7 @@ class _LibraryBuilder:
             return product._replace(outcome=marked)
         return product
 
-    def _generated_units(self, sites: Sequence[_CallSite]) -> list[_CompileWork]:
-        work: list[_CompileWork] = []
+    def _generated_units(self, sites: Sequence[_CallSite]) -> Iterator[_Unit]:
         if undeclared := [site.call for site in sites if not site.units]:
             language = C if C in self._compilers else CXX
             linkage, suffix = ('extern "C" ', "cpp") if language == CXX else ("", "c")
@@ -220,27 +212,25 @@ class _LibraryBuilder:
             for call in undeclared:
                 listed = ", ".join(each.spelling(language) for each in call.passed)
                 lines.append(f"{linkage}void {call.function}({listed or 'void'});")
-            work.append((_Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""])), undeclared))
+            yield _Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""]), calls=undeclared)
         if self._may_throw:
             names = [(unit.entry_symbol(n), unit.inner_symbol(n)) for n in range(len(sites))]
             flags = ("-fexceptions", "-w")  # overriding the config's flags
-            text = cxx.exception_wrappers(names)
-            work.append((_Unit("kernmill_entries.cpp", text, flags=flags), ()))
-        return work
+            yield _Unit("kernmill_entries.cpp", cxx.exception_wrappers(names), flags=flags)
 
     def _objects(self, units: Sequence[_Unit]) -> list[tuple[str, Product[CResult]]]:
         sites = [self._call_site(call, units) for call in self._calls]
         first_failure = None
         while True:
-            work: list[_CompileWork] = [
-                (each, [site.call for site in sites if site.units and site.units[0] is each])
+            work = [
+                each._replace(calls=[s.call for s in sites if s.units and s.units[0] is each])
                 for each in units
             ]
             work += self._generated_units(sites)
             products = self._subactions.map(self._compile, work)
             failure = next((each.failure for each in products if each.failure), None)
             if failure is None:
-                return [(each.path, made) for (each, _), made in zip(work, products, strict=True)]
+                return [(each.path, made) for each, made in zip(work, products, strict=True)]
             if failure.code is None:
                 raise _DeterministicFailure(failure)
             first_failure = first_failure or failure
@@ -260,7 +250,6 @@ class _LibraryBuilder:
             objects=[(name, digest(content)) for name, content in contents.items()],
             embedded=[product.value.embedded for _, product in objects],
             libraries=self._job.key.libraries,
-            system=self._variant.target.system,
         )
         paths = CompilerPaths(compiler.info, without_fast_math(compiler.flags), contents)
         tools = compiler.info.programs
@@ -268,7 +257,7 @@ class _LibraryBuilder:
 
     def build(self) -> Product[CResult]:
         key, llvm = self._job.key, self._job.local_paths.llvm
-        if llvm and key.llvm:
+        if llvm:
             keys = (plugins.PluginKey(source, key.llvm) for source in key.plugins)
             actions = [Action(plugins.compile_plugin, each, llvm, llvm.programs) for each in keys]
             for product in self._subactions.map(self._subactions.run, actions):
@@ -283,7 +272,8 @@ class _LibraryBuilder:
         if log := b"".join(each.files.get(COMPILE_LOG, b"") for each in (*compiled, linked)):
             files[COMPILE_LOG] = log
         guards = dict.fromkeys(guard for each in compiled for guard in each.value.guards)
-        return Product(CResult(list(guards), key.needs), files)
+        needs = [need for compiler in self._compilers.values() for need in compiler.info.needs]
+        return Product(CResult(list(guards), needs), files)
 
 
 def build_library(job: Job[LibraryKey, LibraryContext]) -> Product[CResult]:

@@ -1,8 +1,7 @@
 """What differs between the systems that a shared library is built for."""
 
 import struct
-import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kernmill_runtime.features import X86_LEVELS
@@ -72,11 +71,6 @@ def library_format(system: str) -> LibraryFormat:
     return _MACH_O if system == MACOS else _ELF
 
 
-def plugin_link_flags() -> list[str]:
-    """LLVM's symbols stay undefined in a plugin, and come from the clang that loads it."""
-    return ["-shared", "-Wl,-undefined,dynamic_lookup"] if sys.platform == MACOS else ["-shared"]
-
-
 def triple(target: Target, for_zig: bool = False) -> str:
     if target.system != MACOS:
         return f"{target.architecture}-linux-gnu"
@@ -93,16 +87,3 @@ def instruction_flags(target: Target, for_zig: bool) -> list[list[str]]:
     levels = list(X86_LEVELS)[: list(X86_LEVELS).index(target.base) + 1]
     one_by_one = [f"-m{feature}" for level in levels for feature in X86_LEVELS[level]]
     return [[f"-march={target.base}", *features], ["-march=x86-64", *one_by_one, *features]]
-
-
-def platform_in(macros: Collection[str]) -> list[str]:
-    """The system and the architecture that a compiler with these macros builds for."""
-    systems = {"__APPLE__": MACOS, "__linux__": "linux", "_WIN32": "win32"}
-    system = next((name for macro, name in systems.items() if macro in macros), sys.platform)
-    known = (name for name in ("x86_64", "aarch64", "i386", "arm") if f"__{name}__" in macros)
-    return [system, next(known, "another architecture on")]
-
-
-def needs(target: Target, used: Sequence[str]) -> list[str]:
-    """The target's features and those `used`, which can be more with flags like -march=native."""
-    return list(dict.fromkeys([*target.needs, *used]))

@@ -3,13 +3,15 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...errors import MissingToolError
 from ...execute.action import Action, Job, Product, failed
 from ...execute.runner import Runner
+from ...model.targets import MACOS
 from ...util.files import read_or_none
 from ..tools.headers import parse_rule, shadowing_paths
 from ..tools.process import tool_output
@@ -17,10 +19,11 @@ from ..tools.programs import Programs, apt
 from .compiler_search import CLANG_PACKAGES
 from .compilers import Compiler
 from .invocation import Invocation
-from .platforms import plugin_link_flags
 
 PLUGIN = "plugin.so"
 _HEADER = "llvm/Passes/PassPlugin.h"
+# LLVM's symbols stay undefined in a plugin, and come from the clang that loads it.
+_LINK_FLAGS = ["-shared", "-Wl,-undefined,dynamic_lookup"] if sys.platform == MACOS else ["-shared"]
 
 
 class LlvmQuery(NamedTuple):
@@ -45,16 +48,9 @@ class MissingLlvm:
     packages: Sequence[str]  # the Debian packages to install
 
 
-class LlvmIdentity(NamedTuple):
-    """Identifies an Llvm in a key."""
-
-    llvm: Sequence[str]  # its version, and the digests of its programs
-    llvm_flags: Sequence[str]
-
-
 class PluginKey(NamedTuple):
     source: str  # its path
-    llvm: LlvmIdentity
+    llvm: Sequence[str]  # its identity, from `find_llvm`
 
 
 def query_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
@@ -84,21 +80,18 @@ def query_llvm(job: Job[LlvmQuery, None]) -> Product[Llvm | MissingLlvm]:
     return Product(missing, read=programs.found, probed=programs.probed)
 
 
-def _llvm_of(runner: Runner, clang: Compiler) -> Llvm:
-    query = LlvmQuery(clang.info.command, clang.identity.compiler, runner.tracker.variables("PATH"))
-    found = runner.ask(Action(query_llvm, query, None)).value
-    if isinstance(found, MissingLlvm):
-        raise MissingToolError(found.trouble, apt(*found.packages))
-    return found
-
-
-def find_llvm(runner: Runner, compilers: Sequence[Compiler]) -> tuple[Llvm, LlvmIdentity]:
-    """All compilers must be the same clang, since they load the same plugin."""
-    first, *others = (_llvm_of(runner, compiler) for compiler in compilers)
-    if any(other.version != first.version for other in others):
+def find_llvm(runner: Runner, compilers: Iterable[Compiler]) -> tuple[Llvm, list[str]]:
+    """Also returns its identity for keys. The compilers load one plugin, so must be one clang."""
+    found, variables = [], runner.tracker.variables("PATH")
+    for clang in compilers:
+        query = LlvmQuery(clang.info.command, clang.identity.compiler, variables)
+        if isinstance(llvm := runner.ask(Action(query_llvm, query, None)).value, MissingLlvm):
+            raise MissingToolError(llvm.trouble, apt(*llvm.packages))
+        found.append(llvm)
+    first = found[0]
+    if any(other.version != first.version for other in found):
         raise MissingToolError("`plugins` need CC and CXX to be one version of clang")
-    digests = [first.version, *map(runner.tracker.digest, first.programs)]
-    return first, LlvmIdentity(digests, first.flags)
+    return first, [first.version, *first.flags, *map(runner.tracker.digest, first.programs)]
 
 
 def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
@@ -107,15 +100,15 @@ def compile_plugin(job: Job[PluginKey, Llvm]) -> Product[None]:
     plugin, listing = f"{job.scratch}/{PLUGIN}", f"{job.scratch}/cc.d"
     compiling.run(
         *("-x", "c++", source),
-        *(re.sub(r"^-I", "-isystem", flag) for flag in job.key.llvm.llvm_flags),
-        *(["-std=c++17"] if "-std=c++14" in job.key.llvm.llvm_flags else []),
-        *("-fPIC", *plugin_link_flags(), "-o", plugin, "-MD", "-MF", listing, "-MT", PLUGIN),
+        *(re.sub(r"^-I", "-isystem", flag) for flag in job.local_paths.flags),
+        *(["-std=c++17"] if "-std=c++14" in job.local_paths.flags else []),
+        *("-fPIC", *_LINK_FLAGS, "-o", plugin, "-MD", "-MF", listing, "-MT", PLUGIN),
     )
     content, listed = read_or_none(plugin), read_or_none(listing)
     if not listed or compiling.status not in (0, 1):
         raise compiling.error("plugin")
     read = compiling.tracked_paths(parse_rule(os.fsdecode(listed)))
-    system = [flag[2:] for flag in job.key.llvm.llvm_flags if flag.startswith("-I")]
+    system = [flag[2:] for flag in job.local_paths.flags if flag.startswith("-I")]
     system += ["/usr/include", "/usr/lib"]  # no need to track new headers in these
     probed = sorted(shadowing_paths("", read, [], system))
     if compiling.status and re.search(r":\d+: error: ", compiling.output):

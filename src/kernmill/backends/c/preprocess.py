@@ -16,8 +16,7 @@ from ...util.text import decode
 from ..tools.headers import non_system_headers
 from . import prototype, storage
 from .declarations import conflicting_names, declarations, mentions, without_system_headers
-from .invocation import Compilation
-from .keys import CompilerPaths, UnitKey
+from .invocation import Compilation, CompilerPaths, UnitKey
 from .languages import ASSEMBLY, CXX, without_linker_flags
 
 # How a function may appear in a source, from the strongest evidence to the weakest.
@@ -53,14 +52,12 @@ def _as_written(source: str, headers: Iterable[str]) -> str:
 
 
 def preprocess(job: Job[PreprocessKey, CompilerPaths]) -> Product[Preprocessed]:
-    compilation, path = Compilation(job, "studied"), f"{job.scratch}/preprocessed"
-    macros, functions = job.key.macros, job.key.functions
+    macros, functions, path = job.key.macros, job.key.functions, f"{job.scratch}/preprocessed"
     lines = [f'#line 1 "<macro {n}>"\n#define {n} {value}\n' for n, value in macros.items()]
     flags = prototype.with_warnings(without_linker_flags(job.local_paths.flags))
-    compilation.compile(
-        "".join([*lines, f'#line 1 "{SOURCE}"\n', job.sources[0]]),
-        *(*flags, "-Wno-error", "-Wunused-macros", "-E", "-o", path),
-    )
+    source = "".join([*lines, f'#line 1 "{SOURCE}"\n', job.sources[0]])
+    compilation = Compilation(job, source, flags, "studied")
+    compilation.compile("-Wno-error", "-Wunused-macros", "-E", "-o", path)
     if compilation.status not in (0, 1) or not compilation.has_listed_headers:
         raise compilation.error("text")
     inputs = compilation.inputs()

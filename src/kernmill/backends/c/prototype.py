@@ -160,27 +160,14 @@ def parse_warnings(output: str) -> TrialWarnings:
     return TrialWarnings(rest, warned, refused, bool(ends))
 
 
-class PrototypeCheck(NamedTuple):
-    guards: list[str]
-    errors: list[str]
-
-
-def _check_integer(
-    passed: PassedArgument, fits: Mapping[int | str, bool], check: PrototypeCheck
-) -> None:
+def _range_guards(passed: PassedArgument, fits: Mapping[int | str, bool]) -> Iterator[str]:
     least, most = DTYPES[passed.dtype].bounds
-    if (
-        fits[most // 2 + 1] and not fits[most]
-    ):  # the parameter is a float, which holds powers of two
-        if not fits.get(_INTEGER_MAXIMA[4], False):
-            check.errors.append(_narrowing_error(passed))
-        return
     greatest = max((value for value in _INTEGER_MAXIMA if fits.get(value)), default=0)
     value = passed.text if re.fullmatch(r"\w+(\([^()]*\))?", passed.text) else f"({passed.text})"
     if greatest < most:
-        check.guards.append(f"{value} <= {greatest}")
+        yield f"{value} <= {greatest}"
     if least < 0 and not passed.is_size and (lowest := -greatest - 1 if fits[-1] else 0) > least:
-        check.guards.append(f"{value} >= {lowest}")
+        yield f"{value} >= {lowest}"
 
 
 def _narrowing_error(passed: PassedArgument) -> str:
@@ -192,22 +179,25 @@ def _narrowing_error(passed: PassedArgument) -> str:
 
 def check_call(
     call: WrapperCall, language: str, warned: Collection[tuple[int, int]]
-) -> PrototypeCheck:
-    """An integer that may not fit its parameter gets guards. Any other mismatch is an error."""
+) -> tuple[list[str], list[str]]:
+    """Returns guards for integers that may not fit their parameters, and errors for the rest."""
     fits: dict[int, dict[int | str, bool]] = {}
     for line, ((position, attempt), _) in enumerate(_trial_lines(call, language), 2):
         fits.setdefault(position, {})[attempt] = (call.launch, line) not in warned
-    check = PrototypeCheck([], [])
+    guards, errors = list[str](), list[str]()
     for position, passed in enumerate(call.passed):
         if all((attempts := fits.get(position, {})).values()):
             continue
-        if passed.rank is None and _AS_PASSED not in attempts:
-            _check_integer(passed, attempts, check)
-        elif passed.rank is None:
-            check.errors.append(_narrowing_error(passed))
-        elif not any(attempts.values()):
-            check.errors.append(
-                f"{passed.text} holds {passed.dtype}, and parameter {position + 1} "
-                "points to another type"
-            )
-    return check
+        if passed.rank is not None:
+            if not any(attempts.values()):
+                parameter = f"parameter {position + 1} points to another type"
+                errors.append(f"{passed.text} holds {passed.dtype}, and {parameter}")
+        elif _AS_PASSED in attempts:
+            errors.append(_narrowing_error(passed))
+        elif attempts[(most := DTYPES[passed.dtype].bounds[1]) // 2 + 1] and not attempts[most]:
+            # The parameter is a float, which holds powers of two. It must hold all of int32.
+            if not attempts.get(2**31 - 1):
+                errors.append(_narrowing_error(passed))
+        else:
+            guards += _range_guards(passed, attempts)
+    return guards, errors
