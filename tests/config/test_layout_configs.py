@@ -15,7 +15,7 @@ from kernmill.model.workloads import requested_workloads, workload_scope
 from kernmill.records.record import parse_shape, shape_text
 from kernmill.select.candidates import describe
 from kernmill.verify.action import Verification
-from kernmill.verify.cases import NORMAL, CaseFinder, CaseOptions
+from kernmill.verify.cases import NORMAL, CaseFinder
 from kernmill.verify.verifier import open_solver
 from kernmill_runtime.expressions import parse
 from sample_config import read
@@ -144,8 +144,9 @@ def test_every_admitted_combination_gets_a_case():
         launch |= {"workspace": []}
         launch |= {"guards": [" or ".join(pair) for pair in pairs], "zeros": [], "launches": []}
         launch["workspace"] = []
-        solver = open_solver(Verification("", launch, signature.to_json(), ("", "")))
-        cases = CaseFinder(solver, CaseOptions([16], None, True)).find().cases
+        settings = Verification("", launch, signature.to_json(), ("", ""), tiles={"TILE": 16})
+        solver = open_solver(settings)
+        cases = CaseFinder(solver, settings, on_device=True).find().cases
         calls = [case.values for case in cases if case.data == NORMAL]
         assert len(cases) < 110
         assert not any(solver.violations(case.values) for case in cases)

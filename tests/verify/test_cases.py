@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from kernmill.verify.cases import CaseFinder, CaseOptions
+from kernmill.verify.action import Verification
+from kernmill.verify.cases import CaseFinder
 from kernmill.verify.solver import Solver
 from kernmill_runtime.binaries import Folder
 from kernmill_runtime.expressions import parse
@@ -20,7 +21,9 @@ def solver_for(sizes, guards=(), dtype="float32", shapes=()):
 
 
 def find(solver, tiles=(), memory=None):
-    return CaseFinder(solver, CaseOptions(tiles, None, on_device=True, memory=memory)).find()
+    named = {f"TILE{tile}": tile for tile in tiles}
+    settings = Verification("", {}, {}, ("", ""), tiles=named, memory=memory)
+    return CaseFinder(solver, settings, on_device=True).find()
 
 
 def lengths(cases, size):

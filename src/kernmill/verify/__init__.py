@@ -4,6 +4,6 @@
 - budgets, solver, option_coverage: fit those cases to a cost limit, the guards and the options
 - data, reference: each case's input values, and its expected results
 - checks, buffers, openmp: the runs of one case, and what is checked after each
-- compare, tolerance, diagnosis: whether a result is right, and the message if it is not
+- compare, tolerance: whether a result is right, and the message if it is not
 - planning, action, verifier, replay: choose a device, and run all cases in a worker or a debugger
 """

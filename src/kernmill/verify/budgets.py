@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from kernmill_runtime.device import Launch
-from kernmill_runtime.expressions import Expression, parse
+from kernmill_runtime.expressions import parse
 
+from .action import Verification
 from .solver import Solver, Values, try_evaluate
 
 
@@ -31,26 +32,19 @@ _FORMULA_BYTES = 128  # for each element: NumPy holds several arrays, each twice
 
 def memory_needed(solver: Solver, values: Values) -> int:
     """The bytes for each tensor, for the reference's copy of it, and for its temporaries."""
-    scope, needed = solver.scope(values), 0
-    for name, *_ in solver.signature.tensors:
+    needed = 0
+    for name, count in solver.elements(values).items():
         dtype = solver.dtypes[name]
-        each = 2 * dtype.size + (16 if dtype.is_float else dtype.size)
-        needed += math.prod(scope[name].shape) * each
+        needed += count * (2 * dtype.size + (16 if dtype.is_float else dtype.size))
     return needed
 
 
 class CostModel(NamedTuple):
     solver: Solver
-    flops: Expression | None
-    temporary: Expression | None  # the elements of the reference's largest array
-    memory: int | None
+    settings: Verification
 
-    def elements(self, values: Values) -> dict[str, int]:
-        scope = self.solver.scope(values)
-        return {t.name: math.prod(scope[t.name].shape) for t in self.solver.signature.tensors}
-
-    def _evaluate(self, expression: Expression | None, values: Values) -> float:
-        return (try_evaluate(expression, self.solver.scope(values)) if expression else 0) or 0
+    def _evaluate(self, text: str | None, values: Values) -> float:
+        return (try_evaluate(parse(text), self.solver.scope(values)) if text else 0) or 0
 
     def _blocks(self, launch: Launch) -> float:
         """Discounts a persistent kernel's fixed grid, whose blocks a small call leaves idle."""
@@ -66,15 +60,15 @@ class CostModel(NamedTuple):
         plan = self.solver.plan(self.solver.scope(values))
         launches = [] if isinstance(plan, str) else plan.launches
         return max(
-            sum(self.elements(values).values()) / budget.elements,
+            sum(self.solver.elements(values).values()) / budget.elements,
             sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
-            self._evaluate(self.flops, values) / budget.flops,
-            self._evaluate(self.temporary, values) / budget.elements,
+            self._evaluate(self.settings.flops, values) / budget.flops,
+            self._evaluate(self.settings.temporary, values) / budget.elements,
         )
 
     def fits(self, values: Values, budget: Budget) -> bool:
         return self.share(values, budget) <= 1
 
     def fits_in_memory(self, values: Values) -> bool:
-        temporaries = _FORMULA_BYTES * self._evaluate(self.temporary, values)
-        return memory_needed(self.solver, values) + temporaries <= (self.memory or 0)
+        temporaries = _FORMULA_BYTES * self._evaluate(self.settings.temporary, values)
+        return memory_needed(self.solver, values) + temporaries <= (self.settings.memory or 0)

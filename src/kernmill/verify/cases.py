@@ -12,10 +12,10 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kernmill_runtime.expressions import Expression
 from kernmill_runtime.signature import layout_option
 
 from . import budgets
+from .action import Verification
 from .budgets import Budget, CostModel
 from .option_coverage import OptionCoverage
 from .solver import Solver, Values
@@ -60,22 +60,14 @@ class Case(NamedTuple):
         return f"case {self.number} ({', '.join([*shown, f'seed {self.seed}'])})"
 
 
-class CaseOptions(NamedTuple):
-    tiles: Sequence[int]
-    flops: Expression | None
-    on_device: bool
-    wants_special: bool = False
-    memory: int | None = None  # the bytes that one case may take; None unless `cases=full`
-    temporary: Expression | None = None  # the elements of the reference's largest array
-
-
 class Cases(NamedTuple):
     cases: list[Case]
     omitted: list[str]  # notes on the cases that exceeded the budget
+    is_too_costly: bool = False  # whether a valid call was found that exceeds the budget
 
 
 class CaseFinder:
-    def __init__(self, solver: Solver, options: CaseOptions) -> None:
+    def __init__(self, solver: Solver, settings: Verification, on_device: bool) -> None:
         self._solver = solver
         self._signature = solver.signature
         axes = {size.text for tensor in solver.signature.tensors for size in tensor.shape or ()}
@@ -85,15 +77,17 @@ class CaseFinder:
         self._batch = solver.signature.optional_axis
         self._sizes = [name for name in self._all_sizes if name != self._batch]
         self._batches = itertools.cycle(_BATCHES)
-        self._settings = options
-        self._budgets = budgets.DEVICE if options.on_device else budgets.STAND_IN
-        self._costs = CostModel(solver, options.flops, options.temporary, options.memory)
+        self._settings = settings
+        self._on_device = on_device
+        self._tiles = sorted(set(settings.tiles.values()))
+        self._budgets = budgets.DEVICE if on_device else budgets.STAND_IN
+        self._costs = CostModel(solver, settings)
         self._random = random.Random(0)
         self._scalar_draws = itertools.count()
         self._coverage = OptionCoverage(solver.combinations())
         self._layouts = [layout_option(name) for name in solver.signature.transposable]
         self._is_unrunnable = False  # for some options, every call is too large for a stand-in
-        self.is_too_costly = False  # whether a valid call was found that exceeds the budget
+        self._is_too_costly = False
 
     def _scalars(self, use_known: bool | None = None) -> Values:
         """Every second case uses the configured values and defaults. The others get a random
@@ -129,7 +123,7 @@ class CaseFinder:
         while (values := self._solver.nearest_valid(goal)) is not None:
             if self._costs.fits(values, budget):
                 return values
-            self.is_too_costly = True
+            self._is_too_costly = True
             if all(goal[name] == 1 for name in self._all_sizes):
                 break
             largest = max(self._all_sizes, key=goal.__getitem__)
@@ -148,7 +142,7 @@ class CaseFinder:
         return list(self._coverage.calls(lambda own: self._fit_budget(goal | own, budget), covered))
 
     def _long_axis_cases(self, covered: Collection[str]) -> Iterator[Values]:
-        long = max([_LONG_AXIS, *(2 * tile + 3 for tile in self._settings.tiles)])
+        long = max([_LONG_AXIS, *(2 * tile + 3 for tile in self._tiles)])
         for name in self._all_sizes:
             yield from self._calls_near((2, 3, 4), self._budgets.derived, covered, {name: long})
 
@@ -156,7 +150,8 @@ class CaseFinder:
         # A keyword option may select another formula, which overflows on other values.
         keywords = self._signature.keywords
         near = functools.partial(self._calls_near, budget=self._budgets.edge, covered=keywords)
-        special = [SPECIAL] if self._settings.wants_special else []
+        rules = self._settings.data.values()
+        special = [SPECIAL] if any("special" in rule for rule in rules) else []
         for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *special):
             calls = near(_EXTREME_DATA_SIZES) or near(_PATTERNS[1])
             yield from ((values, kind) for values in calls or [fallback])
@@ -190,7 +185,7 @@ class CaseFinder:
         """Sizes at and next to each tile size: all at once if that is cheap, else one by one."""
         is_full = bool(self._settings.memory)
         multiples = (1, 2) if is_full else (1,)
-        edges = [tile * times for tile in self._settings.tiles for times in multiples]
+        edges = [tile * times for tile in self._tiles for times in multiples]
         for edge, sign in itertools.product(edges, (-1, 0, 1)):
             together = self._calls_at_edge(self._goal((edge + sign,)), sign, self._budgets.edge)
             yield from together
@@ -253,7 +248,7 @@ class CaseFinder:
             units = {n: self._solver.dtypes[n].size if in_bytes else 1 for n in self._solver.dtypes}
 
             def span(values: Values, units: Mapping[str, int] = units) -> int:
-                return max(count * units[n] for n, count in self._costs.elements(values).items())
+                return max(count * units[n] for n, count in self._solver.elements(values).items())
 
             length = math.ceil(small[name] * 1.01 * 2**31 / max(span(small), 1)) | 1
             values = self._solver.nearest_valid(small | {name: length}, sign=1)
@@ -266,7 +261,7 @@ class CaseFinder:
     def _can_afford(self, configured: Values) -> bool:
         if not self._settings.memory:
             return self._costs.fits(configured, self._budgets.configured)
-        if self._settings.on_device:
+        if self._on_device:
             return self._costs.fits_in_memory(configured)
         return self._costs.fits(configured, budgets.FULL_STAND_IN)
 
@@ -278,17 +273,17 @@ class CaseFinder:
         if not costly:
             return []
         cheapest = min(costly, key=lambda values: self._costs.share(values, budgets.DEVICE.derived))
-        if self._settings.on_device or self._costs.fits(cheapest, budgets.FULL_STAND_IN):
+        if self._on_device or self._costs.fits(cheapest, budgets.FULL_STAND_IN):
             return [cheapest]
-        self._is_unrunnable = self.is_too_costly = True
+        self._is_unrunnable = True
         return []
 
     def find(self) -> Cases:
-        memory, on_device = self._settings.memory, self._settings.on_device
+        memory, on_device = self._settings.memory, self._on_device
         derived = [*self._shape_cases(), *self._tile_edge_cases()]
         derived += self._remaining_option_cases(derived)
         configured = list(self._configured_cases())
-        self.is_too_costly |= bool(configured)
+        self._is_too_costly |= bool(configured)
         calls = derived + [values for values in configured if self._can_afford(values)]
         over_budget = [values for values in configured if values not in calls]
         if on_device:  # replace each with the largest similar shape that fits
@@ -298,7 +293,7 @@ class CaseFinder:
             if not any(options.items() <= values.items() for values in calls):
                 calls += self._cheapest_case(options, configured)
         if self._is_unrunnable:
-            return Cases([], [])
+            return Cases([], [], is_too_costly=True)
         distinct = list({tuple(sorted(values.items())): values for values in calls}.values())
         found = [(values, NORMAL, False) for values in distinct]
         if found and self._costs.fits(distinct[0], self._budgets.configured):
@@ -316,4 +311,4 @@ class CaseFinder:
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
                 cases[case.number] = case._replace(shared_seed=_CONFIGURED_SEED)
-        return Cases(cases, omitted)
+        return Cases(cases, omitted, self._is_too_costly)

@@ -22,17 +22,15 @@ from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
 from .action import Verification
 from .buffers import Buffer, Placement, RunSetup
-from .compare import ResultComparer, same_bits
+from .compare import ResultComparer, locate, same_bits
 from .data import Array
-from .diagnosis import describe, locate
 from .openmp import THREAD_COUNTS
 from .reference import Expectation, Reference, TestCase
+from .solver import Solver
 from .variant_under_test import VariantUnderTest
 
 HOUSEKEEPING_SECONDS = 600  # the time limit for kernmill's own steps, which `timeout` omits
 _MAX_CACHED_RESULTS = 6
-
-Alignments = Mapping[str, int]  # in bytes, by tensor
 
 
 class WrongResultError(BuildError):
@@ -56,6 +54,7 @@ class RunContext(NamedTuple):
     """What all cases of one variant share."""
 
     subject: VariantUnderTest
+    solver: Solver
     device: Device
     reference: Reference
     settings: Verification
@@ -76,13 +75,17 @@ def _floating_point_mode(device: Device) -> str | None:
 
 
 class CaseChecker:
-    def __init__(self, context: RunContext, test: TestCase, expectation: Expectation) -> None:
+    def __init__(
+        self, context: RunContext, test: TestCase, expectation: Expectation, seconds: float
+    ) -> None:
         self._context = context
         self._test = test
         self._expectation = expectation
+        self._seconds = seconds
+        self._alignments = context.solver.weakest_alignments(test.case.values)
         self._accepted: dict[str, Array] = {}  # each output's first result that passed
 
-    def _launch(self, setup: RunSetup, alignments: Alignments, seconds: float) -> dict[str, Buffer]:
+    def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
         context, (signature, types, _, case, scope) = self._context, self._test
         buffers: dict[str, Buffer] = {}
 
@@ -99,10 +102,10 @@ class CaseChecker:
                 buffers[name] = buffers[shared[name]]
             else:
                 aliases = [name, *(output for output in shared if shared[output] == name)]
-                alignment = max(alignments[each] for each in aliases)
+                alignment = max(self._alignments[each] for each in aliases)
                 add(name, tensor.dtype(types), scope[name].shape, alignment)
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
-        context.announce(f"on {case}, {setup}the kernel", seconds)
+        context.announce(f"on {case}, {setup}the kernel", self._seconds)
         tensors = {name: each.tensor for name, each in buffers.items()}
         call = context.subject.check(signature, scalars | tensors)
         workspace = call.choice.plan.workspace if call.choice.plan else {}
@@ -122,9 +125,9 @@ class CaseChecker:
         context.announce(f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS)
         return buffers
 
-    def launch(self, setup: RunSetup, alignments: Alignments, seconds: float) -> dict[str, Buffer]:
+    def launch(self, setup: RunSetup) -> dict[str, Buffer]:
         try:
-            return self._launch(setup, alignments, seconds)
+            return self._launch(setup)
         except KernmillError as error:
             raise BuildError(f"on {self._test.case}, {error}") from None
         except KernelEndedError as error:
@@ -143,7 +146,7 @@ class CaseChecker:
         comparer = ResultComparer(context.reference, self._test, self._expectation, name, tolerance)
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := comparer.wrong(got)).any():
-            return describe(comparer, got, wrong, buffer.poison, locate(wrong, sizes, tiles))
+            return comparer.describe(got, wrong, buffer.poison, locate(wrong, sizes, tiles))
         if earlier is None:
             if not self._test.case.is_huge:
                 self._accepted[name] = got.copy()
@@ -177,14 +180,14 @@ class CaseChecker:
                 return f"the kernel changed its input {tensor.name}"
         return None
 
-    def run(self, setups: Sequence[RunSetup], alignments: Alignments, seconds: float) -> None:
+    def run(self, setups: Sequence[RunSetup]) -> None:
         """Runs with equal setups must agree bit for bit. Others may sum in another order."""
         case = self._test.case
         if self._context.set_threads:
             counts = itertools.cycle(THREAD_COUNTS)
             setups = [setup._replace(threads=next(counts)) for setup in setups]
         for number, setup in enumerate(setups):
-            buffers = self.launch(setup, alignments, seconds)
+            buffers = self.launch(setup)
             is_repeat = number > 0 and str(setup) == str(setups[0])
             if message := self._find_error(buffers, setup, is_repeat):
                 layout = setup if setup.in_place else setup.thread_note

@@ -1,7 +1,7 @@
-"""Compares a kernel's result with the reference's, element by element."""
+"""Compares a kernel's result with the reference's, and describes where and why it is wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,13 @@ from .reference import Expectation, Reference, TestCase
 from .tolerance import Configured, Tolerances, summing_epsilon
 
 _CHUNK = 1 << 22
+_MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
 _PERTURBED_RUNS = 16
 _ROUNDINGS = 8
 _PERTURBATION_MARGIN = 2  # a few random perturbations do not find the worst case
 
 
-def chunks(size: int) -> Iterator[slice]:
+def _chunks(size: int) -> Iterator[slice]:
     """Slices of a flat array, which keep the temporaries of a huge tensor small."""
     return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
 
@@ -27,7 +28,7 @@ def same_bits(first: Array, second: Array) -> bool:
     if not (first.flags.c_contiguous and second.flags.c_contiguous):
         return np.array_equal(first.view(bits), second.view(bits))
     left, right = (array.reshape(-1).view(bits) for array in (first, second))
-    return all(np.array_equal(left[part], right[part]) for part in chunks(left.size))
+    return all(np.array_equal(left[part], right[part]) for part in _chunks(left.size))
 
 
 def _wrong_integers(got: Array, wanted: Array) -> Array:
@@ -46,6 +47,35 @@ def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
         for spread in (0, np.copysign(allowance, wanted)):
             wrong &= widened != (wanted + spread).astype(got.dtype).astype(np.float64)
     return np.asarray(wrong)
+
+
+def _span_on_axis(marked: Array, noun: str, size: str, tiles: Mapping[str, int]) -> str | None:
+    """`marked` says for each position on the axis whether anything is wrong there."""
+    length, first = marked.size, int(np.argmax(marked))
+    last = length - 1 - int(np.argmax(marked[::-1]))
+    if marked.all():
+        return None
+    if first == last:
+        which = "the last" if last == length - 1 else "the first" if first == 0 else None
+        return f"{which} {noun}" if which else f"{noun} {first} of {size}={length}"
+    span = f"{noun}s {first} to {last} of {size}={length}"
+    by_size = sorted(tiles.items(), key=lambda tile: tile[1])
+    for name, tile in by_size:
+        if 0 < (length - 1) // tile * tile <= first:
+            return f"{span}, the last tile for {name}={tile}"
+    for name, tile in by_size:
+        if first == tile and last == length - 1:
+            return f"{span}, all past the first tile for {name}={tile}"
+    return span
+
+
+def locate(wrong: Array, sizes: Sequence[str], tiles: Mapping[str, int]) -> str:
+    nouns = ["element"] if wrong.ndim == 1 else [*["slice"] * (wrong.ndim - 2), "row", "column"]
+    places = []
+    for axis in range(wrong.ndim):
+        marked = wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis))
+        places.append(_span_on_axis(np.asarray(marked), nouns[axis], sizes[axis], tiles))
+    return " and ".join(f"in {place}" for place in places if place) or "all over"
 
 
 @dataclass
@@ -104,7 +134,7 @@ class ResultComparer:
         got, wanted = result.reshape(-1), self.wanted.reshape(-1)
         wrong = np.empty(got.size, bool)
         with np.errstate(all="ignore"):
-            for part in chunks(got.size):
+            for part in _chunks(got.size):
                 if not self.dtype.is_float:
                     wrong[part] = _wrong_integers(got[part], wanted[part])
                     continue
@@ -121,3 +151,38 @@ class ResultComparer:
                 if wrong.any() and self.reference.is_formula and not self.test.case.is_huge:
                     self._accept_rounding_errors(got, wrong)
         return wrong.reshape(result.shape)
+
+    def describe(self, got: Array, wrong: Array, poison: Array, where: str) -> str:
+        name, flat, wanted = self.name, got.reshape(-1), self.wanted.reshape(-1)
+        first = int(np.argmax(wrong))
+        examined = first + np.flatnonzero(wrong.reshape(-1)[first : first + _MAX_EXAMINED])
+        with np.errstate(all="ignore"):
+            distances = np.abs(flat[examined].astype(np.float64) - wanted[examined])
+        worst = int(examined[np.argmax(np.nan_to_num(distances, nan=np.inf))])
+
+        def line(index: int) -> str:
+            position = [int(axis) for axis in np.unravel_index(index, got.shape)]
+            if got.dtype.kind in "iub":
+                value = flat.view(np.uint8)[index] if got.dtype.kind == "b" else flat[index]
+                return f"{name}{position}: got {value}, wanted {wanted[index]}"
+            allowed = float(self.allowance[index : index + 1][0])
+            values = f"got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
+            return f"{name}{position}: {values} within {allowed:.2g}"
+
+        summary = (
+            f"{np.count_nonzero(wrong):,} of {got.size:,} elements of {name} are wrong, {where}"
+        )
+        lines = [summary, f"first: {line(first)}", f"worst: {line(worst)}"]
+        if flat[first : first + 1].tobytes() == poison.tobytes():
+            lines.append(
+                "the first was never written, or was computed from memory outside a tensor"
+            )
+        elif wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:
+            lines.append(f"the reference computed in {wanted.dtype}, where it may have overflowed")
+        elif not np.isfinite(distances[0]):
+            lines.append("if the inputs are outside the kernel's domain, limit them under `data`")
+        elif (
+            got.dtype.kind not in "iub" and distances.max() < 1e-2 * np.abs(wanted[examined]).max()
+        ):
+            lines.append("if the kernel is meant to be this inexact, give the config a `tolerance`")
+        return "\n".join(lines)

@@ -23,7 +23,7 @@ def main(request_file: str) -> int:
             print(f"{activity} runs", flush=True)
 
     try:
-        solver, (cases, _), _ = find_cases(key)
+        solver, (cases, *_) = find_cases(key)
         if number is not None and not 0 <= number < len(cases):
             raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
         verifier = Verifier(Job(key, local_paths, sources, scratch, announce), solver)

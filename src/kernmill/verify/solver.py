@@ -65,6 +65,10 @@ class Solver:
         self.signature.given(values).complete(scope)
         return scope
 
+    def elements(self, values: Values) -> dict[str, int]:
+        scope = self.scope(values)
+        return {name: math.prod(scope[name].shape) for name, *_ in self.signature.tensors}
+
     def plan(self, scope: Values) -> Plan | str:
         own = VariantScope(self.variant.entry, scope, {})
         return self.variant.plan(own, set(), self.signature.given(scope).arguments)

@@ -5,7 +5,6 @@ import fcntl
 import functools
 import itertools
 import json
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +15,6 @@ from kernmill_runtime import hip
 from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import gpu
 from kernmill_runtime.device import Device
-from kernmill_runtime.expressions import parse
 from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
@@ -25,7 +23,7 @@ from ..errors import ProjectError, StandInLimitError
 from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
 from . import budgets
 from .action import Verification, VerifyJob, VerifyKey, VerifyResult
-from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, CaseOptions, Cases
+from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
@@ -50,23 +48,18 @@ def open_solver(verification: Verification) -> Solver:
 
 
 @functools.lru_cache(maxsize=64)
-def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases, bool]:
+def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
     """Takes a Verification as JSON, since the cache needs a hashable key."""
     settings = from_json(Verification, json.loads(encoded))
-    solver, tiles = open_solver(settings), sorted(set(settings.tiles.values()))
-    wants_special = any("special" in rule for rule in settings.data.values())
-    flops, temporary = (parse(t) if t else None for t in (settings.flops, settings.temporary))
-    options = CaseOptions(tiles, flops, on_device, wants_special, settings.memory, temporary)
-    finder = CaseFinder(solver, options)
-    return solver, finder.find(), finder.is_too_costly
+    solver = open_solver(settings)
+    return solver, CaseFinder(solver, settings, on_device).find()
 
 
-def find_cases(key: VerifyKey) -> tuple[Solver, Cases, bool]:
-    """Returns the solver, the cases, and whether valid calls were dropped as too costly."""
+def find_cases(key: VerifyKey) -> tuple[Solver, Cases]:
     if key.calls:  # a backend's own calls; every fifth gets values of many magnitudes
         kinds = itertools.cycle([NORMAL] * 4 + [WIDE])
         cases = [Case(number, dict(call), next(kinds)) for number, call in enumerate(key.calls)]
-        return open_solver(key.verification), Cases(cases, []), False
+        return open_solver(key.verification), Cases(cases, [])
     # Variants that differ only in their binaries share one search.
     return _find_cases(dumps(replace(key.verification, binary="")), not key.machine.stand_in)
 
@@ -123,6 +116,7 @@ class Verifier:
             set_threads = thread_count_setter(job.local_paths.binary)
         self._context = RunContext(
             self.subject,
+            solver,
             self.device,
             self.reference,
             settings,
@@ -157,9 +151,7 @@ class Verifier:
                 raise
             return 0  # the reference rejects this scalar, so no caller will pass it
         self._job.announce("verification", HOUSEKEEPING_SECONDS)
-        alignments = self._solver.weakest_alignments(test.case.values)
-        checker = CaseChecker(self._context, test, expectation)
-        checker.run(setups_for(test, self._kind), alignments, seconds)
+        CaseChecker(self._context, test, expectation, seconds).run(setups_for(test, self._kind))
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
         self.numeric_cases += share < 0.5
         return share
@@ -189,14 +181,14 @@ class Verifier:
 
     def run_unchecked(self, case: Case) -> None:
         test = self._test_case(case)
-        checker = CaseChecker(self._context, test, Expectation(self.reference.inputs(test), {}, {}))
-        alignments = self._solver.weakest_alignments(case.values)
-        checker.launch(setups_for(test, self._kind)[0], alignments, self._verification.timeout)
+        inputs = Expectation(self.reference.inputs(test), {}, {})
+        checker = CaseChecker(self._context, test, inputs, self._verification.timeout)
+        checker.launch(setups_for(test, self._kind)[0])
 
     def run(self, case: Case) -> None:
-        settings, signature = self._verification, self._solver.signature
+        settings = self._verification
         test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
-        elements = sum(math.prod(test.scope[tensor.name].shape) for tensor in signature.tensors)
+        elements = sum(self._solver.elements(case.values).values())
         is_large = elements > 4 * budgets.DEVICE.configured.elements
         seconds = settings.timeout * (_LARGE_TIMEOUT_FACTOR if is_large else 1)
         if isinstance(self.device, Emulator | GpuEmulator):
@@ -208,7 +200,7 @@ class Verifier:
 
 def run_cases(job: VerifyJob) -> Product[VerifyResult]:
     job.announce("verification", HOUSEKEEPING_SECONDS)
-    solver, (cases, omitted), is_too_costly = find_cases(job.key)
+    solver, (cases, omitted, is_too_costly) = find_cases(job.key)
     if not cases and is_too_costly:
         note = "the calls that it takes are too large to run without its device"
         return Product(VerifyResult("compiled", note))
