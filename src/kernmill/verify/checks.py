@@ -6,9 +6,9 @@ in `setups_for`.
 
 import itertools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,14 +20,14 @@ from kernmill_runtime.signature import Argument
 
 from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
-from .action import Verification
 from .buffers import Buffer, Placement, RunSetup
 from .compare import ResultComparer, locate, same_bits
 from .data import Array
 from .openmp import THREAD_COUNTS
-from .reference import Expectation, Reference, TestCase
-from .solver import Solver
-from .variant_under_test import VariantUnderTest
+from .reference import Expectation, TestCase
+
+if TYPE_CHECKING:
+    from .verifier import Verifier
 
 HOUSEKEEPING_SECONDS = 600  # the time limit for kernmill's own steps, which `timeout` omits
 _MAX_CACHED_RESULTS = 6
@@ -50,19 +50,6 @@ class ShapeCache:
             self.key, self.test, self.accepted = key, None, {}
 
 
-class RunContext(NamedTuple):
-    """What all cases of one variant share."""
-
-    subject: VariantUnderTest
-    solver: Solver
-    device: Device
-    reference: Reference
-    settings: Verification
-    announce: Callable[[str, float], None]
-    shape_cache: ShapeCache | None = None
-    set_threads: Callable[[int], object] | None = None
-
-
 def _floating_point_mode(device: Device) -> str | None:
     if isinstance(device, Emulator):
         flushes, is_nearest = device.flushes_to_zero(), device.rounds_to_nearest()
@@ -76,23 +63,23 @@ def _floating_point_mode(device: Device) -> str | None:
 
 class CaseChecker:
     def __init__(
-        self, context: RunContext, test: TestCase, expectation: Expectation, seconds: float
+        self, verifier: "Verifier", test: TestCase, expectation: Expectation, seconds: float
     ) -> None:
-        self._context = context
+        self._verifier = verifier
         self._test = test
         self._expectation = expectation
         self._seconds = seconds
-        self._alignments = context.solver.weakest_alignments(test.case.values)
+        self._alignments = verifier.solver.weakest_alignments(test.case.values)
         self._accepted: dict[str, Array] = {}  # each output's first result that passed
 
     def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
-        context, (signature, types, _, case, scope) = self._context, self._test
+        verifier, (signature, types, _, case, scope) = self._verifier, self._test
         buffers: dict[str, Buffer] = {}
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
             is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
             layout = dtype, shape, alignment, setup, is_transposed
-            buffers[name] = Buffer(context.device, len(buffers), *layout)
+            buffers[name] = Buffer(verifier.device, len(buffers), *layout)
             buffers[name].fill(self._expectation.given.get(name))
 
         shared = dict(setup.in_place)
@@ -105,24 +92,26 @@ class CaseChecker:
                 alignment = max(self._alignments[each] for each in aliases)
                 add(name, tensor.dtype(types), scope[name].shape, alignment)
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
-        context.announce(f"on {case}, {setup}the kernel", self._seconds)
+        verifier.job.announce(f"on {case}, {setup}the kernel", self._seconds)
         tensors = {name: each.tensor for name, each in buffers.items()}
-        call = context.subject.check(signature, scalars | tensors)
+        call = verifier.subject.check(signature, scalars | tensors)
         workspace = call.choice.plan.workspace if call.choice.plan else {}
         for name, scratch in workspace.items():
-            add(name, scratch.dtype, scratch.shape, workspace_alignment(context.device))
-        if context.set_threads:
-            context.set_threads(setup.threads)
-        if isinstance(context.device, GpuEmulator):
+            add(name, scratch.dtype, scratch.shape, workspace_alignment(verifier.device))
+        if verifier.set_threads:
+            verifier.set_threads(setup.threads)
+        if isinstance(verifier.device, GpuEmulator):
             inputs = {tensor.name for tensor in signature.tensors if tensor.role == "input"}
-            context.device.tensors = [
+            verifier.device.tensors = [
                 Extent(name, each.tensor.address, each.held.nbytes, name not in inputs)
                 for name, each in buffers.items()
             ]
-        context.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
+        verifier.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
         for buffer in set(buffers.values()):
             buffer.read_back()
-        context.announce(f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS)
+        verifier.job.announce(
+            f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS
+        )
         return buffers
 
     def launch(self, setup: RunSetup) -> dict[str, Buffer]:
@@ -134,16 +123,19 @@ class CaseChecker:
             raise BuildError(f"on {self._test.case}, {setup}the kernel {error}") from None
 
     def _check_result(self, tensor: Argument, buffer: Buffer, is_repeat: bool) -> str | None:
-        context, name, got = self._context, tensor.name, buffer.array
+        verifier, name, got = self._verifier, tensor.name, buffer.array
         earlier = self._accepted.get(name)
         if earlier is not None and same_bits(got, earlier):
             return None
-        accepted = context.shape_cache.accepted.setdefault(name, []) if context.shape_cache else []
+        cache = verifier.shape_cache
+        accepted = cache.accepted.setdefault(name, []) if cache else []
         if earlier is None and (same := [each for each in accepted if same_bits(got, each)]):
             self._accepted[name] = same[0]
             return None
-        tolerance, tiles = context.settings.tolerance, context.settings.tiles
-        comparer = ResultComparer(context.reference, self._test, self._expectation, name, tolerance)
+        tolerance, tiles = verifier.settings.tolerance, verifier.settings.tiles
+        comparer = ResultComparer(
+            verifier.reference, self._test, self._expectation, name, tolerance
+        )
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := comparer.wrong(got)).any():
             return comparer.describe(got, wrong, buffer.poison, locate(wrong, sizes, tiles))
@@ -151,7 +143,7 @@ class CaseChecker:
             if not self._test.case.is_huge:
                 self._accepted[name] = got.copy()
                 accepted[:] = [self._accepted[name], *accepted][:_MAX_CACHED_RESULTS]
-        elif is_repeat and not context.settings.atomic:
+        elif is_repeat and not verifier.settings.atomic:
             differs = np.asarray((got != earlier) & ((got == got) | (earlier == earlier)))
             if differs.any():
                 return (
@@ -164,7 +156,7 @@ class CaseChecker:
     def _find_error(
         self, buffers: Mapping[str, Buffer], setup: RunSetup, is_repeat: bool
     ) -> str | None:
-        if mode := _floating_point_mode(self._context.device):
+        if mode := _floating_point_mode(self._verifier.device):
             return f"the library changed the process's floating-point mode: {mode}"
         for name, buffer in buffers.items():
             if overrun := buffer.out_of_bounds_write():
@@ -180,10 +172,10 @@ class CaseChecker:
                 return f"the kernel changed its input {tensor.name}"
         return None
 
-    def run(self, setups: Sequence[RunSetup]) -> None:
+    def run(self) -> None:
         """Runs with equal setups must agree bit for bit. Others may sum in another order."""
-        case = self._test.case
-        if self._context.set_threads:
+        case, setups = self._test.case, setups_for(self._test, self._verifier.kind)
+        if self._verifier.set_threads:
             counts = itertools.cycle(THREAD_COUNTS)
             setups = [setup._replace(threads=next(counts)) for setup in setups]
         for number, setup in enumerate(setups):

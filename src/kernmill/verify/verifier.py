@@ -27,7 +27,6 @@ from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
-    RunContext,
     ShapeCache,
     WrongResultError,
     setups_for,
@@ -94,6 +93,8 @@ def _share_of_nan(expectation: Expectation) -> float:
 
 
 class Verifier:
+    """Holds what all cases of one variant share, and runs them."""
+
     def __init__(
         self,
         job: VerifyJob,
@@ -101,29 +102,19 @@ class Verifier:
         shape_cache: ShapeCache | None = None,
         subject: VariantUnderTest | None = None,
     ) -> None:
-        self._verification = settings = job.key.verification
-        self._job = job
-        self._solver = solver
-        self._shape_cache = shape_cache
+        self.settings = settings = job.key.verification
+        self.job = job
+        self.solver = solver
+        self.shape_cache = shape_cache
         self.subject = subject or VariantUnderTest(job.key, job.local_paths.binary)
-        self._kind, self.device = _open_device(job)
+        self.kind, self.device = _open_device(job)
         job.announce("loading the reference", settings.timeout + _REFERENCE_EXTRA_SECONDS)
         self.reference = open_reference(settings.reference, settings.data)
-        set_threads = None
+        self.set_threads = None
         # A shape that is being tuned keeps the thread count that it is timed with.
         if settings.openmp and self.device is cpu() and shape_cache is None:
             job.announce("loading the kernel", settings.timeout)
-            set_threads = thread_count_setter(job.local_paths.binary)
-        self._context = RunContext(
-            self.subject,
-            solver,
-            self.device,
-            self.reference,
-            settings,
-            job.announce,
-            shape_cache,
-            set_threads,
-        )
+            self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
 
     def close(self) -> None:
@@ -133,8 +124,8 @@ class Verifier:
     @contextlib.contextmanager
     def _memory_lock(self) -> Iterator[None]:
         """Lets one worker at a time run a large case, which may take most of the memory."""
-        self._job.announce("waiting for memory", float("inf"))
-        folder = os.open(os.path.dirname(os.path.dirname(self._job.scratch)), os.O_RDONLY)
+        self.job.announce("waiting for memory", float("inf"))
+        folder = os.open(os.path.dirname(os.path.dirname(self.job.scratch)), os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             yield
@@ -143,54 +134,52 @@ class Verifier:
 
     def _check(self, test: TestCase, seconds: float) -> float:
         """Runs and checks one case. Returns the fraction of NaN in its expected results."""
-        self._job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
+        self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
         try:
             expectation = self.reference.expect(test)
         except ProjectError:
             if test.case.data != SCALAR_EDGE:
                 raise
             return 0  # the reference rejects this scalar, so no caller will pass it
-        self._job.announce("verification", HOUSEKEEPING_SECONDS)
-        CaseChecker(self._context, test, expectation, seconds).run(setups_for(test, self._kind))
+        self.job.announce("verification", HOUSEKEEPING_SECONDS)
+        CaseChecker(self, test, expectation, seconds).run()
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
         self.numeric_cases += share < 0.5
         return share
 
     def _test_case(self, case: Case) -> TestCase:
-        settings, scope = self._verification, self._solver.scope(case.values)
-        signature = self._solver.signature.given(case.values)
-        return TestCase(signature, settings.launch["types"], settings.data, case, scope)
+        signature, scope = self.solver.signature.given(case.values), self.solver.scope(case.values)
+        return TestCase(signature, self.settings.launch["types"], self.settings.data, case, scope)
 
     def _with_positive_data(self, test: TestCase) -> TestCase:
         """NaN most likely comes from a root or a logarithm, and would hide a wrong result."""
-        floats = [t.name for t in test.signature.tensors if t.dtype(test.types).is_float]
+        floats = [t.name for t in test.signature.tensors if test.dtype(t.name).is_float]
         rules = {name: {"positive": True} for name in floats}
         return test._replace(rules=rules | dict(test.rules))
 
     def prepare_tuned_shape(self, case: Case) -> tuple[TestCase, Expectation]:
         """Returns the inputs and results that all variants are verified and timed with."""
-        assert self._shape_cache is not None
-        test, settings = self._test_case(case), self._verification
-        self._shape_cache.reset_unless_for((self.reference, test.digest(), settings.tolerance))
+        assert self.shape_cache is not None
+        test, settings = self._test_case(case), self.settings
+        self.shape_cache.reset_unless_for((self.reference, test.digest(), settings.tolerance))
         seconds = _LARGE_TIMEOUT_FACTOR * settings.timeout + _REFERENCE_EXTRA_SECONDS
-        self._job.announce(f"on {case}, the reference", seconds)
-        if self._shape_cache.test is None:
+        self.job.announce(f"on {case}, the reference", seconds)
+        if self.shape_cache.test is None:
             has_nan = _share_of_nan(self.reference.expect(test)) > 0
-            self._shape_cache.test = self._with_positive_data(test) if has_nan else test
-        return self._shape_cache.test, self.reference.expect(self._shape_cache.test)
+            self.shape_cache.test = self._with_positive_data(test) if has_nan else test
+        return self.shape_cache.test, self.reference.expect(self.shape_cache.test)
 
     def run_unchecked(self, case: Case) -> None:
         test = self._test_case(case)
         inputs = Expectation(self.reference.inputs(test), {}, {})
-        checker = CaseChecker(self._context, test, inputs, self._verification.timeout)
-        checker.launch(setups_for(test, self._kind)[0])
+        setup = setups_for(test, self.kind)[0]
+        CaseChecker(self, test, inputs, self.settings.timeout).launch(setup)
 
     def run(self, case: Case) -> None:
-        settings = self._verification
         test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
-        elements = sum(self._solver.elements(case.values).values())
+        elements = sum(self.solver.elements(case.values).values())
         is_large = elements > 4 * budgets.DEVICE.configured.elements
-        seconds = settings.timeout * (_LARGE_TIMEOUT_FACTOR if is_large else 1)
+        seconds = self.settings.timeout * (_LARGE_TIMEOUT_FACTOR if is_large else 1)
         if isinstance(self.device, Emulator | GpuEmulator):
             seconds *= _EMULATED_TIMEOUT_FACTOR
         with self._memory_lock() if is_large else contextlib.nullcontext():

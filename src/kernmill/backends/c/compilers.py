@@ -127,15 +127,13 @@ class Compilers:
             command=choice.command,
             variables=self._variables,
             language=request.language,
-            system=request.target.system,
             openmp="-fopenmp" in request.base_flags,
             flags=flags,
             is_zig=choice.is_zig,
         )
-        folders = [folder for folder in info.header_folders if folder.startswith("/")]
         failures = []
         for tried in dict.fromkeys([tuple(flags), (*flags, *request.config_flags)]):
-            result = self._runner.ask(Action(probe, key._replace(flags=tried), folders))
+            result = self._runner.ask(Action(probe, key._replace(flags=tried), info))
             if not result.failure:
                 return result.value
             failures.append(result.failure)

@@ -11,7 +11,7 @@ from ...errors import BuildError
 from ...execute.action import Job, Product
 from ...execute.pool import describe_exit
 from ..tools.process import run_tool
-from .compiler_info import without_forced_includes
+from .compiler_info import CompilerInfo, without_forced_includes
 from .platforms import library_format
 
 LIBRARIES, OPENMP, FLOAT16 = range(3)
@@ -47,17 +47,13 @@ class ProbeKey(NamedTuple):
     command: Sequence[str]
     variables: Mapping[str, str]
     language: str
-    system: str
     openmp: bool
     flags: Sequence[str]
     is_zig: bool
 
 
-ProbeJob = Job[ProbeKey, Sequence[str]]  # its local paths are the system's header folders
-
-
-def _first_error(job: ProbeJob, features: list[int]) -> str | None:
-    source, platform = f"{job.scratch}/probe", library_format(job.key.system)
+def _first_error(job: Job[ProbeKey, CompilerInfo], features: list[int]) -> str | None:
+    source, platform = f"{job.scratch}/probe", library_format(job.local_paths.system)
     Path(source).write_text("".join(_SOURCES[each] for each in features), encoding="ascii")
     status, output = run_tool(
         [
@@ -75,7 +71,7 @@ def _first_error(job: ProbeJob, features: list[int]) -> str | None:
     return next(causes, lines[-1]) if status else None
 
 
-def probe(job: ProbeJob) -> Product[bool]:
+def probe(job: Job[ProbeKey, CompilerInfo]) -> Product[bool]:
     """Returns whether _Float16 works.
 
     A failure has the missing feature as its code. It is not cached, so installing that helps.
@@ -83,8 +79,8 @@ def probe(job: ProbeJob) -> Product[bool]:
     if job.key.is_zig:
         job.announce("zig's first link", _FIRST_LINK_SECONDS)
     needed = [LIBRARIES, OPENMP] if job.key.openmp else [LIBRARIES]
-    names = ("math.h", "new", "omp.h")
-    headers = [os.path.join(folder, name) for folder in job.local_paths for name in names]
+    folders = filter(os.path.isabs, job.local_paths.header_folders)
+    headers = [f"{folder}/{name}" for folder in folders for name in ("math.h", "new", "omp.h")]
     if not (error := _first_error(job, [*needed, FLOAT16])):
         return Product(True, probed=headers)
     for count, feature in enumerate(needed, 1):

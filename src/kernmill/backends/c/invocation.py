@@ -116,15 +116,12 @@ class Invocation:
         if self.status or not lines:
             log += f"the compiler {outcome}\n"
         error = BuildError("\n".join(shown), log)
-        error.looked_at = self._known_inputs()
-        return error
-
-    def _known_inputs(self) -> list[str]:
-        """The project's files that a failed command is known to have read."""
+        # The project's files that the command is known to have read.
         libraries = parse_linker_rule(read_text(self._libraries_file))
         headers = parse_rule(read_text(self._headers_file))
         known = self.tracked_paths([*libraries, *headers])
-        return [path for path in known if not os.path.isabs(path)]
+        error.looked_at = [path for path in known if not os.path.isabs(path)]
+        return error
 
 
 class Compilation(Invocation):

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from ...errors import BuildError
 from .process import read_text
@@ -59,11 +58,6 @@ def expand_response_files(
     return found
 
 
-class _Word(NamedTuple):
-    text: str
-    is_in_a_file: bool
-
-
 class FlagReader:
     """Reads a command's flags, with forwarded flags and response files expanded."""
 
@@ -71,7 +65,8 @@ class FlagReader:
         self.response_files: list[str] = []  # also those that do not exist
         self._words = list(self._unwrap(flags, is_in_a_file=False))
 
-    def _unwrap(self, flags: Sequence[str], is_in_a_file: bool) -> Iterator[_Word]:
+    def _unwrap(self, flags: Sequence[str], is_in_a_file: bool) -> Iterator[tuple[str, bool]]:
+        """Yields each word, and whether it came from a response file."""
         for before, flag in itertools.pairwise(["", *flags]):
             if before in ("-optf", "--options-file"):
                 flag = f"@{flag}"
@@ -84,11 +79,11 @@ class FlagReader:
                     words = split_response_file(read_text(path))
                     yield from self._unwrap(words, is_in_a_file=True)
             elif flag not in ("-Xlinker", "-Xassembler", "-Xpreprocessor", "-Xclang"):
-                yield _Word(flag, is_in_a_file)
+                yield flag, is_in_a_file
 
     def values(self, option: str) -> list[str]:
         """The values of an option such as -I, which are attached to it or are the next word."""
-        pairs = itertools.pairwise([*(word.text for word in self._words), ""])
+        pairs = itertools.pairwise([*(word for word, _ in self._words), ""])
         found = (word[len(option) :] or after for word, after in pairs if word.startswith(option))
         return [value for value in found if value]
 
