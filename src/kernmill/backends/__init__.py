@@ -3,6 +3,6 @@
 Each is a subclass of `interface.Backend`, found through the `kernmill.backends` entry points.
 
 - c, cuda, triton, amdgcn: one package for each backend
-- render: expands templates. parameters, launch, limits: a function's arguments, and a GPU's limits
+- render: expands templates. parameters: a function's arguments. launch: a GPU's limits
 - tools: finds and runs external compilers, and tracks the files that they read
 """

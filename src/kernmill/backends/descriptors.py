@@ -9,6 +9,7 @@ from ..errors import BuildError
 from ..model.spec import Clause
 from ..model.variants import Variant
 from .descriptor_options import DescriptorSpec, declared_descriptors
+from .launch import texts
 from .parameters import elements_of, in_parens, product_of
 
 _ALIGNMENT = 16
@@ -27,7 +28,7 @@ def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
 
 def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[str, Any]:
     dtype = variant.tensors[descriptor.tensor].dtype(variant.types)
-    shape = [size.expression.text for size in descriptor.shape]
+    shape = texts(descriptor.shape)
     if dtype.is_packed:  # TMA copies packed values as bytes
         shape[-1] = f"cdiv({shape[-1]}, 2)"
     (swizzle,) = _constants([descriptor.swizzle], variant) if descriptor.swizzle else (0,)
@@ -37,14 +38,13 @@ def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[st
         size.expression.text if size in descriptor.varying else _constants([size], variant)[0]
         for size in descriptor.block
     ]
-    windows = [clause.expression.text for clause in descriptor.windows]
     return {
         "tensor": descriptor.tensor,
         "type": dtype.held_in,
         "shape": shape,
         "block": block,
         "swizzle": swizzle,
-        **({"windows": windows} if windows else {}),
+        **({"windows": texts(descriptor.windows)} if descriptor.windows else {}),
     }
 
 
@@ -78,7 +78,6 @@ def descriptor_guards(variant: Variant) -> list[str]:
             guards.append(f"{in_parens(shape[-1])} % {row} == 0")
         guards += [f"0 < {in_parens(size)} < 2 ** 31" for size in shape]  # coordinates are int32
         guards += _dynamic_guards(described, tensor.dtype(variant.types).size)
-        viewed = [size.expression.text for size in descriptor.shape]
-        if viewed != [size.text for size in tensor.shape or ()]:
+        if (viewed := texts(descriptor.shape)) != [size.text for size in tensor.shape or ()]:
             guards.append(f"{product_of(viewed)} <= {elements_of(tensor)}")
     return list(dict.fromkeys(guards))

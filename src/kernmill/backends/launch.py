@@ -1,6 +1,10 @@
-"""A GPU launch's grid, block and shared memory, as far as they are known at build time."""
+"""Describes a GPU launch's grid, block and shared memory, and checks them against a GPU's limits.
 
-from collections.abc import Sequence
+A size that exceeds a limit at build time rejects the variant. One that depends on the call gets a
+guard.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernmill_runtime.errors import ExpressionError
@@ -9,7 +13,9 @@ from kernmill_runtime.signature import type_names
 from ..errors import BuildError
 from ..model.spec import Clause
 from ..model.variants import Variant
-from .parameters import c_parameters
+from .parameters import c_parameters, in_parens, product_of
+
+MAX_THREADS = 1024  # in a block
 
 
 def texts(clauses: Sequence[Clause]) -> list[str]:
@@ -39,7 +45,7 @@ def constant_sizes(clauses: Sequence[Clause], launch: Variant, least: int) -> li
 
 
 def dynamic_shared(launch: Variant) -> int:
-    """0 if the call decides them."""
+    """The bytes of dynamic shared memory, or 0 if the call decides them."""
     shared = launch.launch_spec.shared
     return sum(constant_sizes([shared] if shared else [], launch, 0) or ())
 
@@ -57,8 +63,30 @@ def check_expressions(launch: Variant) -> None:
             raise BuildError(f"{place}: the descriptor {name} cannot be part of an expression")
 
 
-def depends_on_call(clauses: Sequence[Clause], launch: Variant) -> bool:
-    """False if they name a workspace, since guards are evaluated before workspaces exist."""
+def needs_guard(clauses: Sequence[Clause], launch: Variant) -> bool:
+    """Whether they depend on the call. A guard cannot name a workspace, which is made later."""
     workspace = {each.tensor.name for each in launch.implementation.workspace}
     names = {name for clause in clauses for name in clause.expression.names}
     return workspace.isdisjoint(names) and constant_sizes(clauses, launch, 0) is None
+
+
+def thread_guard(launch: Variant, limit: int) -> Iterator[str]:
+    if needs_guard(block := launch.launch_spec.block, launch):
+        yield f"0 < {product_of(texts(block))} <= {limit}"
+
+
+def shared_memory_guard(launch: Variant, limit: int) -> Iterator[str]:
+    if (shared := launch.launch_spec.shared) and needs_guard([shared], launch):
+        yield f"0 <= {in_parens(shared.expression.text)} <= {limit}"
+
+
+def over_limit(wanted: int, limit: int, what: str, target: str) -> Iterator[str]:
+    """Yields the reason for rejecting a variant that needs more than `limit`."""
+    if wanted > limit:
+        yield f"needs {wanted:,} {what}, and {target} has {limit:,}"
+
+
+def over_registers(threads: int, registers: int, limit: int, target: str) -> Iterator[str]:
+    if threads > limit:
+        wanted = f"{threads} threads of {registers} registers each"
+        yield f"needs {wanted}, and {target} has room for {limit}"

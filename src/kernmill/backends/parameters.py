@@ -76,15 +76,15 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
     return Parameter(expression, real if _is_float(expression, variant) else integer)
 
 
-def named_parameters(variant: Variant, integer: str) -> list[Parameter]:
+def named_parameters(variant: Variant, integer: str) -> dict[str, Parameter]:
     """Each argument, size (of the type `integer`), dynamic option, workspace and descriptor."""
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
     descriptors = (each.name for each in declared_descriptors(variant.implementation))
-    # A descriptor that is named after its tensor takes that tensor's place.
     numbers = (*signature.sizes, *variant.implementation.dynamic)
-    names = dict.fromkeys((*signature.arguments, *numbers, *scratch, *descriptors))
-    return [_typed(parse(name), variant, integer, integer) for name in names]
+    # A descriptor that is named after its tensor takes that tensor's place.
+    names = (*signature.arguments, *numbers, *scratch, *descriptors)
+    return {name: _typed(parse(name), variant, integer, integer) for name in names}
 
 
 def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter] | None:
@@ -106,7 +106,7 @@ def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> s
 def c_parameters(variant: Variant) -> Sequence[Parameter]:
     """The parameters of a function in C, C++, CUDA or assembly."""
     given = call_parameters(variant, "int64", "float64")
-    return named_parameters(variant, "int64") if given is None else given
+    return [*named_parameters(variant, "int64").values()] if given is None else given
 
 
 def _cast_name(expression: Expression) -> str | None:

@@ -23,7 +23,7 @@ from ..launch import describe_launch
 from ..tools.flag_files import FlagReader, expand_response_files
 from . import legacy, limits, unit
 from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
-from .metadata_checks import AmdLaunch
+from .metadata_checks import AmdLaunch, expected_launch
 from .toolchain import find_toolchain
 
 EMULATED = tuple(ARCHITECTURES.values())
@@ -77,7 +77,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         own = CompilerOptions.of(variant.implementation)
         flags = expand_response_files(own.flags, self._read)
         named = FlagReader(flags).values("-I")
-        launches = [limits.expected_launch(launch) for launch in variant.by_launch()]
+        launches = [expected_launch(launch) for launch in variant.by_launch()]
         include = [os.path.dirname(variant.implementation.source), *own.include, *named]
         return self.assemble_action(variant.target, launches, flags, include)
 

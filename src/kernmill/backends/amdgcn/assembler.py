@@ -20,8 +20,7 @@ from ...util.text import encode
 from ..tools.process import error_excerpt
 from . import limits
 from .includes import SourceCopier
-from .metadata_checks import AmdLaunch, check_kernel, find_kernel
-from .resources import resources_of
+from .metadata_checks import AmdLaunch, find_kernel, metadata_errors
 
 # Only the object has a line table, so editing a comment does not change the shipped binary.
 CODE_OBJECT, OBJECT = "kernel.hsaco", "kernel.o"
@@ -64,10 +63,6 @@ class AmdResult(CompileResult):
 
 
 AssembleJob = Job[AssembleKey, LlvmCommands]
-
-
-class _TransientError(Exception):
-    """Its argument is a BuildError that may not recur, and so must not be cached."""
 
 
 def run_llvm(
@@ -113,55 +108,49 @@ def _check_result(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdRe
     except CodeObjectError as error:
         raise BuildError(f"{SOURCE}: {error}") from None
     kernels, resources, rejections = [], [], list[str]()
-    declared = limits.descriptors_in(text)
+    declared = limits.declared_sgprs(text)
     for expected in job.key.launches:
         kernel = find_kernel(code, expected)
-        if expected.parameters is not None:
-            check_kernel(kernel, expected)
-        kernels.append(limits.describe(code, kernel, declared.get(kernel.name, "")))
-        used = resources_of(code, kernel, expected.block, expected.shared)
+        if expected.parameters is not None and (why := next(metadata_errors(kernel, expected), "")):
+            raise BuildError(why)
+        sgprs = declared.get(kernel.name, kernel.registers.scalar)
+        kernels.append(limits.describe(code, kernel, sgprs))
+        used = limits.resources_of(code, kernel, expected.block, expected.shared)
         resources.append({**used, **expected.figures})
         rejections += limits.rejections(expected, kernels[-1], job.key.target)
     return AmdResult(kernels, resources=resources, rejected=next(iter(rejections), None))
 
 
-def _build(job: AssembleJob, copies: SourceCopier) -> tuple[AmdResult, dict[str, bytes]]:
-    """Raises BuildError for a failure that is cached, and _TransientError for any other."""
-    key, source = job.key, "source.s"
-    if key.include:
-        copies.add(source, job.sources[0], SOURCE, key.include[0])
-    else:
-        copies.add_generated(source, job.sources[0], SOURCE)
-    code, target = "\n".join(copies.texts), key.target
-    declared = _STATED_TARGET.findall(code)  # several, if .if chooses among them
-    if declared and target not in dict(declared):
-        reason = f"is written for {declared[0][0]}, as its .amdgcn_target says"
-        return AmdResult(rejected=reason), {}
-    if excess := limits.declared_excess(code, target):
-        return AmdResult(rejected=excess), {}
-    target += dict(declared).get(target, "")  # features, such as :xnack-
+def assemble(job: AssembleJob) -> Product[AmdResult]:
+    key, copies = job.key, SourceCopier(job.scratch, job.key.include)
+    inputs = copies.read, copies.probed
+    try:
+        source = copies.add_source(job.sources[0])
+    except BuildError as error:
+        return failed(error, *inputs)
+    code = "\n".join(copies.texts)
+    declared = dict(_STATED_TARGET.findall(code))  # several, if .if chooses among them
+    if declared and key.target not in declared:
+        reason = f"is written for {next(iter(declared))}, as its .amdgcn_target says"
+        return Product(AmdResult(rejected=reason), {}, *inputs)
+    if excess := limits.declared_excess(code, key.target):
+        return Product(AmdResult(rejected=excess), {}, *inputs)
+    target = key.target + declared.get(key.target, "")  # with features, such as :xnack-
     flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
     done = run_llvm(job.local_paths, job.scratch, source, target, [*flags, *key.flags])
     if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
-        raise _TransientError(_failure(done))
+        raise _failure(done)  # it may not recur, so it is not cached
     if done.returncode and (excess := limits.reported_excess(done.stdout, key.target)):
-        return AmdResult(rejected=excess), {}
+        return Product(AmdResult(rejected=excess), {}, *inputs)
     if done.returncode:
-        raise _failure(done)
+        return failed(_failure(done), *inputs)
     files = {name: read_or_none(f"{job.scratch}/{name}") or b"" for name in (CODE_OBJECT, OBJECT)}
     if warnings := _clean_log(done.stdout):
         files[COMPILE_LOG] = encode(warnings.replace(SOURCE, "rendered source") + "\n")
-    return _check_result(job, code, files), files
-
-
-def assemble(job: AssembleJob) -> Product[AmdResult]:
-    copies = SourceCopier(job.scratch, job.key.include)
     try:
-        return Product(*_build(job, copies), copies.read, copies.probed)
-    except _TransientError as transient:
-        raise transient.args[0] from None
+        return Product(_check_result(job, code, files), files, *inputs)
     except BuildError as error:
-        return failed(error, copies.read, copies.probed)
+        return failed(error, *inputs)
 
 
 def reject(job: Job[str, None]) -> Product[AmdResult]:

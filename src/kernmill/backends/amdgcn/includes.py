@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import BuildError
+from ...execute.action import SOURCE
 from ...model.project import KERNELS
 from ...util.text import decode_file, encode
 from . import legacy
 
+_SOURCE_COPY = "source.s"
 _COMMENT_OR_STRING = re.compile(
     r'"(?:\\.|[^"\\\n])*"|(?:;|//|^[ \t]*#)[^\n]*|/\*.*?\*/', re.DOTALL | re.MULTILINE
 )
@@ -37,7 +39,7 @@ def _line_mark(name: str, line: int) -> str:
 
 class SourceCopier:
     def __init__(self, scratch: str, folders: Sequence[str]) -> None:
-        self._scratch, self._folders = scratch, [*folders, KERNELS]
+        self._scratch, self._folders = scratch, folders
         self._names: dict[tuple[str, bool], str] = {}
         self.read: list[str] = []
         self.probed: list[str] = []
@@ -45,7 +47,7 @@ class SourceCopier:
 
     def _include(self, name: str, beside: str, is_text: bool) -> str:
         """Returns the copy's name. A missing file is left to the assembler, as .if may skip it."""
-        for folder in dict.fromkeys([beside, *self._folders]):
+        for folder in dict.fromkeys([beside, *self._folders, KERNELS]):
             if os.path.isfile(path := os.path.normpath(os.path.join(folder, name))):
                 break
             self.probed.append(path)
@@ -57,7 +59,7 @@ class SourceCopier:
             content = Path(path).read_bytes()
             if is_text:
                 text = legacy.upgrade(decode_file(path, content))
-                self.add(copy, text, path, os.path.dirname(path))
+                self._add(copy, text, path, os.path.dirname(path))
             else:
                 self._write(copy, content)
         return self._names[path, is_text]
@@ -65,12 +67,16 @@ class SourceCopier:
     def _write(self, name: str, content: bytes) -> None:
         Path(self._scratch, name).write_bytes(content)
 
-    def add_generated(self, copy: str, text: str, shown: str) -> None:
-        """A generated source includes nothing, so it is not searched."""
-        self.texts.append(text)
-        self._write(copy, encode(_line_mark(shown, 1) + text))
+    def add_source(self, text: str) -> str:
+        """Returns the copy's name. A generated source has no folders, and includes nothing."""
+        if self._folders:
+            self._add(_SOURCE_COPY, text, SOURCE, self._folders[0])
+        else:
+            self.texts.append(text)
+            self._write(_SOURCE_COPY, encode(_line_mark(SOURCE, 1) + text))
+        return _SOURCE_COPY
 
-    def add(self, copy: str, text: str, shown: str, beside: str) -> None:
+    def _add(self, copy: str, text: str, shown: str, beside: str) -> None:
         # Text from a web page has no-break spaces, which the assembler does not accept.
         text = re.sub(r'("[^"\n]*")|\xa0', lambda found: found[1] or " ", text)
         code = _without_comments(text)

@@ -1,21 +1,26 @@
-"""Checks a launch against the limits of an AMD GPU, and derives guards for dynamic sizes."""
+"""Finds what a kernel uses of an AMD GPU, and checks a launch against the GPU's limits."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from kernmill_runtime.dtypes import DTYPES
+from typing import Any, NamedTuple
 
 from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
 from ...model.variants import Variant
-from ..launch import check_expressions, constant_sizes, depends_on_call, dynamic_shared, texts
-from ..limits import MAX_THREADS, over_limit, over_registers, shared_memory_guard, thread_guard
-from ..parameters import c_parameters, in_parens, parameter_names
-from .metadata import size_of
-from .metadata_checks import AmdLaunch, AmdParameter
-from .resources import waves_by_registers
+from ..launch import (
+    MAX_THREADS,
+    needs_guard,
+    over_limit,
+    over_registers,
+    shared_memory_guard,
+    texts,
+    thread_guard,
+)
+from ..parameters import in_parens
+from .metadata_checks import AmdLaunch
 
+_SIMDS = 4
+_SGPRS_PER_SIMD, _SGPR_STEP, _LDS_STEP = 800, 16, 512
 _MAX_SGPRS, _MAX_VGPRS = 102, 256
 _DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")
 _OUT_OF_RANGE = re.compile(
@@ -36,30 +41,35 @@ class AmdKernel(NamedTuple):
     block: Sequence[int] | None  # the block size that its metadata requires, if any
 
 
-def expected_launch(launch: Variant) -> AmdLaunch:
-    """What the config says of a launch, to check its kernel against."""
-    spec = launch.launch_spec
-    check_expressions(launch)
-    written = {tensor.name for tensor in launch.signature.written}
-    parameters = [
-        AmdParameter(
-            name=name,
-            type=each.type,
-            size=size_of(each.type),
-            is_pointer=bool(each.pointee),
-            is_float=not each.pointee and DTYPES[each.type].is_float,
-            is_written=each.text in written,
-        )
-        for name, each in zip(parameter_names(launch), c_parameters(launch), strict=True)
-    ]
-    return AmdLaunch(
-        entry=launch.symbol,
-        is_named=spec.entry is not None,
-        has_call=spec.call is not None,
-        parameters=parameters,
-        block=constant_sizes(spec.block, launch, 1),
-        shared=dynamic_shared(launch),
-    )
+def _waves_by_registers(code: CodeObject, kernel: KernelCode) -> int:
+    """The waves per compute unit. gfx908 has two files of 256 registers; the others, one of 512."""
+    scalars = _SGPR_STEP * math.ceil((kernel.registers.scalar + 1) / _SGPR_STEP)
+    slots = 10 if code.architecture == "gfx908" else 8
+    return _SIMDS * min(slots, 512 // kernel.registers.rows, _SGPRS_PER_SIMD // scalars)
+
+
+def resources_of(
+    code: CodeObject, kernel: KernelCode, block: Sequence[int] | None, dynamic_lds: int
+) -> dict[str, Any]:
+    """Without a `block`, the occupancy is for the largest block that the kernel allows."""
+    metadata, descriptor = kernel.metadata, kernel.descriptor
+    found = {
+        "vgprs": metadata[".vgpr_count"],
+        "agprs": metadata.get(".agpr_count", 0),
+        "sgprs": metadata[".sgpr_count"],
+        "spilled": metadata.get(".vgpr_spill_count", 0) + metadata.get(".sgpr_spill_count", 0),
+        "stack": descriptor.scratch_bytes,
+        "shared": descriptor.lds_bytes,
+    }
+    if not code.architecture:
+        return found
+    waves = math.ceil(math.prod(block or [metadata[".max_flat_workgroup_size"]]) / LANES)
+    workgroups = _waves_by_registers(code, kernel) // waves
+    if lds := descriptor.lds_bytes + dynamic_lds:
+        workgroups = min(workgroups, LDS_BYTES // (lds + -lds % _LDS_STEP))
+    # A hand-written count in the metadata need not be what the descriptor allocates.
+    vgprs = kernel.registers.vector
+    return found | {"vgprs": vgprs, "occupancy": math.ceil(workgroups * waves / _SIMDS)}
 
 
 def declared_excess(code: str, target: str) -> str | None:
@@ -87,25 +97,24 @@ def reported_excess(output: str, target: str) -> str | None:
     return None
 
 
-def descriptors_in(text: str) -> dict[str, str]:
-    """Each kernel's descriptor text. A kernel has several if an .if chooses among them."""
-    found: dict[str, str] = {}
-    for each in _DESCRIPTOR.findall(text):
-        name = "".join(each.split(maxsplit=1)[:1])
-        found[name] = found.get(name, "") + each
-    return found
+def declared_sgprs(code: str) -> dict[str, int]:
+    """Each kernel's exact SGPR count, which a binary rounds. An .if may choose among several."""
+    counts: dict[str, int] = {}
+    for descriptor in _DESCRIPTOR.findall(code):
+        for count in re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", descriptor):
+            name = descriptor.split()[0]
+            counts[name] = max(counts.get(name, 0), int(count))
+    return counts
 
 
-def describe(code: CodeObject, kernel: KernelCode, declared: str) -> AmdKernel:
-    """`declared` is the descriptor's source, which has the exact SGPR count; the binary rounds."""
-    sgprs = re.findall(r"(?m)\.amdhsa_next_free_sgpr\s+(\d+)\s*$", declared)
+def describe(code: CodeObject, kernel: KernelCode, sgprs: int) -> AmdKernel:
     return AmdKernel(
-        sgprs=max(map(int, sgprs), default=kernel.registers.scalar),
+        sgprs=sgprs,
         symbol=kernel.name,
         lds=kernel.descriptor.lds_bytes,
         scratch=kernel.descriptor.scratch_bytes,
         registers=kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
-        register_bound=LANES * waves_by_registers(code, kernel),
+        register_bound=LANES * _waves_by_registers(code, kernel),
         bound=kernel.metadata[".max_flat_workgroup_size"],
         block=kernel.metadata.get(".reqd_workgroup_size"),
     )
@@ -126,7 +135,7 @@ def rejections(expected: AmdLaunch, kernel: AmdKernel, target: str) -> Iterator[
 
 def guards(launch: Variant, kernel: AmdKernel) -> Iterator[str]:
     yield from thread_guard(launch, min(MAX_THREADS, kernel.bound, kernel.register_bound))
-    if depends_on_call(block := launch.launch_spec.block, launch):
+    if needs_guard(block := launch.launch_spec.block, launch):
         required = zip([*texts(block), "1", "1"], kernel.block or (), strict=False)
         yield from (f"{in_parens(axis)} == {size}" for axis, size in required)
     yield from shared_memory_guard(launch, LDS_BYTES - kernel.lds)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ..limits import MAX_THREADS
+from ..launch import MAX_THREADS
 
 # VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
 _SPECIAL_SGPRS = 6
@@ -22,15 +22,11 @@ class Slot(NamedTuple):
     size: int
 
 
-def size_of(type_name: str) -> int:
-    return 8 if type_name == "pointer" else DTYPES[type_name].size
-
-
 def lay_out(arguments: Iterable[tuple[str, str]]) -> list[Slot]:
     """Lays out arguments, given as names and types. Each is aligned to its size."""
     slots, end = [], 0
     for name, type_name in arguments:
-        size = size_of(type_name)
+        size = 8 if type_name == "pointer" else DTYPES[type_name].size
         slots.append(Slot(name, type_name, end + -end % size, size))
         end = slots[-1].offset + size
     return slots

@@ -3,23 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernmill_runtime.dtypes import find_dtype
+from kernmill_runtime.dtypes import DTYPES, find_dtype
 
 from ...emulator.code_object import LANES, CodeObject, KernelCode, bits
 from ...errors import BuildError, suggestion
 from ...execute.action import CALL, SOURCE
+from ...model.variants import Variant
 from ...util.text import count
+from ..launch import check_expressions, constant_sizes, dynamic_shared
+from ..parameters import c_parameters
+from .metadata import Slot
+from .unit import slots_of
 
 _KERNARG_POINTER_BIT = 3  # a bit of the descriptor's properties
-
-
-class AmdParameter(NamedTuple):
-    name: str
-    type: str
-    size: int
-    is_pointer: bool
-    is_float: bool
-    is_written: bool
 
 
 class AmdLaunch(NamedTuple):
@@ -29,9 +25,26 @@ class AmdLaunch(NamedTuple):
     is_named: bool  # whether the config names the entry
     block: Sequence[int] | None  # None if a call decides it
     shared: int
-    parameters: Sequence[AmdParameter] | None = None  # None for a generated source
+    parameters: Sequence[Slot] | None = None  # None for a generated source
+    written: Sequence[str] = ()  # the names of the parameters that are outputs
     has_call: bool = False
     figures: Mapping[str, float] = {}  # resource figures that only a generator knows
+
+
+def expected_launch(launch: Variant) -> AmdLaunch:
+    spec, slots = launch.launch_spec, slots_of(launch)
+    check_expressions(launch)
+    outputs = {tensor.name for tensor in launch.signature.written}
+    passed = zip(slots, c_parameters(launch), strict=True)
+    return AmdLaunch(
+        entry=launch.symbol,
+        is_named=spec.entry is not None,
+        has_call=spec.call is not None,
+        parameters=slots,
+        written=[slot.name for slot, parameter in passed if parameter.text in outputs],
+        block=constant_sizes(spec.block, launch, 1),
+        shared=dynamic_shared(launch),
+    )
 
 
 def find_kernel(code: CodeObject, expected: AmdLaunch) -> KernelCode:
@@ -50,37 +63,39 @@ def find_kernel(code: CodeObject, expected: AmdLaunch) -> KernelCode:
     raise BuildError(f"{CALL}: the file has no kernel {wanted}{suggestion(wanted, code.kernels)}")
 
 
-def _mismatch(argument: Mapping[str, Any], given: AmdParameter, names: list[str]) -> str | None:
+def _mismatch(argument: Mapping[str, Any], given: Slot, expected: AmdLaunch) -> str | None:
     kind, name = argument[".value_kind"], argument.get(".name")
-    passed = f"{given.name}, a {'pointer' if given.is_pointer else given.type}"
+    passed, is_pointer = f"{given.name}, a {given.type}", given.type == "pointer"
     if kind not in ("by_value", "global_buffer"):
         return f"is a {kind}, which kernmill cannot pass"
-    if kind == "global_buffer" and not given.is_pointer:
+    if kind == "global_buffer" and not is_pointer:
         return f"is a pointer, and would get {passed}"
     if argument[".size"] != given.size:
-        advice = "" if given.is_pointer else "; cast it in `call`, as in int32(n)"
+        advice = "" if is_pointer else "; cast it in `call`, as in int32(n)"
         return f"has {count(argument['.size'], 'byte')}, and would get {passed}{advice}"
-    if name in names and name != given.name:
+    names = [each.name for each in expected.parameters or ()]
+    if name in names and name != given.name and not expected.has_call:
         return f"would get {passed}; set the order with `call`"
     is_read_only = argument.get(".is_const") or argument.get(".actual_access") == "read_only"
-    if is_read_only and given.is_written:
+    if is_read_only and given.name in expected.written:
         return f"is declared read-only, and would get the output {given.name}"
     declared = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
-    if kind == "by_value" and declared and declared.is_float != given.is_float:
+    is_float = not is_pointer and DTYPES[given.type].is_float
+    if kind == "by_value" and declared and declared.is_float != is_float:
         return f"is a {declared.name}, and would get {passed}"
     return None
 
 
-def _errors(kernel: KernelCode, expected: AmdLaunch) -> Iterator[str]:
+def metadata_errors(kernel: KernelCode, expected: AmdLaunch) -> Iterator[str]:
     parameters, arguments, metadata = expected.parameters or (), kernel.arguments, kernel.metadata
-    names = [each.name for each in parameters]
     if len(arguments) != len(parameters):
+        names = ", ".join(each.name for each in parameters)
         yield (
             f"{CALL}: the metadata of {kernel.name} lists {count(len(arguments), 'argument')}, "
-            f"and it would get {len(parameters)}: {', '.join(names)}; choose them with `call`"
+            f"and it would get {len(parameters)}: {names}; choose them with `call`"
         )
     for number, (argument, given) in enumerate(zip(arguments, parameters, strict=False), 1):
-        if problem := _mismatch(argument, given, [] if expected.has_call else names):
+        if problem := _mismatch(argument, given, expected):
             label = f" ({argument['.name']})" if ".name" in argument else ""
             yield f"{CALL}: by its metadata, argument {number}{label} of {kernel.name} {problem}"
     end = 0
@@ -102,8 +117,3 @@ def _errors(kernel: KernelCode, expected: AmdLaunch) -> Iterator[str]:
             yield f"{SOURCE}: the metadata of {kernel.name} has {key}: {metadata[key]}, not {value}"
     if kernel.address % 256:
         yield f"{SOURCE}: {kernel.name} must start at a multiple of 256; put .p2align 8 before it"
-
-
-def check_kernel(kernel: KernelCode, expected: AmdLaunch) -> None:
-    for message in _errors(kernel, expected):
-        raise BuildError(message)

@@ -11,7 +11,7 @@ from ...model.variants import Variant
 from ..c_syntax import c_value
 from ..launch import constant_sizes
 from ..parameters import c_parameters, parameter_names
-from .metadata import Description, label, lay_out, metadata
+from .metadata import Description, Slot, label, lay_out, metadata
 
 
 def _count(name: str, value: Any) -> int:
@@ -20,13 +20,16 @@ def _count(name: str, value: Any) -> int:
     return int(value)
 
 
+def slots_of(launch: Variant) -> list[Slot]:
+    types = (parameter.type for parameter in c_parameters(launch))
+    return lay_out(zip(parameter_names(launch), types, strict=True))
+
+
 class _TemplateKernel:
     """One launch, as a template sees it."""
 
     def __init__(self, launch: Variant) -> None:
-        self._launch, self._parameters = launch, c_parameters(launch)
-        types = (parameter.type for parameter in self._parameters)
-        self._slots = lay_out(zip(parameter_names(launch), types, strict=True))
+        self._launch, self._parameters, self._slots = launch, c_parameters(launch), slots_of(launch)
         self.offsets = SimpleNamespace(**{slot.name: slot.offset for slot in self._slots})
 
     @property

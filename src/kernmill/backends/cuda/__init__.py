@@ -66,8 +66,8 @@ class CudaBackend(Backend[CudaResult]):
             raise MissingToolError(f"cuda_compiler must be auto, nvrtc or nvcc, not {wanted}")
         names = COMPILERS if wanted == "auto" else (wanted,)
         usable, problems = {}, []
-        for name, found in ((name, self._installed[name]) for name in names):
-            if isinstance(found, str):
+        for name in names:
+            if isinstance(found := self._installed[name], str):
                 problems.append(found)
             elif target.name.removesuffix("a") not in found.targets:
                 problems.append(f"{found.label} does not support {target.name}")
@@ -78,11 +78,7 @@ class CudaBackend(Backend[CudaResult]):
         return usable
 
     def check_tools(self, target: Target) -> ToolStatus:
-        try:
-            usable = self._compilers("auto", target)
-        except MissingToolError as error:
-            return ToolStatus(None, error.trouble, error.remedy)
-        tool = "; ".join(found.label for found in usable.values())
+        tool = "; ".join(found.label for found in self._compilers("auto", target).values())
         if isinstance(trouble := self._installed["nvcc"], str):
             problem = f"files with host code need nvcc, and {trouble}"
             return ToolStatus(tool, problem, REMEDIES["nvcc"])
@@ -158,7 +154,7 @@ class CudaBackend(Backend[CudaResult]):
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
         described = [launches.describe(launch, function) for launch, function in pairs]
         guards = [guard for pair in pairs for guard in launches.guards(*pair)]
-        static_guards = list(descriptor_guards(variant))
+        static_guards = descriptor_guards(variant)
         guards = list(dict.fromkeys([*static_guards, *guards]))
         files = [{"ptx": PTX}] * len(pairs)
         return CallSpec(

@@ -11,14 +11,18 @@ from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import MAX_BOX, describe_descriptor
 from ..launch import (
+    MAX_THREADS,
     check_expressions,
     constant_sizes,
-    depends_on_call,
     describe_launch,
     dynamic_shared,
+    needs_guard,
+    over_limit,
+    over_registers,
+    shared_memory_guard,
     texts,
+    thread_guard,
 )
-from ..limits import MAX_THREADS, over_limit, over_registers, shared_memory_guard, thread_guard
 from ..parameters import c_parameters, entry_expression, in_parens, product_of
 from .functions import CudaFunction, CudaLaunch
 from .options import CudaOptions
@@ -132,13 +136,13 @@ def guards(launch: Variant, function: CudaFunction) -> Iterator[str]:
     spec, target = launch.launch_spec, launch.target
     threads = min(MAX_THREADS, function.bound or MAX_THREADS, _threads_by_registers(function))
     yield from thread_guard(launch, threads)
-    if depends_on_call(spec.block[2:], launch):
+    if needs_guard(spec.block[2:], launch):
         yield f"{product_of(texts(spec.block[2:]))} <= {_MAX_DEPTH}"
     yield from shared_memory_guard(launch, target.shared_bytes - function.shared)
-    if depends_on_call(spec.cluster, launch):
+    if needs_guard(spec.cluster, launch):
         blocks = _MAX_CLUSTER if target.has_clusters else 1
         yield f"0 < {product_of(texts(spec.cluster))} <= {blocks}"
     for axis, size in enumerate(cluster_of(launch, function)):
         grid, cluster = spec.grid[axis : axis + 1], spec.cluster[axis : axis + 1]
-        if size not in ("1", *texts(grid)) and depends_on_call([*grid, *cluster], launch):
+        if size not in ("1", *texts(grid)) and needs_guard([*grid, *cluster], launch):
             yield f"{product_of(texts(grid))} % {in_parens(size)} == 0"

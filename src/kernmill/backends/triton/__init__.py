@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernmill_runtime.expressions import parse
 
@@ -30,11 +30,11 @@ from .actions import (
     TritonResult,
     compile_variant,
     file_names,
+    find_troubles,
     open_emulator,
     open_interpreter,
-    query_installation,
 )
-from .arguments import has_wide_sizes, launch_arguments, scalar_names
+from .arguments import launch_arguments
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
 _VARIABLES = (
@@ -51,6 +51,14 @@ _NOT_IN_KEY = (
 _COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRET_MODE = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
+
+
+def _hint_guards(function: TritonFunction) -> Iterator[str]:
+    for each in function.bindings.passed:
+        if each.divisor > 1 and each.needs_guard and each.pointee:
+            yield f"aligned({each.text}, {each.divisor})"
+        elif each.divisor > 1 and each.needs_guard:
+            yield f"{in_parens(each.text)} % {each.divisor} == 0"
 
 
 def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[str]:
@@ -89,12 +97,15 @@ class TritonBackend(Backend[TritonResult]):
         return [name for number in launches for name in file_names(variant.target, number)]
 
     @functools.cached_property
+    def _folder(self) -> str:
+        if (folder := self.runner.tracker.package("triton")) is None:
+            raise MissingToolError("the backend triton needs Triton, on Linux", _REMEDY)
+        return folder
+
+    @functools.cached_property
     def _installation(self) -> tuple[str, list[str]]:
         """Triton's identity, and the files that it was taken from."""
-        tracker = self.runner.tracker
-        folder = tracker.package("triton")
-        if folder is None:
-            raise MissingToolError("the backend triton needs Triton, on Linux", _REMEDY)
+        tracker, folder = self.runner.tracker, self._folder
         files = [f"{folder}/__init__.py"]
         if records := sorted(glob.glob(f"{glob.escape(folder)}-*.dist-info/RECORD")):
             # A wheel's record has the digest of each of its files, which saves hashing 700 MB.
@@ -131,27 +142,27 @@ class TritonBackend(Backend[TritonResult]):
         )
         return Action(compile_variant, key, None, files, _COMPILE_MODE, activity="Triton")
 
+    def _label(self) -> str:
+        text = decode(self.runner.tracker.read(f"{self._folder}/__init__.py"))
+        return " ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])
+
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
-        text = decode(self.runner.tracker.read(self._installation[1][0]))
-        return [" ".join(["Triton", *re.findall(r"(?m)^__version__ = .([\w.+]+)", text)[:1]])]
+        return [self._label()]
 
     def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
-        launches, files = [], []
-        for number, launch in enumerate(variant.implementation.launches):
-            grid, described = texts(launch.grid), compiled.functions[number].launch
-            for blocks in described.get("cluster", ()):  # each Triton program is a whole cluster
+        launches, files, guards, compiled_guards = [], [], [], set[str]()
+        for number, launch in enumerate(variant.by_launch()):
+            function, grid = compiled.functions[number], texts(launch.launch_spec.grid)
+            for blocks in function.launch.get("cluster", ()):  # each program is a whole cluster
                 grid[0] = f"{in_parens(grid[0])} * {blocks}"
-            launches.append({**described, "grid": grid})
+            launches.append({**function.launch, "grid": grid})
             binary, assembly = file_names(variant.target, number)
             files.append({"binary": binary} if number else {})
             if variant.target.kind == "nvidia":
                 files[-1]["ptx"] = assembly
-        guards: list[str] = []
-        compiled_guards: set[str] = set()
-        for own, function in zip(variant.by_launch(), compiled.functions, strict=True):
-            overflow = _overflow_guards(own, function.large_tensor_conditions)
-            guards += [*function.hint_guards, *overflow]
-            if overflow and not self._always_has_narrow_sizes(own, function):
+            overflow = _overflow_guards(launch, function.large_tensor_conditions)
+            guards += [*_hint_guards(function), *overflow]
+            if overflow and not self._always_has_narrow_sizes(launch, function):
                 compiled_guards.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
         static_guards = set(guards) - compiled_guards
@@ -160,7 +171,7 @@ class TritonBackend(Backend[TritonResult]):
     def _always_has_narrow_sizes(self, launch: Variant, function: TritonFunction) -> bool:
         """Whether every variant of this implementation gets the guard against large tensors."""
         own = launch.implementation
-        if has_wide_sizes(function.bindings.passed, scalar_names(launch)):
+        if function.has_wide_sizes:
             return False
         if own.generated or not own.source.endswith(".j2"):
             return True  # a formula's own guards separate its 32-bit and 64-bit variants
@@ -169,16 +180,16 @@ class TritonBackend(Backend[TritonResult]):
         return len(headings) == 1 and "{" not in headings[0]
 
     def check_tools(self, target: Target) -> ToolStatus:
-        folder = os.path.dirname(self._installation[1][0])
-        query = Action(query_installation, None, None, (), _COMPILE_MODE, "Triton")
+        tool = f"{self._label()} ({self._folder})"
+        query = Action(find_troubles, None, None, (), _COMPILE_MODE, "Triton")
         try:
-            found = self.runner.services.ask_once(query)
+            trouble = self.runner.services.ask_once(query).get(target.kind)
         except BuildError as error:
-            return ToolStatus(None, str(error), f"{_REMEDY} --force-reinstall")
-        if trouble := found.troubles.get(target.kind):
+            trouble = str(error)
+        if trouble:
             return ToolStatus(None, trouble, f"{_REMEDY} --force-reinstall")
         stand_in = "emulated" if target.name in EMULATED else "interpreted"
-        return ToolStatus(f"Triton {found.version} ({folder})", stand_in=stand_in)
+        return ToolStatus(tool, stand_in=stand_in)
 
     def stand_in(
         self, variant: Variant, compiled: TritonResult

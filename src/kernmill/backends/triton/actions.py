@@ -31,7 +31,7 @@ class TritonFunction(NamedTuple):
     name: str
     bindings: Bindings
     launch: Mapping[str, Any]  # as the manifest has it, but without the grid
-    hint_guards: Sequence[str]
+    has_wide_sizes: bool  # whether its sizes have 64 bits, as a tensor of 2**31 elements needs
     # What a call with 2**31 elements or more must meet, or None if the function takes none.
     large_tensor_conditions: Sequence[str] | None
 
@@ -45,11 +45,6 @@ class TritonResult(CompileResult):
     interpreter_limit: str | None = None  # why the interpreter cannot stand in for the GPU
     emulator_limit: str | None = None
     cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
-
-
-class TritonInstallation(NamedTuple):
-    version: str
-    troubles: Mapping[str, str]  # why it cannot build for a kind of target
 
 
 class InterpreterSettings(NamedTuple):
@@ -86,7 +81,8 @@ def compile_variant(job: Job[TritonKey, None]) -> Product[TritonResult]:
     return compile_functions(job.key, job.sources[0], job.scratch)
 
 
-def query_installation(job: Job[None, None]) -> Product[TritonInstallation]:
+def find_troubles(job: Job[None, None]) -> Product[Mapping[str, str]]:
+    """For each kind of target that this Triton cannot build for, the reason."""
     import triton
     from triton.backends import backends
 
@@ -99,4 +95,4 @@ def query_installation(job: Job[None, None]) -> Product[TritonInstallation]:
         triton.knobs.nvidia.ptxas  # noqa: B018 (reading it looks for the program, and runs it)
     except RuntimeError as error:
         troubles.setdefault("nvidia", str(error))
-    return Product(TritonInstallation(triton.__version__, troubles))
+    return Product(troubles)

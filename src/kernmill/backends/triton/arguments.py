@@ -4,7 +4,7 @@ Only the worker sees the function's parameters, so it is the one to bind these t
 """
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
@@ -46,11 +46,11 @@ class TritonArgument(NamedTuple):
 
 
 class LaunchArguments(NamedTuple):
-    entry: str | None
-    default_entry: str
+    entry: str
+    is_named: bool  # whether the config names the entry
     by_name: Mapping[str, TritonArgument]
     in_order: Sequence[TritonArgument]  # those of `call`
-    scalars: Sequence[str]
+    scalars: Sequence[str]  # scalar arguments and dynamic options; all other integers are sizes
 
 
 class Bindings(NamedTuple):
@@ -139,23 +139,12 @@ def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
         return argument
 
 
-def scalar_names(variant: Variant) -> list[str]:
-    """How scalar arguments and dynamic options are passed. All other integers are sizes."""
-    named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    dynamic = [named[option].text for option in variant.implementation.dynamic]
-    return [*(scalar.name for scalar in variant.kernel.signature.scalars), *dynamic]
-
-
-def has_wide_sizes(passed: Sequence[TritonArgument], scalars: Collection[str]) -> bool:
-    """Whether a function takes its sizes in 64 bits, which a tensor past 2**31 elements needs."""
-    sizes = [each.type for each in passed if each.text not in scalars]
-    return "int64" in sizes and "int32" not in sizes
-
-
-def launch_arguments(variant: Variant) -> LaunchArguments:
-    call = call_parameters(variant, "int32", "float32")
-    named = {each.expression.text: each for each in named_parameters(variant, "int32")}
-    by_name = {name: _argument(each, variant) for name, each in named.items()}
-    in_order = [_argument(each, variant) for each in call or ()]
-    entry = variant.launch_spec.entry
-    return LaunchArguments(entry, variant.symbol, by_name, in_order, scalar_names(variant))
+def launch_arguments(launch: Variant) -> LaunchArguments:
+    call = call_parameters(launch, "int32", "float32")
+    named = named_parameters(launch, "int32")
+    by_name = {name: _argument(each, launch) for name, each in named.items()}
+    in_order = [_argument(each, launch) for each in call or ()]
+    scalars = [scalar.name for scalar in launch.kernel.signature.scalars]
+    scalars += [named[option].text for option in launch.implementation.dynamic]
+    is_named = launch.launch_spec.entry is not None
+    return LaunchArguments(launch.symbol, is_named, by_name, in_order, scalars)

@@ -3,12 +3,13 @@
 import ast
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
 
 import triton
-from triton.compiler import ASTSource, CompilationError
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompilationError, make_backend
 
 from kernmill_runtime.debug import debug_level, log
 
@@ -19,17 +20,25 @@ from ...model.targets import Target, find_target
 from ...util.files import digest_json, read_or_none, remove
 from ...util.text import encode
 from ..cuda_versions import cuda_versions
-from ..limits import MAX_THREADS, over_limit
-from ..parameters import in_parens
+from ..launch import MAX_THREADS, over_limit
 from ..sass import early_start_hazard
 from .actions import TritonFunction, TritonKey, TritonResult, file_names
-from .arguments import Bindings, LaunchArguments, TritonArgument, has_wide_sizes
-from .descriptors import expand_descriptors
+from .arguments import Bindings
 from .function import bind, constant_values, find_function, load_source, triton_type, unwrap
-from .options import compiler_options, gpu_target, missing_feature
-from .overflow import exactness_conditions
+from .launches import describe_function
 
 _MAX_TENSOR_MEMORY = 512
+_BY_THE_TARGET = "`targets` decides it"
+# The options that a config cannot set, and why.
+_REFUSED = {
+    "arch": _BY_THE_TARGET,
+    "backend_name": _BY_THE_TARGET,
+    "warp_size": _BY_THE_TARGET,
+    "cluster_dims": "set num_ctas instead",
+    "extern_libs": "the build could not tell when those files change",
+    "ir_override": "the build could not tell when that file changes",
+    "instrumentation_mode": "an instrumented kernel needs Triton's own launcher",
+}
 
 # Patterns in Triton's IR for what its interpreter lacks, or silently computes wrongly.
 _INTERPRETER_LIMITS = {
@@ -40,11 +49,35 @@ _INTERPRETER_LIMITS = {
 }
 
 
-class _CompiledFunction(NamedTuple):
-    name: str
-    bindings: Bindings
-    arguments: LaunchArguments
-    compiled: Any
+def _gpu_target(target: Target) -> GPUTarget:
+    if target.kind == "nvidia":
+        return GPUTarget("cuda", int(target.name[3:].removesuffix("a")), target.warp_size)
+    return GPUTarget("hip", target.name, target.warp_size)
+
+
+def _missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
+    """Why a variant with these tunables is rejected for this target, if it is."""
+    if tunables.get("num_ctas", 1) != 1 and not target.has_clusters:
+        return f"needs clusters (num_ctas), and {target.name} has none"
+    for option, feature, is_available in (
+        ("launch_cooperative_grid", "a cooperative launch", target.kind == "nvidia"),
+        ("launch_pdl", "programmatic dependent launch", target.has_clusters),  # both since sm_90
+    ):
+        if tunables.get(option) and not is_available:
+            return f"needs {feature} ({option}), which kernmill cannot do on {target.name}"
+    return None
+
+
+def _compiler_options(
+    tunables: Mapping[str, Any], parameters: Collection[str], target: Target
+) -> dict[str, Any]:
+    """The tunables that are options of this Triton. `parameters` are the function's own."""
+    defaults = make_backend(_gpu_target(target)).parse_options({"enable_fp_fusion": True})
+    known = {each.name for each in fields(defaults)}
+    for name in sorted(_REFUSED.keys() & tunables.keys() - {*parameters}):
+        raise BuildError(f"{CALL}: Triton's option {name} cannot be set: {_REFUSED[name]}")
+    chosen = {name: tunables[name] for name in sorted(known & tunables.keys() - _REFUSED.keys())}
+    return {"enable_fp_fusion": True} | chosen
 
 
 def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
@@ -74,31 +107,6 @@ def _located_error(error: Exception, code: ProjectCode) -> BuildError:
     return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
 
 
-def _hint_guards(passed: Sequence[TritonArgument]) -> list[str]:
-    return [
-        f"aligned({each.text}, {each.divisor})"
-        if each.pointee
-        else f"{in_parens(each.text)} % {each.divisor} == 0"
-        for each in passed
-        if each.divisor > 1 and each.needs_guard
-    ]
-
-
-def _large_tensor_conditions(
-    passed: Sequence[TritonArgument], arguments: LaunchArguments, ttir: str
-) -> list[str] | None:
-    """What a call with 2**31 elements or more must meet, or None if the function takes none."""
-    if not has_wide_sizes(passed, arguments.scalars):
-        return None
-    return exactness_conditions(ttir, {each.parameter: each.text for each in passed})
-
-
-def _count_parameters(assembly: str, target: Target) -> int:
-    if target.kind == "nvidia":
-        return re.split(r"\.entry\b", assembly)[1].partition(")")[0].count(".param")
-    return len(re.findall(r"\.value_kind:\s+(?!hidden)\w", assembly))
-
-
 def _rejections(compiled: Any, target: Target) -> Iterator[str]:
     metadata, name = compiled.metadata, target.name
     threads, columns = metadata.num_warps * target.warp_size, getattr(metadata, "tmem_size", 0) or 0
@@ -117,33 +125,15 @@ def _program_digest(source: str, code: ProjectCode) -> str:
     return digest_json([ast.dump(ast.parse(each)) for each in (encode(source), *modules)])
 
 
-def _describe_launch(
-    compiled: Any, assembly: str, expanded: Mapping[str, Any], target: Target
-) -> Any:
-    metadata = compiled.metadata
-    hidden = _count_parameters(assembly, target) - len(expanded["parameters"])
-    scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
-    return {
-        "symbol": metadata.name,
-        **expanded,
-        **({"cluster": [str(metadata.num_ctas)]} if metadata.num_ctas > 1 else {}),
-        **({"starts_early": True} if getattr(metadata, "launch_pdl", False) else {}),
-        **({"cooperative": True} if metadata.launch_cooperative_grid else {}),
-        "block": [str(metadata.num_warps * target.warp_size)],
-        "shared": str(metadata.shared),
-        "scratch": (scratch + [0] * hidden)[:hidden],
-    }
-
-
-def _with_amd_details(result: TritonResult, built: Sequence[_CompiledFunction]) -> TritonResult:
+def _with_amd_details(result: TritonResult, kernels: Sequence[Any]) -> TritonResult:
     from ...emulator.code_object import CodeObject
     from ...emulator.program import Program
     from ..amdgcn.emulation import unsupported_instructions
-    from ..amdgcn.resources import resources_of
+    from ..amdgcn.limits import resources_of
 
     resources, limits = [], []
-    for each in built:
-        binary, metadata = each.compiled.asm["hsaco"], each.compiled.metadata
+    for compiled in kernels:
+        binary, metadata = compiled.asm["hsaco"], compiled.metadata
         code, block = CodeObject(binary), [metadata.num_warps * metadata.warp_size]
         resources.append(resources_of(code, code.kernel(metadata.name), block, metadata.shared))
         if code.architecture:
@@ -152,63 +142,57 @@ def _with_amd_details(result: TritonResult, built: Sequence[_CompiledFunction]) 
 
 
 def _collect_results(
-    built: Sequence[_CompiledFunction], target: Target
+    functions: Sequence[TritonFunction], kernels: Sequence[Any], target: Target, program: str
 ) -> tuple[TritonResult, dict[str, bytes]]:
+    """`kernels` are what `triton.compile` has returned for each of the functions."""
     files: dict[str, bytes] = {}
-    functions = []
     stages = ("cubin", "ptx") if target.kind == "nvidia" else ("hsaco", "amdgcn")
-    for number, (name, bindings, arguments, compiled) in enumerate(built):
+    for number, compiled in enumerate(kernels):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
-        expanded, passed = expand_descriptors(bindings.passed, compiled.metadata)
-        bindings = bindings._replace(passed=passed)
-        launch = _describe_launch(compiled, assembly, expanded, target)
-        conditions = _large_tensor_conditions(passed, arguments, compiled.asm["ttir"])
-        functions.append(TritonFunction(name, bindings, launch, _hint_guards(passed), conditions))
-    operations = re.sub(r'"[^"\n]*"', "", "".join(each.compiled.asm["ttir"] for each in built))
+    operations = re.sub(r'"[^"\n]*"', "", "".join(each.asm["ttir"] for each in kernels))
     limits = [why for pattern, why in _INTERPRETER_LIMITS.items() if re.search(pattern, operations)]
     if "scf.while" in operations and any("cooperative" in each.launch for each in functions):
         limits.append(
             "Triton's interpreter runs one program at a time, and these may wait for others"
         )
-    rejections = (reason for each in built for reason in _rejections(each.compiled, target))
     result = TritonResult(
         functions=functions,
         needs=re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
-        rejected=next(rejections, None),
+        rejected=next((why for each in kernels for why in _rejections(each, target)), None),
+        program=program,
         uses_tf32="inputPrecision = tf32" in operations,
         interpreter_limit=next(iter(limits), None),
+        cuda=cuda_versions(binary, assembly) if target.kind == "nvidia" else None,
     )
-    if target.kind == "amd":
-        return _with_amd_details(result, built), files
-    return replace(result, cuda=cuda_versions(binary, assembly)), files
+    return _with_amd_details(result, kernels) if target.kind == "amd" else result, files
 
 
 def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[TritonResult]:
     target = find_target(key.target)
-    if reason := missing_feature(key.tunables, target):
+    if reason := _missing_feature(key.tunables, target):
         return Product(TritonResult(rejected=reason))
     cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{scratch}/triton")
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
-    code, built = ProjectCode(key.file_name), []
+    code, functions, kernels = ProjectCode(key.file_name), [], []
     with code.running():
         module = load_source(code, text)
         for arguments in key.arguments:
-            name = find_function(module, arguments.entry, arguments.default_entry)
+            name = find_function(module, arguments)
             function = unwrap(getattr(module, name))
             bindings = bind(function, arguments, key)
-            options = compiler_options(key.tunables, function.arg_names, target)
+            options = _compiler_options(key.tunables, function.arg_names, target)
             try:
                 source = _ast_source(function, bindings)
                 if debug_level():
                     log(f"triton.compile {name} {source.signature} for {target.name}, {options}")
-                compiled = triton.compile(source, gpu_target(target), options)
+                kernels.append(triton.compile(source, _gpu_target(target), options))
             except Exception as error:
                 if isinstance(error, CompilationError):
                     return failed(_located_error(error, code), *code.inputs())
                 raise _located_error(error, code) from None
-            built.append(_CompiledFunction(name, bindings, arguments, compiled))
-    result, files = _collect_results(built, target)
-    return Product(replace(result, program=_program_digest(text, code)), files, *code.inputs())
+            functions.append(describe_function(name, bindings, arguments, kernels[-1], target))
+    result, files = _collect_results(functions, kernels, target, _program_digest(text, code))
+    return Product(result, files, *code.inputs())

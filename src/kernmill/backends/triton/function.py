@@ -65,20 +65,16 @@ def unwrap(value: Any) -> Any:
     return value if isinstance(value, triton.KernelInterface) else None
 
 
-def find_function(module: ModuleType, entry: str | None, default: str) -> str:
+def find_function(module: ModuleType, arguments: LaunchArguments) -> str:
     names = [name for name, value in vars(module).items() if unwrap(value) is not None]
-    if (entry or default) in names:
-        return entry or default
-    if entry is None and len(names) == 1:
+    if (entry := arguments.entry) in names:
+        return entry
+    if not arguments.is_named and len(names) == 1:
         return names[0]
-    if entry is None and names:
+    if not arguments.is_named and names:
         raise BuildError(f"{SOURCE}: choose one of {', '.join(names)} with `entry`")
-    wanted = f" named {entry}{suggestion(entry, names)}" if entry else ""
+    wanted = f" named {entry}{suggestion(entry, names)}" if arguments.is_named else ""
     raise BuildError(f"{SOURCE}: there is no @triton.jit function{wanted}")
-
-
-def triton_dtype(name: str) -> Any:
-    return tl.str_to_ty(DTYPES[name].triton, None)
 
 
 def triton_type(argument: TritonArgument) -> str:
@@ -90,7 +86,7 @@ def triton_type(argument: TritonArgument) -> str:
 
 def constant_values(bindings: Bindings) -> dict[str, Any]:
     return {
-        name: triton_dtype(each.dtype) if each.dtype else each.value
+        name: tl.str_to_ty(DTYPES[each.dtype].triton, None) if each.dtype else each.value
         for name, each in bindings.constants.items()
     }
 
