@@ -11,8 +11,7 @@ from ..execute.pool import describe_exit
 from ..model.project import SCRATCH
 from ..util.files import digest
 from ..util.text import count
-from ..verify.action import ReplayRequest, VerifyAction, with_binary
-from ..verify.planning import Verdict
+from ..verify.action import ReplayRequest, Verdict, VerifyAction, with_binary
 from .build import Build
 from .variant import VariantBuild
 

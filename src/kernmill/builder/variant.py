@@ -8,7 +8,7 @@ from ..errors import BuildError, ProjectError
 from ..model.artifact import Artifact
 from ..model.variants import Variant
 from ..package.fragments import Outcome
-from ..verify.planning import Verdict
+from ..verify.action import Verdict
 from .build_log import LogEntry
 from .context import BuildContext
 from .variant_failure import VariantFailure

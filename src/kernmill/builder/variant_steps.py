@@ -16,8 +16,7 @@ from ..errors import BuildError
 from ..execute.action import COMPILE_LOG
 from ..model.artifact import Artifact, CallSpec, CompileResult
 from ..util.text import encode
-from ..verify.action import VerifyResult
-from ..verify.planning import Verdict
+from ..verify.action import Verdict
 from .context import BuildContext
 from .step import BuildStep, StepResult, step_name
 from .variant_action import ActionRun, VariantAction, changed_templates, damaged_files
@@ -38,7 +37,7 @@ class Compiled(NamedTuple):
 class Verified(NamedTuple):
     verdict: Verdict
     shortfall: str | None  # set if the evidence is weaker than `require=` asks for
-    run: ActionRun[VerifyResult] | None  # None if nothing here can run it
+    run: ActionRun[Verdict] | None  # None if nothing here can run it
 
 
 Output = TypeVar("Output", Rendered, Compiled, Verified)
@@ -231,7 +230,7 @@ class VerifyStep(VariantStep[Verified]):
     stage = "verify"
     _previous: CompileStep
 
-    def _plan(self) -> VariantAction[VerifyResult] | Verified | StepError | None:
+    def _plan(self) -> VariantAction[Verdict] | Verified | StepError | None:
         """A tuning record's pass counts if no device here can run the binary. Its failure always
         counts, since it may be on a shape that the verification here does not try."""
         if not (compiled := self._previous.output()):
@@ -251,7 +250,7 @@ class VerifyStep(VariantStep[Verified]):
             return self._verified(plan)
         return VariantAction(self._context, self._source, self.name, plan)
 
-    def _verified(self, verdict: Verdict, run: ActionRun[VerifyResult] | None = None) -> Verified:
+    def _verified(self, verdict: Verdict, run: ActionRun[Verdict] | None = None) -> Verified:
         evidence, require = verdict.evidence, self._context.settings.require
         if verdict.rejected or EVIDENCE.index(evidence) >= EVIDENCE.index(require):
             return Verified(verdict, None, run)
@@ -259,20 +258,20 @@ class VerifyStep(VariantStep[Verified]):
         shortfall = f"require={require}, but the evidence is only `{evidence}`: {cause}"
         return Verified(verdict, shortfall, run)
 
-    def _judge(self, run: ActionRun[VerifyResult]) -> Verified | StepError:
+    def _judge(self, run: ActionRun[Verdict]) -> Verified | StepError:
         result, variant = run.result.value, self._source.variant
-        if result.unreached is None:
-            return self._verified(Verdict(result.evidence, result.note), run)
-        reason = f"no call was found that it accepts: {result.unreached}"
+        if result.rejected is None:
+            return self._verified(result, run)
+        reason = f"no call was found that it accepts: {result.rejected}"
         if variant.hinted:  # kernmill added the hints, so only the unhinted twin must take a call
             return self._verified(Verdict("compiled", rejected=reason), run)
         error = BuildError(f"{variant.implementation.place}: {reason}; list one in `shapes`")
         return StepError(error, did_work=run.did_work, log_entry=run.log_entry)
 
-    def _action(self) -> VariantAction[VerifyResult] | None:
+    def _action(self) -> VariantAction[Verdict] | None:
         return plan if isinstance(plan := self._plan(), VariantAction) else None
 
-    def _without_running(self) -> VariantAction[VerifyResult] | Verified | StepError | None:
+    def _without_running(self) -> VariantAction[Verdict] | Verified | StepError | None:
         """The result if the cache or a record has it, and otherwise the action that must run."""
         plan = self._plan()
         run = plan.find() if isinstance(plan, VariantAction) else None

@@ -103,7 +103,7 @@ class _KitProvider(VariantProvider):
         except BuildError as error:
             return Unusable(str(error), True)
         if result.evidence != "device":
-            return Unusable(result.unreached or result.note or "it did not run", False)
+            return Unusable(result.rejected or result.note or "it did not run", False)
         return product.read
 
     def verify(

@@ -68,10 +68,10 @@ class VerifyPaths(NamedTuple):
     is_under_sanitizer: bool = False
 
 
-class VerifyResult(NamedTuple):
+class Verdict(NamedTuple):
     evidence: str
     note: str | None = None  # what was left out, or why nothing ran
-    unreached: str | None = None  # why no call was found that the variant accepts
+    rejected: str | None = None  # why the variant accepts no call
 
 
 class ReplayRequest(NamedTuple):
@@ -85,10 +85,10 @@ class ReplayRequest(NamedTuple):
 
 
 VerifyJob = Job[VerifyKey, VerifyPaths]
-VerifyAction = Action[VerifyKey, VerifyPaths, VerifyResult]
+VerifyAction = Action[VerifyKey, VerifyPaths, Verdict]
 
 
-def verify(job: VerifyJob) -> Product[VerifyResult]:
+def verify(job: VerifyJob) -> Product[Verdict]:
     from .verifier import run_cases
 
     return run_cases(job)

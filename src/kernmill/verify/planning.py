@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernmill_runtime.cpu import cpu
 
@@ -17,15 +17,17 @@ from ..model.artifact import Artifact
 from ..model.project import Settings
 from ..model.variants import Variant
 from ..util.machine import cpu_identity, total_memory
-from .action import Verification, VerifyAction, VerifyKey, VerifyMachine, VerifyPaths, verify_action
+from .action import (
+    Verdict,
+    Verification,
+    VerifyAction,
+    VerifyKey,
+    VerifyMachine,
+    VerifyPaths,
+    verify_action,
+)
 
 _MAX_TILE = 1 << 16
-
-
-class Verdict(NamedTuple):
-    evidence: str
-    note: str | None = None  # why nothing ran
-    rejected: str | None = None
 
 
 def _tiles(variant: Variant) -> dict[str, int]:

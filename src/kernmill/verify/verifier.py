@@ -22,7 +22,7 @@ from ..cache.serialization import dumps, from_json
 from ..errors import ProjectError, StandInLimitError
 from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
 from . import budgets
-from .action import Verification, VerifyJob, VerifyKey, VerifyResult
+from .action import Verdict, Verification, VerifyJob, VerifyKey
 from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
@@ -187,14 +187,14 @@ class Verifier:
                 self._check(self._with_positive_data(test), seconds)
 
 
-def run_cases(job: VerifyJob) -> Product[VerifyResult]:
+def run_cases(job: VerifyJob) -> Product[Verdict]:
     job.announce("verification", HOUSEKEEPING_SECONDS)
     solver, (cases, omitted, is_too_costly) = find_cases(job.key)
     if not cases and is_too_costly:
         note = "the calls that it takes are too large to run without its device"
-        return Product(VerifyResult("compiled", note))
+        return Product(Verdict("compiled", note))
     if not cases:
-        return Product(VerifyResult("compiled", unreached=solver.last_violation))
+        return Product(Verdict("compiled", rejected=solver.last_violation))
     verifier = Verifier(job, solver)
 
     def observed() -> ActionInputs:
@@ -204,7 +204,7 @@ def run_cases(job: VerifyJob) -> Product[VerifyResult]:
         for case in cases:
             verifier.run(case)
     except StandInLimitError as error:
-        return Product(VerifyResult("compiled", str(error)), {}, *observed())
+        return Product(Verdict("compiled", str(error)), {}, *observed())
     except WrongResultError as error:
         return failed(error, *observed())
     finally:
@@ -215,4 +215,4 @@ def run_cases(job: VerifyJob) -> Product[VerifyResult]:
             "limit the inputs under `data`"
         )
     notes = "; ".join(filter(None, (job.key.machine.note, *omitted)))
-    return Product(VerifyResult(job.key.machine.evidence, notes or None), {}, *observed())
+    return Product(Verdict(job.key.machine.evidence, notes or None), {}, *observed())
