@@ -117,6 +117,14 @@ def test_equal_inputs_give_equal_bytes(wheels, tmp_path):
     assert not (copy / "generated/dist").exists()
 
 
+@needs_linux
+def test_a_named_bundle_that_the_same_run_writes_is_packaged_after_it(project):
+    project.kernel()
+    project.run("wheel", "report", "bundle=generated/bundle")
+    (wheel,) = (project / "generated/dist").iterdir()
+    assert [name for name in zipfile.ZipFile(wheel).namelist() if "/bundle/double/" in name]
+
+
 @pytest.mark.slow
 @needs_linux
 def test_a_patched_binary_is_verified_again(project, tmp_path):

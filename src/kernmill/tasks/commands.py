@@ -135,7 +135,8 @@ class Commands:
         all_tunings, all_timings = ([each.name for each in own] for own in (tunings, timings))
         selected_tunings = [f"{TUNE}:{kernel}" for kernel in selection.members(TUNE)]
         selected_timings = [f"{BENCH}:{kernel}" for kernel in selection.members(BENCH)]
-        packaged = [BUNDLE_STEP] if selection.packages_own_bundle else []
+        # Also with `bundle=`, since that may name the very bundle that this run writes.
+        packaged = [BUNDLE_STEP] if selection.packages_own_bundle or selection.will_bundle else []
         tasks = [
             task(names.BUILD, None, BUNDLE_STEP),
             task(names.REPLAY, self._replay),
