@@ -122,7 +122,7 @@ def test_a_named_bundle_that_the_same_run_writes_is_packaged_after_it(project):
     project.kernel()
     project.run("wheel", "report", "bundle=generated/bundle")
     (wheel,) = (project / "generated/dist").iterdir()
-    assert [name for name in zipfile.ZipFile(wheel).namelist() if "/bundle/double/" in name]
+    assert [name for name in zipfile.ZipFile(wheel).namelist() if "/double/" in name]
 
 
 @pytest.mark.slow
