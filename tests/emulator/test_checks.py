@@ -239,11 +239,29 @@ def test_a_wave_that_has_ended_holds_up_no_barrier():
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_buffer_is_checked_word_by_word_without_its_scalar_offset(architecture):
-    body = f"""v_lshlrev_b32 v1, 4, v0\n{BUFFER.format(24)}
+def test_a_buffer_is_checked_word_by_word_with_its_scalar_offset(architecture):
+    body = f"""v_lshlrev_b32 v1, 4, v0\n{BUFFER.format(64)}
         buffer_load_dwordx4 v[4:7], v1, s[8:11], 40 offen\n{WAIT}
         global_store_dwordx4 v1, v[4:7], s[6:7]"""
     assert run(body, architecture, 32).tolist() == [10, 11, 12, 13, 14, 15] + [0] * 122
+
+
+@pytest.mark.parametrize(
+    ("lane", "immediate", "scalar", "wanted"),
+    [
+        (4, 4, 500, 127),
+        (4, 4, 504, 0),
+        (0, 0, 516, 0),  # the scalar offset alone is past the end
+        (-4, 12, 8, 4),  # the lane's and the instruction's offsets wrap
+        (-4, 0, 12, 0),  # the scalar offset does not
+        (12, 0, -4, 0),
+        (0x80000000, 4, 0x80000000, 0),
+    ],
+)
+def test_how_a_buffers_offsets_add_up(lane, immediate, scalar, wanted):
+    body = f"""{SCALE}{BUFFER.format(512)}v_mov_b32 v3, {lane}\ns_mov_b32 s12, {scalar}
+        buffer_load_dword v2, v3, s[8:11], s12 offen offset:{immediate}\n{WAIT}{STORE}"""
+    assert set(run(body)) == {wanted}
 
 
 def test_a_buffer_with_a_stride_counts_records():
@@ -253,9 +271,9 @@ def test_a_buffer_with_a_stride_counts_records():
 
 
 def test_a_store_out_of_a_buffers_range_is_dropped():
-    body = f"""{SCALE}s_mov_b64 s[4:5], s[6:7]\n{BUFFER.format(12)}
-        buffer_store_dword v0, v1, s[8:11], 0 offen"""
-    assert run(body).tolist() == [0, 1, 2] + [0] * 125
+    body = f"""{SCALE}s_mov_b64 s[4:5], s[6:7]\n{BUFFER.format(20)}
+        buffer_store_dword v0, v1, s[8:11], 8 offen"""
+    assert run(body).tolist() == [0, 0, 0, 1, 2] + [0] * 123
 
 
 @pytest.mark.parametrize(

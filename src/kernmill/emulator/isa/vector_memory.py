@@ -66,8 +66,8 @@ def _flat(waves: Waves, instruction: Instruction, size: int) -> Parts:
 
 
 def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
-    """A lane that is out of range loads zeros and stores nothing. The scalar offset is not part
-    of that check, which goes by each register's own bytes."""
+    """A lane that is out of range loads zeros and stores nothing. The check goes by each
+    register's own bytes, and includes the scalar offset, whose addition does not wrap."""
     index, offset, _, scalar = _values(waves, instruction)
     resource = instruction.address[2]
     assert resource
@@ -84,7 +84,8 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
     addresses = (base + index * stride + offset).view(np.uint64)
     # With a stride and an index, the records are counted, and otherwise the bytes.
     has_records = (stride != 0) & (bool(instruction.address[0]) | (adds_lane != 0))
-    room = np.where(has_records, (index < records) * size, records - offset) * waves.active
+    room = np.where(has_records, (index < records) * size, records - offset - scalar)
+    room = room * waves.active
     if (is_unbound := (room > 0) & (flags >> 15 & 15 == 0) & (adds_lane == 0)).any():
         cause = "has a buffer whose data format is 0; its fourth word is usually 0x20000"
         raise KernelFaultError(cause, *divmod(int(is_unbound.argmax()), len(LANE)))
