@@ -1,4 +1,4 @@
-"""Runs code objects for AMD's gfx908, gfx90a and gfx942 on the CPU, and checks what they do.
+"""Runs code objects for the AMD GPUs in `architectures` on the CPU, and checks what they do.
 
 It depends on no other stage of kernmill. `code_object` reads a file without NumPy, `scheduler.run`
 runs a launch, and `hazards`, `counters`, `lds` and `memory` hold the checks.

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..util.elf import open_elf
+from .architectures import ARCHITECTURES, accumulation_of
 from .errors import CodeObjectError
 
-ARCHITECTURES = {0x30: "gfx908", 0x3F: "gfx90a", 0x4C: "gfx942"}
 LANES = 64
 LDS_BYTES = 1 << 16
+_BY_MACHINE = {each.machine: name for name, each in ARCHITECTURES.items()}
 _NT_AMDGPU_METADATA = 32
 _PF_W, _SHF_EXECINSTR = 2, 4
 _NUMBERS = (
@@ -130,7 +131,7 @@ class CodeObject:
                 raise ValueError("it is not linked for an AMD GPU")
             self._flags: int = elf["e_flags"]
             # This is empty for a GPU that the emulator does not know.
-            self.architecture = ARCHITECTURES.get(bits(self._flags, 0, 8), "")
+            self.architecture = _BY_MACHINE.get(bits(self._flags, 0, 8), "")
             # With ECC, a load of half a register clears the other half.
             self.has_ecc = bits(self._flags, 10, 2) != _OFF
             sections = list(elf.iter_sections())
@@ -173,9 +174,11 @@ class CodeObject:
         reserved = 6 if self.architecture == "gfx942" else 4 if may_use_xnack else 0
         scalar = min(declared(".sgpr_count", scalar_blocks, 8), 8 * scalar_blocks + 8 - reserved)
         blocks = bits(descriptor.resources1, 0, 6)
-        if self.architecture == "gfx908":  # two files of one size
+        if (kind := accumulation_of(self.architecture)) != "unified":
             count, rows = declared(".vgpr_count", blocks, 4), 4 * blocks + 4
-            accumulation = min(metadata.get(".agpr_count", rows), rows)
+            if kind == "none":
+                return Registers(scalar, count, 0, rows, rows)
+            accumulation = min(metadata.get(".agpr_count", rows), rows)  # two files of one size
             return Registers(scalar, count, accumulation, rows, 2 * rows)
         count, rows = declared(".vgpr_count", blocks, 8), 8 * blocks + 8
         first = 4 * bits(descriptor.resources3, 0, 6) + 4

@@ -50,7 +50,8 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
         yield written & _sources_a_and_b(then) if then.unit == "matrix" else 0, 3
     if is_gfx908 and first.name == "v_accvgpr_read_b32" and then.unit in _MEMORY:
         yield written & then.reads, 2
-    if not is_gfx908 and first.name.startswith("v_dot") and then.unit != "matrix":
+    has_dot_hazard = first.architecture in ("gfx90a", "gfx942")
+    if has_dot_hazard and first.name.startswith("v_dot") and then.unit != "matrix":
         is_chain = first.name == then.name
         touched = registers_of(then.sources[:2]) if is_chain else then.reads | then.writes
         yield written & touched, 3

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from .code_object import ARCHITECTURES, CodeObject, KernelCode
+from .architectures import ARCHITECTURES
+from .code_object import CodeObject, KernelCode
 from .decoding import decode
 from .errors import CodeObjectError, KernelFaultError, UnsupportedError
 from .instruction import Instruction, Step
@@ -62,7 +63,7 @@ class Program:
     def __init__(self, content: bytes) -> None:
         self.code = CodeObject(content)
         if not self.code.architecture:
-            raise CodeObjectError(f"the emulator runs only {', '.join(ARCHITECTURES.values())}")
+            raise CodeObjectError(f"the emulator runs only {', '.join(ARCHITECTURES)}")
         try:
             self._image = _load(self.code)
         except (ValueError, IndexError, OverflowError, struct.error):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .architectures import accumulation_of
 from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
 from .errors import CodeObjectError, UnsupportedError
 from .lds import Lds
@@ -145,7 +146,7 @@ class LaunchState:
         waves.read_exec()
         axes = bits(self.kernel.descriptor.resources2, 11, 2) + 1
         ids = np.array(np.unravel_index(threads * exists, block, order="F")[:axes])
-        if self.program.code.architecture != "gfx908":
+        if accumulation_of(self.program.code.architecture) == "unified":  # these GPUs pack them
             ids = np.array([sum(each << 10 * axis for axis, each in enumerate(ids))])
         waves.vectors[: len(ids)] = ids
 

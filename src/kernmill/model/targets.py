@@ -32,6 +32,7 @@ _NVIDIA = {
     "sm_120a": 99 * _KIB,
 }
 _AMD = {
+    "gfx906": 64 * _KIB,
     "gfx908": 64 * _KIB,
     "gfx90a": 64 * _KIB,
     "gfx942": 64 * _KIB,
@@ -45,7 +46,7 @@ SUCCESSORS = {"gfx940": "gfx942", "gfx941": "gfx942"}
 SUCCESSION = "LLVM knows neither gfx940 nor gfx941 any more, so gfx942 stands for them"
 OLD_CODE_OBJECT = "LLVM knows no code object version {} any more, so it is built as version 5"
 # Older AMD GPUs. A config may name them, but no backend builds for them.
-_UNSUPPORTED = ("gfx900", "gfx906", "gfx1030")
+_UNSUPPORTED = ("gfx900", "gfx1030")
 AMD_NAMES = (*_AMD, *SUCCESSORS, *_UNSUPPORTED)
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
 # Any CPU level can have the suffix; these are the two that Macs are sold with.

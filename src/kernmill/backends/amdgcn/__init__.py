@@ -1,4 +1,4 @@
-"""The backend `amdgcn`: assembles code objects for AMD's CDNA GPUs, and verifies them emulated."""
+"""The backend `amdgcn`: assembles code objects for AMD GPUs, and verifies them emulated."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 from kernmill_runtime.device import Device
 
-from ...emulator.code_object import ARCHITECTURES
+from ...emulator.architectures import ARCHITECTURES
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.artifact import CallSpec
@@ -26,7 +26,7 @@ from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands
 from .metadata_checks import AmdLaunch, expected_launch
 from .toolchain import find_toolchain
 
-EMULATED = tuple(ARCHITECTURES.values())
+EMULATED = tuple(ARCHITECTURES)
 
 
 def open_emulator(request: StandInRequest[Mapping[str, int], str]) -> Device:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...emulator.architectures import ARCHITECTURES, accumulation_of
 from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
 from ...model.variants import Variant
 from ..launch import (
@@ -42,10 +43,11 @@ class AmdKernel(NamedTuple):
 
 
 def _waves_by_registers(code: CodeObject, kernel: KernelCode) -> int:
-    """The waves per compute unit. gfx908 has two files of 256 registers; the others, one of 512."""
+    """The waves per compute unit."""
     scalars = _SGPR_STEP * math.ceil((kernel.registers.scalar + 1) / _SGPR_STEP)
-    slots = 10 if code.architecture == "gfx908" else 8
-    return _SIMDS * min(slots, 512 // kernel.registers.rows, _SGPRS_PER_SIMD // scalars)
+    gpu = ARCHITECTURES[code.architecture]
+    by_vectors = gpu.vector_rows // kernel.registers.rows
+    return _SIMDS * min(gpu.wave_slots, by_vectors, _SGPRS_PER_SIMD // scalars)
 
 
 def resources_of(
@@ -76,12 +78,13 @@ def declared_excess(code: str, target: str) -> str | None:
     """Rejects a descriptor with too many registers, before the assembler reports every use."""
     if ".if" in code:  # the descriptor may be in a branch that is skipped
         return None
+    files = accumulation_of(target)
     for descriptor in _DESCRIPTOR.findall(code):
         numbers = {k: int(n) for k, n in re.findall(r"(?m)\.amdhsa_(\w+)\s+(\d+)\s*$", descriptor)}
         total = numbers.get("next_free_vgpr", 0)
-        vector = numbers.get("accum_offset", total if target == "gfx908" else min(total, 256))
+        vector = numbers.get("accum_offset", min(total, 256) if files == "unified" else total)
         for wanted, most, kind in (
-            (vector, _MAX_VGPRS, "VGPRs or AGPRs" if target == "gfx908" else "VGPRs"),
+            (vector, _MAX_VGPRS, "VGPRs or AGPRs" if files == "separate" else "VGPRs"),
             (total - vector, _MAX_VGPRS, "AGPRs"),
             (numbers.get("next_free_sgpr", 0), _MAX_SGPRS, "SGPRs"),
         ):
@@ -113,7 +116,8 @@ def describe(code: CodeObject, kernel: KernelCode, sgprs: int) -> AmdKernel:
         symbol=kernel.name,
         lds=kernel.descriptor.lds_bytes,
         scratch=kernel.descriptor.scratch_bytes,
-        registers=kernel.registers.rows // (2 if code.architecture == "gfx908" else 1),
+        registers=kernel.registers.rows
+        // (2 if accumulation_of(code.architecture) == "separate" else 1),
         register_bound=LANES * _waves_by_registers(code, kernel),
         bound=kernel.metadata[".max_flat_workgroup_size"],
         block=kernel.metadata.get(".reqd_workgroup_size"),

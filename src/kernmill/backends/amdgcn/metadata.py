@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ...emulator.architectures import accumulation_of
 from ..launch import MAX_THREADS
 
 # VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
@@ -59,7 +60,7 @@ class Description(NamedTuple):
             "next_free_sgpr": self.sgprs,
             "next_free_vgpr": max(self.vgprs, self.agprs),
         }
-        if self.target != "gfx908":  # VGPRs and AGPRs share one register file
+        if accumulation_of(self.target) == "unified":
             first = directives["accum_offset"] = max(self.vgprs + -self.vgprs % 4, 4)
             directives["next_free_vgpr"] = first + self.agprs if self.agprs else self.vgprs
         return directives | dict(self.others)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ...emulator.architectures import accumulation_of
 from ...errors import MissingToolError
 from ...execute.action import Action, Job, Product
 from ...execute.runner import Runner
@@ -51,7 +52,8 @@ class AssemblerInfo(NamedTuple):
 def query_assembler(job: Job[AssemblerQuery, None]) -> Product[AssemblerInfo]:
     """Tests, in a worker, whether it builds a kernel of code object version 5 for the target."""
     commands, target, _ = job.key
-    source = _TEST_KERNEL.format("" if target == "gfx908" else ".amdhsa_accum_offset 4")
+    is_unified = accumulation_of(target) == "unified"
+    source = _TEST_KERNEL.format(".amdhsa_accum_offset 4" if is_unified else "")
     Path(job.scratch, "trial.s").write_text(source, encoding="ascii")
     try:
         done = run_llvm(commands, job.scratch, "trial.s", target, ())

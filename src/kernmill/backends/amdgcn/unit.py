@@ -6,6 +6,7 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ...emulator.architectures import accumulation_of
 from ...model.source import Language, Source
 from ...model.variants import Variant
 from ..c_syntax import c_value
@@ -48,6 +49,8 @@ class _TemplateKernel:
         launch, block = self._launch, self._launch.launch_spec.block
         given = {"vgprs": vgprs, "sgprs": sgprs, "agprs": agprs, "lds": lds}
         counts = {name: _count(name, value) for name, value in given.items()}
+        if agprs and accumulation_of(launch.target.name) == "none":
+            raise ValueError(f"descriptor: agprs must be 0, since {launch.target.name} has none")
         others = {"system_vgpr_workitem_id": len(block) - 1} | others
         description = Description(
             launch.symbol,

@@ -1,5 +1,6 @@
 """The encodings of loads, stores and atomics."""
 
+from ..architectures import accumulation_of
 from ..instruction import Instruction, Operation
 from ..operands import A0, V0, Operand
 from .decoder import Decoder
@@ -84,7 +85,7 @@ def flat(words: Decoder) -> Instruction:
 def mubuf(words: Decoder) -> Instruction:
     if not (operation := words.operation):
         return words.unknown()
-    if words(16) or (words(55) and words.architecture == "gfx908"):
+    if words(16) or (words(55) and accumulation_of(words.architecture) != "unified"):
         return words.unknown(f"{words.name} {'lds' if words(16) else 'tfe'}")
     data = Operand((A0 if words(55) else V0) + words(40, 8))
     words.bind(_returning(operation, words(14)), [data], [data])

@@ -4,13 +4,16 @@ import functools
 import itertools
 import re
 
-from ..code_object import ARCHITECTURES
-
 _OF_FLOATS = "f lt eq le gt lg ge o u nge nlg ngt nle neq nlt tru"
 _OF_INTEGERS = "f lt eq le gt ne ge t"
 _FLOATS, _FORMS = ("f16", "f32", "f64"), ("v_cmp", "v_cmpx")
 # Where the short vector encodings' opcodes start among VOP3's.
 IN_VOP3 = {"VOPC": 0, "VOP2": 0x100, "VOP1": 0x140}
+_COLUMNS = {"gfx906": 0, "gfx908": 0, "gfx90a": 1, "gfx942": 2}
+# gfx906 has the opcodes of gfx908, except these.
+_NOT_ON_GFX906 = re.compile(
+    r"v_(mfma|accvgpr|dot\dc|pk_fmac)_.*|(global|buffer)_atomic_(add_f32|pk_add_f16)"
+)
 
 
 def _comparisons() -> dict[int, str]:
@@ -27,7 +30,7 @@ def _comparisons() -> dict[int, str]:
 @functools.cache
 def mnemonics(architecture: str) -> dict[str, dict[int, str]]:
     """By encoding and opcode."""
-    column = list(ARCHITECTURES.values()).index(architecture)
+    column = _COLUMNS[architecture]
     tables = {"VOPC": _comparisons()}
     for encoding, listed in re.findall(r"(?m)^\[(\w+)\]([^\[]*)", _LISTING):
         table, opcode = tables.setdefault(encoding, {}), 0
@@ -35,7 +38,8 @@ def mnemonics(architecture: str) -> dict[str, dict[int, str]]:
             if word.startswith("@"):
                 opcode = int(word[1:])
                 continue
-            if name := (word.split("|")[column] if "|" in word else word):
+            name = word.split("|")[column] if "|" in word else word
+            if name and not (architecture == "gfx906" and _NOT_ON_GFX906.fullmatch(name)):
                 table[opcode] = name
             opcode += 1
     for encoding, first in IN_VOP3.items():
