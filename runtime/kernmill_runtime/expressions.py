@@ -82,6 +82,13 @@ def _shift_left(value: int, places: int) -> int:
     return value << places
 
 
+def _log2(value: Any) -> int:
+    """Rounded up, so it is the exponent of `next_pow2(value)`."""
+    if _number(value) < 1:
+        raise ValueError(f"log2 takes a number of at least 1, not {value}")
+    return int(math.ceil(value) - 1).bit_length()
+
+
 def _cast(dtype: DType, value: Any) -> Any:
     number = _number(value) if dtype.is_float else int(_number(value))
     try:
@@ -97,6 +104,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "abs": (abs, 1, 1),
     "cdiv": (lambda top, bottom: -(-top // bottom), 2, 2),
     "next_pow2": (lambda value: 1 << max(math.ceil(value) - 1, 0).bit_length(), 1, 1),
+    "log2": (_log2, 1, 1),
     "gcd": (math.gcd, 2, 2),
     "index": (_index, 2, 2),
     "aligned": (_aligned, 2, 2),

@@ -111,11 +111,12 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
     [
         ("configs/matmul.yaml", ", int32(k)]", "]", "lists 5 arguments, and it would get 4: a, b"),
         ("configs/matmul.yaml", "int32(k)]", "k]", "5 (depth) of gemm_nt has 4 bytes"),
+        ("configs/matmul.yaml", "[a, b, out,", "[a, out, b,", "of b, which it may only read"),
         (
-            "configs/matmul.yaml",
-            "[a, b, out,",
-            "[a, out, b,",
-            "2 (p_b) of gemm_nt is declared read-only",
+            MATMUL,
+            "p_c,",
+            "p_c, .actual_access: read_only,",
+            "(p_c) of gemm_nt is declared read-only",
         ),
         ("configs/matmul.yaml", "[a, b, out,", "[a, b, m,", "is a pointer, and would get m"),
         ("configs/matmul.yaml", "block: 64", "block: 64\n    entry: gemm", "did you mean gemm_nt"),
@@ -135,6 +136,13 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
 def test_what_does_not_fit_is_named(project, file, old, new, cause):
     take(project, "matmul").edit(file, old, new)
     assert cause in project.fail()
+
+
+def test_an_output_may_be_marked_const_and_a_call_may_use_log2(project):
+    take(project, "matmul").edit(MATMUL, "p_c,", "p_c, .is_const: true,")
+    project.edit("configs/matmul.yaml", "int32(k)]", "int32(k >> log2(16) << log2(9))]")
+    project.run("require=emulated")
+    assert (only_row(project)["status"], only_row(project)["evidence"]) == ("ok", "emulated")
 
 
 def test_variants_past_the_limits_are_rejected(project):

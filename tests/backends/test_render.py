@@ -12,13 +12,14 @@ def rendered(project, text, **details):
 
 def test_what_a_template_sees(project):
     facts = "{{ T }} {{ T.name }} {{ T.size }} {{ T == 'f64' }} {{ target.name }} {{ name }}"
+    facts += " {{ log2(tile) }}"
     text = rendered(
         project,
         facts + " {{ target.vector_bytes }} {{ cdiv(tile, 2) }} {{ fast }}\n{{ signature }}\n",
         top="types: {T: float64}",
         keys="tunables: {tile: 5, fast: true}\ntargets: x86-64-v3",
     )
-    assert "\ndouble float64 8 1 x86-64-v3 double_main 32 3 1\n" in text
+    assert "\ndouble float64 8 1 x86-64-v3 double_main 3 32 3 1\n" in text
     assert "void double_main(const float *restrict x, float *restrict out, int64_t n)" in text
 
 

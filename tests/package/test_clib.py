@@ -249,6 +249,7 @@ def number(rng, depth, names):
     forms += [f"{name}({a}, {b})" for name in ("min", "max", "cdiv")]
     forms += [f"gcd(int64({a}), int64({b}))", *(f"(int64({a}) {sign} int32({b}))" for sign in "&^")]
     forms += [f"{name}({a})" for name in ("abs", "next_pow2", "int8", "float16", "uint32", "-")]
+    forms += [f"log2({a})", f"log2(abs({a}) + 1)"]
     forms += [f"({a} ** 2)", f"(int64({a}) << step)", f"(int64({a}) >> level)"]
     forms += [f"({a} if {condition(rng, depth - 1, names)} else {b})"]
     return rng.choice([*forms, f"min(p * n % 7 + q for (p, q) in ((1, {a}), (3, 2), (5, -1)))"])

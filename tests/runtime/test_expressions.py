@@ -47,6 +47,7 @@ def test_random_expressions_mean_what_they_do_in_python():
         ("cdiv(9, 4) * 10 + cdiv(8, 4)", 32),
         ("[gcd(12, 18), gcd(7, 0), gcd(3, 4)]", (6, 7, 1)),
         ("[next_pow2(0), next_pow2(1), next_pow2(5), next_pow2(64)]", (1, 1, 8, 64)),
+        ("[log2(1), log2(2), log2(2.5), log2(64), log2(65), log2(2**60 + 1)]", (0, 1, 2, 6, 7, 61)),
         ("[stride(x, 0), stride(x, 1), stride(x, -1), numel(x)]", (15, 5, 1, 30)),
         ("[aligned(x, 16), aligned(x, 32)]", (True, False)),
         ("int32(7) + 1 << 2", 32),
@@ -56,6 +57,14 @@ def test_random_expressions_mean_what_they_do_in_python():
 )
 def test_functions_and_facts(text, value):
     assert parse(text)({"x": Layout((2, 3, 5), 16)} | type_names({"T": "float16"})) == value
+
+
+def test_a_magic_division_by_log2_is_exact():
+    magic, shift = map(parse, ("uint32(2 ** 32 * (next_pow2(d) - d) // d + 1)", "log2(d)"))
+    largest = 2**31 - 1
+    for d in [*range(1, 300), *(2**n + step for n in range(9, 31) for step in (-1, 0, 1)), largest]:
+        for n in (0, d - 1, d, largest - largest % d - 1, largest):
+            assert (n * magic({"d": d}) >> 32) + n >> shift({"d": d}) == n // d
 
 
 @pytest.mark.parametrize(
@@ -71,6 +80,8 @@ def test_functions_and_facts(text, value):
         ("None", "outside the subset"),
         ("n +", "is not an expression"),
         ("cdiv(n)", "takes 2 arguments"),
+        ("log2(n - 3)", "log2 takes a number of at least 1, not 0"),
+        ("log2('a')", "is not a number"),
         ("9 ** 9 ** 9", "grows past"),
         ("1 << 10 ** 9", "grows past"),
         ("'a' * 10 ** 9", "is not a number"),

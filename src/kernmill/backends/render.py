@@ -115,7 +115,7 @@ class _Environment(jinja2.sandbox.SandboxedEnvironment):
             auto_reload=False,
         )
         self._exists = renderer.tracker.exists
-        self.globals.update({name: FUNCTIONS[name][0] for name in ("cdiv", "next_pow2")})
+        self.globals.update({name: FUNCTIONS[name][0] for name in ("cdiv", "next_pow2", "log2")})
         self.globals.update(min=min, max=max, abs=abs, range=self._range)
         self.counters = threading.local()  # the loop iterations of each thread's current render
         del self.globals["lipsum"], self.filters["random"]

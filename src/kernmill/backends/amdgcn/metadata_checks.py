@@ -76,8 +76,8 @@ def _mismatch(argument: Mapping[str, Any], given: Slot, expected: AmdLaunch) -> 
     names = [each.name for each in expected.parameters or ()]
     if name in names and name != given.name and not expected.has_call:
         return f"would get {passed}; set the order with `call`"
-    is_read_only = argument.get(".is_const") or argument.get(".actual_access") == "read_only"
-    if is_read_only and given.name in expected.written:
+    # `.is_const` only repeats a type qualifier, and MISA sets it on outputs too.
+    if argument.get(".actual_access") == "read_only" and given.name in expected.written:
         return f"is declared read-only, and would get the output {given.name}"
     declared = find_dtype(str(argument.get(".type_name", argument.get(".value_type", ""))))
     is_float = not is_pointer and DTYPES[given.type].is_float

@@ -324,6 +324,8 @@ class Translator:
         is_real = _common(*codes) == "double"
         if name in ("min", "max"):
             return self._min_or_max(name, codes)
+        if name == "log2":
+            return _call("km_log2_real" if is_real else "km_log2", "km_int", FAULT, *codes)
         if is_real and name == "next_pow2":
             codes = [_call("km_truncate", "km_int", FAULT, _call("ceil", "double", *codes))]
         elif is_real and name == "abs":

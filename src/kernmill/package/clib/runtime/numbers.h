@@ -85,6 +85,20 @@ KM_HELPER km_int km_truncate(bool *fault, double a) {
     return fabs(a) < 0x1p126 ? (km_int)a : km_fail(fault);
 }
 
+/* Rounded up. */
+KM_HELPER km_int km_log2(bool *fault, km_int a) {
+    if (a < 1)
+        return km_fail(fault);
+    int exponent = 0;
+    while ((a - 1) >> exponent)
+        exponent++;
+    return exponent;
+}
+
+KM_HELPER km_int km_log2_real(bool *fault, double a) {
+    return a < 1 ? km_fail(fault) : km_log2(fault, km_truncate(fault, ceil(a)));
+}
+
 KM_HELPER km_int km_whole(bool *fault, double a) {
     return a == floor(a) ? km_truncate(fault, a) : km_fail(fault);
 }
