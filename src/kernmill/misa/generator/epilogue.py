@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from .arithmetic import weighted_digits
 from .code import Code, Register, Scalar, words
 from .main_loop import Accumulators, barrier, loop_bytes
+from .swizzle import AccessPattern, LdsMatrix, LdsPointer, swizzled
 from .tensors import ROLES, element_size
 from .tiling import MAX_ACCESS_BYTES, Tiling
 from .views import Digit, Gemm, locate, mask_from, open_buffer
 from .workgroup import Workgroup
 
 _SLOT = 4
-_MIN_LDS_BYTES = 8192  # using this much LDS never lowers the occupancy
+_FREE_LDS_BYTES = 32  # for each thread; this much LDS still allows eight waves on a SIMD
 _ROUNDING = 0x7FFF
 
 
@@ -58,7 +59,7 @@ class Epilogue:
         radices = side, self._lane_groups, beside, b.waves, a.waves
         self._row_group_digits = list(zip(radices, (0, 1, 0, 0, self._lane_groups), strict=True))
         self._column_digits = list(zip(radices, (1, 0, side, b.step * b.tile, 0), strict=True))
-        self._pitch = b.block * self._size + MAX_ACCESS_BYTES  # of a row in the LDS
+        self._pitch = b.block * self._size  # of a row in the LDS
         self._table = 0
 
     def _columns(self, slot: int) -> Iterator[tuple[int, Register]]:
@@ -154,23 +155,42 @@ class Epilogue:
         sweep, rest = divmod(tiling.threads * width, tiling.b.block)
         if width == 1 or rest or tiling.is_split:
             return 0
-        room = max(loop_bytes(tiling), _MIN_LDS_BYTES) - 4 * tiling.a.block
+        room = max(loop_bytes(tiling), _FREE_LDS_BYTES * tiling.threads) - 4 * tiling.a.block
         divisors = (n for n in range(1, self._slots + 1) if not self._slots % n)
         whole = [n for n in divisors if not n * rows % sweep]
         fitting = (n for n in whole if n * rows * self._pitch <= room)
         return max(fitting, default=min(whole, default=0))
 
-    def _store_through_lds(self, width: int, slots: int) -> None:
-        code, tiling, pitch, size = self._code, self._tiling, self._pitch, self._size
-        in_a_row = tiling.b.block // width
-        sweep, rows = tiling.threads // in_a_row, _SLOT * self._row_groups * slots
+    def _transposer(self, width: int, slots: int) -> tuple[LdsMatrix, LdsPointer, LdsPointer]:
+        """The rows of one pass in the LDS, where a lane writes them, and where it reads them."""
+        code, tiling, size = self._code, self._tiling, self._size
+        in_a_row, height = tiling.b.block // width, _SLOT * self._row_groups
+        sweep, matrix = (
+            tiling.threads // in_a_row,
+            LdsMatrix(height * slots, self._pitch, width * size),
+        )
         pairs = zip(self._row_group_digits, self._column_digits, strict=True)
         lanes = (
-            (radix, _SLOT * pitch * down + size * across) for (radix, down), (_, across) in pairs
+            (n, matrix.index_of(_SLOT * down, size * across)) for (n, down), (_, across) in pairs
         )
-        write, read, entry, column = map(code.vector, ("c_write", "c_read", "entry", "index"))
-        weighted_digits(code, write, code.thread, lanes)
-        weighted_digits(code, read, code.thread, [(in_a_row, width * size), (sweep, pitch)])
+        writes = AccessPattern(tuple(lanes), size, is_read=False)
+        reads = AccessPattern(
+            ((in_a_row, width * size), (sweep, matrix.span)), width * size, is_read=True
+        )
+        matrix = swizzled(matrix, writes, reads)
+        rows = (height * slot + row for slot in range(slots) for row in range(_SLOT))
+        columns = [size * start for start, _ in self._columns(0)]
+        written = (matrix.index_of(row, column) for row in rows for column in columns)
+        read = (matrix.index_of(row, 0) for row in range(0, matrix.lines, sweep))
+        write = LdsPointer(code, "c_write", matrix, writes, written)
+        return matrix, write, LdsPointer(code, "c_read", matrix, reads, read)
+
+    def _store_through_lds(self, width: int, slots: int) -> None:
+        code, tiling, size = self._code, self._tiling, self._size
+        in_a_row = tiling.b.block // width
+        sweep, rows = tiling.threads // in_a_row, _SLOT * self._row_groups * slots
+        matrix, write, read = self._transposer(width, slots)
+        entry, column = code.vector("entry"), code.vector("index")
         weighted_digits(code, entry, code.thread, [(in_a_row, 0), (sweep, 4)])
         weighted_digits(code, column, code.thread, [(in_a_row, width)], self._workgroup.first["b"])
         offset = self._column_offset("c_column", column)
@@ -182,8 +202,9 @@ class Epilogue:
                 for start, sums in self._columns(first + slot):
                     values, suffix = self._values(sums)
                     for row, value in enumerate(values):
-                        place = (_SLOT * self._row_groups * slot + row) * pitch + start * size
-                        code.lds(f"ds_write_b{8 * size}{suffix}", write, value, offset=place)
+                        line = _SLOT * self._row_groups * slot + row
+                        address, place = write.at(matrix.index_of(line, start * size))
+                        code.lds(f"ds_write_b{8 * size}{suffix}", address, value, offset=place)
             barrier(code, tiling)
             table = self._table + 4 * _SLOT * self._row_groups * first
             for batch in range(0, rows, _SLOT * sweep):
@@ -192,7 +213,8 @@ class Epilogue:
                     data = code.vector(f"c_data{turn}", width * size // 4)
                     taken.append((data, row_offset := code.vector(f"c_row{turn}")))
                     code.lds("ds_read_b32", row_offset, entry, offset=table + 4 * row)
-                    code.lds(f"ds_read_b{32 * data.size}", data, read, offset=row * pitch)
+                    address, place = read.at(matrix.index_of(row, 0))
+                    code.lds(f"ds_read_b{32 * data.size}", data, address, offset=place)
                 code.wait_for_all([register for pair in taken for register in pair])
                 for _, row_offset in taken:
                     code("v_add_u32", row_offset, row_offset, offset, modifiers="clamp")

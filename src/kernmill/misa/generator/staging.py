@@ -1,34 +1,90 @@
 """Moves an operand from its loaded registers, through the LDS, to those that the MFMAs read.
 
-In the LDS a block is [gemm_k / pack][rows][pack], so a wave reads one contiguous range.
+In the LDS a block is [gemm_k / run][rows][run], with a swizzle against bank conflicts. A run is a
+lane's whole pack of gemm_k, unless threads write such small parts of it that they would conflict.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from .arithmetic import weighted_digits
+from ...emulator.banks import BANK_BYTES, BYTES_PER_CYCLE, lane_groups
 from .code import Code, Register
 from .global_loads import GlobalLoader
+from .mfma import LANES
+from .swizzle import AccessPattern, LdsMatrix, LdsPointer, conflict_ways, swizzled
 from .thread_layouts import ThreadLayout, mfma_layout
-from .tiling import LDS_BYTES, MAX_ACCESS_BYTES, Side, Tiling
+from .tiling import Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
 
-_BANKS_BYTES = 128
+_MAX_WAYS = 2  # of a bank conflict
+_CYCLES_PER_INSTRUCTION = 2  # what one more instruction is taken to cost, in LDS cycles
 _ZERO_BYTE = 0x0C  # in a selector of v_perm_b32
 
 
-def _plane(tiling: Tiling, side: Side) -> int:
-    """The bytes from one pack of gemm_k to the next. Its padding spreads writes over the banks."""
-    unit, planes = tiling.pack * tiling.types.size, tiling.depth // tiling.pack
-    padding = max(unit, _BANKS_BYTES // planes) if planes > 1 else 0
-    has_room = tiling.staged_bytes + 2 * planes * padding <= LDS_BYTES
-    return side.block * unit + (padding if has_room else 0)
-
-
 def lds_bytes(tiling: Tiling, side: Side) -> int:
-    size = 0 if side.passes_through else tiling.depth // tiling.pack * _plane(tiling, side)
-    return size + -size % MAX_ACCESS_BYTES
+    """Rounded up, so that the step to a second buffer leaves the swizzled bits as they are."""
+    size = 0 if side.passes_through else side.block * tiling.depth * tiling.types.size
+    return size + -size % BYTES_PER_CYCLE
+
+
+class _BlockLayout(NamedTuple):
+    """An operand's block in the LDS. Each line of the matrix has one run of every row."""
+
+    matrix: LdsMatrix
+    run: int  # elements of gemm_k
+    size: int  # bytes of an element
+
+    def index_of(self, k: int, row: int) -> int:
+        line, within = divmod(k, self.run)
+        return self.matrix.index_of(line, (row * self.run + within) * self.size)
+
+    def _weights(self, share: ThreadLayout) -> Iterator[tuple[int, int]]:
+        """Weights along gemm_k are given for each bit, since a digit may span several runs."""
+        for radix, k, row in share.digits:
+            if k:
+                yield from (
+                    (2, self.index_of(k << bit, 0)) for bit in range(radix.bit_length() - 1)
+                )
+            elif radix > 1:
+                yield radix, self.index_of(0, row)
+
+    def writes(self, side: Side, share: ThreadLayout) -> AccessPattern:
+        size = math.gcd(side.thread[1], self.run) * self.size
+        return AccessPattern(tuple(self._weights(share)), size, is_read=False)
+
+    def reads(self, share: ThreadLayout) -> AccessPattern:
+        return AccessPattern(tuple(self._weights(share)), self.run * self.size, is_read=True)
+
+
+def _cost(share: ThreadLayout, pattern: AccessPattern, size: int, ways: int) -> int:
+    """What it costs a wave to access its share of a block, in LDS cycles."""
+    instructions = len(share.ks) * len(share.rows) * size // pattern.size
+    groups = len(lane_groups(LANES, pattern.size, pattern.is_read))
+    return instructions * (groups * ways + _CYCLES_PER_INSTRUCTION)
+
+
+def _choose_layout(
+    tiling: Tiling, side: Side, written: ThreadLayout, read: ThreadLayout
+) -> _BlockLayout:
+    """The cheapest layout among those whose conflicts stay within `_MAX_WAYS`.
+
+    A swizzle moves whole runs. So if all lanes write the same quarter of their runs, they reach
+    only a quarter of the banks. Shorter runs cure that, but take more instructions to read.
+    """
+    size, run, tried = tiling.types.size, tiling.pack, []
+    while True:
+        matrix = LdsMatrix(tiling.depth // run, side.block * run * size, run * size)
+        layout = _BlockLayout(matrix, run, size)
+        patterns = layout.writes(side, written), layout.reads(read)
+        layout = layout._replace(matrix=swizzled(matrix, *patterns))
+        ways = [conflict_ways(layout.matrix, pattern) for pattern in patterns]
+        cost = sum(map(_cost, (written, read), patterns, (size, size), ways))
+        tried.append((max(*ways, _MAX_WAYS), cost, layout))
+        if max(ways) == 1 or run * size <= BANK_BYTES:
+            return min(tried, key=lambda each: each[:2])[2]
+        run //= 2
 
 
 def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]) -> None:
@@ -64,32 +120,23 @@ class LdsStage:
         self._words = tiling.pack * self._size // 4  # of a fragment
         self.addresses: list[Register] = []
         if not side.passes_through:
-            self._write = self._address("write", loader.share)
-            self._read = self._address("read", mfma_layout(tiling, side))
+            written, read = loader.share, mfma_layout(tiling, side)
+            self._layout = layout = _choose_layout(tiling, side, written, read)
+            self._write = self._pointer("write", written, layout.writes(side, written))
+            self._read = self._pointer("read", read, layout.reads(read))
 
-    def _offset(self, k: int, row: int) -> int:
-        tiling = self._tiling
-        plane, within = divmod(k, tiling.pack)
-        return plane * _plane(tiling, self._side) + (row * tiling.pack + within) * self._size
-
-    def _weights(self, share: ThreadLayout) -> Iterator[tuple[int, int]]:
-        """Weights along gemm_k are given for each bit, since a digit may span several packs."""
-        for radix, k, row in share.digits:
-            if k:
-                yield from ((2, self._offset(k << bit, 0)) for bit in range(radix.bit_length() - 1))
-            else:
-                yield radix, self._offset(0, row)
-
-    def _address(self, name: str, share: ThreadLayout) -> Register:
-        code = self._code
-        self.addresses.append(address := code.vector(f"{self._side.name}_{name}"))
-        return weighted_digits(code, address, code.thread, self._weights(share))
+    def _pointer(self, name: str, share: ThreadLayout, pattern: AccessPattern) -> LdsPointer:
+        layout, ks = self._layout, share.ks[:: pattern.size // self._size]
+        steps = (layout.index_of(k, row) for k in ks for row in share.rows)
+        pointer = LdsPointer(self._code, f"{self._side.name}_{name}", layout.matrix, pattern, steps)
+        self.addresses += pointer.registers
+        return pointer
 
     def _bytes(self, k: int, count: int, row: int) -> list[Byte]:
         elements = (self._loader.element(k + n, row) for n in range(count))
         return [(register, byte + n) for register, byte in elements for n in range(self._size)]
 
-    def _store(self, wanted: Sequence[Byte], offset: int) -> None:
+    def _store(self, wanted: Sequence[Byte], index: int) -> None:
         code, loaded, (first, byte) = self._code, self._loader.registers, wanted[0]
         size, suffix = len(wanted), ""
         count = max(size // 4, 1)
@@ -98,7 +145,8 @@ class LdsStage:
             data, suffix = loaded.part(first, count), "_d16_hi" if byte else ""
         else:
             _gather(code, data := code.vector(f"packed{count}", count), loaded, wanted)
-        code.lds(f"ds_write_b{8 * size}{suffix}", self._write, data, offset=offset)
+        address, offset = self._write.at(index)
+        code.lds(f"ds_write_b{8 * size}{suffix}", address, data, offset=self._start + offset)
 
     def _fragment(self, step: int, tile: int) -> Register:
         """A tile's operand registers. They are double buffered, unless it bypasses the LDS."""
@@ -108,7 +156,7 @@ class LdsStage:
     def put(self) -> None:
         """Writes the loaded block to the LDS in the order of the loads, freeing its registers."""
         share, side, pack = self._loader.share, self._side, self._tiling.pack
-        count = pack if side.passes_through else math.gcd(side.thread[1], pack)
+        count = pack if side.passes_through else math.gcd(side.thread[1], self._layout.run)
         for k in range(0, len(share.ks), count):
             for row in range(len(share.rows)):
                 wanted = self._bytes(k, count, row)
@@ -116,13 +164,27 @@ class LdsStage:
                     fragment = self._fragment(k // pack, row)
                     _gather(self._code, fragment, self._loader.registers, wanted)
                 else:
-                    self._store(wanted, self._start + self._offset(share.ks[k], share.rows[row]))
+                    self._store(wanted, self._layout.index_of(share.ks[k], share.rows[row]))
+        if not side.passes_through:
+            self._write.rewind()
 
     def read(self, step: int) -> list[Register]:
         """Reads a lane's pack of gemm_k for each of the wave's tiles."""
         rows = self._side.tiles
         fragments = [self._fragment(step, tile) for tile in range(len(rows))]
-        for fragment, row in () if self._side.passes_through else zip(fragments, rows, strict=True):
-            offset = self._start + self._offset(step * self._tiling.pack, row)
-            self._code.lds(f"ds_read_b{32 * self._words}", fragment, self._read, offset=offset)
+        if self._side.passes_through:
+            return fragments
+        layout, pack = self._layout, self._tiling.pack
+        words = layout.run * self._size // 4
+        parts = {
+            layout.index_of(step * pack + n * layout.run, row): fragment.part(n * words, words)
+            for fragment, row in zip(fragments, rows, strict=True)
+            for n in range(pack // layout.run)
+        }
+        for index in self._read.in_order(parts):
+            address, offset = self._read.at(index)
+            name = f"ds_read_b{32 * words}"
+            self._code.lds(name, parts[index], address, offset=self._start + offset)
+        if (step + 1) * pack * self._tiling.mfma.groups == self._tiling.depth:
+            self._read.rewind()
         return fragments
