@@ -13,6 +13,7 @@ from .hip_driver import hip_driver
 
 # Of hipDeviceProp_tR0600, in hip_runtime_api.h. The model's name comes first.
 PROPERTIES_BYTES, SHARED_BYTES_OFFSET, ARCHITECTURE_OFFSET = 1472, 296, 1160
+CLOCK_OFFSET, MULTIPROCESSORS_OFFSET = 348, 388
 # An invalid image, none for this GPU, an invalid kernel file, source or shared object.
 UNFIT_IMAGE = (200, 209, 218, 300, 303)
 _MAX_THREADS = 2**32 - 1  # along each axis of a grid
@@ -84,6 +85,16 @@ class AmdGpu(Device):
     def architecture(self) -> str:
         """Without features such as :xnack-, since code objects are built for either setting."""
         return self._text(ARCHITECTURE_OFFSET).partition(":")[0]
+
+    @property
+    def clock_mhz(self) -> float:
+        """The peak clock of its compute units."""
+        return ctypes.c_int.from_buffer(self._properties, CLOCK_OFFSET).value / 1000
+
+    @property
+    def multiprocessors(self) -> int:
+        """Its compute units, or on RDNA its workgroup processors, which have two each."""
+        return ctypes.c_int.from_buffer(self._properties, MULTIPROCESSORS_OFFSET).value
 
     @property
     def description(self) -> str:

@@ -38,6 +38,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
     if (device < 0 || device > 1)
         return hipErrorInvalidDevice;
     *properties = (hipDeviceProp_t){.name = "An emulated Instinct", .sharedMemPerBlock = 65536};
+    properties->multiProcessorCount = 3, properties->clockRate = 2000; /* in kHz */
     strcpy(properties->gcnArchName, architectures[device]);
     return hipSuccess;
 }

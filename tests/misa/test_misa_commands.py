@@ -1,5 +1,6 @@
 """`kernmill misa` and the driver, as MISA's users run them: in a folder that is no project."""
 
+import importlib.metadata
 import json
 import re
 import shlex
@@ -8,10 +9,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from amd import launch
+from amd import launch, link
 from kernmill.emulator.code_object import CodeObject
 from kernmill.emulator.program import Program
 from kernmill.errors import BuildError
+from kernmill.misa.commands import COMMANDS
+from kernmill.misa.commands.environment import read_environment
 from kernmill.misa.commands.flags import parse_driver_options
 from kernmill.misa.generator.problems import ConvProblem
 from kernmill.misa.generator.reference import convolve
@@ -162,7 +165,9 @@ def test_the_driver_runs_what_applies_and_prints_no_time(folder):
     output = conv(folder, *SMALL, "-t", "1")
     assert "fwd: 1 of 3 variants can run it" in output and "1 need `r == s" in output
     assert "2 variants ran: 2 passed, 0 failed" in output
-    assert "times come only from a GPU" in output and " ms" not in output
+    assert "times come only from a GPU" in output and "cost:" not in output
+    assert re.search(r"(?m)^\[fwd: 0] km_igemm_fwd_\w+_ex1_\w+, emulated:gfx90a, valid:y$", output)
+    assert re.search(r"(?m)^\[fwd: 1] km_igemm_fwd_\w+_ex0_\w+, not applicable$", output)
     assert "none was checked" in conv(folder, *SMALL, "-V", "0", "-F", "4")
     assert "no variant serves bwd" in conv(folder, *SMALL, "-F", "3", succeeds=False)
     assert "`convfp16 --in_layout NHWC`" in conv(folder, *SMALL, command="conv", succeeds=False)
@@ -177,7 +182,7 @@ def test_the_driver_fails_a_wrong_result(folder):
     config = {"tolerance": {"atol": 1e-9}, "implementations": {"strict": implementation}}
     folder.write("strict.yaml", json.dumps(config))
     output = kernmill(folder, "conv", "--config", "strict.yaml", *SMALL, succeeds=False)
-    assert "FAILED" in output and "are wrong" in output and "0 passed, 1 failed" in output
+    assert "valid:n" in output and "are wrong" in output and "0 passed, 1 failed" in output
     assert "nothing in out was changed" in kernmill(folder, "misa", "strict.yaml", succeeds=False)
     assert not (folder / "out").exists()
 
@@ -220,8 +225,139 @@ def test_a_line_of_miopens_log():
         ("-c 8 -g 3", "-c 8 cannot be shared"),
         ("-H 2", "larger than the padded image"),
         ("--in_layout NHWC --out_layout NCHW", "one layout"),
+        ("--in_layout NHWC --fil_layout CHWNC", "one layout"),
     ],
 )
 def test_problems_that_are_none(line, cause):
     with pytest.raises(BuildError, match=cause):
         parse_driver_options("conv", line.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "meaning"),
+    [
+        ("convfp16x8", ("fp16", "nchwc_kcyxc", 8)),
+        ("convint4 -f CHWNC", ("int4", "nchwc_cyxkc", None)),
+        ("convint8x16 -I NCHWC -f CHWNC -O NCHWC", ("int8", "nchwc_cyxkc", 16)),
+        ("convint8 -I nchwc", ("int8", "nchwc_kcyxc", None)),
+        ("convint8", ("int8", "nchw", None)),
+    ],
+)
+def test_a_command_gives_the_precision_and_the_vector(line, meaning):
+    command, *flags = line.split()
+    options = parse_driver_options(command, flags)
+    assert (options.precision, options.layout, options.vector_c) == meaning
+
+
+def test_every_command_is_installed_and_a_vector_needs_nchwc():
+    assert COMMANDS.keys() <= importlib.metadata.entry_points(group="kernmill.commands").names
+    with pytest.raises(BuildError, match="convfp16x4 is only for --in_layout NCHWC"):
+        parse_driver_options("convfp16x4", ["-I", "NHWC"])
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        (
+            {"IGEMM_REPEAT": "4", "IGEMM_MODE": "1", "IGEMM_HSACO": "a"},
+            "IGEMM_REPEAT is not supported: -i .*\n.*unset IGEMM_MODE IGEMM_REPEAT$",
+        ),
+        ({"IGEMM_HSACCO": "a"}, "IGEMM_HSACCO is not supported: .*did you mean IGEMM_HSACO"),
+        ({"IGEMM_BENCH_CSV": "yes"}, "IGEMM_BENCH_CSV is a whole number of at least 0, not 'yes'"),
+        ({"IGEMM_SCLK_MHZ": "0"}, "IGEMM_SCLK_MHZ is a whole number of at least 1"),
+    ],
+)
+def test_variables_that_are_refused(variables, cause):
+    with pytest.raises(BuildError, match=cause):
+        read_environment(variables)
+
+
+def test_misas_defaults_ask_for_nothing():
+    defaults = {"IGEMM_RUN_ONLY_KERNEL": "off", "IGEMM_MAX_MPB": "-1", "IGEMM_BENCH_CSV": "0"}
+    assert not any(read_environment(defaults | {"IGEMM_REPEAT": "", "PATH": "/"}))
+
+
+def driver(folder, *arguments, **variables):
+    command = ["out/conv_driver.exe", "convfp16", *SMALL, *arguments]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run(command, cwd=folder.root, env=folder.env | variables, **options)
+    return done.returncode, done.stdout
+
+
+@pytest.mark.slow
+@needs_zig
+def test_the_driver_runs_the_code_object_that_it_is_given(folder):
+    misa(folder, "--no-verify")
+    status, output = driver(folder, IGEMM_HSACO="out/none.hsaco")
+    assert status == 2 and "IGEMM_HSACO: out/none.hsaco" in output and "valid" not in output
+    assert "cannot read the code object" in driver(folder, IGEMM_HSACO="out/convs.s")[1]
+
+    exported, source = folder / "out/convs.hsaco", (folder / "out/convs.s").read_text()
+    exported.rename(folder / "right.hsaco")
+    assert "there is no out/convs.hsaco" in driver(folder)[1]
+    exported.write_bytes(link(source.replace("v_cvt_f16_f32", "v_mov_b32"), "gfx90a").code.content)
+    status, output = driver(folder, "-F", "1")
+    assert status == 1 and "valid:n" in output
+    status, output = driver(folder, IGEMM_HSACO="right.hsaco")
+    assert status == 0 and "2 passed" in output
+
+    folder.write("other.config", misa_text("gfx90a", [PLAIN | {"vector_store": 2}]))
+    variables = {"IGEMM_HSACO": "right.hsaco", "IGEMM_CONFIG_FILE": "other.config"}
+    assert re.search(r"right.hsaco has no kernel km_\w+_vs2", driver(folder, **variables)[1])
+    assert "is not built for gfx942" in driver(folder, "--targets", "gfx942", **variables)[1]
+
+
+@pytest.mark.slow
+@needs_zig
+def test_variables_choose_the_kernel_and_write_the_csv(folder):
+    misa(folder, "--no-verify", "-s")
+    symbol = index(folder)["variants"][2]["code_object"].removesuffix(".hsaco")
+    by_misa = re.sub("_c[ab]", "_", symbol.replace("km_igemm_wrw", "igemm_wrw_gtcx2"))
+    for name in (symbol, by_misa):
+        status, output = driver(folder, IGEMM_RUN_ONLY_KERNEL=name)
+        assert status == 0 and re.findall(r"(?m)^\[.*] (\w+)", output) == [symbol]
+    assert "no kernel is named km" in driver(folder, IGEMM_RUN_ONLY_KERNEL=symbol[:-20])[1]
+    assert "gemm_k_per_block of at most 8" in driver(folder, IGEMM_MAX_KPB="8")[1]
+
+    folder.write("bench_model.csv", "earlier\n")
+    variables = {"IGEMM_BENCH_CSV": "1", "IGEMM_LOG_FASTEST_CONFIG": "1", "IGEMM_MAX_KPB": "16"}
+    status, output = driver(folder, "-F", "1", **variables)
+    assert status == 0 and "ho:4, wo:2, group:2\n  fastest: no kernel was timed" in output
+    earlier, row = (folder / "bench_model.csv").read_text().splitlines()
+    figures, _, line = row.rpartition(",")
+    assert (earlier, figures) == ("earlier", "2,8,7,6,16,3,3,1,0,2,1,1,2,2,0.00,,,,")
+    command, *flags = line.split()
+    wanted = parse_driver_options("convfp16", [*SMALL, "-F", "1"])
+    assert parse_driver_options(command, flags) == wanted
+
+
+def test_a_file_whose_every_section_is_rejected_fails(folder):
+    folder.write("convs.config", misa_text("gfx90a", SECTIONS[3:]))
+    output = misa(folder, succeeds=False)
+    assert "no multiple of" in output and "every variant of convs.config is rejected" in output
+    assert not (folder / "out").exists()
+
+
+@pytest.mark.slow
+@needs_zig
+def test_an_export_with_nothing_to_do_loads_no_generator_and_is_never_stale(folder):
+    def is_a_no_op(*flags):
+        variables = {"PYTHONPROFILEIMPORTTIME": "1"}
+        output = misa(folder, *flags, cold=True, env=variables)
+        imported = re.findall(r"(?m)^import time:.*\| +(\S+)$", output)
+        assert "kernmill.misa.commands.export" in imported
+        return not {"numpy", "yaml", "jinja2", "kernmill.misa.generator"} & set(imported)
+
+    flags = "--no-verify", "-output"
+    first, exported = misa(folder, *flags, cold=True), tree(folder / "out")
+    assert misa(folder, *flags, cold=True) == first.replace("4 files changed", "0 files changed")
+    assert is_a_no_op(*flags)
+    (folder / "out/convs.hsaco").write_bytes(exported["convs.hsaco"][::-1])
+    assert not is_a_no_op(*flags) and tree(folder / "out") == exported
+    (folder / "tunable_parameter_list.txt").unlink()
+    assert not is_a_no_op(*flags) and (folder / "tunable_parameter_list.txt").exists()
+    folder.edit("convs.config", "nxe = 0", "nxe = 0\nvector_store = 2")
+    assert not is_a_no_op(*flags) and "_vs2" in (folder / "out/convs.s").read_text()
+    assert not is_a_no_op() and index(folder)["variants"][0]["evidence"] == "emulated"
+    assert driver(folder, "-F", "1")[0] == 0
+    assert is_a_no_op()

@@ -93,6 +93,7 @@ def test_the_layout_of_the_properties(script):
         assert tuple((c_int * 5).in_dll(hip.library, "unfit")) == {hip.UNFIT_IMAGE}
         from kernmill_runtime.hip import gpu
         assert gpu(1).description == "An emulated Instinct (gfx90a, with HIP 7.1)"
+        assert (gpu(1).multiprocessors, gpu(1).clock_mhz) == (3, 2.0)
         with pytest.raises(kernmill_runtime.DeviceError, match="hipErrorInvalidDevice"):
             gpu(2)
     """)
@@ -218,9 +219,12 @@ def test_the_driver_checks_and_times_on_a_gpu(library, project):
     project.write("configs/conv.config", misa_text("gfx90a", [PLAIN | {"gemm_k_global_split": 1}]))
     command = shlex.split("convfp16 -n 1 -c 8 -H 5 -W 5 -k 8 -I NHWC -t 1 -i 2")
     output = project.run(*command, **options)
-    assert re.search(r"ok .* on An emulated Instinct  [\d.]+ ms .* TFLOP/s\n  fastest", output)
+    assert "can run it, on An emulated Instinct" in output
+    speed = r"cost:[\d.]+ms, tflops:[\d.]+\([\d.]+%\)"
+    lines = rf"\[fwd: 0] (km_\w+), ({speed}), valid:y\n  fastest: \[0]\1, \2\n"
+    assert re.search(lines, output)
     output = project.run(*command, "--targets", "gfx908", **options)
-    assert "on the emulator" in output and " ms" not in output
+    assert "emulated:gfx908, valid:y" in output and "cost:" not in output
 
 
 def test_strided_outputs_of_any_layout_leave_their_gaps_alone(script):
@@ -261,10 +265,15 @@ def test_misas_driver_times_a_variant_that_it_runs_through_hip(library, project)
     startup = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r})\n"
     project.write("startup/sitecustomize.py", startup)
     project.write("convs.config", misa_text("gfx90a", [PLAIN]))
+    project.run("misa", "convs.config", "--no-verify", program="kernmill")
     flags = shlex.split(
-        "--config convs.config -c 8 -H 4 -W 4 -k 16 -n 1 --in_layout NHWC -F 1 -t 1 -i 2"
+        "--config convs.config -c 8 -H 4 -W 4 -k 16 -n 1 --in_layout NHWC -F 1 -i 2"
     )
-    variables = {"PYTHONPATH": f"{project / 'startup'}:{HELPERS}"}
+    variables = {"PYTHONPATH": f"{project / 'startup'}:{HELPERS}", "IGEMM_BENCH_CSV": "1"}
+    variables |= {"IGEMM_HSACO": "out/convs.hsaco", "IGEMM_SCLK_MHZ": "1"}
     output = project.run("convfp16", *flags, program="kernmill", cold=True, env=variables)
-    assert float(re.search(r"ok .* on An emulated Instinct  ([\d.]+) ms", output)[1]) > 0
+    cost, tflops, percent, symbol = (project / "bench_model.csv").read_text().split(",")[15:19]
+    assert f"] {symbol}, cost:{cost}ms, tflops:{tflops}({percent}), valid:y" in output
+    flops, peak = 2 * 4 * 16 * 9 * 8, 3 * 1024 * 1e6  # three compute units at 1 MHz
+    assert float(percent[:-1]) == pytest.approx(1e5 * flops / float(cost) / peak, 0.01, 0.01)
     assert "1 passed, 0 failed" in output

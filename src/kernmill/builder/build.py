@@ -120,7 +120,7 @@ class Build:
         # A new remote cache invalidates the stamps, so that it gets this machine's results.
         remote = address.shown if (address := remote_address()) and address.is_writable else None
         host = [python, machine.cpu_identity(), machine.gpu_hint(), remote, machine.scheduler()]
-        self._stamp_context = digest_json([*host, settings._replace(compile_timeout=0)])
+        self.stamp_context = digest_json([*host, settings._replace(compile_timeout=0)])
         self.kernels: dict[str, KernelState] = {}
         self.set_configs(configs or find_configs(root))
         self.owned = Ownership(root, self.kernels)
@@ -130,7 +130,7 @@ class Build:
         self.kernels.clear()
         for name, paths in configs.items():
             self.kernels[name] = KernelState(
-                self.root, name, paths, self.stamps, self._stamp_context
+                self.root, name, paths, self.stamps, self.stamp_context
             )
         self.orphans = find_orphans(self.root, self.kernels)
 

@@ -7,6 +7,22 @@ from collections.abc import Sequence
 
 from ...commands.help import PluginCommand, Topic
 
+DRIVER = "conv_driver.exe"  # a script, under the name that MISA's users type
+# The driver's command for each precision, and the values of vector_c that may follow it after x.
+_DRIVER_COMMANDS = {
+    "fp32": ("conv", ()),
+    "fp16": ("convfp16", (4, 8)),
+    "bf16": ("convbfp16", ()),
+    "int8": ("convint8", (4, 8, 16)),
+    "int4": ("convint4", (8, 16, 32)),
+}
+# Each command's precision and vector_c. With None, it runs the variants of every vector_c.
+COMMANDS = {
+    f"{name}x{vector_c}" if vector_c else name: (precision, vector_c)
+    for precision, (name, vectors) in _DRIVER_COMMANDS.items()
+    for vector_c in (None, *vectors)
+}
+
 
 def _export(name: str, arguments: Sequence[str]) -> int:
     from .export import export
@@ -20,9 +36,13 @@ def _run_driver(name: str, arguments: Sequence[str]) -> int:
     return run_driver(name, arguments)
 
 
-def _driver_command(name: str, dtype: str) -> PluginCommand:
-    summary = f"check the generated {dtype} convolutions, with MIOpenDriver's flags"
-    example = f"{name} -n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout NHWC"
+def _driver_command(precision: str) -> PluginCommand:
+    name, vectors = _DRIVER_COMMANDS[precision]
+    summary = f"check the generated {precision} convolutions, with MIOpenDriver's flags"
+    if vectors:
+        summary += f"; for NCHWc also {', '.join(f'{name}x{each}' for each in vectors)}"
+    layout = "NCHWC" if precision == "int4" else "NHWC"
+    example = f"{name} -n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout {layout}"
     return PluginCommand(Topic(" [FLAG...]", summary, example), _run_driver)
 
 
@@ -34,7 +54,8 @@ MISA = PluginCommand(
     ),
     _export,
 )
-CONV = _driver_command("conv", "fp32")
-CONV_FP16 = _driver_command("convfp16", "fp16")
-CONV_BF16 = _driver_command("convbfp16", "bf16")
-CONV_INT8 = _driver_command("convint8", "int8")
+CONV = _driver_command("fp32")
+CONV_FP16 = _driver_command("fp16")
+CONV_BF16 = _driver_command("bf16")
+CONV_INT8 = _driver_command("int8")
+CONV_INT4 = _driver_command("int4")

@@ -2,9 +2,9 @@
 
 import collections
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import parse, quote
 
@@ -13,61 +13,58 @@ from ...builder.variant import VariantBuild
 from ...commands.cli import require_project
 from ...errors import BuildError
 from ...execute.action import Action
+from ...model.artifact import Artifact
 from ...util.text import count
 from ...verify.action import VerifyPaths
 from ..backend import call_for
-from ..config.signature import FLOPS
-from ..config.spec import IgemmOptions
+from ..generator.problems import ConvProblem
 from ..generator.tensors import SIZES
-from .driver_worker import LIST_AMD_GPUS, DriveKey, drive
-from .flags import COMMANDS, DriverOptions, parse_driver_options
-from .opening import Reword, open_convolutions, program_for, warn
+from . import results as misa_format
+from .code_objects import CodeObjects
+from .driver_worker import LIST_AMD_GPUS, DriveKey, GpuTime, drive
+from .environment import DriverEnvironment, read_environment
+from .flags import DriverOptions, parse_driver_options
+from .opening import Reword, load_convolutions, open_build, warn
+from .programs import backend_of, program_for
+from .results import DriverResult
+from .selection import available_flags, matches, select_variants
 
 # At these limits, the emulator takes minutes for one variant.
 MAX_EMULATED_FLOPS, MAX_EMULATED_ELEMENTS = 1 << 32, 1 << 24
 _SECONDS = 600.0
 _SHOWN_REASONS = 3
+_REJECTED = "are rejected"
 
 
-class _DriverResult(NamedTuple):
-    variant: VariantBuild
-    failure: str | None
-    seconds: float | None = None
+def _symbol(variant: VariantBuild) -> str:
+    return backend_of(variant).accepted_program(variant.variant).tiling.symbol
 
 
-def _why_unusable(variant: VariantBuild, sizes: Mapping[str, int]) -> str | None:
-    program = program_for(variant)
-    if isinstance(program, str):
-        return "are rejected"
-    missed = (guard for guard in map(parse, program.guards) if not guard(sizes))
-    return next((f"need {quote(guard, sizes)}" for guard in missed), None)
-
-
-def _flavor(variant: VariantBuild) -> tuple[Any, ...]:
-    return tuple(map(variant.variant.tunables.get, ("precision", "tensor_layout", "direction")))
-
-
-def _available_flags(variants: Sequence[VariantBuild]) -> str:
-    """The commands and flags for which there are variants."""
-    commands = {precision: command for command, precision in COMMANDS.items()}
-    accepted = (v for v in variants if not IgemmOptions.of(v.variant.implementation).rejection)
-    found = set(map(_flavor, accepted))
-    flags = (
-        f"{d} for `{commands[p]} --in_layout {layout.upper()}`" for p, layout, d in sorted(found)
-    )
-    return ", ".join(flags) or "only rejected variants"
+def _check_emulator_limit(problem: ConvProblem, target: str) -> None:
+    flops, sizes = misa_format.flops_of(problem), problem.sizes
+    elements = sum(math.prod(sizes[name] for name in shape) for shape in SIZES.values())
+    if flops > MAX_EMULATED_FLOPS or elements > MAX_EMULATED_ELEMENTS:
+        raise BuildError(
+            f"there is no {target} here, and the emulator takes at most {MAX_EMULATED_FLOPS:,} "
+            f"operations on {MAX_EMULATED_ELEMENTS:,} elements. This has {flops:,} on "
+            f"{elements:,}; try a smaller -n"
+        )
 
 
 class _Driver:
     def __init__(
-        self, options: DriverOptions, kernels: Sequence[KernelBuild], reword: Reword
+        self,
+        options: DriverOptions,
+        environment: DriverEnvironment,
+        binaries: CodeObjects | None,
+        kernels: Sequence[KernelBuild],
+        reword: Reword,
     ) -> None:
-        self._options, self._reword, self._scheduler = options, reword, kernels[0].scheduler
-        self.variants = [variant for kernel in kernels for variant in kernel.variants]
-        if not self.variants:
-            raise BuildError("no variant is left to run")
-        self._sizes = options.problem.sizes
-        self._flops = parse(FLOPS).integer(self._sizes)
+        """Without `binaries`, it compiles the variants that it runs."""
+        self._options, self._environment, self._binaries = options, environment, binaries
+        self._reword, self._scheduler = reword, kernels[0].scheduler
+        variants = [variant for kernel in kernels for variant in kernel.variants]
+        self.variants = select_variants(variants, environment, binaries)
         self._services = kernels[0].context.runner.services
         found = self._services.ask_once(LIST_AMD_GPUS)
         if found.trouble:
@@ -75,15 +72,40 @@ class _Driver:
         self._gpus = {gpu.architecture: gpu for gpu in reversed(found.gpus)}
         self.has_emulated = False
 
-    def _action(self, variant: VariantBuild) -> Action[DriveKey, VerifyPaths, float | None]:
+    def _problem(self, variant: VariantBuild) -> ConvProblem:
+        return self._options.problem
+
+    def _why_unusable(self, variant: VariantBuild) -> str | None:
+        program = program_for(variant)
+        if isinstance(program, str):
+            return _REJECTED
+        sizes = self._problem(variant).sizes
+        missed = (guard for guard in map(parse, program.guards) if not guard(sizes))
+        return next((f"need {quote(guard, sizes)}" for guard in missed), None)
+
+    def _artifacts(self, variants: Sequence[VariantBuild]) -> dict[VariantBuild, Artifact | None]:
+        """An artifact is None if its variant has failed to compile."""
+        if not self._binaries:
+            self._scheduler.run(variant.compile for variant in variants)
+            for variant in variants:
+                variant.raise_project_fault()
+            return {variant: variant.artifact for variant in variants}
+        try:
+            return {variant: self._binaries.artifact(variant) for variant in variants}
+        except BuildError as error:
+            advice = "run `kernmill misa` again, or choose a kernel with IGEMM_RUN_ONLY_KERNEL"
+            raise BuildError(f"{error}\n{advice}") from None
+
+    def _action(
+        self, variant: VariantBuild, artifact: Artifact
+    ) -> Action[DriveKey, VerifyPaths, GpuTime | None]:
         options, own = self._options, variant.variant
-        assert variant.artifact is not None
-        action = variant.context.planner.plan(variant.artifact, variant.backend)
+        action = variant.context.planner.plan(artifact, variant.backend)
         assert isinstance(action, Action)
         verify = replace(
             action.key,
             verification=replace(action.key.verification, timeout=_SECONDS),
-            calls=[call_for(own, options.problem)],
+            calls=[call_for(own, self._problem(variant))],
         )
         gpu = self._gpus.get(own.target.name)
         paths = action.local_paths._replace(hip=gpu.ordinal if gpu else None)
@@ -91,70 +113,83 @@ class _Driver:
         driving = Action(drive, key, paths, (), action.environment, action.activity, True)
         return driving._replace(sources=variant.source.texts())
 
-    def _run(self, variant: VariantBuild) -> _DriverResult:
-        if variant.failure:
-            return _DriverResult(variant, variant.failure.message)
+    def _run(self, number: int, variant: VariantBuild, artifact: Artifact | None) -> DriverResult:
+        result = DriverResult(number, _symbol(variant))
+        if artifact is None:
+            assert variant.failure
+            return result._replace(failure=variant.failure.message)
         try:
             with self._services.local_slots:
-                product = self._services.pool.perform(self._action(variant), _SECONDS)
+                time = self._services.pool.perform(self._action(variant, artifact), _SECONDS).value
         except BuildError as error:
-            return _DriverResult(variant, variant.source.point_at_origins(str(error)))
-        return _DriverResult(variant, None, product.value)
+            return result._replace(failure=variant.source.point_at_origins(str(error)))
+        target, clock = variant.variant.target.name, self._environment.clock_mhz
+        speed = misa_format.speed_of(time, self._options, target, clock) if time else None
+        return result._replace(speed=speed)
 
-    def _check_emulator_limit(self, target: str) -> None:
-        elements = sum(math.prod(self._sizes[name] for name in shape) for shape in SIZES.values())
-        if self._flops > MAX_EMULATED_FLOPS or elements > MAX_EMULATED_ELEMENTS:
-            raise BuildError(
-                f"there is no {target} here, and the emulator takes at most {MAX_EMULATED_FLOPS:,} "
-                f"operations on {MAX_EMULATED_ELEMENTS:,} elements. This has {self._flops:,} on "
-                f"{elements:,}; try a smaller -n"
-            )
-
-    def _line(self, result: _DriverResult) -> str:
-        target = result.variant.variant.target.name
-        verdict = "ok" if self._options.is_checked else "ran"
-        place = self._gpus[target].model if target in self._gpus else "the emulator"
-        line = f"  {'FAILED' if result.failure else verdict:6}  {result.variant.name}  on {place}"
-        if result.seconds:
-            rate = self._flops / result.seconds / 1e12
-            line += f"  {1e3 * result.seconds:.4f} ms  {rate:.2f} TFLOP/s"
+    def _line(self, direction: str, variant: VariantBuild, result: DriverResult) -> str:
+        target = variant.variant.target.name
+        fields = [str(result.speed)] if result.speed else []
+        if target not in self._gpus:
+            fields.append(f"emulated:{target}")
+        if result.failure or self._options.is_checked:
+            fields.append("valid:n" if result.failure else "valid:y")
+        line = misa_format.kernel_line(direction, result.number, result.symbol, fields)
         details = self._reword(result.failure).splitlines() if result.failure else []
         return "\n      ".join([line, *details])
 
-    def run(self, direction: str) -> list[_DriverResult]:
-        flavor = self._options.precision, self._options.layout, direction
-        unusable = {v: _why_unusable(v, self._sizes) for v in self.variants if _flavor(v) == flavor}
-        if not unusable:
-            return []
-        chosen = [variant for variant, reason in unusable.items() if not reason]
-        emulated = sorted({each.variant.target.name for each in chosen} - self._gpus.keys())
-        for target in emulated:
-            self._check_emulator_limit(target)
-            self.has_emulated = True
-        known = count(len(unusable), "variant")
-        print(f"{direction}: {len(chosen)} of {known} can run it", flush=True)
+    def _print_heading(self, direction: str, unusable: Mapping[VariantBuild, str | None]) -> None:
+        targets = {v.variant.target.name for v, reason in unusable.items() if not reason}
+        models = [self._gpus[target].model for target in sorted(targets & self._gpus.keys())]
         reasons = collections.Counter(filter(None, unusable.values()))
+        usable, known = len(unusable) - reasons.total(), count(len(unusable), "variant")
+        place = f", on {' and '.join(models)}" if models else ""
+        print(f"{direction}: {usable} of {known} can run it{place}", flush=True)
         for reason, number in reasons.most_common(_SHOWN_REASONS):
             print(f"  {number} {reason}")
-        self._scheduler.run(variant.compile for variant in chosen)
-        for variant in chosen:
-            variant.raise_project_fault()
-        results = []
+
+    def run(self, direction: str) -> list[DriverResult]:
+        matching = (each for each in self.variants if matches(each, self._options, direction))
+        if not (unusable := {variant: self._why_unusable(variant) for variant in matching}):
+            return []
+        listed = [variant for variant, reason in unusable.items() if reason != _REJECTED]
+        numbers = {variant: n for n, variant in enumerate(listed) if not unusable[variant]}
+        for target in sorted({each.variant.target.name for each in numbers} - self._gpus.keys()):
+            _check_emulator_limit(self._options.problem, target)
+            self.has_emulated = True
+        self._print_heading(direction, unusable)
+        artifacts = self._artifacts(list(numbers))
         run_all = map if self._gpus else self._scheduler.map  # a GPU times one at a time
-        for result in run_all(self._run, chosen):
-            print(self._line(result), flush=True)
-            results.append(result)
-        if timed := [result for result in results if result.seconds]:
-            print(f"  fastest: {min(timed, key=lambda result: result.seconds or 0).variant.name}")
+        pending = iter(run_all(lambda v: self._run(numbers[v], v, artifacts[v]), list(numbers)))
+        results = []
+        for number, variant in enumerate(listed):
+            if variant in numbers:
+                results.append(next(pending))
+                line = self._line(direction, variant, results[-1])
+            else:
+                line = misa_format.kernel_line(
+                    direction, number, _symbol(variant), ["not applicable"]
+                )
+            print(line, flush=True)
+        if self._environment.logs_fastest:
+            print(misa_format.sizes_line(self._options.problem))
+        if self._environment.logs_fastest or misa_format.fastest_of(results):
+            print(misa_format.fastest_line(results))
         return results
 
 
 def run_driver(command: str, arguments: Sequence[str]) -> int:
     options = parse_driver_options(command, arguments)
-    path = options.config or require_project()
-    with open_convolutions(path, options.targets) as (kernels, reword):
-        driver = _Driver(options, kernels, reword)
+    environment = read_environment(os.environ)
+    binaries = CodeObjects(environment.hsaco) if environment.hsaco else None
+    path = options.config or environment.config or require_project()
+    with open_build(path, options.targets) as (build, reword):
+        driver = _Driver(options, environment, binaries, load_convolutions(build, path), reword)
         results = {direction: driver.run(direction) for direction in options.directions}
+    if environment.writes_csv:
+        rows = (misa_format.csv_row(command, options, *each) for each in results.items())
+        with open(misa_format.CSV_FILE, "a", encoding="utf-8") as file:
+            file.write("".join(rows))
     ran = [result for own in results.values() for result in own]
     failed = sum(bool(result.failure) for result in ran)
     unserved = [direction for direction, own in results.items() if not own]
@@ -164,6 +199,6 @@ def run_driver(command: str, arguments: Sequence[str]) -> int:
     if options.iterations and driver.has_emulated:
         print("the emulator models no time, so times come only from a GPU")
     if is_lacking := not ran or (unserved and options.needs_all):
-        available = _available_flags(driver.variants)
+        available = available_flags(driver.variants)
         warn(f"no variant serves {', '.join(unserved)} of this; there is {available}")
     return int(bool(failed or is_lacking))

@@ -37,22 +37,29 @@ class DriveKey(NamedTuple):
     iterations: int  # how many runs are timed
 
 
+class GpuTime(NamedTuple):
+    seconds: float  # of one run
+    multiprocessors: int
+    clock_mhz: float
+
+
 class _TimedVariant(VariantUnderTest):
     """Times back-to-back runs on the tensors that are verified, so caches are warm."""
 
     def __init__(self, key: DriveKey, binary_path: str, ordinal: int) -> None:
         super().__init__(key.verify, binary_path)
         self._gpu, self._iterations = hip.gpu(ordinal), key.iterations
-        self.seconds = 0.0
+        self.time: GpuTime | None = None
 
     def run(self, call: Call, workspace: Mapping[str, int]) -> None:
         run = functools.partial(super().run, call, workspace)
         with open_gpu_timer(self._gpu) as timer:
-            self.seconds = timer.back_to_back_sampler([run], self._iterations)()
+            seconds = timer.back_to_back_sampler([run], self._iterations)()
+        self.time = GpuTime(seconds, self._gpu.multiprocessors, self._gpu.clock_mhz)
 
 
-def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
-    """Returns the seconds that one run takes, if it was timed."""
+def drive(job: Job[DriveKey, VerifyPaths]) -> Product[GpuTime | None]:
+    """Returns the time, if the variant was timed."""
     key, paths, timed = job.key.verify, job.local_paths, None
     if job.key.iterations and paths.hip is not None:
         timed = _TimedVariant(job.key, paths.binary, paths.hip)
@@ -63,4 +70,4 @@ def drive(job: Job[DriveKey, VerifyPaths]) -> Product[float | None]:
         (verifier.run if job.key.is_checked else verifier.run_unchecked)(case)
     except StandInLimitError as error:
         raise BuildError(str(error)) from None
-    return Product(timed.seconds if timed else None)
+    return Product(timed.time if timed else None)

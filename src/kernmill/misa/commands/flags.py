@@ -7,9 +7,16 @@ from typing import NamedTuple
 from ...commands.help import argument_parser
 from ...errors import BuildError
 from ..generator.problems import ConvProblem
-from ..generator.tunables import DIRECTIONS, LAYOUTS
+from ..generator.tunables import DIRECTIONS
+from . import COMMANDS
 
-COMMANDS = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16", "convint8": "int8"}
+# For each of MISA's layouts, the flags' words for the images and for the filters.
+LAYOUT_FLAGS = {
+    "nchw": ("NCHW", "NCHW"),
+    "nhwc": ("NHWC", "NHWC"),
+    "nchwc_kcyxc": ("NCHWC", "NCHWC"),
+    "nchwc_cyxkc": ("NCHWC", "CHWNC"),
+}
 
 # Each flag's default and its least value.
 _NUMBERS = {
@@ -29,7 +36,6 @@ _NUMBERS = {
     "-g --group_count": (1, 1),
     "-i --iter": (10, 1),
 }
-_LAYOUTS = ("-I --in_layout", "-f --fil_layout", "-O --out_layout")
 # MIOpen's logs have these flags. Any other value would mean an operation that is not supported.
 _FIXED = {
     "-m --mode": "conv",
@@ -53,6 +59,7 @@ class DriverOptions(NamedTuple):
     iterations: int  # 0 if no times are wanted
     config: str | None
     targets: str | None
+    vector_c: int | None  # None for any
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
@@ -63,9 +70,11 @@ def _parser(command: str) -> argparse.ArgumentParser:
     directions = "1 fwd + 2 bwd + 4 wrw; 0 is all"
     add("-F", "--forw", type=int, choices=range(8), default=0, help=directions)
     add("-V", "--verify", type=int, choices=(0, 1), default=1, help="compare with NumPy")
-    add("-t", "--time", type=int, choices=(0, 1), default=0, help="print times, from a GPU only")
-    for names in _LAYOUTS:
-        add(*names.split(), type=str.lower, choices=LAYOUTS, help="default: nchw, or as the others")
+    add("-t", "--time", type=int, choices=(0, 1), default=1, help="print times, from a GPU only")
+    images, filters = (sorted(set(words)) for words in zip(*LAYOUT_FLAGS.values(), strict=True))
+    layouts = {"-I --in_layout": images, "-f --fil_layout": filters, "-O --out_layout": images}
+    for names, words in layouts.items():
+        add(*names.split(), type=str.upper, choices=words, help="default: as the others, or NCHW")
     for names, value in _FIXED.items():
         add(*names.split(), choices=[value], help=argparse.SUPPRESS)
     for names in _IGNORED:
@@ -73,6 +82,19 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--config", metavar="FILE", help="use this config's variants, and not the project's")
     add("--targets", help="use the variants for these targets, such as gfx942")
     return parser
+
+
+def layout_flags(layout: str) -> str:
+    images, filters = LAYOUT_FLAGS[layout]
+    return f"--in_layout {images} --fil_layout {filters} --out_layout {images}"
+
+
+def size_flags(problem: ConvProblem) -> dict[str, int]:
+    """The flags that give this problem, in the order of MISA's logs."""
+    names = {"n": "batch", "c": "c", "H": "h", "W": "w", "k": "k", "y": "r", "x": "s"}
+    names |= {"p": "padding", "q": "padding_x", "u": "stride", "v": "stride_x"}
+    names |= {"l": "dilation", "j": "dilation_x", "g": "groups"}
+    return {f"-{flag}": problem.sizes[name] for flag, name in names.items()}
 
 
 def _problem(given: argparse.Namespace) -> ConvProblem:
@@ -93,20 +115,40 @@ def _problem(given: argparse.Namespace) -> ConvProblem:
     return problem
 
 
+def _layout(command: str, given: argparse.Namespace) -> str:
+    """The first layout that agrees with the command and with all flags that are given."""
+    flags = given.in_layout, given.fil_layout, given.out_layout
+    fitting = [
+        layout
+        for layout, (images, filters) in LAYOUT_FLAGS.items()
+        if all(f in (None, word) for f, word in zip(flags, (images, filters, images), strict=True))
+    ]
+    if not fitting:
+        raise BuildError(
+            "the three tensors must have one layout: NCHW, NHWC, or NCHWC with filters in NCHWC "
+            "or CHWNC"
+        )
+    precision, vector_c = COMMANDS[command]
+    if vector_c or precision == "int4":
+        fitting = [layout for layout in fitting if layout.startswith("nchwc")]
+    if not fitting:
+        raise BuildError(f"{command} is only for --in_layout NCHWC")
+    return fitting[0]
+
+
 def parse_driver_options(command: str, arguments: Sequence[str]) -> DriverOptions:
     given = _parser(command).parse_args(arguments)
-    layouts = {given.in_layout, given.fil_layout, given.out_layout} - {None}
-    if len(layouts) > 1:
-        raise BuildError("the three tensors must have one layout, either NCHW or NHWC")
+    precision, vector_c = COMMANDS[command]
     directions = [name for bit, name in enumerate(DIRECTIONS) if (given.forw or 7) >> bit & 1]
     return DriverOptions(
         problem=_problem(given),
-        precision=COMMANDS[command],
-        layout=next(iter(layouts), "nchw"),
+        precision=precision,
+        layout=_layout(command, given),
         directions=directions,
         needs_all=bool(given.forw),
         is_checked=bool(given.verify),
         iterations=given.iter if given.time else 0,
         config=given.config,
         targets=given.targets,
+        vector_c=vector_c,
     )
