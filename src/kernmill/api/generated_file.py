@@ -1,7 +1,11 @@
 """A file that `kernmill.build` writes from what it was given."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import NamedTuple
+
+PREFIX = "kernmill_given"  # keeps the generated files apart from the caller's
+CONFIG = f"{PREFIX}.yaml"
 
 
 class GeneratedFile(NamedTuple):
@@ -15,3 +19,8 @@ class GeneratedFile(NamedTuple):
         if self.origins is None:
             return f"{self.label}:{line}"
         return self.origins.get(int(line), self.label)
+
+
+def unindented(text: str) -> str:
+    """A string in triple quotes is often indented as the code around it."""
+    return textwrap.dedent(text) if text.lstrip("\r\n").startswith((" ", "\t")) else text

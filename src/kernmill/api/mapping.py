@@ -6,7 +6,6 @@ import json
 import numbers
 import os
 import re
-import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,10 +14,7 @@ import numpy as np
 from ..errors import BuildError
 from ..util.text import c_code, encode
 from .functions import FUNCTION, module_of_function
-from .generated_file import GeneratedFile
-
-_PREFIX = "kernmill_given"  # keeps the generated files apart from the caller's
-CONFIG = f"{_PREFIX}.yaml"
+from .generated_file import CONFIG, PREFIX, GeneratedFile, unindented
 
 _MAX_DEPTH = 16
 _MAX_LINES = 200_000
@@ -33,11 +29,6 @@ _CXX_ONLY = re.compile(
 _PYTHON = re.compile(r"\n|^\s*(def\s|lambda\b.*:)")
 
 Keys = tuple[object, ...]
-
-
-def unindented(text: str) -> str:
-    """A string in triple quotes is often indented as the code around it."""
-    return textwrap.dedent(text) if text.lstrip("\r\n").startswith((" ", "\t")) else text
 
 
 def _is_cxx(text: str) -> bool:
@@ -83,7 +74,7 @@ class _ConfigWriter:
 
     def _file(self, keys: Keys, suffix: str, file: GeneratedFile) -> str:
         """Names the file after its keys, so that edits elsewhere in the mapping keep it cached."""
-        stem = re.sub(r"\W", "_", "_".join(map(str, (_PREFIX, *keys))), flags=re.ASCII)[:200]
+        stem = re.sub(r"\W", "_", "_".join(map(str, (PREFIX, *keys))), flags=re.ASCII)[:200]
         while f"{stem}.{suffix}" in self.files:
             stem += "_"
         self.files[f"{stem}.{suffix}"] = file

@@ -10,8 +10,7 @@ from ..errors import BuildError, suggestion
 from ..model.project import CONFIGS, GENERATED, KERNELS, Settings
 from ..util.files import digest, digest_json, entries
 from ..util.text import encode
-from .generated_file import GeneratedFile
-from .mapping import CONFIG, files_of_mapping, unindented
+from .generated_file import CONFIG, GeneratedFile, unindented
 
 _DEFAULT_NAME = "kernel"
 _IN_A_PROJECT = (KERNELS,)
@@ -112,6 +111,8 @@ def read_request(
     search_folders: Sequence[str] = _OUTSIDE_A_PROJECT
     files: dict[str, GeneratedFile] = {}
     if isinstance(config, Mapping):
+        from .mapping import files_of_mapping  # it imports NumPy, which a no-op must not
+
         name = _name(config.get("name") if name is None else name, _DEFAULT_NAME, "")
         configs, files = {name: [CONFIG]}, files_of_mapping(config, name, os.path.realpath(origin))
     elif isinstance(config, str) and "\n" in config:

@@ -8,6 +8,7 @@ from ...builder.variant import VariantBuild
 from ...errors import BuildError
 from ..config.spec import IgemmOptions
 from ..generator.program import ConvProgram
+from ..generator.tunables import Tunables
 from . import COMMANDS
 from .code_objects import CodeObjects
 from .environment import HSACO, ONLY_KERNEL, DriverEnvironment
@@ -29,7 +30,7 @@ def flavor_of(variant: VariantBuild) -> DriverFlavor | None:
     """None if its section is rejected, since it may then lack any key."""
     if IgemmOptions.of(variant.variant.implementation).rejection:
         return None
-    tunables = variant.variant.tunables
+    tunables: Tunables = variant.variant.tunables
     layout = tunables["tensor_layout"]
     vector_c = tunables.get("vector_c") if layout.startswith("nchwc") else None
     return DriverFlavor(tunables["precision"], layout, tunables["direction"], vector_c)
@@ -81,7 +82,9 @@ def select_variants(
     if (name := environment.only_kernel) and not (kept := _named(kept, name)):
         raise BuildError(f"{ONLY_KERNEL}: no kernel is named {name}")
     for key, limit in environment.block_limits.items():
-        kept = [each for each in kept if flavor_of(each) and each.variant.tunables[key] <= limit]
+        kept = [
+            each for each in kept if flavor_of(each) and int(each.variant.tunables[key]) <= limit
+        ]
         if not kept:
             raise BuildError(f"no variant has a {key} of at most {limit}, as IGEMM_MAX_* asks")
     return kept
