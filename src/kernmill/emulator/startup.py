@@ -9,7 +9,7 @@ import numpy as np
 
 from .architectures import accumulation_of
 from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
-from .errors import CodeObjectError, UnsupportedError
+from .errors import CodeObjectError
 from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE
@@ -171,8 +171,6 @@ class LaunchState:
         self._set_scalars(waves, workgroups, base, offsets)
         self._set_lanes(waves)
         resources = kernel.descriptor.resources1
-        if bits(resources, 12, 4):
-            raise UnsupportedError("the emulator lacks the descriptor's directed rounding")
         waves.mode = bits(resources, 12, 8) | bits(resources, 21) << 8 | bits(resources, 23) << 9
         waves.mode |= bits(resources, 26) << CLAMPS_OVERFLOW
         waves.pc = kernel.address

@@ -12,12 +12,13 @@ from ..memory import Array
 from ..operands import Operand
 from ..waves import CLAMPS_NAN, CLAMPS_OVERFLOW, IS_IEEE, LANE, Waves
 from .permutations import dpp_control
+from .rounding import NEAREST, Rounded, direction_of, narrowed, scaled
 
 Function = Callable[..., Any]
 
 # For each type, the MODE bit that keeps subnormal inputs. The next bit is for results.
 KEEPS_SUBNORMALS = {"f32": 4, "f16": 6, "f64": 6}
-_SCALES = (1, 2, 4, 0.5)
+_SCALE_POWERS = (0, 1, 2, -1)  # of the output modifiers: none, mul:2, mul:4 and div:2
 
 
 def flushed(values: Array) -> Array:
@@ -40,27 +41,42 @@ def source(instruction: Instruction, operand: Operand) -> Reader:
     return lambda waves: read(waves) if may_keep and waves.mode >> bit & 1 else flushed(read(waves))
 
 
-def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array], Array]:
-    """Scales, clamps and flushes a result."""
+def rounding(instruction: Instruction, type_name: str) -> Callable[[Waves], int]:
+    """Tells in which direction the instruction rounds a result of this type."""
+    if not isinstance(instruction.function, Rounded):
+        return lambda waves: NEAREST
+    if not instruction.has("needs equal rounding modes"):
+        return lambda waves: direction_of(waves.mode, type_name)
+
+    def common_direction(waves: Waves) -> int:
+        if (direction := direction_of(waves.mode, "f32")) != direction_of(waves.mode, "f64"):
+            raise UnsupportedError("has two rounding modes, and it is not known which one applies")
+        return direction
+
+    return common_direction
+
+
+def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array, int], Array]:
+    """Rounds a result in the given direction, and scales, clamps and flushes it."""
     is_clamped = instruction.modifiers.get("clamp") and type_name != "mask"
     if type_name not in KEEPS_SUBNORMALS:
         if not is_clamped or type_name[0] not in "iu" or type_name.endswith("64"):
-            return lambda waves, values: values
+            return lambda waves, values, direction: values
         limits = np.iinfo(dtype_of(type_name))
-        return lambda waves, values: values.astype(np.int64).clip(limits.min, limits.max)
+        return lambda waves, values, direction: values.astype(np.int64).clip(limits.min, limits.max)
     dtype, bit = dtype_of(type_name), KEEPS_SUBNORMALS[type_name] + 1
-    scale = _SCALES[instruction.modifiers.get("scale", 0)]
+    power = _SCALE_POWERS[instruction.modifiers.get("scale", 0)]
     must_keep, may_keep = instruction.has("keeps subnormals"), not instruction.has("flushes")
 
-    def finish(waves: Waves, values: Array) -> Array:
+    def finish(waves: Waves, values: Array, direction: int) -> Array:
         if type_name == "f16" and waves.mode >> CLAMPS_OVERFLOW & 1:
             if values.dtype == dtype and np.isinf(values).any():
                 raise UnsupportedError("may overflow under FP16_OVFL, which is not emulated")
             values = within(values, float(np.finfo(dtype).max))
-        values = values.astype(dtype, copy=False)
+        values = narrowed(values, dtype, direction)
         keeps = waves.mode >> bit & 1
-        if scale != 1 and not keeps and not waves.mode >> IS_IEEE & 1:  # else it is ignored
-            values = values * dtype.type(scale)
+        if power and not keeps and not waves.mode >> IS_IEEE & 1:  # else it is ignored
+            values = scaled(values, power, direction)
         if is_clamped:
             floor = np.fmax if waves.mode >> CLAMPS_NAN & 1 else np.maximum
             values = np.minimum(floor(values, dtype.type(0)), dtype.type(1))
@@ -92,17 +108,19 @@ def build(instruction: Instruction) -> Step:
     readers = [source(instruction, each) for each in instruction.sources]
     outputs = [(finisher(instruction, each.type), writer(each)) for each in results]
     (finish, write), *others = outputs
+    get_direction = rounding(instruction, results[0].type)
     permute = _permuting(instruction) if "dpp" in instruction.modifiers else None
 
     def step(waves: Waves) -> None:
         values, lanes = [read(waves) for read in readers], None if waves.is_full else waves.active
         if permute:
             values[0], lanes = permute(waves, values[0])
-        made = function(*values)
-        write(waves, finish(waves, made[0] if others else made), lanes)
+        direction = get_direction(waves)
+        made = function.directed(direction, *values) if direction else function(*values)
+        write(waves, finish(waves, made[0] if others else made, direction), lanes)
         if others:
             for (finish_other, write_other), each in zip(others, made[1:], strict=True):
-                write_other(waves, finish_other(waves, each), lanes)
+                write_other(waves, finish_other(waves, each, direction), lanes)
 
     return step
 

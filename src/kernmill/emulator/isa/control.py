@@ -10,7 +10,6 @@ from ..operands import PRIVATE_APERTURE, SHARED_APERTURE
 from ..waves import Waves
 
 _MODE, _MEMORY_BASES = 1, 15
-_ROUNDING = 15
 
 
 def _branch(instruction: Instruction) -> Step:
@@ -63,8 +62,6 @@ def _set_register(waves: Waves, instruction: Instruction) -> None:
     if (values != (value := int(values[0, 0]))).any():
         raise UnsupportedError("gives waves different modes, which the emulator cannot keep apart")
     waves.mode = waves.mode & ~((1 << count) - 1 << low) | value << low
-    if waves.mode & _ROUNDING:
-        raise UnsupportedError("asks for directed rounding, which the emulator lacks")
 
 
 def _end(waves: Waves, instruction: Instruction) -> None:

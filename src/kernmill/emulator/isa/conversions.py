@@ -10,8 +10,11 @@ from ..memory import Array
 from ..operands import BYTE_FLOATS
 from ..waves import CLAMPS_OVERFLOW, Waves
 from .alu import Function, alu, within
+from .rounding import TOWARD_ZERO, Rounded, narrowed
 
 _LARGEST = {"fp8": 240, "bf8": 57344}
+# Float64 holds every source exactly, and the result is rounded as it is written.
+_convert = Rounded(np.copy, lambda direction, a: a.astype(np.float64))
 
 
 def _saturated(values: Array, type_name: str) -> Array:
@@ -33,8 +36,7 @@ def _pair(convert: Function) -> Function:
 
 
 def _half_toward_zero(values: Array) -> Any:
-    nearest = values.astype(np.float16)
-    return bits_of(nearest) - (abs(nearest) > abs(values))
+    return bits_of(narrowed(values, np.float16, TOWARD_ZERO))
 
 
 def _byte(shift: int) -> Function:
@@ -73,11 +75,13 @@ def _two_to_byte_floats(instruction: Instruction) -> Step:
 
 for wide, narrow in (("f64", "f32"), ("f32", "f16")):
     alu(f"v_cvt_{wide}_{narrow}", f"{wide} = {narrow}", np.copy)
-    alu(f"v_cvt_{narrow}_{wide}", f"{narrow} = {wide}", np.copy)
+alu("v_cvt_f16_f32", "f16 = f32", _convert)
+# LLVM sets float64's mode for this one, while every other instruction follows its result's type.
+alu("v_cvt_f32_f64", "f32 = f64", _convert, "needs equal rounding modes")
 
 for real, width in (("f16", 16), ("f32", 32), ("f64", 32)):
     for t in (f"i{width}", f"u{width}"):
-        alu(f"v_cvt_{real}_{t}", f"{real} = {t}", np.copy)
+        alu(f"v_cvt_{real}_{t}", f"{real} = {t}", _convert)
         alu(f"v_cvt_{t}_{real}", f"{t} = {real}", _to_integer(t))
 
 for place in range(4):

@@ -9,6 +9,7 @@ import numpy as np
 from ..access import bits_of
 from ..memory import Array
 from .alu import Function, alu, flushed, reverse
+from .rounding import DOWN, UP, Rounded, corrected, narrowed, scaled
 
 _SPLITTER = 2.0**27 + 1
 _FAR = 200  # binary places, past which one term only decides how the other is rounded
@@ -37,25 +38,57 @@ def _halves(values: Array) -> tuple[Array, Array]:
     return high, values - high
 
 
-def _fma_f64(a: Array, b: Array, c: Array, scale: Any) -> Any:
-    """Boldo and Melquiond's emulation of FMA. A subnormal result is rounded twice."""
+def _fma_terms(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+    """Boldo and Melquiond's emulation of FMA in float64. In every rounding mode, a * b + c
+    rounds as (large + small) * 2 ** power does."""
     (x, x_power), (y, y_power), (z, z_power) = map(np.frexp, (a, b, c))
     power, product = x_power + y_power, x * y
     (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
     lost = (x_high * y_high - product) + x_high * y_low + x_low * y_high + x_low * y_low
     total, error = _two_sum(np.ldexp(z, (z_power - power).clip(-_FAR, _FAR)), product)
-    result = np.ldexp(total + _sum_rounded_to_odd(error, lost), power + scale)
-    is_plain = (product == 0) | ~np.isfinite(product + z) | ((z_power - power > _FAR) & (z != 0))
+    is_plain = (product == 0) | ~np.isfinite(product + z)
     plain = np.where((product == 0) | ~np.isfinite(product), product + c, c)
-    return np.where(is_plain, np.ldexp(plain, scale), result)
+    cases = [is_plain, (z_power - power > _FAR) & (z != 0)]
+    return (
+        np.select(cases, [plain, z], total),
+        np.select(cases, [-0.0, np.ldexp(product, -_FAR)], _sum_rounded_to_odd(error, lost)),
+        np.select(cases, [0, z_power], power),
+    )
 
 
-def fused(a: Array, b: Array, c: Array, scale: Any = 0) -> Any:
-    """(a * b + c) * 2 ** scale in float64. Converted to their type, it has been rounded once."""
+def _nearest_fma(a: Array, b: Array, c: Array, scale: Any = 0) -> Any:
+    """(a * b + c) * 2 ** scale in float64. Converted to their type, it has been rounded once,
+    except that a subnormal float64 has been rounded twice."""
     if a.dtype == np.float64:
-        return _fma_f64(a, b, c, scale)
+        large, small, power = _fma_terms(a, b, c)
+        return np.ldexp(large + small, power + scale)
     total = _sum_rounded_to_odd(a.astype(np.float64) * b, c.astype(np.float64))
     return np.ldexp(total, scale) if np.ndim(scale) else total
+
+
+def _directed_fma(direction: int, a: Array, b: Array, c: Array, scale: Any = 0) -> Array:
+    if direction == DOWN:  # only in this mode do terms that cancel give -0
+        return -_directed_fma(UP, -a, b, -c, scale)
+    large, small, power = _fma_terms(*(each.astype(np.float64) for each in (a, b, c)))
+    return scaled(corrected(*_two_sum(large, small), direction), power + scale, direction)
+
+
+def _directed_sum(direction: int, a: Array, b: Array) -> Array:
+    return _directed_fma(direction, a, np.ones_like(a), b)
+
+
+def _directed_product(direction: int, a: Array, b: Array) -> Array:
+    return _directed_fma(direction, a, b, np.copysign(0, a * b))
+
+
+fused = Rounded(_nearest_fma, _directed_fma)
+add = Rounded(operator.add, _directed_sum)
+multiply = Rounded(operator.mul, _directed_product)
+_subtract = Rounded(operator.sub, lambda direction, a, b: _directed_sum(direction, a, -b))
+_subtract_reversed = Rounded(
+    reverse(operator.sub), lambda direction, a, b: _directed_sum(direction, b, -a)
+)
+_ldexp = Rounded(np.ldexp, lambda direction, a, n: scaled(a.astype(np.float64), n, direction))
 
 
 def minimum(a: Array, b: Array) -> Array:
@@ -72,16 +105,28 @@ def _median(a: Array, b: Array, c: Array) -> Array:
     return np.where(has_nan, minimum(lower, c), maximum(lower, minimum(maximum(a, b), c)))
 
 
-def _unfused(a: Array, b: Array, c: Array) -> Any:
-    return flushed(a * b) + c
+def _directed_unfused(direction: int, a: Array, b: Array, c: Array) -> Array:
+    product = narrowed(_directed_product(direction, a, b), a.dtype, direction)
+    return _directed_sum(direction, flushed(product), c)
 
 
-def _legacy_product(a: Array, b: Array) -> Array:
-    return np.where((a == 0) | (b == 0), np.float32(0), a * b)
+def _zero_if_either_is(a: Array, b: Array, product: Array) -> Array:
+    return np.where((a == 0) | (b == 0), np.float32(0), product)
 
 
-def _fraction(a: Array) -> Any:
-    return np.minimum(a - np.floor(a), np.nextafter(a.dtype.type(1), a.dtype.type(0)))
+def _below_one(values: Array, dtype: Any) -> Any:
+    return np.minimum(values, np.nextafter(dtype.type(1), dtype.type(0)))
+
+
+_unfused = Rounded(lambda a, b, c: flushed(a * b) + c, _directed_unfused)
+_legacy_product = Rounded(
+    lambda a, b: _zero_if_either_is(a, b, a * b),
+    lambda direction, a, b: _zero_if_either_is(a, b, _directed_product(direction, a, b)),
+)
+_fraction = Rounded(
+    lambda a: _below_one(a - np.floor(a), a.dtype),
+    lambda direction, a: _below_one(_directed_sum(direction, a, -np.floor(a)), a.dtype),
+)
 
 
 def _in_float64(function: Function) -> Function:
@@ -127,9 +172,17 @@ def _scale_for_division(value: Array, denominator: Array, numerator: Array) -> t
     return scaled, np.select(conditions, masks, False) & ~has_zero
 
 
-def _last_step_of_division(a: Array, b: Array, quotient: Array, was_scaled: Array) -> Any:
-    step = _division_scale_exponent(a.dtype)
-    return fused(a, b, quotient, np.where(abs(quotient) >= 2, step, -step) * was_scaled)
+def _undo_division_scale(quotient: Array, was_scaled: Array) -> Any:
+    step = _division_scale_exponent(quotient.dtype)
+    return np.where(abs(quotient) >= 2, step, -step) * was_scaled
+
+
+_last_step_of_division = Rounded(
+    lambda a, b, c, was_scaled: _nearest_fma(a, b, c, _undo_division_scale(c, was_scaled)),
+    lambda direction, a, b, c, was_scaled: _directed_fma(
+        direction, a, b, c, _undo_division_scale(c, was_scaled)
+    ),
+)
 
 
 def _fix_up_division(quotient: Array, denominator: Array, numerator: Array) -> Array:
@@ -182,13 +235,13 @@ for t in ("f16", "f32", "f64"):
     one, two, three = (f"{t} = {f'{t} ' * count}" for count in (1, 2, 3))
     halves = ["selects halves"] if t == "f16" else []
     integer = "i16" if t == "f16" else "i32"
-    alu(f"v_add_{t}", two, operator.add)
-    alu(f"v_mul_{t}", two, operator.mul)
+    alu(f"v_add_{t}", two, add)
+    alu(f"v_mul_{t}", two, multiply)
     alu(f"v_min_{t}", two, minimum)
     alu(f"v_max_{t}", two, maximum)
     alu(f"v_fma_{t}", three, fused, *halves)
     alu(f"v_div_fixup_{t}", three, _fix_up_division, *halves)
-    alu(f"v_ldexp_{t}", f"{t} = {t} {integer}", np.ldexp)
+    alu(f"v_ldexp_{t}", f"{t} = {t} {integer}", _ldexp)
     alu(f"v_frexp_exp_{integer}_{t}", f"{integer} = {t}", lambda a: np.frexp(a)[1] * np.isfinite(a))
     for name, function in _ROUNDINGS.items():
         alu(f"v_{name}_{t}", one, function)
@@ -201,8 +254,8 @@ for t in ("f16", "f32", "f64"):
         alu(f"v_div_fmas_{t}", f"{three} vcc", _last_step_of_division, "keeps subnormals")
     if t != "f64":
         kept = ["keeps the high half"] if t == "f16" else []
-        alu(f"v_sub_{t}", two, operator.sub)
-        alu(f"v_subrev_{t}", two, reverse(operator.sub))
+        alu(f"v_sub_{t}", two, _subtract)
+        alu(f"v_subrev_{t}", two, _subtract_reversed)
         alu(f"v_min3_{t}", three, lambda a, b, c: minimum(minimum(a, b), c), *halves)
         alu(f"v_max3_{t}", three, lambda a, b, c: maximum(maximum(a, b), c), *halves)
         alu(f"v_med3_{t}", three, _median, *halves)

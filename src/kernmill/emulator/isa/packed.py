@@ -1,6 +1,7 @@
 """Operations on two halves at once, on mixed precisions, and dot products."""
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from ..instruction import Instruction, Step, define
 from ..memory import Array
 from ..operands import HALVES, INTEGERS, Operand
 from ..waves import Waves
-from .alu import Function, alu, finisher, reverse, source
+from .alu import Function, alu, finisher, reverse, rounding, source
 from .bits import shift_left, shift_right, wide
-from .floats import fused, maximum, minimum
+from .floats import add, fused, maximum, minimum, multiply
 from .integers import multiply_add
+from .rounding import direction_of
 
 _ZERO = next(code for code, value in INTEGERS.items() if value == 0)
 
@@ -41,11 +43,14 @@ def _per_half(instruction: Instruction) -> Step:
     readers = [[source(instruction, each) for each in half] for half in (lows, highs)]
     results = [_half(instruction.results[0], which)._replace(preserves=True) for which in (0, 1)]
     finish, writers = finisher(instruction, results[0].type), [*map(writer, results)]
+    function, get_direction = instruction.function, rounding(instruction, results[0].type)
 
     def step(waves: Waves) -> None:
-        made = [instruction.function(*(read(waves) for read in half)) for half in readers]
+        direction = get_direction(waves)
+        compute = partial(function.directed, direction) if direction else function
+        made = [compute(*(read(waves) for read in half)) for half in readers]
         for write, values in zip(writers, made, strict=True):
-            write(waves, finish(waves, values), None if waves.is_full else waves.active)
+            write(waves, finish(waves, values, direction), None if waves.is_full else waves.active)
 
     return step
 
@@ -62,8 +67,10 @@ def _mixed(instruction: Instruction) -> Step:
     finish, write = finisher(instruction, result.type), writer(result)
 
     def step(waves: Waves) -> None:
-        single = fused(*(read(waves).astype(np.float32) for read in readers)).astype(np.float32)
-        write(waves, finish(waves, single), waves.active)
+        values = [read(waves).astype(np.float32) for read in readers]
+        direction = direction_of(waves.mode, result.type)
+        made = fused.directed(direction, *values) if direction else fused(*values).astype("f4")
+        write(waves, finish(waves, made, direction), waves.active)
 
     return step
 
@@ -89,8 +96,8 @@ def _define(name: str, count: int, function: Function) -> None:
 
 
 for t in ("f16", "f32"):
-    _define(f"add_{t}", 2, operator.add)
-    _define(f"mul_{t}", 2, operator.mul)
+    _define(f"add_{t}", 2, add)
+    _define(f"mul_{t}", 2, multiply)
     _define(f"fma_{t}", 3, fused)
 for t in ("i16", "u16"):
     _define(f"add_{t}", 2, operator.add)
