@@ -8,6 +8,7 @@ import pytest
 import kernmill
 from amd import ZIG
 from amd_samples import SAMPLES, take
+from kernmill.emulator.hazards import RULES
 from needs import needs_triton, needs_zig
 from support import tree
 from temp_project import DOUBLE_TRITON
@@ -93,6 +94,39 @@ def test_a_wrong_result_and_missing_wait_states_fail(project):
     assert "comes 10 wait states after `v_mfma_f32_16x16x16f16 a[0:3]" in project.fail()
     take(project, "matmul").edit(MATMUL, "v[6:7], v[8:9], a", "v[8:9], v[6:7], a")
     assert "elements of out are wrong" in project.fail()
+
+
+@pytest.mark.slow
+def test_a_waived_hazard_passes_only_while_it_is_waived_and_is_reported(project):
+    def waive(rules):
+        take(project, "saxpy").edit(SAXPY, "    v_fmac", f"{selection}    v_fmac")
+        project.edit("configs/saxpy.yaml", "    guard:", f"    waive_hazards: {rules}\n    guard:")
+
+    def shipped_binary():
+        manifest = json.loads((project / "generated/bundle/manifest.json").read_text())
+        return manifest["kernels"]["saxpy"]["variants"][0]["binary"]
+
+    selection = "    v_cmp_le_u32 vcc, 0, v0\n    v_cndmask_b32 v1, 0, v1, vcc\n"
+    waive("valu-to-cndmask")
+    note = "the config waives the hazard rules: valu-to-cndmask"
+    assert note in project.run("require=emulated")
+    assert (only_row(project)["waived"], only_row(project)["note"]) == (["valu-to-cndmask"], note)
+    assert shipped_binary()["waived"] == ["valu-to-cndmask"]
+    waive("[valu-to-valu, valu-to-cndmask]")
+    assert project.work() == (0, 1)
+    for rules in ("valu-to-valu", "[]"):
+        waive(rules)
+        assert "needs 2 for vcc_lo by the rule valu-to-cndmask" in project.fail()
+    take(project, "saxpy").run()
+    assert not {"waived", "note"} & {*only_row(project), *shipped_binary()}
+
+
+def test_an_unknown_hazard_rule_is_an_error_that_lists_the_rules(project):
+    waiver = "    waive_hazards: [cmpx-to-mfma, all]\n    guard:"
+    take(project, "saxpy").edit("configs/saxpy.yaml", "    guard:", waiver)
+    output = project.fail()
+    assert "saxpy.yaml:15" in output
+    assert f"there is no hazard rule all; the rules are {', '.join(RULES)}" in output
 
 
 def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project):

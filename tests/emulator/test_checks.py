@@ -16,6 +16,7 @@ from kernmill.emulator.errors import (
     KernelFaultError,
     UnsupportedError,
 )
+from kernmill.emulator.hazards import RULES
 from kernmill.emulator.program import Program
 from needs import needs_zig
 from support import CHECKOUT
@@ -165,6 +166,9 @@ def test_a_fault_is_named_with_its_place(body, cause, wave, lane):
     [
         ("v_cmp_gt_u32 s[8:9], 60, v0", "v_cndmask_b32 v2, 0, 1, s[8:9]", (0, 0, 2)),
         ("v_cmp_gt_u32 vcc, 70, v0", "v_cndmask_b32 v2, 0, v0, vcc", (0, 0, 2)),
+        ("v_add_co_u32 v2, vcc, 1, v0", "v_addc_co_u32 v3, vcc, 0, v0, vcc", (0, 0, 0)),
+        ("v_sub_co_u32 v2, s[8:9], 1, v0", "v_subb_co_u32 v3, vcc, 0, v0, s[8:9]", (0, 0, 0)),
+        ("v_add_co_u32 v2, s[8:9], 1, v0", "v_add_u32 v3, s8, v0", (0, 0, 2)),
         ("global_store_dwordx4 v1, v[4:7], s[6:7]", "v_mov_b32 v7, 0", (1, 1, 2)),
         ("global_store_dwordx2 v1, v[4:5], s[6:7]", "v_mov_b32 v5, 0", (0, 0, 0)),
     ],
@@ -176,6 +180,42 @@ def test_hazards_that_differ_between_gpus(first, then, states):
         if needed:
             with pytest.raises(KernelFaultError, match=f"needs {needed}"):
                 run(body.format("s_nop 0\n" * (needed - 1)), architecture)
+
+
+SMALL_MFMA = "v_mfma_f32_16x16x4f32 a[0:3], v2, v3, a[0:3]"
+BREAKS_ONE_RULE = {
+    "accvgpr-read-to-memory": ("gfx908", "v_accvgpr_read_b32 v2, a0\nds_write_b32 v0, v2"),
+    "accvgpr-write-to-use": ("gfx908", "v_accvgpr_write_b32 a0, 0\nv_accvgpr_read_b32 v2, a0"),
+    "cmpx-to-mfma": ("gfx90a", f"v_cmpx_le_u32 vcc, 0, v0\ns_mov_b64 exec, -1\n{SMALL_MFMA}"),
+    "dot-to-use": ("gfx90a", "v_dot4_i32_i8 v2, v0, v0, 0\nv_mov_b32 v3, v2"),
+    "mfma-to-mfma": ("gfx90a", f"{SMALL_MFMA}\n{SMALL_MFMA.replace('v2', 'a0')}"),
+    "mfma-to-use": ("gfx908", f"{SMALL_MFMA}\nv_accvgpr_read_b32 v2, a0"),
+    "store-to-overwrite": ("gfx90a", "global_store_dwordx4 v0, v[4:7], s[6:7]\nv_mov_b32 v7, 0"),
+    "valu-to-cndmask": ("gfx942", "v_cmp_gt_u32 vcc, 7, v0\nv_cndmask_b32 v2, 0, v0, vcc"),
+    "valu-to-div-fmas": ("gfx90a", "v_cmp_gt_u32 vcc, 7, v0\nv_div_fmas_f32 v2, v0, v0, v0"),
+    "valu-to-dpp": ("gfx90a", "v_mov_b32 v1, 0\nv_mov_b32 v2, v1 row_mirror"),
+    "valu-to-lane-select": ("gfx90a", "v_readfirstlane_b32 s8, v0\nv_readlane_b32 s9, v0, s8"),
+    "valu-to-mfma": ("gfx90a", f"v_mov_b32 v2, 0\n{SMALL_MFMA}"),
+    "valu-to-valu": ("gfx942", "v_readfirstlane_b32 s8, v0\nv_mov_b32 v2, s8"),
+    "valu-to-vmem": (
+        "gfx90a",
+        "v_readlane_b32 s12, v0, 0\n"
+        + BUFFER.format(4)
+        + "buffer_load_dword v2, off, s[8:11], s12",
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", sorted({*RULES, *BREAKS_ONE_RULE}))
+def test_a_hazard_is_waived_by_its_own_name_only(rule):
+    architecture, body = BREAKS_ONE_RULE[rule]
+    text = kernel_text(body, architecture, lds=64, agprs=4)
+    content, tensors = link(text, architecture).code.content, (np.zeros(8), np.zeros(8))
+    others = [*RULES]
+    others.remove(rule)
+    with pytest.raises(KernelFaultError, match=f"by the rule {rule};"):
+        launch(Program(content, others), "k", 1, 1, *tensors)
+    assert launch(Program(content, [rule]), "k", 1, 1, *tensors) == 4 + body.count("\n")
 
 
 def test_the_workgroup_is_named():
@@ -223,7 +263,7 @@ def test_running_off_the_end():
             "v_cubeid_f32 v1, v0, v0, v0",
             "`v_cubeid_f32` is an instruction that the emulator does not",
         ),
-        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 3", "directed rounding"),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_TRAPSTS), 3", "sets a hardware register that"),
         ("ds_swizzle_b32 v1, v0 offset:0xe000", "a pattern that the emulator does not know"),
     ],
 )

@@ -34,7 +34,7 @@ class Instruction:
     def __post_init__(self) -> None:
         self.reads = registers_of((*self.sources, *self.address))
         self.writes = registers_of(self.results)
-        self.hazards: dict[Instruction, tuple[int, int]] = {}  # cached, by earlier instruction
+        self.hazards: dict[Instruction, tuple[int, int, str]] = {}  # cached, by earlier instruction
 
     @property
     def function(self) -> Any:

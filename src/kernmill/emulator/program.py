@@ -2,6 +2,7 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -60,8 +61,9 @@ def _load(code: CodeObject) -> Array:
 
 
 class Program:
-    def __init__(self, content: bytes) -> None:
-        self.code = CodeObject(content)
+    def __init__(self, content: bytes, waived_hazards: Iterable[str] = ()) -> None:
+        """`waived_hazards` names the rules in `hazards.RULES` that its kernels may break."""
+        self.code, self.waived_hazards = CodeObject(content), frozenset(waived_hazards)
         if not self.code.architecture:
             raise CodeObjectError(f"the emulator runs only {', '.join(ARCHITECTURES)}")
         try:

@@ -74,7 +74,7 @@ class _Batch:
                 instruction, step = prepared[pc := waves.pc]
                 if counters.pending_registers & (instruction.reads | instruction.writes):
                     counters.check(instruction)
-                hazards.issue(instruction)
+                hazards.issue(instruction, program.waived_hazards)
                 waves.pc += instruction.size
                 waves.steps += 1
                 step(waves)

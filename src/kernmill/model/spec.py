@@ -68,6 +68,11 @@ class BackendOptions:
         """If so, verification also runs the binary with several numbers of threads."""
         return False
 
+    @property
+    def waived_checks(self) -> tuple[str, ...]:
+        """The names of the checks that verification leaves out. Reports and bundles list them."""
+        return ()
+
     def restrictions(self, implementation: str) -> list[str]:
         """Labels for the settings that limit where a variant runs, beyond its guards and target.
 

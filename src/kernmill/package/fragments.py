@@ -44,6 +44,7 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
         row = {"kernel": outcome.variant.kernel.name, **outcome.variant.identity()}
         row |= {"status": outcome.status, "evidence": outcome.evidence, "files": outcome.files}
         remarks: dict[str, Any] = {"reason": outcome.reason, "note": outcome.note}
+        remarks["waived"] = outcome.variant.implementation.backend_options.waived_checks
         remarks["resources"] = outcome.artifact and outcome.artifact.compiled.resources
         rows.append(row | {key: text for key, text in remarks.items() if text})
     return _lines(rows).encode()
@@ -63,6 +64,8 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
     for launch in launches:
         launch.update({kind: shipped(launch[kind]) for kind in FILE_KINDS if kind in launch})
     own = {"order": order, "binary": shipped(binary), "launches": launches}
+    if waived := variant.implementation.backend_options.waived_checks:
+        own["binary"] = shipped(binary) | {"waived": list(waived)}
     if artifact.call_spec.cuda:
         own["cuda"] = artifact.call_spec.cuda
     return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernmill_runtime.device import Device
 
@@ -16,7 +16,6 @@ from ...model.spec import BackendTraits
 from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.text import decode
-from ..compiler_options import CompilerOptions
 from ..emulation import StandInRequest
 from ..interface import Backend, StandIn, ToolStatus
 from ..launch import describe_launch
@@ -24,23 +23,29 @@ from ..tools.flag_files import FlagReader, expand_response_files
 from . import legacy, limits, unit
 from .assembler import CODE_OBJECT, OBJECT, AmdResult, AssembleKey, LlvmCommands, assemble
 from .metadata_checks import AmdLaunch, expected_launch
+from .options import AmdgcnOptions
 from .toolchain import find_toolchain
 
 EMULATED = tuple(ARCHITECTURES)
 
 
-def open_emulator(request: StandInRequest[Mapping[str, int], str]) -> Device:
-    """The settings are each kernel's SGPRs, and the local path is the rendered source's name."""
+class EmulatorSettings(NamedTuple):
+    sgprs: Mapping[str, int]  # of each kernel
+    waived_hazards: Sequence[str]
+
+
+def open_emulator(request: StandInRequest[EmulatorSettings, str]) -> Device:
+    """The local path is the rendered source's name."""
     from .emulation import EmulatedAssembly
 
-    return EmulatedAssembly(request, request.local_paths, request.settings)
+    return EmulatedAssembly(request, request.local_paths, *request.settings)
 
 
 class AmdgcnBackend(Backend[AmdResult]):
     traits = BackendTraits(
         "amdgcn",
         ("amd",),
-        options=CompilerOptions,
+        options=AmdgcnOptions,
         geometry=("grid", "block", "shared"),
         has_one_source=True,
         only_targets=EMULATED,
@@ -74,7 +79,7 @@ class AmdgcnBackend(Backend[AmdResult]):
         return Action(assemble, key, commands, commands.programs, activity="the assembler")
 
     def compile_action(self, variant: Variant) -> Action[Any, Any, AmdResult]:
-        own = CompilerOptions.of(variant.implementation)
+        own = AmdgcnOptions.of(variant.implementation)
         flags = expand_response_files(own.flags, self._read)
         named = FlagReader(flags).values("-I")
         launches = [expected_launch(launch) for launch in variant.by_launch()]
@@ -99,7 +104,9 @@ class AmdgcnBackend(Backend[AmdResult]):
 
     def stand_in(
         self, variant: Variant, compiled: AmdResult
-    ) -> StandIn[Mapping[str, int], str] | str:
+    ) -> StandIn[EmulatorSettings, str] | str:
         name = os.path.basename(variant.implementation.source).removesuffix(".j2")
         sgprs = {kernel.symbol: kernel.sgprs for kernel in compiled.kernels}
-        return StandIn("emulated", open_emulator, sgprs, name)
+        waived = variant.implementation.backend_options.waived_checks
+        note = f"the config waives the hazard rules: {', '.join(waived)}" if waived else None
+        return StandIn("emulated", open_emulator, EmulatorSettings(sgprs, waived), name, note=note)

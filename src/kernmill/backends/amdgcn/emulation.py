@@ -1,7 +1,7 @@
 """Wraps the AMD emulator as a device of the runtime, so that it gets the same launches as a GPU."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.device import Binary, Launch, Launcher
@@ -43,11 +43,15 @@ class EmulatedAssembly(GpuEmulator):
     name = "the emulator"
 
     def __init__(
-        self, request: StandInRequest[object, object], rendered: str, sgprs: Mapping[str, int]
+        self,
+        request: StandInRequest[object, object],
+        rendered: str,
+        sgprs: Mapping[str, int],
+        waived_hazards: Sequence[str] = (),
     ) -> None:
         """`rendered` is the source's file name. `sgprs` are exact counts; the binary rounds."""
         self.provides, self._timeout = request.needs, request.timeout
-        self._rendered, self._sgprs = rendered, sgprs
+        self._rendered, self._sgprs, self._waived_hazards = rendered, sgprs, waived_hazards
         self._unsupported: dict[tuple[str, str], str | None] = {}
 
     def find_line(
@@ -65,7 +69,7 @@ class EmulatedAssembly(GpuEmulator):
 
     def _load(self, path: str, content: bytes) -> tuple[str, Program]:
         try:
-            program = Program(content)
+            program = Program(content, self._waived_hazards)
         except CodeObjectError as error:
             raise StandInLimitError(f"the emulator cannot load it: {error}") from None
         for name, count in self._sgprs.items():
