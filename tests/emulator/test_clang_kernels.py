@@ -1,10 +1,12 @@
 """The emulator on OpenCL C: what Triton does not make LLVM write."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from amd import ARCHITECTURES, assembly_of, launch, link
+from amd import WAVE_KINDS, assembly_of, launch, link, wave_flags
 from needs import needs_zig
 
 pytestmark = needs_zig
@@ -23,9 +25,11 @@ typedef VECTOR(unsigned short, 2) ushort2;
 typedef VECTOR(float, 2) float2;
 """
 LANE = np.arange(64)
+HALF = LANE // 32 * 32  # the first lane of its wave of 32
 
 
-def compiled(source, architecture, *flags):
+def compiled(source, architecture, lanes, *flags):
+    flags = *wave_flags(architecture, lanes), *flags
     return link(assembly_of(PRELUDE + source, architecture, *flags), architecture)
 
 
@@ -131,13 +135,23 @@ EXPRESSIONS = {
         (a >> 31 == 0) & (a >> 23 != 255) & ((a == 0) | (a >> 23 != 0))
         | (a >> 23 == 256) & (a != 2**31)
     ),
-    "AMD(mbcnt_hi)(~0, AMD(mbcnt_lo)(~0, 0))": lambda a, b, c: LANE,
-    "AMD(ballot_w64)(a > b) >> 20": lambda a, b, c: (
-        [sum(1 << n for n in range(64) if a[n] > b[n]) >> 20] * 64
+    "a % 3 ? a / (b | 1) : (int)c % (int)(b >> 9 | 1)": per_lane(
+        lambda a, b, c: a // (b | 1) if a % 3 else int(math.fmod(signed(c), b >> 9 | 1))
     ),
-    "AMD(readlane)(a, 41) + AMD(readfirstlane)(b)": lambda a, b, c: [int(a[41]) + int(b[0])] * 64,
-    "AMD(ds_bpermute)(b << 2, a)": lambda a, b, c: a[b % 64],
-    "AMD(ds_permute)((lane * 5 + 1) << 2, a)": lambda a, b, c: a[np.argsort((LANE * 5 + 1) % 64)],
+    "((ulong)a << 32 | b) / (c | 1) - ((ulong)b << 32 | c) >> 7": per_lane(
+        lambda a, b, c: (a << 32 | b) // (c | 1) - (b << 32 | c) >> 7
+    ),
+    "AS(uint, (float)a / (float)(b | 1))": lambda a, b, c: whole(
+        a.astype("f4") / (b | 1).astype("f4"), "f4"
+    ),
+    "AS(uint, (float)((double)a / (b | 1)))": lambda a, b, c: whole(a / (b | 1), "f4"),
+    "a ^ b ^ c ^ 0x12345678": lambda a, b, c: a ^ b ^ c ^ 0x12345678,
+    "(unsigned short)((short)a * (short)b + 5) >> (c & 7)": per_lane(
+        lambda a, b, c: (a * b + 5) % 2**16 >> c % 8
+    ),
+    "AMD(udot8)(a, b, c, 0)": per_lane(
+        lambda a, b, c: c + sum((a >> n & 15) * (b >> n & 15) for n in range(0, 32, 4))
+    ),
     "AMD(ds_swizzle)(a, 0x401f) + AMD(ds_swizzle)(b, 0x801b)": lambda a, b, c: (
         a[LANE ^ 16] + b[LANE ^ 3]
     ),
@@ -148,8 +162,43 @@ EXPRESSIONS = {
         (LANE // 16 % 2 == 0) & (LANE % 16 > 3), a[LANE - 2], b
     ),
     "AMD(mov_dpp)(a, 0x121, 15, 15, 1)": lambda a, b, c: np.roll(a.reshape(4, 16), 1, 1).ravel(),
-    "AMD(mov_dpp)(a, 0x138, 15, 15, 1)": lambda a, b, c: shifted(a, LANE - 1, LANE > 0, 0),
     "AMD(mov_dpp)(a, 0x140, 15, 15, 1)": lambda a, b, c: a.reshape(4, 16)[:, ::-1].ravel(),
+}
+IN_WAVES_OF_64 = {
+    "AMD(mbcnt_hi)(~0, AMD(mbcnt_lo)(~0, 0))": lambda a, b, c: LANE,
+    "AMD(ballot_w64)(a > b) >> 20": lambda a, b, c: (
+        [sum(1 << n for n in range(64) if a[n] > b[n]) >> 20] * 64
+    ),
+    "AMD(readlane)(a, 41) + AMD(readfirstlane)(b)": lambda a, b, c: [int(a[41]) + int(b[0])] * 64,
+}
+IN_WAVES_OF_32 = {
+    "AMD(mbcnt_lo)(~0, 0)": lambda a, b, c: LANE % 32,
+    "AMD(ballot_w32)(a > b)": lambda a, b, c: (
+        np.packbits(a > b, bitorder="little").view("u4").repeat(32)
+    ),
+    "AMD(readlane)(a, 21) + AMD(readfirstlane)(b)": lambda a, b, c: a[HALF + 21] + b[HALF],
+}
+ON_GFX9 = {
+    "AMD(ds_bpermute)(b << 2, a)": lambda a, b, c: a[b % 64],
+    "AMD(ds_permute)((lane * 5 + 1) << 2, a)": lambda a, b, c: a[np.argsort((LANE * 5 + 1) % 64)],
+    "AMD(mov_dpp)(a, 0x138, 15, 15, 1)": lambda a, b, c: shifted(a, LANE - 1, LANE > 0, 0),
+}
+SELECTED = np.array([7, 0, 0, 3, 1, 6, 2, 5])
+DPP8 = f"AMD(mov_dpp8)(a, {sum(int(n) << 3 * place for place, n in enumerate(SELECTED))})"
+FROM_DPP8 = LANE // 8 * 8 + SELECTED[LANE % 8]
+ON_GFX10 = {
+    "AMD(ds_bpermute)(b << 2, a)": lambda a, b, c: a[HALF + b % 32],
+    "AMD(ds_permute)((lane * 5 + 1) << 2, a)": lambda a, b, c: a[
+        np.argsort(HALF + (LANE * 5 + 1) % 32)
+    ],
+    DPP8: lambda a, b, c: a[FROM_DPP8],
+    f"AMD(sdot4)({DPP8}, b, c, 0)": lambda a, b, c: (
+        (wide(a[FROM_DPP8], "i1") * wide(b, "i1")).sum(1) + c
+    ),
+    "AMD(mov_dpp)(a, 0x155, 15, 15, 1)": lambda a, b, c: a[LANE // 16 * 16 + 5],
+    "AMD(mov_dpp)(a, 0x169, 15, 15, 1) + b": lambda a, b, c: a[LANE ^ 9] + b,
+    "AMD(permlane16)(b, a, 0x89abcdef, 0x01234567, 0, 0)": lambda a, b, c: a[LANE ^ 15],
+    "AMD(permlanex16)(b, a, 0x76543210, 0xfedcba98, 0, 0)": lambda a, b, c: a[LANE ^ 16],
 }
 ON_GFX942 = {
     "AS(uint, AMD(cvt_f32_fp8)(a & 0x7f7f7f7f, 2))": lambda a, b, c: whole(
@@ -174,11 +223,13 @@ def random_words(count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "lanes"), WAVE_KINDS)
 @pytest.mark.parametrize("is_uniform", [False, True])
-def test_builtins_and_idioms(architecture, is_uniform):
+def test_builtins_and_idioms(architecture, lanes, is_uniform):
     """With one value for a whole wave, LLVM takes the scalar unit where it can."""
     table = EXPRESSIONS | (ON_GFX942 if architecture == "gfx942" else {})
+    table |= ON_GFX10 if architecture == "gfx1030" else ON_GFX9
+    table |= IN_WAVES_OF_32 if lanes == 32 else IN_WAVES_OF_64
     if is_uniform:
         across = ("lane", "dpp", "ds_", "mbcnt", "ballot")
         table = {text: f for text, f in table.items() if not any(word in text for word in across)}
@@ -190,7 +241,8 @@ def test_builtins_and_idioms(architecture, is_uniform):
         }}\n"""
         for number, text in enumerate(table)
     )
-    program, words, out = compiled(source, architecture, "-w"), random_words(64), np.zeros(64, "u4")
+    program = compiled(source, architecture, lanes, "-w", "-cl-fp32-correctly-rounded-divide-sqrt")
+    words, out = random_words(64), np.zeros(64, "u4")
     for number, (text, function) in enumerate(table.items()):
         launch(program, f"k{number}", *((64, 1) if is_uniform else (1, 64)), words, out)
         assert out.tolist() == [int(each) % 2**32 for each in function(*words)], text
@@ -222,12 +274,14 @@ kernel void spaces(global int *in, global int *out, char step, long far) {
 """
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "lanes"), WAVE_KINDS)
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_calls_scratch_flat_addresses_and_three_axes(architecture, level):
+def test_calls_scratch_flat_addresses_and_three_axes(architecture, lanes, level):
     given, out = np.arange(100, 196, dtype="int32"), np.zeros((12, 96), "int32")
     arguments = given, out, np.int8(7), np.int64(5 << 40)
-    launch(compiled(PLUMBING, architecture, level), "spaces", (2, 3, 2), (8, 4, 3), *arguments)
+    launch(
+        compiled(PLUMBING, architecture, lanes, level), "spaces", (2, 3, 2), (8, 4, 3), *arguments
+    )
     group, thread = np.indices(out.shape)
     fetched = given[thread * 7 % 40]
     wanted = np.choose(thread % 3, [fetched * thread, fetched + group, fetched])
@@ -260,20 +314,23 @@ kernel void k(global T *in, global T *out) {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("architecture", "name", "dtype"),
+    ("architecture", "lanes", "name", "dtype"),
     [
-        ("gfx908", "int", "i4"),
-        ("gfx90a", "ulong", "u8"),
-        ("gfx942", "long", "i8"),
-        ("gfx942", "uint", "u4"),
+        ("gfx906", 64, "uint", "u4"),
+        ("gfx908", 64, "int", "i4"),
+        ("gfx90a", 64, "ulong", "u8"),
+        ("gfx942", 64, "long", "i8"),
+        ("gfx942", 64, "uint", "u4"),
+        ("gfx1030", 32, "int", "i4"),
+        ("gfx1030", 64, "ulong", "u8"),
     ],
 )
-def test_atomics_in_the_lds_and_in_memory(architecture, name, dtype):
+def test_atomics_in_the_lds_and_in_memory(architecture, lanes, name, dtype):
     given, out = (
         random_words(400)[0].view(dtype)[:200].reshape(-1, 4),
         np.full((2, 4, 9), 0xFF, dtype),
     )
-    launch(compiled(ATOMICS, architecture, f"-DT={name}"), "k", 1, 200, given, out)
+    launch(compiled(ATOMICS, architecture, lanes, f"-DT={name}"), "k", 1, 200, given, out)
     start = np.full((1, 4), 0xFF, dtype)
     both = np.concatenate([start, given])
     wanted = [both.sum(0, dtype), start[0] - given.sum(0, dtype), np.bitwise_or.reduce(both)]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from amd import ARCHITECTURES, ROUNDS, clang
+from amd import ROUNDS, WAVE_KINDS, clang, wave_flags
 from kernmill.emulator.decoding import decode
 from kernmill.emulator.isa import OPERATIONS
 from kernmill.util.elf import section_bytes
@@ -13,22 +13,23 @@ from needs import needs_zig
 from random_instructions import random_instructions
 
 
-def assembled(texts, architecture):
+def assembled(texts, architecture, lanes=64):
     """Those that LLVM takes, and their code."""
-    _, said = clang("\n".join(texts), architecture, "-c")
+    flags = "-c", *wave_flags(architecture, lanes)
+    _, said = clang("\n".join(texts), architecture, *flags)
     refused = {int(line) - 1 for line in re.findall(r"kernel\.s:(\d+):\d+: error", said)}
     texts = [text for number, text in enumerate(texts) if number not in refused]
-    made, said = clang("".join(f"{text}\n.p2align 4\n" for text in texts), architecture, "-c")
+    made, said = clang("".join(f"{text}\n.p2align 4\n" for text in texts), architecture, *flags)
     return texts, section_bytes(made, ".text")
 
 
 @pytest.mark.slow
 @needs_zig
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_random_instructions_survive_llvms_assembler(architecture):
-    drawn = list(random_instructions(architecture, random.Random(ROUNDS), 12 * ROUNDS))
-    texts, code = assembled(list(dict.fromkeys(each.text for each in drawn)), architecture)
-    again = [decode(code[16 * n : 16 * n + 8], architecture) for n in range(len(texts))]
+@pytest.mark.parametrize(("architecture", "lanes"), WAVE_KINDS)
+def test_random_instructions_survive_llvms_assembler(architecture, lanes):
+    drawn = list(random_instructions(architecture, random.Random(ROUNDS), 12 * ROUNDS, lanes))
+    texts, code = assembled(list(dict.fromkeys(each.text for each in drawn)), architecture, lanes)
+    again = [decode(code[16 * n : 16 * n + 12], architecture, lanes) for n in range(len(texts))]
     assert [(a, b.text) for a, b in zip(texts, again, strict=True) if a != b.text] == []
     for number, each in enumerate(again):  # s_nop follows as padding
         assert code[16 * number + each.size :][:4] == b"\0\0\x80\xbf", each.text
@@ -59,8 +60,8 @@ def test_any_bytes_decode():
     rng = random.Random(0)
     known = 0
     for _ in range(20_000 * ROUNDS):
-        found = decode(rng.randbytes(8), rng.choice(ARCHITECTURES))
-        assert found.text and found.size in (4, 8)
+        found = decode(rng.randbytes(12), *rng.choice(WAVE_KINDS))
+        assert found.text and found.size in (4, 8, 12)
         assert found.operation in (None, OPERATIONS.get(found.name))
         known += bool(found.operation)
     assert known > 5000

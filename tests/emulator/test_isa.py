@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 
-from amd import ARCHITECTURES, ROUNDS, kernel_text, launch, link
+from amd import ROUNDS, WAVE_KINDS, kernel_text, launch, link
 from kernmill.emulator.errors import RunError
 from kernmill.emulator.startup import Geometry, LaunchState
 from needs import needs_zig
@@ -205,15 +205,18 @@ def test_each_beside_its_definition(table, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_any_instruction_runs_or_is_refused_on_any_values(architecture):
-    text = kernel_text("", architecture, vgprs=256, agprs=256, sgprs=102, lds=4096)
+@pytest.mark.parametrize(("architecture", "lanes"), WAVE_KINDS)
+def test_any_instruction_runs_or_is_refused_on_any_values(architecture, lanes):
+    own = {"gfx906": {}, "gfx1030": {"wavefront_size32": int(lanes == 32)}}.get(
+        architecture, {"agprs": 256}
+    )
+    text = kernel_text("", architecture, vgprs=256, sgprs=102, lds=4096, **own)
     program, rng = link(text, architecture), np.random.default_rng(ROUNDS)
     kernel, ran = program.code.kernel("k"), set()
     launch = LaunchState(program, kernel, Geometry((1, 1, 1), (128, 1, 1)), [bytes(8)] * 2)
     waves, _ = launch.start(np.arange(1), [])
     states = [rng.integers(0, 2**32, waves.vectors.shape, "u4") >> shift for shift in (0, 22)]
-    drawn = list(random_instructions(architecture, random.Random(ROUNDS), 3 * ROUNDS))
+    drawn = list(random_instructions(architecture, random.Random(ROUNDS), 3 * ROUNDS, lanes))
     for number, instruction in enumerate(drawn):
         if (
             "branch" in instruction.name or "pc_b64" in instruction.name
@@ -221,9 +224,9 @@ def test_any_instruction_runs_or_is_refused_on_any_values(architecture):
             continue
         if number % 20 == 0:
             waves.vectors[...] = states[number // 20 % 2]
-            waves.scalars[...] = waves.vectors[:128, :, :1]
+            waves.scalars[...] = waves.vectors[: len(waves.scalars), :, :1]
             waves.read_exec()
         with contextlib.suppress(RunError), np.errstate(all="ignore"):
             program.prepare(instruction, kernel)(waves)
             ran.add(instruction.name)
-    assert len(ran) > 650
+    assert len(ran) > (650 if "agprs" in own else 600)  # fewer without MFMA

@@ -15,9 +15,20 @@ from kernmill.emulator.startup import Geometry
 
 _WHEEL = importlib.util.find_spec("ziglang")
 ZIG = _WHEEL and os.path.join(os.path.dirname(_WHEEL.origin), "zig")
-ARCHITECTURES = ("gfx908", "gfx90a", "gfx942")
+ARCHITECTURES = ("gfx908", "gfx90a", "gfx942")  # those with MFMA
+# Every GPU that the emulator runs, with each number of lanes that its waves can have.
+WAVE_KINDS = (
+    ("gfx906", 64),
+    *((each, 64) for each in ARCHITECTURES),
+    ("gfx1030", 32),
+    ("gfx1030", 64),
+)
 # How many times over the seeded tests run.
 ROUNDS = int(os.environ.get("EMULATOR_ROUNDS", "1"))
+
+
+def wave_flags(architecture, lanes):
+    return ["-mwavefrontsize64"] if (architecture, lanes) == ("gfx1030", 64) else []
 
 
 def clang(text, architecture, *flags, name="kernel.s"):
@@ -39,7 +50,10 @@ def assembly_of(source, architecture, *flags):
 
 
 def link(assembly, architecture):
-    made, said = clang(assembly, architecture, "-c", "-gdwarf-4", "-fdebug-compilation-dir=.")
+    flags = wave_flags(architecture, 64 if ".amdhsa_wavefront_size32 0" in assembly else 32)
+    made, said = clang(
+        assembly, architecture, "-c", "-gdwarf-4", "-fdebug-compilation-dir=.", *flags
+    )
     assert made, said
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(made)
@@ -67,9 +81,11 @@ def kernel_text(body, architecture, *, vgprs=32, sgprs=32, agprs=0, lds=0, point
         "next_free_sgpr": sgprs,
         "group_segment_fixed_size": lds,
         "float_denorm_mode_32": 3,
-        **({} if architecture == "gfx908" else {"accum_offset": vgprs}),
+        **({"accum_offset": vgprs} if architecture in ("gfx90a", "gfx942") else {}),
+        **({"wavefront_size32": 1} if architecture == "gfx1030" else {}),
         **more,
     }
+    lanes = 32 if directives.get("wavefront_size32") else 64
     pointer = "{{.offset: {}, .size: 8, .value_kind: global_buffer, .address_space: global}}"
     return "\n".join(
         [
@@ -80,7 +96,8 @@ def kernel_text(body, architecture, *, vgprs=32, sgprs=32, agprs=0, lds=0, point
             ".end_amdhsa_kernel\n.amdgpu_metadata\namdhsa.version: [1, 2]\namdhsa.kernels:",
             f"- {{.name: k, .symbol: k.kd, .kernarg_segment_size: {8 * pointers},",
             f"   .group_segment_fixed_size: {lds}, .private_segment_fixed_size: 0,",
-            "   .kernarg_segment_align: 8, .wavefront_size: 64, .max_flat_workgroup_size: 1024,",
+            f"   .kernarg_segment_align: 8, .wavefront_size: {lanes},",
+            "   .max_flat_workgroup_size: 1024,",
             f"   .sgpr_count: {sgprs + 6}, .vgpr_count: {total}, .agpr_count: {agprs},",
             f"   .args: [{', '.join(pointer.format(8 * n) for n in range(pointers))}]}}",
             ".end_amdgpu_metadata\n",

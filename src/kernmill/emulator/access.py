@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .instruction import no_op
 from .memory import Array
 from .operands import (
     APERTURES,
@@ -15,6 +16,7 @@ from .operands import (
     FLOATS,
     INTEGERS,
     LITERAL,
+    NULL,
     SCC,
     V0,
     VCC,
@@ -30,6 +32,7 @@ Writer = Callable[[Waves, Any, Array | None], None]
 
 # gfx942's 8-bit floats have one NaN, and neither infinities nor a negative zero.
 _OF_ML_DTYPES = {"bf16": "bfloat16", "fp8": "float8_e4m3fnuz", "bf8": "float8_e5m2fnuz"}
+_CONSTANTS = INTEGERS | APERTURES | {NULL: 0}
 _32 = np.uint64(32)
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -58,7 +61,7 @@ def _constant(operand: Operand) -> int:
     if code in FLOATS:
         spelled = "f8" if is_wide else "f2" if operand.type.endswith("f16") else "f4"
         return int(bits_of(np.array(FLOATS[code], spelled)))
-    return operand.literal if code == LITERAL else (INTEGERS | APERTURES)[code]
+    return operand.literal if code == LITERAL else _CONSTANTS[code]
 
 
 def _raw_reader(operand: Operand) -> Reader:
@@ -79,7 +82,7 @@ def _raw_reader(operand: Operand) -> Reader:
         return lambda waves: waves.scc.astype(unsigned)
     if code in (VCCZ, EXECZ):
         pair = VCC if code == VCCZ else EXEC
-        return lambda waves: np.array(~waves.rows(pair, 2).any(axis=0), unsigned)
+        return lambda waves: np.array(~waves.rows(pair, waves.lanes // 32).any(axis=0), unsigned)
     value = np.full((1, 1), _constant(operand) % (1 << 32 * operand.words), unsigned)
     return lambda waves: value
 
@@ -90,9 +93,10 @@ def _then(read: Reader, change: Callable[[Array], Array]) -> Reader:
 
 def reader(operand: Operand) -> Reader:
     """The reader's result broadcasts to [wave, lane], and may be a view of a register."""
-    if operand.type == "mask" and operand.is_register:
-        return lambda waves: unpack_mask(waves.rows(operand.code, 2)[:, :, 0].T)
-    if operand.type == "mask":
+    if operand.is_mask and operand.is_register:
+        words = operand.words
+        return lambda waves: unpack_mask(waves.rows(operand.code, words)[:, :, 0].T)
+    if operand.is_mask:
         return _then(_raw_reader(operand), lambda both: unpack_mask(both.view(np.uint32)))
     read, dtype = _raw_reader(operand), dtype_of(operand.type)
     if operand.field != "DWORD":
@@ -125,11 +129,13 @@ def writer(operand: Operand) -> Writer:
     code, words = operand.code, operand.words
     if code == SCC:
         return _write_scc
-    if operand.type == "mask":
-        write_pair = writer(Operand(code, "u64"))
+    if code == NULL:
+        return no_op
+    if operand.is_mask:
+        write_bits = writer(Operand(code, f"u{32 * words}"))
 
         def write_mask(waves: Waves, values: Any, lanes: Array | None) -> None:
-            write_pair(waves, pack_mask(values & (waves.active if lanes is None else lanes)), None)
+            write_bits(waves, pack_mask(values & (waves.active if lanes is None else lanes)), None)
 
         return write_mask
     dtype, (low, width) = dtype_of(operand.type), FIELDS[operand.field]

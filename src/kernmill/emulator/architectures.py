@@ -17,7 +17,12 @@ ARCHITECTURES = {
     "gfx908": Architecture(0x30, 9, "separate", 10, 512),
     "gfx90a": Architecture(0x3F, 9, "unified", 8, 512),
     "gfx942": Architecture(0x4C, 9, "unified", 8, 512),
+    "gfx1030": Architecture(0x36, 10, "none", 16, 512),
 }
+
+
+def is_gfx10(name: str) -> bool:
+    return name in ARCHITECTURES and ARCHITECTURES[name].generation == 10
 
 
 def accumulation_of(name: str) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..util.elf import open_elf
-from .architectures import ARCHITECTURES, accumulation_of
+from .architectures import ARCHITECTURES, accumulation_of, is_gfx10
 from .errors import CodeObjectError
 
-LANES = 64
+LANES = 64  # in a wave, unless a kernel for GFX10 asks for waves of 32
+GFX10_SGPRS = 106  # every wave gets them all
 LDS_BYTES = 1 << 16
 _BY_MACHINE = {each.machine: name for name, each in ARCHITECTURES.items()}
 _NT_AMDGPU_METADATA = 32
@@ -52,6 +53,10 @@ class KernelDescriptor(NamedTuple):
     resources2: int
     properties: int
     preload: int
+
+    @property
+    def lanes(self) -> int:
+        return 32 if bits(self.properties, 10) else LANES
 
 
 class Registers(NamedTuple):
@@ -133,7 +138,7 @@ class CodeObject:
             # This is empty for a GPU that the emulator does not know.
             self.architecture = _BY_MACHINE.get(bits(self._flags, 0, 8), "")
             # With ECC, a load of half a register clears the other half.
-            self.has_ecc = bits(self._flags, 10, 2) != _OFF
+            self.has_ecc = bits(self._flags, 10, 2) != _OFF and not is_gfx10(self.architecture)
             sections = list(elf.iter_sections())
             self.segments = list(_segments(elf, content))
             self.relocations = list(_relocations(sections))
@@ -174,8 +179,11 @@ class CodeObject:
         reserved = 6 if self.architecture == "gfx942" else 4 if may_use_xnack else 0
         scalar = min(declared(".sgpr_count", scalar_blocks, 8), 8 * scalar_blocks + 8 - reserved)
         blocks = bits(descriptor.resources1, 0, 6)
+        if is_gfx10(self.architecture):
+            scalar = GFX10_SGPRS
         if (kind := accumulation_of(self.architecture)) != "unified":
-            count, rows = declared(".vgpr_count", blocks, 4), 4 * blocks + 4
+            step = 8 if descriptor.lanes == 32 else 4
+            count, rows = declared(".vgpr_count", blocks, step), step * (blocks + 1)
             if kind == "none":
                 return Registers(scalar, count, 0, rows, rows)
             accumulation = min(metadata.get(".agpr_count", rows), rows)  # two files of one size

@@ -1,4 +1,8 @@
-"""Models vmcnt and lgkmcnt, to find registers that are used before their s_waitcnt."""
+"""Models vmcnt and lgkmcnt, to find registers that are used before their s_waitcnt.
+
+GFX10 counts stores, and atomics that return nothing, in vscnt instead of vmcnt. They deliver no
+register and are visible at once here, so that counter needs no queue.
+"""
 
 import functools
 import operator
@@ -9,11 +13,17 @@ from .instruction import Instruction
 from .lds import LdsAccess
 from .operands import first_register
 
-# Vector memory and the LDS return results in order. Scalar memory and flat accesses do not.
+# Vector memory and the LDS return results in order. Scalar memory does not, nor do flat accesses
+# before GFX10.
 _QUEUES = {"vmem": ("vmem",), "lds": ("lds",), "smem": ("smem",), "flat": ("vmem", "lds")}
 _COUNTER = {"vmem": "vmcnt", "lds": "lgkmcnt", "smem": "lgkmcnt"}
-_MAX_COUNT = {"vmem": 63, "lds": 15, "smem": 0}  # the highest count waits for nothing
+MAX_COUNT = 63  # it waits for nothing
+_MAX_GFX9_LGKMCNT = 15
 _MAX_TRACKED_STORES = 64  # more than a counter holds
+
+
+def _is_unordered(load: Instruction) -> bool:
+    return load.unit == "smem" or (load.unit == "flat" and not load.is_gfx10)
 
 
 class WaitCounters:
@@ -31,6 +41,8 @@ class WaitCounters:
 
     def issue(self, instruction: Instruction) -> None:
         for kind in _QUEUES[instruction.unit]:
+            if instruction.is_gfx10 and kind == "vmem" and not instruction.results:
+                continue
             (queue := self._queues[kind]).append((instruction, self.accesses))
             if len(queue) > _MAX_TRACKED_STORES and not queue[0][0].writes:
                 del queue[0]
@@ -44,8 +56,8 @@ class WaitCounters:
         for kind, queue in self._queues.items():
             if not (count := vmcnt if kind == "vmem" else lgkmcnt):
                 queue.clear()
-            elif count < _MAX_COUNT[kind]:
-                queue[:-count] = [each for each in queue[:-count] if each[0].unit == "flat"]
+            elif count < MAX_COUNT and kind != "smem":
+                queue[:-count] = [each for each in queue[:-count] if _is_unordered(each[0])]
         loads = (each.writes for queue in self._queues.values() for each, _ in queue)
         self.pending_registers = functools.reduce(operator.or_, loads, 0)
 
@@ -57,7 +69,8 @@ class WaitCounters:
             for later, (load, _) in enumerate(reversed(queue)):
                 if early := load.writes & touched:
                     verb = "reads" if early & instruction.reads else "overwrites"
-                    count = 0 if load.unit == "flat" else min(later, max(_MAX_COUNT[kind] - 1, 0))
+                    most = MAX_COUNT if kind == "vmem" or load.is_gfx10 else _MAX_GFX9_LGKMCNT
+                    count = 0 if _is_unordered(load) else min(later, most - 1)
                     raise KernelFaultError(
                         f"{verb} {first_register(early)} before `{load.text}` has delivered it; "
                         f"that takes s_waitcnt {_COUNTER[kind]}({count})"

@@ -41,7 +41,7 @@ def _after_vector(first: Instruction, then: Instruction) -> Rules:
     if then.unit in ("vmem", "flat"):
         yield "valu-to-vmem", written & then.reads & _SCALARS, 5
     if then.unit == "vector" and first.architecture == "gfx942":
-        operands = registers_of(each for each in then.sources if each.type != "mask")
+        operands = registers_of(each for each in then.sources if not each.is_mask)
         yield "valu-to-valu", written & operands & _SCALARS & ~_EXEC, 2
         if then.name == "v_cndmask_b32":  # any other mask is a carry-in
             yield "valu-to-cndmask", written & then.sources[2].registers & ~_EXEC, 2
@@ -147,6 +147,8 @@ class Hazards:
 
     def issue(self, then: Instruction, waived: Container[str]) -> None:
         """`waived` must be the same each time for one instruction, since its needs are cached."""
+        if then.is_gfx10:  # its hardware resolves every dependency
+            return
         clock, recent = self._clock, self._recent
         while recent and clock - recent[0][0] >= _MAX_WAIT_STATES[recent[0][1].unit]:
             del recent[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .architectures import is_gfx10
 from .operands import Operand, registers_of
 
 Step = Callable[[Any], None]  # performs one instruction on some Waves
@@ -34,6 +35,7 @@ class Instruction:
     def __post_init__(self) -> None:
         self.reads = registers_of((*self.sources, *self.address))
         self.writes = registers_of(self.results)
+        self.is_gfx10 = is_gfx10(self.architecture)
         self.hazards: dict[Instruction, tuple[int, int, str]] = {}  # cached, by earlier instruction
 
     @property

@@ -10,7 +10,7 @@ from .memory import Array, BadAccessError, as_windows, windows
 READ, WRITTEN, UPDATED = range(3)
 _VERBS = ("reads", "writes", "updates")
 _PAST_VERBS = ("read", "wrote", "updated atomically")
-_WIDEST = _MAX_WAVES = 16
+_WIDEST, _MAX_WAVES = 16, 32
 
 
 class LdsAccess(NamedTuple):
@@ -31,13 +31,15 @@ def _mark(marks: Array, cells: Array, own: Array) -> None:
 class Lds:
     """Addresses are offsets within a workgroup's part. `waves` has each access's wave."""
 
-    def __init__(self, size: int, workgroups: int, is_shared: bool) -> None:
+    def __init__(self, size: int, workgroups: int, waves: int) -> None:
+        """`waves` is their number in each workgroup."""
         self.size, self._stride = size, size + -size % _WIDEST
         self.content = np.full(workgroups * self._stride, 0xFF, np.uint8)
-        self._is_shared = is_shared
+        self._is_shared = waves > 1
         self._cell = _WIDEST  # bytes; it shrinks to the finest access
         # For each kind of access and each cell, a bit for each wave.
-        self._marks = np.zeros((3, len(self.content) // _WIDEST if is_shared else 0), np.uint16)
+        cells = len(self.content) // _WIDEST if self._is_shared else 0
+        self._marks: Array = np.zeros((3, cells), np.uint16 if waves <= 16 else np.uint32)
 
     def pass_barrier(self, workgroups: Array) -> None:
         if self._marks.size:
@@ -67,7 +69,7 @@ class Lds:
             self._marks, self._cell = self._marks.repeat(self._cell // finest, axis=1), finest
         count = size // self._cell
         cells = (offsets // self._cell)[:, None] + np.arange(count)
-        return cells.ravel(), (1 << waves).astype(np.uint16).repeat(count)
+        return cells.ravel(), (1 << waves).astype(self._marks.dtype).repeat(count)
 
     def _check_race(self, access: LdsAccess, earlier: int, others: Array, cells: Array) -> None:
         """`others` has, for each cell, the waves whose access of the kind `earlier` conflicts."""

@@ -5,8 +5,11 @@ import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
-FLAT_SCRATCH, VCC, M0, EXEC = 102, 106, 124, 126
+VCC, M0, NULL, EXEC = 106, 124, 125, 126  # GFX10's null reads as zero, and drops what it is given
 SCALAR_REGISTERS = 128
+# GFX9 encodes these two pairs as 102 to 105, where GFX10 has SGPRs. They take unused numbers here.
+INVALID, FLAT_SCRATCH, XNACK_MASK, SCALAR_ROWS = 209, 210, 212, 214
+DPP8, DPP8_FETCHING_INACTIVE = 233, 234
 SHARED_BASE, SHARED_LIMIT, PRIVATE_BASE, PRIVATE_LIMIT = 235, 236, 237, 238
 SDWA, DPP, VCCZ, EXECZ, SCC, LITERAL = 249, 250, 251, 252, 253, 255
 V0, A0 = 256, 512  # accumulation registers have no such numbers in the encoding
@@ -25,18 +28,20 @@ SHARED_APERTURE, PRIVATE_APERTURE = 1 << 48, 2 << 48
 APERTURES = {SHARED_BASE: SHARED_APERTURE, SHARED_LIMIT: SHARED_APERTURE + 0xFFFFFFFF}
 APERTURES |= {PRIVATE_BASE: PRIVATE_APERTURE, PRIVATE_LIMIT: PRIVATE_APERTURE + 0xFFFFFFFF}
 
-_PAIRS = {FLAT_SCRATCH: "flat_scratch", 104: "xnack_mask", VCC: "vcc", EXEC: "exec"}
+_PAIRS = {FLAT_SCRATCH: "flat_scratch", XNACK_MASK: "xnack_mask", VCC: "vcc", EXEC: "exec"}
 _NAMES = {
-    M0: "m0", SHARED_BASE: "src_shared_base", SHARED_LIMIT: "src_shared_limit",
+    NULL: "null", M0: "m0", SHARED_BASE: "src_shared_base", SHARED_LIMIT: "src_shared_limit",
     PRIVATE_BASE: "src_private_base", PRIVATE_LIMIT: "src_private_limit",
     VCCZ: "src_vccz", EXECZ: "src_execz", SCC: "src_scc",
 }  # fmt: skip
+_SCALARS = {*range(SCALAR_REGISTERS), *range(FLAT_SCRATCH, SCALAR_ROWS)} - {NULL}
 _FILES = ((A0, "a"), (V0, "v"), (108, "ttmp"), (0, "s"))
 
 
 @functools.cache
 def width_of(type_name: str) -> int:
-    """Types are spelled as in mnemonics: u16, f32, b128. v2f16 is a pair, and mask a bit a lane."""
+    """Types are spelled as in mnemonics: u16, f32, b128. v2f16 is a pair. A mask has a bit for
+    each lane, and is mask32 in waves of 32."""
     if type_name.startswith("v2"):
         return 2 * width_of(type_name[2:])
     return 64 if type_name == "mask" else int(type_name.lstrip(string.ascii_lowercase))
@@ -58,7 +63,11 @@ class Operand(NamedTuple):
 
     @property
     def is_register(self) -> bool:
-        return self.code < SCALAR_REGISTERS or self.code >= V0
+        return self.code >= V0 or self.code in _SCALARS
+
+    @property
+    def is_mask(self) -> bool:
+        return self.type.startswith("mask")
 
     @property
     def is_known(self) -> bool:

@@ -8,14 +8,15 @@ import numpy as np
 
 from .architectures import ARCHITECTURES
 from .code_object import CodeObject, KernelCode
-from .decoding import decode
+from .decoding import MAX_BYTES, decode
 from .errors import CodeObjectError, KernelFaultError, UnsupportedError
 from .instruction import Instruction, Step
 from .memory import Array, Region
-from .operands import A0, FLAT_SCRATCH, SCALAR_REGISTERS, V0, first_register
+from .operands import A0, SCALAR_REGISTERS, SCALAR_ROWS, V0, VCC, first_register
 
 _PAGE = 4096
 _MAX_IMAGE_BYTES = 1 << 30
+_FILE_ENDS = (SCALAR_REGISTERS, SCALAR_ROWS, V0, A0, A0 + 256)
 _ABSOLUTE, _RELATIVE = 3, 13  # relocations of 64 bits
 
 
@@ -31,7 +32,7 @@ def _span(first: int, count: int) -> int:
 def _check_registers(instruction: Instruction, kernel: KernelCode) -> None:
     counts = kernel.registers
     files = (
-        (0, counts.scalar, FLAT_SCRATCH, "scalar"),
+        (0, counts.scalar, VCC, "scalar"),
         (V0, counts.vector, 256, "vector"),
         (A0, counts.accumulation, 288, "accumulation"),
     )
@@ -41,7 +42,7 @@ def _check_registers(instruction: Instruction, kernel: KernelCode) -> None:
             cause = f"the kernel declares {declared} {kind} registers"
             raise KernelFaultError(f"uses {first_register(beyond)}, but {cause}")
     for each in filter(None, (*instruction.results, *instruction.sources, *instruction.address)):
-        end = SCALAR_REGISTERS if each.code < V0 else each.code // 256 * 256 + 256
+        end = next(end for end in _FILE_ENDS if each.code < end)
         if each.is_register and each.code + each.words > end:
             raise KernelFaultError(f"uses {each}, which runs past the last register")
 
@@ -85,20 +86,22 @@ class Program:
     def _is_code(self, offset: int) -> bool:
         return offset % 4 == 0 and any(offset in each for each in self.code.code_ranges)
 
-    def decode(self, offset: int) -> Instruction:
+    def decode(self, offset: int, kernel: KernelCode) -> Instruction:
         if not self._is_code(offset):
             raise KernelFaultError("leads outside the code; an s_endpgm may be missing")
-        return decode(self._image[offset : offset + 8].tobytes(), self.code.architecture)
+        code = self._image[offset : offset + MAX_BYTES].tobytes()
+        return decode(code, self.code.architecture, kernel.descriptor.lanes)
 
     def unknown_instructions(self, name: str) -> list[str]:
         """The unsupported instructions that a kernel's branches can reach. Calls are not followed,
         so an instruction in a called function is found only when it runs."""
-        unseen, seen, unknown = [self.code.kernel(name).address], set(), []
+        kernel = self.code.kernel(name)
+        unseen, seen, unknown = [kernel.address], set(), []
         while unseen:
             if (offset := unseen.pop()) in seen or not self._is_code(offset):
                 continue
             seen.add(offset)
-            found = self.decode(offset)
+            found = self.decode(offset, kernel)
             if not found.operation:
                 unknown.append(found.name)
             elif "branch" in found.name:

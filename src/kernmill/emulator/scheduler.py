@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .code_object import LANES
 from .errors import FaultLocation, KernelFaultError, RunError, UnsupportedError
 from .instruction import Instruction
 from .lines import find_line
@@ -20,7 +19,7 @@ from .waves import Waves
 _TIME_SLICE = 2000  # instructions; waves that wait for a lock must let its holder run
 _EXEC = 3 << EXEC
 _COUNTED = ("vmem", "flat", "lds", "smem")
-_WAVES_PER_BATCH = 128  # more would not fit the CPU's cache
+_LANES_PER_BATCH = 8192  # more would not fit the CPU's cache
 _SCRATCH_PER_BATCH = 32 << 20
 _MAX_RESIDENT_BATCHES = 32
 LIMIT = 1_000_000
@@ -69,7 +68,7 @@ class _Batch:
         try:
             while not (waves.has_ended or waves.is_at_barrier or waves.diverged):
                 if waves.pc not in prepared:
-                    instruction, pc = program.decode(waves.pc), waves.pc
+                    instruction, pc = program.decode(waves.pc, kernel), waves.pc
                     prepared[pc] = instruction, program.prepare(instruction, kernel)
                 instruction, step = prepared[pc := waves.pc]
                 if counters.pending_registers & (instruction.reads | instruction.writes):
@@ -123,8 +122,8 @@ class _Scheduler:
     def __init__(self, launch: LaunchState, regions: Sequence[Region], limit: int) -> None:
         self._launch, self._regions, self._limit = launch, regions, limit
         geometry, kernel = launch.geometry, launch.kernel
-        room = _SCRATCH_PER_BATCH // (LANES * kernel.descriptor.scratch_bytes + 1)
-        step = max(min(_WAVES_PER_BATCH, room) // geometry.waves, 1)
+        room = _SCRATCH_PER_BATCH // max(kernel.descriptor.scratch_bytes, 1)
+        step = max(min(_LANES_PER_BATCH, room) // (launch.waves * kernel.descriptor.lanes), 1)
         total = math.prod(geometry.grid)
         self._waiting = (np.arange(n, min(n + step, total)) for n in range(0, total, step))
         self._next = next(self._waiting, None)

@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from .architectures import accumulation_of
-from .code_object import LANES, LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
+from .code_object import LDS_BYTES, SCRATCH_BYTES, KernelCode, bits
 from .errors import CodeObjectError
 from .lds import Lds
 from .memory import Array, Memory, Region
 from .operands import EXEC, FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE
 from .program import Program, aligned_zeros
-from .waves import CLAMPS_OVERFLOW, LANE, BatchState, Waves, pack_mask
+from .waves import CLAMPS_OVERFLOW, BatchState, Waves, pack_mask
 
 Triple = tuple[int, int, int]
 
 _ARGUMENT_PADDING = 64  # compilers round their loads up
 _DYNAMIC_STACK_BYTES = 1024  # HIP's default
 _PRELOAD_HEADER_BYTES = 256  # the prologue for firmware without kernarg preload
-# A scratch descriptor's flags: swizzled, with a stride of 64 lanes and the lane's own index.
-_SWIZZLED, _BY_LANE = 1 << 31, 7 << 21
+# A scratch descriptor's flags: swizzled, with the lane's own index and a stride of one wave.
+_SWIZZLED, _BY_LANE = 1 << 31, {32: 6 << 21, 64: 7 << 21}
 _QUEUE_BYTES, _APERTURES_IN_QUEUE = 256, 0x40
 
 
@@ -30,11 +30,6 @@ class Geometry(NamedTuple):
     grid: Triple  # in workgroups
     block: Triple
     shared: int = 0  # bytes of LDS, beyond those in the descriptor
-
-    @property
-    def waves(self) -> int:
-        """The number of waves in a workgroup."""
-        return -(-math.prod(self.block) // LANES)
 
 
 def _check(kernel: KernelCode, geometry: Geometry, arguments: Sequence[bytes]) -> None:
@@ -71,6 +66,7 @@ class LaunchState:
     ) -> None:
         _check(kernel, geometry, arguments)
         self.program, self.kernel, self.geometry = program, kernel, geometry
+        self.waves = -(-math.prod(geometry.block) // kernel.descriptor.lanes)  # in a workgroup
         self._lds_bytes = kernel.descriptor.lds_bytes + geometry.shared
         self._scratch_bytes = kernel.descriptor.scratch_bytes
         if bits(kernel.descriptor.properties, 11):  # USES_DYNAMIC_STACK
@@ -112,7 +108,7 @@ class LaunchState:
     def _user_registers(self, scratch: int) -> list[int]:
         descriptor, low_and_high = self.kernel.descriptor, _words(scratch)
         available = (
-            [low_and_high[0], low_and_high[1] | _SWIZZLED, 0xFFFFFFFF, _BY_LANE],
+            [low_and_high[0], low_and_high[1] | _SWIZZLED, 0xFFFFFFFF, _BY_LANE[descriptor.lanes]],
             _words(self._packet.ctypes.data),
             _words(self._queue.ctypes.data),
             _words(self._arguments.ctypes.data),
@@ -130,7 +126,7 @@ class LaunchState:
         resources, user = self.kernel.descriptor.resources2, self._user_registers(scratch)
         waves.scalars[: len(user), :, 0] = np.array(user, np.uint32)[:, None]
         numbers = np.unravel_index(workgroups[waves.workgroup], self.geometry.grid, order="F")
-        summary = (waves.number == 0) << 31 | self.geometry.waves
+        summary = (waves.number == 0) << 31 | self.waves
         system = [each for bit, each in enumerate([*numbers, summary], 7) if bits(resources, bit)]
         if self.program.code.architecture == "gfx942":
             waves.rows(FLAT_SCRATCH, 2)[:, :, 0] = waves.scratch.view("<u4").T
@@ -140,9 +136,10 @@ class LaunchState:
             waves.scalars[register, :, 0] = values
 
     def _set_lanes(self, waves: Waves) -> None:
-        threads, block = waves.number[:, None] * LANES + LANE, self.geometry.block
+        threads, block = waves.number[:, None] * waves.lanes + waves.lane, self.geometry.block
         exists = threads < math.prod(block)
-        waves.rows(EXEC, 2)[:, :, 0] = pack_mask(exists).view("<u4").T
+        waves.rows(EXEC, 2)[...] = 0
+        waves.rows(EXEC, waves.lanes // 32)[:, :, 0] = pack_mask(exists).view("<u4").T
         waves.read_exec()
         axes = bits(self.kernel.descriptor.resources2, 11, 2) + 1
         ids = np.array(np.unravel_index(threads * exists, block, order="F")[:axes])
@@ -152,8 +149,9 @@ class LaunchState:
 
     def start(self, workgroups: Array, regions: Sequence[Region]) -> tuple[Waves, Array]:
         """The waves of these workgroups, and their scratch memory, which the caller keeps."""
-        kernel, count = self.kernel, self.geometry.waves
-        period = 2 * self._scratch_bytes * LANES  # a gap after each wave exposes overruns
+        kernel, count = self.kernel, self.waves
+        # A gap after each wave exposes overruns.
+        period = 2 * self._scratch_bytes * kernel.descriptor.lanes
         scratch = aligned_zeros(period * count * len(workgroups))
         scratch[...] = 0xFF
         own = [
@@ -163,7 +161,7 @@ class LaunchState:
             Region.of("scratch memory", scratch)._replace(period=period),
         ]
         memory = Memory([*regions, *self.program.regions, *own])
-        lds = Lds(self._lds_bytes, len(workgroups), count > 1)
+        lds = Lds(self._lds_bytes, len(workgroups), count)
         batch = BatchState(self.program.code, kernel, memory, lds, self.program.address)
         waves = Waves(batch, *divmod(np.arange(len(workgroups) * count), count))
         base, offsets = scratch.ctypes.data if period else 0, np.arange(len(waves)) * period

@@ -10,7 +10,7 @@ from .counters import WaitCounters
 from .hazards import Hazards
 from .lds import Lds
 from .memory import Array, Memory
-from .operands import A0, EXEC, SCALAR_REGISTERS, V0
+from .operands import A0, EXEC, SCALAR_ROWS, V0
 
 # What a register or the LDS holds before its first write. It is a NaN in each float type.
 POISON = 0xFFFFFFFF
@@ -19,12 +19,12 @@ LANE = np.arange(LANES, dtype=np.uint32)
 
 
 def unpack_mask(words: Array) -> Array:
-    """Turns a pair of 32-bit words for each wave into a bool for each lane."""
+    """Turns one or two 32-bit words for each wave into a bool for each lane."""
     return np.unpackbits(words.copy().view(np.uint8), axis=1, bitorder="little").view(bool)
 
 
 def pack_mask(lanes: Array) -> Array:
-    return np.packbits(lanes, axis=1, bitorder="little").view("<u8")
+    return np.packbits(lanes, axis=1, bitorder="little").view(f"<u{lanes.shape[1] // 8}")
 
 
 class BatchState(NamedTuple):
@@ -42,13 +42,14 @@ class Waves:
 
     def __init__(self, batch: BatchState, workgroup: Array, number: Array) -> None:
         count, registers = len(number), batch.kernel.registers
-        self.batch = batch
+        self.batch, self.lanes = batch, batch.kernel.descriptor.lanes
+        self.lane = LANE[: self.lanes]  # each lane's number
         self.workgroup, self.number = workgroup, number  # within the batch; within the workgroup
-        self.scalars = np.full((SCALAR_REGISTERS, count, 1), POISON, np.uint32)
-        self.vectors = np.full((registers.rows, count, LANES), POISON, np.uint32)
+        self.scalars = np.full((SCALAR_ROWS, count, 1), POISON, np.uint32)
+        self.vectors = np.full((registers.rows, count, self.lanes), POISON, np.uint32)
         self.scc = np.zeros((count, 1), np.uint32)
         self.scratch = np.zeros((count, 1), np.uint64)  # each wave's scratch address
-        self.active: Array = np.zeros((count, LANES), bool)
+        self.active: Array = np.zeros((count, self.lanes), bool)
         self.is_full = False
         self.mode = 0
         self.pc = self.steps = 0
@@ -69,7 +70,7 @@ class Waves:
         return self.vectors[first : first + count]
 
     def read_exec(self) -> None:
-        self.active = unpack_mask(self.scalars[EXEC : EXEC + 2, :, 0].T)
+        self.active = unpack_mask(self.scalars[EXEC : EXEC + self.lanes // 32, :, 0].T)
         self.is_full = bool(self.active.all())
 
     def keep(self, chosen: Array) -> None:

@@ -37,6 +37,7 @@ _AMD = {
     "gfx90a": 64 * _KIB,
     "gfx942": 64 * _KIB,
     "gfx950": 160 * _KIB,
+    "gfx1030": 64 * _KIB,
     "gfx1100": 64 * _KIB,
     "gfx1200": 64 * _KIB,
     "gfx1201": 64 * _KIB,
@@ -45,8 +46,8 @@ _AMD = {
 SUCCESSORS = {"gfx940": "gfx942", "gfx941": "gfx942"}
 SUCCESSION = "LLVM knows neither gfx940 nor gfx941 any more, so gfx942 stands for them"
 OLD_CODE_OBJECT = "LLVM knows no code object version {} any more, so it is built as version 5"
-# Older AMD GPUs. A config may name them, but no backend builds for them.
-_UNSUPPORTED = ("gfx900", "gfx1030")
+# An older AMD GPU. A config may name it, but no backend builds for it.
+_UNSUPPORTED = ("gfx900",)
 AMD_NAMES = (*_AMD, *SUCCESSORS, *_UNSUPPORTED)
 _VECTOR_BYTES = {"x86-64": 16, "x86-64-v2": 16, "x86-64-v3": 32, "x86-64-v4": 64, "aarch64": 16}
 # Any CPU level can have the suffix; these are the two that Macs are sold with.

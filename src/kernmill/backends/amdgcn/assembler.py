@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.debug import debug_level, log
 
+from ...emulator.architectures import is_gfx10
 from ...emulator.code_object import CodeObject
 from ...emulator.errors import CodeObjectError
 from ...errors import BuildError
@@ -33,6 +34,7 @@ _LINKER_FLAGS = ("-shared", "--no-undefined", "--strip-debug", "--discard-all")
 _FORWARDED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 _STATED_TARGET = re.compile(r'\.amdgcn_target\s+"amdgcn-amd-amdhsa--(\w+)([^"]*)"')
 _STATED_VERSION = re.compile(r"\.amdhsa_code_object_version\s+(\d+)")
+_STATED_WAVE32 = re.compile(r"(?m)^\s*\.amdhsa_wavefront_size32\s+(\S+)")
 _METADATA_ADVICE = (
     "each kernel needs .name, .symbol, .kernarg_segment_size, .kernarg_segment_align, "
     ".group_segment_fixed_size, .private_segment_fixed_size, .wavefront_size, .sgpr_count, "
@@ -108,7 +110,8 @@ def _check_result(job: AssembleJob, text: str, files: dict[str, bytes]) -> AmdRe
     except CodeObjectError as error:
         raise BuildError(f"{SOURCE}: {error}") from None
     kernels, resources, rejections = [], [], list[str]()
-    declared = limits.declared_sgprs(text)
+    # GFX10 gives a wave all SGPRs, whatever its descriptor says.
+    declared = {} if is_gfx10(job.key.target) else limits.declared_sgprs(text)
     for expected in job.key.launches:
         kernel = find_kernel(code, expected)
         if expected.parameters is not None and (why := next(metadata_errors(kernel, expected), "")):
@@ -137,6 +140,8 @@ def assemble(job: AssembleJob) -> Product[AmdResult]:
         return Product(AmdResult(rejected=excess), {}, *inputs)
     target = key.target + declared.get(key.target, "")  # with features, such as :xnack-
     flags = [f"-mcode-object-version={each}" for each in _STATED_VERSION.findall(code)[:1]]
+    if set(_STATED_WAVE32.findall(code)) == {"0"}:  # lane masks are then spelled as pairs
+        flags.append("-mwavefrontsize64")
     done = run_llvm(job.local_paths, job.scratch, source, target, [*flags, *key.flags])
     if done.returncode < 0 or (done.returncode and "error" not in done.stdout):
         raise _failure(done)  # it may not recur, so it is not cached

@@ -5,8 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...emulator.architectures import ARCHITECTURES, accumulation_of
-from ...emulator.code_object import LANES, LDS_BYTES, SCRATCH_BYTES, CodeObject, KernelCode
+from ...emulator.architectures import ARCHITECTURES, accumulation_of, is_gfx10
+from ...emulator.code_object import (
+    GFX10_SGPRS,
+    LANES,
+    LDS_BYTES,
+    SCRATCH_BYTES,
+    CodeObject,
+    KernelCode,
+    bits,
+)
 from ...model.variants import Variant
 from ..launch import (
     MAX_THREADS,
@@ -20,8 +28,9 @@ from ..launch import (
 from ..parameters import in_parens
 from .metadata_checks import AmdLaunch
 
-_SIMDS = 4
-_SGPRS_PER_SIMD, _SGPR_STEP, _LDS_STEP = 800, 16, 512
+_SGPRS_PER_SIMD, _SGPR_STEP = 800, 16
+_GFX10_ROW_STEP = 8  # registers of 64 lanes, or 16 of 32 lanes
+_WGP_MODE_BIT = 29
 _MAX_SGPRS, _MAX_VGPRS = 102, 256
 _DESCRIPTOR = re.compile(r"(?s)\.amdhsa_kernel\b(.*?)\.end_amdhsa_kernel")
 _OUT_OF_RANGE = re.compile(
@@ -42,12 +51,32 @@ class AmdKernel(NamedTuple):
     block: Sequence[int] | None  # the block size that its metadata requires, if any
 
 
+class _ComputeUnit(NamedTuple):
+    """The part of a GPU that a workgroup runs on."""
+
+    simds: int
+    lds_bytes: int
+    lds_step: int  # the LDS is allocated in multiples of this
+
+
+def _compute_unit(code: CodeObject, kernel: KernelCode) -> _ComputeUnit:
+    """GFX10 has two SIMDs in each, and by default joins two in a workgroup processor."""
+    if not is_gfx10(code.architecture):
+        return _ComputeUnit(4, LDS_BYTES, 512)
+    joined = 2 if bits(kernel.descriptor.resources1, _WGP_MODE_BIT) else 1
+    return _ComputeUnit(2 * joined, LDS_BYTES * joined, 1024)
+
+
 def _waves_by_registers(code: CodeObject, kernel: KernelCode) -> int:
     """The waves per compute unit."""
-    scalars = _SGPR_STEP * math.ceil((kernel.registers.scalar + 1) / _SGPR_STEP)
-    gpu = ARCHITECTURES[code.architecture]
-    by_vectors = gpu.vector_rows // kernel.registers.rows
-    return _SIMDS * min(gpu.wave_slots, by_vectors, _SGPRS_PER_SIMD // scalars)
+    gpu, rows = ARCHITECTURES[code.architecture], kernel.registers.rows
+    if is_gfx10(code.architecture):  # it has SGPRs for every wave slot
+        rows = rows * kernel.descriptor.lanes // LANES
+        waves = gpu.vector_rows // (rows + -rows % _GFX10_ROW_STEP)
+    else:
+        scalars = _SGPR_STEP * math.ceil((kernel.registers.scalar + 1) / _SGPR_STEP)
+        waves = min(gpu.vector_rows // rows, _SGPRS_PER_SIMD // scalars)
+    return _compute_unit(code, kernel).simds * min(gpu.wave_slots, waves)
 
 
 def resources_of(
@@ -65,13 +94,14 @@ def resources_of(
     }
     if not code.architecture:
         return found
-    waves = math.ceil(math.prod(block or [metadata[".max_flat_workgroup_size"]]) / LANES)
+    threads = math.prod(block or [metadata[".max_flat_workgroup_size"]])
+    waves, unit = math.ceil(threads / descriptor.lanes), _compute_unit(code, kernel)
     workgroups = _waves_by_registers(code, kernel) // waves
     if lds := descriptor.lds_bytes + dynamic_lds:
-        workgroups = min(workgroups, LDS_BYTES // (lds + -lds % _LDS_STEP))
+        workgroups = min(workgroups, unit.lds_bytes // (lds + -lds % unit.lds_step))
     # A hand-written count in the metadata need not be what the descriptor allocates.
     vgprs = kernel.registers.vector
-    return found | {"vgprs": vgprs, "occupancy": math.ceil(workgroups * waves / _SIMDS)}
+    return found | {"vgprs": vgprs, "occupancy": math.ceil(workgroups * waves / unit.simds)}
 
 
 def declared_excess(code: str, target: str) -> str | None:
@@ -86,7 +116,11 @@ def declared_excess(code: str, target: str) -> str | None:
         for wanted, most, kind in (
             (vector, _MAX_VGPRS, "VGPRs or AGPRs" if files == "separate" else "VGPRs"),
             (total - vector, _MAX_VGPRS, "AGPRs"),
-            (numbers.get("next_free_sgpr", 0), _MAX_SGPRS, "SGPRs"),
+            (
+                numbers.get("next_free_sgpr", 0),
+                GFX10_SGPRS if is_gfx10(target) else _MAX_SGPRS,
+                "SGPRs",
+            ),
         ):
             if wanted > most:
                 return f"needs {wanted} {kind}, and {target} has {most}"
@@ -118,7 +152,7 @@ def describe(code: CodeObject, kernel: KernelCode, sgprs: int) -> AmdKernel:
         scratch=kernel.descriptor.scratch_bytes,
         registers=kernel.registers.rows
         // (2 if accumulation_of(code.architecture) == "separate" else 1),
-        register_bound=LANES * _waves_by_registers(code, kernel),
+        register_bound=kernel.descriptor.lanes * _waves_by_registers(code, kernel),
         bound=kernel.metadata[".max_flat_workgroup_size"],
         block=kernel.metadata.get(".reqd_workgroup_size"),
     )

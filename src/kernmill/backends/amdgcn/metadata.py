@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
-from ...emulator.architectures import accumulation_of
+from ...emulator.architectures import accumulation_of, is_gfx10
 from ..launch import MAX_THREADS
 
-# VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts.
-_SPECIAL_SGPRS = 6
+# VCC, XNACK_MASK and FLAT_SCRATCH, which the metadata counts. On GFX10 only VCC is an SGPR.
+_SPECIAL_SGPRS, _SPECIAL_SGPRS_ON_GFX10 = 6, 2
 _KEEPS_SUBNORMALS = 3
 
 
@@ -63,6 +63,8 @@ class Description(NamedTuple):
         if accumulation_of(self.target) == "unified":
             first = directives["accum_offset"] = max(self.vgprs + -self.vgprs % 4, 4)
             directives["next_free_vgpr"] = first + self.agprs if self.agprs else self.vgprs
+        if is_gfx10(self.target):
+            directives["wavefront_size32"] = 1
         return directives | dict(self.others)
 
     @property
@@ -77,15 +79,16 @@ class Description(NamedTuple):
     def entry(self) -> Iterator[str]:
         """The kernel's entry in the metadata's list."""
         directives = self._directives
+        special = _SPECIAL_SGPRS_ON_GFX10 if is_gfx10(self.target) else _SPECIAL_SGPRS
         properties = {
             "symbol": f"{self.symbol}.kd",
             "kernarg_segment_size": self._bytes,
             "kernarg_segment_align": 8,
             "group_segment_fixed_size": directives["group_segment_fixed_size"],
             "private_segment_fixed_size": directives.get("private_segment_fixed_size", 0),
-            "wavefront_size": 64,
+            "wavefront_size": 32 if directives.get("wavefront_size32") else 64,
             "max_flat_workgroup_size": min(math.prod(self.block or [MAX_THREADS]), MAX_THREADS),
-            "sgpr_count": directives["next_free_sgpr"] + _SPECIAL_SGPRS,
+            "sgpr_count": directives["next_free_sgpr"] + special,
             "vgpr_count": directives["next_free_vgpr"],
             "agpr_count": self.agprs,
         }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, find_dtype
 
-from ...emulator.code_object import LANES, CodeObject, KernelCode, bits
+from ...emulator.code_object import CodeObject, KernelCode, bits
 from ...errors import BuildError, suggestion
 from ...execute.action import CALL, SOURCE
 from ...model.variants import Variant
@@ -111,7 +111,7 @@ def metadata_errors(kernel: KernelCode, expected: AmdLaunch) -> Iterator[str]:
     for key, value in (
         (".group_segment_fixed_size", descriptor.lds_bytes),
         (".private_segment_fixed_size", descriptor.scratch_bytes),
-        (".wavefront_size", LANES),
+        (".wavefront_size", descriptor.lanes),
     ):
         if metadata[key] != value:
             yield f"{SOURCE}: the metadata of {kernel.name} has {key}: {metadata[key]}, not {value}"

@@ -13,7 +13,7 @@ from ...execute.action import Action
 from ...model.artifact import CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits
-from ...model.targets import Target
+from ...model.targets import NAMES, Target
 from ...model.variants import Variant
 from ...util.files import digest_json
 from ...util.text import decode
@@ -83,6 +83,7 @@ class TritonBackend(Backend[TritonResult]):
         geometry=("grid",),
         has_hints=True,
         has_one_source=True,
+        only_targets=tuple(name for name in NAMES if name != "gfx1030"),  # Triton refuses RDNA 2
     )
 
     def language(self, variant: Variant) -> Language:

@@ -1,7 +1,8 @@
 """The encodings of the scalar unit."""
 
+from ..counters import MAX_COUNT
 from ..instruction import Instruction
-from ..operands import LITERAL, Operand
+from ..operands import LITERAL, NULL, Operand
 from .decoder import Decoder, explicit, size_with_literal
 
 
@@ -18,6 +19,15 @@ def sopk(words: Decoder) -> Instruction:
     if not (operation := words.operation):
         return words.unknown(size=4)
     register, immediate = words.operand(16, 7), words(0, 16)
+    if words.name.startswith("s_waitcnt"):
+        if register.code != NULL:
+            return words.unknown(f"{words.name} with a register", 4)
+        counts = {
+            counter: immediate & MAX_COUNT if words.name.endswith(counter) else MAX_COUNT
+            for counter in ("vmcnt", "lgkmcnt")
+        }
+        words.shown = [str(register), hex(immediate)]
+        return words.instruction("scalar", size=4, vmcnt=counts["vmcnt"], lgkmcnt=counts["lgkmcnt"])
     if words.name.startswith("s_setreg"):
         source = Operand(LITERAL, literal=words(32, 32)) if "imm32" in words.name else register
         words.sources, words.shown = [source], [hex(immediate), str(source)]
@@ -30,15 +40,25 @@ def sopk(words: Decoder) -> Instruction:
     return words.instruction("scalar", size=4, immediate=immediate)
 
 
+def _wait(words: Decoder) -> Instruction:
+    vmcnt, lgkmcnt = words(0, 4) | words(14, 2) << 4, words(8, 6 if words.is_gfx10 else 4)
+    if lgkmcnt == 15 and not words.is_gfx10:  # the highest count waits for nothing
+        lgkmcnt = MAX_COUNT
+    counts = (
+        ("vmcnt", vmcnt, MAX_COUNT),
+        ("expcnt", words(4, 3), 7),
+        ("lgkmcnt", lgkmcnt, MAX_COUNT),
+    )
+    spelled = [f"{kind}({n})" for kind, n, most in counts if n < most] or [f"vmcnt({MAX_COUNT})"]
+    return words.instruction("scalar", spelled, size=4, vmcnt=vmcnt, lgkmcnt=lgkmcnt)
+
+
 def sopp(words: Decoder) -> Instruction:
     if not (operation := words.operation):
         return words.unknown(size=4)
     words.bind(operation, [], [])
     if words.name == "s_waitcnt":
-        vmcnt, lgkmcnt = words(0, 4) | words(14, 2) << 4, words(8, 4)
-        counts = ("vmcnt", vmcnt, 63), ("expcnt", words(4, 3), 7), ("lgkmcnt", lgkmcnt, 15)
-        spelled = [f"{kind}({n})" for kind, n, most in counts if n < most] or ["vmcnt(63)"]
-        return words.instruction("scalar", spelled, size=4, vmcnt=vmcnt, lgkmcnt=lgkmcnt)
+        return _wait(words)
     immediate = words.signed(0, 16)
     spelled = [] if "is bare" in operation.traits else [str(immediate)]
     return words.instruction("scalar", spelled, size=4, immediate=immediate)

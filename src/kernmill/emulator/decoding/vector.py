@@ -1,20 +1,39 @@
 """The encodings of the vector and matrix units."""
 
 from ..instruction import Instruction, Operation
-from ..isa.permutations import dpp_control
-from ..operands import A0, DPP, FIELDS, HALVES, LITERAL, SDWA, V0, VCC, Operand
+from ..isa.permutations import IS_DPP8, dpp_control
+from ..operands import (
+    A0,
+    DPP,
+    DPP8,
+    DPP8_FETCHING_INACTIVE,
+    FIELDS,
+    HALVES,
+    LITERAL,
+    SDWA,
+    V0,
+    VCC,
+    Operand,
+    width_of,
+)
 from .decoder import Decoder, explicit, size_with_literal
-from .opcodes import IN_VOP3
+from .opcodes import has_short_form
 
 _SELECTIONS = (*FIELDS, "DWORD")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "UNUSED_PAD")
 _SCALES = ("", "mul:2", "mul:4", "div:2")
 
 
-def _destination(operation: Operation, number: int) -> Operand:
+def _has_half_result(operation: Operation) -> bool:
+    return any(width_of(each) == 16 for each in operation.results[:1])
+
+
+def _destination(words: Decoder, operation: Operation, low: int) -> Operand:
     if "to scalar" in operation.traits or operation.results[:1] == ["mask"]:
-        return Operand(number)
-    return Operand((A0 if "to accumulation" in operation.traits else V0) + number)
+        return words.operand(low)
+    if words.is_gfx10 and _has_half_result(operation):  # it keeps the register's high half
+        return Operand(V0 + words(low, 8), field="WORD_0", preserves=True)
+    return Operand((A0 if "to accumulation" in operation.traits else V0) + words(low, 8))
 
 
 def _as_accumulation(operand: Operand, is_wanted: object = True) -> Operand:
@@ -31,17 +50,17 @@ def _bit_list(name: str, value: int, count: int, usual: int = 0) -> str:
 def _sdwa(words: Decoder, operation: Operation) -> Instruction:
     sources = [
         Operand(
-            number if words(low + 7) else V0 + number,
+            words.operand(field).code if words(low + 7) else V0 + words(field, 8),
             field=_SELECTIONS[words(low, 3)],
             is_extended=bool(words(low + 3)),
             is_negated=bool(words(low + 4)),
             is_absolute=bool(words(low + 5)),
         )
-        for number, low in ((words(32, 8), 48), (words(9, 8), 56))
+        for field, low in ((32, 48), (9, 56))
     ][: min(len(explicit(operation.sources)), 2)]
     spelled = [f"src{place}_sel:{each.field}" for place, each in enumerate(sources)]
     if words.encoding == "VOPC":
-        result, clamp, scale = Operand(words(40, 7) if words(47) else VCC), 0, 0
+        result, clamp, scale = words.operand(40, 7) if words(47) else Operand(VCC), 0, 0
     else:
         field, unused = _SELECTIONS[words(40, 3)], words(43, 2)
         clamp, scale = words(45), words(46, 2)
@@ -51,13 +70,13 @@ def _sdwa(words: Decoder, operation: Operation) -> Instruction:
         destination = f"dst_sel:{field} dst_unused:{_UNUSED[unused]}"
         spelled[:0] = words.flag("clamp", 45), _SCALES[scale], destination
     words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
-    if any(each.type.endswith("64") for each in words.sources):
+    if any(each.type.endswith("64") or each.code == LITERAL for each in words.sources):
         return words.unknown(f"{words.name}_sdwa")
     return words.instruction("vector", spelled, suffix="_sdwa", clamp=clamp, scale=scale)
 
 
 def _dpp(words: Decoder, operation: Operation, result: Operand) -> Instruction:
-    if (control := dpp_control(words(40, 9))) is None:
+    if (control := dpp_control(words(40, 9), words.is_gfx10)) is None:
         return words.unknown(f"{words.name}_dpp with the control {words(40, 9):#x}")
     sources = [
         Operand(V0 + number, is_negated=bool(words(low)), is_absolute=bool(words(low + 1)))
@@ -66,20 +85,39 @@ def _dpp(words: Decoder, operation: Operation, result: Operand) -> Instruction:
     words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
     rows, banks, fills = words(60, 4), words(56, 4), words(51)
     text = f"{control.text} row_mask:{rows:#x} bank_mask:{banks:#x}"
-    spelled = text, words.flag("bound_ctrl:1", 51)
+    fetches = words(50) if words.is_gfx10 else 0
+    spelled = text, words.flag("bound_ctrl:1", 51), "fi:1" if fetches else ""
     return words.instruction(
-        "vector", spelled, suffix="_dpp", dpp=words(40, 9), rows=rows, banks=banks, fills=fills
-    )
+        "vector", spelled, suffix="_dpp",
+        dpp=words(40, 9), rows=rows, banks=banks, fills=fills, fetches_inactive=fetches,
+    )  # fmt: skip
+
+
+def _dpp8(words: Decoder, operation: Operation, result: Operand) -> Instruction:
+    """Each lane reads any of its group of eight. An inactive one reads as zero, unless fetched."""
+    code, fetches = IS_DPP8 | words(40, 24), words(0, 9) == DPP8_FETCHING_INACTIVE
+    control = dpp_control(code, words.is_gfx10)
+    assert control
+    sources = [Operand(V0 + words(low, 8)) for low in (32, 9)]
+    words.bind(operation, [result, Operand(VCC)], [*sources, Operand(VCC)])
+    return words.instruction(
+        "vector", [control.text, "fi:1" if fetches else ""], suffix="_dpp",
+        dpp=code, rows=15, banks=15, fills=1, fetches_inactive=fetches,
+    )  # fmt: skip
 
 
 def short_form(words: Decoder) -> Instruction:
     """VOP1, VOP2 and VOPC, with their SDWA and DPP forms."""
     first = words.operand(0, 9)
+    is_dpp8 = words.is_gfx10 and first.code in (DPP8, DPP8_FETCHING_INACTIVE)
     if not (operation := words.operation):
-        return words.unknown(size=8 if first.code in (SDWA, DPP, LITERAL) else 4)
-    result = Operand(VCC) if words.encoding == "VOPC" else _destination(operation, words(17, 8))
-    if first.code in (SDWA, DPP) and operation.sources and "is plain" not in operation.traits:
-        return _sdwa(words, operation) if first.code == SDWA else _dpp(words, operation, result)
+        return words.unknown(size=8 if is_dpp8 or first.code in (SDWA, DPP, LITERAL) else 4)
+    result = Operand(VCC) if words.encoding == "VOPC" else _destination(words, operation, 17)
+    if operation.sources and "is plain" not in operation.traits:
+        if first.code == SDWA:
+            return _sdwa(words, operation)
+        if is_dpp8 or first.code == DPP:
+            return (_dpp8 if is_dpp8 else _dpp)(words, operation, result)
     first = _as_accumulation(first, "from accumulation" in operation.traits)
     sources = [first, Operand(V0 + words(9, 8)), Operand(VCC)]
     words.bind(operation, [result, Operand(VCC)], sources)
@@ -93,8 +131,7 @@ def short_form(words: Decoder) -> Instruction:
 
 def _three_sources(words: Decoder, negated: int = 0, absolute: int = 0) -> list[Operand]:
     return [
-        Operand(
-            words(32 + 9 * place, 9),
+        words.operand(32 + 9 * place, 9)._replace(
             is_negated=bool(negated >> place & 1),
             is_absolute=bool(absolute >> place & 1),
         )
@@ -103,14 +140,21 @@ def _three_sources(words: Decoder, negated: int = 0, absolute: int = 0) -> list[
 
 
 def vop3(words: Decoder) -> Instruction:
-    operation, has_short_form = words.operation, words(16, 10) < IN_VOP3["VOP1"] + 128
-    if not operation or (has_short_form and "is plain" in operation.traits):
+    operation, is_short = words.operation, has_short_form(words.generation, words(16, 10))
+    if not operation or (is_short and "is plain" in operation.traits):
         return words.unknown()
     has_carry = len(explicit(operation.results)) > 1
-    result = _destination(operation, words(0, 8))
+    result = _destination(words, operation, 0)
     sources = _three_sources(words, words(61, 3), 0 if has_carry else words(8, 3))
     count, spelled = len(explicit(operation.sources)), []
-    if "selects halves" in operation.traits:
+    if words.name.startswith("v_permlane"):
+        words.bind(operation, [result], sources)
+        return words.instruction(
+            "vector", [_bit_list("op_sel", words(11, 2), 2)], size=size_with_literal(sources, 8),
+            fetches_inactive=words(11), fills=words(12),
+        )  # fmt: skip
+    is_gfx10_half = words.is_gfx10 and not is_short and _has_half_result(operation)
+    if "selects halves" in operation.traits or is_gfx10_half:
         sources = [
             each._replace(field="WORD_1") if words(11 + place) else each
             for place, each in enumerate(sources)
@@ -118,12 +162,12 @@ def vop3(words: Decoder) -> Instruction:
         if operation.results[0].endswith("16"):
             result = result._replace(field=HALVES[words(14)], preserves=True)
         spelled = [_bit_list("op_sel", words(11, count) | words(14) << count, count + 1)]
-    words.bind(operation, [result, Operand(words(8, 7))], sources)
-    if size_with_literal(words.sources) > 4:  # this encoding has no room for a literal
+    words.bind(operation, [result, words.operand(8, 7)], sources)
+    if (size := size_with_literal(words.sources, 8)) > 8 and not words.is_gfx10:
         return words.unknown()
-    clamp, scale, suffix = words(15), words(59, 2), "_e64" if has_short_form else ""
+    clamp, scale, suffix = words(15), words(59, 2), "_e64" if is_short else ""
     spelled += words.flag("clamp", 15), _SCALES[scale]
-    return words.instruction("vector", spelled, suffix=suffix, clamp=clamp, scale=scale)
+    return words.instruction("vector", spelled, size=size, suffix=suffix, clamp=clamp, scale=scale)
 
 
 def _matrix(words: Decoder, operation: Operation) -> Instruction:
@@ -145,11 +189,11 @@ def vop3p(words: Decoder) -> Instruction:
     if not (operation := words.operation):
         return words.unknown()
     count = len(explicit(operation.sources))
-    if size_with_literal(_three_sources(words)[:count]) > 4:  # it has no room for a literal
+    if (size := size_with_literal(_three_sources(words)[:count], 8)) > 8 and not words.is_gfx10:
         return words.unknown()
     if words.name.startswith("v_mfma"):
         return _matrix(words, operation)
-    result = _destination(operation, words(0, 8))
+    result = _destination(words, operation, 0)
     if words.name.startswith("v_accvgpr"):
         source = _as_accumulation(words.operand(32, 9), "from accumulation" in operation.traits)
         words.bind(operation, [result], [source])
@@ -167,8 +211,9 @@ def vop3p(words: Decoder) -> Instruction:
     ]
     words.bind(operation, [result], sources)
     if words.name.startswith("v_dot") and any(spelled):
-        return words.unknown(f"{words.name} with op_sel or neg")
+        return words.unknown(f"{words.name} with op_sel or neg", size)
     spelled.append(words.flag("clamp", 15))
     return words.instruction(
-        "vector", spelled, clamp=words(15), op_sel=low, op_sel_hi=high, neg_lo=neg_lo, neg_hi=neg_hi
-    )
+        "vector", spelled, size=size,
+        clamp=words(15), op_sel=low, op_sel_hi=high, neg_lo=neg_lo, neg_hi=neg_hi,
+    )  # fmt: skip

@@ -10,8 +10,8 @@ from ..errors import UnsupportedError
 from ..instruction import Instruction, Step, define
 from ..memory import Array
 from ..operands import Operand
-from ..waves import CLAMPS_NAN, CLAMPS_OVERFLOW, IS_IEEE, LANE, Waves
-from .permutations import dpp_control
+from ..waves import CLAMPS_NAN, CLAMPS_OVERFLOW, IS_IEEE, Waves
+from .permutations import dpp_control, enabled_lanes
 from .rounding import NEAREST, Rounded, direction_of, narrowed, scaled
 
 Function = Callable[..., Any]
@@ -58,7 +58,7 @@ def rounding(instruction: Instruction, type_name: str) -> Callable[[Waves], int]
 
 def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array, int], Array]:
     """Rounds a result in the given direction, and scales, clamps and flushes it."""
-    is_clamped = instruction.modifiers.get("clamp") and type_name != "mask"
+    is_clamped = instruction.modifiers.get("clamp")
     if type_name not in KEEPS_SUBNORMALS:
         if not is_clamped or type_name[0] not in "iu" or type_name.endswith("64"):
             return lambda waves, values, direction: values
@@ -85,18 +85,22 @@ def finisher(instruction: Instruction, type_name: str) -> Callable[[Waves, Array
     return finish
 
 
-def _permuting(instruction: Instruction) -> Callable[[Waves, Array], tuple[Array, Array]]:
+def _permuting(instruction: Instruction) -> Callable[[Waves, Array], tuple[Array, Array | None]]:
     """Applies DPP: returns the permuted first source, and the lanes that get a result."""
     modifiers = instruction.modifiers
-    control = dpp_control(modifiers["dpp"])
+    control = dpp_control(modifiers["dpp"], instruction.is_gfx10)
     assert control
-    rows, banks = modifiers["rows"] >> LANE // 16, modifiers["banks"] >> LANE // 4 % 4
-    is_enabled, exists = (rows & banks & 1).astype(bool), control.sources >= 0
+    is_enabled = enabled_lanes(modifiers["rows"], modifiers["banks"])
+    is_total = control.is_total and modifiers["rows"] == modifiers["banks"] == 15
 
-    def permute(waves: Waves, values: Array) -> tuple[Array, Array]:
-        is_valid = exists & waves.active[:, control.sources]
-        moved = np.where(is_valid, values[:, control.sources], values.dtype.type(0))
-        return moved, waves.active & is_enabled & (is_valid | bool(modifiers["fills"]))
+    def permute(waves: Waves, values: Array) -> tuple[Array, Array | None]:
+        sources = control.sources[: waves.lanes]
+        if is_total and waves.is_full:
+            return values.take(sources, axis=1), None
+        is_valid = (sources >= 0) & (waves.active[:, sources] | bool(modifiers["fetches_inactive"]))
+        moved = np.where(is_valid, values[:, sources], values.dtype.type(0))
+        is_written = is_enabled[: waves.lanes] & (is_valid | bool(modifiers["fills"]))
+        return moved, waves.active & is_written
 
     return permute
 
@@ -106,6 +110,8 @@ def build(instruction: Instruction) -> Step:
     if instruction.has("keeps the high half") and "_sdwa" not in instruction.text:
         results[0] = results[0]._replace(field="WORD_0", preserves=True)
     readers = [source(instruction, each) for each in instruction.sources]
+    if instruction.has("takes the lane"):
+        readers.append(lambda waves: waves.lane)
     outputs = [(finisher(instruction, each.type), writer(each)) for each in results]
     (finish, write), *others = outputs
     get_direction = rounding(instruction, results[0].type)

@@ -248,8 +248,8 @@ for t in ("f16", "f32", "f64"):
     for name, function in (_ROOTS if t == "f64" else _ROOTS | _OTHERS).items():
         flushes = ["flushes"] if t == "f32" and name not in ("sin", "cos") else []
         alu(f"v_{name}_{t}", one, _in_float64(function), *flushes)
+    alu(f"v_fmac_{t}", f"{two} self", fused)
     if t != "f16":
-        alu(f"v_fmac_{t}", f"{two} self", fused)
         alu(f"v_div_scale_{t}", f"{t} mask = {t} {t} {t}", _scale_for_division, "keeps subnormals")
         alu(f"v_div_fmas_{t}", f"{three} vcc", _last_step_of_division, "keeps subnormals")
     if t != "f64":
@@ -263,9 +263,9 @@ for t in ("f16", "f32", "f64"):
         alu(f"v_mac_{t}", f"{two} self", _unfused, "flushes", *kept)
         alu(f"v_madmk_{t}", f"{t} = {t} K {t}", _unfused, "flushes", "is plain", *kept)
         alu(f"v_madak_{t}", f"{two} K", _unfused, "flushes", "is plain", *kept)
+        alu(f"v_fmamk_{t}", f"{t} = {t} K {t}", fused, "is plain")
+        alu(f"v_fmaak_{t}", f"{two} K", fused, "is plain")
 
-alu("v_fmamk_f32", "f32 = f32 K f32", fused, "is plain")
-alu("v_fmaak_f32", "f32 = f32 f32 K", fused, "is plain")
 alu("v_fma_legacy_f16", "f16 = f16 f16 f16", fused)
 alu("v_mad_legacy_f16", "f16 = f16 f16 f16", _unfused, "flushes")
 alu("v_div_fixup_legacy_f16", "f16 = f16 f16 f16", _fix_up_division)

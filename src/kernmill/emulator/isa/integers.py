@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..memory import Array
-from ..waves import LANE
 from . import bits
 from .alu import Function, alu, reverse
 from .bits import shift_left, shift_right, sum_and_carry, wide
@@ -61,8 +60,11 @@ def _distances(width: int, shift: int = 0) -> Function:
 
 
 def _ones_below(first_lane: int) -> Function:
-    below = bits.low_ones((LANE.astype(np.int64) - first_lane).clip(0, 32), np.uint32)
-    return lambda mask, start: bits.count_ones(mask.astype(np.uint32) & below) + start
+    def count(mask: Array, start: Array, lane: Array) -> Any:
+        below = bits.low_ones((wide(lane) - first_lane).clip(0, 32), np.uint32)
+        return bits.count_ones(mask.astype(np.uint32) & below) + start
+
+    return count
 
 
 def median(a: Array, b: Array, c: Array) -> Any:
@@ -84,6 +86,7 @@ alu("v_or_b32", "b32 = b32 b32", operator.or_)
 alu("v_xor_b32", "b32 = b32 b32", operator.xor)
 alu("v_xnor_b32", "b32 = b32 b32", lambda a, b: ~(a ^ b))
 alu("v_or3_b32", THREE, lambda a, b, c: a | b | c)
+alu("v_xor3_b32", THREE, lambda a, b, c: a ^ b ^ c)
 alu("v_and_or_b32", THREE, lambda a, b, c: a & b | c)
 alu("v_lshl_or_b32", THREE, lambda a, b, c: shift_left(a, b) | c)
 alu("v_lshl_add_u32", THREE, lambda a, b, c: shift_left(a, b) + c)
@@ -96,8 +99,8 @@ alu("v_bfm_b32", "b32 = u32 u32", lambda n, low: shift_left(bits.low_ones(n & 31
 alu("v_bfrev_b32", "b32 = b32", bits.reverse_bits)
 alu("v_ffbl_b32", "i32 = b32", bits.lowest_one)
 alu("v_bcnt_u32_b32", "b32 = b32 b32", lambda a, b: bits.count_ones(a) + b)
-alu("v_mbcnt_lo_u32_b32", "b32 = b32 b32", _ones_below(0))
-alu("v_mbcnt_hi_u32_b32", "b32 = b32 b32", _ones_below(32))
+alu("v_mbcnt_lo_u32_b32", "b32 = b32 b32", _ones_below(0), "takes the lane")
+alu("v_mbcnt_hi_u32_b32", "b32 = b32 b32", _ones_below(32), "takes the lane")
 alu("v_alignbit_b32", THREE, lambda a, b, c: _joined(a, b) >> (c & 31))
 alu("v_alignbyte_b32", THREE, lambda a, b, c: _joined(a, b) >> (c & 3) * 8)
 alu("v_perm_b32", THREE, _permute_bytes)
@@ -110,9 +113,10 @@ alu("v_mul_lo_u16", "u16 = u16 u16", operator.mul)
 alu("v_add_co_u32", "u32 mask = u32 u32", sum_and_carry)
 alu("v_sub_co_u32", "u32 mask = u32 u32", _difference)
 alu("v_subrev_co_u32", "u32 mask = u32 u32", reverse(_difference))
-alu("v_addc_co_u32", "u32 mask = u32 u32 mask", sum_and_carry)
-alu("v_subb_co_u32", "u32 mask = u32 u32 mask", _difference)
-alu("v_subbrev_co_u32", "u32 mask = u32 u32 mask", reverse(_difference))
+# Of two names, the second is GFX10's.
+alu("v_addc_co_u32 v_add_co_ci_u32", "u32 mask = u32 u32 mask", sum_and_carry)
+alu("v_subb_co_u32 v_sub_co_ci_u32", "u32 mask = u32 u32 mask", _difference)
+alu("v_subbrev_co_u32 v_subrev_co_ci_u32", "u32 mask = u32 u32 mask", reverse(_difference))
 
 for n in (16, 32, 64):
     amount = "u16" if n == 16 else "u32"
@@ -122,8 +126,8 @@ for n in (16, 32, 64):
 
 for t in ("u16", "i16", "u32", "i32"):
     halves = ["selects halves"] if t.endswith("16") else []
-    alu(f"v_add_{t}", f"{t} = {t} {t}", operator.add, *(halves if t == "i16" else []))
-    alu(f"v_sub_{t}", f"{t} = {t} {t}", operator.sub, *(halves if t == "i16" else []))
+    alu(f"v_add_{t} v_add_nc_{t}", f"{t} = {t} {t}", operator.add, *(halves if t == "i16" else []))
+    alu(f"v_sub_{t} v_sub_nc_{t}", f"{t} = {t} {t}", operator.sub, *(halves if t == "i16" else []))
     alu(f"v_min_{t}", f"{t} = {t} {t}", np.minimum)
     alu(f"v_max_{t}", f"{t} = {t} {t}", np.maximum)
     three = f"{t} = {t} {t} {t}"
@@ -144,5 +148,5 @@ for s in "ui":
     alu(f"v_mad_{half}", f"{half} = {half} {half} {half}", multiply_add, "selects halves")
     alu(f"v_mad_legacy_{half}", f"{half} = {half} {half} {half}", multiply_add)
 
-for t in ("u16", "u32"):
-    alu(f"v_subrev_{t}", f"{t} = {t} {t}", reverse(operator.sub))
+alu("v_subrev_u16", "u16 = u16 u16", reverse(operator.sub))
+alu("v_subrev_u32 v_subrev_nc_u32", "u32 = u32 u32", reverse(operator.sub))

@@ -6,7 +6,7 @@ from typing import Any
 from ..access import reader
 from ..instruction import Instruction, Step, define, no_op, on_waves
 from ..operands import M0, Operand
-from ..waves import LANE, Waves
+from ..waves import Waves
 from . import atomics
 from .transfers import Atomic, Lanes, LocalMemory, Transfer, move
 
@@ -34,7 +34,7 @@ def _build(instruction: Instruction) -> Step:
 
     def step(waves: Waves) -> None:
         lanes = Lanes(waves)
-        base = read(waves) if instruction.address else (read(waves) & 0xFFFF) + 4 * LANE
+        base = read(waves) if instruction.address else (read(waves) & 0xFFFF) + 4 * waves.lane
         deliveries = [
             move(LocalMemory(lanes, base + offset), instruction.function, result, *data)
             for offset, result, data in parts

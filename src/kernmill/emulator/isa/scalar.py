@@ -112,7 +112,9 @@ for t, signed in (("b32", "i32"), ("b64", "i64")):
     for name, function in _LOGIC.items():
         alu(f"s_{name}_{t}", f"{t} scc = {t} {t}", _setting_scc(function))
 
-for name, function in _ON_EXEC.items():
-    alu(f"s_{name}_saveexec_b64", "b64 exec scc = b64 exec", _saving_exec(function))
-alu("s_andn1_wrexec_b64", "b64 exec scc = b64 exec", lambda a, mask: (~a & mask,) * 3)
-alu("s_andn2_wrexec_b64", "b64 exec scc = b64 exec", lambda a, mask: (a & ~mask,) * 3)
+for t, mask_name in (("b32", "exec_lo"), ("b64", "exec")):
+    signature = f"{t} {mask_name} scc = {t} {mask_name}"
+    for name, function in _ON_EXEC.items():
+        alu(f"s_{name}_saveexec_{t}", signature, _saving_exec(function))
+    alu(f"s_andn1_wrexec_{t}", signature, lambda a, mask: (~a & mask,) * 3)
+    alu(f"s_andn2_wrexec_{t}", signature, lambda a, mask: (a & ~mask,) * 3)

@@ -47,4 +47,4 @@ for count in (1, 2, 4, 8, 16):
     suffix = f"x{count}" if count > 1 else ""
     define(f"s_load_dword{suffix} s_buffer_load_dword{suffix}", f"b{32 * count} =", _load, on_waves)
 define("s_memtime s_memrealtime", "u64 =", _read_clock, on_waves)
-define("s_dcache_inv s_dcache_wb s_dcache_inv_vol s_dcache_wb_vol", "", no_op, on_waves)
+define("s_dcache_inv s_dcache_wb s_dcache_inv_vol s_dcache_wb_vol s_gl1_inv", "", no_op, on_waves)

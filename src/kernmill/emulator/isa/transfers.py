@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..access import dtype_of
-from ..code_object import LANES
 from ..errors import KernelFaultError, UnsupportedError
 from ..instruction import no_op
 from ..lds import READ, UPDATED, WRITTEN, LdsAccess
 from ..memory import Array, BadAccessError
 from ..operands import Operand
-from ..waves import LANE, Waves
+from ..waves import Waves
 
 
 class Transfer(NamedTuple):
@@ -55,7 +54,7 @@ class Lanes:
             yield
         except BadAccessError as error:
             place = np.arange(self.waves.active.size)[self._which][error.place]
-            raise KernelFaultError(str(error), *divmod(int(place), LANES)) from None
+            raise KernelFaultError(str(error), *divmod(int(place), self.waves.lanes)) from None
 
     def _rows(self, operand: Operand) -> Array:
         return self.waves.rows(operand.code, operand.words).reshape(operand.words, -1)
@@ -163,7 +162,7 @@ class ScratchMemory:
 
     def __init__(self, lanes: Lanes, base: Array, offsets: Array) -> None:
         self.lanes, self._memory = lanes, lanes.waves.batch.memory
-        self._own = lanes.of(base + 4 * LANE.astype(np.uint64))
+        self._own = lanes.of(base + 4 * lanes.waves.lane.astype(np.uint64))
         self._offsets = lanes.of(offsets).astype(np.uint32).astype(np.uint64)
 
     def _pieces(self, size: int) -> list[tuple[Array, slice]]:
@@ -173,7 +172,7 @@ class ScratchMemory:
         pieces = []
         for start in range(0, size, step):
             word, byte = divmod(self._offsets + np.uint64(start), np.uint64(4))
-            addresses = self._own + word * np.uint64(4 * LANES) + byte
+            addresses = self._own + word * np.uint64(4 * self.lanes.waves.lanes) + byte
             pieces.append((addresses, slice(start, start + step)))
         return pieces
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..access import put, reader
-from ..errors import KernelFaultError, UnsupportedError
+from ..errors import UnsupportedError
 from ..instruction import Instruction, Step, define, no_op, on_waves
 from ..memory import Array
 from ..operands import FLAT_SCRATCH, PRIVATE_APERTURE, SHARED_APERTURE, Operand, width_of
-from ..waves import LANE, Waves
-from . import atomics
+from ..waves import Waves
+from . import atomics, buffers, floats
 from .transfers import (
     Atomic,
     GlobalMemory,
@@ -71,24 +71,18 @@ def _buffer(waves: Waves, instruction: Instruction, size: int) -> Parts:
     index, offset, _, scalar = _values(waves, instruction)
     resource = instruction.address[2]
     assert resource
-    low, high, records, flags = waves.rows(resource.code, 4).astype(np.int64)
-    base, stride = (low | (high & 0xFFFF) << 32) + scalar, high >> 16 & 0x3FFF
+    buffer = buffers.read_descriptor(waves, resource)
+    base, has_index = buffer.base + scalar, bool(instruction.address[0])
     offset = offset + instruction.modifiers["offset"] & 0xFFFFFFFF
-    is_swizzled, adds_lane = high >> 31, flags >> 23 & 1
-    if (is_swizzled & adds_lane & (flags >> 21 & 3 == 3)).all() and not instruction.address[0]:
+    if not has_index and buffer.is_scratch(waves.lanes):
         yield ScratchMemory(Lanes(waves), base.view(np.uint64), offset), None
         return
-    if is_swizzled.any():
+    if buffer.is_swizzled.any():
         raise UnsupportedError("has a swizzled buffer, which the emulator knows only as scratch")
-    index = index + adds_lane * LANE
-    addresses = (base + index * stride + offset).view(np.uint64)
-    # With a stride and an index, the records are counted, and otherwise the bytes.
-    has_records = (stride != 0) & (bool(instruction.address[0]) | (adds_lane != 0))
-    room = np.where(has_records, (index < records) * size, records - offset - scalar)
-    room = room * waves.active
-    if (is_unbound := (room > 0) & (flags >> 15 & 15 == 0) & (adds_lane == 0)).any():
-        cause = "has a buffer whose data format is 0; its fourth word is usually 0x20000"
-        raise KernelFaultError(cause, *divmod(int(is_unbound.argmax()), len(LANE)))
+    index = index + buffer.adds_lane * waves.lane
+    addresses = (base + index * buffer.stride + offset).view(np.uint64)
+    access = buffers.BufferAccess(waves.active, has_index, index, offset, scalar, size)
+    room = (buffers.room_on_gfx10 if instruction.is_gfx10 else buffers.room_on_gfx9)(buffer, access)
     if instruction.results and (room < size).any():
         result = instruction.results[0]
         transfer = instruction.function
@@ -133,6 +127,10 @@ def _atomics() -> Iterator[tuple[str, Atomic]]:
             yield f"u{name}{suffix}", Atomic(f"u{n}", function)
             yield f"s{name}{suffix}", Atomic(f"i{n}", function)
         yield f"cmpswap{suffix}", Atomic(f"u{n}", _compare_and_swap, 2)
+        for name, function in (("fmin", floats.minimum), ("fmax", floats.maximum)):
+            yield name + suffix, Atomic(f"f{n}", function)
+        yield f"fcmpswap{suffix}", Atomic(f"f{n}", _compare_and_swap, 2)
+    yield "csub", Atomic("u32", lambda old, other: old - np.minimum(old, other))
     yield "add_f32", Atomic("f32", atomics.OF_FLOATS["add"])
     yield from ((f"{name}_f64", Atomic("f64", each)) for name, each in atomics.OF_FLOATS.items())
     yield from ((f"pk_add_{name}", Atomic("u32", each)) for name, each in atomics.OF_PAIRS.items())
@@ -163,3 +161,4 @@ for prefix, parts in _ADDRESSING.items():
 
 # The emulator has no caches.
 define("buffer_wbl2 buffer_invl2 buffer_inv buffer_wbinvl1 buffer_wbinvl1_vol", "", no_op, on_waves)
+define("buffer_gl0_inv buffer_gl1_inv", "", no_op, on_waves)

@@ -1,55 +1,17 @@
-"""The name of every opcode, also of those that the emulator cannot run."""
+"""The opcodes of GFX9: gfx906 and the CDNA GPUs."""
 
-import functools
-import itertools
 import re
 
-_OF_FLOATS = "f lt eq le gt lg ge o u nge nlg ngt nle neq nlt tru"
-_OF_INTEGERS = "f lt eq le gt ne ge t"
-_FLOATS, _FORMS = ("f16", "f32", "f64"), ("v_cmp", "v_cmpx")
 # Where the short vector encodings' opcodes start among VOP3's.
 IN_VOP3 = {"VOPC": 0, "VOP2": 0x100, "VOP1": 0x140}
-_COLUMNS = {"gfx906": 0, "gfx908": 0, "gfx90a": 1, "gfx942": 2}
+# a|b|c in the listing is what gfx908, gfx90a and gfx942 have at one opcode.
+COLUMNS = {"gfx906": 0, "gfx908": 0, "gfx90a": 1, "gfx942": 2}
 # gfx906 has the opcodes of gfx908, except these.
-_NOT_ON_GFX906 = re.compile(
+NOT_ON_GFX906 = re.compile(
     r"v_(mfma|accvgpr|dot\dc|pk_fmac)_.*|(global|buffer)_atomic_(add_f32|pk_add_f16)"
 )
 
-
-def _comparisons() -> dict[int, str]:
-    classes = (f"{form}_class_{kind}" for kind in ("f32", "f64", "f16") for form in _FORMS)
-    floats = itertools.product(_FLOATS, _FORMS, _OF_FLOATS.split())
-    integers = itertools.product((16, 32, 64), _FORMS, "iu", _OF_INTEGERS.split())
-    return {
-        **dict(enumerate(classes, 16)),
-        **dict(enumerate((f"{form}_{test}_{kind}" for kind, form, test in floats), 32)),
-        **dict(enumerate((f"{form}_{test}_{sign}{n}" for n, form, sign, test in integers), 160)),
-    }
-
-
-@functools.cache
-def mnemonics(architecture: str) -> dict[str, dict[int, str]]:
-    """By encoding and opcode."""
-    column = _COLUMNS[architecture]
-    tables = {"VOPC": _comparisons()}
-    for encoding, listed in re.findall(r"(?m)^\[(\w+)\]([^\[]*)", _LISTING):
-        table, opcode = tables.setdefault(encoding, {}), 0
-        for word in listed.split():
-            if word.startswith("@"):
-                opcode = int(word[1:])
-                continue
-            name = word.split("|")[column] if "|" in word else word
-            if name and not (architecture == "gfx906" and _NOT_ON_GFX906.fullmatch(name)):
-                table[opcode] = name
-            opcode += 1
-    for encoding, first in IN_VOP3.items():
-        tables["VOP3"] |= {first + opcode: name for opcode, name in tables[encoding].items()}
-    return tables
-
-
-# The mnemonics of each encoding, in the order of their opcodes, except v_cmp. @N goes on at opcode
-# N, and a|b|c is what gfx908, gfx90a and gfx942 have there.
-_LISTING = """
+LISTING = """
 [SOP2]
 s_add_u32 s_sub_u32 s_add_i32 s_sub_i32 s_addc_u32 s_subb_u32 s_min_i32 s_min_u32 s_max_i32
 s_max_u32 s_cselect_b32 s_cselect_b64 s_and_b32 s_and_b64 s_or_b32 s_or_b64 s_xor_b32 s_xor_b64
@@ -132,6 +94,16 @@ v_exp_f16 v_frexp_mant_f16 v_frexp_exp_i16_f16 v_floor_f16 v_ceil_f16 v_trunc_f1
 v_fract_f16 v_sin_f16 v_cos_f16 v_exp_legacy_f32 v_log_legacy_f32 v_cvt_norm_i16_f16
 v_cvt_norm_u16_f16 v_sat_pk_u8_i16 @81 v_swap_b32 |v_accvgpr_mov_b32|v_accvgpr_mov_b32 @84
 ||v_cvt_f32_fp8 ||v_cvt_f32_bf8 ||v_cvt_pk_f32_fp8 ||v_cvt_pk_f32_bf8
+
+[VOPC]
+@16 v_cmp_class_f32 v_cmpx_class_f32 v_cmp_class_f64 v_cmpx_class_f64 v_cmp_class_f16
+v_cmpx_class_f16 @32
+v_cmp_{ordered}_f16 v_cmp_{unordered}_f16 v_cmpx_{ordered}_f16 v_cmpx_{unordered}_f16
+v_cmp_{ordered}_f32 v_cmp_{unordered}_f32 v_cmpx_{ordered}_f32 v_cmpx_{unordered}_f32
+v_cmp_{ordered}_f64 v_cmp_{unordered}_f64 v_cmpx_{ordered}_f64 v_cmpx_{unordered}_f64 @160
+v_cmp_{integer}_i16 v_cmp_{integer}_u16 v_cmpx_{integer}_i16 v_cmpx_{integer}_u16
+v_cmp_{integer}_i32 v_cmp_{integer}_u32 v_cmpx_{integer}_i32 v_cmpx_{integer}_u32
+v_cmp_{integer}_i64 v_cmp_{integer}_u64 v_cmpx_{integer}_i64 v_cmpx_{integer}_u64
 
 [VOP3]
 @448 v_mad_legacy_f32|v_mad_legacy_f32| v_mad_f32|v_mad_f32| v_mad_i32_i24 v_mad_u32_u24
