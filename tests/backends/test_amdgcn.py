@@ -9,6 +9,7 @@ import kernmill
 from amd import ZIG
 from amd_samples import SAMPLES, take
 from kernmill.emulator.hazards import RULES
+from kernmill.report.page import write_page
 from needs import needs_triton, needs_zig
 from support import tree
 from temp_project import DOUBLE_TRITON
@@ -112,6 +113,7 @@ def test_a_waived_hazard_passes_only_while_it_is_waived_and_is_reported(project)
     assert note in project.run("require=emulated")
     assert (only_row(project)["waived"], only_row(project)["note"]) == (["valu-to-cndmask"], note)
     assert shipped_binary()["waived"] == ["valu-to-cndmask"]
+    assert note in (project / write_page(str(project.root))).read_text()
     waive("[valu-to-valu, valu-to-cndmask]")
     assert project.work() == (0, 1)
     for rules in ("valu-to-valu", "[]"):
@@ -145,7 +147,7 @@ def test_an_unknown_instruction_is_no_pass_even_where_no_case_reaches_it(project
     [
         ("configs/matmul.yaml", ", int32(k)]", "]", "lists 5 arguments, and it would get 4: a, b"),
         ("configs/matmul.yaml", "int32(k)]", "k]", "5 (depth) of gemm_nt has 4 bytes"),
-        ("configs/matmul.yaml", "[a, b, out,", "[a, out, b,", "of b, which it may only read"),
+        ("configs/matmul.yaml", "[a, b, out,", "[a, out, b,", "past the end of b, which has 512"),
         (
             MATMUL,
             "p_c,",
