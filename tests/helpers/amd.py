@@ -61,14 +61,14 @@ def link(assembly, architecture):
         return Program(Path(folder, "out").read_bytes())
 
 
-def launch(program, name, grid, block, *arguments, shared=0, limit=LIMIT):
+def launch(program, name, grid, block, *arguments, shared=0, cycles=None, limit=LIMIT):
     """An array goes as its address, and a NumPy scalar as itself."""
     arrays = {n: each for n, each in enumerate(arguments) if isinstance(each, np.ndarray)}
     regions = [Region.of(f"argument {n}", each, each.flags.writeable) for n, each in arrays.items()]
     values = [np.uint64(a.ctypes.data) if n in arrays else a for n, a in enumerate(arguments)]
     grid, block = ((*np.atleast_1d(each).tolist(), 1, 1)[:3] for each in (grid, block))
     packed = [each.tobytes() for each in values]
-    return run(program, name, Geometry(grid, block, shared), packed, regions, limit)
+    return run(program, name, Geometry(grid, block, shared), packed, regions, limit, cycles=cycles)
 
 
 def kernel_text(body, architecture, *, vgprs=32, sgprs=32, agprs=0, lds=0, pointers=2, **more):

@@ -13,7 +13,8 @@ from kernmill.misa.generator.swizzle import AccessPattern, LdsMatrix, conflict_w
 from kernmill.misa.generator.tiling import tile
 from kernmill.misa.generator.tunables import DIRECTIONS
 from kernmill.model.variants import expand
-from random_tilings import PLAIN, PUBLISHED, needs_published, random_tiling
+from needs import needs_zig
+from random_tilings import PLAIN, PUBLISHED, misa_text, needs_published, random_tiling
 
 # Each thread loads eight neighbouring rows, so the lanes' writes are 128 bytes apart.
 WEIGHT_GRADIENT = PLAIN | {
@@ -84,3 +85,25 @@ def test_the_published_sections_stay_within_twice_the_cycles_and_have_no_padding
     for variant in random.Random(0).sample(tiled, 200):
         kernel = main_kernel(variant.tunables, variant.target.name)
         assert worst_conflict(kernel) <= 2, kernel.symbol
+
+
+@pytest.mark.slow
+@needs_zig
+def test_the_report_has_the_emulators_cycles_and_a_tile_of_16_kib_keeps_four_waves(project):
+    halves = {f"tensor_{t}_thread_lengths": [1, 2, 1, 2] for t in "ab"}
+    halves |= {f"tensor_{t}_cluster_lengths": [1, 8, 1, 32] for t in "ab"}
+    project.write("configs/fwd.config", misa_text("gfx90a", [SIXTEEN_KIB]))
+    project.write(
+        "configs/wrw.config", misa_text("gfx90a", [PLAIN | halves | {"direction": "wrw"}])
+    )
+    project.run()
+    (fwd,), (wrw,) = project.report("fwd"), project.report("wrw")
+    assert (fwd["resources"][0]["shared"], fwd["resources"][0]["occupancy"]) == (16384, 4)
+    for row in (fwd, wrw):
+        kernel = main_kernel(row["tunables"])
+        static, counted = kernel_cycles(kernel.code, kernel.threads), row["lds_cycles"]
+        assert counted["reads"]["worst"] == static.worst_read
+        assert counted["writes"]["worst"] == static.worst_write
+        assert all(0 < each["cycles"] <= 2 * each["conflict_free"] for each in counted.values())
+    shown = project.run("show", f"fwd/{fwd['id']}")
+    assert f"LDS writes:    {fwd['lds_cycles']['writes']['cycles']:,} cycles" in shown

@@ -52,3 +52,7 @@ class GpuEmulator(Device):
     """A stand-in that checks each access of a kernel against the tensors of its call."""
 
     tensors: Sequence[Extent] = ()
+
+    def lds_cycles(self) -> dict[str, dict[str, int]]:
+        """The cycles of the `reads` and `writes` of shared memory so far, if it counts them."""
+        return {}

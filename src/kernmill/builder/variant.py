@@ -71,9 +71,9 @@ class VariantResult(NamedTuple):
             return Outcome(variant, "failed", failure.cause.evidence, self.files, failure.message)
         if not self.compiled:
             return None
-        evidence, note, rejected = self.verified.verdict if self.verified else _UNVERIFIED
+        evidence, note, rejected, cycles = self.verified.verdict if self.verified else _UNVERIFIED
         status, artifact = "rejected" if rejected else "ok", self.compiled.artifact
-        return Outcome(variant, status, evidence, self.files, rejected, note, artifact)
+        return Outcome(variant, status, evidence, self.files, rejected, note, artifact, cycles)
 
     def compile_commands(self) -> list[CompileCommand]:
         if not self.rendered:

@@ -61,6 +61,19 @@ def amd_figures(used: Mapping[str, Any], dynamic: int | str) -> Figures:
     return figures
 
 
+def lds_figures(cycles: Mapping[str, Mapping[str, int]]) -> Figures:
+    """The LDS cycles that the emulator counted, over all launches of a verification."""
+    figures = {}
+    for kind, each in cycles.items():
+        conflicts = "no bank conflicts"
+        if each["worst"] > 1:
+            conflicts = (
+                f"{each['conflict_free']:,} without bank conflicts of up to {each['worst']} ways"
+            )
+        figures[f"LDS {kind}"] = f"{count(each['cycles'], 'cycle')}, {conflicts}"
+    return figures
+
+
 def _x86_use(function: str) -> tuple[set[str], int]:
     has_frame = re.search(r"\bmovq?\s+%rsp,\s*%rbp", function)
     stack = "%r[sb]p" if has_frame else "%rsp"  # without a frame, %rbp is a general register

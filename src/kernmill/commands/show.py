@@ -99,15 +99,23 @@ def _bring_up_to_date(build: Build, variant: VariantBuild) -> None:
     build.scheduler.run(variant.steps if has_failed else (variant.render, variant.compile))
 
 
+def _figure_lines(figures: resources.Figures) -> list[str]:
+    return [f"  {name + ':':<15}{text}" for name, text in figures.items()]
+
+
 def _summary(variant: VariantBuild, binaries: Sequence[_Binary]) -> str:
     lines = [variant.name]
     for number, binary in enumerate(binaries, 1):
         if len(binaries) > 1:
             lines.append(f"launch {number}, {binary.name}")
         try:
-            lines += [f"  {name + ':':<15}{text}" for name, text in binary.figures().items()]
+            lines += _figure_lines(binary.figures())
         except BuildError as error:
             lines.append(f"  registers and spills are unknown: {error}")
+    verified = variant.verify.output() if variant.variant.target.kind == "amd" else None
+    if verified and verified.verdict.lds_cycles:
+        lines.append("in the emulator, over all cases")
+        lines += _figure_lines(resources.lds_figures(verified.verdict.lds_cycles))
     if variant.artifact and (rejection := variant.artifact.compiled.rejected):
         lines.append(f"rejected: it {rejection}")
     if variant.failure:

@@ -1,6 +1,7 @@
 """The workgroups' LDS, with detection of races between waves since their last barrier."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Lds:
         self.size, self._stride = size, size + -size % _WIDEST
         self.content = np.full(workgroups * self._stride, 0xFF, np.uint8)
         self._is_shared = waves > 1
+        self.count_cycles: Callable[[Array, Array, int, int], None] | None = None
         self._cell = _WIDEST  # bytes; it shrinks to the finest access
         # For each kind of access and each cell, a bit for each wave.
         cells = len(self.content) // _WIDEST if self._is_shared else 0

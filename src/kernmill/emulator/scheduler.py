@@ -9,6 +9,7 @@ import numpy as np
 
 from .errors import FaultLocation, KernelFaultError, RunError, UnsupportedError
 from .instruction import Instruction
+from .lds_cycles import LdsCycles
 from .lines import find_line
 from .memory import Array, Region, content_of
 from .operands import EXEC
@@ -28,11 +29,18 @@ LIMIT = 1_000_000
 class _Batch:
     """Workgroups that are resident together. Waves at one instruction run as an array."""
 
-    def __init__(self, launch: LaunchState, workgroups: Array, regions: Sequence[Region]) -> None:
+    def __init__(
+        self,
+        launch: LaunchState,
+        workgroups: Array,
+        regions: Sequence[Region],
+        cycles: LdsCycles | None,
+    ) -> None:
         self._launch, self._workgroups = launch, workgroups
         self._prepared = launch.program.steps[launch.kernel.name]
         waves, self._scratch = launch.start(workgroups, regions)
         self._lds, self.live = waves.batch.lds, [waves]
+        self._lds.count_cycles = cycles.count if cycles else None
 
     @property
     def steps(self) -> int:
@@ -119,7 +127,10 @@ class _Batch:
 
 
 class _Scheduler:
-    def __init__(self, launch: LaunchState, regions: Sequence[Region], limit: int) -> None:
+    def __init__(
+        self, launch: LaunchState, regions: Sequence[Region], limit: int, cycles: LdsCycles | None
+    ) -> None:
+        self._cycles = cycles
         self._launch, self._regions, self._limit = launch, regions, limit
         geometry, kernel = launch.geometry, launch.kernel
         room = _SCRATCH_PER_BATCH // max(kernel.descriptor.scratch_bytes, 1)
@@ -133,7 +144,7 @@ class _Scheduler:
     def _start_batches(self, count: int) -> None:
         self._states.clear()
         while self._next is not None and (count := count - 1) >= 0:
-            self._batches.append(_Batch(self._launch, self._next, self._regions))
+            self._batches.append(_Batch(self._launch, self._next, self._regions, self._cycles))
             self._next = next(self._waiting, None)
 
     def _state_has_repeated(self) -> bool:
@@ -185,12 +196,14 @@ def run(
     arguments: Sequence[bytes],
     regions: Sequence[Region],
     limit: int = LIMIT,
+    cycles: LdsCycles | None = None,
 ) -> int:
     """Runs a kernel on the host's own memory, of which it may touch `regions`.
 
     A wave may run `limit` instructions. Returns how many all the waves ran.
+    The cycles of its LDS accesses are added to `cycles`.
     Raises KernelFaultError, UnsupportedError or CodeObjectError.
     """
     launch = LaunchState(program, program.code.kernel(name), geometry, arguments)
     with np.errstate(all="ignore"):
-        return _Scheduler(launch, regions, limit).finish()
+        return _Scheduler(launch, regions, limit, cycles).finish()

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     reason: str | None = None
     note: str | None = None
     artifact: Artifact | None = None
+    lds_cycles: Mapping[str, Mapping[str, int]] | None = None
 
 
 def _lines(entries: Iterable[Any]) -> str:
@@ -46,6 +47,7 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
         remarks: dict[str, Any] = {"reason": outcome.reason, "note": outcome.note}
         remarks["waived"] = outcome.variant.implementation.backend_options.waived_checks
         remarks["resources"] = outcome.artifact and outcome.artifact.compiled.resources
+        remarks["lds_cycles"] = outcome.lds_cycles
         rows.append(row | {key: text for key, text in remarks.items() if text})
     return _lines(rows).encode()
 
@@ -82,7 +84,7 @@ def manifest_fragment(
     """Lists the variants in their untuned dispatch order. It is empty if none ships."""
     entries = []
     orders = {variant: order for order, variant in enumerate(expanded)}
-    for position, (variant, status, evidence, *_, artifact) in enumerate(outcomes):
+    for position, (variant, status, evidence, *_, artifact, _) in enumerate(outcomes):
         is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
         if is_shipped and isinstance(artifact, Artifact):
             entries.append(_manifest_entry(artifact, evidence, orders.get(variant, position)))

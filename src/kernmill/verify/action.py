@@ -72,6 +72,7 @@ class Verdict(NamedTuple):
     evidence: str
     note: str | None = None  # what was left out, or why nothing ran
     rejected: str | None = None  # why the variant accepts no call
+    lds_cycles: Mapping[str, Mapping[str, int]] | None = None  # over all cases, if emulated
 
 
 class ReplayRequest(NamedTuple):

@@ -215,4 +215,6 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
             "limit the inputs under `data`"
         )
     notes = "; ".join(filter(None, (job.key.machine.note, *omitted)))
-    return Product(Verdict(job.key.machine.evidence, notes or None), {}, *observed())
+    cycles = verifier.device.lds_cycles() if isinstance(verifier.device, GpuEmulator) else None
+    verdict = Verdict(job.key.machine.evidence, notes or None, lds_cycles=cycles or None)
+    return Product(verdict, {}, *observed())

@@ -14,6 +14,7 @@ from ...emulator.errors import (
     RunError,
     UnsupportedError,
 )
+from ...emulator.lds_cycles import LdsCycles
 from ...emulator.lines import find_line
 from ...emulator.memory import Region
 from ...emulator.program import Program
@@ -53,6 +54,10 @@ class EmulatedAssembly(GpuEmulator):
         self.provides, self._timeout = request.needs, request.timeout
         self._rendered, self._sgprs, self._waived_hazards = rendered, sgprs, waived_hazards
         self._unsupported: dict[tuple[str, str], str | None] = {}
+        self._cycles = LdsCycles()
+
+    def lds_cycles(self) -> dict[str, dict[str, int]]:
+        return self._cycles.to_json()
 
     def find_line(
         self, path: str, program: Program, launch: Launch, place: FaultLocation
@@ -91,7 +96,9 @@ class EmulatedAssembly(GpuEmulator):
             arguments = list(map(_as_bytes, launch.types, values))
             regions = [Region(*each) for each in self.tensors]
             try:
-                run(program, launch.symbol, geometry, arguments, regions, limit)
+                run(
+                    program, launch.symbol, geometry, arguments, regions, limit, cycles=self._cycles
+                )
             except UnsupportedError as error:
                 raise StandInLimitError(str(error).partition("\n")[0]) from None
             except KernelFaultError as error:

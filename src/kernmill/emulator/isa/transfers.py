@@ -37,9 +37,10 @@ class Lanes:
     def __init__(self, waves: Waves, chosen: Array | None = None) -> None:
         self.waves, is_all = waves, chosen is None and waves.is_full
         self._which: Any = slice(None)
+        self.mask = waves.active if chosen is None else chosen
         self.count = waves.active.size
         if not is_all:
-            self._which = np.flatnonzero(waves.active if chosen is None else chosen)
+            self._which = np.flatnonzero(self.mask)
             self.count = len(self._which)
 
     def of(self, values: Array) -> Array:
@@ -136,12 +137,16 @@ class LocalMemory:
     def __init__(self, lanes: Lanes, addresses: Array) -> None:
         waves = lanes.waves
         self.lanes, self._lds = lanes, waves.batch.lds
-        self._addresses = lanes.of(addresses).astype(np.uint32).astype(np.int64)
+        self._by_lane = np.empty(waves.active.shape, np.uint32)
+        self._by_lane[...] = addresses
+        self._addresses = lanes.of(self._by_lane).astype(np.int64)
         self._workgroups = lanes.of(waves.workgroup[:, None])
         self._waves = lanes.of(waves.number[:, None])
 
     def _access(self, kind: int, size: int) -> LdsAccess:
         offsets = self._lds.locate(self._workgroups, self._addresses, size, kind)
+        if self._lds.count_cycles:
+            self._lds.count_cycles(self._by_lane, self.lanes.mask, size, kind)
         access = LdsAccess(kind, offsets, self._waves, size)
         self.lanes.waves.counters.accesses.append(access)
         return access
