@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..access import bits_of, writer
+from ..access import writer
 from ..instruction import Instruction, Step, define
 from ..memory import Array
 from ..operands import HALVES, INTEGERS, Operand
 from ..waves import Waves
 from .alu import Function, alu, finisher, reverse, rounding, source
-from .bits import shift_left, shift_right, wide
+from .bits import shift_left, shift_right
 from .floats import add, fused, maximum, minimum, multiply
 from .integers import multiply_add
 from .rounding import direction_of
@@ -76,18 +76,21 @@ def _mixed(instruction: Instruction) -> Step:
 
 
 def _integer_dot(width: int, is_signed: bool) -> Function:
-    def part(values: Array, low: int) -> Any:
-        top = wide(values) << 64 - width - low >> 64 - width
-        return top if is_signed else top & (1 << width) - 1
+    word = np.int32 if is_signed else np.uint32
+    total = np.int64 if width == 16 else word  # narrower products cannot overflow a word
+    to_the_top = np.arange(0, 32, width, dtype=word)[:, None, None]
 
-    return lambda a, b, c: sum(part(a, low) * part(b, low) for low in range(0, 32, width)) + c
+    def parts(values: Array) -> Any:
+        return values.astype(word) << to_the_top >> 32 - width
+
+    return lambda a, b, c: np.add.reduce(parts(a) * parts(b), 0, total) + c
 
 
 def _half_dot(a: Array, b: Array, c: Array) -> Any:
-    def part(values: Array, low: int) -> Array:
-        return (bits_of(values) >> low).astype(np.uint16).view(np.float16).astype(np.float64)
-
-    return part(a, 0) * part(b, 0) + part(a, 16) * part(b, 16) + c
+    """The product of two float16 is exact in float32."""
+    a, b = (np.ascontiguousarray(x)[..., None].view(np.float16).astype(np.float32) for x in (a, b))
+    products = a * b
+    return products[..., 0].astype(np.float64) + products[..., 1] + c
 
 
 def _define(name: str, count: int, function: Function) -> None:
