@@ -34,7 +34,7 @@ def in_long_runs(*parameters):
     return parameters if ROUNDS > 1 else ()
 
 
-@pytest.fixture(params=["gfx90a", "gfx942", *in_long_runs("gfx908")])
+@pytest.fixture(params=["gfx90a", "gfx942", *in_long_runs("gfx906", "gfx908")])
 def architecture(request):
     return request.param
 
@@ -238,7 +238,8 @@ def test_dot_in_each_dtype_and_shape(call, architecture, rng, dtype, size):
         matrix_instr_nonkdim=size,
         buffers=buffers,
     )
-    assert f"_{size}x{size}x" in assembly or (dtype, architecture) == ("float64", "gfx908")
+    lacks_mfma = architecture == "gfx906" or (dtype, architecture) == ("float64", "gfx908")
+    assert f"_{size}x{size}x" in assembly or lacks_mfma
     np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float))
 
 
