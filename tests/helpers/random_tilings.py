@@ -34,7 +34,7 @@ def _split(rng, number):
     return (first, number // first) if rng.random() < 0.7 else (1, number)
 
 
-def _lengths(rng, rows, depth, threads):
+def random_lengths(rng, rows, depth, threads):
     fitting = [
         n
         for n in range(1, depth + 1)
@@ -68,7 +68,7 @@ def _draw(rng, direction, layout, precision):
     if keys["gemm_m_per_block"] * keys["gemm_n_per_block"] > 64 * threads:
         raise UnfitError
     for tensor, axis in ("am", "bn"):
-        lengths = _lengths(rng, keys[f"gemm_{axis}_per_block"], depth, threads)
+        lengths = random_lengths(rng, keys[f"gemm_{axis}_per_block"], depth, threads)
         keys[f"tensor_{tensor}_thread_lengths"], keys[f"tensor_{tensor}_cluster_lengths"] = lengths
         keys[f"tensor_{tensor}_pass_through"] = int(rng.random() < 0.15)
     keys |= {"nxe": rng.choice((0, 1, 1)), "nxb": rng.choice((0, 1, 2, 4, 16))}

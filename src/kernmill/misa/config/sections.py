@@ -11,7 +11,7 @@ from ...config.document import Document
 from ...errors import BuildError, suggestion
 from ..generator import sequencer
 from ..generator.sequencer import Choices
-from ..generator.tunables import BLOCK, KNOWN, LENGTHS, REQUIRED, WORDS, Tunables, unsupported
+from ..generator.tunables import BLOCK, KNOWN, LENGTHS, WORDS, Tunables, required_keys, unsupported
 from .syntax import ConfigEntry, ConfigSection
 
 MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
@@ -174,7 +174,7 @@ class SectionReader:
         if not supported:
             return
         choices |= {key: tuple(dict.fromkeys(form[key] for form in supported)) for key in listed}
-        required = ("direction", "precision", *BLOCK) if is_sequence else REQUIRED
+        required = ("direction", "precision", *BLOCK) if is_sequence else required_keys(choices)
         if not self._is_valid(section, choices, required):
             return
         if is_sequence:

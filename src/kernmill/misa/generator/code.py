@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .gpus import Gpu
+
 VECTOR, SCALAR, ACCUMULATOR = "v", "s", "a"
 
 # The hardware unit that executes an instruction.
@@ -16,6 +18,8 @@ _UNITS = (
 )  # fmt: skip
 _FIRST_ARGUMENT = 8  # the first SGPR after those that the hardware fills
 _COMMENT_COLUMN = 64
+# The generator uses GFX9's names. In a wave of 32, a mask of lanes is one register.
+_RDNA_NAMES = {"v_add_u32": "v_add_nc_u32", "v_sub_u32": "v_sub_nc_u32", "s_and_b64": "s_and_b32"}
 
 
 class Register:
@@ -63,9 +67,10 @@ def _unit(name: str) -> tuple[int, int]:
 
 
 class Code:
-    def __init__(self, label: str, tensors: Sequence[str]) -> None:
+    def __init__(self, label: str, tensors: Sequence[str], gpu: Gpu) -> None:
         """`label` is the suffix that keeps its labels apart from those of other kernels."""
-        self.label = label
+        self.label, self.gpu = label, gpu
+        self._names = _RDNA_NAMES if gpu.is_rdna else {}
         self.body: list[AsmInstruction] = []
         self.registers: dict[str, Register] = {}
         self.arguments = [AsmArgument(name, "pointer", name) for name in tensors]
@@ -73,7 +78,7 @@ class Code:
         self._setup: list[AsmInstruction] = []
         self._bits = 1
         self.vcc = Register(SCALAR, "vcc", 1, 1)
-        self.vcc.text = "vcc"
+        self.vcc.text = "vcc_lo" if gpu.is_rdna else "vcc"
         self.thread = self._preloaded(VECTOR, "thread", 0)
         self._segment = self._preloaded(SCALAR, "arguments", 0, 2)
         self.grid = [self._preloaded(SCALAR, f"grid_{axis}", 2 + n) for n, axis in enumerate("xyz")]
@@ -104,7 +109,7 @@ class Code:
     ) -> None:
         """Emits one instruction."""
         unit, results = _unit(name)
-        text, registers, writes, reads = f"    {name} ", [], 0, 0
+        text, registers, writes, reads = f"    {self._names.get(name, name)} ", [], 0, 0
         for each in operands:
             if type(each) is Register:
                 if results:

@@ -22,17 +22,17 @@ def _sizes(*names: str) -> list[SizeOperand]:
 def _with_pixels_last(gemm: Gemm) -> Gemm:
     """NCHW has the weights as a and the images as b, so that gemm_n runs along memory."""
     c = gemm.c
-    c = c._replace(rows=c.across, across=c.rows, run=c.run._replace(is_across=True))
+    c = c._replace(rows=c.across, across=c.rows, run=c.run._replace(is_across=not c.run.is_across))
     return gemm._replace(a=gemm.b, b=gemm.a, c=c, m=gemm.n, n=gemm.m)
 
 
 def forward(code: Code, tiling: Tiling) -> Gemm:
     """y[pixel, filter] is the sum over taps and channels of x[pixel + tap, channel] * weight."""
     x, weight, y = (ConvTensor(code, tiling, name) for name in SIZES)
-    along_filter = Contiguity(True, "cg" if x.is_channels_last else "cg * r * s")
-    filters = weight.view([weight.image()], [weight.flat()], along_filter)
-    result = y.view(y.pixels(), [y.channel()], y.run(True))
-    gemm = Gemm(filters, filters, result, "batch * ho * wo", "kg", "cg * r * s")
+    filters, channels = weight.filters(), weight.in_elements("cg")
+    y_run = Contiguity(True, "kg", tiling.vector_c) if tiling.vector_c > 1 else y.run(True)
+    result = y.view(y.pixels(), y.single_channels(), y_run)
+    gemm = Gemm(filters, filters, result, "batch * ho * wo", "kg", f"{channels} * r * s")
     if tiling.is_pointwise:
         gemm = gemm._replace(a=x.view(x.pixels(), [x.channel()], x.run(True)))
     else:

@@ -1,38 +1,37 @@
 """Stores a workgroup's accumulators, so that neighbouring lanes write neighbouring bytes.
 
-An MFMA leaves each lane with one column, in slots of four rows. Stores of single elements go
-straight from those registers. For wider stores, a few slots at a time are transposed through the
+Stores go straight from the registers where they are single elements, or where a lane holds all the
+adjacent sums that one needs. Otherwise a few slots of rows at a time are transposed through the
 LDS. One thread computes each row's offset, and shares it through a table in the LDS.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .arithmetic import weighted_digits
-from .code import Code, Register, Scalar, words
-from .main_loop import Accumulators, barrier, loop_bytes
+from .code import ACCUMULATOR, Code, Register, Scalar, words
+from .main_loop import barrier, loop_bytes
+from .products import Products
+from .rounding import narrow, pack, store_name
 from .swizzle import AccessPattern, LdsMatrix, LdsPointer, swizzled
-from .tensors import ROLES, element_size
+from .tensors import ROLES, value_bits
 from .tiling import MAX_ACCESS_BYTES, Tiling
+from .tunables import UnfitError
 from .views import Digit, Gemm, locate, mask_from, open_buffer
 from .workgroup import Workgroup
 
-_SLOT = 4
+_READS_AHEAD = 4  # of the stores, in a pass through the LDS
 _FREE_LDS_BYTES = 32  # for each thread; this much LDS still allows eight waves on a SIMD
-_ROUNDING = 0x7FFF
 
 
-def narrow(code: Code, into: Register, value: Register, dtype: str) -> None:
-    """Rounds to the nearest. A float16 ends up in the lower half, and a bfloat16 in the upper."""
-    if dtype == "float16":
-        code("v_cvt_f16_f32", into, value)
-    else:
-        code("v_bfe_u32", odd := code.vector("digit"), value, 16, 1)
-        code("v_add3_u32", into, value, odd, code.constant("rounding", _ROUNDING))
-
-
-def store_width(tiling: Tiling, gemm: Gemm, b_width: int) -> int:
+def store_width(tiling: Tiling, gemm: Gemm, products: Products, b_width: int) -> int:
     """The elements in one store. By default it needs no more alignment than the loads do."""
+    if tiling.vector_c > 1:
+        least = -(-8 // tiling.types.stored_bits)
+        if products.layout.slot < least:
+            raise UnfitError("stores two int4 in a byte, so it needs an even tile along gemm_m")
+        return max(math.gcd(tiling.vector_store, products.layout.slot), least)
     if tiling.layout == "nchw":
         usual = 1 if tiling.direction == "wrw" else 0
     else:
@@ -45,31 +44,20 @@ def store_width(tiling: Tiling, gemm: Gemm, b_width: int) -> int:
 
 class Epilogue:
     def __init__(
-        self, code: Code, tiling: Tiling, gemm: Gemm, workgroup: Workgroup, sums: Accumulators
+        self, code: Code, tiling: Tiling, gemm: Gemm, workgroup: Workgroup, products: Products
     ) -> None:
         self._code, self._tiling, self._gemm = code, tiling, gemm
-        self._workgroup, self._sums = workgroup, sums
-        self._size = element_size(tiling, ROLES[tiling.direction][2])
-        a, b, side = tiling.a, tiling.b, tiling.mfma.side
-        reach = 256 // side  # the rows that one slot covers over all lanes and MFMA blocks
-        self._lane_groups = min(reach, a.tile) // _SLOT  # groups of lanes below each other
-        self._row_groups = self._lane_groups * a.waves  # sets of lanes that have different rows
-        self._slots = a.block // (_SLOT * self._row_groups)
-        beside = 64 // (side * self._lane_groups)
-        radices = side, self._lane_groups, beside, b.waves, a.waves
-        self._row_group_digits = list(zip(radices, (0, 1, 0, 0, self._lane_groups), strict=True))
-        self._column_digits = list(zip(radices, (1, 0, side, b.step * b.tile, 0), strict=True))
-        self._pitch = b.block * self._size  # of a row in the LDS
+        self._workgroup, self._products = workgroup, products
+        self._bits = value_bits(tiling, ROLES[tiling.direction][2])
+        self._size = self._bits // 8
+        self._dtype = tiling.types.summed if tiling.is_split else tiling.types.stored
+        layout = products.layout
+        self._slot, self._row_groups = layout.slot, layout.row_groups
+        self._slots = tiling.a.block // (layout.slot * layout.row_groups)
+        self._row_group_digits = [(radix, down) for radix, down, _ in layout.digits]
+        self._column_digits = [(radix, across) for radix, _, across in layout.digits]
+        self._pitch = tiling.b.block * self._size  # of a row in the LDS
         self._table = 0
-
-    def _columns(self, slot: int) -> Iterator[tuple[int, Register]]:
-        """Yields a lane's columns, counted from its first, each with this slot's four sums."""
-        tiling = self._tiling
-        in_a_tile = self._slots // len(tiling.a.tiles)
-        m, first = divmod(slot, in_a_tile)
-        for n, start in enumerate(tiling.b.tiles):
-            for block, quad in enumerate(range(first, tiling.mfma.results // _SLOT, in_a_tile)):
-                yield start + block * tiling.mfma.side, self._sums[m, n].part(_SLOT * quad, _SLOT)
 
     def _offset(
         self, name: str, digits: Sequence[Digit], index: Register, bound: Scalar
@@ -85,13 +73,7 @@ class Epilogue:
     def _write_table(self) -> None:
         """Writes each row's offset, ordered by slot, row group and row, as the passes read them."""
         code, tiling, a = self._code, self._tiling, self._tiling.a
-        span = _SLOT * self._lane_groups
-        weights = [
-            (span, 1),
-            (a.waves, a.step * a.tile),
-            (a.step * a.tile // span, span),
-            (a.repeat, a.block // a.repeat),
-        ]
+        weights = self._products.layout.row_weights
         entry, row = code.vector("entry"), code.vector("index")
         for first in range(0, a.block, tiling.threads):
             code("v_add_u32", entry, first, code.thread)
@@ -107,53 +89,73 @@ class Epilogue:
         bound = self._code.argument("gemm_n", self._gemm.n)
         return self._offset(name, self._gemm.c.across, column, bound)
 
-    def _values(self, sums: Register) -> tuple[list[Register], str]:
-        """The sums converted to the stored type, and the suffix for the store instruction."""
-        code, tiling = self._code, self._tiling
-        values = [sums.part(row) for row in range(_SLOT)]
-        if self._size < 4 or tiling.target == "gfx908":
-            copies = [code.vector(f"value{row}") for row in range(_SLOT)]
-            for copy, value in zip(copies, values, strict=True):
+    def _values(self, sums: list[Register]) -> tuple[list[Register], str]:
+        """The sums converted to the stored type, and the suffix for a store of one of them."""
+        code, values = self._code, sums
+        if sums[0].kind == ACCUMULATOR and (self._size < 4 or self._tiling.target == "gfx908"):
+            values = [code.vector(f"value{row}") for row in range(len(sums))]
+            for copy, value in zip(values, sums, strict=True):
                 code("v_accvgpr_read_b32", copy, value)
-            values = copies
-        for value in values if self._size < 4 else ():
-            narrow(code, value, value, tiling.types.stored)
-        is_in_upper_half = self._size < 4 and tiling.types.stored == "bfloat16"
-        return values, "_d16_hi" if is_in_upper_half else ""
+        suffix, *_ = [narrow(code, value, self._dtype) for value in values]
+        return values, suffix
 
     def _store(self, name: str, data: Register, row: Register, column: Register) -> None:
         code, offset = self._code, self._code.vector("offset")
         code("v_add_u32", offset, row, column, modifiers="clamp")  # OUTSIDE + OUTSIDE must not wrap
         code(name, data, offset, self._buffer, 0, modifiers="offen")
 
-    def _store_directly(self) -> None:
-        code, tiling = self._code, self._tiling
-        name = f"buffer_store_{'short' if self._size == 2 else 'dword'}"
-        if tiling.is_split:
-            is_float = tiling.types.summed == "float32"
-            name = "buffer_atomic_add_f32" if is_float else "buffer_atomic_add"
+    def _store_values(
+        self, values: list[Register], suffix: str, row: Register, column: Register
+    ) -> None:
+        """Emits one store for values that are adjacent in memory."""
+        size = len(values) * self._bits // 8
+        if self._tiling.is_split:
+            name = "buffer_atomic_add_f32" if self._dtype == "float32" else "buffer_atomic_add"
+            self._store(name, values[0], row, column)
+        elif len(values) == 1:
+            self._store(store_name(size) + suffix, values[0], row, column)
+        else:
+            pack(
+                self._code, data := self._code.vector("c_data", -(-size // 4)), values, self._dtype
+            )
+            self._store(store_name(size), data, row, column)
+
+    def _row_offsets(self, entry: Register, slot: int, step: int) -> list[Register]:
+        """Reads from the table the offset of every `step`-th row of a lane's slot."""
+        code, start = self._code, 4 * self._slot * self._row_groups * slot
+        rows = code.vector("c_rows", self._slot // step)
+        count = min(rows.size, 4) if step == 1 else 1
+        for first in range(0, rows.size, count):
+            offset = start + 4 * first * step
+            code.lds(f"ds_read_b{32 * count}", rows.part(first, count), entry, offset=offset)
+        return [rows.part(row) for row in range(rows.size)]
+
+    def _store_directly(self, width: int) -> None:
+        code = self._code
+        down, across = (1, width) if self._gemm.c.run.is_across else (width, 1)
         first = code.vector("first_column")
         weighted_digits(code, first, code.thread, self._column_digits, self._workgroup.first["b"])
-        offsets = {}
-        for column, _ in self._columns(0):
+        offsets = []
+        for column, _ in list(self._products.columns(0))[::across]:
             code("v_add_u32", index := code.vector("index"), column, first)
-            offsets[column] = self._column_offset(f"c_column{column}", index)
-        weights = ((radix, 16 * weight) for radix, weight in self._row_group_digits)
+            offsets.append(self._column_offset(f"c_column{column}", index))
+        weights = ((radix, 4 * self._slot * weight) for radix, weight in self._row_group_digits)
         entry = weighted_digits(code, code.vector("entry"), code.thread, weights)
-        rows = code.vector("c_rows", _SLOT)
-        barrier(code, tiling)
+        barrier(code, self._tiling)
         for slot in range(self._slots):
-            code.lds("ds_read_b128", rows, entry, offset=16 * self._row_groups * slot)
-            for column, sums in self._columns(slot):
-                values, suffix = self._values(sums)
-                for row, value in enumerate(values):
-                    self._store(name + suffix, value, rows.part(row), offsets[column])
+            rows = self._row_offsets(entry, slot, down)
+            columns = (self._values(sums) for _, sums in self._products.columns(slot))
+            for offset in offsets:
+                own, (suffix, *_) = zip(*itertools.islice(columns, across), strict=True)
+                for m, row in enumerate(rows):
+                    values = [each for column in own for each in column[m * down : (m + 1) * down]]
+                    self._store_values(values, suffix, row, offset)
 
     def _slots_per_pass(self, width: int) -> int:
         """How many slots go through the LDS at once, or 0 if this width cannot be stored so."""
-        tiling, rows = self._tiling, _SLOT * self._row_groups
+        tiling, rows = self._tiling, self._slot * self._row_groups
         sweep, rest = divmod(tiling.threads * width, tiling.b.block)
-        if width == 1 or rest or tiling.is_split:
+        if width * self._size < 4 or rest:
             return 0
         room = max(loop_bytes(tiling), _FREE_LDS_BYTES * tiling.threads) - 4 * tiling.a.block
         divisors = (n for n in range(1, self._slots + 1) if not self._slots % n)
@@ -164,22 +166,23 @@ class Epilogue:
     def _transposer(self, width: int, slots: int) -> tuple[LdsMatrix, LdsPointer, LdsPointer]:
         """The rows of one pass in the LDS, where a lane writes them, and where it reads them."""
         code, tiling, size = self._code, self._tiling, self._size
-        in_a_row, height = tiling.b.block // width, _SLOT * self._row_groups
+        in_a_row, height = tiling.b.block // width, self._slot * self._row_groups
         sweep, matrix = (
             tiling.threads // in_a_row,
             LdsMatrix(height * slots, self._pitch, width * size),
         )
         pairs = zip(self._row_group_digits, self._column_digits, strict=True)
         lanes = (
-            (n, matrix.index_of(_SLOT * down, size * across)) for (n, down), (_, across) in pairs
+            (n, matrix.index_of(self._slot * down, size * across))
+            for (n, down), (_, across) in pairs
         )
         writes = AccessPattern(tuple(lanes), size, is_read=False)
         reads = AccessPattern(
             ((in_a_row, width * size), (sweep, matrix.span)), width * size, is_read=True
         )
         matrix = swizzled(matrix, writes, reads)
-        rows = (height * slot + row for slot in range(slots) for row in range(_SLOT))
-        columns = [size * start for start, _ in self._columns(0)]
+        rows = (height * slot + row for slot in range(slots) for row in range(self._slot))
+        columns = [size * start for start, _ in self._products.columns(0)]
         written = (matrix.index_of(row, column) for row in rows for column in columns)
         read = (matrix.index_of(row, 0) for row in range(0, matrix.lines, sweep))
         write = LdsPointer(code, "c_write", matrix, writes, written)
@@ -188,7 +191,7 @@ class Epilogue:
     def _store_through_lds(self, width: int, slots: int) -> None:
         code, tiling, size = self._code, self._tiling, self._size
         in_a_row = tiling.b.block // width
-        sweep, rows = tiling.threads // in_a_row, _SLOT * self._row_groups * slots
+        sweep, rows = tiling.threads // in_a_row, self._slot * self._row_groups * slots
         matrix, write, read = self._transposer(width, slots)
         entry, column = code.vector("entry"), code.vector("index")
         weighted_digits(code, entry, code.thread, [(in_a_row, 0), (sweep, 4)])
@@ -199,17 +202,18 @@ class Epilogue:
             if first:
                 barrier(code, tiling)
             for slot in range(slots):
-                for start, sums in self._columns(first + slot):
+                for start, sums in self._products.columns(first + slot):
                     values, suffix = self._values(sums)
                     for row, value in enumerate(values):
-                        line = _SLOT * self._row_groups * slot + row
+                        line = self._slot * self._row_groups * slot + row
                         address, place = write.at(matrix.index_of(line, start * size))
                         code.lds(f"ds_write_b{8 * size}{suffix}", address, value, offset=place)
             barrier(code, tiling)
-            table = self._table + 4 * _SLOT * self._row_groups * first
-            for batch in range(0, rows, _SLOT * sweep):
+            table = self._table + 4 * self._slot * self._row_groups * first
+            starts = range(0, rows, sweep)
+            for batch in range(0, len(starts), _READS_AHEAD):
                 taken = []
-                for turn, row in enumerate(range(batch, min(batch + _SLOT * sweep, rows), sweep)):
+                for turn, row in enumerate(starts[batch : batch + _READS_AHEAD]):
                     data = code.vector(f"c_data{turn}", width * size // 4)
                     taken.append((data, row_offset := code.vector(f"c_row{turn}")))
                     code.lds("ds_read_b32", row_offset, entry, offset=table + 4 * row)
@@ -224,8 +228,12 @@ class Epilogue:
 
     def write(self, width: int) -> tuple[int, int]:
         """Returns the width that the stores have, and the bytes of LDS that they need."""
-        code, view, slots = self._code, self._gemm.c, self._slots_per_pass(width)
-        self._table = _SLOT * self._row_groups * slots * self._pitch
+        code, view, layout = self._code, self._gemm.c, self._products.layout
+        adjacent = layout.adjacent_columns if view.run.is_across else layout.slot
+        width = 1 if self._tiling.is_split else width
+        slots = self._slots_per_pass(width) if adjacent % width else 0
+        width = width if slots else math.gcd(width, adjacent)
+        self._table = self._slot * self._row_groups * slots * self._pitch
         code.comment("Where the block's rows and columns lie in the result.")
         self._buffer = open_buffer(code, view.tensor, self._workgroup.group, view.group_stride)
         if loop_bytes(self._tiling):
@@ -234,5 +242,5 @@ class Epilogue:
         if slots:
             self._store_through_lds(width, slots)
         else:
-            self._store_directly()
-        return width if slots else 1, self._table + 4 * self._tiling.a.block
+            self._store_directly(width)
+        return width, self._table + 4 * self._tiling.a.block

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from .arithmetic import scale, weighted_digits
 from .code import Code, Register, Scalar, words
-from .mfma import LANES
 from .thread_layouts import load_layout
 from .tiling import Side, Tiling
 from .views import Gemm, TilePosition, join, locate, locate_tap, mask_from, open_buffer, outside
@@ -24,7 +23,7 @@ class GlobalLoader:
         view, rows = (gemm.a, gemm.m) if side.name == "a" else (gemm.b, gemm.n)
         self._code, self._view, self._workgroup, self._name = code, view, workgroup, side.name
         self.share = share = load_layout(tiling, side, view.run)
-        self._size, self._depth = tiling.types.size, tiling.depth
+        self._size, self._depth = tiling.element_size, tiling.depth
         self._ks, self._row_starts = share.ks[:: share.k_width], share.rows[:: share.row_width]
         self._bytes = share.width * self._size
         self._words = max(self._bytes // 4, 1)
@@ -142,7 +141,7 @@ class GlobalLoader:
 
     def _load_decomposed(self) -> None:
         code, offset = self._code, self._code.vector("offset")
-        can_share = len(self._ks) > 1 and self._depth <= LANES
+        can_share = len(self._ks) > 1 and self._depth <= self._code.gpu.lanes
         places = self._positions_by_permute() if can_share else self._positions_by_division()
         for number, place in enumerate(places):
             for row, row_place in enumerate(self._rows):

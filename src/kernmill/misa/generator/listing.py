@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from .code import ACCUMULATOR, SCALAR, VECTOR, AsmArgument, AsmInstruction, Code, Register
 from .main_loop import AFTER_THE_LOOP, LOOP
-from .mfma import LANES
 from .tiling import LDS_BYTES, Tiling
 from .tunables import UnfitError
 from .waits import with_waits
@@ -24,7 +23,7 @@ class KernelListing(NamedTuple):
     agprs: int
     sgprs: int
     compressed_code: bytes  # a build keeps the listings of thousands of variants
-    instructions_per_mfma: float | None  # in its main loop, waits and MFMAs included
+    instructions_per_mfma: float | None  # in its main loop, per MFMA, FMA or dot, those included
 
     @property
     def code(self) -> str:
@@ -74,18 +73,19 @@ def _allocate(registers: Sequence[Register]) -> int:
     return highest
 
 
-def _per_mfma(code: Code, lines: list[str]) -> float | None:
+def _per_product(code: Code, lines: list[str], product: str) -> float | None:
     start, end = (f"{code.local_label(name)}:" for name in (LOOP, AFTER_THE_LOOP))
     if start not in lines:
         return None
     loop = [line for line in lines[lines.index(start) : lines.index(end)] if line[0] == " "]
-    return round(len(loop) / sum("v_mfma" in line for line in loop), 2)
+    return round(len(loop) / sum(product in line for line in loop), 2)
 
 
-def _check_register_file(target: str, threads: int, vgprs: int, agprs: int) -> None:
+def _check_register_file(tiling: Tiling, threads: int, vgprs: int, agprs: int) -> None:
     """A workgroup's waves share four SIMDs. gfx908 has a file of 256 for each kind of register."""
-    each = 2 * max(vgprs, agprs) if target == "gfx908" else vgprs + -vgprs % 4 + agprs
-    if (room := 4 * LANES * (512 // (each + -each % 8))) < threads:
+    each = 2 * max(vgprs, agprs) if tiling.target == "gfx908" else vgprs + -vgprs % 4 + agprs
+    gpu = tiling.gpu
+    if (room := 4 * gpu.lanes * (gpu.registers // (each + -each % gpu.granule))) < threads:
         raise UnfitError(
             f"needs {threads:,} threads of {vgprs} VGPRs and {agprs} AGPRs each, "
             f"and a compute unit has room for {room}"
@@ -105,13 +105,20 @@ def finish(
         if counts[-1] > most:
             raise UnfitError(f"needs {counts[-1]} {name}, and a wave has {most}")
     vgprs, agprs, sgprs = counts
-    _check_register_file(tiling.target, threads, vgprs, agprs)
+    _check_register_file(tiling, threads, vgprs, agprs)
     if lds > LDS_BYTES:
         raise UnfitError(f"needs {lds:,} bytes of LDS, and a workgroup has {LDS_BYTES:,}")
     numbered = sorted((each.kind, each.number, each.name) for each in registers if each.last >= 0)
     names = [f".set {name}, {number}" for _, number, name in numbered]
     scalars = sum(each.mask for each in (code.vcc, *registers) if each.kind == SCALAR)
-    lines = with_waits(instructions, tiling.target, tiling.mfma, scalars)
+    lines = with_waits(instructions, tiling, scalars)
     compressed = zlib.compress("\n".join([*names, "", *lines]).encode(), 1)
-    figures = lds, vgprs, agprs, sgprs, compressed, _per_mfma(code, lines)
+    figures = (
+        lds,
+        vgprs,
+        agprs,
+        sgprs,
+        compressed,
+        _per_product(code, lines, tiling.instruction.name),
+    )
     return KernelListing(symbol, code.arguments, grid, threads, *figures)

@@ -6,19 +6,22 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .gpus import GPUS
 from .mfma import LANES, choose_mfma, shallow_depth
 from .tiling import MAX_ACCESS_BYTES, tile
-from .tunables import BLOCK, LENGTHS, PRECISIONS, WAVE, Tunables, UnfitError
+from .tunables import BLOCK, LENGTHS, PER_THREAD, PRECISIONS, WAVE, Tunables, UnfitError
 
 OPTIONS = ("lmk", "cgt", "exv", "bev")
 # The keys that the sequencer chooses. A section may list the allowed values for each.
-CHOSEN = (*WAVE, "wave_tile_k", "nxe", "nxb", *LENGTHS)
+CHOSEN = (*WAVE, *PER_THREAD, "wave_tile_k", "nxe", "nxb", *LENGTHS)
 
 # The largest first, since those read the least from the LDS for each product.
 _SINGLE_BLOCK_TILES = ((32, 32), (16, 16))
 _MULTI_BLOCK_TILES = (
     (64, 32), (32, 64), (32, 32), (64, 16), (16, 64), (16, 16), (32, 8), (8, 32), (64, 4), (4, 64),
 )  # fmt: skip
+_THREAD_TILES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
+_USUAL_THREADS = 256
 _MAX_ELEMENTS = 32  # of one operand in one thread, or the registers run out
 Choices = Mapping[str, Sequence[Any]]  # the allowed values of each key
 
@@ -38,8 +41,31 @@ def _arrangements(m: int, n: int, tile_m: int, tile_n: int) -> Iterator[dict[str
             yield dict(zip(WAVE, (tile_m, tile_n, *steps, *repeats), strict=True))
 
 
-def _threads(base: Tunables, waves: Tunables) -> int:
-    return int(LANES * base[BLOCK[0]] * base[BLOCK[1]] // math.prod(waves[key] for key in WAVE))
+def _threads(base: Tunables, division: Tunables) -> int:
+    if PER_THREAD[0] in division:
+        return int(math.prod(division[key] for key in PER_THREAD[2:]))
+    return int(LANES * base[BLOCK[0]] * base[BLOCK[1]] // math.prod(division[key] for key in WAVE))
+
+
+def thread_division(m: int, n: int, tile_m: int, tile_n: int) -> Tunables:
+    """The keys that give each thread tile_m x tile_n sums of a block, in runs of up to four."""
+    level0 = math.gcd(m // tile_m, 4), math.gcd(n // tile_n, 4)
+    level1 = m // tile_m // level0[0], n // tile_n // level0[1]
+    runs = math.gcd(tile_m, 4), math.gcd(tile_n, 4)
+    return dict(zip(PER_THREAD, (*runs, *level0, *level1), strict=True))
+
+
+def _thread_tilings(base: Tunables, target: str, listed: Choices) -> Iterator[Tunables]:
+    """The largest tile for a thread that fills whole waves, or all that the lists allow."""
+    m, n, k = (base[key] for key in BLOCK)
+    found = []
+    for tile_m, tile_n in _THREAD_TILES:
+        threads = m * n // (tile_m * tile_n)
+        is_whole = not (m % tile_m or n % tile_n or threads % GPUS[target].lanes)
+        if is_whole and threads <= min(min(m, n) * k, _USUAL_THREADS):
+            found.append(thread_division(m, n, tile_m, tile_n))
+    found = [division for division in found if _allowed(division, listed)]
+    yield from found if listed.keys() & set(PER_THREAD) else found[:1]
 
 
 def _wave_tilings(base: Tunables, target: str, listed: Choices, lmk: int) -> Iterator[Tunables]:
@@ -113,6 +139,17 @@ def _thread_layouts(base: Tunables, threads: int, listed: Choices) -> Iterator[T
                 yield lengths | {"nxb": nxb, "nxe": nxe}
 
 
+def with_loads(
+    base: Tunables, division: Tunables, target: str, listed: Choices, options: Mapping[str, int]
+) -> Iterator[Tunables]:
+    """Completes a block and its division with each valid way to load the operands."""
+    for form in _thread_layouts(base, _threads(base, division), listed):
+        if _is_wanted(tunables := {**base, **division, **form}, options):
+            with contextlib.suppress(UnfitError):
+                tile(tunables, target)
+                yield tunables
+
+
 def sequence(
     base: Tunables, target: str, listed: Choices, options: Mapping[str, int]
 ) -> Iterator[Tunables]:
@@ -120,9 +157,9 @@ def sequence(
     key that is not `CHOSEN`. Some may be yielded twice."""
     if min(base[key] for key in BLOCK) < 1:
         return
-    for waves in _wave_tilings(base, target, listed, options.get("lmk", 1)):
-        for form in _thread_layouts(base, _threads(base, waves), listed):
-            if _is_wanted(tunables := {**base, **waves, **form}, options):
-                with contextlib.suppress(UnfitError):
-                    tile(tunables, target)
-                    yield tunables
+    if GPUS[target].is_cdna and not listed.keys() & set(PER_THREAD):
+        divisions = _wave_tilings(base, target, listed, options.get("lmk", 1))
+    else:
+        divisions = _thread_tilings(base, target, listed)
+    for division in divisions:
+        yield from with_loads(base, division, target, listed, options)

@@ -1,22 +1,24 @@
-"""Moves an operand from its loaded registers, through the LDS, to those that the MFMAs read.
+"""Moves an operand from its loaded registers, through the LDS, to those that are multiplied.
 
 In the LDS a block is [gemm_k / run][rows][run], with a swizzle against bank conflicts. A run is a
 lane's whole pack of gemm_k, unless threads write such small parts of it that they would conflict.
+Where a run is short, one access may span the runs of several adjacent rows.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...emulator.banks import BANK_BYTES, BYTES_PER_CYCLE, lane_groups
 from .code import Code, Register
 from .global_loads import GlobalLoader
-from .mfma import LANES
 from .swizzle import AccessPattern, LdsMatrix, LdsPointer, conflict_ways, swizzled
-from .thread_layouts import ThreadLayout, mfma_layout
-from .tiling import Side, Tiling
+from .thread_layouts import ThreadLayout, operand_layout
+from .tiling import MAX_ACCESS_BYTES, Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
+# A fragment is a pack of gemm_k in one row. The key is that row's place among those of the lane.
+Fragments = dict[int, Register]
 
 _MAX_WAYS = 2  # of a bank conflict
 _CYCLES_PER_INSTRUCTION = 2  # what one more instruction is taken to cost, in LDS cycles
@@ -25,7 +27,7 @@ _ZERO_BYTE = 0x0C  # in a selector of v_perm_b32
 
 def lds_bytes(tiling: Tiling, side: Side) -> int:
     """Rounded up, so that the step to a second buffer leaves the swizzled bits as they are."""
-    size = 0 if side.passes_through else side.block * tiling.depth * tiling.types.size
+    size = 0 if side.passes_through else side.block * tiling.depth * tiling.element_size
     return size + -size % BYTES_PER_CYCLE
 
 
@@ -35,6 +37,7 @@ class _BlockLayout(NamedTuple):
     matrix: LdsMatrix
     run: int  # elements of gemm_k
     size: int  # bytes of an element
+    rows: int  # the most that one access spans; the swizzle keeps them together
 
     def index_of(self, k: int, row: int) -> int:
         line, within = divmod(k, self.run)
@@ -51,17 +54,29 @@ class _BlockLayout(NamedTuple):
                 yield radix, self.index_of(0, row)
 
     def writes(self, side: Side, share: ThreadLayout) -> AccessPattern:
-        size = math.gcd(side.thread[1], self.run) * self.size
-        return AccessPattern(tuple(self._weights(share)), size, is_read=False)
+        count = math.gcd(side.thread[1], self.run)
+        count *= math.gcd(share.row_width, self.rows) if count == self.run else 1
+        return AccessPattern(tuple(self._weights(share)), count * self.size, is_read=False)
 
     def reads(self, share: ThreadLayout) -> AccessPattern:
-        return AccessPattern(tuple(self._weights(share)), self.run * self.size, is_read=True)
+        count = self.run * math.gcd(share.row_width, self.rows)
+        return AccessPattern(tuple(self._weights(share)), count * self.size, is_read=True)
+
+    def extent(self, pattern: AccessPattern) -> tuple[int, int]:
+        """The elements of gemm_k and the rows that one access spans."""
+        count = pattern.size // self.size
+        return min(count, self.run), max(count // self.run, 1)
+
+    def steps(self, share: ThreadLayout, pattern: AccessPattern) -> Iterator[int]:
+        """The indexes that the first thread accesses."""
+        ks, rows = self.extent(pattern)
+        return (self.index_of(k, row) for k in share.ks[::ks] for row in share.rows[::rows])
 
 
 def _cost(share: ThreadLayout, pattern: AccessPattern, size: int, ways: int) -> int:
-    """What it costs a wave to access its share of a block, in LDS cycles."""
+    """What it costs 64 lanes to access their share of a block, in LDS cycles."""
     instructions = len(share.ks) * len(share.rows) * size // pattern.size
-    groups = len(lane_groups(LANES, pattern.size, pattern.is_read))
+    groups = len(lane_groups(64, pattern.size, pattern.is_read))
     return instructions * (groups * ways + _CYCLES_PER_INSTRUCTION)
 
 
@@ -71,20 +86,23 @@ def _choose_layout(
     """The cheapest layout among those whose conflicts stay within `_MAX_WAYS`.
 
     A swizzle moves whole runs. So if all lanes write the same quarter of their runs, they reach
-    only a quarter of the banks. Shorter runs cure that, but take more instructions to read.
+    only a quarter of the banks. Fewer rows or shorter runs cure that, but take more instructions.
     """
-    size, run, tried = tiling.types.size, tiling.pack, []
+    size, run, tried = tiling.element_size, tiling.pack, []
+    writes_runs = not side.thread[1] % run
+    rows = max(read.row_width, written.row_width if writes_runs else 1)
+    rows = math.gcd(rows, MAX_ACCESS_BYTES // (run * size))
     while True:
-        matrix = LdsMatrix(tiling.depth // run, side.block * run * size, run * size)
-        layout = _BlockLayout(matrix, run, size)
+        matrix = LdsMatrix(tiling.depth // run, side.block * run * size, rows * run * size)
+        layout = _BlockLayout(matrix, run, size, rows)
         patterns = layout.writes(side, written), layout.reads(read)
         layout = layout._replace(matrix=swizzled(matrix, *patterns))
         ways = [conflict_ways(layout.matrix, pattern) for pattern in patterns]
         cost = sum(map(_cost, (written, read), patterns, (size, size), ways))
         tried.append((max(*ways, _MAX_WAYS), cost, layout))
-        if max(ways) == 1 or run * size <= BANK_BYTES:
+        if max(ways) == 1 or rows * run * size <= max(size, BANK_BYTES):
             return min(tried, key=lambda each: each[:2])[2]
-        run //= 2
+        rows, run = (rows // 2, run) if rows > 1 else (1, run // 2)
 
 
 def _permute(code: Code, into: Register, sources: Sequence[tuple[Register, int]]) -> None:
@@ -116,25 +134,31 @@ class LdsStage:
     ) -> None:
         """`start` is its offset in the LDS."""
         self._code, self._tiling, self._side, self._loader = code, tiling, side, loader
-        self._start, self._size = start, tiling.types.size
+        self._start, self._size = start, tiling.element_size
         self._words = tiling.pack * self._size // 4  # of a fragment
+        written, read = loader.share, operand_layout(tiling, side)
         self.addresses: list[Register] = []
+        self._rows, self._rows_per_read = read.rows, 1
+        self._put_extent = tiling.pack, 1
         if not side.passes_through:
-            written, read = loader.share, mfma_layout(tiling, side)
             self._layout = layout = _choose_layout(tiling, side, written, read)
-            self._write = self._pointer("write", written, layout.writes(side, written))
-            self._read = self._pointer("read", read, layout.reads(read))
+            writes, reads = layout.writes(side, written), layout.reads(read)
+            self._put_extent, (_, self._rows_per_read) = layout.extent(writes), layout.extent(reads)
+            self._write = self._pointer("write", written, writes)
+            self._read = self._pointer("read", read, reads)
+        self.steps = len(read.ks) // tiling.pack  # in which a lane goes through its gemm_k
+        self.parts = len(read.rows) // self._rows_per_read  # that a lane reads in each step
 
     def _pointer(self, name: str, share: ThreadLayout, pattern: AccessPattern) -> LdsPointer:
-        layout, ks = self._layout, share.ks[:: pattern.size // self._size]
-        steps = (layout.index_of(k, row) for k in ks for row in share.rows)
+        layout, steps = self._layout, self._layout.steps(share, pattern)
         pointer = LdsPointer(self._code, f"{self._side.name}_{name}", layout.matrix, pattern, steps)
         self.addresses += pointer.registers
         return pointer
 
-    def _bytes(self, k: int, count: int, row: int) -> list[Byte]:
-        elements = (self._loader.element(k + n, row) for n in range(count))
-        return [(register, byte + n) for register, byte in elements for n in range(self._size)]
+    def _bytes(self, ks: range, rows: range) -> list[Byte]:
+        elements = (self._loader.element(k, row) for row in rows for k in ks)
+        starts = (4 * register + byte for register, byte in elements)
+        return [divmod(start + n, 4) for start in starts for n in range(self._size)]
 
     def _store(self, wanted: Sequence[Byte], index: int) -> None:
         code, loaded, (first, byte) = self._code, self._loader.registers, wanted[0]
@@ -148,43 +172,45 @@ class LdsStage:
         address, offset = self._write.at(index)
         code.lds(f"ds_write_b{8 * size}{suffix}", address, data, offset=self._start + offset)
 
-    def _fragment(self, step: int, tile: int) -> Register:
-        """A tile's operand registers. They are double buffered, unless it bypasses the LDS."""
-        turn = step if self._side.passes_through else step % 2
-        return self._code.vector(f"{self._side.name}_tile{tile}_{turn}", self._words)
+    def _kept(self, step: int, row: int) -> Register:
+        """The registers that hold a fragment of an operand that bypasses the LDS."""
+        return self._code.vector(f"{self._side.name}_tile{row}_{step}", self._words)
 
     def put(self) -> None:
         """Writes the loaded block to the LDS in the order of the loads, freeing its registers."""
-        share, side, pack = self._loader.share, self._side, self._tiling.pack
-        count = pack if side.passes_through else math.gcd(side.thread[1], self._layout.run)
+        share, side, (count, rows) = self._loader.share, self._side, self._put_extent
         for k in range(0, len(share.ks), count):
-            for row in range(len(share.rows)):
-                wanted = self._bytes(k, count, row)
+            for row in range(0, len(share.rows), rows):
+                wanted = self._bytes(range(k, k + count), range(row, row + rows))
                 if side.passes_through:
-                    fragment = self._fragment(k // pack, row)
-                    _gather(self._code, fragment, self._loader.registers, wanted)
+                    _gather(self._code, self._kept(k // count, row), self._loader.registers, wanted)
                 else:
                     self._store(wanted, self._layout.index_of(share.ks[k], share.rows[row]))
         if not side.passes_through:
             self._write.rewind()
 
-    def read(self, step: int) -> list[Register]:
-        """Reads a lane's pack of gemm_k for each of the wave's tiles."""
-        rows = self._side.tiles
-        fragments = [self._fragment(step, tile) for tile in range(len(rows))]
+    def read_parts(self, step: int, names: Mapping[int, str]) -> Fragments:
+        """Reads some of a step's parts, by their numbers, into registers of the given names."""
         if self._side.passes_through:
-            return fragments
-        layout, pack = self._layout, self._tiling.pack
-        words = layout.run * self._size // 4
-        parts = {
-            layout.index_of(step * pack + n * layout.run, row): fragment.part(n * words, words)
-            for fragment, row in zip(fragments, rows, strict=True)
-            for n in range(pack // layout.run)
-        }
-        for index in self._read.in_order(parts):
+            return {number: self._kept(step, number) for number in names}
+        layout, pack, count = self._layout, self._tiling.pack, self._rows_per_read
+        words = count * layout.run * self._size // 4
+        fragments, runs = Fragments(), dict[int, Register]()
+        for number, name in names.items():
+            part = self._code.vector(f"{self._side.name}_{name}", count * self._words)
+            for n in range(count):
+                fragments[number * count + n] = part.part(n * self._words, self._words)
+            for n in range(pack // layout.run):
+                index = layout.index_of(step * pack + n * layout.run, self._rows[number * count])
+                runs[index] = part.part(n * words, words)
+        for index in self._read.in_order(runs):
             address, offset = self._read.at(index)
             name = f"ds_read_b{32 * words}"
-            self._code.lds(name, parts[index], address, offset=self._start + offset)
-        if (step + 1) * pack * self._tiling.mfma.groups == self._tiling.depth:
+            self._code.lds(name, runs[index], address, offset=self._start + offset)
+        if step == self.steps - 1 and self.parts - 1 in names:
             self._read.rewind()
         return fragments
+
+    def read(self, step: int) -> Fragments:
+        """Reads all of a step's fragments. Their registers are double buffered."""
+        return self.read_parts(step, {n: f"tile{n}_{step % 2}" for n in range(self.parts)})

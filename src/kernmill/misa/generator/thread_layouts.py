@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .fma import Fma
+from .mfma import Mfma
 from .tiling import MAX_ACCESS_BYTES, Side, Tiling
 from .views import Contiguity
 
@@ -29,9 +31,9 @@ class ThreadLayout(NamedTuple):
         return self.k_width * self.row_width
 
 
-def mfma_layout(tiling: Tiling, side: Side) -> ThreadLayout:
-    """The layout that the MFMAs read. Each group of lanes has one contiguous range of gemm_k."""
-    a, b, mfma = tiling.a, tiling.b, tiling.mfma
+def _mfma_layout(tiling: Tiling, side: Side, mfma: Mfma) -> ThreadLayout:
+    """Each group of lanes has one contiguous range of gemm_k."""
+    a, b = tiling.a, tiling.b
     stretch, is_a = tiling.depth // mfma.groups, side.name == "a"
     digits = [
         (mfma.side, 0, 1),
@@ -42,6 +44,27 @@ def mfma_layout(tiling: Tiling, side: Side) -> ThreadLayout:
         (a.waves, 0, a.step * a.tile if is_a else 0),
     ]
     return ThreadLayout(digits, range(stretch), side.tiles)
+
+
+def _fma_layout(tiling: Tiling, side: Side, fma: Fma) -> ThreadLayout:
+    """Each lane has all of gemm_k. The lanes of a group take turns along the rows of their tile."""
+    turns = fma.sharers if side.name == "a" else fma.group
+    digits = [(turns, 0, 1), (fma.group // turns, 0, 0)]
+    digits += [(each.step, 0, each.tile if each is side else 0) for each in (tiling.b, tiling.a)]
+    for each in (tiling.b, tiling.a):
+        digits.append((each.waves, 0, each.step * each.tile if each is side else 0))
+    starts = range(0, side.block, side.block // side.repeat)
+    rows = [start + row for start in starts for row in range(0, side.tile, turns)]
+    most = MAX_ACCESS_BYTES // (tiling.pack * tiling.element_size)
+    row_width = math.gcd(side.tile, most) if turns == 1 else 1
+    return ThreadLayout(digits, range(tiling.depth), rows, row_width=row_width)
+
+
+def operand_layout(tiling: Tiling, side: Side) -> ThreadLayout:
+    """The elements that each lane multiplies. One read from the LDS spans `row_width` rows."""
+    if isinstance(tiling.instruction, Mfma):
+        return _mfma_layout(tiling, side, tiling.instruction)
+    return _fma_layout(tiling, side, tiling.instruction)
 
 
 def _along(
@@ -55,11 +78,11 @@ def _along(
 
 def load_layout(tiling: Tiling, side: Side, run: Contiguity) -> ThreadLayout:
     """The coalesced layout of global loads: neighbouring threads load neighbouring data."""
-    most = math.gcd(MAX_ACCESS_BYTES // tiling.types.size, run.most)
+    most = math.gcd(MAX_ACCESS_BYTES // tiling.element_size, run.most)
     k_width = math.gcd(side.thread[1], most) if run.is_across else 1
     if side.passes_through:
-        share = mfma_layout(tiling, side)
-        return share._replace(k_width=math.gcd(k_width, len(share.ks)))
+        share = operand_layout(tiling, side)
+        return share._replace(k_width=math.gcd(k_width, len(share.ks)), row_width=1)
     k_digits, ks = _along(side.thread[:2], side.cluster[:2])
     row_digits, rows = _along(side.thread[2:], side.cluster[2:])
     deep = [(radix, weight, 0) for radix, weight in k_digits]

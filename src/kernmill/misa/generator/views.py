@@ -13,7 +13,8 @@ from .code import Code, Register, Scalar
 # The size of every buffer. Past it a load gives zeros and a store is dropped, so masking an access
 # takes no branch.
 OUTSIDE = "0x80000000"
-_RAW_WORDS = "0x20000"  # a buffer's format
+# The last word of a buffer's descriptor: a format, and on RDNA also the range check in bytes.
+_RAW_WORDS, _RAW_WORDS_ON_RDNA = "0x20000", "0x31014000"
 
 
 class SizeOperand(NamedTuple):
@@ -30,7 +31,7 @@ class Move(NamedTuple):
 
 
 class Digit(NamedTuple):
-    size: SizeOperand | Divisor | None  # an index's highest digit needs none
+    size: SizeOperand | Divisor | int | None  # a constant is a power of two; the highest needs none
     stride: Scalar  # in bytes; with a move, that of the coordinate
     move: Move | None = None
 
@@ -90,7 +91,7 @@ def open_buffer(code: Code, tensor: str, group: Scalar = 0, group_stride: Scalar
         code("s_add_u32", low, low, size)
         code("s_addc_u32", high, high, 0)
     code("s_mov_b32", size, OUTSIDE)
-    code("s_mov_b32", flags, _RAW_WORDS)
+    code("s_mov_b32", flags, _RAW_WORDS_ON_RDNA if code.gpu.is_rdna else _RAW_WORDS)
     return buffer
 
 
@@ -103,9 +104,13 @@ def locate(
         digit = index
         if digits[number + 1 :]:
             assert size is not None
-            by = divisor(code, *size) if isinstance(size, SizeOperand) else size
             higher, digit = code.vector(f"higher{number % 2}"), code.vector("digit")
-            divide(code, higher, digit, index, by)
+            if isinstance(size, int):
+                code("v_lshrrev_b32", higher, size.bit_length() - 1, index)
+                code("v_and_b32", digit, size - 1, index)
+            else:
+                by = divisor(code, *size) if isinstance(size, SizeOperand) else size
+                divide(code, higher, digit, index, by)
             index = higher
         if move:
             coordinate = place.coordinates[move.axis] = code.vector(f"{name}_{move.axis}")
@@ -148,7 +153,7 @@ def join(
     if not view.window:
         code("v_add_u32", into, other.offset, row.offset)
         return
-    is_inside, coordinate = code.scalar("is_inside", 2), code.vector("digit")
+    is_inside, coordinate = code.scalar("is_inside", code.gpu.lanes // 32), code.vector("digit")
     for (axis, bound), result in zip(view.window.items(), (is_inside, code.vcc), strict=True):
         code("v_add_u32", coordinate, other.coordinates[axis], row.coordinates[axis])
         code("v_cmp_gt_u32", result, bound, coordinate)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .code import BARRIER, LDS, LOAD, MATRIX, NOTHING, SMEM, STORE, TRANSFER, VALU, AsmInstruction
 from .mfma import Mfma
+from .tiling import Tiling
 
 _MAX_VMCNT, _MAX_LGKMCNT = 62, 14  # one more would wait for nothing
 _MFMA_WAIT_STATES = 19  # before its result may be read; the longest on any GPU
@@ -37,7 +38,8 @@ class _InOrderQueue:
 
 
 class _Counters:
-    def __init__(self) -> None:
+    def __init__(self, counts_stores: bool) -> None:
+        self._in_vmcnt = (LOAD, STORE) if counts_stores else (LOAD,)
         self._memory, self._lds, self._arguments = _InOrderQueue(), _InOrderQueue(), 0
 
     def wait_before(self, instruction: AsmInstruction) -> str | None:
@@ -50,7 +52,7 @@ class _Counters:
             counts.append("lgkmcnt(0)")
         elif touched & lds.pending:
             counts.append(f"lgkmcnt({lds.wait_for(touched, _MAX_LGKMCNT)})")
-        if unit in (LOAD, STORE):
+        if unit in self._in_vmcnt:
             memory.issue(instruction.writes)
         elif unit == LDS:
             lds.issue(instruction.writes)
@@ -62,9 +64,10 @@ class _Counters:
 class _Hazards:
     """The hazards that need wait states in software, as far as this generator can cause them."""
 
-    def __init__(self, target: str, mfma: Mfma, scalars: int) -> None:
-        self._target, self._scalars = target, scalars
-        self._chains_stall = target == "gfx942" and mfma.side == 4
+    def __init__(self, tiling: Tiling, scalars: int) -> None:
+        self._target, self._scalars = tiling.target, scalars
+        is_small = isinstance(tiling.instruction, Mfma) and tiling.instruction.side == 4
+        self._chains_stall = tiling.target == "gfx942" and is_small
         self._recent: list[tuple[int, AsmInstruction]] = []
         self._products, self._last_product = 0, 0
         self.clock = 0
@@ -95,16 +98,15 @@ class _Hazards:
         return states
 
 
-def with_waits(
-    instructions: Sequence[AsmInstruction], target: str, mfma: Mfma, scalars: int
-) -> list[str]:
+def with_waits(instructions: Sequence[AsmInstruction], tiling: Tiling, scalars: int) -> list[str]:
     """The lines of code. `scalars` is the mask of all scalar registers."""
-    counters, hazards, lines = _Counters(), _Hazards(target, mfma, scalars), []
+    is_rdna = tiling.gpu.is_rdna
+    counters, hazards, lines = _Counters(counts_stores=not is_rdna), _Hazards(tiling, scalars), []
     for instruction in instructions:
         if wait := counters.wait_before(instruction):
             lines.append(wait)
             hazards.clock += 1
-        states = 0 if instruction.unit == NOTHING else hazards.states_before(instruction)
+        states = 0 if is_rdna or instruction.unit == NOTHING else hazards.states_before(instruction)
         while states > 0:
             lines.append(f"    s_nop {min(states, _LONGEST_NOP) - 1}")
             states -= _LONGEST_NOP
