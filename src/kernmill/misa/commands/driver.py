@@ -73,7 +73,8 @@ class _Driver:
         self.has_emulated = False
 
     def _problem(self, variant: VariantBuild) -> ConvProblem:
-        return self._options.problem
+        vector_c = backend_of(variant).accepted_program(variant.variant).tiling.vector_c
+        return self._options.problem._replace(vector_c=vector_c)
 
     def _why_unusable(self, variant: VariantBuild) -> str | None:
         program = program_for(variant)

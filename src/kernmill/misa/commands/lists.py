@@ -7,25 +7,35 @@ from typing import Any
 
 from ..backend import slots_of
 from ..generator.program import ConvProgram
-from ..generator.tunables import LENGTHS, Tunables
+from ..generator.tiling import Tiling
+from ..generator.tunables import BLOCK, LENGTHS, WAVE, Tunables, division_keys
 
 FORMAT = 1
 _MIOPEN_TYPES = {"fp32": "miopenFloat", "fp16": "miopenHalf", "bf16": "miopenBFloat16"}
-_MIOPEN_TYPES["int8"] = "miopenInt8"
+_MIOPEN_TYPES |= {"int8": "miopenInt8", "int4": "miopenInt4"}
 
 
-def c_row(tunables: Tunables, program: ConvProgram) -> str:
-    """One C initialiser with the fields, order and defaults of MISA's rows."""
-    tiling, a, b = program.tiling, program.tiling.a, program.tiling.b
+def _mfma_numbers(tunables: Tunables, tiling: Tiling) -> tuple[int, ...]:
+    a, b = tiling.a, tiling.b
     has_heads = (tiling.direction, tiling.layout, tiling.is_pointwise) == ("bwd", "nhwc", False)
-    numbers = (
-        *(tiling.nxb, not tiling.is_pointwise, a.block, b.block, tiling.depth),
+    return (
         *(a.tile, b.tile, tiling.tile_depth, a.step, b.step, a.repeat, b.repeat),
         *(tunables.get("multihead", has_heads), tiling.vector_store),
         *(tunables.get("gemm_k_global_split", 0), tiling.merges_taps),
         *(tunables.get("vector_c", 1), a.passes_through),
     )
-    fields = [f'"{tiling.direction}"', f'"{tiling.layout}"', _MIOPEN_TYPES[tiling.precision]]
+
+
+def c_row(tunables: Tunables, program: ConvProgram) -> str:
+    """One C initialiser with the fields, order and defaults of MISA's rows."""
+    tiling, division = program.tiling, division_keys(tunables)
+    numbers = [tiling.nxb, not tiling.is_pointwise, *(tunables[key] for key in BLOCK)]
+    if division == WAVE:
+        numbers += _mfma_numbers(tunables, tiling)
+    else:
+        numbers += (*(tunables[key] for key in division), tiling.vector_c)
+    dtype = _MIOPEN_TYPES[tiling.precision] + (f"x{tiling.vector_c}" if tiling.vector_c > 1 else "")
+    fields = [f'"{tiling.direction}"', f'"{tiling.layout}"', dtype]
     fields += (f"{int(number):3}" for number in numbers)
     fields += ("{" + ", ".join(f"{n:2}" for n in tunables[key]) + "}" for key in LENGTHS)
     return "{" + ", ".join(fields) + "},\n"

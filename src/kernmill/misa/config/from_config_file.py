@@ -10,18 +10,20 @@ from ...errors import BuildError, suggestion
 from ...model.spec import KernelSpec
 from ...model.targets import AMD_NAMES, OLD_CODE_OBJECT, find_target
 from .. import BACKEND_NAME
-from .sections import SectionReader
+from .sections import SectionReader, known_keys
 from .spec import base_implementation, convolution_spec
 from .syntax import ConfigSection, parse_sections
 
 _ROOT = "codegen"
+_NARROW = "narrow_output"  # here it is the default for all sections
 _SEQUENCES = ("seq", "sequencer")
-# The first of each is its default. `optional` is kernmill's own.
+# The first of each is its default. The last two are kernmill's own.
 _SETTINGS: dict[str, Sequence[Any]] = {
     "arch": AMD_NAMES,
     "code_object": ("cov5", "cov2", "cov3", "cov4"),
     "mode": ("flat", "flatten", *_SEQUENCES),
     "optional": (0, 1),
+    _NARROW: (0, 1),
 }
 
 
@@ -71,7 +73,10 @@ def read_config_file(name: str, path: str, content: bytes, context: ConfigContex
     )
     common = dataclasses.replace(common, is_optional=bool(settings["optional"]))
 
-    others = (section for section in sections if section.name != _ROOT)
+    others = [section for section in sections if section.name != _ROOT]
+    for section in others:
+        if settings[_NARROW] and _NARROW in known_keys(section.name):
+            section.entries.setdefault(_NARROW, roots[0].entries[_NARROW])
     requests = (each for section in others for each in reader.read(section, target, is_sequence))
     try:
         spec = convolution_spec(name, path, ((common, request) for request in requests))

@@ -17,7 +17,7 @@ from ...model.targets import find_target
 from .. import BACKEND_NAME
 from ..generator.sequencer import CHOSEN, OPTIONS
 from ..generator.tunables import DEFAULTS, KNOWN
-from .sections import SectionReader, TilingRequest
+from .sections import SectionReader, TilingRequest, known_keys
 from .spec import base_implementation, convolution_spec, types_of
 from .syntax import ConfigEntry, ConfigSection
 
@@ -50,7 +50,7 @@ def _plain(node: YamlNode) -> Any:
 def _section(name: str, group: YamlNode, sequence: YamlNode | None) -> ConfigSection:
     entries = {
         key: ConfigEntry(_plain(each), each.place)
-        for key, each in group.mapping((*KNOWN, "layout")).items()
+        for key, each in group.mapping(known_keys(name)).items()
     }
     if sequence:
         given = sequence.mapping(OPTIONS) if sequence.is_mapping else {}
@@ -95,7 +95,7 @@ def _requests(
     named = {name for expression, _ in common.constraints for name in expression.names}
     for section, key in itertools.product(sections, named & DEFAULTS.keys()):
         is_sequenced = is_sequence and key in CHOSEN
-        if DEFAULTS[key] is not None and not is_sequenced:
+        if DEFAULTS[key] is not None and not is_sequenced and key in known_keys(name):
             section.entries.setdefault(key, ConfigEntry(DEFAULTS[key], section.place))
     unconstrained = dataclasses.replace(common, constraints=())
     target, is_empty = find_target(common.targets[0]).name, True

@@ -9,15 +9,26 @@ from typing import Any, NamedTuple
 
 from ...config.document import Document
 from ...errors import BuildError, suggestion
-from ..generator import sequencer
+from ..generator import sequencer, v4r1
 from ..generator.sequencer import Choices
-from ..generator.tunables import BLOCK, KNOWN, LENGTHS, WORDS, Tunables, required_keys, unsupported
+from ..generator.tunables import (
+    BLOCK,
+    KNOWN,
+    LENGTHS,
+    WORDS,
+    Tunables,
+    UnfitError,
+    required_keys,
+    unsupported,
+)
 from .syntax import ConfigEntry, ConfigSection
 
 MAX_TILINGS = 20_000  # of a file, and likewise the combinations of one section's lists
 _LAYOUT, _ALIAS, _OPTIONS = "tensor_layout", "layout", "options"
 _DEFAULT_LAYOUT = ConfigEntry("nchw", "")
+_PLAIN_NCHWC = "nchwc"  # MISA's name for nchwc_cyxkc, before it had a second order of the weights
 _LIST_OR_NUMBER = re.compile(r"[\[(].*[\])]|[-+]?\d{1,18}")
+_NO_TILING = "has no block that can be tiled, with these options and lists"
 _TYPO_SIMILARITY = 0.85  # an unknown key this similar to a known one is an error
 
 
@@ -30,14 +41,26 @@ class TilingRequest(NamedTuple):
     family: str = ""  # the section's name, if that names the algorithm, as v4r1 does
 
 
+def _is_v4r1(section_name: str) -> bool:
+    return section_name.startswith("v4r1")
+
+
+def known_keys(section_name: str) -> tuple[str, ...]:
+    """The keys that a section of this name may have, besides a sequence's options."""
+    if _is_v4r1(section_name):
+        return (*v4r1.FLAT_KEYS, *v4r1.SEQUENCE_KEYS, *v4r1.OPTIONAL_KEYS)
+    return (*KNOWN, _ALIAS)
+
+
 def _values(key: str, entry: ConfigEntry) -> tuple[Any, ...]:
     """The choices that an entry lists."""
     value = entry.value
     is_list = isinstance(value, tuple) and (key not in LENGTHS or tuple in map(type, value))
     values = value if is_list else (value,)
-    return tuple(
-        each.lower() if key in WORDS and isinstance(each, str) else each for each in values
-    )
+    if key not in WORDS:
+        return values
+    words = (each.lower() if isinstance(each, str) else each for each in values)
+    return tuple("nchwc_cyxkc" if word == _PLAIN_NCHWC else word for word in words)
 
 
 def _shown(value: Any) -> str:
@@ -63,6 +86,14 @@ def _combinations(section: ConfigSection, choices: Choices) -> Iterator[dict[str
         raise BuildError(f"{section.place}: {message}")
     for values in itertools.product(*choices.values()):
         yield dict(zip(choices, values, strict=True))
+
+
+def _choices(section: ConfigSection) -> dict[str, tuple[Any, ...]]:
+    known = known_keys(section.name)
+    return {
+        key: _values(key, entry) if key in known else (entry.value,)
+        for key, entry in section.entries.items()
+    }
 
 
 def _with_layout(section: ConfigSection) -> ConfigSection:
@@ -98,13 +129,14 @@ class SectionReader:
     def _is_valid(self, section: ConfigSection, choices: Choices, required: Sequence[str]) -> bool:
         self._has_failed, entries = False, section.entries
         written = {key: entry for key, entry in entries.items() if entry is not _DEFAULT_LAYOUT}
-        meant = self.check_keys(written, (*KNOWN, _ALIAS, _OPTIONS))
-        if _ALIAS in entries:
+        known = known_keys(section.name)
+        meant = self.check_keys(written, (*known, _OPTIONS))
+        if _ALIAS in entries and _ALIAS in known:
             self.report(entries[_ALIAS].place, f"{_ALIAS} repeats {_LAYOUT}; keep one of them")
         if missing := [key for key in required if key not in choices and key not in meant]:
             self.report(section.place, f"{section.name} lacks {', '.join(missing)}")
         for key, entry in entries.items():
-            if key in KNOWN:
+            if key in known and key != _ALIAS:
                 faults = (_value_error(key, value) for value in choices[key])
                 fault = entry.fault or next(filter(None, faults), None)
                 if fault or not choices[key]:
@@ -136,8 +168,7 @@ class SectionReader:
                 is_empty = False
                 yield TilingRequest(tunables, section.place)
         if is_empty:
-            reason = "has no block that can be tiled, with these options and lists"
-            yield _rejected(section, {}, reason)
+            yield _rejected(section, {}, _NO_TILING)
 
     def _flat(
         self, section: ConfigSection, choices: Choices, takes_lists: bool
@@ -151,22 +182,43 @@ class SectionReader:
             for tunables in _combinations(section, choices):
                 yield TilingRequest(tunables, section.place)
 
+    def _read_v4r1(
+        self, section: ConfigSection, target: str, is_sequence: bool, takes_lists: bool
+    ) -> Iterator[TilingRequest]:
+        """Such a section has keys of its own, which are translated to the usual ones."""
+        choices, name = _choices(section), section.name
+        if not self._is_valid(
+            section, choices, v4r1.SEQUENCE_KEYS if is_sequence else v4r1.FLAT_KEYS
+        ):
+            return
+        if is_sequence:
+            combinations = _combinations(section, choices)
+            found = [each for keys in combinations for each in v4r1.sequence(name, keys, target)]
+            requests = [_translated(section, tunables, target) for tunables in found]
+            yield from requests or [_rejected(section, {}, _NO_TILING)]
+            return
+        for request in self._flat(section, choices, takes_lists):
+            try:
+                yield _translated(section, v4r1.translate(name, request.tunables), target)
+            except UnfitError as error:
+                yield _rejected(section, request.tunables, str(error))
+
     def read(
         self, section: ConfigSection, target: str, is_sequence: bool, takes_lists: bool = False
     ) -> Iterator[TilingRequest]:
         """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
+        if _is_v4r1(section.name):
+            yield from self._read_v4r1(section, target, is_sequence, takes_lists)
+            return
         section = _with_layout(section)
-        choices = {
-            key: _values(key, entry) if key in KNOWN else (entry.value,)
-            for key, entry in section.entries.items()
-        }
+        choices = _choices(section)
         # These keys decide what is supported, so only some of their combinations may be built.
         deciding = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
         listed = {key: choices[key] for key in deciding if choices.get(key)}
         first = {key: values[0] for key, values in choices.items() if values}
         supported, rejected = [], []
         for form in _combinations(section, listed):
-            if reason := _unsupported(section, first | form, target):
+            if reason := _unsupported(first | form, target):
                 rejected.append(_rejected(section, {} if is_sequence else form, reason))
             else:
                 supported.append(form)
@@ -183,12 +235,16 @@ class SectionReader:
             yield from self._flat(section, choices, takes_lists)
 
 
-def _unsupported(section: ConfigSection, tunables: Tunables, target: str) -> str | None:
-    lack = f"[{section.name}]" if section.name.startswith("v4r1") else unsupported(tunables, target)
+def _unsupported(tunables: Tunables, target: str) -> str | None:
+    lack = unsupported(tunables, target)
     return lack and f"is for {lack}, which the generator does not support yet"
 
 
+def _translated(section: ConfigSection, tunables: Tunables, target: str) -> TilingRequest:
+    return TilingRequest(tunables, section.place, _unsupported(tunables, target), section.name)
+
+
 def _rejected(section: ConfigSection, form: Tunables, reason: str) -> TilingRequest:
-    family = section.name if section.name.startswith("v4r1") else ""
+    family = section.name if _is_v4r1(section.name) else ""
     written = {key: entry.value for key, entry in section.entries.items()}
     return TilingRequest(written | dict(form), section.place, reason, family)

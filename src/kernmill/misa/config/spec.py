@@ -15,7 +15,14 @@ from ...util.files import digest_json
 from .. import BACKEND_NAME
 from ..generator.program import SUMS
 from ..generator.tensors import ROLES, shape_of
-from ..generator.tunables import BLOCK, DIRECTIONS, LAYOUTS, PRECISIONS
+from ..generator.tunables import (
+    BLOCK,
+    DIRECTIONS,
+    LAYOUTS,
+    PRECISIONS,
+    VECTOR_LAYOUTS,
+    precision_of,
+)
 from .sections import MAX_TILINGS, TilingRequest
 from .signature import FLOPS, convolution_signature
 
@@ -40,9 +47,8 @@ def base_implementation(
 
 
 def types_of(request: TilingRequest) -> dict[str, str]:
-    if (precision := str(request.tunables.get("precision"))) == "int4":
-        return {"T": "int4", "Out": "int32"}
-    types = PRECISIONS.get(precision, PRECISIONS["fp32"])
+    is_known = str(request.tunables.get("precision")) in PRECISIONS  # a rejected one may be any
+    types = precision_of(request.tunables) if is_known else PRECISIONS["fp32"]
     return {"T": types.dtype, "Out": types.stored}
 
 
@@ -70,7 +76,7 @@ def _implementation(common: Implementation, request: TilingRequest) -> Implement
     if request.rejection:
         return implementation
     direction, layout = tunables["direction"], tunables["tensor_layout"]
-    types, is_split = PRECISIONS[tunables["precision"]], bool(tunables.get("gemm_k_global_split"))
+    types, is_split = precision_of(tunables), bool(tunables.get("gemm_k_global_split"))
     shape = tuple(map(parse, shape_of(ROLES[direction][2], layout)))
     sums = Workspace(Argument(SUMS, "workspace", types.summed, shape), False, request.place)
     return dataclasses.replace(
@@ -78,6 +84,20 @@ def _implementation(common: Implementation, request: TilingRequest) -> Implement
         options=({"direction": direction, "layout": layout},),
         atomic=is_split,
         workspace=(sums,) if is_split and types.stored != types.summed else (),
+    )
+
+
+def _with_one_rank(implementations: Sequence[Implementation]) -> tuple[Implementation, ...]:
+    """A signature fixes each tensor's number of axes, so NCHWc cannot share a kernel."""
+    layouts = [each.options[0].get("layout") for each in implementations]
+    if not set(layouts) & set(LAYOUTS):
+        return tuple(implementations)
+    rejected = IgemmOptions("is for NCHWc, which needs a config without NCHW and NHWC sections")
+    return tuple(
+        dataclasses.replace(each, backend_options=rejected, options=({},), workspace=())
+        if layout in VECTOR_LAYOUTS
+        else each
+        for each, layout in zip(implementations, layouts, strict=True)
     )
 
 
@@ -91,13 +111,13 @@ def convolution_spec(
         by_label.setdefault(implementation.label, implementation)
         if len(by_label) > MAX_TILINGS:
             raise BuildError(f"{request.place}: a config may have at most {MAX_TILINGS:,} tilings")
-    implementations = tuple(by_label.values())
+    implementations = _with_one_rank(list(by_label.values()))
     flavors = [each.options[0] for each in implementations if not IgemmOptions.of(each).rejection]
     directions, layouts = (
         list(dict.fromkeys(str(flavor[key]) for flavor in flavors)) or [known[0]]
         for key, known in (("direction", DIRECTIONS), ("layout", LAYOUTS))
     )
-    types = {each["T"]: each for each in itertools.chain(*(i.types for i in implementations))}
+    types = {(t["T"], t["Out"]): t for t in itertools.chain(*(i.types for i in implementations))}
     return KernelSpec(
         name=name,
         path=path,

@@ -25,6 +25,7 @@ class ConvProblem(NamedTuple):
     dilation: int = 1
     dilation_x: int = 1
     groups: int = 1
+    vector_c: int = 1  # in NCHWc, the channels that lie side by side
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -32,7 +33,8 @@ class ConvProblem(NamedTuple):
         ho = (self.h + 2 * self.padding - self.dilation * (self.r - 1) - 1) // self.stride + 1
         wo = (self.w + 2 * self.padding_x - self.dilation_x * (self.s - 1) - 1) // self.stride_x + 1
         derived = {"c": self.cg * self.groups, "kg": self.k // self.groups, "ho": ho, "wo": wo}
-        return self._asdict() | derived
+        sizes = self._asdict() | derived
+        return sizes | {f"{n}_vectors": sizes[n] // self.vector_c for n in ("c", "cg", "k")}
 
 
 class _Window(NamedTuple):
@@ -71,12 +73,12 @@ def _problem(program: ConvProgram, coverage: _Coverage) -> ConvProblem:
     if tiling.is_pointwise:
         coverage = coverage._replace(down=_Window(), across=_Window())
     down, across = coverage.down, coverage.across
-    blocks = tiling.a.block, tiling.b.block, tiling.depth
+    blocks = tiling.a.block, tiling.b.block, tiling.depth * tiling.vector_c
     m, n, depth = (
         int(share * size) + (share % 1 > 0)
         for share, size in zip(coverage.blocks, blocks, strict=True)
     )
-    if tiling.direction != "wrw" and tiling.layout == "nchw":
+    if tiling.direction != "wrw" and tiling.layout != "nhwc":
         m, n = n, m
     taps = down.taps * across.taps
     # Where the loop takes one tap at a time, each should span more than one block of channels.
@@ -98,7 +100,7 @@ def _problem(program: ConvProgram, coverage: _Coverage) -> ConvProblem:
     kg = max(kg, 1) + -max(kg, 1) % multiples.get("kg", 1)
     windows = (value for pair in zip(down, across, strict=True) for value in pair)
     sizes = coverage.batch, down.image(ho), across.image(wo), cg, kg * coverage.groups
-    return ConvProblem._make((*sizes, *windows, coverage.groups))
+    return ConvProblem._make((*sizes, *windows, coverage.groups, tiling.vector_c))
 
 
 def _random_coverages(seed: str) -> Iterator[_Coverage]:

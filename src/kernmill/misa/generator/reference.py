@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .problems import ConvProblem
 from .tensors import ROLES, SIZES
+from .tunables import LAYOUTS
 
 Array = NDArray[Any]
 
@@ -20,6 +21,24 @@ def _inside(taps: int, outputs: int, length: int, stride: int, padding: int, dil
         yield tap, met, positions[met]
 
 
+def _to_nhwc(array: Array, tensor: str, layout: str, groups: int) -> Array:
+    if layout in LAYOUTS:
+        return array if layout == "nhwc" else array.transpose(0, 2, 3, 1)
+    if (tensor, layout) == ("weight", "nchwc_cyxkc"):
+        # Each group is [cg / v, r, s, kg, v]. With its filters first, it is as in kcyxc.
+        array = np.concatenate([np.moveaxis(group, 3, 0) for group in np.split(array, groups)])
+    images, vectors, height, width, vector_c = array.shape
+    return array.transpose(0, 2, 3, 1, 4).reshape(images, height, width, vectors * vector_c)
+
+
+def _from_nhwc(array: Array, layout: str, vector_c: int) -> Array:
+    """In NCHWc this takes only images, since no kernel writes weights in that layout."""
+    if layout in LAYOUTS:
+        return array if layout == "nhwc" else array.transpose(0, 3, 1, 2)
+    *pixels, channels = array.shape
+    return array.reshape(*pixels, channels // vector_c, vector_c).transpose(0, 3, 1, 2, 4)
+
+
 def convolve(
     direction: str, layout: str, problem: ConvProblem, first: Array, second: Array
 ) -> Array:
@@ -29,7 +48,7 @@ def convolve(
     # Sums of int8 products are exact in float64, where NumPy multiplies faster.
     tensors = {written: np.zeros([sizes[name] for name in SIZES[written]])}
     for name, array in zip(read, (first, second), strict=True):
-        tensors[name] = (array if layout == "nhwc" else array.transpose(0, 2, 3, 1)).astype(float)
+        tensors[name] = _to_nhwc(array, name, layout, groups).astype(float)
     x, weight, y = (tensors[name] for name in ("x", "weight", "y"))
     rows = _inside(p.r, sizes["ho"], p.h, p.stride, p.padding, p.dilation)
     columns = _inside(p.s, sizes["wo"], p.w, p.stride_x, p.padding_x, p.dilation_x)
@@ -45,7 +64,7 @@ def convolve(
             x[in_x] += (results @ filters).swapaxes(0, 1).reshape(x[in_x].shape)
         else:
             weight[:, i, j] = (results.swapaxes(1, 2) @ images).reshape(len(weight), -1)
-    result = tensors[written] if layout == "nhwc" else tensors[written].transpose(0, 3, 1, 2)
+    result = _from_nhwc(tensors[written], layout, first.shape[-1])
     return result.astype(np.int64) if first.dtype.kind == "i" else result
 
 
