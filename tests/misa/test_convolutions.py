@@ -18,13 +18,14 @@ from kernmill.misa.generator.program import generate
 from kernmill.misa.generator.reference import convolve
 from kernmill.misa.generator.tensors import ROLES, shape_of
 from kernmill.misa.generator.tiling import tile
-from kernmill.misa.generator.tunables import DIRECTIONS, LAYOUTS, PRECISIONS, WITHOUT_EFFECT
+from kernmill.misa.generator.tunables import DIRECTIONS, LAYOUTS, WITHOUT_EFFECT
 from kernmill_runtime.expressions import parse
 from needs import needs_zig
 from random_tilings import PLAIN, PUBLISHED, misa_text, needs_published, random_tiling
 from support import CHECKOUT
 
 FLAVORS = list(itertools.product(DIRECTIONS, LAYOUTS))
+PRECISIONS = ("fp32", "fp16", "bf16", "int8")  # those that have MFMAs
 
 
 def program_for(target="gfx90a", **changed):
@@ -197,9 +198,10 @@ def test_random_tilings(project, target):
 @needs_published
 def test_a_sample_of_the_published_sections(project):
     rng = random.Random(0)
-    for path in sorted(PUBLISHED.glob("*gfx9*.config")):
+    for path in sorted(PUBLISHED.glob("*.config")):
         head, *sections = re.split(r"(?m)^(?=\[igemm)", path.read_text())
-        sample = "".join(rng.sample(sections, min(3 * ROUNDS, len(sections))))
+        count = (3 if "gfx9" in path.name else 1) * ROUNDS
+        sample = "".join(rng.sample(sections, min(count, len(sections))))
         if "seq" in path.name:
             sample = re.sub(
                 r"\[(\d.*)\]", lambda sizes: rng.choice(sizes[1].split(",")[2:]), sample
@@ -207,7 +209,7 @@ def test_a_sample_of_the_published_sections(project):
         project.write(f"configs/{path.name}", head + sample)
     project.run()
     assert {(row["status"], row["evidence"]) for row in project.report()} == {("ok", "emulated")}
-    assert len({row["kernel"] for row in project.report()}) == 7
+    assert len({row["kernel"] for row in project.report()}) == 12
 
 
 @pytest.mark.slow

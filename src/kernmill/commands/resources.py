@@ -57,7 +57,8 @@ def amd_figures(used: Mapping[str, Any], dynamic: int | str) -> Figures:
     if "occupancy" in used:
         figures["occupancy"] = f"{count(used['occupancy'], 'wave')} on a SIMD"
     if "instructions_per_mfma" in used:
-        figures["main loop"] = f"{used['instructions_per_mfma']} instructions for each MFMA"
+        product = "MFMA" if used["agprs"] else "FMA or dot instruction"
+        figures["main loop"] = f"{used['instructions_per_mfma']} instructions for each {product}"
     return figures
 
 

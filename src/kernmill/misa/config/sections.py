@@ -15,11 +15,11 @@ from ..generator.tunables import (
     BLOCK,
     KNOWN,
     LENGTHS,
+    TARGETS,
     WORDS,
     Tunables,
     UnfitError,
     required_keys,
-    unsupported,
 )
 from .syntax import ConfigEntry, ConfigSection
 
@@ -194,12 +194,14 @@ class SectionReader:
         if is_sequence:
             combinations = _combinations(section, choices)
             found = [each for keys in combinations for each in v4r1.sequence(name, keys, target)]
-            requests = [_translated(section, tunables, target) for tunables in found]
+            requests = [TilingRequest(tunables, section.place, family=name) for tunables in found]
             yield from requests or [_rejected(section, {}, _NO_TILING)]
             return
         for request in self._flat(section, choices, takes_lists):
             try:
-                yield _translated(section, v4r1.translate(name, request.tunables), target)
+                yield TilingRequest(
+                    v4r1.translate(name, request.tunables), section.place, family=name
+                )
             except UnfitError as error:
                 yield _rejected(section, request.tunables, str(error))
 
@@ -207,25 +209,15 @@ class SectionReader:
         self, section: ConfigSection, target: str, is_sequence: bool, takes_lists: bool = False
     ) -> Iterator[TilingRequest]:
         """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
+        if target not in TARGETS:
+            reason = f"is for {target}, which the generator does not support yet"
+            yield _rejected(section, {}, reason)
+            return
         if _is_v4r1(section.name):
             yield from self._read_v4r1(section, target, is_sequence, takes_lists)
             return
         section = _with_layout(section)
         choices = _choices(section)
-        # These keys decide what is supported, so only some of their combinations may be built.
-        deciding = (_LAYOUT, "precision") if is_sequence or takes_lists else (_LAYOUT,)
-        listed = {key: choices[key] for key in deciding if choices.get(key)}
-        first = {key: values[0] for key, values in choices.items() if values}
-        supported, rejected = [], []
-        for form in _combinations(section, listed):
-            if reason := _unsupported(first | form, target):
-                rejected.append(_rejected(section, {} if is_sequence else form, reason))
-            else:
-                supported.append(form)
-        yield from rejected[:1] if is_sequence else rejected
-        if not supported:
-            return
-        choices |= {key: tuple(dict.fromkeys(form[key] for form in supported)) for key in listed}
         required = ("direction", "precision", *BLOCK) if is_sequence else required_keys(choices)
         if not self._is_valid(section, choices, required):
             return
@@ -233,15 +225,6 @@ class SectionReader:
             yield from self._sequence(section, choices, target)
         else:
             yield from self._flat(section, choices, takes_lists)
-
-
-def _unsupported(tunables: Tunables, target: str) -> str | None:
-    lack = unsupported(tunables, target)
-    return lack and f"is for {lack}, which the generator does not support yet"
-
-
-def _translated(section: ConfigSection, tunables: Tunables, target: str) -> TilingRequest:
-    return TilingRequest(tunables, section.place, _unsupported(tunables, target), section.name)
 
 
 def _rejected(section: ConfigSection, form: Tunables, reason: str) -> TilingRequest:

@@ -106,15 +106,3 @@ def precision_of(tunables: Tunables) -> Precision:
     """With `narrow_output`, an integer result keeps only as many low bits as the inputs have."""
     types = PRECISIONS[tunables["precision"]]
     return types._replace(stored=types.dtype) if tunables.get("narrow_output") else types
-
-
-def unsupported(tunables: Tunables, target: str) -> str | None:
-    """Names what the section uses that this generator does not support, if anything."""
-    layout = str(tunables.get("tensor_layout", ""))
-    uses = {
-        target: target not in TARGETS,
-        f"the NCHWc layout {layout}": layout.startswith("nchwc"),
-        "narrow_output": bool(tunables.get("narrow_output")),
-        "int4": tunables.get("precision") == "int4",
-    }
-    return " and ".join(what for what, is_used in uses.items() if is_used) or None
