@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import sample_config
+from fma_tilings import V4R1
 from kernmill.config.document import Document
 from kernmill.errors import BuildError
 from kernmill.misa.backend import program_of
@@ -155,20 +156,56 @@ def test_numbers_that_do_not_add_up_reject_only_their_section(changed, cause):
 
 
 @pytest.mark.parametrize("mode", ["flat", "seq"])
+def test_a_section_for_an_unsupported_gpu_is_rejected_whatever_its_keys(mode):
+    keys = {"gemm_m_per_block": [4, 8], "nxe": "any", "vector_stor": 1}
+    (variant,) = variants(keys, arch="gfx900", mode=mode)
+    assert re.search("is for gfx900.*does not support yet", program_of(variant))
+
+
+def v4r1_text(*sections, mode="flat"):
+    return misa_text("gfx906", sections, mode).replace("igemm_gtc", "v4r1_dynamic_kernel")
+
+
+def test_a_v4r1_section_becomes_an_ordinary_tiling():
+    good, bad = expand(read(v4r1_text(V4R1, V4R1 | {"e_per_block": 6})))
+    assert good.id.startswith("v4r1_dynamic_kernel-fwd-nchw-fp32-32x64x8-")
+    assert program_of(good).tiling.threads == 64
+    assert "e_per_block = 6, which is no multiple" in program_of(bad)
+    implementation = {"backend": "igemm", "targets": "gfx906", "tunables": V4R1}
+    (same,) = expand(read(yaml.safe_dump({"implementations": {"v4r1": implementation}}), "yaml"))
+    assert same.tunables == good.tunables
+
+
 @pytest.mark.parametrize(
-    ("arch", "heading", "keys", "cause"),
+    ("old", "new", "cause"),
     [
-        ("gfx906", "igemm_gtc", {}, "gfx906"),
-        ("gfx1030", "igemm_gtc", {}, "gfx1030"),
-        ("gfx908", "v4r1_dynamic_kernel", {"layout": []}, "v4r1_dynamic_kernel"),
-        ("gfx908", "igemm_gtc", {"precision": "int4"}, "int4"),
-        ("gfx908", "igemm_gtc", {"tensor_layout": "nchwc_cyxkc"}, "NCHWc"),
+        ("e_per_block = 8", "e_per_blok = 8", "did you mean e_per_block"),
+        ("e_per_block = 8", "", "lacks e_per_block"),
+        ("e_per_block = 8", "e_per_block = [8, 16]", "a list in e_per_block is for mode"),
+        ("e_per_block = 8", "e_per_block = 'x'", "e_per_block is a whole number"),
     ],
 )
-def test_what_comes_later_is_rejected_whatever_its_keys(mode, arch, heading, keys, cause):
-    keys = keys | {"gemm_m_per_block": [4, 8], "nxe": "any", "vector_stor": 1}
-    (variant,) = expand(read(misa_text(arch, [keys], mode).replace("igemm_gtc", heading)))
-    assert re.search(f"is for .*{cause}.*does not support yet", program_of(variant))
+def test_errors_in_a_v4r1_section(old, new, cause):
+    with pytest.raises(BuildError, match=rf"configs/k.config:\d+: .*{cause}"):
+        read(v4r1_text(V4R1).replace(old, new))
+
+
+def test_a_v4r1_sequence_keeps_the_combinations_that_add_up():
+    keys = {"micro_tile_m": 4, "micro_tile_n": [4, 8], "macro_tile_m": 32, "unroll_k": 8}
+    keys |= {"macro_tile_n": [32, 64, 128], "block_size": 64, "lds_buffers": [1, 2]}
+    tilings = [program_of(each).tiling for each in expand(read(v4r1_text(keys, mode="seq")))]
+    assert {(each.b.block, each.threads) for each in tilings} == {(32, 64), (64, 64)}
+    (nothing,) = expand(read(v4r1_text(keys | {"block_size": 192}, mode="seq")))
+    assert "has no block that can be tiled" in program_of(nothing)
+
+
+def test_narrow_output_may_be_set_for_a_whole_file():
+    int8 = PLAIN | {"precision": "int8"}
+    text = misa_text("gfx90a", [int8, int8 | {"narrow_output": 0}, PLAIN])
+    stored = [each.types["Out"] for each in expand(read(text))]
+    assert stored == ["int32", "int32", "float16"]
+    text = text.replace("[codegen]", "[codegen]\nnarrow_output = 1")
+    assert [each.types["Out"] for each in expand(read(text))] == ["int8", "int32", "float16"]
 
 
 def test_damaged_files_give_only_clear_errors():

@@ -16,7 +16,7 @@ from .flags import LAYOUT_FLAGS, DriverOptions
 from .programs import program_for
 
 # The words of a symbol that only MISA, or only this generator, writes.
-_UNSHARED_WORDS = re.compile(r"km|gtc\w*|mh|mf")
+_UNSHARED_WORDS = re.compile(r"km|gtc\w*|mh|mf|no")
 
 
 class DriverFlavor(NamedTuple):
