@@ -262,7 +262,7 @@ def test_every_command_is_installed_and_a_vector_needs_nchwc():
             {"IGEMM_REPEAT": "4", "IGEMM_MODE": "1", "IGEMM_HSACO": "a"},
             "IGEMM_REPEAT is not supported: -i .*\n.*unset IGEMM_MODE IGEMM_REPEAT$",
         ),
-        ({"IGEMM_HSACCO": "a"}, "IGEMM_HSACCO is not supported: .*did you mean IGEMM_HSACO"),
+        ({"IGEMM_HSACCO": "a"}, "IGEMM_HSACCO is not supported: .*takes only IGEMM_HSACO, "),
         ({"IGEMM_BENCH_CSV": "yes"}, "IGEMM_BENCH_CSV is a whole number of at least 0, not 'yes'"),
         ({"IGEMM_SCLK_MHZ": "0"}, "IGEMM_SCLK_MHZ is a whole number of at least 1"),
     ],

@@ -118,3 +118,6 @@ def test_the_driver_runs_int4_in_both_orders_and_both_stored_types(project):
     assert output.count("not applicable") == 2
     output = project.run("convint4x16", *flags, succeeds=False, **options)
     assert "fwd for `convint4x8 --fil_layout CHWNC`" in output
+    name = "igemm_fwd_gtcn2_nchwc_kcyxc_int4x8_bx0_ex1_bt64x64x32_lt8x8_lw2x2_lr1x2"
+    options["env"]["IGEMM_RUN_ONLY_KERNEL"] = f"{name}_ta1x1x1x8_1x4x1x64_tb1x1x1x8_1x4x1x64"
+    assert "2 passed" in project.run("convint4x8", *flags, **options)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...errors import BuildError, suggestion
+from ...errors import BuildError
 
 HSACO, CONFIG_FILE, ONLY_KERNEL = "IGEMM_HSACO", "IGEMM_CONFIG_FILE", "IGEMM_RUN_ONLY_KERNEL"
 _CSV, _LOG_FASTEST, _CLOCK = "IGEMM_BENCH_CSV", "IGEMM_LOG_FASTEST_CONFIG", "IGEMM_SCLK_MHZ"
@@ -41,7 +41,7 @@ class DriverEnvironment(NamedTuple):
 
 
 def _refusal(name: str) -> str:
-    return _REFUSED.get(name) or f"the driver has no such variable{suggestion(name, _HONOURED)}"
+    return _REFUSED.get(name) or f"the driver takes only {', '.join(_HONOURED)}"
 
 
 def read_environment(variables: Mapping[str, str]) -> DriverEnvironment:

@@ -8,7 +8,7 @@ from ...builder.variant import VariantBuild
 from ...errors import BuildError
 from ..config.spec import IgemmOptions
 from ..generator.program import ConvProgram
-from ..generator.tunables import Tunables
+from ..generator.tunables import LENGTHS, Tunables
 from . import COMMANDS
 from .code_objects import CodeObjects
 from .environment import HSACO, ONLY_KERNEL, DriverEnvironment
@@ -55,17 +55,22 @@ def available_flags(variants: Sequence[VariantBuild]) -> str:
 
 
 def _words(symbol: str) -> set[str]:
-    """MISA writes `ta1x8x2x1_1x4x1x64` where this generator writes `ta1x8x2x1_ca1x4x1x64`."""
-    symbol = re.sub(r"_t([ab])([\dx]+)_(?=\d)", r"_t\1\2_c\1", symbol)
     return {word for word in symbol.split("_") if not _UNSHARED_WORDS.fullmatch(word)}
+
+
+def _words_by_misa(symbol: str, tunables: Tunables) -> set[str]:
+    """MISA spells the lengths as the config has them, as in `ta1x8x2x1_1x4x1x64`."""
+    spelled = zip(("ta", "", "tb", ""), LENGTHS, strict=True)
+    lengths = {prefix + "x".join(map(str, tunables[key])) for prefix, key in spelled}
+    return _words(re.sub(r"_[tc][ab][\dx]+", "", symbol)) | lengths
 
 
 def _named(variants: Sequence[VariantBuild], name: str) -> list[VariantBuild]:
     """Those with this symbol, or else those to which MISA would give it."""
     programs = {variant: program_for(variant) for variant in variants}
     symbols = {v: p.tiling.symbol for v, p in programs.items() if isinstance(p, ConvProgram)}
-    exact = [variant for variant, symbol in symbols.items() if symbol == name]
-    return exact or [v for v, symbol in symbols.items() if _words(symbol) == _words(name)]
+    exact, words = [v for v, symbol in symbols.items() if symbol == name], _words(name)
+    return exact or [v for v in symbols if _words_by_misa(symbols[v], v.variant.tunables) == words]
 
 
 def select_variants(
