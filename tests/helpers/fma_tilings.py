@@ -27,6 +27,14 @@ VECTORS = LANE_GROUPS | {
     "tensor_layout": "nchwc_cyxkc", "vector_c": 8, "gemm_k_per_block": 32,
     "tensor_a_thread_lengths": [1, 1, 1, 8], "tensor_b_thread_lengths": [1, 1, 1, 8],
 }  # fmt: skip
+V4R1 = {
+    "b_per_block": 8, "k_per_block": 32, "e_per_block": 8, "gemm_n_repeat": 2,
+    "gemm_m_per_thread_subc": 2, "gemm_m_level0_cluster": 4, "gemm_m_level1_cluster": 2,
+    "gemm_n_per_thread_subc": 4, "gemm_n_level0_cluster": 2, "gemm_n_level1_cluster": 4,
+    "in_block_copy_cluster_lengths_e": 4, "in_block_copy_cluster_lengths_n1": 1,
+    "in_block_copy_cluster_lengths_b": 8, "in_block_copy_cluster_lengths_n2": 2,
+    "wei_block_copy_cluster_lengths_e": 2, "wei_block_copy_cluster_lengths_k": 32,
+}  # fmt: skip
 
 
 def _division(rng):

@@ -129,7 +129,7 @@ def test_only_what_changed_is_written_and_only_its_own_files_go(folder):
 
 @needs_zig
 def test_other_targets(folder):
-    folder.write("convs.config", misa_text("gfx90a", [PLAIN | {"hue": 1}, {"precision": "int4"}]))
+    folder.write("convs.config", misa_text("gfx90a", [PLAIN | {"hue": 1}, SECTIONS[3]]))
     assert "no effect: hue" in misa(folder, "--no-verify", "--targets", "gfx908,gfx942")
     objects = {path.stem[-6:]: path.read_bytes() for path in (folder / "out").glob("*.hsaco")}
     assert [CodeObject(objects[name]).architecture for name in ("gfx908", "gfx942")] == sorted(

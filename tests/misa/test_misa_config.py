@@ -103,7 +103,7 @@ def test_layouts():
         ("tensor_layout", "tensor_layouts", "did you mean tensor_layout"),
         ("nxe = 1", "layout = 'nchw'", "layout repeats tensor_layout"),
         ("nxe = 1", "merge_e = (0, 100000000000)", "at most 1,024 items"),
-        ("'fp16'", "'fp61'", "precision is fp32 or fp16 or bf16 or int8, not fp61"),
+        ("'fp16'", "'fp61'", "precision is fp32 or fp16 or bf16 or int8 or int4, not fp61"),
         ("'gfx90a'", "'gfx90x'", "unknown arch gfx90x"),
         ("'flat'", "'flta'", "unknown mode flta"),
         ("a_thread_lengths = [1, 4, 1, 1]", "a_thread_lengths = [1, 4, 1, 1", "lacks its closing"),
@@ -310,12 +310,10 @@ def test_errors_in_yaml(text, cause):
 @needs_published
 def test_every_published_section_is_a_variant():
     for path in PUBLISHED.glob("*.config"):
-        found = list(expand(read(path.read_bytes())))
-        is_unsupported = bool(re.search(r"arch = 'gfx(906|1030)'", path.read_text()))
-        assert {bool(each.implementation.backend_options.rejection) for each in found} == {
-            is_unsupported
-        }
-        for each in () if is_unsupported else found:
+        found = list(expand(spec := read(path.read_bytes())))
+        assert found and "unknown" not in spec.remark
+        for each in found:
+            assert not each.implementation.backend_options.rejection
             tile(each.tunables, each.target.name)
         if "nhwc_fp16" in path.name and "gfx90a" in path.name:
             assert len(found) == 110

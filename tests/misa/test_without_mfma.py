@@ -8,7 +8,7 @@ import pytest
 
 from amd import ROUNDS
 from bank_conflicts import kernel_cycles
-from fma_tilings import LANE_GROUPS, THREAD_TILES, VECTORS, random_fma_tiling
+from fma_tilings import LANE_GROUPS, THREAD_TILES, V4R1, VECTORS, random_fma_tiling
 from kernmill.misa.generator import v4r1
 from kernmill.misa.generator.program import generate
 from kernmill.misa.generator.sequencer import sequence
@@ -25,14 +25,6 @@ from random_tilings import PLAIN, misa_text
 
 PLAIN_FORMS = list(itertools.product(DIRECTIONS, LAYOUTS, ["fp32", "fp16", "int8"]))
 VECTOR_FORMS = list(itertools.product(["fwd"], VECTOR_LAYOUTS, ["fp32", "fp16", "int8", "int4"]))
-V4R1 = {
-    "b_per_block": 8, "k_per_block": 32, "e_per_block": 8, "gemm_n_repeat": 2,
-    "gemm_m_per_thread_subc": 2, "gemm_m_level0_cluster": 4, "gemm_m_level1_cluster": 2,
-    "gemm_n_per_thread_subc": 4, "gemm_n_level0_cluster": 2, "gemm_n_level1_cluster": 4,
-    "in_block_copy_cluster_lengths_e": 4, "in_block_copy_cluster_lengths_n1": 1,
-    "in_block_copy_cluster_lengths_b": 8, "in_block_copy_cluster_lengths_n2": 2,
-    "wei_block_copy_cluster_lengths_e": 2, "wei_block_copy_cluster_lengths_k": 32,
-}  # fmt: skip
 
 
 def kernel_for(keys, target):
