@@ -337,3 +337,57 @@ def test_atomics_in_the_lds_and_in_memory(architecture, lanes, name, dtype):
     wanted += [np.bitwise_and.reduce(both | 0x5A), np.bitwise_xor.reduce(both)]
     wanted += [both.min(0), both.max(0), start[0] + 1, start[0] // 0xFF]
     np.testing.assert_array_equal(out, [np.array(wanted).T] * 2)
+
+
+MATMUL = """
+kernel void k(global uint *a, global uint *b, global T *out, int m, int n, int depth) {
+    local uint tiles[2][16][17];
+    int x = AMD(workitem_id_x)(), y = AMD(workitem_id_y)();
+    int row = AMD(workgroup_id_y)() * 16 + y, first_column = AMD(workgroup_id_x)() * 16;
+    __amdgpu_buffer_rsrc_t left = AMD(make_buffer_rsrc)(a, 0, 4 * m * depth, FLAGS);
+    __amdgpu_buffer_rsrc_t right = AMD(make_buffer_rsrc)(b, 0, 4 * n * depth, FLAGS);
+    T sum = 0;
+    for (int k = 0; k < depth; k += 16) {
+        uint at = k + x < depth ? 4 * (k + x) : 1u << 31;
+        tiles[0][y][x] = AMD(raw_buffer_load_b32)(left, 4 * row * depth + at, 0, 0);
+        tiles[1][y][x] = AMD(raw_buffer_load_b32)(right, 4 * (first_column + y) * depth + at, 0, 0);
+        BARRIER;
+        for (int i = 0; i < 16; i++) {
+            uint p = tiles[0][y][i], q = tiles[1][x][i];
+            sum = STEP;
+        }
+        BARRIER;
+    }
+    if (row < m && first_column + x < n)
+        out[row * n + first_column + x] = sum;
+}
+"""
+STEPS = {
+    "float32": "__builtin_fmaf(AS(float, p), AS(float, q), sum)",
+    "float16": "AMD(fdot2)(AS(half2, p), AS(half2, q), sum, 0)",
+    "int8": "AMD(sdot4)(p, q, sum, 0)",
+    "int4": "AMD(sdot8)(p, q, sum, 0)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "lanes"), [("gfx906", 64), ("gfx1030", 32), ("gfx1030", 64)]
+)
+@pytest.mark.parametrize("dtype", STEPS)
+def test_a_tiled_matmul_whose_edges_rely_on_the_range_check(architecture, lanes, dtype):
+    a, b = (np.random.default_rng(rows).integers(-8, 8, (rows, 168)) for rows in (19, 37))
+    nibbles = (x[:, ::2] & 15 | x[:, 1::2] << 4 for x in (a, b))
+    given = (
+        [x.astype("i1") for x in nibbles] if dtype == "int4" else [a.astype(dtype), b.astype(dtype)]
+    )
+    total, fourth_word = (
+        dtype.rstrip("0123456789"),
+        0x31014000 if architecture == "gfx1030" else 0x20000,
+    )
+    flags = f"-DT={total}", f"-DSTEP={STEPS[dtype]}", f"-DFLAGS={fourth_word}"
+    out, sizes = np.zeros((19, 37), f"{total}32"), np.int32([19, 37, given[0][0].nbytes // 4])
+    launch(
+        compiled(MATMUL, architecture, lanes, *flags), "k", (3, 2), (16, 16), *given, out, *sizes
+    )
+    np.testing.assert_array_equal(out, a @ b.T)

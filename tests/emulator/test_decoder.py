@@ -65,3 +65,18 @@ def test_any_bytes_decode():
         assert found.operation in (None, OPERATIONS.get(found.name))
         known += bool(found.operation)
     assert known > 5000
+
+
+@needs_zig
+@pytest.mark.parametrize(
+    "text",
+    [
+        "v_mfma_f32_4x4x1f32 a[0:3], v0, v1, a[0:3]",
+        "v_accvgpr_read_b32 v0, a0",
+        "v_dot2c_f32_f16 v0, v1, v2",
+        "global_atomic_add_f32 v0, v1, s[0:1]",
+    ],
+)
+def test_gfx906_lacks_what_gfx908_added(text):
+    _, code = assembled([text], "gfx908")
+    assert decode(code, "gfx908").operation and not decode(code, "gfx906").operation

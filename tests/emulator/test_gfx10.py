@@ -113,6 +113,10 @@ RESULTS = {
     f"s_mov_b32 vcc_lo, 5\nv_cmpx_gt_u32 3, v0\nv_mov_b32 v2, vcc_lo{ALL_ON}": np.where(
         LANE < 3, 5, 99
     ),
+    # MISA's kernels use 64-bit masks in waves of 32, and leave VCC out of their operands.
+    f"v_cmp_gt_u32 3, v0\ns_and_saveexec_b64 s[8:9], vcc\nv_cndmask_b32 v2, 0, 1{ALL_ON}": np.where(
+        LANE < 3, 1, 99
+    ),
     "v_add_co_u32 v2, null, -1, v2\nv_add3_u32 v2, v2, null, 0x1234": 98 + 0x1234,
     "s_mov_b64 s[102:103], 3\ns_mov_b32 s105, 4\nv_add_nc_u32 v2, s102, s105": 7,
     "v_mov_b32 v2, -1\nv_cvt_f16_f32 v2, 1.0": 0xFFFF3C00,
