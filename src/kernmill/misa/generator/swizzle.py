@@ -8,6 +8,7 @@ and 8 lanes that read 128 consecutive bytes still use each bank once.
 
 import collections
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -17,9 +18,10 @@ from .arithmetic import weighted_digits
 from .code import Code, Register
 
 _BANK_BITS = BYTES_PER_CYCLE.bit_length() - 1
-_SAMPLED_LANES = 192  # enough for a digit of 3 to meet every group of lanes
+_SAMPLED_THREADS = 192  # enough for a digit of 3 to meet every group of lanes
+MAX_WAYS = 2  # of a bank conflict
 
-# For each pair, the second bit of an address is XORed with the first.
+# For each pair, the second bit of an index is XORed with the first.
 Swizzle = tuple[tuple[int, int], ...]
 
 
@@ -50,7 +52,7 @@ class LdsMatrix(NamedTuple):
         return line * self.pitch + offset
 
     def address(self, index: int) -> int:
-        return self.unswizzled_address(index) ^ self.flipped(index)
+        return self.unswizzled_address(index ^ self.flipped(index))
 
 
 class AccessPattern(NamedTuple):
@@ -74,9 +76,15 @@ def _any_bits(indexes: Iterable[int]) -> int:
     return functools.reduce(operator.or_, indexes, 0)
 
 
-def _groups(matrix: LdsMatrix, pattern: AccessPattern) -> list[list[int]]:
+def _lowest_bit(number: int) -> int:
+    return (number & -number).bit_length() - 1
+
+
+def _groups(
+    matrix: LdsMatrix, pattern: AccessPattern, threads: int | None = _SAMPLED_THREADS
+) -> list[list[int]]:
     """The indexes of lanes that are served together. With powers of two, all groups are alike."""
-    indexes = _indexes(pattern.digits)[:_SAMPLED_LANES]
+    indexes = _indexes(pattern.digits)[:threads]
     groups = lane_groups(len(indexes), pattern.size, pattern.is_read)
     numbers = (matrix.pitch, *(number for digit in pattern.digits for number in digit))
     is_regular = all(number.bit_count() <= 1 for number in numbers)
@@ -91,30 +99,33 @@ def _words_by_bank(matrix: LdsMatrix, group: Sequence[int]) -> Iterable[int]:
 
 def conflict_ways(matrix: LdsMatrix, pattern: AccessPattern) -> int:
     """The most cycles that a group of lanes takes. It is 1 without conflicts."""
-    return max(max(_words_by_bank(matrix, group)) for group in _groups(matrix, pattern))
+    groups = _groups(matrix, pattern, threads=None)
+    return max(max(_words_by_bank(matrix, group)) for group in groups)
 
 
-@functools.lru_cache(1024)
-def swizzled(matrix: LdsMatrix, *patterns: AccessPattern) -> LdsMatrix:
-    """Adds the pair of bits that removes most conflicts of these patterns, until none does."""
-    sampled = [_groups(matrix, pattern) for pattern in patterns]
+def _search(
+    matrix: LdsMatrix, sampled: Sequence[list[list[int]]], targets: Sequence[int]
+) -> LdsMatrix:
+    """Adds the pair of bits that removes most conflicts of these groups, until none does."""
 
     def conflicts(tried: LdsMatrix) -> float:
-        """The mean number of other words that a lane's bank must serve in its group."""
+        """It is 0 without conflicts, and grows fast with their ways."""
         return sum(
-            sum(n * (n - 1) for group in groups for n in _words_by_bank(tried, group))
+            sum(n**3 - n for group in groups for n in _words_by_bank(tried, group))
             / sum(map(len, groups))
             for groups in sampled
         )
 
     varying = _any_bits(index ^ group[0] for each in sampled for group in each for index in group)
     sources = [bit for bit in range(_BANK_BITS, varying.bit_length()) if varying >> bit & 1]
-    # A byte must stay inside the matrix, and in its line unless the lines are a power of two long.
-    room = matrix.pitch * (matrix.lines if matrix.pitch == matrix.span else 1)
-    targets = [bit for bit in range(_BANK_BITS) if matrix.unit <= 1 << bit < room & -room]
     left = conflicts(matrix)
     while left:
-        pairs = ((source, target) for source in sources for target in targets)
+        read, changed = ({pair[n] for pair in matrix.swizzle} for n in (0, 1))
+        pairs = (
+            (source, target)
+            for source, target in itertools.product(sources, targets)
+            if source > target and source not in changed and target not in read
+        )
         tries = (matrix._replace(swizzle=(*matrix.swizzle, pair)) for pair in pairs)
         scored = ((conflicts(each), each) for each in tries)
         fewest, best = min(scored, key=operator.itemgetter(0), default=(left, matrix))
@@ -122,6 +133,26 @@ def swizzled(matrix: LdsMatrix, *patterns: AccessPattern) -> LdsMatrix:
             break
         left, matrix = fewest, best
     return matrix
+
+
+@functools.lru_cache(1024)
+def swizzled(matrix: LdsMatrix, *patterns: AccessPattern) -> LdsMatrix:
+    """The matrix, with a swizzle that suits these patterns."""
+
+    def ways(tried: LdsMatrix) -> int:
+        return max(conflict_ways(tried, pattern) for pattern in patterns)
+
+    # A byte must stay inside the matrix, and in its line unless the lines are a power of two long.
+    room = matrix.pitch * (matrix.lines if matrix.pitch == matrix.span else 1)
+    targets = [bit for bit in range(_BANK_BITS) if matrix.unit <= 1 << bit < room & -room]
+    usual = _search(matrix, [_groups(matrix, pattern) for pattern in patterns], targets)
+    if matrix.pitch == matrix.span or ways(usual) <= MAX_WAYS:
+        return usual
+    # Lines of another length start in different banks, so it helps to exchange whole lines.
+    # That is the last resort, since it takes more address registers.
+    targets += range(_lowest_bit(matrix.span), _lowest_bit(matrix.span * matrix.lines))
+    sampled = [_groups(matrix, pattern, threads=None) for pattern in patterns]
+    return min(usual, _search(matrix, sampled, targets), key=ways)
 
 
 class LdsPointer:
@@ -140,6 +171,8 @@ class LdsPointer:
         self._swizzle = [pair for pair in matrix.swizzle if self._thread_bits >> pair[0] & 1]
         self._address_bits = self._thread_bits | _any_bits(1 << bit for _, bit in self._swizzle)
         self._targets = _any_bits(1 << bit for _, bit in matrix.swizzle)
+        # An XOR of the address cannot exchange lines whose length is no power of two.
+        self._can_invert = matrix.pitch == matrix.span or self._targets < matrix.span
         self._swizzle_bits = _any_bits(1 << bit for pair in matrix.swizzle for bit in pair)
         self._registers: dict[int, Register] = {}
         for start in dict.fromkeys(map(self._start, steps)):
@@ -157,7 +190,7 @@ class LdsPointer:
         span, start = self._matrix.span, 0
         for field in (span - 1, -span):
             low = step & field & (1 << (self._swizzle_bits & field).bit_length()) - 1
-            start |= low if low & self._thread_bits else 0
+            start |= low if low & self._thread_bits or not self._can_invert else 0
         return start
 
     def _emit_address(self, into: Register, pattern: AccessPattern, start: int) -> Register:
@@ -169,23 +202,24 @@ class LdsPointer:
         weighted_digits(code, index, code.thread, pattern.digits)
         if start:
             code("v_add_u32", index, start, index)
-        if index is not into:
-            lines = 1 << matrix.lines.bit_length()
-            weighted_digits(code, into, index, [(matrix.span, 1), (lines, matrix.pitch)])
         masks = collections.Counter[int]()
         for source, target in matrix.swizzle if start else self._swizzle:
             masks[source - target] ^= 1 << target
         for shift, mask in masks.items():
             code("v_lshrrev_b32", bits := code.vector("digit"), shift, index)
             code("v_and_b32", bits, mask, bits)
-            code("v_xor_b32", into, bits, into)
+            code("v_xor_b32", index, bits, index)
+        if index is not into:
+            lines = 1 << matrix.lines.bit_length()
+            weighted_digits(code, into, index, [(matrix.span, 1), (lines, matrix.pitch)])
         return into
 
     def _split(self, step: int) -> tuple[int, int, int]:
         """The register's start, the bits to invert in it, and the constant offset."""
         start = self._start(step)
         address = self._matrix.address(step - start)
-        inverted = address & self._targets & (-1 if start else self._address_bits)
+        varying = self._targets & (-1 if start else self._address_bits) if self._can_invert else 0
+        inverted = address & varying
         return start, inverted, address - inverted
 
     def _invert(self, start: int, bits: int) -> Register:
