@@ -1,7 +1,8 @@
 """How long a file of MISA's takes to generate and assemble, from an empty store.
 
 The peer is LLVM alone, on the same cores and on the assembly that kernmill wrote: the least that
-any generator would need. With --figures it prints what the variants of a file use instead.
+any generator would need. With --figures it prints what the variants of a file use instead,
+and the cycles of their LDS accesses.
 """
 
 import argparse
@@ -9,23 +10,29 @@ import concurrent.futures
 import importlib.util
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.helpers.tables import print_head, print_row
 from kernmill.backends.amdgcn.assembler import LlvmCommands, run_llvm
 from kernmill.commands import scaffold
+from kernmill.misa.generator.main_loop import LOOP
+from kernmill.model.targets import find_target
 from kernmill.util.machine import cores
+from tests.helpers.bank_conflicts import KernelCycles, kernel_cycles
 
 ROUNDS = 7
 FIGURES = {"vgprs": "VGPRs", "agprs": "AGPRs", "shared": "LDS", "occupancy": "waves on a SIMD"}
 FIGURES["instructions_per_mfma"] = "instructions for each MFMA"
+CONFLICTS = ("loop reads", "loop writes", "epilogue reads", "epilogue writes", "most ways")
 
 
 def kernmill(folder: Path, *arguments: str) -> None:
@@ -75,21 +82,48 @@ def print_times(config: Path) -> None:
     columns = list(zip(*rounds, strict=True))
     for place, title in ((0, "kernmill misa --no-verify"), (2, "kernmill compile")):
         ours, bare = map(statistics.median, columns[place : place + 2])
-        spread = f"{min(columns[place]):.2f} to {max(columns[place]):.2f}"
-        print_row([f"`{title}`", f"{ours:.2f}", spread, f"{bare:.2f}", f"{ours / bare:.2f}"])
+        extremes = f"{min(columns[place]):.2f} to {max(columns[place]):.2f}"
+        print_row([f"`{title}`", f"{ours:.2f}", extremes, f"{bare:.2f}", f"{ours / bare:.2f}"])
+
+
+def spread(numbers: Iterable[float], digits: int = 5) -> str:
+    ordered = sorted(numbers)
+    return " / ".join(f"{ordered[n]:,.{digits}g}" for n in (0, len(ordered) // 2, -1))
+
+
+def main_kernels(config: Path) -> list[tuple[dict[str, Any], KernelCycles]]:
+    """The resources and the LDS cycles of each variant's product."""
+    with tempfile.TemporaryDirectory() as folder:
+        kernmill(Path(folder), "misa", str(config), "--no-verify")
+        listed = json.loads(Path(folder, f"out/{config.stem}.json").read_text())["variants"]
+        text = Path(folder, f"out/{config.stem}.s").read_text()
+    codes = dict(re.findall(r"(?ms)^(km_\w+):(.*?)s_endpgm", text))
+    found = []
+    for variant in listed:
+        lanes = find_target(variant["target"]).warp_size
+        for launch in variant.get("launches", ()):
+            if f".L{LOOP}_" in (code := codes[launch["symbol"]]):
+                found.append((launch["resources"], kernel_cycles(code, launch["threads"], lanes)))
+    return found
+
+
+def conflict_cells(kernels: Sequence[KernelCycles]) -> Iterator[str]:
+    for part in zip(*kernels, strict=True):
+        for counts in ([each.reads for each in part], [each.writes for each in part]):
+            ratios = [each.cycles / each.conflict_free for each in counts if each.cycles]
+            yield spread(ratios, 3) if ratios else "none"
+    yield str(max(max(each.worst_read, each.worst_write) for each in kernels))
 
 
 def print_figures(configs: Sequence[Path]) -> None:
+    files = {f"`{config.stem}`": main_kernels(config) for config in configs}
     print_head("Lowest, median and highest", ("file", "variants", *FIGURES.values()))
-    for config in configs:
-        with tempfile.TemporaryDirectory() as folder:
-            kernmill(Path(folder), "misa", str(config), "--no-verify")
-            listed = json.loads(Path(folder, f"out/{config.stem}.json").read_text())["variants"]
-        launches = [each["resources"] for variant in listed for each in variant.get("launches", ())]
-        main = [used for used in launches if "instructions_per_mfma" in used]
-        columns = (sorted(used[key] for used in main) for key in FIGURES)
-        cells = (" / ".join(f"{c[n]:,.5g}" for n in (0, len(c) // 2, -1)) for c in columns)
-        print_row([f"`{config.stem}`", len(main), *cells])
+    for name, kernels in files.items():
+        columns = ([used[key] for used, _ in kernels if key in used] for key in FIGURES)
+        print_row([name, len(kernels), *(spread(each) if each else "none" for each in columns)])
+    print_head("LDS cycles for each conflict-free cycle", ("file", *CONFLICTS))
+    for name, kernels in files.items():
+        print_row([name, *conflict_cells([cycles for _, cycles in kernels])])
 
 
 def main() -> None:
