@@ -338,6 +338,18 @@ def test_a_file_whose_every_section_is_rejected_fails(folder):
     assert not (folder / "out").exists()
 
 
+@needs_zig
+def test_such_a_file_fails_every_build_of_a_project(project):
+    project.write("configs/convs.config", misa_text("gfx90a", SECTIONS[3:]))
+    for _ in range(2):  # the second build finds a stamp
+        output = project.run(succeeds=False)
+        assert "convs.config: every variant is rejected; the first has a gemm_m_per" in output
+    implementation = {"backend": "igemm", "targets": ["gfx906", "gfx90a"], "tunables": PLAIN}
+    (project / "configs/convs.config").unlink()
+    project.write("configs/convs.yaml", json.dumps({"implementations": {"both": implementation}}))
+    assert "1 rejected" in project.run("targets=gfx906")
+
+
 @pytest.mark.slow
 @needs_zig
 def test_an_export_with_nothing_to_do_loads_no_generator_and_is_never_stale(folder):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from fma_tilings import VECTORS
 from kernmill_runtime import hip, hip_driver
 from kernmill_runtime.driver import PROTOTYPES
 from kernmill_runtime.native import extension
@@ -205,6 +206,35 @@ def test_generated_convolutions_are_called_by_direction_and_guard(library, proje
         x, weight = (cupy.ndarray(shape, "f2") for shape in ((1, 2, 2, 3), (4, 1, 1, 3)))
         with pytest.raises(kernmill_runtime.ArgumentValueError, match="cg % 4 == 0"):
             lib.conv(x, weight, out=cupy.ndarray((1, 2, 2, 4), "f2"))
+    """
+    arguments, variables = (library, project / "generated/bundle"), {"PYTHONPATH": HELPERS}
+    run_python(START + textwrap.dedent(text), *arguments, env=variables)
+
+
+@pytest.mark.slow
+def test_an_int4_convolution_takes_packed_vectors_and_stores_either_type(library, project):
+    int4 = VECTORS | {"precision": "int4", "tensor_layout": ["nchwc_cyxkc", "nchwc_kcyxc"]}
+    project.write("configs/conv.config", misa_text("gfx942", [int4, int4 | {"narrow_output": 1}]))
+    project.run()
+    text = """
+        from kernmill.misa.generator.problems import ConvProblem
+        from convolutions import tensors_of
+        from kernmill.misa.generator.reference import convolve
+        cupy = emulated_hip.install_cupy(hip)
+        problem = ConvProblem(2, 5, 6, 8, 32, 3, 2, groups=2, vector_c=8)
+
+        def packed(array):
+            return (array[..., ::2] & 15 | (array[..., 1::2] & 15) << 4).astype("u1")
+
+        for layout in ("nchwc_cyxkc", "nchwc_kcyxc"):
+            x, weight, _ = tensors_of("fwd", layout, problem, int).values()
+            wanted = convolve("fwd", layout, problem, x, weight)
+            assert wanted.max() > 7
+            given = [cupy.asarray(packed(each)) for each in (x, weight)]
+            assert np.array_equal(lib.conv(*given, groups=2, layout=layout).host, wanted)
+            out = cupy.asarray(packed(0 * wanted))
+            lib.conv(*given, groups=2, layout=layout, out=out)
+            assert np.array_equal(out.host, packed(wanted))
     """
     arguments, variables = (library, project / "generated/bundle"), {"PYTHONPATH": HELPERS}
     run_python(START + textwrap.dedent(text), *arguments, env=variables)

@@ -51,7 +51,7 @@ class BundleStep(BuildStep):
             results = self._build.results()
             if unfinished := [name for name, result in results.items() if not result.is_complete]:
                 raise BuildError(f"{', '.join(unfinished)} must be verified first")
-            errors = [result.summary.size_error for result in results.values()]
+            errors = [result.summary.bundle_error for result in results.values()]
             if self._build.settings.stale == "error":
                 errors += [f"stale=error, and {text}" for text in self._build.stale_records()]
             if any(errors):

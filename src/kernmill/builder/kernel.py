@@ -242,12 +242,24 @@ class KernelBuild:
         untimed = self._shipping.untimed(self.records.by_path)
         return self.records.staleness(built, self.expanded, self.known_variants(), untimed)
 
+    def _rejection_error(self, outcomes: Sequence[Outcome]) -> str | None:
+        """Set if all variants are rejected, and their backend does not allow that."""
+        if not outcomes or any(each.status != "rejected" for each in outcomes):
+            return None
+        first = outcomes[0]
+        if not first.variant.implementation.backend.needs_accepted_variant:
+            return None
+        if self.known_variants() - {each.variant.id for each in outcomes}:
+            return None  # one that `targets=` or a missing compiler leaves out may be accepted
+        return f"every variant is rejected; the first {first.reason}"
+
     def _result(self, results: Sequence[VariantResult]) -> KernelResult:
         outcomes = [outcome for each in results if (outcome := each.outcome())]
         passed = [outcome for outcome in outcomes if outcome.status == "ok"]
         is_complete = all(each.is_complete for each in results)
         is_complete = is_complete and not self._unopened and not self._replacements()
         shipment = self._shipping.shipment(outcomes) if is_complete else Shipment(None)
+        error = shipment.size_error or self._rejection_error(outcomes)
         summary = KernelSummary(
             statuses=collections.Counter(outcome.status for outcome in outcomes),
             evidence=collections.Counter(outcome.evidence for outcome in passed),
@@ -255,7 +267,7 @@ class KernelBuild:
             failures={each.source.name: each.failure.message for each in results if each.failure},
             remarks=self.remarks(each.source.variant for each in results if each.compiled),
             stale_records=self._stale_records(outcomes),
-            size_error=shipment.size_error and f"{self.spec.path}: {shipment.size_error}",
+            bundle_error=error and f"{self.spec.path}: {error}",
             targets=sorted({variant.target.name for variant in self.expanded}),
             matched_selectors=self.matched_selectors(),
         )

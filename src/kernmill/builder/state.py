@@ -26,7 +26,7 @@ class KernelSummary(NamedTuple):
     failures: Mapping[str, str] = {}  # messages, by KERNEL/VARIANT
     remarks: Mapping[str, str] = {}  # by KERNEL/IMPLEMENTATION
     stale_records: Sequence[str] = ()  # a sentence for each
-    size_error: str | None = None  # set if the shipped binaries exceed the config's size budget
+    bundle_error: str | None = None  # why the kernel cannot ship, such as its size budget
     targets: Sequence[str] = ()
     matched_selectors: Sequence[str] = ()  # the items of `targets=` that select a variant
 

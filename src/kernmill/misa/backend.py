@@ -114,7 +114,12 @@ class CombinedKernels(NamedTuple):
 
 class IgemmBackend(AmdgcnBackend):
     traits = BackendTraits(
-        BACKEND_NAME, ("amd",), options=IgemmOptions, only_targets=TARGETS, generates_source=True
+        BACKEND_NAME,
+        ("amd",),
+        options=IgemmOptions,
+        only_targets=TARGETS,
+        generates_source=True,
+        needs_accepted_variant=True,
     )
     kernel_reader = YAML_READER
 

@@ -94,6 +94,7 @@ class BackendTraits:
     has_one_source: bool = False
     only_targets: tuple[str, ...] = ()  # if it builds for only some targets of its kinds
     generates_source: bool = False  # an implementation's `source` then only names the result
+    needs_accepted_variant: bool = False  # a kernel whose variants are all rejected is an error
 
     def builds(self, target: Target) -> bool:
         is_listed = not self.only_targets or target.name in self.only_targets
