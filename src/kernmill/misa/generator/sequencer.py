@@ -3,13 +3,24 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .fma import LANE_GROUP
 from .gpus import GPUS
 from .mfma import LANES, choose_mfma, shallow_depth
 from .tiling import MAX_ACCESS_BYTES, tile
-from .tunables import BLOCK, LENGTHS, PER_THREAD, PRECISIONS, WAVE, Tunables, UnfitError
+from .tunables import (
+    BLOCK,
+    LANEGROUP,
+    LENGTHS,
+    PER_THREAD,
+    PRECISIONS,
+    VECTOR_LAYOUTS,
+    WAVE,
+    Tunables,
+    UnfitError,
+)
 
 OPTIONS = ("lmk", "cgt", "exv", "bev")
 # The keys that the sequencer chooses. A section may list the allowed values for each.
@@ -20,8 +31,9 @@ _SINGLE_BLOCK_TILES = ((32, 32), (16, 16))
 _MULTI_BLOCK_TILES = (
     (64, 32), (32, 64), (32, 32), (64, 16), (16, 64), (16, 16), (32, 8), (8, 32), (64, 4), (4, 64),
 )  # fmt: skip
-_THREAD_TILES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 2), (2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
-_USUAL_THREADS = 256
+_THREAD_TILES = sorted(
+    itertools.product((8, 6, 4, 2, 1), repeat=2), key=lambda t: (-math.prod(t), sum(t))
+)
 _MAX_ELEMENTS = 32  # of one operand in one thread, or the registers run out
 Choices = Mapping[str, Sequence[Any]]  # the allowed values of each key
 
@@ -41,10 +53,18 @@ def _arrangements(m: int, n: int, tile_m: int, tile_n: int) -> Iterator[dict[str
             yield dict(zip(WAVE, (tile_m, tile_n, *steps, *repeats), strict=True))
 
 
+def _vector_c(base: Tunables) -> int:
+    return max(int(base.get("vector_c", 1)), 1) if base["tensor_layout"] in VECTOR_LAYOUTS else 1
+
+
 def _threads(base: Tunables, division: Tunables) -> int:
     if PER_THREAD[0] in division:
         return int(math.prod(division[key] for key in PER_THREAD[2:]))
-    return int(LANES * base[BLOCK[0]] * base[BLOCK[1]] // math.prod(division[key] for key in WAVE))
+    area = base[BLOCK[0]] * base[BLOCK[1]]
+    if LANEGROUP[0] in division:
+        in_a_group = math.prod(division[key] for key in LANEGROUP if "wave" not in key)
+        return int(LANE_GROUP * area // max(in_a_group, 1))
+    return int(LANES * area // math.prod(division[key] for key in WAVE))
 
 
 def thread_division(m: int, n: int, tile_m: int, tile_n: int) -> Tunables:
@@ -55,17 +75,14 @@ def thread_division(m: int, n: int, tile_m: int, tile_n: int) -> Tunables:
     return dict(zip(PER_THREAD, (*runs, *level0, *level1), strict=True))
 
 
-def _thread_tilings(base: Tunables, target: str, listed: Choices) -> Iterator[Tunables]:
-    """The largest tile for a thread that fills whole waves, or all that the lists allow."""
-    m, n, k = (base[key] for key in BLOCK)
-    found = []
+def _thread_tilings(base: Tunables, listed: Choices) -> Iterator[Tunables]:
+    """The tilings by threads that the section's lists allow, with the largest tiles first."""
+    m, n, _ = (base[key] for key in BLOCK)
     for tile_m, tile_n in _THREAD_TILES:
-        threads = m * n // (tile_m * tile_n)
-        is_whole = not (m % tile_m or n % tile_n or threads % GPUS[target].lanes)
-        if is_whole and threads <= min(min(m, n) * k, _USUAL_THREADS):
-            found.append(thread_division(m, n, tile_m, tile_n))
-    found = [division for division in found if _allowed(division, listed)]
-    yield from found if listed.keys() & set(PER_THREAD) else found[:1]
+        if not m % tile_m and not n % tile_n:
+            division = thread_division(m, n, tile_m, tile_n)
+            if _allowed(division, listed):
+                yield division
 
 
 def _wave_tilings(base: Tunables, target: str, listed: Choices, lmk: int) -> Iterator[Tunables]:
@@ -124,6 +141,17 @@ def _is_wanted(tunables: Tunables, options: Mapping[str, int]) -> bool:
     return along_pixels <= max(tunables["nxb"], 1) or not options.get("bev")
 
 
+def _vector_layouts(base: Tunables, threads: int, listed: Choices) -> Iterator[Tunables]:
+    """In NCHWc threads load whole vectors, and the last thread length also counts the channels."""
+    (m, n, k), vector_c = (base[key] for key in BLOCK), _vector_c(base)
+    lengths = []
+    for rows in (m, n):
+        (_, along_k, count, _), cluster = _lengths(rows, max(k // vector_c, 1), threads, 1, 1)
+        lengths += [(1, along_k, count, vector_c), cluster]
+    if _allowed(form := dict(zip(LENGTHS, lengths, strict=True)), listed):
+        yield from (form | {"nxb": 0, "nxe": nxe} for nxe in listed.get("nxe", (0, 1)))
+
+
 def _thread_layouts(base: Tunables, threads: int, listed: Choices) -> Iterator[Tunables]:
     """Threads load single elements or full vectors, along gemm_k and along the rows."""
     (m, n, k), layout = (base[key] for key in BLOCK), base["tensor_layout"]
@@ -143,7 +171,8 @@ def with_loads(
     base: Tunables, division: Tunables, target: str, listed: Choices, options: Mapping[str, int]
 ) -> Iterator[Tunables]:
     """Completes a block and its division with each valid way to load the operands."""
-    for form in _thread_layouts(base, _threads(base, division), listed):
+    layouts = _vector_layouts if base["tensor_layout"] in VECTOR_LAYOUTS else _thread_layouts
+    for form in layouts(base, max(_threads(base, division), 1), listed):
         if _is_wanted(tunables := {**base, **division, **form}, options):
             with contextlib.suppress(UnfitError):
                 tile(tunables, target)
@@ -157,9 +186,17 @@ def sequence(
     key that is not `CHOSEN`. Some may be yielded twice."""
     if min(base[key] for key in BLOCK) < 1:
         return
-    if GPUS[target].is_cdna and not listed.keys() & set(PER_THREAD):
+    has_mfma = GPUS[target].is_cdna and base["tensor_layout"] not in VECTOR_LAYOUTS
+    lists_threads = bool(listed.keys() & set(PER_THREAD))
+    divisions: Iterable[Tunables]
+    takes_first = False
+    if all(key in base for key in LANEGROUP):
+        divisions = [{key: base[key] for key in LANEGROUP}]
+    elif has_mfma and base["precision"] != "int4" and not lists_threads:
         divisions = _wave_tilings(base, target, listed, options.get("lmk", 1))
     else:
-        divisions = _thread_tilings(base, target, listed)
+        divisions, takes_first = _thread_tilings(base, listed), not lists_threads
     for division in divisions:
-        yield from with_loads(base, division, target, listed, options)
+        yield from (found := list(with_loads(base, division, target, listed, options)))
+        if found and takes_first:
+            return
