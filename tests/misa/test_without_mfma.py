@@ -16,12 +16,14 @@ from kernmill.misa.generator.tiling import tile
 from kernmill.misa.generator.tunables import (
     BLOCK,
     DIRECTIONS,
+    LANEGROUP,
     LAYOUTS,
     VECTOR_LAYOUTS,
     UnfitError,
 )
 from needs import needs_zig
 from random_tilings import PLAIN, misa_text
+from support import CHECKOUT
 
 PLAIN_FORMS = list(itertools.product(DIRECTIONS, LAYOUTS, ["fp32", "fp16", "int8"]))
 VECTOR_FORMS = list(itertools.product(["fwd"], VECTOR_LAYOUTS, ["fp32", "fp16", "int8", "int4"]))
@@ -148,6 +150,36 @@ def test_a_sequence_gives_threads_the_largest_tile_that_fills_a_wave(target, sum
     base = {"direction": "wrw", "precision": "fp32", "tensor_layout": "nhwc"}
     found = sequence(base | dict(zip(BLOCK, (64, 32, 8), strict=True)), target, {}, {})
     assert {tile(each, target).accumulators for each in found} == {sums}
+
+
+def test_a_sequence_in_nchwc_loads_whole_vectors_and_keeps_its_lane_groups():
+    base = {key: value for key, value in VECTORS.items() if "lengths" not in key}
+    assert [tile(each, "gfx1030") for each in sequence(base, "gfx1030", {"nxe": [1]}, {})] == [
+        tile(VECTORS, "gfx1030")
+    ]
+    base = {key: value for key, value in base.items() if key not in LANEGROUP}
+    found = sequence(base | {"precision": "int4"}, "gfx90a", {}, {})
+    assert {tile(each, "gfx90a").instruction.name for each in found} == {"v_dot8_i32_i4"}
+    assert not any(
+        sequence(base | {"precision": "int4", "tensor_layout": "nhwc"}, "gfx90a", {}, {})
+    )
+
+
+def test_the_guide_names_each_v4r1_key_without_effect():
+    (row,) = re.findall(r"(?m)^\|(.*)\| None\.", (CHECKOUT / "docs/misa.md").read_text())
+    plain = v4r1.translate("v4r1", V4R1)
+    values = {"precision": "fp16", "lds_buffers": 2, "occupancy": 2}
+    idle = [k for k in v4r1.OPTIONAL_KEYS if v4r1.translate("v4r1", V4R1 | {k: values[k]}) == plain]
+    assert idle == re.findall(r"`(\w+)`", row)
+
+
+@pytest.mark.slow
+@needs_zig
+def test_narrow_results_of_mfmas_are_stored_directly_through_the_lds_and_after_a_split(project):
+    narrow = PLAIN | {"precision": "int8", "narrow_output": 1}
+    changes = {"vector_store": 1}, {"vector_store": 16}, {"gemm_k_global_split": 1}
+    project.write("configs/conv.config", misa_text("gfx90a", [narrow | each for each in changes]))
+    assert [row["types"]["Out"] for row in passes(project)] == ["int8"] * 3
 
 
 @pytest.mark.slow
