@@ -2,7 +2,7 @@
 
 `program.generate` turns a `tiling.Tiling` into kernels. Nothing here knows of configs or builds.
 
-- tunables, v4r1, tiling, sequencer: MISA's keys, and how they divide a block among waves
+- tunables, v4r1, nchwc, tiling, sequencer: MISA's keys, and how they divide a block among waves
 - gpus, mfma, fma: what each target has, and the instruction that multiplies
 - directions: forward, backward data and backward weights, each as a GEMM over `views` of `tensors`
 - workgroup, thread_layouts, global_loads, staging, main_loop, epilogue: the parts of a kernel

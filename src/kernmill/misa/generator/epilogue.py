@@ -11,12 +11,13 @@ from collections.abc import Sequence
 
 from .arithmetic import weighted_digits
 from .code import ACCUMULATOR, Code, Register, Scalar, words
+from .gpus import MAX_ACCESS_BYTES
 from .main_loop import barrier, loop_bytes
 from .products import Products
 from .rounding import narrow, pack, store_name
 from .swizzle import AccessPattern, LdsMatrix, LdsPointer, swizzled
 from .tensors import ROLES, value_bits
-from .tiling import MAX_ACCESS_BYTES, Tiling
+from .tiling import Tiling
 from .tunables import UnfitError
 from .views import Digit, Gemm, locate, mask_from, open_buffer
 from .workgroup import Workgroup
@@ -115,9 +116,8 @@ class Epilogue:
         elif len(values) == 1:
             self._store(store_name(size) + suffix, values[0], row, column)
         else:
-            pack(
-                self._code, data := self._code.vector("c_data", -(-size // 4)), values, self._dtype
-            )
+            data = self._code.vector("c_data", -(-size // 4))
+            pack(self._code, data, values, self._dtype)
             self._store(store_name(size), data, row, column)
 
     def _row_offsets(self, entry: Register, slot: int, step: int) -> list[Register]:

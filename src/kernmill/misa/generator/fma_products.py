@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 
 from .code import AsmInstruction, Code, Register
 from .fma import LANE_GROUP, Fma
+from .gpus import MAX_ACCESS_BYTES
 from .products import ResultLayout
 from .staging import Fragments, LdsStage
 from .thread_layouts import operand_layout
-from .tiling import MAX_ACCESS_BYTES, Tiling
+from .tiling import Tiling
 
 
 def _result_layout(tiling: Tiling, fma: Fma) -> ResultLayout:

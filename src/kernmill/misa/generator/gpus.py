@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+MAX_ACCESS_BYTES = 16  # of one load or store
+
 
 class Gpu(NamedTuple):
     family: str

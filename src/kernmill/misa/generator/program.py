@@ -95,13 +95,10 @@ def generate(tiling: Tiling) -> ConvProgram:
     for view, each in ((gemm.a, a.share.width), (gemm.b, b.share.width), (gemm.c, width)):
         if each > 1:
             multiples[view.run.length] = math.lcm(multiples.get(view.run.length, 1), each)
-        size = tiling.types.stored_size if view is gemm.c else tiling.types.size
-        access = (
-            each * tiling.element_size
-            if view is not gemm.c
-            else each * tiling.types.stored_bits // 8
-        )
-        if (alignment := min(access, 4)) > size:
+        size, bits = tiling.types.size, 8 * tiling.element_size
+        if view is gemm.c:
+            size, bits = tiling.types.stored_size, tiling.types.stored_bits
+        if (alignment := min(each * bits // 8, 4)) > size:
             alignments[view.tensor] = alignment
     guards = [POINTWISE if tiling.is_pointwise else _WINDOWS]
     if tiling.direction == "bwd" and not tiling.is_pointwise:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .fma import LANE_GROUP
-from .gpus import GPUS
+from .gpus import GPUS, MAX_ACCESS_BYTES
 from .mfma import LANES, choose_mfma, shallow_depth
-from .tiling import MAX_ACCESS_BYTES, tile
+from .tiling import tile
 from .tunables import (
     BLOCK,
     LANEGROUP,

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from ...emulator.banks import BANK_BYTES, BYTES_PER_CYCLE, lane_groups
 from .code import Code, Register
 from .global_loads import GlobalLoader
+from .gpus import MAX_ACCESS_BYTES
 from .swizzle import AccessPattern, LdsMatrix, LdsPointer, conflict_ways, swizzled
 from .thread_layouts import ThreadLayout, operand_layout
-from .tiling import MAX_ACCESS_BYTES, Side, Tiling
+from .tiling import Side, Tiling
 
 Byte = tuple[int, int]  # a loaded register, and a place in it
 # A fragment is a pack of gemm_k in one row. The key is that row's place among those of the lane.

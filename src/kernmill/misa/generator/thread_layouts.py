@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .fma import Fma
+from .gpus import MAX_ACCESS_BYTES
 from .mfma import Mfma
-from .tiling import MAX_ACCESS_BYTES, Side, Tiling
+from .tiling import Side, Tiling
 from .views import Contiguity
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .fma import LANE_GROUP, Fma, choose_fma
-from .gpus import GPUS, Gpu
+from .gpus import GPUS, MAX_ACCESS_BYTES, Gpu
 from .mfma import Mfma, choose_mfma, shallow_depth
+from .nchwc import thread_lengths_in_vectors, vector_c_of
 from .tunables import (
     BLOCK,
     DEFAULTS,
     LANEGROUP,
     LENGTHS,
     PER_THREAD,
-    VECTOR_LAYOUTS,
     WAVE,
     Precision,
     Tunables,
@@ -23,11 +23,9 @@ from .tunables import (
     precision_of,
 )
 
-MAX_ACCESS_BYTES = 16  # of one load or store
 LDS_BYTES = 65536
 _MAX_THREADS = _MAX_BLOCK = 1024
 _MAX_ACCUMULATORS = 256
-_VECTORS = (4, 8, 16, 32)
 
 
 class Side(NamedTuple):
@@ -174,26 +172,6 @@ def _check_ranges(tunables: Tunables) -> None:
         raise UnfitError(f"has a gemm_k_per_block of {depth}, which is no power of two")
 
 
-def _vector_c(tunables: Tunables) -> int:
-    precision, vector_c = tunables["precision"], int(tunables["vector_c"])
-    if tunables["tensor_layout"] not in VECTOR_LAYOUTS:
-        if precision == "int4":
-            raise UnfitError("has int4, which needs an NCHWc layout")
-        return 1
-    if tunables["direction"] != "fwd":
-        raise UnfitError(f"has the direction {tunables['direction']}, and NCHWc has only fwd")
-    if division_keys(tunables) == WAVE:
-        raise UnfitError("has wave tiles, and NCHWc needs a tiling without MFMA")
-    bits = precision_of(tunables).bits
-    allowed = [each for each in _VECTORS if each * bits <= 8 * MAX_ACCESS_BYTES]
-    if vector_c not in allowed:
-        listed = " or ".join(map(str, allowed))
-        raise UnfitError(f"has a vector_c of {vector_c}, and {precision} in NCHWc takes {listed}")
-    if (depth := tunables["gemm_k_per_block"]) % vector_c:
-        raise UnfitError(f"has a gemm_k_per_block of {depth}, which is no multiple of vector_c")
-    return vector_c
-
-
 def _tile_step_repeat(tunables: Tunables, axis: str) -> tuple[int, int, int]:
     division, block = division_keys(tunables), tunables[f"gemm_{axis}_per_block"]
     keys = division["mn".index(axis) :: 2]
@@ -206,23 +184,10 @@ def _tile_step_repeat(tunables: Tunables, axis: str) -> tuple[int, int, int]:
     return tile, step, block // covered if division == PER_THREAD else last
 
 
-def _in_vectors(tunables: Tunables, name: str, vector_c: int) -> tuple[int, ...]:
-    """The thread lengths of NCHWc in elements. As written, the last also counts the channels."""
-    *others, last = tunables[key := f"tensor_{name}_thread_lengths"]
-    if last % vector_c:
-        raise UnfitError(f"has {last} as the last of {key}, which is no multiple of vector_c")
-    rows, inner = others[2] * last // vector_c, last // vector_c
-    if name == "a":  # filters are adjacent in memory only in cyxkc, and one load takes few
-        vector_bits = precision_of(tunables).bits * vector_c
-        is_adjacent = tunables["tensor_layout"] == "nchwc_cyxkc"
-        inner = math.gcd(inner, 8 * MAX_ACCESS_BYTES // vector_bits) if is_adjacent else 1
-    return *others[:2], rows // inner, inner
-
-
 def _side(tunables: Tunables, name: str, axis: str, vector_c: int) -> Side:
     thread, cluster = (tuple(tunables[f"tensor_{name}_{p}_lengths"]) for p in ("thread", "cluster"))
     if vector_c > 1:
-        thread = _in_vectors(tunables, name, vector_c)
+        thread = thread_lengths_in_vectors(tunables, name, vector_c)
     passes_through = bool(tunables[f"tensor_{name}_pass_through"])
     passes_through |= name == "b" and bool(tunables["mini_weights"])
     spans = {"k": math.prod(thread[:2] + cluster[:2]) * vector_c}
@@ -282,7 +247,7 @@ def tile(tunables: Tunables, target: str) -> Tiling:
     _check_ranges(tunables)
     given: Tunables = {**{k: v for k, v in DEFAULTS.items() if v is not None}, **tunables}
     direction, layout, precision = given["direction"], given["tensor_layout"], given["precision"]
-    vector_c = _vector_c(given)
+    vector_c = vector_c_of(given)
     a, b = _side(given, "a", "m", vector_c), _side(given, "b", "n", vector_c)
     tile_depth = given.get("wave_tile_k", shallow_depth(precision))
     usual_order = (direction, layout) == ("fwd", "nchw")
