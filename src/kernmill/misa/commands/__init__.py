@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 from ...commands.help import PluginCommand, Topic
 
@@ -36,13 +37,15 @@ def _run_driver(name: str, arguments: Sequence[str]) -> int:
     return run_driver(name, arguments)
 
 
-def _driver_command(precision: str) -> PluginCommand:
+def _driver_command(command: str) -> PluginCommand:
+    """The commands of one precision share a summary, so that the overview lists them once."""
+    precision, vector_c = COMMANDS[command]
     name, vectors = _DRIVER_COMMANDS[precision]
     summary = f"check the generated {precision} convolutions, with MIOpenDriver's flags"
     if vectors:
         summary += f"; for NCHWc also {', '.join(f'{name}x{each}' for each in vectors)}"
-    layout = "NCHWC" if precision == "int4" else "NHWC"
-    example = f"{name} -n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout {layout}"
+    layout = "NCHWC" if vector_c or precision == "int4" else "NHWC"
+    example = f"{command} -n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout {layout}"
     return PluginCommand(Topic(" [FLAG...]", summary, example), _run_driver)
 
 
@@ -54,8 +57,4 @@ MISA = PluginCommand(
     ),
     _export,
 )
-CONV = _driver_command("fp32")
-CONV_FP16 = _driver_command("fp16")
-CONV_BF16 = _driver_command("bf16")
-CONV_INT8 = _driver_command("int8")
-CONV_INT4 = _driver_command("int4")
+DRIVERS = SimpleNamespace(**{command: _driver_command(command) for command in COMMANDS})
