@@ -261,11 +261,7 @@ def argument_parser(name: str) -> argparse.ArgumentParser:
 
 
 def overview() -> str:
-    """Of several names for one command, it lists the first."""
-    names: dict[str, str] = {}
-    for name in (*TOPICS, *entry_point_names(COMMANDS)):
-        names.setdefault(_summary(name), name)
-    commands = _table({name: summary for summary, name in names.items()})
+    commands = _table({name: _summary(name) for name in (*TOPICS, *entry_point_names(COMMANDS))})
     return (
         "kernmill builds compute kernels ahead of time.\n\n"
         f"usage: kernmill [COMMAND or TASK...] [SETTING=VALUE...]\n\n{commands}\n\n"

@@ -38,12 +38,10 @@ def _run_driver(name: str, arguments: Sequence[str]) -> int:
 
 
 def _driver_command(command: str) -> PluginCommand:
-    """The commands of one precision share a summary, so that the overview lists them once."""
     precision, vector_c = COMMANDS[command]
-    name, vectors = _DRIVER_COMMANDS[precision]
     summary = f"check the generated {precision} convolutions, with MIOpenDriver's flags"
-    if vectors:
-        summary += f"; for NCHWc also {', '.join(f'{name}x{each}' for each in vectors)}"
+    if vector_c:
+        summary = f"the same as {command.partition('x')[0]}, for NCHWc with vector_c = {vector_c}"
     layout = "NCHWC" if vector_c or precision == "int4" else "NHWC"
     example = f"{command} -n 2 -c 64 -H 14 -W 14 -k 64 -F 1 --in_layout {layout}"
     return PluginCommand(Topic(" [FLAG...]", summary, example), _run_driver)
