@@ -13,7 +13,7 @@ from ...emulator.banks import BANK_BYTES, BYTES_PER_CYCLE, lane_groups
 from .code import Code, Register
 from .global_loads import GlobalLoader
 from .gpus import MAX_ACCESS_BYTES
-from .swizzle import AccessPattern, LdsMatrix, LdsPointer, conflict_ways, swizzled
+from .swizzle import MAX_WAYS, AccessPattern, LdsMatrix, LdsPointer, conflict_ways, swizzled
 from .thread_layouts import ThreadLayout, operand_layout
 from .tiling import Side, Tiling
 
@@ -21,7 +21,6 @@ Byte = tuple[int, int]  # a loaded register, and a place in it
 # A fragment is a pack of gemm_k in one row. The key is that row's place among those of the lane.
 Fragments = dict[int, Register]
 
-_MAX_WAYS = 2  # of a bank conflict
 _CYCLES_PER_INSTRUCTION = 2  # what one more instruction is taken to cost, in LDS cycles
 _ZERO_BYTE = 0x0C  # in a selector of v_perm_b32
 
@@ -84,7 +83,7 @@ def _cost(share: ThreadLayout, pattern: AccessPattern, size: int, ways: int) -> 
 def _choose_layout(
     tiling: Tiling, side: Side, written: ThreadLayout, read: ThreadLayout
 ) -> _BlockLayout:
-    """The cheapest layout among those whose conflicts stay within `_MAX_WAYS`.
+    """The cheapest layout among those whose conflicts stay within `MAX_WAYS`.
 
     A swizzle moves whole runs. So if all lanes write the same quarter of their runs, they reach
     only a quarter of the banks. Fewer rows or shorter runs cure that, but take more instructions.
@@ -100,7 +99,7 @@ def _choose_layout(
         layout = layout._replace(matrix=swizzled(matrix, *patterns))
         ways = [conflict_ways(layout.matrix, pattern) for pattern in patterns]
         cost = sum(map(_cost, (written, read), patterns, (size, size), ways))
-        tried.append((max(*ways, _MAX_WAYS), cost, layout))
+        tried.append((max(*ways, MAX_WAYS), cost, layout))
         if max(ways) == 1 or rows * run * size <= max(size, BANK_BYTES):
             return min(tried, key=lambda each: each[:2])[2]
         rows, run = (rows // 2, run) if rows > 1 else (1, run // 2)
