@@ -18,8 +18,12 @@ _NO_BINARY, _INVALID_HANDLE, _LAUNCH_FAILURE, _ROCM = 209, 400, 719, 10
 
 
 class Hip:
-    def __init__(self, path):
+    def __init__(self, path, gpus=("gfx942:sramecc+:xnack-", "gfx90a:sramecc+:xnack-")):
         self.library = ctypes.CDLL(path)
+        names = (ctypes.c_char * 32 * 2).in_dll(self.library, "architectures")
+        for name, gpu in zip(names, gpus, strict=True):
+            name.value = gpu.encode()
+        self._architectures = [gpu.partition(":")[0] for gpu in gpus]
         self.memory, self.streams, self.refuses = {}, [], False
         self._modules, self._functions, self._kept = [None], [None], []
         for name, *kinds in (
@@ -35,7 +39,7 @@ class Hip:
         """As HIP does, it takes the size from the header: the table of sections comes last."""
         table, _, step, count = struct.unpack_from("<Q10sHH", ctypes.string_at(image, 64), 40)
         program = Program(ctypes.string_at(image, table + step * count))
-        if self.refuses or program.code.architecture != ("gfx942", "gfx90a")[device]:
+        if self.refuses or program.code.architecture != self._architectures[device]:
             return _NO_BINARY
         module[0] = len(self._modules)
         self._modules.append((program, device))

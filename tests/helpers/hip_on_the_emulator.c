@@ -17,7 +17,7 @@ const size_t layout[] = {sizeof(hipDeviceProp_t), offsetof(hipDeviceProp_t, shar
 const int unfit[] = {hipErrorInvalidImage, hipErrorNoBinaryForGpu, hipErrorInvalidKernelFile,
                      hipErrorInvalidSource, hipErrorSharedObjectInitFailed};
 
-static const char *const architectures[] = {"gfx942:sramecc+:xnack-", "gfx90a:sramecc+:xnack-"};
+char architectures[2][32]; /* Python fills them in */
 static _Thread_local int current;
 int modules; /* that are loaded */
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from fma_tilings import VECTORS
+from fma_tilings import THREAD_TILES, VECTORS
 from kernmill_runtime import hip, hip_driver
 from kernmill_runtime.driver import PROTOTYPES
 from kernmill_runtime.native import extension
@@ -307,3 +307,26 @@ def test_misas_driver_times_a_variant_that_it_runs_through_hip(library, project)
     flops, peak = 2 * 4 * 16 * 9 * 8, 3 * 1024 * 1e6  # three compute units at 1 MHz
     assert float(percent[:-1]) == pytest.approx(1e5 * flops / float(cost) / peak, 0.01, 0.01)
     assert "1 passed, 0 failed" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "section", "command", "per_clock"),
+    [
+        ("gfx906", THREAD_TILES, "conv -I NHWC", 2 * 64),
+        ("gfx1030", VECTORS, "convfp16x8 -f CHWNC", 2 * 256),
+    ],
+)
+def test_the_driver_runs_on_a_gpu_without_mfma(
+    library, project, target, section, command, per_clock
+):
+    gpus = ("gfx1030", "gfx906:sramecc+:xnack-")
+    startup = f"import emulated_hip\nhip = emulated_hip.Hip({str(library)!r}, {gpus})\n"
+    project.write("startup/sitecustomize.py", startup)
+    project.write("convs.config", misa_text(target, [section]))
+    words = shlex.split(f"{command} --config convs.config -c 8 -H 4 -W 4 -k 16 -n 1 -F 1 -i 2")
+    variables = {"PYTHONPATH": f"{project / 'startup'}:{HELPERS}", "IGEMM_SCLK_MHZ": "1"}
+    output = project.run(*words, program="kernmill", cold=True, env=variables)
+    cost, percent = re.search(r"cost:(\S+)ms, tflops:\S+\((\S+)%\), valid:y", output).groups()
+    flops, peak = 2 * 4 * 16 * 9 * 8, 3 * per_clock * 1e6
+    assert float(percent) == pytest.approx(1e5 * flops / float(cost) / peak, 0.01, 0.01)
