@@ -159,7 +159,7 @@ def test_numbers_that_do_not_add_up_reject_only_their_section(changed, cause):
 def test_a_section_for_an_unsupported_gpu_is_rejected_whatever_its_keys(mode):
     keys = {"gemm_m_per_block": [4, 8], "nxe": "any", "vector_stor": 1}
     (variant,) = variants(keys, arch="gfx900", mode=mode)
-    assert re.search("is for gfx900.*does not support yet", program_of(variant))
+    assert re.search("is for gfx900.*supports only gfx906, ", program_of(variant))
 
 
 def v4r1_text(*sections, mode="flat"):

@@ -210,7 +210,7 @@ class SectionReader:
     ) -> Iterator[TilingRequest]:
         """Only in a sequence, or with `takes_lists`, may a key other than the layout be a list."""
         if target not in TARGETS:
-            reason = f"is for {target}, which the generator does not support yet"
+            reason = f"is for {target}, and the generator supports only {', '.join(TARGETS)}"
             yield _rejected(section, {}, reason)
             return
         if _is_v4r1(section.name):
