@@ -145,6 +145,13 @@ def test_a_v4r1_sequence_keeps_the_tiles_that_fill_its_workgroup():
         } == wanted
 
 
+@pytest.mark.parametrize(("n", "threads"), [(64, 64), (128, 128)])
+def test_a_sequence_leaves_out_the_loads_that_need_too_many_registers(n, threads):
+    keys = {"micro_tile_m": 8, "micro_tile_n": 8, "macro_tile_m": 64, "macro_tile_n": n}
+    found = list(v4r1.sequence("v4r1", keys | {"unroll_k": 32, "block_size": threads}, "gfx906"))
+    assert found and all(generate(tile(each, "gfx906")).kernels for each in found)
+
+
 @pytest.mark.parametrize(("target", "sums"), [("gfx906", 32), ("gfx1030", 64)])
 def test_a_sequence_gives_threads_the_largest_tile_that_fills_a_wave(target, sums):
     base = {"direction": "wrw", "precision": "fp32", "tensor_layout": "nhwc"}

@@ -8,8 +8,8 @@ from typing import Any
 
 from .fma import LANE_GROUP
 from .gpus import GPUS, MAX_ACCESS_BYTES
-from .mfma import LANES, choose_mfma, shallow_depth
-from .tiling import tile
+from .mfma import LANES, Mfma, choose_mfma, shallow_depth
+from .tiling import Tiling, tile
 from .tunables import (
     BLOCK,
     LANEGROUP,
@@ -35,6 +35,7 @@ _THREAD_TILES = sorted(
     itertools.product((8, 6, 4, 2, 1), repeat=2), key=lambda t: (-math.prod(t), sum(t))
 )
 _MAX_ELEMENTS = 32  # of one operand in one thread, or the registers run out
+_FREE_VGPRS = 216  # of 256, after the operands read from the LDS and the temporaries
 Choices = Mapping[str, Sequence[Any]]  # the allowed values of each key
 
 
@@ -167,6 +168,19 @@ def _thread_layouts(base: Tunables, threads: int, listed: Choices) -> Iterator[T
                 yield lengths | {"nxb": nxb, "nxe": nxe}
 
 
+def _may_spill(tiling: Tiling) -> bool:
+    """Without MFMA, the sums share the VGPRs with the loads. This is an estimate, since
+    generating each kernel of a sequence would make reading its config slow."""
+    if isinstance(tiling.instruction, Mfma):
+        return False
+    threads = tiling.a.thread, tiling.b.thread
+    loads_single_rows = tiling.layout == "nchw" and not tiling.is_pointwise
+    rows = [each[2] * (each[3] if loads_single_rows else 1) for each in threads]
+    # Each row has an offset. Those of the image also have two coordinates, for the padding.
+    addresses = sum(rows) + (0 if tiling.is_pointwise else 2 * max(rows))
+    return tiling.accumulators + sum(map(math.prod, threads)) + addresses > _FREE_VGPRS
+
+
 def with_loads(
     base: Tunables, division: Tunables, target: str, listed: Choices, options: Mapping[str, int]
 ) -> Iterator[Tunables]:
@@ -175,8 +189,8 @@ def with_loads(
     for form in layouts(base, max(_threads(base, division), 1), listed):
         if _is_wanted(tunables := {**base, **division, **form}, options):
             with contextlib.suppress(UnfitError):
-                tile(tunables, target)
-                yield tunables
+                if not _may_spill(tile(tunables, target)):
+                    yield tunables
 
 
 def sequence(
