@@ -105,6 +105,8 @@ def make_cached_plan(kernel: str, call: Call, names: list[str]) -> tuple[Any, ..
     classes: list[Any] = [type(array) for array in call.passed.arrays.values()] or [numpy.ndarray]
     if call.copied or call.partition or any(kind is not call.kind for kind in call.kinds.values()):
         return None
+    if call.binding.strides or call.binding.signature.zeroed:
+        return None
     if not all(_register_array_type(call.kind, each) for each in classes):
         return None
     plan, device = call.choice.plan, call.binding.device

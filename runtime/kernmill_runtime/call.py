@@ -3,9 +3,8 @@
 Every decision is made here. The C extension only repeats calls that have run here before.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .arguments import Matcher
@@ -15,7 +14,9 @@ from .catalog import Catalog
 from .cpu import cpu
 from .device import Device
 from .dispatch import Binding, Choice, convert_scalar
+from .dtypes import DTYPES
 from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, NotBuiltError
+from .layouts import AS_IT_LIES, Passing, cheapest_first, ways_to_pass
 from .overlap import check_overlap
 from .signature import layout_option
 from .variant import Plan
@@ -48,6 +49,7 @@ class Resolver:
         views: Mapping[str, View],
         numbers: Mapping[str, float],
         options: Mapping[str, Any],
+        strides: Mapping[str, Shape],
         partition: Device | None = None,
     ) -> Binding:
         """`partition` replaces the arrays' device if the call runs in a green context."""
@@ -56,6 +58,7 @@ class Resolver:
             *[(name, view[1:4]) for name, view in views.items()],
             *[repr(numbers[name]) for name in self.catalog.deciding_scalars],  # 0.0 is not -0.0
             *options.values(),
+            *strides.items(),
         )
         if (binding := self._bindings.get(key)) is None:
             first = next(iter(views), "")
@@ -66,7 +69,7 @@ class Resolver:
                         f"{name} is on {view.device.name}, but {first} is on {device.name}"
                     )
             arrays = {name: (view.dtype, view.shape) for name, view in views.items()}
-            binding = Binding(self.catalog, partition or device, options, arrays, numbers)
+            binding = Binding(self.catalog, partition or device, options, arrays, numbers, strides)
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[key] = binding
@@ -107,58 +110,79 @@ class Call:
                 self.partition = partition
                 self._choose(transposed)
 
-    def _choose(self, transposed: Sequence[str] | None) -> None:
-        if self.resolver.catalog.signature.transposable:
-            self._resolve_in_any_layout(transposed)
-        else:
-            self._resolve((), ())
+    def _ways_to_pass(self, transposed: Sequence[str] | None) -> dict[str, list[Passing]]:
+        """Leaves out the tensors that are contiguous and have no other way."""
+        signature, axes, ways = self.resolver.catalog.signature, None, {}
+        for name, view in self.views.items():
+            tensor = signature.arguments[name]
+            if view.strides is None and not (tensor.is_transposable or tensor.is_broadcast):
+                continue
+            axes = axes or signature.call_axes({n: each.shape for n, each in self.views.items()})
+            strides = self.kinds[name].element_strides(self.passed.arrays[name], view)
+            itemsize = view.itemsize if view.dtype in DTYPES else 1  # binding refuses the dtype
+            ways[name] = [
+                each
+                for each in ways_to_pass(tensor, view.shape, strides, itemsize, axes)
+                if transposed is None or each.is_transposed == (name in transposed)
+            ]
+        return ways
 
-    def _resolve(self, transposed: Sequence[str], already_transposed: Collection[str]) -> None:
-        """Chooses a variant that takes the tensors in `transposed` in that layout."""
+    def _choose(self, transposed: Sequence[str] | None) -> None:
+        """Takes the layouts that some variant accepts, and that need the least copying."""
+        ways = self._ways_to_pass(transposed)
+        errors: list[Exception] = []
+        try:
+            for passings in cheapest_first(ways) if ways else [{}]:
+                try:
+                    self._resolve(passings)
+                except (ArgumentTypeError, ArgumentValueError, DeviceError) as error:
+                    # A refusal of strides that a copy would change is never the cause.
+                    if not any(each.strides for each in passings.values()):
+                        errors.append(error)
+                else:
+                    break
+            else:
+                raise max(errors, key=_error_priority)
+        finally:
+            errors.clear()  # or their tracebacks would keep the arrays alive in a cycle
+        check_overlap(self.binding.signature, self.views, self.binding.nbytes)
+
+    def _resolve(self, passings: Mapping[str, Passing]) -> None:
+        """Chooses a variant that takes the tensors in these ways, and all others as they lie."""
         passed, views, options = self.passed, self.views, self.passed.options
+        self.passings = passings
+        self.transposed = tuple(name for name, each in passings.items() if each.is_transposed)
         for name in self.resolver.catalog.signature.transposable:
-            options[layout_option(name)] = name in transposed
-        self.transposed = tuple(transposed)
-        self.binding = binding = self.resolver.bind(views, passed.numbers, options, self.partition)
+            options[layout_option(name)] = name in self.transposed
+        strides = {name: each.strides for name, each in passings.items() if each.strides}
+        binding = self.resolver.bind(views, passed.numbers, options, strides, self.partition)
+        self.binding = binding
         self.scalars = {
             name: convert_scalar(name, binding.dtypes[name], number)
             for name, number in passed.numbers.items()
         }
-        check_overlap(binding.signature, views, binding.nbytes)
         ready = {
             name: view.address
             for name, view in views.items()
-            if (name in already_transposed if name in transposed else view.strides is None)
+            if passings.get(name, AS_IT_LIES).copy_shape is None
         }
         self.choice: Choice = binding.choose(ready)
+        if any(name in strides for name in self.choice.realigned):
+            raise ArgumentValueError("an aligned copy would have other strides")
         self.copied = [name for name in views if name not in ready or name in self.choice.realigned]
 
-    def _resolve_in_any_layout(self, decided: Sequence[str] | None) -> None:
-        """Takes the layouts that some variant accepts, and that need the least copying."""
-        views, arrays = self.views, self.passed.arrays
-        names = [name for name in self.resolver.catalog.signature.transposable if name in views]
-        already_transposed = [n for n in names if self.kinds[n].is_transposed(arrays[n], views[n])]
+    def _copy_shape(self, name: str) -> Shape:
+        shape = self.passings.get(name, AS_IT_LIES).copy_shape
+        return self.binding.shapes[name] if shape is None else shape
 
-        def copying(transposed: Sequence[str]) -> int:
-            fits = (
-                n in already_transposed if n in transposed else views[n].strides is None
-                for n in names
-            )
-            return sum(
-                math.prod(views[n].shape) for n, fit in zip(names, fits, strict=True) if not fit
-            )
-
-        subsets = (each for n in range(len(names) + 1) for each in itertools.combinations(names, n))
-        errors: list[Exception] = []
-        for transposed in sorted(subsets, key=copying) if decided is None else [decided]:
-            try:
-                return self._resolve(transposed, already_transposed)
-            except (ArgumentTypeError, ArgumentValueError, DeviceError) as error:
-                errors.append(error)
-        try:
-            raise max(errors, key=_error_priority)
-        finally:
-            errors.clear()  # or their tracebacks would keep the arrays alive in a cycle
+    @property
+    def copied_bytes(self) -> int:
+        """The bytes that go through copies. An update is copied twice: there and back."""
+        arguments, dtypes = self.binding.signature.arguments, self.binding.dtypes
+        return sum(
+            math.prod(self._copy_shape(name)) * dtypes[name].size * arguments[name].transfers
+            for name in (self.copied if self.choice.plan else ())
+        )
 
     def _view(self, name: str, array: Any) -> None:
         is_written = self.resolver.catalog.signature.arguments[name].role != "input"
@@ -202,11 +226,31 @@ class Call:
                 values[name] = self.kind.address(held[-1])
         return held
 
+    def _stage(self, name: str, array: Any, view: View) -> Any:
+        """A contiguous, aligned temporary in the layout that the chosen variant takes."""
+        kind, signature = kind_of(array), self.binding.signature
+        tensor, shape = signature.arguments[name], self._copy_shape(name)
+        _check_size(name, shape, view.itemsize)
+        view = view.broadcast_to(shape)
+        # If one of the last two axes is left out, both layouts are the same in memory.
+        missing = self.binding.axes.missing(tensor)
+        if name in self.transposed and all(axis < len(tensor.shape or ()) - 2 for axis in missing):
+            array, view = kind.swapped(array), view.swapped()
+        return kind.stage(array, view, self.choice.alignment(name), tensor.role != "output")
+
+    def _clear_outputs(self, values: Mapping[str, Any], stream: int) -> None:
+        """Clears the `zeroed` outputs that are contiguous. `run` has cleared the others."""
+        binding = self.binding
+        for name in binding.signature.zeroed:
+            if name not in binding.strides and binding.nbytes[name]:
+                binding.device.zero(values[name], binding.nbytes[name], stream)
+
     def _launch(
         self, plan: Plan, values: Mapping[str, Any], runner: Runner, allocated: Sequence[Any]
     ) -> None:
         device = self.binding.device
         if device.is_host:
+            self._clear_outputs(values, 0)
             runner(plan, device, values, 0)
             return
         stream, kinds = self.kind.stream_getter(device)(), {self.kind, *self.kinds.values()}
@@ -221,6 +265,7 @@ class Call:
                 device.keep_for_graph(stream, [*plan.launchers, *memory])
             else:
                 device.unload_unused()
+            self._clear_outputs(values, stream)
             runner(plan, device, values, stream)
             if others or any(kind.needs_waiting for kind in kinds):
                 device.wait(stream)
@@ -234,12 +279,11 @@ class Call:
             values |= {**self.scalars, **(workspace or {})}
             staged = {}
             for name in self.copied:
-                kind, keeps_values = kind_of(arrays[name]), roles[name] != "output"
-                array, view = arrays[name], views[name]
-                if name in self.transposed:
-                    array, view = kind.swapped(array), view.swapped()
-                staged[name] = kind.stage(array, view, self.choice.alignment(name), keeps_values)
-                values[name] = kind.address(staged[name])
+                staged[name] = self._stage(name, arrays[name], views[name])
+                values[name] = kind_of(arrays[name]).address(staged[name])
+            for name in self.binding.signature.zeroed:
+                if name in self.binding.strides:
+                    self.kinds[name].clear(arrays[name], views[name])
             allocated = [*self._provide_workspace(plan, values), *staged.values()]
             allocated += [arrays[name] for name in arrays if name not in self.kinds]
             for name, kind in self.kinds.items():

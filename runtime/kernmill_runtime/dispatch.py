@@ -10,6 +10,7 @@ from .device import Device
 from .dtypes import DType
 from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, UnfitBinaryError
 from .expressions import MAX_ALIGNMENT, Scope
+from .layouts import strided_layouts
 from .signature import Options, Shape, type_names
 from .tables import walk
 from .variant import LoadedVariant, Plan, VariantScope
@@ -55,7 +56,9 @@ class Binding:
         options: Options,
         arrays: Mapping[str, tuple[str, Shape]],
         numbers: Mapping[str, float],
+        strides: Mapping[str, Shape],
     ) -> None:
+        """`strides` has the `Passing.strides` of the tensors that are not contiguous."""
         self._catalog = catalog
         self.device = device
         self.group = catalog.variant_group(
@@ -67,12 +70,14 @@ class Binding:
         shapes = {name: each[1] for name, each in arrays.items()}
         packed = [name for name in shapes if self.dtypes[name].is_packed]
         self.scope = self.signature.bind(shapes, type_names(types) | scalars, packed)
-        # These are the shapes of the arrays, which differ from the tensors' for packed dtypes.
-        lacks_axis = self.signature.lacks_optional_axis(shapes)
+        self.axes = axes = self.signature.call_axes(shapes)
+        self.strides = strides
+        self.scope |= strided_layouts(self.signature, self.scope, axes, strides)
+        # These are the shapes of the arrays, which may differ from the tensors'.
         self.shapes = {
-            name: self.signature.array_shape(
-                name, self.scope, self.dtypes[name].is_packed, lacks_axis
-            )
+            name: shapes[name]
+            if name in shapes
+            else self.signature.array_shape(name, self.scope, self.dtypes[name].is_packed, axes)
             for name, *_ in self.signature.tensors
         }
         self.nbytes = {n: math.prod(s) * self.dtypes[n].size for n, s in self.shapes.items()}

@@ -36,6 +36,9 @@ def _argument_notes(argument: Argument) -> str:
         "changed in place": argument.role == "update",
         "optional": argument.is_optional,
         "may be transposed without a copy": argument.is_transposable,
+        "may have any strides": argument.is_strided,
+        "its leading axes are broadcast": argument.is_broadcast,
+        "cleared before the kernel runs": argument.is_zeroed,
         f"may be {' or '.join(argument.in_place)} itself": bool(argument.in_place),
     }
     return "".join(f", {note}" for note, applies in notes.items() if applies)
@@ -51,8 +54,13 @@ def docstring(
     lines += [f"{n}: {' or '.join(map(repr, values))}" for n, values in signature.keywords.items()]
     outputs = [a.name for a in signature.written if a.role == "output"]
     lines += ["", f"Returns {', '.join(outputs) or None}."]
-    if axis := signature.optional_axis:
-        lines.append(f"The axis {axis} may be left out, in all tensors at once.")
+    leading = {a.size_at(0) for a in signature.tensors if a.has_leading_axes}
+    lines += [
+        f"*{size} stands for any number of axes, also none."
+        if size in leading
+        else f"The axis {size} may be left out, in all tensors at once."
+        for size in signature.default_sizes
+    ]
     lines += [f"Here {size} = {formula.text}." for size, formula in signature.derived.items()]
     lines += [f"It requires {condition.text}." for condition in signature.requires]
     built: dict[str, dict[str, None]] = {}

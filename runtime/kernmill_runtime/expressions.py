@@ -14,6 +14,7 @@ MAX_LENGTH = 40_000
 MAX_DEPTH = 100
 MAX_BITS = 256
 MAX_ALIGNMENT = 4096
+MAX_LEADING_AXES = 3
 _SMALL = 1 << 64
 _MAX_SHOWN = 200
 _NON_NUMERIC = (str, tuple, complex)
@@ -23,12 +24,23 @@ _Evaluate = Callable[[Scope], Any]
 
 
 class Layout(NamedTuple):
-    """What an expression can know about a tensor. Its elements are contiguous in memory."""
+    """What an expression can know about a tensor."""
 
     shape: tuple[int, ...]
     alignment: int = MAX_ALIGNMENT
     tested_alignments: set[int] | None = None  # collects the values that `aligned` tests
     is_transposed: bool = False  # its last two axes are swapped in memory
+    strides: tuple[int, ...] | None = None  # in elements, by logical axis; None if contiguous
+    # The length and stride of the axes that its first axis stands for, innermost first.
+    # None if that is a single axis.
+    leading: tuple[tuple[int, int], ...] | None = None
+
+
+def contiguous_strides(
+    shape: tuple[int, ...], itemsize: int = 1, is_transposed: bool = False
+) -> tuple[int, ...]:
+    strides = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return (*strides[:-2], itemsize, itemsize * shape[-2]) if is_transposed else strides
 
 
 def _layout(value: Any) -> Layout:
@@ -55,13 +67,20 @@ def _aligned(tensor: Any, boundary: int) -> bool:
 
 
 def _stride(tensor: Any, axis: int) -> int:
-    shape = _layout(tensor).shape
+    shape = (layout := _layout(tensor)).shape
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
-    from_the_end = len(shape) - axis % len(shape)
-    if tensor.is_transposed and from_the_end <= 2:
-        return shape[-2] if from_the_end == 1 else 1
-    return math.prod(shape[axis % len(shape) + 1 :])
+    return (layout.strides or contiguous_strides(shape, 1, layout.is_transposed))[axis]
+
+
+def _leading_axis(tensor: Any, place: int) -> tuple[int, int]:
+    """The length and stride of one of the merged leading axes."""
+    if not 0 <= place < MAX_LEADING_AXES:
+        raise ValueError(f"leading axes are numbered from 0 to {MAX_LEADING_AXES - 1}, not {place}")
+    if (axes := _layout(tensor).leading) is None:
+        stride = _stride(tensor, 0)
+        axes = () if tensor.shape[0] == 1 else ((tensor.shape[0], stride),)
+    return axes[place] if place < len(axes) else (1, 0)
 
 
 def _index(value: Any, values: Any) -> int:
@@ -109,6 +128,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
     "index": (_index, 2, 2),
     "aligned": (_aligned, 2, 2),
     "stride": (_stride, 2, 2),
+    "leading_size": (lambda tensor, place: _leading_axis(tensor, place)[0], 2, 2),
+    "leading_stride": (lambda tensor, place: _leading_axis(tensor, place)[1], 2, 2),
     "numel": (lambda tensor: math.prod(_layout(tensor).shape), 1, 1),
 }
 

@@ -17,11 +17,20 @@ from .variant import Plan
 _MAX_PENDING = 1024
 
 
-class Counters(NamedTuple):
+class _Totals(NamedTuple):
     calls: int = 0
     flops: float = 0  # by the config's `flops`
     bytes: int = 0  # each tensor once, and an update twice
     seconds: float = 0.0  # from the first launch of a call to the end of its last
+
+
+class Counters(_Totals):
+    """Unpacks as calls, flops, bytes and seconds. `copied` is read by name."""
+
+    copied: int = 0  # bytes that went through temporary copies, an update's twice
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().removesuffix(')')}, copied={self.copied})"
 
 
 class _Interval(NamedTuple):
@@ -57,12 +66,13 @@ class CallMonitor:
         self._kernel = kernel
         self._flops = flops
         self._level = level
-        self._totals = Counters()
+        self._totals = _Totals()
+        self._copied = 0
         self._pending: collections.deque[_Interval] = collections.deque()
         self._lock = Lock()
 
     def _add(self, *amounts: Any) -> None:
-        self._totals = Counters(*map(operator.add, self._totals, Counters(*amounts)))
+        self._totals = _Totals(*map(operator.add, self._totals, _Totals(*amounts)))
 
     def _collect_intervals(self, keep: int) -> None:
         while len(self._pending) > keep:
@@ -71,15 +81,15 @@ class CallMonitor:
     def read(self, reset: bool = False) -> Counters:
         with self._lock:
             self._collect_intervals(0)
-            totals = self._totals
+            totals = Counters(*self._totals)
+            totals.copied = self._copied
             if reset:
-                self._totals = Counters()
+                self._totals, self._copied = _Totals(), 0
         return totals
 
     def _work(self, call: Call) -> tuple[float, int]:
         binding = call.binding
-        passes = {a.name: 2 if a.role == "update" else 1 for a in binding.signature.tensors}
-        moved = sum(size * passes[name] for name, size in binding.nbytes.items())
+        moved = sum(binding.nbytes[a.name] * a.transfers for a in binding.signature.tensors)
         try:
             return parse(self._flops or "0")(binding.scope | call.scalars), moved
         except ExpressionError:
@@ -118,4 +128,5 @@ class CallMonitor:
         result = call.run(runner, workspace)
         with self._lock:
             self._add(1)
+            self._copied += call.copied_bytes
         return result

@@ -8,9 +8,19 @@ from typing import Any, NamedTuple
 from .dtypes import DTYPES, DType, DTypeName
 from .errors import ArgumentTypeError, ArgumentValueError, ExpressionError, KernmillError
 from .expressions import Expression, Layout, Scope, parse, quote
+from .ranks import CallAxes, find_call_axes
 
 Shape = tuple[int, ...]
 Options = Mapping[str, Any]
+
+# Boolean fields of an argument, by their keys in JSON. A false one is left out there.
+_FLAGS = {
+    "transposable": "is_transposable",
+    "leading_axes": "has_leading_axes",
+    "broadcast": "is_broadcast",
+    "strided": "is_strided",
+    "zeroed": "is_zeroed",
+}
 
 
 def presence_option(tensor: str) -> str:
@@ -32,8 +42,12 @@ class Argument(NamedTuple):
     is_optional: bool = False
     in_place: tuple[str, ...] = ()  # the inputs whose memory this output may reuse
     is_transposable: bool = False
-    has_optional_axis: bool = False  # a call may leave out its first axis
+    optional_axes: tuple[int, ...] = ()  # the positions of the axes that a call may leave out
     is_transposed: bool = False  # only in what `Signature.given` returns
+    has_leading_axes: bool = False  # its first axis stands for any number of an array's axes
+    is_broadcast: bool = False  # its leading axes are broadcast against those of other tensors
+    is_strided: bool = False
+    is_zeroed: bool = False
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Argument":
@@ -43,8 +57,10 @@ class Argument(NamedTuple):
         if entry["role"] not in ("input", "output", "update"):
             raise ValueError(f"{entry['role']!r} is not an argument's role")
         traits = entry.get("optional", False), tuple(entry.get("in_place", ()))
-        forms = entry.get("transposable", False), entry.get("optional_axis", False)
-        return cls(entry["name"], entry["role"], entry["type"], shape, default, *traits, *forms)
+        axes = tuple(entry.get("optional_axes", (0,) if entry.get("optional_axis") else ()))
+        flags = {field: entry.get(key, False) for key, field in _FLAGS.items()}
+        declared = entry["name"], entry["role"], entry["type"], shape, default
+        return cls(*declared, *traits, optional_axes=axes, **flags)
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "role": self.role, "type": self.type}
@@ -56,10 +72,11 @@ class Argument(NamedTuple):
             entry["optional"] = True
         if self.in_place:
             entry["in_place"] = list(self.in_place)
-        if self.is_transposable:
-            entry["transposable"] = True
-        if self.has_optional_axis:
+        entry |= {key: True for key, field in _FLAGS.items() if getattr(self, field)}
+        if self.optional_axes == (0,):
             entry["optional_axis"] = True
+        elif self.optional_axes:
+            entry["optional_axes"] = list(self.optional_axes)
         return entry
 
     def dtype(self, types: Mapping[str, str]) -> DType:
@@ -68,13 +85,33 @@ class Argument(NamedTuple):
     def shape_in(self, scope: Scope) -> Shape:
         return tuple(size.integer(scope) for size in self.shape or ())
 
+    def size_at(self, axis: int) -> str:
+        return (self.shape or ())[axis].text
+
+    @property
+    def fixed_rank(self) -> int:
+        """How many axes it declares besides the leading ones."""
+        return len(self.shape or ()) - self.has_leading_axes
+
+    @property
+    def transfers(self) -> int:
+        """How often a call moves each element: an update is read and also written."""
+        return 2 if self.role == "update" else 1
+
+    @property
+    def shows_optional_axis(self) -> bool:
+        """Whether the rank of its array tells if a call leaves out an optional axis."""
+        return len(self.optional_axes) == 1 and self.role != "output"
+
     @property
     def declaration(self) -> str:
         if self.shape is None:
             return self.type
         sizes = [size.text for size in self.shape]
-        if self.has_optional_axis:
-            sizes[0] += "?"
+        for axis in self.optional_axes:
+            sizes[axis] += "?"
+        if self.has_leading_axes:
+            sizes[0] = f"*{sizes[0]}"
         return f"{self.type}[{', '.join(sizes)}]"
 
 
@@ -115,8 +152,13 @@ class Signature:
         implied = [presence_option(a.name) for a in self.tensors if a.is_optional]
         implied += map(layout_option, self.transposable)
         self.options = self.keywords | dict.fromkeys(implied, (False, True))
-        self.optional_axis = next(
-            (a.shape[0].text for a in self.tensors if a.shape and a.has_optional_axis), None
+        self.zeroed = [a.name for a in self.tensors if a.is_zeroed]
+        # The `*` and `?` sizes, with the value that they have where a call leaves their axes out.
+        self.default_sizes = {a.size_at(0): 1 for a in self.tensors if a.has_leading_axes}
+        self.default_sizes |= {a.size_at(n): 1 for a in self.tensors for n in a.optional_axes}
+        # The size that counts independent problems, and is small in most calls.
+        self.batch_axis = next(
+            (a.size_at(0) for a in self.tensors if a.is_broadcast or 0 in a.optional_axes), None
         )
         self._narrowed: dict[tuple[Any, ...], Signature] = {}
         axes = [size for tensor in self.tensors for size in tensor.shape or ()]
@@ -172,26 +214,24 @@ class Signature:
         keywords = {name: values for name, values in self.keywords.items() if name not in options}
         return Signature(kept, self.derived, self.requires, keywords, constants)
 
-    def lacks_optional_axis(self, shapes: Mapping[str, Shape]) -> bool:
-        """Whether a call's arrays leave the optional axis out. Either all do, or none."""
-        missing = {
-            name: len(tensor.shape or ()) - len(shapes[name])
-            for name, tensor in self.arguments.items()
-            if tensor.has_optional_axis and name in shapes
-        }
-        having, lacking = ([n for n in missing if missing[n] == count] for count in (0, 1))
-        if having and lacking:
-            raise ArgumentValueError(
-                f"{having[0]} of shape {shapes[having[0]]} has the axis {self.optional_axis}, "
-                f"but {lacking[0]} of shape {shapes[lacking[0]]} lacks it; "
-                "give it to all or to none"
-            )
-        return bool(lacking)
+    def call_axes(self, shapes: Mapping[str, Shape]) -> CallAxes:
+        """The leading and the lacking axes of a call whose arrays have these shapes."""
+        return find_call_axes(self.arguments, shapes)
 
-    def array_shape(self, name: str, scope: Scope, is_packed: bool, lacks_axis: bool) -> Shape:
-        """The shape of the array that holds a tensor in a call."""
+    def array_shape(self, name: str, scope: Scope, is_packed: bool, axes: CallAxes) -> Shape:
+        """The shape of the array that holds a tensor in a call, after any broadcasting."""
         shape = DTYPES["int4" if is_packed else "int8"].held_shape(scope[name].shape)
-        return shape[1:] if lacks_axis and self.arguments[name].has_optional_axis else shape
+        return axes.array_shape(self.arguments[name], shape)
+
+    def output_shapes(
+        self, shapes: Mapping[str, Shape], types: Mapping[str, str], scalars: Scope
+    ) -> dict[str, Shape]:
+        """The shapes of the arrays that a call returns. Sizes and scalars may be symbolic."""
+        packed = [tensor.name for tensor in self.tensors if tensor.dtype(types).is_packed]
+        scope = self.bind(shapes, {**type_names(types), **scalars}, packed)
+        axes = self.call_axes(shapes)
+        outputs = [tensor.name for tensor in self.written if tensor.role == "output"]
+        return {name: self.array_shape(name, scope, name in packed, axes) for name in outputs}
 
     def implied(self, types: Mapping[str, str]) -> list[Expression]:
         """Implied requirements: a size that appears only as the last axis of int4 tensors is
@@ -216,18 +256,19 @@ class Signature:
         """
         scope = dict(known)
         lengths, pairs = [], []
-        lacks_axis = bool(self.optional_axis) and self.lacks_optional_axis(shapes)
+        axes = self.call_axes(shapes)
         for name, shape in shapes.items():
             tensor = self.arguments[name]
-            whole = (1, *shape) if lacks_axis and tensor.has_optional_axis else shape
-            if len(whole) != len(tensor.shape or ()):
-                raise ArgumentValueError(
-                    f"{name} must be {tensor.declaration}, but has shape {shape}"
-                )
+            whole = axes.tensor_shape(tensor, shape)
             lengths += [(name, *axis) for axis in zip(tensor.shape or (), whole, strict=True)]
             if name in packed:
                 pairs.append((*lengths.pop()[:2], 2 * shape[-1]))
+        # An axis that is left out has length 1, whatever a tensor without the `?` says.
+        scope.update(dict.fromkeys(axes.lacking, 1))
         bound_by: dict[str, str] = {}
+        for size_name, leading in axes.leading.items():
+            scope[size_name] = math.prod(leading)
+            bound_by[size_name] = f"the leading axes {leading}"
         for name, size, length in lengths + pairs:
             if size.text in self.free_sizes and size.text not in scope:
                 scope[size.text] = length
@@ -244,11 +285,14 @@ class Signature:
             self._check_known_requires(scope)
             raise
         for name, shape in shapes.items():
-            wanted = self.array_shape(name, scope, name in packed, lacks_axis)
+            tensor = self.arguments[name]
+            wanted = self.array_shape(name, scope, name in packed, axes)
+            if tensor.is_broadcast:
+                leading = axes.own_leading(tensor, shape)
+                wanted = (*leading, *wanted[len(wanted) - axes.fixed_rank(tensor) :])
             if shape != wanted:
-                tensor = self.arguments[name]
-                axes = (tensor.shape or ())[lacks_axis and tensor.has_optional_axis :]
-                read = {n for size in axes for n in size.names}
+                declared = (tensor.shape or ())[tensor.has_leading_axes :]
+                read = {n for size in declared for n in size.names if n not in axes.lacking}
                 origins = [
                     f"{n} from {by}" for n, by in bound_by.items() if n in read and by != name
                 ]

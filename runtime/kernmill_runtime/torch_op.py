@@ -15,7 +15,7 @@ from .catalog import Catalog, VariantGroup
 from .cpu import cpu
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError
-from .signature import Argument, Options, layout_option, presence_option, type_names
+from .signature import Argument, Options, layout_option, presence_option
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -144,12 +144,10 @@ def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
     group = _any_variant_group(catalog, device, options, dtypes)
     held = {a.name: a.dtype(group.types) for a in signature.tensors}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    packed = [name for name in shapes if held[name].is_packed]
-    scope = group.signature.bind(shapes, type_names(group.types) | scalars, packed)
-    lacks_axis = signature.lacks_optional_axis(shapes)
+    made = group.signature.output_shapes(shapes, group.types, scalars)
     outputs = [
         torch.empty(
-            signature.array_shape(name, scope, held[name].is_packed, lacks_axis),
+            made[name],
             dtype=getattr(torch, held[name].held_in),
             device=place,
         )

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from ..errors import ArgumentTypeError
 from . import of_numpy
 from .kind import Allocator, ArrayKind, Shape, View
@@ -57,6 +59,12 @@ class BareTensorKind(ArrayKind):
         elif keeps_values and view.nbytes:
             upload(view._replace(address=staged.address, strides=None), download(view))
         return staged
+
+    def clear(self, array: Any, view: View) -> None:
+        if view.device.is_host:
+            view.as_numpy()[...] = 0
+        else:
+            upload(view, np.zeros(view.shape, f"u{view.itemsize}"))
 
     def unstage(self, array: Any, view: View, staged: Any) -> None:
         if view.nbytes and view.device.is_host:

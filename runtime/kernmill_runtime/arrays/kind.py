@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..device import Device
 from ..dtypes import DTYPES
 from ..errors import ArgumentTypeError
+from ..expressions import contiguous_strides
 from ..forks import import_module
 
 Shape = tuple[int, ...]
@@ -38,6 +39,15 @@ class View(NamedTuple):
         strides = self.strides or contiguous_strides(self.shape, self.itemsize)
         return self._replace(shape=swap_last(self.shape), strides=swap_last(strides))
 
+    def broadcast_to(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
+        strides = self.strides or contiguous_strides(self.shape, self.itemsize)
+        kept = (
+            0 if length == 1 else step for length, step in zip(self.shape, strides, strict=True)
+        )
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(kept))
+
     def as_numpy(self) -> Any:
         """Its elements as unsigned integers. On a GPU only the addresses mean anything."""
         import numpy as np
@@ -52,23 +62,15 @@ class _ArrayInterface:
         self.__array_interface__ = interface
 
 
-def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def swap_last(axes: Shape) -> Shape:
     return (*axes[:-2], axes[-1], axes[-2])
-
-
-def transposed_strides(shape: Shape, itemsize: int = 1) -> Shape:
-    return swap_last(contiguous_strides(swap_last(shape), itemsize))
 
 
 def lies_transposed(shape: Shape, strides: Shape, itemsize: int = 1) -> bool:
     """Whether it would be contiguous with its last two axes swapped."""
     if len(shape) < 2:
         return False
-    axes = zip(shape, strides, transposed_strides(shape, itemsize), strict=True)
+    axes = zip(shape, strides, contiguous_strides(shape, itemsize, True), strict=True)
     return all(length == 1 or step == wanted for length, step, wanted in axes)
 
 
@@ -107,13 +109,16 @@ class ArrayKind:
     def view(self, array: Any) -> View:
         raise NotImplementedError
 
-    def is_transposed(self, array: Any, view: View) -> bool:
-        """Whether a variant that takes the transposed layout can use this array without a copy."""
-        if view.strides is None:
-            return 0 in view.shape or 1 in view.shape[-2:]
+    def element_strides(self, array: Any, view: View) -> Shape | None:
+        """Its strides in elements, or None if no kernel can use the array without a copy."""
+        if view.strides is None or 0 in view.shape:
+            return contiguous_strides(view.shape)
         if view.dtype not in DTYPES or view.address % view.itemsize:
-            return False
-        return lies_transposed(view.shape, view.strides, view.itemsize)
+            return None
+        axes = zip(view.shape, view.strides, strict=True)
+        if any(length > 1 and step % view.itemsize for length, step in axes):
+            return None
+        return tuple(step // view.itemsize for step in view.strides)
 
     def swapped(self, array: Any) -> Any:
         """The array with its last two axes swapped, to pass to `stage` with the swapped view."""
@@ -121,20 +126,7 @@ class ArrayKind:
 
     def why_unwritable(self, array: Any, view: View) -> str | None:
         """Why the array cannot be an output or an update, or None if it can."""
-        if not view.is_writable:
-            return "is read-only"
-        if view.strides is None or 0 in view.shape or view.dtype not in DTYPES:
-            return None
-        # After slicing and transposing, each stride is at least the span of the smaller strides'
-        # axes.
-        span = view.itemsize
-        for step, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
-            if length > 1 and step == 0:
-                return "is read-only, since it is broadcast"
-            if length > 1 and step < span:
-                return "is written, but its strides let its own elements overlap"
-            span += step * (length - 1)
-        return None
+        return None if view.is_writable else "is read-only"
 
     def mark_written(self, array: Any) -> None:
         """Tells the framework that a kernel changes an array that the caller passed."""
@@ -153,7 +145,10 @@ class ArrayKind:
         return self.view(scratch).address
 
     def stage(self, array: Any, view: View, alignment: int, keeps_values: bool) -> Any:
-        """A contiguous, aligned temporary for the array, with its values if `keeps_values`."""
+        """A contiguous, aligned temporary for the array, with its values if `keeps_values`.
+
+        It has the shape of `view`, to which the array is broadcast.
+        """
         copy = self.allocator(view.shape, view.dtype, array, alignment)()
         if keeps_values:
             self.assign(copy, array)
@@ -164,6 +159,10 @@ class ArrayKind:
 
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
+
+    def clear(self, array: Any, view: View) -> None:
+        """Sets the elements of a strided array to zero, and leaves the gaps between them alone."""
+        raise NotImplementedError
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
         """A function that returns the framework's current stream on a GPU."""

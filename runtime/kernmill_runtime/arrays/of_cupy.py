@@ -64,6 +64,10 @@ class CupyKind(ArrayKind):
         with array.device:
             array.view(bits)[...] = source.view(bits)
 
+    def clear(self, array: Any, view: View) -> None:
+        with array.device:
+            array.view(f"u{array.itemsize}")[...] = 0
+
     def stream_getter(self, device: Any) -> Callable[[], int]:
         current, ordinal = cupy.cuda.get_current_stream, device.ordinal
         return lambda: current(ordinal).ptr

@@ -9,8 +9,9 @@ from typing import Any
 from ..cpu import cpu
 from ..dtypes import DTYPES
 from ..errors import ArgumentTypeError, ArgumentValueError
+from ..expressions import contiguous_strides
 from . import bare, default_kind
-from .kind import Allocator, Shape, View, contiguous_strides, find_gpu
+from .kind import Allocator, Shape, View, find_gpu
 
 # From dlpack.h. Pinned memory is the host's, and managed memory the GPU's.
 _ON_THE_HOST, _ROCM = (1, 3, 11), 10

@@ -51,6 +51,9 @@ class NumpyKind(ArrayKind):
     def assign(self, array: Any, source: Any) -> None:
         np.copyto(np.asarray(array), np.asarray(source))
 
+    def clear(self, array: Any, view: View) -> None:
+        view.as_numpy()[...] = 0
+
     def register_with_extension(self, array_type: type) -> bool:
         # The extension reads NumPy's structures, whose layout is fixed within these versions.
         is_known = np.__version__.partition(".")[0] in ("1", "2")

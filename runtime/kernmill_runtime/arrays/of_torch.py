@@ -9,13 +9,13 @@ from typing import Any
 from ..cpu import cpu
 from ..device import Device
 from ..errors import ArgumentTypeError, ArgumentValueError
+from ..expressions import contiguous_strides
 from ..native import extension
 from .kind import (
     Allocator,
     ArrayKind,
     Shape,
     View,
-    contiguous_strides,
     dtype_name,
     find_gpu,
     lies_transposed,
@@ -108,8 +108,8 @@ class TorchKind(ArrayKind):
         strides = None if is_plain else tuple(size * step for step in array.stride())
         return View(address, dtype_name(array.dtype), tuple(array.shape), device, strides)
 
-    def is_transposed(self, array: Any, view: View) -> bool:
-        return not array.is_neg() and super().is_transposed(array, view)
+    def element_strides(self, array: Any, view: View) -> Shape | None:
+        return None if array.is_neg() else super().element_strides(array, view)
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
@@ -124,6 +124,9 @@ class TorchKind(ArrayKind):
 
     def assign(self, array: Any, source: Any) -> None:
         array.data.copy_(source.data)  # bypasses autograd, as the kernel does
+
+    def clear(self, array: Any, view: View) -> None:
+        array.data.zero_()
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
         if raw := getattr(torch._C, "_cuda_getCurrentRawStream", None):

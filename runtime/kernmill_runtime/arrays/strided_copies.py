@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .kind import View, contiguous_strides
+from ..expressions import contiguous_strides
+from .kind import View
 
 _HOST, _DEVICE = 1, 2  # CUmemorytype
 _MAX_PITCH = 2**31 - 1

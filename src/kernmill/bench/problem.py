@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
+from kernmill_runtime.ranks import CallAxes
 from kernmill_runtime.signature import Signature, presence_option
 
 from ..model.spec import Types
@@ -30,11 +31,12 @@ class BenchProblem(NamedTuple):
         return self.signature.arguments[name].dtype(self.types).held_in
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """An optional axis of length 1 is left out, as a caller would leave it out."""
+        """A batch axis of length 1 is left out, as a caller would leave it out."""
         signature = self.signature
         is_packed = signature.arguments[name].dtype(self.types).is_packed
-        lacks_axis = self.scope.get(signature.optional_axis or "") == 1
-        return signature.array_shape(name, self.scope, is_packed, lacks_axis)
+        batch = signature.batch_axis
+        axes = CallAxes([batch], {batch: ()}) if batch and self.scope[batch] == 1 else CallAxes()
+        return signature.array_shape(name, self.scope, is_packed, axes)
 
     def nbytes(self, *roles: str) -> int:
         names = self.tensors(*roles)

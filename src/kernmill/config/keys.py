@@ -49,6 +49,9 @@ ARGUMENT = {
     "optional": Key("An input tensor that a call may leave out, as `T[n]?` also says.", BOOLEAN),
     "in_place": Key("The inputs whose very memory this output may be.", TEXTS),
     "transposable": Key("An input that needs no copy if its last two axes are swapped.", BOOLEAN),
+    "strided": Key("A tensor that is passed as it lies in memory, with its strides.", BOOLEAN),
+    "broadcast": Key("An input whose leading axes (`*batch`) broadcast as in NumPy.", BOOLEAN),
+    "zeroed": Key("An output that is filled with zeros before each call.", BOOLEAN),
 }
 _ARGUMENTS = by_name({"anyOf": [TEXT, table(ARGUMENT, "type")]})
 

@@ -70,7 +70,8 @@ def _read_scratch(
     declaration = fields.get("type", node.with_text(""))
     tensor, default = read_declaration(name, "workspace", declaration, kernel.types)
     is_zeroed = "zeroed" in fields and fields["zeroed"].boolean()
-    if tensor.is_optional or tensor.has_optional_axis or (default and default.number() != 0):
+    has_marks = tensor.is_optional or tensor.optional_axes or tensor.has_leading_axes
+    if has_marks or (default and default.number() != 0):
         raise node.error(f"declare {name} as `float32[n]`, or as `float32[n] = 0` to zero it")
     sizes = (Clause(size, node.place) for size in tensor.shape or ())
     shape = tuple(kernel.namespace.check(size, known, True).expression for size in sizes)

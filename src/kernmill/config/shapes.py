@@ -47,7 +47,7 @@ def _checked_call(kernel: KernelScope, shape: Workload) -> dict[str, Any] | None
 def _read_shape(node: YamlNode, kernel: KernelScope, types: Sequence[Types]) -> Workload:
     signature = kernel.signature
     scalars = {scalar.name: scalar for scalar in signature.scalars}
-    given: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
+    given: dict[str, Any] = dict(signature.default_sizes)
     for name, value in node.mapping([*signature.sizes, *scalars, *signature.options]).items():
         if name in signature.options:
             given[name] = _read_option(name, value, signature)
@@ -151,7 +151,7 @@ def _read_part(node: YamlNode, kernel: KernelScope) -> list[Workload]:
     step = fields.read("step", lambda each: _read_positive_integer(each, _MAX_SIZE), 1)
     scalars = [scalar.name for scalar in signature.scalars]
     given = fields["ranges"].mapping([*signature.free_sizes, *scalars, *signature.options])
-    fixed: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
+    fixed: dict[str, Any] = dict(signature.default_sizes)
     if missing := [name for name in signature.free_sizes if name not in {*given, *fixed}]:
         raise fields["ranges"].error(f"ranges lacks {', '.join(missing)}")
     ranges: dict[str, _Range | _Choice] = {}

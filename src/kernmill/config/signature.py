@@ -24,7 +24,9 @@ _BREAKS_A_LINE = re.compile(r"[\x00-\x1f\x7f]|/\*|//|\\$")
 MAX_TYPE_COMBINATIONS = 4096
 _ROLES = {"inputs": "input", "outputs": "output", "updates": "update"}
 _DECLARATION = re.compile(r"([\w.]+)\s*(?:\[(.*)\])?\s*(\?)?\s*(?:=\s*(\S+))?", re.DOTALL)
-_OPTIONAL_AXIS = re.compile(r"^\s*([A-Za-z_]\w*)\s*\?(?=\s*(,|$))")
+# `m?` is no Python, so it is parsed as `m.__optional__`.
+_OPTIONAL_MARK = "__optional__"
+_OPTIONAL_AXIS = re.compile(r"((?:^|,)\s*[A-Za-z_]\w*)\s*\?(?=\s*(?:,|$))")
 
 
 class KernelScope(NamedTuple):
@@ -92,13 +94,38 @@ def read_types(node: YamlNode) -> tuple[Types, ...]:
     return tuple(combinations.values()) or ({},)
 
 
-def _read_axes(text: str, node: YamlNode) -> tuple[Expression, ...]:
-    if "?" in text:
-        raise node.error("only a first axis that is a bare name can be optional: T[batch?, m]")
-    whole = node.clause(f"[{text}]").expression
+def _with_axes(argument: Argument, text: str, node: YamlNode) -> Argument:
+    """Reads what stands between the brackets of a declaration."""
+    marked = _OPTIONAL_AXIS.sub(rf"\1.{_OPTIONAL_MARK}", text).strip()
+    if "..." in text or "\N{HORIZONTAL ELLIPSIS}" in text:
+        rest = [size.strip() for size in text.split(",") if size.strip(" .\N{HORIZONTAL ELLIPSIS}")]
+        name = next(each for each in ("m", "batch", "rows", "leading") if each not in rest[-3:])
+        example = f"{argument.type}[{', '.join([f'*{name}', *rest])}]"
+        raise node.error(f"any number of leading axes is written with a name: {example}")
+    has_leading_axes = marked.startswith("*")
+    if re.search(r",\s*\*", marked):
+        raise node.error("only the first axis can stand for several: T[*m, n]")
+    if has_leading_axes and not re.match(r"\*\s*[A-Za-z_]\w*\s*(,|$)", marked):
+        raise node.error("`*` takes a bare name, which already allows no axes at all: T[*m, n]")
+    if "?" in marked:
+        raise node.error("only an axis that is a bare name can be optional: T[batch?, m]")
+    plain = marked.removeprefix("*")
+    node.clause(f"[{plain.replace(f'.{_OPTIONAL_MARK}', '')}]")  # errors quote this form
+    whole = node.clause(f"[{plain}]").expression
     if not isinstance(whole.tree, ast.List):
         raise node.error(f"`{whole.text}` is not a list of sizes")
-    return tuple(node.clause(ast.unparse(axis)).expression for axis in whole.tree.elts)
+    sizes = [ast.unparse(axis).partition(f".{_OPTIONAL_MARK}") for axis in whole.tree.elts]
+    if any(after for _, _, after in sizes):
+        raise node.error("only an axis that is a bare name can be optional: T[batch?, m]")
+    return argument._replace(
+        shape=tuple(node.clause(size).expression for size, _, _ in sizes),
+        optional_axes=tuple(axis for axis, (_, mark, _) in enumerate(sizes) if mark),
+        has_leading_axes=has_leading_axes,
+    )
+
+
+def _holds_int4(argument: Argument, types: Sequence[Types]) -> bool:
+    return any(argument.dtype(each).is_packed for each in types)
 
 
 def read_declaration(
@@ -110,16 +137,18 @@ def read_declaration(
         optional = "; an optional input ends in `?`" if role == "input" else ""
         forms = "`float32[m, n]`, `float32` or `float32 = 1.0`"
         raise node.error(f"declare {name} as {forms}{optional}")
-    axes, marks = _OPTIONAL_AXIS.subn(r"\1", match[2] or "")
-    shape = None if match[2] is None else _read_axes(axes, node)
-    if shape is None and role != "input":
-        shape = ()  # a scalar that is written lives in memory
+    shape = None if role == "input" else ()  # a scalar that is written lives in memory
     is_none = (match[4] or "").lower() in ("none", "null")
     dtype = read_dtype(match[1], node, types[0])
     argument = Argument(name, role, dtype, shape, is_optional=bool(match[3]) or is_none)
-    argument = argument._replace(has_optional_axis=bool(marks))
-    if not (shape or ())[marks:] and any(argument.dtype(each).is_packed for each in types):
-        raise node.error(f"{name} needs an axis, since int4 is held in pairs along the last")
+    if match[2] is not None:
+        argument = _with_axes(argument, match[2], node)
+    is_last_optional = len(argument.shape or ()) - 1 in argument.optional_axes
+    if _holds_int4(argument, types) and (not argument.fixed_rank or is_last_optional):
+        raise node.error(
+            f"{name} needs an axis, since int4 is held in pairs along the last"
+            + (", which therefore takes no `*` or `?`" if argument.shape else "")
+        )
     return argument, node.with_text(match[4]) if match[4] and not is_none else None
 
 
@@ -127,10 +156,41 @@ def _check_transposable(argument: Argument, types: Sequence[Types], node: YamlNo
     name = argument.name
     if argument.role != "input":
         raise node.error(f"only an input can be transposable, and {name} is written")
-    if len(argument.shape or ()) - argument.has_optional_axis < 2:
-        raise node.error(f"to be transposable, {name} needs two axes that every call has")
-    if any(argument.dtype(each).is_packed for each in types):
+    if argument.fixed_rank < 2:
+        besides = (
+            " besides the leading ones; `strided` takes any" if argument.has_leading_axes else ""
+        )
+        raise node.error(f"to be transposable, {name} needs two axes{besides}")
+    if _holds_int4(argument, types):
         raise node.error(f"{name} cannot be transposable, since int4 is held in pairs")
+
+
+def _with_layout_keys(
+    argument: Argument, fields: Mapping[str, YamlNode], types: Sequence[Types]
+) -> Argument:
+    """Reads `strided`, `broadcast` and `zeroed`."""
+    name = argument.name
+    strided, broadcast, zeroed = (
+        fields[key] if key in fields and fields[key].boolean() else None
+        for key in ("strided", "broadcast", "zeroed")
+    )
+    if strided and not argument.shape:
+        raise strided.error(f"to be strided, {name} needs an axis")
+    if strided and _holds_int4(argument, types):
+        raise strided.error(f"{name} cannot be strided, since int4 is held in pairs")
+    if broadcast and argument.role != "input":
+        raise broadcast.error(f"only an input can be broadcast, and {name} is written")
+    if broadcast and not argument.has_leading_axes:
+        raise broadcast.error(
+            f"only leading axes are broadcast, so {name} needs some: T[*batch, n]"
+        )
+    if zeroed and argument.role != "output":
+        raise zeroed.error(f"only an output can be zeroed, and {name} is not one")
+    if zeroed and argument.in_place:
+        raise zeroed.error(f"zeroing {name} in place would erase {' or '.join(argument.in_place)}")
+    return argument._replace(
+        is_strided=bool(strided), is_broadcast=bool(broadcast), is_zeroed=bool(zeroed)
+    )
 
 
 def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types]) -> Argument:
@@ -147,6 +207,7 @@ def _read_argument(name: str, role: str, node: YamlNode, types: Sequence[Types])
         if role != "output":
             raise node.error(f"only an output can have in_place, and {name} is not one")
         argument = argument._replace(in_place=tuple(i.text() for i in fields["in_place"].items()))
+    argument = _with_layout_keys(argument, fields, types)
     if (default := fields.get("default") or default) is None:
         return argument
     if argument.shape is not None:
@@ -173,21 +234,27 @@ def _check_in_place(output: Argument, arguments: Sequence[Argument], node: YamlN
             node.report(f"{output.name} is {own}, so it can never be {name}, which is {other}")
 
 
-def _check_optional_axis(signature: Signature, nodes: Mapping[str, YamlNode]) -> None:
-    if (axis := signature.optional_axis) is None:
-        return
-    marked = [tensor for tensor in signature.tensors if tensor.has_optional_axis]
-    node = nodes[marked[0].name]
-    if axis not in signature.free_sizes:
-        node.report(f"{axis} is no size that a call gives, so it cannot be optional")
-    elif all(tensor.role == "output" or tensor.is_optional for tensor in marked):
-        node.report(f"{axis}? must also be in a tensor that every call passes")
-    for tensor in signature.tensors:
-        first = tensor.shape[0].text if tensor.shape else None
-        if tensor.has_optional_axis and first != axis:
-            nodes[tensor.name].report(f"only one axis can be optional, and that is {axis}")
-        elif first == axis and not tensor.has_optional_axis:
-            nodes[tensor.name].report(f"{axis} is optional, so write {axis}? in {tensor.name} too")
+def _check_marked_sizes(signature: Signature, nodes: Mapping[str, YamlNode]) -> None:
+    """Checks the sizes that are written with `*` or `?`."""
+    for size in signature.default_sizes:
+        starred = [a for a in signature.tensors if a.has_leading_axes and a.size_at(0) == size]
+        marked = [a for a in signature.tensors if size in map(a.size_at, a.optional_axes)]
+        node = nodes[(marked or starred)[0].name]
+        if size not in signature.free_sizes:
+            what = "be optional" if marked else "stand for leading axes"
+            node.report(f"{size} is no size that a call gives, so it cannot {what}")
+        elif starred and marked:
+            node.report(f"{size} stands for leading axes, so write *{size} in place of {size}?")
+        elif marked and not any(a.shows_optional_axis and not a.is_optional for a in marked):
+            node.report(
+                f"{size}? must also be in a tensor that every call passes, as its only `?` axis"
+            )
+        # Elsewhere a tensor may keep the axis, but a batch that only some tensors lack is a slip.
+        if any(a.size_at(0) == size and a.fixed_rank > 1 for a in marked):
+            for tensor in signature.tensors:
+                if tensor.shape and tensor.size_at(0) == size and tensor not in (*marked, *starred):
+                    advice = f"{size} is optional, so write {size}? in {tensor.name} too"
+                    nodes[tensor.name].report(advice)
 
 
 def _in_dependency_order(derived: Mapping[str, Clause], node: YamlNode) -> dict[str, Expression]:
@@ -257,5 +324,5 @@ def read_signature(fields: Fields, types: Sequence[Types], namespace: Namespace)
     )
     signature = Signature(arguments, ordered, (clause.expression for clause in requires), options)
     if namespace.is_complete:
-        _check_optional_axis(signature, nodes)
+        _check_marked_sizes(signature, nodes)
     return signature

@@ -76,7 +76,7 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
 
 def _normalized(signature: Signature, workload: Workload) -> Workload:
     """The workload in the form that the config's `shapes` have. Raises BuildError."""
-    shape: dict[str, Any] = {signature.optional_axis: 1} if signature.optional_axis else {}
+    shape: dict[str, Any] = dict(signature.default_sizes)
     for name, value in workload.items():
         if name in signature.options:
             shape[name] = find_value(name, value, signature.options[name])
@@ -97,7 +97,7 @@ def misfit(kernel: KernelSpec, workload: Workload) -> str | None:
             return f"{name} must be a number, not {value!r}"
         if name in signature.sizes and not (isinstance(value, int) and 0 < value < 2**63):
             return f"the size {name} must be a whole number above 0, not {value}"
-    given = {*workload, signature.optional_axis}
+    given = {*workload, *signature.default_sizes}
     if missing := [name for name in signature.free_sizes if name not in given]:
         return f"the shape lacks {', '.join(missing)}"
     reasons = []

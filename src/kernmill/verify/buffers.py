@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernmill_runtime.arrays import numpy_dtype
-from kernmill_runtime.arrays.kind import transposed_strides
 from kernmill_runtime.cuda import Gpu
 from kernmill_runtime.device import BareTensor, Device
 from kernmill_runtime.dtypes import DType
-from kernmill_runtime.expressions import MAX_ALIGNMENT
+from kernmill_runtime.expressions import MAX_ALIGNMENT, contiguous_strides
 from kernmill_runtime.hip import AmdGpu
 
 from ..backends.emulation import Emulator
@@ -114,7 +113,9 @@ class Buffer:
         self._bytes[...] = self._fill
         element = numpy_dtype(dtype.held_in)
         self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
-        strides = transposed_strides(shape, dtype.size) if is_transposed else None
+        strides = (
+            contiguous_strides(shape, dtype.size, is_transposed=True) if is_transposed else None
+        )
         self.held: Array = np.ndarray(shape, element, self._bytes, self._start, strides)
         self._host = self._base = arena.address + low
         if self._gpu:

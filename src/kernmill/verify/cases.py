@@ -74,7 +74,7 @@ class CaseFinder:
         lengths = [scalar.name for scalar in solver.signature.scalars if scalar.name in axes]
         self._all_sizes = [*solver.signature.free_sizes, *lengths]
         # An optional axis only repeats the work, so it leaves the budget to the others.
-        self._batch = solver.signature.optional_axis
+        self._batch = solver.signature.batch_axis
         self._sizes = [name for name in self._all_sizes if name != self._batch]
         self._batches = itertools.cycle(_BATCHES)
         self._settings = settings
