@@ -95,3 +95,26 @@ def test_a_filter_is_made_to_fit_its_image():
     other = [case.values for case in cases if case.data in ("wide", "large", "small", "tied")]
     assert len(other) == 4
     assert all(values[size] > 1 for values in other for size in "hwrs")
+
+
+@pytest.mark.parametrize(
+    "guards",
+    [
+        ["m >= 512", "n >= 512"],
+        ["m * n >= 1e6"],
+        ["m == 2 * n", "n >= 300"],
+        ["m % 256 == 0", "100 <= n <= 200"],
+        ["m >= 4 * n", "n > 64"],
+    ],
+)
+def test_cases_spread_within_a_narrow_domain(guards):
+    cases = find(solver_for("mn", guards)).cases
+    assert all(eval(guard, {}, case.values) for guard in guards for case in cases)
+    normal = {(case.values["m"], case.values["n"]) for case in cases if case.data == "normal"}
+    assert len({m for m, _ in normal}) >= 3
+    assert any(n % 2 and m != n and min(m, n) > 1 for m, n in normal)
+    assert {"wide", "large"} <= {case.data for case in cases}
+
+
+def test_calls_above_every_budget_still_have_tails():
+    assert {n % 16 for n in lengths(find(solver_for("n", ["n >= 2**25"])), "n")} == {0, 3}

@@ -20,10 +20,18 @@ class Budgets(NamedTuple):
     edge: Budget  # for the many cases around tile sizes
     derived: Budget  # for other generated shapes
     configured: Budget  # for the config's shapes
+    smallest: Budget  # a variant whose smallest call exceeds this gets only three cases
 
 
-DEVICE = Budgets(Budget(2**16, 2**26), Budget(2**18, 2**30), Budget(2**22, 2**32))
-STAND_IN = Budgets(Budget(2**16, 2**24, 16), Budget(2**17, 2**26, 24), Budget(2**18, 2**27, 128))
+DEVICE = Budgets(
+    Budget(2**16, 2**26), Budget(2**18, 2**30), Budget(2**22, 2**32), Budget(2**24, 2**33)
+)
+STAND_IN = Budgets(
+    Budget(2**16, 2**24, 16),
+    Budget(2**17, 2**26, 24),
+    Budget(2**18, 2**27, 128),
+    Budget(2**20, 2**27, 128),
+)
 FULL_STAND_IN = Budget(2**22, 2**32, 4096)  # for the config's shapes, with `cases=full`
 HUGE = Budget(math.inf, 2**37)  # for the case with offsets past 2**31
 _IDLE_BLOCKS_PER_BLOCK = 64  # this many idle blocks cost as much as a working one

@@ -131,6 +131,18 @@ class Solver:
             violations.append(plan)
         return violations
 
+    def accepts(self, values: Values) -> bool:
+        return not self.violations(values)
+
+    def step_up(self, values: Values, name: str) -> int | None:
+        """The least amount by which this size alone can grow, if there is one."""
+        length = values[name]
+        if self.accepts(values | {name: length + 1}):
+            return 1
+        steps = sorted({length, *(1 << power for power in range(1, 9)), *self.bounds(values)})
+        near = (step for step in steps if step <= length)
+        return next((step for step in near if self.accepts(values | {name: length + step})), None)
+
     @functools.cached_property
     def _terms(self) -> list[Expression]:
         """Every subexpression of the conditions. Limits and divisors are among their values."""
@@ -140,14 +152,16 @@ class Solver:
         texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
         return [parse(text) for text in texts]
 
-    def _bounds(self, values: Values) -> set[int]:
+    def bounds(self, values: Values) -> set[int]:
         """The integers in the conditions, near which a valid value is likely to lie."""
         try:
             scope = self.scope(values)
         except _INVALID:
             scope = self.variant.entry["constants"] | values
         numbers = [try_evaluate(term, scope) for term in self._terms]
-        return {n for n in numbers if type(n) is int and 0 < n < 1 << 24}
+        return {
+            int(n) for n in numbers if type(n) in (int, float) and 0 < n < 1 << 27 and n % 1 == 0
+        }
 
     def _alternatives(self, name: str, goal: float, bounds: set[int], sign: int) -> list[float]:
         """Other values for one size or scalar, the nearest to `goal` first."""
@@ -199,35 +213,38 @@ class Solver:
                 moves.append((farthest, name, place, option))
         return sorted(moves)
 
-    def nearest_valid(self, goal: Values, sign: int = 0) -> Values | None:
+    def nearest_valid(
+        self, goal: Values, sign: int = 0, fixed: Sequence[str] = ()
+    ) -> Values | None:
         """A valid call near `goal`, by changing one value at a time while that helps.
 
         With a `sign` of 1, larger values are tried before smaller ones; with -1, the reverse.
+        The values of the `fixed` names stay as they are.
         """
         # A search is slow, so it is not repeated for options that no condition reads.
         irrelevant = {name: goal[name] for name in self._irrelevant_options.intersection(goal)}
         others = ((name, value) for name, value in goal.items() if name not in irrelevant)
-        key = sign, *others, *self.violations(goal)
+        key = sign, *fixed, *others, *self.violations(goal)
         if key not in self._searched:
-            self._searched[key] = self._search(goal, sign), self.last_violation
+            self._searched[key] = self._search(goal, sign, fixed), self.last_violation
         values, self.last_violation = self._searched[key]
         if values is None or not self.violations(values := values | irrelevant):
             return values
-        return self._search(goal, sign)
+        return self._search(goal, sign, fixed)
 
-    def _search(self, goal: Values, sign: int) -> Values | None:
+    def _search(self, goal: Values, sign: int, fixed: Sequence[str]) -> Values | None:
         if violations := self.violations(goal):
-            goal = self._with_positive_axes(goal)
+            goal = self._with_positive_axes(goal) | {name: goal[name] for name in fixed}
             violations = self.violations(goal)
         values, is_stuck = goal, False
         for _ in range(_MAX_STEPS):
             if not violations:
                 return values
             self.last_violation = violations[0]
-            bounds = self._bounds(values)
+            bounds = self.bounds(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 bounds |= {first + second for first in bounds for second in bounds}
-            relevant = self._relevant_names(values, len(violations))
+            relevant = set(self._relevant_names(values, len(violations))).difference(fixed)
             for _, name, _, option in self._moves(goal, relevant, bounds, sign):
                 if len(left := self.violations(values | {name: option})) < len(violations):
                     values, violations, is_stuck = values | {name: option}, left, False
