@@ -25,6 +25,7 @@ class Descriptor(NamedTuple):
     block: tuple[int, ...]
     swizzle: int
     windows: tuple[int, ...] = ()  # size, stride and padding, each for the height and the width
+    strides: tuple[int, ...] = ()  # in elements, of all axes but the last; none if contiguous
 
 
 class Launch(NamedTuple):

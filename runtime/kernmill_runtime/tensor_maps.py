@@ -66,8 +66,10 @@ def element_type(dtype: str) -> int:
 
 def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
     size, sizes = DTYPES[descriptor.dtype].size, descriptor.shape[::-1]
-    strides = [size * math.prod(sizes[:axis]) for axis in range(1, len(sizes))]
-    is_small = size * math.prod(sizes) <= _SMALL_BYTES
+    contiguous = [math.prod(sizes[:axis]) for axis in range(1, len(sizes))]
+    strides = [size * stride for stride in descriptor.strides[::-1] or contiguous]
+    last = sum((n - 1) * stride for n, stride in zip(sizes, (size, *strides), strict=True))
+    is_small = last + size <= _SMALL_BYTES
     is_faulty = is_small and driver.get("cuDriverGetVersion") <= _LAST_FAULTY_DRIVER
     height, width, down, across, above, beside = descriptor.windows or (1, 1, 1, 1, 0, 0)
     return TensorMap(

@@ -91,7 +91,8 @@ class Plan:
                 block = _integers(own["block"], scope)
                 windows = _integers(own.get("windows", []), scope)
                 layout = _integers(own["shape"], scope), block, own["swizzle"], windows
-                descriptors.append(Descriptor(position, own["type"], *layout))
+                strides = _integers(own.get("strides", []), scope)
+                descriptors.append(Descriptor(position, own["type"], *layout, strides))
                 text, type_name = parameters[position] = own["tensor"], "pointer"
             is_tensor = isinstance(scope.get(text), Layout)
             if is_tensor != (type_name == "pointer"):  # a damaged manifest, which would crash
@@ -200,6 +201,7 @@ class LoadedVariant:
                 if type_name == "descriptor":
                     own = launch["descriptors"][text]
                     yield from (*own["shape"], *map(str, own["block"]), *own.get("windows", ()))
+                    yield from own.get("strides", ())
                 elif not text.isidentifier():
                     yield text
             for axes in ("grid", "block", "cluster"):

@@ -32,7 +32,8 @@ def test_both_vendors_with_and_without_hints(project, tmp_path):
     variants, name = shipped(project, "double"), "main-BLOCK1024-warps2-sm_90"
     assert list(variants).index(name) < list(variants).index(f"{name}-unhinted")
     assert {"aligned(x, 16)", "n % 4 == 0"} <= set(variants[name]["guards"])
-    assert variants[f"{name}-unhinted"]["guards"] == ["numel(x) < 2 ** 31", "numel(out) < 2 ** 31"]
+    limits = ["numel(x) < 127 * 2 ** 24", "numel(out) < 127 * 2 ** 24"]
+    assert variants[f"{name}-unhinted"]["guards"] == limits
     hinted, fallback = (
         (project / f"generated/double/{name}{end}/kernel.ptx").read_text()
         for end in ("", "-unhinted")

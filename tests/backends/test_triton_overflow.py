@@ -1,10 +1,15 @@
 """A Triton function with 64-bit sizes gets huge tensors only if its indices cannot overflow."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from kernmill.model.artifact import INDEX_LIMIT
+from kernmill.select.fingerprints import launch_digest
 from kernmill_runtime.expressions import Layout, parse
 from needs import needs_triton
 from support import NO_GPU
+from temp_project import DOUBLE_TRITON
 
 pytestmark = needs_triton
 
@@ -86,5 +91,28 @@ def test_the_guard_follows_the_width_of_the_indices(guards, name):
         scope = {"m": m, "n": n, "x": Layout((m, n)), "out": Layout((m, n))}
         return all(parse(guard)(scope) for guard in guards[f"{name}-sm_90-unhinted"])
 
-    assert takes(2**25 - 1, 64) and takes(1, 2**31 - 1)
+    assert takes(2**25 - 2**18 - 1, 64) and takes(1, 2**31 - 2**24 - 1)
     assert (takes(2**26, 64), takes(4, 2**31)) == BODIES[name][1:]
+
+
+@pytest.mark.slow
+def test_32_bit_sizes_leave_room_for_the_last_block(project):
+    """`tl.cdiv` adds BLOCK - 1 to the size, which wraps around within a block of 2**31."""
+    text = DOUBLE_TRITON.replace("tl.program_id(0)", "(tl.cdiv(n, BLOCK) - 1 - tl.program_id(0))")
+    project.triton_kernel(text)
+    project.run(env=NO_GPU)
+
+    def takes(variant, n):
+        scope = {"n": n, "x": Layout((n,)), "out": Layout((n,))}
+        return all(parse(guard)(scope) for guard in variant["guards"])
+
+    largest_block = 2**20
+    for variant in project.shipped():
+        assert takes(variant, 2**31 - 2**25) and not takes(variant, 2**31 - largest_block)
+
+
+def test_the_margin_leaves_earlier_records_current():
+    def digest(limit):
+        return launch_digest(SimpleNamespace(launch={"guards": [f"numel(x) < {limit}"]}))
+
+    assert digest(INDEX_LIMIT) == digest("2 ** 31") != digest("2 ** 30")

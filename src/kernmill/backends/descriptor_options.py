@@ -1,6 +1,7 @@
 """The config key `descriptors`: the TMA descriptors that a CUDA or Triton function takes."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ..config.document import Fields, YamlNode
 from ..config.keys import EXPRESSIONS, TEXT, VALUE, Key, by_name, table
 from ..errors import suggestion
 from ..model.spec import BackendOptions, Clause, Implementation
+from ..model.strides import stride_reads
 
 _MAX_RANK = 5
 _WINDOWS = {
@@ -24,6 +26,7 @@ _DESCRIPTOR = {
     "block": Key("The sizes of what one copy moves, the outermost first.", EXPRESSIONS),
     "swizzle": Key("0, 32, 64 or 128 bytes. Triton chooses its own.", VALUE),
     "shape": Key("Sizes to view the tensor with, in place of its own.", EXPRESSIONS),
+    "strides": Key("With `shape`, the stride of each of its axes, in elements.", EXPRESSIONS),
     "windows": Key("Makes it an im2col descriptor of NHWC images.", table(_WINDOWS, *_WINDOWS)),
 }
 
@@ -37,17 +40,35 @@ class DescriptorSpec(NamedTuple):
     place: str
     varying: tuple[Clause, ...]  # the block's sizes that depend on the call
     windows: tuple[Clause, ...]  # size, stride and padding, each for the height and the width
+    strides: tuple[Clause, ...]  # in elements; none if it is contiguous
+    has_own_shape: bool
 
 
-def _sizes_in_memory(tensor: Argument) -> list[str]:
-    sizes = [size.text for size in tensor.shape or ()]
+def _in_memory_order(tensor: Argument, by_axis: Iterable[str], place: str) -> tuple[Clause, ...]:
+    texts = list(by_axis)
     if tensor.is_transposable:
-        (rows, columns), option = sizes[-2:], layout_option(tensor.name)
-        sizes[-2:] = (
+        (rows, columns), option = texts[-2:], layout_option(tensor.name)
+        texts[-2:] = (
             f"({columns}) if {option} else ({rows})",
             f"({rows}) if {option} else ({columns})",
         )
-    return sizes
+    return tuple(Clause(parse(text), place) for text in texts)
+
+
+def _read_strides(
+    node: YamlNode, fields: Fields, tensor: Argument, scope: KeyScope
+) -> tuple[Clause, ...]:
+    given = fields["strides"].clauses()
+    if not (shape := fields["shape"].clauses()):
+        if given:
+            raise fields["strides"].error("`strides` needs `shape`")
+        own = (read.text for read in stride_reads(tensor))
+        return _in_memory_order(tensor, own, node.place) if tensor.is_strided else ()
+    if tensor.is_strided and not given:
+        raise node.error(f"{tensor.name} is strided, so a descriptor with `shape` needs `strides`")
+    if given and len(given) != len(shape):
+        raise fields["strides"].error(f"strides needs one for each of {len(shape)} axes")
+    return tuple(scope.namespace.check(stride, scope.call_names) for stride in given)
 
 
 def _read_windows(node: YamlNode, scope: KeyScope) -> tuple[Clause, ...]:
@@ -75,7 +96,7 @@ def _read_descriptor(
         raise node.error(f"{name} is another tensor, so it cannot be a descriptor of {wanted}")
     if tensor.is_optional:
         raise fields["tensor"].error(f"{wanted} is optional, so it cannot have a descriptor")
-    own = tuple(Clause(parse(size), node.place) for size in _sizes_in_memory(tensor))
+    own = _in_memory_order(tensor, (size.text for size in tensor.shape or ()), node.place)
     shape = tuple(namespace.check(size, known) for size in fields["shape"].clauses()) or own
     if not 1 <= len(shape) <= _MAX_RANK:
         raise node.error(f"a descriptor has 1 to {_MAX_RANK} axes, not {len(shape)}; give `shape`")
@@ -96,7 +117,9 @@ def _read_descriptor(
         spelling = fields["swizzle"].text().lower()
         text = {"none": "0", "32b": "32", "64b": "64", "128b": "128"}.get(spelling)
         swizzle = namespace.check_constant(fields["swizzle"].clause(text), constants)
-    return DescriptorSpec(name, wanted, shape, block, swizzle, node.place, varying, windows)
+    strides = _read_strides(node, fields, tensor, scope)
+    details = varying, windows, strides, shape is not own
+    return DescriptorSpec(name, wanted, shape, block, swizzle, node.place, *details)
 
 
 def _read_descriptors(node: YamlNode, scope: KeyScope, is_cuda: bool) -> tuple[DescriptorSpec, ...]:
@@ -129,7 +152,8 @@ class DescriptorOptions(BackendOptions):
 
     @property
     def call_clauses(self) -> tuple[Clause, ...]:
-        return tuple(c for d in self.descriptors for c in (*d.shape, *d.varying, *d.windows))
+        groups = ((*d.shape, *d.strides, *d.varying, *d.windows) for d in self.descriptors)
+        return tuple(clause for group in groups for clause in group)
 
     def restrictions(self, implementation: str) -> list[str]:
         return [f"the descriptors of {implementation}"] if self.descriptors else []

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kernmill_runtime.signature import type_names
+from kernmill_runtime.dtypes import DType
+from kernmill_runtime.signature import Argument, type_names
 
 from ..errors import BuildError
 from ..model.spec import Clause
+from ..model.strides import offset_range
 from ..model.variants import Variant
 from .descriptor_options import DescriptorSpec, declared_descriptors
 from .launch import texts
 from .parameters import elements_of, in_parens, product_of
 
 _ALIGNMENT = 16
+_STRIDE_BITS = 40  # of a stride in bytes
 MAX_BOX = 256
 
 
@@ -26,11 +29,19 @@ def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
     return values
 
 
+def _outer_strides(descriptor: DescriptorSpec, dtype: DType) -> list[str]:
+    """An axis of length 1 gets a stride that the driver accepts, whichever it has."""
+    axes = zip(texts(descriptor.shape), texts(descriptor.strides[:-1]), strict=False)
+    least = 8 * _ALIGNMENT // dtype.bits
+    return [f"{in_parens(stride)} if {in_parens(size)} > 1 else {least}" for size, stride in axes]
+
+
 def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[str, Any]:
     dtype = variant.tensors[descriptor.tensor].dtype(variant.types)
-    shape = texts(descriptor.shape)
+    shape, strides = texts(descriptor.shape), _outer_strides(descriptor, dtype)
     if dtype.is_packed:  # TMA copies packed values as bytes
         shape[-1] = f"cdiv({shape[-1]}, 2)"
+        strides = [f"({stride}) // 2" for stride in strides]
     (swizzle,) = _constants([descriptor.swizzle], variant) if descriptor.swizzle else (0,)
     if swizzle not in (0, 32, 64, 128):
         raise BuildError(f"{descriptor.place}: a swizzle is 0, 32, 64 or 128, not {swizzle}")
@@ -44,6 +55,7 @@ def describe_descriptor(descriptor: DescriptorSpec, variant: Variant) -> dict[st
         "shape": shape,
         "block": block,
         "swizzle": swizzle,
+        **({"strides": strides} if strides else {}),
         **({"windows": texts(descriptor.windows)} if descriptor.windows else {}),
     }
 
@@ -66,6 +78,22 @@ def _dynamic_guards(described: Mapping[str, Any], element_bytes: int) -> Iterato
         yield f"0 < {stride} <= 8"
 
 
+def _stride_guards(descriptor: DescriptorSpec, tensor: Argument, dtype: DType) -> Iterator[str]:
+    """The driver's rules for strides. It takes a stride of 0, and axes in any order."""
+    axes = [*zip(texts(descriptor.shape), texts(descriptor.strides), strict=True)]
+    if axes[-1][1] != "1":
+        yield f"{in_parens(axes[-1][0])} == 1 or {in_parens(axes[-1][1])} == 1"
+    for stride in _outer_strides(descriptor, dtype):
+        yield f"({stride}) % {8 * _ALIGNMENT // dtype.bits} == 0"
+        yield f"0 <= ({stride}) < {(8 << _STRIDE_BITS) // dtype.bits}"
+    if descriptor.has_own_shape:  # its last element must not lie past the tensor's
+        last = " + ".join(f"({in_parens(size)} - 1) * {in_parens(stride)}" for size, stride in axes)
+        if tensor.is_strided:
+            yield f"{last} <= {offset_range(tensor, 'max({}, 0)')}"
+        else:
+            yield f"{last} < {elements_of(tensor)}"
+
+
 def descriptor_guards(variant: Variant) -> list[str]:
     guards = []
     for descriptor in declared_descriptors(variant.implementation):
@@ -73,11 +101,15 @@ def descriptor_guards(variant: Variant) -> list[str]:
         shape = (described := describe_descriptor(descriptor, variant))["shape"]
         if tensor.role != "workspace":  # the runtime aligns workspaces
             guards.append(f"aligned({tensor.name}, {_ALIGNMENT})")
-        if shape[1:]:
+        # Contiguous rows must be aligned. With strides, only a store needs whole units of 16
+        # bytes, so that it cannot touch what lies between the rows.
+        if shape[1:] and (not descriptor.strides or tensor.role != "input"):
             row = _ALIGNMENT // tensor.dtype(variant.types).size
             guards.append(f"{in_parens(shape[-1])} % {row} == 0")
         guards += [f"0 < {in_parens(size)} < 2 ** 31" for size in shape]  # coordinates are int32
         guards += _dynamic_guards(described, tensor.dtype(variant.types).size)
-        if (viewed := texts(descriptor.shape)) != [size.text for size in tensor.shape or ()]:
+        if descriptor.strides:
+            guards += _stride_guards(descriptor, tensor, tensor.dtype(variant.types))
+        elif (viewed := texts(descriptor.shape)) != [size.text for size in tensor.shape or ()]:
             guards.append(f"{product_of(viewed)} <= {elements_of(tensor)}")
     return list(dict.fromkeys(guards))

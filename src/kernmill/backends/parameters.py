@@ -10,7 +10,9 @@ from kernmill_runtime.dtypes import DTYPES, DType
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument
 
+from ..errors import BuildError
 from ..model.spec import Value
+from ..model.strides import as_layout_read, stride_reads
 from ..model.variants import Variant
 from .descriptor_options import declared_descriptors
 
@@ -77,14 +79,23 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
 
 
 def named_parameters(variant: Variant, integer: str) -> dict[str, Parameter]:
-    """Each argument, size (of the type `integer`), dynamic option, workspace and descriptor."""
+    """Each argument, size, stride of a strided tensor, dynamic option, workspace and descriptor.
+    Sizes and strides have the type `integer`."""
     signature = variant.kernel.signature
     scratch = (each.tensor.name for each in variant.implementation.workspace)
     descriptors = (each.name for each in declared_descriptors(variant.implementation))
-    numbers = (*signature.sizes, *variant.implementation.dynamic)
+    reads = (read for each in signature.tensors if each.is_strided for read in stride_reads(each))
+    strides = {read.parameter: read.text for read in reads}
+    first = (*signature.arguments, *signature.sizes)
+    last = (*variant.implementation.dynamic, *scratch, *descriptors)
+    for name in sorted(strides.keys() & {*first, *last, *variant.choices}):
+        place = variant.implementation.place
+        raise BuildError(f"{place}: {name} is the parameter for {strides[name]}; rename yours")
     # A descriptor that is named after its tensor takes that tensor's place.
-    names = (*signature.arguments, *numbers, *scratch, *descriptors)
-    return {name: _typed(parse(name), variant, integer, integer) for name in names}
+    return {
+        name: _typed(parse(strides.get(name, name)), variant, integer, integer)
+        for name in (*first, *strides, *last)
+    }
 
 
 def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter] | None:
@@ -121,7 +132,8 @@ def parameter_names(variant: Variant) -> list[str]:
     """A name for each of `c_parameters`."""
     names: list[str] = []
     for position, (expression, *_) in enumerate(c_parameters(variant)):
-        name = expression.bare_name or _cast_name(expression) or ""
+        read = as_layout_read(expression.tree, variant.kernel.signature)
+        name = read.parameter if read else expression.bare_name or _cast_name(expression) or ""
         names.append(name if name.isidentifier() and name not in names else f"arg{position}")
     return names
 

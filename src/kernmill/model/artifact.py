@@ -1,6 +1,6 @@
 """A compiled variant: its binary, what the compile found out, and how the runtime calls it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -10,9 +10,13 @@ from kernmill_runtime.signature import type_names
 
 from .flavors import for_shape
 from .spec import Workload
+from .strides import has_strided, implied_guards
 from .variants import Variant
 
 Resources = Mapping[str, float]  # what a launch uses, by the names that report.json shows
+# In guards, the limit on the elements that 32-bit indices may cover. It is 2 ** 24 less than
+# 2 ** 31, since the last block's indices, `cdiv` and a loop's counter all go past the end.
+INDEX_LIMIT = "127 * 2 ** 24"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +86,20 @@ class Artifact(NamedTuple):
             for tensor, is_zeroed, _ in self.variant.implementation.workspace
         ]
 
+    def _launched_texts(self) -> Iterator[str]:
+        for launch in self.call_spec.launches:
+            yield from (text for text, kind in launch["parameters"] if kind != "descriptor")
+            for descriptor in launch.get("descriptors", {}).values():
+                yield from (*descriptor["shape"], *descriptor.get("strides", ()))
+            for axes in ("grid", "block", "cluster"):
+                yield from launch.get(axes, ())
+
     def launch_entry(self) -> LaunchEntry:
         implementation = self.variant.implementation
         guards = [guard.expression.text for guard in implementation.guards]
+        guards += self.call_spec.guards
+        if has_strided(signature := self.variant.kernel.signature):
+            guards[:0] = implied_guards(signature, [*self._launched_texts()], guards)
         suits = [condition.expression.text for condition in implementation.suits]
         shapes = self.variant.applicable_shapes(implementation.shapes)
         entry: LaunchEntry = {
@@ -92,7 +107,7 @@ class Artifact(NamedTuple):
             "options": dict(self.variant.options),
             "needs": list(self.call_spec.needs),
             "constants": self.variant.constants(implementation.call_clauses),
-            "guards": [*guards, *self.call_spec.guards],
+            "guards": guards,
             "zeros": sorted({size for shape in shapes for size in self._zeros(shape)}),
             "launches": self.launches("binary"),
             "workspace": self._workspace(),

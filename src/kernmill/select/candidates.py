@@ -10,8 +10,9 @@ from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import type_names
 
-from ..backends.parameters import product_of
+from ..backends.parameters import c_parameters, product_of
 from ..model.spec import Clause, Implementation, Workload
+from ..model.strides import has_strided, implied_guards
 from ..model.targets import Target
 from ..model.variants import Variant
 from ..model.workloads import workloads_for, zero_sizes
@@ -126,6 +127,20 @@ def _geometry_limits(implementation: Implementation, target: Target) -> Iterator
                 yield Clause(limit, clauses[0].place)
 
 
+def _stride_limits(variant: Variant) -> list[Clause]:
+    """The guards that follow from reading strides. What a Triton function takes by name shows only
+    when it is compiled."""
+    signature, own = variant.kernel.signature, variant.implementation
+    if not has_strided(signature):
+        return []
+    clauses = [c for each in own.launches for c in (*(each.call or ()), *each.geometry)]
+    launched = [each.expression.text for each in (*clauses, *own.backend_options.call_clauses)]
+    for launch in () if own.backend.has_hints else variant.by_launch():
+        launched += (parameter.text for parameter in c_parameters(launch))
+    guards = implied_guards(signature, launched, [each.expression.text for each in own.guards])
+    return [Clause(parse(guard), own.place) for guard in guards]
+
+
 def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
     """The guards' conditions, with the variant's constants folded in."""
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
@@ -177,7 +192,7 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
         names = variant.id, implementation.name, variant.target.name, variant.hinted
         choices = variant.types, variant.options, variant.tunables
         geometry = _geometry_limits(implementation, variant.target)
-        limits = folded([*implementation.guards, *geometry], variant)
+        limits = folded([*implementation.guards, *geometry, *_stride_limits(variant)], variant)
         suits = [each for each in folded(implementation.suits, variant) if each not in limits]
         candidates.append(
             Candidate(

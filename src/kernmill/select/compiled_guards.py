@@ -15,6 +15,7 @@ from kernmill_runtime.expressions import Scope, parse
 
 from ..errors import BuildError
 from ..model.spec import Clause
+from ..model.strides import layout_reads
 from ..model.variants import Variant
 from ..model.workloads import workload_scope
 from .candidates import Candidate, folded
@@ -63,6 +64,8 @@ class BindingGuards:
         self._found: dict[str, list[str]] = {}
 
     def _is_binding(self, limit: str, variant: Variant, candidate: Candidate) -> bool:
+        if layout_reads([limit], variant.kernel.signature):
+            return True  # the calls below are contiguous, and a view may fail it at any size
         if (key := (candidate.implementation, candidate.flavor)) not in self._calls:
             self._calls[key] = list(_scaled_calls(variant))
         own = [each for each in candidate.limits if each not in candidate.suits]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+from ..model.artifact import INDEX_LIMIT
 from ..records.record import DeviceResult, Record
 from ..util.files import digest, digest_json
 from ..util.text import decode, encode
@@ -21,7 +22,9 @@ def digest_references(paths: Collection[str], read: Callable[[str], bytes | None
 
 
 def launch_digest(verification: Verification) -> str:
-    return digest_json(verification.launch)[:_DIGITS]
+    """Leaves out the margin of INDEX_LIMIT. It only removes calls, so results hold without it."""
+    guards = [guard.replace(INDEX_LIMIT, "2 ** 31") for guard in verification.launch["guards"]]
+    return digest_json({**verification.launch, "guards": guards})[:_DIGITS]
 
 
 def checks_digest(verification: Verification, references: str) -> str:

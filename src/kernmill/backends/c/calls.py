@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
+from ...model.strides import offset_ranges
 from ...model.variants import Variant
 from ..parameters import Parameter, c_parameters, declarations, entry_expression
 from . import storage
@@ -36,6 +37,7 @@ class PassedArgument(NamedTuple):
     rank: int | None  # None for a scalar
     is_size: bool  # sizes are never negative
     literal: str | None  # its value, if it is a plain number
+    offset_ranges: Sequence[str] = ()  # of the strided tensors whose strides it reads
 
     @property
     def is_opaque(self) -> bool:
@@ -78,9 +80,10 @@ def _passed(parameter: Parameter, variant: Variant, ranks: Mapping[str, int]) ->
         return PassedArgument(text, parameter.pointee, ranks[text], False, None)
     bare = re.sub(r"^u?int\d+\((.*)\)$", r"\1", text)
     is_size = bare in variant.kernel.signature.free_sizes
-    is_size |= bool(re.fullmatch(r"(stride|numel)\([^()]*\)", bare))
+    ranges = offset_ranges(text, variant.kernel.signature)  # such a stride may be negative
+    is_size |= not ranges and bool(re.fullmatch(r"(stride|numel|leading_\w+)\([^()]*\)", bare))
     is_literal = re.fullmatch(r"-?((0|[1-9]\d{0,8})(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text)
-    return PassedArgument(text, parameter.type, None, is_size, text if is_literal else None)
+    return PassedArgument(text, parameter.type, None, is_size, text if is_literal else None, ranges)
 
 
 def calls(variant: Variant) -> list[WrapperCall]:

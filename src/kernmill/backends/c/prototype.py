@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ...model.strides import narrow_stride_guards
 from .calls import PassedArgument, WrapperCall, c_type
 from .languages import C
 from .storage import is_storage_type
@@ -166,6 +167,7 @@ def _range_guards(passed: PassedArgument, fits: Mapping[int | str, bool]) -> Ite
     value = passed.text if re.fullmatch(r"\w+(\([^()]*\))?", passed.text) else f"({passed.text})"
     if greatest < most:
         yield f"{value} <= {greatest}"
+        yield from narrow_stride_guards(passed.offset_ranges, greatest)
     if least < 0 and not passed.is_size and (lowest := -greatest - 1 if fits[-1] else 0) > least:
         yield f"{value} >= {lowest}"
 

@@ -10,9 +10,10 @@ from kernmill_runtime.expressions import parse
 
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
-from ...model.artifact import CallSpec
+from ...model.artifact import INDEX_LIMIT, CallSpec
 from ...model.source import Language, Source
 from ...model.spec import BackendTraits
+from ...model.strides import offset_range
 from ...model.targets import NAMES, Target
 from ...model.variants import Variant
 from ...util.files import digest_json
@@ -54,6 +55,7 @@ _REMEDY = "pip install triton"
 
 
 def _hint_guards(function: TritonFunction) -> Iterator[str]:
+    yield from (each.guard for each in function.bindings.constants.values() if each.guard)
     for each in function.bindings.passed:
         if each.divisor > 1 and each.needs_guard and each.pointee:
             yield f"aligned({each.text}, {each.divisor})"
@@ -62,11 +64,14 @@ def _hint_guards(function: TritonFunction) -> Iterator[str]:
 
 
 def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[str]:
-    """Guards against tensors of 2**31 elements or more, if the indices could overflow."""
+    """Guards against tensors that have or span about 2**31 elements, if indices could overflow."""
     if conditions == []:
         return []
     own = launch.implementation
-    small = [f"{elements_of(tensor)} < 2 ** 31" for tensor in launch.tensors.values()]
+    limit = "2 ** 31" if own.generated else INDEX_LIMIT  # a formula guards its own loops' ends
+    tensors = launch.tensors.values()
+    reached = [*map(elements_of, tensors), *(offset_range(t) for t in tensors if t.is_strided)]
+    small = [f"{each} < {limit}" for each in reached]
     grid = [in_parens(axis.expression.text) for axis in launch.launch_spec.grid]
     exact = " and ".join(conditions or ()).format(*grid, 1, 1)
     # Guards are evaluated before workspaces exist, so they cannot name one.

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.expressions import Expression
+from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument, presence_option, type_names
 
+from ...model.strides import LayoutRead, as_layout_read, leading_reads
 from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import describe_descriptor
@@ -28,6 +29,7 @@ class Constexpr(NamedTuple):
 
     value: Any = None
     dtype: str | None = None
+    guard: str | None = None  # if it is a hint, the guard that makes it true
 
 
 class TritonArgument(NamedTuple):
@@ -79,12 +81,29 @@ def _row_divisors(variant: Variant) -> dict[str, int]:
     return divisors
 
 
+def _innermost_axes(read: LayoutRead, variant: Variant) -> list[int]:
+    """The axes of the tensor that may be the innermost in memory."""
+    tensor = variant.signature.arguments.get(read.tensor) or variant.tensors[read.tensor]
+    last = len(tensor.shape or ()) - 1
+    return [last - 1, last] if tensor.is_transposable else [last - tensor.is_transposed]
+
+
+def _stride_divisor(read: LayoutRead, variant: Variant) -> int:
+    """A strided tensor's outer strides keep its rows aligned."""
+    axis = read.axis if read.function == "stride" else 0
+    if read.function == "leading_size" or axis in _innermost_axes(read, variant):
+        return 1
+    return VECTOR_BYTES // variant.tensors[read.tensor].dtype(variant.types).size
+
+
 def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
     """The sizes whose product a `stride(x, i)` or a `numel(x)` is."""
     match node:
         case ast.Call(func=ast.Name(id="stride" | "numel"), args=[ast.Name(id=name), *rest]):
             tensor = variant.signature.arguments.get(name) or variant.tensors.get(name)
             axis = ast.unparse(rest[0]) if rest else None
+            if tensor and tensor.is_strided and axis is not None:
+                return None
             if tensor and tensor.shape and (axis is None or axis.removeprefix("-").isdigit()):
                 first = 0 if axis is None else int(axis) % len(tensor.shape) + 1
                 if first > len(tensor.shape) - 2 and tensor.is_transposable:
@@ -98,6 +117,8 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
 def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
     if (text := ast.unparse(node)) in rows:
         return rows[text]
+    if read := as_layout_read(node, variant.kernel.signature):
+        return _stride_divisor(read, variant)
     match node:
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
             factors = [left, right]
@@ -126,6 +147,10 @@ def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
         return argument
     if _stride_axes(expression.tree, variant) == []:
         return argument._replace(constant=Constexpr(1), always_constant=True)  # it is contiguous
+    read = as_layout_read(expression.tree, variant.kernel.signature) if variant.hinted else None
+    if read and read.function == "stride" and _innermost_axes(read, variant) == [read.axis]:
+        unit = Constexpr(1, guard=f"{read.text} == 1")
+        return argument._replace(constant=unit, always_constant=True)
     if expression.text in variant.types:
         dtype = Constexpr(dtype=variant.types[expression.text])
         return argument._replace(constant=dtype, always_constant=True)
@@ -142,6 +167,9 @@ def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
 def launch_arguments(launch: Variant) -> LaunchArguments:
     call = call_parameters(launch, "int32", "float32")
     named = named_parameters(launch, "int32")
+    for tensor in (each for each in launch.kernel.signature.tensors if each.is_strided):
+        for read in leading_reads(tensor):
+            named.setdefault(read.parameter, Parameter(parse(read.text), "int32"))
     by_name = {name: _argument(each, launch) for name, each in named.items()}
     in_order = [_argument(each, launch) for each in call or ()]
     scalars = [scalar.name for scalar in launch.kernel.signature.scalars]

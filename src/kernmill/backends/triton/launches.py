@@ -21,7 +21,8 @@ _FLAGS = {"padding", "round_f32_to_tf32"} & {field.name for field in fields(Tens
 def _parameters(text: str, descriptor: Mapping[str, Any], has_tma: bool) -> list[list[str]]:
     """With or without TMA, they start with the tensor, its sizes and its strides."""
     shape = descriptor["shape"]
-    strides = [[product_of(shape[axis + 1 :]), "int64"] for axis in range(len(shape))]
+    contiguous = [product_of(shape[axis + 1 :]) for axis in range(len(shape) - 1)]
+    strides = [[stride, "int64"] for stride in (*descriptor.get("strides", contiguous), "1")]
     visible = [*([size, "int32"] for size in shape), *strides]
     if has_tma:
         return [[text, "descriptor"], *visible]
