@@ -3,6 +3,7 @@
 Every decision is made here. The C extension only repeats calls that have run here before.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from .device import Device
 from .dispatch import Binding, Choice, convert_scalar
 from .dtypes import DTYPES
 from .errors import ArgumentTypeError, ArgumentValueError, DeviceError, NotBuiltError
-from .layouts import AS_IT_LIES, Passing, cheapest_first, ways_to_pass
+from .layouts import AS_IT_LIES, ArrayLayout, Passing, layouts_to_try
 from .overlap import check_overlap
 from .signature import layout_option
 from .variant import Plan
@@ -43,6 +44,9 @@ class Resolver:
         self.catalog = catalog
         self.matcher = Matcher(catalog.signature)
         self._bindings: dict[tuple[Any, ...], Binding] = {}
+        self.layouts_to_try = functools.lru_cache(_MAX_BINDINGS)(
+            functools.partial(layouts_to_try, catalog.signature)
+        )
 
     def bind(
         self,
@@ -110,35 +114,37 @@ class Call:
                 self.partition = partition
                 self._choose(transposed)
 
-    def _ways_to_pass(self, transposed: Sequence[str] | None) -> dict[str, list[Passing]]:
-        """Leaves out the tensors that are contiguous and have no other way."""
-        signature, axes, ways = self.resolver.catalog.signature, None, {}
-        for name, view in self.views.items():
-            tensor = signature.arguments[name]
-            if view.strides is None and not (tensor.is_transposable or tensor.is_broadcast):
-                continue
-            axes = axes or signature.call_axes({n: each.shape for n, each in self.views.items()})
-            strides = self.kinds[name].element_strides(self.passed.arrays[name], view)
-            itemsize = view.itemsize if view.dtype in DTYPES else 1  # binding refuses the dtype
-            ways[name] = [
-                each
-                for each in ways_to_pass(tensor, view.shape, strides, itemsize, axes)
-                if transposed is None or each.is_transposed == (name in transposed)
-            ]
-        return ways
+    def _layouts_to_try(self, transposed: Sequence[str] | None) -> Sequence[Mapping[str, Passing]]:
+        signature, views = self.resolver.catalog.signature, self.views
+        is_contiguous = all(view.strides is None for view in views.values())
+        if is_contiguous and not (signature.transposable or signature.broadcast):
+            return [{}]
+        arrays = tuple(
+            ArrayLayout(
+                name,
+                view.shape,
+                self.kinds[name].element_strides(self.passed.arrays[name], view),
+                view.itemsize if view.dtype in DTYPES else 1,  # binding refuses such a dtype
+            )
+            for name, view in views.items()
+        )
+        forced = None if transposed is None else tuple(transposed)
+        return self.resolver.layouts_to_try(arrays, forced)
 
     def _choose(self, transposed: Sequence[str] | None) -> None:
         """Takes the layouts that some variant accepts, and that need the least copying."""
-        ways = self._ways_to_pass(transposed)
+        self.why_copied: str | None = None  # why no variant takes the strides as they are
         errors: list[Exception] = []
         try:
-            for passings in cheapest_first(ways) if ways else [{}]:
+            for passings in self._layouts_to_try(transposed):
                 try:
                     self._resolve(passings)
                 except (ArgumentTypeError, ArgumentValueError, DeviceError) as error:
                     # A refusal of strides that a copy would change is never the cause.
                     if not any(each.strides for each in passings.values()):
                         errors.append(error)
+                    elif not any(each.copied_bytes for each in passings.values()):
+                        self.why_copied = self.why_copied or str(error)
                 else:
                     break
             else:
@@ -167,8 +173,9 @@ class Call:
             if passings.get(name, AS_IT_LIES).copy_shape is None
         }
         self.choice: Choice = binding.choose(ready)
-        if any(name in strides for name in self.choice.realigned):
-            raise ArgumentValueError("an aligned copy would have other strides")
+        # An aligned copy would have other strides, so it is tried as a layout of its own.
+        if misaligned := [name for name in self.choice.realigned if name in strides]:
+            raise ArgumentValueError(f"no variant takes the alignment of {', '.join(misaligned)}")
         self.copied = [name for name in views if name not in ready or name in self.choice.realigned]
 
     def _copy_shape(self, name: str) -> Shape:

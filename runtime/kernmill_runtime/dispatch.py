@@ -46,6 +46,13 @@ class Choice(NamedTuple):
         return max(self.tested_alignments[tensor], default=1)
 
 
+class _Refusal(NamedTuple):
+    """An error that can be raised again, and holds no traceback."""
+
+    kind: type[Exception]
+    message: str
+
+
 class Binding:
     """A call's dtypes, sizes and candidate variants: all that does not depend on addresses."""
 
@@ -81,7 +88,7 @@ class Binding:
             for name, *_ in self.signature.tensors
         }
         self.nbytes = {n: math.prod(s) * self.dtypes[n].size for n, s in self.shapes.items()}
-        self._choices: dict[tuple[int, ...], Choice] = {}
+        self._choices: dict[tuple[int, ...], Choice | _Refusal] = {}
         self._for_any_address: Choice | None = None
 
     def _in_dispatch_order(self, leaf: Sequence[str]) -> Iterator[tuple[LoadedVariant, bool]]:
@@ -157,7 +164,24 @@ class Binding:
         if is_device_error:
             built_targets = self._catalog.describe(self.device)
             raise DeviceError(f"no variant loads: {built_targets}\n{list_rejections(rejections)}")
-        raise ArgumentValueError("no variant takes this call:\n" + list_rejections(rejections))
+        message = "no variant takes this call:\n" + list_rejections(rejections)
+        variants = (variant for variant, _ in self._in_dispatch_order(leaf))
+        if any(zeros.difference(variant.entry["zeros"]) for variant in variants):
+            message += (
+                f"\nto verify and allow it, add this to `shapes`: - {self._as_config_shape()}"
+            )
+        raise ArgumentValueError(message)
+
+    def _as_config_shape(self) -> str:
+        """The call as an item of a config's `shapes`."""
+        signature = self.signature
+        read = {name for expression in signature.expressions() for name in expression.names}
+        names = [*signature.free_sizes, *(a.name for a in signature.scalars if a.name in read)]
+        # Without its optional tensor, a size is 0 here, but a shape must still give it.
+        names += [name for name in self._catalog.signature.free_sizes if name not in names]
+        lengths = {name: self.scope[name] for name in names}
+        lengths |= {name: 1 for name in names if name in signature.constants}
+        return f"{{{', '.join(f'{name}: {value}' for name, value in lengths.items())}}}"
 
     def _choose(self, alignments: Mapping[str, int]) -> Choice:
         tested_alignments: TestedAlignments = {name: set() for name in self.shapes}
@@ -187,9 +211,15 @@ class Binding:
         if (choice := self._choices.get(key)) is None:
             if len(self._choices) >= _MAX_CHOICES:
                 self._choices.clear()
-            choice = self._choices[key] = self._choose(alignments)
-            if not any(choice.tested_alignments.values()):
-                self._for_any_address = choice
+            try:
+                choice = self._choose(alignments)
+            except ArgumentValueError as error:  # each call that needs a copy first meets one
+                choice = _Refusal(type(error), str(error))
+            self._choices[key] = choice
+        if isinstance(choice, _Refusal):
+            raise choice.kind(choice.message)
+        if not any(choice.tested_alignments.values()):
+            self._for_any_address = choice
         return choice
 
     def rejections(self, addresses: Mapping[str, int]) -> dict[str, str]:

@@ -13,6 +13,13 @@ from .signature import Argument, Signature
 _MAX_COMBINATIONS = 1024
 
 
+class ArrayLayout(NamedTuple):
+    name: str
+    shape: Shape
+    strides: Shape | None  # in elements; None if no kernel can use the array as it lies
+    itemsize: int
+
+
 class Passing(NamedTuple):
     """One way to pass an array to a kernel."""
 
@@ -40,13 +47,9 @@ def _broadcast_strides(own: Shape, strides: Shape, rank: int) -> Shape:
     return (0,) * (rank - len(own)) + tuple(kept)
 
 
-def ways_to_pass(
-    tensor: Argument, shape: Shape, strides: Shape | None, itemsize: int, axes: CallAxes
-) -> list[Passing]:
-    """`strides` are the array's in elements, or None if no kernel can use it as it lies.
-
-    The last way is a contiguous copy, or an array that is already like one.
-    """
+def _ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[Passing]:
+    """The last way is a contiguous copy, or an array that is already like one."""
+    _, shape, strides, itemsize = array
     expanded = axes.broadcast_shape(tensor, shape)
     own, whole = axes.restored(tensor, shape, 1), axes.restored(tensor, expanded, 1)
     steps = None if strides is None else axes.restored(tensor, strides, 0)
@@ -78,7 +81,7 @@ def ways_to_pass(
     return ways
 
 
-def cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Passing]]:
+def _cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Passing]]:
     """The combinations of one way for each tensor, ordered by the bytes that they copy.
 
     If there are too many to try, some are left out, but never the one that copies everything.
@@ -92,6 +95,22 @@ def cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Pass
     combinations = dict.fromkeys(itertools.islice(itertools.product(*by_cost), _MAX_COMBINATIONS))
     combinations[tuple(own[-1] for own in ways.values())] = None
     return [dict(zip(ways, each, strict=True)) for each in sorted(combinations, key=cost)]
+
+
+def layouts_to_try(
+    signature: Signature, arrays: Sequence[ArrayLayout], transposed: Sequence[str] | None
+) -> list[dict[str, Passing]]:
+    """The ways to pass a call's arrays, best first. `transposed` forces that choice."""
+    axes = signature.call_axes({array.name: array.shape for array in arrays})
+    ways = {
+        array.name: [
+            way
+            for way in _ways_to_pass(signature.arguments[array.name], array, axes)
+            if transposed is None or way.is_transposed == (array.name in transposed)
+        ]
+        for array in arrays
+    }
+    return _cheapest_first(ways)
 
 
 def _merged_axes(leading: Shape, strides: Sequence[Shape]) -> list[tuple[int, int]]:

@@ -152,6 +152,7 @@ class Signature:
         implied = [presence_option(a.name) for a in self.tensors if a.is_optional]
         implied += map(layout_option, self.transposable)
         self.options = self.keywords | dict.fromkeys(implied, (False, True))
+        self.broadcast = [a.name for a in self.tensors if a.is_broadcast]
         self.zeroed = [a.name for a in self.tensors if a.is_zeroed]
         # The `*` and `?` sizes, with the value that they have where a call leaves their axes out.
         self.default_sizes = {a.size_at(0): 1 for a in self.tensors if a.has_leading_axes}

@@ -151,6 +151,12 @@ def test_empty_axes(lib, a, b):
     assert np.array_equal(lib.product(a, b), a @ b)
 
 
+def test_an_unverified_size_of_zero_is_refused_with_the_shape_to_add(lib):
+    with pytest.raises(ArgumentValueError) as caught:
+        lib.dense(numbers(2, 5, 3, 0), numbers(0, 4))
+    assert str(caught.value).endswith("add this to `shapes`: - {batch: 10, m: 3, k: 0, n: 4}")
+
+
 def test_self_overlap_is_exact(lib):
     rng, memory = random.Random(2), np.zeros(200, np.float32)
     outcomes = set()
@@ -187,12 +193,12 @@ def test_views_of_one_array_may_interleave_but_not_meet(lib):
             "b of shape (5, 4, 2) has the leading axes (5,), which cannot be broadcast against "
             "(2,), those of a of shape (2, 3, 4)",
         ),
-        ([(2, 3, 4), (5, 2)], "b has shape (5, 2), but float32[*batch, k, n?] is (4, 2), with k from a"),
+        ([(2, 3, 4), (5, 2)], "b has shape (5, 2), but float32[*batch, k, n?] is (4, 2), with k"),
         ([(), (3,)], "a must be float32[*batch, m?, k], but has shape ()"),
         ([(2, 3, 4), (4,), (3,)], "out of shape (3,) has the leading axes (), which must be (2,)"),
-        ([(3, 4), (4, 2), (2,)], "a of shape (3, 4) has the axis m, but out of shape (2,) lacks it"),
+        ([(3, 4), (4, 2), (2,)], "a of shape (3, 4) has the axis m, but out of shape (2,) lacks"),
     ],
-)  # fmt: skip
+)
 def test_errors_name_the_shapes_that_were_passed(lib, shapes, message):
     with pytest.raises(ArgumentValueError) as caught:
         lib.product(**dict(zip(("a", "b", "out"), (numbers(*s) for s in shapes), strict=False)))
@@ -204,6 +210,39 @@ def test_leading_axes_must_agree_and_not_only_their_product(lib):
         lib.rows(numbers(2, 3, 4), numbers(4), numbers(3, 2, 4))
     with pytest.raises(ArgumentValueError, match=r"x of shape \(1, 4\) .* must be \(3,\)"):
         lib.rows(numbers(1, 4), numbers(3, 4), numbers(1, 4))
+
+
+@pytest.mark.slow
+def test_output_shapes_stay_symbolic(built):
+    torch = pytest.importorskip("torch")
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    signature = built.load().product._resolver.catalog.signature
+
+    def empty_product(a, b):
+        shapes = signature.output_shapes({"a": tuple(a.shape), "b": tuple(b.shape)}, {}, {})
+        return torch.empty(shapes["out"])
+
+    for traced, called in [
+        ([(2, 1, 3, 4), (5, 4, 6)], [(7, 1, 8, 9), (3, 9, 2)]),
+        ([(2, 3, 4), (2, 4, 5)], [(6, 7, 8), (6, 8, 9)]),
+        ([(2, 3, 4), (4,)], [(5, 6, 7), (7,)]),
+    ]:
+        graph = make_fx(empty_product, tracing_mode="symbolic")(*map(torch.ones, traced))
+        a, b = map(torch.ones, called)
+        assert graph(a, b).shape == (a @ b).shape
+
+
+@pytest.mark.slow
+def test_torch_views_that_are_not_what_their_memory_holds(lib):
+    torch = pytest.importorskip("torch")
+    a, b = torch.from_numpy(numbers(6, 8)).clone(), torch.from_numpy(numbers(4, 2))
+    view = a[::2, :4]
+    assert torch.equal(lib.product(view, b), view @ b)
+    assert torch.equal(lib.product(torch._neg_view(view), b), -view @ b)
+    a.untyped_storage().resize_(4 * 35)  # the view ends at element 36
+    with pytest.raises(ArgumentValueError, match="needs 144 bytes, but its storage has 140"):
+        lib.product(view, b)
 
 
 def test_help(lib):

@@ -99,7 +99,7 @@ def _with_axes(argument: Argument, text: str, node: YamlNode) -> Argument:
     marked = _OPTIONAL_AXIS.sub(rf"\1.{_OPTIONAL_MARK}", text).strip()
     if "..." in text or "\N{HORIZONTAL ELLIPSIS}" in text:
         rest = [size.strip() for size in text.split(",") if size.strip(" .\N{HORIZONTAL ELLIPSIS}")]
-        name = next(each for each in ("m", "batch", "rows", "leading") if each not in rest[-3:])
+        name = next((each for each in ("m", "batch") if each not in rest), "leading")
         example = f"{argument.type}[{', '.join([f'*{name}', *rest])}]"
         raise node.error(f"any number of leading axes is written with a name: {example}")
     has_leading_axes = marked.startswith("*")
