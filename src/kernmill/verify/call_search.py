@@ -91,17 +91,20 @@ class CallSearch:
     def _raised_sizes(self, goal: Values, values: Values) -> list[str]:
         return [name for name in self.all_sizes if values[name] > 2 * goal[name]]
 
-    def spread(self, goal: Values, values: Values) -> Values:
+    def spread(self, goal: Values, values: Values, halvings: int = 0) -> Values:
         """Counts the goal's sizes from the least that the guards allow, so that different goals
         stay different calls. With n >= 8192, a goal of 19 becomes 8211. With n % 256 == 0, it
-        becomes one of the first few multiples."""
+        becomes one of the first few multiples. `halvings` shorten the distances."""
         for name in self._raised_sizes(goal, values):
             if goal[name] == 1:
                 continue
             least, multiple = values[name], goal[name] % _MULTIPLES
             if step := self.solver.step_up(values, name):
                 steps = goal[name] if step == 1 else multiple
-                moved = (values | {name: least + step * (steps >> shift)} for shift in range(32))
+                moved = (
+                    values | {name: least + step * (steps >> shift)}
+                    for shift in range(halvings, 32)
+                )
                 values = next(filter(self.solver.accepts, moved), values)
             else:  # a condition such as m == 2 * n may tie it to other sizes
                 goals = (values | {name: least + more} for more in (goal[name], 64 * multiple))
@@ -122,8 +125,8 @@ class CallSearch:
                 return None
             values = smallest | {name: max(goal[name], smallest[name]) for name in self.all_sizes}
             values = values if self.solver.accepts(values) else smallest
-        spread = self.spread(goal, values)
-        for each in (values,) if spread is values else (spread, values):
+        spread = (self.spread(goal, values, halvings) for halvings in (0, 1, 2))
+        for each in itertools.chain(spread if self._raised_sizes(goal, values) else (), [values]):
             if self.can_afford(each, budget):
                 return each
         self.is_too_costly = True
