@@ -6,7 +6,7 @@ import functools
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,13 @@ class Caller(abc.ABC):
         self._problem = problem
         self._framework = framework
         self._originals = {name: self._array(name) for name in problem.tensors("update")}
+        self._timed_arguments: Arguments = {}  # those of the latest timed call
 
     def _array(self, name: str, alignment: int = CACHE_LINE) -> Any:
-        given, copy_in = self._problem.given[name], self._framework.copy_in
+        return self._copy_in(name, self._problem.given[name], alignment)
+
+    def _copy_in(self, name: str, given: Array, alignment: int = CACHE_LINE) -> Any:
+        copy_in = self._framework.copy_in
         if self._problem.scope[name].is_transposed:
             return copy_in(given.swapaxes(-1, -2).copy(), alignment).swapaxes(-1, -2)
         return copy_in(given, alignment)
@@ -70,7 +74,7 @@ class Caller(abc.ABC):
 
     def timed_call(self) -> TimedCall:
         """A call with its own copy of the arguments."""
-        arguments = self._new_arguments()
+        arguments = self._timed_arguments = self._new_arguments()
         restore = functools.partial(self._restore, arguments) if self._originals else None
         return TimedCall(self._bind(arguments), restore)
 
@@ -79,8 +83,10 @@ class Caller(abc.ABC):
         return contextlib.nullcontext()
 
     def results(self) -> dict[str, Array]:
+        return self._results(self._new_arguments())
+
+    def _results(self, arguments: Arguments) -> dict[str, Array]:
         """A function returns outputs, then updates; but it may leave the updates in place."""
-        arguments = self._new_arguments()
         with self.running():
             returned = self._bind(arguments)()
             values = returned if isinstance(returned, tuple | list) else [returned]
@@ -131,6 +137,19 @@ class KernelCaller(Caller):
         if self._route(arguments) == self._aligned_route:
             return arguments
         return super()._new_arguments(MAX_ALIGNMENT)
+
+    def _refill(self, arguments: Arguments, given: Mapping[str, Array]) -> Arguments:
+        for name, values in given.items():
+            arguments[name][...] = self._copy_in(name, values)
+        return arguments
+
+    def results_for(self, given: Mapping[str, Array]) -> dict[str, Array]:
+        return self._results(self._refill(self._new_arguments(), given))
+
+    def results_after_timing(self, given: Mapping[str, Array]) -> dict[str, Array]:
+        """Repeats a timed call, and then makes it with other values at the same addresses."""
+        self._results(self._timed_arguments)
+        return self._results(self._refill(self._timed_arguments, given))
 
     def _bind(self, arguments: Arguments) -> Callable[[], Any]:
         call = functools.partial(self._kernel, *arguments.values(), **self._options)

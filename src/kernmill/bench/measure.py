@@ -24,6 +24,7 @@ from ..util.machine import total_memory
 from ..verify.cases import Case
 from ..verify.data import Array, as_held
 from ..verify.reference import TestCase, open_reference
+from ..verify.refills import independent_inputs, shifted
 from .agreement import disagreement
 from .callers import Caller, KernelCaller, PeerCaller, peer_name
 from .frameworks import FRAMEWORKS, Framework, NumPy, Unavailable, open_gpu_framework
@@ -68,6 +69,13 @@ def _with_data(key: BenchCase, problem: BenchProblem) -> BenchProblem:
         name: as_held(drawn[name], dtypes[name]).reshape(problem.shape(name)) for name in drawn
     }
     return problem._replace(given=given)
+
+
+def _other_inputs(key: BenchCase, problem: BenchProblem) -> dict[str, Array]:
+    signature = problem.signature.given(problem.options)
+    unpacked = [t.name for t in signature.tensors if not t.dtype(problem.types).is_packed]
+    names = [name for name in independent_inputs(signature, key.data) if name in unpacked]
+    return shifted(problem.given, names)
 
 
 def _check_peer(
@@ -122,11 +130,20 @@ def _measure(
     ours = KernelCaller(problem, framework, _open_bundle(BUNDLE)[key.kernel], key.variants)
     _announce(job, ours.name)
     wanted = ours.results()
+    other_inputs = _other_inputs(key, problem)
+    other_results = ours.results_for(other_inputs)
     peers = [_check_peer(job, problem, peer, wanted) for peer in key.peers]
     agreeing = [(entry, caller) for entry, caller in peers if caller]
     callers, copies = [ours, *(each for _, each in agreeing)], timer.copies_needed(problem.nbytes())
     samplers = [_sampler(job, timer, caller, copies) for caller in callers]
     own, *theirs = time_all(samplers, _MAX_ROUNDS, _SECONDS_PER_CALLER * len(callers))
+    _announce(job, ours.name)
+    after = ours.results_after_timing(other_inputs)
+    if difference := disagreement(problem, other_results, after, key.tolerance):
+        raise BuildError(
+            f"after {ours.name} was timed, {difference} from what it gave before on the same "
+            "inputs, so the kernel may keep state between calls"
+        )
     for (entry, _), timing in zip(agreeing, theirs, strict=True):
         entry |= _figures(timing, problem, key.flops)
         entry["ratio"] = float(f"{timing.seconds / own.seconds:.4g}")

@@ -18,7 +18,7 @@ from ..util.machine import total_memory
 from ..verify.action import Verification, VerifyJob, VerifyKey, VerifyPaths
 from ..verify.budgets import memory_needed
 from ..verify.cases import Case
-from ..verify.checks import HOUSEKEEPING_SECONDS, ShapeCache
+from ..verify.checks import HOUSEKEEPING_SECONDS, CaseChecker, ShapeCache, WrongResultError
 from ..verify.reference import open_reference
 from ..verify.solver import Solver, try_evaluate
 from ..verify.verifier import Verifier, open_solver
@@ -129,6 +129,14 @@ def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> Comparis
                 job.announce("timing a copy", HOUSEKEEPING_SECONDS)
                 copy_rate = operands.timer.copy_rate
                 rate = contention.once(copy_rate) if is_watched else copy_rate()
+        for name, variant in variants.items():
+            call = functools.partial(operands.results, variant.verifier.subject)
+            results = _on_behalf(job, name, call)
+            job.announce("checking the results after timing", HOUSEKEEPING_SECONDS)
+            try:
+                CaseChecker(variant.verifier, test_case, expectation, 0).check_after_timing(results)
+            except WrongResultError as error:
+                raise BuildError(f"{variant_prefix(name)}{error}") from None
     return ComparisonResult((), timings, rate)
 
 

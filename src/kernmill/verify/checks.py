@@ -8,7 +8,7 @@ import itertools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,17 @@ if TYPE_CHECKING:
 
 HOUSEKEEPING_SECONDS = 600  # the time limit for kernmill's own steps, which `timeout` omits
 _MAX_CACHED_RESULTS = 6
+_SAMPLED_ELEMENTS = 1 << 16
+_STATE_ADVICE = "earlier calls were right, so the kernel may keep state between calls"
 
 
 class WrongResultError(BuildError):
     """The kernel finished, but its results or its side effects are wrong."""
+
+
+class LastRun(NamedTuple):
+    setup: RunSetup
+    results: Mapping[str, Array]
 
 
 @dataclass
@@ -44,10 +51,16 @@ class ShapeCache:
     key: object = None
     test: TestCase | None = None  # with positive inputs, if others gave NaN
     accepted: dict[str, list[Array]] = field(default_factory=dict)  # results that passed
+    samples: set[tuple[str, int]] = field(default_factory=set)  # `_sample` of all that passed
 
     def reset_unless_for(self, key: object) -> None:
         if key != self.key:
-            self.key, self.test, self.accepted = key, None, {}
+            self.key, self.test, self.accepted, self.samples = key, None, {}, set()
+
+
+def _sample(name: str, result: Array) -> tuple[str, int]:
+    """A hash of evenly spaced elements, which are all of them in a small result."""
+    return name, hash(result.flat[:: result.size // _SAMPLED_ELEMENTS | 1].tobytes())
 
 
 def _floating_point_mode(device: Device) -> str | None:
@@ -71,16 +84,17 @@ class CaseChecker:
         self._seconds = seconds
         self._alignments = verifier.solver.weakest_alignments(test.case.values)
         self._accepted: dict[str, Array] = {}  # each output's first result that passed
+        self._leftovers: Mapping[str, Array] = {}  # what outputs hold in place of poison
 
     def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
-        verifier, (signature, types, _, case, scope) = self._verifier, self._test
+        verifier, (signature, types, _, case, scope, _) = self._verifier, self._test
         buffers: dict[str, Buffer] = {}
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
             is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
             layout = dtype, shape, alignment, setup, is_transposed
             buffers[name] = Buffer(verifier.device, len(buffers), *layout)
-            buffers[name].fill(self._expectation.given.get(name))
+            buffers[name].fill(self._expectation.given.get(name, self._leftovers.get(name)))
 
         shared = dict(setup.in_place)
         for tensor in signature.tensors:
@@ -122,6 +136,10 @@ class CaseChecker:
         except KernelEndedError as error:
             raise BuildError(f"on {self._test.case}, {setup}the kernel {error}") from None
 
+    def _comparer(self, name: str) -> ResultComparer:
+        reference, tolerance = self._verifier.reference, self._verifier.settings.tolerance
+        return ResultComparer(reference, self._test, self._expectation, name, tolerance)
+
     def _check_result(self, tensor: Argument, buffer: Buffer, is_repeat: bool) -> str | None:
         verifier, name, got = self._verifier, tensor.name, buffer.array
         earlier = self._accepted.get(name)
@@ -132,14 +150,13 @@ class CaseChecker:
         if earlier is None and (same := [each for each in accepted if same_bits(got, each)]):
             self._accepted[name] = same[0]
             return None
-        tolerance, tiles = verifier.settings.tolerance, verifier.settings.tiles
-        comparer = ResultComparer(
-            verifier.reference, self._test, self._expectation, name, tolerance
-        )
+        comparer, tiles = self._comparer(name), verifier.settings.tiles
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := comparer.wrong(got)).any():
             return comparer.describe(got, wrong, buffer.poison, locate(wrong, sizes, tiles))
         if earlier is None:
+            if cache:
+                cache.samples.add(_sample(name, got))
             if not self._test.case.is_huge:
                 self._accepted[name] = got.copy()
                 accepted[:] = [self._accepted[name], *accepted][:_MAX_CACHED_RESULTS]
@@ -172,7 +189,33 @@ class CaseChecker:
                 return f"the kernel changed its input {tensor.name}"
         return None
 
-    def run(self) -> None:
+    def check_after_timing(self, results: Mapping[str, Array]) -> None:
+        """A result that agrees with a verified one on a sample of its elements is not compared."""
+        verifier, cache = self._verifier, self._verifier.shape_cache
+        for name, got in results.items():
+            if cache and _sample(name, got) in cache.samples:
+                continue
+            comparer = self._comparer(name)
+            if (wrong := comparer.wrong(got)).any():
+                sizes = [size.text for size in self._test.signature.arguments[name].shape or ()]
+                where = locate(wrong, sizes, verifier.settings.tiles)
+                message = comparer.describe(got, wrong, np.empty(0), where)
+                raise WrongResultError(
+                    f"on {self._test.case}, after it was timed, {message}\n{_STATE_ADVICE}"
+                )
+
+    def run_after(self, previous: LastRun, change: str) -> LastRun:
+        """Runs at the previous run's addresses, where its results still are."""
+        self._leftovers = previous.results
+        buffers = self.launch(previous.setup)
+        if message := self._find_error(buffers, previous.setup, is_repeat=False):
+            raise WrongResultError(
+                f"on {self._test.case}, called again at the same addresses after a change to "
+                f"{change}, {message}\n{_STATE_ADVICE}"
+            )
+        return LastRun(previous.setup, self._accepted)
+
+    def run(self) -> LastRun:
         """Runs with equal setups must agree bit for bit. Others may sum in another order."""
         case, setups = self._test.case, setups_for(self._test, self._verifier.kind)
         if self._verifier.set_threads:
@@ -184,6 +227,7 @@ class CaseChecker:
             if message := self._find_error(buffers, setup, is_repeat):
                 layout = setup if setup.in_place else setup.thread_note
                 raise WrongResultError(f"on {case}, {layout}{message}")
+        return LastRun(setups[-1], self._accepted)
 
 
 def _in_place_choices(test: TestCase) -> list[tuple[tuple[str, str], ...]]:

@@ -19,10 +19,12 @@ from ..model.spec import DataRule
 from ..util.files import digest_json
 from .cases import Case
 from .data import Array, draw, element_type, insert_special_values
+from .refills import Refill, apply_refills
 
 _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
 _FEW_ELEMENTS = 1 << 16
+_REFILL_DRAW = 64  # past the draws that measure the sensitivity
 
 Arrays = Mapping[str, Array]  # by tensor
 Change = Callable[[Array], Array]  # applied to inputs, and to a formula's intermediate results
@@ -36,13 +38,15 @@ class TestCase(NamedTuple):
     rules: Mapping[str, DataRule]
     case: Case
     scope: Mapping[str, Any]
+    refills: tuple[Refill, ...] = ()  # the changes to the case's inputs, in order
 
     def dtype(self, name: str) -> DType:
         return self.signature.arguments[name].dtype(self.types)
 
     def digest(self) -> str:
         case = self.case._replace(number=self.case.seed)
-        return digest_json([self.signature.to_json(), self.signature.constants, *self[1:3], case])
+        signature = self.signature.to_json(), self.signature.constants
+        return digest_json([*signature, *self[1:3], case, self.refills])
 
 
 class Expectation(NamedTuple):
@@ -137,6 +141,9 @@ class Reference:
             else:
                 given[name] = draw(rng, name, dtype, rule, test.case, test.scope)
             insert_special_values(rng, given[name], dtype, rule, test.case)
+        if test.refills:
+            other = self.inputs(test._replace(refills=()), redraw + _REFILL_DRAW)
+            apply_refills(test.refills, given, other)
         return given
 
     def _call(self, test: TestCase, arguments: Mapping[str, Any], change: Change) -> Any:

@@ -27,12 +27,14 @@ from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
+    LastRun,
     ShapeCache,
     WrongResultError,
     setups_for,
 )
 from .openmp import thread_count_setter
 from .reference import Expectation, TestCase, open_reference
+from .refills import refilled_cases, refills_for
 from .solver import Solver
 from .variant_under_test import VariantUnderTest, load_variant
 
@@ -116,6 +118,7 @@ class Verifier:
             job.announce("loading the kernel", settings.timeout)
             self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
+        self._last_run: LastRun | None = None
 
     def close(self) -> None:
         if isinstance(self.device, Emulator):
@@ -142,10 +145,44 @@ class Verifier:
                 raise
             return 0  # the reference rejects this scalar, so no caller will pass it
         self.job.announce("verification", HOUSEKEEPING_SECONDS)
-        CaseChecker(self, test, expectation, seconds).run()
+        self._last_run = CaseChecker(self, test, expectation, seconds).run()
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
         self.numeric_cases += share < 0.5
         return share
+
+    @functools.cached_property
+    def _refilled_cases(self) -> dict[int, bool]:
+        if self.kind == "stand-in":  # Triton and AMD assembly have no memory of their own
+            return {}
+        return refilled_cases(self.solver, find_cases(self.job.key)[1].cases)
+
+    def _refilled_tests(self, test: TestCase, is_thorough: bool) -> Iterator[tuple[TestCase, str]]:
+        """Yields each with what it changes in the one before it."""
+        for refill in refills_for(test.signature, test.rules, is_thorough):
+            test = test._replace(refills=(*test.refills, refill))
+            yield test, str(refill)
+        for name in (scalar.name for scalar in test.signature.scalars if is_thorough):
+            dtype, values = test.dtype(name), test.case.values
+            if not dtype.is_float:
+                continue
+            values = values | {name: dtype.convert(values[name] * 0.75)}
+            if not self.solver.violations(values):
+                case = test.case._replace(values=values)
+                test = test._replace(case=case, scope=self.solver.scope(values))
+                yield test, name
+
+    def _check_refills(self, test: TestCase, seconds: float) -> None:
+        if test.case.is_tuned or test.case.number not in self._refilled_cases:
+            return
+        for refilled, change in self._refilled_tests(test, self._refilled_cases[test.case.number]):
+            self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
+            try:
+                expectation = self.reference.expect(refilled)
+            except ProjectError:  # it rejects these arguments, so no caller will pass them
+                return
+            assert self._last_run is not None
+            checker = CaseChecker(self, refilled, expectation, seconds)
+            self._last_run = checker.run_after(self._last_run, change)
 
     def _test_case(self, case: Case) -> TestCase:
         signature, scope = self.solver.signature.given(case.values), self.solver.scope(case.values)
@@ -184,7 +221,8 @@ class Verifier:
             seconds *= _EMULATED_TIMEOUT_FACTOR
         with self._memory_lock() if is_large else contextlib.nullcontext():
             if self._check(test, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
-                self._check(self._with_positive_data(test), seconds)
+                self._check(test := self._with_positive_data(test), seconds)
+            self._check_refills(test, seconds)
 
 
 def run_cases(job: VerifyJob) -> Product[Verdict]:
