@@ -285,13 +285,17 @@ class KernelBuild:
             commands_fragment(command for each in results for command in each.compile_commands()),
         )
         compiles = [each.compiled.run for each in results if each.compiled and each.is_ok]
-        verifications = [each.verified.run for each in results if each.verified]
+        verifications = [each.verified for each in results if each.verified and each.is_ok]
         return KernelResult(
             summary,
             Fragments(*map(fragment_of, contents)),
             is_complete,
             compiled_now=sum(run.did_work for run in compiles),
-            verified_now=sum(run.did_work for run in verifications if run),
+            verified_now=sum(
+                each.run.did_work
+                for each in verifications
+                if each.run and each.verdict.evidence != "compiled"
+            ),
             not_compiled=self._unopened + len(results) - len(outcomes),
             targets_lacking_tools={
                 r.source.variant.target for r in results if r.failure and r.failure.lacks_tool
