@@ -61,12 +61,7 @@ def test_existing_files_build_unchanged_without_torch(project):
     project.edit("configs/shift.yaml", "float32, float64, int8, int64", "int8")
     project.edit("configs/fill.yaml", "float8_e5m2, float16, bfloat16, float32, float64", "float16")
     project.run()
-    for row in project.report():
-        is_beyond_it = row["types"].get("T", "").startswith(("bfloat16", "float8"))
-        assert (row["status"], row["evidence"]) == (
-            "ok",
-            "compiled" if is_beyond_it else "interpreted",
-        )
+    assert {(row["status"], row["evidence"]) for row in project.report()} == {("ok", "interpreted")}
     softmax = shipped(project, "softmax")["strided-f16-WIDTH2048-sm_90"]
     assert {"(stride(x, 0)) % 8 == 0", "cols % 8 == 0"} <= set(softmax["guards"])
     shift = shipped(project, "shift")["block-f16-BLOCK512-sm_90-unhinted"]
@@ -110,13 +105,16 @@ def test_faults_are_named(project):
 
 @pytest.mark.slow
 def test_the_interpreters_limits_fail_nothing_and_claim_nothing(project):
-    text = DOUBLE_TRITON.replace("2 * tl.load(x + lanes, mask=lanes < n)", "libdevice.sin(loaded)")
-    text = text.replace("    tl.store", "    loaded = tl.load(x + lanes, lanes < n)\n    tl.store")
-    project.triton_kernel(text="from triton.language.extra import libdevice\n" + text)
-    project.run()
-    assert {(row["evidence"], "libdevice" in row["note"]) for row in project.report()} == {
-        ("compiled", True)
-    }
+    assembly = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [v], tl.float32, True, 1)'
+    for name, value in (("assembly", assembly), ("bessel", "libdevice.j0(v)")):
+        text = DOUBLE_TRITON.replace("2 * tl.load(x + lanes, mask=lanes < n)", value)
+        text = text.replace("    tl.store", "    v = tl.load(x + lanes, lanes < n)\n    tl.store")
+        project.triton_kernel("from triton.language.extra import libdevice\n" + text, name=name)
+    output = project.run()
+    assert "evidence: 4 compiled\n" in output
+    assert (project / "generated/junit.xml").read_text().count("<skipped") == 4
+    for name, cause in (("assembly", "lacks inline assembly"), ("bessel", "lacks libdevice's j0")):
+        assert [cause in row["note"] for row in project.report(name)] == [True, True]
     assert "require=interpreted" in project.fail("require=interpreted")
 
 

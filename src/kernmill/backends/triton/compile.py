@@ -10,6 +10,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.runtime.interpreter import InterpreterBuilder
 
 from kernmill_runtime.debug import debug_level, log
 
@@ -40,13 +41,13 @@ _REFUSED = {
     "instrumentation_mode": "an instrumented kernel needs Triton's own launcher",
 }
 
-# Patterns in Triton's IR for what its interpreter lacks, or silently computes wrongly.
+# Patterns in Triton's IR for what its interpreter lacks. Any error that it raises is a failure.
 _INTERPRETER_LIMITS = {
-    r"\b(\d+x)*bf16\b": "Triton's interpreter computes bfloat16 wrongly",
-    r"\b(\d+x)*f8E": "Triton's interpreter converts float8 wrongly",
-    r"tt\.extern_elementwise": "Triton's interpreter lacks libdevice",
-    r"tt\.elementwise_inline_asm": "Triton's interpreter lacks inline assembly",
+    r'tt\.elementwise_inline_asm "(?!griddepcontrol)': "inline assembly",
+    r"tt\.map_elementwise": "tl.map_elementwise",
 }
+if not hasattr(InterpreterBuilder, "create_dot_scaled"):
+    _INTERPRETER_LIMITS[r"tt\.dot_scaled"] = "tl.dot_scaled"
 
 
 def _gpu_target(target: Target) -> GPUTarget:
@@ -150,19 +151,17 @@ def _collect_results(
     for number, compiled in enumerate(kernels):
         binary, assembly = (compiled.asm[stage] for stage in stages)
         files |= dict(zip(file_names(target, number), (binary, assembly.encode()), strict=True))
-    operations = re.sub(r'"[^"\n]*"', "", "".join(each.asm["ttir"] for each in kernels))
-    limits = [why for pattern, why in _INTERPRETER_LIMITS.items() if re.search(pattern, operations)]
-    if "scf.while" in operations and any("cooperative" in each.launch for each in functions):
-        limits.append(
-            "Triton's interpreter runs one program at a time, and these may wait for others"
-        )
+    # Quoted text is cut short, since a kernel's messages could look like operations.
+    ttir = "".join(each.asm["ttir"] for each in kernels)
+    operations = re.sub(r'"(?:(griddepcontrol|tt\.\w+)[^"\n]*|[^"\n]*)"', r'"\1"', ttir)
+    lacking = (what for text, what in _INTERPRETER_LIMITS.items() if re.search(text, operations))
     result = TritonResult(
         functions=functions,
         needs=re.findall(r"^\.target (sm_\w+)", assembly, re.MULTILINE)[:1] or [target.name],
         rejected=next((why for each in kernels for why in _rejections(each, target)), None),
         program=program,
         uses_tf32="inputPrecision = tf32" in operations,
-        interpreter_limit=next(iter(limits), None),
+        interpreter_limit=next((f"Triton's interpreter lacks {what}" for what in lacking), None),
         cuda=cuda_versions(binary, assembly) if target.kind == "nvidia" else None,
     )
     return _with_amd_details(result, kernels) if target.kind == "amd" else result, files

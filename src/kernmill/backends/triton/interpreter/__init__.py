@@ -1,0 +1,148 @@
+"""Wraps Triton's interpreter as a device of the runtime, which checks each access of a kernel."""
+
+import itertools
+import math
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from kernmill_runtime.device import Binary, Launch, Launcher
+from kernmill_runtime.dtypes import DTYPES
+
+from ....errors import BuildError, KernelEndedError, StandInLimitError
+from ....execute.tracking.modules import ProjectCode
+from ...emulation import GpuEmulator
+from ..actions import InterpreterSettings
+from ..arguments import TritonArgument
+from ..function import constant_values, load_source, unwrap
+from .builder import install_builder, numpy_dtype
+from .faults import KernelFaultError, place_of
+from .memory import Memory, TensorRaceError
+from .races import Access
+from .reductions import install_reductions
+from .scheduler import Scheduler
+from .syntax import install_syntax
+
+_builder = install_builder()
+install_reductions()
+install_syntax()
+
+_UNKNOWN_ERROR_ADVICE = (
+    "the source compiles, so this may be a gap in the interpreter: write that line in another way, "
+    "or run `kernmill tune` on a GPU, whose record then replaces the interpreter"
+)
+
+
+def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
+    """A scalar with the type of the binary's parameter, which the interpreter would else guess."""
+    kind = tl.str_to_ty(f"*{DTYPES[dtype].triton}" if is_pointer else DTYPES[dtype].triton, None)
+    data = np.array([value], numpy_dtype(kind))
+    return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+def _as_descriptor(descriptor: Mapping[str, Any], values: Sequence[int]) -> Any:
+    rank = len(descriptor["block"])
+    base = _as_tensor(descriptor["type"], values[0], is_pointer=True)
+    shape = [_as_tensor("int32", size) for size in values[1 : 1 + rank]]
+    strides = [_as_tensor("int64", stride) for stride in values[1 + rank : 2 * rank]]
+    block = [*map(tl.constexpr, descriptor["block"])]
+    semantic = interpreter.interpreter_semantic
+    return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block)
+
+
+def _as_argument(argument: TritonArgument, values: Iterator[Any]) -> Any:
+    if argument.descriptor:
+        return _as_descriptor(argument.descriptor, [*itertools.islice(values, argument.width)])
+    return _as_tensor(argument.pointee or argument.type, next(values), bool(argument.pointee))
+
+
+def _program_id(program: int, grid: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(program, grid, "F")))
+
+
+class TritonInterpreter(GpuEmulator):
+    name = "Triton's interpreter"
+
+    def __init__(self, settings: InterpreterSettings, source: str, needs: frozenset[str]) -> None:
+        self.provides = needs
+        _builder.uses_tf32 = settings.uses_tf32
+        self._code = ProjectCode(settings.file_name)
+        with self._code.running():
+            module = load_source(self._code, source)
+        self._functions = [
+            (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
+        ]
+
+    def _run_programs(self, call: Callable[[], object], grid: Sequence[int]) -> None:
+        count = math.prod(grid)
+        memory = _builder.memory = Memory(self.tensors, count)
+        _builder.set_grid_dim(*grid)
+
+        def enter(program: int) -> None:
+            memory.program, memory.has_polled = program, False
+            _builder.set_grid_idx(*_program_id(program, grid))
+
+        def run_program(program: int) -> None:
+            enter(program)
+            with np.errstate(all="ignore"):
+                call()
+
+        def wait_if_polling() -> None:
+            if memory.has_polled:
+                program = memory.program
+                scheduler.switch()
+                enter(program)
+
+        # A GPU promises no order, so a launch with an odd number of programs runs backwards.
+        scheduler = Scheduler(range(count)[:: -1 if count % 2 else 1], run_program)
+        _builder.wait_if_polling = wait_if_polling
+        scheduler.run()
+
+    def _describe_race(self, race: TensorRaceError, grid: Sequence[int]) -> str:
+        axes = max(axis for axis, size in enumerate(grid) if size > 1) + 1
+
+        def describe(access: Access) -> str:
+            program = _program_id(access.program, grid)[:axes]
+            place = self._code.place(*access.place)
+            return f"program {program if axes > 1 else program[0]} {access.kind} it at {place}"
+
+        return (
+            f"has a data race on {race.element}\n"
+            f"{describe(race.earlier)}, and {describe(race.later)}\n"
+            "programs run in any order: give each its own elements, or use atomics"
+        )
+
+    def _explain(self, error: Exception, grid: Sequence[int]) -> Exception:
+        if isinstance(error, StandInLimitError):
+            return error
+        if isinstance(error, MemoryError | OSError):
+            return BuildError(f"Triton's interpreter failed: {error!r}")
+        if isinstance(error, TensorRaceError):
+            return KernelEndedError(self._describe_race(error, grid))
+        at = f" at {self._code.place(*place)}" if (place := place_of(error)) else ""
+        if isinstance(error, KernelFaultError):
+            return KernelEndedError("\n".join(filter(None, (f"{error}{at}", error.advice))))
+        return BuildError(
+            f"Triton's interpreter raised {type(error).__name__}{at}: {error}\n"
+            f"{_UNKNOWN_ERROR_ADVICE}",
+            "".join(traceback.format_exception(error)),
+        )
+
+    def launcher(self, binary: Binary, launch: Launch) -> Launcher:
+        function, bindings = self._functions[launch.number]
+        fixed = constant_values(bindings)
+        grid = (launch.grid[0] // launch.cluster[0], *launch.grid[1:])
+
+        def run(values: list[Any], stream: int) -> None:
+            remaining = iter(values)  # the trailing scratch pointers are only for the binary
+            try:
+                given = {each.parameter: _as_argument(each, remaining) for each in bindings.passed}
+                self._run_programs(lambda: function(**given, **fixed), grid)
+            except Exception as error:
+                raise self._explain(error, grid) from None
+
+        return run
