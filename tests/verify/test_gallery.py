@@ -39,7 +39,7 @@ IN_TRITON = {
     "stores_to_input": "changed its input y",
     "tf32": "are wrong",
     "ragged_depth": "are wrong",
-    "unmasked_load": "computed from memory outside a tensor|are wrong",
+    "unmasked_load": r"reads 1 element\(s\) past the end of x at .*unmasked_load.py.j2:11",
     "pads_with_zero": "are wrong",
     "missing_guard": "cols=1638[78], .* are wrong",
 }
