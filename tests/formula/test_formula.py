@@ -235,7 +235,8 @@ def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
     script = """
         import runpy, sys, fractions, numpy as np, triton.language as tl
         from triton.runtime import interpreter
-        from kernmill.backends.triton.interpreter import _as_tensor, _binary, _patch_tensors
+        from kernmill.backends.emulation import Extent
+        from kernmill.backends.triton.interpreter import _as_tensor, run_programs
 
         def nvidias(a, b):
             if not np.isfinite(a / b) or np.isinf(b):
@@ -248,15 +249,15 @@ def test_a_remainder_needs_no_more_of_the_gpu_than_nvidias_has(dtype, tmp_path):
             return interpreter.TensorHandle(np.array(values, a.data.dtype), a.dtype.scalar)
 
         builder, rng, dtype = interpreter.InterpreterBuilder, np.random.default_rng(0), sys.argv[2]
-        builder.create_frem, builder.binary_op = frem, _binary
-        interpreter._patch_lang_tensor = _patch_tensors
+        builder.create_frem = frem
         reach = np.repeat([2, 9, np.log10(np.finfo(dtype).max) - 1], 48)
         x, y = (rng.normal(size=(2, 144)) * 10 ** rng.uniform(-reach, reach)).astype(dtype)
         y[:] = rng.permuted(y.reshape(3, -1), axis=1).reshape(-1)
         out = np.empty_like(x)
         pointers = (_as_tensor(dtype, each.ctypes.data, True) for each in (x, y, out))
-        with np.errstate(all="ignore"):
-            runpy.run_path(sys.argv[1])["run"][(1,)](*pointers, _as_tensor("int32", 144))
+        tensors = [Extent("", each.ctypes.data, each.nbytes, True) for each in (x, y, out)]
+        run = runpy.run_path(sys.argv[1])["run"]
+        run_programs(lambda: run(*pointers, _as_tensor("int32", 144)), (1, 1, 1), tensors)
         np.testing.assert_array_equal(out, x % y)
     """
     run_python(script, tmp_path / "kernel.py", dtype, env={"TRITON_INTERPRET": "1"})

@@ -15,7 +15,7 @@ from kernmill_runtime.dtypes import DTYPES
 
 from ....errors import BuildError, KernelEndedError, StandInLimitError
 from ....execute.tracking.modules import ProjectCode
-from ...emulation import GpuEmulator
+from ...emulation import Extent, GpuEmulator
 from ..actions import InterpreterSettings
 from ..arguments import TritonArgument
 from ..function import constant_values, load_source, unwrap
@@ -64,6 +64,35 @@ def _program_id(program: int, grid: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(program, grid, "F")))
 
 
+def run_programs(
+    call: Callable[[], object], grid: Sequence[int], tensors: Sequence[Extent]
+) -> None:
+    """Runs `call` as each program of a grid of three axes."""
+    count = math.prod(grid)
+    memory = _builder.memory = Memory(tensors, count)
+    _builder.set_grid_dim(*grid)
+
+    def enter(program: int) -> None:
+        memory.program, memory.has_polled = program, False
+        _builder.set_grid_idx(*_program_id(program, grid))
+
+    def run_program(program: int) -> None:
+        enter(program)
+        with np.errstate(all="ignore"):
+            call()
+
+    def wait_if_polling() -> None:
+        if memory.has_polled:
+            program = memory.program
+            scheduler.switch()
+            enter(program)
+
+    # A GPU promises no order, so a launch with an odd number of programs runs backwards.
+    scheduler = Scheduler(range(count)[:: -1 if count % 2 else 1], run_program)
+    _builder.wait_if_polling = wait_if_polling
+    scheduler.run()
+
+
 class TritonInterpreter(GpuEmulator):
     name = "Triton's interpreter"
 
@@ -76,31 +105,6 @@ class TritonInterpreter(GpuEmulator):
         self._functions = [
             (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
         ]
-
-    def _run_programs(self, call: Callable[[], object], grid: Sequence[int]) -> None:
-        count = math.prod(grid)
-        memory = _builder.memory = Memory(self.tensors, count)
-        _builder.set_grid_dim(*grid)
-
-        def enter(program: int) -> None:
-            memory.program, memory.has_polled = program, False
-            _builder.set_grid_idx(*_program_id(program, grid))
-
-        def run_program(program: int) -> None:
-            enter(program)
-            with np.errstate(all="ignore"):
-                call()
-
-        def wait_if_polling() -> None:
-            if memory.has_polled:
-                program = memory.program
-                scheduler.switch()
-                enter(program)
-
-        # A GPU promises no order, so a launch with an odd number of programs runs backwards.
-        scheduler = Scheduler(range(count)[:: -1 if count % 2 else 1], run_program)
-        _builder.wait_if_polling = wait_if_polling
-        scheduler.run()
 
     def _describe_race(self, race: TensorRaceError, grid: Sequence[int]) -> str:
         axes = max(axis for axis, size in enumerate(grid) if size > 1) + 1
@@ -141,7 +145,7 @@ class TritonInterpreter(GpuEmulator):
             remaining = iter(values)  # the trailing scratch pointers are only for the binary
             try:
                 given = {each.parameter: _as_argument(each, remaining) for each in bindings.passed}
-                self._run_programs(lambda: function(**given, **fixed), grid)
+                run_programs(lambda: function(**given, **fixed), grid, self.tensors)
             except Exception as error:
                 raise self._explain(error, grid) from None
 
