@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 from kernmill_runtime.errors import KernmillError
 from kernmill_runtime.signature import type_names
 
+from .empty_calls import empty_calls
 from .flavors import for_shape
 from .spec import Workload
 from .strides import has_strided, implied_guards
@@ -101,20 +102,25 @@ class Artifact(NamedTuple):
         if has_strided(signature := self.variant.kernel.signature):
             guards[:0] = implied_guards(signature, [*self._launched_texts()], guards)
         suits = [condition.expression.text for condition in implementation.suits]
-        shapes = self.variant.applicable_shapes(implementation.shapes)
+        zeros = self.listed_zeros().union(empty_calls(self.variant, guards))
         entry: LaunchEntry = {
             "types": dict(self.variant.types),
             "options": dict(self.variant.options),
             "needs": list(self.call_spec.needs),
             "constants": self.variant.constants(implementation.call_clauses),
             "guards": guards,
-            "zeros": sorted({size for shape in shapes for size in self._zeros(shape)}),
+            "zeros": sorted(zeros),
             "launches": self.launches("binary"),
             "workspace": self._workspace(),
         }
         if suits:
             entry["suits"] = suits
         return entry
+
+    def listed_zeros(self) -> set[str]:
+        """The axes that are empty in one of the config's shapes."""
+        shapes = self.variant.applicable_shapes(self.variant.implementation.shapes)
+        return {size for shape in shapes for size in self._zeros(shape)}
 
     def _zeros(self, shape: Workload) -> set[str]:
         signature = for_shape(self.variant.signature, shape)

@@ -143,6 +143,7 @@ class Generated(NamedTuple):
     source: str
     ops: str
     compiler_options: Mapping[str, Value]  # which the variant's tunables may override
+    formula: str  # its canonical text
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.errors import KernmillError
-from kernmill_runtime.signature import Options, Signature, type_names
+from kernmill_runtime.signature import Argument, Options, Signature, type_names
 
 from ..errors import BuildError, suggestion
 from .flavors import find_value, for_shape, shapes_of_flavor
@@ -44,6 +44,12 @@ def parse_workload(text: str) -> Workload:
     return workload
 
 
+def scalar_value(scalar: Argument, types: Types, workload: Workload) -> Any:
+    if (value := workload.get(scalar.name, scalar.default)) is not None:
+        return value
+    return _DEFAULT_FLOAT if scalar.dtype(types).is_float else 1
+
+
 def workload_scope(signature: Signature, types: Types, workload: Workload) -> dict[str, Any]:
     """Every size, scalar and layout of the call. Raises BuildError if there is no such call."""
     signature = for_shape(signature, workload)
@@ -52,12 +58,9 @@ def workload_scope(signature: Signature, types: Types, workload: Workload) -> di
             raise BuildError(f"{name} must be a number, not {value!r}")
     scope = type_names(types) | dict(workload)
     for scalar in signature.scalars:
-        dtype = scalar.dtype(types)
-        value = workload.get(scalar.name, scalar.default)
-        if value is None:
-            value = _DEFAULT_FLOAT if dtype.is_float else 1
         try:
-            scope[scalar.name] = dtype.convert(value)
+            value = scalar_value(scalar, types, workload)
+            scope[scalar.name] = scalar.dtype(types).convert(value)
         except (TypeError, OverflowError) as error:
             raise BuildError(f"{scalar.name} {error}") from None
     try:

@@ -11,6 +11,7 @@ from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import type_names
 
 from ..backends.parameters import c_parameters, product_of
+from ..model.empty_calls import empty_calls
 from ..model.spec import Clause, Implementation, Workload
 from ..model.strides import has_strided, implied_guards
 from ..model.targets import Target
@@ -166,7 +167,7 @@ def _implicit_limits(variant: Variant) -> list[str]:
 
 
 def _zeros(variant: Variant) -> list[str]:
-    zeros = set[str]()
+    zeros = set(empty_calls(variant))
     for shape in variant.applicable_shapes(variant.implementation.shapes):
         zeros |= zero_sizes(variant.signature, variant.types, shape)
     return sorted(zeros)

@@ -22,9 +22,11 @@ def digest_references(paths: Collection[str], read: Callable[[str], bytes | None
 
 
 def launch_digest(verification: Verification) -> str:
-    """Leaves out the margin of INDEX_LIMIT. It only removes calls, so results hold without it."""
+    """Leaves out the margin of INDEX_LIMIT, which only removes calls, and the empty axes that a
+    formula takes without a listing, which are never timed. Results hold without both."""
     guards = [guard.replace(INDEX_LIMIT, "2 ** 31") for guard in verification.launch["guards"]]
-    return digest_json({**verification.launch, "guards": guards})[:_DIGITS]
+    zeros = [axis for axis in verification.launch["zeros"] if axis not in verification.empty_calls]
+    return digest_json({**verification.launch, "guards": guards, "zeros": zeros})[:_DIGITS]
 
 
 def checks_digest(verification: Verification, references: str) -> str:

@@ -36,6 +36,9 @@ class Verification:
     openmp: bool = False
     tolerance: Mapping[str, float] | None = None
     timeout: float = DEFAULT_TIMEOUT
+    # For generated code: a call for each empty axis that no shape lists, and the formula's text.
+    empty_calls: Mapping[str, Workload] = field(default_factory=dict)
+    formula: str | None = None
 
 
 @dataclass(frozen=True)

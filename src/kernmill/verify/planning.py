@@ -14,6 +14,7 @@ from ..execute.cluster.messages import RemoteDevice
 from ..execute.gpus import LIST_GPUS, GpuInfo
 from ..execute.runner import Runner
 from ..model.artifact import Artifact
+from ..model.empty_calls import empty_calls
 from ..model.project import Settings
 from ..model.variants import Variant
 from ..util.machine import cpu_identity, total_memory
@@ -69,12 +70,15 @@ class Planner:
     def verification(self, artifact: Artifact) -> Verification:
         variant, kernel = artifact.variant, artifact.variant.kernel
         implementation = variant.implementation
+        launch, listed = artifact.launch_entry(), artifact.listed_zeros()
+        empty = empty_calls(variant, launch["guards"])
+        unlisted = {axis: call for axis, call in empty.items() if axis not in listed}
         return Verification(
             binary=artifact.binary_digest,
-            launch=artifact.launch_entry(),
+            launch=launch,
             signature=kernel.signature.to_json(),
             reference=kernel.reference,
-            shapes=variant.applicable_shapes(implementation.shapes),
+            shapes=[*variant.applicable_shapes(implementation.shapes), *unlisted.values()],
             flops=kernel.flops.text if kernel.flops else None,
             temporary=kernel.temporary.text if kernel.temporary else None,
             data=kernel.data,
@@ -84,6 +88,8 @@ class Planner:
             openmp=implementation.backend_options.uses_openmp,
             tolerance=kernel.tolerance,
             timeout=kernel.timeout,
+            empty_calls=unlisted,
+            formula=implementation.generated.formula if implementation.generated else None,
         )
 
     def plan(self, artifact: Artifact, backend: Backend[Any]) -> VerifyAction | Verdict:

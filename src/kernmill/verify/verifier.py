@@ -21,6 +21,7 @@ from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
 from ..cache.serialization import dumps, from_json
 from ..errors import ProjectError, StandInLimitError
 from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
+from ..model.project import FORMULA
 from . import budgets
 from .action import Verdict, Verification, VerifyJob, VerifyKey
 from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
@@ -135,11 +136,21 @@ class Verifier:
         finally:
             os.close(folder)
 
+    def _expect(self, test: TestCase) -> Expectation:
+        """A reference need not take the empty arrays of a call that the config does not list."""
+        try:
+            return self.reference.expect(test)
+        except ProjectError:
+            formula, calls = self.settings.formula, self.settings.empty_calls
+            if not formula or calls.keys().isdisjoint(test.signature.zero_sizes(test.scope)):
+                raise
+        return open_reference((FORMULA, formula), self.settings.data).expect(test)
+
     def _check(self, test: TestCase, seconds: float) -> float:
         """Runs and checks one case. Returns the fraction of NaN in its expected results."""
         self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
         try:
-            expectation = self.reference.expect(test)
+            expectation = self._expect(test)
         except ProjectError:
             if test.case.data != SCALAR_EDGE:
                 raise

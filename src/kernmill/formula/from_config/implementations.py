@@ -114,7 +114,12 @@ def _may_exist(flavor: Implementation) -> bool:
 
 
 def _rendered(
-    kernel: str, declared: Implementation, node: YamlNode, program: Program, tuning: Tuning
+    kernel: str,
+    declared: Implementation,
+    node: YamlNode,
+    program: Program,
+    tuning: Tuning,
+    formula: str,
 ) -> Implementation:
     """The implementation with the program's source, and all else that the renderer asks for."""
     backend, given_grid = declared.backend.name, declared.launches[0].grid
@@ -146,7 +151,7 @@ def _rendered(
         declared,
         sources=(source,),
         source=source,
-        generated=Generated(keys["source"], str(program), compiler_options),
+        generated=Generated(keys["source"], str(program), compiler_options, formula),
         tunables=(_single(tuning),),
         guards=(*declared.guards, *_clauses(declared, keys.get("guard", ()))),
         launches=tuple(launches),
@@ -180,7 +185,9 @@ def generate_implementations(
                     guards=(*declared.guards, *_clauses(declared, graph.conditions)),
                     suits=(*declared.suits, *_clauses(declared, [suits, schedule_suits])),
                 )
-                found[key] = _rendered(spec.name, restricted, node, program, tuning)
+                found[key] = _rendered(
+                    spec.name, restricted, node, program, tuning, graphs.formula.canonical
+                )
     groups = [each.tunables[0] for each in found.values()]
     if not groups:  # the constraints exclude every flavor, which check_space reports
         groups = [{**_single(_default_values(declared)), **group} for group in declared.tunables]
