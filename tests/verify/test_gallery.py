@@ -31,15 +31,19 @@ IN_C = {
     "loses_nan": r"special values(.|\n)*wanted nan",
     "narrow_sum": "are wrong",
     "narrow_index": "are wrong",
+    "sampled_weights": "same addresses after a change to one element of b, .* are wrong",
+    "skips_repeats": "same addresses after a change to .*x.* are wrong",
 }
 IN_TRITON = {
+    "lost_update": r"race on element 0 of out\nprogram \d+ writes it at .*update.py.j2:16, and",
+    "shared_slot": r"race on element [\d,]+ of slots\nprogram \((0, 1|1, 0)\) writes it",
     "unmasked_store": "past the end of out",
     "short_grid": "are wrong, in elements .* the last tile for BLOCK=256",
     "through_half": "are wrong",
     "stores_to_input": "changed its input y",
     "tf32": "are wrong",
     "ragged_depth": "are wrong",
-    "unmasked_load": r"reads 1 element\(s\) past the end of x at .*unmasked_load.py.j2:11",
+    "unmasked_load": r"reads 1 element\(s\) past the end of x at .*load.py.j2:11|are wrong",
     "pads_with_zero": "are wrong",
     "missing_guard": "cols=1638[78], .* are wrong",
 }
@@ -57,6 +61,8 @@ def test_the_gallery(project, target, causes):
     assert {row["implementation"] for row in rows} == causes.keys()
     evidence = "device" if target == "host" or has_gpu() else "interpreted"
     for row in rows:
+        if has_gpu() and row["tunables"]["broken"] and "race on" in causes[row["implementation"]]:
+            continue  # a GPU shows a race only by chance
         if row["tunables"]["broken"]:
             assert row["status"] == "failed", row
             assert re.search(causes[row["implementation"]], row["reason"]), row

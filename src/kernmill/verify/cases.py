@@ -17,6 +17,7 @@ from . import budgets
 from .action import Verification
 from .budgets import Budget
 from .call_search import CallSearch
+from .grid_cases import grid_cases
 from .solver import Solver, Values
 
 _RESTARTS = 30
@@ -232,6 +233,8 @@ class CaseFinder:
         memory, on_device = self._settings.memory, self._on_device
         derived = [*self._shape_cases(), *self._tile_edge_cases()]
         derived += self._remaining_option_cases(derived)
+        if not on_device:  # a stand-in checks every access, so it finds the races of a small call
+            derived += grid_cases(self._search, derived)
         configured = list(self._configured_cases())
         self._search.is_too_costly |= bool(configured)
         calls = derived + [values for values in configured if self._can_afford(values)]

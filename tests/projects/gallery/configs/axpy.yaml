@@ -79,3 +79,7 @@ implementations:
     targets: sm_90
     tunables: {broken: [false, true], BLOCK: 256}
     grid: [cdiv(n, BLOCK)]
+  skips_repeats:
+    backend: c
+    source: c/skips_repeats.c.j2
+    tunables: {broken: [false, true]}

@@ -30,3 +30,7 @@ implementations:
     targets: sm_90
     tunables: {broken: [false, true], BLOCK: 32}
     grid: [cdiv(m, BLOCK), cdiv(n, BLOCK)]
+  sampled_weights:
+    backend: c
+    source: c/sampled_weights.c.j2
+    tunables: {broken: [false, true]}

@@ -14,3 +14,11 @@ implementations:
     targets: sm_90
     tunables: {broken: [false, true], BLOCK: 256}
     grid: 1
+  lost_update:
+    backend: triton
+    source: triton/lost_update.py.j2
+    targets: sm_90
+    tunables: {broken: [false, true], BLOCK: 256}
+    workspace: {state: {type: "int32[2]", zeroed: true}}
+    atomic: true
+    grid: cdiv(n, BLOCK)

@@ -32,3 +32,7 @@ def average(x, y):
 
 def gather(table, index):
     return table[index]
+
+
+def negate(x):
+    return -x

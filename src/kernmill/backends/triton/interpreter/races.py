@@ -136,6 +136,9 @@ class RaceDetector:
         acquires: bool,
         releases: bool,
     ) -> None:
+        # Checked before it acquires, since it would also run if nothing had been released yet.
+        for kind in (STORE, LOAD):
+            self._check_kind(shadow, units, kind, Access(program, ATOMIC, place, self._nothing))
         # Each atomic passes on what earlier ones on its address have released.
         released = [*self._released(shadow, units, ATOMIC)]
         if acquires:
@@ -144,6 +147,4 @@ class RaceDetector:
             released.append(self._clock(program))
         clock = np.maximum.reduce(released) if released else self._nothing
         access = Access(program, ATOMIC, place, clock if clock.any() else self._nothing, releases)
-        self._check_kind(shadow, units, STORE, access)
-        self._check_kind(shadow, units, LOAD, access)
         self._record(shadow, units, access)
