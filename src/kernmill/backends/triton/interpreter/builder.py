@@ -51,7 +51,7 @@ def _convert(values: Array, dtype: np.dtype[Any], is_toward_zero: bool = False) 
     if dtype.itemsize == 1 or is_toward_zero:
         values = values.astype(np.float64)
     if dtype.itemsize == 1:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         values = np.clip(values, -largest, largest)
     result = values.astype(dtype)
     if is_toward_zero:  # the next smaller magnitude has the next smaller encoding

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 class _Tensor:
     def __init__(self, extent: Extent) -> None:
         self.extent, self.start, self.stop = extent, extent.address, extent.address + extent.size
-        self._bytes = (ctypes.c_char * extent.size).from_address(extent.address)
+        self._bytes = memoryview((ctypes.c_char * extent.size).from_address(extent.address))
         self._shadow: Shadow | None = None
 
     def read(self, offsets: Indices, dtype: np.dtype[Any]) -> Array:
