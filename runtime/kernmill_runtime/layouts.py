@@ -10,7 +10,7 @@ from .expressions import MAX_LEADING_AXES, Layout, Scope, contiguous_strides
 from .ranks import CallAxes, Shape
 from .signature import Argument, Signature
 
-_MAX_COMBINATIONS = 1024
+_MAX_COMBINATIONS = 128
 
 
 class ArrayLayout(NamedTuple):
@@ -84,7 +84,8 @@ def _ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[
 def _cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Passing]]:
     """The combinations of one way for each tensor, ordered by the bytes that they copy.
 
-    If there are too many to try, some are left out, but never the one that copies everything.
+    If there are too many to try, some are left out. Those that differ from the cheapest in a
+    single tensor always stay, and so does the one that copies everything.
     """
 
     def cost(combination: Sequence[Passing]) -> tuple[int, int]:
@@ -93,6 +94,9 @@ def _cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Pas
 
     by_cost = [sorted(own, key=lambda each: cost([each])) for own in ways.values()]
     combinations = dict.fromkeys(itertools.islice(itertools.product(*by_cost), _MAX_COMBINATIONS))
+    cheapest = [own[0] for own in by_cost]
+    for place, own in enumerate(by_cost):
+        combinations |= {(*cheapest[:place], way, *cheapest[place + 1 :]): None for way in own}
     combinations[tuple(own[-1] for own in ways.values())] = None
     return [dict(zip(ways, each, strict=True)) for each in sorted(combinations, key=cost)]
 

@@ -9,6 +9,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from calling import Foreign
 from kernmill_runtime import ArgumentValueError
+from kernmill_runtime.expressions import parse
+from kernmill_runtime.layouts import ArrayLayout, layouts_to_try
+from kernmill_runtime.signature import Argument, Signature
 from support import CHECKOUT
 
 GAP = -777.0
@@ -134,6 +137,16 @@ def test_the_fewest_bytes_are_copied_and_counted(built):
     calls, _, moved, _ = counters = rows.counters()
     assert (calls, moved) == (1, 5 * x.nbytes)
     assert repr(counters).endswith(f", copied={2 * x.nbytes})")
+
+
+def test_many_views_have_few_layouts_to_try():
+    names = [f"x{number}" for number in range(20)]
+    tensors = [Argument(name, "input", "float32", (parse("n"),), is_strided=True) for name in names]
+    arrays = [ArrayLayout(name, (8,), (2,), 4) for name in names]
+    tried = layouts_to_try(Signature(tensors, {}, ()), arrays, None)
+    copied = [[name for name in names if each[name].copy_shape] for each in tried]
+    assert len(copied) < 200
+    assert (copied[0], sorted(copied[1:21]), copied[-1]) == ([], sorted([n] for n in names), names)
 
 
 def test_strides_that_are_no_whole_elements(lib):
