@@ -3,6 +3,7 @@
 import functools
 import operator
 import sys
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from .call import Call, Resolver
 from .catalog import Catalog
 from .debug import debug_level
 from .dispatch import list_rejections
+from .dynamo import LazyAttributes, is_dynamo_tracing
 from .errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -119,6 +121,13 @@ class Kernel(_Base):
             monitoring = import_module(".monitoring", __package__)
             self._monitor = monitoring.CallMonitor(name, self._entry.get("flops"), level)
         self._torch_ops: dict[str | None, Any] = {}
+        self._torch = LazyAttributes(functools.partial(_for_torch, weakref.ref(self)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Dynamo traces this function. Other calls skip it if the extension is in use."""
+        if not is_dynamo_tracing():
+            return _Base.__call__(self, *args, **kwargs)
+        return self._torch.recorder.call_from_dynamo(self, args, kwargs)
 
     def __repr__(self) -> str:
         arguments, matcher = self._resolver.catalog.signature.arguments, self._resolver.matcher
@@ -140,9 +149,9 @@ class Kernel(_Base):
             if (key := (each["implementation"], each["target"])) in evidence
         ]
 
-    def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """Makes `help()` treat the kernel as a function. It is never bound to an instance."""
-        return self
+    # Makes `help()` treat the kernel as a function. It is never bound to an instance. If this were
+    # a Python function, torch 2.11's Dynamo would look for an object's kernel in the object's class.
+    __get__ = (lambda kernel, instance, owner=None: kernel).__call__  # type: ignore[operator]
 
     def __deepcopy__(self, memo: object) -> Self:
         """Like a function, it is shared by the copies of a model that holds it."""
@@ -171,11 +180,10 @@ class Kernel(_Base):
         return [name for name, *_ in described]
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        torch: Any = sys.modules.get("torch")
-        if "torch._dynamo" in sys.modules and torch.compiler.is_dynamo_compiling():
+        if is_dynamo_tracing():
             # Causes a graph break around the call. Otherwise Dynamo would trace the runtime's own
             # code.
-            return torch.compiler.disable(self._route)(args, kwargs)
+            return sys.modules["torch"].compiler.disable(self._route)(args, kwargs)
         return self._route(args, kwargs)
 
     def _route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -248,7 +256,7 @@ class Kernel(_Base):
         return self._monitor.read(reset)
 
     def torch_op(self, name: str | None = None) -> Any:
-        """This kernel as a custom op, which torch.compile traces through. It has no gradient."""
+        """This kernel as a custom op, to which a gradient can be added. It has none at first."""
         if name not in self._torch_ops:
             try:
                 if "torch" not in sys.modules:
@@ -266,6 +274,12 @@ def _torch_calls() -> Any:
     return import_module(".torch_calls", __package__)
 
 
+def _for_torch(kernel: "weakref.ref[Kernel]", attribute: str) -> Any:
+    if attribute != "recorder":
+        raise AttributeError(attribute)
+    return import_module(".torch_tracing", __package__).Recorder(kernel())
+
+
 def _is_from_manifest(error: Exception) -> bool:
     """Manifest entries are read lazily, so a damaged one may first raise during dispatch."""
     import traceback
@@ -274,8 +288,9 @@ def _is_from_manifest(error: Exception) -> bool:
     return f"{__package__}.dispatch" in modules or f"{__package__}.catalog" in modules
 
 
-# Before 3.12, a class that is written in Python loses the fast calling convention of its base.
+# A class that defines `__call__` in Python loses the fast calling convention of its base. This
+# subclass has it again.
 _FAST_KERNEL: Any = Kernel
-if extension and sys.version_info < (3, 12):
+if extension:
     _FAST_KERNEL = extension.with_vectorcall(Kernel)
     _FAST_KERNEL.__doc__ = vars(Kernel)["__doc__"]

@@ -1,11 +1,13 @@
 """Opens a bundle."""
 
+import functools
 import operator
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from .binaries import Folder
+from .dynamo import LazyAttributes, is_dynamo_tracing
 from .errors import ArgumentTypeError, ArgumentValueError, BundleError, UnknownKernelError
 from .forks import import_module
 from .kernel import Kernel
@@ -15,6 +17,8 @@ from .signature import Signature
 from .variant import EVIDENCE, LoadedVariant
 
 __all__ = ["FORMAT", "MANIFEST", "Library", "load"]
+
+_PREFIX = "kernel_"  # keeps the names of kernels apart from the attributes that every module has
 
 
 class Library:
@@ -29,21 +33,25 @@ class Library:
         reference: BundleReference,
     ) -> None:
         self.__reference = reference
-        self.__counters = counters
         self.__folder = folder
         self.__entries = entries
-        self.__require = require
-        self.__kernels: dict[str, Kernel] = {}
+        opener = functools.partial(_open_kernel, folder, entries, require, counters, reference)
+        self.__kernels = LazyAttributes(opener)
 
     def __getitem__(self, name: str) -> Kernel:
-        if name not in self.__kernels:
-            self.__kernels.setdefault(name, self.__open(name))
-        return self.__kernels[name]
+        if name not in self.__entries:
+            raise UnknownKernelError(
+                f"the bundle has no kernel {name}; it has {', '.join(self) or 'none'}"
+            )
+        kernel: Kernel = getattr(self.__kernels, _PREFIX + name)
+        return kernel
 
     def __getattr__(self, name: str) -> Kernel:
         if name.startswith(("__", "_Library")):
             raise AttributeError(name)
-        kernel = self.__dict__[name] = self[name]
+        kernel = self[name]
+        if not is_dynamo_tracing():  # which would count it as a side effect of the traced function
+            self.__dict__[name] = kernel
         return kernel
 
     def __contains__(self, name: object) -> bool:
@@ -68,23 +76,28 @@ class Library:
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ([self.__reference], 0)  # unpickles as the reference does
 
-    def __open(self, name: str) -> Kernel:
-        if name not in self.__entries:
-            raise UnknownKernelError(
-                f"the bundle has no kernel {name}; it has {', '.join(self) or 'none'}"
-            )
-        try:
-            entry = self.__entries[name].parse()
-            variants = [LoadedVariant(variant, self.__folder) for variant in entry["variants"]]
-            accepted = EVIDENCE[EVIDENCE.index(self.__require) :]
-            usable = [variant for variant in variants if variant.evidence in accepted]
-            if not usable:
-                raise BundleError(f"{name} has no variant with the evidence `{self.__require}`")
-            signature = Signature.from_json(entry)
-            settings = self.__require, self.__counters, self.__reference
-            return Kernel(name, signature, usable, entry, *settings)
-        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-            raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
+
+def _open_kernel(
+    folder: Folder,
+    entries: Mapping[str, KernelEntry],
+    require: str,
+    counters: bool,
+    reference: BundleReference,
+    attribute: str,
+) -> Kernel:
+    if (name := attribute.removeprefix(_PREFIX)) == attribute:
+        raise AttributeError(attribute)
+    try:
+        entry = entries[name].parse()
+        variants = [LoadedVariant(variant, folder) for variant in entry["variants"]]
+        accepted = EVIDENCE[EVIDENCE.index(require) :]
+        usable = [variant for variant in variants if variant.evidence in accepted]
+        if not usable:
+            raise BundleError(f"{name} has no variant with the evidence `{require}`")
+        signature = Signature.from_json(entry)
+        return Kernel(name, signature, usable, entry, require, counters, reference)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 
 
 def load(

@@ -63,6 +63,25 @@ class KernelWithoutGradient(torch.autograd.Function):  # type: ignore[misc]
         return own, None, *others
 
 
+class CallWithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Runs a kernel that allocates all that it writes, on sources that require gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, Sequence[Any], dict[str, Any]], *sources: Any) -> Any:
+        kernel, args, kwargs = call
+        ctx.kernel = kernel.name
+        return kernel(*args, **kwargs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        _refuse_backward(gradients, ctx.kernel)
+
+
+_KERNEL_NODES = (KernelWithoutGradient._backward_cls, CallWithoutGradient._backward_cls)
+# `Function.apply` only adds the handling of torch.func, which takes as long as all the rest.
+call_and_record = super(torch.autograd.Function, CallWithoutGradient).apply
+
+
 def refuse_tangents(kernel: str, tensors: Iterable[Any]) -> None:
     forward_ad = torch.autograd.forward_ad
     if forward_ad._current_level < 0 or _is_excluded(_AUTOGRAD):
@@ -117,7 +136,7 @@ def check_recordable(kernel: str, sources: Sequence[Any], written: Sequence[Any]
 def drop_history(output: Any, sources: Sequence[Any]) -> None:
     """Detaches an output that a kernel has overwritten without reading it. Otherwise a buffer that
     is reused in many calls would keep all of their graphs alive."""
-    is_from_a_kernel = isinstance(output.grad_fn, KernelWithoutGradient._backward_cls)
+    is_from_a_kernel = isinstance(output.grad_fn, _KERNEL_NODES)
     if is_from_a_kernel and not output._is_view() and all(s._base is not output for s in sources):
         output.detach_()
 

@@ -1,26 +1,30 @@
-"""Registers a kernel as a torch custom op, with shapes inferred from its signature."""
+"""Registers a kernel as a torch custom op."""
 
-import contextlib
 import hashlib
 import itertools
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import torch_autograd
 from .arguments import Matcher
 from .arrays.kind import find_gpu
-from .catalog import Catalog, VariantGroup
+from .catalog import Catalog
 from .cpu import cpu
-from .device import Device
-from .errors import ArgumentTypeError, ArgumentValueError
-from .signature import Argument, Options, layout_option, presence_option
+from .errors import ArgumentTypeError, ArgumentValueError, KernmillError
+from .inference import infer_outputs
+from .signature import Argument
 
 if TYPE_CHECKING:
     from .kernel import Kernel
 
 torch: Any = sys.modules["torch"]
+
+_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)})
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_is_profiling = torch._C._autograd._profiler_enabled
 
 
 class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -28,15 +32,44 @@ class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
     kernel: "Kernel"
     chosen_name: str | None
-    scalar_positions: dict[str, int]
+    scalar_positions: tuple[tuple[str, int], ...]
+    outputs: frozenset[str]
+    is_customized = False  # whether the user has registered something that changes an eager call
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for name, position in self.scalar_positions.items():
+        if not _is_dynamo_compiling() and self._needs_no_dispatcher(args, kwargs):
+            try:
+                return self.kernel(*args, **kwargs)
+            except (ArgumentTypeError, ArgumentValueError):
+                pass  # nothing was written, and torch may handle it, as for meta tensors and vmap
+        for name, position in self.scalar_positions:
             value = args[position] if position < len(args) else kwargs.get(name)
             # torch would convert it to a number and lose its history. A direct call records it.
             if isinstance(value, torch.Tensor) and _is_tracked(self.kernel.name, value):
                 return self.kernel(*args, **kwargs)
         return self._opoverload(*args, **kwargs)
+
+    def _needs_no_dispatcher(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether a direct call would do the same. torch's dispatcher takes far longer."""
+        if self.is_customized or _has_function_mode() or _is_profiling():
+            return False
+        if self.chosen_name and torch_autograd.is_traced():  # it would record the default op
+            return False
+        if kwargs:
+            args = (*args, *kwargs.values())
+        return _PLAIN_TYPES.issuperset(map(type, args)) and self.outputs.isdisjoint(kwargs)
+
+    def register_autograd(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_customized = True
+        return super().register_autograd(*args, **kwargs)
+
+    def register_autocast(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_customized = True
+        return super().register_autocast(*args, **kwargs)
+
+    def register_kernel(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_customized = True
+        return super().register_kernel(*args, **kwargs)
 
     def __deepcopy__(self, memo: object) -> "KernelOp":
         return self
@@ -46,10 +79,13 @@ class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
 
 _registered: dict[str, KernelOp] = {}  # by name; torch keeps them for as long as the process lives
+_whole_call_ops: dict["Kernel", KernelOp] = {}
 
 
 def _is_tracked(kernel: str, tensor: Any) -> bool:
-    """Whether autograd or torch.jit.trace has to know what is computed from it."""
+    """Whether autograd or a tracer has to know what is computed from it."""
+    if _is_dynamo_compiling():
+        return True
     torch_autograd.refuse_tangents(kernel, [tensor])
     return torch.jit.is_tracing() or bool(torch_autograd.gradient_sources([tensor]))
 
@@ -81,13 +117,16 @@ def _fits_schema(default: float | None) -> bool:
     return default is None or abs(default) < 2**63
 
 
+def _number_type(scalar: Argument, catalog: Catalog) -> str:
+    dtypes = {scalar.dtype(variant.types) for variant in catalog.variants}
+    kinds = {"bool" if d.kind == "bool" else "float" if d.is_float else "SymInt" for d in dtypes}
+    return kinds.pop() if len(kinds) == 1 else "Scalar"
+
+
 def _declare(argument: Argument, catalog: Catalog, may_have_default: bool) -> str:
     if argument.shape is None:
-        dtypes = {argument.dtype(variant.types) for variant in catalog.variants}
-        samples = [False if d.kind == "bool" else 0.0 if d.is_float else 0 for d in dtypes]
-        kind = _scalar_type(samples) if len(set(map(type, samples))) == 1 else "Scalar"
+        kind = _number_type(argument, catalog)
         default = bool(argument.default) if kind == "bool" else argument.default
-        kind = "SymInt" if kind == "int" else kind
         if not may_have_default or argument.default is None:
             return f"{kind} {argument.name}"
         if not _fits_schema(argument.default):
@@ -111,56 +150,50 @@ def _schema(catalog: Catalog, matcher: Matcher) -> str:
         f"{_scalar_type(values)} {name}={values[0]!r}"
         for name, values in signature.keywords.items()
     ]
-    returned = ", ".join("Tensor" for _ in matcher.outputs)
-    parameters = ", ".join([*reversed(declared), *(["*", *options] if options else [])])
-    return f"({parameters}) -> {returned if len(matcher.outputs) == 1 else f'({returned})'}"
+    return _with_results([*reversed(declared), *(["*", *options] if options else [])], matcher)
 
 
-def _any_variant_group(
-    catalog: Catalog, device: Device, options: Options, dtypes: Mapping[str, str]
-) -> VariantGroup:
-    """The variant group for any layout, since the layout does not affect the outputs."""
-    names = [layout_option(name) for name in catalog.signature.transposable]
-    layouts = itertools.product((False, True), repeat=len(names))
-    choices = [{**options, **dict(zip(names, each, strict=True))} for each in layouts]
-    for chosen in choices:
-        with contextlib.suppress(ArgumentTypeError, ArgumentValueError):
-            return catalog.variant_group(device, chosen, dtypes)
-    return catalog.variant_group(device, choices[0], dtypes)  # raises the error
+def _with_results(parameters: Sequence[str], matcher: Matcher) -> str:
+    results = ", ".join("Tensor" for _ in matcher.outputs)
+    return (
+        f"({', '.join(parameters)}) -> {results if len(matcher.outputs) == 1 else f'({results})'}"
+    )
 
 
-def _infer(catalog: Catalog, matcher: Matcher, named: dict[str, Any]) -> Any:
-    """Sizes and integer scalars may be symbolic here."""
-    signature = catalog.signature
-    tensors = {a.name: named[a.name] for a in signature.tensors if named.get(a.name) is not None}
-    scalars = {a.name: named.get(a.name, a.default) for a in signature.scalars}
-    options = {name: named.get(name, values[0]) for name, values in signature.keywords.items()}
-    optional = (tensor.name for tensor in signature.tensors if tensor.is_optional)
-    options |= {presence_option(name): name in tensors for name in optional}
-    place = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
-    dtypes = {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in tensors.items()}
-    is_amd = torch.version.hip is not None
-    device = find_gpu(place.index or 0, is_amd) if place.type == "cuda" else cpu()
-    group = _any_variant_group(catalog, device, options, dtypes)
-    held = {a.name: a.dtype(group.types) for a in signature.tensors}
-    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    made = group.signature.output_shapes(shapes, group.types, scalars)
-    outputs = [
-        torch.empty(
-            made[name],
-            dtype=getattr(torch, held[name].held_in),
-            device=place,
-        )
-        for name in matcher.outputs
-    ]
+def _as_result(outputs: Sequence[Any]) -> Any:
     return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
-def _unused_name(kernel: str) -> str:
+def _infer(kernel: "Kernel", named: dict[str, Any]) -> list[Any]:
+    """The outputs, for fake arguments. Sizes and integer scalars may be symbolic here."""
+    catalog = kernel._resolver.catalog
+    signature = catalog.signature
+    tensors = {a.name: named[a.name] for a in signature.tensors if a.name in named}
+    scalars = {a.name: named.get(a.name, a.default) for a in signature.scalars}
+    numbers = {name: each for name, each in scalars.items() if not isinstance(each, torch.Tensor)}
+    options = {name: named.get(name, values[0]) for name, values in signature.keywords.items()}
+    place = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
+    is_amd = torch.version.hip is not None
+    device = find_gpu(place.index or 0, is_amd) if place.type == "cuda" else cpu()
+    arrays = {
+        name: (str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+        for name, tensor in tensors.items()
+    }
+    try:
+        outputs = infer_outputs(catalog, device, arrays, numbers, options)
+    except KernmillError as error:
+        raise kernel._with_kernel_name(error) from None
+    return [
+        torch.empty(shape, dtype=getattr(torch, dtype), device=place)
+        for dtype, shape in outputs.values()
+    ]
+
+
+def _unused_name(namespace: str, kernel: str) -> str:
     """If a name were reused, torch would send the earlier op's calls to the new kernel."""
-    stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), torch.ops.kernmill
+    stem, taken = re.sub(r"\W|^(?=\d)", "_", kernel), getattr(torch.ops, namespace)
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    return "kernmill::" + next(name for name in names if not hasattr(taken, name))
+    return f"{namespace}::" + next(name for name in names if not hasattr(taken, name))
 
 
 def _signature_digest(catalog: Catalog) -> str:
@@ -185,16 +218,34 @@ def _add_to_cache_key(name: str, digest: str) -> None:
     settings.cache_key_tag = " ".join(sorted([*others, f"{name}={digest}"]))
 
 
-def _register_autograd(op: Any, kernel: str, updates: Sequence[int]) -> None:
+class _PlainKeys(dict[int, bool]):
+    """For each dispatch key set, whether nothing but the device's kernel follows autograd."""
+
+    def __missing__(self, bits: int) -> bool:
+        key = torch._C.DispatchKey
+        below = torch._C.DispatchKeySet.from_raw_repr(bits) & torch._C._after_autograd_keyset
+        following = below.remove(key.ADInplaceOrView).remove(key.BackendSelect)
+        return self.setdefault(bits, following.highestPriorityTypeId() in (key.CPU, key.CUDA))
+
+
+_is_plain = _PlainKeys()
+
+
+def _register_autograd(
+    op: Any, kernel: str, run: Callable[..., Any], mutated: Sequence[int]
+) -> None:
     """torch's own autograd kernel for a custom op ignores tangents, and tensors that it updates.
 
     This one takes precedence, and hands over to torch's once the user has registered a gradient.
-    `updates` are positions among the arguments.
+    `mutated` are positions among the arguments.
     """
     overload = op._opoverload
     with_gradient = torch._library.autograd.make_autograd_impl(overload, op)
 
     def autograd(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        is_replaced = op._backend_fns or (op._backward_fn and torch._C._any_requires_grad(*args))
+        if _is_plain[keys.raw_repr()] and not is_replaced:
+            return run(*args, **kwargs)  # which does all that follows, without another dispatch
         tensors = [each for each in args if isinstance(each, torch.Tensor)]
         torch_autograd.refuse_tangents(kernel, tensors)
         if op._backward_fn:
@@ -203,7 +254,7 @@ def _register_autograd(op: Any, kernel: str, updates: Sequence[int]) -> None:
         if not (sources := torch_autograd.gradient_sources(tensors)):
             with torch._C._AutoDispatchBelowAutograd():
                 return overload.redispatch(below, *args, **kwargs)
-        written = [args[position] for position in updates]
+        written = [args[position] for position in mutated if args[position] is not None]
         torch_autograd.check_recordable(kernel, sources, written)
         with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
             result = overload.redispatch(below, *args, **kwargs)
@@ -214,38 +265,119 @@ def _register_autograd(op: Any, kernel: str, updates: Sequence[int]) -> None:
         op._lib.impl(op._name, autograd, f"Autograd{device}", with_keyset=True)
 
 
+def _define(
+    kernel: "Kernel", name: str, schema: str, run: Callable[..., Any], infer: Callable[..., Any]
+) -> KernelOp:
+    op = KernelOp(*name.split("::"), schema, run)
+    op._lib.impl(op._name, run, "CompositeExplicitAutograd")
+    digest = _signature_digest(kernel._resolver.catalog)
+
+    def fake(*args: Any, **kwargs: Any) -> Any:
+        _add_to_cache_key(name, f"{digest}{'+gradient' if op._backward_fn else ''}")
+        return _as_result(infer(*args, **kwargs))
+
+    op.register_fake(fake)
+    arguments = op._opoverload._schema.arguments
+    mutated = [position for position, each in enumerate(arguments) if each.is_write]
+    _register_autograd(op, kernel.name, run, mutated)
+    return op
+
+
+def _without_none(named: dict[str, Any]) -> dict[str, Any]:
+    """In a schema, None stands for an argument that is left out."""
+    return {name: value for name, value in named.items() if value is not None}
+
+
 def register(kernel: "Kernel", chosen_name: str | None) -> Any:
-    name = chosen_name or _unused_name(kernel.name)
+    name = chosen_name or _unused_name("kernmill", kernel.name)
     catalog, matcher = kernel._resolver.catalog, kernel._resolver.matcher
     namespace, _, own = str(name).partition("::")
     if not (namespace.isidentifier() and own.isidentifier()):
         raise ArgumentValueError(f"an op is named as `namespace::name`, unlike {name!r}")
+    if chosen_name is None:
+        whole_call_op(kernel)  # a saved graph may use either op
     if all(tensor.role == "output" for tensor in catalog.signature.tensors):
         raise ArgumentTypeError("it takes no tensor, so nothing tells torch where it runs")
 
     def by_name(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """In a schema, None stands for a default that the schema cannot express."""
-        named = dict(zip(matcher.positional, args, strict=False)) | kwargs
-        return {key: value for key, value in named.items() if value is not None}
-
-    defaults_fit_schema = all(_fits_schema(scalar.default) for scalar in catalog.signature.scalars)
+        return _without_none(dict(zip(matcher.positional, args, strict=False)) | kwargs)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return kernel(*args, **kwargs) if defaults_fit_schema else kernel(**by_name(args, kwargs))
-
-    digest = _signature_digest(catalog)
+        return kernel(**by_name(args, kwargs))
 
     def infer(*args: Any, **kwargs: Any) -> Any:
-        _add_to_cache_key(name, f"{digest}{'+gradient' if op._backward_fn else ''}")
-        return _infer(catalog, matcher, by_name(args, kwargs))
+        return _infer(kernel, by_name(args, kwargs))
 
-    updates = [a.name for a in catalog.signature.written if a.role == "update"]
+    scalars = catalog.signature.scalars
+    defaults_fit_schema = all(_fits_schema(each.default) for each in scalars)
     schema = _schema(catalog, matcher)
-    op = torch.library.custom_op(name, run, mutates_args=updates, schema=schema)
-    op.register_fake(infer)
-    _register_autograd(op, kernel.name, [*map(matcher.positional.index, updates)])
-    op.__class__, op.kernel, op.chosen_name = KernelOp, kernel, chosen_name
-    scalars = (scalar.name for scalar in catalog.signature.scalars)
-    op.scalar_positions = {each: matcher.positional.index(each) for each in scalars}
+    op = _define(kernel, name, schema, kernel if defaults_fit_schema else run, infer)
+    op.kernel, op.chosen_name, op.outputs = kernel, chosen_name, frozenset(matcher.outputs)
+    op.scalar_positions = tuple((a.name, matcher.positional.index(a.name)) for a in scalars)
     _registered[name] = op
     return op
+
+
+def whole_call_op(kernel: "Kernel") -> Any:
+    """The op that records a direct call which passes a tensor to write, or a scalar as one.
+
+    It takes the inputs and updates, the outputs, each scalar as a tensor, and the index of each
+    option's value. It returns an empty tensor in the place of an output that was passed.
+    """
+    if kernel not in _whole_call_ops:
+        _whole_call_ops[kernel] = _register_whole_call(kernel)
+    return _whole_call_ops[kernel]._opoverload
+
+
+def _copy_aliased_inputs(named: dict[str, Any], written: Sequence[str]) -> dict[str, Any]:
+    """Inductor drops a `clone` that only a kernel writes, even if the kernel reads its source."""
+    tensors = {name: each for name, each in named.items() if isinstance(each, torch.Tensor)}
+    targets = [tensors.pop(name) for name in written if name in tensors]
+    return {
+        name: tensor.clone()
+        for name, tensor in tensors.items()
+        if any(torch._C._is_alias_of(tensor, each) for each in targets)
+    }
+
+
+def _register_whole_call(kernel: "Kernel") -> KernelOp:
+    catalog, matcher = kernel._resolver.catalog, kernel._resolver.matcher
+    signature = catalog.signature
+    scalars = [each.name for each in signature.scalars]
+    names = [*matcher.positional, *matcher.outputs, *scalars]
+    parameters = [
+        f"{_number_type(each, catalog)}? {each.name}"
+        if each.shape is None
+        else _declare(each, catalog, may_have_default=False)
+        for each in map(signature.arguments.__getitem__, matcher.positional)
+    ]
+    parameters += [f"Tensor({name}!)? {name}" for name in matcher.outputs]
+    parameters += [f"Tensor? {name}__tensor" for name in scalars]
+    parameters += [f"int {name}" for name in signature.keywords]
+
+    written = [each.name for each in signature.written]
+
+    def by_name(args: Sequence[Any]) -> dict[str, Any]:
+        named = {name: each for name, each in zip(names, args, strict=False) if each is not None}
+        indices = zip(signature.keywords.items(), args[len(names) :], strict=True)
+        return named | {name: values[index] for (name, values), index in indices}
+
+    def without_passed(named: dict[str, Any], outputs: Sequence[Any]) -> list[Any]:
+        pairs = zip(matcher.outputs, outputs, strict=False)
+        return [each.new_empty(0) if name in named else each for name, each in pairs]
+
+    def run(*args: Any) -> Any:
+        named = by_name(args)
+        try:
+            result = kernel(**named)
+        except ArgumentValueError:
+            if not (copies := _copy_aliased_inputs(named, written)):
+                raise
+            result = kernel(**named | copies)
+        return _as_result(without_passed(named, result if type(result) is tuple else [result]))
+
+    def infer(*args: Any) -> Any:
+        return without_passed(named := by_name(args), _infer(kernel, named))
+
+    name = _unused_name("kernmill_call", kernel.name)
+    return _define(kernel, name, _with_results(parameters, matcher), run, infer)

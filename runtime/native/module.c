@@ -58,8 +58,10 @@ static PyMemberDef members[] = {
     {NULL},
 };
 
+/* A subclass that is called through vectorcall. It has no `__call__` of its own, since
+   torch.compile can trace only the one in Python that it inherits. */
 static PyObject *with_vectorcall(PyObject *module, PyObject *base) {
-    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call}, {Py_tp_members, members}, {0, NULL}};
+    PyType_Slot slots[] = {{Py_tp_members, members}, {0, NULL}};
     PyType_Spec spec = {"kernmill_runtime.kernel.Kernel", 0, 0, HAS_VECTORCALL_FLAG, slots};
     return PyType_FromSpecWithBases(&spec, base);
 }

@@ -1,6 +1,7 @@
 """Autograd, tracers and torch.compile see each call, or the call is refused."""
 
 import concurrent.futures
+import functools
 
 import numpy as np
 import pytest
@@ -29,13 +30,16 @@ def lib(calls_bundle, call_path):
     return kernmill_runtime.load(calls_bundle)
 
 
-@pytest.fixture(params=["direct", "op"])
+@pytest.fixture(params=["direct", "op", "torch.ops"])
 def kernels(request, lib, accumulate_bundle):
     """affine and accumulate, each with a plan that the extension could replay."""
     pair = lib.affine, kernmill_runtime.load(accumulate_bundle).accumulate
     pair[0](torch.ones(2, 4), 2.0)
     pair[1](torch.ones(4), torch.ones(4))
-    return pair if request.param == "direct" else [each.torch_op() for each in pair]
+    if request.param == "direct":
+        return pair
+    ops = [each.torch_op() for each in pair]
+    return ops if request.param == "op" else [each._opoverload for each in ops]
 
 
 def parameter(*shape):
@@ -95,13 +99,14 @@ def test_passed_outputs_scalars_and_several_outputs_carry_the_error_too(lib):
             result.sum().backward()
 
 
+@pytest.mark.parametrize("kernels", ["direct", "op"], indirect=True)
 def test_a_scalar_tensor_is_not_taken_for_a_constant(kernels):
     affine, x, scale = kernels[0], torch.ones(2, 4), parameter()
     assert affine(x, torch.tensor(3.0)).sum() == 24
     with pytest.raises(NoGradientError, match="affine"):
         (scale + affine(x, scale)).sum().backward()
-    with pytest.raises(KernmillError, match="affine: under a tracer, scale must be a Python value"):
-        torch.jit.trace(lambda a: affine(x, scale=a), torch.tensor(3.0))
+    traced = torch.jit.trace(lambda a: affine(x, scale=a), torch.tensor(3.0))
+    assert traced(torch.tensor(4.0)).sum() == 32
 
 
 def test_a_write_that_autograd_cannot_record_is_refused_before_it_happens(kernels):
@@ -167,6 +172,25 @@ def test_a_gradient_that_the_user_gives_is_used(lib):
             op(dual, 2.0)
 
 
+def test_an_op_meets_torchs_dispatcher_whenever_that_makes_a_difference(lib):
+    op, x, seen = lib.affine.torch_op("tests::watched"), torch.ones(2, 4), []
+
+    class Watcher(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return function(*args, **kwargs or {})
+
+    assert op(x.to("meta")).is_meta and torch.vmap(op)(x[None]).shape == (1, 2, 4)
+    with Watcher():
+        op(x)
+    assert seen[0] == "tests.watched.default"
+    assert "tests.watched" in TRACERS["make_fx"](lambda a: op(a), x).code
+    with pytest.raises(RuntimeError, match="at most"):
+        op(x, 1.0, None, out=x, activation="none")
+    op.register_kernel("cpu", lambda x, *args, **kwargs: x - 1)
+    assert not op(x).any() and not torch.ops.tests.watched(x).any()
+
+
 def test_writes_bump_the_version(lib, accumulate_bundle, call_path):
     accumulate, x = kernmill_runtime.load(accumulate_bundle).accumulate, torch.ones(2, 4)
     slow = count_slow_calls(accumulate)
@@ -207,12 +231,16 @@ TRACERS = {
     "symbolic": with_make_fx(tracing_mode="symbolic"),
     "pre_dispatch": with_make_fx(pre_dispatch=True),
     "export": exported,
-    "compile": lambda function, example: torch.compile(function, backend="aot_eager"),
+    "strict export": functools.partial(exported, strict=True),
+    "compile": lambda function, example: torch.compile(
+        function, backend="aot_eager", fullgraph=True
+    ),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("kernels", ["direct", "op"], indirect=True)
 def test_tracers_record_calls(kernels, lib, tracer):
     affine, accumulate = kernels
 
@@ -243,14 +271,11 @@ def test_what_a_tracer_cannot_record_is_refused(lib):
     x = torch.ones(2, 4)
     lib.affine(x)
     for model, cause in [
-        (lambda a: lib.affine(a, a[0, 0]), "scale must be a Python value"),
         (lambda a: lib.affine(a, bias=np.ones(4, "f")), "bias must be a torch tensor"),
-        (lambda a: lib.affine(a, out=torch.empty(3, 2, 4)), r"out must be .* shape \(2, 4\)"),
+        (lambda a: lib.affine(a, out=torch.empty(3, 2, 4)), r"out must be float32\[m, n\]"),
     ]:
         with pytest.raises(KernmillError, match=f"affine: .*{cause}"):
             TRACERS["make_fx"](model, x)
-    with pytest.raises(torch._dynamo.exc.TorchDynamoException):
-        exported(lib.affine, x, strict=True)
 
 
 @pytest.mark.slow
