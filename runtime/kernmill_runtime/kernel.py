@@ -42,6 +42,7 @@ class Explanation(NamedTuple):
     path: tuple[str, ...] = ()  # the branches that the call takes in that device's tree
     is_ptx: bool = False
     transposed: tuple[str, ...] = ()  # inputs that it would get with their last two axes swapped
+    why_copied: str | None = None  # why no variant takes the strided arguments as they lie
 
     def __str__(self) -> str:
         if self.variant is None:
@@ -57,6 +58,8 @@ class Explanation(NamedTuple):
             lines.append(f"passed in transposed form: {', '.join(self.transposed)}")
         if self.copied:
             lines.append(f"copied, since not contiguous or not aligned: {', '.join(self.copied)}")
+        if self.why_copied:
+            lines.append(f"without a copy, {self.why_copied}")
         return "\n".join(lines)
 
 
@@ -247,7 +250,8 @@ class Kernel(_Base):
             table["device"] if table else None,
             tuple(path),
         )
-        return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx, call.transposed)
+        layouts = call.transposed, call.why_copied if call.copied else None
+        return Explanation(plan.variant.id, plan.evidence, *why, plan.is_ptx, *layouts)
 
     def counters(self, reset: bool = False) -> "Counters":
         """The totals since loading, or since the last reset. Waits for launches on a GPU."""

@@ -139,6 +139,14 @@ def test_the_fewest_bytes_are_copied_and_counted(built):
     assert repr(counters).endswith(f", copied={2 * x.nbytes})")
 
 
+def test_explain_names_the_guard_that_causes_a_copy(lib):
+    x = numbers(4, 6, 8)
+    assert lib.rows.explain(x, x, x.copy()).why_copied is None
+    told = str(lib.rows.explain(numbers(4, 7, 8)[:, 1:], x, x.copy()))
+    assert "without a copy, no variant takes this call" in told
+    assert "needs `leading_size(x, 1) == 1`" in told
+
+
 def test_many_views_have_few_layouts_to_try():
     names = [f"x{number}" for number in range(20)]
     tensors = [Argument(name, "input", "float32", (parse("n"),), is_strided=True) for name in names]
