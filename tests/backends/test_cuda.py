@@ -147,7 +147,8 @@ def test_only_what_waits_and_was_meant_for_it_starts_early(project):
 @needs_nvrtc
 @needs_triton
 def test_hints_do_not_put_triton_before_an_earlier_implementation(project):
-    uninterpreted = DOUBLE_TRITON.replace("2 * tl", "n.to(tl.bfloat16) * tl")
+    two = 'tl.inline_asm_elementwise("mov.b32 $0, 2;", "=r", [], tl.int32, True, 1)'
+    uninterpreted = DOUBLE_TRITON.replace("2 * tl", f"{two} * tl")
     kernel(project).write("kernels/block.py", uninterpreted)
     config = yaml.safe_load((project / "configs/double.yaml").read_text())
     own = config["implementations"]["main"]

@@ -37,6 +37,26 @@ def test_a_swizzle_that_the_kernel_does_not_expect_fails(project):
     assert "elements of out are wrong" in project.fail("verify:transpose/*SWIZZLE128*")
 
 
+def test_an_input_that_is_cached_by_its_address_fails(project):
+    text = """\
+        __device__ const float *seen;
+        __device__ long long seen_n;
+        __device__ float cache[1024];
+
+        {{ signature }} {
+            bool is_cached = x == seen && n == seen_n;
+            for (long long i = 0; i < n; i++) {
+                if (i < 1024 && !is_cached)
+                    cache[i] = x[i];
+                out[i] = 2 * (i < 1024 ? cache[i] : x[i]);
+            }
+            seen = x, seen_n = n;
+        }
+    """
+    project.kernel(text=text, source="cached.cu.j2", keys="targets: sm_90\ngrid: 1\nblock: 1\n")
+    assert "elements of out are wrong" in project.fail()
+
+
 def test_a_templated_reduction(lib, torch):
     for dtype, length in [(torch.float32, 1), (torch.float32, 5000), (torch.float64, 10**7)] * 2:
         x = torch.randint(9, (length,), device="cuda").to(dtype)

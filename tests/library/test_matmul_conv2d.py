@@ -87,7 +87,7 @@ def test_bytes_as_other_architectures_multiply_them(project):
 def test_the_triton_kernel_without_a_gpu(project):
     untuned_matmul(project).run("targets=sm_90", env=NO_GPU)
     evidence = {(row["types"]["T"], row["evidence"]) for row in project.report()}
-    assert evidence == {("float16", "interpreted"), ("bfloat16", "compiled")}
+    assert evidence == {("float16", "interpreted"), ("bfloat16", "interpreted")}
     for row in project.report():
         assembly = (project / row["files"][-1]).read_text()
         assert "wgmma" in assembly

@@ -1,4 +1,4 @@
-"""The functions that generated Triton calls. None needs libdevice, which the interpreter lacks."""
+"""The functions that generated Triton calls. None needs libdevice."""
 
 import re
 
