@@ -53,6 +53,10 @@ class GpuEmulator(Device):
 
     tensors: Sequence[Extent] = ()
 
+    def unreached_lines(self) -> list[str]:
+        """The "file:line" of each statement that has not run so far, if it records them."""
+        return []
+
     def lds_cycles(self) -> dict[str, dict[str, int]]:
         """The cycles of the `reads` and `writes` of shared memory so far, if it counts them."""
         return {}

@@ -122,6 +122,10 @@ class Backend(abc.ABC, Generic[Compiled]):
         """The compile action for `replay under=TOOL`, and the environment that its run needs."""
         return None
 
+    def traced(self, variant: Variant, texts: Sequence[str]) -> Action[Any, Any, Compiled] | None:
+        """Compiles a copy that records its coverage for `verify/traces.py`. It has its sources."""
+        return None
+
     def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn[Any, Any] | str:
         """What runs the variant without its device, or the reason why nothing can."""
         return f"this machine cannot run {variant.target.name}"

@@ -79,9 +79,10 @@ class Composites:
                     self._made[key] = performed.result
         return key, performed
 
-    def run_uncached(self, action: Action[Any, Any, T]) -> Product[T]:
-        """Caches only the subactions, and not the composite's own result."""
-        return action.compose(_SubactionRunner(self._obtain))
+    def run_as_subactions(self, action: Action[Any, Any, T]) -> Product[T]:
+        """Caches a simple action as a subaction, and of a composite only its subactions."""
+        subactions = _SubactionRunner(self._obtain)
+        return action.compose(subactions) if action.is_composite else subactions.run(action)
 
     def _key_of_last_run(self, step: str) -> str:
         """Lists the step's last subactions. Unlike its cache key, this key survives edits."""

@@ -268,13 +268,14 @@ class KernelBuild:
             remarks=self.remarks(each.source.variant for each in results if each.compiled),
             stale_records=self._stale_records(outcomes),
             bundle_error=error and f"{self.spec.path}: {error}",
+            unreached=sorted({place for outcome in passed for place in outcome.unreached}),
             targets=sorted({variant.target.name for variant in self.expanded}),
             matched_selectors=self.matched_selectors(),
         )
         shipped = [
             each for each in results if each.is_ok and shipment.includes(each.source.variant)
         ]
-        made_by = origins(self._tracker.snapshot, shipped if is_complete else ())
+        made_by = origins(shipped if is_complete else ())
         shortfalls = {each.source.variant.id: each.shortfall for each in results if each.shortfall}
         contents = (
             manifest_fragment(

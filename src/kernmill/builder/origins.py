@@ -8,26 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
-from ..cache.snapshot import Snapshot
-from ..execute.tracking.installed import is_installed
-from ..model.project import GENERATED
 from .variant import VariantResult
 
 
-def _is_project_file(path: str, root: str) -> bool:
-    """Excludes a toolchain that is installed in a virtual environment inside the project."""
-    return not path.startswith(("/", f"{GENERATED}/")) and not is_installed(f"{root}/{path}")
-
-
-def _included(snapshot: Snapshot, variants: Sequence[VariantResult]) -> set[str]:
+def _included(variants: Sequence[VariantResult]) -> set[str]:
     """The project's files that the compiler opened."""
-    inputs = {each.compiled.run.result.inputs for each in variants if each.compiled}
-    read = (path for name in inputs for path in snapshot.inputs_read(name))
-    return {os.path.normpath(path) for path in read if _is_project_file(path, snapshot.root)}
+    return {path for each in variants if each.compiled for path in each.compiled.included}
 
 
-def _origin(snapshot: Snapshot, variants: Sequence[VariantResult]) -> dict[str, Any]:
-    first, included = variants[0].source, _included(snapshot, variants)
+def _origin(variants: Sequence[VariantResult]) -> dict[str, Any]:
+    first, included = variants[0].source, _included(variants)
     implementation = first.variant.implementation
     is_generated = first.backend.traits.generates_source or implementation.generated
     named = () if is_generated else (*implementation.sources, *first.renderer.digests)
@@ -48,10 +38,10 @@ def _origin(snapshot: Snapshot, variants: Sequence[VariantResult]) -> dict[str, 
     }
 
 
-def origins(snapshot: Snapshot, shipped: Sequence[VariantResult]) -> list[dict[str, Any]]:
+def origins(shipped: Sequence[VariantResult]) -> list[dict[str, Any]]:
     """One for each implementation and target."""
     groups: dict[tuple[str, str], list[VariantResult]] = {}
     for each in shipped:
         key = each.source.variant.implementation.name, each.source.variant.target.name
         groups.setdefault(key, []).append(each)
-    return [_origin(snapshot, groups[key]) for key in sorted(groups)]
+    return [_origin(groups[key]) for key in sorted(groups)]

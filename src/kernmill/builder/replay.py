@@ -13,6 +13,7 @@ from ..util.files import digest
 from ..util.text import count
 from ..verify.action import ReplayRequest, Verdict, VerifyAction, with_binary
 from .build import Build
+from .coverage import with_coverage, with_traced_copy
 from .variant import VariantBuild
 
 _TOOLS = ("gdb", "asan", "sanitizer")
@@ -52,7 +53,7 @@ def _instrumented(variant: VariantBuild, action: VerifyAction, tool: str) -> Ver
     compiling = compiling._replace(sources=variant.source.texts())
     services = variant.context.runner.services
     if compiling.is_composite:
-        product = variant.context.composites.run_uncached(compiling)
+        product = variant.context.composites.run_as_subactions(compiling)
     else:
         product = services.pool.perform(compiling, services.seconds)
     if product.failure:
@@ -78,6 +79,8 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
         raise BuildError(f"compute-sanitizer needs a GPU, and {variant.name} runs on none here")
     if tool and action.key.machine.evidence == "emulated":
         raise BuildError(f"{variant.name} runs in an emulator here, where {tool} cannot follow it")
+    covering, code = with_coverage(action, variant.artifact), variant.artifact.code
+    action = with_traced_copy(variant.context, variant.source, code, covering)
     action = _instrumented(variant, action, tool) if tool else action
     paths = action.local_paths._replace(is_under_sanitizer=tool == "sanitizer")
     number = None if case is None else int(case)

@@ -29,6 +29,7 @@ class KernelSummary(NamedTuple):
     bundle_error: str | None = None  # why the kernel cannot ship, such as its size budget
     targets: Sequence[str] = ()
     matched_selectors: Sequence[str] = ()  # the items of `targets=` that select a variant
+    unreached: Sequence[str] = ()  # the lines that no case reached in one of its variants
 
 
 class Fragments(NamedTuple):

@@ -79,6 +79,10 @@ class BuildSummary:
         notes = _total(summary.notes for summary in self._summaries)
         for note, number in notes.most_common(_SHOWN_NOTES):
             yield f"note on {count(number, 'variant')}: {note}"
+        if lines := list(
+            dict.fromkeys(p for summary in self._summaries for p in summary.unreached)
+        ):
+            yield f"no case reached {count(len(lines), 'line')}: {_some(lines, 2)}"
 
     def warnings(self) -> list[str]:
         """The remarks on implementations, and at most one line on all stale records."""

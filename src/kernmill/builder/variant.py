@@ -11,6 +11,7 @@ from ..package.fragments import Outcome
 from ..verify.action import Verdict
 from .build_log import LogEntry
 from .context import BuildContext
+from .coverage import unreached_places
 from .variant_failure import VariantFailure
 from .variant_source import VariantSource
 from .variant_steps import (
@@ -71,9 +72,13 @@ class VariantResult(NamedTuple):
             return Outcome(variant, "failed", failure.cause.evidence, self.files, failure.message)
         if not self.compiled:
             return None
-        evidence, note, rejected, cycles = self.verified.verdict if self.verified else _UNVERIFIED
+        verdict = self.verified.verdict if self.verified else _UNVERIFIED
+        evidence, note, rejected, cycles, positions = verdict
         status, artifact = "rejected" if rejected else "ok", self.compiled.artifact
-        return Outcome(variant, status, evidence, self.files, rejected, note, artifact, cycles)
+        unreached = unreached_places(self.source, artifact.code, positions)
+        return Outcome(
+            variant, status, evidence, self.files, rejected, note, artifact, cycles, unreached
+        )
 
     def compile_commands(self) -> list[CompileCommand]:
         if not self.rendered:

@@ -4,7 +4,7 @@ The sources are, in this order: the local cache, the remote cache, and running t
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple
 
 from ..cache.outputs import Outputs
@@ -42,8 +42,15 @@ def changed_templates(context: BuildContext, source: VariantSource) -> list[str]
 
 class VariantAction(Generic[T]):
     def __init__(
-        self, context: BuildContext, source: VariantSource, step: str, action: Action[Any, Any, T]
+        self,
+        context: BuildContext,
+        source: VariantSource,
+        step: str,
+        action: Action[Any, Any, T],
+        prepare: Callable[[Action[Any, Any, T]], Action[Any, Any, T]] = lambda action: action,
     ) -> None:
+        """`prepare` adds local paths that are costly to make, and is not called on a cache hit."""
+        self._prepare = prepare
         self._context, self._source, self._step = context, source, step
         self._runner = context.runner
         self.action = action
@@ -83,7 +90,7 @@ class VariantAction(Generic[T]):
 
     def _perform(self) -> ActionResult[T]:
         started, may_fail = time.monotonic(), self._source.may_fail
-        action = self.action._replace(sources=self._source.texts())
+        action = self._prepare(self.action)._replace(sources=self._source.texts())
         if action.is_composite:
             result, files = self._context.composites.perform(self._step, action, may_fail)
         else:

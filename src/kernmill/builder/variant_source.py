@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ..backends.interface import Backend
@@ -10,12 +11,14 @@ from ..backends.render import Renderer
 from ..errors import BuildError
 from ..execute.action import CALL, source_mark
 from ..model.project import kernel_folder
-from ..model.source import Source
+from ..model.source import CodeFile, Source
 from ..model.variants import Variant
 from ..util.files import digest
 from ..util.text import encode
+from ..verify.source_text import code_lines
 
 _KEPT_CHARACTERS = 8192  # longer sources are rendered again rather than held in memory
+_MAX_INCLUDED_BYTES = 1 << 20  # a larger file is data
 
 
 @functools.cache
@@ -73,6 +76,26 @@ class VariantSource:
 
     def texts(self) -> list[str]:
         return [source.text for source in self.render()]
+
+    def code_files(self, included: Sequence[str]) -> list[CodeFile]:
+        """The user's code in the sources, and in those `included` files that are code."""
+        files = []
+        for number, (variant, source) in enumerate(
+            zip(self.variant.by_source(), self.render(), strict=True)
+        ):
+            path, skipped = variant.implementation.source, source.lines_before
+            is_python = self.paths[number].endswith(".py")
+            text = source.text.partition(f'#line 1 "{CALL}"')[0].split("\n", skipped)[-1]
+            name = source_mark(number) if is_python else os.path.basename(path).removesuffix(".j2")
+            if not is_python and not variant.implementation.is_template:
+                name, skipped = os.path.normpath(path), 0  # it has a #line directive
+            files.append(CodeFile(code_lines(text, is_python), name, skipped, number))
+        for path in included:
+            content = self.renderer.tracker.read(path)
+            if len(content) <= _MAX_INCLUDED_BYTES and b"\0" not in content:
+                text = content.decode(errors="replace")
+                files.append(CodeFile(code_lines(text, path.endswith(".py")), path))
+        return files
 
     @property
     def digests(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ its failure. No step changes another, or the variant that owns it.
 
 import abc
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,10 +15,15 @@ from kernmill_runtime.variant import EVIDENCE
 
 from ..errors import BuildError
 from ..execute.action import COMPILE_LOG
+from ..execute.tracking.installed import is_installed
 from ..model.artifact import Artifact, CallSpec, CompileResult
+from ..model.project import GENERATED
+from ..model.source import SourceCode
 from ..util.text import encode
 from ..verify.action import Verdict
+from ..verify.source_facts import scan
 from .context import BuildContext
+from .coverage import with_coverage, with_traced_copy
 from .step import BuildStep, StepResult, step_name
 from .variant_action import ActionRun, VariantAction, changed_templates, damaged_files
 from .variant_failure import StepError, VariantFailure, replay_advice, report_failure
@@ -32,6 +38,7 @@ class Rendered(NamedTuple):
 class Compiled(NamedTuple):
     artifact: Artifact
     run: ActionRun[CompileResult]
+    included: Sequence[str] = ()  # the project's files that the compiler opened
 
 
 class Verified(NamedTuple):
@@ -200,7 +207,20 @@ class CompileStep(VariantStep[Compiled]):
             return Compiled(Artifact(variant, path, "", result, CallSpec((), (), ())), run)
         call_spec = self._source.backend.call_spec(variant, result)
         binary = digests[os.path.basename(path)]
-        return Compiled(Artifact(variant, path, binary, result, call_spec, digests), run)
+        included, code = self._included(run), SourceCode()
+        if not self._source.backend.traits.generates_source:
+            code = scan(variant, call_spec, self._source.code_files(included))
+        artifact = Artifact(variant, path, binary, result, call_spec, digests, code)
+        return Compiled(artifact, run, included)
+
+    def _included(self, run: ActionRun[CompileResult]) -> list[str]:
+        """Leaves out a toolchain that is installed in a virtual environment inside the project."""
+        snapshot = self._context.runner.services.snapshot
+        read = snapshot.inputs_read(run.result.inputs)
+        near = (path for path in read if not path.startswith(("/", f"{GENERATED}/")))
+        return sorted(
+            {os.path.normpath(p) for p in near if not is_installed(f"{snapshot.root}/{p}")}
+        )
 
     def _find(self) -> Compiled | None:
         return self._compiled(run) if (run := self._action().find()) else None
@@ -248,7 +268,9 @@ class VerifyStep(VariantStep[Verified]):
             return self._verified(Verdict("device"))
         if isinstance(plan, Verdict):
             return self._verified(plan)
-        return VariantAction(self._context, self._source, self.name, plan)
+        context, source = self._context, self._source
+        prepare = functools.partial(with_traced_copy, context, source, artifact.code)
+        return VariantAction(context, source, self.name, with_coverage(plan, artifact), prepare)
 
     def _verified(self, verdict: Verdict, run: ActionRun[Verdict] | None = None) -> Verified:
         evidence, require = verdict.evidence, self._context.settings.require

@@ -116,6 +116,8 @@ def _summary(variant: VariantBuild, binaries: Sequence[_Binary]) -> str:
     if verified and verified.verdict.lds_cycles:
         lines.append("in the emulator, over all cases")
         lines += _figure_lines(resources.lds_figures(verified.verdict.lds_cycles))
+    if (outcome := variant.result().outcome()) and outcome.unreached:
+        lines += ["no case reached", *(f"  {place}" for place in outcome.unreached)]
     if variant.artifact and (rejection := variant.artifact.compiled.rejected):
         lines.append(f"rejected: it {rejection}")
     if variant.failure:

@@ -32,7 +32,7 @@ def _relocated(elf: Any, content: bytes) -> bytes:
     return bytes(patched)
 
 
-def _rows(content: bytes) -> Iterator[tuple[int, str | None]]:
+def line_rows(content: bytes) -> Iterator[tuple[int, str | None]]:
     """Each row's address and "file:line". A row with None ends a run of instructions."""
     dwarf = open_elf(content).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
     for table in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
@@ -51,7 +51,7 @@ def find_line(content: bytes, symbol: str, offset: int) -> str | None:
         start = elf.get_section_by_name(".symtab").get_symbol_by_name(symbol)[0]
         wanted = _section_address(elf, start["st_shndx"]) + start["st_value"] + offset
         found = None
-        for address, line in _rows(_relocated(elf, content)):
+        for address, line in line_rows(_relocated(elf, content)):
             if address > wanted and found:
                 return found
             found = line if address <= wanted else None

@@ -10,6 +10,7 @@ from kernmill_runtime.signature import type_names
 
 from .empty_calls import empty_calls
 from .flavors import for_shape
+from .source import SourceCode
 from .spec import Workload
 from .strides import has_strided, implied_guards
 from .variants import Variant
@@ -67,6 +68,7 @@ class Artifact(NamedTuple):
     compiled: CompileResult
     call_spec: CallSpec
     digests: Mapping[str, str] = MappingProxyType({})  # of all its files, by name
+    code: SourceCode = SourceCode()
 
     def launches(self, *kinds: str) -> list[dict[str, Any]]:
         """The manifest's launches, with their files of these kinds (`binary`, `ptx`) added."""

@@ -1,6 +1,6 @@
 """The values between a backend and the renderer. Workers import them, so they need no Jinja."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DType
@@ -20,3 +20,42 @@ class Source(NamedTuple):
 
     text: str
     lines_before: int = 0  # added before the user's text; error messages subtract them
+
+
+class Threshold(NamedTuple):
+    """A constant in a source."""
+
+    value: float
+    is_compared: bool
+    names: tuple[str, ...]  # the sizes and scalars that the lines with it depend on
+
+
+class NarrowOffset(NamedTuple):
+    """An expression in a source that may compute an offset in 32 bits."""
+
+    text: str
+    may_be_unsigned: bool
+    may_count_bytes: bool
+
+
+class SourceFacts(NamedTuple):
+    """What verification takes from a source. An edit to a comment leaves it as it is."""
+
+    thresholds: Sequence[Threshold] = ()
+    is_small: bool = False
+    narrow_offset: NarrowOffset | None = None
+    guards: Sequence[str] = ()  # exclude the sizes that its 32-bit integers cannot hold
+
+
+class CodeFile(NamedTuple):
+    """A rendered source, or one of the project's files that it includes or imports."""
+
+    lines: Mapping[int, str]  # those with code, by their number
+    compiled_as: str  # the file's name in a line table
+    line_offset: int = 0  # what a line table adds to the numbers
+    source_number: int | None = None  # its position in the config's `source`
+
+
+class SourceCode(NamedTuple):
+    files: Sequence[CodeFile] = ()
+    facts: SourceFacts = SourceFacts()

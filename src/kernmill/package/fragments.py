@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     note: str | None = None
     artifact: Artifact | None = None
     lds_cycles: Mapping[str, Mapping[str, int]] | None = None
+    unreached: Sequence[str] = ()  # "file:line" for the code that no case reached
 
 
 def _lines(entries: Iterable[Any]) -> str:
@@ -48,6 +49,7 @@ def report_fragment(outcomes: Sequence[Outcome]) -> bytes:
         remarks["waived"] = outcome.variant.implementation.backend_options.waived_checks
         remarks["resources"] = outcome.artifact and outcome.artifact.compiled.resources
         remarks["lds_cycles"] = outcome.lds_cycles
+        remarks["unreached"] = outcome.unreached
         rows.append(row | {key: text for key, text in remarks.items() if text})
     return _lines(rows).encode()
 
@@ -70,7 +72,10 @@ def _manifest_entry(artifact: Artifact, evidence: str, order: int) -> dict[str, 
         own["binary"] = shipped(binary) | {"waived": list(waived)}
     if artifact.call_spec.cuda:
         own["cuda"] = artifact.call_spec.cuda
-    return variant.identity() | abbreviated(artifact.launch_entry() | own, variant)
+    # Tuning records hold a digest of the launch entry, so the source's own guards stay out of it.
+    entry = artifact.launch_entry()
+    own["guards"] = [*entry["guards"], *artifact.code.facts.guards]
+    return variant.identity() | abbreviated(entry | own, variant)
 
 
 def manifest_fragment(
@@ -84,7 +89,7 @@ def manifest_fragment(
     """Lists the variants in their untuned dispatch order. It is empty if none ships."""
     entries = []
     orders = {variant: order for order, variant in enumerate(expanded)}
-    for position, (variant, status, evidence, *_, artifact, _) in enumerate(outcomes):
+    for position, (variant, status, evidence, _, _, _, artifact, *_) in enumerate(outcomes):
         is_shipped = status == "ok" and (shipped is None or variant.id in shipped)
         if is_shipped and isinstance(artifact, Artifact):
             entries.append(_manifest_entry(artifact, evidence, orders.get(variant, position)))

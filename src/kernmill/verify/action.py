@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
 from ..model.artifact import LaunchEntry
+from ..model.source import SourceFacts
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
 from .openmp import OPENMP_ENVIRONMENT
 
@@ -36,6 +37,7 @@ class Verification:
     openmp: bool = False
     tolerance: Mapping[str, float] | None = None
     timeout: float = DEFAULT_TIMEOUT
+    source: SourceFacts = field(default_factory=SourceFacts)
     # For generated code: a call for each empty axis that no shape lists, and the formula's text.
     empty_calls: Mapping[str, Workload] = field(default_factory=dict)
     formula: str | None = None
@@ -61,6 +63,15 @@ class VerifyKey:
     python_or_numpy: Sequence[str | None] = ()  # the versions that compute the reference
     calls: Sequence[Workload] = ()  # if there are any, they replace the search for cases
     libraries: Sequence[str] = ()  # digests of the libraries that a wheel ships with it
+    covered_code: str | None = None  # the digest of the code whose coverage is measured
+
+
+class TracedCopy(NamedTuple):
+    """What it takes to measure coverage. It all follows from the key's `covered_code`."""
+
+    lines: Mapping[str, int]  # each statement's "file:line", with its position in the code
+    library: bytes = b""  # an interpreter needs none
+    trouble: str | None = None  # why there is no library
 
 
 class VerifyPaths(NamedTuple):
@@ -69,6 +80,7 @@ class VerifyPaths(NamedTuple):
     hip: int | None = None  # the ordinal of an AMD GPU
     stand_in: Any = None  # the stand-in's own local paths
     is_under_sanitizer: bool = False
+    traced: TracedCopy | None = None
 
 
 class Verdict(NamedTuple):
@@ -76,6 +88,7 @@ class Verdict(NamedTuple):
     note: str | None = None  # what was left out, or why nothing ran
     rejected: str | None = None  # why the variant accepts no call
     lds_cycles: Mapping[str, Mapping[str, int]] | None = None  # over all cases, if emulated
+    unreached: Sequence[int] = ()  # the positions of the lines of code that no case reached
 
 
 class ReplayRequest(NamedTuple):

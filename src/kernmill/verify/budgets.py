@@ -15,6 +15,16 @@ class Budget(NamedTuple):
     flops: float
     blocks: float = math.inf
 
+    def times(self, factor: float) -> "Budget":
+        return self._replace(elements=self.elements * factor, flops=self.flops * factor)
+
+
+class Allowance(NamedTuple):
+    """Limits the cases for a source's thresholds and for the scalars."""
+
+    cases: int  # of each of the two families
+    budget: Budget  # for all the threshold cases together; its blocks are for each
+
 
 class Budgets(NamedTuple):
     edge: Budget  # for the many cases around tile sizes
@@ -36,6 +46,17 @@ FULL_STAND_IN = Budget(2**22, 2**32, 4096)  # for the config's shapes, with `cas
 HUGE = Budget(math.inf, 2**37)  # for the case with offsets past 2**31
 _IDLE_BLOCKS_PER_BLOCK = 64  # this many idle blocks cost as much as a working one
 _FORMULA_BYTES = 128  # for each element: NumPy holds several arrays, each twice in float64
+
+
+def allowance(settings: Verification, on_device: bool) -> Allowance:
+    """A large source has many constants, and usually shapes in its config for the main ones."""
+    if settings.memory:
+        return Allowance(400, Budget(2**27, 2**36)) if on_device else Allowance(64, FULL_STAND_IN)
+    if settings.source.is_small and on_device:
+        return Allowance(96, Budget(5 * 2**22, 2**32))
+    if settings.source.is_small:
+        return Allowance(20, Budget(2**20, 2**28, 160))
+    return Allowance(16, Budget(2**19, 2**28)) if on_device else Allowance(4, STAND_IN.edge)
 
 
 def memory_needed(solver: Solver, values: Values) -> int:

@@ -18,10 +18,12 @@ from .action import Verification
 from .budgets import Budget
 from .call_search import CallSearch
 from .grid_cases import grid_cases
+from .scalar_cases import scalar_cases
 from .solver import Solver, Values
+from .threshold_cases import threshold_cases
 
 _RESTARTS = 30
-_CONFIGURED_SEED = 1000
+_SHARED_SEED = 1000
 _RANDOM_SHAPES = 16
 
 # Each pattern is repeated over the sizes. Neighbours differ, to reveal swapped sizes.
@@ -33,7 +35,7 @@ _LONG_AXIS = 4099
 # The kinds of data that `data.draw` makes.
 NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
 NEGATIVE, POSITIVE, TIED = "negative", "positive", "tied"
-SCALAR_EDGE = "probing"  # normal data, with a float scalar at 0 or 1
+SCALAR_EDGE = "probing"  # normal data, with an unusual value of one scalar
 
 
 class Case(NamedTuple):
@@ -47,6 +49,7 @@ class Case(NamedTuple):
     shared_seed: int | None = None
     runs_once: bool = False  # in one memory layout, since other cases cover the rest
     excluded_by: str = ""  # for an unusual scalar, a condition that rules it out
+    scalar: str = ""  # the name of that scalar
 
     @property
     def seed(self) -> int:
@@ -103,13 +106,6 @@ class CaseFinder:
             yield from ((values, kind) for values in calls or [fallback])
         # A long sum of positive terms reveals an accumulator that is too narrow.
         yield from ((values, POSITIVE) for values in self._long_axis_cases(()))
-        dtypes = self._solver.dtypes
-        if all(dtypes[tensor.name].is_float for tensor in self._signature.written):
-            floats = [a.name for a in self._signature.scalars if dtypes[a.name].is_float]
-            for name, value in itertools.product(floats, (0.0, 1.0)):  # kernels special-case these
-                for values in self._search.calls_near(_RAGGED, self._budgets.edge):
-                    if not self._solver.violations(values | {name: value}):
-                        yield values | {name: value}, SCALAR_EDGE
 
     def _shape_cases(self) -> Iterator[Values]:
         budget = self._budgets.derived
@@ -229,6 +225,18 @@ class CaseFinder:
             self._is_unrunnable |= not calls
         return calls
 
+    def _probing_cases(self, earlier: Sequence[Values], first: int) -> Iterator[Case]:
+        """Those for the source's thresholds and the scalars. They are many, so each runs once."""
+        allowance, numbers = (
+            budgets.allowance(self._settings, self._on_device),
+            itertools.count(first),
+        )
+        probe = functools.partial(Case, shared_seed=_SHARED_SEED, runs_once=True)
+        for values in threshold_cases(self._search, earlier, allowance):
+            yield probe(next(numbers), values)
+        for values, name, condition in scalar_cases(self._search, allowance.cases):
+            yield probe(next(numbers), values, SCALAR_EDGE, excluded_by=condition, scalar=name)
+
     def find(self) -> Cases:
         memory, on_device = self._settings.memory, self._on_device
         derived = [*self._shape_cases(), *self._tile_edge_cases()]
@@ -265,5 +273,7 @@ class CaseFinder:
         cases = [Case(number, *each) for number, each in enumerate(found)]
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
-                cases[case.number] = case._replace(shared_seed=_CONFIGURED_SEED)
+                cases[case.number] = case._replace(shared_seed=_SHARED_SEED)
+        if found and self._costs.fits(distinct[0], self._budgets.smallest):
+            cases += self._probing_cases(distinct, len(cases))
         return Cases(cases, omitted, self._search.is_too_costly)

@@ -261,7 +261,7 @@ def _separate_setups(test: TestCase, kind: str) -> list[RunSetup]:
     case = test.case
     if kind == "sanitizer":
         return [RunSetup(Placement.BETWEEN_RED_ZONES, 0, 0)]
-    is_once = case.is_huge or case.is_tuned
+    is_once = case.is_huge or case.is_tuned or case.runs_once
     zone = 4096 if kind == "cpu" else 65536
     twice = [RunSetup(Placement.BETWEEN_RED_ZONES, zone, poison) for poison in (0, 1)]
     if kind == "cpu":

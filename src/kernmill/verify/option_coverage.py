@@ -18,6 +18,10 @@ class OptionCoverage:
     def _use_counts(self, options: Values) -> tuple[int, int]:
         return self._uses[*options.values()], sum(map(self._uses.__getitem__, options.items()))
 
+    def call(self, make: CallMaker) -> Values | None:
+        """A call with the least used combination, if there is one."""
+        return next(self.calls(make), None)
+
     def calls(self, make: CallMaker, covered: Collection[str] = ()) -> Iterator[Values]:
         """Yields a call with the least used combination, and then as many more as it takes to
         use every value of the `covered` options."""

@@ -88,6 +88,7 @@ class Planner:
             openmp=implementation.backend_options.uses_openmp,
             tolerance=kernel.tolerance,
             timeout=kernel.timeout,
+            source=artifact.code.facts,
             empty_calls=unlisted,
             formula=implementation.generated.formula if implementation.generated else None,
         )

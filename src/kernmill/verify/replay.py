@@ -10,6 +10,8 @@ from ..errors import BuildError, StandInLimitError
 from ..execute.action import Job
 from ..util.text import escape_unencodable
 from .action import ReplayRequest
+from .coverage import measure_coverage
+from .large_offsets import check_large_offsets
 from .verifier import Verifier, find_cases
 
 
@@ -24,13 +26,17 @@ def main(request_file: str) -> int:
 
     try:
         solver, (cases, *_) = find_cases(key)
-        if number is not None and not 0 <= number < len(cases):
-            raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
         verifier = Verifier(Job(key, local_paths, sources, scratch, announce), solver)
         with contextlib.closing(verifier):
+            if cases and (number is None or number >= len(cases)):
+                cases = [*cases, *measure_coverage(verifier, cases).cases]
+            if number is not None and not 0 <= number < len(cases):
+                raise BuildError("\n".join([f"there is no case {number}, only:", *map(str, cases)]))
             for case in cases if number is None else [cases[number]]:
                 verifier.run(case)
                 print(f"{case} passed", flush=True)
+            if cases and number is None:
+                check_large_offsets(verifier, cases[0].values)
     except (BuildError, StandInLimitError) as error:
         print(error, flush=True)
         return 1

@@ -28,6 +28,13 @@ def _conjuncts(condition: Expression) -> list[Expression]:
     return [condition]
 
 
+def _subexpressions(expressions: Sequence[Expression]) -> list[Expression]:
+    nodes = (node for each in expressions for node in ast.walk(each.tree))
+    parts = (node for node in nodes if isinstance(node, ast.expr))
+    texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
+    return [parse(text) for text in texts]
+
+
 def try_evaluate(expression: Expression, scope: Values) -> Any:
     try:
         return expression(scope)
@@ -134,6 +141,27 @@ class Solver:
     def accepts(self, values: Values) -> bool:
         return not self.violations(values)
 
+    def has_shapes(self, values: Values) -> bool:
+        """Whether the shapes of the tensors can be computed, even if the guards refuse them."""
+        try:
+            self.scope(values)
+        except _INVALID:
+            return False
+        return True
+
+    @functools.cached_property
+    def shaping(self) -> set[str]:
+        """The sizes and scalars that the shapes of the tensors depend on."""
+        return set[str]().union(*map(self.inputs_of, self._axes))
+
+    def limits(self, values: Values, name: str) -> list[float]:
+        """The numbers in the conditions on a scalar, with both signs."""
+        own = [each for each in self._conditions if name in self.inputs_of(each)]
+        terms = (term for term in _subexpressions(own) if name not in self.inputs_of(term))
+        numbers = [try_evaluate(term, self.scope(values)) for term in terms]
+        finite = (n for n in numbers if type(n) in (int, float) and math.isfinite(n))
+        return sorted({sign * number for number in finite for sign in (1, -1)})
+
     def step_up(self, values: Values, name: str) -> int | None:
         """The least amount by which this size alone can grow, if there is one."""
         length = values[name]
@@ -146,11 +174,7 @@ class Solver:
     @functools.cached_property
     def _terms(self) -> list[Expression]:
         """Every subexpression of the conditions. Limits and divisors are among their values."""
-        expressions = (*self._conditions, *self.signature.expressions())
-        nodes = (node for each in expressions for node in ast.walk(each.tree))
-        parts = (node for node in nodes if isinstance(node, ast.expr))
-        texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
-        return [parse(text) for text in texts]
+        return _subexpressions([*self._conditions, *self.signature.expressions()])
 
     def bounds(self, values: Values) -> set[int]:
         """The integers in the conditions, near which a valid value is likely to lie."""
@@ -179,19 +203,19 @@ class Solver:
             options.update((0, -1))
         return sorted(options, key=lambda x: ((x - goal) * sign < 0, abs(x - goal), x))
 
-    def _inputs_of(self, expression: Expression) -> set[str]:
+    def inputs_of(self, expression: Expression) -> set[str]:
         """The names that an expression reads, also through derived sizes and tensor shapes."""
         inputs = set(expression.names)
         for name in expression.names:
             if name in self.signature.derived:
-                inputs |= self._inputs_of(self.signature.derived[name])
+                inputs |= self.inputs_of(self.signature.derived[name])
             elif name in self.signature.arguments:
-                inputs.update(*map(self._inputs_of, self.signature.arguments[name].shape or ()))
+                inputs.update(*map(self.inputs_of, self.signature.arguments[name].shape or ()))
         return inputs
 
     @functools.cached_property
     def _irrelevant_options(self) -> set[str]:
-        return set(self.signature.options).difference(*map(self._inputs_of, self._conditions))
+        return set(self.signature.options).difference(*map(self.inputs_of, self._conditions))
 
     def _relevant_names(self, values: Values, count: int) -> Collection[str]:
         """The names whose change may remove one of the call's `count` violations."""
@@ -199,7 +223,7 @@ class Solver:
             unmet = self._unmet(self.scope(values))
         except _INVALID:
             return values
-        return set[str]().union(*map(self._inputs_of, unmet)) if len(unmet) == count else values
+        return set[str]().union(*map(self.inputs_of, unmet)) if len(unmet) == count else values
 
     def _moves(
         self, goal: Values, names: Collection[str], bounds: set[int], sign: int

@@ -24,7 +24,7 @@ from ..execute.action import ActionInputs, Product, annotated_types, failed, imp
 from ..model.project import FORMULA
 from . import budgets
 from .action import Verdict, Verification, VerifyJob, VerifyKey
-from .cases import NORMAL, SCALAR_EDGE, WIDE, Case, CaseFinder, Cases
+from .cases import NORMAL, WIDE, Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
@@ -33,9 +33,12 @@ from .checks import (
     WrongResultError,
     setups_for,
 )
+from .coverage import measure_coverage
+from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
 from .reference import Expectation, TestCase, open_reference
 from .refills import refilled_cases, refills_for
+from .scalar_checks import ScalarChecker
 from .solver import Solver
 from .variant_under_test import VariantUnderTest, load_variant
 
@@ -119,6 +122,8 @@ class Verifier:
             job.announce("loading the kernel", settings.timeout)
             self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
+        self._needs_positive_data = False  # whether normal data has given NaN
+        self._scalars = ScalarChecker(self.reference)
         self._last_run: LastRun | None = None
 
     def close(self) -> None:
@@ -149,12 +154,7 @@ class Verifier:
     def _check(self, test: TestCase, seconds: float) -> float:
         """Runs and checks one case. Returns the fraction of NaN in its expected results."""
         self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
-        try:
-            expectation = self._expect(test)
-        except ProjectError:
-            if test.case.data != SCALAR_EDGE:
-                raise
-            return 0  # the reference rejects this scalar, so no caller will pass it
+        expectation = self._expect(test)
         self.job.announce("verification", HOUSEKEEPING_SECONDS)
         self._last_run = CaseChecker(self, test, expectation, seconds).run()
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
@@ -231,7 +231,13 @@ class Verifier:
         if isinstance(self.device, Emulator | GpuEmulator):
             seconds *= _EMULATED_TIMEOUT_FACTOR
         with self._memory_lock() if is_large else contextlib.nullcontext():
+            if case.scalar:
+                self.job.announce(f"on {case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
+                test = self._with_positive_data(test) if self._needs_positive_data else test
+                self._scalars.run(test, lambda: self._check(test, seconds))
+                return
             if self._check(test, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
+                self._needs_positive_data = True
                 self._check(test := self._with_positive_data(test), seconds)
             self._check_refills(test, seconds)
 
@@ -252,6 +258,10 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
     try:
         for case in cases:
             verifier.run(case)
+        coverage = measure_coverage(verifier, cases)
+        for case in coverage.cases:
+            verifier.run(case)
+        offsets_note = check_large_offsets(verifier, cases[0].values)
     except StandInLimitError as error:
         return Product(Verdict("compiled", str(error)), {}, *observed())
     except WrongResultError as error:
@@ -263,7 +273,12 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
             f"{verifier.reference.label} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )
-    notes = "; ".join(filter(None, (job.key.machine.note, *omitted)))
+    notes = "; ".join(filter(None, (job.key.machine.note, *omitted, coverage.note, offsets_note)))
     cycles = verifier.device.lds_cycles() if isinstance(verifier.device, GpuEmulator) else None
-    verdict = Verdict(job.key.machine.evidence, notes or None, lds_cycles=cycles or None)
+    verdict = Verdict(
+        job.key.machine.evidence,
+        notes or None,
+        lds_cycles=cycles or None,
+        unreached=coverage.unreached,
+    )
     return Product(verdict, {}, *observed())

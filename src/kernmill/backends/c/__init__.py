@@ -1,5 +1,6 @@
 """The backend `c`: compiles C, C++ and assembly, plain or templated, to a shared library."""
 
+import copy
 import dataclasses
 import functools
 import os
@@ -26,6 +27,7 @@ from .invocation import CompilerPaths
 from .languages import ASSEMBLY, CXX, C, language_of
 from .options import COptions
 from .qemu import can_emulate, qemu_stand_in
+from .tracing import tracing_flags, with_callbacks
 
 _FLAGS = (
     "-O3",
@@ -43,6 +45,7 @@ def _languages(implementation: Implementation) -> list[str]:
 
 class CBackend(Backend[CResult]):
     traits = BackendTraits("c", ("cpu",), default_targets=(HOST,), options=COptions)
+    _is_tracing = False
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
@@ -91,7 +94,8 @@ class CBackend(Backend[CResult]):
 
     def _compiler(self, variant: Variant, language: str) -> Compiler:
         wants_openmp = bool(COptions.of(variant.implementation).openmp)
-        return self._find(variant, language, wants_openmp and not self._openmp_error(variant))
+        compiler = self._find(variant, language, wants_openmp and not self._openmp_error(variant))
+        return compiler.with_flags(tracing_flags(compiler.info)) if self._is_tracing else compiler
 
     def build_note(self, variant: Variant) -> str | None:
         if (error := self._openmp_error(variant)) is None:
@@ -166,6 +170,12 @@ class CBackend(Backend[CResult]):
         implementation = dataclasses.replace(implementation, backend_options=options)
         instrumented = dataclasses.replace(variant, implementation=implementation)
         return self.compile_action(instrumented), environment
+
+    def traced(self, variant: Variant, texts: Sequence[str]) -> Action[Any, Any, CResult]:
+        tracing = copy.copy(self)
+        tracing._is_tracing = True
+        sources = with_callbacks(variant.implementation.sources, texts)
+        return tracing.compile_action(variant)._replace(sources=sources)
 
     def call_spec(self, variant: Variant, compiled: CResult) -> CallSpec:
         launches = [

@@ -19,6 +19,7 @@ from ...emulation import Extent, GpuEmulator
 from ..actions import InterpreterSettings
 from ..arguments import TritonArgument
 from ..function import constant_values, load_source, unwrap
+from . import coverage
 from .builder import install_builder, numpy_dtype
 from .faults import KernelFaultError, place_of
 from .memory import Memory, TensorRaceError
@@ -98,6 +99,8 @@ class TritonInterpreter(GpuEmulator):
 
     def __init__(self, settings: InterpreterSettings, source: str, needs: frozenset[str]) -> None:
         self.provides = needs
+        coverage.possible.clear()
+        coverage.reached.clear()
         _builder.uses_tf32 = settings.uses_tf32
         self._code = ProjectCode(settings.file_name)
         with self._code.running():
@@ -105,6 +108,9 @@ class TritonInterpreter(GpuEmulator):
         self._functions = [
             (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
         ]
+
+    def unreached_lines(self) -> list[str]:
+        return [self._code.place(*each) for each in coverage.possible - coverage.reached]
 
     def _describe_race(self, race: TensorRaceError, grid: Sequence[int]) -> str:
         axes = max(axis for axis, size in enumerate(grid) if size > 1) + 1

@@ -17,6 +17,9 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import interpreter_semantic as semantic
 
+from .coverage import branch as branch
+from .coverage import distances, with_records
+from .coverage import statement as statement
 from .faults import SYNTAX_MODULE
 from .libdevice import call_libdevice
 
@@ -119,9 +122,13 @@ def _call(name: str, *arguments: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(function, list(arguments), []), arguments[-1])
 
 
+def _recorded(body: list[ast.stmt]) -> list[ast.stmt]:
+    return with_records(body, functools.partial(_call, "statement"))
+
+
 class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.body = [self.visit(each) for each in node.body]
+        node.body = _recorded([self.visit(each) for each in node.body])
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
@@ -145,10 +152,14 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
         match node.iter:
             case ast.Call(func=ast.Call(args=[function])):
                 node.iter.func = _call("iterator", function)
+        node.body = _recorded(node.body)
         return node
 
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node, ast.If):
+            node.test = _call("branch", node.test, *distances(node, node.body + node.orelse))
+            node.body, node.orelse = _recorded(node.body), _recorded(node.orelse)
         node.test = _call("condition", node.test)
         return node
 
@@ -157,6 +168,7 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
     def visit_While(self, node: ast.While) -> ast.AST:
         self.generic_visit(node)
         node.test = _call("loop_condition", node.test)
+        node.body = _recorded(node.body)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
