@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -144,7 +145,7 @@ def test_explain_names_the_guard_that_causes_a_copy(lib):
     assert lib.rows.explain(x, x, x.copy()).why_copied is None
     told = str(lib.rows.explain(numbers(4, 7, 8)[:, 1:], x, x.copy()))
     assert "without a copy, no variant takes this call" in told
-    assert "needs `leading_size(x, 1) == 1`" in told
+    assert re.search(r"needs `leading_size\(\w+, 1\) == 1`", told)  # all merge together
 
 
 def test_many_views_have_few_layouts_to_try():
