@@ -17,6 +17,7 @@ from kernmill.backends.triton.interpreter.faults import KernelFaultError
 from kernmill.backends.triton.interpreter.memory import TensorRaceError
 
 BF16 = ml_dtypes.bfloat16
+NOTHING = tl.constexpr(None)
 
 
 def run(kernel, programs, *arrays, **constants):
@@ -171,11 +172,12 @@ def python_syntax(out, STEP: tl.constexpr):
         tl.store(out + 8, index.to(tl.int64) // 2 + first.to(tl.int32))
     for index in tl.range(9, 10, num_stages=2):
         tl.store(out + index.to(tl.int64), exp(second.to(tl.float32)))
+    tl.store(out + 10, NOTHING is None)
 
 
 def test_python_means_what_it_means_to_the_compiler():
-    run(python_syntax, 1, out := zeros(10), STEP=2)
-    assert out.tolist() == [0, 1, 1, 1, 2, 3, 4, 5, -1, 4]
+    run(python_syntax, 1, out := zeros(11), STEP=2)
+    assert out.tolist() == [0, 1, 1, 1, 2, 3, 4, 5, -1, 4, 1]
 
 
 @triton.jit

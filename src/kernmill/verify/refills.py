@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Signature
 
 from ..model.spec import DataRule
@@ -60,6 +61,12 @@ def refills_for(
         yield Refill((name,))
     if rest := tuple(name for name in given if name not in alone):
         yield Refill(rest)
+
+
+def other_scalar(dtype: DType, value: float) -> float:
+    if dtype.is_float:
+        return dtype.convert(value * 0.75)
+    return value + 1 if value < dtype.bounds[1] else value - 1
 
 
 def refilled_cases(solver: Solver, cases: Sequence[Case]) -> dict[int, bool]:

@@ -37,7 +37,7 @@ from .coverage import measure_coverage
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
 from .reference import Expectation, TestCase, open_reference
-from .refills import refilled_cases, refills_for
+from .refills import other_scalar, refilled_cases, refills_for
 from .scalar_checks import ScalarChecker
 from .solver import Solver
 from .variant_under_test import VariantUnderTest, load_variant
@@ -173,11 +173,10 @@ class Verifier:
             test = test._replace(refills=(*test.refills, refill))
             yield test, str(refill)
         for name in (scalar.name for scalar in test.signature.scalars if is_thorough):
-            dtype, values = test.dtype(name), test.case.values
-            if not dtype.is_float:
-                continue
-            values = values | {name: dtype.convert(values[name] * 0.75)}
-            if not self.solver.violations(values):
+            before = test.case.values
+            values = before | {name: other_scalar(test.dtype(name), before[name])}
+            is_valid = not self.solver.violations(values)
+            if is_valid and self.solver.elements(values) == self.solver.elements(before):
                 case = test.case._replace(values=values)
                 test = test._replace(case=case, scope=self.solver.scope(values))
                 yield test, name

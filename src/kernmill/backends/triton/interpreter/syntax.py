@@ -139,8 +139,18 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
+        if node.attr in ("to", "cast", "dtype"):  # the compiler may have made a number a tensor
+            node.value = _call("assigned", node.value)
         is_value = node.attr == "value" and isinstance(node.ctx, ast.Load)
         return _call("value_of", node.value) if is_value else node
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if not isinstance(node.ops[0], ast.Is | ast.IsNot):
+            visit = getattr(super(), "visit_Compare", self.generic_visit)  # 3.6 has none
+            return visit(node)
+        self.generic_visit(node)
+        node.left, *node.comparators = (_call("plain", e) for e in (node.left, *node.comparators))
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
