@@ -94,6 +94,13 @@ def test_a_narrow_stride_limits_what_a_view_may_span(project, cast):
 
 
 @pytest.mark.slow
+def test_a_stride_that_is_only_tested_limits_nothing(project):
+    call = '[x, out, "int32(m if stride(x, 0) else m)", n, "stride(x, 0)", "stride(x, 1)"]'
+    (guards,) = build(project, in_c(call), "loop.c", LOOP.replace("int ", "long ")).values()
+    assert takes(guards, (3, 4), (2**40, 1))
+
+
+@pytest.mark.slow
 @needs_triton
 def test_triton_gets_hints_for_strides_under_guards(project):
     keys = "backend: triton, source: rows.py, targets: sm_90, grid: m, guard: n <= 64"

@@ -97,9 +97,24 @@ def offset_range(tensor: Argument, step: str = "abs({})") -> str:
     return " + ".join(f"({size} - 1) * {step.format(stride)}" for size, stride in spelled) or "0"
 
 
+def _value_reads(node: ast.AST) -> Iterator[LayoutRead]:
+    """The reads that the node's value is computed from, without those that are only tested."""
+    yield from _reads_of(node)
+    if not isinstance(node, ast.Compare):
+        parts = (node.body, node.orelse) if isinstance(node, ast.IfExp) else None
+        for part in parts or ast.iter_child_nodes(node):
+            yield from _value_reads(part)
+
+
+@functools.lru_cache(maxsize=4096)
+def _value_reads_in(text: str) -> list[LayoutRead]:
+    return [*_value_reads(parse(text).tree)]
+
+
 def offset_ranges(text: str, signature: Signature) -> list[str]:
-    """The `offset_range` of each strided tensor whose stride the expression reads."""
-    names = [read.tensor for read in layout_reads([text], signature) if "stride" in read.function]
+    """The `offset_range` of each strided tensor from whose strides the value is computed."""
+    reads = _of_strided(_value_reads_in(text), signature)
+    names = [read.tensor for read in reads if "stride" in read.function]
     return [offset_range(signature.arguments[name]) for name in dict.fromkeys(names)]
 
 
