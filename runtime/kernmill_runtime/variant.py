@@ -33,15 +33,16 @@ class VariantScope(dict[str, Any]):
     """The names that one variant's expressions can read. Its `let` names are evaluated lazily."""
 
     def __init__(self, entry: Mapping[str, Any], call: Scope, shared: dict[str, Any]) -> None:
-        """`shared` caches, by expression text, the values that are the same for all variants."""
+        """`shared` caches, for each implementation, the values that all its variants have."""
         super().__init__(call, **entry["constants"])
-        self._let, self._call, self._shared = entry.get("let", {}), call, shared
+        self._let, self._call = entry.get("let", {}), call
+        self._shared = shared.setdefault(entry["implementation"], {}) if self._let else {}
 
     def __missing__(self, name: str) -> Any:
-        if (value := self._shared.get(text := self._let[name])) is None:
-            value = (expression := parse(text))(self)
-            if all(map(self._call.__contains__, expression.names)):
-                self._shared[text] = value
+        if (value := self._shared.get(name)) is None:
+            value = (expression := parse(self._let[name]))(self)
+            if all(each in self._call or each in self._shared for each in expression.names):
+                self._shared[name] = value
         self[name] = value
         return value
 

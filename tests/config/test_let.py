@@ -66,7 +66,7 @@ DOUBLING = ", ".join(f"a{n + 1}: a{n} + a{n}" for n in range(200))
         (["let: {a: n + m}", "guard: a > 1", "suits: a < 9"], "12: undefined name m in `n + m`"),
         (["let: {a: n + 1}", "constraints: a"], "cannot read a, which depends on n"),
         (["let: {a: 1}", "workspace:", "  a: int8[1]"], "14: a is already a name in `let`"),
-        ([f"let: {{a0: n, {DOUBLING}}}", "guard: a200"], "written out, this has more than 5,000"),
+        ([f"let: {{a0: n, {DOUBLING}}}", "guard: a200"], "written out, this has more than 20,000"),
         (["let: {a: {least: 1 // tile}}", "constraints: 1 // (tile - 2)"], "divides by zero"),
         (["suits: size < 9"], "12: undefined name size"),
     ],

@@ -14,7 +14,7 @@ from kernmill_runtime.expressions import Expression, parse
 Abbreviations = Mapping[str, Expression]  # each already expanded
 
 # The guards that a backend derives join several expressions, and must fit the runtime's limit.
-MAX_WRITTEN_OUT = 5000
+MAX_WRITTEN_OUT = 20_000
 
 
 class _Substitution(ast.NodeTransformer):

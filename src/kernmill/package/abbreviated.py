@@ -9,7 +9,7 @@ from ..model.abbreviations import shortened
 from ..model.variants import Variant
 
 # The lists of expressions in an entry, a workspace, a launch or a descriptor.
-_LISTS = ("guards", "suits", "shape", "grid", "block", "cluster", "windows")
+_LISTS = ("guards", "suits", "shape", "strides", "grid", "block", "cluster", "windows")
 
 
 class _Abbreviator:
@@ -17,7 +17,6 @@ class _Abbreviator:
         definitions = variant.implementation.abbreviations.items()
         # A name such as `half` may also stand for a dtype.
         self._definitions = {name: each for name, each in definitions if name not in constants}
-        self._tunables = variant.tunables
         self._read: set[str] = set()
 
     def _text(self, text: str) -> str:
@@ -42,14 +41,12 @@ class _Abbreviator:
         return short
 
     def definitions(self) -> dict[str, str]:
-        """The definitions of the names in use. One that reads no tunable stays expanded, which
-        tells the runtime that all variants can share its value."""
+        """The definitions of the names in use."""
         definitions = {}
         while self._definitions:
             name, definition = self._definitions.popitem()  # the last, on which no other depends
             if name in self._read:
-                is_shared = self._tunables.keys().isdisjoint(definition.names)
-                definitions[name] = definition.text if is_shared else self._text(definition.text)
+                definitions[name] = self._text(definition.text)
         return definitions
 
 
