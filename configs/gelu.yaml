@@ -3,9 +3,9 @@ description: The GELU of each element, exact or in its tanh form.
 types:
   T: [float32]
 inputs:
-  x: T[m, n]
+  x: {type: "T[*m, n]", strided: true}
 outputs:
-  out: {type: "T[m, n]", in_place: x}
+  out: {type: "T[*m, n]", strided: true, in_place: x}
 options:
   approximate: [none, tanh]
 reference: gelu/reference.py:gelu
@@ -17,6 +17,7 @@ implementations:
     source: gelu/flat.c.j2
     include: common
     openmp: auto
+    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
     shapes:
       - {m: 1, n: 3072}
       - {m: 67, n: 1001}

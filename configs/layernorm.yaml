@@ -3,12 +3,12 @@ description: Brings each row to mean 0 and variance 1, then applies weight and b
 types:
   T: [float32, bfloat16, float16]
 inputs:
-  x: T[m, n]
+  x: {type: "T[*m, n]", strided: true}
   weight: T[n]?
   bias: T[n]?
   eps: float32 = 1e-5
 outputs:
-  out: {type: "T[m, n]", in_place: x}
+  out: {type: "T[*m, n]", strided: true, in_place: x}
 requires: eps >= 0
 reference: layernorm/reference.py:layernorm
 peers: {torch: layernorm/peers.py:with_torch}
@@ -21,6 +21,7 @@ implementations:
     types: {T: float32}
     flags: -fno-math-errno
     openmp: auto
+    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
     dynamic: [has_weight, has_bias]
     # Prefetching pays where the matrix comes from memory, and costs a little in a cache.
     tunables: {prefetch: [true, false]}
@@ -45,16 +46,22 @@ implementations:
       - {layout: aligned, bytes: 128, above: 16384, up_to: 1048576}
     let:
       length: n * T.size
+      strides: &strides >-
+        leading_stride(x, 0) | leading_stride(x, 1) | leading_stride(x, 2) |
+        leading_stride(out, 0) | leading_stride(out, 1) | leading_stride(out, 2)
       in_vectors: &in_vectors >-
-        length % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+        (n | strides) * T.size % 16 == 0 and aligned(x, 16) and aligned(out, 16)
         and (not has_weight or aligned(weight, 16)) and (not has_bias or aligned(bias, 16))
       blocks: min(next_pow2(cdiv(length, 256 * bytes)), 16)
       warps: cdiv(length, 32 * bytes * blocks)
       threads: 32 * warps if warps > 1 else next_pow2(cdiv(length, bytes))
       rows: 1 if warps > 1 else 256 // threads
-    guard: [above < length <= up_to, in_vectors]
+    guard: [&whole_rows 'stride(x, 1) == stride(out, 1) == 1', above < length <= up_to, in_vectors]
     suits: not (has_weight and has_bias and 100000 < n <= 262144)  # they would crowd L2
-    call: [x, weight, bias, out, eps, int32(m), int32(n)]
+    call: [x, weight, bias, out, eps, int32(m), int32(n),
+           "uint32(leading_size(x, 0))", "uint32(leading_size(x, 1))",
+           "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     grid: blocks * cdiv(m, rows)
     cluster: blocks
     block: [threads, rows]
@@ -73,24 +80,35 @@ implementations:
     <<: *cuda
     tunables:
       - {layout: staged, lanes: [2, 4, 8]}
-      - {layout: ragged, lanes: 16}  # or more
+      - {layout: [ragged, shifted], lanes: 16}  # or more
     let:
       length: n * T.size
+      strides: *strides
       in_vectors: *in_vectors
-      is_short: n < 256 and aligned(x, 16) and aligned(out, 16)
+      evenly_spaced: leading_size(x, 0) == m
+      laid_out_alike: >-
+        aligned(x, 16) and aligned(out, 16) and leading_stride(x, 0) == leading_stride(out, 0) and
+        leading_stride(x, 1) == leading_stride(out, 1) and
+        leading_stride(x, 2) == leading_stride(out, 2)
+      is_short: >-
+        n < 256 and laid_out_alike and evenly_spaced and (m == 1 or leading_stride(x, 0) == n)
       blocks: min(next_pow2(cdiv(n, (512 if in_vectors else 256) * 32)), 16)
       warps: cdiv(n, 32 * 32 * blocks)
       threads: 32 * warps if warps > 1 else max(next_pow2(cdiv(n, 32)), lanes)
       rows: 1 if warps > 1 else (256 if layout == "staged" else 128) // threads
       most_turns: 32 // T.size if layout == "staged" else min(32 // T.size ** 2 * blocks, 16)
-      turns: min(m * threads * blocks // 65536, most_turns)
+      turns: min(m * threads * blocks // 65536, most_turns) if evenly_spaced else 1
       clusters: >-
-        min(m, 120 // blocks) if in_vectors and blocks > 4 else
+        min(m, 120 // blocks) if in_vectors and blocks > 4 and evenly_spaced else
         8 * cdiv(m, 8 * rows * turns) if turns > 1 else cdiv(m, rows)
-    guard: is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
+    guard:
+      - *whole_rows
+      - is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
+      - layout == "shifted" or laid_out_alike
     suits:
       - not in_vectors or has_weight and has_bias and n > 100000
-      - not is_short if layout == "ragged" else lanes == 2 or n >= 16 * lanes
+      - lanes == 2 or n >= 16 * lanes if layout == "staged" else not is_short
+      - layout != "shifted" or not laid_out_alike
     grid: blocks * clusters
     shared: rows * T.size * (2 * n if layout == "staged" else 32 * threads)
   # The fallback, which takes rows of any length and builds for other GPUs too.
@@ -101,6 +119,7 @@ implementations:
     optional: true
     dynamic: [has_weight, has_bias]
     tunables: {BLOCK: 2048, num_warps: 8}
+    guard: *whole_rows
     suits: n > 262144
     grid: m
     shapes: *gpu_shapes

@@ -3,9 +3,9 @@ description: The softmax of each row. An element of -inf gets 0.
 types:
   T: [float32, bfloat16, float16]
 inputs:
-  x: T[m, n]
+  x: {type: "T[*m, n]", strided: true}
 outputs:
-  out: {type: "T[m, n]", in_place: x}
+  out: {type: "T[*m, n]", strided: true, in_place: x}
 reference: softmax/reference.py:softmax
 peers: {torch: softmax/peers.py:with_torch}
 build: tuned
@@ -16,6 +16,7 @@ implementations:
     include: common
     types: {T: float32}
     openmp: auto
+    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
     shapes:
       - {m: 1000, n: 5}
       - {m: 200, n: 100}
@@ -35,13 +36,20 @@ implementations:
       - {layout: aligned, bytes: 128, above: 16384, up_to: 1048576}
     let:
       length: n * T.size
-      in_vectors: &in_vectors length % 16 == 0 and aligned(x, 16) and aligned(out, 16)
+      strides: &strides >-
+        leading_stride(x, 0) | leading_stride(x, 1) | leading_stride(x, 2) |
+        leading_stride(out, 0) | leading_stride(out, 1) | leading_stride(out, 2)
+      in_vectors: &in_vectors >-
+        (n | strides) * T.size % 16 == 0 and aligned(x, 16) and aligned(out, 16)
       blocks: min(next_pow2(cdiv(length, 256 * bytes)), 16)
       warps: cdiv(length, 32 * bytes * blocks)
       threads: 32 * warps if warps > 1 else next_pow2(cdiv(length, bytes))
       rows: 1 if warps > 1 else 256 // threads
-    guard: [above < length <= up_to, in_vectors]
-    call: [x, out, int32(m), int32(n)]
+    guard: [&whole_rows 'stride(x, 1) == stride(out, 1) == 1', above < length <= up_to, in_vectors]
+    call: [x, out, int32(m), int32(n),
+           "uint32(leading_size(x, 0))", "uint32(leading_size(x, 1))",
+           "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     grid: blocks * cdiv(m, rows)
     cluster: blocks
     block: [threads, rows]
@@ -60,22 +68,33 @@ implementations:
     <<: *cuda
     tunables:
       - {layout: staged, lanes: [2, 4, 8]}
-      - {layout: ragged, lanes: 16}  # or more
+      - {layout: [ragged, shifted], lanes: 16}  # or more
     let:
       length: n * T.size
+      strides: *strides
       in_vectors: *in_vectors
-      is_short: n < 256 and aligned(x, 16) and aligned(out, 16)
+      evenly_spaced: leading_size(x, 0) == m
+      laid_out_alike: >-
+        aligned(x, 16) and aligned(out, 16) and leading_stride(x, 0) == leading_stride(out, 0) and
+        leading_stride(x, 1) == leading_stride(out, 1) and
+        leading_stride(x, 2) == leading_stride(out, 2)
+      is_short: >-
+        n < 256 and laid_out_alike and evenly_spaced and (m == 1 or leading_stride(x, 0) == n)
       blocks: min(next_pow2(cdiv(n, 256 * 32)), 16)
       warps: cdiv(n, 32 * 32 * blocks)
       threads: lanes if layout == "staged" else 16 if length <= 1024 else 32 * warps
       rows: 1 if warps > 1 else (256 if layout == "staged" else 128) // threads
       most_turns: 4 // T.size
-      turns: min(m * threads * blocks // 65536, most_turns)
+      turns: min(m * threads * blocks // 65536, most_turns) if evenly_spaced else 1
       clusters: 8 * cdiv(m, 8 * rows * turns) if turns > 1 else cdiv(m, rows)
-    guard: is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
+    guard:
+      - *whole_rows
+      - is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
+      - layout == "shifted" or laid_out_alike
     suits:
       - not in_vectors
-      - not is_short if layout == "ragged" else lanes == 2 or n >= 16 * lanes
+      - lanes == 2 or n >= 16 * lanes if layout == "staged" else not is_short
+      - layout != "shifted" or not laid_out_alike
     grid: blocks * clusters
     shared: rows * T.size * (2 * n if layout == "staged" else 32 * threads)
   # The fallback, which takes rows of any length and builds for other GPUs too.
@@ -85,6 +104,7 @@ implementations:
     targets: sm_90
     optional: true
     tunables: {BLOCK: 2048, num_warps: 8}
+    guard: *whole_rows
     suits: n > 262144
     grid: m
     shapes: *gpu_shapes

@@ -11,7 +11,7 @@ import kernmill_runtime
 from benchmarks.library import gpu_attention, gpu_cold_start, gpu_conv2d, gpu_matmul, gpu_rows
 
 KERNELS = {"matmul": gpu_matmul, "conv2d": gpu_conv2d, "attention": gpu_attention, "rows": gpu_rows}
-PARTS = (*KERNELS, "cold_start")
+PARTS = (*KERNELS, "views", "cold_start")
 
 
 def main() -> None:
@@ -29,6 +29,9 @@ def main() -> None:
     for part in options.parts:
         if part in KERNELS:
             KERNELS[part].compare(lib)
+        elif part == "views":
+            for kernel in (gpu_matmul, gpu_attention, gpu_rows):
+                kernel.compare_views(lib)
         else:
             gpu_cold_start.compare(options.bundle)
 

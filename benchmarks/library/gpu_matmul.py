@@ -3,7 +3,7 @@
 import functools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -140,4 +140,44 @@ def compare(lib: Any) -> None:
     for shape in FUSED:
         for activation in ACTIVATIONS:
             fused_row(lib, table, shape, activation)
+    table.close()
+
+
+def normal(*shape: int) -> Any:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def heads_of(batch: int, tokens: int, heads: int, d: int) -> Any:
+    return normal(batch, tokens, heads, d).transpose(1, 2)
+
+
+VIEWS: dict[str, Callable[[], tuple[Any, Any]]] = {
+    "[8, 250, 4096] @ weight.T": lambda: (normal(8, 250, 4096), normal(4096, 4096).T),
+    "[64, 1, 4096] @ weight.T": lambda: (normal(64, 1, 4096), normal(6144, 4096).T),
+    "half of each row of [4, 512, 8192] @ weight": lambda: (
+        normal(4, 512, 8192)[..., 4096:],
+        normal(4096, 2048),
+    ),
+    "[8, 513, 1024][:, 1:] @ weight": lambda: (normal(8, 513, 1024)[:, 1:], normal(1024, 4096)),
+    "q @ k.mT, of [4, 1024, 16, 64]": lambda: (
+        heads_of(4, 1024, 16, 64),
+        heads_of(4, 1024, 16, 64).mT,
+    ),
+    "weights @ v, of [4, 1024, 16, 128]": lambda: (
+        normal(4, 16, 1024, 1024),
+        heads_of(4, 1024, 16, 128),
+    ),
+    "[1024, 1024] @ [16, 1024, 512]": lambda: (normal(1024, 1024), normal(16, 1024, 512)),
+    "[4096, 4096] @ [4096]": lambda: (normal(4096, 4096), normal(4096)),
+}
+
+
+def compare_views(lib: Any) -> None:
+    table = RatioTable("matmul of views, in bfloat16", "operands", "ours, µs", "torch, µs")
+    for name, make in VIEWS.items():
+        sets = input_sets(make)
+        a, b = sets[0]
+        check(lib.matmul(a, b), a.double() @ b.double(), 2.5e-3)
+        own, theirs = seconds_on_gpu([lib.matmul, torch.matmul], sets)
+        table.add(name, f"{1e6 * own:.1f}", f"{1e6 * theirs:.1f}", ratio=theirs / own)
     table.close()

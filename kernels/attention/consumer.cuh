@@ -146,9 +146,9 @@ class Consumer {
         fence_async_proxy();
         __syncwarp();
         if (lane() == 0)
-            for (int column = 0; column < D; column += 64)
-                tma_store(rows + column * BM * 2, p.out,
-                          {column, work.row + 16 * warp, work.head_group});
+            for (int column = 0, row = work.row + 16 * warp; column < D; column += 64)
+                tma_store(rows + column * BM * 2, p.out, {column, p.row_in_head(row)},
+                          {p.head_of(row), work.group_in_batch, work.batch});
     }
 
     DEVICE void release_earlier_queries() {

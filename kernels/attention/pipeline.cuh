@@ -1,13 +1,21 @@
 // The shared memory and barriers through which the producer feeds the consumers.
 #pragma once
 
-// A head group is the queries of one head or, with no mask, of all heads that share their keys.
+// A head group is the queries of one head or, with no mask, of all heads that share their keys. Its
+// rows are those of its heads in turn. Where they are evenly spaced in memory, the descriptors have
+// them all on the row axis. Otherwise each head is padded to 2^head_shift rows, so that a tile is a
+// box of whole heads.
 struct Problem {
-    const CUtensorMap &q, &k, &v, &out;
+    const CUtensorMap &q, &k, &v, &out;  // with the axes [batch, head group, head, row, d]
     int *tile_counter;    // the queue: counts the work tiles that blocks took after their first
     float *parts;  // for each row and split: D sums, the highest score, and the softmax sum
     float scale;   // includes log2(e), since the softmax uses exp2
-    int causal, head_groups, group, rows, lk, splits;
+    int causal, head_groups, rows, lk, splits;
+    unsigned groups_in_batch, groups_sharing_keys;
+    int head_shift;  // 31 if all rows are on the row axis
+
+    DEVICE int head_of(int row) const { return row >> head_shift; }
+    DEVICE int row_in_head(int row) const { return row - (head_of(row) << head_shift); }
 };
 constexpr int PART_FLOATS = D + 2;
 
@@ -15,7 +23,9 @@ constexpr int PART_FLOATS = D + 2;
 // -1 tells the consumers to exit.
 struct WorkTile {
     int head_group, row, first_key, last_key, split;
+    int batch, group_in_batch;  // the head group's coordinates
 };
+static_assert(sizeof(WorkTile) <= 32);
 
 // Tiles lie in boxes of 64 columns, whose rows are 128 swizzled bytes.
 constexpr int QUERY_BYTES = BM * D * 2, KEY_BYTES = BN * D * 2;
@@ -59,10 +69,10 @@ template <int NUMBER, int START, int SLOTS, int ROWS> struct Pipeline {
             slot = 0, parity ^= 1;
     }
 
-    DEVICE void fill(const CUtensorMap &map, int row, int head_group) {
+    DEVICE void fill(const CUtensorMap &map, int row, int3 outer) {
         mbarrier_expect_tx(full(slot), ROWS * D * 2);
         for (int column = 0; column < D; column += 64)
-            tma_load(tile(slot) + column * ROWS * 2, map, {column, row, head_group}, full(slot), 0);
+            tma_load(tile(slot) + column * ROWS * 2, map, {column, row}, outer, full(slot), 0);
         advance();
     }
 

@@ -14,8 +14,10 @@ DEVICE WorkTile work_tile_at(unsigned number, const Problem &p, unsigned tiles, 
     const unsigned width = min(section, p.head_groups - first_group);
     const int row = (tiles - 1 - place / width) * BM;
     const unsigned steps = ((p.causal ? min(p.lk, min(p.rows, row + BM)) : p.lk) + BN - 1) / BN;
-    return {int(first_group + place % width), row, int(split * steps / splits * BN),
-            int(((split + 1) * steps / splits - 1) * BN), int(split)};
+    const unsigned head_group = first_group + place % width;
+    return {int(head_group), row, int(split * steps / splits * BN),
+            int(((split + 1) * steps / splits - 1) * BN), int(split),
+            int(head_group / p.groups_in_batch), int(head_group % p.groups_in_batch)};
 }
 
 DEVICE void produce(const Problem &p) {
@@ -28,24 +30,25 @@ DEVICE void produce(const Problem &p) {
     ValuePipeline values;
 
     // Values are needed a step later than their keys, and so are fetched a step later.
-    int late_group = -1, late_key;
+    int late_batch = -1, late_head, late_key;
     auto load_late_values = [&] {
-        if (late_group >= 0)
-            values.wait_empty(), values.fill(p.v, late_key, late_group);
+        if (late_batch >= 0)
+            values.wait_empty(), values.fill(p.v, late_key, {0, late_head, late_batch});
     };
 
     for (unsigned number = blockIdx.x; number < work_tiles;) {
         const WorkTile work = work_tile_at(number, p, tiles, section);
         queries.wait_empty();
         work_in(queries.slot) = work;
-        queries.fill(p.q, work.row, work.head_group);
-        const int head_group = work.head_group / p.group;
+        queries.fill(p.q, p.row_in_head(work.row),
+                     {p.head_of(work.row), work.group_in_batch, work.batch});
+        const int key_head = work.group_in_batch / p.groups_sharing_keys;
         for (int key = work.first_key; key <= work.last_key; key += BN) {
-            keys.wait_empty(), keys.fill(p.k, key, head_group);
+            keys.wait_empty(), keys.fill(p.k, key, {0, key_head, work.batch});
             if (key == work.last_key)
                 number = gridDim.x + (is_queued ? atomicAdd(p.tile_counter, 1) : number);
             load_late_values();
-            late_group = head_group, late_key = key;
+            late_batch = work.batch, late_head = key_head, late_key = key;
         }
     }
     load_late_values();

@@ -30,8 +30,8 @@ struct Softmax {
     float row_sum[2];  // this lane's share of the sum of weights
     float rescale[2];  // the factor by which the last step scaled the earlier weights
 
-    // Turns scores into weights. The first key of a work tile is never masked, so row_max is
-    // finite.
+    // Turns scores into weights. row_max starts at the lowest finite number, so that scores of
+    // -inf get the weight 0 even if a step has no others.
     DEVICE void step(float (&scores)[BN / 2], float scale, bool is_first) {
 #pragma unroll
         for (int row = 0; row < 2; row++) {
@@ -44,10 +44,9 @@ struct Softmax {
             float maximum = fmaxf(even, odd);
             maximum = fmaxf(maximum, __shfl_xor_sync(~0u, maximum, 1));
             maximum = fmaxf(maximum, __shfl_xor_sync(~0u, maximum, 2));
-            if (!is_first) {
-                maximum = fmaxf(maximum, row_max[row]);
+            maximum = fmaxf(maximum, is_first ? -3.40282347e38f : row_max[row]);
+            if (!is_first)
                 rescale[row] = fast_exp2((row_max[row] - maximum) * scale);
-            }
             row_max[row] = maximum;
         }
         // One fused multiply-add gives an exponent, but that is off by the rounding error of

@@ -1,14 +1,22 @@
 import triton
 import triton.language as tl
 
+from common.leading_axes import leading_offset, leading_position
 from common.long_rows import BLOCKS_IN_CHUNK, count_blocks
 
 
 @triton.jit
-def layernorm(x, weight, bias, out, eps, n, has_weight, has_bias, BLOCK: tl.constexpr):
+def layernorm(
+    x, weight, bias, out, eps, n, x_leading_size0, x_leading_size1,
+    x_leading_stride0, x_leading_stride1, x_leading_stride2,
+    out_leading_stride0, out_leading_stride1, out_leading_stride2,
+    has_weight, has_bias, BLOCK: tl.constexpr,
+):  # fmt: skip
     """Each program takes one row, of any length, and reads it once for each pass."""
-    start = tl.program_id(0).to(tl.int64) * n
-    x, out, blocks = x + start, out + start, count_blocks(n, BLOCK)
+    row = leading_position(tl.program_id(0), x_leading_size0, x_leading_size1)
+    x += leading_offset(row, x_leading_stride0, x_leading_stride1, x_leading_stride2)
+    out += leading_offset(row, out_leading_stride0, out_leading_stride1, out_leading_stride2)
+    blocks = count_blocks(n, BLOCK)
     sums = tl.zeros((BLOCK,), tl.float64)
     for first in range(0, blocks, BLOCKS_IN_CHUNK):
         chunk = tl.zeros((BLOCK,), tl.float32)

@@ -9,7 +9,7 @@ def with_torch(a, b, bias, activation):
     elif a.dtype == torch.float8_e4m3fn:
         one = torch.ones((), device=a.device)
         product = torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
-    elif bias is not None and a.ndim == 2:
+    elif bias is not None and a.ndim == b.ndim == 2:
         return activate(torch.addmm(bias, a, b), activation)
     else:
         product = a @ b

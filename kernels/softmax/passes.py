@@ -1,14 +1,22 @@
 import triton
 import triton.language as tl
 
+from common.leading_axes import leading_offset, leading_position
 from common.long_rows import BLOCKS_IN_CHUNK, count_blocks
 
 
 @triton.jit
-def softmax(x, out, n, BLOCK: tl.constexpr):
+def softmax(
+    x, out, n, x_leading_size0, x_leading_size1,
+    x_leading_stride0, x_leading_stride1, x_leading_stride2,
+    out_leading_stride0, out_leading_stride1, out_leading_stride2,
+    BLOCK: tl.constexpr,
+):  # fmt: skip
     """Each program takes one row, of any length, and reads it once for each pass."""
-    start = tl.program_id(0).to(tl.int64) * n
-    x, out, blocks = x + start, out + start, count_blocks(n, BLOCK)
+    row = leading_position(tl.program_id(0), x_leading_size0, x_leading_size1)
+    x += leading_offset(row, x_leading_stride0, x_leading_stride1, x_leading_stride2)
+    out += leading_offset(row, out_leading_stride0, out_leading_stride1, out_leading_stride2)
+    blocks = count_blocks(n, BLOCK)
     maxima = tl.full((BLOCK,), float("-inf"), tl.float32)
     for block in range(blocks):
         columns = block * BLOCK + tl.arange(0, BLOCK)

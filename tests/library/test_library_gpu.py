@@ -263,3 +263,184 @@ def test_rows_whose_mean_is_far_larger_than_their_spread(lib, torch, name, n):
     x[::2] += torch.tensor([[50], [-3000], [4e4]], device="cuda")
     x = x.to(dtype)
     assert_rounded(torch, lib.layernorm(x), functional.layer_norm(x.double(), [n]), 1e-5, n)
+
+
+def view_of(torch, rng, shape, dtype, step, may_broadcast=True):
+    """Random values in a view whose other axes are permuted, sliced and broadcast at random.
+
+    Rows start at multiples of `step` elements, and NaN lies in the gaps between them.
+    """
+    *outer, last = shape
+    held = [1 if may_broadcast and rng.random() < 0.15 else size for size in outer[:-1]]
+    held += outer[-1:]
+    order = rng.sample(range(len(held)), len(held)) if rng.random() < 0.6 else range(len(held))
+    starts = [rng.choice([0, 0, 0, 1]) for _ in held] + [step * rng.choice([0, 0, 1])]
+    whole = [held[axis] + starts[axis] for axis in order]
+    width = starts[-1] + step * (-(-last // step) + rng.choice([0, 0, 1]))
+    memory = torch.full((*whole, width), torch.nan, device="cuda").to(dtype)
+    view = memory.permute(*map(order.index, range(len(held))), -1)
+    view = view[tuple(slice(at, at + size) for at, size in zip(starts, [*held, last], strict=True))]
+    view.copy_(torch.randn(view.shape, device="cuda").to(dtype))
+    return view.expand(shape)
+
+
+def check_view_call(torch, kernel, inputs, out, wanted, slack, **options):
+    """Returns the variant, which must be right, copy nothing, and write nothing but `out`."""
+    explained = kernel.explain(*inputs, out=out, **options)
+    tensors = [each for each in (*inputs, out) if torch.is_tensor(each)]
+    what = explained.variant, [(tuple(each.shape), each.stride()) for each in tensors], options
+    assert not explained.copied, what
+    for _ in range(1 if out is inputs[0] else 2):  # the second goes through the extension
+        got = kernel(*inputs, out=out, **options)
+        assert got.shape == wanted.shape, what
+        assert_rounded(torch, got, wanted, slack, what)
+    if out is not None and out._base is not None:
+        assert int((~out._base.isnan()).sum()) == out.numel(), what
+    return explained.variant
+
+
+def implementation_of(variant):
+    return variant.partition("-")[0]
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn"])
+def test_products_of_views(lib, torch, name):
+    rng, dtype, seen = random.Random(0), getattr(torch, name), set()
+    for _ in range(100):
+        step = rng.choice([16, 16, 16, 1])
+        batch = [rng.randint(1, 4) for _ in range(rng.randint(0, 3))]
+        m = rng.choice([1, 3, 70, 200, 333])
+        n, k = (rng.choice([rng.randint(2, 300), *[16 * rng.randint(1, 40)] * 4]) for _ in "nk")
+        b_batch = [rng.choice([size, size, 1]) for size in batch][rng.choice([0, 0, 1, 3]) :]
+        a = view_of(torch, rng, (*batch, m, k), dtype, step)
+        if dtype.itemsize == 1 or rng.random() < 0.5:
+            b = view_of(torch, rng, (*b_batch, n, k), dtype, step).mT
+        else:
+            b = view_of(torch, rng, (*b_batch, k, n), dtype, step)
+        bias = rng.choice([None, torch.randn(n, device="cuda").bfloat16()])
+        wanted = finished(torch, a.double() @ b.double(), bias, "relu")
+        out = rng.choice([None, view_of(torch, rng, wanted.shape, torch.bfloat16, step, False)])
+        slack = (4e-3 if dtype.itemsize == 1 else 1e-4) * k**0.5
+        variant = check_view_call(
+            torch, lib.matmul, (a, b, bias), out, wanted, slack, activation="relu"
+        )
+        seen.add(implementation_of(variant))
+    assert seen >= ({"hopper8", "tiled"} if dtype.itemsize == 1 else {"hopper", "padded"})
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((72,), (72,)),
+        ((72,), (72, 40)),
+        ((50, 72), (72,)),
+        ((72,), (3, 72, 40)),
+        ((2, 3, 50, 72), (72,)),
+        ((50, 72), (2, 3, 72, 40)),
+        ((2, 1, 50, 72), (3, 72, 40)),
+        ((2, 3, 4, 5, 9, 72), (2, 3, 4, 5, 72, 40)),
+    ],
+)
+def test_products_of_any_rank(lib, torch, left, right):
+    a, b = (torch.randn(shape, device="cuda", dtype=torch.float16) for shape in (left, right))
+    check_view_call(torch, lib.matmul, (a, b), None, a.double() @ b.double(), 1e-3)
+
+
+@pytest.mark.parametrize(("batch", "tokens"), [(64, 1), (40, 25), (4, 300)])
+@pytest.mark.parametrize("n", [1024, 1001])
+def test_a_batch_with_one_weight_is_one_tall_product(lib, torch, batch, tokens, n):
+    x = torch.randn(batch, tokens, 2, 768, device="cuda", dtype=torch.bfloat16)[:, :, 1]
+    weight = torch.randn(n, 768, device="cuda", dtype=torch.bfloat16).T
+    wanted = x.double() @ weight.double()
+    variant = check_view_call(torch, lib.matmul, (x, weight), None, wanted, 3e-3)
+    assert variant == lib.matmul.explain(x.flatten(0, 1), weight).variant
+
+
+def exact_attention(torch, q, k, v, causal):
+    return torch.nn.functional.scaled_dot_product_attention(
+        q.double(), k.double(), v.double(), is_causal=causal, enable_gqa=True
+    )
+
+
+def test_attention_of_views(lib, torch):
+    rng, dtype, seen = random.Random(0), torch.bfloat16, set()
+    for _ in range(100):
+        batch, kv_heads, group = rng.randint(1, 4), rng.randint(1, 4), rng.choice([1, 3, 4, 8])
+        lq = rng.choice([1, rng.randint(2, 8), rng.randint(9, 64), rng.randint(65, 700)])
+        lk = rng.choice([rng.randint(1, 200), rng.randint(500, 1500)])
+        d, causal = rng.choice([64, 64, 128, 128, 40, 50]), rng.random() < 0.3
+        step = rng.choice([8] * 9 + [1])
+        q = view_of(torch, rng, (batch, kv_heads * group, lq, d), dtype, step)
+        k, v = (view_of(torch, rng, (batch, kv_heads, lk, d), dtype, step) for _ in "kv")
+        if rng.random() < 0.15:
+            k, v = (each[:, :1].expand(-1, kv_heads * group, -1, -1) for each in (k, v))
+        out = rng.choice([None, view_of(torch, rng, q.shape, dtype, step, False)])
+        wanted, slack = exact_attention(torch, q, k, v, causal), 2 * torch.finfo(dtype).eps
+        variant = check_view_call(
+            torch, lib.attention, (q, k, v), out, wanted, slack, causal=causal
+        )
+        assert implementation_of(variant) == "hopper" or d % 8 or step == 1
+        seen.add(implementation_of(variant))
+    assert seen == {"hopper", "tiled"}
+
+
+@pytest.mark.parametrize(
+    ("batch", "tokens", "d", "causal"),
+    [(4, 1100, 64, True), (3, 500, 128, False), (2, 5, 128, False), (50, 33, 64, False)],
+)
+def test_attention_on_slices_of_one_projection(lib, torch, batch, tokens, d, causal):
+    qkv = torch.randn(batch, tokens, 32 + 4 + 4, d, device="cuda", dtype=torch.float16)
+    q, k, v = qkv.transpose(1, 2).split([32, 4, 4], 1)
+    out = torch.empty(batch, tokens, 32, d, device="cuda", dtype=torch.float16).transpose(1, 2)
+    wanted, slack = exact_attention(torch, q, k, v, causal), 2 * torch.finfo(torch.float16).eps
+    variant = check_view_call(torch, lib.attention, (q, k, v), out, wanted, slack, causal=causal)
+    assert implementation_of(variant) == "hopper"
+
+
+@pytest.mark.parametrize("d", [64, 50])
+def test_keys_whose_scores_are_minus_infinity_are_ignored(lib, torch, d):
+    q = torch.rand(1, 2, 3, d, device="cuda").half() + 1
+    k, v = torch.randn(2, 1, 2, 2000, d, device="cuda").half()
+    k[:, :, :1500, 0] = -torch.inf
+    wanted = exact_attention(torch, q, k[:, :, 1500:], v[:, :, 1500:], False)
+    assert_rounded(torch, lib.attention(q, k, v), wanted, 2e-3, d)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float32"])
+@pytest.mark.parametrize("kernel", ["softmax", "layernorm", "rmsnorm"])
+def test_rows_of_views(lib, torch, kernel, name):
+    rng, dtype, functional = random.Random(0), getattr(torch, name), torch.nn.functional
+    seen = set()
+    for number in range(60):
+        step = rng.choice([1, 8])
+        n = step * round(2 ** rng.uniform(3, 17) / step) if number else 300001
+        shape = [rng.randint(1, 12 if n < 5000 else 3) for _ in range(number % 4)] + [n]
+        is_in_place = rng.random() < 0.3
+        x = view_of(torch, rng, shape, dtype, step, not is_in_place)
+        out = (
+            x if is_in_place else rng.choice([None, view_of(torch, rng, shape, dtype, step, False)])
+        )
+        weight = torch.randn(n, device="cuda", dtype=dtype)
+        if kernel == "softmax":
+            inputs, wanted = (x,), x.double().softmax(-1)
+        elif kernel == "layernorm":
+            inputs, wanted = (x, weight), functional.layer_norm(x.double(), [n], weight.double())
+        else:
+            exact = x.double(), [n], weight.double(), 1e-6
+            inputs, wanted = (x, weight), functional.rms_norm(*exact)
+        slack = 5e-6 * wanted if kernel == "softmax" else 1e-5
+        variant = check_view_call(torch, lib[kernel], inputs, out, wanted, slack)
+        seen.add(implementation_of(variant))
+    assert seen == {"single", "looped", "passes"}
+
+
+def test_views_that_span_more_than_32_bits(lib, torch):
+    memory = torch.empty(3, 2**31 + 64, device="cuda", dtype=torch.bfloat16)
+    for skipped in (0, 1):
+        x = memory[:, skipped : skipped + 4096].normal_().unflatten(1, (64, 64))
+        exact = x.double()
+        check_view_call(torch, lib.softmax, (x,), None, exact.softmax(-1), 1e-5)
+        check_view_call(torch, lib.matmul, (x, x.mT), None, exact @ exact.mT, 1e-3)
+    q = memory[:, :4096].view(3, 2, 32, 64)
+    wanted = exact_attention(torch, q, q, q, False)
+    check_view_call(torch, lib.attention, (q, q, q), None, wanted, 2**-6)

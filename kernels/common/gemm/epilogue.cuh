@@ -18,7 +18,7 @@ static_assert(HAS_ALIGNED_OUTPUT || BN % 64 == 0);
 // For outputs whose rows are not aligned to 16 bytes, which TMA cannot store.
 template <class Problem>
 DEVICE void store_by_element(const Problem &problem, Shared from, Tile to) {
-    Result *line = problem.output.address(to.batch, to.row, to.column);
+    Result *line = problem.matrix(to.batch) + to.row * problem.output.row_stride + to.column;
     int rows = min(16, problem.rows - to.row);
 #pragma unroll 4
     for (int row = 0; row < rows; row++, line += problem.output.row_stride)

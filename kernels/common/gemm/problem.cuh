@@ -1,6 +1,7 @@
 // The GEMM is generic over a Problem type (a matrix product or a convolution), which has:
 //   batches, rows, columns, steps    the sizes, with k in steps of BK
 //   output                           an Output
+//   matrix(batch)                    the address of that matrix of the output
 //   loader(tile, step)               an object with load_a, load_b and advance
 //   store(from, tile, is_narrow)     starts to copy 16 x 64 results, or 16 x BN % 64
 //   prefetch_descriptors()
@@ -8,14 +9,10 @@
 
 struct Output {
     Result *values;
-    int64_t batch_stride, row_stride;
+    int64_t row_stride;
     const Result *bias;  // or null
     int bias_stride;     // from one batch to the next
     int activation;
-
-    DEVICE Result *address(int batch, int row, int column) const {
-        return values + batch * batch_stride + row * row_stride + column;
-    }
 };
 
 struct Tile {

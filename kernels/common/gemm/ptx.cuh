@@ -108,19 +108,27 @@ DEVICE void prefetch(const CUtensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// `blocks` is the multicast mask: a bit for each block of the cluster that gets the box, or 0 for
-// this block alone. The box goes to the same offset in each, and signals each one's barrier.
-DEVICE void tma_load(Shared to, const CUtensorMap &map, int3 at, Shared barrier, uint16_t blocks) {
+DEVICE void tma_load(Shared to, const CUtensorMap &map, int3 at, Shared barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];"
+                 ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+}
+
+// For five axes. `blocks` is the multicast mask: a bit for each block of the cluster that gets the
+// box, or 0 for this block alone. The box goes to the same offset in each, and signals each one's
+// barrier.
+DEVICE void tma_load(Shared to, const CUtensorMap &map, int2 at, int3 outer, Shared barrier,
+                     uint16_t blocks) {
     if (blocks)
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                     ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier),
-                     "h"(blocks) : "memory");
+        asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;"
+                     ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(outer.x), "r"(outer.y),
+                     "r"(outer.z), "r"(barrier), "h"(blocks) : "memory");
     else
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3, %4}], [%5];"
-                     ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier)
-                     : "memory");
+        asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];"
+                     ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(outer.x), "r"(outer.y),
+                     "r"(outer.z), "r"(barrier) : "memory");
 }
 
 // Loads one pixel from each of consecutive convolution windows. `first` is the corner of the first
@@ -145,6 +153,14 @@ DEVICE void tma_store(Shared from, const CUtensorMap &map, int3 at) {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];"
                  "cp.async.bulk.commit_group;"
                  ::"r"(from), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z) : "memory");
+}
+
+DEVICE void tma_store(Shared from, const CUtensorMap &map, int2 at, int3 outer) {
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+                 " [%1, {%2, %3, %4, %5, %6}], [%0];"
+                 "cp.async.bulk.commit_group;"
+                 ::"r"(from), "l"(&map), "r"(at.x), "r"(at.y), "r"(outer.x), "r"(outer.y),
+                 "r"(outer.z) : "memory");
 }
 
 // Waits until at most `Pending` of this thread's stores have yet to read their shared memory.

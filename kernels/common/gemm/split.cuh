@@ -65,6 +65,7 @@ public:
         const Output &output = problem.output;
         int in_tile = threadIdx.x % (BN / 4) * 4, column = tile.column + in_tile;
         int count = column < problem.columns ? rows_of(own) : 0;
+        Result *first = problem.matrix(tile.batch) + column;
         float bias[4] = {};
         if (output.bias && count)
 #pragma unroll
@@ -83,7 +84,7 @@ public:
                 sums[2] += x.z + y.z, sums[3] += x.w + y.w;
             }
             activate(sums, output.activation);
-            Result *to = output.address(tile.batch, tile.row + own * share + row, column);
+            Result *to = first + (tile.row + own * share + row) * output.row_stride;
             *reinterpret_cast<uint2 *>(to) = {pack_pair(sums[0], sums[1]),
                                               pack_pair(sums[2], sums[3])};
         }

@@ -2,6 +2,7 @@
 // their storage type and loads the weights late, so that few registers are needed and occupancy is
 // high.
 #pragma once
+#include "layout.cuh"
 #include "memory.cuh"
 #include "reduction.cuh"
 
@@ -30,12 +31,14 @@ template <class T, int BYTES> class AlignedRow {
     }
 
 public:
-    __device__ AlignedRow(const T *x, T *to, int m, int n, const T *weight = {}, const T *bias = {})
+    __device__ AlignedRow(const T *x, T *to, const RowLayout &layout, const T *weight = {},
+                          const T *bias = {})
         : weight(weight), bias(bias) {
         const unsigned row = __clusterIdx().x * blockDim.y + threadIdx.y;
-        x += int64_t(row) * n, out = to + int64_t(row) * n;
+        const auto offsets = layout.offsets(row);
+        x += offsets.x, out = to + offsets.out;
         first = (__clusterRelativeBlockRank() * VECTORS * blockDim.x + threadIdx.x) * WIDTH;
-        end = row < m ? n : 0;
+        end = row < layout.m ? layout.n : 0;
         grid_dependency_wait();
         each([&](uint4 &vector, int column) { vector = load_streaming(x + column); });
         reduction.cluster_wait();

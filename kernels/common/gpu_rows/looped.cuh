@@ -2,6 +2,7 @@
 // computes its offsets and loads its weights only once. That pays where either is expensive. `Rows`
 // moves the elements: see ragged.cuh and staged.cuh.
 #pragma once
+#include "layout.cuh"
 #include "memory.cuh"
 #include "reduction.cuh"
 
@@ -19,14 +20,13 @@ template <class Rows, class Visit> __device__ void each_element(const Rows &rows
     });
 }
 
-// In each iteration, each cluster takes blockDim.y rows.
+// In each iteration, each cluster takes blockDim.y rows. Unless the rows are evenly spaced, the
+// grid must take them all in one iteration.
 struct RowIterator {
     int first = __clusterIdx().x * blockDim.y, stride = __clusterGridDimInClusters().x * blockDim.y;
     int left, unfetched;  // rows that remain from the current one on, and from the next to fetch
-    int64_t step;         // in elements
 
-    __device__ RowIterator(int m, int n)
-        : left(m - first), unfetched(left), step(int64_t(stride) * n) {}
+    __device__ RowIterator(int m) : left(m - first), unfetched(left) {}
     __device__ void advance_fetch() { unfetched = max(unfetched - stride, 0); }
 };
 
@@ -48,8 +48,9 @@ template <class Rows> class LoopedRow {
     }
 
 public:
-    __device__ LoopedRow(const T *x, T *out, int m, int n, const T *weight = {}, const T *bias = {})
-        : rows(x, out, m, n) {
+    __device__ LoopedRow(const T *x, T *out, const RowLayout &layout, const T *weight = {},
+                         const T *bias = {})
+        : rows(x, out, layout) {
         reduction.cluster_wait();
         gather(factors, weight, 1);
         gather(terms, bias, -0.f);

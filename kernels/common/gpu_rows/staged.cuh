@@ -1,6 +1,7 @@
 // Rows too short for vector loads: under 32 elements for each of LANES threads. A block's rows are
 // staged in shared memory together, where threads read and write them element by element. A block
-// has a multiple of 8 rows, so in an aligned matrix its first row is aligned too.
+// has a multiple of 8 rows, so in an aligned matrix its first row is aligned too. Both matrices
+// must be contiguous.
 #pragma once
 #include "looped.cuh"
 
@@ -12,6 +13,7 @@ template <class T, int LANES> class StagedRows {
     const T *x;  // the block's next rows to fetch
     T *out;      // and its current ones
     int n;
+    int64_t step = int64_t(iterator.stride) * n;
     unsigned stage = 0;
 
     __device__ T *staged(int stage) const { return shared_memory<T>() + stage * ROWS * n; }
@@ -34,14 +36,15 @@ template <class T, int LANES> class StagedRows {
         move(iterator.unfetched, staged(stage), x, [](auto to, auto from) { cp_async(to, from); });
         cp_async_commit();
         iterator.advance_fetch();
-        x += iterator.step;
+        x += step;
     }
 
 public:
     using Element = T;
     static constexpr int SLOTS = 32;
 
-    __device__ StagedRows(const T *from, T *to, int m, int n) : iterator(m, n), n(n) {
+    __device__ StagedRows(const T *from, T *to, const RowLayout &layout)
+        : iterator(layout.m), n(layout.n) {
         x = from + int64_t(iterator.first) * n, out = to + int64_t(iterator.first) * n;
         grid_dependency_wait();
 #pragma unroll
@@ -84,6 +87,6 @@ public:
         fetch(stage);
         stage = (stage + 1) % STAGES;
         iterator.left -= iterator.stride;
-        out += iterator.step;
+        out += step;
     }
 };
