@@ -68,12 +68,14 @@ def memory_needed(solver: Solver, values: Values) -> int:
     return needed
 
 
-class CostModel(NamedTuple):
-    solver: Solver
-    settings: Verification
+class CostModel:
+    def __init__(self, solver: Solver, settings: Verification) -> None:
+        self.solver = solver
+        self.settings = settings
+        self._known: dict[tuple[object, ...], Budget] = {}
 
-    def _evaluate(self, text: str | None, values: Values) -> float:
-        return (try_evaluate(parse(text), self.solver.scope(values)) if text else 0) or 0
+    def _evaluate(self, text: str | None, scope: Values) -> float:
+        return (try_evaluate(parse(text), scope) if text else 0) or 0
 
     def _blocks(self, launch: Launch) -> float:
         """Discounts a persistent kernel's fixed grid, whose blocks a small call leaves idle."""
@@ -84,20 +86,28 @@ class CostModel(NamedTuple):
         fixed = math.prod(n for text, n in axes if call_names.isdisjoint(parse(text).names))
         return math.prod(launch.grid) / min(fixed, _IDLE_BLOCKS_PER_BLOCK)
 
+    def _cost(self, values: Values) -> Budget:
+        scope = self.solver.scope(values)
+        plan = self.solver.plan(scope)
+        launches = [] if isinstance(plan, str) else plan.launches
+        elements = sum(math.prod(scope[name].shape) for name, *_ in self.solver.signature.tensors)
+        return Budget(
+            max(elements, self._evaluate(self.settings.temporary, scope)),
+            self._evaluate(self.settings.flops, scope),
+            sum(self._blocks(launch) for launch, _, _ in launches),
+        )
+
     def share(self, values: Values, budget: Budget) -> float:
         """The fraction of the budget that a valid call takes."""
-        plan = self.solver.plan(self.solver.scope(values))
-        launches = [] if isinstance(plan, str) else plan.launches
-        return max(
-            sum(self.solver.elements(values).values()) / budget.elements,
-            sum(self._blocks(launch) for launch, _, _ in launches) / budget.blocks,
-            self._evaluate(self.settings.flops, values) / budget.flops,
-            self._evaluate(self.settings.temporary, values) / budget.elements,
-        )
+        if (key := tuple(values.items())) not in self._known:
+            self._known[key] = self._cost(values)
+        return max(cost / limit for cost, limit in zip(self._known[key], budget, strict=True))
 
     def fits(self, values: Values, budget: Budget) -> bool:
         return self.share(values, budget) <= 1
 
     def fits_in_memory(self, values: Values) -> bool:
-        temporaries = _FORMULA_BYTES * self._evaluate(self.settings.temporary, values)
+        temporaries = _FORMULA_BYTES * self._evaluate(
+            self.settings.temporary, self.solver.scope(values)
+        )
         return memory_needed(self.solver, values) + temporaries <= (self.settings.memory or 0)

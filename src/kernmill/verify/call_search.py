@@ -115,13 +115,15 @@ class CallSearch:
     def nearest(self, goal: Values, budget: Budget, sign: int = 0) -> Values | None:
         """An affordable, valid call near `goal`. For `sign`, see `Solver.nearest_valid`."""
         values = self.solver.nearest_valid(goal, sign)
-        if values is None or (
-            self._raised_sizes(goal, values) and not self.can_afford(values, budget)
-        ):
+        if values is None or not self.can_afford(values, budget):
             # The search changes one size at a time, which may not suit a bound on several.
             self.is_too_costly |= values is not None
             smallest = self.smallest(goal)
-            if not smallest or not self._raised_sizes(goal, smallest):
+            if (
+                not smallest
+                or not self._raised_sizes(goal, smallest)
+                or (values and not self._raised_sizes(goal, values))
+            ):
                 return None
             values = smallest | {name: max(goal[name], smallest[name]) for name in self.all_sizes}
             values = values if self.solver.accepts(values) else smallest

@@ -20,9 +20,11 @@ class OptionCoverage:
 
     def call(self, make: CallMaker) -> Values | None:
         """A call with the least used combination, if there is one."""
-        return next(self.calls(make), None)
+        return next(self.calls(make, attempts=2), None)
 
-    def calls(self, make: CallMaker, covered: Collection[str] = ()) -> Iterator[Values]:
+    def calls(
+        self, make: CallMaker, covered: Collection[str] = (), attempts: int = _ATTEMPTS
+    ) -> Iterator[Values]:
         """Yields a call with the least used combination, and then as many more as it takes to
         use every value of the `covered` options."""
         remaining = list(self.combinations)
@@ -33,7 +35,7 @@ class OptionCoverage:
             failed = sum(map(failures.__getitem__, options.items()))
             return failed, -len(wanted.intersection(options.items())), *self._use_counts(options)
 
-        attempts = _ATTEMPTS + len(wanted)
+        attempts += len(wanted)
         while remaining and attempts:
             remaining.remove(options := min(remaining, key=rank))
             if (values := make(options)) is None:

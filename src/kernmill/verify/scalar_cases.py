@@ -10,7 +10,7 @@ from kernmill_runtime.dtypes import DType
 from .call_search import CallSearch
 from .solver import Values
 
-_SIZES = (19, 17, 29, 23)
+_SIZES = (19, 17, 13, 5, 3, 2, 3, 2)
 _FLOATS = (0.0, 1.0, -0.625, 3.75, 1e-6, -1.0, 2.0, -2.25, 41.5, 0.5, -1e-6, 1000.0)
 _SMALL_INTEGERS = (0, -1, 1, -7, 2, 3, 4, 8)
 # A scalar may count iterations or bytes. Each step is small enough that a quick case is followed
@@ -67,14 +67,22 @@ def _values(search: CallSearch, base: Values, name: str) -> list[float]:
     large = [sign * value for value in _LARGE_INTEGERS for sign in (1, -1)]
     large += [greatest // 2 + 5] if least == 0 else [least, greatest] if dtype.size < 4 else []
     if name in search.solver.shaping:  # a stride or a padding far above the sizes means nothing
-        large = []
+        large, near = [], [value for value in near if abs(value) < _LARGE_INTEGERS[1]]
     chosen = (*_SMALL_INTEGERS[:4], *edges, *near, *_near_sizes(search, base, name), *large)
     return [value for value in (*chosen, *_SMALL_INTEGERS[4:]) if least <= value <= greatest]
 
 
 def _valid_calls(search: CallSearch, base: Values, name: str) -> Iterator[Values]:
     for value in dict.fromkeys(_values(search, base, name)):
-        values = search.solver.nearest_valid(base | {name: value}, fixed=[name])
+        values: Values | None = base | {name: value}
+        if not search.solver.accepts(base | {name: value}):
+            # Other values may make room for it, as for k <= n. With shapes, that search is slow.
+            can_move = name not in search.solver.shaping
+            values = (
+                search.solver.nearest_valid(base | {name: value}, fixed=[name])
+                if can_move
+                else None
+            )
         if values and value != base[name] and search.can_afford(values, search.budgets.edge):
             yield values
 

@@ -63,6 +63,7 @@ class Solver:
         self._axes = {size for tensor in signature.tensors for size in tensor.shape or ()}
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
+        self._violations: dict[tuple[Any, ...], list[str]] = {}
         self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
     def scope(self, values: Values) -> Values:
@@ -123,6 +124,15 @@ class Solver:
 
     def violations(self, values: Values, may_be_empty: bool = False) -> list[str]:
         """The reasons why the runtime would not send this call to the variant."""
+        if (key := (may_be_empty, *values.items())) not in self._violations:
+            self._violations[key] = self._find_violations(values, may_be_empty)
+        return self._violations[key]
+
+    @property
+    def calls_tried(self) -> int:
+        return len(self._violations)
+
+    def _find_violations(self, values: Values, may_be_empty: bool) -> list[str]:
         try:
             scope = self.scope(values)
         except _INVALID as error:

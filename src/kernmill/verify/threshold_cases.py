@@ -1,5 +1,6 @@
 """Cases whose sizes meet or cross the constants in a variant's source."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ _SHORT = (3, 2)  # for the sizes that a case is not about
 _LONG = 300  # two such sizes have more elements than 16 bits count
 _MAX_TOGETHER = 1 << 14  # up to this product, all sizes meet a threshold in one case
 _PAIRED = 4  # how many of the thresholds are combined with each other
-_ATTEMPTS_PER_CASE = 4
+_TRIES_PER_CASE = 24  # limits the search where the guards refuse most sizes
 
 Choices = Sequence[Mapping[str, int]]  # alternative sizes for one case, the best first
 
@@ -92,20 +93,24 @@ def threshold_cases(
         return tuple(values[name] for name in search.sizes)
 
     seen, spent, count = set(map(sizes_of, earlier)), 0.0, 0
+    scalars = search.scalars(use_known=True)
+    goal = search.goal(_SHORT) | {n: v for n, v in scalars.items() if n not in search.all_sizes}
+    last_try = search.solver.calls_tried + _TRIES_PER_CASE * allowance.cases
 
     def make(choices: Choices, options: Values) -> Values | None:
         budget = allowance.budget.times(1 - spent)
+        start = search.fit_budget(goal | options, search.budgets.edge) or goal | options
         for chosen in (each for each in choices if math.prod(each.values()) <= budget.flops):
-            if values := search.nearest(search.goal(_SHORT, chosen) | options, budget, sign=1):
+            if values := search.nearest(start | dict(chosen), budget, sign=1):
                 return values
         return None
 
-    for choices in itertools.islice(_choices(search), _ATTEMPTS_PER_CASE * allowance.cases):
-        values = search.coverage.call(lambda options: make(choices, options))  # noqa: B023
+    for choices in itertools.islice(_choices(search), _TRIES_PER_CASE * allowance.cases // 4):
+        values = search.coverage.call(functools.partial(make, choices))
         if values is not None and sizes_of(values) not in seen:
             seen.add(sizes_of(values))
             yield values
             count += 1
             spent += search.costs.share(values, allowance.budget._replace(blocks=math.inf))
-            if count == allowance.cases or spent >= 1:
-                return
+        if count == allowance.cases or spent >= 1 or search.solver.calls_tried > last_try:
+            return
