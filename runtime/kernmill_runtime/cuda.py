@@ -10,7 +10,7 @@ from typing import Any
 
 from . import cuda_graphs
 from .cuda_images import Image, check_driver_version
-from .device import Binary, Device, Frames, Launch, Launcher
+from .device import Binary, Device, Frames, Launch, Launcher, Limits
 from .driver import Driver, DriverError, driver
 from .errors import UnfitBinaryError
 from .tensor_maps import tensor_map
@@ -51,6 +51,9 @@ class _CudaLauncher:
         self._gpu = gpu
         self._kernel = image.kernel(gpu.driver, gpu.handle, launch)
         self._frames = Frames(launch.types)
+        self.room = (
+            0  # for how many blocks at once; known only for a cluster or a cooperative launch
+        )
         self._geometry = (*launch.grid, *launch.block, launch.shared)
         self.tensor_maps = [tensor_map(gpu.driver, each) for each in launch.descriptors]
         wanted: list[Any] = []
@@ -65,7 +68,7 @@ class _CudaLauncher:
 
     @functools.cached_property
     def handle(self) -> int:
-        """The CUfunction in the primary context, which saves each cached call a look-up."""
+        """The CUfunction in the primary context, which saves each native call a look-up."""
         with self._gpu.inside(self._gpu.primary_context) as cuda:
             return int(cuda.get("cuKernelGetFunction", self._kernel))
 
@@ -143,6 +146,10 @@ class Gpu(Device):
         return self._attribute(_L2_CACHE_SIZE)
 
     @functools.cached_property
+    def limits(self) -> Limits:
+        return Limits(_GRID_LIMITS, 2**63 - 1, self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+
+    @functools.cached_property
     def primary_context(self) -> int:
         """The context that torch, CuPy and JAX use."""
         return int(self.driver.get("cuDevicePrimaryCtxRetain", self.handle))
@@ -202,6 +209,7 @@ class Gpu(Device):
         cluster, blocks = math.prod(launch.cluster), math.prod(launch.grid)
         with self.inside(self._context or self.primary_context):
             resident = launcher.resident_blocks(launch, self._attribute(_MULTIPROCESSOR_COUNT))
+        launcher.room = resident
         if resident < cluster:
             raise UnfitBinaryError(f"the GPU has no room for a cluster of {cluster} of its blocks")
         if launch.is_cooperative and resident < blocks:
@@ -214,7 +222,7 @@ class Gpu(Device):
         """The launcher must be called inside `current`, and so must `zero`."""
         if any(count > limit for count, limit in zip(launch.grid, _GRID_LIMITS, strict=True)):
             raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
-        if launch.shared > (limit := self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)):
+        if launch.shared > (limit := self.limits.shared):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         check_driver_version(self.driver, launch.cuda)
         with self.current():

@@ -45,6 +45,14 @@ class Launch(NamedTuple):
     cuda: str | None = None  # the oldest CUDA whose driver takes its binary
 
 
+class Limits(NamedTuple):
+    """The largest launch that a GPU takes."""
+
+    blocks: tuple[int, int, int]  # along each axis of the grid
+    threads: int  # along any one axis of the grid
+    shared: int
+
+
 class Binary(Protocol):
     def load(self, device: object, loader: Callable[[str, bytes], T]) -> T:
         """Calls `loader` with the file's path and verified bytes, once for each device."""

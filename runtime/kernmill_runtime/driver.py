@@ -57,6 +57,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemAllocAsync": [POINTER(c_uint64), c_size_t, c_void_p],
     "cuMemFreeAsync": [c_uint64, c_void_p],
     "cuMemsetD8Async": [c_uint64, ctypes.c_ubyte, c_size_t, c_void_p],
+    "cuMemsetD2D8Async": [c_uint64, c_size_t, ctypes.c_ubyte, c_size_t, c_size_t, c_void_p],
     "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
     "cuMemcpy2DUnaligned_v2": [c_void_p],

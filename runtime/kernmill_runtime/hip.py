@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .device import Binary, Device, Frames, Launch, Launcher
+from .device import Binary, Device, Frames, Launch, Launcher, Limits
 from .driver import Driver, DriverError
 from .errors import UnfitBinaryError
 from .hip_driver import hip_driver
@@ -97,6 +97,11 @@ class AmdGpu(Device):
         return ctypes.c_int.from_buffer(self._properties, MULTIPROCESSORS_OFFSET).value
 
     @property
+    def limits(self) -> Limits:
+        shared = ctypes.c_size_t.from_buffer(self._properties, SHARED_BYTES_OFFSET).value
+        return Limits((_MAX_THREADS,) * 3, _MAX_THREADS, shared)
+
+    @property
     def description(self) -> str:
         return f"{self.model} ({self.architecture}, with HIP {self.driver.version})"
 
@@ -120,8 +125,7 @@ class AmdGpu(Device):
                 f"the grid {launch.grid} of blocks {launch.block} is past HIP's limit of "
                 f"{_MAX_THREADS:,} threads along an axis"
             )
-        limit = ctypes.c_size_t.from_buffer(self._properties, SHARED_BYTES_OFFSET).value
-        if launch.shared > limit:
+        if launch.shared > (limit := self.limits.shared):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         with self.current() as hip:
             return _HipLauncher(hip, binary.load(self, _HipModule), launch)

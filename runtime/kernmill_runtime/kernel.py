@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from .cached_plans import describe_arguments, make_cached_plan
 from .call import Call, Resolver
 from .catalog import Catalog
 from .debug import debug_level
@@ -24,6 +23,7 @@ from .errors import (
 )
 from .forks import cached_property, import_module
 from .native import extension
+from .routes import Routes
 from .signature import Signature
 from .variant import EVIDENCE, LoadedVariant
 
@@ -64,7 +64,7 @@ class Explanation(NamedTuple):
 
 
 class _PythonDispatcher:
-    """The base class without the C extension. The extension's calls `_call` on a cache miss."""
+    """The base class without the C extension. The extension's calls `_call` if it declines."""
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -75,7 +75,7 @@ class _PythonDispatcher:
 if TYPE_CHECKING:
     _Base = _PythonDispatcher
 else:
-    _Base = extension.Replayer if extension else _PythonDispatcher
+    _Base = extension.Dispatcher if extension else _PythonDispatcher
 
 
 class _LazyDocstring:
@@ -173,14 +173,13 @@ class Kernel(_Base):
         return python_signature(self._resolver.catalog.signature)
 
     @cached_property
-    def _slots(self) -> list[str]:
-        """Configures the extension, and returns the argument names. Empty if it cannot be used."""
-        described = describe_arguments(self._resolver) if extension else []
-        if not described or len(described) > extension.MAX_SLOTS:
-            return []
-        interned = tuple((sys.intern(name), *rest) for name, *rest in described)
-        extension.configure(self, interned, len(self._resolver.matcher.positional))
-        return [name for name, *_ in described]
+    def _routes(self) -> Routes | None:
+        """Configures the extension. None if it cannot be used."""
+        if not extension or self._monitor:
+            return None
+        routes = Routes(self.name, self._entry, self._resolver)
+        routes.configure(self)
+        return routes
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_tracing():
@@ -203,18 +202,16 @@ class Kernel(_Base):
             raise self._with_kernel_name(error) from None
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (
+            self._routes
+            and (result := self._routes.try_call(self, args, kwargs)) is not NotImplemented
+        ):
+            return result
         call = self._check(args, kwargs)
         try:
-            if self._monitor:
-                return self._monitor.run(call)
-            result = call.run()
+            return self._monitor.run(call) if self._monitor else call.run()
         except (KernmillError, MemoryError) as error:
             raise self._with_kernel_name(error) from None
-        if self._slots and (plan := make_cached_plan(self.name, call, self._slots)):
-            passed = tuple(call.passed.named.get(name, ...) for name in self._slots)
-            boundaries = sum(set[int]().union(*call.choice.tested_alignments.values()))
-            extension.remember(self, plan, boundaries, passed)
-        return result
 
     def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         try:

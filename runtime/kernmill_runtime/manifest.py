@@ -12,6 +12,7 @@ from typing import Any
 from .binaries import sha256_of
 from .errors import BundleError
 from .forks import import_module
+from .programs import KEY, encoded_programs
 
 FORMAT = 4
 MANIFEST = "manifest.json"
@@ -21,12 +22,21 @@ _START = b'"kernels": {\n'
 _END = b"\n}}\n"
 
 
-def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
-    """One kernel's text, with a line for each variant. Equal entries give equal bytes."""
+def _format_as_it_is(name: str, entry: Mapping[str, Any]) -> bytes:
     encode = import_module("json").JSONEncoder(sort_keys=True).encode
-    head = encode({key: value for key, value in entry.items() if key != "variants"})
+    head = encode({key: value for key, value in entry.items() if key not in ("variants", KEY)})
     rows = ",\n".join(map(encode, entry["variants"]))
-    return f'{encode(name)}: {head[:-1]}, "variants": [\n{rows}\n]}}'.encode()
+    programs = f', "{KEY}": {encode(entry[KEY])}' if KEY in entry else ""
+    return f'{encode(name)}: {head[:-1]}{programs}, "variants": [\n{rows}\n]}}'.encode()
+
+
+def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
+    """One kernel's text, with a line for each variant. Equal entries give equal bytes.
+
+    Its programs are compiled here, so they always belong to the rest of the text.
+    """
+    plain = import_module("json").loads(_format_as_it_is(name, entry).partition(b": ")[2])
+    return _format_as_it_is(name, plain | {KEY: encoded_programs(plain)})
 
 
 def _format_digests(version: int, digests: Mapping[str, str]) -> bytes:
@@ -87,9 +97,10 @@ class KernelEntry:
         if isinstance(entry, memoryview | bytes):
             is_intact = is_intact or sha256_of(entry) == self._digest
             entry = _parse(entry[len(f'"{self._name}": '.encode()) :])
-        if not is_intact and sha256_of(format_entry(self._name, entry)) != self._digest:
+        if not is_intact and sha256_of(_format_as_it_is(self._name, entry)) != self._digest:
             raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
         if self._digest is None:
+            entry.pop(KEY, None)  # the engine trusts a program, so it gets none without a digest
             # Builds of format 3 did not check that a programmatic dependent launch is safe.
             for variant in entry["variants"]:
                 for launch in variant["launches"]:

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-_INTERFACE = 2  # as in native/module.c
+_INTERFACE = 3  # as in native/module.c
 
 
 def has_stable_abi() -> bool:

@@ -26,7 +26,7 @@ _FAULTY_BIT = 1 << 21
 
 
 class TensorMap(NamedTuple):
-    """The arguments of cuTensorMapEncode*, innermost axis first, as in native/cached_plan.h."""
+    """The arguments of cuTensorMapEncode*, innermost axis first."""
 
     position: int
     type: int
@@ -60,6 +60,10 @@ def _padded_to_max_rank(numbers: Sequence[int]) -> tuple[int, ...]:
     return (*numbers, *[0] * MAX_RANK)[:MAX_RANK]
 
 
+def has_faulty_tensor_maps(driver: Driver) -> bool:
+    return bool(driver.get("cuDriverGetVersion") <= _LAST_FAULTY_DRIVER)
+
+
 def element_type(dtype: str) -> int:
     return _TYPES.get(dtype, _UINT16 if DTYPES[dtype].size == 2 else _UINT8)
 
@@ -70,7 +74,7 @@ def tensor_map(driver: Driver, descriptor: Descriptor) -> TensorMap:
     strides = [size * stride for stride in descriptor.strides[::-1] or contiguous]
     last = sum((n - 1) * stride for n, stride in zip(sizes, (size, *strides), strict=True))
     is_small = last + size <= _SMALL_BYTES
-    is_faulty = is_small and driver.get("cuDriverGetVersion") <= _LAST_FAULTY_DRIVER
+    is_faulty = is_small and has_faulty_tensor_maps(driver)
     height, width, down, across, above, beside = descriptor.windows or (1, 1, 1, 1, 0, 0)
     return TensorMap(
         descriptor.position,

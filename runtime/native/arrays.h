@@ -1,28 +1,27 @@
-/* Reads an array's address and layout. Arrays that need a copy are left to Python. */
+/* Reads an array's address and layout. */
 
 #include "torch.h"
 
 #define MAX_ARRAY_TYPES 32
-#define MAX_RANK 16
-#define MAX_ITEM_BYTES 8
 
+/* What the extension knows of an array beyond its `km_argument`. */
 typedef struct {
-    uint64_t address;
-    uint64_t traits; /* encodes the dtype, the device and the layout, within one array class */
+    uint64_t traits; /* encodes the dtype and the device, within one array class */
     const void *torch_tensor; /* its TensorImpl, or NULL */
     uint64_t class_number;
-    int rank;
     int is_writable;
-    const int64_t *shape;
-    int64_t own_shape[MAX_RANK];
+    int64_t unit_stride; /* of a contiguous last axis; in the unit of its strides */
+    int64_t own_axes[2 * KM_MAX_RANK]; /* the shape and strides that were read through Python */
 } Array;
 
-/* The heads of NumPy's structures, which are the same in versions 1 and 2. */
+/* The heads of NumPy's structures in versions 1 and 2. */
 typedef struct {
     PyObject_HEAD
     PyObject *scalar_type;
     char kind, letter, byte_order, flags;
     int number;
+    int narrow_size, unused; /* an element's bytes in version 1 */
+    int64_t size;            /* and in version 2 */
 } NumpyDtype;
 
 typedef struct {
@@ -36,6 +35,11 @@ typedef struct {
 } NumpyArray;
 
 enum { NUMPY_C_CONTIGUOUS = 0x1, NUMPY_WRITEABLE = 0x400 };
+
+/* What is used of NumPy's table of C functions. */
+static int numpy_version;
+static void **numpy_api;
+enum { NUMPY_ARRAY_TYPE = 2, NUMPY_NEW_FROM_DESCR = 94, NUMPY_SET_BASE_OBJECT = 282 };
 
 /* DLPack 1: a tensor, and the table of functions in `__dlpack_c_exchange_api__`. */
 typedef struct {
@@ -72,7 +76,8 @@ typedef struct {
     PyTypeObject *type;
     enum { BY_NUMPY, BY_EXCHANGE, BY_FUNCTION } reading;
     const DlpackExchange *exchange;
-    PyObject *function; /* BY_FUNCTION: gives address, traits and shape, or None */
+    PyObject *function; /* BY_FUNCTION: gives address, traits, shape and strides (in elements,
+                           or None), or else None */
     int is_torch;
 } ArrayType;
 
@@ -92,9 +97,12 @@ static PyObject *add_array_type(ArrayType added) {
     Py_RETURN_TRUE;
 }
 
+/* add_numpy_type(class, NumPy's major version, the capsule of its C functions) */
 static PyObject *add_numpy_type(PyObject *module, PyObject *arguments) {
     ArrayType added = {.reading = BY_NUMPY};
-    if (!PyArg_ParseTuple(arguments, "O!", &PyType_Type, &added.type))
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyType_Type, &added.type, &numpy_version, &capsule) ||
+        !(numpy_api = PyCapsule_GetPointer(capsule, NULL)))
         return NULL;
     return add_array_type(added);
 }
@@ -120,62 +128,47 @@ static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
-/* If the array is contiguous with its last two axes swapped, returns bits for its traits that hold
-   its smallest stride, from which the shape gives the others. Otherwise returns 0. */
-static uint64_t transposed_traits(int rank, const int64_t *shape, const int64_t *strides) {
-    if (rank < 2 || strides[rank - 2] < 1 || strides[rank - 2] > MAX_ITEM_BYTES)
-        return 0;
-    uint64_t step = (uint64_t)strides[rank - 2];
-    for (int place = rank - 1; place >= 0; place--) {
-        int axis = place < rank - 2 ? place : 2 * rank - 3 - place;
-        if (shape[axis] != 1 && (uint64_t)strides[axis] != step)
-            return 0;
-        step *= (uint64_t)shape[axis];
-    }
-    return (uint64_t)strides[rank - 2] << 56;
-}
-
-static int read_by_exchange(const ArrayType *type, PyObject *object, Array *array) {
+static int read_by_exchange(const ArrayType *type, PyObject *object, Array *array,
+                            km_argument *argument) {
     DlpackTensor tensor;
     if (type->exchange->view(object, &tensor) != 0)
         return 0;
-    int64_t elements = 1;
-    uint64_t layout = 0;
-    for (int axis = tensor.rank - 1; axis >= 0; axis--) {
-        if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != elements) {
-            if (!(layout = transposed_traits(tensor.rank, tensor.shape, tensor.strides)))
-                return 0;
-            break;
-        }
-        elements *= tensor.shape[axis];
-    }
-    array->address = (uintptr_t)tensor.data + tensor.byte_offset;
     array->traits = (uint64_t)tensor.device_type << 48 | (uint64_t)(uint16_t)tensor.device_id << 32 |
-                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits | layout;
-    array->rank = tensor.rank;
-    array->shape = tensor.shape;
+                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits;
+    argument->address = (uintptr_t)tensor.data + tensor.byte_offset;
+    argument->rank = tensor.rank;
+    argument->shape = tensor.shape;
+    argument->strides = tensor.strides;
     return tensor.data != NULL;
 }
 
-static int read_by_function(const ArrayType *type, PyObject *object, Array *array) {
-    PyObject *facts = PyObject_Vectorcall(type->function, &object, 1, NULL), *shape = NULL;
+static const int64_t *read_axes(PyObject *tuple, int rank, int64_t *axes) {
+    for (int axis = 0; axis < rank; axis++) {
+        PyObject *item = PyTuple_GetItem(tuple, axis);
+        axes[axis] = item ? PyLong_AsLongLong(item) : 0;
+    }
+    return axes;
+}
+
+static int read_by_function(const ArrayType *type, PyObject *object, Array *array,
+                            km_argument *argument) {
+    PyObject *facts = PyObject_Vectorcall(type->function, &object, 1, NULL), *strides = NULL;
     if (facts && facts != Py_None)
-        shape = PyTuple_GetItem(facts, 2);
-    array->rank = shape ? (int)PyTuple_Size(shape) : -1;
-    int is_read = array->rank >= 0 && array->rank <= MAX_RANK;
+        strides = PyTuple_GetItem(facts, 3);
+    int rank = argument->rank = strides ? (int)PyTuple_Size(PyTuple_GetItem(facts, 2)) : -1;
+    int is_read = rank >= 0 && rank <= KM_MAX_RANK;
     if (is_read) {
-        array->address = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 0));
+        argument->address = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 0));
         array->traits = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 1));
-        for (int axis = 0; axis < array->rank; axis++)
-            array->own_shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
-        array->shape = array->own_shape;
+        argument->shape = read_axes(PyTuple_GetItem(facts, 2), rank, array->own_axes);
+        argument->strides = strides == Py_None ? NULL : read_axes(strides, rank, array->own_axes + rank);
     }
     Py_XDECREF(facts);
-    return is_read && array->address && !PyErr_Occurred();
+    return is_read && argument->address && !PyErr_Occurred();
 }
 
 /* Returns 0 if the array cannot be read, and an exception may then be set. */
-static inline int read_array(PyObject *object, Array *array) {
+static inline int read_array(PyObject *object, Array *array, km_argument *argument) {
     int number = 0;
     while (number < array_type_count && array_types[number].type != Py_TYPE(object))
         number++;
@@ -185,21 +178,22 @@ static inline int read_array(PyObject *object, Array *array) {
     array->class_number = number;
     array->is_writable = 1;
     array->torch_tensor = type->is_torch ? pointer_at(object, torch.implementation) : NULL;
+    array->unit_stride = 1;
+    argument->has_byte_strides = 0;
     if (type->is_torch && !(array->torch_tensor && storage_end(array->torch_tensor)))
         return 0;
     if (type->reading == BY_EXCHANGE)
-        return read_by_exchange(type, object, array);
+        return read_by_exchange(type, object, array, argument);
     if (type->reading == BY_FUNCTION)
-        return read_by_function(type, object, array);
+        return read_by_function(type, object, array, argument);
     const NumpyArray *numpy = (const NumpyArray *)object;
-    array->address = (uintptr_t)numpy->data;
     array->traits = (uint64_t)(uint32_t)numpy->dtype->number << 8 | (numpy->dtype->byte_order == '>');
-    array->rank = numpy->rank;
-    array->shape = numpy->shape;
     array->is_writable = numpy->flags & NUMPY_WRITEABLE;
-    if (numpy->flags & NUMPY_C_CONTIGUOUS)
-        return 1;
-    uint64_t layout = transposed_traits(numpy->rank, numpy->shape, numpy->strides);
-    array->traits |= layout;
-    return layout != 0;
+    argument->address = (uintptr_t)numpy->data;
+    argument->rank = numpy->rank;
+    argument->shape = numpy->shape;
+    argument->strides = numpy->flags & NUMPY_C_CONTIGUOUS ? NULL : numpy->strides;
+    argument->has_byte_strides = 1;
+    array->unit_stride = numpy_version == 1 ? numpy->dtype->narrow_size : numpy->dtype->size;
+    return 1;
 }

@@ -1,4 +1,4 @@
-/* Runs a plan's launches. `cells` holds the address or the scalar of each slot. */
+/* Launches a decided call: with or without the GIL, and in the GPU's context. */
 
 /* Releasing the GIL costs more than a call this short, and up to 5 ms if another thread takes
    it. */
@@ -14,46 +14,42 @@ static inline int64_t nanoseconds(clockid_t clock) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static inline void point_at_parameters(const Launch *launch, uint64_t *cells, void **pointers) {
-    for (Py_ssize_t i = 0; i < launch->parameter_count; i++) {
-        Parameter *parameter = &launch->parameters[i];
-        pointers[i] = parameter->slot < 0 ? (void *)&parameter->constant : &cells[parameter->slot];
-    }
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    return hash ^ hash >> 32;
 }
 
-static int call_entries(const CachedPlan *plan, uint64_t *cells) {
-    void *pointers[MAX_PARAMETERS];
-    int status = 0;
-    for (Py_ssize_t i = 0; i < plan->slot_count; i++)
-        if (plan->slots[i].is_zeroed)
-            memset((void *)(uintptr_t)cells[i], 0, plan->slots[i].bytes);
-    for (Py_ssize_t i = 0; !status && i < plan->launch_count; i++) {
-        point_at_parameters(&plan->launches[i], cells, pointers);
-        status = ((int (*)(void **))(uintptr_t)plan->launches[i].handle)(pointers);
+/* A hash of what the duration of a call usually depends on: its shapes and its scalars. */
+static inline uint64_t hash_work(const km_call *call) {
+    uint64_t hash = 1;
+    for (int i = 0; i < call->argument_count; i++) {
+        if (call->declarations[i].flags & KM_SCALAR)
+            hash = mix(hash, km_registers_of(call, i)[KM_CELL].bits);
+        for (int axis = 0; axis < call->arrays[i].rank; axis++)
+            hash = hash * 1000003 + (uint64_t)call->arrays[i].shape[axis];
     }
-    return status;
+    return mix(hash, 0);
 }
 
-/* Keeps the GIL only for a call that was short when last timed, with these same scalars. If such a
-   call then turns out long, because of its data, the plan never keeps the GIL again. */
-static inline int run_on_cpu(CachedPlan *plan, uint64_t *cells, uint64_t scalars) {
-    if (plan->duration == SHORT && plan->timed_scalars == scalars) {
+/* Keeps the GIL only for a call that was short when last timed, with these same shapes and scalars.
+   If such a call then turns out long, because of its data, the route never keeps the GIL again. */
+static inline int run_on_cpu(Route *route, const km_call *call) {
+    uint64_t work = hash_work(call);
+    Timing *timing = &route->timings[work % TIMING_COUNT];
+    if (timing->work == work && timing->is_short && !route->is_unpredictable) {
         int64_t started = nanoseconds(CLOCK_MONOTONIC_COARSE);
-        int status = call_entries(plan, cells);
-        if (nanoseconds(CLOCK_MONOTONIC_COARSE) - started > LONG_NANOSECONDS)
-            plan->duration = UNPREDICTABLE;
+        int status = km_launch(call, NULL);
+        route->is_unpredictable = nanoseconds(CLOCK_MONOTONIC_COARSE) - started > LONG_NANOSECONDS;
         return status;
     }
-    /* A call is not timed while its scalars keep changing. */
-    int is_timed = plan->duration != UNPREDICTABLE && plan->timed_scalars == scalars;
+    /* Only a call that has been seen before is timed. */
+    int is_timed = timing->work == work && !route->is_unpredictable;
     PyThreadState *thread = PyEval_SaveThread();
     int64_t started = is_timed ? nanoseconds(CLOCK_MONOTONIC) : 0;
-    int status = call_entries(plan, cells);
+    int status = km_launch(call, NULL);
     int is_short = is_timed && nanoseconds(CLOCK_MONOTONIC) - started < SHORT_NANOSECONDS;
     PyEval_RestoreThread(thread);
-    if (plan->duration != UNPREDICTABLE)
-        plan->duration = is_short ? SHORT : UNTIMED;
-    plan->timed_scalars = scalars;
+    *timing = (Timing){work, is_short};
     return status;
 }
 
@@ -71,87 +67,41 @@ static inline enum context current_context(const Gpu *gpu) {
     return is_on_it ? APPLICATION_CONTEXT : NO_CONTEXT;
 }
 
+static int find_stream(const Gpu *gpu, void **stream) {
+    if (gpu->exchange)
+        return gpu->exchange->current_stream(DLPACK_CUDA, gpu->device, stream) == 0;
+    PyObject *number = PyObject_CallNoArgs(gpu->current_stream);
+    *stream = number ? PyLong_AsVoidPtr(number) : NULL;
+    Py_XDECREF(number);
+    return !PyErr_Occurred();
+}
+
 /* Python serves a stream that is being captured, since the graph must keep binaries and memory
-   alive. It also serves a green context's stream if the launch may not fit there. */
-static inline int is_ordinary_stream(const Gpu *gpu, void *stream) {
+   alive. */
+static inline int is_capturing(const Gpu *gpu, void *stream) {
     int capture_status = 0;
+    return stream && (gpu->is_capturing(stream, &capture_status) != 0 || capture_status);
+}
+
+#define LARGEST_PORTABLE_CLUSTER 8
+
+/* A larger cluster may not fit in a green context, which Python has to check. */
+static inline int may_lack_room(const Gpu *gpu, const km_call *call, void *stream) {
     void *context = NULL;
-    if (!stream)
-        return 1;
-    if (gpu->is_capturing(stream, &capture_status) != 0 || capture_status)
-        return 0;
-    return !gpu->stream_context ||
-           (gpu->stream_context(stream, &context) == 0 && context == gpu->primary_context);
-}
-
-/* These follow cuda.h. */
-enum { COOPERATIVE = 2, CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
-enum { PROMOTING_128_BYTES = 2 };
-typedef struct {
-    _Alignas(128) uint64_t words[16];
-} EncodedMap;
-typedef struct {
-    _Alignas(8) unsigned id;
-    unsigned padding, value[16];
-} LaunchAttribute;
-typedef struct {
-    unsigned geometry[7];
-    void *stream;
-    LaunchAttribute *attributes;
-    unsigned attribute_count;
-} LaunchConfig;
-
-static int encode(const Gpu *gpu, const TensorMap *map, uint64_t address, EncodedMap *encoded) {
-    if (map->is_im2col)
-        return gpu->encode_im2col(encoded, map->type, map->rank, address, map->sizes, map->strides,
-                                  map->corners, map->corners + 2, map->box[0], map->box[1],
-                                  map->steps, 0, map->swizzle, PROMOTING_128_BYTES, 0);
-    return gpu->encode_map(encoded, map->type, map->rank, address, map->sizes, map->strides,
-                           map->box, map->steps, 0, map->swizzle, PROMOTING_128_BYTES, 0);
-}
-
-static int launch_on_gpu(const Gpu *gpu, const Launch *launch, uint64_t *cells, void *stream) {
-    void *pointers[MAX_PARAMETERS], *function = (void *)(uintptr_t)launch->handle;
-    EncodedMap encoded[MAX_TENSOR_MAPS];
-    point_at_parameters(launch, cells, pointers);
-    for (Py_ssize_t i = 0; i < launch->map_count; i++) {
-        const TensorMap *map = &launch->maps[i];
-        int status = encode(gpu, map, *(uint64_t *)pointers[map->position], &encoded[i]);
-        if (status)
-            return status;
-        encoded[i].words[1] &= ~(uint64_t)map->cleared_bits;
-        pointers[map->position] = &encoded[i];
-    }
-    const unsigned *g = launch->geometry, *c = launch->cluster;
-    LaunchAttribute attributes[3];
-    unsigned count = 0;
-    if (c[0] * c[1] * c[2] > 1)
-        attributes[count++] = (LaunchAttribute){CLUSTER_DIMENSION, 0, {c[0], c[1], c[2]}};
-    if (launch->starts_early)
-        attributes[count++] = (LaunchAttribute){PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
-    if (launch->is_cooperative)
-        attributes[count++] = (LaunchAttribute){COOPERATIVE, 0, {1}};
-    if (!count)
-        return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
-                           NULL);
-    LaunchConfig config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, attributes, count};
-    return gpu->launch_ex(&config, function, pointers, NULL);
+    return stream && call->largest_cluster > LARGEST_PORTABLE_CLUSTER &&
+           (gpu->stream_context(stream, &context) != 0 || context != gpu->primary_context);
 }
 
 /* Always without the GIL: a launch blocks while the driver's queue is full. */
-static int run_on_gpu(const CachedPlan *plan, uint64_t *cells, void *stream, int needs_context) {
-    const Gpu *gpu = &plan->gpu;
+static int run_on_gpu(const Gpu *gpu, const km_call *call, void *stream, int needs_context) {
     void *popped;
     PyThreadState *thread = PyEval_SaveThread();
     int status = needs_context ? gpu->push_context(gpu->primary_context) : 0;
-    int has_pushed = needs_context && !status;
-    for (Py_ssize_t i = 0; !status && i < plan->slot_count; i++)
-        if (plan->slots[i].is_zeroed && plan->slots[i].bytes)
-            status = gpu->set_bytes(cells[i], 0, plan->slots[i].bytes, stream);
-    for (Py_ssize_t i = 0; !status && i < plan->launch_count; i++)
-        status = launch_on_gpu(gpu, &plan->launches[i], cells, stream);
-    if (has_pushed)
-        gpu->pop_context(&popped);
+    if (!status) {
+        status = km_launch(call, stream);
+        if (needs_context)
+            gpu->pop_context(&popped);
+    }
     PyEval_RestoreThread(thread);
     return status;
 }

@@ -1,11 +1,10 @@
-/* kernmill_runtime._replay: replays the calls that Python has planned.
+/* kernmill_runtime._replay: serves a kernel's calls through the engine.
    One binary serves CPython 3.11 and later, and building it needs no header but Python's. */
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <structmember.h>
 
-#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -14,15 +13,11 @@
 #include <cpuid.h>
 #endif
 
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || __SIZEOF_POINTER__ != 8
-#error "the extension is for little-endian 64-bit machines"
-#endif
-
 #ifdef Py_GIL_DISABLED
 #error "the extension relies on the GIL, and this Python is free-threaded"
 #endif
 
-#define INTERFACE 2 /* as in native.py */
+#define INTERFACE 3 /* as in native.py */
 
 /* These joined the stable ABI in 3.12, just as 3.11 already had them. */
 #define HAS_VECTORCALL_FLAG (1UL << 11)
@@ -42,19 +37,21 @@ PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
 #define Py_RETURN_FALSE return Py_NewRef(Py_False)
 #define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
 
+#include "../kernmill_runtime/engine/engine.h"
+
 #include "arrays.h"
 #include "scalars.h"
 
-#include "cached_plan.h"
+#include "route.h"
 
-#include "cache.h"
+#include "allocation.h"
 #include "launch.h"
 #include "openmp.h"
 
-#include "replayer.h"
+#include "dispatcher.h"
 
 static PyMemberDef members[] = {
-    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Replayer, vectorcall), READONLY, NULL},
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, NULL},
     {NULL},
 };
 
@@ -90,7 +87,8 @@ static PyMethodDef functions[] = {
     {"add_scalar_types", add_scalar_types, METH_VARARGS, NULL},
     {"is_exchange", is_exchange, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
-    {"remember", remember, METH_VARARGS, NULL},
+    {"has_declined", has_declined, METH_O, NULL},
+    {"try_call", (PyCFunction)(void (*)(void))try_call, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"openmp_wrapper", openmp_wrapper, METH_NOARGS, NULL},
     {"with_vectorcall", with_vectorcall, METH_O, NULL},
 #ifdef __x86_64__
@@ -104,21 +102,21 @@ PyMODINIT_FUNC PyInit__replay(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kernmill_runtime._replay",
                                      .m_size = -1, .m_methods = functions};
     PyType_Slot slots[] = {
-        {Py_tp_new, new_replayer},
-        {Py_tp_dealloc, free_replayer},
+        {Py_tp_new, new_dispatcher},
+        {Py_tp_dealloc, free_dispatcher},
         {Py_tp_call, PyVectorcall_Call},
         {Py_tp_members, members},
         {0, NULL},
     };
-    PyType_Spec spec = {"kernmill_runtime._replay.Replayer", sizeof(Replayer), 0,
+    PyType_Spec spec = {"kernmill_runtime._replay.Dispatcher", sizeof(Dispatcher), 0,
                         Py_TPFLAGS_BASETYPE | HAS_VECTORCALL_FLAG, slots};
+    PyType_Slot route_slots[] = {{Py_tp_new, new_route}, {Py_tp_dealloc, free_route}, {0, NULL}};
+    PyType_Spec route_spec = {"kernmill_runtime._replay.Route", sizeof(Route), 0, 0, route_slots};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (replayer_type = (PyTypeObject *)PyType_FromSpec(&spec)) &&
-        PyModule_AddType(module, replayer_type) == 0 &&
-        PyModule_AddIntMacro(module, INTERFACE) == 0 &&
-        PyModule_AddIntMacro(module, MAX_SLOTS) == 0 &&
-        PyModule_AddIntMacro(module, MAX_PARAMETERS) == 0 &&
-        PyModule_AddIntMacro(module, MAX_TENSOR_MAPS) == 0)
+    if (module && (dispatcher_type = (PyTypeObject *)PyType_FromSpec(&spec)) &&
+        PyModule_AddType(module, dispatcher_type) == 0 &&
+        (route_type = (PyTypeObject *)PyType_FromSpec(&route_spec)) &&
+        PyModule_AddType(module, route_type) == 0 && PyModule_AddIntMacro(module, INTERFACE) == 0)
         return module;
     Py_XDECREF(module);
     return NULL;

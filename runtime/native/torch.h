@@ -1,4 +1,4 @@
-/* What a replayed call has to know of torch beyond a tensor's address and shape. A call that
+/* What a native call has to know of torch beyond a tensor's address and shape. A call that
    autograd or a tracer must see is left to Python. arrays/torch_layout.py finds these fields. */
 
 static struct {

@@ -160,6 +160,6 @@ def test_dynamic_options_and_transposed_inputs(lib, torch, call_path):
             assert torch.equal(lib.product(first, b.mT), first @ b.mT)
             got = lib.product(first, b.mT, bias, activation="relu")
             assert torch.equal(got, (first @ b.mT + bias).relu())
-    assert len(slow) == (8 if call_path == "extension" else 16)
+    assert len(slow) == (4 if call_path == "extension" else 16)
     assert lib.product.explain(a.mT, b.mT).copied == ()
     assert torch.equal(lib.product(a, b), a @ b)

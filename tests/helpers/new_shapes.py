@@ -31,7 +31,9 @@ def call_the_extensions_functions():
     """Those that a program calls only once for each class of array."""
     for _ in range(REPEATS):
         extension.add_scalar_types(np.integer, np.floating)
-        assert extension.add_numpy_type(np.ndarray)
+        assert extension.add_numpy_type(
+            np.ndarray, int(np.__version__[0]), np.empty.__self__._ARRAY_API
+        )
         extension.add_described_type(type("Array", (), {}), repr)  # False once its table is full
 
 

@@ -392,7 +392,7 @@ def test_dynamic_options_and_transposed_inputs(lib, torch, call_path):
             assert torch.equal(lib.product(first, b.mT), first @ b.mT)
             got = lib.product(first, b.mT, bias, activation="relu")
             assert torch.equal(got, (first @ b.mT + bias).relu())
-    assert len(slow) == (8 if call_path == "extension" else 16)
+    assert len(slow) == (4 if call_path == "extension" else 16)
     assert lib.product.explain(a.mT, b.mT).copied == ()
     assert torch.equal(lib.product(a, b), a @ b)
     assert lib.product.explain(a, b).copied == ("b",)
@@ -407,7 +407,7 @@ def test_transposed_cupy_arrays(lib, call_path):
         a, swapped = cupy.asarray(host), host.swapaxes(-1, -2)
         for first, twin in ((a, host), (a.swapaxes(-1, -2), swapped)):
             assert np.array_equal(lib.product(first, a.swapaxes(-1, -2)).get(), twin @ swapped)
-    assert len(slow) == (4 if call_path == "extension" else 8)
+    assert len(slow) == (2 if call_path == "extension" else 8)
     assert np.array_equal(lib.product(a, a).get(), host @ host)
 
 

@@ -66,14 +66,6 @@ def swap_last(axes: Shape) -> Shape:
     return (*axes[:-2], axes[-1], axes[-2])
 
 
-def lies_transposed(shape: Shape, strides: Shape, itemsize: int = 1) -> bool:
-    """Whether it would be contiguous with its last two axes swapped."""
-    if len(shape) < 2:
-        return False
-    axes = zip(shape, strides, contiguous_strides(shape, itemsize, True), strict=True)
-    return all(length == 1 or step == wanted for length, step, wanted in axes)
-
-
 @functools.lru_cache(maxsize=256)
 def dtype_name(dtype: Any) -> str:
     """Spells a byte-swapped dtype as `>f4`, so that no variant matches it."""
@@ -109,8 +101,14 @@ class ArrayKind:
     def view(self, array: Any) -> View:
         raise NotImplementedError
 
+    def holds_its_values(self, array: Any) -> bool:
+        """False if its memory holds something from which its values have yet to be computed."""
+        return True
+
     def element_strides(self, array: Any, view: View) -> Shape | None:
         """Its strides in elements, or None if no kernel can use the array without a copy."""
+        if not self.holds_its_values(array):
+            return None
         if view.strides is None or 0 in view.shape:
             return contiguous_strides(view.shape)
         if view.dtype not in DTYPES or view.address % view.itemsize:
@@ -172,6 +170,13 @@ class ArrayKind:
         """Like `stream_getter`, for the C extension, which also accepts a DLPack exchange
         capsule."""
         return self.stream_getter(device)
+
+    def native_allocator(self, dtype: str, like: Any) -> Any:
+        """A faster way for the C extension to allocate such arrays, if there is one.
+
+        native/allocation.h says which forms it takes.
+        """
+        return None
 
     def register_with_extension(self, array_type: type) -> bool:
         """Tells the C extension how to read arrays of this class, if it can."""

@@ -14,7 +14,6 @@ from .kind import (
     View,
     dtype_name,
     find_gpu,
-    lies_transposed,
     numpy_dtype,
 )
 
@@ -33,19 +32,17 @@ def _empty(shape: Shape, dtype: Any, ordinal: int, alignment: int) -> Any:
     return cupy.ndarray(shape, dtype, memory + -memory.ptr % alignment)
 
 
-def _read(array: Any) -> tuple[int, int, Shape] | None:
+def _read(array: Any) -> tuple[int, int, Shape, Shape | None] | None:
     memory, dtype = array.data, array.dtype
     if not dtype.isnative:
         return None
     traits = dtype.num << 16 | memory.device_id
     if array.flags.c_contiguous:
-        return memory.ptr, traits, array.shape
-    # For a matrix, the flag is much cheaper than the strides.
-    if array.ndim == 2:
-        is_transposed = array.flags.f_contiguous
-    else:
-        is_transposed = lies_transposed(array.shape, array.strides, dtype.itemsize)
-    return (memory.ptr, ~traits, array.shape) if is_transposed else None
+        return memory.ptr, traits, array.shape, None
+    size, strides = dtype.itemsize, array.strides
+    if math.gcd(size, *strides) != size:
+        return None
+    return memory.ptr, traits, array.shape, tuple([step // size for step in strides])
 
 
 class CupyKind(ArrayKind):

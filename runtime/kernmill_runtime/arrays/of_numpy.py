@@ -54,9 +54,15 @@ class NumpyKind(ArrayKind):
     def clear(self, array: Any, view: View) -> None:
         view.as_numpy()[...] = 0
 
+    def native_allocator(self, dtype: str, like: Any) -> Any:
+        return numpy_dtype(dtype)
+
     def register_with_extension(self, array_type: type) -> bool:
         # The extension reads NumPy's structures, whose layout is fixed within these versions.
-        is_known = np.__version__.partition(".")[0] in ("1", "2")
+        version = int(np.__version__.partition(".")[0])
+        is_known = version in (1, 2)
         is_known &= issubclass(array_type, np.ndarray)  # a proxy may fake `__class__`
         extension.add_scalar_types(np.integer, np.floating)
-        return is_known and all(map(extension.add_numpy_type, (np.ndarray, array_type)))
+        api = np.empty.__self__._ARRAY_API if is_known else None  # type: ignore[attr-defined]
+        classes = (np.ndarray, array_type)
+        return is_known and all(extension.add_numpy_type(each, version, api) for each in classes)

@@ -18,7 +18,6 @@ from .kind import (
     View,
     dtype_name,
     find_gpu,
-    lies_transposed,
 )
 from .torch_layout import describe_torch
 
@@ -76,16 +75,13 @@ def _address(tensor: Any) -> int:
     return int(tensor.data_ptr())
 
 
-def _read(tensor: Any) -> tuple[int, int, Any] | None:
+def _read(tensor: Any) -> tuple[int, int, Any, Any] | None:
     """For the C extension, under a torch that lacks DLPack's exchange interface."""
     if not (tensor.is_cuda or tensor.is_cpu):
         return None
     traits = id(tensor.dtype) << 8 ^ tensor.get_device() + 1
-    if tensor.is_contiguous():
-        return tensor.data_ptr(), traits, tensor.shape
-    if lies_transposed(tensor.shape, tensor.stride()):
-        return tensor.data_ptr(), ~traits, tensor.shape
-    return None
+    strides = None if tensor.is_contiguous() else tensor.stride()
+    return tensor.data_ptr(), traits, tensor.shape, strides
 
 
 class TorchKind(ArrayKind):
@@ -108,8 +104,8 @@ class TorchKind(ArrayKind):
         strides = None if is_plain else tuple(size * step for step in array.stride())
         return View(address, dtype_name(array.dtype), tuple(array.shape), device, strides)
 
-    def element_strides(self, array: Any, view: View) -> Shape | None:
-        return None if array.is_neg() else super().element_strides(array, view)
+    def holds_its_values(self, array: Any) -> bool:
+        return not array.is_neg()
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
@@ -136,6 +132,10 @@ class TorchKind(ArrayKind):
     def native_stream_getter(self, device: Any) -> Any:
         can_ask = extension.is_exchange(_EXCHANGE) and not _is_rocm()  # it queries only CUDA
         return _EXCHANGE if can_ask else self.stream_getter(device)
+
+    def native_allocator(self, dtype: str, like: Any) -> Any:
+        fast = _inductors_allocator(like.device.type)
+        return fast and (fast, getattr(torch, dtype), _ALIGNMENTS[like.device.type])
 
     def register_with_extension(self, array_type: type) -> bool:
         if array_type not in (torch.Tensor, torch.nn.Parameter):  # a subclass may hold anything

@@ -1,0 +1,116 @@
+"""Orders a graph's operations, and writes a program's words. engine/program.h has the layout."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..programs import VERSION
+from .graph import ERROR, UNKNOWN, Graph, Node
+
+_WIDEST_BITS = 119  # of an integer in a register, besides its sign
+_INTEGER, _FLOAT, _WIDE, _ERROR, _UNKNOWN = range(5)  # as `enum km_kind` in engine/numbers.h
+
+
+class Register(NamedTuple):
+    """In a record, the register that holds a node's value."""
+
+    node: Node
+
+
+class Stage(NamedTuple):
+    """What the engine evaluates in one go. It passes if all of these hold."""
+
+    condition: Node  # is true
+    counts: Sequence[Node] = ()  # are integers that are not negative
+    values: Sequence[Node] = ()  # have not failed
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.condition, *self.counts, *self.values]
+
+
+class StageNumber(NamedTuple):
+    """In a record, one of the program's stages."""
+
+    number: int
+
+
+def registers(nodes: Sequence[Node]) -> list[Register]:
+    return [*map(Register, nodes)]
+
+
+def _constant_words(value: float) -> tuple[int, ...]:
+    if isinstance(value, float):
+        return struct.unpack("<4i", struct.pack("<dq", value, _FLOAT))
+    if value.bit_length() > _WIDEST_BITS:
+        return 0, 0, _UNKNOWN, 0
+    tag = _INTEGER if -(1 << 63) <= value < 1 << 63 else value >> 64 << 8 | _WIDE
+    return struct.unpack("<4i", struct.pack("<Qq", value % (1 << 64), tag))
+
+
+def _set_bits(mask: int) -> Iterator[int]:
+    while mask:
+        yield (mask & -mask).bit_length() - 1
+        mask &= mask - 1
+
+
+class Encoder:
+    """Operations that the same stages need form a block, which runs at most once in a call."""
+
+    def __init__(self, graph: Graph, stages: Sequence[Stage], first: int, inputs: int) -> None:
+        """The `first` stages run in every call, in their order and before any other."""
+        self._graph, self._stages, self._inputs = graph, stages, inputs
+        self.users = graph.users([stage.nodes for stage in stages])
+        self._constants = [n for n in graph.constants if self.users[n] or n == graph.zero]
+        blocks: dict[int, list[Node]] = {}
+        for node in graph.operations:
+            if mask := self.users[node]:
+                blocks.setdefault(mask & -mask if mask % (1 << first) else mask, []).append(node)
+        # An operand is needed by all the stages that need its user, so its block sorts earlier.
+        self._blocks = sorted(blocks.items(), key=lambda block: -block[0].bit_count())
+        self._computed = [node for _, nodes in self._blocks for node in nodes]
+        ordered = [ERROR, UNKNOWN, *self._constants, *self._computed]
+        self._registers = graph.inputs | {node: inputs + n for n, node in enumerate(ordered)}
+        self._blocks_of: list[list[int]] = [[] for _ in stages]
+        for number, (mask, _) in enumerate(self._blocks):
+            for stage in _set_bits(mask):
+                self._blocks_of[stage].append(number)
+        self._words: list[int] = []
+        self._lists: dict[tuple[int, ...], int] = {}
+
+    def _fields(self, record: Any) -> list[int]:
+        """A tuple's fields follow each other. A list is stored apart, and its offset here."""
+        if isinstance(record, int):
+            return [record]
+        if isinstance(record, Register):
+            return [self._registers[record.node]]
+        if isinstance(record, StageNumber):
+            condition, counts, values = self._stages[record.number]
+            checked = (
+                registers([n for n in dict.fromkeys(own) if self._graph.constants.get(n, -1) < 0])
+                for own in (counts, values)
+            )
+            return self._fields((self._blocks_of[record.number], Register(condition), *checked))
+        words = [word for item in record for word in self._fields(item)]
+        if isinstance(record, tuple):
+            return words
+        if (stored := (len(record), *words)) not in self._lists:
+            self._lists[stored] = len(self._words)
+            self._words += stored
+        return [self._lists[stored]]
+
+    def encode(self, header: tuple[Any, ...], header_words: int) -> bytes:
+        """`header` has the fields of a `km_program` that follow `blocks`."""
+        graph, self._words = self._graph, [0] * header_words
+        constants = [(0, 0, _ERROR, 0), (0, 0, _UNKNOWN, 0)]
+        constants += [_constant_words(graph.constants[node]) for node in self._constants]  # type: ignore[misc]
+        code = [
+            (op, *[self._registers[each] for each in (*operands, operands[0])[:3]])
+            for op, operands in map(graph.operations.__getitem__, self._computed)
+        ]
+        blocks, start = [], 0
+        for _, nodes in self._blocks:
+            blocks.append((start, start := start + len(nodes)))
+        fields = self._fields((self._inputs, constants, code, blocks, *header))
+        self._words[:header_words] = VERSION, len(self._words), *fields
+        return struct.pack(f"<{len(self._words)}i", *self._words)
