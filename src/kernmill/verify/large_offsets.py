@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MARGIN = 1.03  # the last rows, and the whole tail of the tensor, lie past the limit
 _CONTROL_ELEMENTS = 1 << 18
 _MAX_BYTES = 1 << 36
-_CPU_SECONDS = 15
+_CPU_SECONDS = 15  # for all calls together
 
 
 class _Limit(NamedTuple):
@@ -88,7 +88,11 @@ def _calls(search: CallSearch, start: Values, limit: _Limit) -> Iterator[tuple[V
                 yield small, large
 
 
-def _run(verifier: "Verifier", values: Values) -> tuple[int, set[str]]:
+def _children_seconds() -> float:
+    return sum(os.times()[2:4])
+
+
+def _run(verifier: "Verifier", values: Values, deadline: float) -> tuple[int, set[str]]:
     """Returns the child's status, and the tensors whose tails it touched."""
     solver = verifier.solver
     signature, scope = solver.signature.given(values), solver.scope(values)
@@ -115,7 +119,7 @@ def _run(verifier: "Verifier", values: Values) -> tuple[int, set[str]]:
         verifier.subject.run(checked, addresses)
 
     verifier.job.announce("verification", HOUSEKEEPING_SECONDS)
-    status = run_in_child(call, _CPU_SECONDS)
+    status = run_in_child(call, max(deadline - _children_seconds(), 0.1))
     return status, {name for name, tensor in tensors.items() if tensor.close()}
 
 
@@ -151,14 +155,15 @@ def check_large_offsets(verifier: "Verifier", call: Values) -> str | None:
     can_run = verifier.device is cpu() and hasattr(os, "memfd_create")
     if not facts.narrow_offset or not can_run or not (start := search.smallest(call)):
         return None
+    deadline = _children_seconds() + _CPU_SECONDS
     for limit in _limits(facts.narrow_offset):
         for small, large in _calls(search, start, limit):
             if _unmet_guard(solver, facts.guards, large):
                 continue
             guards = [limit.guard(solver, tensor.name) for tensor in search.signature.tensors]
             advice = f"use int64_t for offsets, or add `guard: [{', '.join(guards)}]`"
-            status, expected = _run(verifier, small)
-            status, touched = (1, expected) if status else _run(verifier, large)
+            status, expected = _run(verifier, small, deadline)
+            status, touched = (1, expected) if status else _run(verifier, large, deadline)
             missed = [n for n in limit.exceeding(solver, large, 1.02) if n in expected - touched]
             if status == -signal.SIGBUS or (missed and not status):
                 fault = "left its tensors" if status else f"never reached the end of {missed[0]}"

@@ -9,6 +9,8 @@ from ..model.source import NarrowOffset
 from .source_text import NAME
 
 _TYPE = r"unsigned\s+int|unsigned(?!\s+(?:long|char|short))|(?<!long )(?<!short )int|u?int32_t|uint"
+_WIDE_TYPE = r"u?int64_t|long(?: int)?|s?size_t|ptrdiff_t|auto"
+_KEYWORDS = "const|int|long|char|short"
 _OPERAND = r"(?:\w+|\([^()]*\))"
 _PRODUCT = re.compile(rf"(?<![\w)])(?=({_OPERAND})\s*(?:\*|<<)\s*({_OPERAND})(?![\w(\[]))")
 _HAS_PRODUCT = re.compile(r"[\w)\]]\s*(?:\*|<<)\s*[\w(]")
@@ -23,8 +25,23 @@ _CHECKS_THE_LIMIT = re.compile(
 )
 
 
+def _numbered(code: str, narrow_type: str, sizes: Collection[str]) -> str:
+    """Gives each integer variable a name of its own, which holds until the next declaration of
+    that name. The 64-bit sizes keep theirs."""
+    current: dict[str, str] = {}
+
+    def rename(found: re.Match[str]) -> str:
+        narrow, wide, name = found.groups()
+        if narrow or wide:
+            current[name] = name if wide and name in sizes else f"{name}__{found.start()}"
+        return (narrow or wide or "") + current.get(name, name)
+
+    name = rf"(?<![\w.])(?!(?:{_KEYWORDS})\b)([A-Za-z_]\w*)\b(?!\s*\()"
+    return re.sub(rf"(?:({narrow_type}\s+)|(\b(?:{_WIDE_TYPE})\s+))?{name}", rename, code)
+
+
 class _Variables:
-    """What the code says about each name. Equal names in different scopes count as one."""
+    """What the code says about each name."""
 
     def __init__(self, code: str, sizes: Collection[str]) -> None:
         aliases = [
@@ -32,6 +49,7 @@ class _Variables:
             *re.findall(rf"\b(?:using|define)\s+(\w+)[ =]+(?:std::)?(?:{_TYPE})\b", code),
         ]
         self.type = rf"\b(?:{'|'.join([_TYPE, *aliases])})\b"
+        code = _numbered(re.sub(r"\btypedef\b[^;{]*;", "", code), self.type, sizes)
         # A cast variable becomes a name of its own, which then has the type of the cast.
         code = re.sub(rf"\(\s*{self.type}\s*\)\s*(?=\w)", " narrow__", code)
         self.code = code = _WIDE_CAST.sub(" wide__", code)
@@ -143,7 +161,7 @@ def find_narrow_offset(code: str, sizes: tuple[str, ...]) -> NarrowOffset | None
     if (text := next(_suspects(_Variables(code, sizes), sizes), None)) is None:
         return None
     return NarrowOffset(
-        " ".join(re.sub("(narrow|wide)__", "", text).split()),
+        " ".join(re.sub(r"(narrow|wide)__|__\d+", "", text).split()),
         may_be_unsigned=bool(
             re.search(r"\b(?:unsigned(?!\s+(?:long|char))|uint32_t|uint)\b", code)
         ),
