@@ -61,8 +61,10 @@ class Candidate:
 
 
 class _ConstantFolder(ast.NodeTransformer):
-    def __init__(self, constants: Mapping[str, Any]) -> None:
-        self._constants = constants
+    def __init__(self, text: str, constants: Mapping[str, Any]) -> None:
+        """`text` is the one line from which the tree was parsed."""
+        self._source, self._constants = text.encode(), constants
+        self._folded: dict[bytes, ast.expr] = {}  # an expanded `let` repeats the same text often
 
     def _is_not_constant(self, node: ast.expr) -> bool:
         """True if it surely reads a value of the call. Checking is quicker than evaluating."""
@@ -82,16 +84,21 @@ class _ConstantFolder(ast.NodeTransformer):
         return False
 
     def visit(self, node: Any) -> Any:
-        if isinstance(node, ast.expr) and not isinstance(node, ast.Constant):
-            if self._is_not_constant(node):
-                return self._visit_children(node)
-            try:
-                value = parse(ast.unparse(node))(self._constants)
-            except ExpressionError:
-                return node if isinstance(node, ast.Attribute) else self._visit_children(node)
-            # A dtype's name is not folded, since it equals its aliases and a str would not.
-            return ast.Constant(value) if type(value) in (bool, int, float, str) else node
-        return node
+        if not isinstance(node, ast.expr) or isinstance(node, ast.Constant):
+            return node
+        if (text := self._source[node.col_offset : node.end_col_offset]) not in self._folded:
+            self._folded[text] = self._fold(node)
+        return self._folded[text]
+
+    def _fold(self, node: ast.expr) -> Any:
+        if self._is_not_constant(node):
+            return self._visit_children(node)
+        try:
+            value = parse(ast.unparse(node))(self._constants)
+        except ExpressionError:
+            return node if isinstance(node, ast.Attribute) else self._visit_children(node)
+        # A dtype's name is not folded, since it equals its aliases and a str would not.
+        return ast.Constant(value) if type(value) in (bool, int, float, str) else node
 
     def _visit_children(self, node: Any) -> Any:
         if isinstance(node, ast.Call):
@@ -109,7 +116,8 @@ def _conjuncts(node: ast.expr) -> list[ast.expr]:
 @functools.lru_cache(maxsize=4096)
 def _fold(expression: Expression, constants: str, *values: Any) -> list[str]:
     """`constants` is the repr of `values`. It keeps the cache from confusing 1 and True."""
-    tree = _ConstantFolder(dict(values)).visit(ast.parse(expression.text, mode="eval").body)
+    folder = _ConstantFolder(expression.text, dict(values))
+    tree = folder.visit(ast.parse(expression.text, mode="eval").body)
     return [text for text in map(ast.unparse, _conjuncts(tree)) if text != "True"]
 
 

@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from kernmill_runtime.expressions import parse
-
 from .candidates import Candidate
 
 _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
@@ -16,7 +14,7 @@ _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 @functools.lru_cache(maxsize=65536)
 def _normal_form(limit: str) -> tuple[str, str, Any] | None:
     """For a limit of a common kind: "multiple" or "bound", what is limited, and the constant."""
-    match parse(limit).tree:
+    match ast.parse(limit, mode="eval").body:
         case ast.Call(func=ast.Name(id="aligned"), args=[tensor, ast.Constant(value=int() as n)]):
             return "multiple", f"the address of {ast.unparse(tensor)}", n
         case ast.Compare(
