@@ -289,6 +289,27 @@ implementations:
         block: *threads
         shared: 227 * 1024
     shapes: *gpu_shapes
+  vector:
+    backend: cuda
+    source: matmul/vector.cu.j2
+    include: common
+    targets: sm_90
+    optional: true
+    types: {T: [bfloat16, float16, float8_e4m3fn]}
+    dynamic: [has_bias, activation]
+    constraints: [not a_transposed and not b_transposed, 'target in ("sm_90", "sm_90a")']
+    let:
+      <<: *views
+      threads: min(next_pow2(cdiv(k * T.size, 64)), 512)
+      rows_in_block: 1 if threads > 32 else 256 // threads
+    guard: [n == 1, *whole_rows]
+    entry: matmul
+    call: [a, b, bias, out, activation, int32(batch * m), uint32(rows), int32(k),
+           uint32(inner), uint32(middle),
+           a_pitch, a0, a1, a2, b_pitch, b0, b1, b2, out_pitch, out0, out1, out2]
+    grid: cdiv(batch * m, rows_in_block)
+    block: [threads, rows_in_block]
+    shapes: [{m: 301, n: 1, k: 1000}, {m: 9, n: 1, k: 40001}]
   # The fallback, which takes any call and builds for other GPUs too.
   tiled:
     backend: triton
@@ -303,7 +324,7 @@ implementations:
     tunables: {BM: 64, BN: 64, BK: 64, num_warps: 4, num_stages: 3}
     let: *views
     guard: *whole_rows
-    suits: is_unaligned
+    suits: is_unaligned and n > 1
     call: [a, b, bias, out, rows, n, k, inner, middle,
            a_pitch, a0, a1, a2, b_pitch, b0, b1, b2, out_pitch, out0, out1, out2]
     grid: products * cdiv(rows, BM) * cdiv(n, BN)

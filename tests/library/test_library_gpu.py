@@ -71,7 +71,7 @@ def built_from_cuda(kernel, dtype):
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
 def test_random_products_reach_every_variant(lib, torch, name):
     rng, dtype = random.Random(0), getattr(torch, name)
-    unseen = built_from_cuda("matmul", name)
+    unseen = {each for each in built_from_cuda("matmul", name) if not each.startswith("vector")}
     memory = torch.empty(2**27, device="cuda", dtype=dtype)  # to ask which variant would run
     for number in range(8000):
         step = rng.choice([1, 16, 64])
@@ -344,6 +344,18 @@ def test_products_of_views(lib, torch, name):
 def test_products_of_any_rank(lib, torch, left, right):
     a, b = (torch.randn(shape, device="cuda", dtype=torch.float16) for shape in (left, right))
     check_view_call(torch, lib.matmul, (a, b), None, a.double() @ b.double(), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
+def test_matrices_times_a_vector(lib, torch, name):
+    rng, dtype = random.Random(0), getattr(torch, name)
+    for _ in range(20):
+        k, step = round(2 ** rng.uniform(0, 16)), rng.choice([16, 16, 1])
+        a = view_of(torch, rng, [*(rng.randint(1, 9) for _ in range(3)), k], dtype, step)
+        b = view_of(torch, rng, [k], dtype, step)
+        wanted = a.double() @ b.double()
+        variant = check_view_call(torch, lib.matmul, (a, b), None, wanted, 1e-5 * k**0.5)
+        assert implementation_of(variant) == "vector"
 
 
 @pytest.mark.parametrize(("batch", "tokens"), [(64, 1), (40, 25), (4, 300)])
