@@ -15,7 +15,8 @@ from kernmill.model.workloads import requested_workloads, workload_scope
 from kernmill.records.record import parse_shape, shape_text
 from kernmill.select.candidates import describe
 from kernmill.verify.action import Verification
-from kernmill.verify.cases import NORMAL, CaseFinder
+from kernmill.verify.cases import CaseFinder
+from kernmill.verify.data_kinds import NORMAL
 from kernmill.verify.verifier import open_solver
 from kernmill_runtime.expressions import parse
 from sample_config import read

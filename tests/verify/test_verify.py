@@ -195,10 +195,12 @@ def test_a_tolerance_replaces_the_default(project):
 
 
 def test_a_padding_does_not_take_away_the_scale_of_the_rest(project):
-    """(x + 16) - 16 errs by a part of 16, which a right kernel may do however small x is."""
+    """(x + 16) - 16 errs by a part of 16, which a right kernel may do on normal data."""
+    project.write("kernels/normal.py", "def draw(rng, n):\n    return {'x': rng.normal(size=n)}\n")
     for name, value in {"right": "(x[i] + 16) - 16", "wrong": "(x[i] + 4096) - 4096"}.items():
         text = DOUBLE_C.replace("2 * x[i]", f"i % 4 ? 0 : {value}")
-        project.kernel(name, text=text, wanted="x * [i % 4 == 0 for i in range(len(x))]")
+        wanted = "x * [i % 4 == 0 for i in range(len(x))]"
+        project.kernel(name, text=text, wanted=wanted, top="data: normal.py:draw")
     project.fail()
     assert [(row["kernel"], row["status"]) for row in project.report()] == [
         ("right", "ok"),

@@ -101,7 +101,8 @@ class _ConfigWriter:
         if isinstance(value, str):
             if keys[2:3] == ("source",) and re.search(r"[\n{;]", value):
                 return self._source(value, keys, backend)
-            if key in ("reference", "generator") and _PYTHON.search(value):
+            is_function = key in ("reference", "generator") or keys == ("data",)
+            if is_function and _PYTHON.search(value):
                 return self._python(value, keys)
             return value
         if isinstance(value, os.PathLike):

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ..model.spec import Tolerance, bounds_for
 from ..verify.data import Array
 from .problem import BenchProblem
 
@@ -37,15 +38,16 @@ def disagreement(
     problem: BenchProblem,
     ours: Mapping[str, Array],
     theirs: Mapping[str, Array],
-    tolerance: Mapping[str, float] | None,
+    tolerance: Tolerance | None,
 ) -> str | None:
     epsilon = max((DTYPES[d].epsilon for d in problem.dtypes if DTYPES[d].is_float), default=0)
     rounding = min(_ROUNDINGS * epsilon, _MAX_TOLERANCE)
-    allowed = max(_TOLERANCE, rounding, (tolerance or {}).get("rtol", 0))
     for name, array in ours.items():
         if name not in theirs:
             return f"it does not return {name}"
         is_float = DTYPES[problem.dtype(name)].is_float
+        bounds = bounds_for(tolerance, name, is_float) or {}
+        allowed = max(_TOLERANCE, rounding, bounds.get("rtol", 0))
         if difference := _difference(array, theirs[name], is_float, allowed):
             return f"its {name} {difference}"
     return None

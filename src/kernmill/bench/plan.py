@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..execute.action import Action, Job, Product
-from ..model.spec import DataRule, KernelSpec, Peer, Types, Workload
+from ..model.spec import DataRule, KernelSpec, Peer, Tolerance, Types, Workload
 from ..model.workloads import workloads_for
 from ..records.record import flavor_text
 from ..tune.devices import TuningDevice, devices_with
@@ -41,7 +41,7 @@ class BenchCase(NamedTuple):
     reference: tuple[str, str]
     data: Mapping[str, DataRule]
     flops: str | None
-    tolerance: Mapping[str, float] | None
+    tolerance: Tolerance | None
     timeout: float
     peers: Sequence[Peer]
 

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from ..model.spec import DataRule
+from ..model.spec import ALL_INPUTS, DataRule
 from . import keys
 from .backend_keys import ConfigContext
 from .document import Fields, YamlNode
@@ -39,7 +39,7 @@ def _read_special(node: YamlNode) -> list[str]:
     if set(words) <= set(_SPECIALS):
         return words
     if node.is_list or isinstance(node.value(), str):
-        raise node.error(f"special is true, or some of {', '.join(_SPECIALS)}")
+        raise node.error(f"special is true, false, or some of {', '.join(_SPECIALS)}")
     return list(_SPECIALS) if node.boolean() else []
 
 
@@ -56,10 +56,13 @@ def _read_rule(node: YamlNode, kernel: KernelScope, context: ConfigContext) -> D
         "generator": fields.read("generator", lambda n: read_function(n, context), None),
         "special": fields.read("special", _read_special, None),
     }
+    # `special: false` leaves no trace, since any rule turns the default special values off.
     return {key: value for key, value in rule.items() if value}
 
 
 def read_data(node: YamlNode, kernel: KernelScope, context: ConfigContext) -> dict[str, DataRule]:
+    if not (node.is_mapping or node.is_list):
+        return {ALL_INPUTS: {"generator": read_function(node, context)}}
     if not kernel.namespace.is_complete:
         return {}
     given = {a.name: a for a in kernel.signature.arguments.values() if a.role != "output"}

@@ -82,7 +82,10 @@ DATA = {
         {"type": "array", "items": VALUE, "minItems": 2},
     ),
     "generator": Key("file.py:function, which gets rng, shape and any sizes that it names.", TEXT),
-    "special": Key("Also try NaN and infinities: true, or some of nan, inf and -inf.", EXPRESSIONS),
+    "special": Key(
+        "false: never NaN or infinities. true, or some of nan, inf and -inf: compared strictly.",
+        EXPRESSIONS,
+    ),
 }
 
 TOLERANCE = {
@@ -171,15 +174,18 @@ KERNEL = {
     "shapes": Key("The workloads that matter: sizes, and any scalars and options.", _SHAPES),
     "spread": Key("More shapes for `tune` alone, drawn evenly from ranges.", _SPREAD),
     "data": Key(
-        "What verification draws for an input or an update.",
-        by_name({"anyOf": [{"enum": ["positive"]}, table(DATA)]}),
+        "What verification draws for each input, or file.py:function, which returns them by name.",
+        {"anyOf": [TEXT, by_name({"anyOf": [{"enum": ["positive"]}, table(DATA)]})]},
     ),
     "flops": Key("An expression for the work of a call.", VALUE),
     "peers": Key(
         "For numpy, torch or cupy, what `bench` compares with: numpy.matmul, or file.py:function.",
         by_name(TEXTS),
     ),
-    "tolerance": Key("Replaces the default that follows from the dtype.", table(TOLERANCE)),
+    "tolerance": Key(
+        "Replaces the default that follows from the dtype, for all float outputs or by output.",
+        {"anyOf": [table(TOLERANCE), by_name(table(TOLERANCE))]},
+    ),
     "timeout": Key("Seconds that one verification run may take.", NUMBER),
     "build": Key("Every variant, or only those that records pick.", {"enum": ["all", "tuned"]}),
     "trim": Key("Ships fewer of the tuned winners.", table(TRIM)),

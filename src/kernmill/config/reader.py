@@ -5,11 +5,11 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
-from ..model.spec import Implementation, KernelSpec, Peer, Trim, Types
+from ..model.spec import Bounds, Implementation, KernelSpec, Peer, Tolerance, Trim, Types
 from ..model.targets import find_target
 from ..util.quantities import parse_share, parse_size
 from . import keys, names
@@ -67,11 +67,29 @@ def _read_positive(node: YamlNode, or_zero: bool = False) -> float:
     return number
 
 
-def _read_tolerance(node: YamlNode) -> Mapping[str, float]:
+def _read_bounds(node: YamlNode) -> Bounds:
     given = Fields(node, keys.TOLERANCE)
     if not node.mapping():
-        raise node.error("give tolerance an rtol or an atol, or leave it out")
+        raise node.error(f"give {node.label} an rtol or an atol, or leave it out")
     return {key: given.read(key, lambda n: _read_positive(n, True), 0.0) for key in keys.TOLERANCE}
+
+
+def _read_tolerance(node: YamlNode, spec: KernelSpec, is_valid: bool) -> Tolerance:
+    """`is_valid` says whether the outputs could be read."""
+    outputs = [tensor.name for tensor in spec.signature.written]
+    given = node.mapping()
+    if not any(value.is_mapping for value in given.values()):
+        if named := [name for name in given if name in outputs and name not in keys.TOLERANCE]:
+            raise given[named[0]].error(f"write `{named[0]}: {{rtol: NUMBER, atol: NUMBER}}`")
+        return _read_bounds(node)
+    for name, value in given.items():
+        if name in keys.TOLERANCE and not value.is_mapping:
+            raise value.error(f"{name} stands beside outputs; move it into each that needs it")
+    by_output = {}
+    for name, value in node.mapping(outputs if is_valid else None).items():
+        with node.collecting_errors():
+            by_output[name] = _read_bounds(value)
+    return by_output
 
 
 def _read_trim(node: YamlNode) -> Trim:
@@ -179,9 +197,12 @@ def read_config(name: str, path: str, content: bytes, context: ConfigContext) ->
         spec, has_formula = backend.kernel_reader.read(name, path, fields, context), False
     else:
         spec, _, has_formula = _read_kernel(name, path, fields, context)
+    is_valid = not document.errors
     spec = dataclasses.replace(
         spec,
-        tolerance=fields.read("tolerance", _read_tolerance, spec.tolerance),
+        tolerance=fields.read(
+            "tolerance", lambda node: _read_tolerance(node, spec, is_valid), spec.tolerance
+        ),
         timeout=fields.read("timeout", _read_positive, spec.timeout),
         on_failure=fields.read("on_failure", lambda node: node.choice("stop", "skip"), "stop"),
         description=fields.read("description", YamlNode.text, spec.description),

@@ -18,6 +18,16 @@ Value = bool | int | float | str
 Types = Mapping[str, str]  # type variable -> dtype
 Workload = Mapping[str, Any]  # sizes and scalars, which are numbers, and options
 DataRule = Mapping[str, Any]  # some of "positive", "range", "generator" and "special"
+ALL_INPUTS = "*"  # in place of an input's name, for the rule of a generator for all inputs
+Bounds = Mapping[str, float]  # "rtol" and "atol"
+Tolerance = Mapping[str, Any]  # the bounds of all float outputs, or bounds by output
+
+
+def bounds_for(tolerance: Tolerance | None, output: str, is_float: bool) -> Bounds | None:
+    """Integers are exact unless the tolerance names their output."""
+    if tolerance and any(isinstance(each, Mapping) for each in tolerance.values()):
+        return tolerance.get(output)
+    return tolerance if is_float else None
 
 
 class Clause(NamedTuple):
@@ -199,7 +209,7 @@ class KernelSpec:
     implementations: tuple[Implementation, ...]
     data: Mapping[str, DataRule] = field(default_factory=dict)
     flops: Expression | None = None
-    tolerance: Mapping[str, float] | None = None
+    tolerance: Tolerance | None = None
     timeout: float = DEFAULT_TIMEOUT  # seconds for one verification run
     on_failure: str = "stop"
     peers: tuple[Peer, ...] = ()

@@ -2,8 +2,11 @@
 
 - cases: the sizes, scalars and options to call it with. A new verification case goes there.
 - budgets, solver, option_coverage: fit those cases to a cost limit, the guards and the options
-- data, reference: each case's input values, and its expected results
+- data_kinds, data, patterns, predicates: each case's input values
+- reference, tracing: its expected results, and how the reference computes them
 - checks, buffers, openmp: the runs of one case, and what is checked after each
-- compare, tolerance: whether a result is right, and the message if it is not
+- compare, tolerance, bias: whether a result is right, and the message if it is not
+- rounding, ties, special_values: the other answers that a right kernel may give
+- remedies: the keys that a message suggests
 - planning, action, verifier, replay: choose a device, and run all cases in a worker or a debugger
 """

@@ -12,7 +12,7 @@ from ..execute.action import Action, Job, Product
 from ..execute.gpus import ON_GPU
 from ..model.artifact import LaunchEntry
 from ..model.source import SourceFacts
-from ..model.spec import DEFAULT_TIMEOUT, DataRule, Workload
+from ..model.spec import DEFAULT_TIMEOUT, DataRule, Tolerance, Workload
 from .openmp import OPENMP_ENVIRONMENT
 
 
@@ -35,7 +35,7 @@ class Verification:
     memory: int | None = None  # the bytes that a case may take, with `cases=full`
     atomic: bool = False
     openmp: bool = False
-    tolerance: Mapping[str, float] | None = None
+    tolerance: Tolerance | None = None
     timeout: float = DEFAULT_TIMEOUT
     source: SourceFacts = field(default_factory=SourceFacts)
     # For generated code: a call for each empty axis that no shape lists, and the formula's text.

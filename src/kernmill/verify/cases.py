@@ -1,8 +1,7 @@
 """The verification cases: the sizes, scalars and options that each variant is called with.
 
 To add a shape, add a pattern to `_PATTERNS`. To add a family of cases, write a `_..._cases` method
-and list it in `CaseFinder.find`. To add a kind of input values, name it below, draw it in data.py,
-and list it in `_extreme_data_cases`.
+and list it in `CaseFinder.find`. The kinds of input values are in data_kinds.py.
 """
 
 import functools
@@ -17,6 +16,16 @@ from . import budgets
 from .action import Verification
 from .budgets import Budget
 from .call_search import CallSearch
+from .data_kinds import (
+    LONG_AXIS,
+    NORMAL,
+    RANDOM_KINDS,
+    SCALAR_EDGE,
+    SIGNS,
+    DataRequest,
+    data_requests,
+    hides_a_term,
+)
 from .grid_cases import grid_cases
 from .scalar_cases import scalar_cases
 from .solver import Solver, Values
@@ -30,12 +39,6 @@ _RANDOM_SHAPES = 16
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
 _RAGGED = _PATTERNS[2]
 _EXTREME_DATA_SIZES = (263, 37, 19, 5)
-_LONG_AXIS = 4099
-
-# The kinds of data that `data.draw` makes.
-NORMAL, WIDE, LARGE, SMALL, SPECIAL = "normal", "wide", "large", "small", "special"
-NEGATIVE, POSITIVE, TIED = "negative", "positive", "tied"
-SCALAR_EDGE = "probing"  # normal data, with an unusual value of one scalar
 
 
 class Case(NamedTuple):
@@ -50,6 +53,7 @@ class Case(NamedTuple):
     runs_once: bool = False  # in one memory layout, since other cases cover the rest
     excluded_by: str = ""  # for an unusual scalar, a condition that rules it out
     scalar: str = ""  # the name of that scalar
+    outlier: tuple[str, int, str] | None = None  # an input, a flat index, and how that is changed
 
     @property
     def seed(self) -> int:
@@ -59,6 +63,8 @@ class Case(NamedTuple):
         shown = [f"{k}={v:.9g}" if type(v) is float else f"{k}={v}" for k, v in self.values.items()]
         if self.data not in (NORMAL, SCALAR_EDGE):
             shown.append(f"{self.data} values")
+        if self.outlier:
+            shown.append("element {1} of {0} {2}".format(*self.outlier))
         if self.is_tuned:
             return f"the shape {', '.join(shown)}"
         text = f"case {self.number} ({', '.join([*shown, f'seed {self.seed}'])})"
@@ -87,25 +93,30 @@ class CaseFinder:
         self._is_unrunnable = False  # for some options, every call is too large for a stand-in
 
     def _long_axis_cases(self, covered: Collection[str]) -> Iterator[Values]:
-        long = max([_LONG_AXIS, *(2 * tile + 3 for tile in self._tiles)])
+        long = max([LONG_AXIS, *(2 * tile + 3 for tile in self._tiles)])
         for name in self._all_sizes:
             yield from self._search.calls_near(
                 (2, 3, 4), self._budgets.derived, covered, {name: long}
             )
 
+    def _calls_for(self, request: DataRequest, fallback: Values) -> list[Values]:
+        near, budgets = self._search.calls_near, self._budgets
+        if request.long_size:
+            long = max([request.length, *(2 * tile + 3 for tile in self._tiles)])
+            budget = budgets.configured if request.length > LONG_AXIS else budgets.derived
+            return near((2, 3, 4), budget, (), {request.long_size: long})
+        covered = self._signature.keywords if request.covers_keywords else ()
+        calls = near(_EXTREME_DATA_SIZES, budgets.edge, covered)
+        return calls or near(_PATTERNS[1], budgets.edge, covered) or [fallback]
+
     def _extreme_data_cases(self, fallback: Values) -> Iterator[tuple[Values, str]]:
-        # A keyword option may select another formula, which overflows on other values.
-        keywords = self._signature.keywords
-        near = functools.partial(
-            self._search.calls_near, budget=self._budgets.edge, covered=keywords
-        )
-        rules = self._settings.data.values()
-        special = [SPECIAL] if any("special" in rule for rule in rules) else []
-        for kind in (WIDE, LARGE, SMALL, NEGATIVE, TIED, *special):
-            calls = near(_EXTREME_DATA_SIZES) or near(_PATTERNS[1])
-            yield from ((values, kind) for values in calls or [fallback])
-        # A long sum of positive terms reveals an accumulator that is too narrow.
-        yield from ((values, POSITIVE) for values in self._long_axis_cases(()))
+        solver = self._solver
+        units = {a.name: 1.0 for a in self._signature.scalars if solver.dtypes[a.name].is_float}
+        rules = self._settings.data
+        for request in data_requests(self._signature, solver.dtypes, rules, self._all_sizes):
+            for values in self._calls_for(request, fallback):
+                is_unit = request.has_unit_scalars and not solver.violations(values | units)
+                yield values | units if is_unit else values, request.kind
 
     def _shape_cases(self) -> Iterator[Values]:
         budget = self._budgets.derived
@@ -234,6 +245,8 @@ class CaseFinder:
         probe = functools.partial(Case, shared_seed=_SHARED_SEED, runs_once=True)
         for values in threshold_cases(self._search, earlier, allowance):
             yield probe(next(numbers), values)
+            if hides_a_term(self._signature, self._solver.dtypes, values):
+                yield probe(next(numbers), values, SIGNS)
         for values, name, condition in scalar_cases(self._search, allowance.cases):
             yield probe(next(numbers), values, SCALAR_EDGE, excluded_by=condition, scalar=name)
 
@@ -274,6 +287,8 @@ class CaseFinder:
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
                 cases[case.number] = case._replace(shared_seed=_SHARED_SEED)
+            elif case.data not in RANDOM_KINDS:
+                cases[case.number] = case._replace(runs_once=True)
         if found and self._costs.fits(distinct[0], self._budgets.smallest):
             cases += self._probing_cases(distinct, len(cases))
         return Cases(cases, omitted, self._search.is_too_costly)

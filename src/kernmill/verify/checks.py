@@ -136,11 +136,14 @@ class CaseChecker:
         except KernelEndedError as error:
             raise BuildError(f"on {self._test.case}, {setup}the kernel {error}") from None
 
-    def _comparer(self, name: str) -> ResultComparer:
+    def _comparer(self, name: str, results: Mapping[str, Array]) -> ResultComparer:
         reference, tolerance = self._verifier.reference, self._verifier.settings.tolerance
-        return ResultComparer(reference, self._test, self._expectation, name, tolerance)
+        return ResultComparer(reference, self._test, self._expectation, name, tolerance, results)
 
-    def _check_result(self, tensor: Argument, buffer: Buffer, is_repeat: bool) -> str | None:
+    def _check_result(
+        self, tensor: Argument, buffers: Mapping[str, Buffer], is_repeat: bool
+    ) -> str | None:
+        buffer = buffers[tensor.name]
         verifier, name, got = self._verifier, tensor.name, buffer.array
         earlier = self._accepted.get(name)
         if earlier is not None and same_bits(got, earlier):
@@ -150,10 +153,13 @@ class CaseChecker:
         if earlier is None and (same := [each for each in accepted if same_bits(got, each)]):
             self._accepted[name] = same[0]
             return None
-        comparer, tiles = self._comparer(name), verifier.settings.tiles
+        results = {each.name: buffers[each.name].array for each in self._test.signature.written}
+        comparer, tiles = self._comparer(name, results), verifier.settings.tiles
         sizes = [size.text for size in tensor.shape or ()]
         if (wrong := comparer.wrong(got)).any():
-            return comparer.describe(got, wrong, buffer.poison, locate(wrong, sizes, tiles))
+            message = comparer.describe(got, wrong, buffer.poison, locate(wrong, sizes, tiles))
+            verifier.remedy = comparer.remedy
+            return message
         if earlier is None:
             if cache:
                 cache.samples.add(_sample(name, got))
@@ -181,7 +187,7 @@ class CaseChecker:
         for tensor in self._test.signature.tensors:
             buffer = buffers[tensor.name]
             if tensor.role != "input":
-                if message := self._check_result(tensor, buffer, is_repeat):
+                if message := self._check_result(tensor, buffers, is_repeat):
                     return message
             elif any(tensor.name == overwritten for _, overwritten in setup.in_place):
                 continue
@@ -195,7 +201,7 @@ class CaseChecker:
         for name, got in results.items():
             if cache and _sample(name, got) in cache.samples:
                 continue
-            comparer = self._comparer(name)
+            comparer = self._comparer(name, results)
             if (wrong := comparer.wrong(got)).any():
                 sizes = [size.text for size in self._test.signature.arguments[name].shape or ()]
                 where = locate(wrong, sizes, verifier.settings.tiles)

@@ -1,21 +1,23 @@
 """Compares a kernel's result with the reference's, and describes where and why it is wrong."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .cases import NORMAL, SPECIAL
+from ..model.spec import Tolerance, bounds_for
+from . import bias, rounding
 from .data import Array
+from .data_kinds import HALFWAY, NORMAL, SPECIAL, has_special_values, takes_special_values
 from .reference import Expectation, Reference, TestCase
-from .tolerance import Configured, Tolerances, summing_epsilon
+from .remedies import Remedy
+from .special_values import SpecialValues
+from .ties import Preference, follow_kernel
+from .tolerance import Tolerances, narrow_epsilon
 
 _CHUNK = 1 << 22
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
-_PERTURBED_RUNS = 16
-_ROUNDINGS = 8
-_PERTURBATION_MARGIN = 2  # a few random perturbations do not find the worst case
+_MAX_INEXACT = 0.05  # an error above this share of the results is no matter of tolerance
 
 
 def _chunks(size: int) -> Iterator[slice]:
@@ -31,11 +33,14 @@ def same_bits(first: Array, second: Array) -> bool:
     return all(np.array_equal(left[part], right[part]) for part in _chunks(left.size))
 
 
-def _wrong_integers(got: Array, wanted: Array) -> Array:
+def _wrong_integers(got: Array, wanted: Array, allowance: Array) -> Array:
     if got.dtype.kind == "b":  # as a bool, NumPy would read any poison byte as True
         return np.asarray(got.view(np.uint8) != wanted)
     # An integer reference may be wider, and then wraps as the kernel's arithmetic does.
-    return np.asarray(got != (wanted if wanted.dtype.kind == "f" else wanted.astype(got.dtype)))
+    wrong = np.asarray(got != (wanted if wanted.dtype.kind == "f" else wanted.astype(got.dtype)))
+    if allowance.any():
+        wrong &= ~(np.abs(got.astype(np.float64) - wanted) <= allowance)
+    return wrong
 
 
 def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
@@ -80,84 +85,156 @@ def locate(wrong: Array, sizes: Sequence[str], tiles: Mapping[str, int]) -> str:
 
 @dataclass
 class ResultComparer:
-    """Finds the wrong elements of one output of one case."""
+    """Finds the wrong elements of one output of one case. Most results are within the tolerance.
+    Only for the others does the reference run again, to see what a right kernel might give."""
 
     reference: Reference
     test: TestCase
     expectation: Expectation
     name: str
-    tolerance: Configured
+    tolerance: Tolerance | None
+    results: Mapping[str, Array]  # all of the kernel's, which show how it broke ties
 
     def __post_init__(self) -> None:
-        self.dtype, self.wanted = self.test.dtype(self.name), self.expectation.wanted[self.name]
-        self.allowance = Tolerances(self.test, self.name, self.expectation, self.tolerance)
+        self.dtype = self.test.dtype(self.name)
+        self.remedy: Remedy | None = None  # a key that may make the result pass
+        self._configured = bounds_for(self.tolerance, self.name, self.dtype.is_float)
+        self._preference: Preference | None = None
+        self._summary: str | None = None  # for an error that only all elements together show
+        self._expect(self.expectation)
 
-    def _accept_discontinuities(self, got: Array, wrong: Array) -> None:
-        """Unmarks elements at a discontinuity of the reference, such as `round(x / s)` has,
-        where either side is right. That is rare, so many such elements still count as wrong."""
-        test, given = self.test, self.expectation.given
-        if test.case.is_huge or not any(test.dtype(name).is_float for name in given):
-            return
-        suspects = np.flatnonzero(wrong)
-        if suspects.size > max(2, wrong.size // 1000):
-            return
-        if not self.dtype.is_float:  # a tie between indices must be broken as the reference does
-            distances = got[suspects].astype(np.float64) - self.wanted.reshape(-1)[suspects]
-            suspects = suspects[np.abs(distances) <= 1]
-        size = _ROUNDINGS * summing_epsilon(test, self.dtype)
-        allowance = self.allowance[:][suspects]
-        for results in self.reference.perturbed(test, given, size, _PERTURBED_RUNS):
-            other = results[self.name].reshape(-1)[suspects]
-            if self.dtype.is_float:
-                is_number = np.isfinite(other)  # NaN from outside the domain is no excuse
-                wrong[suspects] &= _wrong_floats(got[suspects], other, allowance) | ~is_number
-            else:
-                wrong[suspects] &= _wrong_integers(got[suspects], other)
+    def _expect(self, expectation: Expectation) -> None:
+        self.expectation, self._wanted = expectation, expectation.wanted[self.name].reshape(-1)
+        self._allowance = Tolerances(
+            self.test, self.name, expectation, self._configured, self.reference.is_formula
+        )
 
-    def _accept_rounding_errors(self, got: Array, wrong: Array) -> None:
-        """Unmarks elements, integers too, that differ by no more than rounding the formula's
-        intermediate results can explain. An element that no rounding affects must be exact."""
-        test, given, suspects = self.test, self.expectation.given, np.flatnonzero(wrong)
-        longest = max((max(array.shape, default=1) for array in given.values()), default=1)
-        epsilon = summing_epsilon(test, self.dtype) or np.finfo(np.float32).eps
-        size = max(_ROUNDINGS, math.sqrt(longest)) * float(epsilon)
-        wanted = self.wanted.reshape(-1)[suspects].astype(np.float64)
-        spread = np.zeros(wanted.shape)
-        for results in self.reference.perturbed(test, given, size, _PERTURBED_RUNS, False):
-            moved = np.abs(results[self.name].reshape(-1)[suspects] - wanted)
-            spread = np.maximum(spread, np.where(np.isfinite(moved), moved, 0))
-        distance = np.abs(got[suspects].astype(np.float64) - wanted)
-        wrong[suspects] &= ~((spread > 0) & (distance <= _PERTURBATION_MARGIN * spread))
+    def _differs(self, got: Array, wanted: Array, part: slice | Array) -> Array:
+        compare = _wrong_floats if self.dtype.is_float else _wrong_integers
+        return compare(got[part], wanted[part], self._allowance[part])
+
+    def _outside_tolerance(self, got: Array) -> Array:
+        kind, wrong = self.test.case.data, np.empty(got.size, bool)
+        for part in _chunks(got.size):
+            wrong[part] = self._differs(got, self._wanted, part)
+            if kind not in (NORMAL, SPECIAL) and not has_special_values(kind):
+                # A plain reference can overflow on such data where a careful kernel does not.
+                wrong[part] &= np.isfinite(self._wanted[part])
+        return wrong
+
+    def _wrong_elements(self, got: Array) -> Array:
+        reference, test = self.reference, self.test
+        wrong = self._outside_tolerance(got)
+        if not wrong.any() or test.case.is_huge:
+            return wrong
+        if self.dtype.is_float and self.expectation.is_estimate:
+            self._expect(reference.refine(test, self.expectation))
+            if not (wrong := self._outside_tolerance(got)).any():
+                return wrong
+        if "unstable argsort" in reference.trace(test).called:
+            closest, self._preference = follow_kernel(
+                reference, test, self.expectation, self.results
+            )
+            self._expect(closest)
+            wrong = self._outside_tolerance(got)
+        if wrong.any() and has_special_values(test.case.data):
+            special = SpecialValues(reference, test, self.expectation, self.name)
+            wrong &= ~special.free(got, lambda other: self._differs(got, other, slice(None)))
+        if wrong.any() and not (
+            self._configured and self.dtype.is_float and test.case.data == NORMAL
+        ):
+            errors = rounding.RoundingErrors(
+                reference, test, self.expectation, self.name, self._preference
+            )
+            errors.excuse(got, wrong, self._differs)
+        return wrong
+
+    def _wrong_together(self, got: Array) -> Array | None:
+        """Narrow results must also have no bias, and exact ties must be rounded to even."""
+        test, dtype, wanted = self.test, self.dtype, self._wanted
+        if not dtype.is_float or dtype.size >= 4 or self._configured:
+            return None
+        sensitivity = self.expectation.sensitivity.get(self.name)
+        if test.case.data == NORMAL and sensitivity is not None:
+            part, epsilon = bias.sample(got.size), narrow_epsilon(test, dtype)
+            sensitivity = sensitivity.reshape(-1)[part]
+            if found := bias.find_bias(got[part], wanted[part], sensitivity, dtype, epsilon):
+                self._summary = f"{self.name} {found}"
+                return np.asarray(got.astype(np.float64) != bias.nearest(wanted, dtype))
+        if test.case.data == HALFWAY:
+            wrong = got.astype(np.float64) != bias.nearest(wanted, dtype)
+            wrong &= np.isfinite(wanted)
+            steps = wanted[wrong] / bias.spacing(wanted[wrong], dtype)
+            if wrong.any() and (steps % 1 == 0.5).all():
+                errors = rounding.RoundingErrors(self.reference, test, self.expectation, self.name)
+                if (wrong := wrong & errors.is_exact()).any():
+                    self._summary = f"{self.name} has ties that are not rounded to even"
+                    return np.asarray(wrong)
+        return None
 
     def wrong(self, result: Array) -> Array:
         """Returns a mask of the wrong elements."""
-        got, wanted = result.reshape(-1), self.wanted.reshape(-1)
-        wrong = np.empty(got.size, bool)
+        got = result.reshape(-1)
         with np.errstate(all="ignore"):
-            for part in _chunks(got.size):
-                if not self.dtype.is_float:
-                    wrong[part] = _wrong_integers(got[part], wanted[part])
-                    continue
-                wrong[part] = _wrong_floats(got[part], wanted[part], self.allowance[part])
-                if self.test.case.data not in (NORMAL, SPECIAL):
-                    # A plain reference can overflow on such data where a careful kernel does not.
-                    wrong[part] &= np.isfinite(wanted[part])
-            if wrong.any() and self.dtype.is_float and self.expectation.is_estimate:
-                self.expectation = self.reference.refine(self.test, self.expectation)
-                self.allowance = Tolerances(self.test, self.name, self.expectation, self.tolerance)
-                return self.wrong(result)
-            if wrong.any() and not (self.tolerance is not None and self.dtype.is_float):
-                self._accept_discontinuities(got, wrong)
-                if wrong.any() and self.reference.is_formula and not self.test.case.is_huge:
-                    self._accept_rounding_errors(got, wrong)
+            wrong = self._wrong_elements(got)
+            if not wrong.any() and (together := self._wrong_together(got)) is not None:
+                wrong = together
         return wrong.reshape(result.shape)
 
+    def _find_remedy(self, distances: Array, wanted: Array) -> Remedy | None:
+        test = self.test
+        if has_special_values(test.case.data):
+            given = self.expectation.given
+            names = [n for n in given if takes_special_values(n, test.dtype(n), test.rules)]
+            holders = (n for n in names if not np.isfinite(given[n].astype(np.float64)).all())
+            return Remedy(without_special=tuple(holders))
+        sizes, everything = np.abs(wanted.astype(np.float64)), self._wanted[:_MAX_EXAMINED]
+        if not self.dtype.is_float:
+            floats = [name for name in self.expectation.given if test.dtype(name).is_float]
+            is_rounded = self.reference.trace(test).called & {"rint", "floor", "ceil", "trunc"}
+            is_near = floats and is_rounded and self.dtype.is_integer and distances.max() <= 1
+            return Remedy(tolerance={self.name: 1}) if is_near else None
+        largest = np.abs(everything[np.isfinite(everything)]).max(initial=0)
+        if not distances.max() <= _MAX_INEXACT * (
+            largest if test.case.data == NORMAL else 1 + largest
+        ):
+            return None
+        return Remedy(tolerance={self.name: float((distances / (1 + sizes)).max())})
+
+    def _has_ties(self) -> bool:
+        samples = (array.flat[:_CHUNK] for array in self.expectation.given.values())
+        return any(np.unique(sample.astype(np.float64)).size < sample.size for sample in samples)
+
+    def _advice(self, got: Array, first: int, poison: Array) -> str | None:
+        wanted, kind = self._wanted, self.test.case.data
+        is_missing = self.dtype.is_float and not np.isfinite(float(got[first]) - wanted[first])
+        if got[first : first + 1].tobytes() == poison.tobytes() and not has_special_values(kind):
+            return "the first was never written, or was computed from memory outside a tensor"
+        if wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:
+            return f"the reference computed in {wanted.dtype}, where it may have overflowed"
+        if is_missing and not has_special_values(kind):
+            return "if the inputs are outside the kernel's domain, limit them under `data`"
+        is_index = self.dtype.is_integer and self._has_ties()
+        if is_index and self.reference.trace(self.test).called & {
+            "argmax",
+            "argmin",
+            "stable argsort",
+        }:
+            return (
+                "the reference takes the first of equal values; if any of them is right, "
+                "write it with np.argsort and its default kind"
+            )
+        return None
+
     def describe(self, got: Array, wrong: Array, poison: Array, where: str) -> str:
-        name, flat, wanted = self.name, got.reshape(-1), self.wanted.reshape(-1)
+        """Also sets `remedy`."""
+        name, flat, wanted = self.name, got.reshape(-1), self._wanted
         first = int(np.argmax(wrong))
         examined = first + np.flatnonzero(wrong.reshape(-1)[first : first + _MAX_EXAMINED])
         with np.errstate(all="ignore"):
             distances = np.abs(flat[examined].astype(np.float64) - wanted[examined])
+            self.remedy = self._find_remedy(distances, wanted[examined])
+            advice = self._advice(flat, first, poison)
         worst = int(examined[np.argmax(np.nan_to_num(distances, nan=np.inf))])
 
         def line(index: int) -> str:
@@ -165,24 +242,11 @@ class ResultComparer:
             if got.dtype.kind in "iub":
                 value = flat.view(np.uint8)[index] if got.dtype.kind == "b" else flat[index]
                 return f"{name}{position}: got {value}, wanted {wanted[index]}"
-            allowed = float(self.allowance[index : index + 1][0])
-            values = f"got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
-            return f"{name}{position}: {values} within {allowed:.2g}"
+            values = f"{name}{position}: got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
+            allowed = float(self._allowance[index : index + 1][0])
+            return values if self._summary else f"{values} within {allowed:.2g}"
 
-        summary = (
-            f"{np.count_nonzero(wrong):,} of {got.size:,} elements of {name} are wrong, {where}"
-        )
-        lines = [summary, f"first: {line(first)}", f"worst: {line(worst)}"]
-        if flat[first : first + 1].tobytes() == poison.tobytes():
-            lines.append(
-                "the first was never written, or was computed from memory outside a tensor"
-            )
-        elif wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:
-            lines.append(f"the reference computed in {wanted.dtype}, where it may have overflowed")
-        elif not np.isfinite(distances[0]):
-            lines.append("if the inputs are outside the kernel's domain, limit them under `data`")
-        elif (
-            got.dtype.kind not in "iub" and distances.max() < 1e-2 * np.abs(wanted[examined]).max()
-        ):
-            lines.append("if the kernel is meant to be this inexact, give the config a `tolerance`")
-        return "\n".join(lines)
+        count = f"{np.count_nonzero(wrong):,} of {got.size:,}"
+        summary = self._summary or f"{count} elements of {name} are wrong, {where}"
+        lines = summary, f"first: {line(first)}", f"worst: {line(worst)}", advice
+        return "\n".join(filter(None, lines))

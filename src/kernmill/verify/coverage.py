@@ -17,8 +17,9 @@ from ..backends.emulation import GpuEmulator
 from ..util.files import digest
 from .action import TracedCopy
 from .call_search import CallSearch
-from .cases import SCALAR_EDGE, Case
+from .cases import Case
 from .checks import HOUSEKEEPING_SECONDS
+from .data_kinds import SCALAR_EDGE
 from .solver import Values
 from .traces import Trace, TracedLibrary, UntraceableError
 from .variant_under_test import VariantUnderTest

@@ -1,8 +1,8 @@
-"""Draws the random values of a case's inputs, for each kind of data that cases.py names."""
+"""Draws the random values of a case's inputs, within the limits of the config's `data` rules."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,8 @@ from kernmill_runtime.expressions import parse
 
 from ..errors import ProjectError
 from ..model.spec import DataRule
-from .cases import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, SPECIAL, TIED, WIDE, Case
+from .cases import Case
+from .data_kinds import LARGE, NEGATIVE, NORMAL, POSITIVE, SMALL, TIED, WIDE
 
 Array = NDArray[Any]
 
@@ -116,21 +117,50 @@ def _bounded_floats(
     return rounded
 
 
+class Domain(NamedTuple):
+    """The values that an input may hold: those of its dtype from `low`, and below `high`."""
+
+    dtype: DType
+    low: float = -math.inf
+    high: float = math.inf
+
+    @classmethod
+    def of(cls, dtype: DType, rule: DataRule, scope: Mapping[str, Any]) -> "Domain":
+        if rule.get("positive"):
+            return cls(dtype, 2.0**dtype.least_exponent if dtype.is_float else 1)
+        low, high = rule.get("range", (None, None))
+        return cls(
+            dtype, parse(low)(scope) if low else -math.inf, parse(high)(scope) if high else math.inf
+        )
+
+    def holds(self, values: Array) -> Array:
+        if self.dtype.is_float:
+            values = values.astype(element_type(self.dtype)).astype(np.float64)
+            fits = np.isfinite(values)
+        else:
+            least, greatest = self.dtype.bounds
+            fits = (values >= least) & (values <= greatest)
+        return np.asarray(fits & (values >= self.low) & (values < self.high))
+
+    def restrict(self, proposed: Array, drawn: Array) -> Array:
+        """The proposed values if allowed, else their magnitudes, else the drawn ones."""
+        values, proposed = drawn.copy(), np.asarray(proposed)
+        with np.errstate(all="ignore"):
+            if not (allowed := self.holds(proposed)).all():
+                proposed = np.where(allowed, proposed, abs(proposed))
+                allowed = self.holds(proposed)
+            np.copyto(values, proposed.astype(drawn.dtype), where=allowed)
+        return values
+
+
 def draw(
-    rng: np.random.Generator,
-    name: str,
-    dtype: DType,
-    rule: DataRule,
-    case: Case,
-    scope: Mapping[str, Any],
+    rng: np.random.Generator, name: str, domain: Domain, case: Case, shape: tuple[int, ...]
 ) -> Array:
-    shape = scope[name].shape
+    dtype = domain.dtype
     size = math.prod(shape)
     if size == 0:
         return np.empty(shape, element_type(dtype))
-    low, high = (text and parse(text)(scope) for text in rule.get("range", (None, None)))
-    if rule.get("positive"):
-        low = dtype.smallest * 2**dtype.fraction_bits if dtype.is_float else 1
+    low, high = (None if math.isinf(bound) else bound for bound in domain[1:])
     count = max(min(size, _BLOCK), 16)
     try:
         make = _bounded_floats if dtype.is_float else _integers
@@ -143,12 +173,3 @@ def draw(
         # Put the extremes last, to reveal a maximum or a minimum that skips the tail.
         values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)
     return values.reshape(shape)
-
-
-def insert_special_values(
-    rng: np.random.Generator, array: Array, dtype: DType, rule: DataRule, case: Case
-) -> None:
-    """Inserts the rule's `special` values, such as NaN, so sparsely that most sums stay finite."""
-    if case.data == SPECIAL and dtype.is_float and array.size:
-        for word in rule.get("special", ()):
-            array.flat[rng.integers(0, array.size, 1 + array.size // 2000)] = float(word)

@@ -1,7 +1,8 @@
 """Runs the project's reference function or formula, to get a case's expected results."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,18 @@ from ..execute.tracking.modules import ProjectCode
 from ..formula.language.evaluation import evaluate
 from ..formula.language.syntax import Formula, FormulaError
 from ..model.project import FORMULA
-from ..model.spec import DataRule
+from ..model.spec import ALL_INPUTS, DataRule
 from ..util.files import digest_json
+from . import patterns
 from .cases import Case
-from .data import Array, draw, element_type, insert_special_values
+from .data import Array, Domain, draw, element_type
+from .data_kinds import SPECIAL, has_special_values, takes_special_values
 from .refills import Refill, apply_refills
+from .tracing import Trace
 
 _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
+_MAYBE_A_JUMP = 2.0**18
 _FEW_ELEMENTS = 1 << 16
 _REFILL_DRAW = 64  # past the draws that measure the sensitivity
 
@@ -89,8 +94,12 @@ class _ProjectFunction:
         for name, value in test.signature.constants.items():
             if not isinstance(value, Layout) and (self._takes_any or name in self._parameters):
                 named[name] = value
+        # A reference that divides by a scalar rejects 0 for it.
+        divide: Any = (
+            "raise" if test.case.scalar and test.scope[test.case.scalar] == 0 else "ignore"
+        )
         try:
-            with self.code.running(), np.errstate(all="ignore"):
+            with self.code.running(), np.errstate(all="ignore", divide=divide):
                 return self._function(**{**named, **arguments})
         except (Exception, SystemExit) as error:
             located = self.code.blame(error, getattr(self._function, "__code__", None))
@@ -127,20 +136,59 @@ class Reference:
         functions = self._function, *self._generators.values()
         self.codes = [each.code for each in functions if isinstance(each, _ProjectFunction)]
         self._expectations: dict[str, Expectation] = {}
+        self._traces: dict[str, Trace] = {}
         self._cached_bytes = 0
         self._cached_types: object = None  # the types for which the cache was last cleared
 
+    def _generated(self, test: TestCase, rng: np.random.Generator) -> dict[str, Array]:
+        """What the generator for all inputs returns. An input that the call omits is ignored."""
+        if not (generator := self._generators.get(ALL_INPUTS)):
+            return {}
+        made = generator(test, {"rng": rng})
+        if not isinstance(made, Mapping):
+            raise ProjectError(
+                f"{generator.label} must return a mapping from inputs' names to arrays, "
+                f"and not a {type(made).__name__}"
+            )
+        names = [tensor.name for tensor in test.signature.tensors if tensor.role != "output"]
+        omitted = [n for n, value in test.signature.constants.items() if isinstance(value, Layout)]
+        for name in made:
+            if name not in (*names, *omitted):
+                raise ProjectError(
+                    f"{generator.label} returned {name}, which is no tensor among the inputs and "
+                    f"updates{suggestion(str(name), names)}"
+                )
+        return {n: _checked_array(made[n], generator.label, n, test) for n in names if n in made}
+
     def inputs(self, test: TestCase, redraw: int = 0) -> dict[str, Array]:
-        rng, given = np.random.default_rng(test.case.seed + (redraw << 20)), {}
+        case = test.case
+        rng = np.random.default_rng(case.seed + (redraw << 20))
+        generated, given, domains = self._generated(test, rng), {}, {}
         for name in (tensor.name for tensor in test.signature.tensors if tensor.role != "output"):
-            dtype, rule = test.dtype(name), test.rules.get(name, {})
+            dtype, shape = test.dtype(name), test.scope[name].shape
             if generator := self._generators.get(name):
-                made = generator(test, {"rng": rng, "shape": test.scope[name].shape})
-                made = _checked_array(made, generator.label, name, test)
-                given[name] = made.astype(element_type(dtype))
-            else:
-                given[name] = draw(rng, name, dtype, rule, test.case, test.scope)
-            insert_special_values(rng, given[name], dtype, rule, test.case)
+                made = generator(test, {"rng": rng, "shape": shape})
+                generated[name] = _checked_array(made, generator.label, name, test)
+            if name in generated:
+                given[name] = generated[name].astype(element_type(dtype), "C")
+                continue
+            domain = Domain.of(dtype, test.rules.get(name, {}), test.scope)
+            given[name] = draw(rng, name, domain, case, shape)
+            # Integers are drawn again to measure the sensitivity, so then they must differ.
+            if given[name].size and (dtype.is_float or not redraw):
+                domains[name] = domain
+        outputs = [test.dtype(tensor.name) for tensor in test.signature.written]
+        patterns.arrange(rng, case.data, given, domains, outputs)
+        free = [n for n in domains if takes_special_values(n, test.dtype(n), test.rules)]
+        for name in free if has_special_values(case.data) else ():
+            patterns.insert_special_values(rng, case.data, name, given[name], test.dtype(name))
+        for name in given if case.data == SPECIAL else ():
+            if test.dtype(name).is_float:
+                patterns.scatter(rng, given[name], test.rules.get(name, {}).get("special", ()))
+        if case.outlier:
+            name, index, change = case.outlier
+            if name in (free if change == "NaN" else domains):
+                patterns.insert_outlier(given[name], domains[name], index, change)
         if test.refills:
             other = self.inputs(test._replace(refills=()), redraw + _REFILL_DRAW)
             apply_refills(test.refills, given, other)
@@ -156,8 +204,13 @@ class Reference:
             message = f"NumPy cannot evaluate the formula on {test.case}: {error}"
             raise ProjectError(message) from None
 
-    def _results(
-        self, test: TestCase, given: Arrays, change: Change, changes_inputs: bool = True
+    def results(
+        self,
+        test: TestCase,
+        given: Arrays,
+        change: Change = np.asarray,
+        changes_inputs: bool = True,
+        trace: Trace | None = None,
     ) -> dict[str, Array]:
         signature, label = test.signature, self.label
         arguments = {a.name: test.scope[a.name] for a in signature.scalars}
@@ -167,7 +220,10 @@ class Reference:
             arguments[name] = array.astype(np.float64) if is_float else array.copy()
             if is_float and changes_inputs:
                 arguments[name] = change(arguments[name])
-        returned = self._call(test, arguments, change)
+            if trace:
+                arguments[name] = trace.watch(np.asarray(arguments[name]))
+        with trace.running() if trace else contextlib.nullcontext():
+            returned = self._call(test, arguments, change)
         del arguments
         count = len(signature.written)
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
@@ -186,6 +242,20 @@ class Reference:
             results[name] = result.astype(kind, "C", copy=not test.case.is_huge)
         return results
 
+    def traced(self, test: TestCase, given: Arrays, trace: Trace | None) -> dict[str, Array] | None:
+        """The results under a trace, or None if the reference fails there. A formula ignores it."""
+        try:
+            return self.results(test, given, trace=None if self.is_formula else trace)
+        except ProjectError:
+            return None
+
+    def trace(self, test: TestCase) -> Trace:
+        """What the reference calls on this case."""
+        if (key := test.digest()) not in self._traces:
+            self._traces[key] = trace = Trace()
+            self.traced(test, self.inputs(test), trace)
+        return self._traces[key]
+
     def perturbed(
         self, test: TestCase, given: Arrays, size: float, times: int, changes_inputs: bool = True
     ) -> Iterator[dict[str, Array]]:
@@ -199,7 +269,7 @@ class Reference:
 
         try:
             for _ in range(times):
-                yield self._results(test, given, perturb, changes_inputs)
+                yield self.results(test, given, perturb, changes_inputs)
         except BuildError:  # a reference that needs exact inputs gets no extra tolerance
             return
 
@@ -209,17 +279,29 @@ class Reference:
         floats = [t.name for t in test.signature.written if t.dtype(test.types).is_float]
         if test.case.is_huge or not floats:
             return Expectation(given, wanted, {})
-        sensitivity = {name: np.zeros(wanted[name].shape) for name in floats}
-        probes = [(self.perturbed(test, given, _PERTURBATION, times), _PERTURBATION)]
+
+        def movement(runs: Iterable[Arrays], step: float) -> dict[str, Array]:
+            largest = {name: np.zeros(wanted[name].shape) for name in floats}
+            for results, name in ((results, name) for results in runs for name in floats):
+                with np.errstate(all="ignore"):
+                    distance = np.abs(results[name] - wanted[name]) / step
+                np.fmax(
+                    largest[name], np.where(np.isfinite(distance), distance, 0), out=largest[name]
+                )
+            return largest
+
+        sensitivity = movement(self.perturbed(test, given, _PERTURBATION, times), _PERTURBATION)
+        if any(each.max(initial=0) > _MAYBE_A_JUMP for each in sensitivity.values()):
+            # A jump, as at a tie in rounding, is as large for a smaller step. It is no slope.
+            step = _PERTURBATION / 16
+            for name, closer in movement(self.perturbed(test, given, step, times), step).items():
+                is_jump = (sensitivity[name] > _MAYBE_A_JUMP) & (closer > 8 * sensitivity[name])
+                sensitivity[name][is_jump] = 0
         if any(array.dtype.kind in "iub" for array in given.values()):
             # Integers cannot be perturbed, so other draws show how large the terms are.
             redrawn = (self.inputs(test, redraw) for redraw in range(1, times + 1))
-            probes.append(((self._results(test, each, np.asarray) for each in redrawn), 1))
-        for probe, step in probes:
-            for results, name in ((results, name) for results in probe for name in floats):
-                with np.errstate(all="ignore"):
-                    distance = np.abs(results[name] - wanted[name]) / step
-                distance = np.where(np.isfinite(distance), distance, 0)
+            runs = filter(None, (self.traced(test, each, None) for each in redrawn))
+            for name, distance in movement(runs, 1).items():
                 np.fmax(sensitivity[name], distance, out=sensitivity[name])
         return Expectation(given, wanted, sensitivity, is_estimate=times == 1)
 
@@ -240,7 +322,7 @@ class Reference:
     def expect(self, test: TestCase) -> Expectation:
         if (expectation := self._expectations.get(test.digest())) is None:
             given = self.inputs(test)
-            wanted = self._results(test, given, np.asarray)
+            wanted = self.results(test, given)
             self._cache(test, expectation := self._with_sensitivity(test, given, wanted, 1))
         return expectation
 

@@ -12,10 +12,11 @@ import numpy as np
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Signature
 
-from ..model.spec import DataRule
+from ..model.spec import ALL_INPUTS, DataRule
 from . import budgets
-from .cases import NORMAL, Case
+from .cases import Case
 from .data import Array
+from .data_kinds import NORMAL
 from .solver import Solver
 
 _MIN_ELEMENTS = 256  # so that a hash of a few elements leaves most of them out
@@ -48,7 +49,7 @@ def apply_refills(
 def independent_inputs(signature: Signature, rules: Mapping[str, DataRule]) -> list[str]:
     """The inputs and updates whose elements are drawn one by one, and so can be changed alone."""
     given = [tensor.name for tensor in signature.tensors if tensor.role != "output"]
-    return [name for name in given if "generator" not in rules.get(name, {})]
+    return [name for name in given if "generator" not in rules.get(name, rules.get(ALL_INPUTS, {}))]
 
 
 def refills_for(

@@ -56,7 +56,7 @@ class ScalarChecker:
             scope={**test.scope, **{n: v for n, v in changed.items() if n not in given}}
         )
         try:
-            return self._reference._results(
+            return self._reference.results(
                 test, {n: changed.get(n, given[n]) for n in given}, change
             )
         except ProjectError:

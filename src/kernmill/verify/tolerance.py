@@ -1,13 +1,14 @@
 """Computes how far each float of a correct kernel may lie from the reference's."""
 
 import math
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
-from .cases import NORMAL
+from ..model.spec import Bounds
+from . import data_kinds as kinds
 from .data import Array
 from .reference import Expectation, TestCase
 
@@ -19,26 +20,48 @@ _MEDIAN_SAMPLES = 4096
 _EXTREME_DATA_FACTOR = 4
 _FLOAT32 = DTYPES["float32"]
 
-Configured = Mapping[str, float] | None  # the config's atol and rtol
+_FLOAT32_LEAST_NORMAL = 2.0**_FLOAT32.least_exponent
+_INTEGER_ERROR = 0.4  # less than a missing term of 1, and than bfloat16's step above 64
+# Equal terms are rounded alike, so the errors of their sum add up and do not cancel.
+_REPEATING_KINDS = (
+    *(kinds.ZERO, kinds.CONSTANT, kinds.PARTLY_ZERO, kinds.PARTLY_CONSTANT),
+    *(kinds.OFFSET, kinds.TINY, kinds.SIGNS, kinds.SPARSE),
+)
+
+
+def _float_types(test: TestCase, dtype: DType) -> list[DType]:
+    """Those of the result, the inputs and the scalars."""
+    arguments = test.signature.arguments.values()
+    inputs = [each.dtype(test.types) for each in arguments if each.role != "output"]
+    return [each for each in (dtype, *inputs) if each.is_float]
 
 
 def _largest_epsilon(test: TestCase, dtype: DType) -> float:
-    arguments = test.signature.arguments.values()
-    inputs = [each.dtype(test.types) for each in arguments if each.role != "output"]
-    return max((each.epsilon for each in (dtype, *inputs) if each.is_float), default=0)
+    return max((each.epsilon for each in _float_types(test, dtype)), default=_FLOAT32.epsilon)
 
 
-def summing_epsilon(test: TestCase, dtype: DType) -> float:
-    """The epsilon of the accumulator. Types narrower than float32 are summed in float32."""
-    return min(_largest_epsilon(test, dtype), _FLOAT32.epsilon)
+def summing_epsilon(test: TestCase, dtype: DType, is_formula: bool) -> float:
+    """The epsilon of the accumulator, which is float32 unless the result is float64. A formula
+    computes in the types of its inputs, and so does a kernel whose result is an integer."""
+    epsilon = dtype.epsilon if dtype.is_float and not is_formula else _largest_epsilon(test, dtype)
+    return min(epsilon, _FLOAT32.epsilon)
 
 
-def _relative_error(test: TestCase, dtype: DType, terms: int) -> float:
+def narrow_epsilon(test: TestCase, dtype: DType) -> float:
+    """A narrow result may be computed in a narrow type, but in none coarser than bfloat16."""
+    return min(_largest_epsilon(test, dtype), DTYPES["bfloat16"].epsilon)
+
+
+def count_terms(expectation: Expectation, name: str) -> int:
+    """Estimates the length of the longest sum."""
+    outputs = max(expectation.wanted[name].size, 1)
+    inputs = expectation.given.values()
+    return max((max(array.size // outputs, *array.shape, 1) for array in inputs), default=1)
+
+
+def _relative_error(test: TestCase, dtype: DType, terms: int, summing: float) -> float:
     """The relative error that correct arithmetic may make, in any order of summation."""
-    summing = summing_epsilon(test, dtype)
-    # A narrow result may be computed in a narrow type, but in none coarser than bfloat16.
-    narrow = min(_largest_epsilon(test, dtype), DTYPES["bfloat16"].epsilon)
-    storing = narrow if dtype.size < _FLOAT32.size else summing
+    storing = narrow_epsilon(test, dtype) if dtype.size < _FLOAT32.size else summing
     # Rounding errors mostly cancel, until terms get too small for the running sum to notice.
     return (
         2 * storing
@@ -64,36 +87,62 @@ class Tolerances:
     and its sensitivity, so that a sum whose terms cancel is measured against those terms."""
 
     def __init__(
-        self, test: TestCase, name: str, expectation: Expectation, configured: Configured
+        self,
+        test: TestCase,
+        name: str,
+        expectation: Expectation,
+        configured: Bounds | None,
+        is_formula: bool,
     ) -> None:
-        self._wanted = expectation.wanted[name].reshape(-1)
+        self._wanted = wanted = expectation.wanted[name].reshape(-1)
         self._sensitivity = expectation.sensitivity.get(name)
         self._configured = configured
         self._dtype = dtype = test.dtype(name)
-        self._is_normal = test.case.data == NORMAL
+        kind = test.case.data
+        self._replaces_default = kind == kinds.NORMAL or not dtype.is_float
         if not dtype.is_float:
             return
-        inputs, outputs = expectation.given.values(), max(self._wanted.size, 1)
-        terms = max((max(array.size // outputs, *array.shape, 1) for array in inputs), default=1)
-        self._relative_error = _relative_error(test, dtype, terms)
-        self._floor = _typical(self._wanted if self._sensitivity is None else self._sensitivity)
-        # The error of a formula like 2 * sigmoid(2 * x) - 1 does not shrink with its result.
-        if not self._is_normal or sum(array.size for array in inputs) < _MIN_SAMPLES:
-            self._floor = max(self._floor, 1)
-        if not self._is_normal:
+        terms, summing = count_terms(expectation, name), summing_epsilon(test, dtype, is_formula)
+        self._relative_error = _relative_error(test, dtype, terms, summing)
+        if kind not in (kinds.NORMAL, kinds.SPARSE, kinds.OFFSET):
             self._relative_error *= _EXTREME_DATA_FACTOR
+        if kind in _REPEATING_KINDS:
+            self._relative_error += summing * terms / 2
+        self._floor = _typical(wanted if self._sensitivity is None else self._sensitivity)
+        # The error of a formula like 2 * sigmoid(2 * x) - 1 does not shrink with its result.
+        if not self._shows_scale(test, expectation):
+            self._floor = max(self._floor, 1)
+        self._is_integral = (
+            kind == kinds.SIGNS and not configured and bool((wanted == np.rint(wanted)).all())
+        )
 
-    def __getitem__(self, part: slice) -> Array:
-        """The tolerances for a slice of the flattened tensor."""
-        wanted = self._wanted[part]
-        if not self._dtype.is_float:
+    def _shows_scale(self, test: TestCase, expectation: Expectation) -> bool:
+        """Whether errors must be small beside this case's results, and not only beside 1."""
+        if sum(array.size for array in expectation.given.values()) < _MIN_SAMPLES:
+            return False
+        if test.case.data == kinds.TINY:  # products of tiny values underflow in float16
+            types = _float_types(test, self._dtype)
+            has_range = all(each.least_exponent <= _FLOAT32.least_exponent for each in types)
+            return has_range and not self._configured
+        return test.case.data == kinds.NORMAL or (
+            test.case.data == kinds.SPARSE and not self._configured
+        )
+
+    def __getitem__(self, part: Any) -> Array:
+        """The tolerances for a slice of the flattened tensor, or for some of its indices."""
+        wanted, dtype = self._wanted[part], self._dtype
+        if not dtype.is_float and not self._configured:
             return np.zeros(wanted.shape, np.int8)
-        size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-        if self._configured and self._is_normal:
+        size = np.where(np.isfinite(wanted), np.abs(wanted.astype(np.float64, copy=False)), 0)
+        if self._configured and self._replaces_default:
             return np.asarray(self._configured["atol"] + self._configured["rtol"] * size)
         scale = size + self._floor
         if self._sensitivity is not None:
             scale += np.minimum(self._sensitivity.reshape(-1)[part], _MAX_CONDITION * scale)
         # A config's atol and rtol are meant for values near 1, so they are scaled here too.
         rate = self._relative_error + sum((self._configured or {}).values())
-        return np.asarray(rate * scale + self._dtype.epsilon * size + self._dtype.smallest)
+        underflow = max(dtype.smallest, _FLOAT32_LEAST_NORMAL)  # GPUs may flush subnormals
+        allowed = np.asarray(rate * scale + dtype.epsilon / 2 * size + underflow)
+        if self._is_integral:  # no sum of integers that the dtype holds needs any rounding
+            return np.where(size <= 2 / dtype.epsilon, np.minimum(allowed, _INTEGER_ERROR), allowed)
+        return allowed

@@ -19,12 +19,12 @@ from kernmill_runtime.signature import Signature
 
 from ..backends.emulation import Emulator, GpuEmulator, StandInRequest
 from ..cache.serialization import dumps, from_json
-from ..errors import ProjectError, StandInLimitError
+from ..errors import BuildError, ProjectError, StandInLimitError
 from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
 from ..model.project import FORMULA
 from . import budgets
 from .action import Verdict, Verification, VerifyJob, VerifyKey
-from .cases import NORMAL, WIDE, Case, CaseFinder, Cases
+from .cases import Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
@@ -34,17 +34,22 @@ from .checks import (
     setups_for,
 )
 from .coverage import measure_coverage
+from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
+from .predicates import PredicateSearch, describe_constant
 from .reference import Expectation, TestCase, open_reference
 from .refills import other_scalar, refilled_cases, refills_for
+from .remedies import Remedy, describe_keys
 from .scalar_checks import ScalarChecker
 from .solver import Solver
+from .special_values import is_defined_on_nan
 from .variant_under_test import VariantUnderTest, load_variant
 
 _REFERENCE_EXTRA_SECONDS = 10
 _LARGE_TIMEOUT_FACTOR = 10
 _EMULATED_TIMEOUT_FACTOR = 10
+_MAX_REMEDIES = 12
 
 
 def open_solver(verification: Verification) -> Solver:
@@ -61,8 +66,8 @@ def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
 
 
 def find_cases(key: VerifyKey) -> tuple[Solver, Cases]:
-    if key.calls:  # a backend's own calls; every fifth gets values of many magnitudes
-        kinds = itertools.cycle([NORMAL] * 4 + [WIDE])
+    if key.calls:  # a backend's own calls; two in five get other kinds of data
+        kinds = itertools.cycle([NORMAL, NORMAL, SIGNS, NORMAL, WIDE])
         cases = [Case(number, dict(call), next(kinds)) for number, call in enumerate(key.calls)]
         return open_solver(key.verification), Cases(cases, [])
     # Variants that differ only in their binaries share one search.
@@ -124,6 +129,9 @@ class Verifier:
         self.numeric_cases = 0  # cases in which no output was mostly NaN
         self._needs_positive_data = False  # whether normal data has given NaN
         self._scalars = ScalarChecker(self.reference)
+        self.remedy: Remedy | None = None  # for the latest wrong result
+        self.constant_outputs: set[str] = set()  # those with one value on random data
+        self.moved_outputs: set[str] = set()  # those of them that other inputs changed
         self._last_run: LastRun | None = None
 
     def close(self) -> None:
@@ -154,7 +162,12 @@ class Verifier:
     def _check(self, test: TestCase, seconds: float) -> float:
         """Runs and checks one case. Returns the fraction of NaN in its expected results."""
         self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
-        expectation = self._expect(test)
+        try:
+            expectation = self._expect(test)
+        except ProjectError:
+            if test.case.data in RANDOM_KINDS and not test.case.outlier:
+                raise
+            return 0  # the reference rejects these values, so no caller will pass them
         self.job.announce("verification", HOUSEKEEPING_SECONDS)
         self._last_run = CaseChecker(self, test, expectation, seconds).run()
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
@@ -202,7 +215,9 @@ class Verifier:
         """NaN most likely comes from a root or a logarithm, and would hide a wrong result."""
         floats = [t.name for t in test.signature.tensors if test.dtype(t.name).is_float]
         rules = {name: {"positive": True} for name in floats}
-        return test._replace(rules=rules | dict(test.rules))
+        return test._replace(
+            rules=rules | {name: rule for name, rule in test.rules.items() if rule}
+        )
 
     def prepare_tuned_shape(self, case: Case) -> tuple[TestCase, Expectation]:
         """Returns the inputs and results that all variants are verified and timed with."""
@@ -222,6 +237,24 @@ class Verifier:
         setup = setups_for(test, self.kind)[0]
         CaseChecker(self, test, inputs, self.settings.timeout).launch(setup)
 
+    def _check_predicates(self, test: TestCase, seconds: float) -> None:
+        self.job.announce(f"on {test.case}, the reference", HOUSEKEEPING_SECONDS)
+        search = PredicateSearch(self.reference, test, is_thorough=self.kind != "stand-in")
+        for each in list(search.tests()):
+            self._check(each, seconds)
+        self.constant_outputs.update(search.constant)
+        self.moved_outputs |= search.moved
+
+    def _is_skipped(self, test: TestCase, seconds: float) -> bool:
+        if (kind := test.case.data) not in (NAN, CONSTANT):
+            return False
+        self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
+        if kind == NAN:
+            return not is_defined_on_nan(test, self.reference.trace(test))
+        # A reference whose memory grows with the square of a size cannot take a long run.
+        is_long = any(test.scope[size] > LONG_AXIS for size in test.signature.sizes)
+        return is_long and self.reference.trace(test).is_too_large
+
     def run(self, case: Case) -> None:
         test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
         elements = sum(self.solver.elements(case.values).values())
@@ -230,6 +263,11 @@ class Verifier:
         if isinstance(self.device, Emulator | GpuEmulator):
             seconds *= _EMULATED_TIMEOUT_FACTOR
         with self._memory_lock() if is_large else contextlib.nullcontext():
+            if case.data == SEARCHED:
+                self._check_predicates(test, seconds)
+                return
+            if self._is_skipped(test, seconds):
+                return
             if case.scalar:
                 self.job.announce(f"on {case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
                 test = self._with_positive_data(test) if self._needs_positive_data else test
@@ -239,6 +277,22 @@ class Verifier:
                 self._needs_positive_data = True
                 self._check(test := self._with_positive_data(test), seconds)
             self._check_refills(test, seconds)
+
+
+def _keys_that_pass(verifier: Verifier) -> str:
+    """After a failure, runs all cases with the keys that it suggests, until the variant passes.
+    Returns those keys as advice, or nothing if no key helps."""
+    key, before = verifier.job.key, verifier.settings
+    for _ in range(_MAX_REMEDIES):
+        remedy, verifier.remedy = verifier.remedy, None
+        if not remedy or (settings := remedy.applied(verifier.settings)) == verifier.settings:
+            break
+        verifier.settings = settings
+        with contextlib.suppress(BuildError, StandInLimitError):
+            for case in find_cases(replace(key, verification=settings))[1].cases:
+                verifier.run(case)
+            return describe_keys(before, settings)
+    return ""
 
 
 def run_cases(job: VerifyJob) -> Product[Verdict]:
@@ -264,6 +318,8 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
     except StandInLimitError as error:
         return Product(Verdict("compiled", str(error)), {}, *observed())
     except WrongResultError as error:
+        if keys := _keys_that_pass(verifier):
+            error = WrongResultError(f"{error}\n{keys}")
         return failed(error, *observed())
     finally:
         verifier.close()
@@ -272,7 +328,10 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
             f"{verifier.reference.label} gives mostly NaN on every case, so nothing was checked; "
             "limit the inputs under `data`"
         )
-    notes = "; ".join(filter(None, (job.key.machine.note, *omitted, coverage.note, offsets_note)))
+    unmoved = describe_constant(verifier.constant_outputs - verifier.moved_outputs)
+    notes = "; ".join(
+        filter(None, (job.key.machine.note, unmoved, *omitted, coverage.note, offsets_note))
+    )
     cycles = verifier.device.lds_cycles() if isinstance(verifier.device, GpuEmulator) else None
     verdict = Verdict(
         job.key.machine.evidence,

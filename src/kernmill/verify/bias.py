@@ -1,0 +1,61 @@
+"""Finds errors of about one rounding in narrow floats, which no single element shows."""
+
+import numpy as np
+
+from kernmill_runtime.dtypes import DType
+
+from .data import Array, element_type
+
+_SAMPLES = 8192
+_MIN_DISTINCT = 64
+_STANDARD_ERRORS = 5
+_WELL_CONDITIONED = 4  # up to this ratio of sensitivity to value, a rounded factor errs as usual
+_MIN_SHARE_TRUNCATED = 0.98
+
+
+def sample(size: int) -> Array | slice:
+    return (
+        slice(None) if size <= _SAMPLES else np.random.default_rng(0).integers(size, size=_SAMPLES)
+    )
+
+
+def nearest(values: Array, dtype: DType) -> Array:
+    return values.astype(element_type(dtype)).astype(np.float64)
+
+
+def spacing(values: Array, dtype: DType) -> Array:
+    """The distance between the two values of `dtype` around each value."""
+    exponents = np.maximum(np.frexp(values)[1] - 1, dtype.least_exponent)
+    return np.asarray(np.ldexp(dtype.epsilon, exponents))
+
+
+def _is_biased(errors: Array, sizes: Array, allowed: float) -> bool:
+    bias = errors.sum() / sizes.sum()
+    standard_error = np.linalg.norm(errors - bias * sizes) / sizes.sum()
+    return bool(abs(bias) > allowed + _STANDARD_ERRORS * standard_error)
+
+
+def find_bias(
+    got: Array, wanted: Array, sensitivity: Array, dtype: DType, epsilon: float
+) -> str | None:
+    """Describes an error that the elements share. A right kernel may round a factor of them all,
+    and that factor's reciprocal, each by half of `epsilon`."""
+    got, rounded = got.astype(np.float64), nearest(wanted, dtype)
+    is_usable = np.isfinite(got) & np.isfinite(rounded) & (abs(wanted) >= 2.0**dtype.least_exponent)
+    if np.count_nonzero(is_usable & (got != rounded)) < _MIN_DISTINCT // 4:
+        return None
+    # Equal values have equal errors, so they count once.
+    distinct = np.flatnonzero(is_usable)[np.unique(wanted[is_usable], return_index=True)[1]]
+    if distinct.size < _MIN_DISTINCT:
+        return None
+    got, wanted, rounded = got[distinct], wanted[distinct], rounded[distinct]
+    step = spacing(wanted, dtype)
+    for direction, cut in {"towards zero": np.trunc, "down": np.floor, "up": np.ceil}.items():
+        if np.mean(got == cut(wanted / step) * step) >= _MIN_SHARE_TRUNCATED:
+            return f"is rounded {direction}, and not to the nearest {dtype.name}"
+    errors, sizes = (got - rounded) * np.sign(wanted), abs(wanted)
+    condition = sensitivity[distinct].sum() / sizes.sum()
+    if not _is_biased(errors, sizes, epsilon * max(1, condition / _WELL_CONDITIONED)):
+        return None
+    bias = float(errors.sum() / sizes.sum())
+    return f"is on average {abs(bias):.2%} too {'large' if bias > 0 else 'small'}"
