@@ -19,5 +19,5 @@ def shift(amount, x):
 
 
 def await_flag(patience, flags):
-    flags[0] = 1
+    flags[0] = 2 if patience > 10 else 1
     return flags
