@@ -178,7 +178,7 @@ class Call:
             raise ArgumentValueError(f"no variant takes the alignment of {', '.join(misaligned)}")
         self.copied = [name for name in views if name not in ready or name in self.choice.realigned]
 
-    def _copy_shape(self, name: str) -> Shape:
+    def copy_shape(self, name: str) -> Shape:
         shape = self.passings.get(name, AS_IT_LIES).copy_shape
         return self.binding.shapes[name] if shape is None else shape
 
@@ -187,7 +187,7 @@ class Call:
         """The bytes that go through copies. An update is copied twice: there and back."""
         arguments, dtypes = self.binding.signature.arguments, self.binding.dtypes
         return sum(
-            math.prod(self._copy_shape(name)) * dtypes[name].size * arguments[name].transfers
+            math.prod(self.copy_shape(name)) * dtypes[name].size * arguments[name].transfers
             for name in (self.copied if self.choice.plan else ())
         )
 
@@ -233,15 +233,20 @@ class Call:
                 values[name] = self.kind.address(held[-1])
         return held
 
+    def is_swapped(self, name: str) -> bool:
+        """Whether a copy of the array has its last two axes swapped in memory."""
+        tensor = self.binding.signature.arguments[name]
+        # If one of the last two axes is left out, both layouts are the same in memory.
+        missing = self.binding.axes.missing(tensor)
+        return name in self.transposed and all(n < len(tensor.shape or ()) - 2 for n in missing)
+
     def _stage(self, name: str, array: Any, view: View) -> Any:
         """A contiguous, aligned temporary in the layout that the chosen variant takes."""
         kind, signature = kind_of(array), self.binding.signature
-        tensor, shape = signature.arguments[name], self._copy_shape(name)
+        tensor, shape = signature.arguments[name], self.copy_shape(name)
         _check_size(name, shape, view.itemsize)
         view = view.broadcast_to(shape)
-        # If one of the last two axes is left out, both layouts are the same in memory.
-        missing = self.binding.axes.missing(tensor)
-        if name in self.transposed and all(axis < len(tensor.shape or ()) - 2 for axis in missing):
+        if self.is_swapped(name):
             array, view = kind.swapped(array), view.swapped()
         return kind.stage(array, view, self.choice.alignment(name), tensor.role != "output")
 

@@ -8,7 +8,7 @@ from typing import Any
 from .catalog import Catalog, VariantGroup
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError
-from .signature import Options, Shape, layout_option, presence_option
+from .signature import Options, Shape, Signature, layout_option, presence_option
 
 Arrays = Mapping[str, tuple[str, Shape]]  # each one's dtype and shape
 
@@ -26,17 +26,22 @@ def _any_variant_group(
     return catalog.variant_group(device, choices[0], dtypes)  # raises the error
 
 
+def shaping_scalars(signature: Signature) -> list[str]:
+    """The scalars that the shape of a tensor depends on."""
+    axes = (size for each in signature.tensors for size in each.shape or ())
+    read = {name for size in (*axes, *signature.derived.values()) for name in size.names}
+    return [each.name for each in signature.scalars if each.name in read]
+
+
 def infer_outputs(
     catalog: Catalog, device: Device, arrays: Arrays, numbers: Mapping[str, Any], options: Options
 ) -> Arrays:
     """`numbers` lacks the scalars whose values are not known yet. Sizes may be symbolic."""
     signature = catalog.signature
-    sizes = [*(size for each in signature.tensors for size in each.shape or ())]
-    read = {name for size in (*sizes, *signature.derived.values()) for name in size.names}
-    for scalar in signature.scalars:
-        if scalar.name in read and scalar.name not in numbers:
+    for name in shaping_scalars(signature):
+        if name not in numbers:
             raise ArgumentTypeError(
-                f"{scalar.name} decides a shape, so under a tracer it must be a Python number"
+                f"{name} decides a shape, so under a tracer it must be a Python number"
             )
     present = {
         presence_option(a.name): a.name in arrays for a in signature.tensors if a.is_optional

@@ -153,7 +153,7 @@ class Kernel(_Base):
         ]
 
     # Makes `help()` treat the kernel as a function. It is never bound to an instance. If this were
-    # a Python function, torch 2.11's Dynamo would look for an object's kernel in the object's class.
+    # a Python function, Dynamo in torch 2.11 would look for an object's kernel in its class.
     __get__ = (lambda kernel, instance, owner=None: kernel).__call__  # type: ignore[operator]
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -193,7 +193,13 @@ class Kernel(_Base):
             for value in (*args, *kwargs.values()):
                 if isinstance(value, tensor):
                     return _torch_calls().call(self, args, kwargs)
+        if "jax" in sys.modules and any(map(_runs_in_xla, map(type, (*args, *kwargs.values())))):
+            return self._jax_caller(args, kwargs)
         return self._run(args, kwargs)
+
+    @cached_property
+    def _jax_caller(self) -> Any:
+        return import_module(".jax_calls", __package__).JaxCaller(self)
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -273,6 +279,14 @@ class Kernel(_Base):
 @functools.cache
 def _torch_calls() -> Any:
     return import_module(".torch_calls", __package__)
+
+
+@functools.lru_cache(maxsize=256)
+def _runs_in_xla(argument_type: type) -> bool:
+    """Whether it is an array, a tracer or an output's description, of a JAX that is new enough."""
+    jax = sys.modules["jax"]
+    is_from_jax = issubclass(argument_type, (jax.Array, jax.core.Tracer, jax.ShapeDtypeStruct))
+    return is_from_jax and bool(jax.__version_info__ >= (0, 10))
 
 
 def _for_torch(kernel: "weakref.ref[Kernel]", attribute: str) -> Any:

@@ -5,6 +5,7 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include <fenv.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -49,6 +50,7 @@ PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
 #include "openmp.h"
 
 #include "dispatcher.h"
+#include "xla.h"
 
 static PyMemberDef members[] = {
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, NULL},
@@ -90,6 +92,8 @@ static PyMethodDef functions[] = {
     {"has_declined", has_declined, METH_O, NULL},
     {"try_call", (PyCFunction)(void (*)(void))try_call, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"openmp_wrapper", openmp_wrapper, METH_NOARGS, NULL},
+    {"xla_handler", xla_handler, METH_O, NULL},
+    {"add_xla_site", add_xla_site, METH_VARARGS, NULL},
     {"with_vectorcall", with_vectorcall, METH_O, NULL},
 #ifdef __x86_64__
     {"cpuid", cpuid, METH_VARARGS, NULL},

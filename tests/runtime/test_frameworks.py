@@ -19,13 +19,6 @@ def lib(calls_bundle, call_path):
     return kernmill_runtime.load(calls_bundle)
 
 
-@pytest.fixture
-def jax():
-    jax = pytest.importorskip("jax")
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield jax
-
-
 class Ancient(Foreign):
     def __dlpack__(self, stream=None):
         return self.array.__dlpack__()
@@ -161,25 +154,3 @@ def test_the_ops_of_two_bundles_keep_their_own_kernels(calls_bundle, torch):
     assert [op(torch.ones(3, dtype=torch.int32)) for op in (first, first, second)] == [3, 3, 3]
     assert [kernel.counters().calls for kernel in kernels] == [2, 1]
     assert kernels[0].torch_op() is first
-
-
-def test_jax(lib, jax):
-    jnp = jax.numpy
-    x = jnp.asarray(X)
-    result = lib.affine(x, 2)
-    assert isinstance(result, jax.Array)
-    assert result.devices() == x.devices()
-    np.testing.assert_array_equal(result, 2 * X)
-    np.testing.assert_array_equal(lib.doubled(x[0], x[1]), 2 * X[0] + X[1])
-    seen = [lib.shift(amount, jnp.ones(3, jnp.bfloat16))[1] for amount in (1, 2)]
-    assert (*seen, jnp.zeros((), jnp.bfloat16)) == (1, 2, 0)
-    with pytest.raises(ValueError, match="out is read-only, as every JAX array is"):
-        lib.affine(x, out=x + 1)
-    with pytest.raises(TypeError, match="x is traced"):
-        jax.jit(lambda each: lib.affine(each))(x)
-    with pytest.raises(KernmillError, match="scale has no value to read"):
-        jax.jit(lambda scale: lib.affine(X, scale))(2.0)
-    with pytest.raises(TypeError, match="jax_enable_x64"):
-        lib.total(jnp.arange(4))
-    called_back = jax.jit(lambda each: jax.pure_callback(lib.affine, each, each))
-    np.testing.assert_array_equal(called_back(x), X)

@@ -1,4 +1,7 @@
-"""JAX's arrays. They are immutable, so a kernel writes only those that it has just made."""
+"""JAX's arrays in a call that does not run inside XLA, because it mixes frameworks.
+
+They are immutable, so a kernel writes only those that it has just made.
+"""
 
 import functools
 import sys
@@ -21,7 +24,7 @@ def _fresh(shape: Shape, dtype: Any, device: Any) -> Any:
 class JaxKind(of_dlpack.DlpackKind):
     def view(self, array: Any) -> View:
         if isinstance(array, jax.core.Tracer):
-            raise ArgumentTypeError("is traced; under jax.jit, call through jax.pure_callback")
+            raise ArgumentTypeError("is traced, which needs JAX 0.10 or later")
         return super().view(array)
 
     def why_unwritable(self, array: Any, view: View) -> str | None:
