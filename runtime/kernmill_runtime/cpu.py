@@ -18,6 +18,7 @@ from .openmp import OpenMp, libraries_of
 __all__ = ["THROWN", "X86_FEATURES", "X86_LEVELS", "Cpu", "cpu", "status_error"]
 
 THROWN = 1000  # plus the launch's number: the status of an entry that caught a C++ exception
+THREW = "the kernel threw an exception"
 _ASK_FOR_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 
 
@@ -26,7 +27,7 @@ def status_error(status: int, entries: Mapping[int, Callable[[None], int]]) -> D
     when called with NULL, one byte for each call, and only on the same thread."""
     if entry := entries.get(status - THROWN):
         text = bytes(iter(lambda: entry(None), 0)).decode(errors="replace")
-        return DeviceError(f"the kernel threw an exception: {text}")
+        return DeviceError(f"{THREW}: {text}")
     return DeviceError(f"the kernel ended with status {status}")
 
 

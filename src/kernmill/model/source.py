@@ -45,6 +45,7 @@ class SourceFacts(NamedTuple):
     is_small: bool = False
     narrow_offset: NarrowOffset | None = None
     guards: Sequence[str] = ()  # exclude the sizes that its 32-bit integers cannot hold
+    has_throw: bool = False
 
 
 class CodeFile(NamedTuple):

@@ -54,6 +54,7 @@ class Case(NamedTuple):
     excluded_by: str = ""  # for an unusual scalar, a condition that rules it out
     scalar: str = ""  # the name of that scalar
     outlier: tuple[str, int, str] | None = None  # an input, a flat index, and how that is changed
+    is_probe: bool = False  # aimed at a limit of the source, where the kernel may throw
 
     @property
     def seed(self) -> int:
@@ -238,11 +239,9 @@ class CaseFinder:
 
     def _probing_cases(self, earlier: Sequence[Values], first: int) -> Iterator[Case]:
         """Those for the source's thresholds and the scalars. They are many, so each runs once."""
-        allowance, numbers = (
-            budgets.allowance(self._settings, self._on_device),
-            itertools.count(first),
-        )
-        probe = functools.partial(Case, shared_seed=_SHARED_SEED, runs_once=True)
+        allowance = budgets.allowance(self._settings, self._on_device)
+        numbers = itertools.count(first)
+        probe = functools.partial(Case, shared_seed=_SHARED_SEED, runs_once=True, is_probe=True)
         for values in threshold_cases(self._search, earlier, allowance):
             yield probe(next(numbers), values)
             if hides_a_term(self._signature, self._solver.dtypes, values):

@@ -14,6 +14,7 @@ import numpy as np
 
 from kernmill_runtime import KernmillError
 from kernmill_runtime.call import workspace_alignment
+from kernmill_runtime.cpu import THREW
 from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DType
 from kernmill_runtime.signature import Argument
@@ -37,6 +38,10 @@ _STATE_ADVICE = "earlier calls were right, so the kernel may keep state between 
 
 class WrongResultError(BuildError):
     """The kernel finished, but its results or its side effects are wrong."""
+
+
+class KernelThrewError(BuildError):
+    """A C++ kernel threw an exception, which its caller would get as an error."""
 
 
 class LastRun(NamedTuple):
@@ -132,7 +137,8 @@ class CaseChecker:
         try:
             return self._launch(setup)
         except KernmillError as error:
-            raise BuildError(f"on {self._test.case}, {error}") from None
+            kind = KernelThrewError if THREW in str(error) else BuildError
+            raise kind(f"on {self._test.case}, {error}") from None
         except KernelEndedError as error:
             raise BuildError(f"on {self._test.case}, {setup}the kernel {error}") from None
 

@@ -116,7 +116,7 @@ class _Explorer:
         if not search.can_afford(values, search.budgets.configured):
             return None
         self._calls -= 1
-        case = Case(0, values, shared_seed=0)
+        case = Case(0, values, shared_seed=0, is_probe=True)
         if name not in search.all_sizes:
             condition = f"{name} {'<' if sign > 0 else '>'} {values[name]}"
             case = case._replace(data=SCALAR_EDGE, scalar=name, excluded_by=condition)

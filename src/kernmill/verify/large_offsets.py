@@ -71,11 +71,15 @@ def _calls(search: CallSearch, start: Values, limit: _Limit) -> Iterator[tuple[V
     """For each tensor, a small call and a similar one in which it passes the limit. Its sizes grow
     together, since a loop over a single one may well count in an int."""
     solver, done = search.solver, set[str]()
+    sizes = {}
     for tensor in search.signature.given(start).tensors:
         inputs = set[str]().union(*map(solver.inputs_of, tensor.shape or ()))
-        own = [name for name in search.sizes if name in inputs]
+        sizes[tensor.name] = [name for name in search.sizes if name in inputs]
+    for tensor, own in sizes.items():
+        if any(set(own) < set(other) for other in sizes.values()):
+            continue  # the tensor with more sizes passes the limit first
         for names in (own, *([name] for name in own)) if own else ():
-            if tensor.name in done:
+            if tensor in done:
                 break
             large = _grown(solver, start, names, limit, _MARGIN)
             small = _grown(solver, start, names, limit, _CONTROL_ELEMENTS / 2**limit.bits)

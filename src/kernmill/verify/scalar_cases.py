@@ -92,6 +92,8 @@ def _outwards(
 ) -> Iterator[ScalarCase]:
     """Moves away from the usual value, so that the last value before a failure is a limit."""
     conditions = {} if search.solver.dtypes[name].is_float else _near_sizes(search, base, name)
+    scalars = [each for each in search.signature.scalars if each.name not in search.solver.shaping]
+    others = [each.name for each in scalars if each.name != name]
     usual = base[name] if math.isfinite(base[name]) else 1.5
     for sign, bound in ((-1, ">"), (1, "<")):
         previous = usual
@@ -100,6 +102,13 @@ def _outwards(
             value = values[name]
             limit = f"{previous:.9g}" if type(previous) is float else previous
             condition = f"{bound} 0" if value == 0 else f"{bound}= {limit}"
+            for other in others:  # such as a lower limit that has just passed the upper one
+                if (
+                    value
+                    and sign * previous <= sign * base[other] < sign * value
+                    and base[other] != usual
+                ):
+                    condition = f"{bound}= {other}"
             yield ScalarCase(values, name, conditions.get(value) or f"{name} {condition}")
             previous = value
 

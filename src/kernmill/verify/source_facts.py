@@ -46,5 +46,6 @@ def scan(variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile]) -> So
         offset = find_narrow_offset(code, sizes) if is_small or takes_narrow_sizes else None
         if offset and takes_narrow_sizes:  # such a function is not meant for large tensors
             guards += _element_limits(variant, offset.may_count_bytes)
+    has_throw = any("throw" in line for line in lines)
     thresholds = find_thresholds(lines, variant.choices, arguments)
-    return SourceCode(files, SourceFacts(thresholds, is_small, offset, guards))
+    return SourceCode(files, SourceFacts(thresholds, is_small, offset, guards, has_throw))

@@ -76,6 +76,9 @@ def _choices(search: CallSearch) -> Iterator[Choices]:
     for each in thresholds:
         if each.is_compared and (named := [n for n in search.all_sizes if n in each.names]):
             yield from _crossings(each, named)
+    # A write just past a fixed buffer may do no visible harm.
+    buffers = [int(each.value) for each in thresholds if not each.is_compared and each.value > 2048]
+    yield from ([{name: 2 * length + 3} for length in sorted(buffers)[::-1]] for name in sizes)
     yield from _long_together(sizes, [value for value in values if value < 1 << 11])
     for each in thresholds if sizes else ():
         yield from _crossings(each, sizes)

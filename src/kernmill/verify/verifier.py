@@ -28,6 +28,7 @@ from .cases import Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
+    KernelThrewError,
     LastRun,
     ShapeCache,
     WrongResultError,
@@ -256,6 +257,13 @@ class Verifier:
         return is_long and self.reference.trace(test).is_too_large
 
     def run(self, case: Case) -> None:
+        try:
+            self._run(case)
+        except KernelThrewError:
+            if not (case.is_probe and self.settings.source.has_throw):
+                raise
+
+    def _run(self, case: Case) -> None:
         test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
         elements = sum(self.solver.elements(case.values).values())
         is_large = elements > 4 * budgets.DEVICE.configured.elements

@@ -83,3 +83,16 @@ implementations:
     backend: c
     source: c/skips_repeats.c.j2
     tunables: {broken: [false, true]}
+  guarded_tail:
+    backend: c
+    source: c/guarded_tail.c.j2
+    tunables: {broken: [false, true]}
+    guard: n >= 20000
+  second_path:
+    backend: c
+    source: c/second_path.c.j2
+    tunables: {broken: [false, true]}
+  negative_scalar:
+    backend: c
+    source: c/negative_scalar.c.j2
+    tunables: {broken: [false, true]}
