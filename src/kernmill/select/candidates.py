@@ -2,8 +2,9 @@
 
 import ast
 import functools
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernmill_runtime.errors import ExpressionError
@@ -13,7 +14,7 @@ from kernmill_runtime.signature import type_names
 from ..backends.parameters import c_parameters, product_of
 from ..model.empty_calls import empty_calls
 from ..model.spec import Clause, Implementation, Workload
-from ..model.strides import has_strided, implied_guards
+from ..model.strides import has_strided, implied_guards, layout_reads
 from ..model.targets import Target
 from ..model.variants import Variant
 from ..model.workloads import workloads_for, zero_sizes
@@ -21,6 +22,7 @@ from ..records.record import flavor_text, shape_text
 
 _MAX_GRID = 65535  # along y and z
 _MAX_THREADS = 1024
+_LONG_TERM = 100  # characters
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Candidate:
     drawn: Sequence[str] = ()  # those shapes that come only from `spread`
     suits: Sequence[str] = ()  # those limits that only concern speed
     name: str = ""  # what messages call it
+    terms: Mapping[str, str] = field(default_factory=dict)  # names that the limits may read
 
     @functools.cached_property
     def flavor(self) -> str:
@@ -55,6 +58,7 @@ class Candidate:
     def refuses(self, scope: Mapping[str, Any]) -> bool:
         """Whether its known limits refuse a call. The binary may refuse more."""
         try:
+            scope = {**scope, **{name: parse(text)(scope) for name, text in self.terms.items()}}
             return not all(parse(limit)(scope) for limit in self.limits)
         except ExpressionError:
             return True
@@ -150,13 +154,42 @@ def _stride_limits(variant: Variant) -> list[Clause]:
     return [Clause(parse(guard), own.place) for guard in guards]
 
 
+@functools.lru_cache(maxsize=1024)
+def _term(definition: Expression) -> tuple[str, str]:
+    """A name that equal definitions share, and the text that an expansion of this one has."""
+    text = ast.unparse(definition.tree)
+    return f"_term_{zlib.crc32(text.encode()):08x}", text
+
+
+def _stride_terms(variant: Variant) -> dict[str, str]:
+    """The long `let` conditions on strides that are the same in every variant. A cost model may
+    read one dozens of times, so limits keep a name for it."""
+    signature = variant.kernel.signature
+    of_call = {*signature.sizes, *(tensor.name for tensor in signature.tensors)}
+    return dict(
+        _term(each)
+        for each in variant.implementation.abbreviations.values()
+        if isinstance(each.tree, ast.IfExp)
+        and len(each.text) > _LONG_TERM
+        and of_call.issuperset(each.names)
+        and layout_reads([each.text], signature)
+    )
+
+
+def _with_terms(expression: Expression, terms: Mapping[str, str]) -> Expression:
+    text = expression.text
+    for name, definition in reversed([*terms.items()]):  # a later one may contain an earlier one
+        text = text.replace(f"({definition})", f"({name})")
+    return expression if text == expression.text else parse(text)
+
+
 def folded(guards: Sequence[Clause], variant: Variant) -> list[str]:
     """The guards' conditions, with the variant's constants folded in."""
     known = variant.constants(guards) | type_names(variant.types) if guards else {}
-    limits = []
+    limits, terms = [], _stride_terms(variant)
     for guard in guards:
         read = [(name, known[name]) for name in guard.expression.names if name in known]
-        limits += _fold(guard.expression, repr(read), *read)
+        limits += _fold(_with_terms(guard.expression, terms), repr(read), *read)
     return limits
 
 
@@ -212,6 +245,7 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
                 *shared[key],
                 suits,
                 variant.name,
+                _stride_terms(variant),
             )
         )
     return candidates
