@@ -105,7 +105,11 @@ class Device:
         """Returns when the stream's work is done."""
 
     def zero(self, address: int, size: int, stream: int) -> None:
-        ctypes.memset(address, 0, size)
+        ctypes.memset(self.host_address(address), 0, size)
+
+    def host_address(self, address: int) -> int:
+        """Where this process finds the memory that a kernel on the host has at `address`."""
+        return address
 
 
 class BareTensor(NamedTuple):

@@ -47,7 +47,7 @@ def _broadcast_strides(own: Shape, strides: Shape, rank: int) -> Shape:
     return (0,) * (rank - len(own)) + tuple(kept)
 
 
-def _ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[Passing]:
+def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[Passing]:
     """The last way is a contiguous copy, or an array that is already like one."""
     _, shape, strides, itemsize = array
     expanded = axes.broadcast_shape(tensor, shape)
@@ -109,7 +109,7 @@ def layouts_to_try(
     ways = {
         array.name: [
             way
-            for way in _ways_to_pass(signature.arguments[array.name], array, axes)
+            for way in ways_to_pass(signature.arguments[array.name], array, axes)
             if transposed is None or way.is_transposed == (array.name in transposed)
         ]
         for array in arrays

@@ -93,6 +93,18 @@ def test_what_a_descriptor_cannot_take_is_copied_or_refused(lib, torch):
         lib.copy(torch.ones(8, 33, device="cuda"))
 
 
+def test_descriptors_have_a_views_real_strides(lib, torch):
+    """Building has verified the CUDA and the Triton variants on such views."""
+    whole = torch.randn(3, 40, 200, device="cuda")
+    for x in [whole[..., 8:72], whole[1, ::3], whole[0, :1].expand(50, 200)] * 2:
+        out = torch.full((*x.shape[:-1], 256), 7.0, device="cuda")
+        inside = out[..., : x.shape[-1]]
+        assert lib.copy_view.explain(x, out=inside).copied == ()
+        lib.copy_view(x, out=inside)
+        assert torch.equal(inside, x) and (out[..., x.shape[-1] :] == 7).all()
+    assert torch.equal(lib.copy_view(whole[..., ::2]), whole[..., ::2])
+
+
 def test_windows_are_gathered(lib, torch):
     for size, stride, padding in [(3, 1, 1), (2, 3, 0), (5, 2, 4)] * 2:
         x = torch.randn(2, 9, 11, 8, device="cuda")

@@ -36,8 +36,17 @@ IN_C = {
     "narrow_index": "are wrong",
     "sampled_weights": "same addresses after a change to one element of b, .* are wrong",
     "skips_repeats": "same addresses after a change to .*x.* are wrong",
+    "ignores_row_stride": "with x of shape .* with strides .* are wrong",
+    "takes_another_stride": r"with strides \(.*(are wrong|crashed)",
+    "writes_a_gap": r"wrote at offset \d+, in a gap between the elements of out",
+    "unsigned_stride": r"with x of shape [^)]*\) with strides \([^)]*-\d+\)",
+    "mistakes_zero_stride": r"y of shape [^)]*\) with strides \([^)]*\b0, ",
+    "narrow_offset": r"with strides \([^)]*\d{8}",
+    "ignores_column_stride": "are wrong",
+    "swaps_leading_axes": r"x of shape \(([2-9]\d*, ){3}.* are wrong",
 }
 IN_TRITON = {
+    "stores_contiguously": "out of shape .* with strides",
     "lost_update": r"race on element 0 of out\nprogram \d+ writes it at .*update.py.j2:16, and",
     "shared_slot": r"race on element [\d,]+ of slots\nprogram \((0, 1|1, 0)\) writes it",
     "unmasked_store": "past the end of out",

@@ -62,7 +62,7 @@ class BareTensorKind(ArrayKind):
 
     def clear(self, array: Any, view: View) -> None:
         if view.device.is_host:
-            view.as_numpy()[...] = 0
+            view._replace(address=view.device.host_address(view.address)).as_numpy()[...] = 0
         else:
             upload(view, np.zeros(view.shape, f"u{view.itemsize}"))
 

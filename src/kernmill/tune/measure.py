@@ -75,7 +75,7 @@ def _verify_job(job: ComparisonJob, name: str) -> VerifyJob:
 
 def _prepare(job: VerifyJob, shape: str, is_checked: bool) -> _ReadyVariant | None:
     """Verifies a variant on the shape, unless that is done. None if its guards refuse it."""
-    solver = open_solver(job.key.verification)
+    solver = open_solver(job.key.verification, is_contiguous=True)
     signature = solver.signature
     scope = workload_scope(signature, job.key.verification.launch["types"], parse_shape(shape))
     names = (*signature.free_sizes, *(a.name for a in signature.scalars), *signature.options)

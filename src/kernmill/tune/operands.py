@@ -142,7 +142,13 @@ class _GpuOperands(Operands):
         values: dict[str, Any] = dict(call.scalars)
         values |= {name: tensor.address for name, tensor in self._tensors.items()}
         values |= {name: self.timer.allocate(each.nbytes) for name, each in plan.workspace.items()}
-        run = self._runs[subject] = functools.partial(plan.run, self._gpu, values, 0)
+
+        def run() -> None:
+            for name in self._signature.zeroed:  # as a call does
+                self._gpu.zero(values[name], self._contents[name].nbytes, 0)
+            plan.run(self._gpu, values, 0)
+
+        self._runs[subject] = run
         return self.timer.sampler([TimedCall(run, self._restore)])
 
     def _call_twice(self, subject: VariantUnderTest) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Allocates tensors between red zones and guard pages, which reveal out-of-bounds accesses."""
 
+import contextlib
 import ctypes
 import enum
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernmill_runtime.arrays import numpy_dtype
+from kernmill_runtime.cpu import cpu
 from kernmill_runtime.cuda import Gpu
 from kernmill_runtime.device import BareTensor, Device
 from kernmill_runtime.dtypes import DType
@@ -18,10 +20,14 @@ from kernmill_runtime.hip import AmdGpu
 
 from ..backends.emulation import Emulator
 from ..util.text import count
+from .array_layouts import StridedArray
 from .data import Array, pack, unpack
 
 _GUARD_BYTES = 16 << 20  # only address space, so it can be wide enough to catch a whole row
 _MAX_REUSED_BYTES = 64 << 20
+_MAP_NORESERVE = 0x4000  # Linux's
+# Gaps of up to this many bytes are poisoned. A wider view costs only the pages of its elements.
+_MAX_POISONED_GAPS = 1 << 28
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -40,32 +46,49 @@ class RunSetup(NamedTuple):
     poison: int  # which of two fill patterns; a result can match one by chance, but not both
     in_place: tuple[tuple[str, str], ...] = ()  # each output, with the input that it overwrites
     threads: int = 0  # the OpenMP thread count; 0 leaves it unchanged
+    arrays: tuple[StridedArray, ...] = ()  # those that are views, or have other leading axes
 
     def __str__(self) -> str:
         shared = (f"with {output} in place of {input}, " for output, input in self.in_place)
-        return self.placement.value + self.thread_note + "".join(shared)
+        return self.placement.value + self.layout_note + "".join(shared)
 
     @property
-    def thread_note(self) -> str:
-        return f"on {count(self.threads, 'thread')}, " if self.threads else ""
+    def layout_note(self) -> str:
+        threads = f"on {count(self.threads, 'thread')}, " if self.threads else ""
+        return threads + (f"with {', '.join(map(str, self.arrays))}, " if self.arrays else "")
+
+
+class NoAddressSpaceError(Exception):
+    """This process may not map as much as a view with huge strides spans."""
 
 
 class _Arena:
     """Memory between two guard regions, which fault on any access."""
 
-    def __init__(self, size: int, emulator: Emulator | None) -> None:
+    def __init__(self, size: int, emulator: Emulator | None, is_sparse: bool = False) -> None:
         size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         if emulator:
             shared, self.address = emulator.allocate(size, _GUARD_BYTES)
             self.bytes = np.frombuffer(shared, np.uint8)
             return
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        whole = np.frombuffer(mmap.mmap(-1, size + 2 * _GUARD_BYTES, flags), np.uint8)
-        self.bytes = whole[_GUARD_BYTES : _GUARD_BYTES + size]
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | (_MAP_NORESERVE if is_sparse else 0)
+        width = size if is_sparse else _GUARD_BYTES  # an offset that wraps around lands there
+        mapping = mmap.mmap(-1, size + 2 * width, flags)
+        if is_sparse:
+            with contextlib.suppress(OSError):  # this system has no huge pages
+                mapping.madvise(mmap.MADV_NOHUGEPAGE)
+        self.bytes = np.frombuffer(mapping, np.uint8)[width : width + size]
         self.address = self.bytes.ctypes.data
-        for guard in (self.address - _GUARD_BYTES, self.address + size):
-            if _libc.mprotect(guard, _GUARD_BYTES, 0):
+        for guard in (self.address - width, self.address + size):
+            if _libc.mprotect(guard, width, 0):
                 raise OSError(ctypes.get_errno(), "cannot protect a guard page")
+
+
+def _sparse_arena(size: int) -> _Arena:
+    try:
+        return _Arena(size, None, is_sparse=True)
+    except OSError as error:
+        raise NoAddressSpaceError from error
 
 
 _arenas: dict[int, _Arena] = {}  # by tensor position; reused, since new pages cost page faults
@@ -94,29 +117,38 @@ class Buffer:
         alignment: int,
         setup: RunSetup,
         is_transposed: bool = False,
+        view: StridedArray | None = None,
     ) -> None:
         self._gpu = device if isinstance(device, Gpu | AmdGpu) else None
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
         self._packed_length = shape[-1] if dtype.is_packed else None
-        shape = dtype.held_shape(shape)
-        size, zone = math.prod(shape) * dtype.size, setup.red_zone
-        arena = _arena(device, slot, size + 2 * zone + 2 * MAX_ALIGNMENT)
+        self._shape, shape = shape, dtype.held_shape(view.shape if view else shape)
+        if not view or dtype.is_packed:
+            view = StridedArray("", shape, contiguous_strides(shape, 1, is_transposed))
+        size, first, zone = view.span * dtype.size, view.first * dtype.size, setup.red_zone
+        gaps = view.span - math.prod(shape[n] for n in range(len(shape)) if view.strides[n])
+        is_sparse = gaps * dtype.size > _MAX_POISONED_GAPS and device is cpu()
+        self._has_poisoned_gaps = gaps > 0 and not is_sparse
+        room = size + 2 * zone + 3 * MAX_ALIGNMENT
+        arena = _sparse_arena(room) if is_sparse else _arena(device, slot, room)
         if setup.placement is Placement.BEFORE_GUARD_PAGE:
-            start = (arena.bytes.size - size) // alignment * alignment
+            start = (arena.bytes.size - size + first) // alignment * alignment - first
         elif setup.placement is Placement.AFTER_GUARD_PAGE or zone == 0:
-            start = 0
+            start = -first % alignment
         else:
-            start = zone + alignment
+            start = zone + (alignment - first - 1) % (2 * alignment) + 1
         low = max(start - zone, 0) // MAX_ALIGNMENT * MAX_ALIGNMENT
         self._bytes = arena.bytes[low : start + size + zone]
         self._start, self._stop = start - low, start - low + size
-        self._bytes[...] = self._fill
+        for part in self._red_zones() if is_sparse else (self._bytes,):
+            part[...] = self._fill
         element = numpy_dtype(dtype.held_in)
         self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
-        strides = (
-            contiguous_strides(shape, dtype.size, is_transposed=True) if is_transposed else None
-        )
-        self.held: Array = np.ndarray(shape, element, self._bytes, self._start, strides)
+        strides: tuple[int, ...] | None = tuple(dtype.size * each for each in view.strides)
+        strides = None if view.strides == contiguous_strides(shape) else strides
+        self.held: Array = np.ndarray(shape, element, self._bytes, self._start + first, strides)
+        if is_sparse:
+            self.held[...] = self.poison[0]
         self._host = self._base = arena.address + low
         if self._gpu:
             # With no red zone the allocation is exact, so that a sanitizer sees where it ends.
@@ -124,17 +156,23 @@ class Buffer:
                 room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
                 self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
             self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
-        self.tensor = BareTensor(self._base + self._start, dtype.held_in, shape, device, strides)
+        self.lowest_address, self.span = self._base + self._start, size  # in bytes
+        self.tensor = BareTensor(self.lowest_address + first, dtype.held_in, shape, device, strides)
+
+    def _red_zones(self) -> tuple[Array, Array]:
+        return self._bytes[: self._start], self._bytes[self._stop :]
 
     @property
     def array(self) -> Array:
-        return self.held if self._packed_length is None else unpack(self.held, self._packed_length)
+        """The elements in the tensor's own shape."""
+        held = self.held if self._packed_length is None else unpack(self.held, self._packed_length)
+        return held.reshape(self._shape)
 
     def fill(self, content: Array | None) -> None:
         if content is not None and self._packed_length is not None:
-            pack(content, self.held)
+            pack(content.reshape(*self.held.shape[:-1], self._packed_length), self.held)
         elif content is not None:
-            self.held[...] = content
+            self.held[...] = content.reshape(self.held.shape)
         if self._gpu:
             with self._gpu.current() as cuda:
                 cuda.call("cuMemcpyHtoD_v2", self._base, self._host, self._bytes.size)
@@ -147,8 +185,22 @@ class Buffer:
                 cuda.call("cuMemcpyDtoH_v2", self._host, self._base, self._bytes.size)
                 cuda.call("cuMemFree_v2", self._allocation)
 
+    def _gap_write(self) -> str | None:
+        """Covers the elements with poison for a moment, so that only a changed gap differs."""
+        elements, span = (
+            self.held.view(f"u{self.held.itemsize}"),
+            self._bytes[self._start : self._stop],
+        )
+        kept, elements[...] = elements.copy(), self.poison.view(elements.dtype)[0]
+        changed = np.flatnonzero(span != self._fill)
+        elements[...] = kept
+        if not changed.size:
+            return None
+        offset = (int(changed[0]) + self.lowest_address - self.tensor.address) // elements.itemsize
+        return f"at offset {offset:,}, in a gap between the elements of"
+
     def out_of_bounds_write(self) -> str | None:
-        before, after = self._bytes[: self._start], self._bytes[self._stop :]
+        before, after = self._red_zones()
         for zone, step, where in (
             (after, 1, "past the end of"),
             (before, -1, "before the start of"),
@@ -156,4 +208,4 @@ class Buffer:
             if zone.tobytes().count(self._fill) != zone.size:
                 nearest = int(np.argmax(zone[::step] != self._fill))
                 return f"{nearest // self.held.itemsize + 1} element(s) {where}"
-        return None
+        return self._gap_write() if self._has_poisoned_gaps else None

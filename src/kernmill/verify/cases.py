@@ -55,6 +55,8 @@ class Case(NamedTuple):
     scalar: str = ""  # the name of that scalar
     outlier: tuple[str, int, str] | None = None  # an input, a flat index, and how that is changed
     is_probe: bool = False  # aimed at a limit of the source, where the kernel may throw
+    views: str = ""  # for a case of view_cases.py, which views it runs
+    view_turn: int = 0  # chooses the axes that are broadcast
 
     @property
     def seed(self) -> int:

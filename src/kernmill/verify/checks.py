@@ -21,7 +21,7 @@ from kernmill_runtime.signature import Argument
 
 from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
-from .buffers import Buffer, Placement, RunSetup
+from .buffers import Buffer, NoAddressSpaceError, Placement, RunSetup
 from .compare import ResultComparer, locate, same_bits
 from .data import Array
 from .openmp import THREAD_COUNTS
@@ -92,12 +92,13 @@ class CaseChecker:
         self._leftovers: Mapping[str, Array] = {}  # what outputs hold in place of poison
 
     def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
-        verifier, (signature, types, _, case, scope, _) = self._verifier, self._test
+        verifier, (signature, types, _, case, scope, *_) = self._verifier, self._test
         buffers: dict[str, Buffer] = {}
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
             is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
-            layout = dtype, shape, alignment, setup, is_transposed
+            view = next((array for array in setup.arrays if array.name == name), None)
+            layout = dtype, shape, alignment, setup, is_transposed, view
             buffers[name] = Buffer(verifier.device, len(buffers), *layout)
             buffers[name].fill(self._expectation.given.get(name, self._leftovers.get(name)))
 
@@ -114,6 +115,8 @@ class CaseChecker:
         verifier.job.announce(f"on {case}, {setup}the kernel", self._seconds)
         tensors = {name: each.tensor for name, each in buffers.items()}
         call = verifier.subject.check(signature, scalars | tensors)
+        if call.copied:
+            raise BuildError(f"on {case}, {setup}{call.copied[0]} would reach the kernel as a copy")
         workspace = call.choice.plan.workspace if call.choice.plan else {}
         for name, scratch in workspace.items():
             add(name, scratch.dtype, scratch.shape, workspace_alignment(verifier.device))
@@ -122,7 +125,7 @@ class CaseChecker:
         if isinstance(verifier.device, GpuEmulator):
             inputs = {tensor.name for tensor in signature.tensors if tensor.role == "input"}
             verifier.device.tensors = [
-                Extent(name, each.tensor.address, each.held.nbytes, name not in inputs)
+                Extent(name, each.lowest_address, each.span, name not in inputs)
                 for name, each in buffers.items()
             ]
         verifier.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
@@ -234,10 +237,13 @@ class CaseChecker:
             counts = itertools.cycle(THREAD_COUNTS)
             setups = [setup._replace(threads=next(counts)) for setup in setups]
         for number, setup in enumerate(setups):
-            buffers = self.launch(setup)
+            try:
+                buffers = self.launch(setup)
+            except NoAddressSpaceError:
+                continue
             is_repeat = number > 0 and str(setup) == str(setups[0])
             if message := self._find_error(buffers, setup, is_repeat):
-                layout = setup if setup.in_place else setup.thread_note
+                layout = setup if setup.in_place else setup.layout_note
                 raise WrongResultError(f"on {case}, {layout}{message}")
         return LastRun(setups[-1], self._accepted)
 
@@ -266,7 +272,8 @@ def _in_place_choices(test: TestCase) -> list[tuple[tuple[str, str], ...]]:
 def setups_for(test: TestCase, kind: str) -> list[RunSetup]:
     """`kind` is "cpu", "gpu", "stand-in" or "sanitizer"."""
     separate = _separate_setups(test, kind)
-    return separate + [separate[0]._replace(in_place=pairs) for pairs in _in_place_choices(test)]
+    setups = separate + [separate[0]._replace(in_place=pairs) for pairs in _in_place_choices(test)]
+    return test.views.lay_out(setups) if test.views else setups
 
 
 def _separate_setups(test: TestCase, kind: str) -> list[RunSetup]:

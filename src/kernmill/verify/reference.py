@@ -24,6 +24,7 @@ from .data import Array, Domain, draw, element_type
 from .data_kinds import SPECIAL, has_special_values, takes_special_values
 from .refills import Refill, apply_refills
 from .tracing import Trace
+from .view_cases import CaseViews
 
 _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
@@ -44,14 +45,16 @@ class TestCase(NamedTuple):
     case: Case
     scope: Mapping[str, Any]
     refills: tuple[Refill, ...] = ()  # the changes to the case's inputs, in order
+    views: CaseViews | None = None  # for a kernel that takes views or any rank
 
     def dtype(self, name: str) -> DType:
         return self.signature.arguments[name].dtype(self.types)
 
     def digest(self) -> str:
         case = self.case._replace(number=self.case.seed)
+        repeats = self.views.repeats if self.views else {}
         signature = self.signature.to_json(), self.signature.constants
-        return digest_json([*signature, *self[1:3], case, self.refills])
+        return digest_json([*signature, *self[1:3], case, self.refills, repeats])
 
 
 class Expectation(NamedTuple):
@@ -192,6 +195,8 @@ class Reference:
         if test.refills:
             other = self.inputs(test._replace(refills=()), redraw + _REFILL_DRAW)
             apply_refills(test.refills, given, other)
+        if test.views:
+            test.views.repeat(given)
         return given
 
     def _call(self, test: TestCase, arguments: Mapping[str, Any], change: Change) -> Any:

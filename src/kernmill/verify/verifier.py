@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ from ..execute.action import ActionInputs, Product, annotated_types, failed, imp
 from ..model.project import FORMULA
 from . import budgets
 from .action import Verdict, Verification, VerifyJob, VerifyKey
+from .buffers import NoAddressSpaceError
 from .cases import Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
@@ -46,6 +48,8 @@ from .scalar_checks import ScalarChecker
 from .solver import Solver
 from .special_values import is_defined_on_nan
 from .variant_under_test import VariantUnderTest, load_variant
+from .view_cases import BROADCAST, CaseViews, view_cases
+from .views import ViewSolver
 
 _REFERENCE_EXTRA_SECONDS = 10
 _LARGE_TIMEOUT_FACTOR = 10
@@ -53,9 +57,12 @@ _EMULATED_TIMEOUT_FACTOR = 10
 _MAX_REMEDIES = 12
 
 
-def open_solver(verification: Verification) -> Solver:
+def open_solver(verification: Verification, is_contiguous: bool = False) -> Solver:
+    """With `is_contiguous`, it accepts only the calls that need no view."""
     signature = Signature.from_json(verification.signature).given(verification.launch["options"])
-    return Solver(signature, load_variant(verification.launch), verification.shapes)
+    takes_views = any(each.is_strided or each.has_leading_axes for each in signature.tensors)
+    kind = ViewSolver if takes_views and not is_contiguous else Solver
+    return kind(signature, load_variant(verification.launch), verification.shapes)
 
 
 @functools.lru_cache(maxsize=64)
@@ -63,7 +70,10 @@ def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
     """Takes a Verification as JSON, since the cache needs a hashable key."""
     settings = from_json(Verification, json.loads(encoded))
     solver = open_solver(settings)
-    return solver, CaseFinder(solver, settings, on_device).find()
+    found = CaseFinder(solver, settings, on_device).find()
+    if isinstance(solver, ViewSolver):
+        found.cases.extend(view_cases(solver, found.cases, settings))
+    return solver, found
 
 
 def find_cases(key: VerifyKey) -> tuple[Solver, Cases]:
@@ -210,7 +220,27 @@ class Verifier:
 
     def _test_case(self, case: Case) -> TestCase:
         signature, scope = self.solver.signature.given(case.values), self.solver.scope(case.values)
-        return TestCase(signature, self.settings.launch["types"], self.settings.data, case, scope)
+        test = TestCase(signature, self.settings.launch["types"], self.settings.data, case, scope)
+        if isinstance(self.solver, ViewSolver):
+            maps_lazily = self.device is cpu() and sys.platform == "linux"
+            return test._replace(views=CaseViews(self.solver, case, self.settings, maps_lazily))
+        return test
+
+    def _check_broadcast(self, test: TestCase, seconds: float) -> None:
+        """Repeated values can make a problem singular. So a wrong result counts only if the kernel
+        is right on the same values without the strides of 0."""
+        assert test.views is not None
+        try:
+            self._check(test, seconds)
+        except ProjectError:
+            return  # the reference rejects these values
+        except WrongResultError:
+            test.views.stop_broadcasting()
+            try:
+                self._check(test, seconds)
+            except WrongResultError:
+                return
+            raise
 
     def _with_positive_data(self, test: TestCase) -> TestCase:
         """NaN most likely comes from a root or a logarithm, and would hide a wrong result."""
@@ -235,8 +265,11 @@ class Verifier:
     def run_unchecked(self, case: Case) -> None:
         test = self._test_case(case)
         inputs = Expectation(self.reference.inputs(test), {}, {})
-        setup = setups_for(test, self.kind)[0]
-        CaseChecker(self, test, inputs, self.settings.timeout).launch(setup)
+        checker = CaseChecker(self, test, inputs, self.settings.timeout)
+        one_for_each_layout = {each.arrays: each for each in setups_for(test, self.kind)[::-1]}
+        for setup in one_for_each_layout.values():
+            with contextlib.suppress(NoAddressSpaceError):
+                checker.launch(setup)
 
     def _check_predicates(self, test: TestCase, seconds: float) -> None:
         self.job.announce(f"on {test.case}, the reference", HOUSEKEEPING_SECONDS)
@@ -270,6 +303,8 @@ class Verifier:
         seconds = self.settings.timeout * (_LARGE_TIMEOUT_FACTOR if is_large else 1)
         if isinstance(self.device, Emulator | GpuEmulator):
             seconds *= _EMULATED_TIMEOUT_FACTOR
+        if case.views == BROADCAST:
+            return self._check_broadcast(test, seconds)
         with self._memory_lock() if is_large else contextlib.nullcontext():
             if case.data == SEARCHED:
                 self._check_predicates(test, seconds)

@@ -171,9 +171,9 @@ class Qemu(Emulator):
         self._shared[address] = mmap.mmap(self._memory, size, offset=offset)
         return self._shared[address], address
 
-    def zero(self, address: int, size: int, stream: int) -> None:
+    def host_address(self, address: int) -> int:
         start = max(start for start in self._shared if start <= address)
-        self._shared[start][address - start : address - start + size] = bytes(size)
+        return ctypes.addressof(ctypes.c_char.from_buffer(self._shared[start])) + address - start
 
     def flushes_to_zero(self) -> bool:
         return bool(self._mode & _FLUSHES_TO_ZERO)

@@ -165,6 +165,11 @@ def generate_implementations(
 ) -> list[Implementation]:
     """Raises MisuseError where the formula is past a limit."""
     _check_tunables(spec, declared, node)
+    for tensor in (each for each in spec.signature.tensors if each.is_strided):
+        raise node.error(
+            f"a formula cannot be compiled for the strided tensor {tensor.name}; remove `strided`, "
+            "so that views are copied, or give this implementation a `source`"
+        )
     found: dict[str, Implementation] = {}
     for types, options in itertools.product(declared.types, declared.options):
         flavor = dataclasses.replace(declared, types=(types,), options=(options,))

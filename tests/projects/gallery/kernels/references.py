@@ -30,6 +30,10 @@ def average(x, y):
     return (x.astype(np.int64) + y) // 2
 
 
+def subtract(x, y):
+    return x - y
+
+
 def gather(table, index):
     return table[index]
 
