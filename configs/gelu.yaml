@@ -17,7 +17,11 @@ implementations:
     source: gelu/flat.c.j2
     include: common
     openmp: auto
-    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
+    guard: stride(x, 1) == stride(out, 1) == 1
+    call: [x, out, m, n,
+           "leading_size(x, 0)", "leading_size(x, 1)", "leading_size(x, 2)",
+           "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     shapes:
       - {m: 1, n: 3072}
       - {m: 67, n: 1001}

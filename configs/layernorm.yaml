@@ -21,7 +21,11 @@ implementations:
     types: {T: float32}
     flags: -fno-math-errno
     openmp: auto
-    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
+    guard: &whole_rows stride(x, 1) == stride(out, 1) == 1
+    call: [x, weight, bias, eps, out, m, n,
+           "leading_size(x, 0)", "leading_size(x, 1)", "leading_size(x, 2)",
+           "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     dynamic: [has_weight, has_bias]
     # Prefetching pays where the matrix comes from memory, and costs a little in a cache.
     tunables: {prefetch: [true, false]}
@@ -56,7 +60,7 @@ implementations:
       warps: cdiv(length, 32 * bytes * blocks)
       threads: 32 * warps if warps > 1 else next_pow2(cdiv(length, bytes))
       rows: 1 if warps > 1 else 256 // threads
-    guard: [&whole_rows 'stride(x, 1) == stride(out, 1) == 1', above < length <= up_to, in_vectors]
+    guard: [*whole_rows, above < length <= up_to, in_vectors]
     suits: not (has_weight and has_bias and 100000 < n <= 262144)  # they would crowd L2
     call: [x, weight, bias, out, eps, int32(m), int32(n),
            "uint32(leading_size(x, 0))", "uint32(leading_size(x, 1))",

@@ -45,10 +45,14 @@ implementations:
       - 4 % nv == 0 if T == "int8" else "vnni" not in target
       - target.vector_bytes == 32 or "+avxvnni" not in target
     guard:
-      - stride(a, 0) == m * k and stride(b, 0) == k * n and stride(out, 0) == m * n
-      - stride(a, 1) == (1 if a_transposed else k) and stride(a, 2) == (m if a_transposed else 1)
-      - stride(b, 1) == (1 if b_transposed else n) and stride(b, 2) == (k if b_transposed else 1)
-      - stride(out, 1) == n and stride(out, 2) == 1
+      - stride(a, 1 if a_transposed else 2) == stride(b, 1 if b_transposed else 2) == 1
+      - stride(out, 2) == 1
+    call: [a, b, bias, out, m, n, k, activation, a_transposed, b_transposed,
+           "stride(a, 1)", "stride(a, 2)", "stride(b, 1)", "stride(b, 2)", "stride(out, 1)",
+           "leading_size(a, 0)", "leading_size(a, 1)", "leading_size(a, 2)",
+           "leading_stride(a, 0)", "leading_stride(a, 1)", "leading_stride(a, 2)",
+           "leading_stride(b, 0)", "leading_stride(b, 1)", "leading_stride(b, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     shapes:
       # One shape for each code path, since these shapes are verified too. Their winners also serve
       # all larger calls, so none has a width that happens to fit only the second tile.

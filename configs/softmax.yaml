@@ -16,7 +16,11 @@ implementations:
     include: common
     types: {T: float32}
     openmp: auto
-    guard: stride(x, 0) == stride(out, 0) == n and stride(x, 1) == stride(out, 1) == 1
+    guard: &whole_rows stride(x, 1) == stride(out, 1) == 1
+    call: [x, out, m, n,
+           "leading_size(x, 0)", "leading_size(x, 1)", "leading_size(x, 2)",
+           "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",
+           "leading_stride(out, 0)", "leading_stride(out, 1)", "leading_stride(out, 2)"]
     shapes:
       - {m: 1000, n: 5}
       - {m: 200, n: 100}
@@ -45,7 +49,7 @@ implementations:
       warps: cdiv(length, 32 * bytes * blocks)
       threads: 32 * warps if warps > 1 else next_pow2(cdiv(length, bytes))
       rows: 1 if warps > 1 else 256 // threads
-    guard: [&whole_rows 'stride(x, 1) == stride(out, 1) == 1', above < length <= up_to, in_vectors]
+    guard: [*whole_rows, above < length <= up_to, in_vectors]
     call: [x, out, int32(m), int32(n),
            "uint32(leading_size(x, 0))", "uint32(leading_size(x, 1))",
            "leading_stride(x, 0)", "leading_stride(x, 1)", "leading_stride(x, 2)",

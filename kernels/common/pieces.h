@@ -8,6 +8,7 @@ typedef struct {
     const float *x;
     float *out; /* may be x */
     int64_t length;
+    int64_t next;               /* how far past x the next piece is likely to start */
     const float *weight, *bias; /* may be NULL */
     float shift, scale, offset; /* for a `term` to use */
 } piece;

@@ -3,12 +3,14 @@
  * No result depends on the number of threads. */
 #pragma once
 #include "pieces.h"
+#include "row_cursor.h"
 #include "threads.h"
 
 typedef struct {
-    const float *x, *weight, *bias;
-    float *out, eps;
+    row_layout rows;
     int64_t m, n;
+    const float *weight, *bias;
+    float eps;
 } problem;
 
 INLINE summary summarize(piece);
@@ -24,63 +26,86 @@ enum {
     BATCH = 8,          /* short rows that are processed together, to hide latency */
 };
 
-INLINE piece piece_at(const problem *p, int64_t row, int64_t start, int64_t length) {
-    return (piece){.x = p->x + row * p->n + start,
-                   .out = p->out + row * p->n + start,
-                   .length = length,
-                   .weight = p->weight ? p->weight + start : NULL,
-                   .bias = p->bias ? p->bias + start : NULL};
+INLINE piece whole_row(const problem *p, const float *x, float *out) {
+    return (piece){.x = x, .out = out, .length = p->n, .next = p->rows.x_strides.inner,
+                   .weight = p->weight, .bias = p->bias};
 }
 
-/* Rows that are shorter than a vector are transposed, so that each lane holds one row. */
-static void do_tile(const problem *p, const float *x, float *out) {
+/* Rows that are shorter than a vector are transposed, so that each lane holds one row. A tile is
+ * LANES evenly spaced rows. */
+static __attribute__((noinline)) void do_tiles(const problem *p, const float *x, int64_t x_stride,
+                                               float *out, int64_t out_stride, int64_t tiles) {
     vector columns[LANES];
     int64_t n = max64(p->n, 1); /* tells the compiler that there is a first column */
-    for (int64_t j = 0; j < n; j++) {
-        vector column = {0};
-        for (int lane = 0; lane < LANES; lane++)
-            column[lane] = x[lane * n + j];
-        columns[j] = column;
-    }
-    process_columns(p, columns, n);
-    for (int64_t j = 0; j < n; j++)
-        for (int lane = 0; lane < LANES; lane++)
-            out[lane * n + j] = columns[j][lane];
-}
-
-static void do_narrow_rows(const problem *p, int64_t row, int64_t end) {
-    for (; row + LANES <= end; row += LANES)
-        do_tile(p, p->x + row * p->n, p->out + row * p->n);
-    if (row < end) {
-        float padded[LANES * LANES] = {0};
-        memcpy(padded, p->x + row * p->n, (end - row) * p->n * sizeof(float));
-        do_tile(p, padded, padded);
-        memcpy(p->out + row * p->n, padded, (end - row) * p->n * sizeof(float));
+    for (; tiles > 0; tiles--, x += LANES * x_stride, out += LANES * out_stride) {
+        for (int64_t j = 0; j < n; j++) {
+            vector column = {0};
+            for (int lane = 0; lane < LANES; lane++)
+                column[lane] = x[lane * x_stride + j];
+            columns[j] = column;
+        }
+        process_columns(p, columns, n);
+        for (int64_t j = 0; j < n; j++)
+            for (int lane = 0; lane < LANES; lane++)
+                out[lane * out_stride + j] = columns[j][lane];
     }
 }
 
-static void do_whole_rows(const problem *p, int64_t row, int64_t end) {
+/* For rows that are too few for a tile, or not evenly spaced. */
+static void do_gathered_tile(const problem *p, row_cursor *at, int count) {
+    vector tile[LANES];
+    float *outs[LANES];
+    _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) tile[i] = (vector){0};
+    _Pragma("GCC unroll 1") for (int i = 0; i < count; i++, skip_rows(&p->rows, at, 1))
+        tile[i] = load_first(at->x, p->n), outs[i] = at->out;
+    do_tiles(p, (float *)tile, LANES, (float *)tile, LANES, 1);
+    _Pragma("GCC unroll 1") for (int i = 0; i < count; i++)
+        store_first(outs[i], tile[i], p->n);
+}
+
+static void do_narrow_rows(const problem *p, row_cursor at, int64_t count) {
+    const row_layout *rows = &p->rows;
+    while (count > 0) {
+        int64_t tiles = min64(count, evenly_spaced_rows(rows, &at)) / LANES;
+        if (tiles) {
+            do_tiles(p, at.x, rows->x_strides.inner, at.out, rows->out_strides.inner, tiles);
+            skip_rows(rows, &at, tiles * LANES);
+        } else {
+            do_gathered_tile(p, &at, min64(count, LANES));
+        }
+        count -= max64(tiles, 1) * LANES;
+    }
+}
+
+static void do_whole_rows(const problem *p, row_cursor at, int64_t count) {
     int64_t batch = max64(1, min64(BATCH, PIECE / 4 / p->n));
-    for (; row < end; row += batch) {
+    int64_t x_stride = p->rows.x_strides.inner, out_stride = p->rows.out_strides.inner;
+    while (count > 0) {
         summary own[BATCH];
-        int rows = min64(batch, end - row);
+        int rows = min64(min64(batch, count), evenly_spaced_rows(&p->rows, &at));
         for (int i = 0; i < rows; i++)
-            own[i] = summarize(piece_at(p, row + i, 0, p->n));
+            own[i] = summarize(whole_row(p, at.x + i * x_stride, at.out + i * out_stride));
         for (int i = 0; i < rows; i++)
-            finish(p, piece_at(p, row + i, 0, p->n), own[i], NULL);
+            finish(p, whole_row(p, at.x + i * x_stride, at.out + i * out_stride), own[i], NULL);
+        skip_rows(&p->rows, &at, rows);
+        count -= rows;
     }
 }
 
 typedef struct {
     const problem *p;
-    int64_t row, pieces, length;
+    row_cursor at;
+    int64_t pieces, length;
     summary *own, whole;
 } long_row;
 
 /* The last piece also takes what is left over. */
 INLINE piece piece_of(const long_row *r, int64_t i) {
-    int64_t start = i * r->length;
-    return piece_at(r->p, r->row, start, i + 1 < r->pieces ? r->length : r->p->n - start);
+    const problem *p = r->p;
+    int64_t start = i * r->length, length = i + 1 < r->pieces ? r->length : p->n - start;
+    return (piece){.x = r->at.x + start, .out = r->at.out + start, .length = length, .next = length,
+                   .weight = p->weight ? p->weight + start : NULL,
+                   .bias = p->bias ? p->bias + start : NULL};
 }
 
 static void summarize_pieces(const void *job, int thread, int threads) {
@@ -105,7 +130,8 @@ static void do_long_rows(const problem *p, int64_t row, int64_t end, int threads
     summary own[MAX_PIECES];
     int64_t length = round_up(divide_up(p->n, min64(divide_up(p->n, PIECE), MAX_PIECES)), LINE);
     long_row r = {.p = p, .pieces = divide_up(p->n - LINE, length), .length = length, .own = own};
-    for (r.row = row; r.row < end; r.row++) {
+    for (; row < end; row++) {
+        r.at = find_row(&p->rows, row);
         run_on_threads(threads, summarize_pieces, &r);
         r.whole = own[0];
         for (int64_t i = 1; i < r.pieces; i++)
@@ -120,9 +146,9 @@ static void do_share_of_rows(const void *job, int thread, int threads) {
     int64_t end = start_of_part(p->m, thread + 1, threads);
     unsigned mode = flush_subnormals();
     if (p->n < LANES)
-        do_narrow_rows(p, row, end);
+        do_narrow_rows(p, find_row(&p->rows, row), end - row);
     else if (p->n <= PIECE)
-        do_whole_rows(p, row, end);
+        do_whole_rows(p, find_row(&p->rows, row), end - row);
     else
         do_long_rows(p, row, end, 1);
     restore_mode(mode);

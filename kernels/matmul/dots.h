@@ -1,7 +1,7 @@
 /* Products computed as dot products along k, which packs nothing large: a few rows times a
  * transposed b, or a times a few columns. */
 #pragma once
-#include "cpu_gemm/blocks.h"
+#include "batch.h"
 
 enum {
     DOT_ROWS = VECTOR_BYTES == 64 ? 6 : 3,
@@ -144,7 +144,7 @@ static void multiply_by_dots(const struct product *product, struct block whole) 
     FOR_EACH_PART(depths, whole.depths, depth) {
         struct block block = {rows, columns, depths};
         int is_first = depths.start == whole.depths.start;
-        if (product->b_transposed || product->n == 1) {
+        if (b_runs_along_k(product)) {
             const scalar *b = product->b + columns.start * stride + depths.start;
             dot_block(product, block, b, stride, is_first);
         } else {

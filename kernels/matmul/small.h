@@ -1,8 +1,7 @@
 /* Products that are one or two vectors wide, and have few rows or a short k. Planning and
  * packing would take longer than their arithmetic, so the operands are read in place. */
 #pragma once
-#include "cpu_gemm/activation.h"
-#include "cpu_gemm/scratch.h"
+#include "batch.h"
 
 enum {
     SMALL_SUMS = 8,   /* the rows of a tile, and the most that count as few */
@@ -62,7 +61,7 @@ INLINE int suits_small(const struct product *product, const struct block *block)
 /* A short row times a column, as in a batch of dot products. */
 INLINE int suits_lone_dot(const struct product *product, const struct block *block) {
     return product->m == 1 && product->n == 1 && product->k == block->depths.count &&
-           product->k <= 32 * LANES;
+           product->k <= 32 * LANES && !product->a.is_transposed && b_runs_along_k(product);
 }
 
 INLINE void multiply_lone_dot(const struct product *product, const struct block *block) {

@@ -2,11 +2,13 @@
 order of summation gives the same result. Run as a script, since threads are chosen at the start."""
 
 import itertools
+import math
 import sys
 
 import numpy as np
 
 import kernmill_runtime
+from random_views import assert_gaps_are_untouched, repeated, scattered
 
 # Past each limit of a block or a chunk, and deep enough to be cut along the depth.
 EDGES = [
@@ -47,6 +49,56 @@ def check_matmul(matmul, dtype):
         wanted = _finish(a.astype(float) @ b.astype(float), bias, activation)
         call = batch, m, n, k, a_transposed, b_transposed, bias is None, activation
         assert np.array_equal(matmul(a, b, bias, activation=activation), wanted), call
+
+
+def _check_on_views(matmul, counted, rng, dtype, a_shape, b_shape):
+    a, b = (_operand_view(rng, shape, dtype) for shape in (a_shape, b_shape))
+    try:
+        total = np.asarray(a.astype(float) @ b.astype(float))
+    except ValueError:
+        with np.testing.assert_raises_regex(ValueError, "matmul"):
+            matmul(a, b)
+        return
+    out_dtype = dtype.replace("int8", "int32")
+    bias = _draw(rng, b.shape[-1:], out_dtype) if b.ndim > 1 and rng.random() < 0.3 else None
+    activation = str(rng.choice(["none", "relu"]))
+    wanted = _finish(total, bias, activation)
+    call = a.shape, a.strides, b.shape, b.strides, bias is None, activation
+    for kernel in (matmul, counted):
+        assert np.array_equal(kernel(a, b, bias, activation=activation), wanted), call
+        out = scattered(rng, np.full(total.shape, 77, out_dtype))
+        kernel(a, b, bias, activation=activation, out=out)
+        assert np.array_equal(out, wanted), (*call, out.strides)
+        assert_gaps_are_untouched(out)
+    assert counted.counters().copied == 0, call
+
+
+def _operand_view(rng, shape, dtype):
+    values = _draw(rng, (math.prod(shape),), dtype).reshape(shape)
+    if len(shape) == 1 and rng.integers(2):
+        return scattered(rng, values[:, None])[:, 0]  # a column of a matrix
+    if len(shape) > 1 and rng.random() < 0.1:
+        return repeated(rng, scattered(rng, values))
+    return values if rng.random() < 0.2 else scattered(rng, values, rng.random() < 0.4)
+
+
+def check_matmul_on_views(matmul, counted, dtype):
+    """All that np.matmul takes or refuses. `counted` is the same kernel with counters."""
+    rng = np.random.default_rng(1)
+    for m, n, k in EDGES * 3:
+        a_batch, b_batch = [((), ()), ((), ()), ((2,), ()), ((), (2,))][rng.integers(4)]
+        _check_on_views(matmul, counted, rng, dtype, (*a_batch, m, k), (*b_batch, k, n))
+    for _ in range(400):
+        batch = rng.choice([0, 1, 2, 3, 7], rng.integers(4), p=[0.02, 0.18, 0.3, 0.3, 0.2])
+        m, n, k = np.exp(rng.uniform(0, np.log(300 / (1 + len(batch))), 3)).astype(int)
+        shapes = []
+        for matrix in ((m, k), (k, n)):
+            own = np.where(rng.random(len(batch)) < 0.3, 1, batch)[rng.choice([0, 0, 1, 3]) :]
+            shape = [k] if rng.random() < 0.15 else [*own, *matrix]
+            if rng.random() < 0.05:
+                shape[rng.integers(len(shape))] += 1
+            shapes.append(() if rng.random() < 0.01 else tuple(map(int, shape)))
+        _check_on_views(matmul, counted, rng, dtype, *shapes)
 
 
 def _convolve(x, weight, strides, paddings, dilations, groups):
@@ -91,8 +143,9 @@ def check_conv2d(conv2d):
 
 
 if __name__ == "__main__":
-    lib = kernmill_runtime.load(sys.argv[1])
+    lib, counted = (kernmill_runtime.load(sys.argv[1], counters=on) for on in (False, True))
     if "conv2d" in list(lib):
         check_conv2d(lib.conv2d)
     for dtype in sys.argv[2:]:
         check_matmul(lib.matmul, dtype)
+        check_matmul_on_views(lib.matmul, counted.matmul, dtype)

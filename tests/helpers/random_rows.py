@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import kernmill_runtime
+from random_views import assert_gaps_are_untouched, repeated, scattered
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 # Rows around a vector and a piece, short last pieces, rows that threads share, and grown pieces.
@@ -15,7 +16,7 @@ EDGES = [(37, n) for n in (*range(1, 20), 31, 32, 33, 63, 64, 65, 80, 81)]
 EDGES += [(3, 4096), (3, 4097), (9001, 3), (50, 1500), (1, 16 * 4096 + 1), (2, 150_001)]
 LONGEST = (1, 4096 * 1024 + 9)
 
-lib = kernmill_runtime.load(sys.argv[1])
+lib, counted = (kernmill_runtime.load(sys.argv[1], counters=on) for on in (False, True))
 references = {name: runpy.run_path(f"{KERNELS}/{name}/reference.py")[name] for name in lib}
 rng, digest = np.random.default_rng(0), hashlib.sha256()
 
@@ -65,10 +66,33 @@ def check_special_values(n):
     check("softmax", x, atol=0)
 
 
+def check_views(shape):
+    """A view gives the bits of a contiguous matrix, and is not copied."""
+    values, n = rng.standard_normal(shape, np.float32), shape[-1]
+    norm = {"weight": maybe(n)}
+    for name, others in {"softmax": {}, "layernorm": norm, "rmsnorm": norm, "gelu": {}}.items():
+        kernel, x = counted[name], scattered(rng, values)
+        if x.ndim > 1 and rng.random() < 0.2:
+            x = repeated(rng, x)
+        wanted = kernel(x.copy().reshape(-1, n), **others).reshape(shape)
+        assert np.array_equal(lib[name](x, **others), wanted), (name, shape, x.strides)
+        own = scattered(rng, x)
+        for source, out in ((x, scattered(rng, np.zeros_like(values))), (own, own)):
+            kernel(source, **others, out=out)
+            assert np.array_equal(out, wanted), (name, shape, source.strides, out.strides)
+            assert_gaps_are_untouched(out)
+        assert kernel.counters().copied == 0, (name, shape)
+
+
 for shape in [*EDGES, *rng.integers(1, 300, (20, 2))]:
     check_shape(*shape)
 for length in (2, 5, 16, 77, 9000):
     check_special_values(length)
+for shape in [(3, 2, 9000), (2, 100_001), (7, 9, 301, 3), (5, 3, 41, 130), (2, 0, 3)]:
+    check_views(shape)
+for _ in range(60):
+    leading = rng.choice([1, 2, 3, 5, 19], rng.integers(4))
+    check_views((*leading, int(np.exp(rng.uniform(0, np.log(150))))))
 if "--longest" in sys.argv:
     longest = rng.standard_normal(LONGEST, np.float32) + np.float32(100)
     check("softmax", longest, atol=0)

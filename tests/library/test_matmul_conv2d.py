@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-import random_products
 from kernmill_runtime.cpu import cpu
 from library_kernels import add_untuned, untuned_matmul
 from needs import needs_clang, needs_triton, needs_x86
-from support import NO_GPU, STRICT, run_python
+from support import CHECKOUT, NO_GPU, STRICT, run_python
 
 
 @pytest.fixture
@@ -16,8 +15,9 @@ def project(library_project):
 
 
 def check_random_calls(project, threads, *dtypes):
-    script = f"import runpy; runpy.run_path({random_products.__file__!r}, run_name='__main__')"
+    script = "import runpy; runpy.run_module('random_products', run_name='__main__')"
     env = {"OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+    env["PYTHONPATH"] = str(CHECKOUT / "tests/helpers")
     run_python(script, project / "generated/bundle", *dtypes, env=env)
 
 

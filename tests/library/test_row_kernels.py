@@ -22,9 +22,9 @@ def build(project, target, compiler="cc"):
 
 
 def check_random_calls(project, threads, *flags):
-    script = f"import runpy; runpy.run_path({str(CHECKOUT / 'tests/helpers/random_rows.py')!r})"
     env = {"OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
-    return run_python(script, project / "generated/bundle", *flags, env=env).stdout
+    env["PYTHONPATH"] = str(CHECKOUT / "tests/helpers")
+    return run_python("import random_rows", project / "generated/bundle", *flags, env=env).stdout
 
 
 def test_results_are_right_and_the_same_on_any_number_of_threads(project):
