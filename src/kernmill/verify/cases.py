@@ -38,7 +38,6 @@ _RANDOM_SHAPES = 16
 # Each pattern is repeated over the sizes. Neighbours differ, to reveal swapped sizes.
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
 _RAGGED = _PATTERNS[2]
-_EXTREME_DATA_SIZES = (263, 37, 19, 5)
 
 
 class Case(NamedTuple):
@@ -109,7 +108,7 @@ class CaseFinder:
             budget = budgets.configured if request.length > LONG_AXIS else budgets.derived
             return near((2, 3, 4), budget, (), {request.long_size: long})
         covered = self._signature.keywords if request.covers_keywords else ()
-        calls = near(_EXTREME_DATA_SIZES, budgets.edge, covered)
+        calls = near(request.sizes, budgets.edge, covered)
         return calls or near(_PATTERNS[1], budgets.edge, covered) or [fallback]
 
     def _extreme_data_cases(self, fallback: Values) -> Iterator[tuple[Values, str]]:

@@ -8,7 +8,15 @@ import numpy as np
 from ..model.spec import Tolerance, bounds_for
 from . import bias, rounding
 from .data import Array
-from .data_kinds import HALFWAY, NORMAL, SPECIAL, has_special_values, takes_special_values
+from .data_kinds import (
+    HALFWAY,
+    NORMAL,
+    SMALL,
+    SPECIAL,
+    TINY,
+    has_special_values,
+    takes_special_values,
+)
 from .reference import Expectation, Reference, TestCase
 from .remedies import Remedy
 from .special_values import SpecialValues
@@ -103,10 +111,12 @@ class ResultComparer:
         self._summary: str | None = None  # for an error that only all elements together show
         self._expect(self.expectation)
 
-    def _expect(self, expectation: Expectation) -> None:
+    def _expect(self, expectation: Expectation, kind: str | None = None) -> None:
+        """`kind` is the kind of data whose tolerance applies, if not the case's own."""
+        test = self.test._replace(case=self.test.case._replace(data=kind or self.test.case.data))
         self.expectation, self._wanted = expectation, expectation.wanted[self.name].reshape(-1)
         self._allowance = Tolerances(
-            self.test, self.name, expectation, self._configured, self.reference.is_formula
+            test, self.name, expectation, self._configured, self.reference.is_formula
         )
 
     def _differs(self, got: Array, wanted: Array, part: slice | Array) -> Array:
@@ -131,6 +141,9 @@ class ResultComparer:
             self._expect(reference.refine(test, self.expectation))
             if not (wrong := self._outside_tolerance(got)).any():
                 return wrong
+        if test.case.data == TINY and not reference.is_formula and reference.trace(test).is_opaque:
+            self._expect(self.expectation, SMALL)  # it may cancel near zero, as the kernel does
+            wrong = self._outside_tolerance(got)
         if "unstable argsort" in reference.trace(test).called:
             closest, self._preference = follow_kernel(
                 reference, test, self.expectation, self.results

@@ -37,6 +37,12 @@ class DataRequest(NamedTuple):
     kind: str
     long_size: str | None = None  # this size is long, and the others are then short
     length: int = LONG_AXIS
+    sizes: Sequence[int] = (
+        263,
+        37,
+        19,
+        5,
+    )  # without a long size, these are repeated over the sizes
     covers_keywords: bool = False  # an option may select a formula that fails on other values
     has_unit_scalars: bool = False  # float scalars are 1 where allowed, so products stay exact
 
@@ -91,7 +97,7 @@ def data_requests(
         yield DataRequest(kind)
     if len(given) > 1:
         yield DataRequest(EQUAL)
-    yield DataRequest(SEARCHED)
+    yield DataRequest(SEARCHED, sizes=(67, 37, 19, 5))
     if not all(dtypes[tensor.name].is_float for tensor in signature.tensors):
         yield from (DataRequest(CONSTANT, size, LONG_RUN) for size in rows)
         yield from (DataRequest(SEARCHED, size) for size in rows)

@@ -73,11 +73,11 @@ def _halfway(given: _Input) -> Array:
     if not given.is_largest:
         return np.asarray(2.0 ** rng.integers(-1, 2, shape))
     halves = rng.integers(-16, 17, shape) / 2
-    choices = [halves, halves, halves, halves * (1 - dtype.epsilon / 2)]
+    choices = [*[halves] * 4, halves * (1 - dtype.epsilon / 2), halves * (1 + dtype.epsilon)]
     for output in given.outputs:
         if output.is_float and output.epsilon > dtype.epsilon:
             steps = rng.integers(1 << output.fraction_bits, size=shape) + 0.5
-            choices.append(np.copysign(1 + steps * output.epsilon, halves))
+            choices += [np.copysign(1 + steps * output.epsilon, halves)] * 2
     return np.asarray(np.choose(rng.integers(len(choices), size=shape), choices))
 
 
@@ -161,12 +161,13 @@ def _mask(array: Array) -> None:
 
 
 def insert_special_values(
-    rng: np.random.Generator, kind: str, name: str, array: Array, dtype: DType
+    rng: np.random.Generator, kind: str, name: str, array: Array, dtype: DType, number: int
 ) -> None:
+    """`number` counts the inputs, so that they have their last NaN in different places."""
     if kind == kinds.NAN:
         scatter(rng, array, ["nan"])
         # NVIDIA's NaN has all of its fraction set, so adding to those bits carries into the sign.
-        array.view(f"u{dtype.size}").flat[-1] = (1 << dtype.bits - 1) - 1
+        array.view(f"u{dtype.size}").flat[~number % array.size] = (1 << dtype.bits - 1) - 1
     elif kind == kinds.INFINITE and dtype.has_infinity:
         scatter(rng, array, ["inf", "-inf"])
     elif kind == kinds.MASKED + name:

@@ -183,8 +183,9 @@ class Reference:
         outputs = [test.dtype(tensor.name) for tensor in test.signature.written]
         patterns.arrange(rng, case.data, given, domains, outputs)
         free = [n for n in domains if takes_special_values(n, test.dtype(n), test.rules)]
-        for name in free if has_special_values(case.data) else ():
-            patterns.insert_special_values(rng, case.data, name, given[name], test.dtype(name))
+        for number, name in enumerate(free if has_special_values(case.data) else ()):
+            dtype = test.dtype(name)
+            patterns.insert_special_values(rng, case.data, name, given[name], dtype, number)
         for name in given if case.data == SPECIAL else ():
             if test.dtype(name).is_float:
                 patterns.scatter(rng, given[name], test.rules.get(name, {}).get("special", ()))

@@ -2,8 +2,7 @@
 
 The reference gets `Traced` arrays, whose operations go through the active `Trace`. Positions from
 `np.arange` and the like are traced too, so an angle that is computed from an index is rounded like
-any other intermediate result. A reference that leaves NumPy, or strips the subclass with
-`np.asarray`, runs as usual from there on.
+any other intermediate result. What a reference computes outside NumPy is not seen.
 """
 
 import contextlib
@@ -18,10 +17,12 @@ import numpy as np
 from .data import Array
 
 _POSITION_FUNCTIONS = ("arange", "linspace", "indices")
+_CONVERSIONS = ("array", "asarray", "ascontiguousarray")  # these would strip the subclass
+_REMAINDERS = ("floor_divide", "remainder", "fmod")
 _NEVER_ROUNDED = {
     *("absolute", "fabs", "negative", "positive", "sign", "copysign", "conjugate", "heaviside"),
     *("maximum", "minimum", "fmax", "fmin", "clip", "rint", "floor", "ceil", "trunc"),
-    *("floor_divide", "remainder", "fmod", "ldexp", "nextafter"),
+    *("ldexp", "nextafter", *_REMAINDERS),
 }
 _CORRECTLY_ROUNDED = ("add", "subtract", "multiply", "square", "sqrt")
 # The usual approximations of these, such as 2 * sigmoid(2 * x) - 1, have an absolute error.
@@ -56,7 +57,8 @@ class Rounding:
 
     def _steps(self, values: Any, salt: int = 0) -> Array:
         """From 0.5 to 1.5, of either sign. As in real rounding, equal values get equal errors."""
-        bits = np.asarray(values, np.float64).view(np.uint64) + self._salt + np.uint64(salt)
+        values = np.asarray(values, np.float32 if self.epsilon > 2.0**-52 else np.float64)
+        bits = values.astype(np.float64).view(np.uint64) + self._salt + np.uint64(salt)
         for _ in range(2):
             bits = (bits ^ bits >> np.uint64(32)) * _HASH_FACTOR
         steps = (bits >> np.uint64(40)) / 2.0**23 - 1
@@ -104,17 +106,31 @@ class Trace:
     called: set[str] = field(default_factory=set)
     called_on_inputs: set[str] = field(default_factory=set)
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the reference is known to compute where tracing does not see it."""
+        return not self.called or any(name.endswith("(vectorized)") for name in self.called)
+
     def watch(self, array: Array) -> Array:
         self.inputs.append(array)
         return array.view(Traced)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        def traced(function: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *arguments, **keywords: _traced(function(*arguments, **keywords))
+        def positions(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            result = function(*_plain(arguments), **keywords)
+            if self.rounding and _is_float(result) and (result % 1).any():
+                result = self.rounding.of_result(function.__name__, [], result)
+            return _traced(result)
 
-        originals = {name: getattr(np, name) for name in _POSITION_FUNCTIONS}
-        vars(np).update({name: traced(function) for name, function in originals.items()})
+        def converted(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+            result = function(*arguments, **keywords)
+            return _traced(result) if arguments and isinstance(arguments[0], Traced) else result
+
+        originals = {name: getattr(np, name) for name in (*_POSITION_FUNCTIONS, *_CONVERSIONS)}
+        for name, function in originals.items():
+            wrapper = converted if name in _CONVERSIONS else positions
+            setattr(np, name, functools.partial(wrapper, function))
         _active.append(self)
         try:
             yield
@@ -144,6 +160,10 @@ class Trace:
         if not self.rounding or method == "at":
             return function(*operands)
         is_sum = is_product or (name == "add" and not is_elementwise and method != "outer")
+        if name in _REMAINDERS and is_elementwise:  # the divisor may be a rounded constant
+            divisor = np.asarray(operands[1])
+            if _is_float(divisor):
+                operands = [operands[0], self.rounding.of_result("add", [], divisor)]
         if is_sum:
             operands = [self.rounding.of_terms(each, is_product) for each in operands]
         if not _is_float(result := function(*operands)):
