@@ -12,6 +12,7 @@ from .solver import Values
 
 _SIZES = (19, 17, 13, 5, 3, 2, 3, 2)
 _FLOATS = (0.0, 1.0, -0.625, 3.75, 1e-6, -1.0, 2.0, -2.25, 41.5, 0.5, -1e-6, 1000.0)
+_TINY = 2e-6
 _SMALL_INTEGERS = (0, -1, 1, -7, 2, 3, 4, 8)
 # A scalar may count iterations or bytes. Each step is small enough that a quick case is followed
 # by a bearable one. The largest leave room in their types for a product with a size.
@@ -110,7 +111,8 @@ def _outwards(
                 ):
                     condition = f"{bound}= {other}"
             yield ScalarCase(values, name, conditions.get(value) or f"{name} {condition}")
-            previous = value
+            # A tiny value may pass only by the tolerance, so the limit stays at zero.
+            previous = previous if previous == 0 and abs(value) <= _TINY else value
 
 
 def scalar_cases(search: CallSearch, limit: int) -> Iterator[ScalarCase]:
