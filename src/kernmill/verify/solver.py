@@ -28,7 +28,7 @@ def _conjuncts(condition: Expression) -> list[Expression]:
     return [condition]
 
 
-def _subexpressions(expressions: Sequence[Expression]) -> list[Expression]:
+def subexpressions(expressions: Sequence[Expression]) -> list[Expression]:
     nodes = (node for each in expressions for node in ast.walk(each.tree))
     parts = (node for node in nodes if isinstance(node, ast.expr))
     texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
@@ -167,7 +167,7 @@ class Solver:
     def limits(self, values: Values, name: str) -> list[float]:
         """The numbers in the conditions on a scalar, with both signs."""
         own = [each for each in self._conditions if name in self.inputs_of(each)]
-        terms = (term for term in _subexpressions(own) if name not in self.inputs_of(term))
+        terms = (term for term in subexpressions(own) if name not in self.inputs_of(term))
         numbers = [try_evaluate(term, self.scope(values)) for term in terms]
         finite = (n for n in numbers if type(n) in (int, float) and math.isfinite(n))
         return sorted({sign * number for number in finite for sign in (1, -1)})
@@ -184,7 +184,7 @@ class Solver:
     @functools.cached_property
     def _terms(self) -> list[Expression]:
         """Every subexpression of the conditions. Limits and divisors are among their values."""
-        return _subexpressions([*self._conditions, *self.signature.expressions()])
+        return subexpressions([*self._conditions, *self.signature.expressions()])
 
     def bounds(self, values: Values) -> set[int]:
         """The integers in the conditions, near which a valid value is likely to lie."""
@@ -227,13 +227,20 @@ class Solver:
     def _irrelevant_options(self) -> set[str]:
         return set(self.signature.options).difference(*map(self.inputs_of, self._conditions))
 
-    def _relevant_names(self, values: Values, count: int) -> Collection[str]:
-        """The names whose change may remove one of the call's `count` violations."""
+    def _violated_conditions(self, values: Values, count: int) -> list[Expression] | None:
+        """None if some of the call's `count` violations have another cause."""
         try:
             unmet = self._unmet(self.scope(values))
         except _INVALID:
-            return values
-        return set[str]().union(*map(self.inputs_of, unmet)) if len(unmet) == count else values
+            return None
+        return unmet if len(unmet) == count else None
+
+    def _meets_any(self, conditions: Sequence[Expression], values: Values) -> bool:
+        try:
+            scope = self.scope(values)
+        except _INVALID:
+            return False
+        return any(try_evaluate(each, scope) for each in set(conditions))
 
     def _moves(
         self, goal: Values, names: Collection[str], bounds: set[int], sign: int
@@ -278,8 +285,11 @@ class Solver:
             bounds = self.bounds(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 bounds |= {first + second for first in bounds for second in bounds}
-            relevant = set(self._relevant_names(values, len(violations))).difference(fixed)
-            for _, name, _, option in self._moves(goal, relevant, bounds, sign):
+            unmet = self._violated_conditions(values, len(violations))
+            relevant = set[str]().union(*map(self.inputs_of, set(unmet))) if unmet else set(values)
+            for _, name, _, option in self._moves(goal, relevant.difference(fixed), bounds, sign):
+                if unmet and not self._meets_any(unmet, values | {name: option}):
+                    continue  # which saves evaluating all other conditions
                 if len(left := self.violations(values | {name: option})) < len(violations):
                     values, violations, is_stuck = values | {name: option}, left, False
                     break

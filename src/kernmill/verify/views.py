@@ -17,13 +17,14 @@ from kernmill_runtime.variant import LoadedVariant
 
 from ..model.strides import layout_reads
 from .array_layouts import StridedArray, TensorRules, dense_rules, split_axis, strides_of
-from .solver import Solver, Values, try_evaluate
+from .solver import Solver, Values, subexpressions, try_evaluate
 
 # Gaps cost time to poison and to check, so a view spans at most about this many times its elements.
 _MAX_GROWTH = 3
 _SMALL_SPAN = 1 << 17
 _MAX_REPAIRS = 2  # of one condition, which meeting another may break again
 _MAX_FAILED_SEARCHES = 2
+_MAX_TERM_LENGTH = 40  # characters of a limit or a divisor in a condition on strides
 _MAX_SOLUTIONS = 4
 _MAX_FITTED_STRIDE = 1 << 24
 _FAR_OFFSET = 2**32 + 2**20  # in elements; past what signed and unsigned 32-bit offsets hold
@@ -63,16 +64,16 @@ class StrideConditions:
             for each in (*conditions, *casts)
             if (names := {read.tensor for read in layout_reads([each.text], signature)})
         }
-        self._others = [each for each in conditions if each not in self.tensors_of]
+        self.others = [each for each in conditions if each not in self.tensors_of]
         self.failures = collections.Counter[tuple[Any, ...]]()  # of searches for a view
         # The rules and the number of leading axes of the views that were found last.
         self.solutions: list[tuple[Mapping[str, TensorRules], int]] = []
 
     def need_a_view(self, scope: Values) -> bool:
         """Whether only its strides keep a call from being accepted."""
-        if all(try_evaluate(each, scope) for each in self.tensors_of):
+        if not self.tensors_of or not all(try_evaluate(each, scope) for each in self.others):
             return False
-        return all(try_evaluate(each, scope) for each in self._others)
+        return not all(try_evaluate(each, scope) for each in self.tensors_of)
 
     def linked(self, name: str) -> set[str]:
         """The tensors whose strides share a condition with this one's, directly or not."""
@@ -382,6 +383,20 @@ class ViewSolver(Solver):
                 finder = self._finder(values)
                 self._fitted[key] = finder.seen_layouts(finder.plainest)
         return scope | self._fitted[key]
+
+    def _unmet(self, scope: Values) -> list[Expression]:
+        """Strides are chosen last. Until then their conditions count as unmet, and are not
+        evaluated, since those of descriptors are many and long."""
+        others, strides = self._strides.others, self._strides.tensors_of
+        if unmet := [each for each in others if not try_evaluate(each, scope)]:
+            return unmet + unmet[:1] * len(strides)
+        return [each for each in strides if not try_evaluate(each, scope)]
+
+    @functools.cached_property
+    def _terms(self) -> list[Expression]:
+        of_strides = subexpressions([*self._strides.tensors_of])
+        short = (each for each in of_strides if len(each.text) <= _MAX_TERM_LENGTH)
+        return [*subexpressions([*self._strides.others, *self.signature.expressions()]), *short]
 
     def view_finder(self, values: Values) -> ViewFinder:
         finder = self._finder(values)
