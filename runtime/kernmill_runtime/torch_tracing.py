@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 torch: Any = sys.modules["torch"]
 
+# If traced code read `torch` here too, Dynamo would check in Python on each call that it is the one
+# in sys.modules.
+_Tensor = torch.Tensor
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -46,9 +49,9 @@ class Recorder:
             if value is None or name in self.options:
                 continue
             if name in self.scalars:
-                if not isinstance(value, (torch.Tensor, *_NUMBERS)):
+                if not isinstance(value, (_Tensor, *_NUMBERS)):
                     named[name] = torch.as_tensor(value)  # Dynamo holds NumPy's scalars as arrays
-            elif isinstance(value, torch.Tensor):
+            elif isinstance(value, _Tensor):
                 has_tensor = True
             else:
                 return kernel._call(*args, **kwargs)  # another framework's array breaks the graph
@@ -64,14 +67,14 @@ class Recorder:
                 if value not in self.options[name]:
                     choices = " or ".join([repr(each) for each in self.options[name]])
                     raise ArgumentValueError(f"{name} must be {choices}, not {value!r}")
-            elif name not in self.scalars and not isinstance(value, torch.Tensor):
+            elif name not in self.scalars and not isinstance(value, _Tensor):
                 raise ArgumentTypeError(f"under a tracer, {name} must be a torch tensor")
         return given
 
     def record(self, named: dict[str, Any]) -> Any:
         given = self._checked(named)
         scalars = [given.get(name) for name in self.scalars]
-        held = [each if isinstance(each, torch.Tensor) else None for each in scalars]
+        held = [each if isinstance(each, _Tensor) else None for each in scalars]
         passed = [given.get(name) for name in self.outputs]
         extra = [each for each in (*held, *passed) if each is not None]
         lacking = [name for name in self.op_requires if name not in given]

@@ -191,6 +191,9 @@ assert "torch" not in sys.modules
 import torch
 with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
     print(torch.compile(lambda x: lib.double(x)[1:], fullgraph=True)(torch.arange(3.0)).tolist())
+if kernmill_runtime.native.extension:  # which first met torch inside a compiled graph
+    lib.double._call = None
+    lib.double(torch.ones(5))
 """
 
 

@@ -111,10 +111,18 @@ def _offsets() -> tuple[int, ...]:
     )
 
 
+def _usual_dispatch() -> Any:
+    """The first call may come from inside a compiled graph or torch.func, where the samples would
+    not behave as usual."""
+    keys, key = torch._C.DispatchKeySet, torch._C.DispatchKey
+    included = keys(key.BackendSelect) | keys(key.ADInplaceOrView)
+    return torch._C._ForceDispatchKeyGuard(included, keys(key.Undefined))
+
+
 def describe_torch() -> tuple[Any, ...] | None:
     """What `set_torch` in native/torch.h takes, or None if this torch does not show it."""
     try:
-        with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        with torch.inference_mode(False), _usual_dispatch():
             offsets = _offsets()
         library = ctypes.CDLL(torch._C.__file__)  # the search goes on into what it links
         functions = [ctypes.cast(library[name], ctypes.c_void_p).value for name in _FUNCTIONS]
