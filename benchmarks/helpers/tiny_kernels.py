@@ -34,6 +34,17 @@ reference: add.py:last
 implementations:
   read: {backend: c, source: last.c.j2}
 """,
+    "configs/stepped.yaml": """\
+inputs: {x: "float32[n]", step: int64}
+outputs: {out: float32}
+requires: step >= 0
+reference: stepped.py:stepped
+shapes: {n: 16, step: 3}
+implementations:
+  read: {backend: c, source: stepped.c.j2}
+""",
+    "kernels/stepped.py": "def stepped(x, step):\n    return x[0] + step\n",
+    "kernels/stepped.c.j2": "{{ signature }} { *out = x[0] + step; }\n",
     "kernels/last.c.j2": "{{ signature }} { *out = x[n - 1]; }\n",
     "kernels/add.c.j2": """\
 {{ signature }} {

@@ -1,0 +1,1 @@
+"""What a call costs through each interface, beside its peer. Run the package."""
