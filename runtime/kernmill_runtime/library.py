@@ -88,7 +88,7 @@ def _open_kernel(
     if (name := attribute.removeprefix(_PREFIX)) == attribute:
         raise AttributeError(attribute)
     try:
-        entry = entries[name].parse()
+        entry = entries[name].parse(lazily=True)
         variants = [LoadedVariant(variant, folder) for variant in entry["variants"]]
         accepted = EVIDENCE[EVIDENCE.index(require) :]
         usable = [variant for variant in variants if variant.evidence in accepted]

@@ -5,13 +5,12 @@ then starts a line with its quoted name, and no other line starts with a quote. 
 was saved in another layout is parsed whole, and its entries are checked in the written layout.
 """
 
-import gc
 from collections.abc import Mapping
 from typing import Any
 
 from .binaries import sha256_of
+from .entry_text import format_text, parse_json, parse_lazily
 from .errors import BundleError
-from .forks import import_module
 from .programs import KEY, encoded_programs
 
 FORMAT = 4
@@ -20,23 +19,17 @@ MANIFEST = "manifest.json"
 _RELEASED_FORMAT = 3  # that of kernmill 0.1, which has no digests
 _START = b'"kernels": {\n'
 _END = b"\n}}\n"
+_QUOTE, _COMMA = b'",'
 
 
-def _format_as_it_is(name: str, entry: Mapping[str, Any]) -> bytes:
-    encode = import_module("json").JSONEncoder(sort_keys=True).encode
-    head = encode({key: value for key, value in entry.items() if key not in ("variants", KEY)})
-    rows = ",\n".join(map(encode, entry["variants"]))
-    programs = f', "{KEY}": {encode(entry[KEY])}' if KEY in entry else ""
-    return f'{encode(name)}: {head[:-1]}{programs}, "variants": [\n{rows}\n]}}'.encode()
+def _named(name: str, text: bytes) -> bytes:
+    return b'"%s": %s' % (name.encode(), text)
 
 
 def format_entry(name: str, entry: Mapping[str, Any]) -> bytes:
-    """One kernel's text, with a line for each variant. Equal entries give equal bytes.
-
-    Its programs are compiled here, so they always belong to the rest of the text.
-    """
-    plain = import_module("json").loads(_format_as_it_is(name, entry).partition(b": ")[2])
-    return _format_as_it_is(name, plain | {KEY: encoded_programs(plain)})
+    """One kernel's text. Its programs are compiled here, so they always belong to the rest."""
+    as_read = parse_json(format_text({key: value for key, value in entry.items() if key != KEY}))
+    return _named(name, format_text(as_read | {KEY: encoded_programs(as_read)}))
 
 
 def _format_digests(version: int, digests: Mapping[str, str]) -> bytes:
@@ -50,17 +43,6 @@ def format_manifest(texts: Mapping[str, bytes]) -> bytes:
     head = _format_digests(FORMAT, {name: sha256_of(text) for name, text in texts.items()})
     kernels = b",\n".join(texts.values())
     return b'{%s, "sha256": "%s", %s%s%s' % (head, sha256_of(head).encode(), _START, kernels, _END)
-
-
-def _parse(content: bytes | memoryview) -> Any:
-    """Pauses the garbage collector, which would scan the whole application and find nothing."""
-    if was_enabled := gc.isenabled():  # else another thread may be about to enable it again
-        gc.disable()
-    try:
-        return import_module("json").loads(bytes(content))
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _changed(path: str, change: str) -> BundleError:
@@ -90,14 +72,19 @@ class KernelEntry:
     def __reduce__(self) -> tuple[Any, ...]:
         return KernelEntry, self._state()
 
-    def parse(self) -> Any:
-        """Raises BundleError unless the entry is the one that was written."""
+    def parse(self, lazily: bool = False) -> Any:
+        """Raises BundleError unless the entry is the one that was written.
+
+        With `lazily`, its variants may be read-only mappings that parse themselves on demand.
+        """
         entry = self._content
         is_intact = self._digest is None  # format 3 has no digests
         if isinstance(entry, memoryview | bytes):
-            is_intact = is_intact or sha256_of(entry) == self._digest
-            entry = _parse(entry[len(f'"{self._name}": '.encode()) :])
-        if not is_intact and sha256_of(_format_as_it_is(self._name, entry)) != self._digest:
+            text = bytes(entry[len(_named(self._name, b"")) :])
+            if not is_intact and (is_intact := sha256_of(entry) == self._digest) and lazily:
+                return parse_lazily(text)
+            entry = parse_json(text)
+        if not is_intact and sha256_of(_named(self._name, format_text(entry))) != self._digest:
             raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
         if self._digest is None:
             entry.pop(KEY, None)  # the engine trusts a program, so it gets none without a digest
@@ -116,9 +103,14 @@ def _split(content: bytes) -> dict[str, Any]:
     start, last = content.find(b"\n") + 1, len(content) - len(_END)
     if not content.endswith(_START, 0, start) or not content.endswith(b"]}" + _END):
         raise ValueError("the first or the last line is not as it was written")
-    manifest: dict[str, Any] = _parse(content[:start] + b"}}")
+    manifest: dict[str, Any] = parse_json(content[:start] + b"}}")
     while start < last:
-        end = found if (found := content.find(b',\n"', start)) >= 0 else last
+        end = content.index(b"\n", start)  # the search for one byte is many times faster
+        while end < last and content[end + 1] != _QUOTE:
+            end = content.index(b"\n", end + 1)
+        end = last if end >= last else end - 1
+        if end < last and content[end] != _COMMA:
+            raise ValueError("the kernels are not separated by commas")
         name = content[start + 1 : content.index(b'": ', start, end)].decode()
         manifest["kernels"][name] = memoryview(content)[start:end]
         start = end + 2
@@ -149,7 +141,7 @@ def read_manifest(path: str) -> dict[str, KernelEntry]:
         try:
             manifest = _split(content)
         except ValueError:
-            manifest = _parse(content)
+            manifest = parse_json(content)
         if (version := manifest["format"]) > FORMAT:
             raise BundleError(
                 f"{path} has format {version}, and this runtime reads up to {FORMAT}; "

@@ -1,6 +1,5 @@
 """How a manifest's entry holds the compiled programs of a kernel's dispatch."""
 
-import binascii
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,12 +18,14 @@ def types_key(types: Mapping[str, str]) -> str:
 def encoded_programs(entry: Mapping[str, Any]) -> dict[str, str]:
     """Compiles the value that belongs under `KEY` in the entry."""
     programs = import_module(".compiler", __package__).compile_programs(entry)
-    return {key: binascii.b2a_base64(p, newline=False).decode() for key, p in programs.items()}
+    encode = import_module("binascii").b2a_base64
+    return {key: encode(each, newline=False).decode() for key, each in programs.items()}
 
 
 def program_for(entry: Mapping[str, Any], types: Mapping[str, str]) -> bytes:
     """Empty if these types have no program, so that Python serves their calls."""
-    program = binascii.a2b_base64(entry.get(KEY, {}).get(types_key(types), ""))
+    stored = entry.get(KEY, {}).get(types_key(types), "")
+    program: bytes = import_module("binascii").a2b_base64(stored)
     if int.from_bytes(program[:4], "little") != VERSION:
         program = import_module(".compiler", __package__).compile_program(entry, types)
     return program

@@ -1,9 +1,9 @@
 /* Allocates a decided call's outputs and workspaces.
 
-   A route's `allocation` has a pair for each argument, and a last one for workspaces. A pair's first
-   item takes a shape and an alignment, and gives a function that allocates such an array. Its second
-   item is a faster way: None, a NumPy dtype, or for torch (a function that takes a shape, strides and
-   a dtype; that dtype; the alignment that the function gives). */
+   A route's `allocation` has a pair for each argument, and a last one for workspaces. A pair's
+   first item takes a shape and an alignment, and gives a function that allocates such an array. Its
+   second item is a faster way: None, a NumPy dtype, or for torch (a function that takes a shape,
+   strides and a dtype; that dtype; the alignment that the function gives). */
 
 /* As in arrays/of_numpy.py. */
 #define MALLOC_ALIGNMENT 16
@@ -12,14 +12,15 @@
 
 typedef struct {
     int count;
-    PyObject *objects[MAX_BUFFERS]; /* by buffer; NULL for one that is not allocated */
+    PyObject *objects[MAX_BUFFERS]; /* first the outputs, in the signature's order */
 } Allocations;
 
 static inline uint64_t aligned_up(uint64_t address, uint64_t alignment) {
     return (address + alignment - 1) & -alignment;
 }
 
-static inline PyObject *new_numpy_array(PyObject *dtype, int rank, const int64_t *shape, void *data) {
+static inline PyObject *new_numpy_array(PyObject *dtype, int rank, const int64_t *shape,
+                                        void *data) {
     PyObject *(*make)(void *, PyObject *, int, const int64_t *, void *, void *, int, void *) =
         numpy_api[NUMPY_NEW_FROM_DESCR];
     return make(numpy_api[NUMPY_ARRAY_TYPE], Py_NewRef(dtype), rank, shape, NULL, data,
@@ -57,11 +58,12 @@ static PyObject *as_tuple(const int64_t *numbers, int count) {
 
 /* Leaves a field NULL on an error. */
 static Allocator make_allocator(PyObject *ways, const km_buffer *buffer) {
-    Allocator made = {0, NULL, NULL};
+    Allocator made = {0};
     PyObject *fast = PyTuple_GetItem(ways, 1), *shape = as_tuple(buffer->shape, buffer->rank);
     if (!shape)
         return made;
-    if (fast != Py_None && buffer->bytes && buffer->alignment <= PyLong_AsLong(PyTuple_GetItem(fast, 2))) {
+    if (fast != Py_None && buffer->bytes &&
+        buffer->alignment <= PyLong_AsLong(PyTuple_GetItem(fast, 2))) {
         int64_t steps[KM_MAX_RANK];
         km_contiguous_strides(buffer->shape, buffer->rank, 0, steps);
         PyObject *strides = as_tuple(steps, buffer->rank);
@@ -69,54 +71,68 @@ static Allocator make_allocator(PyObject *ways, const km_buffer *buffer) {
         made.arguments = strides ? PyTuple_Pack(3, shape, strides, PyTuple_GetItem(fast, 1)) : NULL;
         Py_XDECREF(strides);
     } else {
-        made.function = PyObject_CallFunction(PyTuple_GetItem(ways, 0), "OL", shape, (long long)buffer->alignment);
+        made.function = PyObject_CallFunction(PyTuple_GetItem(ways, 0), "OL", shape,
+                                              (long long)buffer->alignment);
         made.arguments = made.function ? PyTuple_New(0) : NULL;
     }
     Py_DECREF(shape);
     return made;
 }
 
-static PyObject *allocate_array(Route *route, const km_call *call, int number, const km_buffer *buffer) {
-    PyObject *ways = PyTuple_GetItem(route->allocation, number < call->argument_count ? number : call->argument_count);
+/* Allocates a buffer for which the route keeps no allocator. It keeps one, except for NumPy. */
+static PyObject *allocate_anew(Route *route, const km_call *call, int number, uint64_t *alignment) {
+    km_buffer buffer;
+    km_find_buffer(call, number, &buffer);
+    *alignment = buffer.alignment;
+    int last = call->argument_count;
+    PyObject *ways = PyTuple_GetItem(route->allocation, number < last ? number : last);
     PyObject *fast = ways ? PyTuple_GetItem(ways, 1) : NULL;
     if (!fast)
         return NULL;
     if (fast != Py_None && !PyTuple_CheckExact(fast))
-        return allocate_numpy(route, fast, buffer);
-    Allocator own = {0, NULL, NULL}, *kept = call == route->state ? &route->allocators[number] : &own;
-    if (kept->decision != call->decisions || !kept->arguments) {
-        Allocator old = *kept;
-        *kept = make_allocator(ways, buffer);
-        kept->decision = call->decisions;
-        Py_XDECREF(old.function);
-        Py_XDECREF(old.arguments);
+        return allocate_numpy(route, fast, &buffer);
+    Allocator made = make_allocator(ways, &buffer), unused = made;
+    PyObject *array = made.arguments ? PyObject_Call(made.function, made.arguments, NULL) : NULL;
+    if (array && call == route->state) {
+        unused = route->allocators[number];
+        route->allocators[number] =
+            (Allocator){call->decisions, *alignment, made.function, made.arguments};
     }
-    PyObject *array = kept->arguments ? PyObject_Call(kept->function, kept->arguments, NULL) : NULL;
-    Py_XDECREF(own.function);
-    Py_XDECREF(own.arguments);
+    Py_XDECREF(unused.function);
+    Py_XDECREF(unused.arguments);
     return array;
+}
+
+static inline int allocate_buffer(Route *route, km_call *call, int number, Allocations *allocated) {
+    const Allocator *kept = &route->allocators[number];
+    uint64_t alignment = kept->alignment;
+    km_argument made;
+    Array array;
+    PyObject *object = call == route->state && kept->decision == call->decisions
+                           ? PyObject_Call(kept->function, kept->arguments, NULL)
+                           : allocate_anew(route, call, number, &alignment);
+    if (!object)
+        return 0;
+    allocated->objects[allocated->count++] = object;
+    if (!read_array(object, &array, &made) || made.address & (alignment - 1))
+        return 0;
+    km_place(call, number, made.address);
+    return 1;
 }
 
 /* Returns 0 on a failure, and an exception may then be set. `release` must follow either way. */
 static inline int allocate(Route *route, km_call *call, Allocations *allocated) {
-    int count = km_buffer_count(call);
-    for (allocated->count = 0; allocated->count < count;) {
-        int number = allocated->count++;
-        km_buffer buffer;
-        km_argument made;
-        Array array;
-        allocated->objects[number] = NULL;
-        if (!km_find_buffer(call, number, &buffer))
-            continue;
-        if (!(allocated->objects[number] = allocate_array(route, call, number, &buffer)) ||
-            !read_array(allocated->objects[number], &array, &made) || made.address & (buffer.alignment - 1))
+    allocated->count = 0;
+    KM_FOR_EACH_BIT(number, call->missing)
+        if (!allocate_buffer(route, call, number, allocated))
             return 0;
-        km_place(call, number, made.address);
-    }
+    for (int number = call->argument_count; number < km_buffer_count(call); number++)
+        if (!allocate_buffer(route, call, number, allocated))
+            return 0;
     return 1;
 }
 
 static inline void release(Allocations *allocated) {
     while (allocated->count)
-        Py_XDECREF(allocated->objects[--allocated->count]);
+        Py_DECREF(allocated->objects[--allocated->count]);
 }

@@ -6,8 +6,9 @@
 
 /* What the extension knows of an array beyond its `km_argument`. */
 typedef struct {
-    uint64_t traits; /* encodes the dtype and the device, within one array class */
+    uint64_t traits; /* encodes the dtype and the device, within one array class; below 2**56 */
     const void *torch_tensor; /* its TensorImpl, or NULL */
+    uint64_t storage_end;     /* of a torch tensor */
     uint64_t class_number;
     int is_writable;
     int64_t unit_stride; /* of a contiguous last axis; in the unit of its strides */
@@ -133,8 +134,9 @@ static int read_by_exchange(const ArrayType *type, PyObject *object, Array *arra
     DlpackTensor tensor;
     if (type->exchange->view(object, &tensor) != 0)
         return 0;
-    array->traits = (uint64_t)tensor.device_type << 48 | (uint64_t)(uint16_t)tensor.device_id << 32 |
-                    (uint64_t)tensor.lanes << 16 | tensor.code << 8 | tensor.bits;
+    array->traits = (uint64_t)tensor.device_type << 48 |
+                    (uint64_t)(uint16_t)tensor.device_id << 32 | (uint64_t)tensor.lanes << 16 |
+                    tensor.code << 8 | tensor.bits;
     argument->address = (uintptr_t)tensor.data + tensor.byte_offset;
     argument->rank = tensor.rank;
     argument->shape = tensor.shape;
@@ -150,8 +152,8 @@ static const int64_t *read_axes(PyObject *tuple, int rank, int64_t *axes) {
     return axes;
 }
 
-static int read_by_function(const ArrayType *type, PyObject *object, Array *array,
-                            km_argument *argument) {
+static __attribute__((noinline)) int read_by_function(const ArrayType *type, PyObject *object,
+                                                      Array *array, km_argument *argument) {
     PyObject *facts = PyObject_Vectorcall(type->function, &object, 1, NULL), *strides = NULL;
     if (facts && facts != Py_None)
         strides = PyTuple_GetItem(facts, 3);
@@ -161,14 +163,16 @@ static int read_by_function(const ArrayType *type, PyObject *object, Array *arra
         argument->address = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 0));
         array->traits = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(facts, 1));
         argument->shape = read_axes(PyTuple_GetItem(facts, 2), rank, array->own_axes);
-        argument->strides = strides == Py_None ? NULL : read_axes(strides, rank, array->own_axes + rank);
+        argument->strides =
+            strides == Py_None ? NULL : read_axes(strides, rank, array->own_axes + rank);
     }
     Py_XDECREF(facts);
     return is_read && argument->address && !PyErr_Occurred();
 }
 
 /* Returns 0 if the array cannot be read, and an exception may then be set. */
-static inline int read_array(PyObject *object, Array *array, km_argument *argument) {
+static inline __attribute__((always_inline)) int read_array(PyObject *object, Array *array,
+                                                            km_argument *argument) {
     int number = 0;
     while (number < array_type_count && array_types[number].type != Py_TYPE(object))
         number++;
@@ -180,14 +184,16 @@ static inline int read_array(PyObject *object, Array *array, km_argument *argume
     array->torch_tensor = type->is_torch ? pointer_at(object, torch.implementation) : NULL;
     array->unit_stride = 1;
     argument->has_byte_strides = 0;
-    if (type->is_torch && !(array->torch_tensor && storage_end(array->torch_tensor)))
+    if (type->is_torch &&
+        !(array->torch_tensor && (array->storage_end = storage_end(array->torch_tensor))))
         return 0;
     if (type->reading == BY_EXCHANGE)
         return read_by_exchange(type, object, array, argument);
     if (type->reading == BY_FUNCTION)
         return read_by_function(type, object, array, argument);
     const NumpyArray *numpy = (const NumpyArray *)object;
-    array->traits = (uint64_t)(uint32_t)numpy->dtype->number << 8 | (numpy->dtype->byte_order == '>');
+    array->traits =
+        (uint64_t)(uint32_t)numpy->dtype->number << 8 | (numpy->dtype->byte_order == '>');
     array->is_writable = numpy->flags & NUMPY_WRITEABLE;
     argument->address = (uintptr_t)numpy->data;
     argument->rank = numpy->rank;

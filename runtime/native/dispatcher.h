@@ -12,7 +12,8 @@ enum { NOT_TRANSPOSABLE, BY_LAST_TWO_AXES, BY_LAST_AXIS_IF_ALONE };
 /* A name that a call can pass. Those that can go by position come first, and then the outputs. */
 typedef struct {
     PyObject *name;
-    PyObject *fallback; /* a scalar's default; for an option, a dict from each value to its number */
+    PyObject
+        *fallback; /* a scalar's default; for an option, a dict from each value to its number */
     int role, transposition;
     int argument; /* its position in the signature */
 } Slot;
@@ -29,8 +30,10 @@ typedef struct {
     PyObject *description; /* keeps the names and defaults alive; NULL until configured */
     int count, positional_count, output_count;
     int has_declined; /* a call with a route was handed to Python, which need not look for one */
+    uint64_t scalar_slots;
     Slot slots[MAX_SLOTS];
-    KnownRoute *routes; /* only added to, and at most one for each valid choice of dtypes and options */
+    KnownRoute
+        *routes; /* only added to, and at most one for each valid choice of dtypes and options */
     int route_count, last_route;
 } Dispatcher;
 
@@ -38,13 +41,13 @@ typedef struct {
     PyObject *values[MAX_SLOTS]; /* by slot; borrowed; NULL for those left out */
     km_argument arguments[MAX_SLOTS];
     Array arrays[MAX_SLOTS];     /* by argument */
-    uint64_t torch_arguments, transposed_arguments, written_arguments; /* a bit for each */
-    uint64_t key[3 * MAX_SLOTS];
+    uint64_t torch_arguments, transposed_arguments; /* a bit for each */
+    uint64_t key[2 * MAX_SLOTS];
     int key_length;
 } Call;
 
-static inline int match_arguments(const Dispatcher *self, PyObject *const *given, Py_ssize_t by_position,
-                                  PyObject *keywords, Call *call) {
+static inline int match_arguments(const Dispatcher *self, PyObject *const *given,
+                                  Py_ssize_t by_position, PyObject *keywords, Call *call) {
     if (by_position > self->positional_count)
         return 0;
     for (int i = 0; i < self->count; i++)
@@ -68,72 +71,73 @@ static inline int match_arguments(const Dispatcher *self, PyObject *const *given
    checks the layout again, so a wrong guess only sends the call to Python. */
 static int looks_transposed(const Slot *slot, const Array *array, const km_argument *given) {
     int last = given->rank - 1;
-    if (last < 0 || !given->strides || given->shape[last] < 2 || given->strides[last] == array->unit_stride)
+    if (last < 0 || !given->strides || given->shape[last] < 2 ||
+        given->strides[last] == array->unit_stride)
         return 0;
     if (!last)
         return slot->transposition == BY_LAST_AXIS_IF_ALONE;
     return given->shape[last - 1] == 1 || given->strides[last - 1] == array->unit_stride;
 }
 
-static inline int read_tensor(const Slot *slot, PyObject *value, Call *call) {
-    km_argument *argument = &call->arguments[slot->argument];
-    Array *array = &call->arrays[slot->argument];
-    uint64_t bit = UINT64_C(1) << slot->argument;
+/* Appends to the key at `*key`. */
+static inline int read_tensor(const Slot *slot, PyObject *value, Call *call, uint64_t **key) {
+    int number = slot->argument;
+    km_argument *argument = &call->arguments[number];
+    Array *array = &call->arrays[number];
     if (!value || value == Py_None) {
         argument->rank = -1;
-        call->key[call->key_length++] = UINT64_MAX;
+        *(*key)++ = UINT64_MAX;
         return slot->role == OUTPUT || slot->role == OPTIONAL_INPUT;
     }
     if (!read_array(value, array, argument))
         return 0;
-    int is_transposed = slot->transposition && looks_transposed(slot, array, argument);
-    call->transposed_arguments |= is_transposed ? bit : 0;
-    call->key[call->key_length++] = array->class_number << 1 | is_transposed;
-    call->key[call->key_length++] = array->traits;
-    if (array->torch_tensor) { /* its dispatch keys show a lazy negation, among other things */
-        call->key[call->key_length++] = word_at(array->torch_tensor, torch.keys);
-        call->torch_arguments |= bit;
+    uint64_t form = array->class_number << 1;
+    if (slot->transposition && looks_transposed(slot, array, argument)) {
+        call->transposed_arguments |= UINT64_C(1) << number;
+        form |= 1;
     }
-    if (slot->role == INPUT || slot->role == OPTIONAL_INPUT)
-        return 1;
-    call->written_arguments |= bit;
-    return array->is_writable;
+    *(*key)++ = array->traits << 7 | form;
+    if (array->torch_tensor) { /* its dispatch keys show a lazy negation, among other things */
+        *(*key)++ = word_at(array->torch_tensor, torch.keys);
+        call->torch_arguments |= UINT64_C(1) << number;
+    }
+    return array->is_writable || slot->role == INPUT || slot->role == OPTIONAL_INPUT;
 }
 
-static inline int read_option(const Slot *slot, PyObject *value, Call *call) {
+static inline int read_option(const Slot *slot, PyObject *value, uint64_t **key) {
     PyObject *number = NULL;
     if (value && (PyBool_Check(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
                   PyUnicode_CheckExact(value)))
         number = PyDict_GetItem(slot->fallback, value);
-    call->key[call->key_length++] = number ? (uint64_t)PyLong_AsLong(number) : 0;
+    *(*key)++ = number ? (uint64_t)PyLong_AsLong(number) : 0;
     return !value || number;
 }
 
 /* Returns 0 if an argument cannot be read, and an exception may then be set. Scalars come first:
    reading one may run Python code, which could change the arrays. */
 static inline int read_arguments(const Dispatcher *self, Call *call) {
-    call->key_length = 0;
-    call->torch_arguments = call->transposed_arguments = call->written_arguments = 0;
-    for (int i = 0; i < self->count; i++) {
+    uint64_t *key = call->key;
+    call->torch_arguments = call->transposed_arguments = 0;
+    KM_FOR_EACH_BIT(i, self->scalar_slots) {
         const Slot *slot = &self->slots[i];
         PyObject *value = call->values[i] ? call->values[i] : slot->fallback;
-        if (slot->role == SCALAR && !read_number(value, &call->arguments[slot->argument].number))
+        if (!read_number(value, &call->arguments[slot->argument].number))
             return 0;
     }
     for (int i = 0; i < self->count; i++) {
         const Slot *slot = &self->slots[i];
-        if (slot->role == OPTION ? !read_option(slot, call->values[i], call)
-                                 : slot->role != SCALAR && !read_tensor(slot, call->values[i], call))
+        if (slot->role == OPTION
+                ? !read_option(slot, call->values[i], &key)
+                : slot->role != SCALAR && !read_tensor(slot, call->values[i], call, &key))
             return 0;
     }
+    call->key_length = (int)(key - call->key);
     return 1;
 }
 
 static inline int has_key(const KnownRoute *known, const Call *call) {
-    uint64_t differences = known->key_length != call->key_length;
-    for (int k = 0; !differences && k < call->key_length; k++)
-        differences = known->key[k] ^ call->key[k];
-    return !differences;
+    return known->key_length == call->key_length &&
+           !memcmp(known->key, call->key, call->key_length * sizeof *call->key);
 }
 
 /* A borrowed route, None, or NULL if Python has not been asked yet. */
@@ -148,18 +152,16 @@ static inline PyObject *find_route(Dispatcher *self, const Call *call) {
 
 /* Whether neither autograd nor a tracer needs to see the call. */
 static inline int is_unobserved(const Call *call) {
-    for (uint64_t left = call->torch_arguments; left; left &= left - 1)
-        if (may_be_differentiated(call->arrays[__builtin_ctzll(left)].torch_tensor))
+    KM_FOR_EACH_BIT(i, call->torch_arguments)
+        if (may_be_differentiated(call->arrays[i].torch_tensor))
             return 0;
     return !call->torch_arguments || !is_traced();
 }
 
 static inline int lie_within_their_storage(const Call *call, const km_call *decided) {
-    for (uint64_t left = call->torch_arguments; left; left &= left - 1) {
-        int i = __builtin_ctzll(left);
-        if (call->arguments[i].address + decided->arrays[i].high > storage_end(call->arrays[i].torch_tensor))
+    KM_FOR_EACH_BIT(i, call->torch_arguments)
+        if (call->arguments[i].address + decided->arrays[i].high > call->arrays[i].storage_end)
             return 0;
-    }
     return 1;
 }
 
@@ -168,9 +170,9 @@ static inline PyObject *gather_outputs(const Dispatcher *self, const Call *call,
     PyObject *tuple = self->output_count > 1 ? PyTuple_New(self->output_count) : NULL;
     if (self->output_count > 1 && !tuple)
         return NULL;
-    for (int k = 0; k < self->output_count; k++) {
-        int i = self->positional_count + k, argument = self->slots[i].argument;
-        PyObject *output = call->arguments[argument].rank < 0 ? allocated->objects[argument] : call->values[i];
+    for (int k = 0, next = 0; k < self->output_count; k++) {
+        PyObject *output = call->values[self->positional_count + k];
+        output = output && output != Py_None ? output : allocated->objects[next++];
         if (!tuple)
             return Py_NewRef(output);
         PyTuple_SetItem(tuple, k, Py_NewRef(output));
@@ -179,7 +181,8 @@ static inline PyObject *gather_outputs(const Dispatcher *self, const Call *call,
 }
 
 static PyObject *raise_status(const Route *route, const km_call *decided, int status) {
-    PyObject *error = PyObject_CallMethod(route->loader, "error", "ii", decided->variant_number, status);
+    PyObject *error =
+        PyObject_CallMethod(route->loader, "error", "ii", decided->variant_number, status);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -187,7 +190,8 @@ static PyObject *raise_status(const Route *route, const km_call *decided, int st
 }
 
 /* Returns whether it launched. Only then is `*result` set. */
-static inline int serve(Dispatcher *self, Route *route, km_call *state, Call *call, PyObject **result) {
+static inline int serve(Dispatcher *self, Route *route, km_call *state, Call *call,
+                        PyObject **result) {
     const Gpu *gpu = route->engine.gpu ? &route->gpu : NULL;
     enum context context = PRIMARY_CONTEXT;
     void *stream = NULL;
@@ -201,34 +205,37 @@ static inline int serve(Dispatcher *self, Route *route, km_call *state, Call *ca
     Allocations allocated;
     int is_ready = allocate(route, state, &allocated);
     if (is_ready) {
-        uint64_t changed = state->variant ? call->torch_arguments & call->written_arguments : 0;
-        for (; changed; changed &= changed - 1)
-            increment_version(call->arrays[__builtin_ctzll(changed)].torch_tensor);
+        KM_FOR_EACH_BIT(i, call->torch_arguments & state->written)
+            increment_version(call->arrays[i].torch_tensor);
         int status = gpu ? run_on_gpu(gpu, state, stream, context != PRIMARY_CONTEXT)
                          : run_on_cpu(route, state);
-        *result = status ? raise_status(route, state, status) : gather_outputs(self, call, &allocated);
+        *result =
+            status ? raise_status(route, state, status) : gather_outputs(self, call, &allocated);
     }
     release(&allocated);
     return is_ready;
 }
 
 /* Asks Python for the call's route. `make` takes a mask of the transposed arguments. */
-static int add_route(Dispatcher *self, const Call *call, PyObject *make) {
-    PyObject *route = PyObject_CallFunction(make, "K", (unsigned long long)call->transposed_arguments);
+static __attribute__((noinline)) int add_route(Dispatcher *self, const Call *call, PyObject *make) {
+    PyObject *route =
+        PyObject_CallFunction(make, "K", (unsigned long long)call->transposed_arguments);
     if (!route || (route != Py_None && Py_TYPE(route) != route_type) || find_route(self, call)) {
         Py_XDECREF(route);
         return route != NULL;
     }
     size_t bytes = call->key_length * sizeof *call->key;
     uint64_t *key = PyMem_Malloc(bytes);
-    KnownRoute *routes = key ? PyMem_Realloc(self->routes, (self->route_count + 1) * sizeof *routes) : NULL;
+    KnownRoute *routes =
+        key ? PyMem_Realloc(self->routes, (self->route_count + 1) * sizeof *routes) : NULL;
     if (!routes) {
         PyMem_Free(key);
         Py_DECREF(route);
         return 0;
     }
     self->routes = routes;
-    routes[self->route_count++] = (KnownRoute){memcpy(key, call->key, bytes), call->key_length, route};
+    routes[self->route_count++] =
+        (KnownRoute){memcpy(key, call->key, bytes), call->key_length, route};
     return 1;
 }
 
@@ -317,10 +324,11 @@ static PyObject *configure(PyObject *module, PyObject *fields) {
     self->output_count = 0;
     for (int i = 0; i < self->count; i++) {
         Slot *slot = &self->slots[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(description, i), "UOCii", &slot->name, &slot->fallback,
-                              &slot->role, &slot->transposition, &slot->argument))
+        if (!PyArg_ParseTuple(PyTuple_GetItem(description, i), "UOCii", &slot->name,
+                              &slot->fallback, &slot->role, &slot->transposition, &slot->argument))
             return NULL;
         self->output_count += slot->role == OUTPUT;
+        self->scalar_slots |= (uint64_t)(slot->role == SCALAR) << i;
     }
     self->description = Py_NewRef(description);
     Py_RETURN_NONE;
@@ -338,7 +346,8 @@ static PyObject *has_declined(PyObject *module, PyObject *kernel) {
 
 /* try_call(kernel, make, *args, **kwargs): the call's result, or NotImplemented. If the call has no
    route yet, it gets one from `make`. */
-static PyObject *try_call(PyObject *module, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
+static PyObject *try_call(PyObject *module, PyObject *const *given, Py_ssize_t count,
+                          PyObject *keywords) {
     Dispatcher *self = as_dispatcher(count >= 2 ? given[0] : NULL);
     PyObject *result = NULL;
     if (!self)

@@ -20,21 +20,17 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
 }
 
 /* A hash of what the duration of a call usually depends on: its shapes and its scalars. */
-static inline uint64_t hash_work(const km_call *call) {
+static inline uint64_t hash_work(const Route *route, const km_call *call) {
     uint64_t hash = 1;
-    for (int i = 0; i < call->argument_count; i++) {
-        if (call->declarations[i].flags & KM_SCALAR)
-            hash = mix(hash, km_registers_of(call, i)[KM_CELL].bits);
-        for (int axis = 0; axis < call->arrays[i].rank; axis++)
-            hash = hash * 1000003 + (uint64_t)call->arrays[i].shape[axis];
-    }
-    return mix(hash, 0);
+    KM_FOR_EACH_BIT(i, route->scalars)
+        hash = mix(hash, km_registers_of(call, i)[KM_CELL].bits);
+    return mix(hash, call->shape_hash);
 }
 
 /* Keeps the GIL only for a call that was short when last timed, with these same shapes and scalars.
    If such a call then turns out long, because of its data, the route never keeps the GIL again. */
 static inline int run_on_cpu(Route *route, const km_call *call) {
-    uint64_t work = hash_work(call);
+    uint64_t work = hash_work(route, call);
     Timing *timing = &route->timings[work % TIMING_COUNT];
     if (timing->work == work && timing->is_short && !route->is_unpredictable) {
         int64_t started = nanoseconds(CLOCK_MONOTONIC_COARSE);

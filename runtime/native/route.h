@@ -23,7 +23,7 @@ typedef struct {
 
 /* A call that allocates a buffer, which serves for as long as a decision is repeated. */
 typedef struct {
-    uint64_t decision;
+    uint64_t decision, alignment;
     PyObject *function, *arguments;
 } Allocator;
 
@@ -40,6 +40,7 @@ typedef struct {
     km_call *state;
     int is_state_taken;
     Allocator allocators[MAX_BUFFERS];
+    uint64_t scalars; /* a bit for each argument that is one */
     Timing timings[TIMING_COUNT];
     int is_unpredictable;
 } Route;
@@ -54,13 +55,17 @@ static int load_function(km_route *engine, int variant, km_function *function) {
     PyGILState_STATE held = PyGILState_Ensure();
     PyObject *loaded = PyObject_CallMethod(
         route->loader, "load", "iii(LLL)L(LLL)", variant, function->launch, function->is_ptx,
-        (long long)g[KM_BLOCK], (long long)g[KM_BLOCK + 1], (long long)g[KM_BLOCK + 2], (long long)g[KM_SHARED],
-        (long long)g[KM_CLUSTER], (long long)g[KM_CLUSTER + 1], (long long)g[KM_CLUSTER + 2]);
-    int is_loaded = loaded && PyArg_ParseTuple(loaded, "O&O!LL", to_pointer, &function->address,
-                                               &PyTuple_Type, &prefix, &function->resident_blocks, &g[KM_SHARED]) &&
-                    PyTuple_Size(prefix) <= KM_MAX_PREFIX;
+        (long long)g[KM_BLOCK], (long long)g[KM_BLOCK + 1], (long long)g[KM_BLOCK + 2],
+        (long long)g[KM_SHARED], (long long)g[KM_CLUSTER], (long long)g[KM_CLUSTER + 1],
+        (long long)g[KM_CLUSTER + 2]);
+    int is_loaded =
+        loaded &&
+        PyArg_ParseTuple(loaded, "O&O!LL", to_pointer, &function->address, &PyTuple_Type, &prefix,
+                         &function->resident_blocks, &g[KM_SHARED]) &&
+        PyTuple_Size(prefix) <= KM_MAX_PREFIX;
     for (int k = 0; is_loaded && k < PyTuple_Size(prefix); k++)
-        function->prefix[function->prefix_count++] = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(prefix, k));
+        function->prefix[function->prefix_count++] =
+            PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(prefix, k));
     Py_XDECREF(loaded);
     if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear(); /* the Python path will raise it again */
@@ -89,9 +94,11 @@ static int fits_its_program(const km_route *route, Py_ssize_t option_bytes) {
     const km_program *program = route->program;
     for (int form = 0; program && form < 2; form++)
         for (int i = 0; i < route->candidate_counts[form]; i++)
-            if ((uint32_t)route->candidates[form][i] >= (uint32_t)KM_COUNT(program, program->variants))
+            if ((uint32_t)route->candidates[form][i] >=
+                (uint32_t)KM_COUNT(program, program->variants))
                 return 0;
-    return program && option_bytes == 4 * program->option_count && route->tree < KM_COUNT(program, program->trees);
+    return program && option_bytes == 4 * program->option_count &&
+           route->tree < KM_COUNT(program, program->trees);
 }
 
 /* Route(program, options, binaries, PTX, tree, GPU or None, loader, allocation). The first four are
@@ -103,8 +110,8 @@ static PyObject *new_route(PyTypeObject *type, PyObject *fields, PyObject *keywo
         return NULL;
     km_route *engine = &self->engine;
     self->fields = Py_NewRef(fields);
-    if (!PyArg_ParseTuple(fields, "SSSSiOOO!", &lists[0], &lists[1], &lists[2], &lists[3], &engine->tree,
-                          &gpu, &self->loader, &PyTuple_Type, &self->allocation) ||
+    if (!PyArg_ParseTuple(fields, "SSSSiOOO!", &lists[0], &lists[1], &lists[2], &lists[3],
+                          &engine->tree, &gpu, &self->loader, &PyTuple_Type, &self->allocation) ||
         (gpu != Py_None && !parse_gpu(gpu, &self->gpu)))
         goto failed;
     engine->program = km_open_program(PyBytes_AsString(lists[0]), PyBytes_Size(lists[0]));
@@ -124,6 +131,8 @@ static PyObject *new_route(PyTypeObject *type, PyObject *fields, PyObject *keywo
         goto failed;
     }
     km_start(engine, self->state);
+    for (int i = 0; i < self->state->argument_count; i++)
+        self->scalars |= (uint64_t)(self->state->declarations[i].flags & KM_SCALAR) << i;
     return (PyObject *)self;
 failed:
     Py_DECREF((PyObject *)self);

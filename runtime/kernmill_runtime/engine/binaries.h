@@ -72,7 +72,8 @@ static inline int km_is_within_limits(const km_gpu *gpu, const int64_t *geometry
     return geometry[KM_SHARED] <= gpu->most_shared_bytes;
 }
 
-/* Finds the functions of a variant whose plan has passed. KM_NO_VARIANT if the device refuses one. */
+/* Finds the functions of a variant whose plan has passed. KM_NO_VARIANT if the device refuses one.
+ */
 static km_status km_load_variant(km_call *call, int number, int is_ptx) {
     const km_program *program = call->program;
     const km_variant *variant = &KM_ITEMS(km_variant, program, program->variants)[number];
@@ -94,8 +95,9 @@ static km_status km_load_variant(km_call *call, int number, int is_ptx) {
             for (int k = 0; k < KM_GEOMETRY; k++)
                 if ((uint64_t)geometry[k] > UINT32_MAX || (k >= KM_CLUSTER && !geometry[k]))
                     return KM_UNDECIDED;
-            if (!gpu->launch_ex && (km_volume(geometry + KM_CLUSTER) > 1 || launch->is_cooperative ||
-                                    launch->starts_early || KM_COUNT(program, launch->descriptors)))
+            if (!gpu->launch_ex &&
+                (km_volume(geometry + KM_CLUSTER) > 1 || launch->is_cooperative ||
+                 launch->starts_early || KM_COUNT(program, launch->descriptors)))
                 return KM_UNDECIDED; /* HIP has none of these */
             if (km_volume(geometry + KM_CLUSTER) > call->largest_cluster)
                 call->largest_cluster = km_volume(geometry + KM_CLUSTER);

@@ -102,6 +102,10 @@ typedef struct {
     const km_variant *variant; /* NULL if there is nothing to write */
     int variant_number, is_ptx;
     int64_t largest_cluster;
+    /* A bit for each argument: the outputs to allocate, and of the tensors that are not empty those
+       to clear, those that were passed, and those that were passed and are written. */
+    uint64_t missing, zeroed, passed, written;
+    uint64_t shape_hash; /* of the passed arrays, for a caller that keeps facts about shapes */
     int32_t lacking_sizes;
     km_leading leading[KM_MAX_LEADING_SIZES];
     const km_function *functions[KM_MAX_LAUNCHES]; /* NULL for a launch with an empty grid */
@@ -130,13 +134,18 @@ static inline km_call *km_start(km_route *route, void *memory) {
     call->has_run = (uint8_t *)(call->registers + km_register_count(program));
     call->is_decided = 0;
     call->decisions = 0;
-    memset(call->arrays, 0, (char *)(call->registers + program->input_count) - (char *)call->arrays);
+    memset(call->arrays, 0,
+           (char *)(call->registers + program->input_count) - (char *)call->arrays);
     for (int i = 0; i < program->option_count; i++)
         call->registers[i] = km_integer(route->options[i]);
     memcpy(call->registers + program->input_count, KM_ITEMS(char, program, program->constants),
            KM_COUNT(program, program->constants) * sizeof(km_value));
     return call;
 }
+
+#define KM_FOR_EACH_BIT(i, mask)                                                                   \
+    for (uint64_t left_##i = (mask), i; left_##i && (i = __builtin_ctzll(left_##i), 1);            \
+         left_##i &= left_##i - 1)
 
 static inline km_value *km_registers_of(const km_call *call, int argument) {
     return &call->registers[call->declarations[argument].first_register];
@@ -164,7 +173,8 @@ static km_outcome km_run_stage(km_call *call, const km_stage *stage) {
     const km_program *program = call->program;
     const km_instruction *code = KM_ITEMS(km_instruction, program, program->instructions);
     const int32_t *numbers = KM_ITEMS(int32_t, program, stage->blocks);
-    km_value *results = call->registers + program->input_count + KM_COUNT(program, program->constants);
+    km_value *results =
+        call->registers + program->input_count + KM_COUNT(program, program->constants);
     for (int i = 0, count = KM_COUNT(program, stage->blocks); i < count; i++) {
         if (call->has_run[numbers[i]])
             continue;

@@ -45,7 +45,8 @@ static km_status km_choose(km_call *call) {
     int tuned_count = 0;
     km_status status = KM_NO_VARIANT;
     if (route->tree >= 0) {
-        const km_branch *leaf = km_find_leaf(call, &KM_ITEMS(km_tree, program, program->trees)[route->tree]);
+        const km_branch *leaf =
+            km_find_leaf(call, &KM_ITEMS(km_tree, program, program->trees)[route->tree]);
         if (!leaf)
             return KM_UNDECIDED;
         tuned = KM_ITEMS(int32_t, program, leaf->variants);
@@ -82,15 +83,17 @@ static int km_can_clear(const km_call *call, int i) {
         return 1;
     for (int k = first + 1; k < axes.count; k++)
         clears *= axes.lengths[k];
-    return call->route->gpu->set_rows && clears <= KM_MAX_CLEARS && axes.strides[first] <= INT32_MAX;
+    return call->route->gpu->set_rows && clears <= KM_MAX_CLEARS &&
+           axes.strides[first] <= INT32_MAX;
 }
 
-static km_status km_decide_anew(km_call *call) {
+static __attribute__((noinline)) km_status km_decide_anew(km_call *call) {
     const km_program *program = call->program;
     int has_work = 0;
     memset(call->has_run, 0, KM_COUNT(program, program->blocks));
     call->variant = NULL;
     call->largest_cluster = 1;
+    call->missing = call->zeroed = call->passed = call->written = call->shape_hash = 0;
     call->decisions++;
     km_status status = km_bind_lengths(call);
     if (status != KM_DECIDED)
@@ -98,14 +101,22 @@ static km_status km_decide_anew(km_call *call) {
     km_outcome outcome = km_run_stage(call, &program->sizes);
     if (outcome != KM_PASSES)
         return outcome == KM_FAILS ? KM_WRONG_SHAPE : KM_UNDECIDED;
-    if ((status = km_bind_arrays(call)) != KM_DECIDED || (status = km_bind_strides(call)) != KM_DECIDED)
+    if ((status = km_bind_arrays(call)) != KM_DECIDED ||
+        (status = km_bind_strides(call)) != KM_DECIDED)
         return status;
     if ((outcome = km_run_stage(call, &program->requirements)) != KM_PASSES)
         return outcome == KM_FAILS ? KM_UNMET : KM_UNDECIDED;
     for (int i = 0; i < call->argument_count; i++) {
         int flags = call->declarations[i].flags;
+        uint64_t bit = UINT64_C(1) << i, unless_empty = call->arrays[i].high ? bit : 0;
+        for (int axis = 0; axis < call->arrays[i].rank; axis++)
+            call->shape_hash = call->shape_hash * 1000003 + (uint64_t)call->arrays[i].shape[axis];
+        call->passed |= call->arrays[i].rank >= 0 ? unless_empty : 0;
         if (!(flags & KM_WRITTEN))
             continue;
+        call->missing |= call->arrays[i].rank < 0 && flags & KM_OUTPUT ? bit : 0;
+        call->zeroed |= flags & KM_ZEROED ? unless_empty : 0;
+        call->written |= call->passed & bit;
         has_work |= call->arrays[i].high != 0;
         if (call->arrays[i].is_strided && km_may_overlap_itself(call, i))
             return KM_MAY_OVERLAP;
@@ -115,14 +126,26 @@ static km_status km_decide_anew(km_call *call) {
     return has_work ? km_choose(call) : KM_DECIDED;
 }
 
-/* Copies a list, and returns a value that is not zero if that changed it. */
-static inline int64_t km_update(int64_t *kept, const int64_t *given, int count) {
-    int64_t changes = 0;
-    for (int k = 0; k < count; k++) {
-        changes |= kept[k] ^ given[k];
-        kept[k] = given[k];
+static inline int km_is_same_layout(const km_array *array, const km_argument *given,
+                                    int has_strides) {
+    if (array->rank != given->rank || array->has_strides != has_strides ||
+        (has_strides && array->has_byte_strides != given->has_byte_strides))
+        return 0;
+    for (int axis = 0; axis < given->rank; axis++)
+        if (array->shape[axis] != given->shape[axis] ||
+            (has_strides && array->strides[axis] != given->strides[axis]))
+            return 0;
+    return 1;
+}
+
+static inline void km_copy_layout(km_array *array, const km_argument *given, int has_strides) {
+    array->rank = given->rank;
+    array->has_strides = has_strides;
+    array->has_byte_strides = has_strides && given->has_byte_strides;
+    for (int axis = 0; axis < given->rank; axis++) {
+        array->shape[axis] = given->shape[axis];
+        array->strides[axis] = has_strides ? given->strides[axis] : 0;
     }
-    return changes;
 }
 
 static inline km_status km_copy_arguments(km_call *call, const km_argument *arguments) {
@@ -139,7 +162,8 @@ static inline km_status km_copy_arguments(km_call *call, const km_argument *argu
             if (value.tag == KM_ERROR)
                 return KM_WRONG_SCALAR;
             if (declaration->flags & KM_READ) {
-                changes |= (own[KM_VALUE].integer ^ value.integer) | (own[KM_VALUE].tag ^ value.tag);
+                changes |=
+                    (own[KM_VALUE].integer ^ value.integer) | (own[KM_VALUE].tag ^ value.tag);
                 own[KM_VALUE] = value;
             }
             continue;
@@ -152,17 +176,13 @@ static inline km_status km_copy_arguments(km_call *call, const km_argument *argu
         if (address & (declaration->item_bytes - 1))
             return KM_NEEDS_COPY;
         alignment &= (int64_t)-(uint64_t)alignment;
-        changes |= (own[KM_ALIGNMENT].integer ^ alignment) | (array->rank ^ given->rank) |
-                   (array->has_strides ^ has_strides) | km_update(array->shape, given->shape, given->rank);
-        if (has_strides) {
-            changes |= (array->has_byte_strides ^ given->has_byte_strides) |
-                       km_update(array->strides, given->strides, given->rank);
-            array->has_byte_strides = given->has_byte_strides;
-        }
         own[KM_CELL].bits = address;
-        own[KM_ALIGNMENT].integer = alignment;
-        array->rank = given->rank;
-        array->has_strides = has_strides;
+        if (own[KM_ALIGNMENT].integer != alignment ||
+            !km_is_same_layout(array, given, has_strides)) {
+            own[KM_ALIGNMENT].integer = alignment;
+            km_copy_layout(array, given, has_strides);
+            changes = 1;
+        }
     }
     call->is_decided = !changes;
     return KM_DECIDED;
@@ -175,13 +195,13 @@ static inline void km_read_arguments(km_call *call, const km_argument *arguments
 
 /* The second half, which may load binaries. */
 static inline km_status km_decide_as_read(km_call *call) {
-    km_status status = call->reading != KM_DECIDED || call->is_decided ? call->reading : km_decide_anew(call);
+    km_status status =
+        call->reading != KM_DECIDED || call->is_decided ? call->reading : km_decide_anew(call);
     if (status != KM_DECIDED)
         return status;
     call->is_decided = 1;
-    for (int i = 0; i < call->argument_count; i++)
-        if (call->declarations[i].flags & KM_WRITTEN && call->arrays[i].rank >= 0 &&
-            call->arrays[i].high && km_may_overlap_others(call, i))
+    KM_FOR_EACH_BIT(i, call->written)
+        if (km_may_overlap_others(call, i))
             return KM_MAY_OVERLAP;
     return KM_DECIDED;
 }
@@ -199,11 +219,13 @@ typedef struct {
 
 /* Buffers are numbered: first one for each argument, then one for each workspace. */
 static inline int km_buffer_count(const km_call *call) {
-    return call->argument_count + (call->variant ? KM_COUNT(call->program, call->variant->workspaces) : 0);
+    return call->argument_count +
+           (call->variant ? KM_COUNT(call->program, call->variant->workspaces) : 0);
 }
 
 static inline const km_workspace *km_workspace_of(const km_call *call, int number) {
-    return &KM_ITEMS(km_workspace, call->program, call->variant->workspaces)[number - call->argument_count];
+    return &KM_ITEMS(km_workspace, call->program,
+                     call->variant->workspaces)[number - call->argument_count];
 }
 
 /* Returns whether the caller has to allocate this buffer: a workspace, or an output that was not
@@ -216,11 +238,12 @@ static inline int km_find_buffer(const km_call *call, int number, km_buffer *buf
         buffer->alignment = call->route->gpu ? 256 : 64;
         return 1;
     }
-    if (!(call->declarations[number].flags & KM_OUTPUT) || call->arrays[number].rank >= 0)
+    if (!(call->missing >> number & 1))
         return 0;
     buffer->rank = km_whole_shape(call, number, 1, buffer->shape);
     buffer->bytes = call->arrays[number].high;
-    buffer->alignment = call->variant ? KM_ITEMS(int32_t, call->program, call->variant->alignments)[number] : 1;
+    buffer->alignment =
+        call->variant ? KM_ITEMS(int32_t, call->program, call->variant->alignments)[number] : 1;
     return 1;
 }
 

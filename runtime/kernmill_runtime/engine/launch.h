@@ -40,7 +40,7 @@ static int km_clear_rows(const km_gpu *gpu, uint64_t address, int64_t width,
     return status;
 }
 
-static int km_clear_output(const km_call *call, int i, void *stream) {
+static __attribute__((noinline)) int km_clear_output(const km_call *call, int i, void *stream) {
     km_sorted_axes axes;
     int first;
     int64_t width = km_split_into_rows(call, i, &axes, &first);
@@ -80,25 +80,28 @@ static int km_encode_map(const km_call *call, const km_descriptor *descriptor, u
         int upper[2] = {(int)(w[BESIDE] - w[WIDTH] + 1), (int)(w[ABOVE] - w[HEIGHT] + 1)};
         steps[1] = (unsigned)w[ACROSS];
         steps[2] = (unsigned)w[DOWN];
-        status = gpu->encode_im2col(map, descriptor->type, rank, address, sizes, strides, lower, upper,
-                                    box[0], box[1], steps, 0, descriptor->swizzle,
+        status = gpu->encode_im2col(map, descriptor->type, rank, address, sizes, strides, lower,
+                                    upper, box[0], box[1], steps, 0, descriptor->swizzle,
                                     KM_PROMOTING_128_BYTES, 0);
     } else {
-        status = gpu->encode_map(map, descriptor->type, rank, address, sizes, strides, box, steps, 0,
-                                 descriptor->swizzle, KM_PROMOTING_128_BYTES, 0);
+        status = gpu->encode_map(map, descriptor->type, rank, address, sizes, strides, box, steps,
+                                 0, descriptor->swizzle, KM_PROMOTING_128_BYTES, 0);
     }
     if (!status && gpu->has_faulty_tensor_maps && extent <= KM_SMALL_TENSOR_BYTES)
         map->words[1] &= ~KM_FAULTY_BIT;
     return status;
 }
 
-static __attribute__((noinline)) int km_launch_on_gpu(const km_call *call, const km_launch_entry *launch,
-                                                      void *function, void **pointers, void *stream) {
+static __attribute__((noinline)) int km_launch_on_gpu(const km_call *call,
+                                                      const km_launch_entry *launch, void *function,
+                                                      void **pointers, void *stream) {
     const km_gpu *gpu = call->route->gpu;
     km_tensor_map maps[KM_MAX_DESCRIPTORS];
     for (int i = 0; i < KM_COUNT(call->program, launch->descriptors); i++) {
-        const km_descriptor *descriptor = &KM_ITEMS(km_descriptor, call->program, launch->descriptors)[i];
-        int status = km_encode_map(call, descriptor, *(uint64_t *)pointers[descriptor->position], &maps[i]);
+        const km_descriptor *descriptor =
+            &KM_ITEMS(km_descriptor, call->program, launch->descriptors)[i];
+        int status =
+            km_encode_map(call, descriptor, *(uint64_t *)pointers[descriptor->position], &maps[i]);
         if (status)
             return status;
         pointers[descriptor->position] = &maps[i];
@@ -115,8 +118,10 @@ static __attribute__((noinline)) int km_launch_on_gpu(const km_call *call, const
     if (launch->is_cooperative)
         attributes[count++] = (km_launch_attribute){KM_COOPERATIVE, 0, {1}};
     if (!count)
-        return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers, NULL);
-    km_launch_config config = {{g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, attributes, count};
+        return gpu->launch(function, g[0], g[1], g[2], g[3], g[4], g[5], g[6], stream, pointers,
+                           NULL);
+    km_launch_config config = {
+        {g[0], g[1], g[2], g[3], g[4], g[5], g[6]}, stream, attributes, count};
     return gpu->launch_ex(&config, function, pointers, NULL);
 }
 
@@ -129,9 +134,8 @@ static inline int km_launch(const km_call *call, void *stream) {
     int status = 0;
     if (!variant)
         return 0;
-    for (int i = 0; !status && i < call->argument_count; i++)
-        if (call->declarations[i].flags & KM_ZEROED && call->arrays[i].high)
-            status = km_clear_output(call, i, stream);
+    KM_FOR_EACH_BIT(i, call->zeroed)
+        status = status ? status : km_clear_output(call, i, stream);
     for (int i = 0; !status && i < KM_COUNT(program, variant->workspaces); i++) {
         const km_workspace *own = &KM_ITEMS(km_workspace, program, variant->workspaces)[i];
         if (own->is_zeroed)

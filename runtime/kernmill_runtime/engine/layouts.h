@@ -1,5 +1,6 @@
 /* Maps arrays of any rank and with any strides to the lengths and strides that a program reads, as
-   ranks.py and layouts.py do. Of the ways to pass the arrays, it knows only the one with no copy. */
+   ranks.py and layouts.py do. Of the ways to pass the arrays, it knows only the one with no copy.
+ */
 
 #define KM_MAX_BYTES (INT64_C(1) << 62)
 
@@ -56,7 +57,8 @@ static km_status km_bind_lengths(km_call *call) {
         call->leading[size].rank = -1;
     for (int i = 0; i < call->argument_count; i++)
         if (declarations[i].shown_size && call->arrays[i].rank >= 0 &&
-            call->arrays[i].rank == km_declared_rank(call, i) - (declarations[i].leading_size >= 0) - 1)
+            call->arrays[i].rank ==
+                km_declared_rank(call, i) - (declarations[i].leading_size >= 0) - 1)
             call->lacking_sizes |= declarations[i].shown_size;
     KM_FOR_EACH_TENSOR(call, i) {
         int size = declarations[i].leading_size;
@@ -94,7 +96,8 @@ static km_status km_bind_lengths(km_call *call) {
             own[KM_LENGTHS + axis++].integer = product;
         }
         for (const km_axis *axes = km_axes_of(call, i); axis < rank; axis++)
-            own[KM_LENGTHS + axis].integer = axes[axis].optional_size & call->lacking_sizes ? 1 : *length++;
+            own[KM_LENGTHS + axis].integer =
+                axes[axis].optional_size & call->lacking_sizes ? 1 : *length++;
     }
     return KM_DECIDED;
 }
@@ -118,7 +121,8 @@ static inline int km_whole_shape(const km_call *call, int i, int is_arrays, int6
         shape[axis] = leading->shape[axis];
     for (int axis = leading != NULL; axis < declared; axis++) {
         int64_t length = km_read(call, axes[axis].length);
-        if (is_arrays && axis == declared - 1 && km_format_of(call->declarations[i].format).bits == 4)
+        if (is_arrays && axis == declared - 1 &&
+            km_format_of(call->declarations[i].format).bits == 4)
             length -= length / 2;
         if (!is_arrays || !(axes[axis].optional_size & call->lacking_sizes))
             shape[rank++] = length;
@@ -222,10 +226,12 @@ static km_status km_bind_arrays(km_call *call) {
         if (array->rank >= 0)
             array->high = km_bytes(array->shape, array->rank, declaration->item_bytes);
         else if (declaration->flags & KM_OUTPUT)
-            array->high = km_bytes(shape, km_whole_shape(call, i, 1, shape), declaration->item_bytes);
+            array->high =
+                km_bytes(shape, km_whole_shape(call, i, 1, shape), declaration->item_bytes);
         if (array->high < 0)
             return KM_UNDECIDED;
-        if (array->rank >= 0 && array->high && (array->has_strides || declaration->flags & KM_BROADCAST)) {
+        if (array->rank >= 0 && array->high &&
+            (array->has_strides || declaration->flags & KM_BROADCAST)) {
             km_status status = km_find_steps(call, i);
             if (status != KM_DECIDED)
                 return status;

@@ -3,9 +3,29 @@
 
 /* As `Op` in compiler/graph.py. An operation with one operand has it as both `a` and `b`. */
 enum km_op {
-    KM_ADD, KM_SUBTRACT, KM_MULTIPLY, KM_DIVIDE, KM_FLOOR_DIVIDE, KM_CEIL_DIVIDE, KM_MODULO,
-    KM_POWER, KM_LESS, KM_LESS_EQUAL, KM_EQUAL, KM_SHIFT_LEFT, KM_SHIFT_RIGHT, KM_AND, KM_OR, KM_XOR,
-    KM_GCD, KM_NEGATE, KM_CEIL, KM_BIT_LENGTH, KM_CONVERT, KM_ENCODE, KM_SELECT,
+    KM_ADD,
+    KM_SUBTRACT,
+    KM_MULTIPLY,
+    KM_DIVIDE,
+    KM_FLOOR_DIVIDE,
+    KM_CEIL_DIVIDE,
+    KM_MODULO,
+    KM_POWER,
+    KM_LESS,
+    KM_LESS_EQUAL,
+    KM_EQUAL,
+    KM_SHIFT_LEFT,
+    KM_SHIFT_RIGHT,
+    KM_AND,
+    KM_OR,
+    KM_XOR,
+    KM_GCD,
+    KM_NEGATE,
+    KM_CEIL,
+    KM_BIT_LENGTH,
+    KM_CONVERT,
+    KM_ENCODE,
+    KM_SELECT,
 };
 
 #define KM_EXACT_IN_DOUBLE (INT64_C(1) << 53)
@@ -100,7 +120,8 @@ static km_value km_apply_to_integers(enum km_op op, km_wide a, km_wide b) {
         b = (km_wide)1 << b;
         __attribute__((fallthrough));
     case KM_MULTIPLY:
-        return __builtin_mul_overflow(a, b, &result) ? km_failure(KM_UNKNOWN) : km_from_wide(result);
+        return __builtin_mul_overflow(a, b, &result) ? km_failure(KM_UNKNOWN)
+                                                     : km_from_wide(result);
     case KM_DIVIDE:
         if (km_magnitude(a) > KM_EXACT_IN_DOUBLE || km_magnitude(b) > KM_EXACT_IN_DOUBLE)
             return km_failure(KM_UNKNOWN);
@@ -154,11 +175,11 @@ static void km_execute(const km_instruction *next, const km_instruction *end,
 #define KM_GIVE(value) { *result = (value); continue; }
 #define KM_AS_DOUBLE(v) ((v)->tag ? (v)->real : (double)(v)->integer)
 #define KM_ARITHMETIC(checked, operator)                                                           \
-        if (!tags && !checked(x, y, &z))                                                           \
-            KM_GIVE(km_integer(z))                                                                 \
-        if (tags == KM_FLOAT)                                                                      \
-            KM_GIVE(km_float(KM_AS_DOUBLE(a) operator KM_AS_DOUBLE(b)))                                      \
-        break
+    if (!tags && !checked(x, y, &z))                                                               \
+        KM_GIVE(km_integer(z))                                                                     \
+    if (tags == KM_FLOAT)                                                                          \
+        KM_GIVE(km_float(KM_AS_DOUBLE(a) operator KM_AS_DOUBLE(b)))                                \
+    break
 #define KM_COMPARISON(operator)                                                                    \
         if (!tags)                                                                                 \
             KM_GIVE(km_integer(x operator y))                                                      \

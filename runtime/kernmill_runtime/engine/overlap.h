@@ -1,5 +1,5 @@
-/* Proves that written tensors overlap neither themselves nor others. It does so for whatever slicing
-   and transposing make. overlap.py has the exact test, which decides the rest. */
+/* Proves that written tensors overlap neither themselves nor others. It does so for whatever
+   slicing and transposing make. overlap.py has the exact test, which decides the rest. */
 
 /* The axes of an array that have several elements, by increasing stride. */
 typedef struct {
@@ -79,16 +79,19 @@ static int km_are_interleaved(const km_call *call, int i, int j, uint64_t distan
             int64_t offset = (int64_t)distance % period;
             offset += offset < 0 ? period : 0;
             if (km_span_modulo(&axes[0], call->declarations[i].item_bytes, period) <= offset &&
-                km_span_modulo(&axes[1], call->declarations[j].item_bytes, period) <= period - offset)
+                km_span_modulo(&axes[1], call->declarations[j].item_bytes, period) <=
+                    period - offset)
                 return 1;
         }
     return 0;
 }
 
-static int km_lie_apart(const km_call *call, int written, int other, uint64_t distance) {
+static __attribute__((noinline)) int km_lie_apart(const km_call *call, int written, int other,
+                                                  uint64_t distance) {
     km_list in_place = call->declarations[written].in_place;
     for (int k = 0; k < KM_COUNT(call->program, in_place); k++)
-        if (KM_ITEMS(int32_t, call->program, in_place)[k] == other && km_coincide(call, written, other))
+        if (KM_ITEMS(int32_t, call->program, in_place)[k] == other &&
+            km_coincide(call, written, other))
             return 1;
     return km_are_interleaved(call, written, other, distance);
 }
@@ -97,11 +100,11 @@ static inline int km_may_overlap_others(const km_call *call, int i) {
     const km_array *written = &call->arrays[i];
     uint64_t address = km_registers_of(call, i)->bits;
     uint64_t start = address + written->low, end = address + written->high;
-    for (int j = 0; j < call->argument_count; j++) {
+    KM_FOR_EACH_BIT(j, call->passed & ~(UINT64_C(1) << i)) {
         const km_array *other = &call->arrays[j];
         uint64_t own = km_registers_of(call, j)->bits;
-        if (start < own + other->high && own + other->low < end && j != i && other->rank >= 0 &&
-            other->high && !km_lie_apart(call, i, j, own + other->low - start))
+        if (start < own + other->high && own + other->low < end &&
+            !km_lie_apart(call, i, j, own + other->low - start))
             return 1;
     }
     return 0;

@@ -1,6 +1,6 @@
 /* The layout of a program, which ../compiler writes. A program serves one kernel with one choice of
-   types, on any machine. It is made of little-endian 32-bit words, and is trusted: whoever reads one
-   from a file checks its digest first.
+   types, on any machine. It is made of little-endian 32-bit words, and is trusted: whoever reads
+   one from a file checks its digest first.
 
    Registers are numbered: first the inputs, then the constants, then one for each instruction. The
    first inputs hold the options, each as the position of its value among its choices. */

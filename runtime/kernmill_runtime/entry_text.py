@@ -1,0 +1,80 @@
+"""The text of one kernel in a manifest, laid out so that a first call parses little of it.
+
+Its first line has all but the variants. Each variant then has a line, on which a tab separates what
+is needed to group it from what is needed only to run it. JSON has no tab or newline in a string.
+"""
+
+import gc
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .forks import import_module
+
+_SUMMARY = ("binary", "id", "implementation", "needs", "options", "order", "target", "types")
+_VARIANTS = b', "variants": ['
+
+
+def parse_json(content: bytes | memoryview) -> Any:
+    """Pauses the garbage collector, which would scan the whole application and find nothing."""
+    if was_enabled := gc.isenabled():  # else another thread may be about to enable it again
+        gc.disable()
+    try:
+        return import_module("json").loads(bytes(content))
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def format_text(entry: Mapping[str, Any]) -> bytes:
+    """Equal entries give equal bytes."""
+    encode = import_module("json").JSONEncoder(sort_keys=True).encode
+
+    def row(variant: Mapping[str, Any]) -> str:
+        summary = {key: variant[key] for key in _SUMMARY if key in variant}
+        rest = {key: value for key, value in variant.items() if key not in summary}
+        both = f"{encode(summary)[:-1]},\t{encode(rest)[1:]}"
+        return both if summary and rest else str(encode(summary | rest))
+
+    head = encode({key: value for key, value in entry.items() if key != "variants"})
+    rows = ",\n".join(map(row, entry["variants"]))
+    return b"%s%s\n%s\n]}" % (head[:-1].encode(), _VARIANTS, rows.encode())
+
+
+class _Variant(Mapping[str, Any]):
+    """A variant's entry, whose line is parsed when more than its summary is wanted."""
+
+    def __init__(self, summary: dict[str, Any], line: memoryview) -> None:
+        self._known = summary
+        self._line: memoryview | None = line
+
+    def _whole(self) -> dict[str, Any]:
+        if line := self._line:
+            self._known, self._line = parse_json(line), None
+        return self._known
+
+    def __getitem__(self, key: str) -> Any:
+        return self._known[key] if key in self._known else self._whole()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole())
+
+    def __len__(self) -> int:
+        return len(self._whole())
+
+
+def parse_lazily(text: bytes) -> Any:
+    """The entry for which `format_text` gave this text. Its variants are read-only."""
+    start, last, view = text.find(b"\n") + 1, len(text) - len(b"\n]}"), memoryview(text)
+    head, summaries, lines = view[:start], [], []
+    while start < last:
+        end = text.find(b"\n", start)
+        if (tab := text.find(b"\t", start, end)) < 0:
+            return parse_json(text)
+        summaries.append(text[start : tab - 1])
+        lines.append(view[start : end - (end < last)])  # without its comma
+        start = end + 1
+    if not lines:
+        return parse_json(text)
+    entry = parse_json(b"%s%s}]}" % (head, b"},".join(summaries)))
+    entry["variants"] = list(map(_Variant, entry["variants"], lines))
+    return entry
