@@ -1,5 +1,5 @@
 """Makes direct calls with torch tensors visible to autograd and tracers. Calls that neither needs
-to see are replayed by the C extension, after the checks in native/torch.h."""
+to see are served by the C extension, after the checks in native/torch.h."""
 
 import sys
 from collections.abc import Sequence

@@ -4,7 +4,7 @@ from kernmill_runtime.manifest import format_entry, format_manifest
 
 
 def count_slow_calls(kernel):
-    """Returns a list, which grows with each call that the extension does not replay."""
+    """Returns a list, which grows with each call that the extension hands to Python."""
     seen, slow = [], kernel._call
     kernel._call = lambda *args, **kwargs: seen.append(None) or slow(*args, **kwargs)
     return seen

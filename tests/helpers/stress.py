@@ -1,6 +1,6 @@
 """Drives every path of the C extension from several threads, and checks that nothing is kept.
 
-Usage: stress.py BUNDLE ROUNDS, with the bundle of projects/calls.
+Usage: stress.py BUNDLE ROUNDS, with a bundle of projects/calls and projects/views.
 """
 
 import concurrent.futures
@@ -36,15 +36,29 @@ WATCHED = (
 CALLS_IN_A_TURN = 20_000
 
 
+def call_with_views(lib, rng, memory):
+    """New shapes of several ranks: interleaved, broadcast, reversed and transposed."""
+    m, k, n = (rng.randrange(1, 9) for _ in range(3))
+    held = memory[rng.choice([0, slice(2), slice(None, None, -2)]), : rng.randrange(1, 6), :m]
+    a, b = held[..., :k], memory[0, 0, :n, 8 : 8 + k].T
+    out = rng.choice([None, held[..., 16 : 16 + 2 * n : 2]])
+    assert lib.product(a, b, out=out).flat[0] == k
+    assert lib.product(a, b[:, 0]).shape == a.shape[:-1]
+    rows = memory[1, rng.randrange(6), :m]
+    if rng.random() < 0.5:
+        assert lib.rows(rows[:, :n], rows[0, 8 : 8 + n], rows[:, 24 : 24 + n])[0, 0] == 2
+
+
 def turn(lib, seed):
     rng = random.Random(seed)
-    out = OUT.copy()
-    for _ in range(CALLS_IN_A_TURN // 5):
+    out, memory = OUT.copy(), np.ones((3, 6, 40, 32), "f4")
+    for _ in range(CALLS_IN_A_TURN // 7):
         assert lib.affine(X, SCALE, BIAS, out=out, activation=WORD)[0, 0] == 2.5
         assert lib.affine(x=X)[0, 0] == 1
         assert len(lib.shift(rng.random(), NARROW)) == 2
         length = rng.randrange(1, 4000 if rng.random() < 0.15 else 20)
         assert lib.total(COUNTS[:length]) == length
+        call_with_views(lib, rng, memory)
         if rng.random() < 0.9:
             lib.await_flag(rng.randrange(2), np.zeros(2, "i4"))
             continue

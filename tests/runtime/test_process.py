@@ -146,7 +146,7 @@ def test_a_bundle_of_format_3_still_works(call_path):
 
 
 @pytest.mark.slow
-def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
+def test_the_extension_under_address_sanitizer(project, tmp_path):
     """STRESS_ROUNDS makes it longer."""
     hook = pytest.importorskip("hatch_build")
     asking = [REAL_CC, "-print-file-name=libasan.so"]
@@ -170,7 +170,14 @@ def test_the_extension_under_address_sanitizer(calls_bundle, tmp_path):
         "KERNMILL_NO_EXTENSION": "0",
     }
     rounds = os.environ.get("STRESS_ROUNDS", "3")
-    command = [sys.executable, CHECKOUT / "tests/helpers/stress.py", calls_bundle, rounds]
+    references = ""
+    for name in ("calls", "views"):
+        project.copy_in(CHECKOUT / "tests/projects" / name)
+        references += (project / "kernels/references.py").read_text()
+    (project / "kernels/references.py").write_text(references)
+    project.run()
+    bundle = project / "generated/bundle"
+    command = [sys.executable, CHECKOUT / "tests/helpers/stress.py", bundle, rounds]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 0, done.stderr

@@ -72,8 +72,7 @@ static inline int km_is_within_limits(const km_gpu *gpu, const int64_t *geometry
     return geometry[KM_SHARED] <= gpu->most_shared_bytes;
 }
 
-/* Finds the functions of a variant whose plan has passed. KM_NO_VARIANT if the device refuses one.
- */
+/* Finds the functions of a variant whose plan has passed. KM_NO_VARIANT if the device refuses. */
 static km_status km_load_variant(km_call *call, int number, int is_ptx) {
     const km_program *program = call->program;
     const km_variant *variant = &KM_ITEMS(km_variant, program, program->variants)[number];

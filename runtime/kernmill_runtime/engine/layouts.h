@@ -1,6 +1,5 @@
 /* Maps arrays of any rank and with any strides to the lengths and strides that a program reads, as
-   ranks.py and layouts.py do. Of the ways to pass the arrays, it knows only the one with no copy.
- */
+   ranks.py and layouts.py do. It passes arrays only as they lie, with no copy. */
 
 #define KM_MAX_BYTES (INT64_C(1) << 62)
 

@@ -3,29 +3,9 @@
 
 /* As `Op` in compiler/graph.py. An operation with one operand has it as both `a` and `b`. */
 enum km_op {
-    KM_ADD,
-    KM_SUBTRACT,
-    KM_MULTIPLY,
-    KM_DIVIDE,
-    KM_FLOOR_DIVIDE,
-    KM_CEIL_DIVIDE,
-    KM_MODULO,
-    KM_POWER,
-    KM_LESS,
-    KM_LESS_EQUAL,
-    KM_EQUAL,
-    KM_SHIFT_LEFT,
-    KM_SHIFT_RIGHT,
-    KM_AND,
-    KM_OR,
-    KM_XOR,
-    KM_GCD,
-    KM_NEGATE,
-    KM_CEIL,
-    KM_BIT_LENGTH,
-    KM_CONVERT,
-    KM_ENCODE,
-    KM_SELECT,
+    KM_ADD, KM_SUBTRACT, KM_MULTIPLY, KM_DIVIDE, KM_FLOOR_DIVIDE, KM_CEIL_DIVIDE, KM_MODULO,
+    KM_POWER, KM_LESS, KM_LESS_EQUAL, KM_EQUAL, KM_SHIFT_LEFT, KM_SHIFT_RIGHT, KM_AND, KM_OR,
+    KM_XOR, KM_GCD, KM_NEGATE, KM_CEIL, KM_BIT_LENGTH, KM_CONVERT, KM_ENCODE, KM_SELECT,
 };
 
 #define KM_EXACT_IN_DOUBLE (INT64_C(1) << 53)
