@@ -111,7 +111,12 @@ class Lds:
         cells, own = self._cells(offsets, waves, size)
 
         def differs() -> Any:
-            return (self.peek(offsets, size) != values).reshape(len(cells), -1).any(axis=1)
+            held = self.peek(offsets, size)
+            different = held != values
+            if size % 4 == 0 and different.any():  # the bits of a NaN depend on the order of a sum
+                old, new = (np.ascontiguousarray(each).view(np.float32) for each in (held, values))
+                different &= ~(np.isnan(old) & np.isnan(new)).repeat(4, axis=1)
+            return different.reshape(len(cells), -1).any(axis=1)
 
         if (marks := self._marks.take(cells, axis=1)).any():
             changes_value = differs() | (marks[WRITTEN] == 0)

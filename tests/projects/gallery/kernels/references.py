@@ -40,3 +40,15 @@ def gather(table, index):
 
 def negate(x):
     return -x
+
+
+def variance(x):
+    return x.var(axis=1)
+
+
+def is_sorted(x):
+    return (x[1:] >= x[:-1]).all()
+
+
+def narrow(x):
+    return x
