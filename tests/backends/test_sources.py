@@ -54,7 +54,7 @@ def test_variants_share_what_does_not_depend_on_them(project):
     files = {
         "free.c": '/* no TILE here */ const char *name(void) { return "TILE"; }\n' + HELPER,
         "main.c.j2": "int tile(void), fast(void);\n"
-        + CALLS_HELPER.replace("x[i])", "x[i]) + tile() - {{ TILE }} + fast() - {{ USE_FAST }}"),
+        + CALLS_HELPER.replace("x[i])", "x[i]) + (tile() - {{ TILE }} + fast() - {{ USE_FAST }})"),
         "tiled.c": '#include "tile.h"\n',
         "tile.h": "int tile(void) { return TILE; }\n",
         "pasted.c": "#define HAS(x) USE_##x\nint fast(void) {\n"
@@ -247,7 +247,7 @@ def throwing(shared_project):
         "launches: [{entry: first, call: [n]}, {entry: second}]\nflags: -std=c++14 -std=c11 -Ofast"
     )
     files = {"thrower.cc": THROWER, "second.c.j2": second, "first.cxx": first}
-    several(shared_project, files, keys=keys)
+    several(shared_project, files, keys=keys, top="data: {x: {special: false}}")
     shared_project.run()
     return shared_project
 

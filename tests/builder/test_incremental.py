@@ -16,14 +16,14 @@ LIBRARY = f"generated/{VARIANT}/kernel.so"
 
 
 def tagged(project, lines, **details):
-    """A kernel that is right for every TAG, and tells its TAG when it gets 12345 elements."""
-    loop = DOUBLE_C.replace("2 * x[i]", "n == 12345 ? TAG : 2 * x[i]")
+    """A kernel that is right for every TAG, and tells its TAG for the value 12345."""
+    loop = DOUBLE_C.replace("2 * x[i]", "x[i] == 12345 ? TAG : 2 * x[i]")
     project.kernel(text=f"{lines}\n{loop}", **details)
 
 
 def tag(project, **options):
     project.run(**options)
-    return project.load().double(np.zeros(12345, np.float32))[0]
+    return project.load().double(np.float32([12345]))[0]
 
 
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs_clang)])

@@ -216,7 +216,7 @@ def test_a_worker_that_differs_is_not_used(client, cluster, tmp_path):
 def test_timings_of_two_builds_take_turns_on_the_declared_device(client, cluster, tmp_path):
     """The kernel itself notes each process that calls it on the tuned size."""
     note = f'FILE *f = fopen("{tmp_path}/calls", "a"); fprintf(f, "%d ", getpid()); fclose(f);'
-    note = f"if (n == 777) {{ {note} usleep(60000); }}"
+    note = f"if (n * 3 == 2331) {{ {note} usleep(60000); }}"  # which no case derives 777 from
     text = HEAD + DOUBLE_C.replace("{\n", f"{{\n    {note}\n", 1)
     other = Project(client.root.with_name("other"), client.cache)
     other.env = client.env

@@ -42,7 +42,7 @@ BODY = """\
 const int marks[] = {OUTER, INNER, EXTRA, WRAPPED + 3 * OF_FILE + 9 * OF_VARIABLE, %s};
 %s {
     for (int64_t i = 0; i < n; i++)
-        out[i] = %s * x[i] + (n == 12345) * marks[i %% 6];
+        out[i] = x[i] == 12345 ? marks[i %% 6] : %s * x[i];
 }
 """
 MORE_OF_A = '#include "made.h"\nconst int made __attribute__((used)) = MADE;\n'

@@ -127,6 +127,15 @@ def test_coverage_finds_a_computed_size_and_reports_what_remains(project, compil
 
 
 @pytest.mark.slow
+def test_a_quadratic_kernel_is_not_run_at_a_far_threshold(project):
+    rank = "{ int64_t r = 0; for (int64_t j = 0; j < n; j++) r += x[j] < x[i]; out[i] = r; }"
+    text = "{{ signature }} { if (n < 3000000) " + EACH + rank + " }"
+    wanted = "x[x.argsort()].searchsorted(x)"
+    project.kernel(text=text, wanted=wanted, top="timeout: 10\ndata: {x: {special: false}}")
+    assert "would take too long to cross" in project.run()
+
+
+@pytest.mark.slow
 def test_a_source_that_cannot_be_traced_gets_a_note(project):
     twice = "inline float twice(float a) { return 2 * a; }\n"  # only -O0 needs its definition
     project.kernel(text=twice + "{{ signature }} { if (n) " + EACH + "out[i] = twice(x[i]); }")

@@ -16,14 +16,14 @@ class Budget(NamedTuple):
     blocks: float = math.inf
 
     def times(self, factor: float) -> "Budget":
-        return self._replace(elements=self.elements * factor, flops=self.flops * factor)
+        return Budget(*(limit * factor for limit in self))
 
 
 class Allowance(NamedTuple):
     """Limits the cases for a source's thresholds and for the scalars."""
 
     cases: int  # of each of the two families
-    budget: Budget  # for all the threshold cases together; its blocks are for each
+    budget: Budget  # for all the threshold cases together
 
 
 class Budgets(NamedTuple):
@@ -55,8 +55,10 @@ def allowance(settings: Verification, on_device: bool) -> Allowance:
     if settings.source.is_small and on_device:
         return Allowance(96, Budget(5 * 2**22, 2**32))
     if settings.source.is_small:
-        return Allowance(20, Budget(2**20, 2**28, 160))
-    return Allowance(16, Budget(2**19, 2**28)) if on_device else Allowance(4, STAND_IN.edge)
+        return Allowance(20, Budget(2**22, 2**28, 1500))
+    return (
+        Allowance(16, Budget(2**19, 2**28)) if on_device else Allowance(4, Budget(2**16, 2**24, 64))
+    )
 
 
 def memory_needed(solver: Solver, values: Values) -> int:

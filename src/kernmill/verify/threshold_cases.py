@@ -14,6 +14,7 @@ _TAILS = (5, 3, 7, 1)
 _SHORT = (3, 2)  # for the sizes that a case is not about
 _LONG = 300  # two such sizes have more elements than 16 bits count
 _MAX_TOGETHER = 1 << 14  # up to this product, all sizes meet a threshold in one case
+_MAX_PRODUCT = 1 << 28  # of all sizes, which is the work of a kernel like a matmul
 _PAIRED = 4  # how many of the thresholds are combined with each other
 _TRIES_PER_CASE = 24  # limits the search where the guards refuse most sizes
 
@@ -46,7 +47,7 @@ def _long_together(sizes: Sequence[str], values: Sequence[int]) -> Iterator[Choi
     for pair in itertools.combinations(sizes, 2):
         yield [_above(pair, limit) for limit in limits]
     if len(sizes) > 2:
-        yield [_above(sizes, limit) for limit in limits]
+        yield [_above(sizes, limit) for limit in limits if limit ** len(sizes) <= _MAX_PRODUCT]
 
 
 def _combined(sizes: Sequence[str], values: Sequence[int]) -> Iterator[Choices]:
@@ -114,6 +115,6 @@ def threshold_cases(
             seen.add(sizes_of(values))
             yield values
             count += 1
-            spent += search.costs.share(values, allowance.budget._replace(blocks=math.inf))
+            spent += search.costs.share(values, allowance.budget)
         if count == allowance.cases or spent >= 1 or search.solver.calls_tried > last_try:
             return

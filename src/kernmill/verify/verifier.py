@@ -38,6 +38,7 @@ from .checks import (
 )
 from .coverage import measure_coverage
 from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE
+from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
 from .predicates import PredicateSearch, describe_constant
@@ -139,6 +140,7 @@ class Verifier:
             self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
         self._needs_positive_data = False  # whether normal data has given NaN
+        self.growth = GrowthCheck(self.reference, solver, self._run)
         self._scalars = ScalarChecker(self.reference)
         self.remedy: Remedy | None = None  # for the latest wrong result
         self.constant_outputs: set[str] = set()  # those with one value on random data
@@ -291,7 +293,7 @@ class Verifier:
 
     def run(self, case: Case) -> None:
         try:
-            self._run(case)
+            self.growth.run(case)
         except KernelThrewError:
             if not (case.is_probe and self.settings.source.has_throw):
                 raise
@@ -373,7 +375,17 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
         )
     unmoved = describe_constant(verifier.constant_outputs - verifier.moved_outputs)
     notes = "; ".join(
-        filter(None, (job.key.machine.note, unmoved, *omitted, coverage.note, offsets_note))
+        filter(
+            None,
+            (
+                job.key.machine.note,
+                unmoved,
+                *omitted,
+                verifier.growth.note,
+                coverage.note,
+                offsets_note,
+            ),
+        )
     )
     cycles = verifier.device.lds_cycles() if isinstance(verifier.device, GpuEmulator) else None
     verdict = Verdict(
