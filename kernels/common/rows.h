@@ -63,8 +63,9 @@ static void do_gathered_tile(const problem *p, row_cursor *at, int count) {
         store_first(outs[i], tile[i], p->n);
 }
 
-static void do_narrow_rows(const problem *p, row_cursor at, int64_t count) {
+static void do_narrow_rows(const problem *p, int64_t row, int64_t count) {
     const row_layout *rows = &p->rows;
+    row_cursor at = find_row(rows, row);
     while (count > 0) {
         int64_t tiles = min64(count, evenly_spaced_rows(rows, &at)) / LANES;
         if (tiles) {
@@ -77,7 +78,8 @@ static void do_narrow_rows(const problem *p, row_cursor at, int64_t count) {
     }
 }
 
-static void do_whole_rows(const problem *p, row_cursor at, int64_t count) {
+static void do_whole_rows(const problem *p, int64_t row, int64_t count) {
+    row_cursor at = find_row(&p->rows, row);
     int64_t batch = max64(1, min64(BATCH, PIECE / 4 / p->n));
     int64_t x_stride = p->rows.x_strides.inner, out_stride = p->rows.out_strides.inner;
     while (count > 0) {
@@ -146,9 +148,9 @@ static void do_share_of_rows(const void *job, int thread, int threads) {
     int64_t end = start_of_part(p->m, thread + 1, threads);
     unsigned mode = flush_subnormals();
     if (p->n < LANES)
-        do_narrow_rows(p, find_row(&p->rows, row), end - row);
+        do_narrow_rows(p, row, end - row);
     else if (p->n <= PIECE)
-        do_whole_rows(p, find_row(&p->rows, row), end - row);
+        do_whole_rows(p, row, end - row);
     else
         do_long_rows(p, row, end, 1);
     restore_mode(mode);

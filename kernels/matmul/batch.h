@@ -8,14 +8,19 @@ struct batch {
     struct leading sizes, a_strides, b_strides, c_strides;
 };
 
-static struct product product_of(const struct job *job, int64_t index) {
-    const struct batch *batch = (const struct batch *)job;
-    struct leading position = position_of(index, &batch->sizes);
-    struct product product = job->first;
+INLINE struct product product_at(const struct batch *batch, struct leading position) {
+    struct product product = batch->job.first;
     product.a.data += offset_of(position, &batch->a_strides);
     product.b += offset_of(position, &batch->b_strides);
     product.c += offset_of(position, &batch->c_strides);
     return product;
+}
+
+INLINE struct product product_of(const struct job *job, int64_t index) {
+    const struct batch *batch = (const struct batch *)job;
+    if (__builtin_expect(index < batch->sizes.inner, 1)) /* saves six multiplications */
+        return product_at(batch, (struct leading){index, 0, 0});
+    return product_at(batch, position_of(index, &batch->sizes));
 }
 
 /* Whether each column of b is contiguous. */
