@@ -24,6 +24,7 @@ enum {
     PIECE = 4096,       /* longer rows are cut, so that a second pass finds its data in L1 */
     MAX_PIECES = 1024, /* past that, the pieces grow */
     BATCH = 8,          /* short rows that are processed together, to hide latency */
+    MAX_GATHERED = 2 * LANES,
 };
 
 INLINE piece whole_row(const problem *p, const float *x, float *out) {
@@ -51,16 +52,18 @@ static __attribute__((noinline)) void do_tiles(const problem *p, const float *x,
     }
 }
 
-/* For rows that are too few for a tile, or not evenly spaced. */
-static void do_gathered_tile(const problem *p, row_cursor *at, int count) {
-    vector tile[LANES];
-    float *outs[LANES];
-    _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) tile[i] = (vector){0};
-    _Pragma("GCC unroll 1") for (int i = 0; i < count; i++, skip_rows(&p->rows, at, 1))
-        tile[i] = load_first(at->x, p->n), outs[i] = at->out;
-    do_tiles(p, (float *)tile, LANES, (float *)tile, LANES, 1);
-    _Pragma("GCC unroll 1") for (int i = 0; i < count; i++)
-        store_first(outs[i], tile[i], p->n);
+/* Rows that are too few for a tile, or not evenly spaced, are first copied next to each other. */
+static void do_gathered_rows(const problem *p, row_cursor *at, int64_t count) {
+    float gathered[MAX_GATHERED * LANES], *outs[MAX_GATHERED];
+    int64_t n = p->n, tiles = divide_up(count, LANES);
+    for (int64_t i = 0; i < count; i++, skip_rows(&p->rows, at, 1)) {
+        store(gathered + i * n, load_first(at->x, n));
+        outs[i] = at->out;
+    }
+    memset(gathered + count * n, 0, (tiles * LANES - count) * n * sizeof(float));
+    do_tiles(p, gathered, n, gathered, n, tiles);
+    for (int64_t i = 0; i < count; i++)
+        store_first(outs[i], load(gathered + i * n), n);
 }
 
 static void do_narrow_rows(const problem *p, int64_t row, int64_t count) {
@@ -68,13 +71,14 @@ static void do_narrow_rows(const problem *p, int64_t row, int64_t count) {
     row_cursor at = find_row(rows, row);
     while (count > 0) {
         int64_t tiles = min64(count, evenly_spaced_rows(rows, &at)) / LANES;
+        int64_t done = tiles ? tiles * LANES : min64(count, MAX_GATHERED);
         if (tiles) {
             do_tiles(p, at.x, rows->x_strides.inner, at.out, rows->out_strides.inner, tiles);
-            skip_rows(rows, &at, tiles * LANES);
+            skip_rows(rows, &at, done);
         } else {
-            do_gathered_tile(p, &at, min64(count, LANES));
+            do_gathered_rows(p, &at, done);
         }
-        count -= max64(tiles, 1) * LANES;
+        count -= done;
     }
 }
 
