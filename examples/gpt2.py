@@ -20,9 +20,6 @@ import kernmill_runtime
 
 Array = np.ndarray[Any, Any]
 
-# A slice of the cache would be copied, and each new shape has to be planned. So attention runs
-# over all of the cache, with the unused end masked, and the cache grows by this many positions.
-CACHE_STEP = 64
 GELU_FORMS = {"gelu": "none", "gelu_new": "tanh", "gelu_pytorch_tanh": "tanh"}
 # Settings of which only the usual value is implemented.
 USUAL = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
@@ -31,18 +28,15 @@ USUAL = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
 class Cache:
     """The keys and values so far, as [layer, 2, head, position, feature]."""
 
-    def __init__(self, layers: int, heads: int, features: int) -> None:
-        self.entries = np.zeros((layers, 2, heads, 0, features), np.float32)
+    def __init__(self, layers: int, heads: int, positions: int, features: int) -> None:
+        self.entries = np.empty((layers, 2, heads, positions, features), np.float32)
         self.length = 0
 
     def extend(self, count: int) -> Array:
-        """Makes room for more tokens, and returns the mask of what each may not see."""
+        """Counts in more tokens, and returns the mask of what each may not see."""
         self.length += count
-        if (missing := self.length - self.entries.shape[3]) > 0:
-            more = missing + -missing % CACHE_STEP
-            self.entries = np.pad(self.entries, [(0, 0), (0, 0), (0, 0), (0, more), (0, 0)])
-        positions = np.arange(self.length - count, self.length)
-        is_ahead = np.arange(self.entries.shape[3]) > positions[:, None]
+        positions = np.arange(self.length)
+        is_ahead = positions > positions[-count:, None]
         return np.where(is_ahead, np.float32(-np.inf), np.float32(0))
 
 
@@ -66,8 +60,8 @@ class GPT2:
         self.head = self.weights[head].T
 
     def new_cache(self) -> Cache:
-        heads = self.config["n_head"]
-        return Cache(self.config["n_layer"], heads, self.config["n_embd"] // heads)
+        heads, positions = self.config["n_head"], self.config["n_positions"]
+        return Cache(self.config["n_layer"], heads, positions, self.config["n_embd"] // heads)
 
     def _linear(self, x: Array, name: str) -> Any:
         return self.lib.matmul(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
@@ -81,13 +75,13 @@ class GPT2:
         projected = self._linear(x, f"h.{layer}.attn.c_attn")
         by_head = projected.reshape(count, 3, heads, -1).transpose(1, 2, 0, 3)
         cache.entries[layer, :, :, cache.length - count : cache.length] = by_head[1:]
-        keys, values = cache.entries[layer]
-        queries = np.multiply(by_head[0], keys.shape[-1] ** -0.5, order="C")
+        queries, (keys, values) = by_head[0], cache.entries[layer, :, :, : cache.length]
+        queries *= keys.shape[-1] ** -0.5
         scores = self.lib.matmul(queries, keys.swapaxes(1, 2))
         scores += mask
-        rows = scores.reshape(heads * count, -1)
-        self.lib.softmax(rows, out=rows)
-        mixed = self.lib.matmul(scores, values).swapaxes(0, 1).reshape(count, -1)
+        self.lib.softmax(scores, out=scores)
+        mixed = np.empty_like(x)
+        self.lib.matmul(scores, values, out=mixed.reshape(count, heads, -1).swapaxes(0, 1))
         return self._linear(mixed, f"h.{layer}.attn.c_proj")
 
     def _feed_forward(self, x: Array, layer: int) -> Any:
@@ -104,7 +98,7 @@ class GPT2:
         for layer in range(self.config["n_layer"]):
             x += self._attend(self._normalize(x, f"h.{layer}.ln_1"), layer, cache, mask)
             x += self._feed_forward(self._normalize(x, f"h.{layer}.ln_2"), layer)
-        return self.lib.matmul(self._normalize(x[-1:], "ln_f"), self.head)[0]
+        return self.lib.matmul(self._normalize(x[-1], "ln_f"), self.head)
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """An empty prompt starts a new text. The end of a text does not stop it."""

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+import kernmill_runtime
 from library_kernels import add_untuned
 from support import CHECKOUT, STRICT
 from temp_project import Project
@@ -75,12 +76,14 @@ def logits_in_float64(weights, tokens):
 
 
 def test_logits_while_the_cache_grows(built, weights):
-    model = GPT2(built.load(), CONFIG, weights)
+    lib = kernmill_runtime.load(built / "generated/bundle", counters=True)
+    model = GPT2(lib, CONFIG, weights)
     tokens, cache = np.random.default_rng(1).integers(0, WORDS, 140), model.new_cache()
     wanted = logits_in_float64(weights, tokens)
     for step in np.split(tokens, [5, 6, 62, 63, 64, 65, 66, 135, 139]):
         got = model.next_logits(step, cache)
         np.testing.assert_allclose(got, wanted[cache.length - 1], atol=2e-4)
+    assert not any(lib[name].counters().copied for name in lib)
 
 
 @pytest.mark.parametrize("prompt", [[], [7], [*range(50), *range(20)]])
