@@ -220,7 +220,9 @@ class Routes:
             return NotImplemented
         try:
             passed = self._matcher.match(args, kwargs)
-            kinds = {type(array): kind_of(array) for array in passed.arrays.values()}
+            kinds: dict[Any, ArrayKind] = {
+                type(array): kind_of(array) for array in passed.arrays.values()
+            }
         except KernmillError:
             return NotImplemented
         kinds = kinds or {import_module("numpy").ndarray: default_kind()}

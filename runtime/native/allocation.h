@@ -82,7 +82,8 @@ static Allocator make_allocator(PyObject *ways, const km_buffer *buffer) {
 /* Allocates a buffer for which the route keeps no allocator. It keeps one, except for NumPy. */
 static PyObject *allocate_anew(Route *route, const km_call *call, int number, uint64_t *alignment) {
     km_buffer buffer;
-    km_find_buffer(call, number, &buffer);
+    if (!km_find_buffer(call, number, &buffer))
+        return NULL;
     *alignment = buffer.alignment;
     int last = call->argument_count;
     PyObject *ways = PyTuple_GetItem(route->allocation, number < last ? number : last);

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..errors import KernmillError
 from ..programs import types_key
-from .program import ProgramCompiler, Unsupported
+from .binding import Unsupported
+from .program import ProgramCompiler
 
 __all__ = ["compile_program", "compile_programs"]
 

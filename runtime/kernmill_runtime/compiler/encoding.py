@@ -78,6 +78,12 @@ class Encoder:
         self._words: list[int] = []
         self._lists: dict[tuple[int, ...], int] = {}
 
+    def _needing_checks(self, nodes: Sequence[Node]) -> list[Register]:
+        constants = self._graph.constants
+        return registers(
+            [n for n in dict.fromkeys(nodes) if not 0 <= constants.get(n, -1) < 1 << 63]
+        )
+
     def _fields(self, record: Any) -> list[int]:
         """A tuple's fields follow each other. A list is stored apart, and its offset here."""
         if isinstance(record, int):
@@ -86,10 +92,7 @@ class Encoder:
             return [self._registers[record.node]]
         if isinstance(record, StageNumber):
             condition, counts, values = self._stages[record.number]
-            checked = (
-                registers([n for n in dict.fromkeys(own) if self._graph.constants.get(n, -1) < 0])
-                for own in (counts, values)
-            )
+            checked = map(self._needing_checks, (counts, values))
             return self._fields((self._blocks_of[record.number], Register(condition), *checked))
         words = [word for item in record for word in self._fields(item)]
         if isinstance(record, tuple):
@@ -102,8 +105,8 @@ class Encoder:
     def encode(self, header: tuple[Any, ...], header_words: int) -> bytes:
         """`header` has the fields of a `km_program` that follow `blocks`."""
         graph, self._words = self._graph, [0] * header_words
-        constants = [(0, 0, _ERROR, 0), (0, 0, _UNKNOWN, 0)]
-        constants += [_constant_words(graph.constants[node]) for node in self._constants]  # type: ignore[misc]
+        constants: list[tuple[int, ...]] = [(0, 0, _ERROR, 0), (0, 0, _UNKNOWN, 0)]
+        constants += [_constant_words(graph.constants[node]) for node in self._constants]
         code = [
             (op, *[self._registers[each] for each in (*operands, operands[0])[:3]])
             for op, operands in map(graph.operations.__getitem__, self._computed)

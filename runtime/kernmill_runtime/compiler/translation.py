@@ -4,7 +4,6 @@ A program computes only with numbers. Strings, lists and tensors exist only here
 decides between two of them, whatever is done with the result is translated for both.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,22 +28,20 @@ _NEGATED = {"!=": "==", "not in": "in"}
 _BOUNDARIES = [1 << n for n in range(MAX_ALIGNMENT.bit_length())]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Tensor:
-    shape: Sequence[Node]
-    strides: Sequence[Node]
-    leading_sizes: Sequence[Node]
-    leading_strides: Sequence[Node]
-    alignment: Node
+    """What expressions can read of a tensor. Whatever is not given is left to Python."""
+
+    def __init__(self, shape: Sequence[Node], alignment: Node = UNKNOWN) -> None:
+        self.shape, self.alignment = shape, alignment
+        self.strides = [UNKNOWN] * len(shape)
+        self.leading_sizes = self.leading_strides = [UNKNOWN] * MAX_LEADING_AXES
 
 
-@dataclasses.dataclass(frozen=True)
 class Either:
     """One of two values, of which at least one is not a number."""
 
-    condition: Node
-    then: Value
-    otherwise: Value
+    def __init__(self, condition: Node, then: Value, otherwise: Value) -> None:
+        self.condition, self.then, self.otherwise = condition, then, otherwise
 
 
 def _count_cases(value: Value) -> int:
@@ -259,7 +256,7 @@ class Translator:
             return self.pick(number, by_axis, ERROR) if rank else UNKNOWN
         if name in ("leading_size", "leading_stride") and rank:
             own = tensor.leading_sizes if name == "leading_size" else tensor.leading_strides
-            return self.pick(number, dict(enumerate(own[:MAX_LEADING_AXES])), ERROR)
+            return self.pick(number, dict(enumerate(own)), ERROR)
         if name != "aligned":
             return UNKNOWN
         possible = self._possible_values(number)

@@ -77,6 +77,10 @@ static km_status km_load_variant(km_call *call, int number, int is_ptx) {
     const km_program *program = call->program;
     const km_variant *variant = &KM_ITEMS(km_variant, program, program->variants)[number];
     const km_gpu *gpu = call->route->gpu;
+    for (int i = 0; i < KM_COUNT(program, variant->workspaces); i++)
+        if (km_read(call, KM_ITEMS(km_workspace, program, variant->workspaces)[i].bytes) >=
+            KM_MAX_BYTES)
+            return KM_UNDECIDED;
     call->largest_cluster = 1;
     for (int i = 0; i < KM_COUNT(program, variant->launches); i++) {
         const km_launch_entry *launch = &KM_ITEMS(km_launch_entry, program, variant->launches)[i];

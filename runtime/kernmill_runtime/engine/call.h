@@ -39,6 +39,7 @@ typedef struct {
     int has_faulty_tensor_maps; /* see tensor_maps.py */
 } km_gpu;
 
+#define KM_MAX_BYTES (INT64_C(1) << 62) /* as in call.py */
 #define KM_MAX_PREFIX 4
 
 /* A launch's function, for the geometry with which it was loaded. */

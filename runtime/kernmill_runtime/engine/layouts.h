@@ -1,8 +1,6 @@
 /* Maps arrays of any rank and with any strides to the lengths and strides that a program reads, as
    ranks.py and layouts.py do. It passes arrays only as they lie, with no copy. */
 
-#define KM_MAX_BYTES (INT64_C(1) << 62)
-
 #define KM_FOR_EACH_TENSOR(call, i)                                                                \
     for (int i = 0; i < (call)->argument_count; i++)                                               \
         if (!((call)->declarations[i].flags & KM_SCALAR))
