@@ -126,6 +126,10 @@ class Backend(abc.ABC, Generic[Compiled]):
         """Compiles a copy that records its coverage for `verify/traces.py`. It has its sources."""
         return None
 
+    def traced_blocks(self, library: bytes, lines: Mapping[str, int]) -> Mapping[int, list[int]]:
+        """The blocks of that copy, for the position that `lines` gives each "file:line"."""
+        return {}
+
     def stand_in(self, variant: Variant, compiled: Compiled) -> StandIn[Any, Any] | str:
         """What runs the variant without its device, or the reason why nothing can."""
         return f"this machine cannot run {variant.target.name}"

@@ -65,7 +65,11 @@ def with_traced_copy(
     traced = TracedCopy(_line_positions(code))
     try:
         if not action.key.machine.stand_in:
-            traced = traced._replace(library=_traced_library(context, source))
+            library = _traced_library(context, source)
+            if blocks := library and source.backend.traced_blocks(library, traced.lines):
+                traced = traced._replace(library=library, blocks=sorted(blocks.items()))
+            elif library:
+                traced = traced._replace(trouble="the library has no symbols or no line table")
     except BuildError:
         traced = traced._replace(trouble="the source does not build with -O0 -fsanitize-coverage")
     return action._replace(local_paths=action.local_paths._replace(traced=traced))

@@ -71,6 +71,7 @@ class TracedCopy(NamedTuple):
 
     lines: Mapping[str, int]  # each statement's "file:line", with its position in the code
     library: bytes = b""  # an interpreter needs none
+    blocks: Sequence[tuple[int, Sequence[int]]] = ()  # the library's blocks for each position
     trouble: str | None = None  # why there is no library
 
 

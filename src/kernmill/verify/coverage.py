@@ -52,7 +52,7 @@ class _Explorer:
         path = f"{job.scratch}/traced.so"
         os.makedirs(job.scratch, exist_ok=True)
         Path(path).write_bytes(traced.library)
-        self.library = TracedLibrary(path, traced.library, traced.lines)
+        self.library = TracedLibrary(path, dict(traced.blocks))
         key = replace(
             job.key, verification=replace(verifier.settings, binary=digest(traced.library))
         )

@@ -62,7 +62,7 @@ class GrowthCheck:
     def run(self, case: Case) -> None:
         if case.is_probe:
             if slow := [n for n in self._cases if self._is_too_slow(n, case.values[n])]:
-                length = case.values[slow[0]]
+                length: int = case.values[slow[0]]
                 self.left_out[slow[0]] = min(length, self.left_out.get(slow[0], length))
             else:
                 self._run(case)

@@ -75,11 +75,11 @@ def _calls(search: CallSearch, start: Values, limit: _Limit) -> Iterator[tuple[V
     for tensor in search.signature.given(start).tensors:
         inputs = set[str]().union(*map(solver.inputs_of, tensor.shape or ()))
         sizes[tensor.name] = [name for name in search.sizes if name in inputs]
-    for tensor, own in sizes.items():
+    for tensor_name, own in sizes.items():
         if any(set(own) < set(other) for other in sizes.values()):
             continue  # the tensor with more sizes passes the limit first
         for names in (own, *([name] for name in own)) if own else ():
-            if tensor in done:
+            if tensor_name in done:
                 break
             large = _grown(solver, start, names, limit, _MARGIN)
             small = _grown(solver, start, names, limit, _CONTROL_ELEMENTS / 2**limit.bits)

@@ -27,6 +27,7 @@ from .invocation import CompilerPaths
 from .languages import ASSEMBLY, CXX, C, language_of
 from .options import COptions
 from .qemu import can_emulate, qemu_stand_in
+from .traced_blocks import blocks_by_line
 from .tracing import tracing_flags, with_callbacks
 
 _FLAGS = (
@@ -176,6 +177,9 @@ class CBackend(Backend[CResult]):
         tracing._is_tracing = True
         sources = with_callbacks(variant.implementation.sources, texts)
         return tracing.compile_action(variant)._replace(sources=sources)
+
+    def traced_blocks(self, library: bytes, lines: Mapping[str, int]) -> Mapping[int, list[int]]:
+        return blocks_by_line(library, lines)
 
     def call_spec(self, variant: Variant, compiled: CResult) -> CallSpec:
         launches = [
