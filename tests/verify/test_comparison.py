@@ -141,6 +141,7 @@ MODELS = {
     }),
     "float16 matmul with gelu": (product("float16", "float16"), GELU, {
         None: [lambda a, b: gelu_tanh(tensor_cores(a, b, 23)), lambda a, b: gelu_tanh(f16(a @ b))],
+        "fewer bits": [lambda a, b: bf16(gelu_tanh(a @ b))],
     }),
     "float8 matmul with gelu": (product("float8_e4m3fn", "bfloat16"), GELU, {
         None: [lambda a, b: gelu_tanh(tensor_cores(a, b, 14, flush_every=128))],
@@ -266,6 +267,9 @@ MODELS = {
     "is sorted": (signature("x: int32[n]", "out: bool"), "lambda x: (np.diff(x) >= 0).all()", {
         None: [lambda x: (x[1:] >= x[:-1]).all()],
         r"element \d+ of x": [lambda x: (np.delete(np.diff(x), slice(63, None, 64)) >= 0).all()],
+    }),
+    "all finite": (signature("x: float32[n]", "out: bool"), "lambda x: np.isfinite(x).all()", {
+        None: [lambda x: np.isfinite(x).all()], "of x infinite": [lambda x: ~np.isnan(x).any()],
     }),
     "any negative": (signature("x: float32[m, n]", "out: bool"), "lambda x: (x < 0).any()", {
         None: [lambda x: (x < 0).any()],

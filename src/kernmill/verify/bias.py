@@ -53,6 +53,8 @@ def find_bias(
     for direction, cut in {"towards zero": np.trunc, "down": np.floor, "up": np.ceil}.items():
         if np.mean(got == cut(wanted / step) * step) >= _MIN_SHARE_TRUNCATED:
             return f"is rounded {direction}, and not to the nearest {dtype.name}"
+    if not (got / step % 2).any() and np.count_nonzero(rounded / step % 2) >= _MIN_DISTINCT // 4:
+        return f"has fewer bits than {dtype.name} holds"
     errors, sizes = (got - rounded) * np.sign(wanted), abs(wanted)
     condition = sensitivity[distinct].sum() / sizes.sum()
     if not _is_biased(errors, sizes, epsilon * max(1, condition / _WELL_CONDITIONED)):

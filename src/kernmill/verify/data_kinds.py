@@ -93,6 +93,7 @@ def data_requests(
         return
     summed = [s for s in sizes if _may_be_summed(signature, s)]
     rows = [s for s in sizes if s in summed or any([s] == _axes(t)[-1:] for t in given)]
+    counts = any(dtypes[tensor.name].is_integer for tensor in signature.written)
     for kind in (PARTLY_ZERO, PARTLY_CONSTANT, ZERO, CONSTANT, ASCENDING, DESCENDING):
         yield DataRequest(kind)
     if len(given) > 1:
@@ -100,6 +101,7 @@ def data_requests(
     yield DataRequest(SEARCHED, sizes=(67, 37, 19, 5))
     if not all(dtypes[tensor.name].is_float for tensor in signature.tensors):
         yield from (DataRequest(CONSTANT, size, LONG_RUN) for size in rows)
+        yield from (DataRequest(ZERO, size, LONG_RUN) for size in summed if counts)
         yield from (DataRequest(SEARCHED, size) for size in rows)
     if floats:
         yield DataRequest(OFFSET)

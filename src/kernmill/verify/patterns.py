@@ -14,6 +14,9 @@ from kernmill_runtime.dtypes import DTYPES, DType
 from . import data_kinds as kinds
 from .data import Array, Domain, element_type
 
+OUTLIERS = ("nudged", "lowered", "raised", "zero", "repeated")
+SPECIAL_OUTLIERS = {"NaN": math.nan, "infinite": -math.inf}
+
 _OFFSET_MEAN = 48  # float16 still holds its square
 _TINY = 1e-8  # 1 + x is 1 in float32, while the fourth power is still a normal number
 _SPARSE_TERMS = 8
@@ -30,11 +33,13 @@ class _Input(NamedTuple):
     outputs: Sequence[DType]
 
 
-def _constant(given: _Input) -> float:
-    """The greatest integer, or a positive float whose sums are exact in float64."""
-    if not given.domain.dtype.is_float:
-        return given.values.max()  # type: ignore[no-any-return]
-    return abs(float(np.float32(given.values.flat[0])))
+def _constant(given: _Input, is_least: bool = False) -> Any:
+    """A positive float whose sums are exact in float64, or an extreme integer."""
+    if given.domain.dtype.is_float:
+        return abs(float(np.float32(given.values.flat[0])))
+    if is_least and (least := given.values.min()) < 0:  # its square overflows first
+        return given.domain.dtype.bounds[0] if given.domain.dtype.size == 1 else least
+    return given.values.max()
 
 
 def _with_slices(given: _Input, value: float) -> Array:
@@ -107,7 +112,7 @@ _FOR_ALL: Mapping[str, _Pattern] = {
     kinds.ZERO: lambda given: np.zeros_like(given.values),
     kinds.CONSTANT: lambda given: np.full_like(given.values, _constant(given)),
     kinds.PARTLY_ZERO: lambda given: _with_slices(given, 0),
-    kinds.PARTLY_CONSTANT: lambda given: _with_slices(given, _constant(given)),
+    kinds.PARTLY_CONSTANT: lambda given: _with_slices(given, _constant(given, is_least=True)),
     kinds.ASCENDING: lambda given: _sorted(given.values),
     kinds.DESCENDING: lambda given: np.flip(_sorted(given.values)),
     kinds.SIGNS: _signs,
@@ -182,8 +187,8 @@ def _next_value(value: Array, dtype: DType) -> Array:
 def insert_outlier(array: Array, domain: Domain, index: int, change: str) -> None:
     """Changes one element, if the domain allows it."""
     dtype = domain.dtype
-    if change == "NaN":
-        array.flat[index] = np.nan
+    if change in SPECIAL_OUTLIERS:
+        array.flat[index] = SPECIAL_OUTLIERS[change]
         return
     values = array.reshape(-1).astype(np.float64 if dtype.is_float else object)
     beyond = 2 * abs(values).max() + 1
@@ -199,6 +204,3 @@ def insert_outlier(array: Array, domain: Domain, index: int, change: str) -> Non
         if math.isfinite(value) and domain.holds(np.asarray(value)):
             array.flat[index] = np.asarray(value).astype(element_type(dtype))
             return
-
-
-OUTLIERS = ("nudged", "lowered", "raised", "zero", "repeated")

@@ -13,7 +13,7 @@ from ..errors import ProjectError
 from . import data_kinds as kinds
 from .patterns import OUTLIERS
 from .reference import Arrays, Reference, TestCase
-from .special_values import handles_nan
+from .special_values import handles_infinity, handles_nan
 
 _KINDS = (
     *(kinds.EQUAL, kinds.ASCENDING, kinds.DESCENDING, kinds.POSITIVE, kinds.NEGATIVE),
@@ -33,7 +33,9 @@ def _positions(shape: Sequence[int], is_thorough: bool) -> list[int]:
         edges = [2**power + side for power in range(longest.bit_length()) for side in (-1, 0)]
         steps = range(longest) if longest <= _MAX_WALK else [*edges, *range(-_TAIL, 0)]
     walk = (
-        int(np.ravel_multi_index([step] * len(shape), shape, "wrap")) for step in steps if shape
+        int(np.ravel_multi_index(tuple(range(step, step + len(shape))), shape, "wrap"))
+        for step in steps
+        if shape
     )
     return list(dict.fromkeys([size - 1, 0, size // 2, max(size - 2, 0), *walk]))
 
@@ -81,12 +83,14 @@ class PredicateSearch:
 
     def _deciding_outliers(self, kind: str, results: Arrays) -> Iterator[list[TestCase]]:
         test = self._test
-        takes_nan = handles_nan(self._reference.trace(self._with(kinds.NORMAL)))
+        trace, changes = self._reference.trace(self._with(kinds.NORMAL)), [*OUTLIERS]
+        changes += ["NaN"] if handles_nan(trace) else []
+        changes += ["infinite"] if handles_infinity(trace) else []
         names = [t.name for t in test.signature.tensors if t.role != "output"]
-        for change, name in itertools.product([*OUTLIERS, *["NaN"] * takes_nan], names):
+        for change, name in itertools.product(changes, names):
             positions = _positions(test.scope[name].shape, self._is_thorough)
             tests = [self._with(kind, (name, index, change)) for index in positions]
-            if any(self._differs(self._results(each), results) for each in tests[:3]):
+            if any(self._differs(self._results(each), results) for each in tests[:4]):
                 yield tests
 
     def tests(self) -> Iterator[TestCase]:

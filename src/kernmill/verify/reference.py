@@ -191,7 +191,7 @@ class Reference:
                 patterns.scatter(rng, given[name], test.rules.get(name, {}).get("special", ()))
         if case.outlier:
             name, index, change = case.outlier
-            if name in (free if change == "NaN" else domains):
+            if name in (free if change in patterns.SPECIAL_OUTLIERS else domains):
                 patterns.insert_outlier(given[name], domains[name], index, change)
         if test.refills:
             other = self.inputs(test._replace(refills=()), redraw + _REFILL_DRAW)

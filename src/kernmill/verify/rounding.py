@@ -50,6 +50,8 @@ class RoundingErrors:
         narrowest = max(self._floats, key=lambda each: each.epsilon, default=dtype)
         if got is None or dtype.size < 4 or not dtype.is_float or narrowest.size >= dtype.size:
             return plain
+        if any(each.size == 8 for each in self._floats):  # its terms must keep their precision
+            return plain
         terms = element_type(narrowest)
         is_long = min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MANY
         if is_long and (got.astype(terms).astype(got.dtype) == got).all():

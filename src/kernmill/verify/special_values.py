@@ -25,6 +25,10 @@ def handles_nan(trace: Trace) -> bool:
     return any(name in _NAN_TESTS or name.startswith("nan") for name in trace.called_on_inputs)
 
 
+def handles_infinity(trace: Trace) -> bool:
+    return bool(trace.called & _INFINITY_TESTS)
+
+
 def is_defined_on_nan(test: TestCase, trace: Trace) -> bool:
     """NaN has no place in an order, and no value as an integer."""
     has_integers = any(test.dtype(tensor.name).is_integer for tensor in test.signature.written)
@@ -91,7 +95,7 @@ class SpecialValues:
             return ~is_binding
         saturated = min(_SATURATED, 2.0 ** (1 - dtype.least_exponent))
         is_beyond = np.sign(wanted) * got >= saturated
-        if not self._trace.called & _INFINITY_TESTS:
+        if not handles_infinity(self._trace):
             is_beyond |= np.isnan(got)
         # A reference without any NaN on this data defines all of it, as for a fully masked row.
         return np.where(np.isfinite(wanted), ~is_binding & has_nan, np.isnan(wanted) | is_beyond)

@@ -21,7 +21,7 @@ _EXTREME_DATA_FACTOR = 4
 _FLOAT32 = DTYPES["float32"]
 
 _FLOAT32_LEAST_NORMAL = 2.0**_FLOAT32.least_exponent
-_INTEGER_ERROR = 0.4  # less than a missing term of 1, and than bfloat16's step above 64
+_INTEGER_ERROR = 0.1  # less than a missing term of 1, and than bfloat16's step above 16
 # Equal terms are rounded alike, so the errors of their sum add up and do not cancel.
 _REPEATING_KINDS = (
     *(kinds.ZERO, kinds.CONSTANT, kinds.PARTLY_ZERO, kinds.PARTLY_CONSTANT),
@@ -104,7 +104,8 @@ class Tolerances:
             return
         terms, summing = count_terms(expectation, name), summing_epsilon(test, dtype, is_formula)
         self._relative_error = _relative_error(test, dtype, terms, summing)
-        if kind not in (kinds.NORMAL, kinds.SPARSE, kinds.OFFSET):
+        is_narrow_sum = kind == kinds.POSITIVE and dtype.size < _FLOAT32.size
+        if kind not in (kinds.NORMAL, kinds.SPARSE, kinds.OFFSET) and not is_narrow_sum:
             self._relative_error *= _EXTREME_DATA_FACTOR
         if kind in _REPEATING_KINDS:
             self._relative_error += summing * terms / 2

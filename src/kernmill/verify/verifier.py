@@ -37,7 +37,7 @@ from .checks import (
     setups_for,
 )
 from .coverage import measure_coverage
-from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE
+from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE, ZERO
 from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
@@ -282,7 +282,7 @@ class Verifier:
         self.moved_outputs |= search.moved
 
     def _is_skipped(self, test: TestCase, seconds: float) -> bool:
-        if (kind := test.case.data) not in (NAN, CONSTANT):
+        if (kind := test.case.data) not in (NAN, CONSTANT, ZERO):
             return False
         self.job.announce(f"on {test.case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
         if kind == NAN:
