@@ -17,6 +17,8 @@ MAX_ALIGNMENT = 4096
 MAX_LEADING_AXES = 3
 _SMALL = 1 << 64
 _MAX_SHOWN = 200
+# In a long expression, such as an expanded `let`, a part that is repeated is evaluated only once.
+_LONG_EXPRESSION, _LONG_PART = 300, 30  # characters
 _NON_NUMERIC = (str, tuple, complex)
 
 Scope = Mapping[str, Any]
@@ -208,6 +210,24 @@ def _short_circuit(truth: bool, operands: list[_Evaluate], scope: Scope) -> Any:
     return operands[-1](scope)
 
 
+class _WritableScope(dict[str, Any]):
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = self._scope[name]
+        return value
+
+
+def _kept_in_scope(key: str, evaluate: _Evaluate) -> _Evaluate:
+    def evaluate_once(scope: Any) -> Any:
+        if key not in scope:
+            scope[key] = evaluate(scope)
+        return scope[key]
+
+    return evaluate_once
+
+
 class Expression:
     """A parsed expression. `names` lists the names that it reads, in order of appearance."""
 
@@ -222,6 +242,9 @@ class Expression:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", "it is nested too deeply")
             raise ExpressionError(f"{self.shown} is not an expression: {cause}") from None
+        # The tree's offsets count bytes, and start again on each line.
+        self._is_long = len(self.text) > _LONG_EXPRESSION and self.text.isascii()
+        self._is_long &= "\r" not in self.text
         self._evaluate = self._compile(self.tree, 0)
 
     def __repr__(self) -> str:
@@ -229,7 +252,7 @@ class Expression:
 
     def __call__(self, scope: Scope) -> Any:
         try:
-            return self._evaluate(scope)
+            return self._evaluate(_WritableScope(scope) if self._is_long else scope)
         except KeyError as error:
             cause = f"{error.args[0]} is not defined"
         except ZeroDivisionError:
@@ -274,7 +297,9 @@ class Expression:
         reads = self._reads
         evaluate = self._translate(node, depth)
         if self._reads > reads or isinstance(node, ast.Constant):
-            return evaluate
+            part = self.text[node.col_offset : node.end_col_offset] if self._is_long else ""
+            is_repeated = len(part) > _LONG_PART and self.text.count(part) > 1
+            return _kept_in_scope(f"({part})", evaluate) if is_repeated else evaluate
         try:
             value = evaluate({})
         except (ArithmeticError, TypeError, ValueError):  # it may be in a branch that is not taken

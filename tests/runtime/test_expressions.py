@@ -94,3 +94,19 @@ def test_a_magic_division_by_log2_is_exact():
 def test_refusals(text, cause):
     with pytest.raises(ExpressionError, match=cause):
         parse(text)({"n": 3})
+
+
+def test_a_long_expression_evaluates_a_repeated_part_once_for_each_scope():
+    class Counted(int):
+        uses = 0
+
+        def __neg__(self):
+            Counted.uses += 1
+            return -int(self)
+
+    part = "(-length * tile + 1000000 * tile - 1000000 * tile)"
+    total = " + ".join([part] * 10)
+    expression = parse(f"{total} + min({total} for (tile,) in ((2,), (5,)))")
+    scope = {"length": Counted(3), "tile": 1}
+    assert expression(scope) == -30 - 150 and Counted.uses == 3
+    assert scope.keys() == {"length", "tile"} and expression(scope | {"tile": 0}) == -150

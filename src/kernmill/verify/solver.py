@@ -18,6 +18,7 @@ Values = dict[str, Any]  # each free size, each scalar and each dynamic option
 
 _MAX_STEPS = 40
 _MAX_COMBINED_BOUNDS = 8
+_MAX_PART_LENGTH = 500  # a longer subexpression is a cost model, and no limit or divisor
 _INVALID = (KernmillError, OverflowError, TypeError)
 
 
@@ -28,11 +29,24 @@ def _conjuncts(condition: Expression) -> list[Expression]:
     return [condition]
 
 
+@functools.lru_cache(maxsize=1024)
+def _part_texts(expression: Expression) -> set[str]:
+    """An expanded `let` repeats its parts many times, so each is visited once."""
+    source, texts, seen = expression.text.encode(), set(), set()
+    pending: list[ast.AST] = [expression.tree]
+    while pending:
+        if isinstance(node := pending.pop(), ast.expr):
+            if (part := source[node.col_offset : node.end_col_offset]) in seen:
+                continue
+            seen.add(part)
+            if len(part) <= _MAX_PART_LENGTH and not isinstance(node, ast.GeneratorExp):
+                texts.add(ast.unparse(node))
+        pending += ast.iter_child_nodes(node)
+    return texts
+
+
 def subexpressions(expressions: Sequence[Expression]) -> list[Expression]:
-    nodes = (node for each in expressions for node in ast.walk(each.tree))
-    parts = (node for node in nodes if isinstance(node, ast.expr))
-    texts = {ast.unparse(part) for part in parts if not isinstance(part, ast.GeneratorExp)}
-    return [parse(text) for text in texts]
+    return [parse(text) for text in set[str]().union(*map(_part_texts, expressions))]
 
 
 def try_evaluate(expression: Expression, scope: Values) -> Any:
