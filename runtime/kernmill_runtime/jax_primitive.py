@@ -10,7 +10,7 @@ import numpy as np
 from .arrays.kind import numpy_dtype
 from .call import Call
 from .device import BareTensor, Device
-from .errors import ArgumentTypeError, KernmillError, NoGradientError
+from .errors import ArgumentTypeError, ArgumentValueError, KernmillError, NoGradientError
 from .forks import import_module
 from .inference import Arrays, infer_outputs
 from .signature import layout_option, presence_option
@@ -93,19 +93,25 @@ class StaticCall:
 
     def plan_anywhere(self, arrays: Arrays, numbers: Mapping[str, Any]) -> tuple[Arrays, Any]:
         """The platform is known only at lowering. It is the default one, or else the CPU."""
+        platform, variants = _default_platform(), self.kernel._resolver.catalog.variants
+        device = device_of(platform, local_ordinals(platform)[0])
+        runs = (device.provides | device.compiles).issuperset
         try:
-            return self.plan(_default_platform(), arrays, numbers)
+            return self.plan(platform, arrays, numbers)
         except KernmillError as error:
             try:
                 return self.plan("cpu", arrays, numbers)
             except KernmillError:
-                raise error from None
+                if any(runs(each.needs) for each in variants):
+                    raise error from None
+                raise
 
 
 def _default_platform() -> str:
-    if jax.default_backend() != "gpu":
+    chosen = jax.config.jax_default_device or jax.default_backend()
+    if getattr(chosen, "platform", chosen) != "gpu":
         return "cpu"
-    return "rocm" if "rocm" in jax.devices()[0].client.platform_version.lower() else "cuda"
+    return "rocm" if "rocm" in jax.devices("gpu")[0].client.platform_version.lower() else "cuda"
 
 
 def _widened_scalar(call: StaticCall, name: str, value: Any) -> Any:
@@ -146,6 +152,9 @@ def bind(call: StaticCall, *given: Any) -> list[Any]:
         if name not in call.packed:
             named[name] = _widened_scalar(call, name, named[name])
     arrays = call.arrays(given)
+    for name, (_, shape) in arrays.items():
+        if not all(isinstance(length, int) for length in shape):
+            raise ArgumentValueError(f"{name} has the symbolic shape {shape}; it must be fixed")
     outputs, checked = call.plan_anywhere(arrays, {})
     for dtype, _ in outputs.values():
         if jax.dtypes.canonicalize_dtype(numpy_dtype(dtype)) != numpy_dtype(dtype):
@@ -162,13 +171,11 @@ def bind(call: StaticCall, *given: Any) -> list[Any]:
     return results
 
 
-@_primitive.def_impl
 def _run_alone(*operands: Any, **parameters: Any) -> Any:
     with jax.disable_jit(False):
         return jax.jit(functools.partial(_primitive.bind, **parameters))(*operands)
 
 
-@_primitive.def_abstract_eval
 def _result_types(*operands: Any, call: StaticCall, results: Sequence[Any]) -> list[Any]:
     whole = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())
     return [
@@ -258,6 +265,8 @@ def _lower(platform: str, context: Any, *operands: Any, call: StaticCall, result
     return rule(context, *operands, site=np.int64(key))
 
 
+_primitive.def_impl(_run_alone)
+_primitive.def_abstract_eval(_result_types)
 import_module("jax.interpreters.ad").primitive_jvps[_primitive] = _differentiate
 import_module("jax.interpreters.batching").primitive_batchers[_primitive] = _map
 for _platform in PLATFORMS:

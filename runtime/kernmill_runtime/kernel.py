@@ -154,7 +154,8 @@ class Kernel(_Base):
 
     # Makes `help()` treat the kernel as a function. It is never bound to an instance. If this were
     # a Python function, Dynamo in torch 2.11 would look for an object's kernel in its class.
-    __get__ = (lambda kernel, instance, owner=None: kernel).__call__  # type: ignore[operator]
+    if not TYPE_CHECKING:
+        __get__ = (lambda kernel, instance, owner=None: kernel).__call__
 
     def __deepcopy__(self, memo: object) -> Self:
         """Like a function, it is shared by the copies of a model that holds it."""

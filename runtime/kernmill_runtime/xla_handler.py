@@ -76,7 +76,7 @@ def _source(site: CallSite, name: str) -> tuple[Any, ...]:
     if not (use := site.buffers.get(name)):
         return -1, 0, site.constants.get(name), -1, b"", b""
     if use.shape is None:
-        return use.position, ord(DTYPES[use.dtype].code), None, -1, b"", b""
+        return use.position, ord(str(DTYPES[use.dtype].code)), None, -1, b"", b""
     strides = contiguous_strides(use.shape, DTYPES[use.dtype].size, use.is_transposed)
     packed = (struct.pack(f"{len(each)}q", *each) for each in (use.shape, strides))
     return use.position, 0, None, len(use.shape), *packed
@@ -127,7 +127,8 @@ def _run(frame: Any) -> None:
             "this executable calls a kernel that was not lowered in this process; lower the "
             "function once with the same bundle and shapes"
         )
-    api, device = frame.api.contents, cpu()
+    api = frame.api.contents
+    device: Device = cpu()
     if site.platform != "cpu":
         device = device_of(site.platform, _ask(api.get_ordinal, xla.OrdinalRequest, frame))
         with device.current():  # bare tensors are launched on the default stream
@@ -145,7 +146,6 @@ def _run(frame: Any) -> None:
             device.wait(0)
 
 
-@xla.Handler
 def _handle(pointer: Any) -> int | None:
     frame = pointer.contents
     if frame.extension:
@@ -166,11 +166,14 @@ def _handle(pointer: Any) -> int | None:
     return None
 
 
+_handler = xla.Handler(_handle)
+
+
 @functools.cache
 def target_for(platform: str) -> str:
     """Registers the handler, and returns the name by which a custom call refers to it."""
     name = str(__package__).replace(".", "_")  # each wheel has its own runtime
-    address = ctypes.cast(_handle, ctypes.c_void_p).value
+    address = ctypes.cast(_handler, ctypes.c_void_p).value
     address = extension.xla_handler(address) if extension else address
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), PLATFORMS[platform])
     return name

@@ -24,7 +24,7 @@ def _fresh(shape: Shape, dtype: Any, device: Any) -> Any:
 class JaxKind(of_dlpack.DlpackKind):
     def view(self, array: Any) -> View:
         if isinstance(array, jax.core.Tracer):
-            raise ArgumentTypeError("is traced, which needs JAX 0.10 or later")
+            raise ArgumentTypeError("is traced; only a call takes tracers, from JAX 0.10 on")
         return super().view(array)
 
     def why_unwritable(self, array: Any, view: View) -> str | None:
