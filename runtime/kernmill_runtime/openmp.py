@@ -31,7 +31,7 @@ _FUNCTIONS = {
 
 
 class _Settings(ctypes.Structure):
-    """As `OpenMpSettings` in native/openmp.h."""
+    """As `km_openmp_settings` in engine/openmp.h."""
 
     _fields_ = (
         *_FUNCTIONS.items(),

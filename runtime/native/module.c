@@ -47,7 +47,6 @@ PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
 
 #include "allocation.h"
 #include "launch.h"
-#include "openmp.h"
 
 #include "dispatcher.h"
 #include "xla.h"
@@ -81,6 +80,10 @@ static PyObject *saved_state(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLong(low);
 }
 #endif
+
+static PyObject *openmp_wrapper(PyObject *module, PyObject *unused) {
+    return PyLong_FromVoidPtr((void *)km_call_with_openmp);
+}
 
 static PyMethodDef functions[] = {
     {"add_numpy_type", add_numpy_type, METH_VARARGS, NULL},

@@ -78,6 +78,10 @@ class Encoder:
         self._words: list[int] = []
         self._lists: dict[tuple[int, ...], int] = {}
 
+    def register(self, node: Node) -> int:
+        """-1 if no stage needs the node."""
+        return self._registers.get(node, -1)
+
     def _needing_checks(self, nodes: Sequence[Node]) -> list[Register]:
         constants = self._graph.constants
         return registers(

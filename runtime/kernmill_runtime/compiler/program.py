@@ -21,8 +21,13 @@ _SCALAR, _WRITTEN, _OUTPUT, _STRIDED, _BROADCAST, _ZEROED, _READ = (1 << n for n
 
 
 class ProgramCompiler:
-    def __init__(self, entry: Mapping[str, Any], types: Mapping[str, str]) -> None:
-        self._binding = Binding(Signature.from_json(entry), types)
+    def __init__(
+        self, entry: Mapping[str, Any], types: Mapping[str, str], binding: type[Binding] = Binding
+    ) -> None:
+        self._binding = binding(Signature.from_json(entry), types)
+        self._conditions: list[list[Node]] = []
+        # After `compile`: the register of each `requires`, and then of each variant's guards.
+        self.condition_registers: list[list[int]] = []
         self._graph, self._input_count = self._binding.graph, self._binding.input_count
         self._stages: list[Stage] = []
         self._variants = [each for each in entry["variants"] if each["types"] == types]
@@ -78,8 +83,8 @@ class ProgramCompiler:
         }
         scope = Scope(translator, known, variant.get("let", {}))
         suits = graph.conjunction(self._binding.conditions(variant.get("suits", ()), scope))
-        guards = self._without_unverified_zeros(variant)
-        guards += self._binding.conditions(variant["guards"], scope)
+        self._conditions.append(self._binding.conditions(variant["guards"], scope))
+        guards = self._without_unverified_zeros(variant) + self._conditions[-1]
         plan = PlanCompiler(self._binding, scope)
         for each in variant["workspace"]:
             plan.add_workspace(each)
@@ -145,10 +150,12 @@ class ProgramCompiler:
         conditions = self._binding.conditions(
             [each.text for each in signature.requires], self._binding.scope
         )
+        self._conditions.append(conditions)
         requires = self._stage(Stage(graph.conjunction(conditions)))
         trees = [self._tree(table["tree"]) for table in self._tables]
         variants = [*map(self._variant, self._variants)]
         encoder = Encoder(graph, self._stages, 2, self._input_count)
+        self.condition_registers = [[*map(encoder.register, each)] for each in self._conditions]
         # An output is allocated with the alignment that `requires` and the variant's stages test.
         variants = [
             (*each, self._alignments(encoder.users, 1 << requires.number | 7 << each[0].number))

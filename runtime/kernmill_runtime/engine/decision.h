@@ -87,20 +87,20 @@ static int km_can_clear(const km_call *call, int i) {
            axes.strides[first] <= INT32_MAX;
 }
 
-static __attribute__((noinline)) km_status km_decide_anew(km_call *call) {
-    const km_program *program = call->program;
-    int has_work = 0;
-    memset(call->has_run, 0, KM_COUNT(program, program->blocks));
+static inline void km_begin_decision(km_call *call) {
+    memset(call->has_run, 0, KM_COUNT(call->program, call->program->blocks));
     call->variant = NULL;
     call->largest_cluster = 1;
     call->missing = call->zeroed = call->passed = call->written = call->shape_hash = 0;
     call->decisions++;
-    km_status status = km_bind_lengths(call);
-    if (status != KM_DECIDED)
-        return status;
-    km_outcome outcome = km_run_stage(call, &program->sizes);
-    if (outcome != KM_PASSES)
-        return outcome == KM_FAILS ? KM_WRONG_SHAPE : KM_UNDECIDED;
+}
+
+/* The rest of a decision, once the stage of the sizes has passed. */
+static inline km_status km_decide_for_sizes(km_call *call) {
+    const km_program *program = call->program;
+    int has_work = 0;
+    km_status status;
+    km_outcome outcome;
     if ((status = km_bind_arrays(call)) != KM_DECIDED ||
         (status = km_bind_strides(call)) != KM_DECIDED)
         return status;
@@ -124,6 +124,17 @@ static __attribute__((noinline)) km_status km_decide_anew(km_call *call) {
             return KM_UNDECIDED;
     }
     return has_work ? km_choose(call) : KM_DECIDED;
+}
+
+static __attribute__((noinline)) km_status km_decide_anew(km_call *call) {
+    km_begin_decision(call);
+    km_status status = km_bind_lengths(call);
+    if (status != KM_DECIDED)
+        return status;
+    km_outcome outcome = km_run_stage(call, &call->program->sizes);
+    if (outcome != KM_PASSES)
+        return outcome == KM_FAILS ? KM_WRONG_SHAPE : KM_UNDECIDED;
+    return km_decide_for_sizes(call);
 }
 
 static inline int km_is_same_layout(const km_array *array, const km_argument *given,

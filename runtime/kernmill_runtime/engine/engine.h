@@ -35,3 +35,4 @@
 
 #include "decision.h"
 #include "launch.h"
+#include "openmp.h"

@@ -7,12 +7,12 @@ typedef struct {
     void (*start_region)(void (*for_other_threads)(void *), void *data, unsigned threads);
     void (*end_region)(void);
     int thread_limit, has_lost_threads;
-} OpenMpSettings;
+} km_openmp_settings;
 
 /* An entry point itself. Its parameters are the settings, the kernel's entry, and the kernel's
    own. */
-static int call_with_openmp(void **arguments) {
-    const OpenMpSettings *settings;
+static inline int km_call_with_openmp(void **arguments) {
+    const km_openmp_settings *settings;
     int (*entry)(void **);
     memcpy(&settings, arguments[0], sizeof settings);
     memcpy(&entry, arguments[1], sizeof entry);
@@ -28,8 +28,4 @@ static int call_with_openmp(void **arguments) {
     if (is_nested)
         settings->end_region();
     return status;
-}
-
-static PyObject *openmp_wrapper(PyObject *module, PyObject *unused) {
-    return PyLong_FromVoidPtr((void *)call_with_openmp);
 }
