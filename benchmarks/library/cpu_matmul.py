@@ -77,6 +77,42 @@ def compare_floats(lib: Library, dtype: str) -> None:
         cells = [f"{rate:.1f}" for rate in rates]
         print_row([shape, *cells, f"{ratios[-1]:.2f}", f"{rates[0] / peak:.0%}"])
     print_summary(ratios)
+    compare_views(lib, dtype)
+
+
+def views(dtype: str) -> dict[str, tuple[Any, Any]]:
+    def draw(*shape: int) -> Any:
+        return np.random.default_rng(0).random(shape).astype(dtype)
+
+    q, k, v = draw(4, 128, 3, 12, 64).transpose(2, 0, 3, 1, 4)
+    cache = draw(12, 1024, 64)[:, :300]
+    return {
+        "[16, 32, 768] @ [768, 768]": (draw(16, 32, 768), draw(768, 768)),
+        "x[:, 1:] of [8, 129, 768] @ [768, 768]": (draw(8, 129, 768)[:, 1:], draw(768, 768)),
+        "x[:, -1] of [32, 16, 768] @ [768, 768]": (draw(32, 16, 768)[:, -1], draw(768, 768)),
+        "q @ k.mT, of one [4, 128, 3, 12, 64]": (q, k.swapaxes(-1, -2)),
+        "[4, 12, 128, 128] @ v, of the same": (draw(4, 12, 128, 128), v),
+        "[12, 1, 64] @ 300 keys of a cache": (draw(12, 1, 64), cache.swapaxes(-1, -2)),
+    }
+
+
+def compare_views(lib: Library, dtype: str) -> None:
+    columns = ["operands", "kernmill", "NumPy", "torch", "ratio", "of our speed without gaps"]
+    print_head(f"matmul on views, {dtype}, in µs", columns)
+    ratios = []
+    for name, (a, b) in views(dtype).items():
+        np.testing.assert_allclose(lib.matmul(a, b), a @ b, rtol=1e3 * np.finfo(dtype).eps)
+        calls = [
+            functools.partial(lib.matmul, a, b),
+            functools.partial(np.matmul, a, b),
+            functools.partial(torch.matmul, torch.from_numpy(a), torch.from_numpy(b)),
+            functools.partial(lib.matmul, a.copy("K"), b.copy("K")),
+        ]
+        *times, dense = seconds_on_cpu(calls)
+        ratios.append(min(times[1:]) / times[0])
+        cells = [f"{seconds * 1e6:,.1f}" for seconds in times]
+        print_row([name, *cells, f"{ratios[-1]:.2f}", f"{dense / times[0]:.0%}"])
+    print_summary(ratios)
 
 
 def compare_int8(lib: Library) -> None:

@@ -29,14 +29,21 @@ SHAPES = (
     (1, 4_000_037),
     (4096, 8192),
 )
+# The shape of an array, and the part of it that is passed.
+VIEWS = {
+    "[8192, 16][:, :10]": ((8192, 16), np.s_[:, :10]),
+    "[8, 197, 384][:, 1:]": ((8, 197, 384), np.s_[:, 1:]),
+    "[4, 128, 3, 12, 64][:, :, 0]": ((4, 128, 3, 12, 64), np.s_[:, :, 0]),
+    "[512, 6144][:, :3072]": ((512, 6144), np.s_[:, :3072]),
+}
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
 
-def calls_on(lib: Any, x: Any, weight: Any, bias: Any) -> dict[str, Pair]:
-    """Ours on NumPy's arrays, and torch's on its own."""
-    tx, tweight, tbias = (torch.tensor(each) for each in (x, weight, bias))
-    row = x.shape[1:]
+def calls_on(lib: Any, x: Any, tx: Any, weight: Any, bias: Any) -> dict[str, Pair]:
+    """Ours on NumPy's arrays, and torch's on its own. `tx` is torch's x."""
+    tweight, tbias = torch.tensor(weight), torch.tensor(bias)
+    row = x.shape[-1:]
     return {
         "softmax": (lambda: lib.softmax(x), lambda: torch.softmax(tx, -1)),
         "layernorm": (
@@ -58,20 +65,21 @@ def calls_on(lib: Any, x: Any, weight: Any, bias: Any) -> dict[str, Pair]:
 def compare(lib: Any) -> None:
     rng = np.random.default_rng(0)
     rows: dict[str, list[tuple[str, float, float, float]]] = {}
-    for m, n in SHAPES:
-        x, weight, bias = (rng.standard_normal(shape, np.float32) for shape in ((m, n), n, n))
-        pairs = calls_on(lib, x, weight, bias)
+    cases: dict[str, Any] = {f"{m} x {n}": ((m, n), ...) for m, n in SHAPES}
+    for case, (shape, part) in (cases | VIEWS).items():
+        whole = rng.standard_normal(shape, np.float32)
+        x, tx = whole[part], torch.tensor(whole)[part]
+        weight, bias = rng.standard_normal((2, x.shape[-1]), np.float32)
+        pairs = calls_on(lib, x, tx, weight, bias)
         for name, (ours, theirs) in pairs.items():
-            assert torch.allclose(torch.from_numpy(ours()), theirs(), 1e-3, 1e-4), (name, m, n)
-        calls: list[Call] = [x.copy, partial(torch.clone, torch.tensor(x))]
+            assert torch.allclose(torch.from_numpy(ours()), theirs(), 1e-3, 1e-4), (name, case)
+        calls: list[Call] = [x.copy, partial(torch.clone, tx)]
         seconds = seconds_on_cpu(calls + [call for pair in pairs.values() for call in pair], 5)
         for name, our_time, their_time in zip(pairs, seconds[2::2], seconds[3::2], strict=True):
-            rows.setdefault(name, []).append((f"{m} x {n}", our_time, their_time, min(seconds[:2])))
+            rows.setdefault(name, []).append((case, our_time, their_time, min(seconds[:2])))
     for name, results in rows.items():
         print_head(name, ["shape", "ours, µs", "torch, µs", "ratio", "of a copy's speed"])
-        for shape, our_time, their_time, copy_time in results:
+        for case, our_time, their_time, copy_time in results:
             times = (f"{time * 1e6:,.1f}" for time in (our_time, their_time))
-            print_row(
-                [shape, *times, f"{their_time / our_time:.2f}", f"{copy_time / our_time:.0%}"]
-            )
+            print_row([case, *times, f"{their_time / our_time:.2f}", f"{copy_time / our_time:.0%}"])
         print_summary([their_time / our_time for _, our_time, their_time, _ in results])
