@@ -146,6 +146,8 @@ if __name__ == "__main__":
     lib, counted = (kernmill_runtime.load(sys.argv[1], counters=on) for on in (False, True))
     if "conv2d" in list(lib):
         check_conv2d(lib.conv2d)
-    for dtype in sys.argv[2:]:
-        check_matmul(lib.matmul, dtype)
-        check_matmul_on_views(lib.matmul, counted.matmul, dtype)
+    for layout, dtype in itertools.product(sys.argv[2].split(","), sys.argv[3:]):
+        if layout == "views":
+            check_matmul_on_views(lib.matmul, counted.matmul, dtype)
+        else:
+            check_matmul(lib.matmul, dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import kernmill_runtime
 from kernmill_runtime.cpu import cpu
 from library_kernels import add_untuned, untuned_matmul
 from needs import needs_clang, needs_triton, needs_x86
@@ -14,26 +15,38 @@ def project(library_project):
     return library_project
 
 
-def check_random_calls(project, threads, *dtypes):
+def check_random_calls(project, threads, *dtypes, layouts="dense,views"):
     script = "import runpy; runpy.run_module('random_products', run_name='__main__')"
     env = {"OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
     env["PYTHONPATH"] = str(CHECKOUT / "tests/helpers")
-    run_python(script, project / "generated/bundle", *dtypes, env=env)
+    run_python(script, project / "generated/bundle", layouts, *dtypes, env=env)
 
 
 @pytest.mark.parametrize(
-    "dtype",
+    ("dtype", "layouts"),
     [
-        pytest.param("float32", marks=pytest.mark.slow),
-        pytest.param("float64", marks=pytest.mark.slow),
-        "int8",
+        pytest.param("float32", "dense,views", marks=pytest.mark.slow),
+        pytest.param("float64", "dense,views", marks=pytest.mark.slow),
+        pytest.param("int8", "views", marks=pytest.mark.slow),
+        ("int8", "dense"),
     ],
 )
-def test_random_products_on_one_thread_and_on_five(project, dtype):
+def test_random_products_on_one_thread_and_on_five(project, dtype, layouts):
     add_untuned(project, "matmul", [dtype])
     project.run("targets=host", env=STRICT)
     for threads in "15":
-        check_random_calls(project, threads, dtype)
+        check_random_calls(project, threads, dtype, layouts=layouts)
+
+
+@pytest.mark.slow
+def test_layouts_that_the_kernel_cannot_read_are_copied(project):
+    add_untuned(project, "matmul", ["int8"])
+    project.run("targets=host", env=STRICT)
+    matmul = kernmill_runtime.load(project / "generated/bundle", counters=True).matmul
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 3, 3, 3, 3, 6, 6), np.int8)
+    for part in (np.s_[:2, :2, :2, :2], np.s_[..., ::2, ::2]):
+        assert np.array_equal(matmul(a[part], b[part]), a[part].astype(int) @ b[part])
+        assert matmul.counters(reset=True).copied > 0
 
 
 def test_an_int8_sum_that_could_overflow_is_refused(project):
