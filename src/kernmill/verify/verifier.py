@@ -97,7 +97,7 @@ def _open_stand_in(job: VerifyJob, name: str) -> Device:
     return device
 
 
-def _open_device(job: VerifyJob) -> tuple[str, Device]:
+def open_device(job: VerifyJob) -> tuple[str, Device]:
     machine, paths = job.key.machine, job.local_paths
     if paths.gpu is not None:
         return "sanitizer" if paths.is_under_sanitizer else "gpu", gpu(paths.gpu)
@@ -130,7 +130,7 @@ class Verifier:
         self.solver = solver
         self.shape_cache = shape_cache
         self.subject = subject or VariantUnderTest(job.key, job.local_paths.binary)
-        self.kind, self.device = _open_device(job)
+        self.kind, self.device = open_device(job)
         job.announce("loading the reference", settings.timeout + _REFERENCE_EXTRA_SECONDS)
         self.reference = open_reference(settings.reference, settings.data)
         self.set_threads = None
