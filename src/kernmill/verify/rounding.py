@@ -63,12 +63,16 @@ class RoundingErrors:
     def _runs(self, got: Array | None) -> Iterator[Arrays]:
         """The reference's results with errors in its intermediate values."""
         reference, test, given = self._reference, self._test, self._given
+        rng = np.random.default_rng([test.case.seed, 2])
         if reference.is_formula:
             longest = max((max(array.shape, default=1) for array in given.values()), default=1)
             size = max(_ROUNDINGS, math.sqrt(longest)) * self._epsilon
-            yield from reference.perturbed(test, given, size, _MAX_RUNS, False)
+            alike = Rounding(rng, size).alike
+            for independent in reference.perturbed(test, given, size, _MAX_RUNS, False):
+                yield independent
+                if test.case.data != NORMAL:  # repeated values are rounded alike
+                    yield reference.results(test, given, alike, changes_inputs=False)
             return
-        rng = np.random.default_rng([test.case.seed, 2])
         for _ in range(_MAX_RUNS if self._called else 0):
             argsort = self._preference.argsort() if self._preference else None
             if results := reference.traced(test, given, Trace(self._rounding(rng, got), argsort)):

@@ -64,6 +64,11 @@ class Rounding:
         steps = (bits >> np.uint64(40)) / 2.0**23 - 1
         return np.asarray(steps + np.copysign(0.5, steps))
 
+    def alike(self, values: Array) -> Array:
+        """Errors of about `epsilon`, which are equal for the equal values of this one array."""
+        steps = self._steps(values, int(self.rng.integers(1 << 32)))
+        return np.asarray(values * (1 + self.epsilon * steps))
+
     def of_result(self, name: str, operands: list[Any], result: Array) -> Array:
         if name in _NEVER_ROUNDED:
             return result
