@@ -19,9 +19,12 @@ class VariantGroup(NamedTuple):
     signature: Signature
     types: Mapping[str, str]
     binaries: Mapping[str, LoadedVariant]  # by id, in the untuned order
-    # Computed on demand, since few calls fall back to PTX.
-    as_ptx: Callable[[], list[LoadedVariant]]
+    # Those that may run as PTX if they have it. Computed on demand, since few calls need them.
+    compilable: Callable[[], list[LoadedVariant]]
     table: Table | None
+
+    def as_ptx(self) -> list[LoadedVariant]:
+        return [each for each in self.compilable() if each.has_ptx]
 
 
 def _list_targets(variants: Sequence[LoadedVariant]) -> str:
@@ -29,11 +32,11 @@ def _list_targets(variants: Sequence[LoadedVariant]) -> str:
     return ", ".join(sorted(held))
 
 
-def _as_ptx(
+def _compilable(
     variants: Sequence[LoadedVariant], device: Device, accepted: Sequence[str]
 ) -> list[LoadedVariant]:
     fitting = (each for each in variants if device.compiles.issuperset(each.needs))
-    return [each for each in fitting if each.has_ptx and each.ptx_evidence in accepted]
+    return [each for each in fitting if each.ptx_evidence in accepted]
 
 
 class Catalog:
@@ -81,13 +84,13 @@ class Catalog:
         ]
         best = next(iter(binaries.values()), first)
         table = nearest_table(tables, device, best.entry["target"]) if tables else None
-        as_ptx = functools.partial(_as_ptx, variants, device, self._accepted)
-        return VariantGroup(self.signature.given(options), first.types, binaries, as_ptx, table)
+        compilable = functools.partial(_compilable, variants, device, self._accepted)
+        return VariantGroup(self.signature.given(options), first.types, binaries, compilable, table)
 
     def _make_groups(self, device: Device, options: Options) -> list[VariantGroup]:
         runs = device.provides.issuperset
         others = [variant for variant in self.variants if not runs(variant.needs)]
-        by_ptx = set(_as_ptx(others, device, self._accepted))
+        by_ptx = {each for each in _compilable(others, device, self._accepted) if each.has_ptx}
         unfit = set(others) - by_ptx
         runnable = [each for each in self.variants if each not in unfit] if unfit else self.variants
         if not runnable:

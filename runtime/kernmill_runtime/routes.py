@@ -171,7 +171,7 @@ class Routes:
         numbers = {each: number for number, each in enumerate(own)}
         as_binaries, as_ptx = (
             {numbers[id(variant.entry)]: variant for variant in variants}
-            for variants in (group.binaries.values(), group.as_ptx())
+            for variants in (group.binaries.values(), group.compilable())
         )
         held = [
             each.dtype(group.types).held_in if each.role == "output" else "uint8"

@@ -118,7 +118,7 @@ def random_variant(rng, number, tensors, needs, is_gpu):
         "types": {"T": "float32"},
         "options": rng.choice([{}, {}, {}, {"mode": "a"}]),
         "constants": {"tile": rng.choice([2, 5, 64])},
-        "needs": ["sm_80"] if has_ptx and number % 2 else needs,
+        "needs": ["sm_80"] if is_gpu and number == 3 else needs,
         "zeros": rng.choice([[], ["m"], ["m", "n", "k", "half", "m*2"]]),
         "let": let,
         "guards": [draw(2) for _ in range(rng.randrange(2))],

@@ -92,8 +92,9 @@ class ProgramCompiler:
         limit(launches, _MAX_LAUNCHES)
         limit(plan.workspaces, _MAX_WORKSPACES)
         self._input_count = max(self._input_count, self._binding.input_count + len(plan.workspaces))
+        has_ptx = all("ptx" in each for each in variant["launches"])
         stages = Stage(suits), Stage(graph.conjunction(guards)), plan.stage()
-        return *map(self._stage, stages), plan.workspaces, launches
+        return *map(self._stage, stages), plan.workspaces, launches, has_ptx
 
     def _argument(self, argument: Argument, users: Sequence[int], alignment: int) -> Any:
         signature, name = self._binding.signature, argument.name

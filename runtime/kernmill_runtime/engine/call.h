@@ -59,8 +59,8 @@ typedef struct km_route {
     const km_program *program;
     const int32_t *options;
     int tree; /* or -1 */
-    /* The variants that fit the options: those that run as binaries, and those that run as PTX.
-       Each list is in the untuned order. */
+    /* The variants that fit the options: those that run as binaries, and those that run as PTX if
+       they have it. Each list is in the untuned order. */
     const int32_t *candidates[2];
     int candidate_counts[2];
     const km_gpu *gpu; /* NULL on the CPU */

@@ -12,6 +12,8 @@ static inline int km_is_listed(const int32_t *items, int count, int item) {
 static km_status km_try_variant(km_call *call, int number, int is_ptx, km_outcome suits) {
     const km_program *program = call->program;
     const km_variant *variant = &KM_ITEMS(km_variant, program, program->variants)[number];
+    if (is_ptx && !variant->has_ptx)
+        return KM_NO_VARIANT;
     km_outcome outcome = km_run_stage(call, &variant->suits);
     if (outcome != KM_CANNOT_TELL)
         outcome = outcome == suits ? km_run_stage(call, &variant->guards) : KM_FAILS;

@@ -5,7 +5,7 @@
    Registers are numbered: first the inputs, then the constants, then one for each instruction. The
    first inputs hold the options, each as the position of its value among its choices. */
 
-#define KM_VERSION 1 /* as in programs.py */
+#define KM_VERSION 2 /* as in programs.py */
 
 #define KM_MAX_ARGUMENTS 64
 #define KM_MAX_RANK 16
@@ -106,6 +106,7 @@ typedef struct {
 typedef struct {
     km_stage suits, guards, plan;
     km_list workspaces, launches;
+    int32_t has_ptx;
     km_list alignments; /* for each argument, what it needs if it is allocated */
 } km_variant;
 
