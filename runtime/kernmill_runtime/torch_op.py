@@ -79,7 +79,7 @@ class KernelOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
 
 _registered: dict[str, KernelOp] = {}  # by name; torch keeps them for as long as the process lives
-_whole_call_ops: dict["Kernel", KernelOp] = {}
+_whole_call_ops: dict["Kernel", list[list[Any]]] = {}
 
 
 def _is_tracked(kernel: str, tensor: Any) -> bool:
@@ -117,7 +117,7 @@ def _fits_schema(default: float | None) -> bool:
     return default is None or abs(default) < 2**63
 
 
-def _number_type(scalar: Argument, catalog: Catalog) -> str:
+def number_type(scalar: Argument, catalog: Catalog) -> str:
     dtypes = {scalar.dtype(variant.types) for variant in catalog.variants}
     kinds = {"bool" if d.kind == "bool" else "float" if d.is_float else "SymInt" for d in dtypes}
     return kinds.pop() if len(kinds) == 1 else "Scalar"
@@ -125,7 +125,7 @@ def _number_type(scalar: Argument, catalog: Catalog) -> str:
 
 def _declare(argument: Argument, catalog: Catalog, may_have_default: bool) -> str:
     if argument.shape is None:
-        kind = _number_type(argument, catalog)
+        kind = number_type(argument, catalog)
         default = bool(argument.default) if kind == "bool" else argument.default
         if not may_have_default or argument.default is None:
             return f"{kind} {argument.name}"
@@ -266,9 +266,14 @@ def _register_autograd(
 
 
 def _define(
-    kernel: "Kernel", name: str, schema: str, run: Callable[..., Any], infer: Callable[..., Any]
+    kernel: "Kernel",
+    name: str,
+    schema: str,
+    run: Callable[..., Any],
+    infer: Callable[..., Any],
+    tags: Sequence[Any] = (),
 ) -> KernelOp:
-    op = KernelOp(*name.split("::"), schema, run)
+    op = KernelOp(*name.split("::"), schema, run, *([tags] if tags else []))
     op._lib.impl(op._name, run, "CompositeExplicitAutograd")
     digest = _signature_digest(kernel._resolver.catalog)
 
@@ -295,7 +300,7 @@ def register(kernel: "Kernel", chosen_name: str | None) -> Any:
     if not (namespace.isidentifier() and own.isidentifier()):
         raise ArgumentValueError(f"an op is named as `namespace::name`, unlike {name!r}")
     if chosen_name is None:
-        whole_call_op(kernel)  # a saved graph may use either op
+        whole_call_ops(kernel)  # a saved graph may use any of the ops
     if all(tensor.role == "output" for tensor in catalog.signature.tensors):
         raise ArgumentTypeError("it takes no tensor, so nothing tells torch where it runs")
 
@@ -318,15 +323,26 @@ def register(kernel: "Kernel", chosen_name: str | None) -> Any:
     return op
 
 
-def whole_call_op(kernel: "Kernel") -> Any:
-    """The op that records a direct call which passes a tensor to write, or a scalar as one.
+def whole_call_ops(kernel: "Kernel") -> list[list[Any]]:
+    """The ops that record the direct calls which `torch_op` cannot, by whether a call passes an
+    output, and then by whether it passes a scalar as a tensor.
 
-    It takes the inputs and updates, the outputs, each scalar as a tensor, and the index of each
-    option's value. It returns an empty tensor in the place of an output that was passed.
+    One op cannot serve all: Inductor fails on an op that may write but gets nothing to write, and
+    only calls with scalar tensors must stay out of CUDA graphs.
     """
     if kernel not in _whole_call_ops:
-        _whole_call_ops[kernel] = _register_whole_call(kernel)
-    return _whole_call_ops[kernel]._opoverload
+        outputs, scalars = (
+            kernel._resolver.matcher.outputs,
+            kernel._resolver.catalog.signature.scalars,
+        )
+        _whole_call_ops[kernel] = [
+            [
+                _register_whole_call(kernel, a, b)._opoverload
+                for b in (False, True)[: 1 + bool(scalars)]
+            ]
+            for a in (False, True)[: 1 + bool(outputs)]
+        ]
+    return _whole_call_ops[kernel]
 
 
 def _copy_aliased_inputs(named: dict[str, Any], written: Sequence[str]) -> dict[str, Any]:
@@ -340,18 +356,21 @@ def _copy_aliased_inputs(named: dict[str, Any], written: Sequence[str]) -> dict[
     }
 
 
-def _register_whole_call(kernel: "Kernel") -> KernelOp:
+def _register_whole_call(kernel: "Kernel", has_outputs: bool, has_scalar_tensors: bool) -> KernelOp:
+    """The op takes the inputs and updates, the outputs, each scalar as a tensor, and the index of
+    each option's value. It returns an empty tensor in the place of an output that was passed."""
     catalog, matcher = kernel._resolver.catalog, kernel._resolver.matcher
     signature = catalog.signature
-    scalars = [each.name for each in signature.scalars]
-    names = [*matcher.positional, *matcher.outputs, *scalars]
+    scalars = [each.name for each in signature.scalars if has_scalar_tensors]
+    outputs = matcher.outputs if has_outputs else []
+    names = [*matcher.positional, *outputs, *scalars]
     parameters = [
-        f"{_number_type(each, catalog)}? {each.name}"
+        f"{number_type(each, catalog)}? {each.name}"
         if each.shape is None
         else _declare(each, catalog, may_have_default=False)
         for each in map(signature.arguments.__getitem__, matcher.positional)
     ]
-    parameters += [f"Tensor({name}!)? {name}" for name in matcher.outputs]
+    parameters += [f"Tensor({name}!)? {name}" for name in outputs]
     parameters += [f"Tensor? {name}__tensor" for name in scalars]
     parameters += [f"int {name}" for name in signature.keywords]
 
@@ -379,5 +398,10 @@ def _register_whole_call(kernel: "Kernel") -> KernelOp:
     def infer(*args: Any) -> Any:
         return without_passed(named := by_name(args), _infer(kernel, named))
 
-    name = _unused_name("kernmill_call", kernel.name)
-    return _define(kernel, name, _with_results(parameters, matcher), run, infer)
+    # A CUDA graph would keep the values that the scalars had when it was captured.
+    tags = (
+        [torch.Tag.cudagraph_unsafe] if scalars and hasattr(torch.Tag, "cudagraph_unsafe") else []
+    )
+    namespace = f"kernmill_call{'_out' if outputs else ''}{'_scalars' if scalars else ''}"
+    name = _unused_name(namespace, kernel.name)
+    return _define(kernel, name, _with_results(parameters, matcher), run, infer, tags)

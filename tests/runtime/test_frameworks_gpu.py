@@ -119,3 +119,15 @@ def test_torch_compile(bundle, torch, mode):
             doubled, total = compiled(x, bias)
         wanted = (2 * (x + 1) + bias).relu() + 3
         assert torch.equal(doubled, 2 * wanted) and total == wanted.sum()
+
+
+def test_a_cuda_graph_does_not_keep_a_scalar_that_changes(bundle, torch):
+    lib, x = kernmill_runtime.load(bundle), torch.ones(4, 8, device="cuda")
+    torch._dynamo.reset()
+    model = torch.compile(
+        lambda s: lib.affine(x + 1, s) + 1, fullgraph=True, mode="reduce-overhead"
+    )
+    for held in (float, torch.tensor):
+        for scale in (2.0, 3.0, 4.0, 5.0, 6.0):
+            with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):  # probing takes long
+                assert (model(held(scale)) == 2 * scale + 1).all()

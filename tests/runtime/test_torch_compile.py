@@ -104,6 +104,15 @@ def test_every_kind_of_argument_with_dynamic_shapes(lib):
     assert len(graphs) == 1
 
 
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_changing_scalar_is_compiled_twice_at_most(lib, kind):
+    graphs = []
+    model = compiled(lambda x, scale: lib.affine(x, scale), graphs)
+    for scale in map(kind, np.arange(2.1, 14)):
+        assert torch.equal(model(X, scale), X * scale)
+    assert len(graphs) == 2
+
+
 def test_two_libraries_with_one_kernel_name_stay_apart(lib, calls_bundle):
     other = kernmill_runtime.load(calls_bundle, counters=True)
     model = compiled(lambda library, x: library.affine(x))
@@ -179,9 +188,9 @@ def test_inductor_keeps_a_copy_that_a_kernel_writes(lib, inductor):
     def model(x):
         y = lib.affine(x)
         lib.affine(y, 2.0, y[0], out=(out := y.clone()))
-        return lib.affine(out)
+        return lib.affine(out, x[2, 0])
 
-    torch.testing.assert_close(inductor(model)(X), 2 * X + X[0])
+    torch.testing.assert_close(inductor(model)(X), X[2, 0] * (2 * X + X[0]))
 
 
 IN_ANOTHER_PROCESS = """\
