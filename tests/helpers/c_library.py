@@ -25,6 +25,7 @@ from kernmill_runtime import cuda, driver
 from kernmill_runtime.arrays import numpy_dtype
 from kernmill_runtime.device import BareTensor
 from kernmill_runtime.dtypes import DTYPES
+from kernmill_runtime.expressions import contiguous_strides
 from kernmill_runtime.signature import type_names
 
 CPU_SIZES = [0, 1, 1, 2, 3, 4, 5, 8, 12, 16, 17, 31, 32, 64]
@@ -37,6 +38,8 @@ def call_in_c(library, function, values):
     for kind, name in function.parameters():
         if kind == TEXT:
             arguments.append(option_text(values[name]).encode())
+        elif isinstance(values.get(name), tuple):  # strides
+            arguments.append((ctypes.c_int64 * len(values[name]))(*values[name]))
         else:
             spelt = "void_p" if kind.endswith("*") else kind.removesuffix("_t")
             arguments.append(getattr(ctypes, f"c_{spelt}")(values.get(name)))
@@ -74,9 +77,7 @@ def stored_shape(tensor, shape):
 
 
 def on_the_gpu(tensor, shape, dtype, address):
-    stored = stored_shape(tensor, shape)
-    strides = [dtype.size * math.prod(stored[axis + 1 :]) for axis in range(len(shape))]
-    swapped = (*strides[:-2], strides[-1], strides[-2]) if tensor.is_transposed else None
+    swapped = contiguous_strides(shape, dtype.size, True) if tensor.is_transposed else None
     return BareTensor(address, dtype.held_in, shape, cuda.gpu(0), swapped)
 
 
@@ -164,20 +165,36 @@ class Recorder:
         return notes
 
 
+def corner_of(array, shape, strides):
+    """A view of an array's first elements along each axis, with these strides in bytes."""
+    if isinstance(array, np.ndarray):
+        return np.lib.stride_tricks.as_strided(array, shape, strides)
+    return BareTensor(array.address, array.dtype, shape, array.device, strides)
+
+
 def compare_one(kernel, library, function, rng, device):
     """Returns the variant that both chose, or why there is none."""
     if not (drawn := draw(function, rng, device.sizes, device.most_elements)):
         return "no call"
     scope, signature = drawn
-    for_python, for_c = {}, {}
+    for_python, for_c, arrays, strides = {}, {}, {}, {}
     for number, tensor in enumerate(signature.tensors):
         dtype = tensor.dtype(function.types)
         shape = dtype.held_shape(scope[tensor.name].shape)
         if tensor.is_transposed and min(shape[-2:]) < 2:
             return "no call"  # Python would take it for either layout
-        layout = tensor, shape, dtype, number, rng.choice([0] * 6 + [8, 16, 64])
+        is_view = tensor.name in function.strides and (tensor.is_transposed or rng.random() < 0.8)
+        whole = tuple(n + rng.choice([0, 1, -n % 8 + 8]) for n in shape) if is_view else shape
+        layout = tensor, whole, dtype, number, rng.choice([0] * 6 + [8, 16, 64])
         for_python[tensor.name], for_c[tensor.name] = device.place(*layout), device.place(*layout)
-    arrays = {name: each.array for name, each in for_python.items()}
+        arrays[tensor.name] = for_python[tensor.name].array
+        if is_view:
+            steps = contiguous_strides(whole, 1, tensor.is_transposed)
+            if tensor.role == "input" and tensor.has_leading_axes and rng.random() < 0.3:
+                steps = steps if tensor.is_transposed and len(steps) < 3 else (0, *steps[1:])
+            strides[function.strides[tensor.name]] = steps
+            in_bytes = tuple(dtype.size * step for step in steps)
+            arrays[tensor.name] = corner_of(arrays[tensor.name], shape, in_bytes)
     addresses = {name: each.address for name, each in for_c.items()}
     named = [*(each.name for each in signature.scalars), *function.signature.keywords]
     given = arrays | {name: scope[name] for name in named}
@@ -194,7 +211,7 @@ def compare_one(kernel, library, function, rng, device):
     values = {
         name: value for name, value in scope.items() if name not in function.signature.arguments
     }
-    status, said = call_in_c(library, function, values | given | addresses)
+    status, said = call_in_c(library, function, values | given | addresses | strides)
     assert ("refused" if status else said) == wanted, (function.name, said, wanted, values)
     if not status:
         in_c = device.effects(for_c)

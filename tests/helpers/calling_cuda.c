@@ -36,6 +36,21 @@ static void check_and_clear(float sum) {
     cudaDeviceSynchronize();
 }
 
+/* Copies a block of x into rows of another length, through TMA descriptors with those strides. */
+static void copy_a_view(cudaStream_t stream) {
+    enum { ROWS = 50, COLUMNS = 68, FROM = 128, TO = 76 };
+    static float got[ROWS * TO];
+    const int64_t from[] = {FROM, 1}, to[] = {TO, 1}, unaligned[] = {FROM + 1, 1};
+    REQUIRE(mykernels_copy_view_f32_strided_cuda(x, y, ROWS, COLUMNS, from, to, stream) ==
+            MYKERNELS_OK);
+    REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
+    cudaMemcpy(got, y, sizeof got, cudaMemcpyDeviceToHost);
+    for (int i = 0; i < ROWS * TO; i++)
+        REQUIRE(got[i] == (i % TO < COLUMNS ? host[i / TO * FROM + i % TO] : 0));
+    REQUIRE(mykernels_copy_view_f32_strided_cuda(x, y, ROWS, COLUMNS, unaligned, to, stream) ==
+            MYKERNELS_NO_VARIANT);
+}
+
 int main(void) {
     float sum = 0;
     for (int i = 0; i < N; i++)
@@ -68,6 +83,7 @@ int main(void) {
     pthread_join(with_no_context, NULL);
     check_and_clear(sum);
 
+    copy_a_view(stream);
     REQUIRE(mykernels_double_cuda(x, x + 1, N - 1, stream) == MYKERNELS_BAD_ARGUMENT);
     puts("right");
 }

@@ -163,7 +163,7 @@ def test_only_what_changed_is_compiled_and_the_soname_follows_the_prototypes(pro
 
 def test_the_sources_also_compile_as_one_file(built, tmp_path):
     (tmp_path / "main.c").write_text(PROGRAM)
-    command = [REAL_CC, "-fwrapv", "-I../include", "mykernels.c", tmp_path / "main.c"]
+    command = [REAL_CC, *STRICT, "-I../include", "mykernels.c", tmp_path / "main.c"]
     command += ["-lm", "-ldl", "-lpthread", "-o", tmp_path / "a.out"]
     subprocess.run(command, cwd=built / "generated/clib/src", check=True)
     run_program(tmp_path / "a.out")
@@ -230,6 +230,32 @@ def test_every_kind_of_argument_gives_pythons_result(calls_bundle, tmp_path):
     assert len(outcomes) > 10
 
 
+@pytest.fixture(scope="module")
+def views(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("views")
+    project = Project(folder / "mine", folder / "store")
+    project.copy_in(CHECKOUT / "tests/projects/views")
+    project.run("clib", env={"CFLAGS": "-Wall -Werror"})
+    return project
+
+
+@pytest.mark.slow
+def test_views_give_pythons_result(views):
+    library = views / "generated/clib/lib/libmine.so"
+    outcomes = c_library.compare(views / "generated/bundle", library, "cpu", 100)
+    assert sum(count for name, count in outcomes.items() if "loop" in str(name)) > 150, outcomes
+
+
+@pytest.mark.slow
+def test_a_program_passes_views_from_several_threads(views, tmp_path):
+    top = views / "generated/clib"
+    command = [REAL_CC, *STRICT, CHECKOUT / "tests/helpers/calling_views.c", f"-I{top}/include"]
+    subprocess.run(
+        [*command, top / "lib/libmine.a", "-lm", "-ldl", "-lpthread"], cwd=tmp_path, check=True
+    )
+    assert subprocess.check_output([tmp_path / "a.out"], text=True) == "right\n"
+
+
 def number(rng, depth, names):
     if depth == 0 or rng.random() < 0.2:
         leaves = ["m", "n", "k", "level", "gain", "step", "has_bias", "x_transposed", "4"]
@@ -286,6 +312,7 @@ def random_kernel(rng, entry):
         let = {"first": number(rng, 2, [])}
         let["second"] = number(rng, 2, ["first", "size"])
         own = {"id": f"v{order}", "order": order, "let": let, "constants": {"size": order}}
+        own["implementation"] = own["id"]  # the variants of one have the same `let`
         own["guards"], own["suits"] = (
             [condition(rng, 2, [*let, "size"]) for _ in range(n)] for n in (2, order % 2)
         )

@@ -178,18 +178,36 @@ class Translator:
             return graph.apply(_OPERATORS[symbol], left, right)
         if (folded := self._fold(f"a0 {symbol} a1", left, right)) is not None:
             return folded
-        if symbol == "in" and type(right) is tuple and right:
-            return self._any(self._matches(left, right))
-        for number, other in ((left, right), (right, left)):
-            if symbol == "==" and type(number) is Node and isinstance(other, str):
-                return self._unless_failed(number, graph.zero)
-        return UNKNOWN
+        if symbol == "in" and type(right) is tuple:
+            matches = self._matches(left, right)
+            return self._any(matches) if matches else self._after_evaluating(left, graph.zero)
+        if symbol != "==" or isinstance(left, Tensor) or isinstance(right, Tensor):
+            return UNKNOWN
+        if type(left) is type(right) is tuple and len(left) == len(right):
+            tests = map(self._is_same_item, left, right)
+            return functools.reduce(functools.partial(graph.apply, Op.AND), tests)
+        return self._after_evaluating((left, right), graph.zero)
+
+    def _after_evaluating(self, value: Value, result: Node) -> Node:
+        """The result, unless a number in the value fails."""
+        if type(value) is tuple:
+            for item in value:
+                result = self._after_evaluating(item, result)
+            return result
+        if isinstance(value, Either):
+            branches = (self._after_evaluating(v, result) for v in (value.then, value.otherwise))
+            return self.graph.select(value.condition, *branches)
+        return self._unless_failed(value, result) if type(value) is Node else result
+
+    def _is_same_item(self, first: Value, second: Value) -> Node:
+        equal: Node = self._for_each_case(functools.partial(self._binary, "=="), first, second)
+        if type(first) is Node and first == second and not self.graph.is_integer(first):
+            # In a list, a NaN equals itself if it is that very object.
+            return self.graph.select(equal, equal, UNKNOWN)
+        return equal
 
     def _matches(self, item: Value, items: Sequence[Value]) -> list[Node]:
-        if type(item) is Node and not self.graph.is_integer(item) and item in items:
-            return [UNKNOWN]  # Python finds a NaN in a list that holds that very object
-        equal = functools.partial(self._binary, "==")
-        return [self._for_each_case(equal, item, each) for each in items]
+        return [self._is_same_item(item, each) for each in items]
 
     def _any(self, tests: Sequence[Node]) -> Node:
         return functools.reduce(functools.partial(self.graph.apply, Op.OR), tests)
@@ -203,12 +221,14 @@ class Translator:
         return best
 
     def _least(self, least: Least, rows: Value, *free: Value) -> Node:
-        if not rows or self._fold("a0", rows) is None:
+        if not rows:
             return UNKNOWN
         known = dict(zip(least.free, free, strict=True))
         scopes = [known | dict(zip(least.bound, row, strict=True)) for row in rows]
         terms = [self.number(self._run(least.term, each.__getitem__)) for each in scopes]
         result = self._extreme("min", terms)
+        if self._fold("a0", rows) is None:
+            result = self._after_evaluating(rows, result)
         for value in free:  # Python evaluates these, even if no term needs them
             if not isinstance(value, str | Tensor):
                 result = self._unless_failed(self.truth(value), result)

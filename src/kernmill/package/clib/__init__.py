@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from kernmill_runtime.cpu import cpu
-from kernmill_runtime.library import MANIFEST
 
 from ...backends.c.compilers import Compilers
 from ...cache.outputs import Outputs
@@ -15,7 +14,7 @@ from ...errors import BuildError
 from ...execute.runner import Runner
 from ...model.project import BUNDLE, CLIB
 from ...model.targets import find_target
-from ...util.files import digest, digest_json
+from ...util.files import digest_json
 from ...util.text import count
 from ..contents import read_contents
 from ..metadata import read_metadata
@@ -60,7 +59,7 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     baseline = find_target("aarch64" if "aarch64" in cpu().provides else "x86-64")
     compiler = Compilers(runner).find("c", baseline, (), ())
     runner.tracker.variables("AR")
-    manifest = digest(contents.files()[MANIFEST])
+    manifest = digest_json(contents.kernels)
     context = digest_json([root, about, source, manifest, toolchain_identity(runner, compiler)])
     if (stamps := Stamps(root)).check(package_stamp(CLIB), context):
         return f"{CLIB} is up to date"
@@ -77,7 +76,7 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     finish_package(outputs, CLIB, source)
     if runner.tracker.inputs_unchanged:
         outputs.write(package_stamp(CLIB), stamps.make(context, outputs.watched))
-    dropped = total - sum(len(each.variants) for each in functions)
+    dropped = total - sum(len(each.variants) for each in functions if not each.takes_strides)
     message = f"wrote {CLIB} with {count(len(functions), 'function')} in {name}.h"
     if dropped:
         message += f", without {count(dropped, 'variant')} for AMD GPUs or other platforms"

@@ -1,7 +1,8 @@
 """Writes, compiles and links a library's sources.
 
-The code takes nearly all of the time, and does not change when only a kernel's binary does. So it
-is an action whose key leaves the binaries out, and those are embedded by an object of their own.
+The programs and the code take nearly all of the time, and do not change when only a kernel's binary
+does. So they come from an action whose key leaves the binaries out, and those are embedded by an
+object of their own.
 """
 
 import copy
@@ -12,6 +13,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from kernmill_runtime import programs
 
 from ...backends.c.compilers import Compiler, CompilerIdentity
 from ...backends.tools.headers import parse_rule
@@ -28,7 +31,7 @@ from .sources import header, runtime_headers, sources
 
 # These come after the user's flags. With LTO, the linker would look for embedded binaries again.
 _FLAGS = (
-    "-std=gnu11", "-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-fast-math",
+    "-std=gnu11", "-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-fast-math",
     "-ffp-contract=off", "-fno-lto",
 )  # fmt: skip
 # With no -O, zig would first build its runtime for debugging, and a sanitizer's.
@@ -84,6 +87,7 @@ def _without_binaries(contents: Contents) -> tuple[dict[str, Entry], list[bytes]
     binaries: list[bytes] = []
     for kernel in outline.kernels.values():
         kernel.pop("origins", None)
+        kernel.pop(programs.KEY, None)
     for file in files_of(outline.variants):
         if (number := numbers.setdefault(file["sha256"], len(numbers))) == len(binaries):
             binaries.append(contents.binaries[file["path"]])
@@ -111,7 +115,7 @@ def compile_code(job: Job[CodeKey, CodePaths]) -> Product[Mapping[str, str]]:
 
 def toolchain_identity(runner: Runner, compiler: Compiler) -> tuple[CompilerIdentity, list[str]]:
     """What a library depends on besides its name and its bundle."""
-    return compiler.identity, [*map(runner.tracker.digest, runtime_headers())]
+    return compiler.identity, [*map(runner.tracker.digest, runtime_headers().values())]
 
 
 def compile_library(

@@ -1,160 +1,176 @@
-"""Generates the C that chooses a variant: by options, decision trees, `suits` and guards."""
+"""Generates the tables that describe each kernel, and the functions that hand a call to the engine.
 
-import json
+runtime/library.h declares the tables' types.
+"""
+
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kernmill_runtime.tables import Tree
+from kernmill_runtime.signature import Argument, presence_option
 
 from ..contents import Entry
-from .arguments import Arguments
 from .binaries import Binaries
-from .expressions import CExpression, Known, LetScope, Scope, Translator, Value, bare
-from .interface import Function
-from .plans import PlanWriter
-from .spelling import block, comment, initializer, string, strings
+from .interface import CUDA, TEXT, Function, option_text, option_type
+from .programs import Conditions, compile_function
+from .spelling import block, identifier, initializer, string
 
 
-class DispatchWriter:
-    def __init__(self, function: Function, binaries: Binaries) -> None:
-        self._function, self._binaries, self._translator = function, binaries, Translator()
-        self._arguments = Arguments(function, self._translator)
-        self._lets: dict[CExpression, tuple[str, str]] = {}  # a field, and the name in the config
-        self._choices = [*dict.fromkeys(map(self._choice, function.variants))]
-        self._numbers = {variant["id"]: n for n, variant in enumerate(function.variants)}
-        targets = {variant["target"] for variant in function.variants}
-        self._tables = [
-            table
-            for table in function.entry["dispatch"]
-            if table["types"] == function.types
-            and self._choice(table) in self._choices
-            and not targets.isdisjoint(table["targets"])
+def _braces(items: Iterable[object]) -> str:
+    return f"{{{', '.join(map(str, items)) or 0}}}"
+
+
+class _Arrays:
+    """Constant arrays. Equal ones are defined once, since variants share most of theirs."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, str], str] = {}
+
+    def of(self, item_type: str, items: Iterable[object]) -> str:
+        return self._names.setdefault((item_type, _braces(items)), f"km_array_{len(self._names)}")
+
+    def texts(self, texts: Iterable[str]) -> str:
+        return self.of(TEXT, [*map(string, texts), "NULL"])
+
+    def conditions(self, conditions: Conditions) -> str:
+        registers = self.of("km_register", (register for _, register in conditions))
+        return _braces([self.texts(text for text, _ in conditions), registers])
+
+    def definitions(self) -> Iterator[str]:
+        for (item_type, items), name in self._names.items():
+            yield f"static {item_type} const {name}[] = {items};"
+
+
+def _fixed_options(function: Function, fixed: Mapping[str, Any], arrays: _Arrays) -> str:
+    options = function.signature.options.items()
+    positions = (values.index(fixed[n]) if n in fixed else -1 for n, values in options)
+    return arrays.of("int32_t", positions)
+
+
+def _symbols(variant: Entry, arrays: _Arrays, binaries: Binaries) -> Iterator[str]:
+    launches = variant["launches"]
+    for form in ("binary", "ptx"):
+        files = [
+            each.get(form, variant["binary"] if form == "binary" else None) for each in launches
         ]
+        if not all(files):
+            yield "NULL"
+            continue
+        cuda = variant.get("cuda", {}).get(form)
+        pairs = zip(files, launches, strict=True)
+        yield arrays.of(
+            "km_symbol *", (binaries.symbol(f, own["symbol"], cuda) for f, own in pairs)
+        )
 
-    @staticmethod
-    def _choice(owner: Mapping[str, Any]) -> str:
-        return json.dumps(owner["options"], sort_keys=True)
 
-    def _scope(self, variant: Entry) -> LetScope:
-        let = variant.get("let", {})
-
-        def define(name: str, scope: Scope) -> Value:
-            """Variants share the function of a `let` that comes to the same C."""
-            value = self._translator.translate(let[name], scope)
-            if not isinstance(value, CExpression):
-                return value
-            value = value._replace(kind="km_int") if value.kind == "int" else value
-            field, _ = self._lets.setdefault(value, (f"km_let_{len(self._lets)}", name))
-            return value._replace(text=f"{self._function.prefix}_{field}(c)")
-
-        constants = {name: Known(value) for name, value in variant["constants"].items()}
-        return LetScope(self._arguments.scope | constants, let, define)
-
-    def _switch(self, head: str, cases: Iterable[tuple[str, Sequence[str]]], last: str) -> str:
-        """A C function that switches on a number. Cases with equal bodies are merged."""
-        bodies: dict[tuple[str, ...], list[str]] = {}
-        for number, (note, body) in enumerate(cases):
-            bodies.setdefault(tuple(body), []).append(f"case {number}: {comment(note[:90])}")
-        bodies.pop((last,), None)
-        lines = [
-            line
-            for body, labels in bodies.items()
-            for line in (*labels, *(f"    {each}".replace("\n", "\n    ") for each in body))
+def _tables(name: str, function: Function, arrays: _Arrays, binaries: Binaries) -> Iterator[str]:
+    signature, program = function.signature, compile_function(function)
+    variants = [
+        [
+            *(string(variant["id"]), string(variant["target"]), arrays.texts(variant["needs"])),
+            _fixed_options(function, variant["options"], arrays),
+            arrays.conditions(guards),
+            _braces(_symbols(variant, arrays, binaries)),
         ]
-        opening = [f"{self._function.prefix}_call *c = call;", "(void)c;"]
-        if "km_plan" in head:
-            opening.insert(1, "km_launch *launch;")
-        switch = "\n".join(["switch (number) {", *lines, "}"]) if lines else "(void)number;"
-        return block(f"static {head}", [*opening, switch, last])
-
-    def _holds(self, conditions: Iterable[Value]) -> list[str]:
-        truths = [each for each in map(self._translator.truth, conditions) if each.text != "true"]
-        test = " && ".join(each.text for each in truths)
-        return [f"return KM_HOLDS({test});" if test else "return true;"]
-
-    def _suits(self, variant: Entry, scope: Scope) -> list[str]:
-        conditions = variant.get("suits", ())
-        return self._holds(self._translator.translate(each, scope) for each in conditions)
-
-    def _has_choice(self, choice: str) -> list[str]:
-        pairs = ((self._arguments.scope[n], Known(v)) for n, v in json.loads(choice).items())
-        return self._holds(self._translator.combine("a == b", a=a, b=b) for a, b in pairs)
-
-    def _tree(self, tree: Tree) -> Iterator[str]:
-        if isinstance(tree, list):
-            numbers = [self._numbers[each] for each in tree if each in self._numbers]
-            leaf = f"static const int leaf[] = {{{', '.join(map(str, [*numbers, -1]))}}};"
-            yield block("", [leaf, "return leaf;"]).strip()
-            return
-        size = self._translator.translate(tree["size"], self._arguments.scope)
-        test = self._translator.combine("size < bound", size=size, bound=Known(tree["below"]))
-        then = [*self._tree(tree["then"])]
-        head = f"if ({bare(self._translator.truth(test))})"
-        yield f"{head} {then[0]}" if isinstance(tree["then"], list) else block(head, then)
-        yield from self._tree(tree["else"])
-
-    def _variant_row(self, variant: Entry) -> str:
-        axes = enumerate(self._arguments.axes)
-        zeros = sum(1 << bit for bit, axis in axes if axis in variant["zeros"])
-        has_ptx = all("ptx" in launch for launch in variant["launches"])
-        facts = f"{self._choices.index(self._choice(variant))}, {zeros}u, {str(has_ptx).lower()}"
-        names = f"{string(variant['id'])}, {string(variant['target'])}"
-        return f"{{{names}, {facts},\n {strings(variant['needs'])}}}"
-
-    def _table_row(self, table: Entry) -> str:
-        device = f"{string(table['device'])}, {string(table['architecture'])}"
-        choice = self._choices.index(self._choice(table))
-        return f"{{{device}, {choice},\n {strings(table['targets'])}}}"
-
-    def _decisions(self) -> Iterator[str]:
-        name, translator = self._function.prefix, self._translator
-        variants = [(each, self._scope(each)) for each in self._function.variants]
-        yield self._switch(
-            f"bool {name}_has_choice(void *call, int number)",
-            ((choice, self._has_choice(choice)) for choice in self._choices),
-            "return true;",
-        )
-        yield self._switch(
-            f"const int *{name}_leaf(void *call, int number)",
-            ((table["device"], [*self._tree(table["tree"])]) for table in self._tables),
-            "return NULL;",
-        )
-        yield self._switch(
-            f"bool {name}_suits(void *call, int number)",
-            ((v["id"], self._suits(v, scope)) for v, scope in variants),
-            "return true;",
-        )
-        yield self._switch(
-            f"const char *{name}_plan(void *call, int number, km_plan *plan)",
-            (
-                (v["id"], [*PlanWriter(v, scope, translator, self._binaries).lines()])
-                for v, scope in variants
-            ),
-            "return NULL;",
-        )
-
-    def source(self) -> Iterator[str]:
-        function, name, decisions = self._function, self._function.prefix, [*self._decisions()]
-        yield self._arguments.struct(
-            [f"{code.kind} {field}; bool has_{field};" for code, (field, _) in self._lets.items()]
-        )
-        for code, (field, original) in self._lets.items():
-            head = f"KM_HELPER {code.kind} {name}_{field}({name}_call *c)"
-            body = f"KM_LET({code.kind}, {field}, {code.text});"
-            yield f"{comment(original)}\n{block(head, [body])}"
-        yield from decisions
-        variants = map(self._variant_row, function.variants)
-        yield initializer(f"static const km_variant {name}_variants[]", variants)
-        members = ["variants", "has_choice", "leaf", "suits", "plan"]
-        if self._tables:
-            tables = map(self._table_row, self._tables)
-            yield initializer(f"static const km_table {name}_tables[]", tables)
-            members.insert(1, "tables")
-        fields = [
-            f".name = {string(function.kernel)}",
-            f".variant_count = {len(function.variants)}",
-            f".table_count = {len(self._tables)}",
-            *(f".{member} = {name}_{member}" for member in members),
+        for variant, guards in zip(function.variants, program.guards, strict=True)
+    ]
+    tables = [
+        [
+            *(string(table["device"]), string(table["architecture"])),
+            _fixed_options(function, table["options"], arrays),
+            arrays.texts(table["targets"]),
         ]
-        yield initializer(f"static km_kernel {name}_kernel", fields)
-        yield self._arguments.definition()
+        for table in program.tables
+    ]
+    yield initializer(f"static const km_variant_facts {name}_variants[]", map(_braces, variants))
+    if tables:
+        yield initializer(f"static const km_table_facts {name}_tables[]", map(_braces, tables))
+    launches = [launch for variant in function.variants for launch in variant["launches"]]
+    fields = {
+        "name": string(function.kernel),
+        "program": binaries.program(program.content),
+        "arguments": arrays.texts(signature.arguments),
+        "types": arrays.texts(a.dtype(function.types).name for a in signature.arguments.values()),
+        "sizes": arrays.texts(signature.free_sizes),
+        "options": arrays.texts(
+            f"{option} is one of {', '.join(map(option_text, values))}"
+            for option, values in signature.options.items()
+        ),
+        "requirements": arrays.conditions(program.requirements),
+        "first_size": program.first_size,
+        "size_count": len(signature.free_sizes),
+        "checks_room": int(any(map(_needs_room, launches))),
+        "variants": f"{name}_variants",
+        "tables": f"{name}_tables" if tables else "NULL",
+    }
+    yield initializer(f"static km_kernel {name}", (f".{n} = {v}" for n, v in fields.items()))
+
+
+def _needs_room(launch: Entry) -> bool:
+    has_clusters = any(str(length) != "1" for length in launch.get("cluster", ()))
+    return has_clusters or launch.get("cooperative", False)
+
+
+def _argument(function: Function, argument: Argument) -> str:
+    """A `km_argument`. The shape follows from the sizes."""
+    own, dtype = identifier(argument.name), argument.dtype(function.types)
+    if argument.shape is None:
+        kind = "KM_SIGNED" if dtype.kind == "int" else "KM_UNSIGNED"
+        number = f"km_real({own})" if dtype.is_float else f"{{{kind}, (uint64_t){own}}}"
+        return f"{{.number = {number}}}"
+    rank = f"{own} ? {len(argument.shape)} : -1" if argument.is_optional else len(argument.shape)
+    strides = function.strides.get(argument.name)
+    more = f", .strides = {identifier(strides)}" if strides else ""
+    return f"{{.address = (uintptr_t){own}, .rank = {rank}{more}}}"
+
+
+def _size(function: Function, name: str) -> str:
+    """A size that only absent tensors have is 0."""
+    tensors = function.signature.tensors
+    owners = [each for each in tensors if name in [size.bare_name for size in each.shape or ()]]
+    if not all(each.is_optional for each in owners):
+        return identifier(name)
+    return f"{' || '.join(identifier(each.name) for each in owners)} ? {identifier(name)} : 0"
+
+
+def _literal(number: float) -> str:
+    if isinstance(number, int) and abs(number) < 2**63:
+        return str(int(number))
+    return repr(float(number)).replace("inf", "INFINITY") if not math.isnan(number) else "NAN"
+
+
+def _position(name: str, values: Sequence[Any], arrays: _Arrays) -> str:
+    """The C for the position of an option's value, or -1."""
+    if option_type(values) == TEXT:
+        return f"km_position({identifier(name)}, {arrays.texts(map(option_text, values))})"
+    tests = (f"{identifier(name)} == {_literal(v)} ? {n} : " for n, v in enumerate(values))
+    return f"{''.join(tests)}-1"
+
+
+def _definition(kernel: str, function: Function, arrays: _Arrays) -> str:
+    signature = function.signature
+    # The layout of a tensor with strides starts as 0, and is then found from them.
+    options = dict.fromkeys(signature.options, "0")
+    options |= {name: _position(name, values, arrays) for name, values in function.options.items()}
+    for tensor in (each.name for each in signature.tensors if each.is_optional):
+        options[presence_option(tensor)] = f"{identifier(tensor)} != NULL"
+    arguments = (_argument(function, each) for each in signature.arguments.values())
+    site = f"km_find_{function.device}, {'stream' if function.device == CUDA else 'NULL'}"
+    lines = [
+        initializer("km_argument km_arguments[]", arguments),
+        f"const int64_t km_sizes[] = {_braces(_size(function, n) for n in signature.free_sizes)};",
+        f"int32_t km_options[] = {_braces(options.values())};",
+        f"return km_serve(&{kernel}, {site}, km_arguments, km_sizes, km_options);",
+    ]
+    return block(f"KM_PUBLIC {function.prototype()}", lines)
+
+
+def kernels_source(functions: Sequence[Function], binaries: Binaries) -> str:
+    """A function that takes strides must follow its plain one, whose tables it shares."""
+    arrays, parts, kernel = _Arrays(), list[str](), ""
+    for number, function in enumerate(functions):
+        if not function.takes_strides:
+            kernel = f"km_kernel_{number}"
+            parts += _tables(kernel, function, arrays, binaries)
+        parts.append(_definition(kernel, function, arrays))
+    return "\n\n".join(["\n".join(arrays.definitions()), *parts])

@@ -1,4 +1,4 @@
-"""A kernel as C functions: one for each choice of types and kind of device."""
+"""A kernel as C functions: one for each choice of types and kind of device, and one for strides."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -44,6 +44,7 @@ class Function(NamedTuple):
     types: Mapping[str, str]
     device: str
     variants: Sequence[Entry]
+    takes_strides: bool = False
 
     @property
     def name(self) -> str:
@@ -51,17 +52,26 @@ class Function(NamedTuple):
         named = [each.type for each in self.signature.arguments.values() if each.type in self.types]
         variables = dict.fromkeys([*named, *sorted(self.types)])
         words = [self.library, self.kernel, *(DTYPES[self.types[each]].short for each in variables)]
+        words += ["strided"] if self.takes_strides else []
         return plain("_".join([*words, CUDA] if self.device == CUDA else words))
 
     @property
-    def prefix(self) -> str:
-        """The prefix of its private C names. The length keeps two kernels' names from colliding."""
-        return f"km{len(self.name)}_{self.name}"
+    def strides(self) -> dict[str, str]:
+        """For each tensor whose strides it takes, the name of that parameter."""
+        signature, names = self.signature, {}
+        taken = {*signature.arguments, *signature.free_sizes, *signature.options}
+        for tensor in signature.tensors:
+            if self.takes_strides and tensor.is_strided:
+                names[tensor.name] = f"{tensor.name}_strides"
+                while names[tensor.name] in taken:
+                    names[tensor.name] += "_"
+        return names
 
     @property
     def options(self) -> dict[str, Sequence[Any]]:
         """The options that are parameters. An absent optional tensor is passed as NULL instead."""
-        layouts = map(layout_option, self.signature.transposable)
+        strided = self.strides
+        layouts = [layout_option(n) for n in self.signature.transposable if n not in strided]
         return self.signature.keywords | dict.fromkeys(layouts, (False, True))
 
     def argument_type(self, argument: Argument) -> str:
@@ -76,6 +86,7 @@ class Function(NamedTuple):
         return [
             *((self.argument_type(each), name) for name, each in signature.arguments.items()),
             *(("int64_t", name) for name in signature.free_sizes),
+            *(("const int64_t *", name) for name in self.strides.values()),
             *((option_type(values), name) for name, values in self.options.items()),
         ]
 
@@ -97,9 +108,11 @@ def functions_of(library: str, kernel: str, entry: Entry) -> list[Function]:
         if device := _DEVICES.get(find_target(variant["target"]).kind):
             groups.setdefault((device, tuple(sorted(variant["types"].items()))), []).append(variant)
     signature = Signature.from_json(entry)
+    has_strides = any(each.is_strided for each in signature.tensors)
     return [
-        Function(library, kernel, entry, signature, dict(types), device, variants)
+        Function(library, kernel, entry, signature, dict(types), device, variants, takes_strides)
         for (device, types), variants in sorted(groups.items(), key=lambda pair: pair[0])
+        for takes_strides in ((False, True) if has_strides else (False,))
     ]
 
 
@@ -111,7 +124,12 @@ def description(function: Function) -> str:
     signature = function.signature
     lines = [function.entry["description"] or function.kernel, ""]
     for name, argument in signature.arguments.items():
-        line = f"{name}: {argument.role} {argument.declaration.replace('?', '')}"
+        declaration = argument.declaration.replace("?", "").replace("[*", "[")
+        line = f"{name}: {argument.role} {declaration}"
+        if argument.is_strided:
+            line += "; strided"
+        if argument.is_zeroed:
+            line += "; the call clears it first"
         if argument.is_optional:
             line += "; may be NULL"
         if argument.default is not None:

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import kernmill_runtime
 from kernmill_runtime.features import CPUID, X86_LEVELS, saved_state_for
 
-from ...errors import BuildError
 from ...util.files import digest_json
 from .binaries import IMAGES, Binaries
-from .dispatch import DispatchWriter
+from .dispatch import kernels_source
 from .interface import CPU, Function, description
-from .spelling import block, initializer, plain
+from .spelling import block, initializer
 
 _RUNTIME = Path(__file__).parent / "runtime"
+_ENGINE = Path(kernmill_runtime.__file__).parent / "engine"
 _SYSTEM_HEADERS = (
     "ctype dlfcn errno limits math pthread stdarg stdatomic stdio stdlib string strings sys/mman "
     "unistd"
@@ -26,6 +27,9 @@ _HEADER = """\
  * that end in `_cuda` take device memory, and queue their work on a cudaStream_t or CUstream of
  * the current device. int4 lies in bytes, the low half first. An option's first value is its
  * usual one. Any thread may call any function.
+ *
+ * A `_strided` function also takes, for each strided tensor, an array with the stride of each axis
+ * in elements, or NULL if it is contiguous. An input's strides may be 0, which repeats it.
  */
 #ifndef {NAME}_H
 #define {NAME}_H
@@ -95,64 +99,37 @@ def _features() -> Iterator[str]:
     yield "#endif"
 
 
-def _limits(functions: Sequence[Function]) -> Iterator[str]:
-    variants = [variant for function in functions for variant in function.variants]
-    launches = [launch for variant in variants for launch in variant["launches"]]
-    needed = {
-        "LAUNCHES": (len(each["launches"]) for each in variants),
-        "PARAMETERS": (len(each["parameters"]) + len(each.get("scratch", ())) for each in launches),
-        "DESCRIPTORS": (
-            sum(kind == "descriptor" for _, kind in each["parameters"]) for each in launches
-        ),
-        "SCRATCH": (
-            len(v["workspace"]) + sum(len(each.get("scratch", ())) for each in v["launches"])
-            for v in variants
-        ),
+def runtime_headers() -> dict[str, str]:
+    """The files that a library's sources may include as they are, by their paths under src/."""
+    folders = {"kernmill": _RUNTIME, "kernmill/engine": _ENGINE}
+    return {
+        f"{place}/{file.name}": str(file)
+        for place, folder in folders.items()
+        for file in sorted(folder.glob("*.h"))
     }
-    return (f"#define KM_MAX_{name} {max(1, *counts)}" for name, counts in needed.items())
-
-
-def _kernel(kernel: str, functions: Sequence[Function], binaries: Binaries) -> str:
-    writers = (DispatchWriter(each, binaries) for each in functions if each.kernel == kernel)
-    try:
-        return "\n\n".join(part for writer in writers for part in writer.source())
-    except BuildError as error:
-        raise BuildError(f"{kernel}: {error}") from None
-
-
-def runtime_headers() -> list[str]:
-    return sorted(map(str, _RUNTIME.glob("*.h")))
-
-
-def _runtime(*names: str) -> dict[str, str]:
-    return {f"kernmill/{each}.h": (_RUNTIME / f"{each}.h").read_text() for each in names}
 
 
 def sources(name: str, functions: Sequence[Function], binaries: Binaries) -> dict[str, bytes]:
     """The library's sources, by their paths under src/. `NAME.c` includes all the others."""
     devices = sorted({each.device for each in functions})
-    kernels = {
-        f"kernels/{plain(kernel)}.h": _kernel(kernel, functions, binaries)
-        for kernel in dict.fromkeys(each.kernel for each in functions)
-    }
-    texts = _runtime("numbers", "plan", "dispatch")
-    if CPU in devices:
-        texts |= {"kernmill/features.h": "\n".join(_features())} | _runtime("quota", "openmp")
-    texts |= _runtime(*devices)
-    texts |= {"binaries.h": "\n".join(binaries.source()), **kernels}
+    parts = ["engine/engine", "library", "routes", "refusals", "dispatch"]
+    parts += ["features", "quota", "openmp", *devices] if CPU in devices else devices
+    included = [f"kernmill/{part}.h" for part in parts]
+    texts = {path: Path(file).read_text() for path, file in runtime_headers().items()}
+    texts["kernmill/features.h"] = "\n".join(_features())
+    texts["kernels.h"] = kernels_source(functions, binaries)
+    texts["binaries.h"] = "\n".join(binaries.source())
     texts[f"{name}.c"] = "\n".join(
         [
-            "/* Written by kernmill. Compile it in this folder, with -fwrapv. */",
+            "/* Written by kernmill. Compile it in this folder, with -ffp-contract=off. */",
             "#define _GNU_SOURCE",
             *(f"#include <{each}.h>" for each in _SYSTEM_HEADERS.split()),
             f'\n#include "../include/{name}.h"\n',
-            '#define KM_PUBLIC __attribute__((visibility("default")))',
-            *_limits(functions),
-            "",
-            *(f'#include "{path}"' for path in texts),
-            f"\nKM_PUBLIC const char *{name}_last_error(void) {{ return km_message; }}",
-            f"KM_PUBLIC const char *{name}_last_variant(void) {{ return km_last_variant; }}",
+            '#define KM_PUBLIC __attribute__((visibility("default")))\n',
+            *(f'#include "{path}"' for path in (*included, "binaries.h", "kernels.h")),
+            f"\nKM_PUBLIC const char *{name}_last_error(void) {{ return km_thread.message; }}",
+            f"KM_PUBLIC const char *{name}_last_variant(void) {{ return km_thread.variant; }}",
         ]
     )
     texts[IMAGES] = binaries.images()
-    return {path: f"{text.rstrip()}\n".encode() for path, text in texts.items()}
+    return {path: f"{text.rstrip()}\n".encode() for path, text in texts.items()} | binaries.programs

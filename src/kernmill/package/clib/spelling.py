@@ -4,16 +4,15 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-# Keywords of C and C++, and names from the included headers and the generated code.
+# Keywords of C and C++, names from the included headers, and the parameter `stream`.
 _RESERVED = frozenset(
-    """alignas alignof and asm auto bitand bitor bool break c call case catch char class compl
-    concept const constexpr continue decltype default delete device do double else enum errno
-    explicit export extern false fault float for friend goto if inline int linux long mutable
+    """alignas alignof and asm auto bitand bitor bool break case catch char class compl
+    concept const constexpr continue decltype default delete do double else enum errno
+    explicit export extern false float for friend goto if inline int linux long mutable
     namespace new noexcept not nullptr operator or private protected public register requires
-    restrict return short signed sizeof static status stderr stdin stdout stream struct switch
-    template tensors this throw true try typedef typeid typename typeof union unix unsigned using
-    virtual void volatile while xor zeros ceil fabs strcmp
-    consteval constinit I""".split()  # noqa: SIM905
+    restrict return short signed sizeof static stderr stdin stdout stream struct switch
+    template this throw true try typedef typeid typename typeof union unix unsigned using
+    virtual void volatile while xor consteval constinit I""".split()  # noqa: SIM905
 )
 _MAY_BE_A_MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|(km_|co_|_[A-Z_]).*|.*_(t|cast|eq|assert|local)")
 
@@ -35,10 +34,6 @@ def string(text: str) -> str:
         for byte in text.encode(errors="replace")
     )
     return f'"{"".join(escaped)}"'
-
-
-def strings(texts: Iterable[str]) -> str:
-    return f"(const char *const[]){{{', '.join([*map(string, texts), 'NULL'])}}}"
 
 
 def comment(*lines: str) -> str:

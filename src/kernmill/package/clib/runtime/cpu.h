@@ -1,6 +1,6 @@
 /* The CPU. Its binaries are the shared libraries that were verified, loaded from memory. */
 
-enum { KM_THROWN = 1000, KM_CPU_ALIGNMENT = 64 };
+enum { KM_THROWN = 1000 };
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -24,7 +24,7 @@ static int km_cpu_level(void) {
 
 static char km_cpu_provides[1024] = " linux ";
 
-static km_route km_cpu_route(const km_device *device, const char *need) {
+static km_form km_cpu_form(const km_device *device, const char *need) {
     char word[64];
     (void)device;
     snprintf(word, sizeof word, " %s ", need);
@@ -42,7 +42,7 @@ static void *km_open_library(const km_image *image) {
     }
     void *library = NULL;
     if (next < image->end) {
-        km_error(0, "cannot load a kernel: %s", strerror(errno));
+        km_error(KM_STATUS_DEVICE_ERROR, "cannot load a kernel: %s", strerror(errno));
     } else {
         /* A debugger opens this path too, so it names the process, and the file stays open. */
         char path[4096], process[32] = "";
@@ -55,46 +55,40 @@ static void *km_open_library(const km_image *image) {
                 break;
             dlclose(library);
         }
-        if (library)
-            library = NULL, km_error(0, "cannot load a kernel: too many are loaded");
-        else if (!(library = dlopen(path, RTLD_NOW | RTLD_LOCAL)))
-            km_error(0, "cannot load a kernel: %s", dlerror());
+        bool has_no_path = library != NULL;
+        if (!(library = has_no_path ? NULL : dlopen(path, RTLD_NOW | RTLD_LOCAL)))
+            km_error(KM_STATUS_DEVICE_ERROR, "cannot load a kernel: %s",
+                     has_no_path ? "too many are loaded" : dlerror());
     }
     if (file >= 0 && !library)
         close(file);
     return library;
 }
 
-static int km_cpu_load(const km_device *device, km_launch *launch, const char *const *needs) {
-    km_function *function = launch->function;
-    (void)device;
-    if (function->loaded)
-        return KM_OK;
-    for (; *needs; needs++) /* arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) */
-        if (!strncmp(*needs, "amx", 3) && syscall(158, 0x1023, 18))
-            return km_error(KM_NO_VARIANT, "the system does not let this process use AMX");
-    pthread_mutex_lock(&km_loading);
-    km_image *image = function->image;
-    if (!image->loaded) {
-        bool was_libgomp_loaded = km_is_libgomp_loaded();
-        if ((image->loaded = km_open_library(image)))
-            km_add_openmp_of(image->loaded, was_libgomp_loaded);
-    }
-    void *entry = image->loaded ? dlsym(image->loaded, function->symbol) : NULL;
-    if (image->loaded && !entry)
-        km_error(0, "a kernel has no %s", function->symbol);
-    function->loaded = entry;
-    pthread_mutex_unlock(&km_loading);
-    return entry ? KM_OK : KM_DEVICE_ERROR;
+static int km_cpu_load(const km_kept_route *route, int variant, km_symbol *symbol,
+                       km_function *function) {
+    /* The call is arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA). */
+    for (km_texts need = route->kernel->variants[variant].needs; *need; need++)
+        if (!strncmp(*need, "amx", 3) && syscall(158, 0x1023, 18))
+            return km_error(KM_STATUS_NO_VARIANT, "the system does not let this process use AMX");
+    km_image *image = symbol->image;
+    bool was_libgomp_loaded = km_is_libgomp_loaded();
+    if (!image->loaded && !(image->loaded = km_open_library(image)))
+        return KM_STATUS_DEVICE_ERROR;
+    if (!(function->address = dlsym(image->loaded, symbol->name)))
+        return km_error(KM_STATUS_DEVICE_ERROR, "a kernel has no %s", symbol->name);
+    km_wrap_for_openmp(image->loaded, was_libgomp_loaded, function);
+    return KM_STATUS_OK;
 }
 
-static int km_cpu_allocate(uint64_t *address, size_t bytes, bool is_zeroed, void *stream) {
+static int km_cpu_allocate(uint64_t *address, const km_buffer *buffer, void *stream) {
     void *memory;
     (void)stream;
-    if (posix_memalign(&memory, KM_CPU_ALIGNMENT, bytes))
-        return km_error(KM_NO_MEMORY, "there is no memory for a workspace of %zu bytes", bytes);
-    *address = (uintptr_t)(is_zeroed ? memset(memory, 0, bytes) : memory);
-    return KM_OK;
+    if (posix_memalign(&memory, (size_t)buffer->alignment, (size_t)buffer->bytes))
+        return km_error(KM_STATUS_NO_MEMORY, "there is no memory for a workspace of %zu bytes",
+                        (size_t)buffer->bytes);
+    *address = (uintptr_t)memory;
+    return KM_STATUS_OK;
 }
 
 static void km_cpu_release(uint64_t address, void *stream) {
@@ -102,29 +96,28 @@ static void km_cpu_release(uint64_t address, void *stream) {
     free((void *)(uintptr_t)address);
 }
 
-static int km_cpu_launch(km_launch *launch, void *stream) {
-    void *arguments[KM_MAX_PARAMETERS];
-    (void)stream;
-    for (int position = 0; position < launch->count; position++)
-        arguments[position] = &launch->values[position];
-    km_entry entry = (km_entry)launch->function->loaded;
-    int status = km_call_entry(km_openmp_libraries, entry, arguments);
-    if (status != KM_THROWN + launch->at.number)
-        return status ? km_error(KM_DEVICE_ERROR, "the kernel ended with status %d", status)
-                      : KM_OK;
-    char text[sizeof km_message - 40] = "";
-    for (size_t length = 0; (status = entry(NULL));) /* it hands the text over byte by byte */
+static int km_cpu_explain_launch(const km_call *call, int result) {
+    unsigned launch = (unsigned)result - KM_THROWN;
+    if (launch >= (unsigned)KM_COUNT(call->program, call->variant->launches) ||
+        !call->functions[launch])
+        return km_error(KM_STATUS_DEVICE_ERROR, "the kernel ended with status %d", result);
+    const km_function *function = call->functions[launch];
+    int wrappers = function->prefix_count; /* the last of their parameters is the entry */
+    int (*entry)(void **) =
+        (int (*)(void **))(wrappers ? (void *)function->prefix[wrappers - 1] : function->address);
+    char text[sizeof km_thread.message - 40] = "";
+    for (size_t length = 0; (result = entry(NULL));) /* it hands the text over byte by byte */
         if (length < sizeof text - 1)
-            text[length++] = (char)status;
-    return km_error(KM_DEVICE_ERROR, "the kernel threw an exception: %s", text);
+            text[length++] = (char)result;
+    return km_error(KM_STATUS_DEVICE_ERROR, "the kernel threw an exception: %s", text);
 }
 
 static km_device km_cpu = {
-    .route = km_cpu_route,
+    .form = km_cpu_form,
     .load = km_cpu_load,
     .allocate = km_cpu_allocate,
     .release = km_cpu_release,
-    .launch = km_cpu_launch,
+    .explain_launch = km_cpu_explain_launch,
 };
 
 /* Writes the CPU's model name, spelled as in tuning records. */
@@ -165,9 +158,10 @@ static void km_describe_cpu(void) {
 #endif
 }
 
-static int km_find_cpu(const km_device **device) {
+static int km_find_cpu(const km_kernel *kernel, km_site *site) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, km_describe_cpu);
-    *device = &km_cpu;
-    return KM_OK;
+    (void)kernel;
+    site->device = &km_cpu;
+    return KM_STATUS_OK;
 }

@@ -5,16 +5,11 @@
    of one thread: its own regions are then nested, and those start new threads. */
 
 enum { KM_PAUSE_SOFT = 1, KM_FORKED_WITHOUT_EXEC = 0x40 };
-typedef int (*km_entry)(void **arguments);
 
 typedef struct km_openmp {
-    int (*get_max_threads)(void);
-    void (*set_num_threads)(int);
-    void (*start_region)(void (*for_other_threads)(void *), void *data, unsigned threads);
-    void (*end_region)(void);
+    km_openmp_settings settings;
     int (*pause)(int); /* from GCC 9 on */
-    int thread_limit;  /* 0 if there is none */
-    bool has_pool, has_lost_threads;
+    bool has_pool;
     struct km_openmp *next;
 } km_openmp;
 
@@ -48,60 +43,58 @@ static int km_thread_limit(void *library, const km_openmp *openmp) {
     int (*count_cores)(void) = (int (*)(void))dlsym(library, "omp_get_num_procs");
     if (quota == INT_MAX || !count_cores)
         return 0;
-    return quota < count_cores() || quota < openmp->get_max_threads() ? quota : 0;
+    return quota < count_cores() || quota < openmp->settings.get_max_threads() ? quota : 0;
 }
 
-/* Adds the first OpenMP library that a look-up in `scope` finds, and says whether there is one. */
-static bool km_add_openmp(void *scope, bool was_loaded) {
+/* Adds the first OpenMP library that a look-up in `scope` finds. NULL if there is none. */
+static const km_openmp *km_add_openmp(void *scope, bool was_loaded) {
     Dl_info place;
     void *symbol = dlsym(scope, "omp_get_max_threads");
     for (km_openmp *known = km_openmp_libraries; known; known = known->next)
-        if ((void *)known->get_max_threads == symbol)
-            return true;
+        if ((void *)known->settings.get_max_threads == symbol)
+            return known;
     if (!symbol || !dladdr(symbol, &place))
-        return false;
+        return NULL;
     void *library = dlopen(place.dli_fname, RTLD_NOW | RTLD_NOLOAD);
     km_openmp *added = library ? calloc(1, sizeof *added) : NULL;
     if (!added)
-        return false;
-    added->get_max_threads = (int (*)(void))symbol;
-    added->set_num_threads = (void (*)(int))dlsym(library, "omp_set_num_threads");
-    added->start_region =
+        return NULL;
+    added->settings.get_max_threads = (int (*)(void))symbol;
+    added->settings.set_num_threads = (void (*)(int))dlsym(library, "omp_set_num_threads");
+    added->settings.start_region =
         (void (*)(void (*)(void *), void *, unsigned))dlsym(library, "GOMP_parallel_start");
-    added->end_region = (void (*)(void))dlsym(library, "GOMP_parallel_end");
+    added->settings.end_region = (void (*)(void))dlsym(library, "GOMP_parallel_end");
     added->pause = (int (*)(int))dlsym(library, "omp_pause_resource_all");
-    added->thread_limit = added->set_num_threads ? km_thread_limit(library, added) : 0;
+    added->settings.thread_limit =
+        added->settings.set_num_threads ? km_thread_limit(library, added) : 0;
     /* LLVM's and Intel's libraries handle forks themselves. */
-    added->has_pool = added->start_region && !dlsym(library, "__kmpc_fork_call");
-    added->has_lost_threads = added->has_pool && was_loaded && km_is_forked_child();
+    added->has_pool = added->settings.start_region && !dlsym(library, "__kmpc_fork_call");
+    added->settings.has_lost_threads = added->has_pool && was_loaded && km_is_forked_child();
     added->next = km_openmp_libraries;
     km_openmp_libraries = added;
-    return true;
+    return added;
+}
+
+/* Makes a function go through the engine's wrapper, if it needs that now or after a later fork. */
+static void km_wrap_for(const km_openmp *openmp, km_function *function) {
+    if (!openmp->settings.thread_limit && !openmp->settings.has_lost_threads &&
+        (!openmp->has_pool || openmp->pause))
+        return;
+    memmove(function->prefix + 2, function->prefix, function->prefix_count * sizeof(uint64_t));
+    function->prefix[0] = (uintptr_t)&openmp->settings;
+    function->prefix[1] = (uintptr_t)function->address;
+    function->prefix_count += 2;
+    function->address = (void *)km_call_with_openmp;
 }
 
 /* The loader prefers a library that is global to the one that the binary links. */
-static void km_add_openmp_of(void *binary, bool was_libgomp_loaded) {
-    if (km_add_openmp(binary, was_libgomp_loaded))
-        km_add_openmp(dlopen(NULL, RTLD_NOW), true);
-}
-
-/* Calls a kernel's entry. The calling thread gets its own thread counts back afterwards. */
-static int km_call_entry(const km_openmp *openmp, km_entry entry, void **arguments) {
-    while (openmp && !openmp->thread_limit && !openmp->has_lost_threads)
-        openmp = openmp->next;
-    if (!openmp)
-        return entry(arguments);
-    int limit = openmp->thread_limit, threads = limit ? openmp->get_max_threads() : 0;
-    if (openmp->has_lost_threads)
-        openmp->start_region(NULL, NULL, 1);
-    if (threads > limit)
-        openmp->set_num_threads(limit);
-    int status = km_call_entry(openmp->next, entry, arguments);
-    if (threads > limit)
-        openmp->set_num_threads(threads);
-    if (openmp->has_lost_threads)
-        openmp->end_region();
-    return status;
+static void km_wrap_for_openmp(void *binary, bool was_libgomp_loaded, km_function *function) {
+    const km_openmp *linked = km_add_openmp(binary, was_libgomp_loaded);
+    const km_openmp *global = linked ? km_add_openmp(dlopen(NULL, RTLD_NOW), true) : NULL;
+    if (linked)
+        km_wrap_for(linked, function);
+    if (global && global != linked)
+        km_wrap_for(global, function);
 }
 
 /* The lock is held across the fork, so that no other thread is halfway through a load. Pausing
@@ -109,7 +102,7 @@ static int km_call_entry(const km_openmp *openmp, km_entry entry, void **argumen
 static void km_before_fork(void) {
     pthread_mutex_lock(&km_loading);
     for (km_openmp *each = km_openmp_libraries; each; each = each->next)
-        if (each->has_pool && each->pause && !each->has_lost_threads)
+        if (each->has_pool && each->pause && !each->settings.has_lost_threads)
             each->pause(KM_PAUSE_SOFT);
 }
 
@@ -117,7 +110,7 @@ static void km_after_fork_in_parent(void) { pthread_mutex_unlock(&km_loading); }
 
 static void km_after_fork_in_child(void) {
     for (km_openmp *each = km_openmp_libraries; each; each = each->next)
-        each->has_lost_threads |= each->has_pool && !each->pause;
+        each->settings.has_lost_threads |= each->has_pool && !each->pause;
     pthread_mutex_unlock(&km_loading);
 }
 
