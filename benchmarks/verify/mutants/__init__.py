@@ -1,0 +1,1 @@
+"""Measures how many small changes to right kernels verification catches."""
