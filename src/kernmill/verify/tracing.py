@@ -86,8 +86,12 @@ class Rounding:
             return terms
         size = self.epsilon * self.rng.uniform(-2, 2, terms.shape)
         if self.terms is not None:
-            narrow = self.terms_epsilon / 2 * self._steps(terms)
-            size = size + (narrow if is_factor else np.where(_fits(terms, self.terms), 0, narrow))
+            steps = self._steps(terms)
+            if is_factor:  # it is the products that are rounded, each in its own way
+                steps = steps + self.rng.uniform(-1, 1, terms.shape)
+            else:
+                steps = np.where(_fits(terms, self.terms), 0, steps)
+            size = size + self.terms_epsilon / 2 * steps
         return np.asarray(terms * (1 + size), terms.dtype)
 
     def of_sum(self, total: Array, operands: list[Any]) -> Array:
