@@ -20,6 +20,7 @@ jax: Any = sys.modules["jax"]
 # Each choice of scalars is compiled in. Once a kernel's eager calls have had this many, such as
 # from a step counter, the scalars of further ones become operands.
 _MAX_CONSTANT_CHOICES = 4
+_PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 
 
 class _Function(NamedTuple):
@@ -66,13 +67,15 @@ class JaxCaller:
         self._kernel = kernel
         self._signature = kernel._resolver.catalog.signature
         self._functions: dict[object, _Function] = {}
-        self._by_types: dict[tuple[type, ...], Any] = {}  # for calls of positional tensors alone
+        # By the form of a call: its function, and the places of its operands among its arguments.
+        self._repeated: dict[object, tuple[Any, list[int]]] = {}
         self._constant_choices: set[str] = set()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        types = tuple(map(type, args))
-        if not kwargs and (jitted := self._by_types.get(types)):
-            return jitted(*args)
+        values = (*args, *kwargs.values())
+        form = tuple(kwargs), *[repr(a) if type(a) in _PLAIN_TYPES else type(a) for a in values]
+        if repeated := self._repeated.get(form):
+            return repeated[0](*[values[place] for place in repeated[1]])
         try:
             prepared = self._prepare(args, kwargs)
         except KernmillError as error:
@@ -80,9 +83,12 @@ class JaxCaller:
         if not prepared:
             return self._kernel._run(args, kwargs)
         (call, jitted), operands = prepared
-        has_only_tensors = not kwargs and not call.scalars and len(operands) == len(args)
-        if has_only_tensors and all(isinstance(each, jax.Array) for each in args):
-            self._by_types[types] = jitted
+        names = [*self._kernel._resolver.matcher.positional[: len(args)], *kwargs]
+        if not call.packed and all(
+            isinstance(value, jax.Array) if name in call.operands else type(value) in _PLAIN_TYPES
+            for name, value in zip(names, values, strict=True)
+        ):
+            self._repeated[form] = jitted, [names.index(name) for name in call.operands]
         return jitted(*operands)
 
     def _prepare(
