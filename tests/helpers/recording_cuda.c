@@ -75,6 +75,13 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count,
     return report(text, NULL, NULL), 0;
 }
 
+CUresult cuMemsetD2D8Async(CUdeviceptr address, size_t pitch, unsigned char value, size_t width,
+                           size_t height, CUstream stream) {
+    char text[200];
+    sprintf(text, "rows %llu %zu %zu %zu with %d", address, pitch, width, height, value);
+    return report(text, NULL, NULL), 0;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters,
                           void **extra) {
     __typeof__(&kernels[0]) kernel = (void *)function;

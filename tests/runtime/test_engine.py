@@ -80,3 +80,27 @@ def test_random_kernels_on_a_gpu_that_only_records(tmp_path, seed):
     for line in done.stdout.splitlines():
         outcomes.update(ast.literal_eval(line.partition(" ")[2]))
     check_outcomes(outcomes)
+
+
+@pytest.mark.slow
+@needs_nvrtc  # for cuda.h
+def test_a_strided_output_is_cleared_by_rows_on_a_gpu(tmp_path):
+    script = """
+        import pathlib, random, sys
+        import c_library, dispatch_comparison, kernmill_runtime, random_kernels
+        from kernmill_runtime import arrays, cuda
+        from kernmill_runtime.manifest import format_entry, format_manifest
+
+        recorder, arrays._kind_of_type = c_library.Recorder(90), dispatch_comparison.kind_of_type
+        variant = random_kernels.random_variant(random.Random(0), 0, ["out"], ["sm_90"], True)
+        variant |= {"guards": [], "suits": [], "options": {}, "workspace": [], "launches": []}
+        entry = {"arguments": [random_kernels.argument("out output T b,m,n strided zeroed")]}
+        entry |= {"sizes": [], "requires": [], "options": [], "variants": [variant]}
+        folder = pathlib.Path(sys.argv[1])
+        (folder / "manifest.json").write_bytes(format_manifest({"k": format_entry("k", entry)}))
+        out = dispatch_comparison.Memory(8000, "float32", (2, 3, 5), (100, -8, 1), cuda.gpu(0))
+        kernmill_runtime.load(folder).k(out=out)
+        print(*(text.decode() for text, *_ in recorder.effects(None)), sep="; ")
+    """
+    done = run_python(script, tmp_path, env={"PYTHONPATH": str(CHECKOUT / "tests/helpers")})
+    assert done.stdout == "rows 7936 32 20 3 with 0; rows 8336 32 20 3 with 0\n"
