@@ -201,9 +201,9 @@ def compare_one(kernel, library, function, rng, device):
     try:
         explanation = kernel.explain(**given)
         laid = tuple(each.name for each in signature.tensors if each.is_transposed)
-        if explanation.copied or explanation.transposed != laid:
-            return "copied"  # which C leaves to its caller
-        wanted = explanation.variant
+        if explanation.transposed != laid and not explanation.copied:
+            return "other layout"
+        wanted = "refused" if explanation.copied else explanation.variant  # C makes no copies
     except kernmill_runtime.KernmillError:
         wanted = "refused"
     if wanted not in ("refused", None):

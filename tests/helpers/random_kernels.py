@@ -62,6 +62,7 @@ def expression(rng, names, tensors, depth=3):
         lambda: f"index({rng.choice(['mode', part()])}, ('b', 1, 'a', {part()}, 'c'))",
         lambda: f"((mode if {part()} else T) {rng.choice(['==', '!=', '<'])} 'fp32')",
         lambda: f"(mode in ('a', 'c') and {part()})",
+        lambda: f"(({part()}, n % 2) in ((1, 0), (2, {rng.choice(names)}), (scale,), 3))",
     ]
     return rng.choice(forms)()
 
@@ -99,7 +100,7 @@ def random_variant(rng, number, tensors, needs, is_gpu):
 
     let = {"first": draw()}
     names.append("first")
-    let["cheapest"] = f"min({draw(2)} for (tile,) in ((2,), (5,), (64,)))"
+    let["cheapest"] = f"min({draw(2)} for (tile,) in ((2,), (5,), ({rng.choice([64, draw(1)])},)))"
     names.append("cheapest")
     file = {"path": "binary", "sha256": hashlib.sha256(BINARY).hexdigest()}
     is_zeroed = is_gpu and rng.random() < 0.5  # on the CPU, the made-up address would be written

@@ -198,6 +198,21 @@ def test_bad_calls_are_codes_with_messages(built):
     assert library.mykernels_twice(None, None, ctypes.c_int64(0)) == 0
 
 
+@needs_cxx
+@pytest.mark.slow
+def test_a_requirement_and_an_exception_are_named(project):
+    body = 'if (n == 9999) throw std::runtime_error("not that one"); for (int i = 0; i < n; i++)'
+    text = f"#include <stdexcept>\n{{{{ signature }}}} {{ {body} out[i] = 2 * x[i]; }}"
+    project.kernel("twice", text, "main.cpp.j2", top="requires: [n < 10**6, n != 77777]")
+    project.run("clib")
+    library = ctypes.CDLL(str(project / "generated/clib/lib/libproject.so"))
+    library.project_last_error.restype = ctypes.c_char_p
+    pointers = [np.ones(77777, "float32").ctypes for _ in range(2)]
+    for n, status, cause in ((77777, 1, "requires `n != 77777`"), (9999, 4, "not that one")):
+        assert library.project_twice(*pointers, ctypes.c_int64(n)) == status
+        assert cause in library.project_last_error().decode()
+
+
 @pytest.mark.slow
 def test_names_are_kept_apart_or_refused(project):
     for name in ("fft", "fft_plan"):

@@ -146,6 +146,12 @@ static km_value km_apply(enum km_op op, km_value a, km_value b) {
     return km_apply_to_integers(op, km_to_wide(a), km_to_wide(b));
 }
 
+/* Whether the format is an integer's, and holds this number, which is not negative. */
+static inline int km_holds_count(km_format format, int64_t n) {
+    int width = format.bits - format.is_signed;
+    return !format.fraction_bits && n >= 0 && (width == 64 || n >> width == 0);
+}
+
 /* Runs instructions. It handles the usual values itself, and leaves the others to `km_apply`. */
 static void km_execute(const km_instruction *next, const km_instruction *end,
                        const km_value *registers, km_value *result) {
@@ -166,11 +172,12 @@ static void km_execute(const km_instruction *next, const km_instruction *end,
         if (a->tag == KM_FLOAT && b->tag == KM_FLOAT)                                              \
             KM_GIVE(km_integer(a->real operator b->real))                                          \
         break
-/* Dividing 32-bit numbers takes a fraction of the time. */
-#define KM_DIVISION(expression)                                                                    \
-        if (!tags && y && (uint64_t)(x | y) <= INT32_MAX)                                          \
+#define KM_GIVE_IF(condition, expression)                                                          \
+        if (!tags && (condition))                                                                  \
             KM_GIVE(km_integer(expression))                                                        \
         break
+/* Dividing 32-bit numbers takes a fraction of the time. */
+#define KM_DIVISION(expression) KM_GIVE_IF(y && (uint64_t)(x | y) <= INT32_MAX, expression)
         switch (next->op) {
         case KM_ADD: KM_ARITHMETIC(__builtin_add_overflow, +);
         case KM_SUBTRACT: KM_ARITHMETIC(__builtin_sub_overflow, -);
@@ -181,8 +188,15 @@ static void km_execute(const km_instruction *next, const km_instruction *end,
         case KM_FLOOR_DIVIDE: KM_DIVISION((uint32_t)x / (uint32_t)y);
         case KM_CEIL_DIVIDE: KM_DIVISION((uint32_t)(x + y - 1) / (uint32_t)y);
         case KM_MODULO: KM_DIVISION((uint32_t)x % (uint32_t)y);
+        case KM_AND: KM_GIVE_IF(1, x & y);
+        case KM_OR: KM_GIVE_IF(1, x | y);
+        case KM_SHIFT_LEFT: KM_GIVE_IF((uint64_t)x <= INT32_MAX && (uint64_t)y < 32, x << y);
+        case KM_BIT_LENGTH: KM_GIVE_IF(x >= 0, x ? 64 - __builtin_clzll(x) : 0);
+        case KM_CONVERT: KM_GIVE_IF(km_holds_count(km_format_of(y), x), x);
         case KM_SELECT:
-            if (a->tag != KM_INTEGER && km_kind_of(*a) >= KM_ERROR)
+            if (a->tag == KM_INTEGER)
+                KM_GIVE(registers[x ? next->b : next->c])
+            if (km_kind_of(*a) >= KM_ERROR)
                 KM_GIVE(*a)
             KM_GIVE(registers[km_is_true(*a) ? next->b : next->c])
         }
@@ -192,5 +206,6 @@ static void km_execute(const km_instruction *next, const km_instruction *end,
 #undef KM_AS_DOUBLE
 #undef KM_ARITHMETIC
 #undef KM_COMPARISON
+#undef KM_GIVE_IF
 #undef KM_DIVISION
 }
