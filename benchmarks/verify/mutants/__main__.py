@@ -44,30 +44,27 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=1200, help="how many mutants to try")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=math.inf, help="a limit for the run")
-    parser.add_argument(
-        "--only", nargs="+", default=["*"], help="patterns such as library/softmax/*"
-    )
+    parser.add_argument("--only", nargs="+", default=["*"], help="patterns such as library/softmax")
     parser.add_argument("--place", default="*", help="a pattern such as *rows.h:12")
     parser.add_argument("--json", type=Path, help="a file for all results")
     return parser.parse_args()
 
 
 def _check_originals(pool: multiprocessing.pool.Pool, patterns: Sequence[str]) -> list[Original]:
-    def is_wanted(name: str, parts: int) -> bool:
-        starts = ("/".join(pattern.split("/")[:parts]) for pattern in patterns)
-        return any(fnmatch.fnmatch(name, start) for start in starts)
+    def is_wanted(*parts: str) -> bool:
+        return any(all(map(fnmatch.fnmatch, parts, each.split("/"))) for each in patterns)
 
     names = {str(_LIBRARY): "library", str(_GALLERY): "gallery"}
     kernels = [
         (project, config.stem)
         for project, name in names.items()
         for config in sorted(Path(project).glob("configs/*.yaml"))
-        if is_wanted(f"{name}/{config.stem}", 2)
+        if is_wanted(name, config.stem)
     ]
     subjects = [
         each
         for each in itertools.chain(*pool.starmap(subjects_of, kernels, 1))
-        if is_wanted(f"{names[each.project]}/{each.kernel}/{each.variant}", 3)
+        if is_wanted(names[each.project], each.kernel, each.variant)
     ]
     return pool.map(check_original, subjects, 1)
 

@@ -31,7 +31,7 @@ from .oracle_data import STYLES, Array, GuardedTensor, draw_values
 CHANGED, ROUNDING, UNCHANGED = "changed", "rounding", "unchanged"
 
 # How many calls are made, with at most how many elements and blocks of a grid.
-_ON_A_CPU = ((450, 2**9, 0), (450, 2**13, 0), (250, 2**17, 0), (40, 2**20, 0), (3, 2**23, 0))
+_ON_A_CPU = ((600, 2**9, 0), (600, 2**13, 0), (300, 2**17, 0), (50, 2**20, 0), (3, 2**23, 0))
 _INTERPRETED = ((110, 2**10, 3), (50, 2**14, 8), (4, 2**17, 60))
 _DRAWS_PER_CALL = 8
 _FEWEST_CALLS = 50

@@ -84,6 +84,9 @@ class CallGenerator:
     def _values(self, elements: int) -> dict[str, Any]:
         rng, signature = self._rng, self._signature
         sizes = self._sizes(elements)
+        for name in {each.size_at(0) for each in signature.tensors if each.has_leading_axes}:
+            factor = rng.choice((1, 1, 1, 2, 4, 6, 12, 30))  # so that it splits into several axes
+            sizes[name] -= sizes[name] % factor if sizes[name] >= factor else 0
         values = {name: rng.choice(list(each)) for name, each in signature.options.items()}
         for scalar in signature.scalars:
             others = (*_INTEGERS, *(sizes[name] for name in signature.free_sizes))

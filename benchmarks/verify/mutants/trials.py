@@ -107,6 +107,6 @@ def try_mutant(mutant: Mutant, original_seconds: float, deadline: float) -> Tria
         return None
     try:
         trial = _try(mutant, _HANG_SECONDS + original_seconds, times)
-    except RuntimeError as error:
-        trial = Trial(mutant, ERROR, str(error))
+    except Exception as error:  # reported with the mutant, so that the run goes on
+        trial = Trial(mutant, ERROR, f"{type(error).__name__}: {error}")
     return trial._replace(seconds=np.diff(times).round(2).tolist())

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kernmill.builder.build import Build
@@ -11,7 +11,8 @@ from kernmill.builder.coverage import with_coverage, with_traced_copy
 from kernmill.builder.variant import VariantBuild
 from kernmill.builder.variant_source import VariantSource
 from kernmill.errors import BuildError, ProjectError
-from kernmill.execute.action import Job, source_mark
+from kernmill.execute.action import Action, Item, Job, K, L, Product, T, source_mark
+from kernmill.execute.runner import Services
 from kernmill.model.artifact import Artifact
 from kernmill.model.project import GENERATED, SCRATCH, Settings
 from kernmill.model.source import CodeFile, Source
@@ -46,6 +47,21 @@ class _MutatedSource(VariantSource):
             else file
             for file in super().code_files(included)
         ]
+
+
+class _Uncached:
+    """Runs actions past the cache, which would not notice a header that changes during a build."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def run(self, action: Action[K, L, T]) -> Product[T]:
+        if action.is_composite:
+            return action.compose(self)
+        return self._services.pool.perform(action, self._services.seconds)
+
+    def map(self, function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        return [function(item) for item in items]
 
 
 class Workbench:
@@ -133,12 +149,12 @@ class Workbench:
     def mutant_job(self, mutant: Mutant) -> VerifyJob | None:
         """None if the mutant does not compile."""
         built, original, included = self._original(mutant.subject)
-        variant, backend, services = built.variant, built.backend, self._build.services
+        variant, backend = built.variant, built.backend
         with self._edited(mutant) as text:
             source = _MutatedSource(built.source, mutant.path, text)
             action = backend.compile_action(variant)._replace(sources=source.texts())
             try:
-                product = services.pool.perform(action, services.seconds)
+                product = _Uncached(self._build.services).run(action)
                 result = product.value
             except BuildError:
                 return None
