@@ -109,7 +109,7 @@ class StaticCall:
 
 def _default_platform() -> str:
     chosen = jax.config.jax_default_device or jax.default_backend()
-    if getattr(chosen, "platform", chosen) != "gpu":
+    if getattr(chosen, "platform", chosen) not in ("gpu", "cuda", "rocm"):
         return "cpu"
     return "rocm" if "rocm" in jax.devices("gpu")[0].client.platform_version.lower() else "cuda"
 

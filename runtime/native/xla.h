@@ -4,6 +4,7 @@
 
 /* These follow xla/ffi/api/c_api.h. XLA only appends fields, so some end before the real ones. */
 #define XLA_HEAD size_t size; void *extension
+typedef struct { size_t size; int type; } XlaExtension;
 typedef struct { XLA_HEAD; int dtype; void *data; } XlaBuffer;
 typedef struct { XLA_HEAD; int64_t count; int *types; XlaBuffer **items; } XlaBuffers;
 typedef struct { int dtype; const int64_t *value; } XlaScalar;
@@ -39,7 +40,8 @@ typedef struct {
     struct { XLA_HEAD; int64_t count; int *types; void *names; XlaScalar **items; } attributes;
 } XlaFrame;
 
-enum { XLA_INTERNAL_ERROR = 13, XLA_LARGEST_ALIGNMENT = 16 };
+enum { XLA_METADATA_EXTENSION = 1, XLA_INTERNAL_ERROR = 13 };
+#define XLA_LARGEST_ALIGNMENT 16 /* that its allocator accepts in a request */
 
 /* A `CallSite` on one device. It is never freed. */
 typedef struct XlaSite {
@@ -188,7 +190,9 @@ static int run_site_on_gpu(XlaSite *site, const XlaFrame *frame, void **error) {
 }
 
 static void *handle_xla_call(XlaFrame *frame) {
-    XlaSite *site = frame->extension ? NULL : find_site(*frame->attributes.items[0]->value, NULL);
+    const XlaExtension *asked = frame->extension;
+    int is_a_call = !asked || asked->type != XLA_METADATA_EXTENSION;
+    XlaSite *site = is_a_call ? find_site(*frame->attributes.items[0]->value, NULL) : NULL;
     void *error = NULL;
     /* XLA flushes subnormal numbers to zero. Kernels were not verified that way, and the OpenMP
        threads that one starts would keep the setting for calls from outside XLA. */

@@ -1,6 +1,7 @@
 """JAX and torch.compile on an H100. To use a bundle of these kernels, name it in GPU_BUNDLE."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -22,6 +23,10 @@ def bundle(shared_project):
     if given := os.environ.get("GPU_BUNDLE"):
         return given
     shared_project.copy_in(CHECKOUT / "tests/projects/gpu")
+    (shared_project / "configs/softmax.yaml").unlink()  # these tests need only a few variants
+    for name, dtype in (("fill", "bfloat16"), ("shift", "float32")):
+        config = shared_project / f"configs/{name}.yaml"
+        config.write_text(re.sub(r"(?m)^types:.*", f"types: {{T: [{dtype}]}}", config.read_text()))
     shared_project.run("require=device")
     return shared_project / "generated/bundle"
 
