@@ -6,7 +6,7 @@ is needed to group it from what is needed only to run it. JSON has no tab or new
 
 import gc
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .forks import import_module
 
@@ -40,6 +40,18 @@ def format_text(entry: Mapping[str, Any]) -> bytes:
     return b"%s%s\n%s\n]}" % (head[:-1].encode(), _VARIANTS, rows.encode())
 
 
+class Span(NamedTuple):
+    """A part of a file. It is not copied, since that costs a page fault for every few variants."""
+
+    content: bytes
+    start: int
+    end: int
+
+    @property
+    def view(self) -> memoryview:
+        return memoryview(self.content)[self.start : self.end]
+
+
 class _Variant(Mapping[str, Any]):
     """A variant's entry, whose line is parsed when more than its summary is wanted."""
 
@@ -62,19 +74,20 @@ class _Variant(Mapping[str, Any]):
         return len(self._whole())
 
 
-def parse_lazily(text: bytes) -> Any:
+def parse_lazily(span: Span) -> Any:
     """The entry for which `format_text` gave this text. Its variants are read-only."""
-    start, last, view = text.find(b"\n") + 1, len(text) - len(b"\n]}"), memoryview(text)
-    head, summaries, lines = view[:start], [], []
+    text, view = span.content, memoryview(span.content)
+    start, last = text.find(b"\n", span.start) + 1, span.end - len(b"\n]}")
+    head, summaries, lines = view[span.start : start], [], []
     while start < last:
         end = text.find(b"\n", start)
         if (tab := text.find(b"\t", start, end)) < 0:
-            return parse_json(text)
+            return parse_json(span.view)
         summaries.append(text[start : tab - 1])
         lines.append(view[start : end - (end < last)])  # without its comma
         start = end + 1
     if not lines:
-        return parse_json(text)
-    entry = parse_json(b"%s%s}]}" % (head, b"},".join(summaries)))
+        return parse_json(span.view)
+    entry = parse_json(b"".join([head, b"},".join(summaries), b"}]}"]))
     entry["variants"] = list(map(_Variant, entry["variants"], lines))
     return entry

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .binaries import sha256_of
-from .entry_text import format_text, parse_json, parse_lazily
+from .entry_text import Span, format_text, parse_json, parse_lazily
 from .errors import BundleError
 from .programs import KEY, encoded_programs
 
@@ -62,8 +62,8 @@ class KernelEntry:
 
     def _state(self) -> tuple[Any, ...]:
         content = self._content
-        if isinstance(content, memoryview):
-            content = content.tobytes()
+        if isinstance(content, Span):  # without the other kernels
+            content = Span(content.view.tobytes(), 0, content.end - content.start)
         return self._path, self._name, content, self._digest
 
     def __eq__(self, other: object) -> bool:
@@ -79,11 +79,11 @@ class KernelEntry:
         """
         entry = self._content
         is_intact = self._digest is None  # format 3 has no digests
-        if isinstance(entry, memoryview | bytes):
-            text = bytes(entry[len(_named(self._name, b"")) :])
-            if not is_intact and (is_intact := sha256_of(entry) == self._digest) and lazily:
+        if isinstance(entry, Span):
+            text = entry._replace(start=entry.start + len(_named(self._name, b"")))
+            if not is_intact and (is_intact := sha256_of(entry.view) == self._digest) and lazily:
                 return parse_lazily(text)
-            entry = parse_json(text)
+            entry = parse_json(text.view)
         if not is_intact and sha256_of(_named(self._name, format_text(entry))) != self._digest:
             raise _changed(self._path, f"the entry for {self._name} does not match its SHA-256")
         if self._digest is None:
@@ -96,10 +96,7 @@ class KernelEntry:
 
 
 def _split(content: bytes) -> dict[str, Any]:
-    """The manifest with each kernel as text. Raises ValueError if it has another layout.
-
-    The texts are views, since a copy costs a page fault for every few variants.
-    """
+    """The manifest with each kernel as text. Raises ValueError if it has another layout."""
     start, last = content.find(b"\n") + 1, len(content) - len(_END)
     if not content.endswith(_START, 0, start) or not content.endswith(b"]}" + _END):
         raise ValueError("the first or the last line is not as it was written")
@@ -112,7 +109,7 @@ def _split(content: bytes) -> dict[str, Any]:
         if end < last and content[end] != _COMMA:
             raise ValueError("the kernels are not separated by commas")
         name = content[start + 1 : content.index(b'": ', start, end)].decode()
-        manifest["kernels"][name] = memoryview(content)[start:end]
+        manifest["kernels"][name] = Span(content, start, end)
         start = end + 2
     if manifest.get("digests", manifest["kernels"]).keys() != manifest["kernels"].keys():
         raise ValueError("the lines that start with a quote are not the kernels")

@@ -11,7 +11,7 @@ import pytest
 
 import kernmill_runtime
 from kernmill_runtime import ArgumentValueError, BundleError, programs
-from kernmill_runtime.entry_text import format_text, parse_lazily
+from kernmill_runtime.entry_text import Span, format_text, parse_lazily
 from kernmill_runtime.manifest import format_manifest
 from kernmill_runtime.native import extension
 from needs import needs_x86
@@ -105,7 +105,8 @@ def test_a_damaged_program_is_refused(calls_bundle, tmp_path):
 def test_variants_that_are_parsed_on_demand_equal_the_others(calls_bundle):
     for entry in json.loads((calls_bundle / "manifest.json").read_text())["kernels"].values():
         entry["variants"][0]["guards"] += ['"a\tb,\n" != "}"']
-        assert parse_lazily(format_text(entry)) == entry
+        text = format_text(entry)
+        assert parse_lazily(Span(b"\n%s\t" % text, 1, 1 + len(text))) == entry
 
 
 def test_python_and_c_agree_on_the_operations():
