@@ -9,7 +9,7 @@ def affine(x, scale, bias, out, m, n, activation: tl.constexpr, BLOCK: tl.conste
     if bias is not None:
         values += tl.load(bias + lanes % n)
     if activation == "relu":
-        values = tl.maximum(values, 0)
+        values = tl.maximum(values, 0, tl.PropagateNan.ALL)
     tl.store(out + lanes, values, lanes < m * n)
 
 

@@ -17,5 +17,5 @@ def product(a, b, a_row, a_column, b_row, b_column, bias, out, m, n, k, has_bias
     if has_bias:
         total += tl.load(bias + columns, columns < n, 0.0)
     if activation == 1:
-        total = tl.maximum(total, 0)
+        total = tl.maximum(total, 0, tl.PropagateNan.ALL)
     tl.store(out + (tl.program_id(2) * m + rows) * n + columns, total, (rows < m) & (columns < n))
