@@ -124,10 +124,14 @@ def _c_libraries(root: str) -> Iterator[str]:
         if not source.startswith("/* Written by kernmill."):
             continue
         paths = [f"include/{name}.h", f"src/{name}.c", "src/images.h", f"lib/pkgconfig/{name}.pc"]
-        paths += (f"src/{each}" for each in re.findall(r'(?m)^#include "(\w[\w/]*\.h)"', source))
+        included = r'(?m)^#include "(\w[\w/]*\.h)"'
+        paths += (f"src/{each}" for each in re.findall(included, source))
+        engine = "src/kernmill/engine"
+        parts = (read_or_none(f"{root}/{CLIB}/{engine}/engine.h") or b"").decode(errors="replace")
+        paths += (f"{engine}/{each}" for each in re.findall(included, parts))
         paths += (f"lib/cmake/{name}/{name}-config{end}.cmake" for end in ("", "-version"))
         patterns = {"src/binaries": r"\d+", "lib": rf"lib{re.escape(name)}\.(a|so(\.\d+)?)"}
-        for folder, pattern in patterns.items():
+        for folder, pattern in (*patterns.items(), ("src/programs", r"\d+")):
             found = entries(f"{root}/{CLIB}/{folder}")
             paths += (f"{folder}/{each}" for each in found if re.fullmatch(pattern, each))
         yield from (f"{CLIB}/{path}" for path in paths)

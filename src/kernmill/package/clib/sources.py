@@ -115,8 +115,13 @@ def sources(name: str, functions: Sequence[Function], binaries: Binaries) -> dic
     parts = ["engine/engine", "library", "routes", "refusals", "dispatch"]
     parts += ["features", "quota", "openmp", *devices] if CPU in devices else devices
     included = [f"kernmill/{part}.h" for part in parts]
-    texts = {path: Path(file).read_text() for path, file in runtime_headers().items()}
-    texts["kernmill/features.h"] = "\n".join(_features())
+    texts = {
+        path: Path(file).read_text()
+        for path, file in runtime_headers().items()
+        if path in included or Path(file).parent == _ENGINE
+    }
+    if CPU in devices:
+        texts["kernmill/features.h"] = "\n".join(_features())
     texts["kernels.h"] = kernels_source(functions, binaries)
     texts["binaries.h"] = "\n".join(binaries.source())
     texts[f"{name}.c"] = "\n".join(
