@@ -82,35 +82,45 @@ implementations:
     <<: *cuda
     tunables:
       - {layout: staged, lanes: [2, 4, 8]}
-      - {layout: [ragged, shifted], lanes: 16}  # or more
+      - {layout: ragged, lanes: 16}  # or more
     let:
       length: n * T.size
       strides: *strides
       in_vectors: *in_vectors
-      evenly_spaced: leading_size(x, 0) == m
-      laid_out_alike: >-
-        aligned(x, 16) and aligned(out, 16) and leading_stride(x, 0) == leading_stride(out, 0) and
-        leading_stride(x, 1) == leading_stride(out, 1) and
-        leading_stride(x, 2) == leading_stride(out, 2)
-      is_short: >-
-        n < 256 and laid_out_alike and evenly_spaced and (m == 1 or leading_stride(x, 0) == n)
+      laid_out_alike: &laid_out_alike >-
+        aligned(x, 16) and aligned(out, 16)
+        and leading_size(x, 0) == m and leading_stride(x, 0) == leading_stride(out, 0)
+      is_short: n < 256 and laid_out_alike and (m == 1 or leading_stride(x, 0) == n)
       blocks: min(next_pow2(cdiv(n, 256 * 32)), 16)
       warps: cdiv(n, 32 * 32 * blocks)
       threads: 32 * warps if warps > 1 else max(next_pow2(cdiv(n, 32)), lanes)
       rows: 1 if warps > 1 else (256 if layout == "staged" else 128) // threads
       most_turns: 16 // T.size if layout == "staged" else min(2 * blocks, 16)
-      turns: min(m * threads * blocks // 65536, most_turns) if evenly_spaced else 1
+      turns: min(m * threads * blocks // 65536, most_turns)
       clusters: 8 * cdiv(m, 8 * rows * turns) if turns > 1 else cdiv(m, rows)
     guard:
       - *whole_rows
       - is_short and n < 32 * lanes if layout == "staged" else n <= 16 * 512 * 32
-      - layout == "shifted" or laid_out_alike
+      - laid_out_alike
     suits:
       - not in_vectors
       - lanes == 2 or n >= 16 * lanes if layout == "staged" else not is_short
-      - layout != "shifted" or not laid_out_alike
     grid: blocks * clusters
     shared: rows * T.size * (2 * n if layout == "staged" else 32 * threads)
+  # Where x and out have rows at different distances from an aligned address, no vector suits both.
+  elements:
+    <<: *cuda
+    tunables: {layout: elements, lanes: [8, 32]}
+    let:
+      strides: *strides
+      in_vectors: *in_vectors
+      laid_out_alike: *laid_out_alike
+      blocks: min(next_pow2(cdiv(n, 256 * 32)), 16)
+      warps: cdiv(n, 32 * 32 * blocks)
+      threads: lanes * warps
+      rows: 1 if warps > 1 else 256 // threads
+    guard: [*whole_rows, n <= 256 if lanes == 8 else 256 < n <= 16 * 512 * 32]
+    suits: not (in_vectors or laid_out_alike)
   # The fallback, which takes rows of any length and builds for other GPUs too.
   passes:
     backend: triton

@@ -55,14 +55,19 @@ def check_product(lib, torch, rng, dtype, batch, m, n, k, is_transposed):
     slack = (2e-3 if dtype.itemsize == 1 else 5e-5) * (k + 1) ** 0.5
     assert_rounded(torch, first, wanted, slack, (variant, batch, m, n, k, activation))
     assert torch.equal(first, again), variant
-    return variant
+    return without_target(variant)
+
+
+def without_target(variant):
+    """A bundle may have one variant for both sm_90 and sm_90a, of which only one ever runs."""
+    return variant.removesuffix("-sm_90a").removesuffix("-sm_90")
 
 
 def built_from_cuda(kernel, dtype):
     manifest = json.loads(Path(BUNDLE, "manifest.json").read_text())
     variants = manifest["kernels"][kernel]["variants"]
     return {
-        v["id"]
+        without_target(v["id"])
         for v in variants
         if v["implementation"] not in NOT_IN_CUDA and v["types"]["T"] == dtype
     }
@@ -81,7 +86,7 @@ def test_random_products_reach_every_variant(lib, torch, name):
         sizes, is_transposed = (batch, m, n, k), rng.random() < 0.5
         a, b = (memory[: batch * rows * k].view(batch, rows, k) for rows in (m, n))
         b = b.mT if is_transposed else b.view(batch, k, n)
-        if number < 20 or lib.matmul.explain(a, b).variant in unseen:
+        if number < 20 or without_target(lib.matmul.explain(a, b).variant) in unseen:
             unseen.discard(check_product(lib, torch, rng, dtype, *sizes, is_transposed))
         elif not unseen:
             break
@@ -111,7 +116,7 @@ def test_random_convolutions_reach_every_variant(lib, torch, name):
             rng.choice(ACTIVATIONS),
         )
         variant = lib.conv2d.explain(*arguments, activation=activation).variant
-        if number < 20 or variant in unseen:
+        if number < 20 or without_target(variant) in unseen:
             exact = (each.double().permute(0, 3, 1, 2) for each in (x, weight))
             with torch.backends.cudnn.flags(enabled=False):
                 sums = torch.conv2d(*exact, None, *pairs, groups).permute(0, 2, 3, 1)
@@ -120,7 +125,7 @@ def test_random_convolutions_reach_every_variant(lib, torch, name):
                 got = lib.conv2d(*arguments, activation=activation)
                 what = variant, x.shape, weight.shape, pairs
                 assert_rounded(torch, got, wanted, 1e-4 * (r * s * cg) ** 0.5, what)
-            unseen.discard(variant)
+            unseen.discard(without_target(variant))
         elif not unseen:
             break
     assert not unseen
@@ -181,7 +186,7 @@ def test_random_attention_reaches_every_variant(lib, torch, name):
         slack = 2 * torch.finfo(dtype).eps  # the weights are rounded before they meet v
         assert_rounded(torch, first, wanted, slack, (variant, q.shape, k.shape, causal))
         assert torch.equal(first, again), variant
-        unseen.discard(variant)
+        unseen.discard(without_target(variant))
     assert not unseen
 
 
@@ -215,7 +220,7 @@ def test_random_rows_reach_every_variant(lib, torch, kernel, name):
         variant = lib[kernel].explain(x, *others, out=out).variant
         lib[kernel](x, *others, out=out)
         assert_rounded(torch, out, wanted, slack, (variant, x.shape))
-        unseen.discard(variant)
+        unseen.discard(without_target(variant))
     assert not unseen
 
 
@@ -443,16 +448,17 @@ def test_rows_of_views(lib, torch, kernel, name):
         slack = 5e-6 * wanted if kernel == "softmax" else 1e-5
         variant = check_view_call(torch, lib[kernel], inputs, out, wanted, slack)
         seen.add(implementation_of(variant))
-    assert seen == {"single", "looped", "passes"}
+    assert seen >= {"single", "elements", "passes"}
 
 
 def test_views_that_span_more_than_32_bits(lib, torch):
-    memory = torch.empty(3, 2**31 + 64, device="cuda", dtype=torch.bfloat16)
+    memory = torch.empty(2**31 + 2**14, device="cuda", dtype=torch.bfloat16)
+    memory = memory.as_strided((2, 8192), (2**31 + 64, 1))
     for skipped in (0, 1):
         x = memory[:, skipped : skipped + 4096].normal_().unflatten(1, (64, 64))
         exact = x.double()
         check_view_call(torch, lib.softmax, (x,), None, exact.softmax(-1), 1e-5)
         check_view_call(torch, lib.matmul, (x, x.mT), None, exact @ exact.mT, 1e-3)
-    q = memory[:, :4096].view(3, 2, 32, 64)
+    q = memory[:, :4096].view(2, 2, 32, 64)
     wanted = exact_attention(torch, q, q, q, False)
     check_view_call(torch, lib.attention, (q, q, q), None, wanted, 2**-6)

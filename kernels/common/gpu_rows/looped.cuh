@@ -20,8 +20,8 @@ template <class Rows, class Visit> __device__ void each_element(const Rows &rows
     });
 }
 
-// In each iteration, each cluster takes blockDim.y rows. Unless the rows are evenly spaced, the
-// grid must take them all in one iteration.
+// In each iteration, each cluster takes blockDim.y rows. x and out must be aligned, and their rows
+// evenly spaced with one stride.
 struct RowIterator {
     int first = __clusterIdx().x * blockDim.y, stride = __clusterGridDimInClusters().x * blockDim.y;
     int left, unfetched;  // rows that remain from the current one on, and from the next to fetch

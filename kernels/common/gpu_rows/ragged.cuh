@@ -1,17 +1,16 @@
 // Rows at any address. A thread moves up to 32 elements in aligned vectors, and one of the up to 14
 // edge elements before the first vector and after the last. All of its rows must have the same
 // misalignment, which they do if the grid takes a multiple of 8 rows in each iteration.
-// Without SHIFTS, which takes more registers, x and out must be aligned, and have equal strides.
 #pragma once
 #include "looped.cuh"
 
-template <class T, bool SHIFTS> class RaggedRows {
+template <class T> class RaggedRows {
     static constexpr int COUNT = 32, WIDTH = 16 / sizeof(T), VECTORS = COUNT / WIDTH;
 
     RowIterator iterator;
     const T *x;      // this thread's first vector in the next row to fetch
     T *out;          // and in the current row
-    int64_t x_step, out_step;  // in elements, from one iteration to the next
+    int64_t step;  // in elements, from one iteration to the next
     int first, end;  // the column of that vector, and the end of the row's last
     int edge_offset;    // from that vector to this thread's edge element
     bool has_edge;
@@ -44,38 +43,7 @@ template <class T, bool SHIFTS> class RaggedRows {
         }
         cp_async_commit();
         iterator.advance_fetch();
-        x += x_step;
-    }
-
-    // Stores a vector at any address. Each thread joins the end of the previous thread's
-    // vector to the start of its own. A part with no neighbour to join is stored by element.
-    static __device__ void store_shifted(T *to, const uint4 &own) {
-        const unsigned active = __activemask();
-        const unsigned lane = (threadIdx.y * blockDim.x + threadIdx.x) % 32;
-        const bool has_previous = threadIdx.x > 0 && active << 1 >> lane & 1;
-        const bool has_next = threadIdx.x + 1 < blockDim.x && active >> 1 >> lane & 1;
-        const int own_bytes = (16 - misalignment(to)) % 16;  // those before an aligned address
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            if (i * sizeof(T) < own_bytes ? !has_previous : !has_next)
-                to[i] = reinterpret_cast<const T *>(&own)[i];
-        uint32_t words[8] = {0, 0, 0, 0, own.x, own.y, own.z, own.w};
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            words[i] = __shfl_up_sync(active, words[4 + i], 1);
-        // Shifts by own_bytes in steps, since a run-time index would spill the words.
-#pragma unroll
-        for (int i = 0; i < 6; i++)
-            words[i] = own_bytes & 8 ? words[i + 2] : words[i];
-#pragma unroll
-        for (int i = 0; i < 5; i++)
-            words[i] = own_bytes & 4 ? words[i + 1] : words[i];
-#pragma unroll
-        for (int i = 0; i < 4 && sizeof(T) == 2; i++)
-            words[i] = __funnelshift_r(words[i], words[i + 1], 8 * own_bytes);
-        if (has_previous)
-            *reinterpret_cast<uint4 *>(to + own_bytes / sizeof(T) - WIDTH) = {
-                words[0], words[1], words[2], words[3]};
+        x += step;
     }
 
 public:
@@ -83,10 +51,9 @@ public:
     static constexpr int SLOTS = COUNT + 1;
 
     __device__ RaggedRows(const T *from, T *to, const RowLayout &layout)
-        : iterator(layout.m), x_step(iterator.stride * layout.x.inner),
-          out_step(SHIFTS ? iterator.stride * layout.out.inner : x_step) {
-        const auto offsets = layout.offsets(iterator.first + threadIdx.y);
-        from += offsets.x, to += SHIFTS ? offsets.out : offsets.x;
+        : iterator(layout.m), step(iterator.stride * layout.x.inner) {
+        const int64_t start = (iterator.first + threadIdx.y) * layout.x.inner;
+        from += start, to += start;
         const int part = __clusterRelativeBlockRank(), lane = threadIdx.x, n = layout.n;
         const int head = min((16 - misalignment(from)) % 16 / int(sizeof(T)), n);
         const int tail = (n - head) % WIDTH;
@@ -127,17 +94,13 @@ public:
     template <class Result> __device__ void store(Result result) {
         if (int(threadIdx.y) < iterator.left) {
             each_vector([&](auto run) {
-                T *to = out + vector_offset(run.slot);
-                const uint4 vector = from_floats<T>([&](int i) { return result(run.slot + i); });
-                if constexpr (SHIFTS)
-                    store_shifted(to, vector);
-                else
-                    *reinterpret_cast<uint4 *>(to) = vector;
+                *reinterpret_cast<uint4 *>(out + vector_offset(run.slot)) =
+                    from_floats<T>([&](int i) { return result(run.slot + i); });
             });
             if (has_edge)
                 out[edge_offset] = T(result(COUNT));
         }
         iterator.left -= iterator.stride;
-        out += out_step;
+        out += step;
     }
 };
