@@ -46,6 +46,7 @@ class SourceFacts(NamedTuple):
     narrow_offset: NarrowOffset | None = None
     guards: Sequence[str] = ()  # exclude the sizes that its 32-bit integers cannot hold
     has_throw: bool = False
+    branches: int = 0  # the branches and loops, counted only in a user's code for a CPU
 
 
 class CodeFile(NamedTuple):

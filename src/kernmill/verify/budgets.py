@@ -44,6 +44,7 @@ STAND_IN = Budgets(
 )
 FULL_STAND_IN = Budget(2**22, 2**32, 4096)  # for the config's shapes, with `cases=full`
 HUGE = Budget(math.inf, 2**37)  # for the case with offsets past 2**31
+_MAX_MIXED_CASES = 96
 _IDLE_BLOCKS_PER_BLOCK = 64  # this many idle blocks cost as much as a working one
 _FORMULA_BYTES = 128  # for each element: NumPy holds several arrays, each twice in float64
 
@@ -59,6 +60,12 @@ def allowance(settings: Verification, on_device: bool) -> Allowance:
     return (
         Allowance(16, Budget(2**19, 2**28)) if on_device else Allowance(4, Budget(2**16, 2**24, 64))
     )
+
+
+def mixed_case_count(settings: Verification) -> int:
+    """One for each branch or loop in a CPU's source, which chooses its path at run time."""
+    branches = settings.source.branches
+    return 4 * branches if settings.memory else min(branches, _MAX_MIXED_CASES)
 
 
 def memory_needed(solver: Solver, values: Values) -> int:

@@ -27,6 +27,7 @@ from .data_kinds import (
     hides_a_term,
 )
 from .grid_cases import grid_cases
+from .mixed_cases import mixed_cases
 from .scalar_cases import scalar_cases
 from .solver import Solver, Values
 from .threshold_cases import threshold_cases
@@ -34,6 +35,7 @@ from .threshold_cases import threshold_cases
 _RESTARTS = 30
 _SHARED_SEED = 1000
 _RANDOM_SHAPES = 16
+_MANY_BRANCHES = 32
 
 # Each pattern is repeated over the sizes. Neighbours differ, to reveal swapped sizes.
 _PATTERNS = ((1,), (3, 5, 7, 2), (19, 17, 29, 23), (64, 32, 128), (131, 263, 67, 37))
@@ -56,6 +58,7 @@ class Case(NamedTuple):
     is_probe: bool = False  # aimed at a limit of the source, where the kernel may throw
     views: str = ""  # for a case of view_cases.py, which views it runs
     view_turn: int = 0  # chooses the axes that are broadcast
+    is_mixed: bool = False  # from mixed_cases.py; its seed chooses the threads and the guard page
 
     @property
     def seed(self) -> int:
@@ -250,9 +253,17 @@ class CaseFinder:
         for values, name, condition in scalar_cases(self._search, allowance.cases):
             yield probe(next(numbers), values, SCALAR_EDGE, excluded_by=condition, scalar=name)
 
+    def _mixed_cases(
+        self, derived: Sequence[Values], configured: Sequence[Values], first: int
+    ) -> Iterator[Case]:
+        mixed = functools.partial(Case, runs_once=True, is_probe=True, is_mixed=True)
+        for turn, (values, kind) in enumerate(mixed_cases(self._search, derived, configured)):
+            yield mixed(first + turn, values, kind, shared_seed=_SHARED_SEED + turn)
+
     def find(self) -> Cases:
         memory, on_device = self._settings.memory, self._on_device
-        derived = [*self._shape_cases(), *self._tile_edge_cases()]
+        shapes = list(self._shape_cases())
+        derived = [*shapes, *self._tile_edge_cases()]
         derived += self._remaining_option_cases(derived)
         if not on_device:  # a stand-in checks every access, so it finds the races of a small call
             derived += grid_cases(self._search, derived)
@@ -284,11 +295,14 @@ class CaseFinder:
             else:
                 omitted.append("no call with offsets past 2**31 fits its guards and this memory")
         cases = [Case(number, *each) for number, each in enumerate(found)]
+        # The time of further runs is better spent on the many mixed cases that such a source gets.
+        is_branchy = on_device and not memory and self._settings.source.branches >= _MANY_BRANCHES
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
                 cases[case.number] = case._replace(shared_seed=_SHARED_SEED)
-            elif case.data not in RANDOM_KINDS:
+            elif case.data not in RANDOM_KINDS or (is_branchy and case.values not in shapes):
                 cases[case.number] = case._replace(runs_once=True)
         if found and self._costs.fits(distinct[0], self._budgets.smallest):
             cases += self._probing_cases(distinct, len(cases))
+            cases += self._mixed_cases(derived, configured, len(cases)) if on_device else ()
         return Cases(cases, omitted, self._search.is_too_costly)

@@ -24,7 +24,7 @@ from ..errors import BuildError, KernelEndedError
 from .buffers import Buffer, NoAddressSpaceError, Placement, RunSetup
 from .compare import ResultComparer, locate, same_bits
 from .data import Array
-from .openmp import THREAD_COUNTS
+from .openmp import MIXED_THREAD_COUNTS, THREAD_COUNTS
 from .reference import Expectation, TestCase
 
 if TYPE_CHECKING:
@@ -235,6 +235,10 @@ class CaseChecker:
         case, setups = self._test.case, setups_for(self._test, self._verifier.kind)
         if self._verifier.set_threads:
             counts = itertools.cycle(THREAD_COUNTS)
+            if case.is_mixed:
+                counts = itertools.cycle(
+                    [MIXED_THREAD_COUNTS[case.seed % len(MIXED_THREAD_COUNTS)]]
+                )
             setups = [setup._replace(threads=next(counts)) for setup in setups]
         for number, setup in enumerate(setups):
             try:
@@ -286,6 +290,8 @@ def _separate_setups(test: TestCase, kind: str) -> list[RunSetup]:
     if kind == "cpu":
         sides = Placement.BEFORE_GUARD_PAGE, Placement.AFTER_GUARD_PAGE
         guarded = [RunSetup(side, zone, 0) for side in sides]
+        if case.is_mixed and case.seed % 3 == 0:
+            return guarded[1:]
         return guarded[:1] if is_once else twice + guarded
     # A stand-in is slow and deterministic, so it runs each case once.
     return twice if kind == "gpu" and not is_once else [twice[case.number % 2]]

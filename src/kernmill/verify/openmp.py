@@ -8,6 +8,8 @@ from kernmill_runtime.openmp import libraries_of
 
 # The thread count for each run of a case. The first two runs must agree bit for bit.
 THREAD_COUNTS = (3, 3, 1, 4)
+# Those of the mixed cases, in turn. Work is often split in another way for each count.
+MIXED_THREAD_COUNTS = (3, 2, 5, 4, 8, 1, 7, 6, 2, 4)
 OPENMP_ENVIRONMENT = {  # what the worker that verifies such a variant is started with
     "OMP_NUM_THREADS": str(THREAD_COUNTS[0]),
     "OMP_THREAD_LIMIT": "1024",

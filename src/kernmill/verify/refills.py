@@ -76,7 +76,8 @@ def refilled_cases(solver: Solver, cases: Sequence[Case]) -> dict[int, bool]:
     That is done on one small case. All at once they change on a large case, since a kernel may
     cache only large operands, and on a small case for each value of each option.
     """
-    counts = {c.number: solver.elements(c.values).values() for c in cases if c.data == NORMAL}
+    ordinary = (case for case in cases if case.data == NORMAL and not case.is_mixed)
+    counts = {case.number: solver.elements(case.values).values() for case in ordinary}
     sizes = {number: sum(each) for number, each in counts.items() if all(each)}
 
     def preference(number: int) -> tuple[int, int]:

@@ -91,6 +91,16 @@ class Solver:
         scope = self.scope(values)
         return {name: math.prod(scope[name].shape) for name, *_ in self.signature.tensors}
 
+    def elements_if_allowed(self, values: Values) -> int | None:
+        """Those of all tensors, if the call meets the conditions. It is faster than `accepts`,
+        since it plans no launch."""
+        try:
+            scope = self.scope(values)
+        except _INVALID:
+            return None
+        counts = [math.prod(scope[t.name].shape) for t in self.signature.given(values).tensors]
+        return None if self._unmet(scope) or not all(counts) else sum(counts)
+
     def plan(self, scope: Values) -> Plan | str:
         own = VariantScope(self.variant.entry, scope, {})
         return self.variant.plan(own, set(), self.signature.given(scope).arguments)

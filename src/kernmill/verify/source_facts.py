@@ -12,6 +12,7 @@ from .narrow_integers import find_narrow_offset, find_narrow_sizes
 from .thresholds import find_thresholds
 
 _SMALL_SOURCE = 6000  # characters of code, with its headers and without comments or indentation
+_BRANCH = re.compile(r"(?<!#)\b(?:if|for|while|case)\b|\?")
 _NARROW_LIMIT = "127 * 2 ** 24"  # leaves room below 2 ** 31 for a loop's last step
 
 
@@ -38,9 +39,10 @@ def scan(variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile]) -> So
     sizes = tuple(signature.sizes)
     arguments = [*sizes, *(scalar.name for scalar in signature.scalars)]
     is_small = sum(map(len, lines)) <= _SMALL_SOURCE and not variant.implementation.generated
-    offset, guards = None, list[str]()
+    offset, guards, branches = None, list[str](), 0
     if variant.target.kind == "cpu" and not variant.implementation.generated:
         code = "\n".join(lines)
+        branches = len(_BRANCH.findall(code))
         guards += (f"{size} < {_NARROW_LIMIT}" for size in find_narrow_sizes(code, sizes))
         takes_narrow_sizes = _takes_narrow_sizes(call_spec, sizes)
         offset = find_narrow_offset(code, sizes) if is_small or takes_narrow_sizes else None
@@ -48,4 +50,4 @@ def scan(variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile]) -> So
             guards += _element_limits(variant, offset.may_count_bytes)
     has_throw = any("throw" in line for line in lines)
     thresholds = find_thresholds(lines, variant.choices, arguments)
-    return SourceCode(files, SourceFacts(thresholds, is_small, offset, guards, has_throw))
+    return SourceCode(files, SourceFacts(thresholds, is_small, offset, guards, has_throw, branches))
