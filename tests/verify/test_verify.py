@@ -119,7 +119,7 @@ def test_nan_hides_nothing(project):
 
 
 def test_full_cases_run_the_shapes_that_the_budget_leaves_out(project):
-    text = DOUBLE_C.replace("2 *", "(n == 3000000 ? 3 : 2) *")
+    text = DOUBLE_C.replace("2 *", "(n % 1499 + n % 1409 * n == 501 + 239 * n ? 3 : 2) *")
     project.kernel(text=text, top="shapes: {n: 3000000}", keys="guard: n <= 3000000")
     assert "1 of the config's shapes did not fit the budget" in project.run()
     assert "cases=full" in project.fail("cases=full").partition("replay it with")[2]
