@@ -28,7 +28,7 @@ _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _POINTER_CONTEXT = 1
 _INVALID_CLUSTER_SIZE = 912
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
 def _new_image(path: str, content: bytes) -> Image:
@@ -147,7 +147,7 @@ class Gpu(Device):
 
     @functools.cached_property
     def limits(self) -> Limits:
-        return Limits(_GRID_LIMITS, 2**63 - 1, self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+        return Limits(GRID_LIMITS, 2**63 - 1, self._attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
 
     @functools.cached_property
     def primary_context(self) -> int:
@@ -220,8 +220,8 @@ class Gpu(Device):
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         """The launcher must be called inside `current`, and so must `zero`."""
-        if any(count > limit for count, limit in zip(launch.grid, _GRID_LIMITS, strict=True)):
-            raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {_GRID_LIMITS}")
+        if any(count > limit for count, limit in zip(launch.grid, GRID_LIMITS, strict=True)):
+            raise OverflowError(f"the grid {launch.grid} is past CUDA's limit {GRID_LIMITS}")
         if launch.shared > (limit := self.limits.shared):
             raise UnfitBinaryError(f"needs {launch.shared:,} bytes of shared memory, not {limit:,}")
         check_driver_version(self.driver, launch.cuda)

@@ -64,10 +64,16 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
 }
 _CAPTURE_MODE_RELAXED = 2
+_OUT_OF_MEMORY, _DEVICE_UNAVAILABLE = 2, 46
 
 
 class DriverError(DeviceError):
     status = 0
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether another program may be holding the GPU or its memory."""
+        return self.status in (_OUT_OF_MEMORY, _DEVICE_UNAVAILABLE)
 
 
 class Driver:

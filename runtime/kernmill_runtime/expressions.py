@@ -72,7 +72,9 @@ def _stride(tensor: Any, axis: int) -> int:
     shape = (layout := _layout(tensor)).shape
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
-    return (layout.strides or contiguous_strides(shape, 1, layout.is_transposed))[axis]
+    if layout.strides or layout.is_transposed:
+        return (layout.strides or contiguous_strides(shape, 1, True))[axis]
+    return math.prod(shape[axis % len(shape) + 1 :])
 
 
 def _leading_axis(tensor: Any, place: int) -> tuple[int, int]:

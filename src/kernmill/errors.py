@@ -38,6 +38,14 @@ class StandInLimitError(Exception):
     """What stands in for a device cannot run a variant, which says nothing against the variant."""
 
 
+class GpuBusyError(Exception):
+    """The GPU or its memory is taken. It is no BuildError, so that no check counts it against a
+    variant or a case. A worker reports it as a ProjectError."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\nother programs may be using the GPU; try again when it is free"
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     import difflib

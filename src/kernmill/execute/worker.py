@@ -7,7 +7,7 @@ import sys
 import traceback
 
 from ..cache.serialization import from_json
-from ..errors import BuildError, ProjectError, describe_os_error
+from ..errors import BuildError, GpuBusyError, ProjectError, describe_os_error
 from .action import Job, Product, annotated_types, import_function
 from .protocol import ActionRequest, RaisedError, receive, send, write_status
 from .supervisor import supervise
@@ -37,6 +37,8 @@ def _perform(request: ActionRequest, scratch: str, status: int) -> Product[objec
     except BuildError as error:
         used = sorted({*error.looked_at, *modules.looked_at()}), sorted(modules.opened())
         return RaisedError(str(error), error.log, isinstance(error, ProjectError), *used)
+    except GpuBusyError as error:
+        return RaisedError(str(error), "", True)
     except OSError as error:
         return RaisedError(describe_os_error(error), traceback.format_exc())
     except Exception as error:

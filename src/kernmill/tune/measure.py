@@ -19,6 +19,7 @@ from ..verify.action import Verification, VerifyJob, VerifyKey, VerifyPaths
 from ..verify.budgets import memory_needed
 from ..verify.cases import Case
 from ..verify.checks import HOUSEKEEPING_SECONDS, CaseChecker, ShapeCache, WrongResultError
+from ..verify.gpu_memory import reporting_a_busy_gpu
 from ..verify.reference import open_reference
 from ..verify.solver import Solver, try_evaluate
 from ..verify.verifier import Verifier, open_solver
@@ -101,7 +102,8 @@ def _on_behalf(job: ComparisonJob, name: str, work: Callable[[], T]) -> T:
     seconds = _TIMEOUT_FACTOR * job.key.variants[name].verification.timeout
     job.announce(f"{variant_prefix(name)}while it was timed, the kernel", seconds)
     try:
-        return work()
+        with reporting_a_busy_gpu():
+            return work()
     except KernmillError as error:
         raise BuildError(f"{variant_prefix(name)}while it was timed, {error}") from None
 
@@ -160,5 +162,6 @@ def compare_variants(job: ComparisonJob) -> Product[ComparisonResult]:
         else:
             refusing.append(name)
     is_timed = job.key.is_timed and variants.keys() - {job.key.known}
-    result = _time(job, variants) if is_timed else ComparisonResult()
+    with reporting_a_busy_gpu():
+        result = _time(job, variants) if is_timed else ComparisonResult()
     return Product(result._replace(refusing=refusing))

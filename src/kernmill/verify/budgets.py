@@ -95,9 +95,9 @@ class CostModel:
         fixed = math.prod(n for text, n in axes if call_names.isdisjoint(parse(text).names))
         return math.prod(launch.grid) / min(fixed, _IDLE_BLOCKS_PER_BLOCK)
 
-    def _cost(self, values: Values) -> Budget:
+    def _cost(self, values: Values, counts_blocks: bool) -> Budget:
         scope = self.solver.scope(values)
-        plan = self.solver.plan(scope)
+        plan = self.solver.plan(scope) if counts_blocks else ""
         launches = [] if isinstance(plan, str) else plan.launches
         elements = sum(math.prod(scope[name].shape) for name, *_ in self.solver.signature.tensors)
         return Budget(
@@ -108,8 +108,9 @@ class CostModel:
 
     def share(self, values: Values, budget: Budget) -> float:
         """The fraction of the budget that a valid call takes."""
-        if (key := tuple(values.items())) not in self._known:
-            self._known[key] = self._cost(values)
+        counts_blocks = math.isfinite(budget.blocks)  # which takes a plan, and so is slow
+        if (key := (counts_blocks, *values.items())) not in self._known:
+            self._known[key] = self._cost(values, counts_blocks)
         return max(cost / limit for cost, limit in zip(self._known[key], budget, strict=True))
 
     def fits(self, values: Values, budget: Budget) -> bool:

@@ -22,6 +22,7 @@ from ..backends.emulation import Emulator
 from ..util.text import count
 from .array_layouts import StridedArray
 from .data import Array, pack, unpack
+from .gpu_memory import Region, gpu_memory
 
 _GUARD_BYTES = 16 << 20  # only address space, so it can be wide enough to catch a whole row
 _MAX_REUSED_BYTES = 64 << 20
@@ -119,7 +120,6 @@ class Buffer:
         is_transposed: bool = False,
         view: StridedArray | None = None,
     ) -> None:
-        self._gpu = device if isinstance(device, Gpu | AmdGpu) else None
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
         self._packed_length = shape[-1] if dtype.is_packed else None
         self._shape, shape = shape, dtype.held_shape(view.shape if view else shape)
@@ -130,7 +130,13 @@ class Buffer:
         is_sparse = gaps * dtype.size > _MAX_POISONED_GAPS and device is cpu()
         self._has_poisoned_gaps = gaps > 0 and not is_sparse
         room = size + 2 * zone + 3 * MAX_ALIGNMENT
-        arena = _sparse_arena(room) if is_sparse else _arena(device, slot, room)
+        arena: _Arena | Region
+        if not isinstance(device, Gpu | AmdGpu):
+            arena = _sparse_arena(room) if is_sparse else _arena(device, slot, room)
+        elif zone:
+            arena = gpu_memory(device).take(room)
+        else:
+            arena = gpu_memory(device).take_exactly(-first % alignment + size)
         if setup.placement is Placement.BEFORE_GUARD_PAGE:
             start = (arena.bytes.size - size + first) // alignment * alignment - first
         elif setup.placement is Placement.AFTER_GUARD_PAGE or zone == 0:
@@ -149,14 +155,7 @@ class Buffer:
         self.held: Array = np.ndarray(shape, element, self._bytes, self._start + first, strides)
         if is_sparse:
             self.held[...] = self.poison[0]
-        self._host = self._base = arena.address + low
-        if self._gpu:
-            # With no red zone the allocation is exact, so that a sanitizer sees where it ends.
-            with self._gpu.current() as cuda:
-                room = self._bytes.size + (MAX_ALIGNMENT if zone else 0)
-                self._allocation = cuda.get("cuMemAlloc_v2", max(room, 1))
-            self._base = self._allocation + (-self._allocation % MAX_ALIGNMENT if zone else 0)
-        self.lowest_address, self.span = self._base + self._start, size  # in bytes
+        self.lowest_address, self.span = arena.address + start, size  # in bytes
         self.tensor = BareTensor(self.lowest_address + first, dtype.held_in, shape, device, strides)
 
     def _red_zones(self) -> tuple[Array, Array]:
@@ -173,17 +172,6 @@ class Buffer:
             pack(content.reshape(*self.held.shape[:-1], self._packed_length), self.held)
         elif content is not None:
             self.held[...] = content.reshape(self.held.shape)
-        if self._gpu:
-            with self._gpu.current() as cuda:
-                cuda.call("cuMemcpyHtoD_v2", self._base, self._host, self._bytes.size)
-
-    def read_back(self) -> None:
-        """Waits for the kernel, copies a GPU's tensor to `array`, and frees it on the GPU."""
-        if self._gpu:
-            with self._gpu.current() as cuda:
-                cuda.call("cuCtxSynchronize")
-                cuda.call("cuMemcpyDtoH_v2", self._host, self._base, self._bytes.size)
-                cuda.call("cuMemFree_v2", self._allocation)
 
     def _gap_write(self) -> str | None:
         """Covers the elements with poison for a moment, so that only a changed gap differs."""
@@ -205,7 +193,7 @@ class Buffer:
             (after, 1, "past the end of"),
             (before, -1, "before the start of"),
         ):
-            if zone.tobytes().count(self._fill) != zone.size:
+            if zone.tobytes() != bytes([self._fill]) * zone.size:
                 nearest = int(np.argmax(zone[::step] != self._fill))
                 return f"{nearest // self.held.itemsize + 1} element(s) {where}"
         return self._gap_write() if self._has_poisoned_gaps else None

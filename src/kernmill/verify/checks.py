@@ -17,13 +17,16 @@ from kernmill_runtime.call import workspace_alignment
 from kernmill_runtime.cpu import THREW
 from kernmill_runtime.device import Device
 from kernmill_runtime.dtypes import DType
+from kernmill_runtime.errors import UnfitBinaryError
 from kernmill_runtime.signature import Argument
+from kernmill_runtime.variant import VariantScope
 
 from ..backends.emulation import Emulator, Extent, GpuEmulator
 from ..errors import BuildError, KernelEndedError
 from .buffers import Buffer, NoAddressSpaceError, Placement, RunSetup
 from .compare import ResultComparer, locate, same_bits
 from .data import Array
+from .gpu_memory import reporting_a_busy_gpu
 from .openmp import MIXED_THREAD_COUNTS, THREAD_COUNTS
 from .reference import Expectation, TestCase
 
@@ -42,6 +45,10 @@ class WrongResultError(BuildError):
 
 class KernelThrewError(BuildError):
     """A C++ kernel threw an exception, which its caller would get as an error."""
+
+
+class DeviceLimitError(BuildError):
+    """The runtime refuses a call whose launch is too large for this GPU."""
 
 
 class LastRun(NamedTuple):
@@ -94,6 +101,8 @@ class CaseChecker:
     def _launch(self, setup: RunSetup) -> dict[str, Buffer]:
         verifier, (signature, types, _, case, scope, *_) = self._verifier, self._test
         buffers: dict[str, Buffer] = {}
+        if gpu_memory := verifier.gpu_memory:
+            gpu_memory.start_run()
 
         def add(name: str, dtype: DType, shape: tuple[int, ...], alignment: int) -> None:
             is_transposed = name in signature.arguments and signature.arguments[name].is_transposed
@@ -114,7 +123,12 @@ class CaseChecker:
         scalars = {scalar.name: scope[scalar.name] for scalar in signature.scalars}
         verifier.job.announce(f"on {case}, {setup}the kernel", self._seconds)
         tensors = {name: each.tensor for name, each in buffers.items()}
-        call = verifier.subject.check(signature, scalars | tensors)
+        try:
+            call = verifier.subject.check(signature, scalars | tensors)
+        except KernmillError as error:
+            if gpu_memory and self._exceeds_device_limits():
+                raise DeviceLimitError(f"on {case}, {error}") from None
+            raise
         if call.copied:
             raise BuildError(f"on {case}, {setup}{call.copied[0]} would reach the kernel as a copy")
         workspace = call.choice.plan.workspace if call.choice.plan else {}
@@ -128,17 +142,32 @@ class CaseChecker:
                 Extent(name, each.lowest_address, each.span, name not in inputs)
                 for name, each in buffers.items()
             ]
+        if gpu_memory:
+            gpu_memory.upload()
         verifier.subject.run(call, {name: buffers[name].tensor.address for name in workspace})
-        for buffer in set(buffers.values()):
-            buffer.read_back()
+        if gpu_memory:
+            gpu_memory.download()
         verifier.job.announce(
             f"after the kernel had run on {case}, verification", HOUSEKEEPING_SECONDS
         )
         return buffers
 
+    def _exceeds_device_limits(self) -> bool:
+        """Only the GPU can tell how much shared memory it has, and how many blocks fit at once."""
+        subject, scope = self._verifier.subject, self._test.scope
+        own = VariantScope(subject.variant.entry, scope, {})
+        plan = subject.variant.plan(own, set(), self._test.signature.arguments)
+        try:
+            if not isinstance(plan, str):
+                plan.load(self._verifier.device, as_ptx=False)
+        except (OverflowError, UnfitBinaryError):
+            return True
+        return False
+
     def launch(self, setup: RunSetup) -> dict[str, Buffer]:
         try:
-            return self._launch(setup)
+            with reporting_a_busy_gpu():
+                return self._launch(setup)
         except KernmillError as error:
             kind = KernelThrewError if THREW in str(error) else BuildError
             raise kind(f"on {self._test.case}, {error}") from None

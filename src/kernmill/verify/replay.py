@@ -6,7 +6,7 @@ import os
 import sys
 
 from ..cache.serialization import from_json
-from ..errors import BuildError, StandInLimitError
+from ..errors import BuildError, GpuBusyError, StandInLimitError
 from ..execute.action import Job
 from ..util.text import escape_unencodable
 from .action import ReplayRequest
@@ -37,7 +37,7 @@ def main(request_file: str) -> int:
                 print(f"{case} passed", flush=True)
             if cases and number is None:
                 check_large_offsets(verifier, cases[0].values)
-    except (BuildError, StandInLimitError) as error:
+    except (BuildError, GpuBusyError, StandInLimitError) as error:
         print(error, flush=True)
         return 1
     os.unlink(request_file)  # tells the caller that no kernel ended the process with exit(0)

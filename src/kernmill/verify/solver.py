@@ -4,10 +4,12 @@ import ast
 import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from kernmill_runtime.errors import KernmillError
+from kernmill_runtime.cuda import GRID_LIMITS
+from kernmill_runtime.errors import ExpressionError, KernmillError
 from kernmill_runtime.expressions import MAX_ALIGNMENT, Expression, parse, quote
 from kernmill_runtime.signature import Signature, type_names
 from kernmill_runtime.variant import LoadedVariant, Plan, VariantScope
@@ -56,6 +58,16 @@ def try_evaluate(expression: Expression, scope: Values) -> Any:
         return None
 
 
+def meets_any(
+    conditions: Collection[Expression], scope_of: Callable[[Values], Values], values: Values
+) -> bool:
+    try:
+        scope = scope_of(values)
+    except _INVALID:
+        return False
+    return any(try_evaluate(each, scope) for each in conditions)
+
+
 def _explain_violation(condition: Expression, scope: Values) -> str:
     try:
         condition(scope)
@@ -78,6 +90,8 @@ class Solver:
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
         self._violations: dict[tuple[Any, ...], list[str]] = {}
+        self._bounds: dict[tuple[Any, ...], frozenset[int]] = {}
+        self._is_nvidia = any(need.startswith("sm_") for need in variant.needs)
         self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
     def scope(self, values: Values) -> Values:
@@ -161,16 +175,29 @@ class Solver:
             scope = self.scope(values)
         except _INVALID as error:
             return [str(error)] * (len(self._conditions) + 3)
-        violations = [_explain_violation(each, scope) for each in self._unmet(scope)]
+        unmet = self._unmet(scope)
+        reasons = {each: _explain_violation(each, scope) for each in set(unmet)}
+        violations = [reasons[each] for each in unmet]
         if not may_be_empty and (zeros := self.signature.given(values).zero_sizes(scope)):
             violations.append(f"{min(zeros)} is 0")
-        if not violations and isinstance(plan := self.plan(scope), str):
+        return violations or self._launch_violations(values, scope)
+
+    def _launch_violations(self, values: Values, scope: Values) -> list[str]:
+        """For a call that meets every guard."""
+        own = VariantScope(self.variant.entry, scope, {})
+        try:
+            plan = Plan(self.variant, own, self.signature.given(scope).arguments)
+        except ExpressionError as error:
             # A cast that does not fit is meant to refuse the call. Any other error is a mistake.
-            if "does not fit" not in plan:
-                call = ", ".join(f"{name}={value}" for name, value in values.items())
-                raise BuildError(f"the call {call} meets every guard, but {plan}")
-            violations.append(plan)
-        return violations
+            if "does not fit" in str(error):
+                return [str(error)]
+            call = ", ".join(f"{name}={value}" for name, value in values.items())
+            raise BuildError(f"the call {call} meets every guard, but {error}") from None
+        return [
+            f"the grid {launch.grid} is past CUDA's limit {GRID_LIMITS}"
+            for launch, _, _ in (plan.launches if self._is_nvidia else ())
+            if any(map(operator.gt, launch.grid, GRID_LIMITS))
+        ][:1]
 
     def accepts(self, values: Values) -> bool:
         return not self.violations(values)
@@ -212,6 +239,11 @@ class Solver:
 
     def bounds(self, values: Values) -> set[int]:
         """The integers in the conditions, near which a valid value is likely to lie."""
+        if (key := tuple(values.items())) not in self._bounds:
+            self._bounds[key] = frozenset(self._find_bounds(values))
+        return set(self._bounds[key])
+
+    def _find_bounds(self, values: Values) -> set[int]:
         try:
             scope = self.scope(values)
         except _INVALID:
@@ -259,12 +291,8 @@ class Solver:
             return None
         return unmet if len(unmet) == count else None
 
-    def _meets_any(self, conditions: Sequence[Expression], values: Values) -> bool:
-        try:
-            scope = self.scope(values)
-        except _INVALID:
-            return False
-        return any(try_evaluate(each, scope) for each in set(conditions))
+    def _meets_any(self, conditions: Collection[Expression], values: Values) -> bool:
+        return meets_any(conditions, self.scope, values)
 
     def _moves(
         self, goal: Values, names: Collection[str], bounds: set[int], sign: int
@@ -309,8 +337,8 @@ class Solver:
             bounds = self.bounds(values)
             if is_stuck:  # a bound and a remainder may have to be met together
                 bounds |= {first + second for first in bounds for second in bounds}
-            unmet = self._violated_conditions(values, len(violations))
-            relevant = set[str]().union(*map(self.inputs_of, set(unmet))) if unmet else set(values)
+            unmet = set(self._violated_conditions(values, len(violations)) or ())
+            relevant = set[str]().union(*map(self.inputs_of, unmet)) if unmet else set(values)
             for _, name, _, option in self._moves(goal, relevant.difference(fixed), bounds, sign):
                 if unmet and not self._meets_any(unmet, values | {name: option}):
                     continue  # which saves evaluating all other conditions

@@ -14,7 +14,7 @@ import numpy as np
 
 from kernmill_runtime import hip
 from kernmill_runtime.cpu import cpu
-from kernmill_runtime.cuda import gpu
+from kernmill_runtime.cuda import Gpu, gpu
 from kernmill_runtime.device import Device
 from kernmill_runtime.signature import Signature
 
@@ -23,6 +23,7 @@ from ..cache.serialization import dumps, from_json
 from ..errors import BuildError, ProjectError, StandInLimitError
 from ..execute.action import ActionInputs, Product, annotated_types, failed, import_function
 from ..model.project import FORMULA
+from ..util.text import count
 from . import budgets
 from .action import Verdict, Verification, VerifyJob, VerifyKey
 from .buffers import NoAddressSpaceError
@@ -30,6 +31,7 @@ from .cases import Case, CaseFinder, Cases
 from .checks import (
     HOUSEKEEPING_SECONDS,
     CaseChecker,
+    DeviceLimitError,
     KernelThrewError,
     LastRun,
     ShapeCache,
@@ -38,6 +40,7 @@ from .checks import (
 )
 from .coverage import measure_coverage
 from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE, ZERO
+from .gpu_memory import gpu_memory
 from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
@@ -131,6 +134,9 @@ class Verifier:
         self.shape_cache = shape_cache
         self.subject = subject or VariantUnderTest(job.key, job.local_paths.binary)
         self.kind, self.device = open_device(job)
+        device = self.device
+        self.gpu_memory = gpu_memory(device) if isinstance(device, Gpu | hip.AmdGpu) else None
+        self.past_device_limits = 0  # the cases that the runtime refuses on this GPU
         job.announce("loading the reference", settings.timeout + _REFERENCE_EXTRA_SECONDS)
         self.reference = open_reference(settings.reference, settings.data)
         self.set_threads = None
@@ -297,6 +303,12 @@ class Verifier:
         except KernelThrewError:
             if not (case.is_probe and self.settings.source.has_throw):
                 raise
+        except DeviceLimitError:
+            if case.is_tuned or not self.numeric_cases:
+                raise
+            self.past_device_limits += 1
+        if self.gpu_memory:
+            self.gpu_memory.trim()
 
     def _run(self, case: Case) -> None:
         test = self.prepare_tuned_shape(case)[0] if case.is_tuned else self._test_case(case)
@@ -374,6 +386,8 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
             "limit the inputs under `data`"
         )
     unmoved = describe_constant(verifier.constant_outputs - verifier.moved_outputs)
+    if refused := verifier.past_device_limits:
+        omitted = [*omitted, f"{count(refused, 'case')} would exceed this GPU's limits on a launch"]
     notes = "; ".join(
         filter(
             None,

@@ -17,7 +17,7 @@ from kernmill_runtime.variant import LoadedVariant
 
 from ..model.strides import layout_reads
 from .array_layouts import StridedArray, TensorRules, dense_rules, split_axis, strides_of
-from .solver import Solver, Values, subexpressions, try_evaluate
+from .solver import Solver, Values, meets_any, subexpressions, try_evaluate
 
 # Gaps cost time to poison and to check, so a view spans at most about this many times its elements.
 _MAX_GROWTH = 3
@@ -383,6 +383,12 @@ class ViewSolver(Solver):
                 finder = self._finder(values)
                 self._fitted[key] = finder.seen_layouts(finder.plainest)
         return scope | self._fitted[key]
+
+    def _meets_any(self, conditions: Collection[Expression], values: Values) -> bool:
+        """Looks for a view only if a condition reads strides."""
+        if not self._strides.tensors_of.keys().isdisjoint(conditions):
+            return super()._meets_any(conditions, values)
+        return meets_any(conditions, super().scope, values)
 
     def _unmet(self, scope: Values) -> list[Expression]:
         """Strides are chosen last. Until then their conditions count as unmet, and are not
