@@ -1,6 +1,6 @@
 """Runs one call in Python: checks the arguments, allocates memory and launches the plan.
 
-Every decision is made here. The C extension only repeats calls that have run here before.
+This specifies what the engine in C does, serves the calls that it declines, and explains errors.
 """
 
 import functools

@@ -105,7 +105,7 @@ class Binding:
         self, leaf: Sequence[str], scope: Scope, rejections: dict[str, str], skip_reasons: bool
     ) -> Iterator[tuple[LoadedVariant, bool, VariantScope]]:
         """The variants in dispatch order. Those whose `suits` conditions fail come last."""
-        shared: dict[str, Any] = {}
+        shared: dict[Any, Any] = {}
         unsuited = []
         for variant, as_ptx in self._in_dispatch_order(leaf):
             own = VariantScope(variant.entry, scope, shared)

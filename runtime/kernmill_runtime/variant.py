@@ -32,11 +32,14 @@ def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
 class VariantScope(dict[str, Any]):
     """The names that one variant's expressions can read. Its `let` names are evaluated lazily."""
 
-    def __init__(self, entry: Mapping[str, Any], call: Scope, shared: dict[str, Any]) -> None:
-        """`shared` caches, for each implementation, the values that all its variants have."""
+    def __init__(self, entry: Mapping[str, Any], call: Scope, shared: dict[Any, Any]) -> None:
+        """`shared` caches the values that depend only on the call, for each set of definitions.
+
+        Variants of one implementation may define a name differently, if bundles were merged.
+        """
         super().__init__(call, **entry["constants"])
         self._let, self._call = entry.get("let", {}), call
-        self._shared = shared.setdefault(entry["implementation"], {}) if self._let else {}
+        self._shared = shared.setdefault(tuple(self._let.items()), {})
 
     def __missing__(self, name: str) -> Any:
         if (value := self._shared.get(name)) is None:

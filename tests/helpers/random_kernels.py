@@ -113,7 +113,7 @@ def random_variant(rng, number, tensors, needs, is_gpu):
     has_ptx = is_gpu and rng.random() < 0.5
     return {
         "id": f"v{number}",
-        "implementation": f"v{number}",
+        "implementation": f"v{number // 3}",  # with different `let` names, as after a merge
         "order": number,
         "target": "any",
         "types": {"T": "float32"},

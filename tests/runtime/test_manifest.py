@@ -121,3 +121,14 @@ def test_a_file_that_is_no_manifest_is_called_damaged(manifest, change):
     manifest.write_text(change(manifest.read_text()))
     with pytest.raises(BundleError, match="is damaged"):
         kernmill_runtime.load(manifest.parent)
+
+
+def test_merged_variants_of_one_implementation_keep_their_own_let(manifest):
+    entry = json.loads(manifest.read_text())["kernels"]["total"]
+    entry["variants"] = [
+        entry["variants"][0]
+        | {"id": f"from{least}", "let": {"fits": f"n >= {least}"}, "guards": ["fits"]}
+        for least in (100, 2)
+    ]
+    manifest.write_bytes(format_manifest({"total": format_entry("total", entry)}))
+    assert kernmill_runtime.load(manifest.parent).total.explain(np.int32([1, 2])).variant == "from2"
