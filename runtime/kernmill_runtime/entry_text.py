@@ -1,7 +1,8 @@
 """The text of one kernel in a manifest, laid out so that a first call parses little of it.
 
-Its first line has all but the variants. Each variant then has a line, on which a tab separates what
-is needed to group it from what is needed only to run it. JSON has no tab or newline in a string.
+Its first line has all but the variants, with a tab before each program. Each variant then has a
+line, on which a tab separates what is needed to group it from what is needed only to run it. JSON
+has no tab or newline in a string.
 """
 
 import gc
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .forks import import_module
+from .programs import KEY as PROGRAMS
 
 _SUMMARY = ("binary", "id", "implementation", "needs", "options", "order", "target", "types")
 _VARIANTS = b', "variants": ['
@@ -35,9 +37,13 @@ def format_text(entry: Mapping[str, Any]) -> bytes:
         both = f"{encode(summary)[:-1]},\t{encode(rest)[1:]}"
         return both if summary and rest else str(encode(summary | rest))
 
-    head = encode({key: value for key, value in entry.items() if key != "variants"})
+    head = encode({key: entry[key] for key in entry.keys() - {"variants", PROGRAMS}})[:-1]
+    if PROGRAMS in entry:
+        pairs = sorted(entry[PROGRAMS].items())
+        programs = ", ".join(f"{encode(types)}:\t{encode(text)}" for types, text in pairs)
+        head += f', "{PROGRAMS}": {{{programs}}}'
     rows = ",\n".join(map(row, entry["variants"]))
-    return b"%s%s\n%s\n]}" % (head[:-1].encode(), _VARIANTS, rows.encode())
+    return b"%s%s\n%s\n]}" % (head.encode(), _VARIANTS, rows.encode())
 
 
 class Span(NamedTuple):
@@ -74,11 +80,27 @@ class _Variant(Mapping[str, Any]):
         return len(self._whole())
 
 
+def _cut_out_programs(first_line: Span) -> tuple[bytes, list[memoryview]]:
+    """The line with an empty string for each program, and the text of each."""
+    text, start, end = first_line
+    kept, programs = [], []
+    while (tab := text.find(b"\t", start, end)) >= 0:
+        inside = tab + len(b'\t"')
+        kept.append(text[start:inside])
+        start = text.index(b'"', inside, end)
+        programs.append(Span(text, inside, start).view)
+    return b"".join([*kept, text[start:end]]), programs
+
+
 def parse_lazily(span: Span) -> Any:
-    """The entry for which `format_text` gave this text. Its variants are read-only."""
+    """The entry for which `format_text` gave this text.
+
+    Its variants are read-only, and its programs are views of the text in place of strings.
+    """
     text, view = span.content, memoryview(span.content)
     start, last = text.find(b"\n", span.start) + 1, span.end - len(b"\n]}")
-    head, summaries, lines = view[span.start : start], [], []
+    head, programs = _cut_out_programs(span._replace(end=start))
+    summaries, lines = [], []
     while start < last:
         end = text.find(b"\n", start)
         if (tab := text.find(b"\t", start, end)) < 0:
@@ -90,4 +112,6 @@ def parse_lazily(span: Span) -> Any:
         return parse_json(span.view)
     entry = parse_json(b"".join([head, b"},".join(summaries), b"}]}"]))
     entry["variants"] = list(map(_Variant, entry["variants"], lines))
+    if programs:
+        entry[PROGRAMS] = dict(zip(entry[PROGRAMS], programs, strict=True))
     return entry

@@ -1,6 +1,5 @@
 """Tuned dispatch: picks the table for a device, and walks its decision tree."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ Tree = Mapping[str, Any] | list[str]  # a split, or the variants to try in order
 
 
 def _words(model: str) -> set[str]:
-    return set(re.findall(r"\w+", model.lower()))
+    """Uses no regular expression, since compiling one would lengthen a first call."""
+    return set("".join(c if c.isalnum() or c == "_" else " " for c in model.lower()).split())
 
 
 def nearest_table(tables: Sequence[Table], device: Device, best_target: str) -> Table | None:

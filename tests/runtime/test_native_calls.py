@@ -106,7 +106,9 @@ def test_variants_that_are_parsed_on_demand_equal_the_others(calls_bundle):
     for entry in json.loads((calls_bundle / "manifest.json").read_text())["kernels"].values():
         entry["variants"][0]["guards"] += ['"a\tb,\n" != "}"']
         text = format_text(entry)
-        assert parse_lazily(Span(b"\n%s\t" % text, 1, 1 + len(text))) == entry
+        parsed = parse_lazily(Span(b"\n%s\t" % text, 1, 1 + len(text)))
+        assert json.loads(text) == entry
+        assert parsed == entry | {"programs": {k: v.encode() for k, v in entry["programs"].items()}}
 
 
 def test_python_and_c_agree_on_the_operations():
