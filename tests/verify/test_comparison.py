@@ -198,6 +198,23 @@ MODELS = {
     "bfloat16 layernorm": (rows("bfloat16"), LAYERNORM, {
         None: [lambda x: layernorm(x, lambda x, mean: ((x - mean) ** 2).mean(1, keepdims=True))],
     }),
+    "bfloat16 silu": (signature("x: bfloat16[n]", "out: bfloat16[n]"), "lambda x: 0.3 * x / (1 + np.exp(-x))", {
+        None: [lambda x: bf16(bf16(f32(0.3)) * x) * bf16(1 / bf16(1 + bf16(np.exp(-x))))],
+        "on average .* too small": [lambda x: f32(0.2982) * x / (1 + np.exp(-x))],
+    }),
+    **{f"{dtype} gelu": (
+        signature(f"x: {dtype}[n]", f"out: {dtype}[n]", "shapes: {n: 100000}"),
+        "lambda x: x / 2 * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3)))", {
+            None: [lambda x: x * f16(1 / (1 + np.exp(-f16(f32(1.5957691216)) * (x + f32(0.044715) * x**3))))],
+        },
+    ) for dtype in ("float16", "bfloat16")},
+    **{f"a mean over the labels that are not {name}": (
+        signature(f"x: float32[n], labels: int32[n]{scalar}", "out: float32", f"data: {{labels: {{range: [{low}, 50]}}}}\nrequires: n > 8"),
+        "lambda x, labels, skip=-1: x[labels != skip].sum() / max((labels != skip).sum(), 1)", {
+            None: [lambda x, labels, skip=-1: x[labels != skip].sum() / max((labels != skip).sum(), 1)],
+            "padding values|zero values": [lambda x, labels, skip=-1: x[labels != skip].sum() / (labels != skip).sum()],
+        },
+    ) for name, scalar, low in (("negative", "", -1), ("a scalar", ", skip: int32", 0))},
     "expm1": (VECTOR, "lambda x: np.expm1(x)", {
         None: [lambda x: np.expm1(x)], "tiny values": [lambda x: np.exp(x) - 1],
     }),

@@ -17,6 +17,8 @@ IN_C = {
     "guarded_tail": r"\(n=20003, .* are wrong",
     "second_path": r"\(n=24581, .* 1 of 24,581 elements of out are wrong",
     "negative_scalar": "which `requires: alpha >= 0` would exclude, .* are wrong",
+    "forgets_beta": "alpha=0, beta=0.75, .* are wrong",
+    "rounds_weights": r"are wrong(.|\n)*tolerance",
     "changes_input": "changed its input x",
     "ignores_scalar": r"alpha=0\.\d+, .* are wrong",
     "short_mantissa": r"are wrong(.|\n)*tolerance",

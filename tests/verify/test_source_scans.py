@@ -64,6 +64,11 @@ def test_constant_expressions_have_the_value_that_python_gives_them():
         "int rows = m, cols = n; for (int i = 0; i < rows; i++) out[i * cols] = 0;",
         "void f(float *out) { " + ROWS + "{ int o = i * n; float *p = out + o; } }",
         "void put(float *p, int at) { p[at] = 0; }\n" + ROWS + "put(out, i * n);",
+        "int64_t at(int r, int c, int ld) { return r * ld + c; }\n"
+        + ROWS
+        + "out[at(i, 0, n)] = 0;",
+        "int at(int64_t r, int64_t ld) { return r * ld; }\n" + ROWS + "out[at(i, n)] = 0;",
+        "#define AT(r, c) ((int)((r) * n + (c)))\n" + ROWS + "out[AT(i, 0)] = 0;",
     ],
 )
 def test_a_narrow_offset_is_suspected(code):
@@ -79,6 +84,7 @@ def test_a_narrow_offset_is_suspected(code):
         ROWS + "{ int32_t sum = 0; sum += x[i] * x[i]; out[i] = sum; }",
         "for (int i = 0; i < 3; i++) f(); for (int64_t i = 0; i < m * n; i++) out[i] = 0;",
         ROWS + "{ int code = x[i]; out[i] = table[code]; }",
+        "int64_t at(int64_t r, int c) { return r * n + c; }\n" + ROWS + "out[at(i, 0)] = 0;",
     ],
 )
 def test_a_safe_offset_costs_no_large_call(code):

@@ -36,10 +36,10 @@ def _is_biased(errors: Array, sizes: Array, allowed: float) -> bool:
 
 
 def find_bias(
-    got: Array, wanted: Array, sensitivity: Array, dtype: DType, epsilon: float
+    got: Array, wanted: Array, sensitivity: Array, dtype: DType, allowed: float
 ) -> str | None:
-    """Describes an error that the elements share. A right kernel may round a factor of them all,
-    and that factor's reciprocal, each by half of `epsilon`."""
+    """Describes an error that the elements share. `allowed` is the mean relative error that a
+    right kernel may have where its results are well conditioned."""
     got, rounded = got.astype(np.float64), nearest(wanted, dtype)
     is_usable = np.isfinite(got) & np.isfinite(rounded) & (abs(wanted) >= 2.0**dtype.least_exponent)
     if np.count_nonzero(is_usable & (got != rounded)) < _MIN_DISTINCT // 4:
@@ -57,7 +57,7 @@ def find_bias(
         return f"has fewer bits than {dtype.name} holds"
     errors, sizes = (got - rounded) * np.sign(wanted), abs(wanted)
     condition = sensitivity[distinct].sum() / sizes.sum()
-    if not _is_biased(errors, sizes, epsilon * max(1, condition / _WELL_CONDITIONED)):
+    if not _is_biased(errors, sizes, allowed * max(1, condition / _WELL_CONDITIONED)):
         return None
     bias = float(errors.sum() / sizes.sum())
     return f"is on average {abs(bias):.2%} too {'large' if bias > 0 else 'small'}"

@@ -19,11 +19,13 @@ from .call_search import CallSearch
 from .data_kinds import (
     LONG_AXIS,
     NORMAL,
+    PADDING,
     RANDOM_KINDS,
     SCALAR_EDGE,
     SIGNS,
     DataRequest,
     data_requests,
+    has_indices,
     hides_a_term,
 )
 from .grid_cases import grid_cases
@@ -251,7 +253,11 @@ class CaseFinder:
             if hides_a_term(self._signature, self._solver.dtypes, values):
                 yield probe(next(numbers), values, SIGNS)
         for values, name, condition in scalar_cases(self._search, allowance.cases):
-            yield probe(next(numbers), values, SCALAR_EDGE, excluded_by=condition, scalar=name)
+            unusual = functools.partial(probe, values=values, excluded_by=condition, scalar=name)
+            yield unusual(next(numbers), data=SCALAR_EDGE)
+            dtypes, rules = self._solver.dtypes, self._settings.data
+            if dtypes[name].is_integer and values[name] == 0 and has_indices(dtypes, rules):
+                yield unusual(next(numbers), data=PADDING)  # the scalar may be the index to ignore
 
     def _mixed_cases(
         self, derived: Sequence[Values], configured: Sequence[Values], first: int

@@ -68,10 +68,11 @@ def _span_on_axis(marked: Array, noun: str, size: str, tiles: Mapping[str, int])
     last = length - 1 - int(np.argmax(marked[::-1]))
     if marked.all():
         return None
+    extent = size if size == str(length) else f"{size}={length}"
     if first == last:
         which = "the last" if last == length - 1 else "the first" if first == 0 else None
-        return f"{which} {noun}" if which else f"{noun} {first} of {size}={length}"
-    span = f"{noun}s {first} to {last} of {size}={length}"
+        return f"{which} {noun}" if which else f"{noun} {first} of {extent}"
+    span = f"{noun}s {first} to {last} of {extent}"
     by_size = sorted(tiles.items(), key=lambda tile: tile[1])
     for name, tile in by_size:
         if 0 < (length - 1) // tile * tile <= first:
@@ -162,18 +163,42 @@ class ResultComparer:
             errors.excuse(got, wrong, self._differs)
         return wrong
 
+    def _is_elementwise(self) -> bool:
+        """Whether a large change to the first element of each input moves only the first result."""
+        given, wanted = self.expectation.given, self._wanted
+        if any(array.size != wanted.size for array in given.values()):
+            return False
+        changed = {name: array.copy() for name, array in given.items()}
+        for array in (changed[name] for name in changed if self.test.dtype(name).is_float):
+            array.flat[0] = 2 * np.abs(array.astype(np.float64)).max()
+        results = self.reference.traced(self.test, changed, None)
+        return bool(results and np.array_equal(results[self.name].reshape(-1)[1:], wanted[1:]))
+
+    def _find_bias(self, got: Array) -> str | None:
+        """Each rounded factor that all elements share may add half an epsilon. A right kernel may
+        round two, such as a norm and its reciprocal. An elementwise kernel without float scalars
+        has only a constant to round."""
+        test, sensitivity = self.test, self.expectation.sensitivity.get(self.name)
+        if test.case.data != NORMAL or sensitivity is None:
+            return None
+        part = bias.sample(got.size)
+        samples = got[part], self._wanted[part], sensitivity.reshape(-1)[part]
+        epsilon = narrow_epsilon(test, self.dtype)
+        if not (found := bias.find_bias(*samples, self.dtype, epsilon / 2)):
+            return None
+        has_scalars = any(test.dtype(each.name).is_float for each in test.signature.scalars)
+        if not has_scalars and self._is_elementwise():
+            return found
+        return bias.find_bias(*samples, self.dtype, epsilon)
+
     def _wrong_together(self, got: Array) -> Array | None:
         """Narrow results must also have no bias, and exact ties must be rounded to even."""
         test, dtype, wanted = self.test, self.dtype, self._wanted
         if not dtype.is_float or dtype.size >= 4 or self._configured:
             return None
-        sensitivity = self.expectation.sensitivity.get(self.name)
-        if test.case.data == NORMAL and sensitivity is not None:
-            part, epsilon = bias.sample(got.size), narrow_epsilon(test, dtype)
-            sensitivity = sensitivity.reshape(-1)[part]
-            if found := bias.find_bias(got[part], wanted[part], sensitivity, dtype, epsilon):
-                self._summary = f"{self.name} {found}"
-                return np.asarray(got.astype(np.float64) != bias.nearest(wanted, dtype))
+        if found := self._find_bias(got):
+            self._summary = f"{self.name} {found}"
+            return np.asarray(got.astype(np.float64) != bias.nearest(wanted, dtype))
         if test.case.data == HALFWAY:
             wrong = got.astype(np.float64) != bias.nearest(wanted, dtype)
             wrong &= np.isfinite(wanted)
@@ -225,7 +250,7 @@ class ResultComparer:
             return "the first was never written, or was computed from memory outside a tensor"
         if wanted.dtype.kind in "iu" and wanted.itemsize < got.itemsize:
             return f"the reference computed in {wanted.dtype}, where it may have overflowed"
-        if is_missing and not has_special_values(kind):
+        if is_missing and not has_special_values(kind) and not self.test.case.scalar:
             return "if the inputs are outside the kernel's domain, limit them under `data`"
         is_index = self.dtype.is_integer and self._has_ties()
         if is_index and self.reference.trace(self.test).called & {
@@ -251,13 +276,14 @@ class ResultComparer:
         worst = int(examined[np.argmax(np.nan_to_num(distances, nan=np.inf))])
 
         def line(index: int) -> str:
-            position = [int(axis) for axis in np.unravel_index(index, got.shape)]
+            position = [int(axis) for axis in np.unravel_index(index, got.shape)] or ""
             if got.dtype.kind in "iub":
                 value = flat.view(np.uint8)[index] if got.dtype.kind == "b" else flat[index]
                 return f"{name}{position}: got {value}, wanted {wanted[index]}"
             values = f"{name}{position}: got {float(flat[index]):.9g}, wanted {wanted[index]:.9g}"
             allowed = float(self._allowance[index : index + 1][0])
-            return values if self._summary else f"{values} within {allowed:.2g}"
+            has_tolerance = np.isfinite(wanted[index]) and not self._summary
+            return f"{values} within {allowed:.2g}" if has_tolerance else values
 
         count = f"{np.count_nonzero(wrong):,} of {got.size:,}"
         summary = self._summary or f"{count} elements of {name} are wrong, {where}"

@@ -21,6 +21,7 @@ SPECIAL = "special"  # the NaN and infinities that a config asks for, which are 
 OFFSET, TINY, HALFWAY, SIGNS, SPARSE = "offset", "tiny", "halfway", "sign", "sparse"
 ZERO, CONSTANT, PARTLY_ZERO, PARTLY_CONSTANT = "zero", "constant", "partly zero", "partly constant"
 ASCENDING, DESCENDING, EQUAL = "ascending", "descending", "equal"
+PADDING = "padding"  # each integer is the lowest of its range, as a label of -1 that is ignored
 NAN, INFINITE = "NaN", "infinite"
 MASKED = "masked "  # followed by the name of the input that has rows of -inf
 SEARCHED = "searched"  # stands for the inputs that predicates.py finds
@@ -37,12 +38,7 @@ class DataRequest(NamedTuple):
     kind: str
     long_size: str | None = None  # this size is long, and the others are then short
     length: int = LONG_AXIS
-    sizes: Sequence[int] = (
-        263,
-        37,
-        19,
-        5,
-    )  # without a long size, these are repeated over the sizes
+    sizes: Sequence[int] = (263, 37, 19, 5)  # repeated over the sizes, if none is long
     covers_keywords: bool = False  # an option may select a formula that fails on other values
     has_unit_scalars: bool = False  # float scalars are 1 where allowed, so products stay exact
 
@@ -77,6 +73,11 @@ def hides_a_term(
     return _is_narrow(signature, dtypes) and any(call[size] > _VISIBLE_TERMS for size in summed)
 
 
+def has_indices(dtypes: Mapping[str, DType], rules: Mapping[str, DataRule]) -> bool:
+    """Whether an input holds integers from a range that the config gives."""
+    return any("range" in rules.get(name, {}) and each.is_integer for name, each in dtypes.items())
+
+
 def data_requests(
     signature: Signature,
     dtypes: Mapping[str, DType],
@@ -96,6 +97,8 @@ def data_requests(
     counts = any(dtypes[tensor.name].is_integer for tensor in signature.written)
     for kind in (PARTLY_ZERO, PARTLY_CONSTANT, ZERO, CONSTANT, ASCENDING, DESCENDING):
         yield DataRequest(kind)
+    if has_indices(dtypes, rules):
+        yield DataRequest(PADDING)
     if len(given) > 1:
         yield DataRequest(EQUAL)
     yield DataRequest(SEARCHED, sizes=(67, 37, 19, 5))

@@ -20,6 +20,8 @@ _ASSIGNMENT = re.compile(
 )
 _LOOP = re.compile(r"\bfor\s*\(([^;]*);\s*(\w+)(?:\s*\+[^<>;]+)?\s*(?:<=?|!=)([^;]+);([^{;)]*)")
 _COUNTS_DOWN = re.compile(r"\bfor\s*\([^;=]*?(\w+)\s*=([^;,]+);[^;]*>[^;]*;")
+_FUNCTION = re.compile(r"(\w+)\s*\([^()]*\)[\w\s]*\{[^{}]*?\breturn\b([^;]+);")
+_MACRO = re.compile(r"#\s*define\s+(\w+)\([^()]*\)(.+)")
 _CHECKS_THE_LIMIT = re.compile(
     r"\bU?INT(?:32)?_MAX\b|<<\s*3[12]\b|214748364[78]|0x7[fF]{7}(?![fF])"
 )
@@ -68,6 +70,9 @@ class _Variables:
             self.values[name].append(value.strip())
             self.growing.update([name] if operator else [])
         self.growing -= self.loops.keys()
+        for name, result in (*_FUNCTION.findall(code), *_MACRO.findall(code)):
+            if name not in ("if", "while", "switch"):  # a helper may compute the offset
+                self.values[name].append(result.strip())
         self._sizes = sizes
         self._macros = set(re.findall(r"#\s*define\s+(\w+)", code))
 

@@ -53,6 +53,13 @@ def _with_slices(given: _Input, value: float) -> Array:
     return values
 
 
+def _padding(given: _Input) -> Array:
+    low, dtype = given.domain.low, given.domain.dtype
+    if not dtype.is_integer or math.isinf(low):
+        return given.values
+    return np.full_like(given.values, max(math.ceil(low), dtype.bounds[0]))
+
+
 def _sorted(values: Array) -> Array:
     for axis in range(values.ndim):
         values = np.sort(values, axis)
@@ -115,6 +122,7 @@ _FOR_ALL: Mapping[str, _Pattern] = {
     kinds.PARTLY_CONSTANT: lambda given: _with_slices(given, _constant(given, is_least=True)),
     kinds.ASCENDING: lambda given: _sorted(given.values),
     kinds.DESCENDING: lambda given: np.flip(_sorted(given.values)),
+    kinds.PADDING: _padding,
     kinds.SIGNS: _signs,
     kinds.SPARSE: lambda given: _thinned(given, given.values, _SPARSE_TERMS, _SPARSE_TERMS),
 }

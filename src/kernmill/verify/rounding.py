@@ -52,6 +52,8 @@ class RoundingErrors:
             return plain
         if any(each.size == 8 for each in self._floats):  # its terms must keep their precision
             return plain
+        if len(self._floats) > 1 and sum(each.size < 4 for each in self._floats) == 1:
+            return plain  # its products have a float32 factor, which must keep its precision
         terms = element_type(narrowest)
         is_long = min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MANY
         if is_long and (got.astype(terms).astype(got.dtype) == got).all():

@@ -115,8 +115,19 @@ def _outwards(
             previous = previous if previous == 0 and abs(value) <= _TINY else value
 
 
+def _without_neutral_scalars(search: CallSearch, base: Values, name: str) -> Values:
+    """A default of 0 or 1 hides what the kernel does with that scalar, as in a shortcut for
+    `alpha == 0` that forgets `beta`. So all such scalars but `name` get another valid value."""
+    for other in (each.name for each in search.signature.scalars if each.name != name):
+        dtype = search.solver.dtypes[other]
+        if base[other] in (0, 1) and dtype.kind != "bool" and other not in search.solver.shaping:
+            moved = base | {other: 0.75 if dtype.is_float else base[other] + 1}
+            base = moved if search.solver.accepts(moved) else base
+    return base
+
+
 def scalar_cases(search: CallSearch, limit: int) -> Iterator[ScalarCase]:
-    """At most `limit` cases, shared evenly by the scalars and the keyword options."""
+    """About `limit` cases, shared evenly by the scalars and the keyword options."""
     names = [each.name for each in search.signature.scalars if each.name not in search.all_sizes]
     if not names:
         return
@@ -131,3 +142,6 @@ def scalar_cases(search: CallSearch, limit: int) -> Iterator[ScalarCase]:
     for base, name in pairs:
         calls = itertools.islice(_valid_calls(search, base, name), max(limit // len(pairs), 2))
         yield from _outwards(search, base, name, list(calls))
+        if (moved := _without_neutral_scalars(search, base, name)) != base:
+            zero = itertools.islice(_valid_calls(search, moved, name), 1)
+            yield from _outwards(search, moved, name, [each for each in zero if not each[name]])

@@ -25,7 +25,7 @@ _INTEGER_ERROR = 0.1  # less than a missing term of 1, and than bfloat16's step 
 # Equal terms are rounded alike, so the errors of their sum add up and do not cancel.
 _REPEATING_KINDS = (
     *(kinds.ZERO, kinds.CONSTANT, kinds.PARTLY_ZERO, kinds.PARTLY_CONSTANT),
-    *(kinds.OFFSET, kinds.TINY, kinds.SIGNS, kinds.SPARSE),
+    *(kinds.OFFSET, kinds.TINY, kinds.SIGNS, kinds.SPARSE, kinds.PADDING),
 )
 
 

@@ -52,3 +52,11 @@ def is_sorted(x):
 
 def narrow(x):
     return x
+
+
+def axpby(x, alpha, beta, y):
+    return alpha * x + beta * y
+
+
+def weighted_sum(x, weights):
+    return x @ weights
