@@ -113,6 +113,7 @@ def test_32_bit_sizes_leave_room_for_the_last_block(project):
 
 def test_the_margin_leaves_earlier_records_current():
     def digest(limit):
-        return launch_digest(SimpleNamespace(launch={"guards": [f"numel(x) < {limit}"]}))
+        launch = {"guards": [f"numel(x) < {limit}"], "zeros": []}
+        return launch_digest(SimpleNamespace(launch=launch))
 
     assert digest(INDEX_LIMIT) == digest("2 ** 31") != digest("2 ** 30")

@@ -62,11 +62,10 @@ def test_a_gpu_restores_fills_and_then_launches_between_events(project, tmp_path
     with zipfile.ZipFile(project / "generated/kit.pyz") as kit:
         kit.extractall(tmp_path / "kit")
     helpers = {"PYTHONPATH": str(CHECKOUT / "tests/helpers")}
-    (step, x, original), parameters, log = json.loads(
-        run_python(SCRIPT, tmp_path / "kit", env=helpers).stdout
-    )
+    uploads, parameters, log = json.loads(run_python(SCRIPT, tmp_path / "kit", env=helpers).stdout)
+    step, x, _timed_step, timed_x, _given_step, _given_x = uploads
     assert parameters == [step, x, 2, 3]
-    assert log[0] == ["cuMemcpyDtoDAsync_v2", str(x), str(original), "24", "None"]
+    assert log[0] == ["cuMemcpyDtoDAsync_v2", str(x), str(timed_x), "24", "None"]
     names = [entry[0] for entry in log[1:] if not entry[0].startswith("cuCtx")]
     start = names.index("cuEventRecord")
     assert set(names[:start]) == {"cuMemsetD8Async"}
