@@ -41,8 +41,12 @@ class Layout(NamedTuple):
 def contiguous_strides(
     shape: tuple[int, ...], itemsize: int = 1, is_transposed: bool = False
 ) -> tuple[int, ...]:
-    strides = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return (*strides[:-2], itemsize, itemsize * shape[-2]) if is_transposed else strides
+    strides = [itemsize] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    if is_transposed:
+        strides[-2:] = itemsize, itemsize * shape[-2]
+    return tuple(strides)
 
 
 def _layout(value: Any) -> Layout:
@@ -72,9 +76,7 @@ def _stride(tensor: Any, axis: int) -> int:
     shape = (layout := _layout(tensor)).shape
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
-    if layout.strides or layout.is_transposed:
-        return (layout.strides or contiguous_strides(shape, 1, True))[axis]
-    return math.prod(shape[axis % len(shape) + 1 :])
+    return (layout.strides or contiguous_strides(shape, 1, layout.is_transposed))[axis]
 
 
 def _leading_axis(tensor: Any, place: int) -> tuple[int, int]:
@@ -113,6 +115,8 @@ def _log2(value: Any) -> int:
 
 
 def _cast(dtype: DType, value: Any) -> Any:
+    if type(value) is int and value >= 0 and dtype.is_integer and not value >> dtype.bits - 1:
+        return value
     number = _number(value) if dtype.is_float else int(_number(value))
     try:
         return dtype.convert(bool(value) if dtype.kind == "bool" else number)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .errors import ArgumentValueError
@@ -38,16 +38,16 @@ def _unless_contiguous(shape: Shape, strides: Shape, is_transposed: bool) -> Sha
     """Gives axes of length 1 their contiguous strides. None if all axes then have those."""
     dense = contiguous_strides(shape, 1, is_transposed)
     axes = zip(shape, strides, dense, strict=True)
-    normal = tuple(usual if length == 1 else step for length, step, usual in axes)
+    normal = tuple([usual if length == 1 else step for length, step, usual in axes])
     return None if normal == dense or 0 in shape else normal
 
 
 def _broadcast_strides(own: Shape, strides: Shape, rank: int) -> Shape:
-    kept = (0 if length == 1 else step for length, step in zip(own, strides, strict=True))
+    kept = [0 if length == 1 else step for length, step in zip(own, strides, strict=True)]
     return (0,) * (rank - len(own)) + tuple(kept)
 
 
-def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[Passing]:
+def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> Iterator[Passing]:
     """The last way is a contiguous copy, or an array that is already like one."""
     _, shape, strides, itemsize = array
     expanded = axes.broadcast_shape(tensor, shape)
@@ -58,15 +58,14 @@ def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[P
         for axis, length in enumerate(own)
     ]
     lies_transposed = tensor.is_transposable and has_unit_stride[-2:] == [True, False]
-    ways: list[Passing] = []
     for is_transposed in (True, False) if tensor.is_transposable else (False,):
         # The shape of the copy, and the strides of what is passed, from the cheapest way on.
-        forms: list[tuple[Shape | None, Shape, Shape]] = []
+        forms: list[tuple[Shape | None, Shape, Shape | None]] = []
         if steps is not None and (not is_transposed or has_unit_stride[-2]):
             forms.append((None, own, steps))
-        forms.append((shape, own, contiguous_strides(own, 1, is_transposed)))
-        forms.append((expanded, whole, contiguous_strides(whole, 1, is_transposed)))
-        for copy_shape, lengths, given in forms:
+        forms += (shape, own, None), (expanded, whole, None)
+        for copy_shape, lengths, lying in forms:
+            given = contiguous_strides(lengths, 1, is_transposed) if lying is None else lying
             seen = _unless_contiguous(
                 whole, _broadcast_strides(lengths, given, len(whole)), is_transposed
             )
@@ -75,10 +74,9 @@ def ways_to_pass(tensor: Argument, array: ArrayLayout, axes: CallAxes) -> list[P
                     0 if copy_shape is None else tensor.transfers * itemsize * math.prod(copy_shape)
                 )
                 is_natural = is_transposed == (lies_transposed and copy_shape is None)
-                ways.append(Passing(is_transposed, copy_shape, seen, size, is_natural))
+                yield Passing(is_transposed, copy_shape, seen, size, is_natural)
             if seen is None:
                 break
-    return ways
 
 
 def _cheapest_first(ways: Mapping[str, Sequence[Passing]]) -> list[dict[str, Passing]]:

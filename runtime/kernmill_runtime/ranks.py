@@ -24,6 +24,8 @@ class CallAxes(NamedTuple):
 
     def missing(self, tensor: "Argument") -> list[int]:
         """The positions in the tensor's declaration of the axes that its array lacks."""
+        if not self.lacking:
+            return []
         return [axis for axis in tensor.optional_axes if tensor.size_at(axis) in self.lacking]
 
     def fixed_rank(self, tensor: "Argument") -> int:
@@ -35,6 +37,8 @@ class CallAxes(NamedTuple):
 
     def restored(self, tensor: "Argument", values: Shape, filler: int) -> Shape:
         """An array's shape or strides, with `filler` for each optional axis that it lacks."""
+        if not self.lacking:
+            return tuple(values)
         whole = list(values)
         for axis in reversed(self.missing(tensor)):
             whole.insert(len(whole) - (len(tensor.shape or ()) - 1 - axis), filler)
@@ -57,7 +61,7 @@ class CallAxes(NamedTuple):
     def array_shape(self, tensor: "Argument", shape: Shape) -> Shape:
         """The inverse of `tensor_shape`."""
         missing = self.missing(tensor)
-        kept = tuple(length for axis, length in enumerate(shape) if axis not in missing)
+        kept = tuple([length for axis, length in enumerate(shape) if axis not in missing])
         if not tensor.has_leading_axes:
             return kept
         return (*self.leading.get(tensor.size_at(0), kept[:1]), *kept[1:])

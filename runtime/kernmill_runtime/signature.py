@@ -83,7 +83,7 @@ class Argument(NamedTuple):
         return DTYPES[types.get(self.type, self.type)]
 
     def shape_in(self, scope: Scope) -> Shape:
-        return tuple(size.integer(scope) for size in self.shape or ())
+        return tuple([size.integer(scope) for size in self.shape or ()])
 
     def size_at(self, axis: int) -> str:
         return (self.shape or ())[axis].text
@@ -321,8 +321,9 @@ class Signature:
             scope[name] = size.integer(scope)
         for tensor in self.tensors:
             shape = tensor.shape_in(scope)
-            if any(isinstance(length, int) and length < 0 for length in shape):
-                raise ArgumentValueError(f"{tensor.name} would have the shape {shape}")
+            for length in shape:
+                if isinstance(length, int) and length < 0:
+                    raise ArgumentValueError(f"{tensor.name} would have the shape {shape}")
             scope[tensor.name] = Layout(shape, is_transposed=tensor.is_transposed)
 
     def check_requires(self, scope: Scope) -> None:

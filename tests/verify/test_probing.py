@@ -133,6 +133,7 @@ def test_a_quadratic_kernel_is_not_run_at_a_far_threshold(project):
     wanted = "x[x.argsort()].searchsorted(x)"
     project.kernel(text=text, wanted=wanted, top="timeout: 10\ndata: {x: {special: false}}")
     assert "would take too long to cross" in project.run()
+    assert "verified now" not in project.run()  # steps have decided, so the result is cached
 
 
 @pytest.mark.slow
@@ -214,3 +215,26 @@ def refusal(kernel, shape):
     with pytest.raises(KernmillError) as error:
         kernel(untouched)
     return str(error.value)
+
+
+@pytest.mark.slow
+def test_steps_and_not_time_limit_a_scalar_that_counts_iterations(project):
+    """The reference has no loop, so only the traced copy shows the work."""
+    body = EACH + "{ out[i] = x[i]; for (int k = 0; k < s; k++) if (out[i] < 0) out[i] = x[i]; }"
+    add(project, "loops", with_scalar("float32", "int32 = 2"), "x, s: x", body)
+    assert "would take too long" not in project.run()
+    assert "verified now" not in project.run()
+
+
+@pytest.mark.slow
+def test_a_result_that_time_has_cut_short_has_a_note_and_is_not_cached(project):
+    """A source without a branch has no traced copy."""
+    body = "for (volatile int64_t k = 0; k < s; k++); " + EACH + "out[i] = x[i];"
+    body = "for (int j = 0; j < 8; j++) " + body
+    add(project, "spins", with_scalar("float32", "int64 = 2"), "x, s: x", body)
+    for _ in range(2):
+        output = project.run()
+        assert "limit them in `requires`" in output and "1 verified now" in output
+    project.edit("configs/spins.yaml", "reference:", "requires: s <= 1000\nreference:")
+    assert "would take too long" not in project.run()
+    assert "verified now" not in project.run()

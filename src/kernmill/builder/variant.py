@@ -73,7 +73,7 @@ class VariantResult(NamedTuple):
         if not self.compiled:
             return None
         verdict = self.verified.verdict if self.verified else _UNVERIFIED
-        evidence, note, rejected, cycles, positions = verdict
+        evidence, note, rejected, cycles, positions, _ = verdict
         status, artifact = "rejected" if rejected else "ok", self.compiled.artifact
         unreached = unreached_places(self.source, artifact.code, positions)
         return Outcome(

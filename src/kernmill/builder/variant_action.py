@@ -95,7 +95,8 @@ class VariantAction(Generic[T]):
             result, files = self._context.composites.perform(self._step, action, may_fail)
         else:
             result, files = self._runner.perform(action, self.key, may_fail)
-        self._runner.publish(self.key, result, time.monotonic() - started)
+        if action.may_cache(result.outcome):
+            self._runner.publish(self.key, result, time.monotonic() - started)
         for name, content in files.items():
             self._context.outputs.ensure(f"{self._source.folder}/{name}", content)
         return result

@@ -131,6 +131,7 @@ class Action(NamedTuple, Generic[Key, LocalPaths, Result]):
     source_digest: str = ""  # stands for `sources` in the cache key
     sources: Sequence[str] = ()  # the texts, which a build renders only on a cache miss
     is_composite: bool = False  # its function runs in the build's process, and starts subactions
+    is_final: Callable[[Result], bool] | None = None  # a result that it refuses is not cached
     # The rest matters only on a cluster.
     folders: Sequence[str] = ()  # the folders under generated/ whose files it opens
     devices: Sequence[str] = ()  # the identities of those that may run it; empty for any
@@ -140,6 +141,9 @@ class Action(NamedTuple, Generic[Key, LocalPaths, Result]):
         """Runs a composite action. It has no scratch folder and no timeout of its own."""
         job = Job(self.key, self.local_paths, self.sources, "", lambda *_: None, subactions)
         return self.function(job)
+
+    def may_cache(self, outcome: Result | Failure) -> bool:
+        return isinstance(outcome, Failure) or self.is_final is None or self.is_final(outcome)
 
     def decode(self, outcome: Any) -> Result | Failure:
         """Turns the JSON from a worker or from the store into the function's result type."""

@@ -238,7 +238,9 @@ class Runner:
                 result = ActionResult(
                     services.snapshot.save_states(states), outputs, product.outcome
                 )
-                if keeps_failures or not result.failure:
+                if not action.may_cache(product.outcome):
+                    tracker.inputs_unchanged = False
+                elif keeps_failures or not result.failure:
                     services.store.add_result(key, result)
                 tracker.adopt(result.inputs, states)
                 return ResultWithFiles(result, product.files)

@@ -90,6 +90,7 @@ class Verdict(NamedTuple):
     rejected: str | None = None  # why the variant accepts no call
     lds_cycles: Mapping[str, Mapping[str, int]] | None = None  # over all cases, if emulated
     unreached: Sequence[int] = ()  # the positions of the lines of code that no case reached
+    is_final: bool = True  # False if a time limit left cases out, which another run may not
 
 
 class ReplayRequest(NamedTuple):
@@ -112,6 +113,10 @@ def verify(job: VerifyJob) -> Product[Verdict]:
     return run_cases(job)
 
 
+def _is_final(verdict: Verdict) -> bool:
+    return verdict.is_final
+
+
 def verify_action(
     key: VerifyKey, local_paths: VerifyPaths, environment: Mapping[str, str] | None = None
 ) -> VerifyAction:
@@ -119,7 +124,7 @@ def verify_action(
     if local_paths.gpu is not None:
         variables |= ON_GPU
     action = Action(verify, key, local_paths, (), variables, "verification", runs_kernels=True)
-    return action._replace(folders=[os.path.dirname(local_paths.binary)])
+    return action._replace(folders=[os.path.dirname(local_paths.binary)], is_final=_is_final)
 
 
 def with_binary(action: VerifyAction, path: str, digest: str) -> VerifyAction:

@@ -46,9 +46,11 @@ class Coverage(NamedTuple):
     note: str | None = None  # why it was not measured
 
 
-class _Explorer:
+class TracedKernel:
+    """Runs cases on the traced copy of a verifier's library, and does not check them."""
+
     def __init__(self, verifier: "Verifier", traced: TracedCopy) -> None:
-        job, self._search = verifier.job, CallSearch(verifier.solver, verifier.settings, True)
+        job = verifier.job
         path = f"{job.scratch}/traced.so"
         os.makedirs(job.scratch, exist_ok=True)
         Path(path).write_bytes(traced.library)
@@ -59,6 +61,15 @@ class _Explorer:
         self._verifier = copy.copy(verifier)
         self._verifier.subject = VariantUnderTest(key, path)
         self._verifier.job = job._replace(announce=lambda *_: None)  # it runs in a child process
+
+    def run(self, case: Case, max_steps: int) -> Trace:
+        return self.library.trace(lambda: self._verifier.run_unchecked(case), max_steps)
+
+
+class _Explorer:
+    def __init__(self, verifier: "Verifier", kernel: TracedKernel) -> None:
+        self._search = CallSearch(verifier.solver, verifier.settings, True)
+        self._kernel, self.library = kernel, kernel.library
         self._effort = _FULL if verifier.settings.memory else _DEFAULT
         self._steps, self._calls = self._effort.steps, self._effort.calls
         self.missing = set[int]().union(*self.library.blocks_by_line.values())
@@ -68,8 +79,7 @@ class _Explorer:
         self.found: list[Case] = []
 
     def run(self, case: Case) -> Trace:
-        limit = self._effort.steps // _STEPS_SHARE
-        trace = self.library.trace(lambda: self._verifier.run_unchecked(case), limit)
+        trace = self._kernel.run(case, self._effort.steps // _STEPS_SHARE)
         self._tried.add(tuple(sorted(case.values.items())))
         self._steps -= trace.steps
         self.missing -= trace.blocks
@@ -170,11 +180,11 @@ def measure_coverage(verifier: "Verifier", cases: Sequence[Case]) -> Coverage:
     if isinstance(verifier.device, GpuEmulator):
         places = traced.lines.keys() & verifier.device.unreached_lines()
         return Coverage(unreached=sorted(traced.lines[place] for place in places))
-    if not traced.library:
+    if not verifier.traced_kernel:
         return Coverage(note=traced.trouble and f"coverage was not measured: {traced.trouble}")
     verifier.job.announce("measuring coverage", HOUSEKEEPING_SECONDS)
     try:
-        explorer = _Explorer(verifier, traced)
+        explorer = _Explorer(verifier, verifier.traced_kernel)
         starts = explorer.run_cases(cases)
     except UntraceableError as error:
         return Coverage(note=f"coverage was not measured: {error}")

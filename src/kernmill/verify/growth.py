@@ -1,80 +1,109 @@
 """Leaves out a case with a very long size if the work grows faster than that size, as in a sort.
 
-A config need not state its `flops`, so only the time of earlier cases can tell.
+A config need not state its `flops`, so the steps of a shorter case decide. Where those miss the
+work, as for a kernel with no traced copy, only time can tell, and the verdict is then not final.
 """
 
 import contextlib
 import time
-import weakref
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+from ..errors import BuildError
 from .cases import Case
-from .checks import WrongResultError
 from .data_kinds import NORMAL
-from .reference import Reference
-from .solver import Solver
 
-_MIN_LENGTH = 4096  # a shorter case shows only the fixed cost, and is never left out
-_DECISIVE_LENGTH = 1 << 16
-_MAX_SLOWDOWN = 1.8  # for each element
-_SECONDS = 1.0  # of CPU time, which a case may take if its work is quadratic
+if TYPE_CHECKING:
+    from .verifier import Verifier
 
-# For each size, the longest case so far and its time. All variants share them, since only the
-# first has to wait for the reference.
-_longest: weakref.WeakKeyDictionary[Reference, dict[str, tuple[int, float]]]
-_longest = weakref.WeakKeyDictionary()
+_MIN_LENGTH = 4096  # a shorter case shows only the fixed cost
+_ALWAYS_RUN = 3  # a probe may be this many times as long as any other case
+_MAX_STEPS = 1 << 30  # of a probe whose work is quadratic
+_MAX_COUNTED_STEPS = 1 << 27
+_QUADRATIC_GROWTH = 1.3  # of the steps for each element, at twice the length
+_MAX_SECONDS = 5.0  # of CPU time
+_NOISE_SECONDS = 0.1
+_QUADRATIC_SLOWDOWN = 1.8  # for each element, at four times the length
 
 
 class GrowthCheck:
-    def __init__(self, reference: Reference, solver: Solver, run: Callable[[Case], None]) -> None:
-        self._solver, self._run = solver, run
-        self._times = _longest.setdefault(reference, {})
-        self._cases: dict[str, Case] = {}  # this variant's longest for each size
-        self._is_linear: dict[str, bool] = {}
-        self.left_out: dict[str, int] = {}  # for each size, the least length that was too slow
+    def __init__(self, verifier: "Verifier") -> None:
+        self._verifier = verifier
+        self._bases: dict[str, Case] = {}  # for each size, the first case in which it is long
+        self._longest: dict[str, int] = {}
+        self._quadratic_steps: dict[str, int] = {}  # those of the base, or 0 if they are linear
+        self._times: dict[tuple[str, int], float] = {}
+        self._left_out: dict[str, int] = {}  # for each size, the least length
+        self.has_used_time = False  # whether it left out a case by time, and not by steps
 
-    def _timed(self, case: Case) -> float:
+    def _lengthened(self, name: str, factor: int) -> Case | None:
+        base = self._bases[name]
+        goal = base.values | {name: factor * base.values[name]}
+        values = self._verifier.solver.nearest_valid(goal, 1, [name])
+        return base._replace(values=values, runs_once=True) if values else None
+
+    def _steps_if_quadratic(self, name: str) -> int:
+        count_steps, base = self._verifier.count_steps, self._bases[name]
+        square = min(4 * base.values[name] ** 2, _MAX_COUNTED_STEPS)
+        if (steps := count_steps(base, square)) >= square:
+            return steps
+        limit, longer = int(2 * _QUADRATIC_GROWTH * steps) + 1, self._lengthened(name, 2)
+        return steps if longer and count_steps(longer, limit) >= limit else 0
+
+    def _has_too_many_steps(self, name: str, ratio: float) -> bool:
+        if name not in self._quadratic_steps:
+            self._quadratic_steps[name] = self._steps_if_quadratic(name)
+        return self._quadratic_steps[name] * ratio**2 > _MAX_STEPS
+
+    def _time(self, case: Case) -> float:
         started = time.process_time()
-        self._run(case)
-        return max(time.process_time() - started, 1e-4)
+        with contextlib.suppress(BuildError):  # the probe that is waiting will report it
+            self._verifier.run_unchecked(case, with_reference=True)
+        return time.process_time() - started
 
-    def _grows_linearly(self, name: str) -> bool:
-        """Repeats the longest case at twice the length, up to where a square would dominate."""
-        case, (length, seconds) = self._cases[name], self._times[name]
-        for doublings in range(1, max((_DECISIVE_LENGTH // length).bit_length(), 1) + 1):
-            values = self._solver.nearest_valid(
-                case.values | {name: length << doublings}, 1, [name]
-            )
-            with contextlib.suppress(WrongResultError):  # the case that is waiting will report it
-                limit = max(_MAX_SLOWDOWN * seconds * 2**doublings, _SECONDS / 5)
-                if values and self._timed(case._replace(values=values)) > limit:
-                    return False
-        return True
+    def _seconds(self, name: str, factor: int) -> float:
+        if (name, factor) not in self._times:
+            case = self._lengthened(name, factor)
+            seconds = self._time(case) if case else 0
+            if case and seconds > _NOISE_SECONDS:  # a shared GPU may have made it wait
+                seconds = min(seconds, self._time(case))
+            self._times[name, factor] = seconds
+        return self._times[name, factor]
 
-    def _is_too_slow(self, name: str, wanted: int) -> bool:
-        length, seconds = self._times[name]
-        if wanted <= 3 * length or seconds * (wanted / length) ** 2 <= _SECONDS:
+    def _takes_too_long(self, name: str, ratio: float) -> bool:
+        """Lengthens the base until its time either grows too fast, or shows that none could."""
+        factor, seconds, is_quadratic = 1, self._seconds(name, 1), False
+        while seconds * (ratio / factor) ** 2 > _MAX_SECONDS:
+            if is_quadratic or 4 * factor >= ratio:
+                return is_quadratic
+            before, factor = seconds, 4 * factor
+            seconds = self._seconds(name, factor)
+            is_quadratic = seconds > max(4 * _QUADRATIC_SLOWDOWN * before, _NOISE_SECONDS)
+        return False
+
+    def _is_too_long(self, name: str, length: int) -> bool:
+        if length <= _ALWAYS_RUN * self._longest[name]:
             return False
-        if name not in self._is_linear:
-            self._is_linear[name] = self._grows_linearly(name)
-        return not self._is_linear[name]
+        ratio = length / self._bases[name].values[name]
+        if self._has_too_many_steps(name, ratio):
+            return True
+        takes_too_long = self._takes_too_long(name, ratio)
+        self.has_used_time |= takes_too_long
+        return takes_too_long
 
-    def run(self, case: Case) -> None:
-        if case.is_probe:
-            if slow := [n for n in self._cases if self._is_too_slow(n, case.values[n])]:
-                length: int = case.values[slow[0]]
-                self.left_out[slow[0]] = min(length, self.left_out.get(slow[0], length))
-            else:
-                self._run(case)
-            return
-        seconds = self._timed(case)
-        for name in self._solver.signature.free_sizes if case.data == NORMAL else ():
-            if (length := case.values[name]) >= _MIN_LENGTH:
-                self._times[name] = max(self._times.get(name, (0, 0)), (length, seconds))
-                if name not in self._cases or length > self._cases[name].values[name]:
-                    self._cases[name] = case
+    def admits(self, case: Case) -> bool:
+        """Is given every case in order, and may refuse a probe."""
+        for name in self._bases if case.is_probe else ():
+            if self._is_too_long(name, length := case.values[name]):
+                self._left_out[name] = min(length, self._left_out.get(name, length))
+                return False
+        if case.data == NORMAL and not case.is_probe:
+            for name in self._verifier.solver.signature.free_sizes:
+                if (length := case.values[name]) >= _MIN_LENGTH:
+                    self._bases.setdefault(name, case)
+                    self._longest[name] = max(length, self._longest.get(name, 0))
+        return True
 
     @property
     def note(self) -> str | None:
-        sizes = ", ".join(f"{name}={length}" for name, length in self.left_out.items())
+        sizes = ", ".join(f"{name}={length}" for name, length in self._left_out.items())
         return f"thresholds from {sizes} on would take too long to cross" if sizes else None

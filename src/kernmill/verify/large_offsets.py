@@ -176,6 +176,7 @@ def check_large_offsets(verifier: "Verifier", call: Values) -> str | None:
                     f"a 32-bit offset overflows, perhaps `{facts.narrow_offset.text}`; {advice}"
                 )
             if status:
+                verifier.has_run_out_of_time |= status in OUT_OF_TIME
                 cause = "took too long" if status in OUT_OF_TIME else "could not run on zeros"
                 return (
                     f"`{facts.narrow_offset.text}` may overflow, and a large call {cause}; {advice}"

@@ -1,6 +1,7 @@
 """Runs the project's reference function or formula, to get a case's expected results."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from .data_kinds import SPECIAL, has_special_values, takes_special_values
 from .refills import Refill, apply_refills
 from .tracing import Trace
 from .view_cases import CaseViews
+from .work import LineSteps
 
 _CACHE_BYTES = 256 << 20
 _PERTURBATION = 2.0**-30
@@ -34,6 +36,11 @@ _REFILL_DRAW = 64  # past the draws that measure the sensitivity
 
 Arrays = Mapping[str, Array]  # by tensor
 Change = Callable[[Array], Array]  # applied to inputs, and to a formula's intermediate results
+
+
+@functools.lru_cache(maxsize=256)
+def _signature_digest(signature: Signature) -> str:
+    return digest_json([signature.to_json(), signature.constants])
 
 
 class TestCase(NamedTuple):
@@ -50,11 +57,12 @@ class TestCase(NamedTuple):
     def dtype(self, name: str) -> DType:
         return self.signature.arguments[name].dtype(self.types)
 
-    def digest(self) -> str:
-        case = self.case._replace(number=self.case.seed)
+    def key(self) -> str:
+        """Equal for two cases that have the same inputs and results."""
+        values = dict(sorted(self.case.values.items()))
+        case = self.case._replace(number=self.case.seed, values=values)
         repeats = self.views.repeats if self.views else {}
-        signature = self.signature.to_json(), self.signature.constants
-        return digest_json([*signature, *self[1:3], case, self.refills, repeats])
+        return repr((_signature_digest(self.signature), *self[1:3], case, self.refills, repeats))
 
 
 class Expectation(NamedTuple):
@@ -84,6 +92,9 @@ class _ProjectFunction:
             functions = [key for key, value in vars(module).items() if callable(value)]
             raise ProjectError(f"{self.label} does not exist{suggestion(name, functions)}")
         self._function: Callable[..., Any] = getattr(module, name)
+        self.file: str | None = getattr(
+            getattr(self._function, "__code__", None), "co_filename", None
+        )
         try:
             self._parameters = dict(inspect.signature(self._function).parameters)
         except ValueError:  # as for NumPy's ufuncs
@@ -140,6 +151,7 @@ class Reference:
         self.codes = [each.code for each in functions if isinstance(each, _ProjectFunction)]
         self._expectations: dict[str, Expectation] = {}
         self._traces: dict[str, Trace] = {}
+        self._steps: dict[str, int] = {}
         self._cached_bytes = 0
         self._cached_types: object = None  # the types for which the cache was last cleared
 
@@ -257,10 +269,21 @@ class Reference:
 
     def trace(self, test: TestCase) -> Trace:
         """What the reference calls on this case."""
-        if (key := test.digest()) not in self._traces:
+        if (key := test.key()) not in self._traces:
             self._traces[key] = trace = Trace()
             self.traced(test, self.inputs(test), trace)
         return self._traces[key]
+
+    def steps(self, test: TestCase) -> int:
+        """Its work on this case, as far as that is in NumPy's operations or in its own file."""
+        if (key := test.key()) not in self._steps and not isinstance(self._function, Formula):
+            lines, trace = LineSteps(self._function.file), Trace()
+            with contextlib.suppress(ProjectError):
+                given = self.inputs(test)
+                with lines.counting():
+                    self.traced(test, given, trace)
+            self._steps[key] = lines.steps + trace.steps
+        return self._steps.get(key, 0)
 
     def perturbed(
         self, test: TestCase, given: Arrays, size: float, times: int, changes_inputs: bool = True
@@ -314,7 +337,7 @@ class Reference:
     def _cache(self, test: TestCase, expectation: Expectation) -> None:
         """The variants of a flavor run nearly the same cases in order. When the cache is full it
         keeps its first entries, since LRU would evict each one just before its next use."""
-        key, size = test.digest(), expectation.nbytes
+        key, size = test.key(), expectation.nbytes
         if key not in self._expectations:
             if self._cached_bytes + size > _CACHE_BYTES:
                 if test.case.is_tuned or self._cached_types != test.types:
@@ -326,7 +349,7 @@ class Reference:
         self._expectations[key] = expectation
 
     def expect(self, test: TestCase) -> Expectation:
-        if (expectation := self._expectations.get(test.digest())) is None:
+        if (expectation := self._expectations.get(test.key())) is None:
             given = self.inputs(test)
             wanted = self.results(test, given)
             self._cache(test, expectation := self._with_sensitivity(test, given, wanted, 1))

@@ -1,5 +1,6 @@
 """Decides which of the cases with an unusual scalar a correct kernel must pass."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,13 @@ from .checks import WrongResultError
 from .data import Array
 from .reference import Change, Reference, TestCase
 
-_SLOW_SECONDS = 0.02  # of CPU time, above that of the scalar's first case
+# A scalar may count iterations, so it grows no further once a case has taken this much.
+_MAX_STEPS, _MAX_STEPS_PER_ELEMENT = 1 << 22, 1 << 10
+_STAND_IN_SLOWDOWN = 64
+_SLOW_SECONDS = (
+    0.25  # of CPU time, above that of the scalar's first case; where steps miss the work
+)
+_ALWAYS_RUN = 8  # values up to this are quick
 _MAX_CONDITION = 64
 _NARROW_ERROR = 1e-4  # of the largest result; float32 stays far below this on a benign problem
 _SCALAR_STEP = 2.0**-22
@@ -41,11 +48,16 @@ def _distance(first: Mapping[str, Array], second: Mapping[str, Array]) -> float:
 
 
 class ScalarChecker:
-    def __init__(self, reference: Reference) -> None:
-        self._reference = reference
+    def __init__(
+        self, reference: Reference, count_steps: Callable[[Case, int], int], is_stand_in: bool
+    ) -> None:
+        self._reference, self._count_steps = reference, count_steps
+        self._max_steps = _MAX_STEPS // (_STAND_IN_SLOWDOWN if is_stand_in else 1)
         self._slow = _slow.setdefault(reference, set())
         self._first_seconds: dict[str, float] = {}
-        self._stopped: set[tuple[str, bool]] = set()  # each scalar and sign that has become slow
+        self._previous: dict[tuple[str, bool], TestCase] = {}  # for each scalar and sign
+        self._stopped: set[tuple[str, bool]] = set()
+        self.timed_out: list[str] = []  # the first values that were left out by time
 
     def _results(
         self, test: TestCase, changed: Mapping[str, Any], change: Change
@@ -101,11 +113,36 @@ class ScalarChecker:
         if test.dtype(name).is_float or moves({name: value + 0.25}, 0):
             yield moves({name: value * (1 + _SCALAR_STEP)}, _MAX_CONDITION * _SCALAR_STEP)
 
+    def _has_too_many_steps(self, test: TestCase) -> bool:
+        elements = sum(math.prod(test.scope[each.name].shape) for each in test.signature.tensors)
+        limit = self._max_steps + _MAX_STEPS_PER_ELEMENT * elements
+        return self._count_steps(test.case, limit) >= limit
+
+    def _is_left_out(self, name: str, value: float) -> bool:
+        side = name, value > 0
+        if abs(value) <= _ALWAYS_RUN:
+            return False
+        previous = self._previous.pop(side, None)
+        if previous and self._has_too_many_steps(previous):
+            self._stopped.add(side)
+        elif previous and previous.key() in self._slow:
+            self._stopped.add(side)
+            self.timed_out.append(f"{name}={value}")
+        return side in self._stopped
+
+    @property
+    def note(self) -> str | None:
+        values = " and ".join(self.timed_out)
+        return (
+            f"scalars from {values} on would take too long; limit them in `requires`"
+            if values
+            else None
+        )
+
     def run(self, test: TestCase, check: Callable[[], object]) -> None:
         """Calls `check`, unless the case is unfair or a smaller value was already slow."""
-        case: Case = test.case
-        name, value = case.scalar, case.values[case.scalar]
-        if (name, value > 0) in self._stopped and abs(value) > 1:
+        name, value = test.case.scalar, test.case.values[test.case.scalar]
+        if self._is_left_out(name, value):
             return
         started = time.process_time()
         try:
@@ -116,6 +153,7 @@ class ScalarChecker:
                 raise
         seconds = time.process_time() - started
         usual = self._first_seconds.setdefault(name, seconds)
-        if (seconds > _SLOW_SECONDS + 3 * usual and abs(value) > 8) or test.digest() in self._slow:
-            self._slow.add(test.digest())
-            self._stopped.add((name, value > 0))
+        if abs(value) > _ALWAYS_RUN:
+            self._previous[name, value > 0] = test
+            if seconds > _SLOW_SECONDS + 3 * usual:
+                self._slow.add(test.key())

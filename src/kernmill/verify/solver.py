@@ -90,16 +90,21 @@ class Solver:
         guards = (*signature.implied(variant.types), *map(parse, variant.entry["guards"]))
         self._conditions = [c for each in (*signature.requires, *guards) for c in _conjuncts(each)]
         self._violations: dict[tuple[Any, ...], list[str]] = {}
+        self._constants: Values = type_names(variant.types) | variant.entry["constants"]
+        self._scopes: dict[str, Values] = {}
+        self._shortfalls: dict[tuple[Any, ...], tuple[int, float]] = {}
         self._bounds: dict[tuple[Any, ...], frozenset[int]] = {}
         self._is_nvidia = any(need.startswith("sm_") for need in variant.needs)
         self._searched: dict[tuple[Any, ...], tuple[Values | None, str]] = {}
 
     def scope(self, values: Values) -> Values:
-        scope: Values = type_names(self.variant.types) | self.variant.entry["constants"] | values
-        for scalar in self.signature.scalars:
-            scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
-        self.signature.given(values).complete(scope)
-        return scope
+        if (scope := self._scopes.get(key := repr(values))) is None:
+            scope = self._constants | values
+            for scalar in self.signature.scalars:
+                scope[scalar.name] = self.dtypes[scalar.name].convert(values[scalar.name])
+            self.signature.given(values).complete(scope)
+            self._scopes[key] = scope
+        return scope.copy()
 
     def elements(self, values: Values) -> dict[str, int]:
         scope = self.scope(values)
@@ -122,10 +127,9 @@ class Solver:
     def combinations(self) -> list[Values]:
         """The combinations of dynamic options, except those that no size makes valid."""
         options, found = self.signature.options, []
-        known = type_names(self.variant.types) | self.variant.entry["constants"]
         for values in itertools.product(*options.values()):
             chosen = dict(zip(options, values, strict=True))
-            scope = known | self.signature.given(chosen).constants
+            scope = self._constants | self.signature.given(chosen).constants
             if violated := [c for c in self._conditions if try_evaluate(c, scope) == 0]:
                 self.last_violation = _explain_violation(violated[0], scope)
             else:
@@ -134,6 +138,11 @@ class Solver:
 
     def _shortfall(self, values: Values) -> tuple[int, float]:
         """How many computed axes have no value, and by how much the rest fall short of 1."""
+        if (key := tuple(values.get(name) for name in self.shaping)) not in self._shortfalls:
+            self._shortfalls[key] = self._find_shortfall(values)
+        return self._shortfalls[key]
+
+    def _find_shortfall(self, values: Values) -> tuple[int, float]:
         signature = self.signature.given(values)
         scope = type_names(self.variant.types) | values | signature.constants
         for name, size in signature.derived.items():

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .data import Array
+from .work import STEPS_PER_ELEMENT, STEPS_PER_OPERATION
 
 _POSITION_FUNCTIONS = ("arange", "linspace", "indices")
 _CONVERSIONS = ("array", "asarray", "ascontiguousarray")  # these would strip the subclass
@@ -111,6 +112,7 @@ class Trace:
     skips_nan: bool = False
     skips_nan_in_pairs: bool = False
     is_too_large: bool = False  # it was stopped before an array of gigabytes
+    steps: int = 0  # the work of its NumPy operations
     inputs: list[Array] = field(default_factory=list)
     called: set[str] = field(default_factory=set)
     called_on_inputs: set[str] = field(default_factory=set)
@@ -159,7 +161,10 @@ class Trace:
     ) -> Any:
         is_product = name in _SUMS_OF_PRODUCTS
         is_elementwise = method == "__call__" and not is_product
-        if is_elementwise and np.broadcast(*operands, 0).size > _MAX_ELEMENTS:
+        sizes = (each.size for each in operands if isinstance(each, np.ndarray))
+        size = np.broadcast(*operands, 0).size if is_elementwise else max(sizes, default=0)
+        self.steps += STEPS_PER_OPERATION + STEPS_PER_ELEMENT * size
+        if is_elementwise and size > _MAX_ELEMENTS:
             self.is_too_large = True
             raise MemoryError
         if name in ("maximum", "minimum") and self.skips_nan:

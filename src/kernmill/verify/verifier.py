@@ -38,7 +38,7 @@ from .checks import (
     WrongResultError,
     setups_for,
 )
-from .coverage import measure_coverage
+from .coverage import TracedKernel, measure_coverage
 from .data_kinds import CONSTANT, LONG_AXIS, NAN, NORMAL, RANDOM_KINDS, SEARCHED, SIGNS, WIDE, ZERO
 from .gpu_memory import gpu_memory
 from .growth import GrowthCheck
@@ -69,7 +69,7 @@ def open_solver(verification: Verification, is_contiguous: bool = False) -> Solv
     return kind(signature, load_variant(verification.launch), verification.shapes)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=8)
 def _find_cases(encoded: bytes, on_device: bool) -> tuple[Solver, Cases]:
     """Takes a Verification as JSON, since the cache needs a hashable key."""
     settings = from_json(Verification, json.loads(encoded))
@@ -146,8 +146,9 @@ class Verifier:
             self.set_threads = thread_count_setter(job.local_paths.binary)
         self.numeric_cases = 0  # cases in which no output was mostly NaN
         self._needs_positive_data = False  # whether normal data has given NaN
-        self.growth = GrowthCheck(self.reference, solver, self._run)
-        self._scalars = ScalarChecker(self.reference)
+        self.growth = GrowthCheck(self)
+        self.scalars = ScalarChecker(self.reference, self.count_steps, self.kind == "stand-in")
+        self.has_run_out_of_time = False  # in a call with large offsets
         self.remedy: Remedy | None = None  # for the latest wrong result
         self.constant_outputs: set[str] = set()  # those with one value on random data
         self.moved_outputs: set[str] = set()  # those of them that other inputs changed
@@ -262,7 +263,7 @@ class Verifier:
         """Returns the inputs and results that all variants are verified and timed with."""
         assert self.shape_cache is not None
         test, settings = self._test_case(case), self.settings
-        self.shape_cache.reset_unless_for((self.reference, test.digest(), settings.tolerance))
+        self.shape_cache.reset_unless_for((self.reference, test.key(), settings.tolerance))
         seconds = _LARGE_TIMEOUT_FACTOR * settings.timeout + _REFERENCE_EXTRA_SECONDS
         self.job.announce(f"on {case}, the reference", seconds)
         if self.shape_cache.test is None:
@@ -270,9 +271,25 @@ class Verifier:
             self.shape_cache.test = self._with_positive_data(test) if has_nan else test
         return self.shape_cache.test, self.reference.expect(self.shape_cache.test)
 
-    def run_unchecked(self, case: Case) -> None:
+    @functools.cached_property
+    def traced_kernel(self) -> TracedKernel | None:
+        traced = self.job.local_paths.traced
+        return TracedKernel(self, traced) if traced and traced.library else None
+
+    def count_steps(self, case: Case, limit: int) -> int:
+        """The work of the reference and of the traced kernel. The count may end at `limit`."""
+        self.job.announce(f"on {case}, the reference", HOUSEKEEPING_SECONDS)
+        steps = self.reference.steps(self._test_case(case))
+        if steps < limit and self.traced_kernel:
+            steps += self.traced_kernel.run(case._replace(runs_once=True), limit).steps
+        return steps
+
+    def run_unchecked(self, case: Case, with_reference: bool = False) -> None:
         test = self._test_case(case)
+        self.job.announce(f"on {case}, the reference", HOUSEKEEPING_SECONDS)
         inputs = Expectation(self.reference.inputs(test), {}, {})
+        if with_reference:
+            self.reference.results(test, inputs.given)
         checker = CaseChecker(self, test, inputs, self.settings.timeout)
         one_for_each_layout = {each.arrays: each for each in setups_for(test, self.kind)[::-1]}
         for setup in one_for_each_layout.values():
@@ -299,7 +316,8 @@ class Verifier:
 
     def run(self, case: Case) -> None:
         try:
-            self.growth.run(case)
+            if self.growth.admits(case):
+                self._run(case)
         except KernelThrewError:
             if not (case.is_probe and self.settings.source.has_throw):
                 raise
@@ -328,7 +346,7 @@ class Verifier:
             if case.scalar:
                 self.job.announce(f"on {case}, the reference", seconds + _REFERENCE_EXTRA_SECONDS)
                 test = self._with_positive_data(test) if self._needs_positive_data else test
-                self._scalars.run(test, lambda: self._check(test, seconds))
+                self.scalars.run(test, lambda: self._check(test, seconds))
                 return
             if self._check(test, seconds) > 0 and case.data == NORMAL and not case.is_tuned:
                 self._needs_positive_data = True
@@ -396,6 +414,7 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
                 unmoved,
                 *omitted,
                 verifier.growth.note,
+                verifier.scalars.note,
                 coverage.note,
                 offsets_note,
             ),
@@ -407,5 +426,10 @@ def run_cases(job: VerifyJob) -> Product[Verdict]:
         notes or None,
         lds_cycles=cycles or None,
         unreached=coverage.unreached,
+        is_final=not (
+            verifier.growth.has_used_time
+            or verifier.scalars.timed_out
+            or verifier.has_run_out_of_time
+        ),
     )
     return Product(verdict, {}, *observed())

@@ -4,6 +4,7 @@ Most runs of the ordinary cases get a random layout, which costs no further run.
 are added, so that every kind of view is certain to run.
 """
 
+import functools
 import itertools
 import math
 import random
@@ -51,23 +52,26 @@ class CaseViews:
         """`maps_lazily` says whether memory costs nothing until it is touched."""
         self._solver, self._case, self._maps_lazily = solver, case, maps_lazily
         self._finder = finder = solver.view_finder(case.values)
-        rng = random.Random(case.number)
-        self._plain = self._varied = finder.plainest
-        if case.views == BROADCAST:
-            generated = [name for name, rule in settings.data.items() if "generator" in rule]
-            generated += solver.signature.arguments if ALL_INPUTS in generated else ()
-            padded = finder.varied(rng, MAX_LEADING_AXES, padded=case.view_turn % 2)
-            self._varied = self._usable(finder.broadcast(padded, case.view_turn, generated))
-        elif not case.is_huge and case.views != EVERY_VIEW:
-            is_single = all(axes == (1,) for axes in self._plain.leading.values())
-            count = case.number % (MAX_LEADING_AXES + 1) if is_single else rng.choice((1, 2, 3, 3))
-            self._varied = self._usable(finder.varied(rng, count, **_RANDOM_CHANGES))
+        self._settings, self._plain = settings, finder.plainest
         # For each input with strides of 0, its array's shape and the axes along which it repeats.
-        self.repeats: dict[str, tuple[Shape, list[int]]] = {
-            array.name: (array.shape, array.broadcast_axes)
-            for array in finder.arrays(self._varied)
-            if array.broadcast_axes
-        }
+        self.repeats: dict[str, tuple[Shape, list[int]]] = {}
+        if case.views == BROADCAST or any(a.broadcast_axes for a in finder.arrays(self._plain)):
+            arrays = finder.arrays(self._varied)
+            self.repeats = {a.name: (a.shape, a.broadcast_axes) for a in arrays if a.broadcast_axes}
+
+    @functools.cached_property
+    def _varied(self) -> CallRules:
+        case, finder, rng = self._case, self._finder, random.Random(self._case.number)
+        if case.views == BROADCAST:
+            generated = [name for name, rule in self._settings.data.items() if "generator" in rule]
+            generated += self._solver.signature.arguments if ALL_INPUTS in generated else ()
+            padded = finder.varied(rng, MAX_LEADING_AXES, padded=case.view_turn % 2)
+            return self._usable(finder.broadcast(padded, case.view_turn, generated))
+        if case.is_huge or case.views == EVERY_VIEW:
+            return self._plain
+        is_single = all(axes == (1,) for axes in self._plain.leading.values())
+        count = case.number % (MAX_LEADING_AXES + 1) if is_single else rng.choice((1, 2, 3, 3))
+        return self._usable(finder.varied(rng, count, **_RANDOM_CHANGES))
 
     def _usable(self, rules: CallRules) -> CallRules:
         """A launch's geometry may have no value for some strides, which refuses them too."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any, NamedTuple
 
 from kernmill_runtime.expressions import MAX_LEADING_AXES, Expression, parse
-from kernmill_runtime.layouts import ArrayLayout, strided_layouts, ways_to_pass
+from kernmill_runtime.layouts import ArrayLayout, Passing, strided_layouts, ways_to_pass
 from kernmill_runtime.ranks import CallAxes, Shape
 from kernmill_runtime.signature import Signature
 from kernmill_runtime.variant import LoadedVariant
@@ -65,6 +65,7 @@ class StrideConditions:
             if (names := {read.tensor for read in layout_reads([each.text], signature)})
         }
         self.others = [each for each in conditions if each not in self.tensors_of]
+        self._linked: dict[str, set[str]] = {}
         self.failures = collections.Counter[tuple[Any, ...]]()  # of searches for a view
         # The rules and the number of leading axes of the views that were found last.
         self.solutions: list[tuple[Mapping[str, TensorRules], int]] = []
@@ -77,6 +78,11 @@ class StrideConditions:
 
     def linked(self, name: str) -> set[str]:
         """The tensors whose strides share a condition with this one's, directly or not."""
+        if name not in self._linked:
+            self._linked[name] = self._find_linked(name)
+        return self._linked[name]
+
+    def _find_linked(self, name: str) -> set[str]:
         found = {name}
         for _ in self.tensors_of:
             more = found.union(*(names for names in self.tensors_of.values() if names & found))
@@ -98,7 +104,7 @@ class ViewFinder:
         dense = {name: dense_rules(tensor) for name, tensor in self._tensors.items()}
         self._dense = CallRules(leading, dense)
         self._arrays: dict[tuple[Any, ...], StridedArray] = {}
-        self._passed: dict[StridedArray, list[Shape | None]] = {}
+        self._passed: dict[StridedArray, Passing | None] = {}
         self._is_empty = bool(signature.zero_sizes(scope))
         # Contiguous if the guards accept that, or if they accept no view either.
         self.plainest = self._dense if self._is_empty else self._fitted()
@@ -108,11 +114,13 @@ class ViewFinder:
             self._scope[name] = self._scope[name]._replace(alignment=alignment)
 
     def _array(self, name: str, rules: CallRules) -> StridedArray:
-        if (key := (name, rules.tensors[name], *rules.leading.values())) not in self._arrays:
+        key = name, rules.tensors[name], *rules.leading.values()
+        if (array := self._arrays.get(key)) is None:
             axes = CallAxes((), rules.leading)
             shape = axes.array_shape(self._tensors[name], self._scope[name].shape)
-            self._arrays[key] = StridedArray(name, shape, strides_of(shape, rules.tensors[name]))
-        return self._arrays[key]
+            array = StridedArray(name, shape, strides_of(shape, rules.tensors[name]))
+            self._arrays[key] = array
+        return array
 
     def arrays(self, rules: CallRules) -> tuple[StridedArray, ...]:
         """Leaves out the arrays that have their tensors' own shapes and are contiguous."""
@@ -126,13 +134,13 @@ class ViewFinder:
             if (array := self._array(name, rules)) not in self._passed:
                 tensor = self._tensors[name]
                 either = tensor._replace(is_transposable=tensor.is_transposed)
-                ways = ways_to_pass(either, ArrayLayout(*array, 1), axes)
-                own = (each for each in ways if each.is_transposed == tensor.is_transposed)
-                self._passed[array] = [each.strides for each in own if each.copy_shape is None]
-            if not self._passed[array]:
+                first = next(ways_to_pass(either, ArrayLayout(*array, 1), axes))
+                is_as_it_lies = first[:2] == (tensor.is_transposed, None)
+                self._passed[array] = first if is_as_it_lies else None
+            if not (passing := self._passed[array]):
                 return None
-            if seen := self._passed[array][0]:
-                strides[name] = seen
+            if passing.strides:
+                strides[name] = passing.strides
         return strided_layouts(self._signature, self._scope, axes, strides)
 
     def seen_layouts(self, rules: CallRules) -> dict[str, Any]:
@@ -240,6 +248,11 @@ class ViewFinder:
         conditions.solutions = [solution, *others][:_MAX_SOLUTIONS]
         return rules
 
+    def _is_allowed(self, array: StridedArray, is_far: bool) -> bool:
+        if 0 in array.strides and array.broadcast_axes and not self._may_broadcast([array.name]):
+            return False
+        return is_far or array.span <= _MAX_GROWTH * math.prod(array.shape) + _SMALL_SPAN
+
     def _tried(
         self, rules: CallRules, name: str, changes: Sequence[Change], is_far: bool = False
     ) -> CallRules:
@@ -248,10 +261,7 @@ class ViewFinder:
         for names, change in itertools.product([{name}, linked][: len(linked)], changes):
             changed = self._applied(rules, names, change)
             arrays = [self._array(each, changed) for each in self._strided if each in names]
-            limits = (_MAX_GROWTH * math.prod(each.shape) + _SMALL_SPAN for each in arrays)
-            is_small = all(each.span <= limit for each, limit in zip(arrays, limits, strict=True))
-            is_valid = self._may_broadcast(each.name for each in arrays if each.broadcast_axes)
-            if (is_small or is_far) and is_valid and self._accepts(changed):
+            if all(self._is_allowed(each, is_far) for each in arrays) and self._accepts(changed):
                 return changed
         return rules
 

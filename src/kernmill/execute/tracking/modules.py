@@ -215,10 +215,8 @@ class ProjectCode:
         finally:
             _active.pop()
             self._search = [folder for folder in sys.path if folder not in path]
-            added = [
-                name for name in list(sys.modules) if name not in known or name in self._hidden
-            ]
-            ours = [name for name in added if _is_project_module(sys.modules[name])]
+            added = sys.modules.keys() - (known - self._hidden.keys() if self._hidden else known)
+            ours = [name for name in sorted(added) if _is_project_module(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in ours}
             sys.modules.update(self._hidden)
             self._hidden.clear()
