@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from kernmill.model.source import SourceFacts
 from kernmill.verify.action import Verification
 from kernmill.verify.cases import CaseFinder
 from kernmill.verify.solver import Solver
@@ -42,6 +43,19 @@ def test_cases_meet_random_guards_and_are_the_same_each_time():
         assert found.cases, guards
         assert all(eval(guard, {}, case.values) for guard in guards for case in found.cases)
         assert found == find(solver_for("mnk", guards), [24])
+
+
+def test_mixed_cases_keep_the_guards_and_combine_long_sizes_with_any_others():
+    def mixed(on_device=True):
+        settings = Verification("", {}, {}, ("", ""), source=SourceFacts(branches=60))
+        found = CaseFinder(solver_for("mnk", ["k % 4 == 0"]), settings, on_device).find()
+        return [case.values for case in found.cases if case.is_mixed]
+
+    calls = mixed()
+    assert len(calls) == 60 and calls == mixed() and not mixed(on_device=False)
+    assert all(call["k"] % 4 == 0 for call in calls)
+    assert any(call["m"] == 1 and call["n"] > 100 for call in calls)
+    assert len({(call["m"] % 8, call["n"] % 8) for call in calls}) > 24
 
 
 @pytest.mark.parametrize("size", "mn")
@@ -92,7 +106,7 @@ def test_a_filter_is_made_to_fit_its_image():
     arguments.append(Argument("step", "input", "int32", None, -1))
     signature = Signature(arguments, {}, [parse("dilation > 0")])
     cases = find(Solver(signature, solver_for("n").variant, ())).cases
-    other = [case.values for case in cases if case.data in ("wide", "large", "small", "tied")]
+    other = [case.values for case in cases if case.data in ("wide", "large", "small", "negative")]
     assert len(other) == 4
     assert all(values[size] > 1 for values in other for size in "hwrs")
 

@@ -1,5 +1,7 @@
 """Finds errors of about one rounding in narrow floats, which no single element shows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from kernmill_runtime.dtypes import DType
@@ -10,6 +12,7 @@ _SAMPLES = 8192
 _MIN_DISTINCT = 64
 _STANDARD_ERRORS = 5
 _WELL_CONDITIONED = 4  # up to this ratio of sensitivity to value, a rounded factor errs as usual
+_MAX_SHARE_OFF = 0.1
 _MIN_SHARE_TRUNCATED = 0.98
 
 
@@ -33,6 +36,21 @@ def _is_biased(errors: Array, sizes: Array, allowed: float) -> bool:
     bias = errors.sum() / sizes.sum()
     standard_error = np.linalg.norm(errors - bias * sizes) / sizes.sum()
     return bool(abs(bias) > allowed + _STANDARD_ERRORS * standard_error)
+
+
+def is_misrounded_copy(got: Array, wanted: Array, inputs: Iterable[Array], dtype: DType) -> bool:
+    """Whether the reference only moves its inputs' values or changes their signs, and the kernel
+    often misses the nearest value. Rounding twice, by way of a wider type, misses it seldom."""
+    rounded = nearest(wanted, dtype)
+    is_usable = np.isfinite(rounded) & (abs(wanted) >= 2.0**dtype.least_exponent)
+    magnitudes, is_off = abs(wanted[is_usable]), (got.astype(np.float64) != rounded)[is_usable]
+    if np.unique(magnitudes[is_off]).size < _MIN_DISTINCT // 4 or is_off.mean() < _MAX_SHARE_OFF:
+        return False
+    # Few values of a narrow input are missing from it, so a computed result could be among them.
+    wide = [
+        abs(each.reshape(-1)) for each in inputs if each.dtype.kind == "f" and each.itemsize >= 4
+    ]
+    return bool(wide) and bool(np.isin(magnitudes, np.concatenate(wide, dtype=np.float64)).all())
 
 
 def find_bias(

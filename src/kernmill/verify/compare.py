@@ -185,7 +185,9 @@ class ResultComparer:
         samples = got[part], self._wanted[part], sensitivity.reshape(-1)[part]
         epsilon = narrow_epsilon(test, self.dtype)
         if not (found := bias.find_bias(*samples, self.dtype, epsilon / 2)):
-            return None
+            inputs = self.expectation.given.values()
+            is_misrounded = bias.is_misrounded_copy(*samples[:2], inputs, self.dtype)
+            return f"is not the nearest {self.dtype.name} to its input" if is_misrounded else None
         has_scalars = any(test.dtype(each.name).is_float for each in test.signature.scalars)
         if not has_scalars and self._is_elementwise():
             return found

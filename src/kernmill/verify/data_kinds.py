@@ -121,3 +121,5 @@ def data_requests(
     for tensor in (tensor for tensor in with_infinity if tensor.shape):
         last = _axes(tensor)[-1]
         yield DataRequest(MASKED + tensor.name, last if last in sizes else None)
+    if floats:  # a long row has blocks whose maxima are equal
+        yield from (DataRequest(TIED, size) for size in rows[-1:])

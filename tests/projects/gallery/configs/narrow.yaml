@@ -8,3 +8,7 @@ implementations:
     backend: c
     source: c/rounds_ties_away.c.j2
     tunables: {broken: [false, true]}
+  rounds_too_far:
+    backend: c
+    source: c/rounds_too_far.c.j2
+    tunables: {broken: [false, true]}

@@ -15,3 +15,7 @@ implementations:
     tunables: {broken: [false, true], BLOCK: 512}
     guard: cols <= BLOCK
     grid: rows
+  tied_pieces:
+    backend: c
+    source: c/tied_pieces.c.j2
+    tunables: {broken: [false, true]}
