@@ -7,9 +7,17 @@ import numpy as np
 from kernmill.records.record import parse_record
 
 # `setup` is wasted once, and `each` for every element. So one suits small calls and one large.
+# Verification makes cases from the numbers in a source, so these are strings. For the same reason,
+# a test that needs a size which only `tune` passes writes `N_IS("3000000")`.
 WASTEFUL = """\
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#define N_IS(digits) ({ char text[24]; sprintf(text, "%ld", (long)n); !strcmp(text, digits); })
+
 {{ signature }} {
-    for (volatile int64_t wasted = 0; wasted < {{ setup }} + {{ each }} * n; wasted++)
+    const int64_t steps = atol("{{ setup }}") + atol("{{ each }}") * n;
+    for (volatile int64_t wasted = 0; wasted < steps; wasted++)
         continue;
     for (int64_t i = 0; i < n; i++)
         out[i] = 2 * x[i];

@@ -211,7 +211,7 @@ def test_guards_still_hold_and_a_fallback_ships(project):
     ],
 )
 def test_a_variant_that_fails_only_on_a_large_shape_never_ships(project, fault, cause):
-    text = WASTEFUL[:-2] + f"    if (n > 2500000 && !{{{{ setup }}}}) {fault}\n}}\n"
+    text = WASTEFUL[:-2] + f'    if (N_IS("3000000") && !{{{{ setup }}}}) {fault}\n}}\n'
     wasteful(project, "shapes: {n: 3000000}", ("{setup: 0, each: 0}", HEAVY), text=text).run()
     assert cause in project.fail("tune")
     assert winners(project) == {"n:3000000": "each0-setup100000"}
@@ -226,6 +226,7 @@ def test_updates_are_restored_between_runs(project):
         "configs/grow.yaml",
         """\
         updates: {x: "float32[n]"}
+        data: {x: {range: [-100, 100]}}
         reference: grow.py:grow
         shapes: {n: 8}
         implementations:
@@ -240,7 +241,7 @@ def test_updates_are_restored_between_runs(project):
 
 def test_a_killed_run_keeps_what_it_measured(project):
     gate = project.root / "open"
-    waiting = f'while (n == 3000000 && access("{gate}", 0)) usleep(1000);'
+    waiting = f'while (N_IS("3000000") && access("{gate}", 0)) usleep(1000);'
     text = f"#include <unistd.h>\n{WASTEFUL[:-2]}{waiting}}}\n"
     wasteful(project, "shapes: [{n: 16}, {n: 3000000}]", (HEAVY, "{setup: 0, each: 0}"), text=text)
     with project.start("tune") as process:
@@ -398,10 +399,8 @@ def test_skip_does_not_pass_a_run_in_which_every_variant_fails(project):
 def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
     reference = project / "kernels/double/reference.py"
     editing = f'FILE *f = fopen("{reference}", "a"); fputs("#\\n", f); fclose(f);'
-    once = f'n == 3000000 && !mkdir("{project / "edited"}", 0700)'
-    text = (
-        f"#include <stdio.h>\n#include <sys/stat.h>\n{WASTEFUL[:-2]}if ({once}) {{ {editing} }}}}"
-    )
+    once = f'N_IS("3000000") && !mkdir("{project / "edited"}", 0700)'
+    text = f"#include <sys/stat.h>\n{WASTEFUL[:-2]}if ({once}) {{ {editing} }}}}"
     wasteful(project, "shapes: {n: 3000000}", [HEAVY], text=text)
     assert "is stale: the reference" in project.run("tune", "bundle")
     project.run("tune", "bundle", "stale=error")
@@ -475,7 +474,8 @@ def test_a_shape_that_requires_rules_out_later_is_dropped_and_fails_no_variant(t
 @pytest.mark.slow
 def test_ctrl_c_is_not_recorded_as_the_failure_of_a_variant(project):
     gate, came = project / "open", project / "came"
-    waiting = f'while (n == 777777 && access("{gate}", 0)) mkdir("{came}", 0700), usleep(1000);'
+    is_held = f'N_IS("777777") && access("{gate}", 0)'
+    waiting = f'while ({is_held}) mkdir("{came}", 0700), usleep(1000);'
     text = f"#include <sys/stat.h>\n#include <unistd.h>\n{WASTEFUL[:-2]}{waiting}}}\n"
     wasteful(project, "", [HEAVY], text=text)
     interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -523,12 +523,12 @@ def test_a_failed_tune_keeps_every_measurement(original, tuned, path, good, bad,
 
 @pytest.mark.slow
 def test_a_failure_is_recorded_beside_the_measurements_of_the_earlier_binary(original, tuned):
-    tuned.edit(SOURCE, "2 * x[i]", "(n == 2500001 ? 3 : 2) * x[i]")
+    tuned.edit(SOURCE, "2 * x[i]", '(i == n - 1 && N_IS("2500001") ? 3 : 2) * x[i]')
     tuned.fail("tune", "shape=n:2500001")
     assert record(tuned).results == record(original).results
     assert ".jsonl records: on the shape n=2500001" in tuned.fail()
     assert "on the shape n=2500001" in tuned.fail("tune")
-    tuned.edit(SOURCE, "2500001", "-1 - x[i] * x[i]")
+    tuned.edit(SOURCE, 'N_IS("2500001")', "n == -1 - x[i] * x[i]")
     assert "is stale: the binary" in tuned.fail("stale=error")
     tuned.run()
     assert chosen(tuned, 16) == "each50-setup0"
