@@ -208,6 +208,20 @@ MODELS = {
             None: [lambda x: x * f16(1 / (1 + np.exp(-f16(f32(1.5957691216)) * (x + f32(0.044715) * x**3))))],
         },
     ) for dtype in ("float16", "bfloat16")},
+    "a clamp whose bounds may cross": (
+        signature("x: float32[n], low: float32, high: float32", "out: float32[n]"),
+        "lambda x, low, high: np.clip(x, low, high)", {
+            None: [lambda x, low, high: np.where(x < low, low, np.minimum(x, high))],
+            "wrong": [lambda x, low, high: np.minimum(x, high)],
+        },
+    ),
+    "a histogram of floats": (signature("x: float32[n]", "out: int32[8]"), "lambda x: np.histogram(x, 8, (-2, 2))[0]", {
+        None: [lambda x: np.bincount(np.minimum((x[abs(x) <= 2] + 2) * 2, 7).astype(int), minlength=8)],
+        "(halfway|tied) values": [
+            lambda x: np.bincount(np.minimum((x[(x >= -2) & (x < 2)] + 2) * 2, 7).astype(int), minlength=8),
+            lambda x: np.bincount(np.maximum(np.ceil(x[abs(x) <= 2] * 2) + 3, 0).astype(int), minlength=8),
+        ],
+    }),
     **{f"a mean over the labels that are not {name}": (
         signature(f"x: float32[n], labels: int32[n]{scalar}", "out: float32", f"data: {{labels: {{range: [{low}, 50]}}}}\nrequires: n > 8"),
         "lambda x, labels, skip=-1: x[labels != skip].sum() / max((labels != skip).sum(), 1)", {

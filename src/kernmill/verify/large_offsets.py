@@ -1,13 +1,14 @@
 """Runs a CPU kernel on tensors of over 2**31 elements, if its source has 32-bit offsets.
 
-The tensors hold zeros and the results are not compared. A signed offset that wraps leaves its
-tensor, and an unsigned one never reaches the tensor's end.
+The tensors hold zeros, or the largest index that `data` allows, and the results are not compared.
+A signed offset that wraps leaves its tensor, and an unsigned one never reaches the tensor's end.
 """
 
 import bisect
 import math
 import os
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +20,7 @@ from ..model.source import NarrowOffset
 from .call_search import CallSearch
 from .checks import HOUSEKEEPING_SECONDS, WrongResultError
 from .child_process import OUT_OF_TIME, run_in_child
+from .data import Domain
 from .solver import Solver, Values, try_evaluate
 from .sparse_memory import SparseTensor
 
@@ -96,6 +98,15 @@ def _children_seconds() -> float:
     return sum(os.times()[2:4])
 
 
+def _largest_index(domain: Domain) -> bytes:
+    """The bytes of the last integer in a range under `data`, or none without such a range."""
+    dtype = domain.dtype
+    if not dtype.is_integer or dtype.is_packed or math.isinf(domain.high):
+        return b""
+    largest = min(math.ceil(domain.high) - 1, dtype.bounds[1])
+    return largest.to_bytes(dtype.size, sys.byteorder, signed=dtype.bounds[0] < 0)
+
+
 def _run(verifier: "Verifier", values: Values, deadline: float) -> tuple[int, set[str]]:
     """Returns the child's status, and the tensors whose tails it touched."""
     solver = verifier.solver
@@ -107,8 +118,9 @@ def _run(verifier: "Verifier", values: Values, deadline: float) -> tuple[int, se
         for tensor in signature.tensors:
             dtype = solver.dtypes[tensor.name]
             shape, is_written = dtype.held_shape(scope[tensor.name].shape), tensor.role != "input"
+            domain = Domain.of(dtype, verifier.settings.data.get(tensor.name, {}), scope)
             address = tensors[tensor.name].map(
-                math.prod(shape) * dtype.size, dtype.size, is_written
+                math.prod(shape) * dtype.size, dtype.size, is_written, _largest_index(domain)
             )
             strides = contiguous_strides(shape, dtype.size, is_transposed=tensor.is_transposed)
             arguments[tensor.name] = BareTensor(

@@ -35,20 +35,23 @@ def _repeat(file: int, start: int, size: int, flags: int = 0) -> None:
 
 
 class SparseTensor:
-    """It starts as zeros. An access just outside it, or at a wrapped 32-bit offset, raises SIGBUS,
-    and so differs from any other crash. Only a child process maps it, and never unmaps it."""
+    """An access just outside it, or at a wrapped 32-bit offset, raises SIGBUS, and so differs from
+    any other crash. Only a child process maps it, and never unmaps it."""
 
     def __init__(self) -> None:
         self._tail = _file(_CHUNK)
 
-    def map(self, size: int, item_size: int, is_written: bool) -> int:
-        """Returns its address."""
+    def map(self, size: int, item_size: int, is_written: bool, element: bytes = b"") -> int:
+        """Returns its address. It is filled with `element`, or else with zeros."""
         pages = max(-(-size // mmap.PAGESIZE), 1)
         body = (pages - max(pages // _TAIL_SHARE, 1)) * mmap.PAGESIZE
         size, margin = pages * mmap.PAGESIZE, item_size << 31
         both = mmap.PROT_READ | mmap.PROT_WRITE
         address = _map(0, size + 2 * margin, both, mmap.MAP_SHARED, _file(0)) + margin
-        if body and is_written:
+        if element:
+            os.pwrite(self._tail, element * (_CHUNK // len(element)), 0)
+            _repeat(self._tail, address, body)
+        elif body and is_written:
             _repeat(_file(_CHUNK), address, body, mmap.MAP_POPULATE)
         elif body:  # the system's page of zeros
             _map(address, body, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)

@@ -95,6 +95,15 @@ class Rounding:
             size = size + self.terms_epsilon / 2 * steps
         return np.asarray(terms * (1 + size), terms.dtype)
 
+    def of_binned(self, values: Array, edges: Array) -> Array:
+        """A kernel finds a bin from `value - low`, whose error does not shrink with the value.
+        All values move one way, and those at the outer edges stay."""
+        low, high = edges[0], edges[-1]
+        is_exact = _fits(values - low, np.float32) & (np.frexp(edges[1] - low)[0] == 0.5)
+        shift = 2 * self.epsilon * max(abs(low), abs(high)) * self.rng.choice((-1, 1))
+        is_moved = (low < values) & (values < high) & ~is_exact
+        return np.where(is_moved, np.clip(values + shift, low, high), values)
+
     def of_sum(self, total: Array, operands: list[Any]) -> Array:
         count = max(np.size(each) for each in operands) / max(total.size, 1)
         size = self.epsilon * math.sqrt(max(count, 4)) * self.rng.uniform(-1, 1, total.shape)
@@ -130,7 +139,8 @@ class Trace:
     def running(self) -> Iterator[None]:
         def positions(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
             result = function(*_plain(arguments), **keywords)
-            if self.rounding and _is_float(result) and (result % 1).any():
+            is_fractional = self.rounding and _is_float(result) and (result % 1).any()
+            if self.rounding and is_fractional and not _fits(result, np.float32).all():
                 result = self.rounding.of_result(function.__name__, [], result)
             return _traced(result)
 
@@ -178,6 +188,8 @@ class Trace:
             divisor = np.asarray(operands[1])
             if _is_float(divisor):
                 operands = [operands[0], self.rounding.of_result("add", [], divisor)]
+        if name == "clip" and len(operands) == 3:  # where the bounds cross, either may win
+            operands = [*operands[:2], np.maximum(*operands[1:])]
         if is_sum:
             operands = [self.rounding.of_terms(each, is_product) for each in operands]
         if not _is_float(result := function(*operands)):
@@ -228,6 +240,11 @@ class Traced(np.ndarray[Any, Any]):
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         name = function.__name__
         _trace().note(name, arguments)
+        rounding = _trace().rounding
+        if name == "histogram" and rounding and arguments and _is_float(arguments[0]):
+            values, *rest = _plain(arguments)
+            plain = functools.partial(function, **{k: _plain(v) for k, v in keywords.items()})
+            return _traced(plain(rounding.of_binned(values, plain(values, *rest)[1]), *rest))
         if name not in _SUMS_OF_PRODUCTS:
             return _traced(super().__array_function__(function, types, arguments, keywords))
         plain = functools.partial(function, **{k: _plain(v) for k, v in keywords.items()})
