@@ -110,11 +110,12 @@ def _broadcast(first: Shape, second: Shape) -> Shape | None:
     """NumPy's rule. None if the shapes do not agree."""
     lengths = []
     for one, other in itertools.zip_longest(reversed(first), reversed(second)):
-        if one is None or other is None:
-            lengths.append(other if one is None else one)
-        elif one is other or other == 1:
+        # A tracer cannot tell whether a size that depends on data is 1, so that is asked last.
+        if one is None or (type(one) is int and one == 1 and other is not None):
+            lengths.append(other)
+        elif other is None or (type(other) is int and other == 1) or one == other or other == 1:
             lengths.append(one)
-        elif one == 1 or one == other:
+        elif one == 1:
             lengths.append(other)
         else:
             return None

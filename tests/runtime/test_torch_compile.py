@@ -176,6 +176,18 @@ def test_inductor_passes_views_as_they_are(views_bundle, inductor, monkeypatch, 
     assert lib.product.counters().copied == lib.rows.counters().copied == 0
 
 
+def test_leading_axes_whose_length_depends_on_data(views_bundle):
+    product = kernmill_runtime.load(views_bundle).product
+
+    def model(x, multiply):
+        kept = x[x[:, 0, 0] > 0]
+        return multiply(kept, kept.mT), multiply(x[:1], kept.mT), multiply(kept, x[:1].mT)
+
+    x = torch.arange(-12.0, 18).view(5, 2, 3)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        torch.testing.assert_close(compiled(model)(x, product), model(x, torch.matmul))
+
+
 def watched(run, addresses):
     def run_and_note(args, kwargs):
         addresses.extend(a.data_ptr() for a in (*args, *kwargs.values()) if torch.is_tensor(a))
