@@ -129,6 +129,14 @@ static PyObject *add_described_type(PyObject *module, PyObject *arguments) {
     return add_array_type(added);
 }
 
+/* Only an empty array may have the address 0. */
+static inline int has_address_or_is_empty(const km_argument *argument) {
+    int is_empty = 0;
+    for (int axis = 0; !argument->address && axis < argument->rank; axis++)
+        is_empty |= !argument->shape[axis];
+    return argument->address || is_empty;
+}
+
 static int read_by_exchange(const ArrayType *type, PyObject *object, Array *array,
                             km_argument *argument) {
     DlpackTensor tensor;
@@ -141,7 +149,7 @@ static int read_by_exchange(const ArrayType *type, PyObject *object, Array *arra
     argument->rank = tensor.rank;
     argument->shape = tensor.shape;
     argument->strides = tensor.strides;
-    return tensor.data != NULL;
+    return has_address_or_is_empty(argument);
 }
 
 static const int64_t *read_axes(PyObject *tuple, int rank, int64_t *axes) {
@@ -167,7 +175,7 @@ static __attribute__((noinline)) int read_by_function(const ArrayType *type, PyO
             strides == Py_None ? NULL : read_axes(strides, rank, array->own_axes + rank);
     }
     Py_XDECREF(facts);
-    return is_read && argument->address && !PyErr_Occurred();
+    return is_read && has_address_or_is_empty(argument) && !PyErr_Occurred();
 }
 
 /* Returns 0 if the array cannot be read, and an exception may then be set. */
@@ -185,7 +193,7 @@ static inline __attribute__((always_inline)) int read_array(PyObject *object, Ar
     array->unit_stride = 1;
     argument->has_byte_strides = 0;
     if (type->is_torch &&
-        !(array->torch_tensor && (array->storage_end = storage_end(array->torch_tensor))))
+        !(array->torch_tensor && find_storage_end(array->torch_tensor, &array->storage_end)))
         return 0;
     if (type->reading == BY_EXCHANGE)
         return read_by_exchange(type, object, array, argument);

@@ -53,12 +53,16 @@ static inline void *pointer_at(const void *structure, Py_ssize_t offset) {
     return (void *)(uintptr_t)word_at(structure, offset);
 }
 
-/* The address past the end of the tensor's storage, or 0 if it has no memory. A view keeps its
-   offset when its storage is freed or shrunk, so its own address does not show that. */
-static inline uint64_t storage_end(const void *tensor) {
+/* Finds the address past the end of the tensor's storage. A view keeps its offset when its storage
+   is freed or shrunk, so its own address does not show that. Returns 0 for a tensor that only
+   pretends to have memory, such as a wrapper of others. */
+static inline int find_storage_end(const void *tensor, uint64_t *end) {
     const void *storage = pointer_at(tensor, torch.storage);
-    uint64_t data = storage ? word_at(storage, torch.data) : 0;
-    return data ? data + word_at(storage, torch.bytes) : 0;
+    if (!storage)
+        return 0;
+    uint64_t data = word_at(storage, torch.data), bytes = word_at(storage, torch.bytes);
+    *end = data + bytes;
+    return data || !bytes;
 }
 
 /* As torch's in-place operations do, so that autograd notices a saved tensor being overwritten. */

@@ -34,6 +34,19 @@ def test_no_shape_needs_python(calls_bundle):
     assert not in_python
 
 
+@pytest.mark.slow
+def test_empty_torch_tensors_need_no_python(calls_bundle, torch):
+    affine = kernmill_runtime.load(calls_bundle).affine
+    in_python = count_python_calls(affine)
+    for shape in [(0, 4), (3, 0), (0, 0)]:
+        assert affine(torch.ones(shape)).shape == shape
+    assert not in_python
+    freed = torch.ones(3, 4)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="x has no memory"):
+        affine(freed)
+
+
 def test_a_first_call_neither_compiles_nor_parses_a_guard(calls_bundle):
     script = """
         import sys, numpy, kernmill_runtime
