@@ -271,6 +271,13 @@ MODELS = {
             "wrong": [lambda dy, x: f16(f16(dy * x).sum(0)), lambda dy, x: bf16(dy * x).sum(0)],
         },
     ),
+    **{f"a layernorm's gradient of float16 products, by {name}": (
+        signature("dy: float16[m, n], x: float16[m, n], mean: float32[m], rstd: float32[m]", "dw: float32[n]"),
+        f"lambda dy, x, mean, rstd: {total.format('(x - mean[:, None]) * rstd[:, None]')}", {
+            None: [lambda dy, x, mean, rstd: f16(dy * (x - mean[:, None]) * rstd[:, None]).sum(0)],
+            "wrong": [lambda dy, x, mean, rstd: bf16(dy * (x - mean[:, None]) * rstd[:, None]).sum(0)],
+        },
+    ) for name, total in {"sum": "(dy * {}).sum(0)", "einsum": "np.einsum('mn,mn->n', dy, {})"}.items()},
     "rope": (
         signature("x: float32[s, d, 2]", "out: float32[s, d, 2]", "shapes: {s: 8192, d: 8}"),
         """lambda x, s, d: (z := (x[..., 0] + 1j * x[..., 1]) * np.exp(1j * np.outer(

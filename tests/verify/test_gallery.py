@@ -19,6 +19,8 @@ IN_C = {
     "negative_scalar": "which `requires: alpha >= 0` would exclude, .* are wrong",
     "forgets_beta": "alpha=0, beta=0.75, .* are wrong",
     "rounds_weights": r"are wrong(.|\n)*tolerance",
+    "truncates_total": "over 96 calls with n=19, out is rounded towards zero",
+    "narrow_row_start": r"left its tensors\na 32-bit offset overflows, perhaps `start = ",
     "changes_input": "changed its input x",
     "ignores_scalar": r"alpha=0\.\d+, .* are wrong",
     "short_mantissa": r"are wrong(.|\n)*tolerance",

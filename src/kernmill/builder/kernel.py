@@ -268,7 +268,7 @@ class KernelBuild:
             remarks=self.remarks(each.source.variant for each in results if each.compiled),
             stale_records=self._stale_records(outcomes),
             bundle_error=error and f"{self.spec.path}: {error}",
-            unreached=sorted({place for outcome in passed for place in outcome.unreached}),
+            unreached=list(dict.fromkeys(p for outcome in passed for p in outcome.unreached)),
             targets=sorted({variant.target.name for variant in self.expanded}),
             matched_selectors=self.matched_selectors(),
         )

@@ -26,7 +26,7 @@ from .data_kinds import (
     DataRequest,
     data_requests,
     has_indices,
-    hides_a_term,
+    has_long_narrow_sum,
 )
 from .grid_cases import grid_cases
 from .mixed_cases import mixed_cases
@@ -34,6 +34,8 @@ from .scalar_cases import scalar_cases
 from .solver import Solver, Values
 from .threshold_cases import threshold_cases
 
+POOLED_RESULTS = 96  # of one output, which are enough to show a bias
+_MAX_POOLED_ELEMENTS = 16
 _RESTARTS = 30
 _SHARED_SEED = 1000
 _RANDOM_SHAPES = 16
@@ -59,6 +61,7 @@ class Case(NamedTuple):
     outlier: tuple[str, int, str] | None = None  # an input, a flat index, and how that is changed
     is_probe: bool = False  # aimed at a limit of the source, where the kernel may throw
     views: str = ""  # for a case of view_cases.py, which views it runs
+    is_pooled: bool = False  # one of many equal calls whose results are checked for bias together
     view_turn: int = 0  # chooses the axes that are broadcast
     is_mixed: bool = False  # from mixed_cases.py; its seed chooses the threads and the guard page
 
@@ -250,7 +253,7 @@ class CaseFinder:
         probe = functools.partial(Case, shared_seed=_SHARED_SEED, runs_once=True, is_probe=True)
         for values in threshold_cases(self._search, earlier, allowance):
             yield probe(next(numbers), values)
-            if hides_a_term(self._signature, self._solver.dtypes, values):
+            if has_long_narrow_sum(self._signature, self._solver.dtypes, values):
                 yield probe(next(numbers), values, SIGNS)
         for values, name, condition in scalar_cases(self._search, allowance.cases):
             unusual = functools.partial(probe, values=values, excluded_by=condition, scalar=name)
@@ -258,6 +261,19 @@ class CaseFinder:
             dtypes, rules = self._solver.dtypes, self._settings.data
             if dtypes[name].is_integer and values[name] == 0 and has_indices(dtypes, rules):
                 yield unusual(next(numbers), data=PADDING)  # the scalar may be the index to ignore
+
+    def _pooled_cases(self, earlier: Sequence[Values], first: int) -> Iterator[Case]:
+        """Repeats a small call with other data, if a narrow output is too small to show a bias."""
+        solver, counts = self._solver, []
+        for tensor in self._signature.written:
+            if (dtype := solver.dtypes[tensor.name]).is_float and dtype.size < 4:
+                counts.append(max(solver.elements(each).get(tensor.name, 0) for each in earlier))
+        if not 0 < (fewest := min(counts, default=0)) <= _MAX_POOLED_ELEMENTS:
+            return
+        for values in self._search.calls_near(_RAGGED, self._budgets.edge):
+            if self._costs.fits(values, self._budgets.edge):
+                for number in range(first, first + math.ceil(POOLED_RESULTS / fewest)):
+                    yield Case(number, values, runs_once=True, is_pooled=True)
 
     def _mixed_cases(
         self, derived: Sequence[Values], configured: Sequence[Values], first: int
@@ -302,13 +318,16 @@ class CaseFinder:
                 omitted.append("no call with offsets past 2**31 fits its guards and this memory")
         cases = [Case(number, *each) for number, each in enumerate(found)]
         # The time of further runs is better spent on the many mixed cases that such a source gets.
-        is_branchy = on_device and not memory and self._settings.source.branches >= _MANY_BRANCHES
+        has_many_branches = (
+            on_device and not memory and self._settings.source.branches >= _MANY_BRANCHES
+        )
         for case in cases:
             if case.data == NORMAL and case.values not in derived:
                 cases[case.number] = case._replace(shared_seed=_SHARED_SEED)
-            elif case.data not in RANDOM_KINDS or (is_branchy and case.values not in shapes):
+            elif case.data not in RANDOM_KINDS or (has_many_branches and case.values not in shapes):
                 cases[case.number] = case._replace(runs_once=True)
         if found and self._costs.fits(distinct[0], self._budgets.smallest):
             cases += self._probing_cases(distinct, len(cases))
             cases += self._mixed_cases(derived, configured, len(cases)) if on_device else ()
+            cases += self._pooled_cases(distinct, len(cases))
         return Cases(cases, omitted, self._search.is_too_costly)

@@ -25,7 +25,7 @@ from .tolerance import Tolerances, narrow_epsilon
 
 _CHUNK = 1 << 22
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
-_MAX_INEXACT = 0.05  # an error above this share of the results is no matter of tolerance
+_MAX_INEXACT = 0.05  # no tolerance is suggested for an error above this share of the results
 
 
 def _chunks(size: int) -> Iterator[slice]:
@@ -153,7 +153,7 @@ class ResultComparer:
             wrong = self._outside_tolerance(got)
         if wrong.any() and has_special_values(test.case.data):
             special = SpecialValues(reference, test, self.expectation, self.name)
-            wrong &= ~special.free(got, lambda other: self._differs(got, other, slice(None)))
+            wrong &= ~special.excused(got, lambda other: self._differs(got, other, slice(None)))
         if wrong.any() and not (
             self._configured and self.dtype.is_float and test.case.data == NORMAL
         ):
@@ -193,7 +193,7 @@ class ResultComparer:
             return found
         return bias.find_bias(*samples, self.dtype, epsilon)
 
-    def _wrong_together(self, got: Array) -> Array | None:
+    def _wrong_as_a_whole(self, got: Array) -> Array | None:
         """Narrow results must also have no bias, and exact ties must be rounded to even."""
         test, dtype, wanted = self.test, self.dtype, self._wanted
         if not dtype.is_float or dtype.size >= 4 or self._configured:
@@ -217,7 +217,7 @@ class ResultComparer:
         got = result.reshape(-1)
         with np.errstate(all="ignore"):
             wrong = self._wrong_elements(got)
-            if not wrong.any() and (together := self._wrong_together(got)) is not None:
+            if not wrong.any() and (together := self._wrong_as_a_whole(got)) is not None:
                 wrong = together
         return wrong.reshape(result.shape)
 

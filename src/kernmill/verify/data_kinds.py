@@ -39,7 +39,7 @@ class DataRequest(NamedTuple):
     long_size: str | None = None  # this size is long, and the others are then short
     length: int = LONG_AXIS
     sizes: Sequence[int] = (263, 37, 19, 5)  # repeated over the sizes, if none is long
-    covers_keywords: bool = False  # an option may select a formula that fails on other values
+    covers_keywords: bool = False  # whether it runs with each value of each keyword option
     has_unit_scalars: bool = False  # float scalars are 1 where allowed, so products stay exact
 
 
@@ -49,7 +49,8 @@ def has_special_values(kind: str) -> bool:
 
 
 def takes_special_values(name: str, dtype: DType, rules: Mapping[str, DataRule]) -> bool:
-    """Any rule for an input rules them out. `special: false` is read as the empty rule."""
+    """Whether the input gets NaN and infinities by default, which it does unless `data` has a rule
+    for it. `special: false` is stored as an empty rule."""
     return dtype.is_float and name not in rules and ALL_INPUTS not in rules
 
 
@@ -65,10 +66,10 @@ def _may_be_summed(signature: Signature, size: str) -> bool:
     return any(size not in _axes(tensor) for tensor in signature.written)
 
 
-def hides_a_term(
+def has_long_narrow_sum(
     signature: Signature, dtypes: Mapping[str, DType], call: Mapping[str, Any]
 ) -> bool:
-    """Whether the call has a sum of narrow floats so long that normal data hides one term."""
+    """Whether the call sums so many narrow floats that a missing term is within the tolerance."""
     summed = (size for size in signature.free_sizes if _may_be_summed(signature, size))
     return _is_narrow(signature, dtypes) and any(call[size] > _VISIBLE_TERMS for size in summed)
 

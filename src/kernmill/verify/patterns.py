@@ -80,7 +80,8 @@ def _tiny(given: _Input) -> Array:
 
 
 def _halfway(given: _Input) -> Array:
-    """Halves, their neighbours, and ties of a narrower output. A scale is a power of two."""
+    """Multiples of 1/2, their neighbours, and ties of a narrower output. A smaller input is
+    probably a scale, and gets powers of two, which keep the ties exact."""
     rng, shape, dtype = given.rng, given.values.shape, given.domain.dtype
     if not given.is_largest:
         return np.asarray(2.0 ** rng.integers(-1, 2, shape))

@@ -63,7 +63,7 @@ class PredicateSearch:
             and (result == result.flat[0]).all()
             and (result == self._usual[name]).all()
         ]
-        self.moved: set[str] = set()
+        self.moved: set[str] = set()  # those of them that other data has changed
 
     def _with(self, kind: str, outlier: tuple[str, int, str] | None = None) -> TestCase:
         return self._test._replace(case=self._test.case._replace(data=kind, outlier=outlier))
@@ -82,6 +82,7 @@ class PredicateSearch:
         return bool(moved)
 
     def _deciding_outliers(self, kind: str, results: Arrays) -> Iterator[list[TestCase]]:
+        """For each change of one element that alters the results, its cases at many positions."""
         test = self._test
         trace, changes = self._reference.trace(self._with(kinds.NORMAL)), [*OUTLIERS]
         changes += ["NaN"] if handles_nan(trace) else []

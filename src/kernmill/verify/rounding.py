@@ -18,10 +18,10 @@ from .ties import ORDERING_FUNCTIONS, Preference
 from .tolerance import count_terms, narrow_epsilon, summing_epsilon
 from .tracing import Rounding, Trace
 
-_PATIENCE = 16  # runs in a row that excuse nothing more. Each has even odds on a tie.
+_MAX_FRUITLESS_RUNS = 16  # in a row. Each run lands on the kernel's side of a tie half the time.
 _MAX_RUNS = 64
 _ROUNDINGS = 8
-_MANY = 16
+_MIN_LONG_SUM = 16
 
 # Gets the kernel's result, another one, and indices. Marks those where the two differ.
 Differs = Callable[[Array, Array, Array], Array]
@@ -45,7 +45,8 @@ class RoundingErrors:
         self._called = reference.trace(test).called
 
     def _rounding(self, rng: np.random.Generator, got: Array | None) -> Rounding:
-        """Terms may have the type of a narrower input, but their sum may not."""
+        """The errors to apply. A kernel may round the terms of a sum to the dtype of a narrower
+        input, unless `got` shows that it kept the sum itself in that dtype."""
         dtype, plain = self._dtype, Rounding(rng, self._epsilon)
         narrowest = max(self._floats, key=lambda each: each.epsilon, default=dtype)
         if got is None or dtype.size < 4 or not dtype.is_float or narrowest.size >= dtype.size:
@@ -55,7 +56,9 @@ class RoundingErrors:
         if len(self._floats) > 1 and sum(each.size < 4 for each in self._floats) == 1:
             return plain  # its products have a float32 factor, which must keep its precision
         terms = element_type(narrowest)
-        is_long = min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MANY
+        is_long = (
+            min(count_terms(self._expectation, self._name), np.unique(got).size) >= _MIN_LONG_SUM
+        )
         if is_long and (got.astype(terms).astype(got.dtype) == got).all():
             return plain
         return Rounding(
@@ -109,22 +112,22 @@ class RoundingErrors:
             wrong[suspects] = remains
             fruitless = fruitless + 1 if remains.all() else 0
             suspects, low, high = suspects[remains], low[remains], high[remains]
-            if not suspects.size or fruitless == _PATIENCE:
+            if not suspects.size or fruitless == _MAX_FRUITLESS_RUNS:
                 return
 
     def _excuse_jumps(self, got: Array, wrong: Array, differs: Differs) -> None:
-        """Moves the inputs, for a jump in the reference that tracing does not see. Where it sees
-        the reference, such elements are rare, so many of them still count as wrong."""
+        """Perturbs the inputs, to excuse elements at a discontinuity that tracing does not see.
+        A traced reference has few of those, so if many elements are wrong, none is excused."""
         reference, suspects = self._reference, np.flatnonzero(wrong)
-        is_seen = self._called or reference.is_formula or self._test.case.data == TIED
-        if not self._floats or (is_seen and suspects.size > max(2, wrong.size // 1000)):
+        is_traced = self._called or reference.is_formula or self._test.case.data == TIED
+        if not self._floats or (is_traced and suspects.size > max(2, wrong.size // 1000)):
             return
         if self._called & ORDERING_FUNCTIONS:  # moving the inputs would break their ties
             return
         if not self._dtype.is_float:
             suspects = suspects[abs(got[suspects].astype(np.float64) - self._wanted[suspects]) <= 1]
         runs = reference.perturbed(self._test, self._given, _ROUNDINGS * self._epsilon, _MAX_RUNS)
-        for results in itertools.islice(runs, _PATIENCE + suspects.size.bit_length()):
+        for results in itertools.islice(runs, _MAX_FRUITLESS_RUNS + suspects.size.bit_length()):
             other = results[self._name].reshape(-1)
             wrong[suspects] &= differs(got, other, suspects) | ~np.isfinite(other[suspects])
             if not wrong[suspects].any():

@@ -14,8 +14,8 @@ _SIZES = (19, 17, 13, 5, 3, 2, 3, 2)
 _FLOATS = (0.0, 1.0, -0.625, 3.75, 1e-6, -1.0, 2.0, -2.25, 41.5, 0.5, -1e-6, 1000.0)
 _TINY = 2e-6
 _SMALL_INTEGERS = (0, -1, 1, -7, 2, 3, 4, 8)
-# A scalar may count iterations or bytes. Each step is small enough that a quick case is followed
-# by a bearable one. The largest leave room in their types for a product with a size.
+# A scalar may count iterations or bytes, so the values grow in steps, and stop once a case is slow.
+# The largest leave room in their types for a product with a size.
 _LARGE_INTEGERS = (37, 1031, 33013, 2**20 + 7, 2**25 + 1, 2**32 + 5, 2**54 + 1)
 
 
@@ -50,7 +50,7 @@ def _near_sizes(search: CallSearch, base: Values, name: str) -> dict[float, str]
 
 
 def _values(search: CallSearch, base: Values, name: str) -> list[float]:
-    """The most telling come first."""
+    """The values to try for one scalar. Those most likely to expose a fault come first."""
     dtype = search.solver.dtypes[name]
     if dtype.kind == "bool":
         return [0, 1]
@@ -88,10 +88,11 @@ def _valid_calls(search: CallSearch, base: Values, name: str) -> Iterator[Values
             yield values
 
 
-def _outwards(
+def _ordered_by_distance(
     search: CallSearch, base: Values, name: str, calls: Sequence[Values]
 ) -> Iterator[ScalarCase]:
-    """Moves away from the usual value, so that the last value before a failure is a limit."""
+    """Orders the calls on each side of the usual value, nearest first. The last value that passed
+    is then the limit that a failure's message suggests for `requires`."""
     conditions = {} if search.solver.dtypes[name].is_float else _near_sizes(search, base, name)
     scalars = [each for each in search.signature.scalars if each.name not in search.solver.shaping]
     others = [each.name for each in scalars if each.name != name]
@@ -141,7 +142,9 @@ def scalar_cases(search: CallSearch, limit: int) -> Iterator[ScalarCase]:
         pairs = list(zip(itertools.cycle(bases), names))
     for base, name in pairs:
         calls = itertools.islice(_valid_calls(search, base, name), max(limit // len(pairs), 2))
-        yield from _outwards(search, base, name, list(calls))
+        yield from _ordered_by_distance(search, base, name, list(calls))
         if (moved := _without_neutral_scalars(search, base, name)) != base:
             zero = itertools.islice(_valid_calls(search, moved, name), 1)
-            yield from _outwards(search, moved, name, [each for each in zero if not each[name]])
+            yield from _ordered_by_distance(
+                search, moved, name, [each for each in zero if not each[name]]
+            )

@@ -65,15 +65,16 @@ class SpecialValues:
         }
         return self._result({**self._given, **replaced}, None)
 
-    def _own_positions(self) -> list[Array]:
+    def _special_positions(self) -> list[Array]:
         """Where each input of the output's shape has NaN or an infinity."""
         shape = self._test.scope[self._name].shape
         alike = (array for array in self._floats.values() if array.shape == shape)
         return [~np.isfinite(array.astype(np.float64)).reshape(-1) for array in alike]
 
     def _must_stay_nan(self) -> Array:
-        """A maximum over many elements may skip NaN, as `fmax` and GPUs do. If NaN stays where
-        the input has it, it is visible, and the rest of its row may be anything."""
+        """Marks the elements where the kernel must give NaN. A maximum over many elements may skip
+        NaN, as `fmax` and GPUs do. If the reference has NaN wherever an input of the output's shape
+        has it, only those places must have it, since that is enough for a caller to notice."""
         is_nan = np.isnan(self._wanted)
         is_reduced = any(array.size > is_nan.size for array in self._floats.values())
         if self._trace.called:
@@ -81,38 +82,47 @@ class SpecialValues:
             is_nan &= np.isnan(self._result(dict(self._given), trace))
         elif is_reduced and not self._reference.is_formula:  # it may be such a maximum
             return np.zeros_like(is_nan)
-        alike = self._own_positions()
+        alike = self._special_positions()
         kept = [own for own in alike if own.any() and np.isnan(self._wanted[own]).all()]
         return np.asarray(is_nan & np.any(kept, axis=0) if kept else is_nan)
 
-    def _free_on_infinity(self, got: Array, is_unrelated: Array, limit: Array) -> Array:
+    def _excused_on_infinity(self, got: Array, is_independent: Array, with_large: Array) -> Array:
+        """`with_large` has the reference's results with large numbers in place of infinities."""
         wanted, dtype = self._wanted, self._test.dtype(self._name)
         has_nan = np.isnan(wanted).any()
-        # A mask has a meaning, while +inf and -inf together often give NaN on the way.
+        # Masking with -inf is well defined. With +inf too, intermediate results are often NaN.
         is_mixed = self._test.case.data == INFINITE and (has_nan or not dtype.is_float)
-        is_binding = _same(wanted, limit) & (is_unrelated | (not is_mixed))
+        is_binding = _same(wanted, with_large) & (is_independent | (not is_mixed))
         if not dtype.is_float:
             return ~is_binding
         saturated = min(_SATURATED, 2.0 ** (1 - dtype.least_exponent))
-        is_beyond = np.sign(wanted) * got >= saturated
+        is_acceptable = np.sign(wanted) * got >= saturated
         if not handles_infinity(self._trace):
-            is_beyond |= np.isnan(got)
-        # A reference without any NaN on this data defines all of it, as for a fully masked row.
-        return np.where(np.isfinite(wanted), ~is_binding & has_nan, np.isnan(wanted) | is_beyond)
+            is_acceptable |= np.isnan(got)
+        # If the reference gives no NaN at all, every finite result is binding.
+        return np.where(
+            np.isfinite(wanted), ~is_binding & has_nan, np.isnan(wanted) | is_acceptable
+        )
 
-    def free(self, got: Array, differs_from: Callable[[Array], Array]) -> Array:
-        """`differs_from` marks where `got` is outside the tolerance of other wanted values."""
+    def excused(self, got: Array, differs_from: Callable[[Array], Array]) -> Array:
+        """Marks the elements that pass although they differ from the reference's. `differs_from`
+        marks where `got` is outside the tolerance of the array that it is given."""
         got, is_nan = got.astype(np.float64), self._test.case.data == NAN
         if is_nan and handles_nan(self._trace):
             return np.zeros(got.shape, bool)
-        plain, limit, opposite = (self._with_numbers(each) for each in (0, _LARGE, -_LARGE))
-        is_unrelated = _same(plain, limit) & _same(plain, opposite)
+        with_zero, with_large, with_negative = (
+            self._with_numbers(each) for each in (0, _LARGE, -_LARGE)
+        )
+        is_independent = _same(with_zero, with_large) & _same(with_zero, with_negative)
         if is_nan:
-            free = np.where(is_unrelated, ~differs_from(plain), ~self._must_stay_nan())
+            excused = np.where(is_independent, ~differs_from(with_zero), ~self._must_stay_nan())
         else:
-            free = self._free_on_infinity(got, is_unrelated, limit)
+            excused = self._excused_on_infinity(got, is_independent, with_large)
         # A kernel may multiply by 0 where the reference selects, or where np.interp skips a term.
-        is_own = np.any(self._own_positions(), axis=0) | ("interp" in self._trace.called)
+        has_special_input = np.any(self._special_positions(), axis=0) | (
+            "interp" in self._trace.called
+        )
         return np.asarray(
-            free | (np.isnan(got) & is_own & is_unrelated & _same(plain, self._wanted))
+            excused
+            | (np.isnan(got) & has_special_input & is_independent & _same(with_zero, self._wanted))
         )

@@ -64,7 +64,7 @@ def _combined(sizes: Sequence[str], values: Sequence[int]) -> Iterator[Choices]:
 
 
 def _choices(search: CallSearch) -> Iterator[Choices]:
-    """In the order of their promise, since the allowance may end the list early."""
+    """The sizes most likely to expose a fault come first, as the allowance may end the list."""
     sizes = search.sizes
     scalars = {each.name for each in search.signature.scalars}.difference(sizes)
     thresholds = [

@@ -111,14 +111,14 @@ class Tolerances:
             self._relative_error += summing * terms / 2
         self._floor = _typical(wanted if self._sensitivity is None else self._sensitivity)
         # The error of a formula like 2 * sigmoid(2 * x) - 1 does not shrink with its result.
-        if not self._shows_scale(test, expectation):
+        if not self._is_purely_relative(test, expectation):
             self._floor = max(self._floor, 1)
         self._is_integral = (
             kind == kinds.SIGNS and not configured and bool((wanted == np.rint(wanted)).all())
         )
 
-    def _shows_scale(self, test: TestCase, expectation: Expectation) -> bool:
-        """Whether errors must be small beside this case's results, and not only beside 1."""
+    def _is_purely_relative(self, test: TestCase, expectation: Expectation) -> bool:
+        """Whether the tolerance may shrink with this case's results. If not, its floor is 1."""
         if sum(array.size for array in expectation.given.values()) < _MIN_SAMPLES:
             return False
         if test.case.data == kinds.TINY:  # products of tiny values underflow in float16

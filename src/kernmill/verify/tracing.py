@@ -55,6 +55,7 @@ class Rounding:
 
     def __post_init__(self) -> None:
         self._salt = self.rng.integers(1 << 63, dtype=np.uint64)
+        self._lets_terms_overflow = int(self._salt) % 2 == 0  # only in some runs, as kernels differ
 
     def _steps(self, values: Any, salt: int = 0) -> Array:
         """From 0.5 to 1.5, of either sign. As in real rounding, equal values get equal errors."""
@@ -93,6 +94,9 @@ class Rounding:
             else:
                 steps = np.where(_fits(terms, self.terms), 0, steps)
             size = size + self.terms_epsilon / 2 * steps
+            if self._lets_terms_overflow:  # a factor counts as if it were multiplied by its equal
+                narrowed = np.asarray(terms * terms if is_factor else terms).astype(self.terms)
+                size = np.where(np.isfinite(narrowed.astype(np.float64)), size, np.inf)
         return np.asarray(terms * (1 + size), terms.dtype)
 
     def of_binned(self, values: Array, edges: Array) -> Array:

@@ -44,6 +44,7 @@ from .gpu_memory import gpu_memory
 from .growth import GrowthCheck
 from .large_offsets import check_large_offsets
 from .openmp import thread_count_setter
+from .pooled_bias import PooledBias
 from .predicates import PredicateSearch, describe_constant
 from .reference import Expectation, TestCase, open_reference
 from .refills import other_scalar, refilled_cases, refills_for
@@ -153,6 +154,7 @@ class Verifier:
         self.constant_outputs: set[str] = set()  # those with one value on random data
         self.moved_outputs: set[str] = set()  # those of them that other inputs changed
         self._last_run: LastRun | None = None
+        self._pooled = PooledBias()
 
     def close(self) -> None:
         if isinstance(self.device, Emulator):
@@ -190,6 +192,8 @@ class Verifier:
             return 0  # the reference rejects these values, so no caller will pass them
         self.job.announce("verification", HOUSEKEEPING_SECONDS)
         self._last_run = CaseChecker(self, test, expectation, seconds).run()
+        if test.case.is_pooled:
+            self._pooled.check(test, expectation, self._last_run.results)
         share = 0 if test.case.is_tuned else _share_of_nan(expectation)
         self.numeric_cases += share < 0.5
         return share

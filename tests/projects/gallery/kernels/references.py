@@ -60,3 +60,7 @@ def axpby(x, alpha, beta, y):
 
 def weighted_sum(x, weights):
     return x @ weights
+
+
+def row_heads(table, index):
+    return table[index, 0]
