@@ -123,7 +123,7 @@ class Backend(abc.ABC, Generic[Compiled]):
         return None
 
     def traced(self, variant: Variant, texts: Sequence[str]) -> Action[Any, Any, Compiled] | None:
-        """Compiles a copy that records its coverage for `verify/traces.py`. It has its sources."""
+        """Compiles a copy, with its sources, whose coverage `verify/traced_library.py` reads."""
         return None
 
     def traced_blocks(self, library: bytes, lines: Mapping[str, int]) -> Mapping[int, list[int]]:

@@ -21,7 +21,7 @@ from .cases import Case
 from .checks import HOUSEKEEPING_SECONDS
 from .data_kinds import SCALAR_EDGE
 from .solver import Values
-from .traces import Trace, TracedLibrary, UntraceableError
+from .traced_library import CallTrace, TracedLibrary, UntraceableError
 from .variant_under_test import VariantUnderTest
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class TracedKernel:
         self._verifier.subject = VariantUnderTest(key, path)
         self._verifier.job = job._replace(announce=lambda *_: None)  # it runs in a child process
 
-    def run(self, case: Case, max_steps: int) -> Trace:
+    def run(self, case: Case, max_steps: int) -> CallTrace:
         return self.library.trace(lambda: self._verifier.run_unchecked(case), max_steps)
 
 
@@ -78,7 +78,7 @@ class _Explorer:
         self._tried: set[tuple[object, ...]] = set()
         self.found: list[Case] = []
 
-    def run(self, case: Case) -> Trace:
+    def run(self, case: Case) -> CallTrace:
         trace = self._kernel.run(case, self._effort.steps // _STEPS_SHARE)
         self._tried.add(tuple(sorted(case.values.items())))
         self._steps -= trace.steps
@@ -96,7 +96,7 @@ class _Explorer:
         is_quick = self._effort.steps - self._steps < _QUICK_STEPS
         return self._steps <= 0 or not (self.missing if is_quick else self.unreached())
 
-    def run_cases(self, cases: Sequence[Case]) -> list[tuple[Values, Trace]]:
+    def run_cases(self, cases: Sequence[Case]) -> list[tuple[Values, CallTrace]]:
         """Returns the calls that first reached each comparison."""
         search, starts, blocks = self._search, [], len(self.missing)
 
@@ -114,7 +114,7 @@ class _Explorer:
             raise UntraceableError("the traced library does not run")
         return starts
 
-    def _try(self, start: Values, name: str, value: float) -> tuple[Values, Trace] | None:
+    def _try(self, start: Values, name: str, value: float) -> tuple[Values, CallTrace] | None:
         search, dtype = self._search, self._search.solver.dtypes.get(name)
         value = value if dtype and dtype.is_float else round(value)
         if self._calls <= 0 or self._is_done or not abs(value) < 2**62:
@@ -136,11 +136,11 @@ class _Explorer:
             self._calls = 0 if trace.has_crashed else self._calls
         return values, trace
 
-    def _open_gaps(self, trace: Trace) -> dict[int, float]:
+    def _open_gaps(self, trace: CallTrace) -> dict[int, float]:
         """Those of the comparisons that have never had equal operands."""
         return {site: gap for site, gap in trace.gaps.items() if site not in self._equal}
 
-    def _targets(self, start: Values, trace: Trace, name: str) -> Iterator[float]:
+    def _targets(self, start: Values, trace: CallTrace, name: str) -> Iterator[float]:
         """The values of a size or a scalar that would close one of the gaps."""
         gaps, value = self._open_gaps(trace), start[name]
         # A step of 1 suits a remainder, and a long one a quotient.
@@ -160,7 +160,7 @@ class _Explorer:
                 yield value + distance
                 yield value + distance + math.copysign(_TAIL + abs(distance) / 16, distance)
 
-    def explore(self, starts: Sequence[tuple[Values, Trace]]) -> None:
+    def explore(self, starts: Sequence[tuple[Values, CallTrace]]) -> None:
         """Goes on from each call that reaches a new comparison, for conditions with `&&`."""
         search, pending = self._search, list(starts)
         scalars = [scalar.name for scalar in search.signature.scalars]

@@ -91,7 +91,7 @@ class GrowthCheck:
         return takes_too_long
 
     def admits(self, case: Case) -> bool:
-        """Is given every case in order, and may refuse a probe."""
+        """Call it with every case in order. It refuses only a probe that would take too long."""
         for name in self._bases if case.is_probe else ():
             if self._is_too_long(name, length := case.values[name]):
                 self._left_out[name] = min(length, self._left_out.get(name, length))

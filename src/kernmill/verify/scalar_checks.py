@@ -19,9 +19,8 @@ from .reference import Change, Reference, TestCase
 # A scalar may count iterations, so it grows no further once a case has taken this much.
 _MAX_STEPS, _MAX_STEPS_PER_ELEMENT = 1 << 22, 1 << 10
 _STAND_IN_SLOWDOWN = 64
-_SLOW_SECONDS = (
-    0.25  # of CPU time, above that of the scalar's first case; where steps miss the work
-)
+# Where steps miss the work: the CPU time that a case may take beyond the scalar's first one.
+_SLOW_SECONDS = 0.25
 _ALWAYS_RUN = 8  # values up to this are quick
 _MAX_CONDITION = 64
 _NARROW_ERROR = 1e-4  # of the largest result; float32 stays far below this on a benign problem
@@ -32,7 +31,7 @@ _slow: weakref.WeakKeyDictionary[Reference, set[str]] = weakref.WeakKeyDictionar
 
 
 def _largest(dtype: DType) -> float:
-    """The largest result that leaves room for intermediate ones."""
+    """The largest result for which a kernel's intermediate values should not overflow."""
     return float(2.0 ** min(-dtype.least_exponent, 60 if dtype.size < 8 else 500))
 
 
@@ -96,22 +95,26 @@ class ScalarChecker:
         given, wanted, *_ = self._reference.expect(test)
         floats = [each for each in wanted if test.dtype(each).is_float]
 
-        def moves(changed: Mapping[str, Any], limit: float, change: Change = np.asarray) -> bool:
+        def changes_results(
+            changed: Mapping[str, Any], limit: float, change: Change = np.asarray
+        ) -> bool:
             results = self._results(test, changed, change)
             return results is not None and _distance(wanted, results) > limit
 
         # The reference's own integers overflow.
-        yield moves({n: a.astype(np.int64) for n, a in given.items() if a.dtype.kind in "iu"}, 0)
+        yield changes_results(
+            {n: a.astype(np.int64) for n, a in given.items() if a.dtype.kind in "iu"}, 0
+        )
         if not floats:
             return
         wanted = {each: wanted[each] for each in floats}
         # The reference's own formula overflows or cancels in float32.
         if all(test.dtype(each).size < 8 for each in floats):
-            yield moves({}, _NARROW_ERROR, lambda array: array.astype(np.float32))
+            yield changes_results({}, _NARROW_ERROR, lambda array: array.astype(np.float32))
         # Rounding the scalar moves the results, as with a large angle. An index takes no fraction.
         value = test.scope[name]
-        if test.dtype(name).is_float or moves({name: value + 0.25}, 0):
-            yield moves({name: value * (1 + _SCALAR_STEP)}, _MAX_CONDITION * _SCALAR_STEP)
+        if test.dtype(name).is_float or changes_results({name: value + 0.25}, 0):
+            yield changes_results({name: value * (1 + _SCALAR_STEP)}, _MAX_CONDITION * _SCALAR_STEP)
 
     def _has_too_many_steps(self, test: TestCase) -> bool:
         elements = sum(math.prod(test.scope[each.name].shape) for each in test.signature.tensors)
@@ -140,7 +143,7 @@ class ScalarChecker:
         )
 
     def run(self, test: TestCase, check: Callable[[], object]) -> None:
-        """Calls `check`, unless the case is unfair or a smaller value was already slow."""
+        """Calls `check`, unless the reference rejects the value or a smaller one was slow."""
         name, value = test.case.scalar, test.case.values[test.case.scalar]
         if self._is_left_out(name, value):
             return

@@ -154,7 +154,7 @@ class Verifier:
         self.constant_outputs: set[str] = set()  # those with one value on random data
         self.moved_outputs: set[str] = set()  # those of them that other inputs changed
         self._last_run: LastRun | None = None
-        self._pooled = PooledBias()
+        self._pooled = PooledBias(self)
 
     def close(self) -> None:
         if isinstance(self.device, Emulator):

@@ -1,6 +1,6 @@
 """Builds a copy of a library that records the blocks it runs and the values it compares.
 
-`verify/traces.py` reads the records, and has their layout too.
+`verify/traced_library.py` reads the records, and has their layout too.
 """
 
 from collections.abc import Sequence

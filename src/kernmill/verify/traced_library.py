@@ -24,7 +24,7 @@ class UntraceableError(Exception):
     """Coverage cannot be measured with this library."""
 
 
-class Trace(NamedTuple):
+class CallTrace(NamedTuple):
     blocks: set[int]
     gaps: dict[int, float]  # for each comparison, the least difference between its operands
     steps: int
@@ -36,7 +36,7 @@ class TracedLibrary:
         self._path = os.path.abspath(path)
         self.blocks_by_line = {position: set(slots) for position, slots in blocks.items()}
 
-    def trace(self, call: Callable[[], object], steps: int) -> Trace:
+    def trace(self, call: Callable[[], object], steps: int) -> CallTrace:
         """Makes the call in a child process, which ends after it has run `steps` blocks."""
         records = np.frombuffer(mmap.mmap(-1, _RECORDS.itemsize), _RECORDS)[0]
         records["steps"] = steps
@@ -51,6 +51,6 @@ class TracedLibrary:
         sites = np.flatnonzero((is_seen != 0) & np.isfinite(gaps)).tolist()
         slots = {slot for blocks in self.blocks_by_line.values() for slot in blocks}
         blocks = {slot for slot in slots if records["blocks"][slot]}
-        return Trace(
+        return CallTrace(
             blocks, {site: float(gaps[site]) for site in sites}, steps - left, status < 0 <= left
         )
