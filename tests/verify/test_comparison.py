@@ -143,6 +143,12 @@ MODELS = {
         None: [lambda a, b: gelu_tanh(tensor_cores(a, b, 23)), lambda a, b: gelu_tanh(f16(a @ b))],
         "fewer bits": [lambda a, b: bf16(gelu_tanh(a @ b))],
     }),
+    "a few results, all in gelu's tail": (
+        signature("a: bfloat16[2, k], b: bfloat16[k]", "out: bfloat16[2]"), GELU, {
+            None: [lambda a, b: np.where((v := a @ b) < -6, -6e-9, gelu_tanh(v))],
+            "are wrong": [lambda a, b: np.where((v := a @ b) < -6, -0.5, gelu_tanh(v))],
+        },
+    ),
     "float8 matmul with gelu": (product("float8_e4m3fn", "bfloat16"), GELU, {
         None: [lambda a, b: gelu_tanh(tensor_cores(a, b, 14, flush_every=128))],
     }),

@@ -25,6 +25,8 @@ from .tolerance import Tolerances, narrow_epsilon
 
 _CHUNK = 1 << 22
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
+_SCALE_SAMPLES = 64
+_MAX_REDRAWS = 24
 _MAX_INEXACT = 0.05  # no tolerance is suggested for an error above this share of the results
 
 
@@ -133,6 +135,19 @@ class ResultComparer:
                 wrong[part] &= np.isfinite(self._wanted[part])
         return wrong
 
+    def _with_usual_scale(self) -> Expectation:
+        """Most results of a case may lie in the flat tail of an activation, and then say nothing
+        of the kernel's scale. The larger results do, with those of other draws if they are few."""
+        reference, test = self.reference, self.test
+        samples = [self._wanted[bias.sample(self._wanted.size)]]
+        for redraw in range(1, min(_SCALE_SAMPLES // self._wanted.size, _MAX_REDRAWS) + 1):
+            if results := reference.traced(test, reference.inputs(test, redraw), None):
+                samples.append(results[self.name].reshape(-1))
+        sizes = np.nan_to_num(np.abs(np.concatenate(samples)), posinf=0)
+        known = self.expectation.sensitivity
+        raised = np.maximum(known[self.name], np.quantile(sizes, 0.75) / 16)
+        return self.expectation._replace(sensitivity={**known, self.name: raised})
+
     def _wrong_elements(self, got: Array) -> Array:
         reference, test = self.reference, self.test
         wrong = self._outside_tolerance(got)
@@ -140,6 +155,10 @@ class ResultComparer:
             return wrong
         if self.dtype.is_float and self.expectation.is_estimate:
             self._expect(reference.refine(test, self.expectation))
+            if not (wrong := self._outside_tolerance(got)).any():
+                return wrong
+        if test.case.data == NORMAL and self.name in self.expectation.sensitivity:
+            self._expect(self._with_usual_scale())
             if not (wrong := self._outside_tolerance(got)).any():
                 return wrong
         if test.case.data == TINY and not reference.is_formula and reference.trace(test).is_opaque:
