@@ -132,6 +132,7 @@ class Action(NamedTuple, Generic[Key, LocalPaths, Result]):
     sources: Sequence[str] = ()  # the texts, which a build renders only on a cache miss
     is_composite: bool = False  # its function runs in the build's process, and starts subactions
     is_final: Callable[[Result], bool] | None = None  # a result that it refuses is not cached
+    affinity: str = ""  # actions with the same one save work if one worker runs them
     # The rest matters only on a cluster.
     folders: Sequence[str] = ()  # the folders under generated/ whose files it opens
     devices: Sequence[str] = ()  # the identities of those that may run it; empty for any

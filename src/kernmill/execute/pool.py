@@ -17,7 +17,7 @@ from kernmill_runtime.debug import PREFIX, debug_level, log
 from ..cache.observations import VARIABLE, environment_state, observation
 from ..errors import BuildError, ProjectError
 from ..util.files import remove
-from ..util.machine import quota_variables
+from ..util.machine import cores, quota_variables
 from ..util.text import readable
 from .action import Action, K, L, Product, T
 from .protocol import ActionRequest, RaisedError, read_status, receive, send, write_status
@@ -25,6 +25,7 @@ from .protocol import ActionRequest, RaisedError, read_status, receive, send, wr
 # Loaded kernels and Triton's caches add up, so a worker is replaced now and then.
 _ACTIONS_PER_WORKER = 2000
 _POLL_MILLISECONDS = 100
+_NEXT_ACTION_SECONDS = 0.05  # within this time, a thread that has finished starts its next action
 _LOG_BYTES = 64 * 1024
 _REPLY: Any = Product | RaisedError  # the result is still JSON, and the files follow the message
 
@@ -50,6 +51,7 @@ class _Worker:
     ) -> None:
         self.actions = 0
         self.has_run_kernels = False
+        self.affinity = ""  # that of its latest action
         self._inherited = dict(inherited)
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
         self._own_variables = {**_ENVIRONMENT, **quota_variables(inherited), "TMPDIR": self._folder}
@@ -150,11 +152,12 @@ class _ActionError(BuildError):
     """The action has raised an error, and its worker is still alive."""
 
 
-def _take(idle: list[_Worker], action: ActionRequest) -> _Worker | None:
+def _take(idle: list[_Worker], action: ActionRequest, affinity: str) -> _Worker | None:
     """A compile never gets a worker that has run kernels, since tracing slows its system calls."""
     alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
     if not (usable := alike or (idle if action.runs_kernels else [])):
         return None
+    usable = [worker for worker in usable if affinity and worker.affinity == affinity] or usable
     idle.remove(worker := usable[-1])
     return worker
 
@@ -167,19 +170,36 @@ class Pool:
         self._idle: dict[tuple[tuple[str, str], ...], list[_Worker]] = {}
         self._busy: set[_Worker] = set()
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
 
     def perform(self, action: Action[K, L, T], seconds: float) -> Product[T]:
-        product = self.perform_request(ActionRequest.of(action), seconds)
+        product = self.perform_request(ActionRequest.of(action), seconds, action.affinity)
         return Product(action.decode(product.outcome), *product[1:])
 
-    def perform_request(self, action: ActionRequest, seconds: float) -> Product[Any]:
+    def _wait_for_worker_with(self, affinity: str) -> None:
+        """Waits for the worker that has done much of an action's work, while no core is idle."""
+
+        def is_running() -> bool:
+            return not self._closed and any(each.affinity == affinity for each in self._busy)
+
+        while is_running() and len(self._busy) >= cores():
+            self._lock.wait()
+            if is_running() and len(self._busy) < cores():
+                self._lock.wait_for(lambda: not is_running(), _NEXT_ACTION_SECONDS)
+
+    def perform_request(
+        self, action: ActionRequest, seconds: float, affinity: str = ""
+    ) -> Product[Any]:
         """Leaves the result as JSON, for a caller that only passes it on."""
         with self._lock:
+            if affinity:
+                self._wait_for_worker_with(affinity)
             if self._closed:
                 raise BuildError("the build was interrupted")
             idle = self._idle.setdefault(tuple(action.environment.items()), [])
-            worker = _take(idle, action) or _Worker(*self._worker_arguments, action.environment)
+            worker = _take(idle, action, affinity)
+            worker = worker or _Worker(*self._worker_arguments, action.environment)
+            worker.affinity = affinity
             self._busy.add(worker)
         healthy, level, started = False, debug_level(), time.monotonic()
         if level >= 2 and action.sources and not action.runs_kernels:
@@ -201,12 +221,14 @@ class Pool:
                 keep = healthy and not self._closed and worker.actions < _ACTIONS_PER_WORKER
                 if keep:
                     idle.append(worker)
+                self._lock.notify_all()
             if not keep:
                 worker.close()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            self._lock.notify_all()
             for worker in self._busy:
                 worker.kill()
             for workers in self._idle.values():

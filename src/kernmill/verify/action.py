@@ -124,7 +124,11 @@ def verify_action(
     if local_paths.gpu is not None:
         variables |= ON_GPU
     action = Action(verify, key, local_paths, (), variables, "verification", runs_kernels=True)
-    return action._replace(folders=[os.path.dirname(local_paths.binary)], is_final=_is_final)
+    # A worker keeps the reference's results, and the variants of a flavor share most cases.
+    launch = key.verification.launch
+    affinity = repr((key.verification.reference, launch["types"], launch["options"]))
+    folders = [os.path.dirname(local_paths.binary)]
+    return action._replace(folders=folders, is_final=_is_final, affinity=affinity)
 
 
 def with_binary(action: VerifyAction, path: str, digest: str) -> VerifyAction:

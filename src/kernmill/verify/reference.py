@@ -294,7 +294,10 @@ class Reference:
 
         def perturb(array: Array) -> Array:
             steps = rng.uniform(-1, 1, array.shape)
-            return np.asarray(array * (1 + size * (steps + np.copysign(0.5, steps))))
+            steps += np.copysign(0.5, steps)
+            steps *= size
+            steps += 1
+            return np.asarray(array * steps)
 
         try:
             for _ in range(times):
