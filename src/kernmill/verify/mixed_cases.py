@@ -100,6 +100,10 @@ class _CallMixer:
         return self._values
 
     def calls(self, small: Sequence[Values], configured: Sequence[Values]) -> Iterator[Values]:
+        """The first has sizes of 1 and default scalars, which often make derived sizes 1 too."""
+        scalars = self._search.signature.scalars
+        defaults = {each.name: each.default for each in scalars if each.default is not None}
+        yield small[0] | defaults | dict.fromkeys(self._search.all_sizes, 1)
         while True:
             if configured and self._rng.random() < 0.2:
                 yield self.from_configured(self._rng.choice(configured))

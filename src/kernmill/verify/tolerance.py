@@ -18,6 +18,7 @@ _MAX_CONDITION = 1024
 _MIN_SAMPLES = 64
 _MEDIAN_SAMPLES = 4096
 _EXTREME_DATA_FACTOR = 4
+_LEAST_FLOOR = 1e-5  # smaller results may be what is left of terms that cancel
 _FLOAT32 = DTYPES["float32"]
 
 _FLOAT32_LEAST_NORMAL = 2.0**_FLOAT32.least_exponent
@@ -112,13 +113,23 @@ class Tolerances:
         self._floor = _typical(wanted if self._sensitivity is None else self._sensitivity)
         # The error of a formula like 2 * sigmoid(2 * x) - 1 does not shrink with its result.
         if not self._is_purely_relative(test, expectation):
-            self._floor = max(self._floor, 1)
+            self._floor = max(self._floor, self._least_floor(test, expectation))
         self._is_integral = (
             kind == kinds.SIGNS and not configured and bool((wanted == np.rint(wanted)).all())
         )
 
+    def _least_floor(self, test: TestCase, expectation: Expectation) -> float:
+        """Usually 1. Tied values have an ordinary size, so results that are all small on many of
+        them, as in the softmax of a long row, are small by design."""
+        has_many = any(array.size >= kinds.LONG_AXIS for array in expectation.given.values())
+        is_precise = _largest_epsilon(test, self._dtype) <= _FLOAT32.epsilon
+        if test.case.data != kinds.TIED or not has_many or not is_precise or self._configured:
+            return 1
+        largest = float(np.abs(self._wanted[np.isfinite(self._wanted)]).max(initial=0))
+        return largest if _LEAST_FLOOR < largest < 1 else 1
+
     def _is_purely_relative(self, test: TestCase, expectation: Expectation) -> bool:
-        """Whether the tolerance may shrink with this case's results. If not, its floor is 1."""
+        """Whether the tolerance may shrink with this case's results, with no least floor."""
         if sum(array.size for array in expectation.given.values()) < _MIN_SAMPLES:
             return False
         if test.case.data == kinds.TINY:  # products of tiny values underflow in float16
