@@ -14,7 +14,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 RUNTIME = Path(__file__).parent
-EXTENSION = "kernmill_runtime/_replay.abi3.so"
+EXTENSION = "kernmill_runtime/_native.abi3.so"
 
 
 def compile_extension(output: Path, flags: Sequence[str] = ()) -> None:

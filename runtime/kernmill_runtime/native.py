@@ -18,7 +18,7 @@ def _load() -> Any:
     if os.environ.get("KERNMILL_NO_EXTENSION", "0") not in ("", "0") or not has_stable_abi():
         return None
     try:
-        module = importlib.import_module("._replay", __package__)
+        module = importlib.import_module("._native", __package__)
     except ImportError:
         return None
     return module if module.INTERFACE == _INTERFACE else None

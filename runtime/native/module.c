@@ -1,4 +1,4 @@
-/* kernmill_runtime._replay: serves a kernel's calls through the engine.
+/* kernmill_runtime._native: serves a kernel's calls through the engine.
    One binary serves CPython 3.11 and later, and building it needs no header but Python's. */
 
 #define Py_LIMITED_API 0x030B0000
@@ -105,8 +105,8 @@ static PyMethodDef functions[] = {
     {NULL},
 };
 
-PyMODINIT_FUNC PyInit__replay(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kernmill_runtime._replay",
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kernmill_runtime._native",
                                      .m_size = -1, .m_methods = functions};
     PyType_Slot slots[] = {
         {Py_tp_new, new_dispatcher},
@@ -115,10 +115,10 @@ PyMODINIT_FUNC PyInit__replay(void) {
         {Py_tp_members, members},
         {0, NULL},
     };
-    PyType_Spec spec = {"kernmill_runtime._replay.Dispatcher", sizeof(Dispatcher), 0,
+    PyType_Spec spec = {"kernmill_runtime._native.Dispatcher", sizeof(Dispatcher), 0,
                         Py_TPFLAGS_BASETYPE | HAS_VECTORCALL_FLAG, slots};
     PyType_Slot route_slots[] = {{Py_tp_new, new_route}, {Py_tp_dealloc, free_route}, {0, NULL}};
-    PyType_Spec route_spec = {"kernmill_runtime._replay.Route", sizeof(Route), 0, 0, route_slots};
+    PyType_Spec route_spec = {"kernmill_runtime._native.Route", sizeof(Route), 0, 0, route_slots};
     PyObject *module = PyModule_Create(&definition);
     if (module && (dispatcher_type = (PyTypeObject *)PyType_FromSpec(&spec)) &&
         PyModule_AddType(module, dispatcher_type) == 0 &&

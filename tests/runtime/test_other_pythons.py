@@ -67,6 +67,6 @@ def test_the_abi_flags_decide_before_the_extension_is_imported():
         import sys
         sys.abiflags = "t"
         import kernmill_runtime.native
-        print([name for name in sys.modules if name.endswith("_replay")])
+        print([name for name in sys.modules if name.endswith("runtime._native")])
     """
     assert run_python(script).stdout == "[]\n"

@@ -46,7 +46,7 @@ def test_many_threads_with_many_shapes(calls_bundle, call_path):
 def test_everything_works_where_the_extension_is_missing(calls_bundle):
     script = """
         import sys
-        sys.modules["kernmill_runtime._replay"] = None
+        sys.modules["kernmill_runtime._native"] = None
         import inspect, numpy, kernmill_runtime
         total = kernmill_runtime.load(sys.argv[1]).total
         print([int(total(x=numpy.ones(40, "i4"))) for _ in range(2)], inspect.signature(total))

@@ -23,7 +23,7 @@ from . import package
 from .libraries import vendor
 from .manylinux import platform_tag
 
-_EXTENSION = "_replay.abi3.so"
+_EXTENSION = "_native.abi3.so"
 
 
 class Patched(NamedTuple):
