@@ -93,7 +93,8 @@ class GrowthCheck:
     def admits(self, case: Case) -> bool:
         """Call it with every case in order. It refuses only a probe that would take too long."""
         for name in self._bases if case.is_probe else ():
-            if self._is_too_long(name, length := case.values[name]):
+            length: int = case.values[name]
+            if self._is_too_long(name, length):
                 self._left_out[name] = min(length, self._left_out.get(name, length))
                 return False
         if case.data == NORMAL and not case.is_probe:
