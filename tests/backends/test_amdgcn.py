@@ -24,6 +24,7 @@ def only_row(project):
     return row
 
 
+@pytest.mark.slow
 def test_templates_and_files_are_built_and_emulated(project):
     project.copy_in(SAMPLES)
     (project / "configs/softmax.yaml").unlink()

@@ -84,6 +84,7 @@ def test_a_fault_shows_under_the_emulator(faulty, name):
     assert FAULTS[name][1] in row["reason"]
 
 
+@pytest.mark.slow
 @needs_gcc
 @needs_qemu
 def test_replay_under_the_emulator(faulty):

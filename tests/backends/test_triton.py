@@ -144,6 +144,7 @@ def test_hints_that_no_call_can_meet_leave_the_fallback(project):
     assert list(shipped(project, "double")) == ["main-BLOCK256-sm_90-unhinted"]
 
 
+@pytest.mark.slow
 def test_what_a_triton_variant_depends_on(project):
     text = DOUBLE_TRITON.replace("import triton\n", "import triton\nfrom helpers import twice\n")
     project.triton_kernel(

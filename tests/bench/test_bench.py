@@ -153,6 +153,7 @@ def test_reading_a_shape():
         )
 
 
+@pytest.mark.slow
 def test_a_regression_fails_and_leaves_its_baseline(project):
     project.kernel(top=SHAPES)
     project.kernel("other", top=SHAPES)

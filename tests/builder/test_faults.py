@@ -38,6 +38,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_damage_is_noticed_and_repaired(project, damage):
     stepped(project, [1])
@@ -73,6 +74,7 @@ def test_a_damaged_binary_in_the_store_is_never_shipped(project):
     assert tree(project / "generated") == clean
 
 
+@pytest.mark.slow
 @needs_proc
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_killed_build_keeps_its_work_and_leaves_no_process(project, ending):
@@ -121,6 +123,7 @@ def test_a_task_that_starts_a_second_build_does_not_wait_for_ever(project):
     assert "use task_dep" in project.fail("again")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [

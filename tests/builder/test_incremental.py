@@ -26,6 +26,7 @@ def tag(project, **options):
     return project.load().double(np.float32([12345]))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs_clang)])
 def test_headers_at_any_depth_in_awkward_folders(tmp_path, compiler):
     project = Project(tmp_path / "my prøject #1", tmp_path / "the störe")

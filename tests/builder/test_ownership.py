@@ -55,6 +55,7 @@ def packaged(original, tmp_path):
     return Project(tmp_path / "project", original.cache)
 
 
+@pytest.mark.slow
 def test_a_generated_folder_that_was_there_before_keeps_its_files(original, tmp_path):
     project = Project(tmp_path / "project", original.cache)
     mine = add_users_files(project)
@@ -122,6 +123,7 @@ def test_clean_leaves_a_running_application_its_binaries(packaged):
     assert not (packaged / "generated").exists()
 
 
+@pytest.mark.slow
 def test_packages_of_an_earlier_bundle_are_removed(packaged):
     packaged.run()
     before = tree(packaged / "generated")

@@ -50,6 +50,7 @@ def test_steps_run_after_those_that_they_need(failing, skipped):
         assert set(step.needs) <= set(ran[:position]) if step.kernel else step is log[-1]
 
 
+@pytest.mark.slow
 def test_only_a_build_uploads_the_results_that_it_finds(project, tmp_path):
     project.kernel()
     project.run()

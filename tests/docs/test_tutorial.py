@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from needs import has_gpu, needs_cxx, needs_nvrtc, needs_triton, needs_zig
 from support import CHECKOUT
 
@@ -43,6 +45,7 @@ def test_the_tutorial(tmp_path):
     assert follow((CHECKOUT / "docs/tutorial.md").read_text(), tmp_path) == 5
 
 
+@pytest.mark.slow
 @needs_cxx
 def test_the_guide_to_existing_cxx(tmp_path):
     guide = (CHECKOUT / "docs/cpp.md").read_text().partition("\n## Calls\n")[0]
@@ -58,6 +61,7 @@ def test_the_guide_to_existing_cuda(tmp_path):
     assert follow(guide, tmp_path) == 2 + can_call
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_guide_to_existing_triton(tmp_path):
     guide = (CHECKOUT / "docs/triton.md").read_text().partition("\n## Keys\n")[0]

@@ -54,6 +54,7 @@ def copied(project):
     return set(names)
 
 
+@pytest.mark.slow
 def test_one_run_ends_up_current_and_runs_only_the_tasks_that_it_needs(project):
     project.run("verify:double")
     assert copied(project) == OF_DOUBLE

@@ -129,6 +129,7 @@ def test_list(project):
     assert names("--all", "--status").count("R") == len(commands) + 4  # bench:K and tune:K
 
 
+@pytest.mark.slow
 def test_forget_makes_tasks_really_run(project):
     project.run()
     project.run("forget", f"compile:{FIRST}", "verify:other/*")

@@ -95,6 +95,7 @@ def test_a_second_tune_changes_nothing_and_later_ones_only_what_is_new(tuned):
     assert old[loser].us.items() < record(tuned).results[loser].us.items()
 
 
+@pytest.mark.slow
 def test_a_new_variant_that_clearly_wins_takes_over(project):
     wasteful(project, "shapes: {n: 16}", [SLOW]).run("tune")
     assert "1 new timing" in wasteful(project, "shapes: {n: 16}", [SLOW, LIGHT]).run("tune")
@@ -116,6 +117,7 @@ def test_a_forced_tune_replaces_a_winner_that_is_clearly_beaten(tuned, forcing):
     assert winners(tuned)["n:16"] == "each50-setup0"
 
 
+@pytest.mark.slow
 def test_a_stale_record_is_named_and_kept_as_a_hint(tuned):
     tuned.edit("kernels/double/loop.c.j2", "2 * x[i]", "x[n - 1 - (n - 1 - i)] * 4 / 2")
     for _ in range(2):  # also when there is nothing to do
@@ -203,6 +205,7 @@ def test_guards_still_hold_and_a_fallback_ships(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -239,6 +242,7 @@ def test_updates_are_restored_between_runs(project):
     assert "2 new timings" in project.run("tune")
 
 
+@pytest.mark.slow
 def test_a_killed_run_keeps_what_it_measured(project):
     gate = project.root / "open"
     waiting = f'while (N_IS("3000000") && access("{gate}", 0)) usleep(1000);'
@@ -383,6 +387,7 @@ def test_a_recorded_failure_is_current_and_is_retried_under_new_checks(project):
     assert winners(project) == {"n:16": "each50-setup0"}
 
 
+@pytest.mark.slow
 def test_skip_does_not_pass_a_run_in_which_every_variant_fails(project):
     top = "shapes: {n: 16}\non_failure: skip"
     import_the_factor(wasteful(project, top, (LIGHT, SLOW)), 2)
@@ -396,6 +401,7 @@ def test_skip_does_not_pass_a_run_in_which_every_variant_fails(project):
     assert (winners(project), tree(project / "generated/bundle")) == (before, bundle)
 
 
+@pytest.mark.slow
 def test_a_reference_that_is_edited_during_a_run_is_not_vouched_for(project):
     reference = project / "kernels/double/reference.py"
     editing = f'FILE *f = fopen("{reference}", "a"); fputs("#\\n", f); fclose(f);'

@@ -72,7 +72,7 @@ IN_TRITON = {
 
 @pytest.mark.parametrize(
     ("target", "causes"),
-    [("host", IN_C), pytest.param("sm_90", IN_TRITON, marks=needs_triton)],
+    [("host", IN_C), pytest.param("sm_90", IN_TRITON, marks=[needs_triton, pytest.mark.slow])],
     ids=["c", "triton"],
 )
 def test_the_gallery(project, target, causes):

@@ -19,6 +19,7 @@ def replay(project, arguments, **options):
     return project.run(*arguments, program="kernmill", stdin=subprocess.DEVNULL, **options)
 
 
+@pytest.mark.slow
 def test_the_printed_command_runs_that_case_alone(project):
     project.kernel(text=DOUBLE_C.replace("2 *", "(n == 131 && i > 127 ? 3 : 2) *"))
     command = printed_command(project)
