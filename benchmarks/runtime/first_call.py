@@ -23,9 +23,10 @@ import sys, time
 wait()
 start = time.perf_counter()
 import kernmill_runtime
+imported = time.perf_counter()
 out = kernmill_runtime.load(sys.argv[1]).add(x, x)
 wait()
-print(time.perf_counter() - start)
+print(imported - start, time.perf_counter() - imported)
 assert out[-1] == 2
 """
 
@@ -60,8 +61,11 @@ def main() -> None:
         }
         for label, path in bundles.items():
             command = [sys.executable, "-c", script, str(path)]
-            seconds = [float(subprocess.check_output(command)) for _ in range(options.runs)]
-            print(f"{label:<32} {statistics.median(seconds) * 1e3:.1f} ms")
+            runs = [subprocess.check_output(command).split() for _ in range(options.runs)]
+            importing, calling = (
+                statistics.median(map(float, each)) * 1e3 for each in zip(*runs, strict=True)
+            )
+            print(f"{label:<32} {importing:.1f} ms to import, then {calling:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .errors import BundleError
-from .forks import import_module
 
 T = TypeVar("T")
 
@@ -18,8 +18,7 @@ RETIRED = ".retired"
 
 
 def sha256_of(content: bytes | memoryview) -> str:
-    """hashlib is imported at its first use, which keeps the import of the runtime short."""
-    return str(import_module("hashlib").sha256(content).hexdigest())
+    return hashlib.sha256(content).hexdigest()
 
 
 class Folder:

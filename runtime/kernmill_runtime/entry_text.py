@@ -6,10 +6,10 @@ has no tab or newline in a string.
 """
 
 import gc
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .forks import import_module
 from .programs import KEY as PROGRAMS
 
 _SUMMARY = ("binary", "id", "implementation", "needs", "options", "order", "target", "types")
@@ -21,7 +21,7 @@ def parse_json(content: bytes | memoryview) -> Any:
     if was_enabled := gc.isenabled():  # else another thread may be about to enable it again
         gc.disable()
     try:
-        return import_module("json").loads(bytes(content))
+        return json.loads(bytes(content))
     finally:
         if was_enabled:
             gc.enable()
@@ -29,7 +29,7 @@ def parse_json(content: bytes | memoryview) -> Any:
 
 def format_text(entry: Mapping[str, Any]) -> bytes:
     """Equal entries give equal bytes."""
-    encode = import_module("json").JSONEncoder(sort_keys=True).encode
+    encode = json.JSONEncoder(sort_keys=True).encode
 
     def row(variant: Mapping[str, Any]) -> str:
         summary = {key: variant[key] for key in _SUMMARY if key in variant}

@@ -1,5 +1,6 @@
 """How a manifest's entry holds the compiled programs of a kernel's dispatch."""
 
+import binascii
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,14 +19,14 @@ def types_key(types: Mapping[str, str]) -> str:
 def encoded_programs(entry: Mapping[str, Any]) -> dict[str, str]:
     """Compiles the value that belongs under `KEY` in the entry."""
     programs = import_module(".compiler", __package__).compile_programs(entry)
-    encode = import_module("binascii").b2a_base64
+    encode = binascii.b2a_base64
     return {key: encode(each, newline=False).decode() for key, each in programs.items()}
 
 
 def program_for(entry: Mapping[str, Any], types: Mapping[str, str]) -> bytes:
     """Empty if these types have no program, so that Python serves their calls."""
     stored = entry.get(KEY, {}).get(types_key(types), "")
-    program: bytes = import_module("binascii").a2b_base64(stored)
+    program: bytes = binascii.a2b_base64(stored)
     if int.from_bytes(program[:4], "little") != VERSION:
         program = import_module(".compiler", __package__).compile_program(entry, types)
     return program
