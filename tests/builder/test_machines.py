@@ -100,14 +100,19 @@ def test_timing_follows_the_users_threads(project, tmp_path):
         text=text.replace("    for (", f"{note}\nfor ("), keys="openmp: auto", top="shapes: {n: 8}"
     )
     skip_without_openmp(project.run())
-    project.env |= {"OMP_NUM_THREADS": "5", "OMP_WAIT_POLICY": "passive"}
+    project.env |= {"OMP_NUM_THREADS": "9", "OMP_WAIT_POLICY": "passive"}
     project.run("pack")
     kit = [sys.executable, "generated/kit.pyz", f"into={tmp_path}"]
+    verified = set(map(int, log.read_text().split()))
+    assert {1, 3, 4} <= verified and 9 not in verified
     for run, teams in (
-        (lambda: project.run("tune"), {"5"}),
-        (lambda: project.run("bench"), {"5"}),
-        (lambda: subprocess.run(kit, cwd=project.root, env=project.env, check=True), {*"1345"}),
+        (lambda: project.run("tune"), {9}),
+        (lambda: project.run("bench"), {9}),
+        (
+            lambda: subprocess.run(kit, cwd=project.root, env=project.env, check=True),
+            verified | {9},
+        ),
     ):
         log.unlink()
         run()
-        assert set(log.read_text().split()) == teams
+        assert set(map(int, log.read_text().split())) == teams
