@@ -29,7 +29,7 @@ static inline uint64_t hash_work(const Route *route, const km_call *call) {
 
 /* Keeps the GIL only for a call that was short when last timed, with these same shapes and scalars.
    If such a call then turns out long, because of its data, the route never keeps the GIL again. */
-static inline int run_on_cpu(Route *route, const km_call *call) {
+static inline int run_on_cpu(Route *route, km_call *call) {
     uint64_t work = hash_work(route, call);
     Timing *timing = &route->timings[work % TIMING_COUNT];
     if (timing->work == work && timing->is_short && !route->is_unpredictable) {
@@ -89,7 +89,7 @@ static inline int may_lack_room(const Gpu *gpu, const km_call *call, void *strea
 }
 
 /* Always without the GIL: a launch blocks while the driver's queue is full. */
-static int run_on_gpu(const Gpu *gpu, const km_call *call, void *stream, int needs_context) {
+static int run_on_gpu(const Gpu *gpu, km_call *call, void *stream, int needs_context) {
     void *popped;
     PyThreadState *thread = PyEval_SaveThread();
     int status = needs_context ? gpu->push_context(gpu->primary_context) : 0;

@@ -4,6 +4,7 @@ Usage: dispatch_comparison.py BUNDLE CALLS [CAPABILITY], which uses a GPU that o
 """
 
 import collections
+import contextlib
 import math
 import random
 import sys
@@ -158,14 +159,27 @@ def compare_call(kernel, given, recorder):
     return call.choice.plan.variant.id if call.choice.plan else "nothing to do"
 
 
+def similar_calls(rng, kernel, device, sizes):
+    """A call, and maybe others that repeat it, move one array or change some sizes. The engine
+    keeps its last decision and tensor maps, and must notice each such change."""
+    seed = rng.random()
+    with contextlib.suppress(KernmillError, OverflowError):
+        yield (given := random_call(random.Random(seed), kernel, device, sizes))
+        for change in rng.sample(["nothing", "address", "sizes"], rng.choice([0, 1, 3])):
+            passed = [name for name, each in given.items() if isinstance(each, Memory)]
+            if change == "address" and passed:
+                name = rng.choice(passed)
+                given = given | {name: given[name]._replace(address=given[name].address + 256)}
+            elif change == "sizes":
+                others = [rng.choice(sizes) if rng.random() < 0.3 else size for size in sizes]
+                given = random_call(random.Random(seed), kernel, device, others)
+            yield given
+
+
 def compare_kernel(kernel, device, recorder, rng, calls, sizes):
     outcomes = collections.Counter()
     for _ in range(calls):
-        try:
-            given = random_call(rng, kernel, device, sizes)
-        except (KernmillError, OverflowError):
-            continue
-        for _ in range(rng.choice([1, 1, 2])):  # a repeated call skips the decision
+        for given in similar_calls(rng, kernel, device, sizes):
             outcomes[compare_call(kernel, given, recorder)] += 1
     return outcomes
 

@@ -150,11 +150,11 @@ class Graph:
 
     def conjunction(self, conditions: Iterable[Node]) -> Node:
         """True if all are. Those after the first false one cannot make it fail."""
-        result = self.one
-        for condition in dict.fromkeys(conditions):
-            if not self.constants.get(condition):
-                result = self.select(result, condition, self.zero)
-        return result
+        left = [each for each in dict.fromkeys(conditions) if not self.constants.get(each)]
+        while len(left) > 1:  # in pairs, which variants share and a CPU evaluates side by side
+            pairs = zip(left[::2], left[1::2], strict=False)
+            left[: len(left) // 2 * 2] = [self.select(*pair, self.zero) for pair in pairs]
+        return left[0] if left else self.one
 
     def product(self, factors: Iterable[Node]) -> Node:
         result = self.one

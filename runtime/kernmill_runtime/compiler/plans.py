@@ -27,7 +27,7 @@ class PlanCompiler:
         self._cells = {name: binding.input(name, CELL) for name in binding.signature.arguments}
 
     def stage(self) -> Stage:
-        return Stage(self._graph.one, self._counts, self._values)
+        return Stage(self._graph.one, self._counts, self._values, follows_previous=True)
 
     def _count(self, texts: Iterable[str | int]) -> list[Node]:
         nodes = self._binding.integers(texts, self._scope)

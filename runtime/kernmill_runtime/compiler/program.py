@@ -93,7 +93,7 @@ class ProgramCompiler:
         limit(plan.workspaces, _MAX_WORKSPACES)
         self._input_count = max(self._input_count, self._binding.input_count + len(plan.workspaces))
         has_ptx = all("ptx" in each for each in variant["launches"])
-        stages = Stage(suits), Stage(graph.conjunction(guards)), plan.stage()
+        stages = Stage(suits), Stage(graph.conjunction(guards), follows_previous=True), plan.stage()
         return *map(self._stage, stages), plan.workspaces, launches, has_ptx
 
     def _argument(self, argument: Argument, users: Sequence[int], alignment: int) -> Any:

@@ -89,12 +89,30 @@ typedef struct {
     int64_t shape[KM_MAX_RANK];
 } km_leading;
 
+#define KM_TENSOR_MAP_RANK 5 /* as in cuda.h */
+
+/* All that a tensor map is encoded from. Axes are innermost first, and unused fields are zero. */
+typedef struct {
+    uint64_t address;
+    int32_t type, item_bytes, swizzle, rank, has_strides, is_im2col;
+    uint64_t sizes[KM_TENSOR_MAP_RANK], strides[KM_TENSOR_MAP_RANK], block[KM_TENSOR_MAP_RANK];
+    uint64_t windows[6];
+} km_map_fields;
+
+typedef struct {
+    km_map_fields fields;
+    uint64_t words[16];
+} km_kept_map;
+
 typedef struct {
     km_route *route;
     const km_program *program;
     const km_declaration *declarations;
     int argument_count;
     km_array *arrays; /* one for each argument */
+    /* On a GPU, the tensor map that was last used in each place among a launch's descriptors. */
+    km_kept_map *maps;
+    int map_count;
     km_value *registers;
     uint8_t *has_run;          /* for each block */
     km_status reading;         /* what reading the arguments gave */
@@ -116,9 +134,14 @@ static inline size_t km_register_count(const km_program *p) {
     return (size_t)p->input_count + KM_COUNT(p, p->constants) + KM_COUNT(p, p->instructions);
 }
 
+static inline size_t km_map_capacity(const km_route *route) {
+    return route->gpu ? KM_MAX_DESCRIPTORS : 0;
+}
+
 static inline size_t km_call_bytes(const km_route *route) {
     const km_program *program = route->program;
-    return sizeof(km_call) + KM_COUNT(program, program->arguments) * sizeof(km_array) +
+    return sizeof(km_call) + km_map_capacity(route) * sizeof(km_kept_map) +
+           KM_COUNT(program, program->arguments) * sizeof(km_array) +
            km_register_count(program) * sizeof(km_value) + KM_COUNT(program, program->blocks);
 }
 
@@ -130,7 +153,9 @@ static inline km_call *km_start(km_route *route, void *memory) {
     call->program = program;
     call->declarations = KM_ITEMS(km_declaration, program, program->arguments);
     call->argument_count = KM_COUNT(program, program->arguments);
-    call->arrays = (km_array *)(call + 1);
+    call->maps = (km_kept_map *)(call + 1);
+    call->map_count = 0;
+    call->arrays = (km_array *)(call->maps + km_map_capacity(route));
     call->registers = (km_value *)(call->arrays + call->argument_count);
     call->has_run = (uint8_t *)(call->registers + km_register_count(program));
     call->is_decided = 0;

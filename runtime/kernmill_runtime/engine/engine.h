@@ -8,6 +8,7 @@
 
    A km_call serves one call at a time. It can be used again from km_decide on, which then skips
    its work if the shapes, strides, alignments and deciding scalars are those of the last call.
+   It also keeps the last launch's tensor maps, and encodes only those whose fields have changed.
 
    The Python in this package is the specification. Whatever km_decide decides, it decides as Python
    does; for all other calls it gives a reason, and has changed nothing. */

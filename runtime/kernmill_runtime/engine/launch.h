@@ -2,7 +2,7 @@
 
 /* These follow cuda.h. */
 enum { KM_COOPERATIVE = 2, KM_CLUSTER_DIMENSION = 4, KM_PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
-enum { KM_PROMOTING_128_BYTES = 2, KM_TENSOR_MAP_RANK = 5 };
+enum { KM_PROMOTING_128_BYTES = 2 };
 typedef struct {
     _Alignas(128) uint64_t words[16];
 } km_tensor_map;
@@ -56,52 +56,74 @@ static int km_read_reversed(const km_call *call, km_list list, uint64_t *values)
     return count;
 }
 
-static int km_encode_map(const km_call *call, const km_descriptor *descriptor, uint64_t address,
-                         km_tensor_map *map) {
-    const km_gpu *gpu = call->route->gpu;
-    uint64_t sizes[KM_TENSOR_MAP_RANK] = {0}, strides[KM_TENSOR_MAP_RANK] = {0};
-    uint64_t block[KM_TENSOR_MAP_RANK] = {0}, item = descriptor->item_bytes;
+static int km_encode_map(const km_gpu *gpu, const km_map_fields *fields, km_tensor_map *map) {
+    const uint64_t *sizes = fields->sizes, item = fields->item_bytes;
+    uint64_t strides[KM_TENSOR_MAP_RANK] = {0};
     unsigned box[KM_TENSOR_MAP_RANK], steps[KM_TENSOR_MAP_RANK] = {1, 1, 1, 1, 1};
-    int rank = km_read_reversed(call, descriptor->shape, sizes), status;
-    int has_strides = km_read_reversed(call, descriptor->strides, strides);
+    int rank = fields->rank, status;
     double extent = (double)item * sizes[0];
     for (int k = 0; k < rank - 1; k++) {
-        strides[k] = has_strides ? strides[k] * item : sizes[k] * (k ? strides[k - 1] : item);
+        strides[k] = fields->has_strides ? fields->strides[k] * item
+                                         : sizes[k] * (k ? strides[k - 1] : item);
         extent += ((double)sizes[k + 1] - 1) * strides[k];
     }
-    km_read_reversed(call, descriptor->block, block);
     for (int k = 0; k < KM_TENSOR_MAP_RANK; k++)
-        box[k] = (unsigned)block[k];
-    if (KM_COUNT(call->program, descriptor->windows) == 6) {
+        box[k] = (unsigned)fields->block[k];
+    if (fields->is_im2col) {
         enum { BESIDE, ABOVE, ACROSS, DOWN, WIDTH, HEIGHT };
-        uint64_t w[6];
-        km_read_reversed(call, descriptor->windows, w);
+        const uint64_t *w = fields->windows;
         int lower[2] = {(int)-w[BESIDE], (int)-w[ABOVE]};
         int upper[2] = {(int)(w[BESIDE] - w[WIDTH] + 1), (int)(w[ABOVE] - w[HEIGHT] + 1)};
         steps[1] = (unsigned)w[ACROSS];
         steps[2] = (unsigned)w[DOWN];
-        status = gpu->encode_im2col(map, descriptor->type, rank, address, sizes, strides, lower,
-                                    upper, box[0], box[1], steps, 0, descriptor->swizzle,
+        status = gpu->encode_im2col(map, fields->type, rank, fields->address, sizes, strides, lower,
+                                    upper, box[0], box[1], steps, 0, fields->swizzle,
                                     KM_PROMOTING_128_BYTES, 0);
     } else {
-        status = gpu->encode_map(map, descriptor->type, rank, address, sizes, strides, box, steps,
-                                 0, descriptor->swizzle, KM_PROMOTING_128_BYTES, 0);
+        status = gpu->encode_map(map, fields->type, rank, fields->address, sizes, strides, box,
+                                 steps, 0, fields->swizzle, KM_PROMOTING_128_BYTES, 0);
     }
     if (!status && gpu->has_faulty_tensor_maps && extent <= KM_SMALL_TENSOR_BYTES)
         map->words[1] &= ~KM_FAULTY_BIT;
     return status;
 }
 
-static __attribute__((noinline)) int km_launch_on_gpu(const km_call *call,
-                                                      const km_launch_entry *launch, void *function,
-                                                      void **pointers, void *stream) {
+/* Gives the map for a launch's descriptor number `i`. The driver is not asked if the fields are
+   those that this place had last time, or those of an earlier descriptor of this launch. */
+static int km_find_map(km_call *call, int i, const km_descriptor *descriptor, uint64_t address,
+                       km_tensor_map *map) {
+    km_map_fields fields = {.address = address, .type = descriptor->type,
+                            .item_bytes = descriptor->item_bytes, .swizzle = descriptor->swizzle};
+    fields.rank = km_read_reversed(call, descriptor->shape, fields.sizes);
+    fields.has_strides = km_read_reversed(call, descriptor->strides, fields.strides) != 0;
+    km_read_reversed(call, descriptor->block, fields.block);
+    if ((fields.is_im2col = KM_COUNT(call->program, descriptor->windows) == 6))
+        km_read_reversed(call, descriptor->windows, fields.windows);
+    int same = i < call->map_count ? i : i - 1, status = 0;
+    while (same >= 0 && memcmp(&call->maps[same].fields, &fields, sizeof fields))
+        same--;
+    if (same >= 0)
+        memcpy(map, call->maps[same].words, sizeof *map);
+    else
+        status = km_encode_map(call->route->gpu, &fields, map);
+    if (!status && same != i) {
+        call->maps[i].fields = fields;
+        memcpy(call->maps[i].words, map, sizeof *map);
+        call->map_count += i == call->map_count;
+    }
+    return status;
+}
+
+static __attribute__((noinline)) int km_launch_on_gpu(km_call *call, const km_launch_entry *launch,
+                                                      void *function, void **pointers,
+                                                      void *stream) {
     const km_gpu *gpu = call->route->gpu;
     km_tensor_map maps[KM_MAX_DESCRIPTORS];
     for (int i = 0; i < KM_COUNT(call->program, launch->descriptors); i++) {
         const km_descriptor *descriptor =
             &KM_ITEMS(km_descriptor, call->program, launch->descriptors)[i];
         int status =
-            km_encode_map(call, descriptor, *(uint64_t *)pointers[descriptor->position], &maps[i]);
+            km_find_map(call, i, descriptor, *(uint64_t *)pointers[descriptor->position], &maps[i]);
         if (status)
             return status;
         pointers[descriptor->position] = &maps[i];
@@ -127,7 +149,7 @@ static __attribute__((noinline)) int km_launch_on_gpu(const km_call *call,
 
 /* Every buffer must have been placed, and on a GPU its context must be current. Returns 0, or the
    status of the entry or of the driver's function that failed. */
-static inline int km_launch(const km_call *call, void *stream) {
+static inline int km_launch(km_call *call, void *stream) {
     const km_program *program = call->program;
     const km_variant *variant = call->variant;
     const km_gpu *gpu = call->route->gpu;

@@ -10,7 +10,7 @@ enum km_op {
 
 #define KM_EXACT_IN_DOUBLE (INT64_C(1) << 53)
 
-static km_value km_float_power(double base, double exponent) {
+static inline km_value km_float_power(double base, double exponent) {
     if (!isfinite(base) || !isfinite(exponent))
         return km_failure(KM_UNKNOWN);
     if ((base == 0 && exponent < 0) || (base < 0 && exponent != floor(exponent)))
@@ -152,60 +152,83 @@ static inline int km_holds_count(km_format format, int64_t n) {
     return !format.fraction_bits && n >= 0 && (width == 64 || n >> width == 0);
 }
 
-/* Runs instructions. It handles the usual values itself, and leaves the others to `km_apply`. */
+/* Whether this is a square or a cube that is sure to fit 64 bits. */
+static inline int km_is_small_power(int64_t base, int64_t exponent) {
+    return (uint64_t)base < 1 << 21 && (exponent == 2 || exponent == 3);
+}
+
+/* Runs instructions, with one loop for each series that has the same operation. It handles the
+   usual values itself, and leaves the others to `km_apply`. */
 static void km_execute(const km_instruction *next, const km_instruction *end,
                        const km_value *registers, km_value *result) {
-    for (; next < end; next++, result++) {
-        const km_value *a = &registers[next->a], *b = &registers[next->b];
-        int64_t x = a->integer, y = b->integer, tags = a->tag | b->tag, z;
+#define KM_AT(offset) ((const km_value *)((const char *)registers + (offset)))
 #define KM_GIVE(value) { *result = (value); continue; }
+#define KM_SERIES(usual_cases)                                                                     \
+    do {                                                                                           \
+        const km_value *a = KM_AT(next->a), *b = KM_AT(next->b);                                   \
+        __attribute__((unused)) int64_t x = a->integer, y = b->integer, tags = a->tag | b->tag, z; \
+        usual_cases                                                                                \
+        *result = km_apply((enum km_op)next->op, *a, *b);                                          \
+    } while (result++, next++, --left);                                                            \
+    break
 #define KM_AS_DOUBLE(v) ((v)->tag ? (v)->real : (double)(v)->integer)
+#define KM_FOR_INTEGERS(condition, expression)                                                     \
+    if (__builtin_expect(!tags && (condition), 1))                                                 \
+        KM_GIVE(km_integer(expression))
 #define KM_ARITHMETIC(checked, operator)                                                           \
     if (!tags && !checked(x, y, &z))                                                               \
         KM_GIVE(km_integer(z))                                                                     \
-    if (tags == KM_FLOAT)                                                                          \
-        KM_GIVE(km_float(KM_AS_DOUBLE(a) operator KM_AS_DOUBLE(b)))                                \
-    break
+    if (__builtin_expect(tags == KM_FLOAT, 1))                                                     \
+        KM_GIVE(km_float(KM_AS_DOUBLE(a) operator KM_AS_DOUBLE(b)))
 #define KM_COMPARISON(operator)                                                                    \
-        if (!tags)                                                                                 \
-            KM_GIVE(km_integer(x operator y))                                                      \
-        if (a->tag == KM_FLOAT && b->tag == KM_FLOAT)                                              \
-            KM_GIVE(km_integer(a->real operator b->real))                                          \
-        break
-#define KM_GIVE_IF(condition, expression)                                                          \
-        if (!tags && (condition))                                                                  \
-            KM_GIVE(km_integer(expression))                                                        \
-        break
+    KM_FOR_INTEGERS(1, x operator y)                                                               \
+    if (a->tag == KM_FLOAT && b->tag == KM_FLOAT)                                                  \
+        KM_GIVE(km_integer(a->real operator b->real))
 /* Dividing 32-bit numbers takes a fraction of the time. */
-#define KM_DIVISION(expression) KM_GIVE_IF(y && (uint64_t)(x | y) <= INT32_MAX, expression)
+#define KM_DIVISION(expression) KM_FOR_INTEGERS(y && (uint64_t)(x | y) <= INT32_MAX, expression)
+    while (next < end) {
+        size_t left = next->series_length;
         switch (next->op) {
-        case KM_ADD: KM_ARITHMETIC(__builtin_add_overflow, +);
-        case KM_SUBTRACT: KM_ARITHMETIC(__builtin_sub_overflow, -);
-        case KM_MULTIPLY: KM_ARITHMETIC(__builtin_mul_overflow, *);
-        case KM_LESS: KM_COMPARISON(<);
-        case KM_LESS_EQUAL: KM_COMPARISON(<=);
-        case KM_EQUAL: KM_COMPARISON(==);
-        case KM_FLOOR_DIVIDE: KM_DIVISION((uint32_t)x / (uint32_t)y);
-        case KM_CEIL_DIVIDE: KM_DIVISION((uint32_t)(x + y - 1) / (uint32_t)y);
-        case KM_MODULO: KM_DIVISION((uint32_t)x % (uint32_t)y);
-        case KM_AND: KM_GIVE_IF(1, x & y);
-        case KM_OR: KM_GIVE_IF(1, x | y);
-        case KM_SHIFT_LEFT: KM_GIVE_IF((uint64_t)x <= INT32_MAX && (uint64_t)y < 32, x << y);
-        case KM_BIT_LENGTH: KM_GIVE_IF(x >= 0, x ? 64 - __builtin_clzll(x) : 0);
-        case KM_CONVERT: KM_GIVE_IF(km_holds_count(km_format_of(y), x), x);
+        case KM_ADD: KM_SERIES(KM_ARITHMETIC(__builtin_add_overflow, +));
+        case KM_SUBTRACT: KM_SERIES(KM_ARITHMETIC(__builtin_sub_overflow, -));
+        case KM_MULTIPLY: KM_SERIES(KM_ARITHMETIC(__builtin_mul_overflow, *));
+        case KM_LESS: KM_SERIES(KM_COMPARISON(<));
+        case KM_LESS_EQUAL: KM_SERIES(KM_COMPARISON(<=));
+        case KM_EQUAL: KM_SERIES(KM_COMPARISON(==));
+        case KM_FLOOR_DIVIDE: KM_SERIES(KM_DIVISION((uint32_t)x / (uint32_t)y));
+        case KM_CEIL_DIVIDE: KM_SERIES(KM_DIVISION((uint32_t)(x + y - 1) / (uint32_t)y));
+        case KM_MODULO: KM_SERIES(KM_DIVISION((uint32_t)x % (uint32_t)y));
+        case KM_POWER:
+            KM_SERIES(KM_FOR_INTEGERS(km_is_small_power(x, y), x * x * (y == 3 ? x : 1))
+                      if (tags == KM_FLOAT)
+                          KM_GIVE(km_float_power(KM_AS_DOUBLE(a), KM_AS_DOUBLE(b))));
+        case KM_AND: KM_SERIES(KM_FOR_INTEGERS(1, x & y));
+        case KM_OR: KM_SERIES(KM_FOR_INTEGERS(1, x | y));
+        case KM_SHIFT_LEFT:
+            KM_SERIES(KM_FOR_INTEGERS((uint64_t)x <= INT32_MAX && (uint64_t)y < 32, x << y));
+        case KM_BIT_LENGTH: KM_SERIES(KM_FOR_INTEGERS(x >= 0, x ? 64 - __builtin_clzll(x) : 0));
+        case KM_CONVERT: KM_SERIES(KM_FOR_INTEGERS(km_holds_count(km_format_of(y), x), x));
         case KM_SELECT:
-            if (a->tag == KM_INTEGER)
-                KM_GIVE(registers[x ? next->b : next->c])
-            if (km_kind_of(*a) >= KM_ERROR)
-                KM_GIVE(*a)
-            KM_GIVE(registers[km_is_true(*a) ? next->b : next->c])
+            for (; left; left--, next++, result++) {
+                const km_value *condition = KM_AT(next->a);
+                uint32_t then = next->b, otherwise = next->c;
+                if (__builtin_expect(condition->tag == KM_INTEGER, 1))
+                    *result = *KM_AT(condition->integer ? then : otherwise);
+                else if (km_kind_of(*condition) >= KM_ERROR)
+                    *result = *condition;
+                else
+                    *result = *KM_AT(km_is_true(*condition) ? then : otherwise);
+            }
+            break;
+        default: KM_SERIES();
         }
-        *result = km_apply((enum km_op)next->op, *a, *b);
     }
+#undef KM_AT
 #undef KM_GIVE
+#undef KM_SERIES
 #undef KM_AS_DOUBLE
+#undef KM_FOR_INTEGERS
 #undef KM_ARITHMETIC
 #undef KM_COMPARISON
-#undef KM_GIVE_IF
 #undef KM_DIVISION
 }

@@ -5,7 +5,7 @@
    Registers are numbered: first the inputs, then the constants, then one for each instruction. The
    first inputs hold the options, each as the position of its value among its choices. */
 
-#define KM_VERSION 2 /* as in programs.py */
+#define KM_VERSION 3 /* as in programs.py */
 
 #define KM_MAX_ARGUMENTS 64
 #define KM_MAX_RANK 16
@@ -23,8 +23,8 @@ typedef int32_t km_list; /* the offset of a word that counts the items, which fo
 #define KM_ITEMS(type, program, list) ((const type *)((const int32_t *)(program) + (list) + 1))
 
 typedef struct {
-    int32_t op;
-    km_register a, b, c;
+    uint16_t op, series_length; /* this many from here on have `op`, and are in its block */
+    uint32_t a, b, c;           /* the operands' offsets in bytes from the first register */
 } km_instruction;
 
 typedef struct {
@@ -104,7 +104,7 @@ typedef struct {
 } km_launch_entry;
 
 typedef struct {
-    km_stage suits, guards, plan;
+    km_stage suits, guards, plan; /* each may run only after those before it */
     km_list workspaces, launches;
     int32_t has_ptx;
     km_list alignments; /* for each argument, what it needs if it is allocated */

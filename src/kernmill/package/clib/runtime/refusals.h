@@ -56,6 +56,7 @@ static int km_list_rejections(const km_kept_route *route, km_call *call) {
         const char *verb = "", *reason = km_thread.message;
         if (!route->engine.forms[i])
             continue;
+        km_run_stage(call, &variant->suits); /* the guards use its results */
         if (km_run_stage(call, &variant->guards) != KM_PASSES) {
             reason = km_first_unmet(call, kernel->variants[i].guards, true);
             verb = reason ? "needs " : "a size is 0, and the config's `shapes` list no such case";
