@@ -172,7 +172,9 @@ class Oracle:
         results = results if isinstance(results, tuple) else (results,)
         return {each.name: results[n] for n, each in enumerate(call.signature.written)}
 
-    def _perturbed(self, inputs: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    def _perturbed(
+        self, inputs: Mapping[str, Array], tensors: Mapping[str, GuardedTensor], seed: int
+    ) -> dict[str, Array]:
         """Moves each float by at most one step of its dtype."""
         rng, moved = np.random.default_rng(seed), dict(inputs)
         for name, array in inputs.items():
@@ -180,7 +182,8 @@ class Oracle:
                 bits = array.view(f"i{array.itemsize}")
                 steps = rng.integers(-1, 2, array.shape, bits.dtype)
                 steps *= np.isfinite(array) & (array != 0)
-                moved[name] = np.asarray(bits + steps).view(array.dtype)
+                tensors[name].array[...] = np.asarray(bits + steps).view(array.dtype)
+                moved[name] = tensors[name].array.copy()
         return moved
 
     def _float_change(
@@ -232,7 +235,9 @@ class Oracle:
                 if np.array_equal(right, got, equal_nan=True):
                     continue
                 reruns = (
-                    self._original.run(call, bound, tensors, self._perturbed(inputs, seed))[name]
+                    self._original.run(
+                        call, bound, tensors, self._perturbed(inputs, tensors, seed)
+                    )[name]
                     for seed in range(_PERTURBATIONS)
                 )
                 exact = self._exact(call, inputs)[name]

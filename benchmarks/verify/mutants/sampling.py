@@ -9,8 +9,8 @@ from typing import NamedTuple
 from .mutations import KINDS, Mutation
 
 # How many mutants a kernel gets, relative to the others. These follow from what one costs.
-_SHARES = {"library": 10, "gallery C": 5, "gallery Triton": 2}
-_SLOW_TO_COMPILE = {("library", "matmul"): 7, ("library", "conv2d"): 5}
+_SHARES = {"library": 10, "gallery C": 7, "gallery Triton": 3}
+_SLOW_TO_COMPILE = {("library", "matmul"): 3, ("library", "conv2d"): 2}
 
 
 class Subject(NamedTuple):
