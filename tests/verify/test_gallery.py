@@ -42,6 +42,7 @@ IN_C = {
     "skips_seams": r"element \d+ of x \w+, .* are wrong",
     "rounds_ties_away": "not rounded to even",
     "rounds_too_far": "is not the nearest bfloat16",
+    "short_maximum": "large values.* are wrong",
     "tied_pieces": "tied values.* are wrong",
     "sampled_weights": "same addresses after a change to one element of b, .* are wrong",
     "skips_repeats": "same addresses after a change to .*x.* are wrong",

@@ -21,6 +21,8 @@ Array = NDArray[Any]
 # A huge tensor repeats one block. Its length is prime, so a wrapped offset reads other values.
 _BLOCK = 1_000_003
 _SMALL_INTEGERS = 100
+_LARGEST = 200
+_QUIET_TAIL = 64
 
 
 def element_type(dtype: DType) -> Any:
@@ -55,7 +57,7 @@ def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
     if kind == WIDE:
         return np.asarray(rng.choice((-1, 1), count) * 10 ** rng.uniform(-3, 2, count))
     if kind == LARGE:  # overflows exp in float32, while float16 still holds the squares
-        return np.clip(50 * rng.standard_normal(count), -200, 200)
+        return np.clip(50 * rng.standard_normal(count), -_LARGEST, _LARGEST)
     if kind == NEGATIVE:  # underflows exp in every element
         return np.asarray(-np.minimum(110 + 30 * np.abs(rng.standard_normal(count)), 200))
     if kind == POSITIVE:
@@ -172,4 +174,8 @@ def draw(
     if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
         # Put the extremes last, to reveal a maximum or a minimum that skips the tail.
         values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)
+    if dtype.is_float and case.data == LARGE and size > 2 * _QUIET_TAIL and low is high is None:
+        # A shift by the maximum cancels, so a wrong one shows only if the true one is far above.
+        values[-_QUIET_TAIL:] = values[-_QUIET_TAIL:].astype(np.float64) / 4
+        values[-1] = _LARGEST
     return values.reshape(shape)

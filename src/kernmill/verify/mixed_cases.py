@@ -16,6 +16,7 @@ from .solver import Values
 
 _ELEMENT_BITS = (13, 17.5)  # the range of a case's limit on its elements, as powers of two
 _SHORT = 80  # covers every remainder of a few vectors or tiles
+_VECTOR_EDGES = (15, 7, 31, 17, 63, 33)  # a vector's length is seldom a plain constant
 _TRIES = 3  # for each size
 _KINDS = (NORMAL, NORMAL, NORMAL, TIED, NORMAL, NORMAL, LARGE)
 _MAX_TIED_LENGTH = 1 << 15  # the rounding errors of more equal terms may exceed the tolerance
@@ -90,6 +91,12 @@ class _CallMixer:
             self._lengthen(name, len(long) - number)
         return self._values
 
+    def with_equal_sizes(self, values: Values, length: int) -> Values:
+        self._start(values)
+        for name in reversed(self._search.sizes):
+            self._try({name: length})
+        return self._values
+
     def from_configured(self, values: Values) -> Values:
         """Some sizes move a little, and one may become short."""
         rng, names = self._rng, self._search.sizes
@@ -104,8 +111,11 @@ class _CallMixer:
         scalars = self._search.signature.scalars
         defaults = {each.name: each.default for each in scalars if each.default is not None}
         yield small[0] | defaults | dict.fromkeys(self._search.all_sizes, 1)
-        while True:
-            if configured and self._rng.random() < 0.2:
+        edges = iter(_VECTOR_EDGES)
+        for turn in itertools.count(1):
+            if turn % 6 == 0 and (length := next(edges, None)):
+                yield self.with_equal_sizes(small[0], length)
+            elif configured and self._rng.random() < 0.2:
                 yield self.from_configured(self._rng.choice(configured))
             else:
                 yield self.from_small(self._rng.choice(small))

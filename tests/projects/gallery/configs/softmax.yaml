@@ -19,3 +19,7 @@ implementations:
     backend: c
     source: c/tied_pieces.c.j2
     tunables: {broken: [false, true]}
+  short_maximum:
+    backend: c
+    source: c/short_maximum.c.j2
+    tunables: {broken: [false, true]}
