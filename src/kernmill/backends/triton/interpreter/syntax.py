@@ -146,8 +146,9 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         if not isinstance(node.ops[0], ast.Is | ast.IsNot):
-            visit = getattr(super(), "visit_Compare", self.generic_visit)  # 3.6 has none
-            return visit(node)
+            if hasattr(interpreter.ASTTransformer, "visit_Compare"):  # Triton 3.6 has none
+                return super().visit_Compare(node)
+            return self.generic_visit(node)
         self.generic_visit(node)
         node.left, *node.comparators = (_call("plain", e) for e in (node.left, *node.comparators))
         return node
