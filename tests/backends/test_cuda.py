@@ -112,7 +112,7 @@ def test_windows_and_blocks_follow_the_call_within_the_drivers_limits(project):
         patches.explain(x, size, stride, padding, out=out)
         return device.launch.descriptors[0]
 
-    assert plan(3, 2, 1)[2:] == ((1, 5, 5, 8), (9, 8), 0, (3, 3, 2, 2, 1, 1))
+    assert plan(3, 2, 1)[2:] == ((1, 5, 5, 8), (9, 8), 0, (3, 3, 2, 2, 1, 1), ())
     assert plan(129, 8, 0, 200).block == (32, 8)
     for call, limit in ((1, 9, 0), "<= 8"), ((3, 1, 129), "<= 128"), ((130, 1, 0, 200), "-128 <="):
         with pytest.raises(ValueError, match=limit):
