@@ -66,13 +66,18 @@ class CallGenerator:
         return int(math.exp(rng.uniform(0, math.log(most + 1))))
 
     def _sizes(self, elements: int) -> dict[str, Any]:
-        """Draws each size from what the others have left, or moves a configured shape."""
+        """Moves a configured shape, makes all sizes alike, or draws each from what is left."""
         rng, names = self._rng, list(self._signature.free_sizes)
         if self._shapes and rng.random() < 0.3:
             shape = dict.fromkeys(names, 1) | dict(rng.choice(self._shapes))
             for name in rng.sample(names, rng.randint(1, len(names))):
                 shape[name] = self._size(2 * shape[name] + 8, is_last=False)
             return shape
+        if elements > 1 << 13 and 1 < len(names) < 5 and rng.random() < 0.5:
+            side = math.sqrt(elements / 3)  # as for matrices that are all about square
+            sizes = {name: int(side * 2 ** rng.uniform(-1.5, 0.5)) for name in names}
+            batch = self._signature.batch_axis
+            return sizes | ({batch: rng.choice((1, 1, 2))} if batch and len(names) > 2 else {})
         rng.shuffle(names)
         left, sizes = int(elements ** (1.3 if len(names) > 2 else 1)) // 3, {}
         for name in names:

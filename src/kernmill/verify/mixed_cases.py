@@ -7,7 +7,7 @@ things together, such as one column, a long sum and several threads.
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import budgets
 from .call_search import CallSearch
@@ -91,9 +91,10 @@ class _CallMixer:
             self._lengthen(name, len(long) - number)
         return self._values
 
-    def with_equal_sizes(self, values: Values, length: int) -> Values:
+    def with_sizes(self, values: Values, lengths: Iterable[int]) -> Values:
         self._start(values)
-        for name in reversed(self._search.sizes):
+        self._limit = 2 ** _ELEMENT_BITS[1]
+        for name, length in zip(reversed(self._search.sizes), lengths, strict=False):
             self._try({name: length})
         return self._values
 
@@ -114,7 +115,10 @@ class _CallMixer:
         edges = iter(_VECTOR_EDGES)
         for turn in itertools.count(1):
             if turn % 6 == 0 and (length := next(edges, None)):
-                yield self.with_equal_sizes(small[0], length)
+                yield self.with_sizes(small[0], itertools.repeat(length))
+            elif turn % 6 == 3 and len(self._search.sizes) > 2:  # as a blocked product needs
+                lengths = [self._rng.randint(_SHORT, 3 * _SHORT) for _ in range(3)]
+                yield self.with_sizes(small[0], lengths)
             elif configured and self._rng.random() < 0.2:
                 yield self.from_configured(self._rng.choice(configured))
             else:
