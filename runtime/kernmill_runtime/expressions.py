@@ -76,7 +76,9 @@ def _stride(tensor: Any, axis: int) -> int:
     shape = (layout := _layout(tensor)).shape
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"a tensor of {len(shape)} axes has no axis {axis}")
-    return (layout.strides or contiguous_strides(shape, 1, layout.is_transposed))[axis]
+    if layout.strides or layout.is_transposed:
+        return (layout.strides or contiguous_strides(shape, 1, True))[axis]
+    return math.prod(shape[axis % len(shape) + 1 :])
 
 
 def _leading_axis(tensor: Any, place: int) -> tuple[int, int]:
@@ -185,6 +187,22 @@ def _arithmetic(left: _Evaluate, apply: Callable[..., Any], right: _Evaluate) ->
         return value if type(value) is int and -_SMALL < value < _SMALL else _bounded(value)
 
     return evaluate
+
+
+def _with_integer(left: _Evaluate, apply: Callable[..., Any], second: int) -> _Evaluate:
+    """A faster `_arithmetic`, for a right operand that is an integer literal."""
+
+    def evaluate(scope: Scope) -> Any:
+        first = left(scope)
+        value = apply(first if type(first) is int else _number(first), second)
+        return value if type(value) is int and -_SMALL < value < _SMALL else _bounded(value)
+
+    return evaluate
+
+
+def _small_integer(node: ast.expr) -> int | None:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return value if type(value) is int and value < _SMALL else None
 
 
 def _call(function: Callable[..., Any], arguments: list[_Evaluate]) -> _Evaluate:
@@ -333,11 +351,15 @@ class Expression:
                 return lambda scope: apply(operand(scope))
             case ast.BinOp(left=first, op=op, right=second) if type(op) in _OPERATORS:
                 (left, right), apply = parts(first, second), _OPERATORS[type(op)]
+                if (literal := _small_integer(second)) is not None:
+                    return _with_integer(left, apply, literal)
                 return _arithmetic(left, apply, right)
             case ast.BoolOp(op=op, values=values):
                 return functools.partial(_short_circuit, isinstance(op, ast.Or), parts(*values))
             case ast.Compare(ops=[only], comparators=[second]) if type(only) in _OPERATORS:
                 (left, right), apply = parts(node.left, second), _OPERATORS[type(only)]
+                if (literal := _small_integer(second)) is not None:
+                    return lambda scope: apply(left(scope), literal)
                 return lambda scope: apply(left(scope), right(scope))
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
                 tests = [_OPERATORS[type(op)] for op in ops]

@@ -1,5 +1,6 @@
 """One variant of a manifest: whether it can serve a call, and the launches that do."""
 
+import functools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from .binaries import BinaryFile, Folder
 from .device import LARGEST_PORTABLE_CLUSTER, Descriptor, Device, Launch, Launcher
 from .dtypes import DTYPES, DType
 from .errors import ExpressionError
-from .expressions import Layout, Scope, parse, quote
+from .expressions import Expression, Layout, Scope, parse, quote
 
 # Weakest first.
 EVIDENCE = ("compiled", "interpreted", "emulated", "device")
@@ -22,6 +23,11 @@ def _integers(texts: Sequence[str | int], scope: Scope) -> tuple[int, ...]:
     if numbers and min(numbers) < 0:
         raise ExpressionError(f"[{', '.join(map(str, texts))}] is negative: {numbers}")
     return numbers
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_cast(type_name: str, text: str) -> Expression:
+    return parse(f"{DTYPES[type_name].name}({text})")
 
 
 def _three(texts: list[str], scope: Scope) -> tuple[int, int, int]:
@@ -115,7 +121,7 @@ class Plan:
             elif type_name == "pointer":  # an optional tensor that is absent
                 values.append(0)
             else:
-                values.append(parse(f"{DTYPES[type_name].name}({text})")(scope))
+                values.append(_parse_cast(type_name, text)(scope))
         types = tuple(type_name for _, type_name in parameters)
         launch = Launch(
             number,

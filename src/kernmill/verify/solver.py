@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.cuda import GRID_LIMITS
@@ -17,6 +17,7 @@ from kernmill_runtime.variant import LoadedVariant, Plan, VariantScope
 from ..errors import BuildError
 
 Values = dict[str, Any]  # each free size, each scalar and each dynamic option
+Move = tuple[float, str, int, float]  # a distance, a name, its place among that name's, and a value
 
 _MAX_STEPS = 40
 _MAX_COMBINED_BOUNDS = 8
@@ -49,6 +50,17 @@ def _part_texts(expression: Expression) -> set[str]:
 
 def subexpressions(expressions: Sequence[Expression]) -> list[Expression]:
     return [parse(text) for text in set[str]().union(*map(_part_texts, expressions))]
+
+
+def numeric_terms(expressions: Sequence[Expression]) -> list[Expression]:
+    """The subexpressions, except comparisons, which are slow to evaluate and give no number."""
+    return [each for each in subexpressions(expressions) if not _is_boolean(each.tree)]
+
+
+def _is_boolean(node: ast.expr) -> bool:
+    if isinstance(node, ast.BoolOp):
+        return all(map(_is_boolean, node.values))
+    return isinstance(node, ast.Compare)
 
 
 def try_evaluate(expression: Expression, scope: Values) -> Any:
@@ -243,8 +255,8 @@ class Solver:
 
     @functools.cached_property
     def _terms(self) -> list[Expression]:
-        """Every subexpression of the conditions. Limits and divisors are among their values."""
-        return subexpressions([*self._conditions, *self.signature.expressions()])
+        """The parts of the conditions. Limits and divisors are among their values."""
+        return numeric_terms([*self._conditions, *self.signature.expressions()])
 
     def bounds(self, values: Values) -> set[int]:
         """The integers in the conditions, near which a valid value is likely to lie."""
@@ -268,8 +280,9 @@ class Solver:
         options.update(shape[name] for shape in self.shapes if name in shape)
         for bound in bounds:
             below = int(abs(goal)) // bound * bound if math.isfinite(goal) else 0
-            options.update(base + step for base in (bound, below) for step in (-1, 0, 1))
-            options.add(below + bound)
+            options.update(
+                (bound - 1, bound, bound + 1, below - 1, below, below + 1, below + bound)
+            )
         if name not in self.dtypes:
             options = {option for option in options if option > 0}
         elif self.dtypes[name].is_float:
@@ -305,15 +318,32 @@ class Solver:
 
     def _moves(
         self, goal: Values, names: Collection[str], bounds: set[int], sign: int
-    ) -> list[tuple[float, str, int, float]]:
+    ) -> list[Move]:
         """Every change of one value, the smallest first. One name's changes keep their order."""
         moves = []
         for name in (name for name in goal if name in names and name not in self.signature.options):
-            farthest = 0.0
-            for place, option in enumerate(self._alternatives(name, goal[name], bounds, sign)):
-                farthest = max(farthest, abs(option - goal[name]) / (abs(goal[name]) + 1))
+            farthest, wanted = 0.0, goal[name]
+            for place, option in enumerate(self._alternatives(name, wanted, bounds, sign)):
+                if (distance := abs(option - wanted) / (abs(wanted) + 1)) > farthest:
+                    farthest = distance
                 moves.append((farthest, name, place, option))
         return sorted(moves)
+
+    def _promising(
+        self, moves: Iterable[Move], unmet: Collection[Expression], values: Values
+    ) -> Iterator[tuple[str, float]]:
+        """Leaves out the moves that meet none of the conditions, where that shows without
+        computing derived sizes and shapes. A float is rounded before a condition sees it."""
+        floats = {name for name, dtype in self.dtypes.items() if dtype.is_float}
+        scope = self._constants | values | self.signature.given(values).constants
+        readable = scope.keys() - floats - self.signature.derived.keys()
+        is_direct = bool(unmet) and all(readable.issuperset(each.names) for each in unmet)
+        for _, name, _, option in moves:
+            if is_direct:
+                moved = scope | {name: option}
+                if not any(try_evaluate(each, moved) for each in unmet):
+                    continue
+            yield name, option
 
     def nearest_valid(
         self, goal: Values, sign: int = 0, fixed: Sequence[str] = ()
@@ -348,7 +378,8 @@ class Solver:
                 bounds |= {first + second for first in bounds for second in bounds}
             unmet = set(self._violated_conditions(values, len(violations)) or ())
             relevant = set[str]().union(*map(self.inputs_of, unmet)) if unmet else set(values)
-            for _, name, _, option in self._moves(goal, relevant.difference(fixed), bounds, sign):
+            moves = self._moves(goal, relevant.difference(fixed), bounds, sign)
+            for name, option in self._promising(moves, unmet, values):
                 if unmet and not self._meets_any(unmet, values | {name: option}):
                     continue  # which saves evaluating all other conditions
                 if len(left := self.violations(values | {name: option})) < len(violations):

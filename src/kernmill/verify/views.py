@@ -17,7 +17,7 @@ from kernmill_runtime.variant import LoadedVariant
 
 from ..model.strides import layout_reads
 from .array_layouts import StridedArray, TensorRules, dense_rules, split_axis, strides_of
-from .solver import Solver, Values, meets_any, subexpressions, try_evaluate
+from .solver import Solver, Values, meets_any, numeric_terms, try_evaluate
 
 # Gaps cost time to poison and to check, so a view spans at most about this many times its elements.
 _MAX_GROWTH = 3
@@ -410,9 +410,9 @@ class ViewSolver(Solver):
 
     @functools.cached_property
     def _terms(self) -> list[Expression]:
-        of_strides = subexpressions([*self._strides.tensors_of])
+        of_strides = numeric_terms([*self._strides.tensors_of])
         short = (each for each in of_strides if len(each.text) <= _MAX_TERM_LENGTH)
-        return [*subexpressions([*self._strides.others, *self.signature.expressions()]), *short]
+        return [*numeric_terms([*self._strides.others, *self.signature.expressions()]), *short]
 
     def view_finder(self, values: Values) -> ViewFinder:
         finder = self._finder(values)
