@@ -112,7 +112,7 @@ def test_matmul(lib, torch, dtype, sizes):
     assert (product.dtype, product.device) == (dtype, a.device)
     assert relative_error(product, a.double() @ b.double()) < torch.finfo(dtype).eps / 2
     variant = lib.matmul.explain(a, b).variant
-    takes_any_rows = variant.startswith("padded") or variant.endswith("unhinted")
+    takes_any_rows = variant.startswith(("padded", "vector")) or variant.endswith("unhinted")
     assert takes_any_rows == bool(n % 8 or k % 8)
 
 

@@ -114,11 +114,30 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
     return None
 
 
+def _known_values(variant: Variant) -> dict[str, Any]:
+    return variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
+
+
+def _branches(node: ast.expr, variant: Variant) -> list[ast.expr]:
+    """What a conditional, or a stride along a conditional axis, may come to in this variant."""
+    match node:
+        case ast.Call(func=ast.Name(id="stride"), args=[tensor, ast.IfExp() as axis]):
+            return [ast.Call(node.func, [tensor, each], []) for each in _branches(axis, variant)]
+        case ast.IfExp():
+            try:
+                holds = parse(ast.unparse(node.test))(_known_values(variant))
+            except ExpressionError:  # it depends on the call
+                return _branches(node.body, variant) + _branches(node.orelse, variant)
+            return _branches(node.body if holds else node.orelse, variant)
+    return [node]
+
+
 def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
     if (text := ast.unparse(node)) in rows:
         return rows[text]
-    if read := as_layout_read(node, variant.kernel.signature):
-        return _stride_divisor(read, variant)
+    reads = [as_layout_read(each, variant.kernel.signature) for each in _branches(node, variant)]
+    if all(reads):
+        return min(_stride_divisor(read, variant) for read in reads if read)
     match node:
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
             factors = [left, right]
@@ -155,8 +174,7 @@ def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
         dtype = Constexpr(dtype=variant.types[expression.text])
         return argument._replace(constant=dtype, always_constant=True)
     try:
-        known = variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
-        return argument._replace(constant=Constexpr(expression(known)))
+        return argument._replace(constant=Constexpr(expression(_known_values(variant))))
     except ExpressionError:  # it depends on the call
         if variant.hinted and "int" in parameter.type:
             divisor = _divisor(expression.tree, variant, _row_divisors(variant))
