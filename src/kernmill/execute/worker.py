@@ -1,7 +1,6 @@
 """A worker process: performs one action after another, and dies with the build."""
 
 import functools
-import gc
 import os
 import resource
 import sys
@@ -9,14 +8,12 @@ import traceback
 
 from ..cache.serialization import from_json
 from ..errors import BuildError, GpuBusyError, ProjectError, describe_os_error
+from ..util.machine import collect_garbage_rarely
 from .action import Job, Product, annotated_types, import_function
 from .protocol import ActionRequest, RaisedError, receive, send, write_status
 from .supervisor import supervise
 from .tracking import modules
 from .tracking.syscalls import SyscallTracer
-
-# Python's default of 700 costs a twentieth of a verification, whose objects are mostly cached.
-_OBJECTS_PER_COLLECTION = 100_000
 
 
 def _empty(scratch: str) -> None:
@@ -62,7 +59,7 @@ def main() -> None:
     os.setpgid(0, 0)
     root, scratch = os.getcwd(), f"{sys.argv[5]}/job"
     os.mkdir(scratch)
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    collect_garbage_rarely()
     with open(requests, "rb") as incoming, open(replies, "wb") as outgoing:
         while True:
             try:

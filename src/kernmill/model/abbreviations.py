@@ -6,6 +6,7 @@ them. They are put back in messages, and in the manifest, where each is then eva
 
 import ast
 import functools
+import itertools
 from collections.abc import Collection, Mapping
 
 from kernmill_runtime.errors import ExpressionError
@@ -15,6 +16,7 @@ Abbreviations = Mapping[str, Expression]  # each already expanded
 
 # The guards that a backend derives join several expressions, and must fit the runtime's limit.
 MAX_WRITTEN_OUT = 20_000
+_OUTLINE_NODES = 12
 
 
 class _Substitution(ast.NodeTransformer):
@@ -41,7 +43,13 @@ def written_out(expression: Expression, definitions: Abbreviations) -> Expressio
     """Replaces each abbreviation by its definition. Raises ExpressionError if that is too long."""
     if definitions.keys().isdisjoint(expression.names):
         return expression
-    substitution = _Substitution(definitions, len(expression.text))
+    read = ((name, each) for name, each in definitions.items() if name in expression.text)
+    return _written_out(expression, *read)
+
+
+@functools.lru_cache(maxsize=4096)
+def _written_out(expression: Expression, *definitions: tuple[str, Expression]) -> Expression:
+    substitution = _Substitution(dict(definitions), len(expression.text))
     return parse(ast.unparse(substitution.visit(ast.parse(expression.text, mode="eval"))))
 
 
@@ -50,15 +58,23 @@ def _structure(definition: Expression) -> str:
     return ast.dump(definition.tree)
 
 
+def _outline(node: ast.AST) -> tuple[object, ...]:
+    """The top of a tree. Comparing it first saves dumping most trees that cannot be equal."""
+    top = itertools.islice(ast.walk(node), _OUTLINE_NODES)
+    return tuple(each.id if isinstance(each, ast.Name) else type(each) for each in top)
+
+
 class _Shortening(ast.NodeTransformer):
     def __init__(self, definitions: Collection[tuple[str, Expression]]) -> None:
         self._names = {_structure(each): name for name, each in reversed([*definitions])}
         self._kinds = {type(each.tree) for _, each in definitions}
         self._kinds -= {ast.Name, ast.Attribute, ast.Constant}  # a name would be no shorter
+        self._outlines = {_outline(each.tree) for _, each in definitions}
         self.has_changed = False
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if type(node) in self._kinds and (name := self._names.get(ast.dump(node))):
+        may_match = type(node) in self._kinds and _outline(node) in self._outlines
+        if may_match and (name := self._names.get(ast.dump(node))):
             self.has_changed = True
             return ast.Name(name)
         return self.generic_visit(node)

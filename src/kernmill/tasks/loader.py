@@ -26,7 +26,7 @@ from ..builder.step import BUNDLE_STEP, attempt, describe_error
 from ..config.settings import read_settings
 from ..errors import BuildError
 from ..model.project import GENERATED
-from ..util.machine import at_once
+from ..util.machine import at_once, collect_garbage_rarely
 from .commands import Commands, run_doctor
 from .doit_patches import Freshness, set_selection, wrap_command
 from .graph import OwnTask, StepTask, step_tasks
@@ -92,6 +92,7 @@ class Loader(DodoTaskLoader):  # type: ignore[misc]
         self._options = opt_values  # doit reads them only after `load_tasks`
         sys.excepthook = _quiet_interrupt
         gc.freeze()  # otherwise each collection, and the exit, would scan all that was imported
+        collect_garbage_rarely()
         super().setup(opt_values)
         self._is_wanted = self.namespace.pop(_MARKER, None) is not None
 

@@ -1,6 +1,7 @@
 """Facts about this machine that are cheap enough to read in a no-op build."""
 
 import functools
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -82,3 +83,9 @@ def gpu_hint() -> str:
             [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")],
         ]
     )
+
+
+def collect_garbage_rarely() -> None:
+    """Most objects of a build are cached until it ends. Scanning them after every 700 new ones,
+    as Python does by default, takes a quarter of the time for reading a large config."""
+    gc.set_threshold(100_000)
