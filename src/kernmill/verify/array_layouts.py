@@ -54,10 +54,10 @@ class TensorRules(NamedTuple):
     axes: tuple[AxisRule, ...]
 
     def changed(self, axis: int, **changes: Any) -> "TensorRules":
-        rules = (
+        rules = [
             each._replace(**changes) if n == axis else each for n, each in enumerate(self.axes)
-        )
-        return self._replace(axes=tuple(rules))
+        ]
+        return TensorRules(self.order, tuple(rules))
 
     def with_leading_gaps(self) -> "TensorRules":
         own, outer = self.axes[: len(self.order)], self.axes[len(self.order) :]

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import enum
+import itertools
 import math
 import mmap
 import weakref
@@ -125,9 +126,10 @@ class Buffer:
         self._shape, shape = shape, dtype.held_shape(view.shape if view else shape)
         if not view or dtype.is_packed:
             view = StridedArray("", shape, contiguous_strides(shape, 1, is_transposed))
-        size, first, zone = view.span * dtype.size, view.first * dtype.size, setup.red_zone
-        gaps = view.span - math.prod(shape[n] for n in range(len(shape)) if view.strides[n])
-        is_sparse = gaps * dtype.size > _MAX_POISONED_GAPS and device is cpu()
+        span, itemsize = view.span, dtype.size
+        size, first, zone = span * itemsize, view.first * itemsize, setup.red_zone
+        gaps = span - math.prod(itertools.compress(shape, view.strides))
+        is_sparse = gaps * itemsize > _MAX_POISONED_GAPS and device is cpu()
         self._has_poisoned_gaps = gaps > 0 and not is_sparse
         room = size + 2 * zone + 3 * MAX_ALIGNMENT
         arena: _Arena | Region
@@ -149,8 +151,8 @@ class Buffer:
         for part in self._red_zones() if is_sparse else (self._bytes,):
             part[...] = self._fill
         element = numpy_dtype(dtype.held_in)
-        self.poison = np.full(dtype.size, self._fill, np.uint8).view(element)
-        strides: tuple[int, ...] | None = tuple(dtype.size * each for each in view.strides)
+        self.poison = np.frombuffer(bytes([self._fill]) * itemsize, element)
+        strides: tuple[int, ...] | None = tuple([itemsize * each for each in view.strides])
         strides = None if view.strides == contiguous_strides(shape) else strides
         self.held: Array = np.ndarray(shape, element, self._bytes, self._start + first, strides)
         if is_sparse:
@@ -180,11 +182,12 @@ class Buffer:
             self._bytes[self._start : self._stop],
         )
         kept, elements[...] = elements.copy(), self.poison.view(elements.dtype)[0]
-        changed = np.flatnonzero(span != self._fill)
+        changed = span != self._fill
         elements[...] = kept
-        if not changed.size:
+        if not changed.any():
             return None
-        offset = (int(changed[0]) + self.lowest_address - self.tensor.address) // elements.itemsize
+        address = self.lowest_address + int(changed.argmax())
+        offset = (address - self.tensor.address) // elements.itemsize
         return f"at offset {offset:,}, in a gap between the elements of"
 
     def out_of_bounds_write(self) -> str | None:

@@ -25,6 +25,7 @@ from .tolerance import Tolerances, narrow_epsilon
 
 _CHUNK = 1 << 22
 _MAX_EXAMINED = 1 << 22  # the elements among which a message names the worst
+_FEW_BYTES = 1 << 14  # copying these takes less time than a call of NumPy
 _SCALE_SAMPLES = 64
 _MAX_REDRAWS = 24
 _MAX_INEXACT = 0.05  # no tolerance is suggested for an error above this share of the results
@@ -36,6 +37,8 @@ def _chunks(size: int) -> Iterator[slice]:
 
 
 def same_bits(first: Array, second: Array) -> bool:
+    if first.nbytes <= _FEW_BYTES:
+        return first.tobytes() == second.tobytes()
     bits = f"u{first.itemsize}"
     if not (first.flags.c_contiguous and second.flags.c_contiguous):
         return np.array_equal(first.view(bits), second.view(bits))
@@ -116,7 +119,7 @@ class ResultComparer:
 
     def _expect(self, expectation: Expectation, kind: str | None = None) -> None:
         """`kind` is the kind of data whose tolerance applies, if not the case's own."""
-        test = self.test._replace(case=self.test.case._replace(data=kind or self.test.case.data))
+        test = self.test._replace(case=self.test.case._replace(data=kind)) if kind else self.test
         self.expectation, self._wanted = expectation, expectation.wanted[self.name].reshape(-1)
         self._allowance = Tolerances(
             test, self.name, expectation, self._configured, self.reference.is_formula

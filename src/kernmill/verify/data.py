@@ -64,7 +64,7 @@ def _floats(rng: np.random.Generator, count: int, kind: str) -> Array:
         return np.asarray(np.abs(rng.standard_normal(count)))
     if kind == TIED:
         return np.asarray(rng.choice([0, 0, *rng.standard_normal(4)], count))
-    return rng.standard_normal(count) * (1e-3 if kind == SMALL else 1)
+    return rng.standard_normal(count) * 1e-3 if kind == SMALL else rng.standard_normal(count)
 
 
 def _integer_bounds(dtype: DType, kind: str) -> tuple[int, int]:
@@ -170,7 +170,7 @@ def draw(
     except (OverflowError, ValueError):
         problem = f"the range that `data` gives {name} contains no {dtype.name} value"
         raise ProjectError(f"on {case}, {problem}") from None
-    values = np.resize(values, size)
+    values = values if size == count else np.resize(values, size)
     if dtype.is_float and case.data == NORMAL and size % 2 and size > 8 and low is high is None:
         # Put the extremes last, to reveal a maximum or a minimum that skips the tail.
         values[-2:] = rng.uniform(5, 6, 2) * (-1, 1)

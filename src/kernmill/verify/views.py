@@ -127,12 +127,12 @@ class ViewFinder:
         every = ((self._array(n, rules), self._array(n, self._dense)) for n in self._tensors)
         return tuple(array for array, dense in every if array != dense)
 
-    def _layouts(self, rules: CallRules) -> dict[str, Any] | None:
-        """What expressions see of the tensors, or None if the runtime would copy one."""
-        axes, strides = CallAxes((), rules.leading), {}
+    def _passed_strides(self, rules: CallRules) -> dict[str, Shape] | None:
+        """Those of the tensors that are not contiguous, or None if the runtime would copy one."""
+        strides = {}
         for name in self._strided:
             if (array := self._array(name, rules)) not in self._passed:
-                tensor = self._tensors[name]
+                tensor, axes = self._tensors[name], CallAxes((), rules.leading)
                 either = tensor._replace(is_transposable=tensor.is_transposed)
                 first = next(ways_to_pass(either, ArrayLayout(*array, 1), axes))
                 is_as_it_lies = first[:2] == (tensor.is_transposed, None)
@@ -141,7 +141,13 @@ class ViewFinder:
                 return None
             if passing.strides:
                 strides[name] = passing.strides
-        return strided_layouts(self._signature, self._scope, axes, strides)
+        return strides
+
+    def _layouts(self, rules: CallRules) -> dict[str, Any] | None:
+        """What expressions see of the tensors, or None if the runtime would copy one."""
+        if (strides := self._passed_strides(rules)) is None:
+            return None
+        return strided_layouts(self._signature, self._scope, CallAxes((), rules.leading), strides)
 
     def seen_layouts(self, rules: CallRules) -> dict[str, Any]:
         return self._layouts(rules) or {}
@@ -154,6 +160,8 @@ class ViewFinder:
         return (each for each in conditions if not try_evaluate(each, scope))
 
     def _accepts(self, rules: CallRules) -> bool:
+        if not self._conditions.tensors_of:
+            return self._passed_strides(rules) is not None
         return next(self._unmet(rules), None) is None
 
     def _integers(self, expressions: Iterable[Expression]) -> list[int]:
@@ -169,7 +177,7 @@ class ViewFinder:
 
     def _applied(self, rules: CallRules, names: Collection[str], change: Change) -> CallRules:
         changed = {name: change(rules.tensors[name]) for name in self._strided if name in names}
-        return rules._replace(tensors={**rules.tensors, **changed})
+        return CallRules(rules.leading, {**rules.tensors, **changed})
 
     def _may_broadcast(self, names: Iterable[str]) -> bool:
         return all(self._tensors[name].role == "input" for name in names if name in self._tensors)

@@ -121,6 +121,10 @@ def _forget_archives() -> None:
             importer.invalidate_caches()
 
 
+def _is_standard_folder(folder: str) -> bool:
+    return f"{folder}/".startswith(_STANDARD) and "-packages" not in folder
+
+
 def _is_package_folder(folder: str) -> bool:
     return is_installed(folder) and folder.endswith("-packages")
 
@@ -193,15 +197,11 @@ class ProjectCode:
             yield
             return
         hooks = _hooks()
-        path, known = sys.path[:], set(sys.modules)
+        path, known = sys.path[:], sys.modules.copy()
         # After the standard library, or what an earlier action imported would decide a clash.
-        standard = [
-            folder
-            for folder in path
-            if f"{folder}/".startswith(_STANDARD) and "-packages" not in folder
-        ]
+        standard = list(filter(_is_standard_folder, path))
         sys.path[:] = [*standard, *self._search, *(f for f in path if f not in standard)]
-        for name in self._modules.keys() & known:
+        for name in self._modules.keys() & known.keys():
             self._hide(name)
         sys.modules.update(self._modules)
         _active.append(self)
@@ -215,7 +215,9 @@ class ProjectCode:
         finally:
             _active.pop()
             self._search = [folder for folder in sys.path if folder not in path]
-            added = sys.modules.keys() - (known - self._hidden.keys() if self._hidden else known)
+            for name in self._hidden:
+                known.pop(name, None)
+            added = itertools.filterfalse(known.__contains__, list(sys.modules))
             ours = [name for name in sorted(added) if _is_project_module(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in ours}
             sys.modules.update(self._hidden)
