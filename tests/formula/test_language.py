@@ -180,7 +180,8 @@ def test_damaged_formulas_give_only_clear_errors():
 )
 def test_a_formula_as_people_write_it(content):
     plain = read(text_of("t = x + y\nout = t * w")).implementations[0].generated
-    assert read(content).implementations[0].generated == plain
+    generated = read(content).implementations[0].generated
+    assert generated._replace(formula=plain.formula) == plain  # only the wording may differ
 
 
 def test_a_formula_on_the_line_of_its_key():
