@@ -1,0 +1,1 @@
+"""Launches a Triton program's kernels from a bundle. No module here imports Triton until needed."""
