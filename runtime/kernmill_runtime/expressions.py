@@ -335,7 +335,7 @@ class Expression:
             return [self._compile(part, depth + 1) for part in nodes]
 
         match node:
-            case ast.Constant(value=int() | float() | str() as value):
+            case ast.Constant(value=int() | float() | str() | None as value):
                 is_huge = isinstance(value, int) and value.bit_length() > MAX_BITS
                 return (lambda scope: _bounded(value)) if is_huge else (lambda scope: value)
             case ast.Name(id=name) if name in _LITERALS:

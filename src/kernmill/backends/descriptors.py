@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kernmill_runtime.dtypes import DType
-from kernmill_runtime.signature import Argument, type_names
+from kernmill_runtime.signature import Argument
 
 from ..errors import BuildError
 from ..model.spec import Clause
@@ -20,7 +20,7 @@ MAX_BOX = 256
 
 
 def _constants(clauses: Sequence[Clause], variant: Variant) -> list[int]:
-    known = variant.constants(clauses) | type_names(variant.types)
+    known = variant.known_values(clauses)
     values = [clause(known) for clause in clauses]
     for clause, value in zip(clauses, values, strict=True):
         if type(value) is not int or value < 0:

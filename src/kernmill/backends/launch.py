@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.signature import type_names
 
 from ..errors import BuildError
 from ..model.spec import Clause
@@ -30,7 +29,7 @@ def describe_launch(launch: Variant, symbol: str) -> dict[str, Any]:
 
 def constant_sizes(clauses: Sequence[Clause], launch: Variant, least: int) -> list[int] | None:
     """The clauses' values, which must be at least `least`, or None if they depend on the call."""
-    known = launch.constants(clauses) | type_names(launch.types)
+    known = launch.known_values(clauses)
     if not all(known.keys() >= set(clause.expression.names) for clause in clauses):
         return None
     numbers = []

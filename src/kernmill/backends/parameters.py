@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
+from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument
 
@@ -24,9 +25,14 @@ class Parameter(NamedTuple):
     choices: tuple[Value, ...] = ()  # a dynamic option's values; its index among them is passed
 
     @property
+    def is_null(self) -> bool:
+        """Whether it is `None`, which C gets as a null pointer."""
+        return self.expression.text == "None"
+
+    @property
     def text(self) -> str:
         """The expression that the runtime evaluates."""
-        name = self.expression.text
+        name = "0" if self.is_null else self.expression.text
         return f"index({name}, {list(self.choices)})" if self.choices else name
 
     def to_json(self) -> list[str]:
@@ -59,7 +65,7 @@ def _is_float(expression: Expression, variant: Variant) -> bool:
     )
 
 
-def _typed(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
+def typed_parameter(expression: Expression, variant: Variant, integer: str, real: str) -> Parameter:
     name = expression.bare_name or ""
     if any(name == each.name for each in declared_descriptors(variant.implementation)):
         return Parameter(parse(name), "descriptor")
@@ -75,6 +81,8 @@ def _typed(expression: Expression, variant: Variant, integer: str, real: str) ->
         return Parameter(parse(name), "int32", choices=() if is_boolean else choices)
     if expression.cast:
         return Parameter(expression, expression.cast.name)
+    if expression.text == "None":
+        return Parameter(expression, "uint64")
     return Parameter(expression, real if _is_float(expression, variant) else integer)
 
 
@@ -93,15 +101,34 @@ def named_parameters(variant: Variant, integer: str) -> dict[str, Parameter]:
         raise BuildError(f"{place}: {name} is the parameter for {strides[name]}; rename yours")
     # A descriptor that is named after its tensor takes that tensor's place.
     return {
-        name: _typed(parse(strides.get(name, name)), variant, integer, integer)
+        name: typed_parameter(parse(strides.get(name, name)), variant, integer, integer)
         for name in (*first, *strides, *last)
     }
 
 
+def _chosen(expression: Expression, variant: Variant) -> Expression:
+    """The tensor, dtype or None that a condition chooses at compile time, as in
+    `bias if has_bias else None`. Any other expression is returned as it is."""
+    node = expression.tree
+    if not isinstance(node, ast.IfExp):
+        return expression
+    known = variant.known_values(variant.launch_spec.call or ())
+    try:
+        while isinstance(node, ast.IfExp):
+            node = node.body if parse(ast.unparse(node.test))(known) else node.orelse
+    except ExpressionError:  # it depends on the call
+        return expression
+    name = (branch := parse(ast.unparse(node))).text
+    is_dtype = isinstance(known.get(name), str) and name not in variant.choices
+    return branch if is_dtype or name in ("None", *variant.tensors) else expression
+
+
 def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter] | None:
     """The config's `call`. An expression with no cast has the type `integer` or `real`."""
-    call = variant.launch_spec.call
-    return None if call is None else [_typed(c.expression, variant, integer, real) for c in call]
+    if (call := variant.launch_spec.call) is None:
+        return None
+    chosen = (_chosen(each.expression, variant) for each in call)
+    return [typed_parameter(each, variant, integer, real) for each in chosen]
 
 
 def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
@@ -149,6 +176,8 @@ def declarations(variant: Variant, spell_dtype: Callable[[DType], str], restrict
             const = "const " if tensors[expression.text].role == "input" else ""
             qualifier = "" if expression.text in may_alias else f"{restrict} "
             spelling = f"{const}{spell_dtype(DTYPES[pointee])} *{qualifier}"
+        elif expression.text == "None":
+            spelling = "void *"
         elif type_name == "descriptor":
             spelling = "const __grid_constant__ CUtensorMap "
         else:

@@ -127,7 +127,11 @@ class KernelBuild:
         content = self._tracker.read(path)
         self.config_digests = {path: digest(content)}
         config_context = ConfigContext(
-            self._tracker.exists, self._backend, self._entries, self._build.search_folders
+            self._tracker.exists,
+            self._backend,
+            self._entries,
+            self._build.search_folders,
+            self._tracker.read,
         )
         track_code = self.context.runner.include_code
         spec = self._spec = load_spec(self.name, path, content, config_context, track_code)

@@ -33,4 +33,8 @@ def load_spec(
         with fields.node.collecting_errors():
             spec = compile_formula(spec, fields)
     fields.node.document.raise_errors()
+    if any(launch.keywords for each in spec.implementations for launch in each.launches):
+        from ..backends.keyword_calls import with_calls_in_order  # it imports the C backend
+
+        return with_calls_in_order(spec, context.read)
     return spec

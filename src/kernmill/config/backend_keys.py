@@ -40,6 +40,7 @@ class ConfigContext(NamedTuple):
     backend: Callable[[str], BackendInfo]  # raises BuildError for an unknown name
     entries: Callable[[str], list[str]] = lambda folder: []  # only to suggest a file's name
     search_folders: Sequence[str] = (KERNELS,)  # where relative paths may start, in order
+    read: Callable[[str], bytes] = lambda path: b""  # a source, for its parameters' names
 
 
 # An entry point in `kernmill.config_readers`. It gets the kernel's name, and the file's path and

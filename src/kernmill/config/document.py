@@ -1,6 +1,7 @@
 """YAML nodes that know their file and line, and the list of a file's errors."""
 
 import ast
+import copy
 import difflib
 import functools
 import re
@@ -75,7 +76,7 @@ class YamlNode:
         self.document = document
         self._node = node
         self._kind: str = node.id  # type: ignore[attr-defined]
-        self._is_quoted = bool(getattr(node, "style", None))
+        self.is_quoted = bool(getattr(node, "style", None))
         self.label = label
         self.place = f"{document.path}:{line or node.start_mark.line + 1}"
 
@@ -112,7 +113,7 @@ class YamlNode:
 
     @property
     def is_null(self) -> bool:
-        is_plain = self._kind == "scalar" and not self._is_quoted
+        is_plain = self._kind == "scalar" and not self.is_quoted
         return is_plain and bool(_NULL.fullmatch(self._node.value))
 
     def _entries(self) -> dict[str, "YamlNode"]:
@@ -192,7 +193,7 @@ class YamlNode:
 
     def value(self) -> Value:
         text = self.text()
-        if self._is_quoted or len(text) > 100:
+        if self.is_quoted or len(text) > 100:
             return text
         if _INTEGER.fullmatch(text):
             return int(text, 16 if "x" in text.lower() else 10)
@@ -213,7 +214,7 @@ class YamlNode:
 
     @property
     def is_boolean(self) -> bool:
-        return not self._is_quoted and self.text().lower() in _BOOLEAN_WORDS
+        return not self.is_quoted and self.text().lower() in _BOOLEAN_WORDS
 
     def clause(self, text: str | None = None) -> Clause:
         text = self.text() if text is None else text
@@ -225,7 +226,7 @@ class YamlNode:
         pieces: list[str] = []
         depth = 0
         for item in self.items():
-            keeps_quotes = pieces and item._is_quoted
+            keeps_quotes = pieces and item.is_quoted
             pieces.append(repr(item.text()) if keeps_quotes else item.text())
             depth += pieces[-1].count("(") - pieces[-1].count(")")
             if depth <= 0:
@@ -233,6 +234,22 @@ class YamlNode:
                 pieces, depth = [], 0
         if pieces:
             raise self.error(f"`{', '.join(pieces)[:200]}` lacks a closing parenthesis")
+
+    def joined_entries(self) -> dict[str, "YamlNode"]:
+        """Like `mapping`. YAML cuts `{a: cdiv(n, 8)}` at the comma and takes `8)` for a key, so
+        such keys are joined to the value before them until its brackets balance."""
+        pairs: list[tuple[yaml.Node, yaml.Node]] = []
+        for key, value in self._node.value if self.is_mapping else ():
+            last = pairs[-1][1] if pairs and isinstance(pairs[-1][1].value, str) else None
+            is_piece = isinstance(key.value, str) and value.value == ""
+            if last and is_piece and last.value.count("(") > last.value.count(")"):
+                pairs[-1] = pairs[-1][0], copy.copy(last)
+                pairs[-1][1].value += f", {repr(key.value) if key.style else key.value}"
+            else:
+                pairs.append((key, value))
+        joined = copy.copy(self._node)
+        joined.value = pairs
+        return YamlNode(self.document, joined, self.label).mapping()
 
     def clauses(self) -> tuple[Clause, ...]:
         clauses = []

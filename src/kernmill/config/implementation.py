@@ -5,13 +5,13 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kernmill_runtime.signature import Signature
 
 from ..errors import suggestion
 from ..model.combinations import check_space
-from ..model.spec import BackendTraits, Implementation, Types, Value
+from ..model.spec import BackendTraits, Clause, Implementation, Types, Value, Workload
 from ..model.targets import find_target
 from . import keys, names
 from .backend_keys import ConfigContext, KeyScope, declared_keys, read_options
@@ -90,6 +90,32 @@ def _read_dynamic(node: YamlNode, kernel: KernelScope) -> tuple[str, ...]:
     return tuple(name for name in listed if name in options)
 
 
+def _read_specialize(
+    node: YamlNode, kernel: KernelScope, let: Mapping[str, Clause], shapes: Sequence[Workload]
+) -> dict[str, Clause]:
+    """The sizes and scalars come first, since the definitions in `let` may read them."""
+    scalars = {scalar.name: scalar for scalar in kernel.signature.scalars}
+    known, found = [*kernel.signature.sizes, *scalars], {}
+    for name, item in node.joined_items():
+        if name in known:
+            found[name] = item.clause(name)
+        elif not name.isidentifier():
+            raise item.error(f"specialize takes names; give `{name}` one in `let`, and list that")
+        elif name not in let and kernel.namespace.is_complete:
+            what = "size, scalar or name in `let`"
+            raise item.error(
+                f"specialize names {name}, which is no {what}{suggestion(name, known)}"
+            )
+    found |= let
+    read = {name for clause in found.values() for name in clause.expression.names}
+    if found and not shapes and not node.document.errors:
+        raise node.error("specialize takes its values from `shapes`, and there are none")
+    for name in sorted(read & scalars.keys()):
+        if scalars[name].default is None and not all(name in shape for shape in shapes):
+            raise node.error(f"specialize needs the value of {name}; give it in every shape")
+    return found
+
+
 def _combine_options(
     signature: Signature, dynamic: Sequence[str], node: YamlNode
 ) -> tuple[dict[str, Value], ...]:
@@ -155,10 +181,15 @@ def read_implementation(
     ]
     call_names = [*namespace.kinds, *constant_names]
     conditions = fields.clauses("constraints")
-    read_let(fields["let"], namespace, call_names, tunables, conditions)
+    listed: list[str] = fields.read("specialize", lambda n: [each.text() for each in n.items()], [])
+    let = read_let(fields["let"], namespace, call_names, tunables, conditions, listed)
+    types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
+    shapes = fields.read("shapes", lambda n: read_shapes(n, kernel, types), kernel.shapes)
+    specialize = fields.read("specialize", lambda n: _read_specialize(n, kernel, let, shapes), let)
+    constant_names += specialize
+    call_names += let
     known = [*constant_names, *namespace.tunables]
     constraints = tuple(namespace.check_constant(each, known, True) for each in conditions)
-    types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     targets = fields.read("targets", lambda n: read_targets(n, backend), backend.default_targets)
     can_expand = namespace.is_complete and targets and len(errors) == errors_before
 
@@ -187,12 +218,13 @@ def read_implementation(
         options=_combine_options(kernel.signature, dynamic, node),
         dynamic=dynamic,
         tunables=tunables,
-        shapes=fields.read("shapes", lambda n: read_shapes(n, kernel, types), kernel.shapes),
+        shapes=shapes,
         spread=fields.read("spread", lambda n: read_spread(n, kernel), kernel.spread),
         constraints=constraints,
         guards=tuple(namespace.check(each, call_names, True) for each in fields.clauses("guard")),
         suits=tuple(namespace.check(each, call_names, True) for each in fields.clauses("suits")),
         abbreviations=namespace.abbreviations,
+        specialize=specialize,
         launches=launches,
         workspace=tuple(workspace),
         atomic=fields.read("atomic", YamlNode.boolean, False),
@@ -200,5 +232,5 @@ def read_implementation(
     )
     if can_expand and not is_generated and not node.document.is_full:
         with node.collecting_errors():
-            check_space(implementation)
+            check_space(implementation, kernel.signature)
     return implementation

@@ -95,7 +95,10 @@ TOLERANCE = {
 
 LAUNCH = {
     "entry": Key("An existing function; in C++ also one such as ns::f<T, TILE>.", TEXT),
-    "call": Key("That function's arguments, as expressions.", EXPRESSIONS),
+    "call": Key(
+        "That function's arguments, as expressions: in order, or by the names of its parameters.",
+        {"anyOf": [EXPRESSIONS, by_name({"type": [*VALUE["type"], "null"]})]},
+    ),
 }
 GEOMETRY = {
     "grid": Key("The number of blocks, or programs, along up to three axes.", EXPRESSIONS),
@@ -120,6 +123,11 @@ IMPLEMENTATION = {
     ),
     "dynamic": Key(
         "Options that the function gets as parameters, and that are not compiled in.", TEXTS
+    ),
+    "specialize": Key(
+        "Sizes, scalars and names in `let` that are compiled in: one variant for each of their "
+        "values in `shapes`.",
+        TEXTS,
     ),
     "let": Key(
         "Names for expressions that this implementation's other expressions use.",

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from kernmill_runtime.dtypes import find_dtype
+
 from ..model.spec import BackendTraits, Clause, LaunchSpec, Workspace
 from . import keys
 from .document import Fields, YamlNode
@@ -22,6 +24,20 @@ def _read_entry(node: YamlNode) -> str:
     return entry
 
 
+def _read_keywords(node: YamlNode, known: Sequence[str]) -> dict[str, Clause]:
+    """A `call` by name. A word in quotes that names nothing is a string."""
+    call = {}
+    for parameter, value in node.joined_entries().items():
+        with node.collecting_errors():
+            if not parameter.isidentifier():
+                raise value.error(f"`{parameter}` is not the name of a parameter")
+            call[parameter] = clause = value.clause("None" if value.is_null else None)
+            word = clause.expression.bare_name
+            if value.is_quoted and word and word not in known and not find_dtype(word):
+                call[parameter] = value.clause(repr(word))
+    return call
+
+
 def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
     def clauses(key: str) -> tuple[Clause, ...]:
         return tuple(namespace.check(c, known, allow_dtypes=True) for c in fields.clauses(key))
@@ -32,11 +48,18 @@ def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> 
         return found
 
     entry = fields.read("entry", _read_entry, None)
-    call = clauses("call") if "call" in fields else None
+    keywords: dict[str, Clause] = {}
+    if fields["call"].is_mapping:
+        keywords = _read_keywords(fields["call"], [*known, *namespace.abbreviations])
+        call = tuple(namespace.check(each, known, True) for each in keywords.values()) or None
+    else:
+        call = clauses("call") if "call" in fields else None
     shared, *more = clauses("shared") or (None,)
     if more:
         fields["shared"].report("shared is one number of bytes")
-    return LaunchSpec(entry, call, axes("grid"), axes("block"), shared, axes("cluster"))
+    return LaunchSpec(
+        entry, call, axes("grid"), axes("block"), shared, axes("cluster"), (*keywords,)
+    )
 
 
 def required_geometry(backend: BackendTraits) -> list[str]:

@@ -2,7 +2,7 @@
 
 import ast
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kernmill_runtime.expressions import Expression, parse
 
@@ -60,8 +60,14 @@ def read_let(
     known: Sequence[str],
     tunables: Groups,
     constraints: Sequence[Clause],
-) -> None:
-    """Adds the names to the namespace. Each definition may use the names before it."""
+    specialized: Collection[str] = (),
+) -> dict[str, Clause]:
+    """Adds the names to the namespace. Each definition may use the names before it.
+
+    The `specialized` names are constants like tunables, so they are not written out in other
+    expressions. Returns their definitions.
+    """
+    constants: dict[str, Clause] = {}
     with namespace.declaring():
         for name, each in node.mapping().items():
             namespace.check_unused(name, each, "a name in `let`")
@@ -72,9 +78,14 @@ def read_let(
             # A definition that is too long ends the list, since later ones would be too long too.
             with each.locating_errors():
                 definition = written_out(term.expression, namespace.abbreviations)
-            namespace.check(term, known, allow_dtypes=True)
+            namespace.check(term, [*known, *constants], allow_dtypes=True)
             if fields:
                 with each.locating_errors():
                     expanded = [namespace.expanded(clause) for clause in constraints]
                     definition = _least(definition, tunables, expanded)
-            namespace.abbreviations[name] = definition
+            if name in specialized:
+                constants[name] = Clause(definition, each.place)
+                namespace.tunables = [*namespace.tunables, name]
+            else:
+                namespace.abbreviations[name] = definition
+    return constants

@@ -99,7 +99,7 @@ class Artifact(NamedTuple):
 
     def launch_entry(self) -> LaunchEntry:
         implementation = self.variant.implementation
-        guards = [guard.expression.text for guard in implementation.guards]
+        guards = [guard.expression.text for guard in self.variant.guards]
         guards += self.call_spec.guards
         if has_strided(signature := self.variant.kernel.signature):
             guards[:0] = implied_guards(signature, [*self._launched_texts()], guards)

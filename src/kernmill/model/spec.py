@@ -101,6 +101,7 @@ class BackendTraits:
     options: type[BackendOptions] = BackendOptions  # declares the backend's own config keys
     geometry: tuple[str, ...] = ()  # which of grid, block, shared and cluster a launch takes
     has_hints: bool = False  # each variant is built twice: with alignment hints, and without
+    binds_by_name: bool = False  # it takes `call` as a mapping; other backends get a list
     has_one_source: bool = False
     only_targets: tuple[str, ...] = ()  # if it builds for only some targets of its kinds
     generates_source: bool = False  # an implementation's `source` then only names the result
@@ -120,6 +121,7 @@ class LaunchSpec(NamedTuple):
     block: tuple[Clause, ...] = ()
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
+    keywords: tuple[str, ...] = ()  # if `call` is by name, the parameter of each of its items
 
     @property
     def geometry(self) -> tuple[Clause, ...]:
@@ -175,6 +177,8 @@ class Implementation:
     guards: tuple[Clause, ...] = ()
     suits: tuple[Clause, ...] = ()  # like guards, but only about speed
     abbreviations: Mapping[str, Expression] = field(default_factory=dict)  # the names in `let`
+    # The names whose values in `shapes` are compiled in, with the expression for each.
+    specialize: Mapping[str, Clause] = field(default_factory=dict)
     launches: tuple[LaunchSpec, ...] = (LaunchSpec(),)
     workspace: tuple[Workspace, ...] = ()
     atomic: bool = False
@@ -196,7 +200,8 @@ class Implementation:
         """The expressions that the runtime evaluates."""
         launched = (c for each in self.launches for c in (*(each.call or ()), *each.geometry))
         sizes = (Clause(size, w.place) for w in self.workspace for size in w.tensor.shape or ())
-        return (*self.guards, *self.suits, *launched, *sizes, *self.backend_options.call_clauses)
+        conditions = *self.specialize.values(), *self.guards, *self.suits
+        return (*conditions, *launched, *sizes, *self.backend_options.call_clauses)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES
-from kernmill_runtime.signature import Argument, Signature
+from kernmill_runtime.expressions import parse
+from kernmill_runtime.signature import Argument, Signature, type_names
 
 from ..errors import BuildError
 from ..util.files import digest_json
@@ -39,12 +40,13 @@ class Variant:
     target: Target
     hinted: bool
     options: Mapping[str, Value] = dataclasses.field(default_factory=dict)  # those compiled in
+    specialized: Mapping[str, Value] = dataclasses.field(default_factory=dict)  # by `specialize`
 
     def _name_with(self, tunables: Mapping[str, Value]) -> str:
         if self.implementation.label:
             return f"{self.implementation.label}-{self.target.name}"
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
-        choices = _spell(self.options), _spell(tunables)
+        choices = _spell(self.options), _spell(self.specialized), _spell(tunables)
         twin = "unhinted" if self.is_unhinted else ""
         words = self.implementation.name, *dtypes, *choices, self.target.name, twin
         return "-".join(filter(None, words))
@@ -86,8 +88,17 @@ class Variant:
 
     @property
     def choices(self) -> dict[str, Value]:
-        """Its options and tunables together, since a source reads both in the same way."""
-        return {**self.options, **self.tunables}
+        """Its options, specialized names and tunables, which a source reads in the same way."""
+        return {**self.options, **self.specialized, **self.tunables}
+
+    @property
+    def guards(self) -> list[Clause]:
+        """Those for its specialized values, and then the config's own."""
+        guards = []
+        for name, (expression, place) in self.implementation.specialize.items():
+            subject = expression.bare_name or f"({expression.text})"
+            guards.append(Clause(parse(f"{subject} == {self.specialized[name]!r}"), place))
+        return [*guards, *self.implementation.guards]
 
     @property
     def signature(self) -> Signature:
@@ -126,7 +137,17 @@ class Variant:
         signature = self.kernel.signature
         taken = {*signature.arguments, *signature.sizes, *self.types, *self.tensors}
         taken.update(self.implementation.dynamic)
-        return constants(self.choices, self.target, clauses, taken)
+        choices = {name: value for name, value in self.choices.items() if name not in taken}
+        return constants(choices, self.target, clauses, taken)
+
+    def known_values(self, clauses: Sequence[Clause]) -> dict[str, Any]:
+        """What `clauses` can read at compile time: constants, types, and the sizes and scalars
+        that are the same in every call that this variant takes."""
+        known = self.constants(clauses) | type_names(self.types) | dict(self.specialized)
+        for name, size in self.kernel.signature.derived.items() if self.specialized else ():
+            if (scope := {**self.options, **known}).keys() >= set(size.names):
+                known[name] = size.integer(scope)
+        return known
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -135,7 +156,7 @@ class Variant:
             "target": self.target.name,
             "types": dict(self.types),
             "options": dict(self.options),
-            "tunables": dict(self.tunables),
+            "tunables": {**self.specialized, **self.tunables},
             "hinted": self.hinted,
         }
 
@@ -169,7 +190,7 @@ def expand(
         hints = (True, False) if implementation.backend.has_hints else (False,)
         room = (MAX_VARIANTS - len(variants)) // len(hints)
         targets = targets_of(kernel, implementation, selection, is_for_elsewhere)
-        outcomes = combinations(implementation, targets)
+        outcomes = combinations(implementation, targets, kernel.signature)
         admitted = (outcome for outcome in outcomes if isinstance(outcome, Combination))
         kept = list(itertools.islice(admitted, room + 1))
         if len(kept) > room:
@@ -177,8 +198,8 @@ def expand(
                 f"{implementation.place}: a kernel may have at most {MAX_VARIANTS:,} variants"
             )
         variants += [
-            Variant(kernel, implementation, types, tunables, target, hinted, options)
-            for types, target, tunables, options in kept
+            Variant(kernel, implementation, types, tunables, target, hinted, options, specialized)
+            for types, target, tunables, options, specialized in kept
             for hinted in hints
         ]
     by_id: dict[str, Variant] = {}

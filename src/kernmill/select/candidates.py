@@ -150,7 +150,7 @@ def _stride_limits(variant: Variant) -> list[Clause]:
     launched = [each.expression.text for each in (*clauses, *own.backend_options.call_clauses)]
     for launch in () if own.backend.has_hints else variant.by_launch():
         launched += (parameter.text for parameter in c_parameters(launch))
-    guards = implied_guards(signature, launched, [each.expression.text for each in own.guards])
+    guards = implied_guards(signature, launched, [each.expression.text for each in variant.guards])
     return [Clause(parse(guard), own.place) for guard in guards]
 
 
@@ -232,9 +232,9 @@ def describe(variants: Sequence[Variant], requested: Mapping[str, Workload]) -> 
             drawn = [shape for shape in map(shape_text, spread) if shape not in named]
             shared[key] = _zeros(variant), list(dict.fromkeys(named + drawn)), drawn
         names = variant.id, implementation.name, variant.target.name, variant.hinted
-        choices = variant.types, variant.options, variant.tunables
+        choices = variant.types, variant.options, {**variant.specialized, **variant.tunables}
         geometry = _geometry_limits(implementation, variant.target)
-        limits = folded([*implementation.guards, *geometry, *_stride_limits(variant)], variant)
+        limits = folded([*variant.guards, *geometry, *_stride_limits(variant)], variant)
         suits = [each for each in folded(implementation.suits, variant) if each not in limits]
         candidates.append(
             Candidate(

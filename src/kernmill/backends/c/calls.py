@@ -40,6 +40,10 @@ class PassedArgument(NamedTuple):
     offset_ranges: Sequence[str] = ()  # of the strided tensors whose strides it reads
 
     @property
+    def is_null(self) -> bool:
+        return self.text == "None"
+
+    @property
     def is_opaque(self) -> bool:
         """Whether it points to a dtype that C lacks, for which a source may have its own type."""
         return self.rank is not None and storage.is_storage_type(DTYPES[self.dtype])
@@ -65,7 +69,9 @@ class WrapperCall(NamedTuple):
             is_void = passed.is_opaque and language == C
             spelling = "void *" if is_void else passed.spelling(language)
             value = f"*({spelling}*){args}[{position}]"
-            if language == CXX and passed.rank is None:  # a copy, so a reference cannot change it
+            if passed.is_null:
+                value = "nullptr" if language == CXX else "(void *)0"
+            elif language == CXX and passed.rank is None:  # a copy, so a reference cannot change it
                 value = f"({spelling.strip()}){value}"
             elif language == CXX:
                 is_opaque = str(passed.is_opaque).lower()

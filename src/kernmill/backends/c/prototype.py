@@ -76,7 +76,7 @@ def _trials(passed: PassedArgument, real: str, language: str) -> dict[int | str,
     dtype = DTYPES[passed.dtype]
     if passed.rank is not None:  # C++ refuses wrong pointers by itself
         return _pointer_trials(passed, real) if language == C and not passed.is_opaque else {}
-    if is_storage_type(dtype) or dtype.name == "bool":
+    if is_storage_type(dtype) or dtype.name == "bool" or passed.is_null:
         return {}
     if passed.literal:
         return {_AS_PASSED: _typed_literal(passed, _rounded_literal(passed.literal))}
@@ -93,7 +93,8 @@ def _trial_lines(call: WrapperCall, language: str) -> Iterator[tuple[tuple[int, 
     """Each trial call, with its argument's position and attempt. No other argument can warn."""
     real = call.arguments(language)
     harmless = [
-        f"({passed.spelling(language).strip()})1" if passed.rank is None
+        value if passed.is_null
+        else f"({passed.spelling(language).strip()})1" if passed.rank is None
         else f"(void *){value}" if language == C
         else value
         for passed, value in zip(call.passed, real, strict=True)

@@ -40,10 +40,11 @@ def inner_symbol(launch: int) -> str:
 
 
 def passed_choices(variant: Variant) -> list[str]:
-    """The options and tunables that `call` or `entry` hands to the function."""
+    """The options and tunables that `call` or `entry` hands to the function, and the specialized
+    names. The source may declare any of these as a parameter."""
     passed = " ".join(each.text for call in calls(variant) for each in call.passed)
     names = template_arguments(variant).union(re.findall(r"\w+", passed))
-    return sorted(names.intersection(variant.choices))
+    return sorted(names.intersection(variant.choices).union(variant.specialized))
 
 
 def macros(variant: Variant, text: str = "") -> dict[str, str]:

@@ -8,7 +8,7 @@ from kernmill_runtime.dtypes import DTYPES, DType
 from ...execute.action import CALL
 from ...model.source import Source
 from ...model.variants import Variant
-from ..c.declarations import base_name, template_parameters
+from ..c.declarations import base_name, declared, template_parameters
 from ..c_syntax import c_string, macro_values, template_arguments
 from ..parameters import c_parameters, declarations, entry_expression
 
@@ -119,7 +119,9 @@ def _type_checks(number: int, launch: Variant) -> Iterator[str]:
     given, entry = c_parameters(launch), entry_expression(launch, cuda_type)
     yield from _overload_selection(number, launch)
     for position, (expression, type_name, pointee, _) in enumerate(given):
-        if pointee:
+        if expression.text == "None":
+            facts, what = (8, 1000, 1000), "a null pointer"
+        elif pointee:
             facts, what = (8, 1000 + _type_code(DTYPES[pointee]), 1000), f"a pointer to {pointee}"
         elif type_name in DTYPES and (code := _type_code(DTYPES[type_name])):
             facts, what = (DTYPES[type_name].size, code, code), f"of type {type_name}"
@@ -136,9 +138,9 @@ def macros(variant: Variant, text: str) -> dict[str, str]:
     if variant.implementation.is_template:
         return {}
     code = _COMMENT.sub(" ", text)
-    declared = re.findall(r"\w[ \t]+(\w+)\s*=(?!=)", code)
-    for_a_header = template_arguments(variant) - set(re.findall(r"\w+", code)).difference(declared)
-    taken = {*template_parameters(text), *for_a_header}
+    assigned = re.findall(r"\w[ \t]+(\w+)\s*=(?!=)", code)
+    for_a_header = template_arguments(variant) - set(re.findall(r"\w+", code)).difference(assigned)
+    taken = {*template_parameters(text), *for_a_header, *declared(text, variant.specialized)}
     values = macro_values(variant, cuda_type)
     return {name: values[name] for name in sorted(values.keys() - taken)}
 

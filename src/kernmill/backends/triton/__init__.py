@@ -87,6 +87,7 @@ class TritonBackend(Backend[TritonResult]):
         options=DescriptorOptions,
         geometry=("grid",),
         has_hints=True,
+        binds_by_name=True,
         has_one_source=True,
         only_targets=tuple(name for name in NAMES if name != "gfx1030"),  # Triton refuses RDNA 2
     )

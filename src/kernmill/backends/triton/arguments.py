@@ -4,19 +4,20 @@ Only the worker sees the function's parameters, so it is the one to bind these t
 """
 
 import ast
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.expressions import Expression, parse
-from kernmill_runtime.signature import Argument, presence_option, type_names
+from kernmill_runtime.expressions import Expression, Layout, parse
+from kernmill_runtime.signature import Argument, presence_option
 
 from ...model.strides import LayoutRead, as_layout_read, leading_reads
 from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import describe_descriptor
-from ..parameters import Parameter, call_parameters, named_parameters
+from ..parameters import Parameter, call_parameters, named_parameters, typed_parameter
 
 # The widest access that a thread makes. Hints exist to let the compiler use it.
 VECTOR_BYTES = 16
@@ -51,7 +52,8 @@ class LaunchArguments(NamedTuple):
     entry: str
     is_named: bool  # whether the config names the entry
     by_name: Mapping[str, TritonArgument]
-    in_order: Sequence[TritonArgument]  # those of `call`
+    in_order: Sequence[TritonArgument]  # those of `call`, if it is a list
+    keywords: Sequence[str]  # the names in `call`, if it is a mapping
     scalars: Sequence[str]  # scalar arguments and dynamic options; all other integers are sizes
 
 
@@ -115,7 +117,7 @@ def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
 
 
 def _known_values(variant: Variant) -> dict[str, Any]:
-    return variant.constants(variant.launch_spec.call or ()) | type_names(variant.types)
+    return variant.known_values(variant.launch_spec.call or ())
 
 
 def _branches(node: ast.expr, variant: Variant) -> list[ast.expr]:
@@ -148,6 +150,22 @@ def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
     return max((_divisor(factor, variant, rows) for factor in factors), default=1)
 
 
+def _compile_time_value(expression: Expression, variant: Variant) -> Constexpr | None:
+    """Its value, if that is the same in every call that the variant takes."""
+    known, name = _known_values(variant), expression.bare_name or ""
+    if isinstance(known.get(name), str) and name not in (*variant.choices, "target"):
+        return Constexpr(dtype=str(known[name]))
+    for tensor in variant.signature.tensors if variant.specialized else ():
+        if not (tensor.is_strided or tensor.is_transposable):
+            with contextlib.suppress(ExpressionError):
+                shape = tensor.shape_in(known)
+                known[tensor.name] = Layout(shape, is_transposed=tensor.is_transposed)
+    try:
+        return None if "aligned(" in expression.text else Constexpr(expression(known))
+    except ExpressionError:  # it depends on the call
+        return None
+
+
 def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
     expression = parameter.expression
     argument = TritonArgument(parameter.text, parameter.type)
@@ -170,27 +188,28 @@ def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
     if read and read.function == "stride" and _innermost_axes(read, variant) == [read.axis]:
         unit = Constexpr(1, guard=f"{read.text} == 1")
         return argument._replace(constant=unit, always_constant=True)
-    if expression.text in variant.types:
-        dtype = Constexpr(dtype=variant.types[expression.text])
-        return argument._replace(constant=dtype, always_constant=True)
-    try:
-        return argument._replace(constant=Constexpr(expression(_known_values(variant))))
-    except ExpressionError:  # it depends on the call
-        if variant.hinted and "int" in parameter.type:
-            divisor = _divisor(expression.tree, variant, _row_divisors(variant))
-            return argument._replace(divisor=divisor)
-        return argument
+    constant = _compile_time_value(expression, variant)
+    if constant and not isinstance(constant.value, int | float):  # None, a dtype or a string
+        return argument._replace(constant=constant, always_constant=True)
+    if variant.hinted and "int" in parameter.type and (variant.specialized or not constant):
+        divisor = _divisor(expression.tree, variant, _row_divisors(variant))
+        argument = argument._replace(divisor=divisor)
+    return argument._replace(constant=constant)
 
 
 def launch_arguments(launch: Variant) -> LaunchArguments:
-    call = call_parameters(launch, "int32", "float32")
+    spec = launch.launch_spec
+    call = [_argument(each, launch) for each in call_parameters(launch, "int32", "float32") or ()]
     named = named_parameters(launch, "int32")
     for tensor in (each for each in launch.kernel.signature.tensors if each.is_strided):
         for read in leading_reads(tensor):
             named.setdefault(read.parameter, Parameter(parse(read.text), "int32"))
+    for name in launch.specialized:
+        named[name] = typed_parameter(parse(name), launch, "int32", "float32")
     by_name = {name: _argument(each, launch) for name, each in named.items()}
-    in_order = [_argument(each, launch) for each in call or ()]
+    by_name |= zip(spec.keywords, call, strict=False)
+    in_order = [] if spec.keywords else call
     scalars = [scalar.name for scalar in launch.kernel.signature.scalars]
     scalars += [named[option].text for option in launch.implementation.dynamic]
     is_named = launch.launch_spec.entry is not None
-    return LaunchArguments(launch.symbol, is_named, by_name, in_order, scalars)
+    return LaunchArguments(launch.symbol, is_named, by_name, in_order, spec.keywords, scalars)
