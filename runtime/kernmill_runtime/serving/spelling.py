@@ -1,7 +1,7 @@
 """The text of a launch's arguments, constants and options, as configs and manifests hold it.
 
 An argument is its type as the JIT specialises it: `fp16*/16` is a pointer and `i32/16` an integer,
-both divisible by 16, `1` and `None` are folded into the binary, and tuples are in parentheses.
+both divisible by 16, `i32=1` and `None` are folded into the binary, and tuples are in parentheses.
 A constant is written as in Python. Reading a text never evaluates it as code.
 """
 
@@ -23,6 +23,7 @@ from .identity import (
 )
 
 HINT = "/16"
+ONE = "i32=1"
 DEFAULT_OPTIONS: Mapping[str, object] = {
     "num_warps": 4,
     "num_stages": 3,
@@ -46,7 +47,7 @@ SWITCHES = (
     "DISABLE_MMA_V5",
 )
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TYPE = r"tensordesc<[^>]*>|(?:(?:const )?\w+\*|(?:[iu]\d+|fp\d+|bf16)\b(?!=))(?:/16)?"
+_TYPE = r"tensordesc<[^>]*>|i32=1\b|(?:(?:const )?\w+\*|(?:[iu]\d+|fp\d+|bf16)\b(?!=))(?:/16)?"
 _TYPES = re.compile(rf"{_STRING}|(?<![\w.])({_TYPE})")
 _NAMED = re.compile(rf"named\('([^']*)'\)|{_STRING}")
 
@@ -146,7 +147,7 @@ def _spell_value(value: Any, flags: tuple[bool, bool, bool], annotation: str, ex
     except (KeyError, OverflowError, TypeError) as error:
         raise SpellingError(f"Triton takes no such {type(value).__name__}: {error}") from None
     if name == "constexpr" and not annotation:
-        return "None" if value is None else "1"
+        return "None" if value is None else ONE
     takes_no_hint = annotation == "u1" or annotation.startswith(("fp", "bf"))
     return _spell_type(annotation or name, None if takes_no_hint else hint)
 
@@ -166,12 +167,12 @@ def exact(text: str) -> str:
 
 
 def general(text: str) -> str:
-    """The text of an argument without its hints, and with no integer folded. Not for constants."""
+    """The text of an argument without its hints, and with no integer folded. A constant stays."""
     result, depth = [], 0
-    for token in re.findall(rf"{_STRING}|tensordesc<[^>]*>|constexpr\(|/16|\w+|.", text):
+    for token in re.findall(rf"{_STRING}|tensordesc<[^>]*>|constexpr\(|{ONE}\b|/16|\w+|.", text):
         if token == "constexpr(" or (depth and token in "()"):
             depth += -1 if token == ")" else 1
-        result.append(token if depth else {HINT: "", "1": "i32"}.get(token, token))
+        result.append(token if depth else {HINT: "", ONE: "i32"}.get(token, token))
     return "".join(result)
 
 
@@ -215,12 +216,14 @@ def _read_constant(node: ast.expr) -> Any:
 def _read_argument(node: ast.expr) -> Any:
     match node:
         case ast.Constant(bytes() as spelled):
+            if spelled.decode() == ONE:
+                return Folded(1)
             name = spelled.decode().removesuffix(HINT)
             if name.endswith("*"):
                 name = "*" + name[:-1].replace("const ", "k")
             return Typed(name, spelled.endswith(HINT.encode()))
-        case ast.Constant(None | 1 as value) if not isinstance(value, bool | float):
-            return Folded(value)
+        case ast.Constant(None):
+            return Folded(None)
         case ast.Call(ast.Name("constexpr"), [constant], []):
             return Folded(_read_constant(constant))
     return _read_tuple(node, _read_argument)
@@ -242,7 +245,7 @@ def parse_constant(text: str) -> Any:
 def parse_argument(text: str) -> Any:
     """A Typed, a Folded, or a tuple of such."""
     python = _TYPES.sub(lambda match: f"b{match[1]!r}" if match[1] else match[0], text)
-    return _parse(text, python, _read_argument, "an argument, such as fp16*/16, i32, 1 or None")
+    return _parse(text, python, _read_argument, "an argument, such as fp16*/16, i32, i32=1 or None")
 
 
 def leaves(argument: Any, path: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], Any]]:
