@@ -16,7 +16,7 @@ def pool(monkeypatch):
     started = queue.Queue()
 
     class Worker:
-        actions, has_run_kernels = 0, True
+        actions, has_run_kernels, gpu = 0, True, ""
 
         def __init__(self, *arguments):
             pass
@@ -27,7 +27,7 @@ def pool(monkeypatch):
             return Product(None)
 
     def submit(affinity):
-        action = SimpleNamespace(environment={}, sources=(), runs_kernels=True)
+        action = SimpleNamespace(environment={}, sources=(), runs_kernels=True, gpu="")
         action.released = threading.Event()
         releases.append(action.released.set)
         threads.submit(real.perform_request, action, 1, affinity)

@@ -27,6 +27,7 @@ SOURCE = "<source>"
 CALL = "<call>"  # stands likewise for the code that is generated from the config
 COMPILE_LOG = "compile.log"
 HERE = "here"  # in `Action.devices`: the machine that runs the build
+GPU_VARIABLE = "KERNMILL_WORKER_GPU"  # as `Action.gpu`, for all that a worker ever imports
 CHANGED = "changed while in use"  # no input ever has this state, so such a result is not cached
 
 Key = TypeVar("Key", covariant=True)
@@ -133,6 +134,7 @@ class Action(NamedTuple, Generic[Key, LocalPaths, Result]):
     is_composite: bool = False  # its function runs in the build's process, and starts subactions
     is_final: Callable[[Result], bool] | None = None  # a result that it refuses is not cached
     affinity: str = ""  # actions with the same one save work if one worker runs them
+    gpu: str = ""  # the target that its Python is told of; it gets no worker that knows another
     # The rest matters only on a cluster.
     folders: Sequence[str] = ()  # the folders under generated/ whose files it opens
     devices: Sequence[str] = ()  # the identities of those that may run it; empty for any

@@ -52,6 +52,7 @@ class _Worker:
         self.actions = 0
         self.has_run_kernels = False
         self.affinity = ""  # that of its latest action
+        self.gpu = ""  # the target that its installed packages were imported for
         self._inherited = dict(inherited)
         self._folder = tempfile.mkdtemp(dir=os.path.join(root, scratch))
         self._own_variables = {**_ENVIRONMENT, **quota_variables(inherited), "TMPDIR": self._folder}
@@ -121,6 +122,7 @@ class _Worker:
             send(self._requests, action, {})
             self._await_reply()
             reply, files = receive(self._replies, _REPLY)
+            self.gpu, _ = receive(self._replies, str)
         except (EOFError, BrokenPipeError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
@@ -154,9 +156,11 @@ class _ActionError(BuildError):
 
 def _take(idle: list[_Worker], action: ActionRequest, affinity: str) -> _Worker | None:
     """A compile never gets a worker that has run kernels, since tracing slows its system calls."""
-    alike = [worker for worker in idle if worker.has_run_kernels == action.runs_kernels]
-    if not (usable := alike or (idle if action.runs_kernels else [])):
+    fit = [worker for worker in idle if not action.gpu or worker.gpu in ("", action.gpu)]
+    alike = [worker for worker in fit if worker.has_run_kernels == action.runs_kernels]
+    if not (usable := alike or (fit if action.runs_kernels else [])):
         return None
+    usable = [worker for worker in usable if worker.gpu == action.gpu] or usable
     usable = [worker for worker in usable if affinity and worker.affinity == affinity] or usable
     idle.remove(worker := usable[-1])
     return worker

@@ -24,11 +24,12 @@ class ActionRequest(NamedTuple):
     environment: Mapping[str, str]
     activity: str
     runs_kernels: bool
+    gpu: str = ""
 
     @classmethod
     def of(cls, action: AnyAction) -> "ActionRequest":
         given = function_name(action.function), action.key, action.local_paths, action.sources
-        return cls(*given, action.environment, action.activity, action.runs_kernels)
+        return cls(*given, action.environment, action.activity, action.runs_kernels, action.gpu)
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ def main() -> None:
                 send(outgoing, reply, {})
             else:
                 send(outgoing, reply._replace(files={}), reply.files)
+            send(outgoing, modules.gpu, {})
 
 
 if __name__ == "__main__":

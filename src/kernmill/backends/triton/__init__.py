@@ -32,6 +32,7 @@ from .actions import (
     compile_variant,
     file_names,
     find_troubles,
+    for_target,
     open_emulator,
     open_interpreter,
 )
@@ -147,7 +148,7 @@ class TritonBackend(Backend[TritonResult]):
             arguments=[launch_arguments(each) for each in variant.by_launch()],
             variables=self._key_variables,
         )
-        return Action(compile_variant, key, None, files, _COMPILE_MODE, activity="Triton")
+        return Action(compile_variant, key, None, files, _COMPILE_MODE, "Triton", gpu=key.target)
 
     def _label(self) -> str:
         text = decode(self.runner.tracker.read(f"{self._folder}/__init__.py"))
@@ -202,8 +203,10 @@ class TritonBackend(Backend[TritonResult]):
         self, variant: Variant, compiled: TritonResult
     ) -> StandIn[None, TritonKey] | StandIn[InterpreterSettings, None] | str:
         file, limit = variant.implementation.source.removesuffix(".j2"), compiled.emulator_limit
+        environment = for_target(variant.target) if compiled.depends_on_target else {}
         if variant.target.name in EMULATED and not limit:
-            return StandIn("emulated", open_emulator, None, self.compile_action(variant).key)
+            key = self.compile_action(variant).key
+            return StandIn("emulated", open_emulator, None, key, environment)
         if compiled.interpreter_limit:
             reasons = ", ".join(filter(None, (f"no {variant.target.name} here", limit)))
             return f"{reasons}, and {compiled.interpreter_limit}"
@@ -212,6 +215,7 @@ class TritonBackend(Backend[TritonResult]):
         settings = InterpreterSettings(
             identity, file, functions, compiled.program, compiled.uses_tf32
         )
-        return StandIn(
-            "interpreted", open_interpreter, settings, None, _INTERPRET_MODE, limit, files
-        )
+        if compiled.depends_on_target:
+            settings = settings._replace(target=variant.target.name)
+        environment |= _INTERPRET_MODE
+        return StandIn("interpreted", open_interpreter, settings, None, environment, limit, files)

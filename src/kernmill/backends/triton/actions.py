@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kernmill_runtime.device import Device
 
-from ...execute.action import Job, Product
+from ...execute.action import GPU_VARIABLE, Job, Product
 from ...model.artifact import CompileResult
 from ...model.spec import Types, Value
 from ...model.targets import Target
@@ -42,6 +42,7 @@ class TritonResult(CompileResult):
     needs: Sequence[str] = ()
     program: str = ""  # a digest of the Python that the interpreter would run
     uses_tf32: bool = False
+    depends_on_target: bool = False  # whether its Python may have asked about the GPU
     interpreter_limit: str | None = None  # why the interpreter cannot stand in for the GPU
     emulator_limit: str | None = None
     cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
@@ -53,6 +54,12 @@ class InterpreterSettings(NamedTuple):
     functions: Sequence[tuple[str, Bindings]]  # for each launch
     program: str
     uses_tf32: bool
+    target: str = "sm_90"  # the default serves all targets, for Python that asks about none
+
+
+def for_target(target: Target) -> dict[str, str]:
+    """The environment of a worker whose installed packages all see this target as the GPU."""
+    return {GPU_VARIABLE: target.name}
 
 
 def file_names(target: Target, launch: int) -> tuple[str, str]:

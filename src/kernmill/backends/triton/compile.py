@@ -8,7 +8,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.interpreter import InterpreterBuilder
 
@@ -25,8 +24,10 @@ from ..launch import MAX_THREADS, over_limit
 from ..sass import early_start_hazard
 from .actions import TritonFunction, TritonKey, TritonResult, file_names
 from .arguments import Bindings
-from .function import bind, constant_values, find_function, load_source, triton_type, unwrap
+from .device import gpu_target
+from .function import bind, constant_values, triton_type
 from .launches import describe_function
+from .loading import TargetCode, explain, find_function, unwrap
 
 _MAX_TENSOR_MEMORY = 512
 _BY_THE_TARGET = "`targets` decides it"
@@ -50,12 +51,6 @@ if not hasattr(InterpreterBuilder, "create_dot_scaled"):
     _INTERPRETER_LIMITS[r"tt\.dot_scaled"] = "tl.dot_scaled"
 
 
-def _gpu_target(target: Target) -> GPUTarget:
-    if target.kind == "nvidia":
-        return GPUTarget("cuda", int(target.name[3:].removesuffix("a")), target.warp_size)
-    return GPUTarget("hip", target.name, target.warp_size)
-
-
 def _missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
     """Why a variant with these tunables is rejected for this target, if it is."""
     if tunables.get("num_ctas", 1) != 1 and not target.has_clusters:
@@ -73,7 +68,7 @@ def _compiler_options(
     tunables: Mapping[str, Any], parameters: Collection[str], target: Target
 ) -> dict[str, Any]:
     """The tunables that are options of this Triton. `parameters` are the function's own."""
-    defaults = make_backend(_gpu_target(target)).parse_options({"enable_fp_fusion": True})
+    defaults = make_backend(gpu_target(target)).parse_options({"enable_fp_fusion": True})
     known = {each.name for each in fields(defaults)}
     for name in sorted(_REFUSED.keys() & tunables.keys() - {*parameters}):
         raise BuildError(f"{CALL}: Triton's option {name} cannot be set: {_REFUSED[name]}")
@@ -94,7 +89,7 @@ def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
     return ASTSource(function, signature, constants, attributes)
 
 
-def _located_error(error: Exception, code: ProjectCode) -> BuildError:
+def _located_error(error: Exception, code: ProjectCode, function: Any) -> BuildError:
     """Triton counts lines from a function's `def`, and wraps the errors of the ones it calls."""
     place, cause = CALL, str(error)
     link: BaseException | None = error
@@ -105,7 +100,7 @@ def _located_error(error: Exception, code: ProjectCode) -> BuildError:
             line = getattr(link.node, "lineno", 1)
             place = code.locate((link.src or "").partition("\n")[0], line - 1) or place
         link = link.__cause__
-    return BuildError(f"{place}: {cause.strip()[:2000]}", str(error))
+    return BuildError(explain(f"{place}: {cause.strip()[:2000]}", function), str(error))
 
 
 def _rejections(compiled: Any, target: Target) -> Iterator[str]:
@@ -175,11 +170,11 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
-    code, functions, kernels = ProjectCode(key.file_name), [], []
+    code, functions, kernels = TargetCode(key.file_name, target), [], []
     with code.running():
-        module = load_source(code, text)
+        module = code.load(text)
         for arguments in key.arguments:
-            name = find_function(module, arguments)
+            name = find_function(module, arguments.entry, arguments.is_named)
             function = unwrap(getattr(module, name))
             bindings = bind(function, arguments, key)
             options = _compiler_options(key.tunables, function.arg_names, target)
@@ -187,11 +182,12 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                 source = _ast_source(function, bindings)
                 if debug_level():
                     log(f"triton.compile {name} {source.signature} for {target.name}, {options}")
-                kernels.append(triton.compile(source, _gpu_target(target), options))
+                kernels.append(triton.compile(source, gpu_target(target), options))
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return failed(_located_error(error, code), *code.inputs())
-                raise _located_error(error, code) from None
+                    return failed(_located_error(error, code, function), *code.inputs())
+                raise _located_error(error, code, function) from None
             functions.append(describe_function(name, bindings, arguments, kernels[-1], target))
     result, files = _collect_results(functions, kernels, target, _program_digest(text, code))
+    result = replace(result, depends_on_target=code.depends_on_target)
     return Product(result, files, *code.inputs())

@@ -1,80 +1,15 @@
-"""Finds a Triton function in a source, and binds its parameters. Runs in a worker."""
+"""Binds the parameters of a Triton function. Runs in a worker."""
 
-import contextlib
-import importlib.abc
-import sys
-from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
-from unittest import mock
 
-import triton
 import triton.language as tl
 
 from kernmill_runtime.dtypes import DTYPES, find_dtype
 
 from ...errors import BuildError, suggestion
-from ...execute.action import CALL, SOURCE
-from ...execute.tracking.modules import ProjectCode
+from ...execute.action import CALL
 from .actions import TritonKey
 from .arguments import Bindings, Constexpr, LaunchArguments, TritonArgument
-
-
-class _TorchMockFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Existing files import torch for their launch code, which a build never needs."""
-
-    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        is_torch = fullname.partition(".")[0] == "torch"
-        return ModuleSpec(fullname, self, is_package=True) if is_torch else None
-
-    def create_module(self, spec: ModuleSpec) -> Any:
-        return mock.MagicMock(name=spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
-
-
-@contextlib.contextmanager
-def _mock_missing_torch() -> Iterator[None]:
-    finder = _TorchMockFinder()
-    sys.meta_path.append(finder)  # last, so that a real torch comes first
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
-        for name in [name for name in sys.modules if name.partition(".")[0] == "torch"]:
-            if isinstance(sys.modules[name], mock.MagicMock):
-                del sys.modules[name]
-
-
-def load_source(code: ProjectCode, text: str) -> ModuleType:
-    """Loads with a mock driver, since many files query the GPU or launch a kernel at import."""
-    with (
-        _mock_missing_torch(),
-        mock.patch.object(triton.runtime, "driver", mock.MagicMock()),
-        mock.patch.object(triton.KernelInterface, "__getitem__", mock.MagicMock()),
-    ):
-        return code.load(text)
-
-
-def unwrap(value: Any) -> Any:
-    """The jitted function under any `autotune` and `heuristics`, or None if there is none."""
-    while isinstance(value, triton.runtime.Autotuner | triton.runtime.Heuristics):
-        value = value.fn
-    return value if isinstance(value, triton.KernelInterface) else None
-
-
-def find_function(module: ModuleType, arguments: LaunchArguments) -> str:
-    names = [name for name, value in vars(module).items() if unwrap(value) is not None]
-    if (entry := arguments.entry) in names:
-        return entry
-    if not arguments.is_named and len(names) == 1:
-        return names[0]
-    if not arguments.is_named and names:
-        raise BuildError(f"{SOURCE}: choose one of {', '.join(names)} with `entry`")
-    wanted = f" named {entry}{suggestion(entry, names)}" if arguments.is_named else ""
-    raise BuildError(f"{SOURCE}: there is no @triton.jit function{wanted}")
 
 
 def triton_type(argument: TritonArgument) -> str:

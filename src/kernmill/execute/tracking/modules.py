@@ -4,6 +4,7 @@ Python's own caches would get in the way: a `.pyc` is trusted on size and mtime,
 `sys.modules` would hand one kernel's `helpers` to the next.
 """
 
+import ast
 import contextlib
 import functools
 import importlib
@@ -16,7 +17,7 @@ import sys
 import sysconfig
 import traceback
 import zipimport
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -24,7 +25,7 @@ from ...cache.observations import LISTING, observation
 from ...errors import BuildError
 from ...model.project import BUILT_IN, KERNELS
 from ...util.text import decode_file, readable
-from ..action import SOURCE, ActionInputs
+from ..action import GPU_VARIABLE, SOURCE, ActionInputs
 from .dependencies import LIST, PROBE, READ, STAT, Dependencies
 from .hooks import PythonHooks
 from .inputs import InputCollector
@@ -38,6 +39,9 @@ _NEEDED_BY_WORKERS = ("numpy", "ml_dtypes", "triton")  # so no module of a proje
 _active: "list[ProjectCode]" = []
 has_run: "set[ProjectCode]" = set()  # a worker empties it before each action
 tracer: SyscallTracer | None = None  # a worker sets it
+# The target that installed packages have been told of. They keep the answers while they are loaded.
+gpu = os.environ.get(GPU_VARIABLE, "")
+Edit = Callable[[ast.Module, dict[str, Any]], None]  # gets a source's tree and its global variables
 
 
 def looked_at() -> set[str]:
@@ -51,11 +55,14 @@ def opened() -> set[str]:
     return {path for code in has_run for path in code.paths(READ)}
 
 
-def _compile(text: str, path: str) -> CodeType:
+def _compile(text: str, path: str, edit: Callable[[ast.Module], None] | None = None) -> CodeType:
     text = readable(text)
     # Triton reads functions back through linecache; with no mtime, the entry is never dropped.
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
-    return compile(text, path, "exec", dont_inherit=True)
+    if edit is None:
+        return compile(text, path, "exec", dont_inherit=True)
+    edit(tree := ast.parse(text, path))
+    return compile(tree, path, "exec", dont_inherit=True)
 
 
 _read_bytecode = importlib.machinery.SourceFileLoader.get_code
@@ -133,7 +140,10 @@ def _is_project_module(module: object) -> bool:
     spec = getattr(module, "__spec__", None)
     if spec is None:
         return False
-    paths = [spec.origin] if spec.has_location else spec.submodule_search_locations
+    try:
+        paths = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    except KeyError:  # a namespace package, whose parent has failed to import
+        paths = spec.submodule_search_locations._path
     return bool(paths) and not all(map(is_installed, paths))
 
 
@@ -173,6 +183,11 @@ class ProjectCode:
             return ActionInputs((), (), {})
         with _tracker().unobserved():
             return InputCollector(_tracker(), self._dependencies, self._relative).collect()
+
+    def installed_imports(self) -> set[str]:
+        """The installed packages that the code imports."""
+        with _tracker().unobserved():
+            return set(filter(_tracker().packages.dependencies, self._dependencies.imports))
 
     def is_current(self) -> bool:
         return self._dependencies.is_current()
@@ -224,8 +239,8 @@ class ProjectCode:
             self._hidden.clear()
             sys.path[:] = path
 
-    def load(self, text: str | None = None) -> ModuleType:
-        """Runs the file, or `text` in its place. Call it while `running`."""
+    def load(self, text: str | None = None, edit: Edit | None = None) -> ModuleType:
+        """Runs the file, or `text` in its place as `edit` changes it. Call it while `running`."""
         if self._built_in:
             return importlib.import_module(self._built_in)
         with _tracker().unobserved():
@@ -240,7 +255,8 @@ class ProjectCode:
         module = sys.modules[name] = importlib.util.module_from_spec(located)
         self._was_rendered = text is not None
         try:
-            code = loader.get_code(name) if text is None else _compile(text, self._path)
+            change = None if edit is None else lambda tree: edit(tree, vars(module))
+            code = loader.get_code(name) if text is None else _compile(text, self._path, change)
             assert code is not None
             exec(code, module.__dict__)
         except (Exception, SystemExit) as error:
@@ -276,6 +292,9 @@ class ProjectCode:
         where = self.place(ours[-1].filename, ours[-1].lineno) if ours else self.place(None, None)
         if called and not ours:  # the call itself failed, as on a wrong parameter
             where = self.place(called.co_filename, called.co_firstlineno)
+        bodies = [frame for frame in frames if frame.name == "<module>"]
+        if bodies and is_installed(bodies[-1].filename):
+            cause += f"\nwhile importing {bodies[-1].filename}:{bodies[-1].lineno}"
         if isinstance(error, SyntaxError):
             where, cause = self.place(error.filename, error.lineno), f"SyntaxError: {error.msg}"
         return BuildError(f"{where}: {cause}", "".join(traceback.format_exception(error)))

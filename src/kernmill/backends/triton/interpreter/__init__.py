@@ -14,11 +14,12 @@ from kernmill_runtime.device import Binary, Launch, Launcher
 from kernmill_runtime.dtypes import DTYPES
 
 from ....errors import BuildError, KernelEndedError, StandInLimitError
-from ....execute.tracking.modules import ProjectCode
+from ....model.targets import find_target
 from ...emulation import Extent, GpuEmulator
 from ..actions import InterpreterSettings
 from ..arguments import TritonArgument
-from ..function import constant_values, load_source, unwrap
+from ..function import constant_values
+from ..loading import TargetCode, unwrap
 from . import coverage
 from .builder import install_builder, numpy_dtype
 from .faults import KernelFaultError, place_of
@@ -102,9 +103,9 @@ class TritonInterpreter(GpuEmulator):
         coverage.possible.clear()
         coverage.reached.clear()
         _builder.uses_tf32 = settings.uses_tf32
-        self._code = ProjectCode(settings.file_name)
+        self._code = TargetCode(settings.file_name, find_target(settings.target))
         with self._code.running():
-            module = load_source(self._code, source)
+            module = self._code.load(source)
         self._functions = [
             (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
         ]
@@ -151,7 +152,8 @@ class TritonInterpreter(GpuEmulator):
             remaining = iter(values)  # the trailing scratch pointers are only for the binary
             try:
                 given = {each.parameter: _as_argument(each, remaining) for each in bindings.passed}
-                run_programs(lambda: function(**given, **fixed), grid, self.tensors)
+                with self._code.on_target():
+                    run_programs(lambda: function(**given, **fixed), grid, self.tensors)
             except Exception as error:
                 raise self._explain(error, grid) from None
 

@@ -198,10 +198,16 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
         return ast.copy_location(ast.Expr(call), node)
 
 
+def _new_constexpr(kind: type, value: Any = None) -> Any:
+    """A constexpr wraps the result of each of its operators, also that of `CONSTANT * block`."""
+    return value if isinstance(value, tl.tensor) else object.__new__(kind)
+
+
 def install_syntax() -> None:
     """Patches the language once for all launches. Triton would do so at every call of a function,
     and only for a module that imports `triton.language`."""
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    tl.constexpr.__new__ = _new_constexpr
     tl.range = tl.core.range = _range
     # Triton 3.6 calls int() on an array, which NumPy 2.4 refuses.
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())
