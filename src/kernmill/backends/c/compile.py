@@ -30,6 +30,7 @@ from .platforms import LibraryFormat, library_format
 OBJECT = "object"
 _PRELUDE = "kernmill_prelude.h"
 _SHOWN_DECLARATIONS = 6
+_UNDEFINED = re.compile(r"undefined (reference|(hidden )?symbol)|Undefined symbols|isn't defined")
 
 
 @dataclass(frozen=True)
@@ -151,12 +152,25 @@ def _link_flags(invocation: Invocation, platform: LibraryFormat, library: str) -
     return ["-o", library, *platform.link_flags, *export_flags, *invocation.listing_libraries()]
 
 
+def flags_without_unreached(linker_output: str, system: str) -> list[str]:
+    """If a link missed a symbol, the flags that leave out all that the entries never reach.
+
+    They change a binary's bytes, on which tuning records depend, so they are only a second try.
+    """
+    flags = ["-ffunction-sections", "-fdata-sections", library_format(system).removes_unreached]
+    return flags if _UNDEFINED.search(linker_output) else []
+
+
 def compile_library(job: Job[CompileKey, CompilerPaths]) -> Product[CResult]:
     """Compiles and links a single C source with one compiler command."""
     platform = library_format(job.local_paths.compiler.system)
     compilation = _CheckedCompilation(job, list(job.local_paths.flags))
     library = f"{job.scratch}/{platform.library}"
     compilation.build(*_link_flags(compilation, platform, library))
+    system = job.local_paths.compiler.system
+    if compilation.status and (more := flags_without_unreached(compilation.output, system)):
+        compilation = _CheckedCompilation(job, [*job.local_paths.flags, *more])
+        compilation.build(*_link_flags(compilation, platform, library))
     content = read_or_none(library) or b""
     complete = content if platform.is_complete(content) else None
     product = compilation.product(platform.library, complete, "library")

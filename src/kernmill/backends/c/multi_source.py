@@ -14,7 +14,15 @@ from ...util.files import digest
 from ...util.text import encode
 from . import cxx, plugins, storage, unit
 from .calls import WrapperCall, declarator, declares
-from .compile import OBJECT, CompileKey, CResult, LinkKey, compile_object, link_library
+from .compile import (
+    OBJECT,
+    CompileKey,
+    CResult,
+    LinkKey,
+    compile_object,
+    flags_without_unreached,
+    link_library,
+)
 from .compilers import Compiler, CompilerIdentity
 from .declarations import base_name
 from .invocation import CompilerPaths, UnitKey
@@ -266,8 +274,16 @@ class _LibraryBuilder:
                 self._plugins.append(product.files[plugins.PLUGIN])
         texts = self._job.sources
         sources = [(n, each, texts[n]) for n, each in enumerate(self._variant.by_source())]
-        objects = self._objects(self._subactions.map(self._analyze, sources))
-        linked, compiled = self._link(objects), [product for _, product in objects]
+        units = self._subactions.map(self._analyze, sources)
+        objects = self._objects(units)
+        try:
+            linked = self._link(objects)
+        except BuildError as error:
+            if not (more := flags_without_unreached(error.log, self._variant.target.system)):
+                raise
+            self._compilers = {n: each.with_flags(more) for n, each in self._compilers.items()}
+            linked = self._link(objects := self._objects(units))
+        compiled = [product for _, product in objects]
         files = dict(linked.files)
         if log := b"".join(each.files.get(COMPILE_LOG, b"") for each in (*compiled, linked)):
             files[COMPILE_LOG] = log

@@ -45,6 +45,7 @@ class LibraryFormat(NamedTuple):
     exports: str  # the text of a linker file that exports only the entries
     export_flags: tuple[str, ...]  # {} stands for that file
     around_libraries: tuple[tuple[str, ...], tuple[str, ...]]  # allow libraries in any order
+    removes_unreached: str  # the linker's flag that drops what the exports do not lead to
 
 
 _ELF = LibraryFormat(
@@ -55,6 +56,7 @@ _ELF = LibraryFormat(
     # Assembly without a stack note would get an executable stack, which glibc refuses.
     ("-Xlinker", "--version-script={}", "-Wl,-z,noexecstack"),
     (("-Wl,--start-group",), ("-Wl,--end-group",)),
+    "-Wl,--gc-sections",
 )
 # Without an install name, a library would hold the path that it was written to.
 _MACH_O = LibraryFormat(
@@ -64,6 +66,7 @@ _MACH_O = LibraryFormat(
     "_kernmill_entry*\n",
     ("-Xlinker", "-exported_symbols_list", "-Xlinker", "{}"),
     ((), ()),
+    "-Wl,-dead_strip",
 )
 
 

@@ -47,8 +47,11 @@ def blocks_by_line(content: bytes, lines: Mapping[str, int]) -> dict[int, list[i
     call_bytes = 4 if elf["e_machine"] == "EM_AARCH64" else 5
     starts = sorted({*functions.values(), *(site - call_bytes for site in sites)})
     blocks: dict[int, set[int]] = collections.defaultdict(set)
+    first = None  # the address at which the current run of instructions starts
     for address, place in line_rows(content):
-        if place and (position := lines.get(os.path.normpath(place))) is not None:
+        first = None if place is None else address if first is None else first
+        # A function that the linker has removed starts at 0.
+        if first and place and (position := lines.get(os.path.normpath(place))) is not None:
             start = starts[bisect.bisect_right(starts, address) - 1]
             block = bisect.bisect_right(sites, start)
             blocks[position].update(slots[block : block + 1])

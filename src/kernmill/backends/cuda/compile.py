@@ -24,6 +24,8 @@ from .functions import (
 )
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
+from .packages import MissingHeader, missing_header
+from .ptx import UNRESOLVED
 from .request import Attempt, CompileRequest, CudaCompiler
 from .unit import PRELUDE, address
 
@@ -33,9 +35,6 @@ REMEDIES = {
     "nvrtc": "pip install 'kernmill[cuda]'",
     "nvcc": "pip install 'kernmill[cuda]' nvidia-cuda-nvcc",
 }
-_MISSING_TOOLKIT_HEADER = re.compile(
-    r'open source file "((cuda/std|crt|nv)/|cuda(_fp16|_bf16|_runtime)?\.h)'
-)
 _TOO_MUCH_SHARED = re.compile(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max\)")
 _HOST_CODE = re.compile(
     r"not open source|host function|undefined|launch|has no member|namespace name"
@@ -86,7 +85,7 @@ def _entry_error(line: str) -> str:
     return f"{line}\nset `entry` to the name of the __global__ function"
 
 
-def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
+def _failure(attempts: Mapping[str, Attempt], missing: MissingHeader | None = None) -> BuildError:
     log = _clean_log([*attempts.values()][-1].log)
     shown = error_excerpt(log, "error|fatal") or ["the compiler failed and printed nothing"]
     if shown[0].startswith(CALL):  # what follows would quote generated code
@@ -95,8 +94,10 @@ def _failure(attempts: Mapping[str, Attempt]) -> BuildError:
         shown[1:] = ["NVRTC refuses a byte order mark in a header; remove it, or use nvcc"]
     if _NEEDS_OTHER_TARGET.search(shown[0]):
         shown.append("it may need a later target, or one that ends in `a`, such as sm_90a")
-    if _MISSING_TOOLKIT_HEADER.search(shown[0]):
-        shown.append(f"that header is part of the CUDA toolkit: {REMEDIES['nvrtc']}")
+    if missing:
+        shown[1:] = [f"{missing.name} is one of NVIDIA's headers: pip install {missing.package}"]
+    elif "nvcc" not in attempts and UNRESOLVED.search(shown[0]):
+        shown.append(f"if only other kernels call it, nvcc can build this one: {REMEDIES['nvcc']}")
     elif "nvcc" not in attempts and not shown[0].startswith(CALL) and _HOST_CODE.search(shown[0]):
         shown.append("NVRTC cannot compile host code; set `compiler: nvcc`, or install nvcc:")
         shown.append(REMEDIES["nvcc"])
@@ -155,6 +156,32 @@ def _check_result(
     return result, files
 
 
+def _try_compilers(job: CudaJob, request: CompileRequest) -> dict[str, Attempt]:
+    attempts: dict[str, Attempt] = {}
+    for name in job.key.compilers_to_try:
+        attempts[name] = last = _COMPILERS[name](request._replace(tool=job.local_paths[name]))
+        # Trying the next compiler after a transient error would make the binary nondeterministic.
+        if last.cubin or not last.is_deterministic or _TOO_MUCH_SHARED.search(last.log):
+            break
+    return attempts
+
+
+def _compile(job: CudaJob, request: CompileRequest) -> tuple[CompileRequest, dict[str, Attempt]]:
+    """Returns the last request and the attempts at it. A package's folder is searched only once a
+    header is missing, so that installing a package changes no binary that built without it."""
+    while True:
+        attempts = _try_compilers(job, request)
+        name, last = [*attempts.items()][-1]
+        request = request._replace(tool=job.local_paths[name])
+        if last.cubin or not (missing := missing_header(last.log, request.tool)):
+            return request, attempts
+        if missing.installed_in is None:  # not cached, since installing the package must help
+            raise _failure(attempts, missing)
+        if missing.installed_in in request.package_folders:
+            return request, attempts
+        request = request._replace(package_folders=[*request.package_folders, missing.installed_in])
+
+
 def compile_module(job: CudaJob) -> Product[CudaResult]:
     key, target = job.key, find_target(job.key.target)
     for expected in key.launches:
@@ -165,13 +192,9 @@ def compile_module(job: CudaJob) -> Product[CudaResult]:
     text = "".join([f"{PRELUDE}\n", *marked])
     entries = [address(number, each.entry) for number, each in enumerate(key.launches)]
     common = text, entries, target.name, key.include, [*key.NVCCFLAGS, *key.flags]
-    attempts: dict[str, Attempt] = {}
-    for name in key.compilers_to_try:
-        request = CompileRequest(job.local_paths[name], *common, job.scratch)
-        attempts[name] = last = _COMPILERS[name](request)
-        # Trying the next compiler after a transient error would make the binary nondeterministic.
-        if last.cubin or not last.is_deterministic or _TOO_MUCH_SHARED.search(last.log):
-            break
+    first = CompileRequest(job.local_paths[key.compilers_to_try[0]], *common, job.scratch)
+    request, attempts = _compile(job, first)
+    name, last = [*attempts.items()][-1]
     read = sorted({path for attempt in attempts.values() for path in attempt.read})
     probed = sorted({path for each in attempts.values() for path in each.probed} - set(read))
     if excess := _TOO_MUCH_SHARED.search(last.log):

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ..tools.headers import parse_rule, shadowing_paths
 from ..tools.process import read_text, run_tool
 from ..tools.programs import in_project
 from .flags import default_standard, for_nvcc, values_of
+from .ptx import UNRESOLVED, without_unreached
 from .request import Attempt, CompileRequest
 
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
@@ -55,6 +57,24 @@ def _folder_flags(folders: Sequence[str], file: str) -> list[str]:
     return [f'-Xcompiler="\\"@{file}\\""']
 
 
+def _link_package_headers(request: CompileRequest, folder: str) -> list[str]:
+    """Links the headers of packages that nvcc's own toolkit lacks into `folder`, and returns the
+    flags that search them last. In their own folder they would include the headers beside them,
+    which may be of another version of CUDA."""
+    if not request.package_folders:
+        return []
+    shutil.rmtree(folder, ignore_errors=True)
+    os.mkdir(folder)
+    flags = [f"-ffile-prefix-map={folder}/="]
+    for number, package in enumerate(request.package_folders):
+        os.mkdir(f"{folder}/{number}")
+        for name in os.listdir(package):
+            if not any(os.path.exists(f"{own}/{name}") for own in request.tool.headers):
+                os.symlink(f"{package}/{name}", f"{folder}/{number}/{name}")
+        flags.append(f"-idirafter{folder}/{number}")
+    return [f"-Xcompiler={flag}" for flag in flags]
+
+
 def compile_with_nvcc(request: CompileRequest) -> Attempt:
     # As deep as the original folder, so that `#include "../x.h"` cannot leave the scratch folder.
     folder = request.scratch + "/_" * len(request.folders[0].split("/"))
@@ -64,16 +84,19 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     os.makedirs(folder, exist_ok=True)
     pointers = "".join(_POINTER.format(*each) for each in enumerate(request.entries))
     Path(source).write_bytes(encode(f'{request.text}#line 1 "{CALL}"\n{pointers}'))
+    links = f"{request.scratch}/kernmill_packages"
     command = [
         request.tool.path,
         *("-ptx", f"-arch=compute_{request.target[3:]}", f"-code={request.target}"),
         *default_standard(request.flags),
         *_folder_flags(request.folders, f"{folder}/kernmill_folders"),
         *for_nvcc(request.flags),
+        *_link_package_headers(request, links),
         *("-MD", "-MF", listing, "-o", ptx_file, source),
     ]
     status, output = run_tool(command)
-    listed = [in_project(path) for path in parse_rule(read_text(listing))]
+    paths = parse_rule(read_text(listing))
+    listed = [in_project(os.path.realpath(path) if links in path else path) for path in paths]
     read = [path for path in listed if not path.startswith((request.scratch, "<"))]
     folders = [*request.folders, *values_of(request.flags, "-I", "-isystem")]
     probed = sorted(shadowing_paths(request.text, read, folders, request.tool.headers))
@@ -83,10 +106,15 @@ def compile_with_nvcc(request: CompileRequest) -> Attempt:
     ptx = re.sub(r'(?m)^\s*\.file\s.*"$', r"\g<0>, 1, 1", ptx)
     symbols = dict(_POINTER_IN_PTX.findall(ptx))
     if status == 0:
-        Path(ptx_file).write_bytes(encode(ptx := _POINTER_IN_PTX.sub("", ptx)))
+        ptx = _POINTER_IN_PTX.sub("", ptx)
         flags = _ptxas_flags(request, command) if request.flags else []
         flags = flags or [f"-arch={request.target}", "-m64"]
-        status, report = run_tool([request.tool.ptxas, "-v", *flags, ptx_file, "-o", cubin_file])
+        assemble = [request.tool.ptxas, "-v", *flags, ptx_file, "-o", cubin_file]
+        Path(ptx_file).write_bytes(encode(ptx))
+        status, report = run_tool(assemble)
+        if status and UNRESOLVED.search(report):  # perhaps only other kernels need the function
+            Path(ptx_file).write_bytes(encode(ptx := without_unreached(symbols.values(), ptx)))
+            status, report = run_tool(assemble)
         output += report
     if status != 0:
         output += f"the compiler {describe_exit(status)}\n"

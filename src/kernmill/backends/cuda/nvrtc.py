@@ -68,8 +68,9 @@ class Nvrtc:
     def compile(self, request: CompileRequest) -> Attempt:
         flagged = [flag[2:] for flag in for_nvrtc(request.flags) if flag[:2] == "-I"]
         folders, forced = [*request.folders, *flagged], values_of(request.flags, "-include")
-        read, probed = scan(request.text, forced, folders, request.tool.headers)
-        options = self._options(request, [*folders, *request.tool.headers])
+        toolkit = [*request.tool.headers, *request.package_folders]
+        read, probed = scan(request.text, forced, folders, toolkit)
+        options = self._options(request, [*folders, *toolkit])
         command = shlex.join(["nvrtc", *options])
         if debug_level():
             log(command)

@@ -14,6 +14,8 @@ class CudaCompiler:
     targets: Sequence[str]
     headers: Sequence[str]  # its own folders
     programs: Sequence[str]  # the files that determine its output
+    major_version: int
+    site_folders: Sequence[str]  # where pip may have put more headers
     ptxas: str = ""  # only nvcc needs it
 
 
@@ -25,6 +27,7 @@ class CompileRequest(NamedTuple):
     folders: Sequence[str]  # the source's own first
     flags: Sequence[str]
     scratch: str
+    package_folders: Sequence[str] = ()  # searched after the compiler's own
 
 
 class Attempt(NamedTuple):

@@ -43,11 +43,14 @@ class FlagsQuery(NamedTuple):
     variables: Mapping[str, str]
 
 
+def _site_folders() -> list[str]:
+    return [path for path in dict.fromkeys(sys.path) if os.path.isabs(path) and os.path.isdir(path)]
+
+
 def _wheels() -> Iterator[Toolkit]:
-    for folder in dict.fromkeys(path for path in sys.path if os.path.isabs(path)):
-        if os.path.isdir(folder):
-            yield from ([f"{folder}/nvidia/cu{major}"] for major in _MAJOR_VERSIONS[:-1])
-            yield [f"{folder}/nvidia/{part}" for part in _WHEEL_PARTS]
+    for folder in _site_folders():
+        yield from ([f"{folder}/nvidia/cu{major}"] for major in _MAJOR_VERSIONS[:-1])
+        yield [f"{folder}/nvidia/{part}" for part in _WHEEL_PARTS]
 
 
 def _dry_run(nvcc: str, flags: Sequence[str], scratch: str) -> tuple[int, str, list[str]]:
@@ -132,6 +135,8 @@ class _ToolkitSearch:
             targets=run_tool([path, "--list-gpu-code"])[1].split(),
             headers=headers,
             programs=self.programs.found[start:],
+            major_version=int(version[0].partition(".")[0]) if version else _MAJOR_VERSIONS[1],
+            site_folders=_site_folders(),
         )
 
     def _describe_nvrtc(self, path: str, toolkit: Toolkit) -> CudaCompiler | str:
@@ -148,6 +153,8 @@ class _ToolkitSearch:
             targets=nvrtc.targets(),
             headers=list(headers),
             programs=[*nvrtc.files, *self._version_headers(headers)],
+            major_version=nvrtc.version[0],
+            site_folders=_site_folders(),
         )
 
     def nvrtc(self) -> CudaCompiler | str:
