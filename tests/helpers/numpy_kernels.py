@@ -19,13 +19,14 @@ _REST = "\nreference: f.py:f\nimplementations: {k: {backend: c, source: k.c}}\n"
 class Model:
     """`reference` is the source of a lambda. It is written to the current folder."""
 
-    def __init__(self, folder, config, reference):
-        (folder / "f.py").write_text(f"import math\nimport numpy as np\nf = ({reference})\n")
+    def __init__(self, folder, config, reference, arrays=()):
+        imports = "import torch, torch.nn.functional as F" if arrays else "import math, numpy as np"
+        (folder / "f.py").write_text(f"{imports}\nf = ({reference})\n")
         self.spec = spec = read(config + _REST)
         launch = {"types": {}, "options": {}, "needs": [], "constants": {}, "workspace": []}
         launch |= {"guards": [], "zeros": [], "launches": []}
         settings = Verification(
-            "", launch, spec.signature.to_json(), ("f.py", "f"), data=spec.data,
+            "", launch, spec.signature.to_json(), ("f.py", "f", *arrays), data=spec.data,
             shapes=spec.implementations[0].shapes,
         )  # fmt: skip
         self.solver = open_solver(settings)

@@ -322,11 +322,44 @@ MODELS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_models(name, tmp_path, monkeypatch):
+# The same references as users of torch write them. Every kernel must get the same verdict.
+IN_TORCH = {
+    "float16 matmul with gelu": "lambda a, b: F.gelu(a.float() @ b, approximate='tanh')",
+    "float8 matmul with relu": "lambda a, b: F.relu(a @ b)",
+    "bfloat16 cast": "lambda x: x",
+    "float32 softmax": "lambda x: F.softmax(x, -1, dtype=torch.float32).to(x.dtype)",
+    "bfloat16 softmax": "lambda x: (e := (x - x.max(1, keepdim=True).values).exp()) / e.sum(1, keepdim=True)",
+    "float32 layernorm": "lambda x, n: F.layer_norm(x.float(), (n,))",
+    "a clamp whose bounds may cross": "lambda x, low, high: x.clamp(low, high)",
+    "a histogram of floats": "lambda x: torch.histc(x, 8, -2, 2).int()",
+    "a reference that cancels as the kernel does": "lambda x: x.exp_().sub_(1)",
+    "expm1": "lambda x: x.expm1()",
+    "rounding": "lambda x: x.float().round()",
+    "a maximum": "lambda x: x.amax(1)",
+    "a sum that skips NaN": "lambda x: x.float().nansum(1)",
+    "a float64 sum with a float32 scalar": "lambda x, alpha: alpha * x.sum()",
+    "a float32 gradient of float16 products": "lambda dy, x, n: torch.autograd.grad(x * (w := torch.ones(n, requires_grad=True)), w, dy)",
+    "a layernorm's gradient of float16 products, by einsum": "lambda dy, x, mean, rstd: torch.einsum('mn,mn->n', dy, (x - mean[:, None]) * rstd[:, None])",
+    "rope": """lambda x, s, d: torch.view_as_real(torch.view_as_complex(x.float()) * torch.polar(torch.ones(s, d), torch.outer(
+        torch.arange(s).float(), 500000.0 ** (-torch.arange(d, dtype=torch.float32) / d))))""",
+    "quantization": "lambda x: ((x / (s := x.abs().amax(1).clamp(min=1e-8) / 127)[:, None]).round().to(torch.int8), s)",
+    "top three by argsort": "lambda x: x.topk(3)",
+    "top three by a stable sort": "lambda x: [each[:, :3] for each in x.sort(dim=1, descending=True, stable=True)]",
+    "all finite": "lambda x: x.isfinite().all()",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays"), [*((n, "numpy") for n in MODELS), *((n, "torch") for n in IN_TORCH)]
+)
+def test_models(name, arrays, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config, reference, kernels = MODELS[name]
-    model = Model(tmp_path, config, reference)
+    if arrays == "torch":
+        pytest.importorskip("torch")
+        model = Model(tmp_path, config, IN_TORCH[name], ["torch"])
+    else:
+        model = Model(tmp_path, config, reference)
     for message, group in kernels.items():
         for number, kernel in enumerate(group):
             error = model.first_error(kernel)

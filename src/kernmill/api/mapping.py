@@ -17,6 +17,7 @@ from .functions import FUNCTION, module_of_function
 from .generated_file import CONFIG, PREFIX, GeneratedFile, unindented
 
 _MAX_DEPTH = 16
+_FUNCTION_KEY = ("reference", "function")
 _MAX_LINES = 200_000
 _SUFFIXES = {"triton": "py", "cuda": "cu", "amdgcn": "s"}  # any other is the backend's name
 _YAML_FLOATS = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}
@@ -101,7 +102,7 @@ class _ConfigWriter:
         if isinstance(value, str):
             if keys[2:3] == ("source",) and re.search(r"[\n{;]", value):
                 return self._source(value, keys, backend)
-            is_function = key in ("reference", "generator") or keys == ("data",)
+            is_function = key in ("reference", "generator") or keys in (("data",), _FUNCTION_KEY)
             if is_function and _PYTHON.search(value):
                 return self._python(value, keys)
             return value
@@ -112,7 +113,7 @@ class _ConfigWriter:
         if callable(value) and keys[2:3] == ("source",):
             raise BuildError(f"{_label(keys)}: a source is a path or text, and not a function")
         if callable(value):
-            inputs = self._inputs if keys == ("reference",) else ()
+            inputs = self._inputs if keys in (("reference",), _FUNCTION_KEY) else ()
             file = module_of_function(value, _label(keys), self._origin, inputs)
             return f"{self._file(keys, 'py', file)}:{FUNCTION}"
         raise BuildError(f"{_label(keys)}: a config cannot hold a {type(value).__name__}")

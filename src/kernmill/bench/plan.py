@@ -38,7 +38,7 @@ class BenchCase(NamedTuple):
     shape: Workload
     variants: Sequence[str]  # the shipped variants that have these types and options
     signature: Mapping[str, Any]  # `Signature.to_json`
-    reference: tuple[str, str]
+    reference: tuple[str, ...]
     data: Mapping[str, DataRule]
     flops: str | None
     tolerance: Tolerance | None

@@ -50,7 +50,7 @@ def _reference_files(root: str, kernels: Sequence[KernelBuild]) -> list[str]:
         generators = (
             rule["generator"] for rule in kernel.spec.data.values() if "generator" in rule
         )
-        paths += (named := [path for path, _ in (kernel.spec.reference, *generators)])
+        paths += (named := [path for path, *_ in (kernel.spec.reference, *generators)])
         tops += filter(None, map(os.path.dirname, named))
         paths += [path for record in kernel.records.by_path.values() for path in record.references]
     for top in filter(_is_inside, set(tops)):

@@ -60,6 +60,11 @@ WORKSPACE = {
     "zeroed": Key("It is filled with zeros before each call.", BOOLEAN),
 }
 
+REFERENCE = {
+    "function": Key("file.py:function.", TEXT),
+    "arrays": Key("What it gets and returns. The default is numpy.", {"enum": ["numpy", "torch"]}),
+}
+
 TRIM = {
     "loss": Key("The speed that may be lost on a tuned shape, such as 5%.", VALUE),
     "size": Key("The most that the kernel's binaries may take, such as 500K.", VALUE),
@@ -174,7 +179,10 @@ KERNEL = {
         by_name(EXPRESSIONS),
     ),
     "requires": Key("Conditions that every call must meet.", EXPRESSIONS),
-    "reference": Key("file.py:function, the NumPy that variants are compared with.", TEXT),
+    "reference": Key(
+        "file.py:function, the NumPy or torch code that variants are compared with.",
+        {"anyOf": [TEXT, table(REFERENCE, "function")]},
+    ),
     "formula": Key(
         "NumPy-style assignments that define the outputs. It replaces reference and source.",
         TEXTS,

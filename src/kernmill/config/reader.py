@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
+from ..model.project import TORCH
 from ..model.spec import Bounds, Implementation, KernelSpec, Peer, Tolerance, Trim, Types
 from ..model.targets import find_target
 from ..util.quantities import parse_share, parse_size
@@ -92,6 +93,16 @@ def _read_tolerance(node: YamlNode, spec: KernelSpec, is_valid: bool) -> Toleran
     return by_output
 
 
+def _read_reference(node: YamlNode, context: ConfigContext) -> tuple[str, ...]:
+    if not node.is_mapping:
+        return read_function(node, context)
+    given = Fields(node, keys.REFERENCE)
+    given.require("function")
+    function = given.read("function", lambda each: read_function(each, context), ("", ""))
+    arrays = given.read("arrays", lambda each: each.choice("numpy", TORCH), "numpy")
+    return (*function, TORCH) if arrays == TORCH else function
+
+
 def _read_trim(node: YamlNode) -> Trim:
     def read(parse: Callable[[str, str], float], value: YamlNode) -> float:
         with value.locating_errors():
@@ -157,7 +168,7 @@ def _read_kernel(name: str, path: str, fields: Fields, context: ConfigContext) -
         path=path,
         signature=signature,
         types=types,
-        reference=fields.read("reference", lambda n: read_function(n, context), ("", "")),
+        reference=fields.read("reference", lambda n: _read_reference(n, context), ("", "")),
         data=fields.read("data", lambda node: read_data(node, kernel, context), {}),
         flops=fields.read("flops", lambda n: namespace.check(n.clause(), known).expression, None),
         build=fields.read("build", lambda node: node.choice("all", "tuned"), "all"),

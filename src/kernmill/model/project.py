@@ -32,6 +32,7 @@ KERNEL_STATES = f"{STATE}/kernels"
 RETIRED = f"{GENERATED}/.retired"
 ORIGIN = f"{GENERATED}/.origin"  # in the mirror that `kernmill.build` makes: a link to the original
 FORMULA = "kernmill:formula"  # a reference's file, if the function is the formula's text
+TORCH = "torch"  # follows a reference's file and function, if it takes torch tensors
 BUILT_IN = "kernmill:"  # a reference's file that starts so names a module of this package
 
 

@@ -210,7 +210,7 @@ class KernelSpec:
     path: str
     signature: Signature
     types: tuple[Types, ...]
-    reference: tuple[str, str]  # file and function
+    reference: tuple[str, ...]  # file and function, and then TORCH if it takes tensors
     implementations: tuple[Implementation, ...]
     data: Mapping[str, DataRule] = field(default_factory=dict)
     flops: Expression | None = None

@@ -26,7 +26,7 @@ class Verification:
     binary: str  # its digest
     launch: LaunchEntry
     signature: Mapping[str, Any]  # `Signature.to_json`
-    reference: tuple[str, str]  # file and function
+    reference: tuple[str, ...]  # as in `KernelSpec`
     shapes: Sequence[Workload] = ()
     flops: str | None = None
     temporary: str | None = None  # the elements of a formula's largest array

@@ -1,6 +1,5 @@
 """Chooses what runs an artifact on this machine, and describes that run as an action."""
 
-import functools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -44,14 +43,17 @@ class Planner:
     def __init__(self, runner: Runner, settings: Settings) -> None:
         self._memory = total_memory() * 3 // 4 if settings.cases == "full" else None
         self._runner = runner
+        self._versions: dict[str, str | None] = {}
 
-    @functools.cached_property
-    def _reference_versions(self) -> list[str | None]:
+    def _reference_versions(self, reference: tuple[str, ...]) -> list[str | None]:
         tracker = self._runner.tracker
         versions: list[str | None] = [sys.version]
-        for package, file in (("numpy", "version.py"), ("ml_dtypes", "__init__.py")):
-            folder = tracker.package(package, file)
-            versions.append(folder and tracker.digest(f"{folder}/{file}"))
+        for package in ("numpy", "ml_dtypes", *reference[2:]):
+            if package not in self._versions:
+                file = "__init__.py" if package == "ml_dtypes" else "version.py"
+                folder = tracker.package(package, file)
+                self._versions[package] = folder and tracker.digest(f"{folder}/{file}")
+            versions.append(self._versions[package])
         return versions
 
     def _gpu(self, needs: list[str]) -> GpuInfo | None:
@@ -129,5 +131,6 @@ class Planner:
             environment, paths = stand_in.environment, paths._replace(stand_in=stand_in.local_paths)
         self._runner.tracker.variables("PYTHONPATH")  # tracked, so cluster workers receive it
         calls = backend.verification_calls(variant, self._memory is not None)
-        key = VerifyKey(self.verification(artifact), machine, self._reference_versions, calls)
+        versions = self._reference_versions(variant.kernel.reference)
+        key = VerifyKey(self.verification(artifact), machine, versions, calls)
         return verify_action(key, paths, environment)._replace(tools=tools, devices=devices)

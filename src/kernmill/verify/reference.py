@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,16 +12,16 @@ from kernmill_runtime.expressions import Layout
 from kernmill_runtime.signature import Signature
 
 from ..errors import BuildError, ProjectError, suggestion
-from ..execute.tracking.modules import ProjectCode
 from ..formula.language.evaluation import evaluate
 from ..formula.language.syntax import Formula, FormulaError
-from ..model.project import FORMULA
+from ..model.project import FORMULA, TORCH
 from ..model.spec import ALL_INPUTS, DataRule
 from ..util.files import digest_json
 from . import patterns
 from .cases import Case
 from .data import Array, Domain, draw, element_type
 from .data_kinds import SPECIAL, has_special_values, takes_special_values
+from .project_functions import NumpyReference, ProjectFunction, TorchReference
 from .refills import Refill, apply_refills
 from .tracing import Trace
 from .view_cases import CaseViews
@@ -77,51 +76,6 @@ class Expectation(NamedTuple):
         return sum(array.nbytes for group in self[:3] for array in group.values())
 
 
-class _ProjectFunction:
-    """A reference or data generator. Its exceptions become errors that name its file and line."""
-
-    def __init__(self, role: str, path: str, name: str) -> None:
-        self.code = ProjectCode(path)
-        self.label = f"the {role} {path}:{name}"
-        with self.code.running():
-            try:
-                module = self.code.load()
-            except BuildError as error:
-                raise ProjectError(f"{error}\n{self.label} does not load", error.log) from None
-        if not callable(getattr(module, name, None)):
-            functions = [key for key, value in vars(module).items() if callable(value)]
-            raise ProjectError(f"{self.label} does not exist{suggestion(name, functions)}")
-        self._function: Callable[..., Any] = getattr(module, name)
-        self.file: str | None = getattr(
-            getattr(self._function, "__code__", None), "co_filename", None
-        )
-        try:
-            self._parameters = dict(inspect.signature(self._function).parameters)
-        except ValueError:  # as for NumPy's ufuncs
-            self._parameters = {}
-        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
-
-    def __call__(self, test: TestCase, arguments: Mapping[str, Any]) -> Any:
-        """Also passes the sizes, scalars and options that the function names."""
-        offered = (*test.signature.sizes, *(a.name for a in test.signature.scalars))
-        named = {name: test.scope[name] for name in offered if name in self._parameters}
-        for name, value in test.signature.constants.items():
-            if not isinstance(value, Layout) and (self._takes_any or name in self._parameters):
-                named[name] = value
-        # A reference that divides by a scalar rejects 0 for it.
-        divide: Any = (
-            "raise" if test.case.scalar and test.scope[test.case.scalar] == 0 else "ignore"
-        )
-        try:
-            with self.code.running(), np.errstate(all="ignore", divide=divide):
-                return self._function(**{**named, **arguments})
-        except (Exception, SystemExit) as error:
-            located = self.code.blame(error, getattr(self._function, "__code__", None))
-            hint = "; give indices a range under `data`" if isinstance(error, IndexError) else ""
-            message = f"{located}\n{self.label} failed on {test.case}{hint}"
-            raise ProjectError(message, located.log) from None
-
-
 def _checked_array(result: Any, label: str, name: str, test: TestCase) -> Array:
     array, shape = np.asarray(result), test.scope[name].shape
     if array.shape != shape or array.dtype.kind in "OSUc":
@@ -135,20 +89,19 @@ def _checked_array(result: Any, label: str, name: str, test: TestCase) -> Array:
 class Reference:
     """A worker keeps this between actions, since a kernel's variants share most of their cases."""
 
-    def __init__(self, location: tuple[str, str], rules: Mapping[str, DataRule]) -> None:
+    def __init__(self, location: tuple[str, ...], rules: Mapping[str, DataRule]) -> None:
         self.is_formula = location[0] == FORMULA
-        source, name = location  # for a formula, `name` is its text
-        self._function = (
-            Formula(name) if self.is_formula else _ProjectFunction("reference", source, name)
-        )
+        source, name, *arrays = location  # for a formula, `name` is its text
+        kind = TorchReference if TORCH in arrays else NumpyReference
+        self._function = Formula(name) if self.is_formula else kind(source, name)
         self.label = "the formula" if self.is_formula else f"the reference {source}:{name}"
         self._generators = {
-            name: _ProjectFunction("generator", *rule["generator"])
+            name: ProjectFunction("generator", *rule["generator"])
             for name, rule in rules.items()
             if "generator" in rule
         }
         functions = self._function, *self._generators.values()
-        self.codes = [each.code for each in functions if isinstance(each, _ProjectFunction)]
+        self.codes = [each.code for each in functions if isinstance(each, ProjectFunction)]
         self._expectations: dict[str, Expectation] = {}
         self._traces: dict[str, Trace] = {}
         self._steps: dict[str, int] = {}
@@ -212,9 +165,11 @@ class Reference:
             test.views.repeat(given)
         return given
 
-    def _call(self, test: TestCase, arguments: Mapping[str, Any], change: Change) -> Any:
-        if isinstance(self._function, _ProjectFunction):
-            return self._function(test, arguments)
+    def _call(
+        self, test: TestCase, arguments: Mapping[str, Any], change: Change, trace: Trace | None
+    ) -> Any:
+        if isinstance(self._function, ProjectFunction):
+            return self._function(test, arguments, trace)
         given = {**test.scope, **arguments}
         try:
             return evaluate(self._function, test.signature, test.types, given, change)
@@ -238,10 +193,7 @@ class Reference:
             arguments[name] = array.astype(np.float64) if is_float else array.copy()
             if is_float and changes_inputs:
                 arguments[name] = change(arguments[name])
-            if trace:
-                arguments[name] = trace.watch(np.asarray(arguments[name]))
-        with trace.running() if trace else contextlib.nullcontext():
-            returned = self._call(test, arguments, change)
+        returned = self._call(test, arguments, change, trace)
         del arguments
         count = len(signature.written)
         if count == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
@@ -263,7 +215,7 @@ class Reference:
     def traced(self, test: TestCase, given: Arrays, trace: Trace | None) -> dict[str, Array] | None:
         """The results under a trace, or None if the reference fails there. A formula ignores it."""
         try:
-            return self.results(test, given, trace=None if self.is_formula else trace)
+            return self.results(test, given, trace=trace)
         except ProjectError:
             return None
 
@@ -369,7 +321,7 @@ class Reference:
 _latest: dict[str, Reference] = {}
 
 
-def open_reference(location: tuple[str, str], rules: Mapping[str, DataRule]) -> Reference:
+def open_reference(location: tuple[str, ...], rules: Mapping[str, DataRule]) -> Reference:
     key = digest_json([location, rules])
     if key not in _latest or not all(code.is_current() for code in _latest[key].codes):
         _latest.clear()

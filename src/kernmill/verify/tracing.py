@@ -135,9 +135,11 @@ class Trace:
         """Whether the reference is known to compute where tracing does not see it."""
         return not self.called or any(name.endswith("(vectorized)") for name in self.called)
 
-    def watch(self, array: Array) -> Array:
-        self.inputs.append(array)
-        return array.view(Traced)
+    def watch(self, argument: Any) -> Any:
+        if not isinstance(argument, np.ndarray):
+            return argument
+        self.inputs.append(argument)
+        return argument.view(Traced)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
