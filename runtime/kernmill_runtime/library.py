@@ -89,6 +89,11 @@ def _open_kernel(
         raise AttributeError(attribute)
     try:
         entry = entries[name].parse(lazily=True)
+        if "captured" in entry:
+            raise UnknownKernelError(
+                f"{name} is a captured Triton function, which its own program launches: "
+                "run that under `python -m kernmill_runtime BUNDLE --`, or call `serve(BUNDLE)`"
+            )
         variants = [LoadedVariant(variant, folder) for variant in entry["variants"]]
         accepted = EVIDENCE[EVIDENCE.index(require) :]
         usable = [variant for variant in variants if variant.evidence in accepted]
@@ -96,6 +101,8 @@ def _open_kernel(
             raise BundleError(f"{name} has no variant with the evidence `{require}`")
         signature = Signature.from_json(entry)
         return Kernel(name, signature, usable, entry, require, counters, reference)
+    except UnknownKernelError:
+        raise
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise BundleError(f"the manifest's entry for {name} is damaged: {error!r}") from None
 

@@ -18,6 +18,8 @@ def types_key(types: Mapping[str, str]) -> str:
 
 def encoded_programs(entry: Mapping[str, Any]) -> dict[str, str]:
     """Compiles the value that belongs under `KEY` in the entry."""
+    if "captured" in entry:  # it is served, and never called
+        return {}
     programs = import_module(".compiler", __package__).compile_programs(entry)
     encode = binascii.b2a_base64
     return {key: encode(each, newline=False).decode() for key, each in programs.items()}

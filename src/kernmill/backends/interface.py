@@ -69,6 +69,10 @@ class Backend(abc.ABC, Generic[Compiled]):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
 
+    def for_variant(self, variant: Variant) -> "Backend[Any]":
+        """The backend whose methods are called for this variant."""
+        return self
+
     @abc.abstractmethod
     def language(self, variant: Variant) -> Language:
         """How dtypes and values are written in this variant's templates."""

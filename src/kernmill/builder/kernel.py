@@ -23,9 +23,11 @@ from ..package.fragments import Outcome, manifest_fragment, report_fragment
 from ..records.record import flavor_text
 from ..report.json_report import commands_fragment
 from ..report.junit import junit_fragment
+from ..samples.index import SampleIndex
 from ..util.files import digest, entries
 from ..verify.planning import Planner
 from .build_log import BuildLog, LogEntry, summarize
+from .captured_shipping import CapturedShipping
 from .composite import Composites
 from .context import BuildContext
 from .kernel_steps import ConfigStep, ExpandStep
@@ -37,6 +39,7 @@ from .specs import load_spec
 from .state import Fragments, KernelResult, KernelState, KernelSummary, fragment_of
 from .step import BuildStep
 from .variant import VariantBuild, VariantResult
+from .variant_source import VariantSource
 
 if TYPE_CHECKING:
     from .build import Build
@@ -60,6 +63,7 @@ def _by_flavor(variants: Sequence[Variant]) -> list[Variant]:
 
 class KernelBuild:
     records: Records
+    _shipping: Shipping | CapturedShipping
 
     def __init__(
         self, build: "Build", state: KernelState, runner: Runner, purpose: Purpose, force: bool
@@ -142,7 +146,12 @@ class KernelBuild:
         expanded = expand(spec, targets, purpose == "pack")
         self.availability = check_compilers(expanded, self._backends, targets)
         records = list(self.records.by_path.values())
-        self._shipping = Shipping(self._build.root, spec, self.expanded, records)
+        if spec.captured:
+            samples = SampleIndex(self._tracker, self.name)
+            self.context = self.context._replace(samples=samples)
+            self._shipping = CapturedShipping(spec, self.expanded, records, samples)
+        else:
+            self._shipping = Shipping(self._build.root, spec, self.expanded, records)
         wanted = self.expanded
         if purpose in ("bundle", "list"):
             self.context = self.context._replace(records=self.records)
@@ -160,9 +169,10 @@ class KernelBuild:
                 (each.verify if each.compile.is_done else each.compile).prefetch()
 
     def open_variant(self, variant: Variant) -> VariantBuild:
-        backend = self._backends[variant.implementation.backend.name]
+        backend = self._backends[variant.implementation.backend.name].for_variant(variant)
         renderer = self._renderers[variant.implementation.name]
-        return VariantBuild(self.context, variant, backend, renderer)
+        failing = self._shipping.may_fail(variant), self._shipping.remedy(variant)
+        return VariantBuild(self.context, VariantSource(variant, backend, renderer, *failing))
 
     def look_up(self, selector: str) -> list[VariantBuild]:
         """Takes KERNEL, or KERNEL/ and a variant's name or id, the start of one, or a pattern.
@@ -217,7 +227,7 @@ class KernelBuild:
 
     def _replacements(self) -> list[Variant]:
         """Under `build: tuned`, the variants needed in place of failed or rejected ones."""
-        if self.spec.build == "all":
+        if self._shipping.builds_all:
             return []
         outcomes = filter(None, (each.result().outcome() for each in self.variants))
         present = {each.variant for each in self.variants}
@@ -263,7 +273,7 @@ class KernelBuild:
         is_complete = all(each.is_complete for each in results)
         is_complete = is_complete and not self._unopened and not self._replacements()
         shipment = self._shipping.shipment(outcomes) if is_complete else Shipment(None)
-        error = shipment.size_error or self._rejection_error(outcomes)
+        error = shipment.error or self._rejection_error(outcomes)
         summary = KernelSummary(
             statuses=collections.Counter(outcome.status for outcome in outcomes),
             evidence=collections.Counter(outcome.evidence for outcome in passed),

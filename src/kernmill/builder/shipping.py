@@ -19,7 +19,7 @@ from ..select.selection import Selection
 class Shipment(NamedTuple):
     variants: Collection[str] | None  # None stands for every one that is ok
     tables: Sequence[dict[str, Any]] = ()
-    size_error: str | None = None  # set if it exceeds the size budget
+    error: str | None = None  # why it cannot ship, such as its size
 
     def includes(self, variant: Variant) -> bool:
         return self.variants is None or variant.id in self.variants
@@ -32,6 +32,15 @@ class Shipping:
         self._root, self._spec, self._variants, self._records = root, spec, variants, records
         self._selections: dict[frozenset[str], Selection] = {}
         self._binding = BindingGuards()
+        self.builds_all = spec.build == "all"
+
+    def may_fail(self, variant: Variant) -> bool:
+        """Whether the build goes on without the variant if it fails."""
+        return self._spec.on_failure == "skip"
+
+    def remedy(self, variant: Variant) -> str | None:
+        """What to do about a failure that stops the build, if its cause does not say."""
+        return None
 
     @functools.cached_property
     def _candidates(self) -> list[Candidate]:
@@ -58,7 +67,7 @@ class Shipping:
     def to_build(self, outcomes: Sequence[Outcome] = ()) -> list[Variant]:
         """Given the `outcomes` so far, adds replacements for the variants that have failed, were
         rejected, or accept fewer calls than their config says."""
-        if self._spec.build == "all":
+        if self.builds_all:
             return list(self._variants)
         unusable = [each.variant.id for each in outcomes if each.status != "ok"]
         selection = self._selection(unusable)

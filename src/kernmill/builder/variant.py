@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from ..backends.interface import Backend, CompileCommand
-from ..backends.render import Renderer
+from ..backends.interface import CompileCommand
 from ..errors import BuildError, ProjectError
 from ..model.artifact import Artifact
-from ..model.variants import Variant
 from ..package.fragments import Outcome
 from ..verify.action import Verdict
 from .build_log import LogEntry
@@ -92,13 +90,11 @@ class VariantResult(NamedTuple):
 
 
 class VariantBuild:
-    def __init__(
-        self, context: BuildContext, variant: Variant, backend: Backend[Any], renderer: Renderer
-    ) -> None:
+    def __init__(self, context: BuildContext, source: VariantSource) -> None:
         self.context = context
-        self.variant = variant
-        self.backend = backend
-        self.source = source = VariantSource(variant, backend, renderer)
+        self.variant = source.variant
+        self.backend = source.backend
+        self.source = source
         self.render = RenderStep(context, source, None)
         self.compile = CompileStep(context, source, self.render)
         self.verify = VerifyStep(context, source, self.compile)

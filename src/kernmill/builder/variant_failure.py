@@ -86,6 +86,10 @@ def report_failure(
     if isinstance(error, MissingToolError):
         message += "\n`targets=` builds the rest without these variants"
     else:
+        is_own_fault = not isinstance(error, ProjectError) and not source.may_fail
+        message += (
+            f"\n{source.remedy}" if source.remedy and is_own_fault and stage == "verify" else ""
+        )
         message += cause.advice
     log_file = _write_log(context, source, stage, f"{message}\n\n{error.log}")
     if isinstance(error, ProjectError):

@@ -37,12 +37,20 @@ class VariantSource:
     _digests: dict[str, str] | None = None
     _error: str | None = None  # kept, so that a template which times out does so only once
 
-    def __init__(self, variant: Variant, backend: Backend[Any], renderer: Renderer) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        backend: Backend[Any],
+        renderer: Renderer,
+        may_fail: bool = False,
+        remedy: str | None = None,
+    ) -> None:
+        """`remedy` ends the message of a failure that stops the build."""
         self.variant = variant
         self.backend = backend
         self.renderer = renderer
         self.folder = f"{kernel_folder(variant.kernel.name)}/{variant.id}"
-        self.may_fail = variant.kernel.on_failure == "skip"
+        self.may_fail, self.remedy = may_fail, remedy
 
     @property
     def name(self) -> str:

@@ -208,3 +208,31 @@ KERNEL = {
     "on_failure": Key("Whether a failed variant fails the build.", {"enum": ["stop", "skip"]}),
     "implementations": Key("The ways to compute the kernel, by name.", {"type": "object"}),
 }
+
+# A config with this key describes a captured Triton function, and has the keys in CAPTURED.
+SPECIALIZATIONS = "specializations"
+_PRODUCTS = one_or_more(by_name(EXPRESSIONS))
+CAPTURED = {
+    "module": Key("The module that `entry` is imported from.", TEXT),
+    "path": Key("The project's folder in which Python finds `module`, if not the root.", TEXT),
+    "source": Key("In place of `module`, a file under kernels/.", TEXT),
+    "entry": Key("The name of the Triton function.", TEXT),
+    "targets": IMPLEMENTATION["targets"],
+    "shared": Key("The values that all specializations have.", by_name(VALUE)),
+    SPECIALIZATIONS: Key(
+        "For each kind of launch: types, constants, options and $VARIABLES. Its own `tunables` "
+        "selects among the autotuner's configs.",
+        one_or_more(by_name(VALUE) | {"properties": {"tunables": _PRODUCTS}}),
+    ),
+    "tunables": Key("The autotuner's configs: a product, or a list of products.", _PRODUCTS),
+    "pruned": Key("The autotuner may refuse a config for a call.", BOOLEAN),
+    "autotuner": Key("A digest of the autotuner's configs, which `capture` keeps.", VALUE),
+    "general": Key("false leaves out the variants for unaligned arguments.", BOOLEAN),
+    "build": Key(
+        "Every variant that has a sample, or only those that ship.", KERNEL["build"].schema
+    ),
+    **{
+        key: KERNEL[key]
+        for key in ("description", "reference", "tolerance", "timeout", "on_failure")
+    },
+}

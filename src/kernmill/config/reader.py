@@ -199,16 +199,23 @@ def read_config(name: str, path: str, content: bytes, context: ConfigContext) ->
     """Raises BuildError if the file is not YAML. Other errors are collected in the document."""
     root, anchor_lines = load_tree(path, content)
     document = Document(path, anchor_lines, content)
-    fields = Fields(YamlNode(document, root, "the config"), keys.KERNEL)
+    node = YamlNode(document, root, "the config")
+    is_captured = node.is_mapping and keys.SPECIALIZATIONS in node.mapping()
+    fields = Fields(node, keys.CAPTURED if is_captured else keys.KERNEL)
     backend = _backend_with_reader(fields, context)
-    if backend and backend.kernel_reader:
+    if is_captured:
+        from .captured_spec import read_captured_spec  # other configs need none of its imports
+
+        reference = fields.read("reference", lambda n: _read_reference(n, context), ("", ""))
+        spec, has_formula = read_captured_spec(name, path, fields, context, reference), False
+    elif backend and backend.kernel_reader:
         for key in keys.KERNEL:
             if key in fields and key not in keys.WITH_KERNEL_READER:
                 fields[key].report(f"with backend: {backend.traits.name}, a config has no {key}")
         spec, has_formula = backend.kernel_reader.read(name, path, fields, context), False
     else:
         spec, _, has_formula = _read_kernel(name, path, fields, context)
-    is_valid = not document.errors
+    is_valid = not document.errors and not is_captured  # whose config lists no outputs
     spec = dataclasses.replace(
         spec,
         tolerance=fields.read(

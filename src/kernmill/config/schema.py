@@ -6,6 +6,9 @@ from . import keys
 from .backend_keys import BackendInfo, declared_keys
 from .keys import Key, Schema, by_name, table
 
+_PREFIXES = "|".join(prefix.replace(".", r"\.") for prefix in keys.ANCHOR_PREFIXES)
+_ANCHORS = {"patternProperties": {f"^({_PREFIXES})": {}}}
+
 
 def _has_backend(backend: BackendInfo) -> Schema:
     return {"properties": {"backend": {"const": backend.traits.name}}, "required": ["backend"]}
@@ -14,8 +17,7 @@ def _has_backend(backend: BackendInfo) -> Schema:
 def _kernel(names: Sequence[str], implementation: Schema) -> Schema:
     own = {name: keys.KERNEL[name] for name in names}
     own["implementations"] = Key(own["implementations"].description, by_name(implementation))
-    anchors = "|".join(prefix.replace(".", r"\.") for prefix in keys.ANCHOR_PREFIXES)
-    return table(own, "implementations") | {"patternProperties": {f"^({anchors})": {}}}
+    return table(own, "implementations") | _ANCHORS
 
 
 def _implementation(backends: Sequence[BackendInfo]) -> Schema:
@@ -47,5 +49,8 @@ def json_schema(backends: Sequence[BackendInfo]) -> Schema:
                 "then": _kernel(keys.WITH_KERNEL_READER, reader.implementation_schema),
                 "else": schema,
             }
+    captured = table(keys.CAPTURED, "entry", "targets") | _ANCHORS
+    captured["oneOf"] = [{"required": ["module"]}, {"required": ["source"]}]
+    schema = {"if": {"required": [keys.SPECIALIZATIONS]}, "then": captured, "else": schema}
     draft = "http://json-schema.org/draft-07/schema#"
     return {"$schema": draft, "title": "A kernmill config", **schema}

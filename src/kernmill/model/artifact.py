@@ -59,6 +59,8 @@ class CallSpec(NamedTuple):
     cuda: Mapping[str, str] | None = None
     # Those of `guards` that are known before compiling, and so when fallbacks are chosen.
     static_guards: Collection[str] = ()
+    # For a captured function: its `fingerprint` and that one's `parts`, and its `arguments`.
+    captured: Mapping[str, Any] | None = None
 
 
 class Artifact(NamedTuple):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kernmill_runtime.errors import ExpressionError
 from kernmill_runtime.expressions import Expression, Scope
@@ -11,6 +11,9 @@ from kernmill_runtime.signature import Argument, Signature
 
 from ..errors import BuildError
 from .targets import Target
+
+if TYPE_CHECKING:
+    from .captured import CapturedKernel
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -183,6 +186,7 @@ class Implementation:
     workspace: tuple[Workspace, ...] = ()
     atomic: bool = False
     is_optional: bool = False  # it is left out where its compiler is missing
+    hints: tuple[bool, ...] = (True, False)  # which forms it has, if its backend has hints
     label: str | None = None  # replaces all but the target in the id; for one choice of tunables
     generated: Generated | None = None  # `source` then only names the rendered file
 
@@ -223,6 +227,7 @@ class KernelSpec:
     build: str = "all"
     trim: Trim = Trim()  # noqa: RUF009
     temporary: Expression | None = None  # the elements of a formula's largest array
+    captured: "CapturedKernel | None" = None  # set if `kernmill capture` wrote its config
 
     @functools.cached_property
     def listed_targets(self) -> frozenset[str]:

@@ -46,7 +46,7 @@ class Variant:
         if self.implementation.label:
             return f"{self.implementation.label}-{self.target.name}"
         dtypes = [DTYPES[self.types[variable]].short for variable in sorted(self.types)]
-        choices = _spell(self.options), _spell(self.specialized), _spell(tunables)
+        choices = map(spell_values, (self.options, self.specialized, tunables))
         twin = "unhinted" if self.is_unhinted else ""
         words = self.implementation.name, *dtypes, *choices, self.target.name, twin
         return "-".join(filter(None, words))
@@ -171,7 +171,7 @@ def _id_part(name: str, value: Value, text: str) -> tuple[str, bool]:
     return _SHORT_NAMES.get(name, name) + text, plain or isinstance(value, bool) or bool(is_word)
 
 
-def _spell(tunables: Mapping[str, Value]) -> str:
+def spell_values(tunables: Mapping[str, Value]) -> str:
     """The tunables' part of an id. A digest is added if other values could be spelled the same."""
     words = [_id_part(name, value, str(value)) for name, value in sorted(tunables.items())]
     spelling, is_exact = "-".join([word for word, _ in words]), all(exact for _, exact in words)
@@ -187,7 +187,7 @@ def expand(
     """The variants in the config's order, for the targets that `selection` asks for."""
     variants: list[Variant] = []
     for implementation in kernel.implementations:
-        hints = (True, False) if implementation.backend.has_hints else (False,)
+        hints = implementation.hints if implementation.backend.has_hints else (False,)
         room = (MAX_VARIANTS - len(variants)) // len(hints)
         targets = targets_of(kernel, implementation, selection, is_for_elsewhere)
         outcomes = combinations(implementation, targets, kernel.signature)

@@ -20,6 +20,8 @@ def in_untuned_order(variants: Iterable[Entry]) -> list[Entry]:
     def rank(variant: Entry) -> tuple[int, ...]:
         target, is_unhinted = find_target(variant["target"]), variant["id"].endswith("-unhinted")
         height = -target.level, -len(target.features)
+        if "captured" in variant:  # its evidence depends on samples, which a clone lacks
+            return 0, *height, not variant["hinted"], variant["order"]
         return -evidence_level(variant), *height, is_unhinted, variant["order"]
 
     return sorted(variants, key=rank)

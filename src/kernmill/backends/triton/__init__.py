@@ -50,7 +50,7 @@ _NOT_IN_KEY = (
 )  # fmt: skip
 
 # Line information would put the source's path into the binary.
-_COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
+COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRET_MODE = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
 
@@ -93,6 +93,15 @@ class TritonBackend(Backend[TritonResult]):
         only_targets=tuple(name for name in NAMES if name != "gfx1030"),  # Triton refuses RDNA 2
     )
 
+    @functools.cached_property
+    def _for_captured(self) -> "TritonBackend":
+        from .captured import CapturedBackend  # it derives from this class
+
+        return CapturedBackend(self.runner)
+
+    def for_variant(self, variant: Variant) -> "TritonBackend":
+        return self._for_captured if variant.kernel.captured else self
+
     def language(self, variant: Variant) -> Language:
         return Language(lambda dtype: dtype.triton_type, lambda value: value, {})
 
@@ -131,7 +140,7 @@ class TritonBackend(Backend[TritonResult]):
         return {
             name: tracker.digest(text) if name.endswith("_PATH") and os.path.isfile(text) else text
             for name, text in tracker.variables(*_VARIABLES).items()
-            if name not in _NOT_IN_KEY and name not in _COMPILE_MODE
+            if name not in _NOT_IN_KEY and name not in COMPILE_MODE
         }
 
     def compile_action(self, variant: Variant) -> Action[TritonKey, None, TritonResult]:
@@ -148,7 +157,7 @@ class TritonBackend(Backend[TritonResult]):
             arguments=[launch_arguments(each) for each in variant.by_launch()],
             variables=self._key_variables,
         )
-        return Action(compile_variant, key, None, files, _COMPILE_MODE, "Triton", gpu=key.target)
+        return Action(compile_variant, key, None, files, COMPILE_MODE, "Triton", gpu=key.target)
 
     def _label(self) -> str:
         text = decode(self.runner.tracker.read(f"{self._folder}/__init__.py"))
@@ -189,7 +198,7 @@ class TritonBackend(Backend[TritonResult]):
 
     def check_tools(self, target: Target) -> ToolStatus:
         tool = f"{self._label()} ({self._folder})"
-        query = Action(find_troubles, None, None, (), _COMPILE_MODE, "Triton")
+        query = Action(find_troubles, None, None, (), COMPILE_MODE, "Triton")
         try:
             trouble = self.runner.services.ask_once(query).get(target.kind)
         except BuildError as error:

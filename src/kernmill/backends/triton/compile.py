@@ -51,7 +51,7 @@ if not hasattr(InterpreterBuilder, "create_dot_scaled"):
     _INTERPRETER_LIMITS[r"tt\.dot_scaled"] = "tl.dot_scaled"
 
 
-def _missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
+def missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
     """Why a variant with these tunables is rejected for this target, if it is."""
     if tunables.get("num_ctas", 1) != 1 and not target.has_clusters:
         return f"needs clusters (num_ctas), and {target.name} has none"
@@ -64,16 +64,19 @@ def _missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
     return None
 
 
-def _compiler_options(
+def known_options(target: Target) -> set[str]:
+    defaults = make_backend(gpu_target(target)).parse_options({"enable_fp_fusion": True})
+    return {each.name for each in fields(defaults)}
+
+
+def compiler_options(
     tunables: Mapping[str, Any], parameters: Collection[str], target: Target
 ) -> dict[str, Any]:
     """The tunables that are options of this Triton. `parameters` are the function's own."""
-    defaults = make_backend(gpu_target(target)).parse_options({"enable_fp_fusion": True})
-    known = {each.name for each in fields(defaults)}
+    known = known_options(target)
     for name in sorted(_REFUSED.keys() & tunables.keys() - {*parameters}):
         raise BuildError(f"{CALL}: Triton's option {name} cannot be set: {_REFUSED[name]}")
-    chosen = {name: tunables[name] for name in sorted(known & tunables.keys() - _REFUSED.keys())}
-    return {"enable_fp_fusion": True} | chosen
+    return {name: tunables[name] for name in sorted(known & tunables.keys() - _REFUSED.keys())}
 
 
 def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
@@ -89,7 +92,7 @@ def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
     return ASTSource(function, signature, constants, attributes)
 
 
-def _located_error(error: Exception, code: ProjectCode, function: Any) -> BuildError:
+def located_error(error: Exception, code: ProjectCode, function: Any) -> BuildError:
     """Triton counts lines from a function's `def`, and wraps the errors of the ones it calls."""
     place, cause = CALL, str(error)
     link: BaseException | None = error
@@ -137,7 +140,7 @@ def _with_amd_details(result: TritonResult, kernels: Sequence[Any]) -> TritonRes
     return replace(result, resources=resources, emulator_limit=next(filter(None, limits), None))
 
 
-def _collect_results(
+def collect_results(
     functions: Sequence[TritonFunction], kernels: Sequence[Any], target: Target, program: str
 ) -> tuple[TritonResult, dict[str, bytes]]:
     """`kernels` are what `triton.compile` has returned for each of the functions."""
@@ -162,14 +165,18 @@ def _collect_results(
     return _with_amd_details(result, kernels) if target.kind == "amd" else result, files
 
 
-def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[TritonResult]:
-    target = find_target(key.target)
-    if reason := _missing_feature(key.tunables, target):
-        return Product(TritonResult(rejected=reason))
+def use_empty_cache(scratch: str) -> None:
     cache = os.environ["TRITON_CACHE_DIR"] = os.path.abspath(f"{scratch}/triton")
     remove(cache)
     # That cache starts empty each time, so its key need not cover 700 MB of Triton itself.
     triton.runtime.cache.triton_key = str
+
+
+def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[TritonResult]:
+    target = find_target(key.target)
+    if reason := missing_feature(key.tunables, target):
+        return Product(TritonResult(rejected=reason))
+    use_empty_cache(scratch)
     code, functions, kernels = TargetCode(key.file_name, target), [], []
     with code.running():
         module = code.load(text)
@@ -177,7 +184,8 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
             name = find_function(module, arguments.entry, arguments.is_named)
             function = unwrap(getattr(module, name))
             bindings = bind(function, arguments, key)
-            options = _compiler_options(key.tunables, function.arg_names, target)
+            chosen = compiler_options(key.tunables, function.arg_names, target)
+            options = {"enable_fp_fusion": True} | chosen
             try:
                 source = _ast_source(function, bindings)
                 if debug_level():
@@ -185,9 +193,9 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                 kernels.append(triton.compile(source, gpu_target(target), options))
             except Exception as error:
                 if isinstance(error, CompilationError):
-                    return failed(_located_error(error, code, function), *code.inputs())
-                raise _located_error(error, code, function) from None
+                    return failed(located_error(error, code, function), *code.inputs())
+                raise located_error(error, code, function) from None
             functions.append(describe_function(name, bindings, arguments, kernels[-1], target))
-    result, files = _collect_results(functions, kernels, target, _program_digest(text, code))
+    result, files = collect_results(functions, kernels, target, _program_digest(text, code))
     result = replace(result, depends_on_target=code.depends_on_target)
     return Product(result, files, *code.inputs())

@@ -60,11 +60,12 @@ def _count_parameters(compiled: Any, target: Target) -> int:
     return len(re.findall(r"\.value_kind:\s+(?!hidden)\w", compiled.asm["amdgcn"]))
 
 
-def describe_function(
-    name: str, bindings: Bindings, arguments: LaunchArguments, compiled: Any, target: Target
-) -> TritonFunction:
+def describe_launch(
+    passed: Sequence[TritonArgument], compiled: Any, target: Target
+) -> tuple[dict[str, Any], list[TritonArgument]]:
+    """Returns the manifest's launch without its grid, and `passed` with their widths."""
     metadata = compiled.metadata
-    expanded, passed = _expand_descriptors(bindings.passed, metadata)
+    expanded, measured = _expand_descriptors(passed, metadata)
     hidden = _count_parameters(compiled, target) - len(expanded["parameters"])
     scratch = [getattr(metadata, f"{use}_scratch_size", 0) or 0 for use in ("global", "profile")]
     launch = {
@@ -77,6 +78,13 @@ def describe_function(
         "shared": str(metadata.shared),
         "scratch": (scratch + [0] * hidden)[:hidden],
     }
+    return launch, measured
+
+
+def describe_function(
+    name: str, bindings: Bindings, arguments: LaunchArguments, compiled: Any, target: Target
+) -> TritonFunction:
+    launch, passed = describe_launch(bindings.passed, compiled, target)
     sizes = [each.type for each in passed if each.text not in arguments.scalars]
     is_wide = "int64" in sizes and "int32" not in sizes
     expressions = {each.parameter: each.text for each in passed}

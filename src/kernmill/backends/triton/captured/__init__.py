@@ -1,0 +1,59 @@
+"""The Triton backend for captured functions, whose configs give each parameter's type."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernmill_runtime.serving.spelling import SWITCHES
+
+from ....execute.action import Action
+from ....model.artifact import CallSpec
+from ....model.captured import CapturedOptions
+from ....model.source import Source
+from ....model.variants import Variant
+from ....util.text import decode_file
+from ...interface import StandIn
+from .. import COMPILE_MODE, TritonBackend
+from ..actions import TritonResult, file_names
+from .actions import CapturedKey, CapturedResult, compile_captured
+
+
+class CapturedBackend(TritonBackend):
+    traits = replace(TritonBackend.traits, generates_source=True)
+
+    def wrap_source(self, variant: Variant, text: str) -> Source:
+        entry, module, folder = CapturedOptions.of(variant.implementation).function
+        if module is None:
+            path = variant.implementation.source
+            return Source(decode_file(path, self.runner.tracker.read(path)), 0)
+        lines = (
+            ["import os, sys", f"sys.path.insert(0, os.path.abspath({folder!r}))"] if folder else []
+        )
+        return Source("\n".join([*lines, f"from {module} import {entry}", ""]), 0)
+
+    def compile_action(self, variant: Variant) -> Action[CapturedKey, None, CapturedResult]:  # type: ignore[override]
+        options = CapturedOptions.of(variant.implementation)
+        identity, files = self._installation
+        variables = self._key_variables.items()
+        key = CapturedKey(
+            Triton=identity,
+            file_name=variant.implementation.source,
+            target=variant.target.name,
+            entry=options.function.entry,
+            arguments=options.arguments,
+            may_be_rejected=not options.is_listed,
+            variables={name: text for name, text in variables if name not in SWITCHES},
+        )
+        return Action(compile_captured, key, None, files, COMPILE_MODE, "Triton", gpu=key.target)
+
+    def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
+        assert isinstance(compiled, CapturedResult)
+        launch = {**compiled.functions[0].launch, "grid": []}
+        files: Sequence[dict[str, str]] = [{}]
+        if variant.target.kind == "nvidia":
+            files = [{"ptx": file_names(variant.target, 0)[1]}]
+        captured = {"fingerprint": compiled.fingerprint, "arguments": compiled.arguments}
+        captured["parts"] = compiled.parts
+        return CallSpec(compiled.needs, (), [launch], files, compiled.cuda, captured=captured)
+
+    def stand_in(self, variant: Variant, compiled: TritonResult) -> StandIn[None, None] | str:  # type: ignore[override]
+        return f"this machine cannot run {variant.target.name}"

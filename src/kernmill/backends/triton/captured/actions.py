@@ -1,0 +1,32 @@
+"""The compile action of a captured function. Only its worker imports Triton."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ....execute.action import Job, Product
+from ....model.captured import Texts
+from ..actions import TritonResult
+
+
+class CapturedKey(NamedTuple):
+    Triton: str  # the identity of its installation
+    file_name: str
+    target: str
+    entry: str
+    arguments: Texts
+    may_be_rejected: bool  # whether an error in the function only rejects the variant
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class CapturedResult(TritonResult):
+    fingerprint: str = ""
+    parts: Mapping[str, str] = field(default_factory=dict)  # as the function's Identity has them
+    arguments: Texts = field(default_factory=dict)  # as serving spells a launch of this binary
+
+
+def compile_captured(job: Job[CapturedKey, None]) -> Product[CapturedResult]:
+    from .compile import compile_function
+
+    return compile_function(job.key, job.sources[0], job.scratch)
