@@ -54,6 +54,9 @@ class _BenchRun:
         targets = (variant["target"] for own in variants.values() for variant in own)
         devices, calls = local_devices(targets, self._list_gpus), []
         for spec in specs:
+            if spec.captured:
+                self._notes.append(f"{spec.name}: it is captured, so `tune` times it, on samples")
+                continue
             planned, notes = plan_calls(spec, variants[spec.name], devices, requested)
             if shape is not None and spec.name not in requested:
                 notes.append(f"shape= does not apply: {misfit(spec, parse_workload(shape))}")

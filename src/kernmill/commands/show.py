@@ -14,6 +14,7 @@ from ..builder.variant import VariantBuild
 from ..errors import BuildError, describe_os_error
 from ..model.abbreviations import shortened
 from ..model.artifact import Artifact
+from ..model.captured import FUNCTION_FILE, CapturedOptions
 from ..util.text import decode, printable
 from . import disassembly, resources
 from .highlight import ASSEMBLY, print_code
@@ -105,6 +106,8 @@ def _figure_lines(figures: resources.Figures) -> list[str]:
 
 def _summary(variant: VariantBuild, binaries: Sequence[_Binary]) -> str:
     lines = [variant.name]
+    if isinstance(options := variant.variant.implementation.backend_options, CapturedOptions):
+        lines += (f"  {name}: {text}" for name, text in options.arguments.items())
     for number, binary in enumerate(binaries, 1):
         if len(binaries) > 1:
             lines.append(f"launch {number}, {binary.name}")
@@ -127,6 +130,8 @@ def _summary(variant: VariantBuild, binaries: Sequence[_Binary]) -> str:
 
 def _source(variant: VariantBuild) -> str:
     """The rendered sources, or the templates themselves if one does not render."""
+    if variant.artifact and FUNCTION_FILE in variant.artifact.digests:
+        return _read(f"{variant.source.folder}/{FUNCTION_FILE}")
     try:
         texts = variant.source.texts()
     except BuildError:

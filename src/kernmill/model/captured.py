@@ -9,6 +9,7 @@ from .spec import BackendOptions
 Texts = Mapping[str, str]  # values by name, as `kernmill_runtime.serving.spelling` writes them
 
 SPECIALIZATION = "specialization"  # the one option of a captured variant, which makes its flavor
+FUNCTION_FILE = "function.txt"  # in a variant's folder: the source of what was compiled
 VARIABLE_MARK = "$"  # starts the name of an environment variable among a variant's arguments
 
 

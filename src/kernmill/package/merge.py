@@ -18,7 +18,7 @@ from .contents import Contents, Entry, read_contents, zipped
 
 _UNFINISHED = re.compile(r"\.[0-9a-f]{12}-\d+")  # a file that `write_atomically` was writing
 _SIGNATURE_KEYS = ("arguments", "sizes", "requires", "options")
-_TABLE_KEYS = ("device", "types", "options")
+_TABLE_KEYS = ("device", "types", "options")  # those of a captured kernel have only the first
 
 
 def _comparable(variant: Entry) -> Entry:
@@ -37,6 +37,7 @@ class _MergedKernel:
         self._variants: dict[str, tuple[Entry, str]] = {}
         self._tables: dict[str, tuple[Entry, str]] = {}
         self._origins: dict[tuple[str, ...], Entry] = {}
+        self._parts: Entry = {}  # of a captured function, by fingerprint
 
     def _conflict(self, what: str, sources: Sequence[str]) -> BuildError:
         return BuildError(f"{self._name}: {' and '.join(sources)} have different {what}")
@@ -45,17 +46,20 @@ class _MergedKernel:
         for key in _SIGNATURE_KEYS:
             if entry[key] != self._first[key]:
                 raise self._conflict(f"`{key}`", [self._source, source])
+        self._parts |= entry.get("captured", {}).get("parts", {})
         for variant in entry["variants"]:
             known, origin = self._variants.setdefault(variant["id"], (variant, source))
             if _comparable(known) != _comparable(variant):
                 is_same = known["binary"]["sha256"] == variant["binary"]["sha256"]
                 what = "guards or launches" if is_same else "binaries"
+                if known.get("captured") != variant.get("captured"):
+                    what = "versions of the function"
                 raise self._conflict(f"{what} for {variant['id']}", [origin, source])
             self._variants[variant["id"]] = max(known, variant, key=evidence_level), origin
         for each in entry["origins"]:
             self._origins[each["implementation"], each["target"], digest_json(each)] = each
         for table in entry["dispatch"]:
-            key = repr([table[each] for each in _TABLE_KEYS])
+            key = repr([table.get(each) for each in _TABLE_KEYS])
             known, origin = self._tables.setdefault(key, (table, source))
             if known != table:
                 raise self._conflict(f"tuned tables for {table['device']}", [origin, source])
@@ -63,7 +67,9 @@ class _MergedKernel:
     def merged(self) -> Entry:
         variants = sorted((each for each, _ in self._variants.values()), key=lambda v: v["id"])
         tables = [table for _, (table, _) in sorted(self._tables.items())]
+        captured = self._first.get("captured")
         return self._first | {
+            **({"captured": captured | {"parts": self._parts}} if captured else {}),
             "dispatch": tables,
             "origins": [self._origins[key] for key in sorted(self._origins)],
             "variants": in_untuned_order(variants),

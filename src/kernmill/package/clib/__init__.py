@@ -24,6 +24,8 @@ from .interface import Function, all_functions
 from .package_configs import package_configs
 from .sources import soname
 
+_WHY_NOT_CAPTURED = "whose grids only the program in Python can compute"
+
 
 def _check_names(library: str, functions: Sequence[Function]) -> None:
     own = (f"{library}_{each}" for each in ("status", "last_error", "last_variant"))
@@ -63,6 +65,11 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     context = digest_json([root, about, source, manifest, toolchain_identity(runner, compiler)])
     if (stamps := Stamps(root)).check(package_stamp(CLIB), context):
         return f"{CLIB} is up to date"
+    captured = [kernel for kernel, entry in contents.kernels.items() if "captured" in entry]
+    for kernel in captured:
+        del contents.kernels[kernel]
+    if captured and not contents.kernels:
+        raise BuildError(f"the bundle has only captured kernels, {_WHY_NOT_CAPTURED}")
     total = len(contents.variants)
     contents.drop_other_platforms()
     functions = all_functions(name, contents.kernels)
@@ -80,4 +87,6 @@ def write_clib(runner: Runner, name: str | None, version: str | None, source: st
     message = f"wrote {CLIB} with {count(len(functions), 'function')} in {name}.h"
     if dropped:
         message += f", without {count(dropped, 'variant')} for AMD GPUs or other platforms"
+    if captured:
+        message += f"; it leaves out {count(len(captured), 'captured kernel')}, {_WHY_NOT_CAPTURED}"
     return message

@@ -93,6 +93,7 @@ def _stub(name: str, kernel: Entry) -> Iterator[str]:
 def sources(kernels: Mapping[str, Entry], about: Metadata) -> dict[str, bytes]:
     """A kernel whose name cannot be an attribute is reached as `library["its-name"]`."""
     plain = (name for name in kernels if name.isidentifier() and not keyword.iskeyword(name))
+    plain = (name for name in plain if "captured" not in kernels[name])  # `serve` launches those
     names = [name for name in sorted(plain) if name not in _OWN and name[0] != "_"]
     doc = about.summary or f"The kernels {', '.join(sorted(kernels))}."
     folders = {"runtime": RUNTIME, "bundle": BUNDLE}

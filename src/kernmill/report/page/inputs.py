@@ -119,7 +119,7 @@ def _bundled_kernel(entry: Mapping[str, Any]) -> BundledKernel:
         Signature.from_json(entry),
         parse(entry["flops"]).text if entry.get("flops") else None,
         {each.identity.variant: each for each in map(_shipped, entry["variants"])},
-        [_dispatch(each) for each in entry.get("dispatch") or ()],
+        [_dispatch(each) for each in entry.get("dispatch") or () if "captured" not in entry],
     )
 
 

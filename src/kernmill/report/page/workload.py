@@ -80,7 +80,7 @@ class Workload:
 
     def bytes(self, scope: Scope | None) -> float | None:
         """The least traffic: each tensor once, and an update twice."""
-        if self._kernel is None or scope is None:
+        if self._kernel is None or scope is None or not self._kernel.signature.tensors:
             return None
         try:
             sizes = [

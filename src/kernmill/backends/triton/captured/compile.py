@@ -12,12 +12,19 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.serving import spelling
-from kernmill_runtime.serving.identity import identify, innermost, unread_constants
+from kernmill_runtime.serving.identity import (
+    identify,
+    innermost,
+    is_triton_function,
+    source_of,
+    unread_constants,
+)
 
 from ....errors import BuildError, suggestion
 from ....execute.action import CALL, SOURCE, Product, failed
-from ....model.captured import VARIABLE_MARK, Texts
+from ....model.captured import FUNCTION_FILE, VARIABLE_MARK, Texts
 from ....model.targets import Target, find_target
+from ....util.text import encode
 from ..actions import TritonFunction
 from ..arguments import Bindings, TritonArgument
 from ..compile import (
@@ -183,6 +190,9 @@ def _compile(function: Any, key: CapturedKey, code: TargetCode) -> Product[Captu
     launch, passed = describe_launch(passed, compiled, target)
     described = TritonFunction(key.entry, Bindings(passed, {}), launch, False, None)
     result, files = collect_results([described], [compiled], target, identity.fingerprint)
+    reached = (each.value for each in identity.dependencies if is_triton_function(each.value))
+    sources = dict.fromkeys(map(source_of, (function, *reached)))
+    files[FUNCTION_FILE] = encode("\n\n".join(sources))
     about["arguments"] = _exact_arguments(function, key.arguments)
     about["depends_on_target"] = code.depends_on_target
     return Product(CapturedResult(**vars(result) | about), files)
