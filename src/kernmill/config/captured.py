@@ -1,9 +1,9 @@
 """Reads the config of a captured Triton function, as `kernmill capture` writes it."""
 
 import itertools
+import keyword
 import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,8 +12,6 @@ from ..model.variants import MAX_VARIANTS
 from . import keys
 from .document import Document, Fields, YamlNode
 from .loading import load_tree
-
-_DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 Product = dict[str, Sequence[str]]
 
@@ -38,6 +36,8 @@ class CapturedConfig(NamedTuple):
 
 def _read_value(name: str, node: YamlNode) -> str:
     if not name.removeprefix(VARIABLE_MARK).isidentifier():
+        if node.is_null:  # YAML has cut the value before this one at a comma
+            raise node.error("put quotes around a value that has commas")
         raise node.error(f"{name} is not the name of a parameter, an option or a $VARIABLE")
     return node.text()
 
@@ -98,8 +98,9 @@ def _read_specialization(
     return Specialization(node.place, {**shared, **_read_values(nodes)}, configs)
 
 
-def _read_dotted_name(node: YamlNode) -> str:
-    if not _DOTTED_NAME.fullmatch(node.text()):
+def _read_name(node: YamlNode, separator: str | None = None) -> str:
+    parts = node.text().split(separator) if separator else [node.text()]
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
         raise node.error(f"{node.label} must be a name in Python, not {node.text()}")
     return node.text()
 
@@ -126,8 +127,8 @@ def read_fields(fields: Fields) -> CapturedConfig:
         listed = fields[keys.SPECIALIZATIONS]
         lines = listed.read_items(lambda node: _read_specialization(node, shared, tunables))
     return CapturedConfig(
-        fields.read("entry", _read_dotted_name, ""),
-        fields.read("module", _read_dotted_name, None),
+        fields.read("entry", _read_name, ""),
+        fields.read("module", lambda node: _read_name(node, "."), None),
         fields.read("source", YamlNode.text, None),
         fields.read("path", _read_folder, None),
         fields["targets"].read_items(YamlNode.text),

@@ -4,6 +4,7 @@ Both follow from the config and the records alone, so a clone without samples ge
 """
 
 import math
+import re
 import urllib.parse
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,10 +18,12 @@ _COMPILER_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 def key_as_shape(key: Texts) -> str:
     """An autotuner's key as a record's shape, in which commas, colons and NaN are not allowed."""
-    quoted = {
-        name: urllib.parse.quote(text, " '()").replace("nan", "%6Ean") for name, text in key.items()
-    }
-    return ",".join(f"{name}:{quoted[name]}" for name in sorted(key))
+
+    def quoted(text: str) -> str:
+        escaped = urllib.parse.quote(text, " '()")
+        return re.sub("[nN](?=[aA][nN])", lambda found: f"%{ord(found[0]):X}", escaped)
+
+    return ",".join(f"{name}:{quoted(key[name])}" for name in sorted(key))
 
 
 def _shape_as_key(shape: str) -> dict[str, str]:

@@ -180,10 +180,11 @@ def _compile(function: Any, key: CapturedKey, code: TargetCode) -> Product[Captu
     except BuildError:
         raise
     except Exception as error:
-        located = located_error(error, code)
+        located = located_error(error, code, function)
         is_recurring = isinstance(error, CompilationError)
         if _is_skipped_by_autotuners(error) or (key.may_be_rejected and is_recurring):
-            return Product(CapturedResult(rejected=f"does not compile: {located}", **about))
+            cause = str(located).removeprefix(f"{CALL}: ").replace(SOURCE, key.file_name)
+            return Product(CapturedResult(rejected=f"does not compile: {cause}", **about))
         if is_recurring:
             return failed(located, (), ())
         raise located from None
