@@ -19,7 +19,7 @@ from ..execute.action import Action
 from ..execute.runner import Runner
 from ..model.artifact import CallSpec, CompileResult
 from ..model.source import Language, Source
-from ..model.spec import BackendTraits
+from ..model.spec import BackendTraits, Decorated, FunctionSource
 from ..model.targets import Target
 from ..model.variants import Variant
 from .emulation import StandInPaths, StandInRequest, StandInSettings
@@ -99,6 +99,14 @@ class Backend(abc.ABC, Generic[Compiled]):
     @abc.abstractmethod
     def call_spec(self, variant: Variant, compiled: Compiled) -> CallSpec:
         """How the runtime launches the compiled variant, and which calls it may get."""
+
+    def describe_functions(self, source: FunctionSource, target: str) -> Sequence[Decorated]:
+        """For a backend that `takes_modules`: one for each entry."""
+        return ()
+
+    def apply_decorators(self, variants: Sequence[Variant]) -> Mapping[Variant, Sequence[Variant]]:
+        """What replaces some of the variants of a decorated implementation for one target."""
+        return {}
 
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         """The tools that compiled it, with versions. `compiler` is from the CompileResult."""

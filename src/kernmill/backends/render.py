@@ -202,6 +202,8 @@ class Renderer:
         source = variant.implementation.source
         if generated := variant.implementation.generated:
             return generated.source
+        if module := variant.implementation.module:
+            return f"import {module}\n"
         if not variant.implementation.is_template:
             return self._text(source).rstrip() + "\n"
         try:

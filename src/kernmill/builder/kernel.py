@@ -122,6 +122,17 @@ class KernelBuild:
     def _entries(self, folder: str) -> list[str]:
         return entries(os.path.join(self._build.root, folder))
 
+    def _expand(self, targets: Sequence[str] = (), is_for_elsewhere: bool = False) -> list[Variant]:
+        variants = expand(self._spec, targets, is_for_elsewhere)
+        groups: dict[tuple[str, str, str], list[Variant]] = {}
+        for each in (each for each in variants if each.implementation.is_decorated):
+            own = each.implementation
+            groups.setdefault((own.backend.name, own.name, each.target.name), []).append(each)
+        replaced: dict[Variant, Sequence[Variant]] = {}
+        for (backend, *_), group in groups.items():
+            replaced |= self._backends[backend].apply_decorators(group)
+        return [each for variant in variants for each in replaced.get(variant, [variant])]
+
     def _read(self, purpose: Purpose) -> None:
         path, *others = self._state.configs
         if others:
@@ -143,7 +154,7 @@ class KernelBuild:
         self.records = Records(self._tracker, self.name)
         self.config_digests |= {path: digest(text) for path, text in self.records.contents.items()}
         targets = self.context.settings.targets
-        expanded = expand(spec, targets, purpose == "pack")
+        expanded = self._expand(targets, purpose == "pack")
         self.availability = check_compilers(expanded, self._backends, targets)
         records = list(self.records.by_path.values())
         if spec.captured:
@@ -193,7 +204,7 @@ class KernelBuild:
 
     def known_variants(self) -> set[str]:
         """The ids of all variants, even those that `targets=` or a missing compiler leaves out."""
-        unselected = expand(self.spec) if self.context.settings.targets else ()
+        unselected = self._expand() if self.context.settings.targets else ()
         return {each.id for each in (*self.expanded, *self.availability.left_out, *unselected)}
 
     def matched_selectors(self) -> list[str]:

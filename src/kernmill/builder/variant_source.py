@@ -9,7 +9,7 @@ from typing import Any
 from ..backends.interface import Backend
 from ..backends.render import Renderer
 from ..errors import BuildError
-from ..execute.action import CALL, source_mark
+from ..execute.action import CALL, SOURCE, source_mark
 from ..model.project import kernel_folder
 from ..model.source import CodeFile, Source
 from ..model.variants import Variant
@@ -125,6 +125,8 @@ class VariantSource:
         return message
 
     def _point_into(self, number: int, variant: Variant, message: str) -> str:
+        if variant.implementation.module:
+            return re.sub(rf"{SOURCE}(:\d+)?", lambda _: variant.implementation.place, message)
         if self.backend.traits.generates_source or variant.implementation.generated:
             return message.replace(source_mark(number), self.paths[number])
         # The line numbers beside a compiler's excerpt are the rendered file's, so they are blanked.

@@ -8,7 +8,7 @@ from kernmill_runtime.signature import Argument
 
 from ..errors import BuildError
 from ..model.project import KERNELS
-from ..model.spec import BackendOptions, BackendTraits, KernelSpec
+from ..model.spec import BackendOptions, BackendTraits, Decorated, FunctionSource, KernelSpec
 from .document import Fields, YamlNode
 from .keys import Key, Schema
 from .names import Namespace
@@ -31,6 +31,8 @@ class BackendInfo(Protocol):
 
     @property
     def kernel_reader(self) -> KernelReader | None: ...
+
+    def describe_functions(self, source: FunctionSource, target: str) -> Sequence[Decorated]: ...
 
 
 class ConfigContext(NamedTuple):

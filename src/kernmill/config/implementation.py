@@ -14,6 +14,14 @@ from ..model.combinations import check_space
 from ..model.spec import BackendTraits, Clause, Implementation, Types, Value, Workload
 from ..model.targets import find_target
 from . import keys, names
+from .autotune import (
+    Tunables,
+    asks_for_autotune,
+    may_have_decorators,
+    module_source,
+    read_autotune,
+    read_module,
+)
 from .backend_keys import ConfigContext, KeyScope, declared_keys, read_options
 from .document import Fields, YamlNode
 from .launches import read_launches, read_workspace, required_geometry
@@ -57,9 +65,7 @@ def _narrow_types(node: YamlNode, available: Sequence[Types]) -> tuple[Types, ..
     return tuple(t for t in available if any(part.items() <= t.items() for part in wanted))
 
 
-def _read_tunables(
-    node: YamlNode, namespace: Namespace
-) -> tuple[dict[str, tuple[Value, ...]], ...]:
+def _read_tunables(node: YamlNode, namespace: Namespace) -> Tunables:
     groups = []
     for group in node.items():
         tunables: dict[str, tuple[Value, ...]] = {}
@@ -140,7 +146,11 @@ def _read_fields(node: YamlNode, backend: BackendTraits, has_formula: bool) -> F
         unchecked = [key for key in node.mapping() if not near(key, keys.IMPLEMENTATION)]
     fields = Fields(node, (*keys.IMPLEMENTATION, *own, *unchecked))
     fields.require("backend")
-    if has_formula and "source" not in fields:
+    if "module" in fields and backend.name and not backend.takes_modules:
+        fields["module"].report(f"the backend {backend.name} takes a `source`, and no `module`")
+    elif "module" in fields and "source" in fields:
+        fields["module"].report("`module` takes the place of `source`, so give only one")
+    if has_formula and "source" not in fields and "module" not in fields:
         if backend.name and backend.name not in keys.FORMULA_TUNABLES:
             known = " or ".join(keys.FORMULA_TUNABLES)
             node.report(f"a formula becomes {known}, so with {backend.name} it needs a `source`")
@@ -148,7 +158,7 @@ def _read_fields(node: YamlNode, backend: BackendTraits, has_formula: bool) -> F
             if key in fields and key not in keys.FORMULA_IMPLEMENTATION:
                 fields[key].report(f"{key} is for an implementation that has a `source` of its own")
     else:
-        fields.require("source")
+        fields.require("module" if "module" in fields else "source")
         if "launches" not in fields:
             fields.require(*required_geometry(backend))
     if not backend.default_targets:
@@ -164,12 +174,29 @@ def read_implementation(
     namespace.tunables, namespace.abbreviations = (), {}  # forget the last implementation's
     backend = _read_backend(node, context)
     fields = _read_fields(node, backend, kernel.has_formula)
-    is_generated = kernel.has_formula and "source" not in fields
+    is_generated = kernel.has_formula and "source" not in fields and "module" not in fields
+    module = fields.read("module", read_module, None) if backend.takes_modules else None
+    sources: tuple[str, ...] = (module_source(module),) if module else ()
+    sources = fields.read("source", lambda n: read_sources(n, backend, context), sources)
+    is_decorated = backend.takes_modules and bool(
+        module or (sources and may_have_decorators(sources[0], context))
+    )
 
     errors_before = len(errors)
-    tunables: tuple[dict[str, tuple[Value, ...]], ...] = fields.read(
-        "tunables", lambda each: _read_tunables(each, namespace), ({},)
-    )
+    targets = fields.read("targets", lambda n: read_targets(n, backend), backend.default_targets)
+    listed: list[str] = fields.read("specialize", lambda n: [each.text() for each in n.items()], [])
+    autotuned: Tunables | None = None
+    asks = backend.takes_modules and asks_for_autotune(fields)
+    lists_tunables = "tunables" in fields and not asks
+    with namespace.declaring():
+        if is_decorated and not lists_tunables and len(errors) == errors_before:
+            info, taken = context.backend(backend.name), [*namespace.kinds, *listed]
+            autotuned = read_autotune(fields, info, sources[0], module, targets, taken)
+        if asks and not autotuned and len(errors) == errors_before:
+            raise fields["tunables"].error("the function has no autotune configs")
+    tunables = autotuned or ({},)
+    if lists_tunables:
+        tunables = fields.read("tunables", lambda each: _read_tunables(each, namespace), tunables)
     namespace.tunables = list(dict.fromkeys(key for group in tunables for key in group))
     dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
     constant_names = [
@@ -181,7 +208,6 @@ def read_implementation(
     ]
     call_names = [*namespace.kinds, *constant_names]
     conditions = fields.clauses("constraints")
-    listed: list[str] = fields.read("specialize", lambda n: [each.text() for each in n.items()], [])
     let = read_let(fields["let"], namespace, call_names, tunables, conditions, listed)
     types = fields.read("types", lambda each: _narrow_types(each, kernel.types), kernel.types)
     shapes = fields.read("shapes", lambda n: read_shapes(n, kernel, types), kernel.shapes)
@@ -190,7 +216,6 @@ def read_implementation(
     call_names += let
     known = [*constant_names, *namespace.tunables]
     constraints = tuple(namespace.check_constant(each, known, True) for each in conditions)
-    targets = fields.read("targets", lambda n: read_targets(n, backend), backend.default_targets)
     can_expand = namespace.is_complete and targets and len(errors) == errors_before
 
     workspace = read_workspace(fields["workspace"], kernel, call_names)
@@ -203,9 +228,6 @@ def read_implementation(
         own = (each for key, each in node.mapping().items() if key not in keys.IMPLEMENTATION)
         known += (name for each in own if each.is_mapping for name in each.mapping())
     launches = read_launches(fields, backend, namespace, known)
-    sources: tuple[str, ...] = fields.read(
-        "source", lambda n: read_sources(n, backend, context), ()
-    )
     implementation = Implementation(
         name=name,
         place=node.place,
@@ -228,6 +250,9 @@ def read_implementation(
         launches=launches,
         workspace=tuple(workspace),
         atomic=fields.read("atomic", YamlNode.boolean, False),
+        module=module,
+        is_decorated=is_decorated,
+        is_autotuned=bool(autotuned),
         is_optional=fields.read("optional", YamlNode.boolean, False),
     )
     if can_expand and not is_generated and not node.document.is_full:

@@ -117,14 +117,16 @@ LEAST = {"least": Key("The minimum of this expression over all values of the tun
 IMPLEMENTATION = {
     "backend": Key("What builds it, such as c (also for C++), cuda, triton or amdgcn.", TEXT),
     "source": Key("A file under kernels/, or several. *.j2 is rendered with Jinja.", TEXTS),
+    "module": Key("For Triton, in place of `source`: the module that has the entry.", TEXT),
     "targets": Key("What to build for, such as host, x86-64-v3, sm_90 or gfx942.", TEXTS),
     "optional": Key("It is left out, with a note, where its compiler is missing.", BOOLEAN),
     "types": Key("Narrows the kernel's types.", _TYPES),
     "shapes": Key("Replaces the kernel's shapes.", _SHAPES),
     "spread": Key("Replaces the kernel's spread.", _SPREAD),
     "tunables": Key(
-        "Names and their values. The variants are the product; a list is a union of products.",
-        one_or_more(by_name(EXPRESSIONS)),
+        "Names and their values. The variants are the product; a list is a union of products. "
+        "`autotune` takes them from a Triton function's decorator.",
+        {"anyOf": [one_or_more(by_name(EXPRESSIONS)), {"const": "autotune"}]},
     ),
     "dynamic": Key(
         "Options that the function gets as parameters, and that are not compiled in.", TEXTS

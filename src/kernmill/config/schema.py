@@ -32,7 +32,8 @@ def _implementation(backends: Sequence[BackendInfo]) -> Schema:
 
 
 def json_schema(backends: Sequence[BackendInfo]) -> Schema:
-    with_sources = {"implementations": {"additionalProperties": {"required": ["source"]}}}
+    has_code = {"anyOf": [{"required": ["source"]}, {"required": ["module"]}]}
+    with_sources = {"implementations": {"additionalProperties": has_code}}
     ordinary = [backend for backend in backends if not backend.kernel_reader]
     schema = _kernel(list(keys.KERNEL), _implementation(ordinary)) | {
         "if": {"not": {"required": ["formula"]}},

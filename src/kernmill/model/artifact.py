@@ -28,6 +28,7 @@ class CompileResult:
     rejected: str | None = None  # why the variant does not fit its target; completes "it ..."
     resources: Sequence[Resources] = ()  # for each launch
     compiler: str | None = None  # which one was used, if the backend has several
+    imported_code: Sequence[str] = ()  # of a `module`: the Python functions that were compiled
 
 
 class LaunchEntry(TypedDict):

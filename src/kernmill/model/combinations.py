@@ -55,7 +55,7 @@ def _tunings(implementation: Implementation) -> Iterator[dict[str, Value]]:
             yield tuning
 
 
-def _calls_to_specialize(
+def calls_to_specialize(
     implementation: Implementation, signature: Signature, types: Types, options: Mapping[str, Value]
 ) -> list[dict[str, Any]]:
     """The scope of each valid shape for these options. If every shape names other values of the
@@ -96,7 +96,7 @@ def combinations(
         fixed = constants(options, target, clauses, types) | type_names(types)
         calls: Sequence[Mapping[str, Any]] = [{}]
         if specialize and signature:
-            calls = _calls_to_specialize(implementation, signature, types, options)
+            calls = calls_to_specialize(implementation, signature, types, options)
         for tunables in _tunings(implementation):
             scope = fixed | tunables
             for values in _specializations(implementation, calls, scope):

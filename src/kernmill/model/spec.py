@@ -1,8 +1,9 @@
 """The checked contents of a config: a KernelSpec and its Implementations."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kernmill_runtime.errors import ExpressionError
@@ -106,6 +107,7 @@ class BackendTraits:
     has_hints: bool = False  # each variant is built twice: with alignment hints, and without
     binds_by_name: bool = False  # it takes `call` as a mapping; other backends get a list
     has_one_source: bool = False
+    takes_modules: bool = False  # `module` may replace `source`, and `autotune` the tunables
     only_targets: tuple[str, ...] = ()  # if it builds for only some targets of its kinds
     generates_source: bool = False  # an implementation's `source` then only names the result
     needs_accepted_variant: bool = False  # a kernel whose variants are all rejected is an error
@@ -125,6 +127,7 @@ class LaunchSpec(NamedTuple):
     shared: Clause | None = None
     cluster: tuple[Clause, ...] = ()
     keywords: tuple[str, ...] = ()  # if `call` is by name, the parameter of each of its items
+    constants: Mapping[str, Any] = MappingProxyType({})  # what its function's decorators give
 
     @property
     def geometry(self) -> tuple[Clause, ...]:
@@ -137,6 +140,23 @@ class LaunchSpec(NamedTuple):
             "block": [axis.expression.text for axis in self.block],
             "shared": self.shared.expression.text if self.shared else "0",
         }
+
+
+class FunctionSource(NamedTuple):
+    """Where the functions of an implementation's launches are."""
+
+    path: str
+    module: str | None
+    entries: Sequence[tuple[str, bool]]  # each with whether the config names it
+
+
+class Decorated(NamedTuple):
+    """What a function and its decorators say about its parameters."""
+
+    parameters: Sequence[str]
+    with_defaults: Sequence[str]
+    configs: Sequence[Mapping[str, Value]]  # those of its autotuner
+    heuristics: Sequence[str]  # the names that they set
 
 
 class Workspace(NamedTuple):
@@ -188,6 +208,9 @@ class Implementation:
     is_optional: bool = False  # it is left out where its compiler is missing
     hints: tuple[bool, ...] = (True, False)  # which forms it has, if its backend has hints
     label: str | None = None  # replaces all but the target in the id; for one choice of tunables
+    module: str | None = None  # `source` then only names a file that imports it
+    is_decorated: bool = False  # whether its functions may have `autotune` or `heuristics`
+    is_autotuned: bool = False  # its tunables are its function's autotune configs
     generated: Generated | None = None  # `source` then only names the rendered file
 
     @property
@@ -197,7 +220,7 @@ class Implementation:
     @property
     def origin(self) -> str:
         """The file to edit."""
-        return self.place.rpartition(":")[0] if self.generated else self.source
+        return self.place.rpartition(":")[0] if self.generated or self.module else self.source
 
     @property
     def call_clauses(self) -> tuple[Clause, ...]:

@@ -9,6 +9,7 @@ from ..model.artifact import CallSpec
 from ..model.source import CodeFile, SourceCode, SourceFacts
 from ..model.variants import Variant
 from .narrow_integers import find_narrow_offset, find_narrow_sizes
+from .source_text import code_lines
 from .thresholds import find_thresholds
 
 _SMALL_SOURCE = 6000  # characters of code, with its headers and without comments or indentation
@@ -33,9 +34,13 @@ def _element_limits(variant: Variant, counts_bytes: bool) -> Iterator[str]:
             yield limit
 
 
-def scan(variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile]) -> SourceCode:
+def scan(
+    variant: Variant, call_spec: CallSpec, files: Sequence[CodeFile], imported: Sequence[str] = ()
+) -> SourceCode:
+    """`imported` is Python that lies in none of the project's files."""
     signature = variant.signature
     lines = [line for file in files for line in file.lines.values()]
+    lines += (line for text in imported for line in code_lines(text, True).values())
     sizes = tuple(signature.sizes)
     arguments = [*sizes, *(scalar.name for scalar in signature.scalars)]
     is_small = sum(map(len, lines)) <= _SMALL_SOURCE and not variant.implementation.generated

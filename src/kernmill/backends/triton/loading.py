@@ -20,6 +20,8 @@ from unittest import mock
 
 import triton
 
+from kernmill_runtime.serving.identity import identify, is_triton_function, source_of
+
 from ...errors import BuildError, suggestion
 from ...execute.action import SOURCE
 from ...execute.tracking import modules
@@ -184,6 +186,14 @@ class TargetCode(modules.ProjectCode):
                 patches.enter_context(mock.patch.object(owner, name, replacement))
             return super().load(text, edit or guard_statements)
 
+    def load_module(self, text: str, installed: str | None) -> ModuleType:
+        """The source itself, or the `installed` module that it imports."""
+        if installed is None:
+            return self.load(text)
+        self.watch_package(installed.partition(".")[0])
+        self.load(text)
+        return sys.modules[installed]
+
     def blame(self, error: BaseException, called: CodeType | None = None) -> BuildError:
         blamed = super().blame(error, called)
         if isinstance(sys.modules.get("torch"), StandIn) and is_caused_by_stand_in(error):
@@ -200,6 +210,13 @@ def explain(message: str, function: Any) -> str:
     for name in sorted(skipped_names(variables) & {*re.findall(r"\w+", message)}):
         message += f"\nthe statement that sets {name} needs a GPU, so the build skips it"
     return message
+
+
+def reached_source(function: Any) -> list[str]:
+    """The text of a jitted function, and of those that it calls outside Triton's own library."""
+    reached = [function, *(each.value for each in identify(function).dependencies)]
+    jitted = filter(is_triton_function, reached)
+    return [*dict.fromkeys(source_of(f) for f in jitted if not f.__module__.startswith("triton."))]
 
 
 def decorators(value: Any) -> list[Any]:

@@ -189,6 +189,10 @@ class ProjectCode:
         with _tracker().unobserved():
             return set(filter(_tracker().packages.dependencies, self._dependencies.imports))
 
+    def watch_package(self, name: str) -> None:
+        """Makes each loaded file of an installed package an input, however large the package."""
+        _tracker().packages.watched_whole.add(name)
+
     def is_current(self) -> bool:
         return self._dependencies.is_current()
 

@@ -69,6 +69,7 @@ class InstalledPackages:
         self._locator = locator
         self._dependencies: dict[str, Dependencies | None] = {}
         self._installers: dict[str, list[_Distributions]] = {}
+        self.watched_whole: set[str] = set()  # these never count as large
 
     def dependencies(self, name: str) -> Dependencies | None:
         """What the package has used so far, or None if no such top-level module is installed."""
@@ -86,7 +87,8 @@ class InstalledPackages:
         return self._installers[name]
 
     def is_large(self, name: str) -> bool:
-        return any(each.is_large for each in self._installed_by(name))
+        installers = () if name in self.watched_whole else self._installed_by(name)
+        return any(each.is_large for each in installers)
 
     def _recorded_digest(self, name: str, path: str) -> str | None:
         return next((e.digests[path] for e in self._installed_by(name) if path in e.digests), None)
