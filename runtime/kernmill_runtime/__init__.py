@@ -6,11 +6,12 @@ from .errors import (
     BundleError,
     DeviceError,
     KernmillError,
+    MissError,
     NoGradientError,
     UnknownKernelError,
 )
 from .kernel import Explanation, Kernel
-from .library import Library, load
+from .library import Library, load, serve
 
 __all__ = [
     "ArgumentTypeError",
@@ -21,7 +22,9 @@ __all__ = [
     "Kernel",
     "KernmillError",
     "Library",
+    "MissError",
     "NoGradientError",
     "UnknownKernelError",
     "load",
+    "serve",
 ]

@@ -49,7 +49,7 @@ class _CudaLauncher:
     def __init__(self, gpu: "Gpu", image: Image, launch: Launch) -> None:
         self._image = image  # keeps the image loaded
         self._gpu = gpu
-        self._kernel = image.kernel(gpu.driver, gpu.handle, launch)
+        self.kernel = image.kernel(gpu.driver, gpu.handle, launch)
         self._frames = Frames(launch.types)
         self.room = (
             0  # for how many blocks at once; known only for a cluster or a cooperative launch
@@ -64,22 +64,22 @@ class _CudaLauncher:
         if launch.is_cooperative:
             wanted.append((_COOPERATIVE, 0, 1))
         # A CUlaunchAttribute is an id, padding, and 64 bytes.
-        self._attributes = (ctypes.c_uint * 18 * len(wanted))(*wanted)
+        self.attributes = (ctypes.c_uint * 18 * len(wanted))(*wanted)
 
     @functools.cached_property
     def handle(self) -> int:
         """The CUfunction in the primary context, which saves each native call a look-up."""
         with self._gpu.inside(self._gpu.primary_context) as cuda:
-            return int(cuda.get("cuKernelGetFunction", self._kernel))
+            return int(cuda.get("cuKernelGetFunction", self.kernel))
 
     def _config(self, stream: int) -> Any:
-        attributes = ctypes.addressof(self._attributes), len(self._attributes)
+        attributes = ctypes.addressof(self.attributes), len(self.attributes)
         return ctypes.byref(_LaunchConfig(self._geometry, stream, *attributes))
 
     def resident_blocks(self, launch: Launch, multiprocessors: int) -> int:
         """How many of its blocks can run at the same time, in the current context."""
         cuda, blocks = self._gpu.driver, math.prod(launch.cluster)
-        function = cuda.get("cuKernelGetFunction", self._kernel)
+        function = cuda.get("cuKernelGetFunction", self.kernel)
         if blocks == 1:
             demands = (function, math.prod(launch.block), launch.shared)
             each = cuda.get("cuOccupancyMaxActiveBlocksPerMultiprocessor", *demands)
@@ -98,10 +98,10 @@ class _CudaLauncher:
         }
         for position, words in encoded.items():
             frame[0][position] = ctypes.addressof(words)
-        if not self._attributes:
-            cuda.call("cuLaunchKernel", self._kernel, *self._geometry, stream, frame[0], None)
+        if not self.attributes:
+            cuda.call("cuLaunchKernel", self.kernel, *self._geometry, stream, frame[0], None)
         else:
-            cuda.call("cuLaunchKernelEx", self._config(stream), self._kernel, frame[0], None)
+            cuda.call("cuLaunchKernelEx", self._config(stream), self.kernel, frame[0], None)
         self._frames.release(frame)
 
 

@@ -30,6 +30,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuLibraryUnload": [c_void_p],
     "cuLibraryGetKernel": [POINTER(c_void_p), c_void_p, c_char_p],
     "cuKernelGetFunction": [POINTER(c_void_p), c_void_p],
+    "cuKernelGetAttribute": [POINTER(c_int), c_int, c_void_p, c_int],
     "cuKernelSetAttribute": [c_int, c_int, c_void_p, c_int],
     "cuOccupancyMaxActiveClusters": [POINTER(c_int), c_void_p, c_void_p],
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": [POINTER(c_int), c_void_p, c_int, c_size_t],

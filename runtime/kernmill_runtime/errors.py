@@ -29,6 +29,10 @@ class UnfitBinaryError(DeviceError):
     """A device cannot load this binary. Dispatch then tries the next variant."""
 
 
+class MissError(KernmillError, RuntimeError):
+    """A served program launched a Triton kernel that the bundle lacks, and may not compile it."""
+
+
 class NoGradientError(KernmillError, RuntimeError):
     """Something differentiates through a kernel that has no gradient."""
 

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .binaries import Folder
 from .dynamo import LazyAttributes, is_dynamo_tracing
@@ -16,7 +16,10 @@ from .pickling import BundleReference
 from .signature import Signature
 from .variant import EVIDENCE, LoadedVariant
 
-__all__ = ["FORMAT", "MANIFEST", "Library", "load"]
+if TYPE_CHECKING:
+    from .serving.server import Served
+
+__all__ = ["FORMAT", "MANIFEST", "Library", "hold_bundle", "load", "serve"]
 
 _PREFIX = "kernel_"  # keeps the names of kernels apart from the attributes that every module has
 
@@ -125,6 +128,28 @@ def load(
     return open_library(os.fspath(path), sha256, require or EVIDENCE[0], counters)
 
 
+def serve(
+    bundle: str | os.PathLike[str], on_miss: str = "jit", sha256: str | None = None
+) -> "Served":
+    """Launches this process's Triton kernels from a bundle of captured functions, until `stop()`.
+
+    A launch that the bundle lacks goes to Triton's JIT. With `on_miss="error"` it raises MissError.
+    """
+    server = import_module(".serving.server", __package__)
+    served: Served = server.start(bundle, on_miss, sha256)
+    return served
+
+
+def hold_bundle(source: str, sha256: str | None) -> Folder:
+    path = source
+    if not os.path.isdir(source) or sha256:
+        # This module is imported late, since its imports would double the time to a first call.
+        path = import_module(".sources", __package__).bundle_folder(source, sha256)
+    folder = Folder(path)
+    folder.hold()
+    return folder
+
+
 def open_library(
     source: str,
     sha256: str | None,
@@ -133,12 +158,7 @@ def open_library(
     entries: Mapping[str, KernelEntry] | None = None,
 ) -> Library:
     """If `entries` are given, they are used in place of the bundle's current manifest."""
-    path = source
-    if not os.path.isdir(source) or sha256:
-        # This module is imported late, since its imports would double the time to a first call.
-        path = import_module(".sources", __package__).bundle_folder(source, sha256)
-    folder = Folder(path)
-    folder.hold()
+    folder = hold_bundle(source, sha256)
     if entries is None:
         entries = read_manifest(os.path.join(folder.path, MANIFEST))
     reference = BundleReference(source, sha256, folder.path, entries, (require, counters))

@@ -16,7 +16,7 @@ _TYPES = {
     "uint32": 2, "int32": 3, "uint64": 4, "int64": 5,
     "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9,
 }  # fmt: skip
-_UINT8, _UINT16 = 0, 1
+_UINT8, _UINT16, TF32 = 0, 1, 11
 SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _PROMOTING_128_BYTES = 2
 # Drivers up to CUDA 13.1 set a bit that small tensors must not have. Triton clears it too.
@@ -40,13 +40,13 @@ class TensorMap(NamedTuple):
     is_im2col: bool
     corners: tuple[int, ...]  # for im2col: the lower corner, then the upper corner
 
-    def encode(self, driver: Driver, address: int) -> Any:
+    def encode(self, driver: Driver, address: int, pads_with_nan: bool = False) -> Any:
         memory = ctypes.create_string_buffer(2 * _BYTES)
         skipped = -ctypes.addressof(memory) % _BYTES
         words = (ctypes.c_uint64 * (_BYTES // 8)).from_buffer(memory, skipped)
         wide, narrow = ctypes.c_uint64 * MAX_RANK, ctypes.c_uint32 * MAX_RANK
         head = words, self.type, self.rank, address, wide(*self.sizes), wide(*self.strides)
-        modes = narrow(*self.steps), 0, self.swizzle, _PROMOTING_128_BYTES, 0
+        modes = narrow(*self.steps), 0, self.swizzle, _PROMOTING_128_BYTES, int(pads_with_nan)
         if self.is_im2col:
             lower, upper = ((ctypes.c_int * 2)(*self.corners[at : at + 2]) for at in (0, 2))
             driver.call("cuTensorMapEncodeIm2col", *head, lower, upper, *self.box[:2], *modes)

@@ -12,6 +12,7 @@ static struct {
 } kernels[4096];
 static int kernel_count;
 static CUcontext current;
+CUstream last_stream;
 
 static unsigned long long mix(unsigned long long hash, const void *bytes, size_t count) {
     while (count--)
@@ -40,6 +41,12 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, CUfunction f, i
 }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return *context = (void *)8, 0; }
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) { return *id = largest_cluster, 0; }
+/* Addresses below 4 GiB stand for the CPU's memory. */
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
+    if (which != CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        return 0;
+    return *(CUdeviceptr *)value = address, address >> 32 ? 0 : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuLibraryUnload(CUlibrary library) { return libraries--, 0; }
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { return *address = 1ull << 60, 0; }
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream s) {
@@ -86,6 +93,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **p
                           void **extra) {
     __typeof__(&kernels[0]) kernel = (void *)function;
     char text[400], *end = text;
+    last_stream = c->hStream;
     end += sprintf(end, "%llx %u,%u,%u %u,%u,%u %u", mix(1, kernel->image, 512), c->gridDimX,
                    c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
                    c->sharedMemBytes);

@@ -21,6 +21,8 @@ from typing import Any, NamedTuple
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 _ABSENT = object()
+# A parameter of such a name is also an option of the compiler.
+_ALSO_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg"}
 
 
 class Binding(NamedTuple):
@@ -132,7 +134,7 @@ def _names_in(source: str) -> _Names:
 
 def unread_constants(function: Any) -> frozenset[str]:
     """The `tl.constexpr` parameters that the body never reads, which cannot affect a binary."""
-    read = {path[0] for path in _names_in(source_of(function)).read}
+    read = {path[0] for path in _names_in(source_of(function)).read} | _ALSO_OPTIONS
     return frozenset(p.name for p in parameters_of(function) if p.is_constexpr) - read
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .identity import (
+    Identity,
     decorator_option,
     identify,
     is_triton_function,
@@ -50,6 +51,7 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TYPE = r"tensordesc<[^>]*>|i32=1\b|(?:(?:const )?\w+\*|(?:[iu]\d+|fp\d+|bf16)\b(?!=))(?:/16)?"
 _TYPES = re.compile(rf"{_STRING}|(?<![\w.])({_TYPE})")
 _NAMED = re.compile(rf"named\('([^']*)'\)|{_STRING}")
+_identities: dict[int, tuple[Any, Identity]] = {}  # of constants by their ids, which they keep
 
 
 class SpellingError(ValueError):
@@ -78,7 +80,12 @@ def _resolve(name: str) -> Any:
 
 
 def _by_content(value: Any) -> str:
-    return f"named('{identify(value).fingerprint}')"
+    _, identity = _identities.get(id(value), (None, None))
+    if identity is None or not all(binding.is_intact() for binding in identity.bindings):
+        identity = identify(value)
+        if is_triton_function(value) or isinstance(value, enum.Enum | type):
+            _identities[id(value)] = value, identity
+    return f"named('{identity.fingerprint}')"
 
 
 def _by_name(value: Any, is_exact: bool) -> str:
@@ -103,6 +110,8 @@ def _spell_tuple(value: Any, spell: Callable[[Any], str], is_exact: bool) -> str
 
 def spell_constant(value: Any, is_exact: bool = False) -> str:
     """With `is_exact`, a function or an enum is given by its fingerprint, and not by its name."""
+    if type(value) in (int, bool, str):
+        return repr(value)
     import triton.language as tl
 
     spell = functools.partial(spell_constant, is_exact=is_exact)
@@ -166,6 +175,7 @@ def exact(text: str) -> str:
     return _NAMED.sub(lambda m: _by_content(_resolve(m[1])) if m[1] else m[0], text)
 
 
+@functools.cache
 def general(text: str) -> str:
     """The text of an argument without its hints, and with no integer folded. A constant stays."""
     result, depth = [], 0

@@ -112,7 +112,7 @@ def start_process() -> None:
     """Waits for Triton, and runs the `sitecustomize` that ours hides, if there is one."""
     environment = {name: value for name, value in os.environ.items() if name == _HOOKS}
     when_imported("triton", lambda: _call_hooks(environment))
-    ours = os.path.join("kernmill_runtime", "serving", "site")
+    ours = os.path.join("_runtime", "serving", "site")  # also that of another installation
     sys.path[:] = [folder for folder in sys.path if not folder.endswith(ours)]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if spec and spec.loader:

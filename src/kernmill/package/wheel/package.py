@@ -24,8 +24,9 @@ from .{runtime} import KernmillError
 __version__ = {version!r}
 __all__ = {names!r}
 
-library = runtime.load(_os.path.join(_os.path.dirname(__file__), "{bundle}"))
-
+_path = _os.path.join(_os.path.dirname(__file__), "{bundle}")
+library = runtime.load(_path)
+{serve}
 
 def __getattr__(name):
     if name not in library:
@@ -35,6 +36,17 @@ def __getattr__(name):
 
 def __dir__():
     return [*{{*globals(), *__all__}}]
+"""
+_SERVE = """
+
+def serve(on_miss="jit"):
+    \"""Launches this process's Triton kernels from this package, until `stop()`.\"""
+    return runtime.serve(_path, on_miss)
+"""
+_SERVE_STUB = f"""\
+from .{RUNTIME}.serving.server import Served as _Served
+
+def serve(on_miss: _Literal["jit", "error"] = ...) -> _Served: ...\
 """
 _STUB = f"""\
 # Written by kernmill.
@@ -97,7 +109,8 @@ def sources(kernels: Mapping[str, Entry], about: Metadata) -> dict[str, bytes]:
     names = [name for name in sorted(plain) if name not in _OWN and name[0] != "_"]
     doc = about.summary or f"The kernels {', '.join(sorted(kernels))}."
     folders = {"runtime": RUNTIME, "bundle": BUNDLE}
-    init = _INIT.format(doc=doc, version=about.version, names=names, **folders)
-    stubs = [_STUB, *(line for name in names for line in _stub(name, kernels[name]))]
+    serve, serve_stub = ("", "") if "serve" in names else (_SERVE, _SERVE_STUB)  # a kernel keeps it
+    init = _INIT.format(doc=doc, version=about.version, names=names, serve=serve, **folders)
+    stubs = [_STUB, serve_stub, *(line for name in names for line in _stub(name, kernels[name]))]
     stub = "\n".join(stubs) + "\n"
     return {"__init__.py": init.encode(), "__init__.pyi": stub.encode(), "py.typed": b""}
