@@ -2,10 +2,12 @@
 
 import abc
 import mmap
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from kernmill_runtime.device import Device
+
+from ..samples.sample import Argument
 
 StandInSettings = TypeVar("StandInSettings", covariant=True)
 StandInPaths = TypeVar("StandInPaths", covariant=True)
@@ -60,3 +62,21 @@ class GpuEmulator(Device):
     def lds_cycles(self) -> dict[str, dict[str, int]]:
         """The cycles of the `reads` and `writes` of shared memory so far, if it counts them."""
         return {}
+
+
+class SampleInterpreter(GpuEmulator, abc.ABC):
+    """A stand-in that runs a captured function. Its `tensors` are the buffers of a sample."""
+
+    @abc.abstractmethod
+    def run(
+        self,
+        texts: Mapping[str, str],
+        arguments: Mapping[str, Argument],
+        grid: Sequence[int],
+        steps: int | None,
+    ) -> bool:
+        """Runs the specialization `texts`. Returns False if `steps` left some programs out."""
+
+    @abc.abstractmethod
+    def identity(self, texts: Mapping[str, str]) -> Hashable:
+        """Equal for specializations that it runs alike, such as with another `num_warps`."""

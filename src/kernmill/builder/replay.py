@@ -12,6 +12,7 @@ from ..model.project import SCRATCH
 from ..util.files import digest
 from ..util.text import count
 from ..verify.action import ReplayRequest, Verdict, VerifyAction, with_binary
+from .baselines import with_baselines
 from .build import Build
 from .coverage import with_coverage, with_traced_copy
 from .variant import VariantBuild
@@ -72,7 +73,9 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
     if variant.failure:
         raise BuildError(variant.failure.message)
     assert variant.artifact is not None
-    action = variant.context.planner.plan(variant.artifact, variant.backend)
+    action = variant.context.planner.plan(
+        variant.artifact, variant.backend, variant.context.samples
+    )
     if isinstance(action, Verdict):
         raise BuildError(f"{variant.name} cannot run here: {action.rejected or action.note}")
     if tool == "sanitizer" and action.local_paths.gpu is None:
@@ -81,6 +84,7 @@ def replay(build: Build, names: list[str], case: str | None, tool: str | None) -
         raise BuildError(f"{variant.name} runs in an emulator here, where {tool} cannot follow it")
     covering, code = with_coverage(action, variant.artifact), variant.artifact.code
     action = with_traced_copy(variant.context, variant.source, code, covering)
+    action = with_baselines(variant.context, variant.source, action)
     action = _instrumented(variant, action, tool) if tool else action
     paths = action.local_paths._replace(is_under_sanitizer=tool == "sanitizer")
     number = None if case is None else int(case)

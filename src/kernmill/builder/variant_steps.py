@@ -22,12 +22,15 @@ from ..model.source import SourceCode
 from ..util.text import encode
 from ..verify.action import Verdict
 from ..verify.source_facts import scan
+from .baselines import with_baselines
 from .context import BuildContext
 from .coverage import with_coverage, with_traced_copy
 from .step import BuildStep, StepResult, step_name
 from .variant_action import ActionRun, VariantAction, changed_templates, damaged_files
 from .variant_failure import StepError, VariantFailure, replay_advice, report_failure
 from .variant_source import VariantSource
+
+_RECORDED_REPLAY = "replayed on the program's samples when it was tuned, as its record says"
 
 
 class Rendered(NamedTuple):
@@ -256,7 +259,7 @@ class VerifyStep(VariantStep[Verified]):
         if not (compiled := self._previous.output()):
             return None
         planner, records, artifact = self._context.planner, self._context.records, compiled.artifact
-        plan = planner.plan(artifact, self._source.backend)
+        plan = planner.plan(artifact, self._source.backend, self._context.samples)
         recorded = None
         if records and records.by_path:
             recorded = records.result_for(artifact.variant.id, planner.verification(artifact))
@@ -265,11 +268,15 @@ class VerifyStep(VariantStep[Verified]):
             error = BuildError(f"as {recorded[0]} records: {recorded[1].failure}\n{advice}")
             return StepError(error, will_recur=True, evidence="device")
         if recorded and (isinstance(plan, Verdict) or plan.key.machine.stand_in):
-            return self._verified(Verdict("device"))
+            return self._verified(
+                Verdict("device", _RECORDED_REPLAY if self._context.samples else None)
+            )
         if isinstance(plan, Verdict):
             return self._verified(plan)
         context, source = self._context, self._source
         prepare = functools.partial(with_traced_copy, context, source, artifact.code)
+        if plan.key.samples:
+            prepare = functools.partial(with_baselines, context, source)
         return VariantAction(context, source, self.name, with_coverage(plan, artifact), prepare)
 
     def _verified(self, verdict: Verdict, run: ActionRun[Verdict] | None = None) -> Verified:

@@ -10,6 +10,7 @@ from kernmill_runtime.signature import type_names
 
 from .empty_calls import empty_calls
 from .flavors import for_shape
+from .memory_use import MemoryUse
 from .source import SourceCode
 from .spec import Workload
 from .strides import has_strided, implied_guards
@@ -28,6 +29,7 @@ class CompileResult:
     rejected: str | None = None  # why the variant does not fit its target; completes "it ..."
     resources: Sequence[Resources] = ()  # for each launch
     compiler: str | None = None  # which one was used, if the backend has several
+    memory_use: MemoryUse | None = None  # for a captured function, whose config does not say it
     imported_code: Sequence[str] = ()  # of a `module`: the Python functions that were compiled
 
 

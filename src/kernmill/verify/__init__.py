@@ -8,5 +8,6 @@
 - compare, tolerance, bias: whether a result is right, and the message if it is not
 - rounding, ties, special_values: the other answers that a right kernel may give
 - remedies: the keys that a message suggests
+- samples/: all of this for a captured function, on the launches that its program made
 - planning, action, verifier, replay: choose a device, and run all cases in a worker or a debugger
 """

@@ -6,6 +6,7 @@ The build's process and kits import this module, so it loads neither NumPy nor a
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..execute.action import Action, Job, Product
@@ -14,6 +15,7 @@ from ..model.artifact import LaunchEntry
 from ..model.source import SourceFacts
 from ..model.spec import DEFAULT_TIMEOUT, DataRule, Tolerance, Workload
 from .openmp import OPENMP_ENVIRONMENT
+from .samples.action import Baseline, SampleSet
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class VerifyKey:
     calls: Sequence[Workload] = ()  # if there are any, they replace the search for cases
     libraries: Sequence[str] = ()  # digests of the libraries that a wheel ships with it
     covered_code: str | None = None  # the digest of the code whose coverage is measured
+    samples: SampleSet | None = None  # for a captured function, they replace the cases
 
 
 class TracedCopy(NamedTuple):
@@ -82,6 +85,7 @@ class VerifyPaths(NamedTuple):
     stand_in: Any = None  # the stand-in's own local paths
     is_under_sanitizer: bool = False
     traced: TracedCopy | None = None
+    baselines: Mapping[str, Baseline] = MappingProxyType({})  # by the path of a sample
 
 
 class Verdict(NamedTuple):
@@ -108,6 +112,10 @@ VerifyAction = Action[VerifyKey, VerifyPaths, Verdict]
 
 
 def verify(job: VerifyJob) -> Product[Verdict]:
+    if job.key.samples:
+        from .samples.verifier import run_samples
+
+        return run_samples(job)
     from .verifier import run_cases
 
     return run_cases(job)
@@ -127,6 +135,8 @@ def verify_action(
     # A worker keeps the reference's results, and the variants of a flavor share most cases.
     launch = key.verification.launch
     affinity = repr((key.verification.reference, launch["types"], launch["options"]))
+    if key.samples:  # it also keeps the latest samples
+        affinity = key.samples.cases[0].path
     folders = [os.path.dirname(local_paths.binary)]
     return action._replace(folders=folders, is_final=_is_final, affinity=affinity)
 

@@ -120,7 +120,9 @@ class Buffer:
         setup: RunSetup,
         is_transposed: bool = False,
         view: StridedArray | None = None,
+        shift: int = 0,
     ) -> None:
+        """Its address is `shift` bytes past one with the `alignment`, which must be larger."""
         self._fill = ((0xFF, 0x7B) if dtype.is_float else (0xA5, 0x5A))[setup.poison]
         self._packed_length = shape[-1] if dtype.is_packed else None
         self._shape, shape = shape, dtype.held_shape(view.shape if view else shape)
@@ -138,13 +140,14 @@ class Buffer:
         elif zone:
             arena = gpu_memory(device).take(room)
         else:
-            arena = gpu_memory(device).take_exactly(-first % alignment + size)
+            arena = gpu_memory(device).take_exactly(-first % alignment + shift + size)
         if setup.placement is Placement.BEFORE_GUARD_PAGE:
             start = (arena.bytes.size - size + first) // alignment * alignment - first
         elif setup.placement is Placement.AFTER_GUARD_PAGE or zone == 0:
             start = -first % alignment
         else:
             start = zone + (alignment - first - 1) % (2 * alignment) + 1
+        start += shift
         low = max(start - zone, 0) // MAX_ALIGNMENT * MAX_ALIGNMENT
         self._bytes = arena.bytes[low : start + size + zone]
         self._start, self._stop = start - low, start - low + size

@@ -56,7 +56,7 @@ def _wrong_integers(got: Array, wanted: Array, allowance: Array) -> Array:
     return wrong
 
 
-def _wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
+def wrong_floats(got: Array, wanted: Array, allowance: Array) -> Array:
     """NaN matches only NaN, and an infinity matches only a value that rounds to it."""
     widened = got.astype(np.float64)
     wrong = ~(np.abs(widened - wanted) <= allowance)
@@ -126,7 +126,7 @@ class ResultComparer:
         )
 
     def _differs(self, got: Array, wanted: Array, part: slice | Array) -> Array:
-        compare = _wrong_floats if self.dtype.is_float else _wrong_integers
+        compare = wrong_floats if self.dtype.is_float else _wrong_integers
         return compare(got[part], wanted[part], self._allowance[part])
 
     def _outside_tolerance(self, got: Array) -> Array:

@@ -16,6 +16,7 @@ from ..model.artifact import Artifact
 from ..model.empty_calls import empty_calls
 from ..model.project import Settings
 from ..model.variants import Variant
+from ..samples.index import SampleIndex
 from ..util.machine import cpu_identity, total_memory
 from .action import (
     Verdict,
@@ -26,6 +27,7 @@ from .action import (
     VerifyPaths,
     verify_action,
 )
+from .samples.planning import find_samples
 
 _MAX_TILE = 1 << 16
 
@@ -95,16 +97,24 @@ class Planner:
             formula=implementation.generated.formula if implementation.generated else None,
         )
 
-    def plan(self, artifact: Artifact, backend: Backend[Any]) -> VerifyAction | Verdict:
-        """The action that verifies the artifact, or the verdict if nothing here can run it."""
+    def plan(
+        self, artifact: Artifact, backend: Backend[Any], index: SampleIndex | None = None
+    ) -> VerifyAction | Verdict:
+        """The action that verifies the artifact, or the verdict if nothing here can run it.
+
+        `index` has the samples of a captured kernel. They never leave this machine.
+        """
         if artifact.compiled.rejected:
             return Verdict("compiled", rejected=artifact.compiled.rejected)
+        samples = find_samples(artifact, index) if artifact.variant.kernel.captured else None
+        if isinstance(samples, str):
+            return Verdict("compiled", note=samples)
         variant, needs = artifact.variant, list(artifact.call_spec.needs)
         machine, paths = VerifyMachine(cpu=cpu_identity()), VerifyPaths(artifact.binary_path)
         environment: Mapping[str, str] = {}
         tools: Sequence[str] = ()
         devices, is_nvidia = [HERE], variant.target.kind == "nvidia"
-        if (remote := self._cluster_devices(needs, is_nvidia)) and is_nvidia:
+        if (remote := [] if samples else self._cluster_devices(needs, is_nvidia)) and is_nvidia:
             devices, paths = [remote[0].identity], paths._replace(gpu=0)
             machine = VerifyMachine(gpu=remote[0].model, driver=remote[0].driver)
         elif remote:
@@ -119,7 +129,8 @@ class Planner:
             stand_in = backend.stand_in(variant, artifact.compiled)
             if isinstance(stand_in, str):
                 return Verdict("compiled", note=stand_in)
-            if hosts := sorted({each.identity for each in self._cluster_devices((), False)}):
+            workers = [] if samples else self._cluster_devices((), False)
+            if hosts := sorted({each.identity for each in workers}):
                 devices, tools = hosts, stand_in.tools
             machine = VerifyMachine(
                 stand_in.evidence,
@@ -132,5 +143,5 @@ class Planner:
         self._runner.tracker.variables("PYTHONPATH")  # tracked, so cluster workers receive it
         calls = backend.verification_calls(variant, self._memory is not None)
         versions = self._reference_versions(variant.kernel.reference)
-        key = VerifyKey(self.verification(artifact), machine, versions, calls)
+        key = VerifyKey(self.verification(artifact), machine, versions, calls, samples=samples)
         return verify_action(key, paths, environment)._replace(tools=tools, devices=devices)

@@ -56,6 +56,26 @@ class ProjectFunction:
     def _advice(self, error: BaseException) -> str:
         return "; give indices a range under `data`" if isinstance(error, IndexError) else ""
 
+    def takes(self, name: str) -> bool:
+        return self._takes_any or name in self._parameters
+
+    def call_privately(self, arguments: Mapping[str, Any], case: str) -> Any:
+        """For a user's own data. An error has only its type and line: its text may quote it."""
+        try:
+            with self.code.running(), np.errstate(all="ignore"):
+                return self._call(arguments, None)
+        except (Exception, SystemExit) as error:
+            place = str(self.code.blame(error)).partition(": ")[0]
+            missing = [
+                n
+                for n, each in self._parameters.items()
+                if each.default is each.empty and n not in arguments and not self._takes_any
+            ]
+            cause = f"; the launch has no argument {missing[0]}" if missing else self._advice(error)
+            raise ProjectError(
+                f"{place}: {type(error).__name__}\n{self.label} failed on {case}{cause}"
+            ) from None
+
     def __call__(
         self, test: "TestCase", arguments: Mapping[str, Any], trace: Trace | None = None
     ) -> Any:
@@ -63,7 +83,7 @@ class ProjectFunction:
         offered = (*test.signature.sizes, *(a.name for a in test.signature.scalars))
         named = {name: test.scope[name] for name in offered if name in self._parameters}
         for name, value in test.signature.constants.items():
-            if not isinstance(value, Layout) and (self._takes_any or name in self._parameters):
+            if not isinstance(value, Layout) and self.takes(name):
                 named[name] = value
         # A reference that divides by a scalar rejects 0 for it.
         divide: Any = (

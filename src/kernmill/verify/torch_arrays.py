@@ -93,6 +93,8 @@ def default_dtype(dtype: Any = torch.float64) -> Iterator[None]:
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, tuple | list):  # also torch's named tuples, as from `topk`
         return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
+    if isinstance(value, dict):
+        return {name: _as_arrays(each) for name, each in value.items()}
     if not isinstance(value, torch.Tensor):
         return value
     return to_array(value.detach().double() if value.is_floating_point() else value)

@@ -39,9 +39,9 @@ _CONTROL = ("scf.if", "cf.br", "cf.cond_br", "tt.call", "tt.return")
 
 
 @dataclass(eq=False)
-class _IrValue:
+class IrValue:
     bound: Bound = None
-    inputs: list["_IrValue"] = field(default_factory=list)
+    inputs: list["IrValue"] = field(default_factory=list)
     limit_bits: int | None = None  # it is exact only if its bound is below 2 to this power
 
 
@@ -50,7 +50,7 @@ class _IrRegion:
     """The body of a loop, a branch or a reduction."""
 
     operation: str
-    results: list[_IrValue]  # which also stand for the values that a loop carries
+    results: list[IrValue]  # which also stand for the values that a loop carries
 
 
 def _integer_bits(text: str) -> int | None:
@@ -93,19 +93,22 @@ def _bound(operation: str, text: str, operands: Sequence[Bound]) -> Bound:
     return None
 
 
-class _IrReader:
+class IrReader:
     """Builds the graph of values from the text of the IR, one line at a time."""
 
     def __init__(self, parameters: Mapping[str, str]) -> None:
-        self.indices: list[_IrValue] = []  # what addresses, masks and control flow are made from
+        self.indices: list[IrValue] = []  # what addresses, masks and control flow are made from
         self._parameters = parameters
-        self._values: dict[str, _IrValue] = {}
+        self._values: dict[str, IrValue] = {}
         self._regions: list[_IrRegion] = []
 
-    def _named(self, text: str) -> list[_IrValue]:
-        return [self._values.setdefault(name, _IrValue()) for name in re.findall(_NAME, text)]
+    def _named(self, text: str) -> list[IrValue]:
+        return [self._values.setdefault(name, IrValue()) for name in re.findall(_NAME, text)]
 
-    def _define(self, names: str, values: Sequence[_IrValue]) -> None:
+    def _operands(self, text: str) -> list[IrValue]:
+        return self._named(re.sub(rf"{_NAME} = ", "", text))
+
+    def _define(self, names: str, values: Sequence[IrValue]) -> None:
         """`names` is `%a`, `%a, %b` or `%a:2`, whose results are then `%a#0` and `%a#1`."""
         self._values.update(zip(_result_names(names), values, strict=False))
 
@@ -114,19 +117,19 @@ class _IrReader:
         for name in re.findall(rf"({_NAME}):", text):
             passed = self._parameters.get(name[1:]) if text.startswith(" public") else None
             is_usable = passed is not None and not set("{}") & set(passed)  # see PROGRAMS
-            self._values[name] = _IrValue(f"abs({passed})" if is_usable else None)
+            self._values[name] = IrValue(f"abs({passed})" if is_usable else None)
         self._regions = []
 
     def _loop(self, names: str, text: str) -> None:
         counter, *carried = re.findall(rf"({_NAME}) = ({_NAME})", text)
         start, end, step = self._named(text.partition(" = ")[2])[:3]
         bound = _combine("max", start.bound, end.bound)
-        past_the_end = _IrValue(_combine("+", bound, step.bound), [start, end, step])
+        past_the_end = IrValue(_combine("+", bound, step.bound), [start, end, step])
         if (bits := _integer_bits(text) or 64) < 64:
             past_the_end.limit_bits = bits - 1
         self.indices.append(past_the_end)
-        results = [_IrValue(None, self._named(initial)) for _, initial in carried]
-        self._values[counter[0]] = _IrValue(bound)
+        results = [IrValue(None, self._named(initial)) for _, initial in carried]
+        self._values[counter[0]] = IrValue(bound)
         self._define(", ".join(name for name, _ in carried), results)
         self._define(names, results)
         self._regions.append(_IrRegion("scf.for", results))
@@ -134,16 +137,16 @@ class _IrReader:
     def _open_region(self, names: str, operation: str, text: str) -> None:
         """Only `for` and `if` keep their results apart. In the others, each depends on all."""
         carried = re.findall(rf"({_NAME}) = ", text)
-        operands = self._named(re.sub(rf"{_NAME} = ", "", text))
+        operands = self._operands(text)
         if operation == "scf.if":
-            results = [_IrValue() for _ in _result_names(names)]
+            results = [IrValue() for _ in _result_names(names)]
         else:
-            results = [_IrValue(None, operands)] * max(len(_result_names(names)), 1)
+            results = [IrValue(None, operands)] * max(len(_result_names(names)), 1)
             self._values.update(dict.fromkeys(carried, results[0]))
         self._define(names, results)
         self._regions.append(_IrRegion(operation, results))
 
-    def _yield(self, operands: list[_IrValue]) -> None:
+    def _yield(self, operands: list[IrValue]) -> None:
         operation, results = self._regions[-1].operation, self._regions[-1].results
         if operation in ("scf.for", "scf.if"):
             for result, operand in zip(results, operands, strict=False):
@@ -156,7 +159,7 @@ class _IrReader:
             return self._function(text)
         if operation == "scf.for":
             return self._loop(names, text)
-        operands = self._named(re.sub(rf"{_NAME} = ", "", text))
+        operands = self._operands(text)
         if operation in _STORES:
             operands.pop(_STORES[operation])
         if operation in (*_LOADS, *_STORES, *_CONTROL):
@@ -172,7 +175,7 @@ class _IrReader:
             return self._open_region(names, operation, text)
         if operation in ("scf.yield", "scf.condition") or operation.endswith(".return"):
             return self._yield(operands) if self._regions else None
-        value = _IrValue(_bound(operation, text, [each.bound for each in operands]), operands)
+        value = IrValue(_bound(operation, text, [each.bound for each in operands]), operands)
         if operation in _CAN_OVERFLOW and 1 < (bits := _integer_bits(text) or 64) < 64:
             value.limit_bits = bits - 1
         return self._define(names, [value] * len(_result_names(names)))
@@ -181,7 +184,7 @@ class _IrReader:
         line = re.sub(r' loc\((?:"[^"]*"|[^()]|\([^()]*\))*\)', "", line).strip()
         if line.startswith("^"):  # the arguments of a block
             is_inside = self._regions and self._regions[-1].operation not in ("scf.for", "scf.if")
-            value = self._regions[-1].results[0] if is_inside else _IrValue()
+            value = self._regions[-1].results[0] if is_inside else IrValue()
             self._values.update(dict.fromkeys(re.findall(_NAME, line), value))
         elif line.startswith("}"):
             if not line.endswith("{"):  # as `} else {` does
@@ -202,7 +205,7 @@ def exactness_conditions(ttir: str, parameters: Mapping[str, str]) -> list[str] 
 
     `parameters` has the expression that each integer parameter of the function gets.
     """
-    reader = _IrReader(parameters)
+    reader = IrReader(parameters)
     for line in ttir.splitlines():
         reader.read(line)
     reached = dict.fromkeys(reader.indices)

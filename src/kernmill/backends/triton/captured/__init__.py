@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from kernmill_runtime.serving.spelling import SWITCHES
 
@@ -11,10 +12,11 @@ from ....model.captured import CapturedOptions
 from ....model.source import Source
 from ....model.variants import Variant
 from ....util.text import decode_file
+from ...amdgcn import EMULATED
 from ...interface import StandIn
 from .. import COMPILE_MODE, TritonBackend
-from ..actions import TritonResult, file_names
-from .actions import CapturedKey, CapturedResult, compile_captured
+from ..actions import InterpreterSettings, TritonResult, file_names
+from .actions import CapturedKey, CapturedResult, compile_captured, open_interpreter
 
 
 class CapturedBackend(TritonBackend):
@@ -55,5 +57,15 @@ class CapturedBackend(TritonBackend):
         captured["parts"] = compiled.parts
         return CallSpec(compiled.needs, (), [launch], files, compiled.cuda, captured=captured)
 
-    def stand_in(self, variant: Variant, compiled: TritonResult) -> StandIn[None, None] | str:  # type: ignore[override]
-        return f"this machine cannot run {variant.target.name}"
+    def stand_in(
+        self, variant: Variant, compiled: TritonResult
+    ) -> StandIn[InterpreterSettings, None] | str:
+        """The AMD emulator does not take samples, so every target gets the interpreter."""
+        limit = (
+            "the emulator does not run captured functions"
+            if variant.target.name in EMULATED
+            else None
+        )
+        found: Any = super().stand_in(variant, replace(compiled, emulator_limit=limit))
+        stand_in: StandIn[InterpreterSettings, None] | str = found
+        return stand_in if isinstance(stand_in, str) else stand_in._replace(open=open_interpreter)

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernmill_runtime.device import Device
+
 from ....execute.action import Job, Product
 from ....model.captured import Texts
-from ..actions import TritonResult
+from ...emulation import StandInRequest
+from ..actions import InterpreterSettings, TritonResult
 
 
 class CapturedKey(NamedTuple):
@@ -24,6 +27,12 @@ class CapturedResult(TritonResult):
     fingerprint: str = ""
     parts: Mapping[str, str] = field(default_factory=dict)  # as the function's Identity has them
     arguments: Texts = field(default_factory=dict)  # as serving spells a launch of this binary
+
+
+def open_interpreter(request: StandInRequest[InterpreterSettings, None]) -> Device:
+    from ..interpreter.captured import CapturedInterpreter
+
+    return CapturedInterpreter(request.settings, request.source, request.needs)
 
 
 def compile_captured(job: Job[CapturedKey, None]) -> Product[CapturedResult]:

@@ -38,6 +38,7 @@ from ..compile import (
 from ..device import gpu_target
 from ..launches import describe_launch
 from ..loading import TargetCode
+from ..pointers import find_memory_use
 from .actions import CapturedKey, CapturedResult
 
 _REFUSED_VARIABLES = {
@@ -195,6 +196,7 @@ def _compile(function: Any, key: CapturedKey, code: TargetCode) -> Product[Captu
     sources = dict.fromkeys(map(source_of, (function, *reached)))
     files[FUNCTION_FILE] = encode("\n\n".join(sources))
     about["arguments"] = _exact_arguments(function, key.arguments)
+    about["memory_use"] = find_memory_use(compiled.asm["ttir"], launch["parameters"])
     about["depends_on_target"] = code.depends_on_target
     return Product(CapturedResult(**vars(result) | about), files)
 

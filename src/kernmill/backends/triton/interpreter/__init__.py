@@ -39,26 +39,33 @@ _UNKNOWN_ERROR_ADVICE = (
 )
 
 
-def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
+def as_tensor(triton_type: str, value: float) -> Any:
     """A scalar with the type of the binary's parameter, which the interpreter would else guess."""
-    kind = tl.str_to_ty(f"*{DTYPES[dtype].triton}" if is_pointer else DTYPES[dtype].triton, None)
-    data = np.array([value], numpy_dtype(kind))
+    kind = tl.str_to_ty(triton_type, None)
+    with np.errstate(over="ignore"):
+        data = np.array([value], numpy_dtype(kind))
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
 
 
-def _as_descriptor(descriptor: Mapping[str, Any], values: Sequence[int]) -> Any:
+def _as_tensor(dtype: str, value: float, is_pointer: bool = False) -> Any:
+    return as_tensor(f"*{DTYPES[dtype].triton}" if is_pointer else DTYPES[dtype].triton, value)
+
+
+def as_descriptor(
+    descriptor: Mapping[str, Any], values: Sequence[int], padding: str = "zero"
+) -> Any:
     rank = len(descriptor["block"])
     base = _as_tensor(descriptor["type"], values[0], is_pointer=True)
     shape = [_as_tensor("int32", size) for size in values[1 : 1 + rank]]
     strides = [_as_tensor("int64", stride) for stride in values[1 + rank : 2 * rank]]
     block = [*map(tl.constexpr, descriptor["block"])]
     semantic = interpreter.interpreter_semantic
-    return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block)
+    return semantic.make_tensor_descriptor(base, shape, [*strides, tl.constexpr(1)], block, padding)
 
 
 def _as_argument(argument: TritonArgument, values: Iterator[Any]) -> Any:
     if argument.descriptor:
-        return _as_descriptor(argument.descriptor, [*itertools.islice(values, argument.width)])
+        return as_descriptor(argument.descriptor, [*itertools.islice(values, argument.width)])
     return _as_tensor(argument.pointee or argument.type, next(values), bool(argument.pointee))
 
 
@@ -66,10 +73,28 @@ def _program_id(program: int, grid: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(program, grid, "F")))
 
 
+def _edges_first(grid: Sequence[int]) -> list[int]:
+    """All programs: those near the grid's corners, and then the others, scattered."""
+    count = math.prod(grid)
+    ends = [[0, size - 1, min(1, size - 1), max(size - 2, 0)] for size in grid]
+    picks = sorted(itertools.product(range(4), repeat=3), key=max)
+    corners = ([ends[axis][at] for axis, at in enumerate(pick)] for pick in picks)
+    first = [0, count - 1, *(x + grid[0] * (y + grid[1] * z) for x, y, z in corners)]
+    scattered = np.random.default_rng(0).permutation(count).tolist()
+    return list(dict.fromkeys([*first, *scattered])) if count else []
+
+
 def run_programs(
-    call: Callable[[], object], grid: Sequence[int], tensors: Sequence[Extent]
-) -> None:
-    """Runs `call` as each program of a grid of three axes."""
+    call: Callable[[], object],
+    grid: Sequence[int],
+    tensors: Sequence[Extent],
+    steps: int | None = None,
+) -> bool:
+    """Runs `call` as each program of a grid of three axes, and returns whether all of them ran.
+
+    Once they have taken `steps`, no further one starts, apart from the first and the last.
+    """
+    skipped = 0
     count = math.prod(grid)
     memory = _builder.memory = Memory(tensors, count)
     _builder.set_grid_dim(*grid)
@@ -79,6 +104,10 @@ def run_programs(
         _builder.set_grid_idx(*_program_id(program, grid))
 
     def run_program(program: int) -> None:
+        nonlocal skipped
+        if steps is not None and memory.steps > steps and 0 < program < count - 1:
+            skipped += 1
+            return
         enter(program)
         with np.errstate(all="ignore"):
             call()
@@ -90,9 +119,11 @@ def run_programs(
             enter(program)
 
     # A GPU promises no order, so a launch with an odd number of programs runs backwards.
-    scheduler = Scheduler(range(count)[:: -1 if count % 2 else 1], run_program)
+    order = range(count)[:: -1 if count % 2 else 1] if steps is None else _edges_first(grid)
+    scheduler = Scheduler(order, run_program)
     _builder.wait_if_polling = wait_if_polling
     scheduler.run()
+    return not skipped
 
 
 class TritonInterpreter(GpuEmulator):
@@ -127,7 +158,10 @@ class TritonInterpreter(GpuEmulator):
             "programs run in any order: give each its own elements, or use atomics"
         )
 
-    def _explain(self, error: Exception, grid: Sequence[int]) -> Exception:
+    def _explain(
+        self, error: Exception, grid: Sequence[int], is_private: bool = False
+    ) -> Exception:
+        """With `is_private`, it leaves out the text of an unknown error, which may quote data."""
         if isinstance(error, StandInLimitError):
             return error
         if isinstance(error, MemoryError | OSError):
@@ -137,11 +171,12 @@ class TritonInterpreter(GpuEmulator):
         at = f" at {self._code.place(*place)}" if (place := place_of(error)) else ""
         if isinstance(error, KernelFaultError):
             return KernelEndedError("\n".join(filter(None, (f"{error}{at}", error.advice))))
-        return BuildError(
-            f"Triton's interpreter raised {type(error).__name__}{at}: {error}\n"
-            f"{_UNKNOWN_ERROR_ADVICE}",
-            "".join(traceback.format_exception(error)),
-        )
+        raised = f"Triton's interpreter raised {type(error).__name__}{at}"
+        if is_private:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            return BuildError(f"{raised}\n{_UNKNOWN_ERROR_ADVICE}", frames)
+        log = "".join(traceback.format_exception(error))
+        return BuildError(f"{raised}: {error}\n{_UNKNOWN_ERROR_ADVICE}", log)
 
     def launcher(self, binary: Binary, launch: Launch) -> Launcher:
         function, bindings = self._functions[launch.number]

@@ -13,6 +13,8 @@ from .races import ATOMIC, LOAD, STORE, Indices, RaceDetector, RaceError, Shadow
 
 Array = NDArray[Any]
 
+_LANES_PER_STEP = 4096
+
 
 class _Tensor:
     def __init__(self, extent: Extent) -> None:
@@ -54,6 +56,7 @@ class Memory:
         self._races = RaceDetector(programs)
         self._may_race = programs > 1
         self.program = 0
+        self.steps = 0  # a measure of the work so far that is the same on every machine
         self.has_polled = False  # set by an access that may be waiting for another program
 
     def _out_of_bounds(self, address: int, width: int, kind: str) -> KernelFaultError:
@@ -69,6 +72,7 @@ class Memory:
         self, addresses: Indices, width: int, kind: str
     ) -> Iterator[tuple[_Tensor, Any, Indices]]:
         """Yields each tensor that is accessed, with its lanes and their offsets in bytes."""
+        self.steps += 1 + addresses.size // _LANES_PER_STEP
         if not addresses.size:
             return
         if np.bitwise_or.reduce(addresses) % width:
