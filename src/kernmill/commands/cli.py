@@ -4,6 +4,7 @@ Each command imports its code when it runs, so that a no-op build loads none of 
 """
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -68,10 +69,22 @@ def _merge(arguments: Sequence[str]) -> None:
     print(merge_into(options.output, options.bundles))
 
 
+def _capture(arguments: Sequence[str]) -> int | None:
+    if {"-h", "--help"} & set(itertools.takewhile(lambda word: word != "--", arguments)):
+        from .help import describe
+
+        print(describe("capture"))
+        return None
+    from .capture import run_capture
+
+    return run_capture(_find_project(), arguments)
+
+
 # The commands that parse their own flags, `--help` among them. Each may return an exit status.
 COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "init": _init,
     "add": _add,
+    "capture": _capture,
     "merge": _merge,
 }
 

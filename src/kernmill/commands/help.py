@@ -64,6 +64,18 @@ TOPICS = {
         "copy kernels of the standard library into this project, or list them",
         "add matmul softmax",
     ),
+    "capture": Topic(
+        " [SETTING...] -- COMMAND...",
+        "run a program, and write a config and samples for each Triton kernel that it launches",
+        "capture -- python train.py --steps 2",
+        {
+            "targets=sm_80,sm_90": "The GPUs to build for. The default is the one that the program "
+            "ran on, or sm_90 under TRITON_INTERPRET=1.",
+            "sample=128M": "The most memory that one sample keeps. Of a larger launch it keeps "
+            "the shapes and the small tensors.",
+            "size=2G": "The limit of captures/. With size=0, no data is kept.",
+        },
+    ),
     "build": Topic(
         "",
         "compile and verify what has changed, and write the bundle (the default)",
@@ -246,7 +258,8 @@ def describe(name: str) -> str:
     if not topic.settings:
         return "\n\n".join((topic.summary, usage, _example(name)))
     settings = f"settings:\n{_table(topic.settings)}"
-    return "\n\n".join((topic.summary, f"{usage} [SETTING...]", settings, _example(name)))
+    usage += "" if "SETTING" in usage else " [SETTING...]"
+    return "\n\n".join((topic.summary, usage, settings, _example(name)))
 
 
 def argument_parser(name: str) -> argparse.ArgumentParser:

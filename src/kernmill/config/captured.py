@@ -30,6 +30,7 @@ class CapturedConfig(NamedTuple):
     source: str | None  # as it is written
     folder: str | None
     targets: Sequence[str]  # as they are written
+    shared: Texts
     tunables: Sequence[Texts]  # each config of the autotuner; one empty one if there is none
     specializations: Sequence[Specialization]
 
@@ -70,7 +71,7 @@ def _read_tunables(node: YamlNode) -> list[Texts]:
     return list({frozenset(each.items()): each for each in configs}.values()) or [{}]
 
 
-def _select(products: Sequence[Product], tunables: Sequence[Texts]) -> list[tuple[Texts, Texts]]:
+def select(products: Sequence[Product], tunables: Sequence[Texts]) -> list[tuple[Texts, Texts]]:
     """The configs that agree with a product, each with the product's values of other names."""
     tuned = {name for config in tunables for name in config}
     selected = {}
@@ -90,7 +91,7 @@ def _read_specialization(
         raise node.error("write each specialization as `- {NAME: VALUE, ...}`")
     nodes = node.mapping()
     own = nodes.pop("tunables", None)
-    configs = _select(own.read_items(_read_product) if own else [{}], tunables)
+    configs = select(own.read_items(_read_product) if own else [{}], tunables)
     if own and not configs:
         raise own.error(
             "none of the top-level tunables agrees with these; add one, or delete this line"
@@ -132,6 +133,7 @@ def read_fields(fields: Fields) -> CapturedConfig:
         fields.read("source", YamlNode.text, None),
         fields.read("path", _read_folder, None),
         fields["targets"].read_items(YamlNode.text),
+        shared,
         tunables,
         lines,
     )

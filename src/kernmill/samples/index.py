@@ -19,7 +19,7 @@ class SampleUse(NamedTuple):
     launch: int  # an index into the sample's launches
 
 
-def _key(arguments: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+def match_key(arguments: Mapping[str, str]) -> frozenset[tuple[str, str]]:
     """A config may name an option at its default, which a launch's texts leave out."""
     defaults = {(name, repr(value)) for name, value in DEFAULT_OPTIONS.items()}
     return frozenset(arguments.items() - defaults)
@@ -39,7 +39,7 @@ class SampleIndex:
                 sample = self.by_path[path] = parse_sample(path, content)
                 sha256 = digest(content)
                 for number, launch in enumerate(sample.launches):
-                    key = _key({**launch.config, **launch.specialization})
+                    key = match_key({**launch.config, **launch.specialization})
                     self._uses.setdefault(key, []).append(SampleUse(path, sha256, number))
 
     def uses(
@@ -49,5 +49,5 @@ class SampleIndex:
 
         With a fingerprint, those of any other version of the function are left out.
         """
-        found = (use for each in launched_with for use in self._uses.get(_key(each), ()))
+        found = (use for each in launched_with for use in self._uses.get(match_key(each), ()))
         return [use for use in found if fingerprint in (None, self.by_path[use.path].fingerprint)]
