@@ -5,12 +5,13 @@ import copy
 import ctypes
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from . import cuda_graphs
+from .cuda_constants import ConstantMemory
 from .cuda_images import Image, check_driver_version
-from .device import Binary, Device, Frames, Launch, Launcher, Limits
+from .device import Binary, Device, Filling, Frames, Launch, Launcher, Limits
 from .driver import Driver, DriverError, driver
 from .errors import UnfitBinaryError
 from .tensor_maps import tensor_map
@@ -51,6 +52,7 @@ class _CudaLauncher:
         self._gpu = gpu
         self.kernel = image.kernel(gpu.driver, gpu.handle, launch)
         self._frames = Frames(launch.types)
+        self._packing = launch.packing
         self.room = (
             0  # for how many blocks at once; known only for a cluster or a cooperative launch
         )
@@ -98,10 +100,15 @@ class _CudaLauncher:
         }
         for position, words in encoded.items():
             frame[0][position] = ctypes.addressof(words)
+        pointers = frame[0]
+        if self._packing:
+            buffer, starts = self._packing.pack(pointers), self._packing.starts
+            start = ctypes.addressof(buffer)
+            pointers = (ctypes.c_void_p * len(starts))(*(start + each for each in starts))
         if not self.attributes:
-            cuda.call("cuLaunchKernel", self.kernel, *self._geometry, stream, frame[0], None)
+            cuda.call("cuLaunchKernel", self.kernel, *self._geometry, stream, pointers, None)
         else:
-            cuda.call("cuLaunchKernelEx", self._config(stream), self.kernel, frame[0], None)
+            cuda.call("cuLaunchKernelEx", self._config(stream), self.kernel, pointers, None)
         self._frames.release(frame)
 
 
@@ -236,6 +243,21 @@ class Gpu(Device):
 
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
         cuda_graphs.keep_for_graph(self.driver, stream, objects)
+
+    @contextlib.contextmanager
+    def filled(self, binary: Binary, fillings: Sequence[Filling], stream: int) -> Iterator[Binary]:
+        image = binary.load(self.name, _new_image)
+        if not self.is_capturing(stream):
+            shared = binary.load((self.name, ConstantMemory), lambda *_: ConstantMemory(image))
+            with shared.filled(self, fillings, stream, is_captured=False):
+                yield binary
+            return
+        own = cuda_graphs.shared_by_graph(
+            self.driver, stream, image, lambda: ConstantMemory(image.copy())
+        )
+        self.keep_for_graph(stream, fillings)
+        with own.filled(self, fillings, stream, is_captured=True):
+            yield own
 
     def unload_unused(self) -> None:
         self.driver.unload_unused()

@@ -8,11 +8,13 @@ semaphores are polled whenever a new capture begins or a binary is loaded.
 import ctypes
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .driver import Driver
+
+T = TypeVar("T")
 
 # From cuda.h.
 _CAPTURE_ACTIVE = 1
@@ -23,7 +25,7 @@ _SEMAPHORE_BYTES = 64  # a sem_t has 32
 
 class _Capture(NamedTuple):
     semaphore: c_void_p  # from malloc, since a graph can outlive the interpreter
-    kept: dict[int, object]  # by id
+    kept: dict[object, Any]  # by id, or by a key of `shared_by_graph`
 
 
 _captures: dict[int, _Capture] = {}  # by the driver's capture id
@@ -57,15 +59,28 @@ def _track_graph(cuda: Driver, graph: c_void_p) -> _Capture:
     return _Capture(semaphore, {})
 
 
-def keep_for_graph(cuda: Driver, stream: int, objects: Iterable[object]) -> None:
-    """Keeps the objects alive for as long as the graph that the stream is capturing."""
+def _kept_by_graph(cuda: Driver, stream: int) -> dict[object, Any]:
     status, number, graph = c_int(), c_uint64(), c_void_p()
     wanted = (status, number, graph, c_void_p(), c_size_t())
     cuda.call("cuStreamGetCaptureInfo_v2", stream, *map(byref, wanted))
     if status.value != _CAPTURE_ACTIVE:
-        return
+        return {}
     with _lock:
         if number.value not in _captures:
             release_destroyed_graphs()
             _captures[number.value] = _track_graph(cuda, graph)
-        _captures[number.value].kept.update((id(each), each) for each in objects)
+        return _captures[number.value].kept
+
+
+def keep_for_graph(cuda: Driver, stream: int, objects: Iterable[object]) -> None:
+    """Keeps the objects alive for as long as the graph that the stream is capturing."""
+    _kept_by_graph(cuda, stream).update({id(each): each for each in objects})
+
+
+def shared_by_graph(cuda: Driver, stream: int, key: object, make: Callable[[], T]) -> T:
+    """One object for each key, stream and capture, which lives as long as that graph."""
+    with _lock:
+        if (key, stream) not in (kept := _kept_by_graph(cuda, stream)):
+            kept[key, stream] = make()
+        shared: T = kept[key, stream]
+        return shared

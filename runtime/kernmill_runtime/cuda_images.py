@@ -1,5 +1,6 @@
 """A cubin or PTX in the driver: loaded at its first use, and unloaded after its last."""
 
+import ctypes
 import math
 import re
 import threading
@@ -40,6 +41,10 @@ class Image:
         self._load_error: str | None = None
         self._lock = threading.Lock()
 
+    def copy(self) -> "Image":
+        """One that is loaded separately, and so has its own variables."""
+        return Image("", self._content)
+
     def _describe(self, error: DriverError) -> str:
         version = re.search(rb"^\.version (\d+\.\d+)", self._content, re.MULTILINE)
         if self._content.startswith(b"\x7fELF") or not version:
@@ -47,13 +52,23 @@ class Image:
         remedy = "; it needs a newer driver" if error.status == _UNSUPPORTED_PTX_VERSION else ""
         return f"the driver refuses its PTX {version[1].decode()} ({error}){remedy}"
 
+    def _load(self, cuda: Driver) -> int:
+        if not self._library:
+            no_options = (None, None, 0) * 2
+            self._library = cuda.get("cuLibraryLoadData", self._content, *no_options)
+            cuda.unload_after(self, self._library, self._content)
+        return self._library
+
+    def variable(self, cuda: Driver, symbol: str) -> tuple[int, int]:
+        """Its address in the current context, and its size."""
+        size = ctypes.c_size_t()
+        with self._lock:
+            named = self._load(cuda), symbol.encode()
+            return cuda.get("cuLibraryGetGlobal", ctypes.byref(size), *named), size.value
+
     def _find(self, cuda: Driver, symbol: str) -> int:
         try:
-            if not self._library:
-                no_options = (None, None, 0) * 2
-                self._library = cuda.get("cuLibraryLoadData", self._content, *no_options)
-                cuda.unload_after(self, self._library, self._content)
-            kernel: int = cuda.get("cuLibraryGetKernel", self._library, symbol.encode())
+            kernel: int = cuda.get("cuLibraryGetKernel", self._load(cuda), symbol.encode())
             cuda.get("cuKernelGetFunction", kernel)  # forces the lazy load, and so its errors
         except DriverError as error:
             if error.status not in _UNFIT_IMAGE:

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -10,6 +10,7 @@ from .dtypes import DTYPES
 
 T = TypeVar("T")
 LARGEST_PORTABLE_CLUSTER = 8
+PARAMETER_BYTES = {"pointer": 8, "descriptor": 128}  # of the types that are no dtypes
 
 # A launcher takes one value for each of a launch's parameters, and a stream. For the C extension it
 # also has a `handle`: the address of a CPU entry point, or a GPU function.
@@ -28,6 +29,42 @@ class Descriptor(NamedTuple):
     strides: tuple[int, ...] = ()  # in elements, of all axes but the last; none if contiguous
 
 
+class Packing(NamedTuple):
+    """How values are written to one buffer, as the members of structs."""
+
+    size: int
+    fields: Sequence[tuple[int, int]]  # the offset and the bytes of each value
+    starts: Sequence[int]  # the offset of each of the function's own arguments
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> "Packing | None":
+        """`entry` is a manifest's launch or fill."""
+        if (packed := entry.get("packed")) is None:
+            return None
+        sizes = (PARAMETER_BYTES.get(name) or DTYPES[name].size for _, name in entry["parameters"])
+        fields = [*zip(packed["offsets"], sizes, strict=True)]
+        if not all(0 <= offset <= packed["bytes"] - size for offset, size in fields):
+            raise LookupError("a member lies outside its struct")  # a damaged manifest
+        return cls(packed["bytes"], fields, packed["starts"])
+
+    def pack(self, pointers: Sequence[int]) -> Any:
+        """A new buffer with the values at these addresses."""
+        buffer = ctypes.create_string_buffer(self.size)
+        for (offset, size), pointer in zip(self.fields, pointers, strict=True):
+            ctypes.memmove(ctypes.addressof(buffer) + offset, pointer, size)
+        return buffer
+
+
+class Filling(NamedTuple):
+    """What one call writes to a `__constant__` variable."""
+
+    symbol: str
+    size: int
+    host: Any = None  # a buffer with all of its bytes; without one, the next two fields apply
+    source: int = 0  # the address on the GPU to copy from
+    copied: int = 0  # the bytes to copy, after which it is zero
+
+
 class Launch(NamedTuple):
     """One launch of a variant, worked out for one call's sizes."""
 
@@ -43,6 +80,7 @@ class Launch(NamedTuple):
     starts_early: bool = False  # programmatic dependent launch
     is_cooperative: bool = False  # all of its blocks run at the same time
     cuda: str | None = None  # the oldest CUDA whose driver takes its binary
+    packing: Packing | None = None  # if the function takes structs
 
 
 class Limits(NamedTuple):
@@ -97,6 +135,13 @@ class Device:
 
     def keep_for_graph(self, stream: int, objects: Iterable[object]) -> None:
         """Keeps the objects alive for as long as the graph that the stream is capturing."""
+
+    def filled(
+        self, binary: Binary, fillings: Sequence[Filling], stream: int
+    ) -> AbstractContextManager[Binary]:
+        """Fills `__constant__` variables for the launches inside the `with` block, which must use
+        the binary that it gives."""
+        raise NotImplementedError
 
     def unload_unused(self) -> None:
         """Unloads binaries that are no longer referenced. Must not be called during a capture."""

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import functools
 import weakref
+from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -29,6 +30,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuLibraryLoadData": [POINTER(c_void_p), c_char_p, *[c_void_p, c_void_p, c_uint] * 2],
     "cuLibraryUnload": [c_void_p],
     "cuLibraryGetKernel": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuLibraryGetGlobal": [POINTER(c_uint64), POINTER(c_size_t), c_void_p, c_char_p],
     "cuKernelGetFunction": [POINTER(c_void_p), c_void_p],
     "cuKernelGetAttribute": [POINTER(c_int), c_int, c_void_p, c_int],
     "cuKernelSetAttribute": [c_int, c_int, c_void_p, c_int],
@@ -42,6 +44,7 @@ PROTOTYPES: dict[str, list[Any]] = {
         *(c_uint, c_uint, c_void_p, *[c_int] * 4),
     ],
     "cuStreamSynchronize": [c_void_p],
+    "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
     "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
     "cuStreamGetCtx": [c_void_p, POINTER(c_void_p)],
     "cuStreamGetCaptureInfo_v2": [c_void_p] * 6,
@@ -60,6 +63,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemsetD8Async": [c_uint64, ctypes.c_ubyte, c_size_t, c_void_p],
     "cuMemsetD2D8Async": [c_uint64, c_size_t, ctypes.c_ubyte, c_size_t, c_size_t, c_void_p],
     "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
     "cuMemcpy2DUnaligned_v2": [c_void_p],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
@@ -135,12 +139,17 @@ class Driver:
         """Must not be called while this thread captures a graph. Waits for the GPU's work."""
         if not self._unused:
             return
-        mode = c_int(_CAPTURE_MODE_RELAXED)  # else another thread's capture forbids unloading
+        with self.allowed_during_captures(), contextlib.suppress(IndexError):  # the queue is empty
+            while unused := self._unused.pop():
+                self.call(self.unloading, unused[0])
+
+    @contextlib.contextmanager
+    def allowed_during_captures(self) -> Iterator[None]:
+        """Any thread's capture of a graph would otherwise forbid loading and unloading."""
+        mode = c_int(_CAPTURE_MODE_RELAXED)
         self.call("cuThreadExchangeStreamCaptureMode", byref(mode))
         try:
-            with contextlib.suppress(IndexError):  # the queue is empty
-                while unused := self._unused.pop():
-                    self.call(self.unloading, unused[0])
+            yield
         finally:
             self.call("cuThreadExchangeStreamCaptureMode", byref(mode))
 

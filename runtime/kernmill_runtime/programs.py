@@ -8,7 +8,7 @@ from .forks import import_module
 
 # A program's first word, as KM_VERSION in engine/program.h. It must change whenever the layout or
 # the meaning of a program does. A program of another version is compiled again at its first use.
-VERSION = 3
+VERSION = 4
 KEY = "programs"
 
 

@@ -2,11 +2,20 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .binaries import BinaryFile, Folder
-from .device import LARGEST_PORTABLE_CLUSTER, Descriptor, Device, Launch, Launcher
+from .device import (
+    LARGEST_PORTABLE_CLUSTER,
+    Descriptor,
+    Device,
+    Filling,
+    Frames,
+    Launch,
+    Launcher,
+    Packing,
+)
 from .dtypes import DTYPES, DType
 from .errors import ExpressionError
 from .expressions import Expression, Layout, Scope, parse, quote
@@ -74,6 +83,18 @@ class LaunchStep(NamedTuple):
     passed: list[tuple[int, str]]  # position and name of each argument and workspace
 
 
+_Fill = Callable[[Mapping[str, Any]], Filling]  # it gets the values that `Plan.run` does
+
+
+def _with_passed(
+    fixed: list[Any], passed: Sequence[tuple[int, str]], values: Mapping[str, Any]
+) -> list[Any]:
+    parameters = fixed.copy()
+    for position, name in passed:
+        parameters[position] = values[name]
+    return parameters
+
+
 class Plan:
     """A variant's launches for one call, complete except for addresses and scalar values."""
 
@@ -88,8 +109,43 @@ class Plan:
             scope[entry["name"]] = Layout(shape)
         steps = (self._step(n, scope, arguments) for n in range(len(variant.entry["launches"])))
         self.launches = [step for step in steps if all(step.launch.grid)]
+        self._fills = [self._fill(e, scope, arguments) for e in variant.entry.get("fills", ())]
         self.launchers: list[Launcher] = []
         self.is_ptx = False
+
+    def _values(
+        self, parameters: Sequence[Sequence[str]], scope: Scope, arguments: Collection[str]
+    ) -> tuple[list[Any], list[tuple[int, str]]]:
+        """The fields `values` and `passed` of a LaunchStep."""
+        values: list[Any] = []
+        passed = []
+        for position, (text, type_name) in enumerate(parameters):
+            if text in arguments or text in self.workspace:
+                passed.append((position, text))
+                values.append(None)
+            elif type_name == "pointer":  # an optional tensor that is absent
+                values.append(0)
+            else:
+                values.append(_parse_cast(type_name, text)(scope))
+        return values, passed
+
+    def _fill(self, entry: Mapping[str, Any], scope: Scope, arguments: Collection[str]) -> _Fill:
+        filling = Filling(entry["symbol"], entry["bytes"])
+        if packing := Packing.of(entry):
+            fixed, passed = self._values(entry["parameters"], scope, arguments)
+            frames = Frames([type_name for _, type_name in entry["parameters"]])
+
+            def from_members(values: Mapping[str, Any]) -> Filling:
+                frame = frames.take(_with_passed(fixed, passed, values))
+                host = packing.pack(frame[0])
+                frames.release(frame)
+                return filling._replace(host=host)
+
+            return from_members
+        if (name := entry["tensor"]) not in arguments:  # it is optional, and absent
+            return lambda values: filling
+        copied = min(math.prod(scope[name].shape) * DTYPES[entry["type"]].size, filling.size)
+        return lambda values: filling._replace(source=values[name], copied=copied)
 
     def _step(self, number: int, scope: Scope, arguments: Collection[str]) -> LaunchStep:
         entry = self.variant.entry["launches"][number]
@@ -112,16 +168,7 @@ class Plan:
             parameters.append((name, "pointer"))
             if size:
                 self.workspace[name] = Scratch(DTYPES["uint8"], (size * math.prod(grid),), False)
-        values: list[Any] = []
-        passed = []
-        for position, (text, type_name) in enumerate(parameters):
-            if text in arguments or text in self.workspace:
-                passed.append((position, text))
-                values.append(None)
-            elif type_name == "pointer":  # an optional tensor that is absent
-                values.append(0)
-            else:
-                values.append(_parse_cast(type_name, text)(scope))
+        values, passed = self._values(parameters, scope, arguments)
         types = tuple(type_name for _, type_name in parameters)
         launch = Launch(
             number,
@@ -135,6 +182,7 @@ class Plan:
             descriptors,
             entry.get("starts_early", False),
             entry.get("cooperative", False),
+            packing=Packing.of(entry),
         )
         return LaunchStep(launch, values, passed)
 
@@ -165,11 +213,17 @@ class Plan:
         for name, scratch in self.workspace.items():
             if scratch.is_zeroed and scratch.nbytes:
                 device.zero(values[name], scratch.nbytes, stream)
-        for launcher, (_, fixed, passed) in zip(self.launchers, self.launches, strict=True):
-            parameters = fixed.copy()
-            for position, name in passed:
-                parameters[position] = values[name]
-            launcher(parameters, stream)
+        if not self._fills or not self.launches:
+            self._launch(self.launchers, values, stream)
+            return
+        file = self.variant.file(0, self.is_ptx)  # which all of its launches share
+        with device.filled(file, [fill(values) for fill in self._fills], stream) as binary:
+            own = (device.launcher(binary, step.launch) for step in self.launches)
+            self._launch(self.launchers if binary is file else [*own], values, stream)
+
+    def _launch(self, launchers: list[Launcher], values: Mapping[str, Any], stream: int) -> None:
+        for launcher, (_, fixed, passed) in zip(launchers, self.launches, strict=True):
+            launcher(_with_passed(fixed, passed, values), stream)
 
 
 class LoadedVariant:
@@ -206,6 +260,8 @@ class LoadedVariant:
         yield from self.entry.get("let", {}).values()
         for scratch in self.entry["workspace"]:
             yield from scratch["shape"]
+        for fill in self.entry.get("fills", ()):
+            yield from (text for text, _ in fill.get("parameters", ()) if not text.isidentifier())
         for launch in self.entry["launches"]:
             for text, type_name in launch["parameters"]:
                 if type_name == "descriptor":

@@ -8,6 +8,7 @@ recording_cuda.c, so nothing runs.
 
 import collections
 import ctypes
+import itertools
 import math
 import random
 import subprocess
@@ -149,6 +150,9 @@ class Recorder:
             launch.get("scratch", ())
         )
         sizes = [{"pointer": 8, "descriptor": 128}.get(k) or DTYPES[k].size for k in kinds]
+        if packed := launch.get("packed"):
+            bounds = [*packed["starts"], packed["bytes"]]
+            sizes = [end - start for start, end in itertools.pairwise(bounds)]
         self._notes.append(
             (text, symbol, [ctypes.string_at(parameters[n], s) for n, s in enumerate(sizes)])
         )

@@ -6,6 +6,7 @@ The tuples that it makes are the structures of engine/program.h, field by field.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..device import Packing
 from ..dtypes import DTYPES
 from ..expressions import MAX_ALIGNMENT
 from ..tensor_maps import MAX_RANK as MAX_DESCRIPTOR_RANK
@@ -15,7 +16,16 @@ from .encoding import Register, Stage, registers
 from .graph import Node, Op
 from .translation import Tensor
 
-_MAX_PARAMETERS, _MAX_DESCRIPTORS = 128, 16  # as in engine/program.h
+_MAX_PARAMETERS, _MAX_DESCRIPTORS, _MAX_PACKED_BYTES = 128, 16, 4096  # as in engine/program.h
+
+
+def _packing(entry: Mapping[str, Any]) -> tuple[Any, ...]:
+    if (packing := Packing.of(entry)) is None:
+        return 0, [], []
+    limit(packing.starts, _MAX_PARAMETERS)
+    if packing.size > _MAX_PACKED_BYTES:
+        raise Unsupported
+    return packing.size, [*packing.fields], [*packing.starts]
 
 
 class PlanCompiler:
@@ -89,4 +99,4 @@ class PlanCompiler:
         self._values += shared
         geometry = tuple(registers([*grid, *block, *shared, *cluster]))
         flags = entry.get("starts_early", False), entry.get("cooperative", False)
-        return geometry, *flags, registers(parameters), descriptors
+        return geometry, *flags, registers(parameters), descriptors, *_packing(entry)

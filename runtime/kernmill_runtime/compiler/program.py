@@ -8,7 +8,7 @@ from typing import Any
 
 from ..signature import Argument, Signature, layout_option
 from ..tables import Tree
-from .binding import ALIGNMENT, LEADING_SIZES, LENGTHS, VALUE, Binding, Scope, limit
+from .binding import ALIGNMENT, LEADING_SIZES, LENGTHS, VALUE, Binding, Scope, Unsupported, limit
 from .encoding import Encoder, Register, Stage, StageNumber, registers
 from .graph import Node, number_format
 from .plans import PlanCompiler
@@ -76,6 +76,8 @@ class ProgramCompiler:
         ]
 
     def _variant(self, variant: Mapping[str, Any]) -> tuple[Any, ...]:
+        if "fills" in variant:  # only Python fills `__constant__` memory
+            raise Unsupported
         graph, translator = self._graph, self._binding.translator
         fixed = variant["options"] | variant["constants"]
         known = self._binding.scope.known | {

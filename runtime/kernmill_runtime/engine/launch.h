@@ -114,6 +114,17 @@ static int km_find_map(km_call *call, int i, const km_descriptor *descriptor, ui
     return status;
 }
 
+/* Writes the parameters to `buffer`, and replaces them by the function's own arguments. */
+static void km_pack(const km_program *program, const km_launch_entry *launch, void **pointers,
+                    char *buffer) {
+    const km_field *fields = KM_ITEMS(km_field, program, launch->fields);
+    memset(buffer, 0, launch->packed_bytes);
+    for (int k = 0; k < KM_COUNT(program, launch->fields); k++)
+        memcpy(buffer + fields[k].offset, pointers[k], fields[k].bytes);
+    for (int k = 0; k < KM_COUNT(program, launch->starts); k++)
+        pointers[k] = buffer + KM_ITEMS(int32_t, program, launch->starts)[k];
+}
+
 static __attribute__((noinline)) int km_launch_on_gpu(km_call *call, const km_launch_entry *launch,
                                                       void *function, void **pointers,
                                                       void *stream) {
@@ -128,6 +139,9 @@ static __attribute__((noinline)) int km_launch_on_gpu(km_call *call, const km_la
             return status;
         pointers[descriptor->position] = &maps[i];
     }
+    _Alignas(16) char packed[KM_MAX_PACKED_BYTES];
+    if (launch->packed_bytes)
+        km_pack(call->program, launch, pointers, packed);
     unsigned g[KM_GEOMETRY], *c = g + KM_CLUSTER, count = 0;
     km_launch_attribute attributes[3];
     for (int k = 0; k < KM_GEOMETRY; k++)

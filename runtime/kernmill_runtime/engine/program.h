@@ -5,7 +5,7 @@
    Registers are numbered: first the inputs, then the constants, then one for each instruction. The
    first inputs hold the options, each as the position of its value among its choices. */
 
-#define KM_VERSION 3 /* as in programs.py */
+#define KM_VERSION 4 /* as in programs.py */
 
 #define KM_MAX_ARGUMENTS 64
 #define KM_MAX_RANK 16
@@ -15,6 +15,7 @@
 #define KM_MAX_LAUNCHES 64
 #define KM_MAX_PARAMETERS 128
 #define KM_MAX_DESCRIPTORS 16
+#define KM_MAX_PACKED_BYTES 4096
 
 typedef int32_t km_register;
 typedef int32_t km_list; /* the offset of a word that counts the items, which follow it */
@@ -94,6 +95,10 @@ typedef struct {
     km_list shape, strides, block, windows;
 } km_descriptor;
 
+typedef struct {
+    int32_t offset, bytes;
+} km_field;
+
 enum { KM_GRID = 0, KM_BLOCK = 3, KM_SHARED = 6, KM_CLUSTER = 7, KM_GEOMETRY = 10 };
 
 typedef struct {
@@ -101,6 +106,10 @@ typedef struct {
     int32_t starts_early, is_cooperative;
     km_list parameters; /* registers */
     km_list descriptors;
+    /* For a function that takes structs, the parameters are first written to one buffer. Each has
+       a field there, and each of the function's own arguments starts at one of `starts`. */
+    int32_t packed_bytes;
+    km_list fields, starts;
 } km_launch_entry;
 
 typedef struct {

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
+from ..model.composites import Composite
 from ..model.variants import Variant
 from ..util.text import encode
 
@@ -16,10 +17,34 @@ def c_value(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
+def _names_in_composites(variant: Variant) -> set[str]:
+    """The names of fields, and of the choices that are passed as enums. As macros, they would
+    rename the source's fields and parameters."""
+    own = variant.implementation
+    passed = (each for launch in own.launches for each in launch.composites if each)
+    names = set()
+    for composite in (*passed, *own.backend_options.composites):
+        names.update(composite.choices)
+        names.update(re.findall(r"\w+", " ".join(member.path for member in composite.members)))
+    return names
+
+
+def array_lengths(composite: Composite) -> dict[str, int]:
+    """For the path of each array that members are in, the length that it needs."""
+    lengths: dict[str, int] = {}
+    for path, _ in composite.members:
+        for index in re.finditer(r"\[(\d+)\]", path):
+            lengths[path[: index.start()]] = int(index[1]) + 1  # the members are in order
+    return lengths
+
+
 def macro_values(variant: Variant, spell_dtype: Callable[[DType], str]) -> dict[str, str]:
     """The variant's types, options and tunables, as a plain source gets them."""
     types = {name: spell_dtype(DTYPES[dtype]) for name, dtype in variant.types.items()}
-    return types | {name: str(c_value(value)) for name, value in variant.choices.items()}
+    hidden = _names_in_composites(variant)
+    return types | {
+        n: str(c_value(value)) for n, value in variant.choices.items() if n not in hidden
+    }
 
 
 def template_arguments(variant: Variant) -> set[str]:
@@ -29,10 +54,14 @@ def template_arguments(variant: Variant) -> set[str]:
 
 
 def signature_names(variant: Variant, declarator: Callable[[Variant], str]) -> dict[str, Any]:
-    """A template's `signature`, and its `signatures` if there are several launches."""
-    names: dict[str, Any] = {"signature": declarator(variant)}
+    """A template's `signature`, and its `signatures` if there are several launches. A function
+    that takes a struct or an enum has none, since only the source knows those types."""
+    names: dict[str, Any] = {}
+    if not variant.launch_spec.composites:
+        names["signature"] = declarator(variant)
     if len(launches := variant.by_launch()) > 1:
-        names["signatures"] = {each.symbol: declarator(each) for each in launches}
+        plain = (each for each in launches if not each.launch_spec.composites)
+        names["signatures"] = {each.symbol: declarator(each) for each in plain}
     return names
 
 

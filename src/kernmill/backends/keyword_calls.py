@@ -9,11 +9,12 @@ from kernmill_runtime.expressions import parse
 
 from ..errors import BuildError, suggestion
 from ..model.combinations import Combination, combinations
+from ..model.composites import Composite, by_argument
 from ..model.spec import Clause, Implementation, KernelSpec, LaunchSpec
 from ..model.targets import find_target
 from ..model.variants import Variant
 from ..util.text import decode
-from .c.declarations import base_name, declarations
+from .c.declarations import base_name, declarations, parameter_texts
 from .parameters import named_parameters, typed_parameter
 
 # An expression has 64 bits unless it is cast, so it gets a cast for a parameter of these types.
@@ -29,11 +30,8 @@ class _Declared(NamedTuple):
 
 def _parameters(declaration: str, function: str) -> list[_Declared] | None:
     """None if a parameter has no name, or if a template's tags are among them."""
-    listed = re.split(rf"\b{re.escape(function)}\s*(?:<[^()]*>\s*)?\(", declaration)[-1][:-1]
-    while (flat := re.sub(r"\([^()]*\)|<[^<>]*>", " ", listed)) != listed:
-        listed = flat
     found = []
-    for text in listed.split(",") if listed.strip() not in ("", "void") else ():
+    for text in parameter_texts(declaration, function):
         text = re.sub(r"=.*|\bconst\b", " ", text)
         named = re.fullmatch(r"\s*(\w[\w\s:*&]*[\s*&])(\w+)\s*(\[.*\])?\s*", text)
         if not named or named[2] in _TYPE_WORDS:
@@ -57,11 +55,9 @@ def _declared(launch: Variant, texts: Sequence[str]) -> list[_Declared]:
     fitting = [each for each in listed if {p.name for p in each} >= set(spec.keywords)]
     if not fitting:
         names = [each.name for each in listed[0]]
-        name, clause = next(
-            p for p in zip(spec.keywords, spec.call, strict=True) if p[0] not in names
-        )
+        name = next(each for each in spec.keywords if each not in names)
         raise BuildError(
-            f"{clause.place}: {function} has no parameter {name}{suggestion(name, names)}"
+            f"{spec.call[0].place}: {function} has no parameter {name}{suggestion(name, names)}"
         )
     if len({tuple(p.name for p in each) for each in fitting}) > 1:
         raise BuildError(
@@ -72,15 +68,21 @@ def _declared(launch: Variant, texts: Sequence[str]) -> list[_Declared]:
     return [each if is_same else each._replace(type="") for each in fitting[0]]
 
 
-def _in_order(launch: Variant, texts: Sequence[str]) -> Iterator[Clause]:
+def _in_order(
+    launch: Variant, texts: Sequence[str]
+) -> Iterator[tuple[Composite | None, Sequence[Clause]]]:
     """Parameters that `call` leaves out are matched by name, as those of a Triton function are."""
     spec = launch.launch_spec
     assert spec.call
     place = spec.call[0].place
     given = {name: Clause(parse(name), place) for name in launch.choices}
     given |= {n: Clause(p.expression, place) for n, p in named_parameters(launch, "int64").items()}
-    given |= zip(spec.keywords, spec.call, strict=True)
+    arguments = dict(zip(spec.keywords, by_argument(spec.composites, spec.call), strict=True))
+    given |= {name: own[0] for name, (composite, own) in arguments.items() if not composite}
     for name, type_name in _declared(launch, texts):
+        if name in arguments and arguments[name][0]:
+            yield arguments[name]
+            continue
         if name not in given:
             raise BuildError(
                 f"{place}: the function's parameter {name} is not an argument, size or tunable, "
@@ -90,7 +92,7 @@ def _in_order(launch: Variant, texts: Sequence[str]) -> Iterator[Clause]:
         passed = typed_parameter(expression, launch, "int64", "float64").type
         if cast and (passed == "int64" or (passed, cast) == ("float64", "float32")):
             expression = parse(f"{cast}({expression.text})")
-        yield Clause(expression, given[name].place)
+        yield None, [Clause(expression, given[name].place)]
 
 
 def _with_calls_in_order(
@@ -106,7 +108,9 @@ def _with_calls_in_order(
     def ordered(launch: Variant) -> LaunchSpec:
         spec = launch.launch_spec
         return (
-            spec._replace(call=(*_in_order(launch, texts),), keywords=()) if spec.keywords else spec
+            spec._replace(keywords=()).with_arguments([*_in_order(launch, texts)])
+            if spec.keywords
+            else spec
         )
 
     return dataclasses.replace(own, launches=tuple(map(ordered, example.by_launch())))

@@ -12,6 +12,7 @@ from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument
 
 from ..errors import BuildError
+from ..model.composites import Composite
 from ..model.spec import Value
 from ..model.strides import as_layout_read, stride_reads
 from ..model.variants import Variant
@@ -131,13 +132,27 @@ def call_parameters(variant: Variant, integer: str, real: str) -> list[Parameter
     return [typed_parameter(each, variant, integer, real) for each in chosen]
 
 
-def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
-    """The function's C++ name, with the variant's types and tunables in its angle brackets."""
+def instantiated(template: str, variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
+    """A C++ name, with the variant's types and tunables in its angle brackets."""
     values = {name: spell_dtype(DTYPES[dtype]) for name, dtype in variant.types.items()}
     for name, value in variant.choices.items():
         values[name] = str(value).lower() if isinstance(value, bool) else str(value)
-    name, bracket, rest = variant.symbol.partition("<")
+    name, bracket, rest = template.partition("<")
     return name + bracket + re.sub(r"(?<![\w:])\w+", lambda n: values.get(n[0], n[0]), rest)
+
+
+def entry_expression(variant: Variant, spell_dtype: Callable[[DType], str]) -> str:
+    return instantiated(variant.symbol, variant, spell_dtype)
+
+
+def composites_of(launch: Variant, spell_dtype: Callable[[DType], str]) -> list[Composite | None]:
+    """The launch's structs and enums, with the types that the config names instantiated."""
+    return [
+        each._replace(type_name=instantiated(each.type_name, launch, spell_dtype))
+        if each and each.type_name
+        else each
+        for each in launch.launch_spec.composites
+    ]
 
 
 @functools.lru_cache(maxsize=64)  # a variant's source and its cache key each ask several times

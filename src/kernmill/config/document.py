@@ -221,11 +221,15 @@ class YamlNode:
         with self.locating_errors():
             return Clause(_parse_checked(text), self.place)
 
-    def joined_items(self) -> Iterator[tuple[str, "YamlNode"]]:
-        """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance."""
+    def joined_items(self, allows_nested: bool = False) -> Iterator[tuple[str, "YamlNode"]]:
+        """YAML cuts `[cdiv(n, 8)]` at the comma, so pieces are joined until brackets balance.
+        With `allows_nested`, an item may be a list or a mapping, whose text is empty."""
         pieces: list[str] = []
         depth = 0
         for item in self.items():
+            if allows_nested and not pieces and (item.is_list or item.is_mapping):
+                yield "", item
+                continue
             keeps_quotes = pieces and item.is_quoted
             pieces.append(repr(item.text()) if keeps_quotes else item.text())
             depth += pieces[-1].count("(") - pieces[-1].count(")")

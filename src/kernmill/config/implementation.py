@@ -34,7 +34,7 @@ from .signature import KernelScope, check_macro_name, read_types, read_values
 MAX_OPTION_COMBINATIONS = 4096
 # Replaces a misspelt backend, so that the keys which all backends share are still checked.
 _UNKNOWN_BACKEND = BackendTraits(
-    "", ("cpu", "nvidia", "amd"), ("host",), geometry=tuple(keys.GEOMETRY)
+    "", ("cpu", "nvidia", "amd"), ("host",), geometry=tuple(keys.GEOMETRY), takes_composites=True
 )
 
 
@@ -198,6 +198,10 @@ def read_implementation(
     if lists_tunables:
         tunables = fields.read("tunables", lambda each: _read_tunables(each, namespace), tunables)
     namespace.tunables = list(dict.fromkeys(key for group in tunables for key in group))
+    namespace.choices = dict(kernel.signature.options) | {
+        key: [value for group in tunables for value in group.get(key, ())]
+        for key in namespace.tunables
+    }
     dynamic: tuple[str, ...] = fields.read("dynamic", lambda each: _read_dynamic(each, kernel), ())
     constant_names = [
         *(key for key in namespace.tunables if all(key in group for group in tunables)),

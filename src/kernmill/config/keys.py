@@ -98,11 +98,12 @@ TOLERANCE = {
     "atol": Key("The error allowed in any case.", NUMBER),
 }
 
+_PASSED: Schema = {"type": [*VALUE["type"], "object"]}  # a mapping is a struct
 LAUNCH = {
     "entry": Key("An existing function; in C++ also one such as ns::f<T, TILE>.", TEXT),
     "call": Key(
         "That function's arguments, as expressions: in order, or by the names of its parameters.",
-        {"anyOf": [EXPRESSIONS, by_name({"type": [*VALUE["type"], "null"]})]},
+        {"anyOf": [one_or_more(_PASSED), by_name({"anyOf": [_PASSED, {"type": "null"}]})]},
     ),
 }
 GEOMETRY = {
@@ -110,6 +111,10 @@ GEOMETRY = {
     "block": Key("The threads of a block, along up to three axes.", EXPRESSIONS),
     "shared": Key("The bytes of dynamic shared memory for each block.", VALUE),
     "cluster": Key("The blocks of a cluster, along up to three axes.", EXPRESSIONS),
+    "cooperative": Key(
+        "All blocks run at once. By default, they do if the function synchronizes its grid.",
+        BOOLEAN,
+    ),
 }
 
 LEAST = {"least": Key("The minimum of this expression over all values of the tunables.", TEXT)}

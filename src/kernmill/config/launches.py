@@ -2,45 +2,72 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernmill_runtime.dtypes import find_dtype
 
+from ..model.composites import Composite
 from ..model.spec import BackendTraits, Clause, LaunchSpec, Workspace
 from . import keys
+from .composites import CompositeReader, is_composite, is_cxx_name
 from .document import Fields, YamlNode
 from .names import Namespace
 from .signature import KernelScope, read_declaration
 
 MAX_LAUNCHES = 64
-_QUALIFIED = r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)*"
-_CXX_NAME = re.compile(rf"{_QUALIFIED} *(<[\w:<>,.()*/%+\- ]*>(::[A-Za-z_]\w*)*)?", re.ASCII)
+_Argument = tuple[Composite | None, list[Clause]]
 
 
 def _read_entry(node: YamlNode) -> str:
-    """The entry becomes part of generated code, so it must be a name and nothing more."""
     entry = re.sub(r"\{\{ *(\w+) *\}\}", r"\1", node.text().strip())
-    if not _CXX_NAME.fullmatch(entry) or re.search(r"/[/*]", entry):
+    if not is_cxx_name(entry):
         raise node.error(f"an entry is a name such as f, ns::f or f<T, TILE>, unlike `{entry}`")
     return entry
 
 
-def _read_keywords(node: YamlNode, known: Sequence[str]) -> dict[str, Clause]:
-    """A `call` by name. A word in quotes that names nothing is a string."""
-    call = {}
-    for parameter, value in node.joined_entries().items():
-        with node.collecting_errors():
-            if not parameter.isidentifier():
-                raise value.error(f"`{parameter}` is not the name of a parameter")
-            call[parameter] = clause = value.clause("None" if value.is_null else None)
-            word = clause.expression.bare_name
-            if value.is_quoted and word and word not in known and not find_dtype(word):
-                call[parameter] = value.clause(repr(word))
-    return call
+class _CallReader(NamedTuple):
+    backend: BackendTraits
+    namespace: Namespace
+    known: Sequence[str]
+
+    def _argument(self, node: YamlNode, text: str | None) -> _Argument:
+        if not is_composite(node, text):
+            return None, [self.namespace.check(node.clause(text), self.known, allow_dtypes=True)]
+        if not self.backend.takes_composites:
+            raise node.error(f"the backend {self.backend.name} takes no structs or enums")
+        if node.is_list:
+            raise node.error("write a struct with the names of its fields, as in {x: 1, y: n}")
+        return CompositeReader(self.namespace, self.known).read(node, text)
+
+    def in_order(self, node: YamlNode) -> list[_Argument]:
+        arguments = []
+        for text, item in node.joined_items(allows_nested=True):
+            with node.collecting_errors():
+                arguments.append(self._argument(item, text))
+        return arguments
+
+    def by_name(self, node: YamlNode) -> dict[str, _Argument]:
+        """A word in quotes that names nothing is a string."""
+        call, names = {}, [*self.known, *self.namespace.abbreviations]
+        for parameter, value in node.joined_entries().items():
+            with node.collecting_errors():
+                if not parameter.isidentifier():
+                    raise value.error(f"`{parameter}` is not the name of a parameter")
+                text = "None" if value.is_null else None
+                word = (
+                    value.is_quoted
+                    and not is_composite(value)
+                    and value.clause().expression.bare_name
+                )
+                if word and word not in names and not find_dtype(word):
+                    text = repr(word)
+                call[parameter] = self._argument(value, text)
+        return call
 
 
-def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> LaunchSpec:
+def _read_launch(fields: Fields, reader: _CallReader) -> LaunchSpec:
     def clauses(key: str) -> tuple[Clause, ...]:
-        return tuple(namespace.check(c, known, allow_dtypes=True) for c in fields.clauses(key))
+        return tuple(reader.namespace.check(c, reader.known, True) for c in fields.clauses(key))
 
     def axes(key: str) -> tuple[Clause, ...]:
         if len(found := clauses(key)) > 3:
@@ -48,18 +75,19 @@ def _read_launch(fields: Fields, namespace: Namespace, known: Sequence[str]) -> 
         return found
 
     entry = fields.read("entry", _read_entry, None)
-    keywords: dict[str, Clause] = {}
+    keywords: dict[str, _Argument] = {}
     if fields["call"].is_mapping:
-        keywords = _read_keywords(fields["call"], [*known, *namespace.abbreviations])
-        call = tuple(namespace.check(each, known, True) for each in keywords.values()) or None
+        keywords = reader.by_name(fields["call"])
+        arguments = [*keywords.values()] or None
     else:
-        call = clauses("call") if "call" in fields else None
+        arguments = fields.read("call", reader.in_order, []) if "call" in fields else None
     shared, *more = clauses("shared") or (None,)
     if more:
         fields["shared"].report("shared is one number of bytes")
-    return LaunchSpec(
-        entry, call, axes("grid"), axes("block"), shared, axes("cluster"), (*keywords,)
-    )
+    geometry = axes("grid"), axes("block"), shared, axes("cluster")
+    cooperative = fields.read("cooperative", YamlNode.boolean, None)
+    launch = LaunchSpec(entry, None, *geometry, keywords=(*keywords,), cooperative=cooperative)
+    return launch if arguments is None else launch.with_arguments(arguments)
 
 
 def required_geometry(backend: BackendTraits) -> list[str]:
@@ -71,6 +99,7 @@ def read_launches(
 ) -> tuple[LaunchSpec, ...]:
     """Those under `launches`, or else the one whose keys stand in the implementation itself."""
     launch_keys = (*keys.LAUNCH, *backend.geometry)
+    reader = _CallReader(backend, namespace, known)
     listed, launches = fields["launches"], []
     if "launches" in fields:
         for key in filter(fields.__contains__, launch_keys):
@@ -81,8 +110,8 @@ def read_launches(
         with item.collecting_errors():
             own = Fields(item, launch_keys)
             own.require(*required_geometry(backend))
-            launches.append(_read_launch(own, namespace, known))
-    return tuple(launches) or (_read_launch(fields, namespace, known),)
+            launches.append(_read_launch(own, reader))
+    return tuple(launches) or (_read_launch(fields, reader),)
 
 
 def _read_scratch(

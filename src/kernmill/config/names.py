@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kernmill_runtime.dtypes import DTYPES, find_dtype
@@ -11,7 +11,7 @@ from kernmill_runtime.expressions import Expression, parse
 
 from ..errors import BuildError, suggestion
 from ..model.abbreviations import written_out
-from ..model.spec import Clause
+from ..model.spec import Clause, Value
 from .document import Document, YamlNode
 
 TARGET_NAMES = ("target", "target.name", "target.vector_bytes", "target.warp_size")
@@ -43,6 +43,7 @@ class Namespace:
         # The current implementation's own names: its tunables, and those in its `let`.
         self.tunables: Collection[str] = ()
         self.abbreviations: dict[str, Expression] = {}
+        self.choices: Mapping[str, Sequence[Value]] = {}  # the values of options and tunables
 
     def _report(self, clause: Clause, message: str) -> None:
         self._document.report(BuildError(f"{clause.place}: {message}"))

@@ -48,6 +48,7 @@ class LaunchEntry(TypedDict):
     launches: Sequence[Mapping[str, Any]]
     workspace: Sequence[Mapping[str, Any]]
     suits: NotRequired[Sequence[str]]
+    fills: NotRequired[Sequence[Mapping[str, Any]]]
 
 
 class CallSpec(NamedTuple):
@@ -62,6 +63,7 @@ class CallSpec(NamedTuple):
     cuda: Mapping[str, str] | None = None
     # Those of `guards` that are known before compiling, and so when fallbacks are chosen.
     static_guards: Collection[str] = ()
+    fills: Sequence[Mapping[str, Any]] = ()  # the `__constant__` variables that a call writes
     # For a captured function: its `fingerprint` and that one's `parts`, and its `arguments`.
     captured: Mapping[str, Any] | None = None
 
@@ -95,6 +97,8 @@ class Artifact(NamedTuple):
         ]
 
     def _launched_texts(self) -> Iterator[str]:
+        for fill in self.call_spec.fills:
+            yield from (text for text, _ in fill.get("parameters", ()))
         for launch in self.call_spec.launches:
             yield from (text for text, kind in launch["parameters"] if kind != "descriptor")
             for descriptor in launch.get("descriptors", {}).values():
@@ -122,6 +126,8 @@ class Artifact(NamedTuple):
         }
         if suits:
             entry["suits"] = suits
+        if self.call_spec.fills:
+            entry["fills"] = self.call_spec.fills
         return entry
 
     def listed_zeros(self) -> set[str]:

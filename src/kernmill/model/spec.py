@@ -11,6 +11,7 @@ from kernmill_runtime.expressions import Expression, Scope
 from kernmill_runtime.signature import Argument, Signature
 
 from ..errors import BuildError
+from .composites import Composite, Composites
 from .targets import Target
 
 if TYPE_CHECKING:
@@ -78,6 +79,11 @@ class BackendOptions:
         return ()
 
     @property
+    def composites(self) -> tuple[Composite, ...]:
+        """The structs and enums in these keys."""
+        return ()
+
+    @property
     def uses_openmp(self) -> bool:
         """If so, verification also runs the binary with several numbers of threads."""
         return False
@@ -106,6 +112,7 @@ class BackendTraits:
     geometry: tuple[str, ...] = ()  # which of grid, block, shared and cluster a launch takes
     has_hints: bool = False  # each variant is built twice: with alignment hints, and without
     binds_by_name: bool = False  # it takes `call` as a mapping; other backends get a list
+    takes_composites: bool = False  # `call` may pass structs and enums
     has_one_source: bool = False
     takes_modules: bool = False  # `module` may replace `source`, and `autotune` the tunables
     only_targets: tuple[str, ...] = ()  # if it builds for only some targets of its kinds
@@ -128,11 +135,21 @@ class LaunchSpec(NamedTuple):
     cluster: tuple[Clause, ...] = ()
     keywords: tuple[str, ...] = ()  # if `call` is by name, the parameter of each of its items
     constants: Mapping[str, Any] = MappingProxyType({})  # what its function's decorators give
+    composites: Composites = ()  # which of the expressions in `call` are members of one argument
+    cooperative: bool | None = None  # by default, only if the function synchronizes its grid
 
     @property
     def geometry(self) -> tuple[Clause, ...]:
         shared = (self.shared,) if self.shared else ()
         return (*self.grid, *self.block, *shared, *self.cluster)
+
+    def with_arguments(
+        self, arguments: Sequence[tuple[Composite | None, Sequence[Clause]]]
+    ) -> Self:
+        """`arguments` are as `by_argument` gives them."""
+        composites = tuple(composite for composite, _ in arguments)
+        call = tuple(clause for _, clauses in arguments for clause in clauses)
+        return self._replace(call=call, composites=composites if any(composites) else ())
 
     def manifest_geometry(self) -> dict[str, Any]:
         return {

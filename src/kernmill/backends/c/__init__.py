@@ -45,7 +45,9 @@ def _languages(implementation: Implementation) -> list[str]:
 
 
 class CBackend(Backend[CResult]):
-    traits = BackendTraits("c", ("cpu",), default_targets=(HOST,), options=COptions)
+    traits = BackendTraits(
+        "c", ("cpu",), default_targets=(HOST,), options=COptions, takes_composites=True
+    )
     _is_tracing = False
 
     def __init__(self, runner: Runner) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
+from ...model.composites import Composite, Member, by_argument, describe_argument
 from ...model.strides import offset_ranges
 from ...model.variants import Variant
-from ..parameters import Parameter, c_parameters, declarations, entry_expression
+from ..parameters import Parameter, c_parameters, composites_of, declarations, entry_expression
 from . import storage
 from .declarations import base_name
 from .languages import CXX, C, language_of
@@ -57,14 +58,25 @@ class WrapperCall(NamedTuple):
     function: str
     passed: Sequence[PassedArgument]
     signature: str  # as a template gets it
+    composites: Sequence[Composite | None] = ()
 
     def describe(self, language: str) -> str:
-        listed = ", ".join(each.spelling(language) + each.text for each in self.passed)
-        return f"{self.function}({listed})"
+        texts = [each.spelling(language) + each.text for each in self.passed]
+        listed = (describe_argument(*each) for each in by_argument(self.composites, texts))
+        return f"{self.function}({', '.join(listed)})"
+
+    def destinations(self) -> list[tuple[int, Member]]:
+        """For each of `passed`, the position of its parameter and its place in that."""
+        return [
+            (position, member)
+            for position, (composite, _) in enumerate(by_argument(self.composites, self.passed))
+            for member in (composite.members if composite else [Member("")])
+        ]
 
     def arguments(self, language: str, way: str = "", args: str = "kernmill_args") -> list[str]:
         """Expressions that read the arguments from `args`. For `way`, see `cxx.pointer_policy`."""
         way, values = way or f"kernmill_way_{self.launch}", []
+        is_member = [bool(member.path) for _, member in self.destinations()]
         for position, passed in enumerate(self.passed):
             is_void = passed.is_opaque and language == C
             spelling = "void *" if is_void else passed.spelling(language)
@@ -75,7 +87,8 @@ class WrapperCall(NamedTuple):
                 value = f"({spelling.strip()}){value}"
             elif language == CXX:
                 is_opaque = str(passed.is_opaque).lower()
-                value = f"{way}::template kernmill_pass<{is_opaque}>({value})"
+                own = "kernmill_loosely" if is_member[position] else way
+                value = f"{own}::template kernmill_pass<{is_opaque}>({value})"
             values.append(value)
         return values
 
@@ -100,6 +113,7 @@ def calls(variant: Variant) -> list[WrapperCall]:
             entry_expression(launch, lambda dtype: c_type(dtype, CXX)),
             [_passed(parameter, launch, ranks) for parameter in c_parameters(launch)],
             declarator(launch),
+            composites_of(launch, lambda dtype: c_type(dtype, CXX)),
         )
         for number, launch in enumerate(variant.by_launch())
     ]

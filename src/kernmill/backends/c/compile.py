@@ -15,6 +15,7 @@ from ...util.text import decode, encode
 from . import prototype
 from .calls import WrapperCall, declares
 from .compilers import CompilerIdentity
+from .composites import c_type_macros
 from .declarations import base_name, declarations, declared, without_system_headers
 from .invocation import (
     Compilation,
@@ -24,12 +25,16 @@ from .invocation import (
     first_errors,
     hide_project_path,
 )
-from .languages import without_linker_flags
+from .languages import C, without_linker_flags
 from .platforms import LibraryFormat, library_format
 
 OBJECT = "object"
 _PRELUDE = "kernmill_prelude.h"
 _SHOWN_DECLARATIONS = 6
+_UNKNOWN_TYPE = (
+    "the function has too few parameters, or it is overloaded or a template; in those cases, name "
+    "a struct's type as in {struct: Params, ...}, and an enumerator's as in enum(Mode::Relu)"
+)
 _UNDEFINED = re.compile(r"undefined (reference|(hidden )?symbol)|Undefined symbols|isn't defined")
 
 
@@ -62,13 +67,23 @@ class _CheckedCompilation(Compilation):
     def __init__(self, job: Job[CompileKey, CompilerPaths], flags: list[str]) -> None:
         super().__init__(job, job.sources[0] + job.key.entries, flags)
         self._macros = job.key.macros
-        self._calls = [call for call in job.key.calls if not declares(self.text, call.signature)]
+        self._calls = [
+            call
+            for call in job.key.calls
+            if call.composites or not declares(self.text, call.signature)
+        ]
         self._warnings = prototype.TrialWarnings("", set(), set(), is_complete=True)
 
     def build(self, *outputs: str) -> None:
         if not self._calls:
             self.compile(*outputs)
             return
+        for call in self._calls if self.language == C else ():
+            if any(each and each.is_struct for each in call.composites):
+                self.flags = [
+                    *self.flags,
+                    *c_type_macros(call, max(["", *self._declared(call)], key=len)),
+                ]
         self.flags = prototype.with_warnings(self.flags)
         self.compile(*outputs, appended=prototype.trial_calls(self._calls, self.language))
         self._warnings = prototype.parse_warnings(self.output)
@@ -86,6 +101,8 @@ class _CheckedCompilation(Compilation):
         problem = "does not match the function's prototype"
         if not found or re.search("undeclared|not (been )?declared", causes[0]):
             problem = "finds no function; name it with `entry`"
+        if found and "kernmill_parameter" in causes[0]:
+            causes = [_UNKNOWN_TYPE]
         lines = [
             f"{CALL}: error: the call {problem}",
             f"  passed:   {call.describe(self.language)}",

@@ -68,6 +68,14 @@ def declarations(text: str, name: str) -> Iterator[Declaration]:
             yield Declaration(re.sub(r"^extern ", "", spelled), tail[1] == "{")
 
 
+def parameter_texts(declaration: str, function: str) -> list[str]:
+    """A declaration's parameters, without what they have in parentheses or angle brackets."""
+    listed = re.split(rf"\b{re.escape(function)}\s*(?:<[^()]*>\s*)?\(", declaration)[-1][:-1]
+    while (flat := re.sub(r"\([^()]*\)|<[^<>]*>", " ", listed)) != listed:
+        listed = flat
+    return listed.split(",") if listed.strip() not in ("", "void") else []
+
+
 def declared(text: str, names: Collection[str]) -> set[str]:
     """The `names` that follow a type, as in `int block`, and so cannot be macros."""
     return set(names).intersection(_A_DECLARED_NAME.findall(c_code(text))) if names else set()

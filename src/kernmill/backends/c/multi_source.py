@@ -218,6 +218,11 @@ class _LibraryBuilder:
             linkage, suffix = ('extern "C" ', "cpp") if language == CXX else ("", "c")
             lines = list(unit.HEADERS)
             for call in undeclared:
+                if call.composites:
+                    raise BuildError(
+                        f"{CALL}: a struct or an enum needs the prototype of {call.function}; "
+                        "add a source that includes its header"
+                    )
                 listed = ", ".join(each.spelling(language) for each in call.passed)
                 lines.append(f"{linkage}void {call.function}({listed or 'void'});")
             yield _Unit(f"kernmill_calls.{suffix}", "\n".join([*lines, ""]), calls=undeclared)

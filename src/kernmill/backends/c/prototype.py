@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from kernmill_runtime.dtypes import DTYPES
 
+from ...model.composites import Member
 from ...model.strides import narrow_stride_guards
 from .calls import PassedArgument, WrapperCall, c_type
+from .composites import assemble
 from .languages import C
 from .storage import is_storage_type
 
@@ -89,21 +91,38 @@ def _trials(passed: PassedArgument, real: str, language: str) -> dict[int | str,
     return {value: _typed_literal(passed, value) for value in values}
 
 
+def _harmless(passed: PassedArgument, real: str, member: Member, language: str) -> str | None:
+    """A value that draws no warning. A struct's members need none."""
+    if member.path:
+        return None
+    if passed.is_null or member.enumerators:
+        return real
+    if passed.rank is None:
+        return f"({passed.spelling(language).strip()})1"
+    return f"(void *){real}" if language == C else real
+
+
 def _trial_lines(call: WrapperCall, language: str) -> Iterator[tuple[tuple[int, int | str], str]]:
     """Each trial call, with its argument's position and attempt. No other argument can warn."""
-    real = call.arguments(language)
-    harmless = [
-        value if passed.is_null
-        else f"({passed.spelling(language).strip()})1" if passed.rank is None
-        else f"(void *){value}" if language == C
-        else value
-        for passed, value in zip(call.passed, real, strict=True)
-    ]  # fmt: skip
-    yield (-1, ""), f"{call.function}({', '.join(harmless)})"
-    for position, passed in enumerate(call.passed):
-        for attempt, value in _trials(passed, real[position], language).items():
-            arguments = [*harmless[:position], value, *harmless[position + 1 :]]
-            yield (position, attempt), f"{call.function}({', '.join(arguments)})"
+
+    def trial(values: Sequence[str | None]) -> str:
+        statements, arguments = assemble(call, language, values)
+        text = f"(void){call.function}({', '.join(arguments)});"
+        return f"{{ {' '.join(statements)} {text} }}" if statements else text
+
+    members = [member for _, member in call.destinations()]
+    described = [*zip(call.passed, call.arguments(language), members, strict=True)]
+    harmless = [_harmless(*each, language) for each in described]
+    yield (-1, ""), trial(harmless)
+    for position, (passed, real, member) in enumerate(described):
+        attempts = _trials(passed, real, language)
+        if member.enumerators:  # C++ refuses those of another enum by itself
+            attempts = {name: name for name in member.enumerators if language == C}
+        for attempt, value in attempts.items():
+            yield (
+                (position, attempt),
+                trial([*harmless[:position], value, *harmless[position + 1 :]]),
+            )
 
 
 def _marker(name: str) -> list[str]:
@@ -116,6 +135,7 @@ def trial_calls(calls: Sequence[WrapperCall], language: str) -> str:
     """The text that is appended to the unit."""
     lines = [
         *_pragmas("warning", (*_LOSS_WARNINGS, *_POINTER_WARNINGS)),
+        *_pragmas("warning", ["enum-conversion"] if any(c.composites for c in calls) else []),
         *_marker("begin"),
     ]
     for call in calls:
@@ -123,7 +143,7 @@ def trial_calls(calls: Sequence[WrapperCall], language: str) -> str:
             f'#line 1 "{_MARK} {call.launch}>"',
             f" static __inline__ void kernmill_try_{call.launch}"
             "(void **kernmill_args, int kernmill_row) {",
-            *(f" (void){text};" for _, text in _trial_lines(call, language)),
+            *(f" {text}" for _, text in _trial_lines(call, language)),
             " }",
         ]
     return "\n".join([*lines, *_marker("end"), ""])
@@ -188,13 +208,17 @@ def check_call(
     for line, ((position, attempt), _) in enumerate(_trial_lines(call, language), 2):
         fits.setdefault(position, {})[attempt] = (call.launch, line) not in warned
     guards, errors = list[str](), list[str]()
-    for position, passed in enumerate(call.passed):
-        if all((attempts := fits.get(position, {})).values()):
+    for index, (position, member) in enumerate(call.destinations()):
+        passed, parameter = call.passed[index], f"parameter {position + 1}{member.path}"
+        if all((attempts := fits.get(index, {})).values()):
             continue
-        if passed.rank is not None:
+        if member.enumerators:
+            wrong = next(name for name, fit in attempts.items() if not fit)
+            errors.append(f"{wrong} is not a value of the type of {parameter}")
+        elif passed.rank is not None:
             if not any(attempts.values()):
-                parameter = f"parameter {position + 1} points to another type"
-                errors.append(f"{passed.text} holds {passed.dtype}, and {parameter}")
+                problem = f"{parameter} points to another type"
+                errors.append(f"{passed.text} holds {passed.dtype}, and {problem}")
         elif _AS_PASSED in attempts:
             errors.append(_narrowing_error(passed))
         elif attempts[(most := DTYPES[passed.dtype].bounds[1]) // 2 + 1] and not attempts[most]:

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...execute.action import CALL
+from ...model.composites import by_argument
 from ...model.source import Source
 from ...model.variants import Variant
 from ..c_syntax import c_string, macro_values, template_arguments
-from . import cxx, prototype, storage
+from . import composites, cxx, prototype, storage
 from .calls import WrapperCall, c_type, calls, declares
 from .declarations import conflicting_names, declared, mentions
 from .languages import ASSEMBLY, CXX, C, language_of
@@ -107,15 +108,20 @@ def _entry(call: WrapperCall, language: str, is_inner: bool) -> list[str]:
     lines = ['#pragma GCC diagnostic error "-Wint-conversion"'] if language == C else []
     lines.append(f'#line 1 "{CALL}"')
     if language == CXX:
-        tried = ", ".join(call.arguments(CXX, "KernmillWay", "((void **)nullptr)"))
+        lines += composites.cxx_declarations(call)
+        values = call.arguments(CXX, "KernmillWay", "((void **)nullptr)")
+        tried = ", ".join(composites.unevaluated_arguments(call, values))
         lines.append(cxx.pointer_policy(call.launch, f"{call.function}({tried})"))
     exported = f'__attribute__((visibility("default"))) int {entry_symbol(call.launch)}'
     head = f"int {inner_symbol(call.launch)}" if is_inner else exported
     linkage = 'extern "C" ' if language == CXX else ""
-    lines += [f"{linkage}{head}(void **kernmill_args) {{", f"    {call.function}("]
-    for position, value in enumerate(call.arguments(language)):
-        comma = "," if position + 1 < len(call.passed) else ""
-        comment = re.sub(r"[^\w ()+*,.<>=%-]", "?", call.passed[position].text, flags=re.ASCII)
+    statements, arguments = composites.assemble(call, language, call.arguments(language))
+    lines.append(f"{linkage}{head}(void **kernmill_args) {{")
+    lines += [f"    {line}" for line in (*statements, f"{call.function}(")]
+    texts = by_argument(call.composites, [each.text for each in call.passed])
+    for position, (value, (_, own)) in enumerate(zip(arguments, texts, strict=True)):
+        comma = "," if position + 1 < len(arguments) else ""
+        comment = re.sub(r"[^\w ()+*,.<>=%-]", "?", ", ".join(own), flags=re.ASCII)
         lines.append(f"        {value}{comma} /* {comment} */")
     return [*lines, "    );", "    return 0;", "}"]
 
@@ -125,6 +131,7 @@ def entries(unit_calls: Sequence[WrapperCall], language: str, is_inner: bool) ->
     lines = [*HEADERS, *prototype.silencing_pragmas(), f'#line 1 "{CALL}"']
     if language == CXX:
         lines.append(cxx.POINTERS)
+        lines += [composites.CXX_HELPERS] if any(call.composites for call in unit_calls) else []
     return lines + [line for call in unit_calls for line in _entry(call, language, is_inner)]
 
 

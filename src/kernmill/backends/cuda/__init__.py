@@ -38,7 +38,9 @@ def _folders(implementation: Implementation) -> list[str]:
 
 
 class CudaBackend(Backend[CudaResult]):
-    traits = BackendTraits("cuda", ("nvidia",), options=CudaOptions, geometry=tuple(GEOMETRY))
+    traits = BackendTraits(
+        "cuda", ("nvidia",), options=CudaOptions, geometry=tuple(GEOMETRY), takes_composites=True
+    )
 
     def language(self, variant: Variant) -> Language:
         names = signature_names(variant, unit.declarator)
@@ -124,6 +126,7 @@ class CudaBackend(Backend[CudaResult]):
             flags=flags,
             include=_folders(implementation),
             launches=[launches.expected_launch(launch) for launch in variant.by_launch()],
+            constants=launches.expected_constants(variant),
             NVCCFLAGS=self._nvccflags,
             variables=self.runner.tracker.variables(*_VARIABLES),
         )
@@ -152,11 +155,18 @@ class CudaBackend(Backend[CudaResult]):
 
     def call_spec(self, variant: Variant, compiled: CudaResult) -> CallSpec:
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))
-        described = [launches.describe(launch, function) for launch, function in pairs]
+        described = [
+            launches.describe(*p, own) for p, own in zip(pairs, compiled.arguments, strict=True)
+        ]
         guards = [guard for pair in pairs for guard in launches.guards(*pair)]
+        fills, constants = [], CudaOptions.of(variant.implementation).constants
+        for constant, layout in zip(constants, compiled.constants, strict=True):
+            fill, limits = launches.describe_fill(variant, constant.name, layout)
+            fills.append(fill)
+            guards += limits
         static_guards = descriptor_guards(variant)
         guards = list(dict.fromkeys([*static_guards, *guards]))
         files = [{"ptx": PTX}] * len(pairs)
         return CallSpec(
-            [variant.target.name], guards, described, files, compiled.cuda, static_guards
+            [variant.target.name], guards, described, files, compiled.cuda, static_guards, fills
         )

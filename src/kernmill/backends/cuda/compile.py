@@ -13,15 +13,17 @@ from ...util.text import encode
 from ..cuda_versions import cuda_versions
 from ..sass import early_start_hazard
 from ..tools.process import error_excerpt
-from . import launches
+from . import composites, launches
 from .functions import (
     CudaFunction,
     CudaLaunch,
     check_function,
     check_host_dependencies,
     describe_function,
+    synchronizes_grid,
     waits_for_earlier_launches,
 )
+from .layouts import CudaConstant, Layout, argument_layouts, constant_layout
 from .nvcc import compile_with_nvcc
 from .nvrtc import compile_with_nvrtc
 from .packages import MissingHeader, missing_header
@@ -53,6 +55,7 @@ class CudaKey(NamedTuple):
     flags: Sequence[str]
     include: Sequence[str]
     launches: Sequence[CudaLaunch]
+    constants: Sequence[CudaConstant]
     NVCCFLAGS: Sequence[str]
     variables: Mapping[str, str]
 
@@ -61,6 +64,8 @@ class CudaKey(NamedTuple):
 class CudaResult(CompileResult):
     functions: Sequence[CudaFunction] = ()  # for each launch
     cuda: Mapping[str, str] | None = None  # as `cuda_versions` gives it
+    arguments: Sequence[Sequence[Layout]] = ()  # for each launch; none without structs or enums
+    constants: Sequence[Layout] = ()
 
 
 CudaJob = Job[CudaKey, Mapping[str, CudaCompiler]]
@@ -75,6 +80,8 @@ def _clean_log(log: str) -> str:
 def _entry_error(line: str) -> str:
     if asserted := re.search(r'static assertion failed with "(.*)"', line):
         return f"{CALL}: {asserted[1]}"
+    if (own := re.match(rf"{CALL}:(\d+): (.*)", line)) and int(own[1]) >= composites.FIRST_LINE:
+        return f"{CALL}: {own[2]}"
     if "kernmill_choose" in line:
         return (
             f"{CALL}: `entry` names a template or an overloaded function, and no instance takes "
@@ -105,12 +112,17 @@ def _failure(attempts: Mapping[str, Attempt], missing: MissingHeader | None = No
     return BuildError("\n".join(shown), "\n".join(logs))
 
 
+def _is_cooperative(expected: CudaLaunch, symbol: str, ptx: str) -> bool:
+    return synchronizes_grid(symbol, ptx) if expected.cooperative is None else expected.cooperative
+
+
 def _hazards(job: CudaJob, attempt: Attempt) -> dict[str, str | None]:
     """For each function that is meant to start early, why it cannot, or None if it can."""
     return {
         symbol: early_start_hazard(attempt.cubin, symbol, job.key.target)
         for expected, symbol in zip(job.key.launches, attempt.symbols, strict=True)
         if expected.may_start_early and waits_for_earlier_launches(symbol, attempt.ptx)
+        if not _is_cooperative(expected, symbol, attempt.ptx)
     }
 
 
@@ -136,20 +148,34 @@ def _check_result(
     """Checks each function against its launch, and raises BuildError on a mismatch."""
     target, functions, rejections = find_target(job.key.target), [], list[str]()
     hazards, log = _hazards(job, attempt), attempt.log
+    constants = [constant_layout(*each, attempt.ptx) for each in enumerate(job.key.constants)]
     for expected, symbol in zip(job.key.launches, attempt.symbols, strict=True):
         function = describe_function(expected.entry, symbol, attempt.ptx, attempt.log)
+        function = function._replace(is_cooperative=_is_cooperative(expected, symbol, attempt.ptx))
         functions.append(function._replace(starts_early=symbol in hazards and not hazards[symbol]))
         if hazard := hazards.get(symbol):
             log += f"\nwarning: {expected.entry} does not start early, because {hazard}"
         check_function(functions[-1], expected)
-        check_host_dependencies(symbol, text, attempt.ptx, expected)
+        check_host_dependencies(symbol, text, attempt.ptx, expected, [c.symbol for c in constants])
         rejections += launches.rejections(expected, functions[-1], target)
     resources = [
         {"registers": f.registers, "spilled": f.spilled, "stack": f.stack, "shared": f.shared}
         for f in functions
     ]
     cuda, rejected = cuda_versions(attempt.cubin, attempt.ptx), next(iter(rejections), None)
-    result = CudaResult(functions, cuda, rejected=rejected, resources=resources, compiler=compiler)
+    arguments = [
+        [*argument_layouts(number, each, attempt.ptx)] if each.composites else []
+        for number, each in enumerate(job.key.launches)
+    ]
+    result = CudaResult(
+        functions,
+        cuda,
+        arguments,
+        constants,
+        rejected=rejected,
+        resources=resources,
+        compiler=compiler,
+    )
     files = {CUBIN: attempt.cubin, PTX: encode(attempt.ptx)}
     if warnings := _clean_log(log):
         files[COMPILE_LOG] = encode(re.sub(r"<(source( \d+)?)>", r"rendered \1", warnings) + "\n")
@@ -189,7 +215,9 @@ def compile_module(job: CudaJob) -> Product[CudaResult]:
             return Product(CudaResult(rejected=reason))
     sources = enumerate(job.sources)
     marked = (f'#line 1 "{source_mark(number)}"\n{source}' for number, source in sources)
-    text = "".join([f"{PRELUDE}\n", *marked])
+    has_composites = key.constants or any(each.composites for each in key.launches)
+    preludes = (PRELUDE, composites.PRELUDE) if has_composites else (PRELUDE,)
+    text = "".join([*(f"{each}\n" for each in preludes), *marked])
     entries = [address(number, each.entry) for number, each in enumerate(key.launches)]
     common = text, entries, target.name, key.include, [*key.NVCCFLAGS, *key.flags]
     first = CompileRequest(job.local_paths[key.compilers_to_try[0]], *common, job.scratch)

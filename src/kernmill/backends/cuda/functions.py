@@ -3,16 +3,18 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from kernmill_runtime.device import PARAMETER_BYTES
 from kernmill_runtime.dtypes import DTYPES
 
 from ...errors import BuildError
 from ...execute.action import CALL
+from ...model.composites import Composite, by_argument
 from ...util.text import count
+from .ptx import names_reached
 
-_WIDTHS = {"pointer": 8, "descriptor": 128}
 _DESCRIPTOR_ADVICE = "declare a descriptor as `const __grid_constant__ CUtensorMap`"
 _CASTS = {("int64", 4): "int32", ("float64", 4): "float32"}
 _DYNAMIC_SHARED = re.compile(r"(?m)^\.extern \.shared .* ([\w$]+)\[\];")
@@ -33,6 +35,8 @@ class CudaLaunch(NamedTuple):
     cluster: Sequence[int] | None
     has_descriptors: bool
     may_start_early: bool
+    composites: Sequence[Composite | None] = ()
+    cooperative: bool | None = None
 
 
 class CudaFunction(NamedTuple):
@@ -47,6 +51,7 @@ class CudaFunction(NamedTuple):
     stack: int
     shared: int
     starts_early: bool = False
+    is_cooperative: bool = False
 
 
 def _width(declaration: str) -> int:
@@ -66,6 +71,11 @@ def _body(symbol: str, ptx: str) -> str:
 
 def waits_for_earlier_launches(symbol: str, ptx: str) -> bool:
     return "griddepcontrol.wait" in re.sub(r"//.*", "", _body(symbol, ptx))
+
+
+def synchronizes_grid(symbol: str, ptx: str) -> bool:
+    """`grid.sync()` finds its barrier through these registers, and traps if a launch gave none."""
+    return "%envreg1" in ptx and {"%envreg1", "trap"} <= names_reached([symbol], ptx)
 
 
 def describe_function(entry: str, symbol: str, ptx: str, log: str) -> CudaFunction:
@@ -95,8 +105,9 @@ def describe_function(entry: str, symbol: str, ptx: str, log: str) -> CudaFuncti
 
 
 def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequence[int]) -> str:
-    if any(width not in (1, 2, 4, 8, 128) for width in widths):
-        return "a struct cannot be passed by value; add a function that takes its members"
+    pairs = itertools.zip_longest(widths, wanted)
+    if any(width not in (None, 1, 2, 4, 8, 128, own) for width, own in pairs):
+        return "in `call`, write a struct as a mapping of its fields, such as {x: 1, y: n}"
     if len(passed) != len(widths):
         return "give its arguments in order with `call`"
     call = []
@@ -110,8 +121,16 @@ def _advice(passed: Sequence[Sequence[str]], widths: Sequence[int], wanted: Sequ
 
 
 def check_function(function: CudaFunction, expected: CudaLaunch) -> None:
-    entry, passed, widths = expected.entry, expected.parameters, function.widths
-    wanted = [_WIDTHS.get(type_name) or DTYPES[type_name].size for _, type_name in passed]
+    entry, widths, passed, wanted = expected.entry, function.widths, [], []
+    for position, (composite, own) in enumerate(
+        by_argument(expected.composites, expected.parameters)
+    ):
+        if composite:  # the compiler has checked it
+            passed.append(("{...}", "struct") if composite.is_struct else ("enum(...)", "enum"))
+            wanted.append(widths[position])
+        else:
+            passed.append((own[0][0], own[0][1]))
+            wanted.append(PARAMETER_BYTES.get(own[0][1]) or DTYPES[own[0][1]].size)
     if widths != wanted:
         listed = [
             f"{count(n, 'byte')}: {t} {text}" for n, (text, t) in zip(wanted, passed, strict=True)
@@ -137,24 +156,23 @@ def _is_copied(parameter: str, body: str) -> bool:
     return f"[{parameter}+" in body and bool(re.search(r"\.local \.align (64|128)\b", body))
 
 
-def check_host_dependencies(symbol: str, source: str, ptx: str, expected: CudaLaunch) -> None:
-    """Reports what the function needs from host code, which a launch from the config lacks."""
+def check_host_dependencies(
+    symbol: str, source: str, ptx: str, expected: CudaLaunch, filled: Collection[str]
+) -> None:
+    """Reports what the function needs from host code, which a launch from the config lacks.
+    `filled` has the symbols of the config's `constants`."""
     body = _body(symbol, ptx)
     used, prefix = set(re.findall(r"[\w$%]+", body)), f"{CALL}: {expected.entry}"
     if not expected.has_shared and used.intersection(_DYNAMIC_SHARED.findall(ptx)):
         raise BuildError(f"{prefix} uses extern __shared__ memory; give its bytes with `shared`")
-    for name in sorted(used.intersection(_UNSET_CONSTANT.findall(ptx))):
+    for name in sorted(used.intersection(_UNSET_CONSTANT.findall(ptx)).difference(filled)):
         if any(own == name or f"{len(own)}{own}E" in name for own in _SET_CONSTANT.findall(source)):
             continue  # it is zero on purpose
         raise BuildError(
             f"{prefix} reads the __constant__ {name}, which no host code will fill; "
-            "give it values in the source, or pass them as an argument"
+            "give it a value in the config, as in `constants: {NAME: x}`"
         )
-    for position, (text, type_name) in enumerate(expected.parameters):
-        if type_name == "descriptor" and _is_copied(f"{symbol}_param_{position}", body):
-            raise BuildError(f"{prefix} copies the descriptor {text}; {_DESCRIPTOR_ADVICE}")
-    if "%envreg1" in used and "trap" in used:
-        raise BuildError(
-            f"{prefix} synchronizes the whole grid, which takes a cooperative launch; "
-            "split it into several `launches`"
-        )
+    for position, (_, own) in enumerate(by_argument(expected.composites, expected.parameters)):
+        for text, type_name in own:
+            if type_name == "descriptor" and _is_copied(f"{symbol}_param_{position}", body):
+                raise BuildError(f"{prefix} copies the descriptor {text}; {_DESCRIPTOR_ADVICE}")

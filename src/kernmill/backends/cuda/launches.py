@@ -1,7 +1,7 @@
 """Describes a CUDA launch for the manifest, and checks it against the limits of the GPU."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...errors import BuildError
@@ -25,8 +25,9 @@ from ..launch import (
 )
 from ..parameters import c_parameters, entry_expression, in_parens, product_of
 from .functions import CudaFunction, CudaLaunch
+from .layouts import CudaConstant, Layout, describe_packed
 from .options import CudaOptions
-from .unit import cuda_type
+from .unit import constants_of, cuda_type
 
 _MAX_DEPTH = 64  # of a block
 _MAX_CLUSTER = 16
@@ -70,14 +71,43 @@ def may_start_early(implementation: Implementation) -> bool:
     return chosen
 
 
-def describe(launch: Variant, function: CudaFunction) -> dict[str, Any]:
+def describe(launch: Variant, function: CudaFunction, layouts: Sequence[Layout]) -> dict[str, Any]:
     optional = {
         "cluster": cluster_of(launch, function),
         "descriptors": descriptors_of(launch),
         "starts_early": function.starts_early,
+        "cooperative": function.is_cooperative,
     }
     present = {key: value for key, value in optional.items() if value}
-    return describe_launch(launch, function.symbol) | present
+    return (
+        describe_launch(launch, function.symbol)
+        | present
+        | (describe_packed(layouts) if layouts else {})
+    )
+
+
+def expected_constants(variant: Variant) -> list[CudaConstant]:
+    return [
+        CudaConstant(name, composite, [each.to_json() for each in parameters])
+        for name, composite, parameters in constants_of(variant)
+    ]
+
+
+def describe_fill(variant: Variant, name: str, layout: Layout) -> tuple[dict[str, Any], list[str]]:
+    """A `__constant__` variable as the manifest holds it, and the guards that it needs."""
+    fill = {"symbol": layout.symbol, "bytes": layout.size}
+    if layout.tensor is None:
+        return fill | describe_packed([layout]), []
+    tensor = variant.tensors[layout.tensor]
+    dtype = tensor.dtype(variant.types)
+    is_plain = not (tensor.is_strided or tensor.is_transposable or dtype.is_packed)
+    if tensor.role not in ("input", "update") or not is_plain:
+        raise BuildError(
+            f"{variant.implementation.place}: {name} cannot be filled from {tensor.name}; that "
+            "takes an input or an update that is not strided, transposable or int4"
+        )
+    guard = f"numel({tensor.name}) <= {layout.size // dtype.size}"
+    return fill | {"tensor": tensor.name, "type": dtype.name}, [guard]
 
 
 def expected_launch(launch: Variant) -> CudaLaunch:
@@ -95,7 +125,9 @@ def expected_launch(launch: Variant) -> CudaLaunch:
         has_shared=spec.shared is not None,
         cluster=constant_sizes(spec.cluster, launch, 1),
         has_descriptors=bool(descriptors_of(launch)),
-        may_start_early=may_start_early(launch.implementation),
+        may_start_early=may_start_early(launch.implementation) and not spec.cooperative,
+        composites=spec.composites,
+        cooperative=spec.cooperative,
     )
 
 

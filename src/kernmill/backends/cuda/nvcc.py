@@ -21,7 +21,8 @@ from .request import Attempt, CompileRequest
 # Taking an entry's address instantiates it, and shows its symbol in the PTX.
 _POINTER = "__device__ auto kernmill_entry_{} = {};\n"
 _POINTER_IN_PTX = re.compile(r"(?m)^.*\.u64 kernmill_entry_(\d+) = ([\w$]+);\n")
-_PRIVATE = re.compile(r"(\d\d)(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernmill_unit_cu_\w+)")
+# One such name may follow another within a symbol.
+_PRIVATE = re.compile(r"(\d\d)(?=(_(GLOBAL__N_|INTERNAL)_[0-9a-f]{8}_\d+_kernmill_unit_cu_\w+))")
 _LISTED_NAME = re.compile(r"(\$L__info_string\d+:\n)((?:\.b8 [\d,]+\n)+)")
 _TRANSIENT = "internal (compiler )?error|out of memory|No space|Killed|died|Input/output"
 

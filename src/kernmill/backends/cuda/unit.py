@@ -1,16 +1,27 @@
 """Wraps the user's source between a prelude and compile-time checks of each function's types."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernmill_runtime.dtypes import DTYPES, DType
 
 from ...execute.action import CALL
+from ...model.composites import Composite, by_argument
 from ...model.source import Source
 from ...model.variants import Variant
 from ..c.declarations import base_name, declared, template_parameters
 from ..c_syntax import c_string, macro_values, template_arguments
-from ..parameters import c_parameters, declarations, entry_expression
+from ..parameters import (
+    Parameter,
+    c_parameters,
+    composites_of,
+    declarations,
+    entry_expression,
+    instantiated,
+    typed_parameter,
+)
+from . import composites
+from .options import CudaOptions
 
 _NARROW = {
     "float16": ("__half", "cuda_fp16.h"),
@@ -94,19 +105,28 @@ def address(number: int, entry: str) -> str:
 def _overload_selection(number: int, launch: Variant) -> Iterator[str]:
     """C++ that selects the overload with the config's pointer types, or else with all its types."""
     loose, exact = [], []
-    for position, (expression, type_name, pointee, _) in enumerate(c_parameters(launch)):
+    grouped = by_argument(composites_of(launch, cuda_type), c_parameters(launch))
+    unknown = []
+    for position, (composite, own) in enumerate(grouped):
+        if composite:
+            unknown += [] if composite.type_name else [f"Kernmill{position}"]
+            exact.append(composite.type_name or unknown[-1])
+            loose.append(exact[-1])
+            continue
+        ((expression, type_name, pointee, _),) = own
         if pointee:
             const = "const " if launch.tensors[expression.text].role == "input" else ""
             exact.append(f"{const}{cuda_type(DTYPES[pointee])} *")
         else:
             exact.append(cuda_type(DTYPES[type_name]) if type_name in DTYPES else "CUtensorMap")
         loose.append(exact[-1] if pointee else f"Kernmill{position}")
-    unknowns = "".join(f"class {name}, " for name in loose if not name.endswith("*"))
+    unknowns = "".join(f"class {name}, " for name in loose if re.fullmatch(r"Kernmill\d+", name))
+    structs = "".join(f"class {name}, " for name in unknown)
     choose, entry = f"kernmill_choose_{number}", entry_expression(launch, cuda_type)
     yield f"template <class Kernmill> Kernmill *{choose}(Kernmill *, int);"
     for types, head, rank in (
         (loose, f"template <{unknowns}int = 0> ", "long"),
-        (exact, "", "..."),
+        (exact, f"template <{structs}char = 0> " if structs else "", "..."),
     ):
         listed = ", ".join(types)
         for each in dict.fromkeys((listed, listed.replace("const ", ""))):
@@ -116,9 +136,13 @@ def _overload_selection(number: int, launch: Variant) -> Iterator[str]:
 
 
 def _type_checks(number: int, launch: Variant) -> Iterator[str]:
-    given, entry = c_parameters(launch), entry_expression(launch, cuda_type)
+    given = [*by_argument(launch.launch_spec.composites, c_parameters(launch))]
+    entry = entry_expression(launch, cuda_type)
     yield from _overload_selection(number, launch)
-    for position, (expression, type_name, pointee, _) in enumerate(given):
+    for position, (composite, own) in enumerate(given):
+        if composite:
+            continue
+        ((expression, type_name, pointee, _),) = own
         if expression.text == "None":
             facts, what = (8, 1000, 1000), "a null pointer"
         elif pointee:
@@ -133,6 +157,33 @@ def _type_checks(number: int, launch: Variant) -> Iterator[str]:
         yield f"              {c_string(message + ', but is declared as something else')});"
 
 
+def constants_of(variant: Variant) -> Iterator[tuple[str, Composite, list[Parameter]]]:
+    """The name of each `__constant__` variable that the config fills, and its members' values."""
+    for name, composite, clauses in CudaOptions.of(variant.implementation).constants:
+        own = [typed_parameter(each.expression, variant, "int64", "float64") for each in clauses]
+        yield instantiated(name, variant, cuda_type), composite, own
+
+
+def _pointees(members: Sequence[Parameter]) -> list[tuple[int, str] | None]:
+    return [
+        (1000 + _type_code(DTYPES[pointee]), f"{expression.text}, a tensor of {pointee}")
+        if pointee
+        else None
+        for expression, _, pointee, _ in members
+    ]
+
+
+def _layout_tables(variant: Variant) -> Iterator[str]:
+    for number, launch in enumerate(variant.by_launch()):
+        if listed := composites_of(launch, cuda_type):
+            yield composites.count_check(number, entry_expression(launch, cuda_type), len(listed))
+        for position, (composite, own) in enumerate(by_argument(listed, c_parameters(launch))):
+            if composite:
+                yield from composites.argument_tables(number, position, composite, _pointees(own))
+    for number, (name, composite, own) in enumerate(constants_of(variant)):
+        yield from composites.constant_tables(number, name, composite, _pointees(own))
+
+
 def macros(variant: Variant, text: str) -> dict[str, str]:
     """The macros that a plain source gets, except for names that are template parameters."""
     if variant.implementation.is_template:
@@ -141,6 +192,15 @@ def macros(variant: Variant, text: str) -> dict[str, str]:
     assigned = re.findall(r"\w[ \t]+(\w+)\s*=(?!=)", code)
     for_a_header = template_arguments(variant) - set(re.findall(r"\w+", code)).difference(assigned)
     taken = {*template_parameters(text), *for_a_header, *declared(text, variant.specialized)}
+    # A choice that `call` passes may have the name of its parameter, unless an #ifndef expects it.
+    passed = {
+        name
+        for each in variant.implementation.launches
+        for c in each.call or ()
+        for name in c.expression.names
+    }
+    tested = re.findall(r"\w+", " ".join(re.findall(r"(?m)^[ \t]*#[ \t]*(?:el)?if.*", code)))
+    taken |= declared(text, passed.intersection(variant.choices).difference(tested))
     values = macro_values(variant, cuda_type)
     return {name: values[name] for name in sorted(values.keys() - taken)}
 
@@ -200,6 +260,8 @@ def wrap_source(variant: Variant, text: str) -> Source:
     after += [f"#undef {name}" for name in given]
     if implementation.source == implementation.sources[-1]:
         after += [line for each in enumerate(variant.by_launch()) for line in _type_checks(*each)]
+        if tables := [*_layout_tables(variant)]:
+            after += [f'#line {composites.FIRST_LINE} "{CALL}"', *tables]
     chosen = {name: value for name, value in given.items() if name in variant.choices}
     text = _hide_macros_from_libraries(text, chosen, origin)
     return Source("\n".join([*before, text, *after, ""]), len(before))

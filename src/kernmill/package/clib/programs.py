@@ -40,6 +40,11 @@ def _with_fixed_rank(argument: Argument) -> Argument:
 
 def compile_function(function: Function) -> Program:
     signature, types = function.signature, function.types
+    if any("fills" in variant for variant in function.variants):
+        raise BuildError(
+            f"{function.kernel} fills __constant__ memory, which a C library cannot do; call it "
+            "from Python, or leave it out of the library"
+        )
     targets = {variant["target"] for variant in function.variants}
     tables = [
         table
