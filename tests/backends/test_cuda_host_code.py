@@ -77,7 +77,7 @@ def test_a_c_library_passes_the_same_bytes_but_refuses_constants(built, project,
     project.run(env=NO_GPU)
     assert project.shipped("center")[0]["launches"][0]["cooperative"]
     bundle = project / "generated/bundle"
-    compare = f"import c_library, sys; print(c_library.compare(*sys.argv[1:], '90', 40))"
+    compare = "import c_library, sys; print(c_library.compare(*sys.argv[1:], '90', 40))"
     env = {"PYTHONPATH": str(CHECKOUT / "tests/helpers")}
     served = run_python(compare, bundle, library_of(bundle, tmp_path), env=env).stdout
     assert "main-negate_true-sm_90" in served

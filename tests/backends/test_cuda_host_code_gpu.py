@@ -99,7 +99,7 @@ def test_nvcc_and_a_c_library(project, tmp_path):
     (project / "configs/filter.yaml").unlink()
     project.run("cuda_compiler=nvcc")
     bundle = project / "generated/bundle"
-    compare = f"import c_library, sys; print(c_library.compare(*sys.argv[1:], 'cuda', 10))"
+    compare = "import c_library, sys; print(c_library.compare(*sys.argv[1:], 'cuda', 10))"
     env = {"PYTHONPATH": str(CHECKOUT / "tests/helpers")}
     served = run_python(compare, bundle, library_of(bundle, tmp_path), env=env).stdout
     assert "main-negate_true-sm_90" in served

@@ -22,7 +22,7 @@ def _names_in_composites(variant: Variant) -> set[str]:
     rename the source's fields and parameters."""
     own = variant.implementation
     passed = (each for launch in own.launches for each in launch.composites if each)
-    names = set()
+    names: set[str] = set()
     for composite in (*passed, *own.backend_options.composites):
         names.update(composite.choices)
         names.update(re.findall(r"\w+", " ".join(member.path for member in composite.members)))

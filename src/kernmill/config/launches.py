@@ -80,7 +80,7 @@ def _read_launch(fields: Fields, reader: _CallReader) -> LaunchSpec:
         keywords = reader.by_name(fields["call"])
         arguments = [*keywords.values()] or None
     else:
-        arguments = fields.read("call", reader.in_order, []) if "call" in fields else None
+        arguments = fields.read("call", reader.in_order, None)
     shared, *more = clauses("shared") or (None,)
     if more:
         fields["shared"].report("shared is one number of bytes")

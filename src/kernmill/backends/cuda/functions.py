@@ -142,10 +142,12 @@ def check_function(function: CudaFunction, expected: CudaLaunch) -> None:
             mark = "" if taken == given.partition(":")[0] else "  <-- differs"
             lines.append(f"  {number:>2}  {taken:<18}{given}{mark}")
         raise BuildError("\n".join([*lines, _advice(passed, widths, wanted)]))
-    configured, own = expected.cluster, function.cluster
-    if configured and own and [*configured, 1, 1][:3] != [*own, 1, 1][:3]:
-        raise BuildError(f"{CALL}: cluster is {configured}, but {entry} has __cluster_dims__ {own}")
-    for axis, (size, blocks) in enumerate(zip(expected.grid, configured or own, strict=False)):
+    configured, fixed = expected.cluster, function.cluster
+    if configured and fixed and [*configured, 1, 1][:3] != [*fixed, 1, 1][:3]:
+        raise BuildError(
+            f"{CALL}: cluster is {configured}, but {entry} has __cluster_dims__ {fixed}"
+        )
+    for axis, (size, blocks) in enumerate(zip(expected.grid, configured or fixed, strict=False)):
         if size is not None and size % blocks:
             trouble = f"axis {axis} of the grid is {size}, not a multiple of the cluster's {blocks}"
             raise BuildError(f"{CALL}: {trouble}")

@@ -18,7 +18,7 @@ _NAME = re.compile(r"[\w$%]+")
 class Variable(NamedTuple):
     space: str  # "global" or "const"
     item_bytes: int
-    count: int
+    length: int
     items: list[str]  # of its initializer, which leaves out the zeros at the end
 
     def content(self) -> bytes:
@@ -27,7 +27,7 @@ class Variable(NamedTuple):
             int(re.sub("^0[fd]", "0x", each), 0) % 256**self.item_bytes for each in self.items
         )
         given = b"".join(each.to_bytes(self.item_bytes, "little") for each in numbers)
-        return given.ljust(self.item_bytes * self.count, b"\0")
+        return given.ljust(self.item_bytes * self.length, b"\0")
 
     def integers(self) -> tuple[int, ...]:
         """The elements of an array of `long long`."""
