@@ -7,7 +7,7 @@ from ..model.captured import CapturedOptions
 from ..model.variants import Variant
 from ..samples.index import SampleIndex, SampleUse
 from ..verify.action import VerifyAction
-from ..verify.samples.action import Baseline
+from ..verify.samples.action import Baseline, SampleSet
 from ..verify.samples.planning import captured_binary
 from .context import BuildContext
 from .variant_source import VariantSource
@@ -40,17 +40,26 @@ def _compile(context: BuildContext, source: VariantSource, variant: Variant) -> 
     return Baseline(captured_binary(artifact), files[name])
 
 
+def baselines_for(
+    context: BuildContext, source: VariantSource, samples: SampleSet
+) -> dict[str, Baseline]:
+    """By the path of each sample on which the program ran another config than this variant's."""
+    assert context.samples is not None
+    baselines = {}
+    for case in samples.cases:
+        ran = _variant_that_ran(source.variant, context.samples, case)
+        if CapturedOptions.of(ran.implementation).arguments == samples.binary.arguments:
+            continue
+        if baseline := _compile(context, source, ran):
+            baselines[case.path] = baseline
+    return baselines
+
+
 def with_baselines(
     context: BuildContext, source: VariantSource, action: VerifyAction
 ) -> VerifyAction:
     """It is called only if the verification must run. The baselines follow from its key."""
-    if not action.key.samples or not context.samples:
+    if not action.key.samples:
         return action
-    baselines = {}
-    for case in action.key.samples.cases:
-        ran = _variant_that_ran(source.variant, context.samples, case)
-        if CapturedOptions.of(ran.implementation).arguments == action.key.samples.binary.arguments:
-            continue
-        if baseline := _compile(context, source, ran):
-            baselines[case.path] = baseline
+    baselines = baselines_for(context, source, action.key.samples)
     return action._replace(local_paths=action.local_paths._replace(baselines=baselines))

@@ -13,13 +13,16 @@ from ..cache.serialization import dumps
 from ..errors import BuildError
 from ..model.project import KERNELS, KIT
 from ..model.workloads import requested_workloads
+from ..samples.storage import memory_file
 from ..tune import kit, kit_main
 from ..tune.provider import BuiltVariant
 from ..util.text import count, say
+from ..verify.samples.action import Baseline
+from .baselines import baselines_for
 from .build import Build
 from .kernel import KernelBuild
 from .summary import describe_remarks
-from .tuning import ProjectProvider
+from .tuning import ProjectProvider, require_samples
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _FIXED_DATE = (1980, 1, 1, 0, 0, 0)
@@ -62,6 +65,19 @@ def _is_inside(path: str) -> bool:
     return not os.path.isabs(path) and os.pardir not in path.split("/")
 
 
+def _baselines(
+    kernel: KernelBuild, built: Mapping[str, BuiltVariant]
+) -> dict[str, dict[str, Baseline]]:
+    """The configs that the program ran, once for each target and sample."""
+    found: dict[str, dict[str, Baseline]] = {}
+    for each in kernel.variants:
+        if (own := built.get(each.variant.id)) and own.samples:
+            known = found.setdefault(each.variant.target.name, {})
+            cases = [case for case in own.samples.cases if case.path not in known]
+            known |= baselines_for(each.context, each.source, own.samples._replace(cases=cases))
+    return found
+
+
 def _pack_kernel(
     kernel: KernelBuild, requested: Mapping[str, Any]
 ) -> tuple[kit.PackedKernel, list[str]]:
@@ -80,10 +96,14 @@ def _pack_kernel(
         name: outcome for name, outcome in outcomes.items() if isinstance(outcome, BuiltVariant)
     }
     paths = list(kernel.records.contents)
-    for verification, binary in built.values():
+    for verification, binary, *_ in built.values():
         launches = verification.launch["launches"]
         later = (each["binary"]["path"] for each in launches if "binary" in each)
         paths += [binary, *(f"{os.path.dirname(binary)}/{name}" for name in later)]
+    if samples := kernel.context.samples:
+        cases = (case for each in built.values() if each.samples for case in each.samples.cases)
+        for path in {case.path for case in cases}:
+            paths += [path, *map(memory_file, samples.by_path[path].digests())]
     contents = kit.PackedKernel(
         signature=provider.signature.to_json(),
         candidates=[each for each in provider.candidates if each.id in built],
@@ -91,6 +111,8 @@ def _pack_kernel(
         may_fail=provider.may_fail,
         has_shape=provider.has_shape,
         built=built,
+        captured=provider.captured,
+        baselines=_baselines(kernel, built),
     )
     return contents, paths
 
@@ -114,6 +136,14 @@ def pack(build: Build, names: Sequence[str], shape: str | None) -> None:
         raise BuildError("\n".join(errors))
     requested = requested_workloads(shape, [kernel.spec for kernel in kernels])
     kernels = [each for each in kernels if each.variants and (not shape or each.name in requested)]
+    for kernel in list(kernels):
+        try:
+            require_samples(kernel)
+        except BuildError as error:
+            if names:
+                raise
+            say(str(error))
+            kernels.remove(kernel)
     if not kernels:
         raise BuildError("there is no variant to pack for these targets")
     packed, outputs = {}, Outputs(build.root)
@@ -127,4 +157,6 @@ def pack(build: Build, names: Sequence[str], shape: str | None) -> None:
     outputs.ensure(KIT, archive)
     total = sum(len(each.built) for each in packed.values())
     say(f"{KIT} holds {count(total, 'variant')} in {len(archive) / 2**20:.1f} MB")
+    if any(each.captured for each in packed.values()):
+        say("it holds the samples of captured kernels, which are your program's data")
     say(f"on the device, run `python3 {os.path.basename(KIT)}`; then bring configs/tuned back")

@@ -10,12 +10,15 @@ from ..model.project import BUNDLE
 from ..model.spec import Workload
 from ..model.workloads import requested_workloads
 from ..records.record import DeviceModel
+from ..samples.storage import sample_folder
 from ..select.candidates import describe
+from ..select.sampled_candidates import TimedSamples, describe_sampled, timed_samples
 from ..tune.devices import TuningDevice
 from ..tune.provider import BuiltVariant, Unusable, VariantProvider
 from ..tune.tuner import TuneOptions, tune_on_all_devices
 from ..util.files import read_or_none
 from ..util.text import say
+from ..verify.samples.planning import find_samples
 from .build import Build
 from .kernel import KernelBuild
 from .step import REPLAY_LINE
@@ -27,10 +30,18 @@ class ProjectProvider(VariantProvider):
         self._context, self._scheduler, self.spec = kernel.context, kernel.scheduler, kernel.spec
         self._variants = {each.variant.id: each for each in kernel.variants}
         self.kernel, self.signature = kernel.name, kernel.spec.signature
-        self.candidates = describe([each.variant for each in kernel.variants], requested)
+        variants, captured = [each.variant for each in kernel.variants], kernel.spec.captured
+        self._timed_on: Mapping[str, TimedSamples] = {}
+        if captured and kernel.context.samples:
+            self.captured = captured.space
+            self._timed_on = timed_samples(variants, kernel.context.samples)
+            self.candidates = [describe_sampled(v, self._timed_on[v.id]) for v in variants]
+        else:
+            self.candidates = describe(variants, requested)
         self.others = frozenset(kernel.known_variants() - self._variants.keys())
-        self.may_fail = kernel.spec.on_failure == "skip"
-        self.has_shape = kernel.name in requested
+        # Writing the bundle stops if a captured variant that would ship has failed.
+        self.may_fail = kernel.spec.on_failure == "skip" or bool(captured)
+        self.has_shape = kernel.name in requested or bool(captured)
         self.records = kernel.records.by_path
         kernel.prepare()
 
@@ -41,7 +52,7 @@ class ProjectProvider(VariantProvider):
         return self._context.runner.services.ask_once(LIST_GPUS)
 
     def cluster_devices(self) -> Sequence[TuningDevice]:
-        cluster = self._context.runner.services.cluster
+        cluster = None if self.captured else self._context.runner.services.cluster  # samples stay
         declared = {d.model: d for d in (cluster.devices() if cluster else ()) if d.is_declared}
         return [
             TuningDevice(
@@ -63,7 +74,12 @@ class ProjectProvider(VariantProvider):
             return self._failure(variant)
         if artifact.compiled.rejected:
             return Unusable(artifact.compiled.rejected, False)
-        return BuiltVariant(self._context.planner.verification(artifact), artifact.binary_path)
+        built = BuiltVariant(self._context.planner.verification(artifact), artifact.binary_path)
+        if not self.captured:
+            return built
+        if isinstance(samples := find_samples(artifact, self._context.samples), str):
+            return Unusable(samples, False, lacks_samples=True)
+        return built._replace(samples=samples, timed_on=self._timed_on[artifact.variant.id])
 
     def build(self, names: Sequence[str]) -> dict[str, BuiltVariant | Unusable]:
         self._scheduler.run(self._variants[name].compile for name in names)
@@ -87,6 +103,15 @@ class ProjectProvider(VariantProvider):
         return read_or_none(self._context.outputs.full(path))
 
 
+def require_samples(kernel: KernelBuild) -> None:
+    """Raises BuildError for a captured kernel that has nothing to run on."""
+    if kernel.context.samples and not kernel.context.samples.by_path:
+        raise BuildError(
+            f"{kernel.name} has no samples in {sample_folder(kernel.name)} to be tuned on; "
+            "run its program under `kernmill capture`"
+        )
+
+
 class ProjectTuning:
     """One `tune` command, which may cover several kernels."""
 
@@ -105,10 +130,13 @@ class ProjectTuning:
         spec = kernel.spec
         try:
             requested = requested_workloads(self._variable("shape"), [spec])
+            require_samples(kernel)
         except BuildError as error:
             if is_named:
                 raise
             self._skipped.append(str(error))
+            if spec.captured and self._variable("shape") is None:
+                say(str(error))
             return
         if not kernel.records.by_path:  # warn before time is spent on measuring it all again
             for sentence in build.orphans.renamed:

@@ -21,11 +21,13 @@ from ..errors import BuildError, ProjectError, describe_os_error, suggestion
 from ..execute.action import Action, Product, T
 from ..execute.gpus import LIST_GPUS, GpuListing
 from ..execute.pool import Pool
+from ..model.captured import CapturedSpace
 from ..records.record import Record, is_record_name, parse_record, record_folder
 from ..select.candidates import Candidate
 from ..util.files import digest, entries, read_or_none
 from ..util.machine import cores
 from ..verify.action import VerifyKey, VerifyPaths, verify_action
+from ..verify.samples.action import Baseline
 from .devices import TuningDevice
 from .provider import BuiltVariant, Unusable, VariantProvider
 from .tuner import TuneOptions, tune_on_all_devices
@@ -49,6 +51,8 @@ class PackedKernel(NamedTuple):
     may_fail: bool
     has_shape: bool
     built: Mapping[str, BuiltVariant]
+    captured: CapturedSpace | None
+    baselines: Mapping[str, Mapping[str, Baseline]]  # by target, and then by a sample's path
 
 
 class _KitProvider(VariantProvider):
@@ -61,7 +65,8 @@ class _KitProvider(VariantProvider):
         self.may_fail = packed.may_fail
         self.has_shape = packed.has_shape
         self.records = _records(kernel, [folder, root])
-        self._built = packed.built
+        self._built, self._baselines = packed.built, packed.baselines
+        self.captured = packed.captured
         # The results of targets that the kit lacks are kept. `host` may have meant another level
         # where they were recorded.
         targets = {candidate.target for candidate in self.candidates}
@@ -92,9 +97,22 @@ class _KitProvider(VariantProvider):
                 raise BuildError(f"the kit is damaged at {built.binary}; pack and copy it again")
         return {name: self._built[name] for name in names}
 
+    def _baselines_for(self, name: str) -> dict[str, Baseline]:
+        """A variant is not compared with itself."""
+        if not (samples := self._built[name].samples):
+            return {}
+        target = next(each.target for each in self.candidates if each.id == name)
+        paths = {case.path for case in samples.cases}
+        return {
+            path: each
+            for path, each in self._baselines.get(target, {}).items()
+            if path in paths and each.binary.arguments != samples.binary.arguments
+        }
+
     def _verify(self, name: str, device: TuningDevice) -> Sequence[str] | Unusable:
         built = self._built[name]
-        action = verify_action(VerifyKey(built.verification), VerifyPaths(built.binary, device.gpu))
+        paths = VerifyPaths(built.binary, device.gpu, baselines=self._baselines_for(name))
+        action = verify_action(VerifyKey(built.verification, samples=built.samples), paths)
         try:
             product = self.perform(action, _SECONDS)
             result = product.value

@@ -21,6 +21,7 @@ from ..verify.cases import Case
 from ..verify.checks import HOUSEKEEPING_SECONDS, CaseChecker, ShapeCache, WrongResultError
 from ..verify.gpu_memory import reporting_a_busy_gpu
 from ..verify.reference import open_reference
+from ..verify.samples.action import SampleSet
 from ..verify.solver import Solver, try_evaluate
 from ..verify.verifier import Verifier, open_solver
 from .operands import open_operands
@@ -34,6 +35,7 @@ class ComparedVariant(NamedTuple):
     verification: Verification
     is_checked: bool  # whether it has been verified on this shape already
     name: str  # what messages call it
+    samples: SampleSet | None = None  # for a captured variant; its one case is the one to time
 
 
 class ComparisonKey(NamedTuple):
@@ -97,7 +99,7 @@ def _prepare(job: VerifyJob, shape: str, is_checked: bool) -> _ReadyVariant | No
     return variant
 
 
-def _on_behalf(job: ComparisonJob, name: str, work: Callable[[], T]) -> T:
+def on_behalf(job: ComparisonJob, name: str, work: Callable[[], T]) -> T:
     """Runs `work`, and blames the variant for any error, crash or hang."""
     seconds = _TIMEOUT_FACTOR * job.key.variants[name].verification.timeout
     job.announce(f"{variant_prefix(name)}while it was timed, the kernel", seconds)
@@ -119,7 +121,7 @@ def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> Comparis
         samplers: dict[str, Sampler] = {}
         for name, variant in variants.items():
             make = functools.partial(operands.sampler, variant.verifier.subject)
-            samplers[name] = functools.partial(_on_behalf, job, name, _on_behalf(job, name, make))
+            samplers[name] = functools.partial(on_behalf, job, name, on_behalf(job, name, make))
         with Contention() as contention:
             is_watched = first.verifier.device.is_host and not job.key.ignores_load
             for name, sampler in samplers.items() if is_watched else ():
@@ -133,7 +135,7 @@ def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> Comparis
                 rate = contention.once(copy_rate) if is_watched else copy_rate()
         for name, variant in variants.items():
             call = functools.partial(operands.results, variant.verifier.subject)
-            results = _on_behalf(job, name, call)
+            results = on_behalf(job, name, call)
             job.announce("checking the results after timing", HOUSEKEEPING_SECONDS)
             try:
                 CaseChecker(variant.verifier, test_case, expectation, 0).check_after_timing(results)
@@ -144,6 +146,8 @@ def _time(job: ComparisonJob, variants: Mapping[str, _ReadyVariant]) -> Comparis
 
 def load_reference(job: Job[Verification, None]) -> Product[None]:
     """Lists the reference's files, which a verification that crashed could not report."""
+    if not job.key.reference[0]:  # a captured kernel needs none
+        return Product(None)
     codes = open_reference(job.key.reference, job.key.data).codes
     return Product(None, {}, [path for code in codes for path in code.inputs().read])
 

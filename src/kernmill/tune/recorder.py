@@ -13,6 +13,7 @@ from ..execute.gpus import ON_GPU
 from ..model.project import TUNED
 from ..records.record import DeviceResult, Record
 from ..records.revision import Revision
+from ..samples.storage import CAPTURES
 from ..select.candidates import Candidate
 from ..select.fingerprints import (
     checks_digest,
@@ -21,7 +22,6 @@ from ..select.fingerprints import (
     timings_apply,
     verification_applies,
 )
-from ..select.selection import scopes_of
 from ..timing.contention import IGNORE_LOAD
 from ..timing.interleaved_timing import Timing
 from ..util.files import read_or_none, write_atomically
@@ -35,6 +35,7 @@ from .measure import (
     load_reference,
     variant_prefix,
 )
+from .measure_sample import compare_on_sample
 from .provider import BuiltVariant, Unusable, VariantProvider
 
 _GIT_ATTRIBUTES = (
@@ -68,6 +69,7 @@ class Recorder:
         self.comparisons: dict[tuple[str, str], int] = {}  # counts, by variant and shape
         self._provider, self._device, self._path = provider, device, path
         self._checked: set[tuple[str, str]] = set()  # the variants and shapes verified in this run
+        self._replayed: set[str] = set()  # the captured variants verified in this run
         # Each file is read once, or an edit during the run would be recorded as verified.
         self._read = functools.cache(provider.read)
 
@@ -104,7 +106,8 @@ class Recorder:
                 self.unusable[name] = Unusable(reason, is_failure=False)
             else:
                 self.built[name] = outcome
-                self._read(outcome.verification.reference[0])
+                if reference := outcome.verification.reference[0]:
+                    self._read(reference)
 
     def is_current(self, name: str) -> bool:
         """Whether the record's timings are of the variant as it is built now."""
@@ -121,6 +124,8 @@ class Recorder:
         """The built ones that have no recorded result for their current binary and checks."""
         references, results = self._references(), self.record.results
         built = (name for name in names if name in self.built)
+        if self._provider.captured:  # a record does not say which samples there were
+            return [name for name in built if name not in self._replayed]
         return [n for n in built if not self._is_result_of(n, results.get(n), references)]
 
     def recall_failures(self, is_retried: bool) -> None:
@@ -155,7 +160,7 @@ class Recorder:
 
     def _add_references(self, paths: Iterable[str]) -> None:
         own = (p for p in paths if not os.path.isabs(p) and "site-packages/" not in p)
-        self.record.references.update(own)
+        self.record.references.update(p for p in own if not p.startswith(f"{CAPTURES}/"))
 
     def _load_reference(self, name: str) -> Sequence[str]:
         """Returns the files that it reads."""
@@ -166,7 +171,7 @@ class Recorder:
     def _timed_shapes(self, name: str) -> Collection[str]:
         """The shapes that it has times on, without those that `requires` has ruled out since."""
         shapes = [shape for shape, time in self.record.results[name].us.items() if time]
-        return scopes_of(self._provider.signature, self.candidates[name], shapes)
+        return self._provider.scopes(self.candidates[name], shapes)
 
     def _verify(self, names: Sequence[str]) -> None:
         """A variant that has timings must also pass on each of their shapes again."""
@@ -184,6 +189,9 @@ class Recorder:
         for name, reason in failures.items():
             self.fail(name, reason)
         timed = {name: self._timed_shapes(name) for name in passed if self.is_current(name)}
+        if self._provider.captured:  # its verification has covered every sample
+            self._replayed.update(names)
+            timed = {}
         for shape in sorted({shape for shapes in timed.values() for shape in shapes}):
             on_shape = [name for name in timed if shape in timed[name]]
             self._run_comparison(shape, on_shape, None, is_timed=False)
@@ -213,7 +221,12 @@ class Recorder:
         built, gpu = self.built, self._device.gpu
         checked, name_of = self._checked, self._provider.name_of
         variants = {
-            n: ComparedVariant(built[n].verification, (n, shape) in checked, name_of(n))
+            n: ComparedVariant(
+                built[n].verification,
+                (n, shape) in checked,
+                name_of(n),
+                built[n].samples_for(shape),
+            )
             for n in names
         }
         wants_copy_rate = not self.record.device.copy_rate
@@ -224,7 +237,8 @@ class Recorder:
         threads = {"OPENBLAS_NUM_THREADS": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
         environment = threads | ({} if gpu is None else ON_GPU)
         folders = [os.path.dirname(built[name].binary) for name in names]
-        action = Action(compare_variants, key, paths, (), environment, "tuning", runs_kernels=True)
+        compare = compare_on_sample if self._provider.captured else compare_variants
+        action = Action(compare, key, paths, (), environment, "tuning", runs_kernels=True)
         return action._replace(folders=folders, devices=[self._device.identity], is_timed=True)
 
     def _run_comparison(

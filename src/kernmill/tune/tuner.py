@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
+from ..model.captured import CapturedSpace
 from ..records.record import SUFFIX, UNSETTLED, Record, parse_shape, shape_order
 from ..select.candidates import Candidate
+from ..select.captured import CapturedSelection
 from ..select.fingerprints import space_digest
 from ..select.generality import fallbacks
 from ..select.nearest import distance
-from ..select.selection import scopes_of
 from ..select.timings import Timings, find_successor, rank_as_fallback
 from ..util.quantities import parse_seconds
 from ..util.text import count, say
@@ -175,7 +176,7 @@ class _Tuner:
     def _may_ship(self, candidates: Sequence[Candidate], shapes: Sequence[str]) -> list[str]:
         """The variants that may ship: the winners, their unhinted forms, and the fallbacks."""
         usable = [each for each in candidates if each.id not in self._recorder.unusable]
-        scopes = scopes_of(self._provider.signature, candidates[0], shapes)
+        scopes = self._provider.scopes(candidates[0], shapes)
         timings = Timings(self._record, candidates[0].flavor, usable, scopes)
         if not timings.times:  # without timings, any of them may ship
             return [each.id for each in usable]
@@ -201,12 +202,24 @@ class _Tuner:
                     search.time_variants(names)
                     search.decide(winner.space, winner.budget)
 
+    def _verify_captured_that_ship(self, space: CapturedSpace) -> None:
+        """General variants follow their winners, and are not timed."""
+        recorder, done = self._recorder, set[str]()
+        targets = {candidate.target for candidate in recorder.candidates.values()}
+        while True:
+            lost = {name for name, each in recorder.unusable.items() if not each.lacks_samples}
+            selection = CapturedSelection(space, targets, [self._record], lost)
+            if not (names := sorted(selection.shipped & recorder.candidates.keys() - done)):
+                return
+            done.update(names)
+            recorder.prepare(names)
+
     def _tune_flavor(self, candidates: Sequence[Candidate]) -> None:
         flavor, winners = candidates[0].flavor, self._record.winners
         listed = {shape for candidate in candidates for shape in candidate.shapes}
         # The shapes of an earlier `shape=` are kept up to date too.
         extra = {s for of, s in winners if of == flavor and not self._provider.has_shape} - listed
-        scopes = scopes_of(self._provider.signature, candidates[0], listed | extra)
+        scopes = self._provider.scopes(candidates[0], listed | extra)
         for shape in extra - scopes.keys():
             del winners[flavor, shape]
             self._recorder.revision.decided.add((flavor, shape))
@@ -222,7 +235,8 @@ class _Tuner:
             progress = _SHARE_FOR_THE_FIRST_SHAPE + (1 - _SHARE_FOR_THE_FIRST_SHAPE) * later
             self._tune_shape(searches[-1], progress)
             self._shapes_left = max(self._shapes_left - 1, 1)
-        self._time_all_that_ship(candidates, searches)
+        if not self._provider.captured:
+            self._time_all_that_ship(candidates, searches)
         self._recorder.revision.finished_flavors.add(flavor)
 
     def _drop_unused_timings(self) -> None:
@@ -243,6 +257,8 @@ class _Tuner:
         recorder.prepare([name for name in recorder.candidates if name in self._record.results])
         for candidates in self._flavors.values():
             self._tune_flavor(candidates)
+        if self._provider.captured:
+            self._verify_captured_that_ship(self._provider.captured)
         self._drop_unused_timings()
         recorder.save()
 
@@ -252,7 +268,8 @@ class _Tuner:
         new_timings = count(recorder.timed, "new timing")
         outcome = f"{count(len(winners), 'winner')} on {count(len(record.winners), 'shape')}"
         if not self._has_shapes:
-            outcome = "evidence alone, since there are no `shapes` to time on"
+            lacking = "configs to compare" if self._provider.captured else "`shapes` to time on"
+            outcome = f"evidence alone, since there are no {lacking}"
         return f"{record.kernel} on {record.device.name}: {new_timings}, {outcome}; see {path}"
 
 
@@ -298,14 +315,18 @@ def tune_on_all_devices(provider: VariantProvider, root: str, options: TuneOptio
             say(tuner.summary(path))
         has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
         failures |= recorder.failures()
+        if provider.captured and not has_working_variant and not failures:
+            reasons = dict.fromkeys(each.reason for each in recorder.unusable.values())
+            raise BuildError(f"nothing of {provider.kernel} was tuned: {'; '.join([*reasons][:2])}")
     if failures:
         causes = _describe_failures(provider, failures)
         if not provider.may_fail:
             raise BuildError(causes)
         if not has_working_variant:
+            advice = "" if provider.captured else "; `on_failure: skip` needs one that does"
             raise BuildError(
-                f"nothing was tuned, since no variant of {provider.kernel} works here; "
-                f"`on_failure: skip` needs one that does\n{causes}"
+                f"nothing was tuned, since no variant of {provider.kernel} works here"
+                f"{advice}\n{causes}"
             )
         say(f"skipped: {causes}")
     return TuneSummary(bool(assigned), has_searched)
