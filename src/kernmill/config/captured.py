@@ -120,7 +120,7 @@ def read_fields(fields: Fields) -> CapturedConfig:
         fields.node.report("the config needs either `module` or `source`")
     if "path" in fields and "module" not in fields:
         fields["path"].report("path says where `module` is imported from, so it needs that key")
-    shared = fields.read("shared", lambda node: _read_values(node.mapping()), {})
+    shared: Texts = fields.read("shared", lambda node: _read_values(node.mapping()), {})
     errors_before = len(fields.node.document.errors)
     tunables = _read_tunables(fields["tunables"])
     lines: Sequence[Specialization] = ()

@@ -110,7 +110,7 @@ def read_captured_spec(
     config, backend = read_fields(fields), context.backend("triton").traits
     function = CapturedFunction(config.entry, config.module, config.folder)
     source = fields.read("source", lambda n: read_path(n.text(), n, context), _IMPORTING_SOURCE)
-    targets = fields.read("targets", lambda node: read_targets(node, backend), ())
+    targets: Sequence[str] = fields.read("targets", lambda node: read_targets(node, backend), ())
     if config.folder and not context.exists(config.folder):
         fields["path"].report(f"{config.folder} does not exist")
     has_general = fields.read("general", YamlNode.boolean, True)

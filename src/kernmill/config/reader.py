@@ -206,7 +206,8 @@ def read_config(name: str, path: str, content: bytes, context: ConfigContext) ->
     if is_captured:
         from .captured_spec import read_captured_spec  # other configs need none of its imports
 
-        reference = fields.read("reference", lambda n: _read_reference(n, context), ("", ""))
+        reference: tuple[str, ...] = ("", "")
+        reference = fields.read("reference", lambda n: _read_reference(n, context), reference)
         spec, has_formula = read_captured_spec(name, path, fields, context, reference), False
     elif backend and backend.kernel_reader:
         for key in keys.KERNEL:

@@ -7,7 +7,7 @@ from .backend_keys import BackendInfo, declared_keys
 from .keys import Key, Schema, by_name, table
 
 _PREFIXES = "|".join(prefix.replace(".", r"\.") for prefix in keys.ANCHOR_PREFIXES)
-_ANCHORS = {"patternProperties": {f"^({_PREFIXES})": {}}}
+_ANCHORS: Schema = {"patternProperties": {f"^({_PREFIXES})": {}}}
 
 
 def _has_backend(backend: BackendInfo) -> Schema:

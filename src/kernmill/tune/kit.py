@@ -77,6 +77,8 @@ class _KitProvider(VariantProvider):
         """A missing package must not be recorded as the failure of a variant."""
         launch = built.verification.launch
         try:
+            if built.samples:  # any of its buffers may hold narrow floats
+                numpy_dtype("bfloat16")
             for tensor in self.signature.given(launch["options"]).tensors:
                 numpy_dtype(tensor.dtype(launch["types"]).held_in)
         except KernmillError as error:

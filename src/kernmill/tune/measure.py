@@ -152,6 +152,12 @@ def load_reference(job: Job[Verification, None]) -> Product[None]:
     return Product(None, {}, [path for code in codes for path in code.inputs().read])
 
 
+def compare_on_sample(job: ComparisonJob) -> Product[ComparisonResult]:
+    from .measure_sample import time_on_sample  # it needs ml_dtypes, which a kit may lack
+
+    return time_on_sample(job)
+
+
 def compare_variants(job: ComparisonJob) -> Product[ComparisonResult]:
     variants, refusing = {}, []
     for name, entry in job.key.variants.items():

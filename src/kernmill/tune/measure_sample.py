@@ -21,7 +21,7 @@ def _sampler(
     return timer.sampler([TimedCall(*sample.calls(subject, launch))])
 
 
-def compare_on_sample(job: ComparisonJob) -> Product[ComparisonResult]:
+def time_on_sample(job: ComparisonJob) -> Product[ComparisonResult]:
     sets = {name: each.samples for name, each in job.key.variants.items() if each.samples}
     if not sets.keys() - {job.key.known}:
         return Product(ComparisonResult())

@@ -31,11 +31,11 @@ from .measure import (
     ComparedVariant,
     ComparisonKey,
     ComparisonResult,
+    compare_on_sample,
     compare_variants,
     load_reference,
     variant_prefix,
 )
-from .measure_sample import compare_on_sample
 from .provider import BuiltVariant, Unusable, VariantProvider
 
 _GIT_ATTRIBUTES = (
