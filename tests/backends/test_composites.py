@@ -121,6 +121,19 @@ def test_overloads_references_defaults_and_scoped_enums(project):
     assert "name a struct's type" in project.fail()
 
 
+@pytest.mark.slow
+@needs_cxx
+@pytest.mark.parametrize("cxx", ["c++", pytest.param("clang++", marks=needs_clang)])
+def test_a_result_may_be_a_reference_but_not_a_copy(project, cxx):
+    text = "void run(const float *x, float &out, long n) { out = x[n - 1]; }"
+    project.kernel(text=text, source="last.cpp", keys="entry: run", wanted="x[-1]")
+    project.edit("configs/double.yaml", "out: float32[n]", "out: float32")
+    assert "evidence: 1 device" in project.run(env={"CXX": cxx})
+    for copy in ("float out", "double out"):
+        project.write("kernels/double/last.cpp", text.replace("float &out", copy))
+        assert "the call does not match" in project.fail(env={"CXX": cxx})
+
+
 def launch_of(call, backend="c"):
     config = CONFIG.format(source="run.c", keys=f"call: {call}")
     if backend != "c":

@@ -59,6 +59,7 @@ class WrapperCall(NamedTuple):
     passed: Sequence[PassedArgument]
     signature: str  # as a template gets it
     composites: Sequence[Composite | None] = ()
+    has_references: bool = False  # in C++, a tensor with no axes may be passed as `T &`
 
     def describe(self, language: str) -> str:
         texts = [each.spelling(language) + each.text for each in self.passed]
@@ -85,6 +86,8 @@ class WrapperCall(NamedTuple):
                 value = "nullptr" if language == CXX else "(void *)0"
             elif language == CXX and passed.rank is None:  # a copy, so a reference cannot change it
                 value = f"({spelling.strip()}){value}"
+            elif self.has_references and passed.rank == 0 and not is_member[position]:
+                value = f"kernmill_reference<{spelling.removesuffix('*')}>{{{value}}}"
             elif language == CXX:
                 is_opaque = str(passed.is_opaque).lower()
                 own = "kernmill_loosely" if is_member[position] else way

@@ -33,6 +33,15 @@ struct kernmill_loosely {
     kernmill_pass(KernmillHeld *kernmill_it) { return {kernmill_it}; }
 };"""
 
+# A parameter that takes a copy is refused, since the function could not write to it.
+REFERENCES = """\
+template <class KernmillHeld> struct kernmill_reference {
+    KernmillHeld *kernmill_address;
+    operator KernmillHeld *() const { return kernmill_address; }
+    operator KernmillHeld &() const { return *kernmill_address; }
+    operator KernmillHeld &&() const = delete;
+};"""
+
 _EXCEPTION_WRAPPER = """\
 #include <exception>
 static thread_local char message[4096];

@@ -247,10 +247,13 @@ class _LibraryBuilder:
             if failure.code is None:
                 raise _DeterministicFailure(failure)
             first_failure = first_failure or failure
-            candidates = sites[failure.code].units
-            del candidates[0]
-            if not candidates:
+            call, candidates = sites[failure.code]
+            is_cxx = candidates.pop(0).language == CXX
+            if candidates:
+                continue
+            if call.has_references or not is_cxx or all(each.rank != 0 for each in call.passed):
                 raise _DeterministicFailure(first_failure)
+            sites[failure.code] = self._call_site(call._replace(has_references=True), units)
 
     def _link(self, objects: Sequence[tuple[str, Product[CResult]]]) -> Product[None]:
         compiler = self._compilers[CXX if self._may_throw else C]

@@ -131,6 +131,7 @@ def entries(unit_calls: Sequence[WrapperCall], language: str, is_inner: bool) ->
     lines = [*HEADERS, *prototype.silencing_pragmas(), f'#line 1 "{CALL}"']
     if language == CXX:
         lines.append(cxx.POINTERS)
+        lines += [cxx.REFERENCES] if any(call.has_references for call in unit_calls) else []
         lines += [composites.CXX_HELPERS] if any(call.composites for call in unit_calls) else []
     return lines + [line for call in unit_calls for line in _entry(call, language, is_inner)]
 
