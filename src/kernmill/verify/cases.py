@@ -28,7 +28,7 @@ from .data_kinds import (
     has_indices,
     has_long_narrow_sum,
 )
-from .grid_cases import grid_cases
+from .grid_cases import grid_cases, launch_cases
 from .mixed_cases import mixed_cases
 from .scalar_cases import scalar_cases
 from .solver import Solver, Values
@@ -287,6 +287,7 @@ class CaseFinder:
         shapes = list(self._shape_cases())
         derived = [*shapes, *self._tile_edge_cases()]
         derived += self._remaining_option_cases(derived)
+        derived += launch_cases(self._search, on_device)
         if not on_device:  # a stand-in checks every access, so it finds the races of a small call
             derived += grid_cases(self._search, derived)
         configured = list(self._configured_cases())

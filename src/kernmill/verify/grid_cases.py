@@ -1,11 +1,40 @@
-"""A case with several blocks along every axis of each grid at once, which some races need."""
+"""Cases that follow from the grids: calls that run each launch, and one with several blocks along
+every axis of each grid at once, which some races need."""
 
-from collections.abc import Iterator, Sequence
+import ast
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernmill_runtime.expressions import parse
 
 from .call_search import CallSearch
-from .solver import Values
+from .solver import Solver, Values
 
+_PATTERNS = ((3, 5, 2), (37, 131, 70))
 _LENGTHS = (3, 19, 37, 67, 131, 263, 521, 1031, 2053, 4099, 8209, 16411, 32771, 65539)
+
+
+def _condition(launch: Mapping[str, Any]) -> str | None:
+    """The condition, if the grid starts with `blocks if condition else 0`."""
+    match [parse(text).tree for text in launch.get("grid", ())]:
+        case [ast.IfExp(test=test, orelse=ast.Constant(value=0)), *_]:
+            return ast.unparse(test)
+    return None
+
+
+def launch_cases(search: CallSearch, on_device: bool) -> Iterator[Values]:
+    """A small and a larger call for each launch that runs only under a condition, as the binaries
+    of a Triton variant for particular sizes do."""
+    solver, entry = search.solver, search.solver.variant.entry
+    for condition in filter(None, map(_condition, entry["launches"])):
+        variant = copy.copy(solver.variant)
+        variant.entry = {**entry, "guards": [*entry["guards"], condition]}
+        if {each["name"] for each in entry["workspace"]}.isdisjoint(parse(condition).names):
+            narrowed = Solver(solver.signature, variant, solver.shapes)
+            own = CallSearch(narrowed, search.settings, on_device)
+            for pattern in _PATTERNS:
+                yield from own.calls_near(pattern, own.budgets.derived)
 
 
 def grid_cases(search: CallSearch, calls: Sequence[Values]) -> Iterator[Values]:

@@ -53,6 +53,7 @@ _NOT_IN_KEY = (
 COMPILE_MODE = {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_INTERPRET": "0"}
 _INTERPRET_MODE = {"TRITON_INTERPRET": "1"}
 _REMEDY = "pip install triton"
+_FEW_ELEMENTS = 256
 
 
 def _hint_guards(function: TritonFunction) -> Iterator[str]:
@@ -79,6 +80,37 @@ def _overflow_guards(launch: Variant, conditions: Sequence[str] | None) -> list[
     if not exact or {each.tensor.name for each in own.workspace}.intersection(parse(exact).names):
         return small
     return [f"{' and '.join(small)} or {exact}"]
+
+
+def _condition(special: TritonFunction, general: TritonFunction, launch: Variant) -> str:
+    """What a call that the general binary takes must also meet for the special one."""
+    met = {*_hint_guards(general)}
+    parts = [each for each in _hint_guards(special) if each not in met]
+    passed = special.bindings.passed
+    if not parts:  # leaves the general binary some calls that are small enough to verify it on
+        counts = ", ".join(elements_of(launch.tensors[e.text]) for e in passed if e.is_buffer)
+        parts.append(f"max({counts}, 0) > {_FEW_ELEMENTS}")
+    parts += (each.buffer_condition for each in passed if each.is_buffer and each.buffer_condition)
+    overflow = _overflow_guards(launch, general.large_tensor_conditions)
+    if general.large_tensor_conditions is not None:  # else only small tensors get this far
+        own = _overflow_guards(launch, special.large_tensor_conditions)
+        parts += (f"({each})" for each in own if each not in overflow)
+    return " and ".join(dict.fromkeys(parts))
+
+
+def _grids(launch: Variant, functions: Sequence[TritonFunction]) -> Iterator[list[str]]:
+    """The grid of each of a launch's binaries. It is empty for all but the first whose condition
+    holds, and the runtime skips a launch with an empty grid."""
+    earlier: list[str] = []
+    for function in functions:
+        grid = texts(launch.launch_spec.grid)
+        for blocks in function.launch.get("cluster", ()):  # each program is a whole cluster
+            grid[0] = f"{in_parens(grid[0])} * {blocks}"
+        own = [] if function is functions[-1] else [_condition(function, functions[-1], launch)]
+        if conditions := [*own, *(f"not ({each})" for each in earlier)]:
+            grid[0] = f"{in_parens(grid[0])} if {' and '.join(conditions)} else 0"
+        earlier += own
+        yield grid
 
 
 class TritonBackend(Backend[TritonResult]):
@@ -167,16 +199,17 @@ class TritonBackend(Backend[TritonResult]):
         return [self._label()]
 
     def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
-        launches, files, guards, compiled_guards = [], [], [], set[str]()
+        launches, guards, compiled_guards = [], [], set[str]()
+        files: list[dict[str, str]] = []
         for number, launch in enumerate(variant.by_launch()):
-            function, grid = compiled.functions[number], texts(launch.launch_spec.grid)
-            for blocks in function.launch.get("cluster", ()):  # each program is a whole cluster
-                grid[0] = f"{in_parens(grid[0])} * {blocks}"
-            launches.append({**function.launch, "grid": grid})
-            binary, assembly = file_names(variant.target, number)
-            files.append({"binary": binary} if number else {})
-            if variant.target.kind == "nvidia":
-                files[-1]["ptx"] = assembly
+            own = [each for each in compiled.functions if each.launch_number == number]
+            for each, grid in zip(own, _grids(launch, own), strict=True):
+                launches.append({**each.launch, "grid": grid})
+                binary, assembly = file_names(variant.target, len(files))
+                files.append({"binary": binary} if files else {})
+                if variant.target.kind == "nvidia":
+                    files[-1]["ptx"] = assembly
+            function = own[-1]
             overflow = _overflow_guards(launch, function.large_tensor_conditions)
             guards += [*_hint_guards(function), *overflow]
             if overflow and not self._always_has_narrow_sizes(launch, function):

@@ -26,7 +26,7 @@ class TritonKey(NamedTuple):
 
 
 class TritonFunction(NamedTuple):
-    """One launch's compiled function."""
+    """A compiled function. A launch has one or several, of which the last takes every call."""
 
     name: str
     bindings: Bindings
@@ -34,6 +34,7 @@ class TritonFunction(NamedTuple):
     has_wide_sizes: bool  # whether its sizes have 64 bits, as a tensor of 2**31 elements needs
     # What a call with 2**31 elements or more must meet, or None if the function takes none.
     large_tensor_conditions: Sequence[str] | None
+    launch_number: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class TritonResult(CompileResult):
 class InterpreterSettings(NamedTuple):
     Triton: str
     file_name: str
-    functions: Sequence[tuple[str, Bindings]]  # for each launch
+    functions: Sequence[tuple[str, Bindings]]  # for each of the manifest's launches
     program: str
     uses_tf32: bool
     target: str = "sm_90"  # the default serves all targets, for Python that asks about none

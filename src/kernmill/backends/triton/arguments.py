@@ -3,26 +3,36 @@
 Only the worker sees the function's parameters, so it is the one to bind these to them.
 """
 
-import ast
-import contextlib
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernmill_runtime.dtypes import find_dtype
 from kernmill_runtime.errors import ExpressionError
-from kernmill_runtime.expressions import Expression, Layout, parse
+from kernmill_runtime.expressions import Expression, parse
 from kernmill_runtime.signature import Argument, presence_option
 
-from ...model.strides import LayoutRead, as_layout_read, leading_reads
+from ...model.strides import as_layout_read, leading_reads, offset_range
 from ...model.variants import Variant
 from ..descriptor_options import declared_descriptors
 from ..descriptors import describe_descriptor
-from ..parameters import Parameter, call_parameters, named_parameters, typed_parameter
+from ..parameters import Parameter, call_parameters, elements_of, named_parameters, typed_parameter
+from .divisors import (
+    JIT_DIVISOR,
+    VECTOR_BYTES,
+    assumed_divisor,
+    certain_divisor,
+    configured_calls,
+    counts_rows,
+    innermost_axes,
+    known_values,
+    promised_divisors,
+    row_divisors,
+    stride_axes,
+    with_sizes_for_strides,
+)
 
-# The widest access that a thread makes. Hints exist to let the compiler use it.
-VECTOR_BYTES = 16
-# So that a formula's one tensor of bytes does not demand multiples of 16 of all the others.
-_MAX_FORMULA_DIVISOR = 8
+IS_ONE = 0  # in `TritonArgument.seen`
+_MAX_TESTED = 500  # the characters of an expression that the choice of a binary may test
 
 
 class Constexpr(NamedTuple):
@@ -46,6 +56,11 @@ class TritonArgument(NamedTuple):
     always_constant: bool = False  # even for a parameter that is not a tl.constexpr
     parameter: str = ""  # the name of the parameter that it is bound to
     width: int = 1  # the number of the binary's parameters that it takes
+    # For each configured shape: IS_ONE, or the largest divisor of 16 that divides this integer.
+    seen: Sequence[int] = ()
+    counts_rows: bool = False  # if so, few calls may have its divisor
+    buffer_condition: str | None = None  # on AMD, that its tensor is under 2 GB, as in the shapes
+    is_buffer: bool = False  # whether the compiler may assume that condition
 
 
 class LaunchArguments(NamedTuple):
@@ -64,149 +79,121 @@ class Bindings(NamedTuple):
     constants: Mapping[str, Constexpr]
 
 
-def _sizes_in_memory(tensor: Argument) -> tuple[Expression, ...]:
-    sizes = tensor.shape or ()
-    return (*sizes[:-2], sizes[-1], sizes[-2]) if tensor.is_transposed else sizes
-
-
-def _row_divisors(variant: Variant) -> dict[str, int]:
-    """For each innermost size, the multiple that keeps every row of its tensors aligned."""
-    divisors: dict[str, int] = {}
-    for tensor in variant.signature.tensors:
-        sizes, elements = tensor.shape or (), 8 * VECTOR_BYTES // tensor.dtype(variant.types).bits
-        if variant.implementation.generated:
-            elements = min(elements, _MAX_FORMULA_DIVISOR)
-        # With a dynamic layout, either of the last two may be the innermost.
-        innermost = sizes[-2:] if tensor.is_transposable else _sizes_in_memory(tensor)[-1:]
-        for size in (size.text for size in innermost if size.names):
-            divisors[size] = max(divisors.get(size, 1), elements)
-    return divisors
-
-
-def _innermost_axes(read: LayoutRead, variant: Variant) -> list[int]:
-    """The axes of the tensor that may be the innermost in memory."""
-    tensor = variant.signature.arguments.get(read.tensor) or variant.tensors[read.tensor]
-    last = len(tensor.shape or ()) - 1
-    return [last - 1, last] if tensor.is_transposable else [last - tensor.is_transposed]
-
-
-def _stride_divisor(read: LayoutRead, variant: Variant) -> int:
-    """A strided tensor's outer strides keep its rows aligned."""
-    axis = read.axis if read.function == "stride" else 0
-    if read.function == "leading_size" or axis in _innermost_axes(read, variant):
-        return 1
-    return VECTOR_BYTES // variant.tensors[read.tensor].dtype(variant.types).size
-
-
-def _stride_axes(node: ast.expr, variant: Variant) -> list[ast.expr] | None:
-    """The sizes whose product a `stride(x, i)` or a `numel(x)` is."""
-    match node:
-        case ast.Call(func=ast.Name(id="stride" | "numel"), args=[ast.Name(id=name), *rest]):
-            tensor = variant.signature.arguments.get(name) or variant.tensors.get(name)
-            axis = ast.unparse(rest[0]) if rest else None
-            if tensor and tensor.is_strided and axis is not None:
-                return None
-            if tensor and tensor.shape and (axis is None or axis.removeprefix("-").isdigit()):
-                first = 0 if axis is None else int(axis) % len(tensor.shape) + 1
-                if first > len(tensor.shape) - 2 and tensor.is_transposable:
-                    return None  # it depends on the call
-                if first > len(tensor.shape) - 2 and tensor.is_transposed:
-                    first = 2 * len(tensor.shape) - 1 - first
-                return [size.tree for size in _sizes_in_memory(tensor)[first:]]
-    return None
-
-
-def _known_values(variant: Variant) -> dict[str, Any]:
-    return variant.known_values(variant.launch_spec.call or ())
-
-
-def _branches(node: ast.expr, variant: Variant) -> list[ast.expr]:
-    """What a conditional, or a stride along a conditional axis, may come to in this variant."""
-    match node:
-        case ast.Call(func=ast.Name(id="stride"), args=[tensor, ast.IfExp() as axis]):
-            return [ast.Call(node.func, [tensor, each], []) for each in _branches(axis, variant)]
-        case ast.IfExp():
-            try:
-                holds = parse(ast.unparse(node.test))(_known_values(variant))
-            except ExpressionError:  # it depends on the call
-                return _branches(node.body, variant) + _branches(node.orelse, variant)
-            return _branches(node.body if holds else node.orelse, variant)
-    return [node]
-
-
-def _divisor(node: ast.expr, variant: Variant, rows: dict[str, int]) -> int:
-    if (text := ast.unparse(node)) in rows:
-        return rows[text]
-    reads = [as_layout_read(each, variant.kernel.signature) for each in _branches(node, variant)]
-    if all(reads):
-        return min(_stride_divisor(read, variant) for read in reads if read)
-    match node:
-        case ast.BinOp(left=left, op=ast.Mult(), right=right):
-            factors = [left, right]
-        case ast.Call(func=ast.Name(id=name), args=[inner]) if find_dtype(name):
-            factors = [inner]
-        case _:
-            factors = _stride_axes(node, variant) or []
-    return max((_divisor(factor, variant, rows) for factor in factors), default=1)
-
-
 def _compile_time_value(expression: Expression, variant: Variant) -> Constexpr | None:
     """Its value, if that is the same in every call that the variant takes."""
-    known, name = _known_values(variant), expression.bare_name or ""
+    known, name = known_values(variant), expression.bare_name or ""
     if isinstance(known.get(name), str) and name not in (*variant.choices, "target"):
         return Constexpr(dtype=str(known[name]))
-    for tensor in variant.signature.tensors if variant.specialized else ():
-        if not (tensor.is_strided or tensor.is_transposable):
-            with contextlib.suppress(ExpressionError):
-                shape = tensor.shape_in(known)
-                known[tensor.name] = Layout(shape, is_transposed=tensor.is_transposed)
+    if not variant.implementation.generated and len(expression.text) <= _MAX_TESTED:
+        expression = with_sizes_for_strides(expression, variant)
     try:
-        return None if "aligned(" in expression.text else Constexpr(expression(known))
+        return Constexpr(expression(known))
     except ExpressionError:  # it depends on the call
         return None
 
 
+def _buffer_condition(tensor: Argument, variant: Variant) -> str:
+    """That every element lies within 2 GB after the first, as AMD's buffer instructions need."""
+    limit = f"2 ** 31 // {tensor.dtype(variant.types).size}"
+    if not tensor.is_strided:
+        return f"{elements_of(tensor)} < {limit}"
+    return f"{offset_range(tensor)} < {limit} - 1 and {offset_range(tensor, 'min({}, 0)')} == 0"
+
+
+def _pointer(argument: TritonArgument, variant: Variant) -> TritonArgument:
+    tensor = variant.tensors[argument.text]
+    if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
+        return argument._replace(constant=Constexpr(None), always_constant=True)
+    is_workspace = tensor.role == "workspace"  # the runtime aligns those
+    divisor = VECTOR_BYTES if variant.hinted or is_workspace else 1
+    return argument._replace(divisor=divisor, needs_guard=not is_workspace)
+
+
 def _argument(parameter: Parameter, variant: Variant) -> TritonArgument:
     expression = parameter.expression
-    argument = TritonArgument(parameter.text, parameter.type)
+    argument = TritonArgument(parameter.text, parameter.type, pointee=parameter.pointee)
     for descriptor in declared_descriptors(variant.implementation):
         if descriptor.name == expression.text:
             return argument._replace(descriptor=describe_descriptor(descriptor, variant))
     if parameter.pointee:
-        tensor = variant.tensors[expression.text]
-        if tensor.is_optional and not variant.options.get(presence_option(tensor.name), True):
-            return argument._replace(constant=Constexpr(None), always_constant=True)
-        is_workspace = tensor.role == "workspace"  # the runtime aligns those
-        divisor = VECTOR_BYTES if variant.hinted or is_workspace else 1
-        argument = argument._replace(pointee=parameter.pointee, divisor=divisor)
-        return argument._replace(needs_guard=not is_workspace)
+        return _pointer(argument, variant)
     if expression.text in variant.implementation.dynamic:
         return argument
-    if _stride_axes(expression.tree, variant) == []:
+    if stride_axes(expression.tree, variant) == []:
         return argument._replace(constant=Constexpr(1), always_constant=True)  # it is contiguous
     read = as_layout_read(expression.tree, variant.kernel.signature) if variant.hinted else None
-    if read and read.function == "stride" and _innermost_axes(read, variant) == [read.axis]:
+    if read and read.function == "stride" and innermost_axes(read, variant) == [read.axis]:
         unit = Constexpr(1, guard=f"{read.text} == 1")
         return argument._replace(constant=unit, always_constant=True)
-    constant = _compile_time_value(expression, variant)
-    if constant and not isinstance(constant.value, int | float):  # None, a dtype or a string
-        return argument._replace(constant=constant, always_constant=True)
-    if variant.hinted and "int" in parameter.type and (variant.specialized or not constant):
-        divisor = _divisor(expression.tree, variant, _row_divisors(variant))
-        argument = argument._replace(divisor=divisor)
-    return argument._replace(constant=constant)
+    if constant := _compile_time_value(expression, variant):
+        is_number = isinstance(constant.value, int | float)  # unlike None, a dtype or a string
+        return argument._replace(constant=constant, always_constant=not is_number)
+    if variant.hinted and "int" in parameter.type:
+        divisor = assumed_divisor(expression.tree, variant, row_divisors(variant))
+        return argument._replace(divisor=divisor)
+    return argument
+
+
+class _JitHints:
+    """Adds to an argument what Triton's JIT would find out about it in the configured calls."""
+
+    def __init__(self, variant: Variant) -> None:
+        self._variant = variant
+        self._promised = promised_divisors(variant)
+        self._calls = configured_calls(variant) if variant.hinted else []
+
+    def _values(self, text: str) -> Iterator[Any]:
+        for call in self._calls:
+            try:
+                yield parse(text)(call)
+            except ExpressionError:  # it reads a workspace
+                yield None
+
+    def _for_pointer(self, argument: TritonArgument) -> TritonArgument:
+        variant = self._variant
+        if variant.target.kind != "amd":
+            return argument
+        condition = _buffer_condition(variant.tensors[argument.text], variant)
+        is_small = all(self._values(condition)) and bool(self._calls)
+        return argument._replace(buffer_condition=condition if is_small else None)
+
+    def add(self, argument: TritonArgument) -> TritonArgument:
+        variant, constant = self._variant, argument.constant
+        if variant.implementation.generated:  # its code is written for the hints that it has
+            return argument
+        if argument.pointee:
+            return argument if constant else self._for_pointer(argument)
+        if argument.type not in ("int32", "int64") or argument.always_constant:
+            return argument
+        if constant:
+            divisor = math.gcd(constant.value, JIT_DIVISOR) if type(constant.value) is int else 1
+            # Without `specialize`, a size would have had the divisor that aligns its rows.
+            is_useful = divisor == JIT_DIVISOR or variant.specialized
+            return argument._replace(divisor=divisor if is_useful else 1, needs_guard=False)
+        expression = parse(argument.text)
+        if not set(variant.implementation.dynamic).isdisjoint(expression.names[:1]):
+            return argument
+        is_short = len(argument.text) <= _MAX_TESTED
+        if is_short and certain_divisor(expression.tree, variant, self._promised) == JIT_DIVISOR:
+            argument = argument._replace(divisor=JIT_DIVISOR, needs_guard=False)
+        seen = [
+            1 if type(value) is not int else IS_ONE if value == 1 else math.gcd(value, JIT_DIVISOR)
+            for value in (self._values(argument.text) if is_short else ())
+        ]
+        return argument._replace(seen=seen, counts_rows=counts_rows(argument.text, variant))
 
 
 def launch_arguments(launch: Variant) -> LaunchArguments:
-    spec = launch.launch_spec
-    call = [_argument(each, launch) for each in call_parameters(launch, "int32", "float32") or ()]
+    spec, hints = launch.launch_spec, _JitHints(launch)
+    given = call_parameters(launch, "int32", "float32") or ()
+    call = [hints.add(_argument(each, launch)) for each in given]
     named = named_parameters(launch, "int32")
     for tensor in (each for each in launch.kernel.signature.tensors if each.is_strided):
         for read in leading_reads(tensor):
             named.setdefault(read.parameter, Parameter(parse(read.text), "int32"))
     for name in launch.specialized:
         named[name] = typed_parameter(parse(name), launch, "int32", "float32")
-    by_name = {name: _argument(each, launch) for name, each in named.items()}
+    by_name = {name: hints.add(_argument(each, launch)) for name, each in named.items()}
     by_name |= zip(spec.keywords, call, strict=False)
     in_order = [] if spec.keywords else call
     scalars = [scalar.name for scalar in launch.kernel.signature.scalars]

@@ -28,6 +28,7 @@ from .device import gpu_target
 from .function import bind, constant_values, triton_type
 from .launches import describe_function
 from .loading import TargetCode, explain, find_function, unwrap
+from .specializations import Compiler, compile_specializations
 
 _MAX_TENSOR_MEMORY = 512
 _BY_THE_TARGET = "`targets` decides it"
@@ -87,8 +88,12 @@ def _ast_source(function: Any, bindings: Bindings) -> ASTSource:
         signature[parameter.name] = triton_type(argument) if argument else "constexpr"
         if not argument:
             constants[parameter.name] = values.get(parameter.name, parameter.default)
-        elif argument.divisor > 1:
-            attributes[position,] = [["tt.divisibility", argument.divisor]]
+            continue
+        hints = [["tt.divisibility", argument.divisor]] if argument.divisor > 1 else []
+        if argument.is_buffer and triton.knobs.amd.use_buffer_ops:
+            hints.append(["tt.pointer_range", 32])
+        if hints:
+            attributes[position,] = hints
     return ASTSource(function, signature, constants, attributes)
 
 
@@ -172,6 +177,27 @@ def use_empty_cache(scratch: str) -> None:
     triton.runtime.cache.triton_key = str
 
 
+def _compiler(function: Any, key: TritonKey, target: Target, code: ProjectCode) -> Compiler:
+    chosen = compiler_options(key.tunables, function.arg_names, target)
+    options = {"enable_fp_fusion": True} | chosen
+
+    def compile_with(bindings: Bindings, is_required: bool) -> Any:
+        try:
+            source = _ast_source(function, bindings)
+            if debug_level():
+                what = f"{function.__name__} {source.signature}"
+                log(f"triton.compile {what} for {target.name}, {options}")
+            compiled = triton.compile(source, gpu_target(target), options)
+        except Exception as error:
+            is_in_source = isinstance(error, CompilationError)
+            if is_in_source and not is_required:  # as where a constant lacks a tensor's method
+                return None
+            raise located_error(error, code, function) from (error if is_in_source else None)
+        return compiled if is_required or not any(_rejections(compiled, target)) else None
+
+    return compile_with
+
+
 def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[TritonResult]:
     target = find_target(key.target)
     if reason := missing_feature(key.tunables, target):
@@ -180,22 +206,26 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     code, functions, kernels = TargetCode(key.file_name, target), [], []
     with code.running():
         module = code.load(text)
-        for arguments in key.arguments:
-            name = find_function(module, arguments.entry, arguments.is_named)
+        names = [find_function(module, each.entry, each.is_named) for each in key.arguments]
+        launches = []
+        for name, arguments in zip(names, key.arguments, strict=True):
             function = unwrap(getattr(module, name))
-            bindings = bind(function, arguments, key)
-            chosen = compiler_options(key.tunables, function.arg_names, target)
-            options = {"enable_fp_fusion": True} | chosen
-            try:
-                source = _ast_source(function, bindings)
-                if debug_level():
-                    log(f"triton.compile {name} {source.signature} for {target.name}, {options}")
-                kernels.append(triton.compile(source, gpu_target(target), options))
-            except Exception as error:
-                if isinstance(error, CompilationError):
-                    return failed(located_error(error, code, function), *code.inputs())
-                raise located_error(error, code, function) from None
-            functions.append(describe_function(name, bindings, arguments, kernels[-1], target))
+            launches.append(
+                (bind(function, arguments, key), _compiler(function, key, target, code))
+            )
+        try:
+            binaries = compile_specializations(launches)
+        except BuildError as error:
+            if isinstance(error.__cause__, CompilationError):
+                return failed(error, *code.inputs())
+            raise
+        for number, own in enumerate(binaries):
+            for bindings, compiled in own:
+                named = names[number], bindings, key.arguments[number]
+                functions.append(
+                    describe_function(*named, compiled, target)._replace(launch_number=number)
+                )
+                kernels.append(compiled)
     result, files = collect_results(functions, kernels, target, _program_digest(text, code))
     result = replace(result, depends_on_target=code.depends_on_target)
     return Product(result, files, *code.inputs())

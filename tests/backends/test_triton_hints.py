@@ -1,0 +1,171 @@
+"""Compares the PTX that a call gets with what Triton's JIT compiles for the same arguments."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from kernmill_runtime.expressions import Layout, parse
+from needs import needs_triton
+from support import NO_GPU
+
+pytestmark = [needs_triton, pytest.mark.slow]
+
+KERNELS = """\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def rows(x, out, row, column):
+    i = tl.program_id(0) * row + tl.arange(0, 1024) * column
+    tl.store(out + i, tl.load(x + i))
+
+
+@triton.jit
+def widened(x, out, row, column):
+    i = tl.program_id(0) * row + tl.arange(0, 1024) * column.to(tl.int64)
+    tl.store(out + i, tl.load(x + i))
+
+
+@triton.jit
+def window(x, out, first, m, n, width, start, step):
+    row, i = tl.program_id(0), tl.program_id(1) * 1024 + tl.arange(0, 1024)
+    values = tl.load(x + row * n + start + i * step, (i < width) & (row < m))
+    tl.store(out + row * width + i, values, i < width)
+    if tl.program_id(1) == 0:
+        tl.store(first + row, tl.load(x + row * n))
+
+
+@triton.jit(do_not_specialize=["row", "column"])
+def general(x, out, row, column):
+    i = tl.program_id(0) * row + tl.arange(0, 1024) * column
+    tl.store(out + i, tl.load(x + i))
+"""
+REFERENCE = """\
+def copy(x):
+    return x
+
+
+def window(x, width, start, step):
+    return x[:, start::step][:, :width], x[:, 0]
+"""
+COPY = """\
+inputs: {x: "float16[m, 1024]"}
+outputs: {out: "float16[m, 1024]"}
+reference: reference.py:copy
+x-common: &common {backend: triton, targets: sm_90, source: kernels.py, entry: rows, grid: m}
+implementations:
+  literal: {<<: *common, call: [x, out, 1024, 1]}
+  strides: {<<: *common, call: [x, out, stride(x, 0), stride(x, 1)]}
+  widened: {<<: *common, entry: widened, call: [x, out, 1024, 1]}
+  general: {<<: *common, entry: general, call: [x, out, stride(x, 0), stride(x, 1)]}
+"""
+WINDOW = """\
+inputs: {x: "float16[m, n]", width: int32, start: int32, step: int32}
+outputs: {out: "float16[m, width]", first: "float16[m]"}
+requires: [start >= 0, step > 0, start + (width - 1) * step < n]
+reference: reference.py:window
+shapes:
+  - {m: 16, n: 64, width: 32, start: 16, step: 1}
+  - {m: 3, n: 77, width: 16, start: 3, step: 2}
+implementations:
+  main: {backend: triton, targets: TARGET, source: kernels.py, entry: window,
+         grid: [m, "cdiv(width, 1024)"]}
+"""
+# Goes through the JIT's own binder, with a driver that only names the GPU.
+JIT = """\
+import json, sys
+from unittest import mock
+import triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+import kernels
+
+class Tensor:
+    dtype = tl.float16
+    def data_ptr(self): return 256
+    def ptr_range(self): return 1 << 20
+
+target, calls = json.loads(sys.argv[1])
+driver = mock.Mock(get_current_device=lambda: 0, get_current_target=lambda: GPUTarget(*target))
+triton.runtime.driver.set_active(driver)
+found = []
+for name, *arguments in calls:
+    given = [Tensor() if each is None else each for each in arguments]
+    compiled = getattr(kernels, name).warmup(*given, grid=(1,))
+    found.append(compiled.asm["ptx" if target[0] == "cuda" else "amdgcn"])
+print(json.dumps(found))
+"""
+
+
+def compiled_by_the_jit(project, calls, target=("cuda", 90, 32)):
+    env = project.env | {"TRITON_DISABLE_LINE_INFO": "1", "TRITON_CACHE_DIR": str(project / "jit")}
+    command = [sys.executable, "-c", JIT, json.dumps([target, calls])]
+    return json.loads(subprocess.check_output(command, cwd=project / "kernels", env=env))
+
+
+def write(project, name, config):
+    project.env |= NO_GPU
+    project.write("kernels/kernels.py", KERNELS)
+    project.write("kernels/reference.py", REFERENCE)
+    project.write(f"configs/{name}.yaml", config)
+    project.run()
+    return {each["id"]: each for each in project.shipped(name)}
+
+
+def launched(project, variant, m, n, width, start, step, suffix="ptx"):
+    """The assembly of the one binary that runs this call."""
+    scope = {"m": m, "n": n, "width": width, "start": start, "step": step}
+    scope |= {"x": Layout((m, n)), "out": Layout((m, width)), "first": Layout((m,))}
+    assert all(parse(guard)(scope) for guard in variant["guards"])
+    grids = [parse(each["grid"][0])(scope) for each in variant["launches"]]
+    assert sorted(grids) == [0] * (len(grids) - 1) + [m]
+    stem = f"kernel.{grids.index(m)}".removesuffix(".0")
+    return (project / f"generated/window/{variant['id']}/{stem}.{suffix}").read_text()
+
+
+def test_known_integers_get_the_hints_of_the_jit(project):
+    variants = write(project, "copy", COPY)
+    hinted, general = compiled_by_the_jit(
+        project, [[name, None, None, 1024, 1] for name in ("rows", "general")]
+    )
+    assert "ld.global.v4" in hinted
+    for name, wanted in (("literal", hinted), ("strides", hinted), ("general", general)):
+        assert (project / f"generated/copy/{name}-sm_90/kernel.ptx").read_text() == wanted
+        assert not any("%" in guard for guard in variants[f"{name}-sm_90"]["guards"])
+    # The JIT cannot compile this one, since a constant has no `to`.
+    assert variants["widened-sm_90"]["binary"]["evidence"] == "interpreted"
+
+
+def test_each_configured_shape_gets_the_binary_of_the_jit(project):
+    variants = write(project, "window", WINDOW.replace("TARGET", "sm_90"))
+    assert list(variants) == ["main-sm_90", "main-sm_90-unhinted"]
+    variant, calls = variants["main-sm_90"], [(16, 64, 32, 16, 1), (3, 77, 16, 3, 2)]
+    wanted = compiled_by_the_jit(project, [["window", None, None, None, *each] for each in calls])
+    assert [launched(project, variant, *each) for each in calls] == wanted
+    assert "ld.global.v4" in wanted[0]
+    assert "st.global.v4" in wanted[1]
+    odd_rows = launched(project, variant, 7, 64, 32, 16, 1)
+    assert "st.global.v4" in odd_rows
+    assert "ld.global.v4" in odd_rows
+
+    project.edit("configs/window.yaml", "start: 16, step: 1", "start: 3, step: 2")
+    project.edit("configs/window.yaml", "m: 16, n: 64, width: 32", "m: 5, n: 79, width: 32")
+    project.run()
+    (variant, _), folder = project.shipped("window"), project / "generated/window/main-sm_90"
+    assert len(list(folder.glob("*.cubin"))) == len(variant["launches"])
+
+
+def test_amd_gets_buffer_instructions(project):
+    variant = write(project, "window", WINDOW.replace("TARGET", "gfx942"))["main-gfx942"]
+    assert variant["binary"]["evidence"] == "emulated"
+    call = (16, 64, 32, 16, 1)
+    (wanted,) = compiled_by_the_jit(
+        project, [["window", None, None, None, *call]], ("hip", "gfx942", 64)
+    )
+    assert "buffer_load" in wanted
+    assert launched(project, variant, *call, suffix="s") == wanted
+    large = launched(project, variant, 2**14, 2**16, 32, 16, 1, suffix="s")
+    assert not re.search("buffer_(load|store)", large)
