@@ -31,11 +31,11 @@ class StandIn(Recorder):
 
     def __init__(self, bundle, capability=90):
         super().__init__(capability)
-        self.device, self.stream, self.launched, self.compiled = 0, 0, [], []
-        self.manifest = json.loads(Path(bundle, "manifest.json").read_text())["kernels"]
+        self.device, self.stream, self.compiled = 0, 0, []
+        self._kernels = json.loads(Path(bundle, "manifest.json").read_text())["kernels"]
         self._driver.cuCtxSetCurrent(ctypes.c_void_p(8))
         triton.runtime.driver.set_active(self)
-        triton.JITFunction.run = lambda function, *args, **kwargs: self.compiled.append(function)
+        triton.JITFunction.run = lambda function, *_, **__: self.compiled.append(function.__name__)
 
     def get_current_target(self):
         return SimpleNamespace(backend="cuda")
@@ -52,30 +52,19 @@ class StandIn(Recorder):
     def setting(self, name, kind=ctypes.c_int):
         return kind.in_dll(self._driver, name)
 
-    def _note(self, text, symbol, parameters):
-        variants = self.manifest[symbol.decode()]["variants"]
-        launches = [each["launches"][0] for each in variants]
-        count = min(len(each["parameters"] + each["scratch"]) for each in launches)
-        if self.expected:
-            count = len(self.expected["parameters"] + self.expected["scratch"])
-        self.launched.append((text.decode(), [ctypes.string_at(p, 8) for p in parameters[:count]]))
-
-    expected = None
-
     def launch(self, call):
-        """Returns the variant of a launch, its geometry, and its parameters by name."""
-        self.expected = None
-        kernel = call()
-        variants = self.manifest[kernel.name]["variants"]
-        variant = next(each for each in variants if each["id"] == kernel.variant)
-        self.expected = launch = variant["launches"][0]
+        """Calls twice: once to learn the variant, and once to read its parameters."""
+        self._launches, kernel = {}, call()
+        variants = self._kernels[kernel.name]["variants"]
+        self.expect(variant := next(each for each in variants if each["id"] == kernel.variant))
         assert call() is kernel
-        self.expected = None
-        text, words = self.launched[-1]
-        names = launch["parameters"] + [[f"scratch{n}", "pointer"] for n in range(2)]
-        codes = {name: DTYPES[kind].code if kind in DTYPES else "Q" for name, kind in names}
+        self._launches, (text, _, words) = {}, self.effects(None)[-1]
+        names = [*variant["launches"][0]["parameters"], ("scratch", "pointer"), ("", "pointer")]
         values = {
-            name: struct.unpack_from(codes[name], word)[0]
-            for (name, _), word in zip(names, words, strict=False)
+            name: struct.unpack_from(DTYPES[kind].code if kind in DTYPES else "Q", word)[0]
+            for (name, kind), word in zip(names, words, strict=True)
         }
-        return variant, text.partition(" ")[2], values
+        geometry = text.decode().partition(" ")[2]
+        return SimpleNamespace(
+            built=variant["captured"]["arguments"], geometry=geometry, values=values, kernel=kernel
+        )

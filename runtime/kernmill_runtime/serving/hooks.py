@@ -1,6 +1,7 @@
 """Replaces the methods through which Triton launches, for as long as any bundle is served."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from types import MethodType
@@ -10,6 +11,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction, KernelInterface, MockTensor
 
 from ..dynamo import is_dynamo_tracing, keep_dynamo_out
+from ..forks import import_module
 from .gpus import postpone_compiling_utilities
 from .identity import innermost, is_from_torch_compile
 from .plans import Planner
@@ -17,6 +19,13 @@ from .startup import when_imported
 
 # Each wheel has a copy of the runtime. They share the first one's hooks through this attribute.
 _SHARED = "_kernmill_hooks"
+
+
+@functools.cache
+def _corrected(run: Any) -> Any:
+    """Triton's interpreter, with the corrections that capture uses if kernmill is installed."""
+    found = import_module("importlib.metadata").entry_points(group="kernmill_runtime.interpreter")
+    return next((functools.partial(each.load(), run) for each in found), run)
 
 
 class _LeftToTriton(threading.local):
@@ -34,7 +43,7 @@ class Hooks:
         self._replace(KernelInterface, "__getitem__", self._new_getitem)
         self._replace(Autotuner, "warmup", self._new_warmup)
         for kind in (JITFunction, Autotuner, Heuristics):
-            self._replace_run(kind)
+            self._replace_run(kind, kind.run)
         self._cancel = when_imported("triton.runtime.interpreter", self._replace_interpreter)
 
     def _replace(self, kind: type, name: str, make: Callable[[Any], Any]) -> None:
@@ -43,14 +52,17 @@ class Hooks:
         self._replaced.append((kind, name, original, replacement))
         setattr(kind, name, replacement)
 
-    def _replace_run(self, kind: Any) -> None:
-        self._runs[kind] = kind.run
-        self._replace(kind, "run", self._new_run)
+    def _replace_run(self, kind: type, run: Any) -> None:
+        self._runs[kind] = run
+        self._replace(kind, "run", lambda original: self._new_run(run))
 
     def _replace_interpreter(self) -> None:
         from triton.runtime.interpreter import InterpretedFunction
 
-        self._replace_run(InterpretedFunction)
+        run = InterpretedFunction.run
+        self._replace_run(
+            InterpretedFunction, lambda *args, **named: _corrected(run)(*args, **named)
+        )
 
     def add_server(self, server: Any) -> None:
         self._set_servers([server, *self.servers])

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_PLAIN: tuple[Any, ...] = (type(None), bool, int, float, str, bytes)
 _ABSENT = object()
 # A parameter of such a name is also an option of the compiler.
 _ALSO_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg"}
@@ -114,7 +114,7 @@ class _Names(NamedTuple):
 @functools.cache
 def _names_in(source: str) -> _Names:
     definition: Any = ast.parse(source).body[0]
-    read, assigned, pending = set(), set(), list(definition.body)
+    read, assigned, pending = set[tuple[str, ...]](), set[str](), list(definition.body)
     while pending:
         node, attributes = pending.pop(), list[str]()
         while type(node) is ast.Attribute:
@@ -171,7 +171,7 @@ class _Walk:
             return f"{type(value).__name__}.{value.name}={self.describe(value.value)}"
         for kind in _PLAIN:
             if isinstance(value, kind):
-                return kind.__repr__(value)
+                return str(kind.__repr__(value))
         if isinstance(value, self.dtype):
             return f"tl.{value}"
         if isinstance(value, tuple) or type(value).__name__ == "tuple":  # also `tl.tuple`
@@ -209,7 +209,7 @@ class _Walk:
         python, source = function.fn, source_of(function)
         if hasattr(function, "_src"):
             self._bind(function, "_src", function._src)
-        header = [bool(decorator_option(function, "noinline"))]
+        header: list[object] = [bool(decorator_option(function, "noinline"))]
         for parameter in parameters_of(function):
             annotation = parameter.annotation_type, parameter.is_constexpr, parameter.is_const
             header += [*annotation, (parameter.default,) if parameter.has_default else ()]

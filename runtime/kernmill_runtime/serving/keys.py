@@ -95,9 +95,9 @@ def generate_finder(
     make_plan: Callable[[Values, Any, bool, int | None], Any],
     start_again: Finder,
 ) -> Finder:
-    """A function that takes the arguments, grid and `warmup` of launches that name them like `first`.
+    """A function that finds the plan and the values of launches that name their arguments alike.
 
-    It returns the plan and the launch's values. Without a `platform`, one plan serves them all.
+    `first` is the first of those launches. Without a `platform`, one plan serves them all.
     """
     plans: dict[object, Any] = {}
     code = GeneratedFunction(
@@ -138,11 +138,12 @@ def generate_finder(
                 continue
             if autotuner and name in autotuner.keys:
                 parts.append(f"{variable} if type({variable}) is int else tuning_key({variable})")
+    device = "device" if platform else None
     code.add(
         f"key, values = {tuple_of(parts)}, {tuple_of(variables.values())}",
         "plan = plans.get(key)",
         "if plan is None:",
-        f"    plan = plans[key] = make_plan(values, grid, warmup, {'device' if platform else None})",
+        f"    plan = plans[key] = make_plan(values, grid, warmup, {device})",
         "return plan, values",
     )
     finder: Finder = code.finish()

@@ -28,7 +28,7 @@ _CONFIG = "=7I4xQQI4x"  # a CUlaunchConfig
 _SCRATCH_ALIGNMENT = 128
 _MAX_THREADS, _LOCAL_BYTES, _REGISTERS = 0, 3, 4  # from cuda.h
 # Binaries stay loaded, as Triton's do, since any CUDA graph may refer to them.
-_loaded: dict[tuple[str, str, int], Any] = {}
+_loaded: dict[tuple[str, Launch, int], Any] = {}
 _tensor_map = functools.lru_cache(maxsize=1024)(tensor_map)
 
 
@@ -92,14 +92,14 @@ class ServedKernel:
             num_ctas=cluster,
             num_stages=int(match.arguments.get("num_stages", 3)),
         )
-        if (key := (self.hash, self.name, gpu.ordinal)) not in _loaded:
-            launch = Launch(
-                *(0, self.name, (), (cluster, 1, 1), (threads, 1, 1), shared, variant.needs),
-                cluster=(cluster, 1, 1),
-                starts_early=entry.get("starts_early", False) and not match.is_ptx,
-                is_cooperative=entry.get("cooperative", False),
-                cuda=variant.entry.get("cuda", {}).get("ptx" if match.is_ptx else "binary"),
-            )
+        launch = Launch(
+            *(0, self.name, (), (cluster, 1, 1), (threads, 1, 1), shared, tuple(variant.needs)),
+            cluster=(cluster, 1, 1),
+            starts_early=entry.get("starts_early", False) and not match.is_ptx,
+            is_cooperative=entry.get("cooperative", False),
+            cuda=variant.entry.get("cuda", {}).get("ptx" if match.is_ptx else "binary"),
+        )
+        if (key := (self.hash, launch, gpu.ordinal)) not in _loaded:
             _loaded.setdefault(key, gpu.launcher(self._file, launch))
         self._launcher = _loaded[key]
         self.function: int = self._launcher.handle

@@ -53,7 +53,11 @@ class Form(NamedTuple):
 
 
 def _plan_of(run: Callable[[Any, Values, bool], Any], is_hit: bool = False) -> Plan:
-    return Plan(lambda *both: run(*both, False), lambda *both: run(*both, True), is_hit)
+    return Plan(
+        lambda grid, values: run(grid, values, False),
+        lambda grid, values: run(grid, values, True),
+        is_hit,
+    )
 
 
 class Planner:

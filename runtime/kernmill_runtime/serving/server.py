@@ -3,13 +3,13 @@
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from ..errors import ArgumentTypeError, ArgumentValueError, MissError
 from ..forks import import_module
 from .lookup import Bundle
-from .startup import when_imported
+from .startup import is_being_captured, when_imported
 
 _ON_MISS = ("jit", "error")
 
@@ -22,14 +22,19 @@ class Miss(NamedTuple):
 class Served:
     """`hits` counts the launches from the bundle. `misses` lists each function and cause once."""
 
-    def __init__(self, bundle: Bundle, on_miss: str, command: Sequence[str]) -> None:
+    def __init__(
+        self, source: str, sha256: str | None, on_miss: str, command: Sequence[str]
+    ) -> None:
         self.hits = 0
-        self.bundle = bundle
+        self._source = source
         self._misses: dict[Miss, Miss] = {}
         self._on_miss = on_miss
         self._command = command
         self._hooks: Any = None
-        self._cancel = when_imported("triton", self._start)
+        self._cancel: Callable[[], object] = lambda: None
+        if not is_being_captured():  # a capture must see every launch, and may precede any bundle
+            self.bundle = Bundle(source, sha256)
+            self._cancel = when_imported("triton", self._start)
 
     def _start(self) -> None:
         self._hooks = import_module(".hooks", __package__).add_server(self)
@@ -45,7 +50,7 @@ class Served:
         if not is_new and self._on_miss == "jit":
             return
         message = (
-            f"{function} is not served from {self.bundle.path}: {cause}. To add it, run "
+            f"{function} is not served from {self._source}: {cause}. To add it, run "
             f"`kernmill capture -- {shlex.join(self._command)}`, and build again"
         )
         if self._on_miss == "error":
@@ -67,7 +72,7 @@ class Served:
         self.stop()
 
     def __repr__(self) -> str:
-        return f"<served {self.bundle.path}: {self.hits} hits, {len(self._misses)} misses>"
+        return f"<served {self._source}: {self.hits} hits, {len(self._misses)} misses>"
 
 
 def start(
@@ -79,4 +84,4 @@ def start(
     if not isinstance(bundle, str | os.PathLike):
         kind = type(bundle).__name__
         raise ArgumentTypeError(f"a bundle's path is a string or a Path, not {kind}")
-    return Served(Bundle(os.fspath(bundle), sha256), on_miss, command or sys.orig_argv)
+    return Served(os.fspath(bundle), sha256, on_miss, command or sys.orig_argv)

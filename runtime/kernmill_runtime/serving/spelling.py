@@ -110,7 +110,7 @@ def _spell_tuple(value: Any, spell: Callable[[Any], str], is_exact: bool) -> str
 
 def spell_constant(value: Any, is_exact: bool = False) -> str:
     """With `is_exact`, a function or an enum is given by its fingerprint, and not by its name."""
-    if type(value) in (int, bool, str):
+    if value is None or type(value) in (int, bool, str):
         return repr(value)
     import triton.language as tl
 
@@ -121,9 +121,9 @@ def spell_constant(value: Any, is_exact: bool = False) -> str:
         return _by_name(value, is_exact)
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
         return spell(value.item())
-    for kind in (type(None), bool, int, float, str):
+    for kind in (int, float, str):
         if isinstance(value, kind):
-            return kind.__repr__(value)
+            return repr(kind(value))
     if type(value) is tl.dtype:
         return f"tl.{value.codegen_name()}"
     if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
@@ -141,18 +141,36 @@ def _spell_type(name: str, hint: object) -> str:
     return name + HINT * (hint == "D")
 
 
+def _specialize(value: Any, is_const: bool, specializes: bool, aligns: bool) -> tuple[str, object]:
+    """A type and a hint, as Triton's own function gives them. Its first call imports for 0.1 s."""
+    from triton._C.libtriton import native_specialize_impl
+    from triton._utils import canonicalize_ptr_dtype
+    from triton.backends.compiler import BaseBackend
+
+    if value is None or (type(value) is int and value == 1 and specializes):
+        return "constexpr", None
+    if type(value) in (bool, float):
+        return "u1" if type(value) is bool else "fp32", None
+    if type(value) is int and -(2**31) <= value < 2**31:
+        name, number = "i32", value
+    elif hasattr(value, "data_ptr") and hasattr(value, "dtype"):
+        name, number = canonicalize_ptr_dtype(value.dtype, is_const), value.data_ptr()
+    else:
+        name, hint = native_specialize_impl(BaseBackend, value, is_const, specializes, aligns)
+        return name, hint
+    return name, "D" if specializes and aligns and number % 16 == 0 else None
+
+
 def _spell_value(value: Any, flags: tuple[bool, bool, bool], annotation: str, exact: bool) -> str:
     import triton.language as tl
-    from triton._C.libtriton import native_specialize_impl
-    from triton.backends.compiler import BaseBackend
 
     if isinstance(value, tl.constexpr) or is_triton_function(value):
         return f"constexpr({spell_constant(value, exact)})"
-    if isinstance(value, tuple):  # Triton specialises its items whatever the decorator says
-        flags = (flags[0], True, True)
+    if isinstance(value, tuple):  # Triton specialises its items whatever the parameter says
+        flags = (False, True, True)
         return _spell_tuple(value, lambda item: _spell_value(item, flags, "", exact), exact)
     try:
-        name, hint = native_specialize_impl(BaseBackend, value, *flags)
+        name, hint = _specialize(value, *flags)
     except (KeyError, OverflowError, TypeError) as error:
         raise SpellingError(f"Triton takes no such {type(value).__name__}: {error}") from None
     if name == "constexpr" and not annotation:

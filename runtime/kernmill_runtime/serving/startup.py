@@ -101,6 +101,10 @@ def environment_with(
     return {**os.environ, _HOOKS: json.dumps(hooks), "PYTHONPATH": search}
 
 
+def is_being_captured() -> bool:
+    return any(hook.startswith("kernmill.capture.") for hook, *_ in _read_hooks(os.environ))
+
+
 def _call_hooks(environment: Mapping[str, str]) -> None:
     for hook, arguments, folders in _read_hooks(environment):
         sys.meta_path = [_PackageFinder(folders), *sys.meta_path]

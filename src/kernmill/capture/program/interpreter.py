@@ -127,6 +127,16 @@ def launch(call: Call) -> None:
         raise InterpreterError(repr(error)) from error
 
 
+def run_or_else(
+    triton_run: Any, function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any
+) -> None:
+    """InterpretedFunction.run for a served program, so that it computes what the capture did."""
+    if warmup or missing_package():
+        triton_run(function, *args, grid=grid, warmup=warmup, **kwargs)
+    else:
+        launch(Call(function, args, kwargs, grid))
+
+
 def meets_static_assertions(call: Call) -> bool:
     """The interpreter finds a false one only by running, so this runs one program on copies."""
     if missing_package() or not mentions(call.function, "static_assert"):
