@@ -15,13 +15,13 @@ from ..select.candidates import describe
 from ..select.sampled_candidates import TimedSamples, describe_sampled, timed_samples
 from ..tune.devices import TuningDevice
 from ..tune.provider import BuiltVariant, Unusable, VariantProvider
-from ..tune.tuner import TuneOptions, tune_on_all_devices
+from ..tune.tuner import KernelTuning, TuneOptions
 from ..util.files import read_or_none
 from ..util.text import say
 from ..verify.samples.planning import find_samples
 from .build import Build
 from .kernel import KernelBuild
-from .step import REPLAY_LINE
+from .step import REPLAY_LINE, BuildStep
 from .variant import VariantBuild
 
 
@@ -93,10 +93,13 @@ class ProjectProvider(VariantProvider):
             return Unusable(verdict.rejected or verdict.note or "it did not run", False)
         return self._context.runner.services.snapshot.inputs_read(run.result.inputs)
 
+    def verify_steps(self, names: Sequence[str]) -> list[BuildStep]:
+        return [self._variants[name].verify for name in names]
+
     def verify(
         self, names: Sequence[str], device: TuningDevice
     ) -> dict[str, Sequence[str] | Unusable]:
-        self._scheduler.run(self._variants[name].verify for name in names)
+        self._scheduler.run(self.verify_steps(names))
         return {name: self._verdict(self._variants[name]) for name in names}
 
     def read(self, path: str) -> bytes | None:
@@ -122,6 +125,7 @@ class ProjectTuning:
         self._options = TuneOptions.read(variable, is_forced)
         self._skipped: list[str] = []  # why, for each kernel that cannot be tuned here
         self._tuned: dict[str, bool] = {}  # whether all that the bundle needs of it is compiled
+        self._unfinished: list[tuple[KernelTuning, list[BuildStep]]] = []
 
     def tune(self, name: str, is_named: bool) -> None:
         """A kernel that cannot be tuned here is an error only if the command line names it."""
@@ -143,8 +147,13 @@ class ProjectTuning:
                 say(sentence)
         self._tuned[name] = False
         provider = ProjectProvider(kernel, requested)
+        tuning = KernelTuning(provider, build.root, self._options)
         try:
-            summary = tune_on_all_devices(provider, build.root, self._options)
+            summary = tuning.compare()
+            if spec.captured:
+                self._unfinished.append((tuning, provider.verify_steps(tuning.to_verify())))
+            else:
+                tuning.finish()
         finally:
             build.reload(name)
         if summary.has_device:
@@ -160,9 +169,23 @@ class ProjectTuning:
         self._skipped.append(message)
         say(message)
 
+    def _finish_captured(self) -> None:
+        """Each kernel has only a few general variants, so those of all kernels compile together."""
+        self._build.scheduler.run(step for _, steps in self._unfinished for step in steps)
+        errors = []
+        for tuning, _ in self._unfinished:
+            try:
+                tuning.finish()
+            except BuildError as error:
+                errors.append(str(error))
+            self._build.reload(tuning.provider.kernel)
+        if errors:
+            raise BuildError("\n".join(errors))
+
     def conclude(self, will_bundle: bool) -> None:
         """Brings the bundle up to date, unless that would build what was not asked for."""
         build = self._build
+        self._finish_captured()
         if self._skipped and not self._tuned:
             raise BuildError("\n".join(dict.fromkeys(self._skipped)))
         if not self._tuned or will_bundle:

@@ -30,7 +30,7 @@ from ..verify.action import VerifyKey, VerifyPaths, verify_action
 from ..verify.samples.action import Baseline
 from .devices import TuningDevice
 from .provider import BuiltVariant, Unusable, VariantProvider
-from .tuner import TuneOptions, tune_on_all_devices
+from .tuner import KernelTuning, TuneOptions
 
 CONTENTS = "kit.json"  # a PackedKernel by name; only the code in the same kit reads it
 _SCRATCH = "scratch"
@@ -164,7 +164,9 @@ def _run(folder: str, words: Sequence[str]) -> int:
         for kernel in kernels:
             provider = _KitProvider(kernel, contents[kernel], folder, pool, root)
             try:
-                has_device |= tune_on_all_devices(provider, root, options).has_device
+                tuning = KernelTuning(provider, root, options)
+                has_device |= tuning.compare().has_device
+                tuning.finish()
             except BuildError as error:
                 print(f"error: {error}", file=sys.stderr)
                 status, has_device = 1, True

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import BuildError
-from ..model.captured import CapturedSpace
 from ..records.record import SUFFIX, UNSETTLED, Record, parse_shape, shape_order
 from ..select.candidates import Candidate
 from ..select.captured import CapturedSelection
@@ -202,17 +201,21 @@ class _Tuner:
                     search.time_variants(names)
                     search.decide(winner.space, winner.budget)
 
-    def _verify_captured_that_ship(self, space: CapturedSpace) -> None:
+    def captured_that_ship(self) -> list[str]:
+        if not (space := self._provider.captured):
+            return []
+        candidates, unusable = self._recorder.candidates, self._recorder.unusable
+        targets = {candidate.target for candidate in candidates.values()}
+        lost = {name for name, each in unusable.items() if not each.lacks_samples}
+        shipped = CapturedSelection(space, targets, [self._record], lost).shipped
+        return [name for name in candidates if name in shipped]
+
+    def verify_captured_that_ship(self) -> None:
         """General variants follow their winners, and are not timed."""
-        recorder, done = self._recorder, set[str]()
-        targets = {candidate.target for candidate in recorder.candidates.values()}
-        while True:
-            lost = {name for name, each in recorder.unusable.items() if not each.lacks_samples}
-            selection = CapturedSelection(space, targets, [self._record], lost)
-            if not (names := sorted(selection.shipped & recorder.candidates.keys() - done)):
-                return
+        done: set[str] = set()
+        while names := [name for name in self.captured_that_ship() if name not in done]:
             done.update(names)
-            recorder.prepare(names)
+            self._recorder.prepare(names)
 
     def _tune_flavor(self, candidates: Sequence[Candidate]) -> None:
         flavor, winners = candidates[0].flavor, self._record.winners
@@ -257,8 +260,6 @@ class _Tuner:
         recorder.prepare([name for name in recorder.candidates if name in self._record.results])
         for candidates in self._flavors.values():
             self._tune_flavor(candidates)
-        if self._provider.captured:
-            self._verify_captured_that_ship(self._provider.captured)
         self._drop_unused_timings()
         recorder.save()
 
@@ -293,40 +294,62 @@ def _free_path(record: Record, taken: Collection[str]) -> str:
     return next(path for path in itertools.chain([record.path], numbered) if path not in taken)
 
 
-def tune_on_all_devices(provider: VariantProvider, root: str, options: TuneOptions) -> TuneSummary:
-    """Writes the records under the folder `root`."""
-    records = provider.records
-    assigned = assign_devices(provider.candidates, provider.list_gpus, provider.cluster_devices())
-    failures: dict[str, str] = {}
-    has_working_variant = has_searched = False
-    for device, candidates in assigned:
-        fresh = Record(provider.kernel, device.model)
-        own = (path for path, each in records.items() if each.device[:2] == device.model[:2])
-        path = next(own, _free_path(fresh, records))
-        record = records.get(path, fresh)
-        record.kernel = provider.kernel
-        recorder = Recorder(provider, device, record, os.path.join(root, path), candidates)
-        tuner = _Tuner(provider, recorder, options)
-        tuner.run()
-        has_searched |= tuner.has_searched
-        if recorder.failed_flavors() and record.results:
-            say(f"{provider.kernel}: where variants failed, {path} keeps its winners and timings")
-        elif recorder.record.results:
-            say(tuner.summary(path))
-        has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
-        failures |= recorder.failures()
-        if provider.captured and not has_working_variant and not failures:
-            reasons = dict.fromkeys(each.reason for each in recorder.unusable.values())
-            raise BuildError(f"nothing of {provider.kernel} was tuned: {'; '.join([*reasons][:2])}")
-    if failures:
+class KernelTuning:
+    """Tunes one kernel on all devices, and writes its records under the folder `root`.
+
+    Call `compare`, and then `finish`.
+    """
+
+    def __init__(self, provider: VariantProvider, root: str, options: TuneOptions) -> None:
+        self.provider, self._root, self._options = provider, root, options
+        self._tuners: list[tuple[_Tuner, Recorder, str]] = []  # each with its record's path
+
+    def compare(self) -> TuneSummary:
+        provider, records = self.provider, self.provider.records
+        cluster = provider.cluster_devices()
+        for device, candidates in assign_devices(provider.candidates, provider.list_gpus, cluster):
+            fresh = Record(provider.kernel, device.model)
+            own = (path for path, each in records.items() if each.device[:2] == device.model[:2])
+            path = next(own, _free_path(fresh, records))
+            record = records.get(path, fresh)
+            record.kernel = provider.kernel
+            recorder = Recorder(
+                provider, device, record, os.path.join(self._root, path), candidates
+            )
+            tuner = _Tuner(provider, recorder, self._options)
+            tuner.run()
+            self._tuners.append((tuner, recorder, path))
+        has_searched = any(tuner.has_searched for tuner, _, _ in self._tuners)
+        return TuneSummary(bool(self._tuners), has_searched)
+
+    def to_verify(self) -> list[str]:
+        """The variants that `finish` will need. Those of many kernels can be built at once."""
+        return [name for tuner, _, _ in self._tuners for name in tuner.captured_that_ship()]
+
+    def finish(self) -> None:
+        """Says what was found. Raises BuildError if variants have failed that must not."""
+        provider, kernel = self.provider, self.provider.kernel
+        failures, others = dict[str, str](), dict[str, None]()
+        has_working_variant = False
+        for tuner, recorder, path in self._tuners:
+            tuner.verify_captured_that_ship()
+            if recorder.failed_flavors() and recorder.record.results and not provider.captured:
+                say(f"{kernel}: where variants failed, {path} keeps its winners and timings")
+            elif recorder.record.results:
+                say(tuner.summary(path))
+            has_working_variant |= bool(recorder.built.keys() - recorder.unusable.keys())
+            failures |= recorder.failures()
+            others |= dict.fromkeys(each.reason for each in recorder.unusable.values())
+        if provider.captured and others and not has_working_variant and not failures:
+            raise BuildError(f"nothing of {kernel} was tuned: {'; '.join([*others][:2])}")
+        if not failures:
+            return
         causes = _describe_failures(provider, failures)
         if not provider.may_fail:
             raise BuildError(causes)
         if not has_working_variant:
             advice = "" if provider.captured else "; `on_failure: skip` needs one that does"
             raise BuildError(
-                f"nothing was tuned, since no variant of {provider.kernel} works here"
-                f"{advice}\n{causes}"
+                f"nothing was tuned, since no variant of {kernel} works here{advice}\n{causes}"
             )
         say(f"skipped: {causes}")
-    return TuneSummary(bool(assigned), has_searched)
