@@ -292,7 +292,8 @@ class VerifyStep(VariantStep[Verified]):
         if result.rejected is None:
             return self._verified(result, run)
         reason = f"no call was found that it accepts: {result.rejected}"
-        if variant.hinted:  # kernmill added the hints, so only the unhinted twin must take a call
+        # kernmill added the hints and those guards, so it is no fault of the config's.
+        if variant.hinted or variant.implementation.has_derived_guards:
             return self._verified(Verdict("compiled", rejected=reason), run)
         error = BuildError(f"{variant.implementation.place}: {reason}; list one in `shapes`")
         return StepError(error, did_work=run.did_work, log_entry=run.log_entry)

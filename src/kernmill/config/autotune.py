@@ -34,7 +34,7 @@ def may_have_decorators(path: str, context: ConfigContext) -> bool:
 
 def asks_for_autotune(fields: Fields) -> bool:
     node = fields["tunables"]
-    return not (node.is_mapping or node.is_list) and node.text() == AUTOTUNE
+    return not (node.is_null or node.is_mapping or node.is_list) and node.text() == AUTOTUNE
 
 
 def _given(launch: dict[str, YamlNode], function: Decorated) -> Collection[str]:

@@ -227,6 +227,7 @@ class Implementation:
     label: str | None = None  # replaces all but the target in the id; for one choice of tunables
     module: str | None = None  # `source` then only names a file that imports it
     is_decorated: bool = False  # whether its functions may have `autotune` or `heuristics`
+    has_derived_guards: bool = False  # from heuristics or pruning; they may leave it no call
     is_autotuned: bool = False  # its tunables are its function's autotune configs
     generated: Generated | None = None  # `source` then only names the rendered file
 

@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernmill_runtime.expressions import parse
 
@@ -12,7 +12,7 @@ from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
 from ...model.artifact import INDEX_LIMIT, CallSpec
 from ...model.source import Language, Source
-from ...model.spec import BackendTraits
+from ...model.spec import BackendTraits, Decorated, FunctionSource
 from ...model.strides import offset_range
 from ...model.targets import NAMES, Target
 from ...model.variants import Variant
@@ -37,6 +37,7 @@ from .actions import (
     open_interpreter,
 )
 from .arguments import launch_arguments
+from .queries import DecoratorQueries
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
 _VARIABLES = (
@@ -122,6 +123,7 @@ class TritonBackend(Backend[TritonResult]):
         has_hints=True,
         binds_by_name=True,
         has_one_source=True,
+        takes_modules=True,
         only_targets=tuple(name for name in NAMES if name != "gfx1030"),  # Triton refuses RDNA 2
     )
 
@@ -175,6 +177,18 @@ class TritonBackend(Backend[TritonResult]):
             if name not in _NOT_IN_KEY and name not in COMPILE_MODE
         }
 
+    @functools.cached_property
+    def _decorators(self) -> DecoratorQueries:
+        identity = self._installation[0]
+        return DecoratorQueries(self.runner, identity, self._key_variables, COMPILE_MODE)
+
+    def describe_functions(self, source: FunctionSource, target: str) -> Sequence[Decorated]:
+        has_triton = self.runner.tracker.package("triton")  # if not, the compile says so
+        return self._decorators.describe(source, target) if has_triton else ()
+
+    def apply_decorators(self, variants: Sequence[Variant]) -> Mapping[Variant, Sequence[Variant]]:
+        return self._decorators.apply(variants) if self.runner.tracker.package("triton") else {}
+
     def compile_action(self, variant: Variant) -> Action[TritonKey, None, TritonResult]:
         implementation = variant.implementation
         generated = implementation.generated
@@ -188,6 +202,7 @@ class TritonBackend(Backend[TritonResult]):
             options=dict(variant.options),
             arguments=[launch_arguments(each) for each in variant.by_launch()],
             variables=self._key_variables,
+            module=implementation.module,
         )
         return Action(compile_variant, key, None, files, COMPILE_MODE, "Triton", gpu=key.target)
 
@@ -255,7 +270,12 @@ class TritonBackend(Backend[TritonResult]):
         identity, files = self._installation
         functions = [(each.name, each.bindings) for each in compiled.functions]
         settings = InterpreterSettings(
-            identity, file, functions, compiled.program, compiled.uses_tf32
+            identity,
+            file,
+            functions,
+            compiled.program,
+            compiled.uses_tf32,
+            variant.implementation.module,
         )
         if compiled.depends_on_target:
             settings = settings._replace(target=variant.target.name)

@@ -23,6 +23,7 @@ class TritonKey(NamedTuple):
     options: Mapping[str, Value]
     arguments: Sequence[LaunchArguments]  # for each launch
     variables: Mapping[str, str]
+    module: str | None = None  # it has the functions, and the source only imports it
 
 
 class TritonFunction(NamedTuple):
@@ -55,6 +56,7 @@ class InterpreterSettings(NamedTuple):
     functions: Sequence[tuple[str, Bindings]]  # for each of the manifest's launches
     program: str
     uses_tf32: bool
+    module: str | None = None
     target: str = "sm_90"  # the default serves all targets, for Python that asks about none
 
 

@@ -195,8 +195,11 @@ def launch_arguments(launch: Variant) -> LaunchArguments:
         named[name] = typed_parameter(parse(name), launch, "int32", "float32")
     by_name = {name: hints.add(_argument(each, launch)) for name, each in named.items()}
     by_name |= zip(spec.keywords, call, strict=False)
+    for name, constant in spec.constants.items():
+        by_name[name] = TritonArgument(name, "", constant=constant, always_constant=True)
+    keywords = [*spec.keywords, *spec.constants]
     in_order = [] if spec.keywords else call
     scalars = [scalar.name for scalar in launch.kernel.signature.scalars]
     scalars += [named[option].text for option in launch.implementation.dynamic]
     is_named = launch.launch_spec.entry is not None
-    return LaunchArguments(launch.symbol, is_named, by_name, in_order, spec.keywords, scalars)
+    return LaunchArguments(launch.symbol, is_named, by_name, in_order, keywords, scalars)

@@ -12,6 +12,7 @@ from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.interpreter import InterpreterBuilder
 
 from kernmill_runtime.debug import debug_level, log
+from kernmill_runtime.serving.identity import identify
 
 from ...errors import BuildError
 from ...execute.action import CALL, Product, failed
@@ -27,7 +28,7 @@ from .arguments import Bindings
 from .device import gpu_target
 from .function import bind, constant_values, triton_type
 from .launches import describe_function
-from .loading import TargetCode, explain, find_function, unwrap
+from .loading import TargetCode, explain, find_function, reached_source, unwrap
 from .specializations import Compiler, compile_specializations
 
 _MAX_TENSOR_MEMORY = 512
@@ -123,10 +124,13 @@ def _rejections(compiled: Any, target: Target) -> Iterator[str]:
         yield f"has launch_pdl, but cannot start early: {hazard}"
 
 
-def _program_digest(source: str, code: ProjectCode) -> str:
+def _program_digest(source: str, code: ProjectCode, jitted: Sequence[Any]) -> str:
     """A digest of the Python that the interpreter runs. As in a binary, comments do not count."""
     modules = (read_or_none(path) or b"" for path in code.inputs().read if path.endswith(".py"))
-    return digest_json([ast.dump(ast.parse(each)) for each in (encode(source), *modules)])
+    trees = [ast.dump(ast.parse(each)) for each in (encode(source), *modules)]
+    # Installed files are not among those that were read, so what is used of them counts.
+    has_installed = code.installed_imports() - {"triton"}
+    return digest_json([*trees, *(identify(each).fingerprint for each in jitted if has_installed)])
 
 
 def _with_amd_details(result: TritonResult, kernels: Sequence[Any]) -> TritonResult:
@@ -205,11 +209,10 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     use_empty_cache(scratch)
     code, functions, kernels = TargetCode(key.file_name, target), [], []
     with code.running():
-        module = code.load(text)
+        module = code.load_module(text, key.module)
         names = [find_function(module, each.entry, each.is_named) for each in key.arguments]
-        launches = []
-        for name, arguments in zip(names, key.arguments, strict=True):
-            function = unwrap(getattr(module, name))
+        jitted, launches = [unwrap(getattr(module, name)) for name in names], []
+        for function, arguments in zip(jitted, key.arguments, strict=True):
             launches.append(
                 (bind(function, arguments, key), _compiler(function, key, target, code))
             )
@@ -226,6 +229,8 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
                     describe_function(*named, compiled, target)._replace(launch_number=number)
                 )
                 kernels.append(compiled)
-    result, files = collect_results(functions, kernels, target, _program_digest(text, code))
-    result = replace(result, depends_on_target=code.depends_on_target)
+    program = _program_digest(text, code, jitted)
+    result, files = collect_results(functions, kernels, target, program)
+    imported = [each for f in jitted for each in reached_source(f)] if key.module else []
+    result = replace(result, depends_on_target=code.depends_on_target, imported_code=imported)
     return Product(result, files, *code.inputs())

@@ -19,11 +19,12 @@ def triton_type(argument: TritonArgument) -> str:
     return f"*{element}" if argument.pointee else element
 
 
+def constant_value(constant: Constexpr) -> Any:
+    return tl.str_to_ty(DTYPES[constant.dtype].triton, None) if constant.dtype else constant.value
+
+
 def constant_values(bindings: Bindings) -> dict[str, Any]:
-    return {
-        name: tl.str_to_ty(DTYPES[each.dtype].triton, None) if each.dtype else each.value
-        for name, each in bindings.constants.items()
-    }
+    return {name: constant_value(each) for name, each in bindings.constants.items()}
 
 
 def _bind(parameter: Any, argument: TritonArgument | Constexpr) -> TritonArgument | Constexpr:

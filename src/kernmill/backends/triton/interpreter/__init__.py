@@ -136,7 +136,7 @@ class TritonInterpreter(GpuEmulator):
         _builder.uses_tf32 = settings.uses_tf32
         self._code = TargetCode(settings.file_name, find_target(settings.target))
         with self._code.running():
-            module = self._code.load(source)
+            module = self._code.load_module(source, settings.module)
         self._functions = [
             (unwrap(getattr(module, name)), bindings) for name, bindings in settings.functions
         ]
