@@ -1,0 +1,1 @@
+from kernmill.tasks import task_kernmill  # noqa: F401
