@@ -13,6 +13,7 @@ from support import CHECKOUT
 
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PROGRAMS = {"kernmill": [sys.executable, "-m", "kernmill"], "python": [sys.executable]}
+FROM_A_PACKAGE = "\n## Build a kernel from a package\n"
 
 
 def follow(guide, tmp_path):
@@ -64,8 +65,18 @@ def test_the_guide_to_existing_cuda(tmp_path):
 @pytest.mark.slow
 @needs_triton
 def test_the_guide_to_existing_triton(tmp_path):
-    guide = (CHECKOUT / "docs/triton.md").read_text().partition("\n## Keys\n")[0]
+    guide = (CHECKOUT / "docs/triton.md").read_text().partition(FROM_A_PACKAGE)[0]
     assert follow(guide, tmp_path) == 2
+
+
+@pytest.mark.slow
+@needs_triton
+@pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="needs liger-kernel")
+def test_the_guide_to_a_triton_package(tmp_path):
+    """Its last step is a call from torch on an H100."""
+    guide = (CHECKOUT / "docs/triton.md").read_text().partition(FROM_A_PACKAGE)[2]
+    guide = guide.partition("\n## Keys\n" if has_gpu() else "`use.py`")[0]
+    assert follow(guide, tmp_path) == 2 + has_gpu()
 
 
 @needs_zig
