@@ -1,8 +1,8 @@
 """Writes a captured function's config, and edits one in place, so that comments and order stay."""
 
 import functools
-import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ _PLAIN = re.compile(r"[\w$.-][\w*/=.+-]*( \w[\w*/]*)?", re.ASCII)
 def scalar(text: str) -> str:
     if _PLAIN.fullmatch(text) and text != "-" and text.lower() != "null":
         return text
-    return json.dumps(text, ensure_ascii=not text.isprintable() or max(text, default="") > "\uffff")
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).strip()
 
 
 def _list(texts: Sequence[str]) -> str:

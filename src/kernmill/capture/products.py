@@ -34,6 +34,9 @@ def _shortened(product: Product, tunables: Sequence[Values]) -> Product:
 
 def as_selection(choices: Sequence[Choice], tunables: Sequence[Values]) -> list[Product]:
     """A specialization's own `tunables`, which select these choices with the first one first."""
+    everything = select([{}], tunables)
+    if everything[0] == tuple(choices[0]) and all(each in choices for each in everything):
+        return []
     groups: dict[object, tuple[Values, list[Values]]] = {}
     for config, further in choices:
         groups.setdefault(frozenset(further.items()), (further, []))[1].append(config)

@@ -2,7 +2,6 @@
 
 import ast
 import enum
-import functools
 import importlib.util
 import inspect
 import math
@@ -21,6 +20,7 @@ from kernmill_runtime.serving.identity import (
     is_triton_function,
     source_of,
 )
+from kernmill_runtime.serving.spelling import spell_constant
 
 from .location import module_name
 
@@ -85,9 +85,8 @@ class _Module:
             return f"{self.define(type(value))}[{value.name!r}]"
         if isinstance(value, float) and not math.isfinite(value):
             return f"float('{value}')"
-        for kind in (type(None), bool, int, float, str, bytes):
-            if isinstance(value, kind):
-                return kind.__repr__(value)
+        if value is None or isinstance(value, int | float | str):
+            return spell_constant(value)
         if type(value) is tl.dtype:
             return f"{self._language()}.{value.codegen_name()}"
         if isinstance(value, tuple | tl.tuple | list):
@@ -105,24 +104,19 @@ class _Module:
         return "tl"
 
     def _add_function(self, function: Any) -> None:
-        attributes: dict[str, dict[str, Any]] = {}
+        scope = {**function.fn.__globals__, **inspect.getclosurevars(function.fn).nonlocals}
         for reader, path, value in identify(function).dependencies:
-            if reader is function and len(path) == 1:
-                self._bind(path[0], value)
-            elif reader is function:
-                inner = functools.reduce(
-                    lambda at, name: at.setdefault(name, {}), path[:-1], attributes
-                )
-                inner[path[-1]] = (value,)
-        scope = function.fn.__globals__ | dict(inspect.getclosurevars(function.fn).nonlocals)
-        for name, used in attributes.items():
-            holder = scope[name]
-            is_module = isinstance(holder, ModuleType) and self._can_import(holder.__name__)
-            if is_module or isinstance(holder, enum.EnumType | enum.Enum | tuple):
-                self._bind(name, holder)
+            if reader is not function:
+                continue
+            holder = scope.get(path[0], value)
+            if (
+                len(path) > 1
+                and isinstance(holder, ModuleType)
+                and not self._can_import(holder.__name__)
+            ):
+                self._add_attribute(path, value)
             else:
-                self._imports.add("import types")
-                self._blocks.append(f"{name} = {self._namespace(used)}\n")
+                self._bind(path[0], holder)
         for name, value in _names_in_header(function).items():
             self._bind(name, value)
         options = {name: decorator_option(function, name) for name in _JIT_OPTIONS}
@@ -132,12 +126,14 @@ class _Module:
             decorator = "constexpr_function"
         self._blocks.append(f"@triton.{decorator}\n{source_of(function)}")
 
-    def _namespace(self, used: Any) -> str:
-        """Stands for an object of the program, with only the attributes that are read."""
-        if isinstance(used, tuple):
-            return self._expression(used[0])
-        fields = ", ".join(f"{name}={self._namespace(inner)}" for name, inner in used.items())
-        return f"types.SimpleNamespace({fields})"
+    def _add_attribute(self, path: tuple[str, ...], value: Any) -> None:
+        """A module that cannot be imported becomes one with only the attributes that are read."""
+        self._imports.add("import types")
+        for length in range(1, len(path)):
+            if self._is_new(name := ".".join(path[:length]), name):
+                self._blocks.append(f"{name} = types.ModuleType({name!r})\n")
+        if self._is_new(name := ".".join(path), value):
+            self._blocks.append(f"{name} = {self._expression(value)}\n")
 
     def _add_class(self, kind: type) -> None:
         name = kind.__name__
@@ -160,7 +156,9 @@ class _Module:
             raise ExtractionError(f"it uses {what}")
         if self._is_new(name := str(value.__name__), value):
             if found:
-                self._imports.add(f"from {found[0]} import {name}")
+                self._imports |= {f"from {found[0]} import {name}"} - {
+                    f"from builtins import {name}"
+                }
             elif isinstance(value, type):
                 self._add_class(value)
             else:

@@ -153,7 +153,7 @@ class CapturedFunction:
         return Location(function.__name__, source=source, origin=origin)
 
     def _importable_name(self, value: Any) -> str:
-        owner = type(value) if isinstance(value, enum.Enum) else value
+        owner: Any = type(value) if isinstance(value, enum.Enum) else value
         member = f".{value.name}" if isinstance(value, enum.Enum) else ""
         named = owner.fn if is_triton_function(owner) else owner
         module = sys.modules.get(getattr(named, "__module__", ""))

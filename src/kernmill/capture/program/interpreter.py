@@ -99,7 +99,7 @@ def _run(call: Call, grid: tuple[int, int, int]) -> None:
     given = host = call.bound()
     copier = GridExecutor(call.function.fn, call.function.arg_names, grid)
     devices = set[str]()
-    with_tensors(given, lambda tensor: devices.add(tensor.device.type))
+    with_tensors(given, lambda tensor: devices.add(str(getattr(tensor, "device", "cpu"))))
     if devices - {"cpu"}:
         host = copier._init_args_hst([], given)[1]
     types = {

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,7 @@ from .sampling import SampleSlots, SampleTaker, other_calls
 _REMEMBERED_LAUNCHES = 100_000
 
 
-def _summary(value: Any) -> Hashable:
+def _summary(value: Any) -> object:
     """Launches whose arguments have equal summaries have the same specialization and shapes."""
     kind = type(value)
     if kind is int or value is None:
@@ -53,7 +53,7 @@ def _summary(value: Any) -> Hashable:
     return kind, repr(value) if kind.__module__ in ("builtins", "numpy") else _Held(value)
 
 
-def _strides(tensor: Any) -> Hashable:
+def _strides(tensor: Any) -> object:
     return tensor.stride() if hasattr(tensor, "stride") else None
 
 
@@ -101,7 +101,7 @@ class Recorder:
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self._functions: dict[tuple[_Held, _Held], CapturedFunction] = {}
-        self._launches: set[Hashable] = set()
+        self._launches: set[object] = set()
         self._observed: set[str] = set()
         self._slots = SampleSlots(settings)
         self._written: set[str] = set()

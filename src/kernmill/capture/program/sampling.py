@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ...samples.sample import ALIGNMENT, ZEROS, Argument, Buffer, Launch, Sample
 from ...samples.storage import format_sample, write_memory, write_sample
-from ...util.files import digest
 from ..observations import RunSettings, Values, all_samples, stored_bytes
 from .calls import Call, Tuning, call_below, with_tensors
 from .memory import NoSampleError, Region, Snapshot, is_graph_capturing
@@ -82,7 +82,8 @@ def other_calls(
         if not config.pre_hook:
             yield config, call_below(tuning.autotuner, *given, config), ()
         elif copies:
-            call = call_below(tuning.autotuner, *with_tensors(given, copies.view_of), config)
+            on_copies: tuple[Any, Any] = with_tensors(given, copies.view_of)
+            call = call_below(tuning.autotuner, *on_copies, config)
             args, kwargs = with_tensors((call.args, call.kwargs), copies.original_of)
             yield config, call._replace(args=args, kwargs=kwargs), copies.changed()
 
@@ -125,7 +126,7 @@ class SampleTaker:
         if index not in self._kept:
             return None
         content = region.read()
-        return self._distinct.setdefault(digest(content), content)
+        return self._distinct.setdefault(hashlib.sha256(content).hexdigest(), content)
 
     def add_launch(self, call: Call, config: Values, values: Values, changed: Changed) -> None:
         described = self.snapshot.describe(call.passed())

@@ -8,9 +8,10 @@ function is rewritten to call the public functions of this module.
 import ast
 import builtins
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import triton.language as tl
@@ -203,6 +204,18 @@ def _new_constexpr(kind: type, value: Any = None) -> Any:
     return value if isinstance(value, tl.tensor) else object.__new__(kind)
 
 
+_rewrite = interpreter.FunctionRewriter.rewrite_ast
+
+
+def _rewrite_with_closure(rewriter: Any) -> Any:
+    """Triton defines the function again at the top of its module, where a closure's names lack."""
+    function = rewriter.fn
+    if function.__closure__:
+        variables = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+        rewriter.fn = FunctionType(function.__code__, variables, closure=function.__closure__)
+    return _rewrite(rewriter)
+
+
 def install_syntax() -> None:
     """Patches the language once for all launches. Triton would do so at every call of a function,
     and only for a module that imports `triton.language`."""
@@ -212,5 +225,6 @@ def install_syntax() -> None:
     # Triton 3.6 calls int() on an array, which NumPy 2.4 refuses.
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())
     setattr(interpreter, SYNTAX_MODULE, sys.modules[__name__])  # it copies its globals to kernels
+    interpreter.FunctionRewriter.rewrite_ast = _rewrite_with_closure
     interpreter.FunctionRewriter.ast_transformer = _Transformer()
     interpreter.InterpretedFunction.__call__ = lambda self, /, *a, **k: self.rewrite()(*a, **k)
