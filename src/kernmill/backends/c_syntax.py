@@ -7,6 +7,7 @@ from typing import Any
 from kernmill_runtime.dtypes import DTYPES, DType
 
 from ..model.composites import Composite
+from ..model.source import TunableNames
 from ..model.variants import Variant
 from ..util.text import encode
 
@@ -45,6 +46,14 @@ def macro_values(variant: Variant, spell_dtype: Callable[[DType], str]) -> dict[
     return types | {
         n: str(c_value(value)) for n, value in variant.choices.items() if n not in hidden
     }
+
+
+def macro_names(code: str) -> TunableNames:
+    """Any word may be a macro. Those that directives test or define are meant to be set."""
+    directives = r"(?m)^[ \t]*[#.][ \t]*(?:(?:el)?if\w*[ \t](.*)|(?:define|set)[ \t]+(\w+))"
+    tested = " ".join(part for found in re.findall(directives, code) for part in found)
+    words = ({*re.findall(r"\b[A-Za-z_]\w*", text)} for text in (code, tested))
+    return TunableNames(next(words), next(words) - {"defined"})
 
 
 def template_arguments(variant: Variant) -> set[str]:

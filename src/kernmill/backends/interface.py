@@ -18,7 +18,7 @@ from ..errors import StandInLimitError as StandInLimitError  # for backends to r
 from ..execute.action import Action
 from ..execute.runner import Runner
 from ..model.artifact import CallSpec, CompileResult
-from ..model.source import Language, Source
+from ..model.source import Language, Source, TunableNames
 from ..model.spec import BackendTraits, Decorated, FunctionSource
 from ..model.targets import Target
 from ..model.variants import Variant
@@ -115,6 +115,10 @@ class Backend(abc.ABC, Generic[Compiled]):
     def verification_calls(self, variant: Variant, is_full: bool) -> Sequence[Mapping[str, Any]]:
         """Sizes and scalars to verify on. By default, verification searches for its own."""
         return ()
+
+    def tunable_names(self, code: str, compiled: Sequence[Compiled]) -> TunableNames | None:
+        """For finding misspelt tunables. `code` is an implementation's sources and headers."""
+        return None
 
     def build_note(self, variant: Variant) -> str | None:
         """A note for the build to print, such as about a feature that the compiler lacks."""

@@ -29,6 +29,7 @@ from ..verify.planning import Planner
 from .build_log import BuildLog, LogEntry, summarize
 from .captured_shipping import CapturedShipping
 from .composite import Composites
+from .config_checks import misspelt_tunables, uncovered_shapes
 from .context import BuildContext
 from .kernel_steps import ConfigStep, ExpandStep
 from .optional import Availability, check_compilers
@@ -202,10 +203,13 @@ class KernelBuild:
         found = dict.fromkeys(known[match] for match in matches)
         return [opened.get(variant) or self.open_variant(variant) for variant in found]
 
-    def known_variants(self) -> set[str]:
-        """The ids of all variants, even those that `targets=` or a missing compiler leaves out."""
+    def _all_variants(self) -> list[Variant]:
+        """Even those that `targets=` or a missing compiler leaves out. Some may appear twice."""
         unselected = self._expand() if self.context.settings.targets else ()
-        return {each.id for each in (*self.expanded, *self.availability.left_out, *unselected)}
+        return [*self.expanded, *self.availability.left_out, *unselected]
+
+    def known_variants(self) -> set[str]:
+        return {each.id for each in self._all_variants()}
 
     def matched_selectors(self) -> list[str]:
         """The items of `targets=` that select a variant of this kernel."""
@@ -284,7 +288,10 @@ class KernelBuild:
         is_complete = all(each.is_complete for each in results)
         is_complete = is_complete and not self._unopened and not self._replacements()
         shipment = self._shipping.shipment(outcomes) if is_complete else Shipment(None)
-        error = shipment.error or self._rejection_error(outcomes)
+        errors = [shipment.error or self._rejection_error(outcomes)]
+        if is_complete and not self.spec.captured:
+            errors += uncovered_shapes(self.spec, outcomes, self._all_variants)
+            errors += misspelt_tunables(results, self._tracker.read)
         summary = KernelSummary(
             statuses=collections.Counter(outcome.status for outcome in outcomes),
             evidence=collections.Counter(outcome.evidence for outcome in passed),
@@ -292,7 +299,7 @@ class KernelBuild:
             failures={each.source.name: each.failure.message for each in results if each.failure},
             remarks=self.remarks(each.source.variant for each in results if each.compiled),
             stale_records=self._stale_records(outcomes),
-            bundle_error=error and f"{self.spec.path}: {error}",
+            bundle_error="\n".join(f"{self.spec.path}: {e}" for e in errors if e) or None,
             unreached=list(dict.fromkeys(p for outcome in passed for p in outcome.unreached)),
             targets=sorted({variant.target.name for variant in self.expanded}),
             matched_selectors=self.matched_selectors(),

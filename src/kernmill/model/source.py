@@ -1,6 +1,6 @@
 """The values between a backend and the renderer. Workers import them, so they need no Jinja."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kernmill_runtime.dtypes import DType
@@ -61,3 +61,11 @@ class CodeFile(NamedTuple):
 class SourceCode(NamedTuple):
     files: Sequence[CodeFile] = ()
     facts: SourceFacts = SourceFacts()
+
+
+class TunableNames(NamedTuple):
+    """The names under which a tunable reaches a backend's code or its compiler."""
+
+    read: Collection[str]
+    settable: Collection[str]  # those that a misspelt tunable may have been meant for
+    options: Collection[str] = ()  # of the compiler, which are both

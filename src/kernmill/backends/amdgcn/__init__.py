@@ -11,11 +11,12 @@ from ...emulator.architectures import ARCHITECTURES
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.artifact import CallSpec
-from ...model.source import Language, Source
+from ...model.source import Language, Source, TunableNames
 from ...model.spec import BackendTraits
 from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.text import decode
+from ..c_syntax import macro_names
 from ..emulation import StandInRequest
 from ..interface import Backend, StandIn, ToolStatus
 from ..launch import describe_launch
@@ -85,6 +86,9 @@ class AmdgcnBackend(Backend[AmdResult]):
         launches = [expected_launch(launch) for launch in variant.by_launch()]
         include = [os.path.dirname(variant.implementation.source), *own.include, *named]
         return self.assemble_action(variant.target, launches, flags, include)
+
+    def tunable_names(self, code: str, compiled: Sequence[AmdResult]) -> TunableNames:
+        return macro_names(code)
 
     def call_spec(self, variant: Variant, compiled: AmdResult) -> CallSpec:
         launches, guards = [], list[str]()

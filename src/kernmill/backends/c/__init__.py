@@ -11,11 +11,11 @@ from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
 from ...execute.runner import Runner
 from ...model.artifact import CallSpec
-from ...model.source import Language, Source
+from ...model.source import Language, Source, TunableNames
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import HOST, Target
 from ...model.variants import Variant
-from ..c_syntax import c_value, signature_names
+from ..c_syntax import c_value, macro_names, signature_names
 from ..interface import Backend, CompileCommand, StandIn, ToolStatus
 from ..parameters import c_parameters
 from . import calls, editor_flags, languages, multi_source, platforms, plugins, storage, unit
@@ -182,6 +182,9 @@ class CBackend(Backend[CResult]):
 
     def traced_blocks(self, library: bytes, lines: Mapping[str, int]) -> Mapping[int, list[int]]:
         return blocks_by_line(library, lines)
+
+    def tunable_names(self, code: str, compiled: Sequence[CResult]) -> TunableNames:
+        return macro_names(code)
 
     def call_spec(self, variant: Variant, compiled: CResult) -> CallSpec:
         launches = [

@@ -10,13 +10,13 @@ from ...config.keys import GEOMETRY
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
 from ...model.artifact import CallSpec
-from ...model.source import Language, Source
+from ...model.source import Language, Source, TunableNames
 from ...model.spec import BackendTraits, Implementation
 from ...model.targets import Target
 from ...model.variants import Variant
 from ...util.files import digest_json
 from ...util.text import decode
-from ..c_syntax import c_value, signature_names
+from ..c_syntax import c_value, macro_names, signature_names
 from ..descriptors import descriptor_guards
 from ..interface import Backend, CompileCommand, ToolStatus
 from ..tools.flag_files import split_flags
@@ -152,6 +152,9 @@ class CudaBackend(Backend[CudaResult]):
         arguments += [word for header in unit.headers(variant) for word in ("-include", header)]
         arguments += [f"-D{name}={value}" for name, value in macros.items()]
         return CompileCommand(file, [*arguments, "-x", "cu", "-c", file])
+
+    def tunable_names(self, code: str, compiled: Sequence[CudaResult]) -> TunableNames:
+        return macro_names(code)
 
     def call_spec(self, variant: Variant, compiled: CudaResult) -> CallSpec:
         pairs = list(zip(variant.by_launch(), compiled.functions, strict=True))

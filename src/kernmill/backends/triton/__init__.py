@@ -11,7 +11,7 @@ from kernmill_runtime.expressions import parse
 from ...errors import BuildError, MissingToolError
 from ...execute.action import Action
 from ...model.artifact import INDEX_LIMIT, CallSpec
-from ...model.source import Language, Source
+from ...model.source import Language, Source, TunableNames
 from ...model.spec import BackendTraits, Decorated, FunctionSource
 from ...model.strides import offset_range
 from ...model.targets import NAMES, Target
@@ -37,6 +37,7 @@ from .actions import (
     open_interpreter,
 )
 from .arguments import launch_arguments
+from .descriptor_rules import check_alignment_rules
 from .queries import DecoratorQueries
 
 # Triton, LLVM and ptxas read many switches from the environment, under these prefixes.
@@ -213,6 +214,10 @@ class TritonBackend(Backend[TritonResult]):
     def toolchains(self, variant: Variant, compiler: str | None) -> Sequence[str]:
         return [self._label()]
 
+    def tunable_names(self, code: str, compiled: Sequence[TritonResult]) -> TunableNames:
+        parameters = {name for each in compiled for name in each.parameters}
+        return TunableNames(parameters, parameters, compiled[0].options)
+
     def call_spec(self, variant: Variant, compiled: TritonResult) -> CallSpec:
         launches, guards, compiled_guards = [], [], set[str]()
         files: list[dict[str, str]] = []
@@ -230,6 +235,8 @@ class TritonBackend(Backend[TritonResult]):
             if overflow and not self._always_has_narrow_sizes(launch, function):
                 compiled_guards.update(overflow)
         guards = [*dict.fromkeys(guards), *descriptor_guards(variant)]
+        rules = [rule for each in compiled.functions for rule in each.alignment_rules]
+        check_alignment_rules(variant, rules, guards)
         static_guards = set(guards) - compiled_guards
         return CallSpec(compiled.needs, guards, launches, files, compiled.cuda, static_guards)
 

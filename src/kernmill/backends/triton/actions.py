@@ -36,6 +36,7 @@ class TritonFunction(NamedTuple):
     # What a call with 2**31 elements or more must meet, or None if the function takes none.
     large_tensor_conditions: Sequence[str] | None
     launch_number: int = 0
+    alignment_rules: Sequence[str] = ()  # what the descriptors that it makes need of a call
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class TritonResult(CompileResult):
     functions: Sequence[TritonFunction] = ()
     needs: Sequence[str] = ()
     program: str = ""  # a digest of the Python that the interpreter would run
+    parameters: Sequence[str] = ()  # of all its functions
+    options: Sequence[str] = ()  # the names of this Triton's options, for any target
     uses_tf32: bool = False
     depends_on_target: bool = False  # whether its Python may have asked about the GPU
     interpreter_limit: str | None = None  # why the interpreter cannot stand in for the GPU

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 import triton
+from triton.backends import backends
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.interpreter import InterpreterBuilder
 
@@ -32,6 +33,7 @@ from .loading import TargetCode, explain, find_function, reached_source, unwrap
 from .specializations import Compiler, compile_specializations
 
 _MAX_TENSOR_MEMORY = 512
+_EXAMPLES = {"nvidia": "sm_90", "amd": "gfx942"}
 _BY_THE_TARGET = "`targets` decides it"
 # The options that a config cannot set, and why.
 _REFUSED = {
@@ -69,6 +71,12 @@ def missing_feature(tunables: Mapping[str, Any], target: Target) -> str | None:
 def known_options(target: Target) -> set[str]:
     defaults = make_backend(gpu_target(target)).parse_options({"enable_fp_fusion": True})
     return {each.name for each in fields(defaults)}
+
+
+def _all_options() -> list[str]:
+    """A config for several vendors may set an option that only one of them has."""
+    targets = (find_target(name) for kind, name in _EXAMPLES.items() if kind in backends)
+    return sorted({name for target in targets for name in known_options(target)})
 
 
 def compiler_options(
@@ -233,4 +241,6 @@ def compile_functions(key: TritonKey, text: str, scratch: str) -> Product[Triton
     result, files = collect_results(functions, kernels, target, program)
     imported = [each for f in jitted for each in reached_source(f)] if key.module else []
     result = replace(result, depends_on_target=code.depends_on_target, imported_code=imported)
+    parameters = [name for function in jitted for name in function.arg_names]
+    result = replace(result, parameters=parameters, options=_all_options())
     return Product(result, files, *code.inputs())

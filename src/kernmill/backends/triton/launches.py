@@ -11,6 +11,7 @@ from ...model.targets import Target
 from ..parameters import product_of
 from .actions import TritonFunction
 from .arguments import Bindings, LaunchArguments, TritonArgument
+from .descriptor_rules import alignment_rules
 from .overflow import exactness_conditions
 
 _SWIZZLE_BYTES = (0, 32, 64, 128)
@@ -89,4 +90,6 @@ def describe_function(
     is_wide = "int64" in sizes and "int32" not in sizes
     expressions = {each.parameter: each.text for each in passed}
     conditions = exactness_conditions(compiled.asm["ttir"], expressions) if is_wide else None
-    return TritonFunction(name, bindings._replace(passed=passed), launch, is_wide, conditions)
+    rules = alignment_rules(compiled.asm["ttir"], expressions)
+    bindings = bindings._replace(passed=passed)
+    return TritonFunction(name, bindings, launch, is_wide, conditions, alignment_rules=rules)
