@@ -147,3 +147,50 @@ def test_a_build_follows_the_function_and_what_it_calls(project):
 
     project.edit("ops.py", "n, step,", "n, step, offset,")
     assert "configs/scale.yaml:5: this specialization lacks offset" in project.fail()
+
+
+OVERRUNS = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.autotune([triton.Config({"OVER": over}) for over in (0, 1)], key=[])
+@triton.jit
+def double(x, y, n, OVER: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(y + at, 2 * tl.load(x + at, at < n), at < n + OVER)
+
+
+double[(1,)](torch.rand(100), torch.empty(100), 100)
+"""
+
+
+def test_a_wrong_config_stops_the_build_only_if_it_would_ship(project):
+    pytest.importorskip("torch")
+    project.write("program.py", OVERRUNS)
+    command = "capture", "--", sys.executable, "program.py"
+    project.run(*command, env={"TRITON_INTERPRET": "1"}, program="kernmill", cold=True)
+    config = project / "configs/double.yaml"
+    head = config.read_text().partition("\ntunables:")[0]
+
+    config.write_text(f"{head}\ntunables: {{OVER: [0, 1], num_warps: [4, 1]}}\n")
+    assert "past the end of y at kernels/double.py:" in project.run()
+    outcomes = {(*sorted(each["tunables"].values()), each["status"]) for each in project.report()}
+    assert outcomes == {
+        ("0", "4", "ok"),
+        ("0", "1", "ok"),
+        ("1", "4", "failed"),
+        ("1", "1", "failed"),
+    }
+    binaries = [each["binary"]["sha256"] for each in project.shipped()]
+    assert len(binaries) == 2
+
+    (project / "captures").rename(project / "elsewhere")
+    project.run()
+    assert [each["binary"]["sha256"] for each in project.shipped()] == binaries
+    assert {each["binary"]["evidence"] for each in project.shipped()} == {"compiled"}
+
+    (project / "elsewhere").rename(project / "captures")
+    config.write_text(f"{head}\ntunables: {{OVER: [1, 0]}}\n")
+    assert "this variant would ship: take {OVER: 1} out of `tunables`" in project.fail()

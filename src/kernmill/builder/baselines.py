@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..model.artifact import Artifact
 from ..model.captured import CapturedOptions
 from ..model.variants import Variant
-from ..samples.index import SampleIndex, SampleUse
+from ..samples.index import SampleIndex, SampleUse, launch_key, match_key
 from ..verify.action import VerifyAction
 from ..verify.samples.action import Baseline, SampleSet
 from ..verify.samples.planning import captured_binary
@@ -17,7 +17,7 @@ def _variant_that_ran(variant: Variant, samples: SampleIndex, case: SampleUse) -
     """It has the config's own spelling if that still lists it, so its compile is a cache hit."""
     ran = samples.by_path[case.path].ran
     listed = (CapturedOptions.of(each).arguments for each in variant.kernel.implementations)
-    matching = (each for each in listed if case._replace(launch=0) in samples.uses([each]))
+    matching = (each for each in listed if match_key(each) == launch_key(ran))
     arguments = next(matching, ran.specialization)
     options = replace(
         CapturedOptions.of(variant.implementation), arguments=arguments, is_listed=True

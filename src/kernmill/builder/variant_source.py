@@ -127,6 +127,10 @@ class VariantSource:
     def _point_into(self, number: int, variant: Variant, message: str) -> str:
         if variant.implementation.module:
             return re.sub(rf"{SOURCE}(:\d+)?", lambda _: variant.implementation.place, message)
+        if (captured := variant.kernel.captured) and captured.function.module:
+            return re.sub(rf"{source_mark(number)}(:\d+)?", lambda _: variant.kernel.path, message)
+        if captured:  # its source is the user's file, unchanged
+            return message.replace(source_mark(number), variant.implementation.source)
         if self.backend.traits.generates_source or variant.implementation.generated:
             return message.replace(source_mark(number), self.paths[number])
         # The line numbers beside a compiler's excerpt are the rendered file's, so they are blanked.
