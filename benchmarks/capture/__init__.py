@@ -1,0 +1,1 @@
+"""Captures, builds, tunes and serves real Triton programs, beside Triton's JIT. Needs a GPU."""

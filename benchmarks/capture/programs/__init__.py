@@ -1,0 +1,1 @@
+"""Ordinary Triton programs. They know nothing of kernmill, and each runs as a script."""
