@@ -160,6 +160,11 @@ def test_a_bad_value_is_reported_by_line(call, cause):
         launch_of(call)
 
 
+def test_an_option_of_words_needs_enum(project):
+    write(project, "word", "run.c", "call: [x, out, mode]")
+    assert "mode is a word; to pass that enumerator, write enum(mode)" in project.fail()
+
+
 def test_other_backends_refuse_them():
     with pytest.raises(BuildError, match="the backend triton takes no structs or enums"):
         launch_of("[{a: 1}]", "triton")

@@ -145,6 +145,9 @@ __constant__ double wide[4];
 __constant__ const int fixed = 1;
 __device__ int global;
 __global__ void twice(const float *x, float *out, P p) {}
+struct Made { int a, b; __device__ Made() { a = b = 1; } };
+__global__ void made(const float *x, float *out, Made p) {}
+__global__ void sized(const float *x, float *out, dim3 p) {}
 """
 
 
@@ -178,8 +181,18 @@ def test_what_does_not_fit_the_source_fails_by_name(project):
         name: usual | {"call": ["x", "out", passed], "constants": constants}
         for name, (passed, constants, _) in mistakes.items()
     }
+    for name, entry, passed, cause in [
+        ("partly", "made", {"a": 1}, "`call` must give all of its members"),
+        ("wholly", "made", {"a": 1, "b": 2}, None),
+        ("sized", "sized", {"y": "n"}, None),
+    ]:
+        config["implementations"][name] = usual | {"entry": entry, "call": ["x", "out", passed]}
+        mistakes[name] = passed, {}, cause
     project.write("configs/double.yaml", json.dumps(config | {"on_failure": "skip"}))
     project.run(env=NO_GPU)
     for row in project.report():
         cause = mistakes[row["implementation"]][2]
         assert cause in row["reason"] if cause else row["status"] == "ok", row
+    (launch,) = next(v["launches"] for v in project.shipped() if v["implementation"] == "sized")
+    assert launch["parameters"][2:] == [["uint32(n)", "uint32"], ["1", "uint8"], ["1", "uint8"]]
+    assert launch["packed"]["offsets"][2:] == [20, 16, 24]

@@ -159,6 +159,12 @@ def composites_of(launch: Variant, spell_dtype: Callable[[DType], str]) -> list[
 def c_parameters(variant: Variant) -> Sequence[Parameter]:
     """The parameters of a function in C, C++, CUDA or assembly."""
     given = call_parameters(variant, "int64", "float64")
+    for name in (each.expression.text for each in given or ()):
+        if isinstance(variant.choices.get(name), str):
+            place = variant.implementation.place
+            raise BuildError(
+                f"{place}: {name} is a word; to pass that enumerator, write enum({name})"
+            )
     return [*named_parameters(variant, "int64").values()] if given is None else given
 
 

@@ -7,6 +7,7 @@ and its members, and one of their sizes, kinds and enumerators.
 from collections.abc import Iterator, Sequence
 
 from ...model.composites import Composite
+from ...util.text import count
 from ..c_syntax import array_lengths, c_string
 
 FIRST_LINE = 1_000_000  # tells errors in this code from those about the entry
@@ -62,13 +63,22 @@ template <int N, class A, class... B>
 struct parameter<N, void (*)(A, B...)> : parameter<N - 1, void (*)(B...)> {{}};
 template <class F> struct parameters;
 template <class... A> struct parameters<void (*)(A...)> : coded<sizeof...(A)> {{}};
+template <class A> constexpr __host__ __device__ int construct() {{
+    A value{{}};
+    return (void)value, 0;
+}}
+template <class A, class = decltype(A{{}}), int = construct<A>()>
+__host__ __device__ coded<1> has_constant_default(int);
+template <class A> __host__ __device__ coded<0> has_constant_default(long);
 // The value of `A{{}}` if that is a constant, and otherwise zeros.
-template <class A, int = 0> union initial {{
+template <class A, int = decltype(has_constant_default<A>(0))::code> union initial {{
+    enum {{ longest_gap = alignof(A) - 1 }};  // any more bytes that are left out are no padding
     char zeros[sizeof(A)];
     A value;
     constexpr __host__ __device__ initial() : zeros{{}} {{}}
 }};
-template <class A> union initial<A, (void(A{{}}), 0)> {{
+template <class A> union initial<A, 1> {{
+    enum {{ longest_gap = sizeof(A) }};
     A value;
     constexpr __host__ __device__ initial() : value{{}} {{}}
 }};
@@ -92,11 +102,13 @@ def _assertion(condition: str, message: str) -> str:
 def _tables(
     tag: str,
     root: str,
+    longest_gap: str,
     label: str,
     composite: Composite,
     pointees: Sequence[tuple[int, str] | None],
 ) -> Iterator[str]:
-    """`root` is the object, and `label` its name in messages. For each member that gets a tensor,
+    """`root` is the object, and `label` its name in messages. `longest_gap` is the most
+    bytes in a row that the members may leave unset. For each member that gets a tensor,
     `pointees` has the code of the pointer's type, and a description of the tensor."""
 
     def type_of(path: str) -> str:
@@ -105,7 +117,7 @@ def _tables(
     for path, length in array_lengths(composite).items():
         holds = f"kernmill::length<{type_of(path)}>::code >= {length}"
         yield _assertion(holds, f"{label}{path} is no array of {length} or more")
-    addresses, facts = [root], [f"sizeof({root})"]
+    addresses, facts = [root], [f"sizeof({root})", longest_gap]
     for (path, enumerators), pointee in zip(composite.members, pointees, strict=True):
         own = type_of(path)
         addresses.append(root + path)
@@ -130,9 +142,9 @@ def _tables(
     yield f"__device__ long long {table_names(tag)[1]}[] = {{{', '.join(facts)}}};"
 
 
-def count_check(launch: int, entry: str, count: int) -> str:
-    takes = f"kernmill::parameters<kernmill_function_{launch}>::code == {count}"
-    return _assertion(takes, f"`call` has {count} arguments, and {entry} takes another number")
+def count_check(launch: int, entry: str, arguments: int) -> str:
+    takes = f"kernmill::parameters<kernmill_function_{launch}>::code == {arguments}"
+    return _assertion(takes, f"{entry} does not take {count(arguments, 'argument')}")
 
 
 def argument_tables(
@@ -145,7 +157,14 @@ def argument_tables(
     if named := composite.type_name:
         yield _assertion(f"kernmill::is_same<{own}, {named}>::code", f"{label} is no {named}")
     yield f"__device__ kernmill::initial<{own}> kernmill_value_{tag};"
-    yield from _tables(tag, f"kernmill_value_{tag}.value", label, composite, pointees)
+    yield from _tables(
+        tag,
+        f"kernmill_value_{tag}.value",
+        f"kernmill::initial<{own}>::longest_gap",
+        label,
+        composite,
+        pointees,
+    )
 
 
 def constant_tables(
@@ -153,4 +172,4 @@ def constant_tables(
 ) -> Iterator[str]:
     is_const = f"kernmill::is_const<decltype({name})>::code"
     yield _assertion(f"!{is_const}", f"{name} is const, so it cannot be filled")
-    yield from _tables(str(number), name, name, composite, pointees)
+    yield from _tables(str(number), name, f"sizeof({name})", name, composite, pointees)

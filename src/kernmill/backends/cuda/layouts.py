@@ -1,5 +1,6 @@
 """Reads from the PTX where each member of a struct or constant lies, and what it must be given."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -87,12 +88,18 @@ def _read(tag: str, label: str, composite: Composite, ptx: str) -> tuple[str, in
     addresses, facts = (_table(name, ptx) for name in table_names(tag))
     (symbol, start), *places = addresses.addresses()
     numbers, members = iter(facts.integers()), []
-    size = next(numbers)
+    size, longest_gap = next(numbers), next(numbers)
     for (path, names), (owner, offset) in zip(composite.members, places, strict=True):
         if owner != symbol or start:
             raise BuildError(f"{CALL}: {label}{path} lies in another variable")
         width, kind, *values = (next(numbers) for _ in range(2 + len(names)))
         members.append(_Member(label + path, offset, width, KINDS[kind], values))
+    spans = [(0, 0), *sorted((m.offset, m.offset + m.size) for m in members), (size, size)]
+    if any(after[0] - before[1] > longest_gap for before, after in itertools.pairwise(spans)):
+        raise BuildError(
+            f"{CALL}: the struct of {label} has no constexpr default constructor, so `call` must "
+            "give all of its members"
+        )
     return symbol, size, members
 
 

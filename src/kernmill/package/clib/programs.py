@@ -43,7 +43,7 @@ def compile_function(function: Function) -> Program:
     if any("fills" in variant for variant in function.variants):
         raise BuildError(
             f"{function.kernel} fills __constant__ memory, which a C library cannot do; call it "
-            "from Python, or leave it out of the library"
+            "from Python, or build the library in a project without it"
         )
     targets = {variant["target"] for variant in function.variants}
     tables = [
