@@ -20,6 +20,8 @@ def _origin(variants: Sequence[VariantResult]) -> dict[str, Any]:
     first, included = variants[0].source, _included(variants)
     implementation = first.variant.implementation
     is_generated = first.backend.traits.generates_source or implementation.generated
+    if captured := first.variant.kernel.captured:
+        is_generated = bool(captured.function.module)
     has_files = not (is_generated or implementation.module)
     named = (*implementation.sources, *first.renderer.digests) if has_files else ()
     artifacts = (each.compiled.artifact for each in variants if each.compiled)

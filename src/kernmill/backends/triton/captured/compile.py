@@ -124,6 +124,10 @@ def _dtype_name(text: str) -> str:
 
 def _passed_argument(path: str, type_text: str) -> TritonArgument:
     if type_text.startswith("*"):
+        try:
+            triton.language.str_to_ty(type_text, None)
+        except KeyError as error:
+            raise BuildError(f"{CALL}: {path} points to {error}, which is no type") from None
         return TritonArgument(path, "pointer", parameter=path)
     if not type_text.startswith("tensordesc<"):
         return TritonArgument(path, _dtype_name(type_text), parameter=path)
